@@ -1,0 +1,3 @@
+from dstts.cli import main
+
+main()

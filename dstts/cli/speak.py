@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dstts.errors import UserError
+
+
+def speak(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `dstts export` wrote.")],
+    out: Annotated[Path, typer.Option(help="An audio file for --text; a folder for --lines.")],
+    text: Annotated[str | None, typer.Option(help="What to say.")] = None,
+    lines: Annotated[Path | None, typer.Option(help="A text file. Its lines become 0001.wav, 0002.wav, ...")] = None,
+    voice: Annotated[str | None, typer.Option(help="A trained speaker's name, or a recording to imitate.")] = None,
+    language: Annotated[str | None, typer.Option(help="Default: the language that was trained.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="Default: the model's own. 0 never varies.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another take.")] = 0,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")] = None,
+) -> None:
+    """Synthesise speech from an export."""
+    if (text is None) == (lines is None):
+        raise UserError("give either --text or --lines.")
+
+    from dstts.files import read_text
+    from dstts.synthesis import load
+
+    jobs = [(text or "", out)]
+    if lines:
+        texts = [line for line in read_text(lines).split("\n") if line.strip()]
+        if not texts:
+            raise UserError(f"{lines} has no text.")
+        jobs = [(line, out / f"{number:04}.wav") for number, line in enumerate(texts, start=1)]
+    synthesizer = load(model, device=device)
+    for words, path in jobs:
+        synthesizer.speak(words, voice=voice, language=language, temperature=temperature, seed=seed).save(path)
+        print(path)

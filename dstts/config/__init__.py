@@ -1,0 +1,1 @@
+"""A run's config: its schema, and how it is read."""

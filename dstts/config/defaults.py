@@ -1,0 +1,63 @@
+"""Completing a user's config with the defaults of a family."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dstts.config.schema import EVERY_COMPONENT, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
+from dstts.errors import ConfigError, Key, suggest
+
+
+@dataclass(frozen=True)
+class Defaults:
+    model: dict[str, Any]  # the whole `model` section, with nothing left out
+    batch: BatchSize
+    optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
+    phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
+    recipe: tuple[str, ...]  # the phases of a config that lists none
+
+
+def complete(config: Config, defaults: Defaults) -> Config:
+    _check_names(config.optimizers, defaults.optimizers, ("optimizers",), "component")
+    optimizers = {
+        name: default.model_copy(update=_given(config.optimizers[name])) if name in config.optimizers else default
+        for name, default in defaults.optimizers.items()
+    }
+    listed = config.phases or tuple(PhaseConfig(name=name) for name in defaults.recipe)
+    phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
+    batch = config.batch.over(defaults.batch)
+    return config.model_copy(
+        update={"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases}
+    )
+
+
+def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseConfig:
+    if phase.name not in defaults.phases:
+        raise ConfigError((*at, "name"), f"unknown phase '{phase.name}'. {suggest(phase.name, defaults.phases)}")
+    default = defaults.phases[phase.name]
+    _check_names(phase.losses, default.losses, (*at, "losses"), f"loss in the {phase.name} phase")
+    for key in ("freeze", "unfreeze"):
+        for index, pattern in enumerate(getattr(phase, key)):
+            if (component := pattern.split(".")[0]) not in defaults.optimizers:
+                problem = f"unknown component '{component}'. {suggest(component, defaults.optimizers)}"
+                raise ConfigError((*at, key, index), problem)
+
+    given = _given(phase)
+    for key in ("lr", "clip_norm"):
+        values = given.get(key, {})
+        if EVERY_COMPONENT in values:
+            given[key] = dict.fromkeys(default.lr, values.pop(EVERY_COMPONENT)) | values
+        _check_names(values, default.lr, (*at, key), f"component in the {phase.name} phase")
+    if not (phase.steps or phase.epochs):
+        given |= {"steps": default.steps, "epochs": default.epochs}
+    return PhaseConfig.model_validate(overlay(default.model_dump() | {"steps": None, "epochs": None}, given))
+
+
+def _given(section: PhaseConfig | OptimizerConfig) -> dict[str, Any]:
+    return section.model_dump(exclude_unset=True)
+
+
+def _check_names(names: Iterable[str], known: Mapping[str, Any], at: Key, what: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError((*at, name), f"unknown {what}. {suggest(name, known)}")

@@ -1,0 +1,192 @@
+"""The keys that all families share. docs/configuration.md explains each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from dstts.errors import ConfigError, Key, suggest
+
+FORMAT_VERSION = 1
+EVERY_COMPONENT = "*"
+
+
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("give a path")
+    return value
+
+
+def _shorthand_for(key: str) -> BeforeValidator:
+    """Let a single value stand for a mapping with that one key."""
+    return BeforeValidator(lambda value: value if isinstance(value, Mapping | BaseModel) else {key: value})
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, lt=1)]
+Place = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(lambda path: path.expanduser().absolute())]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+
+
+class Data(Section):
+    train: Place
+    eval: Place | None = None
+    language: Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z]+)?$"), AfterValidator(str.lower)] = "en"
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    max_rejected: Share = 0.25
+    cache: Place | None = None
+
+
+class BatchSize(Section):
+    seconds: PositiveFloat | None = None
+    clips: PositiveInt | None = None
+    micro_seconds: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _one_measure(self) -> Self:
+        if self.seconds and self.clips:
+            raise ValueError("give `seconds` or `clips`, not both")
+        return self
+
+    def over(self, default: "BatchSize") -> "BatchSize":
+        size = self if self.seconds or self.clips else default
+        return size.model_copy(update={"micro_seconds": self.micro_seconds or default.micro_seconds})
+
+
+class Save(Section):
+    every: PositiveInt = 500
+    keep: PositiveInt = 3
+    deepspeed: Literal["last", "always", "never"] = "last"
+
+
+class OptimizerConfig(Section):
+    betas: tuple[Probability, Probability] = (0.9, 0.999)
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.01
+
+
+class RateSchedule(Section):
+    kind: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: NonNegativeInt = 0
+    hold: Share = 0.0
+    floor: Share = 0.0
+
+
+class LossWeight(Section):
+    weight: NonNegativeFloat = 1.0
+    start: NonNegativeInt = 0
+    warmup: NonNegativeInt = 0
+
+
+class PhaseConfig(Section):
+    name: str
+    steps: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
+    lr: Annotated[dict[str, NonNegativeFloat], _shorthand_for(EVERY_COMPONENT)] = {}
+    schedule: Annotated[RateSchedule, _shorthand_for("kind")] = RateSchedule()
+    losses: dict[str, Annotated[LossWeight, _shorthand_for("weight")]] = {}
+    clip_norm: Annotated[dict[str, NonNegativeFloat], _shorthand_for(EVERY_COMPONENT)] = {}
+    batch: BatchSize = BatchSize()
+    freeze: Names = ()
+    unfreeze: Names = ()
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("give `steps` or `epochs`, not both")
+        return self
+
+
+class Config(Section):
+    format_version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
+    family: str = "xtts"
+    model: dict[str, Any] = {}
+    data: Data
+    run_dir: Place = Path("checkpoints/run")
+    seed: NonNegativeInt = 0
+    deepspeed: str = "zero2"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    activation_checkpointing: bool = False
+    batch: BatchSize = BatchSize()
+    optimizers: dict[str, OptimizerConfig] = {}
+    save: Save = Save()
+    phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
+
+    @property
+    def phase_list(self) -> tuple[PhaseConfig, ...]:
+        assert self.phases is not None, "the config has not been completed with its family's defaults"
+        return self.phases
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
+    """Check a tree against a schema, and put the first problem into the user's terms."""
+    try:
+        return schema.model_validate(tree)
+    except ValidationError as error:
+        # A misspelt key is also a missing one. The misspelling says more.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        where = problem["loc"]
+        match problem["type"]:
+            case "extra_forbidden":
+                message = f"unknown key. {suggest(str(where[-1]), _keys_at(schema, where[:-1]))}"
+            case "missing":
+                message = "this key is required. Add it."
+            case "value_error":
+                message = f"{problem['ctx']['error']}."
+            case "model_type" | "dict_type":
+                message = f"expected a section of `key: value` pairs, not {problem['input']!r}."
+            case "tuple_type":
+                message = f"expected a list, not {problem['input']!r}."
+            case _:
+                message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}."
+        raise ConfigError((*at, *(part for part in where if part != EVERY_COMPONENT)), message) from error
+
+
+def _keys_at(schema: type[Section], where: Key) -> list[str]:
+    parts = iter(where)
+    for part in parts:
+        annotation = schema.model_fields[str(part)].annotation
+        if (inner := _section_in(annotation)) is not None:
+            if inner is not annotation and inner not in _optional(annotation):
+                next(parts)  # the index into a list, or the key of a mapping
+            schema = inner
+    return list(schema.model_fields)
+
+
+def _optional(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if type(None) in get_args(annotation) else ()
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def overlay(default: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` over `default`, section by section."""
+    merged = dict(default)
+    for key, value in given.items():
+        both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = overlay(merged[key], value) if both_sections else value
+    return merged

@@ -1,0 +1,116 @@
+"""A YAML file and command-line overrides as one tree that remembers where each key came from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dstts.errors import ConfigError, Key, UserError, dotted, suggest
+from dstts.files import read_text
+
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+_MERGE = "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+# Overriding one of a pair replaces the other.
+_RIVALS = {"steps": "epochs", "epochs": "steps", "seconds": "clips", "clips": "seconds"}
+
+
+class ConfigSource:
+    """Values stay text until the schema reads them, so `no` is a language and `1e-4` is a number."""
+
+    def __init__(self, path: Path) -> None:
+        self._origins: dict[Key, str] = {(): str(path)}
+        self._values = 0
+        tree = self._parse(read_text(path), (), f"{path}, line {{line}}")
+        if not isinstance(tree, dict):
+            raise UserError(f"{path} must hold `key: value` lines. See docs/configuration.md for an example.")
+        self._origins[()] = str(path)
+        self.tree: dict[str, Any] = tree
+
+    def override(self, assignment: str) -> None:
+        """Apply `dotted.key=value`. An item of a list is named by its index or its `name`."""
+        name, equals, text = assignment.partition("=")
+        if not equals or not all(name.split(".")):
+            raise UserError(f"cannot understand the argument '{assignment}'. An override reads dotted.key=value.")
+        origin = f"the override '{assignment}'"
+        *sections, last = name.split(".")
+        node: Any = self.tree
+        key: Key = ()
+        for part in sections:
+            index = _index(node, part, key, origin)
+            key = (*key, index)
+            if isinstance(node, dict) and node.get(index) is None:
+                node[index] = {}
+                self._origins[key] = origin
+            node = node[index]
+        index = _index(node, last, key, origin)
+        key = (*key, index)
+        self._origins = {known: place for known, place in self._origins.items() if known[: len(key)] != key}
+        node[index] = self._parse(text, key, origin.replace("{", "{{").replace("}", "}}"))
+        self._origins[key] = origin
+        if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
+            node.pop(_RIVALS[last], None)
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            prefixes = (error.key[:length] for length in range(len(error.key), -1, -1))
+            origin = next(self._origins[key] for key in prefixes if key in self._origins)
+            raise UserError(f"{origin}: {error}") from error
+
+    def _parse(self, text: str, at: Key, origin: str) -> Any:
+        try:
+            root = yaml.compose(text, Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+            raise UserError(f"{origin.format(line=line)}: this is not valid YAML ({error.problem}).{hint}") from error
+        except (yaml.YAMLError, RecursionError) as error:
+            raise UserError(f"{origin.format(line=1)}: this is not valid YAML, or is nested too deeply.") from error
+        return None if root is None else self._convert(root, at, origin)
+
+    def _convert(self, node: yaml.Node, key: Key, origin: str) -> Any:
+        here = origin.format(line=node.start_mark.line + 1)
+        self._origins.setdefault(key, here)
+        self._values += 1
+        if len(key) > MAX_DEPTH or self._values > MAX_VALUES:
+            raise UserError(f"{here}: a config may have at most {MAX_DEPTH} levels and {MAX_VALUES:,} values.")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag == _NULL else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*key, index), origin) for index, item in enumerate(node.value)]
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name, value in node.value:
+            place = origin.format(line=name.start_mark.line + 1)
+            if name.tag == _MERGE and isinstance(value, yaml.MappingNode):
+                inherited |= self._convert(value, (*key, "<<"), origin)
+            elif not isinstance(name, yaml.ScalarNode):
+                raise UserError(f"{place}: a key must be a plain word.")
+            elif name.value in own:
+                raise UserError(f"{place}: {dotted((*key, name.value))} is given twice. Keep one.")
+            else:
+                self._origins[(*key, name.value)] = place
+                own[name.value] = self._convert(value, (*key, name.value), origin)
+        return inherited | own
+
+
+def _index(node: Any, part: str, key: Key, origin: str) -> str | int:
+    if isinstance(node, dict):
+        return part
+    if not isinstance(node, list):
+        raise UserError(f"{origin}: {dotted(key)} is a single value, and has no key '{part}'.")
+    if part.isdecimal() and int(part) < len(node):
+        return int(part)
+    names = [item.get("name") if isinstance(item, dict) else None for item in node]
+    if names.count(part) > 1:
+        raise UserError(f"{origin}: {dotted(key)} has several items named '{part}'. Use the index, counted from 0.")
+    if part not in names:
+        choices = [*(str(name) for name in names if name), *map(str, range(len(node)))]
+        raise UserError(f"{origin}: {dotted(key)} has no item '{part}'. {suggest(part, choices)}")
+    return names.index(part)

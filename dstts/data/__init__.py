@@ -1,0 +1,1 @@
+"""Datasets, audio files and the feature cache. Nothing here knows a model."""

@@ -1,0 +1,43 @@
+"""Errors that the user can mend. They are shown as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+Key = tuple[str | int, ...]
+
+EXIT_STATUS = 2
+
+
+class UserError(Exception):
+    """Bad input, or a problem with the machine. The message names the cause and the remedy."""
+
+
+class ConfigError(UserError):
+    """A problem with one config key. Whoever read the file adds where that key stands."""
+
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(f"{dotted(key)}: {problem}" if key else problem)
+        self.key = key
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """The sentence that follows 'unknown X': the nearest choice, or else all of them."""
+    options = list(choices)
+    if nearest := difflib.get_close_matches(wrong.lower(), options, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {some(options, 20)}."
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """A list that stays readable however long it is."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

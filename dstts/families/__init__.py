@@ -1,0 +1,58 @@
+"""The model families. Each is a folder whose `FAMILY` is a `Family`, and a name in `NAMES`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from dstts.checkpoint import Checkpoint
+from dstts.config.defaults import Defaults
+from dstts.config.schema import Config
+from dstts.data.audio import AudioFile
+from dstts.data.clips import Clip
+from dstts.data.dataset import Dataset, Objection
+from dstts.errors import ConfigError, suggest
+from dstts.exported import Export, ExportContent
+from dstts.spec import Recipe
+
+NAMES = ("xtts",)
+
+Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
+
+
+class Speaker(Protocol):
+    """An export, loaded and ready to talk."""
+
+    sample_rate: int
+    languages: Sequence[str]
+    voices: Mapping[str, Any]
+    longest_sentence: int  # in characters
+
+    def clone(self, recording: AudioFile) -> Any:
+        """A voice like those in `voices`."""
+
+    def say(self, sentence: str, language: str, voice: Any, temperature: float | None, dice: torch.Generator) -> Tensor:
+        """Audio on the CPU. It is empty if the sentence holds nothing to pronounce."""
+
+
+@dataclass(frozen=True)
+class Family:
+    # (the user's config, the `model` section of the checkpoint that it resumes)
+    defaults: Callable[[Config, Mapping[str, Any] | None], Defaults]
+    # Raises for a completed config that cannot work, and returns warnings.
+    check: Callable[[Config], list[str]]
+    # (config, the training clips, the assets of the checkpoint that it resumes). Runs on one rank.
+    assets: Callable[[Config, Sequence[Clip], Assets], Assets]
+    objection: Callable[[Config, Assets], Objection]
+    recipe: Callable[[Config, Assets, Dataset], Recipe]
+    export: Callable[[Checkpoint], ExportContent]
+    speaker: Callable[[Export, torch.device], Speaker]
+
+
+def family_named(name: str) -> Family:
+    if name not in NAMES:
+        raise ConfigError(("family",), f"unknown family '{name}'. {suggest(name, NAMES)}")
+    return import_module(f"{__name__}.{name}").FAMILY

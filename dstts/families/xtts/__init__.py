@@ -1,0 +1,14 @@
+"""XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
+
+from dstts.families import Family
+from dstts.families.xtts import assets, defaults, export, recipe, speaker
+
+FAMILY = Family(
+    defaults=defaults.defaults,
+    check=defaults.check,
+    assets=assets.make_assets,
+    objection=assets.objection,
+    recipe=recipe.make_recipe,
+    export=export.export,
+    speaker=speaker.XttsSpeaker,
+)

@@ -1,0 +1,189 @@
+"""Planning a step from the lengths of its clips, and loading micro-batches. Every choice comes from a draw."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from dstts.data.audio import window
+from dstts.data.dataset import Dataset
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks import speaker_encoder
+from dstts.families.xtts.networks.gpt import special_codes
+from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
+from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.text import TextTokenizer
+from dstts.spec import Chance, Draw, Features, Plan
+from dstts.speech.aligner import Utterances
+
+# Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
+TRAILING_CODES = 10
+
+Reader = Callable[[int, int], Tensor]  # (clip, sample rate) -> audio
+
+
+@dataclass(frozen=True)
+class CodecBatch:
+    mels: Tensor  # (clips, bands, frames)
+    # Each code has a candidate to restart from, somewhere in the global batch.
+    candidate_places: Tensor  # (codes,), into this micro-batch's vectors
+    candidate_here: Tensor  # (codes, 1): 1 if it lies in this micro-batch
+    candidate_jitter: Tensor  # (codes, width)
+
+
+@dataclass(frozen=True)
+class Crops:
+    starts: tuple[int, ...]  # in vocoder frames
+    frames: int
+    audio: Tensor  # (clips, samples)
+    real: Tensor  # (clips, samples): False past the end of a short clip
+    band: Tensor  # (clips,): the share of the vocoder's band that the recording has
+    speaker_audio: Tensor  # (clips, samples at the speaker encoder's rate)
+
+
+@dataclass(frozen=True)
+class SpeechBatch:
+    rows: Rows
+    reference_mels: Tensor  # (clips, bands, frames)
+    crops: Crops | None
+    utterances: Utterances | None
+    handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """The piece of a clip that conditions a row, in samples at the mel rate."""
+
+    clip: int
+    start: int
+    length: int
+    hidden_codes: range  # the targets that the row could copy from it
+
+
+class Batches:
+    def __init__(self, settings: Settings, dataset: Dataset, tokenizer: TextTokenizer, mels: Mels) -> None:
+        self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
+        self._tokenizer, self._mels = tokenizer, mels
+        self._tokens = cache(lambda clip: tokenizer.encode(self._clips[clip].text, self._clips[clip].language))
+        self._by_speaker: dict[str, list[int]] = defaultdict(list)
+        for index, clip in enumerate(dataset.training):
+            self._by_speaker[clip.speaker].append(index)
+
+    def _read(self, clip: int, rate: int) -> Tensor:
+        return self._clips[clip].audio.read(rate)
+
+    def _samples(self, clip: int) -> int:
+        return self._clips[clip].audio.samples(self._settings.mel.sample_rate)
+
+    def code_count(self, clip: int) -> int:
+        return -(-self._samples(clip) // self._settings.samples_per_code)
+
+    def codec_input(self, clip: int) -> Tensor:
+        """The mel of a whole clip, with the trailing silence."""
+        length = (self.code_count(clip) + TRAILING_CODES) * self._settings.samples_per_code
+        return self._mels.for_codec(window(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
+
+    def plan_codec(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+        settings, dice = self._settings, shared.generator("candidates")
+        crop_codes, codes = settings.training.codec_crop_codes, settings.codec.codes
+        length = crop_codes * settings.samples_per_code
+        candidate_slots = torch.randint(len(draws), (codes,), generator=dice)
+        candidate_offsets = torch.randint(crop_codes, (codes,), generator=dice)
+        # Two codes on the same spot would be told apart by rounding alone.
+        jitter = 0.01 * torch.randn(codes, settings.codec.code_width, generator=dice)
+
+        def crop(draw: Draw) -> Tensor:
+            start = draw.chance.random("crop").randint(0, max(0, self._samples(draw.clip) - length))
+            return window(self._read(draw.clip, settings.mel.sample_rate), start, length)
+
+        def load(hand: Sequence[Draw]) -> CodecBatch:
+            here = candidate_slots[:, None] == torch.tensor([draw.slot for draw in hand])
+            mels = self._mels.for_codec(torch.stack([crop(draw) for draw in hand]))[..., :-1]
+            places = here.int().argmax(dim=1) * crop_codes + candidate_offsets
+            return CodecBatch(mels, places, here.any(dim=1, keepdim=True).float(), jitter)
+
+        return Plan({"clips": len(draws)}, load)
+
+    def plan_speech(
+        self, draws: Sequence[Draw], shared: Chance, features: Features, *, crop_frames: int | None, aligned: bool
+    ) -> Plan:
+        references = {draw.slot: self._reference(draw) for draw in draws}
+        hidden = sum(len(reference.hidden_codes) for reference in references.values())
+        counts = {
+            "clips": len(draws),
+            "codes": sum(self.code_count(draw.clip) + STOP_TARGETS for draw in draws) - hidden,
+            "tokens": sum(len(self._tokens(draw.clip)) + 1 for draw in draws),
+            "frames": sum(self._samples(draw.clip) // self._settings.mel.hop + 1 for draw in draws),
+        }
+        return Plan(counts, partial(self._load_speech, references, features["codes"], crop_frames, aligned))
+
+    def _load_speech(
+        self,
+        references: dict[int, _Reference],
+        codes: Callable[[int], Tensor],
+        crop_frames: int | None,
+        aligned: bool,
+        hand: Sequence[Draw],
+    ) -> SpeechBatch:
+        settings, tokenizer, read = self._settings, self._tokenizer, cache(self._read)
+        rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in hand]
+        tokens = [self._tokens(draw.clip) for draw in hand]
+        rows = Rows.pack(
+            settings.gpt.perceiver_latents,
+            [text_segment(each, tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop) for each in tokens],
+            [self._code_segment(draw, codes(draw.clip), references[draw.slot].hidden_codes) for draw in hand],
+        )
+        # The published weights expect every reference to be padded with silence to the longest that there can be.
+        longest = round(settings.training.reference_seconds[1] * rate)
+        pieces = [window(window(read(each.clip, rate), each.start, each.length), 0, longest) for each in chosen]
+        utterances = None
+        if aligned:
+            mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in hand]
+            utterances = Utterances.pad([torch.tensor(each) for each in tokens], mels)
+        crops = self._crops(hand, chosen, crop_frames, read) if crop_frames else None
+        return SpeechBatch(rows, self._mels.for_reference(torch.stack(pieces)), crops, utterances)
+
+    def _reference(self, draw: Draw) -> _Reference:
+        """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
+        dice, settings = draw.chance.random("reference"), self._settings
+        siblings = self._by_speaker.get(self._clips[draw.clip].speaker, [])
+        clip = next((other for other in dice.sample(siblings, min(2, len(siblings))) if other != draw.clip), draw.clip)
+        samples = self._samples(clip)
+        wanted = round(dice.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)
+        length = min(wanted, samples if clip != draw.clip else samples // 2)
+        start, per_code = dice.randint(0, samples - length), settings.samples_per_code
+        hidden = range(start // per_code, -(-(start + length) // per_code)) if clip == draw.clip else range(0)
+        return _Reference(clip, start, length, hidden)
+
+    def _code_segment(self, draw: Draw, codes: Tensor, hidden: range) -> Segment:
+        heard, wanted = codes.tolist(), codes.tolist()
+        wanted[hidden.start : hidden.stop] = [IGNORED] * len(hidden)
+        if (noise := self._settings.training.code_noise) and draw.clip < self._training_clips:
+            dice = draw.chance.random("code noise")
+            heard = [dice.randrange(self._settings.codec.codes) if dice.random() < noise else code for code in heard]
+        return code_segment(heard, wanted, *special_codes(self._settings))
+
+    def _crops(self, hand: Sequence[Draw], references: Sequence[_Reference], frames: int, read: Reader) -> Crops:
+        rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
+        sounds = [read(draw.clip, rate) for draw in hand]
+        latest = [max(0, len(sound) // hop - frames) for sound in sounds]
+        starts = [draw.chance.random("crop").randint(0, last) for draw, last in zip(hand, latest, strict=True)]
+        left = torch.tensor([len(sound) - start * hop for sound, start in zip(sounds, starts, strict=True)])
+        return Crops(
+            starts=tuple(starts),
+            frames=frames,
+            audio=torch.stack([window(s, start * hop, frames * hop) for s, start in zip(sounds, starts, strict=True)]),
+            real=torch.arange(frames * hop) < left[:, None],
+            band=torch.tensor([self._clips[draw.clip].audio.rate / rate for draw in hand]),
+            speaker_audio=torch.stack([self._speaker_audio(reference, read) for reference in references]),
+        )
+
+    def _speaker_audio(self, reference: _Reference, read: Reader) -> Tensor:
+        """Of fixed length, so that no mask is needed. A short clip repeats, since silence would count as the voice."""
+        audio = read(reference.clip, speaker_encoder.SAMPLE_RATE)
+        start = reference.start * speaker_encoder.SAMPLE_RATE // self._settings.mel.sample_rate
+        length = round(self._settings.training.speaker_seconds * speaker_encoder.SAMPLE_RATE)
+        return audio.repeat(-(-(start + length) // len(audio)))[start : start + length]

@@ -1,0 +1,119 @@
+"""What an XTTS config gets for the keys that it leaves out, and which configs cannot work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dstts.config.defaults import Defaults
+from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
+from dstts.errors import ConfigError, UserError, suggest
+from dstts.exported import Export
+from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
+
+PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
+SOUND = ("vocoder", "speaker_encoder")
+
+
+def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
+    settings = _settings(config.model, resumed)
+    tiny = settings.preset == "tiny"
+    # A tiny model has gradients that are pure rounding, which Adam's usual epsilon would blow up into steps.
+    eps = 1e-6 if tiny else 1e-8
+    for_gans = OptimizerConfig(betas=(0.8, 0.99), eps=eps)
+    return Defaults(
+        model=settings.model_dump(mode="json"),
+        batch=BatchSize(seconds=40, micro_seconds=60) if tiny else BatchSize(seconds=240, micro_seconds=30),
+        optimizers={
+            "codec": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
+            "gpt": OptimizerConfig(betas=(0.9, 0.96), eps=eps),
+            "aligner": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
+            **dict.fromkeys((*SOUND, "discriminators", "slm"), for_gans),
+        },
+        phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings).items()},
+        recipe=("pretrain",) if settings.base else PHASES,
+    )
+
+
+def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Settings:
+    at = ("model",)
+    preset = given.get("preset")
+    if preset is not None and (not isinstance(preset, str) or preset not in PRESETS):
+        raise ConfigError((*at, "preset"), f"unknown preset '{preset}'. {suggest(str(preset), PRESETS)}")
+    origin = validate(Settings, {key: value for key, value in given.items() if not isinstance(value, dict)}, at)
+    if bool(origin.base) == bool(origin.preset):
+        raise ConfigError(at, f"give either `base` (a model to fine-tune) or `preset` ({' or '.join(PRESETS)}).")
+
+    source = origin.model_dump(mode="json", include={"base", "preset"})
+    if resumed and all(resumed.get(key) == value for key, value in source.items()):
+        # The run goes on without its base, and with the preset as it was when the run began.
+        start = {key: value for key, value in resumed.items() if isinstance(value, dict)}
+    elif origin.base:
+        try:
+            start = Export.open(origin.base).config["model"] | source
+        except UserError as error:
+            raise ConfigError((*at, "base"), str(error)) from error
+        start = {key: value for key, value in start.items() if isinstance(value, dict)}
+    else:
+        start = PRESETS[str(origin.preset)]
+    settings = validate(Settings, overlay(start, given), at)
+
+    if origin.base:
+        now = settings.model_dump(mode="json")
+        for section in ARCHITECTURE:
+            for key, value in start[section].items():
+                if now[section][key] != value:
+                    raise ConfigError((*at, section, key), f"the base has {value}, and its weights depend on that.")
+    return settings
+
+
+def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
+    lengths: list[dict[str, int]]
+    if settings.base:
+        lengths, warmup = [{"steps": 1}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}], 0
+        first = later = {"gpt": 5e-6, **dict.fromkeys(SOUND, 2e-5), "aligner": 1e-3, "discriminators": 2e-4}
+    elif settings.preset == "tiny":
+        lengths, warmup = [{"steps": steps} for steps in (400, 2000, 50, 25)], 20
+        first = {"gpt": 3e-3, **dict.fromkeys(SOUND, 2e-3), "aligner": 3e-3, "discriminators": 1e-3}
+        later = first | dict.fromkeys(("gpt", *SOUND, "aligner"), 1e-4)
+    else:
+        lengths, warmup = [{"steps": steps} for steps in (50_000, 200_000, 100_000, 20_000)], 1000
+        first = {"gpt": 1e-4, **dict.fromkeys(SOUND, 2e-4), "aligner": 1e-3, "discriminators": 2e-4}
+        later = first | {"gpt": 2e-5}
+
+    schedule = {} if settings.base else {"kind": "linear", "warmup": warmup, "hold": 0.5, "floor": 0.05}
+    # A new discriminator learns alone at first, so that its noise never reaches pretrained weights.
+    delay = {"start": 100, "warmup": 100} if settings.base else {"warmup": warmup}
+    pretrain = {"codes": 1, "text": 0.01, "mel": 1, "stft": 0.5, "alignment": 1, "discriminator": 1}
+    # HiFi-GAN's 45 : 1 : 2 for mel, adversarial and features, scaled so that they do not drown the GPT's own loss.
+    joint = pretrain | {
+        "adversarial": {"weight": 0.02} | delay,
+        "features": {"weight": 0.04} | delay,
+        "slm_features": 0.2,
+    }
+    adversarial = joint | {"adversarial": 0.02, "features": 0.04, "slm_discriminator": 1}
+    phases: list[dict[str, Any]] = [
+        {"lr": {"codec": 3e-3 if settings.preset == "tiny" else 3e-4}, "losses": {"codec": 1, "commitment": 0.25}},
+        {"lr": first, "losses": pretrain, "freeze": ("vocoder", "aligner") if settings.base else ()},
+        {"lr": later, "losses": joint},
+        {
+            "lr": later | {"slm": later["discriminators"]},
+            "losses": adversarial | {"slm_adversarial": {"weight": 0.02} | delay},
+        },
+    ]
+    return {
+        name: keys | length | {"schedule": schedule, "clip_norm": dict.fromkeys(keys["lr"], 1.0)}
+        for name, keys, length in zip(PHASES, phases, lengths, strict=True)
+    }
+
+
+def check(config: Config) -> list[str]:
+    pretrained, names = config.model["base"] is not None, [phase.name for phase in config.phase_list]
+    for index, name in enumerate(names):
+        if name == "codec" and (pretrained or set(names[:index]) - {"codec"}):
+            raise ConfigError(
+                ("phases", index, "name"),
+                "training the codec would change the codes that the GPT has learnt. "
+                "The codec phase belongs first, and only in a run from scratch.",
+            )
+    if not pretrained and names[0] != "codec":
+        return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
+    return []

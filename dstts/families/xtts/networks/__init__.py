@@ -1,0 +1,1 @@
+"""XTTS's networks. Attribute names and tensor layouts are those of the published weights."""

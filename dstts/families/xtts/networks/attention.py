@@ -1,0 +1,84 @@
+"""Causal attention over rows that are packed end to end, and over a key-value cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
+
+
+class Attention(Protocol):
+    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+        """(tokens, 3, heads, size) -> (tokens, heads, size)"""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where the rows lie in one long sequence. No row sees another."""
+
+    lengths: tuple[int, ...]
+    bounds: Tensor  # (rows + 1,)
+    padded_places: Tensor  # (tokens,): where each would stand if the rows were padded to the longest
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> "Packing":
+        bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
+        real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+        return cls(tuple(lengths), bounds, real.flatten().nonzero()[:, 0])
+
+    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+        if qkv.device.type == "cpu":
+            return self.row_by_row(qkv, dropout)
+        if dropout == 0 and _has_flash_kernel(qkv):
+            return self.variable_length(qkv)
+        return self.padded(qkv, dropout)
+
+    def row_by_row(self, qkv: Tensor, dropout: float) -> Tensor:
+        """No wasted arithmetic, at the price of a kernel for each row."""
+        return torch.cat([_causal(row[None], dropout)[0] for row in qkv.split(self.lengths)])
+
+    def padded(self, qkv: Tensor, dropout: float) -> Tensor:
+        """One kernel. Padding comes last, so causality already hides it and no mask is needed."""
+        shape = (len(self.lengths), max(self.lengths))
+        grid = qkv.new_zeros(shape[0] * shape[1], *qkv.shape[1:]).index_copy(0, self.padded_places, qkv)
+        return _causal(grid.unflatten(0, shape), dropout).flatten(0, 1).index_select(0, self.padded_places)
+
+    def variable_length(self, qkv: Tensor) -> Tensor:
+        query, key, value = qkv.unbind(1)
+        longest = max(self.lengths)
+        mixed = varlen_attn(query, key, value, self.bounds, self.bounds, longest, longest, window_size=(-1, 0))
+        assert isinstance(mixed, Tensor)
+        return mixed
+
+
+def _has_flash_kernel(qkv: Tensor) -> bool:
+    fits = qkv.dtype != torch.float32 and qkv.shape[-1] % 8 == 0 and qkv.shape[-1] <= 128
+    return fits and qkv.is_cuda and torch.cuda.is_available() and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
+
+
+def _causal(qkv: Tensor, dropout: float) -> Tensor:
+    """(rows, tokens, 3, heads, size) -> (rows, tokens, heads, size)"""
+    query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
+    return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True).transpose(1, 2)
+
+
+class LayerCache:
+    """One layer's keys and values for one row. It takes the whole prompt first, then a token at a time."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._length = capacity, 0
+        self._stored: Tensor | None = None  # (2, 1, heads, capacity, size)
+
+    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+        tokens, _, heads, size = qkv.shape
+        by_head = qkv.permute(1, 2, 0, 3)[:, None]
+        if self._stored is None:
+            self._stored = qkv.new_empty(2, 1, heads, self._capacity, size)
+        start, self._length = self._length, self._length + tokens
+        self._stored[..., start : self._length, :] = by_head[1:]
+        key, value = self._stored[..., : self._length, :].unbind()
+        return F.scaled_dot_product_attention(by_head[0], key, value, is_causal=start == 0)[0].transpose(0, 1)

@@ -1,0 +1,152 @@
+"""GPT-2 over voice latents, text and codes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dstts.families.xtts import settings
+from dstts.families.xtts.networks.attention import Attention
+from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Perceiver
+from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
+
+INIT_STD = 0.02
+
+
+class Projection(nn.Module):
+    """A linear layer whose matrix is stored (in, out), as GPT-2's are."""
+
+    def __init__(self, before: int, after: int, std: float = INIT_STD) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(before, after).normal_(std=std))
+        self.bias = nn.Parameter(torch.zeros(after))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.weight)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, size: settings.Gpt, output_std: float, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = size.heads, dropout
+        self.c_attn = Projection(size.width, 3 * size.width)
+        self.c_proj = Projection(size.width, size.width, output_std)
+
+    def forward(self, x: Tensor, attention: Attention) -> Tensor:
+        qkv = self.c_attn(x).unflatten(1, (3, self.heads, -1))
+        return self.c_proj(attention.attend(qkv, self.dropout if self.training else 0.0).flatten(1))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, output_std: float) -> None:
+        super().__init__()
+        self.c_fc = Projection(width, 4 * width)
+        self.c_proj = Projection(4 * width, width, output_std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.c_proj(F.gelu(self.c_fc(x), approximate="tanh"))
+
+
+class Block(nn.Module):
+    def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
+        super().__init__()
+        output_std = INIT_STD / (2 * size.layers) ** 0.5
+        self.dropout = dropout
+        self.ln_1 = nn.LayerNorm(size.width)
+        self.attn = SelfAttention(size, output_std, attention_dropout)
+        self.ln_2 = nn.LayerNorm(size.width)
+        self.mlp = FeedForward(size.width, output_std)
+
+    def forward(self, x: Tensor, attention: Attention) -> Tensor:
+        x = x + F.dropout(self.attn(self.ln_1(x), attention), self.dropout, self.training)
+        return x + F.dropout(self.mlp(self.ln_2(x)), self.dropout, self.training)
+
+
+class Trunk(nn.Module):
+    def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.h = nn.ModuleList(Block(size, dropout, attention_dropout) for _ in range(size.layers))
+        self.ln_f = nn.LayerNorm(size.width)
+
+    def forward(self, x: Tensor, by_layer: Sequence[Attention]) -> Tensor:
+        """(tokens, width), with no dimension for rows."""
+        x = F.dropout(x, self.dropout, self.training)
+        for block, attention in zip(self.h, by_layer, strict=True):
+            x = block(x, attention)
+        return self.ln_f(x)
+
+
+def _embedding(count: int, width: int) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.randn(count, width) * INIT_STD, freeze=False)
+
+
+class Positions(nn.Module):
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.emb = _embedding(count, width)
+
+    def forward(self, positions: Tensor) -> Tensor:
+        return self.emb(positions)
+
+
+class Prediction(NamedTuple):
+    text_nll: Tensor  # summed over the targets
+    code_nll: Tensor
+    latents: Tensor  # (code inputs of all clips, width). Latent n of a clip predicts its code n.
+
+
+class Gpt(nn.Module):
+    def __init__(self, model: settings.Settings) -> None:
+        super().__init__()
+        self.size = size = model.gpt
+        self.start_code, self.stop_code = special_codes(model)
+        attention_dropout = model.dropout if model.attention_dropout is None else model.attention_dropout
+        self.conditioning_encoder = ConditioningEncoder(size, model.mel.bands)
+        self.conditioning_perceiver = Perceiver(size)
+        self.text_embedding = _embedding(size.text_tokens, size.width)
+        self.text_pos_embedding = Positions(size.text_positions, size.width)
+        self.mel_embedding = _embedding(self.stop_code + 1, size.width)
+        self.mel_pos_embedding = Positions(size.code_positions, size.width)
+        self.gpt = Trunk(size, model.dropout, attention_dropout)
+        self.final_norm = nn.LayerNorm(size.width)
+        self.text_head = nn.Linear(size.width, size.text_tokens)
+        self.mel_head = nn.Linear(size.width, self.stop_code + 1)
+
+    def voice(self, reference_mels: Tensor) -> Tensor:
+        """(clips, bands, frames) -> (clips, latents, width)"""
+        return self.conditioning_perceiver(self.conditioning_encoder(reference_mels))
+
+    def embed_text(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.text_embedding(tokens) + self.text_pos_embedding(positions)
+
+    def embed_codes(self, codes: Tensor, positions: Tensor) -> Tensor:
+        return self.mel_embedding(codes) + self.mel_pos_embedding(positions)
+
+    def states(self, embedded: Tensor, by_layer: Sequence[Attention]) -> Tensor:
+        return self.final_norm(self.gpt(embedded, by_layer))
+
+    def forward(self, reference_mels: Tensor, rows: Rows) -> Prediction:
+        voice = self.voice(reference_mels).flatten(0, 1)
+        text = self.embed_text(rows.text.inputs, rows.text.positions)
+        codes = self.embed_codes(rows.codes.inputs, rows.codes.positions)
+        packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
+        states = self.states(packed, [rows.packing] * self.size.layers)
+        text_states, latents = states.index_select(0, rows.text.places), states.index_select(0, rows.codes.places)
+        return Prediction(
+            _nll(self.text_head(text_states), rows.text), _nll(self.mel_head(latents), rows.codes), latents
+        )
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.conditioning_encoder.attn, *self.gpt.h]
+
+
+def special_codes(model: settings.Settings) -> tuple[int, int]:
+    """Start and stop, which follow the codec's own."""
+    return model.codec.codes, model.codec.codes + 1
+
+
+def _nll(logits: Tensor, segments: Segments) -> Tensor:
+    return F.cross_entropy(logits.float(), segments.targets, ignore_index=IGNORED, reduction="sum")

@@ -1,0 +1,96 @@
+"""XTTS's components, and the recipe that the trainer gets."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torchaudio.transforms import Resample
+
+from dstts.config.schema import Config
+from dstts.data.dataset import Dataset
+from dstts.exported import Export
+from dstts.families import Assets
+from dstts.families.xtts.assets import SLM_CONFIG, TOKENIZER, mel_statistics
+from dstts.families.xtts.batches import Batches
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
+from dstts.families.xtts.phases import make_phase
+from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.text import TextTokenizer
+from dstts.spec import Component, OptimizerSpec, ParameterGroup, Recipe
+from dstts.speech import slm
+from dstts.speech.aligner import Aligner
+from dstts.speech.discriminators import WaveformDiscriminators
+from dstts.speech.spectra import SpectralDistance
+from dstts.tensors import load_tensors, under
+
+# Biases, norms' gains, embeddings, and weight norm's lengths.
+_NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")
+
+
+def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+    settings, statistics = Settings.model_validate(config.model), mel_statistics(assets)
+    batches = Batches(settings, dataset, TextTokenizer(assets[TOKENIZER].decode()), Mels(settings.mel, statistics))
+    return Recipe(
+        components=_components(config, settings, assets),
+        phases=tuple(make_phase(phase, settings, batches, statistics) for phase in config.phase_list),
+        # Every clip brings a reference of this length, which costs a smaller network than the GPT.
+        clip_overhead=settings.training.reference_seconds[1] / 4,
+    )
+
+
+def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
+    def trained(name: str, build: Callable[[], nn.Module], sections: tuple[str, ...] = (), **options: Any) -> Component:
+        no_decay = ParameterGroup(lambda parameter: bool(_NOT_DECAYED.search(parameter)), options={"weight_decay": 0.0})
+        optimizer = OptimizerSpec(torch.optim.AdamW, config.optimizers[name].model_dump(), (no_decay,))
+        identity = {"model": {key: config.model[key] for key in (name, *sections)}}
+        return Component(build, optimizer, identity=identity, **options)
+
+    def exported(name: str, **options: Any) -> Component:
+        from_base = partial(_load_from_base, settings.base, name) if settings.base else None
+        build = partial(BUILDERS[name], settings)
+        return trained(name, build, ("mel", "base"), exported=True, load_pretrained=from_base, **options)
+
+    def build_slm() -> nn.Module:
+        known = json.loads(assets[SLM_CONFIG])["config"] if SLM_CONFIG in assets else None
+        return slm.SlmDiscriminator(known or slm.backbone_config(settings.slm.name), settings.slm.head_channels)
+
+    rate, training = settings.vocoder.sample_rate, settings.training
+    distance = partial(
+        SpectralDistance,
+        rate,
+        training.loss_fft_sizes,
+        training.loss_mel_fft,
+        training.loss_mel_bands,
+        training.loss_floor,
+    )
+    blocks = methodcaller("blocks")
+    return {
+        "codec": exported("codec", fp32=True),
+        "gpt": exported("gpt", sharded=True, recomputed=blocks),
+        "vocoder": exported("vocoder", recomputed=blocks),
+        "speaker_encoder": exported("speaker_encoder"),
+        "aligner": trained(
+            "aligner", partial(Aligner, settings.gpt.text_tokens, settings.mel.bands, settings.aligner.width)
+        ),
+        "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
+        "slm": trained(
+            "slm",
+            build_slm,
+            sharded=True,
+            recomputed=blocks,
+            load_pretrained=partial(slm.load_backbone, settings.slm.name),
+        ),
+        "spectral_distance": Component(distance, fp32=True),
+        "slm_resampler": Component(partial(Resample, rate, slm.SAMPLE_RATE), fp32=True),
+    }
+
+
+def _load_from_base(base: Path, name: str, module: nn.Module) -> None:
+    load_tensors(module, under(PREFIXES[name], Export.open(base).weights()), f"'{PREFIXES[name]}' in {base}")

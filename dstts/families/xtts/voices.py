@@ -1,0 +1,57 @@
+"""A voice: what the GPT and the vocoder each need to know of a speaker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from dstts.data.audio import resample
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks import speaker_encoder
+from dstts.families.xtts.networks.gpt import Gpt
+from dstts.families.xtts.settings import Settings
+
+VOICES = "voices.safetensors"
+LONGEST_REFERENCE = 30.0
+SHORTEST_REFERENCE = 0.3
+
+
+class Voice(NamedTuple):
+    latents: Tensor  # (latents, width)
+    speaker: Tensor  # (width,)
+
+
+@dataclass(frozen=True)
+class Cloner:
+    settings: Settings
+    mels: Mels
+    gpt: Gpt
+    speaker_encoder: torch.nn.Module
+
+    @torch.no_grad()
+    def __call__(self, recordings: Sequence[Tensor]) -> Voice:
+        """From audio at the mel rate. The latents are averaged over chunks, the speaker vector over recordings."""
+        rate, device = self.settings.mel.sample_rate, self.gpt.mel_head.weight.device
+        longest = round(LONGEST_REFERENCE * rate)
+        chunks = torch.cat(list(recordings))[:longest].split(
+            round(self.settings.decoding.reference_chunk_seconds * rate)
+        )
+        mels = [self.mels.for_reference(chunk[None]) for chunk in chunks if len(chunk) >= SHORTEST_REFERENCE * rate]
+        sounds = [resample(recording[None, :longest], rate, speaker_encoder.SAMPLE_RATE) for recording in recordings]
+        return Voice(
+            torch.cat([self.gpt.voice(mel.to(device)) for mel in mels]).mean(dim=0),
+            torch.cat([self.speaker_encoder(sound.to(device)) for sound in sounds]).mean(dim=0),
+        )
+
+
+def serialise_voices(voices: Mapping[str, Voice]) -> bytes:
+    return save(
+        {f"{name}/{part}": tensor for name, voice in voices.items() for part, tensor in voice._asdict().items()}
+    )
+
+
+def parse_voices(names: Sequence[str], tensors: Mapping[str, Tensor]) -> dict[str, Voice]:
+    return {name: Voice(*(tensors[f"{name}/{part}"] for part in Voice._fields)) for name in names}

@@ -1,0 +1,133 @@
+"""Reading files as people save them, and writing files that a crash cannot leave half done."""
+
+import codecs
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from dstts.errors import UserError
+
+PARTIAL = ".partial"
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16/32 with a byte-order mark. Every kind of line end becomes a newline."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from error
+    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8-sig")
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text: it holds zero bytes. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return content
+
+
+def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """The JSON file that heads one of our formats."""
+    content = read_json(path)
+    version = content.get("format_version")
+    if content.get("format") != kind or not isinstance(version, int):
+        raise UserError(f"{path} is not a {kind} file.")
+    if version > newest:
+        raise UserError(f"{path} has format version {version}, and this dstts reads up to {newest}. Upgrade dstts.")
+    return content
+
+
+def to_json(content: object) -> bytes:
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def checksum(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(draft: Path, target: Path) -> None:
+    """Bring a finished file or folder to the disk, and only then give it its name."""
+    for path in [*draft.rglob("*"), draft]:
+        sync(path)
+    draft.replace(target)
+    sync(target.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {path}: {error.strerror or error}. Choose another place, or check permissions and space."
+        ) from error
+
+
+@contextmanager
+def drafting(target: Path) -> Iterator[Path]:
+    """A path to write a file or folder to. It becomes `target` if the block succeeds, and is removed otherwise."""
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            publish(draft, target)
+        finally:
+            remove(draft)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(content)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Object-store mounts and FAT have no hard links. A copy differs only in the space it takes.
+        shutil.copyfile(source, target)

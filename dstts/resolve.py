@@ -1,0 +1,55 @@
+"""From a config file and its overrides to a config with nothing left out, or to one clear error."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dstts.checkpoint import newest_checkpoint
+from dstts.config.defaults import Defaults, complete
+from dstts.config.schema import FORMAT_VERSION, Config, validate
+from dstts.config.source import ConfigSource
+from dstts.data.ljspeech import find_list
+from dstts.errors import ConfigError, UserError
+from dstts.families import family_named
+from dstts.files import writing
+from dstts.train import ds_config
+
+
+def resolve_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    source = ConfigSource(path)
+    of_phases = [override for override in overrides if override.startswith("phases.")]
+    with source.locating_errors():
+        for override in overrides:
+            if override not in of_phases:
+                source.override(override)
+        _check_version(source.tree.get("format_version"))
+        defaults = _family_defaults(validate(Config, source.tree))
+        if of_phases and source.tree.get("phases") is None:  # Then they mean the family's own phases.
+            source.tree["phases"] = [{"name": name} for name in defaults.recipe]
+        for override in of_phases:
+            source.override(override)
+
+        config = complete(validate(Config, source.tree), defaults)
+        config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
+        ds_config.read(config.deepspeed)
+        family_named(config.family).check(config)
+        for key in ("train", "eval"):
+            if dataset := getattr(config.data, key):
+                try:
+                    find_list(dataset)
+                except UserError as error:
+                    raise ConfigError(("data", key), str(error)) from error
+    return config
+
+
+def _check_version(version: object) -> None:
+    """Before the schema, which would blame the newer keys."""
+    if isinstance(version, str) and version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise ConfigError(("format_version",), f"this dstts reads up to version {FORMAT_VERSION}. Upgrade dstts.")
+
+
+def _family_defaults(config: Config) -> Defaults:
+    with writing(config.run_dir):
+        checkpoint = newest_checkpoint(config.run_dir)
+    stored = checkpoint.manifest.config if checkpoint else {}
+    resumed = stored["model"] if stored.get("family") == config.family else None
+    return family_named(config.family).defaults(config, resumed)

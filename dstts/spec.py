@@ -1,0 +1,163 @@
+"""The seam between model families and the trainer. A family describes training as data; the trainer carries it out.
+
+docs/architecture.md gives the rules that a family must keep.
+"""
+
+import hashlib
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+Batch = Any  # The family's own type: tensors, nested in dataclasses, tuples, lists and dicts.
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a dotted name is the pattern or lies under it. Shell wildcards work."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+
+
+def derive_seed(*parts: object) -> int:
+    """A seed that depends on the parts alone: not on the process, the platform or any library's version."""
+    digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+@dataclass(frozen=True)
+class Chance:
+    """The only source of randomness for a family, dropout aside. Each purpose gets a stream of its own."""
+
+    seed: int
+
+    def random(self, purpose: str) -> random.Random:
+        return random.Random(derive_seed(self.seed, purpose))
+
+    def generator(self, purpose: str) -> torch.Generator:
+        return torch.Generator().manual_seed(derive_seed(self.seed, purpose))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One clip's appearance in one step."""
+
+    clip: int
+    slot: int  # its place in the global batch
+    chance: Chance
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Parameters that the optimizer treats apart. The first group that selects a parameter gets it."""
+
+    selects: Callable[[str], bool]
+    lr_scale: float = 1.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OptimizerSpec:
+    """Any elementwise torch optimizer whose state starts at zero: AdamW, Adam, RAdam, SGD."""
+
+    kind: type[torch.optim.Optimizer]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    groups: tuple[ParameterGroup, ...] = ()
+
+
+@dataclass(frozen=True)
+class Component:
+    """One module, one optimizer. It is built when a phase needs it, and dropped when that phase ends."""
+
+    build: Callable[[], nn.Module]
+    optimizer: OptimizerSpec | None = None  # None: never trained
+    sharded: bool = False  # True: trains in a ZeRO engine of its own. False: data-parallel.
+    fp32: bool = False  # True: stays out of mixed precision
+    load_pretrained: Callable[[nn.Module], None] | None = None  # called unless a checkpoint has the weights
+    recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # the blocks for activation checkpointing
+    exported: bool = False  # True: is in every checkpoint, also before any phase has used it
+    identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
+
+
+@dataclass(frozen=True)
+class Loss:
+    total: Tensor  # a sum, never a mean
+    per: str  # the key in `Plan.counts` to divide by
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A tensor of fixed shape, summed over the global batch and handed to `Update.commit`."""
+
+    total: Tensor
+
+
+Terms = Mapping[str, Loss | Statistic]
+
+
+class Modules(Protocol):
+    """`parts.gpt(...)` calls the component named "gpt". Floating-point results come back in fp32."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+@dataclass(frozen=True)
+class Update:
+    """A backward pass per micro-batch, then one optimizer step. A GAN is two updates.
+
+    The updates of a step get the same batch objects, so one can leave detached tensors there for the next.
+    """
+
+    trains: tuple[str, ...]
+    losses: Callable[[Modules, Batch], Terms]
+    reads: tuple[str, ...] = ()  # read-only meanwhile, though gradients pass through them
+    every: int = 1
+    gradient_scales: Mapping[str, float] = field(default_factory=dict)  # by name pattern; applied after clipping
+    commit: Callable[[Mapping[str, nn.Module], Mapping[str, Tensor]], None] | None = None  # advances buffers
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a family decides after seeing the global batch, alike on all ranks."""
+
+    counts: Mapping[str, float]  # the denominators of the losses
+    load: Callable[[Sequence[Draw]], Batch]  # makes a micro-batch, on the CPU
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A tensor per clip, made by a frozen component. All ranks compute it together, once, and it is cached."""
+
+    component: str
+    settings: str  # all that it depends on, besides the clip and the component's weights
+    load: Callable[[int], Tensor]  # a clip's input, on the CPU
+    compute: Callable[[Any, Tensor], Tensor]  # (module, input) -> a tensor of any length in its first dimension
+
+
+Features = Mapping[str, Callable[[int], Tensor]]
+
+
+@dataclass(frozen=True)
+class Phase:
+    updates: tuple[Update, ...]
+    plan: Callable[[Sequence[Draw], Chance, Features], Plan]  # (global batch, draws shared by all its clips, features)
+    features: Mapping[str, Feature] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All that the trainer knows of the clips. The training clips come first, then the held-out ones."""
+
+    seconds: Sequence[float]
+    keys: Sequence[bytes]  # 16 bytes that name each clip's audio in the feature cache
+    training_clips: int
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    components: Mapping[str, Component]
+    phases: tuple[Phase, ...]  # one for each phase of the config
+    clip_overhead: float = 0.0  # the work that a clip costs whatever its length, in seconds of audio

@@ -1,0 +1,1 @@
+"""Networks, losses and signal processing that the model families share."""

@@ -1,0 +1,57 @@
+"""Waveform discriminators: HiFi-GAN's over periods, and UnivNet's over spectrograms."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from dstts.speech.adversarial import Verdict
+from dstts.speech.spectra import PowerSpectrogram, magnitude
+
+
+class ConvCritic(nn.Module):
+    """Convolutions whose last gives the scores. Weight norm, unlike spectral norm, keeps no state between calls."""
+
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(map(weight_norm, layers))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features = []
+        for layer in self.layers[:-1]:
+            features.append(x := F.leaky_relu(layer(x), 0.1))
+        return self.layers[-1](x), features
+
+
+def _period_critic(channels: Sequence[int]) -> ConvCritic:
+    strided = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
+    last = channels[-1]
+    return ConvCritic([*strided, nn.Conv2d(last, last, (5, 1), 1, (2, 0)), nn.Conv2d(last, 1, (3, 1), 1, (1, 0))])
+
+
+def _spectrogram_critic(channels: int) -> ConvCritic:
+    first = nn.Conv2d(1, channels, (3, 9), 1, (1, 4))
+    strided = [nn.Conv2d(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
+    return ConvCritic([first, *strided, nn.Conv2d(channels, channels, 3, 1, 1), nn.Conv2d(channels, 1, 3, 1, 1)])
+
+
+class WaveformDiscriminators(nn.Module):
+    def __init__(
+        self, periods: Sequence[int], period_channels: Sequence[int], fft_sizes: Sequence[int], fft_channels: int
+    ) -> None:
+        super().__init__()
+        self.periods = tuple(periods)
+        self.by_period = nn.ModuleList(_period_critic(period_channels) for _ in periods)
+        self.powers = nn.ModuleList(PowerSpectrogram(size, size // 4, size) for size in fft_sizes)
+        self.by_spectrogram = nn.ModuleList(_spectrogram_critic(fft_channels) for _ in fft_sizes)
+
+    def forward(self, audio: Tensor) -> Verdict:
+        """(clips, samples)"""
+        folded = [rearrange(F.pad(audio, (0, -audio.shape[1] % p)), "b (t p) -> b 1 t p", p=p) for p in self.periods]
+        spectra = [rearrange(magnitude(power(audio), 1e-4), "b f t -> b 1 t f") for power in self.powers]
+        critics = [*self.by_period, *self.by_spectrogram]
+        results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
+        return Verdict([score for score, _ in results], [feature for _, features in results for feature in features])

@@ -1,0 +1,107 @@
+"""The speech language model (SLM) discriminator: a pretrained backbone, and a head over all its layers."""
+
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from dstts.errors import UserError, first_line, some
+from dstts.speech.adversarial import Verdict
+from dstts.speech.discriminators import ConvCritic
+from dstts.tensors import load_tensors, named_tensors
+
+SAMPLE_RATE = 16_000
+BACKBONES = ("wavlm", "wav2vec2", "hubert")
+RANDOM = "random-tiny"  # a small untrained WavLM, for tests and trials without a download
+
+_RANDOM_CONFIG = {
+    "model_type": "wavlm",
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "conv_dim": [8, 8, 8],
+    "conv_kernel": [10, 8, 8],
+    "conv_stride": [5, 8, 8],
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+    "num_buckets": 16,
+}
+
+
+def backbone_config(name: str) -> dict[str, Any]:
+    """The architecture of a Hub model or a local folder, as JSON."""
+    if name == RANDOM:
+        return _RANDOM_CONFIG
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise _unavailable(name, error) from error
+    if config.model_type not in BACKBONES:
+        raise UserError(f"model.slm.name: '{name}' is a {config.model_type} model. Use one of: {', '.join(BACKBONES)}.")
+    return config.to_dict()
+
+
+class SlmDiscriminator(nn.Module):
+    def __init__(self, backbone: dict[str, Any], head_channels: int) -> None:
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        # Without masking, the backbone has no mask embedding, which published weights often lack.
+        config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
+        self.backbone = AutoModel.from_config(config, dtype=torch.float32).requires_grad_(False).eval()
+        self.normalises = getattr(config, "feat_extract_norm", "group") == "layer"
+        widths = [head_channels, 2 * head_channels, 4 * head_channels]
+        self.head = ConvCritic(
+            [
+                nn.Conv1d((config.num_hidden_layers + 1) * config.hidden_size, widths[0], 1),
+                nn.Conv1d(widths[0], widths[1], 5, padding=2),
+                nn.Conv1d(widths[1], widths[2], 5, padding=2),
+                nn.Conv1d(widths[2], 1, 3, padding=1),
+            ]
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        # In training mode the backbone drops layers at random, and the ranks would then gather different weights.
+        self.training = mode
+        self.head.train(mode)
+        return self
+
+    def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> Verdict:
+        """Judge (clips, samples) at 16 kHz, or the features of an earlier verdict without running the backbone again."""
+        if audio is not None:
+            if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
+                audio = F.layer_norm(audio, audio.shape[1:], eps=1e-4)
+            layers = self.backbone(audio, output_hidden_states=True).hidden_states
+            features = rearrange(list(layers), "layers clips frames width -> clips (layers width) frames")
+        assert features is not None
+        return Verdict([self.head(features)[0]], [features])
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.backbone.encoder.layers)
+
+
+def load_backbone(name: str, slm: nn.Module) -> None:
+    if name == RANDOM:
+        return
+    from transformers import AutoModel
+
+    assert isinstance(slm, SlmDiscriminator)
+    try:
+        pretrained, report = AutoModel.from_pretrained(name, config=slm.backbone.config, output_loading_info=True)
+    except (OSError, ValueError) as error:
+        raise _unavailable(name, error) from error
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"model.slm.name: the weights of '{name}' lack {some(missing)}.")
+    load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")
+
+
+def _unavailable(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"model.slm.name: cannot load '{name}': {first_line(error)} "
+        "Check the name and the network, or give a local folder that holds the model."
+    )

@@ -1,0 +1,101 @@
+"""Speaking from an export."""
+
+import math
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dstts.data.audio import ENDINGS, AudioFile, write_audio
+from dstts.errors import UserError, suggest
+from dstts.exported import Export
+from dstts.families import Speaker, family_named
+from dstts.speech.sentences import split_sentences
+
+PAUSE_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Speech:
+    audio: NDArray[np.float32]  # mono, between -1 and 1
+    sample_rate: int
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .wav, .flac, .ogg or .mp3 file."""
+        write_audio(Path(path), self.audio, self.sample_rate)
+
+
+class Synthesizer:
+    """A model that speaks. Get one from `dstts.load`."""
+
+    def __init__(self, speaker: Speaker) -> None:
+        self._speaker = speaker
+        self._clone = lru_cache(maxsize=8)(lambda path, modified: speaker.clone(AudioFile.open(path)))
+
+    @property
+    def sample_rate(self) -> int:
+        return self._speaker.sample_rate
+
+    @property
+    def voices(self) -> list[str]:
+        """The trained speakers. The first, who had the most audio, is the default."""
+        return list(self._speaker.voices)
+
+    @property
+    def languages(self) -> list[str]:
+        """The first is the default."""
+        return list(self._speaker.languages)
+
+    def speak(
+        self,
+        text: str,
+        *,
+        voice: str | os.PathLike[str] | None = None,
+        language: str | None = None,
+        temperature: float | None = None,
+        seed: int = 0,
+    ) -> Speech:
+        """Say text of any length, sentence by sentence.
+
+        `voice` is one of `voices`, or a recording to imitate. `temperature` replaces the model's own; at 0 it always
+        takes the likeliest sound. The same arguments give the same audio.
+        """
+        language = language or self.languages[0]
+        if language not in self.languages:
+            raise UserError(f"the model does not speak '{language}'. {suggest(language, self.languages)}")
+        if temperature is not None and not 0 <= temperature < math.inf:
+            raise UserError(f"the temperature must be 0 or more, not {temperature}.")
+        chosen, dice = self._voice(voice), torch.Generator().manual_seed(seed)
+        sentences = split_sentences(text, self._speaker.longest_sentence)
+        sounds = [sound for s in sentences if len(sound := self._speaker.say(s, language, chosen, temperature, dice))]
+        if not sounds:
+            raise UserError(f"the text {text!r} holds nothing that the model can pronounce.")
+        pause = torch.zeros(round(PAUSE_SECONDS * self.sample_rate))
+        return Speech(torch.cat([piece for sound in sounds for piece in (pause, sound)][1:]).numpy(), self.sample_rate)
+
+    def _voice(self, voice: str | os.PathLike[str] | None) -> Any:
+        voices = self._speaker.voices
+        if voice is None or (isinstance(voice, str) and voice in voices):
+            return voices[voice or self.voices[0]]
+        if (path := Path(voice)).is_file():
+            return self._clone(path.resolve(), path.stat().st_mtime_ns)
+        if path.suffix.lower() in ENDINGS:
+            raise UserError(f"there is no recording at {path} to take the voice from.")
+        raise UserError(f"'{voice}' is neither a voice of the model nor an audio file. {suggest(str(voice), voices)}")
+
+
+def load(folder: str | os.PathLike[str], *, device: str | None = None) -> Synthesizer:
+    """Open what `dstts export` wrote. The device defaults to a GPU if there is one."""
+    export = Export.open(Path(folder))
+    try:
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise UserError(f"unknown device '{device}'. Use cpu, cuda or cuda:N.") from error
+    if place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"there is no device '{place}': {torch.cuda.device_count()} GPU(s) are visible.")
+    return Synthesizer(family_named(export.config["family"]).speaker(export, place))

@@ -1,0 +1,73 @@
+"""Tensors by name: taking them out of a module, putting them back, and storing them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+import xxhash
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from dstts.errors import UserError, some
+
+
+def stored_buffers(module: nn.Module) -> dict[str, Tensor]:
+    persistent = module.state_dict().keys()
+    return {name: buffer for name, buffer in module.named_buffers() if name in persistent}
+
+
+def named_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Like `state_dict`, but a tied parameter appears once."""
+    return {**dict(module.named_parameters()), **stored_buffers(module)}
+
+
+def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) -> None:
+    """Require exactly the module's names and shapes."""
+    expected = named_tensors(module)
+    problems = {
+        "lacks": [name for name in expected if name not in tensors],
+        "has the unexpected": [name for name in tensors if name not in expected],
+        "has the wrong shape for": [
+            f"{name} ({list(tensors[name].shape)}, not {list(tensor.shape)})"
+            for name, tensor in expected.items()
+            if name in tensors and tensors[name].shape != tensor.shape
+        ],
+    }
+    if found := [f"{problem} {some(names)}" for problem, names in problems.items() if names]:
+        raise UserError(f"{source} does not fit the model: it {'; it '.join(found)}.")
+
+
+@torch.no_grad()
+def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) -> None:
+    check_tensors(module, tensors, source)
+    for name, tensor in named_tensors(module).items():
+        tensor.copy_(tensors[name])
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors of one submodule, named as that submodule names them."""
+    return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
+
+
+def fingerprint(module: nn.Module) -> str:
+    digest = xxhash.xxh3_128()
+    for name, tensor in named_tensors(module).items():
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"cannot read {path}: {error}. The file is missing or damaged.") from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, path)
+    except SafetensorError as error:  # how safetensors reports a full disk
+        raise OSError(str(error)) from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes files private, whatever the umask

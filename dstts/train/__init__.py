@@ -1,0 +1,1 @@
+"""The trainer. It knows ranks, engines, steps and checkpoints, and nothing of speech."""

@@ -1,0 +1,106 @@
+"""Building the parts that a phase needs. Starting a phase and resuming in one are the same thing."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint as recompute
+
+from dstts.checkpoint import Checkpoint
+from dstts.errors import UserError
+from dstts.spec import Update, derive_seed, matches
+from dstts.tensors import load_tensors
+from dstts.train.job import Job
+from dstts.train.optimizer import SteeredOptimizer
+from dstts.train.part import Part, Replica
+from dstts.train.precision import DTYPES
+from dstts.train.schedule import Stage
+from dstts.train.zero import Engine
+
+
+def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:
+    """A component on the CPU, with its newest weights. Its first weights depend on the seed alone."""
+    component = job.recipe.components[name]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(job.config.seed, "init", name))
+        module = component.build()
+    if checkpoint and checkpoint.has(name):
+        load_tensors(module, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
+    elif component.load_pretrained:
+        component.load_pretrained(module)
+    return module
+
+
+def check_freezing(job: Job, stages: list[Stage]) -> None:
+    """Find a mistake in any phase's patterns now, and not when that phase begins. No weights are allocated."""
+    for stage in stages:
+        phase, updates = stage.phase, job.recipe.phases[stage.index].updates
+        patterns = [pattern for pattern in phase.freeze + phase.unfreeze if "." in pattern]
+        with torch.device("meta"):
+            shells = {name: job.recipe.components[name].build() for name in {p.split(".")[0] for p in patterns}}
+        names = [f"{name}.{inner}" for name, shell in shells.items() for inner, _ in shell.named_parameters()]
+        for pattern in patterns:
+            if not any(matches(name, pattern) for name in names):
+                raise UserError(f"phases.{stage.index}: '{pattern}' matches no parameter. Check its spelling.")
+        trained = {name for update in updates for name in update.trains if name not in phase.freeze}
+        if not any(name not in shells or _select_trained(shells[name], name, stage) for name in trained):
+            raise UserError(f"phases.{stage.index}.freeze leaves nothing for the {phase.name} phase to train.")
+
+
+def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
+    """The phase's parts, and its updates without what the config has frozen."""
+    updates = job.recipe.phases[stage.index].updates
+    parts = {}
+    for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
+        module = job.ranks.together(partial(build_module, job, name, checkpoint))
+        if any(name in update.trains for update in updates):
+            _select_trained(module, name, stage)
+        else:
+            module.requires_grad_(False)
+        parts[name] = _make_part(job, name, module.train(), checkpoint, updates)
+
+    def narrowed(update: Update) -> Update:
+        trains = tuple(name for name in update.trains if parts[name].trained)
+        return replace(update, trains=trains, reads=tuple(n for n in update.trains + update.reads if n not in trains))
+
+    return parts, [update for update in map(narrowed, updates) if update.trains]
+
+
+def _select_trained(module: nn.Module, component: str, stage: Stage) -> bool:
+    """Apply the phase's `unfreeze`, then its `freeze`. Tells whether anything is left to train."""
+    for inner, parameter in module.named_parameters():
+        name = f"{component}.{inner}"
+        # A bare component name switches the component on. It does not reach what that component keeps frozen.
+        thawed = any("." in pattern and matches(name, pattern) for pattern in stage.phase.unfreeze)
+        frozen = any(matches(name, pattern) for pattern in stage.phase.freeze)
+        parameter.requires_grad_((parameter.requires_grad or thawed) and not frozen)
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
+def _make_part(
+    job: Job, name: str, module: nn.Module, checkpoint: Checkpoint | None, updates: tuple[Update, ...]
+) -> Part:
+    component = job.recipe.components[name]
+    earlier = checkpoint if checkpoint and checkpoint.has(name) else None
+
+    def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer | None:
+        if not parameters:
+            return None
+        assert component.optimizer is not None, f"an update trains '{name}', which has no optimizer"
+        steps = earlier.manifest.components[name].optimizer_steps if earlier else {}
+        patterns = {pattern for update in updates for pattern in update.gradient_scales}
+        return SteeredOptimizer(component.optimizer, name, parameters, steps, patterns)
+
+    def stored(kind: str) -> dict[str, Tensor]:
+        return earlier.optimizer_state(name, kind) if earlier else {}
+
+    if job.config.activation_checkpointing and component.recomputed:
+        for block in component.recomputed(module):
+            # ZeRO-3 has released the weights by the time that torch would compare their shapes.
+            block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
+    precision = "fp32" if component.fp32 else job.precision
+    if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
+        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, keep_originals=job.writer)
+    return Replica(module, make_optimizer, stored, DTYPES[precision], job.ranks)

@@ -1,0 +1,81 @@
+"""Turning global batches into this rank's micro-batches, one step ahead of their use."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from dstts.config.schema import BatchSize
+from dstts.spec import Batch, Corpus, Features, Phase
+from dstts.train.ranks import Ranks
+from dstts.train.sampler import deal, draw
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    batch: Batch
+    weight: float  # 1, or 0 for a filler
+
+
+@dataclass(frozen=True)
+class Work:
+    """This rank's part of one global batch."""
+
+    clips: Sequence[int]  # of all ranks
+    counts: Mapping[str, float]
+    micro_batches: list[MicroBatch]
+
+
+@dataclass(frozen=True)
+class Feeder:
+    phase: Phase
+    features: Features
+    corpus: Corpus
+    size: BatchSize
+    clip_overhead: float
+    seed: int
+    ranks: Ranks
+
+    def load(self, clips: Sequence[int], step: int | str) -> Work:
+        assert self.size.micro_seconds is not None
+        draws, shared = draw(clips, self.seed, step)
+        plan = self.phase.plan(draws, shared, self.features)
+        seconds = [self.corpus.seconds[clip] for clip in clips]
+        hands = deal(seconds, self.clip_overhead, self.ranks.size, self.size.micro_seconds)[self.ranks.rank]
+        batches = [plan.load([draws[slot] for slot in hand.slots]) for hand in hands]
+        moved = to_device(batches, self.ranks.device)
+        return Work(
+            clips, plan.counts, [MicroBatch(b, float(hand.counts)) for b, hand in zip(moved, hands, strict=True)]
+        )
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    if device.type == "cpu":
+        return value
+    if isinstance(value, Tensor):
+        return value.to(device, non_blocking=True)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{field.name: to_device(getattr(value, field.name), device) for field in fields(value)})
+    if isinstance(value, dict):
+        return {key: to_device(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(to_device(item, device) for item in value)
+    return value
+
+
+def ahead_of_time(items: Iterable[T], device: torch.device) -> Iterator[T]:
+    """Make the next item in a thread while a GPU works on this one. On a CPU that would only compete for the cores."""
+    if device.type == "cpu":
+        yield from items
+        return
+    source = iter(items)
+    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as thread:
+        upcoming = thread.submit(next, source, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, source, None)
+            yield item

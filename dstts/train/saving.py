@@ -1,0 +1,148 @@
+"""Writing checkpoints: gathered by tensor name, written beside their place, synced, then renamed."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from dstts import files
+from dstts.checkpoint import (
+    ASSETS,
+    MANIFEST,
+    Checkpoint,
+    Manifest,
+    Position,
+    StoredComponent,
+    StoredFile,
+    saved_steps,
+    step_folder,
+)
+from dstts.tensors import named_tensors, stored_buffers, write_tensors
+from dstts.train.assembly import build_module
+from dstts.train.job import Job
+from dstts.train.part import Part
+from dstts.train.zero import Engine
+
+
+class Saver:
+    """Saves during one phase. What has not changed since the last checkpoint is linked, not written again."""
+
+    def __init__(self, job: Job, parts: Mapping[str, Part], previous: Checkpoint | None) -> None:
+        self._job, self._parts = job, parts
+        self._previous = previous
+        self._saved_in_phase = False
+
+    def save(self, position: Position, native: bool) -> Checkpoint:
+        """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
+        job, previous = self._job, self._previous
+        target = step_folder(job.config.run_dir, position.step)
+        draft = _Draft(job, target.with_name(f".{target.name}{files.PARTIAL}"))
+        components = {}
+        for name, component in job.recipe.components.items():
+            part = self._parts.get(name)
+            if part and part.trained:
+                components[name] = self._save_trained(draft, name, part)
+            elif previous and previous.has(name):
+                components[name] = stored = previous.manifest.components[name]
+                for file in [*stored.weights, *stored.optimizer.values()]:
+                    draft.link(file, previous)
+            elif component.exported or (part and component.optimizer):
+                components[name] = StoredComponent(identity=dict(component.identity), weights=[_weights_file(name)])
+                draft.tensors(_weights_file(name), partial(self._untrained, name))
+        for name, content in job.assets.items():
+            draft.write(f"{ASSETS}/{name}", partial(Path.write_bytes, data=content))
+        for name, part in self._parts.items():
+            if native and isinstance(part, Engine):
+                part.save_native(draft.folder / name, position.step)
+
+        def finish() -> None:
+            manifest = Manifest(
+                position=position,
+                config=job.config.model_dump(mode="json"),
+                dataset=job.corpus.fingerprint,
+                components=components,
+                files=draft.files,
+            )
+            (draft.folder / MANIFEST).write_bytes(files.to_json(manifest.model_dump(mode="json")))
+            files.publish(draft.folder, target)
+            _prune(job.config.run_dir, job.config.save.keep)
+
+        draft.on_writers(finish)
+        self._previous, self._saved_in_phase = job.ranks.together(partial(Checkpoint.open, target)), True
+        return self._previous
+
+    def _save_trained(self, draft: "_Draft", name: str, part: Part) -> StoredComponent:
+        assert part.optimizer is not None
+        previous = self._previous if self._previous and self._previous.has(name) else None
+        stored = StoredComponent(
+            identity=dict(self._job.recipe.components[name].identity),
+            weights=[_weights_file(name)],
+            optimizer={kind: f"optimizer/{name}.{kind}.safetensors" for kind in part.optimizer.kinds},
+            optimizer_steps=(previous.manifest.components[name].optimizer_steps if previous else {})
+            | part.optimizer.steps,
+        )
+        draft.tensors(stored.weights[0], partial(dict, self._gather(part, None) | stored_buffers(part.module)))
+        if len(part.trained) < len(list(part.module.parameters())):
+            stored.weights.append(file := f"weights/{name}.frozen.safetensors")
+            if previous and self._saved_in_phase:
+                draft.link(file, previous)
+            else:
+                draft.tensors(file, part.frozen)
+        for kind, file in stored.optimizer.items():
+            # A parameter that is frozen for this phase keeps its state for a later one.
+            resting = len(stored.optimizer_steps) > len(part.trained) and self._job.writer
+            state = previous.optimizer_state(name, kind) if previous and resting else {}
+            draft.tensors(file, partial(dict, state | self._gather(part, kind)))
+        return stored
+
+    def _gather(self, part: Part, kind: str | None) -> dict[str, Tensor]:
+        return {name: tensor.detach().cpu() for name, tensor in part.gather(kind) if self._job.writer}
+
+    def _untrained(self, name: str) -> dict[str, Tensor]:
+        return named_tensors(self._parts[name].module if name in self._parts else build_module(self._job, name, None))
+
+
+class _Draft:
+    """The folder of a checkpoint in the making. Every rank makes each call, and those that write do the work."""
+
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self.folder = job, folder
+        self.files: dict[str, StoredFile] = {}
+
+    def on_writers(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            if self._job.writer:
+                with files.writing(self.folder):
+                    work()
+
+        self._job.ranks.together(guarded)
+
+    def write(self, name: str, write: Callable[[Path], object], known: Checkpoint | None = None) -> None:
+        def work() -> None:
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path)
+            if known:
+                self.files[name] = known.manifest.files[name]
+            else:
+                self.files[name] = StoredFile(bytes=path.stat().st_size, xxh3_128=files.checksum(path))
+
+        self.on_writers(work)
+
+    def tensors(self, name: str, tensors: Callable[[], Mapping[str, Tensor]]) -> None:
+        self.write(name, lambda path: write_tensors(path, tensors()))
+
+    def link(self, name: str, source: Checkpoint) -> None:
+        self.write(name, partial(files.link_or_copy, source.folder / name), known=source)
+
+
+def _weights_file(component: str) -> str:
+    return f"weights/{component}.safetensors"
+
+
+def _prune(run_dir: Path, keep: int) -> None:
+    for step in saved_steps(run_dir)[:-keep]:
+        # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
+        folder = step_folder(run_dir, step)
+        files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))

@@ -1,0 +1,72 @@
+"""The stage scheduler: which steps each phase covers, and the rates and loss weights at each step."""
+
+import math
+from dataclasses import dataclass
+
+from dstts.checkpoint import Position
+from dstts.config.schema import BatchSize, Config, LossWeight, PhaseConfig
+from dstts.errors import UserError
+from dstts.train.sampler import ClipStream
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A phase of the config, placed in the run. Steps count from 1 through all phases."""
+
+    index: int
+    phase: PhaseConfig
+    batch: BatchSize
+    steps_before: int
+    steps: int
+
+    @property
+    def last_step(self) -> int:
+        return self.steps_before + self.steps
+
+    def lr(self, component: str, step: int) -> float:
+        schedule, done = self.phase.schedule, step - self.steps_before - 1
+        if done < schedule.warmup:
+            return self.phase.lr[component] * (done + 1) / schedule.warmup
+        decay_start = max(schedule.warmup, schedule.hold * self.steps)
+        decayed = (done - decay_start) / (self.steps - decay_start) if done > decay_start else 0.0
+        left = {"constant": 1.0, "linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2}[schedule.kind]
+        return self.phase.lr[component] * (schedule.floor + (1 - schedule.floor) * left)
+
+    def loss_weight(self, name: str, step: int) -> float:
+        loss = self.phase.losses.get(name) or LossWeight()
+        active = step - self.steps_before - loss.start
+        return loss.weight * min(1.0, max(0.0, active / max(loss.warmup, 1)))
+
+
+def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[Stage]:
+    """All phases of the run. Those that lie behind the position keep the length that they had."""
+    phases, begun = config.phase_list, position.phase_steps
+    if [name for name, _ in begun] != [phase.name for phase in phases[: len(begun)]]:
+        raise UserError(
+            f"{config.run_dir} has been through the phases {', '.join(name for name, _ in begun)}, but the config "
+            f"lists {', '.join(phase.name for phase in phases)}. Append new phases at the end, or use another run_dir."
+        )
+    current = len(begun) - 1
+    stages: list[Stage] = []
+    cursor = position.cursor
+    for index, phase in enumerate(phases):
+        batch = phase.batch.over(config.batch)
+        done = begun[index][1] if index <= current else 0
+        if index < current:
+            if phase.steps not in (None, done):
+                raise UserError(
+                    f"phases.{index}.steps is {phase.steps}, but {config.run_dir} left that phase after {done} steps. "
+                    f"Set it back to {done} and append another {phase.name} phase, or use another run_dir."
+                )
+            ahead = 0
+        elif phase.epochs:
+            drawn = cursor - position.phase_cursor if index == current else 0
+            ahead, cursor = stream.steps_to_draw(cursor, math.ceil(phase.epochs * len(stream)) - drawn, batch)
+        else:
+            assert phase.steps is not None
+            ahead = max(0, phase.steps - done)
+            if any(later.epochs for later in phases[index + 1 :]):  # else nothing needs the cursor
+                for _ in range(ahead):
+                    cursor += len(stream.batch(cursor, batch))
+        stages.append(Stage(index, phase, batch, stages[-1].last_step if stages else 0, done + ahead))
+    return stages

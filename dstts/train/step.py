@@ -1,0 +1,150 @@
+"""One training step: all backward passes, one global check, then all optimizers step or none does."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from dstts.spec import Loss, Update
+from dstts.train.feed import Work
+from dstts.train.optimizer import Move
+from dstts.train.part import Part
+from dstts.train.precision import LossScale
+from dstts.train.ranks import Ranks
+from dstts.train.schedule import Stage
+from dstts.train.tape import Tape, backward
+
+
+@dataclass
+class StepResult:
+    losses: dict[str, float] = field(default_factory=dict)  # unweighted, over the global batch
+    gradient_norms: dict[str, float] = field(default_factory=dict)
+
+    def losses_are_finite(self) -> bool:
+        return all(map(math.isfinite, self.losses.values()))
+
+    def not_finite(self) -> list[str]:
+        losses = [f"the {name} loss" for name, value in self.losses.items() if not math.isfinite(value)]
+        norms = [f"the gradient of {name}" for name, value in self.gradient_norms.items() if not math.isfinite(value)]
+        return losses or norms
+
+
+@dataclass
+class _Pending:
+    """An update whose gradients are ready, with this rank's sums."""
+
+    update: Update
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    statistics: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stepper:
+    stage: Stage
+    updates: Sequence[Update]
+    parts: Mapping[str, Part]
+    loss_scale: LossScale
+    ranks: Ranks
+
+    def step(self, work: Work, step: int) -> StepResult:
+        result = StepResult()
+        pending: list[_Pending] = []
+        for update in self.updates:
+            if (step - self.stage.steps_before - 1) % update.every:
+                continue
+            # An update that needs new weights gets them. A GAN's second update does not, so both stand or fall as one.
+            if any(name in waiting.update.trains for waiting in pending for name in update.trains + update.reads):
+                if not self._apply(pending, step, result):
+                    return result
+                pending = []
+            with self._using(update, update.trains) as parts:
+                pending.append(self._backward(update, parts, work, step))
+        if pending:
+            self._apply(pending, step, result)
+        return result
+
+    def _backward(self, update: Update, parts: Mapping[str, Part], work: Work, step: int) -> _Pending:
+        sums = _Pending(update)
+        for micro in work.micro_batches:
+            tape = Tape(parts, update.trains)
+            weighted = []
+            for name, term in update.losses(tape, micro.batch).items():
+                if isinstance(term, Loss):
+                    share = term.total * (micro.weight / max(work.counts[term.per], 1))
+                    weighted.append(share * self.stage.loss_weight(name, step))
+                    sums.losses[name] = sums.losses.get(name, 0) + share.detach()
+                else:
+                    sums.statistics[name] = sums.statistics.get(name, 0) + term.total.detach() * micro.weight
+            # Gradients are averaged over the ranks, and these shares are meant to add up.
+            loss = torch.stack(weighted).sum() * (self.ranks.size * self.loss_scale.factor)
+            backward(tape, loss, last_micro_batch=micro is work.micro_batches[-1])
+        return sums
+
+    def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult) -> bool:
+        norms = {name: self.parts[name].gradient_norm() for sums in pending for name in sums.update.trains}
+        self._sum_over_ranks([terms for sums in pending for terms in (sums.losses, sums.statistics)])
+        result.losses |= _floats({name: loss for sums in pending for name, loss in sums.losses.items()})
+        result.gradient_norms |= {name: norm / self.loss_scale.factor for name, norm in _floats(norms).items()}
+        finite = not result.not_finite()
+        for sums in pending:
+            for name in sums.update.trains:
+                self.parts[name].step(self._move(name, sums.update, step, result) if finite else None)
+            if finite and sums.update.commit:
+                with torch.no_grad():
+                    sums.update.commit({name: part.module for name, part in self.parts.items()}, sums.statistics)
+        return finite
+
+    def _move(self, name: str, update: Update, step: int, result: StepResult) -> Move:
+        limit = self.stage.phase.clip_norm.get(name)
+        clipping = min(1.0, limit / (result.gradient_norms[name] + 1e-6)) if limit else 1.0
+        return Move(self.stage.lr(name, step), clipping / self.loss_scale.factor, update.gradient_scales)
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Work]) -> dict[str, float]:
+        """The losses over held-out batches, without dropout. Nothing changes."""
+        totals: dict[str, Tensor] = {}
+        per: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        for work in batches:
+            counts.update(work.counts)
+            for update in self.updates:
+                with self._using(update, ()) as parts:
+                    results = [(micro, update.losses(Tape(parts, ()), micro.batch)) for micro in work.micro_batches]
+                for micro, terms in results:
+                    for name, term in terms.items():
+                        if isinstance(term, Loss):
+                            totals[name], per[name] = totals.get(name, 0) + term.total * micro.weight, term.per
+        self._sum_over_ranks([totals])
+        return {name: total / max(counts[per[name]], 1) for name, total in _floats(totals).items()}
+
+    @contextmanager
+    def _using(self, update: Update, trains: Collection[str]) -> Iterator[dict[str, Part]]:
+        """The update's parts. Those that it does not train have no dropout, and get no weight gradients."""
+        parts = {name: self.parts[name] for name in update.trains + update.reads}
+        read_only = [p for name, part in parts.items() if name not in trains for p in part.trained.values()]
+        for name, part in parts.items():
+            if part.module.training != (name in trains):
+                part.module.train(name in trains)
+        for parameter in read_only:
+            parameter.requires_grad_(False)
+        yield parts
+        for parameter in read_only:
+            parameter.requires_grad_(True)
+
+    def _sum_over_ranks(self, tables: Sequence[dict[str, Tensor]]) -> None:
+        """One all-reduce for all the tensors."""
+        places = [(table, name) for table in tables for name in table]
+        flat = self.ranks.sum_in_place(torch.cat([table[name].flatten().float() for table, name in places]))
+        for (table, name), total in zip(
+            places, flat.split([table[name].numel() for table, name in places]), strict=True
+        ):
+            table[name] = total.view(table[name].shape)
+
+
+def _floats(tensors: Mapping[str, Tensor]) -> dict[str, float]:
+    """One wait for the device, however many values."""
+    return dict(zip(tensors, torch.stack([tensor.reshape(()) for tensor in tensors.values()]).tolist(), strict=True))
