@@ -65,13 +65,12 @@ def _without_slm_if_unavailable(overrides: Sequence[str]) -> list[str]:
     try:
         slm.load_backbone(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))
     except UserError as error:
-        _say(
-            f"warning: could not get the SLM {name}, so the demo goes on without it. ({first_line(error.__cause__ or error)})"
-        )
+        cause = first_line(error.__cause__ or error)
+        _say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({cause})")
         phases = [phase.model_dump(mode="json") for phase in config.phase_list if phase.name != "slm_adversarial"]
-        joint = [index for index, phase in enumerate(phases) if phase["name"] == "joint"]
-        for index in joint:
-            phases[index]["losses"]["slm_features"] = 0
+        for phase in phases:
+            if phase["name"] == "joint":
+                phase["losses"]["slm_features"] = 0
         return [f"phases={json.dumps(phases)}"]
     return []
 

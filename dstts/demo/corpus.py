@@ -15,6 +15,7 @@ from dstts.files import drafting
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 VOICES = {"low": "en", "high": "en+f3"}
 SAMPLE_RATE = 16_000
+LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
 
 
 def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[str]]:
@@ -41,6 +42,6 @@ def write_corpus(folder: Path, texts: Sequence[str], espeak: Espeak) -> None:
         (draft / "wavs").mkdir(parents=True)
         for name, text, speaker in sorted(rows, key=lambda row: row[2]):  # Changing the voice is slow.
             audio = resample(torch.from_numpy(espeak.say(text, VOICES[speaker])), espeak.sample_rate, SAMPLE_RATE)
-            soundfile.write(draft / name, audio.clamp(-1, 1).numpy(), SAMPLE_RATE)
+            soundfile.write(draft / name, torch.cat([LEAD_IN, audio]).clamp(-1, 1).numpy(), SAMPLE_RATE)
         lines = ["audio_file|text|speaker_name", *("|".join(row) for row in rows)]
         (draft / LIST_NAME).write_text("\n".join(lines) + "\n")

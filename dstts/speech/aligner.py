@@ -27,21 +27,33 @@ class Utterances:
         return cls(pad_sequence(tokens, True), pad_sequence(mels, True), torch.tensor(counts), *counts)
 
 
-class Aligner(nn.Module):
-    """Only the first layer of each side looks at its neighbours, and there padding is zero. So padding has no effect."""
+class _Encoder(nn.Module):
+    """Only its first layer looks at neighbours, and padding is zero there, so padding has no effect."""
 
+    def __init__(self, before: int, width: int, reach: int) -> None:
+        super().__init__()
+        self.reach = reach
+        # Not convolutions, whose kernels would be chosen anew for every new length.
+        self.layers = nn.Sequential(nn.Linear(before * (2 * reach + 1), width), nn.ReLU(), nn.Linear(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(clips, time, before) -> (clips, time, width)"""
+        padded = F.pad(x, (0, 0, self.reach, self.reach))
+        return self.layers(torch.cat([padded.narrow(1, at, x.shape[1]) for at in range(2 * self.reach + 1)], dim=2))
+
+
+class Aligner(nn.Module):
     def __init__(self, vocabulary: int, bands: int, width: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, width)
-        self.keys = nn.Sequential(nn.Conv1d(width, width, 3, padding=1), nn.ReLU(), nn.Conv1d(width, width, 1))
-        self.queries = nn.Sequential(nn.Conv1d(bands, width, 5, padding=2), nn.ReLU(), nn.Conv1d(width, width, 1))
+        self.keys = _Encoder(width, width, reach=1)
+        self.queries = _Encoder(bands, width, reach=1)
 
     def forward(self, batch: Utterances) -> Tensor:
         """How well each frame fits each token: (clips, frames, tokens)."""
-        keys = self.keys((self.embedding(batch.tokens) * _real_tokens(batch)[..., None]).mT)
-        queries = self.queries(batch.mels.mT)
+        keys = self.keys(self.embedding(batch.tokens) * _real_tokens(batch)[..., None]).mT
         # Minus the squared distance, without the query's own length, which the softmax over tokens ignores.
-        return (2 * queries.mT @ keys - keys.square().sum(1, keepdim=True)) / keys.shape[1] ** 0.5
+        return (2 * self.queries(batch.mels) @ keys - keys.square().sum(1, keepdim=True)) / keys.shape[1] ** 0.5
 
 
 def forward_sum(scores: Tensor, batch: Utterances) -> Tensor:

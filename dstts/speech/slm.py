@@ -72,7 +72,7 @@ class SlmDiscriminator(nn.Module):
         return self
 
     def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> Verdict:
-        """Judge (clips, samples) at 16 kHz, or the features of an earlier verdict without running the backbone again."""
+        """Judge (clips, samples) at 16 kHz, or the features of an earlier verdict, which skips the backbone."""
         if audio is not None:
             if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
                 audio = F.layer_norm(audio, audio.shape[1:], eps=1e-4)

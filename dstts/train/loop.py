@@ -45,6 +45,7 @@ class Trainer:
             say(f"{job.config.run_dir} is finished at step {self.position.step}. Add steps or a phase to go on.")
             return
         self._announce()
+        gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         for stage in self.remaining:
             self._run_phase(stage)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.

@@ -39,7 +39,7 @@ class Ranks:
             os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1")
         rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         device = _own_device(int(os.environ["LOCAL_RANK"]))
-        _share_cores(int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1))
+        _share_cores(int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1), device)
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
             store=_store(rank, size),
@@ -106,7 +106,10 @@ def _own_device(local_rank: int) -> torch.device:
     return torch.device("cuda", local_rank)
 
 
-def _share_cores(local_ranks: int) -> None:
+def _share_cores(local_ranks: int, device: torch.device) -> None:
+    if device.type == "cpu" and hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        # Gloo's polling thread would otherwise pre-empt the very thread that it waits for, and slow every collective.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
 

@@ -72,7 +72,7 @@ def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
         first = later = {"gpt": 5e-6, **dict.fromkeys(SOUND, 2e-5), "aligner": 1e-3, "discriminators": 2e-4}
     elif settings.preset == "tiny":
         lengths, warmup = [{"steps": steps} for steps in (400, 2000, 50, 25)], 20
-        first = {"gpt": 3e-3, **dict.fromkeys(SOUND, 2e-3), "aligner": 3e-3, "discriminators": 1e-3}
+        first = {"gpt": 3e-3, **dict.fromkeys(SOUND, 4e-3), "aligner": 3e-3, "discriminators": 1e-3}
         later = first | dict.fromkeys(("gpt", *SOUND, "aligner"), 1e-4)
     else:
         lengths, warmup = [{"steps": steps} for steps in (50_000, 200_000, 100_000, 20_000)], 1000

@@ -1,0 +1,18 @@
+# XTTS-v2's size from nothing. The lengths and rates are starting points: no run of this length has been made.
+family: xtts
+model:
+  preset: xtts-v2
+data:
+  train: path/to/dataset
+  language: en
+run_dir: checkpoints/from-scratch
+deepspeed: zero2            # zero3 or zero3_offload when memory is short
+batch:
+  seconds: 960              # audio per optimizer step, over all ranks together
+  micro_seconds: 60         # the most in one forward pass on one rank; changes memory only
+save: {every: 2000, keep: 3}
+phases:
+  - {name: codec, steps: 50000}
+  - {name: pretrain, steps: 200000}
+  - {name: joint, steps: 100000}
+  - {name: slm_adversarial, steps: 20000}

@@ -1,0 +1,14 @@
+# A trial that runs on a CPU in minutes: the tiny preset through all four phases.
+family: xtts
+model:
+  preset: tiny
+data:
+  train: path/to/dataset
+run_dir: checkpoints/tiny
+deepspeed: zero2
+batch: {clips: 8}
+phases:
+  - {name: codec, steps: 200}
+  - {name: pretrain, steps: 200}
+  - {name: joint, steps: 40}
+  - {name: slm_adversarial, steps: 40}

@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import pytest
+
+from dstts.errors import UserError
+from dstts.resolve import resolve_config
+from dstts.train.run_folder import write_config
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "launch").glob("*.yaml"))
+
+
+@pytest.fixture
+def resolve(tmp_path, dataset):
+    def resolve(extra="", *overrides):
+        path = tmp_path / "run.yaml"
+        path.write_text(f"model: {{preset: tiny}}\ndata: {{train: {dataset}}}\nrun_dir: {tmp_path / 'run'}\n{extra}")
+        return resolve_config(path, overrides)
+
+    return resolve
+
+
+def test_left_out_keys_get_the_familys_defaults(resolve):
+    config = resolve("phases: [{name: joint, epochs: 2, lr: {gpt: 1e-5}, losses: {adversarial: 3}}]")
+    (phase,) = config.phases
+    assert (phase.steps, phase.epochs, phase.lr["gpt"], phase.lr["vocoder"]) == (None, 2, 1e-5, 1e-4)
+    assert (phase.losses["adversarial"].weight, phase.losses["adversarial"].warmup) == (3, 20)
+    assert [phase.name for phase in resolve().phases] == ["codec", "pretrain", "joint", "slm_adversarial"]
+
+
+def test_the_resolved_config_resolves_to_itself(resolve):
+    config = resolve("phases: [{name: codec, epochs: 1.5, lr: 1e-5, batch: {clips: 3}}]", "data.language=no")
+    write_config(config)
+    assert resolve_config(config.run_dir / "config.yaml") == config
+    assert config.data.language == "no"
+
+
+def test_overrides_reach_nested_keys_and_phases_by_name_or_index(resolve):
+    overrides = (
+        "model.gpt.layers=1",
+        "batch.clips=7",
+        "phases.joint.epochs=2",
+        "phases.0.steps=9",
+        "phases.1.freeze=[vocoder]",
+    )
+    config = resolve("batch: {seconds: 5}", *overrides)
+    assert (config.model["gpt"]["layers"], config.model["gpt"]["width"]) == (1, 64)
+    assert (config.batch.clips, config.batch.seconds) == (7, None)
+    assert (config.phases[0].steps, config.phases[1].freeze, config.phases[2].epochs) == (9, ("vocoder",), 2)
+
+
+def test_yaml_anchors_work(resolve):
+    config = resolve("phases:\n  - &first {name: codec, steps: 4}\n  - {<<: *first, name: pretrain}")
+    assert [(phase.name, phase.steps) for phase in config.phases] == [("codec", 4), ("pretrain", 4)]
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("precison: bf16", "run.yaml, line 4: precison: unknown key. Did you mean 'precision'?"),
+        ("phases:\n  - name: codec\n    stpes: 3", "line 6: phases.0.stpes: unknown key. Did you mean 'steps'?"),
+        ("phases: [{name: codec, schedule: {warmpu: 3}}]", "Did you mean 'warmup'?"),
+        ("phases: [{name: codec, losses: {codec: {wieght: 3}}}]", "Did you mean 'weight'?"),
+        ("optimizers: {gpt: {beta: 3}}", "Did you mean 'betas'?"),
+        ("phases: [{name: pretrian}]", "unknown phase 'pretrian'. Did you mean 'pretrain'?"),
+        ("phases: [{name: joint, freeze: [vocodr]}]", "Did you mean 'vocoder'?"),
+        ("phases: [{name: joint, losses: {mell: 1}}]", "Did you mean 'mel'?"),
+        ("phases: [{name: codec, lr: {gpt: 1}}]", "unknown component in the codec phase"),
+        ("phases: [{name: codec, lr: fast}]", "phases.0.lr: input should be a valid number"),
+        ("phases: [{name: codec, steps: 1, epochs: 1}]", "`steps` or `epochs`, not both"),
+        ("phases: [{name: pretrain}, {name: codec}]", "The codec phase belongs first"),
+        ("phases: []", "phases: "),
+        ("batch: {seconds: -1}", "batch.seconds: input should be greater than 0, not '-1'"),
+        ("batch: 32", "batch: expected a section"),
+        ("seed: 1\nseed: 2", "line 5: seed is given twice"),
+        ("save:\n\tevery: 3", "line 5: this is not valid YAML"),
+        ("deepspeed: zero4", "line 4: deepspeed: 'zero4' is neither a file nor a shipped config"),
+        ("family: xts", "Did you mean 'xtts'?"),
+        ("format_version: 2\nnew_key: 1", "Upgrade dstts"),
+        ("seed: !!python/object/apply:os.getpid []", "seed: input should be a valid integer"),
+        ("seed: &loop [*loop]", "at most 32 levels"),
+    ],
+)
+def test_a_mistake_in_the_file_is_located_and_explained(resolve, extra, message):
+    with pytest.raises(UserError) as error:
+        resolve(extra)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.gpt.layer=2", "the override 'model.gpt.layer=2': model.gpt.layer: unknown key. Did you mean 'layers'?"),
+        ("model.gpt.heads=5", "must divide by 4 and by `heads`"),
+        ("model.preset=tinny", "Did you mean 'tiny'?"),
+        ("model.preset=", "give either `base`"),
+        ("model={base: /nowhere}", "model.base: /nowhere is not a dstts export"),
+        ("data.train=/nowhere", "data.train: there is no dataset at /nowhere"),
+        ("phases.jont.steps=1", "Did you mean 'joint'?"),
+        ("run_dir.deep=1", "run_dir is a single value"),
+        ("seed", "An override reads dotted.key=value"),
+    ],
+)
+def test_a_mistake_in_an_override_is_explained(resolve, override, message):
+    with pytest.raises(UserError) as error:
+        resolve("", override)
+    assert message in str(error.value)
+
+
+def test_a_bases_architecture_cannot_be_changed(resolve, exported):
+    with pytest.raises(UserError, match=r"model\.gpt\.layers: the base has 2"):
+        resolve("", f"model={{base: {exported}, gpt: {{layers: 5}}}}")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_example_configs_are_valid(tmp_path, dataset, exported, example):
+    base = [f"model.base={exported}"] if "  base:" in example.read_text() else []
+    assert resolve_config(example, [f"data.train={dataset}", f"run_dir={tmp_path}", *base]).phases

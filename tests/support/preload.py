@@ -1,0 +1,17 @@
+"""What the fork server imports. Its ranks run on the CPU, also on a machine with GPUs."""
+
+import gc
+import os
+from importlib import import_module
+
+os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+
+for name in (
+    "dstts.run",
+    "dstts.train.loop",
+    "dstts.families.xtts",
+    "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
+    "transformers.models.wavlm.modeling_wavlm",
+):
+    import_module(name)
+gc.freeze()

@@ -1,0 +1,94 @@
+"""Small XTTS runs on made-up sound."""
+
+import json
+import random
+
+import numpy as np
+import soundfile
+import yaml
+
+from dstts import run
+from dstts.config.schema import overlay
+from dstts.families import family_named
+from dstts.resolve import resolve_config
+from tests.support.ranks import run_ranks
+from tests.support.toy import RELEASING
+
+PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
+WORDS = ("red", "green", "blue", "grey", "gold")
+COMPONENTS = ("codec", "gpt", "vocoder", "speaker_encoder", "aligner", "discriminators", "slm")
+
+
+def _steady(name, **keys):
+    at_once = {
+        loss: {"warmup": 0}
+        for loss in {"joint": ["adversarial", "features"], "slm_adversarial": ["slm_adversarial"]}.get(name, [])
+    }
+    return {
+        "name": name,
+        "steps": 2,
+        "lr": 1e-3,
+        "schedule": {"kind": "constant", "warmup": 0},
+        "losses": at_once,
+    } | keys
+
+
+# A run that a plain loop can follow. Its last phase has fewer clips in a step than three ranks.
+COMPARABLE = {
+    "model": {"dropout": 0, "training": {"code_noise": 0.1}},
+    "batch": {"clips": 5},
+    # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
+    "optimizers": {name: {"eps": 1e-4} for name in COMPONENTS},
+    "phases": [
+        _steady("codec", steps=3),
+        _steady("pretrain"),
+        _steady("joint"),
+        _steady("slm_adversarial"),
+        _steady("slm_adversarial", batch={"clips": 2}, unfreeze=["slm.backbone"], freeze=["gpt.text_embedding"]),
+    ],
+}
+
+
+def write_dataset(folder):
+    """Ten clips of unequal length. One is shorter than the SLM's crop, one has a low rate, one speaker has one clip."""
+    dice, noise = random.Random(0), np.random.default_rng(0)
+    (folder / "wavs").mkdir(parents=True)
+    lines = ["audio_file|text|speaker_name"]
+    for number, seconds in enumerate([0.9, 0.33, 1.4, 0.7, 1.1, 0.6, 1.3, 0.8, 1.0, 0.5]):
+        rate, words = {3: 8000, 4: 22050}.get(number, 16000), dice.choices(WORDS, k=1 + number % 3)
+        pitch = np.array([150 + 60 * WORDS.index(word) for word in words]).repeat(round(seconds * rate / len(words)))
+        tone = sum(np.sin(2 * np.pi * harmonic * pitch.cumsum() / rate) / harmonic for harmonic in (1, 2, 3))
+        soundfile.write(folder / "wavs" / f"{number}.wav", 0.2 * tone + 0.02 * noise.normal(size=len(tone)), rate)
+        lines.append(f"wavs/{number}.wav|{' '.join(words)}|{'solo' if number == 2 else ('ann', 'bo')[number % 2]}")
+    (folder / "metadata.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def write_config(folder, dataset, **keys):
+    tree = {
+        "model": {"preset": "tiny", "gpt": {"layers": 2, "width": 32}, "vocoder": {"channels": 32}},
+        "data": {"train": str(dataset)},
+        "run_dir": str(folder / "run"),
+        "batch": {"clips": 4},
+        "phases": [{"name": name, "steps": 2} for name in PHASES],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    return folder / "run.yaml"
+
+
+def releasing_zero3(folder, **options):
+    """With DeepSpeed's thresholds, a tiny model would never be partitioned, and ZeRO-3's bugs would stay hidden."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "zero3.json").write_text(json.dumps({"zero_optimization": {"stage": 3, **RELEASING, **options}}))
+    return str(folder / "zero3.json")
+
+
+def train(path, *overrides, ranks=1, check=True):
+    return run_ranks(ranks, run.main, ["--config", str(path), *overrides], check=check)
+
+
+def recipe_of(path, *overrides):
+    config = resolve_config(path, overrides)
+    assets, dataset, corpus = run.read_data(config, None)
+    return config, family_named(config.family).recipe(config, assets, dataset), corpus

@@ -1,0 +1,43 @@
+"""These need real GPUs, and skip without them."""
+
+import numpy as np
+import pytest
+import torch
+
+import dstts
+from dstts.export import export_run
+from dstts.families.xtts.networks.attention import Packing
+from dstts.train.feed import to_device
+from tests.support import xtts
+from tests.support.commands import deepspeed
+from tests.support.plain_loop import plain_loop
+from tests.support.results import values
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs an Ampere GPU or newer")
+    packing, qkv = Packing.of([70, 1, 133]), torch.randn(204, 3, 4, 64, requires_grad=True)
+    fused = to_device(packing, torch.device("cuda")).variable_length(qkv.to("cuda", dtype)).float().cpu()
+    results = [fused, packing.row_by_row(qkv, 0.0)]
+    torch.testing.assert_close(*results, atol=0.05, rtol=0.05)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sum(), qkv) for result in results), atol=0.1, rtol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:the model did not stop")
+@pytest.mark.parametrize(
+    ("stage", "precision", "tolerance"),
+    [("zero2", "fp32", 0.01), ("zero1", "auto", 0.1), ("zero3", "auto", 0.1), ("zero3_offload", "auto", 0.1)],
+)
+def test_all_phases_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage, precision, tolerance):
+    path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=stage, precision=precision)
+    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, "batch.micro_seconds=2", env={})
+
+    assert "cuda rank" in output
+    assert values(tmp_path / "run", "loss") == [pytest.approx(step, rel=tolerance) for step in expected]
+    export_run(tmp_path / "run", tmp_path / "voice")
+    assert np.isfinite(dstts.load(tmp_path / "voice", device="cuda").speak("red").audio).all()

@@ -1,0 +1,57 @@
+import pytest
+
+from dstts.checkpoint import Position
+from dstts.errors import UserError
+from dstts.train.sampler import ClipStream
+from dstts.train.schedule import plan_stages
+from tests.support import toy
+
+STREAM = ClipStream([2.0] * 10, seed=0)
+
+
+def stages(phases, position=None):
+    return plan_stages(toy.config("run", phases), STREAM, position or Position())
+
+
+def test_phases_in_steps_and_epochs_follow_each_other():
+    planned = stages([{"steps": 3}, {"steps": None, "epochs": 2, "batch": {"seconds": 7}}, {"steps": 1}])
+    assert [(stage.steps_before, stage.steps) for stage in planned] == [(0, 3), (3, 7), (10, 1)]
+
+
+def test_resuming_inside_a_phase_in_epochs_keeps_its_length():
+    phases = [{"steps": 3}, {"steps": None, "epochs": 2, "batch": {"clips": 3}}]
+    position = Position(step=5, cursor=21, phase_steps=[("toy", 3), ("toy", 2)], phase_cursor=15)
+    assert [stage.steps for stage in stages(phases, position)] == [stage.steps for stage in stages(phases)] == [3, 7]
+
+
+@pytest.mark.parametrize(
+    ("phases", "message"),
+    [
+        ([{"name": "other"}, {}], "has been through the phases toy, toy"),
+        ([{"steps": 9}, {}], "left that phase after 3"),
+    ],
+)
+def test_rewriting_a_runs_past_is_refused(phases, message):
+    with pytest.raises(UserError, match=message):
+        stages(phases, Position(step=4, cursor=20, phase_steps=[("toy", 3), ("toy", 1)]))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("constant", [1, 1, 1, 1, 1, 1]),
+        ({"kind": "linear", "warmup": 2}, [0.5, 1, 1, 0.75, 0.5, 0.25]),
+        ({"kind": "cosine", "hold": 0.5, "floor": 0.2}, [1, 1, 1, 1, 0.8, 0.4]),
+    ],
+)
+def test_each_phase_has_its_own_rate_schedule(schedule, shares):
+    _, stage = stages([{"steps": 10}, {"steps": 6, "lr": {"front": 2.0}, "schedule": schedule}])
+    assert [stage.lr("front", step) for step in range(11, 17)] == pytest.approx([2 * share for share in shares])
+
+
+def test_a_loss_waits_and_then_ramps_up():
+    _, stage = stages(
+        [{"steps": 10}, {"steps": 6, "losses": {"late": {"weight": 4, "start": 2, "warmup": 2}, "now": 3}}]
+    )
+    assert [stage.loss_weight("late", step) for step in range(11, 17)] == [0, 0, 2, 4, 4, 4]
+    assert stage.loss_weight("now", 11) == 3

@@ -1,0 +1,150 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from safetensors.torch import load_file, save_file
+
+import dstts
+from dstts.checkpoint import newest_checkpoint
+from dstts.export import export_run
+from dstts.tensors import under
+from tests.support import xtts
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")  # It has had only a few steps.
+
+
+@pytest.mark.parametrize(("deepspeed", "ranks", "precision"), [("zero2", 3, "fp32"), ("zero3", 2, "bf16")])
+def test_deepspeeds_own_converter_gives_the_exports_numbers(tmp_path, dataset, deepspeed, ranks, precision):
+    phases = [{"name": "pretrain", "steps": 2, "freeze": ["vocoder", "aligner"]}]
+    xtts.train(
+        xtts.write_config(tmp_path, dataset, phases=phases, deepspeed=deepspeed, precision=precision), ranks=ranks
+    )
+    export_run(tmp_path / "run", tmp_path / "export")
+    native = tmp_path / "run/step-2/gpt"
+    command = [sys.executable, native / "zero_to_fp32.py", native, tmp_path / "theirs", "--safe_serialization"]
+    subprocess.run(command, check=True, capture_output=True)
+
+    ours = load_file(tmp_path / "export/model.safetensors")
+    assert {tensor.dtype for tensor in ours.values() if tensor.is_floating_point()} == {torch.float32}
+    torch.testing.assert_close(under("gpt", ours), load_file(tmp_path / "theirs/model.safetensors"), rtol=0, atol=0)
+
+
+def test_one_checkpoint_is_enough_to_export(tmp_path, trained_run, exported):
+    alone = shutil.copytree(trained_run / "step-8", tmp_path / "alone", ignore=shutil.ignore_patterns("gpt", "slm"))
+    assert export_run(alone, tmp_path / "export") == 8
+    for file in exported.iterdir():
+        assert (tmp_path / "export" / file.name).read_bytes() == file.read_bytes()
+    assert str(trained_run.parent) not in (exported / "config.json").read_text()
+
+
+def test_an_earlier_step_can_be_exported_over_an_earlier_export(tmp_path, trained_run):
+    for step in (8, 1):
+        export_run(trained_run, tmp_path / "export", step)
+    assert json.loads((tmp_path / "export/config.json").read_text())["step"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["export"]
+    with pytest.raises(dstts.UserError, match="no checkpoint at step 9. It has: 1, 2, 3"):
+        export_run(trained_run, tmp_path / "export", 9)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "config.json"])
+def test_export_never_overwrites_other_files(tmp_path, trained_run, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(dstts.UserError, match="holds more than a dstts export"):
+        export_run(trained_run, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path, trained_run):
+    copy = shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
+    content = bytearray((copy / "weights/gpt.safetensors").read_bytes())
+    content[-1] ^= 1
+    (copy / "weights/gpt.safetensors").write_bytes(content)
+    with pytest.raises(dstts.UserError, match=r"weights/gpt\.safetensors is missing or damaged"):
+        export_run(tmp_path, tmp_path / "export")
+
+
+def test_export_checks_every_name_and_shape(tmp_path, trained_run):
+    copy = shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
+    manifest = json.loads((copy / "checkpoint.json").read_text())
+    manifest["config"]["model"]["gpt"] |= {"layers": 3, "text_tokens": 300}
+    (copy / "checkpoint.json").write_text(json.dumps(manifest))
+    with pytest.raises(
+        dstts.UserError, match=r"lacks gpt\.h\.2\..*text_embedding\.weight \(\[256, 32\], not \[300, 32\]"
+    ):
+        export_run(tmp_path, tmp_path / "export")
+
+
+def test_newer_formats_ask_for_an_upgrade(tmp_path, trained_run, exported):
+    for source, file, opener in (
+        (exported, "config.json", dstts.load),
+        (trained_run / "step-8", "checkpoint.json", lambda folder: newest_checkpoint(folder.parent)),
+    ):
+        copy = shutil.copytree(source, tmp_path / source.name)
+        (copy / file).write_text(json.dumps(json.loads((copy / file).read_text()) | {"format_version": 2}))
+        with pytest.raises(dstts.UserError, match="format version 2.*Upgrade dstts"):
+            opener(copy)
+
+
+def test_a_missing_tensor_in_an_export_is_named(tmp_path, exported):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    weights = load_file(exported / "model.safetensors")
+    del weights["gpt.mel_head.bias"]
+    save_file(weights, copy / "model.safetensors")
+    with pytest.raises(dstts.UserError, match=r"lacks mel_head\.bias"):
+        dstts.load(copy)
+
+
+@pytest.fixture(scope="module")
+def voice(tmp_path_factory, exported):
+    """A moved export, made likelier to stop."""
+    folder = shutil.copytree(exported, tmp_path_factory.mktemp("moved") / "voice")
+    weights = load_file(exported / "model.safetensors")
+    weights["gpt.mel_head.bias"][-1] = 2
+    save_file(weights, folder / "model.safetensors")
+    return dstts.load(folder, device="cpu")
+
+
+def test_an_export_speaks_the_same_for_the_same_seed(tmp_path, voice):
+    takes = [voice.speak("red green", temperature=1, seed=seed) for seed in (0, 0, 1)]
+    assert np.array_equal(takes[0].audio, takes[1].audio)
+    assert not np.array_equal(takes[0].audio, takes[2].audio)
+    takes[0].save(tmp_path / "new/a.wav")
+    audio, rate = soundfile.read(tmp_path / "new/a.wav")
+    assert rate == voice.sample_rate == 16000
+    np.testing.assert_allclose(audio, takes[0].audio, atol=1e-4)
+
+
+def test_long_text_is_spoken_sentence_by_sentence(voice):
+    one, two = voice.speak("Red green.").audio, voice.speak("Blue.").audio
+    assert np.array_equal(voice.speak("Red green. Blue.").audio, np.concatenate([one, np.zeros(2400), two]))
+
+
+def test_a_voice_is_a_name_or_a_recording(voice, dataset):
+    assert sorted(voice.voices) == ["ann", "bo", "solo"]
+    sounds = [voice.speak("red", voice=who).audio.tobytes() for who in ("ann", "bo", dataset / "wavs/4.wav")]
+    assert len(set(sounds)) == 3
+
+
+def test_letters_that_the_model_lacks_are_reported(voice):
+    with pytest.warns(UserWarning, match="no token for 'z'"):
+        voice.speak("red z")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("red", {"voice": "anne"}, "Did you mean 'ann'"),
+        ("red", {"voice": "gone.wav"}, "no recording at gone.wav"),
+        ("red", {"language": "de"}, "does not speak 'de'"),
+        ("red", {"temperature": -1}, "0 or more"),
+        (" ... ", {}, "nothing that the model can pronounce"),
+    ],
+)
+def test_bad_requests_name_their_cause(voice, text, options, message):
+    with pytest.raises(dstts.UserError, match=message):
+        voice.speak(text, **options)

@@ -1,0 +1,128 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from dstts.families.xtts.generation import choose_code, generate
+from dstts.families.xtts.losses import crop_latents
+from dstts.families.xtts.networks.attention import Packing
+from dstts.families.xtts.networks.codec import Codebook
+from dstts.families.xtts.networks.gpt import Gpt
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
+from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
+from dstts.families.xtts.settings import PRESETS, Decoding, Settings
+from dstts.tensors import named_tensors
+from dstts.train.sampler import draw
+from tests.support import xtts
+
+TINY = Settings.model_validate(PRESETS["tiny"])
+
+
+def full_size(name):
+    with torch.device("cpu" if name == "speaker_encoder" else "meta"):
+        return BUILDERS[name](Settings())
+
+
+def test_the_full_size_has_xtts_v2s_parameter_counts():
+    counts = {name: sum(parameter.numel() for parameter in full_size(name).parameters()) for name in BUILDERS}
+    assert counts == {"codec": 51_567_184, "gpt": 441_018_563, "vocoder": 17_827_808, "speaker_encoder": 8_028_492}
+
+
+def test_the_full_size_has_xtts_v2s_names_shapes_and_types(test_data):
+    published = {}
+    for file, prefix in (("xtts_v2_tensors.tsv", ""), ("dvae_tensors.tsv", "dvae.")):
+        for row in csv.DictReader((test_data / "xtts" / file).read_text().splitlines(), delimiter="\t"):
+            if row["kind"] in ("parameter", "buffer") and row["name"] != "mel_stats":
+                published[prefix + row["name"]] = (json.loads(row["shape"]), f"torch.{row['dtype']}", row["kind"])
+    ours = {
+        f"{prefix}.{inner}": (list(t.shape), str(t.dtype), "parameter" if t.requires_grad else "buffer")
+        for name, prefix in PREFIXES.items()
+        for inner, t in named_tensors(full_size(name)).items()
+    }
+    assert ours == published
+
+
+def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_path):
+    """The audio is a ramp that tells the time, and so are the latents. Both crops must tell the same time."""
+    seconds, rate = 11, 22050
+    (tmp_path / "wavs").mkdir()
+    for name in "ab":
+        soundfile.write(tmp_path / f"wavs/{name}.wav", np.arange(seconds * rate) / rate / seconds, rate, "FLOAT")
+    (tmp_path / "metadata.csv").write_text("a|one\nb|two\n")
+    path = xtts.write_config(tmp_path, tmp_path, phases=[{"name": "pretrain"}])
+    config, recipe, _ = xtts.recipe_of(path, "model={preset: xtts-v2}")
+    settings, codes = Settings.model_validate(config.model), -(-seconds * rate // 1024)
+
+    draws, shared = draw([0] * 40, seed=0, step=1)
+    batch = (
+        recipe.phases[0].plan(draws, shared, {"codes": lambda clip: torch.zeros(codes, dtype=torch.int)}).load(draws)
+    )
+    middles = (torch.arange(codes + 4) + 0.5) * 1024 / rate
+    frames = crop_latents(middles.repeat(len(draws))[:, None], batch.rows.codes.lengths, batch.crops, settings)
+
+    heard = batch.crops.audio.unflatten(1, (-1, 256)).mean(dim=2) * seconds
+    inside = (heard > 0.05) & (heard < seconds - 0.05)  # Interpolation and resampling bend a ramp's very ends.
+    assert max(batch.crops.starts) * 256 > 9 * 24000
+    assert ((frames[:, 0] - heard).abs() / (1 + heard / 10))[inside].max() < 0.1 * 256 / 24000
+
+
+def rows(texts, codes):
+    texts = [text_segment(tokens, 1, 0, with_stop=True) for tokens in texts]
+    return Rows.pack(TINY.gpt.perceiver_latents, texts, [code_segment(each, each, 64, 65) for each in codes])
+
+
+def test_a_row_is_laid_out_as_xtts_expects():
+    packed = Rows.pack(2, [text_segment([7, 8], 261, 0, with_stop=False)], [code_segment([5], [5], 1024, 1025)])
+    assert (packed.text.inputs.tolist(), packed.text.targets.tolist()) == ([261, 7, 8], [7, 8, 0])
+    assert packed.codes.inputs.tolist() == [1024, 5, 1025, 1025, 1025]
+    assert packed.codes.targets.tolist() == [5, 1025, 1025, 1025, 1025]
+    assert (packed.text.positions.tolist(), packed.codes.positions.tolist()) == ([0, 1, 2], [0, 1, 2, 3, 4])
+    assert packed.codes.places.tolist() == [5, 6, 7, 8, 9]
+
+
+@torch.no_grad()
+def test_the_key_value_cache_gives_the_latents_of_training():
+    torch.manual_seed(0)
+    gpt, mel = Gpt(TINY).eval(), torch.randn(1, 64, 30)
+    gpt.mel_head.bias[gpt.stop_code] = 1
+    generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0))
+    assert len(generated.codes) > 5
+    assert generated.codes[-1] == gpt.stop_code
+
+    # Behind another row, which it must not see.
+    taught = gpt(torch.cat([torch.randn(1, 64, 30), mel]), rows([[4, 5], [9, 8, 7]], [[1, 2, 3], generated.codes[:-1]]))
+    torch.testing.assert_close(taught.latents[7:][: len(generated.codes)], generated.latents, atol=1e-5, rtol=0)
+
+
+def test_the_padded_attention_of_gpus_agrees_with_the_cpus():
+    packing, qkv = Packing.of([5, 1, 9]), torch.randn(15, 3, 2, 8, requires_grad=True)
+    results = [attend(qkv, 0.0) for attend in (packing.row_by_row, packing.padded)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(result.square().sum(), qkv) for result in results))
+
+
+@pytest.mark.parametrize(
+    ("decoding", "earlier", "possible"),
+    [
+        ({"temperature": 0}, [], {0}),
+        ({"temperature": 0, "repetition_penalty": 2}, [0], {1}),
+        ({"temperature": 1, "top_k": 2, "top_p": 1}, [], {0, 1}),
+        ({"temperature": 1, "top_p": 0.9}, [], {0, 1, 2}),
+    ],
+)
+def test_decoding_settings_limit_the_choice(decoding, earlier, possible):
+    logits, dice = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5, torch.Generator().manual_seed(0)
+    assert {choose_code(logits, earlier, Decoding(**decoding), dice) for _ in range(200)} == possible
+
+
+def test_the_codebook_starts_from_the_data_follows_it_and_restarts_dead_codes():
+    codebook = Codebook(width=1, codes=2)
+    uses, sums = torch.tensor([10.0, 0.0]), torch.tensor([[30.0], [0.0]])
+    codebook.advance(uses, sums, torch.tensor([[1.0], [2.0]]), decay=0.5)
+    assert codebook.embed.tolist() == [[1, 2]]
+    for _ in range(8):
+        codebook.advance(uses, sums, torch.tensor([[8.0], [9.0]]), decay=0.5)
+    assert codebook.embed[0].tolist() == pytest.approx([3, 9], abs=0.01)

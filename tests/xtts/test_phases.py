@@ -1,0 +1,176 @@
+"""What each phase trains, and where its gradients go."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts.families.xtts.networks.rows import IGNORED
+from dstts.spec import Loss
+from dstts.train.feed import to_device
+from dstts.train.sampler import draw
+from tests.support import xtts
+from tests.support.results import values
+
+GENERATOR = {"gpt", "aligner", "vocoder", "speaker_encoder"}
+
+
+def changed(before, after):
+    """The tensors that differ, as `component.name`. A component that is new counts as changed."""
+    return {
+        f"{component}.{name}"
+        for component in after.manifest.components
+        for old in [before.weights(component) if before.has(component) else {}]
+        for name, tensor in after.weights(component).items()
+        if name not in old or not torch.equal(tensor, old[name])
+    }
+
+
+def components(names):
+    return {name.split(".")[0] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("step", "trained"),
+    [
+        (2, {"codec"}),
+        (4, GENERATOR),
+        (6, GENERATOR | {"discriminators"}),
+        (8, GENERATOR | {"discriminators", "slm"}),
+    ],
+)
+def test_each_phase_changes_exactly_its_components(trained_run, step, trained):
+    names = changed(*(Checkpoint.open(trained_run / f"step-{n}") for n in (step - 1, step)))
+    assert components(names) == trained
+    assert not any(name.startswith("slm.backbone") for name in names)
+
+
+@pytest.mark.parametrize(
+    ("phase", "trained", "losses"),
+    [
+        ({"name": "pretrain"}, {"gpt"}, {"codes", "text"}),
+        ({"name": "pretrain", "freeze": ["aligner"]}, {"gpt", "vocoder"}, {"codes", "text", "mel", "stft"}),
+        (
+            {"name": "pretrain", "unfreeze": ["discriminators"]},
+            {"gpt", "discriminators"},
+            {"codes", "text", "mel", "stft", "discriminator"},
+        ),
+    ],
+)
+def test_fine_tuning_an_export_trains_what_the_config_says(tmp_path, dataset, exported, phase, trained, losses):
+    model = {"preset": None, "base": str(exported)}
+    xtts.train(xtts.write_config(tmp_path, dataset, model=model, phases=[phase | {"steps": 2}], save={"every": 1}))
+    first, second = (Checkpoint.open(tmp_path / f"run/step-{step}") for step in (1, 2))
+    assert components(changed(first, second)) == trained
+    assert values(tmp_path / "run", "loss")[0].keys() == losses
+
+
+def test_fine_tuning_starts_from_the_bases_weights(tmp_path, dataset, trained_run, exported):
+    model, phases = {"preset": None, "base": str(exported)}, [{"name": "pretrain", "steps": 1, "lr": 0}]
+    xtts.train(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
+    assert not changed(newest_checkpoint(trained_run), newest_checkpoint(tmp_path / "run"))
+
+
+def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):
+    stored = newest_checkpoint(trained_run).manifest.components
+    steps = {name: set(stored[name].optimizer_steps.values()) for name in ("codec", "gpt", "discriminators", "slm")}
+    assert steps == {"codec": {2}, "gpt": {6}, "discriminators": {4}, "slm": {2}}
+
+
+@pytest.fixture(scope="module")
+def setup(tmp_path_factory, dataset):
+    """Each phase with a batch of all the clips, and fresh modules."""
+    _, recipe, corpus = xtts.recipe_of(xtts.write_config(tmp_path_factory.mktemp("phases"), dataset))
+    torch.manual_seed(0)
+    modules = {name: component.build() for name, component in recipe.components.items()}
+
+    def planned(name):
+        phase = recipe.phases[xtts.PHASES.index(name)]
+        features = {
+            key: lambda clip, feature=feature: feature.compute(modules["codec"], feature.load(clip))
+            for key, feature in phase.features.items()
+        }
+        draws, shared = draw(range(len(corpus.seconds)), seed=0, step=1)
+        plan = phase.plan(draws, shared, features)
+        return phase, plan, plan.load(draws)
+
+    return SimpleNamespace(recipe=recipe, modules=modules, planned=planned)
+
+
+@pytest.mark.parametrize(
+    ("phase", "loss", "reached"),
+    [
+        ("pretrain", "mel", {"vocoder", "speaker_encoder"}),
+        ("pretrain", "alignment", {"aligner"}),
+        ("joint", "mel", {"gpt", "vocoder", "speaker_encoder"}),
+        ("joint", "adversarial", {"gpt", "vocoder", "speaker_encoder"}),
+        ("joint", "slm_features", {"gpt", "vocoder", "speaker_encoder"}),
+        ("slm_adversarial", "slm_adversarial", {"gpt", "vocoder", "speaker_encoder"}),
+    ],
+)
+def test_a_loss_alone_reaches_the_right_components(setup, phase, loss, reached):
+    phase, _, batch = setup.planned(phase)
+    total = phase.updates[0].losses(SimpleNamespace(**setup.modules), batch)[loss].total
+
+    def has_gradient(name):
+        gradients = torch.autograd.grad(
+            total, list(setup.modules[name].parameters()), allow_unused=True, retain_graph=True
+        )
+        return any(gradient is not None and gradient.any() for gradient in gradients)
+
+    assert set(filter(has_gradient, phase.updates[0].trains)) == reached
+
+
+@pytest.mark.parametrize("deepspeed", ["zero2", "zero3"])
+def test_the_slms_loss_alone_moves_the_gpt_and_the_vocoder_through_the_engines(tmp_path, dataset, deepspeed):
+    silent = dict.fromkeys(("codes", "text", "mel", "stft", "alignment", "adversarial", "features", "slm_features"), 0)
+    phases = [{"name": "slm_adversarial", "steps": 1, "losses": silent}]
+    deepspeed = xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    xtts.train(xtts.write_config(tmp_path, dataset, phases=phases, deepspeed=deepspeed), ranks=2)
+    (norms,) = values(tmp_path / "run", "grad_norm")
+    assert min(norms["gpt"], norms["vocoder"]) > 0 == norms["aligner"]
+
+
+def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
+    _, plan, batch = setup.planned("pretrain")
+    assert (batch.rows.codes.targets == IGNORED).any(), "the speaker with one clip must not be able to copy from it"
+    assert plan.counts == {
+        "clips": len(batch.reference_mels),
+        "codes": (batch.rows.codes.targets != IGNORED).sum(),
+        "tokens": (batch.rows.text.targets != IGNORED).sum(),
+        "frames": sum(batch.utterances.frame_counts),
+    }
+
+
+def on_fake_gpu(setup, phase_name, left_behind=None):
+    """The phase's terms, with every tensor on a CUDA device that need not exist."""
+    phase, _, batch = setup.planned(phase_name)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        modules = {name: component.build() for name, component in setup.recipe.components.items()}
+        for module in modules.values():
+            for submodule in module.modules():
+                for table in (submodule._parameters, submodule._buffers):
+                    for key, tensor in table.items():
+                        if tensor is not None and key != left_behind:
+                            table[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
+        batch, terms = to_device(batch, torch.device("cuda")), {}
+        for update in phase.updates:
+            terms |= update.losses(SimpleNamespace(**modules), batch)
+            if update.commit:
+                update.commit(modules, {name: term.total for name, term in terms.items()})
+    return terms
+
+
+@pytest.mark.parametrize("phase", xtts.PHASES)
+def test_no_loss_leaves_a_tensor_on_the_cpu(setup, phase):
+    terms = on_fake_gpu(setup, phase)
+    assert {term.total.device.type for term in terms.values()} == {"cuda"}
+    assert all(term.total.shape == () for term in terms.values() if isinstance(term, Loss))
+
+
+@pytest.mark.parametrize("buffer", ["window", "filters"])
+def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
+    with pytest.raises(RuntimeError, match="(?i)device"):
+        on_fake_gpu(setup, "pretrain", left_behind=buffer)
