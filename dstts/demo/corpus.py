@@ -26,7 +26,8 @@ def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[s
         return " ".join(dice.choices(DIGITS, k=dice.randint(shortest, 5)))
 
     training = [string(2) for _ in range(clips)]
-    seen, test = set(training), []
+    seen = set(training)
+    test: list[str] = []
     while len(test) < unseen:
         if (candidate := string(3)) not in seen:
             seen.add(candidate)

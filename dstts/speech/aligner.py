@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 _IMPOSSIBLE = -1e4  # Not -inf, which gives CTC NaN gradients.
-_BLANK_SCORE = -1.0
 
 
 @dataclass(frozen=True)
@@ -27,53 +26,38 @@ class Utterances:
         return cls(pad_sequence(tokens, True), pad_sequence(mels, True), torch.tensor(counts), *counts)
 
 
-class _Encoder(nn.Module):
-    """Only its first layer looks at neighbours, and padding is zero there, so padding has no effect."""
-
-    def __init__(self, before: int, width: int, reach: int) -> None:
-        super().__init__()
-        self.reach = reach
-        # Not convolutions, whose kernels would be chosen anew for every new length.
-        self.layers = nn.Sequential(nn.Linear(before * (2 * reach + 1), width), nn.ReLU(), nn.Linear(width, width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        """(clips, time, before) -> (clips, time, width)"""
-        padded = F.pad(x, (0, 0, self.reach, self.reach))
-        return self.layers(torch.cat([padded.narrow(1, at, x.shape[1]) for at in range(2 * self.reach + 1)], dim=2))
-
-
 class Aligner(nn.Module):
     def __init__(self, vocabulary: int, bands: int, width: int) -> None:
         super().__init__()
+        # A token's key ignores its neighbours, or the whole alignment could slip by a token at no cost.
         self.embedding = nn.Embedding(vocabulary, width)
-        self.keys = _Encoder(width, width, reach=1)
-        self.queries = _Encoder(bands, width, reach=1)
+        # Not a convolution, whose kernel would be chosen anew for every new length.
+        self.queries = nn.Sequential(nn.Linear(3 * bands, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self, batch: Utterances) -> Tensor:
         """How well each frame fits each token: (clips, frames, tokens)."""
-        keys = self.keys(self.embedding(batch.tokens) * _real_tokens(batch)[..., None]).mT
-        # Minus the squared distance, without the query's own length, which the softmax over tokens ignores.
-        return (2 * self.queries(batch.mels) @ keys - keys.square().sum(1, keepdim=True)) / keys.shape[1] ** 0.5
+        mels = F.pad(batch.mels, (0, 0, 1, 1))  # Padding is zero too, so it has no effect.
+        queries = self.queries(torch.cat([mels[:, :-2], mels[:, 1:-1], mels[:, 2:]], dim=2))
+        fit = (queries @ self.embedding(batch.tokens).mT).float() / queries.shape[2] ** 0.5
+        # Every token gets the same total over the clip. Otherwise a few tokens learn to take nearly all frames.
+        return fit.masked_fill(~_real(batch.mels, batch.sizes[1])[..., None], _IMPOSSIBLE).log_softmax(dim=1)
 
 
 def forward_sum(scores: Tensor, batch: Utterances) -> Tensor:
     """The negative log-likelihood of all monotonic paths, summed over the clips."""
-    padding = ~_real_tokens(batch)[:, None]
-    log_attention = scores.masked_fill(padding, _IMPOSSIBLE).log_softmax(-1) + _diagonal_prior(batch)
-    with_blank = F.pad(log_attention.masked_fill(padding, _IMPOSSIBLE), (1, 0), value=_BLANK_SCORE).log_softmax(-1)
-    in_order = torch.arange(1, scores.shape[2] + 1, device=scores.device).expand(len(scores), -1)
-    return F.ctc_loss(
-        with_blank.transpose(0, 1),
-        in_order,
-        batch.frame_counts,
-        batch.token_counts,
-        reduction="sum",
-        zero_infinity=True,
+    attention = (scores + _diagonal_prior(batch)).masked_fill(
+        ~_real(batch.tokens, batch.sizes[0])[:, None], _IMPOSSIBLE
     )
+    # CTC sums over the paths. Its blank is ruled out, or it would take nearly every frame and leave them unaligned.
+    with_blank = F.pad(attention, (1, 0), value=_IMPOSSIBLE).log_softmax(-1)
+    in_order = torch.arange(1, scores.shape[2] + 1, device=scores.device).expand(len(scores), -1)
+    frames, tokens = torch.tensor([batch.frame_counts, batch.token_counts])
+    return F.ctc_loss(with_blank.transpose(0, 1), in_order, frames, tokens, reduction="sum", zero_infinity=True)
 
 
-def _real_tokens(batch: Utterances) -> Tensor:
-    return torch.arange(batch.tokens.shape[1], device=batch.tokens.device) < batch.sizes[0][:, None]
+def _real(padded: Tensor, lengths: Tensor) -> Tensor:
+    """(clips, time): False in the padding."""
+    return torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]
 
 
 def _diagonal_prior(batch: Utterances) -> Tensor:

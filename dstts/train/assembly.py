@@ -63,9 +63,14 @@ def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dic
 
     def narrowed(update: Update) -> Update:
         trains = tuple(name for name in update.trains if parts[name].trained)
-        return replace(update, trains=trains, reads=tuple(n for n in update.trains + update.reads if n not in trains))
+        reads = tuple(name for name in update.trains + update.reads if name not in trains)
+        return replace(update, trains=trains, reads=reads, commit=update.commit if trains else None)
 
-    return parts, [update for update in map(narrowed, updates) if update.trains]
+    # An update with nothing left to train still runs if a later one may need what it hands on.
+    remaining = list(map(narrowed, updates))
+    while not remaining[-1].trains:
+        remaining.pop()
+    return parts, remaining
 
 
 def _select_trained(module: nn.Module, component: str, stage: Stage) -> bool:

@@ -62,7 +62,7 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def for_engine(user: dict[str, Any], precision: str, parameters: int, on_gpu: bool) -> dict[str, Any]:
-    config = copy.deepcopy(user) | {
+    config: dict[str, Any] = copy.deepcopy(user) | {
         # The trainer divides the losses and says where accumulation ends, so DeepSpeed must not.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,

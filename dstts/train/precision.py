@@ -11,6 +11,8 @@ GROWTH_INTERVAL = 1000
 
 
 def choose_precision(wanted: str, ranks: Ranks) -> str:
+    # What asks for fp32 gets it on every card: cuDNN would round a convolution's inputs to 10 bits on newer ones.
+    torch.backends.cudnn.allow_tf32 = False
     on_gpu = ranks.device.type == "cuda"
     all_have_bf16 = all(ranks.gather(not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)))
     if wanted == "auto":

@@ -18,6 +18,7 @@ from dstts.spec import Corpus, Recipe
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
+_HEADER = "# Written by dstts at each start, with every default filled in. It is itself valid for --config.\n"
 
 
 @contextmanager
@@ -60,9 +61,13 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = ""
 
 
 def write_config(config: Config) -> None:
+    """A file of that name that someone else wrote is kept under another."""
     tree = config.model_dump(mode="json", exclude_none=True)
     text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
-    files.write_bytes(config.run_dir / CONFIG, text.encode())
+    path = config.run_dir / CONFIG
+    if path.is_file() and not (earlier := path.read_bytes()).startswith(_HEADER.encode()):
+        files.write_bytes(config.run_dir / f"config.{files.checksum(path)[:8]}.yaml", earlier)
+    files.write_bytes(path, (_HEADER + text).encode())
 
 
 class MetricsLog:
@@ -85,5 +90,5 @@ class MetricsLog:
 def _step_of(line: bytes) -> float:
     try:
         return json.loads(line)["step"] if line.endswith(b"\n") else math.inf
-    except ValueError:
+    except (ValueError, KeyError, TypeError):
         return math.inf

@@ -79,9 +79,10 @@ class Stepper:
                     sums.losses[name] = sums.losses.get(name, 0) + share.detach()
                 else:
                     sums.statistics[name] = sums.statistics.get(name, 0) + term.total.detach() * micro.weight
-            # Gradients are averaged over the ranks, and these shares are meant to add up.
-            loss = torch.stack(weighted).sum() * (self.ranks.size * self.loss_scale.factor)
-            backward(tape, loss, last_micro_batch=micro is work.micro_batches[-1])
+            if update.trains:
+                # Gradients are averaged over the ranks, and these shares are meant to add up.
+                loss = torch.stack(weighted).sum() * (self.ranks.size * self.loss_scale.factor)
+                backward(tape, loss, last_micro_batch=micro is work.micro_batches[-1])
         return sums
 
     def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult) -> bool:
@@ -147,4 +148,5 @@ class Stepper:
 
 def _floats(tensors: Mapping[str, Tensor]) -> dict[str, float]:
     """One wait for the device, however many values."""
-    return dict(zip(tensors, torch.stack([tensor.reshape(()) for tensor in tensors.values()]).tolist(), strict=True))
+    scalars = [tensor.reshape(()) for tensor in tensors.values()]
+    return dict(zip(tensors, torch.stack(scalars).tolist() if scalars else [], strict=True))

@@ -34,6 +34,15 @@ def test_the_resolved_config_resolves_to_itself(resolve):
     assert config.data.language == "no"
 
 
+def test_a_users_own_file_in_the_run_folder_is_not_lost(resolve):
+    config = resolve()
+    config.run_dir.mkdir()
+    (config.run_dir / "config.yaml").write_text("# mine")
+    write_config(config)
+    write_config(config)
+    assert [path.read_text() for path in config.run_dir.glob("config.*.yaml")] == ["# mine"]
+
+
 def test_overrides_reach_nested_keys_and_phases_by_name_or_index(resolve):
     overrides = (
         "model.gpt.layers=1",

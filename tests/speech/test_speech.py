@@ -13,7 +13,7 @@ from dstts.speech.spectra import SpectralDistance, keep_band
 
 
 def tone(hertz, rate=24000):
-    return torch.sin(2 * torch.pi * hertz * torch.arange(8192) / rate)[None] * torch.hann_window(8192)
+    return torch.sin(2 * torch.pi * hertz * torch.arange(8192).double() / rate)[None].float() * torch.hann_window(8192)
 
 
 def test_waveform_losses_ignore_what_lies_above_the_recordings_band():

@@ -47,7 +47,7 @@ def test_an_earlier_step_can_be_exported_over_an_earlier_export(tmp_path, traine
         export_run(trained_run, tmp_path / "export", step)
     assert json.loads((tmp_path / "export/config.json").read_text())["step"] == 1
     assert [path.name for path in tmp_path.iterdir()] == ["export"]
-    with pytest.raises(dstts.UserError, match="no checkpoint at step 9. It has: 1, 2, 3"):
+    with pytest.raises(dstts.UserError, match=r"no checkpoint at step 9\. It has: 1, 2, 3"):
         export_run(trained_run, tmp_path / "export", 9)
 
 
@@ -86,7 +86,7 @@ def test_newer_formats_ask_for_an_upgrade(tmp_path, trained_run, exported):
     ):
         copy = shutil.copytree(source, tmp_path / source.name)
         (copy / file).write_text(json.dumps(json.loads((copy / file).read_text()) | {"format_version": 2}))
-        with pytest.raises(dstts.UserError, match="format version 2.*Upgrade dstts"):
+        with pytest.raises(dstts.UserError, match=r"format version 2.*Upgrade dstts"):
             opener(copy)
 
 

@@ -6,6 +6,7 @@ import pytest
 import soundfile
 import torch
 
+from dstts.data.audio import resample
 from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks.attention import Packing
@@ -22,7 +23,7 @@ TINY = Settings.model_validate(PRESETS["tiny"])
 
 
 def full_size(name):
-    with torch.device("cpu" if name == "speaker_encoder" else "meta"):
+    with torch.device("meta"):
         return BUILDERS[name](Settings())
 
 
@@ -63,10 +64,11 @@ def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_pat
     middles = (torch.arange(codes + 4) + 0.5) * 1024 / rate
     frames = crop_latents(middles.repeat(len(draws))[:, None], batch.rows.codes.lengths, batch.crops, settings)
 
-    heard = batch.crops.audio.unflatten(1, (-1, 256)).mean(dim=2) * seconds
+    gain = resample(torch.ones(rate), rate, 24000)[1000:-1000].mean()
+    heard = batch.crops.audio.unflatten(1, (-1, 256)).mean(dim=2) * seconds / gain
     inside = (heard > 0.05) & (heard < seconds - 0.05)  # Interpolation and resampling bend a ramp's very ends.
     assert max(batch.crops.starts) * 256 > 9 * 24000
-    assert ((frames[:, 0] - heard).abs() / (1 + heard / 10))[inside].max() < 0.1 * 256 / 24000
+    assert (frames[:, 0] - heard).abs()[inside].max() < 0.1 * 256 / 24000
 
 
 def rows(texts, codes):
@@ -87,7 +89,7 @@ def test_a_row_is_laid_out_as_xtts_expects():
 def test_the_key_value_cache_gives_the_latents_of_training():
     torch.manual_seed(0)
     gpt, mel = Gpt(TINY).eval(), torch.randn(1, 64, 30)
-    gpt.mel_head.bias[gpt.stop_code] = 1
+    gpt.mel_head.bias[gpt.stop_code] = 0.4
     generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0))
     assert len(generated.codes) > 5
     assert generated.codes[-1] == gpt.stop_code

@@ -1,12 +1,15 @@
 """What each phase trains, and where its gradients go."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 
 from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts.export import export_run
 from dstts.families.xtts.networks.rows import IGNORED
 from dstts.spec import Loss
 from dstts.train.feed import to_device
@@ -51,6 +54,11 @@ def test_each_phase_changes_exactly_its_components(trained_run, step, trained):
     ("phase", "trained", "losses"),
     [
         ({"name": "pretrain"}, {"gpt"}, {"codes", "text"}),
+        (
+            {"name": "pretrain", "freeze": ["gpt", "vocoder", "aligner"], "unfreeze": ["discriminators"]},
+            {"discriminators"},
+            {"codes", "text", "mel", "stft", "discriminator"},
+        ),
         ({"name": "pretrain", "freeze": ["aligner"]}, {"gpt", "vocoder"}, {"codes", "text", "mel", "stft"}),
         (
             {"name": "pretrain", "unfreeze": ["discriminators"]},
@@ -71,6 +79,16 @@ def test_fine_tuning_starts_from_the_bases_weights(tmp_path, dataset, trained_ru
     model, phases = {"preset": None, "base": str(exported)}, [{"name": "pretrain", "steps": 1, "lr": 0}]
     xtts.train(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
     assert not changed(newest_checkpoint(trained_run), newest_checkpoint(tmp_path / "run"))
+
+
+def test_a_run_resumes_without_its_base(tmp_path, dataset, exported):
+    base = shutil.copytree(exported, tmp_path / "base")
+    model, phases = {"preset": None, "base": str(base)}, [{"name": "pretrain", "steps": 1}]
+    path = xtts.write_config(tmp_path, dataset, model=model, phases=phases)
+    xtts.train(path)
+    shutil.rmtree(base)
+    xtts.train(path, "phases.0.steps=2")
+    assert export_run(tmp_path / "run", tmp_path / "voice") == 2
 
 
 def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):
@@ -144,11 +162,20 @@ def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
     }
 
 
+class ShapeOnlyCtc(TorchFunctionMode):
+    """Torch has no fake kernel for CTC. This one still fails if its two tensors are on different devices."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.ctc_loss:
+            return (args[0].sum(0)[:, 1:] * args[1]).sum()
+        return function(*args, **kwargs or {})
+
+
 def on_fake_gpu(setup, phase_name, left_behind=None):
     """The phase's terms, with every tensor on a CUDA device that need not exist."""
     phase, _, batch = setup.planned(phase_name)
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        modules = {name: component.build() for name, component in setup.recipe.components.items()}
+    modules = {name: component.build() for name, component in setup.recipe.components.items()}
+    with FakeTensorMode(allow_non_fake_inputs=True), ShapeOnlyCtc():
         for module in modules.values():
             for submodule in module.modules():
                 for table in (submodule._parameters, submodule._buffers):
@@ -172,5 +199,5 @@ def test_no_loss_leaves_a_tensor_on_the_cpu(setup, phase):
 
 @pytest.mark.parametrize("buffer", ["window", "filters"])
 def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
-    with pytest.raises(RuntimeError, match="(?i)device"):
+    with pytest.raises(RuntimeError, match=r"(?i)device"):
         on_fake_gpu(setup, "pretrain", left_behind=buffer)

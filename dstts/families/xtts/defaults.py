@@ -1,7 +1,8 @@
 """What an XTTS config gets for the keys that it leaves out, and which configs cannot work."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
@@ -10,7 +11,6 @@ from dstts.exported import Export
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
-SOUND = ("vocoder", "speaker_encoder")
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
@@ -26,7 +26,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
             "codec": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
             "gpt": OptimizerConfig(betas=(0.9, 0.96), eps=eps),
             "aligner": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
-            **dict.fromkeys((*SOUND, "discriminators", "slm"), for_gans),
+            **dict.fromkeys(("vocoder", "speaker_encoder", "discriminators", "slm"), for_gans),
         },
         phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings).items()},
         recipe=("pretrain",) if settings.base else PHASES,
@@ -42,18 +42,7 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
     if bool(origin.base) == bool(origin.preset):
         raise ConfigError(at, f"give either `base` (a model to fine-tune) or `preset` ({' or '.join(PRESETS)}).")
 
-    source = origin.model_dump(mode="json", include={"base", "preset"})
-    if resumed and all(resumed.get(key) == value for key, value in source.items()):
-        # The run goes on without its base, and with the preset as it was when the run began.
-        start = {key: value for key, value in resumed.items() if isinstance(value, dict)}
-    elif origin.base:
-        try:
-            start = Export.open(origin.base).config["model"] | source
-        except UserError as error:
-            raise ConfigError((*at, "base"), str(error)) from error
-        start = {key: value for key, value in start.items() if isinstance(value, dict)}
-    else:
-        start = PRESETS[str(origin.preset)]
+    start = _sections_of_base(origin.base, resumed) if origin.base else PRESETS[str(origin.preset)]
     settings = validate(Settings, overlay(start, given), at)
 
     if origin.base:
@@ -65,43 +54,60 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
     return settings
 
 
-def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
-    lengths: list[dict[str, int]]
-    if settings.base:
-        lengths, warmup = [{"steps": 1}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}], 0
-        first = later = {"gpt": 5e-6, **dict.fromkeys(SOUND, 2e-5), "aligner": 1e-3, "discriminators": 2e-4}
-    elif settings.preset == "tiny":
-        lengths, warmup = [{"steps": steps} for steps in (400, 2000, 50, 25)], 20
-        first = {"gpt": 3e-3, **dict.fromkeys(SOUND, 4e-3), "aligner": 3e-3, "discriminators": 1e-3}
-        later = first | dict.fromkeys(("gpt", *SOUND, "aligner"), 1e-4)
+def _sections_of_base(base: Path, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
+    if resumed and resumed["base"] == str(base) and not base.exists():
+        model = resumed  # A checkpoint has all the weights, so a run can go on without its base.
     else:
-        lengths, warmup = [{"steps": steps} for steps in (50_000, 200_000, 100_000, 20_000)], 1000
-        first = {"gpt": 1e-4, **dict.fromkeys(SOUND, 2e-4), "aligner": 1e-3, "discriminators": 2e-4}
-        later = first | {"gpt": 2e-5}
+        try:
+            model = Export.open(base).config["model"]
+        except UserError as error:
+            raise ConfigError(("model", "base"), str(error)) from error
+    return {key: value for key, value in model.items() if isinstance(value, dict)}
 
-    schedule = {} if settings.base else {"kind": "linear", "warmup": warmup, "hold": 0.5, "floor": 0.05}
+
+class _Scale(NamedTuple):
+    lengths: tuple[dict[str, int], ...]  # of each phase
+    warmup: int
+    codec_lr: float
+    gpt_lr: tuple[float, float]  # in pretrain, and after it
+    sound_lr: tuple[float, float]
+    critic_lr: float  # of the discriminators and the SLM's head
+
+
+_FINE_TUNING = _Scale(({}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}), 0, 0, (5e-6, 5e-6), (2e-5, 2e-5), 2e-4)
+_FROM_SCRATCH = {
+    "tiny": _Scale(tuple({"steps": n} for n in (500, 2000, 50, 25)), 20, 3e-3, (3e-3, 1e-4), (4e-3, 1e-4), 1e-3),
+    "xtts-v2": _Scale(
+        tuple({"steps": n} for n in (50_000, 200_000, 100_000, 20_000)), 1000, 3e-4, (1e-4, 2e-5), (2e-4, 2e-4), 2e-4
+    ),
+}
+
+
+def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
+    scale = _FROM_SCRATCH[settings.preset] if settings.preset else _FINE_TUNING
+    first, later = (
+        {"gpt": gpt, "vocoder": sound, "speaker_encoder": sound, "aligner": 1e-3, "discriminators": scale.critic_lr}
+        for gpt, sound in zip(scale.gpt_lr, scale.sound_lr, strict=True)
+    )
+    schedule = {} if settings.base else {"kind": "linear", "warmup": scale.warmup, "hold": 0.5, "floor": 0.05}
     # A new discriminator learns alone at first, so that its noise never reaches pretrained weights.
-    delay = {"start": 100, "warmup": 100} if settings.base else {"warmup": warmup}
+    easing_in = {"start": 100, "warmup": 100} if settings.base else {"warmup": scale.warmup}
+
     pretrain = {"codes": 1, "text": 0.01, "mel": 1, "stft": 0.5, "alignment": 1, "discriminator": 1}
     # HiFi-GAN's 45 : 1 : 2 for mel, adversarial and features, scaled so that they do not drown the GPT's own loss.
-    joint = pretrain | {
-        "adversarial": {"weight": 0.02} | delay,
-        "features": {"weight": 0.04} | delay,
-        "slm_features": 0.2,
-    }
-    adversarial = joint | {"adversarial": 0.02, "features": 0.04, "slm_discriminator": 1}
+    gan = {"adversarial": 0.02, "features": 0.04}
+    coupled = pretrain | gan | {"slm_features": 0.2}
+    joint = coupled | {name: {"weight": weight} | easing_in for name, weight in gan.items()}
+    adversarial = coupled | {"slm_adversarial": {"weight": 0.02} | easing_in, "slm_discriminator": 1}
     phases: list[dict[str, Any]] = [
-        {"lr": {"codec": 3e-3 if settings.preset == "tiny" else 3e-4}, "losses": {"codec": 1, "commitment": 0.25}},
+        {"lr": {"codec": scale.codec_lr}, "losses": {"codec": 1, "commitment": 0.25}},
         {"lr": first, "losses": pretrain, "freeze": ("vocoder", "aligner") if settings.base else ()},
         {"lr": later, "losses": joint},
-        {
-            "lr": later | {"slm": later["discriminators"]},
-            "losses": adversarial | {"slm_adversarial": {"weight": 0.02} | delay},
-        },
+        {"lr": later | {"slm": scale.critic_lr}, "losses": adversarial},
     ]
     return {
         name: keys | length | {"schedule": schedule, "clip_norm": dict.fromkeys(keys["lr"], 1.0)}
-        for name, keys, length in zip(PHASES, phases, lengths, strict=True)
+        for name, keys, length in zip(PHASES, phases, scale.lengths, strict=True)
     }
 
 

@@ -22,7 +22,8 @@ def generate(gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, dice:
     positions = torch.arange(max(most, len(text)), device=device)
     prompt = [voice, gpt.embed_text(torch.tensor(text, device=device), positions[: len(text)])]
     caches = [LayerCache(len(voice) + len(text) + most) for _ in range(gpt.size.layers)]
-    codes, latents = [gpt.start_code], []
+    codes = [gpt.start_code]
+    latents: list[Tensor] = []
     while codes[-1] != gpt.stop_code and (done := len(latents)) < most:
         newest = gpt.embed_codes(torch.tensor(codes[-1:], device=device), positions[done : done + 1])
         latents.append(gpt.states(torch.cat([*prompt, newest]), caches)[-1])

@@ -29,7 +29,7 @@ PREFIXES = {
 
 def with_weights(name: str, settings: Settings, weights: Mapping[str, Tensor], source: str) -> Any:
     """A network for inference around these tensors, after checking every name and shape."""
-    with torch.device("meta" if name in ("gpt", "codec") else "cpu"):  # Drawing their first weights takes seconds.
+    with torch.device("meta"):  # Drawing first weights would take seconds.
         module = BUILDERS[name](settings)
     check_tensors(module, weights, source)
     module.load_state_dict(weights, assign=True)

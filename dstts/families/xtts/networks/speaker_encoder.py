@@ -54,7 +54,8 @@ class Block(nn.Module):
 class SpeakerEncoder(nn.Module):
     def __init__(self, size: settings.SpeakerEncoder) -> None:
         super().__init__()
-        mel = MelSpectrogram(SAMPLE_RATE, 512, 400, 160, n_mels=size.bands, window_fn=torch.hamming_window)
+        with torch.device("cpu"):  # torchaudio reads its filters' values, so they cannot be on the meta device.
+            mel = MelSpectrogram(SAMPLE_RATE, 512, 400, 160, n_mels=size.bands, window_fn=torch.hamming_window)
         self.torch_spec = nn.Sequential(PreEmphasis(), mel)
         before, bands = size.channels[0], size.bands
         self.conv1 = nn.Conv2d(1, before, 3, padding=1)
