@@ -76,7 +76,7 @@ class _Scale(NamedTuple):
 
 _FINE_TUNING = _Scale(({}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}), 0, 0, (5e-6, 5e-6), (2e-5, 2e-5), 2e-4)
 _FROM_SCRATCH = {
-    "tiny": _Scale(tuple({"steps": n} for n in (500, 2000, 50, 25)), 20, 3e-3, (3e-3, 1e-4), (4e-3, 1e-4), 1e-3),
+    "tiny": _Scale(tuple({"steps": n} for n in (500, 2000, 50, 25)), 20, 3e-3, (8e-3, 1e-4), (4e-3, 1e-4), 1e-3),
     "xtts-v2": _Scale(
         tuple({"steps": n} for n in (50_000, 200_000, 100_000, 20_000)), 1000, 3e-4, (1e-4, 2e-5), (2e-4, 2e-4), 2e-4
     ),

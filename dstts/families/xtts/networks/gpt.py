@@ -1,5 +1,6 @@
 """GPT-2 over voice latents, text and codes."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,13 +13,16 @@ from dstts.families.xtts.networks.attention import Attention
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Perceiver
 from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
 
-INIT_STD = 0.02
+
+def _init_std(width: int) -> float:
+    """GPT-2's 0.02 at XTTS-v2's width. A narrow model learns much more slowly from weights as small as that."""
+    return 0.02 * math.sqrt(1024 / width)
 
 
 class Projection(nn.Module):
     """A linear layer whose matrix is stored (in, out), as GPT-2's are."""
 
-    def __init__(self, before: int, after: int, std: float = INIT_STD) -> None:
+    def __init__(self, before: int, after: int, std: float) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(before, after).normal_(std=std))
         self.bias = nn.Parameter(torch.zeros(after))
@@ -31,7 +35,7 @@ class SelfAttention(nn.Module):
     def __init__(self, size: settings.Gpt, output_std: float, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = size.heads, dropout
-        self.c_attn = Projection(size.width, 3 * size.width)
+        self.c_attn = Projection(size.width, 3 * size.width, _init_std(size.width))
         self.c_proj = Projection(size.width, size.width, output_std)
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
@@ -42,7 +46,7 @@ class SelfAttention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, width: int, output_std: float) -> None:
         super().__init__()
-        self.c_fc = Projection(width, 4 * width)
+        self.c_fc = Projection(width, 4 * width, _init_std(width))
         self.c_proj = Projection(4 * width, width, output_std)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -52,7 +56,7 @@ class FeedForward(nn.Module):
 class Block(nn.Module):
     def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
-        output_std = INIT_STD / (2 * size.layers) ** 0.5
+        output_std = _init_std(size.width) / math.sqrt(2 * size.layers)
         self.dropout = dropout
         self.ln_1 = nn.LayerNorm(size.width)
         self.attn = SelfAttention(size, output_std, attention_dropout)
@@ -80,7 +84,7 @@ class Trunk(nn.Module):
 
 
 def _embedding(count: int, width: int) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.randn(count, width) * INIT_STD, freeze=False)
+    return nn.Embedding.from_pretrained(torch.randn(count, width) * _init_std(width), freeze=False)
 
 
 class Positions(nn.Module):
