@@ -13,7 +13,7 @@ from dstts.demo.espeak import Espeak
 from dstts.files import drafting
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-VOICES = {"low": "en", "high": "en+f3"}
+VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
 SAMPLE_RATE = 16_000
 LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
 

@@ -12,7 +12,7 @@ optimizers:
 save: {every: 1000, keep: 1}
 phases:
   - {name: codec, steps: 500}
-  - {name: pretrain, steps: 1800}
+  - {name: pretrain, steps: 2000}
   # On a CPU, the SLM makes a clip cost thirty times as much, so these phases are only long enough to show them.
   - {name: joint, steps: 6, batch: {clips: 4}, lr: {gpt: 5e-5, vocoder: 5e-5}, schedule: {warmup: 2}}
   - {name: slm_adversarial, steps: 6, batch: {clips: 4}, lr: {gpt: 5e-5, vocoder: 5e-5}, schedule: {warmup: 2}}
