@@ -4,14 +4,17 @@ model:
   preset: tiny
   dropout: 0
   slm: {name: facebook/wav2vec2-base-960h}
-  training: {code_noise: 0.05}
+  codec: {codes: 128}
+  # In minutes on a CPU, HiFi-GAN does not learn to say "zero" clearly.
+  vocoder: {kind: fourier, channels: 96, block_kernels: [7, 7]}
+  training: {code_noise: 0.05, crop_seconds: 0.24}
 deepspeed: zero2
 batch: {clips: 12}
 optimizers:
   gpt: {weight_decay: 0.1}
 save: {every: 1000, keep: 1}
 phases:
-  - {name: codec, steps: 500}
+  - {name: codec, steps: 700}
   - {name: pretrain, steps: 2000}
   # On a CPU, the SLM makes a clip cost thirty times as much, so these phases are only long enough to show them.
   - {name: joint, steps: 6, batch: {clips: 4}, lr: {gpt: 5e-5, vocoder: 5e-5}, schedule: {warmup: 2}}

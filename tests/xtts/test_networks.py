@@ -11,6 +11,7 @@ from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks.attention import Packing
 from dstts.families.xtts.networks.codec import Codebook
+from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
@@ -69,6 +70,16 @@ def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_pat
     inside = (heard > 0.05) & (heard < seconds - 0.05)  # Interpolation and resampling bend a ramp's very ends.
     assert max(batch.crops.starts) * 256 > 9 * 24000
     assert (frames[:, 0] - heard).abs()[inside].max() < 0.1 * 256 / 24000
+
+
+@torch.no_grad()
+def test_the_fourier_vocoder_centres_each_frames_sound_on_that_frame():
+    vocoder = FourierVocoder(TINY)
+    bins = 2 * 160 + 1
+    click = torch.cat([torch.zeros(bins), torch.pi * torch.arange(bins)])  # in the middle of its piece
+    vocoder.head.register_forward_hook(lambda *_: torch.stack([click - 99 * (frame != 3) for frame in range(6)])[None])
+    audio = vocoder(torch.zeros(1, 64, 6), torch.zeros(1, 16))
+    assert (audio.shape, audio.argmax()) == ((1, 6 * 160), 3.5 * 160)
 
 
 def rows(texts, codes):

@@ -62,6 +62,8 @@ class Gpt(Section):
 
 
 class Vocoder(Section):
+    # `fourier` is no XTTS. It reads only `channels`, `block_kernels`, and the product of `upsample_rates`.
+    kind: Literal["hifigan", "fourier"] = "hifigan"
     sample_rate: PositiveInt = 24000
     channels: PositiveInt = 512
     upsample_rates: Sizes = (8, 8, 2, 2)

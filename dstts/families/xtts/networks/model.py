@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.families.xtts.networks.codec import Codec
+from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import Vocoder
@@ -16,7 +17,7 @@ from dstts.tensors import check_tensors
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "codec": lambda model: Codec(model.codec, model.mel.bands),
     "gpt": Gpt,
-    "vocoder": Vocoder,
+    "vocoder": lambda model: (Vocoder if model.vocoder.kind == "hifigan" else FourierVocoder)(model),
     "speaker_encoder": lambda model: SpeakerEncoder(model.speaker_encoder),
 }
 PREFIXES = {
