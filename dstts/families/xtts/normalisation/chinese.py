@@ -1,0 +1,86 @@
+# ruff: noqa: RUF001
+"""Chinese numbers in characters. What surrounds a number decides whether it is an amount or a row of digits."""
+
+import re
+import string
+from collections.abc import Callable
+
+_DIGITS = "零一二三四五六七八九"
+_PLACES = ("", "十", "百", "千")
+_MYRIADS = ("", *"万亿兆京垓秭穰沟涧正载")
+_MEASURE_WORDS = (
+    "丈世丘丝两个丸代令件伏位冬出刀分刻勺匹升单卮厘双叠口只合名周啖回场块坡堂堆墙壳壶夏夜天头季客家寸对寻"
+    "尺尾层山岁岭常幢年座张忽户手扎打担挑捆撮支斗斛斤日旬时春曲更月本条杯板枝根桶棵毫江泡溪炮煲片瓶盆盏盒"
+    "盘石砣碗碟秋秒程窠笼管箩箱篮簋粒纪线罐网罗群脚腔袋袭课贯贴跳身辆辈道里针钟钧钱钵铢铺锅锱阙队阵面页顶"
+    "颗首"
+)
+_FULL_WIDTH = "".join(chr(ord(mark) + 0xFEE0) for mark in string.punctuation if mark != ".")
+_PUNCTUATION = re.compile(
+    f"[{re.escape(string.punctuation)}{_FULL_WIDTH}｟-､、-〃〈-】〔-〟〰〾〿–—‘’‛-‟…‧﹏·]",
+)
+
+
+def _one_by_one(text: str) -> str:
+    return "".join(_DIGITS[int(digit)] for digit in text if digit.isdecimal())
+
+
+def _whole(digits: str) -> str:
+    if len(digits) == 1 or len(digits) > 4 * len(_MYRIADS):
+        return _one_by_one(digits)
+    words, gap = "", False
+    for index, digit in enumerate(digits):
+        myriad, place = divmod(len(digits) - 1 - index, 4)
+        if digit != "0":
+            words += "零" * gap + _one_by_one(digit) + _PLACES[place]
+        gap = digit == "0"
+        if place == 0 and digits[max(index - 3, 0) : index + 1].strip("0"):
+            words, gap = words + _MYRIADS[myriad], False
+    words = re.sub(f"(?<![零十])二(?=[百千{''.join(_MYRIADS)}])", "两", words)
+    return re.sub("^一十", "十", words)
+
+
+def _amount(number: str) -> str:
+    whole, _, fraction = number.partition(".")
+    return f"{_whole(whole) or '零'}点{_one_by_one(fraction)}" if fraction else _whole(whole)
+
+
+def _amounts(text: str) -> str:
+    return re.sub(_NUMBER, lambda number: _amount(number[0]), text)
+
+
+def _date(date: str) -> str:
+    year, mark, rest = date.rpartition("年")
+    return _one_by_one(year) + mark + _amounts(rest)
+
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_START, _END = r"(?:^|\D)", r"(?:\D|$)"
+_ROUGHLY = "[多余几]?"
+_MONEY = "(?:[千百]万|[亿万千百元块角毛分])"
+_YEAR, _DAY = r"(?:[089]|19\d|20\d)\d年", r"\d\d?月(?:\d\d?[日号])?"
+_MOBILE = r"(?:\+?86 ?)?1(?:[38]\d|5[0-35-9]|7[6-8]|9[89])\d{8}"
+_LANDLINE = r"(?:0(?:10|2[1-3]|[3-9]\d\d)-?)?[1-9]\d{6,7}"
+
+# In order of precedence. The first group of the pattern goes to the function.
+_READINGS: list[tuple[str, Callable[[str], str]]] = [
+    (f"{_START}({_YEAR}(?:{_DAY})?|{_DAY})", _date),
+    (rf"{_START}({_NUMBER}{_ROUGHLY}{_MONEY}(?:\d{_MONEY}?)?)", _amounts),
+    (f"{_START}({_MOBILE}){_END}", _one_by_one),
+    (f"{_START}({_LANDLINE}){_END}", _one_by_one),
+    (r"(\d+/\d+)", lambda fraction: "分之".join(map(_whole, reversed(fraction.split("/"))))),
+    (f"({_NUMBER}%)", lambda share: "百分之" + _amount(share[:-1])),
+    (f"({_NUMBER}){_ROUGHLY}(?:[{_MEASURE_WORDS}]|[千微][克米])", _amount),
+    (r"(\d{4,32})", _one_by_one),
+    (f"({_NUMBER})", _amount),
+    ("([a-z]+二[a-z]+)", lambda name: name.replace("二", "2")),  # Names such as "b2b" get their digit back.
+]
+
+
+def spell(text: str) -> str:
+    """Lower-case text with its numbers in characters and a comma for each punctuation mark."""
+    text = text.replace("％", "%")
+    for pattern, read in _READINGS:
+        for found in re.findall(pattern, text):
+            # Coqui rewrites the first place where these characters stand, even if the match was a later one.
+            text = text.replace(found, read(found), 1)
+    return _PUNCTUATION.sub(",", text.lstrip("^").rstrip("$"))
