@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-install lint
+.PHONY: install demo test test-install test-peers lint
 
 install: $(INSTALLED)
 
@@ -15,10 +15,19 @@ demo: install
 	$(BIN)/dstts demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not install" $(ARGS)
+	$(BIN)/pytest -m "not install and not peers" $(ARGS)
 
 test-install: install
 	$(BIN)/pytest -m install $(ARGS)
+
+# Coqui needs an older transformers than dstts does, so it gets an environment of its own. It also needs FFmpeg.
+.venv-peers/.installed: tests/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+test-peers: install .venv-peers/.installed
+	DSTTS_COQUI_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/pytest -m peers $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,25 +1,37 @@
 """Exporting a run. This needs one checkpoint, and no GPU, DeepSpeed or dataset."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from dstts.checkpoint import MANIFEST, Checkpoint, saved_steps, step_folder
-from dstts.errors import UserError, some
+from dstts.errors import UserError, some, suggest
 from dstts.families import family_named
 
+NATIVE = "dstts"
 
-def export_run(run: Path, out: Path, step: int | None = None) -> int:
+
+def export_run(
+    run: Path, out: Path, step: int | None = None, format: str = NATIVE, language_as: Mapping[str, str] | None = None
+) -> int:
     """`run` is a run's folder or one of its checkpoints. Returns the step that was exported."""
     checkpoint = find_checkpoint(run, step)
     config, step = checkpoint.manifest.config, checkpoint.manifest.position.step
     out = out.resolve()
-    if (base := config["model"].get("base")) and Path(base).resolve() == out:
-        raise UserError(f"{out} is this run's base model. Export to another folder.")
+    if (base := config["model"].get("base")) and out.is_relative_to(Path(base).resolve()):
+        raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
+    family = family_named(config["family"])
+    if format != NATIVE and format not in family.foreign_formats:
+        raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.foreign_formats])}")
+    if format == NATIVE and language_as:
+        raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
     checkpoint.verify(skip="optimizer/")
-    content = family_named(config["family"]).export(checkpoint)
+    content = family.export(checkpoint)
     if broken := [name for name, tensor in content.weights.items() if not tensor.isfinite().all()]:
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
-    replace(content, config={"family": config["family"], "step": step} | content.config).write(out)
+    content = replace(content, config={"family": config["family"], "step": step} | content.config)
+    folder = content.as_folder() if format == NATIVE else family.foreign_formats[format](content, language_as or {})
+    folder.write(out)
     return step
 
 

@@ -1,5 +1,6 @@
 """The export format: a movable folder with fp32 weights, `config.json`, and a family's own files."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,27 +43,41 @@ class ExportContent:
     weights: dict[str, Tensor]
     files: dict[str, bytes]
 
+    def as_folder(self) -> "Folder":
+        config = {"format": FORMAT, "format_version": FORMAT_VERSION} | self.config
+        return Folder(config, {**self.files, WEIGHTS: lambda path: write_tensors(path, self.weights)})
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An export in any format, ready to be written."""
+
+    config: dict[str, Any]  # with a `format` of ours, by which a later export knows that it may replace this one
+    contents: Mapping[str, bytes | Callable[[Path], None]]
+
     def write(self, folder: Path) -> None:
         """An earlier export in this place is replaced, once the new one is whole. Nothing else is."""
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        contents = self.files | {CONFIG: files.to_json(header | self.config)}
-        if folder.exists():
-            _require_replaceable(folder, {WEIGHTS, *contents})
+        contents = {**self.contents, CONFIG: files.to_json(self.config)}
+        if folder.exists() and not self._may_replace(folder, set(contents)):
+            raise UserError(
+                f"{folder} already exists, and holds more than a dstts export. Choose a new or empty folder."
+            )
         earlier = folder.with_name(f".{folder.name}.replaced")
         with files.drafting(folder) as draft:
             draft.mkdir()
-            write_tensors(draft / WEIGHTS, self.weights)
             for name, content in contents.items():
-                (draft / name).write_bytes(content)
+                if isinstance(content, bytes):
+                    (draft / name).write_bytes(content)
+                else:
+                    content(draft / name)
             if folder.exists():
                 files.remove(earlier)
                 folder.rename(earlier)
         files.remove(earlier)
 
-
-def _require_replaceable(folder: Path, ours: set[str]) -> None:
-    problem = f"{folder} already exists, and holds more than a dstts export. Choose a new or empty folder."
-    if not folder.is_dir() or (present := {path.name for path in folder.iterdir()}) - ours:
-        raise UserError(problem)
-    if present and (CONFIG not in present or files.read_json(folder / CONFIG).get("format") != FORMAT):
-        raise UserError(problem)
+    def _may_replace(self, folder: Path, ours: set[str]) -> bool:
+        if not folder.is_dir() or (present := {path.name for path in folder.iterdir()}) - ours:
+            return False
+        return not present or (
+            CONFIG in present and files.read_json(folder / CONFIG).get("format") == self.config["format"]
+        )

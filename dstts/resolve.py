@@ -32,12 +32,12 @@ def resolve_config(path: Path, overrides: Sequence[str] = ()) -> Config:
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
         ds_config.read(config.deepspeed)
         family_named(config.family).check(config)
-        for key in ("train", "eval"):
-            if dataset := getattr(config.data, key):
+        for key, sources in (("train", config.data.train), ("eval", config.data.eval or ())):
+            for index, dataset in enumerate(sources):
                 try:
-                    find_list(dataset)
+                    find_list(dataset.path)
                 except UserError as error:
-                    raise ConfigError(("data", key), str(error)) from error
+                    raise ConfigError(("data", key, index)[: 3 if len(sources) > 1 else 2], str(error)) from error
     return config
 
 

@@ -69,7 +69,7 @@ def train(config: Config, ranks: Ranks) -> None:
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(run_folder.check_same_run, checkpoint, config, corpus, recipe))
-        ranks.together(partial(_describe, config, dataset, console, writer))
+        ranks.together(partial(_describe, config, assets, dataset, console, writer))
         deepspeed = ranks.once(partial(ds_config.read, config.deepspeed))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
@@ -79,7 +79,7 @@ def train(config: Config, ranks: Ranks) -> None:
 
 def read_data(config: Config, checkpoint: Checkpoint | None) -> tuple[Assets, Dataset, Corpus]:
     family, listings = family_named(config.family), read_listings(config.data)
-    assets = family.assets(config, listings[0].clips, checkpoint.assets() if checkpoint else {})
+    assets = family.assets(config, listings.training_clips, checkpoint.assets() if checkpoint else {})
     dataset = make_dataset(listings, config.data, family.objection(config, assets))
     return assets, dataset, dataset.corpus()
 
@@ -95,7 +95,7 @@ def _checkpoint_to_resume(config: Config, ranks: Ranks, writer: bool) -> Checkpo
     return checkpoint
 
 
-def _describe(config: Config, dataset: Dataset, console: Console, writer: bool) -> None:
+def _describe(config: Config, assets: Assets, dataset: Dataset, console: Console, writer: bool) -> None:
     minutes = sum(clip.audio.seconds for clip in dataset.training) / 60
     held_out = len(dataset.clips) - dataset.training_clips
     console.say(f"{dataset.training_clips} clips ({minutes:.1f} minutes) to train on, {held_out} held out")
@@ -106,7 +106,7 @@ def _describe(config: Config, dataset: Dataset, console: Console, writer: bool) 
         console.warn(f"{len(dataset.rejected)} row(s) are left out, all listed in {report}. {dataset.rejected[0]}")
         if writer:
             files.write_bytes(report, "".join(f"{row}\n" for row in dataset.rejected).encode())
-    for warning in family_named(config.family).check(config):
+    for warning in family_named(config.family).notes(config, assets):
         console.warn(warning)
 
 

@@ -154,6 +154,7 @@ class Corpus:
     keys: Sequence[bytes]  # 16 bytes that name each clip's audio in the feature cache
     training_clips: int
     fingerprint: str
+    mix: Sequence[tuple[int, float]] = ()  # the training clips as weighted runs: (how many, weight)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 import xxhash
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -22,9 +22,11 @@ def named_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {**dict(module.named_parameters()), **stored_buffers(module)}
 
 
-def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) -> None:
-    """Require exactly the module's names and shapes."""
-    expected = named_tensors(module)
+def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str, prefix: str = "") -> None:
+    """Require exactly the module's names and shapes. The prefix is where the module stands in the source."""
+    start = f"{prefix}." if prefix else ""
+    expected = {start + name: tensor for name, tensor in named_tensors(module).items()}
+    tensors = {start + name: tensor for name, tensor in tensors.items()}
     problems = {
         "lacks": [name for name in expected if name not in tensors],
         "has the unexpected": [name for name in tensors if name not in expected],
@@ -63,6 +65,11 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except (OSError, SafetensorError) as error:
         raise UserError(f"cannot read {path}: {error}. The file is missing or damaged.") from error
+
+
+def tensor_names(path: Path) -> set[str]:
+    with safe_open(path, framework="pt") as file:
+        return set(file.keys())
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -1,21 +1,26 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-
-class Format(StrEnum):
-    DSTTS = "dstts"
+from dstts.errors import UserError
 
 
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to replace.")],
-    format: Annotated[Format, typer.Option(help="The layout to write.")] = Format.DSTTS,
+    format: Annotated[str, typer.Option(help="dstts, or coqui for a folder that stock Coqui loads.")] = "dstts",
     step: Annotated[int | None, typer.Option(min=1, help="Default: the newest checkpoint.")] = None,
+    language_as: Annotated[
+        list[str] | None, typer.Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")
+    ] = None,
 ) -> None:
     """Write a checkpoint's model as consolidated fp32 weights."""
+    pairs = [pair.lower().partition("=") for pair in language_as or []]
+    if not all(map(all, pairs)):
+        raise UserError("--language-as takes two language codes, such as sw=cs.")
+
     from dstts.export import export_run
 
-    print(f"exported step {export_run(run, out, step)} to {out}")
+    step = export_run(run, out, step, format, {new: old for new, _, old in pairs})
+    print(f"exported step {step} to {out}")

@@ -14,7 +14,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
     ValidationError,
+    WrapSerializer,
+    model_serializer,
     model_validator,
 )
 
@@ -38,6 +41,7 @@ def _shorthand_for(key: str) -> BeforeValidator:
 Share = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Place = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(lambda path: path.expanduser().absolute())]
+Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z]+)?$"), AfterValidator(str.lower)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
 
@@ -45,13 +49,41 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
 
+class Source(Section):
+    """One dataset."""
+
+    path: Place
+    weight: PositiveFloat | None = None
+    language: Language | None = None
+    speaker: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_serializer(mode="wrap")
+    def _as_short_as_given(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        fields = {key: value for key, value in serialise(self).items() if value is not None}
+        return fields if len(fields) > 1 else fields["path"]
+
+
+Sources = Annotated[
+    tuple[Annotated[Source, _shorthand_for("path")], ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    WrapSerializer(lambda sources, serialise: serialise(sources)[0] if len(sources) == 1 else serialise(sources)),
+]
+
+
 class Data(Section):
-    train: Place
-    eval: Place | None = None
-    language: Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z]+)?$"), AfterValidator(str.lower)] = "en"
+    train: Sources
+    eval: Sources | None = None
+    language: Language = "en"
     held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
     max_rejected: Share = 0.25
     cache: Place | None = None
+
+    @model_validator(mode="after")
+    def _all_weighted_or_none(self) -> Self:
+        if len({source.weight is None for source in self.train}) > 1:
+            raise ValueError("give every dataset of `train` a weight, or none")
+        return self
 
 
 class BatchSize(Section):

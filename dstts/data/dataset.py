@@ -1,13 +1,13 @@
 """The clips of a run: which are usable, which are held out, and how to recognise them again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import xxhash
 
-from dstts.config.schema import Data
-from dstts.data.clips import Clip, Listing, Rejected
-from dstts.data.ljspeech import read_dataset
+from dstts.config.schema import Data, Source
+from dstts.data.clips import DEFAULT_SPEAKER, Clip, Listing, Rejected
+from dstts.data.ljspeech import find_list, read_dataset
 from dstts.errors import UserError
 from dstts.spec import Corpus
 
@@ -21,6 +21,7 @@ class Dataset:
     clips: list[Clip]  # the training clips, then the held-out ones
     training_clips: int
     rejected: list[Rejected]
+    mix: tuple[tuple[int, float], ...] = ()  # with weights: each training dataset's number of clips, and its weight
 
     @property
     def training(self) -> list[Clip]:
@@ -31,23 +32,42 @@ class Dataset:
         for clip in self.training:
             digest.update(f"{clip.name}|{clip.audio.frames}|{clip.text}|{clip.speaker}|{clip.language}\n".encode())
         seconds = [clip.audio.seconds for clip in self.clips]
-        return Corpus(seconds, [_cache_key(clip) for clip in self.clips], self.training_clips, digest.hexdigest())
+        return Corpus(
+            seconds, [_cache_key(clip) for clip in self.clips], self.training_clips, digest.hexdigest(), self.mix
+        )
 
 
-def read_listings(config: Data) -> list[Listing]:
-    """The training list, then the evaluation list if there is one."""
-    listings = [read_dataset(path, config.language) for path in (config.train, config.eval) if path]
-    for listing in listings:
-        _require_enough(listing, config.max_rejected)
-    return listings
+@dataclass(frozen=True)
+class Listings:
+    train: list[Listing]
+    eval: list[Listing]
+
+    @property
+    def training_clips(self) -> list[Clip]:
+        return [clip for listing in self.train for clip in listing.clips]
 
 
-def make_dataset(listings: Iterable[Listing], config: Data, objection: Objection) -> Dataset:
-    usable = [_without_objections(listing, objection) for listing in listings]
-    for listing in usable:
-        _require_enough(listing, config.max_rejected)
-    training, held_out = (usable[0].clips, usable[1].clips) if config.eval else _hold_out(usable[0], config.held_out)
-    return Dataset(training + held_out, len(training), [row for listing in usable for row in listing.rejected])
+def read_listings(config: Data) -> Listings:
+    def read(source: Source) -> Listing:
+        # Among several datasets, the nameless speakers are different people.
+        unnamed = find_list(source.path).parent.name if len(config.train) > 1 else DEFAULT_SPEAKER
+        listing = read_dataset(source.path, source.language or config.language, source.speaker or unnamed)
+        return _require_enough(listing, config.max_rejected)
+
+    return Listings([read(source) for source in config.train], [read(source) for source in config.eval or ()])
+
+
+def make_dataset(listings: Listings, config: Data, objection: Objection) -> Dataset:
+    train, evaluation = (
+        [_require_enough(_without_objections(listing, objection), config.max_rejected) for listing in group]
+        for group in (listings.train, listings.eval)
+    )
+    splits = [(listing.clips, []) if evaluation else _hold_out(listing, config.held_out) for listing in train]
+    training = [clip for kept, _ in splits for clip in kept]
+    held_out = [clip for _, held in splits for clip in held] + [c for listing in evaluation for c in listing.clips]
+    mix = [(len(kept), source.weight) for (kept, _), source in zip(splits, config.train, strict=True) if source.weight]
+    rejected = [row for listing in train + evaluation for row in listing.rejected]
+    return Dataset(training + held_out, len(training), rejected, tuple(mix))
 
 
 def _without_objections(listing: Listing, objection: Objection) -> Listing:
@@ -60,7 +80,7 @@ def _without_objections(listing: Listing, objection: Objection) -> Listing:
     return Listing(listing.source, kept, sorted(rejected, key=lambda row: row.line))
 
 
-def _require_enough(listing: Listing, max_rejected: float) -> None:
+def _require_enough(listing: Listing, max_rejected: float) -> Listing:
     lost, rows = len(listing.rejected), len(listing.rejected) + len(listing.clips)
     if not rows:
         raise UserError(f"{listing.source} lists no clips.")
@@ -68,6 +88,7 @@ def _require_enough(listing: Listing, max_rejected: float) -> None:
         remedy = "Mend them, or raise data.max_rejected." if listing.clips else "Mend them."
         examples = "".join(f"\n  {row}" for row in listing.rejected[:5])
         raise UserError(f"{lost} of the {rows} rows of {listing.source} cannot be used. {remedy}{examples}")
+    return listing
 
 
 def _hold_out(listing: Listing, share: float) -> tuple[list[Clip], list[Clip]]:

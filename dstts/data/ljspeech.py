@@ -30,7 +30,8 @@ def find_list(dataset: Path) -> Path:
     return dataset / LIST_NAME if dataset.is_dir() else dataset
 
 
-def read_dataset(dataset: Path, language: str) -> Listing:
+def read_dataset(dataset: Path, language: str, speaker: str = DEFAULT_SPEAKER) -> Listing:
+    """`speaker` is for the rows that name none."""
     source = find_list(dataset)
     # A line is a row, whatever quotes it holds. `splitlines` would also break at characters that texts contain.
     lines = enumerate(unicodedata.normalize("NFC", read_text(source)).split("\n"), start=1)
@@ -47,7 +48,7 @@ def read_dataset(dataset: Path, language: str) -> Listing:
     listing = Listing(source, [], [])
     for number, cells in rows.items():
         try:
-            listing.clips.append(_clip(source, number, cells, columns, language))
+            listing.clips.append(_clip(source, number, cells, columns, language, speaker))
         except UserError as error:
             listing.rejected.append(Rejected(source, number, cells[0], str(error)))
     return listing
@@ -72,7 +73,7 @@ def _refuse_speaker_columns(source: Path, rows: list[list[str]]) -> None:
         )
 
 
-def _clip(source: Path, line: int, cells: list[str], columns: _Columns, language: str) -> Clip:
+def _clip(source: Path, line: int, cells: list[str], columns: _Columns, language: str, unnamed: str) -> Clip:
     if any(cells[columns.count :]):
         raise UserError(f"it has {len(cells)} columns, where {columns.count} are expected.")
     cells = cells + [""] * (columns.count - len(cells))
@@ -81,7 +82,7 @@ def _clip(source: Path, line: int, cells: list[str], columns: _Columns, language
     name = cells[columns.audio].replace("\\", "/")
     speaker = cells[columns.speaker] if columns.speaker is not None else ""
     audio = AudioFile.open(_find_audio(source.parent, name))
-    return Clip(name, audio, text, speaker or DEFAULT_SPEAKER, language, source, line)
+    return Clip(name, audio, text, speaker or unnamed, language, source, line)
 
 
 def _find_audio(folder: Path, name: str) -> Path:

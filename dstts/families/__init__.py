@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -15,7 +16,7 @@ from dstts.data.audio import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset, Objection
 from dstts.errors import ConfigError, suggest
-from dstts.exported import Export, ExportContent
+from dstts.exported import Export, ExportContent, Folder
 from dstts.spec import Recipe
 
 NAMES = ("xtts",)
@@ -39,16 +40,34 @@ class Speaker(Protocol):
 
 
 @dataclass(frozen=True)
+class Wishes:
+    """What `dstts init` was told."""
+
+    base: str
+    data: Path
+    language: str
+    run_dir: Path
+    all_phases: bool
+    lora: bool
+
+
+@dataclass(frozen=True)
 class Family:
     # (the user's config, the `model` section of the checkpoint that it resumes)
     defaults: Callable[[Config, Mapping[str, Any] | None], Defaults]
-    # Raises for a completed config that cannot work, and returns warnings.
-    check: Callable[[Config], list[str]]
+    # Raises for a completed config that cannot work.
+    check: Callable[[Config], None]
     # (config, the training clips, the assets of the checkpoint that it resumes). Runs on one rank.
     assets: Callable[[Config, Sequence[Clip], Assets], Assets]
+    # What the user should know before step 1.
+    notes: Callable[[Config, Assets], list[str]]
     objection: Callable[[Config, Assets], Objection]
     recipe: Callable[[Config, Assets, Dataset], Recipe]
     export: Callable[[Checkpoint], ExportContent]
+    # By name: (an export, the languages to store under other tags) -> another tool's folder
+    foreign_formats: Mapping[str, Callable[[ExportContent, Mapping[str, str]], Folder]]
+    # The text of a first config.
+    starter: Callable[[Wishes, Sequence[Clip]], str]
     speaker: Callable[[Export, torch.device], Speaker]
 
 

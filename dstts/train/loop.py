@@ -30,7 +30,7 @@ class Trainer:
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         self.job, self.checkpoint = job, checkpoint
         self.position = checkpoint.manifest.position.model_copy(deep=True) if checkpoint else Position()
-        self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed)
+        self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
         self.stages = job.ranks.together(partial(plan_stages, job.config, self.stream, self.position))
         self.remaining = [stage for stage in self.stages if stage.last_step > self.position.step]
         job.ranks.together(partial(check_freezing, job, self.remaining))

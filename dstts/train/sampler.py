@@ -16,13 +16,16 @@ from dstts.spec import Chance, Draw, derive_seed
 class ClipStream:
     """An endless row of shuffled epochs. A cursor into it is the sampler's whole state."""
 
-    def __init__(self, seconds: Sequence[float], seed: int) -> None:
-        self._seconds = seconds
-        self._seed = seed
-        self._epoch = lru_cache(maxsize=2)(self._shuffle)
+    def __init__(self, seconds: Sequence[float], seed: int, mix: Sequence[tuple[int, float]] = ()) -> None:
+        """With a mix, an epoch is one pass over its first dataset, and the others' shares follow their weights."""
+        self._seconds, self._seed = seconds, seed
+        self._sizes = [size for size, _ in mix] or [len(seconds)]
+        self._shares = [max(1, round(mix[0][0] * weight / mix[0][1])) for _, weight in mix] or self._sizes
+        self._epoch = lru_cache(maxsize=2)(self._make_epoch)
 
     def __len__(self) -> int:
-        return len(self._seconds)
+        """The clips in an epoch."""
+        return sum(self._shares)
 
     def __getitem__(self, cursor: int) -> int:
         epoch, place = divmod(cursor, len(self))
@@ -47,13 +50,25 @@ class ClipStream:
             steps += 1
         return steps, cursor
 
-    def _shuffle(self, epoch: int) -> NDArray[np.intp]:
-        # SplitMix64, since numpy does not promise the same permutation in its next release.
-        keys = np.arange(len(self), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        keys += np.uint64(derive_seed(self._seed, "epoch", epoch))
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-        return np.argsort(keys ^ (keys >> np.uint64(31)), kind="stable")
+    def _make_epoch(self, epoch: int) -> NDArray[np.intp]:
+        if len(self._sizes) == 1:
+            return _permutation(len(self), derive_seed(self._seed, "epoch", epoch))
+        parts = []
+        for dataset, (size, share) in enumerate(zip(self._sizes, self._shares, strict=True)):
+            # Each dataset is a stream of its own, so none of its clips comes again before all have come.
+            first, skipped = divmod(epoch * share, size)
+            passes = range(first, first + math.ceil((skipped + share) / size))
+            order = np.concatenate([_permutation(size, derive_seed(self._seed, dataset, number)) for number in passes])
+            parts.append(order[skipped : skipped + share] + sum(self._sizes[:dataset]))
+        return np.concatenate(parts)[_permutation(len(self), derive_seed(self._seed, "epoch", epoch))]
+
+
+def _permutation(size: int, seed: int) -> NDArray[np.intp]:
+    # SplitMix64, since numpy does not promise the same permutation in its next release.
+    keys = np.arange(size, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return np.argsort(keys ^ (keys >> np.uint64(31)), kind="stable")
 
 
 def draw(clips: Sequence[int], seed: int, step: int | str) -> tuple[list[Draw], Chance]:

@@ -18,7 +18,7 @@ from dstts.checkpoint import (
     saved_steps,
     step_folder,
 )
-from dstts.tensors import named_tensors, stored_buffers, write_tensors
+from dstts.tensors import named_tensors, stored_buffers, tensor_names, write_tensors
 from dstts.train.assembly import build_module
 from dstts.train.job import Job
 from dstts.train.part import Part
@@ -31,7 +31,6 @@ class Saver:
     def __init__(self, job: Job, parts: Mapping[str, Part], previous: Checkpoint | None) -> None:
         self._job, self._parts = job, parts
         self._previous = previous
-        self._saved_in_phase = False
 
     def save(self, position: Position, native: bool) -> Checkpoint:
         """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
@@ -69,7 +68,7 @@ class Saver:
             _prune(job.config.run_dir, job.config.save.keep)
 
         draft.on_writers(finish)
-        self._previous, self._saved_in_phase = job.ranks.together(partial(Checkpoint.open, target)), True
+        self._previous = job.ranks.together(partial(Checkpoint.open, target))
         return self._previous
 
     def _save_trained(self, draft: "_Draft", name: str, part: Part) -> StoredComponent:
@@ -83,9 +82,9 @@ class Saver:
             | part.optimizer.steps,
         )
         draft.tensors(stored.weights[0], partial(dict, self._gather(part, None) | stored_buffers(part.module)))
-        if len(part.trained) < len(list(part.module.parameters())):
+        if frozen := {inner for inner, _ in part.module.named_parameters() if inner not in part.trained}:
             stored.weights.append(file := f"weights/{name}.frozen.safetensors")
-            if previous and self._saved_in_phase:
+            if previous and file in previous.manifest.files and tensor_names(previous.folder / file) == frozen:
                 draft.link(file, previous)
             else:
                 draft.tensors(file, part.frozen)

@@ -62,6 +62,7 @@ class Engine:
         self.optimizer = make_optimizer(self.trained)
         assert self.optimizer is not None, "a component that the phase does not train needs no engine"
         count = sum(parameter.numel() for parameter in self.trained.values())
+        self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
         config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
         self.engine, self._zero, _, _ = deepspeed.initialize(
             model=module, optimizer=self.optimizer.torch, config=config
@@ -115,8 +116,8 @@ class Engine:
         return self._frozen
 
     def save_native(self, folder: Path, step: int) -> None:
-        """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py."""
-        self.engine.save_checkpoint(str(folder), tag=f"global_step{step}")
+        """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
+        self.engine.save_checkpoint(str(folder), f"global_step{step}", exclude_frozen_parameters=self._mostly_frozen)
 
     def close(self) -> None:
         self.engine.destroy()

@@ -15,13 +15,15 @@ def plain_loop(config, recipe, corpus):
     for name, component in recipe.components.items():
         torch.manual_seed(derive_seed(config.seed, "init", name))
         modules[name] = component.build()
+        if component.load_pretrained:
+            component.load_pretrained(modules[name])
         if spec := component.optimizer:
             groups = [_group(spec, *named) for named in modules[name].named_parameters()]
             optimizers[name] = spec.kind(groups, **spec.options)
     first = _snapshot(modules)
     trains_by_default = {name for name, parameter in _parameters(modules) if parameter.requires_grad}
 
-    stream, cursor, history = ClipStream(corpus.seconds[: corpus.training_clips], config.seed), 0, []
+    stream, cursor, history = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0, []
     for settings, phase in zip(config.phases, recipe.phases, strict=True):
         features = {name: _computed(feature, modules) for name, feature in phase.features.items()}
         trainable = {

@@ -19,7 +19,7 @@ WORDS = ("red", "green", "blue", "grey", "gold")
 COMPONENTS = ("codec", "gpt", "vocoder", "speaker_encoder", "aligner", "discriminators", "slm")
 
 
-def _steady(name, **keys):
+def steady(name, **keys):
     at_once = {
         loss: {"warmup": 0}
         for loss in {"joint": ["adversarial", "features"], "slm_adversarial": ["slm_adversarial"]}.get(name, [])
@@ -40,11 +40,11 @@ COMPARABLE = {
     # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
     "optimizers": {name: {"eps": 1e-4} for name in COMPONENTS},
     "phases": [
-        _steady("codec", steps=3),
-        _steady("pretrain"),
-        _steady("joint"),
-        _steady("slm_adversarial"),
-        _steady("slm_adversarial", batch={"clips": 2}, unfreeze=["slm.backbone"], freeze=["gpt.text_embedding"]),
+        steady("codec", steps=3),
+        steady("pretrain"),
+        steady("joint"),
+        steady("slm_adversarial"),
+        steady("slm_adversarial", batch={"clips": 2}, unfreeze=["slm.backbone"], freeze=["gpt.text_embedding"]),
     ],
 }
 

@@ -22,6 +22,14 @@ def test_the_order_and_the_draws_never_change_between_releases():
     assert draw([5], seed=0, step=1)[0][0].chance.random("crop").randint(0, 999) == 163
 
 
+def test_mixed_datasets_come_by_weight_and_each_in_whole_passes():
+    stream = ClipStream([1.0] * 26, seed=0, mix=[(6, 3.0), (20, 2.0)])
+    assert len(stream) == 10
+    epochs = [[stream[10 * epoch + place] for place in range(10)] for epoch in range(5)]
+    assert all(sorted(clip for clip in epoch if clip < 6) == list(range(6)) for epoch in epochs)
+    assert sorted(clip for epoch in epochs for clip in epoch if clip >= 6) == list(range(6, 26))
+
+
 def test_a_batch_fills_its_seconds_and_never_is_empty():
     seconds = [random.Random(clip).uniform(1, 10) for clip in range(40)]
     stream = ClipStream(seconds, seed=0)

@@ -1,14 +1,18 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
 from dstts.families import Family
-from dstts.families.xtts import assets, defaults, export, recipe, speaker
+from dstts.families.xtts import assets, defaults, export, recipe, speaker, starter
+from dstts.families.xtts.coqui.writing import to_coqui
 
 FAMILY = Family(
     defaults=defaults.defaults,
     check=defaults.check,
     assets=assets.make_assets,
+    notes=assets.notes,
     objection=assets.objection,
     recipe=recipe.make_recipe,
     export=export.export,
+    foreign_formats={"coqui": to_coqui},
+    starter=starter.starter,
     speaker=speaker.XttsSpeaker,
 )

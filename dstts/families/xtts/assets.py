@@ -2,33 +2,35 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dstts.config.schema import Config
+from dstts.config.schema import Config, overlay
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
 from dstts.errors import UserError, some
-from dstts.exported import Export
 from dstts.families import Assets
+from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER
+from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
+from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.phases import uses_slm
 from dstts.families.xtts.settings import Settings
-from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
-from dstts.files import read_text, to_json
+from dstts.families.xtts.text import TextTokenizer
+from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
+from dstts.files import to_json
 from dstts.speech import slm
 
-TOKENIZER = "tokenizer.json"
-FACTS = "facts.json"  # mel_stats, languages, longest_sentence, speakers
+FACTS = "facts.json"  # mel_stats, languages, added_languages, longest_sentence, speakers
 RECORDINGS = "recordings.safetensors"  # "SPEAKER/N" -> 16-bit audio, with speakers by their index in the facts
 SLM_CONFIG = "slm.json"
 
 SHORTEST_CLIP = 0.3
-LONGEST_SENTENCE = 250
 CLIPS_FOR_STATISTICS = 500
 MOST_VOICES = 100
 SECONDS_PER_VOICE = 15
@@ -50,23 +52,24 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
         raise UserError(
             f"no clip of {first.source} fits the model. Line {first.line}: {_length_objection(first, settings)}"
         )
-    languages = sorted({clip.language for clip in usable})
-    longest = max(len(clip.text) for clip in usable)
+    languages = list(dict.fromkeys(language_tag(clip.language) for clip in usable))
+    longest, texts = max(len(clip.text) for clip in usable), [(clip.text, clip.language) for clip in usable]
+    added = []
     if settings.base:
-        base = Export.open(settings.base)
-        tokenizer, statistics = read_text(base.folder / TOKENIZER), base.weights()["mel_stats"]
-        known = TextTokenizer(tokenizer).languages
-        if foreign := [language for language in languages if language not in known]:
-            raise UserError(f"data.language: the base knows {some(known, 20)}, but not '{foreign[0]}'.")
+        base = open_base(settings.base)
+        tokenizer = extend_tokenizer(base.tokenizer, settings.gpt.text_tokens, texts, settings.new_tokens)
+        statistics, known = base.weights["mel_stats"], TextTokenizer(base.tokenizer).languages
+        added = [language for language in languages if language not in known]
         languages += [language for language in known if language not in languages]
-        longest = max(longest, base.config["longest_sentence"])
+        longest = max(longest, base.longest_sentence)
     else:
-        tokenizer = learn_tokenizer(((c.text, c.language) for c in usable), languages, settings.gpt.text_tokens)
+        tokenizer = learn_tokenizer(texts, languages, settings.gpt.text_tokens)
         statistics = _mel_statistics(settings, usable)
     speakers, recordings = _reference_recordings(settings, usable)
     facts = {
         "mel_stats": statistics.tolist(),
         "languages": languages,
+        "added_languages": added,
         "longest_sentence": min(longest, LONGEST_SENTENCE),
         "speakers": speakers,
     }
@@ -111,13 +114,30 @@ def mel_statistics(assets: Assets) -> Tensor:
     return torch.tensor(json.loads(assets[FACTS])["mel_stats"])
 
 
+def grown_settings(model: Mapping[str, Any], assets: Assets) -> Settings:
+    """The settings with text tables large enough for the run's vocabulary."""
+    size = max(model["gpt"]["text_tokens"], TextTokenizer(assets[TOKENIZER].decode()).size)
+    return Settings.model_validate(overlay(model, {"gpt": {"text_tokens": size}}))
+
+
+def notes(config: Config, assets: Assets) -> list[str]:
+    if added := json.loads(assets[FACTS])["added_languages"]:
+        count = grown_settings(config.model, assets).gpt.text_tokens - config.model["gpt"]["text_tokens"]
+        return [f"the base does not know the language {some(added)}, so it is added, with {count} new tokens."]
+    if not config.model["base"] and config.phase_list[0].name != "codec":
+        return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
+    return []
+
+
 def objection(config: Config, assets: Assets) -> Objection:
-    settings, tokenizer = Settings.model_validate(config.model), TextTokenizer(assets[TOKENIZER].decode())
+    settings, tokenizer = grown_settings(config.model, assets), TextTokenizer(assets[TOKENIZER].decode())
     most_tokens = settings.gpt.text_positions - EXTRA_TEXT_POSITIONS
 
     def reason(clip: Clip) -> str | None:
         if too_long_or_short := _length_objection(clip, settings):
             return too_long_or_short
+        if language_tag(clip.language) not in tokenizer.languages:
+            return f"the model has no tag for its language, {clip.language}."
         if unknown := tokenizer.unknown(clip.text, clip.language):
             return f"the model has no token for {some([repr(character) for character in unknown])}."
         if not 1 < (tokens := len(tokenizer.encode(clip.text, clip.language))) <= most_tokens:

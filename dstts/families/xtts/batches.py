@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -68,9 +69,9 @@ class Batches:
         self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
         self._tokenizer, self._mels = tokenizer, mels
         self._tokens = cache(lambda clip: tokenizer.encode(self._clips[clip].text, self._clips[clip].language))
-        self._by_speaker: dict[str, list[int]] = defaultdict(list)
+        self._by_speaker: dict[tuple[Path, str], list[int]] = defaultdict(list)
         for index, clip in enumerate(dataset.training):
-            self._by_speaker[clip.speaker].append(index)
+            self._by_speaker[clip.source, clip.speaker].append(index)
 
     def _read(self, clip: int, rate: int) -> Tensor:
         return self._clips[clip].audio.read(rate)
@@ -132,7 +133,7 @@ class Batches:
         rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in hand]
         tokens = [self._tokens(draw.clip) for draw in hand]
         rows = Rows.pack(
-            settings.gpt.perceiver_latents,
+            settings.voice_latents,
             [text_segment(each, tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop) for each in tokens],
             [self._code_segment(draw, codes(draw.clip), references[draw.slot].hidden_codes) for draw in hand],
         )
@@ -149,7 +150,8 @@ class Batches:
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
         dice, settings = draw.chance.random("reference"), self._settings
-        siblings = self._by_speaker.get(self._clips[draw.clip].speaker, [])
+        own = self._clips[draw.clip]  # Two datasets may use one name for two people.
+        siblings = self._by_speaker.get((own.source, own.speaker), [])
         clip = next((other for other in dice.sample(siblings, min(2, len(siblings))) if other != draw.clip), draw.clip)
         samples = self._samples(clip)
         wanted = round(dice.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)

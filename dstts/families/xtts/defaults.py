@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError, suggest
-from dstts.exported import Export
+from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
@@ -28,7 +28,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
             "aligner": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
             **dict.fromkeys(("vocoder", "speaker_encoder", "discriminators", "slm"), for_gans),
         },
-        phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings).items()},
+        phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings, config).items()},
         recipe=("pretrain",) if settings.base else PHASES,
     )
 
@@ -42,7 +42,14 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
     if bool(origin.base) == bool(origin.preset):
         raise ConfigError(at, f"give either `base` (a model to fine-tune) or `preset` ({' or '.join(PRESETS)}).")
 
-    start = _sections_of_base(origin.base, resumed) if origin.base else PRESETS[str(origin.preset)]
+    if given.get("lora") is not None and not origin.base:
+        raise ConfigError((*at, "lora"), "adapters need a pretrained `base`.")
+    if resumed and origin.base and not Path(origin.base).exists() and resumed["base"] in _spellings(origin.base):
+        # A checkpoint has all the weights, so a run goes on without its base, and without the Hub.
+        start = {key: value for key, value in resumed.items() if isinstance(value, dict) and key != "lora"}
+        given = {**given, "base": resumed["base"]}
+    else:
+        start = _sections_of_base(origin.base) if origin.base else PRESETS[str(origin.preset)]
     settings = validate(Settings, overlay(start, given), at)
 
     if origin.base:
@@ -54,15 +61,15 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
     return settings
 
 
-def _sections_of_base(base: Path, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
-    if resumed and resumed["base"] == str(base) and not base.exists():
-        model = resumed  # A checkpoint has all the weights, so a run can go on without its base.
-    else:
-        try:
-            model = Export.open(base).config["model"]
-        except UserError as error:
-            raise ConfigError(("model", "base"), str(error)) from error
-    return {key: value for key, value in model.items() if isinstance(value, dict)}
+def _spellings(base: str) -> tuple[str, str]:
+    return base, str(Path(base).absolute())
+
+
+def _sections_of_base(base: str) -> dict[str, Any]:
+    try:
+        return open_base(base).sections
+    except UserError as error:
+        raise ConfigError(("model", "base"), str(error)) from error
 
 
 class _Scale(NamedTuple):
@@ -83,8 +90,10 @@ _FROM_SCRATCH = {
 }
 
 
-def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
+def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
     scale = _FROM_SCRATCH[settings.preset] if settings.preset else _FINE_TUNING
+    if settings.lora:
+        scale = scale._replace(gpt_lr=(1e-4, 1e-4))
     first, later = (
         {"gpt": gpt, "vocoder": sound, "speaker_encoder": sound, "aligner": 1e-3, "discriminators": scale.critic_lr}
         for gpt, sound in zip(scale.gpt_lr, scale.sound_lr, strict=True)
@@ -98,7 +107,11 @@ def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
     gan = {"adversarial": 0.02, "features": 0.04}
     coupled = pretrain | gan | {"slm_features": 0.2}
     joint = coupled | {name: {"weight": weight} | easing_in for name, weight in gan.items()}
-    adversarial = coupled | {"slm_adversarial": {"weight": 0.02} | easing_in, "slm_discriminator": 1}
+    gan_is_warm = any(phase.name == "joint" for phase in config.phases or ()) or not settings.base
+    adversarial = (coupled if gan_is_warm else joint) | {
+        "slm_adversarial": {"weight": 0.02} | easing_in,
+        "slm_discriminator": 1,
+    }
     phases: list[dict[str, Any]] = [
         {"lr": {"codec": scale.codec_lr}, "losses": {"codec": 1, "commitment": 0.25}},
         {"lr": first, "losses": pretrain, "freeze": ("vocoder", "aligner") if settings.base else ()},
@@ -111,7 +124,7 @@ def _phases(settings: Settings) -> dict[str, dict[str, Any]]:
     }
 
 
-def check(config: Config) -> list[str]:
+def check(config: Config) -> None:
     pretrained, names = config.model["base"] is not None, [phase.name for phase in config.phase_list]
     for index, name in enumerate(names):
         if name == "codec" and (pretrained or set(names[:index]) - {"codec"}):
@@ -120,6 +133,3 @@ def check(config: Config) -> list[str]:
                 "training the codec would change the codes that the GPT has learnt. "
                 "The codec phase belongs first, and only in a run from scratch.",
             )
-    if not pretrained and names[0] != "codec":
-        return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
-    return []

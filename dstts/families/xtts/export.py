@@ -4,21 +4,24 @@ import json
 
 from dstts.checkpoint import Checkpoint
 from dstts.exported import ExportContent
-from dstts.families.xtts.assets import FACTS, TOKENIZER, mel_statistics, reference_recordings
+from dstts.families.xtts.assets import FACTS, grown_settings, mel_statistics, reference_recordings
+from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import PREFIXES, with_weights
-from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 from dstts.tensors import named_tensors
 
 
 def export(checkpoint: Checkpoint) -> ExportContent:
-    settings, assets = Settings.model_validate(checkpoint.manifest.config["model"]), checkpoint.assets()
-    facts, statistics = json.loads(assets[FACTS]), mel_statistics(assets)
-    networks = {
-        name: with_weights(name, settings, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
-        for name in PREFIXES
-    }
+    assets = checkpoint.assets()
+    settings, facts = grown_settings(checkpoint.manifest.config["model"], assets), json.loads(assets[FACTS])
+    statistics, networks = mel_statistics(assets), {}
+    for name, build in BUILDERS.items():
+        stored, source = checkpoint.weights(name), f"'{name}' in {checkpoint.folder}"
+        if name == "gpt" and settings.lora:
+            stored = merged(with_weights(adapted_gpt, settings, stored, source))
+        networks[name] = with_weights(build, settings, stored, source)
     weights = {
         f"{PREFIXES[name]}.{inner}": tensor
         for name, network in networks.items()
@@ -30,7 +33,7 @@ def export(checkpoint: Checkpoint) -> ExportContent:
         "languages": facts["languages"],
         "voices": list(voices),
         "longest_sentence": facts["longest_sentence"],
-        "model": settings.model_dump(mode="json", exclude={"base", "preset"}),
+        "model": settings.model_dump(mode="json", exclude={"base", "preset", "lora"}),
     }
     files = {TOKENIZER: assets[TOKENIZER], VOICES: serialise_voices(voices)}
     return ExportContent(config, weights | {"mel_stats": statistics}, files)

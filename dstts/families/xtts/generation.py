@@ -16,9 +16,11 @@ class Generated(NamedTuple):
     latents: Tensor  # (codes, width)
 
 
-def generate(gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, dice: torch.Generator) -> Generated:
+def generate(
+    gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, dice: torch.Generator, most: int | None = None
+) -> Generated:
     """`voice` is (latents, width), and `text` has its start and stop tokens."""
-    device, most = voice.device, gpt.size.code_positions - EXTRA_CODE_POSITIONS + 1
+    device, most = voice.device, most or gpt.size.code_positions - EXTRA_CODE_POSITIONS + 1
     positions = torch.arange(max(most, len(text)), device=device)
     prompt = [voice, gpt.embed_text(torch.tensor(text, device=device), positions[: len(text)])]
     caches = [LayerCache(len(voice) + len(text) + most) for _ in range(gpt.size.layers)]
@@ -30,8 +32,8 @@ def generate(gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, dice:
         prompt = []
         # On the CPU, so that a seed picks the same codes on every device.
         logits = gpt.mel_head(latents[-1]).float().cpu()
-        logits[gpt.start_code] = -torch.inf
-        codes.append(choose_code(logits, codes[1:], decoding, dice))
+        # Coqui fills its prompt with code 1, which its repetition penalty then counts. Ours agrees with it.
+        codes.append(choose_code(logits, [1, *codes], decoding, dice))
     return Generated(codes[1:], torch.stack(latents))
 
 

@@ -1,5 +1,7 @@
 """XTTS's two spectrograms, each divided by the model's mel statistics."""
 
+from functools import partial
+
 from torch import Tensor
 
 from dstts.families.xtts.settings import Mel
@@ -10,17 +12,12 @@ class Mels:
     """Both map (..., samples) on the CPU to (..., bands, frames)."""
 
     def __init__(self, settings: Mel, statistics: Tensor) -> None:
-        self._codec, self._reference = (
-            LogMel(
-                settings.sample_rate,
-                n_fft,
-                settings.hop,
-                settings.window,
-                settings.bands,
-                settings.f_max,
-                settings.floor,
-            )
-            for n_fft in (settings.codec_fft, settings.reference_fft)
+        log_mel = partial(
+            LogMel, settings.sample_rate, bands=settings.bands, f_max=settings.f_max, floor=settings.floor
+        )
+        self._codec = log_mel(settings.codec_fft, settings.hop, settings.window)
+        self._reference = log_mel(
+            settings.reference_fft, settings.reference_hop or settings.hop, settings.reference_window or settings.window
         )
         self._statistics = statistics[:, None]
 

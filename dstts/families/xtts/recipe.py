@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,12 +13,14 @@ from torchaudio.transforms import Resample
 
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.exported import Export
 from dstts.families import Assets
-from dstts.families.xtts.assets import SLM_CONFIG, TOKENIZER, mel_statistics
+from dstts.families.xtts.assets import SLM_CONFIG, grown_settings, mel_statistics
+from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.bases import load_from_base
 from dstts.families.xtts.batches import Batches
+from dstts.families.xtts.lora import adapted_gpt
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
+from dstts.families.xtts.networks.model import BUILDERS
 from dstts.families.xtts.phases import make_phase
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
@@ -28,24 +29,24 @@ from dstts.speech import slm
 from dstts.speech.aligner import Aligner
 from dstts.speech.discriminators import WaveformDiscriminators
 from dstts.speech.spectra import SpectralDistance
-from dstts.tensors import load_tensors, under
 
 # Biases, norms' gains, embeddings, and weight norm's lengths.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")
 
 
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    settings, statistics = Settings.model_validate(config.model), mel_statistics(assets)
-    batches = Batches(settings, dataset, TextTokenizer(assets[TOKENIZER].decode()), Mels(settings.mel, statistics))
+    settings, statistics = grown_settings(config.model, assets), mel_statistics(assets)
+    tokenizer = TextTokenizer(assets[TOKENIZER].decode())
+    batches = Batches(settings, dataset, tokenizer, Mels(settings.mel, statistics))
     return Recipe(
-        components=_components(config, settings, assets),
+        components=_components(config, settings, assets, tokenizer),
         phases=tuple(make_phase(phase, settings, batches, statistics) for phase in config.phase_list),
         # Every clip brings a reference of this length, which costs a smaller network than the GPT.
         clip_overhead=settings.training.reference_seconds[1] / 4,
     )
 
 
-def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
+def _components(config: Config, settings: Settings, assets: Assets, tokenizer: TextTokenizer) -> dict[str, Component]:
     def trained(name: str, build: Callable[[], nn.Module], sections: tuple[str, ...] = (), **options: Any) -> Component:
         no_decay = ParameterGroup(lambda parameter: bool(_NOT_DECAYED.search(parameter)), options={"weight_decay": 0.0})
         optimizer = OptimizerSpec(torch.optim.AdamW, config.optimizers[name].model_dump(), (no_decay,))
@@ -53,9 +54,11 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         return Component(build, optimizer, identity=identity, **options)
 
     def exported(name: str, **options: Any) -> Component:
-        from_base = partial(_load_from_base, settings.base, name) if settings.base else None
+        from_base = partial(load_from_base, settings, tokenizer, name) if settings.base else None
         build = partial(BUILDERS[name], settings)
-        return trained(name, build, ("mel", "base"), exported=True, load_pretrained=from_base, **options)
+        if name == "gpt" and settings.lora:
+            build = partial(adapted_gpt, settings, settings.gpt.text_tokens > config.model["gpt"]["text_tokens"])
+        return trained(name, build, ("mel", "base", "lora"), exported=True, load_pretrained=from_base, **options)
 
     def build_slm() -> nn.Module:
         known = json.loads(assets[SLM_CONFIG])["config"] if SLM_CONFIG in assets else None
@@ -90,7 +93,3 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         "spectral_distance": Component(distance, fp32=True),
         "slm_resampler": Component(partial(Resample, rate, slm.SAMPLE_RATE), fp32=True),
     }
-
-
-def _load_from_base(base: Path, name: str, module: nn.Module) -> None:
-    load_tensors(module, under(PREFIXES[name], Export.open(base).weights()), f"'{PREFIXES[name]}' in {base}")

@@ -1,11 +1,21 @@
 """The `model` section of an XTTS config. The defaults are XTTS-v2."""
 
 import math
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from dstts.config.schema import Place, Probability, Section, Share
+from dstts.config.schema import Probability, Section, Share
 from dstts.speech import slm
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
@@ -20,13 +30,15 @@ class Mel(Section):
     window: PositiveInt = 1024
     codec_fft: PositiveInt = 1024
     reference_fft: PositiveInt = 2048
+    reference_hop: PositiveInt | None = None  # None: as for the codec
+    reference_window: PositiveInt | None = None
     f_max: PositiveFloat = 8000
     floor: PositiveFloat = 1e-5
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.window > min(self.codec_fft, self.reference_fft):
-            raise ValueError("`window` must not exceed `codec_fft` or `reference_fft`")
+        if self.window > self.codec_fft or (self.reference_window or self.window) > self.reference_fft:
+            raise ValueError("a window must not exceed its FFT")
         if self.f_max > self.sample_rate / 2:
             raise ValueError("`f_max` must not exceed half of `sample_rate`")
         return self
@@ -47,7 +59,7 @@ class Gpt(Section):
     text_positions: Annotated[int, Field(ge=8)] = 404
     code_positions: Annotated[int, Field(ge=8)] = 608
     encoder_layers: NonNegativeInt = 6
-    perceiver_layers: PositiveInt = 2
+    perceiver_layers: NonNegativeInt = 2  # 0 is XTTS v1.1: every frame of the reference is a latent
     perceiver_latents: PositiveInt = 32
     perceiver_heads: PositiveInt = 8
     perceiver_head_width: PositiveInt = 64
@@ -139,13 +151,26 @@ class Decoding(Section):
     top_p: Annotated[Share, Field(gt=0)] = 0.85
     repetition_penalty: Annotated[float, Field(ge=1)] = 5.0
     reference_chunk_seconds: Annotated[float, Field(ge=0.5)] = 4.0
+    reference_seconds: Annotated[float, Field(ge=0.5)] = 30.0  # the most of a voice's audio that the GPT hears
+
+
+class Lora(Section):
+    rank: PositiveInt = 16
+    alpha: PositiveInt | None = None  # None: twice the rank
+
+
+def _path_or_hub_id(location: str) -> str:
+    path = Path(location).expanduser()
+    return location if re.fullmatch(r"\w[\w.-]*/[\w.-]+", location) and not path.exists() else str(path.absolute())
 
 
 class Settings(Section):
-    base: Place | None = None
+    base: Annotated[str, Field(min_length=1), AfterValidator(_path_or_hub_id)] | None = None
     preset: Literal["tiny", "xtts-v2"] | None = None
     dropout: Probability = 0.1
     attention_dropout: Probability | None = None
+    lora: Lora | None = None
+    new_tokens: NonNegativeInt = 500  # the most merges to learn for languages that the base lacks
     mel: Mel = Mel()
     codec: Codec = Codec()
     gpt: Gpt = Gpt()
@@ -177,6 +202,13 @@ class Settings(Section):
     @property
     def samples_per_code(self) -> int:
         return self.mel.hop * self.frames_per_code
+
+    @property
+    def voice_latents(self) -> int:
+        """How many latents a reference becomes in training."""
+        samples = round(self.training.reference_seconds[1] * self.mel.sample_rate)
+        frames = samples // (self.mel.reference_hop or self.mel.hop) + 1
+        return self.gpt.perceiver_latents if self.gpt.perceiver_layers else frames
 
     def crop_frames(self, seconds: float) -> int:
         return max(1, round(seconds * self.vocoder.sample_rate / self.vocoder.hop))

@@ -11,10 +11,10 @@ from dstts.config.schema import validate
 from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some
 from dstts.exported import CONFIG, WEIGHTS, Export
-from dstts.families.xtts.assets import TOKENIZER
+from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import PREFIXES, with_weights
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
 from dstts.families.xtts.networks.rows import EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.settings import Settings
@@ -29,10 +29,9 @@ class XttsSpeaker:
     def __init__(self, export: Export, device: torch.device) -> None:
         self._settings = settings = validate(Settings, export.config["model"], (str(export.folder / CONFIG), "model"))
         self._device, weights = device, export.weights()
+        source = export.folder / WEIGHTS
         self._gpt, self._vocoder, encoder = (
-            with_weights(name, settings, under(PREFIXES[name], weights), f"'{name}' in {export.folder / WEIGHTS}").to(
-                device
-            )
+            with_weights(BUILDERS[name], settings, under(PREFIXES[name], weights), f"'{name}' in {source}").to(device)
             for name in ("gpt", "vocoder", "speaker_encoder")
         )
         self._tokenizer = TextTokenizer(read_text(export.folder / TOKENIZER))
@@ -52,13 +51,13 @@ class XttsSpeaker:
         self, sentence: str, language: str, voice: Voice, temperature: float | None, dice: torch.Generator
     ) -> Tensor:
         tokenizer, settings = self._tokenizer, self._settings
-        tokens = tokenizer.encode(sentence, language)
+        tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
             return torch.cat([self.say(half, language, voice, temperature, dice) for half in halves])
         if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language) if character.isalnum()]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
-        if len(tokens) == 1:
+        if not tokens:
             return torch.zeros(0)
         decoding = settings.decoding
         if temperature is not None:

@@ -17,6 +17,7 @@ from dstts.families.xtts.settings import Settings
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0
 SHORTEST_REFERENCE = 0.3
+SHORTEST_CHUNK = 0.33
 
 
 class Voice(NamedTuple):
@@ -35,11 +36,13 @@ class Cloner:
     def __call__(self, recordings: Sequence[Tensor]) -> Voice:
         """From audio at the mel rate. The latents are averaged over chunks, the speaker vector over recordings."""
         rate, device = self.settings.mel.sample_rate, self.gpt.mel_head.weight.device
-        longest = round(LONGEST_REFERENCE * rate)
-        chunks = torch.cat(list(recordings))[:longest].split(
-            round(self.settings.decoding.reference_chunk_seconds * rate)
-        )
-        mels = [self.mels.for_reference(chunk[None]) for chunk in chunks if len(chunk) >= SHORTEST_REFERENCE * rate]
+        longest, decoding = round(LONGEST_REFERENCE * rate), self.settings.decoding
+        heard = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
+        # Without a perceiver, chunks of unequal length give unequally many latents, which cannot be averaged.
+        chunk = round(decoding.reference_chunk_seconds * rate) if self.settings.gpt.perceiver_layers else len(heard)
+        first, *rest = heard.split(chunk)
+        chunks = [first, *(piece for piece in rest if len(piece) >= SHORTEST_CHUNK * rate)]
+        mels = [self.mels.for_reference(piece[None]) for piece in chunks]
         sounds = [resample(recording[None, :longest], rate, speaker_encoder.SAMPLE_RATE) for recording in recordings]
         return Voice(
             torch.cat([self.gpt.voice(mel.to(device)) for mel in mels]).mean(dim=0),

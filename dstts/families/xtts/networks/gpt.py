@@ -109,7 +109,7 @@ class Gpt(nn.Module):
         self.start_code, self.stop_code = special_codes(model)
         attention_dropout = model.dropout if model.attention_dropout is None else model.attention_dropout
         self.conditioning_encoder = ConditioningEncoder(size, model.mel.bands)
-        self.conditioning_perceiver = Perceiver(size)
+        self.conditioning_perceiver = Perceiver(size) if size.perceiver_layers else nn.Identity()
         self.text_embedding = _embedding(size.text_tokens, size.width)
         self.text_pos_embedding = Positions(size.text_positions, size.width)
         self.mel_embedding = _embedding(self.stop_code + 1, size.width)
@@ -118,6 +118,9 @@ class Gpt(nn.Module):
         self.final_norm = nn.LayerNorm(size.width)
         self.text_head = nn.Linear(size.width, size.text_tokens)
         self.mel_head = nn.Linear(size.width, self.stop_code + 1)
+        if not size.perceiver_layers:  # XTTS v1.1 stores two tables that nothing reads.
+            self.prompt_embedding = _embedding(self.stop_code + 1, size.width).requires_grad_(False)
+            self.prompt_pos_embedding = Positions(216, size.width).requires_grad_(False)
 
     def voice(self, reference_mels: Tensor) -> Tensor:
         """(clips, bands, frames) -> (clips, latents, width)"""

@@ -28,10 +28,12 @@ PREFIXES = {
 }
 
 
-def with_weights(name: str, settings: Settings, weights: Mapping[str, Tensor], source: str) -> Any:
+def with_weights(
+    build: Callable[[Settings], nn.Module], settings: Settings, weights: Mapping[str, Tensor], source: str
+) -> Any:
     """A network for inference around these tensors, after checking every name and shape."""
     with torch.device("meta"):  # Drawing first weights would take seconds.
-        module = BUILDERS[name](settings)
+        module = build(settings)
     check_tensors(module, weights, source)
     module.load_state_dict(weights, assign=True)
     return module.eval().requires_grad_(False)

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def init(
+    base: Annotated[str, typer.Option(help="The model to fine-tune: a folder, a checkpoint, a Hub id or an export.")],
+    data: Annotated[Path, typer.Option(help="The dataset's folder or list.")],
+    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
+    family: Annotated[str, typer.Option(help="The kind of model.")] = "xtts",
+    language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
+    all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
+    lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,
+) -> None:
+    """Write a short config that suits a dataset and a base model."""
+    from dstts.families import Wishes
+    from dstts.starter import write_starter
+
+    wishes = Wishes(base, data.absolute(), language.lower(), Path("checkpoints", out.stem), all_phases, lora)
+    write_starter(family, wishes, out)
+    print(f"wrote {out}. Next: dstts train --config {out}")

@@ -1,0 +1,1 @@
+"""Coqui's files. Only their formats are known here: the package itself is never imported."""

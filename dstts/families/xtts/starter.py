@@ -1,0 +1,59 @@
+"""The config that `dstts init` writes for XTTS."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from dstts.data.clips import Clip
+from dstts.families import Wishes
+from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.normalisation import language_tag
+from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.text import TextTokenizer
+
+LICENCE = "Coqui's published weights, and what is trained from them, are for non-commercial use only (CPML)."
+
+
+def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+    location = Settings(base=wishes.base).base
+    assert location is not None
+    base, minutes = open_base(location), sum(clip.audio.seconds for clip in clips) / 60
+    new_language = language_tag(wishes.language) not in TextTokenizer(base.tokenizer).languages
+
+    # From 30 s and 10 epochs for ten minutes, to Coqui's own batch and 2 epochs for a thousand hours.
+    size = max(1.0, minutes / 10)
+    seconds = min(1600, 10 * round(3 * math.sqrt(size)))
+    epochs = max(2, round(10 / size**0.2)) * (3 if new_language else 1)
+    steps = math.ceil(epochs * minutes * 60 / seconds)
+    # Discriminators need 200 steps to ease in, however small the dataset.
+    later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
+    off = "" if wishes.all_phases else "# "
+
+    lines = [
+        f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
+        f"# {LICENCE}" if base.from_coqui else None,
+        "family: xtts",
+        "model:",
+        f"  base: {json.dumps(location, ensure_ascii=False)}",
+        f"  {'' if wishes.lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
+        "data:",
+        f"  train: {_quoted(wishes.data)}",
+        f'  language: "{wishes.language}"'
+        + ("  # new to this model: its tokens are learnt from the data" * new_language),
+        f"run_dir: {_quoted(wishes.run_dir)}",
+        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
+        "batch:",
+        f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
+        "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
+        f"save: {{every: {min(1000, max(10, steps // 5))}, keep: 5}}",
+        "phases:",
+        f"  - {{name: pretrain, epochs: {epochs}}}  # the GPT alone, for about {steps} steps",
+        f"  {off}- {{name: joint, epochs: {later[0]}}}  # the vocoder too, with waveform discriminators",
+        f"  {off}- {{name: slm_adversarial, epochs: {later[1]}}}  # and against a speech language model",
+    ]
+    return "".join(f"{line}\n" for line in lines if line)
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)

@@ -1,0 +1,39 @@
+"""Reading other tools' `torch.save` files without running any of their code."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dstts.errors import UserError, first_line
+
+
+class Inert:
+    """Stands in for every class and function that the file names, and only keeps their attributes."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):
+            self.__dict__.update(state)
+
+
+def read_pickle(path: Path) -> Any:
+    """Tensors are mapped, not read, so a look at a large file is quick."""
+    try:
+        modern = zipfile.is_zipfile(path)
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if modern else []
+        with torch.serialization.safe_globals([(type("Inert", (Inert,), {}), name) for name in foreign]):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=modern)
+    except (OSError, RuntimeError, ValueError, EOFError, IndexError, KeyError, pickle.UnpicklingError) as error:
+        cause = (
+            "it holds more than tensors and settings"
+            if isinstance(error, pickle.UnpicklingError)
+            else first_line(error)
+        )
+        raise UserError(
+            f"cannot read {path} as weights ({cause}). It may be cut short, or a Git LFS pointer: download it again."
+        ) from error

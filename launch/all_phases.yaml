@@ -1,0 +1,13 @@
+# The GPT first, then the vocoder with it. New discriminators learn alone for 100 steps before they count.
+family: xtts
+model:
+  base: coqui/XTTS-v2
+data:
+  train: path/to/dataset
+run_dir: checkpoints/all-phases
+deepspeed: zero3
+batch: {seconds: 240, micro_seconds: 30}
+phases:
+  - {name: pretrain, epochs: 10}
+  - {name: joint, steps: 1000}
+  - {name: slm_adversarial, steps: 500}

@@ -1,0 +1,11 @@
+# Fine-tune XTTS-v2's GPT on a new voice, as Coqui's recipe does. `dstts init` writes this, sized for your data.
+family: xtts
+model:
+  base: coqui/XTTS-v2       # or a folder, a best_model.pth or an export. The published weights are non-commercial.
+data:
+  train: path/to/dataset
+  language: en
+run_dir: checkpoints/my-voice
+batch: {seconds: 60, micro_seconds: 30}
+phases:
+  - {name: pretrain, epochs: 10}

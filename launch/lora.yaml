@@ -1,0 +1,11 @@
+# Small adapters on the GPT's blocks. The export has them merged, so it loads like any other.
+family: xtts
+model:
+  base: coqui/XTTS-v2
+  lora: {rank: 16}
+data:
+  train: path/to/dataset
+run_dir: checkpoints/lora
+batch: {seconds: 60, micro_seconds: 30}
+phases:
+  - {name: pretrain, epochs: 10}
