@@ -8,14 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from dstts import files
 from dstts.checkpoint import Checkpoint, newest_checkpoint
 from dstts.config.schema import Config
-from dstts.data.dataset import Dataset, make_dataset, read_listings
 from dstts.errors import EXIT_STATUS, UserError
-from dstts.families import Assets, family_named
+from dstts.families import family_named
+from dstts.intake import describe_data, read_data
 from dstts.resolve import resolve_config
-from dstts.spec import Corpus
 from dstts.train import ds_config, run_folder
 from dstts.train.console import Console, diverting
 from dstts.train.job import Job
@@ -69,19 +67,12 @@ def train(config: Config, ranks: Ranks) -> None:
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(run_folder.check_same_run, checkpoint, config, corpus, recipe))
-        ranks.together(partial(_describe, config, assets, dataset, console, writer))
+        ranks.together(partial(describe_data, config, assets, dataset, console, writer))
         deepspeed = ranks.once(partial(ds_config.read, config.deepspeed))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
         Trainer(Job(config, recipe, corpus, assets, deepspeed, precision, ranks, writer, console), checkpoint).run()
-
-
-def read_data(config: Config, checkpoint: Checkpoint | None) -> tuple[Assets, Dataset, Corpus]:
-    family, listings = family_named(config.family), read_listings(config.data)
-    assets = family.assets(config, listings.training_clips, checkpoint.assets() if checkpoint else {})
-    dataset = make_dataset(listings, config.data, family.objection(config, assets))
-    return assets, dataset, dataset.corpus()
 
 
 def _checkpoint_to_resume(config: Config, ranks: Ranks, writer: bool) -> Checkpoint | None:
@@ -93,21 +84,6 @@ def _checkpoint_to_resume(config: Config, ranks: Ranks, writer: bool) -> Checkpo
         )
     ranks.together(lambda: checkpoint.verify() if checkpoint and writer else None)
     return checkpoint
-
-
-def _describe(config: Config, assets: Assets, dataset: Dataset, console: Console, writer: bool) -> None:
-    minutes = sum(clip.audio.seconds for clip in dataset.training) / 60
-    held_out = len(dataset.clips) - dataset.training_clips
-    console.say(f"{dataset.training_clips} clips ({minutes:.1f} minutes) to train on, {held_out} held out")
-    report = config.run_dir / "rejected.txt"
-    if writer:
-        files.remove(report)
-    if dataset.rejected:
-        console.warn(f"{len(dataset.rejected)} row(s) are left out, all listed in {report}. {dataset.rejected[0]}")
-        if writer:
-            files.write_bytes(report, "".join(f"{row}\n" for row in dataset.rejected).encode())
-    for warning in family_named(config.family).notes(config, assets):
-        console.warn(warning)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from dstts import files
-from dstts.config.schema import Data, validate
+from dstts.config.data import Data
+from dstts.config.schema import validate
 from dstts.data.dataset import read_listings
 from dstts.errors import UserError
 from dstts.families import Wishes, family_named

@@ -5,85 +5,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    SerializerFunctionWrapHandler,
     ValidationError,
-    WrapSerializer,
-    model_serializer,
     model_validator,
 )
 
+from dstts.config.data import Data
+from dstts.config.values import Names, Place, Probability, Section, Share, shorthand_for
 from dstts.errors import ConfigError, Key, suggest
 
 FORMAT_VERSION = 1
 EVERY_COMPONENT = "*"
-
-
-def _not_blank(value: Any) -> Any:
-    if isinstance(value, str) and not value.strip():
-        raise ValueError("give a path")
-    return value
-
-
-def _shorthand_for(key: str) -> BeforeValidator:
-    """Let a single value stand for a mapping with that one key."""
-    return BeforeValidator(lambda value: value if isinstance(value, Mapping | BaseModel) else {key: value})
-
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Probability = Annotated[float, Field(ge=0, lt=1)]
-Place = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(lambda path: path.expanduser().absolute())]
-Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z]+)?$"), AfterValidator(str.lower)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
-
-
-class Source(Section):
-    """One dataset."""
-
-    path: Place
-    weight: PositiveFloat | None = None
-    language: Language | None = None
-    speaker: Annotated[str, Field(min_length=1)] | None = None
-
-    @model_serializer(mode="wrap")
-    def _as_short_as_given(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        fields = {key: value for key, value in serialise(self).items() if value is not None}
-        return fields if len(fields) > 1 else fields["path"]
-
-
-Sources = Annotated[
-    tuple[Annotated[Source, _shorthand_for("path")], ...],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    WrapSerializer(lambda sources, serialise: serialise(sources)[0] if len(sources) == 1 else serialise(sources)),
-]
-
-
-class Data(Section):
-    train: Sources
-    eval: Sources | None = None
-    language: Language = "en"
-    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    max_rejected: Share = 0.25
-    cache: Place | None = None
-
-    @model_validator(mode="after")
-    def _all_weighted_or_none(self) -> Self:
-        if len({source.weight is None for source in self.train}) > 1:
-            raise ValueError("give every dataset of `train` a weight, or none")
-        return self
 
 
 class BatchSize(Section):
@@ -131,10 +67,10 @@ class PhaseConfig(Section):
     name: str
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
-    lr: Annotated[dict[str, NonNegativeFloat], _shorthand_for(EVERY_COMPONENT)] = {}
-    schedule: Annotated[RateSchedule, _shorthand_for("kind")] = RateSchedule()
-    losses: dict[str, Annotated[LossWeight, _shorthand_for("weight")]] = {}
-    clip_norm: Annotated[dict[str, NonNegativeFloat], _shorthand_for(EVERY_COMPONENT)] = {}
+    lr: Annotated[dict[str, NonNegativeFloat], shorthand_for(EVERY_COMPONENT)] = {}
+    schedule: Annotated[RateSchedule, shorthand_for("kind")] = RateSchedule()
+    losses: dict[str, Annotated[LossWeight, shorthand_for("weight")]] = {}
+    clip_norm: Annotated[dict[str, NonNegativeFloat], shorthand_for(EVERY_COMPONENT)] = {}
     batch: BatchSize = BatchSize()
     freeze: Names = ()
     unfreeze: Names = ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import xxhash
 
-from dstts.config.schema import Data, Source
+from dstts.config.data import Data, Source
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Listing, Rejected
 from dstts.data.ljspeech import find_list, read_dataset
 from dstts.errors import UserError

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from dstts.config.schema import Data
+from dstts.config.data import Data
 from dstts.data.audio import AudioFile
 from dstts.data.cache import FeatureCache
 from dstts.data.dataset import make_dataset, read_listings

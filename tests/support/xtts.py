@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 import yaml
 
-from dstts import run
+from dstts import intake, run
 from dstts.config.schema import overlay
 from dstts.families import family_named
 from dstts.resolve import resolve_config
@@ -90,5 +90,5 @@ def train(path, *overrides, ranks=1, check=True):
 
 def recipe_of(path, *overrides):
     config = resolve_config(path, overrides)
-    assets, dataset, corpus = run.read_data(config, None)
+    assets, dataset, corpus = intake.read_data(config, None)
     return config, family_named(config.family).recipe(config, assets, dataset), corpus

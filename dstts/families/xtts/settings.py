@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from dstts.config.schema import Probability, Section, Share
+from dstts.config.values import Probability, Section, Share
 from dstts.speech import slm
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
