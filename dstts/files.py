@@ -1,10 +1,11 @@
 """Reading files as people save them, and writing files that a crash cannot leave half done."""
 
-import codecs
 import json
 import os
 import shutil
+import stat
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,33 +13,36 @@ from typing import Any
 
 import xxhash
 
+from dstts import charsets
 from dstts.errors import UserError
 
 PARTIAL = ".partial"
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16/32 with a byte-order mark. Every kind of line end becomes a newline."""
+    """UTF-8, -16 or -32, or with a warning Windows-1252. Every kind of line end becomes a newline."""
+    with reading(path):
+        if not stat.S_ISREG(path.stat().st_mode):  # A pipe can be read only once.
+            return _read_stream(path)
+        encoding = charsets.detect(path)
+        if charsets.is_guess(encoding):
+            warnings.warn(f"{path} is not UTF-8, and is read as Windows-1252.", stacklevel=2)
+        return path.read_text(encoding)
+
+
+def _read_stream(path: Path) -> str:
     try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}.") from error
-    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8-sig")
-    try:
-        text = raw.decode(encoding)
+        return path.read_text(charsets.UTF8)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
-    if "\0" in text:
-        raise UserError(f"{path} is not UTF-8 text: it holds zero bytes. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise UserError(f"{path} is not UTF-8 text. Convert it to UTF-8.") from error
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror or error}.") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -46,6 +50,8 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply to be read as JSON.") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object.")
     return content

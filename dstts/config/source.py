@@ -7,11 +7,14 @@ from typing import Any
 
 import yaml
 
+from dstts.config.spelling import plain_key, plain_value, plain_yaml
 from dstts.errors import ConfigError, Key, UserError, dotted, suggest
-from dstts.files import read_text
+from dstts.files import read_text, reading
 
+MAX_BYTES = 250_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+_LIMITS = f"a config may have at most {MAX_DEPTH} levels and {MAX_VALUES:,} values."
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 # Overriding one of a pair replaces the other.
@@ -24,7 +27,10 @@ class ConfigSource:
     def __init__(self, path: Path) -> None:
         self._origins: dict[Key, str] = {(): str(path)}
         self._values = 0
-        tree = self._parse(read_text(path), (), f"{path}, line {{line}}")
+        with reading(path):
+            if path.stat().st_size > MAX_BYTES:
+                raise UserError(f"{path} is too large for a config, which may have {MAX_BYTES:,} bytes.")
+        tree = self._parse(plain_yaml(read_text(path)), (), f"{_literal(str(path))}, line {{line}}")
         if not isinstance(tree, dict):
             raise UserError(f"{path} must hold `key: value` lines. See docs/configuration.md for an example.")
         self._origins[()] = str(path)
@@ -36,7 +42,7 @@ class ConfigSource:
         if not equals or not all(name.split(".")):
             raise UserError(f"cannot understand the argument '{assignment}'. An override reads dotted.key=value.")
         origin = f"the override '{assignment}'"
-        *sections, last = name.split(".")
+        *sections, last = plain_key(name).split(".")
         node: Any = self.tree
         key: Key = ()
         for part in sections:
@@ -49,7 +55,7 @@ class ConfigSource:
         index = _index(node, last, key, origin)
         key = (*key, index)
         self._origins = {known: place for known, place in self._origins.items() if known[: len(key)] != key}
-        node[index] = self._parse(text, key, origin.replace("{", "{{").replace("}", "}}"))
+        node[index] = self._parse(text, key, _literal(origin))
         self._origins[key] = origin
         if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
             node.pop(_RIVALS[last], None)
@@ -70,8 +76,11 @@ class ConfigSource:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
             raise UserError(f"{origin.format(line=line)}: this is not valid YAML ({error.problem}).{hint}") from error
-        except (yaml.YAMLError, RecursionError) as error:
-            raise UserError(f"{origin.format(line=1)}: this is not valid YAML, or is nested too deeply.") from error
+        except yaml.reader.ReaderError as error:
+            place = origin.format(line=text.count("\n", 0, error.position) + 1)
+            raise UserError(f"{place}: the character U+{error.character:04X} is not allowed. Delete it.") from error
+        except RecursionError as error:
+            raise UserError(f"{origin.format(line=1)}: {_LIMITS}") from error
         return None if root is None else self._convert(root, at, origin)
 
     def _convert(self, node: yaml.Node, key: Key, origin: str) -> Any:
@@ -79,9 +88,9 @@ class ConfigSource:
         self._origins.setdefault(key, here)
         self._values += 1
         if len(key) > MAX_DEPTH or self._values > MAX_VALUES:
-            raise UserError(f"{here}: a config may have at most {MAX_DEPTH} levels and {MAX_VALUES:,} values.")
+            raise UserError(f"{here}: {_LIMITS}")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _NULL else node.value
+            return None if node.tag == _NULL else plain_value(key, node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, index), origin) for index, item in enumerate(node.value)]
         inherited: dict[str, Any] = {}
@@ -92,12 +101,16 @@ class ConfigSource:
                 inherited |= self._convert(value, (*key, "<<"), origin)
             elif not isinstance(name, yaml.ScalarNode):
                 raise UserError(f"{place}: a key must be a plain word.")
-            elif name.value in own:
-                raise UserError(f"{place}: {dotted((*key, name.value))} is given twice. Keep one.")
+            elif (word := plain_key(name.value)) in own:
+                raise UserError(f"{place}: {dotted((*key, word))} is given twice. Keep one.")
             else:
-                self._origins[(*key, name.value)] = place
-                own[name.value] = self._convert(value, (*key, name.value), origin)
+                self._origins[(*key, word)] = place
+                own[word] = self._convert(value, (*key, word), origin)
         return inherited | own
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 def _index(node: Any, part: str, key: Key, origin: str) -> str | int:
