@@ -1,31 +1,91 @@
 """Reading and checking a run's data, before any model is built."""
 
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
 from dstts import files
 from dstts.checkpoint import Checkpoint
 from dstts.config.schema import Config
-from dstts.data.dataset import Dataset, make_dataset, read_listings
-from dstts.families import Assets, family_named
+from dstts.data.clips import Rejected
+from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
+from dstts.data.findings import examine
+from dstts.data.report import Report, minutes_lost, reading_of
+from dstts.data.table import Clips
+from dstts.errors import UserError
+from dstts.families import Assets, Limits, family_named
 from dstts.spec import Corpus
 from dstts.train.console import Console
 
 
-def read_data(config: Config, checkpoint: Checkpoint | None) -> tuple[Assets, Dataset, Corpus]:
-    family, listings = family_named(config.family), read_listings(config.data)
-    assets = family.assets(config, listings.training_clips, checkpoint.assets() if checkpoint else {})
-    dataset = make_dataset(listings, config.data, family.objection(config, assets))
-    return assets, dataset, dataset.corpus()
+def read_data(
+    config: Config, checkpoint: Checkpoint | None, console: Console | None = None
+) -> tuple[Assets, Dataset, Corpus]:
+    listings = _read(config, console).require_enough(config.data.max_rejected)
+    assets, limits, listings = _fit_to_model(config, checkpoint, listings)
+    dataset = make_dataset(listings, config.data)
+    findings = examine(Clips.joined(listing.clips for listing in listings), limits.sample_rate)
+    warnings = [note for listing in listings for note in listing.notes]
+    warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
+    readings = [line for listing in listings for line in reading_of(listing)]
+    return assets, replace(dataset, readings=tuple(readings), warnings=tuple(warnings)), dataset.corpus()
 
 
 def describe_data(config: Config, assets: Assets, dataset: Dataset, console: Console, writer: bool) -> None:
-    minutes = sum(clip.audio.seconds for clip in dataset.training) / 60
+    for line in dataset.readings:
+        console.say(line)
+    minutes = dataset.training.seconds().sum() / 60
     held_out = len(dataset.clips) - dataset.training_clips
     console.say(f"{dataset.training_clips} clips ({minutes:.1f} minutes) to train on, {held_out} held out")
     report = config.run_dir / "rejected.txt"
     if writer:
         files.remove(report)
-    if dataset.rejected:
-        console.warn(f"{len(dataset.rejected)} row(s) are left out, all listed in {report}. {dataset.rejected[0]}")
+    if rejected := dataset.rejected:
+        lost = f"{len(rejected)} row(s) are left out ({minutes_lost(rejected):.1f} minutes)"
+        console.warn(f"{lost}, all listed in {report}. {rejected[0]}")
         if writer:
-            files.write_bytes(report, "".join(f"{row}\n" for row in dataset.rejected).encode())
-    for warning in family_named(config.family).notes(config, assets):
+            files.write_bytes(report, "".join(f"{row}\n" for row in rejected).encode(errors="replace"))
+    for warning in (*dataset.warnings, *family_named(config.family).notes(config, assets)):
         console.warn(warning)
+
+
+def report_data(config: Config, checkpoint: Checkpoint | None, console: Console) -> Report:
+    """The same check in full. What would stop training is a warning here, so that every row can be listed."""
+    read = _read(config, console)
+    if not read.training_clips:
+        return Report(list(read), read.training_clips, [])
+    assets, limits, listings = _fit_to_model(config, checkpoint, read)
+    warnings, split = family_named(config.family).notes(config, assets), None
+    try:
+        dataset = make_dataset(listings, config.data)
+        split = dataset.training_clips, len(dataset.clips) - dataset.training_clips
+    except UserError as error:
+        warnings.append(f"training would not start: {str(error).splitlines()[0]}")
+    clips = Clips.joined(listing.clips for listing in listings)
+    unknown = _unknown_characters(read, listings, limits)
+    return Report(list(listings), clips, examine(clips, limits.sample_rate), limits.described, unknown, warnings, split)
+
+
+def cache_folder(config: Config) -> Path:
+    return config.data.cache or config.run_dir / "cache"
+
+
+def _read(config: Config, console: Console | None) -> Listings:
+    return read_listings(config.data, cache_folder(config), console.progress if console else None)
+
+
+def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Assets, Limits, Listings]:
+    family = family_named(config.family)
+    assets = family.assets(config, listings.training_clips, checkpoint.assets() if checkpoint else {})
+    return assets, family.limits(config, assets), listings.without(family.objection(config, assets))
+
+
+def _unknown_characters(read: Listings, kept: Listings, limits: Limits) -> dict[str, list[Rejected]]:
+    """Only the clips that the model refused can have any."""
+    rows = defaultdict(list)
+    for before, after in zip(read, kept, strict=True):
+        refused = before.clips.apart_from(after.clips)
+        for index, clip in enumerate(refused):
+            for character in limits.unknown(clip):
+                rows[character].append(refused.rejection(index, ""))
+    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))

@@ -7,16 +7,16 @@ from dstts.checkpoint import newest_checkpoint
 from dstts.config.defaults import Defaults, complete
 from dstts.config.schema import FORMAT_VERSION, Config, validate
 from dstts.config.source import ConfigSource
-from dstts.data.ljspeech import find_list
+from dstts.data.readers import require_dataset
 from dstts.errors import ConfigError, UserError
 from dstts.families import family_named
 from dstts.files import writing
 from dstts.train import ds_config
 
 
-def resolve_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:
     source = ConfigSource(path)
-    of_phases = [override for override in overrides if override.startswith("phases.")]
+    of_phases = [override for override in overrides if override.lower().startswith("phases.")]
     with source.locating_errors():
         for override in overrides:
             if override not in of_phases:
@@ -32,13 +32,18 @@ def resolve_config(path: Path, overrides: Sequence[str] = ()) -> Config:
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
         ds_config.read(config.deepspeed)
         family_named(config.family).check(config)
-        for key, sources in (("train", config.data.train), ("eval", config.data.eval or ())):
-            for index, dataset in enumerate(sources):
-                try:
-                    find_list(dataset.path)
-                except UserError as error:
-                    raise ConfigError(("data", key, index)[: 3 if len(sources) > 1 else 2], str(error)) from error
+        if needs_data:
+            _require_datasets(config)
     return config
+
+
+def _require_datasets(config: Config) -> None:
+    for key, sources in (("train", config.data.train), ("eval", config.data.eval or ())):
+        for index, dataset in enumerate(sources):
+            try:
+                require_dataset(dataset.path)
+            except UserError as error:
+                raise ConfigError(("data", key, index)[: 3 if len(sources) > 1 else 2], str(error)) from error
 
 
 def _check_version(version: object) -> None:

@@ -8,11 +8,13 @@ from dstts.config.schema import validate
 from dstts.data.dataset import read_listings
 from dstts.errors import UserError
 from dstts.families import Wishes, family_named
+from dstts.train.console import Console
 
 
 def write_starter(family: str, wishes: Wishes, out: Path) -> None:
     if out.exists():
         raise UserError(f"{out} already exists. Choose another --out, or delete it.")
     starter = family_named(family).starter
-    listings = read_listings(validate(Data, {"train": wishes.data, "language": wishes.language}, ("data",)))
+    data = validate(Data, {"train": {"path": wishes.data, **wishes.reading}, "language": wishes.language}, ("data",))
+    listings = read_listings(data, progress=Console(visible=True).progress).require_enough(data.max_rejected)
     files.write_bytes(out, starter(wishes, listings.training_clips).encode())

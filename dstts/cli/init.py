@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
+
 
 def init(
     base: Annotated[str, typer.Option(help="The model to fine-tune: a folder, a checkpoint, a Hub id or an export.")],
@@ -12,11 +14,20 @@ def init(
     language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
     all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
     lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,
+    kind: Format = None,
+    columns: Columns = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    audio_dir: AudioDir = None,
 ) -> None:
     """Write a short config that suits a dataset and a base model."""
     from dstts.families import Wishes
     from dstts.starter import write_starter
 
-    wishes = Wishes(base, data.absolute(), language.lower(), Path("checkpoints", out.stem), all_phases, lora)
+    options = {"format": kind, "columns": columns, "separator": separator, "encoding": encoding}
+    reading = {
+        key: str(value) for key, value in (options | {"audio_dir": audio_dir and audio_dir.absolute()}).items() if value
+    }
+    wishes = Wishes(base, data.absolute(), language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading)
     write_starter(family, wishes, out)
     print(f"wrote {out}. Next: dstts train --config {out}")

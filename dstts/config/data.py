@@ -1,8 +1,10 @@
 """The `data` section. docs/datasets.md explains it."""
 
+import codecs
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PositiveFloat,
@@ -13,6 +15,67 @@ from pydantic import (
 )
 
 from dstts.config.values import Language, Place, Section, Share, shorthand_for
+from dstts.errors import suggest
+
+FORMATS = (
+    "ljspeech",
+    "coqui",
+    "styletts2",
+    "piper",
+    "commonvoice",
+    "libritts",
+    "mailabs",
+    "vctk",
+    "nemo",
+    "audiofolder",
+    "parquet",
+    "sidecar",
+    "table",
+)
+ROLES = ("audio", "text", "speaker", "language", "offset", "duration")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+def _format(name: str) -> str:
+    if (plain := "".join(filter(str.isalnum, name.lower()))) not in FORMATS:
+        raise ValueError(f"unknown format '{name}'. {suggest(name, FORMATS).removesuffix('.')}")
+    return plain
+
+
+def _pairs(columns: Any) -> Any:
+    """`audio=1,text=3` stands for a mapping."""
+    if isinstance(columns, str):
+        if not all("=" in pair for pair in columns.split(",")):
+            raise ValueError(f"write pairs such as audio=1,text=3, not '{columns}'")
+        columns = dict(pair.split("=", 1) for pair in columns.split(","))
+    if isinstance(columns, dict):
+        return {str(role).strip().lower(): str(column or "").strip() for role, column in columns.items()}
+    return columns
+
+
+def _roles(columns: dict[str, str]) -> dict[str, str]:
+    for role, column in columns.items():
+        if role not in ROLES:
+            raise ValueError(f"unknown role '{role}'. {suggest(role, ROLES).removesuffix('.')}")
+        if column.isdecimal() and not 0 < float(column) < 10_000:
+            raise ValueError(f"columns are counted from 1, and there is no column {column}")
+        if not column and role in ("audio", "text"):
+            raise ValueError(f"give the name or number of the {role} column")
+    return columns
+
+
+def _separator(name: str) -> str:
+    if len(separator := _SEPARATOR_NAMES.get(name.lower(), name)) != 1 or separator == '"':
+        raise ValueError(f"give one character other than a quote, or `tab`, not '{name}'")
+    return separator
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise ValueError(f"unknown encoding '{name}'. Give a name such as cp1251 or shift_jis") from error
+    return codecs.lookup(name).name
 
 
 class Source(Section):
@@ -22,6 +85,11 @@ class Source(Section):
     weight: PositiveFloat | None = None
     language: Language | None = None
     speaker: Annotated[str, Field(min_length=1)] | None = None
+    format: Annotated[str, AfterValidator(_format)] | None = None
+    columns: Annotated[dict[str, str], BeforeValidator(_pairs), AfterValidator(_roles)] | None = None
+    separator: Annotated[str, AfterValidator(_separator)] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    audio_dir: Place | None = None
 
     @model_serializer(mode="wrap")
     def _as_short_as_given(self, serialise: SerializerFunctionWrapHandler) -> Any:

@@ -1,37 +1,55 @@
-"""Reading and writing audio files."""
+"""Reading and writing audio files. torch is imported only for samples, so that checking a dataset starts at once."""
+
+from __future__ import annotations
 
 import io
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import soundfile
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torchaudio.transforms import Resample
 
+from dstts.data.decoding import decode
+from dstts.data.embedded import Embedded
 from dstts.errors import UserError
 from dstts.files import write_bytes
 
-ENDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3")
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torchaudio.transforms import Resample
+
+COMMON_ENDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a")
+ENDINGS = (
+    *COMMON_ENDINGS,
+    *(".aac", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv", ".mov", ".mp2"),
+    *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
+)
+_MOST_PHASES = 1500
 
 
 @dataclass(frozen=True, slots=True)
 class AudioFile:
-    path: Path
+    """A recording, or a stretch of one."""
+
+    file: str | Path
     frames: int
     rate: int
+    offset: float = 0.0  # in seconds
+    embedded: Embedded | None = None  # where it is in the file, if that is a Parquet table
 
     @classmethod
-    def open(cls, path: Path) -> "AudioFile":
-        """Reads the header only."""
-        try:
-            header = soundfile.info(path)
-        except soundfile.LibsndfileError as error:
-            raise _unreadable(path, error) from error
-        return cls(path, header.frames, header.samplerate)
+    def open(cls, path: Path) -> AudioFile:
+        """Reads the header only, unless the format needs FFmpeg."""
+        sound = decode(str(path), longest=0)
+        return cls(path, sound.frames, sound.rate)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
 
     @property
     def seconds(self) -> float:
@@ -42,22 +60,22 @@ class AudioFile:
 
     def read(self, rate: int) -> Tensor:
         """Mono, at this rate, and exactly `samples(rate)` long, although an MP3's header may be a little off."""
-        try:
-            channels, _ = soundfile.read(self.path, self.frames, dtype="float32", always_2d=True, fill_value=0)
-        except soundfile.LibsndfileError as error:
-            raise _unreadable(self.path, error) from error
-        if not np.isfinite(channels).all():
-            raise UserError(f"{self.path} holds samples that are not numbers. Export it again, or leave it out.")
-        audio = resample(torch.from_numpy(channels.mean(axis=1)), self.rate, rate)
-        return window(audio, 0, self.samples(rate))
+        import torch
+
+        content = self.embedded.read(str(self.file)) if self.embedded else None
+        channels = decode(str(self.file), content, self.offset, self.seconds).channels
+        audio = window(torch.from_numpy(channels.mean(axis=1)), 0, self.frames)
+        return window(resample(audio, self.rate, rate), 0, self.samples(rate))
 
 
 def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
-    return audio if source_rate == target_rate else _resampler(source_rate, target_rate)(audio)
+    return audio if source_rate == target_rate or not audio.numel() else _resampler(source_rate, target_rate)(audio)
 
 
 def window(audio: Tensor, start: int, length: int) -> Tensor:
     """A piece of the last dimension, with zeros where it runs past the end."""
+    import torch
+
     piece = audio[..., start : start + length]
     return piece if piece.shape[-1] == length else torch.nn.functional.pad(piece, (0, length - piece.shape[-1]))
 
@@ -74,9 +92,8 @@ def write_audio(path: Path, audio: NDArray[np.float32], rate: int) -> None:
 
 @cache
 def _resampler(source_rate: int, target_rate: int) -> Resample:
-    return Resample(source_rate, target_rate)
+    from torchaudio.transforms import Resample
 
-
-def _unreadable(path: Path, error: soundfile.LibsndfileError) -> UserError:
-    cause = error.error_string.rstrip(".") if path.exists() else "no such file"
-    return UserError(f"cannot read {path} as audio: {cause}.")
+    # The filter has a row for each phase: gigabytes for 44,056 Hz. The usual rates keep their exact ratio.
+    ratio = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES)
+    return Resample(ratio.numerator, ratio.denominator)

@@ -1,4 +1,4 @@
-"""What a dataset reader gives: clips, and the rows that it could not use."""
+"""A row of a dataset, as a clip or as the reason why it is none."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,25 +15,23 @@ class Clip:
     text: str
     speaker: str
     language: str
-    source: Path  # the list that it stands in
+    source: Path  # its dataset: the list, or the folder if there is not just one list
     line: int
 
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    source: Path
+    source: Path  # the very file that it stands in
     line: int
     audio: str
     reason: str
+    seconds: float = 0.0  # as far as they are known
 
     def __str__(self) -> str:
-        return f"{self.source}, line {self.line} ({self.audio}): {self.reason}"
+        return f"{position(self.source, self.line, self.audio)}: {self.reason}"
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Every row that was read is in one of the two."""
-
-    source: Path
-    clips: list[Clip]
-    rejected: list[Rejected]
+def position(source: Path, line: int, audio: str) -> str:
+    unit = "row" if source.suffix.lower() == ".parquet" or source.is_dir() else "line"
+    # A file's name may hold bytes that are no text.
+    return f"{source}, {unit} {line} ({audio})".encode(errors="replace").decode()

@@ -1,40 +1,68 @@
 """The clips of a run: which are usable, which are held out, and how to recognise them again."""
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xxhash
 
 from dstts.config.data import Data, Source
-from dstts.data.clips import DEFAULT_SPEAKER, Clip, Listing, Rejected
-from dstts.data.ljspeech import find_list, read_dataset
+from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
+from dstts.data.index import Progress
+from dstts.data.listing import Listing, read_dataset
+from dstts.data.table import Clips
 from dstts.errors import UserError
 from dstts.spec import Corpus
 
 MOST_HELD_OUT = 256
+_KEY_BYTES = 16
 
 Objection = Callable[[Clip], str | None]  # why a model cannot use a clip
 
 
 @dataclass(frozen=True)
+class _Keys(Sequence[bytes]):
+    joined: bytes
+
+    def __len__(self) -> int:
+        return len(self.joined) // _KEY_BYTES
+
+    def __getitem__(self, index: Any) -> Any:
+        starts = range(0, len(self.joined), _KEY_BYTES)[index]
+        if isinstance(starts, range):
+            return [self.joined[start : start + _KEY_BYTES] for start in starts]
+        return self.joined[starts : starts + _KEY_BYTES]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self.joined[start : start + _KEY_BYTES] for start in range(0, len(self.joined), _KEY_BYTES))
+
+
+@dataclass(frozen=True)
 class Dataset:
-    clips: list[Clip]  # the training clips, then the held-out ones
+    clips: Clips  # the training clips, then the held-out ones
     training_clips: int
     rejected: list[Rejected]
     mix: tuple[tuple[int, float], ...] = ()  # with weights: each training dataset's number of clips, and its weight
+    readings: tuple[str, ...] = ()  # how each dataset was understood
+    warnings: tuple[str, ...] = ()
 
     @property
-    def training(self) -> list[Clip]:
+    def training(self) -> Clips:
         return self.clips[: self.training_clips]
 
     def corpus(self) -> Corpus:
         digest = xxhash.xxh3_128()
+        # A nameless speaker may be called after the dataset's folder, and that can be renamed.
+        nameless = {(str(table.source), table.unnamed) for table in self.clips.tables}
         for clip in self.training:
-            digest.update(f"{clip.name}|{clip.audio.frames}|{clip.text}|{clip.speaker}|{clip.language}\n".encode())
-        seconds = [clip.audio.seconds for clip in self.clips]
-        return Corpus(
-            seconds, [_cache_key(clip) for clip in self.clips], self.training_clips, digest.hexdigest(), self.mix
-        )
+            speaker = DEFAULT_SPEAKER if (str(clip.source), clip.speaker) in nameless else clip.speaker
+            row = f"{clip.name}|{clip.audio.frames}|{clip.text}|{speaker}|{clip.language}\n"
+            digest.update(row.encode(errors="surrogatepass"))
+        seconds, keys = array("d", self.clips.seconds().tobytes()), _Keys(self.clips.column("digest").tobytes())
+        return Corpus(seconds, keys, self.training_clips, digest.hexdigest(), self.mix)
 
 
 @dataclass(frozen=True)
@@ -42,65 +70,58 @@ class Listings:
     train: list[Listing]
     eval: list[Listing]
 
+    def __iter__(self) -> Iterator[Listing]:
+        return iter(self.train + self.eval)
+
     @property
-    def training_clips(self) -> list[Clip]:
-        return [clip for listing in self.train for clip in listing.clips]
+    def training_clips(self) -> Clips:
+        return Clips.joined(listing.clips for listing in self.train)
+
+    def without(self, objection: Objection) -> "Listings":
+        def sifted(listing: Listing) -> Listing:
+            return listing.without({n: reason for n, reason in enumerate(map(objection, listing.clips)) if reason})
+
+        return Listings(list(map(sifted, self.train)), list(map(sifted, self.eval)))
+
+    def require_enough(self, max_rejected: float) -> "Listings":
+        for listing in self:
+            if not listing.clips or len(listing.rejected) > max_rejected * listing.rows:
+                remedy = "Mend them, or raise data.max_rejected." if listing.clips else "Mend them."
+                examples = "".join(f"\n  {row}" for row in listing.rejected[:5])
+                raise UserError(
+                    f"{len(listing.rejected)} of the {listing.rows} rows of {listing.source} cannot be used. "
+                    f"{remedy} `dstts check` lists them all.{examples}"
+                )
+        return self
 
 
-def read_listings(config: Data) -> Listings:
+def read_listings(config: Data, cache: Path | None = None, progress: Progress | None = None) -> Listings:
     def read(source: Source) -> Listing:
         # Among several datasets, the nameless speakers are different people.
-        unnamed = find_list(source.path).parent.name if len(config.train) > 1 else DEFAULT_SPEAKER
-        listing = read_dataset(source.path, source.language or config.language, source.speaker or unnamed)
-        return _require_enough(listing, config.max_rejected)
+        folder = source.path if source.path.is_dir() else source.path.parent
+        unnamed = folder.name if len(config.train) > 1 else DEFAULT_SPEAKER
+        return read_dataset(source, config.language, unnamed, cache, progress)
 
     return Listings([read(source) for source in config.train], [read(source) for source in config.eval or ()])
 
 
-def make_dataset(listings: Listings, config: Data, objection: Objection) -> Dataset:
-    train, evaluation = (
-        [_require_enough(_without_objections(listing, objection), config.max_rejected) for listing in group]
-        for group in (listings.train, listings.eval)
-    )
-    splits = [(listing.clips, []) if evaluation else _hold_out(listing, config.held_out) for listing in train]
-    training = [clip for kept, _ in splits for clip in kept]
-    held_out = [clip for _, held in splits for clip in held] + [c for listing in evaluation for c in listing.clips]
-    mix = [(len(kept), source.weight) for (kept, _), source in zip(splits, config.train, strict=True) if source.weight]
-    rejected = [row for listing in train + evaluation for row in listing.rejected]
-    return Dataset(training + held_out, len(training), rejected, tuple(mix))
+def make_dataset(listings: Listings, config: Data) -> Dataset:
+    listings.require_enough(config.max_rejected)
+    training, held_out = [listing.clips for listing in listings.train], [listing.clips for listing in listings.eval]
+    if not held_out:
+        splits = [_hold_out(listing, config.held_out) for listing in listings.train]
+        training, held_out = [kept for kept, _ in splits], [held for _, held in splits]
+    mix = [(len(kept), source.weight) for kept, source in zip(training, config.train, strict=True) if source.weight]
+    rejected = [row for listing in listings for row in listing.rejected]
+    return Dataset(Clips.joined(training + held_out), sum(map(len, training)), rejected, tuple(mix))
 
 
-def _without_objections(listing: Listing, objection: Objection) -> Listing:
-    kept, rejected = [], list(listing.rejected)
-    for clip in listing.clips:
-        if reason := objection(clip):
-            rejected.append(Rejected(clip.source, clip.line, clip.name, reason))
-        else:
-            kept.append(clip)
-    return Listing(listing.source, kept, sorted(rejected, key=lambda row: row.line))
-
-
-def _require_enough(listing: Listing, max_rejected: float) -> Listing:
-    lost, rows = len(listing.rejected), len(listing.rejected) + len(listing.clips)
-    if not rows:
-        raise UserError(f"{listing.source} lists no clips.")
-    if not listing.clips or lost > max_rejected * rows:
-        remedy = "Mend them, or raise data.max_rejected." if listing.clips else "Mend them."
-        examples = "".join(f"\n  {row}" for row in listing.rejected[:5])
-        raise UserError(f"{lost} of the {rows} rows of {listing.source} cannot be used. {remedy}{examples}")
-    return listing
-
-
-def _hold_out(listing: Listing, share: float) -> tuple[list[Clip], list[Clip]]:
-    """By a hash of each clip's name, so that adding clips does not move the others around."""
-    lots = {clip.name: xxhash.xxh3_64_intdigest(clip.name.encode()) / 2**64 for clip in listing.clips}
-    if len(lots) < 2:
+def _hold_out(listing: Listing, share: float) -> tuple[Clips, Clips]:
+    """By a hash of each clip's name, so that adding clips never moves a trained one into the evaluation."""
+    names = (clip.name.encode(errors="surrogatepass") for clip in listing.clips)
+    lots = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(listing.clips))
+    if len(distinct := np.unique(lots)) < 2:
         raise UserError(f"{listing.source} has only one usable clip, and one is held out. Add clips, or set data.eval.")
-    count = min(max(1, sum(lot < share for lot in lots.values())), MOST_HELD_OUT, len(lots) - 1)
-    chosen = set(sorted(lots, key=lots.__getitem__)[:count])
-    return [c for c in listing.clips if c.name not in chosen], [c for c in listing.clips if c.name in chosen]
-
-
-def _cache_key(clip: Clip) -> bytes:
-    status = clip.audio.path.stat()
-    return xxhash.xxh3_128_digest(f"{clip.audio.path}|{status.st_size}|{status.st_mtime_ns}".encode())
+    count = min(max(1, int(np.count_nonzero(distinct < share * 2**64))), MOST_HELD_OUT, len(distinct) - 1)
+    held = lots < distinct[count]
+    return listing.clips.select(~held), listing.clips.select(held)

@@ -8,7 +8,7 @@ import soundfile
 import torch
 
 from dstts.data.audio import resample
-from dstts.data.ljspeech import LIST_NAME
+from dstts.data.readers import LIST_NAME
 from dstts.demo.espeak import Espeak
 from dstts.files import drafting
 

@@ -1,7 +1,7 @@
 """The model families. Each is a folder whose `FAMILY` is a `Family`, and a name in `NAMES`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -49,6 +49,16 @@ class Wishes:
     run_dir: Path
     all_phases: bool
     lora: bool
+    reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a model can be trained on. `Family.objection` enforces it."""
+
+    sample_rate: int  # Recordings below it get a warning.
+    described: Mapping[str, str]  # for the user, such as "length": "0.3 to 28.0 s"
+    unknown: Callable[[Clip], Sequence[str]]  # the characters of a clip that have no token
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Family:
     # What the user should know before step 1.
     notes: Callable[[Config, Assets], list[str]]
     objection: Callable[[Config, Assets], Objection]
+    limits: Callable[[Config, Assets], Limits]
     recipe: Callable[[Config, Assets, Dataset], Recipe]
     export: Callable[[Checkpoint], ExportContent]
     # By name: (an export, the languages to store under other tags) -> another tool's folder

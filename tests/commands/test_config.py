@@ -57,6 +57,55 @@ def test_overrides_reach_nested_keys_and_phases_by_name_or_index(resolve):
     assert (config.phases[0].steps, config.phases[1].freeze, config.phases[2].epochs) == (9, ("vocoder",), 2)
 
 
+def test_a_datasets_keys_survive_in_the_resolved_config(resolve, dataset):
+    keys = f"path: {dataset}, format: Common-Voice, separator: tab, columns: {{text: 2, speaker: }}, audio_dir: a\\b"
+    config = resolve("", f"data.train={{{keys}}}")
+    (source,) = config.data.train
+    assert (source.format, source.separator, source.columns) == ("commonvoice", "\t", {"text": "2", "speaker": ""})
+    assert source.audio_dir == Path("a/b").absolute()
+    write_config(config)
+    assert resolve_config(config.run_dir / "config.yaml") == config
+
+
+CLEAN = """# Café
+family: xtts
+model:
+  preset: tiny
+data:
+  train: "data/train"
+run_dir: runs/née
+deepspeed: zero3
+phases:
+  - {name: codec, steps: 2}
+"""
+
+
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("/", "\\").encode(),
+        CLEAN.replace("  ", "\t").replace(": ", ":\t").replace("\n", "\t# note\n").encode(),
+        CLEAN.replace("  ", "\u00a0\u00a0").replace(": ", ":\u00a0").encode(),
+        CLEAN.replace("family: xtts", "Family: XTTS").replace("codec", "Codec").replace("zero", "ZeRO").encode(),
+        CLEAN.replace('"data/train"', "\u201cdata/train\u201d").replace("é", "e\u0301").encode(),
+        f"```yaml\n{CLEAN}```\n".encode(),
+    ],
+    ids=["bom", "utf-16", "no-bom", "ansi", "backslashes", "tabs", "no-break", "case", "typeset", "fenced"],
+)
+def test_a_config_as_people_save_it_is_the_clean_one(tmp_path, monkeypatch, content):
+    monkeypatch.chdir(tmp_path)
+    Path("data/train").mkdir(parents=True)
+    Path("runs/née").mkdir(parents=True)
+    Path("clean.yaml").write_bytes(CLEAN.encode())
+    Path("{saved}.yaml").write_bytes(content)
+    assert resolve_config(Path("{saved}.yaml")) == resolve_config(Path("clean.yaml"))
+
+
 def test_yaml_anchors_work(resolve):
     config = resolve("phases:\n  - &first {name: codec, steps: 4}\n  - {<<: *first, name: pretrain}")
     assert [(phase.name, phase.steps) for phase in config.phases] == [("codec", 4), ("pretrain", 4)]
@@ -81,7 +130,12 @@ def test_yaml_anchors_work(resolve):
         ("batch: {seconds: -1}", "batch.seconds: input should be greater than 0, not '-1'"),
         ("batch: 32", "batch: expected a section"),
         ("seed: 1\nseed: 2", "line 5: seed is given twice"),
-        ("save:\n\tevery: 3", "line 5: this is not valid YAML"),
+        ("save:\n  keep: 2\n\tevery: 3", "line 6: this is not valid YAML"),
+        ("Seed: 1\nseed: 2", "line 5: seed is given twice"),
+        ("\nseed: \x1b1", "line 5: the character U+001B"),
+        pytest.param("seed: " + "[" * 40 + "]" * 40, "at most 32 levels", id="deep"),
+        pytest.param("seed: " + "[" * 100_000, "at most 32 levels", id="deeper-than-the-stack"),
+        pytest.param("#" * 250_000, "may have 250,000 bytes", id="large"),
         ("deepspeed: zero4", "line 4: deepspeed: 'zero4' is neither a file nor a shipped config"),
         ("family: xts", "Did you mean 'xtts'?"),
         ("format_version: 2\nnew_key: 1", "Upgrade dstts"),
@@ -106,6 +160,10 @@ def test_a_mistake_in_the_file_is_located_and_explained(resolve, extra, message)
         ("data.train=[{path: a, wieght: 2}]", "Did you mean 'weight'?"),
         ("model.preset=", "give either `base`"),
         ("model={base: /nowhere}", "model.base: there is nothing at /nowhere"),
+        ("data.train={path: a, format: pipper}", "Did you mean 'piper'?"),
+        ("data.train={path: a, columns: {txet: 2}}", "Did you mean 'text'?"),
+        ("data.train={path: a, columns: {text: 0}}", "counted from 1"),
+        ("data.train={path: a, encoding: ansi-ish}", "unknown encoding"),
         ("data.train=/nowhere", "data.train: there is no dataset at /nowhere"),
         ("phases.jont.steps=1", "Did you mean 'joint'?"),
         ("run_dir.deep=1", "run_dir is a single value"),

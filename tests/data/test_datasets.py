@@ -1,101 +1,124 @@
-import numpy as np
+import os
+import pickle
+import shutil
+
 import pytest
-import soundfile
 
 from dstts.config.data import Data
-from dstts.data.audio import AudioFile
-from dstts.data.cache import FeatureCache
+from dstts.data import index, listing
 from dstts.data.dataset import make_dataset, read_listings
-from dstts.data.ljspeech import read_dataset
 from dstts.errors import UserError
+from tests.data.folders import Sound, write
 
 
-def folder_with(folder, listing, names="ab"):
-    (folder / "wavs").mkdir(parents=True, exist_ok=True)
-    for name in names:
-        soundfile.write(folder / "wavs" / f"{name}.wav", np.zeros(800), 8000)
-    (folder / "metadata.csv").write_bytes(listing if isinstance(listing, bytes) else listing.encode())
-    return folder
+def numbered(folder, count):
+    rows = "".join(f"{number}|This is text {number}.\n" for number in range(count))
+    return write(folder, {"metadata.csv": rows} | {f"wavs/{number}.wav": Sound(seed=number) for number in range(count)})
 
 
-@pytest.mark.parametrize(
-    "listing",
-    [
-        'a|raw 1|"Tea.\nb|raw 2|Café.\n',
-        'a|"Tea.\nb|Café.|',
-        '\ufeffa.wav | "Tea. \r\n\r\n||\r\nwavs\\b.wav | Cafe\u0301.\r\n',
-        'a|"Tea.\nb|Café.\n'.encode("utf-16"),
-        'Text|Audio_File\n"Tea.|wavs/a.wav\nCafé.|wavs/b.wav\n',
-    ],
-)
-def test_the_forms_of_a_list_give_the_same_clips(tmp_path, listing):
-    read = read_dataset(folder_with(tmp_path, listing), "en")
-    assert [(clip.audio.path.name, clip.text) for clip in read.clips] == [("a.wav", '"Tea.'), ("b.wav", "Café.")]
-    assert not read.rejected
+def dataset_of(train, cache=None, **keys):
+    config = Data(train=train, **keys)
+    return make_dataset(read_listings(config, cache), config)
 
 
-def test_no_row_vanishes(tmp_path):
-    folder_with(tmp_path, "a|Good.\ngone|No file.\nbroken|Not audio.\nb|\nb|one|two|three\nb\n")
-    (tmp_path / "wavs/broken.wav").write_bytes(b"RIFF")
-    read = read_dataset(tmp_path, "en")
-    assert [clip.line for clip in read.clips] == [1]
-    causes = ["neither in", "cannot read", "no text", "4 columns", "no text"]
-    assert [(row.line, cause in row.reason) for row, cause in zip(read.rejected, causes, strict=True)] == [
-        (line, True) for line in range(2, 7)
-    ]
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the audio files that have been read."""
+    names, measure = [], listing.measure
+    monkeypatch.setattr(
+        listing, "measure", lambda path, *rest: names.append(path.split("/")[-1]) or measure(path, *rest)
+    )
+    return names
 
 
-@pytest.mark.parametrize(
-    ("listing", "message"),
-    [
-        ("a|one|0\nb|two|1\n", "looks like a speaker"),
-        ("a|ann|one\nb|ann|two\n", "looks like a speaker"),
-        ("a,one\nb,two\n", "no line with a `|`"),
-        ("a|one\nb|café\n".encode("latin-1"), "line 2: this is not UTF-8"),
-        ("audio_file|text\n", "lists no clips"),
-        ("a|one\nc|two\n", r"1 of the 2 rows .* raise data.max_rejected"),
-    ],
-)
-def test_a_list_that_cannot_be_trusted_is_refused(tmp_path, listing, message):
-    with pytest.raises(UserError, match=message):
-        read_listings(Data(train=folder_with(tmp_path, listing)))
-
-
-def dataset_of(folder, count, **keys):
-    names = list(map(str, range(count)))
-    config = Data(train=folder_with(folder, "".join(f"{name}|text\n" for name in names), names), **keys)
-    return make_dataset(read_listings(config), config, lambda clip: None)
+def test_too_many_lost_rows_stop_a_run(tmp_path):
+    (numbered(tmp_path, 4) / "wavs/0.wav").unlink()
+    assert len(dataset_of(tmp_path).rejected) == 1
+    with pytest.raises(UserError, match=r"1 of the 4 rows .* raise data.max_rejected"):
+        dataset_of(tmp_path, max_rejected=0.2)
 
 
 def test_the_held_out_clips_are_never_none_and_stay_when_clips_are_added(tmp_path):
     def held_out(count):
-        dataset = dataset_of(tmp_path / str(count), count, held_out=0.1)
-        return {clip.name for clip in dataset.clips[dataset.training_clips :]}
+        dataset = dataset_of(numbered(tmp_path / str(count), count), held_out=0.1)
+        return {int(clip.audio.path.stem) for clip in dataset.clips[dataset.training_clips :]}
 
     assert len(held_out(2)) == 1
-    assert held_out(60) == {name for name in held_out(120) if int(name) < 60}
+    assert len(few := held_out(60)) > 1
+    assert few == {number for number in held_out(120) if number < 60}
 
 
-def test_a_moved_dataset_keeps_its_fingerprint_and_a_grown_one_does_not(tmp_path):
-    here, there, grown = (dataset_of(tmp_path / str(n), count).corpus() for n, count in enumerate((5, 5, 6)))
-    assert here.fingerprint == there.fingerprint != grown.fingerprint
+def test_moved_datasets_keep_their_fingerprint_and_keys_and_changed_ones_do_not(tmp_path):
+    folders = [numbered(tmp_path / "ann", 5), numbered(tmp_path / "bo", 3)]
+    here = dataset_of(folders).corpus()
+    moved = [shutil.copytree(folder, tmp_path / f"new-{folder.name}", copy_function=shutil.copy) for folder in folders]
+    there = dataset_of(moved).corpus()
+    assert (there.fingerprint, list(there.keys)) == (here.fingerprint, list(here.keys))
+
+    write(moved[0], {"wavs/1.wav": Sound(seed=99)})
+    assert sum(old != new for old, new in zip(here.keys, dataset_of(moved).corpus().keys, strict=True)) == 1
+    assert dataset_of([numbered(moved[0], 6), moved[1]]).corpus().fingerprint != here.fingerprint
 
 
-def test_audio_is_mixed_down_and_resampled(tmp_path):
-    wave = np.sin(2 * np.pi * 100 * np.arange(44101) / 44100)
-    soundfile.write(tmp_path / "a.flac", np.stack([wave, 0 * wave], axis=1) * 0.8, 44100)
-    audio = AudioFile.open(tmp_path / "a.flac").read(16000)
-    assert len(audio) == 16001
-    np.testing.assert_allclose(
-        audio[99:-99], 0.4 * np.sin(2 * np.pi * 100 * np.arange(16001) / 16000)[99:-99], atol=2e-3
-    )
+def test_absolute_paths_keep_the_fingerprint_when_the_dataset_is_copied_or_moved(tmp_path):
+    first = numbered(tmp_path / "first", 4)
+    write(first, {"metadata.csv": "".join(f"{first}/wavs/{n}.wav|This is text {n}.\n" for n in range(4))})
+    expected = dataset_of(first).corpus().fingerprint
+    copy = shutil.copytree(first, tmp_path / "copy")
+    assert dataset_of(copy).corpus().fingerprint == expected
+    shutil.rmtree(first)
+    assert dataset_of(copy).corpus().fingerprint == expected
 
 
-def test_the_cache_serves_what_other_processes_added_and_ignores_unfinished_files(tmp_path):
-    first, second = bytes(16), b"\1" + bytes(15)
-    FeatureCache(tmp_path).add({first: np.arange(3)})
-    FeatureCache(tmp_path).add({second: np.arange(5, 7)})
-    (tmp_path / ".a.safetensors.1234.partial").write_bytes(b"half")
-    cache = FeatureCache(tmp_path)
-    cache.refresh()
-    assert (cache[first].tolist(), cache[second].tolist(), b"\2" * 16 in cache) == ([0, 1, 2], [5, 6], False)
+def test_joined_datasets_reach_other_ranks_as_the_same_clips(tmp_path):
+    train = [{"path": numbered(tmp_path / "ann", 5), "language": "de"}, numbered(tmp_path / "bo", 3)]
+    dataset = dataset_of(train)
+    received, corpus = pickle.loads(pickle.dumps((dataset, dataset.corpus())))
+    assert list(received.clips) == [dataset.clips[number] for number in range(8)]
+    assert [(clip.speaker, clip.language) for clip in received.clips[-3:]] == [
+        ("bo", "en"),
+        ("ann", "de"),
+        ("bo", "en"),
+    ]
+    assert all(clip.text == f"This is text {clip.audio.path.stem}." for clip in received.clips)
+    assert list(corpus.keys) == [corpus.keys[number] for number in range(8)]
+    assert ({len(key) for key in corpus.keys}, len(set(corpus.keys)), set(corpus.seconds)) == ({16}, 5, {0.5})
+
+
+def test_a_second_start_reads_only_what_changed_and_the_dataset_is_never_written(tmp_path, opened):
+    folder, cache = numbered(tmp_path / "data", 5), tmp_path / "cache"
+    before = {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
+    keys = list(dataset_of(folder, cache).corpus().keys)
+    assert {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]} == before
+    opened.clear()
+    os.utime(folder / "wavs/3.wav", (1, 1))
+    assert list(dataset_of(folder, cache).corpus().keys) == keys
+    assert opened == ["3.wav"]
+
+
+def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch):
+    folder, measure = numbered(tmp_path / "data", 6), listing.measure
+
+    def interrupted(path, *rest):
+        if path.endswith("4.wav"):
+            raise KeyboardInterrupt
+        return measure(path, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(listing, "measure", interrupted)
+        dataset_of(folder, tmp_path / "cache")
+    opened.clear()
+    assert len(dataset_of(folder, tmp_path / "cache").clips) == 6
+    assert sorted(opened) == ["4.wav", "5.wav"]
+
+
+def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_path, opened, monkeypatch):
+    folder, cache = numbered(tmp_path / "data", 6), tmp_path / "cache"
+    monkeypatch.setattr(index, "SAVE_EVERY_SECONDS", -1)
+    monkeypatch.setattr(index, "MOST_FILES", 3)
+    expected = [dataset_of(folder, cache).corpus() for _ in range(3)][-1]
+    (merged,) = cache.rglob("*.bin")
+    assert len(opened) == 6
+    merged.write_bytes(merged.read_bytes()[::-1])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert dataset_of(folder, cache).corpus() == expected

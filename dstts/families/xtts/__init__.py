@@ -1,7 +1,7 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
 from dstts.families import Family
-from dstts.families.xtts import assets, defaults, export, recipe, speaker, starter
+from dstts.families.xtts import assets, defaults, export, limits, recipe, speaker, starter
 from dstts.families.xtts.coqui.writing import to_coqui
 
 FAMILY = Family(
@@ -10,6 +10,7 @@ FAMILY = Family(
     assets=assets.make_assets,
     notes=assets.notes,
     objection=assets.objection,
+    limits=limits.limits,
     recipe=recipe.make_recipe,
     export=export.export,
     foreign_formats={"coqui": to_coqui},

@@ -1,0 +1,60 @@
+"""Checking datasets, alone or against a run's model. Only the second needs torch."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dstts.config.data import Source
+from dstts.config.schema import validate
+from dstts.data.findings import examine
+from dstts.data.listing import read_dataset
+from dstts.data.report import Report, as_json, as_text
+from dstts.errors import ConfigError, UserError
+from dstts.train.console import Console
+
+
+def check_data(data: Path | None, config: Path | None, options: Mapping[str, Any], cache: Path | None) -> Report:
+    """`options` are keys of a dataset. They replace those that the config gives it."""
+    console = Console(visible=True)
+    if config:
+        return _against_model(data, config, options, cache, console)
+    if data is None:
+        raise UserError("give a dataset's folder or list, or a --config that names one.")
+    listing = read_dataset(_source({"path": data}, options), "en", cache=cache, progress=console.progress)
+    return Report([listing], listing.clips, examine(listing.clips))
+
+
+def show(report: Report, in_json: bool) -> None:
+    if in_json:
+        sys.stdout.writelines(as_json(report))
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        sys.stdout.writelines(f"{line}\n".encode(encoding, "replace").decode(encoding) for line in as_text(report))
+    sys.stdout.flush()
+    if not report.clips:
+        raise UserError(f"no row of {report.listings[0].source} can be used. {report.rejected[0]}")
+
+
+def _against_model(
+    data: Path | None, path: Path, options: Mapping[str, Any], cache: Path | None, console: Console
+) -> Report:
+    from dstts.checkpoint import newest_checkpoint
+    from dstts.intake import report_data
+    from dstts.resolve import resolve_config
+
+    config = resolve_config(path, needs_data=data is None)
+    train, evaluation = config.data.train, config.data.eval
+    if data is not None:
+        same = [source for source in (*train, *(evaluation or ())) if source.path.resolve() == data.resolve()]
+        train, evaluation = (same[0] if same else _source({"path": data}, {}),), None
+    train = tuple(_source(dict(source), options) for source in train)
+    section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
+    return report_data(config.model_copy(update={"data": section}), newest_checkpoint(config.run_dir), console)
+
+
+def _source(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
+    try:
+        return validate(Source, {**keys, **{key: value for key, value in options.items() if value is not None}})
+    except ConfigError as error:
+        raise UserError(f"--{error}") from error

@@ -1,0 +1,194 @@
+"""From an audio file to its samples: by libsndfile, or by FFmpeg for the formats that it lacks."""
+
+import io
+import math
+import os
+import shutil
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from dstts.errors import UserError
+from dstts.files import reading
+
+RATES = range(1000, 768_001)
+_BLOCK_FRAMES = 1 << 19
+_UNKNOWN_LENGTH = 1 << 62  # libsndfile's answer for a FLAC file that was written to a pipe
+_MP3_RUN_UP = 16 * 1152  # A frame's data may begin in the frames before it.
+_AU_HEADER = struct.Struct(">4s5I")
+
+Channels = NDArray[np.float32]  # (frames, channels)
+
+
+class Stream(NamedTuple):
+    rate: int
+    frames: int | None  # if the header tells
+    blocks: Iterator[Channels]
+
+
+class Sound(NamedTuple):
+    rate: int
+    frames: int
+    channels: Channels  # empty if the sound was too long to be wanted
+
+
+def decode(
+    path: str,
+    content: bytes | None = None,
+    offset: float = 0.0,
+    seconds: float | None = None,
+    longest: float = math.inf,
+) -> Sound:
+    """A sound of more than `longest` seconds is only measured."""
+    frames, kept, nothing = 0, [], np.zeros((0, 1), np.float32)
+    with streaming(path, content, offset, seconds) as (rate, stated, blocks):
+        if stated is not None and stated > longest * rate:
+            return Sound(rate, stated, nothing)
+        for block in blocks:
+            if (frames := frames + len(block)) <= longest * rate:
+                kept.append(block)
+    channels = np.concatenate(kept) if 0 < frames <= longest * rate else nothing
+    if not np.isfinite(channels).all():
+        raise UserError(f"{_name(path, content)} holds samples that are not numbers. Export it again, or leave it out.")
+    return Sound(rate, frames, channels)
+
+
+@contextmanager
+def streaming(
+    path: str, content: bytes | None = None, offset: float = 0.0, seconds: float | None = None
+) -> Iterator[Stream]:
+    """`content` stands in for the file."""
+    name, cause = _name(path, content), "Its header gives no length."
+    with ExitStack() as stack:
+        try:
+            file, exact = _open(path, content, stack)
+        except (soundfile.LibsndfileError, TypeError) as error:  # A name that ends in .raw gives the second.
+            _require_content(name, path, content)
+            file, exact, cause = None, False, getattr(error, "error_string", "It has no header.")
+        if file is not None and file.frames < _UNKNOWN_LENGTH:
+            start = min(round(offset * file.samplerate), file.frames)
+            frames = min(file.frames - start, file.frames if seconds is None else round(seconds * file.samplerate))
+            stream = Stream(file.samplerate, frames if exact else None, _blocks(name, file, start, frames))
+        else:
+            stream = _by_ffmpeg(name, _on_disk(path, content, stack), offset, seconds, cause, stack)
+        if stream.rate not in RATES:
+            raise UserError(f"{name} claims a sample rate of {stream.rate} Hz. Export it again, or leave it out.")
+        yield stream
+
+
+class _Forward(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        return False  # Or soundfile seeks after each read, which garbles the next frames of an MP3.
+
+
+class _Overstated(io.BytesIO):
+    """An MP3 that claims to be much larger than it is.
+
+    Without a length tag, libsndfile estimates the length from the first frame's bit rate, and stops reading there.
+    """
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        return super().seek(offset + (whence == os.SEEK_END) * 40 * len(self.getbuffer()), whence)
+
+    def readinto(self, buffer: Any, /) -> int:
+        if self.tell() <= 2 * len(self.getbuffer()) or len(buffer) != 128:
+            return super().readinto(buffer)
+        buffer[:] = bytes(128)  # The decoder looks for a tag at the end.
+        return 128
+
+
+def _open(path: str, content: bytes | None, stack: ExitStack) -> tuple[soundfile.SoundFile, bool]:
+    """The file, and whether its header's length can be trusted."""
+    file = stack.enter_context(_Forward(os.fsencode(path) if content is None else io.BytesIO(content)))
+    if file.format != "MP3":
+        return file, True
+    with reading(path), open(path, "rb") if content is None else io.BytesIO(content) as raw:  # noqa: PTH123
+        tag = raw.read(10)
+        raw.seek(10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0)
+        if any(map(raw.read(1024).__contains__, (b"Xing", b"Info"))):
+            return file, True
+        raw.seek(0)
+        return stack.enter_context(_Forward(_Overstated(raw.read()))), False
+
+
+def _blocks(name: str, file: soundfile.SoundFile, start: int, frames: int) -> Iterator[Channels]:
+    try:
+        if start and frames:
+            run_up = min(start, _MP3_RUN_UP) if file.format == "MP3" else 0
+            file.seek(start - run_up)
+            file.read(run_up, dtype="float32")
+        while frames and len(block := file.read(min(frames, _BLOCK_FRAMES), dtype="float32", always_2d=True)):
+            frames -= len(block)
+            yield block
+        if frames and file.format == "FLAC":
+            raise UserError(f"cannot read {name} to its end: it is cut off. Copy or export it again.")
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"cannot read {name} to its end: {error.error_string} Copy or export it again.") from error
+
+
+def _name(path: str, content: bytes | None) -> str:
+    return path if content is None else f"this row of {path}"
+
+
+def _require_content(name: str, path: str, content: bytes | None) -> None:
+    if content is None:
+        with reading(path), open(path, "rb") as file:  # noqa: PTH123
+            content = file.read(64)
+    if not content:
+        raise UserError(f"cannot read {name} as audio: it is empty.")
+    if content.startswith(b"version https://git-lfs"):
+        raise UserError(f"cannot read {name} as audio: it is a Git LFS pointer. Run `git lfs pull`.")
+
+
+def _on_disk(path: str, content: bytes | None, stack: ExitStack) -> str:
+    """An M4A file cannot be read from a pipe."""
+    if content is None:
+        return path
+    copy = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))  # noqa: SIM115
+    copy.write(content)
+    return copy.name
+
+
+def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause: str, stack: ExitStack) -> Stream:
+    if not (program := shutil.which("ffmpeg")):
+        raise UserError(
+            f"cannot read {name} as audio: {cause.rstrip('.')}. Formats other than WAV, FLAC, OGG, Opus and MP3 "
+            "need FFmpeg, which is not installed. Install it, or convert the file."
+        )
+    command = [
+        *(program, "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file"),
+        *(("-ss", f"{offset:.6f}") if offset else ()),
+        *("-i", f"file:{path}", "-map", "0:a:0"),
+        *(("-t", f"{seconds:.6f}") if seconds is not None else ()),
+        *("-c:a", "pcm_f32be", "-f", "au", "pipe:1"),  # Sun's format, whose header needs no length
+    ]
+    complaints = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints))
+    pipe = process.stdout
+    assert pipe is not None
+    if len(header := pipe.read(_AU_HEADER.size)) < _AU_HEADER.size:
+        process.wait()
+        raise _failure(name, complaints)
+    _, start, _, _, rate, channels = _AU_HEADER.unpack(header)
+    pipe.read(start - _AU_HEADER.size)
+
+    def blocks() -> Iterator[Channels]:
+        while frames := len(block := pipe.read(4 * channels * _BLOCK_FRAMES)) // (4 * channels):
+            yield np.frombuffer(block, ">f4", frames * channels).astype(np.float32).reshape(-1, channels)
+        if process.wait():
+            raise _failure(name, complaints)
+
+    return Stream(rate, None, blocks())
+
+
+def _failure(name: str, complaints: IO[bytes]) -> UserError:
+    complaints.seek(0)
+    last = (complaints.read().decode(errors="replace").strip().splitlines() or ["it failed"])[-1]
+    return UserError(f"cannot read {name} as audio. FFmpeg says: {last.rpartition(': ')[2].rstrip('.')}.")

@@ -1,0 +1,92 @@
+"""The formats of datasets. A reader turns one list into rows, and opens no audio."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dstts import files
+from dstts.config.data import Source
+from dstts.data.readers.delimited import read_delimited
+from dstts.data.readers.discovery import discover
+from dstts.data.readers.jsonlines import is_json, read_json_lines
+from dstts.data.readers.lines import TextFile
+from dstts.data.readers.locator import Locator
+from dstts.data.readers.parquet import read_parquet
+from dstts.data.readers.rows import Part
+from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
+from dstts.data.readers.walking import audio_ending
+from dstts.errors import UserError
+
+LIST_NAME = "metadata.csv"
+_MAILABS = re.compile(r"(?:/([a-z]{2})_[A-Z]{2})?/by_book/(?:(?:fe)?male/([^/]+)|mix)/([^/]+)/[^/]+$")
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+@dataclass(frozen=True)
+class Found:
+    source: Path  # the list, or the folder if there is not just one list
+    root: Path
+    parts: Iterable[Part]
+    notes: list[str]
+
+
+def require_dataset(path: Path) -> None:
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises under a folder that cannot be entered)
+        raise UserError(f"there is no dataset at {path}. Give a dataset's folder, or its list.")
+    if not path.is_dir() and not path.is_file():
+        raise UserError(f"{path} is neither a folder nor a plain file. Save the list beside its audio.")
+
+
+def open_dataset(source: Source, language: str) -> Found:
+    require_dataset(path := source.path)
+    if source.audio_dir and not os.path.isdir(source.audio_dir):  # noqa: PTH112
+        raise UserError(f"there is no folder {source.audio_dir}, which is given as the audio_dir of {path}.")
+    if path.is_file():
+        if source.format in ("sidecar", "vctk"):
+            raise UserError(f"the format {source.format} has no list. Give its folder, not {path}.")
+        return Found(path, path.parent, _parts([path], path.parent, source, language), [])
+    contents = discover(path, source.format)
+    if contents.pairs:
+        part = read_sidecars(path, contents.pairs, source, language)
+        return Found(path, path, [replace(part, format=source.format or part.format)], [])
+    name = contents.lists[0] if len(contents.lists) == 1 else path
+    return Found(name, path, _parts(contents.lists, path, source, language), contents.notes)
+
+
+def _parts(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[Part]:
+    folders = {path: str(path.parent.relative_to(root)) for path in lists}
+    speakers = speakers_by_folder(folders.values())
+    locator, located = None, None
+    for path in lists:
+        kind, speaker, tongue = source.format, speakers.get(folders[path], ""), ""
+        if path.name.lower().endswith(".trans.tsv"):
+            kind, speaker = kind or "libritts", re.split("[_.]", path.name)[0]
+        elif book := _MAILABS.search(str(path)):
+            kind, speaker, tongue = kind or "mailabs", book[2] or book[3], book[1] or ""
+        if locator is None or path.parent != located:
+            locator, located = Locator(path.parent, source.audio_dir), path.parent
+        part = _read(path, root, source.model_copy(update={"format": kind}), tongue or language, locator)
+        if part.format == "parquet" or (source.speaker and kind not in ("libritts", "mailabs")):
+            speaker = ""
+        mapping = part.mapping | ({"speaker": "its folder"} if speaker and "speaker" not in part.mapping else {})
+        yield replace(part, format=kind or part.format, mapping=mapping, speaker=speaker, language=tongue)
+
+
+def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> Part:
+    with files.reading(path), path.open("rb") as raw:
+        start = raw.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet" or source.format == "parquet":
+        return read_parquet(path, root, source, locator)
+    if start.startswith(_WORKBOOKS):
+        raise UserError(f"{path} is a workbook or an archive. Save it as CSV UTF-8, or unpack it.")
+    if audio_ending(path.name):
+        raise UserError(f"{path} is a recording, not a dataset. Give its folder, or cut it with `dstts segment`.")
+    file = TextFile(path, source.encoding, language)
+    if not (sample := file.sample()):
+        return Part("table", path, {}, (), locator)
+    reader = read_json_lines if source.format == "nemo" or is_json(file, sample) else read_delimited
+    return reader(file, sample, source, locator)

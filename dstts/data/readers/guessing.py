@@ -1,0 +1,109 @@
+"""The roles of columns that have no names, from what they hold. It refuses when two readings are plausible."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from dstts.data.readers.columns import OVERRIDE, Columns
+from dstts.data.readers.rows import spoken_length
+from dstts.errors import UserError
+
+LAYOUTS: dict[str, Columns] = {
+    "ljspeech": {"audio": (0,), "text": (2, 1)},
+    "libritts": {"audio": (0,), "text": (2, 1)},
+    "mailabs": {"audio": (0,), "text": (2, 1)},
+    "styletts2": {"audio": (0,), "text": (1,), "speaker": (2,)},
+    "piper": {"audio": (0,), "text": (2,), "speaker": (1,)},
+}
+_WORDS = re.compile(r"[^\W\d_]+")
+_SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
+_PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
+_MEASUREMENT = re.compile(r"\d+[.,]0*[1-9]\d*|\d+( \d+){5,}")  # a duration, or Piper's phoneme ids
+_LANGUAGE = re.compile(r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|nl|pl|pt|ru|tr|yue|zh)([-_][a-z]{2})?", re.IGNORECASE)
+
+Column = dict[int, str]  # the cells that are not empty, by row
+
+
+def guess(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -> tuple[str, Columns]:
+    """The format's name and its columns."""
+    cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
+    others = [n for n, column in cells.items() if n != audio and column]
+    if len(others) > 1:
+        others = [n for n in others if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _counts(n, audio, cells)]
+    roles = _roles(others, cells) if others else {"text": (audio + 1,)}
+    if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
+        shown = " | ".join(rows[0])[:200]
+        raise UserError(
+            f"{source}: it is unclear which column has the text and which a speaker, in '{shown}'. {OVERRIDE}"
+        )
+    columns = {"audio": (audio,), **roles}
+    if columns == {"audio": (0,), "text": (1,)} and width >= 3 and not cells[2]:
+        columns = LAYOUTS["ljspeech"]
+    known = (name for name in ("styletts2", "piper") if columns == LAYOUTS[name])
+    return next(known, "ljspeech" if audio == 0 and len(columns) == 2 else "table"), columns
+
+
+def are_labels(cells: Sequence[str]) -> bool:
+    """Numbers, or a few single words over and over."""
+    repeated = 2 * len(set(cells)) <= len(cells) and all(_could_be_name(cell) and " " not in cell for cell in cells)
+    return bool(cells) and (repeated or all(map(str.isdecimal, cells)))
+
+
+def resembles(raw: str, normalised: str) -> bool:
+    words, others = _WORDS.findall(raw.casefold()), _WORDS.findall(normalised.casefold())
+    shared = sum(map(set(others).__contains__, words))
+    return raw == normalised or (shared >= 0.6 * len(words) and 4 * shared >= len(others) > 0)
+
+
+def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
+    if len(places) == 1:
+        return {"text": (places[0],)}
+    if len(places) == 2 and _alike(*(cells[n] for n in places)):
+        return {"text": (places[1], places[0])}
+    labels = [n for n in places if _mostly(cells[n], _could_be_name)]
+    if len(labels) == len(places):  # The texts are single words.
+        most = max(_variety(cells[n]) for n in places)
+        numbers = [n for n in places[1:] if _mostly(cells[n], str.isdecimal)]
+        labels = [n for n in places if 2 * _variety(cells[n]) <= most] or numbers
+        if not labels:
+            return None
+    texts = [n for n in places if n not in labels]
+    if len(texts) == 2 and not _alike(*(cells[n] for n in texts)):
+        first, second = (cells[n] for n in texts)
+        if _mostly(second, _PHONETIC.search) and not _mostly(first, _PHONETIC.search):
+            texts.pop()
+        elif 2 * _variety(first) > _variety(second):  # Only a placeholder is surely not the transcript.
+            return None
+    if not 1 <= len(texts) <= 2:
+        return None
+    roles: Columns = {"text": tuple(reversed(texts))}
+    languages = [n for n in labels if _mostly(cells[n], _LANGUAGE.fullmatch)]
+    if len(labels) == 2 and len(languages) == 1:
+        roles["language"] = (languages[0],)
+        labels.remove(languages[0])
+    if len(labels) > 1:
+        return None
+    return roles | {"speaker": (labels[0],)} if labels else roles
+
+
+def _could_be_name(cell: str) -> bool:
+    is_hash = cell.isascii() and len(cell.split()) == 1
+    return not _SENTENCE_MARKS.search(cell) and (is_hash or (len(cell.split()) <= 3 and spoken_length(cell) <= 30))
+
+
+def _alike(first: Column, second: Column) -> bool:
+    both = first.keys() & second.keys()
+    return 2 * sum(resembles(first[row], second[row]) for row in both) >= len(both) > 0
+
+
+def _counts(place: int, audio: int, cells: dict[int, Column]) -> bool:
+    """A column of row numbers, as a spreadsheet or pandas puts in front."""
+    return place < audio and _mostly(cells[place], str.isdecimal) and _variety(cells[place]) == len(cells[place])
+
+
+def _variety(column: Column) -> int:
+    return len(set(column.values()))
+
+
+def _mostly(column: Column, test: Callable[[str], object]) -> bool:
+    return sum(bool(test(cell)) for cell in column.values()) >= 0.8 * len(column)

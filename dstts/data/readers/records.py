@@ -1,0 +1,34 @@
+"""Rows from records with named fields, as JSON and Parquet have them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dstts.data.readers.columns import Columns
+from dstts.data.readers.rows import Row
+
+
+def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool) -> Row:
+    cells = dict.fromkeys(("audio", "text", "speaker", "language", "offset", "duration"), "")
+    problem = ""
+    for role, places in columns.items():
+        for place in places:
+            value = values[place]
+            if role == "audio" and isinstance(value, dict):
+                value = value.get("path")
+            if isinstance(value, list | dict | bytes):
+                problem = f"its {role} is not a single word, text or number."
+            elif not cells[role]:
+                cells[role] = _cell(value)
+    offset = cells["offset"] or ("0" if has_offsets else "")
+    return Row(
+        line, cells["audio"], cells["text"], cells["speaker"], cells["language"], offset, cells["duration"], problem
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        text = value.strip()
+        return " ".join(map(str.strip, text.splitlines())) if "\n" in text or "\r" in text else text
+    if value is None or value != value:  # pandas writes NaN for an empty cell, and then 3.0 for 3.
+        return ""
+    return str(value).removesuffix(".0")

@@ -1,0 +1,118 @@
+"""A text file for each recording: beside it, or in a parallel folder as VCTK has it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dstts.config.data import Source
+from dstts.data.readers.lines import LONGEST_LINE, TextFile
+from dstts.data.readers.locator import Locator
+from dstts.data.readers.rows import Part, Row
+from dstts.data.readers.walking import AUDIO_FOLDERS, audio_ending, fold
+from dstts.errors import UserError
+
+_TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt")  # The earlier one wins.
+_PARALLEL_FOLDERS = {*AUDIO_FOLDERS, "txt", "txts", "text", "texts", "transcripts", "transcriptions", "lab", "labels"}
+_MICROPHONE = re.compile(r"_mic([12])$")
+_LIBRITTS = re.compile(r"(\d+)_\d+_\d+_\d+")
+_DOCUMENTS = re.compile(r"readme|licen[cs]e|copying|notes?$|speaker|update|change", re.IGNORECASE)
+
+Key = tuple[str, str]  # (the folders that tell recordings apart, the stem)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    format: str
+    audio: list[tuple[Key, str]]
+    texts: dict[Key, str]
+
+    @property
+    def matched(self) -> int:
+        return sum(key in self.texts for key, _ in self.audio)
+
+
+def pair_up(paths: Sequence[str]) -> Pairs:
+    audio = [(_key(path, ending), path) for path in paths if (ending := audio_ending(path))]
+    texts: dict[Key, str] = {}
+    for ending in _TEXT_ENDINGS:
+        for path in paths:
+            if _text_ending(path) == ending:
+                stem = path[: -len(ending)]
+                texts.setdefault(_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
+    kind = "sidecar"
+    if any(path.lower().startswith("wav48") for _, path in audio):
+        kind = "vctk"
+    elif audio and all(_LIBRITTS.fullmatch(stem) for (_, stem), _ in audio):
+        kind = "libritts"
+    # VCTK 0.92 has every take from two microphones.
+    takes = [(found[1], key, path) for key, path in audio if key not in texts and (found := _MICROPHONE.search(key[1]))]
+    if takes:
+        kind, first = "vctk", min(takes)[0]
+        audio = [(key, path) for key, path in audio if key in texts or not _MICROPHONE.search(key[1])]
+        audio += [((folder, _MICROPHONE.sub("", stem)), path) for mic, (folder, stem), path in takes if mic == first]
+    return Pairs(kind, audio, texts)
+
+
+def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> Part:
+    recorded = {key for key, _ in pairs.audio}
+    orphans = [(key, "") for key in pairs.texts if key not in recorded and not _DOCUMENTS.match(key[1])]
+    entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural("/".join(entry[0])), entry[1]))
+    folders = speakers_by_folder({key[0] for key in recorded})
+    mapping = {"audio": "each audio file", "text": "the text file of the same name"}
+    if pairs.format != "sidecar" or folders:
+        mapping["speaker"] = "its folder" if pairs.format == "sidecar" else "the start of its name"
+    notes: list[str] = []
+
+    def rows() -> Iterator[Row]:
+        for number, (key, audio) in enumerate(entries, start=1):
+            if not audio:
+                yield Row(number, "", problem=f"{pairs.texts[key]} has no audio file of the same name.")
+                continue
+            speaker = key[1].split("_")[0]
+            if pairs.format == "sidecar":
+                speaker = next((part for part in audio.split("/") if fold(part) == folders.get(key[0])), "")
+            text, problem = "", "it has no text file of the same name."
+            if key in pairs.texts:
+                text, problem = _transcript(folder / pairs.texts[key], source, language, notes)
+            yield Row(number, f"{folder}/{audio}", text, speaker, problem=problem)
+
+    return Part(pairs.format, folder, mapping, rows(), Locator(folder), notes)
+
+
+def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
+    """Each folder's name at the first level at which they differ. Empty if there is only one."""
+    split = {folder: folder.split("/") for folder in folders}
+    for level in range(max(map(len, split.values()), default=0)):
+        names = {folder: parts[level] if level < len(parts) else "" for folder, parts in split.items()}
+        if len(set(names.values())) > 1:
+            return names
+    return {}
+
+
+def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> tuple[str, str]:
+    """The text, or the problem with it."""
+    text = ""
+    try:
+        file = TextFile(path, source.encoding, language)
+        for _, line in file:
+            if len(text := f"{text} {line.strip()}") > LONGEST_LINE:
+                return "", f"{path.name} has more than {LONGEST_LINE:,} characters."
+    except UserError as error:
+        return "", str(error)
+    notes += file.notes
+    return text.strip(), ""
+
+
+def _text_ending(path: str) -> str:
+    return max((ending for ending in _TEXT_ENDINGS if path.lower().endswith(ending)), key=len, default="")
+
+
+def _key(path: str, ending: str) -> Key:
+    *folders, stem = fold(path[: len(path) - len(ending)]).split("/")
+    return "/".join(folder for folder in folders if folder not in _PARALLEL_FOLDERS), stem
+
+
+def _natural(name: str) -> str:
+    """So that 2 comes before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)

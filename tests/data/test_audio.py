@@ -1,0 +1,98 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import soundfile
+
+from dstts.data.audio import AudioFile, _resampler
+from dstts.errors import UserError
+from tests.data.folders import Sound, read, write
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+
+
+def chirp(rate, seconds=1.0):
+    times = np.arange(round(seconds * rate)) / rate
+    return 0.4 * np.sin(2 * np.pi * (100 + 50 * times) * times)
+
+
+def assert_is_the_chirp(audio):
+    expected = chirp(16000, len(audio) / 16000)
+    np.testing.assert_allclose(audio[1000:-1500], expected[1000:-1500], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rate", "channels"),
+    [
+        ("a.wav", {"subtype": "PCM_U8"}, 8000, 1),
+        ("a.wav", {"subtype": "PCM_24"}, 96000, 6),
+        ("a.wav", {"subtype": "DOUBLE"}, 22254, 1),
+        ("a.flac", {}, 44100, 2),
+        ("a.ogg", {}, 32000, 2),
+        ("a.opus", {"format": "OGG", "subtype": "OPUS"}, 48000, 1),
+        ("a.mp3", {}, 44100, 2),
+    ],
+)
+def test_audio_is_mixed_down_and_resampled_without_ffmpeg(tmp_path, monkeypatch, name, options, rate, channels):
+    monkeypatch.setenv("PATH", "")
+    gains = np.linspace(0.5, 1.5, channels) if channels > 1 else np.ones(1)
+    soundfile.write(tmp_path / name, chirp(rate)[:, None] * gains, rate, **options)
+    file = AudioFile.open(tmp_path / name)
+    audio = file.read(16000)
+    assert len(audio) == file.samples(16000) == 16000
+    assert_is_the_chirp(audio)
+
+
+def test_an_odd_rate_needs_no_huge_filter():
+    assert _resampler(4_001, 3_000).kernel.numel() < 4_000_000
+    assert _resampler(44_100, 16_000).orig_freq / _resampler(44_100, 16_000).new_freq == 44_100 / 16_000
+
+
+def converted(folder, name, *options, seconds=2):
+    soundfile.write(folder / "source.wav", np.tile(chirp(44100, seconds)[:, None], 2), 44100)
+    with (folder / name).open("wb") as piped:
+        target = "pipe:1" if "-f" in options else folder / name
+        subprocess.run(
+            ["ffmpeg", "-v", "error", "-y", "-i", folder / "source.wav", *options, target], stdout=piped, check=True
+        )
+    return folder / name
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("name", "options"), [("a: b.m4a", ()), ("a.webm", ()), ("piped.flac", ("-f", "flac"))])
+def test_ffmpeg_reads_the_other_formats_whole_and_in_part(tmp_path, name, options):
+    file = AudioFile.open(converted(tmp_path, name, *options))
+    assert file.seconds == pytest.approx(2, abs=0.05)
+    assert_is_the_chirp(file.read(16000))
+    (clip,) = read(write(tmp_path, {"metadata.csv": f"file|text|offset|duration\n{name}|Up.|0,75|0.5"})).clips
+    assert clip.audio.seconds == pytest.approx(0.5, abs=0.001)
+    start = np.correlate(file.read(16000).numpy(), clip.audio.read(16000).numpy()).argmax() / 16000
+    assert start == pytest.approx(0.75, abs=0.01)
+
+
+@needs_ffmpeg
+def test_an_mp3_whose_header_gives_no_length_is_read_to_its_end(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.concatenate([Sound(0.5, 44100).samples(), chirp(44100, 3)]), 44100)
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-i", "a.wav", "-q:a", "2", "-write_xing", "0", "a.mp3"], cwd=tmp_path, check=True
+    )
+    file = AudioFile.open(tmp_path / "a.mp3")
+    assert file.seconds == pytest.approx(3.5, abs=0.1)
+    assert file.read(16000)[-8000:-4000].max() == pytest.approx(0.4, abs=0.02)
+    piece = AudioFile(file.path, 4410, 44100, offset=2).read(44100)
+    np.testing.assert_allclose(piece, file.read(44100)[88200:92610], atol=1e-3)
+
+
+def test_without_ffmpeg_the_message_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UserError, match=r"a\.m4a .* need FFmpeg, which is not installed"):
+        AudioFile.open(write(tmp_path, {"a.m4a": b"\0\0\0\x1cftypM4A " + bytes(99)}) / "a.m4a")
+
+
+def test_damaged_audio_is_rejected_before_training(tmp_path):
+    write(tmp_path, {"metadata.csv": "cut|One.\nnan|Two.\nempty|Three.\n", "empty.wav": b""})
+    write(tmp_path, {"cut.flac": Sound(3).encoded("FLAC")[:20000]})
+    soundfile.write(tmp_path / "nan.wav", np.full(8000, np.nan), 8000, "FLOAT")
+    causes, rejected = ["to its end", "not numbers", "is empty"], read(tmp_path).rejected
+    assert [cause for row, cause in zip(rejected, causes, strict=True) if cause not in row.reason] == []

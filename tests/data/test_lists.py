@@ -1,0 +1,208 @@
+"""Lists with separators, as programs write them and as people save them."""
+
+import unicodedata
+
+import pytest
+
+from dstts.data.readers.lines import LONGEST_LINE
+from dstts.errors import UserError
+from tests.data.folders import TEXTS, Sound, read, rows, sounds, write
+
+NAMED, NAMELESS = ["ann", "bo", "ann"], ["default"] * 3
+
+
+def listed(folder, content, **keys):
+    return read(write(folder, {"metadata.csv": content} | sounds()), **keys)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "speakers"),
+    [
+        (rows("{id}|Raw, and not to be read.|{text}"), "ljspeech", NAMELESS),
+        (rows("{id}|{text}|"), "ljspeech", NAMELESS),
+        (rows("{id}.wav {text}"), "ljspeech", NAMELESS),
+        (rows("{id},{text}"), "ljspeech", NAMELESS),
+        (rows("{id}|{text}|ðə kˈɛɾəl ɪz ˈɑːn {id} ."), "ljspeech", NAMELESS),
+        (rows("{id}|{who}|{text}"), "piper", NAMED),
+        (rows("{id}|{who}|{text}", ("1", "2", "3")), "piper", ["1", "2", "3"]),
+        (rows("{id}|{who}|{text}", ("Dr. Ann Lee",) * 3), "piper", ["Dr. Ann Lee"] * 3),
+        (rows("{id}.wav|{who}|{text}|1 0 41 0 59 0 2"), "piper", NAMED),
+        (rows("{id}.wav|{text}|{who}", ("001", "002", "0.0")), "styletts2", ["001", "002", "0"]),
+        (rows("{id}|{text}|{text}|{who}"), "table", NAMED),
+        (rows("{id}|{who}|EN|{text}"), "table", NAMED),
+        (rows("{text}|wavs/{id}.wav|2.35"), "table", NAMELESS),
+        ("audio_file|text|speaker_name|emotion\n" + rows("wavs/{id}.wav|{text}|{who}|calm"), "coqui", NAMED),
+        ("id|text|normalized_text\n" + rows("{id}|raw|{text}"), "table", NAMELESS),
+        (",file_name,transcription\n" + rows("7,wavs/{id}.wav,{quoted}"), "audiofolder", NAMELESS),
+        ("file_name,text,speaker\n" + rows("wavs/{id}.wav,{text},{who}"), "audiofolder", NAMED),
+        ("file_name,words\n" + rows("wavs/{id}.wav,{quoted}"), "audiofolder", NAMELESS),
+        (
+            "sep=;\nTake 2;;\n;;\nSpeaker; TEXT ;File Name\n" + rows("{who};{quoted};{id}") + ";;\n",
+            "audiofolder",
+            NAMED,
+        ),
+        ("My recordings\n\n" + rows("{id}|{text}"), "ljspeech", NAMELESS),
+        ("sentence_id\tclient_id\tpath\tsentence\n" + rows("9f\t{who}\t{id}.mp3\t{text}"), "commonvoice", NAMED),
+        (rows("C:\\Users\\Ann\\voice\\WAVS\\{id}.WAV|{text}"), "ljspeech", NAMELESS),
+    ],
+)
+def test_each_layout_gives_the_same_clips(tmp_path, content, kind, speakers):
+    listing = listed(tmp_path, content)
+    assert [(clip.name, clip.text) for clip in listing.clips] == [
+        (f"wavs/{name}.wav", text) for name, text in zip("abc", TEXTS, strict=True)
+    ]
+    assert (listing.format, [clip.speaker for clip in listing.clips], listing.rejected) == (kind, speakers, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('a|"One two.\nb|Three.\nc|Four five."\n', ['"One two.', "Three.", 'Four five."']),
+        ('file,text\na,"One two.\nb,Three.\nc,Four five."\n', ['"One two.', "Three.", 'Four five."']),
+        ('a|"One."|"One."\nb|Two.|Two.\n', ['"One."', "Two."]),
+        ('a|"One | ""two""."\nb|Three.\n', ['One | "two".', "Three."]),
+        ('a\t"One, two."\nb\tThree.\n', ["One, two.", "Three."]),
+        ('file,text,speaker\na,"One,\n\ntwo, three.",ann\nb,Four.,bo\n', ["One, two, three.", "Four."]),
+        (
+            "a|In all.\nb|of about 1455,|of about fourteen fifty-five,\nc|No.\n",
+            ["In all.", "of about fourteen fifty-five,", "No."],
+        ),
+        ("a|田中|今日は晴れです。\nb|佐藤|お茶をどうぞ。\n", ["今日は晴れです。", "お茶をどうぞ。"]),
+    ],
+)
+def test_texts_are_as_the_user_wrote_them(tmp_path, content, texts):
+    listing = listed(tmp_path, content)
+    assert ([clip.text for clip in listing.clips], listing.rejected) == (texts, [])
+
+
+def test_every_bad_row_has_its_line_and_reason_and_the_time_lost_is_known(tmp_path):
+    bad = {
+        "gone|No file.": "is not under",
+        "broken|Not audio.": "cannot read",
+        "pointer|Not fetched.": "git lfs pull",
+        "blip|Too short.": "lasts 0.05 s",
+        "long|Too long.": "dstts segment",
+        "b|": "no text",
+        "b|...": "nothing to pronounce",
+        "b|Caf\ufffd.": "U+FFFD",
+        "b|A stray|bar.": "3 columns",
+        "|No name.": "names no audio",
+        "b|" + "long " * LONGEST_LINE: "more than 100,000 characters",
+    }
+    audio = {"broken": b"RIFF", "pointer": b"version https://git-lfs", "blip": Sound(0.05), "long": Sound(301, 1000)}
+    write(tmp_path, {f"wavs/{name}.wav": content for name, content in audio.items()})
+    listing = listed(tmp_path, "\n".join(["a|Good.", *bad, "c|Good too."]))
+    assert [clip.line for clip in listing.clips] == [1, len(bad) + 2]
+    assert [row.line for row in listing.rejected] == list(range(2, len(bad) + 2))
+    assert [cause for row, cause in zip(listing.rejected, bad.values(), strict=True) if cause not in row.reason] == []
+    assert sum(row.seconds for row in listing.rejected) == pytest.approx(0.05 + 301 + 4 * 0.5)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a|ann|one\nb|bo|two\n", "unclear which column has the text .*--columns"),
+        ("a|It is hot.|Es ist heiß.\nb|It is cold.|Es ist kalt.\n", "unclear which column has the text"),
+        ("a||0\nb||1\n", "unclear which column has the text"),
+        (rows("{id}|{who}|calm|{text}"), "unclear which column has the text"),
+        ("file,size,words\na,1,One.\n", "among: file, size, words"),
+        ("file|text|Text\na|One.|Two.\n", "several columns named"),
+        ("a\nb\n", "no `|`, tab"),
+        ("audio_file|text\n", "metadata.csv lists no clips"),
+        ("", "metadata.csv lists no clips"),
+        ("a|One.\nb|Привет.\n".encode("cp1251"), "line 2: this is not UTF-8 text.*encoding"),
+        ("a|It’s hot.\n".encode("mac-roman"), "line 1: this is not UTF-8"),
+        ("a|Café.\n".encode() + "b|Thé.\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        (bytes(5000), "not a text file"),
+        pytest.param("a|" + "x" * LONGEST_LINE, "line 1: .* more than 100,000 characters", id="endless"),
+    ],
+)
+def test_a_list_that_cannot_be_trusted_is_refused(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        listed(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "expected"),
+    [
+        ("a|ann|one\nb|bo|two\n", {"format": "piper"}, ("one", "ann")),
+        ("a|ann|one\nb|bo|two\n", {"format": "StyleTTS2"}, ("ann", "one")),
+        ("a|ann|one\nb|bo|two\n", {"format": "ljspeech"}, ("one", "default")),
+        ("a|ann|one\nb|bo|two\n", {"columns": "speaker=2"}, ("one", "ann")),
+        ("one|ann|a\ntwo|bo|b\n", {"columns": "audio=3,text=1,speaker=2"}, ("one", "ann")),
+        ("Datei;Wer;Satz\na;ann;one\n", {"columns": "audio=datei,text=Satz,speaker=2"}, ("one", "ann")),
+        ("file|text|said|speaker\na|raw|one|ann\n", {"columns": "text=said,speaker="}, ("one", "default")),
+        ("a~one, two\n", {"separator": "~", "speaker": "cy"}, ("one, two", "cy")),
+        ("a|Привет.\n".encode("koi8-r"), {"encoding": "koi8-r"}, ("Привет.", "default")),
+    ],
+)
+def test_the_user_can_say_how_to_read_it(tmp_path, content, keys, expected):
+    listing = listed(tmp_path, content, **keys)
+    assert (listing.clips[0].text, listing.clips[0].speaker, listing.rejected) == (*expected, [])
+
+
+@pytest.mark.parametrize(("columns", "message"), [("text=words", "no column 'words'"), ("text=5", "no column '?5")])
+@pytest.mark.parametrize("header", ["", "file|text\n"])
+def test_a_column_that_is_not_there_is_named(tmp_path, header, columns, message):
+    with pytest.raises(UserError, match=f"{message}|no header with the column 'words'"):
+        listed(tmp_path, header + rows("{id}|{text}"), columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("language", "encoding", "text"),
+    [
+        ("fr", "cp1252", "L’été déjà."),
+        ("ru", "cp1251", "Привет."),
+        ("ja", "cp932", "今日は。"),
+        ("zh-cn", "gbk", "请喝一杯茶。"),
+    ],
+)
+def test_a_windows_code_page_follows_from_the_language_and_is_announced(tmp_path, language, encoding, text):
+    listing = listed(tmp_path, f"a|{text}\n".encode(encoding), language=language)
+    assert listing.clips[0].text == text
+    assert [text in note and "not UTF-8" in note for note in listing.notes] == [True]
+
+
+def test_a_language_column_counts_unless_the_dataset_is_given_one(tmp_path):
+    content = "file|text|locale\n" + rows("{id}|{text}|{who}", ("zh-CN", "", "French"))
+    listing = listed(tmp_path, content)
+    assert [clip.language for clip in listing.clips] == ["zh-cn", "en", "en"]
+    assert "'French' is no code" in listing.notes[0]
+    assert {clip.language for clip in listed(tmp_path, content, language="de").clips} == {"de"}
+
+
+@pytest.mark.parametrize(
+    ("written", "file"),
+    [
+        ("Take_1", "Wavs/take_1.WAV"),
+        ("café", unicodedata.normalize("NFD", "wavs/café.flac")),
+        ("1", "wavs/0001.wav"),
+        ("a", "recordings/day 1/a.wav"),
+        ("./ann//a.wav", "ann/a.wav"),
+        ("/content/drive/ann/a.wav", "wavs/ann/a.wav"),
+        ("v1.2", "wavs/v1.2.wav"),
+    ],
+)
+def test_audio_is_found_however_its_name_is_spelt(tmp_path, written, file):
+    (clip,) = read(write(tmp_path, {"metadata.csv": f"{written}|One two.\n", file: Sound()})).clips
+    assert (clip.audio.path, clip.name) == (tmp_path / file, unicodedata.normalize("NFC", file))
+
+
+@pytest.mark.parametrize(
+    ("written", "files", "reason"),
+    [
+        ("bo/a.wav", ["ann/a.wav"], "is not under"),
+        ("a", ["backup/a.wav", "wavs/b.wav"], "is not under"),
+        ("a", ["ann/a.wav", "bo/a.wav"], "could be ann/a.wav or bo/a.wav"),
+    ],
+)
+def test_another_recording_is_never_taken_instead(tmp_path, written, files, reason):
+    (row,) = read(write(tmp_path, {"metadata.csv": f"{written}|One two.\n"} | dict.fromkeys(files, Sound()))).rejected
+    assert reason in row.reason
+
+
+def test_audio_may_lie_outside_the_lists_folder(tmp_path):
+    write(tmp_path, {"set/lists/train.txt": rows("{id}|{text}")} | sounds("set/wavs/{}.wav") | sounds("far/{}.flac"))
+    assert read(tmp_path / "set/lists/train.txt").clips[0].audio.path == tmp_path / "set/wavs/a.wav"
+    assert read(tmp_path / "set/lists", audio_dir=tmp_path / "far").clips[0].audio.path == tmp_path / "far/a.flac"
