@@ -31,7 +31,7 @@ ENDINGS = (
 _MOST_PHASES = 1500
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class AudioFile:
     """A recording, or a stretch of one."""
 

@@ -8,7 +8,7 @@ from dstts.data.audio import AudioFile
 DEFAULT_SPEAKER = "default"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # A frozen one takes twice as long to make, and millions are made.
 class Clip:
     name: str  # its path inside the dataset, which stays the same when the dataset moves
     audio: AudioFile

@@ -1,6 +1,5 @@
 """The clips of a run: which are usable, which are held out, and how to recognise them again."""
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from dstts.config.data import Data, Source
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
@@ -18,26 +18,21 @@ from dstts.errors import UserError
 from dstts.spec import Corpus
 
 MOST_HELD_OUT = 256
-_KEY_BYTES = 16
 
 Objection = Callable[[Clip], str | None]  # why a model cannot use a clip
 
 
-@dataclass(frozen=True)
-class _Keys(Sequence[bytes]):
-    joined: bytes
+@dataclass(frozen=True, eq=False)
+class _Column(Sequence[Any]):
+    """An array whose items are plain floats or bytes."""
+
+    values: NDArray[Any]
 
     def __len__(self) -> int:
-        return len(self.joined) // _KEY_BYTES
+        return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
-        starts = range(0, len(self.joined), _KEY_BYTES)[index]
-        if isinstance(starts, range):
-            return [self.joined[start : start + _KEY_BYTES] for start in starts]
-        return self.joined[starts : starts + _KEY_BYTES]
-
-    def __iter__(self) -> Iterator[bytes]:
-        return (self.joined[start : start + _KEY_BYTES] for start in range(0, len(self.joined), _KEY_BYTES))
+        return _Column(self.values[index]) if isinstance(index, slice) else self.values.item(index)
 
 
 @dataclass(frozen=True)
@@ -55,14 +50,15 @@ class Dataset:
 
     def corpus(self) -> Corpus:
         digest = xxhash.xxh3_128()
-        # A nameless speaker may be called after the dataset's folder, and that can be renamed.
-        nameless = {(str(table.source), table.unnamed) for table in self.clips.tables}
-        for clip in self.training:
-            speaker = DEFAULT_SPEAKER if (str(clip.source), clip.speaker) in nameless else clip.speaker
-            row = f"{clip.name}|{clip.audio.frames}|{clip.text}|{speaker}|{clip.language}\n"
-            digest.update(row.encode(errors="surrogatepass"))
-        seconds, keys = array("d", self.clips.seconds().tobytes()), _Keys(self.clips.column("digest").tobytes())
-        return Corpus(seconds, keys, self.training_clips, digest.hexdigest(), self.mix)
+        for identity in self.training.identities():
+            digest.update(b"%b|%d|%b|%b|%b\n" % identity)
+        return Corpus(
+            _Column(self.clips.seconds()),
+            _Column(self.clips.column("digest")),
+            self.training_clips,
+            digest.hexdigest(),
+            self.mix,
+        )
 
 
 @dataclass(frozen=True)
@@ -118,9 +114,9 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
 
 def _hold_out(listing: Listing, share: float) -> tuple[Clips, Clips]:
     """By a hash of each clip's name, so that adding clips never moves a trained one into the evaluation."""
-    names = (clip.name.encode(errors="surrogatepass") for clip in listing.clips)
+    names = (identity[0] for identity in listing.clips.identities())
     lots = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(listing.clips))
-    if len(distinct := np.unique(lots)) < 2:
+    if len(distinct := np.unique(lots, return_counts=True)[0]) < 2:  # With counts it sorts, in far less memory.
         raise UserError(f"{listing.source} has only one usable clip, and one is held out. Add clips, or set data.eval.")
     count = min(max(1, int(np.count_nonzero(distinct < share * 2**64))), MOST_HELD_OUT, len(distinct) - 1)
     held = lots < distinct[count]

@@ -1,5 +1,6 @@
 """Clips that can be trained on, but that a person should listen to first."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,32 +47,41 @@ class Finding:
 
 def examine(clips: Clips, rate: int = USUAL_RATE) -> list[Finding]:
     """`rate` is the model's."""
-    clipped, silent, rates = clips.column("clipped"), clips.column("silent"), clips.column("rate")
-    pauses, letters = clips.column("pause"), clips.column("letters")
-    speech = np.maximum(clips.seconds() - pauses, 0.1)
-    _, first, inverse = np.unique(clips.column("digest").view("S16"), return_index=True, return_inverse=True)
-    tests: dict[str, tuple[NDArray[np.bool_], NDArray[Any]]] = {
-        "clipping": (clipped > MOST_CLIPPED, clipped),
-        "silence": ((silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE), silent),
-        "low_rate": (rates < rate, rates),
-        "duplicate": (first[inverse] != np.arange(len(clips)), first[inverse]),
-        "speaking_rate": (_odd_pace(clips, letters, speech) & (silent < 1), letters / speech),
-    }
     return [
         Finding(
-            kind,
-            f"{np.count_nonzero(hit)} clip(s) {_KINDS[kind][0].format(rate=rate)}.",
-            clips.select(hit),
-            clips.select(values[hit]) if kind == "duplicate" else values[hit],
+            kind, f"{np.count_nonzero(hit)} clip(s) {_KINDS[kind][0].format(rate=rate)}.", clips.select(hit), values
         )
-        for kind, (hit, values) in tests.items()
+        for kind, hit, values in _tests(clips, rate)
         if hit.any()
     ]
 
 
-def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _tests(clips: Clips, rate: int) -> Iterator[tuple[str, NDArray[np.bool_], NDArray[Any] | Clips]]:
+    """Each kind, which clips it hits, and their values."""
+    clipped, silent, pauses = clips.column("clipped"), clips.column("silent"), clips.column("pause")
+    yield "clipping", (hit := clipped > MOST_CLIPPED), clipped[hit]
+    yield "silence", (hit := (silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE)), silent[hit]
+    yield "low_rate", (hit := clips.column("rate") < rate), clips.column("rate")[hit]
+    first = _first_with_the_same_audio(clips)
+    yield "duplicate", (hit := first != np.arange(len(clips), dtype=np.uint32)), clips.select(first[hit])
+    letters, speech = clips.column("letters"), np.maximum(clips.seconds().astype(np.float32) - pauses, 0.1)
+    yield "speaking_rate", (hit := _odd_pace(clips, letters, speech) & (silent < 1)), letters[hit] / speech[hit]
+
+
+def _first_with_the_same_audio(clips: Clips) -> NDArray[np.uint32]:
+    hashes = clips.column("digest").view(np.uint64)[::2].copy()
+    order = np.argsort(hashes, kind="stable").astype(np.uint32)
+    hashes.sort()
+    starts = np.arange(len(order), dtype=np.uint32)
+    starts[1:][hashes[1:] == hashes[:-1]] = 0
+    first = np.empty_like(order)
+    first[order] = order[np.maximum.accumulate(starts, out=starts)]
+    return first
+
+
+def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.bool_]:
     """Beyond what anyone speaks, or over twice or under half of what is usual in the clip's language."""
-    slowest, fastest = np.full(len(clips), float(SLOWEST)), np.full(len(clips), float(FASTEST))
+    slowest, fastest = np.full(len(clips), SLOWEST, np.float32), np.full(len(clips), FASTEST, np.float32)
     names, languages = clips.groups("language")
     for language in range(len(names)):
         if np.count_nonzero(own := languages == language) >= _FEWEST_FOR_A_MEDIAN:

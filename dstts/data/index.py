@@ -21,10 +21,11 @@ from dstts.data.measures import MEASURE, Measure
 from dstts.errors import UserError
 
 FOLDER = "audio-v1"
-MOST_FILES = 32
+MOST_SMALL_FILES = 32  # Then they are merged.
 SAVE_EVERY_SECONDS = 20
 FEWEST_FOR_A_BAR = 200
 _ENTRY = np.dtype([("key", "<u8"), ("measure", MEASURE)])
+_SMALL_FILE = 1 << 18
 _CLIPS_AT_ONCE = 256
 
 
@@ -89,36 +90,45 @@ def _in_threads(measure: Callable[[int], Measure], clips: NDArray[np.intp]) -> I
 
 
 def _look_up(keys: NDArray[np.uint64], folder: Path) -> NDArray[Any]:
-    measures, entries = np.zeros(len(keys), MEASURE), _load(folder)
-    if len(entries):
-        known, first = np.unique(entries["key"], return_index=True)
-        places = np.searchsorted(known, keys).clip(max=len(known) - 1)
-        found = known[places] == keys
-        measures[found] = entries["measure"][first[places[found]]]
+    measures, paths = np.zeros(len(keys), MEASURE), sorted(folder.glob("*.bin"))
+    small = [path for path in paths if _size(path) < _SMALL_FILE]
+    if len(small) > MOST_SMALL_FILES:
+        merged = _write(np.concatenate([_load(path) for path in small]), folder)
+        with files.writing(folder):
+            for path in set(small) - {merged}:
+                files.remove(path)
+        paths = [*set(paths) - set(small), merged]
+    order = np.argsort(keys)
+    wanted = keys[order]
+    for entries in map(_load, paths):
+        # A key is wanted several times if several rows name one file.
+        first, last = wanted.searchsorted(entries["key"]), wanted.searchsorted(entries["key"], "right")
+        while len(found := np.flatnonzero(first < last)):
+            entries, first, last = entries[found], first[found], last[found]
+            measures[order[first]] = entries["measure"]
+            first += 1
     return measures
 
 
-def _load(folder: Path) -> NDArray[Any]:
-    content, paths = bytearray(), sorted(folder.glob("*.bin"))
-    for path in paths:
-        with files.reading(path):
-            try:
-                piece = path.read_bytes()
-            except FileNotFoundError:  # Another run has merged it. At worst its clips are read again.
-                continue
-        if xxhash.xxh3_128_hexdigest(piece) == path.stem:
-            content += piece
-        else:
-            warnings.warn(f"the cache file {path} is damaged, and is made again.", stacklevel=2)
-            with files.writing(path):
-                files.remove(path)
-    entries = np.frombuffer(content, _ENTRY)
-    if len(paths) > MOST_FILES:
-        merged = _write(entries, folder)
-        with files.writing(folder):
-            for path in set(paths) - {merged}:
-                files.remove(path)
-    return entries
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _load(path: Path) -> NDArray[Any]:
+    with files.reading(path):
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:  # Another run has merged it. At worst its clips are read again.
+            return np.zeros(0, _ENTRY)
+    if xxhash.xxh3_128_hexdigest(content) == path.stem:
+        return np.frombuffer(content, _ENTRY)
+    warnings.warn(f"the cache file {path} is damaged, and is made again.", stacklevel=2)
+    with files.writing(path):
+        files.remove(path)
+    return np.zeros(0, _ENTRY)
 
 
 def _write(entries: NDArray[Any], folder: Path) -> Path:

@@ -61,8 +61,8 @@ def read_dataset(
     found = open_dataset(source, source.language or language)
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
     collected = _Collector(table, source, language)
-    first = collected.take(found.parts)
-    if first is None:
+    collected.take(found.parts)
+    if not collected.format:
         raise UserError(f"{found.source} lists no clips.")
 
     def measure_row(row: int) -> Measure:
@@ -73,7 +73,7 @@ def read_dataset(
     clips, notes = Clips.of(table), list(dict.fromkeys(found.notes + collected.notes))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
-    listing = Listing(found.source, first.format, first.mapping, notes, clips, collected.rejected)
+    listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
     return listing.without(_wrong_lengths(clips, collected.durations) | failures | collected.problems)
 
 
@@ -82,21 +82,21 @@ class _Collector:
         self._table, self._source, self._language = table, source, language
         self._writer, self._inside = TableWriter(table), os.path.join(table.root, "")  # noqa: PTH118
         self._no_code = ""
+        self.format, self.mapping = "", dict[str, str]()  # of the first list that has rows
         self.keys, self.durations = array("Q"), array("d")
         self.problems: dict[int, str] = {}  # of rows that are measured only to count the minutes lost
         self.rejected: list[Rejected] = []
         self.notes: list[str] = []
 
-    def take(self, parts: Iterable[Part]) -> Part | None:
-        """Returns the first part that has rows."""
-        first = None
+    def take(self, parts: Iterable[Part]) -> None:
         for part in parts:
             self._table.lists.append((part.source, part.embedded))
             with files.reading(part.source):
                 status = part.source.stat()
             for row in part.rows:
-                first = first or part
                 self._add(part, row, status)
+            if not self.format and (self.keys or self.rejected):
+                self.format, self.mapping = part.format, part.mapping
             self.notes += part.notes + part.locator.notes()
         if self._no_code:
             self.notes.append(f"the language '{self._no_code}' is no code such as en, so {self._language} is used.")
@@ -105,7 +105,6 @@ class _Collector:
         for name in self._table.speakers:
             if (other := spellings.setdefault(name.casefold(), name)) != name:
                 self.notes.append(f"'{other}' and '{name}' count as two speakers. Spell them alike if they are one.")
-        return first
 
     def _add(self, part: Part, row: Row, list_status: os.stat_result) -> None:
         text = unicodedata.normalize("NFC", row.text)

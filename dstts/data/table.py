@@ -2,9 +2,10 @@
 
 import os
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dstts.data.audio import AudioFile
-from dstts.data.clips import Clip, Rejected
+from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
 from dstts.data.embedded import Embedded
 from dstts.data.measures import MEASURE
 
@@ -31,21 +32,6 @@ _pack = struct.Struct(_PACKED).pack
 _ROWS_AT_ONCE = 4096
 
 
-class Strings(bytearray):
-    """Compressed when pickled, since a broadcast holds several copies of the pickle."""
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        step, view = 1 << 22, memoryview(self)
-        return _inflate, ([zlib.compress(view[start : start + step], 1) for start in range(0, len(self), step)],)
-
-
-def _inflate(blocks: list[bytes]) -> Strings:
-    strings = Strings()
-    for block in blocks:
-        strings += zlib.decompress(block)
-    return strings
-
-
 @dataclass(eq=False)
 class Table:
     """One dataset's rows whose audio was found."""
@@ -57,17 +43,23 @@ class Table:
     lists: list[tuple[Path, str | None]] = field(default_factory=list)  # each with its column of embedded audio
     speakers: list[str] = field(default_factory=list)
     languages: list[str] = field(default_factory=list)
-    strings: Strings = field(default_factory=Strings)
+    strings: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))  # each row's name, file and text
     rows: NDArray[Any] = field(default_factory=lambda: np.zeros(0, _ROW))
     measures: NDArray[Any] = field(default_factory=lambda: np.zeros(0, MEASURE))
 
+    @cached_property
+    def encoded_labels(self) -> tuple[list[bytes], list[bytes]]:
+        # The nameless speaker may be called after the dataset's folder, and that can be renamed.
+        speakers = [DEFAULT_SPEAKER if name == self.unnamed else name for name in self.speakers]
+        return [name.encode() for name in speakers], [code.encode() for code in self.languages]
+
     def location(self, row: int) -> tuple[str, float, Embedded | None]:
-        audio = self.clip(self.rows[row].item(), 0, 0).audio
+        audio = self.clip(self.rows.item(row), 0, 0).audio
         return str(audio.file), audio.offset, audio.embedded
 
     def clip(self, row: tuple[Any, ...], frames: int, rate: int) -> Clip:
         start, size, listed, line, speaker, language, _, offset = row
-        name, file, text = self.strings[start : start + size].decode(errors="surrogatepass").split("\0")
+        name, file, text = str(self.strings.data[start : start + size], "utf-8", "surrogatepass").split("\0")
         holder, column = self.lists[listed]
         if column:
             audio = AudioFile(holder, frames, rate, offset, Embedded(column, line - 1, self.cache))
@@ -78,7 +70,7 @@ class Table:
 
 class TableWriter:
     def __init__(self, table: Table) -> None:
-        self._table, self._rows = table, bytearray()
+        self._table, self._rows, self._strings = table, bytearray(), bytearray()
         self._speakers: dict[str, int] = {}
         self._languages: dict[str, int] = {}
 
@@ -89,12 +81,12 @@ class TableWriter:
         table, speakers, languages = self._table, self._speakers, self._languages
         strings = f"{name}\0{file}\0{text}".encode(errors="surrogatepass")
         who, tongue = speakers.setdefault(speaker, len(speakers)), languages.setdefault(language, len(languages))
-        self._rows += _pack(len(table.strings), len(strings), len(table.lists) - 1, line, who, tongue, letters, offset)
-        table.strings += strings
+        self._rows += _pack(len(self._strings), len(strings), len(table.lists) - 1, line, who, tongue, letters, offset)
+        self._strings += strings
 
     def close(self) -> None:
         table = self._table
-        table.rows = np.frombuffer(self._rows, _ROW)
+        table.rows, table.strings = np.frombuffer(self._rows, _ROW), np.frombuffer(self._strings, np.uint8)
         table.speakers, table.languages = list(self._speakers), list(self._languages)
 
 
@@ -127,19 +119,30 @@ class Clips(Sequence[Clip]):
     def __getitem__(self, index: int | slice) -> "Clip | Clips":
         if isinstance(index, slice):
             return self.select(index)
-        table, row = self.tables[self.which[index]], self.rows[index]
-        _, frames, rate, *_ = table.measures[row].item()
-        return table.clip(table.rows[row].item(), frames, rate)
+        table, row = self.tables[self.which.item(index)], self.rows.item(index)
+        _, frames, rate, _, _, _ = table.measures.item(row)
+        return table.clip(table.rows.item(row), frames, rate)
 
     def __iter__(self) -> Iterator[Clip]:
+        for table, rows in self._runs():
+            frames, rates = (table.measures[name][rows].tolist() for name in ("frames", "rate"))
+            yield from map(table.clip, table.rows[rows].tolist(), frames, rates)
+
+    def identities(self) -> Iterator[tuple[bytes, int, bytes, bytes, bytes]]:
+        """Each clip's name, frames, text, speaker and language, much faster than by way of `Clip`."""
+        for table, rows in self._runs():
+            speakers, languages = table.encoded_labels
+            columns = [table.rows[name][rows].tolist() for name in ("start", "size", "speaker", "language")]
+            strings, frames = table.strings.data, table.measures["frames"][rows].tolist()
+            for start, size, speaker, language, count in zip(*columns, frames, strict=True):
+                name, _, text = strings[start : start + size].tobytes().split(b"\0")
+                yield name, count, text, speakers[speaker], languages[language]
+
+    def _runs(self) -> Iterator[tuple[Table, NDArray[np.uint32]]]:
         changes = np.flatnonzero(np.diff(self.which)) + 1
         starts = sorted({*range(0, len(self), _ROWS_AT_ONCE), *changes.tolist()})
-        for start, end in zip(starts, [*starts[1:], len(self)], strict=False):
-            table, rows = self.tables[self.which[start]], self.rows[start:end]
-            measures = table.measures[rows]
-            yield from map(
-                table.clip, table.rows[rows].tolist(), measures["frames"].tolist(), measures["rate"].tolist()
-            )
+        for start, end in pairwise([*starts, len(self)]):
+            yield self.tables[self.which[start]], self.rows[start:end]
 
     def select(self, chosen: slice | NDArray[Any]) -> "Clips":
         return Clips(self.tables, self.which[chosen], self.rows[chosen])
@@ -151,23 +154,25 @@ class Clips(Sequence[Clip]):
     def column(self, name: str) -> NDArray[Any]:
         """A field of the rows or of their measures."""
         values = np.empty(len(self), _ROW[name] if name in _FIELDS else MEASURE[name])
-        for number, table in enumerate(self.tables):
-            own = self.which == number
-            values[own] = (table.rows if name in _FIELDS else table.measures)[name][self.rows[own]]
+        done = 0
+        for table, rows in self._runs():
+            values[done : done + len(rows)] = (table.rows if name in _FIELDS else table.measures)[name][rows]
+            done += len(rows)
         return values
 
     def seconds(self) -> NDArray[np.float64]:
-        return self.column("frames") / self.column("rate").clip(min=1)
+        runs = (table.measures[rows] for table, rows in self._runs())
+        return np.concatenate([np.zeros(0), *(run["frames"] / run["rate"].clip(min=1) for run in runs)])
 
-    def groups(self, field: str) -> tuple[list[str], NDArray[np.intp]]:
+    def groups(self, field: str) -> tuple[list[str], NDArray[np.uint32]]:
         """The names of the speakers or of the languages, and each clip's place among them."""
         names: dict[str, int] = {}
-        places = self.column(field).astype(np.intp)
-        for number, table in enumerate(self.tables):
+        places = {}
+        for table in self.tables:
             labels = table.speakers if field == "speaker" else table.languages
-            own = self.which == number
-            places[own] = np.array([names.setdefault(label, len(names)) for label in labels], np.intp)[places[own]]
-        return list(names), places
+            places[table] = np.array([names.setdefault(label, len(names)) for label in labels], np.uint32)
+        runs = [places[table][table.rows[field][rows]] for table, rows in self._runs()]
+        return list(names), np.concatenate([np.zeros(0, np.uint32), *runs])
 
     def rejection(self, index: int, reason: str) -> Rejected:
         table, clip = self.tables[self.which[index]], self[index]

@@ -115,10 +115,10 @@ def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch
 def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_path, opened, monkeypatch):
     folder, cache = numbered(tmp_path / "data", 6), tmp_path / "cache"
     monkeypatch.setattr(index, "SAVE_EVERY_SECONDS", -1)
-    monkeypatch.setattr(index, "MOST_FILES", 3)
-    expected = [dataset_of(folder, cache).corpus() for _ in range(3)][-1]
+    monkeypatch.setattr(index, "MOST_SMALL_FILES", 3)
+    expected = [list(dataset_of(folder, cache).corpus().keys) for _ in range(3)][-1]
     (merged,) = cache.rglob("*.bin")
     assert len(opened) == 6
     merged.write_bytes(merged.read_bytes()[::-1])
     with pytest.warns(UserWarning, match="damaged"):
-        assert dataset_of(folder, cache).corpus() == expected
+        assert list(dataset_of(folder, cache).corpus().keys) == expected

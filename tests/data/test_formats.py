@@ -85,6 +85,10 @@ FOLDERS = {
         {"Data/my_train.txt": rows("{id}.wav|{text}|0"), "Data/my_val.txt": "a.wav|Not this.|0", **sounds()},
         ["0"] * 3,
     ),
+    "sidecar with a clip named like a list": (
+        {"bus.txt": A, "car.txt": B, "train.txt": C, **sounds("{}.wav", ["bus", "car", "train"])},
+        ["default"] * 3,
+    ),
     "sidecar": (
         {
             "README.txt": "Not this.",

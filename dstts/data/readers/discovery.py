@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from dstts import files
+from dstts.data.audio import COMMON_ENDINGS
 from dstts.data.readers.sidecar import Pairs, pair_up
 from dstts.data.readers.walking import walk
 from dstts.errors import UserError, some
@@ -34,6 +35,8 @@ def discover(folder: Path, kind: str | None) -> Contents:
         )
     beside = [name for name in beside if _suits(name, kind)]
     usual = [name for stem in _STEMS for ending in _ENDINGS for name in beside if name.lower() == stem + ending]
+    usual = [name for name in usual if not any((folder / name).with_suffix(end).exists() for end in COMMON_ENDINGS)]
+    usual.sort(key=lambda name: name.lower() == "metadata.json")  # That often only describes the dataset.
     if usual and kind not in ("sidecar", "vctk", "libritts", "mailabs"):
         others = [name for name in beside if name in usual or _OTHER_SPLIT.search(name.lower())]
         return _chosen(folder, usual[:1], others)
@@ -73,7 +76,7 @@ def _training_part(lists: list[str]) -> list[str]:
 
 
 def _has_splits(lists: list[str]) -> bool:
-    return any(_OTHER_SPLIT.search(path.lower()) for path in lists)
+    return any(_OTHER_SPLIT.search(path.lower()) and "by_book/" not in path for path in lists)
 
 
 def _one_in_each_folder(lists: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from dstts.data.audio import COMMON_ENDINGS, ENDINGS
 from dstts.data.readers.walking import AUDIO_FOLDERS, audio_ending, fold, walk
 from dstts.errors import UserError
+from dstts.files import reading
 
 Found = tuple[str, os.stat_result]
 
@@ -97,7 +98,8 @@ class Locator:
 
     @cached_property
     def _inventory(self) -> "_Inventory":
-        return _Inventory(self._folder)
+        with reading(self._folder):
+            return _Inventory(self._folder)
 
 
 class _Inventory:
@@ -110,8 +112,8 @@ class _Inventory:
             self._ends.append(len(self._paths))
             hashes.append(hash(_stem(path)))
             usual += path.rpartition("/")[0].lower() in ("", *AUDIO_FOLDERS)
-        self._order = np.argsort(hashes)
-        self._hashes = np.asarray(hashes)[self._order]
+        self._order, self._hashes = np.argsort(hashes).astype(np.uint32), np.asarray(hashes)
+        self._hashes.sort()
         self.size = len(hashes)
         self.mostly_in_usual_places = 3 * usual >= self.size
 
