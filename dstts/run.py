@@ -63,7 +63,7 @@ def train(config: Config, ranks: Ranks) -> None:
         ranks.together(lambda: writer and stack.enter_context(run_folder.owning(config.run_dir)))
         ranks.together(lambda: stack.enter_context(diverting(config.run_dir / "logs" / f"rank-{ranks.rank}.log")))
         checkpoint = _checkpoint_to_resume(config, ranks, writer)
-        assets, dataset, corpus = ranks.once(partial(read_data, config, checkpoint))
+        assets, dataset, corpus = ranks.once(partial(read_data, config, checkpoint, console))
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(run_folder.check_same_run, checkpoint, config, corpus, recipe))

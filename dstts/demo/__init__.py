@@ -10,7 +10,7 @@ import torch
 from dstts import files
 from dstts.data.audio import resample
 from dstts.data.clips import Clip
-from dstts.data.ljspeech import read_dataset
+from dstts.data.listing import read_dataset
 from dstts.demo import judge
 from dstts.demo.corpus import digit_strings, write_corpus
 from dstts.demo.espeak import Espeak

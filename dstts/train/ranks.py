@@ -1,6 +1,7 @@
 """The processes of a run, and the few things that they do together."""
 
 import os
+import pickle
 import socket
 import uuid
 from collections.abc import Callable
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 # Long enough for the others to wait while one rank reads a large dataset or writes a checkpoint.
 TIMEOUT = timedelta(minutes=30)
+_PIECE = 1 << 22  # bytes
 
 
 class SharedError(UserError):
@@ -77,9 +79,18 @@ class Ranks:
 
     def once(self, work: Callable[[], T]) -> T:
         """Do work on the first rank, and give its result or its user error to all."""
-        box: list[Any] = [self.together(lambda: work() if self.rank == 0 else None)]
+        result: Any = self.together(lambda: work() if self.rank == 0 else None)
+        # Arrays travel beside the pickle, in pieces. Inside it, a dataset would be in memory three times.
+        arrays: list[pickle.PickleBuffer] = []
+        box: list[Any] = [pickle.dumps(result, 5, buffer_callback=arrays.append), [len(a.raw()) for a in arrays]]
         dist.broadcast_object_list(box)
-        return box[0]
+        views = [array.raw() for array in arrays] or [memoryview(bytearray(size)) for size in box[1]]
+        for part in (view[start : start + _PIECE] for view in views for start in range(0, len(view), _PIECE)):
+            piece = torch.frombuffer(bytearray(part), dtype=torch.uint8).to(self.device)
+            dist.broadcast(piece, 0)
+            if self.rank:
+                part[:] = piece.cpu().numpy().data
+        return pickle.loads(box[0], buffers=views) if self.rank else result
 
     def claim(self, folder: Path) -> bool:
         """Create a folder, and tell whether this rank writes there: the first of those that see the same one does."""

@@ -28,6 +28,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     steps = math.ceil(epochs * minutes * 60 / seconds)
     # Discriminators need 200 steps to ease in, however small the dataset.
     later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
+    dataset = {"path": str(wishes.data), **wishes.reading} if wishes.reading else str(wishes.data)
     off = "" if wishes.all_phases else "# "
 
     lines = [
@@ -38,7 +39,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         f"  base: {json.dumps(location, ensure_ascii=False)}",
         f"  {'' if wishes.lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
         "data:",
-        f"  train: {_quoted(wishes.data)}",
+        f"  train: {json.dumps(dataset, ensure_ascii=False)}",
         f'  language: "{wishes.language}"'
         + ("  # new to this model: its tokens are learnt from the data" * new_language),
         f"run_dir: {_quoted(wishes.run_dir)}",
