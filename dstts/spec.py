@@ -5,7 +5,7 @@ docs/architecture.md gives the rules that a family must keep.
 
 import hashlib
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
@@ -128,12 +128,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class Feature:
-    """A tensor per clip, made by a frozen component. All ranks compute it together, once, and it is cached."""
+    """A tensor per clip, of any length in its first dimension. All ranks compute it together, and it is cached."""
 
-    component: str
-    settings: str  # all that it depends on, besides the clip and the component's weights
-    load: Callable[[int], Tensor]  # a clip's input, on the CPU
-    compute: Callable[[Any, Tensor], Tensor]  # (module, input) -> a tensor of any length in its first dimension
+    settings: str  # all that it depends on, besides the clip's key and the component's weights
+    load: Callable[[int], Tensor]  # a clip's input, on the CPU; without a component, its value
+    component: str | None = None  # one that the phase does not train
+    compute: Callable[[Any, Tensor], Tensor] = lambda module, loaded: loaded
+    keys: Callable[[], Collection[bytes]] | None = None  # 16 bytes for each clip. None: `Corpus.keys`
 
 
 Features = Mapping[str, Callable[[int], Tensor]]

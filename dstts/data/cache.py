@@ -1,57 +1,187 @@
-"""Arrays by 16-byte key, memory-mapped from a few large files.
+"""Arrays by 16-byte key, memory-mapped from a few large files. docs/cache.md gives the format.
 
-A file never changes once it has its name, so an interrupted run leaves a valid cache, and runs can share one.
+A file is named by its checksum and never changes, so an interrupted run leaves a valid cache, and runs can share one.
 """
 
-from collections.abc import Mapping
+import errno
+import time
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors import safe_open
+from safetensors.numpy import load, save
 
+from dstts import files
+from dstts.config.schema import Config
 from dstts.errors import UserError
-from dstts.files import write_bytes
 
-KEY_BYTES = 16
+FORMAT_VERSION = 1  # Raise it also when code that is in no feature's settings changes a value, such as the resampler.
+KEY = np.dtype("S16")
+ABSENT = -1
+# Only smaller files are merged and deleted. Those are read whole: on NFS, deleting a mapped file kills its readers.
+LARGE_BYTES = 32 << 20
+MOST_SMALL_FILES = 32
+ABANDONED_SECONDS = 3600
+
+Keys = NDArray[np.bytes_]
+Rows = NDArray[np.int64]
+
+
+def as_keys(keys: Collection[bytes]) -> Keys:
+    return np.fromiter(map(bytes, keys), KEY, len(keys))
+
+
+class _File(NamedTuple):
+    keys: Any  # These two are arrays, or slices of a mapped file.
+    values: Any
+    bounds: Rows
+
+
+class Index:
+    """From keys to rows."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys, self._rows = np.unique(keys, return_index=True)
+
+    def find(self, keys: Keys) -> Rows:
+        if not len(self._keys):
+            return np.full(len(keys), ABSENT)
+        places = self._keys.searchsorted(keys)
+        return np.where(self._keys.take(places, mode="clip") == keys, self._rows.take(places, mode="clip"), ABSENT)
+
+    def row(self, key: bytes) -> int:
+        place = self._keys.searchsorted(key)
+        return self._rows.item(place) if self._keys[place : place + 1].tobytes() == key else ABSENT
+
+
+class Entries:
+    """What a cache held at one moment, by row. Nothing that other runs do to the cache changes it."""
+
+    def __init__(self, opened: Sequence[_File]) -> None:
+        self._files = opened
+        self._first_rows = [0, *accumulate(len(file.bounds) - 1 for file in opened)]
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        number = bisect_right(self._first_rows, row) - 1
+        file, inner = self._files[number], row - self._first_rows[number]
+        start, end = file.bounds[inner : inner + 2].tolist()
+        # safetensors refuses an empty slice at a tensor's end.
+        return np.array(file.values[start:end] if start < end else file.values[:0])
+
+    def index(self) -> Index:
+        return Index(np.concatenate([np.empty(0, KEY), *(file.keys[:].view(KEY)[:, 0] for file in self._files)]))
 
 
 class FeatureCache:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._opened: set[Path] = set()
-        self._entries: dict[bytes, tuple[Any, int, int]] = {}
+        self.folder = folder
 
-    def __contains__(self, key: bytes) -> bool:
-        return key in self._entries
+    @classmethod
+    def of(cls, config: Config, name: str, settings: str) -> "FeatureCache":
+        """`settings` is all that a value depends on, besides its key."""
+        return cls(cache_root(config) / f"{name}-v{FORMAT_VERSION}-{xxhash.xxh3_64_hexdigest(settings.encode())}")
 
-    def __getitem__(self, key: bytes) -> NDArray[Any]:
-        values, start, end = self._entries[key]
-        return values[start:end]
+    def repair(self) -> list[str]:
+        """Delete damaged files, with a warning for each, and the drafts of runs that were killed."""
+        damaged = [path for path in self._paths() if _is_damaged(path)]
+        with files.writing(self.folder):
+            for path in damaged:
+                files.remove(path)
+            for draft in self.folder.glob(f".*{files.PARTIAL}"):
+                with suppress(FileNotFoundError):  # Its run is alive, and has just given it its name.
+                    if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                        files.remove(draft)
+        return [
+            f"the cache file {path} was damaged. It is deleted, and its entries are made again." for path in damaged
+        ]
 
-    def refresh(self) -> None:
-        """Take in the files that have been added, by whichever process."""
-        for path in sorted(set(self._folder.glob("*.safetensors")) - self._opened):
-            try:
-                file = safe_open(path, framework="numpy")
-                keys, bounds, values = file.get_tensor("keys"), file.get_tensor("bounds"), file.get_slice("values")
-            except (OSError, SafetensorError) as error:
-                raise UserError(f"the cache file {path} is damaged. Delete it, and it will be made again.") from error
-            for key, start, end in zip(keys, bounds[:-1].tolist(), bounds[1:].tolist(), strict=True):
-                self._entries[key.tobytes()] = (values, start, end)
-            self._opened.add(path)
+    def open(self) -> Entries:
+        while True:  # Another run may be merging files at this moment.
+            paths = self._paths()
+            opened = [file for path in paths if (file := _open(path))]
+            if self._paths() == paths:
+                return Entries(opened)
 
-    def add(self, entries: Mapping[bytes, NDArray[Any]]) -> None:
+    def add(self, keys: Keys, values: Sequence[NDArray[Any]]) -> None:
         """The arrays may differ in their first dimension."""
-        if not entries:
+        if len(keys):
+            self._write(keys, np.concatenate(values), np.fromiter(map(len, values), np.int64))
+        small = self._small_files()
+        if len(small) > MOST_SMALL_FILES or sum(small.values()) >= LARGE_BYTES:
+            self.merge()
+
+    def merge(self) -> None:
+        """Join the small files into one, with each key once."""
+        if len(small := self._small_files()) < 2:
             return
-        keys = b"".join(entries)
-        content = {
-            "keys": np.frombuffer(keys, np.uint8).reshape(-1, KEY_BYTES),
-            "bounds": np.cumsum([0, *map(len, entries.values())]),
-            "values": np.concatenate(list(entries.values())),
-        }
-        write_bytes(self._folder / f"{xxhash.xxh3_64_hexdigest(keys)}.safetensors", save(content))
+        # A damaged file must not get a new checksum. It is left for `repair`.
+        parts = {path: file for path in small if not _is_damaged(path) and (file := _open(path))}
+        if len(parts) < 2:
+            return
+        keys = np.concatenate([file.keys for file in parts.values()]).view(KEY)[:, 0]
+        values = np.concatenate([file.values for file in parts.values()])
+        lengths = np.concatenate([np.diff(file.bounds) for file in parts.values()])
+        first = np.zeros(len(keys), bool)
+        first[np.unique(keys, return_index=True)[1]] = True
+        merged = self._write(keys[first], values[first.repeat(lengths)], lengths[first])
+        with files.writing(self.folder):
+            # Files give way in one fixed order, or two runs could each delete the one that the other keeps.
+            for path, file in parts.items():
+                if (len(file.keys), path) < (first.sum(), merged):
+                    files.remove(path)
+
+    def _write(self, keys: Keys, values: NDArray[Any], lengths: Rows) -> Path:
+        raw_keys = np.ascontiguousarray(keys).view(np.uint8).reshape(-1, KEY.itemsize)
+        content = save({"keys": raw_keys, "values": values, "bounds": np.concatenate([[0], lengths.cumsum()])})
+        path = self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors"
+        files.write_bytes(path, content)
+        return path
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob(f"{'[0-9a-f]' * 32}.safetensors"))
+
+    def _small_files(self) -> dict[Path, int]:
+        return {path: size for path, size in _sizes(self._paths()) if size < LARGE_BYTES}
+
+
+def cache_root(config: Config) -> Path:
+    return config.data.cache or config.run_dir / "cache"
+
+
+def _sizes(paths: Iterable[Path]) -> Iterable[tuple[Path, int]]:
+    for path in paths:
+        with _reading(path):
+            yield path, path.stat().st_size
+
+
+def _is_damaged(path: Path) -> bool:
+    with _reading(path):
+        return files.checksum(path) != path.stem
+    return False
+
+
+def _open(path: Path) -> _File | None:
+    with _reading(path):
+        if path.stat().st_size < LARGE_BYTES:
+            return _File(**load(path.read_bytes()))
+        file = safe_open(path, framework="numpy")
+        bounds = file.get_tensor("bounds")
+        return _File(file.get_slice("keys"), (file.get_slice if bounds[-1] else file.get_tensor)("values"), bounds)
+    return None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Skips the rest of the block if the file is gone, which means that another run has merged it into a new one."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
+            raise UserError(f"cannot read {path}: {error.strerror or error}. Delete it, or set data.cache.") from error

@@ -25,7 +25,7 @@ def plain_loop(config, recipe, corpus):
 
     stream, cursor, history = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0, []
     for settings, phase in zip(config.phases, recipe.phases, strict=True):
-        features = {name: _computed(feature, modules) for name, feature in phase.features.items()}
+        features = {name: computed(feature, modules) for name, feature in phase.features.items()}
         trainable = {
             name
             for name, _ in _parameters(modules)
@@ -74,8 +74,8 @@ def _group(spec, name, parameter):
     return {"params": [parameter], "lr_scale": group.lr_scale if group else 1, **(group.options if group else {})}
 
 
-def _computed(feature, modules):
-    return torch.no_grad()(lambda clip: feature.compute(modules[feature.component], feature.load(clip)))
+def computed(feature, modules):
+    return torch.no_grad()(lambda clip: feature.compute(modules.get(feature.component), feature.load(clip)))
 
 
 def _parameters(modules):

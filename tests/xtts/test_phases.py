@@ -15,6 +15,7 @@ from dstts.spec import Loss
 from dstts.train.feed import to_device
 from dstts.train.sampler import draw
 from tests.support import xtts
+from tests.support.plain_loop import computed
 from tests.support.results import values
 
 GENERATOR = {"gpt", "aligner", "vocoder", "speaker_encoder"}
@@ -106,10 +107,7 @@ def setup(tmp_path_factory, dataset):
 
     def planned(name):
         phase = recipe.phases[xtts.PHASES.index(name)]
-        features = {
-            key: lambda clip, feature=feature: feature.compute(modules["codec"], feature.load(clip))
-            for key, feature in phase.features.items()
-        }
+        features = {key: computed(feature, modules) for key, feature in phase.features.items()}
         draws, shared = draw(range(len(corpus.seconds)), seed=0, step=1)
         plan = phase.plan(draws, shared, features)
         return phase, plan, plan.load(draws)

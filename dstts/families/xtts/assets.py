@@ -1,6 +1,7 @@
 """What a run takes from its data or its base before step 1: tokenizer, mel statistics and reference recordings."""
 
 import json
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.phases import uses_slm
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
+from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
 from dstts.files import to_json
 from dstts.speech import slm
@@ -46,26 +48,49 @@ def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Asset
     return assets
 
 
+class _Survey:
+    """What one pass over the usable clips tells. It keeps no clip, since there may be millions."""
+
+    def __init__(self) -> None:
+        self.usable, self.longest_text = array("q"), 0
+        self.languages: dict[str, None] = {}  # in the order of their first clips
+        self.seconds: dict[str, float] = defaultdict(float)  # by speaker
+        self.first_clips: dict[str, list[int]] = defaultdict(list)  # by speaker, enough for a voice
+
+    def add(self, index: int, clip: Clip) -> None:
+        self.usable.append(index)
+        self.longest_text = max(self.longest_text, len(clip.text))
+        self.languages[clip.language] = None
+        if self.seconds[clip.speaker] < SECONDS_PER_VOICE:
+            self.first_clips[clip.speaker].append(index)
+        self.seconds[clip.speaker] += clip.audio.seconds
+
+
 def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]:
-    if not (usable := [clip for clip in clips if not _length_objection(clip, settings)]):
+    survey, length_objection = _Survey(), _length_objection(settings)
+    for index, clip in enumerate(clips):
+        if not length_objection(clip):
+            survey.add(index, clip)
+    if not survey.usable:
         first = clips[0]
-        raise UserError(
-            f"no clip of {first.source} fits the model. Line {first.line}: {_length_objection(first, settings)}"
-        )
-    languages = list(dict.fromkeys(language_tag(clip.language) for clip in usable))
-    longest, texts = max(len(clip.text) for clip in usable), [(clip.text, clip.language) for clip in usable]
+        raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {length_objection(first)}")
+    languages, longest = list(dict.fromkeys(map(language_tag, survey.languages))), survey.longest_text
+    texts = ((clip.text, clip.language) for clip in map(clips.__getitem__, survey.usable))
     added = []
     if settings.base:
         base = open_base(settings.base)
-        tokenizer = extend_tokenizer(base.tokenizer, settings.gpt.text_tokens, texts, settings.new_tokens)
         statistics, known = base.weights["mel_stats"], TextTokenizer(base.tokenizer).languages
         added = [language for language in languages if language not in known]
+        tokenizer = base.tokenizer
+        if added:
+            tokenizer = extend_tokenizer(tokenizer, settings.gpt.text_tokens, texts, settings.new_tokens)
         languages += [language for language in known if language not in languages]
         longest = max(longest, base.longest_sentence)
     else:
         tokenizer = learn_tokenizer(texts, languages, settings.gpt.text_tokens)
-        statistics = _mel_statistics(settings, usable)
-    speakers, recordings = _reference_recordings(settings, usable)
+        sample = survey.usable[:: max(1, len(survey.usable) // CLIPS_FOR_STATISTICS)]
+        statistics = _mel_statistics(settings, [clips[index] for index in sample])
+    speakers, recordings = _reference_recordings(settings, clips, survey)
     facts = {
         "mel_stats": statistics.tolist(),
         "languages": languages,
@@ -79,26 +104,20 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
     """Each band's root mean square, which the log-mels are divided by."""
     raw = Mels(settings.mel, torch.ones(settings.mel.bands))
-    sample = clips[:: max(1, len(clips) // CLIPS_FOR_STATISTICS)]
-    frames = torch.cat([raw.for_codec(clip.audio.read(settings.mel.sample_rate)) for clip in sample], dim=1)
+    frames = torch.cat([raw.for_codec(clip.audio.read(settings.mel.sample_rate)) for clip in clips], dim=1)
     return frames.double().square().mean(dim=1).sqrt().float()
 
 
-def _reference_recordings(settings: Settings, clips: Sequence[Clip]) -> tuple[list[str], dict[str, Tensor]]:
+def _reference_recordings(
+    settings: Settings, clips: Sequence[Clip], survey: _Survey
+) -> tuple[list[str], dict[str, Tensor]]:
     """Some audio of the speakers with the most, kept so that a checkpoint can be exported without its dataset."""
-    by_speaker = defaultdict(list)
-    for clip in clips:
-        by_speaker[clip.speaker].append(clip.audio)
-    speakers = sorted(by_speaker, key=lambda name: -sum(audio.seconds for audio in by_speaker[name]))[:MOST_VOICES]
-    recordings = {}
-    for index, speaker in enumerate(speakers):
-        seconds = 0.0
-        for number, audio in enumerate(by_speaker[speaker]):
-            recordings[f"{index}/{number}"] = (
-                (audio.read(settings.mel.sample_rate).clamp(-1, 1) * 32767).round().short()
-            )
-            if (seconds := seconds + audio.seconds) >= SECONDS_PER_VOICE:
-                break
+    speakers = sorted(survey.seconds, key=lambda name: -survey.seconds[name])[:MOST_VOICES]
+    recordings = {
+        f"{index}/{number}": (clips[clip].audio.read(settings.mel.sample_rate).clamp(-1, 1) * 32767).round().short()
+        for index, speaker in enumerate(speakers)
+        for number, clip in enumerate(survey.first_clips[speaker])
+    }
     return speakers, recordings
 
 
@@ -131,25 +150,18 @@ def notes(config: Config, assets: Assets) -> list[str]:
 
 def objection(config: Config, assets: Assets) -> Objection:
     settings, tokenizer = grown_settings(config.model, assets), TextTokenizer(assets[TOKENIZER].decode())
-    most_tokens = settings.gpt.text_positions - EXTRA_TEXT_POSITIONS
-
-    def reason(clip: Clip) -> str | None:
-        if too_long_or_short := _length_objection(clip, settings):
-            return too_long_or_short
-        if language_tag(clip.language) not in tokenizer.languages:
-            return f"the model has no tag for its language, {clip.language}."
-        if unknown := tokenizer.unknown(clip.text, clip.language):
-            return f"the model has no token for {some([repr(character) for character in unknown])}."
-        if not 1 < (tokens := len(tokenizer.encode(clip.text, clip.language))) <= most_tokens:
-            return f"its text has {tokens - 1} tokens, and the model takes 1 to {most_tokens - 1}."
-        return None
-
-    return reason
+    length_objection = _length_objection(settings)
+    text_objection = TextCheck(config, tokenizer, settings.gpt.text_positions - EXTRA_TEXT_POSITIONS)
+    return lambda clip: length_objection(clip) or text_objection(clip.text, clip.language)
 
 
-def _length_objection(clip: Clip, settings: Settings) -> str | None:
+def _length_objection(settings: Settings) -> Objection:
     longest = (settings.gpt.code_positions - EXTRA_CODE_POSITIONS) * settings.samples_per_code
     rate = settings.mel.sample_rate
-    if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
-        return None
-    return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."
+
+    def reason(clip: Clip) -> str | None:
+        if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
+            return None
+        return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."
+
+    return reason

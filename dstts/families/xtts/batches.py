@@ -1,16 +1,15 @@
 """Planning a step from the lengths of its clips, and loading micro-batches. Every choice comes from a draw."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
-from pathlib import Path
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
 
 from dstts.data.audio import window
 from dstts.data.dataset import Dataset
+from dstts.families.xtts.clip_index import ClipIndex
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import special_codes
@@ -42,7 +41,9 @@ class Crops:
     audio: Tensor  # (clips, samples)
     real: Tensor  # (clips, samples): False past the end of a short clip
     band: Tensor  # (clips,): the share of the vocoder's band that the recording has
-    speaker_audio: Tensor  # (clips, samples at the speaker encoder's rate)
+    # One of these two: a frozen speaker encoder's vectors, or the audio for one that trains.
+    speakers: Tensor | None  # (clips, width)
+    speaker_audio: Tensor | None  # (clips, samples at the speaker encoder's rate)
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,22 @@ class _Reference:
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, tokenizer: TextTokenizer, mels: Mels) -> None:
         self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
-        self._tokenizer, self._mels = tokenizer, mels
-        self._tokens = cache(lambda clip: tokenizer.encode(self._clips[clip].text, self._clips[clip].language))
-        self._by_speaker: dict[tuple[Path, str], list[int]] = defaultdict(list)
-        for index, clip in enumerate(dataset.training):
-            self._by_speaker[clip.source, clip.speaker].append(index)
+        self.tokenizer, self._mels = tokenizer, mels
+
+    @cached_property
+    def _index(self) -> ClipIndex:
+        return ClipIndex(self._clips, self._training_clips)
+
+    def text_keys(self) -> Collection[bytes]:
+        return self._index.text_keys
+
+    def tokens(self, clip: int) -> Tensor:
+        row = self._clips[clip]
+        return torch.tensor(self.tokenizer.encode(row.text, row.language), dtype=torch.int32)
+
+    def speaker_input(self, clip: int) -> Tensor:
+        """The whole clip, which is also what the encoder hears of a voice to imitate."""
+        return self._read(clip, speaker_encoder.SAMPLE_RATE)
 
     def _read(self, clip: int, rate: int) -> Tensor:
         return self._clips[clip].audio.read(rate)
@@ -116,22 +128,22 @@ class Batches:
         counts = {
             "clips": len(draws),
             "codes": sum(self.code_count(draw.clip) + STOP_TARGETS for draw in draws) - hidden,
-            "tokens": sum(len(self._tokens(draw.clip)) + 1 for draw in draws),
+            "tokens": sum(len(features["tokens"](draw.clip)) + 1 for draw in draws),
             "frames": sum(self._samples(draw.clip) // self._settings.mel.hop + 1 for draw in draws),
         }
-        return Plan(counts, partial(self._load_speech, references, features["codes"], crop_frames, aligned))
+        return Plan(counts, partial(self._load_speech, references, features, crop_frames, aligned))
 
     def _load_speech(
         self,
         references: dict[int, _Reference],
-        codes: Callable[[int], Tensor],
+        features: Features,
         crop_frames: int | None,
         aligned: bool,
         hand: Sequence[Draw],
     ) -> SpeechBatch:
-        settings, tokenizer, read = self._settings, self._tokenizer, cache(self._read)
+        settings, tokenizer, read = self._settings, self.tokenizer, cache(self._read)
         rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in hand]
-        tokens = [self._tokens(draw.clip) for draw in hand]
+        tokens, codes = [features["tokens"](draw.clip).tolist() for draw in hand], features["codes"]
         rows = Rows.pack(
             settings.voice_latents,
             [text_segment(each, tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop) for each in tokens],
@@ -144,15 +156,15 @@ class Batches:
         if aligned:
             mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in hand]
             utterances = Utterances.pad([torch.tensor(each) for each in tokens], mels)
-        crops = self._crops(hand, chosen, crop_frames, read) if crop_frames else None
+        crops = self._crops(hand, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
         return SpeechBatch(rows, self._mels.for_reference(torch.stack(pieces)), crops, utterances)
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
         dice, settings = draw.chance.random("reference"), self._settings
-        own = self._clips[draw.clip]  # Two datasets may use one name for two people.
-        siblings = self._by_speaker.get((own.source, own.speaker), [])
-        clip = next((other for other in dice.sample(siblings, min(2, len(siblings))) if other != draw.clip), draw.clip)
+        siblings = self._index.siblings(draw.clip)
+        two = siblings[dice.sample(range(len(siblings)), min(2, len(siblings)))].tolist()
+        clip = next((other for other in two if other != draw.clip), draw.clip)
         samples = self._samples(clip)
         wanted = round(dice.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)
         length = min(wanted, samples if clip != draw.clip else samples // 2)
@@ -168,7 +180,14 @@ class Batches:
             heard = [dice.randrange(self._settings.codec.codes) if dice.random() < noise else code for code in heard]
         return code_segment(heard, wanted, *special_codes(self._settings))
 
-    def _crops(self, hand: Sequence[Draw], references: Sequence[_Reference], frames: int, read: Reader) -> Crops:
+    def _crops(
+        self,
+        hand: Sequence[Draw],
+        references: Sequence[_Reference],
+        frames: int,
+        read: Reader,
+        speaker: Callable[[int], Tensor] | None,
+    ) -> Crops:
         rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
         sounds = [read(draw.clip, rate) for draw in hand]
         latest = [max(0, len(sound) // hop - frames) for sound in sounds]
@@ -180,7 +199,8 @@ class Batches:
             audio=torch.stack([window(s, start * hop, frames * hop) for s, start in zip(sounds, starts, strict=True)]),
             real=torch.arange(frames * hop) < left[:, None],
             band=torch.tensor([self._clips[draw.clip].audio.rate / rate for draw in hand]),
-            speaker_audio=torch.stack([self._speaker_audio(reference, read) for reference in references]),
+            speakers=torch.stack([speaker(each.clip) for each in references]) if speaker else None,
+            speaker_audio=None if speaker else torch.stack([self._speaker_audio(each, read) for each in references]),
         )
 
     def _speaker_audio(self, reference: _Reference, read: Reader) -> Tensor:

@@ -64,7 +64,8 @@ class Objective:
         if crops := batch.crops:
             latents = predicted.latents if self.through_latents else predicted.latents.detach()
             frames = crop_latents(latents, batch.rows.codes.lengths, crops, self.settings)
-            audio = parts.vocoder(frames, parts.speaker_encoder(crops.speaker_audio))  # (clips, samples)
+            speakers = parts.speaker_encoder(crops.speaker_audio) if crops.speakers is None else crops.speakers
+            audio = parts.vocoder(frames, speakers)  # (clips, samples)
             generated, recorded = keep_band(audio * crops.real, crops.band), keep_band(crops.audio, crops.band)
             totals = parts.spectral_distance(generated, recorded)._asdict()
             totals |= self._against_discriminators(parts, batch, generated, recorded)

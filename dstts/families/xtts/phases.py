@@ -8,6 +8,7 @@ from dstts.config.schema import PhaseConfig
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
 from dstts.families.xtts.losses import Objective, advance_codebook, codec_losses
 from dstts.families.xtts.networks.codec import Codec
+from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.settings import Settings
 from dstts.spec import Feature, Phase, Update
 
@@ -33,11 +34,12 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_sta
     trains_discriminators = coupled or "discriminators" in phase.unfreeze
     aligns = "aligner" not in phase.freeze
     vocodes = trains_discriminators or "vocoder" not in phase.freeze
-    trains_speakers = "speaker_encoder" in phase.unfreeze or not (settings.base or "vocoder" in phase.freeze)
+    trains_speakers = "speaker_encoder" not in phase.freeze and (
+        "speaker_encoder" in phase.unfreeze or not (settings.base or "vocoder" in phase.freeze)
+    )
 
     trains = {"gpt": True, "aligner": aligns, "vocoder": vocodes, "speaker_encoder": vocodes and trains_speakers}
     reads = {
-        "speaker_encoder": vocodes and not trains_speakers,
         "spectral_distance": vocodes,
         "discriminators": coupled,
         "slm_resampler": uses_slm(phase),
@@ -51,14 +53,22 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_sta
 
     crop_seconds = settings.training.slm_crop_seconds if uses_slm(phase) else settings.training.crop_seconds
     crop_frames = settings.crop_frames(crop_seconds) if vocodes else None
-    codes = Feature("codec", f"{settings.mel!r} {mel_statistics.tolist()}", batches.codec_input, _encode)
-    return Phase(
-        tuple(updates), partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns), {"codes": codes}
-    )
+    codec_settings = f"{settings.mel!r} {mel_statistics.tolist()} {TRAILING_CODES}"
+    features = {
+        "tokens": Feature(batches.tokenizer.version, batches.tokens, keys=batches.text_keys),
+        "codes": Feature(codec_settings, batches.codec_input, "codec", _encode),
+    }
+    if vocodes and not trains_speakers:
+        features["speakers"] = Feature("the whole clip", batches.speaker_input, "speaker_encoder", _speaker_vector)
+    return Phase(tuple(updates), partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns), features)
 
 
 def _encode(codec: Codec, mel: Tensor) -> Tensor:
     return codec.encode(mel[None])[0, :-TRAILING_CODES].int()
+
+
+def _speaker_vector(encoder: SpeakerEncoder, audio: Tensor) -> Tensor:
+    return encoder(audio[None])[0]
 
 
 def _chosen(switches: dict[str, bool]) -> tuple[str, ...]:

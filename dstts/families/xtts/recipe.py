@@ -55,7 +55,7 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
 
     def exported(name: str, **options: Any) -> Component:
         from_base = partial(load_from_base, settings, tokenizer, name) if settings.base else None
-        build = partial(BUILDERS[name], settings)
+        build: Callable[[], nn.Module] = partial(BUILDERS[name], settings)
         if name == "gpt" and settings.lora:
             build = partial(adapted_gpt, settings, settings.gpt.text_tokens > config.model["gpt"]["text_tokens"])
         return trained(name, build, ("mel", "base", "lora"), exported=True, load_pretrained=from_base, **options)

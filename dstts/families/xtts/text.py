@@ -1,15 +1,23 @@
 """From text to tokens. Training and synthesis both go through here."""
 
+import unicodedata
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+
+import xxhash
 from tokenizers import Tokenizer
 
 from dstts.errors import UserError, first_line
 from dstts.families.xtts.normalisation import language_tag, normalise
 
 STOP, UNKNOWN, SPACE, START = SPECIAL = "[STOP]", "[UNK]", "[SPACE]", "[START]"
+_LIBRARIES = ("tokenizers", "num2words", "pypinyin", "cutlet", "fugashi", "unidic-lite", "ko-speech-tools")
 
 
 class TextTokenizer:
     def __init__(self, serialised: str) -> None:
+        self._serialised = serialised
         try:
             self._tokenizer = Tokenizer.from_str(serialised)
         except Exception as error:  # tokenizers raises nothing more specific
@@ -22,9 +30,17 @@ class TextTokenizer:
         added = (token.content for token in self._tokenizer.get_added_tokens_decoder().values())
         self.languages = [tag[1:-1] for tag in added if tag not in SPECIAL and tag[0] + tag[-1] == "[]"]
 
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever the tokens of a text might."""
+        return xxhash.xxh3_128_hexdigest(f"{self._serialised} {_normalisation_version()}".encode())
+
     def unknown(self, text: str, language: str) -> list[str]:
         """The characters that have no token."""
-        return sorted({character for character in normalise(text, language) if character not in self.ids} - {" "})
+        return self.lacks(normalise(text, language))
+
+    def lacks(self, normalised: str) -> list[str]:
+        return sorted(character for character in set(normalised) - {" "} if character not in self.ids)
 
     def encode(self, text: str, language: str) -> list[int]:
         """The language's tag, then the text. No start or stop token."""
@@ -38,3 +54,17 @@ class TextTokenizer:
     def pieces(self, text: str) -> list[int]:
         """The ids of text as it stands."""
         return list(self._tokenizer.encode(text).ids)
+
+
+def text_key(text: str, language: str) -> bytes:
+    """Names a text in the cache."""
+    return xxhash.xxh3_128_digest(f"{language}|{text}".encode())
+
+
+@cache
+def _normalisation_version() -> str:
+    """Taken from the code itself and from its libraries' versions, so that nobody can forget to raise it."""
+    here = Path(__file__)
+    code = b"".join(path.read_bytes() for path in [here, *sorted(here.with_name("normalisation").glob("*.py"))])
+    libraries = [next((found.version for found in metadata.distributions(name=name)), None) for name in _LIBRARIES]
+    return f"{xxhash.xxh3_128_hexdigest(code)} {libraries} {unicodedata.unidata_version}"

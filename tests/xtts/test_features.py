@@ -1,0 +1,137 @@
+"""What XTTS keeps in the cache, and what that depends on."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from dstts import intake
+from dstts.families.xtts import text, text_check
+from dstts.families.xtts.clip_index import ClipIndex
+from dstts.families.xtts.text import TextTokenizer, text_key
+from dstts.families.xtts.text_check import TextCheck
+from dstts.families.xtts.vocabulary import learn_tokenizer
+from dstts.resolve import resolve_config
+from dstts.train.sampler import draw
+from tests.support import xtts
+from tests.support.plain_loop import computed, plain_loop
+from tests.support.results import assert_matches_plain_loop
+
+VOCABULARY = learn_tokenizer([("red green red green", "en")], ["en"], 30)
+
+
+def test_a_speaker_encoder_that_rests_between_two_phases_is_cached_anew_and_matches_the_plain_loop(tmp_path, dataset):
+    phases = [xtts.steady("pretrain", steps=1, freeze=freeze) for freeze in (["speaker_encoder"], [])] * 2
+    path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE | {"phases": phases})
+    xtts.train(path, ranks=2)
+    expected = plain_loop(*xtts.recipe_of(path))
+    assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
+    kinds = sorted(path.parent.name.split("-")[0] for path in (tmp_path / "run/cache").glob("*/*.safetensors"))
+    assert [kinds.count(kind) for kind in ("tokens", "codes", "speakers")] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("base", "keys", "cached", "built"),
+    [
+        (False, {}, False, True),
+        (False, {"freeze": ["speaker_encoder"]}, True, False),
+        (False, {"freeze": ["speaker_encoder.fc"]}, False, True),
+        (False, {"freeze": ["vocoder"]}, False, False),
+        (True, {"freeze": []}, True, False),
+        (True, {"freeze": [], "unfreeze": ["speaker_encoder"]}, False, True),
+    ],
+)
+def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
+    tmp_path, dataset, exported, base, keys, cached, built
+):
+    model = {"preset": None, "base": str(exported)} if base else {}
+    phases = [{"name": "pretrain", "steps": 1} | keys]
+    (phase,) = xtts.recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))[1].phases
+    assert ("speakers" in phase.features) == cached
+    assert any("speaker_encoder" in update.trains + update.reads for update in phase.updates) == built
+
+
+def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset):
+    path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
+    config, recipe, _ = xtts.recipe_of(path)
+    (phase,), clips = recipe.phases, intake.read_data(config, None)[1].clips
+    modules = {"codec": recipe.components["codec"].build()}
+    features = {name: computed(feature, modules) for name, feature in phase.features.items()}
+    draws, shared = draw(range(len(clips)), seed=0, step=1)
+    batch = phase.plan(draws, shared, features | {"speakers": torch.tensor}).load(draws)
+    for clip, reference in enumerate(batch.crops.speakers.tolist()):
+        assert clips[reference].speaker == clips[clip].speaker
+        assert (reference == clip) == (clips[clip].speaker == "solo")
+
+
+def test_siblings_are_the_training_clips_of_one_speaker_in_one_dataset(tmp_path, dataset):
+    clip = intake.read_data(resolve_config(xtts.write_config(tmp_path, dataset), []), None)[1].clips[0]
+    rows = [("a", "ann"), ("b", "ann"), ("a", "bo"), ("a", "ann"), ("a", "ann"), ("a", "new")]
+    index = ClipIndex([replace(clip, source=Path(source), speaker=name) for source, name in rows], training_clips=4)
+    assert [index.siblings(clip).tolist() for clip in range(6)] == [[0, 3], [1], [2], [0, 3], [0, 3], []]
+
+
+def test_a_corrected_text_gets_new_tokens_and_keeps_its_codes(tmp_path, dataset):
+    copy = shutil.copytree(dataset, tmp_path / "data")
+
+    def train(run):
+        keys = {"phases": [{"name": "pretrain", "steps": 1}], "data": {"cache": str(tmp_path / "cache")}}
+        # Without merges, the vocabulary does not depend on how often a word comes.
+        return xtts.train(xtts.write_config(tmp_path / run, copy, model={"gpt": {"text_tokens": 15}}, **keys)).output
+
+    assert "caching codes 10/10" in train("first")
+    lines = (copy / "metadata.csv").read_text().splitlines()
+    lines[1] = lines[1].replace("|", "|red red red ", 1)
+    (copy / "metadata.csv").write_text("\n".join(lines))
+    assert [line.split(",")[0] for line in train("second").splitlines() if "caching" in line] == ["caching tokens 1/1"]
+
+
+def test_tokens_are_keyed_by_text_language_vocabulary_and_normalisation(tmp_path, monkeypatch):
+    assert len({text_key("red", "en"), text_key("red", "de"), text_key("Red", "en")}) == 3
+    versions = [TextTokenizer(each).version for each in (VOCABULARY, learn_tokenizer([("blue", "en")], ["en"], 30))]
+    package = shutil.copytree(Path(text.__file__).parent, tmp_path / "xtts")
+    monkeypatch.setattr(text, "__file__", str(package / "text.py"))
+    monkeypatch.setattr(text, "_normalisation_version", text._normalisation_version.__wrapped__)
+    assert TextTokenizer(VOCABULARY).version == versions[0], "where dstts is installed must not count"
+    with (package / "normalisation/numbers.py").open("a") as file:
+        file.write("A_NEW_RULE = 1\n")
+    assert len({*versions, TextTokenizer(VOCABULARY).version}) == 3
+
+
+TEXTS = {
+    ("red green", "en"): None,
+    ("green green green", "en"): None,  # It has more characters than the model has room for, but fewer tokens.
+    ("r r r r", "en"): "its text has 7 tokens, and the model takes 1 to 6.",
+    ("grgrgrg", "en"): "its text has 7 tokens, and the model takes 1 to 6.",
+    ('""', "en"): "its text has 0 tokens, and the model takes 1 to 6.",
+    ("rød", "en"): "the model has no token for 'ø'.",
+    ("red", "de"): "the model has no tag for its language, de.",
+    ("red", "en"): None,
+}
+
+
+def check_of(tmp_path, dataset, most_tokens=7, **keys):
+    config = resolve_config(xtts.write_config(tmp_path, dataset, **keys), [])
+    return TextCheck(config, TextTokenizer(VOCABULARY), most_tokens)
+
+
+def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
+    normalised, normalise = [], text_check.normalise
+    monkeypatch.setattr(text_check, "TEXTS_PER_FILE", 4)
+    monkeypatch.setattr(text_check, "normalise", lambda *text: normalised.append(text) or normalise(*text))
+    for expected in (7, 0):
+        check = check_of(tmp_path, dataset)
+        assert {text: check(*text) for text in TEXTS} == TEXTS
+        assert len(normalised) == expected
+        normalised.clear()
+    assert check_of(tmp_path, dataset, most_tokens=8)("r r r r", "en") is None
+
+
+def test_texts_are_checked_also_where_the_cache_cannot_be_written(tmp_path, dataset, monkeypatch):
+    monkeypatch.setattr(text_check, "TEXTS_PER_FILE", 2)
+    check = check_of(tmp_path, dataset, data={"cache": str(tmp_path / "run.yaml/cache")})
+    with pytest.warns(UserWarning, match="cannot write to") as caught:
+        assert {text: check(*text) for text in TEXTS} == TEXTS
+    assert len(caught) == 1
