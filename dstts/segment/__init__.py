@@ -1,0 +1,1 @@
+"""From long recordings to a dataset. docs/segmenting.md describes the steps."""

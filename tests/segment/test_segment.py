@@ -1,0 +1,196 @@
+"""The command, with the real detector on espeak-ng's speech, and a tiny Whisper."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from dstts import intake
+from dstts.cli import app
+from dstts.data.audio import AudioFile, resample
+from dstts.demo.espeak import Espeak
+from dstts.errors import UserError
+from dstts.resolve import resolve_config
+from dstts.segment import recording
+from dstts.segment.activity import Detector
+from dstts.segment.folder import drafting_dataset
+from dstts.segment.whisper import Whisper
+from tests.support import xtts
+from tests.support.whisper import write_whisper
+
+RATE = 22050
+SENTENCES = ("Bring two cups of tea along.", "The morning train was late again.", "Nobody knew where we were going.")
+
+
+@pytest.fixture(scope="module")
+def whisper(tmp_path_factory):
+    return write_whisper(tmp_path_factory.mktemp("whisper"), " Red|red\nred.")
+
+
+@pytest.fixture(scope="module")
+def sentences():
+    espeak = Espeak(words_per_minute=150, word_gap=0)
+    return [espeak.say(text, "en-us") for text in SENTENCES]
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory, sentences):
+    """Three sentences, with a long silence before the last."""
+    pauses = [np.zeros(round(seconds * RATE)) for seconds in (0.5, 0.8, 3)]
+    path = tmp_path_factory.mktemp("talk") / "talk.wav"
+    soundfile.write(path, np.concatenate([part for pair in zip(pauses, sentences, strict=True) for part in pair]), RATE)
+    return path
+
+
+@pytest.fixture
+def segment(tmp_path, whisper, capfd):
+    def run(*arguments):
+        line = ["segment", "--out", tmp_path / "ann", "--whisper", whisper, *arguments]
+        app(list(map(str, line)), standalone_mode=False)
+        return capfd.readouterr().err
+
+    return run
+
+
+def rows(dataset):
+    header, *lines = (dataset / "metadata.csv").read_text(encoding="utf-8").splitlines()
+    assert header == "audio_file|text|speaker_name"
+    assert sorted(line.split("|")[0] for line in lines) == sorted(f"wavs/{p.name}" for p in dataset.glob("wavs/*"))
+    return [line.split("|") for line in lines]
+
+
+def test_each_sentence_becomes_a_clip_with_the_recordings_own_samples(tmp_path, segment, talk, sentences):
+    output, out = segment(talk), tmp_path / "ann"
+    assert sorted(path.name for path in out.iterdir()) == ["left_out.txt", "metadata.csv", "wavs"]
+    assert [row[1:] for row in rows(out)] == [["Red red red.", "ann"]] * 3
+    whole = soundfile.read(talk)[0]
+    for (name, _, _), sentence in zip(rows(out), sentences, strict=True):
+        clip, rate = soundfile.read(out / name)
+        start = round(float(".".join(re.fullmatch(r"wavs/talk_00h00m(\d\d)s(\d{3})\.wav", name).groups())) * RATE)
+        assert rate == RATE
+        assert np.array_equal(clip, whole[start : start + len(clip)])
+        assert np.square(clip).sum() == pytest.approx(np.square(sentence).sum(), rel=1e-3)
+    (line,) = (out / "left_out.txt").read_text().splitlines()
+    assert re.fullmatch(rf"{talk}, 0:00:0\d\.\d+ to 0:00:0\d\.\d+: no speech was found in it\.", line)
+    assert "warning: 1 part(s)" in output
+    assert "talk.wav is taken to be in 'de'" in output
+
+    dataset = intake.read_data(resolve_config(xtts.write_config(tmp_path, out), []), None)[1]
+    assert (len(dataset.clips), len(dataset.rejected)) == (3, 0)
+
+
+def test_recordings_of_one_name_and_of_any_form_keep_their_clips_apart(tmp_path, segment, talk):
+    (tmp_path / "other").mkdir()
+    quiet = resample(AudioFile.open(talk).read(RATE), RATE, 48000).numpy() * 0.02
+    soundfile.write(tmp_path / "other/Talk.mp3", np.stack([quiet, quiet], axis=1), 48000)
+    soundfile.write(tmp_path / "a|b.flac", np.zeros(RATE), RATE)
+    output = segment(talk, tmp_path / "other/Talk.mp3", tmp_path / "a|b.flac", "--speaker", "Bo", "--language", "en-GB")
+    found = [
+        (name.split("_")[0], who, soundfile.info(tmp_path / "ann" / name)) for name, _, who in rows(tmp_path / "ann")
+    ]
+    assert [(name, who, info.samplerate, info.channels) for name, who, info in found] == [
+        *[("wavs/talk", "Bo", RATE, 1)] * 3,
+        *[("wavs/Talk-2", "Bo", 48000, 1)] * 3,
+    ]
+    assert "a|b.flac, 0:00:00.000 to 0:00:01.000: no speech" in (tmp_path / "ann/left_out.txt").read_text()
+    assert "taken to be" not in output
+
+
+@pytest.mark.parametrize("ending", ["flac", "ogg", "mp3"])
+def test_decoding_block_by_block_gives_the_samples_of_the_whole(tmp_path, talk, monkeypatch, ending):
+    monkeypatch.setattr(recording, "BLOCK_FRAMES", 5000)
+    soundfile.write(path := tmp_path / f"talk.{ending}", soundfile.read(talk)[0] / 2, RATE)
+    decoded = recording.Recording.decode(AudioFile.open(path), tmp_path / "scratch")
+    np.testing.assert_allclose(decoded.piece(0, 99) / 32768, soundfile.read(path)[0], atol=1e-4)
+
+
+def test_an_english_only_whisper_works(tmp_path, segment, talk):
+    segment(talk, "--whisper", write_whisper(tmp_path / "english", "Red.", multilingual=False))
+    assert [text for _, text, _ in rows(tmp_path / "ann")] == ["Red."] * 3
+
+
+def test_the_detector_leaves_torch_its_threads(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("silero_vad")]:
+        monkeypatch.delitem(sys.modules, name)
+    torch.set_num_threads(2)
+    try:
+        Detector()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize(("text", "reason"), [(" ...", "heard no words"), ("red " * 10, "did not end")])
+def test_a_clip_without_a_text_is_not_listed(tmp_path, segment, talk, text, reason):
+    with pytest.raises(UserError, match=reason):
+        segment(talk, "--whisper", write_whisper(tmp_path / "odd", text))
+    assert not (tmp_path / "ann").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("{talk} {folder}/gone.wav", "gone.wav.*no such file"),
+        ("{talk} {folder}/config.json", "cannot read .*config.json"),
+        ("{talk} {folder}", "is a folder"),
+        ("{talk} {talk}", "is given twice"),
+        ("{folder}/silence.wav", "give no clip.*\n.*silence.wav.*no speech was found"),
+        ("{folder}/empty.wav", "empty.wav"),
+        ("{talk} --min-seconds 0.4 --max-seconds 0.5", "has no pause in .* Raise --max-seconds"),
+        ("{talk} --max-seconds 31", "at most 30"),
+        ("{talk} --min-seconds 12", "less than --max-seconds"),
+        ("{talk} --min-pause nan", "--min-pause must be"),
+        ("{talk} --language englsh", "Did you mean 'english'"),
+        ("{talk} --language fr", "does not know 'fr', only "),
+        ("{talk} --speaker a|b", "cannot name the speaker"),
+        ("{talk} --whisper {folder}/gone", "--whisper: cannot load"),
+        ("{talk} --whisper {folder}", "is a wavlm model"),
+        ("{talk} --out {folder}/config.json/ann", "cannot write to"),
+    ],
+)
+def test_a_mistake_is_named_before_the_weights_load_and_leaves_nothing(
+    tmp_path, segment, talk, monkeypatch, arguments, message
+):
+    monkeypatch.delattr(Whisper, "_model")
+    (tmp_path / "config.json").write_text('{"model_type": "wavlm"}')
+    soundfile.write(tmp_path / "silence.wav", np.random.default_rng(0).normal(0, 1e-3, 2 * RATE), RATE)
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), RATE)
+    with pytest.raises(UserError, match=message):
+        segment(*(argument.format(talk=talk, folder=tmp_path) for argument in arguments.split()))
+    assert not (tmp_path / "ann").exists()
+
+
+def test_a_missing_extra_is_named(segment, talk, monkeypatch):
+    monkeypatch.setitem(sys.modules, "silero_vad", None)
+    with pytest.raises(UserError, match=r"Install dstts\[segment\]"):
+        segment(talk)
+
+
+def test_a_list_is_never_overwritten_even_if_it_appears_meanwhile(tmp_path, segment, talk):
+    listing = tmp_path / "ann/metadata.csv"
+    with pytest.raises(UserError, match="never overwritten"), drafting_dataset(listing.parent) as draft:
+        (draft / "metadata.csv").write_text("ours")
+        listing.write_text("edited")
+    with pytest.raises(UserError, match="never overwritten"):
+        segment(talk, "--whisper", tmp_path / "not looked for")
+    assert [(path, path.read_text()) for path in listing.parent.iterdir()] == [(listing, "edited")]
+
+
+def test_an_interruption_leaves_no_dataset_and_a_killed_commands_draft_is_cleared(tmp_path, segment, talk):
+    out = tmp_path / "ann"
+    with pytest.raises(KeyboardInterrupt), drafting_dataset(out) as draft:
+        (draft / "wavs/half.wav").touch()
+        with pytest.raises(UserError, match="another `dstts segment` is writing"):
+            segment(talk)
+        assert (draft / "wavs/half.wav").exists()
+        raise KeyboardInterrupt
+    assert not out.exists()
+
+    (draft / "wavs").mkdir(parents=True)
+    (draft / "wavs/half.wav").touch()
+    segment(talk)
+    assert len(rows(out)) == 3
+    assert not draft.exists()
