@@ -94,7 +94,7 @@ def _cut(
     audio: AudioFile, name: str, detector: Detector, limits: Limits, draft: Path, console: Console
 ) -> list[_Piece]:
     """Writes the clips' files."""
-    recording = Recording.decode(audio, draft / "recording")
+    recording = Recording.decode(audio.path, draft / "recording")
     with console.progress(f"finding the pauses of {audio.path.name}, second", math.ceil(recording.seconds)) as bar:
         spans = choose_cuts(detector(recording, bar.advance), limits)
     pieces = [_Piece(audio.path, span, f"{folder.CLIPS}/{name}_{_stamp(span.start)}.wav") for span in spans]

@@ -11,7 +11,7 @@ import torch
 from dstts.checkpoint import Checkpoint, Position
 from dstts.spec import derive_seed
 from dstts.train.assembly import assemble, check_freezing
-from dstts.train.features import cached_feature
+from dstts.train.features import cached_features
 from dstts.train.feed import Feeder, Work, ahead_of_time
 from dstts.train.job import Job
 from dstts.train.precision import LossScale
@@ -70,7 +70,7 @@ class Trainer:
     def _run_phase(self, stage: Stage) -> None:
         job, position = self.job, self.position
         phase = job.recipe.phases[stage.index]
-        features = {name: cached_feature(job, name, f, self.checkpoint) for name, f in phase.features.items()}
+        features = cached_features(job, phase, self.checkpoint)
         feeder = Feeder(phase, features, job.corpus, stage.batch, job.recipe.clip_overhead, job.config.seed, job.ranks)
         parts, updates = assemble(job, stage, self.checkpoint)
         stepper = Stepper(stage, updates, parts, self.loss_scale, job.ranks)

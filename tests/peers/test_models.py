@@ -78,7 +78,7 @@ def training_errors(phase, parts, theirs):
     assert len(codes[0].unique()) > 5
 
     draws, shared = draw([0, 1], seed=0, step=1)
-    plan = phase.plan(draws, shared, {"codes": codes.__getitem__})
+    plan = phase.plan(draws, shared, {"codes": codes.__getitem__, "tokens": phase.features["tokens"].load})
     batch = plan.load(draws)
     losses = {name: loss.total / plan.counts[loss.per] for name, loss in phase.updates[0].losses(parts, batch).items()}
     (0.01 * losses["text"] + losses["codes"]).backward()

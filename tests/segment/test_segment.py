@@ -1,6 +1,8 @@
 """The command, with the real detector on espeak-ng's speech, and a tiny Whisper."""
 
 import re
+import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -14,7 +16,6 @@ from dstts.data.audio import AudioFile, resample
 from dstts.demo.espeak import Espeak
 from dstts.errors import UserError
 from dstts.resolve import resolve_config
-from dstts.segment import recording
 from dstts.segment.activity import Detector
 from dstts.segment.folder import drafting_dataset
 from dstts.segment.whisper import Whisper
@@ -99,12 +100,12 @@ def test_recordings_of_one_name_and_of_any_form_keep_their_clips_apart(tmp_path,
     assert "taken to be" not in output
 
 
-@pytest.mark.parametrize("ending", ["flac", "ogg", "mp3"])
-def test_decoding_block_by_block_gives_the_samples_of_the_whole(tmp_path, talk, monkeypatch, ending):
-    monkeypatch.setattr(recording, "BLOCK_FRAMES", 5000)
-    soundfile.write(path := tmp_path / f"talk.{ending}", soundfile.read(talk)[0] / 2, RATE)
-    decoded = recording.Recording.decode(AudioFile.open(path), tmp_path / "scratch")
-    np.testing.assert_allclose(decoded.piece(0, 99) / 32768, soundfile.read(path)[0], atol=1e-4)
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
+def test_a_format_that_needs_ffmpeg_is_cut_alike(tmp_path, segment, talk, sentences):
+    subprocess.run(["ffmpeg", "-v", "error", "-i", talk, tmp_path / "talk.m4a"], check=True)
+    segment(tmp_path / "talk.m4a")
+    energies = [np.square(soundfile.read(tmp_path / "ann" / name)[0]).sum() for name, _, _ in rows(tmp_path / "ann")]
+    assert energies == pytest.approx([np.square(sentence).sum() for sentence in sentences], rel=0.05)
 
 
 def test_an_english_only_whisper_works(tmp_path, segment, talk):
@@ -133,7 +134,7 @@ def test_a_clip_without_a_text_is_not_listed(tmp_path, segment, talk, text, reas
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("{talk} {folder}/gone.wav", "gone.wav.*no such file"),
+        ("{talk} {folder}/gone.wav", "cannot read .*gone.wav"),
         ("{talk} {folder}/config.json", "cannot read .*config.json"),
         ("{talk} {folder}", "is a folder"),
         ("{talk} {talk}", "is given twice"),
