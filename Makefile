@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-install test-peers lint
+.PHONY: install demo test test-cluster test-install test-peers lint
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/dstts demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not install and not peers" $(ARGS)
+	$(BIN)/pytest -m "not install and not peers and not cluster" $(ARGS)
+
+test-cluster: install
+	$(BIN)/pytest -m cluster $(ARGS)
 
 test-install: install
 	$(BIN)/pytest -m install $(ARGS)

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
-from dstts.errors import UserError
-from dstts.files import checksum, read_versioned
+from dstts.errors import UserError, dotted, some
+from dstts.files import checksum, read_json, read_versioned
 from dstts.tensors import read_tensors
 
 FORMAT = "dstts-checkpoint"
@@ -21,6 +21,18 @@ ASSETS = "assets"
 FileName = Annotated[str, Field(pattern=r"^\w+/\w[\w.-]*$")]
 
 
+class DamageError(UserError):
+    """A checkpoint is not what was written."""
+
+
+class Best(BaseModel):
+    """The checkpoint with the lowest held-out value so far."""
+
+    measure: str
+    step: int
+    value: float
+
+
 class Position(BaseModel):
     """Where a run stands. With the weights and the optimizers' state, this is all that resuming needs."""
 
@@ -30,6 +42,7 @@ class Position(BaseModel):
     phase_cursor: int = 0  # the cursor when the last of them began
     loss_scale: float = 2.0**16  # used in fp16 only
     steps_at_scale: int = 0
+    best: Best | None = None
 
 
 class StoredComponent(BaseModel):
@@ -63,21 +76,23 @@ class Checkpoint:
     def open(cls, folder: Path) -> "Checkpoint":
         path = folder / MANIFEST
         try:
+            read_json(path)
+        except UserError as error:
+            raise DamageError(str(error)) from error
+        try:
             return cls(folder, Manifest.model_validate(read_versioned(path, FORMAT, FORMAT_VERSION)))
         except ValidationError as error:
             problem = error.errors()[0]
-            raise UserError(f"{path} is damaged: {problem['loc']}: {problem['msg']}.") from error
+            raise DamageError(f"{path} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
 
     def verify(self, skip: str | None = None) -> None:
         """Check the files against the manifest, but for those whose names begin with `skip`."""
         for name, stored in self.manifest.files.items():
-            if skip and name.startswith(skip):
+            if skip is not None and name.startswith(skip):
                 continue
             path = self.folder / name
             if not path.is_file() or path.stat().st_size != stored.bytes or checksum(path) != stored.xxh3_128:
-                raise UserError(
-                    f"{path} is missing or damaged. Restore it, or move {self.folder} away to use an earlier step."
-                )
+                raise DamageError(f"{path} is missing or damaged.")
 
     def has(self, component: str) -> bool:
         return component in self.manifest.components
@@ -104,6 +119,47 @@ def saved_steps(run_dir: Path) -> list[int]:
     return sorted(int(match[1]) for match in found if match)
 
 
+def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
+    """The newest checkpoint that passes `verify`, and what is wrong with each newer one."""
+    damage = []
+    for step in reversed(saved_steps(run_dir)):
+        try:
+            checkpoint = Checkpoint.open(step_folder(run_dir, step))
+            checkpoint.verify(skip)
+            return checkpoint, damage
+        except DamageError as error:
+            damage.append(str(error))
+    return None, damage
+
+
 def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
-    steps = saved_steps(run_dir)
-    return Checkpoint.open(step_folder(run_dir, steps[-1])) if steps else None
+    """A quick look, which checks no more than the manifest."""
+    return newest_sound(run_dir, skip="")[0]
+
+
+def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tuple[Checkpoint, list[str]]:
+    """A checkpoint with sound weights, from a run's folder or its own, and the damage that was passed over."""
+    skip = "optimizer/"
+    if (run / MANIFEST).is_file() and step is None:
+        folder = run
+    elif not (steps := saved_steps(run)):
+        raise UserError(f"{run} holds no checkpoint. Give the run_dir of a run that has saved one.")
+    elif step is None:
+        checkpoint, damage = newest_sound(run, skip)
+        if checkpoint is None:
+            raise DamageError(f"{damage[0]} No other checkpoint is sound.")
+        return checkpoint, [f"{problem} Step {checkpoint.manifest.position.step} is used." for problem in damage]
+    elif (step := _best_step(run) if step == "best" else step) in steps:
+        folder = step_folder(run, step)
+    else:
+        raise UserError(f"{run} has no checkpoint at step {step}. It has: {some(list(map(str, steps)), 20)}.")
+    checkpoint = Checkpoint.open(folder)
+    checkpoint.verify(skip)
+    return checkpoint, []
+
+
+def _best_step(run: Path) -> int:
+    newest = newest_checkpoint(run)
+    if newest is None or newest.manifest.position.best is None:
+        raise UserError(f"{run} has no best checkpoint: it has not yet measured what its save.best names.")
+    return newest.manifest.position.best.step

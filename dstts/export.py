@@ -1,10 +1,12 @@
 """Exporting a run. This needs one checkpoint, and no GPU, DeepSpeed or dataset."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
-from dstts.checkpoint import MANIFEST, Checkpoint, saved_steps, step_folder
+from dstts.checkpoint import find_checkpoint
 from dstts.errors import UserError, some, suggest
 from dstts.families import family_named
 
@@ -12,10 +14,16 @@ NATIVE = "dstts"
 
 
 def export_run(
-    run: Path, out: Path, step: int | None = None, format: str = NATIVE, language_as: Mapping[str, str] | None = None
+    run: Path,
+    out: Path,
+    step: int | Literal["best"] | None = None,
+    format: str = NATIVE,
+    language_as: Mapping[str, str] | None = None,
 ) -> int:
     """`run` is a run's folder or one of its checkpoints. Returns the step that was exported."""
-    checkpoint = find_checkpoint(run, step)
+    checkpoint, damage = find_checkpoint(run, step)
+    for problem in damage:
+        warnings.warn(problem, stacklevel=2)
     config, step = checkpoint.manifest.config, checkpoint.manifest.position.step
     out = out.resolve()
     if (base := config["model"].get("base")) and out.is_relative_to(Path(base).resolve()):
@@ -25,7 +33,6 @@ def export_run(
         raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.foreign_formats])}")
     if format == NATIVE and language_as:
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
-    checkpoint.verify(skip="optimizer/")
     content = family.export(checkpoint)
     if broken := [name for name, tensor in content.weights.items() if not tensor.isfinite().all()]:
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
@@ -33,13 +40,3 @@ def export_run(
     folder = content.as_folder() if format == NATIVE else family.foreign_formats[format](content, language_as or {})
     folder.write(out)
     return step
-
-
-def find_checkpoint(run: Path, step: int | None) -> Checkpoint:
-    if (run / MANIFEST).is_file() and step is None:
-        return Checkpoint.open(run)
-    if not (steps := saved_steps(run)):
-        raise UserError(f"{run} holds no checkpoint. Give the run_dir of a run that has saved one.")
-    if step is not None and step not in steps:
-        raise UserError(f"{run} has no checkpoint at step {step}. It has: {some(list(map(str, steps)), 20)}.")
-    return Checkpoint.open(step_folder(run, step or steps[-1]))

@@ -1,89 +1,135 @@
 """What each rank runs: it checks everything with the others, then hands the job to the trainer."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts import run_lock
+from dstts.checkpoint import Checkpoint, find_checkpoint
 from dstts.config.schema import Config
-from dstts.errors import EXIT_STATUS, UserError
+from dstts.errors import UserError
 from dstts.families import family_named
+from dstts.hostfile import read_hostfile
 from dstts.intake import describe_data, read_data
 from dstts.resolve import resolve_config
-from dstts.train import ds_config, run_folder
-from dstts.train.console import Console, diverting
-from dstts.train.job import Job
-from dstts.train.launcher import launch
+from dstts.train import ds_config, resuming
+from dstts.train.console import diverting
+from dstts.train.job import Job, other_limit
+from dstts.train.launcher import cluster_command, explained, launch
 from dstts.train.precision import choose_precision
 from dstts.train.ranks import Ranks, SharedError
-
-INTERRUPTED = 130
+from dstts.train.supervision import Crew, supervise
 
 
 def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None) -> int:
     """Start the ranks of this machine, and return their exit status."""
     log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
     status = launch(__name__, ["--config", str(path), *overrides], ranks, log)
-    if status not in (0, EXIT_STATUS, INTERRUPTED):
-        print(f"error: training ended with status {status}. Each rank's output is in {log.parent}.", file=sys.stderr)
+    if not explained(status):
+        print(
+            f"error: a rank was killed (status {status}), perhaps for lack of memory. See the logs in {log.parent}.",
+            file=sys.stderr,
+        )
     return status
 
 
+def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int) -> NoReturn:
+    """Become DeepSpeed's launcher, so that signals reach it."""
+    hosts = read_hostfile(hostfile)
+    command = cluster_command(hosts, resolve_config(path, overrides).run_dir / "logs" / "hostfile", port, __name__)
+    os.execv(command[0], [*command, "--config", str(path), *overrides])
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    ranks = None
-    try:
-        ranks = Ranks.connect()
-        path, overrides = ranks.together(partial(_parse, arguments))
-        train(ranks.once(partial(resolve_config, path, overrides)), ranks)
-    except SharedError as error:
-        assert ranks is not None
-        if ranks.rank == 0:
-            print(f"error: {error}", file=sys.stderr, flush=True)
-        ranks.disconnect()  # The launcher kills all ranks when one exits, so none does until that is printed.
-        sys.exit(EXIT_STATUS)
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
-        sys.exit(EXIT_STATUS)
-    except KeyboardInterrupt:
-        if ranks is None or ranks.rank == 0:
-            print("interrupted. The same command resumes from the newest checkpoint.", file=sys.stderr, flush=True)
-        sys.exit(INTERRUPTED)
-    ranks.disconnect()
+    supervise(partial(_train, arguments))
 
 
-def train(config: Config, ranks: Ranks) -> None:
-    console, family = Console(visible=ranks.rank == 0), family_named(config.family)
+def _train(arguments: Sequence[str] | None, crew: Crew) -> None:
+    ranks = crew.ranks
+    path, overrides = ranks.together(partial(_parse, arguments))
+    # Each node reads its own copy, so that its paths can be its own.
+    config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
+    deepspeed = ranks.together(partial(ds_config.read, config.deepspeed))
+    _require_same("config", _apart_from_paths(config) | {"deepspeed": deepspeed}, ranks)
     precision = choose_precision(config.precision, ranks)
-    writer = ranks.claim(config.run_dir)
     with ExitStack() as stack:
-        ranks.together(lambda: writer and stack.enter_context(run_folder.owning(config.run_dir)))
-        ranks.together(lambda: stack.enter_context(diverting(config.run_dir / "logs" / f"rank-{ranks.rank}.log")))
-        checkpoint = _checkpoint_to_resume(config, ranks, writer)
-        assets, dataset, corpus = ranks.once(partial(read_data, config, checkpoint, console))
-        recipe = family.recipe(config, assets, dataset)
+        writer = enter_run(config, crew, stack)
+        checkpoint = resuming.checkpoint_to_resume(config.run_dir, crew, writer)
+        source = None if checkpoint else _source_of_weights(config, crew)
+        assets, dataset, corpus = ranks.once(partial(read_data, config, checkpoint or source, crew.console), per=_places(config))
+        _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
+        assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
+        recipe = family_named(config.family).recipe(config, assets, dataset)
         if checkpoint:
-            ranks.together(partial(run_folder.check_same_run, checkpoint, config, corpus, recipe))
-        ranks.together(partial(describe_data, config, assets, dataset, console, writer))
-        deepspeed = ranks.once(partial(ds_config.read, config.deepspeed))
+            ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
+        elif source:
+            checkpoint, notes = ranks.together(partial(resuming.weights_only, source, recipe))
+            for note in notes:
+                crew.console.warn(note)
+        ranks.together(partial(describe_data, config, assets, dataset, crew.console, writer))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
-        Trainer(Job(config, recipe, corpus, assets, deepspeed, precision, ranks, writer, console), checkpoint).run()
+        job = Job(config, recipe, corpus, lambda c: dataset.clips[c].name, assets, deepspeed, precision, crew, writer)
+        Trainer(job, checkpoint).run()
 
 
-def _checkpoint_to_resume(config: Config, ranks: Ranks, writer: bool) -> Checkpoint | None:
-    checkpoint = ranks.together(partial(newest_checkpoint, config.run_dir))
-    if len(steps := set(ranks.gather(checkpoint.manifest.position.step if checkpoint else 0))) > 1:
-        raise SharedError(
-            f"the nodes have different newest checkpoints in {config.run_dir}: steps {sorted(steps)}. "
-            "Copy the newest to all of them."
-        )
-    ranks.together(lambda: checkpoint.verify() if checkpoint and writer else None)
-    return checkpoint
+def enter_run(config: Config, crew: Crew, stack: ExitStack) -> bool:
+    """Take the run's folder until the stack closes. Tells whether this rank writes there."""
+    ranks, log = crew.ranks, config.run_dir / "logs" / f"rank-{crew.ranks.rank}.log"
+    stack.enter_context(crew.watchdog.limiting(other_limit(config)))
+    writer = ranks.claim(config.run_dir)
+    ranks.together(lambda: writer and stack.enter_context(run_lock.owning(config.run_dir)))
+    ranks.together(lambda: stack.enter_context(diverting(log)))
+    crew.console.log_file = log
+    crew.watchdog.stops.file = config.run_dir / run_lock.STOP_FILE if writer else None
+    return writer
+
+
+def _source_of_weights(config: Config, crew: Crew) -> Checkpoint | None:
+    if (folder := config.start_from) is None:
+        return None
+
+    def find() -> tuple[Checkpoint, list[str]]:
+        try:
+            source, damage = find_checkpoint(folder)
+        except UserError as error:
+            raise UserError(f"start_from: {error}") from error
+        if (family := source.manifest.config["family"]) != config.family:
+            raise UserError(f"start_from: {folder} is a run of the {family} family, not of {config.family}.")
+        return source, damage
+
+    source, damage = crew.ranks.once(find, per=crew.ranks.nodes[crew.ranks.rank])
+    _require_same("start_from", {name: file.xxh3_128 for name, file in source.manifest.files.items()}, crew.ranks)
+    for problem in damage:
+        crew.console.warn(problem)
+    return source
+
+
+def _places(config: Config) -> tuple[Path, ...]:
+    return tuple(source.path for source in config.data.train + (config.data.eval or ()))
+
+
+def _apart_from_paths(config: Config) -> dict[str, Any]:
+    sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
+    paths: Any = {"run_dir": True, "start_from": True, "data": {"train", "eval", "cache"}, "model": {"base"}}
+    tree = config.model_dump(mode="json", exclude=paths)
+    return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}
+
+
+def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:
+    first, *others = ranks.gather(own)
+    for node, other in zip(ranks.nodes[1:], others, strict=True):
+        if other != first:
+            difference = next(resuming.changes(first, other), "it has more")
+            raise SharedError(
+                f"the {what} of {node} is not that of {ranks.nodes[0]}: {difference}. Make them the same."
+            )
 
 
 class _Parser(argparse.ArgumentParser):

@@ -34,7 +34,7 @@ def trained_run(tmp_path_factory, dataset):
     """All four phases on 2 ranks under ZeRO-3, with dropout, and every checkpoint kept. Tests only read it."""
     folder = tmp_path_factory.mktemp("trained")
     path = xtts.write_config(folder, dataset, deepspeed=xtts.releasing_zero3(folder), save={"every": 1, "keep": 99})
-    xtts.train(path, ranks=2)
+    xtts.train(path, "trial=true", ranks=2)
     return folder / "run"
 
 

@@ -7,11 +7,22 @@ from typing import Annotated
 import typer
 
 from dstts import __version__
-from dstts.cli import check, demo, export, init, segment, speak, train
+from dstts.cli import check, demo, doctor, export, init, plan, segment, speak, stop, train
 from dstts.errors import EXIT_STATUS, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (segment.segment, check.check, init.init, train.train, export.export, speak.speak, demo.demo):
+for command in (
+    segment.segment,
+    check.check,
+    init.init,
+    plan.plan,
+    doctor.doctor,
+    train.train,
+    stop.stop,
+    export.export,
+    speak.speak,
+    demo.demo,
+):
     app.command()(command)
 
 

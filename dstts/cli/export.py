@@ -10,7 +10,7 @@ def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to replace.")],
     format: Annotated[str, typer.Option(help="dstts, or coqui for a folder that stock Coqui loads.")] = "dstts",
-    step: Annotated[int | None, typer.Option(min=1, help="Default: the newest checkpoint.")] = None,
+    step: Annotated[str | None, typer.Option(metavar="N|best", help="Default: the newest checkpoint.")] = None,
     language_as: Annotated[
         list[str] | None, typer.Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")
     ] = None,
@@ -19,8 +19,11 @@ def export(
     pairs = [pair.lower().partition("=") for pair in language_as or []]
     if not all(map(all, pairs)):
         raise UserError("--language-as takes two language codes, such as sw=cs.")
+    if step not in (None, "best") and not (step and step.isdecimal()):
+        raise UserError(f"--step takes a number or `best`, not '{step}'.")
 
     from dstts.export import export_run
 
-    step = export_run(run, out, step, format, {new: old for new, _, old in pairs})
-    print(f"exported step {step} to {out}")
+    languages = {new: old for new, _, old in pairs}
+    exported = export_run(run, out, "best" if step == "best" else int(step) if step else None, format, languages)
+    print(f"exported step {exported} to {out}")

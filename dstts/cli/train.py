@@ -3,15 +3,27 @@ from typing import Annotated
 
 import typer
 
+from dstts.errors import UserError
+
+ConfigFile = Annotated[Path, typer.Option("--config", "--config_path", help="The run's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[dotted.key=value]...", help="Replace config keys.")]
+Hostfile = Annotated[Path | None, typer.Option(help="A line `HOST slots=GPUS` for each machine. Needs ssh and pdsh.")]
+MasterPort = Annotated[int, typer.Option(min=1, max=65535, help="With --hostfile: where the first host listens.")]
 
 
 def train(
-    config: Annotated[Path, typer.Option("--config", "--config_path", help="The run's YAML file.")],
+    config: ConfigFile,
     overrides: Overrides = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Processes. Default: one per visible GPU, or one.")] = None,
+    hostfile: Hostfile = None,
+    master_port: MasterPort = 29500,
 ) -> None:
-    """Train on this machine. The same command resumes."""
-    from dstts.run import launch_ranks
+    """Train on this machine, or on those of a hostfile. The same command resumes."""
+    if hostfile and ranks:
+        raise UserError("the hostfile's slots say how many ranks there are. Leave --ranks out.")
 
+    from dstts.run import launch_hosts, launch_ranks
+
+    if hostfile:
+        launch_hosts(config, overrides or [], hostfile, master_port)
     raise typer.Exit(launch_ranks(config, overrides or [], ranks))

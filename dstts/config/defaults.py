@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dstts.config.schema import EVERY_COMPONENT, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
+from dstts.config.schema import EVERY_COMPONENT, NO_BEST, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
 from dstts.errors import ConfigError, Key, suggest
 
 
@@ -15,6 +15,7 @@ class Defaults:
     optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
     phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
     recipe: tuple[str, ...]  # the phases of a config that lists none
+    best: str  # the held-out loss that picks the best checkpoint
 
 
 def complete(config: Config, defaults: Defaults) -> Config:
@@ -26,8 +27,12 @@ def complete(config: Config, defaults: Defaults) -> Config:
     listed = config.phases or tuple(PhaseConfig(name=name) for name in defaults.recipe)
     phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
     batch = config.batch.over(defaults.batch)
+    save = config.save.model_copy(update={"best": config.save.best or defaults.best})
+    losses = dict.fromkeys([*(name for phase in defaults.phases.values() for name in phase.losses), NO_BEST])
+    if save.best not in losses:
+        raise ConfigError(("save", "best"), f"unknown loss '{save.best}'. {suggest(save.best or '', losses)}")
     return config.model_copy(
-        update={"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases}
+        update={"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
     )
 
 

@@ -20,12 +20,14 @@ from dstts.errors import ConfigError, Key, suggest
 
 FORMAT_VERSION = 1
 EVERY_COMPONENT = "*"
+NO_BEST = "none"
 
 
 class BatchSize(Section):
     seconds: PositiveFloat | None = None
     clips: PositiveInt | None = None
     micro_seconds: PositiveFloat | None = None
+    shares: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _one_measure(self) -> Self:
@@ -35,13 +37,29 @@ class BatchSize(Section):
 
     def over(self, default: "BatchSize") -> "BatchSize":
         size = self if self.seconds or self.clips else default
-        return size.model_copy(update={"micro_seconds": self.micro_seconds or default.micro_seconds})
+        dealing = {
+            "micro_seconds": self.micro_seconds or default.micro_seconds,
+            "shares": self.shares or default.shares,
+        }
+        return size.model_copy(update=dealing)
 
 
 class Save(Section):
     every: PositiveInt = 500
+    minutes: PositiveFloat = 30
     keep: PositiveInt = 3
+    best: str | None = None  # None: the family's choice
     deepspeed: Literal["last", "always", "never"] = "last"
+    check_space: bool = True
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.best not in (None, NO_BEST)
+
+
+class Timeouts(Section):
+    step: Annotated[float, Field(ge=2)] = 300
+    other: Annotated[float, Field(ge=2)] = 3600
 
 
 class OptimizerConfig(Section):
@@ -88,6 +106,7 @@ class Config(Section):
     model: dict[str, Any] = {}
     data: Data
     run_dir: Place = Path("checkpoints/run")
+    start_from: Place | None = None
     seed: NonNegativeInt = 0
     deepspeed: str = "zero2"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -95,6 +114,8 @@ class Config(Section):
     batch: BatchSize = BatchSize()
     optimizers: dict[str, OptimizerConfig] = {}
     save: Save = Save()
+    trial: bool = True
+    timeouts: Timeouts = Timeouts()
     phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
 
     @property

@@ -51,6 +51,10 @@ class SlmDiscriminator(nn.Module):
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
+        if backbone.get("model_type") not in BACKBONES:
+            raise UserError(f"the SLM is a {backbone.get('model_type')} model. Use one of: {', '.join(BACKBONES)}.")
+        # This may come from a stranger's checkpoint, and such keys can name code on the Hub.
+        backbone = {key: value for key, value in backbone.items() if key != "auto_map" and "implementation" not in key}
         # Without masking, the backbone has no mask embedding, which published weights often lack.
         config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
         self.backbone = AutoModel.from_config(config, dtype=torch.float32).requires_grad_(False).eval()
@@ -92,7 +96,9 @@ def load_backbone(name: str, slm: nn.Module) -> None:
 
     assert isinstance(slm, SlmDiscriminator)
     try:
-        pretrained, report = AutoModel.from_pretrained(name, config=slm.backbone.config, output_loading_info=True)
+        pretrained, report = AutoModel.from_pretrained(
+            name, config=slm.backbone.config, output_loading_info=True, trust_remote_code=False, weights_only=True
+        )
     except (OSError, ValueError) as error:
         raise _unavailable(name, error) from error
     if missing := sorted(report["missing_keys"]):

@@ -1,6 +1,6 @@
 """Building the parts that a phase needs. Starting a phase and resuming in one are the same thing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recompute
 
 from dstts.checkpoint import Checkpoint
-from dstts.errors import UserError
-from dstts.spec import Update, derive_seed, matches
+from dstts.spec import Component, Update, derive_seed
 from dstts.tensors import load_tensors
 from dstts.train.job import Job
 from dstts.train.optimizer import SteeredOptimizer
@@ -33,36 +32,20 @@ def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Modul
     return module
 
 
-def check_freezing(job: Job, stages: list[Stage]) -> None:
-    """Find a mistake in any phase's patterns now, and not when that phase begins. No weights are allocated."""
-    for stage in stages:
-        phase, updates = stage.phase, job.recipe.phases[stage.index].updates
-        patterns = [pattern for pattern in phase.freeze + phase.unfreeze if "." in pattern]
-        with torch.device("meta"):
-            shells = {name: job.recipe.components[name].build() for name in {p.split(".")[0] for p in patterns}}
-        names = [f"{name}.{inner}" for name, shell in shells.items() for inner, _ in shell.named_parameters()]
-        for pattern in patterns:
-            if not any(matches(name, pattern) for name in names):
-                raise UserError(f"phases.{stage.index}: '{pattern}' matches no parameter. Check its spelling.")
-        trained = {name for update in updates for name in update.trains if name not in phase.freeze}
-        if not any(name not in shells or _select_trained(shells[name], name, stage) for name in trained):
-            raise UserError(f"phases.{stage.index}.freeze leaves nothing for the {phase.name} phase to train.")
-
-
 def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
     """The phase's parts, and its updates without what the config has frozen."""
     updates = job.recipe.phases[stage.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
         module = job.ranks.together(partial(build_module, job, name, checkpoint))
-        if any(name in update.trains for update in updates):
-            _select_trained(module, name, stage)
-        else:
-            module.requires_grad_(False)
+        choose_trained(module, name, stage, updates)
         parts[name] = _make_part(job, name, module.train(), checkpoint, updates)
+    return parts, without_frozen(updates, {name for name, part in parts.items() if part.trained})
 
+
+def without_frozen(updates: Sequence[Update], trained: Collection[str]) -> list[Update]:
     def narrowed(update: Update) -> Update:
-        trains = tuple(name for name in update.trains if parts[name].trained)
+        trains = tuple(name for name in update.trains if name in trained)
         reads = tuple(name for name in update.trains + update.reads if name not in trains)
         return replace(update, trains=trains, reads=reads, commit=update.commit if trains else None)
 
@@ -70,18 +53,19 @@ def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dic
     remaining = list(map(narrowed, updates))
     while not remaining[-1].trains:
         remaining.pop()
-    return parts, remaining
+    return remaining
 
 
-def _select_trained(module: nn.Module, component: str, stage: Stage) -> bool:
-    """Apply the phase's `unfreeze`, then its `freeze`. Tells whether anything is left to train."""
+def choose_trained(module: nn.Module, name: str, stage: Stage, updates: Sequence[Update]) -> None:
+    trains = any(name in update.trains for update in updates)
     for inner, parameter in module.named_parameters():
-        name = f"{component}.{inner}"
-        # A bare component name switches the component on. It does not reach what that component keeps frozen.
-        thawed = any("." in pattern and matches(name, pattern) for pattern in stage.phase.unfreeze)
-        frozen = any(matches(name, pattern) for pattern in stage.phase.freeze)
-        parameter.requires_grad_((parameter.requires_grad or thawed) and not frozen)
-    return any(parameter.requires_grad for parameter in module.parameters())
+        parameter.requires_grad_(trains and stage.trains(f"{name}.{inner}", parameter.requires_grad))
+
+
+def recompute_blocks(module: nn.Module, component: Component) -> None:
+    for block in component.recomputed(module) if component.recomputed else ():
+        # ZeRO-3 has released the weights by the time that torch would compare their shapes.
+        block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
 
 
 def _make_part(
@@ -101,10 +85,8 @@ def _make_part(
     def stored(kind: str) -> dict[str, Tensor]:
         return earlier.optimizer_state(name, kind) if earlier else {}
 
-    if job.config.activation_checkpointing and component.recomputed:
-        for block in component.recomputed(module):
-            # ZeRO-3 has released the weights by the time that torch would compare their shapes.
-            block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
+    if job.config.activation_checkpointing:
+        recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision
     if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
         return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, keep_originals=job.writer)

@@ -1,12 +1,14 @@
 """What the user sees: messages and one progress display, from the first rank. All else goes to a log file."""
 
+import io
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import rich.console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -16,20 +18,48 @@ from dstts.files import writing
 
 PLAIN_LINE_SECONDS = 15
 _STDOUT, _STDERR = 1, 2
+_SHOW_CURSOR = "\x1b[?25h"
+
+
+class _Terminal(io.FileIO):
+    """A run must still save when its terminal or its launcher's pipe has gone."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            return super().write(data)
+        return len(data)
 
 
 class Console:
     def __init__(self, visible: bool) -> None:
         # A descriptor of its own, which still reaches the user while `diverting` is on.
-        self._rich = rich.console.Console(
-            file=os.fdopen(os.dup(_STDERR), "w", errors="replace"), quiet=not visible, markup=False, highlight=False
-        )
+        self._terminal = io.TextIOWrapper(_Terminal(os.dup(_STDERR), "w"), errors="replace", write_through=True)
+        self._rich = rich.console.Console(file=self._terminal, quiet=not visible, markup=False, highlight=False)
+        self._live = False
+        self.log_file: Path | None = None
+        self.on_progress: Callable[[], None] = lambda: None
 
     def say(self, message: str) -> None:
         self._rich.print(message, soft_wrap=True, emoji=False)
 
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}")
+
+    def last_words(self, message: str) -> None:
+        """From any rank and any thread. It takes no lock, since a stuck thread may hold the display's."""
+        self._terminal.write(f"\n{_SHOW_CURSOR}{message}\n" if self._live else f"{message}\n")
+        self._rich.quiet = True
+        if self.log_file:
+            with suppress(OSError), self.log_file.open("a") as file:
+                file.write(f"{message}\n")
+
+    def log(self, text: str) -> None:
+        """To this rank's log file. Without one that can be written, to the terminal."""
+        if self.log_file:
+            with suppress(OSError), self.log_file.open("a") as file:
+                file.write(text)
+                return
+        self._terminal.write(text)
 
     @contextmanager
     def progress(self, title: str, total: int, done: int = 0) -> Iterator["Bar"]:
@@ -49,7 +79,11 @@ class Console:
             redirect_stdout=False,
             redirect_stderr=False,
         ) as display:
-            yield Bar(self, display, title, total, done)
+            self._live = live
+            try:
+                yield Bar(self, display, title, total, done)
+            finally:
+                self._live = False
 
 
 class Bar:
@@ -63,6 +97,7 @@ class Bar:
         self._task = display.add_task(title, total=total, completed=done, detail="")
 
     def advance(self, count: int, detail: str = "") -> None:
+        self._console.on_progress()
         now = time.monotonic()
         self._done = min(self._total, self._done + count)
         left = (now - self._started) / (self._done - self._first) * (self._total - self._done)
@@ -82,8 +117,9 @@ def diverting(log: Path) -> Iterator[None]:
     saved = {descriptor: os.dup(descriptor) for descriptor in (_STDOUT, _STDERR)}
 
     def point(targets: dict[int, int]) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with suppress(OSError):  # The log's disk is full, or the terminal is gone.
+            sys.stdout.flush()
+            sys.stderr.flush()
         for descriptor, target in targets.items():
             os.dup2(target, descriptor)
 

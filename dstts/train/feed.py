@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from dstts.config.schema import BatchSize
-from dstts.spec import Batch, Corpus, Features, Phase
-from dstts.train.ranks import Ranks
-from dstts.train.sampler import deal, draw
+from dstts.errors import UserError
+from dstts.spec import Batch, Features, Phase
+from dstts.train.job import Job
+from dstts.train.sampler import Hand, deal, draw
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 class MicroBatch:
     batch: Batch
     weight: float  # 1, or 0 for a filler
+    clips: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,38 @@ class Work:
     clips: Sequence[int]  # of all ranks
     counts: Mapping[str, float]
     micro_batches: list[MicroBatch]
+    problem: str | None = None  # why it could not be loaded
 
 
 @dataclass(frozen=True)
 class Feeder:
+    job: Job
     phase: Phase
     features: Features
-    corpus: Corpus
     size: BatchSize
-    clip_overhead: float
-    seed: int
-    ranks: Ranks
 
     def load(self, clips: Sequence[int], step: int | str) -> Work:
-        assert self.size.micro_seconds is not None
-        draws, shared = draw(clips, self.seed, step)
+        job, size = self.job, self.size
+        assert size.micro_seconds is not None
+        seconds = [job.corpus.seconds[clip] for clip in clips]
+        hands = deal(seconds, job.recipe.clip_overhead, job.ranks.size, size.micro_seconds, size.shares)
+        try:
+            return self.load_hands(clips, step, hands[job.ranks.rank])
+        except UserError as error:  # Only this rank knows, so it must not act alone.
+            return Work(clips, {}, [], problem=str(error))
+
+    def load_hands(self, clips: Sequence[int], step: int | str, hands: Sequence[Hand]) -> Work:
+        draws, shared = draw(clips, self.job.config.seed, step)
         plan = self.phase.plan(draws, shared, self.features)
-        seconds = [self.corpus.seconds[clip] for clip in clips]
-        hands = deal(seconds, self.clip_overhead, self.ranks.size, self.size.micro_seconds)[self.ranks.rank]
-        batches = [plan.load([draws[slot] for slot in hand.slots]) for hand in hands]
-        moved = to_device(batches, self.ranks.device)
-        return Work(
-            clips, plan.counts, [MicroBatch(b, float(hand.counts)) for b, hand in zip(moved, hands, strict=True)]
-        )
+        micro_batches = [
+            MicroBatch(
+                to_device(plan.load([draws[slot] for slot in hand.slots]), self.job.ranks.device),
+                float(hand.counts),
+                [clips[slot] for slot in hand.slots],
+            )
+            for hand in hands
+        ]
+        return Work(clips, plan.counts, micro_batches)
 
 
 def to_device(value: Any, device: torch.device) -> Any:

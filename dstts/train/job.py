@@ -1,6 +1,6 @@
 """Everything that a run is made of, checked and ready for the trainer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,8 @@ from dstts.config.schema import Config
 from dstts.spec import Corpus, Recipe
 from dstts.train.console import Console
 from dstts.train.ranks import Ranks
+from dstts.train.supervision import Crew
+from dstts.train.watchdog import Limit
 
 
 @dataclass(frozen=True)
@@ -15,9 +17,25 @@ class Job:
     config: Config
     recipe: Recipe
     corpus: Corpus
+    clip_name: Callable[[int], str]
     assets: Mapping[str, bytes]  # the family's files, stored in every checkpoint
     deepspeed: dict[str, Any]
     precision: str
-    ranks: Ranks
+    crew: Crew
     writer: bool  # whether this rank writes the run folder; each node without a shared disk has one
-    console: Console
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.crew.ranks
+
+    @property
+    def console(self) -> Console:
+        return self.crew.console
+
+    @property
+    def step_limit(self) -> Limit:
+        return Limit(self.config.timeouts.step, "If a micro-batch can take that long, raise timeouts.step.")
+
+
+def other_limit(config: Config) -> Limit:
+    return Limit(config.timeouts.other, "If reading or saving can take that long, raise timeouts.other.")

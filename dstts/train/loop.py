@@ -1,29 +1,35 @@
 """The run from its checkpoint to its end: phase by phase, step by step."""
 
 import gc
+import math
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
-from dstts.checkpoint import Checkpoint, Position
+from dstts.checkpoint import Best, Checkpoint, Position
 from dstts.spec import derive_seed
-from dstts.train.assembly import assemble, check_freezing
+from dstts.train import faults
+from dstts.train.assembly import assemble
 from dstts.train.features import cached_features
 from dstts.train.feed import Feeder, Work, ahead_of_time
-from dstts.train.job import Job
+from dstts.train.job import Job, other_limit
+from dstts.train.memory import advising, forget_peak, peak_memory
 from dstts.train.precision import LossScale
+from dstts.train.preflight import announce, check_stages
 from dstts.train.ranks import SharedError
 from dstts.train.run_folder import MetricsLog, write_config
 from dstts.train.sampler import ClipStream
 from dstts.train.saving import Saver
 from dstts.train.schedule import Stage, plan_stages
 from dstts.train.step import Stepper, StepResult
+from dstts.train.stopping import Stopped
+from dstts.train.trial import try_phases
 from dstts.train.zero import start_deepspeed
 
-MAX_FAULTS_IN_A_ROW = 5
+HELD_OUT_CLIPS_AT_ONCE = 64
 
 
 class Trainer:
@@ -33,68 +39,100 @@ class Trainer:
         self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
         self.stages = job.ranks.together(partial(plan_stages, job.config, self.stream, self.position))
         self.remaining = [stage for stage in self.stages if stage.last_step > self.position.step]
-        job.ranks.together(partial(check_freezing, job, self.remaining))
+        job.ranks.together(partial(check_stages, job, self.remaining, self.position.step))
         job.ranks.together(partial(start_deepspeed, job.deepspeed, job.precision, job.ranks))
         self.metrics = job.ranks.together(self._open_folder)
         self.loss_scale = LossScale(job.precision == "fp16", self.position.loss_scale, self.position.steps_at_scale)
-        self.faults_in_a_row = 0
+        self.streak: faults.Streak | None = None
+        self.saved_step, self.saved_at = self.position.step, time.monotonic()
 
     def run(self) -> None:
         job, say = self.job, self.job.console.say
         if not self.remaining:
             say(f"{job.config.run_dir} is finished at step {self.position.step}. Add steps or a phase to go on.")
             return
-        self._announce()
+        announce(job, self.stages, self.checkpoint)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
+        if job.config.trial:
+            try_phases(job, self.stream, self.remaining, self.checkpoint)
         for stage in self.remaining:
-            self._run_phase(stage)
+            with advising(job, stage):
+                self._run_phase(stage)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
         say(f"finished. Next: dstts export {job.config.run_dir} --out DIR")
 
-    def _announce(self) -> None:
-        job, say = self.job, self.job.console.say
-        stage_name = f"ZeRO-{job.deepspeed['zero_optimization']['stage']}"
-        say(f"{job.ranks.size} {job.ranks.device.type} rank(s), {stage_name}, {job.precision}")
-        lengths = ", ".join(f"{stage.phase.name} {stage.steps}" for stage in self.stages)
-        say(f"{self.stages[-1].last_step} steps planned: {lengths}")
-        for stage in self.remaining:
-            for name, loss in stage.phase.losses.items():
-                if loss.weight and loss.start >= stage.steps:
-                    job.console.warn(
-                        f"the {name} loss starts after {loss.start} steps, but the {stage.phase.name} phase has only "
-                        f"{stage.steps}. Lower phases.{stage.index}.losses.{name}.start, or it has no effect."
-                    )
-        if self.checkpoint:
-            say(f"resuming from {self.checkpoint.folder}")
-
     def _run_phase(self, stage: Stage) -> None:
-        job, position = self.job, self.position
+        job, position, watchdog = self.job, self.position, self.job.crew.watchdog
         phase = job.recipe.phases[stage.index]
-        features = cached_features(job, phase, self.checkpoint)
-        feeder = Feeder(phase, features, job.corpus, stage.batch, job.recipe.clip_overhead, job.config.seed, job.ranks)
+        feeder = Feeder(job, phase, cached_features(job, phase, self.checkpoint), stage.batch)
+        forget_peak(job.ranks.device)
         parts, updates = assemble(job, stage, self.checkpoint)
-        stepper = Stepper(stage, updates, parts, self.loss_scale, job.ranks)
+        stepper = Stepper(stage, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
         saver = Saver(job, parts, self.checkpoint)
 
         title = f"{stage.phase.name} (phase {stage.index + 1} of {len(self.stages)})"
-        with job.console.progress(title, stage.steps, position.step - stage.steps_before) as bar:
-            started = time.perf_counter()
+        progress = job.console.progress(title, stage.steps, position.step - stage.steps_before)
+        with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
+            started = self.saved_at = time.monotonic()
             for work in ahead_of_time(self._batches(feeder, stage, position.step, position.cursor), job.ranks.device):
-                step = position.step + 1
-                # Dropout is seeded anew at each step, so a checkpoint needs no generator state.
-                torch.manual_seed(derive_seed(job.config.seed, "dropout", step, job.ranks.rank))
-                result = stepper.step(work, step)
-                self._advance(stage, work)
-                self._log(stage, _step_metrics(job, stage, step, work, result, time.perf_counter() - started))
-                self._watch_for_faults(result)
+                overdue = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
+                stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, overdue, bool(work.problem))
+                if stop or overdue:
+                    started += self._save(saver, position)
+                if stop:
+                    raise Stopped(stop, f"Step {position.step} is saved." if position.step else "No step was taken.")
+
+                result = self._step(stage, stepper, work, unreadable, saver, started)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
-                if step % job.config.save.every == 0 or step == stage.last_step:
-                    held_out = stepper.evaluate(self._held_out(feeder))
-                    self._log(stage, {f"eval/{name}": value for name, value in held_out.items()})
-                    self._save(saver)
-                started = time.perf_counter()
+                if position.step % job.config.save.every == 0 or position.step == stage.last_step:
+                    self._evaluate(stage, stepper, feeder)
+                    self._save(saver, position)
+                started = time.monotonic()
         for part in parts.values():
             part.close()
+
+    def _step(
+        self, stage: Stage, stepper: Stepper, work: Work, unreadable: int, saver: Saver, started: float
+    ) -> StepResult:
+        job, step = self.job, self.position.step + 1
+        if unreadable:
+            result, fault = StepResult(), job.ranks.first_problem(work.problem)
+        else:
+            # Dropout is seeded anew at each step, so a checkpoint needs no generator state.
+            torch.manual_seed(derive_seed(job.config.seed, "dropout", step, job.ranks.rank))
+            result = stepper.step(work, step)
+            fault = self._judge(work, result)
+        if fault:
+            self.streak = self.streak or faults.Streak(self.position.model_copy(deep=True))
+            self.streak.length += 1
+            self.streak.only_unreadable &= bool(unreadable)
+        self._advance(stage, work)
+        line = _step_metrics(job, stage, step, work, result, time.monotonic() - started)
+        line |= {"loss_scale": self.loss_scale.scale} if self.loss_scale.active else {}
+        self._log(stage, line | ({"skipped": True} if unreadable or result.not_finite() else {}))
+        if self.streak and self.streak.length == faults.MOST_IN_A_ROW:
+            self._give_up(self.streak, f"step {step} was skipped: {fault}", saver)
+        if fault:
+            job.console.warn(f"step {step} was skipped: {fault}")
+        return result
+
+    def _judge(self, work: Work, result: StepResult) -> str | None:
+        """What was wrong with a step. An overflow that a lower loss scale can mend is no fault."""
+        if not result.not_finite():
+            self.streak = None
+            self.loss_scale.after_success()
+            return None
+        if result.losses_are_finite() and self.loss_scale.back_off():
+            return None
+        return faults.not_finite(self.job, work, result)
+
+    def _give_up(self, streak: faults.Streak, problem: str, saver: Saver) -> NoReturn:
+        # What a phase's end has saved since then stays the newest.
+        if streak.only_unreadable:
+            self._save(saver, streak.before)
+        kept = f"{self.checkpoint.folder} is intact. " if self.checkpoint else ""
+        remedy = "Bring the audio back, and start again." if streak.only_unreadable else "Try a lower lr."
+        raise SharedError(f"{problem} That makes {streak.length} in a row. {kept}{remedy}")
 
     def _batches(self, feeder: Feeder, stage: Stage, done: int, cursor: int) -> Iterator[Work]:
         for step in range(done + 1, stage.last_step + 1):
@@ -102,11 +140,26 @@ class Trainer:
             cursor += len(clips)
             yield feeder.load(clips, step)
 
+    def _evaluate(self, stage: Stage, stepper: Stepper, feeder: Feeder) -> None:
+        try:
+            held_out = stepper.evaluate(self._held_out(feeder))
+        except SharedError as error:
+            self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
+            return
+        self._log(stage, {f"eval/{name}": value for name, value in held_out.items()})
+        measure, best = self.job.config.save.best or "", self.position.best
+        value = held_out.get(measure, math.nan)
+        if value < (best.value if best and best.measure == measure else math.inf):
+            self.position.best = Best(measure=measure, step=self.position.step, value=value)
+
     def _held_out(self, feeder: Feeder) -> Iterator[Work]:
         """The same crops and references at every evaluation, so that the figures can be compared."""
         clips = range(self.job.corpus.training_clips, len(self.job.corpus.seconds))
-        for start in range(0, len(clips), size := 64):
-            yield feeder.load(clips[start : start + size], f"held-out {start}")
+        for start in range(0, len(clips), HELD_OUT_CLIPS_AT_ONCE):
+            work = feeder.load(clips[start : start + HELD_OUT_CLIPS_AT_ONCE], f"held-out {start}")
+            if problem := self.job.ranks.first_problem(work.problem):
+                raise SharedError(problem)
+            yield work
 
     def _advance(self, stage: Stage, work: Work) -> None:
         position = self.position
@@ -116,27 +169,20 @@ class Trainer:
         position.cursor += len(work.clips)
         position.phase_steps[stage.index :] = [(stage.phase.name, position.step - stage.steps_before)]
 
-    def _watch_for_faults(self, result: StepResult) -> None:
-        if not (culprits := result.not_finite()):
-            self.faults_in_a_row = 0
-            self.loss_scale.after_success()
-            return
-        if result.losses_are_finite() and self.loss_scale.back_off():
-            return
-        self.faults_in_a_row += 1
-        problem = f"step {self.position.step} was skipped, since {' and '.join(culprits)} was not finite"
-        if self.faults_in_a_row == MAX_FAULTS_IN_A_ROW:
-            kept = f"{self.checkpoint.folder} is intact. " if self.checkpoint else ""
-            raise SharedError(f"{problem}, and that makes {MAX_FAULTS_IN_A_ROW} in a row. {kept}Try a lower lr.")
-        self.job.console.warn(f"{problem}.")
-
-    def _save(self, saver: Saver) -> None:
-        position, when = self.position, self.job.config.save.deepspeed
-        position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
-        if self.metrics:
-            self.metrics.sync()
-        native = when == "always" or (when == "last" and position.step == self.stages[-1].last_step)
-        self.checkpoint = saver.save(position, native)
+    def _save(self, saver: Saver, position: Position) -> float:
+        """Unless that step is saved already. Returns the seconds that it took."""
+        job, started = self.job, time.monotonic()
+        if position.step > self.saved_step:
+            position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
+            when = job.config.save.deepspeed
+            native = when == "always" or (when == "last" and position.step == self.stages[-1].last_step)
+            with job.crew.watchdog.limiting(other_limit(job.config)):
+                job.ranks.together(lambda: self.metrics and self.metrics.sync())
+                # While steps are failing, the older checkpoints may be the good ones.
+                self.checkpoint = saver.save(position, native, prune=self.streak is None)
+            self.saved_step = position.step
+        self.saved_at = time.monotonic()
+        return self.saved_at - started
 
     def _log(self, stage: Stage, values: dict[str, Any]) -> None:
         if self.metrics:
@@ -154,8 +200,8 @@ def _step_metrics(job: Job, stage: Stage, step: int, work: Work, result: StepRes
         **{f"loss/{name}": value for name, value in result.losses.items()},
         **{f"lr/{name}": stage.lr(name, step) for name in result.gradient_norms},
         **{f"grad_norm/{name}": value for name, value in result.gradient_norms.items()},
-        **({"skipped": True} if result.not_finite() else {}),
         "clips": len(work.clips),
         "audio_seconds": sum(job.corpus.seconds[clip] for clip in work.clips),
         "step_seconds": seconds,
+        "peak_memory_bytes": peak_memory(job.ranks.device),
     }

@@ -53,7 +53,7 @@ class SteeredOptimizer:
             ],
             **options,
         )
-        self.kinds, self._counts_steps = _state_kinds(spec)
+        self.kinds, self._counts_steps = state_kinds(spec)
         self._steps_before = {name: steps.get(name, 0) for name in parameters}
         self._steps_taken = 0
         self._move: Move | None = None
@@ -90,7 +90,7 @@ class SteeredOptimizer:
         self._real_step()
 
 
-def _state_kinds(spec: OptimizerSpec) -> tuple[tuple[str, ...], bool]:
+def state_kinds(spec: OptimizerSpec) -> tuple[tuple[str, ...], bool]:
     """What the optimizer keeps for each element, and whether it counts its steps."""
     probe = nn.Parameter(torch.zeros(2))
     probe.grad = torch.zeros(2)

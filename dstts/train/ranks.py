@@ -2,9 +2,8 @@
 
 import os
 import pickle
-import socket
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -16,11 +15,13 @@ from torch import Tensor
 
 from dstts.errors import UserError
 from dstts.files import writing
+from dstts.train.meeting import Meeting
+from dstts.train.placement import Placement
 
 T = TypeVar("T")
 
-# Long enough for the others to wait while one rank reads a large dataset or writes a checkpoint.
-TIMEOUT = timedelta(minutes=30)
+# The watchdog ends a job that is stuck. It can say which rank is at fault, which a time-out here could not.
+_NEVER = timedelta(days=7)
 _PIECE = 1 << 22  # bytes
 
 
@@ -31,26 +32,36 @@ class SharedError(UserError):
 @dataclass(frozen=True)
 class Ranks:
     rank: int
-    size: int
+    nodes: tuple[str, ...]  # of each rank
     device: torch.device
 
     @classmethod
-    def connect(cls) -> "Ranks":
-        """Join the launcher's other processes. Without a launcher, be the only rank."""
-        if "RANK" not in os.environ:
-            os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1")
-        rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        device = _own_device(int(os.environ["LOCAL_RANK"]))
-        _share_cores(int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1), device)
+    def connect(cls, place: Placement, meeting: Meeting) -> "Ranks":
+        device = _own_device(place)
+        _share_cores(place.local_size, device)
+        # DeepSpeed reads these, whichever launcher there was.
+        os.environ.update(RANK=str(place.rank), WORLD_SIZE=str(place.size), LOCAL_SIZE=str(place.local_size))
+        os.environ["LOCAL_RANK"] = str(place.local_rank if device.type == "cpu" else device.index)
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=_store(rank, size),
-            rank=rank,
-            world_size=size,
-            timeout=TIMEOUT,
+            store=meeting.store,
+            rank=place.rank,
+            world_size=place.size,
+            timeout=_NEVER,
             device_id=device if device.type == "cuda" else None,
         )
-        return cls(rank, size, device)
+        return cls(place.rank, meeting.nodes, device)
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def leads_node(self) -> bool:
+        return self.nodes.index(self.nodes[self.rank]) == self.rank
+
+    def barrier(self) -> None:
+        dist.barrier()
 
     def disconnect(self) -> None:
         dist.barrier()
@@ -61,36 +72,64 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
+    def highest(self, *values: int) -> list[int]:
+        """Of each value, over the ranks."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.int32, device=self.device)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
 
+    def broadcast(self, value: T | None, source: int) -> T:
+        sends = self.rank == source
+        # Arrays travel beside the pickle, in pieces. Inside it, a dataset would be in memory three times.
+        arrays: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(value if sends else None, 5, buffer_callback=arrays.append)
+        box: list[Any] = [pickled, [len(array.raw()) for array in arrays]]
+        dist.broadcast_object_list(box, source)
+        views = [array.raw() for array in arrays] if sends else [memoryview(bytearray(size)) for size in box[1]]
+        for part in (view[start : start + _PIECE] for view in views for start in range(0, len(view), _PIECE)):
+            piece = torch.frombuffer(bytearray(part), dtype=torch.uint8).to(self.device)
+            dist.broadcast(piece, source)
+            if not sends:
+                part[:] = piece.cpu().numpy().data
+        return value if sends and value is not None else pickle.loads(box[0], buffers=views)
+
     def together(self, work: Callable[[], T]) -> T:
         """Do local work on every rank, and wait for all. A user error on any of them is raised on all."""
         try:
             result = work()
         except UserError as error:
-            raise SharedError(next(filter(None, self.gather(str(error))))) from error
-        if problem := next(filter(None, self.gather("")), None):
+            raise SharedError(self.first_problem(str(error))) from error
+        if problem := self.first_problem(None):
             raise SharedError(problem)
         return result
 
-    def once(self, work: Callable[[], T]) -> T:
-        """Do work on the first rank, and give its result or its user error to all."""
-        result: Any = self.together(lambda: work() if self.rank == 0 else None)
-        # Arrays travel beside the pickle, in pieces. Inside it, a dataset would be in memory three times.
-        arrays: list[pickle.PickleBuffer] = []
-        box: list[Any] = [pickle.dumps(result, 5, buffer_callback=arrays.append), [len(a.raw()) for a in arrays]]
-        dist.broadcast_object_list(box)
-        views = [array.raw() for array in arrays] or [memoryview(bytearray(size)) for size in box[1]]
-        for part in (view[start : start + _PIECE] for view in views for start in range(0, len(view), _PIECE)):
-            piece = torch.frombuffer(bytearray(part), dtype=torch.uint8).to(self.device)
-            dist.broadcast(piece, 0)
-            if self.rank:
-                part[:] = piece.cpu().numpy().data
-        return pickle.loads(box[0], buffers=views) if self.rank else result
+    def first_problem(self, own: str | None) -> str | None:
+        """Of all ranks. It names its node, unless every node has it."""
+        found = [(node, problem) for node, problem in zip(self.nodes, self.gather(own), strict=True) if problem]
+        if not found:
+            return None
+        node, first = found[0]
+        everywhere = {node for node, problem in found if problem == first} == set(self.nodes)
+        return first if everywhere else f"on {node}: {first}"
+
+    def once(self, work: Callable[[], T], per: Hashable = None) -> T:
+        """Do work on the first of the ranks that pass the same `per`. They get its result, and all its user error."""
+        keys = self.gather(per)
+        leader = keys.index(per)
+        result = self.together(lambda: work() if self.rank == leader else None)
+        for source in sorted(set(map(keys.index, keys))):
+            received = self.broadcast(result if self.rank == source else None, source)
+            if source == leader:
+                result = received
+        return result  # type: ignore[return-value]
 
     def claim(self, folder: Path) -> bool:
         """Create a folder, and tell whether this rank writes there: the first of those that see the same one does."""
@@ -108,13 +147,20 @@ class Ranks:
         return first
 
 
-def _own_device(local_rank: int) -> torch.device:
+def collectives_begun() -> int:
+    """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
+    groups = list(dist.distributed_c10d._world.pg_map)
+    return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+def _own_device(place: Placement) -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if local_rank >= (count := torch.cuda.device_count()):
-        raise UserError(f"rank {local_rank} of this machine has no GPU: {count} are visible. Start at most {count}.")
-    torch.cuda.set_device(local_rank)
-    return torch.device("cuda", local_rank)
+    index = 0 if place.own_gpu else place.local_rank
+    if index >= (count := torch.cuda.device_count()):
+        raise UserError(f"rank {index} of this machine has no GPU: {count} are visible. Start at most {count}.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
 
 
 def _share_cores(local_ranks: int, device: torch.device) -> None:
@@ -123,23 +169,3 @@ def _share_cores(local_ranks: int, device: torch.device) -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
-
-
-def _store(rank: int, size: int) -> dist.Store | None:
-    """Where the ranks meet; None is torch's default. A run on one machine listens on loopback only."""
-    address = "127.0.0.1" if os.environ["MASTER_ADDR"] == "localhost" else os.environ["MASTER_ADDR"]
-    if not address.startswith("127."):
-        return None
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
-    if size == 1:
-        return dist.HashStore()
-    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # torchrun already serves one
-        return None
-    port = int(os.environ["MASTER_PORT"])
-    try:
-        listener = socket.create_server((address, port), backlog=size).detach() if rank == 0 else None
-    except OSError as error:
-        raise UserError(
-            f"cannot listen on port {port}: it is in use. Give the launcher another --master_port."
-        ) from error
-    return dist.TCPStore(address, port, size, is_master=rank == 0, timeout=TIMEOUT, master_listen_fd=listener)

@@ -1,63 +1,19 @@
-"""The run's folder: owning it, checking that its checkpoint belongs to this config, and metrics.jsonl."""
+"""The run's own records: config.yaml and metrics.jsonl."""
 
-import fcntl
 import json
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dstts import files
-from dstts.checkpoint import Checkpoint
 from dstts.config.schema import Config
-from dstts.errors import UserError
-from dstts.spec import Corpus, Recipe
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 _HEADER = "# Written by dstts at each start, with every default filled in. It is itself valid for --config.\n"
-
-
-@contextmanager
-def owning(run_dir: Path) -> Iterator[None]:
-    """Keep other runs out, and clear away what a killed one was writing. The lock ends with the process."""
-    with files.writing(run_dir):
-        lock = (run_dir / ".lock").open("w")
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise UserError(f"another run is using {run_dir}. Wait for it, or choose another run_dir.") from error
-        for draft in run_dir.glob(f".*{files.PARTIAL}"):
-            files.remove(draft)
-        yield
-
-
-def check_same_run(checkpoint: Checkpoint, config: Config, corpus: Corpus, recipe: Recipe) -> None:
-    stored = checkpoint.manifest
-    changes = list(_changes({key: stored.config[key] for key in ("family", "seed")}, config.model_dump()))
-    if stored.dataset != corpus.fingerprint:
-        changes.append("the training clips or their texts are not the same")
-    for name, component in stored.components.items():
-        if name in recipe.components:
-            changes += _changes(component.identity, recipe.components[name].identity)
-    if changes:
-        raise UserError(
-            f"cannot resume from {checkpoint.folder}: {'; '.join(dict.fromkeys(changes))}. "
-            "Undo the change, or choose another run_dir."
-        )
-
-
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Only stored keys count, since a later release may know more."""
-    for key, value in before.items():
-        if isinstance(value, Mapping) and isinstance(now.get(key), Mapping):
-            yield from _changes(value, now[key], f"{prefix}{key}.")
-        elif value != now.get(key):
-            yield f"{prefix}{key} was {value} and is now {now.get(key)}"
 
 
 def write_config(config: Config) -> None:
@@ -84,7 +40,8 @@ class MetricsLog:
             file.write(json.dumps(plain) + "\n")
 
     def sync(self) -> None:
-        files.sync(self._path)
+        with files.writing(self._path):
+            files.sync(self._path)
 
 
 def _step_of(line: bytes) -> float:

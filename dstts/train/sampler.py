@@ -2,9 +2,11 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +14,20 @@ from numpy.typing import NDArray
 from dstts.config.schema import BatchSize
 from dstts.spec import Chance, Draw, derive_seed
 
+_TICKS = 10**6  # to a second. Whole numbers add up alike wherever a sum begins.
+
 
 class ClipStream:
     """An endless row of shuffled epochs. A cursor into it is the sampler's whole state."""
 
     def __init__(self, seconds: Sequence[float], seed: int, mix: Sequence[tuple[int, float]] = ()) -> None:
         """With a mix, an epoch is one pass over its first dataset, and the others' shares follow their weights."""
-        self._seconds, self._seed = seconds, seed
+        self.seconds, self._seed = seconds, seed
         self._sizes = [size for size, _ in mix] or [len(seconds)]
         self._shares = [max(1, round(mix[0][0] * weight / mix[0][1])) for _, weight in mix] or self._sizes
         self._epoch = lru_cache(maxsize=2)(self._make_epoch)
+        self._ticks = np.round(np.asarray(seconds, np.float64) * _TICKS).astype(np.int64)
+        self._ends = lru_cache(maxsize=2)(self._make_ends)
 
     def __len__(self) -> int:
         """The clips in an epoch."""
@@ -33,22 +39,39 @@ class ClipStream:
 
     def batch(self, cursor: int, size: BatchSize) -> list[int]:
         """The clips from the cursor on that fit the size, and at least one."""
+        return [self[place] for place in range(cursor, self.after(cursor, 1, size))]
+
+    def after(self, cursor: int, steps: int, size: BatchSize) -> int:
+        """The cursor after that many steps."""
         if size.clips:
-            return [self[cursor + offset] for offset in range(size.clips)]
+            return cursor + steps * size.clips
         assert size.seconds is not None
-        clips: list[int] = []
-        room = size.seconds
-        while (room := room - self._seconds[clip := self[cursor + len(clips)]]) >= 0 or not clips:
-            clips.append(clip)
-        return clips
+        for _ in range(steps):
+            cursor += self._fitting(cursor, size.seconds)
+        return cursor
 
     def steps_to_draw(self, cursor: int, clips: int, size: BatchSize) -> tuple[int, int]:
         """The number of steps that draw at least this many clips, and the cursor after them."""
         end, steps = cursor + clips, 0
         while cursor < end:
-            cursor += len(self.batch(cursor, size))
+            cursor = self.after(cursor, 1, size)
             steps += 1
         return steps, cursor
+
+    def _fitting(self, cursor: int, seconds: float) -> int:
+        """By bisection, so that a plan of a million steps is quick to make."""
+        room, count = round(seconds * _TICKS), 0
+        while True:
+            epoch, place = divmod(cursor + count, len(self))
+            ends = self._ends(epoch)
+            reach = int(ends.searchsorted(ends[place] + room, side="right")) - 1
+            count += reach - place
+            if reach < len(self):
+                return max(count, 1)
+            room -= int(ends[reach] - ends[place])
+
+    def _make_ends(self, epoch: int) -> NDArray[np.int64]:
+        return np.concatenate([[0], self._ticks[self._epoch(epoch)].cumsum()])
 
     def _make_epoch(self, epoch: int) -> NDArray[np.intp]:
         if len(self._sizes) == 1:
@@ -85,30 +108,39 @@ class Hand:
     counts: bool = True  # False: a repeat with no weight, so that this rank calls the same modules as the others
 
 
-def deal(seconds: Sequence[float], overhead: float, ranks: int, micro_seconds: float) -> list[list[Hand]]:
-    """Split a global batch into equally many micro-batches for each rank, of nearly equal cost.
+def deal(
+    seconds: Sequence[float], overhead: float, ranks: int, micro_seconds: float, shares: Sequence[float] | None = None
+) -> list[list[Hand]]:
+    """Split a global batch into equally many micro-batches for each rank, of a cost that follows its share.
 
     Ranks wait for each other in every micro-batch under ZeRO-2 and 3, so those are balanced, not just the totals.
     """
-    rounds = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (ranks * micro_seconds))
+    parts = [share / max(shares) for share in shares] if shares else [1.0] * ranks
+    costs = [length + overhead for length in seconds]
+    rounds = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (sum(parts) * micro_seconds))
     while True:
-        piles = _balance([length + overhead for length in seconds], ranks * rounds)
-        if all(len(pile) < 2 or sum(seconds[slot] for slot in pile) <= micro_seconds for pile in piles):
+        piles = _balance(costs, parts * rounds)
+        loads = ((part, pile) for part, own in piles.items() for pile in own if len(pile) > 1)
+        if all(sum(seconds[slot] for slot in pile) <= part * micro_seconds for part, pile in loads):
             break
         rounds += 1
     filler = Hand((min(range(len(seconds)), key=seconds.__getitem__),), counts=False)
-    hands = [Hand(tuple(sorted(pile))) if pile else filler for pile in piles]
-    # Back and forth, so that no rank gets the heaviest pile of every round.
-    by_round = [
-        hands[start : start + ranks][:: -1 if start // ranks % 2 else 1] for start in range(0, len(hands), ranks)
-    ]
-    return [[round_[rank] for round_ in by_round] for rank in range(ranks)]
+    dealt: list[list[Hand]] = [[] for _ in parts]
+    for part, own in piles.items():
+        takers = [rank for rank in range(ranks) if parts[rank] == part]
+        # Back and forth, so that no rank gets the heaviest pile of every round.
+        for rank, pile in zip(cycle(takers + takers[::-1]), own):
+            dealt[rank].append(Hand(tuple(sorted(pile))) if pile else filler)
+    return dealt
 
 
-def _balance(costs: Sequence[float], count: int) -> list[list[int]]:
-    """The dearest item goes on the lightest pile, and so on. Returns the heaviest pile first."""
-    heap: list[tuple[float, int, list[int]]] = [(0.0, number, []) for number in range(count)]
+def _balance(costs: Sequence[float], parts: Sequence[float]) -> dict[float, list[list[int]]]:
+    """A pile for each part. The dearest item goes where it is done soonest, and so on. The heaviest pile is first."""
+    heaps: dict[float, list[tuple[float, int, list[int]]]] = defaultdict(list)
+    for number, part in enumerate(parts):
+        heaps[part].append((0.0, number, []))
     for item in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
-        load, number, pile = heap[0]
-        heapq.heapreplace(heap, (load + costs[item], number, [*pile, item]))
-    return [pile for _, _, pile in sorted(heap, key=lambda entry: (-entry[0], entry[1]))]
+        _, part = min(((heap[0][0] + costs[item]) / part, part) for part, heap in heaps.items())
+        load, number, pile = heaps[part][0]
+        heapq.heapreplace(heaps[part], (load + costs[item], number, [*pile, item]))
+    return {part: [entry[2] for entry in sorted(heap, key=lambda e: (-e[0], e[1]))] for part, heap in heaps.items()}

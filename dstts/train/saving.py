@@ -1,6 +1,8 @@
 """Writing checkpoints: gathered by tensor name, written beside their place, synced, then renamed."""
 
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from dstts import files
 from dstts.checkpoint import (
     ASSETS,
     MANIFEST,
+    Best,
     Checkpoint,
     Manifest,
     Position,
@@ -22,6 +25,7 @@ from dstts.tensors import named_tensors, stored_buffers, tensor_names, write_ten
 from dstts.train.assembly import build_module
 from dstts.train.job import Job
 from dstts.train.part import Part
+from dstts.train.transfer import pool_files
 from dstts.train.zero import Engine
 
 
@@ -32,7 +36,7 @@ class Saver:
         self._job, self._parts = job, parts
         self._previous = previous
 
-    def save(self, position: Position, native: bool) -> Checkpoint:
+    def save(self, position: Position, native: bool, prune: bool) -> Checkpoint:
         """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
         job, previous = self._job, self._previous
         target = step_folder(job.config.run_dir, position.step)
@@ -53,7 +57,7 @@ class Saver:
             draft.write(f"{ASSETS}/{name}", partial(Path.write_bytes, data=content))
         for name, part in self._parts.items():
             if native and isinstance(part, Engine):
-                part.save_native(draft.folder / name, position.step)
+                draft.native(name, part, position.step)
 
         def finish() -> None:
             manifest = Manifest(
@@ -65,9 +69,11 @@ class Saver:
             )
             (draft.folder / MANIFEST).write_bytes(files.to_json(manifest.model_dump(mode="json")))
             files.publish(draft.folder, target)
-            _prune(job.config.run_dir, job.config.save.keep)
 
         draft.on_writers(finish)
+        # Only now, when every node has the new one.
+        if prune:
+            draft.on_writers(partial(_prune, job.config.run_dir, job.config.save.keep, position.best))
         self._previous = job.ranks.together(partial(Checkpoint.open, target))
         return self._previous
 
@@ -112,7 +118,7 @@ class _Draft:
     def on_writers(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
             if self._job.writer:
-                with files.writing(self.folder):
+                with self._cleaning_up():
                     work()
 
         self._job.ranks.together(guarded)
@@ -132,6 +138,25 @@ class _Draft:
     def tensors(self, name: str, tensors: Callable[[], Mapping[str, Tensor]]) -> None:
         self.write(name, lambda path: write_tensors(path, tensors()))
 
+    def native(self, name: str, engine: Engine, step: int) -> None:
+        """Each rank writes its own shard, and DeepSpeed's converter needs them all on one disk."""
+        folder, tag = self.folder / name, f"global_step{step}"
+        self.on_writers(partial((folder / tag).mkdir, parents=True))
+        with self._cleaning_up():  # Not together: the other ranks wait inside DeepSpeed.
+            engine.save_native(folder, tag)
+        self._job.ranks.barrier()
+        pool_files(self._job.ranks, folder, self._job.writer)
+
+    @contextmanager
+    def _cleaning_up(self) -> Iterator[None]:
+        """Give a full disk its room back."""
+        with files.writing(self._job.config.run_dir):
+            try:
+                yield
+            except OSError:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                raise
+
     def link(self, name: str, source: Checkpoint) -> None:
         self.write(name, partial(files.link_or_copy, source.folder / name), known=source)
 
@@ -140,8 +165,8 @@ def _weights_file(component: str) -> str:
     return f"weights/{component}.safetensors"
 
 
-def _prune(run_dir: Path, keep: int) -> None:
-    for step in saved_steps(run_dir)[:-keep]:
+def _prune(run_dir: Path, keep: int, best: Best | None) -> None:
+    for step in set(saved_steps(run_dir)[:-keep]) - {best and best.step}:
         # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
         folder = step_folder(run_dir, step)
         files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dstts.checkpoint import Position
 from dstts.config.schema import BatchSize, Config, LossWeight, PhaseConfig
 from dstts.errors import UserError
+from dstts.spec import matches
 from dstts.train.sampler import ClipStream
 
 
@@ -18,10 +19,17 @@ class Stage:
     batch: BatchSize
     steps_before: int
     steps: int
+    cursor: int  # into the stream of clips, where the steps that remain begin
 
     @property
     def last_step(self) -> int:
         return self.steps_before + self.steps
+
+    def trains(self, parameter: str, by_default: bool) -> bool:
+        """After the phase's `unfreeze`, then its `freeze`."""
+        # A bare component name switches the component on. It does not reach what that component keeps frozen.
+        thawed = any("." in pattern and matches(parameter, pattern) for pattern in self.phase.unfreeze)
+        return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.phase.freeze)
 
     def lr(self, component: str, step: int) -> float:
         schedule, done = self.phase.schedule, step - self.steps_before - 1
@@ -51,6 +59,7 @@ def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[
     cursor = position.cursor
     for index, phase in enumerate(phases):
         batch = phase.batch.over(config.batch)
+        first = cursor
         done = begun[index][1] if index <= current else 0
         if index < current:
             if phase.steps not in (None, done):
@@ -65,8 +74,7 @@ def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[
         else:
             assert phase.steps is not None
             ahead = max(0, phase.steps - done)
-            if any(later.epochs for later in phases[index + 1 :]):  # else nothing needs the cursor
-                for _ in range(ahead):
-                    cursor += len(stream.batch(cursor, batch))
-        stages.append(Stage(index, phase, batch, stages[-1].last_step if stages else 0, done + ahead))
+            if index < len(phases) - 1:
+                cursor = stream.after(cursor, ahead, batch)
+        stages.append(Stage(index, phase, batch, stages[-1].last_step if stages else 0, done + ahead, first))
     return stages

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -23,6 +23,7 @@ from dstts.train.tape import Tape, backward
 class StepResult:
     losses: dict[str, float] = field(default_factory=dict)  # unweighted, over the global batch
     gradient_norms: dict[str, float] = field(default_factory=dict)
+    suspect_clips: set[int] = field(default_factory=set)  # of this rank's micro-batches whose loss was not finite
 
     def losses_are_finite(self) -> bool:
         return all(map(math.isfinite, self.losses.values()))
@@ -40,6 +41,7 @@ class _Pending:
     update: Update
     losses: dict[str, Tensor] = field(default_factory=dict)
     statistics: dict[str, Tensor] = field(default_factory=dict)
+    by_micro_batch: list[tuple[Sequence[int], Tensor]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Stepper:
     parts: Mapping[str, Part]
     loss_scale: LossScale
     ranks: Ranks
+    on_progress: Callable[[], None]
 
     def step(self, work: Work, step: int) -> StepResult:
         result = StepResult()
@@ -79,10 +82,13 @@ class Stepper:
                     sums.losses[name] = sums.losses.get(name, 0) + share.detach()
                 else:
                     sums.statistics[name] = sums.statistics.get(name, 0) + term.total.detach() * micro.weight
+            loss = torch.stack(weighted).sum()
+            sums.by_micro_batch.append((micro.clips, loss.detach()))
             if update.trains:
                 # Gradients are averaged over the ranks, and these shares are meant to add up.
-                loss = torch.stack(weighted).sum() * (self.ranks.size * self.loss_scale.factor)
-                backward(tape, loss, last_micro_batch=micro is work.micro_batches[-1])
+                scaled = loss * (self.ranks.size * self.loss_scale.factor)
+                backward(tape, scaled, last_micro_batch=micro is work.micro_batches[-1])
+            self.on_progress()
         return sums
 
     def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult) -> bool:
@@ -92,6 +98,8 @@ class Stepper:
         result.gradient_norms |= {name: norm / self.loss_scale.factor for name, norm in _floats(norms).items()}
         finite = not result.not_finite()
         for sums in pending:
+            if not finite:
+                result.suspect_clips.update(*(clips for clips, loss in sums.by_micro_batch if not loss.isfinite()))
             for name in sums.update.trains:
                 self.parts[name].step(self._move(name, sums.update, step, result) if finite else None)
             if finite and sums.update.commit:
@@ -111,6 +119,7 @@ class Stepper:
         per: dict[str, str] = {}
         counts: Counter[str] = Counter()
         for work in batches:
+            self.on_progress()
             counts.update(work.counts)
             for update in self.updates:
                 with self._using(update, ()) as parts:

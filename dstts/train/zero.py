@@ -25,8 +25,8 @@ from dstts.train.ranks import Ranks
 
 def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
     """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
-    # On a CPU it would compile this inference-only operator first.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Or on a CPU it would probe the compiler for every operator, and then build one that only inference uses.
+    deepspeed.ops.__compatible_ops__ = {}
     deepspeed.init_distributed()
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("precision: DeepSpeed cannot run fp16 on this device. Use fp32, bf16 or auto.")
@@ -115,9 +115,14 @@ class Engine:
     def frozen(self) -> dict[str, Tensor]:
         return self._frozen
 
-    def save_native(self, folder: Path, step: int) -> None:
+    def save_native(self, folder: Path, tag: str) -> None:
         """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
-        self.engine.save_checkpoint(str(folder), f"global_step{step}", exclude_frozen_parameters=self._mostly_frozen)
+        try:
+            self.engine.save_checkpoint(str(folder), tag, exclude_frozen_parameters=self._mostly_frozen)
+        except RuntimeError as error:
+            if "inline_container" not in str(error):  # how torch.save reports a full disk
+                raise
+            raise OSError("the disk did not take DeepSpeed's own checkpoint") from error
 
     def close(self) -> None:
         self.engine.destroy()

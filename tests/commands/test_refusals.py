@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from dstts.train.run_folder import owning
+from dstts.run_lock import owning
 from tests.support import xtts
 from tests.support.results import metrics
 

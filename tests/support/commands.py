@@ -1,8 +1,10 @@
 """Running the installed commands as a user would."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.ranks import free_port
@@ -20,6 +22,22 @@ def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
     )
     assert done.returncode == status, done.stdout
     return done.stdout
+
+
+@contextmanager
+def started(program, *arguments, log, cwd=None):
+    """In the background, in a process group of its own, which does not outlive the block."""
+    line = [Path(sys.executable).parent / program, *map(str, arguments)]
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            line, cwd=cwd, env=os.environ | ON_CPU, stdout=output, stderr=output, process_group=0
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def deepspeed(ranks, *arguments, **options):

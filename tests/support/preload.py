@@ -11,6 +11,7 @@ for name in (
     "dstts.train.loop",
     "dstts.families.xtts",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
+    "deepspeed.module_inject.auto_ep_layer",
     "transformers.models.wavlm.modeling_wavlm",
 ):
     import_module(name)

@@ -5,6 +5,8 @@ import os
 import socket
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +17,23 @@ _CONTEXT.set_forkserver_preload(["tests.support.preload"])
 
 
 class Outcome(NamedTuple):
-    statuses: list[int]
+    statuses: list[int | None]  # None: it had not ended by itself
     output: str  # of all ranks
+
+    def errors(self):
+        return [line for line in self.output.splitlines() if line.startswith("error: ")]
+
+
+class Started(NamedTuple):
+    processes: list
+    output: Path
+
+    def finish(self):
+        patience = TIMEOUT
+        while (running := [p.sentinel for p in self.processes if p.exitcode is None]) and wait(running, patience):
+            if any(process.exitcode for process in self.processes):
+                patience = 5  # The others may be waiting for the one that failed.
+        return Outcome([process.exitcode for process in self.processes], self.output.read_text())
 
 
 def free_port():
@@ -24,32 +41,44 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def run_ranks(count, function, *arguments, check=True):
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+@contextmanager
+def start_ranks(slots, function, *arguments):
+    """`slots` is a number of ranks, or a list with the number on each node."""
+    slots = [slots] if isinstance(slots, int) else slots
+    places = [(node, local) for node, count in enumerate(slots) for local in range(count)]
+    shared = {"WORLD_SIZE": len(places), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     with tempfile.TemporaryDirectory() as folder:
-        output, port = Path(folder, "output"), free_port()
-        output.touch()
-        ranks = [
-            _CONTEXT.Process(target=_as_rank, args=(rank, count, port, output, function, arguments))
-            for rank in range(count)
-        ]
-        for process in ranks:
-            process.start()
-        patience = TIMEOUT
-        while (running := [p.sentinel for p in ranks if p.exitcode is None]) and wait(running, patience):
-            if any(process.exitcode for process in ranks):
-                patience = 10  # The others may be waiting for the one that failed.
-        for process in ranks:
-            process.kill()
-            process.join()
-        outcome = Outcome([process.exitcode for process in ranks], output.read_text())
-    assert not check or outcome.statuses == [0] * count, outcome.output
+        (output := Path(folder, "output")).touch()
+        processes = []
+        try:
+            for rank, (node, local) in enumerate(places):
+                variables = shared | {"RANK": rank, "LOCAL_RANK": local, "CROSS_RANK": node}
+                process = _CONTEXT.Process(target=_as_rank, args=(variables, output, function, arguments))
+                process.start()
+                processes.append(process)
+            yield Started(processes, output)
+        finally:
+            for process in processes:
+                process.kill()
+                process.join()
+
+
+def run_ranks(slots, function, *arguments, check=True):
+    with start_ranks(slots, function, *arguments) as started:
+        outcome = started.finish()
+    assert not check or set(outcome.statuses) == {0}, outcome.output
     return outcome
 
 
-def _as_rank(rank, count, port, output, function, arguments):
-    os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
-    )
+def _as_rank(variables, output, function, arguments):
+    os.environ.update({name: str(value) for name, value in variables.items()})
     with output.open("a") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())

@@ -5,13 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from dstts.checkpoint import newest_checkpoint
 from dstts.config.schema import Config
 from dstts.spec import Component, Corpus, Loss, OptimizerSpec, ParameterGroup, Phase, Plan, Recipe, Statistic, Update
-from dstts.train import ds_config
-from dstts.train.console import Console
-from dstts.train.job import Job
-from dstts.train.ranks import Ranks
 
 WIDTH = 7  # so that no tensor divides evenly among 2 or 3 ranks
 CORPUS = Corpus([1 + (7 * clip) % 5 for clip in range(13)], [bytes([clip] * 16) for clip in range(13)], 11, "toy")
@@ -101,24 +96,5 @@ def config(run_dir, phases=None, **keys):
     }
     # `back.first` rests for a phase, so it ends with another step count than the rest of its engine.
     phases = phases or [{}, {"freeze": ["back.first"], "batch": {"clips": 2}}, {"batch": {"seconds": 20}}]
-    tree = {"data": {"train": "unused"}, "run_dir": run_dir, "batch": {"clips": 5, "micro_seconds": 99}}
+    tree = {"data": {"train": "unused"}, "run_dir": run_dir, "trial": False, "batch": {"clips": 5, "micro_seconds": 99}}
     return Config.model_validate(tree | {"phases": [common | phase for phase in phases]} | keys)
-
-
-def train(config):
-    """Runs on each rank."""
-    from dstts.train.loop import Trainer
-
-    if config.precision == "fp16":  # DeepSpeed refuses it on a CPU, though the arithmetic works.
-        import deepspeed
-
-        type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
-    ranks = Ranks.connect()
-    deepspeed_config = ds_config.read(config.deepspeed)
-    if deepspeed_config["zero_optimization"]["stage"] == 3:
-        deepspeed_config["zero_optimization"] |= RELEASING
-    precision = config.precision.replace("auto", "fp32")
-    writer = ranks.claim(config.run_dir)
-    job = Job(config, recipe(config), CORPUS, {}, deepspeed_config, precision, ranks, writer, Console(ranks.rank == 0))
-    Trainer(job, newest_checkpoint(config.run_dir)).run()
-    ranks.disconnect()

@@ -70,6 +70,7 @@ def write_config(folder, dataset, **keys):
         "data": {"train": str(dataset)},
         "run_dir": str(folder / "run"),
         "batch": {"clips": 4},
+        "trial": False,  # It builds every engine twice. `trained_run` has it.
         "phases": [{"name": name, "steps": 2} for name in PHASES],
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,9 @@ from dstts.errors import UserError
 from dstts.spec import Corpus, Feature
 from dstts.train import features
 from dstts.train.assembly import build_module
-from dstts.train.console import Console
 from dstts.train.job import Job
-from dstts.train.ranks import Ranks, SharedError
+from dstts.train.ranks import SharedError
+from dstts.train.supervision import supervise
 from tests.support import toy
 from tests.support.ranks import run_ranks
 
@@ -44,7 +44,10 @@ class Case:
 
     def on_rank(self):
         features.ROUND_CLIPS = 4
-        ranks = Ranks.connect()
+        supervise(self.work)
+
+    def work(self, crew):
+        ranks = crew.ranks
 
         def source(clip):
             return torch.full((1 + self.contents[clip] % 3, toy.WIDTH), self.contents[clip] / 10)
@@ -62,7 +65,7 @@ class Case:
         config = toy.config(self.folder / "run", seed=self.seed, data={"train": "unused", "cache": cache})
         recipe, count = toy.recipe(config), len(self.contents)
         corpus = Corpus([1] * count, [content.to_bytes(16, "little") for content in self.contents], count, "toy")
-        job = Job(config, recipe, corpus, {}, {}, "fp32", ranks, ranks.rank == 0, Console(ranks.rank == 0))
+        job = Job(config, recipe, corpus, str, {}, {}, "fp32", crew, ranks.rank == 0)
         phase = replace(recipe.phases[0], features={"x": Feature(self.settings, load, "front", toy.Net.forward)})
         try:
             value = (features.cached_features if self.cached else features.uncached_features)(job, phase, None)["x"]
@@ -72,7 +75,6 @@ class Case:
             net = build_module(job, "front", None)
             assert all(torch.equal(value(clip), net(source(clip))) for clip in range(count))
             assert not value(0).requires_grad
-        ranks.disconnect()
 
 
 def test_the_ranks_share_the_work_and_only_what_changed_is_made_again(tmp_path):

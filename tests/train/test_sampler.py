@@ -1,11 +1,14 @@
 import random
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dstts.config.schema import BatchSize
+from dstts.config.schema import BatchSize, PhaseConfig
 from dstts.train.sampler import ClipStream, deal, draw
+from dstts.train.schedule import Stage
+from dstts.train.worst import worst_batch
 
 
 def test_every_epoch_holds_each_clip_once_in_a_new_order():
@@ -61,3 +64,29 @@ def test_ranks_get_nearly_equal_work():
     seconds = [dice.uniform(1, 10) for _ in range(128)]
     loads = [sum(seconds[slot] for hand in own for slot in hand.slots) for own in deal(seconds, 0, 8, 30)]
     assert max(loads) < 1.03 * sum(loads) / len(loads)
+
+
+def test_a_rank_with_a_larger_share_gets_more_work_in_larger_micro_batches():
+    dice = random.Random(0)
+    seconds, shares = [dice.uniform(1, 10) for _ in range(128)], [3, 1, 3, 2]
+    dealt = deal(seconds, 0, 4, 60, shares)
+    loads = [[sum(seconds[slot] for slot in hand.slots) for hand in own] for own in dealt]
+    assert sorted(slot for own in dealt for hand in own for slot in hand.slots) == list(range(128))
+    assert [sum(own) / sum(seconds) for own in loads] == pytest.approx([share / 9 for share in shares], rel=0.05)
+    assert all(max(own) <= 20 * share for own, share in zip(loads, shares, strict=True))
+
+
+def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_longest_clip():
+    dice = random.Random(0)
+    stream = ClipStream(seconds := [dice.uniform(1, 10) for _ in range(200)], seed=0)
+    stage = Stage(0, PhaseConfig(name="any"), BatchSize(seconds=100, micro_seconds=30), 0, 25, 0)
+    piles, cursor = [], 0
+    for _ in range(stage.steps):
+        cursor += len(clips := stream.batch(cursor, stage.batch))
+        dealt = deal([seconds[clip] for clip in clips], 2, 2, 30)
+        piles += [[clips[slot] for slot in hand.slots] for own in dealt for hand in own]
+
+    worst = worst_batch(stream, stage, 0, 2, 2)
+    tried = [[worst.clips[slot] for slot in hand.slots] for hand in worst.hands[1]]
+    for measure in (len, lambda pile: sum(seconds[c] + 2 for c in pile), lambda pile: max(seconds[c] for c in pile)):
+        assert max(map(measure, tried)) == max(map(measure, piles))

@@ -59,6 +59,9 @@ def test_resuming_in_mid_phase_with_dropout_is_exact(tmp_path, trained_run, stop
 
     assert newest_checkpoint(run_dir).manifest.config["model"]["dropout"] > 0
     assert_same_checkpoint(newest_checkpoint(run_dir), Checkpoint.open(trained_run / "step-8"))
-    timeless = [[line | {"step_seconds": 0} for line in metrics(folder)] for folder in (run_dir, trained_run)]
+    timeless = [
+        [line | {"step_seconds": 0, "peak_memory_bytes": 0} for line in metrics(folder)]
+        for folder in (run_dir, trained_run)
+    ]
     assert timeless[0] == timeless[1]
     assert not list(run_dir.glob(".*.partial"))

@@ -30,6 +30,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         },
         phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings, config).items()},
         recipe=("pretrain",) if settings.base else PHASES,
+        best="codes",
     )
 
 

@@ -1,0 +1,97 @@
+"""What a rank holds and sends at each ZeRO stage, in bytes. docs/planning.md compares this with measurements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dstts.train.disk import FP32
+from dstts.train.sizes import Size
+
+GB = 2**30
+PROCESS = 0.9 * GB  # Python, torch and DeepSpeed
+CUDA_CONTEXT = 1.5 * GB  # with the workspaces of cuBLAS, cuDNN and NCCL
+FRAGMENTATION = 1.1
+
+
+@dataclass(frozen=True)
+class Zero:
+    """The keys of a DeepSpeed config that decide memory, with DeepSpeed's defaults."""
+
+    stage: int
+    offloads_optimizer: bool
+    offloads_parameters: bool
+    bucket: float
+    gathered: float
+    sub_group: float
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Zero":
+        zero = config["zero_optimization"]
+        optimizer, parameters = (
+            zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param")
+        )
+        buckets = float(zero.get("reduce_bucket_size", 5e8)) * (2 if zero.get("overlap_comm") else 1)
+        gathered = float(zero.get("stage3_max_live_parameters", 1e9))
+        return cls(zero["stage"], optimizer, parameters, buckets, gathered, float(zero.get("sub_group_size", 1e9)))
+
+
+@dataclass(frozen=True)
+class Memory:
+    device: float  # 0 for a rank on a CPU
+    host: float  # of the rank that writes checkpoints, which needs the most
+
+
+@dataclass(frozen=True)
+class _Held:
+    device: float  # all through the phase
+    host: float = 0
+    in_backward: float = 0  # on the device, beside the activations
+    in_step: float = 0
+    in_building: float = 0
+
+
+def memory(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, activations: int, on_gpu: bool) -> Memory:
+    """`width` is the bytes of a number in the compute precision."""
+    held = [_engine(size, zero, ranks, width) if size.sharded else _replica(size) for size in sizes.values()]
+    resident, offloaded = sum(each.device for each in held), sum(each.host for each in held)
+    passing = max(
+        activations + sum(each.in_backward for each in held),
+        *(max(each.in_step, each.in_building) for each in held),
+    )
+    # Building a part and saving it each pass a whole fp32 copy through the host.
+    copy = FP32 * max(size.total for size in sizes.values())
+    if on_gpu:
+        return Memory(CUDA_CONTEXT + FRAGMENTATION * (resident + passing), 2 * PROCESS + offloaded + 2 * copy)
+    return Memory(0, PROCESS + resident + offloaded + max(passing, copy))
+
+
+def traffic(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, micro_batches: float) -> float:
+    """What one rank sends in a step, with ring collectives."""
+    total = 0.0
+    for size in sizes.values():
+        gradients, weights = FP32 * size.trained, width * size.total
+        if not size.sharded:
+            total += 2 * gradients
+        elif zero.stage == 3:  # gathered for the forward and the backward pass
+            total += micro_batches * (2 * weights + gradients)
+        else:
+            total += 2 * gradients * (micro_batches if zero.stage == 2 else 1) + width * size.trained
+    return total * (ranks - 1) / ranks
+
+
+def _replica(size: Size) -> _Held:
+    return _Held(FP32 * (size.total + size.trained * (1 + size.state_kinds)))
+
+
+def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
+    share = FP32 * size.trained / ranks
+    optimizer = share * (2 + size.state_kinds)  # masters, gradients and state
+    weights = width * size.total / (ranks if zero.stage == 3 else 1)
+    offloaded = optimizer * zero.offloads_optimizer + weights * zero.offloads_parameters
+    resident = weights + optimizer - offloaded
+    bucket = FP32 * min(zero.bucket, 2 * size.trained)
+    if zero.stage == 3:
+        gathered = width * min(zero.gathered, size.total)
+        return _Held(resident, offloaded, bucket + gathered, min(share, FP32 * zero.sub_group), width * size.total)
+    whole_gradients = size.trained * (FP32 if width == FP32 else width + FP32) if zero.stage == 1 else 0
+    return _Held(resident, offloaded, bucket + whole_gradients, share * (not zero.offloads_optimizer))

@@ -1,0 +1,87 @@
+"""Where this process stands in its job, as its launcher tells it through the environment."""
+
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dstts.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Placement:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    node: int = 0
+    address: str = LOOPBACK  # of the first rank
+    port: int = 0
+    own_gpu: bool = False  # the launcher hides the other ranks' GPUs
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> "Placement":
+        def text(name: str) -> str:
+            if not environment.get(name):
+                raise UserError(
+                    f"the environment names a rank, but has no {name}. Start with deepspeed, torchrun or srun, "
+                    "or unset RANK to run as one process."
+                )
+            return environment[name]
+
+        def number(*names: str, default: int | None = None) -> int:
+            name = next((name for name in names if environment.get(name)), None)
+            if name is None and default is not None:
+                return default
+            if not (value := text(name or names[0])).isdecimal():
+                raise UserError(f"the environment's {name} is '{value}', where a number is expected.")
+            return int(value)
+
+        if "RANK" in environment:
+            if (size := number("WORLD_SIZE")) == 1:
+                return cls(local_rank=number("LOCAL_RANK", default=0))
+            return cls(
+                rank=number("RANK"),
+                size=size,
+                local_rank=number("LOCAL_RANK"),
+                local_size=number("LOCAL_SIZE", "LOCAL_WORLD_SIZE", default=1),
+                node=number("CROSS_RANK", "GROUP_RANK", default=0),
+                address=text("MASTER_ADDR"),
+                port=number("MASTER_PORT"),
+            )
+        # A batch script has SLURM_NTASKS too, but only srun starts the other tasks, and only it sets this.
+        if (size := number("SLURM_STEP_NUM_TASKS", default=1)) == 1:
+            return cls()
+        node, nodes = number("SLURM_NODEID"), number("SLURM_STEP_NUM_NODES")
+        first = first_host(text("SLURM_STEP_NODELIST")) if nodes > 1 else LOOPBACK
+        return cls(
+            rank=number("SLURM_PROCID"),
+            size=size,
+            local_rank=number("SLURM_LOCALID"),
+            local_size=-(-size // nodes),
+            node=node,
+            address=environment.get("MASTER_ADDR") or first,
+            # By job, since two jobs may share a node, and below the ports that Linux hands out by itself.
+            port=number("MASTER_PORT", default=20000 + number("SLURM_JOB_ID") % 10000),
+            own_gpu="SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", ""),
+        )
+
+    @property
+    def on_loopback(self) -> bool:
+        return self.address == "localhost" or self.address.startswith("127.")
+
+    @property
+    def listening_address(self) -> str:
+        """A job on one machine listens on loopback only."""
+        return self.address.replace("localhost", LOOPBACK) if self.on_loopback else ""
+
+    @property
+    def node_name(self) -> str:
+        return f"node {self.node} ({socket.gethostname()})"
+
+
+def first_host(hosts: str) -> str:
+    """Of a list in Slurm's short form: `gpu[07-09,12],login` begins with gpu07."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]

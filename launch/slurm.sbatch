@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# sbatch launch/slurm.sbatch run.yaml [dotted.key=value ...]
+# Submit it from the checkout, with dstts's environment active. It requeues itself until the run is finished.
+#SBATCH --job-name=dstts
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=4
+#SBATCH --time=4:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# One task for each GPU. Five minutes before the time limit, Slurm signals the tasks, and they save and exit.
+srun --kill-on-bad-exit=1 python launch/train.py --config "$@"
+status=$?
+
+# Only that warning requeues. A finished run, `dstts stop` and an error end the job.
+# After pre-emption or the loss of a node, Slurm requeues by itself.
+if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,132 @@
+"""The real launchers, with every host on loopback."""
+
+import os
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from dstts import run, run_lock
+from dstts.checkpoint import newest_checkpoint, saved_steps
+from dstts.export import export_run
+from tests.support import xtts
+from tests.support.commands import CHECKOUT, TRAIN, command, started
+from tests.support.plain_loop import plain_loop
+from tests.support.ranks import free_port, run_ranks, wait_until
+from tests.support.results import assert_matches_plain_loop, metrics
+
+pytestmark = pytest.mark.cluster
+ENDLESS = [{"name": "pretrain", "steps": 100_000}]
+
+
+def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_path, dataset):
+    keys = xtts.COMPARABLE | {"deepspeed": xtts.releasing_zero3(tmp_path), "run_dir": "run"}
+    path, nodes = xtts.write_config(tmp_path, dataset, **keys), [tmp_path / "a", tmp_path / "b"]
+    (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=2\n")
+    for overrides, said in [(["phases.4.steps=1"], "3 cpu rank(s) on 2 nodes"), ([], "resuming from")]:
+        options = [
+            "--hostfile",
+            tmp_path / "hostfile",
+            "--no_ssh",
+            "--master_addr=127.0.0.1",
+            "--master_port",
+            free_port(),
+        ]
+        with ExitStack() as stack:
+            launchers = []
+            for index, node in enumerate(nodes):
+                node.mkdir(exist_ok=True)
+                line = ["deepspeed", *options, "--node_rank", index, TRAIN, "--config", path, *overrides]
+                launchers.append(stack.enter_context(started(*line, log=node / "output", cwd=node)))
+            assert [each.wait(600) for each in launchers] == [0, 0], (nodes[0] / "output").read_text()
+        assert said in (nodes[0] / "output").read_text()
+
+    expected = plain_loop(*xtts.recipe_of(path, f"run_dir={tmp_path / 'plain'}"))
+    for node in nodes:
+        assert_matches_plain_loop(node / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
+        assert export_run(node / "run", node / "voice") == 11
+    assert len({(node / "voice/model.safetensors").read_bytes() for node in nodes}) == 1
+    command("python", nodes[1] / "run/step-11/gpt/zero_to_fp32.py", nodes[1] / "run/step-11/gpt", tmp_path / "whole")
+
+
+def ctrl_c(launcher, run_dir):
+    os.killpg(launcher.pid, signal.SIGINT)
+
+
+def stop_command(launcher, run_dir):
+    assert "it has stopped" in command("dstts", "stop", run_dir)
+    assert saved_steps(run_dir), "it returned before the save"
+
+
+@pytest.mark.parametrize(
+    ("program", "act", "status", "message"),
+    [
+        ("dstts", ctrl_c, 130, "by SIGINT"),
+        ("dstts", lambda launcher, _: launcher.terminate(), 143, "by SIGTERM"),
+        ("dstts", stop_command, 0, "by `dstts stop`"),
+        ("deepspeed", lambda launcher, _: launcher.kill(), -9, "because its launcher has ended"),
+    ],
+)
+def test_stopping_saves_the_last_step_and_leaves_no_process(tmp_path, dataset, program, act, status, message):
+    path, run_dir = xtts.write_config(tmp_path, dataset, phases=ENDLESS), tmp_path / "run"
+    options = ["train", "--ranks", 2] if program == "dstts" else ["--num_gpus", 2, "--master_port", free_port(), TRAIN]
+    with started(program, *options, "--config", path, log=tmp_path / "output") as launcher:
+        log = run_dir / "metrics.jsonl"
+        wait_until(lambda: launcher.poll() is not None or (log.exists() and log.read_text().count("\n") >= 3))
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        act(launcher, run_dir)
+        assert launcher.wait(60) == status
+        wait_until(lambda: all(gone(process) for process in family))
+
+    output, last = (tmp_path / "output").read_text(), metrics(run_dir)[-1]["step"]
+    assert output.count(f"stopped {message}. Step {last} is saved.") == 1, output
+    assert "Traceback" not in output
+    assert newest_checkpoint(run_dir).manifest.position.step == last
+    assert not run_lock.in_use(run_dir)
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_accelerate_starts_it(tmp_path, dataset):
+    path = xtts.write_config(tmp_path, dataset, phases=[{"name": "pretrain", "steps": 1}])
+    options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    assert "2 cpu rank(s)" in command("accelerate", "launch", *options, TRAIN, "--config", path)
+    assert saved_steps(tmp_path / "run") == [1]
+
+
+def as_slurm_task(arguments):
+    task = {"SLURM_PROCID": "RANK", "SLURM_LOCALID": "LOCAL_RANK", "SLURM_STEP_NUM_TASKS": "WORLD_SIZE"}
+    os.environ.update({slurms: os.environ.pop(ours) for slurms, ours in task.items()})
+    os.environ.update(SLURM_NODEID=os.environ.pop("CROSS_RANK"), SLURM_JOB_ID="7", SLURM_STEP_NUM_NODES="2")
+    os.environ["SLURM_STEP_NODELIST"] = "127.0.0.[1-2]"
+    del os.environ["MASTER_ADDR"]
+    run.main(arguments)
+
+
+def test_ranks_meet_by_slurms_variables(tmp_path, dataset):
+    path = xtts.write_config(tmp_path, dataset, phases=[{"name": "pretrain", "steps": 1}])
+    assert "2 cpu rank(s) on 2 nodes" in run_ranks([1, 1], as_slurm_task, ["--config", str(path)]).output
+    assert saved_steps(tmp_path / "run") == [1]
+
+
+@pytest.mark.parametrize("status", [0, 2, 128 + signal.SIGTERM, 128 + signal.SIGUSR1])
+def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, status):
+    for name, body in {"srun": f"exit {status}", "scontrol": 'echo "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    done = subprocess.run(["bash", CHECKOUT / "launch/slurm.sbatch", "run.yaml"], env=environment, capture_output=True)
+    assert (done.returncode, done.stdout) == (status, b"requeue 7\n" * (status == 128 + signal.SIGUSR1))
+
+
+def test_the_doctor_runs_an_all_reduce():
+    output = command("dstts", "doctor")
+    assert "an all-reduce over 2 cpu rank(s) gave the right sum" in output
+    assert output.endswith("ready to train\n")

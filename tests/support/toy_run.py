@@ -1,0 +1,101 @@
+"""The toy family on real ranks, supervised as any run is, and with faults to order."""
+
+import os
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from dstts import run
+from dstts.errors import UserError
+from dstts.spec import Chance, Loss, Phase, derive_seed
+from dstts.train import ds_config, resuming
+from dstts.train.job import Job
+from dstts.train.supervision import supervise
+from tests.support import toy
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that happens to one rank in some steps. The trial is the step "trial"."""
+
+    kind: str
+    steps: tuple
+    rank: int = 0
+    phase: int | None = None
+    path: Path | None = None
+
+    def strike(self):
+        match self.kind:
+            case "SIGKILL" | "SIGSTOP" | "SIGTERM" | "SIGINT" | "SIGUSR1":
+                os.kill(os.getpid(), signal.Signals[self.kind])
+            case "hang":
+                time.sleep(1000)
+            case "bug":
+                raise KeyError("oops")
+            case "greed":
+                torch.empty(2**50)
+            case "unreadable":
+                raise UserError("cannot read a.wav as audio: no such file.")
+            case "touch":
+                self.path.touch()
+                time.sleep(0.5)
+
+
+def train(config, fault=None):
+    """Runs on each rank. Several configs are those of as many nodes."""
+    if isinstance(config, list):
+        config = config[int(os.environ["CROSS_RANK"])]
+    if config.precision == "fp16":  # DeepSpeed refuses it on a CPU, though the arithmetic works.
+        import deepspeed
+
+        type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
+    supervise(partial(_train, config, fault))
+
+
+def _train(config, fault, crew):
+    from dstts.train.loop import Trainer
+
+    deepspeed_config = ds_config.read(config.deepspeed)
+    if deepspeed_config["zero_optimization"]["stage"] == 3:
+        deepspeed_config["zero_optimization"] |= toy.RELEASING
+    recipe, precision = toy.recipe(config), config.precision.replace("auto", "fp32")
+    if fault and fault.rank == crew.ranks.rank:
+        phases = (_with(fault, each) if fault.phase in (None, n) else each for n, each in enumerate(recipe.phases))
+        recipe = replace(recipe, phases=tuple(phases))
+    with ExitStack() as stack:
+        writer = run.enter_run(config, crew, stack)
+        checkpoint = resuming.checkpoint_to_resume(config.run_dir, crew, writer)
+        job = Job(config, recipe, toy.CORPUS, "clip-{}".format, {}, deepspeed_config, precision, crew, writer)
+        Trainer(job, checkpoint).run()
+
+
+def _with(fault, phase):
+    due = [Chance(derive_seed(0, step, "shared")) for step in fault.steps]
+    first, *others = phase.updates
+
+    def plan(draws, shared, features):
+        honest = phase.plan(draws, shared, features)
+
+        def load(hand):
+            if shared in due and fault.kind == "unreadable":
+                fault.strike()
+            batch = honest.load(hand)
+            batch.handed_on["due"] = shared in due
+            return batch
+
+        return replace(honest, load=load)
+
+    def losses(parts, batch):
+        terms = first.losses(parts, batch)
+        if batch.handed_on["due"]:
+            fault.strike()
+            if fault.kind == "nan":
+                terms["hidden"] = Loss(terms["hidden"].total * torch.nan, per="clips")
+        return terms
+
+    return Phase((replace(first, losses=losses), *others), plan)
