@@ -15,10 +15,21 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
+
+from dstts.config.schema import BatchSize
+from dstts.data.cache import cache_root
+from dstts.data.dataset import Dataset, make_dataset, read_listings
+from dstts.data.findings import examine
+from dstts.intake import read_data
+from dstts.resolve import resolve_config
+from dstts.spec import Corpus
+from dstts.train.sampler import ClipStream
+from dstts.train.supervision import Crew, supervise
 
 RANKS = 2
 RECORDINGS = 1000
@@ -47,22 +58,14 @@ def write_dataset(folder: Path, rows: int) -> None:
     (folder / "unfinished").rename(folder / "metadata.csv")
 
 
-def run_rank(folder: Path, model: bool) -> None:
-    from dstts.config.schema import BatchSize
-    from dstts.data.dataset import Dataset, make_dataset, read_listings
-    from dstts.data.findings import examine
-    from dstts.intake import cache_folder, read_data
-    from dstts.resolve import resolve_config
-    from dstts.spec import Corpus
-    from dstts.train.ranks import Ranks
-    from dstts.train.sampler import ClipStream
+def run_rank(folder: Path, model: bool, crew: Crew) -> None:
 
-    ranks, config = Ranks.connect(), resolve_config(folder / "run.yaml")
+    ranks, config = crew.ranks, resolve_config(folder / "run.yaml")
 
     def read() -> tuple[Dataset, Corpus]:
         if model:
             return read_data(config, None)[1:]
-        dataset = make_dataset(read_listings(config.data, cache_folder(config)), config.data)
+        dataset = make_dataset(read_listings(config.data, cache_root(config)), config.data)
         examine(dataset.clips)
         return dataset, dataset.corpus()
 
@@ -80,7 +83,6 @@ def run_rank(folder: Path, model: bool) -> None:
         f"  rank {ranks.rank}: {wall:.1f} s wall, {cpu:.1f} s CPU, "
         f"peak {_peak_megabytes()} MB, of which {before} MB are imports"
     )
-    ranks.disconnect()
 
 
 def _peak_megabytes() -> int:
@@ -123,7 +125,7 @@ def main() -> None:
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:
-        run_rank(options.folder, options.model)
+        supervise(partial(run_rank, options.folder, options.model))
     else:
         for rows in options.rows:
             measure(options.folder.absolute() / str(rows), rows, options.model)

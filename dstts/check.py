@@ -39,7 +39,7 @@ def show(report: Report, in_json: bool) -> None:
 def _against_model(
     data: Path | None, path: Path, options: Mapping[str, Any], cache: Path | None, console: Console
 ) -> Report:
-    from dstts.checkpoint import newest_checkpoint
+    from dstts.checkpoint import find_checkpoint, newest_checkpoint
     from dstts.intake import report_data
     from dstts.resolve import resolve_config
 
@@ -50,7 +50,8 @@ def _against_model(
         train, evaluation = (same[0] if same else _source({"path": data}, {}),), None
     train = tuple(_source(dict(source), options) for source in train)
     section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
-    return report_data(config.model_copy(update={"data": section}), newest_checkpoint(config.run_dir), console)
+    checkpoint = newest_checkpoint(config.run_dir) or (config.start_from and find_checkpoint(config.start_from)[0])
+    return report_data(config.model_copy(update={"data": section}), checkpoint, console)
 
 
 def _source(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 from dstts import files
 from dstts.checkpoint import Checkpoint
 from dstts.config.schema import Config
+from dstts.data.cache import cache_root
 from dstts.data.clips import Rejected
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
 from dstts.data.findings import examine
@@ -66,17 +66,16 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     return Report(list(listings), clips, examine(clips, limits.sample_rate), limits.described, unknown, warnings, split)
 
 
-def cache_folder(config: Config) -> Path:
-    return config.data.cache or config.run_dir / "cache"
-
-
 def _read(config: Config, console: Console | None) -> Listings:
-    return read_listings(config.data, cache_folder(config), console.progress if console else None)
+    return read_listings(config.data, cache_root(config), console.progress if console else None)
 
 
 def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Assets, Limits, Listings]:
     family = family_named(config.family)
-    assets = family.assets(config, listings.training_clips, checkpoint.assets() if checkpoint else {})
+    clips = listings.training_clips
+    assets = family.assets(config, clips, checkpoint.assets() if checkpoint else {})
+    if checkpoint and checkpoint.folder.parent != config.run_dir:  # It is that of `start_from`.
+        assets = family.assets_for_new_clips(config, clips, assets)
     return assets, family.limits(config, assets), listings.without(family.objection(config, assets))
 
 

@@ -6,7 +6,7 @@ import unicodedata
 
 from dstts.errors import Key
 
-_PATHS = ("train", "eval", "path", "audio_dir", "cache", "run_dir", "base", "deepspeed")
+_PATHS = ("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed")
 _KEYWORDS = re.compile(r"family|precision|model\.preset|save\.deepspeed|phases\.\d+\.(name|schedule(\.kind)?)")
 _SPACES = " \t\u00a0\u202f\u3000"
 _QUOTED_PATH = re.compile(rf'\b(?:{"|".join(_PATHS)}): +"[^"\n]*"', re.IGNORECASE)

@@ -69,6 +69,8 @@ class Family:
     check: Callable[[Config], None]
     # (config, the training clips, the assets of the checkpoint that it resumes). Runs on one rank.
     assets: Callable[[Config, Sequence[Clip], Assets], Assets]
+    # (config, the training clips, the assets of another run whose weights this one starts from)
+    assets_for_new_clips: Callable[[Config, Sequence[Clip], Assets], Assets]
     # What the user should know before step 1.
     notes: Callable[[Config, Assets], list[str]]
     objection: Callable[[Config, Assets], Objection]

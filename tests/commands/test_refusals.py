@@ -1,11 +1,14 @@
 """On several ranks, a mistake gets one message, no traceback, and no model is built."""
 
+import os
 import shutil
 
 import pytest
 
+from dstts import run
 from dstts.run_lock import owning
 from tests.support import xtts
+from tests.support.ranks import run_ranks
 from tests.support.results import metrics
 
 
@@ -27,6 +30,8 @@ def refusal(path, *overrides):
         ("run_dir={folder}/run.yaml/run", "cannot write to"),
         ("phases.joint.freeze=[gpt.txt_head]", "'gpt.txt_head' matches no parameter"),
         ("phases.codec.freeze=[codec]", "leaves nothing for the codec phase to train"),
+        ("batch.shares=[1, 1, 2]", "batch.shares has 3"),
+        ("start_from={folder}", "start_from: "),
         ("model.slm.name={folder}", "model.slm.name: cannot load"),
         ("model.gpt.code_positions=8", "fits the model. Line 2: it lasts 0.90 s"),
         ("deepspeed={folder}/bad.json", "its config is refused at 'overlap_com'"),
@@ -35,6 +40,26 @@ def refusal(path, *overrides):
 def test_a_mistake_gets_one_message(tmp_path, dataset, override, message):
     (tmp_path / "bad.json").write_text('{"zero_optimization": {"stage": 2, "overlap_com": true}}')
     assert message in refusal(xtts.write_config(tmp_path, dataset), override.format(folder=tmp_path))
+
+
+def with_the_nodes_own(arguments):
+    run.main(arguments[int(os.environ["CROSS_RANK"])])
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=1", "the config of node 1 is not that of node 0: seed was 0 and is now 1"),
+        ("data.train={copy}", "the dataset of node 1 is not that of node 0"),
+    ],
+)
+def test_nodes_must_agree(tmp_path, dataset, override, message):
+    listing = shutil.copytree(dataset, tmp_path / "data") / "metadata.csv"
+    listing.write_text(listing.read_text().replace("red", "gold"))
+    same = ["--config", str(xtts.write_config(tmp_path, dataset))]
+    outcome = run_ranks([1, 1], with_the_nodes_own, [same, [*same, override.format(copy=listing.parent)]], check=False)
+    assert outcome.statuses == [2, 2], outcome.output
+    assert message in outcome.errors()[0]
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, dataset):

@@ -93,3 +93,9 @@ def test_splitting_loses_nothing(text, longest):
     sentences = split_sentences(text, longest)
     assert all(0 < len(sentence) <= longest for sentence in sentences)
     assert "".join("".join(sentences).split()) == "".join(text.split())
+
+
+def test_a_strangers_slm_config_cannot_name_code():
+    foreign = {"auto_map": {"AutoModel": "missing.Model"}, "_attn_implementation": "nobody/missing-kernel"}
+    config = slm.SlmDiscriminator(slm.backbone_config(slm.RANDOM) | foreign, head_channels=4).backbone.config
+    assert "missing" not in f"{config.to_dict()} {config._attn_implementation}"

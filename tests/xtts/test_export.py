@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from dstts.checkpoint import newest_checkpoint
 from dstts.export import export_run
 from dstts.tensors import under
 from tests.support import xtts
+from tests.support.results import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")  # It has had only a few steps.
 
@@ -66,6 +68,29 @@ def test_a_damaged_checkpoint_is_named(tmp_path, trained_run):
     (copy / "weights/gpt.safetensors").write_bytes(content)
     with pytest.raises(dstts.UserError, match=r"weights/gpt\.safetensors is missing or damaged"):
         export_run(tmp_path, tmp_path / "export")
+
+
+def test_export_falls_back_from_a_truncated_checkpoint_with_a_warning(tmp_path, trained_run):
+    for step in (7, 8):
+        shutil.copytree(trained_run / f"step-{step}", tmp_path / f"step-{step}")
+    os.truncate(tmp_path / "step-8/weights/gpt.safetensors", 100)
+    with pytest.warns(UserWarning, match="missing or damaged. Step 7 is used"):
+        assert export_run(tmp_path, tmp_path / "export") == 7
+
+
+def test_the_best_step_has_the_lowest_held_out_loss(tmp_path, trained_run):
+    held_out = {line["step"]: line["eval/codes"] for line in metrics(trained_run) if "eval/codes" in line}
+    assert export_run(trained_run, tmp_path / "export", "best") == min(held_out, key=held_out.get)
+
+
+@pytest.mark.parametrize("name", ["../outside", "/outside", "assets/../../outside"])
+def test_a_strangers_manifest_cannot_point_outside_its_checkpoint(tmp_path, trained_run, name):
+    copy = shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
+    manifest = json.loads((copy / "checkpoint.json").read_text())
+    manifest["components"]["gpt"]["weights"] = [name]
+    (copy / "checkpoint.json").write_text(json.dumps(manifest))
+    with pytest.raises(dstts.UserError, match=r"is damaged: components\.gpt\.weights"):
+        export_run(copy, tmp_path / "export")
 
 
 def test_export_checks_every_name_and_shape(tmp_path, trained_run):

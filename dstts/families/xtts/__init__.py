@@ -8,6 +8,7 @@ FAMILY = Family(
     defaults=defaults.defaults,
     check=defaults.check,
     assets=assets.make_assets,
+    assets_for_new_clips=assets.with_new_voices,
     notes=assets.notes,
     objection=assets.objection,
     limits=limits.limits,

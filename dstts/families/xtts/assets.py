@@ -48,6 +48,15 @@ def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Asset
     return assets
 
 
+def with_new_voices(config: Config, clips: Sequence[Clip], earlier: Assets) -> Assets:
+    """The tokenizer and the mel statistics belong to the weights, and stay."""
+    settings, facts = Settings.model_validate(config.model), json.loads(earlier[FACTS])
+    survey = _survey(settings, clips)
+    facts["speakers"], recordings = _reference_recordings(settings, clips, survey)
+    facts["longest_sentence"] = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
+    return {**earlier, FACTS: to_json(facts), RECORDINGS: save(recordings)}
+
+
 class _Survey:
     """What one pass over the usable clips tells. It keeps no clip, since there may be millions."""
 
@@ -66,7 +75,7 @@ class _Survey:
         self.seconds[clip.speaker] += clip.audio.seconds
 
 
-def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]:
+def _survey(settings: Settings, clips: Sequence[Clip]) -> _Survey:
     survey, length_objection = _Survey(), _length_objection(settings)
     for index, clip in enumerate(clips):
         if not length_objection(clip):
@@ -74,6 +83,11 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
     if not survey.usable:
         first = clips[0]
         raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {length_objection(first)}")
+    return survey
+
+
+def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]:
+    survey = _survey(settings, clips)
     languages, longest = list(dict.fromkeys(map(language_tag, survey.languages))), survey.longest_text
     texts = ((clip.text, clip.language) for clip in map(clips.__getitem__, survey.usable))
     added = []

@@ -1,0 +1,56 @@
+"""`dstts plan` against the run that it describes. Memory at full size is compared in benchmarks/full_size.py."""
+
+import json
+
+import pytest
+
+from dstts.errors import UserError
+from dstts.planning import Hardware, make_plan, report
+from dstts.planning.budget import GB
+from tests.support import xtts
+from tests.support.commands import command
+
+GPT_ONLY = [{"name": "pretrain", "steps": 2, "freeze": ["vocoder", "aligner"]}]
+
+
+def gpus(count, gigabytes=80, bandwidth=12):
+    return Hardware(count, gigabytes, tflops=100, bandwidth=bandwidth, on_gpu=True)
+
+
+def test_it_foresees_the_updates_and_the_disk_and_creates_nothing(tmp_path, dataset, trained_run):
+    path = xtts.write_config(tmp_path, dataset, save={"every": 1, "keep": 99})
+    plan = json.loads(command("dstts", "plan", "--config", path, "--gpus", 2, "--gpu-memory", 24, "--json"))
+    assert [(phase["name"], phase["steps"]) for phase in plan["phases"]] == [(name, 2) for name in xtts.PHASES]
+    tensors = {file.stat().st_ino: file.stat().st_size for file in trained_run.glob("step-*/*/*.safetensors")}
+    native = sum(file.stat().st_size for file in trained_run.glob("step-*/*/*/*.pt"))
+    assert plan["disk"]["peak"] == pytest.approx(sum(tensors.values()) + native, rel=0.3)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture
+def wide(tmp_path, dataset):
+    """Two billion parameters, none of which is ever allocated."""
+    return xtts.write_config(tmp_path, dataset, phases=GPT_ONLY, model={"gpt": {"width": 8192, "heads": 64}})
+
+
+def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
+    roomy = make_plan(wide, [], gpus(8))
+    used = {name: memory.device for name, memory in roomy.phases[0].memory.items()}
+    assert used["zero1"] > used["zero2"] > used["zero2_offload"]
+    assert used["zero2"] > used["zero3"] > used["zero3_offload"]
+    assert (roomy.recommended.deepspeed, roomy.recommended.activation_checkpointing) == ("zero2", False)
+
+    tight = make_plan(wide, [], gpus(8, gigabytes=used["zero2"] / GB))
+    assert tight.recommended != roomy.recommended
+    assert tight.recommended_peak.device < used["zero2"]
+    assert "No setting fits" in report.as_text(make_plan(wide, [], gpus(8, gigabytes=1)))
+
+
+def test_too_little_work_for_the_link_gets_a_warning(wide):
+    assert "Raise batch.seconds" in report.warnings(make_plan(wide, [], gpus(8)))[0]
+    assert not report.warnings(make_plan(wide, [], gpus(8, bandwidth=1e6)))
+
+
+def test_without_a_gpu_it_asks_for_the_memory():
+    with pytest.raises(UserError, match="--gpu-memory"):
+        Hardware.described(1, None, 100, 12, cpu=True)
