@@ -61,7 +61,9 @@ def _train(arguments: Sequence[str] | None, crew: Crew) -> None:
         writer = enter_run(config, crew, stack)
         checkpoint = resuming.checkpoint_to_resume(config.run_dir, crew, writer)
         source = None if checkpoint else _source_of_weights(config, crew)
-        assets, dataset, corpus = ranks.once(partial(read_data, config, checkpoint or source, crew.console), per=_places(config))
+        assets, dataset, corpus = ranks.once(
+            partial(read_data, config, checkpoint or source, crew.console), per=_places(config)
+        )
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
         recipe = family_named(config.family).recipe(config, assets, dataset)
