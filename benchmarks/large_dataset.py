@@ -59,7 +59,6 @@ def write_dataset(folder: Path, rows: int) -> None:
 
 
 def run_rank(folder: Path, model: bool, crew: Crew) -> None:
-
     ranks, config = crew.ranks, resolve_config(folder / "run.yaml")
 
     def read() -> tuple[Dataset, Corpus]:

@@ -50,7 +50,9 @@ def _against_model(
         train, evaluation = (same[0] if same else _source({"path": data}, {}),), None
     train = tuple(_source(dict(source), options) for source in train)
     section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
-    checkpoint = newest_checkpoint(config.run_dir) or (config.start_from and find_checkpoint(config.start_from)[0])
+    checkpoint = newest_checkpoint(config.run_dir)
+    if checkpoint is None and config.start_from:
+        checkpoint, _ = find_checkpoint(config.start_from)
     return report_data(config.model_copy(update={"data": section}), checkpoint, console)
 
 

@@ -121,7 +121,7 @@ def saved_steps(run_dir: Path) -> list[int]:
 
 def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
     """The newest checkpoint that passes `verify`, and what is wrong with each newer one."""
-    damage = []
+    damage: list[str] = []
     for step in reversed(saved_steps(run_dir)):
         try:
             checkpoint = Checkpoint.open(step_folder(run_dir, step))

@@ -106,6 +106,7 @@ class _Planner:
         configured = Setting(config.deepspeed, config.activation_checkpointing)
         room = HEADROOM * self._hardware.gigabytes * GB
         recommended = next((each for each in self._candidates() if self._fits(each, room)), None)
+        peaks = [self._memory(stage, recommended) for stage in self._stages if recommended]
         return RunPlan(
             self._hardware,
             self._precision,
@@ -113,7 +114,7 @@ class _Planner:
             [self._plan_phase(stage, configured) for stage in self._stages],
             disk_use(config.save, self._stages, self._sizes),
             recommended,
-            recommended and max((self._memory(stage, recommended) for stage in self._stages), key=self._hardware.used),
+            max(peaks, key=self._hardware.used, default=None),
         )
 
     def _candidates(self) -> Iterator[Setting]:

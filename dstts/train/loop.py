@@ -75,8 +75,8 @@ class Trainer:
         with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
             started = self.saved_at = time.monotonic()
             for work in ahead_of_time(self._batches(feeder, stage, position.step, position.cursor), job.ranks.device):
-                overdue = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
-                stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, overdue, bool(work.problem))
+                late_here = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
+                stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, late_here, bool(work.problem))
                 if stop or overdue:
                     started += self._save(saver, position)
                 if stop:
@@ -177,7 +177,7 @@ class Trainer:
             when = job.config.save.deepspeed
             native = when == "always" or (when == "last" and position.step == self.stages[-1].last_step)
             with job.crew.watchdog.limiting(other_limit(job.config)):
-                job.ranks.together(lambda: self.metrics and self.metrics.sync())
+                job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
                 # While steps are failing, the older checkpoints may be the good ones.
                 self.checkpoint = saver.save(position, native, prune=self.streak is None)
             self.saved_step = position.step

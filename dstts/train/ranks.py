@@ -150,7 +150,7 @@ class Ranks:
 def collectives_begun() -> int:
     """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
     groups = list(dist.distributed_c10d._world.pg_map)
-    return sum(group._get_sequence_number_for_group() for group in groups)
+    return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
 
 
 def _own_device(place: Placement) -> torch.device:

@@ -39,8 +39,9 @@ def checkpoint_to_resume(run_dir: Path, crew: Crew, writer: bool) -> Checkpoint 
             )
     for problem in problems:
         crew.console.warn(f"{problem} Its folder is set aside, and the run goes on from step {step}.")
-    ranks.together(lambda: writer and _set_aside(run_dir, after=own.manifest.position.step if own else 0))
-    behind = writer and (own is None or own.manifest.position.step < step)
+    own_step = own.manifest.position.step if own else 0
+    ranks.together(lambda: _set_aside(run_dir, after=own_step) if writer else None)
+    behind = writer and own_step < step
     if lacking := [node for node, lacks in zip(ranks.nodes, ranks.gather(behind), strict=True) if lacks]:
         crew.console.say(f"copying step {step} from {ranks.nodes[sender]} to {some(lacking)}")
         _copy_checkpoint(ranks, sender, step_folder(run_dir, step), behind)
@@ -73,7 +74,7 @@ def _copy_checkpoint(ranks: Ranks, sender: int, folder: Path, receives: bool) ->
         with files.writing(folder):
             files.publish(draft, folder)
 
-    ranks.together(lambda: receives and finish())
+    ranks.together(lambda: finish() if receives else None)
 
 
 def check_same_run(checkpoint: Checkpoint, config: Config, corpus: Corpus, recipe: Recipe) -> None:

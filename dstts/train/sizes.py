@@ -29,7 +29,7 @@ def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
     def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
-    with register_module_parameter_registration_hook(hollow), torch.random.fork_rng(devices=[]):
+    with register_module_parameter_registration_hook(hollow), torch.random.fork_rng(devices=[]):  # type: ignore[arg-type]
         return build()
 
 

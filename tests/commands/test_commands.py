@@ -14,9 +14,8 @@ from tests.support.results import metrics, values
 def test_help_needs_no_heavy_import():
     script = "import sys, dstts.cli; print(*sorted({'torch', 'numpy', 'deepspeed', 'transformers'} & set(sys.modules)))"
     assert command("python", "-c", script).strip() == ""
-    assert set(["segment", "check", "init", "plan", "doctor", "train", "stop", "export", "speak", "demo"]) <= set(
-        command("dstts", "--help").split()
-    )
+    names = {"segment", "check", "init", "plan", "doctor", "train", "stop", "export", "speak", "demo"}
+    assert names <= set(command("dstts", "--help").split())
 
 
 def test_dstts_train_shows_one_display_and_keeps_deepspeeds_chatter_in_a_log(tmp_path, dataset):

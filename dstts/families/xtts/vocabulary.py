@@ -29,7 +29,9 @@ def learn_tokenizer(texts: Texts, languages: Sequence[str], size: int) -> str:
     return str(tokenizer.to_str())
 
 
-def _train(lines: Iterable[str], size: int, splitter: object, special: Sequence[str] = ()) -> Tokenizer:
+def _train(
+    lines: Iterable[str], size: int, splitter: pre_tokenizers.PreTokenizer, special: Sequence[str] = ()
+) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(unk_token=UNKNOWN))
     tokenizer.pre_tokenizer = splitter
     trainer = trainers.BpeTrainer(vocab_size=size, min_frequency=2, special_tokens=list(special), show_progress=False)

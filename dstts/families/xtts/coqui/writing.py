@@ -75,7 +75,7 @@ def _require_coquis_sizes(settings: Settings) -> None:
 def _vocabulary(serialised: str, rows: int, language_as: Mapping[str, str]) -> tuple[bytes, list[str]]:
     """vocab.json, and the languages that Coqui can speak with it."""
     tokenizer, spec = TextTokenizer(serialised), json.loads(serialised)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for ours, theirs in language_as.items():
         if ours not in tokenizer.languages:
             raise UserError(f"--language-as: the model has no language '{ours}'. {suggest(ours, tokenizer.languages)}")
