@@ -20,4 +20,5 @@ def load(folder):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copy(folder / "model.pth", scratch)
         model.load_checkpoint(config, folder, copy, strict=True)
-    return model.eval()
+    model.eval()
+    return model
