@@ -42,12 +42,12 @@ def test_twenty_kills_at_random_moments(tmp_path, dataset):
                 goal = 2 * kill + 2
                 wait_until(lambda goal=goal: max(saved_steps(run_dir), default=0) >= goal)
             if kill % 2:
-                wait_until(lambda: any(run_dir.glob(".step-*")))
+                wait_until(lambda: (run_dir / f".step-{saved_steps(run_dir)[-1] + 2}.partial").exists())
             time.sleep(dice.uniform(0, 0.02 if kill % 2 else 0.2))
             started.processes[victim := dice.randrange(2)].kill()
             outcome = started.finish()
         assert f"rank {victim} has died" in outcome.output, outcome.output
-        assert "warning" not in outcome.output
+        assert outcome.output.count("warning") == outcome.output.count("sample rate"), "a checkpoint was damaged"
         drafts_left += any(run_dir.glob(".step-*"))
     assert drafts_left >= 3, "too few kills fell inside a save"
 

@@ -1,6 +1,7 @@
 """On several ranks, a mistake gets one message, no traceback, and no model is built."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -49,17 +50,17 @@ def with_the_nodes_own(arguments):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("seed=1", "the config of node 1 is not that of node 0: seed was 0 and is now 1"),
-        ("data.train={copy}", "the dataset of node 1 is not that of node 0"),
+        ("seed=1", "the config of node 1 .* is not that of node 0 .*: seed was 0 and is now 1"),
+        ("data.train={copy}", "the dataset of node 1 .* is not that of node 0"),
     ],
 )
 def test_nodes_must_agree(tmp_path, dataset, override, message):
     listing = shutil.copytree(dataset, tmp_path / "data") / "metadata.csv"
-    listing.write_text(listing.read_text().replace("red", "gold"))
+    listing.write_text(listing.read_text().replace("blue", "gold"))
     same = ["--config", str(xtts.write_config(tmp_path, dataset))]
     outcome = run_ranks([1, 1], with_the_nodes_own, [same, [*same, override.format(copy=listing.parent)]], check=False)
     assert outcome.statuses == [2, 2], outcome.output
-    assert message in outcome.errors()[0]
+    assert re.search(message, outcome.errors()[0])
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, dataset):

@@ -42,7 +42,7 @@ for name, tensor in model.state_dict().items():
 blotchy_mels = torch.nn.functional.interpolate(1 + 0.6 * torch.randn(1, 1, 10, codes // 2), (80, 4 * codes))[0]
 codec.codebook.embed.copy_(codec.encoder(blotchy_mels + 0.1 * torch.randn_like(blotchy_mels))[0])
 
-type(config.audio).__module__ = "TTS.tts.models.xtts"  # as the published file names it
+XttsArgs.__module__ = type(config.audio).__module__ = "TTS.tts.models.xtts"  # as the published file names them
 folder.mkdir(parents=True, exist_ok=True)
 torch.save({"model": model.state_dict(), "config": config}, folder / "model.pth")
 torch.save(codec.state_dict(), folder / "dvae.pth")
