@@ -30,7 +30,8 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
 
         config = complete(validate(Config, source.tree), defaults)
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
-        ds_config.read(config.deepspeed)
+        if ds_config.read(config.deepspeed)["zero_optimization"]["stage"] == 3 and config.compile:
+            raise ConfigError(("compile",), "ZeRO-3 gathers weights inside what would be compiled. Use zero2.")
         family_named(config.family).check(config)
         if needs_data:
             _require_datasets(config)

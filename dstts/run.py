@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dstts import run_lock
 from dstts.checkpoint import Checkpoint, find_checkpoint
@@ -25,11 +25,14 @@ from dstts.train.precision import choose_precision
 from dstts.train.ranks import Ranks, SharedError
 from dstts.train.supervision import Crew, supervise
 
+if TYPE_CHECKING:
+    from dstts.train.loop import Trainer
 
-def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None) -> int:
+
+def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module: str = __name__) -> int:
     """Start the ranks of this machine, and return their exit status."""
     log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
-    status = launch(__name__, ["--config", str(path), *overrides], ranks, log)
+    status = launch(module, ["--config", str(path), *overrides], ranks, log)
     if not explained(status):
         print(
             f"error: a rank was killed (status {status}), perhaps for lack of memory. See the logs in {log.parent}.",
@@ -46,10 +49,15 @@ def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    supervise(partial(_train, arguments))
+    def work(crew: Crew) -> None:
+        trainer = train_rank(arguments, crew)
+        if trainer.remaining:
+            crew.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir} --out DIR")
+
+    supervise(work)
 
 
-def _train(arguments: Sequence[str] | None, crew: Crew) -> None:
+def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
     ranks = crew.ranks
     path, overrides = ranks.together(partial(_parse, arguments))
     # Each node reads its own copy, so that its paths can be its own.
@@ -78,7 +86,9 @@ def _train(arguments: Sequence[str] | None, crew: Crew) -> None:
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
         job = Job(config, recipe, corpus, lambda c: dataset.clips[c].name, assets, deepspeed, precision, crew, writer)
-        Trainer(job, checkpoint).run()
+        trainer = Trainer(job, checkpoint)
+        trainer.run()
+        return trainer
 
 
 def enter_run(config: Config, crew: Crew, stack: ExitStack) -> bool:

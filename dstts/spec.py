@@ -5,7 +5,9 @@ docs/architecture.md gives the rules that a family must keep.
 
 import hashlib
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
@@ -14,6 +16,17 @@ import torch
 from torch import Tensor, nn
 
 Batch = Any  # The family's own type: tensors, nested in dataclasses, tuples, lists and dicts.
+USEFUL_SHARE = ContextVar("useful_share", default=1.0)
+
+
+@contextmanager
+def partly_padding(useful: float) -> Iterator[None]:
+    """Says that only this share of the arithmetic inside is useful. It changes nothing but the figures of speed."""
+    token = USEFUL_SHARE.set(useful)
+    try:
+        yield
+    finally:
+        USEFUL_SHARE.reset(token)
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -77,6 +90,7 @@ class Component:
     fp32: bool = False  # True: stays out of mixed precision
     load_pretrained: Callable[[nn.Module], None] | None = None  # called unless a checkpoint has the weights
     recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # the blocks for activation checkpointing
+    compiled: Callable[[nn.Module], Sequence[tuple[nn.Module, str]]] | None = None  # methods for torch.compile
     exported: bool = False  # True: is in every checkpoint, also before any phase has used it
     identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
 

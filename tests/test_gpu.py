@@ -1,5 +1,7 @@
 """These need real GPUs, and skip without them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,12 @@ import torch
 import dstts
 from dstts.export import export_run
 from dstts.families.xtts.networks.attention import Packing
+from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import to_device
+from dstts.train.sampler import draw
 from tests.support import xtts
 from tests.support.commands import deepspeed
-from tests.support.plain_loop import plain_loop
+from tests.support.plain_loop import computed, plain_loop
 from tests.support.results import values
 
 pytestmark = pytest.mark.gpu
@@ -25,6 +29,28 @@ def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
     results = [fused, packing.row_by_row(qkv, 0.0)]
     torch.testing.assert_close(*results, atol=0.05, rtol=0.05)
     torch.testing.assert_close(*(torch.autograd.grad(result.sum(), qkv) for result in results), atol=0.1, rtol=0.05)
+
+
+def test_the_gpt_never_makes_the_host_wait_and_both_attention_paths_count_alike(tmp_path, dataset):
+    def flops(attention_dropout):
+        model = {"attention_dropout": attention_dropout}
+        phases = [{"name": "pretrain", "freeze": ["vocoder", "aligner"]}]
+        _, recipe, _ = xtts.recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
+        phase, modules = recipe.phases[0], {name: recipe.components[name].build() for name in ("codec", "gpt")}
+        draws, shared = draw(range(5), seed=0, step=1)
+        plan = phase.plan(draws, shared, {name: computed(each, modules) for name, each in phase.features.items()})
+        batch, parts = plan.load(draws), SimpleNamespace(gpt=modules["gpt"].cuda())
+        with torch.autocast("cuda", torch.float16):
+            with FlopCounter() as counter:
+                phase.updates[0].losses(parts, to_device(batch, torch.device("cuda")))
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                phase.updates[0].losses(parts, to_device(batch, torch.device("cuda")))["codes"].total.backward()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return counter.useful
+
+    assert flops(0.0) == pytest.approx(flops(0.1))
 
 
 @pytest.mark.filterwarnings("ignore:the model did not stop")

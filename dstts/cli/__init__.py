@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dstts import __version__
-from dstts.cli import check, demo, doctor, export, init, plan, segment, speak, stop, train
+from dstts.cli import bench, check, demo, doctor, export, init, plan, segment, speak, stop, train
 from dstts.errors import EXIT_STATUS, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,6 +17,7 @@ for command in (
     init.init,
     plan.plan,
     doctor.doctor,
+    bench.bench,
     train.train,
     stop.stop,
     export.export,

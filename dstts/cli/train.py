@@ -7,6 +7,7 @@ from dstts.errors import UserError
 
 ConfigFile = Annotated[Path, typer.Option("--config", "--config_path", help="The run's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[dotted.key=value]...", help="Replace config keys.")]
+RankCount = Annotated[int | None, typer.Option(min=1, help="Processes. Default: one per visible GPU, or one.")]
 Hostfile = Annotated[Path | None, typer.Option(help="A line `HOST slots=GPUS` for each machine. Needs ssh and pdsh.")]
 MasterPort = Annotated[int, typer.Option(min=1, max=65535, help="With --hostfile: where the first host listens.")]
 
@@ -14,7 +15,7 @@ MasterPort = Annotated[int, typer.Option(min=1, max=65535, help="With --hostfile
 def train(
     config: ConfigFile,
     overrides: Overrides = None,
-    ranks: Annotated[int | None, typer.Option(min=1, help="Processes. Default: one per visible GPU, or one.")] = None,
+    ranks: RankCount = None,
     hostfile: Hostfile = None,
     master_port: MasterPort = 29500,
 ) -> None:

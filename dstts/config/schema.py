@@ -111,6 +111,7 @@ class Config(Section):
     deepspeed: str = "zero2"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     activation_checkpointing: bool = False
+    compile: bool = False
     batch: BatchSize = BatchSize()
     optimizers: dict[str, OptimizerConfig] = {}
     save: Save = Save()

@@ -93,5 +93,8 @@ def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
     if zero.stage == 3:
         gathered = width * min(zero.gathered, size.total)
         return _Held(resident, offloaded, bucket + gathered, min(share, FP32 * zero.sub_group), width * size.total)
-    whole_gradients = size.trained * (FP32 if width == FP32 else width + FP32) if zero.stage == 1 else 0
-    return _Held(resident, offloaded, bucket + whole_gradients, share * (not zero.offloads_optimizer))
+    if zero.stage == 1:
+        gradients: float = size.trained * (FP32 if width == FP32 else width + FP32)
+    else:  # In fp32, a micro-batch's share is whole before it is added to the sum.
+        gradients = share * (width == FP32 and not zero.offloads_optimizer)
+    return _Held(resident, offloaded, bucket + gradients, share * (not zero.offloads_optimizer))

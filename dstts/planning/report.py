@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dstts.planning import RunPlan, Setting
 from dstts.planning.budget import GB
+from dstts.tables import aligned
 from dstts.train.disk import gigabytes
 
 
@@ -22,12 +23,11 @@ def as_text(plan: RunPlan) -> str:
     for phase in plan.phases:
         used = (hardware.used(phase.memory[name]) / GB for name in names)
         rows.append([phase.name, str(phase.steps), *(f"{'!' * (gb > hardware.gigabytes)}{gb:.1f}" for gb in used)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         f"Estimated GB on each of {hardware.ranks} {kind}(s), in {plan.precision}, {recomputing} activation "
         f"checkpointing. * is the config's; ! is over {hardware.gigabytes:g} GB.",
         "",
-        *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows),
+        *aligned(rows),
         "",
         f"{sum(phase.steps for phase in plan.phases)} updates in all.",
         f"Disk: {gigabytes(plan.disk.checkpoint)} for a checkpoint, and {gigabytes(plan.disk.peak)} at the most.",

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from dstts.spec import Batch, Feature, Features, Loss, Recipe
-from dstts.train.assembly import choose_trained, recompute_blocks, without_frozen
 from dstts.train.part import backward_through
+from dstts.train.preparation import choose_trained, recompute_blocks, without_frozen
 from dstts.train.schedule import Stage
 from dstts.train.sizes import build_shell
 from dstts.train.tape import Tape, backward
@@ -58,6 +58,8 @@ def trace(recipe: Recipe, stage: Stage, batch: Batch, dtype: torch.dtype, recomp
         component = recipe.components[name]
         choose_trained(module := build_shell(component.build), name, stage, updates)
         if recompute:
+            for block in component.recomputed(module) if component.recomputed else ():
+                block.forward = partial(_with_kernels, on_gpu, block.forward)  # Backward passes leave function modes.
             recompute_blocks(module, component)
         parts[name] = _FakePart(module, mode, torch.float32 if component.fp32 else dtype, component.sharded)
 
@@ -110,6 +112,11 @@ def _faked(shell: nn.Module, mode: FakeTensorMode, dtype: torch.dtype) -> nn.Mod
             for name, buffer in module.named_buffers(recurse=False):
                 module._buffers[name] = torch.empty(buffer.shape, dtype=buffer.dtype)
     return shell
+
+
+def _with_kernels(on_gpu: bool, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with _Kernels(on_gpu):
+        return forward(*args, **kwargs)
 
 
 class _Kernels(TorchFunctionMode):

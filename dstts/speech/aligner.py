@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.spec import partly_padding
+
 _IMPOSSIBLE = -1e4  # Not -inf, which gives CTC NaN gradients.
 
 
@@ -37,8 +39,9 @@ class Aligner(nn.Module):
     def forward(self, batch: Utterances) -> Tensor:
         """How well each frame fits each token: (clips, frames, tokens)."""
         mels = F.pad(batch.mels, (0, 0, 1, 1))  # Padding is zero too, so it has no effect.
-        queries = self.queries(torch.cat([mels[:, :-2], mels[:, 1:-1], mels[:, 2:]], dim=2))
-        fit = (queries @ self.embedding(batch.tokens).mT).float() / queries.shape[2] ** 0.5
+        with partly_padding(useful=sum(batch.frame_counts) / batch.mels.shape[:2].numel()):
+            queries = self.queries(torch.cat([mels[:, :-2], mels[:, 1:-1], mels[:, 2:]], dim=2))
+            fit = (queries @ self.embedding(batch.tokens).mT).float() / queries.shape[2] ** 0.5
         # Every token gets the same total over the clip. Otherwise a few tokens learn to take nearly all frames.
         return fit.masked_fill(~_real(batch.mels, batch.sizes[1])[..., None], _IMPOSSIBLE).log_softmax(dim=1)
 

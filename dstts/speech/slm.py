@@ -15,6 +15,7 @@ from dstts.tensors import load_tensors, named_tensors
 SAMPLE_RATE = 16_000
 BACKBONES = ("wavlm", "wav2vec2", "hubert")
 RANDOM = "random-tiny"  # a small untrained WavLM, for tests and trials without a download
+RANDOM_BASE = "random-base"  # an untrained one of the default SLM's size, for benchmarks
 
 _RANDOM_CONFIG = {
     "model_type": "wavlm",
@@ -29,12 +30,13 @@ _RANDOM_CONFIG = {
     "num_conv_pos_embedding_groups": 2,
     "num_buckets": 16,
 }
+_UNTRAINED: dict[str, dict[str, Any]] = {RANDOM: _RANDOM_CONFIG, RANDOM_BASE: {"model_type": "wavlm"}}
 
 
 def backbone_config(name: str) -> dict[str, Any]:
     """The architecture of a Hub model or a local folder, as JSON."""
-    if name == RANDOM:
-        return _RANDOM_CONFIG
+    if name in _UNTRAINED:
+        return _UNTRAINED[name]
     from transformers import AutoConfig
 
     try:
@@ -90,7 +92,7 @@ class SlmDiscriminator(nn.Module):
 
 
 def load_backbone(name: str, slm: nn.Module) -> None:
-    if name == RANDOM:
+    if name in _UNTRAINED:
         return
     from transformers import AutoModel
 

@@ -1,20 +1,20 @@
 """Building the parts that a phase needs. Starting a phase and resuming in one are the same thing."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint as recompute
 
 from dstts.checkpoint import Checkpoint
-from dstts.spec import Component, Update, derive_seed
+from dstts.spec import Update, derive_seed
 from dstts.tensors import load_tensors
+from dstts.train.allocator import release_freed_memory
 from dstts.train.job import Job
 from dstts.train.optimizer import SteeredOptimizer
 from dstts.train.part import Part, Replica
 from dstts.train.precision import DTYPES
+from dstts.train.preparation import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.schedule import Stage
 from dstts.train.zero import Engine
 
@@ -40,32 +40,8 @@ def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dic
         module = job.ranks.together(partial(build_module, job, name, checkpoint))
         choose_trained(module, name, stage, updates)
         parts[name] = _make_part(job, name, module.train(), checkpoint, updates)
+        release_freed_memory()
     return parts, without_frozen(updates, {name for name, part in parts.items() if part.trained})
-
-
-def without_frozen(updates: Sequence[Update], trained: Collection[str]) -> list[Update]:
-    def narrowed(update: Update) -> Update:
-        trains = tuple(name for name in update.trains if name in trained)
-        reads = tuple(name for name in update.trains + update.reads if name not in trains)
-        return replace(update, trains=trains, reads=reads, commit=update.commit if trains else None)
-
-    # An update with nothing left to train still runs if a later one may need what it hands on.
-    remaining = list(map(narrowed, updates))
-    while not remaining[-1].trains:
-        remaining.pop()
-    return remaining
-
-
-def choose_trained(module: nn.Module, name: str, stage: Stage, updates: Sequence[Update]) -> None:
-    trains = any(name in update.trains for update in updates)
-    for inner, parameter in module.named_parameters():
-        parameter.requires_grad_(trains and stage.trains(f"{name}.{inner}", parameter.requires_grad))
-
-
-def recompute_blocks(module: nn.Module, component: Component) -> None:
-    for block in component.recomputed(module) if component.recomputed else ():
-        # ZeRO-3 has released the weights by the time that torch would compare their shapes.
-        block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
 
 
 def _make_part(
@@ -85,6 +61,8 @@ def _make_part(
     def stored(kind: str) -> dict[str, Tensor]:
         return earlier.optimizer_state(name, kind) if earlier else {}
 
+    if job.config.compile:
+        compile_methods(module, component)
     if job.config.activation_checkpointing:
         recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision

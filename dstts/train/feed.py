@@ -1,6 +1,6 @@
 """Turning global batches into this rank's micro-batches, one step ahead of their use."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
@@ -65,17 +65,23 @@ class Feeder:
         return Work(clips, plan.counts, micro_batches)
 
 
-def to_device(value: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
-        return value
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    def move(tensor: Tensor) -> Tensor:
+        # A copy from memory that is not pinned would wait for all that the GPU has yet to do.
+        return (tensor.contiguous().pin_memory() if torch.cuda.is_available() else tensor).to(device, non_blocking=True)
+
+    return batch if device.type == "cpu" else _map_tensors(move, batch)
+
+
+def _map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.to(device, non_blocking=True)
+        return change(value)
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{field.name: to_device(getattr(value, field.name), device) for field in fields(value)})
+        return replace(value, **{each.name: _map_tensors(change, getattr(value, each.name)) for each in fields(value)})
     if isinstance(value, dict):
-        return {key: to_device(item, device) for key, item in value.items()}
+        return {key: _map_tensors(change, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))(to_device(item, device) for item in value)
+        return getattr(value, "_make", type(value))(_map_tensors(change, item) for item in value)
     return value
 
 

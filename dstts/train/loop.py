@@ -12,11 +12,12 @@ import torch
 from dstts.checkpoint import Best, Checkpoint, Position
 from dstts.spec import derive_seed
 from dstts.train import faults
+from dstts.train.allocator import release_freed_memory, tune_allocator
 from dstts.train.assembly import assemble
 from dstts.train.features import cached_features
 from dstts.train.feed import Feeder, Work, ahead_of_time
 from dstts.train.job import Job, other_limit
-from dstts.train.memory import advising, forget_peak, peak_memory
+from dstts.train.memory import advising, forget_peak
 from dstts.train.precision import LossScale
 from dstts.train.preflight import announce, check_stages
 from dstts.train.ranks import SharedError
@@ -24,6 +25,7 @@ from dstts.train.run_folder import MetricsLog, write_config
 from dstts.train.sampler import ClipStream
 from dstts.train.saving import Saver
 from dstts.train.schedule import Stage, plan_stages
+from dstts.train.speed import Speedometer
 from dstts.train.step import Stepper, StepResult
 from dstts.train.stopping import Stopped
 from dstts.train.trial import try_phases
@@ -45,13 +47,18 @@ class Trainer:
         self.loss_scale = LossScale(job.precision == "fp16", self.position.loss_scale, self.position.steps_at_scale)
         self.streak: faults.Streak | None = None
         self.saved_step, self.saved_at = self.position.step, time.monotonic()
+        self.save_seconds: list[float] = []
+        self.speed = Speedometer(job)
 
     def run(self) -> None:
-        job, say = self.job, self.job.console.say
+        job = self.job
         if not self.remaining:
-            say(f"{job.config.run_dir} is finished at step {self.position.step}. Add steps or a phase to go on.")
+            job.console.say(
+                f"{job.config.run_dir} is finished at step {self.position.step}. Add steps or a phase to go on."
+            )
             return
         announce(job, self.stages, self.checkpoint)
+        tune_allocator(job.ranks.device, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         if job.config.trial:
             try_phases(job, self.stream, self.remaining, self.checkpoint)
@@ -59,7 +66,6 @@ class Trainer:
             with advising(job, stage):
                 self._run_phase(stage)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
-        say(f"finished. Next: dstts export {job.config.run_dir} --out DIR")
 
     def _run_phase(self, stage: Stage) -> None:
         job, position, watchdog = self.job, self.position, self.job.crew.watchdog
@@ -73,41 +79,43 @@ class Trainer:
         title = f"{stage.phase.name} (phase {stage.index + 1} of {len(self.stages)})"
         progress = job.console.progress(title, stage.steps, position.step - stage.steps_before)
         with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
-            started = self.saved_at = time.monotonic()
+            self.saved_at = time.monotonic()
+            self.speed.begin_phase()
             for work in ahead_of_time(self._batches(feeder, stage, position.step, position.cursor), job.ranks.device):
+                self.speed.data_arrived()
                 late_here = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
                 stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, late_here, bool(work.problem))
                 if stop or overdue:
-                    started += self._save(saver, position)
+                    with self.speed.paused():
+                        self._save(saver, position)
                 if stop:
                     raise Stopped(stop, f"Step {position.step} is saved." if position.step else "No step was taken.")
 
-                result = self._step(stage, stepper, work, unreadable, saver, started)
+                result = self._step(stage, stepper, work, unreadable, saver)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
                 if position.step % job.config.save.every == 0 or position.step == stage.last_step:
                     self._evaluate(stage, stepper, feeder)
                     self._save(saver, position)
-                started = time.monotonic()
+                self.speed.begin_step()
         for part in parts.values():
             part.close()
 
-    def _step(
-        self, stage: Stage, stepper: Stepper, work: Work, unreadable: int, saver: Saver, started: float
-    ) -> StepResult:
+    def _step(self, stage: Stage, stepper: Stepper, work: Work, unreadable: int, saver: Saver) -> StepResult:
         job, step = self.job, self.position.step + 1
         if unreadable:
             result, fault = StepResult(), job.ranks.first_problem(work.problem)
         else:
             # Dropout is seeded anew at each step, so a checkpoint needs no generator state.
             torch.manual_seed(derive_seed(job.config.seed, "dropout", step, job.ranks.rank))
-            result = stepper.step(work, step)
+            with self.speed.counting() as counter:
+                result = stepper.step(work, step, counter)
             fault = self._judge(work, result)
         if fault:
             self.streak = self.streak or faults.Streak(self.position.model_copy(deep=True))
             self.streak.length += 1
             self.streak.only_unreadable &= bool(unreadable)
         self._advance(stage, work)
-        line = _step_metrics(job, stage, step, work, result, time.monotonic() - started)
+        line = _step_metrics(stage, step, result) | self.speed.figures(work)
         line |= {"loss_scale": self.loss_scale.scale} if self.loss_scale.active else {}
         self._log(stage, line | ({"skipped": True} if unreadable or result.not_finite() else {}))
         if self.streak and self.streak.length == faults.MOST_IN_A_ROW:
@@ -169,20 +177,22 @@ class Trainer:
         position.cursor += len(work.clips)
         position.phase_steps[stage.index :] = [(stage.phase.name, position.step - stage.steps_before)]
 
-    def _save(self, saver: Saver, position: Position) -> float:
-        """Unless that step is saved already. Returns the seconds that it took."""
+    def _save(self, saver: Saver, position: Position) -> None:
+        """Unless that step is saved already."""
         job, started = self.job, time.monotonic()
         if position.step > self.saved_step:
             position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
+            release_freed_memory()
             when = job.config.save.deepspeed
             native = when == "always" or (when == "last" and position.step == self.stages[-1].last_step)
             with job.crew.watchdog.limiting(other_limit(job.config)):
                 job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
                 # While steps are failing, the older checkpoints may be the good ones.
                 self.checkpoint = saver.save(position, native, prune=self.streak is None)
+            release_freed_memory()
             self.saved_step = position.step
+            self.save_seconds.append(time.monotonic() - started)
         self.saved_at = time.monotonic()
-        return self.saved_at - started
 
     def _log(self, stage: Stage, values: dict[str, Any]) -> None:
         if self.metrics:
@@ -195,13 +205,9 @@ class Trainer:
         return MetricsLog(self.job.config.run_dir, self.position.step)
 
 
-def _step_metrics(job: Job, stage: Stage, step: int, work: Work, result: StepResult, seconds: float) -> dict[str, Any]:
+def _step_metrics(stage: Stage, step: int, result: StepResult) -> dict[str, Any]:
     return {
         **{f"loss/{name}": value for name, value in result.losses.items()},
         **{f"lr/{name}": stage.lr(name, step) for name in result.gradient_norms},
         **{f"grad_norm/{name}": value for name, value in result.gradient_norms.items()},
-        "clips": len(work.clips),
-        "audio_seconds": sum(job.corpus.seconds[clip] for clip in work.clips),
-        "step_seconds": seconds,
-        "peak_memory_bytes": peak_memory(job.ranks.device),
     }

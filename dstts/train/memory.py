@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from dstts.errors import UserError
+from dstts.train.allocator import release_freed_memory
 from dstts.train.job import Job
 from dstts.train.schedule import Stage
 
@@ -22,6 +23,7 @@ def peak_memory(device: torch.device) -> int:
 
 
 def forget_peak(device: torch.device) -> None:
+    release_freed_memory()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     else:

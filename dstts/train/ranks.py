@@ -3,8 +3,8 @@
 import os
 import pickle
 import uuid
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from dstts.errors import UserError
 from dstts.files import writing
 from dstts.train.meeting import Meeting
 from dstts.train.placement import Placement
+from dstts.train.stopwatch import Stopwatch
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Ranks:
     rank: int
     nodes: tuple[str, ...]  # of each rank
     device: torch.device
+    waiting: Stopwatch = field(default_factory=Stopwatch)  # runs during a step's collectives
 
     @classmethod
     def connect(cls, place: Placement, meeting: Meeting) -> "Ranks":
@@ -69,7 +71,8 @@ class Ranks:
 
     def sum_in_place(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
-            dist.all_reduce(tensor)
+            with self.waiting.running():
+                dist.all_reduce(tensor)
         return tensor
 
     def highest(self, *values: int) -> list[int]:
@@ -77,8 +80,15 @@ class Ranks:
         if self.size == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.int32, device=self.device)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        with self.waiting.running():
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor.tolist()
+
+    def table(self, own: Sequence[float]) -> Tensor:
+        """Every rank's numbers as a row, on the CPU. It is quicker than `gather`."""
+        rows = torch.zeros(self.size, len(own), dtype=torch.float64)
+        rows[self.rank] = torch.tensor(own, dtype=torch.float64)
+        return self.sum_in_place(rows.to(self.device)).cpu()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

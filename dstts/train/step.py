@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from dstts.spec import Loss, Update
+from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import Work
 from dstts.train.optimizer import Move
 from dstts.train.part import Part
@@ -53,7 +54,7 @@ class Stepper:
     ranks: Ranks
     on_progress: Callable[[], None]
 
-    def step(self, work: Work, step: int) -> StepResult:
+    def step(self, work: Work, step: int, counter: FlopCounter | None = None) -> StepResult:
         result = StepResult()
         pending: list[_Pending] = []
         for update in self.updates:
@@ -65,17 +66,21 @@ class Stepper:
                     return result
                 pending = []
             with self._using(update, update.trains) as parts:
-                pending.append(self._backward(update, parts, work, step))
+                pending.append(self._backward(update, parts, work, step, counter))
         if pending:
             self._apply(pending, step, result)
         return result
 
-    def _backward(self, update: Update, parts: Mapping[str, Part], work: Work, step: int) -> _Pending:
+    def _backward(
+        self, update: Update, parts: Mapping[str, Part], work: Work, step: int, counter: FlopCounter | None
+    ) -> _Pending:
         sums = _Pending(update)
         for micro in work.micro_batches:
             tape = Tape(parts, update.trains)
+            with counter.weighing(micro.weight) if counter else nullcontext():
+                terms = update.losses(tape, micro.batch)
             weighted = []
-            for name, term in update.losses(tape, micro.batch).items():
+            for name, term in terms.items():
                 if isinstance(term, Loss):
                     share = term.total * (micro.weight / max(work.counts[term.per], 1))
                     weighted.append(share * self.stage.loss_weight(name, step))

@@ -25,7 +25,7 @@ class Crew:
     watchdog: Watchdog
 
 
-def supervise(work: Callable[[Crew], None]) -> None:
+def supervise(work: Callable[[Crew], object]) -> None:
     """Exits the process, unless the work succeeds on all ranks."""
     try:
         place = Placement.read(os.environ)
@@ -55,7 +55,7 @@ def supervise(work: Callable[[Crew], None]) -> None:
         sys.exit(status)
 
 
-def _work_together(work: Callable[[Crew], None], crew: Crew) -> int:
+def _work_together(work: Callable[[Crew], object], crew: Crew) -> int:
     try:
         work(crew)
     except SharedError as error:

@@ -22,12 +22,18 @@ from dstts.train.part import StoredState
 from dstts.train.precision import DTYPES
 from dstts.train.ranks import Ranks
 
+_COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
+
 
 def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
     """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
     # Or on a CPU it would probe the compiler for every operator, and then build one that only inference uses.
     deepspeed.ops.__compatible_ops__ = {}
     deepspeed.init_distributed()
+    if ranks.size > 1:
+        backend = deepspeed.comm.comm.cdb
+        for name in _COLLECTIVES:
+            setattr(backend, name, ranks.waiting.timing(getattr(backend, name)))
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("precision: DeepSpeed cannot run fp16 on this device. Use fp32, bf16 or auto.")
     try:
@@ -103,7 +109,10 @@ class Engine:
     def step(self, move: Move | None) -> None:
         assert self.optimizer is not None
         self.optimizer.prepare(move)
+        # ZeRO-1 and 2 would measure the gradients again, which they need to do only to discard bad ones.
+        self._zero.compute_grad_norm = move is None
         self.engine.step()
+        self._zero.compute_grad_norm = True
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self.trained.items():

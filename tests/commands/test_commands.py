@@ -14,7 +14,7 @@ from tests.support.results import metrics, values
 def test_help_needs_no_heavy_import():
     script = "import sys, dstts.cli; print(*sorted({'torch', 'numpy', 'deepspeed', 'transformers'} & set(sys.modules)))"
     assert command("python", "-c", script).strip() == ""
-    names = {"segment", "check", "init", "plan", "doctor", "train", "stop", "export", "speak", "demo"}
+    names = {"segment", "check", "init", "plan", "doctor", "bench", "train", "stop", "export", "speak", "demo"}
     assert names <= set(command("dstts", "--help").split())
 
 

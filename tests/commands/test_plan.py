@@ -1,4 +1,4 @@
-"""`dstts plan` against the run that it describes. Memory at full size is compared in benchmarks/full_size.py."""
+"""`dstts plan` against the run that it describes. Memory at full size is compared in benchmarks/speed.py."""
 
 import json
 
@@ -19,7 +19,7 @@ def gpus(count, gigabytes=80, bandwidth=12):
 
 def test_it_foresees_the_updates_and_the_disk_and_creates_nothing(tmp_path, dataset, trained_run):
     path = xtts.write_config(tmp_path, dataset, save={"every": 1, "keep": 99})
-    plan = json.loads(command("dstts", "plan", "--config", path, "--gpus", 2, "--gpu-memory", 24, "--json"))
+    plan = json.loads(command("dstts", "plan", "--config", path, "--gpus", 2, "--gpu-memory", 24, "--json", env={}))
     assert [(phase["name"], phase["steps"]) for phase in plan["phases"]] == [(name, 2) for name in xtts.PHASES]
     tensors = {file.stat().st_ino: file.stat().st_size for file in trained_run.glob("step-*/*/*.safetensors")}
     native = sum(file.stat().st_size for file in trained_run.glob("step-*/*/*/*.pt"))

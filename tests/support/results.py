@@ -12,6 +12,11 @@ def metrics(run_dir):
     return [json.loads(line) for line in (run_dir / "metrics.jsonl").read_text().splitlines()]
 
 
+def timeless_metrics(run_dir):
+    measured = ("step_seconds", "peak_memory_bytes", "speed/")
+    return [{key: value for key, value in line.items() if not key.startswith(measured)} for line in metrics(run_dir)]
+
+
 def values(run_dir, kind):
     """For each line that has `kind/NAME` keys, those values by NAME."""
     lines = ({k.split("/")[1]: v for k, v in line.items() if k.startswith(f"{kind}/")} for line in metrics(run_dir))

@@ -11,6 +11,7 @@ from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks.attention import Packing
 from dstts.families.xtts.networks.codec import Codebook
+from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
@@ -59,9 +60,8 @@ def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_pat
     settings, codes = Settings.model_validate(config.model), -(-seconds * rate // 1024)
 
     draws, shared = draw([0] * 40, seed=0, step=1)
-    batch = (
-        recipe.phases[0].plan(draws, shared, {"codes": lambda clip: torch.zeros(codes, dtype=torch.int)}).load(draws)
-    )
+    features = {"codes": lambda clip: torch.zeros(codes, dtype=torch.int), "tokens": lambda clip: torch.tensor([5])}
+    batch = recipe.phases[0].plan(draws, shared, features).load(draws)
     middles = (torch.arange(codes + 4) + 0.5) * 1024 / rate
     frames = crop_latents(middles.repeat(len(draws))[:, None], batch.rows.codes.lengths, batch.crops, settings)
 
@@ -100,9 +100,10 @@ def test_a_row_is_laid_out_as_xtts_expects():
 def test_the_key_value_cache_gives_the_latents_of_training():
     torch.manual_seed(0)
     gpt, mel = Gpt(TINY).eval(), torch.randn(1, 64, 30)
-    gpt.mel_head.bias[gpt.stop_code] = 0.4
+    stop, eagerness = torch.arange(gpt.stop_code + 1) == gpt.stop_code, iter([-99] * 8 + [99] * 2)
+    gpt.mel_head.register_forward_hook(lambda _, __, logits: logits + stop * next(eagerness))
     generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0))
-    assert len(generated.codes) > 5
+    assert len(generated.codes) == 9
     assert generated.codes[-1] == gpt.stop_code
 
     # Behind another row, which it must not see.
@@ -110,9 +111,24 @@ def test_the_key_value_cache_gives_the_latents_of_training():
     torch.testing.assert_close(taught.latents[7:][: len(generated.codes)], generated.latents, atol=1e-5, rtol=0)
 
 
-def test_the_padded_attention_of_gpus_agrees_with_the_cpus():
-    packing, qkv = Packing.of([5, 1, 9]), torch.randn(15, 3, 2, 8, requires_grad=True)
-    results = [attend(qkv, 0.0) for attend in (packing.row_by_row, packing.padded)]
+def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients():
+    torch.manual_seed(0)
+    gpt, mels = Gpt(TINY).double(), torch.randn(3, 64, 30).double()
+    torch.nn.init.normal_(gpt.conditioning_encoder.attn[0].proj_out.weight)
+    mels[0, :, 20:] = mels[0, :, 5:8] = mels[2] = -1  # A pause inside a clip is not folded.
+    folding = Folding.of(mels)
+    assert len(folding.distinct) == 21 + 30 + 1
+
+    results = [gpt.voice(mels, each) for each in (None, folding)]
+    weights = list(gpt.conditioning_encoder.parameters())
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sin().sum(), weights) for result in results))
+
+
+def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
+    packing, qkv = Packing.of([7, 1, 9, 4, 3]), torch.randn(24, 3, 2, 8, requires_grad=True)
+    assert packing.buckets == ((9, 7), (4, 3), (1,))
+    results = [attend(qkv, 0.0) for attend in (packing.row_by_row, packing.bucketed)]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(result.square().sum(), qkv) for result in results))
 

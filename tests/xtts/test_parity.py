@@ -7,7 +7,7 @@ import pytest
 from dstts.checkpoint import Checkpoint, newest_checkpoint
 from tests.support import xtts
 from tests.support.plain_loop import plain_loop
-from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, metrics
+from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, timeless_metrics
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +59,5 @@ def test_resuming_in_mid_phase_with_dropout_is_exact(tmp_path, trained_run, stop
 
     assert newest_checkpoint(run_dir).manifest.config["model"]["dropout"] > 0
     assert_same_checkpoint(newest_checkpoint(run_dir), Checkpoint.open(trained_run / "step-8"))
-    timeless = [
-        [line | {"step_seconds": 0, "peak_memory_bytes": 0} for line in metrics(folder)]
-        for folder in (run_dir, trained_run)
-    ]
-    assert timeless[0] == timeless[1]
+    assert timeless_metrics(run_dir) == timeless_metrics(trained_run)
     assert not list(run_dir.glob(".*.partial"))

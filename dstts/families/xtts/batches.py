@@ -12,6 +12,7 @@ from dstts.data.dataset import Dataset
 from dstts.families.xtts.clip_index import ClipIndex
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
+from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import special_codes
 from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.settings import Settings
@@ -50,6 +51,7 @@ class Crops:
 class SpeechBatch:
     rows: Rows
     reference_mels: Tensor  # (clips, bands, frames)
+    folding: Folding
     crops: Crops | None
     utterances: Utterances | None
     handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
@@ -157,7 +159,8 @@ class Batches:
             mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in hand]
             utterances = Utterances.pad([torch.tensor(each) for each in tokens], mels)
         crops = self._crops(hand, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
-        return SpeechBatch(rows, self._mels.for_reference(torch.stack(pieces)), crops, utterances)
+        reference_mels = self._mels.for_reference(torch.stack(pieces))
+        return SpeechBatch(rows, reference_mels, Folding.of(reference_mels), crops, utterances)
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""

@@ -57,7 +57,7 @@ class Objective:
     slm_backbone_trains: bool
 
     def generator(self, parts: Modules, batch: SpeechBatch) -> Terms:
-        predicted = parts.gpt(batch.reference_mels, batch.rows)
+        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding)
         losses = {"codes": Loss(predicted.code_nll, per="codes"), "text": Loss(predicted.text_nll, per="tokens")}
         if batch.utterances:
             losses["alignment"] = Loss(forward_sum(parts.aligner(batch.utterances), batch.utterances), per="frames")

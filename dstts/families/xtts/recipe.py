@@ -76,7 +76,7 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
     blocks = methodcaller("blocks")
     return {
         "codec": exported("codec", fp32=True),
-        "gpt": exported("gpt", sharded=True, recomputed=blocks),
+        "gpt": exported("gpt", sharded=True, recomputed=blocks, compiled=methodcaller("compilable")),
         "vocoder": exported("vocoder", recomputed=blocks),
         "speaker_encoder": exported("speaker_encoder"),
         "aligner": trained(

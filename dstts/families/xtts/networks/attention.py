@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
+
+from dstts.spec import partly_padding
+
+SHORTEST_IN_BUCKET = 0.75  # as a share of its longest row
 
 
 class Attention(Protocol):
@@ -22,30 +26,44 @@ class Packing:
 
     lengths: tuple[int, ...]
     bounds: Tensor  # (rows + 1,)
-    padded_places: Tensor  # (tokens,): where each would stand if the rows were padded to the longest
+    buckets: tuple[tuple[int, ...], ...]  # the lengths of rows that are padded to the first of them
+    to_buckets: Tensor  # (padded tokens,), into the packed sequence
+    from_buckets: Tensor  # (tokens,), into the padded one
 
     @classmethod
     def of(cls, lengths: Sequence[int]) -> "Packing":
-        bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
-        real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
-        return cls(tuple(lengths), bounds, real.flatten().nonzero()[:, 0])
+        bounds = [0, *accumulate(lengths)]
+        buckets: list[list[int]] = []
+        to_buckets: list[int] = []
+        from_buckets = torch.empty(bounds[-1], dtype=torch.long)
+        for start, end in sorted(pairwise(bounds), key=lambda row: row[0] - row[1]):
+            if not buckets or end - start < SHORTEST_IN_BUCKET * buckets[-1][0]:
+                buckets.append([])
+            buckets[-1].append(end - start)
+            from_buckets[start:end] = len(to_buckets) + torch.arange(end - start)
+            to_buckets += [*range(start, end), *[start] * (buckets[-1][0] - (end - start))]
+        packed = torch.tensor(bounds, dtype=torch.int32)
+        return cls(tuple(lengths), packed, tuple(map(tuple, buckets)), torch.tensor(to_buckets), from_buckets)
 
     def attend(self, qkv: Tensor, dropout: float) -> Tensor:
         if qkv.device.type == "cpu":
             return self.row_by_row(qkv, dropout)
         if dropout == 0 and _has_flash_kernel(qkv):
             return self.variable_length(qkv)
-        return self.padded(qkv, dropout)
+        return self.bucketed(qkv, dropout)
 
     def row_by_row(self, qkv: Tensor, dropout: float) -> Tensor:
         """No wasted arithmetic, at the price of a kernel for each row."""
         return torch.cat([_causal(row[None], dropout)[0] for row in qkv.split(self.lengths)])
 
-    def padded(self, qkv: Tensor, dropout: float) -> Tensor:
-        """One kernel. Padding comes last, so causality already hides it and no mask is needed."""
-        shape = (len(self.lengths), max(self.lengths))
-        grid = qkv.new_zeros(shape[0] * shape[1], *qkv.shape[1:]).index_copy(0, self.padded_places, qkv)
-        return _causal(grid.unflatten(0, shape), dropout).flatten(0, 1).index_select(0, self.padded_places)
+    def bucketed(self, qkv: Tensor, dropout: float) -> Tensor:
+        """A kernel for each bucket. Padding comes last, so causality already hides it and no mask is needed."""
+        grids = qkv.index_select(0, self.to_buckets).split([len(bucket) * bucket[0] for bucket in self.buckets])
+        mixed = []
+        for bucket, grid in zip(self.buckets, grids, strict=True):
+            with partly_padding(useful=sum((length / bucket[0]) ** 2 for length in bucket) / len(bucket)):
+                mixed.append(_causal(grid.unflatten(0, (len(bucket), -1)), dropout).flatten(0, 1))
+        return torch.cat(mixed).index_select(0, self.from_buckets)
 
     def variable_length(self, qkv: Tensor) -> Tensor:
         query, key, value = qkv.unbind(1)

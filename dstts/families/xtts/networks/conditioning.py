@@ -1,11 +1,42 @@
 """From a reference clip's mel to the few latents that tell the GPT how the voice sounds."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from dstts.families.xtts import settings
+from dstts.spec import partly_padding
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The encoder knows no positions, so the silent frames that pad a reference stay equal all through it.
+
+    Its matrices therefore need to see only one of them. Norms and attention still see all, as the weights expect.
+    """
+
+    distinct: Tensor  # into the frames of all clips, end to end
+    sources: Tensor  # (clips, frames), into `distinct`
+    useful_attention: float  # the share of the pairs of frames that are both distinct
+
+    @classmethod
+    def of(cls, mels: Tensor) -> "Folding":
+        """From (clips, bands, frames) on the CPU. Also with nothing to fold, since all ranks need the same graph."""
+        # Whether a frame, or a later one, differs from the last.
+        sounding = (mels != mels[..., -1:]).any(dim=1).flip(1).cumsum(dim=1).flip(1) > 0
+        kept = F.pad(sounding[:, :-1], (1, 0), value=True)
+        sources = kept.flatten().cumsum(dim=0).view_as(kept) - 1
+        return cls(kept.flatten().nonzero()[:, 0], sources, kept.float().mean(dim=1).square().mean().item())
+
+
+def _each_frame(layer: nn.Module, x: Tensor, folding: Folding | None) -> Tensor:
+    if folding is None:
+        return layer(x)
+    # A look-up, since the backward pass of index_select would add up a GPU's 16-bit gradients one by one.
+    return F.embedding(folding.sources, layer(x.flatten(0, 1).index_select(0, folding.distinct)))
 
 
 class Pointwise(nn.Conv1d):
@@ -29,10 +60,13 @@ class EncoderBlock(nn.Module):
         for parameter in self.proj_out.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, folding: Folding | None) -> Tensor:
         x = self.norm(x.mT).mT  # The published weights expect the residual to start after the norm.
-        query, key, value = rearrange(self.qkv(x), "b t (h three d) -> three b h t d", h=self.heads, three=3).unbind()
-        return x + self.proj_out(rearrange(F.scaled_dot_product_attention(query, key, value), "b h t d -> b t (h d)"))
+        qkv = rearrange(_each_frame(self.qkv, x, folding), "b t (h three d) -> three b h t d", h=self.heads, three=3)
+        query, key, value = qkv.unbind()
+        with partly_padding(folding.useful_attention if folding else 1.0):
+            mixed = F.scaled_dot_product_attention(query, key, value)
+        return x + _each_frame(self.proj_out, rearrange(mixed, "b h t d -> b t (h d)"), folding)
 
 
 class ConditioningEncoder(nn.Module):
@@ -41,11 +75,11 @@ class ConditioningEncoder(nn.Module):
         self.init = Pointwise(bands, size.width)
         self.attn = nn.ModuleList(EncoderBlock(size.width, size.heads) for _ in range(size.encoder_layers))
 
-    def forward(self, mels: Tensor) -> Tensor:
+    def forward(self, mels: Tensor, folding: Folding | None) -> Tensor:
         """(clips, bands, frames) -> (clips, frames, width)"""
         x = self.init(mels.mT)
         for block in self.attn:
-            x = block(x)
+            x = block(x, folding)
         return x
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dstts.families.xtts import settings
 from dstts.families.xtts.networks.attention import Attention
-from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Perceiver
+from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
 
 
@@ -24,23 +24,19 @@ class Projection(nn.Module):
 
     def __init__(self, before: int, after: int, std: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(before, after).normal_(std=std))
+        self.weight = nn.Parameter(torch.empty(before, after))
+        nn.init.normal_(self.weight, std=std)
         self.bias = nn.Parameter(torch.zeros(after))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
 
 
-class SelfAttention(nn.Module):
-    def __init__(self, size: settings.Gpt, output_std: float, dropout: float) -> None:
+class AttentionWeights(nn.Module):
+    def __init__(self, width: int, output_std: float) -> None:
         super().__init__()
-        self.heads, self.dropout = size.heads, dropout
-        self.c_attn = Projection(size.width, 3 * size.width, _init_std(size.width))
-        self.c_proj = Projection(size.width, size.width, output_std)
-
-    def forward(self, x: Tensor, attention: Attention) -> Tensor:
-        qkv = self.c_attn(x).unflatten(1, (3, self.heads, -1))
-        return self.c_proj(attention.attend(qkv, self.dropout if self.training else 0.0).flatten(1))
+        self.c_attn = Projection(width, 3 * width, _init_std(width))
+        self.c_proj = Projection(width, width, output_std)
 
 
 class FeedForward(nn.Module):
@@ -57,14 +53,23 @@ class Block(nn.Module):
     def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
         output_std = _init_std(size.width) / math.sqrt(2 * size.layers)
-        self.dropout = dropout
+        self.heads, self.dropout, self.attention_dropout = size.heads, dropout, attention_dropout
         self.ln_1 = nn.LayerNorm(size.width)
-        self.attn = SelfAttention(size, output_std, attention_dropout)
+        self.attn = AttentionWeights(size.width, output_std)
         self.ln_2 = nn.LayerNorm(size.width)
         self.mlp = FeedForward(size.width, output_std)
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
-        x = x + F.dropout(self.attn(self.ln_1(x), attention), self.dropout, self.training)
+        qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
+        mixed = attention.attend(qkv, self.attention_dropout if self.training else 0.0)
+        return self.after_attention(x, mixed.flatten(1))
+
+    # These two know nothing of rows, so one compilation serves every batch.
+    def before_attention(self, x: Tensor) -> Tensor:
+        return self.attn.c_attn(self.ln_1(x))
+
+    def after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
+        x = x + F.dropout(self.attn.c_proj(mixed), self.dropout, self.training)
         return x + F.dropout(self.mlp(self.ln_2(x)), self.dropout, self.training)
 
 
@@ -122,9 +127,9 @@ class Gpt(nn.Module):
             self.prompt_embedding = _embedding(self.stop_code + 1, size.width).requires_grad_(False)
             self.prompt_pos_embedding = Positions(216, size.width).requires_grad_(False)
 
-    def voice(self, reference_mels: Tensor) -> Tensor:
+    def voice(self, reference_mels: Tensor, folding: Folding | None = None) -> Tensor:
         """(clips, bands, frames) -> (clips, latents, width)"""
-        return self.conditioning_perceiver(self.conditioning_encoder(reference_mels))
+        return self.conditioning_perceiver(self.conditioning_encoder(reference_mels, folding))
 
     def embed_text(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.text_embedding(tokens) + self.text_pos_embedding(positions)
@@ -135,8 +140,8 @@ class Gpt(nn.Module):
     def states(self, embedded: Tensor, by_layer: Sequence[Attention]) -> Tensor:
         return self.final_norm(self.gpt(embedded, by_layer))
 
-    def forward(self, reference_mels: Tensor, rows: Rows) -> Prediction:
-        voice = self.voice(reference_mels).flatten(0, 1)
+    def forward(self, reference_mels: Tensor, rows: Rows, folding: Folding | None = None) -> Prediction:
+        voice = self.voice(reference_mels, folding).flatten(0, 1)
         text = self.embed_text(rows.text.inputs, rows.text.positions)
         codes = self.embed_codes(rows.codes.inputs, rows.codes.positions)
         packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
@@ -148,6 +153,9 @@ class Gpt(nn.Module):
 
     def blocks(self) -> list[nn.Module]:
         return [*self.conditioning_encoder.attn, *self.gpt.h]
+
+    def compilable(self) -> list[tuple[nn.Module, str]]:
+        return [(block, method) for block in self.gpt.h for method in ("before_attention", "after_attention")]
 
 
 def special_codes(model: settings.Settings) -> tuple[int, int]:

@@ -1,0 +1,27 @@
+"""The C library's allocator, which holds a rank's tensors when it trains on a CPU."""
+
+import ctypes
+import platform
+
+import torch
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_LARGE = 1 << 20  # bytes
+
+
+def tune_allocator(device: torch.device, frugal: bool) -> None:
+    """By default the kernel takes back and clears the same pages in every micro-batch, and the heap still has holes."""
+    if _GLIBC is None or device.type != "cpu":
+        return
+    if frugal:  # Every large tensor goes back at once.
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE)
+    else:  # Nothing goes back, as with torch's allocator on a GPU.
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def release_freed_memory() -> None:
+    """For when what comes next has other sizes, and could not use it."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

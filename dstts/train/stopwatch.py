@@ -1,0 +1,61 @@
+"""Timing collectives without making the host wait for a GPU."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+class Stopwatch:
+    """On a GPU it times the current stream, so it also counts collectives that overlap the arithmetic."""
+
+    def __init__(self) -> None:
+        self._on_gpu = torch.cuda.is_available()
+        self._seconds = 0.0
+        self._events: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if self._on_gpu:
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start.record()
+            yield
+            end.record()
+            self._events.append((start, end))
+        else:
+            started = time.perf_counter()
+            yield
+            self._seconds += time.perf_counter() - started
+
+    def take(self) -> float:
+        """The seconds since the last call."""
+        seconds, self._seconds = self._seconds, 0.0
+        while self._events:
+            start, end = self._events.pop()
+            end.synchronize()
+            seconds += start.elapsed_time(end) / 1000
+        return seconds
+
+    def timing(self, collective: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with self.running():
+                handle = collective(*args, **kwargs)
+            return handle if handle is None else _TimedHandle(handle, self)
+
+        return timed
+
+
+class _TimedHandle:
+    """Of an asynchronous collective."""
+
+    def __init__(self, handle: Any, stopwatch: Stopwatch) -> None:
+        self._handle, self._stopwatch = handle, stopwatch
+
+    def wait(self, *args: Any, **kwargs: Any) -> Any:
+        with self._stopwatch.running():
+            return self._handle.wait(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._handle, name)
