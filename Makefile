@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-cluster test-install test-peers lint
+.PHONY: install demo test test-cluster test-install test-peers bench lint
 
 install: $(INSTALLED)
 
@@ -31,6 +31,9 @@ test-install: install
 
 test-peers: install .venv-peers/.installed
 	DSTTS_COQUI_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/pytest -m peers $(ARGS)
+
+bench: install .venv-peers/.installed
+	DSTTS_COQUI_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,67 @@
+"""coqui_steps.py JOB.json: time Coqui's own training step on given clips. It runs under Coqui's Python, for speed.py.
+
+The settings are those of Coqui's XTTS-v2 recipe. Its trainer's loop is left out, which can only flatter it.
+"""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from TTS.tts.layers.xtts.trainer.dataset import XTTSDataset
+from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrainerConfig
+
+CLIPS_AT_ONCE = 3
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def build(folder: Path) -> Any:
+    files = {"tokenizer_file": "vocab.json", "mel_norm_file": "mel_stats.pth"}
+    files |= {"dvae_checkpoint": "dvae.pth", "xtts_checkpoint": "model.pth"}
+    arguments = json.loads((folder / "config.json").read_text())["model_args"]
+    arguments |= {key: str(folder / name) for key, name in files.items()} | {"gpt_checkpoint": ""}
+    config = GPTTrainerConfig(model_args=GPTArgs(**arguments), optimizer="AdamW", lr=5e-6)
+    config.optimizer_params, config.optimizer_wd_only_on_weights = {"betas": [0.9, 0.96], "weight_decay": 0.01}, True
+    model = GPTTrainer(config).to(DEVICE)
+    model.eval()
+    model.xtts.gpt.train()
+    return model
+
+
+def load(model: Any, clips: list[dict[str, str]]) -> list[dict[str, Any]]:
+    """Its dataset draws at random, so each clip gets one of its own."""
+    datasets = [XTTSDataset(model.config, [clip], model.xtts.tokenizer, 22050) for clip in clips]
+    items = [dataset[0] for dataset in datasets]
+    return [datasets[0].collate_fn(items[at : at + CLIPS_AT_ONCE]) for at in range(0, len(items), CLIPS_AT_ONCE)]
+
+
+def timed_step(model: Any, optimizer: Any, batches: list[dict[str, Any]], precision: str) -> float:
+    started = time.perf_counter()
+    for batch in batches:
+        moved = {key: value.to(DEVICE) if torch.is_tensor(value) else value for key, value in batch.items()}
+        inputs = model.format_batch_on_device(moved)
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16"):
+            _, losses = model.train_step(inputs, None)
+        (losses["loss"] / len(batches)).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    losses["loss"].item()  # waits for a GPU
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    job = json.loads(Path(sys.argv[1]).read_text())
+    model = build(Path(job["base"]))
+    optimizer, steps = model.get_optimizer(), [load(model, clips) for clips in job["steps"]]
+    timed_step(model, optimizer, steps[0][:1], job["precision"])
+    seconds = sum(timed_step(model, optimizer, batches, job["precision"]) for batches in steps)
+    resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else resident
+    print(json.dumps({"seconds": seconds, "peak_memory_bytes": peak}))
+
+
+if __name__ == "__main__":
+    main()
