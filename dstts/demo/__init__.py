@@ -37,8 +37,7 @@ def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, 
     _say("2/4 training")
     # As JSON, which is YAML too, so that any folder name survives.
     places = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
-    overrides = [*places, f"seed={seed}", *overrides]
-    overrides += _without_slm_if_unavailable(overrides)
+    overrides = _without_slm_if_unavailable([*places, f"seed={seed}", *overrides])
     if status := launch_ranks(CONFIG, overrides, ranks or min(2, torch.cuda.device_count() or 2)):
         return status
 
@@ -58,7 +57,7 @@ def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, 
 
 
 def _without_slm_if_unavailable(overrides: Sequence[str]) -> list[str]:
-    """Download the SLM now, or return the overrides that leave it out."""
+    """Download the SLM now, or change the overrides so that they leave it out."""
     _quieten_transformers()
     config = resolve_config(CONFIG, overrides)
     name = config.model["slm"]["name"]
@@ -71,8 +70,9 @@ def _without_slm_if_unavailable(overrides: Sequence[str]) -> list[str]:
         for phase in phases:
             if phase["name"] == "joint":
                 phase["losses"]["slm_features"] = 0
-        return [f"phases={json.dumps(phases)}"]
-    return []
+        # Those of single phases are in this list already, and may name the one that is gone.
+        return [*(each for each in overrides if not each.lower().startswith("phases.")), f"phases={json.dumps(phases)}"]
+    return list(overrides)
 
 
 def _score(unseen: Sequence[Clip], spoken: Sequence[torch.Tensor], report: Path) -> None:
