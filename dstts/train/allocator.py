@@ -10,13 +10,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _LARGE = 1 << 20  # bytes
 
 
-def tune_allocator(device: torch.device, frugal: bool) -> None:
+def tune_allocator(device: torch.device, ranks: int, frugal: bool) -> None:
     """By default the kernel takes back and clears the same pages in every micro-batch, and the heap still has holes."""
     if _GLIBC is None or device.type != "cpu":
         return
     if frugal:  # Every large tensor goes back at once.
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE)
-    else:  # Nothing goes back, as with torch's allocator on a GPU.
+    elif ranks == 1:  # Nothing goes back. With several ranks, the holes then grow by gigabytes.
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
 

@@ -58,7 +58,7 @@ class Trainer:
             )
             return
         announce(job, self.stages, self.checkpoint)
-        tune_allocator(job.ranks.device, frugal=job.config.activation_checkpointing)
+        tune_allocator(job.ranks.device, job.ranks.size, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         if job.config.trial:
             try_phases(job, self.stream, self.remaining, self.checkpoint)
