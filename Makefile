@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/dstts demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not install and not peers and not cluster" $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster" $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)
