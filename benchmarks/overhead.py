@@ -6,6 +6,7 @@ The model is the full-size XTTS-v2 with random weights, and the clips are those 
 clips gradients and steps fused AdamW too, but has no engine, no checks and no metrics. It runs on one CPU thread.
 """
 
+import gc
 import json
 import os
 import sys
@@ -46,7 +47,8 @@ RUN = {
 
 
 class BareLoop:
-    def __init__(self, recipe: Recipe, stage: Stage, modules: dict[str, nn.Module], stream: ClipStream) -> None:
+    def __init__(self, recipe: Recipe, stage: Stage, stream: ClipStream) -> None:
+        modules = {name: component.build() for name, component in recipe.components.items()}
         self._recipe, self._stage, self._modules, self._stream = recipe, stage, modules, stream
         self._phase = phase = recipe.phases[stage.index]
         for name, module in modules.items():
@@ -100,13 +102,14 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     assets, dataset, corpus = read_data(config, None)
     recipe = family_named(config.family).recipe(config, assets, dataset)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
-    modules = {name: component.build() for name, component in recipe.components.items()}
     for stage, phase in zip(plan_stages(config, stream, Position()), bench.phases, strict=True):
-        loop = BareLoop(recipe, stage, modules, stream)
+        loop = BareLoop(recipe, stage, stream)
         clips = stream.batch(stream.after(stage.cursor, 1, stage.batch), stage.batch)
         loop.seconds_for(clips[:1], step=0)
         bare, ours = loop.seconds_for(clips, stage.last_step), phase.step_seconds
         print(f"{phase.name}: {ours:.1f} s in the trainer, {bare:.1f} s bare, {ours / bare - 1:+.1%}", flush=True)
+        del loop
+        gc.collect()  # Two full-size loops would not fit.
 
 
 if __name__ == "__main__":
