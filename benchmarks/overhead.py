@@ -30,6 +30,7 @@ from dstts.families import family_named
 from dstts.intake import read_data
 from dstts.resolve import resolve_config
 from dstts.spec import Feature, Loss, Recipe
+from dstts.train.allocator import release_freed_memory, tune_allocator, with_huge_pages
 from dstts.train.preparation import choose_trained
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import Stage, plan_stages
@@ -94,10 +95,10 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     write_corpus(folder / "corpus")
     path = folder / "run.yaml"
     path.write_text(json.dumps(RUN | {"data": {"train": str(folder / "corpus")}, "run_dir": str(folder / "run")}))
-    if isinstance(bench := run_bench(path, overrides, ranks=1, steps=1), int):
-        sys.exit(bench)
+    bench = run_bench(path, overrides, ranks=1, steps=1)
     print(as_text(bench), flush=True)
 
+    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
     config = resolve_config(path, overrides)
     assets, dataset, corpus = read_data(config, None)
     recipe = family_named(config.family).recipe(config, assets, dataset)
@@ -105,13 +106,16 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     for stage, phase in zip(plan_stages(config, stream, Position()), bench.phases, strict=True):
         loop = BareLoop(recipe, stage, stream)
         clips = stream.batch(stream.after(stage.cursor, 1, stage.batch), stage.batch)
-        loop.seconds_for(clips[:1], step=0)
+        loop.seconds_for(clips, step=0)
         bare, ours = loop.seconds_for(clips, stage.last_step), phase.step_seconds
         print(f"{phase.name}: {ours:.1f} s in the trainer, {bare:.1f} s bare, {ours / bare - 1:+.1%}", flush=True)
         del loop
         gc.collect()  # Two full-size loops would not fit.
+        release_freed_memory()
 
 
 if __name__ == "__main__":
+    if "hugetlb" not in os.environ.get("GLIBC_TUNABLES", ""):  # The bare loop gets the trainer's allocator.
+        os.execve(sys.executable, sys.orig_argv, with_huge_pages())
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), sys.argv[1:])

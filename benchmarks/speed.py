@@ -69,8 +69,6 @@ def measure_coqui(path: Path, steps: int) -> tuple[float, str]:
 
 def measure_dstts(path: Path, steps: int, ranks: int, overrides: list[str]) -> tuple[float, str]:
     bench = run_bench(path, overrides, ranks, steps)
-    if isinstance(bench, int):
-        raise SystemExit(bench)
     hardware = Hardware(ranks, gigabytes=1000, tflops=1, bandwidth=1, on_gpu=ON_GPU)
     plan, (phase,) = make_plan(path, overrides, hardware), bench.phases
     planned = hardware.used(plan.phases[0].memory[plan.configured.deepspeed])

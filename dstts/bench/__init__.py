@@ -20,8 +20,8 @@ from dstts.speech.slm import RANDOM_BASE
 from dstts.train.run_folder import METRICS
 
 
-def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int) -> Bench | int:
-    """The figures, or the exit status of ranks that failed. Their folder then stays, for its logs."""
+def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int) -> Bench:
+    """If the ranks fail, it exits with their status, and their folder stays for its logs."""
     config = resolve_config(path, overrides) if path else None
     # On the disk of the real run, since saving is timed too.
     disk = next(folder for folder in config.run_dir.parents if folder.is_dir()) if config else Path.cwd()
@@ -33,7 +33,7 @@ def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, st
         warm_up = 2 if config.compile else 1  # The first step is counted, and so cannot be the one that compiles.
         files.write_bytes(scratch / "run.yaml", yaml.safe_dump(_shortened(config, scratch, warm_up + steps)).encode())
         if status := launch_ranks(scratch / "run.yaml", [], ranks, f"{__name__}.rank"):
-            return status
+            raise SystemExit(status)
         lines = map(json.loads, (scratch / "run" / METRICS).read_text().splitlines())
         return summarise(config, list(lines), files.read_json(scratch / "run" / ABOUT), warm_up, steps)
     finally:

@@ -19,6 +19,4 @@ def bench(
     from dstts.bench import figures, run_bench
 
     result = run_bench(config, overrides or [], ranks, steps)
-    if isinstance(result, int):
-        raise typer.Exit(result)
     print(json.dumps(asdict(result), indent=2) if as_json else figures.as_text(result))

@@ -1,6 +1,7 @@
 """The C library's allocator, which holds a rank's tensors when it trains on a CPU."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -8,6 +9,12 @@ import torch
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _LARGE = 1 << 20  # bytes
+
+
+def with_huge_pages() -> dict[str, str]:
+    """The environment for a CPU rank, which then takes far fewer page faults. The library reads it only at the start."""
+    tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])  # The last one wins.
+    return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def tune_allocator(device: torch.device, ranks: int, frugal: bool) -> None:

@@ -18,6 +18,7 @@ import torch
 
 from dstts import files
 from dstts.errors import EXIT_STATUS, UserError
+from dstts.train.allocator import with_huge_pages
 from dstts.train.lineage import NODE_LAUNCHER
 from dstts.train.stopping import SIGNALS
 from dstts.train.watchdog import FAILED
@@ -35,6 +36,7 @@ def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) 
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("a")
     heard: list[int] = []
+    environment = None if torch.cuda.device_count() else with_huge_pages()
 
     def pass_on(number: int, frame: object) -> None:
         heard.append(number)
@@ -46,7 +48,7 @@ def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) 
     wanted = [number for number in SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
     handlers = {}
     try:
-        with output, subprocess.Popen(command, stdout=output) as launcher:
+        with output, subprocess.Popen(command, stdout=output, env=environment) as launcher:
             handlers = {number: signal.signal(number, pass_on) for number in wanted}
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             status = launcher.wait()

@@ -48,7 +48,6 @@ class Trainer:
         self.streak: faults.Streak | None = None
         self.saved_step, self.saved_at = self.position.step, time.monotonic()
         self.save_seconds: list[float] = []
-        self.speed = Speedometer(job)
 
     def run(self) -> None:
         job = self.job
@@ -80,7 +79,7 @@ class Trainer:
         progress = job.console.progress(title, stage.steps, position.step - stage.steps_before)
         with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
             self.saved_at = time.monotonic()
-            self.speed.begin_phase()
+            self.speed = Speedometer(job)
             for work in ahead_of_time(self._batches(feeder, stage, position.step, position.cursor), job.ranks.device):
                 self.speed.data_arrived()
                 late_here = time.monotonic() - self.saved_at > 60 * job.config.save.minutes

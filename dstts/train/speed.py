@@ -17,16 +17,14 @@ COUNT_EVERY = 100
 
 
 class Speedometer:
+    """For one phase."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._peak_rate = 0.0  # of all ranks together
         self._counter: FlopCounter | None = None
         self._flops_per_cost = self._padding = 0.0
         self._until_count = 0
-        self.begin_step()
-
-    def begin_phase(self) -> None:
-        self._flops_per_cost = self._padding = self._until_count = 0
         self.begin_step()
 
     def begin_step(self) -> None:
@@ -57,8 +55,8 @@ class Speedometer:
     def figures(self, work: Work) -> dict[str, float]:
         """Every rank calls this at the end of a step."""
         job, ranks = self._job, self._job.ranks
-        counter, self._counter = self._counter or FlopCounter(), None
-        own = (self._data_seconds, ranks.waiting.take(), counter.useful, counter.total, peak_memory(ranks.device))
+        counted, self._counter = (self._counter.useful, self._counter.total) if self._counter else (0, 0), None
+        own = (self._data_seconds, ranks.waiting.take(), *counted, peak_memory(ranks.device))
         *sums, peaks = ranks.table(own).unbind(1)
         data, communication, useful, total = (column.sum().item() for column in sums)
         seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in work.clips)
