@@ -7,6 +7,7 @@ The figure is how much longer that is than a perfectly even split. Clips are as 
 import random
 import time
 
+from dstts.bench.corpus import clip_seconds
 from dstts.train.sampler import deal
 
 OVERHEAD = 1.5  # what XTTS-v2 adds to each clip's seconds
@@ -16,7 +17,7 @@ STEPS = 100
 def measure(ranks: int, clips_each: int, micro_seconds: float) -> str:
     dice, taken, even, spent = random.Random(0), 0.0, 0.0, 0.0
     for _ in range(STEPS):
-        seconds = [dice.triangular(1.1, 10.1, 8.5) for _ in range(ranks * clips_each)]
+        seconds = [clip_seconds(dice) for _ in range(ranks * clips_each)]
         started = time.process_time()
         dealt = deal(seconds, OVERHEAD, ranks, micro_seconds)
         spent += time.process_time() - started

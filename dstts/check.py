@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dstts.config.data import Source
-from dstts.config.schema import validate
 from dstts.data.findings import examine
-from dstts.data.listing import read_dataset
+from dstts.data.listing import read_dataset, source_from_flags
 from dstts.data.report import Report, as_json, as_text
-from dstts.errors import ConfigError, UserError
+from dstts.errors import UserError
 from dstts.train.console import Console
 
 
@@ -21,7 +19,7 @@ def check_data(data: Path | None, config: Path | None, options: Mapping[str, Any
         return _against_model(data, config, options, cache, console)
     if data is None:
         raise UserError("give a dataset's folder or list, or a --config that names one.")
-    listing = read_dataset(_source({"path": data}, options), "en", cache=cache, progress=console.progress)
+    listing = read_dataset(source_from_flags({"path": data}, options), "en", cache=cache, progress=console.progress)
     return Report([listing], listing.clips, examine(listing.clips))
 
 
@@ -47,17 +45,10 @@ def _against_model(
     train, evaluation = config.data.train, config.data.eval
     if data is not None:
         same = [source for source in (*train, *(evaluation or ())) if source.path.resolve() == data.resolve()]
-        train, evaluation = (same[0] if same else _source({"path": data}, {}),), None
-    train = tuple(_source(dict(source), options) for source in train)
+        train, evaluation = (same[0] if same else source_from_flags({"path": data}, {}),), None
+    train = tuple(source_from_flags(dict(source), options) for source in train)
     section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
     checkpoint = newest_checkpoint(config.run_dir)
     if checkpoint is None and config.start_from:
         checkpoint, _ = find_checkpoint(config.start_from)
     return report_data(config.model_copy(update={"data": section}), checkpoint, console)
-
-
-def _source(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
-    try:
-        return validate(Source, {**keys, **{key: value for key, value in options.items() if value is not None}})
-    except ConfigError as error:
-        raise UserError(f"--{error}") from error

@@ -26,7 +26,7 @@ class DamageError(UserError):
 
 
 class Best(BaseModel):
-    """The checkpoint with the lowest held-out value so far."""
+    """The checkpoint with the best value of `save.best` so far."""
 
     measure: str
     step: int
@@ -43,6 +43,9 @@ class Position(BaseModel):
     loss_scale: float = 2.0**16  # used in fp16 only
     steps_at_scale: int = 0
     best: Best | None = None
+    evaluations_since_best: int = 0  # in this phase
+    stopped_early: list[int] = []  # the indices of earlier phases that ran out of patience
+    unscored: bool = False  # A checkpoint is saved before it is scored. A run that ends in between catches up.
 
 
 class StoredComponent(BaseModel):

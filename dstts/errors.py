@@ -41,3 +41,8 @@ def some(names: Sequence[str], most: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def describe(error: Exception) -> str:
+    """For an error that is survived. Only ours explain themselves without their type."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"

@@ -30,6 +30,13 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding)
 
 
+def read_lines(path: Path) -> list[str]:
+    """Those that have text."""
+    if not (lines := [line.strip() for line in read_text(path).split("\n") if line.strip()]):
+        raise UserError(f"{path} has no text.")
+    return lines
+
+
 def _read_stream(path: Path) -> str:
     try:
         return path.read_text(charsets.UTF8)

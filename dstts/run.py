@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dstts import run_lock
+from dstts.audience import RunAudience
 from dstts.checkpoint import Checkpoint, find_checkpoint
 from dstts.config.schema import Config
 from dstts.errors import UserError
@@ -51,7 +52,7 @@ def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int
 def main(arguments: Sequence[str] | None = None) -> None:
     def work(crew: Crew) -> None:
         trainer = train_rank(arguments, crew)
-        if trainer.remaining:
+        if trainer.save_seconds:
             crew.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir} --out DIR")
 
     supervise(work)
@@ -85,7 +86,19 @@ def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
-        job = Job(config, recipe, corpus, lambda c: dataset.clips[c].name, assets, deepspeed, precision, crew, writer)
+        audience = stack.enter_context(RunAudience(config, dataset, crew, writer, checkpoint))
+        job = Job(
+            config,
+            recipe,
+            corpus,
+            lambda c: dataset.clips[c].name,
+            assets,
+            deepspeed,
+            precision,
+            crew,
+            writer,
+            audience,
+        )
         trainer = Trainer(job, checkpoint)
         trainer.run()
         return trainer
@@ -130,6 +143,7 @@ def _places(config: Config) -> tuple[Path, ...]:
 def _apart_from_paths(config: Config) -> dict[str, Any]:
     sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
     paths: Any = {"run_dir": True, "start_from": True, "data": {"train", "eval", "cache"}, "model": {"base"}}
+    paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
     return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}
 

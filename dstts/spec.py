@@ -92,6 +92,7 @@ class Component:
     recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # the blocks for activation checkpointing
     compiled: Callable[[nn.Module], Sequence[tuple[nn.Module, str]]] | None = None  # methods for torch.compile
     exported: bool = False  # True: is in every checkpoint, also before any phase has used it
+    stateful: bool = False  # True: is never trained, but has buffers that a commit advances
     identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
 
 
@@ -159,6 +160,7 @@ class Phase:
     updates: tuple[Update, ...]
     plan: Callable[[Sequence[Draw], Chance, Features], Plan]  # (global batch, draws shared by all its clips, features)
     features: Mapping[str, Feature] = field(default_factory=dict)
+    scored: bool = True  # False: the model cannot be used yet, so only its held-out losses are measured
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,9 +16,8 @@ from dstts.data.audio import ENDINGS, AudioFile, write_audio
 from dstts.errors import UserError, suggest
 from dstts.exported import Export
 from dstts.families import Speaker, family_named
-from dstts.speech.sentences import split_sentences
-
-PAUSE_SECONDS = 0.15
+from dstts.speech.sentences import join_sentences, split_sentences
+from dstts.tensors import choose_device
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Synthesizer:
 
     def __init__(self, speaker: Speaker) -> None:
         self._speaker = speaker
-        self._clone = lru_cache(maxsize=8)(lambda path, modified: speaker.clone(AudioFile.open(path)))
+        self._clone = lru_cache(maxsize=8)(lambda path, modified: speaker.clone([AudioFile.open(path)]))
 
     @property
     def sample_rate(self) -> int:
@@ -71,12 +71,18 @@ class Synthesizer:
         if temperature is not None and not 0 <= temperature < math.inf:
             raise UserError(f"the temperature must be 0 or more, not {temperature}.")
         chosen, dice = self._voice(voice), torch.Generator().manual_seed(seed)
-        sentences = split_sentences(text, self._speaker.longest_sentence)
-        sounds = [sound for s in sentences if len(sound := self._speaker.say(s, language, chosen, temperature, dice))]
+        sounds = []
+        for sentence in split_sentences(text, self._speaker.longest_sentence):
+            said = self._speaker.say(sentence, language, chosen, temperature, dice)
+            if not said.finished:
+                warnings.warn(
+                    f"the model did not stop by itself, so the audio for {sentence!r} is cut off.", stacklevel=2
+                )
+            if len(said.audio):
+                sounds.append(said.audio)
         if not sounds:
             raise UserError(f"the text {text!r} holds nothing that the model can pronounce.")
-        pause = torch.zeros(round(PAUSE_SECONDS * self.sample_rate))
-        return Speech(torch.cat([piece for sound in sounds for piece in (pause, sound)][1:]).numpy(), self.sample_rate)
+        return Speech(join_sentences(sounds, self.sample_rate).numpy(), self.sample_rate)
 
     def _voice(self, voice: str | os.PathLike[str] | None) -> Any:
         voices = self._speaker.voices
@@ -92,10 +98,4 @@ class Synthesizer:
 def load(folder: str | os.PathLike[str], *, device: str | None = None) -> Synthesizer:
     """Open what `dstts export` wrote. The device defaults to a GPU if there is one."""
     export = Export.open(Path(folder))
-    try:
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise UserError(f"unknown device '{device}'. Use cpu, cuda or cuda:N.") from error
-    if place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"there is no device '{place}': {torch.cuda.device_count()} GPU(s) are visible.")
-    return Synthesizer(family_named(export.config["family"]).speaker(export, place))
+    return Synthesizer(family_named(export.config["family"]).speaker(export, choose_device(device)))

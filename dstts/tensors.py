@@ -12,6 +12,17 @@ from torch import Tensor, nn
 from dstts.errors import UserError, some
 
 
+def choose_device(name: str | None) -> torch.device:
+    """The default is a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise UserError(f"unknown device '{name}'. Use cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"there is no device '{device}': {torch.cuda.device_count()} GPU(s) are visible.")
+    return device
+
+
 def stored_buffers(module: nn.Module) -> dict[str, Tensor]:
     persistent = module.state_dict().keys()
     return {name: buffer for name, buffer in module.named_buffers() if name in persistent}

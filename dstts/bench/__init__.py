@@ -1,6 +1,5 @@
 """`dstts bench`: a few steps of each phase through the real trainer, in a run folder that is thrown away."""
 
-import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from dstts.data.cache import cache_root
 from dstts.resolve import resolve_config
 from dstts.run import launch_ranks
 from dstts.speech.slm import RANDOM_BASE
-from dstts.train.run_folder import METRICS
+from dstts.train.run_folder import read_metrics
 
 
 def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int) -> Bench:
@@ -34,8 +33,8 @@ def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, st
         files.write_bytes(scratch / "run.yaml", yaml.safe_dump(_shortened(config, scratch, warm_up + steps)).encode())
         if status := launch_ranks(scratch / "run.yaml", [], ranks, f"{__name__}.rank"):
             raise SystemExit(status)
-        lines = map(json.loads, (scratch / "run" / METRICS).read_text().splitlines())
-        return summarise(config, list(lines), files.read_json(scratch / "run" / ABOUT), warm_up, steps)
+        lines = list(read_metrics(scratch / "run"))
+        return summarise(config, lines, files.read_json(scratch / "run" / ABOUT), warm_up, steps)
     finally:
         if not status:
             files.remove(scratch)
@@ -69,4 +68,5 @@ def _shortened(config: Config, scratch: Path, steps: int) -> dict[str, Any]:
         tree["data"]["cache"] = str(cache_root(config))
     never = 10**9
     tree["save"] |= {"every": never, "minutes": never, "keep": 1, "best": "none", "deepspeed": "never"}
-    return tree | {"run_dir": str(scratch / "run"), "trial": False}
+    unwatched = {"evaluate": {"speak": False}, "report": False, "trackers": {}}
+    return tree | unwatched | {"run_dir": str(scratch / "run"), "trial": False}

@@ -11,12 +11,16 @@ RATE = 22050
 WORDS_PER_SECOND = 2.6
 
 
+def clip_seconds(dice: random.Random) -> float:
+    return dice.triangular(1.1, 10.1, 8.5)
+
+
 def write_corpus(folder: Path) -> None:
     dice, noise = random.Random(0), np.random.default_rng(0)
     (folder / "wavs").mkdir(parents=True)
     lines = []
     for number in range(CLIPS):
-        seconds = dice.triangular(1.1, 10.1, 8.5)
+        seconds = clip_seconds(dice)
         soundfile.write(folder / f"wavs/{number}.wav", 0.1 * noise.normal(size=round(seconds * RATE)), RATE)
         lengths = (dice.randint(2, 8) for _ in range(round(seconds * WORDS_PER_SECOND)))
         lines.append(f"{number}|{' '.join(''.join(dice.choices('etaoinshrdlucmfwypg', k=n)) for n in lengths)}.\n")

@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 from dstts import __version__
-from dstts.cli import bench, check, demo, doctor, export, init, plan, segment, speak, stop, train
+from dstts.cli import (
+    bench,
+    check,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    init,
+    plan,
+    report,
+    segment,
+    speak,
+    stop,
+    suspects,
+    train,
+)
 from dstts.errors import EXIT_STATUS, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,8 +35,11 @@ for command in (
     bench.bench,
     train.train,
     stop.stop,
+    report.report,
+    suspects.suspects,
     export.export,
     speak.speak,
+    evaluate.evaluate,
     demo.demo,
 ):
     app.command()(command)

@@ -21,15 +21,12 @@ def speak(
     if (text is None) == (lines is None):
         raise UserError("give either --text or --lines.")
 
-    from dstts.files import read_text
+    from dstts.files import read_lines
     from dstts.synthesis import load
 
     jobs = [(text or "", out)]
     if lines:
-        texts = [line for line in read_text(lines).split("\n") if line.strip()]
-        if not texts:
-            raise UserError(f"{lines} has no text.")
-        jobs = [(line, out / f"{number:04}.wav") for number, line in enumerate(texts, start=1)]
+        jobs = [(line, out / f"{number:04}.wav") for number, line in enumerate(read_lines(lines), start=1)]
     synthesizer = load(model, device=device)
     for words, path in jobs:
         synthesizer.speak(words, voice=voice, language=language, temperature=temperature, seed=seed).save(path)

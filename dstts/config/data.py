@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from dstts.config.values import Language, Place, Section, Share, shorthand_for
+from dstts.config.values import Language, Place, Section, Share, one_or_many, shorthand_for
 from dstts.errors import suggest
 
 FORMATS = (
@@ -100,7 +100,7 @@ class Source(Section):
 Sources = Annotated[
     tuple[Annotated[Source, shorthand_for("path")], ...],
     Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    one_or_many,
     WrapSerializer(lambda sources, serialise: serialise(sources)[0] if len(sources) == 1 else serialise(sources)),
 ]
 

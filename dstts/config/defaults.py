@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dstts.config.evaluation import ERROR_RATES, SCORES, Evaluate
 from dstts.config.schema import EVERY_COMPONENT, NO_BEST, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
 from dstts.errors import ConfigError, Key, suggest
 
@@ -28,12 +29,22 @@ def complete(config: Config, defaults: Defaults) -> Config:
     phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
     batch = config.batch.over(defaults.batch)
     save = config.save.model_copy(update={"best": config.save.best or defaults.best})
-    losses = dict.fromkeys([*(name for phase in defaults.phases.values() for name in phase.losses), NO_BEST])
-    if save.best not in losses:
-        raise ConfigError(("save", "best"), f"unknown loss '{save.best}'. {suggest(save.best or '', losses)}")
+    _check_best(save.best or NO_BEST, config.evaluate, defaults)
     return config.model_copy(
         update={"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
     )
+
+
+def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
+    known = dict.fromkeys([*(name for phase in defaults.phases.values() for name in phase.losses), *SCORES, NO_BEST])
+    if best not in known:
+        raise ConfigError(("save", "best"), f"unknown loss or score '{best}'. {suggest(best, known)}")
+    if best in SCORES and not evaluate.speak:
+        raise ConfigError(("save", "best"), f"'{best}' is measured on speech, and evaluate.speak is off.")
+    if best in ERROR_RATES and not evaluate.recogniser:
+        raise ConfigError(("save", "best"), f"'{best}' needs evaluate.recogniser, such as openai/whisper-small.")
+    if best == NO_BEST and evaluate.patience:
+        raise ConfigError(("evaluate", "patience"), "it waits for a new best, so save.best cannot be `none`.")
 
 
 def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseConfig:

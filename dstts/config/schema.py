@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from dstts.config.data import Data
+from dstts.config.evaluation import Evaluate, Trackers
 from dstts.config.values import Names, Place, Probability, Section, Share, shorthand_for
 from dstts.errors import ConfigError, Key, suggest
 
@@ -115,6 +116,9 @@ class Config(Section):
     batch: BatchSize = BatchSize()
     optimizers: dict[str, OptimizerConfig] = {}
     save: Save = Save()
+    evaluate: Evaluate = Evaluate()
+    report: bool = True
+    trackers: Trackers = Trackers()
     trial: bool = True
     timeouts: Timeouts = Timeouts()
     phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
@@ -145,6 +149,8 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
                 message = f"{problem['ctx']['error']}."
             case "model_type" | "dict_type":
                 message = f"expected a section of `key: value` pairs, not {problem['input']!r}."
+            case "string_pattern_mismatch" if not problem["input"].strip():
+                message = "it is empty."
             case "tuple_type":
                 message = f"expected a list, not {problem['input']!r}."
             case _:

@@ -6,8 +6,11 @@ import unicodedata
 
 from dstts.errors import Key
 
-_PATHS = ("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed")
-_KEYWORDS = re.compile(r"family|precision|model\.preset|save\.deepspeed|phases\.\d+\.(name|schedule(\.kind)?)")
+_PATHS = (
+    *("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed"),
+    *("voices", "recogniser", "speaker_model"),
+)
+_KEYWORDS = re.compile(r"family|precision|model\.preset|save\.(deepspeed|best)|phases\.\d+\.(name|schedule(\.kind)?)")
 _SPACES = " \t\u00a0\u202f\u3000"
 _QUOTED_PATH = re.compile(rf'\b(?:{"|".join(_PATHS)}): +"[^"\n]*"', re.IGNORECASE)
 # What a program would have escaped stays. In "data\train", a person did not mean a tab.

@@ -9,18 +9,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dstts import files
 from dstts.config.data import Source
+from dstts.config.schema import validate
 from dstts.data.clips import DEFAULT_SPEAKER, Rejected
 from dstts.data.index import Progress, key_of, measure_all
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, measure
 from dstts.data.readers import open_dataset
 from dstts.data.readers.rows import Part, Row, spoken_length
 from dstts.data.table import Clips, Table, TableWriter
-from dstts.errors import UserError
+from dstts.errors import ConfigError, UserError
 
 _SLACK_SECONDS = 0.1  # Lists round their durations.
 _MOST_NOTES = 5
@@ -47,6 +49,13 @@ class Listing:
         rejected = self.rejected + [self.clips.rejection(index, reason) for index, reason in reasons.items()]
         rejected.sort(key=lambda row: (str(row.source), row.line))
         return replace(self, clips=self.clips.select(kept), rejected=rejected)
+
+
+def source_from_flags(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
+    try:
+        return validate(Source, {**keys, **{key: value for key, value in options.items() if value is not None}})
+    except ConfigError as error:
+        raise UserError(f"--{error}") from error
 
 
 def read_dataset(

@@ -11,15 +11,20 @@ from dstts import files
 from dstts.data.audio import resample
 from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
-from dstts.demo import judge
 from dstts.demo.corpus import digit_strings, write_corpus
 from dstts.demo.espeak import Espeak
 from dstts.errors import UserError, first_line
+from dstts.evaluation.judge import Judge
+from dstts.evaluation.scores import count_errors, error_rates
 from dstts.export import export_run
+from dstts.report import REPORT
 from dstts.resolve import resolve_config
 from dstts.run import launch_ranks
 from dstts.speech import slm
+from dstts.speech.whisper import SAMPLE_RATE, Whisper
+from dstts.speech.words import spoken_words
 from dstts.synthesis import load
+from dstts.tensors import choose_device
 
 CONFIG = Path(__file__).with_name("demo.yaml")
 
@@ -37,65 +42,70 @@ def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, 
     _say("2/4 training")
     # As JSON, which is YAML too, so that any folder name survives.
     places = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
-    overrides = _without_slm_if_unavailable([*places, f"seed={seed}", *overrides])
+    overrides = _with_what_is_available([*places, f"seed={seed}", *overrides])
     if status := launch_ranks(CONFIG, overrides, ranks or min(2, torch.cuda.device_count() or 2)):
         return status
 
     _say(f"3/4 exporting to {out / 'export'}, and speaking {strings} unseen strings into {out / 'speech'}")
-    export_run(resolve_config(CONFIG, overrides).run_dir, out / "export")
+    config = resolve_config(CONFIG, overrides)
+    export_run(config.run_dir, out / "export")
     synthesizer, unseen = load(out / "export"), read_dataset(out / "unseen", "en").clips
     spoken = []
     for clip in unseen:
         speech = synthesizer.speak(clip.text, voice=clip.speaker)
         speech.save(out / "speech" / clip.audio.path.name)
-        spoken.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, judge.SAMPLE_RATE))
+        spoken.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE))
 
-    _say(f"4/4 scoring with {judge.RECOGNISER}, limited to digits")
-    _score(unseen, spoken, out / "scores.json")
+    if recogniser := config.evaluate.recogniser:
+        _say(f"4/4 scoring with {recogniser}, limited to digits")
+        _score(recogniser, unseen, spoken, out / "scores.json")
+    if config.report:
+        _say(f"Curves, scores and samples: {config.run_dir / REPORT}")
     _say(f"done in {time.monotonic() - started:.0f} s. Try: dstts speak {out / 'export'} --text '3 1 4' --out pi.wav")
     return 0
 
 
-def _without_slm_if_unavailable(overrides: Sequence[str]) -> list[str]:
-    """Download the SLM now, or change the overrides so that they leave it out."""
-    _quieten_transformers()
-    config = resolve_config(CONFIG, overrides)
+def _with_what_is_available(overrides: Sequence[str]) -> list[str]:
+    """Download the recogniser and the SLM now, or change the overrides so that they leave them out."""
+    config, overrides = resolve_config(CONFIG, overrides), list(overrides)
+    try:
+        Judge(config.evaluate, torch.device("cpu")).check([])
+    except UserError as error:
+        _say(f"warning: could not get {config.evaluate.recogniser}, so there is no score. ({_cause(error)})")
+        overrides.append("evaluate.recogniser=null")
     name = config.model["slm"]["name"]
     try:
         slm.load_backbone(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))
     except UserError as error:
-        cause = first_line(error.__cause__ or error)
-        _say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({cause})")
+        _say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({_cause(error)})")
         phases = [phase.model_dump(mode="json") for phase in config.phase_list if phase.name != "slm_adversarial"]
         for phase in phases:
             if phase["name"] == "joint":
                 phase["losses"]["slm_features"] = 0
         # Those of single phases are in this list already, and may name the one that is gone.
         return [*(each for each in overrides if not each.lower().startswith("phases.")), f"phases={json.dumps(phases)}"]
-    return list(overrides)
+    return overrides
 
 
-def _score(unseen: Sequence[Clip], spoken: Sequence[torch.Tensor], report: Path) -> None:
-    try:
-        recogniser = judge.DigitRecogniser()
-    except OSError as error:
-        _say(f"warning: could not get {judge.RECOGNISER}, so there is no score. ({first_line(error)})")
-        return
-    texts = [clip.text for clip in unseen]
+def _score(recogniser: str, unseen: Sequence[Clip], spoken: Sequence[torch.Tensor], report: Path) -> None:
+    whisper = Whisper(recogniser, "evaluate.recogniser", choose_device(None), digits_only=True)
+    texts, sounds = [clip.text for clip in unseen], [clip.audio.read(SAMPLE_RATE) for clip in unseen]
     heard = {
-        "model": recogniser.transcribe(spoken),
-        "recordings": recogniser.transcribe([clip.audio.read(judge.SAMPLE_RATE) for clip in unseen]),
+        name: [" ".join(spoken_words(each.text, "en", digit_by_digit=True)) for each in whisper.transcribe(own, "en")]
+        for name, own in {"model": spoken, "recordings": sounds}.items()
     }
-    rates = {name: judge.word_error_rate(texts, transcripts) for name, transcripts in heard.items()}
+    rates = {name: word_error_rate(texts, transcripts) for name, transcripts in heard.items()}
     files.write_bytes(report, files.to_json({"word_error_rate": rates, "texts": texts, "heard": heard}))
     _say(f"word error rate: {rates['model']:.1%} for the model, {rates['recordings']:.1%} for the recordings")
 
 
-def _quieten_transformers() -> None:
-    from transformers.utils import logging
+def word_error_rate(texts: Sequence[str], transcripts: Sequence[str]) -> float:
+    pairs = zip(texts, transcripts, strict=True)
+    return error_rates([errors for text, heard in pairs if (errors := count_errors(text, heard, "en"))])["wer"]
 
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+
+def _cause(error: UserError) -> str:
+    return first_line(error.__cause__ or error)
 
 
 def _say(message: str) -> None:

@@ -11,8 +11,8 @@ from dstts.data.audio import resample
 from dstts.data.readers import LIST_NAME
 from dstts.demo.espeak import Espeak
 from dstts.files import drafting
+from dstts.speech.words import DIGITS
 
-DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
 SAMPLE_RATE = 16_000
 LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.

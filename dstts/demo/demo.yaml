@@ -13,6 +13,8 @@ batch: {clips: 12}
 optimizers:
   gpt: {weight_decay: 0.1}
 save: {every: 1000, keep: 1}
+# A free recogniser fails on espeak-ng's own voice, so it would say little about ours.
+evaluate: {recogniser: openai/whisper-tiny, digits_only: true, clips: 6, ranked_clips: 100}
 phases:
   - {name: codec, steps: 700}
   - {name: pretrain, steps: 2000}

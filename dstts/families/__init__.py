@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -18,25 +18,47 @@ from dstts.data.dataset import Dataset, Objection
 from dstts.errors import ConfigError, suggest
 from dstts.exported import Export, ExportContent, Folder
 from dstts.spec import Recipe
+from dstts.speech.aligner import Alignment
 
 NAMES = ("xtts",)
 
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
 
 
+class Said(NamedTuple):
+    audio: Tensor  # on the CPU. It is empty if the sentence holds nothing to pronounce.
+    finished: bool  # False: the model was cut off
+
+
 class Speaker(Protocol):
-    """An export, loaded and ready to talk."""
+    """A model, loaded and ready to talk."""
 
     sample_rate: int
     languages: Sequence[str]
     voices: Mapping[str, Any]
     longest_sentence: int  # in characters
 
-    def clone(self, recording: AudioFile) -> Any:
+    def knows(self, language: str) -> bool:
+        """Also by a dataset's name for it."""
+
+    def clone(self, recordings: Sequence[AudioFile]) -> Any:
         """A voice like those in `voices`."""
 
-    def say(self, sentence: str, language: str, voice: Any, temperature: float | None, dice: torch.Generator) -> Tensor:
-        """Audio on the CPU. It is empty if the sentence holds nothing to pronounce."""
+    def say(
+        self,
+        sentence: str,
+        language: str,
+        voice: Any,
+        temperature: float | None,
+        dice: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> Said: ...
+
+    def voiceprint(self, audio: Tensor) -> Tensor:
+        """From 16 kHz audio to a vector on the CPU, by the model's own speaker encoder."""
+
+
+Listener = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
 
 
 @dataclass(frozen=True)
@@ -82,6 +104,11 @@ class Family:
     # The text of a first config.
     starter: Callable[[Wishes, Sequence[Clip]], str]
     speaker: Callable[[Export, torch.device], Speaker]
+    # These two need no `voices`: an evaluation clones its own. The second opens what `model.base` can name.
+    checkpoint_speaker: Callable[[Checkpoint, torch.device], Speaker]
+    base_speaker: Callable[[str, torch.device], Speaker]
+    # The checkpoint's aligner, if it has one.
+    listener: Callable[[Checkpoint], Listener | None]
 
 
 def family_named(name: str) -> Family:

@@ -17,7 +17,8 @@ from dstts.segment import folder
 from dstts.segment.activity import Detector
 from dstts.segment.cuts import Limits, Span, choose_cuts
 from dstts.segment.recording import Recording
-from dstts.segment.whisper import Whisper, language_code
+from dstts.speech.whisper import BATCH, SAMPLE_RATE, Whisper, language_code
+from dstts.tensors import choose_device
 from dstts.train.console import Console
 
 HEADER = "audio_file|text|speaker_name"
@@ -45,7 +46,9 @@ def make_dataset(
     folder.require_unused(out)
     recordings, console = _open_all(paths), Console(visible=True)
     with folder.drafting_dataset(out) as draft:
-        detector, whisper = Detector(), Whisper(model, language)
+        detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None))
+        if language:
+            whisper.require(language)
         cut = [_cut(audio, name, detector, limits, draft, console) for name, audio in recordings.items()]
         _require_clips([piece for pieces in cut for piece in pieces])
         console.say(f"loading {model} on the {'GPU' if whisper.device.type == 'cuda' else 'CPU'}")
@@ -114,16 +117,18 @@ def _transcribe(
         return list(pieces)
     source, sounds = clips[0].recording.name, [AudioFile.open(draft / clip.name) for clip in clips]
     if language is None:
-        language = whisper.detect_language(sounds)
+        longest = sorted(sounds, key=lambda sound: -sound.seconds)[:BATCH]
+        language = whisper.detect_language([sound.read(SAMPLE_RATE) for sound in longest])
         console.say(f"{source} is taken to be in '{language}'. If it is not, give --language.")
     done = {}
     with console.progress(f"transcribing {source}, clip", len(clips)) as bar:
-        for clip, heard in zip(clips, whisper.transcribe(sounds, language), strict=True):
-            text = " ".join((heard or "").replace("|", " ").split())
-            if any(map(str.isalnum, text)):
+        transcripts = whisper.transcribe((sound.read(SAMPLE_RATE) for sound in sounds), language)
+        for clip, heard in zip(clips, transcripts, strict=True):
+            text = " ".join(heard.text.replace("|", " ").split())
+            if heard.ended and any(map(str.isalnum, text)):
                 done[clip] = replace(clip, text=text)
             else:
-                problem = "Whisper's text for it did not end." if heard is None else "Whisper heard no words in it."
+                problem = "Whisper heard no words in it." if heard.ended else "Whisper's text for it did not end."
                 done[clip] = replace(clip, span=clip.span._replace(problem=problem))
                 (draft / clip.name).unlink()
             bar.advance(1)

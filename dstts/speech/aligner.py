@@ -1,6 +1,8 @@
 """A text-to-frame aligner, trained by the forward-sum loss of Badlani et al., "One TTS alignment to rule them all"."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dstts.spec import partly_padding
 
 _IMPOSSIBLE = -1e4  # Not -inf, which gives CTC NaN gradients.
+NO_PATH = 1000.0  # the mismatch of a clip with more tokens than frames
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Aligner(nn.Module):
 
     def forward(self, batch: Utterances) -> Tensor:
         """How well each frame fits each token: (clips, frames, tokens)."""
-        mels = F.pad(batch.mels, (0, 0, 1, 1))  # Padding is zero too, so it has no effect.
+        mels = F.pad(_standardised(batch), (0, 0, 1, 1))  # Padding is zero too, so it has no effect.
         with partly_padding(useful=sum(batch.frame_counts) / batch.mels.shape[:2].numel()):
             queries = self.queries(torch.cat([mels[:, :-2], mels[:, 1:-1], mels[:, 2:]], dim=2))
             fit = (queries @ self.embedding(batch.tokens).mT).float() / queries.shape[2] ** 0.5
@@ -48,12 +51,53 @@ class Aligner(nn.Module):
 
 def forward_sum(scores: Tensor, batch: Utterances) -> Tensor:
     """The negative log-likelihood of all monotonic paths, summed over the clips."""
-    attention = (scores + _diagonal_prior(batch)).masked_fill(
-        ~_real(batch.tokens, batch.sizes[0])[:, None], _IMPOSSIBLE
-    )
+    return _all_paths(_with_prior(scores, batch), batch)
+
+
+def occupancy(scores: Tensor, batch: Utterances) -> Tensor:
+    """How likely each frame is to belong to each token, over all monotonic paths. Zero in the padding."""
+    # CTC's gradient is the attention less this. So one kernel does it, where Viterbi would launch several a frame.
+    with torch.enable_grad():
+        attention = _with_prior(scores.detach(), batch).requires_grad_()
+        (gradient,) = torch.autograd.grad(_all_paths(attention, batch), attention)
+    return (attention.detach().softmax(-1) - gradient).clamp(min=0) * _real(batch.mels, batch.sizes[1])[..., None]
+
+
+class Alignment(NamedTuple):
+    attention: Tensor  # (frames, tokens), by the sound alone
+    mismatch: float  # per frame, the likelihood by chance over that by the text. At 1 the text explains nothing.
+
+
+@torch.no_grad()
+def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
+    """One clip, from its (tokens,) and (frames, bands)."""
+    batch = Utterances.pad([tokens], [mel])
+    scores = aligner(batch)
+    attention, frames = scores[0].softmax(-1), len(mel)
+    if len(tokens) > frames:
+        return Alignment(attention, NO_PATH)
+    # The loss itself would only ask which of these tokens fits best, and one of them always does.
+    fit = _with_prior(scores + math.log(frames), batch)
+    by_sound = fit.logsumexp(-1).sum() - _all_paths(fit, batch)
+    by_chance = -forward_sum(torch.zeros_like(scores), batch)
+    return Alignment(attention, min(NO_PATH, ((by_chance - by_sound) / frames).exp().item()))
+
+
+def _standardised(batch: Utterances) -> Tensor:
+    """Each clip by itself. On raw mels, some seeds settle on an alignment that ignores the words."""
+    real, frames = _real(batch.mels, batch.sizes[1])[..., None], batch.sizes.select(0, 1).view(-1, 1, 1)
+    centred = (batch.mels - batch.mels.sum(1, keepdim=True) / frames) * real
+    return centred * (centred.square().mean(2, keepdim=True).sum(1, keepdim=True) / frames + 1e-5).rsqrt()
+
+
+def _with_prior(scores: Tensor, batch: Utterances) -> Tensor:
+    return (scores + _diagonal_prior(batch)).masked_fill(~_real(batch.tokens, batch.sizes[0])[:, None], _IMPOSSIBLE)
+
+
+def _all_paths(attention: Tensor, batch: Utterances) -> Tensor:
     # CTC sums over the paths. Its blank is ruled out, or it would take nearly every frame and leave them unaligned.
     with_blank = F.pad(attention, (1, 0), value=_IMPOSSIBLE).log_softmax(-1)
-    in_order = torch.arange(1, scores.shape[2] + 1, device=scores.device).expand(len(scores), -1)
+    in_order = torch.arange(1, attention.shape[2] + 1, device=attention.device).expand(len(attention), -1)
     frames, tokens = torch.tensor([batch.frame_counts, batch.token_counts])
     return F.ctc_loss(with_blank.transpose(0, 1), in_order, frames, tokens, reduction="sum", zero_infinity=True)
 

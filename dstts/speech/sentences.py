@@ -1,6 +1,12 @@
-"""Splitting long text into pieces that a model can say in one breath."""
+"""Splitting long text into pieces that a model can say in one breath, and joining their sound."""
 
 import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+PAUSE_SECONDS = 0.15
 
 _TITLES = ("mr", "mrs", "ms", "dr", "prof", "st", "vs", "e.g", "i.e")
 _NOT_AFTER_TITLE = "".join(rf"(?<!\b{re.escape(title)})" for title in _TITLES)
@@ -18,6 +24,11 @@ def split_sentences(text: str, longest: int) -> list[str]:
     ends = [match.end() for match in _SENTENCE_END.finditer(text)]
     sentences = (" ".join(text[start:end].split()) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
     return [piece for sentence in sentences if sentence for piece in _shorten(sentence, longest)]
+
+
+def join_sentences(sounds: Sequence[Tensor], rate: int) -> Tensor:
+    pause = torch.zeros(round(PAUSE_SECONDS * rate))
+    return torch.cat([piece for sound in sounds for piece in (pause, sound)][1:])
 
 
 def _shorten(sentence: str, longest: int) -> list[str]:

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from dstts.errors import UserError, first_line, some
+from dstts.errors import UserError
 from dstts.speech.adversarial import Verdict
 from dstts.speech.discriminators import ConvCritic
+from dstts.speech.hub import loading, whole_model
 from dstts.tensors import load_tensors, named_tensors
 
 SAMPLE_RATE = 16_000
@@ -17,6 +18,7 @@ BACKBONES = ("wavlm", "wav2vec2", "hubert")
 RANDOM = "random-tiny"  # a small untrained WavLM, for tests and trials without a download
 RANDOM_BASE = "random-base"  # an untrained one of the default SLM's size, for benchmarks
 
+_KEY = "model.slm.name"
 _RANDOM_CONFIG = {
     "model_type": "wavlm",
     "hidden_size": 16,
@@ -39,12 +41,10 @@ def backbone_config(name: str) -> dict[str, Any]:
         return _UNTRAINED[name]
     from transformers import AutoConfig
 
-    try:
+    with loading(_KEY, name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise _unavailable(name, error) from error
     if config.model_type not in BACKBONES:
-        raise UserError(f"model.slm.name: '{name}' is a {config.model_type} model. Use one of: {', '.join(BACKBONES)}.")
+        raise UserError(f"{_KEY}: '{name}' is a {config.model_type} model. Use one of: {', '.join(BACKBONES)}.")
     return config.to_dict()
 
 
@@ -97,19 +97,7 @@ def load_backbone(name: str, slm: nn.Module) -> None:
     from transformers import AutoModel
 
     assert isinstance(slm, SlmDiscriminator)
-    try:
-        pretrained, report = AutoModel.from_pretrained(
-            name, config=slm.backbone.config, output_loading_info=True, trust_remote_code=False, weights_only=True
-        )
-    except (OSError, ValueError) as error:
-        raise _unavailable(name, error) from error
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"model.slm.name: the weights of '{name}' lack {some(missing)}.")
-    load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")
-
-
-def _unavailable(name: str, error: Exception) -> UserError:
-    return UserError(
-        f"model.slm.name: cannot load '{name}': {first_line(error)} "
-        "Check the name and the network, or give a local folder that holds the model."
+    pretrained = whole_model(
+        AutoModel, _KEY, name, config=slm.backbone.config, trust_remote_code=False, weights_only=True
     )
+    load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")

@@ -12,7 +12,7 @@ _LARGE = 1 << 20  # bytes
 
 
 def with_huge_pages() -> dict[str, str]:
-    """The environment for a CPU rank, which then takes far fewer page faults. The library reads it only at the start."""
+    """The environment for a CPU rank, which then takes far fewer page faults. It is read only at the start."""
     tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])  # The last one wins.
     return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
 

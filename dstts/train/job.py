@@ -2,14 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+from dstts.checkpoint import Checkpoint
 from dstts.config.schema import Config
 from dstts.spec import Corpus, Recipe
 from dstts.train.console import Console
 from dstts.train.ranks import Ranks
 from dstts.train.supervision import Crew
 from dstts.train.watchdog import Limit
+
+
+class Audience(Protocol):
+    """Whoever follows the run. Every rank makes each call. None of them raises, and none touches the training."""
+
+    def hear(self, line: Mapping[str, Any]) -> None:
+        """A line of metrics.jsonl."""
+
+    def score(self, checkpoint: Checkpoint) -> Mapping[str, float]: ...
+
+    def show(self, step: int) -> None:
+        """An evaluation is complete."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class Job:
     precision: str
     crew: Crew
     writer: bool  # whether this rank writes the run folder; each node without a shared disk has one
+    audience: Audience | None = None
 
     @property
     def ranks(self) -> Ranks:

@@ -1,15 +1,14 @@
 """The run from its checkpoint to its end: phase by phase, step by step."""
 
 import gc
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
-from dstts.checkpoint import Best, Checkpoint, Position
+from dstts.checkpoint import Checkpoint, Position
 from dstts.spec import derive_seed
 from dstts.train import faults
 from dstts.train.allocator import release_freed_memory, tune_allocator
@@ -23,8 +22,9 @@ from dstts.train.preflight import announce, check_stages
 from dstts.train.ranks import SharedError
 from dstts.train.run_folder import MetricsLog, write_config
 from dstts.train.sampler import ClipStream
-from dstts.train.saving import Saver
-from dstts.train.schedule import Stage, plan_stages
+from dstts.train.saving import Saver, amend
+from dstts.train.schedule import Stage, out_of_patience, plan_stages
+from dstts.train.scoring import keep_best, scoring_is_due
 from dstts.train.speed import Speedometer
 from dstts.train.step import Stepper, StepResult
 from dstts.train.stopping import Stopped
@@ -39,8 +39,7 @@ class Trainer:
         self.job, self.checkpoint = job, checkpoint
         self.position = checkpoint.manifest.position.model_copy(deep=True) if checkpoint else Position()
         self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
-        self.stages = job.ranks.together(partial(plan_stages, job.config, self.stream, self.position))
-        self.remaining = [stage for stage in self.stages if stage.last_step > self.position.step]
+        self.stages = self._plan()
         job.ranks.together(partial(check_stages, job, self.remaining, self.position.step))
         job.ranks.together(partial(start_deepspeed, job.deepspeed, job.precision, job.ranks))
         self.metrics = job.ranks.together(self._open_folder)
@@ -49,22 +48,31 @@ class Trainer:
         self.saved_step, self.saved_at = self.position.step, time.monotonic()
         self.save_seconds: list[float] = []
 
+    @property
+    def remaining(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.last_step > self.position.step]
+
     def run(self) -> None:
         job = self.job
+        if self.position.unscored:
+            self._conclude_evaluation()
         if not self.remaining:
-            job.console.say(
-                f"{job.config.run_dir} is finished at step {self.position.step}. Add steps or a phase to go on."
-            )
+            early = out_of_patience(job.config, self.position)
+            remedy = "Raise evaluate.patience or add a phase" if early else "Add steps or a phase"
+            job.console.say(f"{job.config.run_dir} is finished at step {self.position.step}. {remedy} to go on.")
             return
         announce(job, self.stages, self.checkpoint)
         tune_allocator(job.ranks.device, job.ranks.size, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         if job.config.trial:
             try_phases(job, self.stream, self.remaining, self.checkpoint)
-        for stage in self.remaining:
-            with advising(job, stage):
+        while self.remaining:
+            with advising(job, stage := self.remaining[0]):
                 self._run_phase(stage)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
+
+    def _plan(self) -> list[Stage]:
+        return self.job.ranks.together(partial(plan_stages, self.job.config, self.stream, self.position))
 
     def _run_phase(self, stage: Stage) -> None:
         job, position, watchdog = self.job, self.position, self.job.crew.watchdog
@@ -93,8 +101,12 @@ class Trainer:
                 result = self._step(stage, stepper, work, unreadable, saver)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
                 if position.step % job.config.save.every == 0 or position.step == stage.last_step:
-                    self._evaluate(stage, stepper, feeder)
+                    self._measure_losses(stepper, feeder)
+                    position.unscored = phase.scored and scoring_is_due(job.config, stage, position.step)
                     self._save(saver, position)
+                    self._conclude_evaluation()
+                    if out_of_patience(job.config, position):
+                        break
                 self.speed.begin_step()
         for part in parts.values():
             part.close()
@@ -116,7 +128,7 @@ class Trainer:
         self._advance(stage, work)
         line = _step_metrics(stage, step, result) | self.speed.figures(work)
         line |= {"loss_scale": self.loss_scale.scale} if self.loss_scale.active else {}
-        self._log(stage, line | ({"skipped": True} if unreadable or result.not_finite() else {}))
+        self._log(line | ({"skipped": True} if unreadable or result.not_finite() else {}))
         if self.streak and self.streak.length == faults.MOST_IN_A_ROW:
             self._give_up(self.streak, f"step {step} was skipped: {fault}", saver)
         if fault:
@@ -147,17 +159,39 @@ class Trainer:
             cursor += len(clips)
             yield feeder.load(clips, step)
 
-    def _evaluate(self, stage: Stage, stepper: Stepper, feeder: Feeder) -> None:
+    def _measure_losses(self, stepper: Stepper, feeder: Feeder) -> None:
         try:
-            held_out = stepper.evaluate(self._held_out(feeder))
+            self._record(stepper.evaluate(self._held_out(feeder)))
         except SharedError as error:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
-            return
-        self._log(stage, {f"eval/{name}": value for name, value in held_out.items()})
-        measure, best = self.job.config.save.best or "", self.position.best
-        value = held_out.get(measure, math.nan)
-        if value < (best.value if best and best.measure == measure else math.inf):
-            self.position.best = Best(measure=measure, step=self.position.step, value=value)
+
+    def _conclude_evaluation(self) -> None:
+        """Scores come from the saved checkpoint. So they need no engine, and a failure cannot cost the weights."""
+        job, position, watchdog = self.job, self.position, self.job.crew.watchdog
+        assert self.checkpoint is not None
+        with watchdog.limiting(other_limit(job.config)):
+            if job.audience and position.unscored:
+                with watchdog.all_saved():
+                    scores = job.audience.score(self.checkpoint)
+                gc.collect()
+                forget_peak(job.ranks.device)
+                self._record(scores)
+                job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
+                position.unscored = False
+                self.checkpoint = amend(job, self.checkpoint, position, prune=self.streak is None)
+            if job.audience:
+                job.audience.show(position.step)
+            if out_of_patience(job.config, position):
+                job.console.say(
+                    f"the {position.phase_steps[-1][0]} phase ends at step {position.step}, since "
+                    f"{job.config.save.best} has not improved in {position.evaluations_since_best} evaluation(s)."
+                )
+                self.stages = self._plan()
+
+    def _record(self, values: Mapping[str, float]) -> None:
+        if values:
+            self._log({f"eval/{name}": value for name, value in values.items()})
+        keep_best(self.position, self.job.config.save.best, values)
 
     def _held_out(self, feeder: Feeder) -> Iterator[Work]:
         """The same crops and references at every evaluation, so that the figures can be compared."""
@@ -171,7 +205,9 @@ class Trainer:
     def _advance(self, stage: Stage, work: Work) -> None:
         position = self.position
         if len(position.phase_steps) == stage.index:
-            position.phase_cursor = position.cursor
+            if out_of_patience(self.job.config, position):
+                position.stopped_early.append(stage.index - 1)
+            position.phase_cursor, position.evaluations_since_best = position.cursor, 0
         position.step += 1
         position.cursor += len(work.clips)
         position.phase_steps[stage.index :] = [(stage.phase.name, position.step - stage.steps_before)]
@@ -183,7 +219,11 @@ class Trainer:
             position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
             release_freed_memory()
             when = job.config.save.deepspeed
-            native = when == "always" or (when == "last" and position.step == self.stages[-1].last_step)
+            may_be_last = position.step == self.stages[-1].last_step or (
+                len(position.phase_steps) == len(self.stages)
+                and out_of_patience(job.config, position, position.unscored)
+            )
+            native = when == "always" or (when == "last" and may_be_last)
             with job.crew.watchdog.limiting(other_limit(job.config)):
                 job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
                 # While steps are failing, the older checkpoints may be the good ones.
@@ -193,9 +233,12 @@ class Trainer:
             self.save_seconds.append(time.monotonic() - started)
         self.saved_at = time.monotonic()
 
-    def _log(self, stage: Stage, values: dict[str, Any]) -> None:
+    def _log(self, values: dict[str, Any]) -> None:
+        line = {"step": self.position.step, "phase": self.position.phase_steps[-1][0]} | values
         if self.metrics:
-            self.metrics.append({"step": self.position.step, "phase": stage.phase.name} | values)
+            self.metrics.append(line)
+        if self.job.audience:
+            self.job.audience.hear(line)
 
     def _open_folder(self) -> MetricsLog | None:
         if not self.job.writer:

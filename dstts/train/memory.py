@@ -25,6 +25,7 @@ def peak_memory(device: torch.device) -> int:
 def forget_peak(device: torch.device) -> None:
     release_freed_memory()
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     else:
         with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,19 @@ class MetricsLog:
             files.sync(self._path)
 
 
-def _step_of(line: bytes) -> float:
+def read_metrics(run_dir: Path) -> Iterator[dict[str, Any]]:
+    """Also while the run is writing its last line."""
+    with files.reading(path := run_dir / METRICS), path.open("rb") as file:
+        yield from filter(None, map(_parsed, file))
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
     try:
-        return json.loads(line)["step"] if line.endswith(b"\n") else math.inf
-    except (ValueError, KeyError, TypeError):
-        return math.inf
+        values = json.loads(line) if line.endswith(b"\n") else None
+    except ValueError:
+        return None
+    return values if isinstance(values, dict) and isinstance(values.get("step"), int) else None
+
+
+def _step_of(line: bytes) -> float:
+    return values["step"] if (values := _parsed(line)) else math.inf

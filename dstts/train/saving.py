@@ -46,11 +46,11 @@ class Saver:
             part = self._parts.get(name)
             if part and part.trained:
                 components[name] = self._save_trained(draft, name, part)
-            elif previous and previous.has(name):
+            elif previous and previous.has(name) and not (part and component.stateful):
                 components[name] = stored = previous.manifest.components[name]
                 for file in [*stored.weights, *stored.optimizer.values()]:
                     draft.link(file, previous)
-            elif component.exported or (part and component.optimizer):
+            elif component.exported or (part and (component.optimizer or component.stateful)):
                 components[name] = StoredComponent(identity=dict(component.identity), weights=[_weights_file(name)])
                 draft.tensors(_weights_file(name), partial(self._untrained, name))
         for name, content in job.assets.items():
@@ -73,7 +73,7 @@ class Saver:
         draft.on_writers(finish)
         # Only now, when every node has the new one.
         if prune:
-            draft.on_writers(partial(_prune, job.config.run_dir, job.config.save.keep, position.best))
+            _prune(job, position.best)
         self._previous = job.ranks.together(partial(Checkpoint.open, target))
         return self._previous
 
@@ -106,6 +106,16 @@ class Saver:
 
     def _untrained(self, name: str) -> dict[str, Tensor]:
         return named_tensors(self._parts[name].module if name in self._parts else build_module(self._job, name, None))
+
+
+def amend(job: Job, checkpoint: Checkpoint, position: Position, prune: bool) -> Checkpoint:
+    """Record what scoring a checkpoint has shown. Every rank calls this."""
+    manifest = checkpoint.manifest.model_copy(update={"position": position.model_copy(deep=True)})
+    content = files.to_json(manifest.model_dump(mode="json"))
+    job.ranks.together(lambda: files.write_bytes(checkpoint.folder / MANIFEST, content) if job.writer else None)
+    if prune:
+        _prune(job, position.best)
+    return Checkpoint(checkpoint.folder, manifest)
 
 
 class _Draft:
@@ -165,8 +175,12 @@ def _weights_file(component: str) -> str:
     return f"weights/{component}.safetensors"
 
 
-def _prune(run_dir: Path, keep: int, best: Best | None) -> None:
-    for step in set(saved_steps(run_dir)[:-keep]) - {best and best.step}:
-        # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
-        folder = step_folder(run_dir, step)
-        files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))
+def _prune(job: Job, best: Best | None) -> None:
+    def remove_old() -> None:
+        with files.writing(run_dir := job.config.run_dir):
+            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - {best and best.step}:
+                # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
+                folder = step_folder(run_dir, step)
+                files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))
+
+    job.ranks.together(lambda: remove_old() if job.writer else None)

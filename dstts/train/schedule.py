@@ -46,6 +46,12 @@ class Stage:
         return loss.weight * min(1.0, max(0.0, active / max(loss.warmup, 1)))
 
 
+def out_of_patience(config: Config, position: Position, one_more: bool = False) -> bool:
+    """Whether the current phase ends early, or would after one more evaluation without a new best."""
+    patience = config.evaluate.patience
+    return patience is not None and position.evaluations_since_best + one_more >= patience
+
+
 def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[Stage]:
     """All phases of the run. Those that lie behind the position keep the length that they had."""
     phases, begun = config.phase_list, position.phase_steps
@@ -62,11 +68,13 @@ def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[
         first = cursor
         done = begun[index][1] if index <= current else 0
         if index < current:
-            if phase.steps not in (None, done):
+            if phase.steps not in (None, done) and index not in position.stopped_early:
                 raise UserError(
                     f"phases.{index}.steps is {phase.steps}, but {config.run_dir} left that phase after {done} steps. "
                     f"Set it back to {done} and append another {phase.name} phase, or use another run_dir."
                 )
+            ahead = 0
+        elif index == current and out_of_patience(config, position):
             ahead = 0
         elif phase.epochs:
             drawn = cursor - position.phase_cursor if index == current else 0

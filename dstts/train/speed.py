@@ -24,7 +24,7 @@ class Speedometer:
         self._peak_rate = 0.0  # of all ranks together
         self._counter: FlopCounter | None = None
         self._flops_per_cost = self._padding = 0.0
-        self._until_count = 0
+        self._until_count = self._peak_memory = 0
         self.begin_step()
 
     def begin_step(self) -> None:
@@ -61,6 +61,7 @@ class Speedometer:
         data, communication, useful, total = (column.sum().item() for column in sums)
         seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in work.clips)
         cost = audio + job.recipe.clip_overhead * len(work.clips)
+        self._peak_memory = max(self._peak_memory, int(peaks.max()))
         if total:
             self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
         if total or not self._peak_rate:
@@ -70,7 +71,7 @@ class Speedometer:
             "clips": len(work.clips),
             "audio_seconds": audio,
             "step_seconds": seconds,
-            "peak_memory_bytes": int(peaks.max()),
+            "peak_memory_bytes": self._peak_memory,
             "speed/audio_per_second": audio / seconds,
             "speed/flops_per_second": self._flops_per_cost * cost / seconds,
             "speed/matmul_share": self._flops_per_cost * cost / seconds / self._peak_rate,

@@ -88,6 +88,13 @@ class Watchdog:
         yield
         self._unsaved_work = False  # Not after an exception, whose own message should be the one that is shown.
 
+    @contextmanager
+    def all_saved(self) -> Iterator[None]:
+        """For long work just after a checkpoint, which a request to stop need not wait for."""
+        outer, self._unsaved_work = self._unsaved_work, False
+        yield
+        self._unsaved_work = outer
+
     def fail(self, problem: str, status: int = FAILED) -> NoReturn:
         """End the job for something that only this rank knows of."""
         self._own_verdict = Verdict(f"error: {problem}", status)

@@ -1,7 +1,8 @@
 import pytest
 
+from dstts.demo import word_error_rate
 from dstts.demo.corpus import digit_strings
-from dstts.demo.judge import in_words, word_error_rate
+from dstts.speech.words import spoken_words
 
 
 def test_the_test_strings_are_unseen_and_have_3_to_5_digits():
@@ -11,5 +12,5 @@ def test_the_test_strings_are_unseen_and_have_3_to_5_digits():
 
 
 def test_transcripts_are_scored_digit_by_digit():
-    assert in_words(" Four, 2-71.") == "four two seven one"
+    assert spoken_words(" Four, 2-71.", "en", digit_by_digit=True) == ["four", "two", "seven", "one"]
     assert word_error_rate(["one two three", "four"], ["one three", ""]) == pytest.approx(0.5)

@@ -18,7 +18,7 @@ from dstts.errors import UserError
 from dstts.resolve import resolve_config
 from dstts.segment.activity import Detector
 from dstts.segment.folder import drafting_dataset
-from dstts.segment.whisper import Whisper
+from dstts.speech.whisper import Whisper
 from tests.support import xtts
 from tests.support.whisper import write_whisper
 
@@ -155,7 +155,7 @@ def test_a_clip_without_a_text_is_not_listed(tmp_path, segment, talk, text, reas
 def test_a_mistake_is_named_before_the_weights_load_and_leaves_nothing(
     tmp_path, segment, talk, monkeypatch, arguments, message
 ):
-    monkeypatch.delattr(Whisper, "_model")
+    monkeypatch.delattr(Whisper, "model")
     (tmp_path / "config.json").write_text('{"model_type": "wavlm"}')
     soundfile.write(tmp_path / "silence.wav", np.random.default_rng(0).normal(0, 1e-3, 2 * RATE), RATE)
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), RATE)

@@ -97,4 +97,5 @@ def config(run_dir, phases=None, **keys):
     # `back.first` rests for a phase, so it ends with another step count than the rest of its engine.
     phases = phases or [{}, {"freeze": ["back.first"], "batch": {"clips": 2}}, {"batch": {"seconds": 20}}]
     tree = {"data": {"train": "unused"}, "run_dir": run_dir, "trial": False, "batch": {"clips": 5, "micro_seconds": 99}}
+    tree["evaluate"] = {"speak": False}
     return Config.model_validate(tree | {"phases": [common | phase for phase in phases]} | keys)

@@ -71,6 +71,8 @@ def write_config(folder, dataset, **keys):
         "run_dir": str(folder / "run"),
         "batch": {"clips": 4},
         "trial": False,  # It builds every engine twice. `trained_run` has it.
+        "evaluate": {"speak": False},  # These two take seconds, and have tests of their own.
+        "report": False,
         "phases": [{"name": name, "steps": 2} for name in PHASES],
     }
     folder.mkdir(parents=True, exist_ok=True)

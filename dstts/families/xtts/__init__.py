@@ -1,7 +1,7 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
 from dstts.families import Family
-from dstts.families.xtts import assets, defaults, export, limits, recipe, speaker, starter
+from dstts.families.xtts import assets, defaults, export, limits, listening, recipe, speaker, starter
 from dstts.families.xtts.coqui.writing import to_coqui
 
 FAMILY = Family(
@@ -16,5 +16,8 @@ FAMILY = Family(
     export=export.export,
     foreign_formats={"coqui": to_coqui},
     starter=starter.starter,
-    speaker=speaker.XttsSpeaker,
+    speaker=speaker.of_export,
+    checkpoint_speaker=speaker.of_checkpoint,
+    base_speaker=speaker.of_base,
+    listener=listening.listener,
 )

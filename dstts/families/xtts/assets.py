@@ -157,7 +157,7 @@ def notes(config: Config, assets: Assets) -> list[str]:
     if added := json.loads(assets[FACTS])["added_languages"]:
         count = grown_settings(config.model, assets).gpt.text_tokens - config.model["gpt"]["text_tokens"]
         return [f"the base does not know the language {some(added)}, so it is added, with {count} new tokens."]
-    if not config.model["base"] and config.phase_list[0].name != "codec":
+    if not (config.model["base"] or config.start_from) and config.phase_list[0].name != "codec":
         return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
     return []
 

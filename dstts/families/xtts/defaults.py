@@ -8,6 +8,7 @@ from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.phases import is_guided
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
@@ -95,15 +96,17 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
     scale = _FROM_SCRATCH[settings.preset] if settings.preset else _FINE_TUNING
     if settings.lora:
         scale = scale._replace(gpt_lr=(1e-4, 1e-4))
+    same = {"aligner": 3e-3 if settings.preset == "tiny" else 1e-3, "discriminators": scale.critic_lr}
     first, later = (
-        {"gpt": gpt, "vocoder": sound, "speaker_encoder": sound, "aligner": 1e-3, "discriminators": scale.critic_lr}
+        {"gpt": gpt, "vocoder": sound, "speaker_encoder": sound} | same
         for gpt, sound in zip(scale.gpt_lr, scale.sound_lr, strict=True)
     )
     schedule = {} if settings.base else {"kind": "linear", "warmup": scale.warmup, "hold": 0.5, "floor": 0.05}
-    # A new discriminator learns alone at first, so that its noise never reaches pretrained weights.
+    # A new discriminator or aligner learns alone at first, so that its noise never reaches pretrained weights.
     easing_in = {"start": 100, "warmup": 100} if settings.base else {"warmup": scale.warmup}
 
-    pretrain = {"codes": 1, "text": 0.01, "mel": 1, "stft": 0.5, "alignment": 1, "discriminator": 1}
+    pretrain: dict[str, Any] = {"codes": 1, "text": 0.01, "mel": 1, "stft": 0.5, "alignment": 1, "discriminator": 1}
+    pretrain["guidance"] = {"weight": 0} | easing_in
     # HiFi-GAN's 45 : 1 : 2 for mel, adversarial and features, scaled so that they do not drown the GPT's own loss.
     gan = {"adversarial": 0.02, "features": 0.04}
     coupled = pretrain | gan | {"slm_features": 0.2}
@@ -133,4 +136,12 @@ def check(config: Config) -> None:
                 ("phases", index, "name"),
                 "training the codec would change the codes that the GPT has learnt. "
                 "The codec phase belongs first, and only in a run from scratch.",
+            )
+    aligner_is_trained = config.start_from is not None
+    for index, phase in enumerate(config.phase_list):
+        aligner_is_trained |= phase.name != "codec" and "aligner" not in phase.freeze
+        if is_guided(phase) and not aligner_is_trained:
+            raise ConfigError(
+                ("phases", index, "losses", "guidance"),
+                "it follows the aligner, which has not been trained by then. Take `aligner` out of `freeze`.",
             )

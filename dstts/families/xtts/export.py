@@ -1,6 +1,8 @@
 """From a checkpoint to an export, under XTTS-v2's tensor names."""
 
 import json
+from collections.abc import Iterable
+from typing import Any
 
 from dstts.checkpoint import Checkpoint
 from dstts.exported import ExportContent
@@ -9,19 +11,26 @@ from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
+from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 from dstts.tensors import named_tensors
+
+
+def networks_of(checkpoint: Checkpoint, settings: Settings, names: Iterable[str]) -> dict[str, Any]:
+    """With adapters merged."""
+    networks = {}
+    for name in names:
+        stored, source = checkpoint.weights(name), f"'{name}' in {checkpoint.folder}"
+        if name == "gpt" and settings.lora:
+            stored = merged(with_weights(adapted_gpt, settings, stored, source))
+        networks[name] = with_weights(BUILDERS[name], settings, stored, source)
+    return networks
 
 
 def export(checkpoint: Checkpoint) -> ExportContent:
     assets = checkpoint.assets()
     settings, facts = grown_settings(checkpoint.manifest.config["model"], assets), json.loads(assets[FACTS])
-    statistics, networks = mel_statistics(assets), {}
-    for name, build in BUILDERS.items():
-        stored, source = checkpoint.weights(name), f"'{name}' in {checkpoint.folder}"
-        if name == "gpt" and settings.lora:
-            stored = merged(with_weights(adapted_gpt, settings, stored, source))
-        networks[name] = with_weights(build, settings, stored, source)
+    statistics, networks = mel_statistics(assets), networks_of(checkpoint, settings, BUILDERS)
     weights = {
         f"{PREFIXES[name]}.{inner}": tensor
         for name, network in networks.items()

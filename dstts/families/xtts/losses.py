@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from dstts.data.audio import window
 from dstts.families.xtts.batches import CodecBatch, Crops, SpeechBatch
 from dstts.families.xtts.networks.codec import Codec
+from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.settings import Settings
 from dstts.spec import Loss, Modules, Statistic, Terms
 from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss
-from dstts.speech.aligner import forward_sum
+from dstts.speech.aligner import forward_sum, occupancy
 from dstts.speech.spectra import clip_means, keep_band
 
 
@@ -39,6 +40,12 @@ def advance_codebook(decay: float, modules: Mapping[str, nn.Module], totals: Map
     codec.codebook.advance(totals["uses"], totals["sums"], totals["candidates"], decay)
 
 
+def advance_guide(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
+    guide = modules["guide"]
+    assert isinstance(guide, Guide)
+    guide.advance(totals["straying"])
+
+
 def crop_latents(latents: Tensor, lengths: tuple[int, ...], crops: Crops, settings: Settings) -> Tensor:
     """The packed latents of all clips -> (clips, width, frames), lined up with `crops.audio`."""
     stretched = (to_vocoder_rate(clip, settings) for clip in latents.split(lengths))
@@ -51,16 +58,29 @@ class Objective:
 
     settings: Settings
     through_latents: bool  # the waveform losses reach the GPT
+    guided: bool
     waveform_gan: bool
     slm_features: bool
     slm_gan: bool
     slm_backbone_trains: bool
 
     def generator(self, parts: Modules, batch: SpeechBatch) -> Terms:
-        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding)
-        losses = {"codes": Loss(predicted.code_nll, per="codes"), "text": Loss(predicted.text_nll, per="tokens")}
-        if batch.utterances:
-            losses["alignment"] = Loss(forward_sum(parts.aligner(batch.utterances), batch.utterances), per="frames")
+        losses: dict[str, Loss | Statistic] = {}
+        path, utterances = None, batch.utterances
+        if utterances:
+            scores = parts.aligner(utterances)
+            losses["alignment"] = Loss(forward_sum(scores, utterances), per="frames")
+            if self.guided:
+                per_code, tolerance = self.settings.frames_per_code, self.settings.guidance.tolerance
+                path = Path.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
+        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding, path)
+        losses = {
+            "codes": Loss(predicted.code_nll, per="codes"),
+            "text": Loss(predicted.text_nll, per="tokens"),
+        } | losses
+        if path:
+            losses["guidance"] = Loss(parts.guide(predicted.straying), per="frames")
+            losses["straying"] = Statistic(predicted.straying)
         if crops := batch.crops:
             latents = predicted.latents if self.through_latents else predicted.latents.detach()
             frames = crop_latents(latents, batch.rows.codes.lengths, crops, self.settings)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dstts.config.schema import PhaseConfig
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
-from dstts.families.xtts.losses import Objective, advance_codebook, codec_losses
+from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.settings import Settings
@@ -17,15 +17,20 @@ def uses_slm(phase: PhaseConfig) -> bool:
     return phase.name == "slm_adversarial" or (phase.name == "joint" and phase.losses["slm_features"].weight > 0)
 
 
+def is_guided(phase: PhaseConfig) -> bool:
+    return "guidance" in phase.losses and phase.losses["guidance"].weight > 0
+
+
 def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_statistics: Tensor) -> Phase:
     if phase.name == "codec":
         commit = partial(advance_codebook, settings.training.codebook_decay)
-        return Phase((Update(("codec",), codec_losses, commit=commit),), batches.plan_codec)
+        return Phase((Update(("codec",), codec_losses, commit=commit),), batches.plan_codec, scored=False)
 
-    coupled = phase.name != "pretrain"
+    coupled, guided = phase.name != "pretrain", is_guided(phase)
     objective = Objective(
         settings,
         through_latents=coupled,
+        guided=guided,
         waveform_gan=coupled,
         slm_features=uses_slm(phase),
         slm_gan=phase.name == "slm_adversarial",
@@ -40,12 +45,14 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_sta
 
     trains = {"gpt": True, "aligner": aligns, "vocoder": vocodes, "speaker_encoder": vocodes and trains_speakers}
     reads = {
+        "aligner": guided and not aligns,
+        "guide": guided,
         "spectral_distance": vocodes,
         "discriminators": coupled,
         "slm_resampler": uses_slm(phase),
         "slm": uses_slm(phase),
     }
-    updates = [Update(_chosen(trains), objective.generator, _chosen(reads))]
+    updates = [Update(_chosen(trains), objective.generator, _chosen(reads), commit=advance_guide if guided else None)]
     if trains_discriminators:
         updates.append(Update(("discriminators",), objective.discriminators))
     if objective.slm_gan:
@@ -60,7 +67,8 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_sta
     }
     if vocodes and not trains_speakers:
         features["speakers"] = Feature("the whole clip", batches.speaker_input, "speaker_encoder", _speaker_vector)
-    return Phase(tuple(updates), partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns), features)
+    plan = partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns or guided)
+    return Phase(tuple(updates), plan, features)
 
 
 def _encode(codec: Codec, mel: Tensor) -> Tensor:

@@ -20,13 +20,13 @@ from dstts.families.xtts.bases import load_from_base
 from dstts.families.xtts.batches import Batches
 from dstts.families.xtts.lora import adapted_gpt
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import BUILDERS
+from dstts.families.xtts.networks.guidance import Guide
+from dstts.families.xtts.networks.model import BUILDERS, build_aligner
 from dstts.families.xtts.phases import make_phase
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.spec import Component, OptimizerSpec, ParameterGroup, Recipe
 from dstts.speech import slm
-from dstts.speech.aligner import Aligner
 from dstts.speech.discriminators import WaveformDiscriminators
 from dstts.speech.spectra import SpectralDistance
 
@@ -79,8 +79,12 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
         "gpt": exported("gpt", sharded=True, recomputed=blocks, compiled=methodcaller("compilable")),
         "vocoder": exported("vocoder", recomputed=blocks),
         "speaker_encoder": exported("speaker_encoder"),
-        "aligner": trained(
-            "aligner", partial(Aligner, settings.gpt.text_tokens, settings.mel.bands, settings.aligner.width)
+        "aligner": trained("aligner", partial(build_aligner, settings)),
+        "guide": Component(
+            partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads),
+            fp32=True,
+            stateful=True,
+            identity={"model": {"gpt": config.model["gpt"]}},
         ),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
         "slm": trained(

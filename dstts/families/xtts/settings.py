@@ -124,6 +124,11 @@ class Aligner(Section):
     width: PositiveInt = 256
 
 
+class Guidance(Section):
+    heads: PositiveInt = 4  # of all layers together
+    tolerance: NonNegativeInt = 2  # in tokens, to either side of the path
+
+
 class Slm(Section):
     name: str = "microsoft/wavlm-base-plus"
     head_channels: PositiveInt = 64
@@ -178,6 +183,7 @@ class Settings(Section):
     speaker_encoder: SpeakerEncoder = SpeakerEncoder()
     discriminators: Discriminators = Discriminators()
     aligner: Aligner = Aligner()
+    guidance: Guidance = Guidance()
     slm: Slm = Slm()
     training: Training = Training()
     decoding: Decoding = Decoding()
@@ -244,7 +250,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         "speaker_encoder": {"bands": 16, "channels": [8], "blocks": [1], "attention_width": 8, "vector_width": 16},
         "discriminators": {"periods": [2, 5], "period_channels": [4, 8, 16], "fft_sizes": [256], "fft_channels": 4},
-        "aligner": {"width": 16},
+        "aligner": {"width": 64},
+        "guidance": {"heads": 2},
         "slm": {"name": slm.RANDOM, "head_channels": 8},
         "training": {
             "reference_seconds": [0.6, 0.6],

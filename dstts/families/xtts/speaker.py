@@ -1,5 +1,7 @@
-"""An XTTS export that speaks."""
+"""An XTTS that speaks: from an export, a checkpoint or a base."""
 
+import json
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,16 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dstts.checkpoint import Checkpoint
 from dstts.config.schema import validate
 from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some
 from dstts.exported import CONFIG, WEIGHTS, Export
+from dstts.families import Said
+from dstts.families.xtts.assets import FACTS, grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.export import networks_of
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
-from dstts.families.xtts.networks.rows import EXTRA_TEXT_POSITIONS
+from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
+from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
@@ -24,47 +32,97 @@ from dstts.files import read_text
 from dstts.speech.sentences import split_sentences
 from dstts.tensors import read_tensors, under
 
+_SPEAKING = ("gpt", "vocoder", "speaker_encoder")
+
+
+def of_export(export: Export, device: torch.device) -> "XttsSpeaker":
+    config, weights = export.config, export.weights()
+    settings = validate(Settings, config["model"], (str(export.folder / CONFIG), "model"))
+    networks, tokenizer = _networks(settings, weights, export.folder / WEIGHTS), read_text(export.folder / TOKENIZER)
+    speaker = XttsSpeaker(settings, networks, weights["mel_stats"], tokenizer, config["longest_sentence"], device)
+    speaker.languages = config["languages"]
+    speaker.voices = parse_voices(config["voices"], read_tensors(export.folder / VOICES))
+    return speaker
+
+
+def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "XttsSpeaker":
+    assets = checkpoint.assets()
+    settings = grown_settings(checkpoint.manifest.config["model"], assets)
+    networks, longest = networks_of(checkpoint, settings, _SPEAKING), json.loads(assets[FACTS])["longest_sentence"]
+    return XttsSpeaker(settings, networks, mel_statistics(assets), assets[TOKENIZER].decode(), longest, device)
+
+
+def of_base(location: str, device: torch.device) -> "XttsSpeaker":
+    base = open_base(location)
+    settings = Settings.model_validate(base.sections)
+    networks = _networks(settings, base.weights, base.source)
+    return XttsSpeaker(settings, networks, base.weights["mel_stats"], base.tokenizer, base.longest_sentence, device)
+
+
+def _networks(settings: Settings, weights: Mapping[str, Tensor], source: object) -> dict[str, Any]:
+    return {
+        name: with_weights(BUILDERS[name], settings, under(PREFIXES[name], weights), f"'{name}' in {source}")
+        for name in _SPEAKING
+    }
+
 
 class XttsSpeaker:
-    def __init__(self, export: Export, device: torch.device) -> None:
-        self._settings = settings = validate(Settings, export.config["model"], (str(export.folder / CONFIG), "model"))
-        self._device, weights = device, export.weights()
-        source = export.folder / WEIGHTS
-        self._gpt, self._vocoder, encoder = (
-            with_weights(BUILDERS[name], settings, under(PREFIXES[name], weights), f"'{name}' in {source}").to(device)
-            for name in ("gpt", "vocoder", "speaker_encoder")
-        )
-        self._tokenizer = TextTokenizer(read_text(export.folder / TOKENIZER))
-        self._clone = Cloner(settings, Mels(settings.mel, weights["mel_stats"]), self._gpt, encoder)
+    def __init__(
+        self,
+        settings: Settings,
+        networks: Mapping[str, Any],
+        statistics: Tensor,
+        tokenizer: str,
+        longest_sentence: int,
+        device: torch.device,
+    ) -> None:
+        self._settings, self._device, self._tokenizer = settings, device, TextTokenizer(tokenizer)
+        self._gpt, self._vocoder, self._encoder = (networks[name].to(device) for name in _SPEAKING)
+        self._clone = Cloner(settings, Mels(settings.mel, statistics), self._gpt, self._encoder)
         self.sample_rate: int = settings.vocoder.sample_rate
-        self.languages: Sequence[str] = export.config["languages"]
-        self.longest_sentence: int = export.config["longest_sentence"]
-        self.voices: Mapping[str, Any] = parse_voices(export.config["voices"], read_tensors(export.folder / VOICES))
+        self.languages: Sequence[str] = self._tokenizer.languages
+        self.longest_sentence = longest_sentence
+        self.voices: Mapping[str, Any] = {}
 
-    def clone(self, recording: AudioFile) -> Voice:
-        if recording.seconds < SHORTEST_REFERENCE:
-            raise UserError(f"{recording.path} lasts {recording.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
-        return self._clone([recording.read(self._settings.mel.sample_rate)])
+    def knows(self, language: str) -> bool:
+        return language_tag(language) in self.languages
+
+    def clone(self, recordings: Sequence[AudioFile]) -> Voice:
+        if (shortest := min(recordings, key=lambda each: each.seconds)).seconds < SHORTEST_REFERENCE:
+            raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
+        return self._clone([recording.read(self._settings.mel.sample_rate) for recording in recordings])
+
+    @torch.no_grad()
+    def voiceprint(self, audio: Tensor) -> Tensor:
+        return self._encoder(audio[None].to(self._device))[0].cpu()
 
     @torch.no_grad()
     def say(
-        self, sentence: str, language: str, voice: Voice, temperature: float | None, dice: torch.Generator
-    ) -> Tensor:
+        self,
+        sentence: str,
+        language: str,
+        voice: Voice,
+        temperature: float | None,
+        dice: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> Said:
         tokenizer, settings = self._tokenizer, self._settings
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
-            return torch.cat([self.say(half, language, voice, temperature, dice) for half in halves])
+            said = [self.say(half, language, voice, temperature, dice, most_seconds) for half in halves]
+            return Said(torch.cat([half.audio for half in said]), all(half.finished for half in said))
         if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language) if character.isalnum()]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:
-            return torch.zeros(0)
-        decoding = settings.decoding
+            return Said(torch.zeros(0), True)
+        decoding, most = settings.decoding, settings.gpt.code_positions - EXTRA_CODE_POSITIONS + 1
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
+        if most_seconds:
+            most = min(most, math.ceil(most_seconds * settings.mel.sample_rate / settings.samples_per_code))
         text = [tokenizer.start, *tokens, tokenizer.stop]
-        generated = generate(self._gpt, voice.latents.to(self._device), text, decoding, dice)
-        if generated.codes[-1] != self._gpt.stop_code:
-            warnings.warn(f"the model did not stop by itself, so the audio for {sentence!r} is cut off.", stacklevel=3)
+        generated = generate(self._gpt, voice.latents.to(self._device), text, decoding, dice, most)
         frames = to_vocoder_rate(generated.latents, settings)
-        return self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0].cpu()
+        audio = self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0].cpu()
+        return Said(audio, generated.codes[-1] == self._gpt.stop_code)

@@ -48,6 +48,8 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
         "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
         f"save: {{every: {min(1000, max(10, steps // 5))}, keep: 5}}",
+        "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html.",
+        "  recogniser: openai/whisper-small  # downloaded once, to count the word errors; null does without",
         "phases:",
         f"  - {{name: pretrain, epochs: {epochs}}}  # the GPT alone, for about {steps} steps",
         f"  {off}- {{name: joint, epochs: {later[0]}}}  # the vocoder too, with waveform discriminators",

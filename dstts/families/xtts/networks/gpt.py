@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dstts.families.xtts import settings
 from dstts.families.xtts.networks.attention import Attention
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
+from dstts.families.xtts.networks.guidance import Path
 from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
 
 
@@ -59,10 +60,11 @@ class Block(nn.Module):
         self.ln_2 = nn.LayerNorm(size.width)
         self.mlp = FeedForward(size.width, output_std)
 
-    def forward(self, x: Tensor, attention: Attention) -> Tensor:
+    def forward(self, x: Tensor, attention: Attention, path: Path | None) -> tuple[Tensor, Tensor | None]:
+        """Straying is returned, not noted on the side, so that recomputation and ZeRO-3 see its gradient."""
         qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
         mixed = attention.attend(qkv, self.attention_dropout if self.training else 0.0)
-        return self.after_attention(x, mixed.flatten(1))
+        return self.after_attention(x, mixed.flatten(1)), path.straying(qkv) if path else None
 
     # These two know nothing of rows, so one compilation serves every batch.
     def before_attention(self, x: Tensor) -> Tensor:
@@ -80,12 +82,15 @@ class Trunk(nn.Module):
         self.h = nn.ModuleList(Block(size, dropout, attention_dropout) for _ in range(size.layers))
         self.ln_f = nn.LayerNorm(size.width)
 
-    def forward(self, x: Tensor, by_layer: Sequence[Attention]) -> Tensor:
-        """(tokens, width), with no dimension for rows."""
-        x = F.dropout(x, self.dropout, self.training)
+    def forward(
+        self, x: Tensor, by_layer: Sequence[Attention], path: Path | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """(tokens, width), with no dimension for rows. With a path, also how far each head of each layer strays."""
+        x, straying = F.dropout(x, self.dropout, self.training), []
         for block, attention in zip(self.h, by_layer, strict=True):
-            x = block(x, attention)
-        return self.ln_f(x)
+            x, of_layer = block(x, attention, path)
+            straying.append(of_layer)
+        return self.ln_f(x), torch.cat(straying) if path else None
 
 
 def _embedding(count: int, width: int) -> nn.Embedding:
@@ -105,6 +110,7 @@ class Prediction(NamedTuple):
     text_nll: Tensor  # summed over the targets
     code_nll: Tensor
     latents: Tensor  # (code inputs of all clips, width). Latent n of a clip predicts its code n.
+    straying: Tensor | None  # (layers * heads,)
 
 
 class Gpt(nn.Module):
@@ -138,17 +144,20 @@ class Gpt(nn.Module):
         return self.mel_embedding(codes) + self.mel_pos_embedding(positions)
 
     def states(self, embedded: Tensor, by_layer: Sequence[Attention]) -> Tensor:
-        return self.final_norm(self.gpt(embedded, by_layer))
+        return self.final_norm(self.gpt(embedded, by_layer)[0])
 
-    def forward(self, reference_mels: Tensor, rows: Rows, folding: Folding | None = None) -> Prediction:
+    def forward(
+        self, reference_mels: Tensor, rows: Rows, folding: Folding | None = None, path: Path | None = None
+    ) -> Prediction:
         voice = self.voice(reference_mels, folding).flatten(0, 1)
         text = self.embed_text(rows.text.inputs, rows.text.positions)
         codes = self.embed_codes(rows.codes.inputs, rows.codes.positions)
         packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
-        states = self.states(packed, [rows.packing] * self.size.layers)
+        hidden, straying = self.gpt(packed, [rows.packing] * self.size.layers, path)
+        states = self.final_norm(hidden)
         text_states, latents = states.index_select(0, rows.text.places), states.index_select(0, rows.codes.places)
         return Prediction(
-            _nll(self.text_head(text_states), rows.text), _nll(self.mel_head(latents), rows.codes), latents
+            _nll(self.text_head(text_states), rows.text), _nll(self.mel_head(latents), rows.codes), latents, straying
         )
 
     def blocks(self) -> list[nn.Module]:

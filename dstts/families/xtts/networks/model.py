@@ -12,6 +12,7 @@ from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import Vocoder
 from dstts.families.xtts.settings import Settings
+from dstts.speech.aligner import Aligner
 from dstts.tensors import check_tensors
 
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
@@ -26,6 +27,10 @@ PREFIXES = {
     "vocoder": "hifigan_decoder.waveform_decoder",
     "speaker_encoder": "hifigan_decoder.speaker_encoder",
 }
+
+
+def build_aligner(model: Settings) -> Aligner:
+    return Aligner(model.gpt.text_tokens, model.mel.bands, model.aligner.width)
 
 
 def with_weights(

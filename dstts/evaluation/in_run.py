@@ -1,0 +1,164 @@
+"""Evaluating a run's checkpoints. The ranks share the lines, and each says its own with a whole copy of the model."""
+
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from dstts import files
+from dstts.checkpoint import Checkpoint, find_checkpoint
+from dstts.config.schema import Config
+from dstts.data.dataset import Dataset
+from dstts.errors import ConfigError, UserError, describe, some
+from dstts.evaluation import suspects
+from dstts.evaluation.judge import Judge, Voiceprint
+from dstts.evaluation.media import media_of
+from dstts.evaluation.performing import Performance, perform, play_back
+from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
+from dstts.evaluation.scores import in_a_line, sum_up
+from dstts.evaluation.script import Line, write_script
+from dstts.families import Listener, Speaker, family_named
+from dstts.train.ranks import SharedError
+from dstts.train.supervision import Crew
+
+T = TypeVar("T")
+Exhibits = dict[str, tuple[Take, Media]]  # by the prompt's key
+
+
+class Examiner:
+    """Every rank makes each call."""
+
+    def __init__(self, config: Config, dataset: Dataset, crew: Crew, writer: bool, resumed_step: int) -> None:
+        """What is wrong with the `evaluate` section shows here, before step 1."""
+        self._config, self._training, self._crew, self._writer = config, dataset.training, crew, writer
+        self._family, self._folder, ranks = family_named(config.family), config.run_dir / FOLDER, crew.ranks
+        self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
+        self._script = ranks.together(partial(self._write_script, dataset))
+        self._lines = self._script[ranks.rank :: ranks.size]
+        self._heard_in_recordings: dict[str, str] = {}
+        self._base_is_due = bool(config.model.get("base") or config.start_from)
+
+        languages = list(dict.fromkeys(line.prompt.language for line in self._script))
+        check = partial(Judge(config.evaluate, torch.device("cpu")).check, languages)
+        if deaf_to := ranks.once(check, per=ranks.nodes[ranks.rank]):
+            crew.console.warn(f"{config.evaluate.recogniser} does not know {some(deaf_to)}, which gets no error rates.")
+        ranks.together(partial(self._forget_after, resumed_step))
+
+    def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
+        judge, step = Judge(self._config.evaluate, self._device), checkpoint.manifest.position.step
+        if self._base_is_due:
+            self._base_is_due = False
+            self._attempt("the evaluation of the base", partial(self._score_base, judge))
+        scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, judge))
+        if self._config.evaluate.ranked_clips:
+            self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
+        return scores or {}
+
+    def _score_base(self, judge: Judge) -> None:
+        def own_share() -> Exhibits:
+            if not self._lines:
+                return {}
+            if source := self._config.start_from:
+                speaker = self._family.checkpoint_speaker(find_checkpoint(source)[0], self._device)
+            else:
+                speaker = self._family.base_speaker(self._config.model["base"], self._device)
+            return self._speak(speaker, judge, None)
+
+        self._store(BASE, self._shared(own_share))
+
+    def _score_checkpoint(self, checkpoint: Checkpoint, judge: Judge) -> Mapping[str, float]:
+        def own_share() -> tuple[Exhibits, Exhibits]:
+            if not self._lines:
+                return {}, {}
+            speaker = self._family.checkpoint_speaker(checkpoint, self._device)
+            listener, recordings = self._family.listener(checkpoint), list(play_back(self._lines))
+            # The recordings stay the same, but the aligner and the speaker encoder may not.
+            self._heard_in_recordings = heard = self._heard_in_recordings or judge.transcribe(recordings)
+            return self._speak(speaker, judge, listener), _exhibits(
+                recordings, heard, judge, speaker.voiceprint, listener
+            )
+
+        spoken, recorded = zip(*self._shared(own_share), strict=True)
+        if mute := {line.prompt.language for line in self._script if not any(line.prompt.key in s for s in spoken)}:
+            self._crew.console.warn(f"the model does not speak {some(sorted(mute))}, so those sentences are left out.")
+        self._store(RECORDINGS, recorded)
+        return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
+
+    def _speak(self, speaker: Speaker, judge: Judge, listener: Listener | None) -> Exhibits:
+        performances = []
+        for performance in perform(speaker, self._lines, self._config.seed):
+            performances.append(performance)
+            self._crew.watchdog.progress()
+        return _exhibits(performances, judge.transcribe(performances), judge, speaker.voiceprint, listener)
+
+    def _store(self, name: str, shares: Iterable[Exhibits]) -> Mapping[str, float]:
+        found = {key: exhibit for share in shares for key, exhibit in share.items()}
+        takes = [found[line.prompt.key][0] for line in self._script if line.prompt.key in found]
+        evaluation = sum_up(takes, self._config.evaluate.recogniser)
+        media = {key: media for key, (_, media) in found.items()}
+        self._shared(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
+        if name != RECORDINGS and takes:
+            self._crew.console.say(f"{name.replace('-', ' ')}: {in_a_line(evaluation.scores)}")
+        return evaluation.flat()
+
+    def _rank_clips(self, checkpoint: Checkpoint) -> None:
+        ranks, clips = self._crew.ranks, self._training
+
+        def own_share() -> dict[int, float]:
+            listener, mismatches = self._family.listener(checkpoint), {}
+            chosen = suspects.sample(len(clips), self._config.evaluate.ranked_clips)
+            for index in chosen[ranks.rank :: ranks.size] if listener else ():
+                assert listener is not None
+                mismatches[index] = suspects.listen_to(listener, clips[index]).mismatch
+                self._crew.watchdog.progress()
+            return mismatches
+
+        def write() -> None:
+            if self._writer and (listener := self._family.listener(checkpoint)):
+                ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
+                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, listener))
+
+        mismatches = {index: value for share in self._shared(own_share) for index, value in share.items()}
+        self._shared(write)
+
+    def _shared(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result. Whatever goes wrong on one is raised on all."""
+
+        def guarded() -> T:
+            try:
+                return work()
+            except Exception as error:  # noqa: BLE001 (whatever an evaluation does, training goes on)
+                self._crew.console.log(traceback.format_exc())
+                raise UserError(describe(error)) from None
+
+        return self._crew.ranks.gather(self._crew.ranks.together(guarded))
+
+    def _attempt(self, what: str, work: Callable[[], T]) -> T | None:
+        try:
+            return work()
+        except SharedError as error:
+            self._crew.console.warn(f"{what} failed, and training goes on: {error}")
+            return None
+
+    def _write_script(self, dataset: Dataset) -> list[Line]:
+        script = write_script(self._config.evaluate, dataset.clips[dataset.training_clips :], dataset.training)
+        if self._config.save.best == "unseen_similarity" and all(line.prompt.trained for line in script):
+            raise ConfigError(("save", "best"), "every speaker is in the training set. Add evaluate.voices.")
+        return script
+
+    def _forget_after(self, step: int) -> None:
+        """Those of checkpoints that were set aside, and what a kill left half written."""
+        if self._writer:
+            later = [folder for number, folder in evaluated_steps(self._config.run_dir).items() if number > step]
+            with files.writing(self._folder):
+                for folder in [*later, *self._folder.glob(f".*{files.PARTIAL}")]:
+                    files.remove(folder)
+
+
+def _exhibits(
+    performances: list[Performance], heard: dict[str, str], judge: Judge, encoder: Voiceprint, listener: Listener | None
+) -> Exhibits:
+    takes = judge.takes(performances, heard, encoder)
+    return {take.prompt.key: (take, media_of(each, listener)) for take, each in zip(takes, performances, strict=True)}

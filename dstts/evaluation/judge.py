@@ -1,0 +1,109 @@
+"""What a recogniser hears in a take, and whether it sounds like its speaker."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dstts.config.evaluation import Evaluate
+from dstts.data.audio import AudioFile, resample, window
+from dstts.evaluation.performing import SHORTEST, Performance
+from dstts.evaluation.records import Take
+from dstts.evaluation.scores import count_errors
+from dstts.speech.hub import loading, whole_model
+from dstts.speech.words import primary_language
+
+if TYPE_CHECKING:
+    from dstts.speech.whisper import Whisper
+
+RATE = 16_000
+WINDOW = 30 * RATE  # Whisper hears no more at once, and a voiceprint needs no more.
+Voiceprint = Callable[[Tensor], Tensor]
+
+
+class Judge:
+    """Its models are loaded when they are needed, and go with it."""
+
+    def __init__(self, settings: Evaluate, device: torch.device, flags: bool = False) -> None:
+        """`flags` says that the settings came from the command line."""
+        self._settings, self._device, self._flags = settings, device, flags
+
+    def check(self, languages: Sequence[str]) -> list[str]:
+        """Load the models now. Returns the languages that get no error rates."""
+        if self._settings.speaker_model:
+            self._foreign_voiceprint(torch.zeros(RATE))
+        if self._whisper is None:
+            return []
+        assert self._whisper.model is not None
+        return [language for language in languages if primary_language(language) not in self._whisper.languages]
+
+    def transcribe(self, performances: Sequence[Performance]) -> dict[str, str]:
+        """By the prompt's key."""
+        by_language, heard = defaultdict(list), {}
+        for each in performances:
+            by_language[primary_language(each.line.prompt.language)].append(each)
+        for language, group in by_language.items():
+            if self._whisper and language in self._whisper.languages:
+                pieces = [resample(each.audio, each.rate, RATE).split(WINDOW) for each in group]
+                transcripts = self._whisper.transcribe((piece for own in pieces for piece in own), language)
+                for each, own in zip(group, pieces, strict=True):
+                    heard[each.line.prompt.key] = " ".join(t.text for t in islice(transcripts, len(own))).strip()
+        return heard
+
+    def takes(self, performances: Sequence[Performance], heard: dict[str, str], own_encoder: Voiceprint) -> list[Take]:
+        encoder = self._foreign_voiceprint if self._settings.speaker_model else own_encoder
+
+        def voiceprint(audio: Tensor) -> Tensor:
+            return F.normalize(encoder(window(audio, 0, min(WINDOW, max(len(audio), round(SHORTEST * RATE))))), dim=0)
+
+        @cache
+        def of_reference(reference: AudioFile) -> Tensor:
+            return voiceprint(reference.read(RATE))
+
+        def take(performance: Performance) -> Take:
+            line, audio, rate, runaway, recorded = performance
+            prompt, similarity, text = line.prompt, None, heard.get(line.prompt.key)
+            if not (recorded and line.recording in line.references):  # Any clip is just like itself.
+                speaker = torch.stack([of_reference(each) for each in line.references]).mean(dim=0)
+                similarity = F.cosine_similarity(voiceprint(resample(audio, rate, RATE)), speaker, dim=0).item()
+            digits_only = self._settings.digits_only
+            errors = None if text is None else count_errors(prompt.text, text, prompt.language, digits_only)
+            seconds = len(audio) / rate
+            return Take(
+                prompt=prompt, seconds=seconds, runaway=runaway, heard=text, errors=errors, similarity=similarity
+            )
+
+        return list(map(take, performances))
+
+    @cached_property
+    def _whisper(self) -> "Whisper | None":
+        if not (name := self._settings.recogniser):
+            return None
+        from dstts.speech.whisper import Whisper  # Importing transformers takes seconds.
+
+        return Whisper(name, self._option("recogniser"), self._device, self._settings.digits_only)
+
+    @cached_property
+    def _foreign_voiceprint(self) -> Voiceprint:
+        from transformers import AutoFeatureExtractor, AutoModelForAudioXVector
+
+        name, option = str(self._settings.speaker_model), self._option("speaker_model")
+        with loading(option, name):
+            extract = AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+        model = whole_model(AutoModelForAudioXVector, option, name, dtype=torch.float32, trust_remote_code=False)
+        model.to(self._device)
+
+        @torch.no_grad()
+        def voiceprint(audio: Tensor) -> Tensor:
+            inputs = extract(audio.numpy(), sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")
+            return model(**inputs.to(self._device)).embeddings[0].cpu()
+
+        return voiceprint
+
+    def _option(self, key: str) -> str:
+        return f"--{key.replace('_', '-')}" if self._flags else f"evaluate.{key}"

@@ -1,0 +1,61 @@
+"""Having a model, or the real speaker, say the lines of a script."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dstts.data.audio import window
+from dstts.errors import UserError
+from dstts.evaluation.script import Line, letters
+from dstts.families import Speaker
+from dstts.spec import derive_seed
+from dstts.speech.sentences import join_sentences, split_sentences
+
+# A take that outlasts its text by this much is a runaway, and is cut off.
+RUNAWAY_FACTOR, RUNAWAY_SECONDS = 2.0, 1.5
+SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.
+
+
+class Performance(NamedTuple):
+    line: Line
+    audio: Tensor
+    rate: int
+    runaway: bool = False
+    recorded: bool = False
+
+
+def perform(speaker: Speaker, lines: Sequence[Line], seed: int, stored_voices: bool = False) -> Iterator[Performance]:
+    """Lines in a language that the model lacks are left out. A take does not depend on the other lines."""
+    clone = cache(speaker.clone)
+    for line in lines:
+        prompt = line.prompt
+        if not speaker.knows(prompt.language):
+            continue
+        voice = speaker.voices[prompt.speaker] if stored_voices and prompt.trained else clone(line.references)
+        dice = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
+        # The long one is there to be said in one breath.
+        sentences = [prompt.text] if prompt.kind == "long" else split_sentences(prompt.text, speaker.longest_sentence)
+        said = [speaker.say(each, prompt.language, voice, None, dice, _most_seconds(each, line)) for each in sentences]
+        audio = join_sentences([each.audio for each in said], speaker.sample_rate)
+        if not audio.isfinite().all():
+            raise UserError(f"the audio for {prompt.text!r} is not finite.")
+        runaway = not all(each.finished for each in said)
+        yield Performance(line, _long_enough(audio, speaker.sample_rate), speaker.sample_rate, runaway)
+
+
+def play_back(lines: Sequence[Line]) -> Iterator[Performance]:
+    for line in lines:
+        if recording := line.recording:
+            audio = _long_enough(recording.read(recording.rate), recording.rate)
+            yield Performance(line, audio, recording.rate, recorded=True)
+
+
+def _most_seconds(sentence: str, line: Line) -> float:
+    return RUNAWAY_FACTOR * line.pace * letters(sentence, line.prompt.language) + RUNAWAY_SECONDS
+
+
+def _long_enough(audio: Tensor, rate: int) -> Tensor:
+    return window(audio, 0, max(len(audio), round(SHORTEST * rate)))

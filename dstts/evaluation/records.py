@@ -1,0 +1,118 @@
+"""What an evaluation stores: a folder with `scores.json`, and a sound and a picture for each entry."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from dstts import files
+from dstts.errors import UserError, dotted
+
+FORMAT = "dstts-evaluation"
+FORMAT_VERSION = 1
+FOLDER = "evaluations"
+INDEX = "scores.json"
+BASE, RECORDINGS, SUSPECTS = "base", "recordings", "suspects"
+SOUND, PICTURE = ".mp3", ".png"
+
+Kind = Literal["yours", "held-out", "one-word", "repeated", "long", "unseen voice"]
+Key = Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]  # the stem of its files, so it must not lead anywhere else
+Scores = dict[str, float]
+
+
+class Media(NamedTuple):
+    sound: bytes
+    picture: bytes
+
+
+class Prompt(BaseModel, frozen=True):
+    key: Key  # the same in every evaluation
+    kind: Kind
+    text: str
+    speaker: str
+    language: str
+    trained: bool  # whether the speaker is in the training set
+
+
+class Errors(BaseModel):
+    words: int
+    substituted: int
+    skipped: int
+    inserted: int
+    characters: int
+    wrong_characters: int
+
+
+class Take(BaseModel):
+    prompt: Prompt
+    seconds: float
+    runaway: bool
+    heard: str | None
+    errors: Errors | None
+    similarity: float | None
+
+
+class _Stored(BaseModel):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+
+
+class Evaluation(_Stored):
+    """Of one model, or of the recordings."""
+
+    recogniser: str | None
+    scores: Scores
+    by: dict[str, dict[str, Scores]]  # "speaker", "language" or "kind" -> its name -> scores
+    takes: list[Take]
+
+    def flat(self) -> Scores:
+        grouped = ((f"{field}/{name}", scores) for field, groups in self.by.items() for name, scores in groups.items())
+        return self.scores | {f"{group}/{key}": value for group, scores in grouped for key, value in scores.items()}
+
+
+class Suspect(BaseModel):
+    key: Key
+    audio: str
+    source: str
+    line: int
+    text: str
+    speaker: str
+    mismatch: float
+
+
+class Ranking(_Stored):
+    step: int
+    ranked: int  # clips, of `training_clips`
+    training_clips: int
+    median: float
+    clips: list[Suspect]  # the least trusted first
+
+
+Record = TypeVar("Record", Evaluation, Ranking)
+
+
+def write_record(folder: Path, record: Evaluation | Ranking, media: Mapping[str, Media]) -> None:
+    with files.drafting(folder) as draft:
+        draft.mkdir()
+        (draft / INDEX).write_bytes(files.to_json(record.model_dump(mode="json")))
+        for key, (sound, picture) in media.items():
+            (draft / f"{key}{SOUND}").write_bytes(sound)
+            (draft / f"{key}{PICTURE}").write_bytes(picture)
+        files.remove(folder)
+
+
+def read_record(kind: type[Record], folder: Path) -> Record | None:
+    if not folder.exists():
+        return None
+    try:
+        return kind.model_validate(files.read_versioned(folder / INDEX, FORMAT, FORMAT_VERSION))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{folder / INDEX} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
+
+
+def evaluated_steps(run_dir: Path) -> dict[int, Path]:
+    found = (re.fullmatch(r"step-([0-9]+)", path.name) for path in (run_dir / FOLDER).glob("step-*"))
+    return dict(sorted((int(match[1]), run_dir / FOLDER / match[0]) for match in found if match))

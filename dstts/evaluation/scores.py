@@ -1,0 +1,78 @@
+"""From transcripts to counts of errors, and from takes to scores."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import jiwer
+
+from dstts.config.evaluation import SCORES, SIMILARITIES
+from dstts.evaluation.records import Errors, Evaluation, Scores, Take
+from dstts.speech.words import spoken_words
+
+SPARE_WORDS = 3
+TITLES = {
+    "wer": "word errors",
+    "cer": "character errors",
+    "skipped": "skipped words",
+    "inserted": "inserted words",
+    "runaway": "runaways",
+    "similarity": "similarity",
+    "unseen_similarity": "unseen similarity",
+}
+
+
+def count_errors(text: str, heard: str, language: str, digits_only: bool = False) -> Errors | None:
+    wanted, got = (spoken_words(each, language, digits_only) for each in (text, heard))
+    if not wanted:
+        return None
+    # A recogniser that goes in circles on one clip would otherwise decide the score of all.
+    reference, hypothesis = " ".join(wanted), " ".join(got[: 2 * len(wanted) + SPARE_WORDS])
+    words, letters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
+    return Errors(
+        words=len(wanted),
+        substituted=words.substitutions,
+        skipped=words.deletions,
+        inserted=words.insertions,
+        characters=len(reference),
+        wrong_characters=letters.substitutions + letters.deletions + letters.insertions,
+    )
+
+
+def error_rates(errors: Sequence[Errors]) -> Scores:
+    if not errors:
+        return {}
+    total = Errors(**{name: sum(getattr(each, name) for each in errors) for name in Errors.model_fields})
+    return {
+        "wer": (total.substituted + total.skipped + total.inserted) / total.words,
+        "cer": total.wrong_characters / total.characters,
+        "skipped": total.skipped / total.words,
+        "inserted": total.inserted / total.words,
+    }
+
+
+def score(takes: Sequence[Take]) -> Scores:
+    """What no take tells is left out."""
+    means = {"runaway": [float(take.runaway) for take in takes]}
+    for name, trained in zip(SIMILARITIES, (True, False), strict=True):
+        means[name] = [t.similarity for t in takes if t.similarity is not None and t.prompt.trained == trained]
+    rates = error_rates([take.errors for take in takes if take.errors])
+    return rates | {name: fmean(values) for name, values in means.items() if values}
+
+
+def sum_up(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
+    by = {}
+    for field in ("speaker", "language", "kind"):
+        groups = defaultdict(list)
+        for take in takes:
+            groups[getattr(take.prompt, field)].append(take)
+        by[field] = {name: score(group) for name, group in groups.items()}
+    return Evaluation(recogniser=recogniser, scores=score(takes), by=by, takes=list(takes))
+
+
+def shown(name: str, value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}" if name in SIMILARITIES else f"{value:.1%}"
+
+
+def in_a_line(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{TITLES[name]} {shown(name, scores[name])}" for name in SCORES if name in scores)

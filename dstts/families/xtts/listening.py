@@ -1,0 +1,29 @@
+"""A checkpoint's aligner, for looking at single clips."""
+
+import torch
+from torch import Tensor
+
+from dstts.checkpoint import Checkpoint
+from dstts.data.audio import resample
+from dstts.families import Listener
+from dstts.families.xtts.assets import grown_settings, mel_statistics
+from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks.model import build_aligner, with_weights
+from dstts.families.xtts.text import TextTokenizer
+from dstts.speech.aligner import Alignment, align
+
+
+def listener(checkpoint: Checkpoint) -> Listener | None:
+    if not checkpoint.has("aligner"):
+        return None
+    assets = checkpoint.assets()
+    settings = grown_settings(checkpoint.manifest.config["model"], assets)
+    aligner = with_weights(build_aligner, settings, checkpoint.weights("aligner"), f"'aligner' in {checkpoint.folder}")
+    tokenizer, mels = TextTokenizer(assets[TOKENIZER].decode()), Mels(settings.mel, mel_statistics(assets))
+
+    def listen(text: str, language: str, audio: Tensor, rate: int) -> Alignment:
+        mel = mels.for_codec(resample(audio, rate, settings.mel.sample_rate)).T
+        return align(aligner, torch.tensor(tokenizer.encode(text, language)), mel)
+
+    return listen

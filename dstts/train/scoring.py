@@ -1,0 +1,26 @@
+"""When a checkpoint is scored, and which one is the best."""
+
+import math
+from collections.abc import Mapping
+
+from dstts.checkpoint import Best, Position
+from dstts.config.evaluation import SIMILARITIES
+from dstts.config.schema import Config
+from dstts.train.schedule import Stage
+
+
+def scoring_is_due(config: Config, stage: Stage, step: int) -> bool:
+    """At a phase's end, and at the first checkpoint at or after each multiple of `evaluate.every`."""
+    every = config.evaluate.every or config.save.every
+    return config.evaluate.speak and (step == stage.last_step or step % every < config.save.every)
+
+
+def keep_best(position: Position, measure: str | None, values: Mapping[str, float]) -> None:
+    """An evaluation that lacks the measure counts for nothing. Of two equal ones, the earlier stays."""
+    if measure is None or measure not in values:
+        return
+    value, sign, best = values[measure], -1 if measure in SIMILARITIES else 1, position.best
+    if sign * value < (sign * best.value if best and best.measure == measure else math.inf):
+        position.best, position.evaluations_since_best = Best(measure=measure, step=position.step, value=value), 0
+    else:
+        position.evaluations_since_best += 1
