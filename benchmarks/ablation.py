@@ -1,6 +1,6 @@
 """What each phase does to the demo's voice, at equal steps: python benchmarks/ablation.py FOLDER [--seeds 0 1 2]
 
-Each seed has a corpus, a codec and 1,500 steps of pretrain. Every arm then goes on for 250 + 50 steps, on the same clips
+Each seed has a corpus, a codec and 1,500 steps of pretrain. Every arm goes on for 250 + 50 steps, on the same clips
 and at the same rates. It resumes where it was stopped, and prints a table of all the seeds that FOLDER has finished.
 """
 

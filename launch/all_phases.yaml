@@ -7,6 +7,7 @@ data:
 run_dir: checkpoints/all-phases
 deepspeed: zero3
 batch: {seconds: 240, micro_seconds: 30}
+evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}
   - {name: joint, steps: 1000}

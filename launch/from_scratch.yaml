@@ -11,6 +11,7 @@ batch:
   seconds: 960              # audio per optimizer step, over all ranks together
   micro_seconds: 60         # the most in one forward pass on one rank; changes memory only
 save: {every: 2000, keep: 3}
+evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: codec, steps: 50000}
   - {name: pretrain, steps: 200000}

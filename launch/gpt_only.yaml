@@ -7,5 +7,6 @@ data:
   language: en
 run_dir: checkpoints/my-voice
 batch: {seconds: 60, micro_seconds: 30}
+evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}

@@ -7,5 +7,6 @@ data:
   train: path/to/dataset
 run_dir: checkpoints/lora
 batch: {seconds: 60, micro_seconds: 30}
+evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}

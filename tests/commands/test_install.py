@@ -47,3 +47,5 @@ def test_train_and_demo_work_outside_the_checkout(request, tmp_path, dataset, in
     assert json.loads((demo / "export/config.json").read_text())["step"] == (6 if offline else 8)
     assert output.count("warning: could not get") == (2 if offline else 0)
     assert ("word error rate" in output) != offline
+    assert "goes on:" not in output
+    assert "<audio" in (demo / "report.html").read_text()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dstts.errors import UserError
 from dstts.speech import slm
 from dstts.speech.adversarial import Verdict, discriminator_loss, generator_loss
-from dstts.speech.aligner import Aligner, Utterances, forward_sum
+from dstts.speech.aligner import Aligner, Utterances, align, forward_sum
 from dstts.speech.sentences import split_sentences
 from dstts.speech.spectra import SpectralDistance, keep_band
 
@@ -35,7 +35,7 @@ def test_the_gan_losses_want_opposite_things():
     assert (generator_loss(verdict(1.0, 1.0)), generator_loss(verdict(0.0, 0.0))) == (0, 2)
 
 
-def test_the_aligner_finds_uneven_durations_by_itself():
+def test_the_aligner_finds_uneven_durations_and_wrong_transcripts_by_itself():
     torch.manual_seed(0)
     sounds, aligner = torch.randn(6, 8), Aligner(vocabulary=6, bands=8, width=16)
     texts = [torch.randperm(6)[: 3 + clip % 3] for clip in range(24)]
@@ -49,6 +49,11 @@ def test_the_aligner_finds_uneven_durations_by_itself():
     rows = zip(aligner(batch), texts, paths, strict=True)
     right = torch.cat([scores[: len(path), : len(text)].argmax(1) == path for scores, text, path in rows])
     assert right.float().mean() > 0.9
+
+    mels = [mel[:frames] for mel, frames in zip(batch.mels, batch.frame_counts, strict=True)]
+    own, swapped = ([align(aligner, texts[n - shift], mel).mismatch for n, mel in enumerate(mels)] for shift in (0, 1))
+    assert (torch.tensor(swapped)[:, None] > torch.tensor(own)).float().mean() > 0.9
+    assert align(aligner, texts[0], mels[0][:2]).mismatch > max(own)
 
 
 @pytest.mark.parametrize("kind", slm.BACKBONES)

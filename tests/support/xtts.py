@@ -16,6 +16,7 @@ from tests.support.toy import RELEASING
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
 WORDS = ("red", "green", "blue", "grey", "gold")
+MARKUP = "red <script>alert(1)</script> <b>&amp; {{ 7 * 7 }}"
 COMPONENTS = ("codec", "gpt", "vocoder", "speaker_encoder", "aligner", "discriminators", "slm")
 
 
@@ -24,6 +25,8 @@ def steady(name, **keys):
         loss: {"warmup": 0}
         for loss in {"joint": ["adversarial", "features"], "slm_adversarial": ["slm_adversarial"]}.get(name, [])
     }
+    if at_once:
+        at_once["guidance"] = {"weight": 1, "warmup": 0}
     return {
         "name": name,
         "steps": 2,
@@ -35,7 +38,7 @@ def steady(name, **keys):
 
 # A run that a plain loop can follow. Its last phase has fewer clips in a step than three ranks.
 COMPARABLE = {
-    "model": {"dropout": 0, "training": {"code_noise": 0.1}},
+    "model": {"dropout": 0, "training": {"code_noise": 0.1}, "guidance": {"tolerance": 1}},
     "batch": {"clips": 5},
     # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
     "optimizers": {name: {"eps": 1e-4} for name in COMPONENTS},

@@ -101,9 +101,11 @@ def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):
 @pytest.fixture(scope="module")
 def setup(tmp_path_factory, dataset):
     """Each phase with a batch of all the clips, and fresh modules."""
-    _, recipe, corpus = xtts.recipe_of(xtts.write_config(tmp_path_factory.mktemp("phases"), dataset))
+    path = xtts.write_config(tmp_path_factory.mktemp("phases"), dataset)
+    _, recipe, corpus = xtts.recipe_of(path, "phases.joint.losses.guidance=1")
     torch.manual_seed(0)
     modules = {name: component.build() for name, component in recipe.components.items()}
+    modules["guide"].advance(torch.rand(modules["guide"].record.shape))
 
     def planned(name):
         phase = recipe.phases[xtts.PHASES.index(name)]
@@ -120,6 +122,7 @@ def setup(tmp_path_factory, dataset):
     [
         ("pretrain", "mel", {"vocoder", "speaker_encoder"}),
         ("pretrain", "alignment", {"aligner"}),
+        ("joint", "guidance", {"gpt"}),
         ("joint", "mel", {"gpt", "vocoder", "speaker_encoder"}),
         ("joint", "adversarial", {"gpt", "vocoder", "speaker_encoder"}),
         ("joint", "slm_features", {"gpt", "vocoder", "speaker_encoder"}),
@@ -166,6 +169,8 @@ class ShapeOnlyCtc(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.ctc_loss:
             return (args[0].sum(0)[:, 1:] * args[1]).sum()
+        if function is torch.autograd.grad:  # CTC's own gradient. A backward pass would look for the real device.
+            return tuple(map(torch.empty_like, args[1]))
         return function(*args, **kwargs or {})
 
 

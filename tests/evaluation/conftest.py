@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+
+from tests.support import xtts
+from tests.support.whisper import write_whisper
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    return str(write_whisper(tmp_path_factory.mktemp("whisper"), " Red red."))
+
+
+@pytest.fixture(scope="session")
+def watched(tmp_path_factory, dataset, whisper):
+    """`trained_run` again, with all that can watch it, and stopped once on the way. Tests only read it."""
+    folder = tmp_path_factory.mktemp("watched")
+    stranger = shutil.copy(dataset / "wavs/4.wav", folder / "<i>stranger.wav")
+    sentences = [xtts.MARKUP, {"text": "red gold", "speaker": "solo"}]
+    path = xtts.write_config(
+        folder,
+        dataset,
+        deepspeed=xtts.releasing_zero3(folder),
+        save={"every": 1, "keep": 99, "best": "similarity"},
+        evaluate={"speak": True, "every": 5, "recogniser": whisper, "sentences": sentences, "voices": str(stranger)},
+        trackers={"wandb": {"offline": True, "project": "voices"}, "tensorboard": True},
+    )
+    first = xtts.train(path, "phases=[{name: codec, steps: 2}, {name: pretrain, steps: 2}]", ranks=2)
+    second = xtts.train(path, "report=true", "save.every=2", ranks=2)
+    assert "goes on" not in first.output + second.output
+    return folder / "run"

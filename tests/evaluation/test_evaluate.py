@@ -1,0 +1,71 @@
+"""`dstts evaluate` and `dstts suspects`."""
+
+import json
+
+import pytest
+import transformers
+from typer.testing import CliRunner
+
+from dstts.cli import app
+from dstts.errors import UserError
+from dstts.speech import slm
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model has no token")
+
+
+def dstts(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_evaluate_scores_an_export_beside_its_base_and_the_recordings(tmp_path, exported, dataset, whisper):
+    (tmp_path / "mine.txt").write_text("red red\n\nblue\n")
+    options = ["--data", dataset, "--clips", 3, "--recogniser", whisper, "--lines", tmp_path / "mine.txt"]
+    result = json.loads(dstts("evaluate", exported, *options, "--base", exported, "--out", tmp_path / "out", "--json"))
+
+    assert list(result) == ["format", "format_version", "model", "base", "recordings"]
+    assert result["model"]["by"]["kind"]["yours"]["wer"] == pytest.approx(2 / 3)  # It always hears "Red red."
+    assert result["model"]["by"]["speaker"].keys() == {"ann", "bo", "solo"}
+    similarity = {take["prompt"]["speaker"]: take["similarity"] for take in result["recordings"]["takes"]}
+    assert similarity["solo"] is None, "a speaker's only clip has nothing to be compared with"
+    assert 0 < similarity["ann"] <= 1
+    assert len(list(tmp_path.glob("out/model/*.mp3"))) == len(result["model"]["takes"])
+
+
+def test_evaluate_prints_a_table_and_takes_any_x_vector_model(tmp_path, exported, dataset):
+    sizes = {"tdnn_dim": [8, 8], "tdnn_kernel": [3, 1], "tdnn_dilation": [1, 1], "xvector_output_dim": 8}
+    config = transformers.AutoConfig.for_model(**slm.backbone_config(slm.RANDOM) | sizes)
+    transformers.AutoModelForAudioXVector.from_config(config).save_pretrained(tmp_path)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    options = ["evaluate", exported, "--data", dataset, "--clips", 1, "--recogniser", "none", "--clone"]
+
+    own, foreign = dstts(*options).splitlines(), dstts(*options, "--speaker-model", tmp_path).splitlines()
+    assert own[0].split() == foreign[0].split() == ["runaways", "unseen", "similarity"]
+    assert own[1].split()[:3] == foreign[1].split()[:3]
+    assert own[1] != foreign[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--language de", "does not speak de"),
+        ("--recogniser {folder}/gone", "--recogniser: cannot load"),
+        ("--speaker-model {folder}/gone", "--speaker-model: cannot load"),
+        ("--base {folder}/gone", "--base: there is nothing at"),
+        ("--voice {folder}/gone.wav", "gone.wav"),
+        ("--out {data}", "already exists"),
+    ],
+)
+def test_evaluate_names_a_mistake(tmp_path, exported, dataset, options, message):
+    given = options.format(folder=tmp_path, data=dataset).split()
+    with pytest.raises(UserError, match=message):
+        dstts("evaluate", exported, "--data", dataset, "--recogniser", "none", *given)
+
+
+def test_suspects_ranks_every_training_clip_or_says_that_there_is_no_aligner(trained_run):
+    clips = json.loads(dstts("suspects", trained_run, "--json"))["clips"]
+    assert len({clip["audio"] for clip in clips}) == 9
+    assert [clip["mismatch"] for clip in clips] == sorted((clip["mismatch"] for clip in clips), reverse=True)
+    _, first = dstts("suspects", trained_run, "--top", 1).splitlines()
+    assert first.endswith(f"line {clips[0]['line']} ({clips[0]['audio']}): {clips[0]['text']}")
+    with pytest.raises(UserError, match="has no aligner"):
+        dstts("suspects", trained_run, "--step", 2)

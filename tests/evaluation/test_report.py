@@ -1,0 +1,77 @@
+import json
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from dstts.errors import UserError
+from dstts.report import write_report
+from tests.support import xtts
+from tests.support.commands import command
+
+NO_NETWORK = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+PLAY_ALL = """() => Promise.all([...document.querySelectorAll('audio')].map(async (player) => {
+    const bytes = Uint8Array.from(atob(player.src.split(',')[1]), (letter) => letter.charCodeAt(0));
+    return (await new OfflineAudioContext(1, 1, 16000).decodeAudioData(bytes.buffer)).duration;
+}))"""
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        assert not os.environ.get("CI"), "CI must have Chromium"
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=NO_NETWORK)
+        yield browser.new_page()
+        browser.close()
+
+
+def test_the_page_stands_alone_plays_and_shows_markup_as_text(tmp_path, watched, page):
+    alone, requests, complaints = shutil.copy(watched / "report.html", tmp_path), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(f"file://{alone}")
+
+    assert [url for url in requests if not url.startswith("data:")] == [f"file://{alone}"]
+    assert page.locator("#takes thead th").all_inner_texts()[1] == "recordings"
+    assert [title[:6] for title in page.locator("#takes thead th").all_inner_texts()[2:]] == [
+        "step 4",
+        "step 6",
+        "step 8",
+    ]
+    assert page.locator("#takes tbody tr", has_text="held-out").locator("audio").count() == 4
+    assert page.locator("#ranking audio").count() == 9
+    assert all(name in page.inner_text("#phases") for name in xtts.PHASES)
+    assert {"word errors", "codes", "peak memory of a rank, GB"} <= set(page.locator("figcaption").all_inner_texts())
+    assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
+    assert min(page.evaluate(PLAY_ALL)) > 0.2
+    page.wait_for_function("() => document.querySelector('audio').duration > 0")
+
+    assert xtts.MARKUP in page.inner_text("#takes")
+    assert "<i>stranger.wav" in page.text_content("#by-group")
+    assert page.locator("script, i, b").count() == 0
+    assert not complaints
+
+
+def test_the_command_reports_a_run_that_never_spoke_and_is_still_writing(tmp_path, trained_run):
+    lines = (trained_run / "metrics.jsonl").read_text()
+    (tmp_path / "metrics.jsonl").write_text(lines + json.dumps({"step": 9, "loss/codes": None}) + '\n{"step": 10, "lo')
+    assert command("dstts", "report", tmp_path).strip() == str(tmp_path / "report.html")
+    assert "No checkpoint has spoken yet" in (text := (tmp_path / "report.html").read_text())
+    assert 'alt="slm_adversarial by step"' in text
+
+    (tmp_path / "metrics.jsonl").write_text("")
+    assert "no step has been taken" in write_report(tmp_path).read_text()
+    with pytest.raises(UserError, match="is not a run's folder"):
+        write_report(trained_run / "step-8")
+
+
+def test_a_strangers_evaluation_cannot_pull_other_files_into_the_page(tmp_path, watched):
+    shutil.copytree(watched / "evaluations", tmp_path / "evaluations")
+    shutil.copy(watched / "metrics.jsonl", tmp_path)
+    index = tmp_path / "evaluations/step-8/scores.json"
+    index.write_text(index.read_text().replace('"key": "', '"key": "../step-6/'))
+    with pytest.raises(UserError, match=r"scores\.json is damaged"):
+        write_report(tmp_path)
