@@ -1,0 +1,52 @@
+"""Tensors that depend on their names alone, so that another implementation can be given the very same."""
+
+import json
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+
+def noise(name, *shape):
+    return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype("float32"))
+
+
+@torch.no_grad()
+def fill(tensors):
+    """In place, by the original's names, at sizes that keep a deep network's signal alive."""
+    for name, tensor in tensors.items():
+        values, last = noise(name, *tensor.shape), name.rpartition(".")[2]
+        if not tensor.is_floating_point():
+            continue
+        if last in ("weight_g", "running_var", "gamma") or "alpha" in name or (last == "weight" and tensor.ndim == 1):
+            tensor.copy_(1 + 0.1 * values.clamp(-3, 3))
+        elif tensor.ndim < 2:
+            tensor.copy_(0.1 * values)
+        else:
+            tensor.copy_(values / tensor[0].numel() ** 0.5)
+    for name, weight in tensors.items():  # Spectral norm's vectors must belong to their matrix.
+        if name.endswith("weight_orig"):
+            matrix, left, right = weight.flatten(1), tensors[f"{name[:-4]}u"], tensors[f"{name[:-4]}v"]
+            right.copy_(torch.nn.functional.normalize(left @ matrix, dim=0))
+            left.copy_(torch.nn.functional.normalize(matrix @ right, dim=0))
+
+
+def digest(tensor, count=48):
+    """Its shape, its largest size, and values from all over it."""
+    flat = tensor.detach().flatten().double()
+    places = torch.linspace(0, len(flat) - 1, min(count, len(flat))).long()
+    return {"size": len(flat), "largest": flat.abs().max().item(), "values": [float(f"{v:.7g}") for v in flat[places]]}
+
+
+def assert_agrees(tensor, expected, tolerance=1e-4):
+    """Within this share of the largest value."""
+    ours = digest(tensor, len(expected["values"]))
+    assert ours["size"] == expected["size"]
+    error = np.abs(np.subtract([ours["largest"], *ours["values"]], [expected["largest"], *expected["values"]])).max()
+    assert error <= tolerance * expected["largest"], f"off by {error / expected['largest']:.1e} of the largest value"
+
+
+def expectations(name):
+    """What yl4579/StyleTTS2 at 5cedc71 computed from the same seeded weights and inputs."""
+    return json.loads((Path(__file__).parents[1] / "styletts2/expected" / f"{name}.json").read_text())
