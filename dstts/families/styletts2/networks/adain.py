@@ -1,0 +1,100 @@
+"""Layers that a style steers through adaptive instance normalisation (AdaIN)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+
+def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True) -> nn.Module:
+    """Keeps the length."""
+    padding = dilation * (kernel // 2)
+    return weight_norm(nn.Conv1d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias))
+
+
+class StyleNorm(nn.Module):
+    """Normalises each channel of (clips, width, time) over time, to a gain and shift that the style chooses."""
+
+    def __init__(self, width: int, style_width: int) -> None:
+        super().__init__()
+        self.fc = nn.Linear(style_width, 2 * width)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.fc(style).to(x.dtype).chunk(2, dim=1)
+        # With the clips side by side as channels, one kernel does it all and keeps only its input.
+        rows = x.reshape(1, -1, x.shape[2])
+        return torch.group_norm(rows, rows.shape[1], (1 + gain).flatten(), shift.flatten()).view_as(x)
+
+
+class _Snake(torch.autograd.Function):
+    """y = x + sin(ax)² / a. It keeps only x, and y, which the convolution after it keeps anyway."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, alpha: Tensor) -> Tensor:
+        y = (x * alpha).sin_().square_()
+        torch.addcdiv(x, y, alpha, out=y)
+        ctx.save_for_backward(x, alpha, y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor, Tensor | None]:
+        x, alpha, y = ctx.saved_tensors
+        by_x = (x * (2 * alpha)).sin_()
+        torch.addcmul(by_y, by_y, by_x, out=by_x)
+        if not ctx.needs_input_grad[1]:
+            return by_x, None
+        # dy/da = (x dy/dx - y) / a
+        return by_x, (by_x * x).addcmul_(by_y, y, value=-1).sum((0, 2), keepdim=True) / alpha
+
+
+class Snakes(nn.Module):
+    """Numbered snake activations. Unlike a ParameterList it is called, so ZeRO-3 gathers its frequencies."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        for index, width in enumerate(widths):
+            self.register_parameter(str(index), nn.Parameter(torch.ones(1, width, 1)))
+
+    def forward(self, x: Tensor, index: int) -> Tensor:
+        return _Snake.apply(x, getattr(self, str(index)))
+
+
+class FrameBlock(nn.Module):
+    """A residual block at the rate of frames: (clips, inputs, n) to (clips, outputs, n), or to 2n if it `doubles`."""
+
+    def __init__(self, inputs: int, outputs: int, style_width: int, doubles: bool = False, dropout: float = 0) -> None:
+        super().__init__()
+        self.doubles = doubles
+        self.norm1, self.conv1 = StyleNorm(inputs, style_width), normed_conv(inputs, outputs, 3)
+        self.norm2, self.conv2 = StyleNorm(outputs, style_width), normed_conv(outputs, outputs, 3)
+        self.conv1x1 = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, bias=False)
+        if doubles:
+            self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        skip, x = self.conv1x1(x), F.leaky_relu(self.norm1(x, style), 0.2)
+        if self.doubles:
+            skip, x = skip.repeat_interleave(2, dim=2), self.pool(x)
+        x = F.leaky_relu(self.norm2(self.conv1(self.dropout(x)), style), 0.2)
+        return (skip + self.conv2(self.dropout(x))) * 0.5**0.5
+
+
+class SnakeBlock(nn.Module):
+    """A generator's residual layers, one for each dilation. Keeps the shape (clips, width, time)."""
+
+    def __init__(self, width: int, kernel: int, dilations: Sequence[int], style_width: int) -> None:
+        super().__init__()
+        self.adain1, self.adain2 = (nn.ModuleList(StyleNorm(width, style_width) for _ in dilations) for _ in range(2))
+        self.alpha1, self.alpha2 = (Snakes([width] * len(dilations)) for _ in range(2))
+        self.convs1 = nn.ModuleList(normed_conv(width, width, kernel, dilation) for dilation in dilations)
+        self.convs2 = nn.ModuleList(normed_conv(width, width, kernel) for _ in dilations)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        for layer in range(len(self.convs1)):
+            wide = self.convs1[layer](self.alpha1(self.adain1[layer](x, style), layer))
+            x = x + self.convs2[layer](self.alpha2(self.adain2[layer](wide, style), layer))
+        return x

@@ -1,0 +1,99 @@
+"""Predicts each token's duration, and each frame's pitch and energy, from the text and the prosodic style."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dstts.families.styletts2.networks.adain import FrameBlock
+from dstts.families.styletts2.networks.lengths import Lengths, run_lstm
+from dstts.families.styletts2.settings import Settings
+
+
+class Durations(NamedTuple):
+    logits: Tensor  # (clips, tokens, longest_duration): their sigmoids add up to a token's duration
+    encoded: Tensor  # (clips, width + style_width, tokens), zero in the padding
+
+
+class Contours(NamedTuple):
+    pitch: Tensor  # (clips, 2n), in Hz
+    energy: Tensor  # (clips, 2n)
+
+
+def _lstm(settings: Settings) -> nn.LSTM:
+    return nn.LSTM(settings.width + settings.style_width, settings.width // 2, batch_first=True, bidirectional=True)
+
+
+def _contour_blocks(settings: Settings) -> nn.ModuleList:
+    full, half = settings.width, settings.width // 2
+    shapes = ((full, full, False), (full, half, True), (half, half, False))
+    return nn.ModuleList(FrameBlock(a, b, settings.style_width, doubles, settings.dropout) for a, b, doubles in shapes)
+
+
+class _TokenNorm(nn.Module):
+    """Normalises each token of (clips, tokens, width), to a gain and shift that the style chooses."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.fc = nn.Linear(settings.style_width, 2 * settings.width)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.fc(style)[:, None].chunk(2, dim=2)
+        return F.layer_norm(x, x.shape[2:]) * (1 + gain) + shift
+
+
+class _StyledText(nn.Module):
+    """(clips, tokens, width) to (clips, tokens, width + style_width). Every layer reads the style beside the text."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.lstms = nn.ModuleList()
+        for _ in range(settings.layers):
+            self.lstms.extend([_lstm(settings), _TokenNorm(settings)])
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, text: Tensor, style: Tensor, lengths: Lengths) -> Tensor:
+        beside = style[:, None].expand(-1, text.shape[1], -1)
+        for layer in self.lstms:
+            if isinstance(layer, nn.LSTM):
+                text = self.dropout(run_lstm(layer, torch.cat([text, beside], dim=2), lengths))
+            else:
+                text = layer(text, style)
+        return torch.cat([text, beside], dim=2) * lengths.real[..., None]
+
+
+class Predictor(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.text_encoder = _StyledText(settings)
+        self.lstm, self.shared = _lstm(settings), _lstm(settings)
+        self.dropout = nn.Dropout(settings.fixed_dropout(0.5))
+        to_logits = nn.Linear(settings.width, settings.longest_duration)
+        nn.init.xavier_uniform_(to_logits.weight)
+        self.duration_proj = nn.ModuleDict({"linear_layer": to_logits})
+        self.F0, self.F0_proj = _contour_blocks(settings), nn.Conv1d(settings.width // 2, 1, 1)
+        self.N, self.N_proj = _contour_blocks(settings), nn.Conv1d(settings.width // 2, 1, 1)
+
+    def forward(
+        self, style: Tensor, *, text: Tensor | None = None, lengths: Lengths | None = None, frames: Tensor | None = None
+    ) -> Durations | Contours:
+        """The trainer calls only this, so it leads to both `durations` and `contours`."""
+        if text is not None and lengths is not None and frames is None:
+            return self.durations(style, text, lengths)
+        if frames is not None and text is None:
+            return self.contours(style, frames)
+        raise TypeError("the predictor takes either `text` with `lengths`, or `frames`")
+
+    def durations(self, style: Tensor, text: Tensor, lengths: Lengths) -> Durations:
+        """`style` is (clips, style_width), and `text` is (clips, tokens, width)."""
+        encoded = self.text_encoder(text, style, lengths)
+        logits = self.duration_proj["linear_layer"](self.dropout(run_lstm(self.lstm, encoded, lengths)))
+        return Durations(logits, encoded.mT)
+
+    def contours(self, style: Tensor, frames: Tensor) -> Contours:
+        """`frames` is `Durations.encoded` spread over time: (clips, width + style_width, n), without padding."""
+        pitch = energy = self.shared(frames.mT)[0].mT.contiguous()
+        for pitch_block, energy_block in zip(self.F0, self.N, strict=True):
+            pitch, energy = pitch_block(pitch, style), energy_block(energy, style)
+        return Contours(self.F0_proj(pitch)[:, 0], self.N_proj(energy)[:, 0])
