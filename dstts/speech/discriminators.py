@@ -15,14 +15,16 @@ from dstts.speech.spectra import PowerSpectrogram, magnitude
 class ConvCritic(nn.Module):
     """Convolutions whose last gives the scores. Weight norm, unlike spectral norm, keeps no state between calls."""
 
-    def __init__(self, layers: Sequence[nn.Module]) -> None:
+    def __init__(self, layers: Sequence[nn.Module], linear: int = 0) -> None:
+        """The first `linear` layers have no activation."""
         super().__init__()
+        self.linear = linear
         self.layers = nn.ModuleList(map(weight_norm, layers))
 
     def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         features = []
-        for layer in self.layers[:-1]:
-            features.append(x := F.leaky_relu(layer(x), 0.1))
+        for index, layer in enumerate(self.layers[:-1]):
+            features.append(x := layer(x) if index < self.linear else F.leaky_relu(layer(x), 0.1))
         return self.layers[-1](x), features
 
 
@@ -40,18 +42,35 @@ def _spectrogram_critic(channels: int) -> ConvCritic:
 
 class WaveformDiscriminators(nn.Module):
     def __init__(
-        self, periods: Sequence[int], period_channels: Sequence[int], fft_sizes: Sequence[int], fft_channels: int
+        self,
+        periods: Sequence[int],
+        period_channels: Sequence[int],
+        fft_sizes: Sequence[int],
+        fft_channels: int,
+        *,
+        framings: Sequence[tuple[int, int]] | None = None,  # (hop, window) of each FFT. None: a quarter, and all of it
+        padding: str = "constant",  # how the audio is filled up to whole periods
+        floor: float = 1e-4,  # of the magnitudes
+        scores_are_features: bool = False,
     ) -> None:
         super().__init__()
-        self.periods = tuple(periods)
+        self.periods, self.padding, self.floor = tuple(periods), padding, floor
+        self.scores_are_features = scores_are_features
+        framings = framings or [(size // 4, size) for size in fft_sizes]
         self.by_period = nn.ModuleList(_period_critic(period_channels) for _ in periods)
-        self.powers = nn.ModuleList(PowerSpectrogram(size, size // 4, size) for size in fft_sizes)
+        self.powers = nn.ModuleList(
+            PowerSpectrogram(size, *framing) for size, framing in zip(fft_sizes, framings, strict=True)
+        )
         self.by_spectrogram = nn.ModuleList(_spectrogram_critic(fft_channels) for _ in fft_sizes)
 
     def forward(self, audio: Tensor) -> Verdict:
         """(clips, samples)"""
-        folded = [rearrange(F.pad(audio, (0, -audio.shape[1] % p)), "b (t p) -> b 1 t p", p=p) for p in self.periods]
-        spectra = [rearrange(magnitude(power(audio), 1e-4), "b f t -> b 1 t f") for power in self.powers]
+        folded = [
+            rearrange(F.pad(audio, (0, -audio.shape[1] % p), self.padding), "b (t p) -> b 1 t p", p=p)
+            for p in self.periods
+        ]
+        spectra = [rearrange(magnitude(power(audio), self.floor), "b f t -> b 1 t f") for power in self.powers]
         critics = [*self.by_period, *self.by_spectrogram]
         results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
-        return Verdict([score for score, _ in results], [feature for _, features in results for feature in features])
+        scores, features = [score for score, _ in results], [feature for _, own in results for feature in own]
+        return Verdict(scores, features + scores if self.scores_are_features else features)

@@ -1,5 +1,6 @@
 """The speech language model (SLM) discriminator: a pretrained backbone, and a head over all its layers."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -48,8 +49,22 @@ def backbone_config(name: str) -> dict[str, Any]:
     return config.to_dict()
 
 
+def _head(inputs: int, channels: int) -> ConvCritic:
+    return ConvCritic(
+        [
+            nn.Conv1d(inputs, channels, 1),
+            nn.Conv1d(channels, 2 * channels, 5, padding=2),
+            nn.Conv1d(2 * channels, 4 * channels, 5, padding=2),
+            nn.Conv1d(4 * channels, 1, 3, padding=1),
+        ]
+    )
+
+
 class SlmDiscriminator(nn.Module):
-    def __init__(self, backbone: dict[str, Any], head_channels: int) -> None:
+    def __init__(
+        self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvCritic] = _head
+    ) -> None:
+        """`head` builds the head from the width of the stacked layers and `head_channels`."""
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
@@ -61,15 +76,7 @@ class SlmDiscriminator(nn.Module):
         config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
         self.backbone = AutoModel.from_config(config, dtype=torch.float32).requires_grad_(False).eval()
         self.normalises = getattr(config, "feat_extract_norm", "group") == "layer"
-        widths = [head_channels, 2 * head_channels, 4 * head_channels]
-        self.head = ConvCritic(
-            [
-                nn.Conv1d((config.num_hidden_layers + 1) * config.hidden_size, widths[0], 1),
-                nn.Conv1d(widths[0], widths[1], 5, padding=2),
-                nn.Conv1d(widths[1], widths[2], 5, padding=2),
-                nn.Conv1d(widths[2], 1, 3, padding=1),
-            ]
-        )
+        self.head = head((config.num_hidden_layers + 1) * config.hidden_size, head_channels)
 
     def train(self, mode: bool = True) -> Self:
         # In training mode the backbone drops layers at random, and the ranks would then gather different weights.

@@ -1,0 +1,147 @@
+"""A speech recogniser that is told the text. Where it attends while reading each token is the alignment."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torchaudio.functional import create_dct
+
+from dstts.errors import UserError
+from dstts.families.styletts2.networks.lengths import Lengths
+from dstts.families.styletts2.settings import BANDS, Settings
+
+HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
+
+_START, _UNKNOWN = 1, 3  # tokens
+_CEPSTRA, _STAGES, _DILATIONS, _GROUPS = 40, 6, (1, 3, 9), 8
+_LOCATION_FILTERS, _LOCATION_REACH = 32, 31
+
+
+class Aligned(NamedTuple):
+    logits: Tensor  # (clips, tokens, vocabulary): each token as guessed from those before it
+    attention: Tensor  # (clips, tokens, halved frames): just after reading each token. Zero in all padding
+
+
+def _named(**modules: nn.Module) -> nn.Sequential:
+    """Checkpoints keep most layers one level down."""
+    return nn.Sequential(OrderedDict(modules))
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+    return _named(conv=nn.Conv1d(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation))
+
+
+def _linear(inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
+    return _named(linear_layer=nn.Linear(inputs, outputs, bias))
+
+
+class _Cepstra(nn.Module):
+    dct_mat: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        with torch.device("cpu"):
+            self.register_buffer("dct_mat", create_dct(_CEPSTRA, BANDS, "ortho").contiguous())
+
+    def forward(self, mels: Tensor) -> Tensor:
+        return self.dct_mat.T @ mels
+
+
+class _Residuals(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                *(_conv(width, width, 3, dilation=dilation), nn.ReLU(), nn.GroupNorm(_GROUPS, width)),
+                *(nn.Dropout(dropout), _conv(width, width, 3), nn.ReLU(), nn.Dropout(dropout)),
+            )
+            for dilation in _DILATIONS
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for block in self.blocks:
+            x = x + block(x)
+        return x
+
+
+class _Reader(nn.Module):
+    """An LSTM over the tokens, with location-sensitive attention to the frames."""
+
+    def __init__(self, vocabulary: int, embedding_width: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, embedding_width)
+        self.decoder_rnn = nn.LSTMCell(embedding_width + width, width)
+        location = nn.Conv1d(2, _LOCATION_FILTERS, 2 * _LOCATION_REACH + 1, padding=_LOCATION_REACH, bias=False)
+        self.attention_layer = nn.ModuleDict(
+            {
+                "query_layer": _linear(width, width, bias=False),
+                "memory_layer": _linear(width, width, bias=False),
+                "location_layer": _named(
+                    location_conv=_named(conv=location), location_dense=_linear(_LOCATION_FILTERS, width, bias=False)
+                ),
+                "v": _linear(width, 1, bias=False),
+            }
+        )
+        self.project_to_hidden = nn.Sequential(_linear(2 * width, width), nn.Tanh(), nn.Dropout(dropout))
+        self.project_to_n_symbols = nn.Linear(width, vocabulary)
+
+    def forward(self, heard: Tensor, real: Tensor, tokens: Tensor) -> Aligned:
+        """`heard` is (clips, frames, width), and `real` (clips, frames)."""
+        rnn, layers, width = self.decoder_rnn, self.attention_layer, heard.shape[2]
+        locate, widen = layers["location_layer"].children()
+        # Only the recurrence stays in the loop: the tokens' share of the gates comes before it, the logits after.
+        from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
+        driven = F.linear(self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh)
+        recurrent = torch.cat([rnn.weight_hh, from_context], 1).T
+        keys, barred = layers["memory_layer"](heard), torch.where(real, 0.0, -torch.inf)
+
+        state, cell = heard.new_zeros(len(heard), 2 * width), heard.new_zeros(len(heard), width)
+        focus = covered = torch.zeros_like(barred)
+        states, rows = [], []
+        for drive in driven.unbind(1):
+            admit, keep, news, show = torch.addmm(drive, state, recurrent).chunk(4, 1)
+            cell = keep.sigmoid() * cell + admit.sigmoid() * news.tanh()
+            output = show.sigmoid() * cell.tanh()
+            places = widen(locate(torch.stack([focus, covered], 1)).mT)
+            match = (keys + places + layers["query_layer"](output)[:, None]).tanh()
+            focus = (layers["v"](match).squeeze(2) + barred).softmax(1)
+            covered = covered + focus
+            state = torch.cat([output, (focus[:, None] @ heard).squeeze(1)], 1)
+            states.append(state)
+            rows.append(focus)
+        logits = self.project_to_n_symbols(self.project_to_hidden(torch.stack(states[:-1], 1)))
+        return Aligned(logits, torch.stack(rows[1:], 1))
+
+
+class TextAligner(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        width, dropout = settings.aligner.width, settings.fixed_dropout
+        if width % _GROUPS:
+            raise UserError(f"model.aligner.width is {width}. Use a multiple of {_GROUPS} for the `asr` aligner.")
+        self.to_mfcc = _Cepstra()
+        self.init_cnn = _conv(_CEPSTRA, width, 7, stride=2)
+        self.cnns = nn.Sequential(
+            *(nn.Sequential(_Residuals(width, dropout(0.2)), nn.GroupNorm(1, width)) for _ in range(_STAGES))
+        )
+        self.projection = _conv(width, width // 2, 1)
+        # No loss reads the CTC head, but checkpoints hold it.
+        self.ctc_linear = nn.ModuleDict({"0": _linear(width // 2, width), "2": _linear(width, settings.tokens)})
+        self.asr_s2s = _Reader(settings.tokens, settings.aligner.embedding_width, width // 2, dropout(0.5))
+
+    def forward(self, mels: Tensor, frames: Lengths, tokens: Tensor, lengths: Lengths, hidden: Tensor) -> Aligned:
+        """`mels` is (clips, 80, frames), of which `frames` counts pairs. `hidden` marks tokens to read as unknown."""
+        # Clip by clip, since the group norms would measure the padding.
+        clips = [self._hear(mel[None, :, : 2 * count]) for mel, count in zip(mels, frames.counts, strict=True)]
+        heard = pad_sequence(clips, batch_first=True).float()
+        # The loop's operations are too small to gain from 16 bits, and its running sum would lose by them.
+        with torch.autocast(mels.device.type, enabled=False):
+            logits, attention = self.asr_s2s(heard, frames.real, tokens.masked_fill(hidden, _UNKNOWN))
+        return Aligned(logits, attention * lengths.real[:, :, None])
+
+    def _hear(self, mel: Tensor) -> Tensor:
+        """(1, 80, frames) -> (halved frames, width)"""
+        return self.projection(self.cnns(self.init_cnn(self.to_mfcc(mel))))[0].T

@@ -1,0 +1,32 @@
+"""Monotonic alignment search."""
+
+import numpy as np
+import torch
+from monotonic_alignment_search.core import maximum_path_c
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+from dstts.errors import UserError
+
+
+def monotonic_path(scores: Tensor, token_counts: tuple[int, ...], frame_counts: tuple[int, ...]) -> Tensor:
+    """The path with the highest sum that takes the tokens in order and gives each at least one frame.
+
+    Scores and path are (clips, tokens, frames). The path is fp32: 1 on it, and 0 elsewhere and in the padding.
+    The search runs on the host.
+    """
+    if scores.is_meta or is_fake(scores):
+        return torch.zeros_like(scores, dtype=torch.float32)
+    # The compiled search checks no bounds.
+    for _, tokens, frames in zip(range(len(scores)), token_counts, frame_counts, strict=True):
+        if tokens > scores.shape[1] or frames > scores.shape[2]:
+            raise ValueError(f"{tokens} tokens and {frames} frames exceed scores of shape {list(scores.shape)}")
+        if not 0 < tokens <= frames:
+            raise UserError(
+                f"cannot align {tokens} tokens to {frames} frames: a clip needs a token, and each token a frame. "
+                "Check that the transcripts belong to their clips."
+            )
+    sums = np.array(scores.detach().float().cpu().numpy(), order="C")  # a copy, since the search overwrites it
+    path = np.zeros(sums.shape, np.int32)
+    maximum_path_c(path, sums, np.array(token_counts, np.int32), np.array(frame_counts, np.int32))
+    return torch.from_numpy(path).to(scores.device, torch.float32)
