@@ -89,6 +89,7 @@ class Component:
     sharded: bool = False  # True: trains in a ZeRO engine of its own. False: data-parallel.
     fp32: bool = False  # True: stays out of mixed precision
     load_pretrained: Callable[[nn.Module], None] | None = None  # called unless a checkpoint has the weights
+    starts_as: str | None = None  # Without weights of its own, it gets a copy of that component's newest.
     recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # the blocks for activation checkpointing
     compiled: Callable[[nn.Module], Sequence[tuple[nn.Module, str]]] | None = None  # methods for torch.compile
     exported: bool = False  # True: is in every checkpoint, also before any phase has used it
@@ -119,6 +120,14 @@ class Modules(Protocol):
 
 
 @dataclass(frozen=True)
+class Rescale:
+    """When one component's gradient norm over the global batch is above a threshold, divide all gradients by it."""
+
+    by: str
+    above: float
+
+
+@dataclass(frozen=True)
 class Update:
     """A backward pass per micro-batch, then one optimizer step. A GAN is two updates.
 
@@ -129,6 +138,7 @@ class Update:
     losses: Callable[[Modules, Batch], Terms]
     reads: tuple[str, ...] = ()  # read-only meanwhile, though gradients pass through them
     every: int = 1
+    rescale: Rescale | None = None  # applied before clipping
     gradient_scales: Mapping[str, float] = field(default_factory=dict)  # by name pattern; applied after clipping
     commit: Callable[[Mapping[str, nn.Module], Mapping[str, Tensor]], None] | None = None  # advances buffers
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dstts.checkpoint import Checkpoint
 from dstts.spec import Update, derive_seed
-from dstts.tensors import load_tensors
+from dstts.tensors import load_tensors, named_tensors
 from dstts.train.allocator import release_freed_memory
 from dstts.train.job import Job
 from dstts.train.optimizer import SteeredOptimizer
@@ -29,6 +29,8 @@ def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Modul
         load_tensors(module, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
     elif component.load_pretrained:
         component.load_pretrained(module)
+    elif twin := component.starts_as:
+        load_tensors(module, named_tensors(build_module(job, twin, checkpoint)), f"'{twin}'")
     return module
 
 

@@ -113,9 +113,12 @@ class Stepper:
         return finite
 
     def _move(self, name: str, update: Update, step: int, result: StepResult) -> Move:
-        limit = self.stage.phase.clip_norm.get(name)
-        clipping = min(1.0, limit / (result.gradient_norms[name] + 1e-6)) if limit else 1.0
-        return Move(self.stage.lr(name, step), clipping / self.loss_scale.factor, update.gradient_scales)
+        norms, rescale, factor = result.gradient_norms, update.rescale, 1.0
+        if rescale and rescale.by in update.trains and norms[rescale.by] > rescale.above:
+            factor /= norms[rescale.by]
+        if limit := self.stage.phase.clip_norm.get(name):
+            factor *= min(1.0, limit / (factor * norms[name] + 1e-6))
+        return Move(self.stage.lr(name, step), factor / self.loss_scale.factor, update.gradient_scales)
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[Work]) -> dict[str, float]:

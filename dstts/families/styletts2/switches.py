@@ -1,0 +1,83 @@
+"""StyleTTS2's five phases are one objective, with more or fewer of its parts switched on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dstts.config.schema import PhaseConfig
+from dstts.families.styletts2.networks.model import PROSODIC
+from dstts.families.styletts2.settings import Settings
+
+PHASES = ("stage1", "stage1_tma", "stage2", "diffusion", "slm_adversarial")
+
+
+@dataclass(frozen=True)
+class Switches:
+    trains_text_encoder: bool
+    trains_decoder: bool  # and the acoustic style encoder
+    trains_aligner: bool
+    soft_attention: bool  # Half of the clips follow the aligner's attention instead of its monotonic path.
+    gan: bool
+    slm_features: bool
+    prosody: bool  # Pitch and energy are predicted, and durations are learnt.
+    diffusion: bool
+    recital: bool
+
+    @classmethod
+    def of(cls, phase: str, settings: Settings) -> "Switches":
+        tma, stage2, diffusion, recital = (PHASES.index(phase) >= index for index in range(1, 5))
+        acoustic, by_asr = not stage2 or settings.training.fine_tune, settings.aligner.kind == "asr"
+        return cls(
+            trains_text_encoder=acoustic,
+            trains_decoder=acoustic or recital,
+            trains_aligner=acoustic and (tma or not by_asr),
+            soft_attention=acoustic and by_asr,
+            gan=diffusion or (tma and acoustic),
+            slm_features=tma,
+            prosody=stage2,
+            diffusion=diffusion,
+            recital=recital,
+        )
+
+
+def chosen(groups: Mapping[tuple[str, ...], bool]) -> tuple[str, ...]:
+    return tuple(name for names, on in groups.items() if on for name in names)
+
+
+def generator_trains(on: Switches) -> tuple[str, ...]:
+    return chosen(
+        {
+            ("text_encoder",): on.trains_text_encoder,
+            ("style_encoder", "decoder"): on.trains_decoder,
+            ("text_aligner",): on.trains_aligner,
+            PROSODIC: on.prosody,
+            ("diffusion",): on.diffusion,
+        }
+    )
+
+
+def trained_in(phase: str, settings: Settings) -> tuple[str, ...]:
+    on = Switches.of(phase, settings)
+    return generator_trains(on) + chosen({("discriminators",): on.gan, ("slm",): on.recital})
+
+
+def losses_of(phase: str, settings: Settings) -> tuple[str, ...]:
+    on = Switches.of(phase, settings)
+    return chosen(
+        {
+            ("mel",): True,
+            ("generator", "discriminator"): on.gan,
+            ("slm_features",): on.slm_features,
+            ("monotonic", "s2s") if settings.aligner.kind == "asr" else ("alignment",): on.trains_aligner,
+            ("pitch", "energy", "duration", "duration_ce"): on.prosody,
+            ("style", "diffusion"): on.diffusion,
+            ("slm_adversarial", "slm_discriminator"): on.recital,
+        }
+    )
+
+
+def weighs(phase: PhaseConfig, loss: str) -> bool:
+    return loss in phase.losses and phase.losses[loss].weight > 0
+
+
+def uses_slm(phase: PhaseConfig) -> bool:
+    return phase.name == "slm_adversarial" or weighs(phase, "slm_features")
