@@ -49,6 +49,11 @@ def backbone_config(name: str) -> dict[str, Any]:
     return config.to_dict()
 
 
+def hidden_states(backbone: dict[str, Any]) -> int:
+    """How many layers a verdict's features are stacked from. All the backbones have 12, unless they say otherwise."""
+    return backbone.get("num_hidden_layers", 12) + 1
+
+
 def _head(inputs: int, channels: int) -> ConvCritic:
     return ConvCritic(
         [

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
+from dstts.config.schema import LossWeight
 from dstts.spec import Loss, derive_seed, matches
 from dstts.tensors import named_tensors
 from dstts.train.sampler import ClipStream, draw
@@ -24,7 +25,12 @@ def plain_loop(config, recipe, corpus):
     trains_by_default = {name for name, parameter in _parameters(modules) if parameter.requires_grad}
 
     stream, cursor, history = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0, []
+    unborn = {name: each.starts_as for name, each in recipe.components.items() if not each.load_pretrained}
     for settings, phase in zip(config.phases, recipe.phases, strict=True):
+        for name in (name for update in phase.updates for name in update.trains + update.reads):
+            if twin := unborn.pop(name, None):
+                modules[name].load_state_dict(modules[twin].state_dict())
+                first |= _snapshot({name: modules[name]})
         features = {name: computed(feature, modules) for name, feature in phase.features.items()}
         trainable = {
             name
@@ -52,7 +58,12 @@ def _update(update, batch, counts, settings, modules, optimizers, trainable):
         parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
     terms = update.losses(SimpleNamespace(**modules), batch)
     losses = {name: term.total / counts[term.per] for name, term in terms.items() if isinstance(term, Loss)}
-    sum(loss * settings.losses[name].weight for name, loss in losses.items()).backward()
+    sum(loss * settings.losses.get(name, LossWeight()).weight for name, loss in losses.items()).backward()
+    if rescale := update.rescale:
+        gradients = {name: p.grad for name, p in _parameters(modules) if p.grad is not None}
+        norm = torch.nn.utils.get_total_norm([g for name, g in gradients.items() if matches(name, rescale.by)])
+        for gradient in gradients.values() if norm > rescale.above else ():
+            gradient /= norm
     for component in update.trains:
         if limit := settings.clip_norm.get(component):
             torch.nn.utils.clip_grad_norm_(modules[component].parameters(), limit)
