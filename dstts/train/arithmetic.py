@@ -1,7 +1,7 @@
 """Counting the matrix products of a step, and measuring how fast a device can do them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -73,6 +73,11 @@ def _attention_layer(result: Any, query: Tensor, key: Tensor, *_: Any, **options
     return query.numel() * (projections + 4 * len(key) * _passes(result[0], result[0]))
 
 
+def _lstm(result: Any, steps: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> float:
+    matrices = sum(weight.numel() for weight in weights if weight.ndim == 2)
+    return 2 * steps.shape[:-1].numel() * matrices * _passes(result[0], weights[0])
+
+
 _FORMULAS: dict[Any, Callable[..., float]] = {
     **dict.fromkeys((F.linear, torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__), _product),
     torch.addmm: lambda result, bias, left, right: _product(result, left, right),
@@ -81,6 +86,7 @@ _FORMULAS: dict[Any, Callable[..., float]] = {
     F.scaled_dot_product_attention: _attention,
     torch.ops.torch_attn._varlen_attn: _packed_attention,
     F.multi_head_attention_forward: _attention_layer,
+    torch.lstm: _lstm,
 }
 
 

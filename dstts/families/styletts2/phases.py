@@ -1,7 +1,4 @@
-"""What each phase of StyleTTS2 trains, reads and loads.
-
-`losses_of`, `trained_in` and `uses_slm` are in switches.py, which the assets can import without a cycle.
-"""
+"""What each phase of StyleTTS2 trains, reads and loads."""
 
 from collections.abc import Mapping
 from dataclasses import replace

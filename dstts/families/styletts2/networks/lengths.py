@@ -1,11 +1,11 @@
-"""The lengths of padded sequences."""
+"""The lengths of padded sequences, and an LSTM that heeds them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,29 @@ class Lengths:
         )
 
 
+class BiLstm(nn.LSTM):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs // 2, batch_first=True, bidirectional=True)
+
+    def train(self, mode: bool = True) -> Self:
+        """It has no dropout, and cuDNN passes no gradient through an LSTM in eval mode."""
+        return super().train(True)
+
+
 def run_lstm(lstm: nn.LSTM, x: Tensor, lengths: Lengths) -> Tensor:
-    """(clips, time, width). Neither direction reads the padding, which comes out as zeros."""
-    packed = pack_padded_sequence(x, torch.tensor(lengths.counts), batch_first=True, enforce_sorted=False)
-    return pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=x.shape[1])[0]
+    """(clips, time, width). Neither direction reads the padding, which comes out as zeros.
+
+    The backward direction gets a copy with the padding in front. Packing would make the host wait for a GPU, and
+    keep a CPU from its fused kernel.
+    """
+    if min(lengths.counts) == x.shape[1]:
+        return lstm(x)[0]
+    padding = (~lengths.real).sum(1, keepdim=True)
+    from_start, from_end = lstm(torch.cat([x, _rolled(x, padding)]))[0].chunk(2)
+    forward, backward = from_start.chunk(2, dim=2)[0], _rolled(from_end.chunk(2, dim=2)[1], -padding)
+    return torch.cat([forward, backward], dim=2) * lengths.real[..., None]
+
+
+def _rolled(x: Tensor, shifts: Tensor) -> Tensor:
+    places = (torch.arange(x.shape[1], device=x.device) - shifts) % x.shape[1]
+    return x.gather(1, places[..., None].expand_as(x))

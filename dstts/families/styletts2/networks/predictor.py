@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.families.styletts2.networks.adain import FrameBlock
-from dstts.families.styletts2.networks.lengths import Lengths, run_lstm
+from dstts.families.styletts2.networks.lengths import BiLstm, Lengths, run_lstm
 from dstts.families.styletts2.settings import Settings
 
 
@@ -22,7 +22,7 @@ class Contours(NamedTuple):
 
 
 def _lstm(settings: Settings) -> nn.LSTM:
-    return nn.LSTM(settings.width + settings.style_width, settings.width // 2, batch_first=True, bidirectional=True)
+    return BiLstm(settings.width + settings.style_width, settings.width)
 
 
 def _contour_blocks(settings: Settings) -> nn.ModuleList:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.styletts2.networks.lengths import Lengths, run_lstm
+from dstts.families.styletts2.networks.lengths import BiLstm, Lengths, run_lstm
 from dstts.families.styletts2.settings import Settings
 
 
@@ -31,7 +31,7 @@ class TextEncoder(nn.Module):
             nn.Sequential(weight_norm(nn.Conv1d(width, width, 5, padding=2)), ChannelNorm(width))
             for _ in range(settings.layers)
         )
-        self.lstm = nn.LSTM(width, width // 2, batch_first=True, bidirectional=True)
+        self.lstm = BiLstm(width, width)
 
     def forward(self, tokens: Tensor, lengths: Lengths) -> Tensor:
         """(clips, tokens) to (clips, width, tokens), with zeros in the padding."""
