@@ -21,12 +21,17 @@ class Inert:
             self.__dict__.update(state)
 
 
+def _stand_in(name: str) -> Any:
+    # A pickled optimizer has a defaultdict, and torch sets items only in plain dictionaries.
+    return (lambda *factory: {}) if name == "collections.defaultdict" else type("Inert", (Inert,), {})
+
+
 def read_pickle(path: Path) -> Any:
     """Tensors are mapped, not read, so a look at a large file is quick."""
     try:
         modern = zipfile.is_zipfile(path)
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if modern else []
-        with torch.serialization.safe_globals([(type("Inert", (Inert,), {}), name) for name in foreign]):
+        with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=modern)
     except (OSError, RuntimeError, ValueError, EOFError, IndexError, KeyError, pickle.UnpicklingError) as error:
         cause = (

@@ -1,7 +1,8 @@
 """Tensors by name: taking them out of a module, putting them back, and storing them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 import xxhash
@@ -10,6 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from dstts.errors import UserError, some
+
+S = TypeVar("S")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -56,6 +59,15 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) 
     check_tensors(module, tensors, source)
     for name, tensor in named_tensors(module).items():
         tensor.copy_(tensors[name])
+
+
+def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[str, Tensor], source: str) -> Any:
+    """A network for inference around these tensors, after checking every name and shape."""
+    with torch.device("meta"):  # Drawing first weights would take seconds.
+        module = build(settings)
+    check_tensors(module, weights, source)
+    module.load_state_dict(weights, assign=True)
+    return module.eval().requires_grad_(False)
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ from dstts.cli.train import Overrides
 
 def demo(
     overrides: Overrides = None,
+    family: Annotated[str, typer.Option(help="xtts or styletts2.")] = "xtts",
     out: Annotated[Path, typer.Option(help="The demo's run folder.")] = Path("checkpoints/demo"),
     seed: Annotated[int, typer.Option(min=0, help="For the corpus, the test strings and the training.")] = 0,
     ranks: Annotated[int | None, typer.Option(min=1, help="Processes. Default: 2, or 1 with a single GPU.")] = None,
@@ -17,4 +18,4 @@ def demo(
     """Train a tiny voice from nothing, export it, speak with it and score it."""
     from dstts.demo import run_demo
 
-    raise typer.Exit(run_demo(out, seed, ranks, clips, strings, overrides or []))
+    raise typer.Exit(run_demo(family, out, seed, ranks, clips, strings, overrides or []))

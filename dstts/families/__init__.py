@@ -20,7 +20,7 @@ from dstts.exported import Export, ExportContent, Folder
 from dstts.spec import Recipe
 from dstts.speech.aligner import Alignment
 
-NAMES = ("xtts",)
+NAMES = ("xtts", "styletts2")
 
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
 

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from dstts import intake
+from dstts.families import text_memo
+from dstts.families.clip_index import ClipIndex, text_key
 from dstts.families.xtts import text, text_check
-from dstts.families.xtts.clip_index import ClipIndex
-from dstts.families.xtts.text import TextTokenizer, text_key
+from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import learn_tokenizer
 from dstts.resolve import resolve_config
@@ -119,7 +120,7 @@ def check_of(tmp_path, dataset, most_tokens=7, **keys):
 
 def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
     normalised, normalise = [], text_check.normalise
-    monkeypatch.setattr(text_check, "TEXTS_PER_FILE", 4)
+    monkeypatch.setattr(text_memo, "TEXTS_PER_FILE", 4)
     monkeypatch.setattr(text_check, "normalise", lambda *text: normalised.append(text) or normalise(*text))
     for expected in (7, 0):
         check = check_of(tmp_path, dataset)
@@ -130,7 +131,7 @@ def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, d
 
 
 def test_texts_are_checked_also_where_the_cache_cannot_be_written(tmp_path, dataset, monkeypatch):
-    monkeypatch.setattr(text_check, "TEXTS_PER_FILE", 2)
+    monkeypatch.setattr(text_memo, "TEXTS_PER_FILE", 2)
     check = check_of(tmp_path, dataset, data={"cache": str(tmp_path / "run.yaml/cache")})
     with pytest.warns(UserWarning, match="cannot write to") as caught:
         assert {text: check(*text) for text in TEXTS} == TEXTS

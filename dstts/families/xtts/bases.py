@@ -1,14 +1,14 @@
 """Finding and checking what `model.base` names: Coqui's folder or checkpoint, an earlier export, or a Hub id."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from dstts import exported
 from dstts.config.schema import validate
-from dstts.errors import ConfigError, UserError, first_line, some
+from dstts.errors import ConfigError, UserError, some
+from dstts.families.origins import export_at, local_base
 from dstts.families.xtts.base import TOKENIZER, Base
 from dstts.families.xtts.coqui import reading
 from dstts.families.xtts.lora import with_adapter_names
@@ -16,7 +16,7 @@ from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.vocabulary import grow_rows
-from dstts.files import read_json, read_text
+from dstts.files import read_text
 from dstts.tensors import check_tensors, load_tensors, under
 
 _HUB_FILES = [*reading.FILES, exported.WEIGHTS, TOKENIZER]
@@ -24,16 +24,10 @@ _HUB_FILES = [*reading.FILES, exported.WEIGHTS, TOKENIZER]
 
 def open_base(location: str) -> Base:
     """The base is only ever read. Its tensors are mapped, so this is quick."""
-    path = Path(location)
-    if not path.exists():
-        path = _download(location)
-    config = path / exported.CONFIG
-    if config.is_file() and read_json(config).get("format") == exported.FORMAT:
-        export = exported.Export.open(path)
+    path = local_base(location, _HUB_FILES)
+    if export := export_at(path):
         tokenizer = read_text(path / TOKENIZER)
         base = Base(path, export.config["model"], tokenizer, export.weights(), export.config["longest_sentence"])
-    elif (path / "config.yaml").is_file() or (path / "checkpoint.json").is_file():
-        raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
     else:
         base = reading.read_coqui(path)
     try:
@@ -43,18 +37,6 @@ def open_base(location: str) -> Base:
     _check(base, settings)
     sections = settings.model_dump(mode="json", exclude={"lora"})
     return replace(base, sections={key: value for key, value in sections.items() if isinstance(value, dict)})
-
-
-def _download(location: str) -> Path:
-    if Path(location).is_absolute():
-        raise UserError(f"there is nothing at {location}.")
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(location, allow_patterns=_HUB_FILES))
-    except (OSError, ValueError) as error:
-        cause = first_line(error)
-        raise UserError(f"'{location}' is neither a path here nor a model that the Hub serves ({cause})") from error
 
 
 def _check(base: Base, settings: Settings) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dstts.data.audio import window
 from dstts.data.dataset import Dataset
-from dstts.families.xtts.clip_index import ClipIndex
+from dstts.families.clip_index import ClipIndex
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.conditioning import Folding

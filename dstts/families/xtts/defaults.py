@@ -1,12 +1,12 @@
 """What an XTTS config gets for the keys that it leaves out, and which configs cannot work."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
-from dstts.errors import ConfigError, UserError, suggest
+from dstts.errors import ConfigError, UserError
+from dstts.families.origins import check_preset, outlived
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.phases import is_guided
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
@@ -37,17 +37,14 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
 
 def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Settings:
     at = ("model",)
-    preset = given.get("preset")
-    if preset is not None and (not isinstance(preset, str) or preset not in PRESETS):
-        raise ConfigError((*at, "preset"), f"unknown preset '{preset}'. {suggest(str(preset), PRESETS)}")
+    check_preset(given, PRESETS)
     origin = validate(Settings, {key: value for key, value in given.items() if not isinstance(value, dict)}, at)
     if bool(origin.base) == bool(origin.preset):
         raise ConfigError(at, f"give either `base` (a model to fine-tune) or `preset` ({' or '.join(PRESETS)}).")
 
     if given.get("lora") is not None and not origin.base:
         raise ConfigError((*at, "lora"), "adapters need a pretrained `base`.")
-    if resumed and origin.base and not Path(origin.base).exists() and resumed["base"] in _spellings(origin.base):
-        # A checkpoint has all the weights, so a run goes on without its base, and without the Hub.
+    if resumed and outlived(origin.base, resumed):
         start = {key: value for key, value in resumed.items() if isinstance(value, dict) and key != "lora"}
         given = {**given, "base": resumed["base"]}
     else:
@@ -61,10 +58,6 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
                 if now[section][key] != value:
                     raise ConfigError((*at, section, key), f"the base has {value}, and its weights depend on that.")
     return settings
-
-
-def _spellings(base: str) -> tuple[str, str]:
-    return base, str(Path(base).absolute())
 
 
 def _sections_of_base(base: str) -> dict[str, Any]:

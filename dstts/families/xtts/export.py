@@ -6,14 +6,15 @@ from typing import Any
 
 from dstts.checkpoint import Checkpoint
 from dstts.exported import ExportContent
-from dstts.families.xtts.assets import FACTS, grown_settings, mel_statistics, reference_recordings
+from dstts.families.references import FACTS, reference_recordings
+from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
-from dstts.tensors import named_tensors
+from dstts.tensors import named_tensors, with_weights
 
 
 def networks_of(checkpoint: Checkpoint, settings: Settings, names: Iterable[str]) -> dict[str, Any]:

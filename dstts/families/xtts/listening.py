@@ -9,9 +9,10 @@ from dstts.families import Listener
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import build_aligner, with_weights
+from dstts.families.xtts.networks.model import build_aligner
 from dstts.families.xtts.text import TextTokenizer
 from dstts.speech.aligner import Alignment, align
+from dstts.tensors import with_weights
 
 
 def listener(checkpoint: Checkpoint) -> Listener | None:

@@ -1,6 +1,5 @@
 """XTTS's components, and the recipe that the trainer gets."""
 
-import json
 import re
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,8 @@ from torchaudio.transforms import Resample
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
 from dstts.families import Assets
-from dstts.families.xtts.assets import SLM_CONFIG, grown_settings, mel_statistics
+from dstts.families.slm_asset import backbone_of
+from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import load_from_base
 from dstts.families.xtts.batches import Batches
@@ -61,8 +61,7 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
         return trained(name, build, ("mel", "base", "lora"), exported=True, load_pretrained=from_base, **options)
 
     def build_slm() -> nn.Module:
-        known = json.loads(assets[SLM_CONFIG])["config"] if SLM_CONFIG in assets else None
-        return slm.SlmDiscriminator(known or slm.backbone_config(settings.slm.name), settings.slm.head_channels)
+        return slm.SlmDiscriminator(backbone_of(settings.slm.name, assets), settings.slm.head_channels)
 
     rate, training = settings.vocoder.sample_rate, settings.training
     distance = partial(

@@ -15,13 +15,14 @@ from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some
 from dstts.exported import CONFIG, WEIGHTS, Export
 from dstts.families import Said
-from dstts.families.xtts.assets import FACTS, grown_settings, mel_statistics
+from dstts.families.references import FACTS
+from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.export import networks_of
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES, with_weights
+from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
@@ -30,7 +31,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
 from dstts.files import read_text
 from dstts.speech.sentences import split_sentences
-from dstts.tensors import read_tensors, under
+from dstts.tensors import read_tensors, under, with_weights
 
 _SPEAKING = ("gpt", "vocoder", "speaker_encoder")
 

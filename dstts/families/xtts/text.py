@@ -56,11 +56,6 @@ class TextTokenizer:
         return list(self._tokenizer.encode(text).ids)
 
 
-def text_key(text: str, language: str) -> bytes:
-    """Names a text in the cache."""
-    return xxhash.xxh3_128_digest(f"{language}|{text}".encode())
-
-
 @cache
 def _normalisation_version() -> str:
     """Taken from the code itself and from its libraries' versions, so that nobody can forget to raise it."""

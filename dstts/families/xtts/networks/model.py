@@ -1,10 +1,8 @@
 """The networks that an export holds, and the prefix of each one's tensors there."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
@@ -13,7 +11,6 @@ from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import Vocoder
 from dstts.families.xtts.settings import Settings
 from dstts.speech.aligner import Aligner
-from dstts.tensors import check_tensors
 
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "codec": lambda model: Codec(model.codec, model.mel.bands),
@@ -31,14 +28,3 @@ PREFIXES = {
 
 def build_aligner(model: Settings) -> Aligner:
     return Aligner(model.gpt.text_tokens, model.mel.bands, model.aligner.width)
-
-
-def with_weights(
-    build: Callable[[Settings], nn.Module], settings: Settings, weights: Mapping[str, Tensor], source: str
-) -> Any:
-    """A network for inference around these tensors, after checking every name and shape."""
-    with torch.device("meta"):  # Drawing first weights would take seconds.
-        module = build(settings)
-    check_tensors(module, weights, source)
-    module.load_state_dict(weights, assign=True)
-    return module.eval().requires_grad_(False)

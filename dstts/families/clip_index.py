@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from dstts.data.cache import KEY
 from dstts.data.clips import Clip
-from dstts.families.xtts.text import text_key
+
+
+def text_key(text: str, language: str) -> bytes:
+    """Names a text in the cache."""
+    return xxhash.xxh3_128_digest(f"{language}|{text}".encode())
 
 
 class ClipIndex:

@@ -1,0 +1,63 @@
+"""Some audio of each speaker, kept among the assets so that a checkpoint can be exported without its dataset."""
+
+import json
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+
+from safetensors.torch import load, save
+from torch import Tensor
+
+from dstts.data.clips import Clip
+from dstts.data.dataset import Objection
+from dstts.errors import UserError
+from dstts.families import Assets
+
+FACTS = "facts.json"  # `speakers`, and what else a family wants to keep
+RECORDINGS = "recordings.safetensors"  # "SPEAKER/N" -> 16-bit audio, with speakers by their index in the facts
+
+MOST_VOICES = 100
+SECONDS_PER_VOICE = 15
+
+
+class Survey:
+    """What one pass over the usable clips tells. It keeps no clip, since there may be millions."""
+
+    def __init__(self, clips: Sequence[Clip], objection: Objection) -> None:
+        self._clips = clips
+        self.usable, self.longest_text = array("q"), 0
+        self.languages: dict[str, None] = {}  # in the order of their first clips
+        self._seconds: dict[str, float] = defaultdict(float)  # by speaker
+        self._first_clips: dict[str, list[int]] = defaultdict(list)  # by speaker, enough for a voice
+        for index, clip in enumerate(clips):
+            if not objection(clip):
+                self._add(index, clip)
+        if not self.usable:
+            first = clips[0]
+            raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {objection(first)}")
+
+    def _add(self, index: int, clip: Clip) -> None:
+        self.usable.append(index)
+        self.longest_text = max(self.longest_text, len(clip.text))
+        self.languages[clip.language] = None
+        if self._seconds[clip.speaker] < SECONDS_PER_VOICE:
+            self._first_clips[clip.speaker].append(index)
+        self._seconds[clip.speaker] += clip.audio.seconds
+
+    def recordings(self, rate: int) -> tuple[list[str], bytes]:
+        """The speakers with the most audio, and the content of `RECORDINGS`."""
+        speakers = sorted(self._seconds, key=lambda name: -self._seconds[name])[:MOST_VOICES]
+        recordings = {
+            f"{index}/{number}": (self._clips[clip].audio.read(rate).clamp(-1, 1) * 32767).round().short()
+            for index, speaker in enumerate(speakers)
+            for number, clip in enumerate(self._first_clips[speaker])
+        }
+        return speakers, save(recordings)
+
+
+def reference_recordings(assets: Assets) -> dict[str, list[Tensor]]:
+    speakers, stored = json.loads(assets[FACTS])["speakers"], load(assets[RECORDINGS])
+    recordings: dict[str, list[Tensor]] = {speaker: [] for speaker in speakers}
+    for index, number in sorted(tuple(map(int, key.split("/"))) for key in stored):
+        recordings[speakers[index]].append(stored[f"{index}/{number}"] / 32767)
+    return recordings

@@ -1,0 +1,190 @@
+"""The pretrained weights of a run: `model.base`, and the three files of `model.pretrained`."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from dstts import exported
+from dstts.config.schema import overlay, validate
+from dstts.errors import ConfigError, Key, UserError, some
+from dstts.families.origins import check_preset, export_at, local_base, outlived
+from dstts.families.styletts2.base import Base
+from dstts.families.styletts2.critics import build_discriminators, build_slm
+from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS
+from dstts.families.styletts2.settings import ARCHITECTURE, PRESETS, Settings
+from dstts.families.styletts2.text import SYMBOLS
+from dstts.families.styletts2.upstream import reading
+from dstts.families.styletts2.upstream.keys import leaves
+from dstts.families.styletts2.upstream.layout import STORED
+from dstts.speech.slm import SlmDiscriminator
+from dstts.tensors import check_tensors, load_tensors, named_tensors
+
+VOICES = "voices.safetensors"
+FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
+HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`
+
+_AT = ("model",)
+_HUB_FILES = (*reading.FILES, exported.CONFIG, exported.WEIGHTS, VOICES)
+# The settings that only one network depends on. A base that lacks the network leaves them open.
+_OWNERS = {
+    "multispeaker": "diffusion",
+    "diffusion": "diffusion",
+    "longest_duration": "predictor",
+    "bert": "bert",
+    "aligner": "text_aligner",
+    "discriminators": "discriminators",
+    "slm": "slm",
+}
+_ORIGIN = ("base", "base_stage", "preset", "pretrained")
+
+
+def lasting(settings: Settings) -> dict[str, Any]:
+    """Without what belongs to one run: an export keeps these, and hands them on as a base."""
+    fleeting: Any = dict.fromkeys((*_ORIGIN, "text"), True) | {"training": {"fine_tune"}, "adversarial": {"texts"}}
+    return settings.model_dump(mode="json", exclude=fleeting)
+
+
+def open_base(location: str, stage: str = "all") -> Base:
+    """The base is only ever read. Its tensors are mapped, so this is quick."""
+    path = local_base(location, _HUB_FILES)
+    ignored = [name for name in STORED if stage == "first" and name not in FIRST_STAGE]
+    export = export_at(path)
+    base = base_of(export, ignored) if export else reading.read_checkpoint(path, ignored)
+    open_sizes = {key: value for key, value in base.sizes.items() if not base.has(_OWNERS.get(key, "decoder"))}
+    sizes = {key: value for key, value in base.sizes.items() if key not in open_sizes}
+    return replace(base, sizes=sizes, likely=overlay(base.likely, open_sizes))
+
+
+def base_of(export: exported.Export, ignored: Collection[str] = ()) -> Base:
+    if (family := export.config["family"]) != "styletts2":
+        raise UserError(f"{export.folder} is a model of the family {family}, not styletts2.")
+    settings = validate(Settings, export.config["model"], (str(export.folder / exported.CONFIG), "model"))
+    model = lasting(settings)
+    sizes = {key: model[key] for key in (*ARCHITECTURE, "aligner", "discriminators")}
+    tensors = {name: tensor for name, tensor in export.weights().items() if name.split(".")[0] not in ignored}
+    if unexpected := [name for name in tensors if name.split(".")[0] not in STORED]:
+        raise UserError(f"{export.folder} does not fit the model: it has the unexpected {some(unexpected)}.")
+    return Base(export.folder, tensors, sizes, model, from_upstream=False, facts=export.config)
+
+
+def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Settings:
+    """`resumed` is the `model` section of the checkpoint that the run goes on from."""
+    check_preset(given, PRESETS)
+    origin = validate(Settings, {key: given[key] for key in _ORIGIN if key in given}, _AT)
+    if (origin.base and origin.preset) or not (origin.base or origin.preset or "width" in given):
+        raise ConfigError(_AT, f"give either `base` (a model to fine-tune) or `preset` ({', '.join(PRESETS)}).")
+    if resumed and outlived(origin.base, resumed):
+        start = lasting(Settings.model_validate(resumed)) | {"base_stage": resumed["base_stage"]}
+        return validate(Settings, overlay(start, {**given, "base": resumed["base"]}), _AT)
+
+    start = PRESETS[origin.preset] if origin.preset else {}
+    sources: dict[Key, Base] = {}
+    if origin.base:
+        with _blaming("base"):
+            location, stage = _located(origin.base), origin.base_stage
+            if "base_stage" not in given and reading.is_first_stage(open_base(location).source):
+                stage = "first"
+            sources["base",] = open_base(location, stage)
+        given = {**given, "base": location, "base_stage": stage}
+    for name, key in HELPERS.items():
+        if (path := getattr(origin.pretrained, key)) is None:
+            continue
+        with _blaming("pretrained", key):
+            if origin.base and sources["base",].has(name):
+                start = overlay(start, reading.bert_sizes(path) if name == "bert" else {})
+            elif resumed and not path.exists() and resumed["pretrained"][key] == str(path):
+                start = overlay(start, {key: resumed[key]})
+            else:
+                sources["pretrained", key] = reading.read_helper(name, path)
+    for source in sources.values():
+        start = overlay(overlay(start, source.likely), source.sizes)
+    return _checked(start, given, sources, resumed)
+
+
+def _checked(
+    start: Mapping[str, Any], given: Mapping[str, Any], sources: Mapping[Key, Base], resumed: Mapping[str, Any] | None
+) -> Settings:
+    if ("pretrained", "aligner") in sources:
+        start = overlay(start, {"aligner": {"kind": "asr"}})
+    if ("pretrained", "pitch") in sources:
+        start = overlay(start, {"pitch": "jdc"})
+    settings = validate(Settings, overlay(start, given), _AT)
+    now = dict(leaves(settings.model_dump(mode="json")))
+    for at, source in sources.items():
+        for key, value in leaves(source.sizes):
+            if _as_text(now[key]) != _as_text(value) and key[0] != "slm":
+                problem = f"{source.source} has {key[-1]} {_as_text(value)}, and its weights depend on that."
+                raise ConfigError((*_AT, *(key if key in dict(leaves(given)) else at)), problem)
+    if settings.tokens < len(SYMBOLS):
+        raise ConfigError((*_AT, "tokens"), f"StyleTTS2's symbol table needs at least {len(SYMBOLS)}.")
+    texts = settings.adversarial.texts
+    if texts and not texts.is_file() and not (resumed and resumed["adversarial"]["texts"] == str(texts)):
+        problem = f"there is no file at {texts}. Give out-of-distribution texts, or null to use only the dataset's."
+        raise ConfigError((*_AT, "adversarial", "texts"), problem)
+    return settings
+
+
+def _as_text(value: object) -> str:
+    """A config's values are still text."""
+    return str(value).replace("'", "").lower()
+
+
+def _located(base: str) -> str:
+    """An absolute path, or a Hub id."""
+    path = Path(base).expanduser()
+    return str(path.absolute()) if path.exists() or path.suffix == ".pth" or len(path.parts) != 2 else base
+
+
+@contextmanager
+def _blaming(*key: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise ConfigError((*_AT, *key), str(error)) from error
+
+
+def source_of(settings: Settings, name: str) -> Base | None:
+    """Where a component's pretrained weights are."""
+    if name == "pitch_extractor" and settings.pitch != "jdc":
+        return None
+    if settings.base and (base := open_base(settings.base, settings.base_stage)).has(name):
+        return base
+    path = getattr(settings.pretrained, HELPERS[name]) if name in HELPERS else None
+    return reading.read_helper(name, path) if path else None
+
+
+def check_pretrained(settings: Settings, name: str, source: Base) -> None:
+    with torch.device("meta"):
+        module = build_discriminators(settings) if name == "discriminators" else BUILDERS[name](settings)
+    _check(settings, name, source, module)
+
+
+def head_fits(settings: Settings, source: Base, backbone: dict[str, Any]) -> bool:
+    """False for a head that was trained on an SLM of another size, or is itself of another size."""
+    with torch.device("meta"):
+        head = build_slm(backbone, settings).head
+    stored, wanted = source.weights("slm", head, settings), named_tensors(head)
+    if stored.keys() == wanted.keys() and any(stored[name].shape != wanted[name].shape for name in wanted):
+        return False
+    _check(settings, "slm", source, head)
+    return True
+
+
+def _check(settings: Settings, name: str, source: Base, module: nn.Module) -> None:
+    weights = source.weights(name, module, settings)
+    check_tensors(module, weights, f"'{name}' in {source.source}")
+    if broken := [inner for inner, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise UserError(f"'{name}' in {source.source} is not finite: {some(broken)}. Use an earlier checkpoint.")
+
+
+def load_pretrained(settings: Settings, name: str, module: nn.Module) -> None:
+    """Of the SLM, only the head."""
+    if (source := source_of(settings, name)) is None:
+        raise UserError(f"neither model.base nor model.pretrained has weights for '{name}' any more. Put them back.")
+    module = module.head if isinstance(module, SlmDiscriminator) else module
+    load_tensors(module, source.weights(name, module, settings), f"'{name}' in {source.source}")

@@ -1,0 +1,115 @@
+"""From text to phonemes, and from phonemes to tokens. Training and synthesis both go through here."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Callable
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+
+import xxhash
+
+from dstts.errors import UserError, some
+from dstts.speech import espeak
+
+_MARKS = ';:,.!?¡¿—…"«»“”'
+_IPA = (
+    "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃ"
+    "ˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\N{COMBINING VERTICAL LINE BELOW}'ᵻ"
+)
+# The order is that of the published weights' rows. The apostrophe has two, and the later is the trained one.
+SYMBOLS = f"${_MARKS} {string.ascii_uppercase}{string.ascii_lowercase}{_IPA}"
+IDS = {symbol: index for index, symbol in enumerate(SYMBOLS)}
+PAD = 0
+
+_FOREIGN = re.compile(f"[^{re.escape(SYMBOLS)}]")
+_STRESS = re.compile("[\u02c8\u02cc\u02d0]")
+_IPA_LETTER = re.compile("[\u0250-\u02af]")
+_NOT_ENGLISH = re.compile("[æðθŋᵻ]")
+_LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")
+# A mark between digits belongs to the number. Brackets part clauses, and have no token.
+_PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}]")
+_WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
+_DIALECTS = {"en": "en-us"}  # that of the published models
+
+
+def looks_like_phonemes(text: str, language: str) -> bool:
+    """The table has the Latin letters too, so fitting it proves nothing. Some alphabets have letters of the IPA."""
+    telling = _IPA_LETTER.search(text) or (language.startswith("en") and _NOT_ENGLISH.search(text))
+    return bool(_STRESS.search(text) or (telling and text.islower() and not _FOREIGN.search(text)))
+
+
+def can_phonemize(language: str) -> bool:
+    return _espeak().speaks(_dialect(language))
+
+
+def phonemize(text: str, language: str) -> str:
+    """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
+    pieces = _PUNCTUATION.split(text.translate(_WIDE_MARKS))  # words and marks by turns
+    pieces[::2] = [_espeak().ipa(words, _dialect(language)) if words.strip() else "" for words in pieces[::2]]
+    return " ".join(_LANGUAGE_SWITCH.sub("", " ".join(filter(None, pieces))).split())
+
+
+def _dialect(language: str) -> str:
+    return _DIALECTS.get(language, language.replace("_", "-"))
+
+
+@cache
+def _espeak() -> espeak.Library:
+    return espeak.Library("plain text is turned into phonemes", "phonemes")
+
+
+def without_token(phonemes: str) -> list[str]:
+    return sorted(set(_FOREIGN.findall(_tidied(phonemes))))
+
+
+def unknown_in(phonemes: str) -> list[str]:
+    """The letters and digits without a token. Other symbols, such as hyphens and diacritics, are merely left out."""
+    return [symbol for symbol in without_token(phonemes) if symbol.isalnum() and unicodedata.category(symbol) != "Lm"]
+
+
+def tokens_of(phonemes: str) -> list[int]:
+    """With the pad at both ends, and without the symbols that have no token."""
+    return [PAD, *map(IDS.__getitem__, _FOREIGN.sub("", _tidied(phonemes))), PAD]
+
+
+def has_sound(phonemes: str) -> bool:
+    return any(symbol.isalpha() and symbol in IDS for symbol in _tidied(phonemes))
+
+
+def _tidied(phonemes: str) -> str:
+    """Lists are read in NFC, which merges a vowel and its tilde into a letter that the table lacks."""
+    if not _FOREIGN.search(phonemes):
+        return phonemes
+    spaced = " ".join(_LANGUAGE_SWITCH.sub("", phonemes).split())
+    return _FOREIGN.sub(lambda found: unicodedata.normalize("NFD", found[0]), spaced)
+
+
+def named(symbols: list[str]) -> str:
+    return some([f"U+{ord(symbol):04X}" if unicodedata.combining(symbol) else repr(symbol) for symbol in symbols])
+
+
+class Tokenizer:
+    def __init__(self, mode: str, phonemizer: Callable[[str, str], str] = phonemize) -> None:
+        """`mode` is `model.text`."""
+        self._mode, self._phonemize = mode, phonemizer
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever the tokens of a text might."""
+        library = next((found.version for found in metadata.distributions(name="espeakng-loader")), None)
+        code = xxhash.xxh3_128_hexdigest(Path(__file__).read_bytes() + Path(espeak.__file__).read_bytes())
+        return f"{self._mode} {code} {unicodedata.unidata_version} {self._mode != 'phonemes' and library}"
+
+    def is_plain(self, text: str, language: str) -> bool:
+        return self._mode == "plain" or (self._mode == "auto" and not looks_like_phonemes(text, language))
+
+    def phonemes(self, text: str, language: str) -> str:
+        return self._phonemize(text, language) if self.is_plain(text, language) else text
+
+    def encode(self, text: str, language: str) -> list[int]:
+        phonemes = self.phonemes(text, language)
+        if unknown := unknown_in(phonemes):
+            raise UserError(f"StyleTTS2 has no token for {named(unknown)} in the phonemes '{phonemes}'.")
+        return tokens_of(phonemes)
