@@ -19,7 +19,7 @@ from digit_ctc import DigitCtc
 
 import dstts
 from dstts.data.listing import read_dataset
-from dstts.demo import CONFIG
+from dstts.demo import CONFIGS
 from dstts.demo.corpus import digit_strings, write_corpus
 from dstts.demo.espeak import Espeak
 from dstts.evaluation.scores import count_errors, error_rates
@@ -57,7 +57,7 @@ def train(folder: Path, seed: int, run: str, phases: Sequence[dict[str, Any]], f
         shutil.copytree(folder / fork_of, folder / run)
     places = [f"run_dir={folder / run}", f"data.train={folder / 'corpus'}", f"data.cache={folder / 'cache'}"]
     quiet = ["evaluate.speak=false", "report=false", "trial=false", "save.keep=2", "save.deepspeed=never"]
-    if status := launch_ranks(CONFIG, [*places, *quiet, f"seed={seed}", f"phases={json.dumps(phases)}"], 1):
+    if status := launch_ranks(CONFIGS["xtts"], [*places, *quiet, f"seed={seed}", f"phases={json.dumps(phases)}"], 1):
         raise SystemExit(status)
     return folder / run
 

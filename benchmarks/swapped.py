@@ -8,7 +8,7 @@ import argparse
 import random
 from pathlib import Path
 
-from dstts.demo import CONFIG
+from dstts.demo import CONFIGS
 from dstts.demo.corpus import digit_strings, write_corpus
 from dstts.demo.espeak import Espeak
 from dstts.evaluation.suspects import rank_run
@@ -39,7 +39,7 @@ def main() -> None:
     wrong = swap_transcripts(corpus / "metadata.csv", options.seed)
     phases = f"[{{name: codec, steps: 1}}, {{name: pretrain, steps: {options.steps}, freeze: [gpt, vocoder]}}]"
     overrides = [f"data.train={corpus}", f"run_dir={run}", f"seed={options.seed}", f"phases={phases}"]
-    if status := launch_ranks(CONFIG, [*overrides, "evaluate.speak=false", "report=false", "trial=false"], 1):
+    if status := launch_ranks(CONFIGS["xtts"], [*overrides, "evaluate.speak=false", "report=false", "trial=false"], 1):
         raise SystemExit(status)
     ranked = [clip.audio for clip in rank_run(run, None, None).clips]
     wrong &= set(ranked)  # Some are held out.

@@ -1,4 +1,4 @@
-"""From nothing to a scored voice: corpus, four phases, export, speech, word error rate."""
+"""From nothing to a scored voice: corpus, all phases, export, speech, word error rate."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
 from dstts.demo.corpus import digit_strings, write_corpus
 from dstts.demo.espeak import Espeak
-from dstts.errors import UserError, first_line
+from dstts.errors import UserError, first_line, suggest
 from dstts.evaluation.judge import Judge
 from dstts.evaluation.scores import count_errors, error_rates
 from dstts.export import export_run
@@ -26,11 +26,15 @@ from dstts.speech.words import spoken_words
 from dstts.synthesis import load
 from dstts.tensors import choose_device
 
-CONFIG = Path(__file__).with_name("demo.yaml")
+CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # by family
 
 
-def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, overrides: Sequence[str]) -> int:
-    started = time.monotonic()
+def run_demo(
+    family: str, out: Path, seed: int, ranks: int | None, clips: int, strings: int, overrides: Sequence[str]
+) -> int:
+    if family not in CONFIGS:
+        raise UserError(f"unknown family '{family}'. {suggest(family, CONFIGS)}")
+    path, started = CONFIGS[family], time.monotonic()
     _say("1/4 making a corpus of spoken digits")
     espeak = Espeak(words_per_minute=150, word_gap=8)
     for name, texts in zip(("corpus", "unseen"), digit_strings(seed, clips, strings), strict=True):
@@ -42,12 +46,12 @@ def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, 
     _say("2/4 training")
     # As JSON, which is YAML too, so that any folder name survives.
     places = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
-    overrides = _with_what_is_available([*places, f"seed={seed}", *overrides])
-    if status := launch_ranks(CONFIG, overrides, ranks or min(2, torch.cuda.device_count() or 2)):
+    overrides = _with_what_is_available(path, [*places, f"seed={seed}", *overrides])
+    if status := launch_ranks(path, overrides, ranks or min(2, torch.cuda.device_count() or 2)):
         return status
 
     _say(f"3/4 exporting to {out / 'export'}, and speaking {strings} unseen strings into {out / 'speech'}")
-    config = resolve_config(CONFIG, overrides)
+    config = resolve_config(path, overrides)
     export_run(config.run_dir, out / "export")
     synthesizer, unseen = load(out / "export"), read_dataset(out / "unseen", "en").clips
     spoken = []
@@ -65,9 +69,9 @@ def run_demo(out: Path, seed: int, ranks: int | None, clips: int, strings: int, 
     return 0
 
 
-def _with_what_is_available(overrides: Sequence[str]) -> list[str]:
+def _with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
     """Download the recogniser and the SLM now, or change the overrides so that they leave them out."""
-    config, overrides = resolve_config(CONFIG, overrides), list(overrides)
+    config, overrides = resolve_config(path, overrides), list(overrides)
     try:
         Judge(config.evaluate, torch.device("cpu")).check([])
     except UserError as error:
@@ -80,7 +84,7 @@ def _with_what_is_available(overrides: Sequence[str]) -> list[str]:
         _say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({_cause(error)})")
         phases = [phase.model_dump(mode="json") for phase in config.phase_list if phase.name != "slm_adversarial"]
         for phase in phases:
-            if phase["name"] == "joint":
+            if "slm_features" in phase["losses"]:
                 phase["losses"]["slm_features"] = 0
         # Those of single phases are in this list already, and may name the one that is gone.
         return [*(each for each in overrides if not each.lower().startswith("phases.")), f"phases={json.dumps(phases)}"]

@@ -25,6 +25,8 @@ def fill(tensors):
             tensor.copy_(0.1 * values)
         else:
             tensor.copy_(values / tensor[0].numel() ** 0.5)
+        if name.endswith("generator.conv_post.weight_g"):  # Audio should not be far louder than 1.
+            tensor *= 0.1
     for name, weight in tensors.items():  # Spectral norm's vectors must belong to their matrix.
         if name.endswith("weight_orig"):
             matrix, left, right = weight.flatten(1), tensors[f"{name[:-4]}u"], tensors[f"{name[:-4]}v"]
@@ -32,8 +34,39 @@ def fill(tensors):
             left.copy_(torch.nn.functional.normalize(matrix @ right, dim=0))
 
 
+@torch.no_grad()
+def balance(tensors):
+    """For whole steps, after `fill`: the predicted pitch is voiced, and yet the decoder still hears the text."""
+    gains = {"F0_conv.weight_g": 0.003, "N_conv.weight_g": 0.05, "attention_layer.v.linear_layer.weight": 5}
+    for name, tensor in tensors.items():
+        tensor *= next((gain for ending, gain in gains.items() if name.endswith(ending)), 1)
+        if name == "predictor.F0_proj.bias":
+            tensor += 120
+        if ".noise_convs." in name and name.endswith("weight"):
+            tensor[:, 11:] = 0  # iSTFTNet's angles, which jump by a turn when the pitch is rounded otherwise
+
+
+def tokens(name, count):
+    return (noise(name, count).abs() * 1000).long() % 178
+
+
+def voice(name, samples):
+    """A gliding tone with overtones over some noise, so that no band is empty."""
+    time = torch.arange(samples, dtype=torch.float64) / 24000
+    phase = 2 * torch.pi * (140 + 30 * time) * time
+    overtones = sum((n * phase).sin() / n for n in range(1, 6)) * (1.2 + (9 * time).sin())
+    return (0.05 * overtones).float() + 0.02 * noise(name, samples)
+
+
+def layout(tensors):
+    """Their names and shapes, in a few bytes."""
+    lines = sorted(f"{name} {list(tensor.shape)}" for name, tensor in tensors.items())
+    values = sum(tensor.numel() for tensor in tensors.values())
+    return {"tensors": len(lines), "values": values, "crc": zlib.crc32("\n".join(lines).encode())}
+
+
 def digest(tensor, count=48):
-    """Its shape, its largest size, and values from all over it."""
+    """Its size, its largest value, and values from all over it."""
     flat = tensor.detach().flatten().double()
     places = torch.linspace(0, len(flat) - 1, min(count, len(flat))).long()
     return {"size": len(flat), "largest": flat.abs().max().item(), "values": [float(f"{v:.7g}") for v in flat[places]]}

@@ -46,14 +46,19 @@ class Fault:
                 time.sleep(0.5)
 
 
+def allow_fp16_on_a_cpu():
+    """DeepSpeed refuses it, though the arithmetic works."""
+    import deepspeed
+
+    type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
+
+
 def train(config, fault=None):
     """Runs on each rank. Several configs are those of as many nodes."""
     if isinstance(config, list):
         config = config[int(os.environ["CROSS_RANK"])]
-    if config.precision == "fp16":  # DeepSpeed refuses it on a CPU, though the arithmetic works.
-        import deepspeed
-
-        type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
+    if config.precision == "fp16":
+        allow_fp16_on_a_cpu()
     supervise(partial(_train, config, fault))
 
 

@@ -5,16 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.overrides import TorchFunctionMode
 
 from dstts.checkpoint import Checkpoint, newest_checkpoint
 from dstts.export import export_run
 from dstts.families.xtts.networks.rows import IGNORED
 from dstts.spec import Loss
-from dstts.train.feed import to_device
 from dstts.train.sampler import draw
 from tests.support import xtts
+from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.plain_loop import computed
 from tests.support.results import values
 
@@ -163,34 +161,9 @@ def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
     }
 
 
-class ShapeOnlyCtc(TorchFunctionMode):
-    """Torch has no fake kernel for CTC. This one still fails if its two tensors are on different devices."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is torch.nn.functional.ctc_loss:
-            return (args[0].sum(0)[:, 1:] * args[1]).sum()
-        if function is torch.autograd.grad:  # CTC's own gradient. A backward pass would look for the real device.
-            return tuple(map(torch.empty_like, args[1]))
-        return function(*args, **kwargs or {})
-
-
 def on_fake_gpu(setup, phase_name, left_behind=None):
-    """The phase's terms, with every tensor on a CUDA device that need not exist."""
     phase, _, batch = setup.planned(phase_name)
-    modules = {name: component.build() for name, component in setup.recipe.components.items()}
-    with FakeTensorMode(allow_non_fake_inputs=True), ShapeOnlyCtc():
-        for module in modules.values():
-            for submodule in module.modules():
-                for table in (submodule._parameters, submodule._buffers):
-                    for key, tensor in table.items():
-                        if tensor is not None and key != left_behind:
-                            table[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
-        batch, terms = to_device(batch, torch.device("cuda")), {}
-        for update in phase.updates:
-            terms |= update.losses(SimpleNamespace(**modules), batch)
-            if update.commit:
-                update.commit(modules, {name: term.total for name, term in terms.items()})
-    return terms
+    return terms_on_fake_gpu(setup.recipe, phase, batch, left_behind)
 
 
 @pytest.mark.parametrize("phase", xtts.PHASES)

@@ -13,6 +13,8 @@ from dstts.errors import UserError
 from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.settings import Settings
 
+POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has
+
 
 def _width(settings: Settings) -> int:
     return 2 * settings.style_width + settings.bert.width
@@ -97,8 +99,7 @@ class Denoiser(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         style, width, layers = 2 * settings.style_width, _width(settings), settings.diffusion.layers
-        self.positions = settings.bert.positions
-        self.fixed_embedding = nn.ModuleDict({"embedding": nn.Embedding(self.positions, settings.bert.width)})
+        self.fixed_embedding = nn.ModuleDict({"embedding": nn.Embedding(POSITIONS, settings.bert.width)})
         self.to_time = nn.Sequential(nn.Sequential(FourierFeatures(style // 2), nn.Linear(style + 1, width)), nn.GELU())
         self.to_features = nn.Sequential(nn.Linear(style, width), nn.GELU()) if settings.multispeaker else None
         self.to_mapping = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
@@ -113,9 +114,9 @@ class Denoiser(nn.Module):
         `level` is the noise's, (clips, 1) in fp32. `text` is (clips, tokens, bert.width), and the clips that are
         `dropped` read a learned stand-in for it. A model of one speaker does not read `reference`.
         """
-        if (tokens := text.shape[1]) > self.positions:
+        if (tokens := text.shape[1]) > POSITIONS:
             raise UserError(
-                f"a text has {tokens} tokens, but the style diffusion reads at most {self.positions}. Split the text."
+                f"a text has {tokens} tokens, but the style diffusion reads at most {POSITIONS}. Split the text."
             )
         condition = self.to_time(level)
         if self.to_features is not None:

@@ -1,0 +1,158 @@
+"""Whole steps against the original's three training scripts: every loss term, and each gradient that is stepped.
+
+The original got one clip twice, these draws, and no dropout, and changed no weight. Its decoder and discriminators were
+rebuilt with fewer channels; test_networks.py has their real widths.
+"""
+
+import math
+from collections import defaultdict
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torchaudio.transforms import Resample
+
+from dstts.config.schema import Config, overlay
+from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
+from dstts.families.styletts2.defaults import defaults
+from dstts.families.styletts2.framing import with_silence
+from dstts.families.styletts2.mels import MelDistance, Mels, energy
+from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
+from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
+from dstts.families.styletts2.networks.lengths import Lengths
+from dstts.families.styletts2.networks.model import BUILDERS
+from dstts.families.styletts2.phases import make_phase
+from dstts.families.styletts2.settings import ISTFTNET, Settings
+from dstts.speech import slm
+from tests.support.plain_loop import _update as run_update
+from tests.support.seeded import balance, expectations, noise, tokens, voice
+from tests.support.seeded_networks import NARROW, original_tensors, seeded
+
+CASES = expectations("steps")
+SIZES = {
+    "preset": "libritts",
+    "style_width": 128,  # which the original's adversarial step takes for granted
+    "style_channels": 2,
+    "decoder": {"width": 16, "text_width": 4, "channels": 32, "block_kernels": [3], "block_dilations": [[1, 3, 5]]},
+    "discriminators": {"period_channels": [4, 8], "fft_channels": 2},
+}
+PAIR = 600  # samples
+
+
+def defaults_of(case):
+    choices = {
+        "multispeaker": case["many"],
+        "decoder": ISTFTNET if case["decoder"] == "istftnet" else {},
+        "training": {"fine_tune": case["script"] == "finetune"},
+        "adversarial": {"norm_threshold": case["recital"]["threshold"]} if "recital" in case else {},
+    }
+    model, phases = overlay(NARROW | SIZES, choices), [{"name": case["phase"]}]
+    return defaults(Config(family="styletts2", model=model, data={"train": "unread"}, phases=phases), None)
+
+
+def network(key, settings):
+    balance(original_tensors(key, module := seeded(key, settings), settings))
+    return module
+
+
+def modules_of(case, settings):
+    keys = [*BUILDERS.keys() - {"pitch_extractor", "style_spread"}, "discriminators", "slm"]
+    modules = {key: network(key, settings) for key in keys}
+    modules["style_spread"] = spread = BUILDERS["style_spread"](settings)
+    # The original uses this batch's own. With so little weight, the step's measurement then replaces it.
+    spread.advance(torch.tensor(1e-6 * case.get("sigma_data", 1)), torch.tensor(1e-6))
+    if case["script"] == "first":  # The original advances them before the call, and we after the step.
+        modules["style_encoder"].advance()
+    return modules | {"mel_distance": MelDistance(settings), "slm_resampler": Resample(24000, slm.SAMPLE_RATE)}
+
+
+def text(name, count):
+    return Texts.pad([torch.nn.functional.pad(tokens(name, count), (1, 1))])
+
+
+def sampling(name, steps):
+    return Sampling(noise(name, 4, 1, 256)[:steps], torch.arange(2 * steps - 2)[:, None] == 1)
+
+
+def recital_of(choices, sound):
+    pairs = choices["pairs"]
+    return Recital(
+        clips=torch.tensor([0]),
+        weight=torch.ones(1),
+        texts=text("text", 12) if choices["own_text"] else text("other text", 15),
+        own_style=torch.tensor([choices["own_style"]]),
+        sampling=sampling("recited sampling", 3),
+        position=torch.tensor([0.4]),
+        pairs=pairs,
+        noise=SourceNoise(noise("recited hiss", 1, pairs * PAIR, 9)),
+        recorded=sound[:, 2 * PAIR : (2 + pairs) * PAIR],
+        against_reconstruction=choices["against_reconstruction"],
+        equal_lengths=choices["equal_lengths"],
+    )
+
+
+def batch_of(case, settings):
+    sound = with_silence(settings, voice("clip", 19900))[None]
+    mels, first = Mels(settings)(sound), case["script"] == "first"
+    cropped, pitch = mels[..., 14:94], (150 + 20 * noise("pitch", 1, 80)) * (torch.arange(80) % 16 > 4)
+    crops = Crops(
+        starts=(7,),
+        pairs=40,
+        audio=sound[:, 7 * PAIR : 47 * PAIR],
+        pitch=smoothed(pitch, 3 * first),
+        energy=smoothed(energy(cropped), 7 * first),
+        style_mels=mels[..., :98] if case["many"] and case["script"] != "finetune" else cropped,
+        noise=SourceNoise(noise("hiss", 1, 40 * PAIR, 9)),
+    )
+    styles = StyleDraws(
+        reference_mels=torch.nn.functional.pad(mels, (0, 92)) if case["many"] else None,
+        sampling=sampling("sampling", 4),
+        denoising=Denoising(torch.tensor([math.exp(-2)]), noise("denoising", 1, 256), torch.tensor([False])),
+    )
+    return Batch(
+        texts=text("text", 12),
+        mels=mels,
+        pairs=Lengths.of([50]),
+        hidden=torch.arange(14)[None] % 4 == 2,
+        soft=torch.tensor([case["soft"]]),
+        crops=crops,
+        styles=styles if "sigma_data" in case else None,
+        recital=recital_of(case["recital"], sound) if "recital" in case else None,
+    )
+
+
+def gradient_norm(modules, path):
+    component, _, inner = path.partition(".")
+    gradients = [p.grad for p in modules[component].get_submodule(inner).parameters() if p.grad is not None]
+    return torch.nn.utils.get_total_norm(gradients).item()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_step_has_the_originals_losses_and_gradients(name):
+    case = CASES[name]
+    given = defaults_of(case)
+    settings, config = Settings.model_validate(given.model), given.phases[case["phase"]]
+    modules, batch = modules_of(case, settings), batch_of(case, settings)
+    trainable = {f"{key}.{n}" for key, m in modules.items() for n, p in m.named_parameters() if p.requires_grad}
+    updates = make_phase(config, settings, Mock(), slm.hidden_states(slm.backbone_config(slm.RANDOM))).updates
+    counts, idle = {"clips": 1, "reciters": 1}, defaultdict(lambda: Mock(param_groups=[]))
+
+    losses = {}
+    for update, norms in zip(updates, case["gradients"], strict=True):
+        losses |= run_update(update, batch, counts, config, modules, idle, trainable)
+        assert set(update.trains) == {path.split(".")[0] for path in norms}
+        assert {path: gradient_norm(modules, path) for path in norms} == pytest.approx(norms, rel=1e-3)
+    assert losses.pop("too_short", 0) == 0
+    assert losses == pytest.approx(case["losses"], rel=1e-4)
+    if "sigma_data" in case:
+        assert modules["style_spread"].clips > 0.5
+        assert modules["style_spread"]().item() == pytest.approx(case["sigma_data"], rel=1e-4)
+
+
+@pytest.mark.parametrize("script", ["first", "second", "finetune"])
+def test_the_default_optimizers_are_those_that_the_original_ends_up_with(script):
+    case = [case for case in CASES.values() if case["script"] == script][-1]
+    given = defaults_of(case)
+    rates, adams = given.phases[case["phase"]].lr, given.optimizers
+    ours = {key: [rate, *adams[key].betas, adams[key].eps, adams[key].weight_decay] for key, rate in rates.items()}
+    assert ours == expectations("optimizers")[script]

@@ -1,0 +1,125 @@
+"""A clip's result depends neither on its batch mates nor on what stands in its padding."""
+
+import pytest
+import torch
+
+from dstts.errors import UserError
+from dstts.families.styletts2.mels import MelDistance
+from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
+from dstts.families.styletts2.networks.excitation import SourceNoise, excite
+from dstts.families.styletts2.networks.lengths import Lengths
+from dstts.families.styletts2.settings import ISTFTNET
+from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from tests.support.seeded import noise, tokens
+from tests.support.seeded_networks import narrow, seeded, settle_angles
+
+COUNTS = (7, 12, 3)
+TEXTS, STYLES = tokens("texts", 36).view(3, 12), noise("styles", 3, 8)
+
+
+def assert_alone_as_together(run):
+    """`run` takes the clips' numbers. Each of its results has the clips first, and zeros in any padding."""
+    with torch.no_grad():
+        together = run([0, 1, 2])
+        for clip in range(3):
+            for own, shared in zip(run([clip]), together, strict=True):
+                padded = torch.zeros_like(shared[clip])
+                padded[tuple(map(slice, own.shape[1:]))] = own[0]
+                torch.testing.assert_close(shared[clip], padded, rtol=0, atol=1e-4 * own.abs().max().item())
+
+
+def cut(tensor, clips):
+    """These clips of (clips, tokens, ...), and their lengths. The padding keeps its noise."""
+    lengths = Lengths.of([COUNTS[clip] for clip in clips])
+    return tensor[clips, : max(lengths.counts)], lengths
+
+
+def dice(clips):
+    return [torch.Generator().manual_seed(clip) for clip in clips]
+
+
+def test_the_text_encoders():
+    acoustic, bert = seeded("text_encoder", narrow()), seeded("bert", narrow())
+
+    def run(clips):
+        text, lengths = cut(TEXTS, clips)
+        return acoustic(text, lengths), bert(text, lengths) * lengths.real[..., None]
+
+    assert_alone_as_together(run)
+
+
+def test_the_style_encoder():
+    encoder, mels, frames = seeded("style_encoder", narrow()), noise("mels", 3, 80, 130), (80, 123, 97)
+    assert_alone_as_together(lambda clips: [encoder(mels[clips], tuple(frames[clip] for clip in clips))])
+    assert_alone_as_together(lambda clips: [encoder(mels[clips])])
+    with pytest.raises(UserError, match="79 mel frames"):
+        encoder(mels, (80, 79, 97))
+
+
+def test_the_predictor():
+    predictor = seeded("predictor", narrow())
+
+    def run(clips):
+        text, lengths = cut(noise("texts", 3, 12, 16), clips)
+        logits, encoded = predictor(STYLES[clips], text=text, lengths=lengths)
+        contours = predictor(STYLES[clips], frames=noise("frames", 3, 24, 9)[clips])
+        return logits * lengths.real[..., None], encoded, *contours
+
+    assert_alone_as_together(run)
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_the_diffusion_with_its_draws(many):
+    diffusion = seeded("diffusion", settings := narrow(multispeaker=many))
+
+    def run(clips):
+        known = Known(torch.tensor(0.3), noise("targets", 3, 16)[clips])
+        draws = Sampling.draw(settings, 3, dice(clips), 0.5), Denoising.draw(settings, dice(clips), 0.5)
+        return diffusion(*cut(noise("texts", 3, 12, 24), clips), noise("references", 3, 16)[clips], known, *draws)
+
+    assert_alone_as_together(run)
+
+
+@pytest.mark.parametrize("kind", [{}, ISTFTNET], ids=["hifigan", "istftnet"])
+def test_the_decoder_with_its_draws(kind, monkeypatch):
+    settle_angles(monkeypatch)
+    sizes = {"width": 16, "text_width": 4, "channels": 32, "block_kernels": [3], "block_dilations": [[1]]}
+    decoder = seeded("decoder", settings := narrow(decoder=sizes | kind))
+
+    def run(clips):
+        text, pitch, energy = noise("texts", 3, 16, 6), 100 * noise("pitch", 3, 12).relu(), noise("energy", 3, 12)
+        source = excite(settings, pitch[clips], SourceNoise.draw(settings, 12, dice(clips)))
+        return [decoder(text[clips], pitch[clips], energy[clips], STYLES[clips], source)]
+
+    assert_alone_as_together(run)
+
+
+def test_the_aligner():
+    aligner, pairs = seeded("text_aligner", narrow()), (20, 15, 9)
+
+    def run(clips):
+        frames, (text, lengths) = Lengths.of([pairs[clip] for clip in clips]), cut(TEXTS, clips)
+        logits, attention = aligner(noise("mels", 3, 80, 40)[clips], frames, text, lengths, text % 5 == 0)
+        return logits * lengths.real[..., None], attention
+
+    assert_alone_as_together(run)
+
+
+def test_the_pitch_extractor_in_training_mode():
+    extractor = seeded("pitch_extractor", narrow()).train()
+    assert_alone_as_together(lambda clips: [extractor(noise("mels", 3, 80, 4)[clips])])
+
+
+def test_the_waveform_losses_are_sums_over_clips():
+    settings = narrow(discriminators={"period_channels": [4, 8], "fft_channels": 4})
+    judge, slm, distance = seeded("discriminators", settings), seeded("slm", settings), MelDistance(settings)
+    levels = torch.tensor([[0.01], [0.1], [0.3]])
+
+    def losses(clips):
+        recorded, generated = ((levels * noise(name, 3, 2400))[clips] for name in ("recorded", "generated"))
+        real, fake, both = judge(recorded), judge(generated), judge(torch.cat([recorded, generated]))
+        adversarial = generator_loss(fake), discriminator_loss(both), relativistic_loss(real.scores, fake.scores)
+        features = feature_distance(fake, real), feature_distance(slm(generated), slm(recorded))
+        return torch.stack([distance(generated, recorded), *adversarial, *features])
+
+    torch.testing.assert_close(losses([0, 1, 2]), sum(losses([clip]) for clip in range(3)), rtol=1e-4, atol=0)

@@ -1,0 +1,57 @@
+"""The promise, for StyleTTS2: every phase gives the losses and weights of a plain loop, whatever the hardware."""
+
+import shutil
+
+import pytest
+
+from tests.support import styletts2
+from tests.support.plain_loop import plain_loop
+from tests.support.results import assert_matches_plain_loop
+from tests.support.xtts import recipe_of, releasing_zero3, train
+
+RUNS = {
+    "scratch": styletts2.comparable(),
+    "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion")),
+}
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory, dataset):
+    known = {}
+
+    def of(run):
+        if run not in known:
+            path = styletts2.write_config(tmp_path_factory.mktemp("plain"), dataset, **RUNS[run])
+            known[run] = plain_loop(*recipe_of(path))
+        return known[run]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("run", "ranks", "deepspeed", "micro_seconds", "recompute"),
+    [
+        ("scratch", 1, "zero2", 1, False),
+        ("scratch", 1, "zero3", 60, False),
+        ("scratch", 2, "zero2", 60, True),
+        ("scratch", 2, "zero3", 60, False),
+        ("scratch", 3, "zero2", 60, False),
+        ("scratch", 3, "zero3", 60, False),
+        ("fine-tuning", 2, "zero3", 60, True),
+    ],
+)
+def test_every_phase_matches_the_plain_loop(
+    tmp_path, dataset, expected, run, ranks, deepspeed, micro_seconds, recompute
+):
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    path = styletts2.write_config(tmp_path, dataset, **RUNS[run], deepspeed=deepspeed)
+    train(path, f"batch.micro_seconds={micro_seconds}", f"activation_checkpointing={recompute}", ranks=ranks)
+    assert_matches_plain_loop(tmp_path / "run", expected(run), loss_tolerance=1e-4, update_tolerance=5e-3)
+
+
+def test_a_run_stops_on_three_ranks_and_goes_on_on_two(tmp_path, dataset, expected):
+    path = styletts2.write_config(tmp_path, dataset, **RUNS["fine-tuning"], save={"every": 5})
+    train(path, "phases.2.steps=1", f"deepspeed={releasing_zero3(tmp_path)}", ranks=3)
+    shutil.rmtree(tmp_path / "run/cache")
+    assert "resuming" in train(path, ranks=2).output
+    assert_matches_plain_loop(tmp_path / "run", expected("fine-tuning"), loss_tolerance=1e-4, update_tolerance=5e-3)

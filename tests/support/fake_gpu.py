@@ -1,0 +1,41 @@
+"""A phase's losses with every tensor on a CUDA device that need not exist."""
+
+from types import SimpleNamespace
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.overrides import TorchFunctionMode
+
+from dstts.planning.trace import unrolled_lstm
+from dstts.train.feed import to_device
+
+
+class ShapeOnlyKernels(TorchFunctionMode):
+    """Torch has no fake kernel for CTC. This one still fails if its two tensors are on different devices."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.ctc_loss:
+            return (args[0].sum(0)[:, 1:] * args[1]).sum()
+        if function is torch.lstm:
+            return unrolled_lstm(*args)
+        if function is torch.autograd.grad:  # CTC's own gradient. A backward pass would look for the real device.
+            return tuple(map(torch.empty_like, args[1]))
+        return function(*args, **kwargs or {})
+
+
+def terms_on_fake_gpu(recipe, phase, batch, left_behind=None):
+    used = {name for update in phase.updates for name in update.trains + update.reads}
+    modules = {name: recipe.components[name].build() for name in used}
+    with FakeTensorMode(allow_non_fake_inputs=True), ShapeOnlyKernels():
+        for module in modules.values():
+            for submodule in module.modules():
+                for table in (submodule._parameters, submodule._buffers):
+                    for key, tensor in table.items():
+                        if tensor is not None and key != left_behind:
+                            table[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
+        batch, terms = to_device(batch, torch.device("cuda")), {}
+        for update in phase.updates:
+            terms |= update.losses(SimpleNamespace(**modules), batch)
+            if update.commit:
+                update.commit(modules, {name: term.total for name, term in terms.items()})
+    return terms

@@ -1,0 +1,51 @@
+"""Small StyleTTS2 runs on the made-up sound of the XTTS tests."""
+
+import yaml
+
+from dstts.config.schema import overlay
+from dstts.families.styletts2.switches import PHASES
+
+COMPONENTS = (
+    *("text_encoder", "style_encoder", "decoder", "text_aligner", "bert", "bert_encoder", "predictor"),
+    *("predictor_encoder", "diffusion", "discriminators", "slm"),
+)
+OTHER_TEXTS = ("ðə kwˈɪk bɹˈaʊn fˈɑːks|0", "dʒˈʌmps ˌoʊvɚ ɐ dˈɑːɡ .|0", "nˈoʊ|0")
+# The original's aligner and its other decoder, as they are fine-tuned.
+FINE_TUNING = {
+    "aligner": {"kind": "asr", "width": 16, "embedding_width": 8},
+    "decoder": {"kind": "hifigan", "upsample_rates": [20, 8], "upsample_kernels": [20, 8], "channels": 8},
+    "training": {"fine_tune": True},
+}
+
+
+def steady(name, **keys):
+    return {"name": name, "steps": 2, "lr": 1e-3, "schedule": {"kind": "constant", "warmup": 0}} | keys
+
+
+def comparable(model=None, phases=PHASES):
+    """A run that a plain loop can follow. Its last phase has three clips a step, so one for each of three ranks."""
+    return {
+        # Every adversarial step is rescaled.
+        "model": overlay({"dropout": 0, "adversarial": {"norm_threshold": 1e-9}}, model or {}),
+        # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
+        "optimizers": {name: {"eps": 1e-3} for name in COMPONENTS},
+        "phases": [*map(steady, phases), steady("slm_adversarial", batch={"clips": 3})],
+    }
+
+
+def write_config(folder, dataset, **keys):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ood.txt").write_text("\n".join(OTHER_TEXTS))
+    tree = {
+        "family": "styletts2",
+        "model": {"preset": "tiny", "adversarial": {"texts": str(folder / "ood.txt")}},
+        "data": {"train": str(dataset)},
+        "run_dir": str(folder / "run"),
+        "batch": {"clips": 4},
+        "trial": False,
+        "evaluate": {"speak": False},
+        "report": False,
+        "phases": [{"name": name, "steps": 2} for name in PHASES],
+    }
+    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    return folder / "run.yaml"
