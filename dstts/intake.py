@@ -45,7 +45,7 @@ def describe_data(config: Config, assets: Assets, dataset: Dataset, console: Con
         console.warn(f"{lost}, all listed in {report}. {rejected[0]}")
         if writer:
             files.write_bytes(report, "".join(f"{row}\n" for row in rejected).encode(errors="replace"))
-    for warning in (*dataset.warnings, *family_named(config.family).notes(config, assets)):
+    for warning in (*config.notes, *dataset.warnings, *family_named(config.family).notes(config, assets)):
         console.warn(warning)
 
 
@@ -55,7 +55,7 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     if not read.training_clips:
         return Report(list(read), read.training_clips, [])
     assets, limits, listings = _fit_to_model(config, checkpoint, read)
-    warnings, split = family_named(config.family).notes(config, assets), None
+    warnings, split = [*config.notes, *family_named(config.family).notes(config, assets)], None
     try:
         dataset = make_dataset(listings, config.data)
         split = dataset.training_clips, len(dataset.clips) - dataset.training_clips

@@ -1,4 +1,4 @@
-"""Reading other tools' `torch.save` files without running any of their code."""
+"""Other tools' `torch.save` files. Reading one runs none of its code."""
 
 import pickle
 import zipfile
@@ -42,3 +42,8 @@ def read_pickle(path: Path) -> Any:
         raise UserError(
             f"cannot read {path} as weights ({cause}). It may be cut short, or a Git LFS pointer: download it again."
         ) from error
+
+
+def write_pickle(value: Any, path: Path) -> None:
+    with path.open("wb") as file:  # Through Python, a full disk is an OSError.
+        torch.save(value, file)

@@ -9,7 +9,7 @@ from dstts.config.schema import FORMAT_VERSION, Config, validate
 from dstts.config.source import ConfigSource
 from dstts.data.readers import require_dataset
 from dstts.errors import ConfigError, UserError
-from dstts.families import family_named
+from dstts.families import NAMES, family_named
 from dstts.files import writing
 from dstts.train import ds_config
 
@@ -21,6 +21,7 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
         for override in overrides:
             if override not in of_phases:
                 source.override(override)
+        notes = _translate(source)
         _check_version(source.tree.get("format_version"))
         defaults = _family_defaults(validate(Config, source.tree))
         if of_phases and source.tree.get("phases") is None:  # Then they mean the family's own phases.
@@ -35,7 +36,16 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
         family_named(config.family).check(config)
         if needs_data:
             _require_datasets(config)
-    return config
+    return config.with_notes(notes)
+
+
+def _translate(source: ConfigSource) -> tuple[str, ...]:
+    """If the file is the config of a family's original, turn it into one of ours."""
+    for name in NAMES if source.tree.keys() - Config.model_fields.keys() else ():
+        if translation := family_named(name).foreign_config(source.tree):
+            source.adopt(translation)
+            return translation.notes
+    return ()
 
 
 def _require_datasets(config: Config) -> None:

@@ -89,6 +89,8 @@ class Synthesizer:
         if voice is None or (isinstance(voice, str) and voice in voices):
             return voices[voice or self.voices[0]]
         if (path := Path(voice)).is_file():
+            if not self._speaker.imitates:
+                raise UserError(f"the model was trained for one speaker, so it cannot take the voice of {path}.")
             return self._clone(path.resolve(), path.stat().st_mtime_ns)
         if path.suffix.lower() in ENDINGS:
             raise UserError(f"there is no recording at {path} to take the voice from.")

@@ -67,6 +67,6 @@ def _shortened(config: Config, scratch: Path, steps: int) -> dict[str, Any]:
     if config.run_dir.exists():  # Then its features need not be computed again.
         tree["data"]["cache"] = str(cache_root(config))
     never = 10**9
-    tree["save"] |= {"every": never, "minutes": never, "keep": 1, "best": "none", "deepspeed": "never"}
+    tree["save"] |= {"every": never, "epochs": None, "minutes": never, "keep": 1, "best": "none", "deepspeed": "never"}
     unwatched = {"evaluate": {"speak": False}, "report": False, "trackers": {}}
     return tree | unwatched | {"run_dir": str(scratch / "run"), "trial": False}

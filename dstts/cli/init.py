@@ -10,7 +10,7 @@ def init(
     base: Annotated[str, typer.Option(help="The model to fine-tune: a folder, a checkpoint, a Hub id or an export.")],
     data: Annotated[Path, typer.Option(help="The dataset's folder or list.")],
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
-    family: Annotated[str, typer.Option(help="The kind of model.")] = "xtts",
+    family: Annotated[str, typer.Option(help="xtts or styletts2.")] = "xtts",
     language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
     all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
     lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,

@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
@@ -47,6 +48,7 @@ class BatchSize(Section):
 
 class Save(Section):
     every: PositiveInt = 500
+    epochs: PositiveFloat | None = None
     minutes: PositiveFloat = 30
     keep: PositiveInt = 3
     best: str | None = None  # None: the family's choice
@@ -122,6 +124,17 @@ class Config(Section):
     trial: bool = True
     timeouts: Timeouts = Timeouts()
     phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
+    _notes: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know of how the file was read."""
+        return self._notes
+
+    def with_notes(self, notes: tuple[str, ...]) -> Self:
+        copy = self.model_copy()
+        copy._notes = notes
+        return copy
 
     @property
     def phase_list(self) -> tuple[PhaseConfig, ...]:

@@ -1,7 +1,8 @@
 """A YAML file and command-line overrides as one tree that remembers where each key came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 # Overriding one of a pair replaces the other.
 _RIVALS = {"steps": "epochs", "epochs": "steps", "seconds": "clips", "clips": "seconds"}
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Another tool's config, in our keys."""
+
+    tree: dict[str, Any]
+    origins: Mapping[Key, Key]  # from our keys to theirs
+    notes: tuple[str, ...]  # what is not honoured
 
 
 class ConfigSource:
@@ -59,6 +69,12 @@ class ConfigSource:
         self._origins[key] = origin
         if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
             node.pop(_RIVALS[last], None)
+
+    def adopt(self, translation: Translation) -> None:
+        """From now on, an error also names the key that the user wrote."""
+        found = {ours: theirs for ours, theirs in translation.origins.items() if theirs in self._origins}
+        origins = {ours: f"{self._origins[theirs]} ({dotted(theirs)})" for ours, theirs in found.items()}
+        self.tree, self._origins = translation.tree, origins | self._origins
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

@@ -8,7 +8,10 @@ from dstts.errors import Key
 
 _PATHS = (
     *("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed"),
-    *("voices", "recogniser", "speaker_model"),
+    *("voices", "recogniser", "speaker_model", "texts", "aligner", "pitch", "bert"),
+    # Those of StyleTTS2's own configs.
+    *("log_dir", "train_data", "val_data", "root_path", "ood_data", "pretrained_model", "first_stage_path"),
+    *("f0_path", "asr_path", "asr_config", "plbert_dir"),
 )
 _KEYWORDS = re.compile(r"family|precision|model\.preset|save\.(deepspeed|best)|phases\.\d+\.(name|schedule(\.kind)?)")
 _SPACES = " \t\u00a0\u202f\u3000"

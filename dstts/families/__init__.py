@@ -1,5 +1,6 @@
 """The model families. Each is a folder whose `FAMILY` is a `Family`, and a name in `NAMES`."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -12,6 +13,7 @@ from torch import Tensor
 from dstts.checkpoint import Checkpoint
 from dstts.config.defaults import Defaults
 from dstts.config.schema import Config
+from dstts.config.source import Translation
 from dstts.data.audio import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset, Objection
@@ -29,6 +31,10 @@ class Said(NamedTuple):
     audio: Tensor  # on the CPU. It is empty if the sentence holds nothing to pronounce.
     finished: bool  # False: the model was cut off
 
+    @classmethod
+    def joined(cls, pieces: Sequence["Said"]) -> "Said":
+        return cls(torch.cat([piece.audio for piece in pieces]), all(piece.finished for piece in pieces))
+
 
 class Speaker(Protocol):
     """A model, loaded and ready to talk."""
@@ -37,6 +43,7 @@ class Speaker(Protocol):
     languages: Sequence[str]
     voices: Mapping[str, Any]
     longest_sentence: int  # in characters
+    imitates: bool  # False: it has one voice, whatever `clone` is given
 
     def knows(self, language: str) -> bool:
         """Also by a dataset's name for it."""
@@ -72,6 +79,17 @@ class Wishes:
     all_phases: bool
     lora: bool
     reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
+
+    def data_and_folder(self, on_language: str = "") -> list[str]:
+        """Those lines of a config. `on_language` is a comment."""
+        dataset = {"path": str(self.data), **self.reading} if self.reading else str(self.data)
+        language = f'  language: "{self.language}"' + (on_language and f"  # {on_language}")
+        return ["data:", f"  train: {quoted(dataset)}", language, f"run_dir: {quoted(str(self.run_dir))}"]
+
+
+def quoted(value: object) -> str:
+    """As JSON, which is YAML too, so that any path survives."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -109,6 +127,8 @@ class Family:
     base_speaker: Callable[[str, torch.device], Speaker]
     # The checkpoint's aligner, if it has one.
     listener: Callable[[Checkpoint], Listener | None]
+    # A config file's tree, if it is in the format of the family's original.
+    foreign_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
 
 
 def family_named(name: str) -> Family:

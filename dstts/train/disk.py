@@ -32,6 +32,7 @@ def disk_use(save: Save, stages: Sequence[Stage], sizes: Sequence[Mapping[str, S
             stored[name] = max(stored.get(name, 0), changing[name] + FP32 * (size.total - size.trained))
         native = sum(changing[name] + FP32 * size.total for name, size in phase.items() if size.sharded)
         count = (stage.last_step - 1) // save.every - max(done, stage.steps_before) // save.every + 1
+        count = stage.steps if save.epochs else count
         written += [sum(changing.values()) + native * (save.deepspeed == "always")] * min(count, room)
         if save.deepspeed == "last" and stage is stages[-1]:
             written[-1] += native

@@ -1,6 +1,7 @@
 """The run from its checkpoint to its end: phase by phase, step by step."""
 
 import gc
+import math
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -100,7 +101,7 @@ class Trainer:
 
                 result = self._step(stage, stepper, work, unreadable, saver)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
-                if position.step % job.config.save.every == 0 or position.step == stage.last_step:
+                if position.step == stage.last_step or self._is_periodic(len(work.clips)):
                     self._measure_losses(stepper, feeder)
                     position.unscored = phase.scored and scoring_is_due(job.config, stage, position.step)
                     self._save(saver, position)
@@ -110,6 +111,12 @@ class Trainer:
                 self.speed.begin_step()
         for part in parts.values():
             part.close()
+
+    def _is_periodic(self, clips: int) -> bool:
+        """Whether the step just taken, of this many clips, is one that `save.every` or `save.epochs` names."""
+        save, cursor = self.job.config.save, self.position.cursor
+        period = save.epochs * len(self.stream) if save.epochs else math.inf
+        return self.position.step % save.every == 0 or cursor // period > (cursor - clips) // period
 
     def _step(self, stage: Stage, stepper: Stepper, work: Work, unreadable: int, saver: Saver) -> StepResult:
         job, step = self.job, self.position.step + 1

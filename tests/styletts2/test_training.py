@@ -133,7 +133,9 @@ def test_the_second_stage_starts_its_style_encoder_from_the_first_and_leaves_tha
 
 @pytest.mark.parametrize("deepspeed", ["zero2", "zero3"])
 def test_the_slms_verdict_alone_moves_weights_with_one_clip_on_each_rank(tmp_path, dataset, deepspeed):
-    silent = dict.fromkeys(set(losses_of("diffusion", Settings.model_validate({"aligner": {"kind": "forward_sum"}}))), 0)
+    silent = dict.fromkeys(
+        set(losses_of("diffusion", Settings.model_validate({"aligner": {"kind": "forward_sum"}}))), 0
+    )
     phases = [{"name": "stage1", "steps": 1}, styletts2.steady("slm_adversarial", steps=3, losses=silent)]
     keys = {
         "batch": {"clips": 3},

@@ -21,10 +21,10 @@ from dstts.families.styletts2.text import SYMBOLS
 from dstts.families.styletts2.upstream import reading
 from dstts.families.styletts2.upstream.keys import leaves
 from dstts.families.styletts2.upstream.layout import STORED
+from dstts.families.styletts2.voices import VOICES
 from dstts.speech.slm import SlmDiscriminator
 from dstts.tensors import check_tensors, load_tensors, named_tensors
 
-VOICES = "voices.safetensors"
 FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
 HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`
 
@@ -79,7 +79,7 @@ def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) 
     if (origin.base and origin.preset) or not (origin.base or origin.preset or "width" in given):
         raise ConfigError(_AT, f"give either `base` (a model to fine-tune) or `preset` ({', '.join(PRESETS)}).")
     if resumed and outlived(origin.base, resumed):
-        start = lasting(Settings.model_validate(resumed)) | {"base_stage": resumed["base_stage"]}
+        start = lasting(Settings.model_validate(resumed)) | {key: resumed[key] for key in ("base_stage", "training")}
         return validate(Settings, overlay(start, {**given, "base": resumed["base"]}), _AT)
 
     start = PRESETS[origin.preset] if origin.preset else {}
@@ -91,6 +91,7 @@ def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) 
                 stage = "first"
             sources["base",] = open_base(location, stage)
         given = {**given, "base": location, "base_stage": stage}
+        start = {"training": {"fine_tune": sources["base",].has("predictor")}}
     for name, key in HELPERS.items():
         if (path := getattr(origin.pretrained, key)) is None:
             continue

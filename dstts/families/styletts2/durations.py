@@ -13,7 +13,10 @@ def duration_losses(logits: Tensor, durations: Tensor, lengths: Lengths) -> dict
     entropy = F.binary_cross_entropy_with_logits(logits, longer, reduction="none").mean(2)
     error = (logits.sigmoid().sum(2) - durations).abs()
     # The pad tokens at both ends take the silence, which the text says nothing about.
-    return {"duration": token_means(error[:, 1:-1], lengths.real[:, 2:]), "duration_ce": token_means(entropy, lengths.real)}
+    return {
+        "duration": token_means(error[:, 1:-1], lengths.real[:, 2:]),
+        "duration_ce": token_means(entropy, lengths.real),
+    }
 
 
 def token_means(values: Tensor, real: Tensor) -> Tensor:

@@ -34,6 +34,8 @@ class Objective:
     def generator(self, parts: Modules, batch: Batch) -> Terms:
         crops, texts = batch.crops, batch.texts
         attention, path, terms = self._align(parts, batch)
+        if not self.on.decodes:
+            return terms | self._predict(parts, batch, path)[2]
         text = parts.text_encoder(texts.tokens, texts.lengths) @ crops.of(attention)  # (clips, width, pairs)
         style, pitch, energy = parts.style_encoder(crops.style_mels), crops.pitch, crops.energy
         batch.handed_on.update(text=text.detach(), style=style.detach())

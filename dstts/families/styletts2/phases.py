@@ -10,7 +10,6 @@ from dstts.config.schema import PhaseConfig
 from dstts.families.styletts2.adversarial import SlmGame
 from dstts.families.styletts2.batches import Batches
 from dstts.families.styletts2.losses import Objective
-from dstts.families.styletts2.networks.model import ACOUSTIC
 from dstts.families.styletts2.networks.spread import StyleSpread
 from dstts.families.styletts2.networks.style_encoder import StyleEncoder
 from dstts.families.styletts2.settings import Settings
@@ -27,10 +26,13 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
     on = Switches.of(phase.name, settings)
     # A weight of 0 saves running these networks.
     on = replace(on, gan=weighs(phase, "generator"), slm_features=weighs(phase, "slm_features"))
+    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or weighs(phase, "mel"))
     objective, trains = Objective(settings, on, slm_layers), generator_trains(on)
     used = chosen(
         {
-            (*ACOUSTIC, "text_aligner", "mel_distance"): True,
+            ("text_aligner",): True,
+            ("style_encoder",): on.decodes or on.diffusion,
+            ("text_encoder", "decoder", "mel_distance"): on.decodes,
             ("style_spread",): on.diffusion,
             ("discriminators",): on.gan,
             _SLM: on.slm_features,

@@ -46,7 +46,9 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         if name in given:
             options = {"load_pretrained": partial(load_pretrained, settings, name), "exported": True} | options
         identity = {"model": {key: config.model[key] for key in keys}}
-        return Component(build, adam and OptimizerSpec(torch.optim.AdamW, adam.model_dump()), identity=identity, **options)
+        return Component(
+            build, adam and OptimizerSpec(torch.optim.AdamW, adam.model_dump()), identity=identity, **options
+        )
 
     def network(name: str, keys: tuple[str, ...] = (), **options: Any) -> Component:
         return component(name, partial(BUILDERS[name], settings), (*ARCHITECTURE, "base", *keys), **options)

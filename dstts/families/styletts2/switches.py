@@ -16,6 +16,7 @@ class Switches:
     trains_decoder: bool  # and the acoustic style encoder
     trains_aligner: bool
     soft_attention: bool  # Half of the clips follow the aligner's attention instead of its monotonic path.
+    decodes: bool  # False saves the decoder, when no loss reads its audio.
     gan: bool
     slm_features: bool
     prosody: bool  # Pitch and energy are predicted, and durations are learnt.
@@ -31,6 +32,7 @@ class Switches:
             trains_decoder=acoustic or recital,
             trains_aligner=acoustic and (tma or not by_asr),
             soft_attention=acoustic and by_asr,
+            decodes=True,
             gan=diffusion or (tma and acoustic),
             slm_features=tma,
             prosody=stage2,

@@ -68,6 +68,8 @@ def _networks(settings: Settings, weights: Mapping[str, Tensor], source: object)
 
 
 class XttsSpeaker:
+    imitates = True
+
     def __init__(
         self,
         settings: Settings,
@@ -111,8 +113,7 @@ class XttsSpeaker:
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
-            said = [self.say(half, language, voice, temperature, dice, most_seconds) for half in halves]
-            return Said(torch.cat([half.audio for half in said]), all(half.finished for half in said))
+            return Said.joined([self.say(half, language, voice, temperature, dice, most_seconds) for half in halves])
         if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language) if character.isalnum()]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:

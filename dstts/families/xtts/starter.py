@@ -1,12 +1,10 @@
 """The config that `dstts init` writes for XTTS."""
 
-import json
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from dstts.data.clips import Clip
-from dstts.families import Wishes
+from dstts.families import Wishes, quoted
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.settings import Settings
@@ -28,7 +26,6 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     steps = math.ceil(epochs * minutes * 60 / seconds)
     # Discriminators need 200 steps to ease in, however small the dataset.
     later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
-    dataset = {"path": str(wishes.data), **wishes.reading} if wishes.reading else str(wishes.data)
     off = "" if wishes.all_phases else "# "
 
     lines = [
@@ -36,13 +33,9 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         f"# {LICENCE}" if base.from_coqui else None,
         "family: xtts",
         "model:",
-        f"  base: {json.dumps(location, ensure_ascii=False)}",
+        f"  base: {quoted(location)}",
         f"  {'' if wishes.lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
-        "data:",
-        f"  train: {json.dumps(dataset, ensure_ascii=False)}",
-        f'  language: "{wishes.language}"'
-        + ("  # new to this model: its tokens are learnt from the data" * new_language),
-        f"run_dir: {_quoted(wishes.run_dir)}",
+        *wishes.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
@@ -56,7 +49,3 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         f"  {off}- {{name: slm_adversarial, epochs: {later[1]}}}  # and against a speech language model",
     ]
     return "".join(f"{line}\n" for line in lines if line)
-
-
-def _quoted(path: Path) -> str:
-    return json.dumps(str(path), ensure_ascii=False)

@@ -14,6 +14,8 @@ class Decoder(nn.Module):
         super().__init__()
         sizes, style_width = settings.decoder, settings.style_width
         self.F0_conv, self.N_conv = (weight_norm(nn.Conv1d(1, 1, 3, stride=2, padding=1)) for _ in range(2))
+        with torch.no_grad():  # Hertz would drown the text beside them, until a long training had scaled them down.
+            self.get_parameter("F0_conv.parametrizations.weight.original0").mul_(0.01)
         self.asr_res = nn.Sequential(normed_conv(settings.width, sizes.text_width, 1))
         self.encode = FrameBlock(settings.width + 2, sizes.width, style_width)
         joined = sizes.width + sizes.text_width + 2

@@ -6,7 +6,7 @@ from typing import Any
 from dstts.errors import Key
 
 
-def _within(theirs: str, ours: str, **names: str) -> dict[Key, Key]:
+def within(theirs: str, ours: str, **names: str) -> dict[Key, Key]:
     def key(section: str, name: str) -> Key:
         return (*filter(None, section.split(".")), name)
 
@@ -14,12 +14,12 @@ def _within(theirs: str, ours: str, **names: str) -> dict[Key, Key]:
 
 
 SIZES = {
-    **_within("preprocess_params", "mel", sr="sample_rate"),
-    **_within("preprocess_params.spect_params", "mel", n_fft="fft", win_length="window", hop_length="hop"),
-    **_within("model_params", "", multispeaker="multispeaker", dim_in="style_channels", hidden_dim="width"),
-    **_within("model_params", "", n_layer="layers", n_token="tokens", max_dur="longest_duration"),
-    **_within("model_params", "", style_dim="style_width"),
-    **_within(
+    **within("preprocess_params", "mel", sr="sample_rate"),
+    **within("preprocess_params.spect_params", "mel", n_fft="fft", win_length="window", hop_length="hop"),
+    **within("model_params", "", multispeaker="multispeaker", dim_in="style_channels", hidden_dim="width"),
+    **within("model_params", "", n_layer="layers", n_token="tokens", max_dur="longest_duration"),
+    **within("model_params", "", style_dim="style_width"),
+    **within(
         "model_params.decoder",
         "decoder",
         type="kind",
@@ -31,7 +31,7 @@ SIZES = {
         gen_istft_n_fft="istft_fft",
         gen_istft_hop_size="istft_hop",
     ),
-    **_within(
+    **within(
         "model_params.diffusion.transformer",
         "diffusion",
         num_layers="layers",
@@ -39,13 +39,13 @@ SIZES = {
         head_features="head_width",
         multiplier="multiplier",
     ),
-    **_within("model_params.slm", "slm", initial_channel="head_channels"),
+    **within("model_params.slm", "slm", initial_channel="head_channels"),
 }
 OPTIONS = {
-    **_within("model_params", "", dropout="dropout"),
-    **_within("model_params.slm", "slm", model="name"),
-    **_within("model_params.diffusion", "noise", embedding_mask_proba="text_dropout"),
-    **_within(
+    **within("model_params", "", dropout="dropout"),
+    **within("model_params.slm", "slm", model="name"),
+    **within("model_params.diffusion", "noise", embedding_mask_proba="text_dropout"),
+    **within(
         "model_params.diffusion.dist",
         "noise",
         sigma_data="sigma_data",
@@ -55,7 +55,7 @@ OPTIONS = {
     ),
 }
 # In the config.yml of PL-BERT's folder.
-BERT = _within(
+BERT = within(
     "model_params",
     "bert",
     hidden_size="width",

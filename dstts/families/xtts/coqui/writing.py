@@ -4,10 +4,8 @@ import json
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import load
 
 from dstts.errors import UserError, some, suggest
@@ -17,6 +15,7 @@ from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL,
 from dstts.families.xtts.settings import ARCHITECTURE, Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import VOICES, parse_voices
+from dstts.pickles import write_pickle
 from dstts.tensors import under
 
 FORMAT = "dstts-coqui-export"
@@ -52,12 +51,8 @@ def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
             for name, voice in voices.items()
         },
     }
-    return Folder(config, {VOCABULARY: vocabulary} | {name: partial(_save, value) for name, value in pickles.items()})
-
-
-def _save(value: Any, path: Path) -> None:
-    with path.open("wb") as file:  # Through Python, a full disk is an OSError.
-        torch.save(value, file)
+    writers = {name: partial(write_pickle, value) for name, value in pickles.items()}
+    return Folder(config, {VOCABULARY: vocabulary, **writers})
 
 
 def _require_coquis_sizes(settings: Settings) -> None:

@@ -1,0 +1,237 @@
+"""StyleTTS2's own training configs, read as ours. docs/styletts2-migration.md has the table of keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeFloat
+
+from dstts.config.schema import Config, overlay, validate
+from dstts.config.source import Translation
+from dstts.config.values import Section
+from dstts.errors import ConfigError, Key, dotted, suggest
+from dstts.families.styletts2.settings import BANDS, PRESETS, Settings
+from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
+from dstts.families.styletts2.upstream import keys
+from dstts.families.styletts2.upstream.reading import is_first_stage, is_unmeasured
+from dstts.speech import slm
+
+_PLACES = (
+    keys.within("", "", log_dir="run_dir")
+    | keys.within("data_params", "data.train", train_data="path", root_path="audio_dir")
+    | keys.within("data_params", "data.eval", val_data="path")
+    | keys.within("data_params", "model.adversarial", ood_data="texts")
+)
+_HELPERS = keys.within("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
+_NUMBERS = (
+    keys.within("", "batch", batch_size="clips")
+    | keys.within("", "save", save_freq="epochs")
+    | keys.within("", "model.training", max_len="crop_frames")
+    | keys.within("data_params", "model.adversarial", min_length="shortest_text")
+    | keys.within(
+        "slmadv_params",
+        "model.adversarial",
+        batch_percentage="batch_share",
+        iter="discriminator_every",
+        thresh="norm_threshold",
+        scale="gradient_scale",
+        sig="sigma",
+    )
+    | {theirs: ("model", *ours) for theirs, ours in keys.OPTIONS.items()}
+)
+_SIZES: dict[Key, Key] = {theirs: ("model", *ours) for theirs, ours in keys.SIZES.items()}
+_WEIGHTS = {
+    **{"mel": "mel", "generator": "gen", "slm_features": "slm", "monotonic": "mono", "s2s": "s2s", "pitch": "f0"},
+    **{"energy": "norm", "duration": "dur", "duration_ce": "ce", "style": "sty", "diffusion": "diff"},
+}
+_RATES = {"bert": "bert_lr", "decoder": "ft_lr", "style_encoder": "ft_lr"}  # from stage 2 on
+_FIXED: dict[Key, int] = {("model_params", "n_mels"): BANDS, ("model_params", "slm", "sr"): slm.SAMPLE_RATE}
+_UNREAD: dict[Key, str] = {
+    ("device",): "the launcher chooses it",
+    ("log_interval",): "every step is logged",
+    ("asr_config",): "the aligner's tensors give its sizes",
+    ("model_params", "slm", "hidden"): "the SLM gives it",
+    ("model_params", "slm", "nlayers"): "the SLM gives it",
+    ("model_params", "max_conv_dim"): "StyleTTS2 never reads it",
+    ("optimizer_params", "pct_start"): "StyleTTS2 never steps its rate schedule",
+}
+_SLM_CROP: tuple[Key, Key] = (("slmadv_params", "min_len"), ("slmadv_params", "max_len"))
+_SIGMA_DATA: Key = ("model_params", "diffusion", "dist", "sigma_data")
+
+
+class _Turns(Section):
+    tma_epoch: NonNegativeFloat = 50
+    diff_epoch: NonNegativeFloat = 20
+    joint_epoch: NonNegativeFloat = 50
+
+
+class _Course(Section):
+    """The keys that say where a run starts and how long it is. The defaults are the original's."""
+
+    epochs: NonNegativeFloat | None = None
+    epochs_1st: NonNegativeFloat = 200
+    epochs_2nd: NonNegativeFloat = 200
+    loss_params: _Turns = _Turns()
+    pretrained_model: str | None = None
+    first_stage_path: str | None = None
+    second_stage_load_pretrained: bool = False
+    load_only_params: bool = True
+
+
+_COURSE: tuple[Key, ...] = tuple(key for key, _ in keys.leaves(_Course().model_dump()))
+_KNOWN: tuple[Key, ...] = (
+    *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_COURSE),
+    *(("loss_params", f"lambda_{name}") for name in _WEIGHTS.values()),
+    *(("optimizer_params", name) for name in ("lr", *_RATES.values())),
+)
+
+
+class _Draft:
+    """Our config as it grows, with the key of theirs that each value came from."""
+
+    def __init__(self, given: Mapping[Key, Any]) -> None:
+        self.given = given
+        self.values: dict[Key, Any] = {("family",): "styletts2"}
+        self.origins: dict[Key, Key] = {}
+        self.notes: list[str] = []
+
+    def put(self, ours: Key, value: Any, theirs: Key) -> None:
+        self.values[ours], self.origins[ours] = value, theirs
+
+    def copy(self, table: Mapping[Key, Key]) -> None:
+        for theirs, ours in table.items():
+            if theirs in self.given:
+                self.put(ours, self.given[theirs], theirs)
+
+
+def translate(tree: Mapping[str, Any]) -> Translation | None:
+    """None unless the tree is StyleTTS2's. Keys of ours may stand among its own, and win."""
+    if not tree.keys() & {"model_params", "data_params"}:
+        return None
+    own = {key: value for key, value in tree.items() if key in Config.model_fields}
+    given = {key: value for key, value in keys.leaves(tree) if key[0] not in own and value not in (None, "")}
+    _check_keys(given)
+    course = validate(_Course, keys.nested({key: given[key] for key in _COURSE if key in given}))
+    own_model, draft = own["model"] if isinstance(own.get("model"), Mapping) else {}, _Draft(given)
+    _copy_data(draft)
+    _copy_model(draft, by_preset=bool(own_model.get("preset")))
+    draft.put(("model", "training", "fine_tune"), course.epochs is not None, ("epochs",))
+    if own_model.get("preset") or own_model.get("base"):
+        from_nothing = not own_model.get("base")
+    else:
+        from_nothing = _choose_base(draft, course)
+    _drop_placeholder(draft, has_base=("model", "base") in draft.values or bool(own_model.get("base")))
+    if not own.get("phases"):
+        _add_phases(draft, course, with_first_stage=from_nothing and course.epochs is None, own_model=own_model)
+    if isinstance(own.get("batch"), Mapping) and own["batch"].get("seconds"):
+        draft.values.pop(("batch", "clips"), None)
+    if unread := [f"{dotted(key)} ({reason})" for key, reason in _UNREAD.items() if key in given]:
+        draft.notes.append(f"these keys of the StyleTTS2 config have no effect: {'; '.join(unread)}.")
+    return Translation(overlay(keys.nested(draft.values), own), draft.origins, tuple(draft.notes))
+
+
+def _check_keys(given: Mapping[Key, Any]) -> None:
+    for key, value in given.items():
+        if key in _FIXED and value != str(_FIXED[key]):
+            raise ConfigError(key, f"the networks fit only {_FIXED[key]}, not {value}.")
+        if key in _KNOWN:
+            continue
+        depth = max(n for n in range(len(key) + 1) if any(known[:n] == key[:n] for known in _KNOWN))
+        if depth == len(key):
+            raise ConfigError(key, f"expected a section of `key: value` pairs, not {value!r}.")
+        choices = [str(known[depth]) for known in _KNOWN if known[:depth] == key[:depth] and len(known) > depth]
+        if not choices:
+            raise ConfigError(key[:depth], "expected a single value, not a section.")
+        choices += [] if depth else list(Config.model_fields)
+        raise ConfigError(key[: depth + 1], f"unknown key. {suggest(str(key[depth]), dict.fromkeys(choices))}")
+
+
+def _copy_data(draft: _Draft) -> None:
+    draft.copy(_PLACES)
+    if ("data_params", "val_data") in draft.given:
+        draft.copy({("data_params", "root_path"): ("data", "eval", "audio_dir")})
+    draft.origins |= {("data", "train"): ("data_params", "train_data"), ("data", "eval"): ("data_params", "val_data")}
+
+
+def _copy_model(draft: _Draft, by_preset: bool) -> None:
+    draft.copy(_NUMBERS)
+    if any(key in draft.given for key in _SLM_CROP):
+        usual = Settings().adversarial.crop_frames
+        crop = [draft.given.get(key, frames) for key, frames in zip(_SLM_CROP, usual, strict=True)]
+        draft.put(("model", "adversarial", "crop_frames"), crop, ("slmadv_params",))
+    if by_preset:
+        draft.values.pop(("model", "slm", "name"), None)
+        draft.notes.append("model.preset replaces the StyleTTS2 config's sizes, its SLM and its pretrained files.")
+    else:
+        draft.copy(_SIZES)
+        draft.copy(_HELPERS)
+
+
+def _choose_base(draft: _Draft, course: _Course) -> bool:
+    """As the original's three scripts would. Tells whether stage 1 is still to be trained."""
+    pretrained = course.pretrained_model and Path(course.pretrained_model)
+    whole = pretrained and course.second_stage_load_pretrained and not is_first_stage(pretrained)
+    folder = Path(str(draft.values.get(("run_dir",), "")))
+    first_stage = course.first_stage_path and folder / course.first_stage_path
+    past_first_stage = course.epochs is not None or not course.epochs_1st
+
+    if not whole and first_stage and (past_first_stage or first_stage.expanduser().exists()):
+        draft.put(("model", "base"), str(first_stage.expanduser().absolute()), ("first_stage_path",))
+        draft.put(("model", "base_stage"), "first", ("first_stage_path",))
+        draft.notes.append(f"stage 1 is taken from {first_stage}, and not trained. first_stage_path= trains it.")
+        return False
+    if pretrained:
+        draft.put(("model", "base"), str(pretrained), ("pretrained_model",))
+        draft.put(("model", "base_stage"), "all" if whole else "first", ("pretrained_model",))
+        if not course.load_only_params:
+            draft.notes.append(
+                f"load_only_params: false is not honoured. Only the weights of {pretrained} are loaded, not its "
+                "optimizer or its epoch, so lower the epochs by those that it has done. A dstts run resumes whole."
+            )
+    elif course.epochs is not None:
+        draft.notes.append("pretrained_model is empty, so the fine-tuning starts from random weights.")
+    return not whole
+
+
+def _drop_placeholder(draft: _Draft, has_base: bool) -> None:
+    """While `sigma_data` is estimated, the config's says nothing, and the base's is the better start."""
+    estimated = str(draft.values.get(("model", "noise", "estimate_sigma_data"))).lower() not in ("false", "no", "off")
+    if is_unmeasured(draft.given.get(_SIGMA_DATA)) or (has_base and estimated):
+        draft.values.pop(_NUMBERS[_SIGMA_DATA], None)
+
+
+def _add_phases(draft: _Draft, course: _Course, with_first_stage: bool, own_model: Mapping[str, Any]) -> None:
+    turns = course.loss_params
+    first = course.epochs_1st if with_first_stage else 0
+    second = course.epochs_2nd if course.epochs is None else course.epochs
+    if turns.joint_epoch < min(turns.diff_epoch, second):
+        raise ConfigError(
+            ("loss_params", "joint_epoch"), "that phase needs the diffusion. Make it at least diff_epoch."
+        )
+    tma, diffusion, joint = min(turns.tma_epoch, first), min(turns.diff_epoch, second), min(turns.joint_epoch, second)
+    lengths = dict(zip(PHASES, (tma, first - tma, diffusion, joint - diffusion, second - joint), strict=True))
+    if not any(lengths.values()):
+        raise ConfigError(("epochs_2nd" if course.epochs is None else "epochs",), "0 epochs leave nothing to train.")
+
+    kinds = _deciding_settings(draft, own_model)
+    phases = []
+    for index, name in enumerate(name for name in PHASES if lengths[name]):
+        rates = _RATES if name in PHASES[2:] else {}
+        tables = {
+            "lr": {each: ("optimizer_params", rates.get(each, "lr")) for each in trained_in(name, kinds)},
+            "losses": {n: ("loss_params", f"lambda_{_WEIGHTS[n]}") for n in losses_of(name, kinds) if n in _WEIGHTS},
+        }
+        phase: dict[str, Any] = {"name": name, "epochs": lengths[name]}
+        for section, table in tables.items():
+            phase[section] = {ours: draft.given[theirs] for ours, theirs in table.items() if theirs in draft.given}
+            draft.origins |= {("phases", index, section, ours): theirs for ours, theirs in table.items()}
+        phases.append(phase)
+    draft.values["phases",] = phases
+
+
+def _deciding_settings(draft: _Draft, own_model: Mapping[str, Any]) -> Settings:
+    """Only the two that say which losses and components a phase has."""
+    preset = PRESETS.get(str(own_model.get("preset")), {})
+    merged = dict(keys.leaves(overlay(overlay(preset, keys.nested(draft.values)["model"]), own_model)))
+    deciding = {key: merged[key] for key in (("aligner", "kind"), ("training", "fine_tune")) if key in merged}
+    return validate(Settings, keys.nested(deciding), ("model",))
