@@ -16,12 +16,8 @@ from dstts.families.styletts2.upstream import keys
 from dstts.families.styletts2.upstream.reading import is_first_stage, is_unmeasured
 from dstts.speech import slm
 
-_PLACES = (
-    keys.within("", "", log_dir="run_dir")
-    | keys.within("data_params", "data.train", train_data="path", root_path="audio_dir")
-    | keys.within("data_params", "data.eval", val_data="path")
-    | keys.within("data_params", "model.adversarial", ood_data="texts")
-)
+_PLACES: dict[Key, Key] = {("log_dir",): ("run_dir",), ("data_params", "ood_data"): ("model", "adversarial", "texts")}
+_ROOT: Key = ("data_params", "root_path")
 _HELPERS = keys.within("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
 _NUMBERS = (
     keys.within("", "batch", batch_size="clips")
@@ -81,6 +77,7 @@ class _Course(Section):
 _COURSE: tuple[Key, ...] = tuple(key for key, _ in keys.leaves(_Course().model_dump()))
 _KNOWN: tuple[Key, ...] = (
     *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_COURSE),
+    *(_ROOT, ("data_params", "train_data"), ("data_params", "val_data")),
     *(("loss_params", f"lambda_{name}") for name in _WEIGHTS.values()),
     *(("optimizer_params", name) for name in ("lr", *_RATES.values())),
 )
@@ -113,7 +110,7 @@ def translate(tree: Mapping[str, Any]) -> Translation | None:
     _check_keys(given)
     course = validate(_Course, keys.nested({key: given[key] for key in _COURSE if key in given}))
     own_model, draft = own["model"] if isinstance(own.get("model"), Mapping) else {}, _Draft(given)
-    _copy_data(draft)
+    _copy_data(draft, has_own="data" in own)
     _copy_model(draft, by_preset=bool(own_model.get("preset")))
     draft.put(("model", "training", "fine_tune"), course.epochs is not None, ("epochs",))
     if own_model.get("preset") or own_model.get("base"):
@@ -146,11 +143,14 @@ def _check_keys(given: Mapping[Key, Any]) -> None:
         raise ConfigError(key[: depth + 1], f"unknown key. {suggest(str(key[depth]), dict.fromkeys(choices))}")
 
 
-def _copy_data(draft: _Draft) -> None:
+def _copy_data(draft: _Draft, has_own: bool) -> None:
     draft.copy(_PLACES)
-    if ("data_params", "val_data") in draft.given:
-        draft.copy({("data_params", "root_path"): ("data", "eval", "audio_dir")})
-    draft.origins |= {("data", "train"): ("data_params", "train_data"), ("data", "eval"): ("data_params", "val_data")}
+    for ours, theirs in (("train", "train_data"), ("eval", "val_data")):
+        if (key := ("data_params", theirs)) in draft.given:
+            draft.copy({key: ("data", ours, "path"), _ROOT: ("data", ours, "audio_dir")})
+            draft.origins["data", ours] = key
+        elif ours == "train" and not has_own:
+            raise ConfigError(key, "give the list of the training clips.")
 
 
 def _copy_model(draft: _Draft, by_preset: bool) -> None:

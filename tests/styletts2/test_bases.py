@@ -1,0 +1,92 @@
+"""StyleTTS2's checkpoints, and its ASR, JDC and PL-BERT files."""
+
+import math
+
+import pytest
+import torch
+
+from dstts.checkpoint import newest_checkpoint
+from dstts.errors import UserError
+from dstts.families.styletts2.bases import load_pretrained, model_settings
+from dstts.families.styletts2.settings import ARCHITECTURE
+from dstts.families.styletts2.upstream.layout import NETWORKS
+from dstts.resolve import resolve_config
+from tests.support import styletts2, upstream
+from tests.support.seeded_networks import build, seeded
+from tests.support.xtts import recipe_of, train
+
+BERT = {"bert": {"layers": 2, "heads": 2}}  # No tensor shows these.
+
+
+def assert_loads(settings, names):
+    for name in names:
+        load_pretrained(settings, name, module := build(name, settings))
+        torch.testing.assert_close(module.state_dict(), seeded(name, upstream.SETTINGS).state_dict(), rtol=0, atol=0)
+
+
+def config_of(folder, dataset, base, **keys):
+    model = {"preset": None, "base": str(base), "discriminators": {"period_channels": [4], "fft_channels": 2}} | BERT
+    return styletts2.write_config(folder, dataset, model=model, **{"phases": None} | keys)
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "module._orig_mod."])
+def test_a_checkpoint_gives_every_size_and_tensor(tmp_path, prefix):
+    settings = model_settings({"base": str(upstream.write_checkpoint(tmp_path / "a.pth", prefix))} | BERT, None)
+    assert settings.model_dump(include=set(ARCHITECTURE)) == upstream.SETTINGS.model_dump(include=set(ARCHITECTURE))
+    assert (settings.noise.sigma_data, settings.training.fine_tune) == (upstream.SIGMA_DATA, True)
+    assert_loads(settings, NETWORKS)
+
+
+def test_the_three_helper_files_load(helpers):
+    files = {"aligner": helpers["ASR_path"], "pitch": helpers["F0_path"], "bert": helpers["PLBERT_dir"]}
+    settings = model_settings({"preset": "libritts", "pretrained": files}, None)
+    assert_loads(settings, ["text_aligner", "pitch_extractor", "bert"])
+    with pytest.raises(UserError, match=r"pretrained.aligner: .*bst.t7 is not the file .* under `model`"):
+        model_settings({"preset": "libritts", "pretrained": {"aligner": helpers["F0_path"]}}, None)
+
+
+def test_a_folder_gives_its_last_checkpoint_and_a_nan_sigma_data_is_left_out(tmp_path):
+    for name in ("first_stage.pth", "epoch_2nd_00009.pth"):
+        (tmp_path / name).write_text("unread")
+    upstream.write_checkpoint(tmp_path / "epoch_2nd_00010.pth", sigma_data=math.nan)
+    assert model_settings({"base": str(tmp_path)} | BERT, None).noise.sigma_data == 0.2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda net: net["predictor"].pop("module.F0_proj.bias"), "'predictor' in .* lacks F0_proj.bias"),
+        (lambda net: net["decoder"].update(extra=torch.ones(1)), "unexpected decoder.extra"),
+        (lambda net: net["bert_encoder"].update({"module.bias": torch.ones(3)}), r"wrong shape for bias \(\[3\]"),
+        (lambda net: net["bert_encoder"]["module.bias"].fill_(math.nan), "not finite"),
+        (lambda net: net["diffusion"].update({"module.unet.to_out.1.bias": torch.ones(16)}), "two different denoisers"),
+        (lambda net: net.update(vocoder={}), "networks that StyleTTS2 lacks: vocoder"),
+        (lambda net: net.pop("decoder"), "not a StyleTTS2 checkpoint"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused_before_training(tmp_path, dataset, damage, message):
+    path = upstream.write_checkpoint(tmp_path / "base/a.pth")
+    damage((content := torch.load(path))["net"])
+    torch.save(content, path)
+    with pytest.raises(UserError, match=message):
+        recipe_of(config_of(tmp_path, dataset, path, phases=[{"name": "stage2", "losses": {"slm_features": 0}}]))
+
+
+def test_a_first_stage_gives_only_its_own_networks(tmp_path, dataset):
+    path = config_of(tmp_path, dataset, upstream.write_checkpoint(tmp_path / "base/first_stage.pth"))
+    config, recipe, _ = recipe_of(path)
+    loaded = {name for name, each in recipe.components.items() if each.load_pretrained} - {"slm"}
+    assert loaded == {"text_encoder", "style_encoder", "decoder", "text_aligner", "pitch_extractor"}
+    assert not config.model["training"]["fine_tune"]
+
+
+def test_a_run_starts_from_the_bases_weights_and_goes_on_without_it(tmp_path, dataset):
+    base = upstream.write_checkpoint(tmp_path / "base/a.pth")
+    path = config_of(tmp_path, dataset, base, phases=[{"name": "stage2", "steps": 1, "lr": 0}])
+    train(path)
+    stored, before = newest_checkpoint(tmp_path / "run"), resolve_config(path).model
+    for name in NETWORKS:
+        torch.testing.assert_close(stored.weights(name), seeded(name, upstream.SETTINGS).state_dict(), rtol=0, atol=0)
+    base.unlink()
+    assert resolve_config(path).model == before
+    assert "resuming" in train(path, "phases.0.steps=2").output
