@@ -1,4 +1,4 @@
-"""Reading other tools' `torch.save` files without running any of their code."""
+"""Other tools' `torch.save` files. Reading one runs none of its code."""
 
 import pickle
 import zipfile
@@ -21,12 +21,17 @@ class Inert:
             self.__dict__.update(state)
 
 
+def _stand_in(name: str) -> Any:
+    # A pickled optimizer has a defaultdict, and torch sets items only in plain dictionaries.
+    return (lambda *factory: {}) if name == "collections.defaultdict" else type("Inert", (Inert,), {})
+
+
 def read_pickle(path: Path) -> Any:
     """Tensors are mapped, not read, so a look at a large file is quick."""
     try:
         modern = zipfile.is_zipfile(path)
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if modern else []
-        with torch.serialization.safe_globals([(type("Inert", (Inert,), {}), name) for name in foreign]):
+        with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=modern)
     except (OSError, RuntimeError, ValueError, EOFError, IndexError, KeyError, pickle.UnpicklingError) as error:
         cause = (
@@ -37,3 +42,8 @@ def read_pickle(path: Path) -> Any:
         raise UserError(
             f"cannot read {path} as weights ({cause}). It may be cut short, or a Git LFS pointer: download it again."
         ) from error
+
+
+def write_pickle(value: Any, path: Path) -> None:
+    with path.open("wb") as file:  # Through Python, a full disk is an OSError.
+        torch.save(value, file)
