@@ -90,7 +90,8 @@ def test_a_model_of_one_speaker_refuses_to_imitate(tmp_path, dataset):
     phases = [{"name": name, "steps": 1} for name in ("stage1", "diffusion")]
     train(styletts2.write_config(tmp_path, dataset, model={"multispeaker": False}, phases=phases))
     export_run(tmp_path / "run", tmp_path / "voice")
-    assert len((model := dstts.load(tmp_path / "voice")).speak("red").audio)
+    model = dstts.load(tmp_path / "voice")
+    assert len(model.speak("red").audio)
     with pytest.raises(UserError, match="trained for one speaker"):
         model.speak("red", voice=dataset / "wavs/0.wav")
 

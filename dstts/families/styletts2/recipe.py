@@ -46,9 +46,8 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         if name in given:
             options = {"load_pretrained": partial(load_pretrained, settings, name), "exported": True} | options
         identity = {"model": {key: config.model[key] for key in keys}}
-        return Component(
-            build, adam and OptimizerSpec(torch.optim.AdamW, adam.model_dump()), identity=identity, **options
-        )
+        optimizer = OptimizerSpec(torch.optim.AdamW, adam.model_dump()) if adam else None
+        return Component(build, optimizer, identity=identity, **options)
 
     def network(name: str, keys: tuple[str, ...] = (), **options: Any) -> Component:
         return component(name, partial(BUILDERS[name], settings), (*ARCHITECTURE, "base", *keys), **options)
@@ -58,7 +57,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         if "slm" in given:
             load_pretrained(settings, "slm", module)
 
-    large = {"sharded": True, "recomputed": methodcaller("blocks")}
+    large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
     return {
         "text_encoder": network("text_encoder"),
         "style_encoder": network("style_encoder"),

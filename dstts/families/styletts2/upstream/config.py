@@ -233,5 +233,5 @@ def _deciding_settings(draft: _Draft, own_model: Mapping[str, Any]) -> Settings:
     """Only the two that say which losses and components a phase has."""
     preset = PRESETS.get(str(own_model.get("preset")), {})
     merged = dict(keys.leaves(overlay(overlay(preset, keys.nested(draft.values)["model"]), own_model)))
-    deciding = {key: merged[key] for key in (("aligner", "kind"), ("training", "fine_tune")) if key in merged}
-    return validate(Settings, keys.nested(deciding), ("model",))
+    deciding: tuple[Key, ...] = (("aligner", "kind"), ("training", "fine_tune"))
+    return validate(Settings, keys.nested({key: merged[key] for key in deciding if key in merged}), ("model",))

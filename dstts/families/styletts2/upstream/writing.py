@@ -50,9 +50,9 @@ def to_styletts2(content: ExportContent, language_as: Mapping[str, str]) -> Fold
                 f"StyleTTS2's code cannot load this model: its model.{dotted(key)} is {ours[key]}, and that code's is "
                 f"always {stock[key]}. Export it with --format dstts."
             )
-    for section, key in (("bert", "PLBERT_dir"), ("aligner", "ASR_config and ASR_path")):
+    for section, theirs in (("bert", "PLBERT_dir"), ("aligner", "ASR_config and ASR_path")):
         if getattr(settings, section) != getattr(_STOCK, section) and ours.get((section, "kind")) != "forward_sum":
-            warnings.warn(f"model.{section} is not of the published size. In {CONFIG}, correct {key}.", stacklevel=1)
+            warnings.warn(f"model.{section} is not of the published size. In {CONFIG}, correct {theirs}.", stacklevel=1)
     networks = _networks(content.weights, settings)
     name = SECOND_STAGE if "predictor" in networks else FIRST_STAGE
     if name == SECOND_STAGE and "diffusion" not in networks:
