@@ -12,7 +12,7 @@ from dstts.families.xtts.networks.attention import Packing
 from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import to_device
 from dstts.train.sampler import draw
-from tests.support import xtts
+from tests.support import styletts2, xtts
 from tests.support.commands import deepspeed
 from tests.support.plain_loop import computed, plain_loop
 from tests.support.results import values
@@ -62,6 +62,19 @@ def test_all_phases_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage, preci
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=stage, precision=precision)
     expected, _, _ = plain_loop(*xtts.recipe_of(path))
     output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, "batch.micro_seconds=2", env={})
+
+    assert "cuda rank" in output
+    assert values(tmp_path / "run", "loss") == [pytest.approx(step, rel=tolerance) for step in expected]
+    export_run(tmp_path / "run", tmp_path / "voice")
+    assert np.isfinite(dstts.load(tmp_path / "voice", device="cuda").speak("red").audio).all()
+
+
+@pytest.mark.parametrize("model", [{}, styletts2.FINE_TUNING], ids=["scratch", "fine-tuning"])
+@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
+def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage, precision, tolerance):
+    path = styletts2.write_config(tmp_path, dataset, **styletts2.comparable(model), deepspeed=stage, precision=precision)
+    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
 
     assert "cuda rank" in output
     assert values(tmp_path / "run", "loss") == [pytest.approx(step, rel=tolerance) for step in expected]

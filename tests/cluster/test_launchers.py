@@ -11,7 +11,7 @@ import pytest
 from dstts import run, run_lock
 from dstts.checkpoint import newest_checkpoint, saved_steps
 from dstts.export import export_run
-from tests.support import xtts
+from tests.support import upstream, xtts
 from tests.support.commands import CHECKOUT, TRAIN, command, started
 from tests.support.plain_loop import plain_loop
 from tests.support.ranks import free_port, run_ranks, wait_until
@@ -99,6 +99,16 @@ def test_accelerate_starts_it(tmp_path, dataset):
     options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
     assert "2 cpu rank(s)" in command("accelerate", "launch", *options, TRAIN, "--config", path)
     assert saved_steps(tmp_path / "run") == [1]
+
+
+def test_accelerate_starts_styletts2_from_its_own_config_on_three_ranks(tmp_path, dataset):
+    path = upstream.write_config(tmp_path, dataset, epochs=3, batch_size=8, loss_params={"joint_epoch": 2})
+    options = ["--multi_gpu", "--num_processes=3", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    small = ["model.preset=tiny", "trial=false", "evaluate.speak=false", "report=false"]
+    assert "3 cpu rank(s)" in command("accelerate", "launch", *options, TRAIN, "--config_path", path, *small)
+    steps = [line for line in metrics(tmp_path / "run") if "clips" in line]
+    assert [line["phase"] for line in steps] == ["stage2", "diffusion", "slm_adversarial"]
+    assert steps[-1]["loss/slm_adversarial"] > 0
 
 
 def as_slurm_task(arguments):
