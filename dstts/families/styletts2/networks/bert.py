@@ -26,6 +26,8 @@ class PlBert(nn.Module):
             max_position_embeddings=size.positions,
         )
         self.albert = AlbertModel(config)
+        # No checkpoint holds these buffers, so a network that is built around stored weights would have them empty.
+        del self.albert.embeddings.position_ids, self.albert.embeddings.token_type_ids
         for name, parameter in self.albert.named_parameters():
             parameter.requires_grad_(not name.startswith("pooler."))  # Checkpoints hold it, and nothing reads it.
 
@@ -33,7 +35,7 @@ class PlBert(nn.Module):
         """(clips, tokens) to (clips, tokens, bert.width). What stands in the padding means nothing."""
         if (longest := tokens.shape[1]) > self.positions:
             raise UserError(f"a text has {longest} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
-        # ALBERT's own ids are buffers that no checkpoint holds, and its own masking waits for the device.
+        # ALBERT's own masking waits for the device.
         x = self.albert.embeddings(
             input_ids=tokens,
             token_type_ids=torch.zeros_like(tokens),
