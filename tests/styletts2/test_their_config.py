@@ -117,7 +117,7 @@ def test_overrides_and_lines_in_our_keys_win(fine_tuning, dataset):
         ("loss_params.joint_epoch=0", "joint_epoch: .* at least diff_epoch"),
         ("epochs=0", "nothing to train"),
         ("slmadv_params=3", "slmadv_params: expected a section"),
-        ("max_len.frames=3", "max_len: expected a single value"),
+        ("max_len.frames=3", "max_len is a single value"),
         ("data_params.train_data=", r"data_params.train_data: give"),
         ("data_params.OOD_data=gone.txt", r"\(data_params.ood_data\): .* no file at"),
     ],

@@ -139,7 +139,7 @@ def test_the_slms_verdict_alone_moves_weights_with_one_clip_on_each_rank(tmp_pat
     phases = [{"name": "stage1", "steps": 1}, styletts2.steady("slm_adversarial", steps=3, losses=silent)]
     keys = {
         "batch": {"clips": 3},
-        "optimizers": {name: {"weight_decay": 0} for name in styletts2.COMPONENTS},
+        "optimizers": {name: {"weight_decay": 0, "betas": [0, 0.99]} for name in styletts2.COMPONENTS},
         "save": {"every": 1, "keep": 9},
         "deepspeed": releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed,
     }

@@ -19,7 +19,8 @@ FINE_TUNING = {
 
 
 def steady(name, **keys):
-    return {"name": name, "steps": 2, "lr": 1e-3, "schedule": {"kind": "constant", "warmup": 0}} | keys
+    """At the original's rate. At ten times that, a rounding error in the untrained predictor grows tenfold a step."""
+    return {"name": name, "steps": 2, "lr": 1e-4, "schedule": {"kind": "constant", "warmup": 0}} | keys
 
 
 def comparable(model=None, phases=PHASES):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,11 @@ class BiLstm(nn.LSTM):
     def train(self, mode: bool = True) -> Self:
         """It has no dropout, and cuDNN passes no gradient through an LSTM in eval mode."""
         return super().train(True)
+
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        """Without autocast: rounding adds up along a recurrence, and most CPUs have no 16-bit kernel for it."""
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.to(self.weight_ih_l0.dtype), hx)
 
 
 def run_lstm(lstm: nn.LSTM, x: Tensor, lengths: Lengths) -> Tensor:
