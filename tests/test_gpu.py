@@ -72,7 +72,9 @@ def test_all_phases_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage, preci
 @pytest.mark.parametrize("model", [{}, styletts2.FINE_TUNING], ids=["scratch", "fine-tuning"])
 @pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
 def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage, precision, tolerance):
-    path = styletts2.write_config(tmp_path, dataset, **styletts2.comparable(model), deepspeed=stage, precision=precision)
+    path = styletts2.write_config(
+        tmp_path, dataset, **styletts2.comparable(model), deepspeed=stage, precision=precision
+    )
     expected, _, _ = plain_loop(*xtts.recipe_of(path))
     output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
 

@@ -146,7 +146,8 @@ def test_the_slms_verdict_alone_moves_weights_with_one_clip_on_each_rank(tmp_pat
     train(styletts2.write_config(tmp_path, dataset, phases=phases, **keys), ranks=3)
     recited = {"bert", "bert_encoder", "predictor", "diffusion", "style_spread"}
     assert moved(tmp_path / "run", 2, 3) == recited
-    assert moved(tmp_path / "run", 3, 4) == {*recited, "slm"}  # Its head steps every second time.
+    # Its head steps every second time. Both reciters of this step keep their own style, so none is sampled.
+    assert moved(tmp_path / "run", 3, 4) == recited - {"diffusion"} | {"slm"}
 
 
 def in_fp16(arguments):

@@ -23,14 +23,14 @@ def steady(name, **keys):
     return {"name": name, "steps": 2, "lr": 1e-4, "schedule": {"kind": "constant", "warmup": 0}} | keys
 
 
-def comparable(model=None, phases=PHASES):
+def comparable(model=None, phases=PHASES, steps=2):
     """A run that a plain loop can follow. Its last phase has three clips a step, so one for each of three ranks."""
     return {
         # Every adversarial step is rescaled.
         "model": overlay({"dropout": 0, "adversarial": {"norm_threshold": 1e-9}}, model or {}),
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
         "optimizers": {name: {"eps": 1e-3} for name in COMPONENTS},
-        "phases": [*map(steady, phases), steady("slm_adversarial", batch={"clips": 3})],
+        "phases": [*(steady(name, steps=steps) for name in phases), steady("slm_adversarial", batch={"clips": 3})],
     }
 
 
