@@ -88,7 +88,7 @@ def _add_outside_texts(
     with files.reading(path):
         origin = [
             files.checksum(path),
-            tokenizer_of(settings, assets).version,
+            text.Tokenizer(settings.text).version,
             language,
             settings.adversarial.shortest_text,
         ]
@@ -140,10 +140,6 @@ def objection(config: Config, assets: Assets) -> Objection:
         return None
 
     return reason
-
-
-def tokenizer_of(settings: Settings, assets: Assets) -> text.Tokenizer:
-    return text.Tokenizer(settings.text)
 
 
 def pretrained(assets: Assets) -> frozenset[str]:

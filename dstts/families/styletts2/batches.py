@@ -13,7 +13,7 @@ from dstts.data.audio import window
 from dstts.data.dataset import Dataset
 from dstts.families import Assets
 from dstts.families.clip_index import ClipIndex
-from dstts.families.styletts2.assets import ood_texts, tokenizer_of
+from dstts.families.styletts2.assets import ood_texts
 from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels, energy
@@ -23,6 +23,7 @@ from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
+from dstts.families.styletts2.text import Tokenizer
 from dstts.spec import Chance, Draw, Features, Plan
 from dstts.speech.aligner import Utterances
 from dstts.speech.pitch import yin
@@ -48,7 +49,7 @@ class _Step:
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
         self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
-        self._assets, self._mels, self.tokenizer = assets, Mels(settings), tokenizer_of(settings, assets)
+        self._assets, self._mels, self.tokenizer = assets, Mels(settings), Tokenizer(settings.text)
 
     @cached_property
     def _index(self) -> ClipIndex:
