@@ -94,7 +94,9 @@ def test_a_phase_without_progress_ends_early_and_the_base_is_scored_beside_it(tm
     assert saved_steps(run_dir) == [1, 3]
     assert (run_dir / "step-3/gpt/zero_to_fp32.py").is_file()
     base, first = (read_record(Evaluation, run_dir / "evaluations" / name) for name in ("base", "step-1"))
-    assert base == first
+    # The two copies of the weights lie at other addresses, which on some CPUs changes the last bit.
+    assert base.flat() == pytest.approx(first.flat(), rel=1e-6)
+    assert [(take.prompt, take.seconds) for take in base.takes] == [(take.prompt, take.seconds) for take in first.takes]
 
     assert "finished at step 3. Raise evaluate.patience" in xtts.train(path).output
     xtts.train(path, "evaluate.patience=2")

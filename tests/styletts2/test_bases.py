@@ -74,7 +74,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused_before_training(tmp_path, dat
 
 def test_a_first_stage_gives_only_its_own_networks(tmp_path, dataset):
     path = config_of(tmp_path, dataset, upstream.write_checkpoint(tmp_path / "base/first_stage.pth"))
-    config, recipe, _ = recipe_of(path)
+    config, recipe, _ = recipe_of(path, "model.adversarial.shortest_text=5")
     loaded = {name for name, each in recipe.components.items() if each.load_pretrained} - {"slm"}
     assert loaded == {"text_encoder", "style_encoder", "decoder", "text_aligner", "pitch_extractor"}
     assert not config.model["training"]["fine_tune"]

@@ -7,19 +7,17 @@ import pytest
 from tests.support import styletts2
 from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop
-from tests.support.xtts import recipe_of, releasing_zero3, train
+from tests.support.styletts2 import train_without_kinks as train
+from tests.support.xtts import recipe_of, releasing_zero3
 
 RUNS = {
     "scratch": styletts2.comparable(),
     "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion"), steps=1),
 }
-# An untrained aligner and HiFi-GAN amplify rounding: inputs that differ in their last bit change a tensor's update by a
-# tenth or more, in the plain loop too. So in fine-tuning, the losses are the sharp check.
-UPDATE_TOLERANCE = {"scratch": 5e-3, "fine-tuning": 0.1}
 
 
-def assert_matches(run_dir, expected, run):
-    assert_matches_plain_loop(run_dir, expected(run), loss_tolerance=1e-4, update_tolerance=UPDATE_TOLERANCE[run])
+def assert_matches(run_dir, expected):
+    assert_matches_plain_loop(run_dir, expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +27,8 @@ def expected(tmp_path_factory, dataset):
     def of(run):
         if run not in known:
             path = styletts2.write_config(tmp_path_factory.mktemp("plain"), dataset, **RUNS[run])
-            known[run] = plain_loop(*recipe_of(path))
+            with styletts2.without_kinks():
+                known[run] = plain_loop(*recipe_of(path))
         return known[run]
 
     return of
@@ -53,7 +52,7 @@ def test_every_phase_matches_the_plain_loop(
     deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     path = styletts2.write_config(tmp_path, dataset, **RUNS[run], deepspeed=deepspeed)
     train(path, f"batch.micro_seconds={micro_seconds}", f"activation_checkpointing={recompute}", ranks=ranks)
-    assert_matches(tmp_path / "run", expected, run)
+    assert_matches(tmp_path / "run", expected(run))
 
 
 def test_a_run_stops_on_three_ranks_and_goes_on_on_two(tmp_path, dataset, expected):
@@ -61,4 +60,4 @@ def test_a_run_stops_on_three_ranks_and_goes_on_on_two(tmp_path, dataset, expect
     train(path, "phases.2.steps=1", f"deepspeed={releasing_zero3(tmp_path)}", ranks=3)
     shutil.rmtree(tmp_path / "run/cache")
     assert "resuming" in train(path, ranks=2).output
-    assert_matches(tmp_path / "run", expected, "fine-tuning")
+    assert_matches(tmp_path / "run", expected("fine-tuning"))

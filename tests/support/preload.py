@@ -10,6 +10,8 @@ for name in (
     "dstts.run",
     "dstts.train.loop",
     "dstts.families.xtts",
+    "dstts.families.styletts2",
+    "transformers.models.albert.modeling_albert",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
     "deepspeed.module_inject.auto_ep_layer",
     "transformers.models.wavlm.modeling_wavlm",

@@ -36,12 +36,21 @@ def fill(tensors):
 
 @torch.no_grad()
 def balance(tensors):
-    """For whole steps, after `fill`: the predicted pitch is voiced, and yet the decoder still hears the text."""
-    gains = {"F0_conv.weight_g": 0.003, "N_conv.weight_g": 0.05, "attention_layer.v.linear_layer.weight": 5}
+    """For whole steps, after `fill`: the decoder hears the text beside the pitch, and both attentions have a shape.
+
+    The predicted pitch stays unvoiced, since the phases of its sines would magnify its rounding a thousandfold. The
+    discriminators' scores put the relativistic loss at its ceiling: below it, rounding picks the median, and the gradient jumps.
+    """
+    gains = {
+        "F0_conv.weight_g": 0.003,
+        "N_conv.weight_g": 0.05,
+        "attention_layer.v.linear_layer.weight": 5,
+        "duration_proj.linear_layer.weight": 5,
+    }
     for name, tensor in tensors.items():
         tensor *= next((gain for ending, gain in gains.items() if name.endswith(ending)), 1)
-        if name == "predictor.F0_proj.bias":
-            tensor += 120
+        if name.startswith(("mpd.", "msd.")) and name.endswith(("conv_post.weight_g", "out.weight_g")):
+            tensor *= 100
         if ".noise_convs." in name and name.endswith("weight"):
             tensor[:, 11:] = 0  # iSTFTNet's angles, which jump by a turn when the pitch is rounded otherwise
 
