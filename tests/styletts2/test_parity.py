@@ -12,7 +12,8 @@ from tests.support.xtts import recipe_of, releasing_zero3
 
 RUNS = {
     "scratch": styletts2.comparable(),
-    "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion"), steps=1),
+    # An untrained HiFi-GAN's gradients are large, and so is their rounding.
+    "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion"), steps=1, eps=0.1),
 }
 
 

@@ -38,8 +38,8 @@ def fill(tensors):
 def balance(tensors):
     """For whole steps, after `fill`: the decoder hears the text beside the pitch, and both attentions have a shape.
 
-    The predicted pitch stays unvoiced, since the phases of its sines would magnify its rounding a thousandfold. The
-    discriminators' scores put the relativistic loss at its ceiling: below it, rounding picks the median, and the gradient jumps.
+    The predicted pitch stays unvoiced, since the phases of its sines would magnify its rounding a thousandfold.
+    The relativistic loss is at its ceiling: below that, rounding picks the median, and the gradient jumps with it.
     """
     gains = {
         "F0_conv.weight_g": 0.003,

@@ -29,13 +29,13 @@ def steady(name, **keys):
     return {"name": name, "steps": 2, "lr": 1e-4, "schedule": {"kind": "constant", "warmup": 0}} | keys
 
 
-def comparable(model=None, phases=PHASES, steps=2):
+def comparable(model=None, phases=PHASES, steps=2, eps=1e-3):
     """A run that a plain loop can follow. Its last phase has three clips a step, so one for each of three ranks."""
     return {
         # Every adversarial step is rescaled.
         "model": overlay({"dropout": 0, "adversarial": {"norm_threshold": 1e-9}}, model or {}),
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
-        "optimizers": {name: {"eps": 1e-3} for name in COMPONENTS},
+        "optimizers": {name: {"eps": eps} for name in COMPONENTS},
         "phases": [*(steady(name, steps=steps) for name in phases), steady("slm_adversarial", batch={"clips": 3})],
     }
 
@@ -43,8 +43,8 @@ def comparable(model=None, phases=PHASES, steps=2):
 def without_kinks():
     """Keeps the values of two losses, and takes the jumps out of their gradients.
 
-    Rounding decides which score is the median, and the sign of a feature's error near zero. In so small a model, one such
-    choice moves a tensor's update by a tenth or more, between two plain loops too.
+    Rounding decides which score is the median, and the sign of a feature's error near zero. In so small a model, one
+    such choice moves a tensor's update by a tenth or more, between two plain loops too.
     """
 
     def features(generated, recorded):
