@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
@@ -28,16 +29,31 @@ class ConvCritic(nn.Module):
         return self.layers[-1](x), features
 
 
+class _TimeLastConv(nn.Conv2d):
+    """Computes with time as the innermost axis, since a period is too short to fill a CPU's vectors."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x.mT, self.weight.mT, self.bias, self.stride[::-1], self.padding[::-1]).mT
+
+
+class _ChannelsLastConv(nn.Conv2d):
+    """Keeps its large maps in the layout that the kernels would otherwise copy them to and from."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).contiguous(memory_format=torch.channels_last)
+
+
 def _period_critic(channels: Sequence[int]) -> ConvCritic:
-    strided = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
-    last = channels[-1]
-    return ConvCritic([*strided, nn.Conv2d(last, last, (5, 1), 1, (2, 0)), nn.Conv2d(last, 1, (3, 1), 1, (1, 0))])
+    conv, last = _TimeLastConv, channels[-1]
+    strided = [conv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
+    return ConvCritic([*strided, conv(last, last, (5, 1), 1, (2, 0)), conv(last, 1, (3, 1), 1, (1, 0))])
 
 
 def _spectrogram_critic(channels: int) -> ConvCritic:
-    first = nn.Conv2d(1, channels, (3, 9), 1, (1, 4))
-    strided = [nn.Conv2d(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
-    return ConvCritic([first, *strided, nn.Conv2d(channels, channels, 3, 1, 1), nn.Conv2d(channels, 1, 3, 1, 1)])
+    conv = _ChannelsLastConv
+    first = conv(1, channels, (3, 9), 1, (1, 4))
+    strided = [conv(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
+    return ConvCritic([first, *strided, conv(channels, channels, 3, 1, 1), conv(channels, 1, 3, 1, 1)])
 
 
 class WaveformDiscriminators(nn.Module):
