@@ -61,7 +61,7 @@ def chart(
         for name, level in (levels or {}).items():
             axes.axhline(level, color=LEVELS[name], linewidth=1.2, linestyle="--")
         if axes.get_yscale() == "linear":
-            axes.yaxis.set_major_locator(MaxNLocator(4))
+            axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         if unit:
             axes.set_ylim(0, max(1.05 * axes.get_ylim()[1], 0.1))
         if unit == "share":
@@ -75,9 +75,12 @@ def chart(
 
 
 def _averaged(series: Series, phases: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
-    """No mean reaches across two phases."""
+    """No mean reaches across two phases, and a NaN breaks the line in a phase that has no values."""
     steps, values = np.asarray(series.steps), np.asarray(series.values)
     borders = steps.searchsorted([span.first for span in phases])
     starts = np.union1d(np.arange(0, len(steps), -(-len(steps) // _MOST_POINTS)), borders[borders < len(steps)])
     counts = np.diff([*starts, len(steps)])
-    return np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
+    centres, means = np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
+    empty = [span.first for span in phases if not ((span.first <= steps) & (steps <= span.last)).any()]
+    gaps = centres.searchsorted(empty)
+    return np.insert(centres, gaps, empty), np.insert(means, gaps, np.nan)

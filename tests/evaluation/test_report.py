@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -7,6 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from dstts.errors import UserError
 from dstts.report import write_report
+from dstts.report.charts import CURVE, chart
+from dstts.report.history import Series, Span
 from tests.support import xtts
 from tests.support.commands import command
 
@@ -66,6 +69,13 @@ def test_the_command_reports_a_run_that_never_spoke_and_is_still_writing(tmp_pat
     assert "no step has been taken" in write_report(tmp_path).read_text()
     with pytest.raises(UserError, match="is not a run's folder"):
         write_report(trained_run / "step-8")
+
+
+def test_a_curve_does_not_cross_a_phase_that_lacks_it():
+    phases = [Span("a", 1, 2), Span("b", 3, 4), Span("c", 5, 6)]
+    svg = chart(phases, Series([1, 2, 5, 6], [4.0, 3.0, 2.0, 1.0])).decode()
+    outline = re.search(rf'<path d="([^"]*)"[^>]*fill: none; stroke: {CURVE}', svg)[1]
+    assert re.findall("[ML]", outline) == ["M", "L", "M", "L"]
 
 
 def test_a_strangers_evaluation_cannot_pull_other_files_into_the_page(tmp_path, watched):
