@@ -96,7 +96,8 @@ def test_a_phase_without_progress_ends_early_and_the_base_is_scored_beside_it(tm
     base, first = (read_record(Evaluation, run_dir / "evaluations" / name) for name in ("base", "step-1"))
     # The two copies of the weights lie at other addresses, which on some CPUs changes the last bit.
     assert base.flat() == pytest.approx(first.flat(), rel=1e-6)
-    assert [(take.prompt, take.seconds) for take in base.takes] == [(take.prompt, take.seconds) for take in first.takes]
+    for ours, theirs in zip(base.takes, first.takes, strict=True):
+        assert dict(ours) == dict(theirs) | {"similarity": pytest.approx(theirs.similarity, rel=1e-6)}
 
     assert "finished at step 3. Raise evaluate.patience" in xtts.train(path).output
     xtts.train(path, "evaluate.patience=2")

@@ -1,14 +1,16 @@
 """The promise, for StyleTTS2: every phase gives the losses and weights of a plain loop, whatever the hardware."""
 
 import shutil
+from functools import partial
 
 import pytest
 
 from tests.support import styletts2
 from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop
-from tests.support.styletts2 import train_without_kinks as train
-from tests.support.xtts import recipe_of, releasing_zero3
+from tests.support.xtts import recipe_of, releasing_zero3, train
+
+train_without_kinks = partial(train, main=styletts2.main_without_kinks)
 
 RUNS = {
     "scratch": styletts2.comparable(),
@@ -52,13 +54,15 @@ def test_every_phase_matches_the_plain_loop(
 ):
     deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     path = styletts2.write_config(tmp_path, dataset, **RUNS[run], deepspeed=deepspeed)
-    train(path, f"batch.micro_seconds={micro_seconds}", f"activation_checkpointing={recompute}", ranks=ranks)
+    train_without_kinks(
+        path, f"batch.micro_seconds={micro_seconds}", f"activation_checkpointing={recompute}", ranks=ranks
+    )
     assert_matches(tmp_path / "run", expected(run))
 
 
 def test_a_run_stops_on_three_ranks_and_goes_on_on_two(tmp_path, dataset, expected):
     path = styletts2.write_config(tmp_path, dataset, **RUNS["fine-tuning"])
-    train(path, "phases.2.steps=1", f"deepspeed={releasing_zero3(tmp_path)}", ranks=3)
+    train_without_kinks(path, "phases.2.steps=1", f"deepspeed={releasing_zero3(tmp_path)}", ranks=3)
     shutil.rmtree(tmp_path / "run/cache")
-    assert "resuming" in train(path, ranks=2).output
+    assert "resuming" in train_without_kinks(path, ranks=2).output
     assert_matches(tmp_path / "run", expected("fine-tuning"))

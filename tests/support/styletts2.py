@@ -9,7 +9,6 @@ from dstts.config.schema import overlay
 from dstts.families.styletts2 import losses
 from dstts.families.styletts2.switches import PHASES
 from dstts.speech.adversarial import feature_distance, relativistic_loss
-from tests.support.ranks import run_ranks
 
 COMPONENTS = (
     *("text_encoder", "style_encoder", "decoder", "text_aligner", "bert", "bert_encoder", "predictor"),
@@ -57,13 +56,9 @@ def without_kinks():
     )
 
 
-def _main_without_kinks(arguments):
+def main_without_kinks(arguments):
     with without_kinks():
         run.main(arguments)
-
-
-def train_without_kinks(path, *overrides, ranks):
-    return run_ranks(ranks, _main_without_kinks, ["--config", str(path), *overrides])
 
 
 def write_config(folder, dataset, **keys):

@@ -90,8 +90,8 @@ def releasing_zero3(folder, **options):
     return str(folder / "zero3.json")
 
 
-def train(path, *overrides, ranks=1, check=True):
-    return run_ranks(ranks, run.main, ["--config", str(path), *overrides], check=check)
+def train(path, *overrides, ranks=1, check=True, main=run.main):
+    return run_ranks(ranks, main, ["--config", str(path), *overrides], check=check)
 
 
 def recipe_of(path, *overrides):
