@@ -53,8 +53,12 @@ def reading(path: Path | str) -> Iterator[None]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(text)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from error
     except RecursionError as error:

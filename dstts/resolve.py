@@ -1,6 +1,7 @@
 """From a config file and its overrides to a config with nothing left out, or to one clear error."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from dstts.checkpoint import newest_checkpoint
@@ -25,7 +26,7 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
         _check_version(source.tree.get("format_version"))
         defaults = _family_defaults(validate(Config, source.tree))
         if of_phases and source.tree.get("phases") is None:  # Then they mean the family's own phases.
-            source.tree["phases"] = [{"name": name} for name in defaults.recipe]
+            source.tree["phases"] = list(deepcopy(defaults.recipe))
         for override in of_phases:
             source.override(override)
 

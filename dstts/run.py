@@ -142,7 +142,12 @@ def _places(config: Config) -> tuple[Path, ...]:
 
 def _apart_from_paths(config: Config) -> dict[str, Any]:
     sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
-    paths: Any = {"run_dir": True, "start_from": True, "data": {"train", "eval", "cache"}, "model": {"base"}}
+    paths: Any = {
+        "run_dir": True,
+        "start_from": True,
+        "data": {"train", "eval", "cache"},
+    }
+    paths["model"] = {"base", "mels_from"}
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
     return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}

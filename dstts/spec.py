@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 Batch = Any  # The family's own type: tensors, nested in dataclasses, tuples, lists and dicts.
 USEFUL_SHARE = ContextVar("useful_share", default=1.0)
+POOL: ContextVar[Callable[[Tensor], Tensor]] = ContextVar("pool", default=lambda own: own)
 
 
 @contextmanager
@@ -27,6 +28,14 @@ def partly_padding(useful: float) -> Iterator[None]:
         yield
     finally:
         USEFUL_SHARE.reset(token)
+
+
+def pooled(own: Tensor) -> Tensor:
+    """The sum over the micro-batches that the ranks are training on at this moment. Gradients pass through it.
+
+    It is for batch norm, and may not be called in a recomputed block.
+    """
+    return POOL.get()(own)
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -156,9 +165,9 @@ class Feature:
     """A tensor per clip, of any length in its first dimension. All ranks compute it together, and it is cached."""
 
     settings: str  # all that it depends on, besides the clip's key and the component's weights
-    load: Callable[[int], Tensor]  # a clip's input, on the CPU; without a component, its value
+    load: Callable[[int], Any]  # a clip's input on the CPU, which has `to(device)`; without a component, its value
     component: str | None = None  # one that the phase does not train
-    compute: Callable[[Any, Tensor], Tensor] = lambda module, loaded: loaded
+    compute: Callable[[Any, Any], Tensor] = lambda module, loaded: loaded
     keys: Callable[[], Collection[bytes]] | None = None  # 16 bytes for each clip. None: `Corpus.keys`
 
 

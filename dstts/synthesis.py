@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from dstts.data.audio import ENDINGS, AudioFile, write_audio
 from dstts.errors import UserError, suggest
 from dstts.exported import Export
-from dstts.families import Speaker, family_named
+from dstts.families import Speaker
+from dstts.families.pairing import open_speaker
 from dstts.speech.sentences import join_sentences, split_sentences
 from dstts.tensors import choose_device
 
@@ -90,14 +91,21 @@ class Synthesizer:
             return voices[voice or self.voices[0]]
         if (path := Path(voice)).is_file():
             if not self._speaker.imitates:
-                raise UserError(f"the model was trained for one speaker, so it cannot take the voice of {path}.")
+                raise UserError(
+                    f"the model imitates nobody, so it cannot take the voice of {path}. Leave it out, or name one of its own."
+                )
             return self._clone(path.resolve(), path.stat().st_mtime_ns)
         if path.suffix.lower() in ENDINGS:
             raise UserError(f"there is no recording at {path} to take the voice from.")
         raise UserError(f"'{voice}' is neither a voice of the model nor an audio file. {suggest(str(voice), voices)}")
 
 
-def load(folder: str | os.PathLike[str], *, device: str | None = None) -> Synthesizer:
-    """Open what `dstts export` wrote. The device defaults to a GPU if there is one."""
+def load(
+    folder: str | os.PathLike[str], *, device: str | None = None, vocoder: str | os.PathLike[str] | None = None
+) -> Synthesizer:
+    """Open what `dstts export` wrote. The device defaults to a GPU if there is one.
+
+    A Tacotron speaks through `vocoder`, a WaveRNN with the same mel settings, or else through Griffin-Lim.
+    """
     export = Export.open(Path(folder))
-    return Synthesizer(family_named(export.config["family"]).speaker(export, choose_device(device)))
+    return Synthesizer(open_speaker(export, choose_device(device), None if vocoder is None else os.fspath(vocoder)))

@@ -8,7 +8,7 @@ from dstts.cli.train import Overrides
 
 def demo(
     overrides: Overrides = None,
-    family: Annotated[str, typer.Option(help="xtts or styletts2.")] = "xtts",
+    family: Annotated[str, typer.Option(help="xtts, styletts2 or tacotron2.")] = "xtts",
     out: Annotated[Path, typer.Option(help="The demo's run folder.")] = Path("checkpoints/demo"),
     seed: Annotated[int, typer.Option(min=0, help="For the corpus, the test strings and the training.")] = 0,
     ranks: Annotated[int | None, typer.Option(min=1, help="Processes. Default: 2, or 1 with a single GPU.")] = None,

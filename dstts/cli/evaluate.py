@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
+from dstts.cli.speak import Vocoder
 
 
 def evaluate(
@@ -22,6 +23,7 @@ def evaluate(
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other takes.")] = 0,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")] = None,
     language: Annotated[str | None, typer.Option(help="The dataset's. Default: the list's, or the model's.")] = None,
+    vocoder: Vocoder = None,
     kind: Format = None,
     columns: Columns = None,
     separator: Separator = None,
@@ -43,6 +45,6 @@ def evaluate(
         "speaker_model": speaker_model,
     }
     results = of_export.evaluate_export(
-        model, dataset, settings, base=base, clone=clone, seed=seed, device=device, out=out
+        model, dataset, settings, base=base, clone=clone, seed=seed, device=device, out=out, vocoder=vocoder
     )
     print(of_export.as_json(results) if as_json else of_export.as_text(results))

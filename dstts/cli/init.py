@@ -5,12 +5,14 @@ import typer
 
 from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
 
+_BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a Coqui Tacotron2's config.json."
+
 
 def init(
-    base: Annotated[str, typer.Option(help="The model to fine-tune: a folder, a checkpoint, a Hub id or an export.")],
     data: Annotated[Path, typer.Option(help="The dataset's folder or list.")],
+    base: Annotated[str | None, typer.Option(help=_BASE)] = None,
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
-    family: Annotated[str, typer.Option(help="xtts or styletts2.")] = "xtts",
+    family: Annotated[str, typer.Option(help="xtts, styletts2, tacotron2, tacotron or wavernn.")] = "xtts",
     language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
     all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
     lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,

@@ -5,6 +5,8 @@ import typer
 
 from dstts.errors import UserError
 
+Vocoder = Annotated[str | None, typer.Option(help="For a Tacotron: a WaveRNN. Default: griffin-lim.")]
+
 
 def speak(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `dstts export` wrote.")],
@@ -16,6 +18,7 @@ def speak(
     temperature: Annotated[float | None, typer.Option(help="Default: the model's own. 0 never varies.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another take.")] = 0,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")] = None,
+    vocoder: Vocoder = None,
 ) -> None:
     """Synthesise speech from an export."""
     if (text is None) == (lines is None):
@@ -27,7 +30,7 @@ def speak(
     jobs = [(text or "", out)]
     if lines:
         jobs = [(line, out / f"{number:04}.wav") for number, line in enumerate(read_lines(lines), start=1)]
-    synthesizer = load(model, device=device)
+    synthesizer = load(model, device=device, vocoder=vocoder)
     for words, path in jobs:
         synthesizer.speak(words, voice=voice, language=language, temperature=temperature, seed=seed).save(path)
         print(path)

@@ -15,8 +15,9 @@ class Defaults:
     batch: BatchSize
     optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
     phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
-    recipe: tuple[str, ...]  # the phases of a config that lists none
+    recipe: tuple[Mapping[str, Any], ...]  # the phases of a config that lists none, as it would list them
     best: str  # the held-out loss that picks the best checkpoint
+    precision: str = "auto"  # what `auto` stands for
 
 
 def complete(config: Config, defaults: Defaults) -> Config:
@@ -25,14 +26,14 @@ def complete(config: Config, defaults: Defaults) -> Config:
         name: default.model_copy(update=_given(config.optimizers[name])) if name in config.optimizers else default
         for name, default in defaults.optimizers.items()
     }
-    listed = config.phases or tuple(PhaseConfig(name=name) for name in defaults.recipe)
+    listed = config.phases or tuple(map(PhaseConfig.model_validate, defaults.recipe))
     phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
     batch = config.batch.over(defaults.batch)
     save = config.save.model_copy(update={"best": config.save.best or defaults.best})
     _check_best(save.best or NO_BEST, config.evaluate, defaults)
-    return config.model_copy(
-        update={"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
-    )
+    precision = config.precision.replace("auto", defaults.precision)
+    completed = {"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
+    return config.model_copy(update=completed | {"precision": precision})
 
 
 def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
@@ -52,13 +53,15 @@ def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseCon
         raise ConfigError((*at, "name"), f"unknown phase '{phase.name}'. {suggest(phase.name, defaults.phases)}")
     default = defaults.phases[phase.name]
     _check_names(phase.losses, default.losses, (*at, "losses"), f"loss in the {phase.name} phase")
+    if phase.reduction and not default.reduction:
+        raise ConfigError((*at, "reduction"), "only the Tacotrons have a reduction factor. Remove it.")
     for key in ("freeze", "unfreeze"):
         for index, pattern in enumerate(getattr(phase, key)):
             if (component := pattern.split(".")[0]) not in defaults.optimizers:
                 problem = f"unknown component '{component}'. {suggest(component, defaults.optimizers)}"
                 raise ConfigError((*at, key, index), problem)
 
-    given = _given(phase)
+    given: dict[str, Any] = _given(phase) | {"reduction": phase.reduction or default.reduction}
     for key in ("lr", "clip_norm"):
         values = given.get(key, {})
         if EVERY_COMPONENT in values:

@@ -72,7 +72,7 @@ class OptimizerConfig(Section):
 
 
 class RateSchedule(Section):
-    kind: Literal["constant", "linear", "cosine"] = "constant"
+    kind: Literal["constant", "linear", "cosine", "noam"] = "constant"
     warmup: NonNegativeInt = 0
     hold: Share = 0.0
     floor: Share = 0.0
@@ -93,6 +93,7 @@ class PhaseConfig(Section):
     losses: dict[str, Annotated[LossWeight, shorthand_for("weight")]] = {}
     clip_norm: Annotated[dict[str, NonNegativeFloat], shorthand_for(EVERY_COMPONENT)] = {}
     batch: BatchSize = BatchSize()
+    reduction: PositiveInt | None = None  # frames that a decoder makes in one step
     freeze: Names = ()
     unfreeze: Names = ()
 

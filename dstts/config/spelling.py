@@ -8,12 +8,14 @@ from dstts.errors import Key
 
 _PATHS = (
     *("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed"),
-    *("voices", "recogniser", "speaker_model", "texts", "aligner", "pitch", "bert"),
+    *("voices", "recogniser", "speaker_model", "texts", "aligner", "pitch", "bert", "mels_from"),
     # Those of StyleTTS2's own configs.
     *("log_dir", "train_data", "val_data", "root_path", "ood_data", "pretrained_model", "first_stage_path"),
     *("f0_path", "asr_path", "asr_config", "plbert_dir"),
 )
-_KEYWORDS = re.compile(r"family|precision|model\.preset|save\.(deepspeed|best)|phases\.\d+\.(name|schedule(\.kind)?)")
+_KEYWORDS = re.compile(
+    r"family|precision|model\.(preset|output|text\.\w+)|save\.(deepspeed|best)|phases\.\d+\.(name|schedule(\.kind)?)"
+)
 _SPACES = " \t\u00a0\u202f\u3000"
 _QUOTED_PATH = re.compile(rf'\b(?:{"|".join(_PATHS)}): +"[^"\n]*"', re.IGNORECASE)
 # What a program would have escaped stays. In "data\train", a person did not mean a tab.

@@ -77,6 +77,8 @@ def _with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
     except UserError as error:
         _say(f"warning: could not get {config.evaluate.recogniser}, so there is no score. ({_cause(error)})")
         overrides.append("evaluate.recogniser=null")
+    if "slm" not in config.model:
+        return overrides
     name = config.model["slm"]["name"]
     try:
         slm.load_backbone(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))

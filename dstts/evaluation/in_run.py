@@ -158,7 +158,11 @@ class Examiner:
 
 
 def _exhibits(
-    performances: list[Performance], heard: dict[str, str], judge: Judge, encoder: Voiceprint, listener: Listener | None
+    performances: list[Performance],
+    heard: dict[str, str],
+    judge: Judge,
+    encoder: Voiceprint | None,
+    listener: Listener | None,
 ) -> Exhibits:
     takes = judge.takes(performances, heard, encoder)
     return {take.prompt.key: (take, media_of(each, listener)) for take, each in zip(takes, performances, strict=True)}

@@ -55,10 +55,13 @@ class Judge:
                     heard[each.line.prompt.key] = " ".join(t.text for t in islice(transcripts, len(own))).strip()
         return heard
 
-    def takes(self, performances: Sequence[Performance], heard: dict[str, str], own_encoder: Voiceprint) -> list[Take]:
+    def takes(
+        self, performances: Sequence[Performance], heard: dict[str, str], own_encoder: Voiceprint | None
+    ) -> list[Take]:
         encoder = self._foreign_voiceprint if self._settings.speaker_model else own_encoder
 
         def voiceprint(audio: Tensor) -> Tensor:
+            assert encoder is not None
             return F.normalize(encoder(window(audio, 0, min(WINDOW, max(len(audio), round(SHORTEST * RATE))))), dim=0)
 
         @cache
@@ -68,7 +71,7 @@ class Judge:
         def take(performance: Performance) -> Take:
             line, audio, rate, runaway, recorded = performance
             prompt, similarity, text = line.prompt, None, heard.get(line.prompt.key)
-            if not (recorded and line.recording in line.references):  # Any clip is just like itself.
+            if encoder and not (recorded and line.recording in line.references):  # Any clip is just like itself.
                 speaker = torch.stack([of_reference(each) for each in line.references]).mean(dim=0)
                 similarity = F.cosine_similarity(voiceprint(resample(audio, rate, RATE)), speaker, dim=0).item()
             digits_only = self._settings.digits_only

@@ -18,6 +18,7 @@ from dstts.evaluation.scores import TITLES, shown, sum_up
 from dstts.evaluation.script import write_script
 from dstts.exported import Export
 from dstts.families import Speaker, family_named
+from dstts.families.pairing import open_speaker
 from dstts.tables import aligned
 from dstts.tensors import choose_device
 from dstts.train.console import Console
@@ -35,13 +36,14 @@ def evaluate_export(
     seed: int = 0,
     device: str | None = None,
     out: Path | None = None,
+    vocoder: str | None = None,
 ) -> dict[str, Evaluation]:
     """`dataset` and `settings` have the keys of a config's dataset and of its `evaluate` section."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
     console, export, place = Console(visible=True), Export.open(model), choose_device(device)
     family = family_named(export.config["family"])
-    speaker = family.speaker(export, place)
+    speaker = open_speaker(export, place, vocoder)
     clips = _read(dataset, speaker, console)
     try:
         chosen = validate(Evaluate, settings)

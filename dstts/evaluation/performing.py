@@ -34,7 +34,8 @@ def perform(speaker: Speaker, lines: Sequence[Line], seed: int, stored_voices: b
         prompt = line.prompt
         if not speaker.knows(prompt.language):
             continue
-        voice = speaker.voices[prompt.speaker] if stored_voices and prompt.trained else clone(line.references)
+        stored = stored_voices and prompt.trained if speaker.imitates else prompt.speaker in speaker.voices
+        voice = speaker.voices[prompt.speaker] if stored else clone(line.references)
         dice = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
         # The long one is there to be said in one breath.
         sentences = [prompt.text] if prompt.kind == "long" else split_sentences(prompt.text, speaker.longest_sentence)

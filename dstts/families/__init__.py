@@ -17,12 +17,13 @@ from dstts.config.source import Translation
 from dstts.data.audio import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset, Objection
-from dstts.errors import ConfigError, suggest
+from dstts.errors import ConfigError, UserError, suggest
 from dstts.exported import Export, ExportContent, Folder
 from dstts.spec import Recipe
 from dstts.speech.aligner import Alignment
+from dstts.speech.mels import Mel
 
-NAMES = ("xtts", "styletts2")
+NAMES = ("xtts", "styletts2", "tacotron2", "tacotron", "wavernn")
 
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
 
@@ -43,7 +44,7 @@ class Speaker(Protocol):
     languages: Sequence[str]
     voices: Mapping[str, Any]
     longest_sentence: int  # in characters
-    imitates: bool  # False: it has one voice, whatever `clone` is given
+    imitates: bool  # False: it has only its `voices`, whatever `clone` is given
 
     def knows(self, language: str) -> bool:
         """Also by a dataset's name for it."""
@@ -61,8 +62,18 @@ class Speaker(Protocol):
         most_seconds: float | None = None,
     ) -> Said: ...
 
-    def voiceprint(self, audio: Tensor) -> Tensor:
-        """From 16 kHz audio to a vector on the CPU, by the model's own speaker encoder."""
+    @property
+    def voiceprint(self) -> Callable[[Tensor], Tensor] | None:
+        """From 16 kHz audio to a vector on the CPU, if the model has a speaker encoder."""
+
+
+class Vocoder(Protocol):
+    """Makes sound for a model that makes mels."""
+
+    mel: Mel
+
+    def __call__(self, levels: Tensor, temperature: float | None, dice: torch.Generator) -> Tensor:
+        """From (frames, bands), as natural logarithms of magnitudes, to audio on the CPU."""
 
 
 Listener = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
@@ -72,13 +83,18 @@ Listener = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audi
 class Wishes:
     """What `dstts init` was told."""
 
-    base: str
+    base: str | None
     data: Path
     language: str
     run_dir: Path
     all_phases: bool
     lora: bool
     reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
+
+    def required_base(self) -> str:
+        if not self.base:
+            raise UserError("give --base, the model to fine-tune. launch/ has configs that train from nothing.")
+        return self.base
 
     def data_and_folder(self, on_language: str = "") -> list[str]:
         """Those lines of a config. `on_language` is a comment."""
@@ -126,9 +142,11 @@ class Family:
     checkpoint_speaker: Callable[[Checkpoint, torch.device], Speaker]
     base_speaker: Callable[[str, torch.device], Speaker]
     # The checkpoint's aligner, if it has one.
-    listener: Callable[[Checkpoint], Listener | None]
+    listener: Callable[[Checkpoint], Listener | None] = lambda checkpoint: None
     # A config file's tree, if it is in the format of the family's original.
     foreign_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
+    # For a family that makes mels: its speaker with a trained vocoder.
+    paired_speaker: Callable[[Export, torch.device, Vocoder], Speaker] | None = None
 
 
 def family_named(name: str) -> Family:

@@ -130,21 +130,21 @@ class _Kernels(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if function is F.ctc_loss:  # It has no fake kernel. The real one keeps about twice its input.
             return args[0].exp().exp().sum()
-        if function is torch.lstm:
-            return unrolled_lstm(*args)
+        if function in (torch.lstm, torch.gru):
+            return unrolled(*args)
         if function is F.scaled_dot_product_attention and self._on_gpu:
             kwargs["dropout_p"] = 0.0  # Only a CPU stores the whole matrix of scores for dropout.
         return function(*args, **kwargs)
 
 
-def unrolled_lstm(x: Tensor, first: Sequence[Tensor], weights: Sequence[Tensor], *_: Any) -> tuple[Tensor, ...]:
-    """The shapes, products and kept gates of one layer, without the recurrence, which would take minutes to trace."""
-    outputs = []
+def unrolled(x: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> tuple[Tensor, ...]:
+    """The shapes, products and kept gates of an LSTM or GRU layer. Its recurrence would take minutes to trace."""
+    outputs, width = [], weights[1].shape[1]
     for at in range(0, len(weights), 4):
         gates = F.linear(x, weights[at], weights[at + 2])
-        gates = (gates + F.linear(gates.chunk(4, dim=2)[0], weights[at + 1], weights[at + 3])).tanh()
-        outputs.append(gates.chunk(4, dim=2)[0])
-    return torch.cat(outputs, dim=2), *first
+        gates = (gates + F.linear(gates[..., :width], weights[at + 1], weights[at + 3])).tanh()
+        outputs.append(gates[..., :width])
+    return torch.cat(outputs, dim=2), *([first] if isinstance(first, Tensor) else first)
 
 
 class _Meter(TorchDispatchMode):

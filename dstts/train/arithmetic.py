@@ -73,9 +73,13 @@ def _attention_layer(result: Any, query: Tensor, key: Tensor, *_: Any, **options
     return query.numel() * (projections + 4 * len(key) * _passes(result[0], result[0]))
 
 
-def _lstm(result: Any, steps: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> float:
+def _recurrent(result: Any, steps: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> float:
     matrices = sum(weight.numel() for weight in weights if weight.ndim == 2)
     return 2 * steps.shape[:-1].numel() * matrices * _passes(result[0], weights[0])
+
+
+def _cell(result: Any, step: Tensor, state: Any, from_input: Tensor, from_state: Tensor, *_: Any) -> float:
+    return 2 * len(step) * (from_input.numel() + from_state.numel()) * _passes(step, from_input)
 
 
 _FORMULAS: dict[Any, Callable[..., float]] = {
@@ -86,7 +90,8 @@ _FORMULAS: dict[Any, Callable[..., float]] = {
     F.scaled_dot_product_attention: _attention,
     torch.ops.torch_attn._varlen_attn: _packed_attention,
     F.multi_head_attention_forward: _attention_layer,
-    torch.lstm: _lstm,
+    **dict.fromkeys((torch.lstm, torch.gru), _recurrent),
+    **dict.fromkeys((torch.lstm_cell, torch.gru_cell), _cell),
 }
 
 

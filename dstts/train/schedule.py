@@ -33,6 +33,9 @@ class Stage:
 
     def lr(self, component: str, step: int) -> float:
         schedule, done = self.phase.schedule, step - self.steps_before - 1
+        if schedule.kind == "noam":  # It counts from the run's first step, so that it goes on through the phases.
+            peak = max(schedule.warmup, 1)
+            return self.phase.lr[component] * min(step / peak, math.sqrt(peak / step))
         if done < schedule.warmup:
             return self.phase.lr[component] * (done + 1) / schedule.warmup
         decay_start = max(schedule.warmup, schedule.hold * self.steps)

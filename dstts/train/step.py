@@ -14,6 +14,7 @@ from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import Work
 from dstts.train.optimizer import Move
 from dstts.train.part import Part
+from dstts.train.pooling import pooling
 from dstts.train.precision import LossScale
 from dstts.train.ranks import Ranks
 from dstts.train.schedule import Stage
@@ -77,7 +78,7 @@ class Stepper:
         sums = _Pending(update)
         for micro in work.micro_batches:
             tape = Tape(parts, update.trains)
-            with counter.weighing(micro.weight) if counter else nullcontext():
+            with pooling(self.ranks, micro.weight), counter.weighing(micro.weight) if counter else nullcontext():
                 terms = update.losses(tape, micro.batch)
             weighted = []
             for name, term in terms.items():

@@ -92,7 +92,7 @@ def test_a_model_of_one_speaker_refuses_to_imitate(tmp_path, dataset):
     export_run(tmp_path / "run", tmp_path / "voice")
     model = dstts.load(tmp_path / "voice")
     assert len(model.speak("red").audio)
-    with pytest.raises(UserError, match="trained for one speaker"):
+    with pytest.raises(UserError, match="imitates nobody"):
         model.speak("red", voice=dataset / "wavs/0.wav")
 
 

@@ -19,11 +19,11 @@ from dstts.families.styletts2.framing import with_silence
 from dstts.families.styletts2.mels import MelDistance, Mels, energy
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.phases import make_phase
 from dstts.families.styletts2.settings import ISTFTNET, Settings
 from dstts.speech import slm
+from dstts.speech.lengths import Lengths
 from tests.support.plain_loop import _update as run_update
 from tests.support.seeded import balance, expectations, noise, tokens, voice
 from tests.support.seeded_networks import NARROW, original_tensors, seeded

@@ -6,7 +6,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from dstts.planning.trace import unrolled_lstm
+from dstts.planning.trace import unrolled
 from dstts.train.feed import to_device
 
 
@@ -16,8 +16,8 @@ class ShapeOnlyKernels(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.ctc_loss:
             return (args[0].sum(0)[:, 1:] * args[1]).sum()
-        if function is torch.lstm:
-            return unrolled_lstm(*args)
+        if function in (torch.lstm, torch.gru):
+            return unrolled(*args)
         if function is torch.autograd.grad:  # CTC's own gradient. A backward pass would look for the real device.
             return tuple(map(torch.empty_like, args[1]))
         return function(*args, **kwargs or {})

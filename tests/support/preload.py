@@ -11,6 +11,9 @@ for name in (
     "dstts.train.loop",
     "dstts.families.xtts",
     "dstts.families.styletts2",
+    "dstts.families.tacotron2",
+    "dstts.families.tacotron",
+    "dstts.families.wavernn",
     "transformers.models.albert.modeling_albert",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
     "deepspeed.module_inject.auto_ep_layer",

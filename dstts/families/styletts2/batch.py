@@ -9,8 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.speech.aligner import Utterances
+from dstts.speech.lengths import Lengths
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels, energy
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
 from dstts.families.styletts2.text import Tokenizer
 from dstts.spec import Chance, Draw, Features, Plan
 from dstts.speech.aligner import Utterances
+from dstts.speech.lengths import Lengths
 from dstts.speech.pitch import yin
 
 REFERENCE_FRAMES = 192

@@ -29,7 +29,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         batch=BatchSize(clips=8 if small or fine_tune else 16, micro_seconds=60 if small else 15),
         optimizers={name: _optimizer(name, small, first in _FIRST_STAGE) for name in _TRAINABLE},
         phases={name: _phase(name, settings, small) for name in PHASES},
-        recipe=recipe,
+        recipe=tuple({"name": name} for name in recipe),
         # The mel losses of the two stages cannot be compared, and only the second can speak.
         best="mel" if fine_tune and first in _SECOND_STAGE else "duration",
     )

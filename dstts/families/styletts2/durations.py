@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.styletts2.networks.lengths import Lengths
+from dstts.speech.lengths import Lengths
 
 
 def duration_losses(logits: Tensor, durations: Tensor, lengths: Lengths) -> dict[str, Tensor]:

@@ -11,9 +11,9 @@ from dstts.families.styletts2.assets import speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.text import Tokenizer, tokens_of
 from dstts.speech.aligner import NO_PATH, Alignment, align
+from dstts.speech.lengths import Lengths
 
 
 def listener(checkpoint: Checkpoint) -> Listener | None:

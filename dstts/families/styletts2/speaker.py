@@ -24,11 +24,11 @@ from dstts.families.styletts2.bases import base_of, open_base
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.networks.diffusion import Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS, PROSODIC
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.reading import is_first_stage
 from dstts.families.styletts2.voices import VOICES, style_of, voice_of
+from dstts.speech.lengths import Lengths
 from dstts.speech.sentences import split_sentences
 from dstts.speech.whisper import SAMPLE_RATE
 from dstts.tensors import read_tensors, with_weights

@@ -15,7 +15,10 @@ BATCH = 8
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     if wishes.lora:
         raise UserError("--lora is for XTTS. StyleTTS2 is fine-tuned whole.")
-    settings, minutes = model_settings({"base": wishes.base}, None), sum(clip.audio.seconds for clip in clips) / 60
+    settings, minutes = (
+        model_settings({"base": wishes.required_base()}, None),
+        sum(clip.audio.seconds for clip in clips) / 60,
+    )
     epochs = max(5, round(50 / max(1.0, minutes / 60) ** 0.4))  # The original recommends 50 for an hour.
     in_ipa = looks_like_phonemes(clips[0].text, clips[0].language)
     lines = [

@@ -30,7 +30,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
             **dict.fromkeys(("vocoder", "speaker_encoder", "discriminators", "slm"), for_gans),
         },
         phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings, config).items()},
-        recipe=("pretrain",) if settings.base else PHASES,
+        recipe=tuple({"name": name} for name in (("pretrain",) if settings.base else PHASES)),
         best="codes",
     )
 

@@ -14,7 +14,7 @@ LICENCE = "Coqui's published weights, and what is trained from them, are for non
 
 
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    location = Settings(base=wishes.base).base
+    location = Settings(base=wishes.required_base()).base
     assert location is not None
     base, minutes = open_base(location), sum(clip.audio.seconds for clip in clips) / 60
     new_language = language_tag(wishes.language) not in TextTokenizer(base.tokenizer).languages

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from dstts.errors import UserError
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.settings import Settings
+from dstts.speech.lengths import Lengths
 
 
 class PlBert(nn.Module):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dstts.errors import UserError
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.settings import Settings
+from dstts.speech.lengths import Lengths
 
 POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has
 

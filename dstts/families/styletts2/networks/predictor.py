@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.families.styletts2.networks.adain import FrameBlock
-from dstts.families.styletts2.networks.lengths import BiLstm, Lengths, run_lstm
 from dstts.families.styletts2.settings import Settings
+from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
 class Durations(NamedTuple):
@@ -57,7 +57,7 @@ class _StyledText(nn.Module):
         beside = style[:, None].expand(-1, text.shape[1], -1)
         for layer in self.lstms:
             if isinstance(layer, nn.LSTM):
-                text = self.dropout(run_lstm(layer, torch.cat([text, beside], dim=2), lengths))
+                text = self.dropout(run_both_ways(layer, torch.cat([text, beside], dim=2), lengths))
             else:
                 text = layer(text, style)
         return torch.cat([text, beside], dim=2) * lengths.real[..., None]
@@ -88,7 +88,7 @@ class Predictor(nn.Module):
     def durations(self, style: Tensor, text: Tensor, lengths: Lengths) -> Durations:
         """`style` is (clips, style_width), and `text` is (clips, tokens, width)."""
         encoded = self.text_encoder(text, style, lengths)
-        logits = self.duration_proj["linear_layer"](self.dropout(run_lstm(self.lstm, encoded, lengths)))
+        logits = self.duration_proj["linear_layer"](self.dropout(run_both_ways(self.lstm, encoded, lengths)))
         return Durations(logits, encoded.mT)
 
     def contours(self, style: Tensor, frames: Tensor) -> Contours:

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
 from dstts.errors import UserError
-from dstts.families.styletts2.networks.lengths import Lengths
 from dstts.families.styletts2.settings import BANDS, Settings
+from dstts.speech.lengths import Lengths
 
 HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
 

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.styletts2.networks.lengths import BiLstm, Lengths, run_lstm
 from dstts.families.styletts2.settings import Settings
+from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
 class ChannelNorm(nn.Module):
@@ -39,4 +39,4 @@ class TextEncoder(nn.Module):
         for layer in self.cnn:
             x = functional.leaky_relu(layer(x * lengths.real[:, None]), 0.2)
             x = functional.dropout(x, self.dropout, self.training)
-        return run_lstm(self.lstm, x.mT, lengths).mT
+        return run_both_ways(self.lstm, x.mT, lengths).mT

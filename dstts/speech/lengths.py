@@ -1,4 +1,4 @@
-"""The lengths of padded sequences, and an LSTM that heeds them."""
+"""The lengths of padded sequences, and recurrent layers that heed them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,16 +34,16 @@ class BiLstm(nn.LSTM):
             return super().forward(x.to(self.weight_ih_l0.dtype), hx)
 
 
-def run_lstm(lstm: nn.LSTM, x: Tensor, lengths: Lengths) -> Tensor:
+def run_both_ways(layer: nn.LSTM | nn.GRU, x: Tensor, lengths: Lengths) -> Tensor:
     """(clips, time, width). Neither direction reads the padding, which comes out as zeros.
 
     The backward direction gets a copy with the padding in front. Packing would make the host wait for a GPU, and
     keep a CPU from its fused kernel.
     """
     if min(lengths.counts) == x.shape[1]:
-        return lstm(x)[0]
+        return layer(x)[0]
     padding = (~lengths.real).sum(1, keepdim=True)
-    from_start, from_end = lstm(torch.cat([x, _rolled(x, padding)]))[0].chunk(2)
+    from_start, from_end = layer(torch.cat([x, _rolled(x, padding)]))[0].chunk(2)
     forward, backward = from_start.chunk(2, dim=2)[0], _rolled(from_end.chunk(2, dim=2)[1], -padding)
     return torch.cat([forward, backward], dim=2) * lengths.real[..., None]
 

@@ -1,0 +1,82 @@
+"""A `Family` from a `Design`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from dstts.config.evaluation import SIMILARITIES
+from dstts.config.schema import Config
+from dstts.errors import ConfigError
+from dstts.exported import Export
+from dstts.families import Family, Vocoder
+from dstts.families.seq2seq import assets
+from dstts.families.seq2seq.design import Design
+from dstts.families.seq2seq.recipe import make_recipe
+from dstts.families.seq2seq.settings import Settings
+from dstts.families.seq2seq.speaker import MelSpeaker
+from dstts.families.seq2seq.trained import Trained
+from dstts.speech.words import primary_language
+
+
+def make_family(design: Design, **own: Any) -> Family:
+    def of_export(export: Export, device: torch.device, vocoder: Vocoder | None = None) -> MelSpeaker:
+        return MelSpeaker(Trained.of_base(design, design.origins.of_export(export)), device, vocoder)
+
+    return Family(
+        check=partial(_check, design),
+        assets=partial(assets.make_assets, design),
+        assets_for_new_clips=assets.for_new_clips,
+        notes=partial(assets.notes, design),
+        objection=partial(assets.objection, design),
+        limits=partial(assets.limits, design),
+        recipe=partial(make_recipe, design),
+        export=lambda checkpoint: Trained.of_checkpoint(design, checkpoint).as_export(),
+        speaker=of_export,
+        paired_speaker=of_export,
+        checkpoint_speaker=lambda checkpoint, device: MelSpeaker(Trained.of_checkpoint(design, checkpoint), device),
+        base_speaker=lambda base, device: MelSpeaker(Trained.of_base(design, design.origins.open(base)), device),
+        **own,
+    )
+
+
+def settings_for(
+    design: Design, config: Config, resumed: Mapping[str, Any] | None, for_english: Callable[[bool], str]
+) -> Any:
+    """The cleaner `auto` becomes the one that suits `data.language`. `for_english` is told if phonemes are made."""
+    settings = design.origins.settings(config.model, resumed)
+    if (text := settings.text).cleaner != "auto":
+        return settings
+    phonemes, english = text.phonemizer != "none", primary_language(config.data.language) == "en"
+    cleaner = for_english(phonemes) if english else "multilingual_phoneme" if phonemes else "multilingual"
+    return settings.model_copy(update={"text": text.model_copy(update={"cleaner": cleaner})})
+
+
+class Stage(NamedTuple):
+    reduction: int
+    steps: int
+    clips: int
+    lr: float | None = None  # None: the phase's default
+
+
+def gradual(config: Config, settings: Settings, stages: Sequence[Stage]) -> tuple[dict[str, Any], ...]:
+    """The phases of a config that lists none. Trained weights are past that. The user's `batch` stands in all."""
+    if settings.base or config.start_from or config.model.get("reduction"):
+        return ({"name": "train"},)
+    return tuple(
+        {"name": "train", "reduction": min(stage.reduction, settings.max_reduction), "steps": stage.steps}
+        | ({} if config.batch.clips or config.batch.seconds else {"batch": {"clips": stage.clips}})
+        | ({"lr": stage.lr} if stage.lr else {})
+        for stage in stages
+    )
+
+
+def _check(design: Design, config: Config) -> None:
+    most = assets.settings_of(design, config).max_reduction
+    for index, phase in enumerate(config.phase_list):
+        if phase.reduction and phase.reduction > most:
+            problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {phase.reduction}."
+            raise ConfigError(("phases", index, "reduction"), problem)
+    if config.save.best in SIMILARITIES and not config.evaluate.speaker_model:
+        raise ConfigError(("save", "best"), f"{design.name} has no speaker encoder. Give evaluate.speaker_model.")

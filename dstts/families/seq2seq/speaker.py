@@ -1,0 +1,66 @@
+"""A Tacotron that speaks, through a vocoder or Griffin-Lim."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from dstts.data.audio import AudioFile
+from dstts.errors import UserError
+from dstts.families import Said, Vocoder
+from dstts.families.seq2seq.text.symbols import is_heard, named
+from dstts.families.seq2seq.trained import Trained
+from dstts.speech.griffin_lim import GriffinLim
+from dstts.speech.words import primary_language
+
+
+class MelSpeaker:
+    imitates = False
+    voiceprint = None
+
+    def __init__(self, model: Trained, device: torch.device, vocoder: Vocoder | None = None) -> None:
+        self._settings, self._inventory, self._device = model.settings, model.facts.inventory, device
+        mel, decoding = model.settings.mel, model.settings.decoding
+        if vocoder and (differences := mel.differences(vocoder.mel)):
+            raise UserError(
+                f"the mel settings of {model.source} are not those of the vocoder: {', '.join(differences)}. "
+                f"Train a vocoder with model.mels_from={model.source}, or speak without one."
+            )
+        self._vocoder = vocoder or GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
+        self._network = model.network().to(device)
+        rows = {name: row for row, name in enumerate(self._inventory.speakers)}
+        self.voices: Mapping[str, Any] = {name: rows.get(name, 0) for name in model.facts.voices}
+        self.sample_rate, self.longest_sentence = mel.sample_rate, model.facts.longest_sentence
+        self.languages: Sequence[str] = model.facts.languages
+
+    def knows(self, language: str) -> bool:
+        return primary_language(language) in map(primary_language, self.languages)
+
+    def clone(self, recordings: Sequence[AudioFile]) -> int:
+        return next(iter(self.voices.values()))
+
+    @torch.no_grad()
+    def say(
+        self,
+        sentence: str,
+        language: str,
+        voice: int,
+        temperature: float | None,
+        dice: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> Said:
+        settings, inventory = self._settings, self._inventory
+        symbols = settings.text.spell(sentence, language)
+        if unknown := inventory.unknown(symbols):
+            warnings.warn(f"the model has no token for {named(unknown)}, so that is left out.", stacklevel=3)
+        if not any(is_heard(symbol) and symbol in inventory.rows for symbol in symbols):
+            return Said(torch.zeros(0), True)
+        if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
+            dice = torch.Generator().manual_seed(0)
+        tokens = torch.tensor(inventory.tokens(symbols, settings.text), device=self._device)
+        reduction, seconds = settings.usual_reduction, most_seconds or settings.decoding.longest_seconds
+        most_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
+        mel, finished = self._network.speak(tokens, voice, reduction, most_steps, dice)
+        return Said(self._vocoder(settings.scale.read(mel), temperature or None, dice), finished)

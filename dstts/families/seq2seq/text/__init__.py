@@ -1,0 +1,1 @@
+"""From text to tokens. Training and synthesis both go through here."""

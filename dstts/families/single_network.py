@@ -1,0 +1,125 @@
+"""What the families with just one network share: where its weights come from, how it trains, and its export."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dstts import exported
+from dstts.config.schema import Config, overlay, validate
+from dstts.config.values import Probability, Section
+from dstts.errors import ConfigError, UserError, some
+from dstts.families.origins import check_preset, export_at, local_base, outlived
+from dstts.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
+from dstts.speech.batch_norm import advance_norms
+from dstts.speech.levelling import Levelling
+from dstts.speech.mels import Mel
+
+MOMENTS = "moments"  # the `Statistic` of the batch norms
+# The `tiny` and `small` presets all have it, so that any two of them make a pair.
+SMALL_MEL = {"sample_rate": 16000, "fft": 1024, "window": 800, "hop": 200, "lowest": 0, "highest": None}
+# A step is one micro-batch wherever that fits, since batch norm does not span successive ones.
+WHOLE_STEP_SECONDS = 720
+
+_AT = ("model",)
+HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
+
+
+class NetworkSettings(Section):
+    base: str | None = None
+    preset: str | None = None
+    dropout: Probability = 0.5
+    mel: Mel = Mel()
+    audio: Levelling = Levelling()
+
+    def lasting(self) -> dict[str, Any]:
+        """Without what belongs to one run: an export keeps these, and hands them on as a base."""
+        return self.model_dump(mode="json", exclude={"base", "preset", "mels_from"})
+
+
+S = TypeVar("S", bound=NetworkSettings)
+
+
+@dataclass(frozen=True)
+class Base:
+    """Trained weights under our names, however they were stored."""
+
+    source: Path
+    model: dict[str, Any]  # its settings
+    tensors: Mapping[str, Tensor]
+    facts: Mapping[str, Any] = field(default_factory=dict)  # as in an export's config
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Origins(Generic[S]):
+    family: str
+    schema: type[S]
+    presets: Mapping[str, Mapping[str, Any]]
+    sizes: tuple[str, ...]  # the settings that a base's weights fix
+    read_original: Callable[[Path], Base]
+
+    def open(self, location: str) -> Base:
+        path = local_base(location, HUB_FILES)
+        base = self.of_export(export) if (export := export_at(path)) else self.read_original(path)
+        if broken := [name for name, tensor in base.tensors.items() if not tensor.isfinite().all()]:
+            raise UserError(f"{base.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
+        return base
+
+    def of_export(self, export: exported.Export) -> Base:
+        if (family := export.config["family"]) != self.family:
+            raise UserError(f"{export.folder} is a model of the family {family}, not {self.family}.")
+        return Base(export.folder, export.config["model"], export.weights(), export.config)
+
+    def of_base(self, base: Base) -> S:
+        return validate(self.schema, base.model, (str(base.source),))
+
+    def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> S:
+        """`resumed` is the `model` section of the checkpoint that the run goes on from."""
+        check_preset(given, self.presets)
+        origin = validate(NetworkSettings, {key: given.get(key) for key in ("base", "preset")}, _AT)
+        if bool(origin.base) == bool(origin.preset):
+            presets = ", ".join(self.presets)
+            raise ConfigError(_AT, f"give either `base` (a model to fine-tune) or `preset` ({presets}).")
+        if not origin.base:
+            return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
+        if resumed and outlived(origin.base, resumed):
+            return validate(self.schema, overlay(resumed, {**given, "base": resumed["base"]}), _AT)
+        location = str(path.absolute()) if (path := Path(origin.base).expanduser()).exists() else origin.base
+        try:
+            theirs = self.of_base(base := self.open(location))
+        except UserError as error:
+            raise ConfigError((*_AT, "base"), str(error)) from error
+        ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
+        for key in self.sizes:
+            if (value := getattr(theirs, key)) != getattr(ours, key):
+                raise ConfigError((*_AT, key), f"{base.source} has {key} {value}, and its weights depend on that.")
+        return ours
+
+    def component(
+        self,
+        config: Config,
+        optimizer: type[torch.optim.Optimizer],
+        meanings: tuple[str, ...],
+        build: Callable[[], nn.Module],
+        **options: Any,
+    ) -> Component:
+        """`meanings` are the settings that do not shape the weights, but decide what they stand for."""
+        identity = {"model": {key: config.model[key] for key in (*self.sizes, *meanings, "mel", "base")}}
+        spec = OptimizerSpec(optimizer, config.optimizers[self.family].model_dump())
+        # Their recurrences run over hundreds of steps, and 16 bits are coarser than the samples and levels.
+        return Component(build, spec, sharded=True, fp32=True, identity=identity, **options)
+
+    def update(self, losses: Callable[[Modules, Batch], Terms]) -> Update:
+        def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
+            advance_norms(modules[self.family], totals[MOMENTS])
+
+        return Update((self.family,), losses, commit=commit)
+
+
+def precision_notes(config: Config) -> list[str]:
+    ignored = f"precision: {config.precision} has no effect, since {config.family} always trains in fp32."
+    return [ignored] if config.precision != "fp32" else []

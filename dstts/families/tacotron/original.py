@@ -1,0 +1,129 @@
+"""Reading and writing the Tacotron of fatchord/WaveRNN."""
+
+import string
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dstts.config.schema import validate
+from dstts.errors import UserError
+from dstts.exported import ExportContent, Folder
+from dstts.families.fatchord.storage import as_folder, read_stored
+from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
+from dstts.families.seq2seq.assets import facts_of_original
+from dstts.families.seq2seq.design import Design
+from dstts.families.seq2seq.text.symbols import ARPABET, SPECIALS, Inventory, named
+from dstts.families.seq2seq.trained import Trained
+from dstts.families.seq2seq.widening import Blocks, widened
+from dstts.families.single_network import Base
+from dstts.families.tacotron.network import Tacotron
+from dstts.families.tacotron.settings import Settings
+
+_WHAT = "Tacotron"
+_VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"
+_CONSONANTS = "B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH"
+_PHONEMES = sorted([*_CONSONANTS.split(), *(vowel + stress for vowel in _VOWELS.split() for stress in ("", *"012"))])
+_SYMBOLS = ("-!'(),.:;? ", string.ascii_uppercase, string.ascii_lowercase)
+INVENTORY = Inventory(
+    symbols=(SPECIALS["pad"], *"".join(_SYMBOLS), *(ARPABET + phoneme for phoneme in _PHONEMES)),
+    specials={"pad": SPECIALS["pad"]},
+)
+_CLEANERS = {"english_cleaners": "english_ascii", "transliteration_cleaners": "ascii", "basic_cleaners": "basic"}
+_SIZES = {
+    **{"embedding_width": "tts_embed_dims", "decoder_width": "tts_lstm_dims", "postnet_width": "tts_postnet_dims"},
+    **{"encoder_kernels": "tts_encoder_K", "postnet_kernels": "tts_postnet_K", "highways": "tts_num_highways"},
+}
+_FIXED = {
+    key: getattr(Settings(), key) for key in ("encoder_width", "projection_width", "location_filters", "max_reduction")
+}
+_FILTERS = "decoder.attention.filters.weight"  # Its two inputs stand the other way round there.
+
+_NAMES: Rules = {
+    r"^encoder\.": "encoder.cbhg.",
+    r"^embedding": "encoder.embedding",
+    r"prenet\.0": "prenet.fc1",
+    r"prenet\.3": "prenet.fc2",
+    r"^prenet": "encoder.pre_net",
+    r"\.bank\.": ".conv1d_bank.",
+    r"\.narrow\.": ".conv_project1.",
+    r"\.restore\.": ".conv_project2.",
+    r"\.norm\.": ".bnorm.",
+    r"\.to_highways\.": ".pre_highway.",
+    r"\.change\.": ".W1.",
+    r"\.gate\.": ".W2.",
+    r"^decoder\.attention\.keys": "encoder_proj",
+    r"attention\.query": "attn_net.W",
+    r"attention\.filters": "attn_net.conv",
+    r"attention\.location": "attn_net.L",
+    r"attention\.score": "attn_net.v",
+    r"attention_rnn": "attn_rnn",
+    r"to_rnns": "rnn_input",
+    r"rnns\.0": "res_rnn1",
+    r"rnns\.1": "res_rnn2",
+    r"\.frames\.": ".mel_proj.",
+    r"^to_mels": "post_proj",
+}
+
+
+def read_model(path: Path) -> Base:
+    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
+    if (rows := shape_of(tensors, "encoder.embedding.weight", 2, file, _WHAT)[0]) != len(INVENTORY.symbols):
+        raise UserError(f"{file} has {rows} symbols, and dstts knows only the original's {len(INVENTORY.symbols)}.")
+    cleaners = hparams["tts_cleaner_names"]
+    if (cleaner := next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)) is None:
+        raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
+    old_r, r, level = (tensors.pop(name, None) for name in ("r", "decoder.r", "stop_threshold"))
+    model |= {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+        "text": {"cleaner": cleaner, "arpabet": True},
+        "reduction": next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1),
+        "stop_level": hparams["tts_stop_threshold"] if level is None else round(level.item(), 6),
+    }
+    settings = validate(Settings, model, (str(file),))
+    with torch.device("meta"):
+        weights = _filters_swapped(to_ours(tensors, Tacotron(settings, INVENTORY), _NAMES))
+    return Base(file, settings.lasting(), weights, facts_of_original(INVENTORY, "en"), notes)
+
+
+def to_original(design: Design, content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+    model = Trained.of_content(design, content)
+    settings, text, inventory = model.settings, model.settings.text, model.facts.inventory
+    cleaner = next((theirs for theirs, ours in _CLEANERS.items() if ours == text.cleaner), None)
+    lacking = {
+        "tokens for languages, which --language-as is for": language_as,
+        "phonemes, blanks or end tokens": text.phonemizer != "none" or text.blanks or text.ends,
+        f"cleaner `{text.cleaner}`": cleaner is None,
+        f"tokens for {named(unknown := INVENTORY.unknown(inventory.symbols))}": unknown,
+        "other number of bands than 80": settings.mel.bands != 80,
+    }
+    if problem := next((problem for problem, applies in lacking.items() if applies), None):
+        raise UserError(f"the Tacotron of fatchord/WaveRNN has no {problem}. Use --format dstts.")
+    weights = _filters_swapped(widened(model, _FIXED, _blocks, "the Tacotron of fatchord/WaveRNN"))
+    own = model.weights["embedding.weight"]
+    rows = (own[inventory.rows[each]] if each in inventory.rows else 0 * own[0] for each in INVENTORY.symbols)
+    weights["embedding.weight"] = torch.stack(list(rows))
+    tensors = to_theirs(weights, _NAMES, content.config["step"]) | {
+        "decoder.r": torch.tensor(settings.usual_reduction, dtype=torch.int32),
+        "stop_threshold": torch.tensor(settings.stop_level),
+    }
+    hparams = {theirs: getattr(settings, ours) for ours, theirs in _SIZES.items()}
+    hparams |= {"tts_cleaner_names": [cleaner], "tts_stop_threshold": settings.stop_level}
+    return as_folder(settings, tensors, hparams, content.config)
+
+
+def _filters_swapped(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: each.flip(1) if name == _FILTERS and each.ndim == 3 else each for name, each in weights.items()}
+
+
+def _blocks(settings: Settings) -> Blocks:
+    width = settings.encoder_width
+    return {
+        "encoder.narrow.conv": ([], [width] * (settings.encoder_kernels - 1)),
+        "encoder.rnn": ([width] * 2,),
+        "decoder.attention_rnn.weight_ih": ([2 * width] * 2, [width] * 2),
+        "decoder.attention_rnn": ([2 * width] * 2,),
+        "decoder.attention.keys": ([], [width]),
+        "decoder.to_rnns": ([], [width] * 2),
+        "decoder.frames": ([settings.max_reduction] * (settings.mel.bands - 1),),
+    }

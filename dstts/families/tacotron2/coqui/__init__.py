@@ -1,0 +1,1 @@
+"""Coqui's files for Tacotron2."""

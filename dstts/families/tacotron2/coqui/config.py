@@ -1,0 +1,175 @@
+"""The keys of Coqui's config.json that dstts reads, with Coqui's defaults."""
+
+import json
+import math
+import re
+import string
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from dstts.errors import UserError, dotted
+from dstts.families.seq2seq.text.symbols import SPECIALS
+from dstts.files import parse_json, read_text
+
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.
+_PUNCTUATION = "!'(),-.:;? "
+_PHONEMES = (
+    "abcdefhijklmnopqrstuvwxyzæçðøħŋœǀǁǂǃɐɑɒɓɔɕɖɗɘəɚɛɜɞɟɠɡɢɣɤɥɦɧɨɪɫɬɭɮɯɰɱɲɳɴɵɶɸɹɺɻɽɾʀʁʂʃʄʈʉʊʋʌʍʎʏʐʑʒʔʕʘʙʛʜʝʟʡʢʲˈˌːˑ˞"
+    "\N{COMBINING TILDE}βθχᵻⱱ"
+)
+# The value that each of these must have. The others make another network.
+_ONLY = {
+    "attention_type": "original",
+    "location_attn": True,
+    "stopnet": True,
+    **dict.fromkeys(("use_forward_attn", "transition_agent", "bidirectional_decoder"), False),
+    **dict.fromkeys(("use_gst", "use_capacitron_vae", "use_d_vector_file"), False),
+}
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class Audio(_Keys):
+    sample_rate: PositiveInt = 22050
+    fft_size: int = 1024
+    win_length: int | None = 1024
+    hop_length: int | None = 256
+    frame_length_ms: PositiveFloat | None = None
+    frame_shift_ms: PositiveFloat | None = None
+    stft_pad_mode: Literal["reflect"] = "reflect"
+    num_mels: int = 80
+    mel_fmin: float | None = 0
+    mel_fmax: float | None = None
+    preemphasis: float = 0
+    do_amp_to_db_mel: Literal[True] = True
+    log_func: Literal["np.log", "np.log10"] = "np.log10"
+    spec_gain: float = 20
+    signal_norm: bool = True
+    ref_level_db: float = 20
+    min_level_db: float = -100
+    max_norm: float = 4
+    symmetric_norm: bool = True
+    clip_norm: bool = True
+    stats_path: str | None = None
+    do_trim_silence: bool = True
+    trim_db: float = 45
+    do_sound_norm: bool = False
+    do_rms_norm: bool = False
+    db_level: float | None = None
+    power: float = 1.5
+    griffin_lim_iters: int = 60
+
+
+class Characters(_Keys):
+    characters_class: str | None = None
+    pad: str | None = SPECIALS["pad"]
+    eos: str | None = None
+    bos: str | None = None
+    blank: str | None = None
+    characters: str | None = None
+    phonemes: str | None = None
+    punctuations: str | None = None
+    is_unique: bool = True
+    is_sorted: bool = True
+
+
+class OptimizerKeys(_Keys):
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0
+
+
+class SchedulerKeys(_Keys):
+    warmup_steps: float = 0
+
+
+class CoquiConfig(_Keys):
+    audio: Audio = Audio()
+    characters: Characters | None = None
+    text_cleaner: str | None = None
+    use_phonemes: bool = False
+    phonemizer: Literal["espeak", "gruut", ""] | None = None
+    phoneme_language: str | None = None
+    add_blank: bool = False
+    enable_eos_bos_chars: bool = False
+    datasets: list[dict[str, Any]] = []
+
+    r: PositiveInt = 2
+    double_decoder_consistency: bool = False
+    ddc_r: PositiveInt = 6
+    attention_norm: str = "sigmoid"
+    attention_win: bool = False
+    prenet_type: Literal["original", "bn"] = "original"
+    prenet_dropout: bool = True
+    prenet_dropout_at_inference: bool = False
+    separate_stopnet: bool = True
+    stopnet_pos_weight: float = 0.2
+    use_speaker_embedding: bool = False
+    speakers_file: str | None = None
+    d_vector_dim: int | None = None
+
+    gradual_training: list[tuple[NonNegativeInt, PositiveInt, PositiveInt]] | None = None
+    batch_size: PositiveInt = 32
+    epochs: PositiveInt = 1000
+    max_audio_len: Annotated[float, Field(gt=0)] | None = math.inf
+    optimizer: str = "RAdam"
+    optimizer_params: OptimizerKeys | None = OptimizerKeys(betas=(0.9, 0.998), weight_decay=1e-6)
+    lr: float = 1e-4
+    lr_scheduler: str | None = "NoamLR"
+    lr_scheduler_params: SchedulerKeys | None = SchedulerKeys(warmup_steps=4000)
+    scheduler_after_epoch: bool = True
+    grad_clip: float = 5
+    mixed_precision: bool = False
+    training_seed: NonNegativeInt = 54321
+    save_step: PositiveInt = 10_000
+    save_n_checkpoints: PositiveInt = 5
+    test_sentences: list[str | list[str | None]] = []
+    loss_masking: bool | None = True
+    seq_len_norm: bool = False
+    decoder_loss_alpha: float = 0.25
+    postnet_loss_alpha: float = 0.25
+    decoder_diff_spec_alpha: float = 0.25
+    postnet_diff_spec_alpha: float = 0.25
+    decoder_ssim_alpha: float = 0.25
+    postnet_ssim_alpha: float = 0.25
+    ga_alpha: float = 5
+
+    def symbols(self, source: Path) -> tuple[list[str], dict[str, str]]:
+        """The rows of the embedding, and the special ones among them."""
+        usual = _PHONEMES if self.use_phonemes else string.ascii_letters
+        table = self.characters or Characters.model_validate(
+            SPECIALS | {"characters": usual, "punctuations": _PUNCTUATION}
+        )
+        kind = (table.characters_class or ("IPAPhonemes" if self.use_phonemes else "Graphemes")).rpartition(".")[2]
+        if kind not in ("IPAPhonemes", "Graphemes", "BaseCharacters") or (table.is_unique and not table.is_sorted):
+            raise UserError(
+                f"{source}: characters: the order of these symbols is not known, so the weights are of no use."
+            )
+        letters = (table.phonemes if kind == "IPAPhonemes" and table.phonemes else table.characters) or ""
+        ordered = sorted(set(letters) if table.is_unique else letters) if table.is_sorted else letters
+        specials = {role: symbol for role in SPECIALS if (symbol := getattr(table, role))}
+        return [*specials.values(), *ordered, *(table.punctuations or "")], specials
+
+
+def read_config(path: Path) -> CoquiConfig:
+    return checked(parse_json(_COMMENT.sub(lambda found: found[1] or "", read_text(path)), path), path)
+
+
+def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:
+    if str(kind := tree.get("model")).lower() != "tacotron2":
+        raise UserError(
+            f"{source} is not the config of a Coqui Tacotron2: its `model` is {json.dumps(kind, default=str)}."
+        )
+    for key, value in _ONLY.items():
+        if tree.get(key) not in (value, None):
+            raise UserError(f"{source}: {key}: dstts has only the Tacotron2 where this is {json.dumps(value)}.")
+    try:
+        return CoquiConfig.model_validate(tree)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}"
+        raise UserError(f"{source}: {dotted(problem['loc'])}: {cause}.") from error

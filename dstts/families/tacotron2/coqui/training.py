@@ -1,0 +1,68 @@
+"""From the training keys of Coqui's config to ours. The result trains as Coqui would on one GPU."""
+
+import math
+from typing import Any
+
+from dstts.families.tacotron2.coqui.config import CoquiConfig, OptimizerKeys
+from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
+
+
+def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) -> list[dict[str, Any]]:
+    """Trained weights go on with the reduction factor that they have reached."""
+    stages = sorted(config.gradual_training or [(0, config.r, config.batch_size)])
+    if trained_reduction:
+        batch = next((size for _, r, size in reversed(stages) if r == trained_reduction), config.batch_size)
+        stages = [(0, trained_reduction, batch)]
+    phases, done, undrawn = [], 0, config.epochs * clips
+    for (_, reduction, batch), end in zip(stages, [*(stage[0] for stage in stages[1:]), math.inf], strict=True):
+        if (steps := int(min(end - done, math.ceil(undrawn / batch)))) > 0:
+            phases.append(
+                {"name": "train", "reduction": reduction, "steps": steps, "batch": {"clips": batch}} | _rates(config)
+            )
+            done, undrawn = done + steps, undrawn - steps * batch
+    return phases
+
+
+def _rates(config: CoquiConfig) -> dict[str, Any]:
+    warmup = math.ceil(config.lr_scheduler_params.warmup_steps) if config.lr_scheduler_params else 0
+    schedule = (
+        {"kind": "noam", "warmup": warmup} if config.lr_scheduler == "NoamLR" else {"kind": "constant", "warmup": 0}
+    )
+    weights = {
+        **{"decoder": config.decoder_loss_alpha, "decoder_change": config.decoder_diff_spec_alpha},
+        **{"postnet": config.postnet_loss_alpha, "postnet_change": config.postnet_diff_spec_alpha},
+        # Coqui reads decoder_ssim_alpha only as a switch.
+        "decoder_ssim": config.postnet_ssim_alpha if config.decoder_ssim_alpha > 0 else 0,
+        **{"postnet_ssim": config.postnet_ssim_alpha, "guidance": config.ga_alpha},
+        **dict.fromkeys(OF_THE_COARSE_DECODER if config.double_decoder_consistency else (), config.decoder_loss_alpha),
+    }
+    changed = {name: weight for name, weight in weights.items() if weight != (WEIGHTS | OF_THE_COARSE_DECODER)[name]}
+    return {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip} | (
+        {"losses": changed} if changed else {}
+    )
+
+
+def run_keys(config: CoquiConfig) -> dict[str, Any]:
+    optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(
+        mode="json", include=set(OptimizerKeys.model_fields)
+    )
+    sentences = [each if isinstance(each, str) else next(iter(each), None) for each in config.test_sentences]
+    keys = {
+        "seed": config.training_seed,
+        "optimizers": {"tacotron2": optimizer},
+        "save": {"every": config.save_step, "keep": config.save_n_checkpoints},
+    }
+    return keys | ({"evaluate": {"sentences": list(filter(None, sentences))}} if any(sentences) else {})
+
+
+def not_honoured(config: CoquiConfig) -> list[str]:
+    noam = config.lr_scheduler == "NoamLR"
+    notes = {
+        f"optimizer is {config.optimizer}, and dstts uses RAdam.": config.optimizer.lower() != "radam",
+        f"lr_scheduler is {config.lr_scheduler}, and the rate here is constant.": config.lr_scheduler and not noam,
+        "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": noam
+        and config.scheduler_after_epoch,
+        "loss_masking is off, and dstts never counts padding.": not config.loss_masking,
+        "mixed_precision is on, and dstts trains Tacotron2 in fp32.": config.mixed_precision,
+    }
+    return [note for note, applies in notes.items() if applies]

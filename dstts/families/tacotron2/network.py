@@ -1,0 +1,181 @@
+"""Tacotron2 (Shen et al., 2018), with Coqui's stop net and its second, coarser decoder."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dstts.families.seq2seq.batch import Batch
+from dstts.families.seq2seq.decoder import (
+    Lent,
+    LocationAttention,
+    Loop,
+    State,
+    Step,
+    heard_before,
+    until_stopped,
+    xavier,
+)
+from dstts.families.seq2seq.text.symbols import Inventory
+from dstts.families.tacotron2.settings import Settings
+from dstts.speech.batch_norm import BatchNorm, moments_of
+from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
+
+KERNEL = 5
+
+
+class Decoded(NamedTuple):
+    mels: Tensor  # (clips, frames, bands), with zeros after the recording's end
+    attention: Tensor  # (clips, steps, tokens)
+
+
+class Taught(NamedTuple):
+    fine: Decoded
+    refined: Tensor  # after the postnet
+    stops: Tensor  # (clips, steps), as logits
+    coarse: Decoded | None
+    moments: Tensor
+
+
+class Convolutions(nn.Module):
+    def __init__(self, widths: Sequence[int], activations: Sequence[nn.Module], dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv1d(*pair, KERNEL, padding=KERNEL // 2) for pair in pairwise(widths))
+        self.norms = nn.ModuleList(map(BatchNorm, widths[1:]))
+        self.activations, self.dropout = tuple(activations), dropout
+
+    def forward(self, x: Tensor, seen: Tensor, counted: Tensor) -> Tensor:
+        """(clips, time, width). The convolutions read only what is `seen`, and the norms only what is `counted`."""
+        x = x.mT
+        for layer, norm, activation in zip(self.layers, self.norms, self.activations, strict=True):
+            x = F.dropout(activation(norm(layer(x * seen[:, None]), counted)), self.dropout, self.training)
+        return x.mT
+
+
+class Prenet(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        width = settings.prenet_width
+        self.layers = nn.ModuleList([xavier(settings.mel.bands, width, False), xavier(width, width, False)])
+        self.norms = nn.ModuleList(BatchNorm(width) for _ in self.layers if settings.prenet_norm)
+        self.dropout = settings.dropout if settings.prenet_dropout is None else settings.prenet_dropout
+
+    def forward(self, x: Tensor, real: Tensor | None = None, dice: torch.Generator | None = None) -> Tensor:
+        """With `dice`, it drops out while speaking too."""
+        for index, layer in enumerate(self.layers):
+            x = (self.norms[index](layer(x).mT, real).mT if self.norms else layer(x)).relu()
+            if dice:
+                x = x * (torch.rand(x.shape, generator=dice) >= self.dropout).to(x.device) / (1 - self.dropout)
+            x = F.dropout(x, self.dropout, self.training)
+        return x
+
+
+class Decoder(nn.Module):
+    def __init__(self, settings: Settings, memory: int, max_reduction: int) -> None:
+        super().__init__()
+        self.width, self.bands, self.dropout = settings.decoder_width, settings.mel.bands, settings.state_dropout
+        self.separate_stop_net, softmax = settings.separate_stop_net, settings.attention_norm == "softmax"
+        self.prenet = Prenet(settings)
+        self.attention_rnn = Lent(nn.LSTMCell(settings.prenet_width + memory, self.width))
+        self.attention = LocationAttention(
+            self.width, memory, settings.attention_width, settings.location_filters, inner_bias=False, softmax=softmax
+        )
+        self.rnn = Lent(nn.LSTMCell(self.width + memory, self.width))
+        self.loop = Loop()
+        self.frames = xavier(self.width + memory, self.bands * max_reduction)
+        self.stop = xavier(self.width + self.bands * max_reduction, 1)
+
+    def forward(self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor) -> tuple[Decoded, Tensor, Tensor]:
+        """Also what the stop net reads. `steps` is each clip's number of them."""
+        heard = heard_before(batch.mels, reduction)
+        inputs = self.prenet(heard, torch.arange(heard.shape[1], device=steps.device) <= steps[:, None])
+        outputs, attention = self.loop.teach(*self._begin(memory, batch.text.real), inputs[:, :-1])
+        room = self.frames(outputs)
+        mels = self._in_frames(room, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
+        return Decoded(mels, attention), outputs, room
+
+    def stops(self, outputs: Tensor, room: Tensor) -> Tensor:
+        read = torch.cat([outputs[..., : self.width], room], dim=2)
+        read = F.dropout(read.detach() if self.separate_stop_net else read, self.dropout, self.training)
+        return self.stop(read).squeeze(2)
+
+    def free_run(self, memory: Tensor, reduction: int, dice: torch.Generator | None) -> Iterator[tuple[Tensor, bool]]:
+        step, state = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
+        frames = memory.new_zeros(1, 1, self.bands)
+        for done in count():
+            output, _, state = step(self.prenet(frames[:, -1:], dice=dice)[:, 0], state)
+            frames = self._in_frames(room := self.frames(output[:, None]), reduction)
+            yield frames, done > 0 and bool(self.stops(output[:, None], room) > 0)
+
+    def _in_frames(self, room: Tensor, reduction: int) -> Tensor:
+        return room[..., : reduction * self.bands].reshape(len(room), -1, self.bands)
+
+    def _begin(self, memory: Tensor, real: Tensor) -> tuple[Step, State]:
+        first_rnn, (attend, unattended), second_rnn = (
+            self.attention_rnn(),
+            self.attention.begin(memory, real),
+            self.rnn(),
+        )
+        dropout = self.dropout * self.training
+
+        def step(heard: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+            query, query_cell, hidden, cell, context, latest, total = state
+            query, query_cell = torch.lstm_cell(torch.cat([heard, context], 1), (query, query_cell), *first_rnn)
+            query, query_cell = F.dropout(query, dropout), F.dropout(query_cell, dropout)
+            context, latest, total = attend(query, latest, total)
+            hidden, cell = torch.lstm_cell(torch.cat([query, context], 1), (hidden, cell), *second_rnn)
+            hidden = F.dropout(hidden, dropout)
+            return torch.cat([hidden, context], 1), latest, (query, query_cell, hidden, cell, context, latest, total)
+
+        return step, (*[memory.new_zeros(len(memory), self.width)] * 4, *unattended)
+
+
+class Tacotron2(nn.Module):
+    def __init__(self, settings: Settings, inventory: Inventory) -> None:
+        super().__init__()
+        self.settings, width, bands = settings, settings.encoder_width, settings.mel.bands
+        self.embedding = nn.Embedding(len(inventory.symbols), width, padding_idx=0)
+        self.encoder = Convolutions([width] * 4, [nn.ReLU()] * 3, settings.dropout)
+        self.encoder_rnn = BiLstm(width, width)
+        self.speakers = nn.Embedding(len(inventory.speakers), settings.speaker_width) if inventory.speakers else None
+        if self.speakers:
+            nn.init.normal_(self.speakers.weight, std=0.3)
+            width += settings.speaker_width
+        self.decoder = Decoder(settings, width, settings.max_reduction)
+        postnet_widths = [bands, *[settings.postnet_width] * 4, bands]
+        self.postnet = Convolutions(postnet_widths, [*[nn.Tanh()] * 4, nn.Identity()], settings.dropout)
+        self.coarse_decoder = Decoder(settings, width, settings.coarse_reduction) if settings.coarse_reduction else None
+        if self.coarse_decoder:
+            self.coarse_decoder.stop.requires_grad_(False)  # Coqui's files have it, and no loss reaches it.
+
+    def forward(self, batch: Batch) -> Taught:
+        memory, steps = self._encode(batch.tokens, batch.text, batch.speakers), batch.steps.real.sum(1)
+        fine, outputs, room = self.decoder(memory, batch, batch.reduction, steps)
+        refined = (fine.mels + self.postnet(fine.mels, batch.decoded.real, batch.recorded)) * batch.recorded[..., None]
+        stops, coarse = self.decoder.stops(outputs, room), None
+        if self.coarse_decoder:
+            reduction = self.settings.coarse_reduction
+            coarse, _, _ = self.coarse_decoder(memory.detach(), batch, reduction, coarse_steps(batch, reduction))
+        return Taught(fine, refined, stops, coarse, moments_of(self))
+
+    def speak(
+        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, dice: torch.Generator
+    ) -> tuple[Tensor, bool]:
+        memory = self._encode(tokens[None], Lengths.of([len(tokens)], tokens.device), tokens.new_tensor([speaker]))
+        steps = self.decoder.free_run(memory, reduction, dice if self.settings.speak_with_dropout else None)
+        mels, finished = until_stopped(steps, most_steps)
+        everything = torch.ones_like(mels[..., 0], dtype=torch.bool)
+        return (mels + self.postnet(mels, everything, everything))[0], finished
+
+    def _encode(self, tokens: Tensor, text: Lengths, speakers: Tensor) -> Tensor:
+        memory = run_both_ways(self.encoder_rnn, self.encoder(self.embedding(tokens), text.real, text.real), text)
+        if self.speakers:
+            memory = torch.cat([memory, self.speakers(speakers)[:, None].expand(-1, memory.shape[1], -1)], dim=2)
+        return memory
+
+
+def coarse_steps(batch: Batch, reduction: int) -> Tensor:
+    return (batch.steps.real.sum(1) * batch.reduction + reduction - 1) // reduction

@@ -1,0 +1,55 @@
+"""The `model` section of a Tacotron2 config. The defaults are those of Coqui's LJSpeech recipe."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from dstts.config.values import Probability
+from dstts.families.seq2seq import settings as shared
+from dstts.families.single_network import SMALL_MEL
+from dstts.speech.mels import Scale
+
+
+class Settings(shared.Settings):
+    scale: Scale = Scale()
+    encoder_width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
+    speaker_width: NonNegativeInt = 512  # It counts only with several speakers.
+    prenet_width: PositiveInt = 256
+    decoder_width: PositiveInt = 1024
+    attention_width: PositiveInt = 128
+    location_filters: PositiveInt = 32
+    postnet_width: PositiveInt = 512
+    coarse_reduction: NonNegativeInt = 6  # of the second decoder. 0: there is none.
+    attention_norm: Literal["sigmoid", "softmax"] = "sigmoid"
+    prenet_norm: bool = False
+    prenet_dropout: Probability | None = None  # None: as `dropout`
+    speak_with_dropout: bool = False  # in the prenet
+    separate_stop_net: bool = True  # The stop loss trains nothing else.
+    stop_weight: PositiveFloat = 0.2  # of the one step that should stop, against each that should not
+    equal_clips: bool = False  # Each clip weighs the same in the mel losses, not each frame.
+
+    @model_validator(mode="after")
+    def _statistics_fit(self) -> Self:
+        if len(self.scale.mean) not in (0, self.mel.bands):
+            raise ValueError(f"scale.mean has {len(self.scale.mean)} values, and mel.bands is {self.mel.bands}")
+        return self
+
+    @property
+    def speaker_embedding_width(self) -> int:
+        return self.speaker_width
+
+
+WIDTHS = (
+    *("encoder_width", "speaker_width", "prenet_width", "decoder_width", "attention_width", "location_filters"),
+    "postnet_width",
+)
+SIZES = (*WIDTHS, "max_reduction", "coarse_reduction", "prenet_norm")
+
+_SMALL: dict[str, Any] = {"mel": SMALL_MEL, "scale": {"log": "log10", "gain": 20, "span": {}}, "stop_weight": 5}
+PRESETS: dict[str, dict[str, Any]] = {
+    "ljspeech": {"audio": {"trim_db": 60}, "text": {"phonemizer": "espeak"}},
+    "small": _SMALL
+    | dict(zip(WIDTHS, (64, 8, 64, 128, 32, 8, 64), strict=True))
+    | {"dropout": 0.1, "prenet_dropout": 0.5},
+    "tiny": _SMALL | dict(zip(WIDTHS, (16, 4, 12, 24, 8, 4, 16), strict=True)),
+}

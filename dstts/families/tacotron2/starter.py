@@ -1,0 +1,74 @@
+"""The config that `dstts init` writes for Tacotron2: from a Coqui config, for trained weights, or from nothing."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dstts.config.schema import overlay, validate
+from dstts.data.clips import Clip
+from dstts.errors import UserError
+from dstts.families import Wishes
+from dstts.families.origins import export_at, local_base
+from dstts.families.single_network import HUB_FILES
+from dstts.families.single_starter import as_yaml, opening, plain_starter
+from dstts.families.tacotron2.coqui import training
+from dstts.families.tacotron2.coqui.config import read_config
+from dstts.families.tacotron2.coqui.layout import CONFIG
+from dstts.families.tacotron2.coqui.reading import config_beside, find_weights, model_of
+from dstts.families.tacotron2.design import DESIGN
+from dstts.families.tacotron2.settings import PRESETS, Settings
+
+
+def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+    if not wishes.base or export_at(path := local_base(wishes.base, HUB_FILES)):
+        return plain_starter(
+            DESIGN.origins, wishes, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
+        )
+    notes: list[str] = []
+    if weights := find_weights(path):
+        config, source = config_beside(weights)
+        settings = DESIGN.origins.settings({"base": wishes.base}, None)
+        model, reduction = {"base": settings.base}, settings.usual_reduction
+    else:
+        config = read_config(source := path / CONFIG if path.is_dir() else path)
+        given, notes = model_of(config, source)
+        settings = validate(Settings, overlay(PRESETS["ljspeech"], given), (str(source),))
+        model, reduction = (
+            {"preset": "ljspeech"} | _changes(Settings(**PRESETS["ljspeech"]).lasting(), settings.lasting()),
+            None,
+        )
+        notes.append(_on_weights(source))
+    keys = training.run_keys(config) | {"phases": training.phases_of(config, len(clips), reduction)}
+    lines = [
+        *opening("tacotron2", wishes, clips),
+        *(
+            f"# {' '.join(note.split())}"
+            for note in [f"Converted from {source}.", *notes, *training.not_honoured(config)]
+        ),
+        as_yaml({"model": model}),
+        *wishes.data_and_folder(),
+        as_yaml(keys),
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def refuse_coqui_config(tree: Mapping[str, Any]) -> None:
+    if isinstance(kind := tree.get("model"), str) and kind.lower() == "tacotron2":
+        raise UserError("this is Coqui's config. Convert it: dstts init --family tacotron2 --base CONFIG --data DATA")
+
+
+def _on_weights(source: Path) -> str:
+    note = "It trains from nothing, and takes its symbols from the data."
+    return (
+        f"{note} To fine-tune the weights beside that config, give their folder as --base."
+        if find_weights(source.parent)
+        else note
+    )
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changes(before[key], value) if isinstance(value, dict) and before[key] else value
+        for key, value in now.items()
+        if value != before[key]
+    }

@@ -1,0 +1,57 @@
+"""WaveRNN: a vocoder that turns a Tacotron's mels into sound, one sample after another."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from dstts.checkpoint import Checkpoint
+from dstts.data.clips import Clip
+from dstts.errors import UserError
+from dstts.exported import ExportContent
+from dstts.families import Family, Wishes, quoted
+from dstts.families.origins import export_at
+from dstts.families.single_starter import plain_starter
+from dstts.families.wavernn import assets, defaults, recipe
+from dstts.families.wavernn.network import WaveRnn
+from dstts.families.wavernn.original import to_original
+from dstts.families.wavernn.origins import ORIGINS
+from dstts.families.wavernn.settings import Settings
+from dstts.families.wavernn.teacher import DESIGNS
+from dstts.tensors import with_weights
+
+
+def _export(checkpoint: Checkpoint) -> ExportContent:
+    settings = Settings.model_validate(checkpoint.manifest.config["model"])
+    network = with_weights(WaveRnn, settings, checkpoint.weights("wavernn"), str(checkpoint.folder))
+    return ExportContent({"model": settings.lasting()}, network.state_dict(), {})
+
+
+def _starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+    """A Tacotron's export as the base means a new vocoder for it."""
+    if wishes.base and (export := export_at(Path(wishes.base))) and export.config["family"] in DESIGNS:
+        teacher = f"  mels_from: {quoted(str(export.folder.absolute()))}  # It takes this model's mel settings too."
+        return plain_starter(ORIGINS, replace(wishes, base=None), clips, teacher)
+    return plain_starter(ORIGINS, wishes, clips, "  # mels_from: my-tacotron  # an export, whose mels it learns")
+
+
+def _cannot_speak(*_: object) -> NoReturn:
+    raise UserError("this is a vocoder, which reads no text. Give a Tacotron as the model, and this as --vocoder.")
+
+
+FAMILY = Family(
+    defaults=defaults.defaults,
+    check=defaults.check,
+    assets=assets.make_assets,
+    assets_for_new_clips=lambda config, clips, earlier: {},
+    notes=assets.notes,
+    objection=assets.objection,
+    limits=assets.limits,
+    recipe=recipe.make_recipe,
+    export=_export,
+    foreign_formats={"wavernn": to_original},
+    starter=_starter,
+    speaker=_cannot_speak,
+    checkpoint_speaker=_cannot_speak,
+    base_speaker=_cannot_speak,
+)

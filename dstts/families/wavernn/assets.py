@@ -1,0 +1,46 @@
+"""What a run checks in its base and its clips before step 1."""
+
+import json
+from collections.abc import Sequence
+
+import torch
+
+from dstts import files
+from dstts.config.schema import Config
+from dstts.data.clips import Clip
+from dstts.data.dataset import Objection
+from dstts.families import Assets, Limits
+from dstts.families.references import FACTS
+from dstts.families.seq2seq.assets import unreadable
+from dstts.families.single_network import precision_notes
+from dstts.families.wavernn.network import WaveRnn
+from dstts.families.wavernn.origins import ORIGINS
+from dstts.families.wavernn.settings import Settings
+from dstts.families.wavernn.teacher import open_teacher
+from dstts.tensors import check_tensors
+
+
+def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Assets:
+    if resumed or not (location := config.model["base"]):
+        return resumed
+    base = ORIGINS.open(location)
+    with torch.device("meta"):
+        check_tensors(WaveRnn(Settings.model_validate(config.model)), base.tensors, str(base.source))
+    return {FACTS: files.to_json({"notes": base.notes})}
+
+
+def notes(config: Config, assets: Assets) -> list[str]:
+    return [*json.loads(assets.get(FACTS, b"{}")).get("notes", ()), *precision_notes(config)]
+
+
+def objection(config: Config, assets: Assets) -> Objection:
+    if not (source := Settings.model_validate(config.model).mels_from):
+        return lambda clip: None
+    teacher = open_teacher(source)
+    reason = unreadable(config, teacher.settings.text, teacher.facts.inventory)
+    return lambda clip: (problem := reason(clip)) and f"for model.mels_from, {problem}"
+
+
+def limits(config: Config, assets: Assets) -> Limits:
+    rate = config.model["mel"]["sample_rate"]
+    return Limits(rate, {"sample rate": f"{rate} Hz"}, lambda clip: ())

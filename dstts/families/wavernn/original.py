@@ -1,0 +1,68 @@
+"""Reading and writing the vocoder of fatchord/WaveRNN."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from dstts.config.schema import validate
+from dstts.errors import UserError
+from dstts.exported import ExportContent, Folder
+from dstts.families.fatchord.storage import as_folder, read_stored
+from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
+from dstts.families.single_network import Base
+from dstts.families.wavernn.network import WaveRnn
+from dstts.families.wavernn.outputs import Mixture
+from dstts.families.wavernn.settings import Settings
+
+_WHAT = "WaveRNN vocoder"
+_SIZES = {
+    **{"rnn_width": "voc_rnn_dims", "head_width": "voc_fc_dims", "resnet_width": "voc_compute_dims", "bits": "bits"},
+    **{"resnet_blocks": "voc_res_blocks", "feature_width": "voc_res_out_dims", "context": "voc_pad"},
+}
+
+
+def _names(settings: Settings) -> Rules:
+    return {
+        r"^resnet_(in|out)": r"upsample.resnet.conv_\1",
+        r"^resnet_norm": "upsample.resnet.batch_norm",
+        **{
+            rf"^resnet\.(\d+)\.{place}\.": rf"upsample.resnet.layers.\1.{name}."
+            for place, name in {0: "conv1", 1: "batch_norm1", 3: "conv2", 4: "batch_norm2"}.items()
+        },
+        **{rf"^upsamplers\.{n}\.": f"upsample.up_layers.{2 * n + 1}." for n in range(len(settings.factors))},
+        r"^to_rnns": "I",
+    }
+
+
+def read_model(path: Path) -> Base:
+    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
+    # Its scripts are often given other weights than those that hparams.py was last set for.
+    outputs = shape_of(tensors, "fc3.weight", 2, file, _WHAT)[0]
+    model |= {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+        "output": "mixture" if outputs == Mixture().width else "mu_law" if hparams["mu_law"] else "linear",
+        "upsampling": hparams["voc_upsample_factors"],
+        "decoding": {
+            "piece": hparams["voc_target"] if hparams["voc_gen_batched"] else 0,
+            "overlap": hparams["voc_overlap"],
+        },
+    }
+    settings = validate(Settings, model, (str(file),))
+    with torch.device("meta"):
+        return Base(file, settings.lasting(), to_ours(tensors, WaveRnn(settings), _names(settings)), notes=notes)
+
+
+def to_original(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+    if language_as:
+        raise UserError("--language-as is for XTTS. A vocoder has no languages.")
+    settings = Settings.model_validate(content.config["model"])
+    decoding = settings.decoding
+    hparams = {theirs: getattr(settings, ours) for ours, theirs in _SIZES.items()} | {
+        **{"voc_mode": "MOL" if settings.output == "mixture" else "RAW", "mu_law": settings.output != "linear"},
+        **{"voc_upsample_factors": settings.factors, "voc_seq_len": settings.crop_frames * settings.mel.hop},
+        **{"voc_gen_batched": bool(decoding.piece), "voc_overlap": decoding.overlap},
+        **({"voc_target": decoding.piece} if decoding.piece else {}),
+    }
+    return as_folder(
+        settings, to_theirs(content.weights, _names(settings), content.config["step"]), hparams, content.config
+    )

@@ -1,0 +1,58 @@
+"""Generating sound. Sample by sample is slow, so the pieces of a sentence are generated as one batch."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dstts.families.wavernn.network import Hidden, WaveRnn
+from dstts.families.wavernn.origins import ORIGINS
+from dstts.families.wavernn.outputs import output_of
+from dstts.tensors import with_weights
+
+
+class WaveRnnVocoder:
+    def __init__(self, location: str, device: torch.device) -> None:
+        base = ORIGINS.open(location)
+        self._settings, self._device = ORIGINS.of_base(base), device
+        self._network = with_weights(WaveRnn, self._settings, base.tensors, str(base.source)).to(device)
+        self._output, self.mel = output_of(self._settings), self._settings.mel
+
+    @torch.no_grad()
+    def __call__(self, levels: Tensor, temperature: float | None, dice: torch.Generator) -> Tensor:
+        settings, decoding = self._settings, self._settings.decoding
+        mels = F.pad(settings.scale.write(levels.to(self._device)), (0, 0, settings.context, settings.context))
+        conditions = self._network.conditions(mels[None])[0]
+        pieces = fold(conditions, decoding.piece or len(conditions), decoding.overlap)
+        sounds = self._output.audio(self._generate(pieces, temperature or 1.0, dice)).cpu()
+        return unfold(sounds, decoding.overlap)[: len(conditions)].clamp(-1, 1)
+
+    def _generate(self, pieces: Tensor, temperature: float, dice: torch.Generator) -> Tensor:
+        draws = torch.rand(pieces.shape[1], len(pieces), 2, generator=dice).to(self._device)
+        samples = [pieces.new_zeros(len(pieces))]
+        hidden: Hidden = (None, None)
+        for conditions, uniform in zip(pieces.split(1, dim=1), draws, strict=True):
+            predicted, hidden = self._network.predict(samples[-1][:, None], conditions, hidden)
+            samples.append(self._output.sample(predicted[:, 0], uniform, temperature))
+        return torch.stack(samples[1:], dim=1)
+
+
+def fold(conditions: Tensor, piece: int, overlap: int) -> Tensor:
+    """(samples, width) -> (pieces, piece + 2 * overlap, width). Each piece shares `overlap` with the next."""
+    size, stride = piece + 2 * overlap, piece + overlap
+    if len(conditions) <= size:
+        return conditions[None]
+    lacking = -(len(conditions) - size) % stride
+    return F.pad(conditions, (0, 0, 0, lacking)).unfold(0, size, stride).mT
+
+
+def unfold(sounds: Tensor, overlap: int) -> Tensor:
+    """A piece warms up during the first half of an overlap, and fades in at constant power during the second."""
+    turned = F.pad(torch.linspace(0, math.pi / 2, overlap - overlap // 2), (overlap // 2, 0))
+    joined = [sounds[0]]
+    for sound in sounds[1:]:
+        before = joined.pop()
+        kept = len(before) - overlap
+        joined += [before[:kept], before[kept:] * turned.cos() + sound[:overlap] * turned.sin(), sound[overlap:]]
+    return torch.cat(joined)

@@ -1,0 +1,63 @@
+"""Batch norm over the unpadded frames of all ranks. Its running averages advance once a step, alike on all."""
+
+import torch
+from torch import Tensor, nn
+
+from dstts.spec import pooled
+
+EPSILON, MOMENTUM = 1e-5, 0.1
+
+
+class BatchNorm(nn.Module):
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.moments: Tensor | None = None  # of the last call: count, sum and sum of squares, about the running mean
+
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
+        """(clips, channels, time). `real` (clips, time) says which frames count. Frozen, it uses its averages."""
+        centred = x - self.running_mean[:, None]  # so that the variance is no small difference of large sums
+        if self.training and self.weight.requires_grad:
+            mask = torch.ones_like(x[:, :1]) if real is None else real[:, None].to(x.dtype)
+            counted = centred * mask
+            own = torch.stack([mask.sum().expand(x.shape[1]), counted.sum((0, 2)), counted.square().sum((0, 2))])
+            self.moments = own.detach()
+            mean, variance = _mean_and_variance(pooled(own))
+        else:
+            self.moments = x.new_zeros(3, x.shape[1])
+            mean, variance = torch.zeros_like(self.running_mean), self.running_var
+        gain = self.weight * (variance + EPSILON).rsqrt()
+        return torch.addcmul((self.bias - mean * gain)[:, None], centred, gain[:, None])
+
+    def advance(self, moments: Tensor) -> None:
+        count, (mean, variance) = moments[0], _mean_and_variance(moments)
+        rate = MOMENTUM * (count > 1)
+        self.running_mean += rate * mean
+        self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)
+
+
+def _mean_and_variance(moments: Tensor) -> tuple[Tensor, Tensor]:
+    mean, mean_square = moments[1:] / moments[0].clamp(min=1)
+    return mean, (mean_square - mean.square()).clamp(min=0)
+
+
+def _norms(network: nn.Module) -> list[BatchNorm]:
+    return [module for module in network.modules() if isinstance(module, BatchNorm)]
+
+
+def moments_of(network: nn.Module) -> Tensor:
+    """What its norms have just seen, for a `Statistic`. The forward pass must have called each of them once."""
+    seen = [norm.moments for norm in _norms(network)]
+    return torch.cat([moments for moments in seen if moments is not None], dim=1)
+
+
+def advance_norms(network: nn.Module, moments: Tensor) -> None:
+    """By the sum of `moments_of` over the global batch."""
+    norms = _norms(network)
+    for norm, own in zip(norms, moments.split([len(norm.running_mean) for norm in norms], dim=1), strict=True):
+        norm.advance(own)
