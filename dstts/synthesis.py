@@ -92,7 +92,7 @@ class Synthesizer:
         if (path := Path(voice)).is_file():
             if not self._speaker.imitates:
                 raise UserError(
-                    f"the model imitates nobody, so it cannot take the voice of {path}. Leave it out, or name one of its own."
+                    f"the model imitates nobody, so it cannot take the voice of {path}."
                 )
             return self._clone(path.resolve(), path.stat().st_mtime_ns)
         if path.suffix.lower() in ENDINGS:

@@ -16,7 +16,7 @@ WEIGHTS = dict.fromkeys(SPECTRAL, 0.25) | {"stop": 1.0, "guidance": 5.0}
 OF_THE_COARSE_DECODER = {"coarse": 0.25, "consistency": 0.25}
 
 _GRADUAL = (Stage(6, 10_000, 64), Stage(4, 40_000, 32), Stage(3, 50_000, 32), Stage(2, 300_000, 32))
-_SMALL_GRADUAL = (Stage(6, 1000, 16), Stage(4, 2000, 16))
+_SMALL_GRADUAL = (Stage(6, 600, 16), Stage(4, 1000, 16))
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
