@@ -12,7 +12,7 @@ from dstts.families.xtts.networks.attention import Packing
 from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import to_device
 from dstts.train.sampler import draw
-from tests.support import styletts2, xtts
+from tests.support import styletts2, tacotrons, xtts
 from tests.support.commands import deepspeed
 from tests.support.plain_loop import computed, plain_loop
 from tests.support.results import values
@@ -82,3 +82,19 @@ def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage
     assert values(tmp_path / "run", "loss") == [pytest.approx(step, rel=tolerance) for step in expected]
     export_run(tmp_path / "run", tmp_path / "voice")
     assert np.isfinite(dstts.load(tmp_path / "voice", device="cuda").speak("red").audio).all()
+
+
+@pytest.mark.filterwarnings("ignore:the model did not stop")
+@pytest.mark.parametrize("stage", ["zero2", "zero3"])
+def test_the_tacotrons_and_wavernn_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage):
+    for family in tacotrons.FAMILIES:
+        model = {"dropout": 0} | ({"mels_from": str(tmp_path / "tacotron2/voice")} if family == "wavernn" else {})
+        keys = {"deepspeed": xtts.releasing_zero3(tmp_path) if stage == "zero3" else stage, "model": model}
+        path = tacotrons.write_config(tmp_path / family, dataset, family, optimizers={family: {"eps": 1e-4}}, **keys)
+        expected, _, _ = plain_loop(*xtts.recipe_of(path))
+        assert "cuda rank" in deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
+        assert values(tmp_path / family / "run", "loss") == [pytest.approx(step, rel=0.01) for step in expected]
+        export_run(tmp_path / family / "run", tmp_path / family / "voice")
+    for family in ("tacotron2", "tacotron"):
+        model = dstts.load(tmp_path / family / "voice", device="cuda", vocoder=tmp_path / "wavernn/voice")
+        assert np.isfinite(model.speak("red").audio).all()

@@ -55,3 +55,10 @@ def test_a_loss_waits_and_then_ramps_up():
     )
     assert [stage.loss_weight("late", step) for step in range(11, 17)] == [0, 0, 2, 4, 4, 4]
     assert stage.loss_weight("now", 11) == 3
+
+
+def test_noam_counts_from_the_first_step_of_the_run():
+    noam = {"steps": 8, "lr": 1.0, "schedule": {"kind": "noam", "warmup": 4}}
+    first, second = stages([noam, noam])
+    component = next(iter(first.phase.lr))
+    assert [first.lr(component, 1), first.lr(component, 4), second.lr(component, 16)] == [0.25, 1, 0.5]

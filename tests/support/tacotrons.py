@@ -1,0 +1,41 @@
+"""Tiny runs of Tacotron2, Tacotron and WaveRNN on the made-up sound of the XTTS tests."""
+
+from types import SimpleNamespace
+
+import yaml
+
+from dstts.config.schema import overlay
+from dstts.spec import Loss
+
+FAMILIES = ("tacotron2", "tacotron", "wavernn")
+
+
+def write_config(folder, dataset, family, **keys):
+    """The Tacotrons change their reduction factor. The last phase has fewer clips in a step than three ranks."""
+    steady = {"name": "train", "steps": 2, "lr": 3e-3, "schedule": {"kind": "constant", "warmup": 0}}
+    reductions = [{}] * 3 if family == "wavernn" else [{"reduction": each} for each in (5, 3, 2)]
+    phases = [steady | each for each in reductions]
+    phases[-1] |= {"steps": 3, "batch": {"clips": 2}}
+    tree = {
+        "family": family,
+        "model": {} if keys.get("model", {}).get("base") else {"preset": "tiny"},
+        "data": {"train": str(dataset)},
+        "run_dir": str(folder / "run"),
+        "batch": {"clips": 5},
+        "trial": False,
+        "evaluate": {"speak": False},
+        "report": False,
+        "phases": phases,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    return folder / "run.yaml"
+
+
+def mean_losses(design, settings, network, batch):
+    """As the trainer divides them."""
+    sizes = zip(batch.text.counts, batch.recorded.sum(1).tolist(), batch.steps.counts, strict=True)
+    counts = [design.counts(*own, batch.reduction) for own in sizes]
+    terms = design.losses(settings, SimpleNamespace(**{design.name: network}), batch)
+    losses = {name: term for name, term in terms.items() if isinstance(term, Loss)}
+    return {name: loss.total / sum(own[loss.per] for own in counts) for name, loss in losses.items()}

@@ -1,0 +1,162 @@
+"""Against fatchord/WaveRNN. fatchord.json holds what it (83c08fd) computed from the same seeded weights and inputs."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from dstts.errors import UserError
+from dstts.export import export_run
+from dstts.exported import Export, ExportContent
+from dstts.families import family_named
+from dstts.families.fatchord.hparams import Hparams
+from dstts.families.fatchord.storage import WEIGHTS
+from dstts.families.seq2seq.batch import Batch, Example
+from dstts.families.seq2seq.text.symbols import Text
+from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron import settings as tacotron
+from dstts.families.tacotron.design import DESIGN
+from dstts.families.tacotron.original import INVENTORY
+from dstts.families.wavernn import settings as wavernn
+from dstts.families.wavernn.network import WaveRnn
+from dstts.families.wavernn.origins import ORIGINS
+from dstts.families.wavernn.outputs import output_of
+from dstts.families.wavernn.recipe import Crops, losses
+from dstts.families.wavernn.vocoder import fold
+from dstts.speech.batch_norm import advance_norms, moments_of
+from dstts.tensors import load_tensors
+from tests.support import seeded
+from tests.support.seeded import assert_agrees
+from tests.support.tacotrons import mean_losses
+
+THEIRS = json.loads((Path(__file__).parent / "fatchord.json").read_text(encoding="utf-8"))
+VOCODER = {"rnn_width": 48, "head_width": 40, "resnet_width": 24, "feature_width": 16, "resnet_blocks": 2}
+
+
+def as_theirs(folder, family, settings, network, expected, **facts):
+    """Our export must have exactly their tensors. These then get the values that theirs had."""
+    config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
+    family_named(family).foreign_formats["wavernn"](ExportContent(config, network.state_dict(), {}), {}).write(folder)
+    tensors = torch.load(folder / WEIGHTS)
+    assert seeded.layout(tensors) == expected["layout"]
+    seeded.fill({name: tensor for name, tensor in tensors.items() if name != "stop_threshold"})
+    if len(tensors.get("fc3.bias", ())) == 30:
+        tensors["fc3.bias"][20:] -= 3  # narrow logistics
+    torch.save(tensors, folder / WEIGHTS)
+    return str(folder)
+
+
+def assert_same_step(family, settings, network, loss, expected, **facts):
+    loss.backward()
+    norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
+    assert norm.item() == pytest.approx(expected["gradient_norm"], rel=1e-4)
+    with torch.no_grad():
+        advance_norms(network, moments_of(network))
+    config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
+    folder = family_named(family).foreign_formats["wavernn"](ExportContent(config, network.state_dict(), {}), {})
+    tensors = folder.contents[WEIGHTS].args[0]
+    assert_agrees(torch.cat([tensors[name] for name in sorted(tensors) if "running" in name]), expected["running"])
+
+
+def test_tacotron_agrees(tmp_path):
+    sizes = {"embedding_width": 32, "postnet_width": 48, "decoder_width": 64, "encoder_kernels": 4, "postnet_kernels": 3}
+    given = tacotron.PRESETS["ljspeech"] | sizes | {"highways": 2, "reduction": 3, "text": {"cleaner": "english_ascii"}}
+    settings, expected = tacotron.Settings(**given), THEIRS["tacotron"]
+    facts = {"inventory": INVENTORY.model_dump(), "voices": ["one"], "languages": ["en"], "longest_sentence": 9}
+    folder = as_theirs(tmp_path / "theirs", "tacotron", settings, DESIGN.build(settings, INVENTORY), expected, **facts)
+
+    model = Trained.of_base(DESIGN, DESIGN.origins.open(folder))
+    settings = model.settings.model_copy(update={"dropout": 0, "silent_steps": 0})
+    load_tensors(network := DESIGN.build(settings, INVENTORY), model.weights, folder)
+    examples = [
+        Example(seeded.tokens(f"text{n}", 9) % 147 + 1, 1.6 * seeded.noise(f"mel{n}", frames, 80), 0)
+        for n, frames in enumerate((18, 20))
+    ]
+    batch = Batch.of(examples, settings, settings.reduction)
+    with torch.no_grad():
+        assert_agrees(network.eval().speak(examples[0].tokens, 0, 3, 5, None)[0], expected["spoken"])
+        assert_agrees(network(batch).refined, expected["forced"])
+        for name in ("mels", "refined", "attention"):
+            assert_agrees(getattr(network.train()(batch), name), expected[name])
+    found = mean_losses(DESIGN, settings, network, batch)
+    assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected["losses"], rel=1e-4)
+    assert_same_step("tacotron", settings, network, sum(found.values()), expected, **facts)
+
+
+@pytest.mark.parametrize("kind", ["mixture", "mu_law"])
+def test_wavernn_agrees(tmp_path, kind):
+    settings, expected = wavernn.Settings(**wavernn.PRESETS["ljspeech"], **VOCODER, output=kind), THEIRS[kind]
+    base = ORIGINS.open(as_theirs(tmp_path / "theirs", "wavernn", settings, WaveRnn(settings), expected))
+    settings = ORIGINS.of_base(base)
+    load_tensors(network := WaveRnn(settings), base.tensors, "theirs")
+    output, audio = output_of(settings), torch.stack([seeded.voice(f"crop{n}", 551) for n in range(2)])
+    audio[0, 5], audio[1, 7] = 1, -1
+    crops = Crops(0.5 + 0.2 * seeded.noise("crops", 2, 6, 80), output.labels(audio))
+
+    assert_agrees(network(output.spread(crops.labels[:, :-1]), crops.mels)[0], expected["predicted"])
+    loss = losses(settings, SimpleNamespace(wavernn=network), crops)["nll"].total / 1100
+    assert loss.item() == pytest.approx(expected["loss"], rel=1e-4)
+    assert_same_step("wavernn", settings, network, loss, expected)
+
+
+def test_mels_samples_and_pieces_agree():
+    audio, settings = seeded.voice("fatchord", 9000), wavernn.Settings(**wavernn.PRESETS["ljspeech"])
+    levels = settings.mel.levels(audio)
+    assert_agrees(settings.scale.write(levels), THEIRS["mel"])
+    assert_agrees((tacotron.Settings().scale.write(levels) + 4) / 8, THEIRS["mel"])
+    outputs = {kind: output_of(wavernn.Settings(output=kind)) for kind in THEIRS["labels"]}
+    for kind, output in outputs.items():
+        assert_agrees(output.labels(audio), THEIRS["labels"][kind])
+    assert_agrees(outputs["mu_law"].audio(outputs["mu_law"].spread(torch.arange(512))), THEIRS["expanded"])
+    assert fold(torch.arange(47.0)[:, None], 10, 4)[..., 0].tolist() == THEIRS["folded"]
+
+
+@pytest.mark.parametrize("sentence", THEIRS["tokens"])
+def test_tokens_agree(sentence):
+    text = Text(cleaner="english_ascii", arpabet=True)
+    assert INVENTORY.tokens(text.spell(sentence, "en"), text) == THEIRS["tokens"][sentence]
+
+
+def test_a_narrow_tacotron_with_its_own_symbols_says_the_same_in_their_format(tmp_path, trained):
+    export_run(trained("tacotron") / "run", tmp_path / "theirs", format="wavernn")
+    spoken = []
+    for folder in (trained("tacotron") / "export", tmp_path / "theirs"):
+        model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))
+        tokens = torch.tensor(model.facts.inventory.tokens("red gold", model.settings.text))
+        spoken.append(model.network().speak(tokens, 0, model.settings.reduction, 6, None)[0])
+    assert model.settings.encoder_width == 128
+    torch.testing.assert_close(*spoken)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config["inventory"]["symbols"].__setitem__(-1, "ж"), "no tokens for 'ж'"),
+        (lambda config: config["model"]["text"].update(phonemizer="espeak"), "no phonemes"),
+        (lambda config: config["model"]["mel"].update(highest=7000), "half the sample rate"),
+        (lambda config: config["model"].update(max_reduction=21), "room for a max_reduction of 20"),
+    ],
+)
+def test_what_their_tacotron_cannot_express_is_refused(trained, change, message):
+    export = Export.open(trained("tacotron") / "export")
+    change(export.config)
+    with pytest.raises(UserError, match=message):
+        family_named("tacotron").foreign_formats["wavernn"](ExportContent(export.config, export.weights(), {}), {})
+
+
+def test_hparams_are_read_and_never_run(tmp_path):
+    lines = ["import os", "n_fft = 1024", "hop_length = n_fft // 4", "n_fft = n_fft * 2", "fmin = os.remove(__file__)"]
+    (path := tmp_path / "hparams.py").write_text("\n".join(lines))
+    hparams = Hparams(path)
+    assert (hparams["hop_length"], hparams["n_fft"], hparams["num_mels"]) == (256, 2048, 80)
+    with pytest.raises(UserError, match=r"line 5: .* cannot work out fmin"):
+        hparams["fmin"]
+    assert path.exists()
+
+
+def test_the_weights_of_the_other_model_are_refused(tmp_path, trained):
+    export_run(trained("wavernn") / "run", tmp_path / "theirs", format="wavernn")
+    with pytest.raises(UserError, match="holds no Tacotron"):
+        DESIGN.origins.open(str(tmp_path / "theirs"))

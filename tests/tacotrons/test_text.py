@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+
+from dstts.errors import UserError
+from dstts.families.seq2seq.assets import Facts
+from dstts.families.seq2seq.text.cleaners import clean
+from dstts.families.seq2seq.text.symbols import Inventory, Text
+from dstts.intake import read_data
+from dstts.resolve import resolve_config
+from tests.support.tacotrons import write_config
+
+
+@pytest.mark.parametrize(
+    ("phonemizer", "language", "text", "symbols"),
+    [
+        ("none", "ru", "Привет, мир!", "Привет, мир!"),
+        ("espeak", "ru", "Привет, мир!", "prʲivʲˈet, mʲˈir!"),
+        ("gruut", "ru", "Привет, мир!", "prʲivʲet, mʲir!"),
+        ("espeak", "en", "Good... water?", "ɡˈʊd... wˈɔːɾɚ?"),
+        ("gruut", "en", "Good... water?", "ɡʊd... wɔtɚ?"),
+    ],
+)
+def test_spelling(phonemizer, language, text, symbols):
+    assert "".join(Text(cleaner="none", phonemizer=phonemizer).spell(text, language)) == symbols
+
+
+def test_a_dialect_holds_only_for_its_own_language():
+    text = Text(cleaner="none", phonemizer="espeak", dialect="en-gb")
+    assert ["".join(text.spell(*each)) for each in (("water", "en"), ("мир", "ru"))] == ["wˈɔːtə", "mʲˈir"]
+
+
+def test_a_language_without_phonemes_says_so():
+    assert "no voice for 'xx'" in Text(phonemizer="espeak").objection("xx")
+    with pytest.raises(UserError, match="pip install gruut_lang_sw"):
+        Text(phonemizer="gruut").objection("sw")
+
+
+def test_a_long_run_of_digits_is_read_one_by_one():
+    assert clean("$" + "9" * 5000, "english") == "$" + " ".join(["nine"] * 5000)
+
+
+def test_blanks_and_ends_surround_the_known_symbols():
+    inventory = Inventory(symbols=(*Inventory().symbols, "a", "b"))
+    assert inventory.tokens("a?b", Text(blanks=True, ends=True)) == [2, 3, 4, 3, 5, 3, 1]
+
+
+@pytest.mark.parametrize(("phonemizer", "symbol"), [("none", "ж"), ("espeak", "ʒ"), ("gruut", "ʐ")])
+def test_a_russian_dataset_gives_its_own_symbols(tmp_path, dataset, phonemizer, symbol):
+    listing = shutil.copytree(dataset, tmp_path / "data") / "metadata.csv"
+    rows = ["audio_file|text", *(f"wavs/{n}.wav|Жёлтый ёж {'да ' * n}" for n in range(9)), "wavs/9.wav|?!"]
+    listing.write_text("\n".join(rows), encoding="utf-8")
+    keys = {"model": {"text": {"phonemizer": phonemizer}}, "data": {"language": "ru", "max_rejected": 0.5}}
+    assets, clips, _ = read_data(resolve_config(write_config(tmp_path, listing, "tacotron2", **keys)), None)
+    assert symbol in Facts.of(assets).inventory.symbols
+    assert [row.line for row in clips.rejected] == [11]
