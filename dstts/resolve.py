@@ -68,5 +68,7 @@ def _family_defaults(config: Config) -> Defaults:
     with writing(config.run_dir):
         checkpoint = newest_checkpoint(config.run_dir)
     stored = checkpoint.manifest.config if checkpoint else {}
-    resumed = stored["model"] if stored.get("family") == config.family else None
+    if (family := stored.get("family", config.family)) != config.family and config.family in NAMES:
+        raise ConfigError(("run_dir",), f"{config.run_dir} holds a run of the family {family}. Choose another folder.")
+    resumed = stored.get("model")
     return family_named(config.family).defaults(config, resumed)

@@ -91,9 +91,7 @@ class Synthesizer:
             return voices[voice or self.voices[0]]
         if (path := Path(voice)).is_file():
             if not self._speaker.imitates:
-                raise UserError(
-                    f"the model imitates nobody, so it cannot take the voice of {path}."
-                )
+                raise UserError(f"the model imitates nobody, so it cannot take the voice of {path}.")
             return self._clone(path.resolve(), path.stat().st_mtime_ns)
         if path.suffix.lower() in ENDINGS:
             raise UserError(f"there is no recording at {path} to take the voice from.")

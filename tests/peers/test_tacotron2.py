@@ -48,8 +48,17 @@ MODELS = {
     },
 }
 LOSSES = {
-    **{f"{stage}{ours}": f"{stage}{theirs}_loss" for stage in ("decoder", "postnet") for ours, theirs in {"": "", "_change": "_diff_spec", "_ssim": "_ssim"}.items()},
-    **{"stop": "stopnet_loss", "guidance": "ga_loss", "coarse": "decoder_coarse_loss", "consistency": "decoder_ddc_loss"},
+    **{
+        f"{stage}{ours}": f"{stage}{theirs}_loss"
+        for stage in ("decoder", "postnet")
+        for ours, theirs in {"": "", "_change": "_diff_spec", "_ssim": "_ssim"}.items()
+    },
+    **{
+        "stop": "stopnet_loss",
+        "guidance": "ga_loss",
+        "coarse": "decoder_coarse_loss",
+        "consistency": "decoder_ddc_loss",
+    },
 }
 TEXTS = [
     'Dr. Smith & Mrs. Jones paid $12.50; then £1, ¥300 and $0.01 (in "cash")',
@@ -64,7 +73,9 @@ PHONEMIZED = [(name, language, text) for name in ("gruut", "espeak") for languag
 def narrow_model():
     torch.manual_seed(0)
     scale = {"span": None, "mean": [-50] * 80, "deviation": [15] * 80}
-    settings = DESIGN.origins.settings({"preset": "tiny", "reduction": 4, "text": {"cleaner": "basic"}, "scale": scale}, None)
+    settings = DESIGN.origins.settings(
+        {"preset": "tiny", "reduction": 4, "text": {"cleaner": "basic"}, "scale": scale}, None
+    )
     inventory = Inventory(symbols=(*Inventory().symbols, *" .дор"), speakers=("ann", "bo"))
     facts = Facts(inventory=inventory, languages=["ru"], voices=["ann"], longest_sentence=9)
     return Trained(DESIGN, settings, facts, DESIGN.build(settings, inventory).state_dict(), Path("narrow"))
@@ -105,12 +116,18 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
 
     load_tensors(network := DESIGN.build(settings, inventory), model.weights, name)
     with torch.no_grad():
-        assert_close(network.eval().speak(found["tokens"][0].long(), 0, settings.reduction, 8, None)[0], found["spoken"])
+        assert_close(
+            network.eval().speak(found["tokens"][0].long(), 0, settings.reduction, 8, None)[0], found["spoken"]
+        )
     cut = [tokens[: min(map(len, found["tokens"]))] for tokens in found["tokens"]]
     for case, texts, mels in (("alone", found["tokens"][:1], found["mels"][:1]), ("batch", cut, found["cut_mels"])):
         batch = Batch.of([Example(*pair, 0) for pair in zip(texts, mels, strict=True)], settings, settings.reduction)
         taught, expected = network.train(case == "batch")(batch), found[case]
-        outputs = {"decoder_outputs": taught.fine.mels, "model_outputs": taught.refined, "alignments": taught.fine.attention}
+        outputs = {
+            "decoder_outputs": taught.fine.mels,
+            "model_outputs": taught.refined,
+            "alignments": taught.fine.attention,
+        }
         for key, output in (outputs | {"stop_tokens": taught.stops}).items():
             assert_close(output, expected["outputs"][key])
 
@@ -120,7 +137,11 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
         assert ours == pytest.approx({key: each for key, each in expected["losses"].items() if "loss" in key}, rel=1e-4)
         network.zero_grad()
         total.backward()
-        norms = {their_name(key, NAMES): each.grad.norm() for key, each in network.named_parameters() if each.grad is not None}
+        norms = {
+            their_name(key, NAMES): each.grad.norm()
+            for key, each in network.named_parameters()
+            if each.grad is not None
+        }
         torch.testing.assert_close(norms, expected["gradients"], rtol=1e-3, atol=1e-5 * max(norms.values()).item())
 
 

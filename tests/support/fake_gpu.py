@@ -11,13 +11,15 @@ from dstts.train.feed import to_device
 
 
 class ShapeOnlyKernels(TorchFunctionMode):
-    """Torch has no fake kernel for CTC. This one still fails if its two tensors are on different devices."""
+    """Torch has no fake kernels for CTC and the GRU cell. These still fail if their tensors are on different devices."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.ctc_loss:
             return (args[0].sum(0)[:, 1:] * args[1]).sum()
         if function in (torch.lstm, torch.gru):
             return unrolled(*args)
+        if function is torch.gru_cell:
+            return (args[0] @ args[2].T + args[1] @ args[3].T + args[4] + args[5]).chunk(3, dim=1)[0]
         if function is torch.autograd.grad:  # CTC's own gradient. A backward pass would look for the real device.
             return tuple(map(torch.empty_like, args[1]))
         return function(*args, **kwargs or {})

@@ -19,7 +19,13 @@ def trained(tmp_path_factory, dataset):
         else:
             model = {"decoding": {"longest_seconds": 0.4, "griffin_lim_iterations": 4}}
         phases = [{"name": "train", "steps": 3} | ({} if family == "wavernn" else {"reduction": 3})]
-        keys = {"model": model, "phases": phases, "trial": True, "evaluate": {"speak": True, "clips": 1}, "report": True}
+        keys = {
+            "model": model,
+            "phases": phases,
+            "trial": True,
+            "evaluate": {"speak": True, "clips": 1},
+            "report": True,
+        }
         (folder / "output").write_text(train(write_config(folder, dataset, family, **keys)).output)
         export_run(folder / "run", folder / "export")
         return folder

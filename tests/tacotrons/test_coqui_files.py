@@ -45,7 +45,11 @@ def written(folder, tree):
 def test_init_converts_the_recipe(tmp_path, dataset):
     changes = {"lr": 1e-3, "ga_alpha": 0, "stopnet_pos_weight": 15, "mixed_precision": True}
     config = converted(tmp_path, dataset, written(tmp_path, RECIPE | changes))
-    assert [(each.reduction, each.steps, each.batch.clips) for each in config.phases] == [(6, 10, 4), (4, 20, 2), (2, 20, 1)]
+    assert [(each.reduction, each.steps, each.batch.clips) for each in config.phases] == [
+        (6, 10, 4),
+        (4, 20, 2),
+        (2, 20, 1),
+    ]
     last = config.phases[-1]
     assert (last.lr, last.schedule.kind, last.schedule.warmup) == ({"tacotron2": 1e-3}, "noam", 4000)
     assert (last.losses["guidance"].weight, last.losses["coarse"].weight) == (0, 0.25)

@@ -61,7 +61,13 @@ def assert_same_step(family, settings, network, loss, expected, **facts):
 
 
 def test_tacotron_agrees(tmp_path):
-    sizes = {"embedding_width": 32, "postnet_width": 48, "decoder_width": 64, "encoder_kernels": 4, "postnet_kernels": 3}
+    sizes = {
+        "embedding_width": 32,
+        "postnet_width": 48,
+        "decoder_width": 64,
+        "encoder_kernels": 4,
+        "postnet_kernels": 3,
+    }
     given = tacotron.PRESETS["ljspeech"] | sizes | {"highways": 2, "reduction": 3, "text": {"cleaner": "english_ascii"}}
     settings, expected = tacotron.Settings(**given), THEIRS["tacotron"]
     facts = {"inventory": INVENTORY.model_dump(), "voices": ["one"], "languages": ["en"], "longest_sentence": 9}
@@ -71,7 +77,7 @@ def test_tacotron_agrees(tmp_path):
     settings = model.settings.model_copy(update={"dropout": 0, "silent_steps": 0})
     load_tensors(network := DESIGN.build(settings, INVENTORY), model.weights, folder)
     examples = [
-        Example(seeded.tokens(f"text{n}", 9) % 147 + 1, 1.6 * seeded.noise(f"mel{n}", frames, 80), 0)
+        Example(seeded.tokens(f"text{n}", 9) % 147 + 1, 1.6 * seeded.noise(f"frames{n}", frames, 80), 0)
         for n, frames in enumerate((18, 20))
     ]
     batch = Batch.of(examples, settings, settings.reduction)

@@ -65,7 +65,9 @@ def test_pairs_that_cannot_work_are_refused(tmp_path, trained, dataset):
     with pytest.raises(UserError, match="not those of the vocoder: hop 160 against 200, lowest 40 against 0"):
         dstts.load(other, vocoder=wavernn)
     with pytest.raises(UserError, match="hop 160 against 200"):
-        resolve_config(write_config(tmp_path, dataset, "wavernn", model={"base": str(wavernn), "mels_from": str(other)}))
+        resolve_config(
+            write_config(tmp_path, dataset, "wavernn", model={"base": str(wavernn), "mels_from": str(other)})
+        )
     with pytest.raises(UserError, match="this is a vocoder"):
         dstts.load(wavernn)
     with pytest.raises(UserError, match="family tacotron2, not wavernn"):
@@ -94,7 +96,10 @@ def test_a_vocoder_takes_its_teachers_settings_and_trains_on_its_mels(tmp_path, 
 
 def test_a_crops_mels_are_those_of_its_samples(tmp_path, dataset):
     config, recipe, _ = recipe_of(write_config(tmp_path, dataset, "wavernn"))
-    counting = {"mel": lambda clip: torch.arange(20.0)[:, None].expand(-1, 80), "labels": lambda clip: torch.arange(4000) - 2**15}
+    counting = {
+        "mel": lambda clip: torch.arange(20.0)[:, None].expand(-1, 80),
+        "labels": lambda clip: torch.arange(4000) - 2**15,
+    }
     draws, shared = draw([0] * 8, seed=0, step=1)
     crops = recipe.phases[0].plan(draws, shared, counting).load(draws)
     assert (crops.mels[:, config.model["context"], 0] * 200).tolist() == crops.labels[:, 0].tolist()
@@ -102,7 +107,7 @@ def test_a_crops_mels_are_those_of_its_samples(tmp_path, dataset):
 
 def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, dataset):
     base, data = trained("tacotron2") / "export", shutil.copytree(dataset, tmp_path / "data")
-    (data / "metadata.csv").write_text((data / "metadata.csv").read_text().replace("red", "rød!").replace("solo", "cy"))
+    (data / "metadata.csv").write_text((data / "metadata.csv").read_text().replace("gold", "gøld!").replace("solo", "cy"))
     _, recipe, _ = recipe_of(write_config(tmp_path, data, "tacotron2", model={"base": str(base)}))
     network = recipe.components["tacotron2"].build()
     recipe.components["tacotron2"].load_pretrained(network)
@@ -141,7 +146,7 @@ def test_samples_follow_the_distribution_that_the_loss_scores(output):
     samples = output.sample(predicted.expand(20_000, -1), uniform, 1.0)
     for low, high in ((-0.9, -0.3), (-0.3, 0.1), (0.1, 0.9)):
         within = inside & (low < (values := output.spread(torch.arange(output.levels)))) & (values < high)
-        assert ((low < samples) & (samples < high)).float().mean() == pytest.approx(chances[within].sum(), abs=0.015)
+        assert ((low < samples) & (samples < high)).float().mean().item() == pytest.approx(chances[within].sum().item(), abs=0.015)
 
 
 @pytest.mark.parametrize("preemphasis", [0, 0.97])

@@ -16,7 +16,7 @@ from tests.support.tacotrons import write_config
     [
         ("none", "ru", "Привет, мир!", "Привет, мир!"),
         ("espeak", "ru", "Привет, мир!", "prʲivʲˈet, mʲˈir!"),
-        ("gruut", "ru", "Привет, мир!", "prʲivʲet, mʲir!"),
+        ("gruut", "ru", "Привет, мир!", "prʲivʲeːt, mʲiːr!"),
         ("espeak", "en", "Good... water?", "ɡˈʊd... wˈɔːɾɚ?"),
         ("gruut", "en", "Good... water?", "ɡʊd... wɔtɚ?"),
     ],

@@ -44,7 +44,11 @@ def test_any_ranks_and_stage_give_the_same_losses_weights_and_norms(tmp_path, da
 def test_a_run_goes_on_with_other_ranks_stage_and_recomputation(tmp_path, dataset, expected, family):
     path = comparable(tmp_path, dataset, family, save={"every": 1, "keep": 9})
     first_two = [phase.model_dump(mode="json") for phase in resolve_config(path).phases[:2]]
-    train(comparable(tmp_path / "begun", dataset, family, run_dir=str(tmp_path / "run"), phases=first_two), "phases.1.steps=1", ranks=3)
+    train(
+        comparable(tmp_path / "begun", dataset, family, run_dir=str(tmp_path / "run"), phases=first_two),
+        "phases.1.steps=1",
+        ranks=3,
+    )
     outcome = train(path, f"deepspeed={releasing_zero3(tmp_path)}", "activation_checkpointing=true", ranks=2)
     assert "resuming from" in outcome.output
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
@@ -52,7 +56,14 @@ def test_a_run_goes_on_with_other_ranks_stage_and_recomputation(tmp_path, datase
 
 @pytest.mark.parametrize("frozen", [True, False])
 def test_several_micro_batches_change_the_losses_only_through_norms_that_train(tmp_path, dataset, frozen):
-    phases = [{"name": "train", "steps": 2, "schedule": {"kind": "constant", "warmup": 0}, "freeze": ["tacotron2.*.norms"] * frozen}]
+    phases = [
+        {
+            "name": "train",
+            "steps": 2,
+            "schedule": {"kind": "constant", "warmup": 0},
+            "freeze": ["tacotron2.*.norms"] * frozen,
+        }
+    ]
     path = comparable(tmp_path, dataset, "tacotron2", phases=phases, deepspeed=releasing_zero3(tmp_path))
     losses, first, _ = plain_loop(*recipe_of(path))
     train(path, "batch.micro_seconds=1", ranks=2)
@@ -81,7 +92,9 @@ class Setup:
         self.config, self.recipe, _ = recipe_of(write_config(folder, dataset, family, model={"dropout": 0.1}))
         self.phase, self.family = self.recipe.phases[1], family
         self.draws, shared = draw(range(4), seed=0, step=1)
-        self.plan = self.phase.plan(self.draws, shared, {name: computed(each, {}) for name, each in self.phase.features.items()})
+        self.plan = self.phase.plan(
+            self.draws, shared, {name: computed(each, {}) for name, each in self.phase.features.items()}
+        )
         torch.manual_seed(0)
         self.network = self.recipe.components[family].build()
 
@@ -101,7 +114,9 @@ def test_a_clips_losses_do_not_depend_on_its_batch_mates(setup):
         for parameter in network.parameters():  # Biases start at zero, which would hide padding.
             parameter += 0.1 * torch.randn_like(parameter)
     together, alone = setup.totals(network, setup.draws), [setup.totals(network, [each]) for each in setup.draws]
-    torch.testing.assert_close(together, {name: sum(each[name] for each in alone) for name in together}, rtol=1e-5, atol=0)
+    torch.testing.assert_close(
+        together, {name: sum(each[name] for each in alone) for name in together}, rtol=1e-5, atol=0
+    )
 
 
 def test_the_losses_are_those_that_a_config_can_weigh_and_leave_nothing_on_the_cpu(setup):
@@ -144,7 +159,9 @@ def test_a_run_speaks_without_a_speaker_encoder_and_follows_noam(trained):
     ],
 )
 def test_the_default_is_the_originals_gradual_training(tmp_path, dataset, family, schedule):
-    config = resolve_config(write_config(tmp_path, dataset, family, model={"preset": "ljspeech"}, phases=None, batch={"clips": None}))
+    config = resolve_config(
+        write_config(tmp_path, dataset, family, model={"preset": "ljspeech"}, phases=None, batch={"clips": None})
+    )
     assert [(each.reduction, each.steps, each.batch.clips, each.lr[family]) for each in config.phases] == schedule
     assert config.precision == "fp32"
 
@@ -164,3 +181,8 @@ def test_the_default_is_the_originals_gradual_training(tmp_path, dataset, family
 def test_a_config_that_cannot_work_is_refused(tmp_path, dataset, family, override, message):
     with pytest.raises(UserError, match=message):
         resolve_config(write_config(tmp_path, dataset, family), [override])
+
+
+def test_the_folder_of_another_familys_run_is_refused(tmp_path, dataset, trained):
+    with pytest.raises(UserError, match="holds a run of the family tacotron2"):
+        resolve_config(write_config(tmp_path, dataset, "tacotron", run_dir=str(trained("tacotron2") / "run")))

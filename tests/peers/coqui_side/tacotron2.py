@@ -50,7 +50,9 @@ def measure(folder, keys, audio_keys, reduction, clips):
     items = []
     for text, path in clips:
         tokens, audio = np.array(model.tokenizer.text_to_ids(text), np.int32), model.ap.load_wav(path).astype("float32")
-        unused = dict.fromkeys(("pitch", "energy", "attn", "item_idx", "speaker_name", "language_name", "wav_file_name"))
+        unused = dict.fromkeys(
+            ("pitch", "energy", "attn", "item_idx", "speaker_name", "language_name", "wav_file_name")
+        )
         items.append({"raw_text": text, "token_ids": tokens, "wav": audio, "audio_unique_name": path} | unused)
     found = {"tokens": [torch.tensor(item["token_ids"]) for item in items]}
     found["mels"] = [torch.tensor(model.ap.melspectrogram(item["wav"]).T.copy()) for item in items]
@@ -75,7 +77,11 @@ def speak(folder, text, speaker):
     tokens = torch.tensor([model.tokenizer.text_to_ids(text)])
     speakers = {"speaker_ids": torch.tensor(model.speaker_manager.name_to_id[speaker])} if speaker else None
     mel = model.inference(tokens, speakers)["model_outputs"][0].clone()
-    return {"mel": mel, "level": torch.tensor(model.ap.denormalize(mel.T.numpy()).T.copy()), "samples": len(synthesizer.tts(text, speaker_name=speaker))}
+    return {
+        "mel": mel,
+        "level": torch.tensor(model.ap.denormalize(mel.T.numpy()).T.copy()),
+        "samples": len(synthesizer.tts(text, speaker_name=speaker)),
+    }
 
 
 def spell(folder, cleaned, phonemized):
@@ -90,4 +96,7 @@ def spell(folder, cleaned, phonemized):
 
 for job in json.loads(Path(sys.argv[1]).read_text()):
     with contextlib.chdir(job["folder"]):
-        torch.save({"measure": measure, "speak": speak, "spell": spell}[job.pop("do")](**job), "../" + Path(job["folder"]).name + ".pt")
+        torch.save(
+            {"measure": measure, "speak": speak, "spell": spell}[job.pop("do")](**job),
+            "../" + Path(job["folder"]).name + ".pt",
+        )

@@ -16,6 +16,10 @@ def _plain_marks(ampersand: str = "&") -> Step:
     return lambda text: text.translate(table)
 
 
+def _ascii(text: str) -> str:
+    return anyascii(text.replace("\N{EM DASH}", "--"))  # The published Tacotron knows a dash as two hyphens.
+
+
 _dollars_only = partial(english.numbers, currencies={"$": english.DOLLARS._replace(between=", ")}, signed=False)
 
 CLEANERS: dict[str, tuple[Step, ...]] = {
@@ -29,8 +33,8 @@ CLEANERS: dict[str, tuple[Step, ...]] = {
     "portuguese": (str.lower, _plain_marks(" e ")),
     "basic_turkish": (lambda text: text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}"), str.lower),
     # Those of fatchord/WaveRNN.
-    "ascii": (anyascii, str.lower),
-    "english_ascii": (anyascii, str.lower, _dollars_only, english.abbreviations),
+    "ascii": (_ascii, str.lower),
+    "english_ascii": (_ascii, str.lower, _dollars_only, english.abbreviations),
 }
 ENGLISH_ONLY = ("english", "phoneme", "english_ascii")
 
