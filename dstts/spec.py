@@ -1,6 +1,6 @@
 """The seam between model families and the trainer. A family describes training as data; the trainer carries it out.
 
-docs/architecture.md gives the rules that a family must keep.
+docs/adding-a-family.md gives the rules that a family must keep.
 """
 
 import hashlib

@@ -37,7 +37,7 @@ def as_text(plan: RunPlan) -> str:
         host = f", and {gigabytes(peak.host)} of host memory for each" if hardware.on_gpu else ""
         lines.append(f"Recommended: {_overrides(plan.recommended)} ({gigabytes(hardware.used(peak))} a {kind}{host}).")
     else:
-        lines.append(f"No setting fits. Use more or larger {kind}s, shorter clips, model.lora, or freeze more.")
+        lines.append(f"No setting fits. Use more or larger {kind}s, shorter clips, XTTS's model.lora, or freeze more.")
     return "\n".join([*lines, *(f"warning: {warning}" for warning in warnings(plan))])
 
 
@@ -46,7 +46,7 @@ def warnings(plan: RunPlan) -> list[str]:
     return [
         f"in {phase.name}, each rank gets {phase.seconds_of_audio:.1f} s of audio a step. That is about "
         f"{phase.compute_seconds:.2g} s of work at {hardware.tflops:g} TFLOP/s, against "
-        f"{phase.communication_seconds:.2g} s of communication at {hardware.bandwidth:g} GB/s. Raise batch.seconds "
+        f"{phase.communication_seconds:.2g} s of communication at {hardware.bandwidth:g} GB/s. Raise the batch's size "
         "and batch.micro_seconds, or use fewer GPUs."
         for phase in plan.phases
         if phase.communication_seconds > phase.compute_seconds

@@ -61,7 +61,7 @@ def test_several_micro_batches_change_the_losses_only_through_norms_that_train(t
             "name": "train",
             "steps": 2,
             "schedule": {"kind": "constant", "warmup": 0},
-            "freeze": ["tacotron2.*.norms"] * frozen,
+            "freeze": ["tacotron2.*norm*"] * frozen,
         }
     ]
     path = comparable(tmp_path, dataset, "tacotron2", phases=phases, deepspeed=releasing_zero3(tmp_path))
