@@ -47,7 +47,7 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
 
 
 def test_too_little_work_for_the_link_gets_a_warning(wide):
-    assert "Raise batch.seconds" in report.warnings(make_plan(wide, [], gpus(8)))[0]
+    assert "Raise the batch's size" in report.warnings(make_plan(wide, [], gpus(8)))[0]
     assert not report.warnings(make_plan(wide, [], gpus(8, bandwidth=1e6)))
 
 
