@@ -66,7 +66,7 @@ TEXTS = [
     "1,234,567 well-known IRISH cases, 1000005 or 101",
 ]
 CLEANED = [(cleaner, text) for cleaner in CLEANERS for text in TEXTS]
-SAID = {"en-us": ['"Hello, world!" he said... Is it 4 or five?'], "ru": ["Съешь ещё этих мягких булок, да выпей чаю!"]}
+SAID = {"en-us": ['"Hello, world!" he said... Is it 6 or five?'], "ru": ["Съешь ещё этих мягких булок, да выпей чаю!"]}
 PHONEMIZED = [(name, language, text) for name in ("gruut", "espeak") for language in SAID for text in SAID[language]]
 
 

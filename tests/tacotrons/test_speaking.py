@@ -107,7 +107,9 @@ def test_a_crops_mels_are_those_of_its_samples(tmp_path, dataset):
 
 def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, dataset):
     base, data = trained("tacotron2") / "export", shutil.copytree(dataset, tmp_path / "data")
-    (data / "metadata.csv").write_text((data / "metadata.csv").read_text().replace("gold", "gøld!").replace("solo", "cy"))
+    (data / "metadata.csv").write_text(
+        (data / "metadata.csv").read_text().replace("gold", "gøld!").replace("solo", "cy")
+    )
     _, recipe, _ = recipe_of(write_config(tmp_path, data, "tacotron2", model={"base": str(base)}))
     network = recipe.components["tacotron2"].build()
     recipe.components["tacotron2"].load_pretrained(network)
@@ -146,7 +148,9 @@ def test_samples_follow_the_distribution_that_the_loss_scores(output):
     samples = output.sample(predicted.expand(20_000, -1), uniform, 1.0)
     for low, high in ((-0.9, -0.3), (-0.3, 0.1), (0.1, 0.9)):
         within = inside & (low < (values := output.spread(torch.arange(output.levels)))) & (values < high)
-        assert ((low < samples) & (samples < high)).float().mean().item() == pytest.approx(chances[within].sum().item(), abs=0.015)
+        assert ((low < samples) & (samples < high)).float().mean().item() == pytest.approx(
+            chances[within].sum().item(), abs=0.015
+        )
 
 
 @pytest.mark.parametrize("preemphasis", [0, 0.97])

@@ -24,7 +24,7 @@ def measure(folder, keys, audio_keys, reduction, clips):
     if audio_keys.get("stats_path"):
         bands = {"mel_mean": np.linspace(-40, -70, 80), "mel_std": np.linspace(10, 20, 80), "audio_config": {}}
         np.save(audio_keys["stats_path"], bands | {"linear_mean": np.zeros(513), "linear_std": np.ones(513)})
-    model = Tacotron2.init_from_config(Tacotron2Config(audio=BaseAudioConfig(**audio_keys), **keys))
+    model = Tacotron2(Tacotron2Config(audio=BaseAudioConfig(**audio_keys), **keys))
     for name, tensor in model.state_dict().items():
         if "batch_normalization" in name and tensor.is_floating_point():
             tensor += 0.2 * torch.rand_like(tensor)
@@ -43,7 +43,7 @@ def measure(folder, keys, audio_keys, reduction, clips):
         losses["loss"].backward()
         return {
             "outputs": {name: each.detach() for name, each in outputs.items() if each is not None},
-            "losses": {name: float(loss) for name, loss in losses.items()},
+            "losses": {name: torch.as_tensor(loss).item() for name, loss in losses.items()},
             "gradients": {name: each.grad.norm() for name, each in model.named_parameters() if each.grad is not None},
         }
 
@@ -75,7 +75,7 @@ def speak(folder, text, speaker):
     model = synthesizer.tts_model
     model.decoder.max_decoder_steps = 8
     tokens = torch.tensor([model.tokenizer.text_to_ids(text)])
-    speakers = {"speaker_ids": torch.tensor(model.speaker_manager.name_to_id[speaker])} if speaker else None
+    speakers = {"speaker_ids": torch.tensor([model.speaker_manager.name_to_id[speaker]])} if speaker else None
     mel = model.inference(tokens, speakers)["model_outputs"][0].clone()
     return {
         "mel": mel,

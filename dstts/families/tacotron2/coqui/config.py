@@ -110,7 +110,7 @@ class CoquiConfig(_Keys):
     stopnet_pos_weight: float = 0.2
     use_speaker_embedding: bool = False
     speakers_file: str | None = None
-    d_vector_dim: int | None = None
+    speaker_embedding_dim: int = 512
 
     gradual_training: list[tuple[NonNegativeInt, PositiveInt, PositiveInt]] | None = None
     batch_size: PositiveInt = 32

@@ -5,7 +5,7 @@ from dstts.families.seq2seq.widening import Blocks
 from dstts.families.tacotron2.settings import WIDTHS, Settings
 
 CONFIG, MODEL, SPEAKERS, STATISTICS = "config.json", "model.pth", "speakers.json", "scale_stats.npy"
-FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS if key != "speaker_width"}
+FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}
 
 NAMES: Rules = {
     r"^(encoder|postnet)\.layers\.(\d+)": r"\1.convolutions.\2.convolution1d",

@@ -75,6 +75,8 @@ def read_model(path: Path) -> Base:
         "max_reduction": room // max(1, config.audio.num_mels),
         "reduction": state.get("r", trained_with.get("r", config.r)),
     }
+    if config.use_speaker_embedding:  # Coqui's releases differ in the key that they take this from.
+        model["speaker_width"] = shape_of(tensors, "speaker_embedding.weight", 2, file, _WHAT)[1]
     symbols, specials = config.symbols(source)
     if (rows := shape_of(tensors, "embedding.weight", 2, file, _WHAT)[0]) != len(symbols):
         raise UserError(
@@ -119,7 +121,7 @@ def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[st
         "decoding": {"griffin_lim_iterations": audio.griffin_lim_iters, "sharpening": audio.power},
         "max_reduction": max([config.r, *(entry[1] for entry in config.gradual_training or ())]),
         "coarse_reduction": config.ddc_r if config.double_decoder_consistency else 0,
-        "speaker_width": (config.d_vector_dim or 512) if config.use_speaker_embedding else 0,
+        "speaker_width": config.speaker_embedding_dim if config.use_speaker_embedding else 0,
         "attention_norm": config.attention_norm,
         "prenet_norm": config.prenet_type == "bn",
         "prenet_dropout": None if config.prenet_dropout else 0,

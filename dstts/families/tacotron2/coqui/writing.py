@@ -50,7 +50,6 @@ def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
     contents: dict[str, Any] = {MODEL: partial(write_pickle, state)}
     if speakers:
         config |= {"use_speaker_embedding": True, "num_speakers": len(speakers), "speakers_file": SPEAKERS}
-        config["d_vector_dim"] = settings.speaker_width  # Coqui takes the embedding's width from this key.
         contents[SPEAKERS] = files.to_json({name: row for row, name in enumerate(speakers)})
     if (scale := settings.scale).mean:
         contents[STATISTICS] = statistics_file(scale.mean, scale.deviation, settings.mel.fft // 2 + 1)
