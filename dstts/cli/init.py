@@ -5,6 +5,7 @@ import typer
 
 from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
 
+_FAMILY = "xtts, styletts2, tacotron2, tacotron or wavernn. Default: what the base's config.json says, or xtts."
 _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a Coqui Tacotron2's config.json."
 
 
@@ -12,7 +13,7 @@ def init(
     data: Annotated[Path, typer.Option(help="The dataset's folder or list.")],
     base: Annotated[str | None, typer.Option(help=_BASE)] = None,
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
-    family: Annotated[str, typer.Option(help="xtts, styletts2, tacotron2, tacotron or wavernn.")] = "xtts",
+    family: Annotated[str | None, typer.Option(help=_FAMILY)] = None,
     language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
     all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
     lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,

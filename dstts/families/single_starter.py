@@ -37,4 +37,5 @@ def plain_starter(origins: Origins[Any], wishes: Wishes, clips: Sequence[Clip], 
 
 
 def as_yaml(tree: Mapping[str, Any]) -> str:
+    """The innermost sections stand on one line."""
     return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118).rstrip()

@@ -32,7 +32,7 @@ RECIPE = {
 }
 
 
-def converted(folder, dataset, base, family="tacotron2"):
+def converted(folder, dataset, base, family=None):
     write_starter(family, Wishes(base and str(base), dataset, "en", folder / "run", False, False), folder / "run.yaml")
     return resolve_config(folder / "run.yaml")
 
@@ -74,7 +74,7 @@ def test_init_converts_the_recipe(tmp_path, dataset):
 )
 def test_what_cannot_be_converted_is_named(tmp_path, dataset, change, message):
     with pytest.raises(UserError, match=message):
-        converted(tmp_path, dataset, written(tmp_path, RECIPE | change))
+        converted(tmp_path, dataset, written(tmp_path, RECIPE | change), "tacotron2")
     assert not (tmp_path / "run.yaml").exists()
 
 

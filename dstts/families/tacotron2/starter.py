@@ -1,5 +1,6 @@
 """The config that `dstts init` writes for Tacotron2: from a Coqui config, for trained weights, or from nothing."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes
+from dstts.families import Wishes, quoted
 from dstts.families.origins import export_at, local_base
 from dstts.families.single_network import HUB_FILES
 from dstts.families.single_starter import as_yaml, opening, plain_starter
@@ -38,16 +39,15 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
             None,
         )
         notes.append(_on_weights(source))
-    keys = training.run_keys(config) | {"phases": training.phases_of(config, len(clips), reduction)}
+    phases, sentences = training.phases_of(config, len(clips), reduction), training.sentences_of(config)
+    notes += training.remarks(config, sum(phase["steps"] for phase in phases))
     lines = [
         *opening("tacotron2", wishes, clips),
-        *(
-            f"# {' '.join(note.split())}"
-            for note in [f"Converted from {source}.", *notes, *training.not_honoured(config)]
-        ),
+        *(f"# {line}" for note in [f"Converted from {source}.", *notes] for line in textwrap.wrap(note, 116)),
         as_yaml({"model": model}),
         *wishes.data_and_folder(),
-        as_yaml(keys),
+        as_yaml(training.run_keys(config) | {"phases": phases}),
+        *(["evaluate:", "  sentences:", *(f"  - {quoted(text)}" for text in sentences)] if sentences else []),
     ]
     return "".join(f"{line}\n" for line in lines)
 

@@ -23,10 +23,15 @@ def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) ->
     return phases
 
 
+def _warmup(config: CoquiConfig) -> int:
+    return math.ceil(config.lr_scheduler_params.warmup_steps) if config.lr_scheduler_params else 0
+
+
 def _rates(config: CoquiConfig) -> dict[str, Any]:
-    warmup = math.ceil(config.lr_scheduler_params.warmup_steps) if config.lr_scheduler_params else 0
     schedule = (
-        {"kind": "noam", "warmup": warmup} if config.lr_scheduler == "NoamLR" else {"kind": "constant", "warmup": 0}
+        {"kind": "noam", "warmup": _warmup(config)}
+        if config.lr_scheduler == "NoamLR"
+        else {"kind": "constant", "warmup": 0}
     )
     weights = {
         **{"decoder": config.decoder_loss_alpha, "decoder_change": config.decoder_diff_spec_alpha},
@@ -46,22 +51,27 @@ def run_keys(config: CoquiConfig) -> dict[str, Any]:
     optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(
         mode="json", include=set(OptimizerKeys.model_fields)
     )
-    sentences = [each if isinstance(each, str) else next(iter(each), None) for each in config.test_sentences]
-    keys = {
+    return {
         "seed": config.training_seed,
         "optimizers": {"tacotron2": optimizer},
         "save": {"every": config.save_step, "keep": config.save_n_checkpoints},
     }
-    return keys | ({"evaluate": {"sentences": list(filter(None, sentences))}} if any(sentences) else {})
 
 
-def not_honoured(config: CoquiConfig) -> list[str]:
+def sentences_of(config: CoquiConfig) -> list[str]:
+    texts = (each if isinstance(each, str) else next(iter(each), None) for each in config.test_sentences)
+    return [text for text in texts if text and text.strip()]
+
+
+def remarks(config: CoquiConfig, steps: int) -> list[str]:
+    """What is not honoured, or will not work well in so many steps."""
     noam = config.lr_scheduler == "NoamLR"
     notes = {
         f"optimizer is {config.optimizer}, and dstts uses RAdam.": config.optimizer.lower() != "radam",
         f"lr_scheduler is {config.lr_scheduler}, and the rate here is constant.": config.lr_scheduler and not noam,
         "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": noam
         and config.scheduler_after_epoch,
+        "The run ends before its warm-up does: raise `steps`, or lower `warmup`.": noam and steps < _warmup(config),
         "loss_masking is off, and dstts never counts padding.": not config.loss_masking,
         "mixed_precision is on, and dstts trains Tacotron2 in fp32.": config.mixed_precision,
     }
