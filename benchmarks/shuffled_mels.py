@@ -1,6 +1,6 @@
 """Does WaveRNN use its mels? python benchmarks/shuffled_mels.py DEMO FOLDER [--output mixture|mu_law]
 
-DEMO is the folder of `dstts demo --family tacotron2`. A small WaveRNN trains on that model's teacher-forced mels. Then it
+DEMO is the folder of `dstts demo --family tacotron2`. A small WaveRNN trains on its teacher-forced mels. Then it
 predicts crops of the held-out clips, once from their own mels and once from those of other crops.
 """
 

@@ -11,7 +11,7 @@ from dstts.train.feed import to_device
 
 
 class ShapeOnlyKernels(TorchFunctionMode):
-    """Torch has no fake kernels for CTC and the GRU cell. These still fail if their tensors are on different devices."""
+    """Torch has no fake kernels for CTC and the GRU cell. These still fail on tensors of different devices."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.ctc_loss:
