@@ -157,7 +157,9 @@ def test_hparams_are_read_and_never_run(tmp_path):
     lines = ["import os", "n_fft = 1024", "hop_length = n_fft // 4", "n_fft = n_fft * 2", "fmin = os.remove(__file__)"]
     (path := tmp_path / "hparams.py").write_text("\n".join(lines))
     hparams = Hparams(path)
-    assert (hparams["hop_length"], hparams["n_fft"], hparams["num_mels"]) == (256, 2048, 80)
+    assert (hparams["hop_length"], hparams["n_fft"]) == (256, 2048)
+    with pytest.raises(UserError, match="does not set num_mels"):
+        hparams["num_mels"]
     with pytest.raises(UserError, match=r"line 5: .* cannot work out fmin"):
         hparams["fmin"]
     assert path.exists()

@@ -39,6 +39,7 @@ DEFAULTS: dict[str, Any] = {
     # (reduction, rate, last step, clips)
     "tts_schedule": [(7, 1e-3, 10_000, 32), (5, 1e-4, 100_000, 32), (2, 1e-4, 180_000, 16), (2, 1e-4, 350_000, 8)],
 }
+_ADDED_LATER = ("tts_stop_threshold",)  # Its first release had that value in its code.
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -68,6 +69,8 @@ class Hparams:
 
     def __getitem__(self, name: str) -> Any:
         if (place := self._last(name, len(self._assignments))) is None:
+            if self._path and name not in _ADDED_LATER:
+                raise UserError(f"{self._path} does not set {name}. Put the hparams.py of these weights beside them.")
             return DEFAULTS[name]
         node = self._assignments[place][1]
         try:

@@ -7,7 +7,16 @@ import string
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from dstts.errors import UserError, dotted
 from dstts.families.seq2seq.text.symbols import SPECIALS
@@ -30,7 +39,7 @@ _ONLY = {
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False)
 
 
 class Audio(_Keys):
@@ -115,14 +124,14 @@ class CoquiConfig(_Keys):
     gradual_training: list[tuple[NonNegativeInt, PositiveInt, PositiveInt]] | None = None
     batch_size: PositiveInt = 32
     epochs: PositiveInt = 1000
-    max_audio_len: Annotated[float, Field(gt=0)] | None = math.inf
+    max_audio_len: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = math.inf
     optimizer: str = "RAdam"
     optimizer_params: OptimizerKeys | None = OptimizerKeys(betas=(0.9, 0.998), weight_decay=1e-6)
-    lr: float = 1e-4
+    lr: NonNegativeFloat = 1e-4
     lr_scheduler: str | None = "NoamLR"
     lr_scheduler_params: SchedulerKeys | None = SchedulerKeys(warmup_steps=4000)
     scheduler_after_epoch: bool = True
-    grad_clip: float = 5
+    grad_clip: NonNegativeFloat | None = 5
     mixed_precision: bool = False
     training_seed: NonNegativeInt = 54321
     save_step: PositiveInt = 10_000
@@ -130,13 +139,13 @@ class CoquiConfig(_Keys):
     test_sentences: list[str | list[str | None]] = []
     loss_masking: bool | None = True
     seq_len_norm: bool = False
-    decoder_loss_alpha: float = 0.25
-    postnet_loss_alpha: float = 0.25
-    decoder_diff_spec_alpha: float = 0.25
-    postnet_diff_spec_alpha: float = 0.25
-    decoder_ssim_alpha: float = 0.25
-    postnet_ssim_alpha: float = 0.25
-    ga_alpha: float = 5
+    decoder_loss_alpha: NonNegativeFloat = 0.25
+    postnet_loss_alpha: NonNegativeFloat = 0.25
+    decoder_diff_spec_alpha: NonNegativeFloat = 0.25
+    postnet_diff_spec_alpha: NonNegativeFloat = 0.25
+    decoder_ssim_alpha: NonNegativeFloat = 0.25
+    postnet_ssim_alpha: NonNegativeFloat = 0.25
+    ga_alpha: NonNegativeFloat = 5
 
     def symbols(self, source: Path) -> tuple[list[str], dict[str, str]]:
         """The rows of the embedding, and the special ones among them."""

@@ -42,15 +42,13 @@ def _rates(config: CoquiConfig) -> dict[str, Any]:
         **dict.fromkeys(OF_THE_COARSE_DECODER if config.double_decoder_consistency else (), config.decoder_loss_alpha),
     }
     changed = {name: weight for name, weight in weights.items() if weight != (WEIGHTS | OF_THE_COARSE_DECODER)[name]}
-    return {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip} | (
+    return {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip or 0} | (
         {"losses": changed} if changed else {}
     )
 
 
 def run_keys(config: CoquiConfig) -> dict[str, Any]:
-    optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(
-        mode="json", include=set(OptimizerKeys.model_fields)
-    )
+    optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(mode="json")
     return {
         "seed": config.training_seed,
         "optimizers": {"tacotron2": optimizer},
