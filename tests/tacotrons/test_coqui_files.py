@@ -10,18 +10,20 @@ import torch
 from dstts.errors import UserError
 from dstts.export import export_run
 from dstts.families import Wishes
+from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.tacotron2.coqui.statistics import read_statistics, statistics_file
 from dstts.families.tacotron2.design import DESIGN
 from dstts.resolve import resolve_config
 from dstts.starter import write_starter
+from tests.support import seeded
 
 RECIPE = {
     "model": "tacotron2",
     "audio": {"trim_db": 60, "signal_norm": False, "mel_fmax": 8000, "spec_gain": 1, "log_func": "np.log"},
     "r": 6,
     "gradual_training": [[0, 6, 4], [10, 4, 2], [30, 2, 1]],
-    "epochs": 10,
+    "epochs": 11,
     "double_decoder_consistency": True,
     "text_cleaner": "phoneme_cleaners",
     "use_phonemes": True,
@@ -48,7 +50,7 @@ def test_init_converts_the_recipe(tmp_path, dataset):
     assert [(each.reduction, each.steps, each.batch.clips) for each in config.phases] == [
         (6, 10, 4),
         (4, 20, 2),
-        (2, 20, 1),
+        (2, 30, 1),
     ]
     last = config.phases[-1]
     assert (last.lr, last.schedule.kind, last.schedule.warmup) == ({"tacotron2": 1e-3}, "noam", 4000)
@@ -60,6 +62,11 @@ def test_init_converts_the_recipe(tmp_path, dataset):
     assert "# mixed_precision is on" in (tmp_path / "run.yaml").read_text()
     with pytest.raises(UserError, match="dstts init --family tacotron2"):
         resolve_config(written(tmp_path, {"model": "tacotron2", "epochs": 1}))
+
+
+def test_every_stage_is_kept_when_the_epochs_end_before_it(tmp_path, dataset):
+    config = converted(tmp_path, dataset, written(tmp_path, RECIPE | {"epochs": 1}))
+    assert [(each.reduction, each.steps) for each in config.phases] == [(6, 10), (4, 20), (2, 20)]
 
 
 @pytest.mark.parametrize(
@@ -80,12 +87,13 @@ def test_what_cannot_be_converted_is_named(tmp_path, dataset, change, message):
 
 def test_a_narrow_model_says_the_same_in_coquis_format_and_can_be_fine_tuned(tmp_path, trained, dataset):
     export_run(trained("tacotron2") / "run", tmp_path / "coqui", format="coqui")
-    spoken = []
+    made = []
     for folder in (trained("tacotron2") / "export", tmp_path / "coqui"):
         model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))
         tokens = torch.tensor(model.facts.inventory.tokens("red gold", model.settings.text))
-        spoken.append(model.network().speak(tokens, 2, model.settings.reduction, 4, None)[0])
-    torch.testing.assert_close(*spoken)
+        batch = Batch.of([Example(tokens, seeded.noise("mel", 20, 80), 2)], model.settings, model.settings.reduction)
+        made.append(model.network()(batch)[:-1])
+    torch.testing.assert_close(*made)
     config = converted(tmp_path, dataset, tmp_path / "coqui")
     assert (config.model["decoder_width"], [each.reduction for each in config.phases]) == (1024, [3])
 

@@ -39,7 +39,7 @@ DEFAULTS: dict[str, Any] = {
     # (reduction, rate, last step, clips)
     "tts_schedule": [(7, 1e-3, 10_000, 32), (5, 1e-4, 100_000, 32), (2, 1e-4, 180_000, 16), (2, 1e-4, 350_000, 8)],
 }
-_ADDED_LATER = ("tts_stop_threshold",)  # Its first release had that value in its code.
+_ADDED_LATER = ("tts_stop_threshold",)  # Its older versions lack this.
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -22,23 +22,20 @@ def widened(
             raise UserError(f"{theirs} has room for a {key} of {most}, and this model has {own}. Use --format dstts.")
     wide = model.settings.model_copy(update=widths)
     with torch.device("meta"):
-        shapes = {
-            name: each.shape for name, each in model.design.build(wide, model.facts.inventory).state_dict().items()
-        }
-    tensors, narrow_blocks, wide_blocks = {}, blocks(model.settings), blocks(wide)
-    for name, tensor in model.weights.items():
-        pattern = next((pattern for pattern in narrow_blocks if matches(name, pattern)), None)
-        for dim, size in enumerate(shapes[name]):
-            own, wanted = (
-                list(of[pattern][dim]) if pattern and dim < len(of[pattern]) else []
-                for of in (narrow_blocks, wide_blocks)
-            )
-            parts = tensor.split([*own, tensor.shape[dim] - sum(own)], dim)
-            tensor = torch.cat(
-                [_filled(*pair, dim) for pair in zip(parts, [*wanted, size - sum(wanted)], strict=True)], dim
-            )
-        tensors[name] = tensor
+        shells = model.design.build(wide, model.facts.inventory).state_dict()
+    tensors = dict(model.weights)
+    for name, shell in shells.items():
+        for dim, size in enumerate(shell.shape):
+            own = _sizes(blocks(model.settings), name, dim, tensors[name].shape[dim])
+            parts = zip(tensors[name].split(own, dim), _sizes(blocks(wide), name, dim, size), strict=True)
+            tensors[name] = torch.cat([_filled(part, wanted, dim) for part, wanted in parts], dim)
     return tensors
+
+
+def _sizes(blocks: Blocks, name: str, dim: int, total: int) -> list[int]:
+    by_dim = next((sizes for pattern, sizes in blocks.items() if matches(name, pattern)), ())
+    leading = by_dim[dim] if dim < len(by_dim) else ()
+    return [*leading, total - sum(leading)]
 
 
 def _filled(part: Tensor, size: int, dim: int) -> Tensor:

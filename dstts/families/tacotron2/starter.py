@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from dstts.config.schema import overlay, validate
@@ -34,11 +33,11 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         config = read_config(source := path / CONFIG if path.is_dir() else path)
         given, notes = model_of(config, source)
         settings = validate(Settings, overlay(PRESETS["ljspeech"], given), (str(source),))
-        model, reduction = (
-            {"preset": "ljspeech"} | _changes(Settings(**PRESETS["ljspeech"]).lasting(), settings.lasting()),
-            None,
-        )
-        notes.append(_on_weights(source))
+        preset = Settings.model_validate(PRESETS["ljspeech"])
+        model, reduction = {"preset": "ljspeech"} | _changes(preset.lasting(), settings.lasting()), None
+        notes.append("It trains from nothing, and takes its symbols from the data.")
+        if find_weights(source.parent):
+            notes.append("To fine-tune the weights beside that config, give their folder as --base.")
     phases, sentences = training.phases_of(config, len(clips), reduction), training.sentences_of(config)
     notes += training.remarks(config, sum(phase["steps"] for phase in phases))
     lines = [
@@ -55,15 +54,6 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
 def refuse_coqui_config(tree: Mapping[str, Any]) -> None:
     if isinstance(kind := tree.get("model"), str) and kind.lower() == "tacotron2":
         raise UserError("this is Coqui's config. Convert it: dstts init --family tacotron2 --base CONFIG --data DATA")
-
-
-def _on_weights(source: Path) -> str:
-    note = "It trains from nothing, and takes its symbols from the data."
-    return (
-        f"{note} To fine-tune the weights beside that config, give their folder as --base."
-        if find_weights(source.parent)
-        else note
-    )
 
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,12 +86,9 @@ def read_model(path: Path) -> Base:
     settings = validate(Settings, model, (str(source),))
     with torch.device("meta"):
         weights = to_ours(tensors, Tacotron2(settings, inventory), NAMES)
-    language = (
-        config.phoneme_language
-        if config.use_phonemes
-        else next((each.get("language") for each in config.datasets), None)
-    )
-    return Base(file, settings.lasting(), weights, facts_of_original(inventory, str(language or "en")), notes)
+    languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
+    language = next(filter(None, languages), "en")
+    return Base(file, settings.lasting(), weights, facts_of_original(inventory, str(language)), notes)
 
 
 def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:

@@ -1,6 +1,7 @@
-"""From the training keys of Coqui's config to ours. The result trains as Coqui would on one GPU."""
+"""From the training keys of Coqui's config to ours. Its steps and batches are those of one GPU."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from dstts.families.tacotron2.coqui.config import CoquiConfig, OptimizerKeys
@@ -13,14 +14,15 @@ def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) ->
     if trained_reduction:
         batch = next((size for _, r, size in reversed(stages) if r == trained_reduction), config.batch_size)
         stages = [(0, trained_reduction, batch)]
-    phases, done, undrawn = [], 0, config.epochs * clips
-    for (_, reduction, batch), end in zip(stages, [*(stage[0] for stage in stages[1:]), math.inf], strict=True):
-        if (steps := int(min(end - done, math.ceil(undrawn / batch)))) > 0:
-            phases.append(
-                {"name": "train", "reduction": reduction, "steps": steps, "batch": {"clips": batch}} | _rates(config)
-            )
-            done, undrawn = done + steps, undrawn - steps * batch
-    return phases
+    spans = [end - start for start, end in pairwise([0, *(start for start, _, _ in stages[1:])])]
+    undrawn = config.epochs * clips - sum(steps * batch for steps, (_, _, batch) in zip(spans, stages, strict=False))
+    # A small dataset may be through its epochs before the last stage. That is then as long as the longest other.
+    spans.append(math.ceil(undrawn / stages[-1][2]) if undrawn > 0 else max(spans))
+    return [
+        {"name": "train", "reduction": reduction, "steps": steps, "batch": {"clips": batch}} | _rates(config)
+        for steps, (_, reduction, batch) in zip(spans, stages, strict=True)
+        if steps
+    ]
 
 
 def _warmup(config: CoquiConfig) -> int:
@@ -28,11 +30,8 @@ def _warmup(config: CoquiConfig) -> int:
 
 
 def _rates(config: CoquiConfig) -> dict[str, Any]:
-    schedule = (
-        {"kind": "noam", "warmup": _warmup(config)}
-        if config.lr_scheduler == "NoamLR"
-        else {"kind": "constant", "warmup": 0}
-    )
+    noam = config.lr_scheduler == "NoamLR"
+    schedule = {"kind": "noam", "warmup": _warmup(config)} if noam else {"kind": "constant", "warmup": 0}
     weights = {
         **{"decoder": config.decoder_loss_alpha, "decoder_change": config.decoder_diff_spec_alpha},
         **{"postnet": config.postnet_loss_alpha, "postnet_change": config.postnet_diff_spec_alpha},
@@ -42,9 +41,8 @@ def _rates(config: CoquiConfig) -> dict[str, Any]:
         **dict.fromkeys(OF_THE_COARSE_DECODER if config.double_decoder_consistency else (), config.decoder_loss_alpha),
     }
     changed = {name: weight for name, weight in weights.items() if weight != (WEIGHTS | OF_THE_COARSE_DECODER)[name]}
-    return {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip or 0} | (
-        {"losses": changed} if changed else {}
-    )
+    rates = {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip or 0}
+    return rates | {"losses": changed} if changed else rates
 
 
 def run_keys(config: CoquiConfig) -> dict[str, Any]:
@@ -64,11 +62,11 @@ def sentences_of(config: CoquiConfig) -> list[str]:
 def remarks(config: CoquiConfig, steps: int) -> list[str]:
     """What is not honoured, or will not work well in so many steps."""
     noam = config.lr_scheduler == "NoamLR"
+    by_epoch = noam and config.scheduler_after_epoch
     notes = {
         f"optimizer is {config.optimizer}, and dstts uses RAdam.": config.optimizer.lower() != "radam",
         f"lr_scheduler is {config.lr_scheduler}, and the rate here is constant.": config.lr_scheduler and not noam,
-        "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": noam
-        and config.scheduler_after_epoch,
+        "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": by_epoch,
         "The run ends before its warm-up does: raise `steps`, or lower `warmup`.": noam and steps < _warmup(config),
         "loss_masking is off, and dstts never counts padding.": not config.loss_masking,
         "mixed_precision is on, and dstts trains Tacotron2 in fp32.": config.mixed_precision,
