@@ -88,6 +88,7 @@ def test_tacotron_agrees(tmp_path):
         for name in ("mels", "refined", "attention"):
             assert_agrees(getattr(network.train()(batch), name), expected[name])
     found = mean_losses(DESIGN, settings, network, batch)
+    del found["guidance"]  # The original has none, and its weight is 0 by default.
     assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected["losses"], rel=1e-4)
     assert_same_step("tacotron", settings, network, sum(found.values()), expected, **facts)
 

@@ -53,3 +53,8 @@ class Batch:
         """The frames of each clip's own steps. They are all that the originals would see of it, were it alone."""
         real = self.steps.real[..., None].expand(-1, -1, self.reduction).flatten(1)
         return Lengths(tuple(count * self.reduction for count in self.steps.counts), real)
+
+    @property
+    def cells(self) -> Tensor:
+        """(clips, steps, tokens): where the attention is no padding."""
+        return self.steps.real[:, :, None] & self.text.real[:, None]

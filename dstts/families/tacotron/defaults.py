@@ -10,7 +10,7 @@ from dstts.families.single_network import WHOLE_STEP_SECONDS
 from dstts.families.tacotron.design import DESIGN
 
 _GRADUAL = (Stage(7, 10_000, 32, 1e-3), Stage(5, 90_000, 32), Stage(2, 80_000, 16), Stage(2, 170_000, 8))
-_SMALL_GRADUAL = (Stage(7, 1500, 16), Stage(5, 1500, 16, 1e-3))
+_SMALL_GRADUAL = (Stage(7, 1200, 16), Stage(5, 600, 16, 1e-3))
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
@@ -22,7 +22,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         "reduction": settings.usual_reduction,
         "lr": {"tacotron": 3e-3 if small else 1e-4},
         "clip_norm": {"tacotron": 1.0},
-        "losses": {"decoder": 1.0, "postnet": 1.0},
+        "losses": {"decoder": 1.0, "postnet": 1.0, "guidance": 10.0 if small else 0.0},
     }
     return Defaults(
         model=settings.model_dump(mode="json"),

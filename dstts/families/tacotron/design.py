@@ -4,6 +4,7 @@ import torch
 
 from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.design import Design
+from dstts.families.seq2seq.guidance import off_diagonal
 from dstts.families.single_network import MOMENTS, Origins
 from dstts.families.tacotron.network import Tacotron
 from dstts.families.tacotron.original import read_model
@@ -12,13 +13,18 @@ from dstts.spec import Loss, Modules, Statistic, Terms
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
-    return {"frames": steps * reduction}
+    return {"frames": steps * reduction, "cells": steps * tokens}
 
 
 def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
     taught = parts.tacotron(batch)
     decoder, postnet = (((mels - batch.mels).abs().mean(2) * batch.decoded.real).sum() for mels in taught[:2])
-    return {"decoder": Loss(decoder, "frames"), "postnet": Loss(postnet, "frames"), MOMENTS: Statistic(taught.moments)}
+    return {
+        "decoder": Loss(decoder, "frames"),
+        "postnet": Loss(postnet, "frames"),
+        "guidance": Loss(off_diagonal(taught.attention, batch), "cells"),
+        MOMENTS: Statistic(taught.moments),
+    }
 
 
 DESIGN = Design(Origins("tacotron", Settings, PRESETS, SIZES, read_model), Tacotron, torch.optim.Adam, losses, counts)

@@ -49,6 +49,6 @@ SIZES = (*_SHAPES, "max_reduction")
 _SMALL: dict[str, Any] = {"mel": SMALL_MEL, "max_reduction": 7, "reduction": 5}
 PRESETS: dict[str, dict[str, Any]] = {
     "ljspeech": {"mel": MEL, "reduction": 2, "longest_clip": 15.6},
-    "small": _SMALL | dict(zip(_SHAPES, (32, 32, 96, 32, 32, 8, 4, 3, 2), strict=True)),
+    "small": _SMALL | dict(zip(_SHAPES, (32, 48, 96, 32, 32, 8, 4, 3, 2), strict=True)) | {"dropout": 0.3},
     "tiny": _SMALL | dict(zip(_SHAPES, (8, 6, 16, 8, 8, 4, 3, 2, 1), strict=True)),
 }

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dstts.families.seq2seq.batch import Batch
+from dstts.families.seq2seq.guidance import off_diagonal
 from dstts.families.single_network import MOMENTS
 from dstts.families.tacotron2.network import coarse_steps
 from dstts.families.tacotron2.settings import Settings
 from dstts.spec import Loss, Modules, Statistic, Terms
 
-GUIDE_WIDTH = 0.4
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 
 
@@ -32,7 +32,6 @@ def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
         return Loss((by_clip / real.sum(1)).sum(), "clips") if settings.equal_clips else Loss(by_clip.sum(), per)
 
     taught = parts.tacotron2(batch)
-    cells = batch.steps.real[:, :, None] & batch.text.real[:, None]
     terms: dict[str, Loss | Statistic] = {}
     for name, mels in (("decoder", taught.fine.mels), ("postnet", taught.refined)):
         error = mels - batch.mels
@@ -40,11 +39,11 @@ def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
         terms[f"{name}_change"] = squared(error.diff(dim=1), batch.recorded[:, 1:], "moves")
         terms[f"{name}_ssim"] = Loss(dissimilarity(mels, batch), "windows")
     terms["stop"] = Loss(_stop_error(taught.stops, batch, settings.stop_weight), "steps")
-    terms["guidance"] = Loss((taught.fine.attention * _off_diagonal(batch) * cells).sum(), "cells")
+    terms["guidance"] = Loss(off_diagonal(taught.fine.attention, batch), "cells")
     if taught.coarse:
         stretched = _at_fine_steps(taught.coarse.attention, batch, settings.coarse_reduction)
         terms["coarse"] = squared(taught.coarse.mels - batch.mels, batch.recorded, "frames")
-        terms["consistency"] = Loss(((taught.fine.attention - stretched).abs() * cells).sum(), "cells")
+        terms["consistency"] = Loss(((taught.fine.attention - stretched).abs() * batch.cells).sum(), "cells")
     return terms | {MOMENTS: Statistic(taught.moments)}
 
 
@@ -52,14 +51,6 @@ def _stop_error(logits: Tensor, batch: Batch, weight: float) -> Tensor:
     real = batch.steps.real
     last = real & ~F.pad(real[:, 1:], (0, 1))
     return (torch.where(last, weight * F.softplus(-logits), F.softplus(logits)) * real).sum()
-
-
-def _off_diagonal(batch: Batch) -> Tensor:
-    """(clips, steps, tokens): the penalty of guided attention (Tachibana et al., 2018)."""
-    in_time, in_text = (
-        (real.cumsum(1) - 1) / real.sum(1, keepdim=True) for real in (batch.steps.real, batch.text.real)
-    )
-    return 1 - torch.exp(-(in_time[:, :, None] - in_text[:, None]).square() / (2 * GUIDE_WIDTH**2))
 
 
 def _at_fine_steps(attention: Tensor, batch: Batch, reduction: int) -> Tensor:
