@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("demo", type=Path)
     parser.add_argument("folder", type=Path, help="a new one")
-    parser.add_argument("--output", default="mixture")
+    parser.add_argument("--output", default="mu_law")
     options = parser.parse_args()
     model = {"preset": "small", "output": options.output, "mels_from": str(options.demo / "export")}
     places = {"data": {"train": str(options.demo / "corpus")}, "run_dir": str(options.folder / "run")}

@@ -26,7 +26,7 @@ def _family_of(base: str | None) -> str:
     """An export names its family, and Coqui's config its model. Older ones have comments, so they are no JSON."""
     path = Path(base or "")
     config = path if path.suffix.lower() == ".json" else (path if path.is_dir() else path.parent) / CONFIG
-    named = (
-        re.findall(r'"(?:family|model)"\s*:\s*"(\w+)"', files.read_text(config)) if base and config.is_file() else []
-    )
+    if not base or not config.is_file():
+        return NAMES[0]
+    named = re.findall(r'"(?:family|model)"\s*:\s*"(\w+)"', files.read_text(config))
     return next((name for name in map(str.lower, named) if name in NAMES), NAMES[0])

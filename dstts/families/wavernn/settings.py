@@ -64,6 +64,6 @@ SIZES = (*_WIDTHS, "output", "bits", "context", "upsampling")
 _SMALL: dict[str, Any] = {"mel": SMALL_MEL, "decoding": {"piece": 2000, "overlap": 200}}
 PRESETS: dict[str, dict[str, Any]] = {
     "ljspeech": {"mel": MEL},
-    "small": _SMALL | dict(zip(_WIDTHS, (96, 96, 64, 3, 64), strict=True)) | {"crop_frames": 2},
+    "small": _SMALL | dict(zip(_WIDTHS, (96, 96, 64, 3, 64), strict=True)) | {"crop_frames": 2, "output": "mu_law"},
     "tiny": _SMALL | dict(zip(_WIDTHS, (16, 16, 8, 1, 8), strict=True)) | {"crop_frames": 1},
 }
