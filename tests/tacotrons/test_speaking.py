@@ -108,7 +108,7 @@ def test_a_crops_mels_are_those_of_its_samples(tmp_path, dataset):
 def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, dataset):
     base, data = trained("tacotron2") / "export", shutil.copytree(dataset, tmp_path / "data")
     (data / "metadata.csv").write_text(
-        (data / "metadata.csv").read_text().replace("gold", "gøld!").replace("solo", "cy")
+        (data / "metadata.csv").read_text().replace("gold", "gकाld!").replace("solo", "cy")
     )
     _, recipe, _ = recipe_of(write_config(tmp_path, data, "tacotron2", model={"base": str(base)}))
     network = recipe.components["tacotron2"].build()
@@ -116,7 +116,7 @@ def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, datas
     for name, tensor in Export.open(base).weights().items():
         grown = named_tensors(network)[name]
         assert torch.equal(grown[: len(tensor)], tensor)
-        assert len(grown) - len(tensor) == (name in ("embedding.weight", "speakers.weight"))
+        assert len(grown) - len(tensor) == {"embedding.weight": 2, "speakers.weight": 1}.get(name, 0)
     with pytest.raises(UserError, match=r"model\.decoder_width: .* has decoder_width 24"):
         resolve_config(tmp_path / "run.yaml", ["model.decoder_width=32"])
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
+from unicodedata import category
 
 import torch
 from torch import Tensor, nn
@@ -78,8 +79,10 @@ def make_assets(design: Design, config: Config, clips: Sequence[Clip], resumed: 
         raise ConfigError(("model", "text", key), "the base has no token for that.")
 
     seen = {symbol for clip in clips if not settings.text.objection(clip.language) for symbol in spell(clip)}
-    # A base has done without the other marks so far.
-    symbols = known.unknown(seen) if settings.base else sorted(seen - set(known.symbols))
+    symbols = sorted(seen - set(known.symbols))
+    if settings.base:  # It has done without that punctuation so far. New letters come with their diacritics.
+        letters = known.unknown(symbols)
+        symbols = [each for each in symbols if each in letters or (letters and category(each[-1])[0] in "LM")]
     speakers = sorted({clip.speaker for clip in clips} - set(known.speakers))
     if not (known.speakers if settings.base else len(speakers) > 1 and settings.speaker_embedding_width):
         speakers = []
