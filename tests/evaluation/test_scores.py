@@ -79,7 +79,7 @@ def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
     class Babbler:
         """It talks for 4 s, whatever the text."""
 
-        sample_rate, longest_sentence = 1000, 250
+        sample_rate, longest_sentence, imitates = 1000, 250, True
         knows, clone = "en".__eq__, len
 
         def say(self, sentence, language, voice, temperature, dice, most_seconds):
