@@ -1,6 +1,7 @@
 """Errors that the user can mend. They are shown as one message, without a traceback."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 Key = tuple[str | int, ...]
@@ -36,6 +37,11 @@ def some(names: Sequence[str], most: int = 5) -> str:
     """A list that stays readable however long it is."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def some_symbols(symbols: Sequence[str]) -> str:
+    """A combining mark is shown by its code, since it would merge with its quote."""
+    return some([f"U+{ord(each):04X}" if unicodedata.combining(each[0]) else repr(each) for each in symbols])
 
 
 def first_line(error: BaseException) -> str:

@@ -9,6 +9,7 @@ from typing import Literal
 from dstts.checkpoint import find_checkpoint
 from dstts.errors import UserError, some, suggest
 from dstts.families import family_named
+from dstts.tensors import not_finite
 
 NATIVE = "dstts"
 
@@ -34,7 +35,7 @@ def export_run(
     if format == NATIVE and language_as:
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
     content = family.export(checkpoint)
-    if broken := [name for name, tensor in content.weights.items() if not tensor.isfinite().all()]:
+    if broken := not_finite(content.weights):
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
     content = replace(content, config={"family": config["family"], "step": step} | content.config)
     folder = content.as_folder() if format == NATIVE else family.foreign_formats[format](content, language_as or {})

@@ -75,6 +75,10 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
 
 
+def not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
+    return [name for name, tensor in tensors.items() if not tensor.isfinite().all()]
+
+
 def fingerprint(module: nn.Module) -> str:
     digest = xxhash.xxh3_128()
     for name, tensor in named_tensors(module).items():

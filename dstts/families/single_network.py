@@ -17,6 +17,7 @@ from dstts.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
 from dstts.speech.batch_norm import advance_norms
 from dstts.speech.levelling import Levelling
 from dstts.speech.mels import Mel
+from dstts.tensors import not_finite
 
 MOMENTS = "moments"  # the `Statistic` of the batch norms
 # The `tiny` and `small` presets all have it, so that any two of them make a pair.
@@ -65,7 +66,7 @@ class Origins(Generic[S]):
     def open(self, location: str) -> Base:
         path = local_base(location, HUB_FILES)
         base = self.of_export(export) if (export := export_at(path)) else self.read_original(path)
-        if broken := [name for name, tensor in base.tensors.items() if not tensor.isfinite().all()]:
+        if broken := not_finite(base.tensors):
             raise UserError(f"{base.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
         return base
 

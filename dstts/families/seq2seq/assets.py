@@ -13,13 +13,13 @@ from dstts.config.schema import Config
 from dstts.config.values import Section
 from dstts.data.clips import DEFAULT_SPEAKER, Clip
 from dstts.data.dataset import Objection
-from dstts.errors import ConfigError, UserError, some
+from dstts.errors import ConfigError, UserError, some, some_symbols
 from dstts.families import Assets, Limits
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.cleaners import ENGLISH_ONLY
-from dstts.families.seq2seq.text.symbols import Inventory, Text, is_heard, named
+from dstts.families.seq2seq.text.symbols import Inventory, Text, is_heard
 from dstts.families.single_network import precision_notes
 from dstts.families.text_memo import TextMemo
 from dstts.speech.words import primary_language
@@ -89,7 +89,7 @@ def make_assets(design: Design, config: Config, clips: Sequence[Clip], resumed: 
     grown = Inventory(
         symbols=(*known.symbols, *symbols), specials=known.specials, speakers=(*known.speakers, *speakers)
     )
-    notes = [f"the base gets new tokens for {named(symbols)}."] if settings.base and symbols else []
+    notes = [f"the base gets new tokens for {some_symbols(symbols)}."] if settings.base and symbols else []
     facts = facts.model_copy(update={"inventory": grown, "notes": (*facts.notes, *notes)})
     return _with_voices(facts, clips).as_assets()
 
@@ -146,7 +146,7 @@ def unreadable(config: Config, text: Text, inventory: Inventory) -> Objection:
         if problem := text.objection(clip.language):
             return problem
         if unknown := inventory.unknown(symbols := spell(clip)):
-            return f"the model has no token for {named(unknown)}."
+            return f"the model has no token for {some_symbols(unknown)}."
         return None if any(map(is_heard, symbols)) else "its text has nothing to pronounce."
 
     return reason

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.text.symbols import Inventory
@@ -13,20 +12,11 @@ from dstts.families.single_network import Origins
 from dstts.spec import Modules, Terms
 
 
-class Network(Protocol):
-    def __call__(self, batch: Batch) -> Any:
-        """Teacher-forced. The result has `refined`: the mels after the postnet."""
-
-    def speak(
-        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, dice: torch.Generator
-    ) -> tuple[Tensor, bool]:
-        """(frames, bands), and whether it stopped by itself."""
-
-
 @dataclass(frozen=True)
 class Design:
     origins: Origins[Any]
-    # Its embeddings are called `embedding` and `speakers`.
+    # The network's embeddings are called `embedding` and `speakers`. A call is teacher-forced, and its result has
+    # `refined`: the mels after the postnet. `speak` runs freely, and also tells whether it stopped by itself.
     build: Callable[[Any, Inventory], Any]
     optimizer: type[torch.optim.Optimizer]
     losses: Callable[[Any, Modules, Batch], Terms]  # (settings, ...)

@@ -1,6 +1,6 @@
 """A `Family` from a `Design`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,15 +41,14 @@ def make_family(design: Design, **own: Any) -> Family:
     )
 
 
-def settings_for(
-    design: Design, config: Config, resumed: Mapping[str, Any] | None, for_english: Callable[[bool], str]
-) -> Any:
-    """The cleaner `auto` becomes the one that suits `data.language`. `for_english` is told if phonemes are made."""
+def settings_for(design: Design, config: Config, resumed: Mapping[str, Any] | None, for_english: str) -> Any:
+    """The cleaner `auto` becomes the one that suits `data.language`. `for_english` is that for English letters."""
     settings = design.origins.settings(config.model, resumed)
     if (text := settings.text).cleaner != "auto":
         return settings
     phonemes, english = text.phonemizer != "none", primary_language(config.data.language) == "en"
-    cleaner = for_english(phonemes) if english else "multilingual_phoneme" if phonemes else "multilingual"
+    for_phonemes, for_letters = ("phoneme", for_english) if english else ("multilingual_phoneme", "multilingual")
+    cleaner = for_phonemes if phonemes else for_letters
     return settings.model_copy(update={"text": text.model_copy(update={"cleaner": cleaner})})
 
 

@@ -26,7 +26,6 @@ class Examples:
 
     def __init__(self, settings: Settings, inventory: Inventory, dataset: Dataset) -> None:
         self._settings, self._inventory, self._clips = settings, inventory, dataset.clips
-        self._speakers = {name: row for row, name in enumerate(inventory.speakers)}
         self.of_text = f"{settings.text.version()} {inventory.symbols}"
         self.of_audio = f"{settings.mel!r} {settings.audio!r} {settings.scale!r}"
 
@@ -38,7 +37,7 @@ class Examples:
         return torch.tensor(self._inventory.tokens(text.spell(row.text, row.language), text), dtype=torch.int32)
 
     def speaker(self, clip: int) -> int:
-        return self._speakers.get(self._clips[clip].speaker, 0)
+        return self._inventory.speaker_rows.get(self._clips[clip].speaker, 0)
 
     def mel(self, clip: int) -> Tensor:
         return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from dstts.data.audio import AudioFile
-from dstts.errors import UserError
+from dstts.errors import UserError, some_symbols
 from dstts.families import Said, Vocoder
-from dstts.families.seq2seq.text.symbols import is_heard, named
+from dstts.families.seq2seq.text.symbols import is_heard
 from dstts.families.seq2seq.trained import Trained
 from dstts.speech.griffin_lim import GriffinLim
 from dstts.speech.words import primary_language
@@ -30,7 +30,7 @@ class MelSpeaker:
             )
         self._vocoder = vocoder or GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
         self._network = model.network().to(device)
-        rows = {name: row for row, name in enumerate(self._inventory.speakers)}
+        rows = self._inventory.speaker_rows
         self.voices: Mapping[str, Any] = {name: rows.get(name, 0) for name in model.facts.voices}
         self.sample_rate, self.longest_sentence = mel.sample_rate, model.facts.longest_sentence
         self.languages: Sequence[str] = model.facts.languages
@@ -54,7 +54,7 @@ class MelSpeaker:
         settings, inventory = self._settings, self._inventory
         symbols = settings.text.spell(sentence, language)
         if unknown := inventory.unknown(symbols):
-            warnings.warn(f"the model has no token for {named(unknown)}, so that is left out.", stacklevel=3)
+            warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not any(is_heard(symbol) and symbol in inventory.rows for symbol in symbols):
             return Said(torch.zeros(0), True)
         if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.

@@ -9,6 +9,7 @@ from dstts import files
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
+from dstts.errors import some_symbols
 from dstts.families import Assets
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.slm_asset import backbone_of, with_backbone
@@ -130,7 +131,7 @@ def objection(config: Config, assets: Assets) -> Objection:
                 return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
         phonemes = tokenizer.phonemes(clip.text, clip.language)
         if unknown := text.unknown_in(phonemes):
-            return f"the model has no token for {text.named(unknown)} in its phonemes."
+            return f"the model has no token for {some_symbols(unknown)} in its phonemes."
         if not text.has_sound(phonemes):
             return "its text has nothing to pronounce."
         if (tokens := len(text.tokens_of(phonemes))) > positions:

@@ -23,7 +23,7 @@ from dstts.families.styletts2.upstream.keys import leaves
 from dstts.families.styletts2.upstream.layout import STORED
 from dstts.families.styletts2.voices import VOICES
 from dstts.speech.slm import SlmDiscriminator
-from dstts.tensors import check_tensors, load_tensors, named_tensors
+from dstts.tensors import check_tensors, load_tensors, named_tensors, not_finite
 
 FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
 HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`
@@ -179,7 +179,7 @@ def head_fits(settings: Settings, source: Base, backbone: dict[str, Any]) -> boo
 def _check(settings: Settings, name: str, source: Base, module: nn.Module) -> None:
     weights = source.weights(name, module, settings)
     check_tensors(module, weights, f"'{name}' in {source.source}")
-    if broken := [inner for inner, tensor in weights.items() if not tensor.isfinite().all()]:
+    if broken := not_finite(weights):
         raise UserError(f"'{name}' in {source.source} is not finite: {some(broken)}. Use an earlier checkpoint.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
+from dstts.errors import some_symbols
 from dstts.families import Assets, Limits
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.settings import Settings
@@ -45,7 +46,7 @@ def text_notes(settings: Settings, clips: Sequence[Clip]) -> list[str]:
         where = f"{first.source}, line {first.line}"
         notes.append(f"{plain} of {len(clips)} transcripts look like plain text (first: {where}). {fate}.")
     if left_out:
-        notes.append(f"StyleTTS2 has no token for {text.named(sorted(left_out))}, which is left out of the phonemes.")
+        notes.append(f"StyleTTS2 has no token for {some_symbols(sorted(left_out))}, which is left out of the phonemes.")
     if settings.tokens != len(text.SYMBOLS):
         notes.append(f"the model has {settings.tokens} tokens, and only StyleTTS2's own {len(text.SYMBOLS)} are used.")
     return notes

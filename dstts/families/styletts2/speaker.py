@@ -13,7 +13,7 @@ from torch import Tensor
 from dstts.checkpoint import Checkpoint
 from dstts.config.schema import overlay, validate
 from dstts.data.audio import AudioFile, resample
-from dstts.errors import UserError
+from dstts.errors import UserError, some_symbols
 from dstts.exported import Export
 from dstts.families import Said
 from dstts.families.references import FACTS
@@ -111,7 +111,7 @@ class StyleSpeaker:
                     [self.say(half, language, voice, temperature, dice, most_seconds) for half in halves]
                 )
         if unknown := text.unknown_in(phonemes):
-            warnings.warn(f"the model has no token for {text.named(unknown)}, so that is left out.", stacklevel=3)
+            warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not text.has_sound(phonemes):
             return Said(torch.zeros(0), True)
         if temperature == 0:  # The decoder still needs its hiss.

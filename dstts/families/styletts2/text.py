@@ -10,7 +10,7 @@ from pathlib import Path
 
 import xxhash
 
-from dstts.errors import UserError, some
+from dstts.errors import UserError, some_symbols
 from dstts.speech import espeak
 
 _MARKS = ';:,.!?¡¿—…"«»“”'
@@ -86,10 +86,6 @@ def _tidied(phonemes: str) -> str:
     return _FOREIGN.sub(lambda found: unicodedata.normalize("NFD", found[0]), spaced)
 
 
-def named(symbols: list[str]) -> str:
-    return some([f"U+{ord(symbol):04X}" if unicodedata.combining(symbol) else repr(symbol) for symbol in symbols])
-
-
 class Tokenizer:
     def __init__(self, mode: str, phonemizer: Callable[[str, str], str] = phonemize) -> None:
         """`mode` is `model.text`."""
@@ -111,5 +107,5 @@ class Tokenizer:
     def encode(self, text: str, language: str) -> list[int]:
         phonemes = self.phonemes(text, language)
         if unknown := unknown_in(phonemes):
-            raise UserError(f"StyleTTS2 has no token for {named(unknown)} in the phonemes '{phonemes}'.")
+            raise UserError(f"StyleTTS2 has no token for {some_symbols(unknown)} in the phonemes '{phonemes}'.")
         return tokens_of(phonemes)

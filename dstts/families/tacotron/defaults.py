@@ -14,7 +14,7 @@ _SMALL_GRADUAL = (Stage(7, 1200, 16), Stage(5, 600, 16, 1e-3))
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = settings_for(DESIGN, config, resumed, lambda phonemes: "phoneme" if phonemes else "english_ascii")
+    settings = settings_for(DESIGN, config, resumed, "english_ascii")
     small = settings.preset in ("tiny", "small")
     phase = {
         "name": "train",

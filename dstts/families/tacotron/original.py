@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from dstts.config.schema import validate
-from dstts.errors import UserError
+from dstts.errors import UserError, some_symbols
 from dstts.exported import ExportContent, Folder
 from dstts.families.fatchord.storage import as_folder, read_stored
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
 from dstts.families.seq2seq.assets import facts_of_original
 from dstts.families.seq2seq.design import Design
-from dstts.families.seq2seq.text.symbols import ARPABET, SPECIALS, Inventory, named
+from dstts.families.seq2seq.text.symbols import ARPABET, SPECIALS, Inventory
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.seq2seq.widening import Blocks, widened
 from dstts.families.single_network import Base
@@ -94,7 +94,7 @@ def to_original(design: Design, content: ExportContent, language_as: Mapping[str
         "tokens for languages, which --language-as is for": language_as,
         "phonemes, blanks or end tokens": text.phonemizer != "none" or text.blanks or text.ends,
         f"cleaner `{text.cleaner}`": cleaner is None,
-        f"tokens for {named(unknown := INVENTORY.unknown(inventory.symbols))}": unknown,
+        f"tokens for {some_symbols(unknown := INVENTORY.unknown(inventory.symbols))}": unknown,
         "other number of bands than 80": settings.mel.bands != 80,
     }
     if problem := next((problem for problem, applies in lacking.items() if applies), None):

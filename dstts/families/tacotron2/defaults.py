@@ -20,7 +20,7 @@ _SMALL_GRADUAL = (Stage(6, 600, 16), Stage(4, 1000, 16))
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = settings_for(DESIGN, config, resumed, lambda phonemes: "phoneme" if phonemes else "english")
+    settings = settings_for(DESIGN, config, resumed, "english")
     small = settings.preset in ("tiny", "small")
     return Defaults(
         model=settings.model_dump(mode="json"),

@@ -61,7 +61,7 @@ class Prenet(nn.Module):
         width = settings.prenet_width
         self.layers = nn.ModuleList([xavier(settings.mel.bands, width, False), xavier(width, width, False)])
         self.norms = nn.ModuleList(BatchNorm(width) for _ in self.layers if settings.prenet_norm)
-        self.dropout = settings.dropout if settings.prenet_dropout is None else settings.prenet_dropout
+        self.dropout = settings.dropout_in_prenet
 
     def forward(self, x: Tensor, real: Tensor | None = None, dice: torch.Generator | None = None) -> Tensor:
         """With `dice`, it drops out while speaking too."""

@@ -35,6 +35,10 @@ class Settings(shared.Settings):
         return self
 
     @property
+    def dropout_in_prenet(self) -> float:
+        return self.dropout if self.prenet_dropout is None else self.prenet_dropout
+
+    @property
     def speaker_embedding_width(self) -> int:
         return self.speaker_width
 

@@ -12,7 +12,7 @@ import xxhash
 from pydantic import field_validator
 
 from dstts.config.values import Section
-from dstts.errors import some, suggest
+from dstts.errors import suggest
 from dstts.families.seq2seq.text import phonemizers
 from dstts.families.seq2seq.text.cleaners import CLEANERS, clean
 from dstts.speech import espeak
@@ -81,6 +81,10 @@ class Inventory(Section):
     def rows(self) -> dict[str, int]:
         return {symbol: row for row, symbol in enumerate(self.symbols)}
 
+    @cached_property
+    def speaker_rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.speakers)}
+
     def unknown(self, symbols: Iterable[str]) -> list[str]:
         """Those that are heard. Punctuation and diacritics without a row are merely left out."""
         return sorted({symbol for symbol in symbols if symbol not in self.rows and is_heard(symbol)})
@@ -97,7 +101,3 @@ class Inventory(Section):
 
 def is_heard(symbol: str) -> bool:
     return symbol[-1].isalnum() and unicodedata.category(symbol[-1]) != "Lm"
-
-
-def named(symbols: Sequence[str]) -> str:
-    return some([f"U+{ord(each):04X}" if unicodedata.combining(each[0]) else repr(each) for each in symbols])

@@ -39,7 +39,7 @@ def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
         "ddc_r": settings.coarse_reduction or 6,
         "attention_norm": settings.attention_norm,
         "prenet_type": "bn" if settings.prenet_norm else "original",
-        "prenet_dropout": bool(settings.dropout if settings.prenet_dropout is None else settings.prenet_dropout),
+        "prenet_dropout": bool(settings.dropout_in_prenet),
         "prenet_dropout_at_inference": settings.speak_with_dropout,
         "separate_stopnet": settings.separate_stop_net,
         "stopnet_pos_weight": settings.stop_weight,
@@ -50,7 +50,7 @@ def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
     contents: dict[str, Any] = {MODEL: partial(write_pickle, state)}
     if speakers:
         config |= {"use_speaker_embedding": True, "num_speakers": len(speakers), "speakers_file": SPEAKERS}
-        contents[SPEAKERS] = files.to_json({name: row for row, name in enumerate(speakers)})
+        contents[SPEAKERS] = files.to_json(model.facts.inventory.speaker_rows)
     if (scale := settings.scale).mean:
         contents[STATISTICS] = statistics_file(scale.mean, scale.deviation, settings.mel.fft // 2 + 1)
     return Folder(config, contents)
