@@ -20,7 +20,9 @@ test: install
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)
 
+# The `kokoro` package's own dependencies, spaCy among them, only turn text into phonemes.
 test-install: install
+	$(BIN)/pip install --quiet --no-deps kokoro==0.9.4
 	$(BIN)/pytest -m install $(ARGS)
 
 # Coqui needs an older transformers than dstts does, so it gets an environment of its own. It also needs FFmpeg.

@@ -1,141 +1,152 @@
-"""What each phase does to the demo's voice, at equal steps: python benchmarks/ablation.py FOLDER [--seeds 0 1 2]
+"""How near Kokoro comes to a voice, and what each phase adds: python benchmarks/ablation.py FOLDER DATASET... [--arms]
 
-Each seed has a corpus, a codec and 1,500 steps of pretrain. Every arm goes on for 250 + 50 steps, on the same clips
-and at the same rates. It resumes where it was stopped, and prints a table of all the seeds that FOLDER has finished.
+Of each dataset, every fifth clip is held out, six in all. The others train together, with the config that `dstts init`
+writes, on 2 ranks. With --arms, that run then goes on in three ways for equally many steps. The judges are the
+makers' own packages of Resemblyzer and Distill-MOS, and Whisper.
 """
 
 import argparse
 import json
-import random
 import shutil
-import warnings
+import subprocess
+import sys
+import time
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from types import SimpleNamespace
 
 import torch
-from digit_ctc import DigitCtc
+import yaml
+from torch import Tensor
 
 import dstts
+from dstts.checkpoint import saved_steps
+from dstts.data.audio import resample
+from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
-from dstts.demo import CONFIGS
-from dstts.demo.corpus import digit_strings, write_corpus
-from dstts.demo.espeak import Espeak
-from dstts.evaluation.scores import count_errors, error_rates
-from dstts.export import export_run
-from dstts.run import launch_ranks
+from dstts.demo.digits import word_error_rate
+from dstts.demo.kokoro import BASE
 from dstts.speech.whisper import SAMPLE_RATE, Whisper
-from dstts.speech.words import DIGITS
-from dstts.train.run_folder import read_metrics
 
-STRINGS = {"short": 50, "long": 25}  # of 3 to 5 digits, and of 6 or 7
-LONGEST_TAKE = 8 * SAMPLE_RATE
-TRUNK = [{"name": "codec", "steps": 700}, {"name": "pretrain", "steps": 1500}]
-PRETRAIN = {"name": "pretrain"}
-JOINT = {"name": "joint", "losses": {"slm_features": 0, "guidance": 0}}
-GUIDED = {"name": "joint", "losses": {"slm_features": 0, "guidance": {"weight": 1}}}
-SLM = {"name": "slm_adversarial", "losses": {"guidance": 0}}
-ARMS = {"pretrain only": (PRETRAIN,) * 2, "joint": (JOINT,) * 2, "guidance": (GUIDED,) * 2, "SLM": (JOINT, SLM)}
-
-
-def phases_of(first: dict[str, Any], second: dict[str, Any]) -> list[dict[str, Any]]:
-    rates = {"lr": {"gpt": 1e-3, "vocoder": 5e-4, "speaker_encoder": 5e-4, "aligner": 5e-4}}
-    if second == first and "losses" in second:  # It has eased in already.
-        warm = {name: {"warmup": 0} for name in ("adversarial", "features")}
-        warm["guidance"] = {"weight": float(second is GUIDED), "warmup": 0}
-        second = second | {"losses": second["losses"] | warm}
-    return [
-        *TRUNK,
-        first | rates | {"steps": 250, "schedule": {"kind": "constant", "warmup": 20}},
-        second | rates | {"steps": 50, "schedule": {"kind": "linear", "warmup": 0, "hold": 0}},
-    ]
+HELD_OUT = range(4, 30, 5)
+_NO_GAN = {"adversarial": 0, "features": 0}
+ARMS = {  # The first has the others' rates and steps, and no discriminator.
+    "more steps": {
+        "name": "waveform",
+        "losses": _NO_GAN,
+        "freeze": ["bert", "bert_encoder", "text_encoder", "discriminators"],
+    },
+    "waveform": {"name": "waveform"},
+    "slm_adversarial": {"name": "slm_adversarial"},
+}
 
 
-def train(folder: Path, seed: int, run: str, phases: Sequence[dict[str, Any]], fork_of: str | None = None) -> Path:
-    if fork_of and not (folder / run).exists():
-        shutil.copytree(folder / fork_of, folder / run)
-    places = [f"run_dir={folder / run}", f"data.train={folder / 'corpus'}", f"data.cache={folder / 'cache'}"]
-    quiet = ["evaluate.speak=false", "report=false", "trial=false", "save.keep=2", "save.deepspeed=never"]
-    if status := launch_ranks(CONFIGS["xtts"], [*places, *quiet, f"seed={seed}", f"phases={json.dumps(phases)}"], 1):
-        raise SystemExit(status)
-    return folder / run
+class Judges:
+    def __init__(self) -> None:
+        # Resemblyzer's voice detector asks a module that setuptools has dropped for its own version.
+        sys.modules["pkg_resources"] = SimpleNamespace(get_distribution=lambda name: SimpleNamespace(version=""))
+        import distillmos
+        import resemblyzer
 
+        encoder = resemblyzer.VoiceEncoder("cpu", verbose=False)
+        self._embed = lambda sound: encoder.embed_utterance(resemblyzer.preprocess_wav(sound.numpy()))
+        self._mos = distillmos.ConvTransformerSQAModel().eval()
+        self._whisper = Whisper("openai/whisper-base", "the judge", torch.device("cpu"))
 
-def write_corpora(folder: Path, seed: int) -> None:
-    training, short = digit_strings(seed, 2000, STRINGS["short"])
-    dice = random.Random(f"long {seed}")
-    long = [" ".join(dice.choices(DIGITS, k=dice.randint(6, 7))) for _ in range(STRINGS["long"])]
-    for name, texts in {"corpus": training, "short": short, "long": long}.items():
-        if not (folder / name).exists():
-            write_corpus(folder / name, texts, Espeak(words_per_minute=150, word_gap=8))
-
-
-def judge(folder: Path, run: Path | None) -> dict[str, float]:
-    """Without a run, the recordings."""
-    whisper, ctc, scores = Whisper("openai/whisper-tiny", "", torch.device("cpu"), digits_only=True), DigitCtc(), {}
-    if run:
-        export_run(run, run / "export")
-        voice, held_out = dstts.load(run / "export"), [line for line in read_metrics(run) if "eval/mel" in line][-1]
-        scores = {name: held_out[f"eval/{name}"] for name in ("codes", "mel")}
-    for length in STRINGS:
-        clips = read_dataset(folder / length, "en").clips
-        sounds = [
-            torch.from_numpy(voice.speak(clip.text, voice=clip.speaker).audio[:LONGEST_TAKE])
-            if run
-            else clip.audio.read(SAMPLE_RATE)
-            for clip in clips
-        ]
-        heard = {
-            "whisper": [each.text for each in whisper.transcribe(sounds, "en")],
-            "wav2vec2": map(ctc.transcribe, sounds),
+    @torch.no_grad()
+    def __call__(self, clips: Sequence[Clip], sounds: Sequence[Tensor]) -> dict[str, float]:
+        """A take's similarity is the mean of its cosines with the recordings of the other five sentences."""
+        ours, theirs = map(self._embed, sounds), (self._embed(clip.audio.read(SAMPLE_RATE)) for clip in clips)
+        pairs = product(enumerate(ours), enumerate(theirs))
+        heard = [each.text for each in self._whisper.transcribe(sounds, "en")]
+        return {
+            "similarity": fmean(float(take @ other) for (i, take), (j, other) in pairs if i != j),
+            "word errors": word_error_rate([clip.text for clip in clips], heard),
+            "naturalness": fmean(self._mos(sound[None]).item() for sound in sounds),
         }
-        for name, texts in heard.items():
-            errors = [count_errors(clip.text, text, "en", True) for clip, text in zip(clips, texts, strict=True)]
-            scores[f"{length}, {name}"] = 100 * error_rates([each for each in errors if each])["wer"]
-    return scores
 
 
-def run_seed(folder: Path, seed: int) -> None:
-    write_corpora(folder, seed)
-    path = folder / "scores.json"
-    scores = json.loads(path.read_text()) if path.exists() else {}
-    if not scores:
-        train(folder, seed, "trunk", TRUNK)
-    for arm in [name for name in (*ARMS, "recordings") if name not in scores]:
-        run = None
-        if arm in ARMS:
-            phases, parent = phases_of(*ARMS[arm]), "trunk"
-            if ARMS[arm][0] is JOINT:
-                train(folder, seed, parent := "first-joint", phases[:-1], "trunk")
-            run = train(folder, seed, arm.replace(" ", "-"), phases, parent)
-        scores[arm] = judge(folder, run)
-        path.write_text(json.dumps(scores))
-        print(f"seed {seed}, {arm}: {scores[arm]}", flush=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=lambda name: Path(name).absolute())
+    parser.add_argument("datasets", nargs="+", type=lambda name: Path(name).absolute())
+    parser.add_argument("--arms", action="store_true")
+    parser.add_argument("--cache", help="a data.cache that several runs share")
+    options = parser.parse_args()
+    folder, judges, results = options.folder, Judges(), options.folder / "results.json"
+    held_out = _split(options.datasets, folder)
+    scores = json.loads(results.read_text()) if results.exists() else {}
 
-
-def print_table(folder: Path) -> None:
-    seeds = [
-        each for path in folder.glob("seed-*/scores.json") if "recordings" in (each := json.loads(path.read_text()))
-    ]
-    columns = list(seeds[0]["joint"])
-    print(f"The mean of {len(seeds)} seed(s), with the lowest and highest.\n| Arm | {' | '.join(columns)} |")
-    for arm in seeds[0]:
-        cells = []
-        for column in columns:
-            values, digits = [seed[arm][column] for seed in seeds if column in seed[arm]], 1 if "," in column else 3
-            cells.append(
-                f"{fmean(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})" if values else ""
+    def judge(title: str, model: str | Path | None) -> None:
+        synthesizer = dstts.load(model) if model else None
+        for speaker, clips in held_out.items():
+            sounds = [_say(synthesizer, clip, speaker) for clip in clips]
+            scores.setdefault(title, {})[speaker] = figures = judges(clips, sounds)
+            print(
+                f"{title}, {speaker}:", ", ".join(f"{name} {value:.3f}" for name, value in figures.items()), flush=True
             )
-        print(f"| {arm} | {' | '.join(cells)} |")
+        results.write_text(json.dumps(scores, indent=2))
+
+    def judge_step(title: str, run: Path, step: int) -> None:
+        _dstts(folder, "export", run, "--step", step, "--out", folder / title)
+        judge(title, folder / title)
+
+    config, run = folder / "run.yaml", folder / "checkpoints/run"
+    cache = f"data.cache={options.cache or run / 'cache'}"
+    if "tune" not in scores:
+        config.unlink(missing_ok=True)
+        _dstts(folder, "init", "--base", BASE, "--data", folder / "training.csv")
+        started = time.monotonic()
+        _dstts(folder, "train", "--config", config, "--ranks", 2, cache)
+        scores["seconds"] = time.monotonic() - started
+        print(f"trained in {scores['seconds']:.0f} s", flush=True)
+        judge("recordings", None)
+        judge_step("tune", run, saved_steps(run)[-1])
+    if not options.arms:
+        return
+    phases = yaml.safe_load(config.read_text())["phases"]
+    if "voice" not in scores:
+        judge("base", BASE)
+        judge_step("voice", run, phases[0]["steps"])
+    for title, phase in ARMS.items():
+        if title not in scores:
+            arm = folder / f"checkpoints/{title}"
+            shutil.rmtree(arm, ignore_errors=True)
+            shutil.copytree(run, arm)
+            changes = [
+                f"run_dir={arm}",
+                f"phases={json.dumps([*phases, phase])}",
+                "evaluate.speak=false",
+                "trial=false",
+            ]
+            _dstts(folder, "train", "--config", config, "--ranks", 2, cache, *changes)
+            judge_step(title, arm, saved_steps(arm)[-1])
+
+
+def _split(datasets: Sequence[Path], folder: Path) -> dict[str, list[Clip]]:
+    """Writes the list to train on. Each dataset is a speaker."""
+    held_out, rows = {}, ["audio_file|text|speaker_name"]
+    for dataset in datasets:
+        clips = list(read_dataset(dataset, "en").clips)
+        held_out[dataset.name] = [clips[index] for index in HELD_OUT]
+        rows += [f"{clip.audio.path}|{clip.text}|{dataset.name}" for n, clip in enumerate(clips) if n not in HELD_OUT]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "training.csv").write_text("\n".join(rows) + "\n")
+    return held_out
+
+
+def _say(synthesizer: dstts.Synthesizer | None, clip: Clip, speaker: str) -> Tensor:
+    if synthesizer is None:
+        return clip.audio.read(SAMPLE_RATE)
+    speech = synthesizer.speak(clip.text, voice=speaker if speaker in synthesizer.voices else None)
+    return resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE)
+
+
+def _dstts(folder: Path, *arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "dstts", *map(str, arguments)], cwd=folder, check=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", "the model did not stop")
-    for number in options.seeds:
-        run_seed(options.folder.absolute() / f"seed-{number}", number)
-    print_table(options.folder)
+    main()

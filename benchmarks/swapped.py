@@ -8,8 +8,8 @@ import argparse
 import random
 from pathlib import Path
 
-from dstts.demo import CONFIGS
 from dstts.demo.corpus import digit_strings, write_corpus
+from dstts.demo.digits import CONFIGS
 from dstts.demo.espeak import Espeak
 from dstts.evaluation.suspects import rank_run
 from dstts.run import launch_ranks

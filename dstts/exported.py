@@ -66,6 +66,7 @@ class Folder:
         with files.drafting(folder) as draft:
             draft.mkdir()
             for name, content in contents.items():
+                (draft / name).parent.mkdir(exist_ok=True)
                 if isinstance(content, bytes):
                     (draft / name).write_bytes(content)
                 else:
@@ -76,8 +77,10 @@ class Folder:
         files.remove(earlier)
 
     def _may_replace(self, folder: Path, ours: set[str]) -> bool:
-        if not folder.is_dir() or (present := {path.name for path in folder.iterdir()}) - ours:
+        ours |= {str(Path(name).parent) for name in ours}
+        if not folder.is_dir() or any(str(path.relative_to(folder)) not in ours for path in folder.rglob("*")):
             return False
+        present = {path.name for path in folder.iterdir()}
         return not present or (
             CONFIG in present and files.read_json(folder / CONFIG).get("format") == self.config["format"]
         )

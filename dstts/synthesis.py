@@ -1,4 +1,4 @@
-"""Speaking from an export."""
+"""Speaking from an export, or from a published model."""
 
 import math
 import os
@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from dstts.data.audio import ENDINGS, AudioFile, write_audio
 from dstts.errors import UserError, suggest
-from dstts.exported import Export
 from dstts.families import Speaker
-from dstts.families.pairing import open_speaker
+from dstts.families.opening import open_speaker
 from dstts.speech.sentences import join_sentences, split_sentences
 from dstts.tensors import choose_device
 
@@ -67,7 +66,7 @@ class Synthesizer:
         takes the likeliest sound. The same arguments give the same audio.
         """
         language = language or self.languages[0]
-        if language not in self.languages:
+        if not self._speaker.knows(language):
             raise UserError(f"the model does not speak '{language}'. {suggest(language, self.languages)}")
         if temperature is not None and not 0 <= temperature < math.inf:
             raise UserError(f"the temperature must be 0 or more, not {temperature}.")
@@ -87,6 +86,8 @@ class Synthesizer:
 
     def _voice(self, voice: str | os.PathLike[str] | None) -> Any:
         voices = self._speaker.voices
+        if voice is None and not voices:
+            raise UserError("the model comes without voices. Give one: a recording to imitate, with --voice.")
         if voice is None or (isinstance(voice, str) and voice in voices):
             return voices[voice or self.voices[0]]
         if (path := Path(voice)).is_file():
@@ -101,9 +102,9 @@ class Synthesizer:
 def load(
     folder: str | os.PathLike[str], *, device: str | None = None, vocoder: str | os.PathLike[str] | None = None
 ) -> Synthesizer:
-    """Open what `dstts export` wrote. The device defaults to a GPU if there is one.
+    """Open an export, or anything that `model.base` takes. The device defaults to a GPU if there is one.
 
     A Tacotron speaks through `vocoder`, a WaveRNN with the same mel settings, or else through Griffin-Lim.
     """
-    export = Export.open(Path(folder))
-    return Synthesizer(open_speaker(export, choose_device(device), None if vocoder is None else os.fspath(vocoder)))
+    through = None if vocoder is None else os.fspath(vocoder)
+    return Synthesizer(open_speaker(os.fspath(folder), choose_device(device), through))

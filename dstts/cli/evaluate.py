@@ -8,7 +8,7 @@ from dstts.cli.speak import Vocoder
 
 
 def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `dstts export` wrote.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An export, or anything that model.base takes.")],
     data: Annotated[Path, typer.Option(help="A dataset's folder or list, best one that was not trained on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every sentence.")] = False,
     base: Annotated[str | None, typer.Option(help="A model to compare with: anything that model.base takes.")] = None,
@@ -18,7 +18,7 @@ def evaluate(
     clone: Annotated[bool, typer.Option("--clone", help="Take all speakers for unseen, whatever their names.")] = False,
     recogniser: Annotated[str, typer.Option(help="A Whisper's Hub id or folder, or `none`.")] = "openai/whisper-small",
     digits_only: Annotated[bool, typer.Option("--digits-only", help="It may write only English digits.")] = False,
-    speaker_model: Annotated[str | None, typer.Option(help="An x-vector model. Default: MODEL's own.")] = None,
+    speaker_model: Annotated[str | None, typer.Option(help="An x-vector model. Default: Resemblyzer.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder for the audio and its spectrograms.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other takes.")] = 0,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")] = None,
@@ -30,7 +30,7 @@ def evaluate(
     encoding: Encoding = None,
     audio_dir: AudioDir = None,
 ) -> None:
-    """Score an export: word errors, runaways and speaker similarity, beside those of the recordings."""
+    """Score an export: word errors, runaways, speaker similarity and naturalness, beside those of the recordings."""
     from dstts.evaluation import of_export
     from dstts.files import read_lines
 

@@ -17,7 +17,7 @@ def parse_step(step: str | None) -> int | Literal["best"] | None:
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to replace.")],
-    format: Annotated[str, typer.Option(help="dstts, or the original's: coqui, styletts2, wavernn.")] = "dstts",
+    format: Annotated[str, typer.Option(help="dstts, coqui, styletts2, kokoro, onnx or wavernn.")] = "dstts",
     step: Step = None,
     language_as: Annotated[
         list[str] | None, typer.Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")

@@ -5,7 +5,7 @@ import typer
 
 from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
 
-_FAMILY = "xtts, styletts2, tacotron2, tacotron or wavernn. Default: what the base's config.json says, or xtts."
+_FAMILY = "kokoro, xtts, styletts2, tacotron2, tacotron or wavernn. Default: that of the base, or xtts."
 _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a Coqui Tacotron2's config.json."
 
 
@@ -15,7 +15,7 @@ def init(
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
     family: Annotated[str | None, typer.Option(help=_FAMILY)] = None,
     language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
-    all_phases: Annotated[bool, typer.Option("--all-phases", help="Train the vocoder too, not only the GPT.")] = False,
+    all_phases: Annotated[bool, typer.Option("--all-phases", help="Add the adversarial phases.")] = False,
     lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,
     kind: Format = None,
     columns: Columns = None,

@@ -9,7 +9,7 @@ Vocoder = Annotated[str | None, typer.Option(help="For a Tacotron: a WaveRNN. De
 
 
 def speak(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `dstts export` wrote.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An export, or anything that model.base takes.")],
     out: Annotated[Path, typer.Option(help="An audio file for --text; a folder for --lines.")],
     text: Annotated[str | None, typer.Option(help="What to say.")] = None,
     lines: Annotated[Path | None, typer.Option(help="A text file. Its lines become 0001.wav, 0002.wav, ...")] = None,
@@ -20,7 +20,7 @@ def speak(
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")] = None,
     vocoder: Vocoder = None,
 ) -> None:
-    """Synthesise speech from an export."""
+    """Synthesise speech from an export, or from a published model as it is."""
     if (text is None) == (lines is None):
         raise UserError("give either --text or --lines.")
 

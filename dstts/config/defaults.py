@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dstts.config.evaluation import ERROR_RATES, SCORES, Evaluate
+from dstts.config.evaluation import ERROR_RATES, NO_MODEL, SCORES, SIMILARITIES, Evaluate
 from dstts.config.schema import EVERY_COMPONENT, NO_BEST, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
 from dstts.errors import ConfigError, Key, suggest
 
@@ -44,6 +44,10 @@ def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
         raise ConfigError(("save", "best"), f"'{best}' is measured on speech, and evaluate.speak is off.")
     if best in ERROR_RATES and not evaluate.recogniser:
         raise ConfigError(("save", "best"), f"'{best}' needs evaluate.recogniser, such as openai/whisper-small.")
+    if best in SIMILARITIES and evaluate.speaker_model == NO_MODEL:
+        raise ConfigError(("save", "best"), f"'{best}' needs a speaker model, and evaluate.speaker_model is `none`.")
+    if best == "naturalness" and not evaluate.naturalness:
+        raise ConfigError(("save", "best"), "'naturalness' is not measured, since evaluate.naturalness is off.")
     if best == NO_BEST and evaluate.patience:
         raise ConfigError(("evaluate", "patience"), "it waits for a new best, so save.best cannot be `none`.")
 

@@ -7,8 +7,10 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from dstts.config.values import Language, Place, Section, one_or_many, shorthand_for
 
 ERROR_RATES = ("wer", "cer", "skipped", "inserted")  # They need a recogniser.
-SIMILARITIES = ("similarity", "unseen_similarity")  # Only of these is more better.
-SCORES = (*ERROR_RATES, "runaway", *SIMILARITIES)
+SIMILARITIES = ("similarity", "unseen_similarity")
+RATINGS = (*SIMILARITIES, "naturalness")  # These are no shares, and of them more is better.
+SCORES = (*ERROR_RATES, "runaway", *RATINGS)
+NO_MODEL = "none"
 
 Text = Annotated[str, Field(pattern=r"\S")]
 
@@ -27,7 +29,8 @@ class Evaluate(Section):
     voices: Annotated[tuple[Place, ...], one_or_many] = ()
     recogniser: Text | None = None
     digits_only: bool = False
-    speaker_model: Text | None = None  # None: the model's own speaker encoder
+    speaker_model: Text | None = None  # None: Resemblyzer. NO_MODEL: no similarities
+    naturalness: bool = True
     ranked_clips: NonNegativeInt = 1000
     patience: PositiveInt | None = None
     on_cpu: bool = False

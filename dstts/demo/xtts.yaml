@@ -1,4 +1,4 @@
-# `dstts demo` adds run_dir, data.train and seed.
+# `dstts demo --family xtts` adds run_dir, data.train and seed.
 family: xtts
 model:
   preset: tiny

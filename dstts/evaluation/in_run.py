@@ -9,11 +9,12 @@ import torch
 
 from dstts import files
 from dstts.checkpoint import Checkpoint, find_checkpoint
+from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
 from dstts.errors import ConfigError, UserError, describe, some
 from dstts.evaluation import suspects
-from dstts.evaluation.judge import Judge, Voiceprint
+from dstts.evaluation.judge import Judge
 from dstts.evaluation.media import media_of
 from dstts.evaluation.performing import Performance, perform, play_back
 from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
@@ -37,17 +38,20 @@ class Examiner:
         self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
         self._script = ranks.together(partial(self._write_script, dataset))
         self._lines = self._script[ranks.rank :: ranks.size]
-        self._heard_in_recordings: dict[str, str] = {}
+        self._recorded_takes: list[Take] = []
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
         languages = list(dict.fromkeys(line.prompt.language for line in self._script))
         check = partial(Judge(config.evaluate, torch.device("cpu")).check, languages)
-        if deaf_to := ranks.once(check, per=ranks.nodes[ranks.rank]):
-            crew.console.warn(f"{config.evaluate.recogniser} does not know {some(deaf_to)}, which gets no error rates.")
+        self._judging, warnings = ranks.once(check, per=ranks.nodes[ranks.rank])
+        for warning in warnings:
+            crew.console.warn(warning)
+        if any(ranks.gather(self._judging != config.evaluate)) and config.save.best in SIMILARITIES:
+            raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
         ranks.together(partial(self._forget_after, resumed_step))
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
-        judge, step = Judge(self._config.evaluate, self._device), checkpoint.manifest.position.step
+        judge, step = Judge(self._judging, self._device), checkpoint.manifest.position.step
         if self._base_is_due:
             self._base_is_due = False
             self._attempt("the evaluation of the base", partial(self._score_base, judge))
@@ -74,11 +78,9 @@ class Examiner:
                 return {}, {}
             speaker = self._family.checkpoint_speaker(checkpoint, self._device)
             listener, recordings = self._family.listener(checkpoint), list(play_back(self._lines))
-            # The recordings stay the same, but the aligner and the speaker encoder may not.
-            self._heard_in_recordings = heard = self._heard_in_recordings or judge.transcribe(recordings)
-            return self._speak(speaker, judge, listener), _exhibits(
-                recordings, heard, judge, speaker.voiceprint, listener
-            )
+            # The recordings' scores stay the same, but the aligner that pictures them may not.
+            self._recorded_takes = self._recorded_takes or judge.takes(recordings)
+            return self._speak(speaker, judge, listener), _exhibits(recordings, self._recorded_takes, listener)
 
         spoken, recorded = zip(*self._shared(own_share), strict=True)
         if mute := {line.prompt.language for line in self._script if not any(line.prompt.key in s for s in spoken)}:
@@ -91,7 +93,7 @@ class Examiner:
         for performance in perform(speaker, self._lines, self._config.seed):
             performances.append(performance)
             self._crew.watchdog.progress()
-        return _exhibits(performances, judge.transcribe(performances), judge, speaker.voiceprint, listener)
+        return _exhibits(performances, judge.takes(performances), listener)
 
     def _store(self, name: str, shares: Iterable[Exhibits]) -> Mapping[str, float]:
         found = {key: exhibit for share in shares for key, exhibit in share.items()}
@@ -157,12 +159,5 @@ class Examiner:
                     files.remove(folder)
 
 
-def _exhibits(
-    performances: list[Performance],
-    heard: dict[str, str],
-    judge: Judge,
-    encoder: Voiceprint | None,
-    listener: Listener | None,
-) -> Exhibits:
-    takes = judge.takes(performances, heard, encoder)
+def _exhibits(performances: list[Performance], takes: list[Take], listener: Listener | None) -> Exhibits:
     return {take.prompt.key: (take, media_of(each, listener)) for take, each in zip(takes, performances, strict=True)}

@@ -1,7 +1,12 @@
-"""What a recogniser hears in a take, and whether it sounds like its speaker."""
+"""What a recogniser hears in a take, whether it sounds like its speaker, and how natural it is.
 
+Each comes from a trained model of its own, which no loss uses.
+"""
+
+import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -10,10 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.config.evaluation import Evaluate
+from dstts.config.evaluation import NO_MODEL, Evaluate
 from dstts.data.audio import AudioFile, resample, window
+from dstts.errors import UserError, some
 from dstts.evaluation.performing import SHORTEST, Performance
 from dstts.evaluation.records import Take
+from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.evaluation.scores import count_errors
 from dstts.speech.hub import loading, whole_model
 from dstts.speech.words import primary_language
@@ -33,16 +40,25 @@ class Judge:
         """`flags` says that the settings came from the command line."""
         self._settings, self._device, self._flags = settings, device, flags
 
-    def check(self, languages: Sequence[str]) -> list[str]:
-        """Load the models now. Returns the languages that get no error rates."""
-        if self._settings.speaker_model:
-            self._foreign_voiceprint(torch.zeros(RATE))
-        if self._whisper is None:
-            return []
-        assert self._whisper.model is not None
-        return [language for language in languages if primary_language(language) not in self._whisper.languages]
+    def check(self, languages: Sequence[str]) -> tuple[Evaluate, list[str]]:
+        """Load the models now. Returns the settings to judge with, and warnings of the scores that will be missing."""
+        settings, warnings = self._settings, []
+        try:
+            if self._voiceprint:
+                self._voiceprint(torch.zeros(RATE))
+        except UserError as error:
+            if settings.speaker_model:
+                raise
+            # Nobody has asked for this one, so a machine without a network still trains.
+            settings = settings.model_copy(update={"speaker_model": NO_MODEL})
+            warnings.append(f"there will be no similarities: {error}")
+        if self._whisper:
+            assert self._whisper.model is not None
+            if deaf_to := [each for each in languages if primary_language(each) not in self._whisper.languages]:
+                warnings.append(f"{settings.recogniser} does not know {some(deaf_to)}, which gets no error rates.")
+        return settings, warnings
 
-    def transcribe(self, performances: Sequence[Performance]) -> dict[str, str]:
+    def _transcribe(self, performances: Sequence[Performance]) -> dict[str, str]:
         """By the prompt's key."""
         by_language, heard = defaultdict(list), {}
         for each in performances:
@@ -55,10 +71,8 @@ class Judge:
                     heard[each.line.prompt.key] = " ".join(t.text for t in islice(transcripts, len(own))).strip()
         return heard
 
-    def takes(
-        self, performances: Sequence[Performance], heard: dict[str, str], own_encoder: Voiceprint | None
-    ) -> list[Take]:
-        encoder = self._foreign_voiceprint if self._settings.speaker_model else own_encoder
+    def takes(self, performances: Sequence[Performance]) -> list[Take]:
+        encoder, heard = self._voiceprint, self._transcribe(performances)
 
         def voiceprint(audio: Tensor) -> Tensor:
             assert encoder is not None
@@ -71,14 +85,20 @@ class Judge:
         def take(performance: Performance) -> Take:
             line, audio, rate, runaway, recorded = performance
             prompt, similarity, text = line.prompt, None, heard.get(line.prompt.key)
+            sound = resample(audio, rate, RATE)
             if encoder and not (recorded and line.recording in line.references):  # Any clip is just like itself.
                 speaker = torch.stack([of_reference(each) for each in line.references]).mean(dim=0)
-                similarity = F.cosine_similarity(voiceprint(resample(audio, rate, RATE)), speaker, dim=0).item()
+                similarity = F.cosine_similarity(voiceprint(sound), speaker, dim=0).item()
             digits_only = self._settings.digits_only
             errors = None if text is None else count_errors(prompt.text, text, prompt.language, digits_only)
-            seconds = len(audio) / rate
             return Take(
-                prompt=prompt, seconds=seconds, runaway=runaway, heard=text, errors=errors, similarity=similarity
+                prompt=prompt,
+                seconds=len(audio) / rate,
+                runaway=runaway,
+                heard=text,
+                errors=errors,
+                similarity=similarity,
+                naturalness=self._naturalness(sound) if self._settings.naturalness else None,
             )
 
         return list(map(take, performances))
@@ -91,11 +111,27 @@ class Judge:
 
         return Whisper(name, self._option("recogniser"), self._device, self._settings.digits_only)
 
+    @torch.no_grad()
+    def _naturalness(self, sound: Tensor) -> float:
+        """The mean opinion score, from 1 to 5, that Distill-MOS predicts."""
+        return self._distill_mos(sound[None, :WINDOW].to(self._device)).item()
+
     @cached_property
-    def _foreign_voiceprint(self) -> Voiceprint:
+    def _distill_mos(self) -> torch.nn.Module:
+        from distillmos import ConvTransformerSQAModel
+
+        with redirect_stdout(io.StringIO()):  # It prints where its weights are.
+            return ConvTransformerSQAModel().eval().to(self._device)
+
+    @cached_property
+    def _voiceprint(self) -> Voiceprint | None:
+        if (name := self._settings.speaker_model) is None:
+            return Resemblyzer().to(self._device)
+        if name == NO_MODEL:
+            return None
         from transformers import AutoFeatureExtractor, AutoModelForAudioXVector
 
-        name, option = str(self._settings.speaker_model), self._option("speaker_model")
+        option = self._option("speaker_model")
         with loading(option, name):
             extract = AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
         model = whole_model(AutoModelForAudioXVector, option, name, dtype=torch.float32, trust_remote_code=False)

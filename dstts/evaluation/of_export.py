@@ -16,9 +16,8 @@ from dstts.evaluation.performing import Performance, perform, play_back
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
 from dstts.evaluation.scores import TITLES, shown, sum_up
 from dstts.evaluation.script import write_script
-from dstts.exported import Export
-from dstts.families import Speaker, family_named
-from dstts.families.pairing import open_speaker
+from dstts.families import Speaker
+from dstts.families.opening import open_speaker
 from dstts.tables import aligned
 from dstts.tensors import choose_device
 from dstts.train.console import Console
@@ -41,9 +40,8 @@ def evaluate_export(
     """`dataset` and `settings` have the keys of a config's dataset and of its `evaluate` section."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
-    console, export, place = Console(visible=True), Export.open(model), choose_device(device)
-    family = family_named(export.config["family"])
-    speaker = open_speaker(export, place, vocoder)
+    console, place = Console(visible=True), choose_device(device)
+    speaker = open_speaker(str(model), place, vocoder)
     clips = _read(dataset, speaker, console)
     try:
         chosen = validate(Evaluate, settings)
@@ -55,10 +53,12 @@ def evaluate_export(
         raise UserError(f"the model does not speak {some(mute)}, only {some(speaker.languages, 20)}. See --language.")
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
-    earlier = family.base_speaker(base, place) if base else None
+    earlier = open_speaker(base, place) if base else None
     judge = Judge(chosen, place, flags=True)
-    if deaf_to := judge.check(languages):
-        console.warn(f"{chosen.recogniser} does not know {some(deaf_to)}, which gets no error rates.")
+    available, warnings = judge.check(languages)
+    for warning in warnings:
+        console.warn(warning)
+    judge = judge if available == chosen else Judge(available, place, flags=True)
 
     def judged(name: str, coming: Iterable[Performance]) -> Evaluation:
         performances = []
@@ -66,8 +66,7 @@ def evaluate_export(
             for performance in coming:
                 performances.append(performance)
                 bar.advance(1)
-        takes = judge.takes(performances, judge.transcribe(performances), speaker.voiceprint)
-        evaluation = sum_up(takes, chosen.recogniser)
+        evaluation = sum_up(judge.takes(performances), chosen.recogniser)
         if out:
             write_record(out / name, evaluation, {each.line.prompt.key: media_of(each, None) for each in performances})
         return evaluation

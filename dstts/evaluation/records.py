@@ -52,6 +52,7 @@ class Take(BaseModel):
     heard: str | None
     errors: Errors | None
     similarity: float | None
+    naturalness: float | None = None
 
 
 class _Stored(BaseModel):

@@ -19,6 +19,7 @@ TITLES = {
     "runaway": "runaways",
     "similarity": "similarity",
     "unseen_similarity": "unseen similarity",
+    "naturalness": "naturalness",
 }
 
 
@@ -56,6 +57,7 @@ def score(takes: Sequence[Take]) -> Scores:
     means = {"runaway": [float(take.runaway) for take in takes]}
     for name, trained in zip(SIMILARITIES, (True, False), strict=True):
         means[name] = [t.similarity for t in takes if t.similarity is not None and t.prompt.trained == trained]
+    means["naturalness"] = [take.naturalness for take in takes if take.naturalness is not None]
     rates = error_rates([take.errors for take in takes if take.errors])
     return rates | {name: fmean(values) for name, values in means.items() if values}
 
@@ -71,7 +73,9 @@ def sum_up(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
 
 
 def shown(name: str, value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}" if name in SIMILARITIES else f"{value:.1%}"
+    if value is None:
+        return ""
+    return format(value, ".3f" if name in SIMILARITIES else ".2f" if name == "naturalness" else ".1%")
 
 
 def in_a_line(scores: Mapping[str, float]) -> str:

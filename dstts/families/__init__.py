@@ -23,7 +23,7 @@ from dstts.spec import Recipe
 from dstts.speech.aligner import Alignment
 from dstts.speech.mels import Mel
 
-NAMES = ("xtts", "styletts2", "tacotron2", "tacotron", "wavernn")
+NAMES = ("xtts", "styletts2", "kokoro", "tacotron2", "tacotron", "wavernn")
 
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
 
@@ -61,10 +61,6 @@ class Speaker(Protocol):
         dice: torch.Generator,
         most_seconds: float | None = None,
     ) -> Said: ...
-
-    @property
-    def voiceprint(self) -> Callable[[Tensor], Tensor] | None:
-        """From 16 kHz audio to a vector on the CPU, if the model has a speaker encoder."""
 
 
 class Vocoder(Protocol):
@@ -138,15 +134,15 @@ class Family:
     # The text of a first config.
     starter: Callable[[Wishes, Sequence[Clip]], str]
     speaker: Callable[[Export, torch.device], Speaker]
-    # These two need no `voices`: an evaluation clones its own. The second opens what `model.base` can name.
+    # These two may lack `voices` if they clone. The second opens what `model.base` can name.
     checkpoint_speaker: Callable[[Checkpoint, torch.device], Speaker]
     base_speaker: Callable[[str, torch.device], Speaker]
     # The checkpoint's aligner, if it has one.
     listener: Callable[[Checkpoint], Listener | None] = lambda checkpoint: None
     # A config file's tree, if it is in the format of the family's original.
     foreign_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
-    # For a family that makes mels: its speaker with a trained vocoder.
-    paired_speaker: Callable[[Export, torch.device, Vocoder], Speaker] | None = None
+    # For a family that makes mels: the speaker of an export or a base, with a trained vocoder.
+    paired_speaker: Callable[[str, torch.device, Vocoder], Speaker] | None = None
 
 
 def family_named(name: str) -> Family:

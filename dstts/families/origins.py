@@ -20,6 +20,13 @@ def outlived(base: str | None, resumed: Mapping[str, Any]) -> bool:
     return bool(base and not Path(base).exists() and resumed["base"] in (base, str(Path(base).absolute())))
 
 
+def located(base: str) -> str:
+    """An absolute path, or a Hub id."""
+    path = Path(base).expanduser()
+    is_path = path.exists() or path.suffix in (".pth", ".onnx") or len(path.parts) != 2
+    return str(path.absolute()) if is_path else base
+
+
 def local_base(location: str, hub_files: Sequence[str]) -> Path:
     """The path itself, or a download of the Hub model's files that match these patterns."""
     if (path := Path(location)).exists():

@@ -44,15 +44,20 @@ class Survey:
             self._first_clips[clip.speaker].append(index)
         self._seconds[clip.speaker] += clip.audio.seconds
 
+    def first_clips(self, most: int | None = None) -> dict[str, list[Clip]]:
+        """Enough for a voice, of each speaker. Those with the most audio come first."""
+        speakers = sorted(self._seconds, key=lambda name: -self._seconds[name])[:most]
+        return {speaker: [self._clips[index] for index in self._first_clips[speaker]] for speaker in speakers}
+
     def recordings(self, rate: int) -> tuple[list[str], bytes]:
         """The speakers with the most audio, and the content of `RECORDINGS`."""
-        speakers = sorted(self._seconds, key=lambda name: -self._seconds[name])[:MOST_VOICES]
+        by_speaker = self.first_clips(MOST_VOICES)
         recordings = {
-            f"{index}/{number}": (self._clips[clip].audio.read(rate).clamp(-1, 1) * 32767).round().short()
-            for index, speaker in enumerate(speakers)
-            for number, clip in enumerate(self._first_clips[speaker])
+            f"{index}/{number}": (clip.audio.read(rate).clamp(-1, 1) * 32767).round().short()
+            for index, clips in enumerate(by_speaker.values())
+            for number, clip in enumerate(clips)
         }
-        return speakers, save(recordings)
+        return list(by_speaker), save(recordings)
 
 
 def reference_recordings(assets: Assets) -> dict[str, list[Tensor]]:

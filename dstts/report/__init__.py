@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dstts import files
 from dstts.checkpoint import newest_checkpoint, saved_steps
-from dstts.config.evaluation import SCORES, SIMILARITIES
+from dstts.config.evaluation import RATINGS, SCORES
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, read_record
@@ -96,7 +96,7 @@ def _charts(history: History, yardsticks: Sequence[Subject]) -> Mapping[str, Map
     held_out, series = history.under("eval/"), history.series
     return {
         "scores": {
-            TITLES[name]: drawn(dots=held_out[name], levels=levels(name), unit="" if name in SIMILARITIES else "share")
+            TITLES[name]: drawn(dots=held_out[name], levels=levels(name), unit="" if name in RATINGS else "share")
             for name in SCORES
             if name in held_out
         },

@@ -9,7 +9,7 @@ from typing import ClassVar
 from dstts.errors import UserError
 
 UTF8 = 1
-_SYNCHRONOUS, _IPA = 2, 2
+_SYNCHRONOUS, _IPA, _TIED = 2, 2, 0x80
 
 
 class _Wanted(ctypes.Structure):
@@ -54,15 +54,16 @@ class Library:
         with Library._lock:
             return self._select(language)
 
-    def ipa(self, text: str, language: str) -> str:
-        """With stress marks, and without punctuation."""
+    def ipa(self, text: str, language: str, tie: str = "") -> str:
+        """With stress marks, and without punctuation. `tie` joins the letters of one phoneme."""
+        mode = _IPA | (_TIED | ord(tie) << 8 if tie else 0)
         encoded, clauses = text.replace("\0", " ").encode(errors="replace"), []
         rest = ctypes.c_char_p(encoded)
         with Library._lock:
             if not self._select(language):
                 raise UserError(f"espeak-ng has no voice for the language '{language}'. Give phonemes, not plain text.")
             while rest.value is not None:
-                clauses.append(self._calls.espeak_TextToPhonemes(ctypes.byref(rest), UTF8, _IPA) or b"")
+                clauses.append(self._calls.espeak_TextToPhonemes(ctypes.byref(rest), UTF8, mode) or b"")
         return b" ".join(clauses).decode(errors="replace")
 
     def _select(self, language: str) -> bool:

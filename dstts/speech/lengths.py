@@ -19,6 +19,11 @@ class Lengths:
             tuple(counts), torch.arange(max(counts), device=device) < torch.tensor(counts, device=device)[:, None]
         )
 
+    @classmethod
+    def whole(cls, tokens: Tensor) -> "Lengths":
+        """Of (clips, longest) without padding. A traced graph then takes any length."""
+        return cls((int(tokens.shape[1]),) * len(tokens), torch.ones_like(tokens, dtype=torch.bool))
+
 
 class BiLstm(nn.LSTM):
     def __init__(self, inputs: int, outputs: int) -> None:

@@ -20,7 +20,7 @@ class Levelling(Section):
 
     def apply(self, audio: Tensor, mel: Mel) -> Tensor:
         if self.trim_db:
-            audio = _trimmed(audio, self.trim_db, mel)
+            audio = trimmed(audio, self.trim_db, mel)
         if self.peak:
             audio = audio * self.peak / audio.abs().max().clamp(min=_SILENCE)
         if self.rms_db:
@@ -28,7 +28,7 @@ class Levelling(Section):
         return audio
 
 
-def _trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
+def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
     margin, half = int(_MARGIN_SECONDS * mel.sample_rate), mel.window // 2
     if len(audio) < 2 * margin + mel.fft:
         return audio

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from dstts.checkpoint import Best, Position
-from dstts.config.evaluation import SIMILARITIES
+from dstts.config.evaluation import RATINGS
 from dstts.config.schema import Config
 from dstts.train.schedule import Stage
 
@@ -19,7 +19,7 @@ def keep_best(position: Position, measure: str | None, values: Mapping[str, floa
     """An evaluation that lacks the measure counts for nothing. Of two equal ones, the earlier stays."""
     if measure is None or measure not in values:
         return
-    value, sign, best = values[measure], -1 if measure in SIMILARITIES else 1, position.best
+    value, sign, best = values[measure], -1 if measure in RATINGS else 1, position.best
     if sign * value < (sign * best.value if best and best.measure == measure else math.inf):
         position.best, position.evaluations_since_best = Best(measure=measure, step=position.step, value=value), 0
     else:

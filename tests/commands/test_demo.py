@@ -1,7 +1,7 @@
 import pytest
 
-from dstts.demo import word_error_rate
 from dstts.demo.corpus import digit_strings
+from dstts.demo.digits import word_error_rate
 from dstts.speech.words import spoken_words
 
 

@@ -10,7 +10,16 @@ from tests.support import xtts
 from tests.support.commands import CHECKOUT, ON_CPU, command
 
 pytestmark = pytest.mark.install
-SHORT_DEMO = ["--clips", 12, "--strings", 2, "batch.clips=4", *(f"phases.{name}.steps=2" for name in xtts.PHASES)]
+SHORT_DEMO = [
+    "--family",
+    "xtts",
+    "--clips",
+    12,
+    "--strings",
+    2,
+    "batch.clips=4",
+    *(f"phases.{name}.steps=2" for name in xtts.PHASES),
+]
 
 
 def wheel(folder):

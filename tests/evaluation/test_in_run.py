@@ -86,7 +86,7 @@ def test_a_phase_without_progress_ends_early_and_the_base_is_scored_beside_it(tm
         dataset,
         model={"preset": None, "base": str(exported)},
         phases=[{"name": "pretrain", "steps": 50, "lr": 0}] * 2,
-        evaluate={"speak": True, "patience": 1},
+        evaluate={"speak": True, "patience": 1, "naturalness": False},
         save={"every": 1, "keep": 1, "best": "similarity"},
     )
     run_dir = tmp_path / "run"

@@ -46,7 +46,7 @@ def test_the_best_is_the_lowest_error_or_the_highest_similarity():
             keep_best(position, measure, {"other": 0.0})
         return position.best.step, position.evaluations_since_best
 
-    assert (best("wer"), best("similarity")) == ((2, 3), (3, 2))
+    assert (best("wer"), best("similarity"), best("naturalness")) == ((2, 3), (3, 2), (3, 2))
 
 
 @pytest.fixture
@@ -96,6 +96,8 @@ def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
         ("save.best=WER", "needs evaluate.recogniser"),
         ("save.best=similarty", "Did you mean 'similarity'"),
         ("save.best=runaway evaluate.speak=false", "evaluate.speak is off"),
+        ("save.best=similarity evaluate.speaker_model=none", "needs a speaker model"),
+        ("save.best=naturalness evaluate.naturalness=false", "evaluate.naturalness is off"),
         ("save.best=none evaluate.patience=2", "cannot be `none`"),
         ("evaluate.recognizer=x", "Did you mean 'recogniser'"),
         ("evaluate.sentences=[a,'']", "sentences.1.text: it is empty"),

@@ -11,6 +11,7 @@ for name in (
     "dstts.train.loop",
     "dstts.families.xtts",
     "dstts.families.styletts2",
+    "dstts.families.kokoro",
     "dstts.families.tacotron2",
     "dstts.families.tacotron",
     "dstts.families.wavernn",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import dstts
 from dstts.errors import UserError
 from dstts.export import export_run
 from dstts.families import Wishes
@@ -87,6 +88,7 @@ def test_what_cannot_be_converted_is_named(tmp_path, dataset, change, message):
 
 def test_a_narrow_model_says_the_same_in_coquis_format_and_can_be_fine_tuned(tmp_path, trained, dataset):
     export_run(trained("tacotron2") / "run", tmp_path / "coqui", format="coqui")
+    assert set(dstts.load(tmp_path / "coqui").voices) == {"ann", "bo", "solo"}
     made = []
     for folder in (trained("tacotron2") / "export", tmp_path / "coqui"):
         model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import dstts
 from dstts.errors import UserError
 from dstts.export import export_run
 from dstts.exported import Export, ExportContent
@@ -129,6 +130,7 @@ def test_tokens_agree(sentence):
 
 def test_a_narrow_tacotron_with_its_own_symbols_says_the_same_in_their_format(tmp_path, trained):
     export_run(trained("tacotron") / "run", tmp_path / "theirs", format="wavernn")
+    assert dstts.load(tmp_path / "theirs").voices == ["default"]
     spoken = []
     for folder in (trained("tacotron") / "export", tmp_path / "theirs"):
         model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.errors import ConfigError
 from dstts.exported import Export
@@ -21,8 +20,11 @@ from dstts.speech.words import primary_language
 
 
 def make_family(design: Design, **own: Any) -> Family:
-    def of_export(export: Export, device: torch.device, vocoder: Vocoder | None = None) -> MelSpeaker:
-        return MelSpeaker(Trained.of_base(design, design.origins.of_export(export)), device, vocoder)
+    def of_export(export: Export, device: torch.device) -> MelSpeaker:
+        return MelSpeaker(Trained.of_base(design, design.origins.of_export(export)), device)
+
+    def of_base(location: str, device: torch.device, vocoder: Vocoder | None = None) -> MelSpeaker:
+        return MelSpeaker(Trained.of_base(design, design.origins.open(location)), device, vocoder)
 
     return Family(
         check=partial(_check, design),
@@ -34,9 +36,9 @@ def make_family(design: Design, **own: Any) -> Family:
         recipe=partial(make_recipe, design),
         export=lambda checkpoint: Trained.of_checkpoint(design, checkpoint).as_export(),
         speaker=of_export,
-        paired_speaker=of_export,
+        paired_speaker=of_base,
         checkpoint_speaker=lambda checkpoint, device: MelSpeaker(Trained.of_checkpoint(design, checkpoint), device),
-        base_speaker=lambda base, device: MelSpeaker(Trained.of_base(design, design.origins.open(base)), device),
+        base_speaker=of_base,
         **own,
     )
 
@@ -77,5 +79,3 @@ def _check(design: Design, config: Config) -> None:
         if phase.reduction and phase.reduction > most:
             problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {phase.reduction}."
             raise ConfigError(("phases", index, "reduction"), problem)
-    if config.save.best in SIMILARITIES and not config.evaluate.speaker_model:
-        raise ConfigError(("save", "best"), f"{design.name} has no speaker encoder. Give evaluate.speaker_model.")

@@ -18,7 +18,6 @@ from dstts.speech.words import primary_language
 
 class MelSpeaker:
     imitates = False
-    voiceprint = None
 
     def __init__(self, model: Trained, device: torch.device, vocoder: Vocoder | None = None) -> None:
         self._settings, self._inventory, self._device = model.settings, model.facts.inventory, device

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 from dstts import exported
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, Key, UserError, some
-from dstts.families.origins import check_preset, export_at, local_base, outlived
+from dstts.families.origins import check_preset, export_at, local_base, located, outlived
 from dstts.families.styletts2.base import Base
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS
@@ -86,7 +85,7 @@ def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) 
     sources: dict[Key, Base] = {}
     if origin.base:
         with _blaming("base"):
-            location, stage = _located(origin.base), origin.base_stage
+            location, stage = located(origin.base), origin.base_stage
             if "base_stage" not in given and reading.is_first_stage(open_base(location).source):
                 stage = "first"
             sources["base",] = open_base(location, stage)
@@ -133,12 +132,6 @@ def _checked(
 def _as_text(value: object) -> str:
     """A config's values are still text."""
     return str(value).replace("'", "").lower()
-
-
-def _located(base: str) -> str:
-    """An absolute path, or a Hub id."""
-    path = Path(base).expanduser()
-    return str(path.absolute()) if path.exists() or path.suffix == ".pth" or len(path.parts) != 2 else base
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.settings import Networks
 from dstts.families.styletts2.upstream.names import their_name
 from dstts.speech.discriminators import ConvCritic, WaveformDiscriminators
 from dstts.speech.slm import SlmDiscriminator
@@ -14,7 +14,7 @@ _HEAD_LAYERS = ("pre", "convs.0", "convs.1", "convs.2", "conv_post")
 _SPECTROGRAM_LAYERS = (*(f"discriminators.{index}" for index in range(5)), "out")
 
 
-def build_discriminators(settings: Settings) -> WaveformDiscriminators:
+def build_discriminators(settings: Networks) -> WaveformDiscriminators:
     sizes = settings.discriminators
     return WaveformDiscriminators(
         sizes.periods,
@@ -28,7 +28,7 @@ def build_discriminators(settings: Settings) -> WaveformDiscriminators:
     )
 
 
-def build_slm(backbone: dict[str, Any], settings: Settings) -> SlmDiscriminator:
+def build_slm(backbone: dict[str, Any], settings: Networks) -> SlmDiscriminator:
     return SlmDiscriminator(backbone, settings.slm.head_channels, _head)
 
 
@@ -38,7 +38,7 @@ def _head(inputs: int, channels: int) -> ConvCritic:
     return ConvCritic([nn.Conv1d(inputs, channels, 1), *middle, nn.Conv1d(widths[-1], 1, 3, padding=1)], linear=1)
 
 
-def discriminator_name(ours: str, settings: Settings) -> tuple[str, str]:
+def discriminator_name(ours: str, settings: Networks) -> tuple[str, str]:
     """The checkpoint's key, `mpd` or `msd`, and the tensor's name under it."""
     kind, critic, _, layer, tensor = their_name(ours).split(".")
     period_layers = (*(f"convs.{i}" for i in range(len(settings.discriminators.period_channels) + 1)), "conv_post")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
-from dstts.families.styletts2.settings import BANDS, Settings
+from dstts.families.styletts2.settings import BANDS, Networks
 from dstts.speech.spectra import PowerSpectrogram
 
 _FLOOR = 1e-5
@@ -37,7 +37,7 @@ class _ScaledLogMel(nn.Module):
 class Mels(_ScaledLogMel):
     """What the networks read: (..., samples) -> (..., 80, samples // hop + 1)."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__(_FILTER_RATE, settings.mel.fft, settings.mel.hop, settings.mel.window, BANDS)
 
 
@@ -49,7 +49,7 @@ def energy(mels: Tensor) -> Tensor:
 class MelDistance(nn.Module):
     """The L1 distance of log-mels as a share of the recording's L1 norm, averaged over several resolutions."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__()
         rate, resolutions = settings.mel.sample_rate, settings.discriminators.resolutions
         self.views = nn.ModuleList(_ScaledLogMel(rate, *resolution, _LOSS_BANDS) for resolution in resolutions)

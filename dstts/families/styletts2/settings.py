@@ -125,32 +125,20 @@ class Decoding(Section):
     prosody: Share = 0.7
 
 
-class Settings(Section):
-    base: Annotated[str, Field(min_length=1)] | None = None  # an absolute path once the config is resolved
-    base_stage: Literal["all", "first"] = "all"  # `first` takes only the networks of stage 1 from it
-    preset: Literal["tiny", "small", "libritts", "ljspeech"] | None = None
-    pretrained: Pretrained = Pretrained()
-    text: Literal["auto", "phonemes", "plain"] = "auto"  # what the dataset's transcripts are
+class Networks(Section):
+    """What the networks that speak, and their discriminators, are built from. Kokoro has the same."""
+
     dropout: Probability = 0.2
-    multispeaker: bool = True
     tokens: PositiveInt = 178
     width: PositiveInt = 512
     layers: PositiveInt = 3  # of the text encoder, and of the duration encoder
     style_width: PositiveInt = 128
-    style_channels: PositiveInt = 64
     longest_duration: PositiveInt = 50
-    pitch: Literal["jdc", "yin"] = "jdc"
     mel: Mel = Mel()
     bert: Bert = Bert()
     decoder: Decoder = Decoder()
-    diffusion: Diffusion = Diffusion()
-    noise: Noise = Noise()
-    aligner: Aligner = Aligner()
     discriminators: Discriminators = Discriminators()
     slm: Slm = Slm()
-    training: Training = Training()
-    adversarial: Adversarial = Adversarial()
-    decoding: Decoding = Decoding()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -163,13 +151,34 @@ class Settings(Section):
             raise ValueError("decoder.block_kernels and block_dilations must be equally long")
         if self.width % 2 or self.bert.width % self.bert.heads:
             raise ValueError("`width` must be even, and bert.width must divide by bert.heads")
-        if self.adversarial.crop_frames[0] > self.adversarial.crop_frames[1]:
-            raise ValueError("adversarial.crop_frames is [shortest, longest]")
         return self
 
     def fixed_dropout(self, rate: float) -> float:
         """`dropout` is the predictor's rate. The others are fixed, but 0 turns them off too."""
         return rate if self.dropout else 0.0
+
+
+class Settings(Networks):
+    base: Annotated[str, Field(min_length=1)] | None = None  # an absolute path once the config is resolved
+    base_stage: Literal["all", "first"] = "all"  # `first` takes only the networks of stage 1 from it
+    preset: Literal["tiny", "small", "libritts", "ljspeech"] | None = None
+    pretrained: Pretrained = Pretrained()
+    text: Literal["auto", "phonemes", "plain"] = "auto"  # what the dataset's transcripts are
+    multispeaker: bool = True
+    style_channels: PositiveInt = 64
+    pitch: Literal["jdc", "yin"] = "jdc"
+    diffusion: Diffusion = Diffusion()
+    noise: Noise = Noise()
+    aligner: Aligner = Aligner()
+    training: Training = Training()
+    adversarial: Adversarial = Adversarial()
+    decoding: Decoding = Decoding()
+
+    @model_validator(mode="after")
+    def _ordered_crops(self) -> Self:
+        if self.adversarial.crop_frames[0] > self.adversarial.crop_frames[1]:
+            raise ValueError("adversarial.crop_frames is [shortest, longest]")
+        return self
 
 
 # The keys that the exported weights depend on.

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from dstts.checkpoint import Checkpoint
 from dstts.config.schema import overlay, validate
-from dstts.data.audio import AudioFile, resample
+from dstts.data.audio import AudioFile
+from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.errors import UserError, some_symbols
 from dstts.exported import Export
 from dstts.families import Said
@@ -27,10 +28,9 @@ from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS, PROSODIC
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.reading import is_first_stage
-from dstts.families.styletts2.voices import VOICES, style_of, voice_of
+from dstts.families.styletts2.voices import VOICES, voice_of
 from dstts.speech.lengths import Lengths
 from dstts.speech.sentences import split_sentences
-from dstts.speech.whisper import SAMPLE_RATE
 from dstts.tensors import read_tensors, with_weights
 
 _SPEAKING = (*ACOUSTIC, *PROSODIC, "diffusion")
@@ -51,7 +51,10 @@ def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "StyleSpeaker
 
 def of_base(location: str, device: torch.device) -> "StyleSpeaker":
     base = open_base(location)
-    return _speaker_of(open_base(location, "first") if is_first_stage(base.source) else base, device)
+    speaker = _speaker_of(open_base(location, "first") if is_first_stage(base.source) else base, device)
+    if not speaker.imitates:  # Its diffusion makes up the whole style.
+        speaker.voices = {DEFAULT_SPEAKER: torch.zeros(2 * speaker.settings.style_width)}
+    return speaker
 
 
 def _speaker_of(base: Base, device: torch.device) -> "StyleSpeaker":
@@ -75,7 +78,7 @@ class StyleSpeaker:
     ) -> None:
         if not networks.keys() >= {*ACOUSTIC, *PROSODIC}:
             raise UserError(f"{source} has only been through stage 1, so it cannot speak yet. Train stage2 from it.")
-        self._settings, self._device, self._tokenizer = settings, device, text.Tokenizer(facts["text"])
+        self.settings, self._device, self._tokenizer = settings, device, text.Tokenizer(facts["text"])
         self._networks = {name: network.to(device) for name, network in networks.items()}
         self.sample_rate: int = settings.mel.sample_rate
         self.languages: Sequence[str] = facts["languages"]
@@ -87,10 +90,7 @@ class StyleSpeaker:
         return language.split("-")[0] in {own.split("-")[0] for own in self.languages}
 
     def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
-        return voice_of(self._settings, self._networks, [each.read(self.sample_rate) for each in recordings])
-
-    def voiceprint(self, audio: Tensor) -> Tensor:
-        return style_of(self._settings, self._networks["style_encoder"], resample(audio, SAMPLE_RATE, self.sample_rate))
+        return voice_of(self.settings, self._networks, [each.read(self.sample_rate) for each in recordings])
 
     @torch.no_grad()
     def say(
@@ -102,7 +102,7 @@ class StyleSpeaker:
         dice: torch.Generator,
         most_seconds: float | None = None,
     ) -> Said:
-        settings, networks = self._settings, self._networks
+        settings, networks = self.settings, self._networks
         phonemes = self._tokenizer.phonemes(sentence, language)
         if len(ids := text.tokens_of(phonemes)) > settings.bert.positions:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
@@ -134,7 +134,7 @@ class StyleSpeaker:
     def _style(
         self, meaning: Tensor, lengths: Lengths, voice: Tensor, temperature: float | None, dice: torch.Generator
     ) -> Tensor:
-        settings, decoding = self._settings, self._settings.decoding
+        settings, decoding = self.settings, self.settings.decoding
         if "diffusion" not in self._networks:
             return voice
         draws = Sampling.draw(settings, decoding.diffusion_steps, [dice], 0.0, decoding.guidance_scale)

@@ -28,9 +28,10 @@ _STRESS = re.compile("[\u02c8\u02cc\u02d0]")
 _IPA_LETTER = re.compile("[\u0250-\u02af]")
 _NOT_ENGLISH = re.compile("[æðθŋᵻ]")
 _LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")
+_ANY_SWITCH = re.compile(r"\([^()]*\)")  # espeak-ng ties the letters of its tags too.
 # A mark between digits belongs to the number. Brackets part clauses, and have no token.
 _PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}]")
-_WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
+WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
 _DIALECTS = {"en": "en-us"}  # that of the published models
 
 
@@ -46,9 +47,14 @@ def can_phonemize(language: str) -> bool:
 
 def phonemize(text: str, language: str) -> str:
     """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
-    pieces = _PUNCTUATION.split(text.translate(_WIDE_MARKS))  # words and marks by turns
-    pieces[::2] = [_espeak().ipa(words, _dialect(language)) if words.strip() else "" for words in pieces[::2]]
-    return " ".join(_LANGUAGE_SWITCH.sub("", " ".join(filter(None, pieces))).split())
+    pieces = _PUNCTUATION.split(text.translate(WIDE_MARKS))  # words and marks by turns
+    pieces[::2] = [ipa(words, language) for words in pieces[::2]]
+    return " ".join(" ".join(filter(None, pieces)).split())
+
+
+def ipa(words: str, language: str, tie: str = "") -> str:
+    """Without the tags that espeak-ng puts round a foreign word."""
+    return _ANY_SWITCH.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
 
 
 def _dialect(language: str) -> str:

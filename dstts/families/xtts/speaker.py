@@ -19,6 +19,7 @@ from dstts.families.references import FACTS
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.coqui.reading import read_speakers
 from dstts.families.xtts.export import networks_of
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
@@ -57,7 +58,10 @@ def of_base(location: str, device: torch.device) -> "XttsSpeaker":
     base = open_base(location)
     settings = Settings.model_validate(base.sections)
     networks = _networks(settings, base.weights, base.source)
-    return XttsSpeaker(settings, networks, base.weights["mel_stats"], base.tokenizer, base.longest_sentence, device)
+    speaker = XttsSpeaker(settings, networks, base.weights["mel_stats"], base.tokenizer, base.longest_sentence, device)
+    speaker.languages = sorted(speaker.languages, key=lambda language: language != "en")
+    speaker.voices = read_speakers(base.source) if base.from_coqui else {}
+    return speaker
 
 
 def _networks(settings: Settings, weights: Mapping[str, Tensor], source: object) -> dict[str, Any]:
@@ -94,10 +98,6 @@ class XttsSpeaker:
         if (shortest := min(recordings, key=lambda each: each.seconds)).seconds < SHORTEST_REFERENCE:
             raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
         return self._clone([recording.read(self._settings.mel.sample_rate) for recording in recordings])
-
-    @torch.no_grad()
-    def voiceprint(self, audio: Tensor) -> Tensor:
-        return self._encoder(audio[None].to(self._device))[0].cpu()
 
     @torch.no_grad()
     def say(

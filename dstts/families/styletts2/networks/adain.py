@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+_EPSILON = 1e-5  # torch's own for a norm
+
 
 def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True) -> nn.Module:
     """Keeps the length."""
@@ -22,11 +24,36 @@ class StyleNorm(nn.Module):
         super().__init__()
         self.fc = nn.Linear(style_width, 2 * width)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None) -> Tensor:
+        """`real`, (clips, time), is False in the padding, which then counts for nothing and comes out as zeros."""
         gain, shift = self.fc(style).to(x.dtype).chunk(2, dim=1)
+        if real is not None:
+            return (_standardised(x, real) * (1 + gain[..., None]) + shift[..., None]) * real[:, None]
+        if torch.onnx.is_in_onnx_export():  # ONNX's own norm must know the width, which a trace loses.
+            centred = x - x.mean(2, keepdim=True)
+            scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + _EPSILON).rsqrt()
+            return centred * scale + shift[..., None]
         # With the clips side by side as channels, one kernel does it all and keeps only its input.
         rows = x.reshape(1, -1, x.shape[2])
         return torch.group_norm(rows, rows.shape[1], (1 + gain).flatten(), shift.flatten()).view_as(x)
+
+
+def _standardised(x: Tensor, real: Tensor) -> Tensor:
+    shares = (real / real.sum(1, keepdim=True))[:, None]  # in fp32, and so is all that follows
+    centred = x - (x * shares).sum(2, keepdim=True)
+    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + _EPSILON).rsqrt()).to(x.dtype)
+
+
+class TokenNorm(nn.Module):
+    """Normalises each token of (clips, tokens, width), to a gain and shift that the style chooses."""
+
+    def __init__(self, width: int, style_width: int) -> None:
+        super().__init__()
+        self.width, self.fc = width, nn.Linear(style_width, 2 * width)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.fc(style)[:, None].chunk(2, dim=2)
+        return F.layer_norm(x, (self.width,)) * (1 + gain) + shift
 
 
 class _Snake(torch.autograd.Function):
@@ -59,7 +86,10 @@ class Snakes(nn.Module):
             self.register_parameter(str(index), nn.Parameter(torch.ones(1, width, 1)))
 
     def forward(self, x: Tensor, index: int) -> Tensor:
-        return _Snake.apply(x, getattr(self, str(index)))
+        alpha = getattr(self, str(index))
+        if torch.onnx.is_in_onnx_export():
+            return x + (x * alpha).sin().square() / alpha
+        return _Snake.apply(x, alpha)
 
 
 class FrameBlock(nn.Module):
@@ -75,11 +105,15 @@ class FrameBlock(nn.Module):
             self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        skip, x = self.conv1x1(x), F.leaky_relu(self.norm1(x, style), 0.2)
+    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None) -> Tensor:
+        """With `real`, (clips, n), no clip depends on its padding. What comes out there means nothing."""
+        skip, x = self.conv1x1(x), F.leaky_relu(self.norm1(x, style, real), 0.2)
         if self.doubles:
             skip, x = skip.repeat_interleave(2, dim=2), self.pool(x)
-        x = F.leaky_relu(self.norm2(self.conv1(self.dropout(x)), style), 0.2)
+            if real is not None:
+                real = real.repeat_interleave(2, dim=1)
+                x = x * real[:, None]
+        x = F.leaky_relu(self.norm2(self.conv1(self.dropout(x)), style, real), 0.2)
         return (skip + self.conv2(self.dropout(x))) * 0.5**0.5
 
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.settings import Networks
 from dstts.speech.lengths import Lengths
 
 
 class PlBert(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         from transformers import AlbertConfig, AlbertModel  # takes seconds to import
 
         super().__init__()
@@ -48,5 +48,5 @@ class PlBert(nn.Module):
 class BertProjection(nn.Linear):
     """From PL-BERT's width to the predictor's."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__(settings.bert.width, settings.width)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.settings import Networks
 
 HARMONICS = 9  # the fundamental included
 VOICED_ABOVE = 10  # Hz
@@ -23,13 +23,13 @@ class SourceNoise:
     hiss: Tensor  # (clips, samples, HARMONICS), standard normal
 
     @classmethod
-    def draw(cls, settings: Settings, frames: int, dice: Sequence[torch.Generator]) -> "SourceNoise":
+    def draw(cls, settings: Networks, frames: int, dice: Sequence[torch.Generator]) -> "SourceNoise":
         """On the CPU, for this many mel frames, with one generator for each clip."""
         return cls(torch.stack([torch.randn(frames * settings.mel.hop, HARMONICS, generator=die) for die in dice]))
 
 
 @torch.no_grad()
-def excite(settings: Settings, pitch: Tensor, noise: SourceNoise) -> Tensor:
+def excite(settings: Networks, pitch: Tensor, noise: SourceNoise) -> Tensor:
     """Pitch in Hz, (clips, frames), to (clips, frames * mel.hop, HARMONICS)."""
     hop, pitch = settings.mel.hop, pitch.float()
     with torch.autocast(pitch.device.type, enabled=False):

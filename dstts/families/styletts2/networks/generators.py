@@ -9,7 +9,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.families.styletts2.networks.adain import SnakeBlock, Snakes, normed_conv
 from dstts.families.styletts2.networks.excitation import HARMONICS
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.settings import Networks
 
 _LOUDEST = 10.0  # as a log magnitude. Far above any audio, and far below an overflow.
 
@@ -20,7 +20,7 @@ class Generator(nn.Module):
     `forward` takes (clips, channels, frames), the style and the excitation, and returns fp32 (clips, samples).
     """
 
-    def __init__(self, settings: Settings, signal_width: int) -> None:
+    def __init__(self, settings: Networks, signal_width: int) -> None:
         """The source and the last layer's output both have `signal_width` channels."""
         super().__init__()
         sizes, style_width = settings.decoder, settings.style_width
@@ -52,7 +52,7 @@ class Generator(nn.Module):
 
 
 class HifiGan(Generator):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__(settings, 1)
         self.alphas = Snakes(self.widths)
 
@@ -63,37 +63,47 @@ class HifiGan(Generator):
         return self.conv_post(self.alphas(x, len(self.ups)))[:, 0].float().tanh()
 
 
-class IstftNet(Generator):
-    """Reads the source, and writes the audio, as short spectra: the magnitudes above the angles."""
+class ShortSpectra:
+    """iSTFTNet's transform and its inverse."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, settings.decoder.istft_fft + 2)
-        self.fft, self.hop = settings.decoder.istft_fft, settings.decoder.istft_hop
+    def __init__(self, fft: int, hop: int) -> None:
+        self.fft, self.hop = fft, hop
 
-    def forward(self, x: Tensor, style: Tensor, excitation: Tensor) -> Tensor:
-        # No buffer, which an engine would round to 16 bits.
-        window = torch.hann_window(self.fft, dtype=torch.float64, device=x.device).float()
-        with torch.no_grad():
-            source = self._analyse(self.mix(excitation).float(), window).to(x.dtype)
-        for stage, up in enumerate(self.ups):
-            x = up(F.leaky_relu(x, 0.1))
-            if stage == len(self.ups) - 1:
-                x = F.pad(x, (1, 0), mode="reflect")  # An STFT has a frame at both ends.
-            x = self.refine(stage, x, source, style)
-        return self._synthesise(self.conv_post(F.leaky_relu(x, 0.01)).float(), window)
+    def window(self, device: torch.device) -> Tensor:
+        """No buffer, which an engine would round to 16 bits."""
+        return torch.hann_window(self.fft, dtype=torch.float64, device=device).float()
 
-    def _analyse(self, signal: Tensor, window: Tensor) -> Tensor:
-        spectra = torch.stft(signal, self.fft, self.hop, window=window, return_complex=True)
+    def analyse(self, signal: Tensor) -> Tensor:
+        """(clips, samples) to (clips, fft + 2, frames): the magnitudes above the angles."""
+        spectra = torch.stft(signal, self.fft, self.hop, window=self.window(signal.device), return_complex=True)
         return torch.cat([spectra.abs(), spectra.angle()], dim=1)
 
-    def _synthesise(self, x: Tensor, window: Tensor) -> Tensor:
+    def synthesise(self, magnitudes: Tensor, angles: Tensor) -> Tensor:
         """`torch.istft` would wait for the device, to check the window."""
-        levels, angles = x.chunk(2, dim=1)
-        pieces = torch.fft.irfft(torch.polar(levels.clamp(max=_LOUDEST).exp(), angles.sin()), self.fft, dim=1)
-        weights = window[None, :, None]
-        return self._overlap(pieces * weights) / self._overlap(weights.square().expand(-1, -1, x.shape[2]))
+        pieces = torch.fft.irfft(torch.polar(magnitudes, angles), self.fft, dim=1)
+        weights = self.window(pieces.device)[None, :, None]
+        return self._overlap(pieces * weights) / self._overlap(weights.square().expand(-1, -1, pieces.shape[2]))
 
     def _overlap(self, pieces: Tensor) -> Tensor:
         """Adds up (clips, fft, frames), from the middle of the first piece to that of the last."""
         samples = (pieces.shape[2] - 1) * self.hop
         return F.fold(pieces, (1, samples), (1, self.fft), padding=(0, self.fft // 2), stride=(1, self.hop)).flatten(1)
+
+
+class IstftNet(Generator):
+    """Reads the source, and writes the audio, as short spectra."""
+
+    def __init__(self, settings: Networks) -> None:
+        super().__init__(settings, settings.decoder.istft_fft + 2)
+        self.spectra = ShortSpectra(settings.decoder.istft_fft, settings.decoder.istft_hop)
+
+    def forward(self, x: Tensor, style: Tensor, excitation: Tensor) -> Tensor:
+        with torch.no_grad():
+            source = self.spectra.analyse(self.mix(excitation).float()).to(x.dtype)
+        for stage, up in enumerate(self.ups):
+            x = up(F.leaky_relu(x, 0.1))
+            if stage == len(self.ups) - 1:
+                x = F.pad(x, (1, 0), mode="reflect")  # An STFT has a frame at both ends.
+            x = self.refine(stage, x, source, style)
+        levels, angles = self.conv_post(F.leaky_relu(x, 0.01)).float().chunk(2, dim=1)
+        return self.spectra.synthesise(levels.clamp(max=_LOUDEST).exp(), angles.sin())

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.families.styletts2.networks.adain import FrameBlock
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.networks.adain import FrameBlock, TokenNorm
+from dstts.families.styletts2.settings import Networks
 from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
@@ -21,36 +20,24 @@ class Contours(NamedTuple):
     energy: Tensor  # (clips, 2n)
 
 
-def _lstm(settings: Settings) -> nn.LSTM:
+def _lstm(settings: Networks) -> nn.LSTM:
     return BiLstm(settings.width + settings.style_width, settings.width)
 
 
-def _contour_blocks(settings: Settings) -> nn.ModuleList:
+def _contour_blocks(settings: Networks) -> nn.ModuleList:
     full, half = settings.width, settings.width // 2
     shapes = ((full, full, False), (full, half, True), (half, half, False))
     return nn.ModuleList(FrameBlock(a, b, settings.style_width, doubles, settings.dropout) for a, b, doubles in shapes)
 
 
-class _TokenNorm(nn.Module):
-    """Normalises each token of (clips, tokens, width), to a gain and shift that the style chooses."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.fc = nn.Linear(settings.style_width, 2 * settings.width)
-
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        gain, shift = self.fc(style)[:, None].chunk(2, dim=2)
-        return F.layer_norm(x, x.shape[2:]) * (1 + gain) + shift
-
-
 class _StyledText(nn.Module):
     """(clips, tokens, width) to (clips, tokens, width + style_width). Every layer reads the style beside the text."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__()
         self.lstms = nn.ModuleList()
         for _ in range(settings.layers):
-            self.lstms.extend([_lstm(settings), _TokenNorm(settings)])
+            self.lstms.extend([_lstm(settings), TokenNorm(settings.width, settings.style_width)])
         self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, text: Tensor, style: Tensor, lengths: Lengths) -> Tensor:
@@ -64,7 +51,7 @@ class _StyledText(nn.Module):
 
 
 class Predictor(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__()
         self.text_encoder = _StyledText(settings)
         self.lstm, self.shared = _lstm(settings), _lstm(settings)
@@ -82,7 +69,7 @@ class Predictor(nn.Module):
         if text is not None and lengths is not None and frames is None:
             return self.durations(style, text, lengths)
         if frames is not None and text is None:
-            return self.contours(style, frames)
+            return self.contours(style, frames, lengths)
         raise TypeError("the predictor takes either `text` with `lengths`, or `frames`")
 
     def durations(self, style: Tensor, text: Tensor, lengths: Lengths) -> Durations:
@@ -91,9 +78,13 @@ class Predictor(nn.Module):
         logits = self.duration_proj["linear_layer"](self.dropout(run_both_ways(self.lstm, encoded, lengths)))
         return Durations(logits, encoded.mT)
 
-    def contours(self, style: Tensor, frames: Tensor) -> Contours:
-        """`frames` is `Durations.encoded` spread over time: (clips, width + style_width, n), without padding."""
-        pitch = energy = self.shared(frames.mT)[0].mT.contiguous()
+    def contours(self, style: Tensor, frames: Tensor, lengths: Lengths | None = None) -> Contours:
+        """`frames` is `Durations.encoded` spread over time: (clips, width + style_width, n). `lengths` if padded."""
+        shared = run_both_ways(self.shared, frames.mT, lengths) if lengths else self.shared(frames.mT)[0]
+        pitch = energy = shared.mT.contiguous()
+        real = lengths.real if lengths else None
         for pitch_block, energy_block in zip(self.F0, self.N, strict=True):
-            pitch, energy = pitch_block(pitch, style), energy_block(energy, style)
+            pitch, energy = pitch_block(pitch, style, real), energy_block(energy, style, real)
+            if real is not None and pitch_block.doubles:
+                real = real.repeat_interleave(2, dim=1)
         return Contours(self.F0_proj(pitch)[:, 0], self.N_proj(energy)[:, 0])

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.settings import Networks
 from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
@@ -22,7 +22,7 @@ class ChannelNorm(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Networks) -> None:
         super().__init__()
         width = settings.width
         self.dropout = settings.fixed_dropout(0.2)

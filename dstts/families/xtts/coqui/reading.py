@@ -9,11 +9,13 @@ from torch import Tensor
 
 from dstts.errors import UserError
 from dstts.families.xtts.base import Base
+from dstts.families.xtts.voices import Voice
 from dstts.files import read_json, read_text
 from dstts.pickles import Inert, read_pickle
 
 MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG = "model.pth", "dvae.pth", "mel_stats.pth", "vocab.json", "config.json"
-FILES = (MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG)
+SPEAKERS = "speakers_xtts.pth"
+FILES = (MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG, SPEAKERS)
 
 # Our decoding settings by Coqui's names.
 DECODING = {
@@ -35,6 +37,17 @@ _OLD_WEIGHT_NORM = {
     ".weight_g": ".parametrizations.weight.original0",
     ".weight_v": ".parametrizations.weight.original1",
 }
+
+
+def read_speakers(source: Path) -> dict[str, Voice]:
+    """The stock voices, if the model comes with any."""
+    if not (path := (source if source.is_dir() else source.parent) / SPEAKERS).is_file():
+        return {}
+    try:
+        stored = read_pickle(path).items()
+        return {name: Voice(each["gpt_cond_latent"][0], each["speaker_embedding"].flatten()) for name, each in stored}
+    except (AttributeError, KeyError, TypeError, IndexError) as error:
+        raise UserError(f"{path} does not hold XTTS's voices. Download it again, or remove it.") from error
 
 
 def read_coqui(path: Path) -> Base:

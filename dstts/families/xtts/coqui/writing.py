@@ -11,7 +11,7 @@ from safetensors.torch import load
 from dstts.errors import UserError, some, suggest
 from dstts.exported import ExportContent, Folder
 from dstts.families.xtts.base import TOKENIZER
-from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL, V1_MEL, VOCABULARY
+from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL, SPEAKERS, V1_MEL, VOCABULARY
 from dstts.families.xtts.settings import ARCHITECTURE, Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import VOICES, parse_voices
@@ -20,7 +20,6 @@ from dstts.tensors import under
 
 FORMAT = "dstts-coqui-export"
 FORMAT_VERSION = 1
-SPEAKERS = "speakers_xtts.pth"
 LANGUAGES = ("en", "es", "fr", "de", "it", "pt", "pl", "tr", "ru", "nl", "cs", "ar", "zh-cn", "hu", "ko", "ja", "hi")
 # Coqui's code fixes every other size.
 _FREE = {

@@ -1,0 +1,128 @@
+"""Micro-batches. The predictor and the decoder's first half get whole clips, and the generator a montage of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dstts.data.cache import KEY, Keys
+from dstts.data.dataset import Dataset
+from dstts.families import Assets
+from dstts.families.clip_index import text_key
+from dstts.families.kokoro import targets, text
+from dstts.families.kokoro.assets import facts_of
+from dstts.families.kokoro.settings import Settings
+from dstts.families.styletts2.batch import Texts
+from dstts.families.styletts2.networks.excitation import SourceNoise
+from dstts.spec import Chance, Draw, Feature, Features, Plan
+from dstts.speech.lengths import Lengths
+
+
+@dataclass(frozen=True)
+class Montage:
+    """Pieces from all over each clip, joined.
+
+    The generator normalises over time. One short stretch would be normalised quite unlike a sentence, with its pauses.
+    """
+
+    frames: Tensor  # (clips, frames): their places in the clips
+    fade: Tensor  # (samples,): it hides the joins
+    audio: Tensor  # (clips, samples), faded
+    noise: SourceNoise
+
+
+@dataclass(frozen=True)
+class Batch:
+    speakers: Tensor  # (clips,)
+    texts: Texts
+    pairs: Lengths  # A pair is two frames.
+    token_of_pair: Tensor  # (clips, most pairs)
+    durations: Tensor  # (clips, most tokens), in pairs
+    pitch: Tensor  # (clips, most frames)
+    energy: Tensor
+    montage: Montage
+    handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
+
+
+class Batches:
+    def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
+        facts = facts_of(assets)
+        self._settings, self._dataset, self._vocabulary = settings, dataset, facts["vocabulary"]
+        self._rows = {speaker: row for row, speaker in enumerate(facts["voices"])}
+
+    def features(self) -> dict[str, Feature]:
+        settings = f"{targets.VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"
+        feature, pair = partial(Feature, settings, keys=lambda: self._keys), 2 * self._settings.mel.hop
+        return {
+            "tokens": feature(lambda clip: self._tokens(clip).int()),
+            "contours": feature(lambda clip: targets.contours(self._settings, self._utterance(clip).audio)),
+            "durations": feature(
+                self._utterance,
+                "aligner",
+                targets.token_of_pair,
+                blank=lambda utterance: torch.zeros(len(utterance.audio) // pair),
+            ),
+        }
+
+    @cached_property
+    def _keys(self) -> Keys:
+        """Of each clip's audio and text together."""
+        both = zip(self._dataset.corpus().keys, self._dataset.clips, strict=True)
+        return np.fromiter((xxhash.xxh3_128_digest(key + text_key(c.text, c.language)) for key, c in both), KEY)
+
+    def _tokens(self, clip: int) -> Tensor:
+        row = self._dataset.clips[clip]
+        return torch.tensor(text.tokens_of(text.phonemize(row.text, row.language), self._vocabulary))
+
+    def _audio(self, clip: int, tokens: int) -> Tensor:
+        recording = self._dataset.clips[clip].audio.read(self._settings.mel.sample_rate)
+        return targets.framed(self._settings, recording, tokens)
+
+    def _utterance(self, clip: int) -> targets.Utterance:
+        tokens = self._tokens(clip)
+        return targets.Utterance(tokens, self._audio(clip, len(tokens)))
+
+    def plan(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+        return Plan({"clips": len(draws)}, partial(self._load, features))
+
+    def _load(self, features: Features, draws: Sequence[Draw]) -> Batch:
+        tokens, paths, contours = (
+            [features[name](draw.clip) for draw in draws] for name in ("tokens", "durations", "contours")
+        )
+        paths = [path.long() for path in paths]
+        durations = [path.bincount(minlength=len(own)) for path, own in zip(paths, tokens, strict=True)]
+        pitch, energy = pad_sequence(contours, batch_first=True).unbind(2)
+        audio = [self._audio(draw.clip, len(own)) for draw, own in zip(draws, tokens, strict=True)]
+        return Batch(
+            # A speaker who is only in the held-out clips has no style, and is measured against the first.
+            speakers=torch.tensor([self._rows.get(self._dataset.clips[draw.clip].speaker, 0) for draw in draws]),
+            texts=Texts.pad(tokens),
+            pairs=Lengths.of([len(path) for path in paths]),
+            token_of_pair=pad_sequence(paths, batch_first=True),
+            durations=pad_sequence(durations, batch_first=True),
+            pitch=pitch,
+            energy=energy,
+            montage=self._montage(draws, audio),
+        )
+
+    def _montage(self, draws: Sequence[Draw], audio: Sequence[Tensor]) -> Montage:
+        hop, training = self._settings.mel.hop, self._settings.training
+        by_frame = [each.view(-1, hop) for each in audio]
+        frames = torch.stack([self._pieces(draw, len(own)) for draw, own in zip(draws, by_frame, strict=True)])
+        rising = torch.arange(training.piece_frames * hop) / hop
+        fade = torch.minimum(rising, rising.flip(0)).clamp(max=1).repeat(training.pieces)
+        recorded = torch.stack([own[chosen].flatten() for own, chosen in zip(by_frame, frames, strict=True)])
+        noise = SourceNoise.draw(self._settings, frames.shape[1], [draw.chance.generator("hiss") for draw in draws])
+        return Montage(frames, fade, recorded * fade, noise)
+
+    def _pieces(self, draw: Draw, frames: int) -> Tensor:
+        """The frames of one piece from each equal part of the clip."""
+        count, length = self._settings.training.pieces, self._settings.training.piece_frames
+        centres = (torch.arange(count) + torch.rand(count, generator=draw.chance.generator("pieces"))) * frames / count
+        starts = (centres - length / 2).long().clamp(0, max(0, frames - length))
+        return (starts[:, None] + torch.arange(length)).flatten().clamp(max=frames - 1)

@@ -1,0 +1,1 @@
+"""Kokoro's two published forms, the makers' `.pth` and the ONNX graph: reading and writing them."""

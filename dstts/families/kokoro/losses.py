@@ -1,0 +1,111 @@
+"""Kokoro's updates: the generator's, and those of the discriminators that the later phases add."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchaudio.functional import melscale_fbanks
+
+from dstts.families.kokoro.batches import Batch
+from dstts.families.kokoro.settings import Settings
+from dstts.families.styletts2.durations import duration_losses, token_means
+from dstts.families.styletts2.networks.excitation import excite
+from dstts.spec import Loss, Modules, Terms
+from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss
+from dstts.speech.spectra import PowerSpectrogram, clip_means, magnitude
+
+_VIEWS = ((2048, 240, 1200, 128), (1024, 120, 600, 80), (512, 60, 240, 40))  # (FFT, hop, window, bands)
+_FLOOR = 3e-3  # of the magnitudes, so that the hiss in a recording's pauses is not worth learning
+
+
+class _MelMagnitudes(nn.Module):
+    filters: Tensor
+
+    def __init__(self, rate: int, fft: int, hop: int, window: int, bands: int) -> None:
+        super().__init__()
+        self.power = PowerSpectrogram(fft, hop, window)
+        filters = melscale_fbanks(fft // 2 + 1, 0.0, rate / 2, bands, rate) * 600 / window  # One floor suits all.
+        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        return magnitude(self.filters @ self.power(audio), _FLOOR)
+
+
+class SpectralDistances(nn.Module):
+    """Three distances between mel spectrograms, each averaged over several resolutions and summed over the clips.
+
+    Frame by frame, a model does best by blurring what it cannot know, which makes it dull and too quiet. The
+    long-term spectrum asks for the speaker's colour without that.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.views = nn.ModuleList(_MelMagnitudes(settings.mel.sample_rate, *view) for view in _VIEWS)
+
+    def forward(self, generated: Tensor, recorded: Tensor) -> dict[str, Tensor]:
+        pairs = [(view(generated), view(recorded)) for view in self.views]
+        errors = {
+            "mel": [(ours / theirs).log() for ours, theirs in pairs],
+            "peaks": [ours.sqrt() - theirs.sqrt() for ours, theirs in pairs],
+            "spectrum": [(ours.norm(dim=2) / theirs.norm(dim=2)).log() for ours, theirs in pairs],
+        }
+        return {name: torch.stack([clip_means(each.abs()) for each in own]).mean() for name, own in errors.items()}
+
+
+@dataclass(frozen=True)
+class Objective:
+    settings: Settings
+    critics: Collection[str]  # `discriminators`, `slm`, both or neither
+
+    def generator(self, parts: Modules, batch: Batch) -> Terms:
+        acoustic, prosodic = parts.styles(batch.speakers).chunk(2, dim=1)
+        totals = self._prosody(parts, batch, prosodic)
+        generated, recorded = self._decode(parts, batch, acoustic), batch.montage.audio
+        totals |= parts.spectral_distances(generated, recorded)
+        if "discriminators" in self.critics:
+            ours, theirs = parts.discriminators(generated), parts.discriminators(recorded)
+            totals |= {"adversarial": generator_loss(ours), "features": feature_distance(ours, theirs)}
+            batch.handed_on["audio"] = torch.cat([recorded, generated.detach()])
+        if "slm" in self.critics:
+            generated, recorded = parts.slm_resampler(generated), parts.slm_resampler(recorded)
+            ours, theirs = parts.slm(generated), parts.slm(recorded)
+            totals |= {"slm_adversarial": generator_loss(ours), "slm_features": feature_distance(ours, theirs)}
+            batch.handed_on["slm_audio"] = torch.cat([recorded, generated.detach()])
+        return _per_clip(totals)
+
+    def discriminators(self, parts: Modules, batch: Batch) -> Terms:
+        return _per_clip({"discriminator": discriminator_loss(parts.discriminators(batch.handed_on["audio"]))})
+
+    def slm(self, parts: Modules, batch: Batch) -> Terms:
+        return _per_clip({"slm_discriminator": discriminator_loss(parts.slm(batch.handed_on["slm_audio"]))})
+
+    def _prosody(self, parts: Modules, batch: Batch, style: Tensor) -> dict[str, Tensor]:
+        tokens, lengths = batch.texts.tokens, batch.texts.lengths
+        text = parts.bert_encoder(parts.bert(tokens, lengths))
+        logits, encoded = parts.predictor(style, text=text, lengths=lengths)
+        pitch, energy = parts.predictor(style, frames=_by_pair(encoded, batch), lengths=batch.pairs)
+        real = batch.pairs.real.repeat_interleave(2, dim=1)
+        # Most tokens are short and a few are long, so errors token by token would settle for speech that is too fast.
+        pace = (logits.sigmoid().sum(2) * lengths.real).sum(1) / batch.pairs.real.sum(1)
+        return duration_losses(logits, batch.durations, lengths) | {
+            "pace": pace.log().abs().sum(),
+            "pitch": token_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), real),
+            "energy": token_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), real),
+        }
+
+    def _decode(self, parts: Modules, batch: Batch, style: Tensor) -> Tensor:
+        """The montage, from the recording's own durations, pitch and energy."""
+        montage, text = batch.montage, parts.text_encoder(batch.texts.tokens, batch.texts.lengths)
+        excitation = excite(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
+        inputs = _by_pair(text, batch), batch.pitch, batch.energy, style, excitation
+        return parts.decoder(*inputs, batch.pairs.real, montage.frames) * montage.fade
+
+
+def _by_pair(by_token: Tensor, batch: Batch) -> Tensor:
+    return by_token.take_along_dim(batch.token_of_pair[:, None], dim=2)
+
+
+def _per_clip(totals: dict[str, Tensor]) -> Terms:
+    return {name: Loss(total, per="clips") for name, total in totals.items()}

@@ -1,0 +1,108 @@
+"""Kokoro's networks, which are StyleTTS2's, and the way of a sentence through them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dstts.families.kokoro.settings import Settings
+from dstts.families.styletts2.networks.adain import StyleNorm, TokenNorm
+from dstts.families.styletts2.networks.bert import BertProjection, PlBert
+from dstts.families.styletts2.networks.decoder import Decoder
+from dstts.families.styletts2.networks.excitation import SourceNoise, excite
+from dstts.families.styletts2.networks.predictor import Predictor
+from dstts.families.styletts2.networks.text_encoder import TextEncoder
+from dstts.speech.lengths import Lengths
+
+_NEUTRAL_RMS = 0.11  # about what the published voices have in that direction
+
+
+def _bert(settings: Settings) -> nn.Module:
+    bert = PlBert(settings)
+    bert.albert.pooler = None  # Nothing reads it, and the ONNX graph lacks it.
+    return bert
+
+
+BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
+    "bert": _bert,
+    "bert_encoder": BertProjection,
+    "predictor": Predictor,
+    "text_encoder": TextEncoder,
+    "decoder": Decoder,
+}
+
+
+class Prosody(NamedTuple):
+    """Of one sentence. A pair is two frames."""
+
+    token_of_pair: Tensor  # (pairs,)
+    pitch: Tensor  # (1, frames)
+    energy: Tensor  # (1, frames)
+
+
+class Kokoro(nn.Module):
+    """All five, to speak with. A style is (2 * style_width,): the decoder's half, then the predictor's."""
+
+    bert: Any
+    bert_encoder: Any
+    predictor: Any
+    text_encoder: Any
+    decoder: Any
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        for name, build in BUILDERS.items():
+            self.add_module(name, build(settings))
+
+    def durations(self, tokens: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's, in pairs and not yet rounded, and what `contours` reads. `tokens` is (1, tokens)."""
+        lengths = Lengths.whole(tokens)
+        text = self.bert_encoder(self.bert(tokens, lengths))
+        logits, encoded = self.predictor.durations(style[None, self.settings.style_width :], text, lengths)
+        return logits[0].sigmoid().sum(1), encoded
+
+    def prosody(self, tokens: Tensor, style: Tensor, speed: Tensor | float = 1.0) -> Prosody:
+        durations, encoded = self.durations(tokens, style)
+        ends = (durations / speed).round().clamp(min=1).long().cumsum(0)
+        # Unlike `repeat_interleave`, this becomes a few plain operators in ONNX.
+        token_of_pair = (torch.arange(ends[-1], device=ends.device)[:, None] >= ends).sum(1)
+        prosodic = style[None, self.settings.style_width :]
+        return Prosody(token_of_pair, *self.predictor.contours(prosodic, encoded.index_select(2, token_of_pair)))
+
+    def sound(self, tokens: Tensor, style: Tensor, prosody: Prosody, noise: SourceNoise) -> Tensor:
+        """(1, samples)"""
+        text = self.text_encoder(tokens, Lengths.whole(tokens)).index_select(2, prosody.token_of_pair)
+        excitation = excite(self.settings, prosody.pitch, noise)
+        return self.decoder(text, prosody.pitch, prosody.energy, style[None, : self.settings.style_width], excitation)
+
+    def speak(self, tokens: Tensor, style: Tensor, generator: torch.Generator) -> tuple[Tensor, Prosody]:
+        prosody = self.prosody(tokens, style)
+        noise = SourceNoise.draw(self.settings, prosody.pitch.shape[1], [generator])
+        return self.sound(tokens, style, prosody, noise)[0], prosody
+
+    @torch.no_grad()
+    def neutral_style(self) -> Tensor:
+        """A voice that needs no voice file. At a style of zeros, the published decoder makes only noise.
+
+        In training, each step that a norm's bias took, its weights took too, times the style. So the biases point,
+        through the weights, at the mean of the styles that the network has seen.
+        """
+        halves = []
+        for network in (self.decoder, self.predictor):
+            layers = [module.fc for module in network.modules() if isinstance(module, StyleNorm | TokenNorm)]
+            direction = torch.stack([layer.bias @ layer.weight for layer in layers]).sum(0)
+            halves.append(_NEUTRAL_RMS * direction / direction.square().mean().sqrt())
+        return torch.cat(halves)
+
+
+class Styles(nn.Module):
+    """One for each speaker."""
+
+    def __init__(self, first: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(first.clone())
+
+    def forward(self, speakers: Tensor) -> Tensor:
+        return self.weight.index_select(0, speakers)

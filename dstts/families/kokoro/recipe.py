@@ -1,0 +1,93 @@
+"""Kokoro's components, and what each phase trains and reads."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import torch
+from torch import nn
+from torchaudio.transforms import Resample
+
+from dstts.config.schema import Config, PhaseConfig
+from dstts.data.dataset import Dataset
+from dstts.families import Assets
+from dstts.families.kokoro.assets import facts_of, first_styles
+from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.batches import Batches
+from dstts.families.kokoro.losses import Objective, SpectralDistances
+from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
+from dstts.families.kokoro.settings import Settings
+from dstts.families.slm_asset import backbone_of
+from dstts.families.styletts2.critics import build_discriminators, build_slm
+from dstts.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
+from dstts.speech import slm
+from dstts.tensors import load_tensors, under
+
+# The decoder's rate is that of its convolutions, which hold what makes it sound natural. What only sets the levels of
+# their channels and of the output's bands can take far larger steps, and carries most of a voice.
+_DECODER_RATES = {"*.fc.bias": 200, "*.fc.weight": 15, "generator.conv_post.bias": 500}
+
+
+def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+    settings = Settings.model_validate(config.model)
+    batches = Batches(settings, dataset, assets)
+    montage = settings.training.pieces * settings.training.piece_frames * settings.mel.hop / settings.mel.sample_rate
+    return Recipe(
+        components=_components(config, settings, assets),
+        phases=tuple(_phase(phase, settings, batches) for phase in config.phase_list),
+        clip_overhead=10 * montage,  # A second costs the generator about ten times what it costs the rest.
+    )
+
+
+def _phase(phase: PhaseConfig, settings: Settings, batches: Batches) -> Phase:
+    critics = tuple(name for name in ("discriminators", "slm") if name in phase.lr)
+    objective, trains = Objective(settings, critics), tuple(name for name in phase.lr if name not in critics)
+    used = (*BUILDERS, "spectral_distances", *critics, *(["slm_resampler"] if "slm" in critics else []))
+    updates = [Update(trains, objective.generator, tuple(name for name in used if name not in trains))]
+    updates += [Update((name,), getattr(objective, name)) for name in critics]
+    return Phase(tuple(updates), batches.plan, batches.features())
+
+
+def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
+    origin = {"model": settings.sizes() | {"base": settings.base}}
+
+    def trained(name: str, build: Callable[[], nn.Module], identity: dict[str, Any], **options: Any) -> Component:
+        rates = _DECODER_RATES if name == "decoder" and settings.base else {}
+        groups = tuple(ParameterGroup(partial(matches, pattern=pattern), scale) for pattern, scale in rates.items())
+        optimizer = OptimizerSpec(torch.optim.AdamW, config.optimizers[name].model_dump(), groups)
+        return Component(build, optimizer, identity=identity, **options)
+
+    def pretrained(prefix: str) -> Callable[[nn.Module], None] | None:
+        def load(module: nn.Module) -> None:
+            base = open_base(str(settings.base))
+            load_tensors(module, under(prefix, base.weights) if prefix else base.weights, str(base.source))
+
+        return load if settings.base else None
+
+    def network(name: str, **options: Any) -> Component:
+        return trained(name, partial(BUILDERS[name], settings), origin, load_pretrained=pretrained(name), **options)
+
+    large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
+    speakers = {"speakers": facts_of(assets)["voices"]}
+    return {
+        "styles": trained("styles", partial(Styles, first_styles(assets)), origin | speakers, fp32=True),
+        **{name: network(name) for name in BUILDERS if name != "decoder"},
+        "decoder": network("decoder", **large),
+        # The base as it was. It is in the checkpoints, so that a run goes on without its base and its cache.
+        "aligner": Component(partial(Kokoro, settings), load_pretrained=pretrained(""), exported=True, identity=origin),
+        "discriminators": trained(
+            "discriminators",
+            partial(build_discriminators, settings),
+            {"model": {"discriminators": config.model["discriminators"]}},
+        ),
+        "slm": trained(
+            "slm",
+            lambda: build_slm(backbone_of(settings.slm.name, assets), settings),
+            {"model": {"slm": config.model["slm"]}},
+            load_pretrained=partial(slm.load_backbone, settings.slm.name),
+            **large,
+        ),
+        "spectral_distances": Component(partial(SpectralDistances, settings), fp32=True),
+        "slm_resampler": Component(partial(Resample, settings.mel.sample_rate, slm.SAMPLE_RATE), fp32=True),
+    }

@@ -1,0 +1,107 @@
+"""A Kokoro that speaks: from an export, a checkpoint or a base."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dstts.checkpoint import Checkpoint
+from dstts.data.audio import AudioFile
+from dstts.errors import some_symbols
+from dstts.exported import Export
+from dstts.families import Said
+from dstts.families.kokoro import text
+from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.model import Model, style_for
+from dstts.families.styletts2.text import can_phonemize
+from dstts.speech.pitch import LOWEST, yin
+from dstts.speech.sentences import split_sentences
+from dstts.speech.words import primary_language
+
+LONGEST_SENTENCE = 250
+# Those of the published voices, whose names begin with these letters.
+_STOCK_LANGUAGES = {"en": "ab", "en-gb": "b", "es": "e", "fr": "f", "hi": "h", "it": "i", "pt-br": "p", "pt": "p"}
+_PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ."  # to hear a voice's pitch by
+
+
+def of_export(export: Export, device: torch.device) -> "KokoroSpeaker":
+    return KokoroSpeaker(Model.of_export(export), device)
+
+
+def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "KokoroSpeaker":
+    return KokoroSpeaker(Model.of_checkpoint(checkpoint), device)
+
+
+def of_base(location: str, device: torch.device) -> "KokoroSpeaker":
+    return KokoroSpeaker(open_base(location), device)
+
+
+class KokoroSpeaker:
+    imitates = False
+    longest_sentence = LONGEST_SENTENCE
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model, self._network, self._device = model, model.network().to(device), device
+        self.sample_rate = model.settings.mel.sample_rate
+        self.voices: Mapping[str, Tensor] = model.voices
+        self.languages: Sequence[str] = list(dict.fromkeys([*model.languages, *_STOCK_LANGUAGES]))
+
+    def knows(self, language: str) -> bool:
+        return language in self.languages or can_phonemize(language)
+
+    def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
+        return self.voices[self.nearest_voice(recordings, self.languages[0])]
+
+    def nearest_voice(self, recordings: Sequence[AudioFile], language: str) -> str:
+        """In pitch, among the stock voices of the language if there are any."""
+        letters = _STOCK_LANGUAGES.get(language) or _STOCK_LANGUAGES.get(primary_language(language), "")
+        prefixes = tuple(f"{letter}{sex}_" for letter in letters for sex in "fm")
+        names = [name for name in self.voices if name.startswith(prefixes)] or list(self.voices)
+        if len(names) == 1:
+            return names[0]
+        hop = self._model.settings.mel.hop
+        wanted = _usual(torch.cat([yin(each.read(self.sample_rate), self.sample_rate, hop) for each in recordings]))
+        return min(names, key=lambda name: abs(self._pitches[name] - wanted))
+
+    @cached_property
+    @torch.no_grad()
+    def _pitches(self) -> dict[str, float]:
+        tokens = self._tokens(_PROBE)
+        styles = {name: style_for(voice, len(_PROBE)).to(self._device) for name, voice in self.voices.items()}
+        return {name: _usual(self._network.prosody(tokens, style).pitch) for name, style in styles.items()}
+
+    def _tokens(self, phonemes: str) -> Tensor:
+        return torch.tensor([text.tokens_of(phonemes, self._model.vocabulary)], device=self._device)
+
+    @torch.no_grad()
+    def say(
+        self,
+        sentence: str,
+        language: str,
+        voice: Tensor,
+        temperature: float | None,
+        dice: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> Said:
+        phonemes, vocabulary = text.phonemize(sentence, language), self._model.vocabulary
+        tokens = self._tokens(phonemes)
+        if tokens.shape[1] > self._model.settings.bert.positions and len(sentence) > 1:  # Numbers grow when spelt out.
+            pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
+            return Said.joined([self.say(each, language, voice, temperature, dice, most_seconds) for each in pieces])
+        if unknown := text.unknown_in(phonemes, vocabulary):
+            warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
+        if not text.has_sound(phonemes, vocabulary):
+            return Said(torch.zeros(0), True)
+        if temperature == 0:  # Only the decoder's hiss is drawn, and it still needs that.
+            dice = torch.Generator().manual_seed(0)
+        audio, _ = self._network.speak(tokens, style_for(voice, tokens.shape[1] - 2).to(self._device), dice)
+        most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
+        return Said(audio[:most].clamp(-1, 1).cpu(), len(audio) <= most)
+
+
+def _usual(pitch: Tensor) -> float:
+    """The median of what is voiced, in octaves."""
+    voiced = pitch[pitch > LOWEST]
+    return voiced.median().log2().item() if len(voiced) else 0.0

@@ -1,0 +1,64 @@
+"""The default judges of similarity and naturalness, on real speech."""
+
+import sys
+from importlib import metadata
+from types import SimpleNamespace
+
+import pooch
+import pytest
+import torch
+
+from dstts.config.evaluation import Evaluate
+from dstts.data.audio import resample
+from dstts.data.listing import read_dataset
+from dstts.demo.espeak import Espeak
+from dstts.evaluation.judge import RATE, Judge
+from dstts.evaluation.performing import Performance, play_back
+from dstts.evaluation.resemblyzer import Resemblyzer
+from dstts.evaluation.script import write_script
+from dstts.synthesis import load
+
+
+@pytest.fixture(scope="module")
+def clips(test_data):
+    return read_dataset(test_data / "ljspeech32", "en").clips
+
+
+def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, exported):
+    line = write_script(Evaluate(clips=1), clips[3:4], clips[4:])[0]
+    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold", voice=line.references[0].path)
+    performances = [
+        *play_back([line]),
+        Performance(line, torch.from_numpy(espeak.say(line.prompt.text, "en-us+f2")), espeak.sample_rate),
+        Performance(line, torch.from_numpy(babble.audio), babble.sample_rate),
+    ]
+    recording, *others = Judge(Evaluate(), torch.device("cpu")).takes(performances)
+    assert recording.similarity > 0.9
+    assert max(take.similarity for take in others) < 0.65
+    assert recording.naturalness > 4
+    assert others[1].naturalness < 2
+
+
+@pytest.mark.install  # The package takes long to import.
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_vectors_are_those_of_the_resemblyzer_package(clips, monkeypatch):
+    versions = SimpleNamespace(get_distribution=metadata.distribution)
+    monkeypatch.setitem(sys.modules, "pkg_resources", versions)  # Setuptools has dropped it.
+    import resemblyzer
+
+    ours, theirs = Resemblyzer(), resemblyzer.VoiceEncoder("cpu")
+    for clip, gain in zip(clips[:3], (1, 1, 0.02), strict=True):
+        audio = torch.nn.functional.pad(gain * resample(clip.audio.read(22050), 22050, RATE), (RATE, RATE))
+        assert ours(audio).numpy() @ theirs.embed_utterance(resemblyzer.preprocess_wav(audio.numpy())) > 0.97
+
+
+def test_without_the_default_speaker_model_a_run_is_warned_and_goes_without(monkeypatch):
+    def unreachable(*arguments, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(metadata, "distributions", lambda name: [])
+    monkeypatch.setattr(pooch, "retrieve", unreachable)
+    settings, (warning,) = Judge(Evaluate(), torch.device("cpu")).check(["en"])
+    assert settings.speaker_model == "none"
+    assert "no similarities" in warning
+    assert "pip install --no-deps resemblyzer" in warning

@@ -1,0 +1,136 @@
+"""Kokoro-82M's real weights: against onnxruntime, and exported into the packages that people run it with."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+
+from dstts.data.audio import resample
+from dstts.demo.kokoro import BASE
+from dstts.evaluation.resemblyzer import Resemblyzer
+from dstts.families import family_named
+from dstts.families.kokoro import text
+from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.losses import SpectralDistances
+from dstts.families.styletts2.networks.excitation import SourceNoise
+from dstts.speech.whisper import Whisper
+from dstts.speech.words import spoken_words
+
+pytestmark = pytest.mark.install
+SENTENCE = "The boy came home, and he was tired."
+PHONEMES = text.phonemize(SENTENCE, "en")
+TOKENS = torch.tensor([text.tokens_of(PHONEMES, text.VOCABULARY)])
+INSIDE = {
+    "durations": "/encoder/predictor/ReduceSum_output_0",
+    "pitch": "/encoder/F0_proj/Conv_output_0",
+    "energy": "/encoder/N_proj/Conv_output_0",
+    "source": "/decoder/decoder/generator/Concat_3_output_0",  # as short spectra
+}
+GRAPH_GAIN = 1.5  # of its inverse STFT over a true one
+
+
+@pytest.fixture(scope="module")
+def published():
+    base = open_base(BASE)
+    return replace(base, voices={"neutral": base.network().neutral_style()[None]})
+
+
+@pytest.fixture(scope="module")
+def tuned(published):
+    """Other weights and another voice than the base's, and what dstts makes of them."""
+    generator = torch.Generator().manual_seed(0)
+    weights = {
+        name: tensor + 0.03 * torch.randn(tensor.shape, generator=generator) if name.endswith("fc.bias") else tensor
+        for name, tensor in published.weights.items()
+    }
+    voice = published.voices["neutral"] + 0.03 * torch.randn(256, generator=generator)
+    model = replace(published, weights=weights, voices={"ann": voice})
+    return model, model.network().speak(TOKENS, voice[0], generator)[0]
+
+
+def exported(model, format, folder):
+    family_named("kokoro").foreign_formats[format](model.as_export(), {}).write(folder)
+    torch.testing.assert_close(open_base(str(folder)).weights, model.weights, rtol=0, atol=0)
+    return folder
+
+
+def assert_sounds_like(theirs, model, ours):
+    """The hiss differs, so the samples do. Two takes of dstts's own are about 0.05 apart."""
+    theirs = torch.as_tensor(theirs)
+    assert theirs.shape == ours.shape
+    assert SpectralDistances(model.settings)(theirs[None], ours[None])["mel"] < 0.1
+    first, second = (Resemblyzer()(resample(each, 24000, 16000)) for each in (theirs, ours))
+    assert first @ second > 0.99
+
+
+def test_durations_pitch_energy_and_waveform_agree_with_onnxruntime(published, monkeypatch):
+    graph = onnx.load(published.source)
+    graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in INSIDE.values())
+    style = published.voices["neutral"]
+    inputs = {"input_ids": TOKENS.numpy(), "style": style.numpy(), "speed": np.ones(1, np.float32)}
+    outputs = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
+    theirs = dict(zip(("waveform", *INSIDE), map(torch.from_numpy, outputs), strict=True))
+
+    network = published.network()
+    monkeypatch.setattr(network.decoder.generator.spectra, "analyse", lambda signal: theirs["source"])
+    prosody = network.prosody(TOKENS, style[0])
+    ours = {
+        "durations": network.durations(TOKENS, style[0])[0],
+        "pitch": prosody.pitch,
+        "energy": prosody.energy,
+        "waveform": GRAPH_GAIN
+        * network.sound(
+            TOKENS, style[0], prosody, SourceNoise(torch.zeros(1, 1, 1).expand(1, 300 * prosody.pitch.shape[1], 9))
+        ),
+    }
+    errors = {
+        name: float((each.flatten() - theirs[name].flatten()).norm() / theirs[name].norm())
+        for name, each in ours.items()
+    }
+    print(errors)
+    assert max(errors.values()) < 1e-4, errors
+
+
+def test_the_vocabulary_is_the_published_one():
+    tokenizer = json.loads(Path(hf_hub_download(BASE, "tokenizer.json")).read_text())
+    assert tokenizer["model"]["vocab"] == text.VOCABULARY | {"$": text.PAD}
+
+
+def test_the_neutral_voice_is_understood(published):
+    audio = published.network().speak(TOKENS, published.voices["neutral"][0], torch.Generator())[0]
+    (heard,) = Whisper("openai/whisper-tiny", "", torch.device("cpu")).transcribe([resample(audio, 24000, 16000)], "en")
+    assert spoken_words(heard.text, "en") == spoken_words(SENTENCE, "en")
+    assert 0.02 < audio.std() < 0.15
+
+
+def test_the_kokoro_package_speaks_the_export(tmp_path, tuned, monkeypatch):
+    monkeypatch.setitem(sys.modules, "misaki", MagicMock())  # its phonemizer, which needs spaCy
+    package = pytest.importorskip("kokoro", reason="run `make test-install`")
+    folder = exported(tuned[0], "kokoro", tmp_path / "voice")
+    model = package.KModel("hexgrad/Kokoro-82M", str(folder / "config.json"), str(folder / "kokoro-v1_0.pth")).eval()
+    pipeline = package.KPipeline("a", "hexgrad/Kokoro-82M", model)
+    (result,) = pipeline.generate_from_tokens(PHONEMES, voice=str(folder / "voices/ann.pt"))
+    assert_sounds_like(result.audio, *tuned)
+
+
+def test_kokoro_onnx_speaks_the_export(tmp_path, tuned, published):
+    from kokoro_onnx import Kokoro
+
+    folder = exported(tuned[0], "onnx", tmp_path / "voice")
+    ours, theirs = onnx.load(folder / "model.onnx").graph, onnx.load(published.source).graph
+    assert [*ours.input, *ours.output] == [*theirs.input, *theirs.output]
+    model = Kokoro(str(folder / "model.onnx"), str(folder / "voices.bin"))
+    audio, rate = model.create(PHONEMES, "ann", is_phonemes=True, trim=False)
+    assert rate == 24000
+    assert_sounds_like(audio, *tuned)
+    assert (
+        0 < len(model.create("Yes.", "ann", speed=1.5, trim=False)[0]) < len(model.create("Yes.", "ann", trim=False)[0])
+    )

@@ -1,0 +1,104 @@
+"""The promise, for Kokoro, and what each phase may change."""
+
+import shutil
+
+import pytest
+import torch
+
+import dstts
+from dstts.checkpoint import Checkpoint
+from dstts.export import export_run
+from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.networks import BUILDERS
+from dstts.planning import Hardware, make_plan
+from dstts.spec import Loss
+from dstts.tensors import under
+from dstts.train.sampler import draw
+from tests.support import kokoro
+from tests.support.fake_gpu import terms_on_fake_gpu
+from tests.support.plain_loop import computed, plain_loop
+from tests.support.results import assert_matches_plain_loop
+from tests.support.styletts2 import steady
+from tests.support.xtts import recipe_of, releasing_zero3, train
+
+AT_ONCE = {"start": 0, "warmup": 0}
+GAN = {"adversarial": AT_ONCE, "features": AT_ONCE}
+
+
+@pytest.fixture(scope="module")
+def comparable(base):
+    """Every network trains, and the last phase has fewer clips in a step than three ranks."""
+    rates = {"lr": {"*": 1e-4, "decoder": 1e-5}, "freeze": []}
+    return {
+        "model": {"base": str(base)},
+        # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
+        "optimizers": {name: {"eps": 1e-2} for name in kokoro.COMPONENTS},
+        "phases": [
+            steady("voice", lr=1e-2),
+            steady("tune", **rates),
+            steady("waveform", steps=1, losses=GAN, **rates),
+            steady("slm_adversarial", losses={"slm_adversarial": AT_ONCE}, batch={"clips": 2}, **rates),
+        ],
+    }
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory, dataset, comparable):
+    return plain_loop(*recipe_of(kokoro.write_config(tmp_path_factory.mktemp("plain"), dataset, **comparable)))
+
+
+@pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [(1, 2, 1), (1, 3, 60), (3, 2, 60), (3, 3, 60)])
+def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expected, ranks, stage, micro_seconds):
+    deepspeed = releasing_zero3(tmp_path) if stage == 3 else "zero2"
+    path = kokoro.write_config(tmp_path, dataset, **comparable, deepspeed=deepspeed)
+    train(path, f"batch.micro_seconds={micro_seconds}", ranks=ranks)
+    assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
+
+
+def test_a_run_goes_on_on_other_ranks_without_its_base_and_its_cache(tmp_path, dataset, base, comparable, expected):
+    keys = comparable | {"model": {"base": str(shutil.copytree(base, tmp_path / "base"))}}
+    train(kokoro.write_config(tmp_path, dataset, **keys | {"phases": keys["phases"][:2]}), "phases.1.steps=1")
+    shutil.rmtree(tmp_path / "base")
+    shutil.rmtree(tmp_path / "run/cache")
+    assert (
+        "resuming"
+        in train(kokoro.write_config(tmp_path, dataset, **keys), "activation_checkpointing=true", ranks=2).output
+    )
+    assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
+
+
+def test_voice_trains_only_styles_and_a_new_discriminator_reaches_no_weights_at_first(tmp_path, dataset, base):
+    def run(name, **losses):
+        phases = [{"name": "voice", "steps": 2}, {"name": "slm_adversarial", "steps": 2, "losses": losses}]
+        train(kokoro.write_config(tmp_path / name, dataset, model={"base": str(base)}, phases=phases))
+        return [Checkpoint.open(tmp_path / name / f"run/step-{step}") for step in (2, 4)]
+
+    (voiced, warming), (_, without) = run("default"), run("off", adversarial=0, features=0, slm_adversarial=0)
+    published = open_base(str(base))
+    for name in BUILDERS:
+        torch.testing.assert_close(voiced.weights(name), under(name, published.weights), rtol=0, atol=0)
+        torch.testing.assert_close(warming.weights(name), without.weights(name), rtol=0, atol=0)
+    changed = {name for name in BUILDERS if warming.manifest.components[name].optimizer}
+    assert changed == {"predictor", "decoder"}
+    assert set(warming.manifest.components["discriminators"].optimizer_steps.values()) == {2}
+    assert len(voiced.weights("styles")["weight"].unique(dim=0)) == 3
+
+
+def test_no_phase_leaves_a_tensor_on_the_cpu_or_has_a_loss_that_a_config_cannot_set(tmp_path, dataset, base):
+    config, recipe, _ = recipe_of(kokoro.write_config(tmp_path, dataset, model={"base": str(base)}))
+    aligner = recipe.components["aligner"].build().eval()
+    recipe.components["aligner"].load_pretrained(aligner)
+    for settings, phase in zip(config.phases, recipe.phases, strict=True):
+        features = {name: computed(feature, {"aligner": aligner}) for name, feature in phase.features.items()}
+        draws, shared = draw([0, 1], 0, 1)
+        terms = terms_on_fake_gpu(recipe, phase, phase.plan(draws, shared, features).load(draws))
+        assert {term.total.device.type for term in terms.values()} == {"cuda"}
+        assert {name for name, term in terms.items() if isinstance(term, Loss)} == set(settings.losses)
+
+
+def test_the_tiny_preset_is_planned_trained_in_16_bits_and_exported(tmp_path, dataset):
+    path = kokoro.write_config(tmp_path, dataset, precision="bf16", phases=[{"name": "tune", "steps": 1}])
+    assert make_plan(path, [], Hardware(2, 24, tflops=100, bandwidth=12, on_gpu=True)).phases[0].compute_seconds > 0
+    assert "skipped" not in train(path).output
+    export_run(tmp_path / "run", tmp_path / "voice")
+    assert dstts.load(tmp_path / "voice").voices == ["ann", "bo", "solo"]

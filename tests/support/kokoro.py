@@ -1,0 +1,64 @@
+"""Tiny Kokoro runs on the made-up sound of the XTTS tests, and tiny Kokoros in the makers' form."""
+
+import json
+
+import torch
+import yaml
+
+from dstts.config.schema import overlay
+from dstts.families.kokoro.convert.makers import makers_name
+from dstts.families.kokoro.networks import BUILDERS, Kokoro
+from dstts.families.kokoro.settings import PRESETS, Settings
+from dstts.tensors import under
+
+PHASES = ("voice", "tune", "waveform", "slm_adversarial")
+COMPONENTS = ("styles", *BUILDERS, "discriminators", "slm")
+TINY = Settings(**PRESETS["tiny"])
+RATE, PAIR = 24000, 600
+
+
+def tones(pitches, pairs):
+    pitch = torch.tensor(pitches).repeat_interleave(PAIR * torch.tensor(pairs))
+    return sum((2 * torch.pi * harmonic * pitch.cumsum(0) / RATE).sin() for harmonic in (1, 2, 3)) * 0.1 * (pitch > 0)
+
+
+def write_config(folder, dataset, **keys):
+    small = {key: PRESETS["tiny"][key] for key in ("discriminators", "slm", "training")}
+    tree = {
+        "family": "kokoro",
+        "model": small if keys.get("model", {}).get("base") else {"preset": "tiny"},
+        "data": {"train": str(dataset)},
+        "run_dir": str(folder / "run"),
+        "batch": {"clips": 4},
+        "trial": False,
+        "evaluate": {"speak": False},
+        "report": False,
+        "phases": [{"name": name, "steps": 2} for name in PHASES],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    return folder / "run.yaml"
+
+
+def write_base(folder, voices=()):
+    """Its tokens last about two pairs, and the first number of a prosodic style sets the pitch."""
+    torch.manual_seed(0)
+    network = Kokoro(TINY).requires_grad_(False)
+    network.predictor.duration_proj["linear_layer"].bias.fill_(-2.5)
+    network.predictor.F0_proj.bias.fill_(200)
+    network.predictor.F0_proj.weight.fill_(3)
+    last = network.predictor.F0[-1]
+    last.norm2.fc.weight[TINY.width // 2 :, 0] = 1
+    last.conv2.parametrizations.weight.original1.abs_()
+    network.decoder.generator.conv_post.bias[:11] = -2
+    named = {makers_name(name): tensor for name, tensor in network.state_dict().items()}
+    state = {name: {f"module.{inner}": each for inner, each in under(name, named).items()} for name in BUILDERS}
+    state["bert"]["module.pooler.bias"] = torch.zeros(TINY.bert.width)
+    (folder / "voices").mkdir(parents=True)
+    torch.save(state, folder / "kokoro-v1_0.pth")
+    (folder / "config.json").write_text(json.dumps({"istftnet": {}, "dstts_model": TINY.sizes()}))
+    for name, height in dict(voices).items():
+        pack = torch.linspace(0, 0.1, 510)[:, None, None].repeat(1, 1, 2 * TINY.style_width)
+        pack[:, 0, TINY.style_width] = height
+        torch.save(pack, folder / f"voices/{name}.pt")
+    return folder
