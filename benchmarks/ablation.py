@@ -31,13 +31,9 @@ from dstts.demo.kokoro import BASE
 from dstts.speech.whisper import SAMPLE_RATE, Whisper
 
 HELD_OUT = range(4, 30, 5)
-_NO_GAN = {"adversarial": 0, "features": 0}
-ARMS = {  # The first has the others' rates and steps, and no discriminator.
-    "more steps": {
-        "name": "waveform",
-        "losses": _NO_GAN,
-        "freeze": ["bert", "bert_encoder", "text_encoder", "discriminators"],
-    },
+# The first has the others' rates and steps, and no discriminator.
+ARMS = {
+    "more steps": {"name": "waveform", "losses": {"adversarial": 0, "features": 0}},
     "waveform": {"name": "waveform"},
     "slm_adversarial": {"name": "slm_adversarial"},
 }

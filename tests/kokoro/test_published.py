@@ -19,7 +19,7 @@ from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families import family_named
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
-from dstts.families.kokoro.losses import SpectralDistances
+from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.speech.whisper import Whisper
 from dstts.speech.words import spoken_words
@@ -66,7 +66,7 @@ def assert_sounds_like(theirs, model, ours):
     """The hiss differs, so the samples do. Two takes of dstts's own are about 0.05 apart."""
     theirs = torch.as_tensor(theirs)
     assert theirs.shape == ours.shape
-    assert SpectralDistances(model.settings)(theirs[None], ours[None])["mel"] < 0.1
+    assert SpectralDistances(model.settings.mel.sample_rate)(theirs[None], ours[None])["mel"] < 0.1
     first, second = (Resemblyzer()(resample(each, 24000, 16000)) for each in (theirs, ours))
     assert first @ second > 0.99
 

@@ -8,9 +8,11 @@ from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.families.kokoro.bases import model_settings
 
 CLIPS = 2  # in a step
-STEPS = {"voice": 30, "tune": 120, "waveform": 60, "slm_adversarial": 60}
+STEPS = {"voice": 30, "tune": 90, "waveform": 30, "slm_adversarial": 30}
 
 _TEXT = ("bert", "bert_encoder", "text_encoder")  # A few minutes of speech would only make them forget.
+# Two thirds of the decoder's weights. Training them too brought the voice no nearer.
+_FRAME_CONVOLUTIONS = ("decoder.encode.conv*", "decoder.decode.*.conv*")
 _NETWORKS = {"styles": 0.01, "predictor": 2e-4, "decoder": 2e-5} | dict.fromkeys(_TEXT, 1e-5)
 _GENTLE = {name: rate / 4 for name, rate in _NETWORKS.items()}  # for weights that are tuned already
 _RATES = {
@@ -19,11 +21,12 @@ _RATES = {
     "waveform": _GENTLE | {"discriminators": 2e-4},
     "slm_adversarial": _GENTLE | {"discriminators": 2e-4, "slm": 2e-4},
 }
-_LOSSES = {"mel": 1, "peaks": 2, "spectrum": 1, "duration": 1, "duration_ce": 20, "pace": 3, "pitch": 0.1, "energy": 1}
+_OF_SOUND = {"mel": 0.3, "peaks": 0.5, "spectrum": 2, "variance": 3}
+_OF_PROSODY = {"duration": 1, "duration_ce": 20, "pace": 3, "pitch": 0.1, "pitch_range": 1, "energy": 1}
 _WAVEFORM = {"adversarial": 0.02, "features": 0.04}
 _SLM = {"slm_adversarial": 0.05}
 # A new discriminator learns alone at first, so that its noise never reaches the trained weights.
-_EASING_IN = {"start": 20, "warmup": 10}
+_EASING_IN = {"start": 10, "warmup": 5}
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
@@ -41,7 +44,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
 
 
 def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseConfig:
-    rates, losses = _RATES[name], dict[str, Any](_LOSSES)
+    rates, losses = _RATES[name], dict[str, Any](_OF_SOUND | _OF_PROSODY)
     if "discriminators" in rates:
         warm = discriminators_are_warm and "slm" in rates
         losses |= (_WAVEFORM if warm else _eased_in(_WAVEFORM)) | {"discriminator": 1}
@@ -54,7 +57,7 @@ def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseC
             "lr": rates,
             "schedule": {"kind": "linear", "warmup": 5, "hold": 0.5, "floor": 0.02},
             "losses": losses,
-            "freeze": _TEXT if pretrained and name != "voice" else (),
+            "freeze": (*_TEXT, *_FRAME_CONVOLUTIONS) if pretrained and name != "voice" else (),
         }
     )
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torchaudio.functional import melscale_fbanks
+from torch import Tensor
 
 from dstts.families.kokoro.batches import Batch
 from dstts.families.kokoro.settings import Settings
@@ -14,44 +13,9 @@ from dstts.families.styletts2.durations import duration_losses, token_means
 from dstts.families.styletts2.networks.excitation import excite
 from dstts.spec import Loss, Modules, Terms
 from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss
-from dstts.speech.spectra import PowerSpectrogram, clip_means, magnitude
+from dstts.speech.pitch import LOWEST
 
-_VIEWS = ((2048, 240, 1200, 128), (1024, 120, 600, 80), (512, 60, 240, 40))  # (FFT, hop, window, bands)
-_FLOOR = 3e-3  # of the magnitudes, so that the hiss in a recording's pauses is not worth learning
-
-
-class _MelMagnitudes(nn.Module):
-    filters: Tensor
-
-    def __init__(self, rate: int, fft: int, hop: int, window: int, bands: int) -> None:
-        super().__init__()
-        self.power = PowerSpectrogram(fft, hop, window)
-        filters = melscale_fbanks(fft // 2 + 1, 0.0, rate / 2, bands, rate) * 600 / window  # One floor suits all.
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
-
-    def forward(self, audio: Tensor) -> Tensor:
-        return magnitude(self.filters @ self.power(audio), _FLOOR)
-
-
-class SpectralDistances(nn.Module):
-    """Three distances between mel spectrograms, each averaged over several resolutions and summed over the clips.
-
-    Frame by frame, a model does best by blurring what it cannot know, which makes it dull and too quiet. The
-    long-term spectrum asks for the speaker's colour without that.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.views = nn.ModuleList(_MelMagnitudes(settings.mel.sample_rate, *view) for view in _VIEWS)
-
-    def forward(self, generated: Tensor, recorded: Tensor) -> dict[str, Tensor]:
-        pairs = [(view(generated), view(recorded)) for view in self.views]
-        errors = {
-            "mel": [(ours / theirs).log() for ours, theirs in pairs],
-            "peaks": [ours.sqrt() - theirs.sqrt() for ours, theirs in pairs],
-            "spectrum": [(ours.norm(dim=2) / theirs.norm(dim=2)).log() for ours, theirs in pairs],
-        }
-        return {name: torch.stack([clip_means(each.abs()) for each in own]).mean() for name, own in errors.items()}
+_NARROWEST_RANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -92,6 +56,7 @@ class Objective:
         return duration_losses(logits, batch.durations, lengths) | {
             "pace": pace.log().abs().sum(),
             "pitch": token_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), real),
+            "pitch_range": (_range(pitch, batch.pitch > 0) / _range(batch.pitch, batch.pitch > 0)).log().abs().sum(),
             "energy": token_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), real),
         }
 
@@ -101,6 +66,12 @@ class Objective:
         excitation = excite(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
         inputs = _by_pair(text, batch), batch.pitch, batch.energy, style, excitation
         return parts.decoder(*inputs, batch.pairs.real, montage.frames) * montage.fade
+
+
+def _range(pitch: Tensor, voiced: Tensor) -> Tensor:
+    """Each clip's mean distance from its mean, in log Hz. Errors frame by frame would settle for a monotone."""
+    shares, height = voiced / voiced.sum(1, keepdim=True).clamp(min=1), pitch.clamp(min=LOWEST).log()
+    return ((height - (height * shares).sum(1, keepdim=True)).abs() * shares).sum(1) + _NARROWEST_RANGE
 
 
 def _by_pair(by_token: Tensor, batch: Batch) -> Tensor:

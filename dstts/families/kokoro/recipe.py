@@ -15,18 +15,21 @@ from dstts.families import Assets
 from dstts.families.kokoro.assets import facts_of, first_styles
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.batches import Batches
-from dstts.families.kokoro.losses import Objective, SpectralDistances
+from dstts.families.kokoro.losses import Objective
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
 from dstts.families.kokoro.settings import Settings
+from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.slm_asset import backbone_of
 from dstts.families.styletts2.critics import build_discriminators, build_slm
+from dstts.families.styletts2.switches import weighs
 from dstts.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
 from dstts.speech import slm
 from dstts.tensors import load_tensors, under
 
 # The decoder's rate is that of its convolutions, which hold what makes it sound natural. What only sets the levels of
-# their channels and of the output's bands can take far larger steps, and carries most of a voice.
-_DECODER_RATES = {"*.fc.bias": 200, "*.fc.weight": 15, "generator.conv_post.bias": 500}
+# their channels and of the output's bands can take far larger steps.
+_DECODER_RATES = {"*.fc.bias": 100, "generator.conv_post.bias": 150}
+_CRITICS = {"discriminators": ("adversarial", "features"), "slm": ("slm_adversarial", "slm_features")}
 
 
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
@@ -41,8 +44,9 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 
 def _phase(phase: PhaseConfig, settings: Settings, batches: Batches) -> Phase:
-    critics = tuple(name for name in ("discriminators", "slm") if name in phase.lr)
-    objective, trains = Objective(settings, critics), tuple(name for name in phase.lr if name not in critics)
+    # Weights of 0 save running a discriminator.
+    critics = tuple(name for name, losses in _CRITICS.items() if any(weighs(phase, loss) for loss in losses))
+    objective, trains = Objective(settings, critics), tuple(name for name in phase.lr if name not in _CRITICS)
     used = (*BUILDERS, "spectral_distances", *critics, *(["slm_resampler"] if "slm" in critics else []))
     updates = [Update(trains, objective.generator, tuple(name for name in used if name not in trains))]
     updates += [Update((name,), getattr(objective, name)) for name in critics]
@@ -88,6 +92,6 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
             load_pretrained=partial(slm.load_backbone, settings.slm.name),
             **large,
         ),
-        "spectral_distances": Component(partial(SpectralDistances, settings), fp32=True),
+        "spectral_distances": Component(partial(SpectralDistances, settings.mel.sample_rate), fp32=True),
         "slm_resampler": Component(partial(Resample, settings.mel.sample_rate, slm.SAMPLE_RATE), fp32=True),
     }

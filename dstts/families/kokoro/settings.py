@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from dstts.config.values import Probability, Section
+from dstts.families.kokoro.spectral import LONGEST_FFT
 from dstts.families.styletts2 import settings as styletts2
 
 
@@ -21,8 +22,8 @@ class Slm(styletts2.Slm):
 class Training(Section):
     """In a step, the generator makes this much of each clip: pieces from all over it, joined."""
 
-    pieces: PositiveInt = 3
-    piece_frames: Annotated[int, Field(ge=8)] = 24
+    pieces: PositiveInt = 5
+    piece_frames: Annotated[int, Field(ge=8)] = 16
 
 
 class Settings(styletts2.Networks):
@@ -37,7 +38,7 @@ class Settings(styletts2.Networks):
     @model_validator(mode="after")
     def _long_enough_for_the_losses(self) -> Self:
         samples = self.training.pieces * self.training.piece_frames * self.mel.hop
-        if samples < (longest := max(fft for fft, _, _ in self.discriminators.resolutions)):
+        if samples < (longest := max(LONGEST_FFT, *(fft for fft, _, _ in self.discriminators.resolutions))):
             raise ValueError(f"training.pieces come to {samples} samples, and the losses need {longest}")
         return self
 
