@@ -31,6 +31,7 @@ class Best(BaseModel):
     measure: str
     step: int
     value: float
+    judge: str | None = None  # Values by different judges cannot be compared.
 
 
 class Position(BaseModel):

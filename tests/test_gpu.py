@@ -12,7 +12,7 @@ from dstts.families.xtts.networks.attention import Packing
 from dstts.train.arithmetic import FlopCounter
 from dstts.train.feed import to_device
 from dstts.train.sampler import draw
-from tests.support import styletts2, tacotrons, xtts
+from tests.support import kokoro, styletts2, tacotrons, xtts
 from tests.support.commands import deepspeed
 from tests.support.plain_loop import computed, plain_loop
 from tests.support.results import values
@@ -98,3 +98,16 @@ def test_the_tacotrons_and_wavernn_on_gpus_give_the_cpus_losses(tmp_path, datase
     for family in ("tacotron2", "tacotron"):
         model = dstts.load(tmp_path / family / "voice", device="cuda", vocoder=tmp_path / "wavernn/voice")
         assert np.isfinite(model.speak("red").audio).all()
+
+
+@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
+def test_kokoro_on_gpus_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, precision, tolerance):
+    model, phases = {"base": str(kokoro.write_base(tmp_path / "base"))}, list(map(styletts2.steady, kokoro.PHASES))
+    optimizers = {name: {"eps": 1e-2} for name in kokoro.COMPONENTS}
+    keys = {"model": model, "phases": phases, "optimizers": optimizers, "deepspeed": stage, "precision": precision}
+    path = kokoro.write_config(tmp_path, dataset, **keys)
+    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    assert "cuda rank" in deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
+    assert values(tmp_path / "run", "loss")[0] == pytest.approx(expected[0], rel=tolerance, abs=0.02)
+    export_run(tmp_path / "run", tmp_path / "voice")
+    assert np.isfinite(dstts.load(tmp_path / "voice", device="cuda").speak("red").audio).all()

@@ -1,6 +1,7 @@
 """Where a model comes from: `model.preset`, or the path, Hub id or earlier export that `model.base` names."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def local_base(location: str, hub_files: Sequence[str]) -> Path:
         return path
     if path.is_absolute():
         raise UserError(f"there is nothing at {location}.")
+    return _downloaded(location, tuple(hub_files))
+
+
+@cache  # A base is opened many times, and each would ask the Hub again.
+def _downloaded(location: str, hub_files: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:

@@ -25,7 +25,7 @@ from dstts.train.run_folder import MetricsLog, write_config
 from dstts.train.sampler import ClipStream
 from dstts.train.saving import Saver, amend
 from dstts.train.schedule import Stage, out_of_patience, plan_stages
-from dstts.train.scoring import keep_best, scoring_is_due
+from dstts.train.scoring import judge_of_best, keep_best, scoring_is_due
 from dstts.train.speed import Speedometer
 from dstts.train.step import Stepper, StepResult
 from dstts.train.stopping import Stopped
@@ -198,7 +198,7 @@ class Trainer:
     def _record(self, values: Mapping[str, float]) -> None:
         if values:
             self._log({f"eval/{name}": value for name, value in values.items()})
-        keep_best(self.position, self.job.config.save.best, values)
+        keep_best(self.position, self.job.config.save.best, values, judge_of_best(self.job.config))
 
     def _held_out(self, feeder: Feeder) -> Iterator[Work]:
         """The same crops and references at every evaluation, so that the figures can be compared."""

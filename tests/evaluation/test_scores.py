@@ -12,7 +12,7 @@ from dstts.evaluation.script import write_script
 from dstts.families import Said
 from dstts.resolve import resolve_config
 from dstts.speech.words import spoken_words
-from dstts.train.scoring import keep_best
+from dstts.train.scoring import judge_of_best, keep_best
 from tests.support import xtts
 
 
@@ -47,6 +47,13 @@ def test_the_best_is_the_lowest_error_or_the_highest_similarity():
         return position.best.step, position.evaluations_since_best
 
     assert (best("wer"), best("similarity"), best("naturalness")) == ((2, 3), (3, 2), (3, 2))
+
+
+def test_a_best_similarity_by_a_models_own_encoder_gives_way_to_resemblyzers(tmp_path, dataset):
+    config = resolve_config(xtts.write_config(tmp_path, dataset, evaluate={"speak": True}), ["save.best=similarity"])
+    position = Position(step=2, best={"measure": "similarity", "step": 1, "value": 0.99})
+    keep_best(position, "similarity", {"similarity": 0.7}, judge_of_best(config))
+    assert (position.best.step, position.best.value) == (2, 0.7)
 
 
 @pytest.fixture

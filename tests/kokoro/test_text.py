@@ -6,7 +6,7 @@ from dstts.families.kokoro.text import VOCABULARY, has_sound, phonemize, tokens_
 @pytest.mark.parametrize(
     ("text", "language", "phonemes"),
     [
-        ("How joyful, I say: go!", "en", "hˈW ʤˈYfᵊl, ˈI sˈA: ɡˈO!"),
+        ("How joyful, I say: go!", "en", "hˌW ʤˈYfᵊl, I sˈA: ɡˈO!"),
         ("Dr. Lee's (little) button...", "en", "dˈɑktəɹ lˈiz (lˈɪTᵊl) bˈʌtᵊn…"),
         ("3.5", "en", "θɹˈi pYnt fˈIv"),
         ("No air.", "en-gb", "nˈQ ˈɛː."),

@@ -8,7 +8,7 @@ from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.families.kokoro.bases import model_settings
 
 CLIPS = 2  # in a step
-STEPS = {"voice": 30, "tune": 90, "waveform": 30, "slm_adversarial": 30}
+STEPS = {"voice": 30, "tune": 90, "waveform": 40, "slm_adversarial": 40}
 
 _TEXT = ("bert", "bert_encoder", "text_encoder")  # A few minutes of speech would only make them forget.
 # Two thirds of the decoder's weights. Training them too brought the voice no nearer.

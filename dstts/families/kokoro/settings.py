@@ -15,6 +15,13 @@ class Decoder(styletts2.Decoder):
     upsample_kernels: styletts2.Sizes = (20, 12)
 
 
+class Discriminators(styletts2.Discriminators):
+    """Narrower than StyleTTS2's, since they start from nothing, on minutes of speech."""
+
+    period_channels: styletts2.Sizes = (16, 64, 128, 256)
+    fft_channels: PositiveInt = 16
+
+
 class Slm(styletts2.Slm):
     name: str = "facebook/wav2vec2-base-960h"
 
@@ -32,6 +39,7 @@ class Settings(styletts2.Networks):
     voice: str | None = None  # the base's voice that new speakers start from. None: the nearest in pitch
     dropout: Probability = 0.0
     decoder: Decoder = Decoder()
+    discriminators: Discriminators = Discriminators()
     slm: Slm = Slm()
     training: Training = Training()
 
