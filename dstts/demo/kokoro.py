@@ -26,7 +26,7 @@ SENTENCE = "This is how I sound. Nobody has ever recorded me saying these partic
 HELD_OUT = 6  # of the demo's own sentences
 
 _SHOWN = ("similarity", "wer", "naturalness")
-_SETTINGS = ("evaluate.recogniser=openai/whisper-base", f"evaluate.clips={HELD_OUT}", "save.keep=2")
+_SETTINGS = ("evaluate.recogniser=openai/whisper-base", f"evaluate.clips={HELD_OUT}", "save.keep=2", "trial=false")
 
 
 def run_demo(
@@ -63,7 +63,7 @@ def run_demo(
     say(f"3/4 exporting to {out / 'export'}")
     step = export_run(config.run_dir, out / "export")
     say(f"4/4 speaking into {out / 'before.wav'} and {out / 'after.wav'}")
-    for name, model in {"before": base, "after": out / "export"}.items():
+    for name, model in {"before": base, "after": str(out / "export")}.items():
         load(model).speak(SENTENCE, language="en").save(out / f"{name}.wav")
     _show_scores(config, step)
     if config.report:

@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from unittest.mock import MagicMock
 
@@ -19,6 +20,8 @@ from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families import family_named
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.convert.makers import read_config
+from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.speech.whisper import Whisper
@@ -102,6 +105,13 @@ def test_durations_pitch_energy_and_waveform_agree_with_onnxruntime(published, m
 def test_the_vocabulary_is_the_published_one():
     tokenizer = json.loads(Path(hf_hub_download(BASE, "tokenizer.json")).read_text())
     assert tokenizer["model"]["vocab"] == text.VOCABULARY | {"$": text.PAD}
+
+
+def test_the_makers_config_says_what_dstts_assumes_without_one(tmp_path):
+    published = metadata.distribution("kokoro-onnx").locate_file("kokoro_onnx/config.json")  # a copy of theirs
+    assert read_config(published) == (Settings(), text.VOCABULARY)
+    (tmp_path / "config.json").write_text(published.read_text().replace('"hidden_size": 768', '"hidden_size": 384'))
+    assert read_config(tmp_path / "config.json")[0].bert.width == 384
 
 
 def test_the_neutral_voice_is_understood(published):

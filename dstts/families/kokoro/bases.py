@@ -34,7 +34,9 @@ def open_base(location: str) -> Model:
     if export := export_at(path):
         return _checked(Model.of_export(export))
     file = _weights_in(path) if path.is_dir() else path
-    return _published(file, file.stat().st_mtime_ns)
+    folder = file.parent.parent if file.parent.name == "onnx" else file.parent
+    read = (file, folder / exported.CONFIG, *folder.glob("voices*"), *folder.glob("voices/*"))
+    return _published(file, folder, tuple((each, each.stat().st_mtime_ns) for each in read if each.exists()))
 
 
 def _weights_in(folder: Path) -> Path:
@@ -48,8 +50,7 @@ def _weights_in(folder: Path) -> Path:
 
 
 @lru_cache(maxsize=1)  # A run opens its base once for each component.
-def _published(file: Path, modified: int) -> Model:
-    folder = file.parents[1] if file.absolute().parent.name == "onnx" else file.parent
+def _published(file: Path, folder: Path, versions: object) -> Model:
     tensors = read_graph(file) if file.suffix.lower() == ".onnx" else makers.read_weights(file)
     settings, vocabulary = makers.read_config(folder / exported.CONFIG)
     voices = read_voices(folder, 2 * settings.style_width)

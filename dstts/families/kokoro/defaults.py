@@ -1,4 +1,4 @@
-"""What a Kokoro config gets for the keys that it leaves out. docs/kokoro.md has the measurements behind them."""
+"""What a Kokoro config gets for the keys that it leaves out. docs/measurements.md has the measurements behind them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ STEPS = {"voice": 30, "tune": 90, "waveform": 40, "slm_adversarial": 40}
 _TEXT = ("bert", "bert_encoder", "text_encoder")  # A few minutes of speech would only make them forget.
 # Two thirds of the decoder's weights. Training them too brought the voice no nearer.
 _FRAME_CONVOLUTIONS = ("decoder.encode.conv*", "decoder.decode.*.conv*")
-_NETWORKS = {"styles": 0.01, "predictor": 2e-4, "decoder": 2e-5} | dict.fromkeys(_TEXT, 1e-5)
+_NETWORKS = {"styles": 0.01, "predictor": 2e-4, "decoder": 3e-5} | dict.fromkeys(_TEXT, 1e-5)
 _GENTLE = {name: rate / 4 for name, rate in _NETWORKS.items()}  # for weights that are tuned already
 _RATES = {
     "voice": {"styles": 0.04},
@@ -21,7 +21,7 @@ _RATES = {
     "waveform": _GENTLE | {"discriminators": 2e-4},
     "slm_adversarial": _GENTLE | {"discriminators": 2e-4, "slm": 2e-4},
 }
-_OF_SOUND = {"mel": 0.3, "peaks": 0.5, "spectrum": 2, "variance": 3}
+_OF_SOUND = {"mel": 1, "peaks": 3, "spectrum": 2, "variance": 0.6}
 _OF_PROSODY = {"duration": 1, "duration_ce": 20, "pace": 3, "pitch": 0.1, "pitch_range": 1, "energy": 1}
 _WAVEFORM = {"adversarial": 0.02, "features": 0.04}
 _SLM = {"slm_adversarial": 0.05}
@@ -45,6 +45,8 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
 
 def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseConfig:
     rates, losses = _RATES[name], dict[str, Any](_OF_SOUND | _OF_PROSODY)
+    if name == "voice":  # The published decoder does not blur, and this loss would only slow the style down.
+        losses["variance"] = 0
     if "discriminators" in rates:
         warm = discriminators_are_warm and "slm" in rates
         losses |= (_WAVEFORM if warm else _eased_in(_WAVEFORM)) | {"discriminator": 1}

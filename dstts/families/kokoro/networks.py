@@ -67,7 +67,8 @@ class Kokoro(nn.Module):
         durations, encoded = self.durations(tokens, style)
         ends = (durations / speed).round().clamp(min=1).long().cumsum(0)
         # Unlike `repeat_interleave`, this becomes a few plain operators in ONNX.
-        token_of_pair = (torch.arange(ends[-1], device=ends.device)[:, None] >= ends).sum(1)
+        pairs = torch.arange(ends[-1], device=ends.device)  # type: ignore[call-overload]
+        token_of_pair = (pairs[:, None] >= ends).sum(1)
         prosodic = style[None, self.settings.style_width :]
         return Prosody(token_of_pair, *self.predictor.contours(prosodic, encoded.index_select(2, token_of_pair)))
 

@@ -28,7 +28,7 @@ from dstts.tensors import load_tensors, under
 
 # The decoder's rate is that of its convolutions, which hold what makes it sound natural. What only sets the levels of
 # their channels and of the output's bands can take far larger steps.
-_DECODER_RATES = {"*.fc.bias": 100, "generator.conv_post.bias": 150}
+_DECODER_RATES = {"*.fc.bias": 130, "generator.conv_post.bias": 300}
 _CRITICS = {"discriminators": ("adversarial", "features"), "slm": ("slm_adversarial", "slm_features")}
 
 
@@ -73,7 +73,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         return trained(name, partial(BUILDERS[name], settings), origin, load_pretrained=pretrained(name), **options)
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
-    speakers = {"speakers": facts_of(assets)["voices"]}
+    speakers = {"speakers": facts_of(assets)["voices"], "model.voice": settings.voice}
     return {
         "styles": trained("styles", partial(Styles, first_styles(assets)), origin | speakers, fp32=True),
         **{name: network(name) for name in BUILDERS if name != "decoder"},

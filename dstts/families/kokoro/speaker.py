@@ -98,7 +98,8 @@ class KokoroSpeaker:
             dice = torch.Generator().manual_seed(0)
         audio, _ = self._network.speak(tokens, style_for(voice, tokens.shape[1] - 2).to(self._device), dice)
         most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
-        return Said(audio[:most].clamp(-1, 1).cpu(), len(audio) <= most)
+        # A voice whose recordings were at full scale overshoots it now and then.
+        return Said((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)
 
 
 def _usual(pitch: Tensor) -> float:

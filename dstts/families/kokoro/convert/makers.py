@@ -50,7 +50,7 @@ _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
 def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
     """The sizes and the vocabulary. What the file does not say, as in the ONNX repository, is as in Kokoro-82M."""
     config = files.read_json(path) if path.is_file() else {}
-    sizes = config.get("dstts_model") or _renamed(config, _KEYS)
+    sizes = overlay(config.get("dstts_model", {}), _renamed(config, _KEYS))  # Ours has sizes that theirs cannot say.
     vocabulary = config.get("vocab")
     return validate(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
 

@@ -39,7 +39,7 @@ def read_voices(folder: Path, width: int) -> dict[str, Tensor]:
 def _read_archive(path: Path) -> dict[str, Tensor]:
     with files.reading(path):
         try:
-            with np.lib.npyio.NpzFile(path) as archive:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return {name: torch.from_numpy(voice) for name, voice in archive.items()}
         except (zipfile.BadZipFile, ValueError) as error:
             raise UserError(f"cannot read the voices in {path}. It may be cut short: download it again.") from error
