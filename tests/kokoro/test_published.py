@@ -66,7 +66,7 @@ def exported(model, format, folder):
 
 
 def assert_sounds_like(theirs, model, ours):
-    """The hiss differs, so the samples do. Two takes of dstts's own are about 0.05 apart."""
+    """The hiss differs, so the samples do."""
     theirs = torch.as_tensor(theirs)
     assert theirs.shape == ours.shape
     assert SpectralDistances(model.settings.mel.sample_rate)(theirs[None], ours[None])["mel"] < 0.1
