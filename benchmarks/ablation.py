@@ -48,7 +48,7 @@ def main() -> None:
         changes = {"run_dir": str(folder / title), "phases": [*config["phases"], phase], "trial": False}
         changes |= {
             "data.eval": data["eval"],
-            "data.cache": data["cache"] or str(demo / "cache"),
+            "data.cache": data.get("cache") or str(demo / "cache"),
             "evaluate.speak": False,
         }
         overrides = (f"{key}={json.dumps(value)}" for key, value in changes.items())
