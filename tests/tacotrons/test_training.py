@@ -140,12 +140,12 @@ def test_the_stop_loss_trains_only_the_stop_net_and_the_coarse_decoder_spares_th
     assert {name.split(".")[0] for name in reached("coarse")} == {"coarse_decoder"}
 
 
-def test_a_run_speaks_without_a_speaker_encoder_and_follows_noam(trained):
+def test_a_run_is_judged_without_a_speaker_encoder_of_its_own_and_follows_noam(trained):
     lines = metrics(trained("tacotron2") / "run")
     assert [line["lr/tacotron2"] for line in lines[:3]] == pytest.approx([5e-3 * step / 200 for step in (1, 2, 3)])
     assert 0 < lines[0]["speed/padding"] < 0.6
     assert "eval/runaway" in lines[-1]
-    assert "eval/similarity" not in lines[-1]
+    assert 0 < lines[-1]["eval/similarity"] < 0.9
     for family in FAMILIES:
         assert "failed" not in (trained(family) / "output").read_text()
         assert (trained(family) / "run/report.html").is_file()
