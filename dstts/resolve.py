@@ -11,6 +11,7 @@ from dstts.config.source import ConfigSource
 from dstts.data.readers import require_dataset
 from dstts.errors import ConfigError, UserError
 from dstts.families import NAMES, family_named
+from dstts.families.opening import family_of
 from dstts.files import writing
 from dstts.train import ds_config
 
@@ -70,5 +71,18 @@ def _family_defaults(config: Config) -> Defaults:
     stored = checkpoint.manifest.config if checkpoint else {}
     if (family := stored.get("family", config.family)) != config.family and config.family in NAMES:
         raise ConfigError(("run_dir",), f"{config.run_dir} holds a run of the family {family}. Choose another folder.")
-    resumed = stored.get("model")
-    return family_named(config.family).defaults(config, resumed)
+    try:
+        return family_named(config.family).defaults(config, stored.get("model"))
+    except ConfigError as error:
+        if error.key == ("model", "base") and (other := _other_family(config)):
+            problem = f"it is a model of the family {other}, not {config.family}. Write `family: {other}`."
+            raise ConfigError(error.key, problem) from error
+        raise
+
+
+def _other_family(config: Config) -> str | None:
+    try:
+        family = family_of(str(config.model.get("base")))
+    except UserError:  # The base cannot be read at all, which its family has said better.
+        return None
+    return None if family == config.family else family

@@ -98,6 +98,7 @@ def test_a_bad_base_gets_an_error_that_names_the_cause(tmp_path, base, dataset, 
         ("model.voice=af_hart", "Did you mean 'af_heart'"),
         ("model.width=32", "its weights depend on that"),
         ("model.base={exported}", "of the family xtts, not kokoro"),
+        ("family=xtts", "of the family kokoro, not xtts. Write `family: kokoro`"),
     ],
 )
 def test_settings_that_do_not_fit_the_base_are_refused(tmp_path, base, dataset, exported, override, message):
