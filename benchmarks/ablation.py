@@ -27,12 +27,12 @@ ARMS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("demo", type=lambda name: Path(name).absolute())
-    demo = parser.parse_args().demo
-    config, data = (
-        yaml.safe_load((demo / "run.yaml").read_text()),
-        yaml.safe_load((demo / "config.yaml").read_text())["data"],
-    )
-    judges, clips, folder = Judges(), list(read_dataset(demo / "held-out", "en").clips), demo / "ablation"
+    parser.add_argument("--steps", type=int, default=40, help="of each arm")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    options = parser.parse_args()
+    demo, folder = options.demo, options.demo / f"ablation-{options.steps}"
+    config = yaml.safe_load((demo / "run.yaml").read_text())
+    judges, clips = Judges(), list(read_dataset(demo / "held-out", "en").clips)
 
     def show(title: str, run: Path, step: int | None = None) -> None:
         export_run(run, folder / "export", step)
@@ -43,13 +43,15 @@ def main() -> None:
     show("voice", demo, config["phases"][0]["steps"])
     show("tune", demo)
     last = f"step-{sum(phase['steps'] for phase in config['phases'])}"
-    for title, phase in ARMS.items():
+    for title in options.arms:
         shutil.copytree(demo / last, folder / title / last, copy_function=os.link)
-        changes = {"run_dir": str(folder / title), "phases": [*config["phases"], phase], "trial": False}
-        changes |= {
-            "data.eval": data["eval"],
-            "data.cache": data.get("cache") or str(demo / "cache"),
+        changes = {
+            "run_dir": str(folder / title),
+            "phases": [*config["phases"], ARMS[title] | {"steps": options.steps}],
+            "data.eval": str(demo / "held-out"),
+            "data.cache": str(demo / "cache"),
             "evaluate.speak": False,
+            "trial": False,
         }
         overrides = (f"{key}={json.dumps(value)}" for key, value in changes.items())
         run_dstts(demo, "train", "--config", "run.yaml", "--ranks", 2, *overrides)
