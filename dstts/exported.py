@@ -17,6 +17,11 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 
 
+def is_run(folder: Path) -> bool:
+    """Or one of a run's checkpoints. People give both where an export is wanted."""
+    return (folder / "config.yaml").is_file() or (folder / "checkpoint.json").is_file()
+
+
 @dataclass(frozen=True)
 class Export:
     folder: Path
@@ -25,8 +30,7 @@ class Export:
     @classmethod
     def open(cls, folder: Path) -> "Export":
         if not (folder / CONFIG).is_file():
-            is_run = (folder / "config.yaml").is_file() or (folder / "checkpoint.json").is_file()
-            remedy = "Make one with `dstts export RUN --out DIR`." if is_run else f"It has no {CONFIG}."
+            remedy = "Make one with `dstts export RUN --out DIR`." if is_run(folder) else f"It has no {CONFIG}."
             raise UserError(f"{folder} is not a dstts export. {remedy}")
         config = files.read_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION)
         if missing := [key for key in ("family", "model") if key not in config]:

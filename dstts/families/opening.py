@@ -8,7 +8,7 @@ import torch
 
 from dstts import files
 from dstts.errors import UserError
-from dstts.exported import CONFIG, Export
+from dstts.exported import CONFIG, Export, is_run
 from dstts.families import NAMES, Speaker, family_named
 from dstts.families.origins import export_at, local_base, located
 from dstts.pickles import read_pickle
@@ -32,7 +32,7 @@ _IN_WEIGHTS = {  # how the name of an entry or a tensor begins
 def open_speaker(model: str, device: torch.device, vocoder: str | None = None) -> Speaker:
     """`vocoder` is anything that a WaveRNN's `model.base` can name."""
     location = located(model)
-    if (Path(location) / "config.yaml").is_file() or (Path(location) / "checkpoint.json").is_file():
+    if is_run(Path(location)):
         Export.open(Path(model))  # It says how to export a run.
     export = export_at(local_base(location, _CONFIGS))
     if (name := export.config["family"] if export else family_of(location)) is None:

@@ -53,6 +53,6 @@ def export_at(path: Path) -> exported.Export | None:
     config = path / exported.CONFIG
     if config.is_file() and read_json(config).get("format") == exported.FORMAT:
         return exported.Export.open(path)
-    if (path / "config.yaml").is_file() or (path / "checkpoint.json").is_file():
+    if exported.is_run(path):
         raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
     return None
