@@ -11,6 +11,7 @@ from dstts.data.dataset import Dataset
 from dstts.errors import describe
 from dstts.evaluation.in_run import Examiner
 from dstts.report import write_report
+from dstts.report.history import History
 from dstts.trackers import Trackers
 from dstts.train.stopping import Stopped
 from dstts.train.supervision import Crew
@@ -22,6 +23,7 @@ class RunAudience:
         self._resumed_step = step = resumed.manifest.position.step if resumed else 0
         self._examiner = Examiner(config, dataset, crew, writer, step) if config.evaluate.speak else None
         self._trackers: Trackers | None = None
+        self._history = History()
 
     def __enter__(self) -> Self:
         if self._crew.ranks.rank == 0:
@@ -47,7 +49,7 @@ class RunAudience:
         problem = None
         try:
             if self._writer:
-                write_report(self._config.run_dir)
+                write_report(self._config.run_dir, self._history)
         except Exception as error:  # noqa: BLE001 (a page is not worth the run)
             self._crew.console.log(traceback.format_exc())
             problem = describe(error)

@@ -2,18 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
+from dstts.config.evaluation import SCORES
 from dstts.errors import UserError, dotted, some
 from dstts.files import checksum, read_json, read_versioned
 from dstts.tensors import read_tensors
 
 FORMAT = "dstts-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
 ASSETS = "assets"
 
@@ -32,6 +34,7 @@ class Best(BaseModel):
     step: int
     value: float
     judge: str | None = None  # Values by different judges cannot be compared.
+    phase: str | None = None  # Nor can the losses of different kinds of phase. None: it is a score.
 
 
 class Position(BaseModel):
@@ -47,6 +50,11 @@ class Position(BaseModel):
     evaluations_since_best: int = 0  # in this phase
     stopped_early: list[int] = []  # the indices of earlier phases that ran out of patience
     unscored: bool = False  # A checkpoint is saved before it is scored. A run that ends in between catches up.
+    whole_warmups: bool = False  # True: a warm-up may outlast its phase, as it did when the run began
+
+    def phase_at(self, step: int) -> str:
+        ends = accumulate(steps for _, steps in self.phase_steps)
+        return next(name for (name, _), end in zip(self.phase_steps, ends, strict=True) if step <= end)
 
 
 class StoredComponent(BaseModel):
@@ -66,7 +74,10 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     position: Position
     config: dict[str, Any]
-    dataset: str  # its fingerprint
+    changes: list[tuple[int, str]] = []  # each with the last step before it
+    dataset: str  # the fingerprint of the training clips' names, lengths and texts
+    audio: str | None = None  # of their samples. None: from version 1, which also read some datasets differently
+    held_out: str | None = None  # of the other clips
     components: dict[str, StoredComponent]
     files: dict[FileName, StoredFile]
 
@@ -84,7 +95,7 @@ class Checkpoint:
         except UserError as error:
             raise DamageError(str(error)) from error
         try:
-            return cls(folder, Manifest.model_validate(read_versioned(path, FORMAT, FORMAT_VERSION)))
+            return cls(folder, _migrated(Manifest.model_validate(read_versioned(path, FORMAT, FORMAT_VERSION))))
         except ValidationError as error:
             problem = error.errors()[0]
             raise DamageError(f"{path} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
@@ -112,6 +123,20 @@ class Checkpoint:
     def assets(self) -> dict[str, bytes]:
         paths = (self.folder / name for name in self.manifest.files if name.startswith(f"{ASSETS}/"))
         return {path.name: path.read_bytes() for path in paths}
+
+
+def _migrated(manifest: Manifest) -> Manifest:
+    """A run of version 1 goes on as it began."""
+    if manifest.format_version == 1:
+        position, config = manifest.position, manifest.config
+        position.whole_warmups = True
+        if (best := position.best) and best.measure not in SCORES:
+            best.phase = position.phase_at(best.step)
+        # Batch norm took a whole step, unless smaller micro-batches had been asked for.
+        if config["family"] in ("tacotron2", "tacotron", "wavernn") and config["batch"]["micro_seconds"] >= 720:
+            config["model"]["norm_clips"] = 0
+    manifest.format_version = FORMAT_VERSION
+    return manifest
 
 
 def step_folder(run_dir: Path, step: int) -> Path:
@@ -143,7 +168,9 @@ def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
 
 def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tuple[Checkpoint, list[str]]:
     """A checkpoint with sound weights, from a run's folder or its own, and the damage that was passed over."""
-    skip = "optimizer/"
+    skip, damage = "optimizer/", list[str]()
+    if step == "best" and saved_steps(run):
+        step, damage = _best_step(run)
     if (run / MANIFEST).is_file() and step is None:
         folder = run
     elif not (steps := saved_steps(run)):
@@ -153,17 +180,21 @@ def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tup
         if checkpoint is None:
             raise DamageError(f"{damage[0]} No other checkpoint is sound.")
         return checkpoint, [f"{problem} Step {checkpoint.manifest.position.step} is used." for problem in damage]
-    elif (step := _best_step(run) if step == "best" else step) in steps:
+    elif isinstance(step, int) and step in steps:
         folder = step_folder(run, step)
     else:
         raise UserError(f"{run} has no checkpoint at step {step}. It has: {some(list(map(str, steps)), 20)}.")
     checkpoint = Checkpoint.open(folder)
     checkpoint.verify(skip)
-    return checkpoint, []
+    return checkpoint, damage
 
 
-def _best_step(run: Path) -> int:
-    newest = newest_checkpoint(run)
-    if newest is None or newest.manifest.position.best is None:
+def _best_step(run: Path) -> tuple[int, list[str]]:
+    newest, damage = newest_sound(run, skip="")
+    if newest is None:
+        raise DamageError(f"{damage[0]} No other checkpoint is sound.")
+    if newest.manifest.position.best is None:
         raise UserError(f"{run} has no best checkpoint: it has not yet measured what its save.best names.")
-    return newest.manifest.position.best.step
+    position = newest.manifest.position
+    assert position.best is not None
+    return position.best.step, [f"{problem} The best up to step {position.step} is used." for problem in damage]

@@ -6,10 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from dstts.checkpoint import find_checkpoint
-from dstts.errors import UserError, some, suggest
+from pydantic import ValidationError
+
+from dstts.checkpoint import Position, find_checkpoint
+from dstts.config.schema import overlay
+from dstts.config.source import ConfigSource
+from dstts.errors import UserError, dotted, some, suggest
 from dstts.families import family_named
 from dstts.tensors import not_finite
+from dstts.train.run_folder import config_path, is_record
 
 NATIVE = "dstts"
 
@@ -20,8 +25,8 @@ def export_run(
     step: int | Literal["best"] | None = None,
     format: str = NATIVE,
     language_as: Mapping[str, str] | None = None,
-) -> int:
-    """`run` is a run's folder or one of its checkpoints. Returns the step that was exported."""
+) -> Position:
+    """`run` is a run's folder or one of its checkpoints. Returns where in the run the exported one stands."""
     checkpoint, damage = find_checkpoint(run, step)
     for problem in damage:
         warnings.warn(problem, stacklevel=2)
@@ -34,10 +39,17 @@ def export_run(
         raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.foreign_formats])}")
     if format == NATIVE and language_as:
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
-    content = family.export(checkpoint)
+    record = config_path(checkpoint.folder.parent)
+    if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
+        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).tree["model"].get("decoding", {})})
+    try:
+        content = family.export(checkpoint)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{record}: model.{dotted(first['loc'])}: {first['msg']}.") from error
     if broken := not_finite(content.weights):
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
     content = replace(content, config={"family": config["family"], "step": step} | content.config)
     folder = content.as_folder() if format == NATIVE else family.foreign_formats[format](content, language_as or {})
     folder.write(out)
-    return step
+    return checkpoint.manifest.position

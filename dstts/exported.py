@@ -19,7 +19,9 @@ WEIGHTS = "model.safetensors"
 
 def is_run(folder: Path) -> bool:
     """Or one of a run's checkpoints. People give both where an export is wanted."""
-    return (folder / "config.yaml").is_file() or (folder / "checkpoint.json").is_file()
+    return not (folder / CONFIG).is_file() and any(
+        (folder / name).is_file() for name in ("metrics.jsonl", "checkpoint.json")
+    )
 
 
 @dataclass(frozen=True)
@@ -60,31 +62,38 @@ class Folder:
     contents: Mapping[str, bytes | Callable[[Path], None]]
 
     def write(self, folder: Path) -> None:
-        """An earlier export in this place is replaced, once the new one is whole. Nothing else is."""
-        contents = {**self.contents, CONFIG: files.to_json(self.config)}
-        if folder.exists() and not self._may_replace(folder, set(contents)):
-            raise UserError(
-                f"{folder} already exists, and holds more than a dstts export. Choose a new or empty folder."
-            )
-        earlier = folder.with_name(f".{folder.name}.replaced")
-        with files.drafting(folder) as draft:
-            draft.mkdir()
-            for name, content in contents.items():
-                (draft / name).parent.mkdir(exist_ok=True)
-                if isinstance(content, bytes):
-                    (draft / name).write_bytes(content)
-                else:
-                    content(draft / name)
-            if folder.exists():
-                files.remove(earlier)
-                folder.rename(earlier)
-        files.remove(earlier)
+        """An earlier export in this place is replaced once the new one is whole. Other files there stay."""
+        contents = {**self.contents, CONFIG: files.to_json(self.config | {"files": sorted(self.contents)})}
+        with files.writing(folder):
+            earlier = self._earlier_files(folder) if folder.exists() else None
+            with files.scratch(folder if earlier is not None else folder.parent) as draft:
+                for name, content in contents.items():
+                    (draft / name).parent.mkdir(exist_ok=True)
+                    if isinstance(content, bytes):
+                        (draft / name).write_bytes(content)
+                    else:
+                        content(draft / name)
+                    files.sync(draft / name)
+                if earlier is None:
+                    files.publish(draft, folder)
+                    return
+                for name in contents:
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    (draft / name).replace(folder / name)
+            for path in folder.rglob("*") if earlier - contents.keys() else ():
+                if path.is_file() and str(path.relative_to(folder)) in earlier - contents.keys():
+                    path.unlink()
+            files.sync(folder)
 
-    def _may_replace(self, folder: Path, ours: set[str]) -> bool:
-        ours |= {str(Path(name).parent) for name in ours}
-        if not folder.is_dir() or any(str(path.relative_to(folder)) not in ours for path in folder.rglob("*")):
-            return False
-        present = {path.name for path in folder.iterdir()}
-        return not present or (
-            CONFIG in present and files.read_json(folder / CONFIG).get("format") == self.config["format"]
-        )
+    def _earlier_files(self, folder: Path) -> set[str]:
+        if folder.is_dir() and set(folder.iterdir()) == set(files.drafts_in(folder)):
+            return set()
+        config = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+        if config.get("format") != self.config["format"]:
+            raise UserError(
+                f"{folder} already exists, and is no dstts export of this format. Choose a new or empty folder."
+            )
+        earlier = set(config.get("files", self.contents))  # The first exports did not list theirs.
+        if taken := [name for name in self.contents if name not in earlier and (folder / name).exists()]:
+            raise UserError(f"dstts did not make {folder / taken[0]}, and the export would replace it. Move it away.")
+        return earlier

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import uuid
@@ -136,6 +137,23 @@ def drafting(target: Path) -> Iterator[Path]:
             publish(draft, target)
         finally:
             remove(draft)
+
+
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A new folder, for what is then moved to its place on the same file system."""
+    folder = parent / f".draft.{uuid.uuid4().hex[:8]}{PARTIAL}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        remove(folder)
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """Of `drafting`, of `scratch`, and of checkpoints."""
+    ours = re.compile(rf"\.(.+\.[0-9a-f]{{8}}|step-\d+){re.escape(PARTIAL)}")
+    return [path for path in folder.iterdir() if ours.fullmatch(path.name)]
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -24,8 +24,8 @@ def read_data(
     listings = _read(config, console).require_enough(config.data.max_rejected)
     assets, limits, listings = _fit_to_model(config, checkpoint, listings)
     dataset = make_dataset(listings, config.data)
-    findings = examine(Clips.joined(listing.clips for listing in listings), limits.sample_rate)
-    warnings = [note for listing in listings for note in listing.notes]
+    findings = examine(dataset.clips, limits.sample_rate)
+    warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
     warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
     readings = [line for listing in listings for line in reading_of(listing)]
     return assets, replace(dataset, readings=tuple(readings), warnings=tuple(warnings)), dataset.corpus()
@@ -58,6 +58,7 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     warnings, split = [*config.notes, *family_named(config.family).notes(config, assets)], None
     try:
         dataset = make_dataset(listings, config.data)
+        warnings += dataset.warnings
         split = dataset.training_clips, len(dataset.clips) - dataset.training_clips
     except UserError as error:
         warnings.append(f"training would not start: {str(error).splitlines()[0]}")

@@ -1,12 +1,16 @@
 """From a config file and its overrides to a config with nothing left out, or to one clear error."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 from dstts.checkpoint import newest_checkpoint
 from dstts.config.defaults import Defaults, complete
-from dstts.config.schema import FORMAT_VERSION, Config, validate
+from dstts.config.moving import Relocation
+from dstts.config.reading import check_version, read_source
+from dstts.config.schema import Config, validate
 from dstts.config.source import ConfigSource
 from dstts.data.readers import require_dataset
 from dstts.errors import ConfigError, UserError
@@ -14,18 +18,16 @@ from dstts.families import NAMES, family_named
 from dstts.families.opening import family_of
 from dstts.files import writing
 from dstts.train import ds_config
+from dstts.train.run_folder import is_record
 
 
 def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:
-    source = ConfigSource(path)
-    of_phases = [override for override in overrides if override.lower().startswith("phases.")]
+    source, of_phases = read_source(path, overrides)
     with source.locating_errors():
-        for override in overrides:
-            if override not in of_phases:
-                source.override(override)
         notes = _translate(source)
-        _check_version(source.tree.get("format_version"))
-        defaults = _family_defaults(validate(Config, source.tree))
+        check_version(source.tree.get("format_version"))
+        stored = _follow_run(source, path)
+        defaults = _family_defaults(validate(Config, source.tree), stored)
         if of_phases and source.tree.get("phases") is None:  # Then they mean the family's own phases.
             source.tree["phases"] = list(deepcopy(defaults.recipe))
         for override in of_phases:
@@ -38,7 +40,7 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
         family_named(config.family).check(config)
         if needs_data:
             _require_datasets(config)
-    return config.with_notes(notes)
+    return config.with_notes(*notes)
 
 
 def _translate(source: ConfigSource) -> tuple[str, ...]:
@@ -59,16 +61,24 @@ def _require_datasets(config: Config) -> None:
                 raise ConfigError(("data", key, index)[: 3 if len(sources) > 1 else 2], str(error)) from error
 
 
-def _check_version(version: object) -> None:
-    """Before the schema, which would blame the newer keys."""
-    if isinstance(version, str) and version.isdecimal() and int(version) > FORMAT_VERSION:
-        raise ConfigError(("format_version",), f"this dstts reads up to version {FORMAT_VERSION}. Upgrade dstts.")
+def _follow_run(source: ConfigSource, path: Path) -> dict[str, Any]:
+    """The config of the run that this one resumes, if any. The source takes over what has to stay."""
+    run_dir = validate(Config, source.tree).run_dir
+    if not os.path.exists(run_dir) and is_record(path) and not source.is_overridden(("run_dir",)):  # noqa: PTH110
+        run_dir = path.parent.absolute() if newest_checkpoint(path.parent) else run_dir
+        source.tree["run_dir"] = str(run_dir)
+    with writing(run_dir):
+        if (checkpoint := newest_checkpoint(run_dir)) is None:
+            return {}
+    stored = checkpoint.manifest.config
+    moved = Relocation.of_run(Path(stored["run_dir"]), run_dir)
+    source.tree = moved.mend(source.tree)
+    # These two decide what is deleted, so leaving them out must not bring back their defaults.
+    source.tree["save"] = {key: stored["save"][key] for key in ("keep", "best")} | source.tree.get("save", {})
+    return stored
 
 
-def _family_defaults(config: Config) -> Defaults:
-    with writing(config.run_dir):
-        checkpoint = newest_checkpoint(config.run_dir)
-    stored = checkpoint.manifest.config if checkpoint else {}
+def _family_defaults(config: Config, stored: Mapping[str, Any]) -> Defaults:
     if (family := stored.get("family", config.family)) != config.family and config.family in NAMES:
         raise ConfigError(("run_dir",), f"{config.run_dir} holds a run of the family {family}. Choose another folder.")
     try:

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import torch
+
 from dstts import run_lock
 from dstts.audience import RunAudience
 from dstts.checkpoint import Checkpoint, find_checkpoint
@@ -18,13 +20,14 @@ from dstts.families import family_named
 from dstts.hostfile import read_hostfile
 from dstts.intake import describe_data, read_data
 from dstts.resolve import resolve_config
-from dstts.train import ds_config, resuming
+from dstts.train import ds_config, record, resuming, run_folder
 from dstts.train.console import diverting
 from dstts.train.job import Job, other_limit
 from dstts.train.launcher import cluster_command, explained, launch
 from dstts.train.precision import choose_precision
 from dstts.train.ranks import Ranks, SharedError
 from dstts.train.supervision import Crew, supervise
+from dstts.train.watchdog import FAILED, RESUMING
 
 if TYPE_CHECKING:
     from dstts.train.loop import Trainer
@@ -33,13 +36,13 @@ if TYPE_CHECKING:
 def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module: str = __name__) -> int:
     """Start the ranks of this machine, and return their exit status."""
     log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
+    count = ranks or max(1, torch.cuda.device_count())
     status = launch(module, ["--config", str(path), *overrides], ranks, log)
-    if not explained(status):
-        print(
-            f"error: a rank was killed (status {status}), perhaps for lack of memory. See the logs in {log.parent}.",
-            file=sys.stderr,
-        )
-    return status
+    if explained(status):
+        return status
+    if count == 1:  # Otherwise the ranks that are left have said so.
+        print(f"error: rank 0 has died. It was killed, perhaps for lack of memory. {RESUMING}", file=sys.stderr)
+    return FAILED
 
 
 def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int) -> NoReturn:
@@ -75,10 +78,17 @@ def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
         )
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
-        recipe = family_named(config.family).recipe(config, assets, dataset)
+        family = family_named(config.family)
         if checkpoint:
-            ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
-        elif source:
+            ranks.together(
+                partial(record.check_same_run, checkpoint, config, corpus, family.recipe(config, assets, dataset))
+            )
+            continued = ranks.together(partial(record.continue_run, checkpoint, config, corpus))
+            config, checkpoint = continued.config, continued.checkpoint
+            for warning in continued.warnings:
+                crew.console.warn(warning)
+        recipe = family.recipe(config, assets, dataset)
+        if source:
             checkpoint, notes = ranks.together(partial(resuming.weights_only, source, recipe))
             for note in notes:
                 crew.console.warn(note)
@@ -109,6 +119,7 @@ def enter_run(config: Config, crew: Crew, stack: ExitStack) -> bool:
     ranks, log = crew.ranks, config.run_dir / "logs" / f"rank-{crew.ranks.rank}.log"
     stack.enter_context(crew.watchdog.limiting(other_limit(config)))
     writer = ranks.claim(config.run_dir)
+    ranks.together(lambda: run_folder.require_ours(config.run_dir) if writer else None)
     ranks.together(lambda: writer and stack.enter_context(run_lock.owning(config.run_dir)))
     ranks.together(lambda: stack.enter_context(diverting(log)))
     crew.console.log_file = log
@@ -157,7 +168,7 @@ def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:
     first, *others = ranks.gather(own)
     for node, other in zip(ranks.nodes[1:], others, strict=True):
         if other != first:
-            difference = next(resuming.changes(first, other), "it has more")
+            difference = next(record.changes(first, other), "it has more")
             raise SharedError(
                 f"the {what} of {node} is not that of {ranks.nodes[0]}: {difference}. Make them the same."
             )

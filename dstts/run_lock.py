@@ -11,14 +11,14 @@ from dstts import files
 from dstts.errors import UserError
 
 STOP_FILE = ".stop"
-_LOCK_FILE = ".lock"
+LOCK_FILE = ".lock"
 
 
 @contextmanager
 def owning(run_dir: Path) -> Iterator[None]:
     """Keep other runs out, and clear away what a killed one left. The lock ends with the process."""
     with files.writing(run_dir):
-        lock = (run_dir / _LOCK_FILE).open("w")
+        lock = (run_dir / LOCK_FILE).open("w")
     with lock:
         # `dstts stop` holds it for an instant when it looks, and a job that was just killed for a little longer.
         deadline = time.monotonic() + 1
@@ -28,14 +28,14 @@ def owning(run_dir: Path) -> Iterator[None]:
                     f"another run is using {run_dir}. End it with `dstts stop {run_dir}`, or choose another run_dir."
                 )
             time.sleep(0.1)
-        for leftover in [*run_dir.glob(f".*{files.PARTIAL}"), run_dir / STOP_FILE]:
+        for leftover in [*files.drafts_in(run_dir), run_dir / STOP_FILE]:
             files.remove(leftover)
         yield
 
 
 def in_use(run_dir: Path) -> bool:
     try:
-        lock = (run_dir / _LOCK_FILE).open()
+        lock = (run_dir / LOCK_FILE).open()
     except OSError as error:
         raise UserError(f"{run_dir} is not a run's folder: {error.strerror}. Give the config's run_dir.") from error
     with lock:

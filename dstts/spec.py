@@ -43,6 +43,12 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
+def norm_groups(clips: int, most: int) -> list[int]:
+    """For each place in a global batch, the group that batch norm takes it with. A `most` of 0 makes one group."""
+    count = -(-clips // (most or clips))
+    return [slot * count // clips for slot in range(clips)]
+
+
 def derive_seed(*parts: object) -> int:
     """A seed that depends on the parts alone: not on the process, the platform or any library's version."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
@@ -51,7 +57,7 @@ def derive_seed(*parts: object) -> int:
 
 @dataclass(frozen=True)
 class Chance:
-    """The only source of randomness for a family, dropout aside. Each purpose gets a stream of its own."""
+    """The only source of randomness for a family. Each purpose gets a stream of its own."""
 
     seed: int
 
@@ -190,8 +196,10 @@ class Corpus:
     seconds: Sequence[float]
     keys: Sequence[bytes]  # 16 bytes that name each clip's audio in the feature cache
     training_clips: int
-    fingerprint: str
+    fingerprint: str  # of the training clips, apart from their samples
     mix: Sequence[tuple[int, float]] = ()  # the training clips as weighted runs: (how many, weight)
+    audio: str = ""  # the fingerprint of the training clips' samples
+    held_out: str = ""  # and that of the other clips
 
 
 @dataclass(frozen=True)
@@ -199,3 +207,4 @@ class Recipe:
     components: Mapping[str, Component]
     phases: tuple[Phase, ...]  # one for each phase of the config
     clip_overhead: float = 0.0  # the work that a clip costs whatever its length, in seconds of audio
+    norm_clips: int | None = None  # With batch norm, the size of its `norm_groups`. Each is trained on at one moment.

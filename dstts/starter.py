@@ -1,10 +1,14 @@
 """Writing a first config, from a look at the data and the base."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
+
+import yaml
 
 from dstts import files
 from dstts.config.data import Data
-from dstts.config.schema import validate
+from dstts.config.schema import Config, validate
 from dstts.data.dataset import read_listings
 from dstts.errors import UserError
 from dstts.families import NAMES, Wishes, family_named
@@ -16,6 +20,15 @@ def write_starter(family: str | None, wishes: Wishes, out: Path) -> None:
     if out.exists():
         raise UserError(f"{out} already exists. Choose another --out, or delete it.")
     starter = family_named(family or (wishes.base and family_of(wishes.base)) or NAMES[0]).starter
-    data = validate(Data, {"train": {"path": wishes.data, **wishes.reading}, "language": wishes.language}, ("data",))
+    data = validate(Data, {"train": wishes.datasets, "language": wishes.language or "en"}, ("data",))
     listings = read_listings(data, progress=Console(visible=True).progress).require_enough(data.max_rejected)
-    files.write_bytes(out, starter(wishes, listings.training_clips).encode())
+    for listing in listings:
+        for note in listing.notes:
+            warnings.warn(note, stacklevel=2)
+        if rejected := listing.rejected:
+            lost = f"{len(rejected)} of the {listing.rows} rows of {listing.source} are left out"
+            warnings.warn(f"{lost}, which `dstts check` lists. The first: {rejected[0]}", stacklevel=2)
+    clips = listings.training_clips
+    text = starter(replace(wishes, language=wishes.language or clips[0].language), clips)
+    validate(Config, yaml.safe_load(text), (str(wishes.base),))  # A converted setting may be one that cannot work.
+    files.write_bytes(out, text.encode())

@@ -26,12 +26,12 @@ def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
         pytest.skip("needs an Ampere GPU or newer")
     packing, qkv = Packing.of([70, 1, 133]), torch.randn(204, 3, 4, 64, requires_grad=True)
     fused = to_device(packing, torch.device("cuda")).variable_length(qkv.to("cuda", dtype)).float().cpu()
-    results = [fused, packing.row_by_row(qkv, 0.0)]
+    results = [fused, packing.row_by_row(qkv)]
     torch.testing.assert_close(*results, atol=0.05, rtol=0.05)
     torch.testing.assert_close(*(torch.autograd.grad(result.sum(), qkv) for result in results), atol=0.1, rtol=0.05)
 
 
-def test_the_gpt_never_makes_the_host_wait_and_both_attention_paths_count_alike(tmp_path, dataset):
+def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
     def flops(attention_dropout):
         model = {"attention_dropout": attention_dropout}
         phases = [{"name": "pretrain", "freeze": ["vocoder", "aligner"]}]
@@ -50,7 +50,7 @@ def test_the_gpt_never_makes_the_host_wait_and_both_attention_paths_count_alike(
                 torch.cuda.set_sync_debug_mode("default")
         return counter.useful
 
-    assert flops(0.0) == pytest.approx(flops(0.1))
+    assert 0 < flops(0.0) < flops(0.1)  # Unfused attention also computes what it then masks.
 
 
 @pytest.mark.filterwarnings("ignore:the model did not stop")

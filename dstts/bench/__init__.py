@@ -33,7 +33,7 @@ def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, st
         files.write_bytes(scratch / "run.yaml", yaml.safe_dump(_shortened(config, scratch, warm_up + steps)).encode())
         if status := launch_ranks(scratch / "run.yaml", [], ranks, f"{__name__}.rank"):
             raise SystemExit(status)
-        lines = list(read_metrics(scratch / "run"))
+        lines = [line for line, _ in read_metrics(scratch / "run")]
         return summarise(config, lines, files.read_json(scratch / "run" / ABOUT), warm_up, steps)
     finally:
         if not status:

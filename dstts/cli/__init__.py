@@ -2,9 +2,11 @@
 
 import sys
 import warnings
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from dstts import __version__
 from dstts.cli import (
@@ -25,6 +27,17 @@ from dstts.cli import (
 )
 from dstts.errors import EXIT_STATUS, UserError
 
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that is given twice, the parser would drop the first value without a word."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise UserError(f"{option.opts[0]} is given {count} times, and takes one value. Keep one.")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     segment.segment,
@@ -42,7 +55,7 @@ for command in (
     evaluate.evaluate,
     demo.demo,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,7 +9,7 @@ from dstts.cli.speak import Vocoder
 
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An export, or anything that model.base takes.")],
-    data: Annotated[Path, typer.Option(help="A dataset's folder or list, best one that was not trained on.")],
+    data: Annotated[list[Path], typer.Option(help="A dataset's folder or list, best one that was not trained on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every sentence.")] = False,
     base: Annotated[str | None, typer.Option(help="A model to compare with: anything that model.base takes.")] = None,
     clips: Annotated[int, typer.Option(min=1, help="How many of the dataset's texts to say.")] = 50,
@@ -34,7 +34,7 @@ def evaluate(
     from dstts.evaluation import of_export
     from dstts.files import read_lines
 
-    dataset = {"path": data, "language": language, "format": kind, "columns": columns, "separator": separator}
+    dataset: dict[str, object] = {"language": language, "format": kind, "columns": columns, "separator": separator}
     dataset |= {"encoding": encoding, "audio_dir": audio_dir}
     settings = {
         "clips": clips,
@@ -45,6 +45,14 @@ def evaluate(
         "speaker_model": speaker_model,
     }
     results = of_export.evaluate_export(
-        model, dataset, settings, base=base, clone=clone, seed=seed, device=device, out=out, vocoder=vocoder
+        model,
+        [dataset | {"path": path} for path in data],
+        settings,
+        base=base,
+        clone=clone,
+        seed=seed,
+        device=device,
+        out=out,
+        vocoder=vocoder,
     )
     print(of_export.as_json(results) if as_json else of_export.as_text(results))

@@ -16,7 +16,7 @@ def parse_step(step: str | None) -> int | Literal["best"] | None:
 
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")],
-    out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to replace.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to update.")],
     format: Annotated[str, typer.Option(help="dstts, coqui, styletts2, kokoro, onnx or wavernn.")] = "dstts",
     step: Step = None,
     language_as: Annotated[
@@ -33,4 +33,4 @@ def export(
 
     languages = {new: old for new, _, old in pairs}
     exported = export_run(run, out, chosen, format, languages)
-    print(f"exported step {exported} to {out}")
+    print(f"exported step {exported.step} to {out}, from the {exported.phase_at(exported.step)} phase")

@@ -6,17 +6,17 @@ import typer
 from dstts.cli.check import AudioDir, Columns, Encoding, Format, Separator
 
 _FAMILY = "kokoro, xtts, styletts2, tacotron2, tacotron or wavernn. Default: that of the base, or xtts."
-_BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a Coqui Tacotron2's config.json."
+_BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a config to convert."
 
 
 def init(
-    data: Annotated[Path, typer.Option(help="The dataset's folder or list.")],
+    data: Annotated[list[Path], typer.Option(help="A dataset's folder or list. Repeat it for more.")],
     base: Annotated[str | None, typer.Option(help=_BASE)] = None,
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
     family: Annotated[str | None, typer.Option(help=_FAMILY)] = None,
-    language: Annotated[str, typer.Option(help="The recordings' language. It may be new to the model.")] = "en",
+    language: Annotated[str, typer.Option(help="The recordings' language. Default: the dataset's, or en.")] = "",
     all_phases: Annotated[bool, typer.Option("--all-phases", help="Add the adversarial phases.")] = False,
-    lora: Annotated[bool, typer.Option("--lora", help="Train small adapters, not the whole GPT.")] = False,
+    lora: Annotated[bool | None, typer.Option(help="Train small adapters, not the whole GPT.")] = None,
     kind: Format = None,
     columns: Columns = None,
     separator: Separator = None,
@@ -31,6 +31,7 @@ def init(
     reading = {
         key: str(value) for key, value in (options | {"audio_dir": audio_dir and audio_dir.absolute()}).items() if value
     }
-    wishes = Wishes(base, data.absolute(), language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading)
+    first, *more = dict.fromkeys(path.absolute() for path in data)
+    wishes = Wishes(base, first, language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading, (*more,))
     write_starter(family, wishes, out)
     print(f"wrote {out}. Next: dstts train --config {out}")

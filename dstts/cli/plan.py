@@ -16,6 +16,9 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Estimate a run's memory, disk and updates, and recommend settings. Needs no GPU."""
+    from dstts.config.reading import check_shared_keys
+
+    check_shared_keys(config, overrides or [])
     from dstts.planning import Hardware, make_plan, report
 
     result = make_plan(config, overrides or [], Hardware.described(gpus, gpu_memory, tflops, bandwidth, cpu))

@@ -23,6 +23,9 @@ def train(
     if hostfile and ranks:
         raise UserError("the hostfile's slots say how many ranks there are. Leave --ranks out.")
 
+    from dstts.config.reading import check_shared_keys
+
+    check_shared_keys(config, overrides or [])
     from dstts.run import launch_hosts, launch_ranks
 
     if hostfile:

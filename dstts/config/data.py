@@ -30,9 +30,12 @@ FORMATS = (
     "audiofolder",
     "parquet",
     "sidecar",
+    "kaldi",
+    "librispeech",
+    "festival",
     "table",
 )
-ROLES = ("audio", "text", "speaker", "language", "offset", "duration")
+ROLES = ("audio", "text", "speaker", "language", "offset", "duration", "end")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 

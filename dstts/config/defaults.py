@@ -16,8 +16,9 @@ class Defaults:
     optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
     phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
     recipe: tuple[Mapping[str, Any], ...]  # the phases of a config that lists none, as it would list them
-    best: str  # the held-out loss that picks the best checkpoint
-    precision: str = "auto"  # what `auto` stands for
+    best: str  # the held-out loss, or sum of losses, that picks the best checkpoint
+    fp32_only: bool = False
+    compiles: bool = False
 
 
 def complete(config: Config, defaults: Defaults) -> Config:
@@ -31,15 +32,21 @@ def complete(config: Config, defaults: Defaults) -> Config:
     batch = config.batch.over(defaults.batch)
     save = config.save.model_copy(update={"best": config.save.best or defaults.best})
     _check_best(save.best or NO_BEST, config.evaluate, defaults)
-    precision = config.precision.replace("auto", defaults.precision)
+    if config.compile and not defaults.compiles:
+        raise ConfigError(("compile",), f"{config.family} has nothing that is compiled. Remove this key.")
     completed = {"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
-    return config.model_copy(update=completed | {"precision": precision})
+    if defaults.fp32_only and config.precision not in ("auto", "fp32"):
+        config = config.with_notes(f"precision is fp32, not {config.precision}: {config.family} trains only in that.")
+    return config.model_copy(update=completed | {"precision": "fp32" if defaults.fp32_only else config.precision})
 
 
 def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
     known = dict.fromkeys([*(name for phase in defaults.phases.values() for name in phase.losses), *SCORES, NO_BEST])
-    if best not in known:
-        raise ConfigError(("save", "best"), f"unknown loss or score '{best}'. {suggest(best, known)}")
+    for term in (terms := best.split("+")):
+        if term not in known:
+            raise ConfigError(("save", "best"), f"unknown loss or score '{term}'. {suggest(term, known)}")
+        if term in (*SCORES, NO_BEST) and len(terms) > 1:
+            raise ConfigError(("save", "best"), f"only losses can be added up, and '{term}' is none.")
     if best in SCORES and not evaluate.speak:
         raise ConfigError(("save", "best"), f"'{best}' is measured on speech, and evaluate.speak is off.")
     if best in ERROR_RATES and not evaluate.recogniser:
@@ -71,6 +78,8 @@ def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseCon
         if EVERY_COMPONENT in values:
             given[key] = dict.fromkeys(default.lr, values.pop(EVERY_COMPONENT)) | values
         _check_names(values, default.lr, (*at, key), f"component in the {phase.name} phase")
+    if given.get("schedule", {}).get("kind") == "constant":
+        given["schedule"].setdefault("warmup", 0)
     if not (phase.steps or phase.epochs):
         given |= {"steps": default.steps, "epochs": default.epochs}
     return PhaseConfig.model_validate(overlay(default.model_dump() | {"steps": None, "epochs": None}, given))

@@ -1,6 +1,6 @@
 """The keys that all families share. docs/configuration.md explains each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -18,7 +18,7 @@ from pydantic import (
 from dstts.config.data import Data
 from dstts.config.evaluation import Evaluate, Trackers
 from dstts.config.values import Names, Place, Probability, Section, Share, shorthand_for
-from dstts.errors import ConfigError, Key, suggest
+from dstts.errors import ConfigError, Key, dotted, suggest
 
 FORMAT_VERSION = 1
 EVERY_COMPONENT = "*"
@@ -132,9 +132,9 @@ class Config(Section):
         """What the user should know of how the file was read."""
         return self._notes
 
-    def with_notes(self, notes: tuple[str, ...]) -> Self:
+    def with_notes(self, *notes: str) -> Self:
         copy = self.model_copy()
-        copy._notes = notes
+        copy._notes += notes
         return copy
 
     @property
@@ -156,7 +156,7 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
         where = problem["loc"]
         match problem["type"]:
             case "extra_forbidden":
-                message = f"unknown key. {suggest(str(where[-1]), _keys_at(schema, where[:-1]))}"
+                message = f"unknown key. {_meant(str(where[-1]), schema, where[:-1])}"
             case "missing":
                 message = "this key is required. Add it."
             case "value_error":
@@ -172,7 +172,23 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
         raise ConfigError((*at, *(part for part in where if part != EVERY_COMPONENT)), message) from error
 
 
-def _keys_at(schema: type[Section], where: Key) -> list[str]:
+def _meant(wrong: str, schema: type[Section], where: Key) -> str:
+    """A key that is spelt right may belong in a section further down."""
+    section = _section_at(schema, where)
+    if places := [dotted((*where, key)) for key in _keys_under(section) if key.endswith(f".{wrong}")]:
+        return f"Did you mean {' or '.join(map(repr, places[:4]))}?"
+    return suggest(wrong, section.model_fields)
+
+
+def _keys_under(section: type[Section]) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield name
+        if inner := _section_in(field.annotation):
+            item = ".NAME" if name in ("phases", "optimizers", "losses") else ""
+            yield from (f"{name}{item}.{key}" for key in _keys_under(inner))
+
+
+def _section_at(schema: type[Section], where: Key) -> type[Section]:
     parts = iter(where)
     for part in parts:
         annotation = schema.model_fields[str(part)].annotation
@@ -180,7 +196,7 @@ def _keys_at(schema: type[Section], where: Key) -> list[str]:
             if inner is not annotation and inner not in _optional(annotation):
                 next(parts)  # the index into a list, or the key of a mapping
             schema = inner
-    return list(schema.model_fields)
+    return schema
 
 
 def _optional(annotation: Any) -> tuple[Any, ...]:

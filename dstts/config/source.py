@@ -70,6 +70,9 @@ class ConfigSource:
         if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
             node.pop(_RIVALS[last], None)
 
+    def is_overridden(self, key: Key) -> bool:
+        return self._origins.get(key, "").startswith("the override")
+
     def adopt(self, translation: Translation) -> None:
         """From now on, an error also names the key that the user wrote."""
         found = {ours: theirs for ours, theirs in translation.origins.items() if theirs in self._origins}

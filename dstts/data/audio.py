@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -13,10 +15,10 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dstts.data.decoding import decode
+from dstts.data.decoding import decode, mono
 from dstts.data.embedded import Embedded
 from dstts.errors import UserError
-from dstts.files import write_bytes
+from dstts.files import write_bytes, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +31,8 @@ ENDINGS = (
     *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
 )
 _MOST_PHASES = 1500
+_SIGNATURE = "Synthesised by dstts"  # in the file's comment
+_BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -42,9 +46,9 @@ class AudioFile:
     embedded: Embedded | None = None  # where it is in the file, if that is a Parquet table
 
     @classmethod
-    def open(cls, path: Path) -> AudioFile:
-        """Reads the header only, unless the format needs FFmpeg."""
-        sound = decode(str(path), longest=0)
+    def open(cls, path: Path, seconds: float | None = None) -> AudioFile:
+        """All of it, or its first `seconds`. Reads the header only, unless the format needs FFmpeg."""
+        sound = decode(str(path), seconds=seconds, longest=0)
         return cls(path, sound.frames, sound.rate)
 
     @property
@@ -64,7 +68,7 @@ class AudioFile:
 
         content = self.embedded.read(str(self.file)) if self.embedded else None
         channels = decode(str(self.file), content, self.offset, self.seconds).channels
-        audio = window(torch.from_numpy(channels.mean(axis=1)), 0, self.frames)
+        audio = window(torch.from_numpy(mono(channels)), 0, self.frames)
         return window(resample(audio, self.rate, rate), 0, self.samples(rate))
 
 
@@ -80,14 +84,35 @@ def window(audio: Tensor, start: int, length: int) -> Tensor:
     return piece if piece.shape[-1] == length else torch.nn.functional.pad(piece, (0, length - piece.shape[-1]))
 
 
-def write_audio(path: Path, audio: NDArray[np.float32], rate: int) -> None:
+def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bool = False) -> None:
     """The file's ending chooses the format."""
-    kind = path.suffix.removeprefix(".").upper()
-    if kind not in ("WAV", "FLAC", "OGG", "MP3"):
-        raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
+    require_writable(path, overwrite)
     encoded = io.BytesIO()
-    soundfile.write(encoded, audio, rate, format=kind)
+    with soundfile.SoundFile(encoded, "w", rate, 1, format=path.suffix[1:].upper()) as file:
+        file.comment = _SIGNATURE
+        if file.format != "MP3":
+            file.software = "dstts"
+        for start in range(0, len(audio), _BLOCK):
+            file.write(audio[start : start + _BLOCK])
     write_bytes(path, encoded.getvalue())
+
+
+def require_writable(path: Path, overwrite: bool = False) -> None:
+    if path.suffix.lower() not in (".wav", ".flac", ".ogg", ".mp3"):
+        raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
+    with writing(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UserError(f"cannot write to {path}. Choose another place, or check permissions.")
+        if not overwrite and path.exists() and path.stat().st_size and not is_synthesised(path):
+            raise UserError(f"dstts did not make {path}, and keeps it. Choose another name, or ask to overwrite it.")
+
+
+def is_synthesised(path: Path) -> bool:
+    """By dstts. An editor may keep the comment, but then names itself as the software."""
+    with suppress(soundfile.LibsndfileError), soundfile.SoundFile(os.fsencode(path)) as file:
+        return file.comment == _SIGNATURE and (file.format == "MP3" or file.software.startswith("dstts"))
+    return False
 
 
 @cache

@@ -49,16 +49,23 @@ class Dataset:
         return self.clips[: self.training_clips]
 
     def corpus(self) -> Corpus:
-        digest = xxhash.xxh3_128()
-        for identity in self.training.identities():
-            digest.update(b"%b|%d|%b|%b|%b\n" % identity)
+        digests, held_out = self.clips.column("digest"), self.clips[self.training_clips :]
         return Corpus(
             _Column(self.clips.seconds()),
-            _Column(self.clips.column("digest")),
+            _Column(digests),
             self.training_clips,
-            digest.hexdigest(),
+            _fingerprint(self.training),
             self.mix,
+            audio=xxhash.xxh3_128_hexdigest(digests[: self.training_clips].view(np.uint8).data),
+            held_out=_fingerprint(held_out, digests[self.training_clips :].tobytes()),
         )
+
+
+def _fingerprint(clips: Clips, samples: bytes = b"") -> str:
+    digest = xxhash.xxh3_128(samples)
+    for identity in clips.identities():
+        digest.update(b"%b|%d|%b|%b|%b\n" % identity)
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -92,11 +99,13 @@ class Listings:
 
 
 def read_listings(config: Data, cache: Path | None = None, progress: Progress | None = None) -> Listings:
+    spellings: dict[str, str] = {}
+
     def read(source: Source) -> Listing:
         # Among several datasets, the nameless speakers are different people.
         folder = source.path if source.path.is_dir() else source.path.parent
         unnamed = folder.name if len(config.train) > 1 else DEFAULT_SPEAKER
-        return read_dataset(source, config.language, unnamed, cache, progress)
+        return read_dataset(source, config.language, unnamed, cache, progress, spellings)
 
     return Listings([read(source) for source in config.train], [read(source) for source in config.eval or ()])
 
@@ -104,12 +113,24 @@ def read_listings(config: Data, cache: Path | None = None, progress: Progress | 
 def make_dataset(listings: Listings, config: Data) -> Dataset:
     listings.require_enough(config.max_rejected)
     training, held_out = [listing.clips for listing in listings.train], [listing.clips for listing in listings.eval]
+    warnings = []
+    if held_out:
+        unseen = np.concatenate([clips.column("digest") for clips in held_out])
+        apart = [clips.select(~np.isin(clips.column("digest"), unseen)) for clips in training]
+        if not all(apart):
+            held_out = []
+            warnings.append("data.eval holds a whole training dataset, so a share of data.train is held out instead.")
+        elif shared := sum(map(len, training)) - sum(map(len, apart)):
+            training = apart
+            warnings.append(f"{shared} training clip(s) are also in data.eval, and are not trained on.")
     if not held_out:
         splits = [_hold_out(listing, config.held_out) for listing in listings.train]
         training, held_out = [kept for kept, _ in splits], [held for _, held in splits]
     mix = [(len(kept), source.weight) for kept, source in zip(training, config.train, strict=True) if source.weight]
     rejected = [row for listing in listings for row in listing.rejected]
-    return Dataset(Clips.joined(training + held_out), sum(map(len, training)), rejected, tuple(mix))
+    return Dataset(
+        Clips.joined(training + held_out), sum(map(len, training)), rejected, tuple(mix), warnings=tuple(warnings)
+    )
 
 
 def _hold_out(listing: Listing, share: float) -> tuple[Clips, Clips]:

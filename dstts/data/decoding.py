@@ -3,12 +3,14 @@
 import io
 import math
 import os
+import re
 import shutil
 import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -19,8 +21,11 @@ from dstts.errors import UserError
 from dstts.files import reading
 
 RATES = range(1000, 768_001)
+_LOUDEST = 16  # A mix in floats can overshoot full scale, but not by this much.
 _BLOCK_FRAMES = 1 << 19
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile's answer for a FLAC file that was written to a pipe
+_ENDLESS_WAV = 0x7FFF0000
+_MISSING_BYTES = 1024  # Some programs count the header among the samples.
 _MP3_RUN_UP = 16 * 1152  # A frame's data may begin in the frames before it.
 _AU_HEADER = struct.Struct(">4s5I")
 
@@ -57,7 +62,19 @@ def decode(
     channels = np.concatenate(kept) if 0 < frames <= longest * rate else nothing
     if not np.isfinite(channels).all():
         raise UserError(f"{_name(path, content)} holds samples that are not numbers. Export it again, or leave it out.")
+    if len(channels) and (peak := np.abs(channels).max()) > _LOUDEST:
+        raise UserError(
+            f"{_name(path, content)} has samples of up to {peak:.0f}, where full scale is 1. They may be 16-bit "
+            "values that were saved as floats: divide them by 32768."
+        )
     return Sound(rate, frames, channels)
+
+
+def mono(channels: Channels) -> NDArray[np.float32]:
+    """The mean. A miswired cable inverts one channel, and then the two would cancel."""
+    if channels.shape[1] == 2 and (channels[:, 0] @ channels[:, 1]) < -0.25 * np.square(channels).sum():
+        return (channels[:, 0] - channels[:, 1]) / 2
+    return channels.mean(axis=1)
 
 
 @contextmanager
@@ -107,6 +124,8 @@ class _Overstated(io.BytesIO):
 def _open(path: str, content: bytes | None, stack: ExitStack) -> tuple[soundfile.SoundFile, bool]:
     """The file, and whether its header's length can be trusted."""
     file = stack.enter_context(_Forward(os.fsencode(path) if content is None else io.BytesIO(content)))
+    if file.format in ("WAV", "WAVEX"):
+        return _whole_wav(file, path, content, stack), True
     if file.format != "MP3":
         return file, True
     with reading(path), open(path, "rb") if content is None else io.BytesIO(content) as raw:  # noqa: PTH123
@@ -116,6 +135,21 @@ def _open(path: str, content: bytes | None, stack: ExitStack) -> tuple[soundfile
             return file, True
         raw.seek(0)
         return stack.enter_context(_Forward(_Overstated(raw.read()))), False
+
+
+def _whole_wav(file: soundfile.SoundFile, path: str, content: bytes | None, stack: ExitStack) -> soundfile.SoundFile:
+    """libsndfile takes whichever is less: the samples that the header promises, or those that are there."""
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    # A program that writes to a pipe promises the most that it can.
+    if sizes and int(sizes[2]) + _MISSING_BYTES < int(sizes[1]) < _ENDLESS_WAV:
+        raise UserError(f"cannot read {_name(path, content)} to its end: it is cut off. Copy or export it again.")
+    if file.frames:
+        return file
+    with reading(path):  # A recorder that was interrupted leaves the header as it wrote it before the first sample.
+        raw = bytearray(Path(path).read_bytes() if content is None else content)
+    start = raw.find(b"data") + 8
+    raw[4:8], raw[start - 4 : start] = (struct.pack("<I", min(len(raw) - at, 2**32 - 1)) for at in (8, start))
+    return stack.enter_context(_Forward(io.BytesIO(raw)))
 
 
 def _blocks(name: str, file: soundfile.SoundFile, start: int, frames: int) -> Iterator[Channels]:

@@ -20,7 +20,7 @@ from dstts import files
 from dstts.data.measures import MEASURE, Measure
 from dstts.errors import UserError
 
-FOLDER = "audio-v1"
+FOLDER = "audio-v2"
 MOST_SMALL_FILES = 32  # Then they are merged.
 SAVE_EVERY_SECONDS = 20
 FEWEST_FOR_A_BAR = 200

@@ -1,13 +1,14 @@
 """Reading one dataset. Every row ends as a clip, or as a rejection with its reason."""
 
-import math
 import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,21 @@ import numpy as np
 from dstts import files
 from dstts.config.data import Source
 from dstts.config.schema import validate
+from dstts.data.audio import AudioFile
 from dstts.data.clips import DEFAULT_SPEAKER, Rejected
 from dstts.data.index import Progress, key_of, measure_all
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, measure
 from dstts.data.readers import open_dataset
-from dstts.data.readers.rows import Part, Row, spoken_length
+from dstts.data.readers.rows import Part, Row, seconds_of, spoken_length
+from dstts.data.readers.walking import audio_ending, walk
 from dstts.data.table import Clips, Table, TableWriter
 from dstts.errors import ConfigError, UserError
+from dstts.text.languages import language_code
+from dstts.text.markup import without_html
 
 _SLACK_SECONDS = 0.1  # Lists round their durations.
 _MOST_NOTES = 5
+_ROWS_TO_LOOK_AT = 20
 _DAMAGED = re.compile("[\0\ud800-\udfff\ufffd]")
 _SPOKEN = re.compile(r"[^\W_]")
 
@@ -64,12 +70,16 @@ def read_dataset(
     speaker: str = DEFAULT_SPEAKER,
     cache: Path | None = None,
     progress: Progress | None = None,
+    spellings: dict[str, str] | None = None,
 ) -> Listing:
-    """`language` and `speaker` are for the rows that get none from their list or from `dataset`."""
+    """`language` and `speaker` are for the rows that get none from their list or from `dataset`.
+
+    Names that differ only in case are one speaker. `spellings` remembers the first of each, from dataset to dataset.
+    """
     source = dataset if isinstance(dataset, Source) else Source(path=dataset)
     found = open_dataset(source, source.language or language)
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
-    collected = _Collector(table, source, language)
+    collected = _Collector(table, source, language, {} if spellings is None else spellings)
     collected.take(found.parts)
     if not collected.format:
         raise UserError(f"{found.source} lists no clips.")
@@ -79,7 +89,8 @@ def read_dataset(
         return measure(file, embedded.read(file) if embedded else None, offset, collected.durations[row] or None)
 
     table.measures, failures = measure_all(np.frombuffer(collected.keys, np.uint64), measure_row, cache, progress)
-    clips, notes = Clips.of(table), list(dict.fromkeys(found.notes + collected.notes))
+    unlisted = _unlisted(found.root, collected.files) if found.lists_all else []
+    clips, notes = Clips.of(table), list(dict.fromkeys(unlisted + found.notes + collected.notes))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
     listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
@@ -87,10 +98,12 @@ def read_dataset(
 
 
 class _Collector:
-    def __init__(self, table: Table, source: Source, language: str) -> None:
+    def __init__(self, table: Table, source: Source, language: str, spellings: dict[str, str]) -> None:
+        self._spellings = spellings
         self._table, self._source, self._language = table, source, language
         self._writer, self._inside = TableWriter(table), os.path.join(table.root, "")  # noqa: PTH118
         self._no_code = ""
+        self.files = array("q")  # hashes of the paths of those that the rows name
         self.format, self.mapping = "", dict[str, str]()  # of the first list that has rows
         self.keys, self.durations = array("Q"), array("d")
         self.problems: dict[int, str] = {}  # of rows that are measured only to count the minutes lost
@@ -102,7 +115,7 @@ class _Collector:
             self._table.lists.append((part.source, part.embedded))
             with files.reading(part.source):
                 status = part.source.stat()
-            for row in part.rows:
+            for row in self._with_true_times(part):
                 self._add(part, row, status)
             if not self.format and (self.keys or self.rejected):
                 self.format, self.mapping = part.format, part.mapping
@@ -110,21 +123,31 @@ class _Collector:
         if self._no_code:
             self.notes.append(f"the language '{self._no_code}' is no code such as en, so {self._language} is used.")
         self._writer.close()
-        spellings: dict[str, str] = {}
-        for name in self._table.speakers:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
-                self.notes.append(f"'{other}' and '{name}' count as two speakers. Spell them alike if they are one.")
+
+    def _with_true_times(self, part: Part) -> Iterator[Row]:
+        """Some lists say where each clip began and ended in the recording that it has already been cut from."""
+        rows = iter(part.rows)
+        first = list(islice(rows, _ROWS_TO_LOOK_AT))
+        if (
+            part.format not in ("sidecar", "kaldi")
+            and "'offset'" not in part.mapping.get("offset", "'offset'").lower()
+            and _already_cut(part, first)
+        ):
+            self.notes.append(f"the clips of {part.source} are cut already, so its times are not used.")
+            return (row._replace(offset="") for row in chain(first, rows))
+        return chain(first, rows)
 
     def _add(self, part: Part, row: Row, list_status: os.stat_result) -> None:
-        text = unicodedata.normalize("NFC", row.text)
+        text = unicodedata.normalize("NFC", without_html(row.text))
         problem = row.problem or _text_problem(text)
         try:
-            offset, duration = (_seconds(row.offset), _seconds(row.duration)) if row.offset else (0.0, 0.0)
+            offset, duration = _stretch(row)
             if part.embedded:
                 name, file = row.audio, ""
                 key = key_of(str(part.source), list_status, f"{offset}|{duration}|{part.embedded}|{row.line}")
             else:
                 file, status = part.locator.find(row.audio)
+                self.files.append(hash(file))
                 key = key_of(file, status, f"{offset}|{duration}" if row.offset else "")
                 name = file[len(self._inside) :] if file.startswith(self._inside) else part.locator.name(file)
                 name = unicodedata.normalize("NFC", name)
@@ -135,15 +158,53 @@ class _Collector:
             name = f"{name}@{offset:.3f}"
         if problem:
             self.problems[len(self.keys)], text = problem, ""
-        code = _code(row.language)
+        code = row.language and _code(row.language)
         if row.language and not code and not self._source.language:
             self._no_code = row.language
         speaker = _speaker(row.speaker) or part.speaker or self._table.unnamed
+        speaker = self._spellings.setdefault(speaker.casefold(), speaker)
         language = self._source.language or code or part.language or self._language
         file = "" if file == self._inside + name else file
         self._writer.add(row.line, name, file, offset, text, spoken_length(text), speaker, language)
         self.keys.append(key)
         self.durations.append(duration)
+
+
+def _stretch(row: Row) -> tuple[float, float]:
+    """Its offset and its duration, which is 0 for all the rest."""
+    if not row.offset:
+        return 0.0, 0.0
+    offset = seconds_of(row.offset)
+    if row.end and seconds_of(row.end) <= offset:
+        raise UserError(f"its end, {row.end}, is not after its start.")
+    return offset, seconds_of(row.end) - offset if row.end else seconds_of(row.duration)
+
+
+def _already_cut(part: Part, rows: list[Row]) -> bool:
+    """Whether no two rows share a file, and most files end before their rows do."""
+    if len({row.audio for row in rows}) < len(rows):
+        return False
+    if part.embedded:
+        return True
+    too_short = []
+    for row in rows:
+        with suppress(UserError):  # It is rejected in its turn.
+            recording = AudioFile.open(Path(part.locator.find(row.audio)[0]))
+            too_short.append(recording.seconds < sum(_stretch(row)) - _SLACK_SECONDS)
+    return 2 * sum(too_short) >= len(too_short) > 0
+
+
+def _unlisted(root: Path, listed: "array[int]") -> list[str]:
+    """A note on the recordings that no row names."""
+    known, paths, count, example = np.unique(listed), filter(audio_ending, walk(root)), 0, ""
+    while len(known) and (batch := list(islice(paths, 4096))):
+        hashes = np.array([hash(f"{root}/{path}") for path in batch])
+        lacking = np.flatnonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
+        count, example = count + len(lacking), example or (batch[lacking[0]] if len(lacking) else "")
+    remedy = "Add rows for them, or have `dstts segment` transcribe them."
+    return [f"{count} recording(s) in {root}, such as {example}, have no transcript and are left out. {remedy}"] * bool(
+        count
+    )
 
 
 def _text_problem(text: str) -> str:
@@ -154,19 +215,7 @@ def _text_problem(text: str) -> str:
     return "" if _SPOKEN.search(text) else "its text has nothing to pronounce."
 
 
-def _seconds(cell: str) -> float:
-    try:
-        seconds = float(cell.replace(",", ".") or 0)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < 1e7:
-        raise UserError(f"its offset or duration, '{cell[:40]}', is not a number of seconds.")
-    return seconds
-
-
-@lru_cache(maxsize=1024)
-def _code(language: str) -> str:
-    return language.lower() if re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z]+)?", language) else ""
+_code = lru_cache(maxsize=1024)(language_code)
 
 
 @lru_cache(maxsize=1024)

@@ -4,10 +4,12 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts.data.decoding import decode
+from dstts.data.decoding import decode, mono
+from dstts.errors import UserError
 
 SHORTEST_CLIP, LONGEST_CLIP = 0.2, 300  # in seconds, whatever the model
 
+FAINTEST_SWING = 2e-4  # from the lowest sample to the highest. Less is the dither of 16-bit silence.
 # Stored in the index: raise its version when these change in form or meaning.
 MEASURE = np.dtype(
     [
@@ -31,10 +33,12 @@ def measure(path: str, content: bytes | None, offset: float, seconds: float | No
     rate, frames, channels = decode(path, content, offset, seconds, LONGEST_CLIP)
     if len(channels) < SHORTEST_CLIP * rate:
         return bytes(16), frames, rate, 0, 0, 0
-    mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
-    digest = xxhash.xxh3_128_digest(mono.tobytes(), seed=rate)
+    audio = channels[:, 0] if channels.shape[1] == 1 else mono(channels)
+    if np.ptp(audio) < FAINTEST_SWING:
+        raise UserError("its audio is silent.")
+    digest = xxhash.xxh3_128_digest(audio.tobytes(), seed=rate)
     clipped = np.count_nonzero(np.abs(channels) >= _FULL_SCALE) / channels.size
-    return digest, frames, rate, float(clipped), *_silence(mono, rate)
+    return digest, frames, rate, float(clipped), *_silence(audio, rate)
 
 
 def _silence(mono: NDArray[np.float32], rate: int) -> tuple[float, float]:

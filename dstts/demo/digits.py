@@ -53,7 +53,7 @@ def run_demo(
     spoken = []
     for clip in unseen:
         speech = synthesizer.speak(clip.text, voice=clip.speaker)
-        speech.save(out / "speech" / clip.audio.path.name)
+        speech.save(out / "speech" / clip.audio.path.name, overwrite=True)
         spoken.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE))
 
     if recogniser := config.evaluate.recogniser:

@@ -61,10 +61,10 @@ def run_demo(
         return status
 
     say(f"3/4 exporting to {out / 'export'}")
-    step = export_run(config.run_dir, out / "export")
+    step = export_run(config.run_dir, out / "export").step
     say(f"4/4 speaking into {out / 'before.wav'} and {out / 'after.wav'}")
     for name, model in {"before": base, "after": str(out / "export")}.items():
-        load(model).speak(SENTENCE, language="en").save(out / f"{name}.wav")
+        load(model).speak(SENTENCE, language="en").save(out / f"{name}.wav", overwrite=True)
     _show_scores(config, step)
     if config.report:
         say(f"Listen to them all, beside the recordings: {config.run_dir / REPORT}")

@@ -23,7 +23,7 @@ from dstts.evaluation.records import Take
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.evaluation.scores import count_errors
 from dstts.speech.hub import loading, whole_model
-from dstts.speech.words import primary_language
+from dstts.text.languages import primary_language
 
 if TYPE_CHECKING:
     from dstts.speech.whisper import Whisper

@@ -1,7 +1,7 @@
 """`dstts evaluate`: an export, beside the recordings and perhaps its base."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ MODEL = "model"
 
 def evaluate_export(
     model: Path,
-    dataset: Mapping[str, Any],
+    datasets: Sequence[Mapping[str, Any]],
     settings: Mapping[str, Any],
     *,
     base: str | None = None,
@@ -37,12 +37,12 @@ def evaluate_export(
     out: Path | None = None,
     vocoder: str | None = None,
 ) -> dict[str, Evaluation]:
-    """`dataset` and `settings` have the keys of a config's dataset and of its `evaluate` section."""
+    """`datasets` and `settings` have the keys of a config's datasets and of its `evaluate` section."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
     console, place = Console(visible=True), choose_device(device)
     speaker = open_speaker(str(model), place, vocoder)
-    clips = _read(dataset, speaker, console)
+    clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     try:
         chosen = validate(Evaluate, settings)
         lines = write_script(chosen, clips, clips[:0], also_trained=() if clone else speaker.voices)

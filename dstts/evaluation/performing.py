@@ -9,13 +9,12 @@ from torch import Tensor
 
 from dstts.data.audio import window
 from dstts.errors import UserError
-from dstts.evaluation.script import Line, letters
+from dstts.evaluation.script import Line
 from dstts.families import Speaker
 from dstts.spec import derive_seed
-from dstts.speech.sentences import join_sentences, split_sentences
+from dstts.speech.pacing import join_sentences, most_seconds
+from dstts.text.sentences import split_sentences
 
-# A take that outlasts its text by this much is a runaway, and is cut off.
-RUNAWAY_FACTOR, RUNAWAY_SECONDS = 2.0, 1.5
 SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.
 
 
@@ -38,8 +37,15 @@ def perform(speaker: Speaker, lines: Sequence[Line], seed: int, stored_voices: b
         voice = speaker.voices[prompt.speaker] if stored else clone(line.references)
         dice = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
         # The long one is there to be said in one breath.
-        sentences = [prompt.text] if prompt.kind == "long" else split_sentences(prompt.text, speaker.longest_sentence)
-        said = [speaker.say(each, prompt.language, voice, None, dice, _most_seconds(each, line)) for each in sentences]
+        sentences = (
+            [prompt.text]
+            if prompt.kind == "long"
+            else split_sentences(prompt.text, speaker.longest_sentence, prompt.language)
+        )
+        said = [
+            speaker.say(each, prompt.language, voice, None, dice, most_seconds(each, prompt.language, line.pace))
+            for each in sentences
+        ]
         audio = join_sentences([each.audio for each in said], speaker.sample_rate)
         if not audio.isfinite().all():
             raise UserError(f"the audio for {prompt.text!r} is not finite.")
@@ -52,10 +58,6 @@ def play_back(lines: Sequence[Line]) -> Iterator[Performance]:
         if recording := line.recording:
             audio = _long_enough(recording.read(recording.rate), recording.rate)
             yield Performance(line, audio, recording.rate, recorded=True)
-
-
-def _most_seconds(sentence: str, line: Line) -> float:
-    return RUNAWAY_FACTOR * line.pace * letters(sentence, line.prompt.language) + RUNAWAY_SECONDS
 
 
 def _long_enough(audio: Tensor, rate: int) -> Tensor:

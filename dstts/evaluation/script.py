@@ -14,11 +14,12 @@ from dstts.data.clips import Clip
 from dstts.data.table import Clips
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.evaluation.records import Kind, Prompt
-from dstts.speech.words import UNSPACED, primary_language, spoken_words
+from dstts.speech.pacing import SLOWEST_PACE, letters
+from dstts.speech.words import UNSPACED, spoken_words
+from dstts.text.languages import primary_language
 
 REFERENCE_SECONDS = 15
 EXAMPLES = 20  # clips of a language, for its pace and its words
-SLOWEST_PACE = 0.3  # seconds a letter, for a language without any
 REPEATS = 4
 LONGER, LONGEST_TEXT = 1.5, 250
 SENTENCES_FOR_UNSEEN = 2
@@ -30,10 +31,6 @@ class Line:
     references: tuple[AudioFile, ...]  # what the speaker sounds like
     recording: AudioFile | None
     pace: float  # seconds a letter
-
-
-def letters(text: str, language: str) -> int:
-    return sum(map(len, spoken_words(text, language)))
 
 
 class _Groups:

@@ -45,9 +45,13 @@ class Speaker(Protocol):
     voices: Mapping[str, Any]
     longest_sentence: int  # in characters
     imitates: bool  # False: it has only its `voices`, whatever `clone` is given
+    runs_away: bool  # True: it decides itself when to stop, and may never do so
 
     def knows(self, language: str) -> bool:
         """Also by a dataset's name for it."""
+
+    def reading(self, sentence: str, language: str) -> str:
+        """What the model gets of a sentence, for a person to check. Empty if it holds nothing to pronounce."""
 
     def clone(self, recordings: Sequence[AudioFile]) -> Any:
         """A voice like those in `voices`."""
@@ -84,17 +88,30 @@ class Wishes:
     language: str
     run_dir: Path
     all_phases: bool
-    lora: bool
+    lora: bool | None  # None: as the family sees fit
     reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
+    more_data: tuple[Path, ...] = ()
+
+    @property
+    def base_is_script(self) -> bool:
+        return str(self.base).endswith(".py")
+
+    @property
+    def datasets(self) -> list[Any]:
+        """As a config lists them."""
+        paths = map(str, (self.data, *self.more_data))
+        return [{"path": path, **self.reading} if self.reading else path for path in paths]
 
     def required_base(self) -> str:
         if not self.base:
-            raise UserError("give --base, the model to fine-tune. launch/ has configs that train from nothing.")
+            raise UserError(
+                "give --base, the model to fine-tune. To train from nothing, write a config with `model.preset`."
+            )
         return self.base
 
     def data_and_folder(self, on_language: str = "") -> list[str]:
         """Those lines of a config. `on_language` is a comment."""
-        dataset = {"path": str(self.data), **self.reading} if self.reading else str(self.data)
+        dataset = self.datasets if self.more_data else self.datasets[0]
         language = f'  language: "{self.language}"' + (on_language and f"  # {on_language}")
         return ["data:", f"  train: {quoted(dataset)}", language, f"run_dir: {quoted(str(self.run_dir))}"]
 

@@ -12,12 +12,15 @@ from dstts.exported import CONFIG, Export, is_run
 from dstts.families import NAMES, Speaker, family_named
 from dstts.families.origins import export_at, local_base, located
 from dstts.pickles import read_pickle
+from dstts.scripts import Script
 
 GRIFFIN_LIM = "griffin-lim"
 
 _CONFIGS = (CONFIG, "*.yml", "*/*/config.yml")
 _WEIGHTS = ("*.pth", "*.pyt", "*.pth.tar", "*.onnx", "onnx/*.onnx")
 _IN_CONFIG = {'"istftnet"': "kokoro", '"style_text_to_speech_2"': "kokoro", "model_params:": "styletts2"}
+_IN_SCRIPT = {"GPTTrainerConfig": "xtts", "Tacotron2Config": "tacotron2", "tts_schedule": "tacotron"}
+_IN_SCRIPT |= {"tts_embed_dims": "tacotron", "voc_mode": "wavernn", "hop_length": "tacotron"}
 _IN_WEIGHTS = {  # how the name of an entry or a tensor begins
     "bert_encoder": "kokoro",
     "net": "styletts2",
@@ -54,6 +57,14 @@ def open_speaker(model: str, device: torch.device, vocoder: str | None = None) -
 def family_of(base: str) -> str | None:
     """By its config, or else by the names of its tensors. Of a Hub model, only the config is downloaded."""
     path = local_base(located(base), _CONFIGS)
+    if path.suffix == ".py":
+        script = Script(path)
+        found = [family for sign, family in _IN_SCRIPT.items() if script.calls(sign) or sign in script.names]
+        if not found:
+            raise UserError(
+                f"{path} is neither a Coqui recipe for XTTS or Tacotron2, nor fatchord/WaveRNN's hparams.py."
+            )
+        return found[0]
     if path.is_dir():
         configs, weights = (_matching(path, patterns) for patterns in (_CONFIGS, _WEIGHTS))
     elif path.suffix.lower() == ".json":

@@ -1,15 +1,19 @@
 """Some audio of each speaker, kept among the assets so that a checkpoint can be exported without its dataset."""
 
 import json
+import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from safetensors.torch import load, save
 from torch import Tensor
 
+from dstts.data.audio import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
+from dstts.data.measures import FAINTEST_SWING
 from dstts.errors import UserError
 from dstts.families import Assets
 
@@ -58,6 +62,15 @@ class Survey:
             for number, clip in enumerate(clips)
         }
         return list(by_speaker), save(recordings)
+
+
+def reference_audio(recording: AudioFile, rate: int, seconds: float) -> Tensor:
+    """As much of a recording to imitate as the model listens to."""
+    audio = replace(recording, frames=min(recording.frames, math.ceil(seconds * recording.rate))).read(rate)
+    if not len(audio) or audio.max() - audio.min() < FAINTEST_SWING:
+        heard = f"its first {seconds:g} s are" if recording.seconds > seconds else "it is"
+        raise UserError(f"no voice can be taken from {recording.path}: {heard} silent.")
+    return audio
 
 
 def reference_recordings(assets: Assets) -> dict[str, list[Tensor]]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from dstts import exported
@@ -22,8 +23,7 @@ from dstts.tensors import not_finite
 MOMENTS = "moments"  # the `Statistic` of the batch norms
 # The `tiny` and `small` presets all have it, so that any two of them make a pair.
 SMALL_MEL = {"sample_rate": 16000, "fft": 1024, "window": 800, "hop": 200, "lowest": 0, "highest": None}
-# A step is one micro-batch wherever that fits, since batch norm does not span successive ones.
-WHOLE_STEP_SECONDS = 720
+WHOLE_STEP_SECONDS = 720  # These networks are small, so a step is one micro-batch.
 
 _AT = ("model",)
 HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
@@ -33,15 +33,34 @@ class NetworkSettings(Section):
     base: str | None = None
     preset: str | None = None
     dropout: Probability = 0.5
+    norm_clips: NonNegativeInt = 8  # the most clips that batch norm takes together. 0: the whole step
     mel: Mel = Mel()
     audio: Levelling = Levelling()
 
     def lasting(self) -> dict[str, Any]:
         """Without what belongs to one run: an export keeps these, and hands them on as a base."""
-        return self.model_dump(mode="json", exclude={"base", "preset", "mels_from"})
+        return self.model_dump(mode="json", exclude={"base", "preset", "mels_from", "norm_clips"})
 
 
 S = TypeVar("S", bound=NetworkSettings)
+
+
+class Stage(NamedTuple):
+    """Of an original's schedule. What is 0 is left to the config's defaults."""
+
+    reduction: int
+    steps: int
+    clips: int
+    lr: float = 0
+
+    def as_phase(self) -> dict[str, Any]:
+        keys = {
+            "reduction": self.reduction,
+            "steps": self.steps,
+            "batch": self.clips and {"clips": self.clips},
+            "lr": self.lr,
+        }
+        return {"name": "train"} | {key: value for key, value in keys.items() if value}
 
 
 @dataclass(frozen=True)
@@ -81,6 +100,8 @@ class Origins(Generic[S]):
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> S:
         """`resumed` is the `model` section of the checkpoint that the run goes on from."""
         check_preset(given, self.presets)
+        if resumed and "norm_clips" in resumed:
+            given = {"norm_clips": resumed["norm_clips"], **given}
         origin = validate(NetworkSettings, {key: given.get(key) for key in ("base", "preset")}, _AT)
         if bool(origin.base) == bool(origin.preset):
             presets = ", ".join(self.presets)
@@ -119,8 +140,3 @@ class Origins(Generic[S]):
             advance_norms(modules[self.family], totals[MOMENTS])
 
         return Update((self.family,), losses, commit=commit)
-
-
-def precision_notes(config: Config) -> list[str]:
-    ignored = f"precision: {config.precision} has no effect, since {config.family} always trains in fp32."
-    return [ignored] if config.precision != "fp32" else []

@@ -1,30 +1,49 @@
 """What `dstts init` writes for the families with one network."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import yaml
-
+from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families import Wishes, quoted
-from dstts.families.single_network import Origins
+from dstts.families.single_network import Origins, Stage
+from dstts.families.starting import as_yaml, remarks
+
+_LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
+_FEWEST_STEPS = 100
 
 
 def opening(family: str, wishes: Wishes, clips: Sequence[Clip]) -> list[str]:
     if wishes.lora:
         raise UserError(f"--lora is for XTTS. {family} is trained whole.")
+    if wishes.all_phases:
+        raise UserError(f"--all-phases adds adversarial phases, and {family} has none. Leave it out.")
     return [f"# {len(clips)} clips, {sum(clip.audio.seconds for clip in clips) / 60:.1f} minutes.", f"family: {family}"]
 
 
-def plain_starter(origins: Origins[Any], wishes: Wishes, clips: Sequence[Clip], *from_nothing: str) -> str:
-    """`from_nothing` are more lines of `model` for a run without a base."""
+def plain_starter(
+    origins: Origins[Any], schedule: Sequence[Stage], wishes: Wishes, clips: Sequence[Clip], *from_nothing: str
+) -> str:
+    """`schedule` is the original's. `from_nothing` are more lines of `model` for a run without a base."""
     if wishes.base:
         model = [f"  base: {quoted(origins.settings({'base': wishes.base}, None).base)}"]
-        phases = ["phases:", "  - {name: train, steps: 10000}  # a starting point"]
+        steps = min(10_000, max(_FEWEST_STEPS, 30 * len(clips)))
+        phases = ["phases:", f"  - {{name: train, steps: {steps}}}  # a starting point"]
     else:
         model = ["  preset: ljspeech  # the original's sizes", *from_nothing]
-        phases = ["# Without `phases`, it follows the original's schedule."]
+        share = min(1.0, len(clips) / _LJSPEECH_CLIPS)
+        stages = [
+            stage._replace(steps=max(_FEWEST_STEPS, round(share * stage.steps)), clips=min(stage.clips, len(clips)))
+            for stage in schedule
+        ]
+        phases = [
+            "# The original's schedule, for this many clips.",
+            as_yaml({"phases": [stage.as_phase() for stage in stages]}),
+        ]
+        if sum(clip.audio.seconds for clip in clips) < 3600:
+            phases += remarks(["It takes hours of speech to learn from nothing. With less, give a --base."])
     lines = [
         *opening(origins.family, wishes, clips),
         "model:",
@@ -36,6 +55,16 @@ def plain_starter(origins: Origins[Any], wishes: Wishes, clips: Sequence[Clip], 
     return "".join(f"{line}\n" for line in lines)
 
 
-def as_yaml(tree: Mapping[str, Any]) -> str:
-    """The innermost sections stand on one line."""
-    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118).rstrip()
+def model_section(origins: Origins[Any], given: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """What differs from the original's preset."""
+    preset = origins.presets["ljspeech"]
+    settings = validate(origins.schema, overlay(preset, given), (str(source),))
+    return {"preset": "ljspeech"} | _changes(origins.schema.model_validate(preset).lasting(), settings.lasting())
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changes(before[key], value) if isinstance(value, dict) and before[key] else value
+        for key, value in now.items()
+        if value != before[key]
+    }

@@ -137,7 +137,9 @@ class _Planner:
 
     def _plan_phase(self, stage: Stage, setting: Setting) -> PhasePlan:
         hardware, zero = self._hardware, Zero.of(ds_config.read(setting.deepspeed))
-        worst = worst_batch(self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks)
+        worst = worst_batch(
+            self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
+        )
         _, flops_per_second = self._traced(stage.index, setting.activation_checkpointing, None)
         audio = worst.seconds / hardware.ranks
         sent = budget.traffic(self._used(stage), zero, hardware.ranks, self._width, worst.micro_batches)
@@ -166,7 +168,9 @@ class _Planner:
         stage, phase, hardware = self._stages[index], self._recipe.phases[index], self._hardware
         if micro_seconds:
             stage = replace(stage, batch=stage.batch.model_copy(update={"micro_seconds": micro_seconds}))
-        worst = worst_batch(self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks)
+        worst = worst_batch(
+            self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
+        )
         draws, shared = draw(worst.clips, self._config.seed, "plan")
         plan = phase.plan(draws, shared, blank_features(self._recipe, phase.features))
         shares = stage.batch.shares or (1,)
@@ -174,6 +178,6 @@ class _Planner:
         seconds = 0.0
         for hand in worst.hands[shares.index(max(shares))]:
             batch = plan.load([draws[slot] for slot in hand.slots])
-            costs.append(trace(self._recipe, stage, batch, DTYPES[self._precision], recompute, hardware.on_gpu))
+            costs.append(trace(self._recipe, stage, batch, DTYPES[self._precision], recompute))
             seconds += sum(self._corpus.seconds[worst.clips[slot]] for slot in hand.slots)
         return max(cost.activation_bytes for cost in costs), sum(cost.flops for cost in costs) / seconds

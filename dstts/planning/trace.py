@@ -53,7 +53,7 @@ def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
     return {name: blank(feature) for name, feature in features.items()}
 
 
-def trace(recipe: Recipe, stage: Stage, batch: Batch, dtype: torch.dtype, recompute: bool, on_gpu: bool) -> Cost:
+def trace(recipe: Recipe, stage: Stage, batch: Batch, dtype: torch.dtype, recompute: bool) -> Cost:
     updates, mode = recipe.phases[stage.index].updates, FakeTensorMode(allow_non_fake_inputs=True)
     parts: dict[str, Any] = {}
     for name in {name for update in updates for name in update.trains + update.reads}:
@@ -61,11 +61,11 @@ def trace(recipe: Recipe, stage: Stage, batch: Batch, dtype: torch.dtype, recomp
         choose_trained(module := build_shell(component.build), name, stage, updates)
         if recompute:
             for block in component.recomputed(module) if component.recomputed else ():
-                block.forward = partial(_with_kernels, on_gpu, block.forward)  # Backward passes leave function modes.
+                block.forward = partial(_with_kernels, block.forward)  # Backward passes leave function modes.
             recompute_blocks(module, component)
         parts[name] = _FakePart(module, mode, torch.float32 if component.fp32 else dtype, component.sharded)
 
-    with mode, _Kernels(on_gpu), _Meter() as meter:
+    with mode, _Kernels(), _Meter() as meter:
         for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):
             for name, part in parts.items():
                 part.use(training=name in update.trains)
@@ -116,17 +116,13 @@ def _faked(shell: nn.Module, mode: FakeTensorMode, dtype: torch.dtype) -> nn.Mod
     return shell
 
 
-def _with_kernels(on_gpu: bool, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with _Kernels(on_gpu):
+def _with_kernels(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with _Kernels():
         return forward(*args, **kwargs)
 
 
 class _Kernels(TorchFunctionMode):
     """Where the fake CPU's kernels differ from those that will run."""
-
-    def __init__(self, on_gpu: bool) -> None:
-        super().__init__()
-        self._on_gpu = on_gpu
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -134,8 +130,6 @@ class _Kernels(TorchFunctionMode):
             return args[0].exp().exp().sum()
         if function in (torch.lstm, torch.gru):
             return unrolled(*args)
-        if function is F.scaled_dot_product_attention and self._on_gpu:
-            kwargs["dropout_p"] = 0.0  # Only a CPU stores the whole matrix of scores for dropout.
         return function(*args, **kwargs)
 
 

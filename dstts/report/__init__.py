@@ -13,7 +13,7 @@ from dstts.evaluation import records
 from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, read_record
 from dstts.evaluation.scores import TITLES, shown
 from dstts.report.history import History, read_history
-from dstts.train.run_folder import CONFIG, METRICS
+from dstts.train.run_folder import METRICS, config_path
 
 REPORT = "report.html"
 # These keep the page to some megabytes.
@@ -37,21 +37,23 @@ class Subject(NamedTuple):
     step: int | None = None
 
 
-def write_report(run_dir: Path) -> Path:
+def write_report(run_dir: Path, so_far: History | None = None) -> Path:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     if not (run_dir / METRICS).is_file():
         raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
     pages = Environment(loader=PackageLoader(__name__, ""), autoescape=True, undefined=StrictUndefined)
-    page = pages.get_template("page.html").render(_content(run_dir), embedded=_embedded, shown=shown, titles=TITLES)
+    page = pages.get_template("page.html").render(
+        _content(run_dir, read_history(run_dir, so_far)), embedded=_embedded, shown=shown, titles=TITLES
+    )
     files.write_bytes(run_dir / REPORT, page.encode(errors="replace"))
     return run_dir / REPORT
 
 
-def _content(run_dir: Path) -> dict[str, Any]:
+def _content(run_dir: Path, history: History) -> dict[str, Any]:
     from dstts.report.charts import CURVE, DOTS, LEVELS, band_colours  # Importing matplotlib takes a second.
 
-    history, folder, newest = read_history(run_dir), run_dir / records.FOLDER, newest_checkpoint(run_dir)
+    folder, newest = run_dir / records.FOLDER, newest_checkpoint(run_dir)
     best = newest.manifest.position.best if newest else None
     yardsticks = [
         Subject(name, folder / name, found)
@@ -80,7 +82,7 @@ def _content(run_dir: Path) -> dict[str, Any]:
         "prompts": _prompts(checkpoints[-1].evaluation) if checkpoints else [],
         "ranking": read_record(Ranking, folder / records.SUSPECTS),
         "suspects": folder / records.SUSPECTS,
-        "config": files.read_text(run_dir / CONFIG) if (run_dir / CONFIG).is_file() else "",
+        "config": files.read_text(record) if (record := config_path(run_dir)).is_file() else "",
     }
 
 

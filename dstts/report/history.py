@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,11 +27,12 @@ class Span:
 
 @dataclass
 class History:
-    series: dict[str, Series] = field(default_factory=lambda: defaultdict(Series))
+    series: dict[str, Series] = field(default_factory=dict)
     phases: list[Span] = field(default_factory=list)
     seconds: float = 0.0
     audio_seconds: float = 0.0
     skipped: int = 0
+    bytes_read: int = 0
 
     @property
     def step(self) -> int:
@@ -45,9 +45,10 @@ class History:
         return next((span.name for span in self.phases if step <= span.last), "")
 
 
-def read_history(run_dir: Path) -> History:
-    history = History()
-    for line in read_metrics(run_dir):
+def read_history(run_dir: Path, so_far: History | None = None) -> History:
+    """With `so_far`, only the lines since then are read into it."""
+    history = so_far or History()
+    for line, history.bytes_read in read_metrics(run_dir, history.bytes_read):  # noqa: B020
         step, phase = line["step"], str(line.get("phase", ""))
         if not history.phases or history.phases[-1].name != phase:
             history.phases.append(Span(phase, step, step))
@@ -57,7 +58,6 @@ def read_history(run_dir: Path) -> History:
         history.skipped += bool(line.get("skipped"))
         for name, value in line.items():
             if name.startswith(_KEPT) and isinstance(value, int | float) and math.isfinite(value):
-                history.series[name].steps.append(step)
+                history.series.setdefault(name, Series()).steps.append(step)
                 history.series[name].values.append(value)
-    history.series = dict(history.series)
     return history

@@ -46,7 +46,7 @@ def make_dataset(
     folder.require_unused(out)
     recordings, console = _open_all(paths), Console(visible=True)
     with folder.drafting_dataset(out) as draft:
-        detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None))
+        detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None), in_words=True)
         if language:
             whisper.require(language)
         cut = [_cut(audio, name, detector, limits, draft, console) for name, audio in recordings.items()]

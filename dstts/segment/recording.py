@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dstts.data.decoding import streaming
+from dstts.data.decoding import mono, streaming
 from dstts.errors import UserError
 
 FULL_SCALE = 32768
@@ -23,7 +23,7 @@ class Recording:
     def decode(cls, path: Path, scratch: Path) -> "Recording":
         frames, peak = 0, 0.0
         with streaming(str(path)) as stream, scratch.open("wb") as file:
-            for block in (channels.mean(axis=1) for channels in stream.blocks):
+            for block in map(mono, stream.blocks):
                 if not np.isfinite(block).all():
                     raise UserError(f"{path} holds samples that are not numbers. Export it again.")
                 file.write((block * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16).tobytes())

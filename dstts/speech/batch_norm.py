@@ -1,11 +1,23 @@
-"""Batch norm over the unpadded frames of all ranks. Its running averages advance once a step, alike on all."""
+"""Batch norm over the unpadded frames of fixed groups of clips, whichever ranks have them.
+
+Its running averages advance once a step, by the whole global batch.
+"""
+
+from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.spec import pooled
+from dstts.spec import Draw, norm_groups, pooled
 
 EPSILON, MOMENTUM = 1e-5, 0.1
+
+
+def memberships(draws: Sequence[Draw], clips: int, most: int) -> Tensor:
+    """(draws, groups): which of the groups of a global batch of `clips` each is in."""
+    groups = torch.tensor(norm_groups(clips, most))
+    return F.one_hot(groups)[[draw.slot for draw in draws]].float()
 
 
 class BatchNorm(nn.Module):
@@ -19,20 +31,24 @@ class BatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
         self.moments: Tensor | None = None  # of the last call: count, sum and sum of squares, about the running mean
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
-        """(clips, channels, time). `real` (clips, time) says which frames count. Frozen, it uses its averages."""
+    def forward(self, x: Tensor, real: Tensor | None = None, groups: Tensor | None = None) -> Tensor:
+        """(clips, channels, time). `real` (clips, time) says which frames count. Frozen, it uses its averages.
+
+        `groups` comes from `memberships`. Without it, the clips are one group.
+        """
         centred = x - self.running_mean[:, None]  # so that the variance is no small difference of large sums
         if self.training and self.weight.requires_grad:
             mask = torch.ones_like(x[:, :1]) if real is None else real[:, None].to(x.dtype)
+            groups = x.new_ones(len(x), 1) if groups is None else groups
             counted = centred * mask
-            own = torch.stack([mask.sum().expand(x.shape[1]), counted.sum((0, 2)), counted.square().sum((0, 2))])
-            self.moments = own.detach()
-            mean, variance = _mean_and_variance(pooled(own))
+            by_clip = torch.stack([mask.sum(2).expand(x.shape[:2]), counted.sum(2), counted.square().sum(2)])
+            self.moments = by_clip.detach().sum(1)
+            mean, variance = _mean_and_variance(groups @ pooled(groups.T @ by_clip))
         else:
             self.moments = x.new_zeros(3, x.shape[1])
             mean, variance = torch.zeros_like(self.running_mean), self.running_var
         gain = self.weight * (variance + EPSILON).rsqrt()
-        return torch.addcmul((self.bias - mean * gain)[:, None], centred, gain[:, None])
+        return torch.addcmul((self.bias - mean * gain)[..., None], centred, gain[..., None])
 
     def advance(self, moments: Tensor) -> None:
         count, (mean, variance) = moments[0], _mean_and_variance(moments)

@@ -1,5 +1,6 @@
 """Transcribing clips with Whisper."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,7 +14,8 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 
 from dstts.errors import UserError, some, suggest
 from dstts.speech.hub import loading, whole_model
-from dstts.speech.words import DIGITS, primary_language
+from dstts.speech.words import DIGITS
+from dstts.text.languages import primary_language
 
 SAMPLE_RATE = 16_000
 BATCH = 8
@@ -38,10 +40,13 @@ def language_code(language: str) -> str:
 
 
 class Whisper:
-    def __init__(self, name: str, option: str, device: torch.device, digits_only: bool = False) -> None:
+    def __init__(
+        self, name: str, option: str, device: torch.device, digits_only: bool = False, in_words: bool = False
+    ) -> None:
         """Gets the model's small files, and checks it. The weights wait until they are needed.
 
-        `option` is the flag or key that named it. With `digits_only` it may write nothing but English digits.
+        `option` is the flag or key that named it. With `digits_only` it may write nothing but English digits. With
+        `in_words` it may write none, and so has to spell numbers as they were said.
         """
         self._name, self._option, self.device = name, option, device
         with loading(option, name):
@@ -51,7 +56,7 @@ class Whisper:
         tokens = getattr(generation, "lang_to_id", {}) if getattr(generation, "is_multilingual", True) else {}
         self._languages = {index: token.strip("<|>") for token, index in tokens.items()}  # none if it has only English
         self.languages = list(self._languages.values()) or ["en"]
-        self._digits_only = digits_only
+        self._digits_only, self._in_words = digits_only, in_words
 
     def require(self, language: str) -> None:
         if language not in self.languages:
@@ -76,6 +81,8 @@ class Whisper:
         options: dict[str, Any] = {"language": language, "task": "transcribe"} if self._languages else {}
         if self._digits_only:
             options["suppress_tokens"] = self._all_but_digits()
+        elif self._in_words:
+            options["suppress_tokens"] = self._numerals
         pace = DIGIT_TOKENS_PER_SECOND if self._digits_only else TOKENS_PER_SECOND
         tokenizer, room = self._processor.tokenizer, self.model.config.max_target_positions - PROMPT_TOKENS
         waiting = iter(sounds)
@@ -92,6 +99,14 @@ class Whisper:
             for row, limit in zip(rows.tolist(), limits, strict=True):
                 words = [token for token in row if token < tokenizer.eos_token_id]  # All later ids are special.
                 yield Transcript(tokenizer.decode(words[:limit]), tokenizer.eos_token_id in row and len(words) < limit)
+
+    @cached_property
+    def _numerals(self) -> list[int]:
+        """Beside the tokens that Whisper never writes anyway."""
+        tokenizer = self._processor.tokenizer
+        texts = tokenizer.batch_decode([[token] for token in range(tokenizer.eos_token_id)])
+        numerals = {token for token, text in enumerate(texts) if re.search("[0-9%$£€]", text)}
+        return sorted(numerals | set(self.model.generation_config.suppress_tokens or ()))
 
     def _all_but_digits(self) -> list[int]:
         tokenizer, numerals = self._processor.tokenizer, "0123456789"

@@ -45,7 +45,9 @@ class Feeder:
         job, size = self.job, self.size
         assert size.micro_seconds is not None
         seconds = [job.corpus.seconds[clip] for clip in clips]
-        hands = deal(seconds, job.recipe.clip_overhead, job.ranks.size, size.micro_seconds, size.shares)
+        hands = deal(
+            seconds, job.recipe.clip_overhead, job.ranks.size, size.micro_seconds, size.shares, job.recipe.norm_clips
+        )
         try:
             return self.load_hands(clips, step, hands[job.ranks.rank])
         except UserError as error:  # Only this rank knows, so it must not act alone.

@@ -5,12 +5,12 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
-import torch
-
 from dstts.checkpoint import Checkpoint, Position
-from dstts.spec import derive_seed
+from dstts.config.moving import Relocation
+from dstts.config.schema import Config
 from dstts.train import faults
 from dstts.train.allocator import release_freed_memory, tune_allocator
 from dstts.train.assembly import assemble
@@ -123,8 +123,6 @@ class Trainer:
         if unreadable:
             result, fault = StepResult(), job.ranks.first_problem(work.problem)
         else:
-            # Dropout is seeded anew at each step, so a checkpoint needs no generator state.
-            torch.manual_seed(derive_seed(job.config.seed, "dropout", step, job.ranks.rank))
             with self.speed.counting() as counter:
                 result = stepper.step(work, step, counter)
             fault = self._judge(work, result)
@@ -250,7 +248,12 @@ class Trainer:
     def _open_folder(self) -> MetricsLog | None:
         if not self.job.writer:
             return None
-        write_config(self.job.config)
+        config, stored = self.job.config, self.checkpoint.manifest if self.checkpoint else None
+        if stored and not self.remaining:  # Of this launch, only what exports read has any effect.
+            decoding = {key: value for key, value in config.model.items() if key == "decoding"}
+            moved = Relocation.of_run(Path(stored.config["run_dir"]), config.run_dir).apply(stored.config)
+            config = Config.model_validate(moved | {"model": moved["model"] | decoding})
+        write_config(config, stored.changes if stored else [])
         return MetricsLog(self.job.config.run_dir, self.position.step)
 
 

@@ -47,8 +47,11 @@ def advising(job: Job, stage: Stage) -> Iterator[None]:
             "deepspeed=zero3": zero["stage"] < 3 and job.ranks.size > 1,
             "deepspeed=zero3_offload": "offload_param" not in zero and job.ranks.device.type == "cuda",
         }
+        smaller_groups = (
+            "" if job.recipe.norm_clips is None else " A lower model.norm_clips allows smaller micro-batches."
+        )
         raise UserError(
             f"{job.crew.watchdog.name(job.ranks.rank)} ran out of memory in the {stage.phase.name} phase. Try "
             f"{', or '.join(remedy for remedy, open_ in remedies.items() if open_)}. None of that changes the result, "
-            "and `dstts plan` shows what fits."
+            f"and `dstts plan` shows what fits.{smaller_groups}"
         ) from error

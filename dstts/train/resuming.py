@@ -1,18 +1,16 @@
 """Which checkpoint a run goes on from, and whether it may."""
 
 import uuid
-from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dstts import files
 from dstts.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
-from dstts.config.schema import Config
 from dstts.errors import UserError, some
-from dstts.spec import Corpus, Recipe
+from dstts.spec import Recipe
 from dstts.train.ranks import Ranks, SharedError
-from dstts.train.run_folder import METRICS
+from dstts.train.record import other_weights
+from dstts.train.run_folder import METRICS, require_no_lost_run
 from dstts.train.supervision import Crew
 from dstts.train.transfer import copy_files, listing
 
@@ -27,6 +25,7 @@ def checkpoint_to_resume(run_dir: Path, crew: Crew, writer: bool) -> Checkpoint 
     if not held:
         if problems:
             raise SharedError(f"{problems[0]} No other checkpoint is sound. Restore one, or choose another run_dir.")
+        ranks.together(lambda: require_no_lost_run(run_dir) if writer else None)
         return None
 
     sender = max(held, key=lambda rank: held[rank].position.step)
@@ -77,27 +76,12 @@ def _copy_checkpoint(ranks: Ranks, sender: int, folder: Path, receives: bool) ->
     ranks.together(lambda: finish() if receives else None)
 
 
-def check_same_run(checkpoint: Checkpoint, config: Config, corpus: Corpus, recipe: Recipe) -> None:
-    stored = checkpoint.manifest
-    found = list(changes({key: stored.config[key] for key in ("family", "seed")}, config.model_dump()))
-    if stored.dataset != corpus.fingerprint:
-        found.append("the training clips or their texts are not the same")
-    for name, component in stored.components.items():
-        if name in recipe.components:
-            found += changes(component.identity, recipe.components[name].identity)
-    if found:
-        raise UserError(
-            f"cannot resume from {checkpoint.folder}: {'; '.join(dict.fromkeys(found))}. Undo the change, or begin "
-            f"a new run from these weights: start_from={config.run_dir} run_dir=ANOTHER."
-        )
-
-
 def weights_only(source: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, list[str]]:
     """Another run's checkpoint as step 0 of this one, and which of its components no longer fit."""
     kept, dropped = {}, {}
     for name, stored in source.manifest.components.items():
-        if change := next(changes(stored.identity, recipe.components[name].identity), None):
-            dropped[name] = change
+        if change := next(other_weights(source, name, recipe), None):
+            dropped[name] = str(change)
         else:
             kept[name] = stored.model_copy(update={"optimizer": {}, "optimizer_steps": {}})
     if not kept:
@@ -105,15 +89,6 @@ def weights_only(source: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, list[s
             f"start_from: none of the weights in {source.folder} fit, since {next(iter(dropped.values()))}. "
             "Undo that, or export that run and give the export as model.base."
         )
-    manifest = source.manifest.model_copy(update={"position": Position(), "components": kept})
+    manifest = source.manifest.model_copy(update={"position": Position(), "components": kept, "changes": []})
     notes = [f"{name} does not start from {source.folder}, since {change}." for name, change in dropped.items()]
     return Checkpoint(source.folder, manifest), notes
-
-
-def changes(before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Only stored keys count, since a later release may know more."""
-    for key, value in before.items():
-        if isinstance(value, Mapping) and isinstance(now.get(key), Mapping):
-            yield from changes(value, now[key], f"{prefix}{key}.")
-        elif value != now.get(key):
-            yield f"{prefix}{key} was {value} and is now {now.get(key)}"

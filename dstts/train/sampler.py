@@ -3,16 +3,16 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import cycle
+from itertools import count, cycle
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dstts.config.schema import BatchSize
-from dstts.spec import Chance, Draw, derive_seed
+from dstts.spec import Chance, Draw, derive_seed, norm_groups
 
 _TICKS = 10**6  # to a second. Whole numbers add up alike wherever a sum begins.
 
@@ -60,14 +60,14 @@ class ClipStream:
 
     def _fitting(self, cursor: int, seconds: float) -> int:
         """By bisection, so that a plan of a million steps is quick to make."""
-        room, count = round(seconds * _TICKS), 0
+        room, taken = round(seconds * _TICKS), 0
         while True:
-            epoch, place = divmod(cursor + count, len(self))
+            epoch, place = divmod(cursor + taken, len(self))
             ends = self._ends(epoch)
             reach = int(ends.searchsorted(ends[place] + room, side="right")) - 1
-            count += reach - place
+            taken += reach - place
             if reach < len(self):
-                return max(count, 1)
+                return max(taken, 1)
             room -= int(ends[reach] - ends[place])
 
     def _make_ends(self, epoch: int) -> NDArray[np.int64]:
@@ -109,37 +109,66 @@ class Hand:
 
 
 def deal(
-    seconds: Sequence[float], overhead: float, ranks: int, micro_seconds: float, shares: Sequence[float] | None = None
+    seconds: Sequence[float],
+    overhead: float,
+    ranks: int,
+    micro_seconds: float,
+    shares: Sequence[float] | None = None,
+    norm_clips: int | None = None,
 ) -> list[list[Hand]]:
     """Split a global batch into equally many micro-batches for each rank, of a cost that follows its share.
 
     Ranks wait for each other in every micro-batch under ZeRO-2 and 3, so those are balanced, not just the totals.
     """
     parts = [share / max(shares) for share in shares] if shares else [1.0] * ranks
-    costs = [length + overhead for length in seconds]
-    rounds = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (sum(parts) * micro_seconds))
-    while True:
-        piles = _balance(costs, parts * rounds)
-        loads = ((part, pile) for part, own in piles.items() for pile in own if len(pile) > 1)
-        if all(sum(seconds[slot] for slot in pile) <= part * micro_seconds for part, pile in loads):
+    costs = {slot: length + overhead for slot, length in enumerate(seconds)}
+    groups = [0] * len(seconds) if norm_clips is None else norm_groups(len(seconds), norm_clips)
+    fewest = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (sum(parts) * micro_seconds))
+    for rounds in count(fewest):
+        if norm_clips is None:
+            dealt = _deal_rounds(costs, parts, rounds)
+        else:
+            dealt = _deal_groups(costs, parts, min(rounds, groups[-1] + 1), groups)
+        loads = ((part, hand.slots) for part, own in zip(parts, dealt, strict=True) for hand in own)
+        fits = all(
+            len(pile) == 1 or sum(seconds[slot] for slot in pile) <= part * micro_seconds for part, pile in loads
+        )
+        if fits or (norm_clips is not None and rounds > groups[-1]):
             break
-        rounds += 1
-    filler = Hand((min(range(len(seconds)), key=seconds.__getitem__),), counts=False)
+    return dealt
+
+
+def _deal_groups(
+    costs: Mapping[int, float], parts: Sequence[float], rounds: int, groups: Sequence[int]
+) -> list[list[Hand]]:
+    """A group of batch norm may span the ranks, which pool their statistics, but never two rounds."""
+    by_group: dict[int, float] = defaultdict(float)
+    for slot, cost in costs.items():
+        by_group[groups[slot]] += cost
+    dealt = [
+        _deal_rounds({slot: cost for slot, cost in costs.items() if groups[slot] in together}, parts, 1)
+        for together in _balance(by_group, [1.0] * rounds)[1.0]
+    ]
+    return [[hand for (hand,) in own] for own in zip(*dealt, strict=True)]
+
+
+def _deal_rounds(costs: Mapping[int, float], parts: Sequence[float], rounds: int) -> list[list[Hand]]:
+    filler = Hand((min(costs, key=costs.__getitem__),), counts=False)
     dealt: list[list[Hand]] = [[] for _ in parts]
-    for part, own in piles.items():
-        takers = [rank for rank in range(ranks) if parts[rank] == part]
+    for part, own in _balance(costs, [*parts] * rounds).items():
+        takers = [rank for rank, own_part in enumerate(parts) if own_part == part]
         # Back and forth, so that no rank gets the heaviest pile of every round.
         for rank, pile in zip(cycle(takers + takers[::-1]), own):
             dealt[rank].append(Hand(tuple(sorted(pile))) if pile else filler)
     return dealt
 
 
-def _balance(costs: Sequence[float], parts: Sequence[float]) -> dict[float, list[list[int]]]:
+def _balance(costs: Mapping[int, float], parts: Sequence[float]) -> dict[float, list[list[int]]]:
     """A pile for each part. The dearest item goes where it is done soonest, and so on. The heaviest pile is first."""
     heaps: dict[float, list[tuple[float, int, list[int]]]] = defaultdict(list)
     for number, part in enumerate(parts):
         heaps[part].append((0.0, number, []))
-    for item in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+    for item in sorted(costs, key=costs.__getitem__, reverse=True):
         _, part = min(((heap[0][0] + costs[item]) / part, part) for part, heap in heaps.items())
         load, number, pile = heaps[part][0]
         heapq.heapreplace(heaps[part], (load + costs[item], number, [*pile, item]))

@@ -25,6 +25,7 @@ from dstts.tensors import named_tensors, stored_buffers, tensor_names, write_ten
 from dstts.train.assembly import build_module
 from dstts.train.job import Job
 from dstts.train.part import Part
+from dstts.train.run_folder import UNSAVED
 from dstts.train.transfer import pool_files
 from dstts.train.zero import Engine
 
@@ -63,12 +64,16 @@ class Saver:
             manifest = Manifest(
                 position=position,
                 config=job.config.model_dump(mode="json"),
+                changes=previous.manifest.changes if previous else [],
                 dataset=job.corpus.fingerprint,
+                audio=job.corpus.audio,
+                held_out=job.corpus.held_out,
                 components=components,
                 files=draft.files,
             )
             (draft.folder / MANIFEST).write_bytes(files.to_json(manifest.model_dump(mode="json")))
             files.publish(draft.folder, target)
+            files.remove(job.config.run_dir / UNSAVED)
 
         draft.on_writers(finish)
         # Only now, when every node has the new one.

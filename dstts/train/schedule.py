@@ -1,7 +1,7 @@
 """The stage scheduler: which steps each phase covers, and the rates and loss weights at each step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dstts.checkpoint import Position
 from dstts.config.schema import BatchSize, Config, LossWeight, PhaseConfig
@@ -20,10 +20,15 @@ class Stage:
     steps_before: int
     steps: int
     cursor: int  # into the stream of clips, where the steps that remain begin
+    longest_warmup: float | None = None  # None: its own length
 
     @property
     def last_step(self) -> int:
         return self.steps_before + self.steps
+
+    @property
+    def warmup(self) -> int:
+        return int(min(self.phase.schedule.warmup, self.longest_warmup or self.steps))
 
     def trains(self, parameter: str, by_default: bool) -> bool:
         """After the phase's `unfreeze`, then its `freeze`."""
@@ -34,11 +39,11 @@ class Stage:
     def lr(self, component: str, step: int) -> float:
         schedule, done = self.phase.schedule, step - self.steps_before - 1
         if schedule.kind == "noam":  # It counts from the run's first step, so that it goes on through the phases.
-            peak = max(schedule.warmup, 1)
+            peak = max(self.warmup, 1)
             return self.phase.lr[component] * min(step / peak, math.sqrt(peak / step))
-        if done < schedule.warmup:
-            return self.phase.lr[component] * (done + 1) / schedule.warmup
-        decay_start = max(schedule.warmup, schedule.hold * self.steps)
+        if done < self.warmup:
+            return self.phase.lr[component] * (done + 1) / self.warmup
+        decay_start = max(self.warmup, schedule.hold * self.steps)
         decayed = (done - decay_start) / (self.steps - decay_start) if done > decay_start else 0.0
         left = {"constant": 1.0, "linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2}[schedule.kind]
         return self.phase.lr[component] * (schedule.floor + (1 - schedule.floor) * left)
@@ -88,4 +93,7 @@ def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[
             if index < len(phases) - 1:
                 cursor = stream.after(cursor, ahead, batch)
         stages.append(Stage(index, phase, batch, stages[-1].last_step if stages else 0, done + ahead, first))
-    return stages
+    if position.whole_warmups:
+        return [replace(stage, longest_warmup=math.inf) for stage in stages]
+    noam = [stage for stage in stages if stage.phase.schedule.kind == "noam"]  # They share one warm-up.
+    return [replace(stage, longest_warmup=noam[-1].last_step) if stage in noam else stage for stage in stages]

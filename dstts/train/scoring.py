@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from dstts.checkpoint import Best, Position
-from dstts.config.evaluation import RATINGS, SIMILARITIES
+from dstts.config.evaluation import RATINGS, SCORES, SIMILARITIES
 from dstts.config.schema import Config
 from dstts.train.schedule import Stage
 
@@ -22,11 +22,20 @@ def judge_of_best(config: Config) -> str | None:
 
 def keep_best(position: Position, measure: str | None, values: Mapping[str, float], judge: str | None = None) -> None:
     """An evaluation that lacks the measure counts for nothing. Of two equal ones, the earlier stays."""
-    if measure is None or measure not in values:
+    if not (terms := [name for name in (measure or "").split("+") if name in values]):
         return
-    value, sign, best = values[measure], -1 if measure in RATINGS else 1, position.best
-    if sign * value < (sign * best.value if best and (best.measure, best.judge) == (measure, judge) else math.inf):
-        position.best = Best(measure=measure, step=position.step, value=value, judge=judge)
-        position.evaluations_since_best = 0
+    # A loss hears only some of what a phase trains, so an earlier kind of phase cannot compete by it.
+    phase = None if terms[0] in SCORES else position.phase_steps[-1][0]
+    now = Best(
+        measure="+".join(terms), step=position.step, value=sum(map(values.__getitem__, terms)), judge=judge, phase=phase
+    )
+    best, sign = position.best, -1 if measure in RATINGS else 1
+    rival = (
+        best.value * sign
+        if best and (best.measure, best.judge, best.phase) == (now.measure, judge, phase)
+        else math.inf
+    )
+    if now.value * sign < rival:
+        position.best, position.evaluations_since_best = now, 0
     else:
         position.evaluations_since_best += 1

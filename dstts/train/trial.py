@@ -39,6 +39,6 @@ def _try_phase(job: Job, stream: ClipStream, stage: Stage, checkpoint: Checkpoin
 
 def _worst_work(job: Job, stream: ClipStream, stage: Stage, checkpoint: Checkpoint | None) -> Work:
     phase, ranks = job.recipe.phases[stage.index], job.ranks
-    worst = worst_batch(stream, stage, stage.cursor, job.recipe.clip_overhead, ranks.size)
+    worst = worst_batch(stream, stage, stage.cursor, job.recipe.clip_overhead, ranks.size, job.recipe.norm_clips)
     feeder = Feeder(job, phase, uncached_features(job, phase, checkpoint), stage.batch)
     return ranks.together(lambda: feeder.load_hands(worst.clips, "trial", worst.hands[ranks.rank]))

@@ -25,7 +25,7 @@ from dstts.train.stopping import Stopped, StopRequests
 FAILED = 1
 _TICK = 0.25
 _PACKAGE = Path(__file__).parents[1]
-_RESUMING = "The same command resumes from the newest checkpoint."
+RESUMING = "The same command resumes from the newest checkpoint."
 
 
 class Limit(NamedTuple):
@@ -125,7 +125,7 @@ class Watchdog:
         if dead := [rank for rank, message in messages.items() if message is None]:
             return Verdict(
                 f"error: {self.name(*dead)} has died. It was killed, perhaps for lack of memory, or its node is "
-                f"lost. {_RESUMING}",
+                f"lost. {RESUMING}",
                 absent=dead,
             )
         for rank, message in messages.items():
@@ -178,7 +178,7 @@ class Watchdog:
             problem = f"{self.name(*behind)} is stuck in {self._reports[behind[0]].where}"
             if len(behind) == len(self._reports) > 1:
                 problem = f"all ranks wait, the first in {self._reports[0].where}. Suspect the network or a shared disk"
-        message = f"error: no progress for {seconds:g} s: {problem}. {remedy} {_RESUMING}"
+        message = f"error: no progress for {seconds:g} s: {problem}. {remedy} {RESUMING}"
         faulthandler.dump_traceback()
         return Verdict(message, absent=silent)
 

@@ -19,7 +19,9 @@ class Worst:
     seconds: float  # of audio in a usual step
 
 
-def worst_batch(stream: ClipStream, stage: Stage, cursor: int, overhead: float, ranks: int) -> Worst:
+def worst_batch(
+    stream: ClipStream, stage: Stage, cursor: int, overhead: float, ranks: int, norm_clips: int | None = None
+) -> Worst:
     """The dearest micro-batch, the one with the most clips, and the longest clip."""
     seconds, shares = stream.seconds, stage.batch.shares or (1,) * ranks
     assert stage.batch.micro_seconds is not None
@@ -32,7 +34,7 @@ def worst_batch(stream: ClipStream, stage: Stage, cursor: int, overhead: float, 
     steps = rounds = 0
     while steps < stage.steps and len(drawn) < min(CLIPS_LOOKED_AT, 10 * len(stream)):
         clips = stream.batch(cursor + len(drawn), stage.batch)
-        dealt = deal([seconds[clip] for clip in clips], overhead, ranks, stage.batch.micro_seconds, shares)
+        dealt = deal([seconds[clip] for clip in clips], overhead, ranks, stage.batch.micro_seconds, shares, norm_clips)
         for share, own in zip(shares, dealt, strict=True):
             piles[share] += [[clips[slot] for slot in hand.slots] for hand in own]
         drawn += clips

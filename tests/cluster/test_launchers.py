@@ -46,7 +46,7 @@ def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_pa
     expected = plain_loop(*xtts.recipe_of(path, f"run_dir={tmp_path / 'plain'}"))
     for node in nodes:
         assert_matches_plain_loop(node / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
-        assert export_run(node / "run", node / "voice") == 11
+        assert export_run(node / "run", node / "voice").step == 11
     assert len({(node / "voice/model.safetensors").read_bytes() for node in nodes}) == 1
     command("python", nodes[1] / "run/step-11/gpt/zero_to_fp32.py", nodes[1] / "run/step-11/gpt", tmp_path / "whole")
 

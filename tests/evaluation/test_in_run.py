@@ -38,7 +38,7 @@ def test_scores_are_logged_by_speaker_and_language_and_the_codec_phase_has_none(
 def test_export_takes_the_best_by_the_chosen_score(tmp_path, watched):
     similarity = {step: line["eval/similarity"] for step, line in scored(watched).items()}
     assert len(set(similarity.values())) == 3
-    assert export_run(watched, tmp_path / "voice", "best") == max(similarity, key=similarity.get)
+    assert export_run(watched, tmp_path / "voice", "best").step == max(similarity, key=similarity.get)
 
 
 def test_a_run_killed_while_scoring_catches_up_and_one_rank_scores_as_two_did(tmp_path, watched):

@@ -30,7 +30,7 @@ def comparable(base):
     """Every network trains, and the last phase has fewer clips in a step than three ranks."""
     rates = {"lr": {"*": 1e-4, "decoder": 1e-5}, "freeze": []}
     return {
-        "model": {"base": str(base)},
+        "model": {"base": str(base), "dropout": 0.2},
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
         "optimizers": {name: {"eps": 1e-2} for name in kokoro.COMPONENTS},
         "phases": [

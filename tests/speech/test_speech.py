@@ -8,8 +8,8 @@ from dstts.errors import UserError
 from dstts.speech import slm
 from dstts.speech.adversarial import Verdict, discriminator_loss, generator_loss
 from dstts.speech.aligner import Aligner, Utterances, align, forward_sum
-from dstts.speech.sentences import split_sentences
 from dstts.speech.spectra import SpectralDistance, keep_band
+from dstts.text.sentences import split_sentences
 
 
 def tone(hertz, rate=24000):

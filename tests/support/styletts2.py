@@ -32,7 +32,7 @@ def comparable(model=None, phases=PHASES, steps=2, eps=1e-3):
     """A run that a plain loop can follow. Its last phase has three clips a step, so one for each of three ranks."""
     return {
         # Every adversarial step is rescaled.
-        "model": overlay({"dropout": 0, "adversarial": {"norm_threshold": 1e-9}}, model or {}),
+        "model": overlay({"adversarial": {"norm_threshold": 1e-9}}, model or {}),
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
         "optimizers": {name: {"eps": eps} for name in COMPONENTS},
         "phases": [*(steady(name, steps=steps) for name in phases), steady("slm_adversarial", batch={"clips": 3})],

@@ -38,7 +38,7 @@ def steady(name, **keys):
 
 # A run that a plain loop can follow. Its last phase has fewer clips in a step than three ranks.
 COMPARABLE = {
-    "model": {"dropout": 0, "training": {"code_noise": 0.1}, "guidance": {"tolerance": 1}},
+    "model": {"training": {"code_noise": 0.1}, "guidance": {"tolerance": 1}},
     "batch": {"clips": 5},
     # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
     "optimizers": {name: {"eps": 1e-4} for name in COMPONENTS},

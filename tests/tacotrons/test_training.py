@@ -12,18 +12,18 @@ from dstts.checkpoint import newest_checkpoint
 from dstts.errors import UserError
 from dstts.resolve import resolve_config
 from dstts.spec import Loss
-from dstts.speech.batch_norm import BatchNorm, advance_norms, moments_of
+from dstts.speech.batch_norm import BatchNorm, advance_norms, memberships, moments_of
 from dstts.train.sampler import draw
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.plain_loop import computed, plain_loop
-from tests.support.results import assert_matches_plain_loop, metrics, values
+from tests.support.results import assert_matches_plain_loop, metrics
 from tests.support.tacotrons import FAMILIES, write_config
 from tests.support.xtts import recipe_of, releasing_zero3, train
 
 
 def comparable(folder, dataset, family, **keys):
     # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
-    model = {"dropout": 0} | ({"prenet_norm": True} if family == "tacotron2" else {})
+    model = {"norm_clips": 2} | {"tacotron2": {"prenet_norm": True}, "wavernn": {"crop_frames": 4}}.get(family, {})
     return write_config(folder, dataset, family, model=model, optimizers={family: {"eps": 1e-4}}, **keys)
 
 
@@ -33,10 +33,14 @@ def expected(tmp_path_factory, dataset):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("ranks", "stage"), [(1, "zero2"), (2, "zero1"), (3, "zero3")])
-def test_any_ranks_and_stage_give_the_same_losses_weights_and_norms(tmp_path, dataset, expected, family, ranks, stage):
+@pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [(1, "zero2", 1), (2, "zero1", 60), (3, "zero3", 0.5)])
+def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norms(
+    tmp_path, dataset, expected, family, ranks, stage, micro_seconds
+):
     deepspeed = releasing_zero3(tmp_path) if stage == "zero3" else stage
-    train(comparable(tmp_path, dataset, family, deepspeed=deepspeed), ranks=ranks)
+    train(
+        comparable(tmp_path, dataset, family, deepspeed=deepspeed), f"batch.micro_seconds={micro_seconds}", ranks=ranks
+    )
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
@@ -54,24 +58,18 @@ def test_a_run_goes_on_with_other_ranks_stage_and_recomputation(tmp_path, datase
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
-@pytest.mark.parametrize("frozen", [True, False])
-def test_several_micro_batches_change_the_losses_only_through_norms_that_train(tmp_path, dataset, frozen):
-    phases = [
-        {
-            "name": "train",
-            "steps": 2,
-            "schedule": {"kind": "constant", "warmup": 0},
-            "freeze": ["tacotron2.*norm*"] * frozen,
-        }
-    ]
-    path = comparable(tmp_path, dataset, "tacotron2", phases=phases, deepspeed=releasing_zero3(tmp_path))
-    losses, first, _ = plain_loop(*recipe_of(path))
-    train(path, "batch.micro_seconds=1", ranks=2)
+def test_frozen_norms_keep_their_averages_and_a_group_that_cannot_be_split_is_named(tmp_path, dataset):
+    path = write_config(
+        tmp_path, dataset, "tacotron2", phases=[{"name": "train", "steps": 1, "freeze": "tacotron2.*norm*"}]
+    )
+    assert "Lower model.norm_clips" in train(path, "batch.micro_seconds=1").output
+    assert newest_checkpoint(tmp_path / "run").weights("tacotron2")["encoder.norms.0.running_var"].eq(1).all()
 
-    same = values(tmp_path / "run", "loss") == [pytest.approx(step, rel=1e-4) for step in losses]
-    name = "encoder.norms.0.running_var"
-    unmoved = torch.equal(newest_checkpoint(tmp_path / "run").weights("tacotron2")[name], first["tacotron2"][name])
-    assert (same, unmoved) == (frozen, frozen)
+
+def test_each_group_is_normalised_by_itself():
+    x, norm = torch.randn(5, 3, 7), BatchNorm(3)
+    groups = memberships(draw(range(5), 0, 1)[0], clips=5, most=3)
+    torch.testing.assert_close(norm(x, groups=groups), torch.cat([norm(x[:3]), norm(x[3:])]))
 
 
 def test_batch_norm_is_torchs_over_the_unpadded_frames():

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.config.schema import BatchSize, PhaseConfig
+from dstts.spec import norm_groups
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import Stage
 from dstts.train.worst import worst_batch
@@ -90,3 +91,13 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
     tried = [[worst.clips[slot] for slot in hand.slots] for hand in worst.hands[1]]
     for measure in (len, lambda pile: sum(seconds[c] + 2 for c in pile), lambda pile: max(seconds[c] for c in pile)):
         assert max(map(measure, tried)) == max(map(measure, piles))
+
+
+@pytest.mark.parametrize(("ranks", "micro_seconds", "rounds"), [(1, 1, 5), (1, 1000, 1), (3, 40, 2), (64, 1, 1)])
+def test_a_group_of_batch_norm_is_trained_on_at_one_moment(ranks, micro_seconds, rounds):
+    seconds, groups = [3 + slot % 5 for slot in range(37)], norm_groups(37, 8)
+    dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)
+    by_round = [[slot for hand in hands if hand.counts for slot in hand.slots] for hands in zip(*dealt, strict=True)]
+    assert len(by_round) == rounds
+    assert sorted(slot for slots in by_round for slot in slots) == list(range(37))
+    assert sorted(group for slots in by_round for group in {groups[slot] for slot in slots}) == list(range(5))

@@ -51,9 +51,9 @@ def test_the_count_from_the_forward_pass_is_torchs_count_of_both_passes(tmp_path
 def test_padding_is_counted_apart():
     packing, qkv = Packing.of([8, 6]), torch.randn(14, 3, 2, 4)
     with FlopCounter() as exact:
-        packing.row_by_row(qkv, 0.0)
+        packing.row_by_row(qkv)
     with FlopCounter() as padded:
-        packing.bucketed(qkv, 0.0)
+        packing.bucketed(qkv)
     assert exact.total == exact.useful == padded.useful == 2 * 8 * (8 * 8 + 6 * 6)
     assert padded.total == 2 * 8 * (8 * 8 + 8 * 8)
 

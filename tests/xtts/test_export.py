@@ -38,7 +38,7 @@ def test_deepspeeds_own_converter_gives_the_exports_numbers(tmp_path, dataset, d
 
 def test_one_checkpoint_is_enough_to_export(tmp_path, trained_run, exported):
     alone = shutil.copytree(trained_run / "step-8", tmp_path / "alone", ignore=shutil.ignore_patterns("gpt", "slm"))
-    assert export_run(alone, tmp_path / "export") == 8
+    assert export_run(alone, tmp_path / "export").step == 8
     for file in exported.iterdir():
         assert (tmp_path / "export" / file.name).read_bytes() == file.read_bytes()
     assert str(trained_run.parent) not in (exported / "config.json").read_text()
@@ -75,12 +75,12 @@ def test_export_falls_back_from_a_truncated_checkpoint_with_a_warning(tmp_path, 
         shutil.copytree(trained_run / f"step-{step}", tmp_path / f"step-{step}")
     os.truncate(tmp_path / "step-8/weights/gpt.safetensors", 100)
     with pytest.warns(UserWarning, match="missing or damaged. Step 7 is used"):
-        assert export_run(tmp_path, tmp_path / "export") == 7
+        assert export_run(tmp_path, tmp_path / "export").step == 7
 
 
 def test_the_best_step_has_the_lowest_held_out_loss(tmp_path, trained_run):
     held_out = {line["step"]: line["eval/codes"] for line in metrics(trained_run) if "eval/codes" in line}
-    assert export_run(trained_run, tmp_path / "export", "best") == min(held_out, key=held_out.get)
+    assert export_run(trained_run, tmp_path / "export", "best").step == min(held_out, key=held_out.get)
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", "assets/../../outside"])

@@ -128,7 +128,7 @@ def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients
 def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
     packing, qkv = Packing.of([7, 1, 9, 4, 3]), torch.randn(24, 3, 2, 8, requires_grad=True)
     assert packing.buckets == ((9, 7), (4, 3), (1,))
-    results = [attend(qkv, 0.0) for attend in (packing.row_by_row, packing.bucketed)]
+    results = [attend(qkv) for attend in (packing.row_by_row, packing.bucketed)]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(result.square().sum(), qkv) for result in results))
 

@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from dstts.errors import UserError
-from dstts.families.xtts.normalisation import chinese, language_tag, normalise, romanisation
+from dstts.families.xtts import romanisation
+from dstts.families.xtts.normalisation import language_tag, normalise
+from dstts.text import chinese
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_a_run_resumes_without_its_base(tmp_path, dataset, exported):
     xtts.train(path)
     shutil.rmtree(base)
     xtts.train(path, "phases.0.steps=2")
-    assert export_run(tmp_path / "run", tmp_path / "voice") == 2
+    assert export_run(tmp_path / "run", tmp_path / "voice").step == 2
 
 
 def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):

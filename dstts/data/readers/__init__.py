@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dstts import files
 from dstts.config.data import Source
+from dstts.data.readers.corpora import KALDI_AUDIO, KALDI_TEXT, is_festival, read_festival, read_kaldi
 from dstts.data.readers.delimited import read_delimited
 from dstts.data.readers.discovery import discover
 from dstts.data.readers.jsonlines import is_json, read_json_lines
@@ -18,6 +19,7 @@ from dstts.data.readers.rows import Part
 from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
 from dstts.data.readers.walking import audio_ending
 from dstts.errors import UserError
+from dstts.text.languages import language_code
 
 LIST_NAME = "metadata.csv"
 _MAILABS = re.compile(r"(?:/([a-z]{2})_[A-Z]{2})?/by_book/(?:(?:fe)?male/([^/]+)|mix)/([^/]+)/[^/]+$")
@@ -30,6 +32,7 @@ class Found:
     root: Path
     parts: Iterable[Part]
     notes: list[str]
+    lists_all: bool = False  # whether every recording under the root should have a row
 
 
 def require_dataset(path: Path) -> None:
@@ -52,26 +55,36 @@ def open_dataset(source: Source, language: str) -> Found:
         part = read_sidecars(path, contents.pairs, source, language)
         return Found(path, path, [replace(part, format=source.format or part.format)], [])
     name = contents.lists[0] if len(contents.lists) == 1 else path
-    return Found(name, path, _parts(contents.lists, path, source, language), contents.notes)
+    return Found(name, path, _parts(contents.lists, path, source, language), contents.notes, not contents.notes)
 
 
 def _parts(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[Part]:
     folders = {path: str(path.parent.relative_to(root)) for path in lists}
     speakers = speakers_by_folder(folders.values())
-    locator, located = None, None
+    locator, located, stated = None, None, ""
     for path in lists:
         kind, speaker, tongue = source.format, speakers.get(folders[path], ""), ""
         if path.name.lower().endswith(".trans.tsv"):
             kind, speaker = kind or "libritts", re.split("[_.]", path.name)[0]
+        elif path.name.lower().endswith(".trans.txt"):
+            kind, speaker = kind or "librispeech", path.name.partition("-")[0]
         elif book := _MAILABS.search(str(path)):
             kind, speaker, tongue = kind or "mailabs", book[2] or book[3], book[1] or ""
         if locator is None or path.parent != located:
-            locator, located = Locator(path.parent, source.audio_dir), path.parent
+            locator, located = Locator(path.parent, source.audio_dir, root), path.parent
+            stated = _stated_language(path.parent) or _stated_language(root)
+        tongue = tongue or stated
         part = _read(path, root, source.model_copy(update={"format": kind}), tongue or language, locator)
-        if part.format == "parquet" or (source.speaker and kind not in ("libritts", "mailabs")):
+        if part.format == "parquet" or (source.speaker and kind not in ("libritts", "librispeech", "mailabs")):
             speaker = ""
         mapping = part.mapping | ({"speaker": "its folder"} if speaker and "speaker" not in part.mapping else {})
         yield replace(part, format=kind or part.format, mapping=mapping, speaker=speaker, language=tongue)
+
+
+def _stated_language(folder: Path) -> str:
+    """The tools for fine-tuning XTTS write it beside their lists."""
+    path = folder / "lang.txt"
+    return language_code(files.read_text(path).strip()) if path.is_file() else ""
 
 
 def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> Part:
@@ -85,8 +98,16 @@ def _read(path: Path, root: Path, source: Source, language: str, locator: Locato
         raise UserError(f"{path} is a workbook or an archive. Save it as CSV UTF-8, or unpack it.")
     if audio_ending(path.name):
         raise UserError(f"{path} is a recording, not a dataset. Give its folder, or cut it with `dstts segment`.")
+    if path.name in (KALDI_AUDIO, KALDI_TEXT) and all(
+        path.with_name(each).is_file() for each in (KALDI_AUDIO, KALDI_TEXT)
+    ):
+        return read_kaldi(path.parent, source, language, locator)
+    if source.format == "librispeech":  # Its texts may hold any of the usual separators.
+        source = source.model_copy(update={"separator": source.separator or " "})
     file = TextFile(path, source.encoding, language)
     if not (sample := file.sample()):
         return Part("table", path, {}, (), locator)
+    if source.format == "festival" or is_festival(sample):
+        return read_festival(file, locator)
     reader = read_json_lines if source.format == "nemo" or is_json(file, sample) else read_delimited
     return reader(file, sample, source, locator)

@@ -14,13 +14,14 @@ _NORMALISED = "normalizedtext normalisedtext textnormalized textnormalised norma
 # Without case, spaces and punctuation. The earlier name wins.
 _NAMES = {
     "audio": "audiofilepath audiofile filename audiofilename audiopath filepath wavfilename wavfile wavpath audio wav "
-    "path file clip recording clipid fileid audioid utteranceid uttid id name",
+    "path file clip recording clipid fileid audioid utteranceid uttid id name basename stem",
     "text": "text sentence transcription transcript rawtext textoriginal originaltext rawtranscription utterance "
     "prompt script caption phonemes",
     "speaker": "speakername speaker speakerid clientid spkid spk voice narrator reader",
     "language": "language lang locale languagecode",
-    "offset": "offset",
+    "offset": "offset start starttime startsec startseconds starts begin begintime startms",
     "duration": "duration",
+    "end": "end endtime endsec endseconds ends stop stoptime endms",
 }
 
 
@@ -47,8 +48,15 @@ def by_names(header: Sequence[str], given: Mapping[str, str]) -> Columns:
             columns[role] = (int(column) - 1,) if int(column) <= len(header) else ()
         else:
             columns[role] = first(plain(column))
+    if columns["offset"] and names[columns["offset"][0]] != "offset" and not (columns["end"] or columns["duration"]):
+        columns["offset"] = columns["offset"] if "offset" in given else ()  # A start alone may be anything's.
     chosen = {columns[role] for role in given}
     return {role: places for role, places in columns.items() if places and (role in given or places not in chosen)}
+
+
+def time_unit(header: Sequence[str], columns: Columns) -> str:
+    """What follows the cells of times, so that they say their unit."""
+    return "ms" if header and "offset" in columns and plain(header[columns["offset"][0]]).endswith("ms") else ""
 
 
 def require(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
@@ -69,7 +77,7 @@ def describe(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
     return {
         role: ", else ".join(f"'{header[n]}'" if n < len(header) and header[n] else f"column {n + 1}" for n in places)
         for role, places in columns.items()
-        if role != "duration" or "offset" in columns
+        if role not in ("duration", "end") or "offset" in columns
     }
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from dstts.config.data import ROLES, Source
 from dstts.data.readers.cells import PUNCTUATION
-from dstts.data.readers.columns import describe
+from dstts.data.readers.columns import describe, time_unit
 from dstts.data.readers.guessing import are_labels, resembles
 from dstts.data.readers.layout import Layout, learn_layout
 from dstts.data.readers.lines import LONGEST_LINE, TOO_LONG, Line, TextFile
@@ -49,8 +49,8 @@ def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
 def _rows(file: TextFile, layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
     split, width, tight, header = layout.dialect.split, layout.width, layout.tight, list(layout.header)
     # An absent role points at the empty cell that is put behind the others.
-    audio, text, speaker, language, offset, duration = (layout.columns.get(role, (-1,))[0] for role in ROLES)
-    other_text = layout.columns["text"][-1]
+    audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
+    other_text, unit = layout.columns["text"][-1], time_unit(header, layout.columns)
     for number, line in _unwrapped(iter(file), layout, locator):
         if len(line) > LONGEST_LINE:
             yield Row(number, line[:40], problem=TOO_LONG)
@@ -65,7 +65,8 @@ def _rows(file: TextFile, layout: Layout, locator: Locator, skipped: set[int]) -
         cells.append("")
         start = cells[offset] or ("0" if offset >= 0 else "")
         words = cells[text] or cells[other_text]
-        yield Row(number, cells[audio], words, cells[speaker], cells[language], start, cells[duration], problem)
+        times = (cell and cell + unit for cell in (start, cells[duration], cells[end]))
+        yield Row(number, cells[audio], words, cells[speaker], cells[language], *times, problem=problem)  # type: ignore[misc]
 
 
 def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:

@@ -10,11 +10,15 @@ from dstts.data.readers.sidecar import Pairs, pair_up
 from dstts.data.readers.walking import walk
 from dstts.errors import UserError, some
 
-_ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet", ".list", ".psv")
+_ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet", ".list", ".psv", ".scp", ".data")
 # The earlier name wins.
 _STEMS = ("metadata", "train", "metadata_train", "train_list", "train_manifest", "manifest", "validated")
 _NOT_LISTS = re.compile(
-    r"readme|licen[cs]e|copying|config|dataset_(info|dict)|state\.|speaker|notes?\.|requirements|ood_|clip_durations"
+    r"lang\.txt|(?!wav\.).*\.scp$|readme|licen[cs]e|copying|config|dataset_(info|dict)|state\.|speaker|notes?\.|requirements|ood_|clip_durations"
+)
+_KNOWN_LISTS = (
+    *(r".*\.trans\.tsv", r".*\.trans\.txt", r"(.*/)?metadata\.(csv|jsonl|tsv|txt)", r".*\.parquet"),
+    *(r"(.*/)?wav\.scp", r"(.*/)?txt\.done\.data"),
 )
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _OTHER_SPLIT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval|other|invalidated)(?![a-z])")
@@ -45,7 +49,7 @@ def discover(folder: Path, kind: str | None) -> Contents:
         paths = sorted(walk(folder))
     candidates = [path for path in paths if _could_be_list(path.rpartition("/")[2]) and _suits(path, kind)]
     if kind not in ("sidecar", "vctk"):
-        for pattern in (r".*\.trans\.tsv", r"(.*/)?metadata\.(csv|jsonl|tsv|txt)", r".*\.parquet"):
+        for pattern in _KNOWN_LISTS:
             if lists := [path for path in candidates if re.fullmatch(pattern, path, re.IGNORECASE)]:
                 return _chosen(folder, _one_in_each_folder(_training_part(lists)), lists)
     pairs = pair_up(paths)
@@ -68,6 +72,7 @@ def _could_be_list(name: str) -> bool:
 
 def _suits(name: str, kind: str | None) -> bool:
     endings = {"parquet": (".parquet",), "nemo": (".json", ".jsonl"), "commonvoice": (".tsv", ".csv")}
+    endings |= {"kaldi": (".scp",), "librispeech": (".trans.txt",)}
     return name.lower().endswith(endings.get(kind or "", _ENDINGS))
 
 

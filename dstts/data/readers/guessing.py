@@ -1,11 +1,13 @@
 """The roles of columns that have no names, from what they hold. It refuses when two readings are plausible."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import correlation
 
 from dstts.data.readers.columns import OVERRIDE, Columns
-from dstts.data.readers.rows import spoken_length
+from dstts.data.readers.rows import seconds_of, spoken_length
 from dstts.errors import UserError
 
 LAYOUTS: dict[str, Columns] = {
@@ -15,11 +17,15 @@ LAYOUTS: dict[str, Columns] = {
     "styletts2": {"audio": (0,), "text": (1,), "speaker": (2,)},
     "piper": {"audio": (0,), "text": (2,), "speaker": (1,)},
 }
-_WORDS = re.compile(r"[^\W\d_]+")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORDS = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_TIME = re.compile(r"(\d{1,6}:){0,2}\d{1,6}([.,]\d+)?")
 _SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
 _PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
 _MEASUREMENT = re.compile(r"\d+[.,]0*[1-9]\d*|\d+( \d+){5,}")  # a duration, or Piper's phoneme ids
-_LANGUAGE = re.compile(r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|nl|pl|pt|ru|tr|yue|zh)([-_][a-z]{2})?", re.IGNORECASE)
+_LANGUAGE = re.compile(
+    r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|kr|nl|pl|pt|ru|tr|yue|zh|cn)([-_][a-z]{2})?", re.IGNORECASE
+)
 
 Column = dict[int, str]  # the cells that are not empty, by row
 
@@ -28,15 +34,18 @@ def guess(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -
     """The format's name and its columns."""
     cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
     others = [n for n, column in cells.items() if n != audio and column]
+    times = _times(others, audio, cells) if len(others) > 2 else {}
+    others = [n for n in others if (n,) not in times.values()]
     if len(others) > 1:
         others = [n for n in others if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _counts(n, audio, cells)]
+        others = [n for n in others if not _measures_a_text(n, cells)]
     roles = _roles(others, cells) if others else {"text": (audio + 1,)}
     if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
         shown = " | ".join(rows[0])[:200]
         raise UserError(
             f"{source}: it is unclear which column has the text and which a speaker, in '{shown}'. {OVERRIDE}"
         )
-    columns = {"audio": (audio,), **roles}
+    columns = {"audio": (audio,), **roles, **times}
     if columns == {"audio": (0,), "text": (1,)} and width >= 3 and not cells[2]:
         columns = LAYOUTS["ljspeech"]
     known = (name for name in ("styletts2", "piper") if columns == LAYOUTS[name])
@@ -50,9 +59,51 @@ def are_labels(cells: Sequence[str]) -> bool:
 
 
 def resembles(raw: str, normalised: str) -> bool:
-    words, others = _WORDS.findall(raw.casefold()), _WORDS.findall(normalised.casefold())
+    words, others = _words(raw), _words(normalised)
     shared = sum(map(set(others).__contains__, words))
     return raw == normalised or (shared >= 0.6 * len(words) and 4 * shared >= len(others) > 0)
+
+
+def _words(text: str) -> list[str]:
+    """Without accents and vowel marks. In a script without spaces, each character is one."""
+    bare = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
+    return _WORDS.findall(unicodedata.normalize("NFC", bare))
+
+
+def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
+    """Two neighbouring columns of times, of which the second is always later, for recordings with several rows."""
+    if _variety(cells[audio]) < len(cells[audio]):
+        for first in (
+            n for n in places if n + 1 in places and all(_mostly(cells[m], _TIME.fullmatch) for m in (n, n + 1))
+        ):
+            pairs = ((start, cells[first + 1].get(row, "")) for row, start in cells[first].items())
+            if all(
+                seconds_of(start) < seconds_of(end)
+                for start, end in pairs
+                if _TIME.fullmatch(start) and _TIME.fullmatch(end)
+            ):
+                return {"offset": (first,), "end": (first + 1,)}
+    return {}
+
+
+def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
+    """Whole numbers that follow the length of another column, as a count of characters, words or frames does."""
+    numbers = {row: int(cell) for row, cell in cells[place].items() if cell.isdecimal() and len(cell) < 12}
+    if len(numbers) < len(cells[place]) or len(set(numbers.values())) < 2:
+        return False
+    for texts in (column for other, column in cells.items() if other != place):
+        lengths, words = (
+            [size(texts.get(row, "")) for row in numbers] for size in (len, lambda text: len(text.split()))
+        )
+        if len(numbers) > 2 and list(numbers.values()) in (lengths, words):
+            return True
+        if (
+            len(set(numbers.values())) >= 8
+            and len(set(lengths)) >= 8
+            and correlation(lengths, list(numbers.values())) > 0.85
+        ):
+            return True
+    return False
 
 
 def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
@@ -68,6 +119,8 @@ def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
         if not labels:
             return None
     texts = [n for n in places if n not in labels]
+    if len(texts) > 2 and _alike(cells[texts[0]], cells[texts[1]]):  # The rest are other spellings, or translations.
+        del texts[2:]
     if len(texts) == 2 and not _alike(*(cells[n] for n in texts)):
         first, second = (cells[n] for n in texts)
         if _mostly(second, _PHONETIC.search) and not _mostly(first, _PHONETIC.search):
@@ -78,7 +131,7 @@ def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
         return None
     roles: Columns = {"text": tuple(reversed(texts))}
     languages = [n for n in labels if _mostly(cells[n], _LANGUAGE.fullmatch)]
-    if len(labels) == 2 and len(languages) == 1:
+    if len(labels) <= 2 and len(languages) == 1:
         roles["language"] = (languages[0],)
         labels.remove(languages[0])
     if len(labels) > 1:

@@ -1,6 +1,7 @@
 """A JSON object on each line: NeMo's manifests, and Hugging Face's metadata.jsonl."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import Any
 
 from dstts.config.data import Source
 from dstts.data.readers import columns as names
-from dstts.data.readers.lines import LONGEST_LINE, TOO_LONG, Line, TextFile
+from dstts.data.readers.lines import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, TextFile
 from dstts.data.readers.locator import Locator
 from dstts.data.readers.records import row_of
 from dstts.data.readers.rows import Part, Row
@@ -16,7 +17,7 @@ from dstts.errors import UserError
 
 _NO_OBJECT = "it is not a JSON object."
 _FORM = 'Write an object on each line, such as {"audio_filepath": "wavs/0001.wav", "text": "The text."}.'
-_BETWEEN_OBJECTS = "[], \t"
+_BETWEEN_OBJECTS = re.compile(r"(?:[][,\s\ufeff\x1a]|```.*)*+")
 
 Records = Iterator[tuple[int, dict[str, Any] | str]]  # by line: an object, or why there is none
 
@@ -27,27 +28,31 @@ def is_json(file: TextFile, sample: list[Line]) -> bool:
 
 
 def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> Part:
-    given = source.columns or {}
+    given = dict(source.columns or {})
     records = _array if sample[0][1].lstrip().startswith("[") or sample[0][1].strip() == "{" else _lines
-    parsed = list(islice(records(file), len(sample)))
+    parsed = list(islice(records(file), SAMPLE_LINES))
     keys = list(dict.fromkeys(key for _, record in parsed if isinstance(record, dict) for key in record))
     if parsed and not keys:
         raise UserError(f"{file.path}, line {parsed[0][0]}: {parsed[0][1]} {_FORM}")
     keys = list({names.plain(key): key for key in reversed(keys)}.values())[::-1]
+    if "audio" not in given and "audio" not in names.by_names(keys, given):
+        first = next((record for _, record in parsed if isinstance(record, dict)), {})
+        found = [key for key, cell in first.items() if isinstance(cell, str) and locator.has(cell)]
+        given |= {"audio": found[0]} if found else {}
     columns = names.by_names(keys, given)
     if parsed:
         names.require(file.path, keys, given, columns)
     by_name = {role: keys[columns[role][0]] if column and parsed else "" for role, column in given.items()}
-    rows = _rows(records(file), by_name, "offset" in columns)
+    rows = _rows(records(file), by_name, "offset" in columns, names.time_unit(keys, columns))
     kind = "audiofolder" if names.format_of(keys) == "audiofolder" else "nemo"
     return Part(kind, file.path, names.describe(columns, keys), rows, locator, file.notes)
 
 
-def _rows(records: Records, given: dict[str, str], has_offsets: bool) -> Iterator[Row]:
+def _rows(records: Records, given: dict[str, str], has_offsets: bool, unit: str) -> Iterator[Row]:
     columns_of = lru_cache(maxsize=256)(lambda keys: names.by_names(keys, given))
     for number, record in records:
         if isinstance(record, dict):
-            yield row_of(number, list(record.values()), columns_of(tuple(record)), has_offsets)
+            yield row_of(number, list(record.values()), columns_of(tuple(record)), has_offsets, unit)
         else:
             yield Row(number, "", problem=record)
 
@@ -58,22 +63,17 @@ def _lines(file: TextFile) -> Records:
 
 def _array(file: TextFile) -> Records:
     """Objects that span or share lines. After a mistake it cannot be known where the next one begins."""
-    decoder, pending, start = json.JSONDecoder(), "", 0
-    for number, text in file:
-        start, pending = start if pending else number, (pending + text).lstrip(_BETWEEN_OBJECTS)
-        if len(text) > LONGEST_LINE:
-            raise UserError(f"{file.path}, line {number}: {TOO_LONG}")
-        if len(pending) > LONGEST_LINE:
-            break
-        while pending and "}" in text:
-            try:
-                record, end = decoder.raw_decode(pending)
-            except (RecursionError, ValueError):
-                break
-            yield start, record if isinstance(record, dict) else _NO_OBJECT
-            start, pending = number, pending[end:].lstrip(_BETWEEN_OBJECTS)
-    if pending:
-        raise UserError(f"{file.path}, line {start}: what begins here is not a valid JSON object. {_FORM}")
+    decoder, text = json.JSONDecoder(), file.whole()
+    place, line, counted = 0, 1, 0
+    while (place := _BETWEEN_OBJECTS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, place), place
+        try:
+            record, place = decoder.raw_decode(text, place)
+        except (RecursionError, ValueError) as error:
+            raise UserError(
+                f"{file.path}, line {line}: what begins here is not a valid JSON object. {_FORM}"
+            ) from error
+        yield line, record if isinstance(record, dict) else _NO_OBJECT
 
 
 def _parse(text: str) -> dict[str, Any] | str:

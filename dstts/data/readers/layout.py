@@ -91,6 +91,11 @@ def _by_header(
                 for role, other in (("audio", "text"), ("text", "audio")):
                     if role not in columns and role not in given and len(columns) == 1 and other in columns:
                         columns[role] = tuple(n for n in filled if n not in columns[other])
+            if "audio" not in columns and "audio" not in given:  # Then its cells tell.
+                count, found = _best_column(
+                    dialect, [text for _, text in sample[place + 1 :][:_LINES_TO_LOOK_UP]], locator.has
+                )
+                columns |= {"audio": (found,)} if count and (found,) not in columns.values() else {}
             names.require(path, header, given, columns)
             return Layout(names.format_of(header), dialect, columns, len(header), header, number)
     return None

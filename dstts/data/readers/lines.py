@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dstts import charsets, files
 from dstts.errors import UserError
+from dstts.text.markup import without_invisible
 
 LONGEST_LINE = 100_000
 TOO_LONG = f"the line has more than {LONGEST_LINE:,} characters. Give each clip a line of its own."
@@ -40,14 +41,20 @@ class TextFile:
                 while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
                     rest = file.readline(LONGEST_LINE + 1)
                 # Joined files have byte-order marks inside, and old editors end a file with Ctrl-Z.
-                text = text.strip("\n\ufeff\x1a")
+                text = without_invisible(text).strip("\n\x1a")
                 if text and not text.isspace() and not text.startswith("```"):
                     yield number, text
+
+    def whole(self) -> str:
+        with files.reading(self.path):
+            return without_invisible(self.path.read_text(self._encoding))
 
     def sample(self) -> list[Line]:
         """The first lines, from which the layout is learnt."""
         lines = [line for _, line in zip(range(SAMPLE_LINES), self, strict=False)]
         usable = [line for line in lines if len(line[1]) <= LONGEST_LINE]
+        if lines and lines[0][1].lstrip().startswith('[{"'):  # json.dump writes a whole list on one line.
+            return lines
         if lines and not usable:
             raise UserError(f"{self.path}, line {lines[0][0]}: {TOO_LONG}")
         return usable

@@ -16,13 +16,16 @@ from dstts.files import reading
 
 Found = tuple[str, os.stat_result]
 
+_MOST_RIVALS = 64  # More files that fit one name would only make it as ambiguous.
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
 
 
 class Locator:
     """Looks in the usual places first. Only if that fails are all files under the folder listed and compared."""
 
-    def __init__(self, folder: Path, audio_dir: Path | None = None) -> None:
+    def __init__(self, folder: Path, audio_dir: Path | None = None, root: Path | None = None) -> None:
+        """`root` is the dataset's folder. It is searched if the list's own holds no audio."""
+        self._root = Locator(root) if root and root != folder and not audio_dir else None
         self._folder, self._given = audio_dir or folder, audio_dir is not None
         places = [*(self._folder / name for name in AUDIO_FOLDERS), self._folder]
         self._places = [f"{place}/".replace("//", "/") for place in places if os.path.isdir(place)]  # noqa: PTH112
@@ -60,7 +63,8 @@ class Locator:
         return self._strangers[folder] + file
 
     def notes(self) -> list[str]:
-        return [f"some audio files are not quite where the list says, such as {example}." for example in self._loose]
+        examples = self._loose or (self._root._loose if self._root else [])
+        return [f"some audio files are not quite where the list says, such as {example}." for example in examples]
 
     def _remembering(self, places: list[str], name: str) -> Found | None:
         if found := _first_file(places, name):
@@ -72,11 +76,11 @@ class Locator:
         if not self._inventory.size and not self._given:  # Lists often have a folder of their own.
             above = self._folder.parent
             places = [f"{place}/" for place in (above, above / "wavs", above / "audio", above.parent)]
-            return self._remembering(places, name)
+            return self._remembering(places, name) or (self._root._loosely(name, remember) if self._root else None)
         wanted = _folders(name)
         elsewhere = bool(_ABSOLUTE.match(name)) or fold(self._folder.name) in wanted
         ranked = []
-        for path in self._inventory.named(_stem(name)):
+        for path in self._inventory.named(wanted, _stem(name)):
             folders = _folders(path)
             shared = min(len(wanted), len(folders))
             # ann/1.wav is never bo/1.wav, and a file that wavs/ lacks is not taken from a backup.
@@ -87,7 +91,8 @@ class Locator:
             if fits:
                 spelt = fold(path).removesuffix(audio_ending(path)).endswith(fold(_without_ending(name.split("/")[-1])))
                 ranked.append(((-shared, not spelt, audio_ending(path) != audio_ending(name)), path))
-        best = [path for rank, path in ranked if rank == min(ranked)[0]]
+        first = min((rank for rank, _ in ranked), default=None)
+        best = [path for rank, path in ranked if rank == first]
         best.sort(key=lambda path: (ENDINGS.index(audio_ending(path)), path))
         if len(set(map(_without_ending, best))) > 1:
             raise UserError(f"its audio could be {best[0]} or {best[1]}. Write the whole path.")
@@ -103,24 +108,30 @@ class Locator:
 
 
 class _Inventory:
-    """The audio files under a folder by their stems, in a few bytes more than their paths."""
+    """The audio files under a folder by the ends of their paths, in a few bytes more than those paths."""
 
     def __init__(self, folder: Path) -> None:
-        self._paths, self._ends, hashes, usual = bytearray(), array("Q", [0]), array("q"), 0
-        for path in filter(audio_ending, walk(folder)):
+        self._paths, self._ends, usual = bytearray(), array("Q", [0]), 0
+        hashes, files = array("q"), array("I")
+        for number, path in enumerate(filter(audio_ending, walk(folder))):
             self._paths += os.fsencode(path)
             self._ends.append(len(self._paths))
-            hashes.append(hash(_stem(path)))
+            folders, stem = _folders(path), _stem(path)
+            for start in range(len(folders) + 1):
+                hashes.append(hash((start == 0, *folders[start:], stem)))
+                files.append(number)
             usual += path.rpartition("/")[0].lower() in ("", *AUDIO_FOLDERS)
-        self._order, self._hashes = np.argsort(hashes).astype(np.uint32), np.asarray(hashes)
+        self._files, self._hashes = np.asarray(files)[np.argsort(hashes)], np.asarray(hashes)
         self._hashes.sort()
-        self.size = len(hashes)
+        self.size = len(self._ends) - 1
         self.mostly_in_usual_places = 3 * usual >= self.size
 
-    def named(self, stem: str) -> list[str]:
-        start, end = self._hashes.searchsorted(hash(stem)), self._hashes.searchsorted(hash(stem), "right")
-        pieces = (bytes(self._paths[self._ends[n] : self._ends[n + 1]]) for n in self._order[start:end].tolist())
-        return [path for path in map(os.fsdecode, pieces) if _stem(path) == stem]
+    def named(self, folders: list[str], stem: str) -> list[str]:
+        """Those with this stem whose folders end in these, or are the end of these. Thousands may share a stem."""
+        keys = [hash((False, *folders, stem)), *(hash((True, *folders[n:], stem)) for n in range(len(folders) + 1))]
+        spans = (self._files[self._hashes.searchsorted(key) : self._hashes.searchsorted(key, "right")] for key in keys)
+        numbers = [number for span in spans for number in span[:_MOST_RIVALS].tolist()]
+        return [os.fsdecode(bytes(self._paths[self._ends[n] : self._ends[n + 1]])) for n in numbers]
 
 
 def _first_file(places: list[str] | tuple[str, ...], name: str) -> Found | None:

@@ -51,10 +51,11 @@ def _holds_audio(file: Any, field: Any) -> bool:
 
 
 def _rows(path: Path, header: list[str], wanted: list[str], columns: names.Columns) -> Iterator[Row]:
+    unit = names.time_unit(header, columns)
     with opened(path) as file:
         records = (record for batch in file.iter_batches(4096, columns=wanted) for record in batch.to_pylist())
         for number, record in enumerate(records, start=1):
-            yield row_of(number, [record.get(name) for name in header], columns, "offset" in columns)
+            yield row_of(number, [record.get(name) for name in header], columns, "offset" in columns, unit)
 
 
 def _named(rows: Iterator[Row], shard: str) -> Iterator[Row]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dstts.config.data import ROLES
 from dstts.data.readers.columns import Columns
 from dstts.data.readers.rows import Row
 
 
-def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool) -> Row:
-    cells = dict.fromkeys(("audio", "text", "speaker", "language", "offset", "duration"), "")
+def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool, unit: str = "") -> Row:
+    cells = dict.fromkeys(ROLES, "")
     problem = ""
     for role, places in columns.items():
         for place in places:
@@ -19,10 +20,9 @@ def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool
                 problem = f"its {role} is not a single word, text or number."
             elif not cells[role]:
                 cells[role] = _cell(value)
-    offset = cells["offset"] or ("0" if has_offsets else "")
-    return Row(
-        line, cells["audio"], cells["text"], cells["speaker"], cells["language"], offset, cells["duration"], problem
-    )
+    cells["offset"] = cells["offset"] or ("0" if has_offsets else "")
+    cells |= {role: cells[role] + unit for role in ("offset", "duration", "end") if cells[role]}
+    return Row(line, **cells, problem=problem)
 
 
 def _cell(value: Any) -> str:

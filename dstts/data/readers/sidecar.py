@@ -1,4 +1,4 @@
-"""A text file for each recording: beside it, or in a parallel folder as VCTK has it."""
+"""A file for each recording, beside it or in a parallel folder: plain text, JSON, subtitles or Audacity's labels."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dstts.config.data import Source
+from dstts.data.readers.columns import by_names
 from dstts.data.readers.lines import LONGEST_LINE, TextFile
 from dstts.data.readers.locator import Locator
+from dstts.data.readers.records import row_of
 from dstts.data.readers.rows import Part, Row
 from dstts.data.readers.walking import AUDIO_FOLDERS, audio_ending, fold
 from dstts.errors import UserError
+from dstts.files import parse_json
 
-_TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt")  # The earlier one wins.
+_TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".srt", ".vtt", ".json")  # The earlier one wins.
 _PARALLEL_FOLDERS = {*AUDIO_FOLDERS, "txt", "txts", "text", "texts", "transcripts", "transcriptions", "lab", "labels"}
 _MICROPHONE = re.compile(r"_mic([12])$")
 _LIBRITTS = re.compile(r"(\d+)_\d+_\d+_\d+")
-_DOCUMENTS = re.compile(r"readme|licen[cs]e|copying|notes?$|speaker|update|change", re.IGNORECASE)
+_DOCUMENTS = re.compile(r"lang$|readme|licen[cs]e|copying|notes?$|speaker|update|change", re.IGNORECASE)
+
+_LARGEST = 50_000_000  # bytes
+_LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
+_CUE = re.compile(r"^ *([\d:.,]+) *--> *([\d:.,]+).*((?:\n.*\S.*)*)", re.MULTILINE)
 
 Key = tuple[str, str]  # (the folders that tell recordings apart, the stem)
 
@@ -56,7 +63,11 @@ def pair_up(paths: Sequence[str]) -> Pairs:
 
 def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> Part:
     recorded = {key for key, _ in pairs.audio}
-    orphans = [(key, "") for key in pairs.texts if key not in recorded and not _DOCUMENTS.match(key[1])]
+    orphans = [
+        (key, "")
+        for key in pairs.texts
+        if key not in recorded and not _DOCUMENTS.match(key[1]) and not pairs.texts[key].lower().endswith(".json")
+    ]
     entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural("/".join(entry[0])), entry[1]))
     folders = speakers_by_folder({key[0] for key in recorded})
     mapping = {"audio": "each audio file", "text": "the text file of the same name"}
@@ -72,10 +83,11 @@ def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> 
             speaker = key[1].split("_")[0]
             if pairs.format == "sidecar":
                 speaker = next((part for part in audio.split("/") if fold(part) == folders.get(key[0])), "")
-            text, problem = "", "it has no text file of the same name."
+            said = [Row(0, "", problem="it has no text file of the same name. Add one, or use `dstts segment`.")]
             if key in pairs.texts:
-                text, problem = _transcript(folder / pairs.texts[key], source, language, notes)
-            yield Row(number, f"{folder}/{audio}", text, speaker, problem=problem)
+                said = _transcript(folder / pairs.texts[key], source, language, notes)
+            for row in said:
+                yield row._replace(line=number, audio=f"{folder}/{audio}", speaker=row.speaker or speaker)
 
     return Part(pairs.format, folder, mapping, rows(), Locator(folder), notes)
 
@@ -90,18 +102,30 @@ def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
     return {}
 
 
-def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> tuple[str, str]:
-    """The text, or the problem with it."""
-    text = ""
+def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> list[Row]:
+    """A row for the whole recording, or one for each timed stretch. They lack their line and their audio."""
     try:
         file = TextFile(path, source.encoding, language)
-        for _, line in file:
-            if len(text := f"{text} {line.strip()}") > LONGEST_LINE:
-                return "", f"{path.name} has more than {LONGEST_LINE:,} characters."
+        if path.stat().st_size > _LARGEST:
+            raise UserError(f"{path.name} is too large for a transcript.")
+        notes += file.notes
+        if path.suffix.lower() == ".json":
+            record = parse_json(file.whole(), path)
+            columns = by_names(list(record), source.columns or {})
+            # Times in such a file tell where its clip was cut from.
+            wanted = {role: places for role, places in columns.items() if role in ("text", "speaker", "language")}
+            return [row_of(0, list(record.values()), wanted, has_offsets=False)]
+        lines = [line.strip() for _, line in file]
     except UserError as error:
-        return "", str(error)
-    notes += file.notes
-    return text.strip(), ""
+        return [Row(0, "", problem=str(error))]
+    # Audacity puts a label's frequencies on a line of their own, after a backslash.
+    labels = [_LABEL.fullmatch(line) for line in lines if not line.startswith("\\")]
+    timed = list(_CUE.finditer(file.whole())) if any("-->" in line for line in lines) else []
+    if timed := timed or (list(filter(None, labels)) if all(labels) else []):
+        return [Row(0, "", " ".join((each[3] or "").split()), offset=each[1], end=each[2]) for each in timed]
+    if len(text := " ".join(lines)) > LONGEST_LINE:
+        return [Row(0, "", problem=f"{path.name} has more than {LONGEST_LINE:,} characters.")]
+    return [Row(0, "", text)]
 
 
 def _text_ending(path: str) -> str:

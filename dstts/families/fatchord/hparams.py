@@ -1,13 +1,11 @@
 """Its hparams.py. That is a program, which is read without running it."""
 
-import ast
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dstts.errors import UserError
-from dstts.files import read_text
+from dstts.scripts import Script
 
 FILE = "hparams.py"
 # Those that it comes with. Its scripts read them all, whichever model they are for.
@@ -39,58 +37,29 @@ DEFAULTS: dict[str, Any] = {
     # (reduction, rate, last step, clips)
     "tts_schedule": [(7, 1e-3, 10_000, 32), (5, 1e-4, 100_000, 32), (2, 1e-4, 180_000, 16), (2, 1e-4, 350_000, 8)],
 }
-_ADDED_LATER = ("tts_stop_threshold",)  # Its older versions lack this.
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-}
+_OPTIONAL = ("tts_stop_threshold", "tts_dropout", "voc_seq_len")  # Its weights can be read without these.
 
 
 class Hparams:
-    """A value is worked out when it is asked for, so that lines which dstts does not need cannot fail."""
-
-    def __init__(self, path: Path | None) -> None:
-        """Without a file, it has the defaults."""
-        self._path = path
-        try:
-            statements = ast.parse(read_text(path)).body if path else []
-        except (SyntaxError, ValueError, RecursionError) as error:
-            raise UserError(f"{path}, line {getattr(error, 'lineno', 1)}: this is not valid Python.") from error
-        self._assignments = [
-            (target.id, statement.value)
-            for statement in statements
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
-            for target in (statement.targets if isinstance(statement, ast.Assign) else [statement.target])
-            if isinstance(target, ast.Name)
-        ]
+    def __init__(self, path: Path | None, of_weights: bool = True) -> None:
+        """Without a file, it has the defaults. One that describes weights must not rely on them."""
+        self._script, self._of_weights = Script(path) if path else None, of_weights
+        self._asked: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
-        if (place := self._last(name, len(self._assignments))) is None:
-            if self._path and name not in _ADDED_LATER:
-                raise UserError(f"{self._path} does not set {name}. Put the hparams.py of these weights beside them.")
-            return DEFAULTS[name]
-        node = self._assignments[place][1]
-        try:
-            return self._value(node, place)
-        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-            problem = f"dstts does not run this file, and cannot work out {name}. Write its value there."
-            raise UserError(f"{self._path}, line {node.lineno}: {problem}") from error
+        self._asked.add(name)
+        if self._script and name in self._script.names:
+            return self._script.value(name)
+        if self._script and self._of_weights and name not in _OPTIONAL:
+            raise UserError(
+                f"{self._script.path} does not set {name}. Put the hparams.py of these weights beside them."
+            )
+        return DEFAULTS[name]
 
-    def _last(self, name: str, before: int) -> int | None:
-        return next((place for place in reversed(range(before)) if self._assignments[place][0] == name), None)
-
-    def _value(self, node: ast.expr, place: int) -> Any:
-        match node:
-            case ast.Name(name) if (earlier := self._last(name, place)) is not None:
-                return self._value(self._assignments[earlier][1], earlier)
-            case ast.BinOp(left, operation, right) if type(operation) in _ARITHMETIC:
-                sides = self._value(left, place), self._value(right, place)
-                if all(isinstance(side, int | float) for side in sides):
-                    return _ARITHMETIC[type(operation)](*sides)
-        return ast.literal_eval(node)
+    def unread(self, of_other_model: str) -> list[str]:
+        """The settings that nobody has asked for, apart from those that begin so."""
+        names = self._script.names if self._script else []
+        return [name for name in names if name not in self._asked and not name.startswith(of_other_model)]
 
 
 def as_source(values: Mapping[str, Any]) -> bytes:

@@ -39,13 +39,16 @@ def read_stored(path: Path, what: str) -> Stored:
     # In a checkout, the weights are two folders down.
     found = next(filter(Path.is_file, (folder / FILE for folder in file.parents[:3])), None)
     hparams = Hparams(found)
-    model = {
+    notes = [] if found else [f"there is no {FILE} near {file}, so the settings that it comes with are assumed."]
+    return Stored(file, tensors, hparams, audio_settings(hparams), notes)
+
+
+def audio_settings(hparams: Hparams) -> dict[str, Any]:
+    return {
         "mel": {ours: hparams[theirs] for ours, theirs in _MEL.items()} | {"highest": None},
         "depth_db": hparams["min_level_db"],
         "audio": {"peak": 1 if hparams["peak_norm"] else None},
     }
-    notes = [] if found else [f"there is no {FILE} near {file}, so the settings that it comes with are assumed."]
-    return Stored(file, tensors, hparams, model, notes)
 
 
 def as_folder(

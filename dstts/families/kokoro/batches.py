@@ -20,6 +20,7 @@ from dstts.families.kokoro.settings import Settings
 from dstts.families.styletts2.batch import Texts
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.spec import Chance, Draw, Feature, Features, Plan
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import Lengths
 
 
@@ -46,6 +47,7 @@ class Batch:
     pitch: Tensor  # (clips, most frames)
     energy: Tensor
     montage: Montage
+    dropout: Dropout
     handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
 
 
@@ -108,6 +110,9 @@ class Batches:
             pitch=pitch,
             energy=energy,
             montage=self._montage(draws, audio),
+            dropout=Dropout.padded(draws, pitch.shape[1], self._settings.width)
+            if self._settings.dropout
+            else NO_DROPOUT,
         )
 
     def _montage(self, draws: Sequence[Draw], audio: Sequence[Tensor]) -> Montage:

@@ -48,8 +48,10 @@ class Objective:
     def _prosody(self, parts: Modules, batch: Batch, style: Tensor) -> dict[str, Tensor]:
         tokens, lengths = batch.texts.tokens, batch.texts.lengths
         text = parts.bert_encoder(parts.bert(tokens, lengths))
-        logits, encoded = parts.predictor(style, text=text, lengths=lengths)
-        pitch, energy = parts.predictor(style, frames=_by_pair(encoded, batch), lengths=batch.pairs)
+        logits, encoded = parts.predictor(style, text=text, lengths=lengths, dropout=batch.dropout)
+        pitch, energy = parts.predictor(
+            style, frames=_by_pair(encoded, batch), lengths=batch.pairs, dropout=batch.dropout
+        )
         real = batch.pairs.real.repeat_interleave(2, dim=1)
         # Most tokens are short and a few are long, so errors token by token would settle for speech that is too fast.
         pace = (logits.sigmoid().sum(2) * lengths.real).sum(1) / batch.pairs.real.sum(1)
@@ -62,7 +64,7 @@ class Objective:
 
     def _decode(self, parts: Modules, batch: Batch, style: Tensor) -> Tensor:
         """The montage, from the recording's own durations, pitch and energy."""
-        montage, text = batch.montage, parts.text_encoder(batch.texts.tokens, batch.texts.lengths)
+        montage, text = batch.montage, parts.text_encoder(batch.texts.tokens, batch.texts.lengths, batch.dropout)
         excitation = excite(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
         inputs = _by_pair(text, batch), batch.pitch, batch.energy, style, excitation
         return parts.decoder(*inputs, batch.pairs.real, montage.frames) * montage.fade

@@ -15,10 +15,11 @@ from dstts.families import Said
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.model import Model, style_for
-from dstts.families.styletts2.text import can_phonemize
+from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
 from dstts.speech.pitch import LOWEST, yin
-from dstts.speech.sentences import split_sentences
-from dstts.speech.words import primary_language
+from dstts.text import spoken
+from dstts.text.languages import primary_language
+from dstts.text.sentences import split_sentences
 
 LONGEST_SENTENCE = 250
 # Those of the published voices, whose names begin with these letters.
@@ -39,7 +40,7 @@ def of_base(location: str, device: torch.device) -> "KokoroSpeaker":
 
 
 class KokoroSpeaker:
-    imitates = False
+    imitates = runs_away = False
     longest_sentence = LONGEST_SENTENCE
 
     def __init__(self, model: Model, device: torch.device) -> None:
@@ -50,6 +51,12 @@ class KokoroSpeaker:
 
     def knows(self, language: str) -> bool:
         return language in self.languages or can_phonemize(language)
+
+    def reading(self, sentence: str, language: str) -> str:
+        phonemes = text.phonemize(sentence, language)
+        if not text.has_sound(phonemes, self._model.vocabulary):
+            return ""
+        return phonemes if looks_like_phonemes(sentence, language) else f"{spoken(sentence, language)}  /{phonemes}/"
 
     def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
         return self.voices[self.nearest_voice(recordings, self.languages[0])]
@@ -88,7 +95,7 @@ class KokoroSpeaker:
         phonemes, vocabulary = text.phonemize(sentence, language), self._model.vocabulary
         tokens = self._tokens(phonemes)
         if tokens.shape[1] > self._model.settings.bert.positions and len(sentence) > 1:  # Numbers grow when spelt out.
-            pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
+            pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
             return Said.joined([self.say(each, language, voice, temperature, dice, most_seconds) for each in pieces])
         if unknown := text.unknown_in(phonemes, vocabulary):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)

@@ -9,7 +9,8 @@ import unicodedata
 from collections.abc import Mapping
 
 from dstts.families.styletts2 import text as styletts2
-from dstts.speech.words import primary_language
+from dstts.text import spoken
+from dstts.text.languages import primary_language
 
 PAD = 0
 
@@ -50,9 +51,8 @@ _NEAREST = str.maketrans(
     )
 )
 _MARKS = ';:,.!?—…"“”()«»'
-# A mark between digits belongs to the number, and the stop of a title to the title.
+# A mark between digits belongs to the number.
 _PUNCTUATION = re.compile(rf"(\s*(?:(?!(?<=\d)[.,:]\d)[{_MARKS}]\s*)+)")
-_TITLE_STOP = re.compile(r"\b(Mr|Mrs|Ms|Dr|Prof|St|vs)\.(?=\s)")
 _PLAIN_MARKS = styletts2.WIDE_MARKS | str.maketrans("[]{}„", "()()“", "¡¿")
 
 
@@ -65,7 +65,7 @@ def phonemize(text: str, language: str) -> str:
     """Punctuation stays where it was written. A text in phonemes already is taken as it is."""
     if styletts2.looks_like_phonemes(text, language):
         return " ".join(text.split())
-    plain = _TITLE_STOP.sub(r"\1", text.translate(_PLAIN_MARKS).replace("...", "…"))
+    plain = spoken(text, language).translate(_PLAIN_MARKS).replace("...", "…")
     pieces = _PUNCTUATION.split(plain)  # words and marks by turns
     pieces[::2] = [_respelt(styletts2.ipa(words, language, _TIE), language) for words in pieces[::2]]
     return " ".join("".join(pieces).translate(_NEAREST).split())

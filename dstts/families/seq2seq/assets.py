@@ -20,10 +20,9 @@ from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.cleaners import ENGLISH_ONLY
 from dstts.families.seq2seq.text.symbols import Inventory, Text, is_heard
-from dstts.families.single_network import precision_notes
 from dstts.families.text_memo import TextMemo
-from dstts.speech.words import primary_language
 from dstts.tensors import check_tensors, load_tensors, named_tensors
+from dstts.text.languages import primary_language
 
 LONGEST_SENTENCE = 200
 _APART = "\n"  # No cleaner leaves one.
@@ -119,7 +118,7 @@ def _with_voices(facts: Facts, clips: Sequence[Clip]) -> Facts:
 
 def notes(design: Design, config: Config, assets: Assets) -> list[str]:
     facts, cleaner = Facts.of(assets), settings_of(design, config).text.cleaner
-    found = [*facts.notes, *precision_notes(config)]
+    found = list(facts.notes)
     if cleaner in ENGLISH_ONLY and (others := [each for each in facts.languages if primary_language(each) != "en"]):
         found.append(f"model.text.cleaner is `{cleaner}`, which is for English. Use `multilingual` for {some(others)}.")
     return found

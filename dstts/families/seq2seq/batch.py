@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.families.seq2seq.settings import Settings
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import Lengths
 
 
@@ -31,6 +32,8 @@ class Batch:
     recorded: Tensor  # (clips, frames): False after the recording's end
     steps: Lengths  # of the decoder
     reduction: int
+    dropout: Dropout = NO_DROPOUT
+    groups: Tensor | None = None  # of batch norm
 
     @classmethod
     def of(cls, examples: Sequence[Example], settings: Settings, reduction: int) -> Self:

@@ -5,6 +5,7 @@ layer is called in the loop. Each hands out its weights once before it, and the 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import torch
@@ -15,8 +16,9 @@ LOCATION_KERNEL = 31
 _STEPS_PER_STRETCH = 16
 
 State = tuple[Tensor, ...]
-# (the prenet's output for one step, the state) -> (what the frames are made from, the attention, the next state)
-Step = Callable[[Tensor, State], tuple[Tensor, Tensor, State]]
+# (the prenet's output for one step, which units of the state dropout keeps, the state)
+# -> (what the frames are made from, the attention, the next state)
+Step = Callable[[Tensor, Tensor | None, State], tuple[Tensor, Tensor, State]]
 
 
 class Lent(nn.Module):
@@ -79,19 +81,23 @@ class LocationAttention(nn.Module):
 class Loop(nn.Module):
     """It is a module only so that activation checkpointing can wrap its `forward`."""
 
-    def teach(self, step: Step, state: State, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def teach(self, step: Step, state: State, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
         """From the prenet's output for all steps to their outputs and attention, each (clips, steps, ...)."""
         outputs, attention = [], []
-        for stretch in inputs.split(_STEPS_PER_STRETCH, dim=1):
+        steps = list(zip(inputs.unbind(1), repeat(None) if kept is None else kept.unbind(1), strict=False))
+        for start in range(0, len(steps), _STEPS_PER_STRETCH):
+            stretch = steps[start : start + _STEPS_PER_STRETCH]
             made, attended, state = self.forward(step, state, stretch)  # A call would run ZeRO-3's hooks.
             outputs += made
             attention += attended
         return torch.stack(outputs, dim=1), torch.stack(attention, dim=1)
 
-    def forward(self, step: Step, state: State, inputs: Tensor) -> tuple[list[Tensor], list[Tensor], State]:
+    def forward(
+        self, step: Step, state: State, steps: Sequence[tuple[Tensor, Tensor | None]]
+    ) -> tuple[list[Tensor], list[Tensor], State]:
         outputs, attention = [], []
-        for own in inputs.unbind(1):
-            output, weights, state = step(own, state)
+        for heard, kept in steps:
+            output, weights, state = step(heard, kept, state)
             outputs.append(output)
             attention.append(weights)
         return outputs, attention, state

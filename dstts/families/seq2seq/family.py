@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -16,7 +16,8 @@ from dstts.families.seq2seq.recipe import make_recipe
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.speaker import MelSpeaker
 from dstts.families.seq2seq.trained import Trained
-from dstts.speech.words import primary_language
+from dstts.families.single_network import Stage
+from dstts.text.languages import primary_language
 
 
 def make_family(design: Design, **own: Any) -> Family:
@@ -54,23 +55,13 @@ def settings_for(design: Design, config: Config, resumed: Mapping[str, Any] | No
     return settings.model_copy(update={"text": text.model_copy(update={"cleaner": cleaner})})
 
 
-class Stage(NamedTuple):
-    reduction: int
-    steps: int
-    clips: int
-    lr: float | None = None  # None: the phase's default
-
-
 def gradual(config: Config, settings: Settings, stages: Sequence[Stage]) -> tuple[dict[str, Any], ...]:
     """The phases of a config that lists none. Trained weights are past that. The user's `batch` stands in all."""
     if settings.base or config.start_from or config.model.get("reduction"):
         return ({"name": "train"},)
-    return tuple(
-        {"name": "train", "reduction": min(stage.reduction, settings.max_reduction), "steps": stage.steps}
-        | ({} if config.batch.clips or config.batch.seconds else {"batch": {"clips": stage.clips}})
-        | ({"lr": stage.lr} if stage.lr else {})
-        for stage in stages
-    )
+    own_batch = config.batch.clips or config.batch.seconds
+    fitted = (stage._replace(reduction=min(stage.reduction, settings.max_reduction)) for stage in stages)
+    return tuple(stage._replace(clips=0 if own_batch else stage.clips).as_phase() for stage in fitted)
 
 
 def _check(design: Design, config: Config) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -19,6 +20,8 @@ from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.symbols import Inventory
 from dstts.spec import Chance, Draw, Feature, Features, Modules, Phase, Plan, Recipe, Terms, partly_padding
+from dstts.speech.batch_norm import memberships
+from dstts.speech.dropout import Dropout
 
 
 class Examples:
@@ -60,7 +63,10 @@ def make_recipe(design: Design, config: Config, assets: Assets, dataset: Dataset
         def load(hand: Sequence[Draw]) -> Batch:
             clips = (draw.clip for draw in hand)
             own = [Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips]
-            return Batch.of(own, settings, reduction)
+            batch = Batch.of(own, settings, reduction)
+            longest = max(batch.tokens.shape[1], batch.mels.shape[1] + 1)
+            dropout = Dropout.padded(hand, longest, settings.widest)
+            return replace(batch, dropout=dropout, groups=memberships(hand, len(draws), settings.norm_clips))
 
         counts: Counter[str] = Counter()
         for draw in draws:
@@ -87,4 +93,5 @@ def make_recipe(design: Design, config: Config, assets: Assets, dataset: Dataset
     )
     updates = (design.origins.update(losses),)
     reductions = [phase.reduction or settings.usual_reduction for phase in config.phase_list]
-    return Recipe({design.name: network}, tuple(Phase(updates, partial(plan, each), features) for each in reductions))
+    phases = tuple(Phase(updates, partial(plan, each), features) for each in reductions)
+    return Recipe({design.name: network}, phases, norm_clips=settings.norm_clips)

@@ -29,6 +29,10 @@ class Settings(NetworkSettings):
         @property
         def scale(self) -> Scale: ...
 
+        @property
+        def widest(self) -> int:
+            """No layer with dropout is wider."""
+
     @model_validator(mode="after")
     def _room(self) -> Self:
         if self.usual_reduction > self.max_reduction:

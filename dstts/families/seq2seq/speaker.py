@@ -10,14 +10,15 @@ import torch
 from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some_symbols
 from dstts.families import Said, Vocoder
+from dstts.families.seq2seq.text.cleaners import clean
 from dstts.families.seq2seq.text.symbols import is_heard
 from dstts.families.seq2seq.trained import Trained
 from dstts.speech.griffin_lim import GriffinLim
-from dstts.speech.words import primary_language
+from dstts.text.languages import primary_language
 
 
 class MelSpeaker:
-    imitates = False
+    imitates, runs_away = False, True
 
     def __init__(self, model: Trained, device: torch.device, vocoder: Vocoder | None = None) -> None:
         self._settings, self._inventory, self._device = model.settings, model.facts.inventory, device
@@ -36,6 +37,14 @@ class MelSpeaker:
 
     def knows(self, language: str) -> bool:
         return primary_language(language) in map(primary_language, self.languages)
+
+    def reading(self, sentence: str, language: str) -> str:
+        text = self._settings.text
+        known = [symbol for symbol in text.spell(sentence, language) if symbol in self._inventory.rows]
+        if not any(map(is_heard, known)):
+            return ""
+        read = "".join(known)
+        return read if text.phonemizer == "none" else f"{clean(sentence, text.cleaner, language)}  /{read}/"
 
     def clone(self, recordings: Sequence[AudioFile]) -> int:
         return next(iter(self.voices.values()))
@@ -59,7 +68,7 @@ class MelSpeaker:
         if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
             dice = torch.Generator().manual_seed(0)
         tokens = torch.tensor(inventory.tokens(symbols, settings.text), device=self._device)
-        reduction, seconds = settings.usual_reduction, most_seconds or settings.decoding.longest_seconds
+        reduction, seconds = settings.usual_reduction, min(most_seconds or math.inf, settings.decoding.longest_seconds)
         most_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
         mel, finished = self._network.speak(tokens, voice, reduction, most_steps, dice)
         return Said(self._vocoder(settings.scale.read(mel), temperature or None, dice), finished)

@@ -26,11 +26,13 @@ class SlmGame:
         sampled = parts.diffusion(meaning, lengths, reference, Known(parts.style_spread()), recital.sampling).sampled
         style, prosody = torch.where(recital.own_style[:, None], kept["styles"][recital.clips], sampled).chunk(2, dim=1)
 
-        logits, encoded = parts.predictor(prosody, text=parts.bert_encoder(meaning), lengths=lengths)
+        logits, encoded = parts.predictor(
+            prosody, text=parts.bert_encoder(meaning), lengths=lengths, dropout=recital.dropout
+        )
         attention, long_enough = differentiable_attention(
             logits, lengths, recital.position, recital.pairs, settings.adversarial.sigma
         )
-        pitch, energy = parts.predictor(prosody, frames=encoded @ attention)
+        pitch, energy = parts.predictor(prosody, frames=encoded @ attention, dropout=recital.dropout)
         text = parts.text_encoder(tokens, lengths) @ attention
         audio = parts.decoder(text, pitch, energy, style, excite(settings, pitch, recital.noise))
 

@@ -71,6 +71,8 @@ def _find_pretrained(
                 f"the SLM head in {source.source} does not fit {settings.slm.name}, so a new one is trained."
             )
             continue
+        if name == "diffusion" and bases.changes_speakers(settings, source):
+            remarks.append(f"model.multispeaker is not as in {source.source}, so the denoiser's norms start anew.")
         found.append(name)
     if earlier is None and settings.base and settings.base_stage == "first":
         remarks.append(

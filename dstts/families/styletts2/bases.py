@@ -1,12 +1,13 @@
 """The pretrained weights of a run: `model.base`, and the three files of `model.pretrained`."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dstts import exported
 from dstts.config.schema import overlay, validate
@@ -39,6 +40,7 @@ _OWNERS = {
     "discriminators": "discriminators",
     "slm": "slm",
 }
+_OF_SPEAKERS = re.compile(r"to_features\.|\.norm(_context)?\.")
 _ORIGIN = ("base", "base_stage", "preset", "pretrained")
 
 
@@ -117,7 +119,7 @@ def _checked(
     now = dict(leaves(settings.model_dump(mode="json")))
     for at, source in sources.items():
         for key, value in leaves(source.sizes):
-            if _as_text(now[key]) != _as_text(value) and key[0] != "slm":
+            if _as_text(now[key]) != _as_text(value) and key[0] not in ("slm", "multispeaker"):
                 problem = f"{source.source} has {key[-1]} {_as_text(value)}, and its weights depend on that."
                 raise ConfigError((*_AT, *(key if key in dict(leaves(given)) else at)), problem)
     if settings.tokens < len(SYMBOLS):
@@ -170,10 +172,28 @@ def head_fits(settings: Settings, source: Base, backbone: dict[str, Any]) -> boo
 
 
 def _check(settings: Settings, name: str, source: Base, module: nn.Module) -> None:
-    weights = source.weights(name, module, settings)
-    check_tensors(module, weights, f"'{name}' in {source.source}")
+    weights, fresh = _split(settings, name, source, module)
+    check_tensors(module, weights | fresh, f"'{name}' in {source.source}")
     if broken := not_finite(weights):
         raise UserError(f"'{name}' in {source.source} is not finite: {some(broken)}. Use an earlier checkpoint.")
+
+
+def changes_speakers(settings: Settings, source: Base) -> bool:
+    return _as_text(source.sizes.get("multispeaker", settings.multispeaker)) != _as_text(settings.multispeaker)
+
+
+def _split(
+    settings: Settings, name: str, source: Base, module: nn.Module
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The stored tensors, and the module's own that stay as they are.
+
+    Between one speaker and many, the denoiser's norms and its layer for the reference differ, and nothing else.
+    """
+    weights = source.weights(name, module, settings)
+    if name != "diffusion" or not changes_speakers(settings, source):
+        return weights, {}
+    fresh = {inner: tensor for inner, tensor in named_tensors(module).items() if _OF_SPEAKERS.search(inner)}
+    return {inner: tensor for inner, tensor in weights.items() if not _OF_SPEAKERS.search(inner)}, fresh
 
 
 def load_pretrained(settings: Settings, name: str, module: nn.Module) -> None:
@@ -181,4 +201,5 @@ def load_pretrained(settings: Settings, name: str, module: nn.Module) -> None:
     if (source := source_of(settings, name)) is None:
         raise UserError(f"neither model.base nor model.pretrained has weights for '{name}' any more. Put them back.")
     module = module.head if isinstance(module, SlmDiscriminator) else module
-    load_tensors(module, source.weights(name, module, settings), f"'{name}' in {source.source}")
+    weights, fresh = _split(settings, name, source, module)
+    load_tensors(module, weights | fresh, f"'{name}' in {source.source}")

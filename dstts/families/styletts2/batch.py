@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.speech.aligner import Utterances
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import Lengths
 
 
@@ -62,6 +63,7 @@ class Recital:
     recorded: Tensor  # (reciters, samples): as long a crop of each recording
     against_reconstruction: bool  # The SLM's head gets the decoder's copy of a recording as the real thing.
     equal_lengths: bool  # It then gets the longer of the two cut to the shorter.
+    dropout: Dropout = NO_DROPOUT
 
 
 @dataclass(frozen=True)
@@ -75,4 +77,5 @@ class Batch:
     utterances: Utterances | None = None  # for the `forward_sum` aligner
     styles: StyleDraws | None = None
     recital: Recital | None = None
+    dropout: Dropout = NO_DROPOUT
     handed_on: dict[str, Tensor] = field(default_factory=dict)  # from one update to the later ones

@@ -25,6 +25,7 @@ from dstts.families.styletts2.switches import Switches
 from dstts.families.styletts2.text import Tokenizer
 from dstts.spec import Chance, Draw, Features, Plan
 from dstts.speech.aligner import Utterances
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import Lengths
 from dstts.speech.pitch import yin
 
@@ -112,6 +113,15 @@ class Batches:
             utterances=Utterances.pad(tokens, [paired(each) for each in mels]) if by_forward_sum else None,
             styles=self._style_draws(step, hand, mel) if step.on.diffusion else None,
             recital=self._recital(step, hand, tokens, sound) if step.on.recital else None,
+            dropout=self._dropout(hand, max(each.shape[1] for each in mels)),
+        )
+
+    def _dropout(self, hand: Sequence[Draw], length: int) -> Dropout:
+        settings = self._settings
+        return (
+            Dropout.padded(hand, length, max(settings.width, settings.aligner.width))
+            if settings.dropout
+            else NO_DROPOUT
         )
 
     def _start(self, draw: Draw, purpose: str, pairs: int) -> int:
@@ -183,6 +193,7 @@ class Batches:
             recorded=torch.stack([self._audio(sound(d.clip), self._start(d, "recorded", pairs), pairs) for d in draws]),
             against_reconstruction=_coin(step.shared, "reconstruction"),
             equal_lengths=_coin(step.shared, "equal lengths"),
+            dropout=self._dropout(draws, max(2 * pairs, *map(len, texts)))["recital"],
         )
 
 

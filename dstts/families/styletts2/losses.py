@@ -36,7 +36,7 @@ class Objective:
         attention, path, terms = self._align(parts, batch)
         if not self.on.decodes:
             return terms | self._predict(parts, batch, path)[2]
-        text = parts.text_encoder(texts.tokens, texts.lengths) @ crops.of(attention)  # (clips, width, pairs)
+        text = parts.text_encoder(texts.tokens, texts.lengths, batch.dropout) @ crops.of(attention)
         style, pitch, energy = parts.style_encoder(crops.style_mels), crops.pitch, crops.energy
         batch.handed_on.update(text=text.detach(), style=style.detach())
         if self.on.prosody:
@@ -67,7 +67,7 @@ class Objective:
             scores = parts.text_aligner(utterances)
             path = monotonic_path(occupancy(scores, utterances).mT, lengths.counts, batch.pairs.counts)
             return path, path, {"alignment": Loss(forward_sum(scores, utterances), per="pairs")} if trains else {}
-        logits, attention = parts.text_aligner(batch.mels, batch.pairs, tokens, lengths, batch.hidden)
+        logits, attention = parts.text_aligner(batch.mels, batch.pairs, tokens, lengths, batch.hidden, batch.dropout)
         path, terms = monotonic_path(attention, lengths.counts, batch.pairs.counts), {}
         if trains:
             straying = (attention - path).abs().sum(2) / batch.pairs.real.sum(1, keepdim=True)
@@ -81,8 +81,11 @@ class Objective:
         """The crops' pitch and energy."""
         crops, lengths, frames = batch.crops, batch.texts.lengths, tuple(2 * n for n in batch.pairs.counts)
         meaning, prosody = parts.bert(batch.texts.tokens, lengths), parts.predictor_encoder(batch.mels, frames)
-        logits, encoded = parts.predictor(prosody, text=parts.bert_encoder(meaning), lengths=lengths)
-        pitch, energy = parts.predictor(parts.predictor_encoder(crops.style_mels), frames=encoded @ crops.of(path))
+        logits, encoded = parts.predictor(
+            prosody, text=parts.bert_encoder(meaning), lengths=lengths, dropout=batch.dropout
+        )
+        of_crop = parts.predictor_encoder(crops.style_mels)
+        pitch, energy = parts.predictor(of_crop, frames=encoded @ crops.of(path), dropout=batch.dropout)
         terms = _per_clip(
             pitch=clip_means(F.smooth_l1_loss(pitch, crops.pitch, reduction="none")) / 10,
             energy=clip_means(F.smooth_l1_loss(energy, crops.energy, reduction="none")),

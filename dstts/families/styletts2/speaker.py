@@ -17,7 +17,7 @@ from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.errors import UserError, some_symbols
 from dstts.exported import Export
 from dstts.families import Said
-from dstts.families.references import FACTS
+from dstts.families.references import FACTS, reference_audio
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.assets import LONGEST_SENTENCE, speaking_mode
 from dstts.families.styletts2.base import Base
@@ -28,10 +28,11 @@ from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS, PROSODIC
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.reading import is_first_stage
-from dstts.families.styletts2.voices import VOICES, voice_of
+from dstts.families.styletts2.voices import LONGEST_REFERENCE, VOICES, voice_of
 from dstts.speech.lengths import Lengths
-from dstts.speech.sentences import split_sentences
 from dstts.tensors import read_tensors, with_weights
+from dstts.text import spoken
+from dstts.text.sentences import split_sentences
 
 _SPEAKING = (*ACOUSTIC, *PROSODIC, "diffusion")
 _OF_THE_PUBLISHED = {"languages": ["en"], "longest_sentence": LONGEST_SENTENCE, "text": "auto"}
@@ -68,6 +69,8 @@ def _speaker_of(base: Base, device: torch.device) -> "StyleSpeaker":
 
 
 class StyleSpeaker:
+    runs_away = False
+
     def __init__(
         self,
         settings: Settings,
@@ -89,8 +92,16 @@ class StyleSpeaker:
     def knows(self, language: str) -> bool:
         return language.split("-")[0] in {own.split("-")[0] for own in self.languages}
 
+    def reading(self, sentence: str, language: str) -> str:
+        phonemes = self._tokenizer.phonemes(sentence, language)
+        read = "".join(text.SYMBOLS[token] for token in text.tokens_of(phonemes)[1:-1])
+        if not text.has_sound(phonemes):
+            return ""
+        return f"{spoken(sentence, language)}  /{read}/" if self._tokenizer.is_plain(sentence, language) else read
+
     def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
-        return voice_of(self.settings, self._networks, [each.read(self.sample_rate) for each in recordings])
+        heard = [reference_audio(each, self.sample_rate, LONGEST_REFERENCE) for each in recordings]
+        return voice_of(self.settings, self._networks, heard)
 
     @torch.no_grad()
     def say(
@@ -105,12 +116,12 @@ class StyleSpeaker:
         settings, networks = self.settings, self._networks
         phonemes = self._tokenizer.phonemes(sentence, language)
         if len(ids := text.tokens_of(phonemes)) > settings.bert.positions:  # Numbers grow when they are spelt out.
-            halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
+            halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
             if len(halves) > 1:
                 return Said.joined(
                     [self.say(half, language, voice, temperature, dice, most_seconds) for half in halves]
                 )
-        if unknown := text.unknown_in(phonemes):
+        if unknown := text.lost_in(phonemes):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not text.has_sound(phonemes):
             return Said(torch.zeros(0), True)

@@ -15,6 +15,8 @@ BATCH = 8
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     if wishes.lora:
         raise UserError("--lora is for XTTS. StyleTTS2 is fine-tuned whole.")
+    if wishes.all_phases:
+        raise UserError("--all-phases has nothing to add: StyleTTS2's config lists them all. Leave it out.")
     settings, minutes = (
         model_settings({"base": wishes.required_base()}, None),
         sum(clip.audio.seconds for clip in clips) / 60,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import xxhash
 
+from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
 from dstts.speech import espeak
 
@@ -47,7 +48,7 @@ def can_phonemize(language: str) -> bool:
 
 def phonemize(text: str, language: str) -> str:
     """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
-    pieces = _PUNCTUATION.split(text.translate(WIDE_MARKS))  # words and marks by turns
+    pieces = _PUNCTUATION.split(front_end.spoken(text, language).translate(WIDE_MARKS))  # words and marks by turns
     pieces[::2] = [ipa(words, language) for words in pieces[::2]]
     return " ".join(" ".join(filter(None, pieces)).split())
 
@@ -73,6 +74,11 @@ def without_token(phonemes: str) -> list[str]:
 def unknown_in(phonemes: str) -> list[str]:
     """The letters and digits without a token. Other symbols, such as hyphens and diacritics, are merely left out."""
     return [symbol for symbol in without_token(phonemes) if symbol.isalnum() and unicodedata.category(symbol) != "Lm"]
+
+
+def lost_in(phonemes: str) -> list[str]:
+    """All that is heard and has no token: also diacritics, such as the tilde that tells French "lin" from "lait"."""
+    return [symbol for symbol in without_token(phonemes) if unicodedata.category(symbol)[0] in "LMN"]
 
 
 def tokens_of(phonemes: str) -> list[int]:
@@ -102,7 +108,7 @@ class Tokenizer:
         """Changes whenever the tokens of a text might."""
         library = next((found.version for found in metadata.distributions(name="espeakng-loader")), None)
         code = xxhash.xxh3_128_hexdigest(Path(__file__).read_bytes() + Path(espeak.__file__).read_bytes())
-        return f"{self._mode} {code} {unicodedata.unidata_version} {self._mode != 'phonemes' and library}"
+        return f"{self._mode} {code} {front_end.version()} {self._mode != 'phonemes' and library}"
 
     def is_plain(self, text: str, language: str) -> bool:
         return self._mode == "plain" or (self._mode == "auto" and not looks_like_phonemes(text, language))

@@ -1,16 +1,27 @@
 """Tacotron, with CBHG modules before and after its decoder, as fatchord/WaveRNN has it."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from dstts.data.clips import Clip
+from dstts.families import Wishes
+from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.seq2seq.family import make_family
 from dstts.families.single_starter import plain_starter
-from dstts.families.tacotron.defaults import defaults
+from dstts.families.tacotron.defaults import GRADUAL, defaults
 from dstts.families.tacotron.design import DESIGN
-from dstts.families.tacotron.original import to_original
+from dstts.families.tacotron.original import config_of, to_original
+
+
+def _starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+    if wishes.base_is_script:
+        return hparams_starter(DESIGN.origins, config_of, wishes, clips)
+    return plain_starter(DESIGN.origins, GRADUAL, wishes, clips)
+
 
 FAMILY = make_family(
     DESIGN,
     defaults=defaults,
-    starter=partial(plain_starter, DESIGN.origins),
+    starter=_starter,
     foreign_formats={"wavernn": partial(to_original, DESIGN)},
 )

@@ -14,11 +14,11 @@ class NormedConvolution(nn.Module):
         self.conv, self.norm = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2, bias=False), BatchNorm(outputs)
         self.relu, self.even = relu, kernel % 2 == 0
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor, groups: Tensor | None) -> Tensor:
         y = self.conv(x * real[:, None])
         # An even kernel makes one frame more, which the original's norm counts.
         counted = F.pad(real, (1, 0), value=True) if self.even else real
-        return self.norm(y.relu() if self.relu else y, counted)[..., : x.shape[2]]
+        return self.norm(y.relu() if self.relu else y, counted, groups)[..., : x.shape[2]]
 
 
 class Highway(nn.Module):
@@ -41,9 +41,9 @@ class Cbhg(nn.Module):
         self.highways = nn.Sequential(*(Highway(width) for _ in range(highways)))
         self.rnn = nn.GRU(width, width, batch_first=True, bidirectional=True)
 
-    def forward(self, x: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, x: Tensor, lengths: Lengths, groups: Tensor | None = None) -> Tensor:
         """(clips, time, inputs) -> (clips, time, 2 * width)"""
-        banked = torch.cat([layer(x.mT, lengths.real) for layer in self.bank], dim=1)
+        banked = torch.cat([layer(x.mT, lengths.real, groups) for layer in self.bank], dim=1)
         pooled = F.max_pool1d(banked, 2, stride=1, padding=1)[..., :-1]
-        x = x + self.restore(self.narrow(pooled, lengths.real), lengths.real).mT
+        x = x + self.restore(self.narrow(pooled, lengths.real, groups), lengths.real, groups).mT
         return run_both_ways(self.rnn, self.highways(self.to_highways(x)), lengths)

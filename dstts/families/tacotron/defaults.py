@@ -5,11 +5,11 @@ from typing import Any
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.families.seq2seq.family import Stage, gradual, settings_for
-from dstts.families.single_network import WHOLE_STEP_SECONDS
+from dstts.families.seq2seq.family import gradual, settings_for
+from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.tacotron.design import DESIGN
 
-_GRADUAL = (Stage(7, 10_000, 32, 1e-3), Stage(5, 90_000, 32), Stage(2, 80_000, 16), Stage(2, 170_000, 8))
+GRADUAL = (Stage(7, 10_000, 32, 1e-3), Stage(5, 90_000, 32), Stage(2, 80_000, 16), Stage(2, 170_000, 8))
 _SMALL_GRADUAL = (Stage(7, 1200, 16), Stage(5, 600, 16, 1e-3))
 
 
@@ -29,7 +29,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         batch=BatchSize(clips=16, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"tacotron": OptimizerConfig(weight_decay=0)},
         phases={"train": PhaseConfig.model_validate(phase)},
-        recipe=gradual(config, settings, _SMALL_GRADUAL if small else _GRADUAL),
+        recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
-        precision="fp32",
+        fp32_only=True,
     )

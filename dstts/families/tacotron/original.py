@@ -3,6 +3,7 @@
 import string
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from torch import Tensor
 from dstts.config.schema import validate
 from dstts.errors import UserError, some_symbols
 from dstts.exported import ExportContent, Folder
-from dstts.families.fatchord.storage import as_folder, read_stored
+from dstts.families.fatchord.hparams import Hparams
+from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
 from dstts.families.seq2seq.assets import facts_of_original
 from dstts.families.seq2seq.design import Design
@@ -67,19 +69,36 @@ _NAMES: Rules = {
 }
 
 
+def _settings(hparams: Hparams) -> dict[str, Any]:
+    cleaners = hparams["tts_cleaner_names"]
+    if (cleaner := next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)) is None:
+        raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
+    return {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+        "text": {"cleaner": cleaner, "arpabet": True},
+        "stop_level": hparams["tts_stop_threshold"],
+        "dropout": hparams["tts_dropout"],
+    }
+
+
+def config_of(hparams: Hparams) -> dict[str, Any]:
+    """For training from nothing."""
+    model, phases, done = audio_settings(hparams) | _settings(hparams), [], 0
+    if frames := hparams["tts_max_mel_len"]:
+        model["longest_clip"] = round(frames * model["mel"]["hop"] / model["mel"]["sample_rate"], 2)
+    for reduction, rate, last_step, clips in hparams["tts_schedule"]:
+        keys = {"reduction": reduction, "steps": last_step - done, "lr": rate, "batch": {"clips": clips}}
+        phases.append({"name": "train", **keys, "clip_norm": hparams["tts_clip_grad_norm"] or 0})
+        done = last_step
+    return {"model": model, "save": {"every": hparams["tts_checkpoint_every"]}, "phases": phases}
+
+
 def read_model(path: Path) -> Base:
     file, tensors, hparams, model, notes = read_stored(path, _WHAT)
     if (rows := shape_of(tensors, "encoder.embedding.weight", 2, file, _WHAT)[0]) != len(INVENTORY.symbols):
         raise UserError(f"{file} has {rows} symbols, and dstts knows only the original's {len(INVENTORY.symbols)}.")
-    cleaners = hparams["tts_cleaner_names"]
-    if (cleaner := next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)) is None:
-        raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
     old_r, r, level = (tensors.pop(name, None) for name in ("r", "decoder.r", "stop_threshold"))
-    model |= {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
-        "text": {"cleaner": cleaner, "arpabet": True},
-        "reduction": next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1),
-        "stop_level": hparams["tts_stop_threshold"] if level is None else round(level.item(), 6),
-    }
+    model |= _settings(hparams) | ({} if level is None else {"stop_level": round(level.item(), 6)})
+    model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
     settings = validate(Settings, model, (str(file),))
     with torch.device("meta"):
         weights = _filters_swapped(to_ours(tensors, Tacotron(settings, INVENTORY), _NAMES))
@@ -108,7 +127,11 @@ def to_original(design: Design, content: ExportContent, language_as: Mapping[str
         "stop_threshold": torch.tensor(settings.stop_level),
     }
     hparams = {theirs: getattr(settings, ours) for ours, theirs in _SIZES.items()}
-    hparams |= {"tts_cleaner_names": [cleaner], "tts_stop_threshold": settings.stop_level}
+    hparams |= {
+        "tts_cleaner_names": [cleaner],
+        "tts_stop_threshold": settings.stop_level,
+        "tts_dropout": settings.dropout,
+    }
     return as_folder(settings, tensors, hparams, content.config)
 
 

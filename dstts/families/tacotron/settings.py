@@ -33,6 +33,10 @@ class Settings(shared.Settings):
         return Scale.decibels(Span(reference=0, depth=self.depth_db, limit=LIMIT))
 
     @property
+    def widest(self) -> int:
+        return 2 * max(self.encoder_width, self.decoder_width)
+
+    @property
     def silence(self) -> float:
         return -LIMIT
 

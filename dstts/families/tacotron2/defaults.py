@@ -5,8 +5,8 @@ from typing import Any
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.families.seq2seq.family import Stage, gradual, settings_for
-from dstts.families.single_network import WHOLE_STEP_SECONDS
+from dstts.families.seq2seq.family import gradual, settings_for
+from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.tacotron2.design import DESIGN
 from dstts.families.tacotron2.settings import Settings
 
@@ -14,8 +14,7 @@ OPTIMIZER = OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)
 SPECTRAL = tuple(f"{stage}{kind}" for stage in ("decoder", "postnet") for kind in ("", "_change", "_ssim"))
 WEIGHTS = dict.fromkeys(SPECTRAL, 0.25) | {"stop": 1.0, "guidance": 5.0}
 OF_THE_COARSE_DECODER = {"coarse": 0.25, "consistency": 0.25}
-
-_GRADUAL = (Stage(6, 10_000, 64), Stage(4, 40_000, 32), Stage(3, 50_000, 32), Stage(2, 300_000, 32))
+GRADUAL = (Stage(6, 10_000, 64), Stage(4, 40_000, 32), Stage(3, 50_000, 32), Stage(2, 300_000, 32))
 _SMALL_GRADUAL = (Stage(6, 600, 16), Stage(4, 1000, 16))
 
 
@@ -27,9 +26,9 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         batch=BatchSize(clips=16 if small else 32, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"tacotron2": OPTIMIZER},
         phases={"train": _phase(settings, small)},
-        recipe=gradual(config, settings, _SMALL_GRADUAL if small else _GRADUAL),
+        recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
-        precision="fp32",
+        fp32_only=True,
     )
 
 

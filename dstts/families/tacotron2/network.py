@@ -5,7 +5,6 @@ from itertools import count, pairwise
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.families.seq2seq.batch import Batch
@@ -22,6 +21,7 @@ from dstts.families.seq2seq.decoder import (
 from dstts.families.seq2seq.text.symbols import Inventory
 from dstts.families.tacotron2.settings import Settings
 from dstts.speech.batch_norm import BatchNorm, moments_of
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 KERNEL = 5
@@ -47,11 +47,14 @@ class Convolutions(nn.Module):
         self.norms = nn.ModuleList(map(BatchNorm, widths[1:]))
         self.activations, self.dropout = tuple(activations), dropout
 
-    def forward(self, x: Tensor, seen: Tensor, counted: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, seen: Tensor, counted: Tensor, groups: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> Tensor:
         """(clips, time, width). The convolutions read only what is `seen`, and the norms only what is `counted`."""
         x = x.mT
-        for layer, norm, activation in zip(self.layers, self.norms, self.activations, strict=True):
-            x = F.dropout(activation(norm(layer(x * seen[:, None]), counted)), self.dropout, self.training)
+        for index, (layer, norm, activation) in enumerate(zip(self.layers, self.norms, self.activations, strict=True)):
+            x = activation(norm(layer(x * seen[:, None]), counted, groups))
+            x = dropout[index].channels_first(x, self.dropout)
         return x.mT
 
 
@@ -63,13 +66,20 @@ class Prenet(nn.Module):
         self.norms = nn.ModuleList(BatchNorm(width) for _ in self.layers if settings.prenet_norm)
         self.dropout = settings.dropout_in_prenet
 
-    def forward(self, x: Tensor, real: Tensor | None = None, dice: torch.Generator | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        real: Tensor | None = None,
+        groups: Tensor | None = None,
+        dropout: Dropout = NO_DROPOUT,
+        dice: torch.Generator | None = None,
+    ) -> Tensor:
         """With `dice`, it drops out while speaking too."""
         for index, layer in enumerate(self.layers):
-            x = (self.norms[index](layer(x).mT, real).mT if self.norms else layer(x)).relu()
+            x = (self.norms[index](layer(x).mT, real, groups).mT if self.norms else layer(x)).relu()
             if dice:
                 x = x * (torch.rand(x.shape, generator=dice) >= self.dropout).to(x.device) / (1 - self.dropout)
-            x = F.dropout(x, self.dropout, self.training)
+            x = dropout[index](x, self.dropout)
         return x
 
 
@@ -88,25 +98,29 @@ class Decoder(nn.Module):
         self.frames = xavier(self.width + memory, self.bands * max_reduction)
         self.stop = xavier(self.width + self.bands * max_reduction, 1)
 
-    def forward(self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor) -> tuple[Decoded, Tensor, Tensor]:
+    def forward(
+        self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor, dropout: Dropout
+    ) -> tuple[Decoded, Tensor, Tensor]:
         """Also what the stop net reads. `steps` is each clip's number of them."""
         heard = heard_before(batch.mels, reduction)
-        inputs = self.prenet(heard, torch.arange(heard.shape[1], device=steps.device) <= steps[:, None])
-        outputs, attention = self.loop.teach(*self._begin(memory, batch.text.real), inputs[:, :-1])
+        real = torch.arange(heard.shape[1], device=steps.device) <= steps[:, None]
+        inputs = self.prenet(heard, real, batch.groups, dropout["prenet"])[:, :-1]
+        kept = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
+        outputs, attention = self.loop.teach(*self._begin(memory, batch.text.real), inputs, kept)
         room = self.frames(outputs)
         mels = self._in_frames(room, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
         return Decoded(mels, attention), outputs, room
 
-    def stops(self, outputs: Tensor, room: Tensor) -> Tensor:
+    def stops(self, outputs: Tensor, room: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
         read = torch.cat([outputs[..., : self.width], room], dim=2)
-        read = F.dropout(read.detach() if self.separate_stop_net else read, self.dropout, self.training)
+        read = dropout(read.detach() if self.separate_stop_net else read, self.dropout)
         return self.stop(read).squeeze(2)
 
     def free_run(self, memory: Tensor, reduction: int, dice: torch.Generator | None) -> Iterator[tuple[Tensor, bool]]:
         step, state = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.bands)
         for done in count():
-            output, _, state = step(self.prenet(frames[:, -1:], dice=dice)[:, 0], state)
+            output, _, state = step(self.prenet(frames[:, -1:], dice=dice)[:, 0], None, state)
             frames = self._in_frames(room := self.frames(output[:, None]), reduction)
             yield frames, done > 0 and bool(self.stops(output[:, None], room) > 0)
 
@@ -119,15 +133,17 @@ class Decoder(nn.Module):
             self.attention.begin(memory, real),
             self.rnn(),
         )
-        dropout = self.dropout * self.training
 
-        def step(heard: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        def step(heard: Tensor, kept: Tensor | None, state: State) -> tuple[Tensor, Tensor, State]:
             query, query_cell, hidden, cell, context, latest, total = state
             query, query_cell = torch.lstm_cell(torch.cat([heard, context], 1), (query, query_cell), *first_rnn)
-            query, query_cell = F.dropout(query, dropout), F.dropout(query_cell, dropout)
+            gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
+            if gains:
+                query, query_cell = query * gains[0], query_cell * gains[1]
             context, latest, total = attend(query, latest, total)
             hidden, cell = torch.lstm_cell(torch.cat([query, context], 1), (hidden, cell), *second_rnn)
-            hidden = F.dropout(hidden, dropout)
+            if gains:
+                hidden = hidden * gains[2]
             return torch.cat([hidden, context], 1), latest, (query, query_cell, hidden, cell, context, latest, total)
 
         return step, (*[memory.new_zeros(len(memory), self.width)] * 4, *unattended)
@@ -152,13 +168,16 @@ class Tacotron2(nn.Module):
             self.coarse_decoder.stop.requires_grad_(False)  # Coqui's files have it, and no loss reaches it.
 
     def forward(self, batch: Batch) -> Taught:
-        memory, steps = self._encode(batch.tokens, batch.text, batch.speakers), batch.steps.real.sum(1)
-        fine, outputs, room = self.decoder(memory, batch, batch.reduction, steps)
-        refined = (fine.mels + self.postnet(fine.mels, batch.decoded.real, batch.recorded)) * batch.recorded[..., None]
-        stops, coarse = self.decoder.stops(outputs, room), None
+        dropout, steps = batch.dropout.if_training(self), batch.steps.real.sum(1)
+        memory = self._encode(batch.tokens, batch.text, batch.speakers, batch.groups, dropout["encoder"])
+        fine, outputs, room = self.decoder(memory, batch, batch.reduction, steps, dropout["decoder"])
+        detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
+        refined = (fine.mels + detail) * batch.recorded[..., None]
+        stops, coarse = self.decoder.stops(outputs, room, dropout["stop"]), None
         if self.coarse_decoder:
             reduction = self.settings.coarse_reduction
-            coarse, _, _ = self.coarse_decoder(memory.detach(), batch, reduction, coarse_steps(batch, reduction))
+            steps = coarse_steps(batch, reduction)
+            coarse, _, _ = self.coarse_decoder(memory.detach(), batch, reduction, steps, dropout["coarse"])
         return Taught(fine, refined, stops, coarse, moments_of(self))
 
     def speak(
@@ -170,8 +189,16 @@ class Tacotron2(nn.Module):
         everything = torch.ones_like(mels[..., 0], dtype=torch.bool)
         return (mels + self.postnet(mels, everything, everything))[0], finished
 
-    def _encode(self, tokens: Tensor, text: Lengths, speakers: Tensor) -> Tensor:
-        memory = run_both_ways(self.encoder_rnn, self.encoder(self.embedding(tokens), text.real, text.real), text)
+    def _encode(
+        self,
+        tokens: Tensor,
+        text: Lengths,
+        speakers: Tensor,
+        groups: Tensor | None = None,
+        dropout: Dropout = NO_DROPOUT,
+    ) -> Tensor:
+        convolved = self.encoder(self.embedding(tokens), text.real, text.real, groups, dropout)
+        memory = run_both_ways(self.encoder_rnn, convolved, text)
         if self.speakers:
             memory = torch.cat([memory, self.speakers(speakers)[:, None].expand(-1, memory.shape[1], -1)], dim=2)
         return memory

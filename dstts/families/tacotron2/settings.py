@@ -35,6 +35,11 @@ class Settings(shared.Settings):
         return self
 
     @property
+    def widest(self) -> int:
+        in_decoder = max(3 * self.decoder_width, self.decoder_width + self.mel.bands * self.max_reduction)
+        return max(in_decoder, self.encoder_width, self.prenet_width, self.postnet_width)
+
+    @property
     def dropout_in_prenet(self) -> float:
         return self.dropout if self.prenet_dropout is None else self.prenet_dropout
 

@@ -1,40 +1,40 @@
 """The config that `dstts init` writes for Tacotron2: from a Coqui config, for trained weights, or from nothing."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families import Wishes, quoted
 from dstts.families.origins import export_at, local_base
 from dstts.families.single_network import HUB_FILES
-from dstts.families.single_starter import as_yaml, opening, plain_starter
+from dstts.families.single_starter import model_section, opening, plain_starter
+from dstts.families.starting import as_yaml, left_behind, remarks
 from dstts.families.tacotron2.coqui import training
-from dstts.families.tacotron2.coqui.config import read_config
+from dstts.families.tacotron2.coqui.config import read_config, read_recipe
 from dstts.families.tacotron2.coqui.layout import CONFIG
 from dstts.families.tacotron2.coqui.reading import config_beside, find_weights, model_of
+from dstts.families.tacotron2.defaults import GRADUAL
 from dstts.families.tacotron2.design import DESIGN
-from dstts.families.tacotron2.settings import PRESETS, Settings
 
 
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     if not wishes.base or export_at(path := local_base(wishes.base, HUB_FILES)):
         return plain_starter(
-            DESIGN.origins, wishes, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
+            DESIGN.origins, GRADUAL, wishes, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
         )
     notes: list[str] = []
-    if weights := find_weights(path):
+    if not wishes.base_is_script and (weights := find_weights(path)):
         config, source = config_beside(weights)
         settings = DESIGN.origins.settings({"base": wishes.base}, None)
-        model, reduction = {"base": settings.base}, settings.usual_reduction
+        model: dict[str, Any] = {"base": settings.base}
+        reduction = settings.usual_reduction
     else:
-        config = read_config(source := path / CONFIG if path.is_dir() else path)
+        source, unread = path / CONFIG if path.is_dir() else path, list[str]()
+        config, unread = read_recipe(source) if wishes.base_is_script else (read_config(source), unread)
         given, notes = model_of(config, source)
-        settings = validate(Settings, overlay(PRESETS["ljspeech"], given), (str(source),))
-        preset = Settings.model_validate(PRESETS["ljspeech"])
-        model, reduction = {"preset": "ljspeech"} | _changes(preset.lasting(), settings.lasting()), None
+        model, reduction = model_section(DESIGN.origins, given, source), None
+        notes += left_behind(unread)
         notes.append("It trains from nothing, and takes its symbols from the data.")
         if find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
@@ -42,7 +42,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     notes += training.remarks(config, sum(phase["steps"] for phase in phases))
     lines = [
         *opening("tacotron2", wishes, clips),
-        *(f"# {line}" for note in [f"Converted from {source}.", *notes] for line in textwrap.wrap(note, 116)),
+        *remarks([f"Converted from {source}.", *notes]),
         as_yaml({"model": model}),
         *wishes.data_and_folder(),
         as_yaml(training.run_keys(config) | {"phases": phases}),
@@ -54,11 +54,3 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
 def refuse_coqui_config(tree: Mapping[str, Any]) -> None:
     if isinstance(kind := tree.get("model"), str) and kind.lower() == "tacotron2":
         raise UserError("this is Coqui's config. Convert it: dstts init --family tacotron2 --base CONFIG --data DATA")
-
-
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _changes(before[key], value) if isinstance(value, dict) and before[key] else value
-        for key, value in now.items()
-        if value != before[key]
-    }

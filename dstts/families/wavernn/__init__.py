@@ -10,11 +10,12 @@ from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.exported import ExportContent
 from dstts.families import Family, Wishes, quoted
+from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.origins import export_at
 from dstts.families.single_starter import plain_starter
 from dstts.families.wavernn import assets, defaults, recipe
 from dstts.families.wavernn.network import WaveRnn
-from dstts.families.wavernn.original import to_original
+from dstts.families.wavernn.original import config_of, to_original
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import DESIGNS
@@ -29,10 +30,14 @@ def _export(checkpoint: Checkpoint) -> ExportContent:
 
 def _starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     """A Tacotron's export as the base means a new vocoder for it."""
+    if wishes.base_is_script:
+        return hparams_starter(ORIGINS, config_of, wishes, clips)
     if wishes.base and (export := export_at(Path(wishes.base))) and export.config["family"] in DESIGNS:
         teacher = f"  mels_from: {quoted(str(export.folder.absolute()))}  # It takes this model's mel settings too."
-        return plain_starter(ORIGINS, replace(wishes, base=None), clips, teacher)
-    return plain_starter(ORIGINS, wishes, clips, "  # mels_from: my-tacotron  # an export, whose mels it learns")
+        return plain_starter(ORIGINS, [defaults.SCHEDULE], replace(wishes, base=None), clips, teacher)
+    return plain_starter(
+        ORIGINS, [defaults.SCHEDULE], wishes, clips, "  # mels_from: my-tacotron  # an export, whose mels it learns"
+    )
 
 
 def _cannot_speak(*_: object) -> NoReturn:

@@ -12,7 +12,6 @@ from dstts.data.dataset import Objection
 from dstts.families import Assets, Limits
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.assets import unreadable
-from dstts.families.single_network import precision_notes
 from dstts.families.wavernn.network import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
@@ -30,7 +29,7 @@ def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Asset
 
 
 def notes(config: Config, assets: Assets) -> list[str]:
-    return [*json.loads(assets.get(FACTS, b"{}")).get("notes", ()), *precision_notes(config)]
+    return list(json.loads(assets.get(FACTS, b"{}")).get("notes", ()))
 
 
 def objection(config: Config, assets: Assets) -> Objection:

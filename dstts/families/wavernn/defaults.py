@@ -7,10 +7,12 @@ from dstts.config.defaults import Defaults
 from dstts.config.evaluation import SCORES
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError
-from dstts.families.single_network import WHOLE_STEP_SECONDS
+from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import open_teacher
+
+SCHEDULE = Stage(reduction=0, steps=1_000_000, clips=32)
 
 
 def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
@@ -18,7 +20,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     small = settings.preset in ("tiny", "small")
     phase = {
         "name": "train",
-        "steps": 1500 if small else 100_000 if settings.base else 1_000_000,
+        "steps": 1500 if small else 100_000 if settings.base else SCHEDULE.steps,
         "lr": {"wavernn": 3e-3 if small else 1e-4},
         "schedule": {"kind": "linear", "warmup": 20, "hold": 0.5, "floor": 0.05} if small else {},
         "clip_norm": {"wavernn": 4.0},
@@ -26,12 +28,12 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     }
     return Defaults(
         model=settings.model_dump(mode="json"),
-        batch=BatchSize(clips=32, micro_seconds=WHOLE_STEP_SECONDS),
+        batch=BatchSize(clips=SCHEDULE.clips, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"wavernn": OptimizerConfig(weight_decay=0)},
         phases={"train": PhaseConfig.model_validate(phase)},
         recipe=({"name": "train"},),
         best="nll",
-        precision="fp32",
+        fp32_only=True,
     )
 
 

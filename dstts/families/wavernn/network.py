@@ -16,8 +16,9 @@ class Residual(nn.Sequential):
         first, second = (nn.Conv1d(width, width, 1, bias=False) for _ in range(2))
         super().__init__(first, BatchNorm(width), nn.ReLU(), second, BatchNorm(width))
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+    def forward(self, x: Tensor, groups: Tensor | None) -> Tensor:  # type: ignore[override]
+        first, first_norm, relu, second, second_norm = self
+        return x + second_norm(second(relu(first_norm(first(x), groups=groups))), groups=groups)
 
 
 class Upsampler(nn.Module):
@@ -45,7 +46,7 @@ class WaveRnn(nn.Module):
         width, inner, self.share = settings.rnn_width, settings.resnet_width, settings.feature_width // 4
         self.resnet_in = nn.Conv1d(bands, inner, 2 * settings.context + 1, bias=False)
         self.resnet_norm = BatchNorm(inner)
-        self.resnet = nn.Sequential(*(Residual(inner) for _ in range(settings.resnet_blocks)))
+        self.resnet = nn.ModuleList(Residual(inner) for _ in range(settings.resnet_blocks))
         self.resnet_out = nn.Conv1d(inner, settings.feature_width, 1)
         self.upsamplers = nn.Sequential(*map(Upsampler, settings.factors))
         self.to_rnns = nn.Linear(1 + bands + self.share, width)
@@ -55,13 +56,16 @@ class WaveRnn(nn.Module):
         self.fc2 = nn.Linear(settings.head_width + self.share, settings.head_width)
         self.fc3 = nn.Linear(settings.head_width, output_of(settings).width)
 
-    def forward(self, previous: Tensor, mels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, previous: Tensor, mels: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The distribution of the sample after each of `previous`, and the norms' moments."""
-        return self.predict(previous, self.conditions(mels), (None, None))[0], moments_of(self)
+        return self.predict(previous, self.conditions(mels, groups), (None, None))[0], moments_of(self)
 
-    def conditions(self, mels: Tensor) -> Tensor:
+    def conditions(self, mels: Tensor, groups: Tensor | None = None) -> Tensor:
         """(clips, frames with the context at both ends, bands) -> (clips, samples, bands + features)"""
-        features = self.resnet_out(self.resnet(self.resnet_norm(self.resnet_in(mels.mT)).relu()))
+        x = self.resnet_norm(self.resnet_in(mels.mT), groups=groups).relu()
+        for block in self.resnet:
+            x = block(x, groups)
+        features = self.resnet_out(x)
         margin = self.context * self.hop
         held = features.mT[:, :, None].expand(-1, -1, self.hop, -1).flatten(1, 2)
         return torch.cat([self.upsamplers(mels.mT)[..., margin:-margin].mT, held], dim=2)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from dstts.config.schema import validate
 from dstts.errors import UserError
 from dstts.exported import ExportContent, Folder
-from dstts.families.fatchord.storage import as_folder, read_stored
+from dstts.families.fatchord.hparams import Hparams
+from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
 from dstts.families.single_network import Base
 from dstts.families.wavernn.network import WaveRnn
@@ -35,18 +37,37 @@ def _names(settings: Settings) -> Rules:
     }
 
 
-def read_model(path: Path) -> Base:
-    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
-    # Its scripts are often given other weights than those that hparams.py was last set for.
-    outputs = shape_of(tensors, "fc3.weight", 2, file, _WHAT)[0]
-    model |= {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
-        "output": "mixture" if outputs == Mixture().width else "mu_law" if hparams["mu_law"] else "linear",
+def _settings(hparams: Hparams, is_mixture: bool) -> dict[str, Any]:
+    samples, hop = hparams["voc_seq_len"], hparams["hop_length"]
+    if not (isinstance(samples, int) and isinstance(hop, int) and hop > 0):
+        raise UserError(f"voc_seq_len and hop_length must be numbers of samples, not {samples!r} and {hop!r}.")
+    return {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+        "output": "mixture" if is_mixture else "mu_law" if hparams["mu_law"] else "linear",
         "upsampling": hparams["voc_upsample_factors"],
+        "crop_frames": max(1, samples // hop),
         "decoding": {
             "piece": hparams["voc_target"] if hparams["voc_gen_batched"] else 0,
             "overlap": hparams["voc_overlap"],
         },
     }
+
+
+def config_of(hparams: Hparams) -> dict[str, Any]:
+    """For training from nothing."""
+    phase = {"name": "train", "steps": hparams["voc_total_steps"], "lr": hparams["voc_lr"]}
+    return {
+        "model": audio_settings(hparams) | _settings(hparams, is_mixture=hparams["voc_mode"] == "MOL"),
+        "batch": {"clips": hparams["voc_batch_size"]},
+        "save": {"every": hparams["voc_checkpoint_every"]},
+        "phases": [phase | {"clip_norm": hparams["voc_clip_grad_norm"] or 0}],
+    }
+
+
+def read_model(path: Path) -> Base:
+    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
+    # Its scripts are often given other weights than those that hparams.py was last set for.
+    outputs = shape_of(tensors, "fc3.weight", 2, file, _WHAT)[0]
+    model |= _settings(hparams, is_mixture=outputs == Mixture().width)
     settings = validate(Settings, model, (str(file),))
     with torch.device("meta"):
         return Base(file, settings.lasting(), to_ours(tensors, WaveRnn(settings), _names(settings)), notes=notes)

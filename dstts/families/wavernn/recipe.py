@@ -19,6 +19,7 @@ from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import TEACHER, as_component, forced_mels, open_teacher
 from dstts.spec import Chance, Draw, Feature, Features, Loss, Modules, Phase, Plan, Recipe, Statistic, Terms
+from dstts.speech.batch_norm import memberships
 from dstts.tensors import load_tensors
 
 _INT16 = 2**15  # Labels are cached as 16-bit numbers, less this.
@@ -27,6 +28,7 @@ _INT16 = 2**15  # Labels are cached as 16-bit numbers, less this.
 class Crops(NamedTuple):
     mels: Tensor  # (clips, frames with the context at both ends, bands)
     labels: Tensor  # (clips, samples + 1)
+    groups: Tensor | None = None  # of batch norm
 
 
 class Cropper:
@@ -48,23 +50,23 @@ class Cropper:
 
     def plan(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
         def load(hand: Sequence[Draw]) -> Crops:
-            crops = [self._crop(draw, features) for draw in hand]
-            return Crops(*map(torch.stack, zip(*crops, strict=True)))
+            mels, labels = map(torch.stack, zip(*(self._crop(draw, features) for draw in hand), strict=True))
+            return Crops(mels, labels, memberships(hand, len(draws), self._settings.norm_clips))
 
         return Plan({"samples": len(draws) * self._samples}, load)
 
-    def _crop(self, draw: Draw, features: Features) -> Crops:
+    def _crop(self, draw: Draw, features: Features) -> tuple[Tensor, Tensor]:
         settings, labels = self._settings, features["labels"](draw.clip)
         hop, context = settings.mel.hop, settings.context
         start = draw.chance.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
         # Beyond its ends a clip is silent, as when speaking.
         mel = window(F.pad(features["mel"](draw.clip).T, (context, 0)), start, settings.crop_frames + 2 * context).T
-        return Crops(mel, labels[start * hop :][: self._samples + 1].long() + _INT16)
+        return mel, labels[start * hop :][: self._samples + 1].long() + _INT16
 
 
 def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
     output = output_of(settings)
-    predicted, moments = parts.wavernn(output.spread(crops.labels[:, :-1]), crops.mels)
+    predicted, moments = parts.wavernn(output.spread(crops.labels[:, :-1]), crops.mels, crops.groups)
     return {"nll": Loss(output.surprise(predicted, crops.labels[:, 1:]).sum(), "samples"), MOMENTS: Statistic(moments)}
 
 
@@ -95,4 +97,4 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
         components[TEACHER], features["mel"] = as_component(teacher), forced_mels(teacher, dataset, settings.scale)
     phase = Phase((ORIGINS.update(partial(losses, settings)),), cropper.plan, features, scored=False)
     # A clip costs the same whatever its length.
-    return Recipe(components, (phase,) * len(config.phase_list), clip_overhead=1000)
+    return Recipe(components, (phase,) * len(config.phase_list), clip_overhead=1000, norm_clips=settings.norm_clips)

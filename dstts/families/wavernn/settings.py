@@ -20,6 +20,7 @@ class Decoding(Section):
 
 class Settings(NetworkSettings):
     mels_from: Place | None = None  # a Tacotron, whose teacher-forced mels it trains on
+    norm_clips: NonNegativeInt = 32  # A clip gives only a few frames.
     depth_db: NegativeFloat = -100  # the level that counts as silence
     output: Literal["mixture", "mu_law", "linear"] = "mixture"
     bits: Annotated[int, Field(ge=2, le=16)] = 9  # of mu_law and linear

@@ -19,6 +19,7 @@ from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.spec import Chance, Draw, Features, Plan
 from dstts.speech.aligner import Utterances
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
 TRAILING_CODES = 10
@@ -54,6 +55,7 @@ class SpeechBatch:
     folding: Folding
     crops: Crops | None
     utterances: Utterances | None
+    dropout: Dropout
     handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
 
 
@@ -160,7 +162,12 @@ class Batches:
             utterances = Utterances.pad([torch.tensor(each) for each in tokens], mels)
         crops = self._crops(hand, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
         reference_mels = self._mels.for_reference(torch.stack(pieces))
-        return SpeechBatch(rows, reference_mels, Folding.of(reference_mels), crops, utterances)
+        lengths, gpt = rows.packing.lengths, settings.gpt
+        widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
+        dropout = (
+            Dropout.packed(hand, lengths, widest) if settings.dropout or settings.attention_dropout else NO_DROPOUT
+        )
+        return SpeechBatch(rows, reference_mels, Folding.of(reference_mels), crops, utterances, dropout)
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""

@@ -31,7 +31,8 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         },
         phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings, config).items()},
         recipe=tuple({"name": name} for name in (("pretrain",) if settings.base else PHASES)),
-        best="codes",
+        best="codes+mel",  # The first hears only the GPT, and the second the vocoder too.
+        compiles=True,
     )
 
 

@@ -73,7 +73,7 @@ class Objective:
             if self.guided:
                 per_code, tolerance = self.settings.frames_per_code, self.settings.guidance.tolerance
                 path = Path.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
-        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding, path)
+        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding, path, batch.dropout)
         losses = {
             "codes": Loss(predicted.code_nll, per="codes"),
             "text": Loss(predicted.text_nll, per="tokens"),

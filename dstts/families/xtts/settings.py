@@ -173,7 +173,7 @@ class Settings(Section):
     base: Annotated[str, Field(min_length=1), AfterValidator(_path_or_hub_id)] | None = None
     preset: Literal["tiny", "xtts-v2"] | None = None
     dropout: Probability = 0.1
-    attention_dropout: Probability | None = None
+    attention_dropout: Probability | None = None  # Any rules out the fused kernels.
     lora: Lora | None = None
     new_tokens: NonNegativeInt = 500  # the most merges to learn for languages that the base lacks
     mel: Mel = Mel()

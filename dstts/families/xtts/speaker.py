@@ -15,7 +15,7 @@ from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some
 from dstts.exported import CONFIG, WEIGHTS, Export
 from dstts.families import Said
-from dstts.families.references import FACTS
+from dstts.families.references import FACTS, reference_audio
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import open_base
@@ -29,10 +29,10 @@ from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.voices import SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
+from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
 from dstts.files import read_text
-from dstts.speech.sentences import split_sentences
 from dstts.tensors import read_tensors, under, with_weights
+from dstts.text.sentences import split_sentences
 
 _SPEAKING = ("gpt", "vocoder", "speaker_encoder")
 
@@ -72,7 +72,7 @@ def _networks(settings: Settings, weights: Mapping[str, Tensor], source: object)
 
 
 class XttsSpeaker:
-    imitates = True
+    imitates = runs_away = True
 
     def __init__(
         self,
@@ -94,10 +94,20 @@ class XttsSpeaker:
     def knows(self, language: str) -> bool:
         return language_tag(language) in self.languages
 
+    def reading(self, sentence: str, language: str) -> str:
+        known = (
+            each for each in self._tokenizer.read(sentence, language) if each == " " or each in self._tokenizer.ids
+        )
+        return "".join(known) if self._tokenizer.encode_known(sentence, language) else ""
+
     def clone(self, recordings: Sequence[AudioFile]) -> Voice:
         if (shortest := min(recordings, key=lambda each: each.seconds)).seconds < SHORTEST_REFERENCE:
             raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
-        return self._clone([recording.read(self._settings.mel.sample_rate) for recording in recordings])
+        rate, seconds = (
+            self._settings.mel.sample_rate,
+            max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds),
+        )
+        return self._clone([reference_audio(recording, rate, seconds) for recording in recordings])
 
     @torch.no_grad()
     def say(
@@ -112,9 +122,9 @@ class XttsSpeaker:
         tokenizer, settings = self._tokenizer, self._settings
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
-            halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3))
+            halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
             return Said.joined([self.say(half, language, voice, temperature, dice, most_seconds) for half in halves])
-        if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language) if character.isalnum()]:
+        if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language)]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:
             return Said(torch.zeros(0), True)

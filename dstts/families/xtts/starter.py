@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from dstts.data.clips import Clip
 from dstts.families import Wishes, quoted
+from dstts.families.starting import as_yaml, remarks
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.coqui.recipe import convert_recipe
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
@@ -14,11 +17,21 @@ LICENCE = "Coqui's published weights, and what is trained from them, are for non
 
 
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+    if wishes.base_is_script:
+        return _from_recipe(wishes)
     location = Settings(base=wishes.required_base()).base
     assert location is not None
     base, minutes = open_base(location), sum(clip.audio.seconds for clip in clips) / 60
-    new_language = language_tag(wishes.language) not in TextTokenizer(base.tokenizer).languages
-
+    known, heard = set(TextTokenizer(base.tokenizer).languages), {language_tag(clip.language) for clip in clips}
+    new_language, lora = bool(heard - known), wishes.lora
+    notes = []
+    if lora is None and heard.isdisjoint(known):
+        lora = True
+        notes.append(
+            "The data has none of the base's languages, so only adapters and the text's tables are trained, and the "
+            "base's own weights stay. --no-lora trains all of them, which makes it forget those languages unless a "
+            "second --data has some."
+        )
     # From 30 s and 10 epochs for ten minutes, to Coqui's own batch and 2 epochs for a thousand hours.
     size = max(1.0, minutes / 10)
     seconds = min(1600, 10 * round(3 * math.sqrt(size)))
@@ -31,10 +44,11 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
         f"# {LICENCE}" if base.from_coqui else None,
+        *remarks(notes),
         "family: xtts",
         "model:",
         f"  base: {quoted(location)}",
-        f"  {'' if wishes.lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
+        f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
         *wishes.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
@@ -49,3 +63,13 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         f"  {off}- {{name: slm_adversarial, epochs: {later[1]}}}  # and against a speech language model",
     ]
     return "".join(f"{line}\n" for line in lines if line)
+
+
+def _from_recipe(wishes: Wishes) -> str:
+    config, notes = convert_recipe(Path(wishes.required_base()))
+    if wishes.lora:
+        config["model"]["lora"] = {"rank": 16}
+    if wishes.all_phases:
+        config["phases"] += [{"name": "joint"}, {"name": "slm_adversarial"}]
+    lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *wishes.data_and_folder(), as_yaml(config)]
+    return "".join(f"{line}\n" for line in lines)

@@ -1,5 +1,6 @@
 """From text to tokens. Training and synthesis both go through here."""
 
+import re
 import unicodedata
 from functools import cache, cached_property
 from importlib import metadata
@@ -8,11 +9,13 @@ from pathlib import Path
 import xxhash
 from tokenizers import Tokenizer
 
+from dstts import text as front_end
 from dstts.errors import UserError, first_line
 from dstts.families.xtts.normalisation import language_tag, normalise
 
 STOP, UNKNOWN, SPACE, START = SPECIAL = "[STOP]", "[UNK]", "[SPACE]", "[START]"
-_LIBRARIES = ("tokenizers", "num2words", "pypinyin", "cutlet", "fugashi", "unidic-lite", "ko-speech-tools")
+_PLAINER = {"\u2019": "'", "\u2018": "'", "\u2013": ",", "\u2014": ",", "\u2026": ".", ";": ",", ":": ",", "!": "."}
+_LIBRARIES = ("tokenizers", "pypinyin", "cutlet", "fugashi", "unidic-lite", "ko-speech-tools")
 
 
 class TextTokenizer:
@@ -35,21 +38,36 @@ class TextTokenizer:
         """Changes whenever the tokens of a text might."""
         return xxhash.xxh3_128_hexdigest(f"{self._serialised} {_normalisation_version()}".encode())
 
+    def read(self, text: str, language: str) -> str:
+        """Normalised. A mark without a token gives way to a plainer one, or is dropped."""
+
+        def known(character: str) -> str:
+            if character in self.ids or unicodedata.category(character)[0] in "LMN":
+                return character
+            plainer = _PLAINER.get(character, " ")
+            return plainer if plainer in self.ids else "" if "'" in (character, plainer) else " "
+
+        normalised = normalise(text, language)
+        if set(normalised) - {" "} <= self.ids.keys():
+            return normalised
+        return re.sub(" (?=[.,;:!?])", "", " ".join("".join(map(known, normalised)).split()))
+
     def unknown(self, text: str, language: str) -> list[str]:
-        """The characters that have no token."""
-        return self.lacks(normalise(text, language))
+        """The letters and digits that have no token."""
+        return self.lacks(self.read(text, language))
 
     def lacks(self, normalised: str) -> list[str]:
         return sorted(character for character in set(normalised) - {" "} if character not in self.ids)
 
     def encode(self, text: str, language: str) -> list[int]:
         """The language's tag, then the text. No start or stop token."""
-        return self.pieces(f"[{language_tag(language)}]{normalise(text, language).replace(' ', SPACE)}")
+        return self.pieces(f"[{language_tag(language)}]{self.read(text, language).replace(' ', SPACE)}")
 
     def encode_known(self, text: str, language: str) -> list[int]:
-        """The same without the unknown characters, which the model has never seen. Empty if nothing is left."""
+        """The same without the unknown characters, which the model has never seen. Empty if no sound is left."""
         tag, *tokens = (token for token in self.encode(text, language) if token != self.unknown_id)
-        return [tag, *tokens] if set(tokens) - {self.ids[SPACE]} else []
+        sounds = any(each.isalnum() and each in self.ids for each in self.read(text, language))
+        return [tag, *tokens] if sounds else []
 
     def pieces(self, text: str) -> list[int]:
         """The ids of text as it stands."""
@@ -60,6 +78,8 @@ class TextTokenizer:
 def _normalisation_version() -> str:
     """Taken from the code itself and from its libraries' versions, so that nobody can forget to raise it."""
     here = Path(__file__)
-    code = b"".join(path.read_bytes() for path in [here, *sorted(here.with_name("normalisation").glob("*.py"))])
+    code = b"".join(
+        path.read_bytes() for path in map(here.with_name, ("text.py", "normalisation.py", "romanisation.py"))
+    )
     libraries = [next((found.version for found in metadata.distributions(name=name)), None) for name in _LIBRARIES]
-    return f"{xxhash.xxh3_128_hexdigest(code)} {libraries} {unicodedata.unidata_version}"
+    return f"{xxhash.xxh3_128_hexdigest(code)} {libraries} {front_end.version()}"

@@ -3,7 +3,7 @@
 from dstts.config.schema import Config
 from dstts.errors import some
 from dstts.families.text_memo import TextMemo
-from dstts.families.xtts.normalisation import language_tag, normalise
+from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import TextTokenizer
 
 
@@ -20,7 +20,7 @@ class TextCheck:
         tokenizer, most = self._tokenizer, self._most_tokens
         if language_tag(language) not in tokenizer.languages:
             return f"the model has no tag for its language, {language}."
-        normalised = normalise(text, language)
+        normalised = tokenizer.read(text, language)
         if unknown := tokenizer.lacks(normalised):
             return f"the model has no token for {some([repr(character) for character in unknown])}."
         # A character is at most one token, so most texts need not be encoded here, on one rank.

@@ -7,7 +7,7 @@ from typing import Any
 
 from dstts.errors import UserError
 from dstts.speech import espeak
-from dstts.speech.words import primary_language
+from dstts.text.languages import primary_language
 
 PACKAGES = {"espeak": "espeakng-loader", "gruut": "gruut"}
 

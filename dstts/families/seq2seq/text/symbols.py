@@ -11,12 +11,13 @@ from typing import Literal
 import xxhash
 from pydantic import field_validator
 
+from dstts import text as front_end
 from dstts.config.values import Section
 from dstts.errors import suggest
 from dstts.families.seq2seq.text import phonemizers
 from dstts.families.seq2seq.text.cleaners import CLEANERS, clean
 from dstts.speech import espeak
-from dstts.speech.words import primary_language
+from dstts.text.languages import primary_language
 
 SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows
 ARPABET = "@"  # begins the symbol of such a phoneme
@@ -53,7 +54,7 @@ class Text(Section):
         for place, piece in enumerate(_IN_BRACES.split(text.strip()) if self.arpabet else [text.strip()]):
             if place % 2:
                 symbols += [ARPABET + phoneme for phoneme in piece.split()]
-            elif words := clean(piece, self.cleaner):
+            elif words := clean(piece, self.cleaner, language):
                 if self.phonemizer != "none":
                     words = phonemizers.phonemize(words, self.pronounced_as(language), self.phonemizer)
                 symbols += " " * piece[0].isspace() + words + " " * piece[-1].isspace()
@@ -64,10 +65,10 @@ class Text(Section):
     def version(self) -> str:
         """Changes whenever the symbols of a text might."""
         sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(espeak.__file__)]
-        packages = ["num2words", "anyascii", *filter(None, [phonemizers.PACKAGES.get(self.phonemizer)])]
+        packages = ["anyascii", *filter(None, [phonemizers.PACKAGES.get(self.phonemizer)])]
         libraries = [found.version for name in packages for found in metadata.distributions(name=name)]
         code = xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
-        return f"{self!r} {code} {libraries} {unicodedata.unidata_version}"
+        return f"{self!r} {code} {libraries} {front_end.version()}"
 
 
 class Inventory(Section):

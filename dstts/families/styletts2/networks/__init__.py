@@ -1,1 +1,1 @@
-"""StyleTTS2's networks, under its tensor names. None draws a random number but for dropout, or sees its padding."""
+"""StyleTTS2's networks, under its tensor names. None draws a random number, or sees its padding."""

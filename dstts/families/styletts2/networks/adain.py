@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dstts.speech.dropout import NO_DROPOUT, Dropout
+
 _EPSILON = 1e-5  # torch's own for a norm
 
 
@@ -103,9 +105,9 @@ class FrameBlock(nn.Module):
         self.conv1x1 = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, bias=False)
         if doubles:
             self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
 
-    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
         """With `real`, (clips, n), no clip depends on its padding. What comes out there means nothing."""
         skip, x = self.conv1x1(x), F.leaky_relu(self.norm1(x, style, real), 0.2)
         if self.doubles:
@@ -113,8 +115,9 @@ class FrameBlock(nn.Module):
             if real is not None:
                 real = real.repeat_interleave(2, dim=1)
                 x = x * real[:, None]
-        x = F.leaky_relu(self.norm2(self.conv1(self.dropout(x)), style, real), 0.2)
-        return (skip + self.conv2(self.dropout(x))) * 0.5**0.5
+        x = self.conv1(dropout[1].channels_first(x, self.dropout))
+        x = F.leaky_relu(self.norm2(x, style, real), 0.2)
+        return (skip + self.conv2(dropout[2].channels_first(x, self.dropout))) * 0.5**0.5
 
 
 class SnakeBlock(nn.Module):

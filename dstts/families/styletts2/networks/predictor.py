@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dstts.families.styletts2.networks.adain import FrameBlock, TokenNorm
 from dstts.families.styletts2.settings import Networks
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
@@ -38,13 +39,13 @@ class _StyledText(nn.Module):
         self.lstms = nn.ModuleList()
         for _ in range(settings.layers):
             self.lstms.extend([_lstm(settings), TokenNorm(settings.width, settings.style_width)])
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = settings.dropout
 
-    def forward(self, text: Tensor, style: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, text: Tensor, style: Tensor, lengths: Lengths, dropout: Dropout) -> Tensor:
         beside = style[:, None].expand(-1, text.shape[1], -1)
-        for layer in self.lstms:
+        for index, layer in enumerate(self.lstms):
             if isinstance(layer, nn.LSTM):
-                text = self.dropout(run_both_ways(layer, torch.cat([text, beside], dim=2), lengths))
+                text = dropout[index](run_both_ways(layer, torch.cat([text, beside], dim=2), lengths), self.dropout)
             else:
                 text = layer(text, style)
         return torch.cat([text, beside], dim=2) * lengths.real[..., None]
@@ -55,7 +56,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.text_encoder = _StyledText(settings)
         self.lstm, self.shared = _lstm(settings), _lstm(settings)
-        self.dropout = nn.Dropout(settings.fixed_dropout(0.5))
+        self.dropout = settings.fixed_dropout(0.5)
         to_logits = nn.Linear(settings.width, settings.longest_duration)
         nn.init.xavier_uniform_(to_logits.weight)
         self.duration_proj = nn.ModuleDict({"linear_layer": to_logits})
@@ -63,28 +64,38 @@ class Predictor(nn.Module):
         self.N, self.N_proj = _contour_blocks(settings), nn.Conv1d(settings.width // 2, 1, 1)
 
     def forward(
-        self, style: Tensor, *, text: Tensor | None = None, lengths: Lengths | None = None, frames: Tensor | None = None
+        self,
+        style: Tensor,
+        *,
+        text: Tensor | None = None,
+        lengths: Lengths | None = None,
+        frames: Tensor | None = None,
+        dropout: Dropout = NO_DROPOUT,
     ) -> Durations | Contours:
         """The trainer calls only this, so it leads to both `durations` and `contours`."""
+        dropout = dropout.if_training(self)
         if text is not None and lengths is not None and frames is None:
-            return self.durations(style, text, lengths)
+            return self.durations(style, text, lengths, dropout["durations"])
         if frames is not None and text is None:
-            return self.contours(style, frames, lengths)
+            return self.contours(style, frames, lengths, dropout["contours"])
         raise TypeError("the predictor takes either `text` with `lengths`, or `frames`")
 
-    def durations(self, style: Tensor, text: Tensor, lengths: Lengths) -> Durations:
+    def durations(self, style: Tensor, text: Tensor, lengths: Lengths, dropout: Dropout = NO_DROPOUT) -> Durations:
         """`style` is (clips, style_width), and `text` is (clips, tokens, width)."""
-        encoded = self.text_encoder(text, style, lengths)
-        logits = self.duration_proj["linear_layer"](self.dropout(run_both_ways(self.lstm, encoded, lengths)))
+        encoded = self.text_encoder(text, style, lengths, dropout)
+        logits = self.duration_proj["linear_layer"](dropout(run_both_ways(self.lstm, encoded, lengths), self.dropout))
         return Durations(logits, encoded.mT)
 
-    def contours(self, style: Tensor, frames: Tensor, lengths: Lengths | None = None) -> Contours:
+    def contours(
+        self, style: Tensor, frames: Tensor, lengths: Lengths | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> Contours:
         """`frames` is `Durations.encoded` spread over time: (clips, width + style_width, n). `lengths` if padded."""
         shared = run_both_ways(self.shared, frames.mT, lengths) if lengths else self.shared(frames.mT)[0]
         pitch = energy = shared.mT.contiguous()
         real = lengths.real if lengths else None
-        for pitch_block, energy_block in zip(self.F0, self.N, strict=True):
-            pitch, energy = pitch_block(pitch, style, real), energy_block(energy, style, real)
+        for index, (pitch_block, energy_block) in enumerate(zip(self.F0, self.N, strict=True)):
+            pitch = pitch_block(pitch, style, real, dropout[f"pitch {index}"])
+            energy = energy_block(energy, style, real, dropout[f"energy {index}"])
             if real is not None and pitch_block.doubles:
                 real = real.repeat_interleave(2, dim=1)
         return Contours(self.F0_proj(pitch)[:, 0], self.N_proj(energy)[:, 0])

@@ -11,6 +11,7 @@ from torchaudio.functional import create_dct
 
 from dstts.errors import UserError
 from dstts.families.styletts2.settings import BANDS, Settings
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import Lengths
 
 HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
@@ -53,17 +54,23 @@ class _Cepstra(nn.Module):
 class _Residuals(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
+        self.dropout = dropout
         self.blocks = nn.ModuleList(
-            nn.Sequential(
-                *(_conv(width, width, 3, dilation=dilation), nn.ReLU(), nn.GroupNorm(_GROUPS, width)),
-                *(nn.Dropout(dropout), _conv(width, width, 3), nn.ReLU(), nn.Dropout(dropout)),
+            nn.ModuleDict(
+                {
+                    "0": _conv(width, width, 3, dilation=dilation),
+                    "2": nn.GroupNorm(_GROUPS, width),
+                    "4": _conv(width, width, 3),
+                }
             )
             for dilation in _DILATIONS
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        for block in self.blocks:
-            x = x + block(x)
+    def forward(self, x: Tensor, dropout: Dropout) -> Tensor:
+        for index, block in enumerate(self.blocks):
+            dilated, norm, plain = block.children()
+            inner = dropout[2 * index].channels_first(norm(dilated(x).relu()), self.dropout)
+            x = x + dropout[2 * index + 1].channels_first(plain(inner).relu(), self.dropout)
         return x
 
 
@@ -85,10 +92,11 @@ class _Reader(nn.Module):
                 "v": _linear(width, 1, bias=False),
             }
         )
-        self.project_to_hidden = nn.Sequential(_linear(2 * width, width), nn.Tanh(), nn.Dropout(dropout))
+        self.project_to_hidden = nn.Sequential(_linear(2 * width, width), nn.Tanh())
+        self.dropout = dropout
         self.project_to_n_symbols = nn.Linear(width, vocabulary)
 
-    def forward(self, heard: Tensor, real: Tensor, tokens: Tensor) -> Aligned:
+    def forward(self, heard: Tensor, real: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
         """`heard` is (clips, frames, width), and `real` (clips, frames)."""
         rnn, layers, width = self.decoder_rnn, self.attention_layer, heard.shape[2]
         locate, widen = layers["location_layer"].children()
@@ -112,7 +120,7 @@ class _Reader(nn.Module):
             state = torch.cat([output, (focus[:, None] @ heard).squeeze(1)], 1)
             states.append(state)
             rows.append(focus)
-        logits = self.project_to_n_symbols(self.project_to_hidden(torch.stack(states[:-1], 1)))
+        logits = self.project_to_n_symbols(dropout(self.project_to_hidden(torch.stack(states[:-1], 1)), self.dropout))
         return Aligned(logits, torch.stack(rows[1:], 1))
 
 
@@ -124,24 +132,40 @@ class TextAligner(nn.Module):
             raise UserError(f"model.aligner.width is {width}. Use a multiple of {_GROUPS} for the `asr` aligner.")
         self.to_mfcc = _Cepstra()
         self.init_cnn = _conv(_CEPSTRA, width, 7, stride=2)
-        self.cnns = nn.Sequential(
-            *(nn.Sequential(_Residuals(width, dropout(0.2)), nn.GroupNorm(1, width)) for _ in range(_STAGES))
+        self.cnns = nn.ModuleList(
+            nn.ModuleList([_Residuals(width, dropout(0.2)), nn.GroupNorm(1, width)]) for _ in range(_STAGES)
         )
         self.projection = _conv(width, width // 2, 1)
         # No loss reads the CTC head, but checkpoints hold it.
         self.ctc_linear = nn.ModuleDict({"0": _linear(width // 2, width), "2": _linear(width, settings.tokens)})
         self.asr_s2s = _Reader(settings.tokens, settings.aligner.embedding_width, width // 2, dropout(0.5))
 
-    def forward(self, mels: Tensor, frames: Lengths, tokens: Tensor, lengths: Lengths, hidden: Tensor) -> Aligned:
+    def forward(
+        self,
+        mels: Tensor,
+        frames: Lengths,
+        tokens: Tensor,
+        lengths: Lengths,
+        hidden: Tensor,
+        dropout: Dropout = NO_DROPOUT,
+    ) -> Aligned:
         """`mels` is (clips, 80, frames), of which `frames` counts pairs. `hidden` marks tokens to read as unknown."""
+        dropout = dropout.if_training(self)["aligner"]
         # Clip by clip, since the group norms would measure the padding.
-        clips = [self._hear(mel[None, :, : 2 * count]) for mel, count in zip(mels, frames.counts, strict=True)]
+        clips = [
+            self._hear(mel[None, :, : 2 * count], dropout.of_clips(slice(clip, clip + 1)))
+            for clip, (mel, count) in enumerate(zip(mels, frames.counts, strict=True))
+        ]
         heard = pad_sequence(clips, batch_first=True).float()
         # The loop's operations are too small to gain from 16 bits, and its running sum would lose by them.
         with torch.autocast(mels.device.type, enabled=False):
-            logits, attention = self.asr_s2s(heard, frames.real, tokens.masked_fill(hidden, _UNKNOWN))
+            logits, attention = self.asr_s2s(heard, frames.real, tokens.masked_fill(hidden, _UNKNOWN), dropout)
         return Aligned(logits, attention * lengths.real[:, :, None])
 
-    def _hear(self, mel: Tensor) -> Tensor:
+    def _hear(self, mel: Tensor, dropout: Dropout) -> Tensor:
         """(1, 80, frames) -> (halved frames, width)"""
-        return self.projection(self.cnns(self.init_cnn(self.to_mfcc(mel))))[0].T
+        x = self.init_cnn(self.to_mfcc(mel))
+        for index, stage in enumerate(self.cnns):
+            residuals, norm = stage.children()
+            x = norm(residuals(x, dropout[index]))
+        return self.projection(x)[0].T

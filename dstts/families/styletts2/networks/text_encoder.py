@@ -6,6 +6,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.families.styletts2.settings import Networks
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
 
 
@@ -33,10 +34,11 @@ class TextEncoder(nn.Module):
         )
         self.lstm = BiLstm(width, width)
 
-    def forward(self, tokens: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, tokens: Tensor, lengths: Lengths, dropout: Dropout = NO_DROPOUT) -> Tensor:
         """(clips, tokens) to (clips, width, tokens), with zeros in the padding."""
         x = self.embedding(tokens).mT
-        for layer in self.cnn:
+        dropout = dropout.if_training(self)["text encoder"]
+        for index, layer in enumerate(self.cnn):
             x = functional.leaky_relu(layer(x * lengths.real[:, None]), 0.2)
-            x = functional.dropout(x, self.dropout, self.training)
+            x = dropout[index].channels_first(x, self.dropout)
         return run_both_ways(self.lstm, x.mT, lengths).mT

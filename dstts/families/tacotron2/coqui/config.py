@@ -21,6 +21,7 @@ from pydantic import (
 from dstts.errors import UserError, dotted
 from dstts.families.seq2seq.text.symbols import SPECIALS
 from dstts.files import parse_json, read_text
+from dstts.scripts import Script
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.
 _PUNCTUATION = "!'(),-.:;? "
@@ -122,7 +123,7 @@ class CoquiConfig(_Keys):
     speaker_embedding_dim: int = 512
 
     gradual_training: list[tuple[NonNegativeInt, PositiveInt, PositiveInt]] | None = None
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt | None = None  # Gradual training does without it.
     epochs: PositiveInt = 1000
     max_audio_len: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = math.inf
     optimizer: str = "RAdam"
@@ -166,6 +167,17 @@ class CoquiConfig(_Keys):
 
 def read_config(path: Path) -> CoquiConfig:
     return checked(parse_json(_COMMENT.sub(lambda found: found[1] or "", read_text(path)), path), path)
+
+
+def read_recipe(path: Path) -> tuple[CoquiConfig, list[str]]:
+    """Also the settings that are left behind."""
+    if not (script := Script(path)).calls("Tacotron2Config"):
+        raise UserError(f"{path} is no recipe for Coqui's Tacotron2: it makes no Tacotron2Config.")
+    tree, unknown = script.keywords("Tacotron2Config")
+    unread = [key for key in tree if key not in {*CoquiConfig.model_fields, *_ONLY} - {"datasets"}]
+    audio = tree["audio"] if isinstance(tree.get("audio"), dict) else {}
+    unread += [f"audio.{key}" for key in audio if key not in Audio.model_fields]
+    return checked(tree | {"model": "tacotron2"}, path), [*unknown, *unread]
 
 
 def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:

@@ -7,12 +7,16 @@ from typing import Any
 from dstts.families.tacotron2.coqui.config import CoquiConfig, OptimizerKeys
 from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
 
+_USUAL_BATCH = 32
+
 
 def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) -> list[dict[str, Any]]:
     """Trained weights go on with the reduction factor that they have reached."""
-    stages = sorted(config.gradual_training or [(0, config.r, config.batch_size)])
+    stages = sorted(config.gradual_training or [(0, config.r, config.batch_size or _USUAL_BATCH)])
     if trained_reduction:
-        batch = next((size for _, r, size in reversed(stages) if r == trained_reduction), config.batch_size)
+        batch = next(
+            (size for _, r, size in reversed(stages) if r == trained_reduction), config.batch_size or stages[-1][2]
+        )
         stages = [(0, trained_reduction, batch)]
     spans = [end - start for start, end in pairwise([0, *(start for start, _, _ in stages[1:])])]
     undrawn = config.epochs * clips - sum(steps * batch for steps, (_, _, batch) in zip(spans, stages, strict=False))

@@ -11,7 +11,7 @@ from dstts.errors import UserError
 from dstts.families.xtts.base import Base
 from dstts.families.xtts.voices import Voice
 from dstts.files import read_json, read_text
-from dstts.pickles import Inert, read_pickle
+from dstts.pickles import read_pickle
 
 MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG = "model.pth", "dvae.pth", "mel_stats.pth", "vocab.json", "config.json"
 SPEAKERS = "speakers_xtts.pth"
@@ -71,7 +71,10 @@ def read_coqui(path: Path) -> Base:
 
 
 def _model_file(path: Path) -> Path:
-    for candidate in (path, path / MODEL, path / "best_model.pth"):
+    """Of a trainer's folder, its best checkpoint, or else its newest."""
+    numbered = [file for file in path.glob("*.pth") if re.fullmatch(r"(best_model|checkpoint)_\d+", file.stem)]
+    numbered.sort(key=lambda file: (file.name.startswith("best"), int(file.stem.rpartition("_")[2])), reverse=True)
+    for candidate in (path, path / MODEL, path / "best_model.pth", *numbered):
         if candidate.is_file():
             return candidate
     raise UserError(f"{path} has neither Coqui's {MODEL} nor a dstts export. Give the model's folder or its .pth file.")
@@ -89,7 +92,7 @@ def _companion(model: Path, name: str, configured: str | None, home: str) -> Pat
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return vars(value) if isinstance(value, Inert) else value if isinstance(value, dict) else {}
+    return value if isinstance(value, dict) else {}
 
 
 def _tidy(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:

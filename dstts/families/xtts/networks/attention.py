@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 from dstts.spec import partly_padding
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 
 SHORTEST_IN_BUCKET = 0.75  # as a share of its longest row
 
 
 class Attention(Protocol):
-    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+    def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
         """(tokens, 3, heads, size) -> (tokens, heads, size)"""
 
 
@@ -45,24 +46,25 @@ class Packing:
         packed = torch.tensor(bounds, dtype=torch.int32)
         return cls(tuple(lengths), packed, tuple(map(tuple, buckets)), torch.tensor(to_buckets), from_buckets)
 
-    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+    def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
+        if dropout.drops(rate):  # A fused kernel would draw masks of its own, which depend on the hardware.
+            rows = map(slice, [0, *accumulate(self.lengths)], accumulate(self.lengths))
+            return torch.cat([_unfused(qkv[row], dropout.of_clips(row), rate) for row in rows])
         if qkv.device.type == "cpu":
-            return self.row_by_row(qkv, dropout)
-        if dropout == 0 and _has_flash_kernel(qkv):
-            return self.variable_length(qkv)
-        return self.bucketed(qkv, dropout)
+            return self.row_by_row(qkv)
+        return self.variable_length(qkv) if _has_flash_kernel(qkv) else self.bucketed(qkv)
 
-    def row_by_row(self, qkv: Tensor, dropout: float) -> Tensor:
+    def row_by_row(self, qkv: Tensor) -> Tensor:
         """No wasted arithmetic, at the price of a kernel for each row."""
-        return torch.cat([_causal(row[None], dropout)[0] for row in qkv.split(self.lengths)])
+        return torch.cat([_causal(row[None])[0] for row in qkv.split(self.lengths)])
 
-    def bucketed(self, qkv: Tensor, dropout: float) -> Tensor:
+    def bucketed(self, qkv: Tensor) -> Tensor:
         """A kernel for each bucket. Padding comes last, so causality already hides it and no mask is needed."""
         grids = qkv.index_select(0, self.to_buckets).split([len(bucket) * bucket[0] for bucket in self.buckets])
         mixed = []
         for bucket, grid in zip(self.buckets, grids, strict=True):
             with partly_padding(useful=sum((length / bucket[0]) ** 2 for length in bucket) / len(bucket)):
-                mixed.append(_causal(grid.unflatten(0, (len(bucket), -1)), dropout).flatten(0, 1))
+                mixed.append(_causal(grid.unflatten(0, (len(bucket), -1))).flatten(0, 1))
         return torch.cat(mixed).index_select(0, self.from_buckets)
 
     def variable_length(self, qkv: Tensor) -> Tensor:
@@ -78,10 +80,20 @@ def _has_flash_kernel(qkv: Tensor) -> bool:
     return fits and qkv.is_cuda and torch.cuda.is_available() and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
 
 
-def _causal(qkv: Tensor, dropout: float) -> Tensor:
+def _causal(qkv: Tensor) -> Tensor:
     """(rows, tokens, 3, heads, size) -> (rows, tokens, heads, size)"""
     query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
-    return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True).transpose(1, 2)
+    return F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2)
+
+
+def _unfused(qkv: Tensor, dropout: Dropout, rate: float) -> Tensor:
+    """One row, with dropout on its attention weights."""
+    query, key, value = qkv.permute(1, 2, 0, 3).unbind()
+    heads, tokens, size = query.shape
+    future = qkv.new_full((tokens, tokens), -torch.inf).triu(1)
+    weights = (query @ key.mT / size**0.5 + future).softmax(2)
+    kept = dropout.kept(rate, tokens, tokens * heads).unflatten(1, (tokens, heads)).permute(2, 0, 1)
+    return ((weights * kept) @ value / (1 - rate)).transpose(0, 1)
 
 
 class LayerCache:
@@ -91,7 +103,7 @@ class LayerCache:
         self._capacity, self._length = capacity, 0
         self._stored: Tensor | None = None  # (2, 1, heads, capacity, size)
 
-    def attend(self, qkv: Tensor, dropout: float) -> Tensor:
+    def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
         tokens, _, heads, size = qkv.shape
         by_head = qkv.permute(1, 2, 0, 3)[:, None]
         if self._stored is None:

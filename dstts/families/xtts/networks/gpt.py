@@ -13,6 +13,7 @@ from dstts.families.xtts.networks.attention import Attention
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.guidance import Path
 from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
+from dstts.speech.dropout import NO_DROPOUT, Dropout
 
 
 def _init_std(width: int) -> float:
@@ -60,19 +61,22 @@ class Block(nn.Module):
         self.ln_2 = nn.LayerNorm(size.width)
         self.mlp = FeedForward(size.width, output_std)
 
-    def forward(self, x: Tensor, attention: Attention, path: Path | None) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, x: Tensor, attention: Attention, path: Path | None, dropout: Dropout
+    ) -> tuple[Tensor, Tensor | None]:
         """Straying is returned, not noted on the side, so that recomputation and ZeRO-3 see its gradient."""
         qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
-        mixed = attention.attend(qkv, self.attention_dropout if self.training else 0.0)
-        return self.after_attention(x, mixed.flatten(1)), path.straying(qkv) if path else None
+        mixed = attention.attend(qkv, dropout, self.attention_dropout)
+        x = self.after_attention(x, mixed.flatten(1), dropout["attention"], dropout["mlp"])
+        return x, path.straying(qkv) if path else None
 
     # These two know nothing of rows, so one compilation serves every batch.
     def before_attention(self, x: Tensor) -> Tensor:
         return self.attn.c_attn(self.ln_1(x))
 
-    def after_attention(self, x: Tensor, mixed: Tensor) -> Tensor:
-        x = x + F.dropout(self.attn.c_proj(mixed), self.dropout, self.training)
-        return x + F.dropout(self.mlp(self.ln_2(x)), self.dropout, self.training)
+    def after_attention(self, x: Tensor, mixed: Tensor, first: Dropout, second: Dropout) -> Tensor:
+        x = x + first(self.attn.c_proj(mixed), self.dropout)
+        return x + second(self.mlp(self.ln_2(x)), self.dropout)
 
 
 class Trunk(nn.Module):
@@ -83,12 +87,12 @@ class Trunk(nn.Module):
         self.ln_f = nn.LayerNorm(size.width)
 
     def forward(
-        self, x: Tensor, by_layer: Sequence[Attention], path: Path | None = None
+        self, x: Tensor, by_layer: Sequence[Attention], path: Path | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
         """(tokens, width), with no dimension for rows. With a path, also how far each head of each layer strays."""
-        x, straying = F.dropout(x, self.dropout, self.training), []
-        for block, attention in zip(self.h, by_layer, strict=True):
-            x, of_layer = block(x, attention, path)
+        x, straying = dropout(x, self.dropout), []
+        for layer, (block, attention) in enumerate(zip(self.h, by_layer, strict=True)):
+            x, of_layer = block(x, attention, path, dropout[layer])
             straying.append(of_layer)
         return self.ln_f(x), torch.cat(straying) if path else None
 
@@ -118,14 +122,13 @@ class Gpt(nn.Module):
         super().__init__()
         self.size = size = model.gpt
         self.start_code, self.stop_code = special_codes(model)
-        attention_dropout = model.dropout if model.attention_dropout is None else model.attention_dropout
         self.conditioning_encoder = ConditioningEncoder(size, model.mel.bands)
         self.conditioning_perceiver = Perceiver(size) if size.perceiver_layers else nn.Identity()
         self.text_embedding = _embedding(size.text_tokens, size.width)
         self.text_pos_embedding = Positions(size.text_positions, size.width)
         self.mel_embedding = _embedding(self.stop_code + 1, size.width)
         self.mel_pos_embedding = Positions(size.code_positions, size.width)
-        self.gpt = Trunk(size, model.dropout, attention_dropout)
+        self.gpt = Trunk(size, model.dropout, model.attention_dropout or 0.0)
         self.final_norm = nn.LayerNorm(size.width)
         self.text_head = nn.Linear(size.width, size.text_tokens)
         self.mel_head = nn.Linear(size.width, self.stop_code + 1)
@@ -147,13 +150,18 @@ class Gpt(nn.Module):
         return self.final_norm(self.gpt(embedded, by_layer)[0])
 
     def forward(
-        self, reference_mels: Tensor, rows: Rows, folding: Folding | None = None, path: Path | None = None
+        self,
+        reference_mels: Tensor,
+        rows: Rows,
+        folding: Folding | None = None,
+        path: Path | None = None,
+        dropout: Dropout = NO_DROPOUT,
     ) -> Prediction:
         voice = self.voice(reference_mels, folding).flatten(0, 1)
         text = self.embed_text(rows.text.inputs, rows.text.positions)
         codes = self.embed_codes(rows.codes.inputs, rows.codes.positions)
         packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
-        hidden, straying = self.gpt(packed, [rows.packing] * self.size.layers, path)
+        hidden, straying = self.gpt(packed, [rows.packing] * self.size.layers, path, dropout.if_training(self))
         states = self.final_norm(hidden)
         text_states, latents = states.index_select(0, rows.text.places), states.index_select(0, rows.codes.places)
         return Prediction(

@@ -2,7 +2,6 @@
 """Chinese numbers in characters. What surrounds a number decides whether it is an amount or a row of digits."""
 
 import re
-import string
 from collections.abc import Callable
 
 _DIGITS = "零一二三四五六七八九"
@@ -13,10 +12,6 @@ _MEASURE_WORDS = (
     "尺尾层山岁岭常幢年座张忽户手扎打担挑捆撮支斗斛斤日旬时春曲更月本条杯板枝根桶棵毫江泡溪炮煲片瓶盆盏盒"
     "盘石砣碗碟秋秒程窠笼管箩箱篮簋粒纪线罐网罗群脚腔袋袭课贯贴跳身辆辈道里针钟钧钱钵铢铺锅锱阙队阵面页顶"
     "颗首"
-)
-_FULL_WIDTH = "".join(chr(ord(mark) + 0xFEE0) for mark in string.punctuation if mark != ".")
-_PUNCTUATION = re.compile(
-    f"[{re.escape(string.punctuation)}{_FULL_WIDTH}｟-､、-〃〈-】〔-〟〰〾〿–—‘’‛-‟…‧﹏·]",
 )
 
 
@@ -48,13 +43,19 @@ def _amounts(text: str) -> str:
     return re.sub(_NUMBER, lambda number: _amount(number[0]), text)
 
 
+def _time(time: str) -> str:
+    hour, minute = _whole(str(int(time[:-3]))), time[-2:]
+    return ("两" if hour == "二" else hour) + "点" + (f"{_whole(minute)}分" if int(minute) else "")
+
+
 def _date(date: str) -> str:
     year, mark, rest = date.rpartition("年")
     return _one_by_one(year) + mark + _amounts(rest)
 
 
-_NUMBER = r"\d+(?:\.\d+)?"
-_START, _END = r"(?:^|\D)", r"(?:\D|$)"
+_NUMBER = r"(?<!\d)\d++(?:\.\d++)?"
+_CURRENCIES = {"$": "美元", "£": "英镑", "€": "欧元", "¥": "元", "￥": "元"}
+_START, _END = r"(?<!\d)", r"(?!\d)"
 _ROUGHLY = "[多余几]?"
 _MONEY = "(?:[千百]万|[亿万千百元块角毛分])"
 _YEAR, _DAY = r"(?:[089]|19\d|20\d)\d年", r"\d\d?月(?:\d\d?[日号])?"
@@ -63,24 +64,24 @@ _LANDLINE = r"(?:0(?:10|2[1-3]|[3-9]\d\d)-?)?[1-9]\d{6,7}"
 
 # In order of precedence. The first group of the pattern goes to the function.
 _READINGS: list[tuple[str, Callable[[str], str]]] = [
+    (rf"{_START}(\d{{1,3}}(?:,\d{{3}})+){_END}", lambda grouped: _whole(grouped.replace(",", ""))),
+    (rf"{_START}([012]?\d[:：][0-5]\d){_END}", _time),
     (f"{_START}({_YEAR}(?:{_DAY})?|{_DAY})", _date),
     (rf"{_START}({_NUMBER}{_ROUGHLY}{_MONEY}(?:\d{_MONEY}?)?)", _amounts),
     (f"{_START}({_MOBILE}){_END}", _one_by_one),
     (f"{_START}({_LANDLINE}){_END}", _one_by_one),
-    (r"(\d+/\d+)", lambda fraction: "分之".join(map(_whole, reversed(fraction.split("/"))))),
+    (r"(?<!\d)(\d++/\d+)", lambda fraction: "分之".join(map(_whole, reversed(fraction.split("/"))))),
     (f"({_NUMBER}%)", lambda share: "百分之" + _amount(share[:-1])),
     (f"({_NUMBER}){_ROUGHLY}(?:[{_MEASURE_WORDS}]|[千微][克米])", _amount),
     (r"(\d{4,32})", _one_by_one),
     (f"({_NUMBER})", _amount),
-    ("([a-z]+二[a-z]+)", lambda name: name.replace("二", "2")),  # Names such as "b2b" get their digit back.
 ]
 
 
 def spell(text: str) -> str:
-    """Lower-case text with its numbers in characters and a comma for each punctuation mark."""
-    text = text.replace("％", "%")
+    text = re.sub(r"([$£€¥￥])(\d[\d,.]*+[万亿]?)", lambda price: price[2] + _CURRENCIES[price[1]], text)
+    text = re.sub(r"(?<=\d)[-–~～](?=\d{1,3}\D)", "到", re.sub(r"(?<![\dA-Za-z])[-−](?=\d)", "负", text))
+    text = text.replace("％", "%").replace("°C", "度").replace("℃", "度")
     for pattern, read in _READINGS:
-        for found in re.findall(pattern, text):
-            # Coqui rewrites the first place where these characters stand, even if the match was a later one.
-            text = text.replace(found, read(found), 1)
-    return _PUNCTUATION.sub(",", text.lstrip("^").rstrip("$"))
+        text = re.sub(pattern, lambda found, read=read: read(found[1]) + found[0][len(found[1]) :], text)  # type: ignore[misc]
+    return text

@@ -1,0 +1,39 @@
+"""From written text to the words that a person would say. Every family trains on them, and speaks them.
+
+num2words has the numbers' words, and Unicode's CLDR, through Babel, each language's number format, months, units and
+currencies. docs/text.md lists the rules.
+"""
+
+import re
+import unicodedata
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import xxhash
+
+from dstts.text import chinese
+from dstts.text.english import PLAIN, Wording
+from dstts.text.languages import SYMBOLS, facts_of, primary_language
+from dstts.text.markup import without_decoration
+from dstts.text.notation import reader_of
+
+
+def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
+    """Letters keep their case, and punctuation stays. Digits stay in a language that num2words lacks."""
+    text, code = without_decoration(unicodedata.normalize("NFC", text)), primary_language(language)
+    if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
+        return text
+    facts = facts_of(language)
+    if re.search("[0-9¼-¾⅓-⅞]", text):
+        text = chinese.spell(text) if code == "zh" else reader_of(language, wording).spell(text)
+    text = facts.written_out(text, {"missus": wording.missus})
+    words = {ord(symbol): f" {word} " for symbol, word in zip(SYMBOLS, facts.symbols.split("|"), strict=False) if word}
+    return " ".join(text.translate(words).split())
+
+
+@cache
+def version() -> str:
+    """Taken from the code itself and from its libraries' versions, so that nobody can forget to raise it."""
+    code = xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return f"{code} {metadata.version('num2words')} {metadata.version('babel')} {unicodedata.unidata_version}"

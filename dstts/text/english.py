@@ -1,0 +1,59 @@
+"""English has its own ways with years, times, prices and fractions."""
+
+import re
+from typing import NamedTuple
+
+from num2words import num2words
+
+
+class Wording(NamedTuple):
+    """Where several readings are right. A published model knows the one that it was trained on."""
+
+    with_and: bool = False  # one hundred and five
+    with_commas: bool = False  # one thousand, two hundred
+    before_cents: str = " and "
+    sterling: bool = False
+    missus: str = "missus"
+    between_letters: str = ""  # of AM and PM
+
+
+PLAIN = Wording()
+MONEY = {  # the whole unit and its hundredth, each in the singular and the plural
+    "USD": ("dollar", "dollars", "cent", "cents"),
+    "GBP": ("pound", "pounds", "penny", "pence"),
+    "EUR": ("euro", "euros", "cent", "cents"),
+    "JPY": ("yen", "yen", "sen", "sen"),
+    "INR": ("rupee", "rupees", "paisa", "paise"),
+}
+MULTIPLES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion", "tn": "trillion"}
+# After these, or without a plural after it, a number of four digits is a year.
+BEFORE_A_YEAR = re.compile(r"\b(?:in|since|until|till|year|circa|during|early|late|mid|the)[ -]$", re.IGNORECASE)
+COUNTED = re.compile(
+    r" (?!(?:was|is|has|as|his|its|this|us|thus|does|less)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
+)
+
+
+def year(number: int) -> str:
+    century, rest = divmod(number, 100)
+    if 2000 <= number < 2010:
+        return num2words(number).replace(" and ", " ")
+    return f"{num2words(century)} {_second_pair(rest) if rest else 'hundred'}"
+
+
+def decade(number: int) -> str:
+    return re.sub("y$", "ie", year(number) if number > 1000 else num2words(number)) + "s"
+
+
+def clock(hour: int, minute: int, half: str, wording: Wording) -> str:
+    """`half` is a, p or nothing."""
+    rest = _second_pair(minute) if minute else "" if half else "o'clock" if 0 < hour <= 12 else "hundred"
+    return " ".join(filter(None, [num2words(hour), rest, half and f"{half.upper()}{wording.between_letters}M"]))
+
+
+def fraction(above: int, below: int) -> str:
+    part = {2: "half", 4: "quarter"}.get(below) or num2words(below, to="ordinal")
+    return f"{num2words(above)} {part if above == 1 else part.replace('half', 'halve') + 's'}"
+
+
+def _second_pair(number: int) -> str:
+    return "oh " * (number < 10) + num2words(number)

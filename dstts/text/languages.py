@@ -1,0 +1,245 @@
+# ruff: noqa: RUF001
+"""What neither num2words nor the CLDR tells about a language."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from babel import Locale
+
+SYMBOLS = "&@%#$£°€+=×"
+# Codes of countries, which datasets give for their languages.
+_OF_COUNTRIES = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn": "vi", "dk": "da", "kr": "ko"}
+
+
+@dataclass(frozen=True)
+class Language:
+    symbols: str = ""  # The words for SYMBOLS, with "|" between them.
+    ordinal: str = ""  # A pattern for what follows the digits of an ordinal.
+    dotted_ordinals: bool = False  # "5." may be one.
+    point: str = ""  # for the decimals that num2words gets wrong
+    to: str = ""  # between the ends of a range
+    clock: tuple[str, str] = ("{}", "{} {}")  # on the hour, and with minutes
+    before_cents: str = ", "
+    of: str = ""  # between "million" and a currency
+    millions: str = ""  # A pattern for the words that multiply an amount.
+    titles: Mapping[str, str] = field(default_factory=dict)  # Their stop never ends a sentence.
+    phrases: Mapping[str, str] = field(default_factory=dict)  # These abbreviations may end one.
+
+    @cached_property
+    def abbreviations(self) -> re.Pattern[str]:
+        """The first group is a title, and the second a phrase."""
+
+        def any_of(table: Mapping[str, str]) -> str:
+            spelt = (re.escape(short).replace(r"\.", r"\.\s?") for short in sorted(table, key=len, reverse=True))
+            return "|".join(each + (r"\b" if "-" in each else r"\.") for each in spelt) or "(?!)"
+
+        return re.compile(rf"(?<![\w.])(?:({any_of(self.titles)})|({any_of(self.phrases)}))", re.IGNORECASE)
+
+    def written_out(self, text: str, spellings: Mapping[str, str]) -> str:
+        def word(found: re.Match[str]) -> str:
+            short, rest = re.sub(r"\s|\.$", "", found[0].lower()), text[found.end() : found.end() + 3]
+            if (long := self.titles.get(short) or self.phrases.get(short)) is None:  # Some letters fold oddly.
+                return found[0]
+            after_name = re.search(r"(?<![.!?] )\b[A-Z]\w+ $", text[max(1, found.start() - 30) : found.start()])
+            if f"{short} {long}" in _STREETS and after_name and not re.match(" [A-Z]", rest):
+                return _STREETS[f"{short} {long}"] + "." * (not rest)
+            stop = "." if found[2] and not rest.strip() else " " * rest[:1].isalnum()
+            return spellings.get(long, long) + stop
+
+        return self.abbreviations.sub(word, text) if "." in text or "-" in text else text
+
+
+_STREETS = {"st saint": "street", "dr doctor": "drive"}
+
+
+def _pairs(table: str) -> dict[str, str]:
+    return dict(entry.split(maxsplit=1) for entry in table.split(","))
+
+
+_ENGLISH_ORDINAL = "st|nd|rd|th"
+LANGUAGES = {
+    "ar": Language(
+        "و|على|في المئة|رقم|دولار|جنيه|درجة|يورو|زائد|يساوي|في",
+        "ون|ين|[ثرى]",
+        point="فاصلة",
+        to="إلى",
+        clock=("{}", "{} و {}"),
+    ),
+    "cs": Language(
+        "a|na|procento|křížek|dolar|libra|stupně|euro|plus|rovná se|krát",
+        dotted_ordinals=True,
+        point="celá",
+        to="až",
+        millions=r"mili[oó]n\w*|miliard\w*|tisíc\w*",
+        titles=_pairs("dr doktor, ing inženýr, p pan"),
+        phrases=_pairs("např například, atd a tak dále, tzv takzvaný"),
+    ),
+    "de": Language(
+        "und|at|Prozent|Raute|Dollar|Pfund|Grad|Euro|plus|gleich|mal",
+        f"[ºª]|{_ENGLISH_ORDINAL}",
+        dotted_ordinals=True,
+        point="Komma",
+        to="bis",
+        clock=("{} Uhr", "{} Uhr {}"),
+        before_cents=" und ",
+        millions="Million(?:en)?|Milliarden?|Billion(?:en)?|Tausend",
+        titles=_pairs(
+            "fr Frau, hr Herr, dr Doktor, prof Professor, st Sankt, co Firma, jr junior, nr Nummer, ca circa,"
+            "z.b zum Beispiel, d.h das heißt, u.a unter anderem, bzw beziehungsweise, ggf gegebenenfalls,"
+            "vgl vergleiche, evtl eventuell, inkl inklusive"
+        ),
+        phrases=_pairs("usw und so weiter, etc et cetera, mio Millionen, mrd Milliarden"),
+    ),
+    "en": Language(
+        "and|at|percent|hash|dollar|pound|degree|euro|plus|equals|times",
+        _ENGLISH_ORDINAL,
+        point="point",
+        to="to",
+        millions="[mb]illion|trillion|thousand",
+        titles=_pairs(
+            "mrs missus, mr mister, ms miz, dr doctor, st saint, co company, jr junior, sr senior, maj major,"
+            "gen general, drs doctors, rev reverend, lt lieutenant, hon honorable, sgt sergeant, capt captain,"
+            "esq esquire, ltd limited, col colonel, ft fort, mt mount, prof professor, sen senator, gov governor,"
+            "vs versus, e.g for example, i.e that is, approx approximately"
+        ),
+        phrases=_pairs("etc et cetera, inc incorporated, corp corporation, dept department, ave avenue"),
+    ),
+    "es": Language(
+        "y|arroba|por ciento|numeral|dolar|libra|grados|euro|más|igual a|por",
+        r"er|\.?[ºª]|[oa]s?",
+        point="punto",
+        to="a",
+        clock=("{} en punto", "{} y {}"),
+        before_cents=" con ",
+        of="de",
+        millions="(?:mil )?mill(?:ón|ones)|bill(?:ón|ones)",
+        titles=_pairs(
+            "sra señora, srta señorita, sr señor, dr doctor, dra doctora, st santo, co compañía, jr junior,"
+            "ltd limitada, p.ej por ejemplo"
+        ),
+        phrases=_pairs("etc etcétera, ud usted, uds ustedes"),
+    ),
+    "fr": Language(
+        "et|arobase|pour cent|dièse|dollar|livre|degrés|euro|plus|égale|fois",
+        "er?|è?re|ème|[ºª]",
+        point="virgule",
+        to="à",
+        clock=("{} heures", "{} heures {}"),
+        before_cents=" et ",
+        of="de",
+        millions="millions?|milliards?",
+        titles=_pairs(
+            "mme madame, mlle mademoiselle, m monsieur, mr monsieur, dr docteur, st saint, co compagnie, jr junior,"
+            "ltd limitée, p.ex par exemple"
+        ),
+        phrases=_pairs("etc et cetera"),
+    ),
+    "hi": Language(
+        "और|ऐट दी रेट|प्रतिशत|हैश|डॉलर|पाउंड|डिग्री|यूरो|धन|बराबर|गुणा",
+        _ENGLISH_ORDINAL,
+        point="दशमलव",
+        to="से",
+        clock=("{} बजे", "{} बजकर {} मिनट"),
+        millions="लाख|करोड़|हज़ार|अरब",
+    ),
+    "hu": Language(
+        "és|kukac|százalék|kettőskereszt|dollár|font|fok|euró|plusz|egyenlő|szor",
+        "-?(?:[aeoö]d)?ik",
+        dotted_ordinals=True,
+        point="egész",
+        clock=("{} óra", "{} óra {}"),
+        millions="millió|milliárd|ezer",
+        titles=_pairs("dr doktor, b bácsi, nőv nővér, pl például, kb körülbelül"),
+        phrases=_pairs("stb és a többi"),
+    ),
+    "it": Language(
+        "e|chiocciola|per cento|cancelletto|dollaro|sterlina|gradi|euro|più|uguale|per",
+        "[ºªaeio]",
+        point="virgola",
+        to="a",
+        clock=("{}", "{} e {}"),
+        before_cents=" e ",
+        of="di",
+        millions="milion[ei]|miliard[oi]",
+        titles=_pairs(
+            "sig signore, dr dottore, dott dottore, prof professore, st santo, co compagnia, jr junior, ltd limitata"
+        ),
+        phrases=_pairs("ecc eccetera"),
+    ),
+    "ko": Language("그리고|에|퍼센트|번호|달러|파운드|도|유로|더하기|는|곱하기", "번째?|[차째]", point="점", to="에서"),
+    "nl": Language(
+        "en|bij|procent|hekje|dollar|pond|graden|euro|plus|is|keer",
+        "(?:d|st)?e",
+        point="komma",
+        to="tot",
+        clock=("{} uur", "{} uur {}"),
+        millions="miljoen|miljard",
+        titles=_pairs("dhr de heer, mevr mevrouw, dr dokter, jhr jonkheer, bijv bijvoorbeeld, o.a onder andere"),
+        phrases=_pairs("enz enzovoort"),
+    ),
+    "pl": Language(
+        "i|małpa|procent|krzyżyk|dolar|funt|stopnie|euro|plus|równa się|razy",
+        f"[ºª]|{_ENGLISH_ORDINAL}",
+        dotted_ordinals=True,
+        point="przecinek",
+        to="do",
+        millions=r"milion\w*|miliard\w*|tysi\w+",
+        titles=_pairs("p pani, m pan, dr doktor, sw święty, św święty, jr junior, np na przykład, ul ulica"),
+        phrases=_pairs("itd i tak dalej"),
+    ),
+    "pt": Language(
+        "e|arroba|por cento|cardinal|dólar|libra|graus|euro|mais|igual a|vezes",
+        r"\.?[ºª]|[oa]s?",
+        point="vírgula",
+        to="a",
+        clock=("{} horas", "{} e {}"),
+        before_cents=" e ",
+        of="de",
+        millions="[mb]ilh(?:ão|ões)",
+        titles=_pairs(
+            "sra senhora, sr senhor, dr doutor, dra doutora, st santo, co companhia, jr júnior, ltd limitada"
+        ),
+        phrases=_pairs("etc et cetera"),
+    ),
+    "ru": Language(
+        "и|собака|процентов|номер|доллар|фунт|градус|евро|плюс|равно|на",
+        "-(?:[йя]|[оь]?е|го)",
+        point="запятая",
+        clock=("{} ноль ноль", "{} {}"),
+        millions=r"миллион\w*|миллиард\w*|тысяч\w*",
+        titles=_pairs("г-жа госпожа, г-н господин, д-р доктор, т.е то есть, т.к так как, ул улица"),
+        phrases=_pairs("т.д так далее, т.п тому подобное"),
+    ),
+    "tr": Language(
+        "ve|at|yüzde|diyez|dolar|sterlin|derece|avro|artı|eşittir|çarpı",
+        "'?(?:[iı]?nc[iı]|u?ncu|ü?ncü)",
+        dotted_ordinals=True,
+        point="virgül",
+        to="ila",
+        millions="milyon|milyar|bin",
+        titles=_pairs("b bay, byk büyük, dr doktor, prof profesör"),
+        phrases=_pairs("vb ve benzeri"),
+    ),
+    "zh": Language("和|在|百分之|号|美元|英镑|度|欧元|加|等于|乘"),  # Its numbers are in chinese.py.
+}
+_DOTTED_ORDINALS = ("da", "et", "fi", "hr", "is", "lv", "no", "nb", "sk", "sl", "sr")
+
+
+def primary_language(code: str) -> str:
+    """`pt` for `pt-BR`."""
+    return re.split("[-_]", code.lower())[0]
+
+
+def language_code(given: str) -> str:
+    """For a code, a country's code or an English name. Empty if it is none of those."""
+    if re.fullmatch(r"[a-z]{2,3}([-_][a-z]+)?", plain := given.lower()):
+        return _OF_COUNTRIES.get(plain, plain)
+    return next((code for code, name in Locale("en").languages.items() if name.lower() == plain), "").lower()
+
+
+@cache
+def facts_of(language: str) -> Language:
+    code = primary_language(language)
+    return LANGUAGES.get(code) or Language(dotted_ordinals=code in _DOTTED_ORDINALS)

@@ -1,0 +1,230 @@
+# ruff: noqa: RUF001
+"""Finding what digits stand for: a date, a time, a price, a measure, a range, an ordinal, a year, or just a number."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from functools import cache
+
+from babel.dates import format_date, get_month_names
+
+from dstts.text import english
+from dstts.text.english import PLAIN, Wording
+from dstts.text.numbers import Numbers
+
+_CURRENCIES = {"R$": "BRL", "US$": "USD", "$": "USD", "£": "GBP", "€": "EUR", "¥": "JPY", "₹": "INR", "₽": "RUB"}
+_CURRENCIES |= {"₩": "KRW", "₺": "TRY", "zł": "PLN", "Kč": "CZK"} | {
+    code: code for code in ("USD", "EUR", "GBP", "CHF")
+}
+_UNITS = {
+    **{"%": "concentr-percent", "°": "angle-degree", "km/h": "speed-kilometer-per-hour", "mph": "speed-mile-per-hour"},
+    **{"km": "length-kilometer", "cm": "length-centimeter", "mm": "length-millimeter", "ft": "length-foot"},
+    **{"kg": "mass-kilogram", "mg": "mass-milligram", "lb": "mass-pound", "lbs": "mass-pound", "oz": "mass-ounce"},
+    **{"ml": "volume-milliliter", "kW": "power-kilowatt", "kWh": "energy-kilowatt-hour", "Hz": "frequency-hertz"},
+    **{"kHz": "frequency-kilohertz", "MHz": "frequency-megahertz", "GHz": "frequency-gigahertz"},
+    **{"MB": "digital-megabyte", "GB": "digital-gigabyte", "TB": "digital-terabyte"},
+    **{"км": "length-kilometer", "кг": "mass-kilogram", "см": "length-centimeter"},
+}
+_START = r"(?<![0-9])"  # It also keeps the search linear in a long run of digits.
+_ALONE = r"(?<![0-9])(?<![0-9][.,:/-])"
+_END = r"(?![0-9]|[.,:/-][0-9])"
+_GERMAN_ARTICLES = "am|im|vom|zum|zur|beim|ins|das|de[mnrs]|die|(?:[kmds]?ein|ihr|unser|jed)(?:e[mnrs]?)?"
+_GERMAN_WEAK_ENDING = re.compile(
+    r"\b(?:am|im|vom|zum|zur|beim|de[mns]|\w+e[mn]|(?:in|an|auf|bei|mit|von) der) $", re.IGNORECASE
+)
+
+Rule = tuple[str, Callable[[re.Match[str]], str | None]]  # None leaves the match to later rules.
+
+
+class Reader:
+    def __init__(self, language: str, wording: Wording) -> None:
+        self._say = say = Numbers(language, wording)
+        self._code, self._facts = say.code, say.facts
+        names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
+        self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
+        marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
+        self._grouped = rf"[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})+,[0-9]{{3}}|(?:[{marks}][0-9]{{3}})+)(?![0-9])"
+        self._rules = [(re.compile(pattern), read) for pattern, read in self._all_rules()]
+        self.dotted_ordinal = re.compile(self._dotted_ordinal())
+
+    def spell(self, text: str) -> str:
+        for pattern, read in self._rules if self._say.known else ():
+            text = pattern.sub(lambda found, read=read: self._apart(found, read(found)), text)  # type: ignore[misc]
+        return text
+
+    def _all_rules(self) -> list[Rule]:
+        """In order of precedence. A rule may leave digits in its result, for the later ones."""
+        say, facts = self._say, self._facts
+        number = rf"{_START}(?:{self._grouped}|[0-9]++)(?:[.,][0-9]++)?"
+        sign = "|".join(map(re.escape, _CURRENCIES))
+        short = "|(?i:bn|mn|tn|[kmb])" if self._code == "en" else ""
+        multiple = rf"(?P<multiple>(?:\s?(?:{facts.millions or '(?!)'}){short})\b)?"
+        units = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
+        hours = "[:h]" if self._code in ("fr", "pt") else r"(?::|\.(?=\d\d Uhr))"
+        rules: list[Rule] = [
+            (r"(?<=[^\W\d_])-(?=[0-9])", lambda found: " "),  # COVID-19
+            (rf"{_ALONE}(?P<y>\d{{4}})-(?P<m>\d\d)-(?P<d>\d\d){_END}", self._date),
+            (rf"{_ALONE}(?P<d>\d\d?)(?P<mark>[./])(?P<m>\d\d?)(?P=mark)(?P<y>\d{{4}}){_END}", self._date),
+            (rf"{_ALONE}(?:\d+-){{2,}}\d+|{_ALONE}\d{{3}}-\d{{4}}{_END}(?<!00)", self._telephone),
+            (rf"(?<![0-9A-Za-z-])(?P<from>{number}(?::\d\d)?)(?:[-–]| – )(?=(?:{sign})?[0-9])", self._range),
+            (rf"(?<![^\s(\[=])[-−–](?=(?:{sign})?[0-9])", lambda found: f"{say.minus} "),
+            (rf"{_ALONE}([01]?\d|2[0-4]){hours}([0-5]\d)(?::([0-5]\d))?{_END}{self._after_a_time()}", self._time),
+            (rf"(?<![A-Z])(?P<sign>{sign})\s?(?P<amount>{number}|\.\d\d){multiple}", self._price),
+            (rf"(?P<amount>{number}){multiple}\s?(?P<sign>{sign})(?![^\W_])", self._price),
+            (rf"({number})\s?(?:[°º]\s?([CF])\b|(℃))", self._temperature),
+            (rf"({number})\s?({units})(?:(?<=[%°])|(?![^\W_]))", self._measure),
+            (self._dotted_ordinal(), self._with_dot),
+            (rf"{_START}({self._grouped}|[0-9]++)({facts.ordinal or '(?!)'})(?![A-Za-zÀ-ž])", self._with_suffix),
+        ]
+        if self._code == "en":
+            rules += [
+                (rf"{_ALONE}(1[0-2]|0?[1-9])()(){self._after_a_time()}(?<=[mM.])", self._time),
+                (r"\bNo\. ?(?=[0-9])", lambda found: "number "),
+                (
+                    rf"\b({self._months}) ([12]\d|3[01]|[1-9]){_END}\b",
+                    lambda found: f"{found[1]} {say.ordinal(found[2])}",
+                ),
+                (rf"{_START}['’]?((?:1\d|20)\d0|[2-9]0)['’]?s\b", lambda found: english.decade(int(found[1]))),
+                (rf"{_ALONE}(?:(\d+) ?)??(?:(?<![0-9])([1-9])/([2-9]|10){_END}|([¼-¾⅓-⅞]))", self._fraction),
+            ]
+        if self._code in ("en", "de", "nl"):
+            rules.append((rf"{_ALONE}(?:1[1-9]|20)\d\d{_END}", self._year))
+        return [
+            *rules,
+            (rf"{_ALONE}(?!{self._grouped})\d++(?:,\d++){{2,}}", lambda found: found[0].replace(",", ", ")),
+            (r"(?<=[0-9])[:/](?=[0-9])", lambda found: " "),
+            (rf"{_ALONE}(?!{self._grouped})\d++(?:\.\d++){{2,}}", self._version),
+            (rf"{number}|(?<!\S)\.[0-9]+", lambda found: say.cardinal(self._plain(found[0]))),
+        ]
+
+    def _after_a_time(self) -> str:
+        if self._code == "en":
+            return r"(?:\s?([aApP])(?:\.\s?[mM]\b(?:\.(?=\s*\S))?|[mM]\b))?"
+        return r"()(?: (?:Uhr|uur|horas|heures|h)\b)?"
+
+    def _dotted_ordinal(self) -> str:
+        """The stop may also end a sentence, so there has to be a sign that it does not."""
+        digits = rf"{_ALONE}([0-9]{{1,3}})\."
+        if self._code == "de":  # Its nouns have capitals.
+            return (
+                rf"(?i:\b(?:{_GERMAN_ARTICLES}) ){digits}(?= ?[^\W\d])|{digits}(?= ?(?:{self._months}|[a-zäöü]|Jahrh))"
+            )
+        return (
+            rf"{digits}(?= ?(?:{self._months}|[a-zß-ÿıčďěňřšťůžőűąćęłńśźżğş]))"
+            if self._facts.dotted_ordinals
+            else "(?!)"
+        )
+
+    def _apart(self, found: re.Match[str], words: str | None) -> str:
+        """With spaces towards the letters around it, as in mp3."""
+        if words is None:
+            return found[0]
+        if self._code == "ko":  # Its counters follow their number at once.
+            return words
+        before, after = (
+            found.string[max(0, found.start() - 1) : found.start()],
+            found.string[found.end() : found.end() + 1],
+        )
+        return " " * before.isalpha() + words + " " * (after.isalpha() and not words.endswith(" "))
+
+    def _plain(self, number: str) -> str:
+        whole = grouped[0] if (grouped := re.match(self._grouped, number)) else ""
+        return re.sub(r"\D", "", whole) + number[len(whole) :].replace(",", ".")
+
+    def _date(self, found: re.Match[str]) -> str | None:
+        year, month, day = (int(found[part]) for part in "ymd")
+        locale = self._say.locale
+        if self._code == "en" and "-" not in found[0] and day <= 12 and locale and locale.territory in (None, "US"):
+            day, month = month, day
+        with suppress(ValueError):
+            written = format_date(date(year, month, day), "long", locale or "en")
+            if self._code == "ru":
+                of_year = self._say.ordinal(str(year), case="g")
+                return f"{self._say.ordinal(str(day), gender='n')} {written.split()[1]} {of_year} года"
+            if self._code == "hu":
+                return written.replace(".", "")
+            return re.sub(r"^1 ", "1er ", written) if self._code == "fr" else written
+        return None
+
+    def _telephone(self, found: re.Match[str]) -> str:
+        return ", ".join(map(self._say.one_by_one, found[0].split("-")))
+
+    def _range(self, found: re.Match[str]) -> str:
+        return f"{found['from']} {self._facts.to} "
+
+    def _time(self, found: re.Match[str]) -> str:
+        hour, minute, second = (int(found[part] or 0) for part in (1, 2, 3))
+        seconds = f" {self._say.cardinal(str(second))}" if second else ""
+        if self._code == "en":
+            return english.clock(hour, minute, found[4] or "", self._say.wording) + seconds
+        words = self._facts.clock[bool(minute)].format(*(self._say.cardinal(str(part)) for part in (hour, minute)))
+        return re.sub(r"\bun heures", "une heure", words.replace("eins Uhr", "ein Uhr")) + seconds
+
+    def _price(self, found: re.Match[str]) -> str:
+        amount, currency = self._plain(found["amount"]), _CURRENCIES[found["sign"]]
+        if not (multiple := (found["multiple"] or "").strip()):
+            return self._say.price(amount, currency)
+        multiple = english.MULTIPLES.get(multiple.lower(), multiple)
+        return " ".join(
+            filter(None, [self._say.cardinal(amount), multiple, self._facts.of, self._say.currency(currency)])
+        )
+
+    def _measure(self, found: re.Match[str]) -> str | None:
+        if (
+            self._code == "it"
+            and found[2] == "°"
+            and re.match(r" (?!all|[a-z]{1,3}\b)[a-z]", found.string[found.end() : found.end() + 6])
+        ):
+            return self._say.ordinal(found[1]) if found[1].isdecimal() else None  # il 3° piano
+        return self._say.measure(self._plain(found[1]), _UNITS[found[2]])
+
+    def _temperature(self, found: re.Match[str]) -> str | None:
+        scale = " Fahrenheit" if found[2] == "F" else " Celsius" * (self._code == "en")  # Elsewhere that is understood.
+        words = self._say.measure(self._plain(found[1]), "angle-degree")
+        return words and words + scale
+
+    def _with_dot(self, found: re.Match[str]) -> str:
+        digits = next(filter(None, found.groups()))
+        article, words = found[0].removesuffix(f"{digits}."), self._say.ordinal(digits) or self._say.cardinal(digits)
+        if self._code == "de":
+            before = found.string[max(0, found.start() - 5) : found.start()] + article
+            words += "n" if _GERMAN_WEAK_ENDING.search(before) else "" if article else "r"
+        return article + words
+
+    def _with_suffix(self, found: re.Match[str]) -> str | None:
+        words, feminine = (
+            self._say.ordinal(re.sub(r"\D", "", found[1])),
+            found[2].lstrip(".") in ("ª", "a", "re", "ère"),
+        )
+        if words and feminine and self._code in ("es", "pt", "it", "fr"):
+            return re.sub(r"o\b", "a", words).replace("premier", "première")
+        return words
+
+    def _fraction(self, found: re.Match[str]) -> str | None:
+        above, below = map(int, unicodedata.normalize("NFKC", found[4]).split("⁄") if found[4] else found.group(2, 3))
+        whole = f"{self._say.cardinal(found[1])} and " if found[1] else ""
+        return whole + english.fraction(above, below) if above < below else None
+
+    def _year(self, found: re.Match[str]) -> str | None:
+        before, after = (
+            found.string[max(0, found.start() - 12) : found.start()],
+            found.string[found.end() : found.end() + 20],
+        )
+        if self._code == "en":
+            is_year = english.BEFORE_A_YEAR.search(before) or not english.COUNTED.match(after)
+        else:
+            is_year = (
+                re.search(rf"(?i:{self._months}|jahre?|jaar|seit|sinds|\bin|anno) $", before)
+                or not after[1:2].isalpha()
+            )
+        return self._say.year(found[0]) if is_year else None
+
+    def _version(self, found: re.Match[str]) -> str:
+        return f" {self._facts.point} ".join(map(self._say.cardinal, found[0].split(".")))
+
+
+@cache
+def reader_of(language: str, wording: Wording = PLAIN) -> Reader:
+    return Reader(language, wording)

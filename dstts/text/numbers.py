@@ -1,0 +1,127 @@
+"""The words for one number, one price or one unit, in any language that num2words has."""
+
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from babel import Locale, UnknownLocaleError
+from babel.numbers import get_currency_name, get_decimal_symbol
+from babel.units import format_unit
+from num2words import CONVERTER_CLASSES, num2words
+
+from dstts.text import english, hindi
+from dstts.text.english import Wording
+from dstts.text.languages import SYMBOLS, facts_of, primary_language
+
+# num2words has no error of its own: each language fails in its own way on a form or a size that it lacks.
+_REFUSALS = (ArithmeticError, AssertionError, LookupError, NotImplementedError, RecursionError, TypeError, ValueError)
+_WITH_PRICES = ("cs", "de", "es", "fr", "it", "nl", "pl", "pt", "ru")  # Elsewhere it names the wrong currency.
+_WITH_WRONG_DECIMALS = ("ar", "en", "hi", "tr")
+_INFLECTED = ("cs", "pl", "ru")  # A unit's name follows its number there, so one word for a symbol will not do.
+_SIGNS = {"USD": "$", "GBP": "£", "EUR": "€", "concentr-percent": "%", "angle-degree": "°"}
+_LONGEST = 15  # digits. More are a code, and are read one by one.
+
+
+class Numbers:
+    """Every number is given as its digits, with a full stop before any decimals."""
+
+    def __init__(self, language: str, wording: Wording) -> None:
+        self.code, self.facts, self.wording = primary_language(language), facts_of(language), wording
+        # Left to itself, num2words would read Filipino ("fil") as Finnish ("fi").
+        self.known = self.code in CONVERTER_CLASSES or self.code == "hi"
+        self.locale = _locale(language.replace("-", "_")) or _locale(self.code)
+        self.decimal_mark = "," if self.locale and get_decimal_symbol(self.locale) == "," else "."
+
+    def cardinal(self, number: str) -> str:
+        whole, _, fraction = number.partition(".")
+        if fraction:
+            return self._decimal(whole or "0", fraction)
+        # In Amharic, num2words can loop for ever from a million up.
+        is_code = len(whole) > (6 if self.code == "am" else _LONGEST) or (len(whole) > 1 and whole[0] == "0")
+        return (not is_code and self._words(int(whole))) or self.one_by_one(whole)
+
+    def one_by_one(self, digits: str) -> str:
+        return " ".join(self._words(int(digit)) or digit for digit in digits)
+
+    def ordinal(self, digits: str, **options: str) -> str | None:
+        return self._words(int(digits), to="ordinal", **options) if len(digits) <= _LONGEST else None
+
+    def year(self, digits: str) -> str:
+        return english.year(int(digits)) if self.code == "en" else self._words(int(digits), to="year") or digits
+
+    @property
+    def minus(self) -> str:
+        return {"cs": "mínus", "pl": "minus", "hi": "ऋण"}.get(self.code) or self._without(self._words(-1), "1")
+
+    def price(self, amount: str, currency: str) -> str:
+        whole, _, fraction = amount.partition(".")
+        if len(fraction) > 2 or len(whole) > _LONGEST:
+            return f"{self.cardinal(amount)} {self.currency(currency, amount)}"
+        units, cents = int(whole or 0), int(fraction.ljust(2, "0"))
+        if not (parts := self._price_parts(units, cents, currency)):
+            rest = [self.facts.before_cents.strip(", "), self.cardinal(str(cents))] if cents else []
+            return " ".join(filter(None, [self.cardinal(str(units)), self.currency(currency, str(units)), *rest]))
+        between = self.wording.before_cents if self.code == "en" else self.facts.before_cents
+        return between.join(parts) if units and cents else parts[bool(cents)]
+
+    def currency(self, currency: str, amount: str = "5") -> str:
+        """Its name after this amount."""
+        count = Decimal(amount[:_LONGEST])
+        if parts := self._price_parts(1 if count == 1 else 5, 0, currency):
+            return parts[0].split(maxsplit=1)[1]
+        if currency == "BRL" and self.code == "pt":  # The CLDR adds the country.
+            return "real" if count == 1 else "reais"
+        return self._symbol(currency) or (get_currency_name(currency, count, self.locale) if self.locale else currency)
+
+    def measure(self, number: str, unit: str) -> str | None:
+        """`unit` is the CLDR's name for it."""
+        if (word := self._symbol(unit)) and (self.code, unit) != ("en", "angle-degree"):
+            return f"{word} {self.cardinal(number)}" if word == "yüzde" else f"{self.cardinal(number)} {word}"
+        if not self.locale or len(number) > _LONGEST:
+            return None
+        written = format_unit(Decimal(number), unit, "long", locale=self.locale)
+        return re.sub(r"\d(?:[\d.,\s]*\d)?", lambda _: self.cardinal(number), written)
+
+    def _symbol(self, name: str) -> str:
+        if name not in _SIGNS or self.code in _INFLECTED or not self.facts.symbols:
+            return ""
+        return self.facts.symbols.split("|")[SYMBOLS.index(_SIGNS[name])]
+
+    def _price_parts(self, units: int, cents: int, currency: str) -> list[str]:
+        if self.code == "en" and currency in english.MONEY:
+            names, sterling = english.MONEY[currency], " sterling" * (self.wording.sterling and currency == "GBP")
+            whole = f"{self.cardinal(str(units))} {names[units != 1]}{sterling}"
+            return [whole, f"{self.cardinal(str(cents))} {names[2 + (cents != 1)]}"]
+        if self.code not in _WITH_PRICES or currency not in ("USD", "GBP", "EUR", "RUB"):
+            return []
+        words = self._words(units + cents / 100, to="currency", currency=currency, separator="|") or ""
+        return [part.strip() for part in words.split("|")] if "|" in words else []
+
+    def _decimal(self, whole: str, fraction: str) -> str:
+        fits = len(whole + fraction) < _LONGEST and int(fraction) and self.code not in _WITH_WRONG_DECIMALS
+        if words := fits and self._words(float(f"{whole}.{fraction}")):
+            return words
+        point = self.facts.point or self._without(self._without(self._words(1.1), "1"), "1")
+        return f"{self.cardinal(whole)} {point} {self.one_by_one(fraction)}"
+
+    def _without(self, words: str | None, digit: str) -> str:
+        return (words or "").replace(self.one_by_one(digit), "", 1).strip()
+
+    def _words(self, number: float, **options: Any) -> str | None:
+        """None if the language has no words for this."""
+        if self.code == "hi":
+            return hindi.words(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
+        with suppress(*_REFUSALS):
+            words = str(num2words(number, lang=self.code, **options))
+            if self.code == "en":
+                words = words if self.wording.with_and else words.replace(" and ", " ")
+                words = words if self.wording.with_commas else words.replace(",", "")
+            return words
+        return None
+
+
+def _locale(name: str) -> Locale | None:
+    with suppress(UnknownLocaleError, ValueError):
+        return Locale.parse(name)
+    return None

@@ -1,0 +1,51 @@
+"""Splitting long text into pieces that a model can say in one breath."""
+
+import re
+
+from dstts.text.languages import facts_of
+from dstts.text.notation import reader_of
+
+_CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»」』)"
+_WIDE_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
+_SENTENCE_END = re.compile(
+    # A full stop ends no sentence after an initial. Chinese and Japanese put no space after theirs.
+    rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])[{_CLOSERS}*_]*+\s+|[{_WIDE_STOPS}]+[{_CLOSERS}]*|\n\s*\n"  # noqa: RUF001
+)
+_INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=[a-z0-9])")  # 9 a.m. today
+_PAUSES = (
+    re.compile("[,;:—،]\\s|[、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]"),
+    re.compile(r"(?<![0-9])(?<![0-9]\.)\s(?![0-9])"),  # A number is read with its neighbours.
+    re.compile(r"\s"),
+)
+
+
+def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:
+    """Sentences of at most `longest` characters. Nothing but white space is lost."""
+    inner = _inner_stops(text, language)
+    ends = [match.end() for match in _SENTENCE_END.finditer(text) if match.start() not in inner]
+    sentences = (" ".join(text[start:end].split()) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    return [piece for sentence in sentences if sentence for piece in _shorten(sentence, longest)]
+
+
+def _inner_stops(text: str, language: str) -> set[int]:
+    """The places of abbreviations and ordinals, whose full stops end no sentence."""
+    spans = [
+        found.span() for pattern in (reader_of(language).dotted_ordinal, _INITIALS) for found in pattern.finditer(text)
+    ]
+    for found in facts_of(language).abbreviations.finditer(text):
+        may_end = found[2] and not text[found.end() : found.end() + 2].strip().islower()
+        spans.append((found.start(), found.end() - bool(may_end)))
+    return {place for span in spans for place in range(*span)}
+
+
+def _shorten(sentence: str, longest: int) -> list[str]:
+    """Cut at the last comma that fits, or else at the last space, or else anywhere."""
+    pieces, start = [], 0
+    while len(sentence) - start > longest:
+        head = sentence[start : start + longest + 2]
+        cuts = ([match.end() for match in pause.finditer(head)] for pause in _PAUSES)
+        fitting = ([cut for cut in found if len(head[:cut].rstrip()) <= longest] for found in cuts)
+        cut = next(filter(None, fitting), [longest])[-1]
+        pieces.append(head[:cut].rstrip())
+        start += cut + (head[cut : cut + 1] == " ")
+    return [*pieces, sentence[start:]]
