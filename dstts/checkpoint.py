@@ -75,6 +75,7 @@ class Manifest(BaseModel):
     position: Position
     config: dict[str, Any]
     changes: list[tuple[int, str]] = []  # each with the last step before it
+    former_run_dirs: list[str] = []  # Configs may still have the paths of those days.
     dataset: str  # the fingerprint of the training clips' names, lengths and texts
     audio: str | None = None  # of their samples. None: from version 1, which also read some datasets differently
     held_out: str | None = None  # of the other clips

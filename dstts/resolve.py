@@ -71,8 +71,8 @@ def _follow_run(source: ConfigSource, path: Path) -> dict[str, Any]:
         if (checkpoint := newest_checkpoint(run_dir)) is None:
             return {}
     stored = checkpoint.manifest.config
-    moved = Relocation.of_run(Path(stored["run_dir"]), run_dir)
-    source.tree = moved.mend(source.tree)
+    for former in (stored["run_dir"], *checkpoint.manifest.former_run_dirs):
+        source.tree = Relocation.of_run(Path(former), run_dir).mend(source.tree)
     # These two decide what is deleted, so leaving them out must not bring back their defaults.
     source.tree["save"] = {key: stored["save"][key] for key in ("keep", "best")} | source.tree.get("save", {})
     return stored

@@ -63,6 +63,9 @@ class Script:
         nodes = {keyword.arg or f"**{ast.unparse(keyword.value)}": keyword.value for keyword in call.keywords}
         for holder in (f"{name}." for name, node in self._assignments if node is call):
             nodes |= {name.removeprefix(holder): node for name, node in self._assignments if name.startswith(holder)}
+        return self._knowable(nodes, unknown, prefix)
+
+    def _knowable(self, nodes: dict[str, ast.expr], unknown: list[str], prefix: str) -> dict[str, Any]:
         settings = {}
         for name, node in nodes.items():
             try:
@@ -92,8 +95,9 @@ class Script:
             case ast.List(items) | ast.Tuple(items):
                 values = [self._value(item, unknown, prefix) for item in items]
                 return values if isinstance(node, ast.List) else tuple(values)
-            case ast.Dict(keys, values):
-                return {self._value(k or v): self._value(v, unknown, prefix) for k, v in zip(keys, values, strict=True)}
+            case ast.Dict(keys, values) if unknown is not None:
+                names = (str(self._value(key or value)) for key, value in zip(keys, values, strict=True))
+                return self._knowable(dict(zip(names, values, strict=True)), unknown, prefix)
             case ast.Call(function, arguments) if ast.unparse(function) in _PATH_FUNCTIONS:
                 return _PATH_FUNCTIONS[ast.unparse(function)](*map(self._value, arguments))
             case ast.Call(_, [], [_, *_]) if unknown is not None:

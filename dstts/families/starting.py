@@ -9,7 +9,7 @@ import yaml
 
 
 def left_behind(settings: Sequence[str]) -> list[str]:
-    return [f"Not carried over: {', '.join(settings)}."] if settings else []
+    return [f"Not carried over: {', '.join(dict.fromkeys(settings))}."] if settings else []
 
 
 def remarks(notes: Iterable[str]) -> list[str]:

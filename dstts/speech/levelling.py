@@ -36,3 +36,7 @@ def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
     power = F.pad(audio.square(), (half, half)).unfold(0, mel.window, mel.hop).mean(1).clamp(min=_SILENCE**2)
     heard = (power > power.max() * 10 ** (-decibels / 10)).nonzero()[:, 0].tolist()
     return audio[min(heard[0] * mel.hop, len(audio) - 1) : (heard[-1] + 1) * mel.hop]
+
+
+def raised(audio: Tensor, lowest_peak: float) -> Tensor:
+    return audio * (lowest_peak / audio.abs().max().clamp(min=_SILENCE)).clamp(min=1) if lowest_peak else audio

@@ -75,6 +75,7 @@ _READINGS: list[tuple[str, Callable[[str], str]]] = [
     (f"({_NUMBER}){_ROUGHLY}(?:[{_MEASURE_WORDS}]|[千微][克米])", _amount),
     (r"(\d{4,32})", _one_by_one),
     (f"({_NUMBER})", _amount),
+    ("(?<=[A-Za-z])(二)(?=[A-Za-z])", lambda two: "2"),  # Names such as "b2b" get their digit back.
 ]
 
 

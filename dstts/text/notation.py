@@ -45,7 +45,8 @@ class Reader:
         names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
         self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
-        self._grouped = rf"[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})+,[0-9]{{3}}|(?:[{marks}][0-9]{{3}})+)(?![0-9])"
+        foreign = r"(?:,[0-9]{2})+,[0-9]{3}|(?:,[0-9]{3}){2,}|,000(?!,)"  # These cannot be meant as decimals.
+        self._grouped = rf"[1-9][0-9]{{0,2}}(?:{foreign}|(?:[{marks}][0-9]{{3}})+)(?![0-9])"
         self._rules = [(re.compile(pattern), read) for pattern, read in self._all_rules()]
         self.dotted_ordinal = re.compile(self._dotted_ordinal())
 
@@ -143,6 +144,8 @@ class Reader:
             if self._code == "ru":
                 of_year = self._say.ordinal(str(year), case="g")
                 return f"{self._say.ordinal(str(day), gender='n')} {written.split()[1]} {of_year} года"
+            if self._code == "en" and written[0].isdigit():
+                return f"the {self._say.ordinal(str(day))} of {written.partition(' ')[2]}"
             if self._code == "hu":
                 return written.replace(".", "")
             return re.sub(r"^1 ", "1er ", written) if self._code == "fr" else written

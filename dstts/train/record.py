@@ -84,6 +84,8 @@ def continue_run(checkpoint: Checkpoint, given: Config, corpus: Corpus) -> Conti
         taken = [change for change in taken if change not in idle]
 
     named = [*map(str, taken), *([] if finished else _of_the_clips(manifest, corpus))]
+    if manifest.config["run_dir"] not in (str(config.run_dir), *manifest.former_run_dirs):
+        manifest.former_run_dirs.append(manifest.config["run_dir"])
     manifest.changes += [(position.step, change) for change in named]
     warnings = [f"changed since step {position.step}: {change}." for change in named]
     if idle:

@@ -89,6 +89,8 @@ def weights_only(source: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, list[s
             f"start_from: none of the weights in {source.folder} fit, since {next(iter(dropped.values()))}. "
             "Undo that, or export that run and give the export as model.base."
         )
-    manifest = source.manifest.model_copy(update={"position": Position(), "components": kept, "changes": []})
+    manifest = source.manifest.model_copy(
+        update={"position": Position(), "components": kept, "changes": [], "former_run_dirs": []}
+    )
     notes = [f"{name} does not start from {source.folder}, since {change}." for name, change in dropped.items()]
     return Checkpoint(source.folder, manifest), notes

@@ -65,6 +65,7 @@ class Saver:
                 position=position,
                 config=job.config.model_dump(mode="json"),
                 changes=previous.manifest.changes if previous else [],
+                former_run_dirs=previous.manifest.former_run_dirs if previous else [],
                 dataset=job.corpus.fingerprint,
                 audio=job.corpus.audio,
                 held_out=job.corpus.held_out,

@@ -6,12 +6,13 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from dstts import run
 from dstts.checkpoint import newest_checkpoint, saved_steps
 from tests.support import xtts
-from tests.support.commands import CHECKOUT
+from tests.support.commands import CHECKOUT, started
 from tests.support.plain_loop import plain_loop
 from tests.support.ranks import start_ranks, wait_until
 from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, metrics, values
@@ -78,3 +79,15 @@ def test_a_full_disk(tmp_path):
     script = [sys.executable, "-m", "tests.cluster.on_a_small_disk", tmp_path]
     done = subprocess.run([*private, *script], cwd=CHECKOUT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_killed_rank_gives_one_error_and_status_1(tmp_path, dataset, ranks):
+    path = xtts.write_config(tmp_path, dataset, phases=[{"name": "codec", "steps": 100_000}])
+    with started("dstts", "train", "--config", path, "--ranks", ranks, log=tmp_path / "log") as process:
+        wait_until(lambda: (metrics := tmp_path / "run/metrics.jsonl").exists() and metrics.stat().st_size)
+        children = psutil.Process(process.pid).children()[0].children()
+        next(child for child in children if child.environ().get("RANK") == str(ranks - 1)).kill()
+        assert process.wait(120) == 1
+    (error,) = (line for line in (tmp_path / "log").read_text().splitlines() if line.startswith("error"))
+    assert f"rank {ranks - 1} has died" in error

@@ -6,6 +6,7 @@ from dstts.errors import UserError
 from dstts.resolve import resolve_config
 from dstts.train.run_folder import write_config
 from tests.support import kokoro, upstream
+from tests.support.commands import command
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "launch").glob("*.yaml"))
 
@@ -30,18 +31,37 @@ def test_left_out_keys_get_the_familys_defaults(resolve):
 
 def test_the_resolved_config_resolves_to_itself(resolve):
     config = resolve("phases: [{name: codec, epochs: 1.5, lr: 1e-5, batch: {clips: 3}}]", "data.language=no")
-    write_config(config)
+    write_config(config, [])
     assert resolve_config(config.run_dir / "config.yaml") == config
     assert config.data.language == "no"
 
 
-def test_a_users_own_file_in_the_run_folder_is_not_lost(resolve):
-    config = resolve()
-    config.run_dir.mkdir()
-    (config.run_dir / "config.yaml").write_text("# mine")
-    write_config(config)
-    write_config(config)
-    assert [path.read_text() for path in config.run_dir.glob("config.*.yaml")] == ["# mine"]
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("lr=1e-5", "Did you mean 'phases.NAME.lr'"),
+        ("keep=3", "Did you mean 'save.keep'"),
+        ("save.best=codes+wer", "only losses can be added"),
+    ],
+)
+def test_a_key_in_the_wrong_place_is_shown_its_own(resolve, override, message):
+    with pytest.raises(UserError, match=message):
+        resolve("", override)
+
+
+def test_a_constant_schedule_has_no_warmup_unless_it_is_given_one(resolve):
+    config = resolve(
+        "phases: [{name: codec, schedule: constant}, {name: pretrain, schedule: {kind: constant, warmup: 7}}]"
+    )
+    assert [phase.schedule.warmup for phase in config.phases] == [0, 7]
+
+
+def test_a_mistake_in_a_shared_key_is_named_before_torch_is_imported(tmp_path):
+    (tmp_path / "run.yaml").write_text("data: {train: here}")
+    script = "import atexit, sys, dstts.cli; atexit.register(lambda: print('torch' in sys.modules)); dstts.cli.main()"
+    output = command("python", "-c", script, "train", "--config", tmp_path / "run.yaml", "lr=1e-5", status=2)
+    assert "phases.NAME.lr" in output
+    assert "False" in output.split()
 
 
 def test_overrides_reach_nested_keys_and_phases_by_name_or_index(resolve):
@@ -64,7 +84,7 @@ def test_a_datasets_keys_survive_in_the_resolved_config(resolve, dataset):
     (source,) = config.data.train
     assert (source.format, source.separator, source.columns) == ("commonvoice", "\t", {"text": "2", "speaker": ""})
     assert source.audio_dir == Path("a/b").absolute()
-    write_config(config)
+    write_config(config, [])
     assert resolve_config(config.run_dir / "config.yaml") == config
 
 

@@ -55,20 +55,23 @@ def test_json_has_every_clip_rejection_and_warning(check, faulty):
         "seconds": 2,
         "line": 2,
     }
-    assert (report["format"], len(report["clips"])) == ("coqui", 15)
+    assert (report["format"], len(report["clips"])) == ("coqui", 14)
     assert first.items() <= report["clips"][0].items()
-    assert [(row["line"], row["audio"]) for row in report["rejected"]] == [(17, "gone"), (18, "slow.wav")]
+    assert [(row["line"], row["audio"]) for row in report["rejected"]] == [
+        (12, "mute.wav"),
+        (17, "gone"),
+        (18, "slow.wav"),
+    ]
     assert [(row["kind"], row["audio"]) for row in report["warnings"]] == [
         ("clipping", "loud.wav"),
         ("silence", "pause.wav"),
-        ("silence", "mute.wav"),
         ("low_rate", "low.wav"),
         ("duplicate", "copy.flac"),
         ("speaking_rate", "fast.wav"),
         ("speaking_rate", "slow.wav"),
     ]
     assert report["speakers"]["bo"] == {"clips": 1, "hours": pytest.approx(6 / 3600)}
-    assert [(bar["from"], bar["clips"]) for bar in report["lengths"]] == [(2, 13), (4, 1), (6, 1)]
+    assert [(bar["from"], bar["clips"]) for bar in report["lengths"]] == [(2, 12), (4, 1), (6, 1)]
 
 
 def test_the_text_shows_the_mapping_a_row_and_what_is_lost(check, faulty):
@@ -78,7 +81,7 @@ def test_the_text_shows_the_mapping_a_row_and_what_is_lost(check, faulty):
         f"first clip: 0.wav | speaker ann | en | {SENTENCE}",
         "metadata.csv, line 18 (slow.wav): it has no text.",
         "line 14 (copy.flac): the same as 3.wav.",
-        "17 rows: 15 kept (0.6 minutes), 2 rejected (0.1 minutes lost)",
+        "17 rows: 14 kept (0.6 minutes), 3 rejected (0.1 minutes lost)",
     ):
         assert expected in text
 
@@ -105,7 +108,7 @@ def test_without_a_config_torch_is_not_imported(faulty):
 
 
 def test_a_config_adds_the_models_limits_and_unknown_characters(check, tmp_path, exported):
-    listing = "a|red|ann\nb|red ☃ ж|ann\nc|blue ☃|bo\nlong|red|bo\nd|blue|bo\n"
+    listing = "a|red|ann\nb|red ø ж ☃|ann\nc|blue ø|bo\nlong|red|bo\nd|blue|bo\n"
     folder = write(tmp_path / "data", {"metadata.csv": listing, "long.wav": Sound(99)} | sounds(names="abcd"))
     data, model = (
         {"train": {"path": str(folder), "columns": "text=2,speaker=3"}},
@@ -114,11 +117,11 @@ def test_a_config_adds_the_models_limits_and_unknown_characters(check, tmp_path,
     config = xtts.write_config(tmp_path, folder, data=data, model=model, phases=[{"name": "pretrain"}])
 
     report = json.loads(check(folder, "--config", config, "--json").out)
-    assert report["unknown_characters"] == {"☃": 2, "ж": 1}
+    assert report["unknown_characters"] == {"ø": 2, "ж": 1}
     assert [(row["line"], row["seconds"]) for row in report["rejected"]] == [(2, 0.5), (3, 0.5), (4, 99)]
     assert f"the model takes {report['limits']['length']}" in report["rejected"][-1]["reason"]
     text = check("--config", config).out
-    assert "U+2603 SNOWMAN" in text
+    assert "U+00F8 LATIN SMALL LETTER O WITH STROKE" in text
     assert "training would not start: 3 of the 5 rows" in text
     with pytest.raises(UserError, match="3 of the 5 rows"):
         intake.read_data(resolve_config(config), None)
@@ -131,12 +134,12 @@ def test_training_shows_the_mapping_and_the_main_warnings(tmp_path, faulty, capf
     shown = capfd.readouterr().err
     for expected in (
         "is read as coqui",
-        "2 row(s) are left out (0.1 minutes)",
+        "3 row(s) are left out (0.1 minutes)",
         "1 clip(s) are clipped",
         "below 16000 Hz",
     ):
         assert expected in shown
-    assert len((config.run_dir / "rejected.txt").read_text().splitlines()) == 2
+    assert len((config.run_dir / "rejected.txt").read_text().splitlines()) == 3
     assert list((config.run_dir / "cache").rglob("*.bin"))
 
 

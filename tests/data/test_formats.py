@@ -123,7 +123,7 @@ def test_lists_that_are_passed_over_are_named(tmp_path):
 def test_a_recording_without_text_and_a_text_without_recording_are_rejected(tmp_path):
     listing = read(write(tmp_path, {"a.txt": A, "b.txt": B, "d.txt": C} | sounds("{}.wav")))
     assert [(row.line, row.reason, row.seconds) for row in listing.rejected] == [
-        (3, "it has no text file of the same name.", 0.5),
+        (3, "it has no text file of the same name. Add one, or use `dstts segment`.", 0.5),
         (4, "d.txt has no audio file of the same name.", 0),
     ]
 
@@ -136,7 +136,7 @@ def test_a_recording_without_text_and_a_text_without_recording_are_rejected(tmp_
         ({"list.xlsx": b"PK"}, "Save it as CSV"),
         ({"train.parquet": b"cut off"}, "cannot read .* as Parquet"),
         ({"train.json": '[\n{"file": "a",\n "text": oops}]'}, "line 2: .* not a valid JSON object"),
-        ({"train.json": '{"sound": "a", "text": "A."}'}, "which column has the audio, among: sound, text"),
+        ({"train.json": '{"sound": "gone", "text": "A."}'}, "which column has the audio, among: sound, text"),
     ],
 )
 def test_an_unclear_folder_is_refused(tmp_path, files, message):

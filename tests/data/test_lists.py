@@ -161,14 +161,14 @@ def test_a_column_that_is_not_there_is_named(tmp_path, header, columns, message)
 def test_a_windows_code_page_follows_from_the_language_and_is_announced(tmp_path, language, encoding, text):
     listing = listed(tmp_path, f"a|{text}\n".encode(encoding), language=language)
     assert listing.clips[0].text == text
-    assert [text in note and "not UTF-8" in note for note in listing.notes] == [True]
+    assert [text in note for note in listing.notes if "not UTF-8" in note] == [True]
 
 
 def test_a_language_column_counts_unless_the_dataset_is_given_one(tmp_path):
-    content = "file|text|locale\n" + rows("{id}|{text}|{who}", ("zh-CN", "", "French"))
+    content = "file|text|locale\n" + rows("{id}|{text}|{who}", ("zh-CN", "Elvish", "French"))
     listing = listed(tmp_path, content)
-    assert [clip.language for clip in listing.clips] == ["zh-cn", "en", "en"]
-    assert "'French' is no code" in listing.notes[0]
+    assert [clip.language for clip in listing.clips] == ["zh-cn", "en", "fr"]
+    assert "'Elvish' is no code" in listing.notes[0]
     assert {clip.language for clip in listed(tmp_path, content, language="de").clips} == {"de"}
 
 

@@ -58,7 +58,7 @@ def test_a_run_killed_while_scoring_catches_up_and_one_rank_scores_as_two_did(tm
 
 def test_whatever_fails_beside_the_training_is_shown_and_costs_nothing(tmp_path, dataset, trained_run):
     soundfile.write(tmp_path / "short.wav", torch.rand(800).numpy(), 16000)
-    for name in ("tensorboard", "report.html/taken", "wandb-id.txt/taken"):
+    for name in (".lock", "tensorboard", "report.html/taken", "wandb-id.txt/taken"):
         (tmp_path / "run" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "run" / name).touch()
     path = xtts.write_config(

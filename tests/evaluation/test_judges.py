@@ -26,7 +26,7 @@ def clips(test_data):
 
 def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, exported):
     line = write_script(Evaluate(clips=1), clips[3:4], clips[4:])[0]
-    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold", voice=line.references[0].path)
+    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold " * 3, voice=line.references[0].path)
     performances = [
         *play_back([line]),
         Performance(line, torch.from_numpy(espeak.say(line.prompt.text, "en-us+f2")), espeak.sample_rate),

@@ -8,7 +8,7 @@ from dstts.families.kokoro.text import VOCABULARY, has_sound, phonemize, tokens_
     [
         ("How joyful, I say: go!", "en", "hˌW ʤˈYfᵊl, I sˈA: ɡˈO!"),
         ("Dr. Lee's (little) button...", "en", "dˈɑktəɹ lˈiz (lˈɪTᵊl) bˈʌtᵊn…"),
-        ("3.5", "en", "θɹˈi pYnt fˈIv"),
+        ("3.5", "en", "θɹˈi pˈYnt fˈIv"),
         ("No air.", "en-gb", "nˈQ ˈɛː."),
         ("lait, lin, weekend", "fr", "lˈɛ, lˈɛ̃, wiːkˈɛnd"),
         ("¿Mucho?", "es", "mˈuʧo?"),

@@ -56,7 +56,7 @@ def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expec
 
 
 def test_a_run_goes_on_on_other_ranks_without_its_base_and_its_cache(tmp_path, dataset, base, comparable, expected):
-    keys = comparable | {"model": {"base": str(shutil.copytree(base, tmp_path / "base"))}}
+    keys = comparable | {"model": comparable["model"] | {"base": str(shutil.copytree(base, tmp_path / "base"))}}
     train(kokoro.write_config(tmp_path, dataset, **keys | {"phases": keys["phases"][:2]}), "phases.1.steps=1")
     shutil.rmtree(tmp_path / "base")
     shutil.rmtree(tmp_path / "run/cache")

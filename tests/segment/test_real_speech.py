@@ -32,6 +32,7 @@ def test_ljspeech_joined_into_one_recording_becomes_a_dataset_that_trains(tmp_pa
     errors = score.substitutions + score.deletions + score.insertions
     print(f"{len(rows)} clips; {errors} errors in {len(score.references[0])} words: {score.wer:.1%}")
     assert score.wer <= 0.15
+    assert not re.search("[0-9]", " ".join(row[1] for row in rows)), "she says fourteen fifty-five, not 1455"
     assert all(1 <= soundfile.info(out / name).duration <= 11.6 for name, _, _ in rows)
 
     output = xtts.train(xtts.write_config(tmp_path, out), ranks=2).output

@@ -49,7 +49,8 @@ def talk(tmp_path_factory, sentences):
 @pytest.fixture
 def segment(tmp_path, whisper, capfd):
     def run(*arguments):
-        line = ["segment", "--out", tmp_path / "ann", "--whisper", whisper, *arguments]
+        usual = {"--out": tmp_path / "ann", "--whisper": whisper}
+        line = ["segment", *(word for pair in usual.items() if pair[0] not in arguments for word in pair), *arguments]
         app(list(map(str, line)), standalone_mode=False)
         return capfd.readouterr().err
 

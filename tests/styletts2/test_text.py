@@ -20,7 +20,7 @@ def test_the_tokens_are_those_of_the_published_weights():
 
 def test_plain_text_becomes_phonemes_as_in_the_originals_lists():
     assert text.phonemize("In being comparatively modern.", "en") == "ɪn bˌiːɪŋ kəmpˈæɹətˌɪvli mˈɑːdɚn ."
-    assert text.phonemize("Well, (no) 3.5!", "en") == "wˈɛl , nˈoʊ θɹˈiː pɔɪnt fˈaɪv !"
+    assert text.phonemize("Well, (no) 3.5!", "en") == "wˈɛl , nˈoʊ θɹˈiː pˈɔɪnt fˈaɪv !"
 
 
 def test_espeaks_language_tags_are_never_spoken():

@@ -5,6 +5,9 @@ import yaml
 
 from dstts.checkpoint import saved_steps
 from dstts.errors import UserError
+from dstts.families.styletts2.bases import load_pretrained
+from dstts.families.styletts2.networks.model import BUILDERS
+from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES
 from dstts.families.styletts2.upstream.keys import leaves
 from dstts.resolve import resolve_config
@@ -135,3 +138,23 @@ def test_it_trains_saves_by_epochs_and_resumes_from_its_resolved_config(fine_tun
     assert "resuming" in train(tmp_path / "run/config.yaml", "phases.slm_adversarial.steps=2").output
     last = [line for line in metrics(tmp_path / "run") if "clips" in line][-1]
     assert (last["step"], last["lr/bert"]) == (8, 2e-5)
+
+
+def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tuning, published):
+    overrides = ["model_params.multispeaker=false", "epochs=3", "loss_params.joint_epoch=2", "trial=false"]
+    overrides += ["evaluate.speak=false", "report=false"]
+    settings = Settings.model_validate(resolve_config(fine_tuning, overrides).model)
+    one, many = (BUILDERS["diffusion"](settings.model_copy(update={"multispeaker": each})) for each in (False, True))
+    load_pretrained(settings, "diffusion", one)
+    load_pretrained(settings.model_copy(update={"multispeaker": True}), "diffusion", many)
+    shared = one.state_dict().keys() & many.state_dict().keys()
+    assert len(one.state_dict()) - len(shared) == 4 * settings.diffusion.layers
+    assert all(one.state_dict()[name].equal(many.state_dict()[name]) for name in shared)
+
+    assert "the denoiser's norms start anew" in train(fine_tuning, *overrides, ranks=3).output
+    assert metrics(fine_tuning.parent / "run")[-1]["phase"] == "slm_adversarial"
+
+
+def test_a_first_stage_of_no_epochs_needs_a_trained_one(two_stages):
+    with pytest.raises(UserError, match="epochs_1st: 0 leaves out stage 1"):
+        resolve_config(two_stages, ["epochs_1st=0"])

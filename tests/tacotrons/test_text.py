@@ -37,7 +37,7 @@ def test_a_language_without_phonemes_says_so():
 
 
 def test_a_long_run_of_digits_is_read_one_by_one():
-    assert clean("$" + "9" * 5000, "english") == "$" + " ".join(["nine"] * 5000)
+    assert clean("$" + "9" * 5000, "english") == "nine " * 5000 + "dollars"
 
 
 def test_blanks_and_ends_surround_the_known_symbols():

@@ -140,7 +140,9 @@ def test_the_stop_loss_trains_only_the_stop_net_and_the_coarse_decoder_spares_th
 
 def test_a_run_is_judged_without_a_speaker_encoder_of_its_own_and_follows_noam(trained):
     lines = metrics(trained("tacotron2") / "run")
-    assert [line["lr/tacotron2"] for line in lines[:3]] == pytest.approx([5e-3 * step / 200 for step in (1, 2, 3)])
+    assert [line["lr/tacotron2"] for line in lines[:3]] == pytest.approx(
+        [5e-3 * step / 3 for step in (1, 2, 3)]
+    )  # a warm-up that fits
     assert 0 < lines[0]["speed/padding"] < 0.6
     assert "eval/runaway" in lines[-1]
     assert 0 < lines[-1]["eval/similarity"] < 0.9

@@ -201,3 +201,10 @@ def test_new_discriminators_learn_alone_before_they_reach_pretrained_weights(tmp
     losses = config.phases[0].losses
     assert all(losses[name].start > 0 for name in ("adversarial", "features", "slm_adversarial") if name in losses)
     assert losses["discriminator"].start == 0
+
+
+def test_a_trainers_folder_gives_its_newest_checkpoint(tmp_path, folder):
+    copy = shutil.copytree(folder, tmp_path / "run", copy_function=os.link)
+    (copy / "model.pth").rename(copy / "checkpoint_1000.pth")
+    (copy / "checkpoint_900.pth").touch()
+    assert open_base(str(copy)).source.name == "checkpoint_1000.pth"

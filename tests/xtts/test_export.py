@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import dstts
 from dstts.checkpoint import newest_checkpoint
+from dstts.cli import app
 from dstts.export import export_run
 from dstts.tensors import under
 from tests.support import xtts
@@ -56,7 +57,7 @@ def test_an_earlier_step_can_be_exported_over_an_earlier_export(tmp_path, traine
 @pytest.mark.parametrize("name", ["notes.txt", "config.json"])
 def test_export_never_overwrites_other_files(tmp_path, trained_run, name):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(dstts.UserError, match="holds more than a dstts export"):
+    with pytest.raises(dstts.UserError, match="is no dstts export"):
         export_run(trained_run, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
@@ -78,19 +79,40 @@ def test_export_falls_back_from_a_truncated_checkpoint_with_a_warning(tmp_path, 
         assert export_run(tmp_path, tmp_path / "export").step == 7
 
 
-def test_the_best_step_has_the_lowest_held_out_loss(tmp_path, trained_run):
-    held_out = {line["step"]: line["eval/codes"] for line in metrics(trained_run) if "eval/codes" in line}
-    assert export_run(trained_run, tmp_path / "export", "best").step == min(held_out, key=held_out.get)
+def test_the_best_step_is_of_the_last_phase_and_hears_the_vocoder_too(tmp_path, trained_run, capsys):
+    lines = [line for line in metrics(trained_run) if "eval/codes" in line and line["phase"] == "slm_adversarial"]
+    best = min(lines, key=lambda line: line["eval/codes"] + line["eval/mel"])
+    app(["export", str(trained_run), "--step", "best", "--out", str(tmp_path / "export")], standalone_mode=False)
+    assert (
+        f"exported step {best['step']} to {tmp_path / 'export'}, from the slm_adversarial phase"
+        in capsys.readouterr().out
+    )
+    assert newest_checkpoint(trained_run).manifest.position.best.value == best["eval/codes"] + best["eval/mel"]
 
 
-@pytest.mark.parametrize("name", ["../outside", "/outside", "assets/../../outside"])
-def test_a_strangers_manifest_cannot_point_outside_its_checkpoint(tmp_path, trained_run, name):
-    copy = shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
-    manifest = json.loads((copy / "checkpoint.json").read_text())
-    manifest["components"]["gpt"]["weights"] = [name]
-    (copy / "checkpoint.json").write_text(json.dumps(manifest))
-    with pytest.raises(dstts.UserError, match=r"is damaged: components\.gpt\.weights"):
-        export_run(copy, tmp_path / "export")
+def test_a_damaged_manifest_is_named_when_the_best_is_taken_from_an_older_one(tmp_path, trained_run):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / "step-8/checkpoint.json").write_text("{")
+    with pytest.warns(UserWarning, match="step-8.*The best up to step 7 is used"):
+        assert export_run(run, tmp_path / "export", "best").step == 7
+
+
+def test_an_export_is_updated_beside_the_files_that_it_has_gained(tmp_path, trained_run, exported):
+    folder = shutil.copytree(exported, tmp_path / "published")
+    (folder / ".git").mkdir()
+    for name in ("README.md", ".git/HEAD", "old.bin"):
+        (folder / name).write_text("mine")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"files": [*config["files"], "old.bin", "../outside"]}))
+    (tmp_path / "outside").touch()
+    export_run(trained_run, folder, 3)
+    assert json.loads((folder / "config.json").read_text())["step"] == 3
+    assert (folder / "README.md").read_text() == (folder / ".git/HEAD").read_text() == "mine"
+    assert ((folder / "old.bin").exists(), (tmp_path / "outside").exists()) == (False, True)
+
+    (folder / "config.json").write_text(json.dumps(config | {"files": []}))
+    with pytest.raises(dstts.UserError, match="dstts did not make"):
+        export_run(trained_run, folder)
 
 
 def test_export_checks_every_name_and_shape(tmp_path, trained_run):
@@ -110,8 +132,8 @@ def test_newer_formats_ask_for_an_upgrade(tmp_path, trained_run, exported):
         (trained_run / "step-8", "checkpoint.json", lambda folder: newest_checkpoint(folder.parent)),
     ):
         copy = shutil.copytree(source, tmp_path / source.name)
-        (copy / file).write_text(json.dumps(json.loads((copy / file).read_text()) | {"format_version": 2}))
-        with pytest.raises(dstts.UserError, match=r"format version 2.*Upgrade dstts"):
+        (copy / file).write_text(json.dumps(json.loads((copy / file).read_text()) | {"format_version": 99}))
+        with pytest.raises(dstts.UserError, match=r"format version 99.*Upgrade dstts"):
             opener(copy)
 
 

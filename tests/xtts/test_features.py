@@ -10,7 +10,7 @@ import torch
 from dstts import intake
 from dstts.families import text_memo
 from dstts.families.clip_index import ClipIndex, text_key
-from dstts.families.xtts import text, text_check
+from dstts.families.xtts import text
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import learn_tokenizer
@@ -96,9 +96,11 @@ def test_tokens_are_keyed_by_text_language_vocabulary_and_normalisation(tmp_path
     monkeypatch.setattr(text, "__file__", str(package / "text.py"))
     monkeypatch.setattr(text, "_normalisation_version", text._normalisation_version.__wrapped__)
     assert TextTokenizer(VOCABULARY).version == versions[0], "where dstts is installed must not count"
-    with (package / "normalisation/numbers.py").open("a") as file:
+    with (package / "normalisation.py").open("a") as file:
         file.write("A_NEW_RULE = 1\n")
-    assert len({*versions, TextTokenizer(VOCABULARY).version}) == 3
+    versions.append(TextTokenizer(VOCABULARY).version)
+    monkeypatch.setattr(text.front_end, "version", lambda: "another")
+    assert len({*versions, TextTokenizer(VOCABULARY).version}) == 4
 
 
 TEXTS = {
@@ -119,9 +121,9 @@ def check_of(tmp_path, dataset, most_tokens=7, **keys):
 
 
 def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
-    normalised, normalise = [], text_check.normalise
+    normalised, lacks = [], TextTokenizer.lacks
     monkeypatch.setattr(text_memo, "TEXTS_PER_FILE", 4)
-    monkeypatch.setattr(text_check, "normalise", lambda *text: normalised.append(text) or normalise(*text))
+    monkeypatch.setattr(TextTokenizer, "lacks", lambda self, text: normalised.append(text) or lacks(self, text))
     for expected in (7, 0):
         check = check_of(tmp_path, dataset)
         assert {text: check(*text) for text in TEXTS} == TEXTS

@@ -22,13 +22,13 @@ def test_language_tag(language, tag):
     [
         ("en", ' Mrs. Lee  said\n"Hi" ', "misess lee said hi"),
         ("en", "$1,200.50 or £3", "one thousand, two hundred dollars, fifty cents or three pounds sterling"),
-        ("en", "the 22nd, 3.25% & 5°", "the twenty-second, three point two five percent and five degree"),
+        ("en", "the 22nd, 3.25% & 5°", "the twenty-second, three point two five percent and five degrees"),
         ("en", "Dr Who came first.", "dr who came first."),
         ("es", "Dra. Gil, 3er piso, 2€", "doctora gil, tercero piso, dos euros"),
         ("fr", "Mme. Roux, 4ème, 1.000,5", "madame roux, quatrième, mille virgule cinq"),
-        ("de", "Fr. Weiß am 3. Mai", "frau weiß am dritte mai"),
+        ("de", "Fr. Weiß am 3. Mai", "frau weiß am dritten mai"),
         ("it", "Sig. Conti, 3° piano", "signore conti, terzo piano"),
-        ("pt-br", "Sr. Paz, 2ª, 16%", "senhor paz, segundo, dezasseis por cento"),
+        ("pt-br", "Sr. Paz, 2ª, 16%", "senhor paz, segunda, dezasseis por cento"),
         ("pl", "P. Lis ma 5€", "pani lis ma pięć euro"),
         ("tr", "İpek 3. katta, %5", "ipek üçüncü katta, yüzde beş"),
         ("ru", "Г-н Ершов, 3-й, 1,000", "господин ершов, третий, одна тысяча"),
@@ -57,7 +57,7 @@ def test_each_language(language, text, expected):
         ("101000元", "十万一千元"),
         ("5块2毛", "五块二毛"),
         ("2/3和0.25", "三分之二和零点二五"),
-        ("编号40082。", "编号四零零八二,"),
+        ("编号40082。", "编号四零零八二。"),
         ("打010-12345678", "打零一零一二三四五六七八"),
         ("打+86 13800000000", "打八六一三八零零零零零零零零"),
         ("b2b", "b2b"),
@@ -70,14 +70,14 @@ def test_chinese_numbers(text, expected):
 @pytest.mark.parametrize(
     ("language", "text", "expected"),
     [
-        ("de", "20,15€", "zwanzig Euro und fünfzehn Cent"),
-        ("pt", "21€", "vinte"),
-        ("ru", "£5 $5", "фунт пять доллар пять"),
-        ("tr", "12.5", "onikincibeş"),
-        ("zh", "第12号有2个", "di4yi1er4hao4you3er4ge4"),
+        ("de", "20,15€", "zwanzig euro und fünfzehn cent"),
+        ("pt", "21€", "vinte e um euros"),
+        ("ru", "£5 $5", "пять британских фунтов стерлингов пять долларов"),
+        ("tr", "12.5", "oniki virgül beş"),
+        ("zh", "第12号有2个", "di4shi2er4hao4you3er4ge4"),
     ],
 )
-def test_coquis_oddities_are_kept(language, text, expected):
+def test_coquis_misreadings_are_not_shared(language, text, expected):
     assert normalise(text, language) == expected
 
 

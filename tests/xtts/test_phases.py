@@ -4,6 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+import soundfile
 import torch
 
 from dstts.checkpoint import Checkpoint, newest_checkpoint
@@ -177,3 +178,21 @@ def test_no_loss_leaves_a_tensor_on_the_cpu(setup, phase):
 def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
     with pytest.raises(RuntimeError, match=r"(?i)device"):
         on_fake_gpu(setup, "pretrain", left_behind=buffer)
+
+
+def test_a_new_vocoder_hears_quiet_narrow_recordings_at_a_fair_level_and_over_its_whole_band(tmp_path, dataset):
+    def crops(data):
+        _, recipe, _ = xtts.recipe_of(
+            xtts.write_config(tmp_path / "run", data, model={"training": {"crop_seconds": 0.4}})
+        )
+        phase, modules = recipe.phases[1], {"codec": recipe.components["codec"].build()}
+        draws, shared = draw(range(9), seed=0, step=1)
+        features = {name: computed(each, modules) for name, each in phase.features.items()}
+        return phase.plan(draws, shared, features).load(draws).crops
+
+    quiet = shutil.copytree(dataset, tmp_path / "quiet")
+    for path in (quiet / "wavs").iterdir():
+        soundfile.write(path, soundfile.read(path)[0] / 30, 8000)
+    assert crops(quiet).band.eq(1).all()
+    assert crops(quiet).audio.abs().amax(1).min() > 0.2
+    assert crops(dataset).band.min() == 0.5  # Wider recordings teach the rest.

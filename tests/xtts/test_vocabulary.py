@@ -18,8 +18,9 @@ def test_a_learnt_tokenizer_has_whole_words_a_language_tag_and_spaces():
 
 def test_unknown_characters_are_named_and_can_be_left_out():
     tokenizer = TextTokenizer(BASE)
-    assert tokenizer.unknown("one жtwo!", "en") == ["!", "ж"]
-    assert tokenizer.encode_known("one жtwo!", "en") == tokenizer.encode("one two", "en")
+    assert tokenizer.unknown("one жtwo!", "en") == ["ж"]
+    assert tokenizer.encode("¡one (two)!", "en") == tokenizer.encode("one two.", "en")
+    assert tokenizer.encode_known("one жtwo", "en") == tokenizer.encode("one two", "en")
     assert tokenizer.encode_known("ж !", "en") == []
 
 

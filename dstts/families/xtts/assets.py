@@ -25,6 +25,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
 from dstts.files import to_json
+from dstts.speech.levelling import raised
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500
@@ -77,7 +78,8 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
     """Each band's root mean square, which the log-mels are divided by."""
     raw = Mels(settings.mel, torch.ones(settings.mel.bands))
-    frames = torch.cat([raw.for_codec(clip.audio.read(settings.mel.sample_rate)) for clip in clips], dim=1)
+    sounds = (raised(clip.audio.read(settings.mel.sample_rate), settings.training.lowest_peak) for clip in clips)
+    frames = torch.cat([raw.for_codec(sound) for sound in sounds], dim=1)
     return frames.double().square().mean(dim=1).sqrt().float()
 
 

@@ -20,6 +20,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.spec import Chance, Draw, Features, Plan
 from dstts.speech.aligner import Utterances
 from dstts.speech.dropout import NO_DROPOUT, Dropout
+from dstts.speech.levelling import raised
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
 TRAILING_CODES = 10
@@ -78,6 +79,18 @@ class Batches:
     def _index(self) -> ClipIndex:
         return ClipIndex(self._clips, self._training_clips)
 
+    @cached_property
+    def _highest_rate(self) -> int:
+        return int(self._clips[: self._training_clips].column("rate").max())
+
+    def _band(self, clip: int) -> float:
+        """The share of the vocoder's band that the losses hear.
+
+        What a recording lacks is left to the base or to wider recordings. Without either, it would stay noise.
+        """
+        rate = self._clips[clip].audio.rate
+        return rate / self._settings.vocoder.sample_rate if self._settings.base or rate < self._highest_rate else 1.0
+
     def text_keys(self) -> Collection[bytes]:
         return self._index.text_keys
 
@@ -90,7 +103,7 @@ class Batches:
         return self._read(clip, speaker_encoder.SAMPLE_RATE)
 
     def _read(self, clip: int, rate: int) -> Tensor:
-        return self._clips[clip].audio.read(rate)
+        return raised(self._clips[clip].audio.read(rate), self._settings.training.lowest_peak)
 
     def _samples(self, clip: int) -> int:
         return self._clips[clip].audio.samples(self._settings.mel.sample_rate)
@@ -208,7 +221,7 @@ class Batches:
             frames=frames,
             audio=torch.stack([window(s, start * hop, frames * hop) for s, start in zip(sounds, starts, strict=True)]),
             real=torch.arange(frames * hop) < left[:, None],
-            band=torch.tensor([self._clips[draw.clip].audio.rate / rate for draw in hand]),
+            band=torch.tensor([self._band(draw.clip) for draw in hand]),
             speakers=torch.stack([speaker(each.clip) for each in references]) if speaker else None,
             speaker_audio=None if speaker else torch.stack([self._speaker_audio(each, read) for each in references]),
         )

@@ -50,6 +50,8 @@ def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Se
         given = {**given, "base": resumed["base"]}
     else:
         start = _sections_of_base(origin.base) if origin.base else PRESETS[str(origin.preset)]
+    if resumed:  # Its codec has learnt the clips at this level.
+        start = overlay(start, {"training": {"lowest_peak": resumed["training"].get("lowest_peak", 0)}})
     settings = validate(Settings, overlay(start, given), at)
 
     if origin.base:

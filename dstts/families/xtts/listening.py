@@ -12,6 +12,7 @@ from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import build_aligner
 from dstts.families.xtts.text import TextTokenizer
 from dstts.speech.aligner import Alignment, align
+from dstts.speech.levelling import raised
 from dstts.tensors import with_weights
 
 
@@ -24,7 +25,7 @@ def listener(checkpoint: Checkpoint) -> Listener | None:
     tokenizer, mels = TextTokenizer(assets[TOKENIZER].decode()), Mels(settings.mel, mel_statistics(assets))
 
     def listen(text: str, language: str, audio: Tensor, rate: int) -> Alignment:
-        mel = mels.for_codec(resample(audio, rate, settings.mel.sample_rate)).T
+        mel = mels.for_codec(raised(resample(audio, rate, settings.mel.sample_rate), settings.training.lowest_peak)).T
         return align(aligner, torch.tensor(tokenizer.encode(text, language)), mel)
 
     return listen

@@ -60,13 +60,15 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, mel_sta
 
     crop_seconds = settings.training.slm_crop_seconds if uses_slm(phase) else settings.training.crop_seconds
     crop_frames = settings.crop_frames(crop_seconds) if vocodes else None
-    codec_settings = f"{settings.mel!r} {mel_statistics.tolist()} {TRAILING_CODES}"
+    codec_settings = f"{settings.mel!r} {mel_statistics.tolist()} {TRAILING_CODES} {settings.training.lowest_peak}"
     features = {
         "tokens": Feature(batches.tokenizer.version, batches.tokens, keys=batches.text_keys),
         "codes": Feature(codec_settings, batches.codec_input, "codec", _encode),
     }
     if vocodes and not trains_speakers:
-        features["speakers"] = Feature("the whole clip", batches.speaker_input, "speaker_encoder", _speaker_vector)
+        features["speakers"] = Feature(
+            f"the whole clip {settings.training.lowest_peak}", batches.speaker_input, "speaker_encoder", _speaker_vector
+        )
     plan = partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns or guided)
     return Phase(tuple(updates), plan, features)
 

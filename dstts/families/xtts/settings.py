@@ -148,6 +148,9 @@ class Training(Section):
     loss_mel_fft: PositiveInt = 1024
     loss_mel_bands: PositiveInt = 80
     loss_floor: PositiveFloat = 1e-4
+    lowest_peak: Share = (
+        0.0  # A quieter clip is raised to it, or it would sink below the floors of the mels and losses.
+    )
 
 
 class Decoding(Section):
@@ -264,6 +267,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "loss_mel_fft": 512,
             "loss_mel_bands": 64,
             "loss_floor": 0.01,
+            "lowest_peak": 0.25,
         },
         # XTTS-v2's penalty would forbid most of a small codebook within a word.
         "decoding": {"temperature": 0, "repetition_penalty": 1, "reference_chunk_seconds": 0.6},

@@ -13,6 +13,7 @@ from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.settings import Settings
+from dstts.speech.levelling import raised
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0
@@ -37,6 +38,7 @@ class Cloner:
         """From audio at the mel rate. The latents are averaged over chunks, the speaker vector over recordings."""
         rate, device = self.settings.mel.sample_rate, self.gpt.mel_head.weight.device
         longest, decoding = round(LONGEST_REFERENCE * rate), self.settings.decoding
+        recordings = [raised(recording, self.settings.training.lowest_peak) for recording in recordings]
         heard = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
         # Without a perceiver, chunks of unequal length give unequally many latents, which cannot be averaged.
         chunk = round(decoding.reference_chunk_seconds * rate) if self.settings.gpt.perceiver_layers else len(heard)

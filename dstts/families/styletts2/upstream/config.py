@@ -175,6 +175,11 @@ def _choose_base(draft: _Draft, course: _Course) -> bool:
     first_stage = course.first_stage_path and folder / course.first_stage_path
     past_first_stage = course.epochs is not None or not course.epochs_1st
 
+    if not (course.epochs_1st or course.epochs or pretrained or (first_stage and first_stage.expanduser().exists())):
+        where = f"at {first_stage}" if first_stage else "in first_stage_path"
+        raise ConfigError(
+            ("epochs_1st",), f"0 leaves out stage 1, and no trained one is {where}. Give one, or some epochs."
+        )
     if not whole and first_stage and (past_first_stage or first_stage.expanduser().exists()):
         draft.put(("model", "base"), str(first_stage.expanduser().absolute()), ("first_stage_path",))
         draft.put(("model", "base_stage"), "first", ("first_stage_path",))

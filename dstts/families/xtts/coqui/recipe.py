@@ -33,7 +33,7 @@ def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
             "batch": {"clips": keys.pop("batch_size", 32) * trainer.pop("grad_accum_steps", 1)},
             "optimizers": {"gpt": keys.pop("optimizer_params", None) or {}},
             "save": {"every": keys.pop("save_step", 10_000), "keep": keys.pop("save_n_checkpoints", 5)},
-            "evaluate": {"sentences": [each["text"] for each in keys.pop("test_sentences", ())]},
+            "evaluate": {"sentences": [each["text"] for each in keys.pop("test_sentences", ()) if "text" in each]},
             "phases": [phase | {"clip_norm": keys.pop("grad_clip", 0) or 0}],
         }
     except (TypeError, KeyError, AttributeError) as error:
