@@ -29,6 +29,8 @@ def write_starter(family: str | None, wishes: Wishes, out: Path) -> None:
             lost = f"{len(rejected)} of the {listing.rows} rows of {listing.source} are left out"
             warnings.warn(f"{lost}, which `dstts check` lists. The first: {rejected[0]}", stacklevel=2)
     clips = listings.training_clips
-    text = starter(replace(wishes, language=wishes.language or clips[0].language), clips)
+    if not wishes.language:
+        wishes = replace(wishes, language=clips[0].language, language_is_assumed=clips[0].language == "en")
+    text = starter(wishes, clips)
     validate(Config, yaml.safe_load(text), (str(wishes.base),))  # A converted setting may be one that cannot work.
     files.write_bytes(out, text.encode())

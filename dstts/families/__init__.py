@@ -91,6 +91,7 @@ class Wishes:
     lora: bool | None  # None: as the family sees fit
     reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
     more_data: tuple[Path, ...] = ()
+    language_is_assumed: bool = False  # Neither the user nor the data has named it.
 
     @property
     def base_is_script(self) -> bool:

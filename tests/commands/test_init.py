@@ -17,6 +17,8 @@ sound = BaseAudioConfig(sample_rate=RATE, mel_fmax=8000, resample=True)
 settings = Tacotron2Config(audio=sound, batch_size=None, gradual_training=[[0, 5, 8], [10, 3, 4]], r=5,
     lr=tuned(), print_step=9)
 settings.epochs = 20
+settings.use_phonemes = True
+settings.phoneme_language = "de"
 """
 XTTS = """
 import os
@@ -65,6 +67,7 @@ def test_a_coqui_recipe_for_tacotron2(init):
     assert (config.family, config.model["mel"]["sample_rate"]) == ("tacotron2", 16000)
     assert [(each.reduction, each.steps, each.batch.clips) for each in config.phases] == [(5, 10, 8), (3, 30, 4)]
     assert "Not carried over: lr, print_step, audio.resample." in told
+    assert config.data.language == "de"
     assert "Not carried over" in path.read_text()
 
 

@@ -19,10 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name.partition(".")[0])
-def project(request, tmp_path, monkeypatch):
+def project(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
@@ -49,10 +48,10 @@ def test_the_config_that_a_run_wrote_finds_the_run_in_its_new_place(project, fam
 @pytest.mark.parametrize("family", RUNS)
 def test_an_export_and_a_checkpoint_speak_as_they_did(project, family):
     def speech(export):
-        voice = dstts.load("tacotron/export", vocoder=export) if family == "wavernn" else dstts.load(export)
+        voice = dstts.load(project / "tacotron/export", vocoder=export) if family == "wavernn" else dstts.load(export)
         return voice.speak(TEXT).audio
 
     expected = np.load(project / family / "speech.npy")
-    np.testing.assert_allclose(speech(f"{family}/export"), expected, atol=0.01 * abs(expected).max())
+    np.testing.assert_allclose(speech(project / family / "export"), expected, atol=0.01 * abs(expected).max())
     export_run(project / family / "run", project / family / "export")
-    np.testing.assert_allclose(speech(f"{family}/export"), expected, atol=0.01 * abs(expected).max())
+    np.testing.assert_allclose(speech(project / family / "export"), expected, atol=0.01 * abs(expected).max())

@@ -83,7 +83,7 @@ def test_one_run_goes_through_both_stages(two_stages):
 
 
 def test_a_first_stage_in_log_dir_is_taken_up(two_stages, tmp_path):
-    with pytest.raises(UserError, match=r"\(first_stage_path\).*nothing at .*first_stage.pth"):
+    with pytest.raises(UserError, match=r"epochs_1st: 0 leaves out stage 1.* at .*first_stage.pth"):
         resolve_config(two_stages, ["epochs_1st=0"])
     upstream.write_checkpoint(tmp_path / "run/first_stage.pth")
     config = resolve_config(two_stages)
@@ -153,8 +153,3 @@ def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tunin
 
     assert "the denoiser's norms start anew" in train(fine_tuning, *overrides, ranks=3).output
     assert metrics(fine_tuning.parent / "run")[-1]["phase"] == "slm_adversarial"
-
-
-def test_a_first_stage_of_no_epochs_needs_a_trained_one(two_stages):
-    with pytest.raises(UserError, match="epochs_1st: 0 leaves out stage 1"):
-        resolve_config(two_stages, ["epochs_1st=0"])

@@ -64,8 +64,8 @@ def test_a_moved_fine_tune_resumes_and_keeps_its_checkpoints_and_its_past(projec
         str(project / "base"),
     )
 
-    train(project / "run.yaml", "phases.1.steps=4", "save.keep=1", "save.best=none")
-    assert saved_steps(project / "run") == [7]
+    train(project / "run.yaml", "phases.1.steps=4", "save.keep=1")
+    assert {*saved_steps(project / "run")} == {7, newest_checkpoint(project / "run").manifest.position.best.step}
 
 
 def test_another_base_is_another_run(project, trained):

@@ -62,13 +62,13 @@ def test_the_heads_that_already_follow_are_the_guided_ones():
 
 def test_guidance_alone_pulls_the_heads_in_under_zero3_with_recomputation_and_resumes(tmp_path, dataset, exported):
     silent = dict.fromkeys(("codes", "text"), 0)
-    phase = xtts.steady("pretrain", steps=10, lr=2e-2, freeze=["vocoder", "aligner"])
+    phase = xtts.steady("pretrain", steps=6, lr=2e-2, freeze=["vocoder", "aligner"])
     phase["losses"] = silent | {"guidance": {"weight": 1, "warmup": 0}}
     path = xtts.write_config(
         tmp_path,
         dataset,
         model={"guidance": {"tolerance": 0}},
-        phases=[{"name": "pretrain", "steps": 1, "freeze": ["vocoder"]}, phase],
+        phases=[{"name": "pretrain", "steps": 1, "lr": 2e-4, "freeze": ["vocoder"]}, phase],
         batch={"clips": 9},
         deepspeed=xtts.releasing_zero3(tmp_path),
         activation_checkpointing=True,

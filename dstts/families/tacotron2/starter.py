@@ -1,6 +1,7 @@
 """The config that `dstts init` writes for Tacotron2: from a Coqui config, for trained weights, or from nothing."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dstts.data.clips import Clip
@@ -16,6 +17,7 @@ from dstts.families.tacotron2.coqui.layout import CONFIG
 from dstts.families.tacotron2.coqui.reading import config_beside, find_weights, model_of
 from dstts.families.tacotron2.defaults import GRADUAL
 from dstts.families.tacotron2.design import DESIGN
+from dstts.text.languages import primary_language
 
 
 def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
@@ -38,6 +40,8 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         notes.append("It trains from nothing, and takes its symbols from the data.")
         if find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
+    if wishes.language_is_assumed and config.use_phonemes and config.phoneme_language:
+        wishes = replace(wishes, language=primary_language(config.phoneme_language))
     phases, sentences = training.phases_of(config, len(clips), reduction), training.sentences_of(config)
     notes += training.remarks(config, sum(phase["steps"] for phase in phases))
     lines = [
