@@ -19,7 +19,7 @@ DROPPED = "logs/dropped-metrics.jsonl"
 UNSAVED = ".unsaved"  # It tells a run that has not saved yet from one whose checkpoints were taken away.
 _CONFIG, _CONFIG_BESIDE_ANOTHER = "config.yaml", "dstts-config.yaml"
 _HEADER = "# Written by dstts at each start, with every default filled in. It is itself valid for --config.\n"
-_REPLACED = (METRICS, _CONFIG_BESIDE_ANOTHER, "report.html", "rejected.txt", "evaluation")
+_REPLACED = (METRICS, _CONFIG_BESIDE_ANOTHER, "report.html", "rejected.txt", "evaluations")
 
 
 def config_path(run_dir: Path) -> Path:
