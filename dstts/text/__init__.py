@@ -18,12 +18,14 @@ from dstts.text.languages import SYMBOLS, facts_of, primary_language
 from dstts.text.markup import without_decoration
 from dstts.text.notation import reader_of
 
+_JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユーロ", "%": "パーセント", "°": "度"})
+
 
 def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     """Letters keep their case, and punctuation stays. Digits stay in a language that num2words lacks."""
     text, code = without_decoration(unicodedata.normalize("NFC", text)), primary_language(language)
     if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
-        return text
+        return re.sub(r"([$£€])(\d(?:[\d,.]*\d)?)", r"\2\1", text).translate(_JAPANESE_UNITS)
     facts = facts_of(language)
     if re.search("[0-9¼-¾⅓-⅞]", text):
         text = chinese.spell(text) if code == "zh" else reader_of(language, wording).spell(text)

@@ -22,6 +22,7 @@ class Language:
     to: str = ""  # between the ends of a range
     clock: tuple[str, str] = ("{}", "{} {}")  # on the hour, and with minutes
     before_cents: str = ", "
+    cents: str = ""  # their name, where num2words has no prices and a person would say it
     of: str = ""  # between "million" and a currency
     millions: str = ""  # A pattern for the words that multiply an amount.
     titles: Mapping[str, str] = field(default_factory=dict)  # Their stop never ends a sentence.
@@ -168,7 +169,13 @@ LANGUAGES = {
         ),
         phrases=_pairs("ecc eccetera"),
     ),
-    "ko": Language("그리고|에|퍼센트|번호|달러|파운드|도|유로|더하기|는|곱하기", "번째?|[차째]", point="점", to="에서"),
+    "ko": Language(
+        "그리고|에|퍼센트|번호|달러|파운드|도|유로|더하기|는|곱하기",
+        "번째?|[차째]",
+        point="점",
+        to="에서",
+        cents="센트",
+    ),
     "nl": Language(
         "en|bij|procent|hekje|dollar|pond|graden|euro|plus|is|keer",
         "(?:d|st)?e",

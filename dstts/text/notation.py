@@ -45,7 +45,8 @@ class Reader:
         names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
         self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
-        foreign = r"(?:,[0-9]{2})+,[0-9]{3}|(?:,[0-9]{3}){2,}|,000(?!,)"  # These cannot be meant as decimals.
+        # Other languages' groups, where they cannot be meant as decimals: 1,00,000, 1.000.000, 1,250.75 and 1.250,75.
+        foreign = r"(?:,\d\d)+,\d{3}|(?:,\d{3}){2,}|(?:\.\d{3}){2,}|,000(?!,)|,\d{3}(?=\.\d)|\.\d{3}(?=,\d\d?(?!\d))"
         self._grouped = rf"[1-9][0-9]{{0,2}}(?:{foreign}|(?:[{marks}][0-9]{{3}})+)(?![0-9])"
         self._rules = [(re.compile(pattern), read) for pattern, read in self._all_rules()]
         self.dotted_ordinal = re.compile(self._dotted_ordinal())
@@ -197,13 +198,12 @@ class Reader:
         return article + words
 
     def _with_suffix(self, found: re.Match[str]) -> str | None:
-        words, feminine = (
-            self._say.ordinal(re.sub(r"\D", "", found[1])),
-            found[2].lstrip(".") in ("ª", "a", "re", "ère"),
-        )
-        if words and feminine and self._code in ("es", "pt", "it", "fr"):
-            return re.sub(r"o\b", "a", words).replace("premier", "première")
-        return words
+        words, suffix = self._say.ordinal(re.sub(r"\D", "", found[1])), found[2].lstrip(".")
+        if not words or self._code not in ("es", "pt", "it", "fr"):
+            return words
+        if suffix.removesuffix("s") in ("ª", "a", "re", "ère"):
+            words = re.sub(r"o\b", "a", words).replace("premier", "première")
+        return words + "s" * suffix.endswith("s")
 
     def _fraction(self, found: re.Match[str]) -> str | None:
         above, below = map(int, unicodedata.normalize("NFKC", found[4]).split("⁄") if found[4] else found.group(2, 3))

@@ -60,8 +60,10 @@ class Numbers:
             return f"{self.cardinal(amount)} {self.currency(currency, amount)}"
         units, cents = int(whole or 0), int(fraction.ljust(2, "0"))
         if not (parts := self._price_parts(units, cents, currency)):
-            rest = [self.facts.before_cents.strip(", "), self.cardinal(str(cents))] if cents else []
-            return " ".join(filter(None, [self.cardinal(str(units)), self.currency(currency, str(units)), *rest]))
+            gap = "" if self.code == "ko" else " "
+            whole = self.cardinal(str(units)) + gap + self.currency(currency, str(units))
+            rest = [self.facts.before_cents.strip(", "), self.cardinal(str(cents)) + self.facts.cents] if cents else []
+            return " ".join(filter(None, [whole, *rest]))
         between = self.wording.before_cents if self.code == "en" else self.facts.before_cents
         return between.join(parts) if units and cents else parts[bool(cents)]
 
@@ -115,7 +117,9 @@ class Numbers:
         with suppress(*_REFUSALS):
             words = str(num2words(number, lang=self.code, **options))
             if self.code == "en":
-                words = words if self.wording.with_and else words.replace(" and ", " ")
+                words = (
+                    words if self.wording.with_and or options.get("to") == "ordinal" else words.replace(" and ", " ")
+                )
                 words = words if self.wording.with_commas else words.replace(",", "")
             return words
         return None

@@ -49,7 +49,9 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
     coqui("measure.py", folder, tmp_path / "theirs", TEXTS[0], paths[0], TEXTS[1], paths[1])
     theirs = load_file(tmp_path / "theirs")
 
-    path = xtts.write_config(tmp_path, tmp_path, data={"eval": str(tmp_path)}, phases=[{"name": "pretrain"}])
+    path = xtts.write_config(
+        tmp_path, tmp_path, data={"eval": str(test_data / "ljspeech32")}, phases=[{"name": "pretrain"}]
+    )
     config, recipe, _ = xtts.recipe_of(path, f"model={{base: {folder}}}")
     parts = SimpleNamespace()
     for name in ("codec", "gpt", "vocoder", "speaker_encoder"):

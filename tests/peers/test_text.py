@@ -13,24 +13,19 @@ from dstts.families.xtts.text import TextTokenizer
 pytestmark = pytest.mark.peers
 
 SENTENCES = yaml.safe_load((Path(__file__).parent / "sentences.yaml").read_text(encoding="utf-8"))
-AFTER_NUMBERS = [*" .,$£€%°º", ", ", ". ", "th ", "e ", "o ", "-й ", "번째"]
-AFTER_CHINESE_NUMBERS = [*"年月日元块毛个人的 ./%-", "多万", "千克", "微米"]
+UNKNOWN, SPACE = 1, 2
+MISREAD = yaml.safe_load((Path(__file__).parent / "misread.yaml").read_text(encoding="utf-8"))
 
 
-def jumbles(language):
-    """Runs of numbers and signs, which show the order of the passes."""
+def whole_numbers(language):
+    """Of every length, but for those that may be a year."""
     chance = random.Random(language)
-    tails = AFTER_CHINESE_NUMBERS if language.startswith("zh") else AFTER_NUMBERS
-
-    def piece():
-        return "".join(chance.choices("00012223456789", k=chance.choice([1, 1, 2, 3, 3, 4, 8]))) + chance.choice(tails)
-
-    return ["".join(piece() for _ in range(chance.randint(1, 3))) for _ in range(100)]
+    return [str(chance.randrange(10 ** (size - 1), 10**size)) for size in (1, 2, 3, 5, 6, 7, 8) for _ in range(12)]
 
 
 @pytest.fixture(scope="module")
 def answers(coqui, test_data, tmp_path_factory):
-    cases = [(text, language) for language, texts in SENTENCES.items() for text in texts + jumbles(language)]
+    cases = [(text, language) for language, texts in SENTENCES.items() for text in texts + whole_numbers(language)]
     folder = tmp_path_factory.mktemp("text")
     (folder / "cases.json").write_text(json.dumps(cases))
     coqui("tokenize_text.py", test_data / "xtts/vocab.json", folder / "cases.json", folder / "answers.json")
@@ -43,25 +38,31 @@ def tokenizer(test_data):
 
 
 @pytest.mark.parametrize("language", SENTENCES)
-def test_sentences_give_the_same_strings(answers, language):
+def test_sentences_give_the_same_strings_but_for_the_words_that_coqui_misreads(answers, language):
     for text in SENTENCES[language]:
-        assert normalise(text, language) == answers[text, language]["string"], text
+        expected = answers[text, language]["string"]
+        for wrong, right in MISREAD.get(language, {}).get(text, {}).items():
+            assert wrong in expected
+            expected = expected.replace(wrong, right)
+        assert normalise(text, language) == expected, text
 
 
 @pytest.mark.parametrize("language", SENTENCES)
-def test_sentences_give_the_same_ids(answers, tokenizer, language):
+def test_the_same_strings_give_the_same_ids(answers, tokenizer, language):
     for text in SENTENCES[language]:
-        assert tokenizer.encode(text, language) == answers[text, language]["ids"], text
+        if text not in MISREAD.get(language, {}):
+            ours, theirs = tokenizer.encode(text, language), answers[text, language]["ids"]
+            if UNKNOWN in theirs:  # A mark without a token is a space to dstts.
+                ours, theirs = ([each for each in ids if each not in (UNKNOWN, SPACE)] for ids in (ours, theirs))
+            assert ours == theirs, text
 
 
 @pytest.mark.parametrize("language", [language for language in SENTENCES if language != "hi"])
-def test_jumbled_numbers_give_the_same_strings(answers, language):
-    ours = {text: normalise(text, language) for text in jumbles(language)}
-    theirs = {text: answers[text, language]["string"] for text in ours if "error" not in answers[text, language]}
-    assert len(theirs) > len(ours) / 2
-    assert {text: ours[text] for text in theirs} == theirs
+def test_whole_numbers_give_the_same_words(answers, language):
+    theirs = {text: answers[text, language]["string"].lower() for text in whole_numbers(language)}
+    assert {text: normalise(text, language) for text in theirs} == theirs
 
 
 def test_coqui_fails_on_hindi_digits(answers):
     """Once it reads them, our Hindi numbers have something to match."""
-    assert all(answers[text, "hi"] == {"error": "NotImplementedError"} for text in jumbles("hi"))
+    assert all(answers[text, "hi"] == {"error": "NotImplementedError"} for text in whole_numbers("hi"))

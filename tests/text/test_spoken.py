@@ -59,10 +59,12 @@ READINGS = {
     "ar": {"$5": "خمسة دولار", "١٢": "اثنا عشر"},
     "hu": {"$5": "öt dollár", "£5": "öt font", "Ez 5.": "Ez öt.", "az 5. emelet": "az ötödik emelet"},
     "cs": {"£5": "pět britských liber"},
-    "ko": {"£5": "오 파운드"},
+    "ko": {"£5": "오파운드", "$1.75": "일달러 칠십오센트", "1.000.000": "백만"},
+    "es": {"los 10os": "los décimos", "las 2as": "las segundas", "1,250.5": "mil doscientos cincuenta punto cinco"},
     "pl": {"£5": "pięć funtów szterlingów"},
     "tr": {"12.5": "oniki virgül beş", "£5": "beş sterlin", "Bu 5.": "Bu beş.", "25%": "yüzde yirmibeş"},
     "zh": {"第12号有2个": "第十二号有二个", "１０": "十", "$5": "五美元"},
+    "ja": {"$21と18€の3%": "21ドルと18ユーロの3パーセント"},
     "sv": {"3,5 %": "tre komma fem procent"},
     "sw": {"12 *sana*": "12 sana"},
 }
