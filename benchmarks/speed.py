@@ -42,7 +42,7 @@ def write_config(folder: Path, layers: int, seconds: float, micro_seconds: float
         maker = HERE.parent / "tests/peers/coqui_side/make_model.py"
         under_coqui(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
     tree = {
-        "model": {"base": str(base), "dropout": 0.1},
+        "model": {"base": str(base), "dropout": 0.1, "attention_dropout": 0.1},
         "data": {"train": str(data / "ljspeech32"), "cache": str(folder / "cache")},
         "run_dir": str(folder / "run"),
         "precision": "bf16" if ON_GPU else "fp32",
