@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 
-TIMEOUT = 300
+TIMEOUT = 300  # seconds without a sign of life: how long a whole run takes depends on the machine and its load
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preload"])
 
@@ -29,10 +29,11 @@ class Started(NamedTuple):
     output: Path
 
     def finish(self):
-        patience = TIMEOUT
-        while (running := [p.sentinel for p in self.processes if p.exitcode is None]) and wait(running, patience):
-            if any(process.exitcode for process in self.processes):
-                patience = 5  # The others may be waiting for the one that failed.
+        while running := [process.sentinel for process in self.processes if process.exitcode is None]:
+            failed = any(process.exitcode for process in self.processes)  # The others may be waiting for that one.
+            printed = self.output.stat().st_size
+            if not wait(running, 5 if failed else TIMEOUT) and (failed or self.output.stat().st_size == printed):
+                break
         return Outcome([process.exitcode for process in self.processes], self.output.read_text())
 
 
@@ -73,7 +74,7 @@ def start_ranks(slots, function, *arguments):
 def run_ranks(slots, function, *arguments, check=True):
     with start_ranks(slots, function, *arguments) as started:
         outcome = started.finish()
-    assert not check or set(outcome.statuses) == {0}, outcome.output
+    assert not check or set(outcome.statuses) == {0}, f"{outcome.output}\nexit statuses: {outcome.statuses}"
     return outcome
 
 
