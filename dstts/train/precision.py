@@ -14,6 +14,8 @@ def choose_precision(wanted: str, ranks: Ranks) -> str:
     # What asks for fp32 gets it on every card: cuDNN would round a convolution's inputs to 10 bits on newer ones.
     torch.backends.cudnn.allow_tf32 = False
     on_gpu = ranks.device.type == "cuda"
+    if wanted == "bf16" and not on_gpu:  # oneDNN's bf16 convolutions are wrong for some shapes on CPUs with AMX.
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     all_have_bf16 = all(ranks.gather(not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)))
     if wanted == "auto":
         return ("bf16" if all_have_bf16 else "fp16") if on_gpu else "fp32"
