@@ -8,6 +8,7 @@ import torch
 from dstts.families.styletts2.mels import MelDistance, Mels, energy
 from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite, smoothed
+from dstts.families.styletts2.networks.generators import ShortSpectra
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.settings import ISTFTNET, PRESETS, Settings
 from dstts.speech import slm
@@ -128,6 +129,11 @@ def test_the_decoder(kind, monkeypatch):
 
     pitch, loudness = smoothed(pitch, 3), smoothed(loudness, 15)
     check(f"{kind}.smoothed", decoder(text, pitch, loudness, style, excite(settings, pitch, HISS)))
+
+
+def test_rounding_does_not_turn_the_angles_of_istftnets_first_frame():
+    signal, spectra = noise("source", 50, 100), ShortSpectra(20, 5)
+    torch.testing.assert_close(*(spectra.analyse(each)[..., 0] for each in (signal, signal * (1 + 2e-7))))
 
 
 def test_the_aligner():

@@ -76,6 +76,8 @@ class ShortSpectra:
     def analyse(self, signal: Tensor) -> Tensor:
         """(clips, samples) to (clips, fft + 2, frames): the magnitudes above the angles."""
         spectra = torch.stft(signal, self.fft, self.hop, window=self.window(signal.device), return_complex=True)
+        # The first frame is mirrored, and so real. Its rounding would choose between the angles pi and -pi.
+        spectra.imag[..., 0] = 0
         return torch.cat([spectra.abs(), spectra.angle()], dim=1)
 
     def synthesise(self, magnitudes: Tensor, angles: Tensor) -> Tensor:
