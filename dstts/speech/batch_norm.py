@@ -40,10 +40,10 @@ class BatchNorm(nn.Module):
         if self.training and self.weight.requires_grad:
             mask = torch.ones_like(x[:, :1]) if real is None else real[:, None].to(x.dtype)
             groups = x.new_ones(len(x), 1) if groups is None else groups
-            counted = centred * mask
-            by_clip = torch.stack([mask.sum(2).expand(x.shape[:2]), counted.sum(2), counted.square().sum(2)])
-            self.moments = by_clip.detach().sum(1)
-            mean, variance = _mean_and_variance(groups @ pooled(groups.T @ by_clip))
+            by_clip = _moments(centred, mask)
+            self.moments = by_clip.detach().sum(1).to(x.dtype)
+            of_group = groups.double() @ pooled(groups.T.double() @ by_clip)
+            mean, variance = (each.to(x.dtype) for each in _mean_and_variance(of_group))
         else:
             self.moments = x.new_zeros(3, x.shape[1])
             mean, variance = torch.zeros_like(self.running_mean), self.running_var
@@ -55,6 +55,16 @@ class BatchNorm(nn.Module):
         rate = MOMENTUM * (count > 1)
         self.running_mean += rate * mean
         self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)
+
+
+def _moments(x: Tensor, mask: Tensor) -> Tensor:
+    """(3, clips, channels), in float64: a steady sound's variance is a small difference of these sums."""
+    count = mask.sum(2)
+    centre = (x.detach() * mask).sum(2) / count.clamp(min=1)
+    rest = (x - centre[..., None]) * mask
+    count, centre, total, squares = (each.double() for each in (count, centre, rest.sum(2), rest.square().sum(2)))
+    shift = count * centre
+    return torch.stack([count.expand_as(total), total + shift, squares + centre * (2 * total + shift)])
 
 
 def _mean_and_variance(moments: Tensor) -> tuple[Tensor, Tensor]:

@@ -48,9 +48,9 @@ class Mel(Section):
     def levels(self, audio: Tensor) -> Tensor:
         """(samples) -> (frames, bands), as natural logarithms."""
         audio = F.pad(preemphasis(audio, self.preemphasis), (0, max(0, self.fft - len(audio))))
-        window = torch.hann_window(self.window)
-        spectrum = torch.stft(audio, self.fft, self.hop, self.window, window, return_complex=True)
-        return (spectrum.abs().T @ filters(self)).clamp(min=1e-20).log()
+        window = torch.hann_window(self.window, dtype=torch.float64)  # In fp32, quiet bands differ between CPUs.
+        spectrum = torch.stft(audio.double(), self.fft, self.hop, self.window, window, return_complex=True)
+        return (spectrum.abs().float().T @ filters(self)).clamp(min=1e-20).log()
 
 
 @cache
