@@ -26,7 +26,7 @@ def monotonic_path(scores: Tensor, token_counts: tuple[int, ...], frame_counts: 
                 f"cannot align {tokens} tokens to {frames} frames: a clip needs a token, and each token a frame. "
                 "Check that the transcripts belong to their clips."
             )
-    sums = np.array(scores.detach().float().cpu().numpy(), order="C")  # a copy, since the search overwrites it
+    sums = np.array(scores.detach().float().cpu().numpy(), np.float32, order="C")  # a copy, for the search to overwrite
     path = np.zeros(sums.shape, np.int32)
     maximum_path_c(path, sums, np.array(token_counts, np.int32), np.array(frame_counts, np.int32))
-    return torch.from_numpy(path).to(scores.device, torch.float32)
+    return torch.from_numpy(path).to(scores.device).float()

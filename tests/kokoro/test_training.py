@@ -16,8 +16,9 @@ from dstts.tensors import under
 from dstts.train.sampler import draw
 from tests.support import kokoro
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed, plain_loop
+from tests.support.plain_loop import computed
 from tests.support.results import assert_matches_plain_loop
+from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.styletts2 import steady
 from tests.support.xtts import recipe_of, releasing_zero3, train
 
@@ -44,26 +45,26 @@ def comparable(base):
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory, dataset, comparable):
-    return plain_loop(*recipe_of(kokoro.write_config(tmp_path_factory.mktemp("plain"), dataset, **comparable)))
+    return plain_loop_without_kinks(kokoro.write_config(tmp_path_factory.mktemp("plain"), dataset, **comparable))
 
 
 @pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [(1, 2, 1), (1, 3, 60), (3, 2, 60), (3, 3, 60)])
 def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expected, ranks, stage, micro_seconds):
     deepspeed = releasing_zero3(tmp_path) if stage == 3 else "zero2"
     path = kokoro.write_config(tmp_path, dataset, **comparable, deepspeed=deepspeed)
-    train(path, f"batch.micro_seconds={micro_seconds}", ranks=ranks)
+    train_without_kinks(path, f"batch.micro_seconds={micro_seconds}", ranks=ranks)
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
 def test_a_run_goes_on_on_other_ranks_without_its_base_and_its_cache(tmp_path, dataset, base, comparable, expected):
     keys = comparable | {"model": comparable["model"] | {"base": str(shutil.copytree(base, tmp_path / "base"))}}
-    train(kokoro.write_config(tmp_path, dataset, **keys | {"phases": keys["phases"][:2]}), "phases.1.steps=1")
+    train_without_kinks(
+        kokoro.write_config(tmp_path, dataset, **keys | {"phases": keys["phases"][:2]}), "phases.1.steps=1"
+    )
     shutil.rmtree(tmp_path / "base")
     shutil.rmtree(tmp_path / "run/cache")
-    assert (
-        "resuming"
-        in train(kokoro.write_config(tmp_path, dataset, **keys), "activation_checkpointing=true", ranks=2).output
-    )
+    path = kokoro.write_config(tmp_path, dataset, **keys)
+    assert "resuming" in train_without_kinks(path, "activation_checkpointing=true", ranks=2).output
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 

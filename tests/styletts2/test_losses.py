@@ -25,6 +25,7 @@ from dstts.families.styletts2.settings import ISTFTNET, Settings
 from dstts.speech import slm
 from dstts.speech.lengths import Lengths
 from tests.support.plain_loop import _update as run_update
+from tests.support.rounding import in_float64
 from tests.support.seeded import balance, expectations, noise, tokens, voice
 from tests.support.seeded_networks import NARROW, original_tensors, seeded
 
@@ -140,11 +141,12 @@ def test_a_step_has_the_originals_losses_and_gradients(name):
     counts, idle = {"clips": 1, "reciters": 1}, defaultdict(lambda: Mock(param_groups=[]))
 
     losses = {}
-    for update, norms in zip(updates, case["gradients"], strict=True):
-        losses |= run_update(update, batch, counts, config, modules, idle, trainable)
-        assert set(update.trains) == {path.split(".")[0] for path in norms}
-        # One feature's error changing its sign by rounding moves a norm by some 2e-3.
-        assert {path: gradient_norm(modules, path) for path in norms} == pytest.approx(norms, rel=1e-2)
+    with in_float64(modules, batch) as batch:
+        for update, norms in zip(updates, case["gradients"], strict=True):
+            losses |= run_update(update, batch, counts, config, modules, idle, trainable)
+            assert set(update.trains) == {path.split(".")[0] for path in norms}
+            # The original ran in fp32, where one feature's error changing its sign moves a norm by some 2e-3.
+            assert {path: gradient_norm(modules, path) for path in norms} == pytest.approx(norms, rel=1e-2)
     assert losses.pop("too_short", 0) == 0
     assert losses == pytest.approx(case["losses"], rel=1e-4)
     if "sigma_data" in case:

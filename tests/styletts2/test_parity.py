@@ -1,20 +1,16 @@
 """The promise, for StyleTTS2: every phase gives the losses and weights of a plain loop, whatever the hardware."""
 
 import shutil
-from functools import partial
 
 import pytest
 
 from tests.support import styletts2
-from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop
-from tests.support.xtts import recipe_of, releasing_zero3, train
-
-train_without_kinks = partial(train, main=styletts2.main_without_kinks)
+from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
+from tests.support.xtts import releasing_zero3
 
 RUNS = {
-    # With some other seeds, rounding decides on which side of a ReLU some unit falls, and the runs part by 1e-4.
-    "scratch": styletts2.comparable() | {"seed": 1},
+    "scratch": styletts2.comparable(),
     # An untrained HiFi-GAN's gradients are large, and so is their rounding.
     "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion"), steps=1, eps=0.1),
 }
@@ -31,8 +27,7 @@ def expected(tmp_path_factory, dataset):
     def of(run):
         if run not in known:
             path = styletts2.write_config(tmp_path_factory.mktemp("plain"), dataset, **RUNS[run])
-            with styletts2.without_kinks():
-                known[run] = plain_loop(*recipe_of(path))
+            known[run] = plain_loop_without_kinks(path)
         return known[run]
 
     return of

@@ -1,14 +1,9 @@
 """Small StyleTTS2 runs on the made-up sound of the XTTS tests."""
 
-from unittest.mock import patch
-
 import yaml
 
-from dstts import run
 from dstts.config.schema import overlay
-from dstts.families.styletts2 import losses
 from dstts.families.styletts2.switches import PHASES
-from dstts.speech.adversarial import feature_distance, relativistic_loss
 
 COMPONENTS = (
     *("text_encoder", "style_encoder", "decoder", "text_aligner", "bert", "bert_encoder", "predictor"),
@@ -37,28 +32,6 @@ def comparable(model=None, phases=PHASES, steps=2, eps=1e-3):
         "optimizers": {name: {"eps": eps} for name in COMPONENTS},
         "phases": [*(steady(name, steps=steps) for name in phases), steady("slm_adversarial", batch={"clips": 3})],
     }
-
-
-def without_kinks():
-    """Keeps the values of two losses, and takes the jumps out of their gradients.
-
-    Rounding decides which score is the median, and the sign of a feature's error near zero. In so small a model, one
-    such choice moves a tensor's update by a tenth or more, between two plain loops too.
-    """
-
-    def features(generated, recorded):
-        pairs = zip(generated.features, recorded.features, strict=True)
-        smooth = sum((ours - theirs).square().flatten(1).mean(1).sum() for ours, theirs in pairs)
-        return feature_distance(generated, recorded).detach() + (smooth - smooth.detach())
-
-    return patch.multiple(
-        losses, feature_distance=features, relativistic_loss=lambda *scores: relativistic_loss(*scores).detach()
-    )
-
-
-def main_without_kinks(arguments):
-    with without_kinks():
-        run.main(arguments)
 
 
 def write_config(folder, dataset, **keys):

@@ -15,8 +15,9 @@ from dstts.spec import Loss
 from dstts.speech.batch_norm import BatchNorm, advance_norms, memberships, moments_of
 from dstts.train.sampler import draw
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed, plain_loop
+from tests.support.plain_loop import computed
 from tests.support.results import assert_matches_plain_loop, metrics
+from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.tacotrons import FAMILIES, write_config
 from tests.support.xtts import recipe_of, releasing_zero3, train
 
@@ -29,7 +30,7 @@ def comparable(folder, dataset, family, **keys):
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory, dataset):
-    return cache(lambda family: plain_loop(*recipe_of(comparable(tmp_path_factory.mktemp("plain"), dataset, family))))
+    return cache(lambda family: plain_loop_without_kinks(comparable(tmp_path_factory.mktemp("plain"), dataset, family)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -38,7 +39,7 @@ def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norm
     tmp_path, dataset, expected, family, ranks, stage, micro_seconds
 ):
     deepspeed = releasing_zero3(tmp_path) if stage == "zero3" else stage
-    train(
+    train_without_kinks(
         comparable(tmp_path, dataset, family, deepspeed=deepspeed), f"batch.micro_seconds={micro_seconds}", ranks=ranks
     )
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
@@ -48,12 +49,14 @@ def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norm
 def test_a_run_goes_on_with_other_ranks_stage_and_recomputation(tmp_path, dataset, expected, family):
     path = comparable(tmp_path, dataset, family, save={"every": 1, "keep": 9})
     first_two = [phase.model_dump(mode="json") for phase in resolve_config(path).phases[:2]]
-    train(
+    train_without_kinks(
         comparable(tmp_path / "begun", dataset, family, run_dir=str(tmp_path / "run"), phases=first_two),
         "phases.1.steps=1",
         ranks=3,
     )
-    outcome = train(path, f"deepspeed={releasing_zero3(tmp_path)}", "activation_checkpointing=true", ranks=2)
+    outcome = train_without_kinks(
+        path, f"deepspeed={releasing_zero3(tmp_path)}", "activation_checkpointing=true", ranks=2
+    )
     assert "resuming from" in outcome.output
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
 
@@ -70,6 +73,12 @@ def test_each_group_is_normalised_by_itself():
     x, norm = torch.randn(5, 3, 7), BatchNorm(3)
     groups = memberships(draw(range(5), 0, 1)[0], clips=5, most=3)
     torch.testing.assert_close(norm(x, groups=groups), torch.cat([norm(x[:3]), norm(x[3:])]))
+
+
+def test_batch_norm_keeps_the_small_variance_of_a_steady_sound():
+    x = 30 + 0.03 * torch.randn(3, 4, 7)
+    exact = nn.BatchNorm1d(4).double()(x.double())
+    torch.testing.assert_close(BatchNorm(4)(x), exact.float(), atol=1e-3, rtol=0)
 
 
 def test_batch_norm_is_torchs_over_the_unpadded_frames():

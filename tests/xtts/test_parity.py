@@ -8,10 +8,16 @@ from dstts.checkpoint import Checkpoint, newest_checkpoint
 from tests.support import xtts
 from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, timeless_metrics
+from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory, dataset):
+    return plain_loop_without_kinks(xtts.write_config(tmp_path_factory.mktemp("plain"), dataset, **xtts.COMPARABLE))
+
+
+@pytest.fixture(scope="module")
+def with_kinks(tmp_path_factory, dataset):
     return plain_loop(*xtts.recipe_of(xtts.write_config(tmp_path_factory.mktemp("plain"), dataset, **xtts.COMPARABLE)))
 
 
@@ -34,16 +40,16 @@ def test_every_phase_matches_the_plain_loop(tmp_path, dataset, expected, ranks, 
     path = xtts.write_config(
         tmp_path, dataset, **xtts.COMPARABLE, deepspeed=deepspeed, activation_checkpointing=recompute
     )
-    xtts.train(path, f"batch.micro_seconds={micro_seconds}", ranks=ranks)
+    train_without_kinks(path, f"batch.micro_seconds={micro_seconds}", ranks=ranks)
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
 @pytest.mark.parametrize("deepspeed", ["zero2", "zero3"])
-def test_every_phase_runs_in_bf16_with_accumulation_and_recomputation(tmp_path, dataset, expected, deepspeed):
+def test_every_phase_runs_in_bf16_with_accumulation_and_recomputation(tmp_path, dataset, with_kinks, deepspeed):
     deepspeed = xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=deepspeed, activation_checkpointing=True)
     xtts.train(path, "precision=bf16", "batch.micro_seconds=2", ranks=2)
-    assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=0.05, update_tolerance=0.5)
+    assert_matches_plain_loop(tmp_path / "run", with_kinks, loss_tolerance=0.05, update_tolerance=0.5)
 
 
 @pytest.mark.parametrize("stopped_at", [1, 3, 7])
