@@ -32,7 +32,8 @@ STYLETTS2 = {
     "style_channels": 1,
     "longest_duration": 4,
     "bert": {"width": 8, "inner_width": 8, "embedding_width": 4, "positions": 48},
-    "decoder": {"width": 8, "channels": 8},
+    # It has every tensor of iSTFTNet, whose losses no other CPU could repeat: rounding turns some of its angles.
+    "decoder": {"kind": "hifigan", "width": 8, "channels": 8, "upsample_rates": [20, 8], "upsample_kernels": [20, 8]},
     "aligner": {"width": 8},
 }
 RUNS = {  # the model, the phases, and the clips in a step
@@ -66,6 +67,8 @@ def store(family, model, names, clips):
     halfway, run = len(names), Path(family, "run")
     keys = {"family": family, "model": {"preset": "tiny", "dropout": 0} | model, "run_dir": str(run)}
     keys |= {"batch": {"clips": clips}, "save": {"every": 1, "keep": 9, "deepspeed": "never"}, "phases": phases}
+    if family == "styletts2":  # Rounding picks the relativistic loss's median, and Adam would make full steps of that.
+        keys["optimizers"] = {"discriminators": {"eps": 0.1}}
     Path(family).mkdir()
     Path(family, "run.yaml").write_text(yaml.safe_dump(QUICK | keys))
     command("train", "--config", f"{family}/run.yaml")
