@@ -15,6 +15,10 @@ from tests.support import upstream
 from tests.support.results import metrics
 from tests.support.xtts import train
 
+# Their config has no key for the size of the discriminators.
+SMALL = "model.discriminators={period_channels: [4, 8], fft_channels: 2}"
+QUICK = [SMALL, "evaluate.speak=false", "report=false", "trial=false"]
+
 
 @pytest.fixture
 def fine_tuning(tmp_path, dataset, helpers, published):
@@ -131,8 +135,7 @@ def test_a_mistake_is_named_in_the_users_own_keys(fine_tuning, override, message
 
 
 def test_it_trains_saves_by_epochs_and_resumes_from_its_resolved_config(fine_tuning, tmp_path):
-    small = ["model.discriminators={period_channels: [4, 8], fft_channels: 2}", "evaluate.speak=false", "report=false"]
-    output = train(fine_tuning, *small, "trial=false", "save.keep=9", "phases.slm_adversarial.steps=1").output
+    output = train(fine_tuning, *QUICK, "save.keep=9", "phases.slm_adversarial.steps=1").output
     assert "have no effect: device" in output
     assert saved_steps(tmp_path / "run") == [2, 4, 6, 7]  # Two steps are an epoch, and phases end at 2, 6 and 7.
     assert "resuming" in train(tmp_path / "run/config.yaml", "phases.slm_adversarial.steps=2").output
@@ -141,8 +144,7 @@ def test_it_trains_saves_by_epochs_and_resumes_from_its_resolved_config(fine_tun
 
 
 def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tuning, published):
-    overrides = ["model_params.multispeaker=false", "epochs=3", "loss_params.joint_epoch=2", "trial=false"]
-    overrides += ["evaluate.speak=false", "report=false"]
+    overrides = ["model_params.multispeaker=false", "epochs=3", "loss_params.joint_epoch=2", *QUICK]
     settings = Settings.model_validate(resolve_config(fine_tuning, overrides).model)
     one, many = (BUILDERS["diffusion"](settings.model_copy(update={"multispeaker": each})) for each in (False, True))
     load_pretrained(settings, "diffusion", one)
