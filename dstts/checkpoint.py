@@ -177,9 +177,7 @@ def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tup
     elif not (steps := saved_steps(run)):
         raise UserError(f"{run} holds no checkpoint. Give the run_dir of a run that has saved one.")
     elif step is None:
-        checkpoint, damage = newest_sound(run, skip)
-        if checkpoint is None:
-            raise DamageError(f"{damage[0]} No other checkpoint is sound.")
+        checkpoint, damage = _require_sound(run, skip)
         return checkpoint, [f"{problem} Step {checkpoint.manifest.position.step} is used." for problem in damage]
     elif isinstance(step, int) and step in steps:
         folder = step_folder(run, step)
@@ -190,12 +188,17 @@ def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tup
     return checkpoint, damage
 
 
-def _best_step(run: Path) -> tuple[int, list[str]]:
-    newest, damage = newest_sound(run, skip="")
-    if newest is None:
+def _require_sound(run: Path, skip: str) -> tuple[Checkpoint, list[str]]:
+    """Of a run that has saved."""
+    checkpoint, damage = newest_sound(run, skip)
+    if checkpoint is None:
         raise DamageError(f"{damage[0]} No other checkpoint is sound.")
-    if newest.manifest.position.best is None:
-        raise UserError(f"{run} has no best checkpoint: it has not yet measured what its save.best names.")
+    return checkpoint, damage
+
+
+def _best_step(run: Path) -> tuple[int, list[str]]:
+    newest, damage = _require_sound(run, skip="")
     position = newest.manifest.position
-    assert position.best is not None
+    if position.best is None:
+        raise UserError(f"{run} has no best checkpoint: it has not yet measured what its save.best names.")
     return position.best.step, [f"{problem} The best up to step {position.step} is used." for problem in damage]

@@ -1,6 +1,7 @@
 """Following a project whose folder has been moved or renamed since its run was saved."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,25 @@ class Relocation:
             old, new = old.parent, new.parent
         return cls(old, new)
 
-    def apply(self, value: Any) -> Any:
-        """To every path in a tree."""
-        if isinstance(value, dict):
-            return {key: self.apply(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.apply, value))
-        if isinstance(value, str) and Path(value).is_relative_to(self.old):
-            return str(self.new / Path(value).relative_to(self.old))
-        return value
+    def apply(self, tree: Any) -> Any:
+        """To every path in it."""
+        return _map_strings(self._moved, tree)
 
-    def mend(self, value: Any) -> Any:
+    def mend(self, tree: Any) -> Any:
         """Only the paths that lead nowhere now, and to something once they are moved."""
-        if isinstance(value, dict):
-            return {key: self.mend(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.mend, value))
-        moved = self.apply(value)
-        return moved if moved != value and os.path.exists(moved) and not os.path.exists(value) else value  # noqa: PTH110
+        return _map_strings(self._mended, tree)
+
+    def _moved(self, path: str) -> str:
+        return str(self.new / Path(path).relative_to(self.old)) if Path(path).is_relative_to(self.old) else path
+
+    def _mended(self, path: str) -> str:
+        moved = self._moved(path)
+        return moved if moved != path and os.path.exists(moved) and not os.path.exists(path) else path  # noqa: PTH110
+
+
+def _map_strings(change: Callable[[str], str], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _map_strings(change, item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_map_strings(change, item) for item in tree]
+    return change(tree) if isinstance(tree, str) else tree

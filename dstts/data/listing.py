@@ -201,10 +201,10 @@ def _unlisted(root: Path, listed: "array[int]") -> list[str]:
         hashes = np.array([hash(f"{root}/{path}") for path in batch])
         lacking = np.flatnonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
         count, example = count + len(lacking), example or (batch[lacking[0]] if len(lacking) else "")
+    if not count:
+        return []
     remedy = "Add rows for them, or have `dstts segment` transcribe them."
-    return [f"{count} recording(s) in {root}, such as {example}, have no transcript and are left out. {remedy}"] * bool(
-        count
-    )
+    return [f"{count} recording(s) in {root}, such as {example}, have no transcript and are left out. {remedy}"]
 
 
 def _text_problem(text: str) -> str:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from dstts.spec import Draw, derive_seed
 
@@ -26,7 +25,7 @@ class Dropout:
     @classmethod
     def padded(cls, draws: Sequence[Draw], length: int, width: int) -> "Dropout":
         """For tensors up to this long and wide."""
-        return cls(pad_sequence([_places(draw, length) for draw in draws], batch_first=True), _channels(width))
+        return cls(torch.stack([_places(draw, length) for draw in draws]), _channels(width))
 
     @classmethod
     def packed(cls, draws: Sequence[Draw], lengths: Sequence[int], width: int) -> "Dropout":

@@ -125,10 +125,7 @@ class Reader:
             return found[0]
         if self._code == "ko":  # Its counters follow their number at once.
             return words
-        before, after = (
-            found.string[max(0, found.start() - 1) : found.start()],
-            found.string[found.end() : found.end() + 1],
-        )
+        before, after = _before(found, 1), _after(found, 1)
         return " " * before.isalpha() + words + " " * (after.isalpha() and not words.endswith(" "))
 
     def _plain(self, number: str) -> str:
@@ -176,11 +173,7 @@ class Reader:
         )
 
     def _measure(self, found: re.Match[str]) -> str | None:
-        if (
-            self._code == "it"
-            and found[2] == "°"
-            and re.match(r" (?!all|[a-z]{1,3}\b)[a-z]", found.string[found.end() : found.end() + 6])
-        ):
+        if self._code == "it" and found[2] == "°" and re.match(r" (?!all|[a-z]{1,3}\b)[a-z]", _after(found, 6)):
             return self._say.ordinal(found[1]) if found[1].isdecimal() else None  # il 3° piano
         return self._say.measure(self._plain(found[1]), _UNITS[found[2]])
 
@@ -193,7 +186,7 @@ class Reader:
         digits = next(filter(None, found.groups()))
         article, words = found[0].removesuffix(f"{digits}."), self._say.ordinal(digits) or self._say.cardinal(digits)
         if self._code == "de":
-            before = found.string[max(0, found.start() - 5) : found.start()] + article
+            before = _before(found, 5) + article
             words += "n" if _GERMAN_WEAK_ENDING.search(before) else "" if article else "r"
         return article + words
 
@@ -211,10 +204,7 @@ class Reader:
         return whole + english.fraction(above, below) if above < below else None
 
     def _year(self, found: re.Match[str]) -> str | None:
-        before, after = (
-            found.string[max(0, found.start() - 12) : found.start()],
-            found.string[found.end() : found.end() + 20],
-        )
+        before, after = _before(found, 12), _after(found, 20)
         if self._code == "en":
             is_year = english.BEFORE_A_YEAR.search(before) or not english.COUNTED.match(after)
         else:
@@ -226,6 +216,14 @@ class Reader:
 
     def _version(self, found: re.Match[str]) -> str:
         return f" {self._facts.point} ".join(map(self._say.cardinal, found[0].split(".")))
+
+
+def _before(found: re.Match[str], characters: int) -> str:
+    return found.string[max(0, found.start() - characters) : found.start()]
+
+
+def _after(found: re.Match[str], characters: int) -> str:
+    return found.string[found.end() : found.end() + characters]
 
 
 @cache

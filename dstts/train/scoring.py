@@ -26,9 +26,8 @@ def keep_best(position: Position, measure: str | None, values: Mapping[str, floa
         return
     # A loss hears only some of what a phase trains, so an earlier kind of phase cannot compete by it.
     phase = None if terms[0] in SCORES else position.phase_steps[-1][0]
-    now = Best(
-        measure="+".join(terms), step=position.step, value=sum(map(values.__getitem__, terms)), judge=judge, phase=phase
-    )
+    value = sum(values[name] for name in terms)
+    now = Best(measure="+".join(terms), step=position.step, value=value, judge=judge, phase=phase)
     best, sign = position.best, -1 if measure in RATINGS else 1
     rival = (
         best.value * sign

@@ -32,8 +32,8 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         model: dict[str, Any] = {"base": settings.base}
         reduction = settings.usual_reduction
     else:
-        source, unread = path / CONFIG if path.is_dir() else path, list[str]()
-        config, unread = read_recipe(source) if wishes.base_is_script else (read_config(source), unread)
+        source = path / CONFIG if path.is_dir() else path
+        config, unread = read_recipe(source) if wishes.base_is_script else (read_config(source), [])
         given, notes = model_of(config, source)
         model, reduction = model_section(DESIGN.origins, given, source), None
         notes += left_behind(unread)

@@ -148,9 +148,8 @@ class Training(Section):
     loss_mel_fft: PositiveInt = 1024
     loss_mel_bands: PositiveInt = 80
     loss_floor: PositiveFloat = 1e-4
-    lowest_peak: Share = (
-        0.0  # A quieter clip is raised to it, or it would sink below the floors of the mels and losses.
-    )
+    # A quieter clip is raised to it, or it would sink below the floors of the mels and losses.
+    lowest_peak: Share = 0.0
 
 
 class Decoding(Section):

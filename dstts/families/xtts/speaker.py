@@ -95,18 +95,15 @@ class XttsSpeaker:
         return language_tag(language) in self.languages
 
     def reading(self, sentence: str, language: str) -> str:
-        known = (
-            each for each in self._tokenizer.read(sentence, language) if each == " " or each in self._tokenizer.ids
-        )
-        return "".join(known) if self._tokenizer.encode_known(sentence, language) else ""
+        normalised = self._tokenizer.read(sentence, language)
+        known = (each for each in normalised if each == " " or each in self._tokenizer.ids)
+        return "".join(known) if self._tokenizer.has_sound(normalised) else ""
 
     def clone(self, recordings: Sequence[AudioFile]) -> Voice:
         if (shortest := min(recordings, key=lambda each: each.seconds)).seconds < SHORTEST_REFERENCE:
             raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
-        rate, seconds = (
-            self._settings.mel.sample_rate,
-            max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds),
-        )
+        rate = self._settings.mel.sample_rate
+        seconds = max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds)
         return self._clone([reference_audio(recording, rate, seconds) for recording in recordings])
 
     @torch.no_grad()

@@ -61,13 +61,20 @@ class TextTokenizer:
 
     def encode(self, text: str, language: str) -> list[int]:
         """The language's tag, then the text. No start or stop token."""
-        return self.pieces(f"[{language_tag(language)}]{self.read(text, language).replace(' ', SPACE)}")
+        return self._tagged(self.read(text, language), language)
 
     def encode_known(self, text: str, language: str) -> list[int]:
         """The same without the unknown characters, which the model has never seen. Empty if no sound is left."""
-        tag, *tokens = (token for token in self.encode(text, language) if token != self.unknown_id)
-        sounds = any(each.isalnum() and each in self.ids for each in self.read(text, language))
-        return [tag, *tokens] if sounds else []
+        normalised = self.read(text, language)
+        if not self.has_sound(normalised):
+            return []
+        return [token for token in self._tagged(normalised, language) if token != self.unknown_id]
+
+    def has_sound(self, normalised: str) -> bool:
+        return any(each.isalnum() and each in self.ids for each in normalised)
+
+    def _tagged(self, normalised: str, language: str) -> list[int]:
+        return self.pieces(f"[{language_tag(language)}]{normalised.replace(' ', SPACE)}")
 
     def pieces(self, text: str) -> list[int]:
         """The ids of text as it stands."""

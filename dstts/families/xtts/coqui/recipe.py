@@ -16,10 +16,8 @@ def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
     if not (script := Script(path)).calls("GPTTrainerConfig"):
         raise UserError(f"{path} is no recipe for Coqui's XTTS: it makes no GPTTrainerConfig.")
     (keys, unknown), (trainer, more) = script.keywords("GPTTrainerConfig"), script.keywords("TrainerArgs")
-    model, notes = (
-        keys.pop("model_args", {}),
-        [f"Converted from {path}. Its batch is taken as that of all GPUs together."],
-    )
+    model = keys.pop("model_args", {})
+    notes = [f"Converted from {path}. Its batch is taken as that of all GPUs together."]
     try:
         base = model.pop("xtts_checkpoint", None)
         if not (base and Path(base).is_file()):
