@@ -14,8 +14,8 @@ import yaml
 from voices import Judges, run_dstts
 
 from dstts.data.listing import read_dataset
-from dstts.demo.piper import SPEAKER
-from dstts.export import export_run
+from dstts.tools.demo.piper import SPEAKER
+from dstts.tools.export import export_run
 
 ARMS = {
     "no discriminator": {"name": "waveform", "losses": {"adversarial": 0, "features": 0}},

@@ -21,15 +21,15 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from dstts.api.spec import Corpus
 from dstts.config.schema import BatchSize
 from dstts.data.cache import cache_root
 from dstts.data.dataset import Dataset, make_dataset, read_listings
 from dstts.data.findings import examine
-from dstts.intake import read_data
-from dstts.resolve import resolve_config
-from dstts.spec import Corpus
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.train.cluster.supervision import Crew, supervise
 from dstts.train.sampler import ClipStream
-from dstts.train.supervision import Crew, supervise
 
 RANKS = 2
 RECORDINGS = 1000

@@ -22,15 +22,15 @@ os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 import torch
 from torch import Tensor, nn
 
-from dstts.bench import run_bench
-from dstts.bench.corpus import write_corpus
-from dstts.bench.figures import as_text
-from dstts.checkpoint import Position
-from dstts.families import family_named
-from dstts.intake import read_data
-from dstts.resolve import resolve_config
-from dstts.spec import Feature, Loss, Recipe
-from dstts.train.allocator import release_freed_memory, tune_allocator, with_huge_pages
+from dstts.api.family import family_named
+from dstts.api.spec import Feature, Loss, Recipe
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import Position
+from dstts.tools.bench import run_bench
+from dstts.tools.bench.corpus import write_corpus
+from dstts.tools.bench.figures import as_text
+from dstts.train.perf.allocator import release_freed_memory, tune_allocator, with_huge_pages
 from dstts.train.preparation import choose_trained
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import Stage, plan_stages

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import torch
 import yaml
 
-from dstts.checkpoint import find_checkpoint
-from dstts.export import export_run
-from dstts.families import family_named
-from dstts.intake import read_data
-from dstts.resolve import resolve_config
+from dstts.api.family import family_named
 from dstts.run import launch_ranks
-from dstts.tensors import load_tensors
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import find_checkpoint
+from dstts.storage.tensors import load_tensors
+from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 
 CROPS_PER_CLIP = 20

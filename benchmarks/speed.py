@@ -14,10 +14,10 @@ os.environ.update(OMP_NUM_THREADS="1", TRAINER_TELEMETRY="0", WANDB_MODE="disabl
 
 import torch
 
-from dstts.bench import run_bench
-from dstts.intake import read_data
-from dstts.planning import Hardware, make_plan
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.tools.bench import run_bench
+from dstts.tools.plan import Hardware, make_plan
 from dstts.train.disk import gigabytes
 from dstts.train.sampler import ClipStream
 

@@ -8,11 +8,11 @@ import argparse
 import random
 from pathlib import Path
 
-from dstts.demo.corpus import digit_strings, write_corpus
-from dstts.demo.digits import CONFIGS
-from dstts.demo.espeak import Espeak
-from dstts.evaluation.suspects import rank_run
 from dstts.run import launch_ranks
+from dstts.tools.demo.corpus import digit_strings, write_corpus
+from dstts.tools.demo.digits import CONFIGS
+from dstts.tools.demo.espeak import Espeak
+from dstts.tools.suspects import rank_run
 
 CLIPS, SWAPPED = 2000, 100
 

@@ -18,12 +18,12 @@ import torch
 from torch import Tensor
 
 import dstts
-from dstts.data.audio import resample
+from dstts.audio.files import resample
 from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
-from dstts.demo.digits import word_error_rate
-from dstts.demo.kokoro import BASE
-from dstts.speech.whisper import SAMPLE_RATE, Whisper
+from dstts.nn.whisper import SAMPLE_RATE, Whisper
+from dstts.tools.demo.digits import word_error_rate
+from dstts.tools.demo.kokoro import BASE
 
 HELD_OUT = range(4, 30, 5)
 

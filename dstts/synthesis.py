@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dstts.data.audio import ENDINGS, AudioFile, write_audio
+from dstts.api.family import Speaker
+from dstts.api.registry import open_speaker
+from dstts.audio.files import ENDINGS, AudioFile, write_audio
+from dstts.audio.pacing import join_sentences, most_seconds
 from dstts.errors import UserError, suggest
-from dstts.families import Speaker
-from dstts.families.opening import open_speaker
-from dstts.speech.pacing import join_sentences, most_seconds
-from dstts.tensors import choose_device
+from dstts.storage.tensors import choose_device
 from dstts.text.sentences import split_sentences
 
 LONGEST_TEXT = 300_000  # characters, or some five hours. The audio is held in memory.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dstts.export import export_run
+from dstts.tools.export import export_run
 from tests.support import xtts
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import dstts
-from dstts.export import export_run
 from dstts.families.xtts.networks.attention import Packing
-from dstts.train.arithmetic import FlopCounter
-from dstts.train.feed import to_device
+from dstts.tools.export import export_run
+from dstts.train.batches import to_device
+from dstts.train.perf.flops import FlopCounter
 from dstts.train.sampler import draw
 from tests.support import kokoro, styletts2, tacotrons, xtts
 from tests.support.commands import deepspeed

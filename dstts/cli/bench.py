@@ -16,7 +16,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Measure how fast each phase trains on this machine, and where the time goes. It leaves the run alone."""
-    from dstts.bench import figures, run_bench
+    from dstts.tools.bench import figures, run_bench
 
     result = run_bench(config, overrides or [], ranks, steps)
     print(json.dumps(asdict(result), indent=2) if as_json else figures.as_text(result))

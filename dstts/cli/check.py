@@ -23,7 +23,7 @@ def check(
     cache: Annotated[Path | None, typer.Option(help="A folder that remembers the audio between checks.")] = None,
 ) -> None:
     """Show how a dataset is read, and what is wrong with it."""
-    from dstts.check import check_data, show
+    from dstts.tools.check import check_data, show
 
     options = {"format": kind, "columns": columns, "separator": separator, "encoding": encoding}
     show(check_data(data, config, options | {"audio_dir": audio_dir, "language": language}, cache), as_json)

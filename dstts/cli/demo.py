@@ -23,13 +23,13 @@ def demo(
     if family != "kokoro":
         if data or base or language:
             raise UserError("--data, --base and --language are for Kokoro's demo. Leave --family out.")
-        from dstts.demo import digits
+        from dstts.tools.demo import digits
 
         raise typer.Exit(digits.run_demo(family, out, seed, ranks, clips or 2000, strings or 50, overrides or []))
     if clips or strings:
         raise UserError("--clips and --strings are for the demos that learn digits. Add --family xtts.")
     if language and not data:
         raise UserError("--language is that of your own recordings. Give them with --data.")
-    from dstts.demo import kokoro
+    from dstts.tools.demo import kokoro
 
     raise typer.Exit(kokoro.run_demo(data, base, (language or "en").lower(), out, seed, ranks, overrides or []))

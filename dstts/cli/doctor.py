@@ -5,7 +5,7 @@ from dstts.cli.train import Hostfile, MasterPort
 
 def doctor(hostfile: Hostfile = None, master_port: MasterPort = 29500) -> None:
     """Check versions, devices and hosts, and run a real all-reduce."""
-    from dstts.doctor import examine
+    from dstts.tools.doctor import examine
 
     problems = 0
     for finding in examine(hostfile, master_port):

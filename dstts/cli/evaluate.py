@@ -31,8 +31,8 @@ def evaluate(
     audio_dir: AudioDir = None,
 ) -> None:
     """Score an export: word errors, runaways, speaker similarity and naturalness, beside those of the recordings."""
-    from dstts.evaluation import of_export
     from dstts.files import read_lines
+    from dstts.tools import evaluate as of_export
 
     dataset: dict[str, object] = {"language": language, "format": kind, "columns": columns, "separator": separator}
     dataset |= {"encoding": encoding, "audio_dir": audio_dir}

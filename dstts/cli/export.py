@@ -29,7 +29,7 @@ def export(
         raise UserError("--language-as takes two language codes, such as sw=cs.")
     chosen = parse_step(step)
 
-    from dstts.export import export_run
+    from dstts.tools.export import export_run
 
     languages = {new: old for new, _, old in pairs}
     exported = export_run(run, out, chosen, format, languages)

@@ -24,8 +24,8 @@ def init(
     audio_dir: AudioDir = None,
 ) -> None:
     """Write a short config that suits a dataset and a base model."""
-    from dstts.families import Wishes
-    from dstts.starter import write_starter
+    from dstts.api.family import Wishes
+    from dstts.tools.init import write_starter
 
     options = {"format": kind, "columns": columns, "separator": separator, "encoding": encoding}
     reading = {

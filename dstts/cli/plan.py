@@ -19,7 +19,7 @@ def plan(
     from dstts.config.reading import check_shared_keys
 
     check_shared_keys(config, overrides or [])
-    from dstts.planning import Hardware, make_plan, report
+    from dstts.tools.plan import Hardware, make_plan, report
 
     result = make_plan(config, overrides or [], Hardware.described(gpus, gpu_memory, tflops, bandwidth, cpu))
     print(report.as_json(result) if as_json else report.as_text(result))

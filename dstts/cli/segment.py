@@ -17,7 +17,7 @@ def segment(
     min_pause: Annotated[float, typer.Option(help="The shortest pause to cut at, in seconds.")] = 0.12,
 ) -> None:
     """Cut long recordings at their pauses, and transcribe them into a dataset."""
-    from dstts.segment.cuts import Limits
-    from dstts.segment.dataset import make_dataset
+    from dstts.tools.segment.cuts import Limits
+    from dstts.tools.segment.dataset import make_dataset
 
     make_dataset(recordings, out, Limits(min_seconds, max_seconds, min_pause), whisper, language, speaker)

@@ -28,9 +28,9 @@ def speak(
 
     if out is None and not dry_run:
         raise UserError("give --out, or --dry-run to see how the text is read.")
-    from dstts import takes
     from dstts.files import read_lines
     from dstts.synthesis import load
+    from dstts.tools import speak as takes
 
     if dry_run or out is None:
         texts, synthesizer = read_lines(lines) if lines else [text or ""], load(model, device=device or "cpu")

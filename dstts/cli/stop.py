@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from dstts import run_lock
+from dstts.storage import run_lock
 
 
 def stop(

@@ -17,7 +17,7 @@ def suspects(
     chosen = parse_step(step)
 
     from dstts.data.clips import position
-    from dstts.evaluation.suspects import rank_run
+    from dstts.tools.suspects import rank_run
 
     ranking = rank_run(run, chosen, top or (None if as_json else 20))
     if as_json:

@@ -1,1 +1,1 @@
-"""Datasets, audio files and the feature cache. Nothing here knows a model."""
+"""Datasets, from their lists to their clips, and the cache. Nothing here knows a model."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dstts.data.audio import AudioFile
+from dstts.audio.files import AudioFile
 
 DEFAULT_SPEAKER = "default"
 

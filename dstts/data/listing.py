@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from dstts import files
+from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.config.schema import validate
-from dstts.data.audio import AudioFile
 from dstts.data.clips import DEFAULT_SPEAKER, Rejected
 from dstts.data.index import Progress, key_of, measure_all
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, measure

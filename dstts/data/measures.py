@@ -4,7 +4,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts.data.decoding import decode, mono
+from dstts.audio.decoding import decode, mono
 from dstts.errors import UserError
 
 SHORTEST_CLIP, LONGEST_CLIP = 0.2, 300  # in seconds, whatever the model

@@ -12,9 +12,9 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from dstts.data.audio import AudioFile
+from dstts.audio.embedded import Embedded
+from dstts.audio.files import AudioFile
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
-from dstts.data.embedded import Embedded
 from dstts.data.measures import MEASURE
 
 _FIELDS = {

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 
 from dstts import files
-from dstts.checkpoint import Checkpoint, find_checkpoint
+from dstts.api.family import Listener, Speaker, family_named
 from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
@@ -20,9 +20,9 @@ from dstts.evaluation.performing import Performance, perform, play_back
 from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
 from dstts.evaluation.scores import in_a_line, sum_up
 from dstts.evaluation.script import Line, write_script
-from dstts.families import Listener, Speaker, family_named
-from dstts.train.ranks import SharedError
-from dstts.train.supervision import Crew
+from dstts.storage.checkpoint import Checkpoint, find_checkpoint
+from dstts.train.cluster.ranks import SharedError
+from dstts.train.cluster.supervision import Crew
 
 T = TypeVar("T")
 Exhibits = dict[str, tuple[Take, Media]]  # by the prompt's key

@@ -15,18 +15,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstts.audio.files import AudioFile, resample, window
 from dstts.config.evaluation import NO_MODEL, Evaluate
-from dstts.data.audio import AudioFile, resample, window
 from dstts.errors import UserError, some
 from dstts.evaluation.performing import SHORTEST, Performance
 from dstts.evaluation.records import Take
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.evaluation.scores import count_errors
-from dstts.speech.hub import loading, whole_model
+from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
 
 if TYPE_CHECKING:
-    from dstts.speech.whisper import Whisper
+    from dstts.nn.whisper import Whisper
 
 RATE = 16_000
 WINDOW = 30 * RATE  # Whisper hears no more at once, and a voiceprint needs no more.
@@ -107,7 +107,7 @@ class Judge:
     def _whisper(self) -> "Whisper | None":
         if not (name := self._settings.recogniser):
             return None
-        from dstts.speech.whisper import Whisper  # Importing transformers takes seconds.
+        from dstts.nn.whisper import Whisper  # Importing transformers takes seconds.
 
         return Whisper(name, self._option("recogniser"), self._device, self._settings.digits_only)
 

@@ -7,11 +7,11 @@ import soundfile
 from PIL import Image
 from torch import Tensor
 
-from dstts.data.audio import resample
+from dstts.api.family import Listener
+from dstts.audio.files import resample
+from dstts.audio.spectra import LogMel
 from dstts.evaluation.performing import Performance
 from dstts.evaluation.records import Media
-from dstts.families import Listener
-from dstts.speech.spectra import LogMel
 
 _MP3_RATES = (16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 _BANDS, _ALIGNMENT_ROWS, _MOST_COLUMNS = 80, 64, 640

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dstts.data.audio import window
+from dstts.api.family import Speaker
+from dstts.api.spec import derive_seed
+from dstts.audio.files import window
+from dstts.audio.pacing import join_sentences, most_seconds
 from dstts.errors import UserError
 from dstts.evaluation.script import Line
-from dstts.families import Speaker
-from dstts.spec import derive_seed
-from dstts.speech.pacing import join_sentences, most_seconds
 from dstts.text.sentences import split_sentences
 
 SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchaudio.transforms import MelSpectrogram
 
 from dstts.errors import UserError, first_line
-from dstts.pickles import read_pickle
+from dstts.storage.pickles import read_pickle
 
 RATE = 16_000
 

@@ -8,15 +8,15 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import xxhash
 
+from dstts.audio.files import AudioFile
+from dstts.audio.pacing import SLOWEST_PACE, letters
 from dstts.config.evaluation import Evaluate
-from dstts.data.audio import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.table import Clips
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.evaluation.records import Kind, Prompt
-from dstts.speech.pacing import SLOWEST_PACE, letters
-from dstts.speech.words import UNSPACED, spoken_words
 from dstts.text.languages import primary_language
+from dstts.text.words import UNSPACED, spoken_words
 
 REFERENCE_SECONDS = 15
 EXAMPLES = 20  # clips of a language, for its pace and its words

@@ -2,20 +2,13 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import median
-from typing import Literal
 
-from dstts.checkpoint import find_checkpoint
-from dstts.config.schema import Config
+from dstts.api.family import Listener
 from dstts.data.clips import Clip
-from dstts.errors import UserError
 from dstts.evaluation.media import make_media
 from dstts.evaluation.records import Media, Ranking, Suspect
-from dstts.families import Listener, family_named
-from dstts.intake import read_data
-from dstts.speech.aligner import Alignment
-from dstts.train.console import Console
+from dstts.nn.aligner import Alignment
 
 SHOWN = 12  # of a run's ranking, with their sound
 
@@ -52,20 +45,3 @@ def illustrate(ranking: Ranking, clips: Sequence[Clip], listener: Listener) -> d
         return make_media(clip.audio.read(clip.audio.rate), clip.audio.rate, listen_to(listener, clip).attention)
 
     return {suspect.key: media(clips[int(suspect.key)]) for suspect in ranking.clips}
-
-
-def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) -> Ranking:
-    """All training clips, as the dataset stands now."""
-    console, (checkpoint, damage) = Console(visible=True), find_checkpoint(run, step)
-    for problem in damage:
-        console.warn(problem)
-    # The run may have been moved since.
-    config = Config.model_validate(checkpoint.manifest.config | {"run_dir": checkpoint.folder.parent})
-    if (listener := family_named(config.family).listener(checkpoint)) is None:
-        raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
-    clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
-    with console.progress("aligning", len(clips)) as bar:
-        for index, clip in enumerate(clips):
-            mismatches[index] = listen_to(listener, clip).mismatch
-            bar.advance(1)
-    return rank(clips, mismatches, checkpoint.manifest.position.step, most)

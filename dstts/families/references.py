@@ -10,12 +10,12 @@ from dataclasses import replace
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dstts.data.audio import AudioFile
+from dstts.api.family import Assets
+from dstts.audio.files import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
 from dstts.data.measures import FAINTEST_SWING
 from dstts.errors import UserError
-from dstts.families import Assets
 
 FACTS = "facts.json"  # `speakers`, and what else a family wants to keep
 RECORDINGS = "recordings.safetensors"  # "SPEAKER/N" -> 16-bit audio, with speakers by their index in the facts

@@ -9,16 +9,16 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from dstts import exported
+from dstts.api.bases import check_preset, export_at, local_base, outlived
+from dstts.api.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
+from dstts.audio.levels import Levelling
+from dstts.audio.mels import Mel
 from dstts.config.schema import Config, overlay, validate
 from dstts.config.values import Probability, Section
 from dstts.errors import ConfigError, UserError, some
-from dstts.families.origins import check_preset, export_at, local_base, outlived
-from dstts.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
-from dstts.speech.batch_norm import advance_norms
-from dstts.speech.levelling import Levelling
-from dstts.speech.mels import Mel
-from dstts.tensors import not_finite
+from dstts.nn.batch_norm import advance_norms
+from dstts.storage import export as exported
+from dstts.storage.tensors import not_finite
 
 MOMENTS = "moments"  # the `Statistic` of the batch norms
 # The `tiny` and `small` presets all have it, so that any two of them make a pair.

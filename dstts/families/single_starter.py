@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dstts.api.family import Wishes, quoted
 from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes, quoted
 from dstts.families.single_network import Origins, Stage
 from dstts.families.starting import as_yaml, remarks
 

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from dstts.families import Assets
+from dstts.api.family import Assets
 from dstts.files import to_json
-from dstts.speech import slm
+from dstts.nn import slm
 
 SLM_CONFIG = "slm.json"
 

@@ -6,17 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from dstts.checkpoint import Checkpoint
-from dstts.spec import Update, derive_seed
-from dstts.tensors import load_tensors, named_tensors
-from dstts.train.allocator import release_freed_memory
+from dstts.api.spec import Update, derive_seed
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.train.engine.optimizer import SteeredOptimizer
+from dstts.train.engine.part import Part, Replica
+from dstts.train.engine.precision import DTYPES
+from dstts.train.engine.zero import Engine
 from dstts.train.job import Job
-from dstts.train.optimizer import SteeredOptimizer
-from dstts.train.part import Part, Replica
-from dstts.train.precision import DTYPES
+from dstts.train.perf.allocator import release_freed_memory
 from dstts.train.preparation import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.schedule import Stage
-from dstts.train.zero import Engine
 
 
 def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:

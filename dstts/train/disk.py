@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dstts.checkpoint import saved_steps, step_folder
 from dstts.config.schema import Config, Save
 from dstts.errors import UserError
+from dstts.storage.checkpoint import saved_steps, step_folder
 from dstts.train.schedule import Stage
 from dstts.train.sizes import Size
 

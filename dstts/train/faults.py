@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from dstts.checkpoint import Position
 from dstts.errors import some
-from dstts.train.feed import Work
+from dstts.storage.checkpoint import Position
+from dstts.train.batches import Work
 from dstts.train.job import Job
 from dstts.train.step import StepResult
 

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dstts.checkpoint import Checkpoint
+from dstts.api.spec import Feature, Features, Phase
+from dstts.console import Bar
 from dstts.data.cache import ABSENT, Entries, FeatureCache, Keys, Rows, as_keys, cache_root
-from dstts.spec import Feature, Features, Phase
-from dstts.tensors import fingerprint
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.tensors import fingerprint
 from dstts.train.assembly import build_module
-from dstts.train.console import Bar
+from dstts.train.cluster.ranks import SharedError
 from dstts.train.job import Job
-from dstts.train.ranks import SharedError
 
 # The ranks store what they have made after this long, or this many clips between them. An interruption loses no more.
 ROUND_SECONDS = 10.0

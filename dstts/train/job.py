@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dstts.checkpoint import Checkpoint
+from dstts.api.spec import Corpus, Recipe
 from dstts.config.schema import Config
-from dstts.spec import Corpus, Recipe
-from dstts.train.console import Console
-from dstts.train.ranks import Ranks
-from dstts.train.supervision import Crew
-from dstts.train.watchdog import Limit
+from dstts.console import Console
+from dstts.storage.checkpoint import Checkpoint
+from dstts.train.cluster.ranks import Ranks
+from dstts.train.cluster.supervision import Crew
+from dstts.train.cluster.watchdog import Limit
 
 
 class Audience(Protocol):

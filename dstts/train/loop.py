@@ -8,29 +8,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dstts.checkpoint import Checkpoint, Position
-from dstts.config.moving import Relocation
+from dstts.config.relocation import Relocation
 from dstts.config.schema import Config
+from dstts.storage.checkpoint import Checkpoint, Position
+from dstts.storage.run_folder import MetricsLog, write_config
 from dstts.train import faults
-from dstts.train.allocator import release_freed_memory, tune_allocator
 from dstts.train.assembly import assemble
+from dstts.train.batches import Feeder, Work, ahead_of_time
+from dstts.train.cluster.ranks import SharedError
+from dstts.train.cluster.stopping import Stopped
+from dstts.train.engine.precision import LossScale
+from dstts.train.engine.zero import start_deepspeed
 from dstts.train.features import cached_features
-from dstts.train.feed import Feeder, Work, ahead_of_time
 from dstts.train.job import Job, other_limit
-from dstts.train.memory import advising, forget_peak
-from dstts.train.precision import LossScale
+from dstts.train.perf.allocator import release_freed_memory, tune_allocator
+from dstts.train.perf.memory import advising, forget_peak
+from dstts.train.perf.speed import Speedometer
 from dstts.train.preflight import announce, check_stages
-from dstts.train.ranks import SharedError
-from dstts.train.run_folder import MetricsLog, write_config
 from dstts.train.sampler import ClipStream
 from dstts.train.saving import Saver, amend
 from dstts.train.schedule import Stage, out_of_patience, plan_stages
 from dstts.train.scoring import judge_of_best, keep_best, scoring_is_due
-from dstts.train.speed import Speedometer
 from dstts.train.step import Stepper, StepResult
-from dstts.train.stopping import Stopped
 from dstts.train.trial import try_phases
-from dstts.train.zero import start_deepspeed
 
 HELD_OUT_CLIPS_AT_ONCE = 64
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from dstts.checkpoint import Checkpoint
 from dstts.errors import UserError
+from dstts.storage.checkpoint import Checkpoint
 from dstts.train.disk import check_space, disk_use
 from dstts.train.job import Job
 from dstts.train.schedule import Stage

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint as recompute
 
-from dstts.spec import Component, Update
+from dstts.api.spec import Component, Update
 from dstts.train.schedule import Stage
 
 

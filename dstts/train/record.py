@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dstts.checkpoint import Checkpoint, Manifest
+from dstts.api.spec import Corpus, Recipe
 from dstts.config.evaluation import SCORES
-from dstts.config.moving import Relocation
+from dstts.config.relocation import Relocation
 from dstts.config.schema import Config, PhaseConfig
 from dstts.errors import UserError, some
-from dstts.spec import Corpus, Recipe
+from dstts.storage.checkpoint import Checkpoint, Manifest
 from dstts.train.sampler import ClipStream
 from dstts.train.schedule import plan_stages
 

@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from dstts import files
-from dstts.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
+from dstts.api.spec import Recipe
 from dstts.errors import UserError, some
-from dstts.spec import Recipe
-from dstts.train.ranks import Ranks, SharedError
+from dstts.storage.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
+from dstts.storage.run_folder import METRICS, require_no_lost_run
+from dstts.train.cluster.ranks import Ranks, SharedError
+from dstts.train.cluster.supervision import Crew
+from dstts.train.cluster.transfer import copy_files, listing
 from dstts.train.record import other_weights
-from dstts.train.run_folder import METRICS, require_no_lost_run
-from dstts.train.supervision import Crew
-from dstts.train.transfer import copy_files, listing
 
 
 def checkpoint_to_resume(run_dir: Path, crew: Crew, writer: bool) -> Checkpoint | None:

@@ -11,8 +11,8 @@ from itertools import count, cycle
 import numpy as np
 from numpy.typing import NDArray
 
+from dstts.api.spec import Chance, Draw, derive_seed, norm_groups
 from dstts.config.schema import BatchSize
-from dstts.spec import Chance, Draw, derive_seed, norm_groups
 
 _TICKS = 10**6  # to a second. Whole numbers add up alike wherever a sum begins.
 

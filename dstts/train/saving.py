@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from dstts import files
-from dstts.checkpoint import (
+from dstts.storage.checkpoint import (
     ASSETS,
     MANIFEST,
     Best,
@@ -21,13 +21,13 @@ from dstts.checkpoint import (
     saved_steps,
     step_folder,
 )
-from dstts.tensors import named_tensors, stored_buffers, tensor_names, write_tensors
+from dstts.storage.run_folder import UNSAVED
+from dstts.storage.tensors import named_tensors, stored_buffers, tensor_names, write_tensors
 from dstts.train.assembly import build_module
+from dstts.train.cluster.transfer import pool_files
+from dstts.train.engine.part import Part
+from dstts.train.engine.zero import Engine
 from dstts.train.job import Job
-from dstts.train.part import Part
-from dstts.train.run_folder import UNSAVED
-from dstts.train.transfer import pool_files
-from dstts.train.zero import Engine
 
 
 class Saver:

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
-from dstts.checkpoint import Position
+from dstts.api.spec import matches
 from dstts.config.schema import BatchSize, Config, LossWeight, PhaseConfig
 from dstts.errors import UserError
-from dstts.spec import matches
+from dstts.storage.checkpoint import Position
 from dstts.train.sampler import ClipStream
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from dstts.checkpoint import Best, Position
 from dstts.config.evaluation import RATINGS, SCORES, SIMILARITIES
 from dstts.config.schema import Config
+from dstts.storage.checkpoint import Best, Position
 from dstts.train.schedule import Stage
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from dstts.api.spec import Recipe, matches
 from dstts.errors import UserError
-from dstts.spec import Recipe, matches
-from dstts.train.optimizer import state_kinds
+from dstts.train.engine.optimizer import state_kinds
 from dstts.train.schedule import Stage
 
 

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from dstts.spec import Loss, Update
-from dstts.train.arithmetic import FlopCounter
-from dstts.train.feed import Work
-from dstts.train.optimizer import Move
-from dstts.train.part import Part
-from dstts.train.pooling import pooling
-from dstts.train.precision import LossScale
-from dstts.train.ranks import Ranks
+from dstts.api.spec import Loss, Update
+from dstts.train.batches import Work
+from dstts.train.cluster.pooling import pooling
+from dstts.train.cluster.ranks import Ranks
+from dstts.train.engine.optimizer import Move
+from dstts.train.engine.part import Part
+from dstts.train.engine.precision import LossScale
+from dstts.train.engine.tape import Tape, backward
+from dstts.train.perf.flops import FlopCounter
 from dstts.train.schedule import Stage
-from dstts.train.tape import Tape, backward
 
 
 @dataclass

@@ -3,14 +3,14 @@
 import gc
 from collections.abc import Sequence
 
-from dstts.checkpoint import Checkpoint
+from dstts.storage.checkpoint import Checkpoint
 from dstts.train.assembly import assemble
+from dstts.train.batches import Feeder, Work
 from dstts.train.disk import gigabytes
+from dstts.train.engine.precision import LossScale
 from dstts.train.features import uncached_features
-from dstts.train.feed import Feeder, Work
 from dstts.train.job import Job
-from dstts.train.memory import advising, forget_peak, peak_memory
-from dstts.train.precision import LossScale
+from dstts.train.perf.memory import advising, forget_peak, peak_memory
 from dstts.train.sampler import ClipStream
 from dstts.train.schedule import Stage
 from dstts.train.step import Stepper

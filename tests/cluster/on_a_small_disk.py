@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dstts.checkpoint import newest_checkpoint, saved_steps
+from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from tests.support import xtts
 from tests.support.results import assert_same_checkpoint
 

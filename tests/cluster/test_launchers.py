@@ -8,9 +8,10 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from dstts import run, run_lock
-from dstts.checkpoint import newest_checkpoint, saved_steps
-from dstts.export import export_run
+from dstts import run
+from dstts.storage import run_lock
+from dstts.storage.checkpoint import newest_checkpoint, saved_steps
+from dstts.tools.export import export_run
 from tests.support import upstream, xtts
 from tests.support.commands import CHECKOUT, TRAIN, command, started
 from tests.support.plain_loop import plain_loop

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from dstts import run
-from dstts.checkpoint import newest_checkpoint, saved_steps
+from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from tests.support import xtts
 from tests.support.commands import CHECKOUT, started
 from tests.support.plain_loop import plain_loop

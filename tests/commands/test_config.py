@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from dstts.errors import UserError
-from dstts.resolve import resolve_config
-from dstts.train.run_folder import write_config
+from dstts.run.config import resolve_config
+from dstts.storage.run_folder import write_config
 from tests.support import kokoro, upstream
 from tests.support.commands import command
 

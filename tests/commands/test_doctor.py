@@ -2,8 +2,8 @@
 
 import pytest
 
-from dstts.doctor.findings import judge_cluster, judge_machine
-from dstts.doctor.machine import Gpu, look_around
+from dstts.tools.doctor.findings import judge_cluster, judge_machine
+from dstts.tools.doctor.machine import Gpu, look_around
 
 CU130 = {"cuda": "13.0", "architectures": ["sm_75", "sm_80", "sm_90", "sm_100", "compute_120"]}
 V100, T4, A100 = (

@@ -7,7 +7,7 @@ import pytest
 
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
 
 TACOTRON2 = """
 import os

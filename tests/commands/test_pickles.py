@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dstts.errors import UserError
-from dstts.pickles import read_pickle
+from dstts.storage.pickles import read_pickle
 
 
 class Settings(dict):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from dstts.errors import UserError
-from dstts.planning import Hardware, make_plan, report
-from dstts.planning.budget import GB
+from dstts.tools.plan import Hardware, make_plan, report
+from dstts.tools.plan.budget import GB
 from tests.support import xtts
 from tests.support.commands import command
 

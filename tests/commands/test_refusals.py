@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from dstts import run
-from dstts.run_lock import owning
+from dstts.storage.run_lock import owning
 from tests.support import xtts
 from tests.support.ranks import run_ranks
 from tests.support.results import metrics

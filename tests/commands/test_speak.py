@@ -5,8 +5,8 @@ import pytest
 import soundfile
 
 import dstts
+from dstts.audio import files
 from dstts.cli import app
-from dstts.data import audio
 from dstts.families.styletts2 import text as styletts2
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")
@@ -91,8 +91,8 @@ def test_every_reference_is_heard_but_only_as_far_as_it_is_needed(tmp_path, expo
     assert len(set(takes)) == 3
 
     soundfile.write(tmp_path / "long.wav", np.tile(soundfile.read(one)[0], 200), 16000)
-    decoded, decode = [], audio.decode
-    monkeypatch.setattr(audio, "decode", lambda *a, **k: decoded.append(sound := decode(*a, **k)) or sound)
+    decoded, decode = [], files.decode
+    monkeypatch.setattr(files, "decode", lambda *a, **k: decoded.append(sound := decode(*a, **k)) or sound)
     model.speak("red", voice=tmp_path / "long.wav")
     assert max(len(sound.channels) for sound in decoded) == 30 * 16000
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.families.opening import family_of
+from dstts.api.registry import family_of
 from tests.support import coqui, upstream
 
 

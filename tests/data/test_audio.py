@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from dstts.data.audio import AudioFile, _resampler
+from dstts.audio.files import AudioFile, _resampler
 from dstts.errors import UserError
 from tests.data.folders import Sound, read, write
 

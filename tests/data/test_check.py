@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from dstts import cli, intake
+from dstts import cli
+from dstts.console import Console
 from dstts.errors import UserError
-from dstts.resolve import resolve_config
-from dstts.train.console import Console
+from dstts.run import data as intake
+from dstts.run.config import resolve_config
 from tests.data.folders import Sound, read, rows, sounds, write
 from tests.support import xtts
 from tests.support.commands import command

@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from dstts.data import embedded
+from dstts.audio import embedded
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
 from tests.data.folders import TEXTS, Sound, read, rows, sounds, write

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.speech import slm
+from dstts.nn import slm
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model has no token")
 

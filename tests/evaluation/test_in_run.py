@@ -5,10 +5,10 @@ import pytest
 import soundfile
 import torch
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint, saved_steps
 from dstts.config.evaluation import SCORES
 from dstts.evaluation.records import Evaluation, evaluated_steps, read_record
-from dstts.export import export_run
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint, saved_steps
+from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import metrics, values
 

@@ -8,15 +8,15 @@ import pooch
 import pytest
 import torch
 
+from dstts.audio.files import resample
 from dstts.config.evaluation import Evaluate
-from dstts.data.audio import resample
 from dstts.data.listing import read_dataset
-from dstts.demo.espeak import Espeak
 from dstts.evaluation.judge import RATE, Judge
 from dstts.evaluation.performing import Performance, play_back
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.evaluation.script import write_script
 from dstts.synthesis import load
+from dstts.tools.demo.espeak import Espeak
 
 
 @pytest.fixture(scope="module")

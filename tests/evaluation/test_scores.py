@@ -2,16 +2,16 @@ import pytest
 import soundfile
 import torch
 
-from dstts.checkpoint import Position
+from dstts.api.family import Said
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
 from dstts.evaluation.performing import perform
 from dstts.evaluation.scores import count_errors, error_rates
 from dstts.evaluation.script import write_script
-from dstts.families import Said
-from dstts.resolve import resolve_config
-from dstts.speech.words import spoken_words
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import Position
+from dstts.text.words import spoken_words
 from dstts.train.scoring import judge_of_best, keep_best
 from tests.support import xtts
 

@@ -10,15 +10,15 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
+from dstts.api.family import family_named
+from dstts.audio.files import AudioFile
 from dstts.cli import app
-from dstts.data.audio import AudioFile
-from dstts.export import export_run
-from dstts.families import family_named
 from dstts.families.kokoro.assets import facts_of
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.intake import read_data
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.tools.export import export_run
 from tests.support import kokoro
 from tests.support.commands import command
 from tests.support.whisper import write_whisper

@@ -14,18 +14,18 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
-from dstts.data.audio import resample
-from dstts.demo.kokoro import BASE
+from dstts.api.family import family_named
+from dstts.audio.files import resample
 from dstts.evaluation.resemblyzer import Resemblyzer
-from dstts.families import family_named
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.convert.makers import read_config
 from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.excitation import SourceNoise
-from dstts.speech.whisper import Whisper
-from dstts.speech.words import spoken_words
+from dstts.nn.whisper import Whisper
+from dstts.text.words import spoken_words
+from dstts.tools.demo.kokoro import BASE
 
 pytestmark = pytest.mark.install
 SENTENCE = "The boy came home, and he was tired."

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import dstts
-from dstts.checkpoint import Checkpoint
-from dstts.export import export_run
+from dstts.api.spec import Loss
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.networks import BUILDERS
-from dstts.planning import Hardware, make_plan
-from dstts.spec import Loss
-from dstts.tensors import under
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.tensors import under
+from dstts.tools.export import export_run
+from dstts.tools.plan import Hardware, make_plan
 from dstts.train.sampler import draw
 from tests.support import kokoro
 from tests.support.fake_gpu import terms_on_fake_gpu

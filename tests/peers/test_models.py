@@ -9,8 +9,7 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
-from dstts.data.audio import AudioFile
-from dstts.export import export_run
+from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
@@ -18,6 +17,7 @@ from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import Cloner
+from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import xtts
 from tests.support.coqui import read_folder

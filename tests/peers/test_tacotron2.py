@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dstts.data.audio import AudioFile
-from dstts.exported import ExportContent
+from dstts.audio.files import AudioFile
 from dstts.families.renaming import their_name
 from dstts.families.seq2seq.assets import Facts
 from dstts.families.seq2seq.batch import Batch, Example
@@ -22,7 +21,8 @@ from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.writing import to_coqui
 from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
 from dstts.families.tacotron2.design import DESIGN
-from dstts.tensors import load_tensors
+from dstts.storage.export import ExportContent
+from dstts.storage.tensors import load_tensors
 from tests.support.tacotrons import mean_losses
 
 pytestmark = pytest.mark.peers

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import dstts
-from dstts.checkpoint import newest_checkpoint
-from dstts.export import export_run
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.tools.export import export_run
 from tests.released.store import RUNS, TEXT
 from tests.support.results import metrics
 from tests.support.xtts import train

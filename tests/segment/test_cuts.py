@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dstts.segment.cuts import FRAME_SECONDS, LONGEST_PAUSE, MARGIN, Activity, Limits, choose_cuts
+from dstts.tools.segment.cuts import FRAME_SECONDS, LONGEST_PAUSE, MARGIN, Activity, Limits, choose_cuts
 
 LIMITS = Limits(shortest=1, longest=11, pause=0.12)
 

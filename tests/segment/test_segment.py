@@ -10,15 +10,15 @@ import pytest
 import soundfile
 import torch
 
-from dstts import intake
+from dstts.audio.files import AudioFile, resample
 from dstts.cli import app
-from dstts.data.audio import AudioFile, resample
-from dstts.demo.espeak import Espeak
 from dstts.errors import UserError
-from dstts.resolve import resolve_config
-from dstts.segment.activity import Detector
-from dstts.segment.folder import drafting_dataset
-from dstts.speech.whisper import Whisper
+from dstts.nn.whisper import Whisper
+from dstts.run import data
+from dstts.run.config import resolve_config
+from dstts.tools.demo.espeak import Espeak
+from dstts.tools.segment.activity import Detector
+from dstts.tools.segment.folder import drafting_dataset
 from tests.support import xtts
 from tests.support.whisper import write_whisper
 
@@ -80,7 +80,7 @@ def test_each_sentence_becomes_a_clip_with_the_recordings_own_samples(tmp_path, 
     assert "warning: 1 part(s)" in output
     assert "talk.wav is taken to be in 'de'" in output
 
-    dataset = intake.read_data(resolve_config(xtts.write_config(tmp_path, out), []), None)[1]
+    dataset = data.read_data(resolve_config(xtts.write_config(tmp_path, out), []), None)[1]
     assert (len(dataset.clips), len(dataset.rejected)) == (3, 0)
 
 

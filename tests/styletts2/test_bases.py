@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
-from dstts.checkpoint import newest_checkpoint
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained, model_settings
 from dstts.families.styletts2.settings import ARCHITECTURE
 from dstts.families.styletts2.upstream.layout import NETWORKS
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import newest_checkpoint
 from tests.support import styletts2, upstream
 from tests.support.seeded_networks import build, seeded
 from tests.support.xtts import recipe_of, train

@@ -10,17 +10,17 @@ import yaml
 from typer.testing import CliRunner
 
 import dstts
-from dstts.checkpoint import newest_checkpoint
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.exported import Export, ExportContent
 from dstts.families.styletts2 import FAMILY
 from dstts.families.styletts2.bases import lasting, load_pretrained, model_settings
 from dstts.families.styletts2.settings import PRESETS, Settings
 from dstts.families.styletts2.upstream.layout import NETWORKS
-from dstts.resolve import resolve_config
-from dstts.tensors import named_tensors, under
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.storage.export import Export, ExportContent
+from dstts.storage.tensors import named_tensors, under
+from dstts.tools.export import export_run
 from tests.support import styletts2
 from tests.support.results import metrics
 from tests.support.seeded import expectations, layout

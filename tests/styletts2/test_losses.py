@@ -22,8 +22,8 @@ from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.phases import make_phase
 from dstts.families.styletts2.settings import ISTFTNET, Settings
-from dstts.speech import slm
-from dstts.speech.lengths import Lengths
+from dstts.nn import slm
+from dstts.nn.lengths import Lengths
 from tests.support.plain_loop import _update as run_update
 from tests.support.rounding import in_float64
 from tests.support.seeded import balance, expectations, noise, tokens, voice

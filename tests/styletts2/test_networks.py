@@ -11,10 +11,10 @@ from dstts.families.styletts2.networks.excitation import SourceNoise, excite, sm
 from dstts.families.styletts2.networks.generators import ShortSpectra
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.settings import ISTFTNET, PRESETS, Settings
-from dstts.speech import slm
-from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
-from dstts.speech.lengths import Lengths
-from dstts.speech.monotonic import monotonic_path
+from dstts.nn import slm
+from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.lengths import Lengths
+from dstts.nn.monotonic import monotonic_path
 from tests.support.seeded import assert_agrees, expectations, layout, noise, tokens, voice
 from tests.support.seeded_networks import build, narrow, original_tensors, seeded, settle_angles
 

@@ -8,8 +8,8 @@ from dstts.families.styletts2.mels import MelDistance
 from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.settings import ISTFTNET
-from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
-from dstts.speech.lengths import Lengths
+from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.lengths import Lengths
 from tests.support.seeded import noise, tokens
 from tests.support.seeded_networks import narrow, seeded, settle_angles
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from dstts import intake
 from dstts.errors import UserError
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.outside_texts import PackedTexts, pack_texts
 from dstts.families.styletts2.settings import Settings
-from dstts.resolve import resolve_config
+from dstts.run import data
+from dstts.run.config import resolve_config
 from tests.support import styletts2
 
 SETTINGS = Settings(adversarial={"shortest_text": 6})
@@ -40,7 +40,7 @@ def test_clips_that_the_model_cannot_read_are_left_out_with_the_reason(tmp_path,
     texts = ["ɹˈɛd", "ɹˈɛd " * 20, "ɹˈɛd " * 110, "ɹˈɛд", "...", *["red"] * 5]
     (tmp_path / "list.txt").write_text("\n".join(f"{dataset}/wavs/{n}.wav|{each}|0" for n, each in enumerate(texts)))
     path = styletts2.write_config(tmp_path, tmp_path / "list.txt", data={"max_rejected": 0.5})
-    reasons = [row.reason for row in intake.read_data(resolve_config(path), None)[1].rejected]
+    reasons = [row.reason for row in data.read_data(resolve_config(path), None)[1].rejected]
     for reason, expected in zip(reasons, ["room for", "at most 510", "no token for 'д'", "nothing to"], strict=True):
         assert expected in reason
 

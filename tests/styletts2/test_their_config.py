@@ -3,14 +3,14 @@
 import pytest
 import yaml
 
-from dstts.checkpoint import saved_steps
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES
 from dstts.families.styletts2.upstream.keys import leaves
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import saved_steps
 from tests.support import upstream
 from tests.support.results import metrics
 from tests.support.xtts import train

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from dstts import run
-from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts.api.spec import Loss
 from dstts.errors import UserError
 from dstts.families.styletts2.networks.model import ACOUSTIC, PROSODIC
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
-from dstts.planning import Hardware, make_plan
-from dstts.resolve import resolve_config
-from dstts.spec import Loss
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
+from dstts.tools.plan import Hardware, make_plan
 from dstts.train.sampler import draw
 from tests.support import styletts2
 from tests.support.fake_gpu import terms_on_fake_gpu

@@ -9,7 +9,7 @@ from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.vocabulary import learn_tokenizer
-from dstts.tensors import named_tensors, under
+from dstts.storage.tensors import named_tensors, under
 from tests.support.xtts import WORDS
 
 VOCABULARY = learn_tokenizer([(" ".join(WORDS), "en")] * 2, ["en", "cs"], size=100)

@@ -6,8 +6,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from dstts.planning.trace import unrolled
-from dstts.train.feed import to_device
+from dstts.tools.plan.trace import unrolled
+from dstts.train.batches import to_device
 
 
 class ShapeOnlyKernels(TorchFunctionMode):

@@ -9,7 +9,7 @@ from dstts.config.schema import overlay
 from dstts.families.kokoro.convert.makers import makers_name
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.kokoro.settings import PRESETS, Settings
-from dstts.tensors import under
+from dstts.storage.tensors import under
 
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")
 COMPONENTS = ("styles", *BUILDERS, "discriminators", "slm")

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import torch
 
+from dstts.api.spec import Loss, derive_seed, matches
 from dstts.config.schema import LossWeight
-from dstts.spec import Loss, derive_seed, matches
-from dstts.tensors import named_tensors
+from dstts.storage.tensors import named_tensors
 from dstts.train.sampler import ClipStream, draw
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from dstts.checkpoint import newest_checkpoint
+from dstts.storage.checkpoint import newest_checkpoint
 
 
 def metrics(run_dir):

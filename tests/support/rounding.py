@@ -13,8 +13,8 @@ import torch.nn.functional as F
 
 from dstts import run
 from dstts.families.styletts2 import losses
-from dstts.speech.adversarial import relativistic_loss
-from dstts.train.feed import _map_tensors
+from dstts.nn.adversarial import relativistic_loss
+from dstts.train.batches import _map_tensors
 from tests.support.plain_loop import plain_loop
 from tests.support.xtts import recipe_of, train
 

@@ -6,8 +6,8 @@ from dstts.families.styletts2 import critics
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.names import their_name
-from dstts.speech import slm
-from dstts.tensors import named_tensors
+from dstts.nn import slm
+from dstts.storage.tensors import named_tensors
 from tests.support.seeded import fill
 
 NARROW = {

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import yaml
 
+from dstts.api.spec import Loss
 from dstts.config.schema import overlay
-from dstts.spec import Loss
 
 FAMILIES = ("tacotron2", "tacotron", "wavernn")
 

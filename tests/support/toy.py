@@ -5,8 +5,19 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
+from dstts.api.spec import (
+    Component,
+    Corpus,
+    Loss,
+    OptimizerSpec,
+    ParameterGroup,
+    Phase,
+    Plan,
+    Recipe,
+    Statistic,
+    Update,
+)
 from dstts.config.schema import Config
-from dstts.spec import Component, Corpus, Loss, OptimizerSpec, ParameterGroup, Phase, Plan, Recipe, Statistic, Update
 
 WIDTH = 7  # so that no tensor divides evenly among 2 or 3 ranks
 CORPUS = Corpus([1 + (7 * clip) % 5 for clip in range(13)], [bytes([clip] * 16) for clip in range(13)], 11, "toy")

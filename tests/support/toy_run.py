@@ -11,11 +11,12 @@ from pathlib import Path
 import torch
 
 from dstts import run
+from dstts.api.spec import Chance, Loss, Phase, derive_seed
 from dstts.errors import UserError
-from dstts.spec import Chance, Loss, Phase, derive_seed
-from dstts.train import ds_config, resuming
+from dstts.train import resuming
+from dstts.train.cluster.supervision import supervise
+from dstts.train.engine import ds_config
 from dstts.train.job import Job
-from dstts.train.supervision import supervise
 from tests.support import toy
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import soundfile
 import yaml
 
-from dstts import intake, run
+from dstts import run
+from dstts.api.family import family_named
 from dstts.config.schema import overlay
-from dstts.families import family_named
-from dstts.resolve import resolve_config
+from dstts.run import data
+from dstts.run.config import resolve_config
 from tests.support.ranks import run_ranks
 from tests.support.toy import RELEASING
 
@@ -96,5 +97,5 @@ def train(path, *overrides, ranks=1, check=True, main=run.main):
 
 def recipe_of(path, *overrides):
     config = resolve_config(path, overrides)
-    assets, dataset, corpus = intake.read_data(config, None)
+    assets, dataset, corpus = data.read_data(config, None)
     return config, family_named(config.family).recipe(config, assets, dataset), corpus

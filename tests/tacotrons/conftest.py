@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from dstts.export import export_run
+from dstts.tools.export import export_run
 from tests.support.tacotrons import write_config
 from tests.support.xtts import train
 

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import dstts
+from dstts.api.family import Wishes
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.families import Wishes
 from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.tacotron2.coqui.statistics import read_statistics, statistics_file
 from dstts.families.tacotron2.design import DESIGN
-from dstts.resolve import resolve_config
-from dstts.starter import write_starter
+from dstts.run.config import resolve_config
+from dstts.tools.export import export_run
+from dstts.tools.init import write_starter
 from tests.support import seeded
 
 RECIPE = {

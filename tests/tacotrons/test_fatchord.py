@@ -8,10 +8,8 @@ import pytest
 import torch
 
 import dstts
+from dstts.api.family import family_named
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.exported import Export, ExportContent
-from dstts.families import family_named
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import WEIGHTS
 from dstts.families.seq2seq.batch import Batch, Example
@@ -26,8 +24,10 @@ from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.recipe import Crops, losses
 from dstts.families.wavernn.vocoder import fold
-from dstts.speech.batch_norm import advance_norms, moments_of
-from dstts.tensors import load_tensors
+from dstts.nn.batch_norm import advance_norms, moments_of
+from dstts.storage.export import Export, ExportContent
+from dstts.storage.tensors import load_tensors
+from dstts.tools.export import export_run
 from tests.support import seeded
 from tests.support.seeded import assert_agrees
 from tests.support.tacotrons import mean_losses

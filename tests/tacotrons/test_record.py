@@ -8,12 +8,12 @@ import pytest
 import soundfile
 import yaml
 
-from dstts.checkpoint import newest_checkpoint, saved_steps
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.intake import read_data
-from dstts.report.history import read_history
-from dstts.resolve import resolve_config
+from dstts.evaluation.report.history import read_history
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import newest_checkpoint, saved_steps
+from dstts.tools.export import export_run
 from tests.support import styletts2
 from tests.support.results import metrics, values
 from tests.support.tacotrons import write_config

@@ -8,16 +8,16 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
+from dstts.audio.griffin_lim import GriffinLim
+from dstts.audio.mels import Mel, Scale, Span
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.exported import Export
 from dstts.families.wavernn.outputs import Mixture, Output
 from dstts.families.wavernn.vocoder import WaveRnnVocoder, fold, unfold
-from dstts.resolve import resolve_config
-from dstts.speech.griffin_lim import GriffinLim
-from dstts.speech.mels import Mel, Scale, Span
-from dstts.tensors import named_tensors
+from dstts.run.config import resolve_config
+from dstts.storage.export import Export
+from dstts.storage.tensors import named_tensors
+from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import seeded
 from tests.support.plain_loop import computed

@@ -6,8 +6,8 @@ from dstts.errors import UserError
 from dstts.families.seq2seq.assets import Facts
 from dstts.families.seq2seq.text.cleaners import clean
 from dstts.families.seq2seq.text.symbols import Inventory, Text
-from dstts.intake import read_data
-from dstts.resolve import resolve_config
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
 from tests.support.tacotrons import write_config
 
 

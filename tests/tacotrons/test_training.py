@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-from dstts.checkpoint import newest_checkpoint
+from dstts.api.spec import Loss
 from dstts.errors import UserError
-from dstts.resolve import resolve_config
-from dstts.spec import Loss
-from dstts.speech.batch_norm import BatchNorm, advance_norms, memberships, moments_of
+from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import newest_checkpoint
 from dstts.train.sampler import draw
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.plain_loop import computed

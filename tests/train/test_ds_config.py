@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dstts.errors import UserError
-from dstts.train import ds_config
+from dstts.train.engine import ds_config
 
 
 def written(tmp_path, content):

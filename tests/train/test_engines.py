@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.train.sampler import ClipStream
 from tests.support import toy
 from tests.support.plain_loop import plain_loop

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint, saved_steps
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint, saved_steps
 from dstts.train.sampler import ClipStream, deal
 from tests.support import toy
 from tests.support.ranks import run_ranks

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
+from dstts.api.spec import Corpus, Feature
 from dstts.errors import UserError
-from dstts.spec import Corpus, Feature
 from dstts.train import features
 from dstts.train.assembly import build_module
+from dstts.train.cluster.ranks import SharedError
+from dstts.train.cluster.supervision import supervise
 from dstts.train.job import Job
-from dstts.train.ranks import SharedError
-from dstts.train.supervision import supervise
 from tests.support import toy
 from tests.support.ranks import run_ranks
 

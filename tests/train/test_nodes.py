@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from dstts.checkpoint import newest_checkpoint
-from dstts.train import transfer
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.train.cluster import transfer
 from tests.support import toy
 from tests.support.plain_loop import plain_loop
 from tests.support.ranks import run_ranks

@@ -3,10 +3,10 @@
 import pytest
 
 from dstts.errors import UserError
-from dstts.hostfile import read_hostfile
-from dstts.train.launcher import choose_devices
-from dstts.train.meeting import meet
-from dstts.train.placement import Placement, first_host
+from dstts.train.cluster.hostfile import read_hostfile
+from dstts.train.cluster.launcher import choose_devices
+from dstts.train.cluster.placement import Placement, first_host
+from dstts.train.cluster.rendezvous import meet
 from tests.support.ranks import free_port
 
 BATCH_SCRIPT = {"SLURM_JOB_ID": "123456", "SLURM_NTASKS": "16", "SLURM_PROCID": "0", "SLURM_NODEID": "0"}

@@ -1,8 +1,8 @@
 import torch
 import torch.nn.functional as F
 
-from dstts.train.precision import choose_precision
-from dstts.train.supervision import supervise
+from dstts.train.cluster.supervision import supervise
+from dstts.train.engine.precision import choose_precision
 from tests.support.ranks import run_ranks
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
-from dstts.spec import norm_groups
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import Stage
 from dstts.train.worst import worst_batch

@@ -1,7 +1,7 @@
 import pytest
 
-from dstts.checkpoint import Position
 from dstts.errors import UserError
+from dstts.storage.checkpoint import Position
 from dstts.train.sampler import ClipStream
 from dstts.train.schedule import plan_stages
 from tests.support import toy

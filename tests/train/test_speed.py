@@ -11,17 +11,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from dstts import run
-from dstts.bench import run_bench
-from dstts.checkpoint import newest_checkpoint
+from dstts.api.spec import Loss
 from dstts.errors import UserError
 from dstts.families.xtts.networks.attention import Packing
-from dstts.resolve import resolve_config
-from dstts.spec import Loss
-from dstts.train.arithmetic import FlopCounter
-from dstts.train.ranks import collectives_begun
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.tools.bench import run_bench
+from dstts.train.cluster.ranks import collectives_begun
+from dstts.train.engine.tape import Tape
+from dstts.train.perf.flops import FlopCounter
 from dstts.train.sampler import draw
 from dstts.train.step import Stepper
-from dstts.train.tape import Tape
 from tests.support import xtts
 from tests.support.commands import command
 from tests.support.plain_loop import computed

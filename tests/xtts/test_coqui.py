@@ -10,14 +10,14 @@ import pytest
 import torch
 from huggingface_hub import constants as hub
 
+from dstts.api.family import Wishes
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.families import Wishes
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.text import TextTokenizer
 from dstts.files import checksum
-from dstts.resolve import resolve_config
-from dstts.starter import write_starter
+from dstts.run.config import resolve_config
+from dstts.tools.export import export_run
+from dstts.tools.init import write_starter
 from tests.support import coqui, xtts
 
 

@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import dstts
-from dstts.checkpoint import newest_checkpoint
 from dstts.cli import app
-from dstts.export import export_run
-from dstts.tensors import under
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.storage.tensors import under
+from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import metrics
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from dstts import intake
-from dstts.families import text_memo
-from dstts.families.clip_index import ClipIndex, text_key
+from dstts.data import text_memo
+from dstts.data.clip_index import ClipIndex, text_key
 from dstts.families.xtts import text
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import learn_tokenizer
-from dstts.resolve import resolve_config
+from dstts.run import data
+from dstts.run.config import resolve_config
 from dstts.train.sampler import draw
 from tests.support import xtts
 from tests.support.plain_loop import computed, plain_loop
@@ -57,7 +57,7 @@ def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
 def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
     config, recipe, _ = xtts.recipe_of(path)
-    (phase,), clips = recipe.phases, intake.read_data(config, None)[1].clips
+    (phase,), clips = recipe.phases, data.read_data(config, None)[1].clips
     modules = {"codec": recipe.components["codec"].build()}
     features = {name: computed(feature, modules) for name, feature in phase.features.items()}
     draws, shared = draw(range(len(clips)), seed=0, step=1)
@@ -68,7 +68,7 @@ def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset)
 
 
 def test_siblings_are_the_training_clips_of_one_speaker_in_one_dataset(tmp_path, dataset):
-    clip = intake.read_data(resolve_config(xtts.write_config(tmp_path, dataset), []), None)[1].clips[0]
+    clip = data.read_data(resolve_config(xtts.write_config(tmp_path, dataset), []), None)[1].clips[0]
     rows = [("a", "ann"), ("b", "ann"), ("a", "bo"), ("a", "ann"), ("a", "ann"), ("a", "new")]
     index = ClipIndex([replace(clip, source=Path(source), speaker=name) for source, name in rows], training_clips=4)
     assert [index.siblings(clip).tolist() for clip in range(6)] == [[0, 3], [1], [2], [0, 3], [0, 3], []]

@@ -3,14 +3,14 @@ from itertools import combinations, pairwise
 import pytest
 import torch
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint
 from dstts.errors import UserError
-from dstts.export import export_run
-from dstts.exported import Export
 from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
-from dstts.resolve import resolve_config
-from dstts.speech.aligner import Utterances, _with_prior, occupancy
+from dstts.nn.aligner import Utterances, _with_prior, occupancy
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
+from dstts.storage.export import Export
+from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import assert_same_checkpoint, values
 

@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import load_file
 
 import dstts
-from dstts.checkpoint import Checkpoint, newest_checkpoint
-from dstts.export import export_run
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
 from dstts.families.xtts.settings import PRESETS, Settings
-from dstts.tensors import load_tensors
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
+from dstts.storage.tensors import load_tensors
+from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 import torch
 
-from dstts.data.audio import resample
+from dstts.audio.files import resample
 from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks.attention import Packing
@@ -17,7 +17,7 @@ from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
 from dstts.families.xtts.settings import PRESETS, Decoding, Settings
-from dstts.tensors import named_tensors
+from dstts.storage.tensors import named_tensors
 from dstts.train.sampler import draw
 from tests.support import xtts
 

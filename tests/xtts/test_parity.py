@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from tests.support import xtts
 from tests.support.plain_loop import plain_loop
 from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, timeless_metrics

@@ -7,10 +7,10 @@ import pytest
 import soundfile
 import torch
 
-from dstts.checkpoint import Checkpoint, newest_checkpoint
-from dstts.export import export_run
+from dstts.api.spec import Loss
 from dstts.families.xtts.networks.rows import IGNORED
-from dstts.spec import Loss
+from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
+from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import xtts
 from tests.support.fake_gpu import terms_on_fake_gpu

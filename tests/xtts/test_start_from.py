@@ -5,8 +5,8 @@ import shutil
 import torch
 
 import dstts
-from dstts.checkpoint import newest_checkpoint
-from dstts.export import export_run
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.tools.export import export_run
 from tests.support import xtts
 
 

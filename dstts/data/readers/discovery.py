@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from dstts import files
-from dstts.data.audio import COMMON_ENDINGS
+from dstts.audio.files import COMMON_ENDINGS
 from dstts.data.readers.sidecar import Pairs, pair_up
 from dstts.data.readers.walking import walk
 from dstts.errors import UserError, some

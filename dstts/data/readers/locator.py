@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dstts.data.audio import COMMON_ENDINGS, ENDINGS
+from dstts.audio.files import COMMON_ENDINGS, ENDINGS
 from dstts.data.readers.walking import AUDIO_FOLDERS, audio_ending, fold, walk
 from dstts.errors import UserError
 from dstts.files import reading

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dstts.audio.embedded import opened
 from dstts.config.data import Source
-from dstts.data.embedded import opened
 from dstts.data.readers import columns as names
 from dstts.data.readers.locator import Locator
 from dstts.data.readers.records import row_of

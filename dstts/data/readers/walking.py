@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from dstts.data.audio import ENDINGS
+from dstts.audio.files import ENDINGS
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48", "wav48_silence_trimmed")
 DEEPEST = 8

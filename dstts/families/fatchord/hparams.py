@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dstts.config.scripts import Script
 from dstts.errors import UserError
-from dstts.scripts import Script
 
 FILE = "hparams.py"
 # Those that it comes with. Its scripts read them all, whichever model they are for.

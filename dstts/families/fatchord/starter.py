@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from dstts.api.family import Wishes
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.single_network import Origins
 from dstts.families.single_starter import model_section, opening

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from dstts.errors import UserError
-from dstts.exported import Folder
 from dstts.families.fatchord.hparams import DEFAULTS, FILE, Hparams, as_source
 from dstts.families.renaming import only_tensors
-from dstts.pickles import read_pickle, write_pickle
+from dstts.storage.export import Folder
+from dstts.storage.pickles import read_pickle, write_pickle
 
 WEIGHTS = "latest_weights.pyt"
 _MEL = {"sample_rate": "sample_rate", "fft": "n_fft", "window": "win_length", "hop": "hop_length", "bands": "num_mels"}

@@ -1,6 +1,6 @@
 """Kokoro: StyleTTS2's five speaking networks, with a stored style for each voice and nothing that makes one."""
 
-from dstts.families import Family
+from dstts.api.family import Family
 from dstts.families.kokoro import assets, defaults, model, recipe, speaker, starter
 from dstts.families.kokoro.convert.graph_writing import to_onnx
 from dstts.families.kokoro.convert.makers import to_kokoro

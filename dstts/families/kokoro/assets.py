@@ -9,11 +9,12 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from dstts import files
+from dstts.api.family import Assets, Limits
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
+from dstts.data.text_memo import TextMemo
 from dstts.errors import some, some_symbols
-from dstts.families import Assets, Limits
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import NEUTRAL, open_base
 from dstts.families.kokoro.model import style_for
@@ -23,7 +24,6 @@ from dstts.families.references import FACTS, Survey
 from dstts.families.slm_asset import with_backbone
 from dstts.families.styletts2.switches import uses_slm
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
-from dstts.families.text_memo import TextMemo
 
 FIRST_STYLES = "first_styles.safetensors"
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.

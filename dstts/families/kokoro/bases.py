@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dstts import exported
+from dstts.api.bases import check_preset, export_at, local_base, located, outlived
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, UserError, some, suggest
 from dstts.families.kokoro.convert import makers
@@ -18,8 +18,8 @@ from dstts.families.kokoro.model import Model
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.settings import PRESETS, Settings
 from dstts.families.kokoro.text import VOCABULARY
-from dstts.families.origins import check_preset, export_at, local_base, located, outlived
-from dstts.tensors import check_tensors, not_finite
+from dstts.storage import export as exported
+from dstts.storage.tensors import check_tensors, not_finite
 
 NEUTRAL = "neutral"  # the voice of a base that comes without any
 

@@ -10,18 +10,18 @@ import xxhash
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.api.family import Assets
+from dstts.api.spec import Chance, Draw, Feature, Features, Plan
 from dstts.data.cache import KEY, Keys
+from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
-from dstts.families.clip_index import text_key
 from dstts.families.kokoro import targets, text
 from dstts.families.kokoro.assets import facts_of
 from dstts.families.kokoro.settings import Settings
 from dstts.families.styletts2.batch import Texts
 from dstts.families.styletts2.networks.excitation import SourceNoise
-from dstts.spec import Chance, Draw, Feature, Features, Plan
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
 from dstts.config.schema import validate
 from dstts.errors import UserError
-from dstts.exported import CONFIG, Export, ExportContent
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.kokoro.settings import Settings
 from dstts.families.references import FACTS
-from dstts.tensors import with_weights
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import CONFIG, Export, ExportContent
+from dstts.storage.tensors import with_weights
 
 VOICES = "voices"  # An export's weights have the styles under this name, in the order of its config's voices.
 

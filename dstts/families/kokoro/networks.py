@@ -13,7 +13,7 @@ from dstts.families.styletts2.networks.decoder import Decoder
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.networks.predictor import Predictor
 from dstts.families.styletts2.networks.text_encoder import TextEncoder
-from dstts.speech.lengths import Lengths
+from dstts.nn.lengths import Lengths
 
 _NEUTRAL_RMS = 0.11  # about what the published voices have in that direction
 

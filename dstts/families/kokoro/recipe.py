@@ -9,9 +9,10 @@ import torch
 from torch import nn
 from torchaudio.transforms import Resample
 
+from dstts.api.family import Assets
+from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
 from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
 from dstts.families.kokoro.assets import facts_of, first_styles
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.batches import Batches
@@ -22,9 +23,8 @@ from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.slm_asset import backbone_of
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.switches import weighs
-from dstts.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
-from dstts.speech import slm
-from dstts.tensors import load_tensors, under
+from dstts.nn import slm
+from dstts.storage.tensors import load_tensors, under
 
 # The decoder's rate is that of its convolutions, which hold what makes it sound natural. What only sets the levels of
 # their channels and of the output's bands can take far larger steps.

@@ -7,16 +7,16 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
-from dstts.data.audio import AudioFile
+from dstts.api.family import Said
+from dstts.audio.files import AudioFile
+from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import some_symbols
-from dstts.exported import Export
-from dstts.families import Said
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.model import Model, style_for
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
-from dstts.speech.pitch import LOWEST, yin
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import Export
 from dstts.text import spoken
 from dstts.text.languages import primary_language
 from dstts.text.sentences import split_sentences

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torchaudio.functional import create_dct, melscale_fbanks
 
-from dstts.speech.spectra import PowerSpectrogram, clip_means, magnitude
+from dstts.audio.spectra import PowerSpectrogram, clip_means, magnitude
 
 LONGEST_FFT = 2048
 

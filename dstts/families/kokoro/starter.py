@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from dstts.api.family import Wishes, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes, quoted
 from dstts.families.kokoro.bases import model_settings
 from dstts.families.kokoro.defaults import CLIPS, STEPS
 from dstts.families.styletts2.text import looks_like_phonemes

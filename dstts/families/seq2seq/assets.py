@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from dstts import files
+from dstts.api.family import Assets, Limits
 from dstts.config.schema import Config
 from dstts.config.values import Section
 from dstts.data.clips import DEFAULT_SPEAKER, Clip
 from dstts.data.dataset import Objection
+from dstts.data.text_memo import TextMemo
 from dstts.errors import ConfigError, UserError, some, some_symbols
-from dstts.families import Assets, Limits
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.cleaners import ENGLISH_ONLY
 from dstts.families.seq2seq.text.symbols import Inventory, Text, is_heard
-from dstts.families.text_memo import TextMemo
-from dstts.tensors import check_tensors, load_tensors, named_tensors
+from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
 from dstts.text.languages import primary_language
 
 LONGEST_SENTENCE = 200

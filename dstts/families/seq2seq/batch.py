@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.families.seq2seq.settings import Settings
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 
 class Example(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from dstts.api.spec import Modules, Terms
 from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.text.symbols import Inventory
 from dstts.families.single_network import Origins
-from dstts.spec import Modules, Terms
 
 
 @dataclass(frozen=True)

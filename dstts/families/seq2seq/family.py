@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
+from dstts.api.family import Family, Vocoder
 from dstts.config.schema import Config
 from dstts.errors import ConfigError
-from dstts.exported import Export
-from dstts.families import Family, Vocoder
 from dstts.families.seq2seq import assets
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.recipe import make_recipe
@@ -17,6 +16,7 @@ from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.speaker import MelSpeaker
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.single_network import Stage
+from dstts.storage.export import Export
 from dstts.text.languages import primary_language
 
 

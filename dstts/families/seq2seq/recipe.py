@@ -9,19 +9,19 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from dstts.api.family import Assets
+from dstts.api.spec import Chance, Draw, Feature, Features, Modules, Phase, Plan, Recipe, Terms, partly_padding
 from dstts.config.schema import Config
+from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
-from dstts.families.clip_index import text_key
 from dstts.families.seq2seq.assets import Facts, load_base, settings_of
 from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.decoder import loops_of
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.symbols import Inventory
-from dstts.spec import Chance, Draw, Feature, Features, Modules, Phase, Plan, Recipe, Terms, partly_padding
-from dstts.speech.batch_norm import memberships
-from dstts.speech.dropout import Dropout
+from dstts.nn.batch_norm import memberships
+from dstts.nn.dropout import Dropout
 
 
 class Examples:

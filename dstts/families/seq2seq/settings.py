@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from dstts.audio.mels import Scale
 from dstts.config.values import Probability, Section
 from dstts.families.seq2seq.text.symbols import Text
 from dstts.families.single_network import NetworkSettings
-from dstts.speech.mels import Scale
 
 
 class Decoding(Section):

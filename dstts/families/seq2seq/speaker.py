@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from dstts.data.audio import AudioFile
+from dstts.api.family import Said, Vocoder
+from dstts.audio.files import AudioFile
+from dstts.audio.griffin_lim import GriffinLim
 from dstts.errors import UserError, some_symbols
-from dstts.families import Said, Vocoder
 from dstts.families.seq2seq.text.cleaners import clean
 from dstts.families.seq2seq.text.symbols import is_heard
 from dstts.families.seq2seq.trained import Trained
-from dstts.speech.griffin_lim import GriffinLim
 from dstts.text.languages import primary_language
 
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 from pydantic import ValidationError
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
 from dstts.errors import UserError, dotted
-from dstts.exported import ExportContent
 from dstts.families.seq2seq.assets import Facts
 from dstts.families.seq2seq.design import Design
 from dstts.families.single_network import Base
-from dstts.tensors import with_weights
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import ExportContent
+from dstts.storage.tensors import with_weights
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dstts.api.spec import matches
 from dstts.errors import UserError
 from dstts.families.seq2seq.trained import Trained
-from dstts.spec import matches
 
 # By the first pattern that a tensor's name fits: for each dimension, the sizes of its parts but the last.
 Blocks = Mapping[str, tuple[Sequence[int], ...]]

@@ -1,6 +1,6 @@
 """StyleTTS2: a decoder makes sound from aligned phonemes, pitch and energy, steered by a style that is diffused."""
 
-from dstts.families import Family
+from dstts.api.family import Family
 from dstts.families.styletts2 import assets, defaults, export, limits, listening, recipe, speaker, starter
 from dstts.families.styletts2.upstream.config import translate
 from dstts.families.styletts2.upstream.writing import to_styletts2

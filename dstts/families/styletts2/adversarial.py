@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dstts.api.spec import Loss, Modules, Terms
 from dstts.families.styletts2.batch import Batch
 from dstts.families.styletts2.durations import differentiable_attention
 from dstts.families.styletts2.losses import Objective
 from dstts.families.styletts2.networks.diffusion import Known
 from dstts.families.styletts2.networks.excitation import excite
-from dstts.spec import Loss, Modules, Terms
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from dstts import files
+from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
+from dstts.data.text_memo import TextMemo
 from dstts.errors import some_symbols
-from dstts.families import Assets
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.slm_asset import backbone_of, with_backbone
 from dstts.families.styletts2 import bases, text
@@ -20,7 +21,6 @@ from dstts.families.styletts2.outside_texts import PackedTexts, pack_texts
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import uses_slm
 from dstts.families.styletts2.upstream.layout import STORED
-from dstts.families.text_memo import TextMemo
 
 OUTSIDE_TEXTS = "outside_texts.bin"
 LONGEST_SENTENCE = 250

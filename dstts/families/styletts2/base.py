@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.layout import keys_of, place_of
-from dstts.tensors import named_tensors, under
+from dstts.storage.tensors import named_tensors, under
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts import exported
+from dstts.api.bases import check_preset, export_at, local_base, located, outlived
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, Key, UserError, some
-from dstts.families.origins import check_preset, export_at, local_base, located, outlived
 from dstts.families.styletts2.base import Base
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS
@@ -22,8 +21,9 @@ from dstts.families.styletts2.upstream import reading
 from dstts.families.styletts2.upstream.keys import leaves
 from dstts.families.styletts2.upstream.layout import STORED
 from dstts.families.styletts2.voices import VOICES
-from dstts.speech.slm import SlmDiscriminator
-from dstts.tensors import check_tensors, load_tensors, named_tensors, not_finite
+from dstts.nn.slm import SlmDiscriminator
+from dstts.storage import export as exported
+from dstts.storage.tensors import check_tensors, load_tensors, named_tensors, not_finite
 
 FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
 HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`

@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise
-from dstts.speech.aligner import Utterances
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
+from dstts.nn.aligner import Utterances
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.data.audio import window
+from dstts.api.family import Assets
+from dstts.api.spec import Chance, Draw, Features, Plan
+from dstts.audio.files import window
+from dstts.audio.pitch import yin
+from dstts.data.clip_index import ClipIndex
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
-from dstts.families.clip_index import ClipIndex
 from dstts.families.styletts2.assets import ood_texts
 from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
@@ -23,11 +25,9 @@ from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
 from dstts.families.styletts2.text import Tokenizer
-from dstts.spec import Chance, Draw, Features, Plan
-from dstts.speech.aligner import Utterances
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
-from dstts.speech.pitch import yin
+from dstts.nn.aligner import Utterances
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 REFERENCE_FRAMES = 192
 SAMPLING_STEPS = (3, 4)

@@ -7,8 +7,8 @@ from torch import nn
 
 from dstts.families.styletts2.settings import Networks
 from dstts.families.styletts2.upstream.names import their_name
-from dstts.speech.discriminators import ConvCritic, WaveformDiscriminators
-from dstts.speech.slm import SlmDiscriminator
+from dstts.nn.discriminators import ConvCritic, WaveformDiscriminators
+from dstts.nn.slm import SlmDiscriminator
 
 _HEAD_LAYERS = ("pre", "convs.0", "convs.1", "convs.2", "conv_post")
 _SPECTROGRAM_LAYERS = (*(f"discriminators.{index}" for index in range(5)), "out")

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.speech.lengths import Lengths
+from dstts.nn.lengths import Lengths
 
 
 def duration_losses(logits: Tensor, durations: Tensor, lengths: Lengths) -> dict[str, Tensor]:

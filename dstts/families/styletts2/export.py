@@ -6,9 +6,7 @@ from typing import Any
 
 from safetensors.torch import save
 
-from dstts.checkpoint import Checkpoint
 from dstts.config.schema import overlay
-from dstts.exported import ExportContent
 from dstts.families.references import FACTS, reference_recordings
 from dstts.families.styletts2.assets import slm_backbone, speaking_mode
 from dstts.families.styletts2.bases import lasting
@@ -17,8 +15,10 @@ from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.layout import NETWORKS
 from dstts.families.styletts2.voices import VOICES, voice_of
-from dstts.speech import slm
-from dstts.tensors import named_tensors, under, with_weights
+from dstts.nn import slm
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import ExportContent
+from dstts.storage.tensors import named_tensors, under, with_weights
 
 _BUILDERS = BUILDERS | {"discriminators": build_discriminators}
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from dstts.api.family import Assets, Limits
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.errors import some_symbols
-from dstts.families import Assets, Limits
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.settings import Settings
 

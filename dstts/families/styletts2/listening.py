@@ -4,16 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
-from dstts.data.audio import resample
-from dstts.families import Listener
+from dstts.api.family import Listener
+from dstts.audio.files import resample
 from dstts.families.styletts2.assets import speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels
 from dstts.families.styletts2.text import Tokenizer, tokens_of
-from dstts.speech.aligner import NO_PATH, Alignment, align
-from dstts.speech.lengths import Lengths
+from dstts.nn.aligner import NO_PATH, Alignment, align
+from dstts.nn.lengths import Lengths
+from dstts.storage.checkpoint import Checkpoint
 
 
 def listener(checkpoint: Checkpoint) -> Listener | None:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
+from dstts.audio.spectra import PowerSpectrogram
 from dstts.families.styletts2.settings import BANDS, Networks
-from dstts.speech.spectra import PowerSpectrogram
 
 _FLOOR = 1e-5
 _MEAN, _SPREAD = -4.0, 4.0  # of the logarithm

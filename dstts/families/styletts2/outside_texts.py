@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dstts.data.audio import ENDINGS
+from dstts.audio.files import ENDINGS
 from dstts.data.readers.lines import TextFile
 from dstts.errors import UserError
 from dstts.families.styletts2.settings import Settings

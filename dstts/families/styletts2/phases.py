@@ -6,6 +6,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from dstts.api.spec import Feature, Phase, Rescale, Update
 from dstts.config.schema import PhaseConfig
 from dstts.families.styletts2.adversarial import SlmGame
 from dstts.families.styletts2.batches import Batches
@@ -14,7 +15,6 @@ from dstts.families.styletts2.networks.spread import StyleSpread
 from dstts.families.styletts2.networks.style_encoder import StyleEncoder
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches, chosen, generator_trains, weighs
-from dstts.spec import Feature, Phase, Rescale, Update
 
 _RECITAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")
 # The SLM's gradient is far larger in these than in the rest.

@@ -9,9 +9,10 @@ import torch
 from torch import nn
 from torchaudio.transforms import Resample
 
+from dstts.api.family import Assets
+from dstts.api.spec import Component, OptimizerSpec, Recipe
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
 from dstts.families.styletts2.assets import pretrained, slm_backbone
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.batches import Batches
@@ -21,8 +22,7 @@ from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.phases import make_phase
 from dstts.families.styletts2.settings import ARCHITECTURE, Settings
 from dstts.families.styletts2.switches import uses_slm
-from dstts.spec import Component, OptimizerSpec, Recipe
-from dstts.speech import slm
+from dstts.nn import slm
 
 
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:

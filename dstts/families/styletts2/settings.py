@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from dstts.config.values import Place, Probability, Section, Share
-from dstts.speech import slm
+from dstts.nn import slm
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 

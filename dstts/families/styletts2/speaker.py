@@ -10,13 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
+from dstts.api.family import Said
+from dstts.audio.files import AudioFile
 from dstts.config.schema import overlay, validate
-from dstts.data.audio import AudioFile
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.errors import UserError, some_symbols
-from dstts.exported import Export
-from dstts.families import Said
 from dstts.families.references import FACTS, reference_audio
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.assets import LONGEST_SENTENCE, speaking_mode
@@ -29,8 +27,10 @@ from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS, PROSODIC
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.upstream.reading import is_first_stage
 from dstts.families.styletts2.voices import LONGEST_REFERENCE, VOICES, voice_of
-from dstts.speech.lengths import Lengths
-from dstts.tensors import read_tensors, with_weights
+from dstts.nn.lengths import Lengths
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import Export
+from dstts.storage.tensors import read_tensors, with_weights
 from dstts.text import spoken
 from dstts.text.sentences import split_sentences
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from dstts.api.family import Wishes, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes, quoted
 from dstts.families.styletts2.bases import model_settings
 from dstts.families.styletts2.text import looks_like_phonemes
 

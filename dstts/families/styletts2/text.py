@@ -12,7 +12,7 @@ import xxhash
 
 from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
-from dstts.speech import espeak
+from dstts.text import espeak
 
 _MARKS = ';:,.!?¡¿—…"«»“”'
 _IPA = (

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from dstts.api.family import Wishes
 from dstts.data.clips import Clip
-from dstts.families import Wishes
 from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.seq2seq.family import make_family
 from dstts.families.single_starter import plain_starter

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.speech.batch_norm import BatchNorm
-from dstts.speech.lengths import Lengths, run_both_ways
+from dstts.nn.batch_norm import BatchNorm
+from dstts.nn.lengths import Lengths, run_both_ways
 
 
 class NormedConvolution(nn.Module):

@@ -2,6 +2,7 @@
 
 import torch
 
+from dstts.api.spec import Loss, Modules, Statistic, Terms
 from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.guidance import off_diagonal
@@ -9,7 +10,6 @@ from dstts.families.single_network import MOMENTS, Origins
 from dstts.families.tacotron.network import Tacotron
 from dstts.families.tacotron.original import read_model
 from dstts.families.tacotron.settings import PRESETS, SIZES, Settings
-from dstts.spec import Loss, Modules, Statistic, Terms
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:

@@ -13,9 +13,9 @@ from dstts.families.seq2seq.decoder import Lent, LocationAttention, Loop, State,
 from dstts.families.seq2seq.text.symbols import Inventory
 from dstts.families.tacotron.cbhg import Cbhg
 from dstts.families.tacotron.settings import Settings
-from dstts.speech.batch_norm import moments_of
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
+from dstts.nn.batch_norm import moments_of
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 FEWEST_FRAMES = 10  # Silence before these is the lead-in.
 

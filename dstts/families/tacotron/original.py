@@ -10,7 +10,6 @@ from torch import Tensor
 
 from dstts.config.schema import validate
 from dstts.errors import UserError, some_symbols
-from dstts.exported import ExportContent, Folder
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
@@ -22,6 +21,7 @@ from dstts.families.seq2seq.widening import Blocks, widened
 from dstts.families.single_network import Base
 from dstts.families.tacotron.network import Tacotron
 from dstts.families.tacotron.settings import Settings
+from dstts.storage.export import ExportContent, Folder
 
 _WHAT = "Tacotron"
 _VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"

@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import NegativeFloat, NonNegativeInt, PositiveInt
 
+from dstts.audio.mels import Scale, Span
 from dstts.families.fatchord.storage import MEL
 from dstts.families.seq2seq import settings as shared
 from dstts.families.single_network import SMALL_MEL
-from dstts.speech.mels import Scale, Span
 
 LIMIT = 4.0  # of its mels, either way
 

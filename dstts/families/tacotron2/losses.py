@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstts.api.spec import Loss, Modules, Statistic, Terms
 from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.guidance import off_diagonal
 from dstts.families.single_network import MOMENTS
 from dstts.families.tacotron2.network import coarse_steps
 from dstts.families.tacotron2.settings import Settings
-from dstts.spec import Loss, Modules, Statistic, Terms
 
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 

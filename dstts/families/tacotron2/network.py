@@ -20,9 +20,9 @@ from dstts.families.seq2seq.decoder import (
 )
 from dstts.families.seq2seq.text.symbols import Inventory
 from dstts.families.tacotron2.settings import Settings
-from dstts.speech.batch_norm import BatchNorm, moments_of
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.batch_norm import BatchNorm, moments_of
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
 
 KERNEL = 5
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dstts.audio.mels import Scale
 from dstts.config.values import Probability
 from dstts.families.seq2seq import settings as shared
 from dstts.families.single_network import SMALL_MEL
-from dstts.speech.mels import Scale
 
 
 class Settings(shared.Settings):

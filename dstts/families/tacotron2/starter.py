@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dstts.api.bases import export_at, local_base
+from dstts.api.family import Wishes, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.families import Wishes, quoted
-from dstts.families.origins import export_at, local_base
 from dstts.families.single_network import HUB_FILES
 from dstts.families.single_starter import model_section, opening, plain_starter
 from dstts.families.starting import as_yaml, left_behind, remarks

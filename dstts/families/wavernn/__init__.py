@@ -5,13 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from dstts.checkpoint import Checkpoint
+from dstts.api.bases import export_at
+from dstts.api.family import Family, Wishes, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
-from dstts.exported import ExportContent
-from dstts.families import Family, Wishes, quoted
 from dstts.families.fatchord.starter import hparams_starter
-from dstts.families.origins import export_at
 from dstts.families.single_starter import plain_starter
 from dstts.families.wavernn import assets, defaults, recipe
 from dstts.families.wavernn.network import WaveRnn
@@ -19,7 +17,9 @@ from dstts.families.wavernn.original import config_of, to_original
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import DESIGNS
-from dstts.tensors import with_weights
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import ExportContent
+from dstts.storage.tensors import with_weights
 
 
 def _export(checkpoint: Checkpoint) -> ExportContent:

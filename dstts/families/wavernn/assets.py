@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import torch
 
 from dstts import files
+from dstts.api.family import Assets, Limits
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
-from dstts.families import Assets, Limits
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.assets import unreadable
 from dstts.families.wavernn.network import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import open_teacher
-from dstts.tensors import check_tensors
+from dstts.storage.tensors import check_tensors
 
 
 def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Assets:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.settings import Settings
-from dstts.speech.batch_norm import BatchNorm, moments_of
+from dstts.nn.batch_norm import BatchNorm, moments_of
 
 Hidden = tuple[Tensor | None, Tensor | None]
 

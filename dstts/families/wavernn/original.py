@@ -8,7 +8,6 @@ import torch
 
 from dstts.config.schema import validate
 from dstts.errors import UserError
-from dstts.exported import ExportContent, Folder
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
@@ -16,6 +15,7 @@ from dstts.families.single_network import Base
 from dstts.families.wavernn.network import WaveRnn
 from dstts.families.wavernn.outputs import Mixture
 from dstts.families.wavernn.settings import Settings
+from dstts.storage.export import ExportContent, Folder
 
 _WHAT = "WaveRNN vocoder"
 _SIZES = {

@@ -8,19 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.api.family import Assets
+from dstts.api.spec import Chance, Draw, Feature, Features, Loss, Modules, Phase, Plan, Recipe, Statistic, Terms
+from dstts.audio.files import window
 from dstts.config.schema import Config
-from dstts.data.audio import window
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
 from dstts.families.single_network import MOMENTS
 from dstts.families.wavernn.network import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import TEACHER, as_component, forced_mels, open_teacher
-from dstts.spec import Chance, Draw, Feature, Features, Loss, Modules, Phase, Plan, Recipe, Statistic, Terms
-from dstts.speech.batch_norm import memberships
-from dstts.tensors import load_tensors
+from dstts.nn.batch_norm import memberships
+from dstts.storage.tensors import load_tensors
 
 _INT16 = 2**15  # Labels are cached as 16-bit numbers, less this.
 

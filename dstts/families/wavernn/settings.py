@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from dstts.audio.mels import Scale, Span
 from dstts.config.values import Place, Section
 from dstts.families.fatchord.storage import MEL
 from dstts.families.single_network import SMALL_MEL, NetworkSettings
-from dstts.speech.mels import Scale, Span
 
 
 class Decoding(Section):

@@ -7,18 +7,18 @@ from pathlib import Path
 import xxhash
 from torch import Tensor, nn
 
+from dstts.api.bases import export_at
+from dstts.api.spec import Component, Feature
+from dstts.audio.mels import Scale
 from dstts.data.dataset import Dataset
 from dstts.errors import UserError
 from dstts.families.fatchord.storage import WEIGHTS
-from dstts.families.origins import export_at
 from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.recipe import Examples
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.tacotron.design import DESIGN as TACOTRON
 from dstts.families.tacotron2.design import DESIGN as TACOTRON2
-from dstts.spec import Component, Feature
-from dstts.speech.mels import Scale
-from dstts.tensors import load_tensors
+from dstts.storage.tensors import load_tensors
 
 TEACHER = "teacher"
 DESIGNS = {design.name: design for design in (TACOTRON, TACOTRON2)}

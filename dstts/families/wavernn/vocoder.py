@@ -9,7 +9,7 @@ from torch import Tensor
 from dstts.families.wavernn.network import Hidden, WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
-from dstts.tensors import with_weights
+from dstts.storage.tensors import with_weights
 
 
 class WaveRnnVocoder:

@@ -1,6 +1,6 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
-from dstts.families import Family
+from dstts.api.family import Family
 from dstts.families.xtts import assets, defaults, export, limits, listening, recipe, speaker, starter
 from dstts.families.xtts.coqui.writing import to_coqui
 

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dstts.api.family import Assets
+from dstts.audio.levels import raised
 from dstts.config.schema import Config, overlay
 from dstts.data.clips import Clip
 from dstts.data.dataset import Objection
 from dstts.errors import some
-from dstts.families import Assets
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.slm_asset import with_backbone
 from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER
@@ -25,7 +26,6 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
 from dstts.files import to_json
-from dstts.speech.levelling import raised
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500

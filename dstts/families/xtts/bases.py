@@ -5,10 +5,9 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from dstts import exported
+from dstts.api.bases import export_at, local_base
 from dstts.config.schema import validate
 from dstts.errors import ConfigError, UserError, some
-from dstts.families.origins import export_at, local_base
 from dstts.families.xtts.base import TOKENIZER, Base
 from dstts.families.xtts.coqui import reading
 from dstts.families.xtts.lora import with_adapter_names
@@ -17,7 +16,8 @@ from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.vocabulary import grow_rows
 from dstts.files import read_text
-from dstts.tensors import check_tensors, load_tensors, under
+from dstts.storage import export as exported
+from dstts.storage.tensors import check_tensors, load_tensors, under
 
 _HUB_FILES = [*reading.FILES, exported.WEIGHTS, TOKENIZER]
 

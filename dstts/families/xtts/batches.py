@@ -7,9 +7,11 @@ from functools import cache, cached_property, partial
 import torch
 from torch import Tensor
 
-from dstts.data.audio import window
+from dstts.api.spec import Chance, Draw, Features, Plan
+from dstts.audio.files import window
+from dstts.audio.levels import raised
+from dstts.data.clip_index import ClipIndex
 from dstts.data.dataset import Dataset
-from dstts.families.clip_index import ClipIndex
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.conditioning import Folding
@@ -17,10 +19,8 @@ from dstts.families.xtts.networks.gpt import special_codes
 from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
-from dstts.spec import Chance, Draw, Features, Plan
-from dstts.speech.aligner import Utterances
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.levelling import raised
+from dstts.nn.aligner import Utterances
+from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
 TRAILING_CODES = 10

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from dstts.api.bases import check_preset, outlived
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError
-from dstts.families.origins import check_preset, outlived
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.phases import is_guided
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dstts.checkpoint import Checkpoint
-from dstts.exported import ExportContent
 from dstts.families.references import FACTS, reference_recordings
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
@@ -14,7 +12,9 @@ from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
-from dstts.tensors import named_tensors, with_weights
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import ExportContent
+from dstts.storage.tensors import named_tensors, with_weights
 
 
 def networks_of(checkpoint: Checkpoint, settings: Settings, names: Iterable[str]) -> dict[str, Any]:

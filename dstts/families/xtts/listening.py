@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
-from dstts.data.audio import resample
-from dstts.families import Listener
+from dstts.api.family import Listener
+from dstts.audio.files import resample
+from dstts.audio.levels import raised
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import build_aligner
 from dstts.families.xtts.text import TextTokenizer
-from dstts.speech.aligner import Alignment, align
-from dstts.speech.levelling import raised
-from dstts.tensors import with_weights
+from dstts.nn.aligner import Alignment, align
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.tensors import with_weights
 
 
 def listener(checkpoint: Checkpoint) -> Listener | None:

@@ -7,16 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.data.audio import window
+from dstts.api.spec import Loss, Modules, Statistic, Terms
+from dstts.audio.files import window
+from dstts.audio.spectra import clip_means, keep_band
 from dstts.families.xtts.batches import CodecBatch, Crops, SpeechBatch
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.settings import Settings
-from dstts.spec import Loss, Modules, Statistic, Terms
-from dstts.speech.adversarial import discriminator_loss, feature_distance, generator_loss
-from dstts.speech.aligner import forward_sum, occupancy
-from dstts.speech.spectra import clip_means, keep_band
+from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss
+from dstts.nn.aligner import forward_sum, occupancy
 
 
 def codec_losses(parts: Modules, batch: CodecBatch) -> Terms:

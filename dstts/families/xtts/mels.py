@@ -4,8 +4,8 @@ from functools import partial
 
 from torch import Tensor
 
+from dstts.audio.spectra import LogMel
 from dstts.families.xtts.settings import Mel
-from dstts.speech.spectra import LogMel
 
 
 class Mels:

@@ -10,9 +10,11 @@ import torch
 from torch import nn
 from torchaudio.transforms import Resample
 
+from dstts.api.family import Assets
+from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Recipe
+from dstts.audio.spectra import SpectralDistance
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families import Assets
 from dstts.families.slm_asset import backbone_of
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
@@ -25,10 +27,8 @@ from dstts.families.xtts.networks.model import BUILDERS, build_aligner
 from dstts.families.xtts.phases import make_phase
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
-from dstts.spec import Component, OptimizerSpec, ParameterGroup, Recipe
-from dstts.speech import slm
-from dstts.speech.discriminators import WaveformDiscriminators
-from dstts.speech.spectra import SpectralDistance
+from dstts.nn import slm
+from dstts.nn.discriminators import WaveformDiscriminators
 
 # Biases, norms' gains, embeddings, and weight norm's lengths.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")

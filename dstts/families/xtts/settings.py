@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from dstts.config.values import Probability, Section, Share
-from dstts.speech import slm
+from dstts.nn import slm
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 

@@ -9,12 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.checkpoint import Checkpoint
+from dstts.api.family import Said
+from dstts.audio.files import AudioFile
 from dstts.config.schema import validate
-from dstts.data.audio import AudioFile
 from dstts.errors import UserError, some
-from dstts.exported import CONFIG, WEIGHTS, Export
-from dstts.families import Said
 from dstts.families.references import FACTS, reference_audio
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
@@ -31,7 +29,9 @@ from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
 from dstts.files import read_text
-from dstts.tensors import read_tensors, under, with_weights
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import CONFIG, WEIGHTS, Export
+from dstts.storage.tensors import read_tensors, under, with_weights
 from dstts.text.sentences import split_sentences
 
 _SPEAKING = ("gpt", "vocoder", "speaker_encoder")

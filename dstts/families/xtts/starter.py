@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from dstts.api.family import Wishes, quoted
 from dstts.data.clips import Clip
-from dstts.families import Wishes, quoted
 from dstts.families.starting import as_yaml, remarks
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.coqui.recipe import convert_recipe

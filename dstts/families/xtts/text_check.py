@@ -1,8 +1,8 @@
 """Whether the model can read a text. Normalising a million takes minutes, so the verdicts are cached."""
 
 from dstts.config.schema import Config
+from dstts.data.text_memo import TextMemo
 from dstts.errors import some
-from dstts.families.text_memo import TextMemo
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import TextTokenizer
 

@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from dstts.data.audio import resample
+from dstts.audio.files import resample
+from dstts.audio.levels import raised
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.settings import Settings
-from dstts.speech.levelling import raised
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0

@@ -14,13 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.exported import ExportContent, Folder
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_files import voice_packs
 from dstts.families.kokoro.model import Model
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.styletts2.networks.excitation import HARMONICS, SourceNoise
 from dstts.families.styletts2.networks.generators import ShortSpectra
+from dstts.storage.export import ExportContent, Folder
 
 OPSET = 17
 

@@ -11,15 +11,15 @@ from torch import Tensor
 from dstts import files
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
-from dstts.exported import ExportContent, Folder
 from dstts.families.kokoro.convert.voice_files import voice_packs
 from dstts.families.kokoro.model import Model
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.kokoro.settings import Settings
 from dstts.families.renaming import only_tensors
 from dstts.families.styletts2.upstream.names import their_name
-from dstts.pickles import read_pickle, write_pickle
-from dstts.tensors import under
+from dstts.storage.export import ExportContent, Folder
+from dstts.storage.pickles import read_pickle, write_pickle
+from dstts.storage.tensors import under
 
 WEIGHTS = "kokoro-v1_0.pth"
 

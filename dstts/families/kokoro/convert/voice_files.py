@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dstts import files
 from dstts.errors import UserError
-from dstts.pickles import read_pickle
+from dstts.storage.pickles import read_pickle
 
 ROWS = 510  # one for each number of phonemes
 _FIRST = "af_heart"  # the makers' own default

@@ -6,7 +6,7 @@ from importlib import import_module, util
 from typing import Any
 
 from dstts.errors import UserError
-from dstts.speech import espeak
+from dstts.text import espeak
 from dstts.text.languages import primary_language
 
 PACKAGES = {"espeak": "espeakng-loader", "gruut": "gruut"}

@@ -16,7 +16,7 @@ from dstts.config.values import Section
 from dstts.errors import suggest
 from dstts.families.seq2seq.text import phonemizers
 from dstts.families.seq2seq.text.cleaners import CLEANERS, clean
-from dstts.speech import espeak
+from dstts.text import espeak
 from dstts.text.languages import primary_language
 
 SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.speech.dropout import NO_DROPOUT, Dropout
+from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 _EPSILON = 1e-5  # torch's own for a norm
 

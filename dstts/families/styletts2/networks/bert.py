@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from dstts.errors import UserError
 from dstts.families.styletts2.settings import Networks
-from dstts.speech.lengths import Lengths
+from dstts.nn.lengths import Lengths
 
 
 class PlBert(nn.Module):

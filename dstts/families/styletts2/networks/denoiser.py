@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from dstts.errors import UserError
 from dstts.families.styletts2.settings import Settings
-from dstts.speech.lengths import Lengths
+from dstts.nn.lengths import Lengths
 
 POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has
 

@@ -14,7 +14,7 @@ from dstts.families.styletts2.networks.style_encoder import StyleEncoder
 from dstts.families.styletts2.networks.text_aligner import TextAligner
 from dstts.families.styletts2.networks.text_encoder import TextEncoder
 from dstts.families.styletts2.settings import BANDS, Settings
-from dstts.speech.aligner import Aligner
+from dstts.nn.aligner import Aligner
 
 
 def _aligner(settings: Settings) -> nn.Module:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from dstts.families.styletts2.networks.adain import FrameBlock, TokenNorm
 from dstts.families.styletts2.settings import Networks
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
 
 
 class Durations(NamedTuple):

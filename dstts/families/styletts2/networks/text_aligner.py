@@ -11,8 +11,8 @@ from torchaudio.functional import create_dct
 
 from dstts.errors import UserError
 from dstts.families.styletts2.settings import BANDS, Settings
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import Lengths
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
 
 HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
 

@@ -6,8 +6,8 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.families.styletts2.settings import Networks
-from dstts.speech.dropout import NO_DROPOUT, Dropout
-from dstts.speech.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
 
 
 class ChannelNorm(nn.Module):

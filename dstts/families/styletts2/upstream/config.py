@@ -14,7 +14,7 @@ from dstts.families.styletts2.settings import BANDS, PRESETS, Settings
 from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
 from dstts.families.styletts2.upstream import keys
 from dstts.families.styletts2.upstream.reading import is_first_stage, is_unmeasured
-from dstts.speech import slm
+from dstts.nn import slm
 
 _PLACES: dict[Key, Key] = {("log_dir",): ("run_dir",), ("data_params", "ood_data"): ("model", "adversarial", "texts")}
 _ROOT: Key = ("data_params", "root_path")

@@ -19,8 +19,8 @@ from dstts.families.styletts2.upstream.layout import DENOISER, DENOISER_AGAIN, S
 from dstts.families.styletts2.upstream.names import their_name
 from dstts.families.styletts2.upstream.shapes import sizes_of
 from dstts.files import reading
-from dstts.pickles import read_pickle
-from dstts.tensors import under
+from dstts.storage.pickles import read_pickle
+from dstts.storage.tensors import under
 
 FILES = ("*.pth", "*.yml")
 BERT_CONFIG = "config.yml"

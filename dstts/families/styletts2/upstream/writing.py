@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dstts.config.schema import overlay
 from dstts.errors import UserError, dotted
-from dstts.exported import ExportContent, Folder
 from dstts.families.styletts2.settings import BANDS, Settings
 from dstts.families.styletts2.upstream import keys
 from dstts.families.styletts2.upstream.layout import DENOISER, DENOISER_AGAIN, place_of
-from dstts.pickles import write_pickle
-from dstts.speech import slm
+from dstts.nn import slm
+from dstts.storage.export import ExportContent, Folder
+from dstts.storage.pickles import write_pickle
 
 FORMAT = "dstts-styletts2-export"
 FORMAT_VERSION = 1

@@ -18,10 +18,10 @@ from pydantic import (
     ValidationError,
 )
 
+from dstts.config.scripts import Script
 from dstts.errors import UserError, dotted
 from dstts.families.seq2seq.text.symbols import SPECIALS
 from dstts.files import parse_json, read_text
-from dstts.scripts import Script
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.
 _PUNCTUATION = "!'(),-.:;? "

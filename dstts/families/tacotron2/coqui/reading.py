@@ -18,7 +18,7 @@ from dstts.families.tacotron2.coqui.statistics import read_statistics
 from dstts.families.tacotron2.network import Tacotron2
 from dstts.families.tacotron2.settings import Settings
 from dstts.files import read_json
-from dstts.pickles import read_pickle
+from dstts.storage.pickles import read_pickle
 
 _WHAT = "Coqui Tacotron2"
 _SHARED_CLEANERS = (

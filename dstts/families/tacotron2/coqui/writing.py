@@ -6,7 +6,6 @@ from typing import Any
 
 from dstts import files
 from dstts.errors import UserError, some
-from dstts.exported import ExportContent, Folder
 from dstts.families.renaming import to_theirs
 from dstts.families.seq2seq.text.phonemizers import espeak_name
 from dstts.families.seq2seq.text.symbols import SPECIALS
@@ -17,7 +16,8 @@ from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.statistics import statistics_file
 from dstts.families.tacotron2.design import DESIGN
 from dstts.families.tacotron2.settings import Settings
-from dstts.pickles import write_pickle
+from dstts.storage.export import ExportContent, Folder
+from dstts.storage.pickles import write_pickle
 
 
 def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:

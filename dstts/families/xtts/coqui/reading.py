@@ -11,7 +11,7 @@ from dstts.errors import UserError
 from dstts.families.xtts.base import Base
 from dstts.families.xtts.voices import Voice
 from dstts.files import read_json, read_text
-from dstts.pickles import read_pickle
+from dstts.storage.pickles import read_pickle
 
 MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG = "model.pth", "dvae.pth", "mel_stats.pth", "vocab.json", "config.json"
 SPEAKERS = "speakers_xtts.pth"

@@ -9,14 +9,14 @@ from typing import Any
 from safetensors.torch import load
 
 from dstts.errors import UserError, some, suggest
-from dstts.exported import ExportContent, Folder
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL, SPEAKERS, V1_MEL, VOCABULARY
 from dstts.families.xtts.settings import ARCHITECTURE, Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import VOICES, parse_voices
-from dstts.pickles import write_pickle
-from dstts.tensors import under
+from dstts.storage.export import ExportContent, Folder
+from dstts.storage.pickles import write_pickle
+from dstts.storage.tensors import under
 
 FORMAT = "dstts-coqui-export"
 FORMAT_VERSION = 1

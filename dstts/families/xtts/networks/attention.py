@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
-from dstts.spec import partly_padding
-from dstts.speech.dropout import NO_DROPOUT, Dropout
+from dstts.api.spec import partly_padding
+from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 SHORTEST_IN_BUCKET = 0.75  # as a share of its longest row
 

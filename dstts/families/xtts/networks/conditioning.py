@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from dstts.api.spec import partly_padding
 from dstts.families.xtts import settings
-from dstts.spec import partly_padding
 
 
 @dataclass(frozen=True)

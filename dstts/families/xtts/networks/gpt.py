@@ -13,7 +13,7 @@ from dstts.families.xtts.networks.attention import Attention
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.guidance import Path
 from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
-from dstts.speech.dropout import NO_DROPOUT, Dropout
+from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 
 def _init_std(width: int) -> float:

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.api.spec import partly_padding
 from dstts.families.xtts.networks.rows import Rows
-from dstts.spec import partly_padding
-from dstts.speech.aligner import Utterances
+from dstts.nn.aligner import Utterances
 
 MEMORY = 0.95  # how much of a head's record is left after a step
 

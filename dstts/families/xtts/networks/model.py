@@ -10,7 +10,7 @@ from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import Vocoder
 from dstts.families.xtts.settings import Settings
-from dstts.speech.aligner import Aligner
+from dstts.nn.aligner import Aligner
 
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "codec": lambda model: Codec(model.codec, model.mel.bands),

@@ -1,0 +1,124 @@
+"""Reading and writing audio files. torch is imported only for samples, so that checking a dataset starts at once."""
+
+from __future__ import annotations
+
+import io
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from dstts.audio.decoding import decode, mono
+from dstts.audio.embedded import Embedded
+from dstts.errors import UserError
+from dstts.files import write_bytes, writing
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torchaudio.transforms import Resample
+
+COMMON_ENDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a")
+ENDINGS = (
+    *COMMON_ENDINGS,
+    *(".aac", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv", ".mov", ".mp2"),
+    *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
+)
+_MOST_PHASES = 1500
+_SIGNATURE = "Synthesised by dstts"  # in the file's comment
+_BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class AudioFile:
+    """A recording, or a stretch of one."""
+
+    file: str | Path
+    frames: int
+    rate: int
+    offset: float = 0.0  # in seconds
+    embedded: Embedded | None = None  # where it is in the file, if that is a Parquet table
+
+    @classmethod
+    def open(cls, path: Path, seconds: float | None = None) -> AudioFile:
+        """All of it, or its first `seconds`. Reads the header only, unless the format needs FFmpeg."""
+        sound = decode(str(path), seconds=seconds, longest=0)
+        return cls(path, sound.frames, sound.rate)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.rate
+
+    def samples(self, rate: int) -> int:
+        return -(-self.frames * rate // self.rate)
+
+    def read(self, rate: int) -> Tensor:
+        """Mono, at this rate, and exactly `samples(rate)` long, although an MP3's header may be a little off."""
+        import torch
+
+        content = self.embedded.read(str(self.file)) if self.embedded else None
+        channels = decode(str(self.file), content, self.offset, self.seconds).channels
+        audio = window(torch.from_numpy(mono(channels)), 0, self.frames)
+        return window(resample(audio, self.rate, rate), 0, self.samples(rate))
+
+
+def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
+    return audio if source_rate == target_rate or not audio.numel() else _resampler(source_rate, target_rate)(audio)
+
+
+def window(audio: Tensor, start: int, length: int) -> Tensor:
+    """A piece of the last dimension, with zeros where it runs past the end."""
+    import torch
+
+    piece = audio[..., start : start + length]
+    return piece if piece.shape[-1] == length else torch.nn.functional.pad(piece, (0, length - piece.shape[-1]))
+
+
+def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bool = False) -> None:
+    """The file's ending chooses the format."""
+    require_writable(path, overwrite)
+    encoded = io.BytesIO()
+    with soundfile.SoundFile(encoded, "w", rate, 1, format=path.suffix[1:].upper()) as file:
+        file.comment = _SIGNATURE
+        if file.format != "MP3":
+            file.software = "dstts"
+        for start in range(0, len(audio), _BLOCK):
+            file.write(audio[start : start + _BLOCK])
+    write_bytes(path, encoded.getvalue())
+
+
+def require_writable(path: Path, overwrite: bool = False) -> None:
+    if path.suffix.lower() not in (".wav", ".flac", ".ogg", ".mp3"):
+        raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
+    with writing(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UserError(f"cannot write to {path}. Choose another place, or check permissions.")
+        if not overwrite and path.exists() and path.stat().st_size and not is_synthesised(path):
+            raise UserError(f"dstts did not make {path}, and keeps it. Choose another name, or ask to overwrite it.")
+
+
+def is_synthesised(path: Path) -> bool:
+    """By dstts. An editor may keep the comment, but then names itself as the software."""
+    with suppress(soundfile.LibsndfileError), soundfile.SoundFile(os.fsencode(path)) as file:
+        return file.comment == _SIGNATURE and (file.format == "MP3" or file.software.startswith("dstts"))
+    return False
+
+
+@cache
+def _resampler(source_rate: int, target_rate: int) -> Resample:
+    from torchaudio.transforms import Resample
+
+    # The filter has a row for each phase: gigabytes for 44,056 Hz. The usual rates keep their exact ratio.
+    ratio = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES)
+    return Resample(ratio.numerator, ratio.denominator)

@@ -1,0 +1,86 @@
+"""Small charts over the steps of a run, with its phases as bands."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from dstts.evaluation.report.history import Series, Span
+
+CURVE, DOTS = "#2a63b8", "#d9631e"
+LEVELS = {"recordings": "#23864f", "base": "#7a4fb5"}
+_BANDS = ("#eceff3", "#ffffff", "#fdf0d5", "#e3f1e8", "#f1e6f6", "#e1eff9")
+_MOST_POINTS = 300
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dstts",
+    "font.size": 9,
+    "axes.edgecolor": "#c5cad2",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": "#5b6472",
+    "ytick.color": "#5b6472",
+}
+
+
+def band_colours(phases: Sequence[Span]) -> dict[str, str]:
+    names = dict.fromkeys(span.name for span in phases)
+    return {name: _BANDS[index % len(_BANDS)] for index, name in enumerate(names)}
+
+
+def chart(
+    phases: Sequence[Span],
+    curve: Series | None = None,
+    dots: Series | None = None,
+    levels: Mapping[str, float] | None = None,
+    unit: Literal["", "share", "GB"] = "",
+) -> bytes:
+    """An SVG of the steps that have values. A long curve is averaged down, and a wide range gets a log scale."""
+    drawn = [each for each in (curve, dots) if each]
+    first, last = min(each.steps[0] for each in drawn), max(each.steps[-1] for each in drawn)
+    shown = [span for span in phases if span.last >= first and span.first <= last]
+    start, scale, colours = shown[0].first - 1, 2**-30 if unit == "GB" else 1, band_colours(phases)
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(3.6, 1.9))
+        axes = figure.add_axes((0.15, 0.13, 0.82, 0.83))
+        for span in shown:
+            axes.axvspan(span.first - 1, span.last, facecolor=colours[span.name], edgecolor="#d5d9df", linewidth=0.6)
+        if curve:
+            steps, values = _averaged(curve, shown)
+            axes.plot(steps, values * scale, color=CURVE, linewidth=1.2, marker="." if len(steps) < 30 else "")
+            if not unit and 0 < 30 * np.nanmin(values) < np.nanmax(values):
+                axes.set_yscale("log")
+        if dots:
+            axes.plot(
+                dots.steps, dots.values, "o" if curve else "o-", color=DOTS, markersize=4, linewidth=1.2, clip_on=False
+            )
+        for name, level in (levels or {}).items():
+            axes.axhline(level, color=LEVELS[name], linewidth=1.2, linestyle="--")
+        if axes.get_yscale() == "linear":
+            axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        if unit:
+            axes.set_ylim(0, max(1.05 * axes.get_ylim()[1], 0.1))
+        if unit == "share":
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set_xlim(start, last)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if last - start >= 10_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return svg.getvalue()
+
+
+def _averaged(series: Series, phases: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
+    """No mean reaches across two phases, and a NaN breaks the line in a phase that has no values."""
+    steps, values = np.asarray(series.steps), np.asarray(series.values)
+    borders = steps.searchsorted([span.first for span in phases])
+    starts = np.union1d(np.arange(0, len(steps), -(-len(steps) // _MOST_POINTS)), borders[borders < len(steps)])
+    counts = np.diff([*starts, len(steps)])
+    centres, means = np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
+    empty = [span.first for span in phases if not ((span.first <= steps) & (steps <= span.last)).any()]
+    gaps = centres.searchsorted(empty)
+    return np.insert(centres, gaps, empty), np.insert(means, gaps, np.nan)

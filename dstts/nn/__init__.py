@@ -1,0 +1,1 @@
+"""Networks and losses that the model families share."""

@@ -1,0 +1,92 @@
+"""Waveform discriminators: HiFi-GAN's over periods, and UnivNet's over spectrograms."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from dstts.audio.spectra import PowerSpectrogram, magnitude
+from dstts.nn.adversarial import Verdict
+
+
+class ConvCritic(nn.Module):
+    """Convolutions whose last gives the scores. Weight norm, unlike spectral norm, keeps no state between calls."""
+
+    def __init__(self, layers: Sequence[nn.Module], linear: int = 0) -> None:
+        """The first `linear` layers have no activation."""
+        super().__init__()
+        self.linear = linear
+        self.layers = nn.ModuleList(map(weight_norm, layers))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features = []
+        for index, layer in enumerate(self.layers[:-1]):
+            features.append(x := layer(x) if index < self.linear else F.leaky_relu(layer(x), 0.1))
+        return self.layers[-1](x), features
+
+
+class _TimeLastConv(nn.Conv2d):
+    """Computes with time as the innermost axis, since a period is too short to fill a CPU's vectors."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x.mT, self.weight.mT, self.bias, self.stride[::-1], self.padding[::-1]).mT
+
+
+class _ChannelsLastConv(nn.Conv2d):
+    """Keeps its large maps in the layout that the kernels would otherwise copy them to and from."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).contiguous(memory_format=torch.channels_last)
+
+
+def _period_critic(channels: Sequence[int]) -> ConvCritic:
+    conv, last = _TimeLastConv, channels[-1]
+    strided = [conv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
+    return ConvCritic([*strided, conv(last, last, (5, 1), 1, (2, 0)), conv(last, 1, (3, 1), 1, (1, 0))])
+
+
+def _spectrogram_critic(channels: int) -> ConvCritic:
+    conv = _ChannelsLastConv
+    first = conv(1, channels, (3, 9), 1, (1, 4))
+    strided = [conv(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
+    return ConvCritic([first, *strided, conv(channels, channels, 3, 1, 1), conv(channels, 1, 3, 1, 1)])
+
+
+class WaveformDiscriminators(nn.Module):
+    def __init__(
+        self,
+        periods: Sequence[int],
+        period_channels: Sequence[int],
+        fft_sizes: Sequence[int],
+        fft_channels: int,
+        *,
+        framings: Sequence[tuple[int, int]] | None = None,  # (hop, window) of each FFT. None: a quarter, and all of it
+        padding: str = "constant",  # how the audio is filled up to whole periods
+        floor: float = 1e-4,  # of the magnitudes
+        scores_are_features: bool = False,
+    ) -> None:
+        super().__init__()
+        self.periods, self.padding, self.floor = tuple(periods), padding, floor
+        self.scores_are_features = scores_are_features
+        framings = framings or [(size // 4, size) for size in fft_sizes]
+        self.by_period = nn.ModuleList(_period_critic(period_channels) for _ in periods)
+        self.powers = nn.ModuleList(
+            PowerSpectrogram(size, *framing) for size, framing in zip(fft_sizes, framings, strict=True)
+        )
+        self.by_spectrogram = nn.ModuleList(_spectrogram_critic(fft_channels) for _ in fft_sizes)
+
+    def forward(self, audio: Tensor) -> Verdict:
+        """(clips, samples)"""
+        folded = [
+            rearrange(F.pad(audio, (0, -audio.shape[1] % p), self.padding), "b (t p) -> b 1 t p", p=p)
+            for p in self.periods
+        ]
+        spectra = [rearrange(magnitude(power(audio), self.floor), "b f t -> b 1 t f") for power in self.powers]
+        critics = [*self.by_period, *self.by_spectrogram]
+        results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
+        scores, features = [score for score, _ in results], [feature for _, own in results for feature in own]
+        return Verdict(scores, features + scores if self.scores_are_features else features)

@@ -1,0 +1,115 @@
+"""The speech language model (SLM) discriminator: a pretrained backbone, and a head over all its layers."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from dstts.errors import UserError
+from dstts.nn.adversarial import Verdict
+from dstts.nn.discriminators import ConvCritic
+from dstts.nn.pretrained import loading, whole_model
+from dstts.storage.tensors import load_tensors, named_tensors
+
+SAMPLE_RATE = 16_000
+BACKBONES = ("wavlm", "wav2vec2", "hubert")
+RANDOM = "random-tiny"  # a small untrained WavLM, for tests and trials without a download
+RANDOM_BASE = "random-base"  # an untrained one of the default SLM's size, for benchmarks
+
+_KEY = "model.slm.name"
+_RANDOM_CONFIG = {
+    "model_type": "wavlm",
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "conv_dim": [8, 8, 8],
+    "conv_kernel": [10, 8, 8],
+    "conv_stride": [5, 8, 8],
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+    "num_buckets": 16,
+}
+_UNTRAINED: dict[str, dict[str, Any]] = {RANDOM: _RANDOM_CONFIG, RANDOM_BASE: {"model_type": "wavlm"}}
+
+
+def backbone_config(name: str) -> dict[str, Any]:
+    """The architecture of a Hub model or a local folder, as JSON."""
+    if name in _UNTRAINED:
+        return _UNTRAINED[name]
+    from transformers import AutoConfig
+
+    with loading(_KEY, name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type not in BACKBONES:
+        raise UserError(f"{_KEY}: '{name}' is a {config.model_type} model. Use one of: {', '.join(BACKBONES)}.")
+    return config.to_dict()
+
+
+def hidden_states(backbone: dict[str, Any]) -> int:
+    """How many layers a verdict's features are stacked from. All the backbones have 12, unless they say otherwise."""
+    return backbone.get("num_hidden_layers", 12) + 1
+
+
+def _head(inputs: int, channels: int) -> ConvCritic:
+    return ConvCritic(
+        [
+            nn.Conv1d(inputs, channels, 1),
+            nn.Conv1d(channels, 2 * channels, 5, padding=2),
+            nn.Conv1d(2 * channels, 4 * channels, 5, padding=2),
+            nn.Conv1d(4 * channels, 1, 3, padding=1),
+        ]
+    )
+
+
+class SlmDiscriminator(nn.Module):
+    def __init__(
+        self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvCritic] = _head
+    ) -> None:
+        """`head` builds the head from the width of the stacked layers and `head_channels`."""
+        from transformers import AutoConfig, AutoModel
+
+        super().__init__()
+        if backbone.get("model_type") not in BACKBONES:
+            raise UserError(f"the SLM is a {backbone.get('model_type')} model. Use one of: {', '.join(BACKBONES)}.")
+        # This may come from a stranger's checkpoint, and such keys can name code on the Hub.
+        backbone = {key: value for key, value in backbone.items() if key != "auto_map" and "implementation" not in key}
+        # Without masking, the backbone has no mask embedding, which published weights often lack.
+        config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
+        self.backbone = AutoModel.from_config(config, dtype=torch.float32).requires_grad_(False).eval()
+        self.normalises = getattr(config, "feat_extract_norm", "group") == "layer"
+        self.head = head((config.num_hidden_layers + 1) * config.hidden_size, head_channels)
+
+    def train(self, mode: bool = True) -> Self:
+        # In training mode the backbone drops layers at random, and the ranks would then gather different weights.
+        self.training = mode
+        self.head.train(mode)
+        return self
+
+    def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> Verdict:
+        """Judge (clips, samples) at 16 kHz, or the features of an earlier verdict, which skips the backbone."""
+        if audio is not None:
+            if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
+                audio = F.layer_norm(audio, audio.shape[1:], eps=1e-4)
+            layers = self.backbone(audio, output_hidden_states=True).hidden_states
+            features = rearrange(list(layers), "layers clips frames width -> clips (layers width) frames")
+        assert features is not None
+        return Verdict([self.head(features)[0]], [features])
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.backbone.encoder.layers)
+
+
+def load_backbone(name: str, slm: nn.Module) -> None:
+    if name in _UNTRAINED:
+        return
+    from transformers import AutoModel
+
+    assert isinstance(slm, SlmDiscriminator)
+    pretrained = whole_model(
+        AutoModel, _KEY, name, config=slm.backbone.config, trust_remote_code=False, weights_only=True
+    )
+    load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")

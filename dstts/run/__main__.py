@@ -1,0 +1,3 @@
+from dstts.run import main
+
+main()

@@ -1,0 +1,91 @@
+"""Reading and checking a run's data, before any model is built."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from dstts import files
+from dstts.api.family import Assets, Limits, family_named
+from dstts.api.spec import Corpus
+from dstts.config.schema import Config
+from dstts.console import Console
+from dstts.data.cache import cache_root
+from dstts.data.clips import Rejected
+from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
+from dstts.data.findings import examine
+from dstts.data.report import Report, minutes_lost, reading_of
+from dstts.data.table import Clips
+from dstts.errors import UserError
+from dstts.storage.checkpoint import Checkpoint
+
+
+def read_data(
+    config: Config, checkpoint: Checkpoint | None, console: Console | None = None
+) -> tuple[Assets, Dataset, Corpus]:
+    listings = _read(config, console).require_enough(config.data.max_rejected)
+    assets, limits, listings = _fit_to_model(config, checkpoint, listings)
+    dataset = make_dataset(listings, config.data)
+    findings = examine(dataset.clips, limits.sample_rate)
+    warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
+    warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
+    readings = [line for listing in listings for line in reading_of(listing)]
+    return assets, replace(dataset, readings=tuple(readings), warnings=tuple(warnings)), dataset.corpus()
+
+
+def describe_data(config: Config, assets: Assets, dataset: Dataset, console: Console, writer: bool) -> None:
+    for line in dataset.readings:
+        console.say(line)
+    minutes = dataset.training.seconds().sum() / 60
+    held_out = len(dataset.clips) - dataset.training_clips
+    console.say(f"{dataset.training_clips} clips ({minutes:.1f} minutes) to train on, {held_out} held out")
+    report = config.run_dir / "rejected.txt"
+    if writer:
+        files.remove(report)
+    if rejected := dataset.rejected:
+        lost = f"{len(rejected)} row(s) are left out ({minutes_lost(rejected):.1f} minutes)"
+        console.warn(f"{lost}, all listed in {report}. {rejected[0]}")
+        if writer:
+            files.write_bytes(report, "".join(f"{row}\n" for row in rejected).encode(errors="replace"))
+    for warning in (*config.notes, *dataset.warnings, *family_named(config.family).notes(config, assets)):
+        console.warn(warning)
+
+
+def report_data(config: Config, checkpoint: Checkpoint | None, console: Console) -> Report:
+    """The same check in full. What would stop training is a warning here, so that every row can be listed."""
+    read = _read(config, console)
+    if not read.training_clips:
+        return Report(list(read), read.training_clips, [])
+    assets, limits, listings = _fit_to_model(config, checkpoint, read)
+    warnings, split = [*config.notes, *family_named(config.family).notes(config, assets)], None
+    try:
+        dataset = make_dataset(listings, config.data)
+        warnings += dataset.warnings
+        split = dataset.training_clips, len(dataset.clips) - dataset.training_clips
+    except UserError as error:
+        warnings.append(f"training would not start: {str(error).splitlines()[0]}")
+    clips = Clips.joined(listing.clips for listing in listings)
+    unknown = _unknown_characters(read, listings, limits)
+    return Report(list(listings), clips, examine(clips, limits.sample_rate), limits.described, unknown, warnings, split)
+
+
+def _read(config: Config, console: Console | None) -> Listings:
+    return read_listings(config.data, cache_root(config), console.progress if console else None)
+
+
+def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Assets, Limits, Listings]:
+    family = family_named(config.family)
+    clips = listings.training_clips
+    assets = family.assets(config, clips, checkpoint.assets() if checkpoint else {})
+    if checkpoint and checkpoint.folder.parent != config.run_dir:  # It is that of `start_from`.
+        assets = family.assets_for_new_clips(config, clips, assets)
+    return assets, family.limits(config, assets), listings.without(family.objection(config, assets))
+
+
+def _unknown_characters(read: Listings, kept: Listings, limits: Limits) -> dict[str, list[Rejected]]:
+    """Only the clips that the model refused can have any."""
+    rows = defaultdict(list)
+    for before, after in zip(read, kept, strict=True):
+        refused = before.clips.apart_from(after.clips)
+        for index, clip in enumerate(refused):
+            for character in limits.unknown(clip):
+                rows[character].append(refused.rejection(index, ""))
+    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))

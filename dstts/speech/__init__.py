@@ -1,1 +1,0 @@
-"""Networks, losses and signal processing that the model families share."""

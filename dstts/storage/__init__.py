@@ -1,0 +1,1 @@
+"""What dstts stores: checkpoints, exports and a run's folder."""

@@ -1,0 +1,99 @@
+"""The export format: a movable folder with fp32 weights, `config.json`, and a family's own files."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from dstts import files
+from dstts.errors import UserError
+from dstts.storage.tensors import read_tensors, write_tensors
+
+FORMAT = "dstts-export"
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+
+def is_run(folder: Path) -> bool:
+    """Or one of a run's checkpoints. People give both where an export is wanted."""
+    return not (folder / CONFIG).is_file() and any(
+        (folder / name).is_file() for name in ("metrics.jsonl", "checkpoint.json")
+    )
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    config: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Export":
+        if not (folder / CONFIG).is_file():
+            remedy = "Make one with `dstts export RUN --out DIR`." if is_run(folder) else f"It has no {CONFIG}."
+            raise UserError(f"{folder} is not a dstts export. {remedy}")
+        config = files.read_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION)
+        if missing := [key for key in ("family", "model") if key not in config]:
+            raise UserError(f"{folder / CONFIG} is damaged: it lacks '{missing[0]}'.")
+        return cls(folder, config)
+
+    def weights(self) -> dict[str, Tensor]:
+        return read_tensors(self.folder / WEIGHTS)
+
+
+@dataclass(frozen=True)
+class ExportContent:
+    config: dict[str, Any]
+    weights: dict[str, Tensor]
+    files: dict[str, bytes]
+
+    def as_folder(self) -> "Folder":
+        config = {"format": FORMAT, "format_version": FORMAT_VERSION} | self.config
+        return Folder(config, {**self.files, WEIGHTS: lambda path: write_tensors(path, self.weights)})
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An export in any format, ready to be written."""
+
+    config: dict[str, Any]  # with a `format` of ours, by which a later export knows that it may replace this one
+    contents: Mapping[str, bytes | Callable[[Path], None]]
+
+    def write(self, folder: Path) -> None:
+        """An earlier export in this place is replaced once the new one is whole. Other files there stay."""
+        contents = {**self.contents, CONFIG: files.to_json(self.config | {"files": sorted(self.contents)})}
+        with files.writing(folder):
+            earlier = self._earlier_files(folder) if folder.exists() else None
+            with files.scratch(folder if earlier is not None else folder.parent) as draft:
+                for name, content in contents.items():
+                    (draft / name).parent.mkdir(exist_ok=True)
+                    if isinstance(content, bytes):
+                        (draft / name).write_bytes(content)
+                    else:
+                        content(draft / name)
+                    files.sync(draft / name)
+                if earlier is None:
+                    files.publish(draft, folder)
+                    return
+                for name in contents:
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    (draft / name).replace(folder / name)
+            for path in folder.rglob("*") if earlier - contents.keys() else ():
+                if path.is_file() and str(path.relative_to(folder)) in earlier - contents.keys():
+                    path.unlink()
+            files.sync(folder)
+
+    def _earlier_files(self, folder: Path) -> set[str]:
+        if folder.is_dir() and set(folder.iterdir()) == set(files.drafts_in(folder)):
+            return set()
+        config = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+        if config.get("format") != self.config["format"]:
+            raise UserError(
+                f"{folder} already exists, and is no dstts export of this format. Choose a new or empty folder."
+            )
+        earlier = set(config.get("files", self.contents))  # The first exports did not list theirs.
+        if taken := [name for name in self.contents if name not in earlier and (folder / name).exists()]:
+            raise UserError(f"dstts did not make {folder / taken[0]}, and the export would replace it. Move it away.")
+        return earlier

@@ -1,0 +1,54 @@
+"""A demo's run, which does without the helper models that it cannot download."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from dstts.config.schema import Config
+from dstts.errors import UserError, first_line
+from dstts.evaluation.judge import Judge
+from dstts.families.styletts2.switches import uses_slm
+from dstts.nn import slm
+from dstts.run import launch_ranks
+from dstts.run.config import resolve_config
+
+
+def say(message: str) -> None:
+    print(message, flush=True)
+
+
+def train(path: Path, overrides: Sequence[str], ranks: int | None) -> tuple[int, Config]:
+    """The ranks' exit status, and the config that they ran."""
+    overrides = with_what_is_available(path, overrides)
+    status = launch_ranks(path, overrides, ranks or min(2, torch.cuda.device_count() or 2))
+    return status, resolve_config(path, overrides)
+
+
+def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
+    """Download the recogniser and the SLM now, or change the overrides so that they leave them out."""
+    config, overrides = resolve_config(path, overrides), list(overrides)
+    try:
+        Judge(config.evaluate, torch.device("cpu")).check([])
+    except UserError as error:
+        say(f"warning: could not get {config.evaluate.recogniser}, so there is no score. ({_cause(error)})")
+        overrides.append("evaluate.recogniser=null")
+    if not any(map(uses_slm, config.phase_list)):
+        return overrides
+    name = config.model["slm"]["name"]
+    try:
+        slm.load_backbone(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))
+    except UserError as error:
+        say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({_cause(error)})")
+        phases = [phase.model_dump(mode="json") for phase in config.phase_list if phase.name != "slm_adversarial"]
+        for phase in phases:
+            if "slm_features" in phase["losses"]:
+                phase["losses"]["slm_features"] = 0
+        # Those of single phases are in this list already, and may name the one that is gone.
+        return [*(each for each in overrides if not each.lower().startswith("phases.")), f"phases={json.dumps(phases)}"]
+    return overrides
+
+
+def _cause(error: UserError) -> str:
+    return first_line(error.__cause__ or error)

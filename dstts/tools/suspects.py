@@ -1,0 +1,30 @@
+"""`dstts suspects`: all training clips of a run, ranked by its aligner."""
+
+from pathlib import Path
+from typing import Literal
+
+from dstts.api.family import family_named
+from dstts.config.schema import Config
+from dstts.console import Console
+from dstts.errors import UserError
+from dstts.evaluation.records import Ranking
+from dstts.evaluation.suspects import listen_to, rank
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import find_checkpoint
+
+
+def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) -> Ranking:
+    """All training clips, as the dataset stands now."""
+    console, (checkpoint, damage) = Console(visible=True), find_checkpoint(run, step)
+    for problem in damage:
+        console.warn(problem)
+    # The run may have been moved since.
+    config = Config.model_validate(checkpoint.manifest.config | {"run_dir": checkpoint.folder.parent})
+    if (listener := family_named(config.family).listener(checkpoint)) is None:
+        raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
+    clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
+    with console.progress("aligning", len(clips)) as bar:
+        for index, clip in enumerate(clips):
+            mismatches[index] = listen_to(listener, clip).mismatch
+            bar.advance(1)
+    return rank(clips, mismatches, checkpoint.manifest.position.step, most)

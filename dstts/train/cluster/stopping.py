@@ -1,0 +1,62 @@
+"""Requests to stop: a signal, `dstts stop`, or the death of the launcher."""
+
+import os
+import select
+import signal
+import threading
+import time
+from pathlib import Path
+
+from dstts.train.cluster.lineage import Lineage
+
+# Slurm warns with the signal that the job script names, by custom SIGUSR1.
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A cause is a signal's number, or one of these. The ranks settle on the highest.
+COMMAND, ORPHANED = 100, 101
+_LOOK_SECONDS = 0.2
+
+
+class Stopped(Exception):
+    """Raised on all ranks together, once their work is saved."""
+
+    def __init__(self, cause: int, outcome: str) -> None:
+        why = {COMMAND: "by `dstts stop`", ORPHANED: "because its launcher has ended"}.get(cause)
+        super().__init__(f"stopped {why or f'by {signal.Signals(cause).name}'}. {outcome} The same command resumes.")
+        self.status = {COMMAND: 0, ORPHANED: 128 + signal.SIGHUP}.get(cause, 128 + cause)
+
+
+class StopRequests:
+    """A thread looks out for them, since Python runs no signal handler while the main thread waits for other ranks."""
+
+    def __init__(self) -> None:
+        self.cause = 0
+        self.urgent = False  # Ctrl-C was pressed again
+        self.file: Path | None = None
+        self._lineage = Lineage()
+        self._first_interrupt: float | None = None
+        self._numbers, write_end = os.pipe()
+        os.set_blocking(write_end, False)
+        signal.set_wakeup_fd(write_end)
+        for number in SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda number, _: self._request(number))
+        threading.Thread(target=self._look_out, name="stop requests", daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # `dstts train` holds them back until now.
+
+    def _request(self, cause: int) -> None:
+        self.cause = self.cause or cause
+
+    def _look_out(self) -> None:
+        while True:
+            ready, _, _ = select.select([self._numbers], [], [], _LOOK_SECONDS)
+            for number in os.read(self._numbers, 64) if ready else b"":
+                if number in SIGNALS:
+                    self._request(number)
+                if number == signal.SIGINT:
+                    # One key press can arrive twice: from the terminal, and from a launcher that passes it on.
+                    self._first_interrupt = self._first_interrupt or time.monotonic()
+                    self.urgent = time.monotonic() - self._first_interrupt > 1
+            if self._lineage.broken():
+                self._request(ORPHANED)
+            if self.file and os.path.exists(self.file):  # noqa: PTH110 (Path.exists raises when the disk fails)
+                self._request(COMMAND)

@@ -1,0 +1,69 @@
+"""The life of a rank: it joins the others and works. Whatever happens then, the job ends with one message."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dstts.console import Console
+from dstts.errors import EXIT_STATUS, UserError, first_line
+from dstts.train.cluster.placement import Placement
+from dstts.train.cluster.ranks import Ranks, SharedError
+from dstts.train.cluster.rendezvous import meet
+from dstts.train.cluster.stopping import Stopped
+from dstts.train.cluster.watchdog import Limit, Watchdog
+
+_CONNECTING = Limit(300, "The nodes cannot connect: check NCCL_SOCKET_IFNAME and the firewall, with `dstts doctor`.")
+
+
+@dataclass(frozen=True)
+class Crew:
+    ranks: Ranks
+    console: Console
+    watchdog: Watchdog
+
+
+def supervise(work: Callable[[Crew], object]) -> None:
+    """Exits the process, unless the work succeeds on all ranks."""
+    try:
+        place = Placement.read(os.environ)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_STATUS)
+    console = Console(visible=place.rank == 0)
+    watchdog = Watchdog(place.rank, console)
+    console.on_progress = watchdog.progress
+    try:
+        watchdog.link(meeting := meet(place))
+        with watchdog.limiting(_CONNECTING):
+            ranks = Ranks.connect(place, meeting)
+            ranks.barrier()
+        status = _work_together(work, Crew(ranks, console, watchdog))
+        ranks.barrier()  # A launcher kills all ranks when one exits, so none does until the message is shown.
+    except UserError as error:
+        watchdog.fail(str(error), EXIT_STATUS)
+    except Exception as error:  # noqa: BLE001 (the other ranks must hear of it, whatever it is)
+        console.log(traceback.format_exc())
+        time.sleep(1)  # If a dead rank is the cause, the watchdog says so meanwhile.
+        where = f" The traceback is in {console.log_file}." if console.log_file else ""
+        watchdog.fail(f"{watchdog.name(place.rank)} failed: {type(error).__name__}: {first_line(error)}.{where}")
+    watchdog.close()
+    ranks.disconnect()
+    if status:
+        sys.exit(status)
+
+
+def _work_together(work: Callable[[Crew], object], crew: Crew) -> int:
+    try:
+        work(crew)
+    except SharedError as error:
+        message, status = f"error: {error}", EXIT_STATUS
+    except Stopped as stopped:
+        message, status = str(stopped), stopped.status
+    else:
+        return 0
+    if crew.ranks.leads_node:
+        crew.console.last_words(message)
+    return status

@@ -1,0 +1,1 @@
+"""Measuring a rank's speed and memory."""

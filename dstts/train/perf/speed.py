@@ -1,0 +1,81 @@
+"""How fast a step was, and where its time went. docs/performance.md defines the figures."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from dstts.train.batches import Work
+from dstts.train.engine.precision import DTYPES
+from dstts.train.job import Job
+from dstts.train.perf.flops import FlopCounter, matmul_rate
+from dstts.train.perf.memory import peak_memory
+
+# Counting slows the host, so the steps between two counts are estimated from their audio.
+COUNT_EVERY = 100
+
+
+class Speedometer:
+    """For one phase."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._peak_rate = 0.0  # of all ranks together
+        self._counter: FlopCounter | None = None
+        self._flops_per_cost = self._padding = 0.0
+        self._until_count = self._peak_memory = 0
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self._job.ranks.waiting.take()
+        self._started, self._data_seconds = time.monotonic(), 0.0
+
+    def data_arrived(self) -> None:
+        self._data_seconds = time.monotonic() - self._started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        since = time.monotonic()
+        yield
+        self._job.ranks.waiting.take()
+        self._started += time.monotonic() - since
+
+    @contextmanager
+    def counting(self) -> Iterator[FlopCounter | None]:
+        """Around a step. It gives a counter if this step is to be counted."""
+        self._until_count -= 1
+        if self._until_count >= 0:
+            yield None
+            return
+        self._counter, self._until_count = FlopCounter(), COUNT_EVERY - 1
+        with torch.compiler.set_stance("force_eager"):  # The counter cannot look into compiled code.
+            yield self._counter
+
+    def figures(self, work: Work) -> dict[str, float]:
+        """Every rank calls this at the end of a step."""
+        job, ranks = self._job, self._job.ranks
+        counted, self._counter = (self._counter.useful, self._counter.total) if self._counter else (0, 0), None
+        own = (self._data_seconds, ranks.waiting.take(), *counted, peak_memory(ranks.device))
+        *sums, peaks = ranks.table(own).unbind(1)
+        data, communication, useful, total = (column.sum().item() for column in sums)
+        seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in work.clips)
+        cost = audio + job.recipe.clip_overhead * len(work.clips)
+        self._peak_memory = max(self._peak_memory, int(peaks.max()))
+        if total:
+            self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
+        if total or not self._peak_rate:
+            own_rate = matmul_rate(ranks.device, DTYPES[job.precision], budget=min(1.0, seconds / 10))
+            self._peak_rate = max(self._peak_rate, ranks.table([own_rate]).sum().item())
+        return {
+            "clips": len(work.clips),
+            "audio_seconds": audio,
+            "step_seconds": seconds,
+            "peak_memory_bytes": self._peak_memory,
+            "speed/audio_per_second": audio / seconds,
+            "speed/flops_per_second": self._flops_per_cost * cost / seconds,
+            "speed/matmul_share": self._flops_per_cost * cost / seconds / self._peak_rate,
+            "speed/padding": self._padding,
+            "speed/data_wait": data / ranks.size / seconds,
+            "speed/communication_wait": communication / ranks.size / seconds,
+        }
