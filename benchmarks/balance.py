@@ -15,9 +15,9 @@ STEPS = 100
 
 
 def measure(ranks: int, clips_each: int, micro_seconds: float) -> str:
-    dice, taken, even, spent = random.Random(0), 0.0, 0.0, 0.0
+    generator, taken, even, spent = random.Random(0), 0.0, 0.0, 0.0
     for _ in range(STEPS):
-        seconds = [clip_seconds(dice) for _ in range(ranks * clips_each)]
+        seconds = [clip_seconds(generator) for _ in range(ranks * clips_each)]
         started = time.process_time()
         dealt = deal(seconds, OVERHEAD, ranks, micro_seconds)
         spent += time.process_time() - started

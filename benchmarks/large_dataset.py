@@ -21,14 +21,14 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from dstts.api.spec import Corpus
 from dstts.config.schema import BatchSize
 from dstts.data.cache import cache_root
+from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, make_dataset, read_listings
 from dstts.data.findings import examine
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
-from dstts.train.cluster.supervision import Crew, supervise
+from dstts.train.cluster.supervision import RankContext, supervise
 from dstts.train.sampler import ClipStream
 
 RANKS = 2
@@ -41,8 +41,8 @@ CLIPS_IN_A_STEP = 40
 
 def write_dataset(folder: Path, rows: int) -> None:
     """Every row has a text of about 100 characters and a file name of its own, a hard link to one of the recordings."""
-    dice, noise = random.Random(0), np.random.default_rng(0)
-    words = ["".join(dice.choices("etaoinshrdlucmfwypvbgk", k=dice.randint(2, 9))) for _ in range(20_000)]
+    generator, noise = random.Random(0), np.random.default_rng(0)
+    words = ["".join(generator.choices("etaoinshrdlucmfwypvbgk", k=generator.randint(2, 9))) for _ in range(20_000)]
     (folder / "wavs").mkdir(parents=True, exist_ok=True)
     with (folder / "unfinished").open("w") as listing:
         listing.write("audio_file|text|speaker_name\n")
@@ -53,13 +53,13 @@ def write_dataset(folder: Path, rows: int) -> None:
                 soundfile.write(folder / name, 0.1 * noise.normal(size=int(SECONDS * RATE)), RATE)
             else:
                 os.link(folder / f"wavs/clip_{row % RECORDINGS:07}.wav", folder / name)
-            listing.write(f"{name}|{' '.join(dice.choices(words, k=15))}.|speaker {row % SPEAKERS}\n")
+            listing.write(f"{name}|{' '.join(generator.choices(words, k=15))}.|speaker {row % SPEAKERS}\n")
         listing.write("wavs/missing.wav|One lost file makes the reader list the whole folder.|speaker 0\n")
     (folder / "unfinished").rename(folder / "metadata.csv")
 
 
-def run_rank(folder: Path, model: bool, crew: Crew) -> None:
-    ranks, config = crew.ranks, resolve_config(folder / "run.yaml")
+def run_rank(folder: Path, model: bool, context: RankContext) -> None:
+    ranks, config = context.ranks, resolve_config(folder / "run.yaml")
 
     def read() -> tuple[Dataset, Corpus]:
         if model:
@@ -104,11 +104,11 @@ def measure(folder: Path, rows: int, model: bool) -> None:
     if not (folder / "run/cache").exists():
         _first_reading(folder)
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": str(RANKS)}
+        rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": str(RANKS)}
     ranks = [
         subprocess.Popen(
             [sys.executable, __file__, folder, "--as-rank", *["--model"] * model],
-            env=os.environ | meeting | {"RANK": str(rank), "LOCAL_RANK": str(rank), "CUDA_VISIBLE_DEVICES": ""},
+            env=os.environ | rendezvous | {"RANK": str(rank), "LOCAL_RANK": str(rank), "CUDA_VISIBLE_DEVICES": ""},
         )
         for rank in range(RANKS)
     ]

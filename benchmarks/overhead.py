@@ -30,10 +30,10 @@ from dstts.storage.checkpoint import Position
 from dstts.tools.bench import run_bench
 from dstts.tools.bench.corpus import write_corpus
 from dstts.tools.bench.figures import as_text
-from dstts.train.perf.allocator import release_freed_memory, tune_allocator, with_huge_pages
-from dstts.train.preparation import choose_trained
+from dstts.train.components import choose_trained
+from dstts.train.perf.memory import release_freed_memory, tune_allocator, with_huge_pages
 from dstts.train.sampler import ClipStream, deal, draw
-from dstts.train.schedule import Stage, plan_stages
+from dstts.train.schedule import PlannedPhase, plan_phases
 
 RUN = {
     "model": {"preset": "xtts-v2", "slm": {"name": "random-base"}},
@@ -48,7 +48,7 @@ RUN = {
 
 
 class BareLoop:
-    def __init__(self, recipe: Recipe, stage: Stage, stream: ClipStream) -> None:
+    def __init__(self, recipe: Recipe, stage: PlannedPhase, stream: ClipStream) -> None:
         modules = {name: component.build() for name, component in recipe.components.items()}
         self._recipe, self._stage, self._modules, self._stream = recipe, stage, modules, stream
         self._phase = phase = recipe.phases[stage.index]
@@ -103,7 +103,7 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     assets, dataset, corpus = read_data(config, None)
     recipe = family_named(config.family).recipe(config, assets, dataset)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
-    for stage, phase in zip(plan_stages(config, stream, Position()), bench.phases, strict=True):
+    for stage, phase in zip(plan_phases(config, stream, Position()), bench.phases, strict=True):
         loop = BareLoop(recipe, stage, stream)
         clips = stream.batch(stream.after(stage.cursor, 1, stage.batch), stage.batch)
         loop.seconds_for(clips, step=0)

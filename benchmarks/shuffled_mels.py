@@ -12,9 +12,9 @@ import torch
 import yaml
 
 from dstts.api.family import family_named
-from dstts.run import launch_ranks
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
+from dstts.run.launch import launch_ranks
 from dstts.storage.checkpoint import find_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run

@@ -18,7 +18,7 @@ from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.tools.bench import run_bench
 from dstts.tools.plan import Hardware, make_plan
-from dstts.train.disk import gigabytes
+from dstts.train.preflight import gigabytes
 from dstts.train.sampler import ClipStream
 
 HERE = Path(__file__).parent

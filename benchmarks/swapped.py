@@ -8,7 +8,7 @@ import argparse
 import random
 from pathlib import Path
 
-from dstts.run import launch_ranks
+from dstts.run.launch import launch_ranks
 from dstts.tools.demo.corpus import digit_strings, write_corpus
 from dstts.tools.demo.digits import CONFIGS
 from dstts.tools.demo.espeak import Espeak

@@ -92,10 +92,10 @@ class Synthesizer:
             raise UserError(f"the seed must fit into 64 bits, and {seed} does not.")
         language = self._language(language)
         sentences, chosen = self._sentences(text, language), self._voice(voice)
-        dice, sounds = torch.Generator().manual_seed(int(seed)), []
+        generator, sounds = torch.Generator().manual_seed(int(seed)), []
         for done, sentence in enumerate(sentences, start=1):
             most = most_seconds(sentence, language) if self._speaker.runs_away else None
-            said = self._speaker.say(sentence, language, chosen, temperature, dice, most)
+            said = self._speaker.say(sentence, language, chosen, temperature, generator, most)
             if not said.finished:
                 warnings.warn(
                     f"the model did not stop by itself, so the audio for {sentence!r} is cut off.", stacklevel=2

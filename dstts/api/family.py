@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -28,12 +28,12 @@ NAMES = ("xtts", "styletts2", "kokoro", "tacotron2", "tacotron", "wavernn")
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
 
 
-class Said(NamedTuple):
+class Utterance(NamedTuple):
     audio: Tensor  # on the CPU. It is empty if the sentence holds nothing to pronounce.
     finished: bool  # False: the model was cut off
 
     @classmethod
-    def joined(cls, pieces: Sequence["Said"]) -> "Said":
+    def joined(cls, pieces: Sequence[Self]) -> Self:
         return cls(torch.cat([piece.audio for piece in pieces]), all(piece.finished for piece in pieces))
 
 
@@ -62,9 +62,9 @@ class Speaker(Protocol):
         language: str,
         voice: Any,
         temperature: float | None,
-        dice: torch.Generator,
+        generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Said: ...
+    ) -> Utterance: ...
 
 
 class Vocoder(Protocol):
@@ -72,15 +72,15 @@ class Vocoder(Protocol):
 
     mel: Mel
 
-    def __call__(self, levels: Tensor, temperature: float | None, dice: torch.Generator) -> Tensor:
+    def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
         """From (frames, bands), as natural logarithms of magnitudes, to audio on the CPU."""
 
 
-Listener = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
+Align = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     """What `dstts init` was told."""
 
     base: str | None
@@ -150,13 +150,13 @@ class Family:
     # By name: (an export, the languages to store under other tags) -> another tool's folder
     foreign_formats: Mapping[str, Callable[[ExportContent, Mapping[str, str]], Folder]]
     # The text of a first config.
-    starter: Callable[[Wishes, Sequence[Clip]], str]
+    starter: Callable[[InitOptions, Sequence[Clip]], str]
     speaker: Callable[[Export, torch.device], Speaker]
     # These two may lack `voices` if they clone. The second opens what `model.base` can name.
     checkpoint_speaker: Callable[[Checkpoint, torch.device], Speaker]
     base_speaker: Callable[[str, torch.device], Speaker]
     # The checkpoint's aligner, if it has one.
-    listener: Callable[[Checkpoint], Listener | None] = lambda checkpoint: None
+    listener: Callable[[Checkpoint], Align | None] = lambda checkpoint: None
     # A config file's tree, if it is in the format of the family's original.
     foreign_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
     # For a family that makes mels: the speaker of an export or a base, with a trained vocoder.

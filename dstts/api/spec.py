@@ -56,7 +56,7 @@ def derive_seed(*parts: object) -> int:
 
 
 @dataclass(frozen=True)
-class Chance:
+class Randomness:
     """The only source of randomness for a family. Each purpose gets a stream of its own."""
 
     seed: int
@@ -74,7 +74,7 @@ class Draw:
 
     clip: int
     slot: int  # its place in the global batch
-    chance: Chance
+    randomness: Randomness
 
 
 @dataclass(frozen=True)
@@ -184,22 +184,9 @@ Features = Mapping[str, Callable[[int], Tensor]]
 @dataclass(frozen=True)
 class Phase:
     updates: tuple[Update, ...]
-    plan: Callable[[Sequence[Draw], Chance, Features], Plan]  # (global batch, draws shared by all its clips, features)
+    plan: Callable[[Sequence[Draw], Randomness, Features], Plan]  # (global batch, what its clips share, ...)
     features: Mapping[str, Feature] = field(default_factory=dict)
     scored: bool = True  # False: the model cannot be used yet, so only its held-out losses are measured
-
-
-@dataclass(frozen=True)
-class Corpus:
-    """All that the trainer knows of the clips. The training clips come first, then the held-out ones."""
-
-    seconds: Sequence[float]
-    keys: Sequence[bytes]  # 16 bytes that name each clip's audio in the feature cache
-    training_clips: int
-    fingerprint: str  # of the training clips, apart from their samples
-    mix: Sequence[tuple[int, float]] = ()  # the training clips as weighted runs: (how many, weight)
-    audio: str = ""  # the fingerprint of the training clips' samples
-    held_out: str = ""  # and that of the other clips
 
 
 @dataclass(frozen=True)

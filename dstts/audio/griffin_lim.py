@@ -16,7 +16,7 @@ class GriffinLim:
         self.mel, self._iterations, self._sharpening = mel, iterations, sharpening
         self._to_bins = torch.linalg.pinv(filters(mel))
 
-    def __call__(self, levels: Tensor, temperature: float | None, dice: torch.Generator) -> Tensor:
+    def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
         """It runs on the CPU, and starts from the same phases every time."""
         mel, frames = self.mel, len(levels)
         plain = (levels.cpu().clamp(max=_LOUDEST).exp() @ self._to_bins).clamp(min=1e-10).T

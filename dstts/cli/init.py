@@ -24,7 +24,7 @@ def init(
     audio_dir: AudioDir = None,
 ) -> None:
     """Write a short config that suits a dataset and a base model."""
-    from dstts.api.family import Wishes
+    from dstts.api.family import InitOptions
     from dstts.tools.init import write_starter
 
     options = {"format": kind, "columns": columns, "separator": separator, "encoding": encoding}
@@ -32,6 +32,8 @@ def init(
         key: str(value) for key, value in (options | {"audio_dir": audio_dir and audio_dir.absolute()}).items() if value
     }
     first, *more = dict.fromkeys(path.absolute() for path in data)
-    wishes = Wishes(base, first, language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading, (*more,))
-    write_starter(family, wishes, out)
+    wanted = InitOptions(
+        base, first, language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading, (*more,)
+    )
+    write_starter(family, wanted, out)
     print(f"wrote {out}. Next: dstts train --config {out}")

@@ -26,7 +26,7 @@ def train(
     from dstts.config.reading import check_shared_keys
 
     check_shared_keys(config, overrides or [])
-    from dstts.run import launch_hosts, launch_ranks
+    from dstts.run.launch import launch_hosts, launch_ranks
 
     if hostfile:
         launch_hosts(config, overrides or [], hostfile, master_port)

@@ -9,9 +9,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts.api.spec import Corpus
 from dstts.config.data import Data, Source
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
+from dstts.data.corpus import Corpus
 from dstts.data.index import Progress
 from dstts.data.listing import Listing, read_dataset
 from dstts.data.table import Clips

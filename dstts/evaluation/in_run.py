@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 
 from dstts import files
-from dstts.api.family import Listener, Speaker, family_named
+from dstts.api.family import Align, Speaker, family_named
 from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
@@ -22,19 +22,19 @@ from dstts.evaluation.scores import in_a_line, sum_up
 from dstts.evaluation.script import Line, write_script
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint
 from dstts.train.cluster.ranks import SharedError
-from dstts.train.cluster.supervision import Crew
+from dstts.train.cluster.supervision import RankContext
 
 T = TypeVar("T")
 Exhibits = dict[str, tuple[Take, Media]]  # by the prompt's key
 
 
-class Examiner:
+class Evaluator:
     """Every rank makes each call."""
 
-    def __init__(self, config: Config, dataset: Dataset, crew: Crew, writer: bool, resumed_step: int) -> None:
+    def __init__(self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed_step: int) -> None:
         """What is wrong with the `evaluate` section shows here, before step 1."""
-        self._config, self._training, self._crew, self._writer = config, dataset.training, crew, writer
-        self._family, self._folder, ranks = family_named(config.family), config.run_dir / FOLDER, crew.ranks
+        self._config, self._training, self._context, self._writer = config, dataset.training, context, writer
+        self._family, self._folder, ranks = family_named(config.family), config.run_dir / FOLDER, context.ranks
         self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
         self._script = ranks.together(partial(self._write_script, dataset))
         self._lines = self._script[ranks.rank :: ranks.size]
@@ -45,7 +45,7 @@ class Examiner:
         check = partial(Judge(config.evaluate, torch.device("cpu")).check, languages)
         self._judging, warnings = ranks.once(check, per=ranks.nodes[ranks.rank])
         for warning in warnings:
-            crew.console.warn(warning)
+            context.console.warn(warning)
         if any(ranks.gather(self._judging != config.evaluate)) and config.save.best in SIMILARITIES:
             raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
         ranks.together(partial(self._forget_after, resumed_step))
@@ -77,23 +77,25 @@ class Examiner:
             if not self._lines:
                 return {}, {}
             speaker = self._family.checkpoint_speaker(checkpoint, self._device)
-            listener, recordings = self._family.listener(checkpoint), list(play_back(self._lines))
+            aligner, recordings = self._family.listener(checkpoint), list(play_back(self._lines))
             # The recordings' scores stay the same, but the aligner that pictures them may not.
             self._recorded_takes = self._recorded_takes or judge.takes(recordings)
-            return self._speak(speaker, judge, listener), _exhibits(recordings, self._recorded_takes, listener)
+            return self._speak(speaker, judge, aligner), _exhibits(recordings, self._recorded_takes, aligner)
 
         spoken, recorded = zip(*self._shared(own_share), strict=True)
         if mute := {line.prompt.language for line in self._script if not any(line.prompt.key in s for s in spoken)}:
-            self._crew.console.warn(f"the model does not speak {some(sorted(mute))}, so those sentences are left out.")
+            self._context.console.warn(
+                f"the model does not speak {some(sorted(mute))}, so those sentences are left out."
+            )
         self._store(RECORDINGS, recorded)
         return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
 
-    def _speak(self, speaker: Speaker, judge: Judge, listener: Listener | None) -> Exhibits:
+    def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Exhibits:
         performances = []
         for performance in perform(speaker, self._lines, self._config.seed):
             performances.append(performance)
-            self._crew.watchdog.progress()
-        return _exhibits(performances, judge.takes(performances), listener)
+            self._context.watchdog.progress()
+        return _exhibits(performances, judge.takes(performances), aligner)
 
     def _store(self, name: str, shares: Iterable[Exhibits]) -> Mapping[str, float]:
         found = {key: exhibit for share in shares for key, exhibit in share.items()}
@@ -102,25 +104,25 @@ class Examiner:
         media = {key: media for key, (_, media) in found.items()}
         self._shared(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
         if name != RECORDINGS and takes:
-            self._crew.console.say(f"{name.replace('-', ' ')}: {in_a_line(evaluation.scores)}")
+            self._context.console.say(f"{name.replace('-', ' ')}: {in_a_line(evaluation.scores)}")
         return evaluation.flat()
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:
-        ranks, clips = self._crew.ranks, self._training
+        ranks, clips = self._context.ranks, self._training
 
         def own_share() -> dict[int, float]:
-            listener, mismatches = self._family.listener(checkpoint), {}
+            aligner, mismatches = self._family.listener(checkpoint), {}
             chosen = suspects.sample(len(clips), self._config.evaluate.ranked_clips)
-            for index in chosen[ranks.rank :: ranks.size] if listener else ():
-                assert listener is not None
-                mismatches[index] = suspects.listen_to(listener, clips[index]).mismatch
-                self._crew.watchdog.progress()
+            for index in chosen[ranks.rank :: ranks.size] if aligner else ():
+                assert aligner is not None
+                mismatches[index] = suspects.listen_to(aligner, clips[index]).mismatch
+                self._context.watchdog.progress()
             return mismatches
 
         def write() -> None:
-            if self._writer and (listener := self._family.listener(checkpoint)):
+            if self._writer and (aligner := self._family.listener(checkpoint)):
                 ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
-                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, listener))
+                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, aligner))
 
         mismatches = {index: value for share in self._shared(own_share) for index, value in share.items()}
         self._shared(write)
@@ -132,16 +134,16 @@ class Examiner:
             try:
                 return work()
             except Exception as error:  # noqa: BLE001 (whatever an evaluation does, training goes on)
-                self._crew.console.log(traceback.format_exc())
+                self._context.console.log(traceback.format_exc())
                 raise UserError(describe(error)) from None
 
-        return self._crew.ranks.gather(self._crew.ranks.together(guarded))
+        return self._context.ranks.gather(self._context.ranks.together(guarded))
 
     def _attempt(self, what: str, work: Callable[[], T]) -> T | None:
         try:
             return work()
         except SharedError as error:
-            self._crew.console.warn(f"{what} failed, and training goes on: {error}")
+            self._context.console.warn(f"{what} failed, and training goes on: {error}")
             return None
 
     def _write_script(self, dataset: Dataset) -> list[Line]:
@@ -159,5 +161,5 @@ class Examiner:
                     files.remove(folder)
 
 
-def _exhibits(performances: list[Performance], takes: list[Take], listener: Listener | None) -> Exhibits:
-    return {take.prompt.key: (take, media_of(each, listener)) for take, each in zip(takes, performances, strict=True)}
+def _exhibits(performances: list[Performance], takes: list[Take], aligner: Align | None) -> Exhibits:
+    return {take.prompt.key: (take, media_of(each, aligner)) for take, each in zip(takes, performances, strict=True)}

@@ -7,7 +7,7 @@ import soundfile
 from PIL import Image
 from torch import Tensor
 
-from dstts.api.family import Listener
+from dstts.api.family import Align
 from dstts.audio.files import resample
 from dstts.audio.spectra import LogMel
 from dstts.evaluation.performing import Performance
@@ -18,9 +18,9 @@ _BANDS, _ALIGNMENT_ROWS, _MOST_COLUMNS = 80, 64, 640
 _DEPTH = 16.0  # from the loudest to black, in nats of power: about 70 dB
 
 
-def media_of(performance: Performance, listener: Listener | None) -> Media:
+def media_of(performance: Performance, aligner: Align | None) -> Media:
     line, audio, rate, _, _ = performance
-    attention = listener(line.prompt.text, line.prompt.language, audio, rate).attention if listener else None
+    attention = aligner(line.prompt.text, line.prompt.language, audio, rate).attention if aligner else None
     return make_media(audio, rate, attention)
 
 

@@ -35,7 +35,7 @@ def perform(speaker: Speaker, lines: Sequence[Line], seed: int, stored_voices: b
             continue
         stored = stored_voices and prompt.trained if speaker.imitates else prompt.speaker in speaker.voices
         voice = speaker.voices[prompt.speaker] if stored else clone(line.references)
-        dice = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
+        generator = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
         # The long one is there to be said in one breath.
         sentences = (
             [prompt.text]
@@ -43,7 +43,7 @@ def perform(speaker: Speaker, lines: Sequence[Line], seed: int, stored_voices: b
             else split_sentences(prompt.text, speaker.longest_sentence, prompt.language)
         )
         said = [
-            speaker.say(each, prompt.language, voice, None, dice, most_seconds(each, prompt.language, line.pace))
+            speaker.say(each, prompt.language, voice, None, generator, most_seconds(each, prompt.language, line.pace))
             for each in sentences
         ]
         audio = join_sentences([each.audio for each in said], speaker.sample_rate)

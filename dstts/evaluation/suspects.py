@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from dstts.api.family import Listener
+from dstts.api.family import Align
 from dstts.data.clips import Clip
 from dstts.evaluation.media import make_media
 from dstts.evaluation.records import Media, Ranking, Suspect
@@ -18,8 +18,8 @@ def sample(clips: int, most: int) -> list[int]:
     return sorted(random.Random(0).sample(range(clips), min(clips, most)))
 
 
-def listen_to(listener: Listener, clip: Clip) -> Alignment:
-    return listener(clip.text, clip.language, clip.audio.read(clip.audio.rate), clip.audio.rate)
+def listen_to(aligner: Align, clip: Clip) -> Alignment:
+    return aligner(clip.text, clip.language, clip.audio.read(clip.audio.rate), clip.audio.rate)
 
 
 def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most: int | None) -> Ranking:
@@ -40,8 +40,8 @@ def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most
     return Ranking(step=step, ranked=len(mismatches), training_clips=len(clips), median=middle, clips=suspects)
 
 
-def illustrate(ranking: Ranking, clips: Sequence[Clip], listener: Listener) -> dict[str, Media]:
+def illustrate(ranking: Ranking, clips: Sequence[Clip], aligner: Align) -> dict[str, Media]:
     def media(clip: Clip) -> Media:
-        return make_media(clip.audio.read(clip.audio.rate), clip.audio.rate, listen_to(listener, clip).attention)
+        return make_media(clip.audio.read(clip.audio.rate), clip.audio.rate, listen_to(aligner, clip).attention)
 
     return {suspect.key: media(clips[int(suspect.key)]) for suspect in ranking.clips}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
@@ -15,20 +15,20 @@ _LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
 _FEWEST_STEPS = 100
 
 
-def opening(family: str, wishes: Wishes, clips: Sequence[Clip]) -> list[str]:
-    if wishes.lora:
+def opening(family: str, options: InitOptions, clips: Sequence[Clip]) -> list[str]:
+    if options.lora:
         raise UserError(f"--lora is for XTTS. {family} is trained whole.")
-    if wishes.all_phases:
+    if options.all_phases:
         raise UserError(f"--all-phases adds adversarial phases, and {family} has none. Leave it out.")
     return [f"# {len(clips)} clips, {sum(clip.audio.seconds for clip in clips) / 60:.1f} minutes.", f"family: {family}"]
 
 
 def plain_starter(
-    origins: Origins[Any], schedule: Sequence[Stage], wishes: Wishes, clips: Sequence[Clip], *from_nothing: str
+    origins: Origins[Any], schedule: Sequence[Stage], options: InitOptions, clips: Sequence[Clip], *from_nothing: str
 ) -> str:
     """`schedule` is the original's. `from_nothing` are more lines of `model` for a run without a base."""
-    if wishes.base:
-        model = [f"  base: {quoted(origins.settings({'base': wishes.base}, None).base)}"]
+    if options.base:
+        model = [f"  base: {quoted(origins.settings({'base': options.base}, None).base)}"]
         steps = min(10_000, max(_FEWEST_STEPS, 30 * len(clips)))
         phases = ["phases:", f"  - {{name: train, steps: {steps}}}  # a starting point"]
     else:
@@ -45,10 +45,10 @@ def plain_starter(
         if sum(clip.audio.seconds for clip in clips) < 3600:
             phases += remarks(["It takes hours of speech to learn from nothing. With less, give a --base."])
     lines = [
-        *opening(origins.family, wishes, clips),
+        *opening(origins.family, options, clips),
         "model:",
         *model,
-        *wishes.data_and_folder(),
+        *options.data_and_folder(),
         "save: {every: 1000, keep: 5}",
         *phases,
     ]

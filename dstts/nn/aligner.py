@@ -16,7 +16,7 @@ NO_PATH = 1000.0  # the mismatch of a clip with more tokens than frames
 
 
 @dataclass(frozen=True)
-class Utterances:
+class AlignerBatch:
     tokens: Tensor  # (clips, most tokens)
     mels: Tensor  # (clips, most frames, bands), padded with zeros
     sizes: Tensor  # (2, clips): tokens and frames
@@ -25,7 +25,7 @@ class Utterances:
     frame_counts: tuple[int, ...]
 
     @classmethod
-    def pad(cls, tokens: list[Tensor], mels: list[Tensor]) -> "Utterances":
+    def pad(cls, tokens: list[Tensor], mels: list[Tensor]) -> "AlignerBatch":
         """From each clip's (tokens,) and (frames, bands)."""
         counts = tuple(map(len, tokens)), tuple(map(len, mels))
         return cls(pad_sequence(tokens, True), pad_sequence(mels, True), torch.tensor(counts), *counts)
@@ -39,7 +39,7 @@ class Aligner(nn.Module):
         # Not a convolution, whose kernel would be chosen anew for every new length.
         self.queries = nn.Sequential(nn.Linear(3 * bands, width), nn.ReLU(), nn.Linear(width, width))
 
-    def forward(self, batch: Utterances) -> Tensor:
+    def forward(self, batch: AlignerBatch) -> Tensor:
         """How well each frame fits each token: (clips, frames, tokens)."""
         mels = F.pad(_standardised(batch), (0, 0, 1, 1))  # Padding is zero too, so it has no effect.
         with partly_padding(useful=sum(batch.frame_counts) / batch.mels.shape[:2].numel()):
@@ -49,12 +49,12 @@ class Aligner(nn.Module):
         return fit.masked_fill(~_real(batch.mels, batch.sizes[1])[..., None], _IMPOSSIBLE).log_softmax(dim=1)
 
 
-def forward_sum(scores: Tensor, batch: Utterances) -> Tensor:
+def forward_sum(scores: Tensor, batch: AlignerBatch) -> Tensor:
     """The negative log-likelihood of all monotonic paths, summed over the clips."""
     return _all_paths(_with_prior(scores, batch), batch)
 
 
-def occupancy(scores: Tensor, batch: Utterances) -> Tensor:
+def occupancy(scores: Tensor, batch: AlignerBatch) -> Tensor:
     """How likely each frame is to belong to each token, over all monotonic paths. Zero in the padding."""
     # CTC's gradient is the attention less this. So one kernel does it, where Viterbi would launch several a frame.
     with torch.enable_grad():
@@ -71,7 +71,7 @@ class Alignment(NamedTuple):
 @torch.no_grad()
 def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
     """One clip, from its (tokens,) and (frames, bands)."""
-    batch = Utterances.pad([tokens], [mel])
+    batch = AlignerBatch.pad([tokens], [mel])
     scores = aligner(batch)
     attention, frames = scores[0].softmax(-1), len(mel)
     if len(tokens) > frames:
@@ -83,18 +83,18 @@ def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
     return Alignment(attention, min(NO_PATH, ((by_chance - by_sound) / frames).exp().item()))
 
 
-def _standardised(batch: Utterances) -> Tensor:
+def _standardised(batch: AlignerBatch) -> Tensor:
     """Each clip by itself. On raw mels, some seeds settle on an alignment that ignores the words."""
     real, frames = _real(batch.mels, batch.sizes[1])[..., None], batch.sizes.select(0, 1).view(-1, 1, 1)
     centred = (batch.mels - batch.mels.sum(1, keepdim=True) / frames) * real
     return centred * (centred.square().mean(2, keepdim=True).sum(1, keepdim=True) / frames + 1e-5).rsqrt()
 
 
-def _with_prior(scores: Tensor, batch: Utterances) -> Tensor:
+def _with_prior(scores: Tensor, batch: AlignerBatch) -> Tensor:
     return (scores + _diagonal_prior(batch)).masked_fill(~_real(batch.tokens, batch.sizes[0])[:, None], _IMPOSSIBLE)
 
 
-def _all_paths(attention: Tensor, batch: Utterances) -> Tensor:
+def _all_paths(attention: Tensor, batch: AlignerBatch) -> Tensor:
     # CTC sums over the paths. Its blank is ruled out, or it would take nearly every frame and leave them unaligned.
     with_blank = F.pad(attention, (1, 0), value=_IMPOSSIBLE).log_softmax(-1)
     in_order = torch.arange(1, attention.shape[2] + 1, device=attention.device).expand(len(attention), -1)
@@ -107,7 +107,7 @@ def _real(padded: Tensor, lengths: Tensor) -> Tensor:
     return torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]
 
 
-def _diagonal_prior(batch: Utterances) -> Tensor:
+def _diagonal_prior(batch: AlignerBatch) -> Tensor:
     """A beta-binomial over the tokens for each frame, which moves from the first token to the last."""
     device = batch.tokens.device
     tokens, frames = batch.sizes.double()[..., None, None]

@@ -69,7 +69,7 @@ def _threshold(rate: float) -> int:
 
 
 def _places(draw: Draw, length: int) -> Tensor:
-    return _keys(length, draw.chance.generator("dropout"))
+    return _keys(length, draw.randomness.generator("dropout"))
 
 
 def _channels(width: int) -> Tensor:

@@ -1,31 +1,24 @@
 """What each rank runs: it checks everything with the others, then hands the job to the trainer."""
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import torch
-
 from dstts.api.family import family_named
 from dstts.config.schema import Config
 from dstts.console import diverting
 from dstts.errors import UserError
-from dstts.evaluation.monitor import RunAudience
+from dstts.evaluation.monitor import RunMonitor
 from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
 from dstts.storage import run_folder, run_lock
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint
-from dstts.train import record, resuming
-from dstts.train.cluster.hostfile import read_hostfile
-from dstts.train.cluster.launcher import cluster_command, explained, launch
+from dstts.train import resuming
 from dstts.train.cluster.ranks import Ranks, SharedError
-from dstts.train.cluster.supervision import Crew, supervise
-from dstts.train.cluster.watchdog import FAILED, RESUMING
+from dstts.train.cluster.supervision import RankContext, supervise
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import choose_precision
 from dstts.train.job import Job, other_limit
@@ -34,36 +27,17 @@ if TYPE_CHECKING:
     from dstts.train.loop import Trainer
 
 
-def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module: str = __name__) -> int:
-    """Start the ranks of this machine, and return their exit status."""
-    log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
-    count = ranks or max(1, torch.cuda.device_count())
-    status = launch(module, ["--config", str(path), *overrides], ranks, log)
-    if explained(status):
-        return status
-    if count == 1:  # Otherwise the ranks that are left have said so.
-        print(f"error: rank 0 has died. It was killed, perhaps for lack of memory. {RESUMING}", file=sys.stderr)
-    return FAILED
-
-
-def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int) -> NoReturn:
-    """Become DeepSpeed's launcher, so that signals reach it."""
-    hosts = read_hostfile(hostfile)
-    command = cluster_command(hosts, resolve_config(path, overrides).run_dir / "logs" / "hostfile", port, __name__)
-    os.execv(command[0], [*command, "--config", str(path), *overrides])
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
-    def work(crew: Crew) -> None:
-        trainer = train_rank(arguments, crew)
+    def work(context: RankContext) -> None:
+        trainer = train_rank(arguments, context)
         if trainer.save_seconds:
-            crew.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir} --out DIR")
+            context.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir} --out DIR")
 
     supervise(work)
 
 
-def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
-    ranks = crew.ranks
+def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Trainer":
+    ranks = context.ranks
     path, overrides = ranks.together(partial(_parse, arguments))
     # Each node reads its own copy, so that its paths can be its own.
     config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
@@ -71,33 +45,33 @@ def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
     _require_same("config", _apart_from_paths(config) | {"deepspeed": deepspeed}, ranks)
     precision = choose_precision(config.precision, ranks)
     with ExitStack() as stack:
-        writer = enter_run(config, crew, stack)
-        checkpoint = resuming.checkpoint_to_resume(config.run_dir, crew, writer)
-        source = None if checkpoint else _source_of_weights(config, crew)
+        writer = enter_run(config, context, stack)
+        checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
+        source = None if checkpoint else _source_of_weights(config, context)
         assets, dataset, corpus = ranks.once(
-            partial(read_data, config, checkpoint or source, crew.console), per=_places(config)
+            partial(read_data, config, checkpoint or source, context.console), per=_places(config)
         )
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
         family = family_named(config.family)
         if checkpoint:
             ranks.together(
-                partial(record.check_same_run, checkpoint, config, corpus, family.recipe(config, assets, dataset))
+                partial(resuming.check_same_run, checkpoint, config, corpus, family.recipe(config, assets, dataset))
             )
-            continued = ranks.together(partial(record.continue_run, checkpoint, config, corpus))
+            continued = ranks.together(partial(resuming.continue_run, checkpoint, config, corpus))
             config, checkpoint = continued.config, continued.checkpoint
             for warning in continued.warnings:
-                crew.console.warn(warning)
+                context.console.warn(warning)
         recipe = family.recipe(config, assets, dataset)
         if source:
             checkpoint, notes = ranks.together(partial(resuming.weights_only, source, recipe))
             for note in notes:
-                crew.console.warn(note)
-        ranks.together(partial(describe_data, config, assets, dataset, crew.console, writer))
+                context.console.warn(note)
+        ranks.together(partial(describe_data, config, assets, dataset, context.console, writer))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
-        audience = stack.enter_context(RunAudience(config, dataset, crew, writer, checkpoint))
+        monitor = stack.enter_context(RunMonitor(config, dataset, context, writer, checkpoint))
         job = Job(
             config,
             recipe,
@@ -106,29 +80,29 @@ def train_rank(arguments: Sequence[str] | None, crew: Crew) -> "Trainer":
             assets,
             deepspeed,
             precision,
-            crew,
+            context,
             writer,
-            audience,
+            monitor,
         )
         trainer = Trainer(job, checkpoint)
         trainer.run()
         return trainer
 
 
-def enter_run(config: Config, crew: Crew, stack: ExitStack) -> bool:
+def enter_run(config: Config, context: RankContext, stack: ExitStack) -> bool:
     """Take the run's folder until the stack closes. Tells whether this rank writes there."""
-    ranks, log = crew.ranks, config.run_dir / "logs" / f"rank-{crew.ranks.rank}.log"
-    stack.enter_context(crew.watchdog.limiting(other_limit(config)))
+    ranks, log = context.ranks, config.run_dir / "logs" / f"rank-{context.ranks.rank}.log"
+    stack.enter_context(context.watchdog.limiting(other_limit(config)))
     writer = ranks.claim(config.run_dir)
     ranks.together(lambda: run_folder.require_ours(config.run_dir) if writer else None)
     ranks.together(lambda: writer and stack.enter_context(run_lock.owning(config.run_dir)))
     ranks.together(lambda: stack.enter_context(diverting(log)))
-    crew.console.log_file = log
-    crew.watchdog.stops.file = config.run_dir / run_lock.STOP_FILE if writer else None
+    context.console.log_file = log
+    context.watchdog.stops.file = config.run_dir / run_lock.STOP_FILE if writer else None
     return writer
 
 
-def _source_of_weights(config: Config, crew: Crew) -> Checkpoint | None:
+def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | None:
     if (folder := config.start_from) is None:
         return None
 
@@ -141,10 +115,10 @@ def _source_of_weights(config: Config, crew: Crew) -> Checkpoint | None:
             raise UserError(f"start_from: {folder} is a run of the {family} family, not of {config.family}.")
         return source, damage
 
-    source, damage = crew.ranks.once(find, per=crew.ranks.nodes[crew.ranks.rank])
-    _require_same("start_from", {name: file.xxh3_128 for name, file in source.manifest.files.items()}, crew.ranks)
+    source, damage = context.ranks.once(find, per=context.ranks.nodes[context.ranks.rank])
+    _require_same("start_from", {name: file.xxh3_128 for name, file in source.manifest.files.items()}, context.ranks)
     for problem in damage:
-        crew.console.warn(problem)
+        context.console.warn(problem)
     return source
 
 
@@ -169,7 +143,7 @@ def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:
     first, *others = ranks.gather(own)
     for node, other in zip(ranks.nodes[1:], others, strict=True):
         if other != first:
-            difference = next(record.changes(first, other), "it has more")
+            difference = next(resuming.changes(first, other), "it has more")
             raise SharedError(
                 f"the {what} of {node} is not that of {ranks.nodes[0]}: {difference}. Make them the same."
             )

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from dstts import files
 from dstts.api.family import Assets, Limits, family_named
-from dstts.api.spec import Corpus
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.cache import cache_root
 from dstts.data.clips import Rejected
+from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
 from dstts.data.findings import examine
 from dstts.data.report import Report, minutes_lost, reading_of

@@ -20,11 +20,11 @@ def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) ->
         console.warn(problem)
     # The run may have been moved since.
     config = Config.model_validate(checkpoint.manifest.config | {"run_dir": checkpoint.folder.parent})
-    if (listener := family_named(config.family).listener(checkpoint)) is None:
+    if (aligner := family_named(config.family).listener(checkpoint)) is None:
         raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
     clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
     with console.progress("aligning", len(clips)) as bar:
         for index, clip in enumerate(clips):
-            mismatches[index] = listen_to(listener, clip).mismatch
+            mismatches[index] = listen_to(aligner, clip).mismatch
             bar.advance(1)
     return rank(clips, mismatches, checkpoint.manifest.position.step, most)

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.train.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.engine.part import Part, Replica
 from dstts.train.engine.precision import DTYPES
 from dstts.train.engine.zero import Engine
 from dstts.train.job import Job
-from dstts.train.perf.allocator import release_freed_memory
-from dstts.train.preparation import choose_trained, compile_methods, recompute_blocks, without_frozen
-from dstts.train.schedule import Stage
+from dstts.train.perf.memory import release_freed_memory
+from dstts.train.schedule import PlannedPhase
 
 
 def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:
@@ -34,13 +34,13 @@ def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Modul
     return module
 
 
-def assemble(job: Job, stage: Stage, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
+def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
     """The phase's parts, and its updates without what the config has frozen."""
-    updates = job.recipe.phases[stage.index].updates
+    updates = job.recipe.phases[phase.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
         module = job.ranks.together(partial(build_module, job, name, checkpoint))
-        choose_trained(module, name, stage, updates)
+        choose_trained(module, name, phase, updates)
         parts[name] = _make_part(job, name, module.train(), checkpoint, updates)
         release_freed_memory()
     return parts, without_frozen(updates, {name for name, part in parts.items() if part.trained})

@@ -12,9 +12,12 @@ from dstts.api.spec import Batch, Features, Phase
 from dstts.config.schema import BatchSize
 from dstts.errors import UserError
 from dstts.train.job import Job
-from dstts.train.sampler import Hand, deal, draw
+from dstts.train.sampler import Assignment, ClipStream, deal, draw
+from dstts.train.schedule import PlannedPhase
 
 T = TypeVar("T")
+CLIPS_LOOKED_AT = 50_000
+Pile = list[int]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class MicroBatch:
 
 
 @dataclass(frozen=True)
-class Work:
+class StepBatch:
     """This rank's part of one global batch."""
 
     clips: Sequence[int]  # of all ranks
@@ -35,36 +38,36 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Feeder:
+class BatchLoader:
     job: Job
     phase: Phase
     features: Features
     size: BatchSize
 
-    def load(self, clips: Sequence[int], step: int | str) -> Work:
+    def load(self, clips: Sequence[int], step: int | str) -> StepBatch:
         job, size = self.job, self.size
         assert size.micro_seconds is not None
         seconds = [job.corpus.seconds[clip] for clip in clips]
-        hands = deal(
+        assignments = deal(
             seconds, job.recipe.clip_overhead, job.ranks.size, size.micro_seconds, size.shares, job.recipe.norm_clips
         )
         try:
-            return self.load_hands(clips, step, hands[job.ranks.rank])
+            return self.load_assigned(clips, step, assignments[job.ranks.rank])
         except UserError as error:  # Only this rank knows, so it must not act alone.
-            return Work(clips, {}, [], problem=str(error))
+            return StepBatch(clips, {}, [], problem=str(error))
 
-    def load_hands(self, clips: Sequence[int], step: int | str, hands: Sequence[Hand]) -> Work:
+    def load_assigned(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
         draws, shared = draw(clips, self.job.config.seed, step)
         plan = self.phase.plan(draws, shared, self.features)
         micro_batches = [
             MicroBatch(
-                to_device(plan.load([draws[slot] for slot in hand.slots]), self.job.ranks.device),
-                float(hand.counts),
-                [clips[slot] for slot in hand.slots],
+                to_device(plan.load([draws[slot] for slot in assignment.slots]), self.job.ranks.device),
+                float(assignment.counts),
+                [clips[slot] for slot in assignment.slots],
             )
-            for hand in hands
+            for assignment in assignments
         ]
-        return Work(clips, plan.counts, micro_batches)
+        return StepBatch(clips, plan.counts, micro_batches)
 
 
 def to_device(batch: Batch, device: torch.device) -> Batch:
@@ -98,3 +101,50 @@ def ahead_of_time(items: Iterable[T], device: torch.device) -> Iterator[T]:
         while (item := upcoming.result()) is not None:
             upcoming = thread.submit(next, source, None)
             yield item
+
+
+@dataclass(frozen=True)
+class LargestBatch:
+    clips: list[int]
+    assignments: list[list[Assignment]]  # equally many for each rank
+    micro_batches: float  # in a usual step, on one rank
+    seconds: float  # of audio in a usual step
+
+
+def largest_batch(
+    stream: ClipStream, phase: PlannedPhase, cursor: int, overhead: float, ranks: int, norm_clips: int | None = None
+) -> LargestBatch:
+    """The dearest micro-batch, the one with the most clips, and the longest clip.
+
+    The sampler is deterministic, so they are known beforehand.
+    """
+    seconds, shares = stream.seconds, phase.batch.shares or (1,) * ranks
+    assert phase.batch.micro_seconds is not None
+    measures: Sequence[Callable[[Pile], object]] = (
+        lambda pile: sum(seconds[clip] + overhead for clip in pile),
+        lambda pile: (len(pile), sum(seconds[clip] for clip in pile)),
+    )
+    piles: dict[float, list[Pile]] = {share: [] for share in shares}
+    drawn: list[int] = []
+    steps = rounds = 0
+    while steps < phase.steps and len(drawn) < min(CLIPS_LOOKED_AT, 10 * len(stream)):
+        clips = stream.batch(cursor + len(drawn), phase.batch)
+        dealt = deal([seconds[clip] for clip in clips], overhead, ranks, phase.batch.micro_seconds, shares, norm_clips)
+        for share, own in zip(shares, dealt, strict=True):
+            piles[share] += [[clips[slot] for slot in assignment.slots] for assignment in own]
+        drawn += clips
+        steps, rounds = steps + 1, rounds + len(dealt[0])
+
+    # A column holds a pile for each kind of rank.
+    columns = [{share: max(own, key=measure) for share, own in piles.items()} for measure in measures]  # type: ignore[arg-type]
+    longest = max(range(len(seconds)) if steps < phase.steps else drawn, key=seconds.__getitem__)
+    if not any(all(longest in pile for pile in column.values()) for column in columns):
+        columns.append({share: [longest] for share in piles})
+    batch: list[int] = []
+    assignments: dict[float, list[Assignment]] = {share: [] for share in piles}
+    for index, column in enumerate(columns):
+        for share, pile in column.items() if column not in columns[:index] else ():
+            assignments[share].append(Assignment(tuple(range(len(batch), len(batch) + len(pile)))))
+            batch += pile
+    audio = sum(seconds[clip] for clip in drawn)
+    return LargestBatch(batch, [assignments[share] for share in shares], rounds / steps, audio / steps)

@@ -4,16 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dstts.api.spec import Corpus, Recipe
+from dstts.api.spec import Recipe
 from dstts.config.schema import Config
 from dstts.console import Console
+from dstts.data.corpus import Corpus
 from dstts.storage.checkpoint import Checkpoint
 from dstts.train.cluster.ranks import Ranks
-from dstts.train.cluster.supervision import Crew
+from dstts.train.cluster.supervision import RankContext
 from dstts.train.cluster.watchdog import Limit
 
 
-class Audience(Protocol):
+class Monitor(Protocol):
     """Whoever follows the run. Every rank makes each call. None of them raises, and none touches the training."""
 
     def hear(self, line: Mapping[str, Any]) -> None:
@@ -34,17 +35,17 @@ class Job:
     assets: Mapping[str, bytes]  # the family's files, stored in every checkpoint
     deepspeed: dict[str, Any]
     precision: str
-    crew: Crew
+    context: RankContext
     writer: bool  # whether this rank writes the run folder; each node without a shared disk has one
-    audience: Audience | None = None
+    monitor: Monitor | None = None
 
     @property
     def ranks(self) -> Ranks:
-        return self.crew.ranks
+        return self.context.ranks
 
     @property
     def console(self) -> Console:
-        return self.crew.console
+        return self.context.console
 
     @property
     def step_limit(self) -> Limit:

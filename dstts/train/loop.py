@@ -4,35 +4,54 @@ import gc
 import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from dstts.config.relocation import Relocation
 from dstts.config.schema import Config
+from dstts.errors import some
 from dstts.storage.checkpoint import Checkpoint, Position
 from dstts.storage.run_folder import MetricsLog, write_config
-from dstts.train import faults
 from dstts.train.assembly import assemble
-from dstts.train.batches import Feeder, Work, ahead_of_time
+from dstts.train.batches import BatchLoader, StepBatch, ahead_of_time
 from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.stopping import Stopped
 from dstts.train.engine.precision import LossScale
 from dstts.train.engine.zero import start_deepspeed
 from dstts.train.features import cached_features
 from dstts.train.job import Job, other_limit
-from dstts.train.perf.allocator import release_freed_memory, tune_allocator
-from dstts.train.perf.memory import advising, forget_peak
+from dstts.train.perf.memory import forget_peak, release_freed_memory, tune_allocator
 from dstts.train.perf.speed import Speedometer
-from dstts.train.preflight import announce, check_stages
+from dstts.train.preflight import announce, check_phases
 from dstts.train.sampler import ClipStream
 from dstts.train.saving import Saver, amend
-from dstts.train.schedule import Stage, out_of_patience, plan_stages
+from dstts.train.schedule import PlannedPhase, out_of_patience, plan_phases
 from dstts.train.scoring import judge_of_best, keep_best, scoring_is_due
 from dstts.train.step import Stepper, StepResult
-from dstts.train.trial import try_phases
+from dstts.train.trial import advising, try_phases
 
+MOST_IN_A_ROW = 5  # steps that cannot be taken. All ranks skip them together, and this many end the run.
 HELD_OUT_CLIPS_AT_ONCE = 64
+
+
+@dataclass
+class Streak:
+    """Skipped steps in a row."""
+
+    before: Position  # where the run stood when it began
+    length: int = 0
+    only_unreadable: bool = True  # Then no weight has changed since, and none is suspect.
+
+
+def not_finite(job: Job, batch: StepBatch, result: StepResult) -> str:
+    """Every rank calls this."""
+    suspects = sorted(set().union(*job.ranks.gather(result.suspect_clips))) or batch.clips
+    names = list(dict.fromkeys(map(job.clip_name, suspects)))
+    problem = f"{' and '.join(result.not_finite())} was not finite"
+    job.console.log(f"{problem}, with the clips {', '.join(names)}\n")
+    return f"{problem}, with the clips {some(names, 8)}."
 
 
 class Trainer:
@@ -40,18 +59,18 @@ class Trainer:
         self.job, self.checkpoint = job, checkpoint
         self.position = checkpoint.manifest.position.model_copy(deep=True) if checkpoint else Position()
         self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
-        self.stages = self._plan()
-        job.ranks.together(partial(check_stages, job, self.remaining, self.position.step))
+        self.phases = self._plan()
+        job.ranks.together(partial(check_phases, job, self.remaining, self.position.step))
         job.ranks.together(partial(start_deepspeed, job.deepspeed, job.precision, job.ranks))
         self.metrics = job.ranks.together(self._open_folder)
         self.loss_scale = LossScale(job.precision == "fp16", self.position.loss_scale, self.position.steps_at_scale)
-        self.streak: faults.Streak | None = None
+        self.streak: Streak | None = None
         self.saved_step, self.saved_at = self.position.step, time.monotonic()
         self.save_seconds: list[float] = []
 
     @property
-    def remaining(self) -> list[Stage]:
-        return [stage for stage in self.stages if stage.last_step > self.position.step]
+    def remaining(self) -> list[PlannedPhase]:
+        return [phase for phase in self.phases if phase.last_step > self.position.step]
 
     def run(self) -> None:
         job = self.job
@@ -62,48 +81,48 @@ class Trainer:
             remedy = "Raise evaluate.patience or add a phase" if early else "Add steps or a phase"
             job.console.say(f"{job.config.run_dir} is finished at step {self.position.step}. {remedy} to go on.")
             return
-        announce(job, self.stages, self.checkpoint)
+        announce(job, self.phases, self.checkpoint)
         tune_allocator(job.ranks.device, job.ranks.size, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         if job.config.trial:
             try_phases(job, self.stream, self.remaining, self.checkpoint)
         while self.remaining:
-            with advising(job, stage := self.remaining[0]):
-                self._run_phase(stage)
+            with advising(job, phase := self.remaining[0]):
+                self._run_phase(phase)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
 
-    def _plan(self) -> list[Stage]:
-        return self.job.ranks.together(partial(plan_stages, self.job.config, self.stream, self.position))
+    def _plan(self) -> list[PlannedPhase]:
+        return self.job.ranks.together(partial(plan_phases, self.job.config, self.stream, self.position))
 
-    def _run_phase(self, stage: Stage) -> None:
-        job, position, watchdog = self.job, self.position, self.job.crew.watchdog
-        phase = job.recipe.phases[stage.index]
-        feeder = Feeder(job, phase, cached_features(job, phase, self.checkpoint), stage.batch)
+    def _run_phase(self, phase: PlannedPhase) -> None:
+        job, position, watchdog = self.job, self.position, self.job.context.watchdog
+        spec = job.recipe.phases[phase.index]
+        loader = BatchLoader(job, spec, cached_features(job, spec, self.checkpoint), phase.batch)
         forget_peak(job.ranks.device)
-        parts, updates = assemble(job, stage, self.checkpoint)
-        stepper = Stepper(stage, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
+        parts, updates = assemble(job, phase, self.checkpoint)
+        stepper = Stepper(phase, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
         saver = Saver(job, parts, self.checkpoint)
 
-        title = f"{stage.phase.name} (phase {stage.index + 1} of {len(self.stages)})"
-        progress = job.console.progress(title, stage.steps, position.step - stage.steps_before)
+        title = f"{phase.config.name} (phase {phase.index + 1} of {len(self.phases)})"
+        progress = job.console.progress(title, phase.steps, position.step - phase.steps_before)
         with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
             self.saved_at = time.monotonic()
             self.speed = Speedometer(job)
-            for work in ahead_of_time(self._batches(feeder, stage, position.step, position.cursor), job.ranks.device):
+            for batch in ahead_of_time(self._batches(loader, phase, position.step, position.cursor), job.ranks.device):
                 self.speed.data_arrived()
                 late_here = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
-                stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, late_here, bool(work.problem))
+                stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, late_here, bool(batch.problem))
                 if stop or overdue:
                     with self.speed.paused():
                         self._save(saver, position)
                 if stop:
                     raise Stopped(stop, f"Step {position.step} is saved." if position.step else "No step was taken.")
 
-                result = self._step(stage, stepper, work, unreadable, saver)
+                result = self._step(phase, stepper, batch, unreadable, saver)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
-                if position.step == stage.last_step or self._is_periodic(len(work.clips)):
-                    self._measure_losses(stepper, feeder)
-                    position.unscored = phase.scored and scoring_is_due(job.config, stage, position.step)
+                if position.step == phase.last_step or self._is_periodic(len(batch.clips)):
+                    self._measure_losses(stepper, loader)
+                    position.unscored = spec.scored and scoring_is_due(job.config, phase, position.step)
                     self._save(saver, position)
                     self._conclude_evaluation()
                     if out_of_patience(job.config, position):
@@ -118,29 +137,31 @@ class Trainer:
         period = save.epochs * len(self.stream) if save.epochs else math.inf
         return self.position.step % save.every == 0 or cursor // period > (cursor - clips) // period
 
-    def _step(self, stage: Stage, stepper: Stepper, work: Work, unreadable: int, saver: Saver) -> StepResult:
+    def _step(
+        self, phase: PlannedPhase, stepper: Stepper, batch: StepBatch, unreadable: int, saver: Saver
+    ) -> StepResult:
         job, step = self.job, self.position.step + 1
         if unreadable:
-            result, fault = StepResult(), job.ranks.first_problem(work.problem)
+            result, fault = StepResult(), job.ranks.first_problem(batch.problem)
         else:
             with self.speed.counting() as counter:
-                result = stepper.step(work, step, counter)
-            fault = self._judge(work, result)
+                result = stepper.step(batch, step, counter)
+            fault = self._judge(batch, result)
         if fault:
-            self.streak = self.streak or faults.Streak(self.position.model_copy(deep=True))
+            self.streak = self.streak or Streak(self.position.model_copy(deep=True))
             self.streak.length += 1
             self.streak.only_unreadable &= bool(unreadable)
-        self._advance(stage, work)
-        line = _step_metrics(stage, step, result) | self.speed.figures(work)
+        self._advance(phase, batch)
+        line = _step_metrics(phase, step, result) | self.speed.figures(batch)
         line |= {"loss_scale": self.loss_scale.scale} if self.loss_scale.active else {}
         self._log(line | ({"skipped": True} if unreadable or result.not_finite() else {}))
-        if self.streak and self.streak.length == faults.MOST_IN_A_ROW:
+        if self.streak and self.streak.length == MOST_IN_A_ROW:
             self._give_up(self.streak, f"step {step} was skipped: {fault}", saver)
         if fault:
             job.console.warn(f"step {step} was skipped: {fault}")
         return result
 
-    def _judge(self, work: Work, result: StepResult) -> str | None:
+    def _judge(self, batch: StepBatch, result: StepResult) -> str | None:
         """What was wrong with a step. An overflow that a lower loss scale can mend is no fault."""
         if not result.not_finite():
             self.streak = None
@@ -148,9 +169,9 @@ class Trainer:
             return None
         if result.losses_are_finite() and self.loss_scale.back_off():
             return None
-        return faults.not_finite(self.job, work, result)
+        return not_finite(self.job, batch, result)
 
-    def _give_up(self, streak: faults.Streak, problem: str, saver: Saver) -> NoReturn:
+    def _give_up(self, streak: Streak, problem: str, saver: Saver) -> NoReturn:
         # What a phase's end has saved since then stays the newest.
         if streak.only_unreadable:
             self._save(saver, streak.before)
@@ -158,64 +179,64 @@ class Trainer:
         remedy = "Bring the audio back, and start again." if streak.only_unreadable else "Try a lower lr."
         raise SharedError(f"{problem} That makes {streak.length} in a row. {kept}{remedy}")
 
-    def _batches(self, feeder: Feeder, stage: Stage, done: int, cursor: int) -> Iterator[Work]:
-        for step in range(done + 1, stage.last_step + 1):
-            clips = self.stream.batch(cursor, stage.batch)
+    def _batches(self, loader: BatchLoader, phase: PlannedPhase, done: int, cursor: int) -> Iterator[StepBatch]:
+        for step in range(done + 1, phase.last_step + 1):
+            clips = self.stream.batch(cursor, phase.batch)
             cursor += len(clips)
-            yield feeder.load(clips, step)
+            yield loader.load(clips, step)
 
-    def _measure_losses(self, stepper: Stepper, feeder: Feeder) -> None:
+    def _measure_losses(self, stepper: Stepper, loader: BatchLoader) -> None:
         try:
-            self._record(stepper.evaluate(self._held_out(feeder)))
+            self._record(stepper.evaluate(self._held_out(loader)))
         except SharedError as error:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
 
     def _conclude_evaluation(self) -> None:
         """Scores come from the saved checkpoint. So they need no engine, and a failure cannot cost the weights."""
-        job, position, watchdog = self.job, self.position, self.job.crew.watchdog
+        job, position, watchdog = self.job, self.position, self.job.context.watchdog
         assert self.checkpoint is not None
         with watchdog.limiting(other_limit(job.config)):
-            if job.audience and position.unscored:
+            if job.monitor and position.unscored:
                 with watchdog.all_saved():
-                    scores = job.audience.score(self.checkpoint)
+                    scores = job.monitor.score(self.checkpoint)
                 gc.collect()
                 forget_peak(job.ranks.device)
                 self._record(scores)
                 job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
                 position.unscored = False
                 self.checkpoint = amend(job, self.checkpoint, position, prune=self.streak is None)
-            if job.audience:
-                job.audience.show(position.step)
+            if job.monitor:
+                job.monitor.show(position.step)
             if out_of_patience(job.config, position):
                 job.console.say(
                     f"the {position.phase_steps[-1][0]} phase ends at step {position.step}, since "
                     f"{job.config.save.best} has not improved in {position.evaluations_since_best} evaluation(s)."
                 )
-                self.stages = self._plan()
+                self.phases = self._plan()
 
     def _record(self, values: Mapping[str, float]) -> None:
         if values:
             self._log({f"eval/{name}": value for name, value in values.items()})
         keep_best(self.position, self.job.config.save.best, values, judge_of_best(self.job.config))
 
-    def _held_out(self, feeder: Feeder) -> Iterator[Work]:
+    def _held_out(self, loader: BatchLoader) -> Iterator[StepBatch]:
         """The same crops and references at every evaluation, so that the figures can be compared."""
         clips = range(self.job.corpus.training_clips, len(self.job.corpus.seconds))
         for start in range(0, len(clips), HELD_OUT_CLIPS_AT_ONCE):
-            work = feeder.load(clips[start : start + HELD_OUT_CLIPS_AT_ONCE], f"held-out {start}")
-            if problem := self.job.ranks.first_problem(work.problem):
+            batch = loader.load(clips[start : start + HELD_OUT_CLIPS_AT_ONCE], f"held-out {start}")
+            if problem := self.job.ranks.first_problem(batch.problem):
                 raise SharedError(problem)
-            yield work
+            yield batch
 
-    def _advance(self, stage: Stage, work: Work) -> None:
+    def _advance(self, phase: PlannedPhase, batch: StepBatch) -> None:
         position = self.position
-        if len(position.phase_steps) == stage.index:
+        if len(position.phase_steps) == phase.index:
             if out_of_patience(self.job.config, position):
-                position.stopped_early.append(stage.index - 1)
+                position.stopped_early.append(phase.index - 1)
             position.phase_cursor, position.evaluations_since_best = position.cursor, 0
         position.step += 1
-        position.cursor += len(work.clips)
-        position.phase_steps[stage.index :] = [(stage.phase.name, position.step - stage.steps_before)]
+        position.cursor += len(batch.clips)
+        position.phase_steps[phase.index :] = [(phase.config.name, position.step - phase.steps_before)]
 
     def _save(self, saver: Saver, position: Position) -> None:
         """Unless that step is saved already."""
@@ -224,12 +245,12 @@ class Trainer:
             position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
             release_freed_memory()
             when = job.config.save.deepspeed
-            may_be_last = position.step == self.stages[-1].last_step or (
-                len(position.phase_steps) == len(self.stages)
+            may_be_last = position.step == self.phases[-1].last_step or (
+                len(position.phase_steps) == len(self.phases)
                 and out_of_patience(job.config, position, position.unscored)
             )
             native = when == "always" or (when == "last" and may_be_last)
-            with job.crew.watchdog.limiting(other_limit(job.config)):
+            with job.context.watchdog.limiting(other_limit(job.config)):
                 job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
                 # While steps are failing, the older checkpoints may be the good ones.
                 self.checkpoint = saver.save(position, native, prune=self.streak is None)
@@ -242,8 +263,8 @@ class Trainer:
         line = {"step": self.position.step, "phase": self.position.phase_steps[-1][0]} | values
         if self.metrics:
             self.metrics.append(line)
-        if self.job.audience:
-            self.job.audience.hear(line)
+        if self.job.monitor:
+            self.job.monitor.hear(line)
 
     def _open_folder(self) -> MetricsLog | None:
         if not self.job.writer:
@@ -257,9 +278,9 @@ class Trainer:
         return MetricsLog(self.job.config.run_dir, self.position.step)
 
 
-def _step_metrics(stage: Stage, step: int, result: StepResult) -> dict[str, Any]:
+def _step_metrics(phase: PlannedPhase, step: int, result: StepResult) -> dict[str, Any]:
     return {
         **{f"loss/{name}": value for name, value in result.losses.items()},
-        **{f"lr/{name}": stage.lr(name, step) for name in result.gradient_norms},
+        **{f"lr/{name}": phase.lr(name, step) for name in result.gradient_norms},
         **{f"grad_norm/{name}": value for name, value in result.gradient_norms.items()},
     }

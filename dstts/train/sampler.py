@@ -11,7 +11,7 @@ from itertools import count, cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from dstts.api.spec import Chance, Draw, derive_seed, norm_groups
+from dstts.api.spec import Draw, Randomness, derive_seed, norm_groups
 from dstts.config.schema import BatchSize
 
 _TICKS = 10**6  # to a second. Whole numbers add up alike wherever a sum begins.
@@ -94,14 +94,14 @@ def _permutation(size: int, seed: int) -> NDArray[np.intp]:
     return np.argsort(keys ^ (keys >> np.uint64(31)), kind="stable")
 
 
-def draw(clips: Sequence[int], seed: int, step: int | str) -> tuple[list[Draw], Chance]:
+def draw(clips: Sequence[int], seed: int, step: int | str) -> tuple[list[Draw], Randomness]:
     """A step's clips with the randomness of each, and the randomness that they share."""
-    draws = [Draw(clip, slot, Chance(derive_seed(seed, step, slot, clip))) for slot, clip in enumerate(clips)]
-    return draws, Chance(derive_seed(seed, step, "shared"))
+    draws = [Draw(clip, slot, Randomness(derive_seed(seed, step, slot, clip))) for slot, clip in enumerate(clips)]
+    return draws, Randomness(derive_seed(seed, step, "shared"))
 
 
 @dataclass(frozen=True)
-class Hand:
+class Assignment:
     """The clips of one micro-batch, as places in the global batch."""
 
     slots: tuple[int, ...]
@@ -115,7 +115,7 @@ def deal(
     micro_seconds: float,
     shares: Sequence[float] | None = None,
     norm_clips: int | None = None,
-) -> list[list[Hand]]:
+) -> list[list[Assignment]]:
     """Split a global batch into equally many micro-batches for each rank, of a cost that follows its share.
 
     Ranks wait for each other in every micro-batch under ZeRO-2 and 3, so those are balanced, not just the totals.
@@ -129,7 +129,7 @@ def deal(
             dealt = _deal_rounds(costs, parts, rounds)
         else:
             dealt = _deal_groups(costs, parts, min(rounds, groups[-1] + 1), groups)
-        loads = ((part, hand.slots) for part, own in zip(parts, dealt, strict=True) for hand in own)
+        loads = ((part, assignment.slots) for part, own in zip(parts, dealt, strict=True) for assignment in own)
         fits = all(
             len(pile) == 1 or sum(seconds[slot] for slot in pile) <= part * micro_seconds for part, pile in loads
         )
@@ -140,7 +140,7 @@ def deal(
 
 def _deal_groups(
     costs: Mapping[int, float], parts: Sequence[float], rounds: int, groups: Sequence[int]
-) -> list[list[Hand]]:
+) -> list[list[Assignment]]:
     """A group of batch norm may span the ranks, which pool their statistics, but never two rounds."""
     by_group: dict[int, float] = defaultdict(float)
     for slot, cost in costs.items():
@@ -149,17 +149,17 @@ def _deal_groups(
         _deal_rounds({slot: cost for slot, cost in costs.items() if groups[slot] in together}, parts, 1)
         for together in _balance(by_group, [1.0] * rounds)[1.0]
     ]
-    return [[hand for (hand,) in own] for own in zip(*dealt, strict=True)]
+    return [[assignment for (assignment,) in own] for own in zip(*dealt, strict=True)]
 
 
-def _deal_rounds(costs: Mapping[int, float], parts: Sequence[float], rounds: int) -> list[list[Hand]]:
-    filler = Hand((min(costs, key=costs.__getitem__),), counts=False)
-    dealt: list[list[Hand]] = [[] for _ in parts]
+def _deal_rounds(costs: Mapping[int, float], parts: Sequence[float], rounds: int) -> list[list[Assignment]]:
+    filler = Assignment((min(costs, key=costs.__getitem__),), counts=False)
+    dealt: list[list[Assignment]] = [[] for _ in parts]
     for part, own in _balance(costs, [*parts] * rounds).items():
         takers = [rank for rank, own_part in enumerate(parts) if own_part == part]
         # Back and forth, so that no rank gets the heaviest pile of every round.
         for rank, pile in zip(cycle(takers + takers[::-1]), own):
-            dealt[rank].append(Hand(tuple(sorted(pile))) if pile else filler)
+            dealt[rank].append(Assignment(tuple(sorted(pile))) if pile else filler)
     return dealt
 
 

@@ -1,4 +1,4 @@
-"""The stage scheduler: which steps each phase covers, and the rates and loss weights at each step."""
+"""The scheduler: which steps each phase covers, and the rates and loss weights at each step."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,11 +11,11 @@ from dstts.train.sampler import ClipStream
 
 
 @dataclass(frozen=True)
-class Stage:
+class PlannedPhase:
     """A phase of the config, placed in the run. Steps count from 1 through all phases."""
 
     index: int
-    phase: PhaseConfig
+    config: PhaseConfig
     batch: BatchSize
     steps_before: int
     steps: int
@@ -28,28 +28,28 @@ class Stage:
 
     @property
     def warmup(self) -> int:
-        return int(min(self.phase.schedule.warmup, self.longest_warmup or self.steps))
+        return int(min(self.config.schedule.warmup, self.longest_warmup or self.steps))
 
     def trains(self, parameter: str, by_default: bool) -> bool:
         """After the phase's `unfreeze`, then its `freeze`."""
         # A bare component name switches the component on. It does not reach what that component keeps frozen.
-        thawed = any("." in pattern and matches(parameter, pattern) for pattern in self.phase.unfreeze)
-        return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.phase.freeze)
+        thawed = any("." in pattern and matches(parameter, pattern) for pattern in self.config.unfreeze)
+        return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.config.freeze)
 
     def lr(self, component: str, step: int) -> float:
-        schedule, done = self.phase.schedule, step - self.steps_before - 1
+        schedule, done = self.config.schedule, step - self.steps_before - 1
         if schedule.kind == "noam":  # It counts from the run's first step, so that it goes on through the phases.
             peak = max(self.warmup, 1)
-            return self.phase.lr[component] * min(step / peak, math.sqrt(peak / step))
+            return self.config.lr[component] * min(step / peak, math.sqrt(peak / step))
         if done < self.warmup:
-            return self.phase.lr[component] * (done + 1) / self.warmup
+            return self.config.lr[component] * (done + 1) / self.warmup
         decay_start = max(self.warmup, schedule.hold * self.steps)
         decayed = (done - decay_start) / (self.steps - decay_start) if done > decay_start else 0.0
         left = {"constant": 1.0, "linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2}[schedule.kind]
-        return self.phase.lr[component] * (schedule.floor + (1 - schedule.floor) * left)
+        return self.config.lr[component] * (schedule.floor + (1 - schedule.floor) * left)
 
     def loss_weight(self, name: str, step: int) -> float:
-        loss = self.phase.losses.get(name) or LossWeight()
+        loss = self.config.losses.get(name) or LossWeight()
         active = step - self.steps_before - loss.start
         return loss.weight * min(1.0, max(0.0, active / max(loss.warmup, 1)))
 
@@ -60,18 +60,18 @@ def out_of_patience(config: Config, position: Position, one_more: bool = False) 
     return patience is not None and position.evaluations_since_best + one_more >= patience
 
 
-def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[Stage]:
+def plan_phases(config: Config, stream: ClipStream, position: Position) -> list[PlannedPhase]:
     """All phases of the run. Those that lie behind the position keep the length that they had."""
-    phases, begun = config.phase_list, position.phase_steps
-    if [name for name, _ in begun] != [phase.name for phase in phases[: len(begun)]]:
+    listed, begun = config.phase_list, position.phase_steps
+    if [name for name, _ in begun] != [phase.name for phase in listed[: len(begun)]]:
         raise UserError(
             f"{config.run_dir} has been through the phases {', '.join(name for name, _ in begun)}, but the config "
-            f"lists {', '.join(phase.name for phase in phases)}. Append new phases at the end, or use another run_dir."
+            f"lists {', '.join(phase.name for phase in listed)}. Append new phases at the end, or use another run_dir."
         )
     current = len(begun) - 1
-    stages: list[Stage] = []
+    phases: list[PlannedPhase] = []
     cursor = position.cursor
-    for index, phase in enumerate(phases):
+    for index, phase in enumerate(listed):
         batch = phase.batch.over(config.batch)
         first = cursor
         done = begun[index][1] if index <= current else 0
@@ -90,10 +90,10 @@ def plan_stages(config: Config, stream: ClipStream, position: Position) -> list[
         else:
             assert phase.steps is not None
             ahead = max(0, phase.steps - done)
-            if index < len(phases) - 1:
+            if index < len(listed) - 1:
                 cursor = stream.after(cursor, ahead, batch)
-        stages.append(Stage(index, phase, batch, stages[-1].last_step if stages else 0, done + ahead, first))
+        phases.append(PlannedPhase(index, phase, batch, phases[-1].last_step if phases else 0, done + ahead, first))
     if position.whole_warmups:
-        return [replace(stage, longest_warmup=math.inf) for stage in stages]
-    noam = [stage for stage in stages if stage.phase.schedule.kind == "noam"]  # They share one warm-up.
-    return [replace(stage, longest_warmup=noam[-1].last_step) if stage in noam else stage for stage in stages]
+        return [replace(phase, longest_warmup=math.inf) for phase in phases]
+    noam = [phase for phase in phases if phase.config.schedule.kind == "noam"]  # They share one warm-up.
+    return [replace(phase, longest_warmup=noam[-1].last_step) if phase in noam else phase for phase in phases]

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dstts.config.evaluation import RATINGS, SCORES, SIMILARITIES
 from dstts.config.schema import Config
 from dstts.storage.checkpoint import Best, Position
-from dstts.train.schedule import Stage
+from dstts.train.schedule import PlannedPhase
 
 
-def scoring_is_due(config: Config, stage: Stage, step: int) -> bool:
+def scoring_is_due(config: Config, phase: PlannedPhase, step: int) -> bool:
     """At a phase's end, and at the first checkpoint at or after each multiple of `evaluate.every`."""
     every = config.evaluate.every or config.save.every
-    return config.evaluate.speak and (step == stage.last_step or step % every < config.save.every)
+    return config.evaluate.speak and (step == phase.last_step or step % every < config.save.every)
 
 
 def judge_of_best(config: Config) -> str | None:

@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 
 from dstts.api.spec import Loss, Update
-from dstts.train.batches import Work
-from dstts.train.cluster.pooling import pooling
-from dstts.train.cluster.ranks import Ranks
-from dstts.train.engine.optimizer import Move
+from dstts.train.batches import StepBatch
+from dstts.train.cluster.ranks import Ranks, pooling
+from dstts.train.engine.optimizer import StepSettings
 from dstts.train.engine.part import Part
 from dstts.train.engine.precision import LossScale
 from dstts.train.engine.tape import Tape, backward
 from dstts.train.perf.flops import FlopCounter
-from dstts.train.schedule import Stage
+from dstts.train.schedule import PlannedPhase
 
 
 @dataclass
@@ -48,18 +47,18 @@ class _Pending:
 
 @dataclass(frozen=True)
 class Stepper:
-    stage: Stage
+    phase: PlannedPhase
     updates: Sequence[Update]
     parts: Mapping[str, Part]
     loss_scale: LossScale
     ranks: Ranks
     on_progress: Callable[[], None]
 
-    def step(self, work: Work, step: int, counter: FlopCounter | None = None) -> StepResult:
+    def step(self, batch: StepBatch, step: int, counter: FlopCounter | None = None) -> StepResult:
         result = StepResult()
         pending: list[_Pending] = []
         for update in self.updates:
-            if (step - self.stage.steps_before - 1) % update.every:
+            if (step - self.phase.steps_before - 1) % update.every:
                 continue
             # An update that needs new weights gets them. A GAN's second update does not, so both stand or fall as one.
             if any(name in waiting.update.trains for waiting in pending for name in update.trains + update.reads):
@@ -67,24 +66,24 @@ class Stepper:
                     return result
                 pending = []
             with self._using(update, update.trains) as parts:
-                pending.append(self._backward(update, parts, work, step, counter))
+                pending.append(self._backward(update, parts, batch, step, counter))
         if pending:
             self._apply(pending, step, result)
         return result
 
     def _backward(
-        self, update: Update, parts: Mapping[str, Part], work: Work, step: int, counter: FlopCounter | None
+        self, update: Update, parts: Mapping[str, Part], batch: StepBatch, step: int, counter: FlopCounter | None
     ) -> _Pending:
         sums = _Pending(update)
-        for micro in work.micro_batches:
+        for micro in batch.micro_batches:
             tape = Tape(parts, update.trains)
             with pooling(self.ranks, micro.weight), counter.weighing(micro.weight) if counter else nullcontext():
                 terms = update.losses(tape, micro.batch)
             weighted = []
             for name, term in terms.items():
                 if isinstance(term, Loss):
-                    share = term.total * (micro.weight / max(work.counts[term.per], 1))
-                    weighted.append(share * self.stage.loss_weight(name, step))
+                    share = term.total * (micro.weight / max(batch.counts[term.per], 1))
+                    weighted.append(share * self.phase.loss_weight(name, step))
                     sums.losses[name] = sums.losses.get(name, 0) + share.detach()
                 else:
                     sums.statistics[name] = sums.statistics.get(name, 0) + term.total.detach() * micro.weight
@@ -93,7 +92,7 @@ class Stepper:
             if update.trains:
                 # Gradients are averaged over the ranks, and these shares are meant to add up.
                 scaled = loss * (self.ranks.size * self.loss_scale.factor)
-                backward(tape, scaled, last_micro_batch=micro is work.micro_batches[-1])
+                backward(tape, scaled, last_micro_batch=micro is batch.micro_batches[-1])
             self.on_progress()
         return sums
 
@@ -107,32 +106,32 @@ class Stepper:
             if not finite:
                 result.suspect_clips.update(*(clips for clips, loss in sums.by_micro_batch if not loss.isfinite()))
             for name in sums.update.trains:
-                self.parts[name].step(self._move(name, sums.update, step, result) if finite else None)
+                self.parts[name].step(self._settings(name, sums.update, step, result) if finite else None)
             if finite and sums.update.commit:
                 with torch.no_grad():
                     sums.update.commit({name: part.module for name, part in self.parts.items()}, sums.statistics)
         return finite
 
-    def _move(self, name: str, update: Update, step: int, result: StepResult) -> Move:
+    def _settings(self, name: str, update: Update, step: int, result: StepResult) -> StepSettings:
         norms, rescale, factor = result.gradient_norms, update.rescale, 1.0
         if rescale and rescale.by in update.trains and norms[rescale.by] > rescale.above:
             factor /= norms[rescale.by]
-        if limit := self.stage.phase.clip_norm.get(name):
+        if limit := self.phase.config.clip_norm.get(name):
             factor *= min(1.0, limit / (factor * norms[name] + 1e-6))
-        return Move(self.stage.lr(name, step), factor / self.loss_scale.factor, update.gradient_scales)
+        return StepSettings(self.phase.lr(name, step), factor / self.loss_scale.factor, update.gradient_scales)
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[Work]) -> dict[str, float]:
+    def evaluate(self, batches: Iterable[StepBatch]) -> dict[str, float]:
         """The losses over held-out batches, without dropout. Nothing changes."""
         totals: dict[str, Tensor] = {}
         per: dict[str, str] = {}
         counts: Counter[str] = Counter()
-        for work in batches:
+        for batch in batches:
             self.on_progress()
-            counts.update(work.counts)
+            counts.update(batch.counts)
             for update in self.updates:
                 with self._using(update, ()) as parts:
-                    results = [(micro, update.losses(Tape(parts, ()), micro.batch)) for micro in work.micro_batches]
+                    results = [(micro, update.losses(Tape(parts, ()), micro.batch)) for micro in batch.micro_batches]
                 for micro, terms in results:
                     for name, term in terms.items():
                         if isinstance(term, Loss):

@@ -33,7 +33,7 @@ def test_ranks_and_stage_change_twice_inside_the_adversarial_phase(tmp_path, dat
 def test_twenty_kills_at_random_moments(tmp_path, dataset):
     keys = {"phases": [{"name": name, "steps": 12} for name in xtts.PHASES], "save": {"every": 2, "keep": 2}}
     xtts.train(xtts.write_config(tmp_path / "unbroken", dataset, **keys), ranks=2)
-    path, run_dir, dice = xtts.write_config(tmp_path, dataset, **keys), tmp_path / "run", random.Random(0)
+    path, run_dir, generator = xtts.write_config(tmp_path, dataset, **keys), tmp_path / "run", random.Random(0)
 
     drafts_left = 0
     for kill in range(20):
@@ -44,8 +44,8 @@ def test_twenty_kills_at_random_moments(tmp_path, dataset):
                 wait_until(lambda goal=goal: max(saved_steps(run_dir), default=0) >= goal)
             if kill % 2:
                 wait_until(lambda: (run_dir / f".step-{saved_steps(run_dir)[-1] + 2}.partial").exists())
-            time.sleep(dice.uniform(0, 0.02 if kill % 2 else 0.2))
-            started.processes[victim := dice.randrange(2)].kill()
+            time.sleep(generator.uniform(0, 0.02 if kill % 2 else 0.2))
+            started.processes[victim := generator.randrange(2)].kill()
             outcome = started.finish()
         assert f"rank {victim} has died" in outcome.output, outcome.output
         assert outcome.output.count("warning") == outcome.output.count("sample rate"), "a checkpoint was damaged"

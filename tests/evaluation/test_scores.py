@@ -2,7 +2,7 @@ import pytest
 import soundfile
 import torch
 
-from dstts.api.family import Said
+from dstts.api.family import Utterance
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
@@ -89,8 +89,8 @@ def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
         sample_rate, longest_sentence, imitates = 1000, 250, True
         knows, clone = "en".__eq__, len
 
-        def say(self, sentence, language, voice, temperature, dice, most_seconds):
-            return Said(torch.ones(round(1000 * min(4, most_seconds))), finished=most_seconds >= 4)
+        def say(self, sentence, language, voice, temperature, generator, most_seconds):
+            return Utterance(torch.ones(round(1000 * min(4, most_seconds))), finished=most_seconds >= 4)
 
     takes = list(perform(Babbler(), write_script(Evaluate(), clips[10:], clips[:10]), seed=0))
     assert {take.line.prompt.language for take in takes} == {"en"}

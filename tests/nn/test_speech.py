@@ -8,7 +8,7 @@ from dstts.audio.spectra import SpectralDistance, keep_band
 from dstts.errors import UserError
 from dstts.nn import slm
 from dstts.nn.adversarial import Verdict, discriminator_loss, generator_loss
-from dstts.nn.aligner import Aligner, Utterances, align, forward_sum
+from dstts.nn.aligner import Aligner, AlignerBatch, align, forward_sum
 from dstts.text.sentences import split_sentences
 
 
@@ -40,7 +40,7 @@ def test_the_aligner_finds_uneven_durations_and_wrong_transcripts_by_itself():
     sounds, aligner = torch.randn(6, 8), Aligner(vocabulary=6, bands=8, width=16)
     texts = [torch.randperm(6)[: 3 + clip % 3] for clip in range(24)]
     paths = [torch.arange(len(text)).repeat_interleave(torch.randint(3, 14, text.shape)) for text in texts]
-    batch = Utterances.pad(texts, [sounds[text[path]] for text, path in zip(texts, paths, strict=True)])
+    batch = AlignerBatch.pad(texts, [sounds[text[path]] for text, path in zip(texts, paths, strict=True)])
     optimizer = torch.optim.Adam(aligner.parameters(), 1e-2)
     for _ in range(60):
         optimizer.zero_grad()

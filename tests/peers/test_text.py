@@ -19,8 +19,8 @@ MISREAD = yaml.safe_load((Path(__file__).parent / "misread.yaml").read_text(enco
 
 def whole_numbers(language):
     """Of every length, but for those that may be a year."""
-    chance = random.Random(language)
-    return [str(chance.randrange(10 ** (size - 1), 10**size)) for size in (1, 2, 3, 5, 6, 7, 8) for _ in range(12)]
+    randomness = random.Random(language)
+    return [str(randomness.randrange(10 ** (size - 1), 10**size)) for size in (1, 2, 3, 5, 6, 7, 8) for _ in range(12)]
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def cut(tensor, clips):
     return tensor[clips, : max(lengths.counts)], lengths
 
 
-def dice(clips):
+def generator(clips):
     return [torch.Generator().manual_seed(clip) for clip in clips]
 
 
@@ -74,7 +74,7 @@ def test_the_diffusion_with_its_draws(many):
 
     def run(clips):
         known = Known(torch.tensor(0.3), noise("targets", 3, 16)[clips])
-        draws = Sampling.draw(settings, 3, dice(clips), 0.5), Denoising.draw(settings, dice(clips), 0.5)
+        draws = Sampling.draw(settings, 3, generator(clips), 0.5), Denoising.draw(settings, generator(clips), 0.5)
         return diffusion(*cut(noise("texts", 3, 12, 24), clips), noise("references", 3, 16)[clips], known, *draws)
 
     assert_alone_as_together(run)
@@ -88,7 +88,7 @@ def test_the_decoder_with_its_draws(kind, monkeypatch):
 
     def run(clips):
         text, pitch, energy = noise("texts", 3, 16, 6), 100 * noise("pitch", 3, 12).relu(), noise("energy", 3, 12)
-        source = excite(settings, pitch[clips], SourceNoise.draw(settings, 12, dice(clips)))
+        source = excite(settings, pitch[clips], SourceNoise.draw(settings, 12, generator(clips)))
         return [decoder(text[clips], pitch[clips], energy[clips], STYLES[clips], source)]
 
     assert_alone_as_together(run)

@@ -5,19 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from dstts.api.spec import (
-    Component,
-    Corpus,
-    Loss,
-    OptimizerSpec,
-    ParameterGroup,
-    Phase,
-    Plan,
-    Recipe,
-    Statistic,
-    Update,
-)
+from dstts.api.spec import Component, Loss, OptimizerSpec, ParameterGroup, Phase, Plan, Recipe, Statistic, Update
 from dstts.config.schema import Config
+from dstts.data.corpus import Corpus
 
 WIDTH = 7  # so that no tensor divides evenly among 2 or 3 ranks
 CORPUS = Corpus([1 + (7 * clip) % 5 for clip in range(13)], [bytes([clip] * 16) for clip in range(13)], 11, "toy")
@@ -76,7 +66,7 @@ def recipe(config):
         bad_slot = 0 if draws[0].clip in config.model.get("poisoned", ()) else None
 
         def load(hand):
-            rows = [torch.randn(CORPUS.seconds[d.clip], WIDTH, generator=d.chance.generator("x")) for d in hand]
+            rows = [torch.randn(CORPUS.seconds[d.clip], WIDTH, generator=d.randomness.generator("x")) for d in hand]
             return Batch(torch.cat(rows) + shift, torch.tensor(float(any(d.slot == bad_slot for d in hand))))
 
         return Plan({"rows": sum(CORPUS.seconds[draw.clip] for draw in draws), "clips": len(draws)}, load)

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from dstts import run
-from dstts.api.spec import Chance, Loss, Phase, derive_seed
+from dstts.api.spec import Loss, Phase, Randomness, derive_seed
 from dstts.errors import UserError
 from dstts.train import resuming
 from dstts.train.cluster.supervision import supervise
@@ -63,25 +63,25 @@ def train(config, fault=None):
     supervise(partial(_train, config, fault))
 
 
-def _train(config, fault, crew):
+def _train(config, fault, context):
     from dstts.train.loop import Trainer
 
     deepspeed_config = ds_config.read(config.deepspeed)
     if deepspeed_config["zero_optimization"]["stage"] == 3:
         deepspeed_config["zero_optimization"] |= toy.RELEASING
     recipe, precision = toy.recipe(config), config.precision.replace("auto", "fp32")
-    if fault and fault.rank == crew.ranks.rank:
+    if fault and fault.rank == context.ranks.rank:
         phases = (_with(fault, each) if fault.phase in (None, n) else each for n, each in enumerate(recipe.phases))
         recipe = replace(recipe, phases=tuple(phases))
     with ExitStack() as stack:
-        writer = run.enter_run(config, crew, stack)
-        checkpoint = resuming.checkpoint_to_resume(config.run_dir, crew, writer)
-        job = Job(config, recipe, toy.CORPUS, "clip-{}".format, {}, deepspeed_config, precision, crew, writer)
+        writer = run.enter_run(config, context, stack)
+        checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
+        job = Job(config, recipe, toy.CORPUS, "clip-{}".format, {}, deepspeed_config, precision, context, writer)
         Trainer(job, checkpoint).run()
 
 
 def _with(fault, phase):
-    due = [Chance(derive_seed(0, step, "shared")) for step in fault.steps]
+    due = [Randomness(derive_seed(0, step, "shared")) for step in fault.steps]
     first, *others = phase.updates
 
     def plan(draws, shared, features):

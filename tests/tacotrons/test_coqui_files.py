@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.family import Wishes
+from dstts.api.family import InitOptions
 from dstts.errors import UserError
 from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.trained import Trained
@@ -36,7 +36,9 @@ RECIPE = {
 
 
 def converted(folder, dataset, base, family=None):
-    write_starter(family, Wishes(base and str(base), dataset, "en", folder / "run", False, False), folder / "run.yaml")
+    write_starter(
+        family, InitOptions(base and str(base), dataset, "en", folder / "run", False, False), folder / "run.yaml"
+    )
     return resolve_config(folder / "run.yaml")
 
 

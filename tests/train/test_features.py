@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from dstts.api.spec import Corpus, Feature
+from dstts.api.spec import Feature
+from dstts.data.corpus import Corpus
 from dstts.errors import UserError
 from dstts.train import features
 from dstts.train.assembly import build_module
@@ -46,8 +47,8 @@ class Case:
         features.ROUND_CLIPS = 4
         supervise(self.work)
 
-    def work(self, crew):
-        ranks = crew.ranks
+    def work(self, context):
+        ranks = context.ranks
 
         def source(clip):
             return torch.full((1 + self.contents[clip] % 3, toy.WIDTH), self.contents[clip] / 10)
@@ -65,7 +66,7 @@ class Case:
         config = toy.config(self.folder / "run", seed=self.seed, data={"train": "unused", "cache": cache})
         recipe, count = toy.recipe(config), len(self.contents)
         corpus = Corpus([1] * count, [content.to_bytes(16, "little") for content in self.contents], count, "toy")
-        job = Job(config, recipe, corpus, str, {}, {}, "fp32", crew, ranks.rank == 0)
+        job = Job(config, recipe, corpus, str, {}, {}, "fp32", context, ranks.rank == 0)
         phase = replace(recipe.phases[0], features={"x": Feature(self.settings, load, "front", toy.Net.forward)})
         try:
             value = (features.cached_features if self.cached else features.uncached_features)(job, phase, None)["x"]

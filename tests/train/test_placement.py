@@ -3,10 +3,9 @@
 import pytest
 
 from dstts.errors import UserError
-from dstts.train.cluster.hostfile import read_hostfile
-from dstts.train.cluster.launcher import choose_devices
+from dstts.train.cluster.launcher import choose_devices, read_hostfile
 from dstts.train.cluster.placement import Placement, first_host
-from dstts.train.cluster.rendezvous import meet
+from dstts.train.cluster.rendezvous import join
 from tests.support.ranks import free_port
 
 BATCH_SCRIPT = {"SLURM_JOB_ID": "123456", "SLURM_NTASKS": "16", "SLURM_PROCID": "0", "SLURM_NODEID": "0"}
@@ -39,7 +38,7 @@ def test_half_an_environment_is_named():
 
 def test_ranks_that_never_join_are_named():
     with pytest.raises(UserError, match="rank 1, 2 did not join"):
-        meet(Placement(size=3, port=free_port()), patience=0.5)
+        join(Placement(size=3, port=free_port()), patience=0.5)
 
 
 @pytest.mark.parametrize(

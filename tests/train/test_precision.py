@@ -6,8 +6,8 @@ from dstts.train.engine.precision import choose_precision
 from tests.support.ranks import run_ranks
 
 
-def convolve(crew):
-    choose_precision("bf16", crew.ranks)
+def convolve(context):
+    choose_precision("bf16", context.ranks)
     torch.manual_seed(0)
     for width, kernel, stride in [(8, 8, 1), (16, 8, 8), (16, 16, 8), (16, 32, 16)]:  # 90% off with oneDNN on AMX
         signal, weight = torch.randn(2, width, 300).bfloat16(), torch.randn(width, width, kernel).bfloat16()

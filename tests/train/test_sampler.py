@@ -2,14 +2,14 @@ import random
 from collections import Counter
 
 import pytest
+from dstts.train.largest import largest_batch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
 from dstts.train.sampler import ClipStream, deal, draw
-from dstts.train.schedule import Stage
-from dstts.train.worst import worst_batch
+from dstts.train.schedule import PlannedPhase
 
 
 def test_every_epoch_holds_each_clip_once_in_a_new_order():
@@ -23,7 +23,7 @@ def test_the_order_and_the_draws_never_change_between_releases():
     """A checkpoint stores only a cursor, so these numbers are part of its format."""
     stream = ClipStream([1.0] * 8, seed=0)
     assert [stream[cursor] for cursor in range(10)] == [6, 7, 1, 4, 2, 5, 3, 0, 7, 2]
-    assert draw([5], seed=0, step=1)[0][0].chance.random("crop").randint(0, 999) == 163
+    assert draw([5], seed=0, step=1)[0][0].randomness.random("crop").randint(0, 999) == 163
 
 
 def test_mixed_datasets_come_by_weight_and_each_in_whole_passes():
@@ -46,49 +46,54 @@ def test_a_batch_fills_its_seconds_and_never_is_empty():
 
 def test_a_clip_that_comes_twice_in_a_step_gets_two_draws():
     draws, shared = draw([4, 4], seed=0, step=1)
-    assert len({draws[0].chance.seed, draws[1].chance.seed, shared.seed}) == 3
+    assert len({draws[0].randomness.seed, draws[1].randomness.seed, shared.seed}) == 3
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.floats(0.3, 20), min_size=1, max_size=60), st.integers(1, 9), st.floats(1, 60))
 def test_dealing_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro_batches(seconds, ranks, micro_seconds):
     dealt = deal(seconds, 0.5, ranks, micro_seconds)
-    hands = [hand for own in dealt for hand in own]
+    assignments = [assignment for own in dealt for assignment in own]
     assert len(dealt) == ranks
     assert len({len(own) for own in dealt}) == 1
-    assert Counter(slot for hand in hands if hand.counts for slot in hand.slots) == Counter(range(len(seconds)))
-    assert all(len(hand.slots) == 1 or 0 < sum(seconds[s] for s in hand.slots) <= micro_seconds for hand in hands)
+    assert Counter(slot for assignment in assignments if assignment.counts for slot in assignment.slots) == Counter(
+        range(len(seconds))
+    )
+    assert all(
+        len(assignment.slots) == 1 or 0 < sum(seconds[s] for s in assignment.slots) <= micro_seconds
+        for assignment in assignments
+    )
 
 
 def test_ranks_get_nearly_equal_work():
-    dice = random.Random(0)
-    seconds = [dice.uniform(1, 10) for _ in range(128)]
-    loads = [sum(seconds[slot] for hand in own for slot in hand.slots) for own in deal(seconds, 0, 8, 30)]
+    generator = random.Random(0)
+    seconds = [generator.uniform(1, 10) for _ in range(128)]
+    loads = [sum(seconds[slot] for assignment in own for slot in assignment.slots) for own in deal(seconds, 0, 8, 30)]
     assert max(loads) < 1.03 * sum(loads) / len(loads)
 
 
 def test_a_rank_with_a_larger_share_gets_more_work_in_larger_micro_batches():
-    dice = random.Random(0)
-    seconds, shares = [dice.uniform(1, 10) for _ in range(128)], [3, 1, 3, 2]
+    generator = random.Random(0)
+    seconds, shares = [generator.uniform(1, 10) for _ in range(128)], [3, 1, 3, 2]
     dealt = deal(seconds, 0, 4, 60, shares)
-    loads = [[sum(seconds[slot] for slot in hand.slots) for hand in own] for own in dealt]
-    assert sorted(slot for own in dealt for hand in own for slot in hand.slots) == list(range(128))
+    loads = [[sum(seconds[slot] for slot in assignment.slots) for assignment in own] for own in dealt]
+    assert sorted(slot for own in dealt for assignment in own for slot in assignment.slots) == list(range(128))
     assert [sum(own) / sum(seconds) for own in loads] == pytest.approx([share / 9 for share in shares], rel=0.05)
     assert all(max(own) <= 20 * share for own, share in zip(loads, shares, strict=True))
 
 
 def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_longest_clip():
-    dice = random.Random(0)
-    stream = ClipStream(seconds := [dice.uniform(1, 10) for _ in range(200)], seed=0)
-    stage = Stage(0, PhaseConfig(name="any"), BatchSize(seconds=100, micro_seconds=30), 0, 25, 0)
+    generator = random.Random(0)
+    stream = ClipStream(seconds := [generator.uniform(1, 10) for _ in range(200)], seed=0)
+    phase = PlannedPhase(0, PhaseConfig(name="any"), BatchSize(seconds=100, micro_seconds=30), 0, 25, 0)
     piles, cursor = [], 0
-    for _ in range(stage.steps):
-        cursor += len(clips := stream.batch(cursor, stage.batch))
+    for _ in range(phase.steps):
+        cursor += len(clips := stream.batch(cursor, phase.batch))
         dealt = deal([seconds[clip] for clip in clips], 2, 2, 30)
-        piles += [[clips[slot] for slot in hand.slots] for own in dealt for hand in own]
+        piles += [[clips[slot] for slot in assignment.slots] for own in dealt for assignment in own]
 
-    worst = worst_batch(stream, stage, 0, 2, 2)
-    tried = [[worst.clips[slot] for slot in hand.slots] for hand in worst.hands[1]]
+    largest = largest_batch(stream, phase, 0, 2, 2)
+    tried = [[largest.clips[slot] for slot in assignment.slots] for assignment in largest.assignments[1]]
     for measure in (len, lambda pile: sum(seconds[c] + 2 for c in pile), lambda pile: max(seconds[c] for c in pile)):
         assert max(map(measure, tried)) == max(map(measure, piles))
 
@@ -97,7 +102,10 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
 def test_a_group_of_batch_norm_is_trained_on_at_one_moment(ranks, micro_seconds, rounds):
     seconds, groups = [3 + slot % 5 for slot in range(37)], norm_groups(37, 8)
     dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)
-    by_round = [[slot for hand in hands if hand.counts for slot in hand.slots] for hands in zip(*dealt, strict=True)]
+    by_round = [
+        [slot for assignment in assignments if assignment.counts for slot in assignment.slots]
+        for assignments in zip(*dealt, strict=True)
+    ]
     assert len(by_round) == rounds
     assert sorted(slot for slots in by_round for slot in slots) == list(range(37))
     assert sorted(group for slots in by_round for group in {groups[slot] for slot in slots}) == list(range(5))

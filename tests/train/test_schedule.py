@@ -3,25 +3,29 @@ import pytest
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Position
 from dstts.train.sampler import ClipStream
-from dstts.train.schedule import plan_stages
+from dstts.train.schedule import plan_phases
 from tests.support import toy
 
 STREAM = ClipStream([2.0] * 10, seed=0)
 
 
-def stages(phases, position=None):
-    return plan_stages(toy.config("run", phases), STREAM, position or Position())
+def planned_phases(phases, position=None):
+    return plan_phases(toy.config("run", phases), STREAM, position or Position())
 
 
 def test_phases_in_steps_and_epochs_follow_each_other():
-    planned = stages([{"steps": 3}, {"steps": None, "epochs": 2, "batch": {"seconds": 7}}, {"steps": 1}])
-    assert [(stage.steps_before, stage.steps) for stage in planned] == [(0, 3), (3, 7), (10, 1)]
+    planned = planned_phases([{"steps": 3}, {"steps": None, "epochs": 2, "batch": {"seconds": 7}}, {"steps": 1}])
+    assert [(phase.steps_before, phase.steps) for phase in planned] == [(0, 3), (3, 7), (10, 1)]
 
 
 def test_resuming_inside_a_phase_in_epochs_keeps_its_length():
     phases = [{"steps": 3}, {"steps": None, "epochs": 2, "batch": {"clips": 3}}]
     position = Position(step=5, cursor=21, phase_steps=[("toy", 3), ("toy", 2)], phase_cursor=15)
-    assert [stage.steps for stage in stages(phases, position)] == [stage.steps for stage in stages(phases)] == [3, 7]
+    assert (
+        [phase.steps for phase in planned_phases(phases, position)]
+        == [phase.steps for phase in planned_phases(phases)]
+        == [3, 7]
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,7 +37,7 @@ def test_resuming_inside_a_phase_in_epochs_keeps_its_length():
 )
 def test_rewriting_a_runs_past_is_refused(phases, message):
     with pytest.raises(UserError, match=message):
-        stages(phases, Position(step=4, cursor=20, phase_steps=[("toy", 3), ("toy", 1)]))
+        planned_phases(phases, Position(step=4, cursor=20, phase_steps=[("toy", 3), ("toy", 1)]))
 
 
 @pytest.mark.parametrize(
@@ -45,20 +49,20 @@ def test_rewriting_a_runs_past_is_refused(phases, message):
     ],
 )
 def test_each_phase_has_its_own_rate_schedule(schedule, shares):
-    _, stage = stages([{"steps": 10}, {"steps": 6, "lr": {"front": 2.0}, "schedule": schedule}])
-    assert [stage.lr("front", step) for step in range(11, 17)] == pytest.approx([2 * share for share in shares])
+    _, phase = planned_phases([{"steps": 10}, {"steps": 6, "lr": {"front": 2.0}, "schedule": schedule}])
+    assert [phase.lr("front", step) for step in range(11, 17)] == pytest.approx([2 * share for share in shares])
 
 
 def test_a_loss_waits_and_then_ramps_up():
-    _, stage = stages(
+    _, phase = planned_phases(
         [{"steps": 10}, {"steps": 6, "losses": {"late": {"weight": 4, "start": 2, "warmup": 2}, "now": 3}}]
     )
-    assert [stage.loss_weight("late", step) for step in range(11, 17)] == [0, 0, 2, 4, 4, 4]
-    assert stage.loss_weight("now", 11) == 3
+    assert [phase.loss_weight("late", step) for step in range(11, 17)] == [0, 0, 2, 4, 4, 4]
+    assert phase.loss_weight("now", 11) == 3
 
 
 def test_noam_counts_from_the_first_step_of_the_run():
     noam = {"steps": 8, "lr": 1.0, "schedule": {"kind": "noam", "warmup": 4}}
-    first, second = stages([noam, noam])
+    first, second = planned_phases([noam, noam])
     component = next(iter(first.phase.lr))
     assert [first.lr(component, 1), first.lr(component, 4), second.lr(component, 16)] == [0.25, 1, 0.5]

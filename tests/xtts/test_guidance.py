@@ -6,7 +6,7 @@ import torch
 from dstts.errors import UserError
 from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
-from dstts.nn.aligner import Utterances, _with_prior, occupancy
+from dstts.nn.aligner import AlignerBatch, _with_prior, occupancy
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.export import Export
@@ -16,7 +16,7 @@ from tests.support.results import assert_same_checkpoint, values
 
 
 def utterances(*sizes):
-    return Utterances.pad(
+    return AlignerBatch.pad(
         [torch.arange(tokens) for tokens, _ in sizes], [torch.zeros(frames, 1) for _, frames in sizes]
     )
 
@@ -30,8 +30,8 @@ def test_occupancy_is_the_mean_over_all_monotonic_paths():
     ]
     chances = torch.stack([_with_prior(scores, batch)[0, range(6), path].sum() for path in paths]).softmax(0)
     expected = torch.zeros(9, 4)
-    for path, chance in zip(paths, chances, strict=True):
-        expected[range(6), path] += chance
+    for path, randomness in zip(paths, chances, strict=True):
+        expected[range(6), path] += randomness
     with torch.no_grad():
         torch.testing.assert_close(occupancy(scores, batch)[0], expected, atol=1e-5, rtol=0)
 

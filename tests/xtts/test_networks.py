@@ -143,8 +143,8 @@ def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
     ],
 )
 def test_decoding_settings_limit_the_choice(decoding, earlier, possible):
-    logits, dice = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5, torch.Generator().manual_seed(0)
-    assert {choose_code(logits, earlier, Decoding(**decoding), dice) for _ in range(200)} == possible
+    logits, generator = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5, torch.Generator().manual_seed(0)
+    assert {choose_code(logits, earlier, Decoding(**decoding), generator) for _ in range(200)} == possible
 
 
 def test_the_codebook_starts_from_the_data_follows_it_and_restarts_dead_codes():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import Wishes
+from dstts.api.family import InitOptions
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.fatchord.hparams import Hparams
@@ -16,9 +16,9 @@ _OTHERS = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")}
 
 
 def hparams_starter(
-    origins: Origins[Any], config_of: Callable[[Hparams], dict[str, Any]], wishes: Wishes, clips: Sequence[Clip]
+    origins: Origins[Any], config_of: Callable[[Hparams], dict[str, Any]], options: InitOptions, clips: Sequence[Clip]
 ) -> str:
-    path, (other, its_prefix) = Path(wishes.required_base()), _OTHERS[origins.family]
+    path, (other, its_prefix) = Path(options.required_base()), _OTHERS[origins.family]
     try:
         config = config_of(hparams := Hparams(path, of_weights=False))
     except (TypeError, ValueError, ArithmeticError) as error:
@@ -29,5 +29,5 @@ def hparams_starter(
         *left_behind(hparams.unread(its_prefix)),
     ]
     model = model_section(origins, config.pop("model"), path)
-    lines = [*opening(origins.family, wishes, clips), *remarks(notes), as_yaml({"model": model})]
-    return "".join(f"{line}\n" for line in [*lines, *wishes.data_and_folder(), as_yaml(config)])
+    lines = [*opening(origins.family, options, clips), *remarks(notes), as_yaml({"model": model})]
+    return "".join(f"{line}\n" for line in [*lines, *options.data_and_folder(), as_yaml(config)])

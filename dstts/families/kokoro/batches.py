@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.family import Assets
-from dstts.api.spec import Chance, Draw, Feature, Features, Plan
+from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
 from dstts.data.cache import KEY, Keys
 from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
@@ -89,7 +89,7 @@ class Batches:
         tokens = self._tokens(clip)
         return targets.Utterance(tokens, self._audio(clip, len(tokens)))
 
-    def plan(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+    def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         return Plan({"clips": len(draws)}, partial(self._load, features))
 
     def _load(self, features: Features, draws: Sequence[Draw]) -> Batch:
@@ -122,12 +122,14 @@ class Batches:
         rising = torch.arange(training.piece_frames * hop) / hop
         fade = torch.minimum(rising, rising.flip(0)).clamp(max=1).repeat(training.pieces)
         recorded = torch.stack([own[chosen].flatten() for own, chosen in zip(by_frame, frames, strict=True)])
-        noise = SourceNoise.draw(self._settings, frames.shape[1], [draw.chance.generator("hiss") for draw in draws])
+        noise = SourceNoise.draw(self._settings, frames.shape[1], [draw.randomness.generator("hiss") for draw in draws])
         return Montage(frames, fade, recorded * fade, noise)
 
     def _pieces(self, draw: Draw, frames: int) -> Tensor:
         """The frames of one piece from each equal part of the clip."""
         count, length = self._settings.training.pieces, self._settings.training.piece_frames
-        centres = (torch.arange(count) + torch.rand(count, generator=draw.chance.generator("pieces"))) * frames / count
+        centres = (
+            (torch.arange(count) + torch.rand(count, generator=draw.randomness.generator("pieces"))) * frames / count
+        )
         starts = (centres - length / 2).long().clamp(0, max(0, frames - length))
         return (starts[:, None] + torch.arange(length)).flatten().clamp(max=frames - 1)

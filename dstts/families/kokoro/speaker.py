@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dstts.api.family import Said
+from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import some_symbols
@@ -89,24 +89,26 @@ class KokoroSpeaker:
         language: str,
         voice: Tensor,
         temperature: float | None,
-        dice: torch.Generator,
+        generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Said:
+    ) -> Utterance:
         phonemes, vocabulary = text.phonemize(sentence, language), self._model.vocabulary
         tokens = self._tokens(phonemes)
         if tokens.shape[1] > self._model.settings.bert.positions and len(sentence) > 1:  # Numbers grow when spelt out.
             pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
-            return Said.joined([self.say(each, language, voice, temperature, dice, most_seconds) for each in pieces])
+            return Utterance.joined(
+                [self.say(each, language, voice, temperature, generator, most_seconds) for each in pieces]
+            )
         if unknown := text.unknown_in(phonemes, vocabulary):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not text.has_sound(phonemes, vocabulary):
-            return Said(torch.zeros(0), True)
+            return Utterance(torch.zeros(0), True)
         if temperature == 0:  # Only the decoder's hiss is drawn, and it still needs that.
-            dice = torch.Generator().manual_seed(0)
-        audio, _ = self._network.speak(tokens, style_for(voice, tokens.shape[1] - 2).to(self._device), dice)
+            generator = torch.Generator().manual_seed(0)
+        audio, _ = self._network.speak(tokens, style_for(voice, tokens.shape[1] - 2).to(self._device), generator)
         most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
         # A voice whose recordings were at full scale overshoots it now and then.
-        return Said((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)
+        return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)
 
 
 def _usual(pitch: Tensor) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.kokoro.bases import model_settings
@@ -12,22 +12,22 @@ from dstts.families.styletts2.text import looks_like_phonemes
 _LARGEST_BATCH = 32
 
 
-def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    if wishes.lora:
+def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if options.lora:
         raise UserError("--lora is for XTTS. Kokoro's `voice` phase alone trains even less.")
-    settings = model_settings({"base": wishes.required_base()}, None)
+    settings = model_settings({"base": options.required_base()}, None)
     minutes, speakers = sum(clip.audio.seconds for clip in clips) / 60, len({clip.speaker for clip in clips})
     # The defaults suit a few minutes of one voice. Each further voice needs as many clips again.
     growth = max(1.0, minutes / speakers / 5) ** 0.5
     batch = min(_LARGEST_BATCH, CLIPS * round(growth * speakers))
     steps = {name: round(count * growth) for name, count in STEPS.items()}
-    off = "" if wishes.all_phases else "# "
+    off = "" if options.all_phases else "# "
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the steps are starting points for that size.",
         "family: kokoro",
         "model:",
         f"  base: {quoted(settings.base)}",
-        *wishes.data_and_folder(),
+        *options.data_and_folder(),
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {batch}  # per optimizer step, over all GPUs together. More GPUs than that would be idle",

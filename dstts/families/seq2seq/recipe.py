@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dstts.api.family import Assets
-from dstts.api.spec import Chance, Draw, Feature, Features, Modules, Phase, Plan, Recipe, Terms, partly_padding
+from dstts.api.spec import Draw, Feature, Features, Modules, Phase, Plan, Randomness, Recipe, Terms, partly_padding
 from dstts.config.schema import Config
 from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
@@ -59,7 +59,7 @@ def make_recipe(design: Design, config: Config, assets: Assets, dataset: Dataset
     settings, inventory = settings_of(design, config), Facts.of(assets).inventory
     examples = Examples(settings, inventory, dataset)
 
-    def plan(reduction: int, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+    def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         def load(hand: Sequence[Draw]) -> Batch:
             clips = (draw.clip for draw in hand)
             own = [Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips]

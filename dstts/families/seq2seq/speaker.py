@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dstts.api.family import Said, Vocoder
+from dstts.api.family import Utterance, Vocoder
 from dstts.audio.files import AudioFile
 from dstts.audio.griffin_lim import GriffinLim
 from dstts.errors import UserError, some_symbols
@@ -56,19 +56,19 @@ class MelSpeaker:
         language: str,
         voice: int,
         temperature: float | None,
-        dice: torch.Generator,
+        generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Said:
+    ) -> Utterance:
         settings, inventory = self._settings, self._inventory
         symbols = settings.text.spell(sentence, language)
         if unknown := inventory.unknown(symbols):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not any(is_heard(symbol) and symbol in inventory.rows for symbol in symbols):
-            return Said(torch.zeros(0), True)
+            return Utterance(torch.zeros(0), True)
         if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
-            dice = torch.Generator().manual_seed(0)
+            generator = torch.Generator().manual_seed(0)
         tokens = torch.tensor(inventory.tokens(symbols, settings.text), device=self._device)
         reduction, seconds = settings.usual_reduction, min(most_seconds or math.inf, settings.decoding.longest_seconds)
         most_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
-        mel, finished = self._network.speak(tokens, voice, reduction, most_steps, dice)
-        return Said(self._vocoder(settings.scale.read(mel), temperature or None, dice), finished)
+        mel, finished = self._network.speak(tokens, voice, reduction, most_steps, generator)
+        return Utterance(self._vocoder(settings.scale.read(mel), temperature or None, generator), finished)

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise
-from dstts.nn.aligner import Utterances
+from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 
@@ -74,7 +74,7 @@ class Batch:
     hidden: Tensor  # (clips, most tokens): those that the `asr` aligner may not read
     soft: Tensor  # (clips,): True where the decoder follows that aligner's attention, and not its monotonic path
     crops: Crops
-    utterances: Utterances | None = None  # for the `forward_sum` aligner
+    utterances: AlignerBatch | None = None  # for the `forward_sum` aligner
     styles: StyleDraws | None = None
     recital: Recital | None = None
     dropout: Dropout = NO_DROPOUT

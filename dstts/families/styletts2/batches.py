@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.family import Assets
-from dstts.api.spec import Chance, Draw, Features, Plan
+from dstts.api.spec import Draw, Features, Plan, Randomness
 from dstts.audio.files import window
 from dstts.audio.pitch import yin
 from dstts.data.clip_index import ClipIndex
@@ -25,7 +25,7 @@ from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
 from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
 from dstts.families.styletts2.text import Tokenizer
-from dstts.nn.aligner import Utterances
+from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 
@@ -41,7 +41,7 @@ class _Step:
 
     on: Switches
     features: Features
-    shared: Chance
+    shared: Randomness
     shortest: int  # the pairs of the shortest clip
     reciters: Collection[int]  # slots
     recited_pairs: int
@@ -82,7 +82,7 @@ class Batches:
     def _pairs(self, clip: int) -> int:
         return pair_count(self._settings, self._clips[clip].audio.samples(self._settings.mel.sample_rate))
 
-    def plan(self, on: Switches, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+    def plan(self, on: Switches, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         pairs, adversarial = {draw.slot: self._pairs(draw.clip) for draw in draws}, self._settings.adversarial
         reciters = sorted(pairs, key=pairs.__getitem__, reverse=True)[: math.ceil(adversarial.batch_share * len(draws))]
         fewest, most = (max(1, frames // 2) for frames in adversarial.crop_frames)
@@ -98,7 +98,7 @@ class Batches:
         mel = cache(lambda clip: self._mel_of(clip, sound(clip)))
         tokens, mels = [step.features["tokens"](draw.clip).long() for draw in hand], [mel(draw.clip) for draw in hand]
         hidden = [
-            torch.rand(len(text), generator=draw.chance.generator("hidden"))
+            torch.rand(len(text), generator=draw.randomness.generator("hidden"))
             < HIDDEN_SHARE * (step.on.trains_aligner and draw.clip < self._training_clips)
             for draw, text in zip(hand, tokens, strict=True)
         ]
@@ -108,9 +108,9 @@ class Batches:
             mels=pad_sequence([each.T for each in mels], batch_first=True).mT,
             pairs=Lengths.of([self._pairs(draw.clip) for draw in hand]),
             hidden=pad_sequence(hidden, batch_first=True),
-            soft=torch.tensor([step.on.soft_attention and _coin(draw.chance, "soft") for draw in hand]),
+            soft=torch.tensor([step.on.soft_attention and _coin(draw.randomness, "soft") for draw in hand]),
             crops=self._crops(step, hand, sound, mel),
-            utterances=Utterances.pad(tokens, [paired(each) for each in mels]) if by_forward_sum else None,
+            utterances=AlignerBatch.pad(tokens, [paired(each) for each in mels]) if by_forward_sum else None,
             styles=self._style_draws(step, hand, mel) if step.on.diffusion else None,
             recital=self._recital(step, hand, tokens, sound) if step.on.recital else None,
             dropout=self._dropout(hand, max(each.shape[1] for each in mels)),
@@ -125,7 +125,7 @@ class Batches:
         )
 
     def _start(self, draw: Draw, purpose: str, pairs: int) -> int:
-        return draw.chance.random(purpose).randrange(max(1, self._pairs(draw.clip) - pairs))
+        return draw.randomness.random(purpose).randrange(max(1, self._pairs(draw.clip) - pairs))
 
     def _audio(self, sound: Tensor, start: int, pairs: int) -> Tensor:
         return window(sound, 2 * start * self._settings.mel.hop, 2 * pairs * self._settings.mel.hop)
@@ -151,45 +151,45 @@ class Batches:
             pitch=blurred(frames(step.features["pitch"], "crop", pairs), "pitch blur", PITCH_BLURS),
             energy=blurred(energy(mels), "energy blur", ENERGY_BLURS),
             style_mels=frames(mel, "style crop", step.shortest - 1) if apart else mels,
-            noise=SourceNoise.draw(settings, 2 * pairs, _dice(hand, "hiss")),
+            noise=SourceNoise.draw(settings, 2 * pairs, _generators(hand, "hiss")),
         )
 
     def _style_draws(self, step: _Step, hand: Sequence[Draw], mel: Callable[[int], Tensor]) -> StyleDraws:
         def reference(draw: Draw) -> Tensor:
-            dice, siblings = draw.chance.random("reference"), self._index.siblings(draw.clip)
-            whole = mel(int(siblings[dice.randrange(len(siblings))]) if len(siblings) else draw.clip)
-            return window(whole, dice.randrange(max(1, whole.shape[1] - REFERENCE_FRAMES)), REFERENCE_FRAMES)
+            rng, siblings = draw.randomness.random("reference"), self._index.siblings(draw.clip)
+            whole = mel(int(siblings[rng.randrange(len(siblings))]) if len(siblings) else draw.clip)
+            return window(whole, rng.randrange(max(1, whole.shape[1] - REFERENCE_FRAMES)), REFERENCE_FRAMES)
 
         settings = self._settings
         return StyleDraws(
             reference_mels=torch.stack([reference(draw) for draw in hand]) if settings.multispeaker else None,
             sampling=self._sampling(step, hand, "style"),
-            denoising=Denoising.draw(settings, _dice(hand, "denoising"), settings.noise.text_dropout),
+            denoising=Denoising.draw(settings, _generators(hand, "denoising"), settings.noise.text_dropout),
         )
 
     def _sampling(self, step: _Step, hand: Sequence[Draw], purpose: str) -> Sampling:
         steps = step.shared.random(f"{purpose} steps").choice(SAMPLING_STEPS)
-        return Sampling.draw(self._settings, steps, _dice(hand, purpose), self._settings.noise.text_dropout)
+        return Sampling.draw(self._settings, steps, _generators(hand, purpose), self._settings.noise.text_dropout)
 
     def _recital(
         self, step: _Step, hand: Sequence[Draw], tokens: Sequence[Tensor], sound: Callable[[int], Tensor]
     ) -> Recital:
         places = [place for place, draw in enumerate(hand) if draw.slot in step.reciters] or [0]
         draws, pairs, others = [hand[place] for place in places], step.recited_pairs, self._other_texts
-        own_text = [not others or _coin(draw.chance, "own text") for draw in draws]
+        own_text = [not others or _coin(draw.randomness, "own text") for draw in draws]
         texts = [
-            tokens[place] if own else torch.tensor(draw.chance.random("other text").choice(others))
+            tokens[place] if own else torch.tensor(draw.randomness.random("other text").choice(others))
             for place, draw, own in zip(places, draws, own_text, strict=True)
         ]
         return Recital(
             clips=torch.tensor(places),
             weight=torch.tensor([float(draw.slot in step.reciters) for draw in draws]),
             texts=Texts.pad(texts),
-            own_style=torch.tensor(own_text) & torch.tensor([_coin(draw.chance, "own style") for draw in draws]),
+            own_style=torch.tensor(own_text) & torch.tensor([_coin(draw.randomness, "own style") for draw in draws]),
             sampling=self._sampling(step, draws, "recited style"),
-            position=torch.tensor([draw.chance.random("recited crop").random() for draw in draws]),
+            position=torch.tensor([draw.randomness.random("recited crop").random() for draw in draws]),
             pairs=pairs,
-            noise=SourceNoise.draw(self._settings, 2 * pairs, _dice(draws, "recited hiss")),
+            noise=SourceNoise.draw(self._settings, 2 * pairs, _generators(draws, "recited hiss")),
             recorded=torch.stack([self._audio(sound(d.clip), self._start(d, "recorded", pairs), pairs) for d in draws]),
             against_reconstruction=_coin(step.shared, "reconstruction"),
             equal_lengths=_coin(step.shared, "equal lengths"),
@@ -197,9 +197,9 @@ class Batches:
         )
 
 
-def _coin(chance: Chance, purpose: str) -> bool:
-    return chance.random(purpose).random() < 0.5
+def _coin(randomness: Randomness, purpose: str) -> bool:
+    return randomness.random(purpose).random() < 0.5
 
 
-def _dice(hand: Sequence[Draw], purpose: str) -> list[torch.Generator]:
-    return [draw.chance.generator(purpose) for draw in hand]
+def _generators(hand: Sequence[Draw], purpose: str) -> list[torch.Generator]:
+    return [draw.randomness.generator(purpose) for draw in hand]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api.family import Listener
+from dstts.api.family import Align
 from dstts.audio.files import resample
 from dstts.families.styletts2.assets import speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
@@ -16,7 +16,7 @@ from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint
 
 
-def listener(checkpoint: Checkpoint) -> Listener | None:
+def listener(checkpoint: Checkpoint) -> Align | None:
     settings = settings_of(checkpoint)
     if (aligner := networks_of(checkpoint, settings, ["text_aligner"]).get("text_aligner")) is None:
         return None

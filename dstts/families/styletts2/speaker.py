@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.api.family import Said
+from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.config.schema import overlay, validate
 from dstts.data.clips import DEFAULT_SPEAKER
@@ -110,45 +110,47 @@ class StyleSpeaker:
         language: str,
         voice: Tensor,
         temperature: float | None,
-        dice: torch.Generator,
+        generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Said:
+    ) -> Utterance:
         settings, networks = self.settings, self._networks
         phonemes = self._tokenizer.phonemes(sentence, language)
         if len(ids := text.tokens_of(phonemes)) > settings.bert.positions:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
             if len(halves) > 1:
-                return Said.joined(
-                    [self.say(half, language, voice, temperature, dice, most_seconds) for half in halves]
+                return Utterance.joined(
+                    [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
                 )
         if unknown := text.lost_in(phonemes):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not text.has_sound(phonemes):
-            return Said(torch.zeros(0), True)
+            return Utterance(torch.zeros(0), True)
         if temperature == 0:  # The decoder still needs its hiss.
-            dice = torch.Generator().manual_seed(0)
+            generator = torch.Generator().manual_seed(0)
 
         tokens, lengths = torch.tensor([ids], device=self._device), Lengths.of([len(ids)], self._device)
         meaning = networks["bert"](tokens, lengths)
-        style, prosody = self._style(meaning, lengths, voice[None].to(self._device), temperature, dice).chunk(2, dim=1)
+        style, prosody = self._style(meaning, lengths, voice[None].to(self._device), temperature, generator).chunk(
+            2, dim=1
+        )
         logits, encoded = networks["predictor"].durations(prosody, networks["bert_encoder"](meaning), lengths)
         token_of_pair = torch.repeat_interleave(logits[0].sigmoid().sum(1).round().clamp(min=1).long())
         most = round(most_seconds * self.sample_rate / (2 * settings.mel.hop)) if most_seconds else len(token_of_pair)
         said = token_of_pair[:most]
         pitch, energy = networks["predictor"].contours(prosody, encoded[..., said])
-        excitation = excite(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [dice]))
+        excitation = excite(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [generator]))
         audio = networks["decoder"](
             networks["text_encoder"](tokens, lengths)[..., said], pitch, energy, style, excitation
         )
-        return Said(audio[0].clamp(-1, 1).cpu(), len(said) == len(token_of_pair))
+        return Utterance(audio[0].clamp(-1, 1).cpu(), len(said) == len(token_of_pair))
 
     def _style(
-        self, meaning: Tensor, lengths: Lengths, voice: Tensor, temperature: float | None, dice: torch.Generator
+        self, meaning: Tensor, lengths: Lengths, voice: Tensor, temperature: float | None, generator: torch.Generator
     ) -> Tensor:
         settings, decoding = self.settings, self.settings.decoding
         if "diffusion" not in self._networks:
             return voice
-        draws = Sampling.draw(settings, decoding.diffusion_steps, [dice], 0.0, decoding.guidance_scale)
+        draws = Sampling.draw(settings, decoding.diffusion_steps, [generator], 0.0, decoding.guidance_scale)
         noise = draws.noise * (1.0 if temperature is None else temperature)
         draws = replace(draws, noise=noise.to(self._device), text_dropped=draws.text_dropped.to(self._device))
         known = Known(voice.new_tensor(settings.noise.sigma_data))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import model_settings
@@ -12,13 +12,13 @@ from dstts.families.styletts2.text import looks_like_phonemes
 BATCH = 8
 
 
-def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    if wishes.lora:
+def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if options.lora:
         raise UserError("--lora is for XTTS. StyleTTS2 is fine-tuned whole.")
-    if wishes.all_phases:
+    if options.all_phases:
         raise UserError("--all-phases has nothing to add: StyleTTS2's config lists them all. Leave it out.")
     settings, minutes = (
-        model_settings({"base": wishes.required_base()}, None),
+        model_settings({"base": options.required_base()}, None),
         sum(clip.audio.seconds for clip in clips) / 60,
     )
     epochs = max(5, round(50 / max(1.0, minutes / 60) ** 0.4))  # The original recommends 50 for an hour.
@@ -29,7 +29,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         "model:",
         f"  base: {quoted(settings.base)}",
         "  # adversarial: {texts: Data/OOD_texts.txt}  # texts without recordings, for the last phase",
-        *wishes.data_and_folder(),
+        *options.data_and_folder(),
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {BATCH}  # per optimizer step, over all GPUs together",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from dstts.api.family import Wishes
+from dstts.api.family import InitOptions
 from dstts.data.clips import Clip
 from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.seq2seq.family import make_family
@@ -13,10 +13,10 @@ from dstts.families.tacotron.design import DESIGN
 from dstts.families.tacotron.original import config_of, to_original
 
 
-def _starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    if wishes.base_is_script:
-        return hparams_starter(DESIGN.origins, config_of, wishes, clips)
-    return plain_starter(DESIGN.origins, GRADUAL, wishes, clips)
+def _starter(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if options.base_is_script:
+        return hparams_starter(DESIGN.origins, config_of, options, clips)
+    return plain_starter(DESIGN.origins, GRADUAL, options, clips)
 
 
 FAMILY = make_family(

@@ -115,7 +115,7 @@ class Tacotron(nn.Module):
         return Taught(mels, self.to_mels(self.postnet(mels, batch.decoded, batch.groups)), attention, moments_of(self))
 
     def speak(
-        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, dice: torch.Generator
+        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, generator: torch.Generator
     ) -> tuple[Tensor, bool]:
         memory = self.encoder(self.prenet(self.embedding(tokens[None])), Lengths.of([len(tokens)], tokens.device))
         mels, finished = until_stopped(self.decoder.free_run(memory, reduction), most_steps)

@@ -72,13 +72,13 @@ class Prenet(nn.Module):
         real: Tensor | None = None,
         groups: Tensor | None = None,
         dropout: Dropout = NO_DROPOUT,
-        dice: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
-        """With `dice`, it drops out while speaking too."""
+        """With a `generator`, it drops out while speaking too."""
         for index, layer in enumerate(self.layers):
             x = (self.norms[index](layer(x).mT, real, groups).mT if self.norms else layer(x)).relu()
-            if dice:
-                x = x * (torch.rand(x.shape, generator=dice) >= self.dropout).to(x.device) / (1 - self.dropout)
+            if generator:
+                x = x * (torch.rand(x.shape, generator=generator) >= self.dropout).to(x.device) / (1 - self.dropout)
             x = dropout[index](x, self.dropout)
         return x
 
@@ -116,11 +116,13 @@ class Decoder(nn.Module):
         read = dropout(read.detach() if self.separate_stop_net else read, self.dropout)
         return self.stop(read).squeeze(2)
 
-    def free_run(self, memory: Tensor, reduction: int, dice: torch.Generator | None) -> Iterator[tuple[Tensor, bool]]:
+    def free_run(
+        self, memory: Tensor, reduction: int, generator: torch.Generator | None
+    ) -> Iterator[tuple[Tensor, bool]]:
         step, state = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.bands)
         for done in count():
-            output, _, state = step(self.prenet(frames[:, -1:], dice=dice)[:, 0], None, state)
+            output, _, state = step(self.prenet(frames[:, -1:], generator=generator)[:, 0], None, state)
             frames = self._in_frames(room := self.frames(output[:, None]), reduction)
             yield frames, done > 0 and bool(self.stops(output[:, None], room) > 0)
 
@@ -181,10 +183,10 @@ class Tacotron2(nn.Module):
         return Taught(fine, refined, stops, coarse, moments_of(self))
 
     def speak(
-        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, dice: torch.Generator
+        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, generator: torch.Generator
     ) -> tuple[Tensor, bool]:
         memory = self._encode(tokens[None], Lengths.of([len(tokens)], tokens.device), tokens.new_tensor([speaker]))
-        steps = self.decoder.free_run(memory, reduction, dice if self.settings.speak_with_dropout else None)
+        steps = self.decoder.free_run(memory, reduction, generator if self.settings.speak_with_dropout else None)
         mels, finished = until_stopped(steps, most_steps)
         everything = torch.ones_like(mels[..., 0], dtype=torch.bool)
         return (mels + self.postnet(mels, everything, everything))[0], finished

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dstts.api.bases import export_at, local_base
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.single_network import HUB_FILES
@@ -20,35 +20,35 @@ from dstts.families.tacotron2.design import DESIGN
 from dstts.text.languages import primary_language
 
 
-def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    if not wishes.base or export_at(path := local_base(wishes.base, HUB_FILES)):
+def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if not options.base or export_at(path := local_base(options.base, HUB_FILES)):
         return plain_starter(
-            DESIGN.origins, GRADUAL, wishes, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
+            DESIGN.origins, GRADUAL, options, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
         )
     notes: list[str] = []
-    if not wishes.base_is_script and (weights := find_weights(path)):
+    if not options.base_is_script and (weights := find_weights(path)):
         config, source = config_beside(weights)
-        settings = DESIGN.origins.settings({"base": wishes.base}, None)
+        settings = DESIGN.origins.settings({"base": options.base}, None)
         model: dict[str, Any] = {"base": settings.base}
         reduction = settings.usual_reduction
     else:
         source = path / CONFIG if path.is_dir() else path
-        config, unread = read_recipe(source) if wishes.base_is_script else (read_config(source), [])
+        config, unread = read_recipe(source) if options.base_is_script else (read_config(source), [])
         given, notes = model_of(config, source)
         model, reduction = model_section(DESIGN.origins, given, source), None
         notes += left_behind(unread)
         notes.append("It trains from nothing, and takes its symbols from the data.")
         if find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
-    if wishes.language_is_assumed and config.use_phonemes and config.phoneme_language:
-        wishes = replace(wishes, language=primary_language(config.phoneme_language))
+    if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
+        options = replace(options, language=primary_language(config.phoneme_language))
     phases, sentences = training.phases_of(config, len(clips), reduction), training.sentences_of(config)
     notes += training.remarks(config, sum(phase["steps"] for phase in phases))
     lines = [
-        *opening("tacotron2", wishes, clips),
+        *opening("tacotron2", options, clips),
         *remarks([f"Converted from {source}.", *notes]),
         as_yaml({"model": model}),
-        *wishes.data_and_folder(),
+        *options.data_and_folder(),
         as_yaml(training.run_keys(config) | {"phases": phases}),
         *(["evaluate:", "  sentences:", *(f"  - {quoted(text)}" for text in sentences)] if sentences else []),
     ]

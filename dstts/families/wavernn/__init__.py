@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dstts.api.bases import export_at
-from dstts.api.family import Family, Wishes, quoted
+from dstts.api.family import Family, InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.fatchord.starter import hparams_starter
@@ -28,15 +28,15 @@ def _export(checkpoint: Checkpoint) -> ExportContent:
     return ExportContent({"model": settings.lasting()}, network.state_dict(), {})
 
 
-def _starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
+def _starter(options: InitOptions, clips: Sequence[Clip]) -> str:
     """A Tacotron's export as the base means a new vocoder for it."""
-    if wishes.base_is_script:
-        return hparams_starter(ORIGINS, config_of, wishes, clips)
-    if wishes.base and (export := export_at(Path(wishes.base))) and export.config["family"] in DESIGNS:
+    if options.base_is_script:
+        return hparams_starter(ORIGINS, config_of, options, clips)
+    if options.base and (export := export_at(Path(options.base))) and export.config["family"] in DESIGNS:
         teacher = f"  mels_from: {quoted(str(export.folder.absolute()))}  # It takes this model's mel settings too."
-        return plain_starter(ORIGINS, [defaults.SCHEDULE], replace(wishes, base=None), clips, teacher)
+        return plain_starter(ORIGINS, [defaults.SCHEDULE], replace(options, base=None), clips, teacher)
     return plain_starter(
-        ORIGINS, [defaults.SCHEDULE], wishes, clips, "  # mels_from: my-tacotron  # an export, whose mels it learns"
+        ORIGINS, [defaults.SCHEDULE], options, clips, "  # mels_from: my-tacotron  # an export, whose mels it learns"
     )
 
 

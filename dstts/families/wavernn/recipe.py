@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.api.family import Assets
-from dstts.api.spec import Chance, Draw, Feature, Features, Loss, Modules, Phase, Plan, Recipe, Statistic, Terms
+from dstts.api.spec import Draw, Feature, Features, Loss, Modules, Phase, Plan, Randomness, Recipe, Statistic, Terms
 from dstts.audio.files import window
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
@@ -48,7 +48,7 @@ class Cropper:
         audio = self._settings.audio.apply(self._clips[clip].audio.read(mel.sample_rate), mel)
         return audio / audio.abs().max().clamp(min=1)
 
-    def plan(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
+    def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         def load(hand: Sequence[Draw]) -> Crops:
             mels, labels = map(torch.stack, zip(*(self._crop(draw, features) for draw in hand), strict=True))
             return Crops(mels, labels, memberships(hand, len(draws), self._settings.norm_clips))
@@ -58,7 +58,7 @@ class Cropper:
     def _crop(self, draw: Draw, features: Features) -> tuple[Tensor, Tensor]:
         settings, labels = self._settings, features["labels"](draw.clip)
         hop, context = settings.mel.hop, settings.context
-        start = draw.chance.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
+        start = draw.randomness.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
         # Beyond its ends a clip is silent, as when speaking.
         mel = window(F.pad(features["mel"](draw.clip).T, (context, 0)), start, settings.crop_frames + 2 * context).T
         return mel, labels[start * hop :][: self._samples + 1].long() + _INT16

@@ -20,16 +20,16 @@ class WaveRnnVocoder:
         self._output, self.mel = output_of(self._settings), self._settings.mel
 
     @torch.no_grad()
-    def __call__(self, levels: Tensor, temperature: float | None, dice: torch.Generator) -> Tensor:
+    def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
         settings, decoding = self._settings, self._settings.decoding
         mels = F.pad(settings.scale.write(levels.to(self._device)), (0, 0, settings.context, settings.context))
         conditions = self._network.conditions(mels[None])[0]
         pieces = fold(conditions, decoding.piece or len(conditions), decoding.overlap)
-        sounds = self._output.audio(self._generate(pieces, temperature or 1.0, dice)).cpu()
+        sounds = self._output.audio(self._generate(pieces, temperature or 1.0, generator)).cpu()
         return unfold(sounds, decoding.overlap)[: len(conditions)].clamp(-1, 1)
 
-    def _generate(self, pieces: Tensor, temperature: float, dice: torch.Generator) -> Tensor:
-        draws = torch.rand(pieces.shape[1], len(pieces), 2, generator=dice).to(self._device)
+    def _generate(self, pieces: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
+        draws = torch.rand(pieces.shape[1], len(pieces), 2, generator=generator).to(self._device)
         samples = [pieces.new_zeros(len(pieces))]
         hidden: Hidden = (None, None)
         for conditions, uniform in zip(pieces.split(1, dim=1), draws, strict=True):

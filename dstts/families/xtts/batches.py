@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import torch
 from torch import Tensor
 
-from dstts.api.spec import Chance, Draw, Features, Plan
+from dstts.api.spec import Draw, Features, Plan, Randomness
 from dstts.audio.files import window
 from dstts.audio.levels import raised
 from dstts.data.clip_index import ClipIndex
@@ -19,7 +19,7 @@ from dstts.families.xtts.networks.gpt import special_codes
 from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
-from dstts.nn.aligner import Utterances
+from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
@@ -55,7 +55,7 @@ class SpeechBatch:
     reference_mels: Tensor  # (clips, bands, frames)
     folding: Folding
     crops: Crops | None
-    utterances: Utterances | None
+    utterances: AlignerBatch | None
     dropout: Dropout
     handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
 
@@ -116,17 +116,17 @@ class Batches:
         length = (self.code_count(clip) + TRAILING_CODES) * self._settings.samples_per_code
         return self._mels.for_codec(window(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
 
-    def plan_codec(self, draws: Sequence[Draw], shared: Chance, features: Features) -> Plan:
-        settings, dice = self._settings, shared.generator("candidates")
+    def plan_codec(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
+        settings, generator = self._settings, shared.generator("candidates")
         crop_codes, codes = settings.training.codec_crop_codes, settings.codec.codes
         length = crop_codes * settings.samples_per_code
-        candidate_slots = torch.randint(len(draws), (codes,), generator=dice)
-        candidate_offsets = torch.randint(crop_codes, (codes,), generator=dice)
+        candidate_slots = torch.randint(len(draws), (codes,), generator=generator)
+        candidate_offsets = torch.randint(crop_codes, (codes,), generator=generator)
         # Two codes on the same spot would be told apart by rounding alone.
-        jitter = 0.01 * torch.randn(codes, settings.codec.code_width, generator=dice)
+        jitter = 0.01 * torch.randn(codes, settings.codec.code_width, generator=generator)
 
         def crop(draw: Draw) -> Tensor:
-            start = draw.chance.random("crop").randint(0, max(0, self._samples(draw.clip) - length))
+            start = draw.randomness.random("crop").randint(0, max(0, self._samples(draw.clip) - length))
             return window(self._read(draw.clip, settings.mel.sample_rate), start, length)
 
         def load(hand: Sequence[Draw]) -> CodecBatch:
@@ -138,7 +138,7 @@ class Batches:
         return Plan({"clips": len(draws)}, load)
 
     def plan_speech(
-        self, draws: Sequence[Draw], shared: Chance, features: Features, *, crop_frames: int | None, aligned: bool
+        self, draws: Sequence[Draw], shared: Randomness, features: Features, *, crop_frames: int | None, aligned: bool
     ) -> Plan:
         references = {draw.slot: self._reference(draw) for draw in draws}
         hidden = sum(len(reference.hidden_codes) for reference in references.values())
@@ -172,7 +172,7 @@ class Batches:
         utterances = None
         if aligned:
             mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in hand]
-            utterances = Utterances.pad([torch.tensor(each) for each in tokens], mels)
+            utterances = AlignerBatch.pad([torch.tensor(each) for each in tokens], mels)
         crops = self._crops(hand, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
         reference_mels = self._mels.for_reference(torch.stack(pieces))
         lengths, gpt = rows.packing.lengths, settings.gpt
@@ -184,14 +184,14 @@ class Batches:
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
-        dice, settings = draw.chance.random("reference"), self._settings
+        rng, settings = draw.randomness.random("reference"), self._settings
         siblings = self._index.siblings(draw.clip)
-        two = siblings[dice.sample(range(len(siblings)), min(2, len(siblings)))].tolist()
+        two = siblings[rng.sample(range(len(siblings)), min(2, len(siblings)))].tolist()
         clip = next((other for other in two if other != draw.clip), draw.clip)
         samples = self._samples(clip)
-        wanted = round(dice.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)
+        wanted = round(rng.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)
         length = min(wanted, samples if clip != draw.clip else samples // 2)
-        start, per_code = dice.randint(0, samples - length), settings.samples_per_code
+        start, per_code = rng.randint(0, samples - length), settings.samples_per_code
         hidden = range(start // per_code, -(-(start + length) // per_code)) if clip == draw.clip else range(0)
         return _Reference(clip, start, length, hidden)
 
@@ -199,8 +199,8 @@ class Batches:
         heard, wanted = codes.tolist(), codes.tolist()
         wanted[hidden.start : hidden.stop] = [IGNORED] * len(hidden)
         if (noise := self._settings.training.code_noise) and draw.clip < self._training_clips:
-            dice = draw.chance.random("code noise")
-            heard = [dice.randrange(self._settings.codec.codes) if dice.random() < noise else code for code in heard]
+            rng = draw.randomness.random("code noise")
+            heard = [rng.randrange(self._settings.codec.codes) if rng.random() < noise else code for code in heard]
         return code_segment(heard, wanted, *special_codes(self._settings))
 
     def _crops(
@@ -214,7 +214,7 @@ class Batches:
         rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
         sounds = [read(draw.clip, rate) for draw in hand]
         latest = [max(0, len(sound) // hop - frames) for sound in sounds]
-        starts = [draw.chance.random("crop").randint(0, last) for draw, last in zip(hand, latest, strict=True)]
+        starts = [draw.randomness.random("crop").randint(0, last) for draw, last in zip(hand, latest, strict=True)]
         left = torch.tensor([len(sound) - start * hop for sound, start in zip(sounds, starts, strict=True)])
         return Crops(
             starts=tuple(starts),

@@ -17,7 +17,7 @@ class Generated(NamedTuple):
 
 
 def generate(
-    gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, dice: torch.Generator, most: int | None = None
+    gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, generator: torch.Generator, most: int | None = None
 ) -> Generated:
     """`voice` is (latents, width), and `text` has its start and stop tokens."""
     device, most = voice.device, most or gpt.size.code_positions - EXTRA_CODE_POSITIONS + 1
@@ -33,11 +33,11 @@ def generate(
         # On the CPU, so that a seed picks the same codes on every device.
         logits = gpt.mel_head(latents[-1]).float().cpu()
         # Coqui fills its prompt with code 1, which its repetition penalty then counts. Ours agrees with it.
-        codes.append(choose_code(logits, [1, *codes], decoding, dice))
+        codes.append(choose_code(logits, [1, *codes], decoding, generator))
     return Generated(codes[1:], torch.stack(latents))
 
 
-def choose_code(logits: Tensor, earlier: list[int], decoding: Decoding, dice: torch.Generator) -> int:
+def choose_code(logits: Tensor, earlier: list[int], decoding: Decoding, generator: torch.Generator) -> int:
     penalty = torch.ones_like(logits)
     penalty[earlier] = decoding.repetition_penalty
     logits = torch.where(logits > 0, logits / penalty, logits * penalty)
@@ -46,4 +46,4 @@ def choose_code(logits: Tensor, earlier: list[int], decoding: Decoding, dice: to
     best = (logits / decoding.temperature).topk(min(decoding.top_k, len(logits)))
     chances = best.values.softmax(dim=0)
     in_nucleus = chances.cumsum(dim=0) - chances < decoding.top_p
-    return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=dice)])
+    return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=generator)])

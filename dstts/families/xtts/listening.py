@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dstts.api.family import Listener
+from dstts.api.family import Align
 from dstts.audio.files import resample
 from dstts.audio.levels import raised
 from dstts.families.xtts.assets import grown_settings, mel_statistics
@@ -16,7 +16,7 @@ from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import with_weights
 
 
-def listener(checkpoint: Checkpoint) -> Listener | None:
+def listener(checkpoint: Checkpoint) -> Align | None:
     if not checkpoint.has("aligner"):
         return None
     assets = checkpoint.assets()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.api.family import Said
+from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.config.schema import validate
 from dstts.errors import UserError, some
@@ -113,25 +113,27 @@ class XttsSpeaker:
         language: str,
         voice: Voice,
         temperature: float | None,
-        dice: torch.Generator,
+        generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Said:
+    ) -> Utterance:
         tokenizer, settings = self._tokenizer, self._settings
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
-            return Said.joined([self.say(half, language, voice, temperature, dice, most_seconds) for half in halves])
+            return Utterance.joined(
+                [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
+            )
         if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language)]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:
-            return Said(torch.zeros(0), True)
+            return Utterance(torch.zeros(0), True)
         decoding, most = settings.decoding, settings.gpt.code_positions - EXTRA_CODE_POSITIONS + 1
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
         if most_seconds:
             most = min(most, math.ceil(most_seconds * settings.mel.sample_rate / settings.samples_per_code))
         text = [tokenizer.start, *tokens, tokenizer.stop]
-        generated = generate(self._gpt, voice.latents.to(self._device), text, decoding, dice, most)
+        generated = generate(self._gpt, voice.latents.to(self._device), text, decoding, generator, most)
         frames = to_vocoder_rate(generated.latents, settings)
         audio = self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0].cpu()
-        return Said(audio, generated.codes[-1] == self._gpt.stop_code)
+        return Utterance(audio, generated.codes[-1] == self._gpt.stop_code)

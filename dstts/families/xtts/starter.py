@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.families.starting import as_yaml, remarks
 from dstts.families.xtts.bases import open_base
@@ -16,14 +16,14 @@ from dstts.families.xtts.text import TextTokenizer
 LICENCE = "Coqui's published weights, and what is trained from them, are for non-commercial use only (CPML)."
 
 
-def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
-    if wishes.base_is_script:
-        return _from_recipe(wishes)
-    location = Settings(base=wishes.required_base()).base
+def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if options.base_is_script:
+        return _from_recipe(options)
+    location = Settings(base=options.required_base()).base
     assert location is not None
     base, minutes = open_base(location), sum(clip.audio.seconds for clip in clips) / 60
     known, heard = set(TextTokenizer(base.tokenizer).languages), {language_tag(clip.language) for clip in clips}
-    new_language, lora = bool(heard - known), wishes.lora
+    new_language, lora = bool(heard - known), options.lora
     notes = []
     if lora is None and heard.isdisjoint(known):
         lora = True
@@ -39,7 +39,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     steps = math.ceil(epochs * minutes * 60 / seconds)
     # Discriminators need 200 steps to ease in, however small the dataset.
     later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
-    off = "" if wishes.all_phases else "# "
+    off = "" if options.all_phases else "# "
 
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
@@ -49,7 +49,7 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
         "model:",
         f"  base: {quoted(location)}",
         f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
-        *wishes.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
+        *options.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
@@ -65,11 +65,11 @@ def starter(wishes: Wishes, clips: Sequence[Clip]) -> str:
     return "".join(f"{line}\n" for line in lines if line)
 
 
-def _from_recipe(wishes: Wishes) -> str:
-    config, notes = convert_recipe(Path(wishes.required_base()))
-    if wishes.lora:
+def _from_recipe(options: InitOptions) -> str:
+    config, notes = convert_recipe(Path(options.required_base()))
+    if options.lora:
         config["model"]["lora"] = {"rank": 16}
-    if wishes.all_phases:
+    if options.all_phases:
         config["phases"] += [{"name": "joint"}, {"name": "slm_adversarial"}]
-    lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *wishes.data_and_folder(), as_yaml(config)]
+    lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *options.data_and_folder(), as_yaml(config)]
     return "".join(f"{line}\n" for line in lines)

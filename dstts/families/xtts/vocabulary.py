@@ -111,12 +111,13 @@ def grow_rows(gpt: Mapping[str, Tensor], old: TextTokenizer, new: TextTokenizer)
     relatives = [
         tags if token[1:-1] in new.languages and token[0] == "[" else _relatives(token, old) for _, token in added
     ]
-    grown, dice = dict(gpt), torch.Generator().manual_seed(0)
+    grown, generator = dict(gpt), torch.Generator().manual_seed(0)
     for name in _TABLES if added else ():
         table = gpt[name].float()
         mean, spread = table.mean(0), table.std(0)
         fresh = [
-            table[ids].mean(0) if ids else mean + spread * torch.randn(mean.shape, generator=dice) for ids in relatives
+            table[ids].mean(0) if ids else mean + spread * torch.randn(mean.shape, generator=generator)
+            for ids in relatives
         ]
         grown[name] = torch.cat([table, torch.stack(fresh)])
     return grown

@@ -12,8 +12,8 @@ from dstts import files
 from dstts.config.schema import Config
 from dstts.data.cache import cache_root
 from dstts.nn.slm import RANDOM_BASE
-from dstts.run import launch_ranks
 from dstts.run.config import resolve_config
+from dstts.run.launch import launch_ranks
 from dstts.storage.run_folder import read_metrics
 from dstts.tools.bench.corpus import write_corpus
 from dstts.tools.bench.figures import ABOUT, Bench, summarise

@@ -7,7 +7,7 @@ from typing import Any
 
 from dstts.config.schema import Config
 from dstts.tables import aligned
-from dstts.train.disk import gigabytes
+from dstts.train.preflight import gigabytes
 
 ABOUT = "bench.json"
 

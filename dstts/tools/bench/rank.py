@@ -5,13 +5,13 @@ import torch
 from dstts import files
 from dstts.run import train_rank
 from dstts.tools.bench.figures import ABOUT
-from dstts.train.cluster.supervision import Crew, supervise
+from dstts.train.cluster.supervision import RankContext, supervise
 
 
-def _bench(crew: Crew) -> None:
-    trainer, device = train_rank(None, crew), crew.ranks.device
+def _bench(context: RankContext) -> None:
+    trainer, device = train_rank(None, context), context.ranks.device
     about = {
-        "ranks": crew.ranks.size,
+        "ranks": context.ranks.size,
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         "precision": trainer.job.precision,
         "save_seconds": trainer.save_seconds,

@@ -20,10 +20,10 @@ LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample
 
 def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[str]]:
     """Training strings of 2 to 5 digits, and different test strings of 3 to 5."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
 
     def string(shortest: int) -> str:
-        return " ".join(dice.choices(DIGITS, k=dice.randint(shortest, 5)))
+        return " ".join(rng.choices(DIGITS, k=rng.randint(shortest, 5)))
 
     training = [string(2) for _ in range(clips)]
     seen = set(training)

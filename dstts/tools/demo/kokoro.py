@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dstts import files
 from dstts.api.bases import located
-from dstts.api.family import Wishes, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError
@@ -50,7 +50,7 @@ def run_demo(
                 piper.write_recordings(out / name, own, seed)
         data, settings = out / "recordings", [f"data.eval={quoted(str(out / 'held-out'))}"]
     if not path.exists():
-        write_starter("kokoro", Wishes(base, data.absolute(), language, out.absolute(), False, False), path)
+        write_starter("kokoro", InitOptions(base, data.absolute(), language, out.absolute(), False, False), path)
     tree = ConfigSource(path).tree
     if (tree.get("model", {}).get("base"), tree.get("data", {}).get("train")) != (base, str(data.absolute())):
         raise UserError(f"{out} holds a demo with other recordings or another base. Choose another --out.")

@@ -11,8 +11,8 @@ from dstts.errors import UserError, first_line
 from dstts.evaluation.judge import Judge
 from dstts.families.styletts2.switches import uses_slm
 from dstts.nn import slm
-from dstts.run import launch_ranks
 from dstts.run.config import resolve_config
+from dstts.run.launch import launch_ranks
 
 
 def say(message: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from dstts.errors import UserError
 from dstts.tools.doctor.findings import Finding, judge_cluster, judge_machine
 from dstts.tools.doctor.machine import Machine, look_around
-from dstts.train.cluster.hostfile import read_hostfile
+from dstts.train.cluster.launcher import read_hostfile
 
 SSH_SECONDS = 180
 _PROBE = f"{__name__}.probe"

@@ -6,19 +6,21 @@ import time
 import torch
 
 from dstts.errors import UserError
-from dstts.train.cluster.supervision import Crew, supervise
+from dstts.train.cluster.supervision import RankContext, supervise
 from dstts.train.cluster.watchdog import Limit
 
 MARK = "all-reduce result: "
 _ROUNDS = 3
 
 
-def _probe(crew: Crew) -> None:
-    ranks = crew.ranks
+def _probe(context: RankContext) -> None:
+    ranks = context.ranks
     # Large enough for the bandwidth to matter, and not the latency.
     numbers = torch.empty(2**25 if ranks.device.type == "cuda" else 2**22, device=ranks.device)
     seconds = []
-    with crew.watchdog.limiting(Limit(120, "On one node, try NCCL_P2P_DISABLE=1; between nodes, NCCL_SOCKET_IFNAME.")):
+    with context.watchdog.limiting(
+        Limit(120, "On one node, try NCCL_P2P_DISABLE=1; between nodes, NCCL_SOCKET_IFNAME.")
+    ):
         for _ in range(_ROUNDS):
             numbers.fill_(ranks.rank + 1)
             ranks.barrier()

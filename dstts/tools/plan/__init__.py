@@ -17,14 +17,13 @@ from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
 from dstts.tools.plan.trace import Cost, blank_features, trace
-from dstts.train.disk import DiskUse, disk_use
+from dstts.train.batches import largest_batch
+from dstts.train.components import Size, measure_phases
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import DTYPES
-from dstts.train.preflight import check_shares
+from dstts.train.preflight import DiskUse, check_shares, disk_use
 from dstts.train.sampler import ClipStream, draw
-from dstts.train.schedule import Stage, plan_stages
-from dstts.train.sizes import Size, measure_stages
-from dstts.train.worst import worst_batch
+from dstts.train.schedule import PlannedPhase, plan_phases
 
 SHOWN = ("zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 HEADROOM = 0.9  # of the memory that a recommendation may fill
@@ -94,9 +93,9 @@ class _Planner:
         assets, dataset, self._corpus = read_data(config, None)
         self._recipe = family_named(config.family).recipe(config, assets, dataset)
         self._stream = ClipStream(self._corpus.seconds[: self._corpus.training_clips], config.seed, self._corpus.mix)
-        self._stages = plan_stages(config, self._stream, Position())
-        check_shares(self._stages, hardware.ranks)
-        self._sizes = measure_stages(self._recipe, self._stages)
+        self._phases = plan_phases(config, self._stream, Position())
+        check_shares(self._phases, hardware.ranks)
+        self._sizes = measure_phases(self._recipe, self._phases)
         self._precision = config.precision.replace("auto", "bf16" if hardware.on_gpu else "fp32")
         self._width = DTYPES[self._precision].itemsize
         self._traced = cache(self._trace)
@@ -106,13 +105,13 @@ class _Planner:
         configured = Setting(config.deepspeed, config.activation_checkpointing)
         room = HEADROOM * self._hardware.gigabytes * GB
         recommended = next((each for each in self._candidates() if self._fits(each, room)), None)
-        peaks = [self._memory(stage, recommended) for stage in self._stages if recommended]
+        peaks = [self._memory(phase, recommended) for phase in self._phases if recommended]
         return RunPlan(
             self._hardware,
             self._precision,
             configured,
-            [self._plan_phase(stage, configured) for stage in self._stages],
-            disk_use(config.save, self._stages, self._sizes),
+            [self._plan_phase(phase, configured) for phase in self._phases],
+            disk_use(config.save, self._phases, self._sizes),
             recommended,
             max(peaks, key=self._hardware.used, default=None),
         )
@@ -121,7 +120,7 @@ class _Planner:
         """From the fastest to the slowest. Recomputing costs a third more arithmetic, and offload far more."""
         on_device = ["zero2", *["zero3"] * (self._hardware.ranks > 1)]
         offloaded = ["zero2_offload", "zero3_offload"] * self._hardware.on_gpu
-        largest = max(stage.batch.micro_seconds or 0 for stage in self._stages)
+        largest = max(phase.batch.micro_seconds or 0 for phase in self._phases)
         yield from (Setting(name, recompute) for name in on_device for recompute in (False, True))
         yield from (Setting(name, True, largest / 2) for name in on_device)
         yield from (Setting(name, True, micro) for micro in (None, largest / 2) for name in offloaded)
@@ -130,54 +129,54 @@ class _Planner:
     def _fits(self, setting: Setting, room: float) -> bool:
         # Tracing is slow, so it waits until the weights alone fit.
         return all(
-            self._hardware.used(self._memory(stage, setting, activations)) <= room
+            self._hardware.used(self._memory(phase, setting, activations)) <= room
             for activations in (False, True)
-            for stage in reversed(self._stages)
+            for phase in reversed(self._phases)
         )
 
-    def _plan_phase(self, stage: Stage, setting: Setting) -> PhasePlan:
+    def _plan_phase(self, phase: PlannedPhase, setting: Setting) -> PhasePlan:
         hardware, zero = self._hardware, Zero.of(ds_config.read(setting.deepspeed))
-        worst = worst_batch(
-            self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
+        largest = largest_batch(
+            self._stream, phase, phase.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
         )
-        _, flops_per_second = self._traced(stage.index, setting.activation_checkpointing, None)
-        audio = worst.seconds / hardware.ranks
-        sent = budget.traffic(self._used(stage), zero, hardware.ranks, self._width, worst.micro_batches)
+        _, flops_per_second = self._traced(phase.index, setting.activation_checkpointing, None)
+        audio = largest.seconds / hardware.ranks
+        sent = budget.traffic(self._used(phase), zero, hardware.ranks, self._width, largest.micro_batches)
         return PhasePlan(
-            stage.phase.name,
-            stage.steps,
-            {name: self._memory(stage, replace(setting, deepspeed=name)) for name in (*SHOWN, setting.deepspeed)},
+            phase.config.name,
+            phase.steps,
+            {name: self._memory(phase, replace(setting, deepspeed=name)) for name in (*SHOWN, setting.deepspeed)},
             audio,
             audio * flops_per_second / (hardware.tflops * 1e12),
             sent / (hardware.bandwidth * GB),
         )
 
-    def _memory(self, stage: Stage, setting: Setting, activations: bool = True) -> Memory:
+    def _memory(self, phase: PlannedPhase, setting: Setting, activations: bool = True) -> Memory:
         held = (
-            self._traced(stage.index, setting.activation_checkpointing, setting.micro_seconds)[0] if activations else 0
+            self._traced(phase.index, setting.activation_checkpointing, setting.micro_seconds)[0] if activations else 0
         )
         zero, hardware = Zero.of(ds_config.read(setting.deepspeed)), self._hardware
-        return budget.memory(self._used(stage), zero, hardware.ranks, self._width, held, hardware.on_gpu)
+        return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu)
 
-    def _used(self, stage: Stage) -> dict[str, Size]:
-        updates = self._recipe.phases[stage.index].updates
-        return {name: self._sizes[stage.index][name] for update in updates for name in update.trains + update.reads}
+    def _used(self, phase: PlannedPhase) -> dict[str, Size]:
+        updates = self._recipe.phases[phase.index].updates
+        return {name: self._sizes[phase.index][name] for update in updates for name in update.trains + update.reads}
 
     def _trace(self, index: int, recompute: bool, micro_seconds: float | None) -> tuple[int, float]:
         """The most bytes of activations, and the operations for a second of audio."""
-        stage, phase, hardware = self._stages[index], self._recipe.phases[index], self._hardware
+        phase, spec, hardware = self._phases[index], self._recipe.phases[index], self._hardware
         if micro_seconds:
-            stage = replace(stage, batch=stage.batch.model_copy(update={"micro_seconds": micro_seconds}))
-        worst = worst_batch(
-            self._stream, stage, stage.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
+            phase = replace(phase, batch=phase.batch.model_copy(update={"micro_seconds": micro_seconds}))
+        largest = largest_batch(
+            self._stream, phase, phase.cursor, self._recipe.clip_overhead, hardware.ranks, self._recipe.norm_clips
         )
-        draws, shared = draw(worst.clips, self._config.seed, "plan")
-        plan = phase.plan(draws, shared, blank_features(self._recipe, phase.features))
-        shares = stage.batch.shares or (1,)
+        draws, shared = draw(largest.clips, self._config.seed, "plan")
+        plan = spec.plan(draws, shared, blank_features(self._recipe, spec.features))
+        shares = phase.batch.shares or (1,)
         costs: list[Cost] = []
         seconds = 0.0
-        for hand in worst.hands[shares.index(max(shares))]:
-            batch = plan.load([draws[slot] for slot in hand.slots])
-            costs.append(trace(self._recipe, stage, batch, DTYPES[self._precision], recompute))
-            seconds += sum(self._corpus.seconds[worst.clips[slot]] for slot in hand.slots)
+        for assignment in largest.assignments[shares.index(max(shares))]:
+            batch = plan.load([draws[slot] for slot in assignment.slots])
+            costs.append(trace(self._recipe, phase, batch, DTYPES[self._precision], recompute))
+            seconds += sum(self._corpus.seconds[largest.clips[slot]] for slot in assignment.slots)
         return max(cost.activation_bytes for cost in costs), sum(cost.flops for cost in costs) / seconds

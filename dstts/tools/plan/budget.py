@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dstts.train.disk import FP32
-from dstts.train.sizes import Size
+from dstts.train.components import Size
+from dstts.train.preflight import FP32
 
 GB = 2**30
 PROCESS = 0.9 * GB  # Python, torch and DeepSpeed

@@ -7,7 +7,7 @@ from pathlib import Path
 from dstts.tables import aligned
 from dstts.tools.plan import RunPlan, Setting
 from dstts.tools.plan.budget import GB
-from dstts.train.disk import gigabytes
+from dstts.train.preflight import gigabytes
 
 
 def as_json(plan: RunPlan) -> str:

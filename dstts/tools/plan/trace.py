@@ -16,11 +16,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from dstts.api.spec import Batch, Feature, Features, Loss, Recipe
+from dstts.train.components import build_shell, choose_trained, recompute_blocks, without_frozen
 from dstts.train.engine.part import backward_through
 from dstts.train.engine.tape import Tape, backward
-from dstts.train.preparation import choose_trained, recompute_blocks, without_frozen
-from dstts.train.schedule import Stage
-from dstts.train.sizes import build_shell
+from dstts.train.schedule import PlannedPhase
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,12 @@ def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
     return {name: blank(feature) for name, feature in features.items()}
 
 
-def trace(recipe: Recipe, stage: Stage, batch: Batch, dtype: torch.dtype, recompute: bool) -> Cost:
-    updates, mode = recipe.phases[stage.index].updates, FakeTensorMode(allow_non_fake_inputs=True)
+def trace(recipe: Recipe, phase: PlannedPhase, batch: Batch, dtype: torch.dtype, recompute: bool) -> Cost:
+    updates, mode = recipe.phases[phase.index].updates, FakeTensorMode(allow_non_fake_inputs=True)
     parts: dict[str, Any] = {}
     for name in {name for update in updates for name in update.trains + update.reads}:
         component = recipe.components[name]
-        choose_trained(module := build_shell(component.build), name, stage, updates)
+        choose_trained(module := build_shell(component.build), name, phase, updates)
         if recompute:
             for block in component.recomputed(module) if component.recomputed else ():
                 block.forward = partial(_with_kernels, block.forward)  # Backward passes leave function modes.

@@ -3,7 +3,8 @@
 import os
 import pickle
 import uuid
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -13,11 +14,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from dstts.api.spec import POOL
 from dstts.errors import UserError
 from dstts.files import writing
 from dstts.train.cluster.placement import Placement
-from dstts.train.cluster.rendezvous import Meeting
-from dstts.train.cluster.stopwatch import Stopwatch
+from dstts.train.cluster.rendezvous import Rendezvous
+from dstts.train.perf.stopwatch import Stopwatch
 
 T = TypeVar("T")
 
@@ -38,7 +40,7 @@ class Ranks:
     waiting: Stopwatch = field(default_factory=Stopwatch)  # runs during a step's collectives
 
     @classmethod
-    def connect(cls, place: Placement, meeting: Meeting) -> "Ranks":
+    def connect(cls, place: Placement, rendezvous: Rendezvous) -> "Ranks":
         device = _own_device(place)
         _share_cores(place.local_size, device)
         # DeepSpeed reads these, whichever launcher there was.
@@ -46,13 +48,13 @@ class Ranks:
         os.environ["LOCAL_RANK"] = str(place.local_rank if device.type == "cpu" else device.index)
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=meeting.store,
+            store=rendezvous.store,
             rank=place.rank,
             world_size=place.size,
             timeout=_NEVER,
             device_id=device if device.type == "cuda" else None,
         )
-        return cls(place.rank, meeting.nodes, device)
+        return cls(place.rank, rendezvous.nodes, device)
 
     @property
     def size(self) -> int:
@@ -179,3 +181,26 @@ def _share_cores(local_ranks: int, device: torch.device) -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Every rank's loss depends on every rank's share, so the gradients are summed too."""
+
+    @staticmethod
+    def forward(context: Any, own: Tensor, ranks: Ranks) -> Tensor:
+        context.ranks = ranks
+        return ranks.sum_in_place(own.clone(memory_format=torch.contiguous_format))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.ranks.sum_in_place(gradient.clone(memory_format=torch.contiguous_format)), None
+
+
+@contextmanager
+def pooling(ranks: Ranks, weight: float) -> Iterator[None]:
+    """Makes `spec.pooled` span the ranks. A filler's weight is 0, so it takes part and adds nothing."""
+    token = POOL.set(lambda own: _SumOverRanks.apply(own * weight, ranks))
+    try:
+        yield
+    finally:
+        POOL.reset(token)

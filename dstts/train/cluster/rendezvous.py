@@ -55,17 +55,17 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     store: dist.Store
     links: dict[int, Link]  # by the rank at the other end
     nodes: tuple[str, ...]  # of each rank
 
 
-def meet(place: Placement, patience: float = JOIN_SECONDS) -> Meeting:
+def join(place: Placement, patience: float = JOIN_SECONDS) -> Rendezvous:
     if place.on_loopback:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     if place.size == 1:
-        return Meeting(dist.HashStore(), {}, (place.node_name,))
+        return Rendezvous(dist.HashStore(), {}, (place.node_name,))
     try:
         store = _store(place, patience)
         return _host(place, store, patience) if place.rank == 0 else _visit(place, store, patience)
@@ -102,7 +102,7 @@ def _listen(place: Placement, port: int) -> socket.socket:
         ) from error
 
 
-def _host(place: Placement, store: dist.Store, patience: float) -> Meeting:
+def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
     token, deadline = secrets.token_hex(16), time.monotonic() + patience
     links, nodes = {}, {0: place.node_name}
     with _listen(place, 0) as listener:
@@ -125,13 +125,13 @@ def _host(place: Placement, store: dist.Store, patience: float) -> Meeting:
     ordered = tuple(nodes[rank] for rank in range(place.size))
     for link in links.values():
         link.send({"nodes": ordered})
-    return Meeting(store, links, ordered)
+    return Rendezvous(store, links, ordered)
 
 
-def _visit(place: Placement, store: dist.Store, patience: float) -> Meeting:
+def _visit(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
     port, token = json.loads(store.get("host"))
     link = Link(socket.create_connection((place.listening_address or place.address, port), patience))
     link.send({"token": token, "rank": place.rank, "size": place.size, "node": place.node_name})
     if not (welcome := link.receive()):
         raise UserError("rank 0 gave up before all ranks had joined. See its node's output.")
-    return Meeting(store, {0: link}, tuple(welcome["nodes"]))
+    return Rendezvous(store, {0: link}, tuple(welcome["nodes"]))

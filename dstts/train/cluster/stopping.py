@@ -5,15 +5,21 @@ import select
 import signal
 import threading
 import time
-from pathlib import Path
+from contextlib import suppress
+from itertools import dropwhile, takewhile
+from pathlib import Path, PurePath
 
-from dstts.train.cluster.lineage import Lineage
+import psutil
 
 # Slurm warns with the signal that the job script names, by custom SIGUSR1.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # A cause is a signal's number, or one of these. The ranks settle on the highest.
 COMMAND, ORPHANED = 100, 101
 _LOOK_SECONDS = 0.2
+NODE_LAUNCHER = "deepspeed.launcher.launch"
+_PROGRAMS = {"deepspeed", "ds", "torchrun", "accelerate", "dstts", "torch.distributed.run"}
+_PROGRAMS |= {"deepspeed.launcher.runner", NODE_LAUNCHER}
+_INIT = 1
 
 
 class Stopped(Exception):
@@ -60,3 +66,42 @@ class StopRequests:
                 self._request(ORPHANED)
             if self.file and os.path.exists(self.file):  # noqa: PTH110 (Path.exists raises when the disk fails)
                 self._request(COMMAND)
+
+
+class Lineage:
+    """The launchers above this rank. Several of them die of a signal without telling their ranks."""
+
+    def __init__(self) -> None:
+        ancestors = psutil.Process().parents()
+        above = list(dropwhile(lambda process: not _is_launcher(process), ancestors))  # past wrapper scripts
+        self._launchers = list(takewhile(_is_launcher, above))
+        if not self._launchers:
+            self._adopted = os.getppid() == _INIT and "CROSS_RANK" in os.environ
+            return
+        top, rest = _command(self._launchers[-1]), above[len(self._launchers) :]
+        # Only the `deepspeed` command and `dstts train` pass that option, and neither is above it any more.
+        started_by_another = NODE_LAUNCHER in top and any(word.startswith("--log_level=") for word in top)
+        self._adopted = started_by_another and [process.pid for process in rest] == [_INIT]
+        if NODE_LAUNCHER in top:  # Under pdsh, the ssh session stands for the launcher on the first node.
+            self._launchers += [process for process in rest[:2] if "@notty" in " ".join(_command(process))]
+
+    def broken(self) -> bool:
+        return self._adopted or not all(map(_alive, self._launchers))
+
+
+def _is_launcher(process: psutil.Process) -> bool:
+    program, *arguments = _command(process) or [""]
+    script = next((word for word in arguments if not word.startswith("-")), "")
+    return PurePath(program).name.startswith("python") and PurePath(script).name in _PROGRAMS
+
+
+def _command(process: psutil.Process) -> list[str]:
+    with suppress(psutil.Error):  # It has just ended, or it is another user's.
+        return process.cmdline()
+    return []
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -11,7 +11,7 @@ from dstts.console import Console
 from dstts.errors import EXIT_STATUS, UserError, first_line
 from dstts.train.cluster.placement import Placement
 from dstts.train.cluster.ranks import Ranks, SharedError
-from dstts.train.cluster.rendezvous import meet
+from dstts.train.cluster.rendezvous import join
 from dstts.train.cluster.stopping import Stopped
 from dstts.train.cluster.watchdog import Limit, Watchdog
 
@@ -19,13 +19,13 @@ _CONNECTING = Limit(300, "The nodes cannot connect: check NCCL_SOCKET_IFNAME and
 
 
 @dataclass(frozen=True)
-class Crew:
+class RankContext:
     ranks: Ranks
     console: Console
     watchdog: Watchdog
 
 
-def supervise(work: Callable[[Crew], object]) -> None:
+def supervise(work: Callable[[RankContext], object]) -> None:
     """Exits the process, unless the work succeeds on all ranks."""
     try:
         place = Placement.read(os.environ)
@@ -36,11 +36,11 @@ def supervise(work: Callable[[Crew], object]) -> None:
     watchdog = Watchdog(place.rank, console)
     console.on_progress = watchdog.progress
     try:
-        watchdog.link(meeting := meet(place))
+        watchdog.link(rendezvous := join(place))
         with watchdog.limiting(_CONNECTING):
-            ranks = Ranks.connect(place, meeting)
+            ranks = Ranks.connect(place, rendezvous)
             ranks.barrier()
-        status = _work_together(work, Crew(ranks, console, watchdog))
+        status = _work_together(work, RankContext(ranks, console, watchdog))
         ranks.barrier()  # A launcher kills all ranks when one exits, so none does until the message is shown.
     except UserError as error:
         watchdog.fail(str(error), EXIT_STATUS)
@@ -55,15 +55,15 @@ def supervise(work: Callable[[Crew], object]) -> None:
         sys.exit(status)
 
 
-def _work_together(work: Callable[[Crew], object], crew: Crew) -> int:
+def _work_together(work: Callable[[RankContext], object], context: RankContext) -> int:
     try:
-        work(crew)
+        work(context)
     except SharedError as error:
         message, status = f"error: {error}", EXIT_STATUS
     except Stopped as stopped:
         message, status = str(stopped), stopped.status
     else:
         return 0
-    if crew.ranks.leads_node:
-        crew.console.last_words(message)
+    if context.ranks.leads_node:
+        context.console.last_words(message)
     return status

@@ -19,7 +19,7 @@ from typing import NamedTuple, NoReturn
 from dstts.console import Console
 from dstts.errors import some
 from dstts.train.cluster.ranks import collectives_begun
-from dstts.train.cluster.rendezvous import Link, Meeting
+from dstts.train.cluster.rendezvous import Link, Rendezvous
 from dstts.train.cluster.stopping import Stopped, StopRequests
 
 FAILED = 1
@@ -65,8 +65,8 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
 
-    def link(self, meeting: Meeting) -> None:
-        self._nodes, self._links = meeting.nodes, meeting.links
+    def link(self, rendezvous: Rendezvous) -> None:
+        self._nodes, self._links = rendezvous.nodes, rendezvous.links
 
     def progress(self) -> None:
         self._moved = time.monotonic()

@@ -14,7 +14,7 @@ _REST = ParameterGroup(selects=lambda name: True)
 
 
 @dataclass(frozen=True)
-class Move:
+class StepSettings:
     """How to apply the gradients of one update."""
 
     lr: float
@@ -56,7 +56,7 @@ class SteeredOptimizer:
         self.kinds, self._counts_steps = state_kinds(spec)
         self._steps_before = {name: steps.get(name, 0) for name in parameters}
         self._steps_taken = 0
-        self._move: Move | None = None
+        self._settings: StepSettings | None = None
         self._real_step = self.torch.step
         self.torch.step = self._step  # type: ignore[method-assign, assignment]
 
@@ -72,19 +72,19 @@ class SteeredOptimizer:
             state["step"] = torch.tensor(before, device=tensor.device if self._fused else "cpu")
         self.torch.state[tensor] = state
 
-    def prepare(self, move: Move | None) -> None:
+    def prepare(self, settings: StepSettings | None) -> None:
         """Say what the next step does. With None it changes nothing."""
-        self._move = move
-        self._steps_taken += move is not None
+        self._settings = settings
+        self._steps_taken += settings is not None
 
     def _step(self) -> None:
-        if (move := self._move) is None:
+        if (settings := self._settings) is None:
             return
         for group in self.torch.param_groups:
-            group["lr"] = move.lr * group["lr_scale"]
-            factor = move.gradient_factor
+            group["lr"] = settings.lr * group["lr_scale"]
+            factor = settings.gradient_factor
             for pattern in group["scaled_by"]:
-                factor *= move.gradient_scales.get(pattern, 1.0)
+                factor *= settings.gradient_scales.get(pattern, 1.0)
             if factor != 1 and group["params"]:
                 torch._foreach_mul_([tensor.grad for tensor in group["params"]], factor)
         self._real_step()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.train.cluster.ranks import Ranks
-from dstts.train.engine.optimizer import Move, SteeredOptimizer
+from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
 
 StoredState = Callable[[str], Mapping[str, Tensor]]  # kind of optimizer state -> its tensors by name
 
@@ -25,7 +25,7 @@ class Part(Protocol):
     def gradient_norm(self) -> Tensor:
         """Finish averaging the gradients over the ranks, and measure them. Not finite if one of them is not."""
 
-    def step(self, move: Move | None) -> None:
+    def step(self, settings: StepSettings | None) -> None:
         """Apply the gradients, or with None discard them."""
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
@@ -85,9 +85,9 @@ class Replica:
             [p.grad for p in self.trained.values() if p.grad is not None], foreach=True
         )
 
-    def step(self, move: Move | None) -> None:
+    def step(self, settings: StepSettings | None) -> None:
         assert self.optimizer is not None
-        self.optimizer.prepare(move)
+        self.optimizer.prepare(settings)
         self.optimizer.torch.step()
         self._gradients.zero_()
 

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from dstts.errors import UserError, dotted, first_line
 from dstts.train.cluster.ranks import Ranks
 from dstts.train.engine import ds_config
-from dstts.train.engine.optimizer import Move, SteeredOptimizer
+from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
 from dstts.train.engine.part import StoredState
 from dstts.train.engine.precision import DTYPES
 
@@ -106,11 +106,11 @@ class Engine:
             norm = self._zero.scaled_global_norm()
         return norm.to(self._ranks.device, torch.float32)
 
-    def step(self, move: Move | None) -> None:
+    def step(self, settings: StepSettings | None) -> None:
         assert self.optimizer is not None
-        self.optimizer.prepare(move)
+        self.optimizer.prepare(settings)
         # ZeRO-1 and 2 would measure the gradients again, which they need to do only to discard bad ones.
-        self._zero.compute_grad_norm = move is None
+        self._zero.compute_grad_norm = settings is None
         self.engine.step()
         self._zero.compute_grad_norm = True
 

@@ -104,9 +104,9 @@ def matmul_rate(device: torch.device, dtype: torch.dtype, budget: float) -> floa
         result[0, 0].item()  # waits for a GPU
         return time.perf_counter() - started
 
-    dice, deadline, size, best = torch.Generator(device), time.perf_counter() + budget, 256, 0.0
+    generator, deadline, size, best = torch.Generator(device), time.perf_counter() + budget, 256, 0.0
     while True:
-        matrix = torch.randn(size, size, generator=dice, device=device, dtype=dtype)
+        matrix = torch.randn(size, size, generator=generator, device=device, dtype=dtype)
         result = torch.zeros_like(matrix)
         taken = min(seconds(matrix, result) for _ in range(3))
         best = max(best, 2 * size**3 / taken)

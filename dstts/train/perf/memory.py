@@ -1,16 +1,17 @@
-"""Measuring a rank's memory, and what to say when it runs out."""
+"""A rank's memory: its peak, and the C library's allocator, which holds its tensors when it trains on a CPU."""
 
+import ctypes
+import os
+import platform
 import resource
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from dstts.errors import UserError
-from dstts.train.job import Job
-from dstts.train.perf.allocator import release_freed_memory
-from dstts.train.schedule import Stage
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_LARGE = 1 << 20  # bytes
 
 
 def peak_memory(device: torch.device) -> int:
@@ -32,26 +33,24 @@ def forget_peak(device: torch.device) -> None:
             Path("/proc/self/clear_refs").write_text("5")
 
 
-@contextmanager
-def advising(job: Job, stage: Stage) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
-            raise
-        job.console.log(f"{error}\n")
-        zero = job.deepspeed["zero_optimization"]
-        remedies = {
-            f"a batch.micro_seconds below {stage.batch.micro_seconds:g}": True,
-            "activation_checkpointing=true": not job.config.activation_checkpointing,
-            "deepspeed=zero3": zero["stage"] < 3 and job.ranks.size > 1,
-            "deepspeed=zero3_offload": "offload_param" not in zero and job.ranks.device.type == "cuda",
-        }
-        smaller_groups = (
-            "" if job.recipe.norm_clips is None else " A lower model.norm_clips allows smaller micro-batches."
-        )
-        raise UserError(
-            f"{job.crew.watchdog.name(job.ranks.rank)} ran out of memory in the {stage.phase.name} phase. Try "
-            f"{', or '.join(remedy for remedy, open_ in remedies.items() if open_)}. None of that changes the result, "
-            f"and `dstts plan` shows what fits.{smaller_groups}"
-        ) from error
+def with_huge_pages() -> dict[str, str]:
+    """The environment for a CPU rank, which then takes far fewer page faults. It is read only at the start."""
+    tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])  # The last one wins.
+    return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
+
+
+def tune_allocator(device: torch.device, ranks: int, frugal: bool) -> None:
+    """By default the kernel takes back and clears the same pages in every micro-batch, and the heap still has holes."""
+    if _GLIBC is None or device.type != "cpu":
+        return
+    if frugal:  # Every large tensor goes back at once.
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE)
+    elif ranks == 1:  # Nothing goes back. With several ranks, the holes then grow by gigabytes.
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def release_freed_memory() -> None:
+    """For when what comes next has other sizes, and could not use it."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from dstts.train.batches import Work
+from dstts.train.batches import StepBatch
 from dstts.train.engine.precision import DTYPES
 from dstts.train.job import Job
 from dstts.train.perf.flops import FlopCounter, matmul_rate
@@ -52,15 +52,15 @@ class Speedometer:
         with torch.compiler.set_stance("force_eager"):  # The counter cannot look into compiled code.
             yield self._counter
 
-    def figures(self, work: Work) -> dict[str, float]:
+    def figures(self, batch: StepBatch) -> dict[str, float]:
         """Every rank calls this at the end of a step."""
         job, ranks = self._job, self._job.ranks
         counted, self._counter = (self._counter.useful, self._counter.total) if self._counter else (0, 0), None
         own = (self._data_seconds, ranks.waiting.take(), *counted, peak_memory(ranks.device))
         *sums, peaks = ranks.table(own).unbind(1)
         data, communication, useful, total = (column.sum().item() for column in sums)
-        seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in work.clips)
-        cost = audio + job.recipe.clip_overhead * len(work.clips)
+        seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in batch.clips)
+        cost = audio + job.recipe.clip_overhead * len(batch.clips)
         self._peak_memory = max(self._peak_memory, int(peaks.max()))
         if total:
             self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
@@ -68,7 +68,7 @@ class Speedometer:
             own_rate = matmul_rate(ranks.device, DTYPES[job.precision], budget=min(1.0, seconds / 10))
             self._peak_rate = max(self._peak_rate, ranks.table([own_rate]).sum().item())
         return {
-            "clips": len(work.clips),
+            "clips": len(batch.clips),
             "audio_seconds": audio,
             "step_seconds": seconds,
             "peak_memory_bytes": self._peak_memory,

@@ -36,15 +36,15 @@ class Sampling:
         cls,
         settings: Settings,
         steps: int,
-        dice: Sequence[torch.Generator],
+        generators: Sequence[torch.Generator],
         text_dropout: float,
         guidance_scale: float = 1.0,
     ) -> "Sampling":
-        """`dice` has a generator for each clip."""
+        """There is a generator for each clip."""
         if steps < 2:
             raise UserError(f"the style diffusion cannot sample in {steps} step(s). Use at least 2.")
-        noise = [torch.randn(steps, 2 * settings.style_width, generator=die) for die in dice]
-        rolls = [torch.rand(2 * (steps - 1), generator=die) for die in dice]
+        noise = [torch.randn(steps, 2 * settings.style_width, generator=die) for die in generators]
+        rolls = [torch.rand(2 * (steps - 1), generator=die) for die in generators]
         return cls(torch.stack(noise, dim=1), torch.stack(rolls, dim=1) < text_dropout, guidance_scale)
 
 
@@ -57,12 +57,12 @@ class Denoising:
     text_dropped: Tensor  # (clips,)
 
     @classmethod
-    def draw(cls, settings: Settings, dice: Sequence[torch.Generator], text_dropout: float) -> "Denoising":
-        """`dice` has a generator for each clip."""
+    def draw(cls, settings: Settings, generators: Sequence[torch.Generator], text_dropout: float) -> "Denoising":
+        """There is a generator for each clip."""
         mean, deviation = settings.noise.log_sigma_mean, settings.noise.log_sigma_std
-        sigmas = [(mean + deviation * torch.randn((), generator=die)).exp() for die in dice]
-        noise = [torch.randn(2 * settings.style_width, generator=die) for die in dice]
-        rolls = [torch.rand((), generator=die) for die in dice]
+        sigmas = [(mean + deviation * torch.randn((), generator=die)).exp() for die in generators]
+        noise = [torch.randn(2 * settings.style_width, generator=die) for die in generators]
+        rolls = [torch.rand((), generator=die) for die in generators]
         return cls(torch.stack(sigmas), torch.stack(noise), torch.stack(rolls) < text_dropout)
 
 

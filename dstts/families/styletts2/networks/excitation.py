@@ -23,9 +23,9 @@ class SourceNoise:
     hiss: Tensor  # (clips, samples, HARMONICS), standard normal
 
     @classmethod
-    def draw(cls, settings: Networks, frames: int, dice: Sequence[torch.Generator]) -> "SourceNoise":
+    def draw(cls, settings: Networks, frames: int, generator: Sequence[torch.Generator]) -> "SourceNoise":
         """On the CPU, for this many mel frames, with one generator for each clip."""
-        return cls(torch.stack([torch.randn(frames * settings.mel.hop, HARMONICS, generator=die) for die in dice]))
+        return cls(torch.stack([torch.randn(frames * settings.mel.hop, HARMONICS, generator=die) for die in generator]))
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.spec import partly_padding
 from dstts.families.xtts.networks.rows import Rows
-from dstts.nn.aligner import Utterances
+from dstts.nn.aligner import AlignerBatch
 
 MEMORY = 0.95  # how much of a head's record is left after a step
 
@@ -25,7 +25,9 @@ class Path:
     useful: float  # the share of `astray` that is no padding
 
     @classmethod
-    def of(cls, rows: Rows, utterances: Utterances, occupancy: Tensor, frames_per_code: int, tolerance: int) -> "Path":
+    def of(
+        cls, rows: Rows, utterances: AlignerBatch, occupancy: Tensor, frames_per_code: int, tolerance: int
+    ) -> "Path":
         """`occupancy` is the aligner's, (clips, frames, tokens). Rounding cannot move a soft path by a token."""
         _, frames, tokens = occupancy.shape
         by_code = F.pad(occupancy, (0, 0, 0, -frames % frames_per_code)).unflatten(1, (-1, frames_per_code)).sum(2)

@@ -1,0 +1,34 @@
+"""Starting the ranks of a run, on this machine or on those of a hostfile."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from dstts.run.config import resolve_config
+from dstts.train.cluster.launcher import cluster_command, explained, launch, read_hostfile
+from dstts.train.cluster.watchdog import FAILED, RESUMING
+
+RANK_MODULE = "dstts.run"
+
+
+def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module: str = RANK_MODULE) -> int:
+    """Start the ranks of this machine, and return their exit status."""
+    log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
+    count = ranks or max(1, torch.cuda.device_count())
+    status = launch(module, ["--config", str(path), *overrides], ranks, log)
+    if explained(status):
+        return status
+    if count == 1:  # Otherwise the ranks that are left have said so.
+        print(f"error: rank 0 has died. It was killed, perhaps for lack of memory. {RESUMING}", file=sys.stderr)
+    return FAILED
+
+
+def launch_hosts(path: Path, overrides: Sequence[str], hostfile: Path, port: int) -> NoReturn:
+    """Become DeepSpeed's launcher, so that signals reach it."""
+    hosts = read_hostfile(hostfile)
+    command = cluster_command(hosts, resolve_config(path, overrides).run_dir / "logs" / "hostfile", port, RANK_MODULE)
+    os.execv(command[0], [*command, "--config", str(path), *overrides])
