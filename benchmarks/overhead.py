@@ -22,7 +22,7 @@ os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 import torch
 from torch import Tensor, nn
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.api.spec import Feature, Loss, Recipe
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import torch
 import yaml
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.run.launch import launch_ranks

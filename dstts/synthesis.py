@@ -14,14 +14,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dstts.api.family import Speaker
-from dstts.api.registry import open_speaker
+from dstts.api.bases import located
+from dstts.api.family import MakesMels, Speaker, Vocoder
+from dstts.api.registry import family_named, family_of
 from dstts.audio.files import ENDINGS, AudioFile, write_audio
 from dstts.audio.pacing import join_sentences, most_seconds
 from dstts.errors import UserError, suggest
+from dstts.storage.export import is_run, read_config
 from dstts.storage.tensors import choose_device
 from dstts.text.sentences import split_sentences
 
+GRIFFIN_LIM = "griffin-lim"
 LONGEST_TEXT = 300_000  # characters, or some five hours. The audio is held in memory.
 LONGEST_REFERENCE = 600  # seconds. No model listens to more.
 
@@ -157,6 +160,40 @@ def require_speakable(text: str) -> None:
 def _require(name: str, value: object, kind: Any, described: str) -> None:
     if not isinstance(value, os.PathLike | str if kind is Place else kind):
         raise UserError(f"`{name}` must be {described}, not {type(value).__name__}.")
+
+
+def open_speaker(model: str, device: torch.device, vocoder: str | None = None) -> Speaker:
+    """`model` and `vocoder` are anything that `model.base` can name."""
+    if is_run(Path(located(model))):
+        read_config(Path(model))  # It says how to export a run.
+    if (name := family_of(model)) is None:
+        raise UserError(f"{model} is neither a dstts export nor the published weights of a model that dstts knows.")
+    family = family_named(name)
+    if family.speaker is None and family.vocoder:
+        raise UserError("this is a vocoder, which reads no text. Give a Tacotron as the model, and this as --vocoder.")
+    if family.speaker is None:
+        raise UserError(f"the family {name} does not speak through dstts.")
+    speaker = family.speaker(family.bases.open(model), device)
+    if vocoder is not None:
+        if not isinstance(speaker, MakesMels):
+            raise UserError(f"only a model that makes mels takes a vocoder, and {model} is of the family {name}.")
+        if vocoder != GRIFFIN_LIM:
+            speaker.use_vocoder(_open_vocoder(vocoder, device))
+    return speaker
+
+
+def _open_vocoder(vocoder: str, device: torch.device) -> Vocoder:
+    findable = vocoder and (Path(vocoder).exists() or vocoder.count("/") == 1)
+    name = family_of(vocoder) if findable else None
+    family = family_named(name) if name else None
+    if family is None or family.vocoder is None:
+        found = (
+            f"{vocoder} is a model of the family {name}, and no vocoder"
+            if name
+            else f"there is no vocoder at '{vocoder}'"
+        )
+        raise UserError(f"{found}. Give a WaveRNN's export, or {GRIFFIN_LIM}.")
+    return family.vocoder(family.bases.open(vocoder), device)
 
 
 def load(

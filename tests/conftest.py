@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from dstts.api.testing import releasing_zero3
 from dstts.tools.export import export_run
 from tests.support import xtts
 
@@ -33,7 +34,7 @@ def dataset(tmp_path_factory):
 def trained_run(tmp_path_factory, dataset):
     """All four phases on 2 ranks under ZeRO-3, with dropout, and every checkpoint kept. Tests only read it."""
     folder = tmp_path_factory.mktemp("trained")
-    path = xtts.write_config(folder, dataset, deepspeed=xtts.releasing_zero3(folder), save={"every": 1, "keep": 99})
+    path = xtts.write_config(folder, dataset, deepspeed=releasing_zero3(folder), save={"every": 1, "keep": 99})
     xtts.train(path, "trial=true", ranks=2)
     return folder / "run"
 

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import dstts
+from dstts.api.plain_loop import computed, plain_loop
+from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.families.xtts.networks.attention import Packing
 from dstts.tools.export import export_run
 from dstts.train.batches import to_device
@@ -14,7 +16,6 @@ from dstts.train.perf.flops import FlopCounter
 from dstts.train.sampler import draw
 from tests.support import kokoro, styletts2, tacotrons, xtts
 from tests.support.commands import deepspeed
-from tests.support.plain_loop import computed, plain_loop
 from tests.support.results import values
 
 pytestmark = pytest.mark.gpu
@@ -35,7 +36,7 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
     def flops(attention_dropout):
         model = {"attention_dropout": attention_dropout}
         phases = [{"name": "pretrain", "freeze": ["vocoder", "aligner"]}]
-        _, recipe, _ = xtts.recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
+        _, recipe, _ = recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
         phase, modules = recipe.phases[0], {name: recipe.components[name].build() for name in ("codec", "gpt")}
         draws, shared = draw(range(5), seed=0, step=1)
         plan = phase.plan(draws, shared, {name: computed(each, modules) for name, each in phase.features.items()})
@@ -60,7 +61,7 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
 )
 def test_all_phases_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage, precision, tolerance):
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=stage, precision=precision)
-    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    expected, _, _ = plain_loop(*recipe_of(path))
     output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, "batch.micro_seconds=2", env={})
 
     assert "cuda rank" in output
@@ -75,7 +76,7 @@ def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage
     path = styletts2.write_config(
         tmp_path, dataset, **styletts2.comparable(model), deepspeed=stage, precision=precision
     )
-    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    expected, _, _ = plain_loop(*recipe_of(path))
     output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
 
     assert "cuda rank" in output
@@ -89,9 +90,9 @@ def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage
 def test_the_tacotrons_and_wavernn_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage):
     for family in tacotrons.FAMILIES:
         model = {"dropout": 0} | ({"mels_from": str(tmp_path / "tacotron2/voice")} if family == "wavernn" else {})
-        keys = {"deepspeed": xtts.releasing_zero3(tmp_path) if stage == "zero3" else stage, "model": model}
+        keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage, "model": model}
         path = tacotrons.write_config(tmp_path / family, dataset, family, optimizers={family: {"eps": 1e-4}}, **keys)
-        expected, _, _ = plain_loop(*xtts.recipe_of(path))
+        expected, _, _ = plain_loop(*recipe_of(path))
         assert "cuda rank" in deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
         assert values(tmp_path / family / "run", "loss") == [pytest.approx(step, rel=0.01) for step in expected]
         export_run(tmp_path / family / "run", tmp_path / family / "voice")
@@ -106,7 +107,7 @@ def test_kokoro_on_gpus_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stag
     optimizers = {name: {"eps": 1e-2} for name in kokoro.COMPONENTS}
     keys = {"model": model, "phases": phases, "optimizers": optimizers, "deepspeed": stage, "precision": precision}
     path = kokoro.write_config(tmp_path, dataset, **keys)
-    expected, _, _ = plain_loop(*xtts.recipe_of(path))
+    expected, _, _ = plain_loop(*recipe_of(path))
     assert "cuda rank" in deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
     assert values(tmp_path / "run", "loss")[0] == pytest.approx(expected[0], rel=tolerance, abs=0.02)
     export_run(tmp_path / "run", tmp_path / "voice")

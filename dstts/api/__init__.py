@@ -1,1 +1,100 @@
-"""What a model family is written against."""
+"""What a model family is written against. docs/adding-a-family.md explains these names.
+
+They are public, as are those of `dstts.api.nn` and `dstts.api.testing`.
+"""
+
+from dstts.api.bases import Bases, Clue, ModelSettings, Published
+from dstts.api.family import (
+    Align,
+    Alignment,
+    Assets,
+    Family,
+    InitOptions,
+    MakesMels,
+    Preparation,
+    Speaker,
+    Utterance,
+    Vocoder,
+)
+from dstts.api.spec import (
+    Component,
+    Draw,
+    Feature,
+    Features,
+    Loss,
+    Modules,
+    OptimizerSpec,
+    ParameterGroup,
+    Phase,
+    Plan,
+    Randomness,
+    Recipe,
+    Rescale,
+    Statistic,
+    Terms,
+    Update,
+    partly_padding,
+    pooled,
+)
+from dstts.audio.files import AudioFile
+from dstts.audio.mels import Mel
+from dstts.config.defaults import Defaults
+from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.config.source import Translation
+from dstts.config.values import Section
+from dstts.data.clips import Clip
+from dstts.data.dataset import Dataset
+from dstts.errors import ConfigError, UserError
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import Folder, Model
+
+__all__ = [
+    "Align",
+    "Alignment",
+    "Assets",
+    "AudioFile",
+    "Bases",
+    "BatchSize",
+    "Checkpoint",
+    "Clip",
+    "Clue",
+    "Component",
+    "Config",
+    "ConfigError",
+    "Dataset",
+    "Defaults",
+    "Draw",
+    "Family",
+    "Feature",
+    "Features",
+    "Folder",
+    "InitOptions",
+    "Loss",
+    "MakesMels",
+    "Mel",
+    "Model",
+    "ModelSettings",
+    "Modules",
+    "OptimizerConfig",
+    "OptimizerSpec",
+    "ParameterGroup",
+    "Phase",
+    "PhaseConfig",
+    "Plan",
+    "Preparation",
+    "Published",
+    "Randomness",
+    "Recipe",
+    "Rescale",
+    "Section",
+    "Speaker",
+    "Statistic",
+    "Terms",
+    "Translation",
+    "Update",
+    "UserError",
+    "Utterance",
+    "Vocoder",
+    "partly_padding",
+    "pooled",
+]

@@ -1,19 +1,137 @@
 """Where a model comes from: `model.preset`, or the path, Hub id or earlier export that `model.base` names."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from dstts.errors import ConfigError, UserError, first_line, suggest
-from dstts.files import read_json
-from dstts.storage import export
+from dstts.config.schema import overlay, validate
+from dstts.config.scripts import Script
+from dstts.config.values import Section
+from dstts.errors import ConfigError, UserError, first_line, some, suggest
+from dstts.storage.export import CONFIG, Model, is_export, is_run
+from dstts.storage.tensors import not_finite
+
+_AT = ("model",)
 
 
-def check_preset(given: Mapping[str, Any], presets: Collection[str]) -> None:
-    preset = given.get("preset")
-    if preset is not None and (not isinstance(preset, str) or preset not in presets):
-        raise ConfigError(("model", "preset"), f"unknown preset '{preset}'. {suggest(str(preset), presets)}")
+class ModelSettings(Section):
+    """A family's `model` section derives from this."""
+
+    base: str | None = None
+    preset: str | None = None
+
+    def lasting(self) -> dict[str, Any]:
+        """Without what belongs to one run: an export keeps these, and hands them on as a base."""
+        return self.model_dump(mode="json", exclude={"base", "preset"})
+
+
+S = TypeVar("S", bound=ModelSettings)
+
+
+@dataclass(frozen=True)
+class Clue:
+    """One file of a model whose family is not known yet."""
+
+    path: Path
+    text: str = ""  # of a config
+    tensors: Sequence[str] = ()  # the names in a file of weights
+    script: Script | None = None
+
+    def has_tensor(self, *starts: str) -> bool:
+        return any(name.startswith(starts) for name in self.tensors)
+
+
+@dataclass(frozen=True)
+class Published:
+    """The form in which a model's makers publish it."""
+
+    read: Callable[[Path], Model]  # from a file or a folder, under the names of the family's exports
+    hub_files: Sequence[str]  # the patterns to download
+    recognises: Callable[[Clue], bool] = lambda clue: False
+
+
+@dataclass(frozen=True)
+class Bases(Generic[S]):
+    """What a family's runs can start from. A base is only ever read."""
+
+    family: str
+    schema: type[S]
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    sizes: Sequence[str] = ()  # the dotted keys or sections that a base's weights fix
+    published: Published | None = None  # None: only exports serve as bases
+
+    def read(self, base: str) -> Model:
+        """Quick, since tensors are mapped and not looked at."""
+        path = local(base, [CONFIG])
+        if is_export(path):
+            model = Model.open(local(base, ["*"]))
+            if (family := model.config["family"]) != self.family:
+                raise UserError(f"{model.source} is a model of the family {family}, not {self.family}.")
+            return model
+        if is_run(path):
+            raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
+        if self.published is None:
+            raise UserError(f"{base} is not a dstts export.")
+        return self.published.read(local(base, self.published.hub_files))
+
+    def open(self, base: str) -> Model:
+        """`read`, with a look at every weight. A subclass adds its own checks here."""
+        model = self.read(base)
+        if broken := not_finite(model.weights):
+            raise UserError(f"{model.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
+        return model
+
+    def settings_of(self, model: Model) -> S:
+        return validate(self.schema, model.config["model"], (str(model.source), "model"))
+
+    def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
+        """The user's `model` section over that of the preset or the base. `resumed` is the checkpoint's."""
+        origin = self.origin(given)
+        if not origin.base:
+            return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
+        if resumed and outlived(origin.base, resumed):
+            theirs, location, source = self.schema.model_validate(resumed), resumed["base"], "the base"
+        else:
+            with blaming("base"):
+                model = self.open(location := located(origin.base))
+                theirs, source = self.settings_of(model), str(model.source)
+        ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
+        for key in self.sizes:
+            require_same_sizes(tuple(key.split(".")), theirs.model_dump(), ours.model_dump(), source)
+        return ours
+
+    def origin(self, given: Mapping[str, Any]) -> ModelSettings:
+        origin = validate(ModelSettings, {key: given.get(key) for key in ModelSettings.model_fields}, _AT)
+        if origin.preset is not None and origin.preset not in self.presets:
+            raise ConfigError(
+                (*_AT, "preset"), f"unknown preset '{origin.preset}'. {suggest(origin.preset, self.presets)}"
+            )
+        if bool(origin.base) == bool(origin.preset):
+            presets = ", ".join(self.presets)
+            raise ConfigError(_AT, f"give either `base` (a model to fine-tune) or `preset` ({presets}).")
+        return origin
+
+
+def require_same_sizes(key: tuple[str, ...], theirs: Mapping[str, Any], ours: Mapping[str, Any], source: str) -> None:
+    """At one key of two `model` sections, and under it."""
+    fixed, wanted = (reduce(lambda section, name: section[name], key, tree) for tree in (theirs, ours))
+    if isinstance(fixed, Mapping) and isinstance(wanted, Mapping):
+        for name in fixed:
+            require_same_sizes((*key, name), theirs, ours, source)
+    elif fixed != wanted:
+        raise ConfigError((*_AT, *key), f"{source} has {fixed}, and its weights depend on that.")
+
+
+@contextmanager
+def blaming(*key: str) -> Iterator[None]:
+    """An error inside is one of this key of `model`."""
+    try:
+        yield
+    except UserError as error:
+        raise ConfigError((*_AT, *key), str(error)) from error
 
 
 def outlived(base: str | None, resumed: Mapping[str, Any]) -> bool:
@@ -24,35 +142,25 @@ def outlived(base: str | None, resumed: Mapping[str, Any]) -> bool:
 def located(base: str) -> str:
     """An absolute path, or a Hub id."""
     path = Path(base).expanduser()
-    is_path = path.exists() or path.suffix in (".pth", ".onnx") or len(path.parts) != 2
+    is_path = path.exists() or path.suffix in (".pth", ".pyt", ".tar", ".onnx") or len(path.parts) != 2
     return str(path.absolute()) if is_path else base
 
 
-def local_base(location: str, hub_files: Sequence[str]) -> Path:
+def local(base: str, hub_files: Sequence[str]) -> Path:
     """The path itself, or a download of the Hub model's files that match these patterns."""
-    if (path := Path(location)).exists():
+    if (path := Path(located(base))).exists():
         return path
     if path.is_absolute():
-        raise UserError(f"there is nothing at {location}.")
-    return _downloaded(location, tuple(hub_files))
+        raise UserError(f"there is nothing at {path}.")
+    return _downloaded(base, tuple(hub_files))
 
 
 @cache  # A base is opened many times, and each would ask the Hub again.
-def _downloaded(location: str, hub_files: tuple[str, ...]) -> Path:
+def _downloaded(name: str, hub_files: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(location, allow_patterns=list(hub_files)))
+        return Path(snapshot_download(name, allow_patterns=list(hub_files)))
     except (OSError, ValueError) as error:
         cause = first_line(error)
-        raise UserError(f"'{location}' is neither a path here nor a model that the Hub serves ({cause})") from error
-
-
-def export_at(path: Path) -> export.Export | None:
-    """None if it is not of our making."""
-    config = path / export.CONFIG
-    if config.is_file() and read_json(config).get("format") == export.FORMAT:
-        return export.Export.open(path)
-    if export.is_run(path):
-        raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
-    return None
+        raise UserError(f"'{name}' is neither a path here nor a model that the Hub serves ({cause})") from error

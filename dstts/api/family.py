@@ -1,15 +1,15 @@
-"""The model families. Each is a folder whose `FAMILY` is a `Family`, and a name in `NAMES`."""
+"""What a model family gives dstts. docs/adding-a-family.md is the guide."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 
+from dstts.api.bases import Bases
 from dstts.api.spec import Recipe
 from dstts.audio.files import AudioFile
 from dstts.audio.mels import Mel
@@ -17,15 +17,24 @@ from dstts.config.defaults import Defaults
 from dstts.config.schema import Config
 from dstts.config.source import Translation
 from dstts.data.clips import Clip
-from dstts.data.dataset import Dataset, Objection
-from dstts.errors import ConfigError, UserError, suggest
-from dstts.nn.aligner import Alignment
+from dstts.data.dataset import Dataset
+from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Export, ExportContent, Folder
-
-NAMES = ("xtts", "styletts2", "kokoro", "tacotron2", "tacotron", "wavernn")
+from dstts.storage.export import Folder, Model
 
 Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What a family makes of a run's clips before step 1."""
+
+    sample_rate: int  # Recordings below it get a warning.
+    assets: Assets = field(default_factory=dict)  # stored in every checkpoint
+    rejection_reason: Callable[[Clip], str | None] = lambda clip: None  # why the model cannot train on a clip
+    notes: Sequence[str] = ()  # what the user should know
+    limits: Mapping[str, str] = field(default_factory=dict)  # for `dstts check`, such as "length": "0.3 to 28.0 s"
+    unknown_characters: Callable[[Clip], Sequence[str]] = lambda clip: ()  # those that have no token
 
 
 class Utterance(NamedTuple):
@@ -76,6 +85,18 @@ class Vocoder(Protocol):
         """From (frames, bands), as natural logarithms of magnitudes, to audio on the CPU."""
 
 
+@runtime_checkable
+class MakesMels(Protocol):
+    """A `Speaker` that takes a trained vocoder."""
+
+    def use_vocoder(self, vocoder: Vocoder) -> None: ...
+
+
+class Alignment(NamedTuple):
+    attention: Tensor  # (frames, tokens), by the sound alone
+    mismatch: float  # per frame, the likelihood by chance over that by the text. At 1 the text explains nothing.
+
+
 Align = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
 
 
@@ -84,13 +105,10 @@ class InitOptions:
     """What `dstts init` was told."""
 
     base: str | None
-    data: Path
+    data: Sequence[Path]
     language: str
     run_dir: Path
-    all_phases: bool
-    lora: bool | None  # None: as the family sees fit
-    reading: Mapping[str, str] = field(default_factory=dict)  # the dataset's keys, such as `format` and `columns`
-    more_data: tuple[Path, ...] = ()
+    reading: Mapping[str, str] = field(default_factory=dict)  # the datasets' keys, such as `format` and `columns`
     language_is_assumed: bool = False  # Neither the user nor the data has named it.
 
     @property
@@ -100,8 +118,7 @@ class InitOptions:
     @property
     def datasets(self) -> list[Any]:
         """As a config lists them."""
-        paths = map(str, (self.data, *self.more_data))
-        return [{"path": path, **self.reading} if self.reading else path for path in paths]
+        return [{"path": path, **self.reading} if self.reading else path for path in map(str, self.data)]
 
     def required_base(self) -> str:
         if not self.base:
@@ -112,7 +129,7 @@ class InitOptions:
 
     def data_and_folder(self, on_language: str = "") -> list[str]:
         """Those lines of a config. `on_language` is a comment."""
-        dataset = self.datasets if self.more_data else self.datasets[0]
+        dataset = self.datasets if len(self.data) > 1 else self.datasets[0]
         language = f'  language: "{self.language}"' + (on_language and f"  # {on_language}")
         return ["data:", f"  train: {quoted(dataset)}", language, f"run_dir: {quoted(str(self.run_dir))}"]
 
@@ -123,47 +140,35 @@ def quoted(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What a model can be trained on. `Family.objection` enforces it."""
-
-    sample_rate: int  # Recordings below it get a warning.
-    described: Mapping[str, str]  # for the user, such as "length": "0.3 to 28.0 s"
-    unknown: Callable[[Clip], Sequence[str]]  # the characters of a clip that have no token
-
-
-@dataclass(frozen=True)
 class Family:
-    # (the user's config, the `model` section of the checkpoint that it resumes)
-    defaults: Callable[[Config, Mapping[str, Any] | None], Defaults]
-    # Raises for a completed config that cannot work.
-    check: Callable[[Config], None]
-    # (config, the training clips, the assets of the checkpoint that it resumes). Runs on one rank.
-    assets: Callable[[Config, Sequence[Clip], Assets], Assets]
-    # (config, the training clips, the assets of another run whose weights this one starts from)
-    assets_for_new_clips: Callable[[Config, Sequence[Clip], Assets], Assets]
-    # What the user should know before step 1.
-    notes: Callable[[Config, Assets], list[str]]
-    objection: Callable[[Config, Assets], Objection]
-    limits: Callable[[Config, Assets], Limits]
+    """Where a model comes from, four functions that train it, and the abilities that it may have besides."""
+
+    bases: Bases[Any]
+    # (the user's config, its `model` as `bases` has completed it)
+    defaults: Callable[[Config, Any], Defaults]
+    # (config, the training clips, stored assets, whether they are this run's or those of `start_from`). On one rank.
+    prepare: Callable[[Config, Sequence[Clip], Assets, bool], Preparation]
     recipe: Callable[[Config, Assets, Dataset], Recipe]
-    export: Callable[[Checkpoint], ExportContent]
-    # By name: (an export, the languages to store under other tags) -> another tool's folder
-    foreign_formats: Mapping[str, Callable[[ExportContent, Mapping[str, str]], Folder]]
-    # The text of a first config.
-    starter: Callable[[InitOptions, Sequence[Clip]], str]
-    speaker: Callable[[Export, torch.device], Speaker]
-    # These two may lack `voices` if they clone. The second opens what `model.base` can name.
-    checkpoint_speaker: Callable[[Checkpoint, torch.device], Speaker]
-    base_speaker: Callable[[str, torch.device], Speaker]
+    export: Callable[[Checkpoint], Model]
+
+    speaker: Callable[[Model, torch.device], Speaker] | None = None
+    vocoder: Callable[[Model, torch.device], Vocoder] | None = None
+    # For the evaluations in a run, if `export` is slow. It may lack the voices of a model that clones.
+    quick_export: Callable[[Checkpoint], Model] | None = None
     # The checkpoint's aligner, if it has one.
-    listener: Callable[[Checkpoint], Align | None] = lambda checkpoint: None
-    # A config file's tree, if it is in the format of the family's original.
-    foreign_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
-    # For a family that makes mels: the speaker of an export or a base, with a trained vocoder.
-    paired_speaker: Callable[[str, torch.device, Vocoder], Speaker] | None = None
+    aligner: Callable[[Checkpoint], Align | None] = lambda checkpoint: None
+    # Other tools' formats by name: (the export, **flags)
+    formats: Mapping[str, Callable[..., Folder]] = field(default_factory=dict)
+    # The text that `dstts init` writes: (`InitOptions`, the training clips, **flags)
+    first_config: Callable[..., str] | None = None
+    # A config file's tree in our keys, if it is in the format of the family's original.
+    translate_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
+    flags: Collection[str] = ()  # the options of `dstts init` and `dstts export` that only some families take
+    path_keys: Collection[str] = ()  # the names of its own keys that hold paths, besides `base`
 
-
-def family_named(name: str) -> Family:
-    if name not in NAMES:
-        raise ConfigError(("family",), f"unknown family '{name}'. {suggest(name, NAMES)}")
-    return import_module(f"dstts.families.{name}").FAMILY
+    def own_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that were given, as keyword arguments. Another family's is refused, unless it is turned off."""
+        for name, value in given.items():
+            if value and name not in self.flags:
+                raise UserError(f"--{name.replace('_', '-')} is not for the family {self.bases.family}. Leave it out.")
+        return {name: value for name, value in given.items() if name in self.flags and value is not None}

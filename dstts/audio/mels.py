@@ -1,7 +1,6 @@
 """Mels that one model makes and another turns into sound: how they are measured, and on what scale they are written."""
 
 import math
-import warnings
 from functools import cache
 from typing import Annotated, Literal, Self
 
@@ -9,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field, NegativeFloat, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
-from torchaudio.functional import melscale_fbanks, preemphasis
+from torchaudio.functional import preemphasis
 
+from dstts.audio.spectra import PowerSpectrogram, mel_filters
 from dstts.config.values import Probability, Section
 
 
@@ -48,16 +48,15 @@ class Mel(Section):
     def levels(self, audio: Tensor) -> Tensor:
         """(samples) -> (frames, bands), as natural logarithms."""
         audio = F.pad(preemphasis(audio, self.preemphasis), (0, max(0, self.fft - len(audio))))
-        window = torch.hann_window(self.window, dtype=torch.float64)  # In fp32, quiet bands differ between CPUs.
-        spectrum = torch.stft(audio.double(), self.fft, self.hop, self.window, window, return_complex=True)
-        return (spectrum.abs().float().T @ filters(self)).clamp(min=1e-20).log()
+        power = PowerSpectrogram(self.fft, self.hop, self.window)
+        power.window = torch.hann_window(self.window, dtype=torch.float64)  # In fp32, quiet bands differ between CPUs.
+        return (power(audio).sqrt().float().T @ filters(self)).clamp(min=1e-20).log()
 
 
 @cache
 def filters(mel: Mel) -> Tensor:
     """(bins, bands)"""
-    with warnings.catch_warnings(action="ignore"):  # An empty band is constant, which does no harm.
-        return melscale_fbanks(mel.fft // 2 + 1, mel.lowest, mel.top, mel.bands, mel.sample_rate, "slaney", "slaney")
+    return mel_filters(mel.sample_rate, mel.fft, mel.bands, mel.lowest, mel.top, "slaney", equal_area=True).T
 
 
 class Span(Section):

@@ -1,7 +1,8 @@
 """Spectrograms, and the losses that compare two waveforms through them. All of it runs in fp32."""
 
+import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,32 +12,54 @@ from torchaudio.functional import melscale_fbanks
 class PowerSpectrogram(nn.Module):
     window: Tensor
 
-    def __init__(self, n_fft: int, hop: int, window: int) -> None:
+    def __init__(self, n_fft: int, hop: int, window: int, padding: str = "reflect") -> None:
         super().__init__()
-        self.n_fft, self.hop = n_fft, hop
-        self.register_buffer("window", torch.hann_window(window), persistent=False)
+        self.n_fft, self.hop, self.padding = n_fft, hop, padding
+        self.register_buffer("window", torch.hann_window(window, device="cpu"), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
         """(..., samples) -> (..., bins, frames)"""
-        spectrum = torch.stft(audio.float(), self.n_fft, self.hop, len(self.window), self.window, return_complex=True)
-        return spectrum.real.square() + spectrum.imag.square()
+        rows, window = audio.reshape(-1, audio.shape[-1]).to(self.window.dtype), self.window
+        spectrum = torch.stft(
+            rows, self.n_fft, self.hop, len(window), window, pad_mode=self.padding, return_complex=True
+        )
+        return (spectrum.real.square() + spectrum.imag.square()).reshape(*audio.shape[:-1], *spectrum.shape[1:])
 
 
-class LogMel(nn.Module):
-    """The logarithm of the power in HTK-scaled bands of equal area."""
+class MelSpectrogram(nn.Module):
+    """The power in each band. Models differ in their conventions, which `mel_filters` takes.
+
+    Torchaudio's module would store its filters among the weights, and could not be built on the meta device.
+    """
 
     filters: Tensor
 
-    def __init__(self, rate: int, n_fft: int, hop: int, window: int, bands: int, f_max: float, floor: float) -> None:
+    def __init__(
+        self, rate: int, fft: int, hop: int, window: int, bands: int, padding: str = "reflect", **conventions: Any
+    ) -> None:
         super().__init__()
-        self.power = PowerSpectrogram(n_fft, hop, window)
-        self.floor = floor
-        filters = melscale_fbanks(n_fft // 2 + 1, 0.0, f_max, bands, rate, norm="slaney")
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+        self.power = PowerSpectrogram(fft, hop, window, padding)
+        self.register_buffer("filters", mel_filters(rate, fft, bands, **conventions), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
         """(..., samples) -> (..., bands, frames)"""
-        return (self.filters @ self.power(audio)).clamp(min=self.floor).log()
+        with torch.autocast(audio.device.type, enabled=False):
+            return self.filters @ self.power(audio)
+
+
+def mel_filters(
+    rate: int,
+    fft: int,
+    bands: int,
+    lowest: float = 0,
+    highest: float | None = None,
+    scale: str = "htk",
+    equal_area: bool = False,
+) -> Tensor:
+    """(bands, bins). A short FFT leaves low bands empty. They stay, since published weights count them."""
+    with torch.device("cpu"), warnings.catch_warnings(action="ignore"):
+        norm = "slaney" if equal_area else None
+        return melscale_fbanks(fft // 2 + 1, lowest, highest or rate / 2, bands, rate, norm, scale).T.contiguous()
 
 
 def magnitude(power: Tensor, floor: float) -> Tensor:
@@ -61,8 +84,7 @@ class SpectralDistance(nn.Module):
         self.fft_sizes, self.mel_fft, self.floor = tuple(fft_sizes), mel_fft, floor
         sizes = sorted({*fft_sizes, mel_fft})
         self.powers = nn.ModuleDict({str(size): PowerSpectrogram(size, size // 4, size) for size in sizes})
-        filters = melscale_fbanks(mel_fft // 2 + 1, 0.0, rate / 2, bands, rate)
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+        self.register_buffer("filters", mel_filters(rate, mel_fft, bands), persistent=False)
 
     def forward(self, generated: Tensor, recorded: Tensor) -> Distances:
         """Both are (clips, samples)."""

@@ -25,15 +25,13 @@ def init(
 ) -> None:
     """Write a short config that suits a dataset and a base model."""
     from dstts.api.family import InitOptions
-    from dstts.tools.init import write_starter
+    from dstts.tools.init import write_first_config
 
     options = {"format": kind, "columns": columns, "separator": separator, "encoding": encoding}
     reading = {
         key: str(value) for key, value in (options | {"audio_dir": audio_dir and audio_dir.absolute()}).items() if value
     }
-    first, *more = dict.fromkeys(path.absolute() for path in data)
-    wanted = InitOptions(
-        base, first, language.lower(), Path("checkpoints", out.stem), all_phases, lora, reading, (*more,)
-    )
-    write_starter(family, wanted, out)
+    paths = list(dict.fromkeys(path.absolute() for path in data))
+    wanted = InitOptions(base, paths, language.lower(), Path("checkpoints", out.stem), reading)
+    write_first_config(family, wanted, out, all_phases=all_phases, lora=lora)
     print(f"wrote {out}. Next: dstts train --config {out}")

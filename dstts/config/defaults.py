@@ -1,24 +1,42 @@
 """Completing a user's config with the defaults of a family."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from dstts.config.evaluation import ERROR_RATES, NO_MODEL, SCORES, SIMILARITIES, Evaluate
-from dstts.config.schema import EVERY_COMPONENT, NO_BEST, BatchSize, Config, OptimizerConfig, PhaseConfig, overlay
+from dstts.config.schema import (
+    EVERY_COMPONENT,
+    NO_BEST,
+    AnyPhase,
+    BatchSize,
+    Config,
+    OptimizerConfig,
+    PhaseConfig,
+    overlay,
+    validate,
+)
+from dstts.config.values import Section
 from dstts.errors import ConfigError, Key, suggest
 
 
 @dataclass(frozen=True)
 class Defaults:
-    model: dict[str, Any]  # the whole `model` section, with nothing left out
+    model: Section  # with nothing left out
     batch: BatchSize
     optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
     phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
-    recipe: tuple[Mapping[str, Any], ...]  # the phases of a config that lists none, as it would list them
     best: str  # the held-out loss, or sum of losses, that picks the best checkpoint
+    recipe: tuple[Mapping[str, Any], ...] = ()  # the phases of a config that lists none. Default: each kind once.
     fp32_only: bool = False
     compiles: bool = False
+    check: Callable[[Config], None] = lambda config: None  # raises for a completed config that cannot work
+
+    @property
+    def listed(self) -> list[dict[str, Any]]:
+        """As a config would list them."""
+        return [deepcopy(dict(phase)) for phase in self.recipe] or [{"name": name} for name in self.phases]
 
 
 def complete(config: Config, defaults: Defaults) -> Config:
@@ -27,17 +45,20 @@ def complete(config: Config, defaults: Defaults) -> Config:
         name: default.model_copy(update=_given(config.optimizers[name])) if name in config.optimizers else default
         for name, default in defaults.optimizers.items()
     }
-    listed = config.phases or tuple(map(PhaseConfig.model_validate, defaults.recipe))
+    listed = config.phases or tuple(map(AnyPhase.model_validate, defaults.listed))
     phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
     batch = config.batch.over(defaults.batch)
     save = config.save.model_copy(update={"best": config.save.best or defaults.best})
     _check_best(save.best or NO_BEST, config.evaluate, defaults)
     if config.compile and not defaults.compiles:
         raise ConfigError(("compile",), f"{config.family} has nothing that is compiled. Remove this key.")
-    completed = {"model": defaults.model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
+    model = defaults.model.model_dump(mode="json")
+    completed = {"model": model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
     if defaults.fp32_only and config.precision not in ("auto", "fp32"):
         config = config.with_notes(f"precision is fp32, not {config.precision}: {config.family} trains only in that.")
-    return config.model_copy(update=completed | {"precision": "fp32" if defaults.fp32_only else config.precision})
+    config = config.model_copy(update=completed | {"precision": "fp32" if defaults.fp32_only else config.precision})
+    defaults.check(config)
+    return config
 
 
 def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
@@ -59,20 +80,19 @@ def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
         raise ConfigError(("evaluate", "patience"), "it waits for a new best, so save.best cannot be `none`.")
 
 
-def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseConfig:
+def _complete_phase(phase: AnyPhase, defaults: Defaults, at: Key) -> AnyPhase:
     if phase.name not in defaults.phases:
         raise ConfigError((*at, "name"), f"unknown phase '{phase.name}'. {suggest(phase.name, defaults.phases)}")
     default = defaults.phases[phase.name]
     _check_names(phase.losses, default.losses, (*at, "losses"), f"loss in the {phase.name} phase")
-    if phase.reduction and not default.reduction:
-        raise ConfigError((*at, "reduction"), "only the Tacotrons have a reduction factor. Remove it.")
     for key in ("freeze", "unfreeze"):
         for index, pattern in enumerate(getattr(phase, key)):
             if (component := pattern.split(".")[0]) not in defaults.optimizers:
                 problem = f"unknown component '{component}'. {suggest(component, defaults.optimizers)}"
                 raise ConfigError((*at, key, index), problem)
 
-    given: dict[str, Any] = _given(phase) | {"reduction": phase.reduction or default.reduction}
+    blank = {key for key, value in (phase.model_extra or {}).items() if value is None}
+    given = {key: value for key, value in _given(phase).items() if key not in blank}
     for key in ("lr", "clip_norm"):
         values = given.get(key, {})
         if EVERY_COMPONENT in values:
@@ -82,7 +102,8 @@ def _complete_phase(phase: PhaseConfig, defaults: Defaults, at: Key) -> PhaseCon
         given["schedule"].setdefault("warmup", 0)
     if not (phase.steps or phase.epochs):
         given |= {"steps": default.steps, "epochs": default.epochs}
-    return PhaseConfig.model_validate(overlay(default.model_dump() | {"steps": None, "epochs": None}, given))
+    whole = validate(type(default), overlay(default.model_dump() | {"steps": None, "epochs": None}, given), at)
+    return AnyPhase.model_validate(whole.model_dump())
 
 
 def _given(section: PhaseConfig | OptimizerConfig) -> dict[str, Any]:

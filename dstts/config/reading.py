@@ -1,6 +1,6 @@
 """The checks of a config that need no family, and so no torch. They answer at once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dstts.config.schema import FORMAT_VERSION, Config, validate
@@ -8,9 +8,11 @@ from dstts.config.source import ConfigSource
 from dstts.errors import ConfigError
 
 
-def read_source(path: Path, overrides: Sequence[str]) -> tuple[ConfigSource, list[str]]:
+def read_source(
+    path: Path, overrides: Sequence[str], path_keys: Collection[str] | None = None
+) -> tuple[ConfigSource, list[str]]:
     """The overrides of single phases are returned, not applied, since they may mean the family's own phases."""
-    source = ConfigSource(path)
+    source = ConfigSource(path, path_keys)
     of_phases = [override for override in overrides if override.lower().startswith("phases.")]
     with source.locating_errors():
         for override in overrides:

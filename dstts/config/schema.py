@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
+    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -21,6 +22,7 @@ from dstts.config.values import Names, Place, Probability, Section, Share, short
 from dstts.errors import ConfigError, Key, dotted, suggest
 
 FORMAT_VERSION = 1
+DEFAULT_FAMILY = "xtts"
 EVERY_COMPONENT = "*"
 NO_BEST = "none"
 
@@ -85,6 +87,8 @@ class LossWeight(Section):
 
 
 class PhaseConfig(Section):
+    """The keys of every phase. A family with more derives from this."""
+
     name: str
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
@@ -93,7 +97,6 @@ class PhaseConfig(Section):
     losses: dict[str, Annotated[LossWeight, shorthand_for("weight")]] = {}
     clip_norm: Annotated[dict[str, NonNegativeFloat], shorthand_for(EVERY_COMPONENT)] = {}
     batch: BatchSize = BatchSize()
-    reduction: PositiveInt | None = None  # frames that a decoder makes in one step
     freeze: Names = ()
     unfreeze: Names = ()
 
@@ -104,9 +107,15 @@ class PhaseConfig(Section):
         return self
 
 
+class AnyPhase(PhaseConfig):
+    """A phase of a family that is not known here. Completing the config checks its further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 class Config(Section):
     format_version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
-    family: str = "xtts"
+    family: str = DEFAULT_FAMILY
     model: dict[str, Any] = {}
     data: Data
     run_dir: Place = Path("checkpoints/run")
@@ -124,7 +133,7 @@ class Config(Section):
     trackers: Trackers = Trackers()
     trial: bool = True
     timeouts: Timeouts = Timeouts()
-    phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
+    phases: Annotated[tuple[AnyPhase, ...], Field(min_length=1)] | None = None
     _notes: tuple[str, ...] = PrivateAttr(())
 
     @property
@@ -138,7 +147,7 @@ class Config(Section):
         return copy
 
     @property
-    def phase_list(self) -> tuple[PhaseConfig, ...]:
+    def phase_list(self) -> tuple[AnyPhase, ...]:
         assert self.phases is not None, "the config has not been completed with its family's defaults"
         return self.phases
 

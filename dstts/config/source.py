@@ -1,6 +1,6 @@
 """A YAML file and command-line overrides as one tree that remembers where each key came from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,13 +34,15 @@ class Translation:
 class ConfigSource:
     """Values stay text until the schema reads them, so `no` is a language and `1e-4` is a number."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, path_keys: Collection[str] | None = ()) -> None:
+        """`path_keys` are those of the family. None gives a first look, before that is known."""
+        self._path_keys = path_keys or ()
         self._origins: dict[Key, str] = {(): str(path)}
         self._values = 0
         with reading(path):
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is too large for a config, which may have {MAX_BYTES:,} bytes.")
-        tree = self._parse(plain_yaml(read_text(path)), (), f"{_literal(str(path))}, line {{line}}")
+        tree = self._parse(plain_yaml(read_text(path), path_keys), (), f"{_literal(str(path))}, line {{line}}")
         if not isinstance(tree, dict):
             raise UserError(f"{path} must hold `key: value` lines. See docs/configuration.md for an example.")
         self._origins[()] = str(path)
@@ -109,7 +111,7 @@ class ConfigSource:
         if len(key) > MAX_DEPTH or self._values > MAX_VALUES:
             raise UserError(f"{here}: {_LIMITS}")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _NULL else plain_value(key, node.value)
+            return None if node.tag == _NULL else plain_value(key, node.value, self._path_keys)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, index), origin) for index, item in enumerate(node.value)]
         inherited: dict[str, Any] = {}

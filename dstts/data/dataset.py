@@ -19,8 +19,6 @@ from dstts.errors import UserError
 
 MOST_HELD_OUT = 256
 
-Objection = Callable[[Clip], str | None]  # why a model cannot use a clip
-
 
 @dataclass(frozen=True, eq=False)
 class _Column(Sequence[Any]):
@@ -80,9 +78,10 @@ class Listings:
     def training_clips(self) -> Clips:
         return Clips.joined(listing.clips for listing in self.train)
 
-    def without(self, objection: Objection) -> "Listings":
+    def without(self, rejection_reason: Callable[[Clip], str | None]) -> "Listings":
         def sifted(listing: Listing) -> Listing:
-            return listing.without({n: reason for n, reason in enumerate(map(objection, listing.clips)) if reason})
+            reasons = enumerate(map(rejection_reason, listing.clips))
+            return listing.without({number: reason for number, reason in reasons if reason})
 
         return Listings(list(map(sifted, self.train)), list(map(sifted, self.eval)))
 

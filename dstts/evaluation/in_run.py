@@ -8,7 +8,8 @@ from typing import TypeVar
 import torch
 
 from dstts import files
-from dstts.api.family import Align, Speaker, family_named
+from dstts.api.family import Align, Speaker
+from dstts.api.registry import family_named
 from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
@@ -21,6 +22,7 @@ from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, 
 from dstts.evaluation.scores import in_a_line, sum_up
 from dstts.evaluation.script import Line, write_script
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint
+from dstts.storage.export import Model
 from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.supervision import RankContext
 
@@ -35,6 +37,7 @@ class Evaluator:
         """What is wrong with the `evaluate` section shows here, before step 1."""
         self._config, self._training, self._context, self._writer = config, dataset.training, context, writer
         self._family, self._folder, ranks = family_named(config.family), config.run_dir / FOLDER, context.ranks
+        self._export = self._family.quick_export or self._family.export
         self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
         self._script = ranks.together(partial(self._write_script, dataset))
         self._lines = self._script[ranks.rank :: ranks.size]
@@ -60,14 +63,18 @@ class Evaluator:
             self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
         return scores or {}
 
+    def _speaker(self, model: Model) -> Speaker:
+        assert self._family.speaker is not None
+        return self._family.speaker(model, self._device)
+
     def _score_base(self, judge: Judge) -> None:
         def own_share() -> Exhibits:
             if not self._lines:
                 return {}
             if source := self._config.start_from:
-                speaker = self._family.checkpoint_speaker(find_checkpoint(source)[0], self._device)
+                speaker = self._speaker(self._export(find_checkpoint(source)[0]))
             else:
-                speaker = self._family.base_speaker(self._config.model["base"], self._device)
+                speaker = self._speaker(self._family.bases.read(self._config.model["base"]))
             return self._speak(speaker, judge, None)
 
         self._store(BASE, self._shared(own_share))
@@ -76,8 +83,8 @@ class Evaluator:
         def own_share() -> tuple[Exhibits, Exhibits]:
             if not self._lines:
                 return {}, {}
-            speaker = self._family.checkpoint_speaker(checkpoint, self._device)
-            aligner, recordings = self._family.listener(checkpoint), list(play_back(self._lines))
+            speaker = self._speaker(self._export(checkpoint))
+            aligner, recordings = self._family.aligner(checkpoint), list(play_back(self._lines))
             # The recordings' scores stay the same, but the aligner that pictures them may not.
             self._recorded_takes = self._recorded_takes or judge.takes(recordings)
             return self._speak(speaker, judge, aligner), _exhibits(recordings, self._recorded_takes, aligner)
@@ -111,7 +118,7 @@ class Evaluator:
         ranks, clips = self._context.ranks, self._training
 
         def own_share() -> dict[int, float]:
-            aligner, mismatches = self._family.listener(checkpoint), {}
+            aligner, mismatches = self._family.aligner(checkpoint), {}
             chosen = suspects.sample(len(clips), self._config.evaluate.ranked_clips)
             for index in chosen[ranks.rank :: ranks.size] if aligner else ():
                 assert aligner is not None
@@ -120,7 +127,7 @@ class Evaluator:
             return mismatches
 
         def write() -> None:
-            if self._writer and (aligner := self._family.listener(checkpoint)):
+            if self._writer and (aligner := self._family.aligner(checkpoint)):
                 ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
                 write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, aligner))
 

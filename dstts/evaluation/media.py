@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dstts.api.family import Align
 from dstts.audio.files import resample
-from dstts.audio.spectra import LogMel
+from dstts.audio.spectra import MelSpectrogram
 from dstts.evaluation.performing import Performance
 from dstts.evaluation.records import Media
 
@@ -39,7 +39,11 @@ def _picture(audio: Tensor, rate: int, attention: Tensor | None) -> bytes:
     """The spectrogram up to 8 kHz. Below it the aligner's attention, with the first token at the bottom."""
     from matplotlib import colormaps
 
-    mel = LogMel(16_000, 512, 160, 512, _BANDS, 8000, 1e-9)(resample(audio, rate, 16_000))
+    mel = (
+        MelSpectrogram(16_000, 512, 160, 512, _BANDS, equal_area=True)(resample(audio, rate, 16_000))
+        .clamp(min=1e-9)
+        .log()
+    )
     panels = [((mel - mel.max().clamp(min=0)) / _DEPTH + 1, _BANDS)]
     if attention is not None:
         panels.append((attention.T / attention.max(), _ALIGNMENT_ROWS))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
+from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
 from dstts.errors import describe
@@ -23,7 +24,8 @@ class RunMonitor:
     ) -> None:
         self._config, self._context, self._writer = config, context, writer
         self._resumed_step = step = resumed.manifest.position.step if resumed else 0
-        self._evaluator = Evaluator(config, dataset, context, writer, step) if config.evaluate.speak else None
+        speaks = config.evaluate.speak and family_named(config.family).speaker
+        self._evaluator = Evaluator(config, dataset, context, writer, step) if speaks else None
         self._trackers: Trackers | None = None
         self._history = History()
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchaudio.transforms import MelSpectrogram
 
+from dstts.audio.spectra import MelSpectrogram
 from dstts.errors import UserError, first_line
 from dstts.storage.pickles import read_pickle
 
@@ -34,8 +34,7 @@ class Resemblyzer(nn.Module):
         self.lstm, self.linear = nn.LSTM(_BANDS, _WIDTH, 3, batch_first=True), nn.Linear(_WIDTH, _WIDTH)
         stored = read_pickle(_weights())["model_state"]
         self.load_state_dict({name: stored[name] for name in self.state_dict()})
-        options = {"pad_mode": "constant", "norm": "slaney", "mel_scale": "slaney"}
-        self.mel = MelSpectrogram(RATE, 400, hop_length=_HOP, n_mels=_BANDS, **options)
+        self.mel = MelSpectrogram(RATE, 400, _HOP, 400, _BANDS, padding="constant", scale="slaney", equal_area=True)
 
     @torch.no_grad()
     def forward(self, audio: Tensor) -> Tensor:

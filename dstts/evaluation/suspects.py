@@ -4,11 +4,10 @@ import random
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from dstts.api.family import Align
+from dstts.api.family import Align, Alignment
 from dstts.data.clips import Clip
 from dstts.evaluation.media import make_media
 from dstts.evaluation.records import Media, Ranking, Suspect
-from dstts.nn.aligner import Alignment
 
 SHOWN = 12  # of a run's ranking, with their sound
 

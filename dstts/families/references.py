@@ -13,9 +13,9 @@ from torch import Tensor
 from dstts.api.family import Assets
 from dstts.audio.files import AudioFile
 from dstts.data.clips import Clip
-from dstts.data.dataset import Objection
 from dstts.data.measures import FAINTEST_SWING
 from dstts.errors import UserError
+from dstts.families._old import Objection
 
 FACTS = "facts.json"  # `speakers`, and what else a family wants to keep
 RECORDINGS = "recordings.safetensors"  # "SPEAKER/N" -> 16-bit audio, with speakers by their index in the facts

@@ -9,15 +9,15 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from dstts.api.bases import check_preset, export_at, local_base, outlived
+from dstts.api.bases import local, outlived
 from dstts.api.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
 from dstts.audio.levels import Levelling
 from dstts.audio.mels import Mel
 from dstts.config.schema import Config, overlay, validate
 from dstts.config.values import Probability, Section
 from dstts.errors import ConfigError, UserError, some
+from dstts.families._old import Export, check_preset, export_at
 from dstts.nn.batch_norm import advance_norms
-from dstts.storage import export as exported
 from dstts.storage.tensors import not_finite
 
 MOMENTS = "moments"  # the `Statistic` of the batch norms
@@ -83,13 +83,13 @@ class Origins(Generic[S]):
     read_original: Callable[[Path], Base]
 
     def open(self, location: str) -> Base:
-        path = local_base(location, HUB_FILES)
+        path = local(location, HUB_FILES)
         base = self.of_export(export) if (export := export_at(path)) else self.read_original(path)
         if broken := not_finite(base.tensors):
             raise UserError(f"{base.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
         return base
 
-    def of_export(self, export: exported.Export) -> Base:
+    def of_export(self, export: Export) -> Base:
         if (family := export.config["family"]) != self.family:
             raise UserError(f"{export.folder} is a model of the family {family}, not {self.family}.")
         return Base(export.folder, export.config["model"], export.weights(), export.config)

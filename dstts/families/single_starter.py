@@ -16,9 +16,9 @@ _FEWEST_STEPS = 100
 
 
 def opening(family: str, options: InitOptions, clips: Sequence[Clip]) -> list[str]:
-    if options.lora:
+    if vars(options)["lora"]:
         raise UserError(f"--lora is for XTTS. {family} is trained whole.")
-    if options.all_phases:
+    if vars(options)["all_phases"]:
         raise UserError(f"--all-phases adds adversarial phases, and {family} has none. Leave it out.")
     return [f"# {len(clips)} clips, {sum(clip.audio.seconds for clip in clips) / 60:.1f} minutes.", f"family: {family}"]
 

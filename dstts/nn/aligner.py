@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.api.family import Alignment
 from dstts.api.spec import partly_padding
 
 _IMPOSSIBLE = -1e4  # Not -inf, which gives CTC NaN gradients.
@@ -61,11 +61,6 @@ def occupancy(scores: Tensor, batch: AlignerBatch) -> Tensor:
         attention = _with_prior(scores.detach(), batch).requires_grad_()
         (gradient,) = torch.autograd.grad(_all_paths(attention, batch), attention)
     return (attention.detach().softmax(-1) - gradient).clamp(min=0) * _real(batch.mels, batch.sizes[1])[..., None]
-
-
-class Alignment(NamedTuple):
-    attention: Tensor  # (frames, tokens), by the sound alone
-    mismatch: float  # per frame, the likelihood by chance over that by the text. At 1 the text explains nothing.
 
 
 @torch.no_grad()

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from monotonic_alignment_search.core import maximum_path_c
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
 from dstts.errors import UserError
 
@@ -15,7 +14,7 @@ def monotonic_path(scores: Tensor, token_counts: tuple[int, ...], frame_counts: 
     Scores and path are (clips, tokens, frames). The path is fp32: 1 on it, and 0 elsewhere and in the padding.
     The search runs on the host.
     """
-    if scores.is_meta or is_fake(scores):
+    if scores.untyped_storage().device.type == "meta":  # It has no values, as in `dstts plan`.
         return torch.zeros_like(scores, dtype=torch.float32)
     # The compiled search checks no bounds.
     for _, tokens, frames in zip(range(len(scores)), token_counts, frame_counts, strict=True):

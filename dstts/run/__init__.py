@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import diverting
 from dstts.errors import UserError
@@ -67,7 +67,7 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
             checkpoint, notes = ranks.together(partial(resuming.weights_only, source, recipe))
             for note in notes:
                 context.console.warn(note)
-        ranks.together(partial(describe_data, config, assets, dataset, context.console, writer))
+        ranks.together(partial(describe_data, config, dataset, context.console, writer))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
@@ -133,10 +133,16 @@ def _apart_from_paths(config: Config) -> dict[str, Any]:
         "start_from": True,
         "data": {"train", "eval", "cache"},
     }
-    paths["model"] = {"base", "mels_from"}
+    paths["model"] = True
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
+    tree["model"] = _without(config.model, {"base", *family_named(config.family).path_keys})
     return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}
+
+
+def _without(section: dict[str, Any], paths: set[str]) -> dict[str, Any]:
+    inner = {key: _without(value, paths) for key, value in section.items() if isinstance(value, dict)}
+    return {key: value for key, value in section.items() if key not in paths} | inner
 
 
 def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import NAMES, family_named
-from dstts.api.registry import family_of
+from dstts.api.registry import family_named, family_names, family_of
 from dstts.config.defaults import Defaults, complete
+from dstts.config.evaluation import SCORES
 from dstts.config.reading import check_version, read_source
 from dstts.config.relocation import Relocation
-from dstts.config.schema import Config, validate
+from dstts.config.schema import DEFAULT_FAMILY, Config, validate
 from dstts.config.source import ConfigSource
 from dstts.data.readers import require_dataset
 from dstts.errors import ConfigError, UserError
@@ -22,14 +21,14 @@ from dstts.train.engine import ds_config
 
 
 def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:
-    source, of_phases = read_source(path, overrides)
+    source, of_phases = read_source(path, overrides, _path_keys(read_source(path, overrides)[0]))
     with source.locating_errors():
         notes = _translate(source)
         check_version(source.tree.get("format_version"))
         stored = _follow_run(source, path)
         defaults = _family_defaults(validate(Config, source.tree), stored)
         if of_phases and source.tree.get("phases") is None:  # Then they mean the family's own phases.
-            source.tree["phases"] = list(deepcopy(defaults.recipe))
+            source.tree["phases"] = defaults.listed
         for override in of_phases:
             source.override(override)
 
@@ -37,16 +36,29 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
         if ds_config.read(config.deepspeed)["zero_optimization"]["stage"] == 3 and config.compile:
             raise ConfigError(("compile",), "ZeRO-3 gathers weights inside what would be compiled. Use zero2.")
-        family_named(config.family).check(config)
+        if config.save.best in SCORES and family_named(config.family).speaker is None:
+            problem = f"{config.family} says no sentences, so it has no scores. Use `{defaults.best}`."
+            raise ConfigError(("save", "best"), problem)
         if needs_data:
             _require_datasets(config)
     return config.with_notes(*notes)
 
 
+def _possible_families(source: ConfigSource) -> list[str]:
+    """A config with keys that are not ours may be that of any family's original."""
+    if source.tree.keys() - Config.model_fields.keys():
+        return family_names()
+    return [name for name in family_names() if name == source.tree.get("family", DEFAULT_FAMILY)]
+
+
+def _path_keys(first_look: ConfigSource) -> list[str]:
+    return [key for name in _possible_families(first_look) for key in family_named(name).path_keys]
+
+
 def _translate(source: ConfigSource) -> tuple[str, ...]:
     """If the file is the config of a family's original, turn it into one of ours."""
-    for name in NAMES if source.tree.keys() - Config.model_fields.keys() else ():
-        if translation := family_named(name).foreign_config(source.tree):
+    for name in _possible_families(source):
+        if translation := family_named(name).translate_config(source.tree):
             source.adopt(translation)
             return translation.notes
     return ()
@@ -79,10 +91,11 @@ def _follow_run(source: ConfigSource, path: Path) -> dict[str, Any]:
 
 
 def _family_defaults(config: Config, stored: Mapping[str, Any]) -> Defaults:
-    if (family := stored.get("family", config.family)) != config.family and config.family in NAMES:
+    if (family := stored.get("family", config.family)) != config.family and config.family in family_names():
         raise ConfigError(("run_dir",), f"{config.run_dir} holds a run of the family {family}. Choose another folder.")
+    own = family_named(config.family)
     try:
-        return family_named(config.family).defaults(config, stored.get("model"))
+        return own.defaults(config, own.bases.settings(config.model, stored.get("model")))
     except ConfigError as error:
         if error.key == ("model", "base") and (other := _other_family(config)):
             problem = f"it is a model of the family {other}, not {config.family}. Write `family: {other}`."

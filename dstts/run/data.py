@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from dstts import files
-from dstts.api.family import Assets, Limits, family_named
+from dstts.api.family import Assets, Preparation
+from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.cache import cache_root
@@ -22,16 +23,20 @@ def read_data(
     config: Config, checkpoint: Checkpoint | None, console: Console | None = None
 ) -> tuple[Assets, Dataset, Corpus]:
     listings = _read(config, console).require_enough(config.data.max_rejected)
-    assets, limits, listings = _fit_to_model(config, checkpoint, listings)
+    prepared, listings = _fit_to_model(config, checkpoint, listings)
     dataset = make_dataset(listings, config.data)
-    findings = examine(dataset.clips, limits.sample_rate)
+    findings = examine(dataset.clips, prepared.sample_rate)
     warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
     warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
     readings = [line for listing in listings for line in reading_of(listing)]
-    return assets, replace(dataset, readings=tuple(readings), warnings=tuple(warnings)), dataset.corpus()
+    return (
+        prepared.assets,
+        replace(dataset, readings=tuple(readings), warnings=(*warnings, *prepared.notes)),
+        dataset.corpus(),
+    )
 
 
-def describe_data(config: Config, assets: Assets, dataset: Dataset, console: Console, writer: bool) -> None:
+def describe_data(config: Config, dataset: Dataset, console: Console, writer: bool) -> None:
     for line in dataset.readings:
         console.say(line)
     minutes = dataset.training.seconds().sum() / 60
@@ -45,7 +50,7 @@ def describe_data(config: Config, assets: Assets, dataset: Dataset, console: Con
         console.warn(f"{lost}, all listed in {report}. {rejected[0]}")
         if writer:
             files.write_bytes(report, "".join(f"{row}\n" for row in rejected).encode(errors="replace"))
-    for warning in (*config.notes, *dataset.warnings, *family_named(config.family).notes(config, assets)):
+    for warning in (*config.notes, *dataset.warnings):
         console.warn(warning)
 
 
@@ -54,8 +59,8 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     read = _read(config, console)
     if not read.training_clips:
         return Report(list(read), read.training_clips, [])
-    assets, limits, listings = _fit_to_model(config, checkpoint, read)
-    warnings, split = [*config.notes, *family_named(config.family).notes(config, assets)], None
+    prepared, listings = _fit_to_model(config, checkpoint, read)
+    warnings, split = [*config.notes, *prepared.notes], None
     try:
         dataset = make_dataset(listings, config.data)
         warnings += dataset.warnings
@@ -63,29 +68,29 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     except UserError as error:
         warnings.append(f"training would not start: {str(error).splitlines()[0]}")
     clips = Clips.joined(listing.clips for listing in listings)
-    unknown = _unknown_characters(read, listings, limits)
-    return Report(list(listings), clips, examine(clips, limits.sample_rate), limits.described, unknown, warnings, split)
+    unknown = _unknown_characters(read, listings, prepared)
+    return Report(
+        list(listings), clips, examine(clips, prepared.sample_rate), prepared.limits, unknown, warnings, split
+    )
 
 
 def _read(config: Config, console: Console | None) -> Listings:
     return read_listings(config.data, cache_root(config), console.progress if console else None)
 
 
-def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Assets, Limits, Listings]:
-    family = family_named(config.family)
-    clips = listings.training_clips
-    assets = family.assets(config, clips, checkpoint.assets() if checkpoint else {})
-    if checkpoint and checkpoint.folder.parent != config.run_dir:  # It is that of `start_from`.
-        assets = family.assets_for_new_clips(config, clips, assets)
-    return assets, family.limits(config, assets), listings.without(family.objection(config, assets))
+def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Preparation, Listings]:
+    """The checkpoint is this run's, or that of `start_from`."""
+    stored, resuming = (checkpoint.assets(), checkpoint.folder.parent == config.run_dir) if checkpoint else ({}, False)
+    prepared = family_named(config.family).prepare(config, listings.training_clips, stored, resuming)
+    return prepared, listings.without(prepared.rejection_reason)
 
 
-def _unknown_characters(read: Listings, kept: Listings, limits: Limits) -> dict[str, list[Rejected]]:
+def _unknown_characters(read: Listings, kept: Listings, prepared: Preparation) -> dict[str, list[Rejected]]:
     """Only the clips that the model refused can have any."""
     rows = defaultdict(list)
     for before, after in zip(read, kept, strict=True):
         refused = before.clips.apart_from(after.clips)
         for index, clip in enumerate(refused):
-            for character in limits.unknown(clip):
+            for character in prepared.unknown_characters(clip):
                 rows[character].append(refused.rejection(index, ""))
     return dict(sorted(rows.items(), key=lambda item: -len(item[1])))

@@ -1,9 +1,9 @@
 """The export format: a movable folder with fp32 weights, `config.json`, and a family's own files."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -24,30 +24,40 @@ def is_run(folder: Path) -> bool:
     )
 
 
+def is_export(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and f'"{FORMAT}"' in files.read_text(folder / CONFIG)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        remedy = "Make one with `dstts export RUN --out DIR`." if is_run(folder) else f"It has no {CONFIG}."
+        raise UserError(f"{folder} is not a dstts export. {remedy}")
+    config = files.read_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION)
+    if missing := [key for key in ("family", "model") if key not in config]:
+        raise UserError(f"{folder / CONFIG} is damaged: it lacks '{missing[0]}'.")
+    return config
+
+
 @dataclass(frozen=True)
-class Export:
-    folder: Path
-    config: dict[str, Any]
+class Model:
+    """What an export holds. A checkpoint and a published model are brought into this form too."""
+
+    config: dict[str, Any]  # JSON, with the settings under "model"
+    weights: Mapping[str, Tensor]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    source: Path = Path("the export")  # to name in messages
+    published: bool = False  # True: it was read from its makers' files
+    notes: Sequence[str] = ()  # what the user should know of how it was read
 
     @classmethod
-    def open(cls, folder: Path) -> "Export":
-        if not (folder / CONFIG).is_file():
-            remedy = "Make one with `dstts export RUN --out DIR`." if is_run(folder) else f"It has no {CONFIG}."
-            raise UserError(f"{folder} is not a dstts export. {remedy}")
-        config = files.read_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION)
-        if missing := [key for key in ("family", "model") if key not in config]:
-            raise UserError(f"{folder / CONFIG} is damaged: it lacks '{missing[0]}'.")
-        return cls(folder, config)
+    def open(cls, folder: Path) -> Self:
+        """The weights are mapped, so this is quick."""
+        return cls(read_config(folder), read_tensors(folder / WEIGHTS), source=folder)
 
-    def weights(self) -> dict[str, Tensor]:
-        return read_tensors(self.folder / WEIGHTS)
-
-
-@dataclass(frozen=True)
-class ExportContent:
-    config: dict[str, Any]
-    weights: dict[str, Tensor]
-    files: dict[str, bytes]
+    def file(self, name: str) -> bytes:
+        """One of `files`, or of the folder that was opened."""
+        with files.reading(path := self.source / name):
+            return self.files[name] if name in self.files else path.read_bytes()
 
     def as_folder(self) -> "Folder":
         config = {"format": FORMAT, "format_version": FORMAT_VERSION} | self.config

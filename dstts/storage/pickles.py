@@ -48,9 +48,13 @@ def _number(kind: Inert, raw: Any) -> Any:
     return np.frombuffer(raw, code).item() if re.fullmatch("[iufb][1248]", code) else None
 
 
+def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=storage.dtype).set_(storage, offset, shape, strides)
+
+
 _HARMLESS: dict[str, Callable[..., Any]] = {
-    "torch._utils._rebuild_tensor": torch._utils._rebuild_tensor,
-    "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *rest: tensor,
     "torch._utils._rebuild_parameter_with_state": lambda tensor, *rest: tensor,
     "torch._tensor._rebuild_from_type_v2": lambda rebuild, kind, arguments, state: rebuild(*arguments),

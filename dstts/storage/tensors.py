@@ -1,6 +1,7 @@
 """Tensors by name: taking them out of a module, putting them back, and storing them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from dstts.errors import UserError, some
 
@@ -61,13 +63,56 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) 
         tensor.copy_(tensors[name])
 
 
+def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
+    """Parameters on the meta device, since drawing them would take seconds.
+
+    Buffers stay real, since filterbanks and rotary frequencies are computed and never stored. Accelerate's helper for
+    this would untie tied weights.
+    """
+
+    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with register_module_parameter_registration_hook(hollow), torch.random.fork_rng(devices=[]):  # type: ignore[arg-type]
+        return build()
+
+
+def in_fp32(module: nn.Module) -> nn.Module:
+    """Transformers builds a model in the precision that its files have."""
+    return module.float() if any(parameter.element_size() < 4 for parameter in module.parameters()) else module
+
+
 def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[str, Tensor], source: str) -> Any:
     """A network for inference around these tensors, after checking every name and shape."""
-    with torch.device("meta"):  # Drawing first weights would take seconds.
-        module = build(settings)
+    module = in_fp32(build_shell(lambda: build(settings)))
     check_tensors(module, weights, source)
-    module.load_state_dict(weights, assign=True)
+    real = {}
+    for name, shell in named_tensors(module).items():
+        tensor = weights[name].to(shell.dtype)
+        real[id(shell)] = nn.Parameter(tensor) if isinstance(shell, nn.Parameter) else tensor
+    # By identity, so that tied weights stay tied.
+    module.load_state_dict(
+        {name: real[id(each)] for name, each in module.state_dict(keep_vars=True).items()}, assign=True
+    )
     return module.eval().requires_grad_(False)
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any, in_dataclasses: bool = True) -> Any:
+    """Through dictionaries, lists, tuples and dataclasses. What holds no changed tensor stays the same object."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        items = {each.name: getattr(value, each.name) for each in fields(value)} if in_dataclasses else {}
+    elif isinstance(value, dict | list | tuple):
+        items = value if isinstance(value, dict) else dict(enumerate(value))  # type: ignore[arg-type]
+    else:
+        return value
+    mapped = {key: map_tensors(change, item, in_dataclasses) for key, item in items.items()}
+    if all(mapped[key] is item for key, item in items.items()):
+        return value
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(mapped.values())
+    return replace(value, **mapped) if is_dataclass(value) and not isinstance(value, type) else mapped
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from dstts.api.family import Speaker
-from dstts.api.registry import open_speaker
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
 from dstts.console import Console
@@ -20,6 +19,7 @@ from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, E
 from dstts.evaluation.scores import TITLES, shown, sum_up
 from dstts.evaluation.script import write_script
 from dstts.storage.tensors import choose_device
+from dstts.synthesis import open_speaker
 from dstts.tables import aligned
 
 MODEL = "model"

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError, dotted, some, suggest
@@ -35,10 +35,11 @@ def export_run(
     if (base := config["model"].get("base")) and out.is_relative_to(Path(base).resolve()):
         raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
     family = family_named(config["family"])
-    if format != NATIVE and format not in family.foreign_formats:
-        raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.foreign_formats])}")
+    if format != NATIVE and format not in family.formats:
+        raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.formats])}")
     if format == NATIVE and language_as:
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
+    flags = family.own_flags({"language_as": language_as or None})
     record = config_path(checkpoint.folder.parent)
     if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
         config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).tree["model"].get("decoding", {})})
@@ -50,6 +51,6 @@ def export_run(
     if broken := not_finite(content.weights):
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
     content = replace(content, config={"family": config["family"], "step": step} | content.config)
-    folder = content.as_folder() if format == NATIVE else family.foreign_formats[format](content, language_as or {})
+    folder = content.as_folder() if format == NATIVE else family.formats[format](content, **flags)
     folder.write(out)
     return checkpoint.manifest.position

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.errors import UserError
@@ -20,7 +20,7 @@ def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) ->
         console.warn(problem)
     # The run may have been moved since.
     config = Config.model_validate(checkpoint.manifest.config | {"run_dir": checkpoint.folder.parent})
-    if (aligner := family_named(config.family).listener(checkpoint)) is None:
+    if (aligner := family_named(config.family).aligner(checkpoint)) is None:
         raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
     clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
     with console.progress("aligning", len(clips)) as bar:

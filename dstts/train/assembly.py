@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.storage.tensors import in_fp32, load_tensors, named_tensors
 from dstts.train.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.engine.part import Part, Replica
@@ -24,7 +24,7 @@ def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Modul
     component = job.recipe.components[name]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(job.config.seed, "init", name))
-        module = component.build()
+        module = in_fp32(component.build())
     if checkpoint and checkpoint.has(name):
         load_tensors(module, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
     elif component.load_pretrained:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from dstts.api.spec import Batch, Features, Phase
 from dstts.config.schema import BatchSize
 from dstts.errors import UserError
+from dstts.storage.tensors import map_tensors
 from dstts.train.job import Job
 from dstts.train.sampler import Assignment, ClipStream, deal, draw
 from dstts.train.schedule import PlannedPhase
@@ -75,19 +76,7 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
         # A copy from memory that is not pinned would wait for all that the GPU has yet to do.
         return (tensor.contiguous().pin_memory() if torch.cuda.is_available() else tensor).to(device, non_blocking=True)
 
-    return batch if device.type == "cpu" else _map_tensors(move, batch)
-
-
-def _map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return change(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{each.name: _map_tensors(change, getattr(value, each.name)) for each in fields(value)})
-    if isinstance(value, dict):
-        return {key: _map_tensors(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))(_map_tensors(change, item) for item in value)
-    return value
+    return batch if device.type == "cpu" else map_tensors(move, batch)
 
 
 def ahead_of_time(items: Iterable[T], device: torch.device) -> Iterator[T]:

@@ -1,16 +1,16 @@
 """What a phase trains of each component, and how large that is. It needs no DeepSpeed, so `dstts plan` shares it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.checkpoint import checkpoint as recompute
 
 from dstts.api.spec import Component, Recipe, Update, matches
 from dstts.errors import UserError
+from dstts.storage.tensors import build_shell
 from dstts.train.engine.optimizer import state_kinds
 from dstts.train.schedule import PlannedPhase
 
@@ -53,16 +53,6 @@ class Size:
     trained: int
     state_kinds: int  # how many numbers the optimizer keeps for each trained one
     sharded: bool
-
-
-def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
-    """Parameters on the meta device. Buffers stay real, since filterbanks and the like are computed from values."""
-
-    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
-        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    with register_module_parameter_registration_hook(hollow), torch.random.fork_rng(devices=[]):  # type: ignore[arg-type]
-        return build()
 
 
 def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:

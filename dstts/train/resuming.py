@@ -16,7 +16,7 @@ from dstts import files
 from dstts.api.spec import Recipe
 from dstts.config.evaluation import SCORES
 from dstts.config.relocation import Relocation
-from dstts.config.schema import Config, PhaseConfig
+from dstts.config.schema import AnyPhase, Config
 from dstts.data.corpus import Corpus
 from dstts.errors import UserError, some
 from dstts.storage.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
@@ -190,7 +190,7 @@ def _with_past_phases(manifest: Manifest, config: Config, corpus: Corpus) -> tup
     position, stream = manifest.position, ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
     phases, listed = plan_phases(config, stream, position), list(config.phase_list)
     for phase in (phase for phase in phases if phase.last_step <= position.step):
-        past = PhaseConfig.model_validate(manifest.config["phases"][phase.index])
+        past = AnyPhase.model_validate(manifest.config["phases"][phase.index])
         if phase.index == len(position.phase_steps) - 1:  # Its length is what tells that it is over.
             steps = phase.config.steps and max(phase.config.steps, phase.steps)
             past = past.model_copy(update={"steps": steps, "epochs": phase.config.epochs})

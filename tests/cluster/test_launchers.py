@@ -9,21 +9,22 @@ import psutil
 import pytest
 
 from dstts import run
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.storage import run_lock
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from dstts.tools.export import export_run
 from tests.support import upstream, xtts
 from tests.support.commands import CHECKOUT, TRAIN, command, started
-from tests.support.plain_loop import plain_loop
 from tests.support.ranks import free_port, run_ranks, wait_until
-from tests.support.results import assert_matches_plain_loop, metrics
+from tests.support.results import metrics
 
 pytestmark = pytest.mark.cluster
 ENDLESS = [{"name": "pretrain", "steps": 100_000}]
 
 
 def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_path, dataset):
-    keys = xtts.COMPARABLE | {"deepspeed": xtts.releasing_zero3(tmp_path), "run_dir": "run"}
+    keys = xtts.COMPARABLE | {"deepspeed": releasing_zero3(tmp_path), "run_dir": "run"}
     path, nodes = xtts.write_config(tmp_path, dataset, **keys), [tmp_path / "a", tmp_path / "b"]
     (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=2\n")
     for overrides, said in [(["phases.4.steps=1"], "3 cpu rank(s) on 2 nodes"), ([], "resuming from")]:
@@ -44,7 +45,7 @@ def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_pa
             assert [each.wait(600) for each in launchers] == [0, 0], (nodes[0] / "output").read_text()
         assert said in (nodes[0] / "output").read_text()
 
-    expected = plain_loop(*xtts.recipe_of(path, f"run_dir={tmp_path / 'plain'}"))
+    expected = plain_loop(*recipe_of(path, f"run_dir={tmp_path / 'plain'}"))
     for node in nodes:
         assert_matches_plain_loop(node / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
         assert export_run(node / "run", node / "voice").step == 11

@@ -10,12 +10,13 @@ import psutil
 import pytest
 
 from dstts import run
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from tests.support import xtts
 from tests.support.commands import CHECKOUT, started
-from tests.support.plain_loop import plain_loop
 from tests.support.ranks import start_ranks, wait_until
-from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, metrics, values
+from tests.support.results import assert_same_checkpoint, metrics, values
 
 pytestmark = pytest.mark.cluster
 
@@ -23,10 +24,10 @@ pytestmark = pytest.mark.cluster
 def test_ranks_and_stage_change_twice_inside_the_adversarial_phase(tmp_path, dataset):
     phases = [*xtts.COMPARABLE["phases"][:3], xtts.steady("slm_adversarial", steps=4)]  # its steps are 8 to 11
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE | {"phases": phases})
-    for ranks, deepspeed, steps in [(2, xtts.releasing_zero3(tmp_path), 1), (3, "zero2", 3), (1, "zero2_offload", 4)]:
+    for ranks, deepspeed, steps in [(2, releasing_zero3(tmp_path), 1), (3, "zero2", 3), (1, "zero2_offload", 4)]:
         output = xtts.train(path, f"deepspeed={deepspeed}", f"phases.3.steps={steps}", ranks=ranks).output
         assert ("resuming from" in output) == (ranks != 2)
-    expected = plain_loop(*xtts.recipe_of(path))
+    expected = plain_loop(*recipe_of(path))
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 

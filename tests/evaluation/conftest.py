@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from dstts.api.testing import releasing_zero3
 from tests.support import xtts
 from tests.support.whisper import write_whisper
 
@@ -20,7 +21,7 @@ def watched(tmp_path_factory, dataset, whisper):
     path = xtts.write_config(
         folder,
         dataset,
-        deepspeed=xtts.releasing_zero3(folder),
+        deepspeed=releasing_zero3(folder),
         save={"every": 1, "keep": 99, "best": "similarity"},
         evaluate={"speak": True, "every": 5, "recogniser": whisper, "sentences": sentences, "voices": str(stranger)},
         trackers={"wandb": {"offline": True, "project": "voices"}, "tensorboard": True},

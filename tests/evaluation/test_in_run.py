@@ -5,6 +5,7 @@ import pytest
 import soundfile
 import torch
 
+from dstts.api.testing import releasing_zero3
 from dstts.config.evaluation import SCORES
 from dstts.evaluation.records import Evaluation, evaluated_steps, read_record
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint, saved_steps
@@ -64,7 +65,7 @@ def test_whatever_fails_beside_the_training_is_shown_and_costs_nothing(tmp_path,
     path = xtts.write_config(
         tmp_path,
         dataset,
-        deepspeed=xtts.releasing_zero3(tmp_path),
+        deepspeed=releasing_zero3(tmp_path),
         phases=[{"name": name, "steps": 2} for name in xtts.PHASES[:2]],
         evaluate={"speak": True, "voices": [str(tmp_path / "short.wav")]},
         trackers={"wandb": {"offline": True}, "tensorboard": True},

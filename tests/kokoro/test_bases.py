@@ -10,7 +10,7 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.audio.files import AudioFile
 from dstts.cli import app
 from dstts.families.kokoro.assets import facts_of

@@ -14,7 +14,7 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.audio.files import resample
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families.kokoro import text

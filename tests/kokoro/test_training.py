@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import dstts
+from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.networks import BUILDERS
 from dstts.storage.checkpoint import Checkpoint
@@ -16,11 +18,9 @@ from dstts.tools.plan import Hardware, make_plan
 from dstts.train.sampler import draw
 from tests.support import kokoro
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed
-from tests.support.results import assert_matches_plain_loop
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.styletts2 import steady
-from tests.support.xtts import recipe_of, releasing_zero3, train
+from tests.support.xtts import train
 
 AT_ONCE = {"start": 0, "warmup": 0}
 GAN = {"adversarial": AT_ONCE, "features": AT_ONCE}

@@ -1,11 +1,12 @@
 import pytest
 import torch
 
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import recipe_of
 from dstts.families.xtts.networks.attention import Packing
 from dstts.nn.dropout import Dropout
 from dstts.train.sampler import draw
 from tests.support import styletts2, tacotrons, xtts
-from tests.support.plain_loop import plain_loop
 
 DRAWS, _ = draw(range(4), seed=0, step=1)
 
@@ -48,4 +49,4 @@ def test_every_family_drops_out_by_default(tmp_path, dataset, family):
         path = tacotrons.write_config(tmp_path, dataset, family, phases=phases)
     else:
         path = {"xtts": xtts, "styletts2": styletts2}[family].write_config(tmp_path, dataset, phases=phases)
-    assert plain_loop(*xtts.recipe_of(path))[0] != plain_loop(*xtts.recipe_of(path, "model.dropout=0"))[0]
+    assert plain_loop(*recipe_of(path))[0] != plain_loop(*recipe_of(path, "model.dropout=0"))[0]

@@ -9,6 +9,7 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
+from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.generation import generate
@@ -52,7 +53,7 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
     path = xtts.write_config(
         tmp_path, tmp_path, data={"eval": str(test_data / "ljspeech32")}, phases=[{"name": "pretrain"}]
     )
-    config, recipe, _ = xtts.recipe_of(path, f"model={{base: {folder}}}")
+    config, recipe, _ = recipe_of(path, f"model={{base: {folder}}}")
     parts = SimpleNamespace()
     for name in ("codec", "gpt", "vocoder", "speaker_encoder"):
         setattr(parts, name, recipe.components[name].build().eval())
@@ -138,7 +139,7 @@ def test_fine_tunes_on_2_ranks_under_zero3_load_and_speak_in_coqui(tmp_path, coq
     before, spoken = open_base(str(base)).weights, []
     for name, (keys, language_as) in runs.items():
         folder, phases = tmp_path / name, [{"name": phase, "steps": 1} for phase in xtts.PHASES[1:]]
-        zero3 = xtts.releasing_zero3(folder)
+        zero3 = releasing_zero3(folder)
         xtts.train(
             xtts.write_config(folder, speech, **keys, phases=phases, deepspeed=zero3, batch={"clips": 2}), ranks=2
         )

@@ -21,7 +21,7 @@ from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.writing import to_coqui
 from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
 from dstts.families.tacotron2.design import DESIGN
-from dstts.storage.export import ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import load_tensors
 from tests.support.tacotrons import mean_losses
 
@@ -97,7 +97,7 @@ def theirs(tmp_path_factory, coqui, test_data):
         (root / job["folder"]).mkdir()
         job["folder"] = str(root / job["folder"])
     content = narrow_model().as_export()
-    to_coqui(ExportContent(content.config | {"step": 1}, content.weights, {}), {}).write(root / "narrow")
+    to_coqui(Model(content.config | {"step": 1}, content.weights, {}), {}).write(root / "narrow")
     (root / "jobs.json").write_text(json.dumps(jobs))
     coqui("tacotron2.py", root / "jobs.json")
     return lambda name: (root / name, torch.load(root / f"{name}.pt"))

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from dstts.api.testing import recipe_of
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained, model_settings
 from dstts.families.styletts2.settings import ARCHITECTURE
@@ -13,7 +14,7 @@ from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from tests.support import styletts2, upstream
 from tests.support.seeded_networks import build, seeded
-from tests.support.xtts import recipe_of, train
+from tests.support.xtts import train
 
 BERT = {"bert": {"layers": 2, "heads": 2}}  # No tensor shows these.
 

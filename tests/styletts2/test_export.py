@@ -10,22 +10,24 @@ import yaml
 from typer.testing import CliRunner
 
 import dstts
+from dstts.api.testing import releasing_zero3
 from dstts.cli import app
 from dstts.errors import UserError
+from dstts.families._old import Export
 from dstts.families.styletts2 import FAMILY
 from dstts.families.styletts2.bases import lasting, load_pretrained, model_settings
 from dstts.families.styletts2.settings import PRESETS, Settings
 from dstts.families.styletts2.upstream.layout import NETWORKS
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.storage.export import Export, ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import named_tensors, under
 from dstts.tools.export import export_run
 from tests.support import styletts2
 from tests.support.results import metrics
 from tests.support.seeded import expectations, layout
 from tests.support.seeded_networks import build, narrow, seeded
-from tests.support.xtts import releasing_zero3, train
+from tests.support.xtts import train
 
 
 def command(*arguments):
@@ -124,7 +126,7 @@ def test_a_size_that_the_originals_code_lacks_is_refused(run, tmp_path):
 
 def content_of(settings, modules, **config):
     weights = {f"{key}.{name}": t for key, module in modules.items() for name, t in named_tensors(module).items()}
-    return ExportContent({"model": lasting(settings), "step": 7} | config, weights, {})
+    return Model({"model": lasting(settings), "step": 7} | config, weights, {})
 
 
 @pytest.mark.parametrize("preset", ["libritts", "ljspeech"])

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from dstts import run
+from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
+from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.errors import UserError
 from dstts.families.styletts2.networks.model import ACOUSTIC, PROSODIC
 from dstts.families.styletts2.settings import Settings
@@ -18,11 +20,10 @@ from dstts.tools.plan import Hardware, make_plan
 from dstts.train.sampler import draw
 from tests.support import styletts2
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed
 from tests.support.ranks import run_ranks
 from tests.support.results import metrics
 from tests.support.toy_run import allow_fp16_on_a_cpu
-from tests.support.xtts import recipe_of, releasing_zero3, train
+from tests.support.xtts import train
 
 
 class Setup:

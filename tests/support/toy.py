@@ -11,7 +11,6 @@ from dstts.data.corpus import Corpus
 
 WIDTH = 7  # so that no tensor divides evenly among 2 or 3 ranks
 CORPUS = Corpus([1 + (7 * clip) % 5 for clip in range(13)], [bytes([clip] * 16) for clip in range(13)], 11, "toy")
-RELEASING = {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 10}
 
 
 class Net(nn.Module):

@@ -12,6 +12,7 @@ import torch
 
 from dstts import run
 from dstts.api.spec import Loss, Phase, Randomness, derive_seed
+from dstts.api.testing import RELEASING
 from dstts.errors import UserError
 from dstts.train import resuming
 from dstts.train.cluster.supervision import supervise
@@ -68,7 +69,7 @@ def _train(config, fault, context):
 
     deepspeed_config = ds_config.read(config.deepspeed)
     if deepspeed_config["zero_optimization"]["stage"] == 3:
-        deepspeed_config["zero_optimization"] |= toy.RELEASING
+        deepspeed_config["zero_optimization"] |= RELEASING
     recipe, precision = toy.recipe(config), config.precision.replace("auto", "fp32")
     if fault and fault.rank == context.ranks.rank:
         phases = (_with(fault, each) if fault.phase in (None, n) else each for n, each in enumerate(recipe.phases))

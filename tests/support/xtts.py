@@ -1,6 +1,5 @@
 """Small XTTS runs on made-up sound."""
 
-import json
 import random
 
 import numpy as np
@@ -8,12 +7,8 @@ import soundfile
 import yaml
 
 from dstts import run
-from dstts.api.family import family_named
 from dstts.config.schema import overlay
-from dstts.run import data
-from dstts.run.config import resolve_config
 from tests.support.ranks import run_ranks
-from tests.support.toy import RELEASING
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
 WORDS = ("red", "green", "blue", "grey", "gold")
@@ -84,18 +79,5 @@ def write_config(folder, dataset, **keys):
     return folder / "run.yaml"
 
 
-def releasing_zero3(folder, **options):
-    """With DeepSpeed's thresholds, a tiny model would never be partitioned, and ZeRO-3's bugs would stay hidden."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "zero3.json").write_text(json.dumps({"zero_optimization": {"stage": 3, **RELEASING, **options}}))
-    return str(folder / "zero3.json")
-
-
 def train(path, *overrides, ranks=1, check=True, main=run.main):
     return run_ranks(ranks, main, ["--config", str(path), *overrides], check=check)
-
-
-def recipe_of(path, *overrides):
-    config = resolve_config(path, overrides)
-    assets, dataset, corpus = data.read_data(config, None)
-    return config, family_named(config.family).recipe(config, assets, dataset), corpus

@@ -16,7 +16,7 @@ from dstts.families.tacotron2.coqui.statistics import read_statistics, statistic
 from dstts.families.tacotron2.design import DESIGN
 from dstts.run.config import resolve_config
 from dstts.tools.export import export_run
-from dstts.tools.init import write_starter
+from dstts.tools.init import write_first_config
 from tests.support import seeded
 
 RECIPE = {
@@ -36,9 +36,7 @@ RECIPE = {
 
 
 def converted(folder, dataset, base, family=None):
-    write_starter(
-        family, InitOptions(base and str(base), dataset, "en", folder / "run", False, False), folder / "run.yaml"
-    )
+    write_first_config(family, InitOptions(base and str(base), [dataset], "en", folder / "run"), folder / "run.yaml")
     return resolve_config(folder / "run.yaml")
 
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.errors import UserError
+from dstts.families._old import Export
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import WEIGHTS
 from dstts.families.seq2seq.batch import Batch, Example
@@ -25,7 +26,7 @@ from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.recipe import Crops, losses
 from dstts.families.wavernn.vocoder import fold
 from dstts.nn.batch_norm import advance_norms, moments_of
-from dstts.storage.export import Export, ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
 from tests.support import seeded
@@ -39,7 +40,7 @@ VOCODER = {"rnn_width": 48, "head_width": 40, "resnet_width": 24, "feature_width
 def as_theirs(folder, family, settings, network, expected, **facts):
     """Our export must have exactly their tensors. These then get the values that theirs had."""
     config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
-    family_named(family).foreign_formats["wavernn"](ExportContent(config, network.state_dict(), {}), {}).write(folder)
+    family_named(family).foreign_formats["wavernn"](Model(config, network.state_dict(), {}), {}).write(folder)
     tensors = torch.load(folder / WEIGHTS)
     assert seeded.layout(tensors) == expected["layout"]
     seeded.fill({name: tensor for name, tensor in tensors.items() if name != "stop_threshold"})
@@ -57,7 +58,7 @@ def assert_same_step(family, settings, network, loss, expected, **facts):
     with torch.no_grad():
         advance_norms(network, moments_of(network))
     config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
-    folder = family_named(family).foreign_formats["wavernn"](ExportContent(config, network.state_dict(), {}), {})
+    folder = family_named(family).foreign_formats["wavernn"](Model(config, network.state_dict(), {}), {})
     tensors = folder.contents[WEIGHTS].args[0]
     assert_agrees(torch.cat([tensors[name] for name in sorted(tensors) if "running" in name]), expected["running"])
 
@@ -154,7 +155,7 @@ def test_what_their_tacotron_cannot_express_is_refused(trained, change, message)
     export = Export.open(trained("tacotron") / "export")
     change(export.config)
     with pytest.raises(UserError, match=message):
-        family_named("tacotron").foreign_formats["wavernn"](ExportContent(export.config, export.weights(), {}), {})
+        family_named("tacotron").foreign_formats["wavernn"](Model(export.config, export.weights(), {}), {})
 
 
 def test_hparams_are_read_and_never_run(tmp_path):

@@ -8,21 +8,21 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
+from dstts.api.plain_loop import computed
+from dstts.api.testing import recipe_of
 from dstts.audio.griffin_lim import GriffinLim
 from dstts.audio.mels import Mel, Scale, Span
 from dstts.cli import app
 from dstts.errors import UserError
+from dstts.families._old import Export
 from dstts.families.wavernn.outputs import Mixture, Output
 from dstts.families.wavernn.vocoder import WaveRnnVocoder, fold, unfold
 from dstts.run.config import resolve_config
-from dstts.storage.export import Export
 from dstts.storage.tensors import named_tensors
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import seeded
-from tests.support.plain_loop import computed
 from tests.support.tacotrons import write_config
-from tests.support.xtts import recipe_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")
 

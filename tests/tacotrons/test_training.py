@@ -8,18 +8,19 @@ import pytest
 import torch
 from torch import nn
 
+from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.errors import UserError
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.train.sampler import draw
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed
-from tests.support.results import assert_matches_plain_loop, metrics
+from tests.support.results import metrics
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.tacotrons import FAMILIES, write_config
-from tests.support.xtts import recipe_of, releasing_zero3, train
+from tests.support.xtts import train
 
 
 def comparable(folder, dataset, family, **keys):

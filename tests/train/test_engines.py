@@ -5,12 +5,13 @@ import shutil
 import pytest
 import torch
 
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import assert_matches_plain_loop
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.train.sampler import ClipStream
 from tests.support import toy
-from tests.support.plain_loop import plain_loop
 from tests.support.ranks import run_ranks
-from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, metrics, values
+from tests.support.results import assert_same_checkpoint, metrics, values
 from tests.support.toy_run import train
 
 

@@ -11,7 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from dstts import run
+from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
+from dstts.api.testing import recipe_of
 from dstts.errors import UserError
 from dstts.families.xtts.networks.attention import Packing
 from dstts.run.config import resolve_config
@@ -24,7 +26,6 @@ from dstts.train.sampler import draw
 from dstts.train.step import Stepper
 from tests.support import xtts
 from tests.support.commands import command
-from tests.support.plain_loop import computed
 from tests.support.ranks import run_ranks
 from tests.support.results import values
 
@@ -33,7 +34,7 @@ GPT_ONLY = {"name": "pretrain", "steps": 3, "freeze": ["vocoder", "aligner"]}
 
 @pytest.mark.parametrize("name", xtts.PHASES)
 def test_the_count_from_the_forward_pass_is_torchs_count_of_both_passes(tmp_path, dataset, name):
-    _, recipe, _ = xtts.recipe_of(xtts.write_config(tmp_path, dataset, phases=[{"name": name}]))
+    _, recipe, _ = recipe_of(xtts.write_config(tmp_path, dataset, phases=[{"name": name}]))
     phase, modules = recipe.phases[0], {name: component.build() for name, component in recipe.components.items()}
     draws, shared = draw(range(4), seed=0, step=1)
     batch = phase.plan(draws, shared, {key: computed(each, modules) for key, each in phase.features.items()}).load(

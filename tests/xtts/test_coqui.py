@@ -17,7 +17,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.files import checksum
 from dstts.run.config import resolve_config
 from dstts.tools.export import export_run
-from dstts.tools.init import write_starter
+from dstts.tools.init import write_first_config
 from tests.support import coqui, xtts
 
 
@@ -182,8 +182,8 @@ def test_a_size_that_coqui_cannot_load_is_refused(tmp_path, trained_run):
 
 @pytest.mark.parametrize("everything", [False, True])
 def test_init_writes_a_short_config_that_resolves(tmp_path, dataset, folder, everything):
-    options = InitOptions(str(folder), dataset, "no", tmp_path / "run", all_phases=everything, lora=everything)
-    write_starter("xtts", options, tmp_path / "run.yaml")
+    options = InitOptions(str(folder), [dataset], "no", tmp_path / "run")
+    write_first_config("xtts", options, tmp_path / "run.yaml", all_phases=everything, lora=everything)
     text, config = (tmp_path / "run.yaml").read_text(), resolve_config(tmp_path / "run.yaml")
 
     assert len(text.splitlines()) < 25
@@ -192,7 +192,7 @@ def test_init_writes_a_short_config_that_resolves(tmp_path, dataset, folder, eve
     assert (config.phases[0].freeze, config.data.language) == (("vocoder", "aligner"), "no")
     assert all(phase.epochs for phase in config.phases)
     with pytest.raises(UserError, match="already exists"):
-        write_starter("xtts", options, tmp_path / "run.yaml")
+        write_first_config("xtts", options, tmp_path / "run.yaml")
 
 
 @pytest.mark.parametrize("phases", ["[{name: joint}]", "[{name: slm_adversarial}]"])

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from dstts.api.plain_loop import computed, plain_loop
+from dstts.api.testing import assert_matches_plain_loop, recipe_of
 from dstts.data import text_memo
 from dstts.data.clip_index import ClipIndex, text_key
 from dstts.families.xtts import text
@@ -17,8 +19,6 @@ from dstts.run import data
 from dstts.run.config import resolve_config
 from dstts.train.sampler import draw
 from tests.support import xtts
-from tests.support.plain_loop import computed, plain_loop
-from tests.support.results import assert_matches_plain_loop
 
 VOCABULARY = learn_tokenizer([("red green red green", "en")], ["en"], 30)
 
@@ -27,7 +27,7 @@ def test_a_speaker_encoder_that_rests_between_two_phases_is_cached_anew_and_matc
     phases = [xtts.steady("pretrain", steps=1, freeze=freeze) for freeze in (["speaker_encoder"], [])] * 2
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE | {"phases": phases})
     xtts.train(path, ranks=2)
-    expected = plain_loop(*xtts.recipe_of(path))
+    expected = plain_loop(*recipe_of(path))
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
     kinds = sorted(path.parent.name.split("-")[0] for path in (tmp_path / "run/cache").glob("*/*.safetensors"))
     assert [kinds.count(kind) for kind in ("tokens", "codes", "speakers")] == [1, 1, 2]
@@ -49,14 +49,14 @@ def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
 ):
     model = {"preset": None, "base": str(exported)} if base else {}
     phases = [{"name": "pretrain", "steps": 1} | keys]
-    (phase,) = xtts.recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))[1].phases
+    (phase,) = recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))[1].phases
     assert ("speakers" in phase.features) == cached
     assert any("speaker_encoder" in update.trains + update.reads for update in phase.updates) == built
 
 
 def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
-    config, recipe, _ = xtts.recipe_of(path)
+    config, recipe, _ = recipe_of(path)
     (phase,), clips = recipe.phases, data.read_data(config, None)[1].clips
     modules = {"codec": recipe.components["codec"].build()}
     features = {name: computed(feature, modules) for name, feature in phase.features.items()}

@@ -3,13 +3,14 @@ from itertools import combinations, pairwise
 import pytest
 import torch
 
+from dstts.api.testing import releasing_zero3
 from dstts.errors import UserError
+from dstts.families._old import Export
 from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
 from dstts.nn.aligner import AlignerBatch, _with_prior, occupancy
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
-from dstts.storage.export import Export
 from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import assert_same_checkpoint, values
@@ -70,7 +71,7 @@ def test_guidance_alone_pulls_the_heads_in_under_zero3_with_recomputation_and_re
         model={"guidance": {"tolerance": 0}},
         phases=[{"name": "pretrain", "steps": 1, "lr": 2e-4, "freeze": ["vocoder"]}, phase],
         batch={"clips": 9},
-        deepspeed=xtts.releasing_zero3(tmp_path),
+        deepspeed=releasing_zero3(tmp_path),
         activation_checkpointing=True,
         save={"every": 4},
     )

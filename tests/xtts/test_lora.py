@@ -7,6 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 import dstts
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
@@ -15,8 +17,6 @@ from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
 from tests.support import xtts
-from tests.support.plain_loop import plain_loop
-from tests.support.results import assert_matches_plain_loop
 
 
 def changed(before, after):
@@ -45,10 +45,10 @@ def test_lora_matches_the_plain_loop_and_stores_little(tmp_path, dataset, export
     keys = xtts.COMPARABLE | {
         "model": {"preset": None, "base": str(exported), "lora": {"rank": 2}, "dropout": 0},
         "phases": [xtts.steady("pretrain"), xtts.steady("pretrain", freeze=["aligner"])],
-        "deepspeed": xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed,
+        "deepspeed": releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed,
     }
     path = xtts.write_config(tmp_path, dataset, **keys, activation_checkpointing=recompute)
-    expected = plain_loop(*xtts.recipe_of(path))
+    expected = plain_loop(*recipe_of(path))
     xtts.train(path, ranks=2)
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 

@@ -6,6 +6,7 @@ import pytest
 import soundfile
 import torch
 
+from dstts.api.testing import recipe_of
 from dstts.audio.files import resample
 from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
@@ -56,7 +57,7 @@ def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_pat
         soundfile.write(tmp_path / f"wavs/{name}.wav", np.arange(seconds * rate) / rate / seconds, rate, "FLOAT")
     (tmp_path / "metadata.csv").write_text("a|one\nb|two\n")
     path = xtts.write_config(tmp_path, tmp_path, phases=[{"name": "pretrain"}])
-    config, recipe, _ = xtts.recipe_of(path, "model={preset: xtts-v2}")
+    config, recipe, _ = recipe_of(path, "model={preset: xtts-v2}")
     settings, codes = Settings.model_validate(config.model), -(-seconds * rate // 1024)
 
     draws, shared = draw([0] * 40, seed=0, step=1)

@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
+from dstts.api.plain_loop import plain_loop
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from tests.support import xtts
-from tests.support.plain_loop import plain_loop
-from tests.support.results import assert_matches_plain_loop, assert_same_checkpoint, timeless_metrics
+from tests.support.results import assert_same_checkpoint, timeless_metrics
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 
 
@@ -18,7 +19,7 @@ def expected(tmp_path_factory, dataset):
 
 @pytest.fixture(scope="module")
 def with_kinks(tmp_path_factory, dataset):
-    return plain_loop(*xtts.recipe_of(xtts.write_config(tmp_path_factory.mktemp("plain"), dataset, **xtts.COMPARABLE)))
+    return plain_loop(*recipe_of(xtts.write_config(tmp_path_factory.mktemp("plain"), dataset, **xtts.COMPARABLE)))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def with_kinks(tmp_path_factory, dataset):
     ],
 )
 def test_every_phase_matches_the_plain_loop(tmp_path, dataset, expected, ranks, deepspeed, micro_seconds, recompute):
-    deepspeed = xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     path = xtts.write_config(
         tmp_path, dataset, **xtts.COMPARABLE, deepspeed=deepspeed, activation_checkpointing=recompute
     )
@@ -46,7 +47,7 @@ def test_every_phase_matches_the_plain_loop(tmp_path, dataset, expected, ranks, 
 
 @pytest.mark.parametrize("deepspeed", ["zero2", "zero3"])
 def test_every_phase_runs_in_bf16_with_accumulation_and_recomputation(tmp_path, dataset, with_kinks, deepspeed):
-    deepspeed = xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=deepspeed, activation_checkpointing=True)
     xtts.train(path, "precision=bf16", "batch.micro_seconds=2", ranks=2)
     assert_matches_plain_loop(tmp_path / "run", with_kinks, loss_tolerance=0.05, update_tolerance=0.5)

@@ -7,14 +7,15 @@ import pytest
 import soundfile
 import torch
 
+from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
+from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.families.xtts.networks.rows import IGNORED
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import xtts
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.plain_loop import computed
 from tests.support.results import values
 
 GENERATOR = {"gpt", "aligner", "vocoder", "speaker_encoder"}
@@ -101,7 +102,7 @@ def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):
 def setup(tmp_path_factory, dataset):
     """Each phase with a batch of all the clips, and fresh modules."""
     path = xtts.write_config(tmp_path_factory.mktemp("phases"), dataset)
-    _, recipe, corpus = xtts.recipe_of(path, "phases.joint.losses.guidance=1")
+    _, recipe, corpus = recipe_of(path, "phases.joint.losses.guidance=1")
     torch.manual_seed(0)
     modules = {name: component.build() for name, component in recipe.components.items()}
     modules["guide"].advance(torch.rand(modules["guide"].record.shape))
@@ -145,7 +146,7 @@ def test_a_loss_alone_reaches_the_right_components(setup, phase, loss, reached):
 def test_the_slms_loss_alone_moves_the_gpt_and_the_vocoder_through_the_engines(tmp_path, dataset, deepspeed):
     silent = dict.fromkeys(("codes", "text", "mel", "stft", "alignment", "adversarial", "features", "slm_features"), 0)
     phases = [{"name": "slm_adversarial", "steps": 1, "losses": silent}]
-    deepspeed = xtts.releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     xtts.train(xtts.write_config(tmp_path, dataset, phases=phases, deepspeed=deepspeed), ranks=2)
     (norms,) = values(tmp_path / "run", "grad_norm")
     assert min(norms["gpt"], norms["vocoder"]) > 0 == norms["aligner"]
@@ -182,9 +183,7 @@ def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
 
 def test_a_new_vocoder_hears_quiet_narrow_recordings_at_a_fair_level_and_over_its_whole_band(tmp_path, dataset):
     def crops(data):
-        _, recipe, _ = xtts.recipe_of(
-            xtts.write_config(tmp_path / "run", data, model={"training": {"crop_seconds": 0.4}})
-        )
+        _, recipe, _ = recipe_of(xtts.write_config(tmp_path / "run", data, model={"training": {"crop_seconds": 0.4}}))
         phase, modules = recipe.phases[1], {"codec": recipe.components["codec"].build()}
         draws, shared = draw(range(9), seed=0, step=1)
         features = {name: computed(each, modules) for name, each in phase.features.items()}

@@ -1,11 +1,13 @@
 """Kokoro: StyleTTS2's five speaking networks, with a stored style for each voice and nothing that makes one."""
 
-from dstts.api.family import Family
+from dstts.families._old import adapted
 from dstts.families.kokoro import assets, defaults, model, recipe, speaker, starter
 from dstts.families.kokoro.convert.graph_writing import to_onnx
 from dstts.families.kokoro.convert.makers import to_kokoro
 
-FAMILY = Family(
+FAMILY = adapted(
+    "kokoro",
+    ("all_phases",),
     defaults=defaults.defaults,
     check=lambda config: None,
     assets=assets.make_assets,
@@ -14,7 +16,7 @@ FAMILY = Family(
     objection=assets.objection,
     limits=assets.limits,
     recipe=recipe.make_recipe,
-    export=lambda checkpoint: model.Model.of_checkpoint(checkpoint).as_export(),
+    export=lambda checkpoint: model.KokoroModel.of_checkpoint(checkpoint).as_export(),
     foreign_formats={"kokoro": to_kokoro, "onnx": to_onnx},
     starter=starter.starter,
     speaker=speaker.of_export,

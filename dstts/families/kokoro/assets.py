@@ -9,12 +9,12 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from dstts import files
-from dstts.api.family import Assets, Limits
+from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
-from dstts.data.dataset import Objection
 from dstts.data.text_memo import TextMemo
 from dstts.errors import some, some_symbols
+from dstts.families._old import Limits, Objection
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import NEUTRAL, open_base
 from dstts.families.kokoro.model import style_for

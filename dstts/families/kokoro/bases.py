@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from dstts.api.bases import check_preset, export_at, local_base, located, outlived
+from dstts.api.bases import local, located, outlived
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, UserError, some, suggest
+from dstts.families._old import check_preset, export_at
 from dstts.families.kokoro.convert import makers
 from dstts.families.kokoro.convert.graph_reading import read_graph
 from dstts.families.kokoro.convert.voice_files import read_voices
-from dstts.families.kokoro.model import Model
+from dstts.families.kokoro.model import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.settings import PRESETS, Settings
 from dstts.families.kokoro.text import VOCABULARY
@@ -28,11 +29,11 @@ _GRAPH = "onnx/model.onnx"  # The repository's other graphs are quantised.
 _HUB_FILES = (exported.CONFIG, exported.WEIGHTS, "*.pth", _GRAPH, "model.onnx", "voices/*", "voices.bin")
 
 
-def open_base(location: str) -> Model:
+def open_base(location: str) -> KokoroModel:
     """The base is only ever read."""
-    path = local_base(location, _HUB_FILES)
+    path = local(location, _HUB_FILES)
     if export := export_at(path):
-        return _checked(Model.of_export(export))
+        return _checked(KokoroModel.of_export(export))
     file = _weights_in(path) if path.is_dir() else path
     folder = file.parent.parent if file.parent.name == "onnx" else file.parent
     read = (file, folder / exported.CONFIG, *folder.glob("voices*"), *folder.glob("voices/*"))
@@ -50,16 +51,16 @@ def _weights_in(folder: Path) -> Path:
 
 
 @lru_cache(maxsize=1)  # A run opens its base once for each component.
-def _published(file: Path, folder: Path, versions: object) -> Model:
+def _published(file: Path, folder: Path, versions: object) -> KokoroModel:
     tensors = read_graph(file) if file.suffix.lower() == ".onnx" else makers.read_weights(file)
     settings, vocabulary = makers.read_config(folder / exported.CONFIG)
     voices = read_voices(folder, 2 * settings.style_width)
     weights = makers.with_our_names(tensors, settings, file)
-    model = _checked(Model(file, settings, vocabulary or VOCABULARY, weights, voices, ["en"]))
+    model = _checked(KokoroModel(file, settings, vocabulary or VOCABULARY, weights, voices, ["en"]))
     return model if voices else replace(model, voices={NEUTRAL: model.network().neutral_style()[None]})
 
 
-def _checked(model: Model) -> Model:
+def _checked(model: KokoroModel) -> KokoroModel:
     with torch.device("meta"):
         check_tensors(Kokoro(model.settings), model.weights, str(model.source))
     if broken := not_finite({**model.weights, **model.voices}):

@@ -34,7 +34,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     adam = OptimizerConfig(betas=(0.8, 0.99), weight_decay=0)
     warm = "waveform" in listed[: listed.index("slm_adversarial")] if "slm_adversarial" in listed else False
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(clips=CLIPS, micro_seconds=30),
         optimizers=dict.fromkeys(_RATES["slm_adversarial"], adam),
         phases={name: _phase(name, bool(settings.base), warm) for name in STEPS},

@@ -11,18 +11,19 @@ from torch import Tensor
 
 from dstts.config.schema import validate
 from dstts.errors import UserError
+from dstts.families._old import Export
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.kokoro.settings import Settings
 from dstts.families.references import FACTS
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import CONFIG, Export, ExportContent
+from dstts.storage.export import CONFIG, Model
 from dstts.storage.tensors import with_weights
 
 VOICES = "voices"  # An export's weights have the styles under this name, in the order of its config's voices.
 
 
 @dataclass(frozen=True)
-class Model:
+class KokoroModel:
     source: Path  # to name in messages
     settings: Settings
     vocabulary: Mapping[str, int]
@@ -46,7 +47,7 @@ class Model:
         return cls._of_stored(export.folder, settings, export.config, export.weights())
 
     @classmethod
-    def of_content(cls, content: ExportContent, language_as: Mapping[str, str]) -> Self:
+    def of_content(cls, content: Model, language_as: Mapping[str, str]) -> Self:
         """For another tool's format."""
         if language_as:
             raise UserError("--language-as is for XTTS. Kokoro's weights have no language tags.")
@@ -67,10 +68,10 @@ class Model:
         """After checking every name and shape."""
         return with_weights(Kokoro, self.settings, self.weights, str(self.source))
 
-    def as_export(self) -> ExportContent:
+    def as_export(self) -> Model:
         config = {"languages": self.languages, "voices": list(self.voices), "vocabulary": self.vocabulary}
         weights = self.network().state_dict() | {VOICES: torch.cat(list(self.voices.values()))}
-        return ExportContent(config | {"model": self.settings.sizes()}, weights, {})
+        return Model(config | {"model": self.settings.sizes()}, weights, {})
 
 
 def style_for(voice: Tensor, phonemes: int) -> Tensor:

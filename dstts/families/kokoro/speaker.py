@@ -11,12 +11,12 @@ from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import some_symbols
+from dstts.families._old import Export
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
-from dstts.families.kokoro.model import Model, style_for
+from dstts.families.kokoro.model import KokoroModel, style_for
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Export
 from dstts.text import spoken
 from dstts.text.languages import primary_language
 from dstts.text.sentences import split_sentences
@@ -28,11 +28,11 @@ _PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪ
 
 
 def of_export(export: Export, device: torch.device) -> "KokoroSpeaker":
-    return KokoroSpeaker(Model.of_export(export), device)
+    return KokoroSpeaker(KokoroModel.of_export(export), device)
 
 
 def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "KokoroSpeaker":
-    return KokoroSpeaker(Model.of_checkpoint(checkpoint), device)
+    return KokoroSpeaker(KokoroModel.of_checkpoint(checkpoint), device)
 
 
 def of_base(location: str, device: torch.device) -> "KokoroSpeaker":
@@ -43,7 +43,7 @@ class KokoroSpeaker:
     imitates = runs_away = False
     longest_sentence = LONGEST_SENTENCE
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, model: KokoroModel, device: torch.device) -> None:
         self._model, self._network, self._device = model, model.network().to(device), device
         self.sample_rate = model.settings.mel.sample_rate
         self.voices: Mapping[str, Tensor] = model.voices

@@ -6,9 +6,9 @@ over time are compared as well.
 
 import torch
 from torch import Tensor, nn
-from torchaudio.functional import create_dct, melscale_fbanks
+from torchaudio.functional import create_dct
 
-from dstts.audio.spectra import PowerSpectrogram, clip_means, magnitude
+from dstts.audio.spectra import MelSpectrogram, clip_means, magnitude
 
 LONGEST_FFT = 2048
 
@@ -18,17 +18,9 @@ _FLOOR = 3e-3  # of the magnitudes, so that the hiss in a recording's pauses is 
 _CEPSTRA, _SLOPE_FRAMES = 24, 4
 
 
-class _MelMagnitudes(nn.Module):
-    filters: Tensor
-
-    def __init__(self, rate: int, fft: int, hop: int, window: int, bands: int) -> None:
-        super().__init__()
-        self.power = PowerSpectrogram(fft, hop, window)
-        filters = melscale_fbanks(fft // 2 + 1, 0.0, rate / 2, bands, rate) * 600 / window  # one level for any window
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
-
+class _MelMagnitudes(MelSpectrogram):
     def forward(self, audio: Tensor) -> Tensor:
-        return magnitude(self.filters @ self.power(audio), _FLOOR)
+        return magnitude(super().forward(audio) * (600 / len(self.power.window)), _FLOOR)  # one level for any window
 
 
 class SpectralDistances(nn.Module):

@@ -13,7 +13,7 @@ _LARGEST_BATCH = 32
 
 
 def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
-    if options.lora:
+    if vars(options)["lora"]:
         raise UserError("--lora is for XTTS. Kokoro's `voice` phase alone trains even less.")
     settings = model_settings({"base": options.required_base()}, None)
     minutes, speakers = sum(clip.audio.seconds for clip in clips) / 60, len({clip.speaker for clip in clips})
@@ -21,7 +21,7 @@ def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
     growth = max(1.0, minutes / speakers / 5) ** 0.5
     batch = min(_LARGEST_BATCH, CLIPS * round(growth * speakers))
     steps = {name: round(count * growth) for name, count in STEPS.items()}
-    off = "" if options.all_phases else "# "
+    off = "" if vars(options)["all_phases"] else "# "
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the steps are starting points for that size.",
         "family: kokoro",

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from dstts import files
-from dstts.api.family import Assets, Limits
+from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.config.values import Section
 from dstts.data.clips import DEFAULT_SPEAKER, Clip
-from dstts.data.dataset import Objection
 from dstts.data.text_memo import TextMemo
 from dstts.errors import ConfigError, UserError, some, some_symbols
+from dstts.families._old import Limits, Objection
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings

@@ -9,6 +9,7 @@ import torch
 from dstts.api.family import Family, Vocoder
 from dstts.config.schema import Config
 from dstts.errors import ConfigError
+from dstts.families._old import Export, adapted
 from dstts.families.seq2seq import assets
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.recipe import make_recipe
@@ -16,7 +17,6 @@ from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.speaker import MelSpeaker
 from dstts.families.seq2seq.trained import Trained
 from dstts.families.single_network import Stage
-from dstts.storage.export import Export
 from dstts.text.languages import primary_language
 
 
@@ -27,7 +27,8 @@ def make_family(design: Design, **own: Any) -> Family:
     def of_base(location: str, device: torch.device, vocoder: Vocoder | None = None) -> MelSpeaker:
         return MelSpeaker(Trained.of_base(design, design.origins.open(location)), device, vocoder)
 
-    return Family(
+    return adapted(
+        design.name,
         check=partial(_check, design),
         assets=partial(assets.make_assets, design),
         assets_for_new_clips=assets.for_new_clips,
@@ -67,6 +68,6 @@ def gradual(config: Config, settings: Settings, stages: Sequence[Stage]) -> tupl
 def _check(design: Design, config: Config) -> None:
     most = assets.settings_of(design, config).max_reduction
     for index, phase in enumerate(config.phase_list):
-        if phase.reduction and phase.reduction > most:
-            problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {phase.reduction}."
+        if (reduction := dict(phase)["reduction"]) and reduction > most:
+            problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {reduction}."
             raise ConfigError(("phases", index, "reduction"), problem)

@@ -92,6 +92,6 @@ def make_recipe(design: Design, config: Config, assets: Assets, dataset: Dataset
         recomputed=loops_of,
     )
     updates = (design.origins.update(losses),)
-    reductions = [phase.reduction or settings.usual_reduction for phase in config.phase_list]
+    reductions = [dict(phase)["reduction"] or settings.usual_reduction for phase in config.phase_list]
     phases = tuple(Phase(updates, partial(plan, each), features) for each in reductions)
     return Recipe({design.name: network}, phases, norm_clips=settings.norm_clips)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from dstts.audio.mels import Scale
+from dstts.config.schema import PhaseConfig
 from dstts.config.values import Probability, Section
 from dstts.families.seq2seq.text.symbols import Text
 from dstts.families.single_network import NetworkSettings
@@ -60,3 +61,7 @@ class Settings(NetworkSettings):
     def silence(self) -> float:
         """What follows a recording, up to the end of its last step."""
         return 0.0
+
+
+class Phase(PhaseConfig):
+    reduction: PositiveInt | None = None  # frames that the decoder makes in one step

@@ -23,17 +23,21 @@ class MelSpeaker:
     def __init__(self, model: Trained, device: torch.device, vocoder: Vocoder | None = None) -> None:
         self._settings, self._inventory, self._device = model.settings, model.facts.inventory, device
         mel, decoding = model.settings.mel, model.settings.decoding
-        if vocoder and (differences := mel.differences(vocoder.mel)):
-            raise UserError(
-                f"the mel settings of {model.source} are not those of the vocoder: {', '.join(differences)}. "
-                f"Train a vocoder with model.mels_from={model.source}, or speak without one."
-            )
+        self._source = model.source
         self._vocoder = vocoder or GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
         self._network = model.network().to(device)
         rows = self._inventory.speaker_rows
         self.voices: Mapping[str, Any] = {name: rows.get(name, 0) for name in model.facts.voices}
         self.sample_rate, self.longest_sentence = mel.sample_rate, model.facts.longest_sentence
         self.languages: Sequence[str] = model.facts.languages
+
+    def use_vocoder(self, vocoder: Vocoder) -> None:
+        if differences := self._settings.mel.differences(vocoder.mel):
+            raise UserError(
+                f"the mel settings of {self._source} are not those of the vocoder: {', '.join(differences)}. "
+                f"Train a vocoder with model.mels_from={self._source}, or speak without one."
+            )
+        self._vocoder = vocoder
 
     def knows(self, language: str) -> bool:
         return primary_language(language) in map(primary_language, self.languages)

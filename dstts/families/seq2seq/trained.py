@@ -14,7 +14,7 @@ from dstts.families.seq2seq.assets import Facts
 from dstts.families.seq2seq.design import Design
 from dstts.families.single_network import Base
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import with_weights
 
 
@@ -45,13 +45,13 @@ class Trained:
         return cls(design, design.origins.of_base(base), facts, base.tensors, base.source)
 
     @classmethod
-    def of_content(cls, design: Design, content: ExportContent) -> Self:
+    def of_content(cls, design: Design, content: Model) -> Self:
         return cls.of_base(design, Base(Path("the export"), content.config["model"], content.weights, content.config))
 
     def network(self) -> Any:
         build = partial(self.design.build, self.settings)
         return with_weights(build, self.facts.inventory, self.weights, str(self.source))
 
-    def as_export(self) -> ExportContent:
+    def as_export(self) -> Model:
         config = self.facts.model_dump(mode="json", exclude={"notes"}) | {"model": self.settings.lasting()}
-        return ExportContent(config, self.network().state_dict(), {})
+        return Model(config, self.network().state_dict(), {})

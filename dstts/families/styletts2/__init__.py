@@ -1,11 +1,12 @@
 """StyleTTS2: a decoder makes sound from aligned phonemes, pitch and energy, steered by a style that is diffused."""
 
-from dstts.api.family import Family
+from dstts.families._old import adapted
 from dstts.families.styletts2 import assets, defaults, export, limits, listening, recipe, speaker, starter
 from dstts.families.styletts2.upstream.config import translate
 from dstts.families.styletts2.upstream.writing import to_styletts2
 
-FAMILY = Family(
+FAMILY = adapted(
+    "styletts2",
     defaults=defaults.defaults,
     check=defaults.check,
     assets=assets.make_assets,

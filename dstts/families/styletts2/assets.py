@@ -9,9 +9,9 @@ from dstts import files
 from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
-from dstts.data.dataset import Objection
 from dstts.data.text_memo import TextMemo
 from dstts.errors import some_symbols
+from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.slm_asset import backbone_of, with_backbone
 from dstts.families.styletts2 import bases, text

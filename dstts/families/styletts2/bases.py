@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api.bases import check_preset, export_at, local_base, located, outlived
+from dstts.api.bases import local, located, outlived
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, Key, UserError, some
+from dstts.families._old import Export, check_preset, export_at
 from dstts.families.styletts2.base import Base
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS
@@ -52,7 +53,7 @@ def lasting(settings: Settings) -> dict[str, Any]:
 
 def open_base(location: str, stage: str = "all") -> Base:
     """The base is only ever read. Its tensors are mapped, so this is quick."""
-    path = local_base(location, _HUB_FILES)
+    path = local(location, _HUB_FILES)
     ignored = [name for name in STORED if stage == "first" and name not in FIRST_STAGE]
     export = export_at(path)
     base = base_of(export, ignored) if export else reading.read_checkpoint(path, ignored)
@@ -61,7 +62,7 @@ def open_base(location: str, stage: str = "all") -> Base:
     return replace(base, sizes=sizes, likely=overlay(base.likely, open_sizes))
 
 
-def base_of(export: exported.Export, ignored: Collection[str] = ()) -> Base:
+def base_of(export: Export, ignored: Collection[str] = ()) -> Base:
     if (family := export.config["family"]) != "styletts2":
         raise UserError(f"{export.folder} is a model of the family {family}, not styletts2.")
     settings = validate(Settings, export.config["model"], (str(export.folder / exported.CONFIG), "model"))

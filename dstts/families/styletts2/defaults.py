@@ -25,7 +25,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     recipe = _SECOND_STAGE if settings.base else PHASES
     first = config.phases[0].name if config.phases else recipe[0]
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(clips=8 if small or fine_tune else 16, micro_seconds=60 if small else 15),
         optimizers={name: _optimizer(name, small, first in _FIRST_STAGE) for name in _TRAINABLE},
         phases={name: _phase(name, settings, small) for name in PHASES},

@@ -17,7 +17,7 @@ from dstts.families.styletts2.upstream.layout import NETWORKS
 from dstts.families.styletts2.voices import VOICES, voice_of
 from dstts.nn import slm
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import named_tensors, under, with_weights
 
 _BUILDERS = BUILDERS | {"discriminators": build_discriminators}
@@ -41,7 +41,7 @@ def settings_of(checkpoint: Checkpoint) -> Settings:
     return settings
 
 
-def export(checkpoint: Checkpoint) -> ExportContent:
+def export(checkpoint: Checkpoint) -> Model:
     settings, assets = settings_of(checkpoint), checkpoint.assets()
     facts, networks = json.loads(assets[FACTS]), networks_of(checkpoint, settings, (*NETWORKS, "discriminators"))
     states = {name: named_tensors(network) for name, network in networks.items()}
@@ -59,4 +59,4 @@ def export(checkpoint: Checkpoint) -> ExportContent:
         states["slm"] = under("head", checkpoint.weights("slm"))
         config["slm_layers"] = slm.hidden_states(slm_backbone(settings, assets))
     weights = {f"{name}.{inner}": tensor for name, state in states.items() for inner, tensor in state.items()}
-    return ExportContent(config, weights, {VOICES: save(voices)})
+    return Model(config, weights, {VOICES: save(voices)})

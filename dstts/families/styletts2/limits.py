@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from dstts.api.family import Assets, Limits
+from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.errors import some_symbols
+from dstts.families._old import Limits
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.settings import Settings
 

@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api.family import Align
+from dstts.api.family import Align, Alignment
 from dstts.audio.files import resample
 from dstts.families.styletts2.assets import speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels
 from dstts.families.styletts2.text import Tokenizer, tokens_of
-from dstts.nn.aligner import NO_PATH, Alignment, align
+from dstts.nn.aligner import NO_PATH, align
 from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint
 

@@ -1,12 +1,9 @@
 """StyleTTS2's log-mel spectrograms, and what it derives from them. All of it runs in fp32."""
 
-import warnings
-
 import torch
 from torch import Tensor, nn
-from torchaudio.functional import melscale_fbanks
 
-from dstts.audio.spectra import PowerSpectrogram
+from dstts.audio.spectra import MelSpectrogram
 from dstts.families.styletts2.settings import BANDS, Networks
 
 _FLOOR = 1e-5
@@ -15,23 +12,9 @@ _FILTER_RATE = 16_000  # The published weights expect a filterbank for this rate
 _LOSS_BANDS = 128
 
 
-class _ScaledLogMel(nn.Module):
-    filters: Tensor
-
-    def __init__(self, rate: int, fft: int, hop: int, window: int, bands: int) -> None:
-        super().__init__()
-        with torch.device("cpu"), warnings.catch_warnings():
-            # A short FFT leaves low bands empty. They stay, since they count in the loss's denominator.
-            warnings.filterwarnings("ignore", "At least one mel filterbank has all zero values")
-            self.power = PowerSpectrogram(fft, hop, window)
-            filters = melscale_fbanks(fft // 2 + 1, 0.0, rate // 2, bands, rate)
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
-
+class _ScaledLogMel(MelSpectrogram):
     def forward(self, audio: Tensor) -> Tensor:
-        """(..., samples) -> (..., bands, frames)"""
-        with torch.autocast(audio.device.type, enabled=False):
-            mels = self.filters @ self.power(audio.reshape(-1, audio.shape[-1]))
-        return (((mels + _FLOOR).log() - _MEAN) / _SPREAD).reshape(*audio.shape[:-1], *mels.shape[1:])
+        return ((super().forward(audio) + _FLOOR).log() - _MEAN) / _SPREAD
 
 
 class Mels(_ScaledLogMel):

@@ -15,6 +15,7 @@ from dstts.audio.files import AudioFile
 from dstts.config.schema import overlay, validate
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.errors import UserError, some_symbols
+from dstts.families._old import Export
 from dstts.families.references import FACTS, reference_audio
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.assets import LONGEST_SENTENCE, speaking_mode
@@ -29,7 +30,6 @@ from dstts.families.styletts2.upstream.reading import is_first_stage
 from dstts.families.styletts2.voices import LONGEST_REFERENCE, VOICES, voice_of
 from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Export
 from dstts.storage.tensors import read_tensors, with_weights
 from dstts.text import spoken
 from dstts.text.sentences import split_sentences

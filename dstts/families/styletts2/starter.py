@@ -13,9 +13,9 @@ BATCH = 8
 
 
 def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
-    if options.lora:
+    if vars(options)["lora"]:
         raise UserError("--lora is for XTTS. StyleTTS2 is fine-tuned whole.")
-    if options.all_phases:
+    if vars(options)["all_phases"]:
         raise UserError("--all-phases has nothing to add: StyleTTS2's config lists them all. Leave it out.")
     settings, minutes = (
         model_settings({"base": options.required_base()}, None),

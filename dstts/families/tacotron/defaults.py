@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.config.schema import BatchSize, Config, OptimizerConfig
 from dstts.families.seq2seq.family import gradual, settings_for
+from dstts.families.seq2seq.settings import Phase
 from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.tacotron.design import DESIGN
 
@@ -25,10 +26,10 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         "losses": {"decoder": 1.0, "postnet": 1.0, "guidance": 10.0 if small else 0.0},
     }
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(clips=16, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"tacotron": OptimizerConfig(weight_decay=0)},
-        phases={"train": PhaseConfig.model_validate(phase)},
+        phases={"train": Phase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
         fp32_only=True,

@@ -21,7 +21,7 @@ from dstts.families.seq2seq.widening import Blocks, widened
 from dstts.families.single_network import Base
 from dstts.families.tacotron.network import Tacotron
 from dstts.families.tacotron.settings import Settings
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 
 _WHAT = "Tacotron"
 _VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"
@@ -105,7 +105,7 @@ def read_model(path: Path) -> Base:
     return Base(file, settings.lasting(), weights, facts_of_original(INVENTORY, "en"), notes)
 
 
-def to_original(design: Design, content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+def to_original(design: Design, content: Model, language_as: Mapping[str, str]) -> Folder:
     model = Trained.of_content(design, content)
     settings, text, inventory = model.settings, model.settings.text, model.facts.inventory
     cleaner = next((theirs for theirs, ours in _CLEANERS.items() if ours == text.cleaner), None)

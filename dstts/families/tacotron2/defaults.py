@@ -6,6 +6,7 @@ from typing import Any
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.families.seq2seq.family import gradual, settings_for
+from dstts.families.seq2seq.settings import Phase
 from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.tacotron2.design import DESIGN
 from dstts.families.tacotron2.settings import Settings
@@ -22,7 +23,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     settings = settings_for(DESIGN, config, resumed, "english")
     small = settings.preset in ("tiny", "small")
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(clips=16 if small else 32, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"tacotron2": OPTIMIZER},
         phases={"train": _phase(settings, small)},
@@ -33,7 +34,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
 
 
 def _phase(settings: Settings, small: bool) -> PhaseConfig:
-    return PhaseConfig.model_validate(
+    return Phase.model_validate(
         {
             "name": "train",
             "steps": 1000 if small else 10_000,

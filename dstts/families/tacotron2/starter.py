@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dstts.api.bases import export_at, local_base
+from dstts.api.bases import local
 from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
+from dstts.families._old import export_at
 from dstts.families.single_network import HUB_FILES
 from dstts.families.single_starter import model_section, opening, plain_starter
 from dstts.families.starting import as_yaml, left_behind, remarks
@@ -21,7 +22,7 @@ from dstts.text.languages import primary_language
 
 
 def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
-    if not options.base or export_at(path := local_base(options.base, HUB_FILES)):
+    if not options.base or export_at(path := local(options.base, HUB_FILES)):
         return plain_starter(
             DESIGN.origins, GRADUAL, options, clips, "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
         )

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from dstts.api.bases import export_at
-from dstts.api.family import Family, InitOptions, quoted
+from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
+from dstts.families._old import adapted, export_at
 from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.single_starter import plain_starter
 from dstts.families.wavernn import assets, defaults, recipe
@@ -17,15 +17,16 @@ from dstts.families.wavernn.original import config_of, to_original
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.settings import Settings
 from dstts.families.wavernn.teacher import DESIGNS
+from dstts.families.wavernn.vocoder import WaveRnnVocoder
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import with_weights
 
 
-def _export(checkpoint: Checkpoint) -> ExportContent:
+def _export(checkpoint: Checkpoint) -> Model:
     settings = Settings.model_validate(checkpoint.manifest.config["model"])
     network = with_weights(WaveRnn, settings, checkpoint.weights("wavernn"), str(checkpoint.folder))
-    return ExportContent({"model": settings.lasting()}, network.state_dict(), {})
+    return Model({"model": settings.lasting()}, network.state_dict(), {})
 
 
 def _starter(options: InitOptions, clips: Sequence[Clip]) -> str:
@@ -44,7 +45,9 @@ def _cannot_speak(*_: object) -> NoReturn:
     raise UserError("this is a vocoder, which reads no text. Give a Tacotron as the model, and this as --vocoder.")
 
 
-FAMILY = Family(
+FAMILY = adapted(
+    "wavernn",
+    vocoder=lambda model, device: WaveRnnVocoder(str(model.source), device),
     defaults=defaults.defaults,
     check=defaults.check,
     assets=assets.make_assets,

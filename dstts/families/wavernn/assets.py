@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from dstts import files
-from dstts.api.family import Assets, Limits
+from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
-from dstts.data.dataset import Objection
+from dstts.families._old import Limits, Objection
 from dstts.families.references import FACTS
 from dstts.families.seq2seq.assets import unreadable
 from dstts.families.wavernn.network import WaveRnn

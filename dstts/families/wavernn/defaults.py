@@ -27,7 +27,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         "losses": {"nll": 1.0},
     }
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(clips=SCHEDULE.clips, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"wavernn": OptimizerConfig(weight_decay=0)},
         phases={"train": PhaseConfig.model_validate(phase)},

@@ -15,7 +15,7 @@ from dstts.families.single_network import Base
 from dstts.families.wavernn.network import WaveRnn
 from dstts.families.wavernn.outputs import Mixture
 from dstts.families.wavernn.settings import Settings
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 
 _WHAT = "WaveRNN vocoder"
 _SIZES = {
@@ -73,7 +73,7 @@ def read_model(path: Path) -> Base:
         return Base(file, settings.lasting(), to_ours(tensors, WaveRnn(settings), _names(settings)), notes=notes)
 
 
-def to_original(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+def to_original(content: Model, language_as: Mapping[str, str]) -> Folder:
     if language_as:
         raise UserError("--language-as is for XTTS. A vocoder has no languages.")
     settings = Settings.model_validate(content.config["model"])

@@ -7,11 +7,11 @@ from pathlib import Path
 import xxhash
 from torch import Tensor, nn
 
-from dstts.api.bases import export_at
 from dstts.api.spec import Component, Feature
 from dstts.audio.mels import Scale
 from dstts.data.dataset import Dataset
 from dstts.errors import UserError
+from dstts.families._old import export_at
 from dstts.families.fatchord.storage import WEIGHTS
 from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.recipe import Examples

@@ -1,10 +1,12 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
-from dstts.api.family import Family
+from dstts.families._old import adapted
 from dstts.families.xtts import assets, defaults, export, limits, listening, recipe, speaker, starter
 from dstts.families.xtts.coqui.writing import to_coqui
 
-FAMILY = Family(
+FAMILY = adapted(
+    "xtts",
+    ("lora", "all_phases", "language_as"),
     defaults=defaults.defaults,
     check=defaults.check,
     assets=assets.make_assets,

@@ -11,8 +11,8 @@ from dstts.api.family import Assets
 from dstts.audio.levels import raised
 from dstts.config.schema import Config, overlay
 from dstts.data.clips import Clip
-from dstts.data.dataset import Objection
 from dstts.errors import some
+from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.slm_asset import with_backbone
 from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER

@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from dstts.api.bases import export_at, local_base
+from dstts.api.bases import local
 from dstts.config.schema import validate
 from dstts.errors import ConfigError, UserError, some
+from dstts.families._old import export_at
 from dstts.families.xtts.base import TOKENIZER, Base
 from dstts.families.xtts.coqui import reading
 from dstts.families.xtts.lora import with_adapter_names
@@ -24,7 +25,7 @@ _HUB_FILES = [*reading.FILES, exported.WEIGHTS, TOKENIZER]
 
 def open_base(location: str) -> Base:
     """The base is only ever read. Its tensors are mapped, so this is quick."""
-    path = local_base(location, _HUB_FILES)
+    path = local(location, _HUB_FILES)
     if export := export_at(path):
         tokenizer = read_text(path / TOKENIZER)
         base = Base(path, export.config["model"], tokenizer, export.weights(), export.config["longest_sentence"])

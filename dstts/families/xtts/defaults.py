@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from dstts.api.bases import check_preset, outlived
+from dstts.api.bases import outlived
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError
+from dstts.families._old import check_preset
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.phases import is_guided
 from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
@@ -21,7 +22,7 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     eps = 1e-6 if tiny else 1e-8
     for_gans = OptimizerConfig(betas=(0.8, 0.99), eps=eps)
     return Defaults(
-        model=settings.model_dump(mode="json"),
+        model=settings,
         batch=BatchSize(seconds=40, micro_seconds=60) if tiny else BatchSize(seconds=240, micro_seconds=30),
         optimizers={
             "codec": OptimizerConfig(betas=(0.9, 0.99), eps=eps),

@@ -13,7 +13,7 @@ from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import ExportContent
+from dstts.storage.export import Model
 from dstts.storage.tensors import named_tensors, with_weights
 
 
@@ -28,7 +28,7 @@ def networks_of(checkpoint: Checkpoint, settings: Settings, names: Iterable[str]
     return networks
 
 
-def export(checkpoint: Checkpoint) -> ExportContent:
+def export(checkpoint: Checkpoint) -> Model:
     assets = checkpoint.assets()
     settings, facts = grown_settings(checkpoint.manifest.config["model"], assets), json.loads(assets[FACTS])
     statistics, networks = mel_statistics(assets), networks_of(checkpoint, settings, BUILDERS)
@@ -46,4 +46,4 @@ def export(checkpoint: Checkpoint) -> ExportContent:
         "model": settings.model_dump(mode="json", exclude={"base", "preset", "lora"}),
     }
     files = {TOKENIZER: assets[TOKENIZER], VOICES: serialise_voices(voices)}
-    return ExportContent(config, weights | {"mel_stats": statistics}, files)
+    return Model(config, weights | {"mel_stats": statistics}, files)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dstts.api.family import Align
+from dstts.api.family import Align, Alignment
 from dstts.audio.files import resample
 from dstts.audio.levels import raised
 from dstts.families.xtts.assets import grown_settings, mel_statistics
@@ -11,7 +11,7 @@ from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import build_aligner
 from dstts.families.xtts.text import TextTokenizer
-from dstts.nn.aligner import Alignment, align
+from dstts.nn.aligner import align
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import with_weights
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from torch import Tensor
 
-from dstts.audio.spectra import LogMel
+from dstts.audio.spectra import MelSpectrogram
 from dstts.families.xtts.settings import Mel
 
 
@@ -12,17 +12,17 @@ class Mels:
     """Both map (..., samples) on the CPU to (..., bands, frames)."""
 
     def __init__(self, settings: Mel, statistics: Tensor) -> None:
-        log_mel = partial(
-            LogMel, settings.sample_rate, bands=settings.bands, f_max=settings.f_max, floor=settings.floor
+        mel = partial(
+            MelSpectrogram, settings.sample_rate, bands=settings.bands, highest=settings.f_max, equal_area=True
         )
-        self._codec = log_mel(settings.codec_fft, settings.hop, settings.window)
-        self._reference = log_mel(
+        self._codec = mel(settings.codec_fft, settings.hop, settings.window)
+        self._reference = mel(
             settings.reference_fft, settings.reference_hop or settings.hop, settings.reference_window or settings.window
         )
-        self._statistics = statistics[:, None]
+        self._floor, self._statistics = settings.floor, statistics[:, None]
 
     def for_codec(self, audio: Tensor) -> Tensor:
-        return self._codec(audio) / self._statistics
+        return self._codec(audio).clamp(min=self._floor).log() / self._statistics
 
     def for_reference(self, audio: Tensor) -> Tensor:
-        return self._reference(audio) / self._statistics
+        return self._reference(audio).clamp(min=self._floor).log() / self._statistics

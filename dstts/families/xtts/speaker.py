@@ -13,6 +13,7 @@ from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.config.schema import validate
 from dstts.errors import UserError, some
+from dstts.families._old import Export
 from dstts.families.references import FACTS, reference_audio
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
@@ -30,7 +31,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
 from dstts.files import read_text
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import CONFIG, WEIGHTS, Export
+from dstts.storage.export import CONFIG, WEIGHTS
 from dstts.storage.tensors import read_tensors, under, with_weights
 from dstts.text.sentences import split_sentences
 

@@ -23,7 +23,7 @@ def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
     assert location is not None
     base, minutes = open_base(location), sum(clip.audio.seconds for clip in clips) / 60
     known, heard = set(TextTokenizer(base.tokenizer).languages), {language_tag(clip.language) for clip in clips}
-    new_language, lora = bool(heard - known), options.lora
+    new_language, lora = bool(heard - known), vars(options)["lora"]
     notes = []
     if lora is None and heard.isdisjoint(known):
         lora = True
@@ -39,7 +39,7 @@ def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
     steps = math.ceil(epochs * minutes * 60 / seconds)
     # Discriminators need 200 steps to ease in, however small the dataset.
     later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
-    off = "" if options.all_phases else "# "
+    off = "" if vars(options)["all_phases"] else "# "
 
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
@@ -67,9 +67,9 @@ def starter(options: InitOptions, clips: Sequence[Clip]) -> str:
 
 def _from_recipe(options: InitOptions) -> str:
     config, notes = convert_recipe(Path(options.required_base()))
-    if options.lora:
+    if vars(options)["lora"]:
         config["model"]["lora"] = {"rank": 16}
-    if options.all_phases:
+    if vars(options)["all_phases"]:
         config["phases"] += [{"name": "joint"}, {"name": "slm_adversarial"}]
     lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *options.data_and_folder(), as_yaml(config)]
     return "".join(f"{line}\n" for line in lines)

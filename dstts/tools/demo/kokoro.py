@@ -19,7 +19,7 @@ from dstts.tables import aligned
 from dstts.tools.demo import piper
 from dstts.tools.demo.training import say, train
 from dstts.tools.export import export_run
-from dstts.tools.init import write_starter
+from dstts.tools.init import write_first_config
 
 BASE = "onnx-community/Kokoro-82M-v1.0-ONNX"
 SENTENCE = "This is how I sound. Nobody has ever recorded me saying these particular words."
@@ -50,7 +50,7 @@ def run_demo(
                 piper.write_recordings(out / name, own, seed)
         data, settings = out / "recordings", [f"data.eval={quoted(str(out / 'held-out'))}"]
     if not path.exists():
-        write_starter("kokoro", InitOptions(base, data.absolute(), language, out.absolute(), False, False), path)
+        write_first_config("kokoro", InitOptions(base, [data.absolute()], language, out.absolute()), path)
     tree = ConfigSource(path).tree
     if (tree.get("model", {}).get("base"), tree.get("data", {}).get("train")) != (base, str(data.absolute())):
         raise UserError(f"{out} holds a demo with other recordings or another base. Choose another --out.")

@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from dstts import files
-from dstts.api.bases import local_base
+from dstts.api.bases import local
 from dstts.data.readers import LIST_NAME
 from dstts.errors import UserError
 from dstts.families.styletts2.text import phonemize
@@ -27,7 +27,7 @@ def write_recordings(folder: Path, texts: Sequence[str], seed: int) -> None:
         raise UserError(
             "the demo makes its recordings with onnxruntime. Install dstts with its `demo` extra, or give --data."
         ) from error
-    downloaded = local_base(REPOSITORY, [_GRAPH, f"{_GRAPH}.json"])
+    downloaded = local(REPOSITORY, [_GRAPH, f"{_GRAPH}.json"])
     config = files.read_json(downloaded / f"{_GRAPH}.json")
     ids = {symbol: own[0] for symbol, own in config["phoneme_id_map"].items()}
     scales = np.array([config["inference"][key] for key in ("noise_scale", "length_scale", "noise_w")], np.float32)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from dstts.api.family import family_named
+from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.errors import UserError
 from dstts.run.config import resolve_config

@@ -9,16 +9,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from dstts.api.spec import Batch, Feature, Features, Loss, Recipe
-from dstts.train.components import build_shell, choose_trained, recompute_blocks, without_frozen
+from dstts.storage.tensors import build_shell, map_tensors
+from dstts.train.components import choose_trained, recompute_blocks, without_frozen
 from dstts.train.engine.part import backward_through
 from dstts.train.engine.tape import Tape, backward
+from dstts.train.internals import FakeTensorMode, TorchDispatchMode
 from dstts.train.schedule import PlannedPhase
 
 
@@ -94,7 +93,7 @@ class _FakePart:
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any:
         if self._engine:
-            args, kwargs = tree_map_only(Tensor, self._cast, (args, kwargs))
+            args, kwargs = map_tensors(self._cast, (args, kwargs), in_dataclasses=False)
         with torch.autocast("cpu", self._dtype, enabled=not self._engine and self._dtype != torch.float32):
             return self._module(*args, **kwargs)
 
@@ -106,12 +105,14 @@ class _FakePart:
 
 
 def _faked(shell: nn.Module, mode: FakeTensorMode, dtype: torch.dtype) -> nn.Module:
+    fakes: dict[Tensor, Tensor] = {}  # A tied weight is faked once.
     with mode:
         for module in shell.modules():
-            for name, hollow in module.named_parameters(recurse=False):
-                module._parameters[name] = nn.Parameter(torch.empty(hollow.shape, dtype=dtype), hollow.requires_grad)
-            for name, buffer in module.named_buffers(recurse=False):
-                module._buffers[name] = torch.empty(buffer.shape, dtype=buffer.dtype)
+            for name, hollow in list(module.named_parameters(recurse=False)):
+                fake = nn.Parameter(torch.empty(hollow.shape, dtype=dtype), hollow.requires_grad)
+                module.register_parameter(name, fakes.setdefault(hollow, fake))  # type: ignore[arg-type]
+            for name, buffer in list(module.named_buffers(recurse=False)):
+                setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
     return shell
 
 
@@ -142,6 +143,17 @@ def unrolled(x: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> tuple
     return torch.cat(outputs, dim=2), *([first] if isinstance(first, Tensor) else first)
 
 
+def _storages(values: Any) -> list[torch.UntypedStorage]:
+    found = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor.untyped_storage())
+        return tensor
+
+    map_tensors(note, values)
+    return found
+
+
 class _Meter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
@@ -152,8 +164,8 @@ class _Meter(TorchDispatchMode):
         result = function(*args, **(kwargs := kwargs or {}))
         if count := flop_registry.get(function.overloadpacket):
             self.flops += count(*args, **kwargs, out_val=result)
-        given = {id(leaf.untyped_storage()) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
-        for storage in (leaf.untyped_storage() for leaf in tree_leaves(result) if isinstance(leaf, Tensor)):
+        given = set(map(id, _storages((args, kwargs))))
+        for storage in _storages(result):
             if id(storage) not in given and id(storage) not in self._counted:  # else it is a view
                 self._counted.add(id(storage))
                 self._held += storage.nbytes()

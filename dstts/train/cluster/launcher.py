@@ -1,8 +1,6 @@
 """Starting ranks with DeepSpeed's launchers: on this machine, or on the hosts of a hostfile."""
 
-import base64
 import ipaddress
-import json
 import os
 import re
 import shutil
@@ -21,8 +19,9 @@ import torch
 from dstts import files
 from dstts.errors import EXIT_STATUS, UserError
 from dstts.files import read_text
-from dstts.train.cluster.stopping import NODE_LAUNCHER, SIGNALS
+from dstts.train.cluster.stopping import SIGNALS
 from dstts.train.cluster.watchdog import FAILED
+from dstts.train.internals import CLUSTER_LAUNCHER, node_command
 from dstts.train.perf.memory import with_huge_pages
 
 _ENTRY = re.compile(
@@ -37,11 +36,9 @@ LONGEST_LINE = 1000
 def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) -> int:
     """Run `python -m module` once per rank, and return the exit status. The default is a rank per GPU, or one."""
     devices = choose_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), torch.cuda.device_count(), ranks)
-    world = base64.urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
     # The `deepspeed` command would start this same module, but it ignores CUDA_VISIBLE_DEVICES beside --num_gpus,
     # and does not pass signals on.
-    command = [sys.executable, "-m", NODE_LAUNCHER, f"--world_info={world}", "--no_local_rank", "--log_level=info"]
-    command += ["--master_addr=127.0.0.1", f"--master_port={_free_port()}", "--module", module, *arguments]
+    command = [*node_command(devices, _free_port(), module), *arguments]
     with files.writing(log):
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("a")
@@ -89,7 +86,7 @@ def cluster_command(hosts: Mapping[str, int], clean_copy: Path, port: int, modul
     if len(hosts) > 1 and not shutil.which("pdsh"):
         raise UserError("starting on several hosts needs pdsh. Install it on this one, or use --no_ssh on each.")
     files.write_bytes(clean_copy, "".join(f"{host} slots={slots}\n" for host, slots in hosts.items()).encode())
-    command = [sys.executable, "-m", "deepspeed.launcher.runner", f"--hostfile={clean_copy}", f"--master_port={port}"]
+    command = [sys.executable, "-m", CLUSTER_LAUNCHER, f"--hostfile={clean_copy}", f"--master_port={port}"]
     first = next(iter(hosts))
     with suppress(ValueError):  # For a name, DeepSpeed asks that host for its address.
         command.append(f"--master_addr={ipaddress.ip_address(first.replace('localhost', '127.0.0.1'))}")

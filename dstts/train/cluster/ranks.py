@@ -159,12 +159,6 @@ class Ranks:
         return first
 
 
-def collectives_begun() -> int:
-    """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
-    groups = list(dist.distributed_c10d._world.pg_map)
-    return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
-
-
 def _own_device(place: Placement) -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")

@@ -11,14 +11,15 @@ from pathlib import Path, PurePath
 
 import psutil
 
+from dstts.train.internals import CLUSTER_LAUNCHER, NODE_LAUNCHER, has_parent_launcher
+
 # Slurm warns with the signal that the job script names, by custom SIGUSR1.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # A cause is a signal's number, or one of these. The ranks settle on the highest.
 COMMAND, ORPHANED = 100, 101
 _LOOK_SECONDS = 0.2
-NODE_LAUNCHER = "deepspeed.launcher.launch"
 _PROGRAMS = {"deepspeed", "ds", "torchrun", "accelerate", "dstts", "torch.distributed.run"}
-_PROGRAMS |= {"deepspeed.launcher.runner", NODE_LAUNCHER}
+_PROGRAMS |= {CLUSTER_LAUNCHER, NODE_LAUNCHER}
 _INIT = 1
 
 
@@ -79,9 +80,7 @@ class Lineage:
             self._adopted = os.getppid() == _INIT and "CROSS_RANK" in os.environ
             return
         top, rest = _command(self._launchers[-1]), above[len(self._launchers) :]
-        # Only the `deepspeed` command and `dstts train` pass that option, and neither is above it any more.
-        started_by_another = NODE_LAUNCHER in top and any(word.startswith("--log_level=") for word in top)
-        self._adopted = started_by_another and [process.pid for process in rest] == [_INIT]
+        self._adopted = has_parent_launcher(top) and [process.pid for process in rest] == [_INIT]
         if NODE_LAUNCHER in top:  # Under pdsh, the ssh session stands for the launcher on the first node.
             self._launchers += [process for process in rest[:2] if "@notty" in " ".join(_command(process))]
 

@@ -18,9 +18,9 @@ from typing import NamedTuple, NoReturn
 
 from dstts.console import Console
 from dstts.errors import some
-from dstts.train.cluster.ranks import collectives_begun
 from dstts.train.cluster.rendezvous import Link, Rendezvous
 from dstts.train.cluster.stopping import Stopped, StopRequests
+from dstts.train.internals import collectives_begun
 
 FAILED = 1
 _TICK = 0.25

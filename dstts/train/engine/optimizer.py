@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.api.spec import OptimizerSpec, ParameterGroup, matches
+from dstts.train.internals import scale_in_place
 
 _REST = ParameterGroup(selects=lambda name: True)
 
@@ -86,7 +87,7 @@ class SteeredOptimizer:
             for pattern in group["scaled_by"]:
                 factor *= settings.gradient_scales.get(pattern, 1.0)
             if factor != 1 and group["params"]:
-                torch._foreach_mul_([tensor.grad for tensor in group["params"]], factor)
+                scale_in_place([tensor.grad for tensor in group["params"]], factor)
         self._real_step()
 
 

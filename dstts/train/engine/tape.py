@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from dstts.storage.tensors import map_tensors
 from dstts.train.engine.part import Part, backward_through
 
 
@@ -48,9 +48,9 @@ class Tape:
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         inputs, outputs = _Cut(), _Cut()
-        args, kwargs = tree_map_only(Tensor, inputs, (args, kwargs))
+        args, kwargs = map_tensors(inputs, (args, kwargs))
         result = self._parts[name].forward(args, kwargs, training=name in self._trains and torch.is_grad_enabled())
-        result = tree_map_only(Tensor, lambda t: outputs(t).float() if t.is_floating_point() else t, result)
+        result = map_tensors(lambda t: outputs(t).float() if t.is_floating_point() else t, result)
         if outputs.pairs:
             self._calls.append((name, inputs, outputs))
         return result

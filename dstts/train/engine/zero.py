@@ -1,4 +1,4 @@
-"""A component in a DeepSpeed engine under ZeRO-1, 2 or 3. Every use of DeepSpeed's internals is in this file."""
+"""A component in a DeepSpeed engine under ZeRO-1, 2 or 3."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,36 +8,29 @@ import deepspeed
 import torch
 import torch.nn.functional as F
 from deepspeed import utils as ds_utils
-from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
-from deepspeed.runtime.config import DeepSpeedConfig
-from deepspeed.runtime.utils import combine_grad_norm_groups
 from pydantic import ValidationError
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from dstts.errors import UserError, dotted, first_line
+from dstts.storage.tensors import map_tensors
+from dstts.train import internals
 from dstts.train.cluster.ranks import Ranks
 from dstts.train.engine import ds_config
 from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
 from dstts.train.engine.part import StoredState
 from dstts.train.engine.precision import DTYPES
 
-_COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
-
 
 def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
     """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
-    # Or on a CPU it would probe the compiler for every operator, and then build one that only inference uses.
-    deepspeed.ops.__compatible_ops__ = {}
+    internals.skip_operator_probes()
     deepspeed.init_distributed()
     if ranks.size > 1:
-        backend = deepspeed.comm.comm.cdb
-        for name in _COLLECTIVES:
-            setattr(backend, name, ranks.waiting.timing(getattr(backend, name)))
+        internals.wrap_collectives(ranks.waiting.timing)
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("precision: DeepSpeed cannot run fp16 on this device. Use fp32, bf16 or auto.")
     try:
-        DeepSpeedConfig(ds_config.for_engine(user_config, precision, 1, ranks.device.type == "cuda"))
+        internals.parse_config(ds_config.for_engine(user_config, precision, 1, ranks.device.type == "cuda"))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"deepspeed: its config is refused at '{dotted(problem['loc'])}': {problem['msg']}.") from error
@@ -70,24 +63,15 @@ class Engine:
         count = sum(parameter.numel() for parameter in self.trained.values())
         self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
         config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
-        self.engine, self._zero, _, _ = deepspeed.initialize(
-            model=module, optimizer=self.optimizer.torch, config=config
-        )
-        self._stage3 = self.engine.zero_optimization_stage() == 3
-
-        if self._stage3:
-            for index, flat in enumerate(self._zero.fp32_partitioned_groups_flat):
-                self.optimizer.create_state(flat, self._zero.sub_group_to_group_id[index])
-        else:
-            for index, group in enumerate(self.optimizer.torch.param_groups):
-                self.optimizer.create_state(group["params"][0], index)
-            self._zero._lazy_init_hp_params_optimizer_state()
+        self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
+        self._zero = internals.ZeroOptimizer(self.engine, self.optimizer.torch)
+        self._zero.create_state(self.optimizer.create_state)
         self._scatter(originals, None)
         for kind in self.optimizer.kinds:
             self._scatter(stored(kind), kind)
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any:
-        args, kwargs = tree_map_only(Tensor, self._cast, (args, kwargs))
+        args, kwargs = map_tensors(self._cast, (args, kwargs), in_dataclasses=False)
         # The bare module still gathers under ZeRO-3, but the engine does not then expect gradients.
         return (self.engine if training else self.module)(*args, **kwargs)
 
@@ -98,21 +82,12 @@ class Engine:
         self.engine.backward(torch.stack([(output * gradient).sum() for output, gradient in pairs]).sum())
 
     def gradient_norm(self) -> Tensor:
-        if self._stage3:
-            norm = combine_grad_norm_groups(self._zero._get_norm_groups())
-        elif isinstance(self._zero, BF16_Optimizer):  # stands in for ZeRO-1 in bf16, and holds whole gradients
-            norm = torch.nn.utils.get_total_norm(self._zero.get_grads_for_norm(for_clipping=True))
-        else:
-            norm = self._zero.scaled_global_norm()
-        return norm.to(self._ranks.device, torch.float32)
+        return self._zero.gradient_norm().to(self._ranks.device, torch.float32)
 
     def step(self, settings: StepSettings | None) -> None:
         assert self.optimizer is not None
         self.optimizer.prepare(settings)
-        # ZeRO-1 and 2 would measure the gradients again, which they need to do only to discard bad ones.
-        self._zero.compute_grad_norm = settings is None
-        self.engine.step()
-        self._zero.compute_grad_norm = True
+        self._zero.step(known_finite=settings is not None)
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self.trained.items():
@@ -129,7 +104,7 @@ class Engine:
         try:
             self.engine.save_checkpoint(str(folder), tag, exclude_frozen_parameters=self._mostly_frozen)
         except RuntimeError as error:
-            if "inline_container" not in str(error):  # how torch.save reports a full disk
+            if not internals.is_full_disk(error):
                 raise
             raise OSError("the disk did not take DeepSpeed's own checkpoint") from error
 
@@ -144,9 +119,9 @@ class Engine:
         for name, parameter in self.trained.items():
             if (value := tensors.get(name)) is None:
                 continue
-            if self._stage3:
+            if self.engine.zero_optimization_stage() == 3:
                 # `safe_set_full_*` fails there when the size does not divide by the number of ranks.
-                size = parameter.ds_tensor.numel()  # type: ignore[attr-defined]
+                size = internals.partition_size(parameter)
                 share = value.flatten()[self._ranks.rank * size : (self._ranks.rank + 1) * size]
                 value = F.pad(share, (0, size - len(share)))
                 set_weight, set_state = ds_utils.safe_set_local_fp32_param, ds_utils.safe_set_local_optimizer_state

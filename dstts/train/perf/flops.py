@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-import torch.nn.attention.varlen
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import USEFUL_SHARE
+from dstts.train.internals import PACKED_ATTENTION
 
 _LARGEST_MATRIX = 8192
 
@@ -88,7 +88,7 @@ _FORMULAS: dict[Any, Callable[..., float]] = {
     **dict.fromkeys((F.conv1d, F.conv2d), _convolution),
     F.conv_transpose1d: _transposed_convolution,
     F.scaled_dot_product_attention: _attention,
-    torch.ops.torch_attn._varlen_attn: _packed_attention,
+    PACKED_ATTENTION: _packed_attention,
     F.multi_head_attention_forward: _attention_layer,
     **dict.fromkeys((torch.lstm, torch.gru), _recurrent),
     **dict.fromkeys((torch.lstm_cell, torch.gru_cell), _cell),

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.families.kokoro.model import Model
+from dstts.families.kokoro.model import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.styletts2.networks.excitation import HARMONICS, SourceNoise
 from dstts.families.styletts2.networks.generators import ShortSpectra
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 
 OPSET = 17
 
@@ -67,15 +67,15 @@ class _Graph(nn.Module):
         return self.kmodel.sound(input_ids, style[0], prosody, SourceNoise(hiss))
 
 
-def to_onnx(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
-    model = Model.of_content(content, language_as)
+def to_onnx(content: Model, language_as: Mapping[str, str]) -> Folder:
+    model = KokoroModel.of_content(content, language_as)
     config = config_of(model, "dstts-onnx")
     return Folder(
         config, {"model.onnx": partial(_write_graph, model, config), "voices.bin": partial(_write_voices, model)}
     )
 
 
-def _write_graph(model: Model, config: Mapping[str, object], path: Path) -> None:
+def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -> None:
     example = torch.zeros(1, 6, dtype=torch.long), next(iter(model.voices.values())), torch.ones(1)
     traced = io.BytesIO()
     torch.onnx.register_custom_op_symbolic("aten::mT", lambda g, x: g.op("Transpose", x, perm_i=[0, 2, 1]), OPSET)
@@ -97,7 +97,7 @@ def _write_graph(model: Model, config: Mapping[str, object], path: Path) -> None
     path.write_bytes(graph.SerializeToString())
 
 
-def _write_voices(model: Model, path: Path) -> None:
+def _write_voices(model: KokoroModel, path: Path) -> None:
     """As `np.savez` would, but for a speaker who is called `file`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, pack in voice_packs(model.voices).items():

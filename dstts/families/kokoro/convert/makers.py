@@ -12,12 +12,12 @@ from dstts import files
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
 from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.families.kokoro.model import Model
+from dstts.families.kokoro.model import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.kokoro.settings import Settings
 from dstts.families.renaming import only_tensors
 from dstts.families.styletts2.upstream.names import their_name
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
 
@@ -55,7 +55,7 @@ def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
     return validate(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
 
 
-def config_of(model: Model, format: str) -> dict[str, Any]:
+def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
     theirs = _renamed(model.settings.sizes(), {ours: theirs for theirs, ours in _KEYS.items()})
     fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
     return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.sizes()}
@@ -103,8 +103,8 @@ def with_our_names(tensors: Mapping[str, Tensor], settings: Settings, source: Pa
     return {ours.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
 
 
-def to_kokoro(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
-    model = Model.of_content(content, language_as)
+def to_kokoro(content: Model, language_as: Mapping[str, str]) -> Folder:
+    model = KokoroModel.of_content(content, language_as)
     decoder, published = model.settings.decoder, Settings().decoder
     if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")

@@ -12,7 +12,7 @@ import xxhash
 from pydantic import field_validator
 
 from dstts import text as front_end
-from dstts.config.values import Section
+from dstts.config.values import Keyword, Section
 from dstts.errors import suggest
 from dstts.families.seq2seq.text import phonemizers
 from dstts.families.seq2seq.text.cleaners import CLEANERS, clean
@@ -25,9 +25,9 @@ _IN_BRACES = re.compile(r"\{([A-Z]{1,2}[0-2]?(?: +[A-Z]{1,2}[0-2]?)*)\}")
 
 
 class Text(Section):
-    cleaner: str = "auto"
+    cleaner: Keyword = "auto"
     phonemizer: Literal["none", "espeak", "gruut"] = "none"
-    dialect: str | None = None  # such as en-gb: what the phonemizer makes of that language
+    dialect: Keyword | None = None  # such as en-gb: what the phonemizer makes of that language
     arpabet: bool = False  # {HH AH0 L OW1} stands for those phonemes
     blanks: bool = False  # around every symbol
     ends: bool = False  # a token at each end

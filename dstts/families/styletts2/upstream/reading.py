@@ -57,7 +57,7 @@ def read_checkpoint(path: Path, ignored: Collection[str] = ()) -> Base:
     if (config := _config_beside(path)) is None:
         note = f"there is no config beside {path}, so its sizes come from its tensors, and its sigma_data is unknown."
         return Base(path, tensors, sizes, likely, notes=(note,))
-    tree = ConfigSource(config).tree
+    tree = ConfigSource(config, None).tree
     options = keys.renamed(tree, keys.OPTIONS)
     notes = []
     if is_unmeasured(options.get("noise", {}).get("sigma_data")):
@@ -100,7 +100,7 @@ def read_helper(name: str, path: Path) -> Base:
 def bert_sizes(path: Path) -> dict[str, Any]:
     """No tensor shows how many heads PL-BERT has, or how often it repeats its one layer."""
     config = (path if path.is_dir() else path.parent) / BERT_CONFIG
-    return keys.renamed(ConfigSource(config).tree, keys.BERT) if config.is_file() else {}
+    return keys.renamed(ConfigSource(config, None).tree, keys.BERT) if config.is_file() else {}
 
 
 def _config_beside(checkpoint: Path) -> Path | None:

@@ -15,7 +15,7 @@ from dstts.families.styletts2.settings import BANDS, Settings
 from dstts.families.styletts2.upstream import keys
 from dstts.families.styletts2.upstream.layout import DENOISER, DENOISER_AGAIN, place_of
 from dstts.nn import slm
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import write_pickle
 
 FORMAT = "dstts-styletts2-export"
@@ -39,7 +39,7 @@ _HELPERS = {
 _NEVER_WRAPPED = ("mpd", "msd", "wd")  # The others have DataParallel's prefix in the published checkpoints.
 
 
-def to_styletts2(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+def to_styletts2(content: Model, language_as: Mapping[str, str]) -> Folder:
     if language_as:
         raise UserError("--language-as is for Coqui's format. StyleTTS2 reads phonemes, and has no language tags.")
     settings = Settings.model_validate(content.config["model"])

@@ -16,11 +16,11 @@ from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.statistics import statistics_file
 from dstts.families.tacotron2.design import DESIGN
 from dstts.families.tacotron2.settings import Settings
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import write_pickle
 
 
-def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+def to_coqui(content: Model, language_as: Mapping[str, str]) -> Folder:
     if language_as:
         raise UserError("--language-as is for XTTS. Tacotron2 has no tokens for languages.")
     model, step = Trained.of_content(DESIGN, content), content.config["step"]

@@ -14,7 +14,7 @@ from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL,
 from dstts.families.xtts.settings import ARCHITECTURE, Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import VOICES, parse_voices
-from dstts.storage.export import ExportContent, Folder
+from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import write_pickle
 from dstts.storage.tensors import under
 
@@ -28,7 +28,7 @@ _FREE = {
 }
 
 
-def to_coqui(content: ExportContent, language_as: Mapping[str, str]) -> Folder:
+def to_coqui(content: Model, language_as: Mapping[str, str]) -> Folder:
     settings = Settings.model_validate(content.config["model"])
     _require_coquis_sizes(settings)
     vocabulary, languages = _vocabulary(content.files[TOKENIZER].decode(), settings.gpt.text_tokens, language_as)

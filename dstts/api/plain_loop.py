@@ -1,21 +1,34 @@
 """What a recipe means, in plain PyTorch: one process, one batch per step, one backward pass per update."""
 
+from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
-from dstts.api.spec import Loss, derive_seed, matches
-from dstts.config.schema import LossWeight
-from dstts.storage.tensors import named_tensors
+from dstts.api.spec import Batch, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
+from dstts.config.schema import Config, LossWeight, PhaseConfig
+from dstts.data.corpus import Corpus
+from dstts.storage.tensors import in_fp32, named_tensors
 from dstts.train.sampler import ClipStream, draw
 
+Networks = Mapping[str, nn.Module]
+Weights = dict[str, dict[str, Tensor]]  # by component
 
-def plain_loop(config, recipe, corpus):
-    """Returns each step's losses, and each component's first and last tensors. Rates must be constant."""
+
+class Reference(NamedTuple):
+    losses: list[dict[str, float]]  # of each step
+    first: Weights
+    last: Weights
+
+
+def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
+    """Each phase must give its `steps`, and have constant rates and loss weights."""
     modules, optimizers = {}, {}
     for name, component in recipe.components.items():
         torch.manual_seed(derive_seed(config.seed, "init", name))
-        modules[name] = component.build()
+        modules[name] = in_fp32(component.build())
         if component.load_pretrained:
             component.load_pretrained(modules[name])
         if spec := component.optimizer:
@@ -24,11 +37,13 @@ def plain_loop(config, recipe, corpus):
     first = _snapshot(modules)
     trains_by_default = {name for name, parameter in _parameters(modules) if parameter.requires_grad}
 
-    stream, cursor, history = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0, []
-    unborn = {name: each.starts_as for name, each in recipe.components.items() if not each.load_pretrained}
-    for settings, phase in zip(config.phases, recipe.phases, strict=True):
+    stream, cursor = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0
+    history: list[dict[str, float]] = []
+    twins = {name: each.starts_as for name, each in recipe.components.items() if not each.load_pretrained}
+    for settings, phase in zip(config.phase_list, recipe.phases, strict=True):
+        assert settings.steps, f"give the {settings.name} phase its steps"
         for name in (name for update in phase.updates for name in update.trains + update.reads):
-            if twin := unborn.pop(name, None):
+            if twin := twins.pop(name, None):
                 modules[name].load_state_dict(modules[twin].state_dict())
                 first |= _snapshot({name: modules[name]})
         features = {name: computed(feature, modules) for name, feature in phase.features.items()}
@@ -43,34 +58,44 @@ def plain_loop(config, recipe, corpus):
             cursor += len(clips)
             draws, shared = draw(clips, config.seed, len(history) + 1)
             plan = phase.plan(draws, shared, features)
-            batch, losses = plan.load(draws), {}
+            batch, losses = plan.load(draws), dict[str, float]()
             for update in (update for update in phase.updates if done % update.every == 0):
                 losses |= _update(update, batch, plan.counts, settings, modules, optimizers, trainable)
             history.append(losses)
-    return history, first, _snapshot(modules)
+    return Reference(history, first, _snapshot(modules))
 
 
-def _update(update, batch, counts, settings, modules, optimizers, trainable):
+def _update(
+    update: Update,
+    batch: Batch,
+    counts: Mapping[str, float],
+    settings: PhaseConfig,
+    modules: Networks,
+    optimizers: Mapping[str, torch.optim.Optimizer],
+    trainable: Collection[str],
+) -> dict[str, float]:
     for name, module in modules.items():
         module.train(name in update.trains)
     for name, parameter in _parameters(modules):
         parameter.requires_grad_(name in trainable and name.split(".")[0] in update.trains)
         parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
-    terms = update.losses(SimpleNamespace(**modules), batch)
+    parts: Any = SimpleNamespace(**modules)
+    terms = update.losses(parts, batch)
     losses = {name: term.total / counts[term.per] for name, term in terms.items() if isinstance(term, Loss)}
-    sum(loss * settings.losses.get(name, LossWeight()).weight for name, loss in losses.items()).backward()
+    weighted = [loss * settings.losses.get(name, LossWeight()).weight for name, loss in losses.items()]
+    torch.stack(weighted).sum().backward()
+    gradients = {name: parameter.grad for name, parameter in _parameters(modules) if parameter.grad is not None}
     if rescale := update.rescale:
-        gradients = {name: p.grad for name, p in _parameters(modules) if p.grad is not None}
         norm = torch.nn.utils.get_total_norm([g for name, g in gradients.items() if matches(name, rescale.by)])
         for gradient in gradients.values() if norm > rescale.above else ():
             gradient /= norm
     for component in update.trains:
         if limit := settings.clip_norm.get(component):
             torch.nn.utils.clip_grad_norm_(modules[component].parameters(), limit)
-        for name, parameter in _parameters({component: modules[component]}):
-            for pattern, scale in update.gradient_scales.items():
-                if parameter.grad is not None and matches(name, pattern):
-                    parameter.grad *= scale
+    for pattern, scale in update.gradient_scales.items():
+        for name in filter(lambda name: matches(name, pattern), gradients):
+            gradients[name] *= scale
+    for component in update.trains:
         for group in optimizers[component].param_groups:
             group["lr"] = settings.lr[component] * group["lr_scale"]
         optimizers[component].step()
@@ -80,18 +105,19 @@ def _update(update, batch, counts, settings, modules, optimizers, trainable):
     return {name: loss.item() for name, loss in losses.items()}
 
 
-def _group(spec, name, parameter):
+def _group(spec: OptimizerSpec, name: str, parameter: nn.Parameter) -> dict[str, Any]:
     group = next((group for group in spec.groups if group.selects(name)), None)
     return {"params": [parameter], "lr_scale": group.lr_scale if group else 1, **(group.options if group else {})}
 
 
-def computed(feature, modules):
-    return torch.no_grad()(lambda clip: feature.compute(modules.get(feature.component), feature.load(clip)))
+def computed(feature: Feature, modules: Networks) -> Callable[[int], Tensor]:
+    """Without the cache."""
+    return torch.no_grad()(lambda clip: feature.compute(modules.get(feature.component or ""), feature.load(clip)))
 
 
-def _parameters(modules):
+def _parameters(modules: Networks) -> list[tuple[str, nn.Parameter]]:
     return [(f"{name}.{inner}", p) for name, module in modules.items() for inner, p in module.named_parameters()]
 
 
-def _snapshot(modules):
+def _snapshot(modules: Networks) -> Weights:
     return {name: {k: v.detach().clone() for k, v in named_tensors(m).items()} for name, m in modules.items()}

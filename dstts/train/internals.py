@@ -1,0 +1,109 @@
+"""Every use of a private name of torch or DeepSpeed. tests/train/test_internals.py has a test for each.
+
+DeepSpeed is imported where it is needed, since that takes seconds and prints.
+"""
+
+import base64
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.attention.varlen  # It registers the operator below.
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
+NODE_LAUNCHER, CLUSTER_LAUNCHER = "deepspeed.launcher.launch", "deepspeed.launcher.runner"
+_COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
+
+
+def scale_in_place(tensors: list[Tensor], factor: float) -> None:
+    torch._foreach_mul_(tensors, factor)
+
+
+def collectives_begun() -> int:
+    """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
+    groups = list(dist.distributed_c10d._world.pg_map)
+    return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
+
+
+def node_command(devices: Sequence[str], port: int, module: str) -> list[str]:
+    """What the `deepspeed` command starts on a node, with a rank for each device."""
+    world = base64.urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
+    command = [sys.executable, "-m", NODE_LAUNCHER, f"--world_info={world}", "--no_local_rank", "--log_level=info"]
+    return [*command, "--master_addr=127.0.0.1", f"--master_port={port}", "--module", module]
+
+
+def has_parent_launcher(command: Sequence[str]) -> bool:
+    """Whether the `deepspeed` command or `dstts train` started this node's launcher. Only they pass that option."""
+    return NODE_LAUNCHER in command and any(word.startswith("--log_level=") for word in command)
+
+
+def skip_operator_probes() -> None:
+    """On a CPU, DeepSpeed would probe the compiler for every operator, and then build one that only inference uses."""
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__ = {}
+
+
+def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
+    """Those that the engines call."""
+    from deepspeed.comm.comm import cdb
+
+    for name in _COLLECTIVES:
+        setattr(cdb, name, wrap(getattr(cdb, name)))
+
+
+def parse_config(config: dict[str, Any]) -> None:
+    """Raises what `deepspeed.initialize` would raise for it."""
+    from deepspeed.runtime.config import DeepSpeedConfig
+
+    DeepSpeedConfig(config)
+
+
+def is_full_disk(error: RuntimeError) -> bool:
+    """For an error of `torch.save`."""
+    return "inline_container" in str(error)
+
+
+class ZeroOptimizer:
+    """What DeepSpeed wraps around a torch optimizer."""
+
+    def __init__(self, engine: Any, inner: torch.optim.Optimizer) -> None:
+        self._engine, self._zero, self._inner = engine, engine.optimizer, inner
+        self._stage3 = engine.zero_optimization_stage() == 3
+
+    def create_state(self, create: Callable[[Tensor, int], None]) -> None:
+        """`create` gets this rank's flat fp32 masters, each with the index of its group."""
+        if self._stage3:
+            for index, flat in enumerate(self._zero.fp32_partitioned_groups_flat):
+                create(flat, self._zero.sub_group_to_group_id[index])
+        else:
+            for index, group in enumerate(self._inner.param_groups):
+                create(group["params"][0], index)
+            self._zero._lazy_init_hp_params_optimizer_state()
+
+    def gradient_norm(self) -> Tensor:
+        from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
+        from deepspeed.runtime.utils import combine_grad_norm_groups
+
+        if self._stage3:
+            return combine_grad_norm_groups(self._zero._get_norm_groups())
+        if isinstance(self._zero, BF16_Optimizer):  # stands in for ZeRO-1 in bf16, and holds whole gradients
+            return torch.nn.utils.get_total_norm(self._zero.get_grads_for_norm(for_clipping=True))
+        return self._zero.scaled_global_norm()
+
+    def step(self, known_finite: bool) -> None:
+        """ZeRO-1 and 2 would measure the gradients again, which they need to do only to discard bad ones."""
+        self._zero.compute_grad_norm = not known_finite
+        self._engine.step()
+        self._zero.compute_grad_norm = True
+
+
+def partition_size(parameter: nn.Parameter) -> int:
+    """The elements that each rank holds under ZeRO-3, with padding."""
+    return parameter.ds_tensor.numel()  # type: ignore[attr-defined]
