@@ -1,5 +1,6 @@
 """The speech language model (SLM) discriminator: a pretrained backbone, and a head over all its layers."""
 
+import json
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +9,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from dstts.api.family import Assets
 from dstts.errors import UserError
+from dstts.files import to_json
 from dstts.nn.adversarial import Verdict
 from dstts.nn.discriminators import ConvCritic
 from dstts.nn.pretrained import loading, whole_model
@@ -34,6 +37,7 @@ _RANDOM_CONFIG = {
     "num_buckets": 16,
 }
 _UNTRAINED: dict[str, dict[str, Any]] = {RANDOM: _RANDOM_CONFIG, RANDOM_BASE: {"model_type": "wavlm"}}
+SLM_CONFIG = "slm.json"
 
 
 def backbone_config(name: str) -> dict[str, Any]:
@@ -113,3 +117,12 @@ def load_backbone(name: str, slm: nn.Module) -> None:
         AutoModel, _KEY, name, config=slm.backbone.config, trust_remote_code=False, weights_only=True
     )
     load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")
+
+
+def with_backbone(name: str, assets: Assets) -> dict[str, bytes]:
+    return {**assets, SLM_CONFIG: to_json({"name": name, "config": backbone_of(name, assets)})}
+
+
+def backbone_of(name: str, assets: Assets) -> dict[str, Any]:
+    known = json.loads(assets.get(SLM_CONFIG, "{}"))
+    return known["config"] if known.get("name") == name else backbone_config(name)

@@ -12,6 +12,7 @@ import pytest
 import torch
 from torchaudio.transforms import Resample
 
+from dstts.api.plain_loop import _update as run_update
 from dstts.config.schema import Config, overlay
 from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
 from dstts.families.styletts2.defaults import defaults
@@ -24,7 +25,6 @@ from dstts.families.styletts2.phases import make_phase
 from dstts.families.styletts2.settings import ISTFTNET, Settings
 from dstts.nn import slm
 from dstts.nn.lengths import Lengths
-from tests.support.plain_loop import _update as run_update
 from tests.support.rounding import in_float64
 from tests.support.seeded import balance, expectations, noise, tokens, voice
 from tests.support.seeded_networks import NARROW, original_tensors, seeded

@@ -9,16 +9,13 @@ os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
 for name in (
     "dstts.run",
     "dstts.train.loop",
-    "dstts.families.xtts",
-    "dstts.families.styletts2",
-    "dstts.families.kokoro",
-    "dstts.families.tacotron2",
-    "dstts.families.tacotron",
-    "dstts.families.wavernn",
     "transformers.models.albert.modeling_albert",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
     "deepspeed.module_inject.auto_ep_layer",
     "transformers.models.wavlm.modeling_wavlm",
 ):
     import_module(name)
+registry = import_module("dstts.api.registry")
+for name in registry.family_names():
+    registry.family_named(name)
 gc.freeze()

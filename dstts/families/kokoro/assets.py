@@ -21,9 +21,9 @@ from dstts.families.kokoro.model import style_for
 from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.speaker import KokoroSpeaker
 from dstts.families.references import FACTS, Survey
-from dstts.families.slm_asset import with_backbone
 from dstts.families.styletts2.switches import uses_slm
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
+from dstts.nn.slm import with_backbone
 
 FIRST_STYLES = "first_styles.safetensors"
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.

@@ -55,7 +55,9 @@ class KokoroModel:
         return cls._of_stored(Path("the export"), settings, content.config, content.weights)
 
     @classmethod
-    def _of_stored(cls, source: Path, settings: Settings, facts: Mapping[str, Any], stored: dict[str, Tensor]) -> Self:
+    def _of_stored(
+        cls, source: Path, settings: Settings, facts: Mapping[str, Any], stored: Mapping[str, Tensor]
+    ) -> Self:
         if missing := [key for key in ("voices", "vocabulary", "languages") if not facts.get(key)]:
             raise UserError(f"{source} is damaged: its config lacks '{missing[0]}'.")
         if VOICES not in stored or stored[VOICES].shape != (len(facts["voices"]), 2 * settings.style_width):

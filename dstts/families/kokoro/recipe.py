@@ -20,10 +20,10 @@ from dstts.families.kokoro.losses import Objective
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
 from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.spectral import SpectralDistances
-from dstts.families.slm_asset import backbone_of
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.switches import weighs
 from dstts.nn import slm
+from dstts.nn.slm import backbone_of
 from dstts.storage.tensors import load_tensors, under
 
 # The decoder's rate is that of its convolutions, which hold what makes it sound natural. What only sets the levels of

@@ -9,9 +9,9 @@ from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families._old import export_at
+from dstts.families.first_config import as_yaml, left_behind, remarks
 from dstts.families.single_network import HUB_FILES
 from dstts.families.single_starter import model_section, opening, plain_starter
-from dstts.families.starting import as_yaml, left_behind, remarks
 from dstts.families.tacotron2.coqui import training
 from dstts.families.tacotron2.coqui.config import read_config, read_recipe
 from dstts.families.tacotron2.coqui.layout import CONFIG

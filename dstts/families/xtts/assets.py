@@ -14,7 +14,6 @@ from dstts.data.clips import Clip
 from dstts.errors import some
 from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
-from dstts.families.slm_asset import with_backbone
 from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.mels import Mels
@@ -26,6 +25,7 @@ from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
 from dstts.files import to_json
+from dstts.nn.slm import with_backbone
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500

@@ -15,7 +15,6 @@ from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Recipe
 from dstts.audio.spectra import SpectralDistance
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families.slm_asset import backbone_of
 from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import load_from_base
@@ -29,6 +28,7 @@ from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.nn import slm
 from dstts.nn.discriminators import WaveformDiscriminators
+from dstts.nn.slm import backbone_of
 
 # Biases, norms' gains, embeddings, and weight norm's lengths.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
-from dstts.families.starting import as_yaml, remarks
+from dstts.families.first_config import as_yaml, remarks
 from dstts.families.xtts.bases import open_base
 from dstts.families.xtts.coqui.recipe import convert_recipe
 from dstts.families.xtts.normalisation import language_tag

@@ -5,7 +5,7 @@ from typing import Any
 
 from dstts.config.scripts import Script
 from dstts.errors import UserError
-from dstts.families.starting import left_behind
+from dstts.families.first_config import left_behind
 
 _RATE = 22050
 _OF_THE_BASE = ("gpt_", "mel_norm_file", "dvae_checkpoint", "tokenizer_file")
