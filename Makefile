@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-cluster test-install test-peers bench lint
+.PHONY: install demo test test-slow test-cluster test-install test-peers bench lint
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: install
 	$(BIN)/dstts demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster" $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster and not slow" $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not install" $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)
