@@ -3,6 +3,7 @@
 from dstts.audio.spectra import MelSpectrogram
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.pretrained import whole_model
 from dstts.storage.tensors import load_tensors, named_tensors, with_weights
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "memberships",
     "moments_of",
     "named_tensors",
+    "whole_model",
     "with_weights",
 ]

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Trainer":
-    ranks = context.ranks
+    ranks, console = context.ranks, context.console
     path, overrides = ranks.together(partial(_parse, arguments))
     # Each node reads its own copy, so that its paths can be its own.
     config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
@@ -48,42 +48,33 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
         writer = enter_run(config, context, stack)
         checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
         source = None if checkpoint else _source_of_weights(config, context)
-        assets, dataset, corpus = ranks.once(
-            partial(read_data, config, checkpoint or source, context.console), per=_places(config)
-        )
+
+        places = [each.path for each in config.data.train + (config.data.eval or ())]
+        read = partial(read_data, config, checkpoint or source, console)
+        assets, dataset, corpus = ranks.once(read, per=tuple(places))
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
-        family = family_named(config.family)
-        if checkpoint:
-            ranks.together(
-                partial(resuming.check_same_run, checkpoint, config, corpus, family.recipe(config, assets, dataset))
-            )
-            continued = ranks.together(partial(resuming.continue_run, checkpoint, config, corpus))
-            config, checkpoint = continued.config, continued.checkpoint
-            for warning in continued.warnings:
-                context.console.warn(warning)
+
+        family, warnings = family_named(config.family), list[str]()
         recipe = family.recipe(config, assets, dataset)
-        if source:
-            checkpoint, notes = ranks.together(partial(resuming.weights_only, source, recipe))
-            for note in notes:
-                context.console.warn(note)
-        ranks.together(partial(describe_data, config, dataset, context.console, writer))
+        if checkpoint:
+            ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
+            continued, checkpoint, warnings = ranks.together(partial(resuming.continue_run, checkpoint, config, corpus))
+            if continued != config:
+                config, recipe = continued, family.recipe(continued, assets, dataset)
+        elif source:
+            checkpoint, warnings = ranks.together(partial(resuming.weights_only, source, recipe))
+        for warning in warnings:
+            console.warn(warning)
+        ranks.together(partial(describe_data, config, dataset, console, writer))
 
         from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
+        def clip_name(clip: int) -> str:
+            return dataset.clips[clip].name
+
         monitor = stack.enter_context(RunMonitor(config, dataset, context, writer, checkpoint))
-        job = Job(
-            config,
-            recipe,
-            corpus,
-            lambda c: dataset.clips[c].name,
-            assets,
-            deepspeed,
-            precision,
-            context,
-            writer,
-            monitor,
-        )
+        job = Job(config, recipe, corpus, clip_name, assets, deepspeed, precision, context, writer, monitor)
         trainer = Trainer(job, checkpoint)
         trainer.run()
         return trainer
@@ -122,18 +113,9 @@ def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | Non
     return source
 
 
-def _places(config: Config) -> tuple[Path, ...]:
-    return tuple(source.path for source in config.data.train + (config.data.eval or ()))
-
-
 def _apart_from_paths(config: Config) -> dict[str, Any]:
     sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
-    paths: Any = {
-        "run_dir": True,
-        "start_from": True,
-        "data": {"train", "eval", "cache"},
-    }
-    paths["model"] = True
+    paths: Any = {"run_dir": True, "start_from": True, "model": True, "data": {"train", "eval", "cache"}}
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
     tree["model"] = _without(config.model, {"base", *family_named(config.family).path_keys})

@@ -21,7 +21,9 @@ from dstts.train.engine import ds_config
 
 
 def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:
-    source, of_phases = read_source(path, overrides, _path_keys(read_source(path, overrides)[0]))
+    first_look, _ = read_source(path, overrides)
+    path_keys = [key for name in _possible_families(first_look) for key in family_named(name).path_keys]
+    source, of_phases = read_source(path, overrides, path_keys)
     with source.locating_errors():
         notes = _translate(source)
         check_version(source.tree.get("format_version"))
@@ -49,10 +51,6 @@ def _possible_families(source: ConfigSource) -> list[str]:
     if source.tree.keys() - Config.model_fields.keys():
         return family_names()
     return [name for name in family_names() if name == source.tree.get("family", DEFAULT_FAMILY)]
-
-
-def _path_keys(first_look: ConfigSource) -> list[str]:
-    return [key for name in _possible_families(first_look) for key in family_named(name).path_keys]
 
 
 def _translate(source: ConfigSource) -> tuple[str, ...]:

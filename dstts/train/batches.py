@@ -17,8 +17,8 @@ from dstts.train.sampler import Assignment, ClipStream, deal, draw
 from dstts.train.schedule import PlannedPhase
 
 T = TypeVar("T")
-CLIPS_LOOKED_AT = 50_000
-Pile = list[int]
+CLIPS_LOOKED_AT = 50_000  # for the largest batch
+Clips = list[int]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class BatchLoader:
         micro_batches = [
             MicroBatch(
                 to_device(plan.load([draws[slot] for slot in assignment.slots]), self.job.ranks.device),
-                float(assignment.counts),
+                assignment.weight,
                 [clips[slot] for slot in assignment.slots],
             )
             for assignment in assignments
@@ -109,11 +109,11 @@ def largest_batch(
     """
     seconds, shares = stream.seconds, phase.batch.shares or (1,) * ranks
     assert phase.batch.micro_seconds is not None
-    measures: Sequence[Callable[[Pile], object]] = (
+    measures: Sequence[Callable[[Clips], object]] = (
         lambda pile: sum(seconds[clip] + overhead for clip in pile),
         lambda pile: (len(pile), sum(seconds[clip] for clip in pile)),
     )
-    piles: dict[float, list[Pile]] = {share: [] for share in shares}
+    piles: dict[float, list[Clips]] = {share: [] for share in shares}
     drawn: list[int] = []
     steps = rounds = 0
     while steps < phase.steps and len(drawn) < min(CLIPS_LOOKED_AT, 10 * len(stream)):

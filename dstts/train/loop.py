@@ -30,7 +30,7 @@ from dstts.train.saving import Saver, amend
 from dstts.train.schedule import PlannedPhase, out_of_patience, plan_phases
 from dstts.train.scoring import judge_of_best, keep_best, scoring_is_due
 from dstts.train.step import Stepper, StepResult
-from dstts.train.trial import advising, try_phases
+from dstts.train.trial import explaining_out_of_memory, try_phases
 
 MOST_IN_A_ROW = 5  # steps that cannot be taken. All ranks skip them together, and this many end the run.
 HELD_OUT_CLIPS_AT_ONCE = 64
@@ -43,15 +43,6 @@ class Streak:
     before: Position  # where the run stood when it began
     length: int = 0
     only_unreadable: bool = True  # Then no weight has changed since, and none is suspect.
-
-
-def not_finite(job: Job, batch: StepBatch, result: StepResult) -> str:
-    """Every rank calls this."""
-    suspects = sorted(set().union(*job.ranks.gather(result.suspect_clips))) or batch.clips
-    names = list(dict.fromkeys(map(job.clip_name, suspects)))
-    problem = f"{' and '.join(result.not_finite())} was not finite"
-    job.console.log(f"{problem}, with the clips {', '.join(names)}\n")
-    return f"{problem}, with the clips {some(names, 8)}."
 
 
 class Trainer:
@@ -87,7 +78,8 @@ class Trainer:
         if job.config.trial:
             try_phases(job, self.stream, self.remaining, self.checkpoint)
         while self.remaining:
-            with advising(job, phase := self.remaining[0]):
+            phase = self.remaining[0]
+            with explaining_out_of_memory(job, phase):
                 self._run_phase(phase)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
 
@@ -146,7 +138,7 @@ class Trainer:
         else:
             with self.speed.counting() as counter:
                 result = stepper.step(batch, step, counter)
-            fault = self._judge(batch, result)
+            fault = self._fault(batch, result)
         if fault:
             self.streak = self.streak or Streak(self.position.model_copy(deep=True))
             self.streak.length += 1
@@ -161,7 +153,7 @@ class Trainer:
             job.console.warn(f"step {step} was skipped: {fault}")
         return result
 
-    def _judge(self, batch: StepBatch, result: StepResult) -> str | None:
+    def _fault(self, batch: StepBatch, result: StepResult) -> str | None:
         """What was wrong with a step. An overflow that a lower loss scale can mend is no fault."""
         if not result.not_finite():
             self.streak = None
@@ -169,7 +161,7 @@ class Trainer:
             return None
         if result.losses_are_finite() and self.loss_scale.back_off():
             return None
-        return not_finite(self.job, batch, result)
+        return _name_the_fault(self.job, batch, result)
 
     def _give_up(self, streak: Streak, problem: str, saver: Saver) -> NoReturn:
         # What a phase's end has saved since then stays the newest.
@@ -284,3 +276,12 @@ def _step_metrics(phase: PlannedPhase, step: int, result: StepResult) -> dict[st
         **{f"lr/{name}": phase.lr(name, step) for name in result.gradient_norms},
         **{f"grad_norm/{name}": value for name, value in result.gradient_norms.items()},
     }
+
+
+def _name_the_fault(job: Job, batch: StepBatch, result: StepResult) -> str:
+    """Every rank calls this."""
+    suspects = sorted(set().union(*job.ranks.gather(result.suspect_clips))) or batch.clips
+    names = list(dict.fromkeys(map(job.clip_name, suspects)))
+    problem = f"{' and '.join(result.not_finite())} was not finite"
+    job.console.log(f"{problem}, with the clips {', '.join(names)}\n")
+    return f"{problem}, with the clips {some(names, 8)}."

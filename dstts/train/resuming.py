@@ -7,7 +7,6 @@ change holds from the next step on, and is named and recorded.
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,8 +122,7 @@ class Change(NamedTuple):
         return f"{self.key} was {self.before!s:.200} and is now {self.now!s:.200}"
 
 
-@dataclass(frozen=True)
-class Continuation:
+class Continuation(NamedTuple):
     config: Config  # as the run really goes on
     checkpoint: Checkpoint  # with this launch's changes, in memory
     warnings: list[str]

@@ -105,7 +105,7 @@ class Assignment:
     """The clips of one micro-batch, as places in the global batch."""
 
     slots: tuple[int, ...]
-    counts: bool = True  # False: a repeat with no weight, so that this rank calls the same modules as the others
+    weight: float = 1.0  # 0: a filler, so that this rank calls the same modules as the others
 
 
 def deal(
@@ -153,7 +153,7 @@ def _deal_groups(
 
 
 def _deal_rounds(costs: Mapping[int, float], parts: Sequence[float], rounds: int) -> list[list[Assignment]]:
-    filler = Assignment((min(costs, key=costs.__getitem__),), counts=False)
+    filler = Assignment((min(costs, key=costs.__getitem__),), weight=0.0)
     dealt: list[list[Assignment]] = [[] for _ in parts]
     for part, own in _balance(costs, [*parts] * rounds).items():
         takers = [rank for rank, own_part in enumerate(parts) if own_part == part]

@@ -23,7 +23,7 @@ from dstts.train.step import Stepper
 def try_phases(job: Job, stream: ClipStream, phases: Sequence[PlannedPhase], checkpoint: Checkpoint | None) -> None:
     for phase in phases:
         forget_peak(job.ranks.device)
-        with advising(job, phase):
+        with explaining_out_of_memory(job, phase):
             _try_phase(job, stream, phase, checkpoint)
         peak = max(job.ranks.gather(peak_memory(job.ranks.device)))
         job.console.say(f"tried {phase.config.name} (phase {phase.index + 1}) on its worst batch: {gigabytes(peak)}")
@@ -48,7 +48,7 @@ def _largest(job: Job, stream: ClipStream, phase: PlannedPhase, checkpoint: Chec
 
 
 @contextmanager
-def advising(job: Job, phase: PlannedPhase) -> Iterator[None]:
+def explaining_out_of_memory(job: Job, phase: PlannedPhase) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:

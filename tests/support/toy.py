@@ -64,9 +64,9 @@ def recipe(config):
         shift = shared.random("shift").random()
         bad_slot = 0 if draws[0].clip in config.model.get("poisoned", ()) else None
 
-        def load(hand):
-            rows = [torch.randn(CORPUS.seconds[d.clip], WIDTH, generator=d.randomness.generator("x")) for d in hand]
-            return Batch(torch.cat(rows) + shift, torch.tensor(float(any(d.slot == bad_slot for d in hand))))
+        def load(own):
+            rows = [torch.randn(CORPUS.seconds[d.clip], WIDTH, generator=d.randomness.generator("x")) for d in own]
+            return Batch(torch.cat(rows) + shift, torch.tensor(float(any(d.slot == bad_slot for d in own))))
 
         return Plan({"rows": sum(CORPUS.seconds[draw.clip] for draw in draws), "clips": len(draws)}, load)
 

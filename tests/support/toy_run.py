@@ -88,10 +88,10 @@ def _with(fault, phase):
     def plan(draws, shared, features):
         honest = phase.plan(draws, shared, features)
 
-        def load(hand):
+        def load(own):
             if shared in due and fault.kind == "unreadable":
                 fault.strike()
-            batch = honest.load(hand)
+            batch = honest.load(own)
             batch.handed_on["due"] = shared in due
             return batch
 

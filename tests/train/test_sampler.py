@@ -56,7 +56,7 @@ def test_dealing_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro_ba
     assignments = [assignment for own in dealt for assignment in own]
     assert len(dealt) == ranks
     assert len({len(own) for own in dealt}) == 1
-    assert Counter(slot for assignment in assignments if assignment.counts for slot in assignment.slots) == Counter(
+    assert Counter(slot for assignment in assignments if assignment.weight for slot in assignment.slots) == Counter(
         range(len(seconds))
     )
     assert all(
@@ -103,7 +103,7 @@ def test_a_group_of_batch_norm_is_trained_on_at_one_moment(ranks, micro_seconds,
     seconds, groups = [3 + slot % 5 for slot in range(37)], norm_groups(37, 8)
     dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)
     by_round = [
-        [slot for assignment in assignments if assignment.counts for slot in assignment.slots]
+        [slot for assignment in assignments if assignment.weight for slot in assignment.slots]
         for assignments in zip(*dealt, strict=True)
     ]
     assert len(by_round) == rounds
