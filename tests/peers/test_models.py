@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import Cloner
 from dstts.tools.export import export_run

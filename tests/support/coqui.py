@@ -4,9 +4,9 @@ import json
 
 import torch
 
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.coqui.reading import V1_MEL
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.vocabulary import learn_tokenizer
 from dstts.storage.tensors import named_tensors, under

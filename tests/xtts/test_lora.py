@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 import dstts
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
+from dstts.families.xtts.config import PRESETS, Settings
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
-from dstts.families.xtts.settings import PRESETS, Settings
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run

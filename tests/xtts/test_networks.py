@@ -8,6 +8,7 @@ import torch
 
 from dstts.api.testing import recipe_of
 from dstts.audio.files import resample
+from dstts.families.xtts.config import PRESETS, Decoding, Settings
 from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks.attention import Packing
@@ -17,7 +18,6 @@ from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
-from dstts.families.xtts.settings import PRESETS, Decoding, Settings
 from dstts.storage.tensors import named_tensors
 from dstts.train.sampler import draw
 from tests.support import xtts

@@ -10,10 +10,10 @@ from dstts.config.schema import validate
 from dstts.errors import ConfigError, UserError, some
 from dstts.families._old import export_at
 from dstts.families.xtts.base import TOKENIZER, Base
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.coqui import reading
 from dstts.families.xtts.lora import with_adapter_names
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.vocabulary import grow_rows
 from dstts.files import read_text

@@ -12,12 +12,12 @@ from dstts.audio.files import window
 from dstts.audio.levels import raised
 from dstts.data.clip_index import ClipIndex
 from dstts.data.dataset import Dataset
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import special_codes
 from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout

@@ -9,8 +9,8 @@ from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig,
 from dstts.errors import ConfigError, UserError
 from dstts.families._old import check_preset
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.xtts.phases import is_guided
-from dstts.families.xtts.settings import ARCHITECTURE, PRESETS, Settings
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from dstts.families.references import FACTS, reference_recordings
-from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.config import Settings
+from dstts.families.xtts.data import grown_settings, mel_statistics
 from dstts.families.xtts.lora import adapted_gpt, merged
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model

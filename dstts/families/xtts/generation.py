@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dstts.families.xtts.config import Decoding
 from dstts.families.xtts.networks.attention import LayerCache
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS
-from dstts.families.xtts.settings import Decoding
 
 
 class Generated(NamedTuple):

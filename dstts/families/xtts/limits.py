@@ -4,8 +4,8 @@ from dstts.api.family import Assets
 from dstts.config.schema import Config
 from dstts.errors import some
 from dstts.families._old import Limits
-from dstts.families.xtts.assets import SHORTEST_CLIP, grown_settings
 from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.data import SHORTEST_CLIP, grown_settings
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.text import TextTokenizer
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from dstts.api.family import Align, Alignment
 from dstts.audio.files import resample
 from dstts.audio.levels import raised
-from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.data import grown_settings, mel_statistics
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.model import build_aligner
 from dstts.families.xtts.text import TextTokenizer

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks.gpt import Gpt, Projection
-from dstts.families.xtts.settings import Settings
 
 _WRAPPED = ".base_layer."
 

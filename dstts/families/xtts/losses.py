@@ -11,10 +11,10 @@ from dstts.api.spec import Loss, Modules, Statistic, Terms
 from dstts.audio.files import window
 from dstts.audio.spectra import clip_means, keep_band
 from dstts.families.xtts.batches import CodecBatch, Crops, SpeechBatch
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.guidance import Guide, Path
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
-from dstts.families.xtts.settings import Settings
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss
 from dstts.nn.aligner import forward_sum, occupancy
 

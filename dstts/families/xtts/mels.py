@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from dstts.audio.spectra import MelSpectrogram
-from dstts.families.xtts.settings import Mel
+from dstts.families.xtts.config import Mel
 
 
 class Mels:

@@ -7,10 +7,10 @@ from torch import Tensor
 from dstts.api.spec import Feature, Phase, Update
 from dstts.config.schema import PhaseConfig
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
-from dstts.families.xtts.settings import Settings
 
 
 def uses_slm(phase: PhaseConfig) -> bool:

@@ -15,16 +15,16 @@ from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Recipe
 from dstts.audio.spectra import SpectralDistance
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import load_from_base
 from dstts.families.xtts.batches import Batches
+from dstts.families.xtts.config import Settings
+from dstts.families.xtts.data import grown_settings, mel_statistics
 from dstts.families.xtts.lora import adapted_gpt
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.guidance import Guide
 from dstts.families.xtts.networks.model import BUILDERS, build_aligner
 from dstts.families.xtts.phases import make_phase
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.nn import slm
 from dstts.nn.discriminators import WaveformDiscriminators

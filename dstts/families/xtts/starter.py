@@ -8,9 +8,9 @@ from dstts.api.family import InitOptions, quoted
 from dstts.data.clips import Clip
 from dstts.families.first_config import as_yaml, remarks
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.coqui.recipe import convert_recipe
 from dstts.families.xtts.normalisation import language_tag
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 
 LICENCE = "Coqui's published weights, and what is trained from them, are for non-commercial use only (CPML)."

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dstts.audio.files import resample
 from dstts.audio.levels import raised
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
-from dstts.families.xtts.settings import Settings
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0

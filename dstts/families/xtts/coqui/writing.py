@@ -10,8 +10,8 @@ from safetensors.torch import load
 
 from dstts.errors import UserError, some, suggest
 from dstts.families.xtts.base import TOKENIZER
+from dstts.families.xtts.config import ARCHITECTURE, Settings
 from dstts.families.xtts.coqui.reading import CODEC, DECODING, MEL_STATS, MODEL, SPEAKERS, V1_MEL, VOCABULARY
-from dstts.families.xtts.settings import ARCHITECTURE, Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import VOICES, parse_voices
 from dstts.storage.export import Folder, Model

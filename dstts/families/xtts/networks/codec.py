@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.families.xtts import settings
+from dstts.families.xtts import config
 
 DEAD_BELOW = 0.03  # of the mean use of a code
 
@@ -66,7 +66,7 @@ class Reconstruction(NamedTuple):
 
 
 class Codec(nn.Module):
-    def __init__(self, size: settings.Codec, bands: int) -> None:
+    def __init__(self, size: config.Codec, bands: int) -> None:
         super().__init__()
         inner = size.channels[-1]
         self.encoder = nn.Sequential(

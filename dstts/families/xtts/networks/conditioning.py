@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from dstts.api.spec import partly_padding
-from dstts.families.xtts import settings
+from dstts.families.xtts import config
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class EncoderBlock(nn.Module):
 
 
 class ConditioningEncoder(nn.Module):
-    def __init__(self, size: settings.Gpt, bands: int) -> None:
+    def __init__(self, size: config.Gpt, bands: int) -> None:
         super().__init__()
         self.init = Pointwise(bands, size.width)
         self.attn = nn.ModuleList(EncoderBlock(size.width, size.heads) for _ in range(size.encoder_layers))
@@ -84,7 +84,7 @@ class ConditioningEncoder(nn.Module):
 
 
 class PerceiverAttention(nn.Module):
-    def __init__(self, size: settings.Gpt) -> None:
+    def __init__(self, size: config.Gpt) -> None:
         super().__init__()
         self.heads = size.perceiver_heads
         inner = size.perceiver_heads * size.perceiver_head_width
@@ -115,7 +115,7 @@ class RmsNorm(nn.Module):
 
 
 class PerceiverLayer(nn.Sequential):
-    def __init__(self, size: settings.Gpt) -> None:
+    def __init__(self, size: config.Gpt) -> None:
         inner = size.width * 8 // 3
         feed_forward = nn.Sequential(nn.Linear(size.width, 2 * inner), GatedGelu(), nn.Linear(inner, size.width))
         super().__init__(PerceiverAttention(size), feed_forward)
@@ -127,7 +127,7 @@ class PerceiverLayer(nn.Sequential):
 
 
 class Perceiver(nn.Module):
-    def __init__(self, size: settings.Gpt) -> None:
+    def __init__(self, size: config.Gpt) -> None:
         super().__init__()
         self.latents = nn.Parameter(torch.randn(size.perceiver_latents, size.width) * 0.02)
         self.layers = nn.ModuleList(PerceiverLayer(size) for _ in range(size.perceiver_layers))

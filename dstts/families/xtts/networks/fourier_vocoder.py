@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.config import Settings
 
 OVERLAP = 4  # frames that cover each sample
 LOUDEST = 5.0  # the largest log magnitude

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.families.xtts import settings
+from dstts.families.xtts import config
 from dstts.families.xtts.networks.attention import Attention
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.guidance import Path
@@ -52,7 +52,7 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
+    def __init__(self, size: config.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
         output_std = _init_std(size.width) / math.sqrt(2 * size.layers)
         self.heads, self.dropout, self.attention_dropout = size.heads, dropout, attention_dropout
@@ -80,7 +80,7 @@ class Block(nn.Module):
 
 
 class Trunk(nn.Module):
-    def __init__(self, size: settings.Gpt, dropout: float, attention_dropout: float) -> None:
+    def __init__(self, size: config.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
         self.h = nn.ModuleList(Block(size, dropout, attention_dropout) for _ in range(size.layers))
@@ -118,7 +118,7 @@ class Prediction(NamedTuple):
 
 
 class Gpt(nn.Module):
-    def __init__(self, model: settings.Settings) -> None:
+    def __init__(self, model: config.Settings) -> None:
         super().__init__()
         self.size = size = model.gpt
         self.start_code, self.stop_code = special_codes(model)
@@ -175,7 +175,7 @@ class Gpt(nn.Module):
         return [(block, method) for block in self.gpt.h for method in ("before_attention", "after_attention")]
 
 
-def special_codes(model: settings.Settings) -> tuple[int, int]:
+def special_codes(model: config.Settings) -> tuple[int, int]:
     """Start and stop, which follow the codec's own."""
     return model.codec.codes, model.codec.codes + 1
 

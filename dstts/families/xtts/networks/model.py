@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from torch import nn
 
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import Vocoder
-from dstts.families.xtts.settings import Settings
 from dstts.nn.aligner import Aligner
 
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {

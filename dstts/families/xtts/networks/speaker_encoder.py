@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchaudio.transforms import MelSpectrogram
 
-from dstts.families.xtts import settings
+from dstts.families.xtts import config
 
 SAMPLE_RATE = 16_000
 
@@ -52,7 +52,7 @@ class Block(nn.Module):
 
 
 class SpeakerEncoder(nn.Module):
-    def __init__(self, size: settings.SpeakerEncoder) -> None:
+    def __init__(self, size: config.SpeakerEncoder) -> None:
         super().__init__()
         with torch.device("cpu"):  # torchaudio reads its filters' values, so they cannot be on the meta device.
             mel = MelSpectrogram(SAMPLE_RATE, 512, 400, 160, n_mels=size.bands, window_fn=torch.hamming_window)

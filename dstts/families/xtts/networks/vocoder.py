@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.xtts.settings import Settings
+from dstts.families.xtts.config import Settings
 
 SLOPE = 0.1
 

@@ -15,10 +15,11 @@ from dstts.config.schema import validate
 from dstts.errors import UserError, some
 from dstts.families._old import Export
 from dstts.families.references import FACTS, reference_audio
-from dstts.families.xtts.assets import grown_settings, mel_statistics
 from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.coqui.reading import read_speakers
+from dstts.families.xtts.data import grown_settings, mel_statistics
 from dstts.families.xtts.export import networks_of
 from dstts.families.xtts.generation import generate
 from dstts.families.xtts.mels import Mels
@@ -26,7 +27,6 @@ from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
 from dstts.files import read_text

@@ -16,11 +16,11 @@ from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER
 from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.phases import uses_slm
-from dstts.families.xtts.settings import Settings
 from dstts.families.xtts.text import TextTokenizer
 from dstts.families.xtts.text_check import TextCheck
 from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
