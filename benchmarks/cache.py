@@ -13,9 +13,8 @@ import numpy as np
 
 from dstts.config.schema import Config
 from dstts.data.cache import KEY, Entries, FeatureCache, Rows
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.text_check import TextCheck
-from dstts.families.xtts.vocabulary import learn_tokenizer
+from dstts.families.xtts.data import text_check
+from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
 from dstts.train.features import ROUND_CLIPS
 
 T = TypeVar("T")
@@ -60,7 +59,7 @@ def measure_texts(config: Config, clips: int) -> None:
     spelling = str.maketrans("0123456789", "aeioulmnrs")
 
     def check_all() -> None:
-        check = TextCheck(config, tokenizer, 402)
+        check = text_check(config, tokenizer, 402)
         for number in range(clips):
             assert not check(SENTENCE.format(str(number).translate(spelling)), "en")
 

@@ -11,12 +11,12 @@ from safetensors.torch import load_file
 
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
-from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.generation import generate
-from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks import Mels
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
-from dstts.families.xtts.text import TextTokenizer
+from dstts.families.xtts.speak import generate
+from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Cloner
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw
@@ -59,7 +59,7 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
         setattr(parts, name, recipe.components[name].build().eval())
         recipe.components[name].load_pretrained(getattr(parts, name))
     errors = training_errors(recipe.phases[0], parts, theirs)
-    errors |= speaking_errors(Settings.model_validate(config.model), open_base(str(folder)), parts, paths, theirs)
+    errors |= speaking_errors(Settings.model_validate(config.model), BASES.open(str(folder)), parts, paths, theirs)
     print(version, SIZE, {name: f"{error:.1e}" for name, error in errors.items()})
     assert max(errors.values()) < 1e-4, errors
 
@@ -102,7 +102,7 @@ def training_errors(phase, parts, theirs):
 @torch.no_grad()
 def speaking_errors(settings, base, parts, paths, theirs):
     clone = Cloner(settings, Mels(settings.mel, base.weights["mel_stats"]), parts.gpt, parts.speaker_encoder)
-    voice, tokenizer = clone([AudioFile.open(path).read(22050) for path in paths]), TextTokenizer(base.tokenizer)
+    voice, tokenizer = clone([AudioFile.open(path).read(22050) for path in paths]), TextTokenizer(base.file(TOKENIZER))
     text = [tokenizer.start, *tokenizer.encode(TEXTS[0], "en"), tokenizer.stop]
     greedy = settings.decoding.model_copy(update={"temperature": 0})
     generated = generate(parts.gpt, voice.latents, text, greedy, torch.Generator(), most=20)
@@ -121,7 +121,7 @@ def test_fine_tunes_on_2_ranks_under_zero3_load_and_speak_in_coqui(tmp_path, coq
     shutil.copytree(speech / "wavs", greek / "wavs")
     (greek / "metadata.csv").write_text("".join(f"LJ001-000{number}|γειά σου κόσμε\n" for number in (2, 4, 8)))
     mix = [{"path": str(greek), "language": "el", "weight": 1}, {"path": str(speech), "weight": 1}]
-    # Small crops and critics keep this quick. What is exported has its full size.
+    # Small crops and discriminators keep this quick. What is exported has its full size.
     light = {
         "preset": None,
         "base": str(base),
@@ -136,7 +136,7 @@ def test_fine_tunes_on_2_ranks_under_zero3_load_and_speak_in_coqui(tmp_path, coq
         "lora": ({"model": light | {"lora": {"rank": 4}}}, {}),
         "grown": ({"model": light, "data": {"train": mix}}, {"el": "cs"}),
     }
-    before, spoken = open_base(str(base)).weights, []
+    before, spoken = BASES.open(str(base)).weights, []
     for name, (keys, language_as) in runs.items():
         folder, phases = tmp_path / name, [{"name": phase, "steps": 1} for phase in xtts.PHASES[1:]]
         zero3 = releasing_zero3(folder)

@@ -34,7 +34,7 @@ def answers(coqui, test_data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tokenizer(test_data):
-    return TextTokenizer((test_data / "xtts/vocab.json").read_text(encoding="utf-8"))
+    return TextTokenizer((test_data / "xtts/vocab.json").read_bytes())
 
 
 @pytest.mark.parametrize("language", SENTENCES)

@@ -5,10 +5,9 @@ import json
 import torch
 
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.coqui.reading import V1_MEL
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.vocabulary import learn_tokenizer
+from dstts.families.xtts.convert import V1_MEL
+from dstts.families.xtts.networks import BUILDERS, PREFIXES
+from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
 from dstts.storage.tensors import named_tensors, under
 from tests.support.xtts import WORDS
 
@@ -35,7 +34,7 @@ def write_folder(folder, weights):
     folder.mkdir(parents=True, exist_ok=True)
     torch.save({"model": without_codec(weights)}, folder / "model.pth")
     torch.save(under("dvae", weights), folder / "dvae.pth")
-    (folder / "vocab.json").write_text(VOCABULARY)
+    (folder / "vocab.json").write_bytes(VOCABULARY)
     (folder / "config.json").write_text(json.dumps(CONFIG))
     return folder
 

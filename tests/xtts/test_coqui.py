@@ -11,8 +11,9 @@ import torch
 from huggingface_hub import constants as hub
 
 from dstts.api.family import InitOptions
+from dstts.api.registry import family_of
 from dstts.errors import UserError
-from dstts.families.xtts.bases import open_base
+from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.text import TextTokenizer
 from dstts.files import checksum
 from dstts.run.config import resolve_config
@@ -52,10 +53,10 @@ def assert_same(ours, theirs):
 
 
 def test_sizes_come_from_the_tensors_and_decoding_from_the_config(folder, weights):
-    base = open_base(str(folder))
+    base = BASES.open(str(folder))
     assert_same(base.weights, weights)
-    assert (base.sections["gpt"]["width"], base.sections["gpt"]["heads"]) == (16, 2)
-    assert base.sections["decoding"]["temperature"] == 0.6
+    settings = BASES.settings_of(base)
+    assert (settings.gpt.width, settings.gpt.heads, settings.decoding.temperature) == (16, 2, 0.6)
 
 
 def test_old_names_and_aliases_are_understood(variant, weights):
@@ -67,7 +68,7 @@ def test_old_names_and_aliases_are_understood(variant, weights):
     }
     aliases = ("gpt.gpt_inference.final_norm.bias", "gpt.gpt.wte.weight", "gpt.gpt.h.0.attn.bias")
     assert_same(
-        open_base(str(variant("model.pth", {"model": old | dict.fromkeys(aliases, torch.ones(1))}))).weights, weights
+        BASES.open(str(variant("model.pth", {"model": old | dict.fromkeys(aliases, torch.ones(1))}))).weights, weights
     )
 
 
@@ -77,7 +78,7 @@ def test_a_trainers_checkpoint_with_pickled_objects_loads_without_their_classes(
     config, arguments = module.Config(), module.Config()
     vars(arguments).update(coqui.CONFIG["model_args"], tokenizer_file=str(tmp_path / "elsewhere.json"))
     config.model_args = arguments
-    (tmp_path / "elsewhere.json").write_text(coqui.VOCABULARY)
+    (tmp_path / "elsewhere.json").write_bytes(coqui.VOCABULARY)
     stored = {name if name.startswith("dvae.") else f"xtts.{name}": tensor for name, tensor in weights.items()}
     stored |= dict.fromkeys(
         ("torch_mel_spectrogram_dvae.mel_stft.mel_scale.fb", "dvae.discrete_loss.accumulator"), torch.ones(1)
@@ -87,7 +88,13 @@ def test_a_trainers_checkpoint_with_pickled_objects_loads_without_their_classes(
         torch.save({"model": stored, "config": config, "optimizer": {"state": {}}}, tmp_path / "best_model.pth")
 
     for location in (tmp_path, tmp_path / "best_model.pth"):
-        assert_same(open_base(str(location)).weights, weights)
+        assert_same(BASES.open(str(location)).weights, weights)
+
+
+@pytest.mark.parametrize("config", [b'{"model" : "XTTS"}', None])
+def test_the_family_is_told_by_the_config_or_else_by_the_tensors(variant, config):
+    copy = variant("config.json", config)
+    assert family_of(str(copy / "config.json" if config else copy)) == "xtts"
 
 
 def test_a_file_cannot_run_code(tmp_path, variant, weights):
@@ -95,7 +102,7 @@ def test_a_file_cannot_run_code(tmp_path, variant, weights):
         def __reduce__(self):
             return shutil.copyfile, (__file__, str(tmp_path / "sprung"))
 
-    open_base(str(variant("model.pth", {"model": coqui.without_codec(weights), "extra": Trap()})))
+    BASES.open(str(variant("model.pth", {"model": coqui.without_codec(weights), "extra": Trap()})))
     assert not (tmp_path / "sprung").exists()
 
 
@@ -112,7 +119,7 @@ def test_a_file_cannot_run_code(tmp_path, variant, weights):
 def test_a_tensor_that_does_not_fit_is_named(variant, weights, change, message):
     changed = {name: tensor for name, tensor in (coqui.without_codec(weights) | change).items() if tensor is not None}
     with pytest.raises(UserError, match=message):
-        open_base(str(variant("model.pth", {"model": changed})))
+        BASES.open(str(variant("model.pth", {"model": changed})))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +134,7 @@ def test_a_tensor_that_does_not_fit_is_named(variant, weights, change, message):
 )
 def test_a_missing_or_broken_file_is_named(variant, name, content, message):
     with pytest.raises(UserError, match=message):
-        open_base(str(variant(name, content)))
+        BASES.open(str(variant(name, content)))
 
 
 def test_a_hub_id_is_taken_from_the_hubs_cache(tmp_path, folder, weights, monkeypatch):
@@ -137,9 +144,9 @@ def test_a_hub_id_is_taken_from_the_hubs_cache(tmp_path, folder, weights, monkey
     (tmp_path / "models--some--voice/refs").mkdir()
     (tmp_path / "models--some--voice/refs/main").write_text("0" * 40)
 
-    assert_same(open_base("some/voice").weights, weights)
+    assert_same(BASES.open("some/voice").weights, weights)
     with pytest.raises(UserError, match="'some/other' is neither a path here nor a model that the Hub serves"):
-        open_base("some/other")
+        BASES.open("some/other")
 
 
 def fine_tune(tmp_path, dataset, base, **keys):
@@ -148,15 +155,16 @@ def fine_tune(tmp_path, dataset, base, **keys):
     return xtts.train(path, f"model={{base: {base}, training: {{reference_seconds: [1, 1]}}}}")
 
 
-@pytest.mark.parametrize("v1", [False, True])
+@pytest.mark.parametrize("v1", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_import_then_export_returns_every_tensor_and_leaves_the_base_alone(tmp_path, dataset, v1):
-    base = coqui.write_folder(tmp_path / "base", weights := coqui.random_weights(v1))
+    weights = coqui.random_weights(v1)
+    base = coqui.write_folder(tmp_path / "base", weights)
     before = {path.name: checksum(path) for path in base.iterdir()}
     fine_tune(tmp_path, dataset, base)
     export_run(tmp_path / "run", tmp_path / "out", format="coqui")
 
     assert_same(coqui.read_folder(tmp_path / "out"), weights)
-    assert_same(open_base(str(tmp_path / "out")).weights, weights)
+    assert_same(BASES.open(str(tmp_path / "out")).weights, weights)
     assert torch.load(tmp_path / "out/speakers_xtts.pth").keys() == {"ann", "bo", "solo"}
     with pytest.raises(UserError, match="never writes to"):
         export_run(tmp_path / "run", base / "inside", format="coqui")
@@ -167,9 +175,9 @@ def test_a_new_language_can_be_exported_under_a_tag_that_coqui_knows(tmp_path, d
     assert "does not know the language sw" in fine_tune(tmp_path, dataset, folder, data={"language": "sw"}).output
     with pytest.warns(UserWarning, match="--language-as sw=cs"):
         export_run(tmp_path / "run", tmp_path / "out", format="coqui")
-    plain = TextTokenizer((tmp_path / "out/vocab.json").read_text())
+    plain = TextTokenizer((tmp_path / "out/vocab.json").read_bytes())
     export_run(tmp_path / "run", tmp_path / "out", format="coqui", language_as={"sw": "de"})
-    renamed = TextTokenizer((tmp_path / "out/vocab.json").read_text())
+    renamed = TextTokenizer((tmp_path / "out/vocab.json").read_bytes())
 
     assert renamed.encode("red", "de") == plain.encode("red", "sw")
     assert json.loads((tmp_path / "out/config.json").read_text())["languages"] == ["en", "de", "cs"]
@@ -207,4 +215,4 @@ def test_a_trainers_folder_gives_its_newest_checkpoint(tmp_path, folder):
     copy = shutil.copytree(folder, tmp_path / "run", copy_function=os.link)
     (copy / "model.pth").rename(copy / "checkpoint_1000.pth")
     (copy / "checkpoint_900.pth").touch()
-    assert open_base(str(copy)).source.name == "checkpoint_1000.pth"
+    assert BASES.open(str(copy)).source.name == "checkpoint_1000.pth"

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import dstts
 from dstts.cli import app
+from dstts.families.xtts.bases import BASES
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.tensors import under
 from dstts.tools.export import export_run
@@ -21,7 +22,10 @@ from tests.support.results import metrics
 pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")  # It has had only a few steps.
 
 
-@pytest.mark.parametrize(("deepspeed", "ranks", "precision"), [("zero2", 3, "fp32"), ("zero3", 2, "bf16")])
+@pytest.mark.parametrize(
+    ("deepspeed", "ranks", "precision"),
+    [pytest.param("zero2", 3, "fp32", marks=pytest.mark.slow), ("zero3", 2, "bf16")],
+)
 def test_deepspeeds_own_converter_gives_the_exports_numbers(tmp_path, dataset, deepspeed, ranks, precision):
     phases = [{"name": "pretrain", "steps": 2, "freeze": ["vocoder", "aligner"]}]
     xtts.train(
@@ -142,8 +146,25 @@ def test_a_missing_tensor_in_an_export_is_named(tmp_path, exported):
     weights = load_file(exported / "model.safetensors")
     del weights["gpt.mel_head.bias"]
     save_file(weights, copy / "model.safetensors")
-    with pytest.raises(dstts.UserError, match=r"lacks mel_head\.bias"):
+    with pytest.raises(dstts.UserError, match=r"lacks gpt\.mel_head\.bias"):
         dstts.load(copy)
+
+
+@pytest.mark.parametrize("name", ["voices.safetensors", "tokenizer.json"])
+def test_a_damaged_file_in_an_export_is_refused(tmp_path, exported, name):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    (copy / name).write_bytes(b"\xff" * 20)
+    with pytest.raises(dstts.UserError, match="is damaged"):
+        dstts.load(copy)
+
+
+def test_a_base_hands_on_its_sections_but_not_its_dropout(tmp_path, exported):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    config = json.loads((copy / "config.json").read_text())
+    config["model"] |= {"dropout": 0.5, "decoding": {"top_k": 7}}
+    (copy / "config.json").write_text(json.dumps(config))
+    settings = BASES.settings({"base": str(copy)})
+    assert (settings.dropout, settings.decoding.top_k) == (0.1, 7)
 
 
 @pytest.fixture(scope="module")

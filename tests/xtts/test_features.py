@@ -11,10 +11,8 @@ from dstts.api.plain_loop import computed, plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of
 from dstts.data import text_memo
 from dstts.data.clip_index import ClipIndex, text_key
-from dstts.families.xtts import text
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.text_check import TextCheck
-from dstts.families.xtts.vocabulary import learn_tokenizer
+from dstts.families.xtts.data import text_check
+from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
 from dstts.run import data
 from dstts.run.config import resolve_config
 from dstts.train.sampler import draw
@@ -89,35 +87,36 @@ def test_a_corrected_text_gets_new_tokens_and_keeps_its_codes(tmp_path, dataset)
     assert [line.split(",")[0] for line in train("second").splitlines() if "caching" in line] == ["caching tokens 1/1"]
 
 
-def test_tokens_are_keyed_by_text_language_vocabulary_and_normalisation(tmp_path, monkeypatch):
+def test_tokens_are_keyed_by_text_language_vocabulary_and_the_versions_of_code_and_libraries(monkeypatch):
     assert len({text_key("red", "en"), text_key("red", "de"), text_key("Red", "en")}) == 3
-    versions = [TextTokenizer(each).version for each in (VOCABULARY, learn_tokenizer([("blue", "en")], ["en"], 30))]
-    package = shutil.copytree(Path(text.__file__).parent, tmp_path / "xtts")
-    monkeypatch.setattr(text, "__file__", str(package / "text.py"))
-    monkeypatch.setattr(text, "_normalisation_version", text._normalisation_version.__wrapped__)
-    assert TextTokenizer(VOCABULARY).version == versions[0], "where dstts is installed must not count"
-    with (package / "normalisation.py").open("a") as file:
-        file.write("A_NEW_RULE = 1\n")
-    versions.append(TextTokenizer(VOCABULARY).version)
-    monkeypatch.setattr(text.front_end, "version", lambda: "another")
-    assert len({*versions, TextTokenizer(VOCABULARY).version}) == 4
+    other = learn_tokenizer([("blue", "en")], ["en"], 30)
+    versions = {TextTokenizer(each).version for each in (VOCABULARY, VOCABULARY, other)}
+    assert len(versions) == 2
+    for name, value in (
+        ("dstts.families.xtts.text.TOKENS_VERSION", 0),
+        ("dstts.families.xtts.text._installed_version", lambda library: "0.1"),
+        ("dstts.text.version", lambda: "another"),
+    ):
+        monkeypatch.setattr(name, value)
+        versions.add(TextTokenizer(VOCABULARY).version)
+    assert len(versions) == 5
 
 
 TEXTS = {
-    ("red green", "en"): None,
-    ("green green green", "en"): None,  # It has more characters than the model has room for, but fewer tokens.
+    ("red green", "en"): "",
+    ("green green green", "en"): "",  # It has more characters than the model has room for, but fewer tokens.
     ("r r r r", "en"): "its text has 7 tokens, and the model takes 1 to 6.",
     ("grgrgrg", "en"): "its text has 7 tokens, and the model takes 1 to 6.",
     ('""', "en"): "its text has 0 tokens, and the model takes 1 to 6.",
     ("rød", "en"): "the model has no token for 'ø'.",
     ("red", "de"): "the model has no tag for its language, de.",
-    ("red", "en"): None,
+    ("red", "en"): "",
 }
 
 
 def check_of(tmp_path, dataset, most_tokens=7, **keys):
     config = resolve_config(xtts.write_config(tmp_path, dataset, **keys), [])
-    return TextCheck(config, TextTokenizer(VOCABULARY), most_tokens)
+    return text_check(config, TextTokenizer(VOCABULARY), most_tokens)
 
 
 def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
@@ -129,7 +128,10 @@ def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, d
         assert {text: check(*text) for text in TEXTS} == TEXTS
         assert len(normalised) == expected
         normalised.clear()
-    assert check_of(tmp_path, dataset, most_tokens=8)("r r r r", "en") is None
+    assert check_of(tmp_path, dataset, most_tokens=8)("r r r r", "en") == ""
+    monkeypatch.setattr("dstts.families.xtts.data.TEXT_CHECK_VERSION", 0)
+    normalised.clear()
+    assert (check_of(tmp_path, dataset)("red green", "en"), normalised) == ("", ["red green"])
 
 
 def test_texts_are_checked_also_where_the_cache_cannot_be_written(tmp_path, dataset, monkeypatch):

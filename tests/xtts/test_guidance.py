@@ -5,12 +5,12 @@ import torch
 
 from dstts.api.testing import releasing_zero3
 from dstts.errors import UserError
-from dstts.families._old import Export
-from dstts.families.xtts.networks.guidance import Guide, Path
-from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
+from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
+from dstts.families.xtts.networks.guidance import AlignedPath, Guide
 from dstts.nn.aligner import AlignerBatch, _with_prior, occupancy
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
+from dstts.storage.export import Model
 from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import assert_same_checkpoint, values
@@ -31,8 +31,8 @@ def test_occupancy_is_the_mean_over_all_monotonic_paths():
     ]
     chances = torch.stack([_with_prior(scores, batch)[0, range(6), path].sum() for path in paths]).softmax(0)
     expected = torch.zeros(9, 4)
-    for path, randomness in zip(paths, chances, strict=True):
-        expected[range(6), path] += randomness
+    for path, chance in zip(paths, chances, strict=True):
+        expected[range(6), path] += chance
     with torch.no_grad():
         torch.testing.assert_close(occupancy(scores, batch)[0], expected, atol=1e-5, rtol=0)
 
@@ -50,7 +50,7 @@ def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_
             on_path[clip, 2 * n : 2 * n + 2, n] = 1
             qkv[first_token + n, 1, 0, n] = qkv[first_code + n, 0, 0, min(n + offset, count - 1)] = 20
         start += length
-    path = Path.of(rows, utterances((12, 24), (8, 16)), on_path, frames_per_code=2, tolerance=2)
+    path = AlignedPath.of(rows, utterances((12, 24), (8, 16)), on_path, frames_per_code=2, tolerance=2)
     assert path.straying(qkv).item() == pytest.approx(frames_astray, abs=1e-3)
 
 
@@ -80,7 +80,7 @@ def test_guidance_alone_pulls_the_heads_in_under_zero3_with_recomputation_and_re
     assert first == 0
     assert guided[-1] < 0.7 * guided[0]
     export_run(tmp_path / "run", tmp_path / "voice")
-    assert Export.open(tmp_path / "voice").weights().keys() == Export.open(exported).weights().keys()
+    assert Model.open(tmp_path / "voice").weights.keys() == Model.open(exported).weights.keys()
 
     unbroken = Checkpoint.open((tmp_path / "run/step-7").rename(tmp_path / "unbroken"))
     xtts.train(path, ranks=2)

@@ -10,9 +10,8 @@ import dstts
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.xtts.config import PRESETS, Settings
-from dstts.families.xtts.lora import adapted_gpt, merged
-from dstts.families.xtts.networks.gpt import Gpt
-from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
+from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
+from dstts.families.xtts.networks.gpt import Gpt, adapted_gpt, merged
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
@@ -40,7 +39,9 @@ def test_merging_the_adapters_changes_no_output():
     assert not torch.allclose(trained, untrained, atol=0.01)
 
 
-@pytest.mark.parametrize(("deepspeed", "recompute"), [("zero2", False), ("zero3", True)])
+@pytest.mark.parametrize(
+    ("deepspeed", "recompute"), [pytest.param("zero2", False, marks=pytest.mark.slow), ("zero3", True)]
+)
 def test_lora_matches_the_plain_loop_and_stores_little(tmp_path, dataset, exported, deepspeed, recompute):
     keys = xtts.COMPARABLE | {
         "model": {"preset": None, "base": str(exported), "lora": {"rank": 2}, "dropout": 0},

@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import transformers
 
 from dstts.api.testing import recipe_of
 from dstts.audio.files import resample
 from dstts.families.xtts.config import PRESETS, Decoding, Settings
-from dstts.families.xtts.generation import choose_code, generate
 from dstts.families.xtts.losses import crop_latents
-from dstts.families.xtts.networks.attention import Packing
+from dstts.families.xtts.networks import BUILDERS, PREFIXES
+from dstts.families.xtts.networks.attention import Packing, Rows, code_segment, text_segment
 from dstts.families.xtts.networks.codec import Codebook
 from dstts.families.xtts.networks.conditioning import Folding
-from dstts.families.xtts.networks.fourier_vocoder import FourierVocoder
 from dstts.families.xtts.networks.gpt import Gpt
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.networks.rows import Rows, code_segment, text_segment
+from dstts.families.xtts.networks.vocoder import FourierVocoder
+from dstts.families.xtts.speak import choose_code, generate
 from dstts.storage.tensors import named_tensors
 from dstts.train.sampler import draw
 from tests.support import xtts
@@ -103,7 +103,7 @@ def test_the_key_value_cache_gives_the_latents_of_training():
     gpt, mel = Gpt(TINY).eval(), torch.randn(1, 64, 30)
     stop, eagerness = torch.arange(gpt.stop_code + 1) == gpt.stop_code, iter([-99] * 8 + [99] * 2)
     gpt.mel_head.register_forward_hook(lambda _, __, logits: logits + stop * next(eagerness))
-    generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0))
+    generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0), most=20)
     assert len(generated.codes) == 9
     assert generated.codes[-1] == gpt.stop_code
 
@@ -146,6 +146,23 @@ def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
 def test_decoding_settings_limit_the_choice(decoding, earlier, possible):
     logits, generator = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5, torch.Generator().manual_seed(0)
     assert {choose_code(logits, earlier, Decoding(**decoding), generator) for _ in range(200)} == possible
+
+
+def test_the_choice_is_that_of_transformers_processors_which_coqui_uses():
+    torch.manual_seed(0)
+    decoding, ours, theirs = Decoding(), torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    processors = transformers.LogitsProcessorList(
+        [
+            transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty),
+            transformers.TemperatureLogitsWarper(decoding.temperature),
+            transformers.TopKLogitsWarper(decoding.top_k),
+            transformers.TopPLogitsWarper(decoding.top_p),
+        ]
+    )
+    for logits, earlier in zip(torch.randn(200, 1, 1026) - 2, torch.randint(1026, (200, 1, 300)), strict=True):
+        best = processors(earlier, logits)[0].topk(decoding.top_k)
+        expected = best.indices[torch.multinomial(best.values.softmax(0), 1, generator=theirs)]
+        assert choose_code(logits[0], earlier[0].tolist(), decoding, ours) == expected
 
 
 def test_the_codebook_starts_from_the_data_follows_it_and_restarts_dead_codes():

@@ -1,12 +1,12 @@
-import subprocess
 import sys
 
 import pytest
 
 from dstts.errors import UserError
-from dstts.families.xtts import romanisation
+from dstts.families.xtts import normalisation
 from dstts.families.xtts.normalisation import language_tag, normalise
 from dstts.text import chinese
+from tests.support.ranks import run_ranks
 
 
 @pytest.mark.parametrize(
@@ -137,14 +137,15 @@ def test_empty_text(language):
 )
 def test_a_missing_extra_is_named(monkeypatch, language, module, packages):
     monkeypatch.setitem(sys.modules, module, None)
-    romanisation._cutlet.cache_clear()
+    normalisation._cutlet.cache_clear()
     with pytest.raises(UserError, match=rf"dstts\[{language}\].*pip install {packages}$"):
         normalise("a", language)
 
 
+def normalise_english_without_extras():
+    assert normalise("1", "en") == "one"
+    assert not {"pypinyin", "cutlet", "unidic_lite", "ko_speech_tools"} & set(sys.modules)
+
+
 def test_other_languages_import_no_extra():
-    script = (
-        "import sys; from dstts.families.xtts.normalisation import normalise; normalise('1', 'en');"
-        "assert not {'pypinyin', 'cutlet', 'unidic_lite', 'ko_speech_tools'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_ranks(1, normalise_english_without_extras)  # in a process that no other test has used

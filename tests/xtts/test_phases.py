@@ -10,7 +10,7 @@ import torch
 from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of, releasing_zero3
-from dstts.families.xtts.networks.rows import IGNORED
+from dstts.families.xtts.networks.attention import IGNORED
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from dstts.errors import UserError
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.vocabulary import extend_tokenizer, grow_rows, learn_tokenizer
+from dstts.families.xtts.text import TextTokenizer, extend_tokenizer, grow_rows, learn_tokenizer
 
 ENGLISH = [("One two three.", "en")] * 2
 BASE = learn_tokenizer(ENGLISH, ["en", "de"], size=100)
@@ -45,7 +44,7 @@ def test_texts_of_old_languages_in_the_run_keep_their_tokens():
 
 
 def test_a_real_vocabulary_with_skipped_ids_grows(test_data):
-    serialised = (test_data / "xtts/vocab.json").read_text()
+    serialised = (test_data / "xtts/vocab.json").read_bytes()
     old = TextTokenizer(serialised)
     new = TextTokenizer(extend_tokenizer(serialised, old.size, [("γειά σου γειά σου", "el")], 20))
     assert old.ids.items() <= new.ids.items()

@@ -1,25 +1,20 @@
 """XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
 
-from dstts.families._old import adapted
-from dstts.families.xtts import data, defaults, export, limits, listening, recipe, speak, starter
-from dstts.families.xtts.coqui.writing import to_coqui
+from functools import partial
 
-FAMILY = adapted(
-    "xtts",
-    ("lora", "all_phases", "language_as"),
+from dstts.api.family import Family
+from dstts.families.xtts import bases, convert, data, defaults, export, recipe, speak
+
+FAMILY = Family(
+    bases=bases.BASES,
     defaults=defaults.defaults,
-    check=defaults.check,
-    assets=data.make_assets,
-    assets_for_new_clips=data.with_new_voices,
-    notes=data.notes,
-    objection=data.objection,
-    limits=limits.limits,
-    recipe=recipe.make_recipe,
+    prepare=data.prepare,
+    recipe=recipe.recipe,
     export=export.export,
-    foreign_formats={"coqui": to_coqui},
-    starter=starter.starter,
-    speaker=speak.of_export,
-    checkpoint_speaker=speak.of_checkpoint,
-    base_speaker=speak.of_base,
-    listener=listening.listener,
+    speaker=speak.XttsSpeaker,
+    quick_export=partial(export.export, quick=True),
+    aligner=speak.aligner,
+    formats={"coqui": convert.to_coqui},
+    first_config=defaults.first_config,
+    flags=("lora", "all_phases", "language_as"),
 )

@@ -12,13 +12,12 @@ from dstts.audio.files import window
 from dstts.audio.levels import raised
 from dstts.data.clip_index import ClipIndex
 from dstts.data.dataset import Dataset
-from dstts.families.xtts.config import Settings
-from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.config import STOP_TARGETS
+from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.networks import speaker_encoder
+from dstts.families.xtts.networks.attention import IGNORED, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import special_codes
-from dstts.families.xtts.networks.rows import IGNORED, STOP_TARGETS, Rows, Segment, code_segment, text_segment
-from dstts.families.xtts.text import TextTokenizer
 from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
@@ -57,7 +56,7 @@ class SpeechBatch:
     crops: Crops | None
     utterances: AlignerBatch | None
     dropout: Dropout
-    handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
+    for_discriminators: dict[str, Tensor] = field(default_factory=dict)  # left here by the generator's update
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,9 @@ class _Reference:
 
 
 class Batches:
-    def __init__(self, settings: Settings, dataset: Dataset, tokenizer: TextTokenizer, mels: Mels) -> None:
-        self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
-        self.tokenizer, self._mels = tokenizer, mels
+    def __init__(self, frontend: Frontend, dataset: Dataset) -> None:
+        self._settings, self._tokenizer, self._mels = frontend.settings, frontend.tokenizer, frontend.mels
+        self._clips, self._training_clips = dataset.clips, dataset.training_clips
 
     @cached_property
     def _index(self) -> ClipIndex:
@@ -96,7 +95,7 @@ class Batches:
 
     def tokens(self, clip: int) -> Tensor:
         row = self._clips[clip]
-        return torch.tensor(self.tokenizer.encode(row.text, row.language), dtype=torch.int32)
+        return torch.tensor(self._tokenizer.encode(row.text, row.language), dtype=torch.int32)
 
     def speaker_input(self, clip: int) -> Tensor:
         """The whole clip, which is also what the encoder hears of a voice to imitate."""
@@ -129,9 +128,9 @@ class Batches:
             start = draw.randomness.random("crop").randint(0, max(0, self._samples(draw.clip) - length))
             return window(self._read(draw.clip, settings.mel.sample_rate), start, length)
 
-        def load(hand: Sequence[Draw]) -> CodecBatch:
-            here = candidate_slots[:, None] == torch.tensor([draw.slot for draw in hand])
-            mels = self._mels.for_codec(torch.stack([crop(draw) for draw in hand]))[..., :-1]
+        def load(micro_batch: Sequence[Draw]) -> CodecBatch:
+            here = candidate_slots[:, None] == torch.tensor([draw.slot for draw in micro_batch])
+            mels = self._mels.for_codec(torch.stack([crop(draw) for draw in micro_batch]))[..., :-1]
             places = here.int().argmax(dim=1) * crop_codes + candidate_offsets
             return CodecBatch(mels, places, here.any(dim=1, keepdim=True).float(), jitter)
 
@@ -156,30 +155,29 @@ class Batches:
         features: Features,
         crop_frames: int | None,
         aligned: bool,
-        hand: Sequence[Draw],
+        draws: Sequence[Draw],
     ) -> SpeechBatch:
-        settings, tokenizer, read = self._settings, self.tokenizer, cache(self._read)
-        rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in hand]
-        tokens, codes = [features["tokens"](draw.clip).tolist() for draw in hand], features["codes"]
+        settings, tokenizer, read = self._settings, self._tokenizer, cache(self._read)
+        rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in draws]
+        tokens, codes = [features["tokens"](draw.clip).tolist() for draw in draws], features["codes"]
         rows = Rows.pack(
             settings.voice_latents,
             [text_segment(each, tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop) for each in tokens],
-            [self._code_segment(draw, codes(draw.clip), references[draw.slot].hidden_codes) for draw in hand],
+            [self._code_segment(draw, codes(draw.clip), references[draw.slot].hidden_codes) for draw in draws],
         )
         # The published weights expect every reference to be padded with silence to the longest that there can be.
         longest = round(settings.training.reference_seconds[1] * rate)
         pieces = [window(window(read(each.clip, rate), each.start, each.length), 0, longest) for each in chosen]
         utterances = None
         if aligned:
-            mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in hand]
+            mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in draws]
             utterances = AlignerBatch.pad([torch.tensor(each) for each in tokens], mels)
-        crops = self._crops(hand, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
+        crops = self._crops(draws, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
         reference_mels = self._mels.for_reference(torch.stack(pieces))
-        lengths, gpt = rows.packing.lengths, settings.gpt
-        widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
-        dropout = (
-            Dropout.packed(hand, lengths, widest) if settings.dropout or settings.attention_dropout else NO_DROPOUT
-        )
+        lengths, gpt, dropout = rows.packing.lengths, settings.gpt, NO_DROPOUT
+        if settings.dropout or settings.attention_dropout:
+            widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
+            dropout = Dropout.packed(draws, lengths, widest)
         return SpeechBatch(rows, reference_mels, Folding.of(reference_mels), crops, utterances, dropout)
 
     def _reference(self, draw: Draw) -> _Reference:
@@ -198,30 +196,31 @@ class Batches:
     def _code_segment(self, draw: Draw, codes: Tensor, hidden: range) -> Segment:
         heard, wanted = codes.tolist(), codes.tolist()
         wanted[hidden.start : hidden.stop] = [IGNORED] * len(hidden)
-        if (noise := self._settings.training.code_noise) and draw.clip < self._training_clips:
+        noise = self._settings.training.code_noise
+        if noise and draw.clip < self._training_clips:
             rng = draw.randomness.random("code noise")
             heard = [rng.randrange(self._settings.codec.codes) if rng.random() < noise else code for code in heard]
         return code_segment(heard, wanted, *special_codes(self._settings))
 
     def _crops(
         self,
-        hand: Sequence[Draw],
+        draws: Sequence[Draw],
         references: Sequence[_Reference],
         frames: int,
         read: Reader,
         speaker: Callable[[int], Tensor] | None,
     ) -> Crops:
         rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
-        sounds = [read(draw.clip, rate) for draw in hand]
+        sounds = [read(draw.clip, rate) for draw in draws]
         latest = [max(0, len(sound) // hop - frames) for sound in sounds]
-        starts = [draw.randomness.random("crop").randint(0, last) for draw, last in zip(hand, latest, strict=True)]
+        starts = [draw.randomness.random("crop").randint(0, last) for draw, last in zip(draws, latest, strict=True)]
         left = torch.tensor([len(sound) - start * hop for sound, start in zip(sounds, starts, strict=True)])
         return Crops(
             starts=tuple(starts),
             frames=frames,
             audio=torch.stack([window(s, start * hop, frames * hop) for s, start in zip(sounds, starts, strict=True)]),
             real=torch.arange(frames * hop) < left[:, None],
-            band=torch.tensor([self._band(draw.clip) for draw in hand]),
+            band=torch.tensor([self._band(draw.clip) for draw in draws]),
             speakers=torch.stack([speaker(each.clip) for each in references]) if speaker else None,
             speaker_audio=None if speaker else torch.stack([self._speaker_audio(each, read) for each in references]),
         )

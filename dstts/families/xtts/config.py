@@ -1,22 +1,17 @@
 """The `model` section of an XTTS config. The defaults are XTTS-v2."""
 
 import math
-import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dstts.api.bases import ModelSettings
+from dstts.config.schema import PhaseConfig
 from dstts.config.values import Probability, Section, Share
 from dstts.nn import slm
+
+STOP_TARGETS = 4  # XTTS learns to say "stop" this often after the last code
+ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # the sections that the exported weights depend on
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
@@ -71,6 +66,15 @@ class Gpt(Section):
         if self.width % self.heads or self.width % 4:
             raise ValueError(f"`width` ({self.width}) must divide by 4 and by `heads` ({self.heads})")
         return self
+
+    @property
+    def most_tokens(self) -> int:
+        """With the language's tag. The start and stop tokens take a position each."""
+        return self.text_positions - 2
+
+    @property
+    def most_codes(self) -> int:
+        return self.code_positions - STOP_TARGETS
 
 
 class Vocoder(Section):
@@ -166,14 +170,7 @@ class Lora(Section):
     alpha: PositiveInt | None = None  # None: twice the rank
 
 
-def _path_or_hub_id(location: str) -> str:
-    path = Path(location).expanduser()
-    return location if re.fullmatch(r"\w[\w.-]*/[\w.-]+", location) and not path.exists() else str(path.absolute())
-
-
-class Settings(Section):
-    base: Annotated[str, Field(min_length=1), AfterValidator(_path_or_hub_id)] | None = None
-    preset: Literal["tiny", "xtts-v2"] | None = None
+class Settings(ModelSettings):
     dropout: Probability = 0.1
     attention_dropout: Probability | None = None  # Any rules out the fused kernels.
     lora: Lora | None = None
@@ -203,6 +200,10 @@ class Settings(Section):
             raise ValueError("training.reference_seconds is [shortest, longest], and must cover mel.reference_fft")
         return self
 
+    def lasting(self) -> dict[str, Any]:
+        """A base hands on its sections, but neither its dropout nor its adapters, which an export has merged."""
+        return {key: value for key, value in super().lasting().items() if isinstance(value, dict) and key != "lora"}
+
     @property
     def frames_per_code(self) -> int:
         return int(2 ** len(self.codec.channels))
@@ -210,6 +211,10 @@ class Settings(Section):
     @property
     def samples_per_code(self) -> int:
         return self.mel.hop * self.frames_per_code
+
+    @property
+    def most_samples(self) -> int:
+        return self.gpt.most_codes * self.samples_per_code
 
     @property
     def voice_latents(self) -> int:
@@ -222,8 +227,13 @@ class Settings(Section):
         return max(1, round(seconds * self.vocoder.sample_rate / self.vocoder.hop))
 
 
-# The sections that the exported weights depend on.
-ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")
+def uses_slm(phase: PhaseConfig) -> bool:
+    return phase.name == "slm_adversarial" or (phase.name == "joint" and phase.losses["slm_features"].weight > 0)
+
+
+def is_guided(phase: PhaseConfig) -> bool:
+    return "guidance" in phase.losses and phase.losses["guidance"].weight > 0
+
 
 PRESETS: dict[str, dict[str, Any]] = {
     "xtts-v2": {},

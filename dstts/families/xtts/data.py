@@ -1,78 +1,106 @@
-"""What a run takes from its data or its base before step 1: tokenizer, mel statistics and reference recordings."""
+"""What a run takes from its clips or its base before step 1, and which clips it cannot use."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dstts.api.family import Assets
+from dstts.api.family import Assets, Preparation
 from dstts.audio.levels import raised
 from dstts.config.schema import Config, overlay
 from dstts.data.clips import Clip
+from dstts.data.text_memo import TextMemo
 from dstts.errors import some
-from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
-from dstts.families.xtts.base import LONGEST_SENTENCE, TOKENIZER
-from dstts.families.xtts.bases import open_base
-from dstts.families.xtts.config import Settings
-from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
+from dstts.families.xtts.bases import BASES
+from dstts.families.xtts.config import Settings, uses_slm
+from dstts.families.xtts.networks import Mels
 from dstts.families.xtts.normalisation import language_tag
-from dstts.families.xtts.phases import uses_slm
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.text_check import TextCheck
-from dstts.families.xtts.vocabulary import extend_tokenizer, learn_tokenizer
+from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer, extend_tokenizer, learn_tokenizer
 from dstts.files import to_json
 from dstts.nn.slm import with_backbone
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500
+TEXT_CHECK_VERSION = 1  # Raise it when `text_check` refuses other texts, or words its reasons anew.
 
 
-def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Assets:
-    settings = Settings.model_validate(config.model)
-    assets = dict(resumed or _first_assets(settings, clips))
-    return with_backbone(settings.slm.name, assets) if any(map(uses_slm, config.phase_list)) else assets
+class Frontend:
+    """A run's tokenizer and mels, from its assets, and its settings with text tables that hold that vocabulary."""
+
+    def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
+        self.facts, self.tokenizer = json.loads(assets[FACTS]), TextTokenizer(assets[TOKENIZER])
+        self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
+        grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
+        self.settings = Settings.model_validate(overlay(model, grown))
+        self.mels = Mels(self.settings.mel, torch.tensor(self.facts["mel_stats"]))
 
 
-def with_new_voices(config: Config, clips: Sequence[Clip], earlier: Assets) -> Assets:
-    """The tokenizer and the mel statistics belong to the weights, and stay."""
-    settings, facts = Settings.model_validate(config.model), json.loads(earlier[FACTS])
-    survey = Survey(clips, _length_objection(settings))
-    facts["speakers"], recordings = survey.recordings(settings.mel.sample_rate)
-    facts["longest_sentence"] = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
-    return {**earlier, FACTS: to_json(facts), RECORDINGS: recordings}
+def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
+    settings, assets = Settings.model_validate(config.model), dict(stored)
+    if not stored:
+        assets = _first_assets(settings, clips)
+    elif not resuming:  # The tokenizer and the mel statistics belong to the weights, and stay.
+        assets |= _with_voices(settings, Survey(clips, partial(_length_check, settings)), json.loads(stored[FACTS]))
+    if any(map(uses_slm, config.phase_list)):
+        assets = with_backbone(settings.slm.name, assets)
+
+    frontend = Frontend(config.model, assets)
+    tokenizer, rate = frontend.tokenizer, settings.mel.sample_rate
+    check_text = text_check(config, tokenizer, settings.gpt.most_tokens)
+    return Preparation(
+        rate,
+        assets,
+        rejection_reason=lambda clip: _length_check(settings, clip) or check_text(clip.text, clip.language) or None,
+        notes=_notes(config, frontend),
+        limits={
+            "length": f"{SHORTEST_CLIP} to {settings.most_samples / rate:.1f} s",
+            "text": f"at most {settings.gpt.most_tokens - 1} tokens",
+            "sample rate": f"{rate} Hz",
+            "languages": some(tokenizer.languages, 30),
+        },
+        unknown_characters=lambda clip: tokenizer.unknown(clip.text, clip.language),
+    )
 
 
 def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]:
-    survey = Survey(clips, _length_objection(settings))
-    languages, longest = list(dict.fromkeys(map(language_tag, survey.languages))), survey.longest_text
+    survey = Survey(clips, partial(_length_check, settings))
+    languages = list(dict.fromkeys(map(language_tag, survey.languages)))
     texts = ((clip.text, clip.language) for clip in map(clips.__getitem__, survey.usable))
-    added = []
     if settings.base:
-        base = open_base(settings.base)
-        statistics, known = base.weights["mel_stats"], TextTokenizer(base.tokenizer).languages
+        base = BASES.read(settings.base)
+        tokenizer, statistics, longest = (
+            base.file(TOKENIZER),
+            base.weights["mel_stats"],
+            base.config["longest_sentence"],
+        )
+        known = TextTokenizer(tokenizer).languages
         added = [language for language in languages if language not in known]
-        tokenizer = base.tokenizer
         if added:
             tokenizer = extend_tokenizer(tokenizer, settings.gpt.text_tokens, texts, settings.new_tokens)
         languages += [language for language in known if language not in languages]
-        longest = max(longest, base.longest_sentence)
     else:
         tokenizer = learn_tokenizer(texts, languages, settings.gpt.text_tokens)
         sample = survey.usable[:: max(1, len(survey.usable) // CLIPS_FOR_STATISTICS)]
         statistics = _mel_statistics(settings, [clips[index] for index in sample])
-    speakers, recordings = survey.recordings(settings.mel.sample_rate)
+        added, longest = [], 0
     facts = {
         "mel_stats": statistics.tolist(),
         "languages": languages,
         "added_languages": added,
-        "longest_sentence": min(longest, LONGEST_SENTENCE),
-        "speakers": speakers,
+        "longest_sentence": longest,
     }
-    return {TOKENIZER: tokenizer.encode(), FACTS: to_json(facts), RECORDINGS: recordings}
+    return {TOKENIZER: tokenizer, **_with_voices(settings, survey, facts)}
+
+
+def _with_voices(settings: Settings, survey: Survey, facts: dict[str, Any]) -> dict[str, bytes]:
+    """The facts with these clips' speakers, and their recordings."""
+    speakers, recordings = survey.recordings(settings.mel.sample_rate)
+    longest = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
+    return {FACTS: to_json(facts | {"longest_sentence": longest, "speakers": speakers}), RECORDINGS: recordings}
 
 
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
@@ -83,39 +111,38 @@ def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
     return frames.double().square().mean(dim=1).sqrt().float()
 
 
-def mel_statistics(assets: Assets) -> Tensor:
-    return torch.tensor(json.loads(assets[FACTS])["mel_stats"])
-
-
-def grown_settings(model: Mapping[str, Any], assets: Assets) -> Settings:
-    """The settings with text tables large enough for the run's vocabulary."""
-    size = max(model["gpt"]["text_tokens"], TextTokenizer(assets[TOKENIZER].decode()).size)
-    return Settings.model_validate(overlay(model, {"gpt": {"text_tokens": size}}))
-
-
-def notes(config: Config, assets: Assets) -> list[str]:
-    if added := json.loads(assets[FACTS])["added_languages"]:
-        count = grown_settings(config.model, assets).gpt.text_tokens - config.model["gpt"]["text_tokens"]
-        return [f"the base does not know the language {some(added)}, so it is added, with {count} new tokens."]
+def _notes(config: Config, frontend: Frontend) -> list[str]:
+    if added := some(frontend.facts["added_languages"]):
+        return [
+            f"the base does not know the language {added}, so it is added, with {frontend.added_tokens} new tokens."
+        ]
     if not (config.model["base"] or config.start_from) and config.phase_list[0].name != "codec":
         return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
     return []
 
 
-def objection(config: Config, assets: Assets) -> Objection:
-    settings, tokenizer = grown_settings(config.model, assets), TextTokenizer(assets[TOKENIZER].decode())
-    length_objection = _length_objection(settings)
-    text_objection = TextCheck(config, tokenizer, settings.gpt.text_positions - EXTRA_TEXT_POSITIONS)
-    return lambda clip: length_objection(clip) or text_objection(clip.text, clip.language)
+def _length_check(settings: Settings, clip: Clip) -> str | None:
+    rate, longest = settings.mel.sample_rate, settings.most_samples
+    if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
+        return None
+    return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."
 
 
-def _length_objection(settings: Settings) -> Objection:
-    longest = (settings.gpt.code_positions - EXTRA_CODE_POSITIONS) * settings.samples_per_code
-    rate = settings.mel.sample_rate
+def text_check(config: Config, tokenizer: TextTokenizer, most_tokens: int) -> Callable[[str, str], str]:
+    """Says why the model cannot use a text in a language, or nothing. It is cached, since a million take minutes."""
 
-    def reason(clip: Clip) -> str | None:
-        if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
-            return None
-        return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."
+    def reason(text: str, language: str) -> str:
+        if language_tag(language) not in tokenizer.languages:
+            return f"the model has no tag for its language, {language}."
+        normalised = tokenizer.read(text, language)
+        if unknown := tokenizer.lacks(normalised):
+            return f"the model has no token for {some([repr(character) for character in unknown])}."
+        # A character is at most one token, so most texts need not be encoded here, on one rank.
+        if 0 < len(normalised) < most_tokens:
+            return ""
+        tokens = len(tokenizer.encode(text, language))
+        if 1 < tokens <= most_tokens:
+            return ""
+        return f"its text has {tokens - 1} tokens, and the model takes 1 to {most_tokens - 1}."
 
-    return reason
+    return TextMemo(config, "verdicts", f"{TEXT_CHECK_VERSION} {tokenizer.version} {most_tokens}", reason)

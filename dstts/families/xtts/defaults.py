@@ -1,22 +1,29 @@
-"""What an XTTS config gets for the keys that it leaves out, and which configs cannot work."""
+"""What an XTTS config gets for the keys that it leaves out, which configs cannot work, and what `dstts init` writes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from dstts.api.bases import outlived
+from dstts.api.bases import located
+from dstts.api.family import InitOptions, quoted
 from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
-from dstts.errors import ConfigError, UserError
-from dstts.families._old import check_preset
-from dstts.families.xtts.bases import open_base
-from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
-from dstts.families.xtts.phases import is_guided
+from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.data.clips import Clip
+from dstts.errors import ConfigError
+from dstts.families.first_config import as_yaml, remarks
+from dstts.families.xtts.bases import BASES
+from dstts.families.xtts.config import Settings, is_guided
+from dstts.families.xtts.convert import convert_recipe
+from dstts.families.xtts.normalisation import language_tag
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
+LICENCE = "Coqui's published weights, and what is trained from them, are for non-commercial use only (CPML)."
 
 
-def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = _settings(config.model, resumed)
+def defaults(config: Config, settings: Settings) -> Defaults:
+    if settings.lora and not settings.base:
+        raise ConfigError(("model", "lora"), "adapters need a pretrained `base`.")
     tiny = settings.preset == "tiny"
     # A tiny model has gradients that are pure rounding, which Adam's usual epsilon would blow up into steps.
     eps = 1e-6 if tiny else 1e-8
@@ -34,41 +41,8 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         recipe=tuple({"name": name} for name in (("pretrain",) if settings.base else PHASES)),
         best="codes+mel",  # The first hears only the GPT, and the second the vocoder too.
         compiles=True,
+        check=_check,
     )
-
-
-def _settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Settings:
-    at = ("model",)
-    check_preset(given, PRESETS)
-    origin = validate(Settings, {key: value for key, value in given.items() if not isinstance(value, dict)}, at)
-    if bool(origin.base) == bool(origin.preset):
-        raise ConfigError(at, f"give either `base` (a model to fine-tune) or `preset` ({' or '.join(PRESETS)}).")
-
-    if given.get("lora") is not None and not origin.base:
-        raise ConfigError((*at, "lora"), "adapters need a pretrained `base`.")
-    if resumed and outlived(origin.base, resumed):
-        start = {key: value for key, value in resumed.items() if isinstance(value, dict) and key != "lora"}
-        given = {**given, "base": resumed["base"]}
-    else:
-        start = _sections_of_base(origin.base) if origin.base else PRESETS[str(origin.preset)]
-    if resumed:  # Its codec has learnt the clips at this level.
-        start = overlay(start, {"training": {"lowest_peak": resumed["training"].get("lowest_peak", 0)}})
-    settings = validate(Settings, overlay(start, given), at)
-
-    if origin.base:
-        now = settings.model_dump(mode="json")
-        for section in ARCHITECTURE:
-            for key, value in start[section].items():
-                if now[section][key] != value:
-                    raise ConfigError((*at, section, key), f"the base has {value}, and its weights depend on that.")
-    return settings
-
-
-def _sections_of_base(base: str) -> dict[str, Any]:
-    try:
-        return open_base(base).sections
-    except UserError as error:
-        raise ConfigError(("model", "base"), str(error)) from error
 
 
 class _Scale(NamedTuple):
@@ -76,8 +50,8 @@ class _Scale(NamedTuple):
     warmup: int
     codec_lr: float
     gpt_lr: tuple[float, float]  # in pretrain, and after it
-    sound_lr: tuple[float, float]
-    critic_lr: float  # of the discriminators and the SLM's head
+    vocoder_lr: tuple[float, float]
+    discriminator_lr: float  # also of the SLM's head
 
 
 _FINE_TUNING = _Scale(({}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}), 0, 0, (5e-6, 5e-6), (2e-5, 2e-5), 2e-4)
@@ -93,10 +67,10 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
     scale = _FROM_SCRATCH[settings.preset] if settings.preset else _FINE_TUNING
     if settings.lora:
         scale = scale._replace(gpt_lr=(1e-4, 1e-4))
-    same = {"aligner": 3e-3 if settings.preset == "tiny" else 1e-3, "discriminators": scale.critic_lr}
+    same = {"aligner": 3e-3 if settings.preset == "tiny" else 1e-3, "discriminators": scale.discriminator_lr}
     first, later = (
-        {"gpt": gpt, "vocoder": sound, "speaker_encoder": sound} | same
-        for gpt, sound in zip(scale.gpt_lr, scale.sound_lr, strict=True)
+        {"gpt": gpt, "vocoder": vocoder, "speaker_encoder": vocoder} | same
+        for gpt, vocoder in zip(scale.gpt_lr, scale.vocoder_lr, strict=True)
     )
     schedule = {} if settings.base else {"kind": "linear", "warmup": scale.warmup, "hold": 0.5, "floor": 0.05}
     # A new discriminator or aligner learns alone at first, so that its noise never reaches pretrained weights.
@@ -117,7 +91,7 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
         {"lr": {"codec": scale.codec_lr}, "losses": {"codec": 1, "commitment": 0.25}},
         {"lr": first, "losses": pretrain, "freeze": ("vocoder", "aligner") if settings.base else ()},
         {"lr": later, "losses": joint},
-        {"lr": later | {"slm": scale.critic_lr}, "losses": adversarial},
+        {"lr": later | {"slm": scale.discriminator_lr}, "losses": adversarial},
     ]
     return {
         name: keys | length | {"schedule": schedule, "clip_norm": dict.fromkeys(keys["lr"], 1.0)}
@@ -125,7 +99,7 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
     }
 
 
-def check(config: Config) -> None:
+def _check(config: Config) -> None:
     pretrained, names = config.model["base"] is not None, [phase.name for phase in config.phase_list]
     for index, name in enumerate(names):
         if name == "codec" and (pretrained or set(names[:index]) - {"codec"}):
@@ -142,3 +116,62 @@ def check(config: Config) -> None:
                 ("phases", index, "losses", "guidance"),
                 "it follows the aligner, which has not been trained by then. Take `aligner` out of `freeze`.",
             )
+
+
+def first_config(
+    options: InitOptions, clips: Sequence[Clip], lora: bool | None = None, all_phases: bool = False
+) -> str:
+    if options.base_is_script:
+        return _from_recipe(options, bool(lora), all_phases)
+    location = located(options.required_base())
+    base, minutes = BASES.open(location), sum(clip.audio.seconds for clip in clips) / 60
+    known, heard = set(base.config["languages"]), {language_tag(clip.language) for clip in clips}
+    new_language, notes = bool(heard - known), []
+    if lora is None and heard.isdisjoint(known):
+        lora = True
+        notes.append(
+            "The data has none of the base's languages, so only adapters and the text's tables are trained, and the "
+            "base's own weights stay. --no-lora trains all of them, which makes it forget those languages unless a "
+            "second --data has some."
+        )
+    # From 30 s and 10 epochs for ten minutes, to Coqui's own batch and 2 epochs for a thousand hours.
+    size = max(1.0, minutes / 10)
+    seconds = min(1600, 10 * round(3 * math.sqrt(size)))
+    epochs = max(2, round(10 / size**0.2)) * (3 if new_language else 1)
+    steps = math.ceil(epochs * minutes * 60 / seconds)
+    # Discriminators need 200 steps to ease in, however small the dataset.
+    later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
+    off = "" if all_phases else "# "
+
+    lines = [
+        f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
+        f"# {LICENCE}" if base.published else None,
+        *remarks(notes),
+        "family: xtts",
+        "model:",
+        f"  base: {quoted(location)}",
+        f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
+        *options.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
+        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
+        "batch:",
+        f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
+        "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
+        f"save: {{every: {min(1000, max(10, steps // 5))}, keep: 5}}",
+        "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html.",
+        "  recogniser: openai/whisper-small  # downloaded once, to count the word errors; null does without",
+        "phases:",
+        f"  - {{name: pretrain, epochs: {epochs}}}  # the GPT alone, for about {steps} steps",
+        f"  {off}- {{name: joint, epochs: {later[0]}}}  # the vocoder too, with waveform discriminators",
+        f"  {off}- {{name: slm_adversarial, epochs: {later[1]}}}  # and against a speech language model",
+    ]
+    return "".join(f"{line}\n" for line in lines if line)
+
+
+def _from_recipe(options: InitOptions, lora: bool, all_phases: bool) -> str:
+    config, notes = convert_recipe(Path(options.required_base()))
+    if lora:
+        config["model"]["lora"] = {"rank": 16}
+    if all_phases:
+        config["phases"] += [{"name": "joint"}, {"name": "slm_adversarial"}]
+    lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *options.data_and_folder(), as_yaml(config)]
+    return "".join(f"{line}\n" for line in lines)

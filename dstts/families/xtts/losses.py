@@ -13,7 +13,7 @@ from dstts.audio.spectra import clip_means, keep_band
 from dstts.families.xtts.batches import CodecBatch, Crops, SpeechBatch
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks.codec import Codec
-from dstts.families.xtts.networks.guidance import Guide, Path
+from dstts.families.xtts.networks.guidance import AlignedPath, Guide
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss
 from dstts.nn.aligner import forward_sum, occupancy
@@ -57,32 +57,28 @@ class Objective:
     """The pretrain, joint and slm_adversarial phases differ only in these switches."""
 
     settings: Settings
-    through_latents: bool  # the waveform losses reach the GPT
+    coupled: bool  # The waveform losses reach the GPT, and the discriminators add theirs.
     guided: bool
-    waveform_gan: bool
     slm_features: bool
     slm_gan: bool
     slm_backbone_trains: bool
 
     def generator(self, parts: Modules, batch: SpeechBatch) -> Terms:
         losses: dict[str, Loss | Statistic] = {}
-        path, utterances = None, batch.utterances
+        path, utterances, crops = None, batch.utterances, batch.crops
         if utterances:
             scores = parts.aligner(utterances)
             losses["alignment"] = Loss(forward_sum(scores, utterances), per="frames")
             if self.guided:
                 per_code, tolerance = self.settings.frames_per_code, self.settings.guidance.tolerance
-                path = Path.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
+                path = AlignedPath.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
         predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding, path, batch.dropout)
-        losses = {
-            "codes": Loss(predicted.code_nll, per="codes"),
-            "text": Loss(predicted.text_nll, per="tokens"),
-        } | losses
+        losses = {"codes": Loss(predicted.code_nll, "codes"), "text": Loss(predicted.text_nll, "tokens"), **losses}
         if path:
             losses["guidance"] = Loss(parts.guide(predicted.straying), per="frames")
             losses["straying"] = Statistic(predicted.straying)
-        if crops := batch.crops:
-            latents = predicted.latents if self.through_latents else predicted.latents.detach()
+        if crops:
+            latents = predicted.latents if self.coupled else predicted.latents.detach()
             frames = crop_latents(latents, batch.rows.codes.lengths, crops, self.settings)
             speakers = parts.speaker_encoder(crops.speaker_audio) if crops.speakers is None else crops.speakers
             audio = parts.vocoder(frames, speakers)  # (clips, samples)
@@ -100,8 +96,8 @@ class Objective:
         # The SLM needs a long crop. These judge fine detail, and would only be slower for it.
         samples = self.settings.crop_frames(self.settings.training.crop_seconds) * self.settings.vocoder.hop
         generated, recorded = generated[:, :samples], recorded[:, :samples]
-        batch.handed_on["audio"] = torch.cat([recorded, generated.detach()])
-        if not self.waveform_gan:
+        batch.for_discriminators["audio"] = torch.cat([recorded, generated.detach()])
+        if not self.coupled:
             return {}
         ours, theirs = parts.discriminators(generated), parts.discriminators(recorded)
         return {"adversarial": generator_loss(ours), "features": feature_distance(ours, theirs)}
@@ -116,13 +112,17 @@ class Objective:
             totals["slm_adversarial"] = generator_loss(ours)
             # A frozen backbone would only compute the same features again.
             pair = (recorded, generated) if self.slm_backbone_trains else (theirs.features[0], ours.features[0])
-            batch.handed_on["slm"] = torch.cat(pair).detach()
+            batch.for_discriminators["slm"] = torch.cat(pair).detach()
         return totals
 
     def discriminators(self, parts: Modules, batch: SpeechBatch) -> Terms:
-        return {"discriminator": Loss(discriminator_loss(parts.discriminators(batch.handed_on["audio"])), per="clips")}
+        return {
+            "discriminator": Loss(
+                discriminator_loss(parts.discriminators(batch.for_discriminators["audio"])), per="clips"
+            )
+        }
 
     def slm(self, parts: Modules, batch: SpeechBatch) -> Terms:
-        both = batch.handed_on["slm"]
-        verdict = parts.slm(audio=both) if self.slm_backbone_trains else parts.slm(features=both)
-        return {"slm_discriminator": Loss(discriminator_loss(verdict), per="clips")}
+        both = batch.for_discriminators["slm"]
+        judged = parts.slm(audio=both) if self.slm_backbone_trains else parts.slm(features=both)
+        return {"slm_discriminator": Loss(discriminator_loss(judged), per="clips")}

@@ -1,10 +1,16 @@
 # ruff: noqa: RUF001
 """Spoken words as XTTS's byte-pair encoding expects them: in lower case, and some scripts romanised."""
 
+import importlib
 import re
+import shlex
 import string
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from dstts.families.xtts import romanisation
+from dstts.errors import UserError, first_line
 from dstts.text import spoken
 from dstts.text.english import Wording
 from dstts.text.languages import LANGUAGES, primary_language
@@ -14,6 +20,12 @@ _WORDING = Wording(
 )
 _FULL_WIDTH = "".join(chr(ord(mark) + 0xFEE0) for mark in string.punctuation if mark != ".")
 _CHINESE_PAUSES = re.compile(f"[{re.escape(string.punctuation)}{_FULL_WIDTH}｟-､、-〃〈-】〔-〟〰〾〿–—‘’‛-‟…‧﹏·]")
+# Romanising needs an extra, which is imported on first use.
+_EXTRAS = {
+    "zh": ("Chinese", "pypinyin"),
+    "ja": ("Japanese", "cutlet unidic-lite"),
+    "ko": ("Korean", "ko-speech-tools"),
+}
 
 
 def language_tag(language: str) -> str:
@@ -28,10 +40,35 @@ def normalise(text: str, language: str) -> str:
     """The text as it goes to the byte-pair encoding, before the language's tag and the space tokens are put in."""
     code, words = primary_language(language), spoken(text, language, _WORDING)
     if code == "ja":
-        return romanisation.japanese(words).lower()
+        return _cutlet().romaji(words).lower()
     if code == "tr":  # lower() would leave the dot behind as a combining mark.
         words = words.replace("İ", "i")
     words = " ".join(words.replace('"', "").lower().split())
     if code == "zh":
-        return romanisation.chinese(_CHINESE_PAUSES.sub(",", words))
-    return romanisation.korean(words) if code == "ko" else words
+        return _pinyin(_CHINESE_PAUSES.sub(",", words))
+    return _load("ko_speech_tools", "ko").hangul_romanize(words) if code == "ko" else words
+
+
+def _pinyin(text: str) -> str:
+    """Without spaces, each syllable followed by its tone from 1 to 5."""
+    pypinyin = _load("pypinyin", "zh")
+    return "".join(pypinyin.lazy_pinyin(text, style=pypinyin.Style.TONE3, neutral_tone_with_five=True))
+
+
+@cache
+def _cutlet() -> Any:
+    # Named outright, since another installed dictionary would take precedence and change the tokens.
+    dictionary = Path(_load("unidic_lite", "ja").DICDIR)
+    arguments = shlex.join(["-d", str(dictionary), "-r", str(dictionary / "mecabrc")])
+    return _load("cutlet", "ja").Cutlet(mecab_args=arguments)
+
+
+def _load(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        language, packages = _EXTRAS[extra]
+        raise UserError(
+            f"{language} text needs the extra '{extra}' ({first_line(error)}). "
+            f"Install dstts[{extra}], or run: pip install {packages}"
+        ) from error

@@ -1,4 +1,4 @@
-"""XTTS's components, and the recipe that the trainer gets."""
+"""XTTS's components, and what each phase trains, reads and loads."""
 
 import re
 from collections.abc import Callable
@@ -7,46 +7,45 @@ from operator import methodcaller
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
 from dstts.api.family import Assets
-from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Recipe
+from dstts.api.spec import Component, Feature, OptimizerSpec, ParameterGroup, Phase, Recipe, Update
 from dstts.audio.spectra import SpectralDistance
-from dstts.config.schema import Config
+from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
-from dstts.families.xtts.base import TOKENIZER
 from dstts.families.xtts.bases import load_from_base
-from dstts.families.xtts.batches import Batches
-from dstts.families.xtts.config import Settings
-from dstts.families.xtts.data import grown_settings, mel_statistics
-from dstts.families.xtts.lora import adapted_gpt
-from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.batches import TRAILING_CODES, Batches
+from dstts.families.xtts.config import is_guided, uses_slm
+from dstts.families.xtts.data import Frontend
+from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
+from dstts.families.xtts.networks import BUILDERS, build_aligner
+from dstts.families.xtts.networks.codec import Codec
+from dstts.families.xtts.networks.gpt import adapted_gpt
 from dstts.families.xtts.networks.guidance import Guide
-from dstts.families.xtts.networks.model import BUILDERS, build_aligner
-from dstts.families.xtts.phases import make_phase
-from dstts.families.xtts.text import TextTokenizer
+from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.nn import slm
 from dstts.nn.discriminators import WaveformDiscriminators
-from dstts.nn.slm import backbone_of
 
 # Biases, norms' gains, embeddings, and weight norm's lengths.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")
 
 
-def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    settings, statistics = grown_settings(config.model, assets), mel_statistics(assets)
-    tokenizer = TextTokenizer(assets[TOKENIZER].decode())
-    batches = Batches(settings, dataset, tokenizer, Mels(settings.mel, statistics))
+def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+    frontend = Frontend(config.model, assets)
+    batches = Batches(frontend, dataset)
     return Recipe(
-        components=_components(config, settings, assets, tokenizer),
-        phases=tuple(make_phase(phase, settings, batches, statistics) for phase in config.phase_list),
+        components=_components(config, assets, frontend),
+        phases=tuple(_phase(phase, frontend, batches) for phase in config.phase_list),
         # Every clip brings a reference of this length, which costs a smaller network than the GPT.
-        clip_overhead=settings.training.reference_seconds[1] / 4,
+        clip_overhead=frontend.settings.training.reference_seconds[1] / 4,
     )
 
 
-def _components(config: Config, settings: Settings, assets: Assets, tokenizer: TextTokenizer) -> dict[str, Component]:
+def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str, Component]:
+    settings = frontend.settings
+
     def trained(name: str, build: Callable[[], nn.Module], sections: tuple[str, ...] = (), **options: Any) -> Component:
         no_decay = ParameterGroup(lambda parameter: bool(_NOT_DECAYED.search(parameter)), options={"weight_decay": 0.0})
         optimizer = OptimizerSpec(torch.optim.AdamW, config.optimizers[name].model_dump(), (no_decay,))
@@ -54,24 +53,18 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
         return Component(build, optimizer, identity=identity, **options)
 
     def exported(name: str, **options: Any) -> Component:
-        from_base = partial(load_from_base, settings, tokenizer, name) if settings.base else None
+        from_base = partial(load_from_base, settings.base, frontend.tokenizer, name) if settings.base else None
         build: Callable[[], nn.Module] = partial(BUILDERS[name], settings)
         if name == "gpt" and settings.lora:
-            build = partial(adapted_gpt, settings, settings.gpt.text_tokens > config.model["gpt"]["text_tokens"])
+            build = partial(adapted_gpt, settings, trains_vocabulary=frontend.added_tokens > 0)
         return trained(name, build, ("mel", "base", "lora"), exported=True, load_pretrained=from_base, **options)
 
     def build_slm() -> nn.Module:
-        return slm.SlmDiscriminator(backbone_of(settings.slm.name, assets), settings.slm.head_channels)
+        return slm.SlmDiscriminator(slm.backbone_of(settings.slm.name, assets), settings.slm.head_channels)
 
     rate, training = settings.vocoder.sample_rate, settings.training
-    distance = partial(
-        SpectralDistance,
-        rate,
-        training.loss_fft_sizes,
-        training.loss_mel_fft,
-        training.loss_mel_bands,
-        training.loss_floor,
-    )
+    distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
+    load_slm = partial(slm.load_backbone, settings.slm.name)
     blocks = methodcaller("blocks")
     return {
         "codec": exported("codec", fp32=True),
@@ -86,13 +79,73 @@ def _components(config: Config, settings: Settings, assets: Assets, tokenizer: T
             identity={"model": {"gpt": config.model["gpt"]}},
         ),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
-        "slm": trained(
-            "slm",
-            build_slm,
-            sharded=True,
-            recomputed=blocks,
-            load_pretrained=partial(slm.load_backbone, settings.slm.name),
-        ),
-        "spectral_distance": Component(distance, fp32=True),
+        "slm": trained("slm", build_slm, sharded=True, recomputed=blocks, load_pretrained=load_slm),
+        "spectral_distance": Component(partial(SpectralDistance, rate, *distance_sizes), fp32=True),
         "slm_resampler": Component(partial(Resample, rate, slm.SAMPLE_RATE), fp32=True),
     }
+
+
+def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
+    settings, training = frontend.settings, frontend.settings.training
+    if phase.name == "codec":
+        commit = partial(advance_codebook, training.codebook_decay)
+        return Phase((Update(("codec",), codec_losses, commit=commit),), batches.plan_codec, scored=False)
+
+    coupled, guided = phase.name != "pretrain", is_guided(phase)
+    objective = Objective(
+        settings,
+        coupled=coupled,
+        guided=guided,
+        slm_features=uses_slm(phase),
+        slm_gan=phase.name == "slm_adversarial",
+        slm_backbone_trains=any(pattern.startswith("slm.") for pattern in phase.unfreeze),
+    )
+    trains_discriminators = coupled or "discriminators" in phase.unfreeze
+    aligns = "aligner" not in phase.freeze
+    vocodes = trains_discriminators or "vocoder" not in phase.freeze
+    trains_speakers = "speaker_encoder" not in phase.freeze and (
+        "speaker_encoder" in phase.unfreeze or not (settings.base or "vocoder" in phase.freeze)
+    )
+
+    trains = {"gpt": True, "aligner": aligns, "vocoder": vocodes, "speaker_encoder": vocodes and trains_speakers}
+    reads = {
+        "aligner": guided and not aligns,
+        "guide": guided,
+        "spectral_distance": vocodes,
+        "discriminators": coupled,
+        "slm_resampler": uses_slm(phase),
+        "slm": uses_slm(phase),
+    }
+    updates = [
+        Update(_switched_on(trains), objective.generator, _switched_on(reads), commit=advance_guide if guided else None)
+    ]
+    if trains_discriminators:
+        updates.append(Update(("discriminators",), objective.discriminators))
+    if objective.slm_gan:
+        updates.append(Update(("slm",), objective.slm))
+
+    crop_seconds = training.slm_crop_seconds if uses_slm(phase) else training.crop_seconds
+    crop_frames = settings.crop_frames(crop_seconds) if vocodes else None
+    codec_settings = f"{settings.mel!r} {frontend.mels.statistics.tolist()} {TRAILING_CODES} {training.lowest_peak}"
+    features = {
+        "tokens": Feature(frontend.tokenizer.version, batches.tokens, keys=batches.text_keys),
+        "codes": Feature(codec_settings, batches.codec_input, "codec", _encode),
+    }
+    if vocodes and not trains_speakers:
+        features["speakers"] = Feature(
+            f"the whole clip {training.lowest_peak}", batches.speaker_input, "speaker_encoder", _speaker_vector
+        )
+    plan = partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns or guided)
+    return Phase(tuple(updates), plan, features)
+
+
+def _encode(codec: Codec, mel: Tensor) -> Tensor:
+    return codec.encode(mel[None])[0, :-TRAILING_CODES].int()
+
+
+def _speaker_vector(encoder: SpeakerEncoder, audio: Tensor) -> Tensor:
+    return encoder(audio[None])[0]
+
+
+def _switched_on(switches: dict[str, bool]) -> tuple[str, ...]:
+    return tuple(name for name, on in switches.items() if on)

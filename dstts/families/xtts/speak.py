@@ -1,96 +1,51 @@
-"""An XTTS that speaks: from an export, a checkpoint or a base."""
+"""Speaking: the GPT writes codes one at a time, and the vocoder hears its latents. Also a checkpoint's aligner."""
 
-import json
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dstts.api.family import Utterance
-from dstts.audio.files import AudioFile
-from dstts.config.schema import validate
+from dstts.api.family import Align, Alignment, Utterance
+from dstts.audio.files import AudioFile, resample
+from dstts.audio.levels import raised
 from dstts.errors import UserError, some
-from dstts.families._old import Export
-from dstts.families.references import FACTS, reference_audio
-from dstts.families.xtts.base import TOKENIZER
-from dstts.families.xtts.bases import open_base
-from dstts.families.xtts.config import Settings
-from dstts.families.xtts.coqui.reading import read_speakers
-from dstts.families.xtts.data import grown_settings, mel_statistics
-from dstts.families.xtts.export import networks_of
-from dstts.families.xtts.generation import generate
-from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks.model import BUILDERS, PREFIXES
-from dstts.families.xtts.networks.rows import EXTRA_CODE_POSITIONS, EXTRA_TEXT_POSITIONS
+from dstts.families.references import reference_audio
+from dstts.families.xtts.bases import BASES
+from dstts.families.xtts.config import Decoding
+from dstts.families.xtts.convert import stock_voices
+from dstts.families.xtts.data import Frontend
+from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING, Mels, build_aligner
+from dstts.families.xtts.networks.attention import LayerCache
+from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
-from dstts.families.xtts.text import TextTokenizer
-from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, VOICES, Cloner, Voice, parse_voices
-from dstts.files import read_text
+from dstts.families.xtts.text import TOKENIZER, TextTokenizer
+from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, Cloner, Voice, exported_voices
+from dstts.nn.aligner import align
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import CONFIG, WEIGHTS
-from dstts.storage.tensors import read_tensors, under, with_weights
+from dstts.storage.export import Model
+from dstts.storage.tensors import under, with_weights
 from dstts.text.sentences import split_sentences
-
-_SPEAKING = ("gpt", "vocoder", "speaker_encoder")
-
-
-def of_export(export: Export, device: torch.device) -> "XttsSpeaker":
-    config, weights = export.config, export.weights()
-    settings = validate(Settings, config["model"], (str(export.folder / CONFIG), "model"))
-    networks, tokenizer = _networks(settings, weights, export.folder / WEIGHTS), read_text(export.folder / TOKENIZER)
-    speaker = XttsSpeaker(settings, networks, weights["mel_stats"], tokenizer, config["longest_sentence"], device)
-    speaker.languages = config["languages"]
-    speaker.voices = parse_voices(config["voices"], read_tensors(export.folder / VOICES))
-    return speaker
-
-
-def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "XttsSpeaker":
-    assets = checkpoint.assets()
-    settings = grown_settings(checkpoint.manifest.config["model"], assets)
-    networks, longest = networks_of(checkpoint, settings, _SPEAKING), json.loads(assets[FACTS])["longest_sentence"]
-    return XttsSpeaker(settings, networks, mel_statistics(assets), assets[TOKENIZER].decode(), longest, device)
-
-
-def of_base(location: str, device: torch.device) -> "XttsSpeaker":
-    base = open_base(location)
-    settings = Settings.model_validate(base.sections)
-    networks = _networks(settings, base.weights, base.source)
-    speaker = XttsSpeaker(settings, networks, base.weights["mel_stats"], base.tokenizer, base.longest_sentence, device)
-    speaker.languages = sorted(speaker.languages, key=lambda language: language != "en")
-    speaker.voices = read_speakers(base.source) if base.from_coqui else {}
-    return speaker
-
-
-def _networks(settings: Settings, weights: Mapping[str, Tensor], source: object) -> dict[str, Any]:
-    return {
-        name: with_weights(BUILDERS[name], settings, under(PREFIXES[name], weights), f"'{name}' in {source}")
-        for name in _SPEAKING
-    }
 
 
 class XttsSpeaker:
     imitates = runs_away = True
 
-    def __init__(
-        self,
-        settings: Settings,
-        networks: Mapping[str, Any],
-        statistics: Tensor,
-        tokenizer: str,
-        longest_sentence: int,
-        device: torch.device,
-    ) -> None:
-        self._settings, self._device, self._tokenizer = settings, device, TextTokenizer(tokenizer)
-        self._gpt, self._vocoder, self._encoder = (networks[name].to(device) for name in _SPEAKING)
-        self._clone = Cloner(settings, Mels(settings.mel, statistics), self._gpt, self._encoder)
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._settings = settings = BASES.settings_of(model)
+        self._device, self._tokenizer = device, TextTokenizer(model.file(TOKENIZER))
+        self._gpt, self._vocoder, encoder = (
+            with_weights(BUILDERS[name], settings, under(PREFIXES[name], model.weights), str(model.source)).to(device)
+            for name in SPEAKING
+        )
+        self._clone = Cloner(settings, Mels(settings.mel, model.weights["mel_stats"]), self._gpt, encoder)
         self.sample_rate: int = settings.vocoder.sample_rate
-        self.languages: Sequence[str] = self._tokenizer.languages
-        self.longest_sentence = longest_sentence
-        self.voices: Mapping[str, Any] = {}
+        self.languages: Sequence[str] = model.config["languages"]
+        self.longest_sentence: int = model.config["longest_sentence"]
+        self.voices: Mapping[str, Voice] = stock_voices(model) if model.published else exported_voices(model)
 
     def knows(self, language: str) -> bool:
         return language_tag(language) in self.languages
@@ -101,7 +56,8 @@ class XttsSpeaker:
         return "".join(known) if self._tokenizer.has_sound(normalised) else ""
 
     def clone(self, recordings: Sequence[AudioFile]) -> Voice:
-        if (shortest := min(recordings, key=lambda each: each.seconds)).seconds < SHORTEST_REFERENCE:
+        shortest = min(recordings, key=lambda each: each.seconds)
+        if shortest.seconds < SHORTEST_REFERENCE:
             raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
         rate = self._settings.mel.sample_rate
         seconds = max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds)
@@ -119,7 +75,7 @@ class XttsSpeaker:
     ) -> Utterance:
         tokenizer, settings = self._tokenizer, self._settings
         tokens = tokenizer.encode_known(sentence, language)
-        if len(tokens) > settings.gpt.text_positions - EXTRA_TEXT_POSITIONS:  # Numbers grow when they are spelt out.
+        if len(tokens) > settings.gpt.most_tokens:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
             return Utterance.joined(
                 [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
@@ -128,7 +84,7 @@ class XttsSpeaker:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:
             return Utterance(torch.zeros(0), True)
-        decoding, most = settings.decoding, settings.gpt.code_positions - EXTRA_CODE_POSITIONS + 1
+        decoding, most = settings.decoding, settings.gpt.most_codes + 1  # and the stop code
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
         if most_seconds:
@@ -138,3 +94,57 @@ class XttsSpeaker:
         frames = to_vocoder_rate(generated.latents, settings)
         audio = self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0].cpu()
         return Utterance(audio, generated.codes[-1] == self._gpt.stop_code)
+
+
+class Generated(NamedTuple):
+    codes: list[int]  # the stop code last, unless the model ran out of positions
+    latents: Tensor  # (codes, width)
+
+
+def generate(
+    gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, generator: torch.Generator, most: int
+) -> Generated:
+    """`voice` is (latents, width), and `text` has its start and stop tokens."""
+    device = voice.device
+    positions = torch.arange(max(most, len(text)), device=device)
+    prompt = [voice, gpt.embed_text(torch.tensor(text, device=device), positions[: len(text)])]
+    caches = [LayerCache(len(voice) + len(text) + most) for _ in range(gpt.size.layers)]
+    codes = [gpt.start_code]
+    latents: list[Tensor] = []
+    while codes[-1] != gpt.stop_code and len(latents) < most:
+        newest = gpt.embed_codes(torch.tensor(codes[-1:], device=device), positions[len(latents), None])
+        latents.append(gpt.states(torch.cat([*prompt, newest]), caches)[-1])
+        prompt = []
+        # On the CPU, so that a seed picks the same codes on every device.
+        logits = gpt.mel_head(latents[-1]).float().cpu()
+        # Coqui fills its prompt with code 1, which its repetition penalty then counts. Ours agrees with it.
+        codes.append(choose_code(logits, [1, *codes], decoding, generator))
+    return Generated(codes[1:], torch.stack(latents))
+
+
+def choose_code(logits: Tensor, earlier: list[int], decoding: Decoding, generator: torch.Generator) -> int:
+    """As transformers' logits processors choose. Importing those would delay the first sentence by half a second."""
+    penalty = torch.ones_like(logits)
+    penalty[earlier] = decoding.repetition_penalty
+    logits = torch.where(logits > 0, logits / penalty, logits * penalty)
+    if decoding.temperature == 0:
+        return int(logits.argmax())
+    best = (logits / decoding.temperature).topk(min(decoding.top_k, len(logits)))
+    chances = best.values.softmax(dim=0)
+    in_nucleus = chances.cumsum(dim=0) - chances < decoding.top_p
+    return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=generator)])
+
+
+def aligner(checkpoint: Checkpoint) -> Align | None:
+    if not checkpoint.has("aligner"):
+        return None
+    frontend = Frontend(checkpoint.manifest.config["model"], checkpoint.assets())
+    settings = frontend.settings
+    network = with_weights(build_aligner, settings, checkpoint.weights("aligner"), f"'aligner' in {checkpoint.folder}")
+
+    def alignment(text: str, language: str, audio: Tensor, rate: int) -> Alignment:
+        audio = raised(resample(audio, rate, settings.mel.sample_rate), settings.training.lowest_peak)
+        tokens = torch.tensor(frontend.tokenizer.encode(text, language))
+        return align(network, tokens, frontend.mels.for_codec(audio).T)
+
+    return alignment

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from dstts.audio.files import resample
 from dstts.audio.levels import raised
+from dstts.errors import UserError
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks import speaker_encoder
+from dstts.families.xtts.networks import Mels, speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
+from dstts.storage.export import Model
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0
@@ -58,5 +60,9 @@ def serialise_voices(voices: Mapping[str, Voice]) -> bytes:
     )
 
 
-def parse_voices(names: Sequence[str], tensors: Mapping[str, Tensor]) -> dict[str, Voice]:
-    return {name: Voice(*(tensors[f"{name}/{part}"] for part in Voice._fields)) for name in names}
+def exported_voices(model: Model) -> dict[str, Voice]:
+    try:
+        tensors = load(model.file(VOICES))
+    except SafetensorError as error:
+        raise UserError(f"cannot read {model.source / VOICES}: {error}. The file is damaged.") from error
+    return {name: Voice(*(tensors[f"{name}/{part}"] for part in Voice._fields)) for name in model.config["voices"]}

@@ -1,7 +1,7 @@
-"""GPT-2 over voice latents, text and codes."""
+"""GPT-2 over voice latents, text and codes, and low-rank adapters on its trunk through peft."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.families.xtts import config
-from dstts.families.xtts.networks.attention import Attention
+from dstts.families.xtts.networks.attention import IGNORED, Attention, Rows, Segments
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
-from dstts.families.xtts.networks.guidance import Path
-from dstts.families.xtts.networks.rows import IGNORED, Rows, Segments
+from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.nn.dropout import NO_DROPOUT, Dropout
+
+_WRAPPED = ".base_layer."
 
 
 def _init_std(width: int) -> float:
@@ -62,7 +63,7 @@ class Block(nn.Module):
         self.mlp = FeedForward(size.width, output_std)
 
     def forward(
-        self, x: Tensor, attention: Attention, path: Path | None, dropout: Dropout
+        self, x: Tensor, attention: Attention, path: AlignedPath | None, dropout: Dropout
     ) -> tuple[Tensor, Tensor | None]:
         """Straying is returned, not noted on the side, so that recomputation and ZeRO-3 see its gradient."""
         qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
@@ -87,7 +88,7 @@ class Trunk(nn.Module):
         self.ln_f = nn.LayerNorm(size.width)
 
     def forward(
-        self, x: Tensor, by_layer: Sequence[Attention], path: Path | None = None, dropout: Dropout = NO_DROPOUT
+        self, x: Tensor, by_layer: Sequence[Attention], path: AlignedPath | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
         """(tokens, width), with no dimension for rows. With a path, also how far each head of each layer strays."""
         x, straying = dropout(x, self.dropout), []
@@ -154,7 +155,7 @@ class Gpt(nn.Module):
         reference_mels: Tensor,
         rows: Rows,
         folding: Folding | None = None,
-        path: Path | None = None,
+        path: AlignedPath | None = None,
         dropout: Dropout = NO_DROPOUT,
     ) -> Prediction:
         voice = self.voice(reference_mels, folding).flatten(0, 1)
@@ -182,3 +183,43 @@ def special_codes(model: config.Settings) -> tuple[int, int]:
 
 def _nll(logits: Tensor, segments: Segments) -> Tensor:
     return F.cross_entropy(logits.float(), segments.targets, ignore_index=IGNORED, reduction="sum")
+
+
+def adapted_gpt(model: config.Settings, trains_vocabulary: bool = False) -> Gpt:
+    """Only the adapters train, and the text tables if they have new rows."""
+    from peft import LoraConfig, inject_adapter_in_model
+    from transformers.pytorch_utils import Conv1D
+
+    assert model.lora is not None
+    gpt = Gpt(model)
+    projections = {name: module for name, module in gpt.named_modules() if isinstance(module, Projection)}
+    for name, projection in projections.items():
+        # The same layer under the class that peft knows.
+        twin = Conv1D(1, 1)
+        twin.nx, twin.nf = projection.weight.shape
+        twin.weight, twin.bias = projection.weight, projection.bias
+        gpt.set_submodule(name, twin)
+    rank, alpha = model.lora.rank, model.lora.alpha or 2 * model.lora.rank
+    inject_adapter_in_model(
+        LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(projections), fan_in_fan_out=True), gpt
+    )
+    for table in (gpt.text_embedding, gpt.text_head):
+        table.requires_grad_(trains_vocabulary)
+    return gpt
+
+
+def with_adapter_names(gpt: nn.Module, plain: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A plain GPT's tensors as this one names them, with its own fresh adapters if it has any."""
+    return {
+        name: own if ".lora_" in name else plain[name.replace(_WRAPPED, ".")] for name, own in gpt.named_parameters()
+    }
+
+
+def merged(gpt: nn.Module) -> dict[str, Tensor]:
+    """The tensors of a plain GPT that computes the same."""
+    from peft.tuners.lora import LoraLayer
+
+    for module in gpt.modules():
+        if isinstance(module, LoraLayer):
+            module.merge()
+    return {name.replace(_WRAPPED, "."): tensor for name, tensor in gpt.named_parameters() if ".lora_" not in name}

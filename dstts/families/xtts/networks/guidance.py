@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.spec import partly_padding
-from dstts.families.xtts.networks.rows import Rows
+from dstts.families.xtts.networks.attention import Rows
 from dstts.nn.aligner import AlignerBatch
 
 MEMORY = 0.95  # how much of a head's record is left after a step
 
 
 @dataclass(frozen=True)
-class Path:
+class AlignedPath:
     """Where in its text each code should look."""
 
     queries: Tensor  # (clips, codes): places in the packed sequence
@@ -27,7 +27,7 @@ class Path:
     @classmethod
     def of(
         cls, rows: Rows, utterances: AlignerBatch, occupancy: Tensor, frames_per_code: int, tolerance: int
-    ) -> "Path":
+    ) -> "AlignedPath":
         """`occupancy` is the aligner's, (clips, frames, tokens). Rounding cannot move a soft path by a token."""
         _, frames, tokens = occupancy.shape
         by_code = F.pad(occupancy, (0, 0, 0, -frames % frames_per_code)).unflatten(1, (-1, frames_per_code)).sum(2)

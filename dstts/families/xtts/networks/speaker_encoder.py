@@ -60,9 +60,9 @@ class SpeakerEncoder(nn.Module):
         before, bands = size.channels[0], size.bands
         self.conv1 = nn.Conv2d(1, before, 3, padding=1)
         self.bn1 = nn.BatchNorm2d(before)
-        self.stage_names = [f"layer{number + 1}" for number in range(len(size.channels))]
-        for name, width, count in zip(self.stage_names, size.channels, size.blocks, strict=True):
-            stride = 1 if name == self.stage_names[0] else 2
+        self.layer_names = [f"layer{number + 1}" for number in range(len(size.channels))]
+        for name, width, count in zip(self.layer_names, size.channels, size.blocks, strict=True):
+            stride = 1 if name == self.layer_names[0] else 2
             rest = (Block(width, width, 1) for _ in range(count - 1))
             self.add_module(name, nn.Sequential(Block(before, width, stride), *rest))
             before, bands = width, -(-bands // stride)
@@ -84,7 +84,7 @@ class SpeakerEncoder(nn.Module):
         with torch.autocast(audio.device.type, enabled=False):
             mels = F.instance_norm((self.torch_spec(audio) + 1e-6).log())
         x = self.bn1(self.conv1(mels[:, None]).relu())
-        for name in self.stage_names:
+        for name in self.layer_names:
             x = self.get_submodule(name)(x)
         x = x.flatten(1, 2)
         weights, x = self.attention(x).float().softmax(dim=2), x.float()

@@ -1,4 +1,4 @@
-"""HiFi-GAN on the GPT's latents and a speaker vector."""
+"""From the GPT's latents and a speaker vector to sound."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from torch.nn.utils.parametrizations import weight_norm
 from dstts.families.xtts.config import Settings
 
 SLOPE = 0.1
+OVERLAP = 4  # the Fourier vocoder's frames that cover each sample
+LOUDEST = 5.0  # its largest log magnitude
 
 
 def to_vocoder_rate(latents: Tensor, model: Settings) -> Tensor:
@@ -40,11 +42,11 @@ class ResidualStack(nn.Module):
         return x
 
 
-class Vocoder(nn.Module):
+class HifiGan(nn.Module):
     def __init__(self, model: Settings) -> None:
         super().__init__()
         size, speaker_width = model.vocoder, model.speaker_encoder.vector_width
-        self.stacks_per_stage = len(size.block_kernels)
+        self.stacks_per_rate = len(size.block_kernels)
         self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
         self.cond_layer = nn.Conv1d(speaker_width, size.channels, 1)
         self.ups, self.conds, self.resblocks = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
@@ -63,10 +65,48 @@ class Vocoder(nn.Module):
         stacks = iter(self.resblocks)
         for upsample, condition in zip(self.ups, self.conds, strict=True):
             x = upsample(F.leaky_relu(x, SLOPE)) + condition(speaker)
-            outputs = [next(stacks)(x) for _ in range(self.stacks_per_stage)]
+            outputs = [next(stacks)(x) for _ in range(self.stacks_per_rate)]
             x = outputs[0] if len(outputs) == 1 else sum(outputs[1:], outputs[0]) / len(outputs)
         # This last slope is torch's default, not SLOPE, in the published model.
         return torch.tanh(self.conv_post(F.leaky_relu(x)).float())[:, 0]
 
     def blocks(self) -> list[nn.Module]:
         return list(self.resblocks)
+
+
+class ConvNextBlock(nn.Module):
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        self.mix = nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.GELU(), nn.Linear(3 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(clips, frames, width)"""
+        return x + self.mlp(self.mix(x.mT).mT)
+
+
+class FourierVocoder(nn.Module):
+    """Predicts a spectrogram, as Vocos does. At a small size it is far clearer and faster than HiFi-GAN."""
+
+    def __init__(self, model: Settings) -> None:
+        super().__init__()
+        size, self.hop = model.vocoder, model.vocoder.hop
+        self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
+        self.cond_layer = nn.Linear(model.speaker_encoder.vector_width, size.channels)
+        self.body = nn.Sequential(*(ConvNextBlock(size.channels, kernel) for kernel in size.block_kernels))
+        self.head = nn.Sequential(nn.LayerNorm(size.channels), nn.Linear(size.channels, OVERLAP * self.hop + 2))
+
+    def forward(self, frames: Tensor, speaker: Tensor) -> Tensor:
+        """(clips, width, frames) and (clips, speaker width) -> (clips, samples)"""
+        x = self.conv_pre(frames).mT + self.cond_layer(speaker)[:, None]
+        log_magnitude, phase = self.head(self.body(x)).float().chunk(2, dim=2)
+        pieces = torch.fft.irfft(torch.polar(log_magnitude.clamp(max=LOUDEST).exp(), phase))
+        hops = (pieces * torch.hann_window(pieces.shape[2], device=pieces.device)).chunk(OVERLAP, dim=2)
+        added = torch.stack([F.pad(hop, (0, 0, at, OVERLAP - 1 - at)) for at, hop in enumerate(hops)]).sum(dim=0)
+        start = (OVERLAP - 1) * self.hop // 2  # so that each piece is centred on its frame
+        return added.flatten(1)[:, start : start + frames.shape[2] * self.hop].tanh()
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.body)
