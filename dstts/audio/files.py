@@ -16,7 +16,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from dstts.audio.decoding import decode, mono
-from dstts.audio.embedded import Embedded
+from dstts.audio.parquet import Embedded
 from dstts.errors import UserError
 from dstts.files import write_bytes, writing
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from dstts.config.data import Data, Source
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
 from dstts.data.corpus import Corpus
-from dstts.data.index import Progress
 from dstts.data.listing import Listing, read_dataset
+from dstts.data.measures import Progress
 from dstts.data.table import Clips
 from dstts.errors import UserError
 

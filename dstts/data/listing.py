@@ -19,11 +19,10 @@ from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.config.schema import validate
 from dstts.data.clips import DEFAULT_SPEAKER, Rejected
-from dstts.data.index import Progress, key_of, measure_all
-from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, measure
+from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, key_of, measure, measure_all
 from dstts.data.readers import open_dataset
+from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import Part, Row, seconds_of, spoken_length
-from dstts.data.readers.walking import audio_ending, walk
 from dstts.data.table import Clips, Table, TableWriter
 from dstts.errors import ConfigError, UserError
 from dstts.text.languages import language_code

@@ -12,8 +12,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from dstts.audio.embedded import Embedded
 from dstts.audio.files import AudioFile
+from dstts.audio.parquet import Embedded
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
 from dstts.data.measures import MEASURE
 

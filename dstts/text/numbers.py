@@ -1,4 +1,4 @@
-"""The words for one number, one price or one unit, in any language that num2words has."""
+"""The words for one number, one price or one unit, in any language that num2words has, and in Hindi."""
 
 import re
 from contextlib import suppress
@@ -10,7 +10,7 @@ from babel.numbers import get_currency_name, get_decimal_symbol
 from babel.units import format_unit
 from num2words import CONVERTER_CLASSES, num2words
 
-from dstts.text import english, hindi
+from dstts.text import english
 from dstts.text.english import Wording
 from dstts.text.languages import SYMBOLS, facts_of, primary_language
 
@@ -21,6 +21,20 @@ _WITH_WRONG_DECIMALS = ("ar", "en", "hi", "tr")
 _INFLECTED = ("cs", "pl", "ru")  # A unit's name follows its number there, so one word for a symbol will not do.
 _SIGNS = {"USD": "$", "GBP": "£", "EUR": "€", "concentr-percent": "%", "angle-degree": "°"}
 _LONGEST = 15  # digits. More are a code, and are read one by one.
+_HINDI_BELOW_HUNDRED = """
+शून्य एक दो तीन चार पाँच छह सात आठ नौ
+दस ग्यारह बारह तेरह चौदह पंद्रह सोलह सत्रह अठारह उन्नीस
+बीस इक्कीस बाईस तेईस चौबीस पच्चीस छब्बीस सत्ताईस अट्ठाईस उनतीस
+तीस इकतीस बत्तीस तैंतीस चौंतीस पैंतीस छत्तीस सैंतीस अड़तीस उनतालीस
+चालीस इकतालीस बयालीस तैंतालीस चौवालीस पैंतालीस छियालीस सैंतालीस अड़तालीस उनचास
+पचास इक्यावन बावन तिरपन चौवन पचपन छप्पन सत्तावन अट्ठावन उनसठ
+साठ इकसठ बासठ तिरसठ चौंसठ पैंसठ छियासठ सड़सठ अड़सठ उनहत्तर
+सत्तर इकहत्तर बहत्तर तिहत्तर चौहत्तर पचहत्तर छिहत्तर सतहत्तर अठहत्तर उन्यासी
+अस्सी इक्यासी बयासी तिरासी चौरासी पचासी छियासी सत्तासी अट्ठासी नवासी
+नब्बे इक्यानवे बानवे तिरानवे चौरानवे पचानवे छियानवे सत्तानवे अट्ठानवे निन्यानवे
+""".split()  # noqa: SIM905
+_HINDI_SCALES = {10**11: "खरब", 10**9: "अरब", 10**7: "करोड़", 10**5: "लाख", 1000: "हज़ार", 100: "सौ"}
+_HINDI_ORDINALS = {1: "पहला", 2: "दूसरा", 3: "तीसरा", 4: "चौथा", 6: "छठा"}
 
 
 class Numbers:
@@ -113,7 +127,7 @@ class Numbers:
     def _words(self, number: float, **options: Any) -> str | None:
         """None if the language has no words for this."""
         if self.code == "hi":
-            return hindi.words(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
+            return _hindi(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
         with suppress(*_REFUSALS):
             words = str(num2words(number, lang=self.code, **options))
             if self.code == "en":
@@ -129,3 +143,18 @@ def _locale(name: str) -> Locale | None:
     with suppress(UnknownLocaleError, ValueError):
         return Locale.parse(name)
     return None
+
+
+def _hindi(number: int, to: str) -> str | None:
+    """A cardinal or an ordinal, since num2words lacks Hindi. None if the number is beyond the scales."""
+    if number >= 100 * max(_HINDI_SCALES):
+        return None
+    parts, rest = [], number
+    for size, name in _HINDI_SCALES.items():
+        count, rest = divmod(rest, size)
+        if count:
+            parts += [_HINDI_BELOW_HUNDRED[count], name]
+    if rest or not parts:
+        parts.append(_HINDI_BELOW_HUNDRED[rest])
+    cardinal = " ".join(parts)
+    return _HINDI_ORDINALS.get(number, f"{cardinal}वाँ") if to == "ordinal" else cardinal

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from dstts.config.data import Data
-from dstts.data import index, listing
+from dstts.data import listing, measures
 from dstts.data.dataset import make_dataset, read_listings
 from dstts.errors import UserError
 from tests.data.folders import Sound, write
@@ -114,8 +114,8 @@ def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch
 
 def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_path, opened, monkeypatch):
     folder, cache = numbered(tmp_path / "data", 6), tmp_path / "cache"
-    monkeypatch.setattr(index, "SAVE_EVERY_SECONDS", -1)
-    monkeypatch.setattr(index, "MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(measures, "SAVE_EVERY_SECONDS", -1)
+    monkeypatch.setattr(measures, "MOST_SMALL_FILES", 3)
     expected = [list(dataset_of(folder, cache).corpus().keys) for _ in range(3)][-1]
     (merged,) = cache.rglob("*.bin")
     assert len(opened) == 6

@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from dstts.audio import embedded
+from dstts.audio import parquet
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
 from tests.data.folders import TEXTS, Sound, read, rows, sounds, write
@@ -188,8 +188,8 @@ def test_a_node_with_an_empty_cache_unpacks_each_row_group_once(tmp_path, monkey
     listing = read_dataset(tmp_path / "data", "en", cache=tmp_path / "cache")
     assert ["row 3" in str(row) and "empty" in row.reason for row in listing.rejected] == [True]
     shutil.rmtree(tmp_path / "cache")
-    groups, group = [], embedded._group
-    monkeypatch.setattr(embedded, "_group", lambda *where: groups.append(where[-1]) or group(*where))
+    groups, group = [], parquet._group
+    monkeypatch.setattr(parquet, "_group", lambda *where: groups.append(where[-1]) or group(*where))
     clips = pickle.loads(pickle.dumps(listing.clips))
     for number in (1, 0, 1):
         np.testing.assert_allclose(clips[number].audio.read(8000), Sound(seed=number).samples(), atol=1e-4)

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from dstts import files
 from dstts.config.data import Source
-from dstts.data.readers.corpora import KALDI_AUDIO, KALDI_TEXT, is_festival, read_festival, read_kaldi
 from dstts.data.readers.delimited import read_delimited
 from dstts.data.readers.discovery import discover
-from dstts.data.readers.jsonlines import is_json, read_json_lines
+from dstts.data.readers.kaldi_festival import KALDI_AUDIO, KALDI_TEXT, is_festival, read_festival, read_kaldi
 from dstts.data.readers.lines import TextFile
-from dstts.data.readers.locator import Locator
-from dstts.data.readers.parquet import read_parquet
+from dstts.data.readers.locator import Locator, audio_ending
+from dstts.data.readers.records import is_json, read_json_lines, read_parquet
 from dstts.data.readers.rows import Part
 from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
-from dstts.data.readers.walking import audio_ending
 from dstts.errors import UserError
 from dstts.text.languages import language_code
 

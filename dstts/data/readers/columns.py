@@ -1,15 +1,19 @@
-"""Which column plays which role, by the names that datasets give them."""
+"""Which column plays which role: by the names that datasets give them, or else from what they hold."""
 
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
+from statistics import correlation
 
-from dstts.data.readers.walking import fold
+from dstts.data.readers.locator import fold
+from dstts.data.readers.rows import seconds_of, spoken_length
 from dstts.errors import UserError, some
 
 Columns = dict[str, tuple[int, ...]]  # by role. Only the text has several, and the first that is not empty counts.
 
-OVERRIDE = "Name them with `columns`, as in `--columns audio=1,text=2,speaker=3`."
+COLUMNS_HINT = "Name them with `columns`, as in `--columns audio=1,text=2,speaker=3`."
 _NORMALISED = "normalizedtext normalisedtext textnormalized textnormalised normalizedtranscription normalizedtranscript"
 # Without case, spaces and punctuation. The earlier name wins.
 _NAMES = {
@@ -23,20 +27,37 @@ _NAMES = {
     "duration": "duration",
     "end": "end endtime endsec endseconds ends stop stoptime endms",
 }
+LAYOUTS: dict[str, Columns] = {
+    "ljspeech": {"audio": (0,), "text": (2, 1)},
+    "libritts": {"audio": (0,), "text": (2, 1)},
+    "mailabs": {"audio": (0,), "text": (2, 1)},
+    "styletts2": {"audio": (0,), "text": (1,), "speaker": (2,)},
+    "piper": {"audio": (0,), "text": (2,), "speaker": (1,)},
+}
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORDS = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_TIME = re.compile(r"(\d{1,6}:){0,2}\d{1,6}([.,]\d+)?")
+_SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
+_PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
+_MEASUREMENT = re.compile(r"\d+[.,]0*[1-9]\d*|\d+( \d+){5,}")  # a duration, or Piper's phoneme ids
+_LANGUAGE = re.compile(
+    r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|kr|nl|pl|pt|ru|tr|yue|zh|cn)([-_][a-z]{2})?", re.IGNORECASE
+)
+Column = dict[int, str]  # the cells that are not empty, by row
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, fold(name)))
 
 
 def is_name_of(role: str, cell: str) -> bool:
-    return plain(cell) in _NAMES[role].split()
+    return plain_name(cell) in _NAMES[role].split()
 
 
-def by_names(header: Sequence[str], given: Mapping[str, str]) -> Columns:
+def columns_by_name(header: Sequence[str], given: Mapping[str, str]) -> Columns:
     """The roles that a header has. `given` holds the user's choices: a name, a number from 1, or nothing."""
-    names = list(map(plain, header))
+    names = list(map(plain_name, header))
 
     def first(choices: str) -> tuple[int, ...]:
         return next(((names.index(name),) for name in choices.split() if name in names), ())
@@ -47,7 +68,7 @@ def by_names(header: Sequence[str], given: Mapping[str, str]) -> Columns:
         if column.isdecimal():
             columns[role] = (int(column) - 1,) if int(column) <= len(header) else ()
         else:
-            columns[role] = first(plain(column))
+            columns[role] = first(plain_name(column))
     if columns["offset"] and names[columns["offset"][0]] != "offset" and not (columns["end"] or columns["duration"]):
         columns["offset"] = columns["offset"] if "offset" in given else ()  # A start alone may be anything's.
     chosen = {columns[role] for role in given}
@@ -56,24 +77,24 @@ def by_names(header: Sequence[str], given: Mapping[str, str]) -> Columns:
 
 def time_unit(header: Sequence[str], columns: Columns) -> str:
     """What follows the cells of times, so that they say their unit."""
-    return "ms" if header and "offset" in columns and plain(header[columns["offset"][0]]).endswith("ms") else ""
+    return "ms" if header and "offset" in columns and plain_name(header[columns["offset"][0]]).endswith("ms") else ""
 
 
-def require(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
+def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
     listed = some([name for name in header if name], 20) or "none"
     for role, column in given.items():
         if column and role not in columns:
             raise UserError(f"{source} has no column '{column}' for the {role}. Its columns are: {listed}.")
     for role in ("audio", "text"):
         if role not in columns:
-            raise UserError(f"{source}: it is unclear which column has the {role}, among: {listed}. {OVERRIDE}")
-    names = list(map(plain, header))
+            raise UserError(f"{source}: it is unclear which column has the {role}, among: {listed}. {COLUMNS_HINT}")
+    names = list(map(plain_name, header))
     for role, (place, *_) in columns.items():
         if names[place] and names.count(names[place]) > 1 and not given.get(role, "").isdecimal():
-            raise UserError(f"{source} has several columns named '{header[place]}'. {OVERRIDE}")
+            raise UserError(f"{source} has several columns named '{header[place]}'. {COLUMNS_HINT}")
 
 
-def describe(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
+def describe_columns(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
     return {
         role: ", else ".join(f"'{header[n]}'" if n < len(header) and header[n] else f"column {n + 1}" for n in places)
         for role, places in columns.items()
@@ -82,6 +103,138 @@ def describe(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
 
 
 def format_of(header: Sequence[str]) -> str:
-    names = set(map(plain, header))
+    names = set(map(plain_name, header))
     marks = {"clientid": "commonvoice", "audiofilepath": "nemo", "audiofile": "coqui", "filename": "audiofolder"}
     return next((kind for name, kind in marks.items() if name in names), "table")
+
+
+def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -> tuple[str, Columns]:
+    """The format's name and its columns, for a list without a header. It refuses if two readings are plausible."""
+    cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
+    others = [n for n, column in cells.items() if n != audio and column]
+    times = _times(others, audio, cells) if len(others) > 2 else {}
+    others = [n for n in others if (n,) not in times.values()]
+    if len(others) > 1:
+        others = [n for n in others if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _counts(n, audio, cells)]
+        others = [n for n in others if not _measures_a_text(n, cells)]
+    roles = _roles(others, cells) if others else {"text": (audio + 1,)}
+    if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
+        shown = " | ".join(rows[0])[:200]
+        raise UserError(
+            f"{source}: it is unclear which column has the text and which a speaker, in '{shown}'. {COLUMNS_HINT}"
+        )
+    columns = {"audio": (audio,), **roles, **times}
+    if columns == {"audio": (0,), "text": (1,)} and width >= 3 and not cells[2]:
+        columns = LAYOUTS["ljspeech"]
+    known = (name for name in ("styletts2", "piper") if columns == LAYOUTS[name])
+    return next(known, "ljspeech" if audio == 0 and len(columns) == 2 else "table"), columns
+
+
+def are_labels(cells: Sequence[str]) -> bool:
+    """Numbers, or a few single words over and over."""
+    repeated = 2 * len(set(cells)) <= len(cells) and all(_could_be_name(cell) and " " not in cell for cell in cells)
+    return bool(cells) and (repeated or all(map(str.isdecimal, cells)))
+
+
+def resembles(raw: str, normalised: str) -> bool:
+    words, others = _words(raw), _words(normalised)
+    shared = sum(map(set(others).__contains__, words))
+    return raw == normalised or (shared >= 0.6 * len(words) and 4 * shared >= len(others) > 0)
+
+
+def _words(text: str) -> list[str]:
+    """Without accents and vowel marks. In a script without spaces, each character is one."""
+    bare = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
+    return _WORDS.findall(unicodedata.normalize("NFC", bare))
+
+
+def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
+    """Two neighbouring columns of times, of which the second is always later, for recordings with several rows."""
+    if _variety(cells[audio]) < len(cells[audio]):
+        for first in (
+            n for n in places if n + 1 in places and all(_mostly(cells[m], _TIME.fullmatch) for m in (n, n + 1))
+        ):
+            pairs = ((start, cells[first + 1].get(row, "")) for row, start in cells[first].items())
+            if all(
+                seconds_of(start) < seconds_of(end)
+                for start, end in pairs
+                if _TIME.fullmatch(start) and _TIME.fullmatch(end)
+            ):
+                return {"offset": (first,), "end": (first + 1,)}
+    return {}
+
+
+def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
+    """Whole numbers that follow the length of another column, as a count of characters, words or frames does."""
+    numbers = {row: int(cell) for row, cell in cells[place].items() if cell.isdecimal() and len(cell) < 12}
+    if len(numbers) < len(cells[place]) or len(set(numbers.values())) < 2:
+        return False
+    for texts in (column for other, column in cells.items() if other != place):
+        lengths, words = (
+            [size(texts.get(row, "")) for row in numbers] for size in (len, lambda text: len(text.split()))
+        )
+        if len(numbers) > 2 and list(numbers.values()) in (lengths, words):
+            return True
+        if (
+            len(set(numbers.values())) >= 8
+            and len(set(lengths)) >= 8
+            and correlation(lengths, list(numbers.values())) > 0.85
+        ):
+            return True
+    return False
+
+
+def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
+    if len(places) == 1:
+        return {"text": (places[0],)}
+    if len(places) == 2 and _alike(*(cells[n] for n in places)):
+        return {"text": (places[1], places[0])}
+    labels = [n for n in places if _mostly(cells[n], _could_be_name)]
+    if len(labels) == len(places):  # The texts are single words.
+        most = max(_variety(cells[n]) for n in places)
+        numbers = [n for n in places[1:] if _mostly(cells[n], str.isdecimal)]
+        labels = [n for n in places if 2 * _variety(cells[n]) <= most] or numbers
+        if not labels:
+            return None
+    texts = [n for n in places if n not in labels]
+    if len(texts) > 2 and _alike(cells[texts[0]], cells[texts[1]]):  # The rest are other spellings, or translations.
+        del texts[2:]
+    if len(texts) == 2 and not _alike(*(cells[n] for n in texts)):
+        first, second = (cells[n] for n in texts)
+        if _mostly(second, _PHONETIC.search) and not _mostly(first, _PHONETIC.search):
+            texts.pop()
+        elif 2 * _variety(first) > _variety(second):  # Only a placeholder is surely not the transcript.
+            return None
+    if not 1 <= len(texts) <= 2:
+        return None
+    roles: Columns = {"text": tuple(reversed(texts))}
+    languages = [n for n in labels if _mostly(cells[n], _LANGUAGE.fullmatch)]
+    if len(labels) <= 2 and len(languages) == 1:
+        roles["language"] = (languages[0],)
+        labels.remove(languages[0])
+    if len(labels) > 1:
+        return None
+    return roles | {"speaker": (labels[0],)} if labels else roles
+
+
+def _could_be_name(cell: str) -> bool:
+    is_hash = cell.isascii() and len(cell.split()) == 1
+    return not _SENTENCE_MARKS.search(cell) and (is_hash or (len(cell.split()) <= 3 and spoken_length(cell) <= 30))
+
+
+def _alike(first: Column, second: Column) -> bool:
+    both = first.keys() & second.keys()
+    return 2 * sum(resembles(first[row], second[row]) for row in both) >= len(both) > 0
+
+
+def _counts(place: int, audio: int, cells: dict[int, Column]) -> bool:
+    """A column of row numbers, as a spreadsheet or pandas puts in front."""
+    return place < audio and _mostly(cells[place], str.isdecimal) and _variety(cells[place]) == len(cells[place])
+
+
+def _variety(column: Column) -> int:
+    return len(set(column.values()))
+
+
+def _mostly(column: Column, test: Callable[[str], object]) -> bool:
+    return sum(bool(test(cell)) for cell in column.values()) >= 0.8 * len(column)

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from dstts import files
 from dstts.audio.files import COMMON_ENDINGS
+from dstts.data.readers.locator import walk
 from dstts.data.readers.sidecar import Pairs, pair_up
-from dstts.data.readers.walking import walk
 from dstts.errors import UserError, some
 
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet", ".list", ".psv", ".scp", ".data")

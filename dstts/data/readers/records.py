@@ -1,11 +1,34 @@
-"""Rows from records with named fields, as JSON and Parquet have them."""
+"""Records with named fields: JSON lines, such as NeMo's manifests, and Parquet, with paths or with embedded audio."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from dstts.config.data import ROLES
-from dstts.data.readers.columns import Columns
-from dstts.data.readers.rows import Row
+from dstts.audio.parquet import opened
+from dstts.config.data import ROLES, Source
+from dstts.data.readers.columns import (
+    Columns,
+    columns_by_name,
+    describe_columns,
+    format_of,
+    is_name_of,
+    plain_name,
+    require_columns,
+    time_unit,
+)
+from dstts.data.readers.lines import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, TextFile
+from dstts.data.readers.locator import Locator
+from dstts.data.readers.rows import Part, Row
+from dstts.errors import UserError
+
+_NO_OBJECT = "it is not a JSON object."
+_FORM = 'Write an object on each line, such as {"audio_filepath": "wavs/0001.wav", "text": "The text."}.'
+_BETWEEN_OBJECTS = re.compile(r"(?:[][,\s\ufeff\x1a]|```.*)*+")
+Records = Iterator[tuple[int, dict[str, Any] | str]]  # by line: an object, or why there is none
 
 
 def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool, unit: str = "") -> Row:
@@ -32,3 +55,128 @@ def _cell(value: Any) -> str:
     if value is None or value != value:  # pandas writes NaN for an empty cell, and then 3.0 for 3.
         return ""
     return str(value).removesuffix(".0")
+
+
+def is_json(file: TextFile, sample: list[Line]) -> bool:
+    starts = [text.lstrip(" \t[")[:2] for _, text in sample]
+    return file.path.suffix.lower() in (".json", ".jsonl") or 2 * starts.count('{"') > len(starts)
+
+
+def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> Part:
+    given = dict(source.columns or {})
+    records = (
+        _objects_in_array if sample[0][1].lstrip().startswith("[") or sample[0][1].strip() == "{" else _objects_by_line
+    )
+    parsed = list(islice(records(file), SAMPLE_LINES))
+    keys = list(dict.fromkeys(key for _, record in parsed if isinstance(record, dict) for key in record))
+    if parsed and not keys:
+        raise UserError(f"{file.path}, line {parsed[0][0]}: {parsed[0][1]} {_FORM}")
+    keys = list({plain_name(key): key for key in reversed(keys)}.values())[::-1]
+    if "audio" not in given and "audio" not in columns_by_name(keys, given):
+        first = next((record for _, record in parsed if isinstance(record, dict)), {})
+        found = [key for key, cell in first.items() if isinstance(cell, str) and locator.has(cell)]
+        given |= {"audio": found[0]} if found else {}
+    columns = columns_by_name(keys, given)
+    if parsed:
+        require_columns(file.path, keys, given, columns)
+    by_name = {role: keys[columns[role][0]] if column and parsed else "" for role, column in given.items()}
+    rows = _json_rows(records(file), by_name, "offset" in columns, time_unit(keys, columns))
+    kind = "audiofolder" if format_of(keys) == "audiofolder" else "nemo"
+    return Part(kind, file.path, describe_columns(columns, keys), rows, locator, file.notes)
+
+
+def _json_rows(records: Records, given: dict[str, str], has_offsets: bool, unit: str) -> Iterator[Row]:
+    columns_of = lru_cache(maxsize=256)(lambda keys: columns_by_name(keys, given))
+    for number, record in records:
+        if isinstance(record, dict):
+            yield row_of(number, list(record.values()), columns_of(tuple(record)), has_offsets, unit)
+        else:
+            yield Row(number, "", problem=record)
+
+
+def _objects_by_line(file: TextFile) -> Records:
+    return ((number, _parse(text)) for number, text in file)
+
+
+def _objects_in_array(file: TextFile) -> Records:
+    """Objects that span or share lines. After a mistake it cannot be known where the next one begins."""
+    decoder, text = json.JSONDecoder(), file.whole()
+    place, line, counted = 0, 1, 0
+    while (place := _BETWEEN_OBJECTS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, place), place
+        try:
+            record, place = decoder.raw_decode(text, place)
+        except (RecursionError, ValueError) as error:
+            raise UserError(
+                f"{file.path}, line {line}: what begins here is not a valid JSON object. {_FORM}"
+            ) from error
+        yield line, record if isinstance(record, dict) else _NO_OBJECT
+
+
+def _parse(text: str) -> dict[str, Any] | str:
+    """The object, or why there is none."""
+    if len(text) > LONGEST_LINE:
+        return TOO_LONG
+    try:
+        record = json.loads(text.strip().removesuffix(","))
+    except json.JSONDecodeError as error:
+        hint = " Write / or \\\\ in paths." if "escape" in error.msg else ""
+        return f"it is not valid JSON ({error.msg}: character {error.colno}).{hint}"
+    except (RecursionError, ValueError):
+        return "it is nested too deeply, or holds an endless number."
+    return record if isinstance(record, dict) else _NO_OBJECT
+
+
+def read_parquet(path: Path, root: Path, source: Source, locator: Locator) -> Part:
+    given = source.columns or {}
+    with opened(path) as file:
+        header: list[str] = file.schema_arrow.names
+        holding = [field.name for field in file.schema_arrow if _holds_audio(file, field)]
+        leaves = [file.schema.column(number).path for number in range(len(file.schema))]
+    # The audio itself wins over a column of paths from the machine that made the file.
+    preferred = sorted(holding, key=lambda name: not is_name_of("audio", name))[:1]
+    given = {"audio": preferred[0], **given} if preferred else given
+    columns = columns_by_name(header, given)
+    require_columns(path, header, given, columns)
+    audio = header[columns["audio"][0]]
+    embedded = audio if audio in holding else None
+
+    wanted = {place: header[place] for places in columns.values() for place in places}
+    if f"{audio}.path" in leaves:
+        wanted[header.index(audio)] = f"{audio}.path"
+    elif embedded:
+        del wanted[header.index(audio)]
+    rows = _parquet_rows(path, header, list(wanted.values()), columns)
+    if embedded:
+        rows = _named(rows, str(path.relative_to(root)))
+    return Part("parquet", path, describe_columns(columns, header), rows, locator, embedded=embedded)
+
+
+def _holds_audio(file: Any, field: Any) -> bool:
+    if "binary" in str(field.type) and not field.type.num_fields:
+        return True
+    inner = {field.type.field(number).name for number in range(field.type.num_fields)}
+    if "bytes" not in inner:
+        return {"array", "sampling_rate"} <= inner
+    (place,) = (n for n in range(len(file.schema)) if file.schema.column(n).path == f"{field.name}.bytes")
+    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+    statistics = [(group.column(place).statistics, group.num_rows) for group in groups]
+    never_filled = str(field.type.field("bytes").type) == "null"
+    return not never_filled and not all(known and known.null_count == rows for known, rows in statistics)
+
+
+def _parquet_rows(path: Path, header: list[str], wanted: list[str], columns: Columns) -> Iterator[Row]:
+    unit = time_unit(header, columns)
+    with opened(path) as file:
+        records = (record for batch in file.iter_batches(4096, columns=wanted) for record in batch.to_pylist())
+        for number, record in enumerate(records, start=1):
+            yield row_of(number, [record.get(name) for name in header], columns, "offset" in columns, unit)
+
+
+def _named(rows: Iterator[Row], shard: str) -> Iterator[Row]:
+    """The name of the file that was embedded stays when a dataset is sharded anew, so it is used if it tells."""
+    seen = {""}
+    for row in rows:
+        name = row.audio.replace("\0", "").rpartition("/")[2]
+        yield row._replace(audio=f"{shard}#{row.line}" if name in seen else name)
+        seen.add(name)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dstts.config.data import Source
-from dstts.data.readers.columns import by_names
+from dstts.data.readers.columns import columns_by_name
 from dstts.data.readers.lines import LONGEST_LINE, TextFile
-from dstts.data.readers.locator import Locator
+from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.records import row_of
 from dstts.data.readers.rows import Part, Row
-from dstts.data.readers.walking import AUDIO_FOLDERS, audio_ending, fold
 from dstts.errors import UserError
 from dstts.files import parse_json
 
@@ -111,7 +110,7 @@ def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> 
         notes += file.notes
         if path.suffix.lower() == ".json":
             record = parse_json(file.whole(), path)
-            columns = by_names(list(record), source.columns or {})
+            columns = columns_by_name(list(record), source.columns or {})
             # Times in such a file tell where its clip was cut from.
             wanted = {role: places for role, places in columns.items() if role in ("text", "speaker", "language")}
             return [row_of(0, list(record.values()), wanted, has_offsets=False)]

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from dstts.config.data import Source
 from dstts.data.readers.lines import Line, TextFile
-from dstts.data.readers.locator import Locator
+from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import Part, Row
-from dstts.data.readers.walking import audio_ending
 
 KALDI_AUDIO, KALDI_TEXT = "wav.scp", "text"
 _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
