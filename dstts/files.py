@@ -1,48 +1,128 @@
-"""Reading files as people save them, and writing files that a crash cannot leave half done."""
+"""Reading files as people save them, writing files that a crash cannot leave half done, and locking."""
 
+import codecs
+import io
 import json
+import math
 import os
 import re
 import shutil
-import stat
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import filterfalse, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import charset_normalizer
 import xxhash
 
-from dstts import charsets
 from dstts.errors import UserError
 
 PARTIAL = ".partial"
+WESTERN = "Windows-1252"
+_BLOCK = 1 << 20
+_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_MOST_CHAOS = 1.2  # The library's own limit, 0.2, refuses a short line with many accents.
+
+codecs.register_error("dstts.zero", lambda error: ("\0", error.end))
+
+
+class Locked(UserError):
+    """Another process holds the lock."""
 
 
 def read_text(path: Path) -> str:
     """UTF-8, -16 or -32, or with a warning Windows-1252. Every kind of line end becomes a newline."""
     with reading(path):
-        if not stat.S_ISREG(path.stat().st_mode):  # A pipe can be read only once.
-            return _read_stream(path)
-        encoding = charsets.detect(path)
-        if charsets.is_guess(encoding):
-            warnings.warn(f"{path} is not UTF-8, and is read as Windows-1252.", stacklevel=2)
-        return path.read_text(encoding)
+        raw = io.BytesIO(path.read_bytes())  # A pipe can be read only once.
+    text, guess = open_text(raw, path)
+    if guess:
+        warnings.warn(guess, stacklevel=2)
+    return text.read()
 
 
 def read_lines(path: Path) -> list[str]:
     """Those that have text."""
-    if not (lines := [line.strip() for line in read_text(path).split("\n") if line.strip()]):
+    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    if not lines:
         raise UserError(f"{path} has no text.")
     return lines
 
 
-def _read_stream(path: Path) -> str:
+def open_text(
+    raw: BinaryIO, path: Path, encoding: str | None = None, code_page: str = WESTERN, remedy: str = "save it as UTF-8"
+) -> tuple[io.TextIOWrapper, str]:
+    """The file as text, all of which is known to decode, and a warning if its encoding is a guess."""
+    certain = True
+    if not encoding:
+        encoding, certain = _encoding_of(_sample(raw), code_page)
+    if not encoding:
+        raise UserError(f"{path} is not UTF-8 text, and its encoding cannot be told. Please {remedy}.")
+    text = io.TextIOWrapper(raw, encoding, errors="dstts.zero")
+    if bad_line := _first_bad_line(text):
+        name = encoding.removesuffix("-sig").upper()
+        raise UserError(f"{path}, line {bad_line}: this is not {name} text. Please {remedy}.")
+    shown = "" if certain else _unusual_lines(text)
+    text.seek(0)
+    return text, f"{path} is not UTF-8, and is read as {encoding}. If {shown}, {remedy}." if shown else ""
+
+
+def _encoding_of(sample: bytes, code_page: str) -> tuple[str | None, bool]:
+    """The encoding, and whether it is certain.
+
+    Left to itself, the library takes some valid UTF-8, such as phonemes or a short line, for UTF-16 or a code page.
+    So it gets few candidates, and UTF-8 counts however odd it looks.
+    """
+    candidates = ["utf_16", "utf_32", *(_UNMARKED if b"\0" in sample else ["utf_8", code_page])]
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
+    )
+    for match in matches:
+        if match.encoding == "utf_8" or match.bom:
+            return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name, True
+    best = matches.best()
+    if best is None or best.chaos > _MOST_CHAOS:
+        return None, False
+    return codecs.lookup(best.encoding).name if best.encoding in _UNMARKED else code_page, False
+
+
+def _sample(raw: BinaryIO) -> bytes:
+    """The first line that is not ASCII, and a little before it. A whole list would take thrice its size in memory."""
+    line = next(filterfalse(bytes.isascii, iter(partial(raw.readline, _BLOCK), b"")), b"")
+    end = raw.tell()
+    # It begins and ends between two characters, whatever the encoding.
+    start = raw.seek(max(0, end - len(line) - 256) // 4 * 4)
+    sample = bytearray(raw.read(4 * math.ceil((end - start) / 4)))
+    while not sample[-2:].isascii() and (more := raw.read(4)):
+        sample += more
+    return bytes(sample)
+
+
+def _first_bad_line(text: io.TextIOWrapper) -> int | None:
+    """The first with a zero, which also stands for the bytes that do not decode."""
+    text.seek(0)
+    line = 1
     try:
-        return path.read_text(charsets.UTF8)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Convert it to UTF-8.") from error
+        while block := text.read(_BLOCK):
+            good, zero, _ = block.partition("\0")
+            line += good.count("\n")
+            if zero:
+                return line
+    except UnicodeError:  # `utf-16` insists on a byte-order mark.
+        return line
+    return None
+
+
+def _unusual_lines(text: io.TextIOWrapper) -> str:
+    """The first and the last that are not ASCII: a file may have been joined from two encodings."""
+    text.seek(0)
+    unusual = ((number, line.strip()) for number, line in enumerate(text, start=1) if not line.isascii())
+    ends = [*islice(unusual, 1), *deque(unusual, maxlen=1)]
+    return ", or ".join(f"line {number} should not read '{line[:120]}'" for number, line in ends)
 
 
 @contextmanager
@@ -124,6 +204,27 @@ def writing(path: Path) -> Iterator[None]:
         raise UserError(
             f"cannot write to {path}: {error.strerror or error}. Choose another place, or check permissions and space."
         ) from error
+
+
+@contextmanager
+def locked(path: Path, refusal: str, patience: float = 0) -> Iterator[None]:
+    """Hold a lock that ends with the process. `refusal` is the error if another keeps it for `patience` seconds."""
+    import filelock  # It takes longer to import than all else here.
+
+    # Whoever may reach the file may try the lock, which takes the right to write it. A soft lock outlives a kill.
+    lock = filelock.FileLock(path, mode=0o666, fallback_to_soft=False, preserve_lock_file=True)
+    try:
+        lock.acquire(timeout=patience)
+    except filelock.Timeout as error:
+        raise Locked(refusal) from error
+    except OSError as error:
+        locks = "This needs a file system with locks; on Lustre that is the mount option `flock`."
+        remedy = "Choose another place, or check permissions and space." if error.filename else locks
+        raise UserError(f"cannot lock {path}: {error.strerror}. {remedy}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

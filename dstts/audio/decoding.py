@@ -109,6 +109,8 @@ class _Overstated(io.BytesIO):
     """An MP3 that claims to be much larger than it is.
 
     Without a length tag, libsndfile estimates the length from the first frame's bit rate, and stops reading there.
+    Reading from a pipe would end that, but cannot seek. FFmpeg's decoder rounds differently, and runs are recognised by
+    a hash of their samples.
     """
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:

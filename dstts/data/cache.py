@@ -5,6 +5,7 @@ A file is named by its checksum and never changes, so an interrupted run leaves 
 
 import errno
 import time
+import warnings
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,6 +30,7 @@ ABSENT = -1
 LARGE_BYTES = 32 << 20
 MOST_SMALL_FILES = 32
 ABANDONED_SECONDS = 3600
+_KEYS_AT_ONCE = 1 << 16
 
 Keys = NDArray[np.bytes_]
 Rows = NDArray[np.int64]
@@ -48,7 +50,8 @@ class Index:
     """From keys to rows."""
 
     def __init__(self, keys: Keys) -> None:
-        self._keys, self._rows = np.unique(keys, return_index=True)
+        self._rows = _order(keys)
+        self._keys = keys[self._rows]
 
     def find(self, keys: Keys) -> Rows:
         if not len(self._keys):
@@ -85,8 +88,12 @@ class FeatureCache:
 
     @classmethod
     def of(cls, config: Config, name: str, settings: str) -> "FeatureCache":
+        return cls.under(cache_root(config), name, settings)
+
+    @classmethod
+    def under(cls, root: Path, name: str, settings: str) -> "FeatureCache":
         """`settings` is all that a value depends on, besides its key."""
-        return cls(cache_root(config) / f"{name}-v{FORMAT_VERSION}-{xxhash.xxh3_64_hexdigest(settings.encode())}")
+        return cls(root / f"{name}-v{FORMAT_VERSION}-{xxhash.xxh3_64_hexdigest(settings.encode())}")
 
     def repair(self) -> list[str]:
         """Delete damaged files, with a warning for each, and the drafts of runs that were killed."""
@@ -101,6 +108,21 @@ class FeatureCache:
         return [
             f"the cache file {path} was damaged. It is deleted, and its entries are made again." for path in damaged
         ]
+
+    def repair_and_warn(self) -> None:
+        for warning in self.repair():
+            warnings.warn(warning, stacklevel=2)
+
+    def read_into(self, table: NDArray[Any], keys: Keys) -> None:
+        """For entries of one length: fill the rows of the keys that are held. Only one file at a time is in memory."""
+        order = _order(keys)
+        for file in filter(None, map(_open, self._paths())):
+            index = Index(file.keys[:].view(KEY)[:, 0])
+            values = file.values[:].reshape(len(file.bounds) - 1, -1)
+            for start in range(0, len(keys), _KEYS_AT_ONCE):
+                wanted = order[start : start + _KEYS_AT_ONCE]
+                rows = index.find(keys[wanted])
+                table[wanted[rows != ABSENT]] = values[rows[rows != ABSENT]]
 
     def open(self) -> Entries:
         while True:  # Another run may be merging files at this moment.
@@ -153,6 +175,12 @@ class FeatureCache:
 
 def cache_root(config: Config) -> Path:
     return config.data.cache or config.run_dir / "cache"
+
+
+def _order(keys: Keys) -> Rows:
+    """Sorting by the first half, as a number, leaves the slow comparison of bytes little to do."""
+    rough = np.ascontiguousarray(keys).view(">u8")[::2].argsort()
+    return rough[keys[rough].argsort(kind="stable")]
 
 
 def _sizes(paths: Iterable[Path]) -> Iterable[tuple[Path, int]]:

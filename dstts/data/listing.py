@@ -18,8 +18,9 @@ from dstts import files
 from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.config.schema import validate
+from dstts.data.cache import KEY
 from dstts.data.clips import DEFAULT_SPEAKER, Rejected
-from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, key_of, measure, measure_all
+from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
 from dstts.data.readers import open_dataset
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import Part, Row, seconds_of, spoken_length
@@ -87,7 +88,7 @@ def read_dataset(
         file, offset, embedded = table.location(row)
         return measure(file, embedded.read(file) if embedded else None, offset, collected.durations[row] or None)
 
-    table.measures, failures = measure_all(np.frombuffer(collected.keys, np.uint64), measure_row, cache, progress)
+    table.measures, failures = measure_all(np.frombuffer(collected.keys, KEY), measure_row, cache, progress)
     unlisted = _unlisted(found.root, collected.files) if found.lists_all else []
     clips, notes = Clips.of(table), list(dict.fromkeys(unlisted + found.notes + collected.notes))
     if len(notes) > _MOST_NOTES:
@@ -104,7 +105,7 @@ class _Collector:
         self._no_code = ""
         self.files = array("q")  # hashes of the paths of those that the rows name
         self.format, self.mapping = "", dict[str, str]()  # of the first list that has rows
-        self.keys, self.durations = array("Q"), array("d")
+        self.keys, self.durations = bytearray(), array("d")
         self.problems: dict[int, str] = {}  # of rows that are measured only to count the minutes lost
         self.rejected: list[Rejected] = []
         self.notes: list[str] = []
@@ -143,11 +144,11 @@ class _Collector:
             offset, duration = _stretch(row)
             if part.embedded:
                 name, file = row.audio, ""
-                key = key_of(str(part.source), list_status, f"{offset}|{duration}|{part.embedded}|{row.line}")
+                key = audio_key(str(part.source), list_status, f"{offset}|{duration}|{part.embedded}|{row.line}")
             else:
                 file, status = part.locator.find(row.audio)
                 self.files.append(hash(file))
-                key = key_of(file, status, f"{offset}|{duration}" if row.offset else "")
+                key = audio_key(file, status, f"{offset}|{duration}" if row.offset else "")
                 name = file[len(self._inside) :] if file.startswith(self._inside) else part.locator.name(file)
                 name = unicodedata.normalize("NFC", name)
         except UserError as error:
@@ -156,7 +157,7 @@ class _Collector:
         if offset:
             name = f"{name}@{offset:.3f}"
         if problem:
-            self.problems[len(self.keys)], text = problem, ""
+            self.problems[len(self.durations)], text = problem, ""
         code = row.language and _code(row.language)
         if row.language and not code and not self._source.language:
             self._no_code = row.language
@@ -165,7 +166,7 @@ class _Collector:
         language = self._source.language or code or part.language or self._language
         file = "" if file == self._inside + name else file
         self._writer.add(row.line, name, file, offset, text, spoken_length(text), speaker, language)
-        self.keys.append(key)
+        self.keys += key
         self.durations.append(duration)
 
 

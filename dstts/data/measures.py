@@ -1,8 +1,7 @@
-"""All that is learnt from one reading of a clip's samples."""
+"""All that is learnt from one reading of a clip's samples. It is cached, so that a second start opens no audio file."""
 
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -13,14 +12,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts import files
 from dstts.audio.decoding import decode, mono
+from dstts.data.cache import FeatureCache, Keys
 from dstts.errors import UserError
 
+VERSION = 1  # Raise it when a measure changes its meaning, or a file decodes to other samples.
 SHORTEST_CLIP, LONGEST_CLIP = 0.2, 300  # in seconds, whatever the model
 
 FAINTEST_SWING = 2e-4  # from the lowest sample to the highest. Less is the dither of 16-bit silence.
-# Stored in the index: raise its version when these change in form or meaning.
 MEASURE = np.dtype(
     [
         ("digest", "V16"),  # of the samples and their rate
@@ -37,12 +36,8 @@ _FULL_SCALE = 0.99
 _WINDOWS_PER_SECOND = 50
 _SILENCE_BELOW_LOUDEST = 1e-4  # as power: -40 dB
 _SILENCE = 1e-6  # -60 dB of full scale
-FOLDER = "audio-v2"
-MOST_SMALL_FILES = 32  # Then they are merged.
 SAVE_EVERY_SECONDS = 20
 FEWEST_FOR_A_BAR = 200
-_ENTRY = np.dtype([("key", "<u8"), ("measure", MEASURE)])
-_SMALL_FILE = 1 << 18
 _CLIPS_AT_ONCE = 256
 
 
@@ -73,26 +68,29 @@ class Bar(Protocol):
 Progress = Callable[[str, int], AbstractContextManager[Bar]]  # (title, total)
 
 
-def key_of(path: str, status: os.stat_result, part: str) -> int:
-    return xxhash.xxh3_64_intdigest(os.fsencode(f"{path}|{status.st_size}|{status.st_mtime_ns}|{part}"))
+def audio_key(path: str, status: os.stat_result, part: str) -> bytes:
+    """Names a file, or a part of it, in the cache until the file changes."""
+    return xxhash.xxh3_128_digest(os.fsencode(f"{path}|{status.st_size}|{status.st_mtime_ns}|{part}"))
 
 
 def measure_all(
-    keys: NDArray[np.uint64], measure: Callable[[int], Measure], cache: Path | None, progress: Progress | None
+    keys: Keys, measure: Callable[[int], Measure], cache: Path | None, progress: Progress | None
 ) -> tuple[NDArray[Any], dict[int, str]]:
     """Each clip's measure, and why some have none. A failure is not stored, since its cause may pass."""
-    folder = cache / FOLDER if cache else None
-    measures = _look_up(keys, folder) if folder else np.zeros(len(keys), MEASURE)
+    measures, failures = np.zeros(len(keys), MEASURE), dict[int, str]()
+    as_bytes = measures.view(np.uint8).reshape(len(keys), MEASURE.itemsize)
+    store = FeatureCache.under(cache, "audio", f"{VERSION} {MEASURE}") if cache else None
+    if store:
+        store.repair_and_warn()
+        store.read_into(as_bytes, keys)
     missing = np.flatnonzero(measures["rate"] == 0)
-    failures: dict[int, str] = {}
     unsaved: list[int] = []
 
     def save() -> None:
-        entries = np.empty(len(unsaved), _ENTRY)
-        entries["key"], entries["measure"] = keys[unsaved], measures[unsaved]
+        clips = unsaved.copy()
         unsaved.clear()
-        if folder and len(entries):
-            _write(entries, folder)
+        if store and clips:
+            store.add(keys[clips], list(as_bytes[clips]))
 
     saved_at = time.monotonic()
     shown = progress("reading audio", len(missing)) if progress and len(missing) >= FEWEST_FOR_A_BAR else nullcontext()
@@ -124,52 +122,3 @@ def _in_threads(measure: Callable[[int], Measure], clips: NDArray[np.intp]) -> I
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         for start in range(0, len(clips), _CLIPS_AT_ONCE):
             yield from pool.map(attempt, clips[start : start + _CLIPS_AT_ONCE].tolist())
-
-
-def _look_up(keys: NDArray[np.uint64], folder: Path) -> NDArray[Any]:
-    measures, paths = np.zeros(len(keys), MEASURE), sorted(folder.glob("*.bin"))
-    small = [path for path in paths if _size(path) < _SMALL_FILE]
-    if len(small) > MOST_SMALL_FILES:
-        merged = _write(np.concatenate([_load(path) for path in small]), folder)
-        with files.writing(folder):
-            for path in set(small) - {merged}:
-                files.remove(path)
-        paths = [*set(paths) - set(small), merged]
-    order = np.argsort(keys)
-    wanted = keys[order]
-    for entries in map(_load, paths):
-        # A key is wanted several times if several rows name one file.
-        first, last = wanted.searchsorted(entries["key"]), wanted.searchsorted(entries["key"], "right")
-        while len(found := np.flatnonzero(first < last)):
-            entries, first, last = entries[found], first[found], last[found]
-            measures[order[first]] = entries["measure"]
-            first += 1
-    return measures
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
-def _load(path: Path) -> NDArray[Any]:
-    with files.reading(path):
-        try:
-            content = path.read_bytes()
-        except FileNotFoundError:  # Another run has merged it. At worst its clips are read again.
-            return np.zeros(0, _ENTRY)
-    if xxhash.xxh3_128_hexdigest(content) == path.stem:
-        return np.frombuffer(content, _ENTRY)
-    warnings.warn(f"the cache file {path} is damaged, and is made again.", stacklevel=2)
-    with files.writing(path):
-        files.remove(path)
-    return np.zeros(0, _ENTRY)
-
-
-def _write(entries: NDArray[Any], folder: Path) -> Path:
-    content = entries.tobytes()
-    path = folder / f"{xxhash.xxh3_128_hexdigest(content)}.bin"
-    files.write_bytes(path, content)
-    return path

@@ -19,8 +19,7 @@ class TextMemo:
         """`work` takes a text and its language. `version` is all else that its result depends on."""
         self._work = work
         self._cache = FeatureCache.of(config, name, version)
-        for warning in self._cache.repair():
-            warnings.warn(warning, stacklevel=1)
+        self._cache.repair_and_warn()
         self._stored = self._cache.open()
         self._index = self._stored.index()
         self._new: dict[bytes, str] = {}

@@ -8,9 +8,6 @@ import re
 import unicodedata
 from functools import cache
 from importlib import metadata
-from pathlib import Path
-
-import xxhash
 
 from dstts.text import chinese
 from dstts.text.english import PLAIN, Wording
@@ -18,6 +15,7 @@ from dstts.text.languages import SYMBOLS, facts_of, primary_language
 from dstts.text.markup import without_decoration
 from dstts.text.notation import reader_of
 
+VERSION = 1  # Raise it when this package reads any text differently, or caches will keep the old reading.
 _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユーロ", "%": "パーセント", "°": "度"})
 
 
@@ -36,6 +34,5 @@ def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
 
 @cache
 def version() -> str:
-    """Taken from the code itself and from its libraries' versions, so that nobody can forget to raise it."""
-    code = xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    return f"{code} {metadata.version('num2words')} {metadata.version('babel')} {unicodedata.unidata_version}"
+    """All that `spoken` depends on besides its arguments, for the keys of caches."""
+    return f"{VERSION} {metadata.version('num2words')} {metadata.version('babel')} {unicodedata.unidata_version}"

@@ -80,6 +80,9 @@ def test_an_mp3_whose_header_gives_no_length_is_read_to_its_end(tmp_path):
     file = AudioFile.open(tmp_path / "a.mp3")
     assert file.seconds == pytest.approx(3.5, abs=0.1)
     assert file.read(16000)[-8000:-4000].max() == pytest.approx(0.4, abs=0.02)
+    # A run is recognised by its samples, so they must stay libsndfile's to the last bit.
+    start, _ = soundfile.read(file.path, 10_000, dtype="float32")
+    np.testing.assert_array_equal(file.read(44100)[:10_000], start)
     piece = AudioFile(file.path, 4410, 44100, offset=2).read(44100)
     np.testing.assert_allclose(piece, file.read(44100)[88200:92610], atol=1e-3)
 

@@ -8,8 +8,8 @@ import soundfile
 from dstts import cli
 from dstts.console import Console
 from dstts.errors import UserError
-from dstts.run import data as intake
 from dstts.run.config import resolve_config
+from dstts.run.data import describe_data, read_data
 from tests.data.folders import Sound, read, rows, sounds, write
 from tests.support import xtts
 from tests.support.commands import command
@@ -125,13 +125,13 @@ def test_a_config_adds_the_models_limits_and_unknown_characters(check, tmp_path,
     assert "U+00F8 LATIN SMALL LETTER O WITH STROKE" in text
     assert "training would not start: 3 of the 5 rows" in text
     with pytest.raises(UserError, match="3 of the 5 rows"):
-        intake.read_data(resolve_config(config), None)
+        read_data(resolve_config(config), None)
 
 
 def test_training_shows_the_mapping_and_the_main_warnings(tmp_path, faulty, capfd):
     config = resolve_config(xtts.write_config(tmp_path, faulty, phases=[{"name": "codec"}]))
-    assets, dataset, _ = intake.read_data(config, None)
-    intake.describe_data(config, assets, dataset, Console(visible=True), writer=True)
+    _, dataset, _ = read_data(config, None)
+    describe_data(config, dataset, Console(visible=True), writer=True)
     shown = capfd.readouterr().err
     for expected in (
         "is read as coqui",
@@ -141,7 +141,7 @@ def test_training_shows_the_mapping_and_the_main_warnings(tmp_path, faulty, capf
     ):
         assert expected in shown
     assert len((config.run_dir / "rejected.txt").read_text().splitlines()) == 3
-    assert list((config.run_dir / "cache").rglob("*.bin"))
+    assert list((config.run_dir / "cache").glob("audio-*/*.safetensors"))
 
 
 def test_init_keeps_the_options_in_the_config(tmp_path, exported, monkeypatch):

@@ -96,6 +96,18 @@ def test_a_second_start_reads_only_what_changed_and_the_dataset_is_never_written
     assert opened == ["3.wav"]
 
 
+@pytest.mark.parametrize("large", [0, 1 << 25])
+def test_rows_that_share_a_file_or_a_cache_each_get_their_own_measure(tmp_path, opened, monkeypatch, large):
+    monkeypatch.setattr("dstts.data.cache.LARGE_BYTES", large)
+    monkeypatch.setattr("dstts.data.cache._KEYS_AT_ONCE", 2)
+    folder, cache = numbered(tmp_path / "data", 5), tmp_path / "cache"
+    dataset_of(folder, cache)
+    write(folder, {"metadata.csv": "".join(f"{number}|Some text.\n" for number in (3, 1, 3, 0, 3))})
+    expected = list(dataset_of(folder).corpus().keys)
+    opened.clear()
+    assert (list(dataset_of(folder, cache).corpus().keys), opened) == (expected, [])
+
+
 def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch):
     folder, measure = numbered(tmp_path / "data", 6), listing.measure
 
@@ -115,9 +127,9 @@ def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch
 def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_path, opened, monkeypatch):
     folder, cache = numbered(tmp_path / "data", 6), tmp_path / "cache"
     monkeypatch.setattr(measures, "SAVE_EVERY_SECONDS", -1)
-    monkeypatch.setattr(measures, "MOST_SMALL_FILES", 3)
+    monkeypatch.setattr("dstts.data.cache.MOST_SMALL_FILES", 5)
     expected = [list(dataset_of(folder, cache).corpus().keys) for _ in range(3)][-1]
-    (merged,) = cache.rglob("*.bin")
+    (merged,) = cache.rglob("*.safetensors")
     assert len(opened) == 6
     merged.write_bytes(merged.read_bytes()[::-1])
     with pytest.warns(UserWarning, match="damaged"):

@@ -110,11 +110,11 @@ def test_every_bad_row_has_its_line_and_reason_and_the_time_lost_is_known(tmp_pa
         ("a\nb\n", "no `|`, tab"),
         ("audio_file|text\n", "metadata.csv lists no clips"),
         ("", "metadata.csv lists no clips"),
-        ("a|One.\nb|Привет.\n".encode("cp1251"), "line 2: this is not UTF-8 text.*encoding"),
-        ("a|It’s hot.\n".encode("mac-roman"), "line 1: this is not UTF-8"),
+        ("a|Сегодня хорошая погода, не так ли?\n".encode("cp1251"), "save it as UTF-8, or set its encoding"),
+        ("a|今日は。\n".encode("cp932"), "save it as UTF-8, or set its encoding"),
         ("a|Café.\n".encode() + "b|Thé.\n".encode("cp1252"), "line 2: this is not UTF-8"),
         (b"PK\x03\x04", "Save it as CSV"),
-        (bytes(5000), "not a text file"),
+        (bytes(5000), "is not UTF-.* text"),
         pytest.param("a|" + "x" * LONGEST_LINE, "line 1: .* more than 100,000 characters", id="endless"),
     ],
 )
@@ -153,6 +153,10 @@ def test_a_column_that_is_not_there_is_named(tmp_path, header, columns, message)
     ("language", "encoding", "text"),
     [
         ("fr", "cp1252", "L’été déjà."),
+        ("es", "cp1252", "¿Qué año es? ¡Sí, él está aquí!"),
+        ("pt-BR", "cp1252", "Não, é ação."),
+        ("pl", "cp1250", "Zażółć gęślą jaźń."),
+        ("zh-TW", "cp950", "請喝一杯茶。"),
         ("ru", "cp1251", "Привет."),
         ("ja", "cp932", "今日は。"),
         ("zh-cn", "gbk", "请喝一杯茶。"),
@@ -162,6 +166,24 @@ def test_a_windows_code_page_follows_from_the_language_and_is_announced(tmp_path
     listing = listed(tmp_path, f"a|{text}\n".encode(encoding), language=language)
     assert listing.clips[0].text == text
     assert [text in note for note in listing.notes if "not UTF-8" in note] == [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ("a|One.\nb|Привет.\n".encode("cp1251"), "line 2 should not read 'b|Ïðèâåò.'"),
+        ("a|It’s hot.\n".encode("mac-roman"), "line 1 should not read 'a|ItÕs hot.'"),
+        ("a|Thé.\n".encode("cp1252") + "b|One.\nc|Café.\n".encode(), "line 3 should not read 'c|CafÃ©.'"),
+    ],
+)
+def test_the_warning_shows_a_wrong_guess(tmp_path, content, shown):
+    assert [note for note in listed(tmp_path, content).notes if shown in note and "set its encoding" in note]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-16"])
+def test_a_wrong_encoding_is_refused(tmp_path, encoding):
+    with pytest.raises(UserError, match=f"line 1: this is not {encoding.upper()} text.* another encoding"):
+        listed(tmp_path, "a|Café.\n", encoding=encoding)
 
 
 def test_a_language_column_counts_unless_the_dataset_is_given_one(tmp_path):

@@ -1,17 +1,26 @@
 """A list's lines, one at a time, in whichever encoding it was saved."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
-from dstts import charsets, files
+from dstts import files
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
 
 LONGEST_LINE = 100_000
 TOO_LONG = f"the line has more than {LONGEST_LINE:,} characters. Give each clip a line of its own."
 SAMPLE_LINES = 1000
-_REMEDY = "Save the file as UTF-8, or set its encoding."
+# What Windows saves as "ANSI" where these languages are spoken.
+_CODE_PAGES = {
+    **dict.fromkeys(["bs", "cs", "hr", "hu", "pl", "ro", "sk", "sl", "sq"], "cp1250"),
+    **dict.fromkeys(["be", "bg", "mk", "ru", "uk"], "cp1251"),
+    **dict.fromkeys(["az", "tr"], "cp1254"),
+    **dict.fromkeys(["ar", "fa", "ur"], "cp1256"),
+    **dict.fromkeys(["et", "lt", "lv"], "cp1257"),
+    **dict.fromkeys(["zh-tw", "zh-hk", "yue"], "cp950"),
+    **{"el": "cp1253", "he": "cp1255", "vi": "cp1258", "th": "cp874", "ja": "cp932", "ko": "cp949", "zh": "gb18030"},
+}
 
 Line = tuple[int, str]  # (number, text)
 
@@ -19,17 +28,11 @@ Line = tuple[int, str]  # (number, text)
 class TextFile:
     def __init__(self, path: Path, encoding: str | None, language: str) -> None:
         self.path = path
-        self.notes: list[str] = []
-        with files.reading(path):
-            self._encoding = encoding or charsets.detect(path, language, _REMEDY)
-            if encoding and (line := _first_bad_line(path, encoding)):
-                raise UserError(f"{path}, line {line}: this is not {encoding} text. Set another encoding.")
-        if not encoding and charsets.is_guess(self._encoding):
-            number, text = next(line for line in self if not line[1].isascii())
-            self.notes.append(
-                f"{path} is not UTF-8, and is read as {self._encoding}. If line {number} should not read "
-                f"'{text[:120]}', set its encoding."
-            )
+        remedy = "set another encoding" if encoding else "save it as UTF-8, or set its encoding"
+        with files.reading(path), path.open("rb") as raw:
+            text, guess = files.open_text(raw, path, encoding, _code_page(language), remedy)
+        self._encoding = text.encoding
+        self.notes = [guess] if guess else []
 
     def __iter__(self) -> Iterator[Line]:
         """Those that are not blank. One that is too long is cut off just beyond the limit."""
@@ -51,7 +54,7 @@ class TextFile:
 
     def sample(self) -> list[Line]:
         """The first lines, from which the layout is learnt."""
-        lines = [line for _, line in zip(range(SAMPLE_LINES), self, strict=False)]
+        lines = list(islice(self, SAMPLE_LINES))
         usable = [line for line in lines if len(line[1]) <= LONGEST_LINE]
         if lines and lines[0][1].lstrip().startswith('[{"'):  # json.dump writes a whole list on one line.
             return lines
@@ -60,8 +63,6 @@ class TextFile:
         return usable
 
 
-def _first_bad_line(path: Path, encoding: str) -> int | None:
-    try:
-        return charsets.first_bad_line(path, encoding)
-    except UnicodeError:  # `utf-16` insists on a byte-order mark.
-        return 1
+def _code_page(language: str) -> str:
+    code = language.lower().replace("_", "-")
+    return _CODE_PAGES.get(code) or _CODE_PAGES.get(code.split("-")[0], files.WESTERN)

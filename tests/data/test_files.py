@@ -1,0 +1,111 @@
+"""Text files in the encodings that people save them in, and the lock."""
+
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from dstts import files
+from dstts.data.readers.lines import TextFile
+from dstts.errors import UserError
+from dstts.storage import run_lock
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+ROWS = "wavs/0001.wav|Plain words.\n" * 50_000
+# The library alone takes the first three for UTF-16 or a code page. 上 holds the byte of a newline in UTF-16.
+TEXTS = ["Да.\n", "L’été déjà.\n", "encoding: cp1252 # née\n", "ðə kˈɛɾəl ɪz ˈɑːn", "早上好", "a😀\n😀😀\n", "Yes", ""]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content):
+        (tmp_path / "file").write_bytes(content)
+        return tmp_path / "file"
+
+    return saved
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_read_without_a_warning_however_short_long_or_odd(saved, encoding):
+    for text in [*TEXTS, ROWS + "Café.\n", "語" * 400_000]:
+        assert files.read_text(saved(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("lines_before", [0, 50_000])
+def test_a_guess_is_announced_with_a_line(saved, encoding, lines_before):
+    text = "Plain words.\n" * lines_before + "name: née\nseed: 1\n"
+    with pytest.warns(UserWarning, match=f"line {lines_before + 1} should not read 'name: née', save it as UTF-8"):
+        assert files.read_text(saved(text.replace("\n", "\r\n").encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"Café.\n{ROWS}".encode() + b"Th\xe9.\n", "line 50002: this is not UTF-8 text"),
+        ("Café.\nThé".encode()[:-1], "line 2: this is not UTF-8 text"),
+        (f"One.\n\0{ROWS}".encode(), "line 2: this is not UTF-8 text"),
+        ("One.\nTwo.\nThree.\n".encode("utf-16")[:-1], "line 3: this is not UTF-16 text"),
+        (b"One.\n\x81\x8d\n", "its encoding cannot be told"),
+    ],
+    ids=["bad-byte", "cut-off", "zero", "cut-off-utf-16", "unknown"],
+)
+def test_what_is_no_text_is_refused(saved, content, message):
+    with pytest.raises(UserError, match=f"{message}. Please save it as UTF-8"):
+        files.read_text(saved(content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_pipe_is_read_like_a_file(encoding):
+    outlet, inlet = os.pipe()
+    with os.fdopen(outlet), os.fdopen(inlet, "wb") as writer:
+        writer.write("Café.\r\n".encode(encoding))
+        writer.close()
+        assert files.read_text(Path(f"/dev/fd/{outlet}")) == "Café.\n"
+
+
+def test_a_long_list_is_never_whole_in_memory(saved):
+    path = saved((15 * ROWS + "z|Café.\n").encode("cp1252"))
+    tracemalloc.start()
+    (note,) = TextFile(path, None, "fr").notes
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "line 750001 should not read 'z|Café.'" in note
+    assert peak < path.stat().st_size / 2
+
+
+def test_the_lock_ends_with_its_process_and_its_file_stays_open_to_all(tmp_path):
+    script = (
+        "import sys, pathlib, dstts.storage.run_lock as lock\nwith lock.owning(pathlib.Path(sys.argv[1])): input('x')"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.read(1)
+        assert run_lock.in_use(tmp_path)
+        with pytest.raises(UserError, match="another run is using"), run_lock.owning(tmp_path):
+            pass
+        run.kill()
+    assert not run_lock.in_use(tmp_path)
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [(".lock", 0o666)]
+
+
+def test_looking_at_a_folder_leaves_no_trace_of_a_run(tmp_path):
+    with pytest.raises(UserError, match="is not a run's folder"):
+        run_lock.in_use(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with pytest.raises(UserError, match=r"cannot lock .* mount option `flock`"), run_lock.owning(tmp_path):
+        pass
