@@ -1,4 +1,4 @@
-# XTTS-v2's size from nothing. The lengths and rates are starting points: no run of this length has been made.
+# XTTS-v2's size from scratch. The lengths and rates are starting points: no run of this length has been made.
 family: xtts
 model:
   preset: xtts-v2

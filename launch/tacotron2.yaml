@@ -1,4 +1,4 @@
-# Coqui's LJSpeech recipe for Tacotron2, from nothing. These are its default phases.
+# Coqui's LJSpeech recipe for Tacotron2, from scratch. These are its default phases.
 family: tacotron2
 model:
   preset: ljspeech
