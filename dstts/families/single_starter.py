@@ -9,7 +9,7 @@ from dstts.config.schema import overlay, validate
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.first_config import as_yaml, remarks
-from dstts.families.single_network import Origins, Stage
+from dstts.families.mel_models import Origins, Stage
 
 _LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
 _FEWEST_STEPS = 100

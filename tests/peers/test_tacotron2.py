@@ -10,14 +10,14 @@ import torch
 
 from dstts.audio.files import AudioFile
 from dstts.families.renaming import their_name
-from dstts.families.seq2seq.assets import Facts
-from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.text.cleaners import clean
 from dstts.families.seq2seq.text.phonemizers import phonemize
-from dstts.families.seq2seq.text.symbols import Inventory
-from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.batches import Batch, Example
+from dstts.families.tacotron.data import Facts
+from dstts.families.tacotron.text import Inventory
+from dstts.families.tacotron2.convert import CLEANERS
 from dstts.families.tacotron2.coqui.layout import NAMES
-from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.writing import to_coqui
 from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
 from dstts.families.tacotron2.design import DESIGN

@@ -10,8 +10,8 @@ import torch
 import dstts
 from dstts.api.family import InitOptions
 from dstts.errors import UserError
-from dstts.families.seq2seq.batch import Batch, Example
-from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.batches import Batch, Example
 from dstts.families.tacotron2.coqui.statistics import read_statistics, statistics_file
 from dstts.families.tacotron2.design import DESIGN
 from dstts.run.config import resolve_config

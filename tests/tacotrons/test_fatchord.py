@@ -13,18 +13,18 @@ from dstts.errors import UserError
 from dstts.families._old import Export
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import WEIGHTS
-from dstts.families.seq2seq.batch import Batch, Example
-from dstts.families.seq2seq.text.symbols import Text
-from dstts.families.seq2seq.trained import Trained
-from dstts.families.tacotron import settings as tacotron
+from dstts.families.tacotron import config as tacotron
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.batches import Batch, Example
+from dstts.families.tacotron.convert import INVENTORY
 from dstts.families.tacotron.design import DESIGN
-from dstts.families.tacotron.original import INVENTORY
-from dstts.families.wavernn import settings as wavernn
-from dstts.families.wavernn.network import WaveRnn
+from dstts.families.tacotron.text import Text
+from dstts.families.wavernn import config as wavernn
+from dstts.families.wavernn.networks import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
 from dstts.families.wavernn.recipe import Crops, losses
-from dstts.families.wavernn.vocoder import fold
+from dstts.families.wavernn.speak import fold
 from dstts.nn.batch_norm import advance_norms, moments_of
 from dstts.storage.export import Model
 from dstts.storage.tensors import load_tensors

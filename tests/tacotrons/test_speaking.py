@@ -16,7 +16,7 @@ from dstts.cli import app
 from dstts.errors import UserError
 from dstts.families._old import Export
 from dstts.families.wavernn.outputs import Mixture, Output
-from dstts.families.wavernn.vocoder import WaveRnnVocoder, fold, unfold
+from dstts.families.wavernn.speak import WaveRnnVocoder, fold, unfold
 from dstts.run.config import resolve_config
 from dstts.storage.tensors import named_tensors
 from dstts.tools.export import export_run

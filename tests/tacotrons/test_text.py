@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from dstts.errors import UserError
-from dstts.families.seq2seq.assets import Facts
 from dstts.families.seq2seq.text.cleaners import clean
-from dstts.families.seq2seq.text.symbols import Inventory, Text
+from dstts.families.tacotron.data import Facts
+from dstts.families.tacotron.text import Inventory, Text
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from tests.support.tacotrons import write_config

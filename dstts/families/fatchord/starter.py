@@ -9,7 +9,7 @@ from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.first_config import as_yaml, left_behind, remarks
-from dstts.families.single_network import Origins
+from dstts.families.mel_models import Origins
 from dstts.families.single_starter import model_section, opening
 
 _OTHERS = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")}

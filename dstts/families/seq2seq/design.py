@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from dstts.api.spec import Modules, Terms
-from dstts.families.seq2seq.batch import Batch
-from dstts.families.seq2seq.text.symbols import Inventory
-from dstts.families.single_network import Origins
+from dstts.families.mel_models import Origins
+from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron.text import Inventory
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from dstts.api.family import Family, Vocoder
 from dstts.config.schema import Config
 from dstts.errors import ConfigError
 from dstts.families._old import Export, adapted
-from dstts.families.seq2seq import assets
+from dstts.families.mel_models import Stage
 from dstts.families.seq2seq.design import Design
-from dstts.families.seq2seq.recipe import make_recipe
 from dstts.families.seq2seq.settings import Settings
-from dstts.families.seq2seq.speaker import MelSpeaker
-from dstts.families.seq2seq.trained import Trained
-from dstts.families.single_network import Stage
+from dstts.families.tacotron import data
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.recipe import make_recipe
+from dstts.families.tacotron.speak import MelSpeaker
 from dstts.text.languages import primary_language
 
 
@@ -30,11 +30,11 @@ def make_family(design: Design, **own: Any) -> Family:
     return adapted(
         design.name,
         check=partial(_check, design),
-        assets=partial(assets.make_assets, design),
-        assets_for_new_clips=assets.for_new_clips,
-        notes=partial(assets.notes, design),
-        objection=partial(assets.objection, design),
-        limits=partial(assets.limits, design),
+        assets=partial(data.make_assets, design),
+        assets_for_new_clips=data.for_new_clips,
+        notes=partial(data.notes, design),
+        objection=partial(data.objection, design),
+        limits=partial(data.limits, design),
         recipe=partial(make_recipe, design),
         export=lambda checkpoint: Trained.of_checkpoint(design, checkpoint).as_export(),
         speaker=of_export,
@@ -66,7 +66,7 @@ def gradual(config: Config, settings: Settings, stages: Sequence[Stage]) -> tupl
 
 
 def _check(design: Design, config: Config) -> None:
-    most = assets.settings_of(design, config).max_reduction
+    most = data.settings_of(design, config).max_reduction
     for index, phase in enumerate(config.phase_list):
         if (reduction := dict(phase)["reduction"]) and reduction > most:
             problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {reduction}."

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dstts.families.seq2seq.batch import Batch
+from dstts.families.tacotron.batches import Batch
 
 WIDTH = 0.4
 

@@ -7,8 +7,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from dstts.audio.mels import Scale
 from dstts.config.schema import PhaseConfig
 from dstts.config.values import Probability, Section
-from dstts.families.seq2seq.text.symbols import Text
-from dstts.families.single_network import NetworkSettings
+from dstts.families.mel_models import NetworkSettings
+from dstts.families.tacotron.text import Text
 
 
 class Decoding(Section):

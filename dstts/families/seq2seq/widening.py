@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dstts.api.spec import matches
 from dstts.errors import UserError
-from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron.bases import Trained
 
 # By the first pattern that a tensor's name fits: for each dimension, the sizes of its parts but the last.
 Blocks = Mapping[str, tuple[Sequence[int], ...]]

@@ -8,9 +8,9 @@ from dstts.data.clips import Clip
 from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.seq2seq.family import make_family
 from dstts.families.single_starter import plain_starter
+from dstts.families.tacotron.convert import config_of, to_original
 from dstts.families.tacotron.defaults import GRADUAL, defaults
 from dstts.families.tacotron.design import DESIGN
-from dstts.families.tacotron.original import config_of, to_original
 
 
 def _starter(options: InitOptions, clips: Sequence[Clip]) -> str:

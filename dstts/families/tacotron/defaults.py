@@ -5,9 +5,9 @@ from typing import Any
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig
+from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
 from dstts.families.seq2seq.family import gradual, settings_for
 from dstts.families.seq2seq.settings import Phase
-from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
 from dstts.families.tacotron.design import DESIGN
 
 GRADUAL = (Stage(7, 10_000, 32, 1e-3), Stage(5, 90_000, 32), Stage(2, 80_000, 16), Stage(2, 170_000, 8))

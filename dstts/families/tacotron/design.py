@@ -3,13 +3,13 @@
 import torch
 
 from dstts.api.spec import Loss, Modules, Statistic, Terms
-from dstts.families.seq2seq.batch import Batch
+from dstts.families.mel_models import MOMENTS, Origins
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.guidance import off_diagonal
-from dstts.families.single_network import MOMENTS, Origins
-from dstts.families.tacotron.network import Tacotron
-from dstts.families.tacotron.original import read_model
-from dstts.families.tacotron.settings import PRESETS, SIZES, Settings
+from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron.config import PRESETS, SIZES, Settings
+from dstts.families.tacotron.convert import read_model
+from dstts.families.tacotron.networks import Tacotron
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:

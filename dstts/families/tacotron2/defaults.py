@@ -5,11 +5,11 @@ from typing import Any
 
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
 from dstts.families.seq2seq.family import gradual, settings_for
 from dstts.families.seq2seq.settings import Phase
-from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
+from dstts.families.tacotron2.config import Settings
 from dstts.families.tacotron2.design import DESIGN
-from dstts.families.tacotron2.settings import Settings
 
 OPTIMIZER = OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)
 SPECTRAL = tuple(f"{stage}{kind}" for stage in ("decoder", "postnet") for kind in ("", "_change", "_ssim"))

@@ -2,12 +2,12 @@
 
 import torch
 
+from dstts.families.mel_models import Origins
 from dstts.families.seq2seq.design import Design
-from dstts.families.single_network import Origins
-from dstts.families.tacotron2.coqui.reading import read_model
-from dstts.families.tacotron2.losses import counts, losses
-from dstts.families.tacotron2.network import Tacotron2
-from dstts.families.tacotron2.settings import PRESETS, SIZES, Settings
+from dstts.families.tacotron2.config import PRESETS, SIZES, Settings
+from dstts.families.tacotron2.convert import read_model
+from dstts.families.tacotron2.networks import Tacotron2
+from dstts.families.tacotron2.recipe import counts, losses
 
 DESIGN = Design(
     Origins("tacotron2", Settings, PRESETS, SIZES, read_model), Tacotron2, torch.optim.RAdam, losses, counts

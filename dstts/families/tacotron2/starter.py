@@ -10,12 +10,12 @@ from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families._old import export_at
 from dstts.families.first_config import as_yaml, left_behind, remarks
-from dstts.families.single_network import HUB_FILES
+from dstts.families.mel_models import HUB_FILES
 from dstts.families.single_starter import model_section, opening, plain_starter
+from dstts.families.tacotron2.convert import config_beside, find_weights, model_of
 from dstts.families.tacotron2.coqui import training
-from dstts.families.tacotron2.coqui.config import read_config, read_recipe
 from dstts.families.tacotron2.coqui.layout import CONFIG
-from dstts.families.tacotron2.coqui.reading import config_beside, find_weights, model_of
+from dstts.families.tacotron2.coqui_config import read_config, read_recipe
 from dstts.families.tacotron2.defaults import GRADUAL
 from dstts.families.tacotron2.design import DESIGN
 from dstts.text.languages import primary_language

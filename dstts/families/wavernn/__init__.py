@@ -12,12 +12,12 @@ from dstts.families._old import adapted, export_at
 from dstts.families.fatchord.starter import hparams_starter
 from dstts.families.single_starter import plain_starter
 from dstts.families.wavernn import assets, defaults, recipe
-from dstts.families.wavernn.network import WaveRnn
-from dstts.families.wavernn.original import config_of, to_original
+from dstts.families.wavernn.bases import DESIGNS
+from dstts.families.wavernn.config import Settings
+from dstts.families.wavernn.convert import config_of, to_original
+from dstts.families.wavernn.networks import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.settings import Settings
-from dstts.families.wavernn.teacher import DESIGNS
-from dstts.families.wavernn.vocoder import WaveRnnVocoder
+from dstts.families.wavernn.speak import WaveRnnVocoder
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.tensors import with_weights

@@ -11,11 +11,11 @@ from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.families._old import Limits, Objection
 from dstts.families.references import FACTS
-from dstts.families.seq2seq.assets import unreadable
-from dstts.families.wavernn.network import WaveRnn
+from dstts.families.tacotron.data import unreadable
+from dstts.families.wavernn.bases import open_teacher
+from dstts.families.wavernn.config import Settings
+from dstts.families.wavernn.networks import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.settings import Settings
-from dstts.families.wavernn.teacher import open_teacher
 from dstts.storage.tensors import check_tensors
 
 

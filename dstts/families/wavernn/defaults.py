@@ -7,10 +7,10 @@ from dstts.config.defaults import Defaults
 from dstts.config.evaluation import SCORES
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
 from dstts.errors import ConfigError, UserError
-from dstts.families.single_network import WHOLE_STEP_SECONDS, Stage
+from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
+from dstts.families.wavernn.bases import open_teacher
+from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.settings import Settings
-from dstts.families.wavernn.teacher import open_teacher
 
 SCHEDULE = Stage(reduction=0, steps=1_000_000, clips=32)
 

@@ -1,7 +1,7 @@
 """Where a WaveRNN's settings and first weights come from."""
 
-from dstts.families.single_network import Origins
-from dstts.families.wavernn.original import read_model
-from dstts.families.wavernn.settings import PRESETS, SIZES, Settings
+from dstts.families.mel_models import Origins
+from dstts.families.wavernn.config import PRESETS, SIZES, Settings
+from dstts.families.wavernn.convert import read_model
 
 ORIGINS = Origins("wavernn", Settings, PRESETS, SIZES, read_model)

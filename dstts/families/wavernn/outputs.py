@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.wavernn.settings import Settings
+from dstts.families.wavernn.config import Settings
 
 LOGISTICS = 10
 _NARROWEST = math.log(1e-14)

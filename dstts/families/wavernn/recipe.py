@@ -13,12 +13,12 @@ from dstts.api.spec import Draw, Feature, Features, Loss, Modules, Phase, Plan, 
 from dstts.audio.files import window
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families.single_network import MOMENTS
-from dstts.families.wavernn.network import WaveRnn
+from dstts.families.mel_models import MOMENTS
+from dstts.families.wavernn.bases import TEACHER, as_component, forced_mels, open_teacher
+from dstts.families.wavernn.config import Settings
+from dstts.families.wavernn.networks import WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
-from dstts.families.wavernn.settings import Settings
-from dstts.families.wavernn.teacher import TEACHER, as_component, forced_mels, open_teacher
 from dstts.nn.batch_norm import memberships
 from dstts.storage.tensors import load_tensors
 

@@ -2,7 +2,7 @@
 
 from dstts.families.renaming import Rules
 from dstts.families.seq2seq.widening import Blocks
-from dstts.families.tacotron2.settings import WIDTHS, Settings
+from dstts.families.tacotron2.config import WIDTHS, Settings
 
 CONFIG, MODEL, SPEAKERS, STATISTICS = "config.json", "model.pth", "speakers.json", "scale_stats.npy"
 FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}

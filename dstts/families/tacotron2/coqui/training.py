@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from dstts.families.tacotron2.coqui.config import CoquiConfig, OptimizerKeys
+from dstts.families.tacotron2.coqui_config import CoquiConfig, OptimizerKeys
 from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
 
 _USUAL_BATCH = 32

@@ -8,14 +8,14 @@ from dstts import files
 from dstts.errors import UserError, some
 from dstts.families.renaming import to_theirs
 from dstts.families.seq2seq.text.phonemizers import espeak_name
-from dstts.families.seq2seq.text.symbols import SPECIALS
-from dstts.families.seq2seq.trained import Trained
 from dstts.families.seq2seq.widening import widened
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.text import SPECIALS
+from dstts.families.tacotron2.config import Settings
+from dstts.families.tacotron2.convert import CLEANERS
 from dstts.families.tacotron2.coqui.layout import FIXED_WIDTHS, MODEL, NAMES, SPEAKERS, STATISTICS, blocks
-from dstts.families.tacotron2.coqui.reading import CLEANERS
 from dstts.families.tacotron2.coqui.statistics import statistics_file
 from dstts.families.tacotron2.design import DESIGN
-from dstts.families.tacotron2.settings import Settings
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import write_pickle
 

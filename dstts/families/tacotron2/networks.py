@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.decoder import (
     Lent,
     LocationAttention,
@@ -18,8 +17,9 @@ from dstts.families.seq2seq.decoder import (
     until_stopped,
     xavier,
 )
-from dstts.families.seq2seq.text.symbols import Inventory
-from dstts.families.tacotron2.settings import Settings
+from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron.text import Inventory
+from dstts.families.tacotron2.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_both_ways

@@ -20,7 +20,7 @@ from dstts.families.references import FACTS
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
 from dstts.families.seq2seq.text.cleaners import ENGLISH_ONLY
-from dstts.families.seq2seq.text.symbols import Inventory, Text, is_heard
+from dstts.families.tacotron.text import Inventory, Text, is_heard
 from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
 from dstts.text.languages import primary_language
 

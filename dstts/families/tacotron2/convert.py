@@ -8,15 +8,15 @@ import torch
 
 from dstts.config.schema import validate
 from dstts.errors import UserError, suggest
+from dstts.families.mel_models import Base
 from dstts.families.renaming import only_tensors, shape_of, to_ours
-from dstts.families.seq2seq.assets import facts_of_original
-from dstts.families.seq2seq.text.symbols import Inventory
-from dstts.families.single_network import Base
-from dstts.families.tacotron2.coqui.config import Audio, CoquiConfig, checked, read_config
+from dstts.families.tacotron.data import facts_of_original
+from dstts.families.tacotron.text import Inventory
+from dstts.families.tacotron2.config import Settings
 from dstts.families.tacotron2.coqui.layout import CONFIG, MODEL, NAMES, SPEAKERS
 from dstts.families.tacotron2.coqui.statistics import read_statistics
-from dstts.families.tacotron2.network import Tacotron2
-from dstts.families.tacotron2.settings import Settings
+from dstts.families.tacotron2.coqui_config import Audio, CoquiConfig, checked, read_config
+from dstts.families.tacotron2.networks import Tacotron2
 from dstts.files import read_json
 from dstts.storage.pickles import read_pickle
 

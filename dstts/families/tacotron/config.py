@@ -6,8 +6,8 @@ from pydantic import NegativeFloat, NonNegativeInt, PositiveInt
 
 from dstts.audio.mels import Scale, Span
 from dstts.families.fatchord.storage import MEL
+from dstts.families.mel_models import SMALL_MEL
 from dstts.families.seq2seq import settings as shared
-from dstts.families.single_network import SMALL_MEL
 
 LIMIT = 4.0  # of its mels, either way
 

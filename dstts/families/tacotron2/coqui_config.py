@@ -20,7 +20,7 @@ from pydantic import (
 
 from dstts.config.scripts import Script
 from dstts.errors import UserError, dotted
-from dstts.families.seq2seq.text.symbols import SPECIALS
+from dstts.families.tacotron.text import SPECIALS
 from dstts.files import parse_json, read_text
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.

@@ -12,8 +12,8 @@ from dstts.audio.files import AudioFile
 from dstts.audio.griffin_lim import GriffinLim
 from dstts.errors import UserError, some_symbols
 from dstts.families.seq2seq.text.cleaners import clean
-from dstts.families.seq2seq.text.symbols import is_heard
-from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.text import is_heard
 from dstts.text.languages import primary_language
 
 

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.families.seq2seq.batch import Batch
 from dstts.families.seq2seq.decoder import Lent, LocationAttention, Loop, State, Step, heard_before, until_stopped
-from dstts.families.seq2seq.text.symbols import Inventory
+from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.cbhg import Cbhg
-from dstts.families.tacotron.settings import Settings
+from dstts.families.tacotron.config import Settings
+from dstts.families.tacotron.text import Inventory
 from dstts.nn.batch_norm import moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths

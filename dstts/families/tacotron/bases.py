@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from dstts.errors import UserError, dotted
-from dstts.families.seq2seq.assets import Facts
+from dstts.families.mel_models import Base
 from dstts.families.seq2seq.design import Design
-from dstts.families.single_network import Base
+from dstts.families.tacotron.data import Facts
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.tensors import with_weights

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dstts.api.spec import Loss, Modules, Statistic, Terms
-from dstts.families.seq2seq.batch import Batch
+from dstts.families.mel_models import MOMENTS
 from dstts.families.seq2seq.guidance import off_diagonal
-from dstts.families.single_network import MOMENTS
-from dstts.families.tacotron2.network import coarse_steps
-from dstts.families.tacotron2.settings import Settings
+from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron2.config import Settings
+from dstts.families.tacotron2.networks import coarse_steps
 
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 

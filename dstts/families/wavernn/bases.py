@@ -13,10 +13,10 @@ from dstts.data.dataset import Dataset
 from dstts.errors import UserError
 from dstts.families._old import export_at
 from dstts.families.fatchord.storage import WEIGHTS
-from dstts.families.seq2seq.batch import Batch, Example
-from dstts.families.seq2seq.recipe import Examples
-from dstts.families.seq2seq.trained import Trained
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.batches import Batch, Example
 from dstts.families.tacotron.design import DESIGN as TACOTRON
+from dstts.families.tacotron.recipe import Examples
 from dstts.families.tacotron2.design import DESIGN as TACOTRON2
 from dstts.storage.tensors import load_tensors
 

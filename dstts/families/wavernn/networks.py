@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.outputs import output_of
-from dstts.families.wavernn.settings import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
 
 Hidden = tuple[Tensor | None, Tensor | None]

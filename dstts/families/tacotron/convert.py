@@ -12,15 +12,15 @@ from dstts.config.schema import validate
 from dstts.errors import UserError, some_symbols
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
+from dstts.families.mel_models import Base
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
-from dstts.families.seq2seq.assets import facts_of_original
 from dstts.families.seq2seq.design import Design
-from dstts.families.seq2seq.text.symbols import ARPABET, SPECIALS, Inventory
-from dstts.families.seq2seq.trained import Trained
 from dstts.families.seq2seq.widening import Blocks, widened
-from dstts.families.single_network import Base
-from dstts.families.tacotron.network import Tacotron
-from dstts.families.tacotron.settings import Settings
+from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.config import Settings
+from dstts.families.tacotron.data import facts_of_original
+from dstts.families.tacotron.networks import Tacotron
+from dstts.families.tacotron.text import ARPABET, SPECIALS, Inventory
 from dstts.storage.export import Folder, Model
 
 _WHAT = "Tacotron"

@@ -8,7 +8,7 @@ from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_va
 from dstts.audio.mels import Scale, Span
 from dstts.config.values import Place, Section
 from dstts.families.fatchord.storage import MEL
-from dstts.families.single_network import SMALL_MEL, NetworkSettings
+from dstts.families.mel_models import SMALL_MEL, NetworkSettings
 
 
 class Decoding(Section):

@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from dstts.audio.mels import Scale
 from dstts.config.values import Probability
+from dstts.families.mel_models import SMALL_MEL
 from dstts.families.seq2seq import settings as shared
-from dstts.families.single_network import SMALL_MEL
 
 
 class Settings(shared.Settings):

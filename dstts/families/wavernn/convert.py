@@ -10,11 +10,11 @@ from dstts.config.schema import validate
 from dstts.errors import UserError
 from dstts.families.fatchord.hparams import Hparams
 from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
+from dstts.families.mel_models import Base
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
-from dstts.families.single_network import Base
-from dstts.families.wavernn.network import WaveRnn
+from dstts.families.wavernn.config import Settings
+from dstts.families.wavernn.networks import WaveRnn
 from dstts.families.wavernn.outputs import Mixture
-from dstts.families.wavernn.settings import Settings
 from dstts.storage.export import Folder, Model
 
 _WHAT = "WaveRNN vocoder"

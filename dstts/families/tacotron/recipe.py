@@ -14,12 +14,12 @@ from dstts.api.spec import Draw, Feature, Features, Modules, Phase, Plan, Random
 from dstts.config.schema import Config
 from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
-from dstts.families.seq2seq.assets import Facts, load_base, settings_of
-from dstts.families.seq2seq.batch import Batch, Example
 from dstts.families.seq2seq.decoder import loops_of
 from dstts.families.seq2seq.design import Design
 from dstts.families.seq2seq.settings import Settings
-from dstts.families.seq2seq.text.symbols import Inventory
+from dstts.families.tacotron.batches import Batch, Example
+from dstts.families.tacotron.data import Facts, load_base, settings_of
+from dstts.families.tacotron.text import Inventory
 from dstts.nn.batch_norm import memberships
 from dstts.nn.dropout import Dropout
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.wavernn.network import Hidden, WaveRnn
+from dstts.families.wavernn.networks import Hidden, WaveRnn
 from dstts.families.wavernn.origins import ORIGINS
 from dstts.families.wavernn.outputs import output_of
 from dstts.storage.tensors import with_weights
