@@ -1,142 +1,144 @@
-"""What the families with just one network share: where its weights come from, how it trains, and its export."""
+"""What the Tacotrons and WaveRNN share. Each is one network with batch norm, which makes mels or reads them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from dstts.api.bases import local, outlived
+from dstts.api.bases import Bases, Clue, ModelSettings
+from dstts.api.family import InitOptions, quoted
 from dstts.api.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
 from dstts.audio.levels import Levelling
 from dstts.audio.mels import Mel
 from dstts.config.schema import Config, overlay, validate
-from dstts.config.values import Probability, Section
-from dstts.errors import ConfigError, UserError, some
-from dstts.families._old import Export, check_preset, export_at
+from dstts.config.values import Probability
+from dstts.data.clips import Clip
+from dstts.families.first_config import as_yaml, remarks
 from dstts.nn.batch_norm import advance_norms
-from dstts.storage.tensors import not_finite
 
+# Mels and labels are cached. Raise this when the same audio and settings give other ones.
+FEATURES_VERSION = 1
+FACTS = "facts.json"  # their one asset
 MOMENTS = "moments"  # the `Statistic` of the batch norms
+HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
 # The `tiny` and `small` presets all have it, so that any two of them make a pair.
 SMALL_MEL = {"sample_rate": 16000, "fft": 1024, "window": 800, "hop": 200, "lowest": 0, "highest": None}
 WHOLE_STEP_SECONDS = 720  # These networks are small, so a step is one micro-batch.
 
-_AT = ("model",)
-HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
+_LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
+_FEWEST_STEPS = 100
 
 
-class NetworkSettings(Section):
-    base: str | None = None
-    preset: str | None = None
-    dropout: Probability = 0.5
+class MelSettings(ModelSettings):
+    dropout: Probability = 0.5  # WaveRNN has no layer for it, but its stored configs have the key.
     norm_clips: NonNegativeInt = 8  # the most clips that batch norm takes together. 0: the whole step
     mel: Mel = Mel()
     audio: Levelling = Levelling()
 
+    @property
+    def is_small(self) -> bool:
+        return self.preset in ("tiny", "small")
+
     def lasting(self) -> dict[str, Any]:
-        """Without what belongs to one run: an export keeps these, and hands them on as a base."""
-        return self.model_dump(mode="json", exclude={"base", "preset", "mels_from", "norm_clips"})
+        return {key: value for key, value in super().lasting().items() if key not in ("norm_clips", "mels_from")}
 
 
-S = TypeVar("S", bound=NetworkSettings)
+S = TypeVar("S", bound=MelSettings)
 
 
-class Stage(NamedTuple):
-    """Of an original's schedule. What is 0 is left to the config's defaults."""
+@dataclass(frozen=True, kw_only=True)
+class MelBases(Bases[S]):
+    meanings: Sequence[str]  # the settings that do not shape the weights, but decide what they stand for
+
+    def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
+        if resumed and "norm_clips" in resumed:  # A run keeps its own, since the losses depend on it.
+            given = {"norm_clips": resumed["norm_clips"], **given}
+        return super().settings(given, resumed)
+
+
+def names_family(clue: Clue, family: str) -> bool:
+    """Coqui's config names its model, and an export's its family."""
+    return bool(re.search(rf'"(model|family)"\s*:\s*"{family}"', clue.text, re.IGNORECASE))
+
+
+def trained_component(
+    config: Config,
+    bases: MelBases[Any],
+    optimizer: type[torch.optim.Optimizer],
+    build: Callable[[], nn.Module],
+    **options: Any,
+) -> Component:
+    """It has the name of its family."""
+    identity = {"model": {key: config.model[key] for key in (*bases.sizes, *bases.meanings, "mel", "base")}}
+    spec = OptimizerSpec(optimizer, config.optimizers[bases.family].model_dump())
+    # Their recurrences run over hundreds of steps, and 16 bits are coarser than the samples and levels.
+    return Component(build, spec, sharded=True, fp32=True, identity=identity, **options)
+
+
+def update_with_norms(component: str, losses: Callable[[Modules, Batch], Terms]) -> Update:
+    def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
+        advance_norms(modules[component], totals[MOMENTS])
+
+    return Update((component,), losses, commit=commit)
+
+
+class ScheduledPhase(NamedTuple):
+    """A row of an original's schedule. What is 0 is left to the config's defaults."""
 
     reduction: int
     steps: int
     clips: int
     lr: float = 0
 
-    def as_phase(self) -> dict[str, Any]:
-        keys = {
-            "reduction": self.reduction,
-            "steps": self.steps,
-            "batch": self.clips and {"clips": self.clips},
-            "lr": self.lr,
-        }
-        return {"name": "train"} | {key: value for key, value in keys.items() if value}
+    def as_keys(self) -> dict[str, Any]:
+        batch = {"clips": self.clips} if self.clips else None
+        keys = {"name": "train", "reduction": self.reduction, "steps": self.steps, "batch": batch, "lr": self.lr}
+        return {key: value for key, value in keys.items() if value}
 
 
-@dataclass(frozen=True)
-class Base:
-    """Trained weights under our names, however they were stored."""
-
-    source: Path
-    model: dict[str, Any]  # its settings
-    tensors: Mapping[str, Tensor]
-    facts: Mapping[str, Any] = field(default_factory=dict)  # as in an export's config
-    notes: Sequence[str] = ()
+def config_text(family: str, clips: Sequence[Clip], *lines: str) -> str:
+    """What `dstts init` writes: these lines, under a heading."""
+    heading = f"# {len(clips)} clips, {sum(clip.audio.seconds for clip in clips) / 60:.1f} minutes."
+    return "".join(f"{line}\n" for line in (heading, f"family: {family}", *lines))
 
 
-@dataclass(frozen=True)
-class Origins(Generic[S]):
-    family: str
-    schema: type[S]
-    presets: Mapping[str, Mapping[str, Any]]
-    sizes: tuple[str, ...]  # the settings that a base's weights fix
-    read_original: Callable[[Path], Base]
+def plain_config(
+    bases: Bases[Any], schedule: Sequence[ScheduledPhase], options: InitOptions, clips: Sequence[Clip], *model_keys: str
+) -> str:
+    """A config that converts nothing. Without a base, it has the original's `schedule` and the lines `model_keys`."""
+    if options.base:
+        model = [f"  base: {quoted(bases.settings({'base': options.base}).base)}"]
+        steps = min(10_000, max(_FEWEST_STEPS, 30 * len(clips)))
+        phases = ["phases:", f"  - {{name: train, steps: {steps}}}  # a starting point"]
+    else:
+        model = ["  preset: ljspeech  # the original's sizes", *model_keys]
+        share = min(1.0, len(clips) / _LJSPEECH_CLIPS)
+        scaled = [
+            row._replace(steps=max(_FEWEST_STEPS, round(share * row.steps)), clips=min(row.clips, len(clips))).as_keys()
+            for row in schedule
+        ]
+        phases = ["# The original's schedule, for this many clips.", as_yaml({"phases": scaled})]
+        if sum(clip.audio.seconds for clip in clips) < 3600:
+            phases += remarks(["It takes hours of speech to learn from nothing. With less, give a --base."])
+    saving = "save: {every: 1000, keep: 5}"
+    return config_text(bases.family, clips, "model:", *model, *options.data_and_folder(), saving, *phases)
 
-    def open(self, location: str) -> Base:
-        path = local(location, HUB_FILES)
-        base = self.of_export(export) if (export := export_at(path)) else self.read_original(path)
-        if broken := not_finite(base.tensors):
-            raise UserError(f"{base.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
-        return base
 
-    def of_export(self, export: Export) -> Base:
-        if (family := export.config["family"]) != self.family:
-            raise UserError(f"{export.folder} is a model of the family {family}, not {self.family}.")
-        return Base(export.folder, export.config["model"], export.weights(), export.config)
+def model_section(bases: Bases[Any], given: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """The original's preset, and what differs from it."""
+    preset = bases.presets["ljspeech"]
+    settings = validate(bases.schema, overlay(preset, given), (str(source),))
+    return {"preset": "ljspeech"} | _changes(bases.schema.model_validate(preset).lasting(), settings.lasting())
 
-    def of_base(self, base: Base) -> S:
-        return validate(self.schema, base.model, (str(base.source),))
 
-    def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> S:
-        """`resumed` is the `model` section of the checkpoint that the run goes on from."""
-        check_preset(given, self.presets)
-        if resumed and "norm_clips" in resumed:
-            given = {"norm_clips": resumed["norm_clips"], **given}
-        origin = validate(NetworkSettings, {key: given.get(key) for key in ("base", "preset")}, _AT)
-        if bool(origin.base) == bool(origin.preset):
-            presets = ", ".join(self.presets)
-            raise ConfigError(_AT, f"give either `base` (a model to fine-tune) or `preset` ({presets}).")
-        if not origin.base:
-            return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
-        if resumed and outlived(origin.base, resumed):
-            return validate(self.schema, overlay(resumed, {**given, "base": resumed["base"]}), _AT)
-        location = str(path.absolute()) if (path := Path(origin.base).expanduser()).exists() else origin.base
-        try:
-            theirs = self.of_base(base := self.open(location))
-        except UserError as error:
-            raise ConfigError((*_AT, "base"), str(error)) from error
-        ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
-        for key in self.sizes:
-            if (value := getattr(theirs, key)) != getattr(ours, key):
-                raise ConfigError((*_AT, key), f"{base.source} has {key} {value}, and its weights depend on that.")
-        return ours
-
-    def component(
-        self,
-        config: Config,
-        optimizer: type[torch.optim.Optimizer],
-        meanings: tuple[str, ...],
-        build: Callable[[], nn.Module],
-        **options: Any,
-    ) -> Component:
-        """`meanings` are the settings that do not shape the weights, but decide what they stand for."""
-        identity = {"model": {key: config.model[key] for key in (*self.sizes, *meanings, "mel", "base")}}
-        spec = OptimizerSpec(optimizer, config.optimizers[self.family].model_dump())
-        # Their recurrences run over hundreds of steps, and 16 bits are coarser than the samples and levels.
-        return Component(build, spec, sharded=True, fp32=True, identity=identity, **options)
-
-    def update(self, losses: Callable[[Modules, Batch], Terms]) -> Update:
-        def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
-            advance_norms(modules[self.family], totals[MOMENTS])
-
-        return Update((self.family,), losses, commit=commit)
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changes(before[key], value) if isinstance(value, dict) and before[key] else value
+        for key, value in now.items()
+        if value != before[key]
+    }

@@ -3,24 +3,19 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 
 from dstts.audio.files import AudioFile
 from dstts.families.renaming import their_name
-from dstts.families.seq2seq.text.cleaners import clean
-from dstts.families.seq2seq.text.phonemizers import phonemize
-from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron.bases import Facts
 from dstts.families.tacotron.batches import Batch, Example
-from dstts.families.tacotron.data import Facts
-from dstts.families.tacotron.text import Inventory
-from dstts.families.tacotron2.convert import CLEANERS
-from dstts.families.tacotron2.coqui.layout import NAMES
-from dstts.families.tacotron2.coqui.writing import to_coqui
-from dstts.families.tacotron2.defaults import OF_THE_COARSE_DECODER, WEIGHTS
-from dstts.families.tacotron2.design import DESIGN
+from dstts.families.tacotron.text import Inventory, clean, phonemize
+from dstts.families.tacotron2 import recipe
+from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS
+from dstts.families.tacotron2.convert import BASES, CLEANERS, NAMES, to_coqui
+from dstts.families.tacotron2.networks import Tacotron2
 from dstts.storage.export import Model
 from dstts.storage.tensors import load_tensors
 from tests.support.tacotrons import mean_losses
@@ -77,12 +72,10 @@ PHONEMIZED = [(name, language, text) for name in ("gruut", "espeak") for languag
 def narrow_model():
     torch.manual_seed(0)
     scale = {"span": None, "mean": [-50] * 80, "deviation": [15] * 80}
-    settings = DESIGN.origins.settings(
-        {"preset": "tiny", "reduction": 4, "text": {"cleaner": "basic"}, "scale": scale}, None
-    )
+    settings = BASES.settings({"preset": "tiny", "reduction": 4, "text": {"cleaner": "basic"}, "scale": scale})
     inventory = Inventory(symbols=(*Inventory().symbols, *" .дор"), speakers=("ann", "bo"))
     facts = Facts(inventory=inventory, languages=["ru"], voices=["ann"], longest_sentence=9)
-    return Trained(DESIGN, settings, facts, DESIGN.build(settings, inventory).state_dict(), Path("narrow"))
+    return Model(facts.export_config(settings) | {"step": 1}, Tacotron2(settings, inventory).state_dict())
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +89,7 @@ def theirs(tmp_path_factory, coqui, test_data):
     for job in jobs:
         (root / job["folder"]).mkdir()
         job["folder"] = str(root / job["folder"])
-    content = narrow_model().as_export()
-    to_coqui(Model(content.config | {"step": 1}, content.weights, {}), {}).write(root / "narrow")
+    to_coqui(narrow_model()).write(root / "narrow")
     (root / "jobs.json").write_text(json.dumps(jobs))
     coqui("tacotron2.py", root / "jobs.json")
     return lambda name: (root / name, torch.load(root / f"{name}.pt"))
@@ -111,14 +103,14 @@ def assert_close(ours, theirs):
 @pytest.mark.parametrize("name", MODELS)
 def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name):
     folder, found = theirs(name)
-    model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))
+    model = BASES.view(BASES.open(str(folder)))
     settings, inventory = model.settings.model_copy(update={"dropout": 0}), model.facts.inventory
     for (clip, text), tokens, mel in zip(CLIPS.items(), found["tokens"], found["mels"], strict=True):
         assert inventory.tokens(settings.text.spell(text, "en"), settings.text) == tokens.tolist()
         audio = AudioFile.open(test_data / f"ljspeech32/wavs/{clip}.flac").read(22050)
         assert_close(settings.scale.write(settings.mel.levels(settings.audio.apply(audio, settings.mel))), mel)
 
-    load_tensors(network := DESIGN.build(settings, inventory), model.weights, name)
+    load_tensors(network := Tacotron2(settings, inventory), model.weights, name)
     with torch.no_grad():
         assert_close(
             network.eval().speak(found["tokens"][0].long(), 0, settings.reduction, 8, None)[0], found["spoken"]
@@ -126,17 +118,17 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
     cut = [tokens[: min(map(len, found["tokens"]))] for tokens in found["tokens"]]
     for case, texts, mels in (("alone", found["tokens"][:1], found["mels"][:1]), ("batch", cut, found["cut_mels"])):
         batch = Batch.of([Example(*pair, 0) for pair in zip(texts, mels, strict=True)], settings, settings.reduction)
-        taught, expected = network.train(case == "batch")(batch), found[case]
+        predicted, expected = network.train(case == "batch")(batch), found[case]
         outputs = {
-            "decoder_outputs": taught.fine.mels,
-            "model_outputs": taught.refined,
-            "alignments": taught.fine.attention,
+            "decoder_outputs": predicted.fine.mels,
+            "model_outputs": predicted.refined,
+            "alignments": predicted.fine.attention,
         }
-        for key, output in (outputs | {"stop_tokens": taught.stops}).items():
+        for key, output in (outputs | {"stop_tokens": predicted.stops}).items():
             assert_close(output, expected["outputs"][key])
 
-        losses = mean_losses(DESIGN, settings, lambda batch, taught=taught: taught, batch)
-        total = sum(loss * (WEIGHTS | OF_THE_COARSE_DECODER)[key] for key, loss in losses.items())
+        losses = mean_losses(recipe, settings, lambda batch, predicted=predicted: predicted, batch)
+        total = sum(loss * (LOSS_WEIGHTS | COARSE_LOSS_WEIGHTS)[key] for key, loss in losses.items())
         ours = {LOSSES[key]: loss.item() for key, loss in losses.items()} | {"loss": total.item()}
         assert ours == pytest.approx({key: each for key, each in expected["losses"].items() if "loss" in key}, rel=1e-4)
         network.zero_grad()
@@ -150,7 +142,7 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
 
 
 def test_coqui_speaks_a_narrow_export_as_we_do(theirs):
-    model, (_, found) = narrow_model(), theirs("narrow")
+    model, (_, found) = BASES.view(narrow_model()), theirs("narrow")
     tokens = torch.tensor(model.facts.inventory.tokens("род дор.", model.settings.text))
     mel, _ = model.network().speak(tokens, 1, 4, 8, None)
     assert_close(mel, found["mel"])

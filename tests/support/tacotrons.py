@@ -32,10 +32,10 @@ def write_config(folder, dataset, family, **keys):
     return folder / "run.yaml"
 
 
-def mean_losses(design, settings, network, batch):
-    """As the trainer divides them."""
+def mean_losses(recipe, settings, network, batch):
+    """As the trainer divides them. `recipe` is the module of either Tacotron."""
     sizes = zip(batch.text.counts, batch.recorded.sum(1).tolist(), batch.steps.counts, strict=True)
-    counts = [design.counts(*own, batch.reduction) for own in sizes]
-    terms = design.losses(settings, SimpleNamespace(**{design.name: network}), batch)
+    counts = [recipe.counts(*own, batch.reduction) for own in sizes]
+    terms = recipe.losses(settings, SimpleNamespace(tacotron=network, tacotron2=network), batch)
     losses = {name: term for name, term in terms.items() if isinstance(term, Loss)}
     return {name: loss.total / sum(own[loss.per] for own in counts) for name, loss in losses.items()}

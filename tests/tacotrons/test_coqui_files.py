@@ -9,11 +9,10 @@ import torch
 
 import dstts
 from dstts.api.family import InitOptions
+from dstts.api.registry import family_of
 from dstts.errors import UserError
-from dstts.families.tacotron.bases import Trained
 from dstts.families.tacotron.batches import Batch, Example
-from dstts.families.tacotron2.coqui.statistics import read_statistics, statistics_file
-from dstts.families.tacotron2.design import DESIGN
+from dstts.families.tacotron2.convert import BASES, read_statistics, statistics_file
 from dstts.run.config import resolve_config
 from dstts.tools.export import export_run
 from dstts.tools.init import write_first_config
@@ -56,13 +55,18 @@ def test_init_converts_the_recipe(tmp_path, dataset):
     last = config.phases[-1]
     assert (last.lr, last.schedule.kind, last.schedule.warmup) == ({"tacotron2": 1e-3}, "noam", 4000)
     assert (last.losses["guidance"].weight, last.losses["coarse"].weight) == (0, 0.25)
-    model, recipe = config.model, DESIGN.origins.settings({"preset": "ljspeech"}, None).model_dump(mode="json")
+    model, recipe = config.model, BASES.settings({"preset": "ljspeech"}).model_dump(mode="json")
     assert {key for key in model if model[key] != recipe[key]} == {"text", "stop_weight", "speaker_width"}
     assert (model["text"]["phonemizer"], model["stop_weight"]) == ("gruut", 15)
     assert [each.text for each in config.evaluate.sentences] == ["Be brief: no.", "With a speaker."]
     assert "# mixed_precision is on" in (tmp_path / "run.yaml").read_text()
     with pytest.raises(UserError, match="dstts init --family tacotron2"):
         resolve_config(written(tmp_path, {"model": "tacotron2", "epochs": 1}))
+
+
+@pytest.mark.parametrize(("model", "family"), [("Tacotron2", "tacotron2"), ("tacotron", "tacotron"), ("vits", None)])
+def test_a_config_tells_its_family_by_its_model_alone(tmp_path, model, family):
+    assert family_of(str(written(tmp_path, {"run_name": "tacotron2", "model": model}))) == family
 
 
 def test_every_stage_is_kept_when_the_epochs_end_before_it(tmp_path, dataset):
@@ -91,7 +95,7 @@ def test_a_narrow_model_says_the_same_in_coquis_format_and_can_be_fine_tuned(tmp
     assert set(dstts.load(tmp_path / "coqui").voices) == {"ann", "bo", "solo"}
     made = []
     for folder in (trained("tacotron2") / "export", tmp_path / "coqui"):
-        model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))
+        model = BASES.view(BASES.open(str(folder)))
         tokens = torch.tensor(model.facts.inventory.tokens("red gold", model.settings.text))
         batch = Batch.of([Example(tokens, seeded.noise("mel", 20, 80), 2)], model.settings, model.settings.reduction)
         made.append(model.network()(batch)[:-1])

@@ -8,21 +8,18 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.registry import family_named
+from dstts.api.registry import family_named, family_of
 from dstts.errors import UserError
-from dstts.families._old import Export
-from dstts.families.fatchord.hparams import Hparams
-from dstts.families.fatchord.storage import WEIGHTS
+from dstts.families.fatchord import WEIGHTS, Hparams
 from dstts.families.tacotron import config as tacotron
-from dstts.families.tacotron.bases import Trained
+from dstts.families.tacotron import recipe
 from dstts.families.tacotron.batches import Batch, Example
-from dstts.families.tacotron.convert import INVENTORY
-from dstts.families.tacotron.design import DESIGN
+from dstts.families.tacotron.convert import BASES, INVENTORY
+from dstts.families.tacotron.networks import Tacotron
 from dstts.families.tacotron.text import Text
 from dstts.families.wavernn import config as wavernn
-from dstts.families.wavernn.networks import WaveRnn
-from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.outputs import output_of
+from dstts.families.wavernn.bases import BASES as VOCODERS
+from dstts.families.wavernn.networks import WaveRnn, output_of
 from dstts.families.wavernn.recipe import Crops, losses
 from dstts.families.wavernn.speak import fold
 from dstts.nn.batch_norm import advance_norms, moments_of
@@ -40,7 +37,7 @@ VOCODER = {"rnn_width": 48, "head_width": 40, "resnet_width": 24, "feature_width
 def as_theirs(folder, family, settings, network, expected, **facts):
     """Our export must have exactly their tensors. These then get the values that theirs had."""
     config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
-    family_named(family).foreign_formats["wavernn"](Model(config, network.state_dict(), {}), {}).write(folder)
+    family_named(family).formats["wavernn"](Model(config, network.state_dict())).write(folder)
     tensors = torch.load(folder / WEIGHTS)
     assert seeded.layout(tensors) == expected["layout"]
     seeded.fill({name: tensor for name, tensor in tensors.items() if name != "stop_threshold"})
@@ -58,7 +55,7 @@ def assert_same_step(family, settings, network, loss, expected, **facts):
     with torch.no_grad():
         advance_norms(network, moments_of(network))
     config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
-    folder = family_named(family).foreign_formats["wavernn"](Model(config, network.state_dict(), {}), {})
+    folder = family_named(family).formats["wavernn"](Model(config, network.state_dict()))
     tensors = folder.contents[WEIGHTS].args[0]
     assert_agrees(torch.cat([tensors[name] for name in sorted(tensors) if "running" in name]), expected["running"])
 
@@ -74,11 +71,11 @@ def test_tacotron_agrees(tmp_path):
     given = tacotron.PRESETS["ljspeech"] | sizes | {"highways": 2, "reduction": 3, "text": {"cleaner": "english_ascii"}}
     settings, expected = tacotron.Settings(**given), THEIRS["tacotron"]
     facts = {"inventory": INVENTORY.model_dump(), "voices": ["one"], "languages": ["en"], "longest_sentence": 9}
-    folder = as_theirs(tmp_path / "theirs", "tacotron", settings, DESIGN.build(settings, INVENTORY), expected, **facts)
+    folder = as_theirs(tmp_path / "theirs", "tacotron", settings, Tacotron(settings, INVENTORY), expected, **facts)
 
-    model = Trained.of_base(DESIGN, DESIGN.origins.open(folder))
+    model = BASES.view(BASES.open(folder))
     settings = model.settings.model_copy(update={"dropout": 0, "silent_steps": 0})
-    load_tensors(network := DESIGN.build(settings, INVENTORY), model.weights, folder)
+    load_tensors(network := Tacotron(settings, INVENTORY), model.weights, folder)
     examples = [
         Example(seeded.tokens(f"text{n}", 9) % 147 + 1, 1.6 * seeded.noise(f"frames{n}", frames, 80), 0)
         for n, frames in enumerate((18, 20))
@@ -89,7 +86,7 @@ def test_tacotron_agrees(tmp_path):
         assert_agrees(network(batch).refined, expected["forced"])
         for name in ("mels", "refined", "attention"):
             assert_agrees(getattr(network.train()(batch), name), expected[name])
-    found = mean_losses(DESIGN, settings, network, batch)
+    found = mean_losses(recipe, settings, network, batch)
     del found["guidance"]  # The original has none, and its weight is 0 by default.
     assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected["losses"], rel=1e-4)
     assert_same_step("tacotron", settings, network, sum(found.values()), expected, **facts)
@@ -98,14 +95,14 @@ def test_tacotron_agrees(tmp_path):
 @pytest.mark.parametrize("kind", ["mixture", "mu_law"])
 def test_wavernn_agrees(tmp_path, kind):
     settings, expected = wavernn.Settings(**wavernn.PRESETS["ljspeech"], **VOCODER, output=kind), THEIRS[kind]
-    base = ORIGINS.open(as_theirs(tmp_path / "theirs", "wavernn", settings, WaveRnn(settings), expected))
-    settings = ORIGINS.of_base(base)
-    load_tensors(network := WaveRnn(settings), base.tensors, "theirs")
+    base = VOCODERS.open(as_theirs(tmp_path / "theirs", "wavernn", settings, WaveRnn(settings), expected))
+    settings = VOCODERS.settings_of(base)
+    load_tensors(network := WaveRnn(settings), base.weights, "theirs")
     output, audio = output_of(settings), torch.stack([seeded.voice(f"crop{n}", 551) for n in range(2)])
     audio[0, 5], audio[1, 7] = 1, -1
     crops = Crops(0.5 + 0.2 * seeded.noise("crops", 2, 6, 80), output.labels(audio))
 
-    assert_agrees(network(output.spread(crops.labels[:, :-1]), crops.mels)[0], expected["predicted"])
+    assert_agrees(network(output.scaled(crops.labels[:, :-1]), crops.mels)[0], expected["predicted"])
     loss = losses(settings, SimpleNamespace(wavernn=network), crops)["nll"].total / 1100
     assert loss.item() == pytest.approx(expected["loss"], rel=1e-4)
     assert_same_step("wavernn", settings, network, loss, expected)
@@ -119,7 +116,7 @@ def test_mels_samples_and_pieces_agree():
     outputs = {kind: output_of(wavernn.Settings(output=kind)) for kind in THEIRS["labels"]}
     for kind, output in outputs.items():
         assert_agrees(output.labels(audio), THEIRS["labels"][kind])
-    assert_agrees(outputs["mu_law"].audio(outputs["mu_law"].spread(torch.arange(512))), THEIRS["expanded"])
+    assert_agrees(outputs["mu_law"].audio(outputs["mu_law"].scaled(torch.arange(512))), THEIRS["expanded"])
     assert fold(torch.arange(47.0)[:, None], 10, 4)[..., 0].tolist() == THEIRS["folded"]
 
 
@@ -135,7 +132,7 @@ def test_a_narrow_tacotron_with_its_own_symbols_says_the_same_in_their_format(tm
     assert dstts.load(tmp_path / "theirs").voices == ["default"]
     spoken = []
     for folder in (trained("tacotron") / "export", tmp_path / "theirs"):
-        model = Trained.of_base(DESIGN, DESIGN.origins.open(str(folder)))
+        model = BASES.view(BASES.open(str(folder)))
         tokens = torch.tensor(model.facts.inventory.tokens("red gold", model.settings.text))
         spoken.append(model.network().speak(tokens, 0, model.settings.reduction, 6, None)[0])
     assert model.settings.encoder_width == 128
@@ -152,10 +149,10 @@ def test_a_narrow_tacotron_with_its_own_symbols_says_the_same_in_their_format(tm
     ],
 )
 def test_what_their_tacotron_cannot_express_is_refused(trained, change, message):
-    export = Export.open(trained("tacotron") / "export")
+    export = Model.open(trained("tacotron") / "export")
     change(export.config)
     with pytest.raises(UserError, match=message):
-        family_named("tacotron").foreign_formats["wavernn"](Model(export.config, export.weights(), {}), {})
+        family_named("tacotron").formats["wavernn"](export)
 
 
 def test_hparams_are_read_and_never_run(tmp_path):
@@ -170,7 +167,23 @@ def test_hparams_are_read_and_never_run(tmp_path):
     assert path.exists()
 
 
+@pytest.mark.parametrize(
+    ("script", "family"),
+    [
+        ("voc_mode = 'MOL'; tts_schedule = []", "tacotron"),
+        ("voc_mode = 'MOL'; tts_embed_dims = 256", "tacotron"),
+        ("hop_length = 200; voc_mode = 'MOL'", "wavernn"),
+        ("hop_length = 200", "tacotron"),
+        ("hop_length = 200; config = Tacotron2Config(r=2)", "tacotron2"),
+        ("hop_length = 200; config = GPTTrainerConfig(lr=1)", "xtts"),
+    ],
+)
+def test_a_script_tells_its_family(tmp_path, script, family):
+    (tmp_path / "hparams.py").write_text(script)
+    assert family_of(str(tmp_path / "hparams.py")) == family
+
+
 def test_the_weights_of_the_other_model_are_refused(tmp_path, trained):
     export_run(trained("wavernn") / "run", tmp_path / "theirs", format="wavernn")
     with pytest.raises(UserError, match="holds no Tacotron"):
-        DESIGN.origins.open(str(tmp_path / "theirs"))
+        BASES.open(str(tmp_path / "theirs"))

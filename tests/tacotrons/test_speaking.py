@@ -14,10 +14,10 @@ from dstts.audio.griffin_lim import GriffinLim
 from dstts.audio.mels import Mel, Scale, Span
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.families._old import Export
-from dstts.families.wavernn.outputs import Mixture, Output
+from dstts.families.wavernn.networks import Mixture, Output
 from dstts.families.wavernn.speak import WaveRnnVocoder, fold, unfold
 from dstts.run.config import resolve_config
+from dstts.storage.export import Model
 from dstts.storage.tensors import named_tensors
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw
@@ -68,9 +68,11 @@ def test_pairs_that_cannot_work_are_refused(tmp_path, trained, dataset):
         resolve_config(
             write_config(tmp_path, dataset, "wavernn", model={"base": str(wavernn), "mels_from": str(other)})
         )
+    with pytest.raises(UserError, match="wavernn says no sentences"):
+        resolve_config(write_config(tmp_path, dataset, "wavernn"), ["evaluate.speak=true", "save.best=similarity"])
     with pytest.raises(UserError, match="this is a vocoder"):
         dstts.load(wavernn)
-    with pytest.raises(UserError, match="family tacotron2, not wavernn"):
+    with pytest.raises(UserError, match="family tacotron2, and no vocoder"):
         dstts.load(tacotron, vocoder=tacotron)
     with pytest.raises(UserError, match="there is no vocoder at"):
         dstts.load(tacotron, vocoder=tmp_path / "absent")
@@ -113,16 +115,16 @@ def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, datas
     _, recipe, _ = recipe_of(write_config(tmp_path, data, "tacotron2", model={"base": str(base)}))
     network = recipe.components["tacotron2"].build()
     recipe.components["tacotron2"].load_pretrained(network)
-    for name, tensor in Export.open(base).weights().items():
+    for name, tensor in Model.open(base).weights.items():
         grown = named_tensors(network)[name]
         assert torch.equal(grown[: len(tensor)], tensor)
         assert len(grown) - len(tensor) == {"embedding.weight": 2, "speakers.weight": 1}.get(name, 0)
-    with pytest.raises(UserError, match=r"model\.decoder_width: .* has decoder_width 24"):
+    with pytest.raises(UserError, match=r"model\.decoder_width: .* has 24, and its weights depend on that"):
         resolve_config(tmp_path / "run.yaml", ["model.decoder_width=32"])
 
 
 def test_each_piece_is_generated_from_what_the_network_predicts(trained):
-    vocoder = WaveRnnVocoder(str(trained("wavernn") / "export"), torch.device("cpu"))
+    vocoder = WaveRnnVocoder(Model.open(trained("wavernn") / "export"), torch.device("cpu"))
     network, conditions = vocoder._network, torch.rand(3, 50, 88)
     samples = vocoder._generate(conditions, 1.0, torch.Generator().manual_seed(0))
     predicted, _ = network.predict(torch.nn.functional.pad(samples, (1, -1)), conditions, (None, None))
@@ -142,12 +144,12 @@ def test_pieces_join_in_place_and_fade_at_constant_power(samples, overlap):
 def test_samples_follow_the_distribution_that_the_loss_scores(output):
     predicted = 0.3 * seeded.noise("predicted", output.width)
     predicted[20:] -= 2
-    chances = (-output.surprise(predicted.expand(output.levels, -1), torch.arange(output.levels))).exp()
-    inside = output.spread(torch.arange(output.levels)).abs() < (0.99 if output.levels > 16 else 2)
+    chances = (-output.nll(predicted.expand(output.levels, -1), torch.arange(output.levels))).exp()
+    inside = output.scaled(torch.arange(output.levels)).abs() < (0.99 if output.levels > 16 else 2)
     uniform = torch.rand(20_000, 2, generator=torch.Generator().manual_seed(0))
     samples = output.sample(predicted.expand(20_000, -1), uniform, 1.0)
     for low, high in ((-0.9, -0.3), (-0.3, 0.1), (0.1, 0.9)):
-        within = inside & (low < (values := output.spread(torch.arange(output.levels)))) & (values < high)
+        within = inside & (low < (values := output.scaled(torch.arange(output.levels)))) & (values < high)
         assert ((low < samples) & (samples < high)).float().mean().item() == pytest.approx(
             chances[within].sum().item(), abs=0.015
         )

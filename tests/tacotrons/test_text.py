@@ -3,9 +3,8 @@ import shutil
 import pytest
 
 from dstts.errors import UserError
-from dstts.families.seq2seq.text.cleaners import clean
-from dstts.families.tacotron.data import Facts
-from dstts.families.tacotron.text import Inventory, Text
+from dstts.families.tacotron.bases import Facts
+from dstts.families.tacotron.text import Inventory, Text, clean
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from tests.support.tacotrons import write_config
@@ -31,9 +30,19 @@ def test_a_dialect_holds_only_for_its_own_language():
 
 
 def test_a_language_without_phonemes_says_so():
-    assert "no voice for 'xx'" in Text(phonemizer="espeak").objection("xx")
+    assert "no voice for 'xx'" in Text(phonemizer="espeak").language_problem("xx")
     with pytest.raises(UserError, match="pip install gruut_lang_sw"):
-        Text(phonemizer="gruut").objection("sw")
+        Text(phonemizer="gruut").language_problem("sw")
+
+
+def test_the_caches_key_follows_the_declared_versions_and_the_settings(monkeypatch):
+    keys = [Text().version(), Text(cleaner="basic").version(), Text(phonemizer="gruut").version()]
+    assert Text().version() == keys[0]
+    monkeypatch.setattr("dstts.families.tacotron.text.VERSION", 0)
+    keys.append(Text().version())
+    monkeypatch.setattr("dstts.text.version", lambda: "another")
+    keys.append(Text().version())
+    assert len(set(keys)) == 5
 
 
 def test_a_long_run_of_digits_is_read_one_by_one():

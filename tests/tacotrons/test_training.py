@@ -1,7 +1,7 @@
 """The three families on real ranks, against a plain loop."""
 
 import copy
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from dstts.api.plain_loop import computed
+from dstts.api.registry import family_named
 from dstts.api.spec import Loss
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.errors import UserError
@@ -21,6 +22,8 @@ from tests.support.results import metrics
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.tacotrons import FAMILIES, write_config
 from tests.support.xtts import train
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def comparable(folder, dataset, family, **keys):
@@ -35,7 +38,9 @@ def expected(tmp_path_factory, dataset):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [(1, "zero2", 1), (2, "zero1", 60), (3, "zero3", 0.5)])
+@pytest.mark.parametrize(
+    ("ranks", "stage", "micro_seconds"), [slow(1, "zero2", 1), slow(2, "zero1", 60), (3, "zero3", 0.5)]
+)
 def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norms(
     tmp_path, dataset, expected, family, ranks, stage, micro_seconds
 ):
@@ -46,7 +51,7 @@ def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norm
     assert_matches_plain_loop(tmp_path / "run", expected(family), loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["tacotron2", slow("tacotron"), "wavernn"])  # The Tacotrons recompute the same loop.
 def test_a_run_goes_on_with_other_ranks_stage_and_recomputation(tmp_path, dataset, expected, family):
     path = comparable(tmp_path, dataset, family, save={"every": 1, "keep": 9})
     first_two = [phase.model_dump(mode="json") for phase in resolve_config(path).phases[:2]]
@@ -180,7 +185,7 @@ def test_the_default_is_the_originals_gradual_training(tmp_path, dataset, family
     ("family", "override", "message"),
     [
         ("tacotron2", "phases.0.reduction=7", r"phases.0.reduction: the decoder makes at most 6"),
-        ("wavernn", "phases.0.reduction=2", "only the Tacotrons have a reduction factor"),
+        ("wavernn", "phases.0.reduction=2", "phases.0.reduction: unknown key"),
         ("tacotron2", "model.text.cleaner=englsh", "Did you mean 'english'"),
         ("tacotron2", "model.mel.highest=9000", "cannot reach from 0 to 9000 Hz"),
         ("tacotron", "model.preset=null", "give either `base`"),
@@ -191,6 +196,26 @@ def test_the_default_is_the_originals_gradual_training(tmp_path, dataset, family
 def test_a_config_that_cannot_work_is_refused(tmp_path, dataset, family, override, message):
     with pytest.raises(UserError, match=message):
         resolve_config(write_config(tmp_path, dataset, family), [override])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_resumed_run_keeps_its_norm_clips_and_an_export_has_none(family):
+    bases = family_named(family).bases
+    resumed = bases.settings({"preset": "tiny", "norm_clips": 3}).model_dump(mode="json")
+    assert bases.settings({"preset": "tiny"}, resumed).norm_clips == 3
+    assert bases.settings({"preset": "tiny", "norm_clips": 4}, resumed).norm_clips == 4
+    assert not {"norm_clips", "mels_from"} & bases.settings({"preset": "tiny"}).lasting().keys()
+
+
+@pytest.mark.parametrize(("family", "module"), [("tacotron", "tacotron.batches"), ("wavernn", "wavernn.recipe")])
+def test_the_key_of_cached_mels_follows_the_version_and_the_settings(tmp_path, dataset, monkeypatch, family, module):
+    def key(*overrides):
+        return recipe_of(write_config(tmp_path, dataset, family), *overrides)[1].phases[0].features["mel"].settings
+
+    usual = key()
+    assert key("model.dropout=0") == usual != key("model.mel.lowest=50")
+    monkeypatch.setattr(f"dstts.families.{module}.FEATURES_VERSION", 0)
+    assert key() != usual
 
 
 def test_the_folder_of_another_familys_run_is_refused(tmp_path, dataset, trained):

@@ -1,27 +1,17 @@
-"""Tacotron, with CBHG modules before and after its decoder, as fatchord/WaveRNN has it."""
+"""Tacotron, with CBHG modules before and after its decoder, as fatchord/WaveRNN has it. Tacotron2 builds on this."""
 
-from collections.abc import Sequence
 from functools import partial
 
-from dstts.api.family import InitOptions
-from dstts.data.clips import Clip
-from dstts.families.fatchord.starter import hparams_starter
-from dstts.families.seq2seq.family import make_family
-from dstts.families.single_starter import plain_starter
-from dstts.families.tacotron.convert import config_of, to_original
-from dstts.families.tacotron.defaults import GRADUAL, defaults
-from dstts.families.tacotron.design import DESIGN
+from dstts.api.family import Family
+from dstts.families.tacotron import bases, convert, data, defaults, recipe, speak
 
-
-def _starter(options: InitOptions, clips: Sequence[Clip]) -> str:
-    if options.base_is_script:
-        return hparams_starter(DESIGN.origins, config_of, options, clips)
-    return plain_starter(DESIGN.origins, GRADUAL, options, clips)
-
-
-FAMILY = make_family(
-    DESIGN,
-    defaults=defaults,
-    starter=_starter,
-    foreign_formats={"wavernn": partial(to_original, DESIGN)},
+FAMILY = Family(
+    bases=convert.BASES,
+    defaults=defaults.defaults,
+    prepare=partial(data.prepare, convert.BASES),
+    recipe=recipe.recipe,
+    export=partial(bases.export, convert.BASES),
+    speaker=partial(speak.TacotronSpeaker, convert.BASES),
+    formats={"wavernn": convert.to_fatchord},
+    first_config=defaults.first_config,
 )

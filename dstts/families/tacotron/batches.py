@@ -1,4 +1,4 @@
-"""A micro-batch of texts and their mels."""
+"""Clips as a Tacotron reads them, and a micro-batch of those."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.families.seq2seq.settings import Settings
+from dstts.data.clip_index import text_key
+from dstts.data.dataset import Dataset
+from dstts.families.mel_models import FEATURES_VERSION
+from dstts.families.tacotron.config import SharedSettings
+from dstts.families.tacotron.text import Inventory
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 
@@ -21,6 +25,35 @@ class Example(NamedTuple):
 
     def to(self, device: torch.device) -> "Example":
         return Example(self.tokens.to(device), self.mel.to(device), self.speaker)
+
+
+class Examples:
+    def __init__(self, settings: SharedSettings, inventory: Inventory, dataset: Dataset) -> None:
+        self._settings, self._inventory, self._clips = settings, inventory, dataset.clips
+        self.text_version = f"{settings.text.version()} {inventory.symbols}"
+        self.audio_version = f"{FEATURES_VERSION} {settings.mel!r} {settings.audio!r} {settings.scale!r}"
+
+    def text_keys(self) -> list[bytes]:
+        return [text_key(clip.text, clip.language) for clip in self._clips]
+
+    def tokens(self, clip: int) -> Tensor:
+        row, text = self._clips[clip], self._settings.text
+        return torch.tensor(self._inventory.tokens(text.spell(row.text, row.language), text), dtype=torch.int32)
+
+    def speaker(self, clip: int) -> int:
+        return self._inventory.speaker_rows.get(self._clips[clip].speaker, 0)
+
+    def mel(self, clip: int) -> Tensor:
+        return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))
+
+    def frames(self, clip: int) -> Tensor:
+        mel, trimmed = self._settings.mel, self._settings.audio.trim_db
+        samples = len(self._audio(clip)) if trimmed else self._clips[clip].audio.samples(mel.sample_rate)
+        return torch.tensor([mel.frames(samples)])
+
+    def _audio(self, clip: int) -> Tensor:
+        mel = self._settings.mel
+        return self._settings.audio.apply(self._clips[clip].audio.read(mel.sample_rate), mel)
 
 
 @dataclass(frozen=True)
@@ -36,7 +69,7 @@ class Batch:
     groups: Tensor | None = None  # of batch norm
 
     @classmethod
-    def of(cls, examples: Sequence[Example], settings: Settings, reduction: int) -> Self:
+    def of(cls, examples: Sequence[Example], settings: SharedSettings, reduction: int) -> Self:
         device, frames = examples[0].mel.device, [len(each.mel) for each in examples]
         steps = [settings.steps(count, reduction) for count in frames]
         width = max(steps) * reduction

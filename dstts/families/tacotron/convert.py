@@ -1,24 +1,21 @@
 """Reading and writing the Tacotron of fatchord/WaveRNN."""
 
 import string
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dstts.api.bases import Published
 from dstts.config.schema import validate
 from dstts.errors import UserError, some_symbols
-from dstts.families.fatchord.hparams import Hparams
-from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
-from dstts.families.mel_models import Base
+from dstts.families.fatchord import Hparams, as_folder, audio_settings, read_weights, recognises
+from dstts.families.mel_models import HUB_FILES
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
-from dstts.families.seq2seq.design import Design
-from dstts.families.seq2seq.widening import Blocks, widened
-from dstts.families.tacotron.bases import Trained
-from dstts.families.tacotron.config import Settings
-from dstts.families.tacotron.data import facts_of_original
+from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
+from dstts.families.tacotron.config import PRESETS, SIZES, Settings
 from dstts.families.tacotron.networks import Tacotron
 from dstts.families.tacotron.text import ARPABET, SPECIALS, Inventory
 from dstts.storage.export import Folder, Model
@@ -71,9 +68,12 @@ _NAMES: Rules = {
 
 def _settings(hparams: Hparams) -> dict[str, Any]:
     cleaners = hparams["tts_cleaner_names"]
-    if (cleaner := next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)) is None:
+    cleaner = next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)
+    if cleaner is None:
         raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
-    return {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+    return {
+        **audio_settings(hparams),
+        **{ours: hparams[theirs] for ours, theirs in _SIZES.items()},
         "text": {"cleaner": cleaner, "arpabet": True},
         "stop_level": hparams["tts_stop_threshold"],
         "dropout": hparams["tts_dropout"],
@@ -82,8 +82,9 @@ def _settings(hparams: Hparams) -> dict[str, Any]:
 
 def config_of(hparams: Hparams) -> dict[str, Any]:
     """For training from nothing."""
-    model, phases, done = audio_settings(hparams) | _settings(hparams), [], 0
-    if frames := hparams["tts_max_mel_len"]:
+    model, phases, done = _settings(hparams), [], 0
+    frames = hparams["tts_max_mel_len"]
+    if frames:
         model["longest_clip"] = round(frames * model["mel"]["hop"] / model["mel"]["sample_rate"], 2)
     for reduction, rate, last_step, clips in hparams["tts_schedule"]:
         keys = {"reduction": reduction, "steps": last_step - done, "lr": rate, "batch": {"clips": clips}}
@@ -92,37 +93,44 @@ def config_of(hparams: Hparams) -> dict[str, Any]:
     return {"model": model, "save": {"every": hparams["tts_checkpoint_every"]}, "phases": phases}
 
 
-def read_model(path: Path) -> Base:
-    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
-    if (rows := shape_of(tensors, "encoder.embedding.weight", 2, file, _WHAT)[0]) != len(INVENTORY.symbols):
+def read_published(path: Path) -> Model:
+    file, tensors, hparams, notes = read_weights(path, _WHAT)
+    rows = shape_of(tensors, "encoder.embedding.weight", 2, file, _WHAT)[0]
+    if rows != len(INVENTORY.symbols):
         raise UserError(f"{file} has {rows} symbols, and dstts knows only the original's {len(INVENTORY.symbols)}.")
     old_r, r, level = (tensors.pop(name, None) for name in ("r", "decoder.r", "stop_threshold"))
-    model |= _settings(hparams) | ({} if level is None else {"stop_level": round(level.item(), 6)})
+    model = _settings(hparams) | ({} if level is None else {"stop_level": round(level.item(), 6)})
     model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
     settings = validate(Settings, model, (str(file),))
     with torch.device("meta"):
         weights = _filters_swapped(to_ours(tensors, Tacotron(settings, INVENTORY), _NAMES))
-    return Base(file, settings.lasting(), weights, facts_of_original(INVENTORY, "en"), notes)
+    config = Facts.of_published(INVENTORY, "en").export_config(settings)
+    return Model(config, weights, source=file, published=True, notes=notes)
 
 
-def to_original(design: Design, content: Model, language_as: Mapping[str, str]) -> Folder:
-    model = Trained.of_content(design, content)
+_PUBLISHED = Published(read_published, HUB_FILES, partial(recognises, "tacotron"))
+BASES = TacotronBases("tacotron", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "depth_db"), network=Tacotron)
+
+
+def to_fatchord(export: Model) -> Folder:
+    model = BASES.view(export)
     settings, text, inventory = model.settings, model.settings.text, model.facts.inventory
     cleaner = next((theirs for theirs, ours in _CLEANERS.items() if ours == text.cleaner), None)
+    unknown = INVENTORY.unknown(inventory.symbols)
     lacking = {
-        "tokens for languages, which --language-as is for": language_as,
         "phonemes, blanks or end tokens": text.phonemizer != "none" or text.blanks or text.ends,
         f"cleaner `{text.cleaner}`": cleaner is None,
-        f"tokens for {some_symbols(unknown := INVENTORY.unknown(inventory.symbols))}": unknown,
+        f"tokens for {some_symbols(unknown)}": unknown,
         "other number of bands than 80": settings.mel.bands != 80,
     }
-    if problem := next((problem for problem, applies in lacking.items() if applies), None):
-        raise UserError(f"the Tacotron of fatchord/WaveRNN has no {problem}. Use --format dstts.")
-    weights = _filters_swapped(widened(model, _FIXED, _blocks, "the Tacotron of fatchord/WaveRNN"))
+    for problem, applies in lacking.items():
+        if applies:
+            raise UserError(f"the Tacotron of fatchord/WaveRNN has no {problem}. Use --format dstts.")
+    weights = _filters_swapped(model.widened(_FIXED, _blocks, "the Tacotron of fatchord/WaveRNN"))
     own = model.weights["embedding.weight"]
     rows = (own[inventory.rows[each]] if each in inventory.rows else 0 * own[0] for each in INVENTORY.symbols)
     weights["embedding.weight"] = torch.stack(list(rows))
-    tensors = to_theirs(weights, _NAMES, content.config["step"]) | {
+    tensors = to_theirs(weights, _NAMES, export.config["step"]) | {
         "decoder.r": torch.tensor(settings.usual_reduction, dtype=torch.int32),
         "stop_threshold": torch.tensor(settings.stop_level),
     }
@@ -132,7 +140,7 @@ def to_original(design: Design, content: Model, language_as: Mapping[str, str]) 
         "tts_stop_threshold": settings.stop_level,
         "tts_dropout": settings.dropout,
     }
-    return as_folder(settings, tensors, hparams, content.config)
+    return as_folder(settings, tensors, hparams, export.config)
 
 
 def _filters_swapped(weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,22 +1,31 @@
 """What a Tacotron config gets for the keys that it leaves out: the schedule of fatchord/WaveRNN."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from dstts.api.family import InitOptions
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig
-from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
-from dstts.families.seq2seq.family import gradual, settings_for
-from dstts.families.seq2seq.settings import Phase
-from dstts.families.tacotron.design import DESIGN
+from dstts.data.clips import Clip
+from dstts.errors import ConfigError
+from dstts.families.fatchord import config_from_hparams
+from dstts.families.mel_models import WHOLE_STEP_SECONDS, ScheduledPhase, plain_config
+from dstts.families.tacotron.config import Settings, SharedSettings, TacotronPhase, reductions
+from dstts.families.tacotron.convert import BASES, config_of
+from dstts.text.languages import primary_language
 
-GRADUAL = (Stage(7, 10_000, 32, 1e-3), Stage(5, 90_000, 32), Stage(2, 80_000, 16), Stage(2, 170_000, 8))
-_SMALL_GRADUAL = (Stage(7, 1200, 16), Stage(5, 600, 16, 1e-3))
+GRADUAL = (
+    ScheduledPhase(reduction=7, steps=10_000, clips=32, lr=1e-3),
+    ScheduledPhase(reduction=5, steps=90_000, clips=32),
+    ScheduledPhase(reduction=2, steps=80_000, clips=16),
+    ScheduledPhase(reduction=2, steps=170_000, clips=8),
+)
+_SMALL_GRADUAL = (ScheduledPhase(7, 1200, 16), ScheduledPhase(5, 600, 16, 1e-3))
 
 
-def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = settings_for(DESIGN, config, resumed, "english_ascii")
-    small = settings.preset in ("tiny", "small")
+def defaults(config: Config, settings: Settings) -> Defaults:
+    small = settings.is_small
     phase = {
         "name": "train",
         "steps": 1000 if small else 10_000,
@@ -26,11 +35,46 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
         "losses": {"decoder": 1.0, "postnet": 1.0, "guidance": 10.0 if small else 0.0},
     }
     return Defaults(
-        model=settings,
+        model=with_cleaner(settings, config.data.language, for_english_letters="english_ascii"),
         batch=BatchSize(clips=16, micro_seconds=WHOLE_STEP_SECONDS),
         optimizers={"tacotron": OptimizerConfig(weight_decay=0)},
-        phases={"train": Phase.model_validate(phase)},
+        phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
         fp32_only=True,
+        check=partial(check_reductions, settings.max_reduction),
     )
+
+
+def with_cleaner(settings: SharedSettings, language: str, for_english_letters: str) -> SharedSettings:
+    """The cleaner `auto` becomes the one that suits the language."""
+    if settings.text.cleaner != "auto":
+        return settings
+    english = primary_language(language) == "en"
+    if settings.text.phonemizer == "none":
+        cleaner = for_english_letters if english else "multilingual"
+    else:
+        cleaner = "phoneme" if english else "multilingual_phoneme"
+    return settings.model_copy(update={"text": settings.text.model_copy(update={"cleaner": cleaner})})
+
+
+def gradual(config: Config, settings: SharedSettings, schedule: Sequence[ScheduledPhase]) -> tuple[dict[str, Any], ...]:
+    """The phases of a config that lists none. Trained weights are past that. The user's `batch` stands in all."""
+    if settings.base or config.start_from or config.model.get("reduction"):
+        return ({"name": "train"},)
+    own_batch = config.batch.clips or config.batch.seconds
+    fitted = (row._replace(reduction=min(row.reduction, settings.max_reduction)) for row in schedule)
+    return tuple(row._replace(clips=0 if own_batch else row.clips).as_keys() for row in fitted)
+
+
+def check_reductions(most: int, config: Config) -> None:
+    for index, reduction in enumerate(reductions(config)):
+        if reduction and reduction > most:
+            problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {reduction}."
+            raise ConfigError(("phases", index, "reduction"), problem)
+
+
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
+    if options.base_is_script:
+        return config_from_hparams(BASES, config_of, options, clips)
+    return plain_config(BASES, GRADUAL, options, clips)

@@ -1,97 +1,129 @@
-"""The recipe that the trainer gets. Gradual training is phases that differ in their reduction factor."""
+"""How both Tacotrons train, and the original's losses. Gradual training is phases with other reduction factors."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dstts.api.family import Assets
-from dstts.api.spec import Draw, Feature, Features, Modules, Phase, Plan, Randomness, Recipe, Terms, partly_padding
+from dstts.api.spec import (
+    Draw,
+    Feature,
+    Features,
+    Loss,
+    Modules,
+    Phase,
+    Plan,
+    Randomness,
+    Recipe,
+    Statistic,
+    Terms,
+    partly_padding,
+)
 from dstts.config.schema import Config
-from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
-from dstts.families.seq2seq.decoder import loops_of
-from dstts.families.seq2seq.design import Design
-from dstts.families.seq2seq.settings import Settings
-from dstts.families.tacotron.batches import Batch, Example
-from dstts.families.tacotron.data import Facts, load_base, settings_of
-from dstts.families.tacotron.text import Inventory
+from dstts.errors import UserError
+from dstts.families.mel_models import MOMENTS, trained_component, update_with_norms
+from dstts.families.tacotron.bases import Facts, TacotronBases
+from dstts.families.tacotron.batches import Batch, Example, Examples
+from dstts.families.tacotron.config import Settings, reductions
+from dstts.families.tacotron.convert import BASES
+from dstts.families.tacotron.networks import Loop
 from dstts.nn.batch_norm import memberships
 from dstts.nn.dropout import Dropout
+from dstts.storage.tensors import load_tensors, named_tensors
+
+GUIDANCE_WIDTH = 0.4
 
 
-class Examples:
-    """A dataset's clips as a model reads them."""
-
-    def __init__(self, settings: Settings, inventory: Inventory, dataset: Dataset) -> None:
-        self._settings, self._inventory, self._clips = settings, inventory, dataset.clips
-        self.of_text = f"{settings.text.version()} {inventory.symbols}"
-        self.of_audio = f"{settings.mel!r} {settings.audio!r} {settings.scale!r}"
-
-    def text_keys(self) -> list[bytes]:
-        return [text_key(clip.text, clip.language) for clip in self._clips]
-
-    def tokens(self, clip: int) -> Tensor:
-        row, text = self._clips[clip], self._settings.text
-        return torch.tensor(self._inventory.tokens(text.spell(row.text, row.language), text), dtype=torch.int32)
-
-    def speaker(self, clip: int) -> int:
-        return self._inventory.speaker_rows.get(self._clips[clip].speaker, 0)
-
-    def mel(self, clip: int) -> Tensor:
-        return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))
-
-    def frames(self, clip: int) -> Tensor:
-        mel, trimmed = self._settings.mel, self._settings.audio.trim_db
-        samples = len(self._audio(clip)) if trimmed else self._clips[clip].audio.samples(mel.sample_rate)
-        return torch.tensor([mel.frames(samples)])
-
-    def _audio(self, clip: int) -> Tensor:
-        mel = self._settings.mel
-        return self._settings.audio.apply(self._clips[clip].audio.read(mel.sample_rate), mel)
+def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+    return make_recipe(BASES, torch.optim.Adam, losses, counts, config, assets, dataset)
 
 
-def make_recipe(design: Design, config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    settings, inventory = settings_of(design, config), Facts.of(assets).inventory
+def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
+    return {"frames": steps * reduction, "cells": steps * tokens}
+
+
+def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
+    predicted = parts.tacotron(batch)
+    decoder, postnet = (((mels - batch.mels).abs().mean(2) * batch.decoded.real).sum() for mels in predicted[:2])
+    return {
+        "decoder": Loss(decoder, "frames"),
+        "postnet": Loss(postnet, "frames"),
+        "guidance": Loss(off_diagonal(predicted.attention, batch), "cells"),
+        MOMENTS: Statistic(predicted.moments),
+    }
+
+
+def off_diagonal(attention: Tensor, batch: Batch) -> Tensor:
+    """Guided attention (Tachibana et al., 2018): text and recording should advance together. Summed over `cells`."""
+    in_time, in_text = ((own.real.cumsum(1) - 1) / own.real.sum(1, keepdim=True) for own in (batch.steps, batch.text))
+    penalty = 1 - torch.exp(-(in_time[:, :, None] - in_text[:, None]).square() / (2 * GUIDANCE_WIDTH**2))
+    return (attention * penalty * batch.cells).sum()
+
+
+def make_recipe(
+    bases: TacotronBases[Any],
+    optimizer: type[torch.optim.Optimizer],
+    losses: Callable[[Any, Modules, Batch], Terms],  # (settings, ...)
+    counts: Callable[[int, int, int, int], Mapping[str, int]],  # of a clip's (tokens, frames, steps, reduction)
+    config: Config,
+    assets: Assets,
+    dataset: Dataset,
+) -> Recipe:
+    settings, inventory = bases.schema.model_validate(config.model), Facts.of(assets).inventory
     examples = Examples(settings, inventory, dataset)
 
     def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
-        def load(hand: Sequence[Draw]) -> Batch:
-            clips = (draw.clip for draw in hand)
+        def load(micro_batch: Sequence[Draw]) -> Batch:
+            clips = (draw.clip for draw in micro_batch)
             own = [Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips]
             batch = Batch.of(own, settings, reduction)
             longest = max(batch.tokens.shape[1], batch.mels.shape[1] + 1)
-            dropout = Dropout.padded(hand, longest, settings.widest)
-            return replace(batch, dropout=dropout, groups=memberships(hand, len(draws), settings.norm_clips))
+            dropout = Dropout.padded(micro_batch, longest, settings.widest)
+            return replace(batch, dropout=dropout, groups=memberships(micro_batch, len(draws), settings.norm_clips))
 
-        counts: Counter[str] = Counter()
+        totals: Counter[str] = Counter()
         for draw in draws:
             tokens, frames = len(features["tokens"](draw.clip)), int(features["frames"](draw.clip))
-            counts.update(design.counts(tokens, frames, settings.steps(frames, reduction), reduction))
-        return Plan(counts, load)
+            totals.update(counts(tokens, frames, settings.steps(frames, reduction), reduction))
+        return Plan(totals, load)
 
-    def losses(parts: Modules, batch: Batch) -> Terms:
+    def padded_losses(parts: Modules, batch: Batch) -> Terms:
         with partly_padding(fmean(batch.steps.counts) / max(batch.steps.counts)):
-            return design.losses(settings, parts, batch)
+            return losses(settings, parts, batch)
 
     features = {
-        "tokens": Feature(examples.of_text, examples.tokens, keys=examples.text_keys),
-        "frames": Feature(examples.of_audio, examples.frames),  # Every rank needs those of the whole batch.
-        "mel": Feature(examples.of_audio, examples.mel),
+        "tokens": Feature(examples.text_version, examples.tokens, keys=examples.text_keys),
+        "frames": Feature(examples.audio_version, examples.frames),  # Every rank needs those of the whole batch.
+        "mel": Feature(examples.audio_version, examples.mel),
     }
-    network = design.origins.component(
+    network = trained_component(
         config,
-        design.optimizer,
-        ("text", "scale" if "scale" in config.model else "depth_db"),
-        partial(design.build, settings, inventory),
-        load_pretrained=partial(load_base, design, settings.base) if settings.base else None,
-        recomputed=loops_of,
+        bases,
+        optimizer,
+        partial(bases.network, settings, inventory),
+        load_pretrained=partial(_load_base, bases, settings.base) if settings.base else None,
+        recomputed=lambda network: [module for module in network.modules() if isinstance(module, Loop)],
     )
-    updates = (design.origins.update(losses),)
-    reductions = [dict(phase)["reduction"] or settings.usual_reduction for phase in config.phase_list]
-    phases = tuple(Phase(updates, partial(plan, each), features) for each in reductions)
-    return Recipe({design.name: network}, phases, norm_clips=settings.norm_clips)
+    updates = (update_with_norms(bases.family, padded_losses),)
+    plans = (partial(plan, reduction or settings.usual_reduction) for reduction in reductions(config))
+    phases = tuple(Phase(updates, each, features) for each in plans)
+    return Recipe({bases.family: network}, phases, norm_clips=settings.norm_clips)
+
+
+def _load_base(bases: TacotronBases[Any], location: str, network: nn.Module) -> None:
+    """New symbols and speakers keep their first rows, which are brought to the size of the trained ones."""
+    base, own = bases.read(location), named_tensors(network)
+    tensors = dict(base.weights)
+    for name in {"embedding.weight", "speakers.weight"} & tensors.keys() & own.keys():
+        trained = tensors[name]
+        if len(trained) > len(own[name]):
+            raise UserError(f"{base.source} has changed since the run began.")
+        tensors[name] = torch.cat([trained, own[name][len(trained) :] * trained.std() / own[name].std()])
+    load_tensors(network, tensors, str(base.source))

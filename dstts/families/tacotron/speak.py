@@ -11,25 +11,26 @@ from dstts.api.family import Utterance, Vocoder
 from dstts.audio.files import AudioFile
 from dstts.audio.griffin_lim import GriffinLim
 from dstts.errors import UserError, some_symbols
-from dstts.families.seq2seq.text.cleaners import clean
-from dstts.families.tacotron.bases import Trained
-from dstts.families.tacotron.text import is_heard
+from dstts.families.tacotron.bases import TacotronBases
+from dstts.families.tacotron.config import SharedSettings
+from dstts.families.tacotron.text import clean, is_pronounced
+from dstts.storage.export import Model
 from dstts.text.languages import primary_language
 
 
-class MelSpeaker:
+class TacotronSpeaker:
     imitates, runs_away = False, True
 
-    def __init__(self, model: Trained, device: torch.device, vocoder: Vocoder | None = None) -> None:
-        self._settings, self._inventory, self._device = model.settings, model.facts.inventory, device
-        mel, decoding = model.settings.mel, model.settings.decoding
-        self._source = model.source
-        self._vocoder = vocoder or GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
-        self._network = model.network().to(device)
-        rows = self._inventory.speaker_rows
-        self.voices: Mapping[str, Any] = {name: rows.get(name, 0) for name in model.facts.voices}
-        self.sample_rate, self.longest_sentence = mel.sample_rate, model.facts.longest_sentence
-        self.languages: Sequence[str] = model.facts.languages
+    def __init__(self, bases: TacotronBases[Any], model: Model, device: torch.device) -> None:
+        tacotron = bases.view(model)
+        self._settings: SharedSettings = tacotron.settings
+        facts, mel, decoding = tacotron.facts, self._settings.mel, self._settings.decoding
+        self._inventory, self._source, self._device = facts.inventory, model.source, device
+        self._network = tacotron.network().to(device)
+        self._vocoder: Vocoder = GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
+        self.voices: Mapping[str, Any] = {name: facts.inventory.speaker_rows.get(name, 0) for name in facts.voices}
+        self.sample_rate, self.longest_sentence = mel.sample_rate, facts.longest_sentence
+        self.languages: Sequence[str] = facts.languages
 
     def use_vocoder(self, vocoder: Vocoder) -> None:
         if differences := self._settings.mel.differences(vocoder.mel):
@@ -45,7 +46,7 @@ class MelSpeaker:
     def reading(self, sentence: str, language: str) -> str:
         text = self._settings.text
         known = [symbol for symbol in text.spell(sentence, language) if symbol in self._inventory.rows]
-        if not any(map(is_heard, known)):
+        if not any(map(is_pronounced, known)):
             return ""
         read = "".join(known)
         return read if text.phonemizer == "none" else f"{clean(sentence, text.cleaner, language)}  /{read}/"
@@ -67,7 +68,7 @@ class MelSpeaker:
         symbols = settings.text.spell(sentence, language)
         if unknown := inventory.unknown(symbols):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
-        if not any(is_heard(symbol) and symbol in inventory.rows for symbol in symbols):
+        if not any(is_pronounced(symbol) and symbol in inventory.rows for symbol in symbols):
             return Utterance(torch.zeros(0), True)
         if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
             generator = torch.Generator().manual_seed(0)

@@ -1,27 +1,131 @@
-"""Spelling a text in symbols, and numbering those."""
+"""From text to tokens, for training and speaking alike: a cleaner, perhaps a phonemizer, and a table of symbols."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from importlib import metadata
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from importlib import import_module, metadata, util
+from typing import Any, Literal
 
-import xxhash
+from anyascii import anyascii
 from pydantic import field_validator
 
 from dstts import text as front_end
 from dstts.config.values import Keyword, Section
-from dstts.errors import suggest
-from dstts.families.seq2seq.text import phonemizers
-from dstts.families.seq2seq.text.cleaners import CLEANERS, clean
+from dstts.errors import UserError, suggest
 from dstts.text import espeak
+from dstts.text.english import Wording
 from dstts.text.languages import primary_language
+
+# Spelt texts are cached. Raise this when a change here, or in `dstts.text.espeak`, gives any text other symbols.
+VERSION = 1
 
 SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows
 ARPABET = "@"  # begins the symbol of such a phoneme
 _IN_BRACES = re.compile(r"\{([A-Z]{1,2}[0-2]?(?: +[A-Z]{1,2}[0-2]?)*)\}")
+_PUNCTUATION = re.compile(r'([;:,.!?¡¿—…"«»“”][\s;:,.!?¡¿—…"«»“”]*)')
+_LANGUAGE_SWITCH = re.compile(r"\([^)]+\)")
+_ESPEAK_NAMES = {"en": "en-us", "zh": "cmn", "zh-cn": "cmn"}
+_PACKAGES = {"espeak": "espeakng-loader", "gruut": "gruut"}
+
+
+def _plain_marks(ampersand: str = "&") -> Callable[[str], str]:
+    table = str.maketrans({";": ",", ":": ",", "-": " ", "&": ampersand} | dict.fromkeys('<>()[]"'))
+    return lambda text: text.translate(table)
+
+
+def _ascii(text: str) -> str:
+    return anyascii(text.replace("\N{EM DASH}", "--"))  # The published Tacotron knows a dash as two hyphens.
+
+
+_COQUIS = Wording(with_commas=True, before_cents=" ", sterling=True, missus="misess", between_letters=" ")
+_FATCHORDS = _COQUIS._replace(before_cents=", ", sterling=False)
+# A trained model needs the one that it was trained with.
+CLEANERS: dict[str, tuple[Callable[[str], str], ...]] = {
+    "none": (),
+    "basic": (str.lower,),
+    # Coqui's.
+    "english": (str.lower, _plain_marks(" and ")),
+    "phoneme": (_plain_marks(" and "),),
+    "multilingual": (str.lower, _plain_marks()),
+    "multilingual_phoneme": (_plain_marks(),),
+    "portuguese": (str.lower, _plain_marks(" e ")),
+    "basic_turkish": (lambda text: text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}"), str.lower),
+    # Those of fatchord/WaveRNN.
+    "ascii": (_ascii, str.lower),
+    "english_ascii": (_ascii, str.lower),
+}
+ENGLISH_ONLY = ("english", "phoneme", "english_ascii")
+
+
+def clean(text: str, cleaner: str, language: str = "en") -> str:
+    """`none` takes the text as it is written, so it can also be phonemes."""
+    wording = _FATCHORDS if "ascii" in cleaner else _COQUIS
+    if "phoneme" in cleaner:
+        wording = wording._replace(between_letters="")
+    text = unicodedata.normalize("NFC", text) if cleaner == "none" else front_end.spoken(text, language, wording)
+    for step in CLEANERS[cleaner]:
+        text = step(text)
+    return " ".join(text.split())
+
+
+def phonemize(text: str, language: str, phonemizer: str) -> str:
+    """IPA in the form that Coqui gives its models. The punctuation stays where it is, with the spaces around it."""
+    if problem := _language_problem(language, phonemizer):
+        raise UserError(problem)
+    say = _by_espeak if phonemizer == "espeak" else _by_gruut
+    pieces = _PUNCTUATION.split(text)  # words and marks by turns
+    pieces[::2] = [words and say(words.strip(), language) + " " * words.endswith(" ") for words in pieces[::2]]
+    return "".join(pieces)
+
+
+@cache
+def _language_problem(language: str, phonemizer: str) -> str | None:
+    if phonemizer == "espeak":
+        return None if _espeak().speaks(espeak_name(language)) else f"espeak-ng has no voice for '{language}'."
+    if not _gruut().is_language_supported(_hyphenated(language)):
+        return f"gruut does not know the language '{language}'. espeak knows more."
+    package = f"gruut_lang_{primary_language(language)}"
+    if not util.find_spec(package):
+        raise UserError(f"gruut needs a package for '{language}'. Run `pip install {package}`.")
+    return None
+
+
+def _hyphenated(language: str) -> str:
+    return language.replace("_", "-")
+
+
+def espeak_name(language: str) -> str:
+    return _ESPEAK_NAMES.get(_hyphenated(language), _hyphenated(language))
+
+
+def _by_espeak(words: str, language: str) -> str:
+    return " ".join(_LANGUAGE_SWITCH.sub("", _espeak().ipa(words, espeak_name(language))).split())
+
+
+def _by_gruut(words: str, language: str) -> str:
+    """Without stress."""
+    from gruut_ipa import IPA
+
+    spoken: list[str] = []
+    for word in (word for sentence in _gruut().sentences(words, lang=_hyphenated(language)) for word in sentence):
+        if word.is_break:
+            spoken[-1:] = ["".join([*spoken[-1:], word.text])]
+        elif sounds := "".join(map(IPA.without_stress, word.phonemes or ())):
+            spoken.append(sounds.replace("g", "\N{LATIN SMALL LETTER SCRIPT G}"))
+    return " ".join(spoken)
+
+
+@cache
+def _espeak() -> espeak.Library:
+    return espeak.Library("text is turned into phonemes", "phonemes")
+
+
+def _gruut() -> Any:
+    try:
+        return import_module("gruut")
+    except ImportError as error:
+        raise UserError("this model's phonemes come from gruut. Install dstts with its `gruut` extra.") from error
 
 
 class Text(Section):
@@ -40,14 +144,12 @@ class Text(Section):
         return cleaner
 
     def pronounced_as(self, language: str) -> str:
-        return (
-            self.dialect if self.dialect and primary_language(self.dialect) == primary_language(language) else language
-        )
+        if self.dialect and primary_language(self.dialect) == primary_language(language):
+            return self.dialect
+        return language
 
-    def objection(self, language: str) -> str | None:
-        return (
-            None if self.phonemizer == "none" else phonemizers.objection(self.pronounced_as(language), self.phonemizer)
-        )
+    def language_problem(self, language: str) -> str | None:
+        return None if self.phonemizer == "none" else _language_problem(self.pronounced_as(language), self.phonemizer)
 
     def spell(self, text: str, language: str) -> list[str]:
         symbols: list[str] = []
@@ -56,7 +158,7 @@ class Text(Section):
                 symbols += [ARPABET + phoneme for phoneme in piece.split()]
             elif words := clean(piece, self.cleaner, language):
                 if self.phonemizer != "none":
-                    words = phonemizers.phonemize(words, self.pronounced_as(language), self.phonemizer)
+                    words = phonemize(words, self.pronounced_as(language), self.phonemizer)
                 symbols += " " * piece[0].isspace() + words + " " * piece[-1].isspace()
             else:
                 symbols += " " * piece.isspace()
@@ -64,11 +166,9 @@ class Text(Section):
 
     def version(self) -> str:
         """Changes whenever the symbols of a text might."""
-        sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(espeak.__file__)]
-        packages = ["anyascii", *filter(None, [phonemizers.PACKAGES.get(self.phonemizer)])]
+        packages = ["anyascii"] if self.phonemizer == "none" else ["anyascii", _PACKAGES[self.phonemizer]]
         libraries = [found.version for name in packages for found in metadata.distributions(name=name)]
-        code = xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
-        return f"{self!r} {code} {libraries} {front_end.version()}"
+        return f"{self!r} {VERSION} {libraries} {front_end.version()}"
 
 
 class Inventory(Section):
@@ -87,8 +187,8 @@ class Inventory(Section):
         return {name: row for row, name in enumerate(self.speakers)}
 
     def unknown(self, symbols: Iterable[str]) -> list[str]:
-        """Those that are heard. Punctuation and diacritics without a row are merely left out."""
-        return sorted({symbol for symbol in symbols if symbol not in self.rows and is_heard(symbol)})
+        """Those that are pronounced. Punctuation and diacritics without a row are merely left out."""
+        return sorted({symbol for symbol in symbols if symbol not in self.rows and is_pronounced(symbol)})
 
     def tokens(self, symbols: Sequence[str], text: Text) -> list[int]:
         known = [symbol for symbol in symbols if symbol in self.rows]
@@ -100,5 +200,5 @@ class Inventory(Section):
         return [self.rows[symbol] for symbol in known]
 
 
-def is_heard(symbol: str) -> bool:
+def is_pronounced(symbol: str) -> bool:
     return symbol[-1].isalnum() and unicodedata.category(symbol[-1]) != "Lm"

@@ -1,11 +1,19 @@
-"""Tacotron2 as Coqui trains it: a recurrent decoder attends to the text, and makes mels a few frames at a time."""
+"""Tacotron2 as Coqui trains it. It has Tacotron's text, batches, attention and speaker."""
 
-from dstts.families.seq2seq.family import make_family
-from dstts.families.tacotron2.coqui.writing import to_coqui
-from dstts.families.tacotron2.defaults import defaults
-from dstts.families.tacotron2.design import DESIGN
-from dstts.families.tacotron2.starter import refuse_coqui_config, starter
+from functools import partial
 
-FAMILY = make_family(
-    DESIGN, defaults=defaults, starter=starter, foreign_formats={"coqui": to_coqui}, foreign_config=refuse_coqui_config
+from dstts.api.family import Family
+from dstts.families.tacotron import bases, data, speak
+from dstts.families.tacotron2 import convert, defaults, recipe
+
+FAMILY = Family(
+    bases=convert.BASES,
+    defaults=defaults.defaults,
+    prepare=partial(data.prepare, convert.BASES),
+    recipe=recipe.recipe,
+    export=partial(bases.export, convert.BASES),
+    speaker=partial(speak.TacotronSpeaker, convert.BASES),
+    formats={"coqui": convert.to_coqui},
+    first_config=defaults.first_config,
+    translate_config=defaults.refuse_coqui_config,
 )

@@ -1,4 +1,4 @@
-"""The `model` section of a Tacotron2 config. The defaults are those of Coqui's LJSpeech recipe."""
+"""A Tacotron2's `model` section and loss weights. The defaults are those of Coqui's LJSpeech recipe."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -7,10 +7,14 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from dstts.audio.mels import Scale
 from dstts.config.values import Probability
 from dstts.families.mel_models import SMALL_MEL
-from dstts.families.seq2seq import settings as shared
+from dstts.families.tacotron.config import SharedSettings
+
+_SPECTRAL = tuple(f"{output}{kind}" for output in ("decoder", "postnet") for kind in ("", "_change", "_ssim"))
+LOSS_WEIGHTS = dict.fromkeys(_SPECTRAL, 0.25) | {"stop": 1.0, "guidance": 5.0}
+COARSE_LOSS_WEIGHTS = {"coarse": 0.25, "consistency": 0.25}
 
 
-class Settings(shared.Settings):
+class Settings(SharedSettings):
     scale: Scale = Scale()
     encoder_width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
     speaker_width: NonNegativeInt = 512  # It counts only with several speakers.

@@ -1,84 +1,105 @@
-"""From Coqui's config and checkpoint to our settings and weights."""
+"""Reading Coqui's Tacotron2, and writing one that stock Coqui loads."""
 
+import io
+import pickle
 import re
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import torch
 
+from dstts import files
+from dstts.api.bases import Clue, Published
 from dstts.config.schema import validate
-from dstts.errors import UserError, suggest
-from dstts.families.mel_models import Base
-from dstts.families.renaming import only_tensors, shape_of, to_ours
-from dstts.families.tacotron.data import facts_of_original
-from dstts.families.tacotron.text import Inventory
-from dstts.families.tacotron2.config import Settings
-from dstts.families.tacotron2.coqui.layout import CONFIG, MODEL, NAMES, SPEAKERS
-from dstts.families.tacotron2.coqui.statistics import read_statistics
+from dstts.errors import UserError, first_line, some, suggest
+from dstts.families.mel_models import HUB_FILES, names_family
+from dstts.families.renaming import Rules, only_tensors, shape_of, to_ours, to_theirs
+from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
+from dstts.families.tacotron.text import SPECIALS, Inventory, Text, espeak_name
+from dstts.families.tacotron2.config import PRESETS, SIZES, WIDTHS, Settings
 from dstts.families.tacotron2.coqui_config import Audio, CoquiConfig, checked, read_config
 from dstts.families.tacotron2.networks import Tacotron2
-from dstts.files import read_json
-from dstts.storage.pickles import read_pickle
+from dstts.storage.export import Folder, Model
+from dstts.storage.pickles import read_pickle, write_pickle
 
+CONFIG, MODEL, SPEAKERS, STATISTICS = "config.json", "model.pth", "speakers.json", "scale_stats.npy"
+_FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}
 _WHAT = "Coqui Tacotron2"
-_SHARED_CLEANERS = (
-    "basic",
-    "english",
-    "phoneme",
-    "multilingual",
-    "multilingual_phoneme",
-    "portuguese",
-    "basic_turkish",
-)
+_ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
+
+NAMES: Rules = {
+    r"^(encoder|postnet)\.layers\.(\d+)": r"\1.convolutions.\2.convolution1d",
+    r"^(encoder|postnet)\.norms\.(\d+)": r"\1.convolutions.\2.batch_normalization",
+    r"^encoder_rnn": "encoder.lstm",
+    r"^speakers": "speaker_embedding",
+    r"prenet\.layers\.(\d+)": r"prenet.linear_layers.\1.linear_layer",
+    r"prenet\.norms\.(\d+)": r"prenet.linear_layers.\1.batch_normalization",
+    r"\.keys\.": ".inputs_layer.linear_layer.",
+    r"\.query\.": ".query_layer.linear_layer.",
+    r"\.filters\.": ".location_layer.location_conv1d.",
+    r"\.location\.": ".location_layer.location_dense.linear_layer.",
+    r"\.score\.": ".v.linear_layer.",
+    r"\.rnn\.": ".decoder_rnn.",
+    r"\.frames\.": ".linear_projection.linear_layer.",
+    r"\.stop\.": ".stopnet.1.linear_layer.",
+}
 CLEANERS = {  # The first name for one of ours is the one that is exported.
-    **{f"{name}_cleaners": name for name in _SHARED_CLEANERS},
+    **{f"{name}_cleaners": name for name in ("basic", "english", "phoneme", "portuguese", "basic_turkish")},
+    **{"multilingual_cleaners": "multilingual", "multilingual_phoneme_cleaners": "multilingual_phoneme"},
     **{"no_cleaners": "none", "transliteration_cleaners": "basic", "basic_german_cleaners": "basic"},
 }
+
+
+def recognises(clue: Clue) -> bool:
+    if clue.script:
+        return clue.script.calls("Tacotron2Config")
+    return names_family(clue, "tacotron2") or clue.has_tensor("decoder.attention_rnn.")
 
 
 def find_weights(path: Path) -> Path | None:
     """A released model, or else the best checkpoint of a run, or else its newest."""
     if not path.is_dir():
         return None if path.suffix.lower() == ".json" else path
-    named = (
-        path / f"{stem}{ending}" for stem in ("model", "model_file", "best_model") for ending in (".pth", ".pth.tar")
-    )
-    numbered = {
-        int(found[1]): file
-        for file in path.iterdir()
-        if (found := re.fullmatch(r"checkpoint_(\d+)\.pth(\.tar)?", file.name))
-    }
-    return next(filter(Path.is_file, named), numbered[max(numbered)] if numbered else None)
+    named = [f"{stem}{ending}" for stem in ("model", "model_file", "best_model") for ending in (".pth", ".pth.tar")]
+    matches = (re.fullmatch(r"checkpoint_(\d+)\.pth(\.tar)?", file.name) for file in path.iterdir())
+    numbered = {int(found[1]): path / found[0] for found in matches if found}
+    newest = numbered[max(numbered)] if numbered else None
+    return next((path / name for name in named if (path / name).is_file()), newest)
 
 
 def config_beside(file: Path) -> tuple[CoquiConfig, Path]:
     """Of a checkpoint, which may also hold its own."""
-    if (source := file.with_name(CONFIG)).is_file():
+    source = file.with_name(CONFIG)
+    if source.is_file():
         return read_config(source), source
-    if isinstance(content := read_pickle(file), dict) and isinstance(content.get("config"), dict):
+    content = read_pickle(file)
+    if isinstance(content, dict) and isinstance(content.get("config"), dict):
         return checked(content["config"], file), file
     raise UserError(f"{file} needs the {CONFIG} of its {_WHAT} beside it.")
 
 
-def read_model(path: Path) -> Base:
-    if (file := find_weights(path)) is None:
+def read_published(path: Path) -> Model:
+    file = find_weights(path)
+    if file is None:
         raise UserError(
             f"{path} has no weights. Give a {MODEL} or its folder, or convert a lone config with `dstts init`."
         )
-    (config, source), content = config_beside(file), read_pickle(file)
+    config, source = config_beside(file)
+    content = read_pickle(file)
     state = content if isinstance(content, dict) and "model" in content else {"model": content}
     tensors = only_tensors(state["model"], file, _WHAT)
     model, notes = model_of(config, source)
-    room = shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _WHAT)[0]
+    outputs = shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _WHAT)[0]
     trained_with = state["config"] if isinstance(state.get("config"), dict) else {}
-    model |= {
-        "max_reduction": room // max(1, config.audio.num_mels),
-        "reduction": state.get("r", trained_with.get("r", config.r)),
-    }
+    model["max_reduction"] = outputs // max(1, config.audio.num_mels)
+    model["reduction"] = state.get("r", trained_with.get("r", config.r))
     if config.use_speaker_embedding:  # Coqui's releases differ in the key that they take this from.
         model["speaker_width"] = shape_of(tensors, "speaker_embedding.weight", 2, file, _WHAT)[1]
     symbols, specials = config.symbols(source)
-    if (rows := shape_of(tensors, "embedding.weight", 2, file, _WHAT)[0]) != len(symbols):
+    rows = shape_of(tensors, "embedding.weight", 2, file, _WHAT)[0]
+    if rows != len(symbols):
         raise UserError(
             f"{file} has {rows} symbols, and `characters` in {source} has {len(symbols)}. They do not belong together."
         )
@@ -87,14 +108,19 @@ def read_model(path: Path) -> Base:
     with torch.device("meta"):
         weights = to_ours(tensors, Tacotron2(settings, inventory), NAMES)
     languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
-    language = next(filter(None, languages), "en")
-    return Base(file, settings.lasting(), weights, facts_of_original(inventory, str(language)), notes)
+    facts = Facts.of_published(inventory, str(next(filter(None, languages), "en")))
+    return Model(facts.export_config(settings), weights, source=file, published=True, notes=notes)
+
+
+_PUBLISHED = Published(read_published, HUB_FILES, recognises)
+BASES = TacotronBases("tacotron2", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "scale"), network=Tacotron2)
 
 
 def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:
     """Our `model` section, and what is not honoured."""
     audio, notes = config.audio, []
-    if (cleaner := config.text_cleaner or "no_cleaners") not in CLEANERS:
+    cleaner = config.text_cleaner or "no_cleaners"
+    if cleaner not in CLEANERS:
         raise UserError(f"{source}: text_cleaner: dstts does not have '{cleaner}'. {suggest(cleaner, CLEANERS)}")
     if config.use_phonemes and not config.phonemizer:
         notes.append(f"{source} names no phonemizer, so espeak is used. Older models need model.text.phonemizer=gruut.")
@@ -127,8 +153,8 @@ def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[st
         "stop_weight": config.stopnet_pos_weight,
         "equal_clips": config.seq_len_norm,
     }
-    if config.max_audio_len and (seconds := config.max_audio_len / audio.sample_rate) < 3600:
-        model["longest_clip"] = seconds
+    if config.max_audio_len and config.max_audio_len < 3600 * audio.sample_rate:
+        model["longest_clip"] = config.max_audio_len / audio.sample_rate
     return model, notes
 
 
@@ -158,7 +184,7 @@ def _speakers(config: CoquiConfig, source: Path) -> tuple[str, ...]:
     if not config.use_speaker_embedding:
         return ()
     file = _named_file(source, "speakers_file", config.speakers_file or "speakers.pth", SPEAKERS)
-    rows = read_json(file) if file.suffix == ".json" else read_pickle(file)
+    rows = files.read_json(file) if file.suffix == ".json" else read_pickle(file)
     if not isinstance(rows, dict) or not all(row in rows.values() for row in range(len(rows))):
         raise UserError(f"{file} must number the speakers' names from 0.")
     return tuple(map(str, sorted(rows, key=rows.__getitem__)))
@@ -167,6 +193,127 @@ def _speakers(config: CoquiConfig, source: Path) -> tuple[str, ...]:
 def _named_file(source: Path, key: str, named: str, *other_names: str) -> Path:
     """Coqui stores the path that it had on the machine that trained. The file itself travels beside the config."""
     places = [*(source.parent / name for name in (PureWindowsPath(named).name, *other_names)), Path(named)]
-    if (found := next(filter(Path.is_file, places), None)) is None:
+    found = next(filter(Path.is_file, places), None)
+    if found is None:
         raise UserError(f"{source}: {key}: there is no file at {named}. Put it beside the config.")
     return found
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """`np.load` would run whatever code a file names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] != "numpy" or name not in _ARRAY_PARTS:
+            raise pickle.UnpicklingError(f"it holds {module}.{name}, and not only arrays")
+        return _ARRAY_PARTS[name]
+
+
+def read_statistics(path: Path) -> dict[str, list[float]]:
+    """The mean and deviation of each band, which Coqui keeps in a pickled dictionary."""
+    with files.reading(path):
+        file = io.BytesIO(path.read_bytes())
+    try:
+        np.lib.format.read_magic(file)
+        np.lib.format.read_array_header_1_0(file)
+        stored = _ArraysOnly(file).load().item()
+        return {"mean": stored["mel_mean"].tolist(), "deviation": stored["mel_std"].tolist()}
+    except (pickle.UnpicklingError, ValueError, EOFError, LookupError, AttributeError, TypeError) as error:
+        raise UserError(f"cannot read {path} as Coqui's mel statistics ({first_line(error)}).") from error
+
+
+def statistics_file(mean: tuple[float, ...], deviation: tuple[float, ...], bins: int) -> bytes:
+    """Coqui asks for those of the linear spectrogram too, which its Tacotron2 does not use."""
+    stored: Any = {"mel_mean": np.array(mean), "mel_std": np.array(deviation), "audio_config": {}}
+    file = io.BytesIO()
+    np.save(file, stored | {"linear_mean": np.zeros(bins), "linear_std": np.ones(bins)})
+    return file.getvalue()
+
+
+def to_coqui(export: Model) -> Folder:
+    model, step = BASES.view(export), export.config["step"]
+    settings, speakers = model.settings, model.facts.inventory.speakers
+    if len(speakers) == 1:
+        raise UserError("Coqui cannot speak with a speaker embedding that has only one speaker. Use --format dstts.")
+    config = {
+        "format": "dstts-coqui-tacotron2",
+        "format_version": 1,
+        "model": "tacotron2",
+        "audio": _audio_keys(settings),
+        **_text_keys(settings.text, model.facts),
+        **dict.fromkeys(("out_channels", "decoder_output_dim"), settings.mel.bands),
+        "r": settings.max_reduction,  # Coqui builds the network for this one, and speaks with the checkpoint's.
+        "double_decoder_consistency": bool(settings.coarse_reduction),
+        "ddc_r": settings.coarse_reduction or 6,
+        "attention_norm": settings.attention_norm,
+        "prenet_type": "bn" if settings.prenet_norm else "original",
+        "prenet_dropout": bool(settings.dropout_in_prenet),
+        "prenet_dropout_at_inference": settings.speak_with_dropout,
+        "separate_stopnet": settings.separate_stop_net,
+        "stopnet_pos_weight": settings.stop_weight,
+        "seq_len_norm": settings.equal_clips,
+    }
+    weights = to_theirs(model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, step)
+    state = {"model": weights, "r": settings.usual_reduction, "step": step, "epoch": 0}
+    contents: dict[str, Any] = {MODEL: partial(write_pickle, state)}
+    if speakers:
+        config |= {"use_speaker_embedding": True, "num_speakers": len(speakers), "speakers_file": SPEAKERS}
+        contents[SPEAKERS] = files.to_json(model.facts.inventory.speaker_rows)
+    if settings.scale.mean:
+        contents[STATISTICS] = statistics_file(settings.scale.mean, settings.scale.deviation, settings.mel.fft // 2 + 1)
+    return Folder(config, contents)
+
+
+def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
+    inventory = facts.inventory
+    cleaner = next((theirs for theirs, ours in CLEANERS.items() if ours == text.cleaner), None)
+    if cleaner is None or text.arpabet:
+        lacking = "ARPAbet symbols" if cleaner else f"the cleaner `{text.cleaner}`"
+        raise UserError(f"Coqui does not have {lacking}, which this model was trained with. Use --format dstts.")
+    table = {
+        "characters_class": "TTS.tts.utils.text.characters.Graphemes",
+        **{role: inventory.specials.get(role) for role in SPECIALS},
+        **{"characters": "".join(inventory.symbols[len(inventory.specials) :]), "punctuations": ""},
+        **{"is_unique": False, "is_sorted": False},
+    }
+    keys = {"text_cleaner": cleaner, "characters": table, "add_blank": text.blanks, "enable_eos_bos_chars": text.ends}
+    language = text.pronounced_as(facts.languages[0])
+    keys["datasets"] = [{"language": language}]
+    if text.phonemizer != "none":
+        language = espeak_name(language) if text.phonemizer == "espeak" else language
+        keys |= {"use_phonemes": True, "phonemizer": text.phonemizer, "phoneme_language": language}
+    return keys
+
+
+def _audio_keys(settings: Settings) -> dict[str, Any]:
+    mel, scale, span, levelling = settings.mel, settings.scale, settings.scale.span, settings.audio
+    whole = {"scale.gain": scale.gain, "scale.span.reference": span and span.reference}
+    whole["scale.span.depth"] = span and span.depth
+    if broken := [key for key, value in whole.items() if value and value % 1]:
+        raise UserError(f"Coqui takes only whole numbers for model.{some(broken)}. Use --format dstts.")
+    audio = {
+        **{"sample_rate": mel.sample_rate, "fft_size": mel.fft, "win_length": mel.window, "hop_length": mel.hop},
+        **{"num_mels": mel.bands, "mel_fmin": mel.lowest, "mel_fmax": mel.highest, "preemphasis": mel.preemphasis},
+        **{"log_func": "np.log" if scale.log == "ln" else "np.log10", "spec_gain": int(scale.gain)},
+        **{"signal_norm": bool(span or scale.mean), "stats_path": STATISTICS if scale.mean else None},
+        **{"do_trim_silence": bool(levelling.trim_db), "trim_db": round(levelling.trim_db or 60)},
+        **{"do_sound_norm": bool(levelling.peak), "do_rms_norm": bool(levelling.rms_db), "db_level": levelling.rms_db},
+        **{"power": settings.decoding.sharpening, "griffin_lim_iters": settings.decoding.griffin_lim_iterations},
+    }
+    if span:
+        audio |= {"ref_level_db": int(span.reference), "min_level_db": int(span.depth), "max_norm": span.limit}
+        audio |= {"symmetric_norm": span.symmetric, "clip_norm": span.clip}
+    return audio
+
+
+def _blocks(settings: Settings) -> Blocks:
+    half, width = settings.encoder_width // 2, settings.decoder_width
+    gates, memory = [width] * 3, [half, half]  # The speaker follows the two directions.
+    return {
+        "encoder_rnn": ([half] * 3,),
+        "*.attention_rnn.weight_ih": (gates, [settings.prenet_width, *memory]),
+        "*.rnn.weight_ih": (gates, [width, *memory]),
+        "*rnn": (gates,),
+        "*.keys": ([], memory),
+        "*.frames": ([], [width, *memory]),
+        "*.stop": ([], [width]),
+    }

@@ -1,9 +1,10 @@
-"""The keys of Coqui's config.json that dstts reads, with Coqui's defaults."""
+"""The keys of Coqui's config that dstts reads, with Coqui's defaults, and our keys for those that concern training."""
 
 import json
 import math
 import re
 import string
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,14 +22,16 @@ from pydantic import (
 from dstts.config.scripts import Script
 from dstts.errors import UserError, dotted
 from dstts.families.tacotron.text import SPECIALS
+from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS
 from dstts.files import parse_json, read_text
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.
 _PUNCTUATION = "!'(),-.:;? "
 _PHONEMES = (
-    "abcdefhijklmnopqrstuvwxyzæçðøħŋœǀǁǂǃɐɑɒɓɔɕɖɗɘəɚɛɜɞɟɠɡɢɣɤɥɦɧɨɪɫɬɭɮɯɰɱɲɳɴɵɶɸɹɺɻɽɾʀʁʂʃʄʈʉʊʋʌʍʎʏʐʑʒʔʕʘʙʛʜʝʟʡʢʲˈˌːˑ˞"
+    "abcdefhijklmnopqrstuvwxyzæçðøħŋœǀǁǂǃɐɑɒɓɔɕɖɗɘəɚɛɜɞɟɠɡɢɣɤɥɦɧɨɪɫɬɭɮɯɰɱɲɳɴɵɶɸɹɺɻɽɾʀʁʂʃʄʈʉʊʋʌʍʎʏʐʑʒʔʕʘʙʛʜʝʟʡʢʲˈˌːˑ˞"  # noqa: RUF001
     "\N{COMBINING TILDE}βθχᵻⱱ"
 )
+_USUAL_BATCH = 32
 # The value that each of these must have. The others make another network.
 _ONLY = {
     "attention_type": "original",
@@ -171,7 +174,8 @@ def read_config(path: Path) -> CoquiConfig:
 
 def read_recipe(path: Path) -> tuple[CoquiConfig, list[str]]:
     """Also the settings that are left behind."""
-    if not (script := Script(path)).calls("Tacotron2Config"):
+    script = Script(path)
+    if not script.calls("Tacotron2Config"):
         raise UserError(f"{path} is no recipe for Coqui's Tacotron2: it makes no Tacotron2Config.")
     tree, unknown = script.keywords("Tacotron2Config")
     unread = [key for key in tree if key not in {*CoquiConfig.model_fields, *_ONLY} - {"datasets"}]
@@ -181,7 +185,8 @@ def read_recipe(path: Path) -> tuple[CoquiConfig, list[str]]:
 
 
 def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:
-    if str(kind := tree.get("model")).lower() != "tacotron2":
+    kind = tree.get("model")
+    if str(kind).lower() != "tacotron2":
         raise UserError(
             f"{source} is not the config of a Coqui Tacotron2: its `model` is {json.dumps(kind, default=str)}."
         )
@@ -194,3 +199,70 @@ def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:
         problem = error.errors()[0]
         cause = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}"
         raise UserError(f"{source}: {dotted(problem['loc'])}: {cause}.") from error
+
+
+def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) -> list[dict[str, Any]]:
+    """With the steps and batches of one GPU. Trained weights go on with the reduction factor that they have."""
+    schedule = sorted(config.gradual_training or [(0, config.r, config.batch_size or _USUAL_BATCH)])
+    if trained_reduction:
+        sizes = [size for _, reduction, size in schedule if reduction == trained_reduction]
+        batch = sizes[-1] if sizes else config.batch_size or schedule[-1][2]
+        schedule = [(0, trained_reduction, batch)]
+    spans = [end - start for start, end in pairwise([0, *(start for start, _, _ in schedule[1:])])]
+    undrawn = config.epochs * clips - sum(steps * batch for steps, (_, _, batch) in zip(spans, schedule, strict=False))
+    # A small dataset may be through its epochs before the last phase. That is then as long as the longest other.
+    spans.append(math.ceil(undrawn / schedule[-1][2]) if undrawn > 0 else max(spans))
+    return [
+        {"name": "train", "reduction": reduction, "steps": steps, "batch": {"clips": batch}} | _rates(config)
+        for steps, (_, reduction, batch) in zip(spans, schedule, strict=True)
+        if steps
+    ]
+
+
+def _warmup(config: CoquiConfig) -> int:
+    return math.ceil(config.lr_scheduler_params.warmup_steps) if config.lr_scheduler_params else 0
+
+
+def _rates(config: CoquiConfig) -> dict[str, Any]:
+    noam = config.lr_scheduler == "NoamLR"
+    schedule = {"kind": "noam", "warmup": _warmup(config)} if noam else {"kind": "constant", "warmup": 0}
+    weights = {
+        **{"decoder": config.decoder_loss_alpha, "decoder_change": config.decoder_diff_spec_alpha},
+        **{"postnet": config.postnet_loss_alpha, "postnet_change": config.postnet_diff_spec_alpha},
+        # Coqui reads decoder_ssim_alpha only as a switch.
+        "decoder_ssim": config.postnet_ssim_alpha if config.decoder_ssim_alpha > 0 else 0,
+        **{"postnet_ssim": config.postnet_ssim_alpha, "guidance": config.ga_alpha},
+        **dict.fromkeys(COARSE_LOSS_WEIGHTS if config.double_decoder_consistency else (), config.decoder_loss_alpha),
+    }
+    changed = {name: weight for name, weight in weights.items() if weight != (LOSS_WEIGHTS | COARSE_LOSS_WEIGHTS)[name]}
+    rates = {"lr": config.lr, "schedule": schedule, "clip_norm": config.grad_clip or 0}
+    return rates | {"losses": changed} if changed else rates
+
+
+def run_keys(config: CoquiConfig) -> dict[str, Any]:
+    optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(mode="json")
+    return {
+        "seed": config.training_seed,
+        "optimizers": {"tacotron2": optimizer},
+        "save": {"every": config.save_step, "keep": config.save_n_checkpoints},
+    }
+
+
+def sentences_of(config: CoquiConfig) -> list[str]:
+    texts = (each if isinstance(each, str) else next(iter(each), None) for each in config.test_sentences)
+    return [text for text in texts if text and text.strip()]
+
+
+def training_notes(config: CoquiConfig, steps: int) -> list[str]:
+    """What is not honoured, or will not work well in so many steps."""
+    noam = config.lr_scheduler == "NoamLR"
+    by_epoch = noam and config.scheduler_after_epoch
+    notes = {
+        f"optimizer is {config.optimizer}, and dstts uses RAdam.": config.optimizer.lower() != "radam",
+        f"lr_scheduler is {config.lr_scheduler}, and the rate here is constant.": config.lr_scheduler and not noam,
+        "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": by_epoch,
+        "The run ends before its warm-up does: raise `steps`, or lower `warmup`.": noam and steps < _warmup(config),
+        "loss_masking is off, and dstts never counts padding.": not config.loss_masking,
+        "mixed_precision is on, and dstts trains Tacotron2 in fp32.": config.mixed_precision,
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -1,47 +1,106 @@
-"""What a Tacotron2 config gets for the keys that it leaves out: Coqui's LJSpeech recipe."""
+"""What a Tacotron2 config gets for the keys that it leaves out, and the one that `dstts init` writes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from dstts.api.bases import local
+from dstts.api.family import InitOptions, quoted
 from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
-from dstts.families.seq2seq.family import gradual, settings_for
-from dstts.families.seq2seq.settings import Phase
-from dstts.families.tacotron2.config import Settings
-from dstts.families.tacotron2.design import DESIGN
+from dstts.config.schema import BatchSize, Config, OptimizerConfig
+from dstts.data.clips import Clip
+from dstts.errors import UserError
+from dstts.families.first_config import as_yaml, left_behind, remarks
+from dstts.families.mel_models import (
+    HUB_FILES,
+    WHOLE_STEP_SECONDS,
+    ScheduledPhase,
+    config_text,
+    model_section,
+    plain_config,
+)
+from dstts.families.tacotron.config import TacotronPhase
+from dstts.families.tacotron.defaults import check_reductions, gradual, with_cleaner
+from dstts.families.tacotron2 import coqui_config
+from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS, Settings
+from dstts.families.tacotron2.convert import BASES, CONFIG, config_beside, find_weights, model_of
+from dstts.storage.export import is_export, is_run
+from dstts.text.languages import primary_language
 
-OPTIMIZER = OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)
-SPECTRAL = tuple(f"{stage}{kind}" for stage in ("decoder", "postnet") for kind in ("", "_change", "_ssim"))
-WEIGHTS = dict.fromkeys(SPECTRAL, 0.25) | {"stop": 1.0, "guidance": 5.0}
-OF_THE_COARSE_DECODER = {"coarse": 0.25, "consistency": 0.25}
-GRADUAL = (Stage(6, 10_000, 64), Stage(4, 40_000, 32), Stage(3, 50_000, 32), Stage(2, 300_000, 32))
-_SMALL_GRADUAL = (Stage(6, 600, 16), Stage(4, 1000, 16))
+GRADUAL = (
+    ScheduledPhase(reduction=6, steps=10_000, clips=64),
+    ScheduledPhase(reduction=4, steps=40_000, clips=32),
+    ScheduledPhase(reduction=3, steps=50_000, clips=32),
+    ScheduledPhase(reduction=2, steps=300_000, clips=32),
+)
+_SMALL_GRADUAL = (ScheduledPhase(6, 600, 16), ScheduledPhase(4, 1000, 16))
 
 
-def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = settings_for(DESIGN, config, resumed, "english")
-    small = settings.preset in ("tiny", "small")
+def defaults(config: Config, settings: Settings) -> Defaults:
+    """Those of Coqui's LJSpeech recipe."""
+    small = settings.is_small
+    phase = {
+        "name": "train",
+        "steps": 1000 if small else 10_000,
+        "reduction": settings.usual_reduction,
+        "lr": {"tacotron2": 5e-3 if small else 1e-4},
+        "schedule": {"kind": "noam", "warmup": 200 if small else 4000},
+        "clip_norm": {"tacotron2": 5.0},
+        "losses": LOSS_WEIGHTS | (COARSE_LOSS_WEIGHTS if settings.coarse_reduction else {}),
+    }
     return Defaults(
-        model=settings,
+        model=with_cleaner(settings, config.data.language, for_english_letters="english"),
         batch=BatchSize(clips=16 if small else 32, micro_seconds=WHOLE_STEP_SECONDS),
-        optimizers={"tacotron2": OPTIMIZER},
-        phases={"train": _phase(settings, small)},
+        optimizers={"tacotron2": OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)},
+        phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
         fp32_only=True,
+        check=partial(check_reductions, settings.max_reduction),
     )
 
 
-def _phase(settings: Settings, small: bool) -> PhaseConfig:
-    return Phase.model_validate(
-        {
-            "name": "train",
-            "steps": 1000 if small else 10_000,
-            "reduction": settings.usual_reduction,
-            "lr": {"tacotron2": 5e-3 if small else 1e-4},
-            "schedule": {"kind": "noam", "warmup": 200 if small else 4000},
-            "clip_norm": {"tacotron2": 5.0},
-            "losses": WEIGHTS | (OF_THE_COARSE_DECODER if settings.coarse_reduction else {}),
-        }
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
+    """From nothing, for an export, for Coqui's weights, or from Coqui's config or recipe alone."""
+    path = local(options.base, HUB_FILES) if options.base else None
+    if path is None or is_export(path) or is_run(path):
+        phonemes = "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
+        return plain_config(BASES, GRADUAL, options, clips, phonemes)
+    notes: list[str] = []
+    weights = None if options.base_is_script else find_weights(path)
+    if weights:
+        config, source = config_beside(weights)
+        settings = BASES.settings({"base": options.base})
+        model: dict[str, Any] = {"base": settings.base}
+        reduction = settings.usual_reduction
+    else:
+        source = path / CONFIG if path.is_dir() else path
+        if options.base_is_script:
+            config, unread = coqui_config.read_recipe(source)
+        else:
+            config, unread = coqui_config.read_config(source), []
+        given, notes = model_of(config, source)
+        model, reduction = model_section(BASES, given, source), None
+        notes += left_behind(unread)
+        notes.append("It trains from nothing, and takes its symbols from the data.")
+        if find_weights(source.parent):
+            notes.append("To fine-tune the weights beside that config, give their folder as --base.")
+    if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
+        options = replace(options, language=primary_language(config.phoneme_language))
+    phases, sentences = coqui_config.phases_of(config, len(clips), reduction), coqui_config.sentences_of(config)
+    notes += coqui_config.training_notes(config, sum(phase["steps"] for phase in phases))
+    return config_text(
+        "tacotron2",
+        clips,
+        *remarks([f"Converted from {source}.", *notes]),
+        as_yaml({"model": model}),
+        *options.data_and_folder(),
+        as_yaml(coqui_config.run_keys(config) | {"phases": phases}),
+        *(["evaluate:", "  sentences:", *(f"  - {quoted(text)}" for text in sentences)] if sentences else []),
     )
+
+
+def refuse_coqui_config(tree: Mapping[str, Any]) -> None:
+    if str(tree.get("model")).lower() == "tacotron2":
+        raise UserError("this is Coqui's config. Convert it: dstts init --family tacotron2 --base CONFIG --data DATA")

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.families.seq2seq.decoder import (
-    Lent,
+from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron.networks import (
+    LayerWeights,
     LocationAttention,
     Loop,
     State,
     Step,
-    heard_before,
+    previous_frames,
     until_stopped,
     xavier,
 )
-from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.text import Inventory
 from dstts.families.tacotron2.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
@@ -32,7 +32,7 @@ class Decoded(NamedTuple):
     attention: Tensor  # (clips, steps, tokens)
 
 
-class Taught(NamedTuple):
+class Prediction(NamedTuple):
     fine: Decoded
     refined: Tensor  # after the postnet
     stops: Tensor  # (clips, steps), as logits
@@ -89,11 +89,11 @@ class Decoder(nn.Module):
         self.width, self.bands, self.dropout = settings.decoder_width, settings.mel.bands, settings.state_dropout
         self.separate_stop_net, softmax = settings.separate_stop_net, settings.attention_norm == "softmax"
         self.prenet = Prenet(settings)
-        self.attention_rnn = Lent(nn.LSTMCell(settings.prenet_width + memory, self.width))
+        self.attention_rnn = LayerWeights(nn.LSTMCell(settings.prenet_width + memory, self.width))
         self.attention = LocationAttention(
             self.width, memory, settings.attention_width, settings.location_filters, inner_bias=False, softmax=softmax
         )
-        self.rnn = Lent(nn.LSTMCell(self.width + memory, self.width))
+        self.rnn = LayerWeights(nn.LSTMCell(self.width + memory, self.width))
         self.loop = Loop()
         self.frames = xavier(self.width + memory, self.bands * max_reduction)
         self.stop = xavier(self.width + self.bands * max_reduction, 1)
@@ -102,17 +102,17 @@ class Decoder(nn.Module):
         self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor, dropout: Dropout
     ) -> tuple[Decoded, Tensor, Tensor]:
         """Also what the stop net reads. `steps` is each clip's number of them."""
-        heard = heard_before(batch.mels, reduction)
-        real = torch.arange(heard.shape[1], device=steps.device) <= steps[:, None]
-        inputs = self.prenet(heard, real, batch.groups, dropout["prenet"])[:, :-1]
+        previous = previous_frames(batch.mels, reduction)
+        real = torch.arange(previous.shape[1], device=steps.device) <= steps[:, None]
+        inputs = self.prenet(previous, real, batch.groups, dropout["prenet"])[:, :-1]
         kept = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
-        outputs, attention = self.loop.teach(*self._begin(memory, batch.text.real), inputs, kept)
-        room = self.frames(outputs)
-        mels = self._in_frames(room, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
-        return Decoded(mels, attention), outputs, room
+        outputs, attention = self.loop.teacher_forced(*self._begin(memory, batch.text.real), inputs, kept)
+        projected = self.frames(outputs)
+        mels = self._in_frames(projected, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
+        return Decoded(mels, attention), outputs, projected
 
-    def stops(self, outputs: Tensor, room: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
-        read = torch.cat([outputs[..., : self.width], room], dim=2)
+    def stops(self, outputs: Tensor, projected: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
+        read = torch.cat([outputs[..., : self.width], projected], dim=2)
         read = dropout(read.detach() if self.separate_stop_net else read, self.dropout)
         return self.stop(read).squeeze(2)
 
@@ -123,22 +123,21 @@ class Decoder(nn.Module):
         frames = memory.new_zeros(1, 1, self.bands)
         for done in count():
             output, _, state = step(self.prenet(frames[:, -1:], generator=generator)[:, 0], None, state)
-            frames = self._in_frames(room := self.frames(output[:, None]), reduction)
-            yield frames, done > 0 and bool(self.stops(output[:, None], room) > 0)
+            projected = self.frames(output[:, None])
+            frames = self._in_frames(projected, reduction)
+            yield frames, done > 0 and bool(self.stops(output[:, None], projected) > 0)
 
-    def _in_frames(self, room: Tensor, reduction: int) -> Tensor:
-        return room[..., : reduction * self.bands].reshape(len(room), -1, self.bands)
+    def _in_frames(self, projected: Tensor, reduction: int) -> Tensor:
+        return projected[..., : reduction * self.bands].reshape(len(projected), -1, self.bands)
 
     def _begin(self, memory: Tensor, real: Tensor) -> tuple[Step, State]:
-        first_rnn, (attend, unattended), second_rnn = (
-            self.attention_rnn(),
-            self.attention.begin(memory, real),
-            self.rnn(),
-        )
+        first_rnn = self.attention_rnn()
+        attend, unattended = self.attention.begin(memory, real)
+        second_rnn = self.rnn()
 
-        def step(heard: Tensor, kept: Tensor | None, state: State) -> tuple[Tensor, Tensor, State]:
+        def step(previous: Tensor, kept: Tensor | None, state: State) -> tuple[Tensor, Tensor, State]:
             query, query_cell, hidden, cell, context, latest, total = state
-            query, query_cell = torch.lstm_cell(torch.cat([heard, context], 1), (query, query_cell), *first_rnn)
+            query, query_cell = torch.lstm_cell(torch.cat([previous, context], 1), (query, query_cell), *first_rnn)
             gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
             if gains:
                 query, query_cell = query * gains[0], query_cell * gains[1]
@@ -169,18 +168,18 @@ class Tacotron2(nn.Module):
         if self.coarse_decoder:
             self.coarse_decoder.stop.requires_grad_(False)  # Coqui's files have it, and no loss reaches it.
 
-    def forward(self, batch: Batch) -> Taught:
+    def forward(self, batch: Batch) -> Prediction:
         dropout, steps = batch.dropout.if_training(self), batch.steps.real.sum(1)
         memory = self._encode(batch.tokens, batch.text, batch.speakers, batch.groups, dropout["encoder"])
-        fine, outputs, room = self.decoder(memory, batch, batch.reduction, steps, dropout["decoder"])
+        fine, outputs, projected = self.decoder(memory, batch, batch.reduction, steps, dropout["decoder"])
         detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
         refined = (fine.mels + detail) * batch.recorded[..., None]
-        stops, coarse = self.decoder.stops(outputs, room, dropout["stop"]), None
+        stops, coarse = self.decoder.stops(outputs, projected, dropout["stop"]), None
         if self.coarse_decoder:
             reduction = self.settings.coarse_reduction
             steps = coarse_steps(batch, reduction)
             coarse, _, _ = self.coarse_decoder(memory.detach(), batch, reduction, steps, dropout["coarse"])
-        return Taught(fine, refined, stops, coarse, moments_of(self))
+        return Prediction(fine, refined, stops, coarse, moments_of(self))
 
     def speak(
         self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, generator: torch.Generator

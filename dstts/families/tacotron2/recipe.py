@@ -4,14 +4,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api.spec import Loss, Modules, Statistic, Terms
+from dstts.api.family import Assets
+from dstts.api.spec import Loss, Modules, Recipe, Statistic, Terms
+from dstts.config.schema import Config
+from dstts.data.dataset import Dataset
 from dstts.families.mel_models import MOMENTS
-from dstts.families.seq2seq.guidance import off_diagonal
 from dstts.families.tacotron.batches import Batch
+from dstts.families.tacotron.recipe import make_recipe, off_diagonal
 from dstts.families.tacotron2.config import Settings
+from dstts.families.tacotron2.convert import BASES
 from dstts.families.tacotron2.networks import coarse_steps
 
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+
+
+def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+    return make_recipe(BASES, torch.optim.RAdam, losses, counts, config, assets, dataset)
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
@@ -31,20 +39,20 @@ def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
         by_clip = (error.square().mean(2) * real).sum(1)
         return Loss((by_clip / real.sum(1)).sum(), "clips") if settings.equal_clips else Loss(by_clip.sum(), per)
 
-    taught = parts.tacotron2(batch)
+    predicted = parts.tacotron2(batch)
     terms: dict[str, Loss | Statistic] = {}
-    for name, mels in (("decoder", taught.fine.mels), ("postnet", taught.refined)):
+    for name, mels in (("decoder", predicted.fine.mels), ("postnet", predicted.refined)):
         error = mels - batch.mels
         terms[name] = squared(error, batch.recorded, "frames")
         terms[f"{name}_change"] = squared(error.diff(dim=1), batch.recorded[:, 1:], "moves")
         terms[f"{name}_ssim"] = Loss(dissimilarity(mels, batch), "windows")
-    terms["stop"] = Loss(_stop_error(taught.stops, batch, settings.stop_weight), "steps")
-    terms["guidance"] = Loss(off_diagonal(taught.fine.attention, batch), "cells")
-    if taught.coarse:
-        stretched = _at_fine_steps(taught.coarse.attention, batch, settings.coarse_reduction)
-        terms["coarse"] = squared(taught.coarse.mels - batch.mels, batch.recorded, "frames")
-        terms["consistency"] = Loss(((taught.fine.attention - stretched).abs() * batch.cells).sum(), "cells")
-    return terms | {MOMENTS: Statistic(taught.moments)}
+    terms["stop"] = Loss(_stop_error(predicted.stops, batch, settings.stop_weight), "steps")
+    terms["guidance"] = Loss(off_diagonal(predicted.fine.attention, batch), "cells")
+    if predicted.coarse:
+        stretched = _at_fine_steps(predicted.coarse.attention, batch, settings.coarse_reduction)
+        terms["coarse"] = squared(predicted.coarse.mels - batch.mels, batch.recorded, "frames")
+        terms["consistency"] = Loss(((predicted.fine.attention - stretched).abs() * batch.cells).sum(), "cells")
+    return terms | {MOMENTS: Statistic(predicted.moments)}
 
 
 def _stop_error(logits: Tensor, batch: Batch, weight: float) -> Tensor:
@@ -84,10 +92,7 @@ def _blurred(images: Tensor) -> Tensor:
     def windows(size: int) -> Tensor:
         places = torch.arange(size, device=images.device)
         offsets = places - places[: size - SSIM_WINDOW + 1, None] - SSIM_WINDOW // 2
-        return (
-            (-offsets.square() / (2 * SSIM_SIGMA**2))
-            .masked_fill(offsets.abs() > SSIM_WINDOW // 2, -torch.inf)
-            .softmax(1)
-        )
+        logits = -offsets.square() / (2 * SSIM_SIGMA**2)
+        return logits.masked_fill(offsets.abs() > SSIM_WINDOW // 2, -torch.inf).softmax(1)
 
     return windows(images.shape[-2]) @ (images @ windows(images.shape[-1]).T)

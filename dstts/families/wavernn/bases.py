@@ -1,62 +1,63 @@
-"""A Tacotron's teacher-forced mels. They have its blur, and still match the recording frame by frame."""
+"""Where a WaveRNN comes from: its base, and its teacher, the Tacotron that `model.mels_from` names."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import xxhash
-from torch import Tensor, nn
+from dstts.api.bases import Published, blaming
+from dstts.config.schema import overlay, validate
+from dstts.errors import ConfigError, UserError
+from dstts.families import fatchord
+from dstts.families.mel_models import HUB_FILES, MelBases
+from dstts.families.tacotron.bases import TacotronBases, TacotronModel
+from dstts.families.tacotron.convert import BASES as TACOTRON
+from dstts.families.tacotron2.convert import BASES as TACOTRON2
+from dstts.families.wavernn.config import PRESETS, SIZES, Settings
+from dstts.families.wavernn.convert import read_published
+from dstts.families.wavernn.networks import WaveRnn
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import Model, is_export, read_config
+from dstts.storage.tensors import with_weights
 
-from dstts.api.spec import Component, Feature
-from dstts.audio.mels import Scale
-from dstts.data.dataset import Dataset
-from dstts.errors import UserError
-from dstts.families._old import export_at
-from dstts.families.fatchord.storage import WEIGHTS
-from dstts.families.tacotron.bases import Trained
-from dstts.families.tacotron.batches import Batch, Example
-from dstts.families.tacotron.design import DESIGN as TACOTRON
-from dstts.families.tacotron.recipe import Examples
-from dstts.families.tacotron2.design import DESIGN as TACOTRON2
-from dstts.storage.tensors import load_tensors
-
-TEACHER = "teacher"
-DESIGNS = {design.name: design for design in (TACOTRON, TACOTRON2)}
+TEACHERS: dict[str, TacotronBases[Any]] = {"tacotron": TACOTRON, "tacotron2": TACOTRON2}
 
 
-def open_teacher(path: Path) -> Trained:
+def open_teacher(path: Path) -> TacotronModel[Any]:
     """An export, or the files of either original."""
-    if not path.exists():
-        raise UserError(f"there is nothing at {path}.")
-    if export := export_at(path):
-        if (family := export.config["family"]) not in DESIGNS:
-            raise UserError(f"{path} is a model of the family {family}, and only the Tacotrons make mels.")
-        design = DESIGNS[family]
+    if is_export(path):
+        family = read_config(path)["family"]
     else:
-        design = TACOTRON if path.suffix == Path(WEIGHTS).suffix or (path / WEIGHTS).exists() else TACOTRON2
-    return Trained.of_base(design, design.origins.open(str(path)))
+        family = "tacotron" if path.suffix == ".pyt" or (path / fatchord.WEIGHTS).exists() else "tacotron2"
+    if family not in TEACHERS:
+        raise UserError(f"{path} is a model of the family {family}, and only the Tacotrons make mels.")
+    return TEACHERS[family].view(TEACHERS[family].open(str(path)))
 
 
-def as_component(teacher: Trained) -> Component:
-    build = partial(teacher.design.build, teacher.settings, teacher.facts.inventory)
-    return Component(build, load_pretrained=lambda network: load_tensors(network, teacher.weights, str(teacher.source)))
+class WaveRnnBases(MelBases[Settings]):
+    def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
+        """A new vocoder takes the mel settings of its teacher. Any vocoder gets the recordings as its teacher does."""
+        source = validate(Settings, {"mels_from": given.get("mels_from")}, ("model",)).mels_from
+        if source is None:
+            return super().settings(given, resumed)
+        with blaming("mels_from"):
+            teacher = open_teacher(source).settings
+        adopted = teacher.model_dump(mode="json", include={"audio"} if given.get("base") else {"audio", "mel"})
+        settings = super().settings(overlay(adopted, given), resumed)
+        if differences := teacher.mel.differences(settings.mel):
+            problem = f"the mel settings of {source} are not those of this vocoder: {', '.join(differences)}."
+            raise ConfigError(("model", "mels_from"), problem)
+        if settings.audio != teacher.audio:
+            problem = f"the mels of {source} fit only the audio as it prepares it. Remove this."
+            raise ConfigError(("model", "audio"), problem)
+        return settings
 
 
-def forced_mels(teacher: Trained, dataset: Dataset, scale: Scale) -> Feature:
-    settings, examples = teacher.settings, Examples(teacher.settings, teacher.facts.inventory, dataset)
+_PUBLISHED = Published(read_published, HUB_FILES, partial(fatchord.recognises, "wavernn"))
+BASES = WaveRnnBases("wavernn", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("depth_db",))
 
-    def keys() -> Collection[bytes]:
-        parts = enumerate(zip(dataset.corpus().keys, examples.text_keys(), strict=True))
-        return [xxhash.xxh3_128_digest(bytes(audio) + text, examples.speaker(clip)) for clip, (audio, text) in parts]
 
-    def compute(network: nn.Module, example: Example) -> Tensor:
-        refined = network(Batch.of([example], settings, settings.usual_reduction)).refined
-        return scale.write(settings.scale.read(refined[0, : len(example.mel)]))
-
-    return Feature(
-        f"{examples.of_text} {settings!r} {scale!r}",
-        lambda clip: Example(examples.tokens(clip), examples.mel(clip), examples.speaker(clip)),
-        TEACHER,
-        compute,
-        keys,
-    )
+def export(checkpoint: Checkpoint) -> Model:
+    settings = Settings.model_validate(checkpoint.manifest.config["model"])
+    network = with_weights(WaveRnn, settings, checkpoint.weights("wavernn"), str(checkpoint.folder))
+    return Model({"model": settings.lasting()}, network.state_dict(), source=checkpoint.folder)

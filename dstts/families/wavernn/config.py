@@ -7,8 +7,8 @@ from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_va
 
 from dstts.audio.mels import Scale, Span
 from dstts.config.values import Place, Section
-from dstts.families.fatchord.storage import MEL
-from dstts.families.mel_models import SMALL_MEL, NetworkSettings
+from dstts.families.fatchord import MEL
+from dstts.families.mel_models import SMALL_MEL, MelSettings
 
 
 class Decoding(Section):
@@ -18,7 +18,7 @@ class Decoding(Section):
     overlap: NonNegativeInt = 550
 
 
-class Settings(NetworkSettings):
+class Settings(MelSettings):
     mels_from: Place | None = None  # a Tacotron, whose teacher-forced mels it trains on
     norm_clips: NonNegativeInt = 32  # A clip gives only a few frames.
     depth_db: NegativeFloat = -100  # the level that counts as silence

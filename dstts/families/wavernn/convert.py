@@ -1,6 +1,5 @@
 """Reading and writing the vocoder of fatchord/WaveRNN."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,10 @@ import torch
 
 from dstts.config.schema import validate
 from dstts.errors import UserError
-from dstts.families.fatchord.hparams import Hparams
-from dstts.families.fatchord.storage import as_folder, audio_settings, read_stored
-from dstts.families.mel_models import Base
+from dstts.families.fatchord import Hparams, as_folder, audio_settings, read_weights
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
 from dstts.families.wavernn.config import Settings
-from dstts.families.wavernn.networks import WaveRnn
-from dstts.families.wavernn.outputs import Mixture
+from dstts.families.wavernn.networks import Mixture, WaveRnn
 from dstts.storage.export import Folder, Model
 
 _WHAT = "WaveRNN vocoder"
@@ -41,7 +37,9 @@ def _settings(hparams: Hparams, is_mixture: bool) -> dict[str, Any]:
     samples, hop = hparams["voc_seq_len"], hparams["hop_length"]
     if not (isinstance(samples, int) and isinstance(hop, int) and hop > 0):
         raise UserError(f"voc_seq_len and hop_length must be numbers of samples, not {samples!r} and {hop!r}.")
-    return {ours: hparams[theirs] for ours, theirs in _SIZES.items()} | {
+    return {
+        **audio_settings(hparams),
+        **{ours: hparams[theirs] for ours, theirs in _SIZES.items()},
         "output": "mixture" if is_mixture else "mu_law" if hparams["mu_law"] else "linear",
         "upsampling": hparams["voc_upsample_factors"],
         "crop_frames": max(1, samples // hop),
@@ -56,27 +54,25 @@ def config_of(hparams: Hparams) -> dict[str, Any]:
     """For training from nothing."""
     phase = {"name": "train", "steps": hparams["voc_total_steps"], "lr": hparams["voc_lr"]}
     return {
-        "model": audio_settings(hparams) | _settings(hparams, is_mixture=hparams["voc_mode"] == "MOL"),
+        "model": _settings(hparams, is_mixture=hparams["voc_mode"] == "MOL"),
         "batch": {"clips": hparams["voc_batch_size"]},
         "save": {"every": hparams["voc_checkpoint_every"]},
         "phases": [phase | {"clip_norm": hparams["voc_clip_grad_norm"] or 0}],
     }
 
 
-def read_model(path: Path) -> Base:
-    file, tensors, hparams, model, notes = read_stored(path, _WHAT)
+def read_published(path: Path) -> Model:
+    file, tensors, hparams, notes = read_weights(path, _WHAT)
     # Its scripts are often given other weights than those that hparams.py was last set for.
     outputs = shape_of(tensors, "fc3.weight", 2, file, _WHAT)[0]
-    model |= _settings(hparams, is_mixture=outputs == Mixture().width)
-    settings = validate(Settings, model, (str(file),))
+    settings = validate(Settings, _settings(hparams, is_mixture=outputs == Mixture().width), (str(file),))
     with torch.device("meta"):
-        return Base(file, settings.lasting(), to_ours(tensors, WaveRnn(settings), _names(settings)), notes=notes)
+        weights = to_ours(tensors, WaveRnn(settings), _names(settings))
+    return Model({"model": settings.lasting()}, weights, source=file, published=True, notes=notes)
 
 
-def to_original(content: Model, language_as: Mapping[str, str]) -> Folder:
-    if language_as:
-        raise UserError("--language-as is for XTTS. A vocoder has no languages.")
-    settings = Settings.model_validate(content.config["model"])
+def to_fatchord(export: Model) -> Folder:
+    settings = Settings.model_validate(export.config["model"])
     decoding = settings.decoding
     hparams = {theirs: getattr(settings, ours) for ours, theirs in _SIZES.items()} | {
         **{"voc_mode": "MOL" if settings.output == "mixture" else "RAW", "mu_law": settings.output != "linear"},
@@ -84,6 +80,5 @@ def to_original(content: Model, language_as: Mapping[str, str]) -> Folder:
         **{"voc_gen_batched": bool(decoding.piece), "voc_overlap": decoding.overlap},
         **({"voc_target": decoding.piece} if decoding.piece else {}),
     }
-    return as_folder(
-        settings, to_theirs(content.weights, _names(settings), content.config["step"]), hparams, content.config
-    )
+    tensors = to_theirs(export.weights, _names(settings), export.config["step"])
+    return as_folder(settings, tensors, hparams, export.config)

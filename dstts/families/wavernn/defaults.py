@@ -1,23 +1,25 @@
-"""What a WaveRNN config gets for the keys that it leaves out, and which configs cannot work."""
+"""What a WaveRNN config gets for the keys that it leaves out, and the one that `dstts init` writes."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from dstts.api.family import InitOptions, quoted
 from dstts.config.defaults import Defaults
-from dstts.config.evaluation import SCORES
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, overlay, validate
-from dstts.errors import ConfigError, UserError
-from dstts.families.mel_models import WHOLE_STEP_SECONDS, Stage
-from dstts.families.wavernn.bases import open_teacher
+from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.data.clips import Clip
+from dstts.families.fatchord import config_from_hparams
+from dstts.families.mel_models import WHOLE_STEP_SECONDS, ScheduledPhase, plain_config
+from dstts.families.wavernn.bases import BASES, TEACHERS
 from dstts.families.wavernn.config import Settings
-from dstts.families.wavernn.origins import ORIGINS
+from dstts.families.wavernn.convert import config_of
+from dstts.storage.export import is_export, read_config
 
-SCHEDULE = Stage(reduction=0, steps=1_000_000, clips=32)
+SCHEDULE = ScheduledPhase(reduction=0, steps=1_000_000, clips=32)
 
 
-def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings = settings_for(config.model, resumed)
-    small = settings.preset in ("tiny", "small")
+def defaults(config: Config, settings: Settings) -> Defaults:
+    small = settings.is_small
     phase = {
         "name": "train",
         "steps": 1500 if small else 100_000 if settings.base else SCHEDULE.steps,
@@ -37,26 +39,13 @@ def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
     )
 
 
-def settings_for(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> Settings:
-    """A new vocoder takes the mel settings of its teacher. Any vocoder hears the recordings as its teacher does."""
-    if not (source := validate(Settings, {"mels_from": given.get("mels_from")}, ("model",)).mels_from):
-        return ORIGINS.settings(given, resumed)
-    try:
-        teacher = open_teacher(source).settings
-    except UserError as error:
-        raise ConfigError(("model", "mels_from"), str(error)) from error
-    adopted = teacher.model_dump(mode="json", include={"audio"} if given.get("base") else {"audio", "mel"})
-    settings = ORIGINS.settings(overlay(adopted, given), resumed)
-    if differences := teacher.mel.differences(settings.mel):
-        problem = f"the mel settings of {source} are not those of this vocoder: {', '.join(differences)}."
-        raise ConfigError(("model", "mels_from"), problem)
-    if settings.audio != teacher.audio:
-        raise ConfigError(
-            ("model", "audio"), f"the mels of {source} fit only the audio as it prepares it. Remove this."
-        )
-    return settings
-
-
-def check(config: Config) -> None:
-    if config.save.best in SCORES:
-        raise ConfigError(("save", "best"), "a vocoder says no sentences, so it has no scores. Use `nll`.")
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
+    """A Tacotron's export as the base means a new vocoder for it."""
+    if options.base_is_script:
+        return config_from_hparams(BASES, config_of, options, clips)
+    teacher = "  # mels_from: my-tacotron  # an export, whose mels it learns"
+    base = Path(options.base).absolute() if options.base else None
+    if base and is_export(base) and read_config(base)["family"] in TEACHERS:
+        teacher = f"  mels_from: {quoted(str(base))}  # It takes this model's mel settings too."
+        options = replace(options, base=None)
+    return plain_config(BASES, [SCHEDULE], options, clips, teacher)

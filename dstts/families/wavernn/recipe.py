@@ -1,28 +1,67 @@
-"""The recipe that the trainer gets. Each clip of a step gives one short crop."""
+"""How WaveRNN trains. Each clip of a step gives one short crop, with its own mels or those of a teacher."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+import xxhash
 from torch import Tensor, nn
 
-from dstts.api.family import Assets
-from dstts.api.spec import Draw, Feature, Features, Loss, Modules, Phase, Plan, Randomness, Recipe, Statistic, Terms
+from dstts import files
+from dstts.api.family import Assets, Preparation
+from dstts.api.spec import (
+    Component,
+    Draw,
+    Feature,
+    Features,
+    Loss,
+    Modules,
+    Phase,
+    Plan,
+    Randomness,
+    Recipe,
+    Statistic,
+    Terms,
+)
 from dstts.audio.files import window
+from dstts.audio.mels import Scale
 from dstts.config.schema import Config
+from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset
-from dstts.families.mel_models import MOMENTS
-from dstts.families.wavernn.bases import TEACHER, as_component, forced_mels, open_teacher
+from dstts.families.mel_models import FACTS, FEATURES_VERSION, MOMENTS, trained_component, update_with_norms
+from dstts.families.tacotron.bases import TacotronModel
+from dstts.families.tacotron.batches import Batch, Example, Examples
+from dstts.families.tacotron.data import unreadable
+from dstts.families.wavernn.bases import BASES, open_teacher
 from dstts.families.wavernn.config import Settings
-from dstts.families.wavernn.networks import WaveRnn
-from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.outputs import output_of
+from dstts.families.wavernn.networks import WaveRnn, output_of
 from dstts.nn.batch_norm import memberships
-from dstts.storage.tensors import load_tensors
+from dstts.storage.tensors import check_tensors, load_tensors
 
 _INT16 = 2**15  # Labels are cached as 16-bit numbers, less this.
+
+
+def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
+    """All that is stored is the notes on how the base was read."""
+    settings = Settings.model_validate(config.model)
+    assets = stored if resuming else {}
+    if settings.base and not stored:
+        base = BASES.read(settings.base)
+        with torch.device("meta"):
+            check_tensors(WaveRnn(settings), base.weights, str(base.source))
+        assets = {FACTS: files.to_json({"notes": base.notes})}
+    teacher = open_teacher(settings.mels_from) if settings.mels_from else None
+    text_problem = unreadable(config, teacher.settings.text, teacher.facts.inventory) if teacher else None
+
+    def rejection_reason(clip: Clip) -> str | None:
+        problem = text_problem(clip) if text_problem else None
+        return problem and f"for model.mels_from, {problem}"
+
+    rate, notes = settings.mel.sample_rate, json.loads(assets[FACTS])["notes"] if assets else ()
+    return Preparation(rate, assets, rejection_reason, notes, {"sample rate": f"{rate} Hz"})
 
 
 class Crops(NamedTuple):
@@ -49,9 +88,9 @@ class Cropper:
         return audio / audio.abs().max().clamp(min=1)
 
     def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
-        def load(hand: Sequence[Draw]) -> Crops:
-            mels, labels = map(torch.stack, zip(*(self._crop(draw, features) for draw in hand), strict=True))
-            return Crops(mels, labels, memberships(hand, len(draws), self._settings.norm_clips))
+        def load(micro_batch: Sequence[Draw]) -> Crops:
+            mels, labels = map(torch.stack, zip(*(self._crop(draw, features) for draw in micro_batch), strict=True))
+            return Crops(mels, labels, memberships(micro_batch, len(draws), self._settings.norm_clips))
 
         return Plan({"samples": len(draws) * self._samples}, load)
 
@@ -66,35 +105,63 @@ class Cropper:
 
 def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
     output = output_of(settings)
-    predicted, moments = parts.wavernn(output.spread(crops.labels[:, :-1]), crops.mels, crops.groups)
-    return {"nll": Loss(output.surprise(predicted, crops.labels[:, 1:]).sum(), "samples"), MOMENTS: Statistic(moments)}
+    predicted, moments = parts.wavernn(output.scaled(crops.labels[:, :-1]), crops.mels, crops.groups)
+    return {"nll": Loss(output.nll(predicted, crops.labels[:, 1:]).sum(), "samples"), MOMENTS: Statistic(moments)}
 
 
-def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
+def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     settings = Settings.model_validate(config.model)
-    cropper, of_audio = Cropper(settings, dataset), f"wavernn {settings.mel!r} {settings.audio!r}"
+    cropper, audio_version = (
+        Cropper(settings, dataset),
+        f"wavernn {FEATURES_VERSION} {settings.mel!r} {settings.audio!r}",
+    )
 
     def load_base(network: nn.Module) -> None:
-        base = ORIGINS.open(str(settings.base))
-        load_tensors(network, base.tensors, str(base.source))
+        base = BASES.read(str(settings.base))
+        load_tensors(network, base.weights, str(base.source))
 
     components = {
-        "wavernn": ORIGINS.component(
+        "wavernn": trained_component(
             config,
+            BASES,
             torch.optim.Adam,
-            ("depth_db",),
             partial(WaveRnn, settings),
             load_pretrained=load_base if settings.base else None,
             recomputed=lambda network: [network.rnn1, network.rnn2],
         )
     }
     features = {
-        "labels": Feature(f"{of_audio} {settings.output} {settings.bits} {settings.crop_frames}", cropper.labels),
-        "mel": Feature(f"{of_audio} {settings.scale!r}", cropper.mel),
+        "labels": Feature(f"{audio_version} {settings.output} {settings.bits} {settings.crop_frames}", cropper.labels),
+        "mel": Feature(f"{audio_version} {settings.scale!r}", cropper.mel),
     }
     if settings.mels_from:
         teacher = open_teacher(settings.mels_from)
-        components[TEACHER], features["mel"] = as_component(teacher), forced_mels(teacher, dataset, settings.scale)
-    phase = Phase((ORIGINS.update(partial(losses, settings)),), cropper.plan, features, scored=False)
+        components["teacher"] = Component(
+            partial(teacher.build, teacher.settings, teacher.facts.inventory),
+            load_pretrained=partial(load_tensors, tensors=teacher.weights, source=str(teacher.source)),
+        )
+        features["mel"] = _teacher_forced_mels(teacher, dataset, settings.scale)
+    phase = Phase((update_with_norms("wavernn", partial(losses, settings)),), cropper.plan, features, scored=False)
     # A clip costs the same whatever its length.
     return Recipe(components, (phase,) * len(config.phase_list), clip_overhead=1000, norm_clips=settings.norm_clips)
+
+
+def _teacher_forced_mels(teacher: TacotronModel[Any], dataset: Dataset, scale: Scale) -> Feature:
+    """They have the teacher's blur, and still match the recording frame by frame."""
+    settings, examples = teacher.settings, Examples(teacher.settings, teacher.facts.inventory, dataset)
+
+    def keys() -> Collection[bytes]:
+        parts = enumerate(zip(dataset.corpus().keys, examples.text_keys(), strict=True))
+        return [xxhash.xxh3_128_digest(bytes(audio) + text, examples.speaker(clip)) for clip, (audio, text) in parts]
+
+    def compute(network: nn.Module, example: Example) -> Tensor:
+        refined = network(Batch.of([example], settings, settings.usual_reduction)).refined
+        return scale.write(settings.scale.read(refined[0, : len(example.mel)]))
+
+    return Feature(
+        f"{examples.text_version} {examples.audio_version} {settings!r} {scale!r}",
+        lambda clip: Example(examples.tokens(clip), examples.mel(clip), examples.speaker(clip)),
+        "teacher",
+        compute,
+        keys,
+    )

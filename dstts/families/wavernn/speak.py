@@ -6,17 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.wavernn.networks import Hidden, WaveRnn
-from dstts.families.wavernn.origins import ORIGINS
-from dstts.families.wavernn.outputs import output_of
+from dstts.families.wavernn.bases import BASES
+from dstts.families.wavernn.networks import Hidden, WaveRnn, output_of
+from dstts.storage.export import Model
 from dstts.storage.tensors import with_weights
 
 
 class WaveRnnVocoder:
-    def __init__(self, location: str, device: torch.device) -> None:
-        base = ORIGINS.open(location)
-        self._settings, self._device = ORIGINS.of_base(base), device
-        self._network = with_weights(WaveRnn, self._settings, base.tensors, str(base.source)).to(device)
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._settings, self._device = BASES.settings_of(model), device
+        self._network = with_weights(WaveRnn, self._settings, model.weights, str(model.source)).to(device)
         self._output, self.mel = output_of(self._settings), self._settings.mel
 
     @torch.no_grad()

@@ -1,0 +1,155 @@
+"""The files of fatchord/WaveRNN, which has both a Tacotron and the vocoder: its hparams.py, and its weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dstts.api.bases import Bases, Clue
+from dstts.api.family import InitOptions
+from dstts.config.scripts import Script
+from dstts.data.clips import Clip
+from dstts.errors import UserError
+from dstts.families.first_config import as_yaml, left_behind, remarks
+from dstts.families.mel_models import config_text, model_section, names_family
+from dstts.families.renaming import only_tensors
+from dstts.storage.export import Folder
+from dstts.storage.pickles import read_pickle, write_pickle
+
+HPARAMS, WEIGHTS = "hparams.py", "latest_weights.pyt"
+# The settings that it comes with. Its scripts read them all, whichever model they are for.
+DEFAULTS: dict[str, Any] = {
+    **{"wav_path": "wavs/", "data_path": "data/"},
+    **{"voc_model_id": "dstts", "tts_model_id": "dstts", "ignore_tts": False},
+    **{"sample_rate": 22050, "n_fft": 2048, "fft_bins": 1025, "hop_length": 275, "win_length": 1100, "num_mels": 80},
+    **{"fmin": 40, "min_level_db": -100, "ref_level_db": 20, "peak_norm": False},
+    **{"voc_mode": "MOL", "bits": 9, "mu_law": True, "voc_upsample_factors": (5, 5, 11), "voc_pad": 2},
+    **{"voc_rnn_dims": 512, "voc_fc_dims": 512, "voc_compute_dims": 128, "voc_res_out_dims": 128, "voc_res_blocks": 10},
+    **{"voc_batch_size": 32, "voc_lr": 1e-4, "voc_seq_len": 1375, "voc_clip_grad_norm": 4},
+    **{"voc_total_steps": 1_000_000, "voc_checkpoint_every": 25_000},
+    **{"voc_gen_at_checkpoint": 5, "voc_test_samples": 50},
+    **{"voc_gen_batched": True, "voc_target": 11_000, "voc_overlap": 550},
+    **{"tts_embed_dims": 256, "tts_encoder_dims": 128, "tts_decoder_dims": 256, "tts_postnet_dims": 128},
+    **{"tts_lstm_dims": 512, "tts_encoder_K": 16, "tts_postnet_K": 8, "tts_num_highways": 4, "tts_dropout": 0.5},
+    **{"tts_cleaner_names": ["english_cleaners"], "tts_stop_threshold": -3.4, "tts_max_mel_len": 1250},
+    **{"tts_bin_lengths": True, "tts_clip_grad_norm": 1.0, "tts_checkpoint_every": 2000},
+    # (reduction, rate, last step, clips)
+    "tts_schedule": [(7, 1e-3, 10_000, 32), (5, 1e-4, 100_000, 32), (2, 1e-4, 180_000, 16), (2, 1e-4, 350_000, 8)],
+}
+_OPTIONAL = ("tts_stop_threshold", "tts_dropout", "voc_seq_len")  # Its weights can be read without these.
+_MEL = {
+    **{"sample_rate": "sample_rate", "fft": "n_fft", "window": "win_length", "hop": "hop_length"},
+    **{"bands": "num_mels", "lowest": "fmin"},
+}
+MEL = {ours: DEFAULTS[theirs] for ours, theirs in _MEL.items()} | {"highest": None}
+
+_TENSORS = {"tacotron": "encoder.cbhg.", "wavernn": "upsample.resnet."}
+_COQUI_RECIPES = ("Tacotron2Config", "GPTTrainerConfig")  # These may set a hop_length too.
+_OTHER_MODEL = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")}  # and how its settings begin
+
+
+def recognises(family: str, clue: Clue) -> bool:
+    if clue.script is None:
+        return names_family(clue, family) or clue.has_tensor(_TENSORS[family])
+    if any(map(clue.script.calls, _COQUI_RECIPES)):
+        return False
+    names = set(clue.script.names)
+    if names & {"tts_schedule", "tts_embed_dims"}:
+        return family == "tacotron"
+    if "voc_mode" in names:
+        return family == "wavernn"
+    return family == "tacotron" and "hop_length" in names
+
+
+class Hparams:
+    """A hparams.py is a program, which is read without running it."""
+
+    def __init__(self, path: Path | None, of_weights: bool = True) -> None:
+        """Without a file, it has the defaults. One that describes weights must not rely on them."""
+        self._script, self._of_weights = Script(path) if path else None, of_weights
+        self._asked: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self._asked.add(name)
+        if self._script and name in self._script.names:
+            return self._script.value(name)
+        if self._script and self._of_weights and name not in _OPTIONAL:
+            raise UserError(
+                f"{self._script.path} does not set {name}. Put the hparams.py of these weights beside them."
+            )
+        return DEFAULTS[name]
+
+    def unread(self, ignored_prefix: str) -> list[str]:
+        """The settings that nobody has asked for."""
+        names = self._script.names if self._script else []
+        return [name for name in names if name not in self._asked and not name.startswith(ignored_prefix)]
+
+
+def audio_settings(hparams: Hparams) -> dict[str, Any]:
+    return {
+        "mel": {ours: hparams[theirs] for ours, theirs in _MEL.items()} | {"highest": None},
+        "depth_db": hparams["min_level_db"],
+        "audio": {"peak": 1 if hparams["peak_norm"] else None},
+    }
+
+
+def config_from_hparams(
+    bases: Bases[Any], config_of: Callable[[Hparams], dict[str, Any]], options: InitOptions, clips: Sequence[Clip]
+) -> str:
+    """What `dstts init` writes for a hparams.py alone."""
+    path = Path(options.required_base())
+    other, its_prefix = _OTHER_MODEL[bases.family]
+    hparams = Hparams(path, of_weights=False)
+    try:
+        config = config_of(hparams)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise UserError(f"{path} has a setting of the wrong kind ({error}). Compare it with the original's.") from error
+    notes = [
+        f"Converted from {path}. It trains from nothing: to fine-tune, give the weights as --base.",
+        f"The settings that begin with {its_prefix} are for `--family {other}`.",
+        *left_behind(hparams.unread(its_prefix)),
+    ]
+    model = as_yaml({"model": model_section(bases, config.pop("model"), path)})
+    return config_text(bases.family, clips, *remarks(notes), model, *options.data_and_folder(), as_yaml(config))
+
+
+class WeightsFile(NamedTuple):
+    file: Path
+    tensors: dict[str, Tensor]
+    hparams: Hparams
+    notes: list[str]
+
+
+def read_weights(path: Path, what: str) -> WeightsFile:
+    file = (path / WEIGHTS if path.is_dir() else path).absolute()
+    if not file.is_file() or file.suffix.lower() == ".zip":
+        raise UserError(
+            f"{path} is no {what} of fatchord/WaveRNN. Give its {WEIGHTS}, unpacked, or that file's folder."
+        )
+    tensors = only_tensors(read_pickle(file), file, what)
+    tensors.pop("step", None)
+    # In a checkout, the weights are two folders down.
+    found = next(filter(Path.is_file, (folder / HPARAMS for folder in file.parents[:3])), None)
+    notes = [] if found else [f"there is no {HPARAMS} near {file}, so the settings that it comes with are assumed."]
+    return WeightsFile(file, tensors, Hparams(found), notes)
+
+
+def as_folder(
+    settings: Any, tensors: Mapping[str, Tensor], hparams: Mapping[str, Any], config: Mapping[str, Any]
+) -> Folder:
+    """`config` is that of our own export."""
+    mel = settings.mel
+    if mel.preemphasis or mel.top != mel.sample_rate / 2:
+        raise UserError(
+            "fatchord/WaveRNN's mels have no pre-emphasis and reach to half the sample rate, and this model's differ. "
+            "Use --format dstts."
+        )
+    audio = {theirs: getattr(mel, ours) for ours, theirs in _MEL.items()} | {"fft_bins": mel.fft // 2 + 1}
+    audio |= {"min_level_db": settings.depth_db, "peak_norm": bool(settings.audio.peak)}
+    state = {**tensors, "step": torch.tensor([config["step"]])}
+    marker = {"format": f"dstts-fatchord-{config['family']}", "format_version": 1}
+    script = "".join(f"{name} = {value!r}\n" for name, value in (DEFAULTS | audio | dict(hparams)).items())
+    return Folder(marker, {WEIGHTS: partial(write_pickle, state), HPARAMS: script.encode()})

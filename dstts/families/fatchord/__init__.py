@@ -1,1 +1,0 @@
-"""The files of fatchord/WaveRNN, which has both a Tacotron and the vocoder. It is no family."""

@@ -1,1 +1,0 @@
-"""From text to tokens. Training and synthesis both go through here."""

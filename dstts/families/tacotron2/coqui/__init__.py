@@ -1,1 +1,0 @@
-"""Coqui's files for Tacotron2."""
