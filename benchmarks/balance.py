@@ -7,7 +7,7 @@ The figure is how much longer that is than a perfectly even split. Clips are as 
 import random
 import time
 
-from dstts.tools.bench.corpus import clip_seconds
+from dstts.tools.bench import clip_seconds
 from dstts.train.sampler import deal
 
 OVERHEAD = 1.5  # what XTTS-v2 adds to each clip's seconds

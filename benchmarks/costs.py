@@ -16,8 +16,8 @@ import soundfile
 
 import dstts
 from dstts.data.listing import read_dataset
+from dstts.evaluation.curves import History
 from dstts.evaluation.report import write_report
-from dstts.evaluation.report.history import History
 from dstts.synthesis import LONGEST_TEXT
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 48_000)

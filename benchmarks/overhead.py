@@ -27,9 +27,7 @@ from dstts.api.spec import Feature, Loss, Recipe
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
-from dstts.tools.bench import run_bench
-from dstts.tools.bench.corpus import write_corpus
-from dstts.tools.bench.figures import as_text
+from dstts.tools.bench import run_bench, write_corpus
 from dstts.train.components import choose_trained
 from dstts.train.perf.memory import release_freed_memory, tune_allocator, with_huge_pages
 from dstts.train.sampler import ClipStream, deal, draw
@@ -96,7 +94,7 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     path = folder / "run.yaml"
     path.write_text(json.dumps(RUN | {"data": {"train": str(folder / "corpus")}, "run_dir": str(folder / "run")}))
     bench = run_bench(path, overrides, ranks=1, steps=1)
-    print(as_text(bench), flush=True)
+    print(bench.as_text(), flush=True)
 
     tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
     config = resolve_config(path, overrides)

@@ -1,10 +1,10 @@
-"""What the user sees: messages and one progress display, from the first rank. All else goes to a log file."""
+"""What the user sees: messages, tables and one progress display, from the first rank. All else goes to a log file."""
 
 import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import rich.console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
+from rich.table import Column, Table
 
 from dstts.files import writing
 
@@ -106,6 +106,18 @@ class Bar:
         if self._display.disable and (now - self._last_line >= PLAIN_LINE_SECONDS or self._done == self._total):
             self._last_line = now
             self._console.say(f"{status}  {detail}".rstrip())
+
+
+def format_table(rows: Iterable[Sequence[str]]) -> str:
+    """As plain text, names to the left and figures to the right. No row is wrapped or cut, whatever the terminal."""
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    plain = rich.console.Console(width=sys.maxsize, markup=False, emoji=False, force_terminal=False)
+    lines = plain.render_lines(table, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
 @contextmanager

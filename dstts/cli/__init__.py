@@ -9,22 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from dstts import __version__
-from dstts.cli import (
-    bench,
-    check,
-    demo,
-    doctor,
-    evaluate,
-    export,
-    init,
-    plan,
-    report,
-    segment,
-    speak,
-    stop,
-    suspects,
-    train,
-)
+from dstts.cli import data, models, runs
 from dstts.errors import EXIT_STATUS, UserError
 
 
@@ -40,26 +25,26 @@ class _Command(TyperCommand):
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    segment.segment,
-    check.check,
-    init.init,
-    plan.plan,
-    doctor.doctor,
-    bench.bench,
-    train.train,
-    stop.stop,
-    report.report,
-    suspects.suspects,
-    export.export,
-    speak.speak,
-    evaluate.evaluate,
-    demo.demo,
+    data.segment,
+    data.check,
+    runs.init,
+    runs.plan,
+    runs.doctor,
+    runs.bench,
+    runs.train,
+    runs.stop,
+    runs.report,
+    data.suspects,
+    models.export,
+    models.speak,
+    models.evaluate,
+    runs.demo,
 ):
     app.command(cls=_Command)(command)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(asked: bool) -> None:
+    if asked:
         print(f"dstts {__version__}")
         raise typer.Exit
 

@@ -1,4 +1,4 @@
-"""What a recogniser hears in a take, whether it sounds like its speaker, and how natural it is.
+"""What a recogniser hears in a sample, whether it sounds like its speaker, and how natural it is.
 
 Each comes from a trained model of its own, which no loss uses.
 """
@@ -18,9 +18,9 @@ from torch import Tensor
 from dstts.audio.files import AudioFile, resample, window
 from dstts.config.evaluation import NO_MODEL, Evaluate
 from dstts.errors import UserError, some
-from dstts.evaluation.performing import SHORTEST, Performance
 from dstts.evaluation.records import Take
 from dstts.evaluation.resemblyzer import Resemblyzer
+from dstts.evaluation.samples import SHORTEST, Sample
 from dstts.evaluation.scores import count_errors
 from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from dstts.nn.whisper import Whisper
 
 RATE = 16_000
-WINDOW = 30 * RATE  # Whisper hears no more at once, and a voiceprint needs no more.
-Voiceprint = Callable[[Tensor], Tensor]
+WINDOW = 30 * RATE  # Whisper hears no more at once, and a speaker embedding needs no more.
 
 
 class Judge:
@@ -44,8 +43,8 @@ class Judge:
         """Load the models now. Returns the settings to judge with, and warnings of the scores that will be missing."""
         settings, warnings = self._settings, []
         try:
-            if self._voiceprint:
-                self._voiceprint(torch.zeros(RATE))
+            if self._speaker_encoder:
+                self._speaker_encoder(torch.zeros(RATE))
         except UserError as error:
             if settings.speaker_model:
                 raise
@@ -54,41 +53,29 @@ class Judge:
             warnings.append(f"there will be no similarities: {error}")
         if self._whisper:
             assert self._whisper.model is not None
-            if deaf_to := [each for each in languages if primary_language(each) not in self._whisper.languages]:
-                warnings.append(f"{settings.recogniser} does not know {some(deaf_to)}, which gets no error rates.")
+            unknown = [each for each in languages if primary_language(each) not in self._whisper.languages]
+            if unknown:
+                warnings.append(f"{settings.recogniser} does not know {some(unknown)}, which gets no error rates.")
         return settings, warnings
 
-    def _transcribe(self, performances: Sequence[Performance]) -> dict[str, str]:
-        """By the prompt's key."""
-        by_language, heard = defaultdict(list), {}
-        for each in performances:
-            by_language[primary_language(each.line.prompt.language)].append(each)
-        for language, group in by_language.items():
-            if self._whisper and language in self._whisper.languages:
-                pieces = [resample(each.audio, each.rate, RATE).split(WINDOW) for each in group]
-                transcripts = self._whisper.transcribe((piece for own in pieces for piece in own), language)
-                for each, own in zip(group, pieces, strict=True):
-                    heard[each.line.prompt.key] = " ".join(t.text for t in islice(transcripts, len(own))).strip()
-        return heard
+    def score(self, samples: Sequence[Sample]) -> list[Take]:
+        encoder, heard = self._speaker_encoder, self._transcribe(samples)
 
-    def takes(self, performances: Sequence[Performance]) -> list[Take]:
-        encoder, heard = self._voiceprint, self._transcribe(performances)
-
-        def voiceprint(audio: Tensor) -> Tensor:
+        def embed(audio: Tensor) -> Tensor:
             assert encoder is not None
             return F.normalize(encoder(window(audio, 0, min(WINDOW, max(len(audio), round(SHORTEST * RATE))))), dim=0)
 
         @cache
-        def of_reference(reference: AudioFile) -> Tensor:
-            return voiceprint(reference.read(RATE))
+        def embed_reference(reference: AudioFile) -> Tensor:
+            return embed(reference.read(RATE))
 
-        def take(performance: Performance) -> Take:
-            line, audio, rate, runaway, recorded = performance
-            prompt, similarity, text = line.prompt, None, heard.get(line.prompt.key)
+        def take(sample: Sample) -> Take:
+            item, audio, rate, runaway, recorded = sample
+            prompt, similarity, text = item.prompt, None, heard.get(item.prompt.key)
             sound = resample(audio, rate, RATE)
-            if encoder and not (recorded and line.recording in line.references):  # Any clip is just like itself.
-                speaker = torch.stack([of_reference(each) for each in line.references]).mean(dim=0)
-                similarity = F.cosine_similarity(voiceprint(sound), speaker, dim=0).item()
+            if encoder and not (recorded and item.recording in item.references):  # Any clip is just like itself.
+                speaker = torch.stack([embed_reference(each) for each in item.references]).mean(dim=0)
+                similarity = F.cosine_similarity(embed(sound), speaker, dim=0).item()
             digits_only = self._settings.digits_only
             errors = None if text is None else count_errors(prompt.text, text, prompt.language, digits_only)
             return Take(
@@ -101,15 +88,28 @@ class Judge:
                 naturalness=self._naturalness(sound) if self._settings.naturalness else None,
             )
 
-        return list(map(take, performances))
+        return list(map(take, samples))
+
+    def _transcribe(self, samples: Sequence[Sample]) -> dict[str, str]:
+        """By the prompt's key."""
+        by_language, heard = defaultdict(list), {}
+        for each in samples:
+            by_language[primary_language(each.item.prompt.language)].append(each)
+        for language, group in by_language.items():
+            if self._whisper and language in self._whisper.languages:
+                pieces = [resample(each.audio, each.rate, RATE).split(WINDOW) for each in group]
+                transcripts = self._whisper.transcribe((piece for own in pieces for piece in own), language)
+                for each, own in zip(group, pieces, strict=True):
+                    heard[each.item.prompt.key] = " ".join(t.text for t in islice(transcripts, len(own))).strip()
+        return heard
 
     @cached_property
     def _whisper(self) -> "Whisper | None":
-        if not (name := self._settings.recogniser):
+        if not self._settings.recogniser:
             return None
         from dstts.nn.whisper import Whisper  # Importing transformers takes seconds.
 
-        return Whisper(name, self._option("recogniser"), self._device, self._settings.digits_only)
+        return Whisper(self._settings.recogniser, self._option("recogniser"), self._device, self._settings.digits_only)
 
     @torch.no_grad()
     def _naturalness(self, sound: Tensor) -> float:
@@ -124,8 +124,9 @@ class Judge:
             return ConvTransformerSQAModel().eval().to(self._device)
 
     @cached_property
-    def _voiceprint(self) -> Voiceprint | None:
-        if (name := self._settings.speaker_model) is None:
+    def _speaker_encoder(self) -> Callable[[Tensor], Tensor] | None:
+        name = self._settings.speaker_model
+        if name is None:
             return Resemblyzer().to(self._device)
         if name == NO_MODEL:
             return None
@@ -138,11 +139,11 @@ class Judge:
         model.to(self._device)
 
         @torch.no_grad()
-        def voiceprint(audio: Tensor) -> Tensor:
+        def embed(audio: Tensor) -> Tensor:
             inputs = extract(audio.numpy(), sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")
             return model(**inputs.to(self._device)).embeddings[0].cpu()
 
-        return voiceprint
+        return embed
 
     def _option(self, key: str) -> str:
         return f"--{key.replace('_', '-')}" if self._flags else f"evaluate.{key}"

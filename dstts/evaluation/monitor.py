@@ -1,21 +1,36 @@
-"""Who follows a run: its evaluation, its trackers and its report."""
+"""What follows a run: the evaluation of its checkpoints, its trackers and its report."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import torch
+
+from dstts import files
+from dstts.api.family import Align, Speaker
 from dstts.api.registry import family_named
+from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.errors import describe
-from dstts.evaluation.in_run import Evaluator
+from dstts.errors import ConfigError, UserError, describe, some
+from dstts.evaluation import suspects
+from dstts.evaluation.curves import History
+from dstts.evaluation.judge import Judge
+from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
 from dstts.evaluation.report import write_report
-from dstts.evaluation.report.history import History
+from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
+from dstts.evaluation.scores import format_scores, summarise
 from dstts.evaluation.trackers import Trackers
-from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.checkpoint import Checkpoint, find_checkpoint
+from dstts.storage.export import Model
+from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.stopping import Stopped
 from dstts.train.cluster.supervision import RankContext
+
+T = TypeVar("T")
+Results = dict[str, tuple[Take, Media]]  # by the prompt's key
 
 
 class RunMonitor:
@@ -57,5 +72,151 @@ class RunMonitor:
         except Exception as error:  # noqa: BLE001 (a page is not worth the run)
             self._context.console.log(traceback.format_exc())
             problem = describe(error)
-        if problem := self._context.ranks.first_problem(problem):
+        problem = self._context.ranks.first_problem(problem)
+        if problem:
             self._context.console.warn(f"the report was not written, and training goes on: {problem}")
+
+
+class Evaluator:
+    """The ranks share the items, and each says its own with a whole copy of the model. Every rank makes each call."""
+
+    def __init__(self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed_step: int) -> None:
+        """What is wrong with the `evaluate` section shows here, before step 1."""
+        self._config, self._training, self._context, self._writer = config, dataset.training, context, writer
+        self._family, self._folder = family_named(config.family), config.run_dir / FOLDER
+        ranks = context.ranks
+        self._export = self._family.quick_export or self._family.export
+        self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
+        self._all_items = ranks.together(partial(self._choose_items, dataset))
+        self._own_items = self._all_items[ranks.rank :: ranks.size]
+        self._recorded_takes: list[Take] = []
+        self._base_is_due = bool(config.model.get("base") or config.start_from)
+
+        languages = list(dict.fromkeys(item.prompt.language for item in self._all_items))
+        check = partial(Judge(config.evaluate, torch.device("cpu")).check, languages)
+        self._judge_settings, warnings = ranks.once(check, per=ranks.nodes[ranks.rank])
+        for warning in warnings:
+            context.console.warn(warning)
+        if any(ranks.gather(self._judge_settings != config.evaluate)) and config.save.best in SIMILARITIES:
+            raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
+        ranks.together(partial(self._forget_after, resumed_step))
+
+    def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
+        judge, step = Judge(self._judge_settings, self._device), checkpoint.manifest.position.step
+        if self._base_is_due:
+            self._base_is_due = False
+            self._attempt("the evaluation of the base", partial(self._score_base, judge))
+        scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, judge))
+        if self._config.evaluate.ranked_clips:
+            self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
+        return scores or {}
+
+    def _speaker(self, model: Model) -> Speaker:
+        assert self._family.speaker is not None
+        return self._family.speaker(model, self._device)
+
+    def _score_base(self, judge: Judge) -> None:
+        def own_share() -> Results:
+            if not self._own_items:
+                return {}
+            if self._config.start_from:
+                speaker = self._speaker(self._export(find_checkpoint(self._config.start_from)[0]))
+            else:
+                speaker = self._speaker(self._family.bases.read(self._config.model["base"]))
+            return self._speak(speaker, judge, None)
+
+        self._store(BASE, self._on_all_ranks(own_share))
+
+    def _score_checkpoint(self, checkpoint: Checkpoint, judge: Judge) -> Mapping[str, float]:
+        def own_share() -> tuple[Results, Results]:
+            if not self._own_items:
+                return {}, {}
+            speaker = self._speaker(self._export(checkpoint))
+            aligner, recordings = self._family.aligner(checkpoint), list(recorded_samples(self._own_items))
+            # The recordings' scores stay the same, but the aligner that pictures them may not.
+            self._recorded_takes = self._recorded_takes or judge.score(recordings)
+            return self._speak(speaker, judge, aligner), _results(recordings, self._recorded_takes, aligner)
+
+        spoken, recorded = zip(*self._on_all_ranks(own_share), strict=True)
+        said = set().union(*spoken)
+        unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in said})
+        if unspoken:
+            self._context.console.warn(f"the model does not speak {some(unspoken)}, so those sentences are left out.")
+        self._store(RECORDINGS, recorded)
+        return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
+
+    def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Results:
+        samples = []
+        for sample in synthesise(speaker, self._own_items, self._config.seed):
+            samples.append(sample)
+            self._context.watchdog.progress()
+        return _results(samples, judge.score(samples), aligner)
+
+    def _store(self, name: str, shares: Iterable[Results]) -> Mapping[str, float]:
+        found = {key: result for share in shares for key, result in share.items()}
+        takes = [found[item.prompt.key][0] for item in self._all_items if item.prompt.key in found]
+        evaluation = summarise(takes, self._config.evaluate.recogniser)
+        media = {key: media for key, (_, media) in found.items()}
+        self._on_all_ranks(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
+        if name != RECORDINGS and takes:
+            self._context.console.say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
+        return evaluation.flat()
+
+    def _rank_clips(self, checkpoint: Checkpoint) -> None:
+        ranks, clips = self._context.ranks, self._training
+
+        def own_share() -> dict[int, float]:
+            aligner, mismatches = self._family.aligner(checkpoint), {}
+            if aligner is None:
+                return {}
+            chosen = suspects.choose_clips(len(clips), self._config.evaluate.ranked_clips)
+            for index in chosen[ranks.rank :: ranks.size]:
+                mismatches[index] = suspects.align_clip(aligner, clips[index]).mismatch
+                self._context.watchdog.progress()
+            return mismatches
+
+        def write() -> None:
+            aligner = self._family.aligner(checkpoint) if self._writer else None
+            if aligner:
+                ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
+                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, aligner))
+
+        mismatches = {index: value for share in self._on_all_ranks(own_share) for index, value in share.items()}
+        self._on_all_ranks(write)
+
+    def _on_all_ranks(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result. Whatever goes wrong on one is raised on all."""
+
+        def guarded() -> T:
+            try:
+                return work()
+            except Exception as error:  # noqa: BLE001 (whatever an evaluation does, training goes on)
+                self._context.console.log(traceback.format_exc())
+                raise UserError(describe(error)) from None
+
+        return self._context.ranks.gather(self._context.ranks.together(guarded))
+
+    def _attempt(self, what: str, work: Callable[[], T]) -> T | None:
+        try:
+            return work()
+        except SharedError as error:
+            self._context.console.warn(f"{what} failed, and training goes on: {error}")
+            return None
+
+    def _choose_items(self, dataset: Dataset) -> list[EvalItem]:
+        items = choose_items(self._config.evaluate, dataset.clips[dataset.training_clips :], dataset.training)
+        if self._config.save.best == "unseen_similarity" and all(item.prompt.trained for item in items):
+            raise ConfigError(("save", "best"), "every speaker is in the training set. Add evaluate.voices.")
+        return items
+
+    def _forget_after(self, step: int) -> None:
+        """Those of checkpoints that were set aside, and what a kill left half written."""
+        if self._writer:
+            later = [folder for number, folder in evaluated_steps(self._config.run_dir).items() if number > step]
+            with files.writing(self._folder):
+                for folder in [*later, *self._folder.glob(f".*{files.PARTIAL}")]:
+                    files.remove(folder)
+
+
+def _results(samples: list[Sample], takes: list[Take], aligner: Align | None) -> Results:
+    return {take.prompt.key: (take, each.media(aligner)) for take, each in zip(takes, samples, strict=True)}

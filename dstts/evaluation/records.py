@@ -1,13 +1,20 @@
 """What an evaluation stores: a folder with `scores.json`, and a sound and a picture for each entry."""
 
+import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
+import numpy as np
+import soundfile
+from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor
 
 from dstts import files
+from dstts.audio.files import resample
+from dstts.audio.spectra import MelSpectrogram
 from dstts.errors import UserError, dotted
 
 FORMAT = "dstts-evaluation"
@@ -20,6 +27,9 @@ SOUND, PICTURE = ".mp3", ".png"
 Kind = Literal["yours", "held-out", "one-word", "repeated", "long", "unseen voice"]
 Key = Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]  # the stem of its files, so it must not lead anywhere else
 Scores = dict[str, float]
+_MP3_RATES = (16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+_BANDS, _ALIGNMENT_ROWS, _MOST_COLUMNS = 80, 64, 640
+_DEPTH = 16.0  # from the loudest to black, in nats of power: about 70 dB
 
 
 class Media(NamedTuple):
@@ -117,3 +127,35 @@ def read_record(kind: type[Record], folder: Path) -> Record | None:
 def evaluated_steps(run_dir: Path) -> dict[int, Path]:
     found = (re.fullmatch(r"step-([0-9]+)", path.name) for path in (run_dir / FOLDER).glob("step-*"))
     return dict(sorted((int(match[1]), run_dir / FOLDER / match[0]) for match in found if match))
+
+
+def make_media(audio: Tensor, rate: int, attention: Tensor | None) -> Media:
+    return Media(_sound(audio, rate), _picture(audio, rate, attention))
+
+
+def _sound(audio: Tensor, rate: int) -> bytes:
+    stored_rate = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
+    encoded, samples = io.BytesIO(), resample(audio, rate, stored_rate).clamp(-1, 1).numpy()
+    soundfile.write(encoded, samples, stored_rate, format="MP3", compression_level=0.3)
+    return encoded.getvalue()
+
+
+def _picture(audio: Tensor, rate: int, attention: Tensor | None) -> bytes:
+    """The spectrogram up to 8 kHz. Below it the aligner's attention, with the first token at the bottom."""
+    from matplotlib import colormaps
+
+    spectrogram = MelSpectrogram(16_000, 512, 160, 512, _BANDS, equal_area=True)
+    mel = spectrogram(resample(audio, rate, 16_000)).clamp(min=1e-9).log()
+    panels = [((mel - mel.max().clamp(min=0)) / _DEPTH + 1, _BANDS)]
+    if attention is not None:
+        panels.append((attention.T / attention.max(), _ALIGNMENT_ROWS))
+    width = min(mel.shape[1], _MOST_COLUMNS)
+    shades = [
+        Image.fromarray((255 * values.clamp(0, 1).flip(0)).byte().numpy()).resize((width, rows), Image.Resampling.BOX)
+        for values, rows in panels
+    ]
+    picture = Image.fromarray(np.concatenate([np.asarray(each) for each in shades]))
+    picture.putpalette(colormaps["magma"](np.arange(256), bytes=True)[:, :3].tobytes())
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG")
+    return encoded.getvalue()

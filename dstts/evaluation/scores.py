@@ -62,7 +62,7 @@ def score(takes: Sequence[Take]) -> Scores:
     return rates | {name: fmean(values) for name, values in means.items() if values}
 
 
-def sum_up(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
+def summarise(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
     by = {}
     for field in ("speaker", "language", "kind"):
         groups = defaultdict(list)
@@ -72,11 +72,11 @@ def sum_up(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
     return Evaluation(recogniser=recogniser, scores=score(takes), by=by, takes=list(takes))
 
 
-def shown(name: str, value: float | None) -> str:
+def format_score(name: str, value: float | None) -> str:
     if value is None:
         return ""
     return format(value, ".3f" if name in SIMILARITIES else ".2f" if name == "naturalness" else ".1%")
 
 
-def in_a_line(scores: Mapping[str, float]) -> str:
-    return ", ".join(f"{TITLES[name]} {shown(name, scores[name])}" for name in SCORES if name in scores)
+def format_scores(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{TITLES[name]} {format_score(name, scores[name])}" for name in SCORES if name in scores)

@@ -6,23 +6,22 @@ from statistics import median
 
 from dstts.api.family import Align, Alignment
 from dstts.data.clips import Clip
-from dstts.evaluation.media import make_media
-from dstts.evaluation.records import Media, Ranking, Suspect
+from dstts.evaluation.records import Media, Ranking, Suspect, make_media
 
 SHOWN = 12  # of a run's ranking, with their sound
 
 
-def sample(clips: int, most: int) -> list[int]:
+def choose_clips(clips: int, most: int) -> list[int]:
     """The same at every evaluation."""
     return sorted(random.Random(0).sample(range(clips), min(clips, most)))
 
 
-def listen_to(aligner: Align, clip: Clip) -> Alignment:
+def align_clip(aligner: Align, clip: Clip) -> Alignment:
     return aligner(clip.text, clip.language, clip.audio.read(clip.audio.rate), clip.audio.rate)
 
 
 def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most: int | None) -> Ranking:
-    worst = sorted(mismatches, key=lambda index: (-mismatches[index], index))[:most]
+    indices = sorted(mismatches, key=lambda index: (-mismatches[index], index))[:most]
     suspects = [
         Suspect(
             key=str(index),
@@ -33,7 +32,7 @@ def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most
             speaker=clip.speaker,
             mismatch=mismatches[index],
         )
-        for index, clip in zip(worst, map(clips.__getitem__, worst), strict=True)
+        for index, clip in zip(indices, map(clips.__getitem__, indices), strict=True)
     ]
     middle = median(mismatches.values())
     return Ranking(step=step, ranked=len(mismatches), training_clips=len(clips), median=middle, clips=suspects)
@@ -41,6 +40,6 @@ def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most
 
 def illustrate(ranking: Ranking, clips: Sequence[Clip], aligner: Align) -> dict[str, Media]:
     def media(clip: Clip) -> Media:
-        return make_media(clip.audio.read(clip.audio.rate), clip.audio.rate, listen_to(aligner, clip).attention)
+        return make_media(clip.audio.read(clip.audio.rate), clip.audio.rate, align_clip(aligner, clip).attention)
 
     return {suspect.key: media(clips[int(suspect.key)]) for suspect in ranking.clips}

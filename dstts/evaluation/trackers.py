@@ -27,7 +27,7 @@ MOST_WAITING = 100_000  # lines, behind a tracker that hangs
 SECONDS_TO_FINISH = 120
 
 
-class Sample(NamedTuple):
+class SampleFiles(NamedTuple):
     name: str
     caption: str
     sound: Path
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
 class Tracker(Protocol):
     def scalars(self, line: Mapping[str, Any]) -> None: ...
 
-    def samples(self, step: int, samples: list[Sample]) -> None: ...
+    def samples(self, step: int, samples: list[SampleFiles]) -> None: ...
 
     def close(self, failed: bool) -> None: ...
 
@@ -49,7 +49,8 @@ class _Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # It would report to its makers, even offline.
         import wandb
 
-        if not (path := config.run_dir / WANDB_ID).exists():
+        path = config.run_dir / WANDB_ID
+        if not path.exists():
             files.write_bytes(path, f"{uuid.uuid4().hex[:12]}\n".encode())
         self._wandb = wandb
         self._run = wandb.init(
@@ -70,7 +71,7 @@ class _Wandb:
     def scalars(self, line: Mapping[str, Any]) -> None:
         self._run.log(dict(line))
 
-    def samples(self, step: int, samples: list[Sample]) -> None:
+    def samples(self, step: int, samples: list[SampleFiles]) -> None:
         media: dict[str, Any] = {"step": step}
         for name, caption, sound, picture in samples:
             media[f"audio/{name}"] = self._wandb.Audio(str(sound), caption=caption)
@@ -96,7 +97,7 @@ class _TensorBoard:
             if name != "step" and isinstance(value, int | float):
                 self._writer.add_scalar(name, value, line["step"])
 
-    def samples(self, step: int, samples: list[Sample]) -> None:
+    def samples(self, step: int, samples: list[SampleFiles]) -> None:
         for name, caption, sound, picture in samples:
             audio, rate = soundfile.read(sound, dtype="float32")
             self._writer.add_audio(f"audio/{name}", audio.clip(-1, 1), step, sample_rate=rate)
@@ -175,11 +176,12 @@ class Trackers:
         for worker in self._workers:
             worker.close(failed)
 
-    def _read(self, name: str) -> Iterator[Sample]:
-        evaluation = read_record(Evaluation, folder := self._folder / name)
+    def _read(self, name: str) -> Iterator[SampleFiles]:
+        folder = self._folder / name
+        evaluation = read_record(Evaluation, folder)
         for take in evaluation.takes if evaluation else ():
             key = take.prompt.key
-            yield Sample(
+            yield SampleFiles(
                 f"{key}-{name}" if name in (RECORDINGS, BASE) else key,
                 f"{take.prompt.speaker}: {take.prompt.text}",
                 folder / f"{key}{SOUND}",

@@ -8,19 +8,16 @@ from typing import Any
 from dstts.api.family import Speaker
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
-from dstts.console import Console
+from dstts.console import Console, format_table
 from dstts.data.listing import read_dataset, source_from_flags
 from dstts.data.table import Clips
 from dstts.errors import ConfigError, UserError, some
 from dstts.evaluation.judge import Judge
-from dstts.evaluation.media import media_of
-from dstts.evaluation.performing import Performance, perform, play_back
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
-from dstts.evaluation.scores import TITLES, shown, sum_up
-from dstts.evaluation.script import write_script
+from dstts.evaluation.samples import Sample, choose_items, recorded_samples, synthesise
+from dstts.evaluation.scores import TITLES, format_score, summarise
 from dstts.storage.tensors import choose_device
 from dstts.synthesis import open_speaker
-from dstts.tables import aligned
 
 MODEL = "model"
 
@@ -45,35 +42,40 @@ def evaluate_export(
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     try:
         chosen = validate(Evaluate, settings)
-        lines = write_script(chosen, clips, clips[:0], also_trained=() if clone else speaker.voices)
+        items = choose_items(chosen, clips, clips[:0], also_trained=() if clone else speaker.voices)
     except ConfigError as error:
         raise UserError(str(error).removeprefix("evaluate.")) from error
-    languages = list(dict.fromkeys(line.prompt.language for line in lines))
-    if mute := [language for language in languages if not speaker.knows(language)]:
-        raise UserError(f"the model does not speak {some(mute)}, only {some(speaker.languages, 20)}. See --language.")
+    languages = list(dict.fromkeys(item.prompt.language for item in items))
+    unknown = [language for language in languages if not speaker.knows(language)]
+    if unknown:
+        raise UserError(
+            f"the model does not speak {some(unknown)}, only {some(speaker.languages, 20)}. See --language."
+        )
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
-    earlier = open_speaker(base, place) if base else None
+    base_speaker = open_speaker(base, place) if base else None
     judge = Judge(chosen, place, flags=True)
     available, warnings = judge.check(languages)
     for warning in warnings:
         console.warn(warning)
     judge = judge if available == chosen else Judge(available, place, flags=True)
 
-    def judged(name: str, coming: Iterable[Performance]) -> Evaluation:
-        performances = []
-        with console.progress(f"{name}, sentence", len(lines)) as bar:
-            for performance in coming:
-                performances.append(performance)
+    def judged(name: str, pending: Iterable[Sample]) -> Evaluation:
+        samples = []
+        with console.progress(f"{name}, sentence", len(items)) as bar:
+            for sample in pending:
+                samples.append(sample)
                 bar.advance(1)
-        evaluation = sum_up(judge.takes(performances), chosen.recogniser)
+        evaluation = summarise(judge.score(samples), chosen.recogniser)
         if out:
-            write_record(out / name, evaluation, {each.line.prompt.key: media_of(each, None) for each in performances})
+            write_record(out / name, evaluation, {each.item.prompt.key: each.media(None) for each in samples})
         return evaluation
 
-    subjects = {MODEL: perform(speaker, lines, seed, stored_voices=True)}
-    subjects |= {BASE: perform(earlier, lines, seed)} if earlier else {}
-    return {name: judged(name, coming) for name, coming in (subjects | {RECORDINGS: play_back(lines)}).items()}
+    subjects = {MODEL: synthesise(speaker, items, seed, stored_voices=True)}
+    if base_speaker:
+        subjects[BASE] = synthesise(base_speaker, items, seed)
+    subjects[RECORDINGS] = recorded_samples(items)
+    return {name: judged(name, pending) for name, pending in subjects.items()}
 
 
 def _read(dataset: Mapping[str, Any], speaker: Speaker, console: Console) -> Clips:
@@ -85,13 +87,13 @@ def _read(dataset: Mapping[str, Any], speaker: Speaker, console: Console) -> Cli
     return listing.clips
 
 
-def as_json(results: Mapping[str, Evaluation]) -> str:
+def scores_as_json(results: Mapping[str, Evaluation]) -> str:
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
     bodies = {name: each.model_dump(mode="json", exclude=set(header)) for name, each in results.items()}
     return json.dumps(header | bodies, indent=2)
 
 
-def as_text(results: Mapping[str, Evaluation]) -> str:
+def scores_as_text(results: Mapping[str, Evaluation]) -> str:
     names = [name for name in SCORES if any(name in each.scores for each in results.values())]
     groups = {"all": {subject: each.scores for subject, each in results.items()}}
     for field, by_name in results[MODEL].by.items():
@@ -101,5 +103,5 @@ def as_text(results: Mapping[str, Evaluation]) -> str:
     rows = [["", "", *(TITLES[name] for name in names)]]
     for title, subjects in groups.items():
         for index, (subject, scores) in enumerate(subjects.items()):
-            rows.append(["" if index else title, subject, *(shown(name, scores.get(name)) for name in names)])
-    return "\n".join(line.rstrip() for line in aligned(rows))
+            rows.append(["" if index else title, subject, *(format_score(name, scores.get(name)) for name in names)])
+    return format_table(rows)

@@ -32,7 +32,8 @@ def export_run(
         warnings.warn(problem, stacklevel=2)
     config, step = checkpoint.manifest.config, checkpoint.manifest.position.step
     out = out.resolve()
-    if (base := config["model"].get("base")) and out.is_relative_to(Path(base).resolve()):
+    base = config["model"].get("base")
+    if base and out.is_relative_to(Path(base).resolve()):
         raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
     family = family_named(config["family"])
     if format != NATIVE and format not in family.formats:
@@ -48,7 +49,8 @@ def export_run(
     except ValidationError as error:
         first = error.errors()[0]
         raise UserError(f"{record}: model.{dotted(first['loc'])}: {first['msg']}.") from error
-    if broken := not_finite(content.weights):
+    broken = not_finite(content.weights)
+    if broken:
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
     content = replace(content, config={"family": config["family"], "step": step} | content.config)
     folder = content.as_folder() if format == NATIVE else family.formats[format](content, **flags)

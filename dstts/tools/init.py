@@ -27,9 +27,9 @@ def write_first_config(name: str | None, options: InitOptions, out: Path, **flag
     for listing in listings:
         for note in listing.notes:
             warnings.warn(note, stacklevel=2)
-        if rejected := listing.rejected:
-            lost = f"{len(rejected)} of the {listing.rows} rows of {listing.source} are left out"
-            warnings.warn(f"{lost}, which `dstts check` lists. The first: {rejected[0]}", stacklevel=2)
+        if listing.rejected:
+            lost = f"{len(listing.rejected)} of the {listing.rows} rows of {listing.source} are left out"
+            warnings.warn(f"{lost}, which `dstts check` lists. The first: {listing.rejected[0]}", stacklevel=2)
     clips = listings.training_clips
     if not options.language:
         options = replace(options, language=clips[0].language, language_is_assumed=clips[0].language == "en")

@@ -8,23 +8,25 @@ from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.errors import UserError
 from dstts.evaluation.records import Ranking
-from dstts.evaluation.suspects import listen_to, rank
+from dstts.evaluation.suspects import align_clip, rank
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import find_checkpoint
 
 
 def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) -> Ranking:
     """All training clips, as the dataset stands now."""
-    console, (checkpoint, damage) = Console(visible=True), find_checkpoint(run, step)
+    console = Console(visible=True)
+    checkpoint, damage = find_checkpoint(run, step)
     for problem in damage:
         console.warn(problem)
     # The run may have been moved since.
     config = Config.model_validate(checkpoint.manifest.config | {"run_dir": checkpoint.folder.parent})
-    if (aligner := family_named(config.family).aligner(checkpoint)) is None:
+    aligner = family_named(config.family).aligner(checkpoint)
+    if aligner is None:
         raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
     clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
     with console.progress("aligning", len(clips)) as bar:
         for index, clip in enumerate(clips):
-            mismatches[index] = listen_to(aligner, clip).mismatch
+            mismatches[index] = align_clip(aligner, clip).mismatch
             bar.advance(1)
     return rank(clips, mismatches, checkpoint.manifest.position.step, most)

@@ -1,8 +1,7 @@
 import pytest
 
 from dstts.text.words import spoken_words
-from dstts.tools.demo.corpus import digit_strings
-from dstts.tools.demo.digits import word_error_rate
+from dstts.tools.demo.digits import digit_strings, word_error_rate
 
 
 def test_the_test_strings_are_unseen_and_have_3_to_5_digits():

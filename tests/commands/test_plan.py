@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dstts.errors import UserError
-from dstts.tools.plan import Hardware, make_plan, report
+from dstts.tools.plan import Hardware, make_plan
 from dstts.tools.plan.budget import GB
 from tests.support import xtts
 from tests.support.commands import command
@@ -43,12 +43,18 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
     tight = make_plan(wide, [], gpus(8, gigabytes=used["zero2"] / GB))
     assert tight.recommended != roomy.recommended
     assert tight.recommended_peak.device < used["zero2"]
-    assert "No setting fits" in report.as_text(make_plan(wide, [], gpus(8, gigabytes=1)))
+    assert "No setting fits" in make_plan(wide, [], gpus(8, gigabytes=1)).as_text()
 
 
 def test_too_little_work_for_the_link_gets_a_warning(wide):
-    assert "Raise the batch's size" in report.warnings(make_plan(wide, [], gpus(8)))[0]
-    assert not report.warnings(make_plan(wide, [], gpus(8, bandwidth=1e6)))
+    assert "Raise the batch's size" in make_plan(wide, [], gpus(8)).warnings()[0]
+    assert not make_plan(wide, [], gpus(8, bandwidth=1e6)).warnings()
+
+
+def test_recomputing_costs_most_of_another_forward_pass(wide):
+    (kept,) = make_plan(wide, [], gpus(8)).phases
+    (recomputed,) = make_plan(wide, ["activation_checkpointing=true"], gpus(8)).phases
+    assert 1.1 < recomputed.compute_seconds / kept.compute_seconds < 4 / 3
 
 
 def test_without_a_gpu_it_asks_for_the_memory():

@@ -12,11 +12,10 @@ from dstts.audio.files import resample
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
 from dstts.evaluation.judge import RATE, Judge
-from dstts.evaluation.performing import Performance, play_back
 from dstts.evaluation.resemblyzer import Resemblyzer
-from dstts.evaluation.script import write_script
+from dstts.evaluation.samples import Sample, choose_items, recorded_samples
 from dstts.synthesis import load
-from dstts.tools.demo.espeak import Espeak
+from dstts.tools.demo.digits import Espeak
 
 
 @pytest.fixture(scope="module")
@@ -25,14 +24,14 @@ def clips(test_data):
 
 
 def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, exported):
-    line = write_script(Evaluate(clips=1), clips[3:4], clips[4:])[0]
-    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold " * 3, voice=line.references[0].path)
-    performances = [
-        *play_back([line]),
-        Performance(line, torch.from_numpy(espeak.say(line.prompt.text, "en-us+f2")), espeak.sample_rate),
-        Performance(line, torch.from_numpy(babble.audio), babble.sample_rate),
+    item = choose_items(Evaluate(clips=1), clips[3:4], clips[4:])[0]
+    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold " * 3, voice=item.references[0].path)
+    samples = [
+        *recorded_samples([item]),
+        Sample(item, torch.from_numpy(espeak.say(item.prompt.text, "en-us+f2")), espeak.sample_rate),
+        Sample(item, torch.from_numpy(babble.audio), babble.sample_rate),
     ]
-    recording, *others = Judge(Evaluate(), torch.device("cpu")).takes(performances)
+    recording, *others = Judge(Evaluate(), torch.device("cpu")).score(samples)
     assert recording.similarity > 0.9
     assert max(take.similarity for take in others) < 0.65
     assert recording.naturalness > 4

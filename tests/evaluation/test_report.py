@@ -7,9 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dstts.errors import UserError
+from dstts.evaluation.curves import CURVE, Series, Span, chart
 from dstts.evaluation.report import write_report
-from dstts.evaluation.report.charts import CURVE, chart
-from dstts.evaluation.report.history import Series, Span
 from tests.support import xtts
 from tests.support.commands import command
 

@@ -6,9 +6,8 @@ from dstts.api.family import Utterance
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
-from dstts.evaluation.performing import perform
+from dstts.evaluation.samples import choose_items, synthesise
 from dstts.evaluation.scores import count_errors, error_rates
-from dstts.evaluation.script import write_script
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Position
 from dstts.text.words import spoken_words
@@ -69,14 +68,14 @@ def clips(tmp_path):
 
 
 def test_the_script_covers_every_speaker_and_language_and_the_hard_cases(clips):
-    script = write_script(Evaluate(clips=3, sentences=["Mine."]), clips[10:], clips[:10])
-    recorded = {line.prompt.speaker: line for line in script if line.recording}
-    assert {name: line.prompt.trained for name, line in recorded.items()} == {"ann": True, "bo": True, "cy": False}
-    assert all(line.recording not in line.references for line in recorded.values())
+    items = choose_items(Evaluate(clips=3, sentences=["Mine."]), clips[10:], clips[:10])
+    recorded = {item.prompt.speaker: item for item in items if item.recording}
+    assert {name: item.prompt.trained for name, item in recorded.items()} == {"ann": True, "bo": True, "cy": False}
+    assert all(item.recording not in item.references for item in recorded.values())
     assert recorded["ann"].references == tuple(clip.audio for clip in clips[:8])
-    assert (script[0].prompt.text, script[0].prompt.speaker) == ("Mine.", "ann")
+    assert (items[0].prompt.text, items[0].prompt.speaker) == ("Mine.", "ann")
     for language in ("en", "de"):
-        words = {line.prompt.kind: line.prompt.text.split() for line in script if line.prompt.language == language}
+        words = {item.prompt.kind: item.prompt.text.split() for item in items if item.prompt.language == language}
         assert len(words["one-word"]) == 1
         assert len(set(words["repeated"][1:5])) == 1
         assert len(words["long"]) == 10
@@ -92,9 +91,9 @@ def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
         def say(self, sentence, language, voice, temperature, generator, most_seconds):
             return Utterance(torch.ones(round(1000 * min(4, most_seconds))), finished=most_seconds >= 4)
 
-    takes = list(perform(Babbler(), write_script(Evaluate(), clips[10:], clips[:10]), seed=0))
-    assert {take.line.prompt.language for take in takes} == {"en"}
-    assert {take.line.prompt.kind for take in takes if take.runaway} == {"one-word"}
+    samples = list(synthesise(Babbler(), choose_items(Evaluate(), clips[10:], clips[:10]), seed=0))
+    assert {sample.item.prompt.language for sample in samples} == {"en"}
+    assert {sample.item.prompt.kind for sample in samples if sample.runaway} == {"one-word"}
 
 
 @pytest.mark.parametrize(

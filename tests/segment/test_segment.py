@@ -16,9 +16,9 @@ from dstts.errors import UserError
 from dstts.nn.whisper import Whisper
 from dstts.run import data
 from dstts.run.config import resolve_config
-from dstts.tools.demo.espeak import Espeak
-from dstts.tools.segment.activity import Detector
-from dstts.tools.segment.folder import drafting_dataset
+from dstts.tools.demo.digits import Espeak
+from dstts.tools.segment.dataset import drafting_dataset
+from dstts.tools.segment.recording import Detector
 from tests.support import xtts
 from tests.support.whisper import write_whisper
 

@@ -1,29 +1,64 @@
-"""From nothing to a scored voice: corpus, all phases, export, speech, word error rate."""
+"""From nothing to a scored voice: a corpus of digits spoken by espeak-ng, all phases, export, speech, word errors."""
 
+import ctypes
 import json
+import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import soundfile
 import torch
+from numpy.typing import NDArray
 
 from dstts import files
 from dstts.audio.files import resample
 from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
+from dstts.data.readers import LIST_NAME
 from dstts.errors import UserError, suggest
 from dstts.evaluation.report import REPORT
 from dstts.evaluation.scores import count_errors, error_rates
 from dstts.nn.whisper import SAMPLE_RATE, Whisper
 from dstts.storage.tensors import choose_device
 from dstts.synthesis import load
-from dstts.text.words import spoken_words
-from dstts.tools.demo.corpus import digit_strings, write_corpus
-from dstts.tools.demo.espeak import Espeak
+from dstts.text.espeak import UTF8, Library, require
+from dstts.text.words import DIGITS, spoken_words
 from dstts.tools.demo.training import say, train
 from dstts.tools.export import export_run
 
 CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # by family
+VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
+LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
+_RATE, _WORD_GAP, _BY_CHARACTER = 1, 7, 1
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
+
+
+class Espeak:
+    """Speech from the espeak-ng library."""
+
+    def __init__(self, words_per_minute: int, word_gap: int) -> None:
+        self._library = Library("the demo makes its corpus", "demo")
+        self.sample_rate = self._library.sample_rate
+        self._settings = {_RATE: words_per_minute, _WORD_GAP: word_gap}
+        self._chunks: list[bytes] = []
+        self._callback = _Callback(self._collect)  # The library holds no reference to it.
+
+    def say(self, text: str, voice: str) -> NDArray[np.float32]:
+        self._chunks.clear()
+        encoded = text.encode()
+        size = ctypes.c_size_t(len(encoded) + 1)
+        with self._library.voiced(voice, self._settings) as calls:
+            calls.espeak_SetSynthCallback(self._callback)
+            require(calls.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, UTF8, None, None), "speak")
+        return np.frombuffer(b"".join(self._chunks), np.int16).astype(np.float32) / np.float32(32768)
+
+    def _collect(self, samples: Any, count: int, events: Any) -> int:
+        if count > 0:
+            self._chunks.append(ctypes.string_at(samples, 2 * count))
+        return 0
 
 
 def run_demo(
@@ -56,7 +91,8 @@ def run_demo(
         speech.save(out / "speech" / clip.audio.path.name, overwrite=True)
         spoken.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE))
 
-    if recogniser := config.evaluate.recogniser:
+    recogniser = config.evaluate.recogniser
+    if recogniser:
         say(f"4/4 scoring with {recogniser}, limited to digits")
         _score(recogniser, unseen, spoken, out / "scores.json")
     if config.report:
@@ -78,5 +114,36 @@ def _score(recogniser: str, unseen: Sequence[Clip], spoken: Sequence[torch.Tenso
 
 
 def word_error_rate(texts: Sequence[str], transcripts: Sequence[str]) -> float:
-    pairs = zip(texts, transcripts, strict=True)
-    return error_rates([errors for text, heard in pairs if (errors := count_errors(text, heard, "en"))])["wer"]
+    counts = [count_errors(text, heard, "en") for text, heard in zip(texts, transcripts, strict=True)]
+    return error_rates([errors for errors in counts if errors])["wer"]
+
+
+def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[str]]:
+    """Training strings of 2 to 5 digits, and different test strings of 3 to 5."""
+    rng = random.Random(seed)
+
+    def string(shortest: int) -> str:
+        return " ".join(rng.choices(DIGITS, k=rng.randint(shortest, 5)))
+
+    training = [string(2) for _ in range(clips)]
+    seen = set(training)
+    test: list[str] = []
+    while len(test) < unseen:
+        candidate = string(3)
+        if candidate not in seen:
+            seen.add(candidate)
+            test.append(candidate)
+    return training, test
+
+
+def write_corpus(folder: Path, texts: Sequence[str], espeak: Espeak) -> None:
+    """An LJSpeech-style folder in which the voices take turns."""
+    speakers = list(VOICES)
+    rows = [(f"wavs/{n + 1:04}.wav", text, speakers[n % len(speakers)]) for n, text in enumerate(texts)]
+    with files.drafting(folder) as draft:
+        (draft / "wavs").mkdir(parents=True)
+        for name, text, speaker in sorted(rows, key=lambda row: row[2]):  # Changing the voice is slow.
+            audio = resample(torch.from_numpy(espeak.say(text, VOICES[speaker])), espeak.sample_rate, SAMPLE_RATE)
+            soundfile.write(draft / name, torch.cat([LEAD_IN, audio]).clamp(-1, 1).numpy(), SAMPLE_RATE)
+        lines = ["audio_file|text|speaker_name", *("|".join(row) for row in rows)]
+        (draft / LIST_NAME).write_text("\n".join(lines) + "\n")

@@ -10,12 +10,12 @@ from dstts.api.bases import located
 from dstts.api.family import InitOptions, quoted
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
+from dstts.console import format_table
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.report import REPORT
-from dstts.evaluation.scores import TITLES, shown
+from dstts.evaluation.scores import TITLES, format_score
 from dstts.synthesis import load
-from dstts.tables import aligned
 from dstts.tools.demo import piper
 from dstts.tools.demo.training import say, train
 from dstts.tools.export import export_run
@@ -38,7 +38,8 @@ def run_demo(
     ranks: int | None,
     overrides: Sequence[str],
 ) -> int:
-    started, path, base = time.monotonic(), out / "run.yaml", located(base or BASE)
+    started = time.monotonic()
+    path, base = out / "run.yaml", located(base or BASE)
     if data:
         say(f"1/4 reading the recordings in {data}")
         settings = ["data.held_out=0.1"]
@@ -77,8 +78,9 @@ def _show_scores(config: Config, step: int) -> None:
     folder, names = config.run_dir / records.FOLDER, {"before": records.BASE, "after": f"step-{step}"}
     rows = [["on held-out sentences", *(TITLES[name] for name in _SHOWN)]]
     for title, name in (names | {"recordings": records.RECORDINGS}).items():
-        if evaluation := records.read_record(records.Evaluation, folder / name):
+        evaluation = records.read_record(records.Evaluation, folder / name)
+        if evaluation:
             scores = evaluation.by["kind"].get("held-out", {})
-            rows.append([title, *(shown(name, scores.get(name)) for name in _SHOWN)])
+            rows.append([title, *(format_score(name, scores.get(name)) for name in _SHOWN)])
     if len(rows) > 1:
-        say("\n".join(aligned(rows)))
+        say(format_table(rows))

@@ -79,7 +79,8 @@ def _speech_runs(speech: NDArray[np.float32], shortest_pause: float) -> list[tup
 
 
 def _phrases(activity: Activity, shortest_pause: float) -> Iterator[_Phrase]:
-    if not (runs := _speech_runs(activity.speech, shortest_pause)):
+    runs = _speech_runs(activity.speech, shortest_pause)
+    if not runs:
         return
     start = max(0, runs[0][0] * FRAME_SECONDS - MARGIN)
     for (_, first), (last, _) in pairwise(runs):

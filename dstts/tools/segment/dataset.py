@@ -1,28 +1,31 @@
 """What `dstts segment` does: check, cut, transcribe, and account for every second."""
 
+import fcntl
 import io
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import soundfile
 
+from dstts import files
 from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.errors import UserError
 from dstts.nn.whisper import BATCH, SAMPLE_RATE, Whisper, language_code
 from dstts.storage.tensors import choose_device
-from dstts.tools.segment import folder
-from dstts.tools.segment.activity import Detector
 from dstts.tools.segment.cuts import Limits, Span, choose_cuts
-from dstts.tools.segment.recording import Recording
+from dstts.tools.segment.recording import Detector, Recording
 
 HEADER = "audio_file|text|speaker_name"
 LONGEST_NAME = 40
+CLIPS, LEFT_OUT, LIST = OUTPUTS = "wavs", "left_out.txt", "metadata.csv"
+_DRAFT, _LOCK = f".segment{files.PARTIAL}", ".lock"
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,9 @@ def make_dataset(
 ) -> None:
     speaker = _speaker_name(out.resolve().name if speaker is None else speaker)
     language = None if language is None else language_code(language)
-    folder.require_unused(out)
+    _require_unused(out)
     recordings, console = _open_all(paths), Console(visible=True)
-    with folder.drafting_dataset(out) as draft:
+    with drafting_dataset(out) as draft:
         detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None), in_words=True)
         if language:
             whisper.require(language)
@@ -53,19 +56,20 @@ def make_dataset(
         _require_clips([piece for pieces in cut for piece in pieces])
         console.say(f"loading {model} on the {'GPU' if whisper.device.type == 'cuda' else 'CPU'}")
         pieces = [piece for pieces in cut for piece in _transcribe(pieces, whisper, language, draft, console)]
-        clips, left_out = _require_clips(pieces), [piece for piece in pieces if piece.span.problem]
+        clips = _require_clips(pieces)
+        left_out = [piece for piece in pieces if piece.span.problem]
         rows = [HEADER, *(f"{clip.name}|{clip.text}|{speaker}" for clip in clips)]
-        (draft / folder.LIST).write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
+        (draft / LIST).write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
         if left_out:
-            (draft / folder.LEFT_OUT).write_bytes(os.fsencode("".join(f"{piece}\n" for piece in left_out)))
+            (draft / LEFT_OUT).write_bytes(os.fsencode("".join(f"{piece}\n" for piece in left_out)))
 
     kept, lost = (sum(piece.span.end - piece.span.start for piece in group) for group in (clips, left_out))
     pauses = max(0, sum(audio.seconds for audio in recordings.values()) - kept - lost)
     console.say(f"{len(clips)} clips ({kept / 60:.1f} minutes), with {pauses / 60:.1f} minutes of pauses between them")
     if left_out:
-        report = out / folder.LEFT_OUT
+        report = out / LEFT_OUT
         console.warn(f"{len(left_out)} part(s) ({lost:.1f} s) are left out, all listed in {report}. {left_out[0]}")
-    console.say(f"Next: correct the texts in {out / folder.LIST}, then run: dstts check {out}")
+    console.say(f"Next: correct the texts in {out / LIST}, then run: dstts check {out}")
 
 
 def _speaker_name(name: str) -> str:
@@ -86,7 +90,8 @@ def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
         stem = name = re.sub(r"\W+", "-", unicodedata.normalize("NFC", path.stem))[:LONGEST_NAME].strip("-") or "clip"
         number = 1
         while name.casefold() in taken:
-            name = f"{stem}-{(number := number + 1)}"
+            number += 1
+            name = f"{stem}-{number}"
         recordings[name] = audio
         taken.add(name.casefold())
         seen.add(path.resolve())
@@ -100,7 +105,7 @@ def _cut(
     recording = Recording.decode(audio.path, draft / "recording")
     with console.progress(f"finding the pauses of {audio.path.name}, second", math.ceil(recording.seconds)) as bar:
         spans = choose_cuts(detector(recording, bar.advance), limits)
-    pieces = [_Piece(audio.path, span, f"{folder.CLIPS}/{name}_{_stamp(span.start)}.wav") for span in spans]
+    pieces = [_Piece(audio.path, span, f"{CLIPS}/{name}_{_stamp(span.start)}.wav") for span in spans]
     for piece in _clips(pieces):
         encoded = io.BytesIO()  # libsndfile would not say that the disk is full.
         soundfile.write(encoded, recording.piece(piece.span.start, piece.span.end), recording.rate, format="WAV")
@@ -113,7 +118,8 @@ def _transcribe(
     pieces: Sequence[_Piece], whisper: Whisper, language: str | None, draft: Path, console: Console
 ) -> list[_Piece]:
     """The pieces of one recording, with their texts. A clip that gets none becomes a part that is left out."""
-    if not (clips := _clips(pieces)):
+    clips = _clips(pieces)
+    if not clips:
         return list(pieces)
     source, sounds = clips[0].recording.name, [AudioFile.open(draft / clip.name) for clip in clips]
     if language is None:
@@ -140,7 +146,8 @@ def _clips(pieces: Sequence[_Piece]) -> list[_Piece]:
 
 
 def _require_clips(pieces: Sequence[_Piece]) -> list[_Piece]:
-    if not (clips := _clips(pieces)):
+    clips = _clips(pieces)
+    if not clips:
         examples = "".join(f"\n  {piece}" for piece in pieces[:5])
         raise UserError(f"the recordings give no clip, so nothing was written.{examples}")
     return clips
@@ -153,3 +160,54 @@ def _clock(seconds: float, form: str = "{}:{:02}:{:02}.{:03}") -> str:
 
 def _stamp(seconds: float) -> str:
     return _clock(seconds, "{:02}h{:02}m{:02}s{:03}")
+
+
+def _require_unused(out: Path) -> None:
+    for name in reversed(OUTPUTS):
+        if os.path.lexists(out / name):
+            raise UserError(f"{out / name} exists, and is never overwritten. Choose another --out, or move it away.")
+
+
+@contextmanager
+def drafting_dataset(out: Path) -> Iterator[Path]:
+    """A folder to write the OUTPUTS to. `out` gets its list last, and loses nothing that it held.
+
+    The draft lies inside `out`, which may be a mount point and so cannot be replaced.
+    """
+    draft, is_new = out / _DRAFT, not os.path.lexists(out)
+    with files.writing(out):
+        draft.mkdir(parents=True, exist_ok=True)
+        with (draft / _LOCK).open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise UserError(f"another `dstts segment` is writing to {out}. Choose another --out.") from error
+            try:
+                _clear(draft)  # of what a killed command left
+                (draft / CLIPS).mkdir()
+                yield draft
+                _require_unused(out)
+                _publish(draft, out)
+            finally:
+                _clear(draft)
+                files.remove(draft / _LOCK)
+                lock.close()  # NFS keeps a folder while a deleted file in it is open.
+                draft.rmdir()
+                if is_new and not any(out.iterdir()):
+                    out.rmdir()
+
+
+def _clear(draft: Path) -> None:
+    for path in draft.iterdir():
+        if path.name != _LOCK:
+            files.remove(path)
+
+
+def _publish(draft: Path, out: Path) -> None:
+    # All is on the disk before the first rename, so that the renames follow each other at once.
+    for path in draft.rglob("*"):
+        files.sync(path)
+    for name in OUTPUTS:
+        if (draft / name).exists():
+            (draft / name).rename(out / name)
+    files.sync(out)

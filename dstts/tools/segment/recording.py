@@ -1,15 +1,29 @@
-"""A long recording, decoded once into a file from which any piece can be read exactly. It is never in memory whole."""
+"""A long recording, and where Silero's voice activity detector finds speech in it.
 
+It is decoded once into a file from which any piece can be read exactly, and is never in memory whole.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from dstts.audio.decoding import mono, streaming
-from dstts.errors import UserError
+from dstts.audio.files import resample, window
+from dstts.errors import UserError, first_line
+from dstts.tools.segment.cuts import FRAME_SECONDS, Activity
 
 FULL_SCALE = 32768
+SAMPLE_RATE = 16_000
+FRAME = round(FRAME_SECONDS * SAMPLE_RATE)
+BLOCK_SECONDS = 32  # a whole number of frames, and of samples at any rate
+MOST_GAIN = 100
 
 
 @dataclass(frozen=True)
@@ -38,3 +52,45 @@ class Recording:
         """Between two times in seconds."""
         first, last = round(start * self.rate), round(end * self.rate)
         return np.fromfile(self.scratch, np.int16, count=last - first, offset=2 * first)
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """More would only slow so small a model. Importing it sets this too, and for good, which would slow Whisper."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Detector:
+    @_on_one_thread()
+    def __init__(self) -> None:
+        try:
+            from silero_vad import load_silero_vad
+        except ImportError as error:
+            raise UserError(
+                f"dstts segment needs the extra 'segment' ({first_line(error)}). "
+                "Install dstts[segment], or run: pip install silero-vad"
+            ) from error
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the deprecated calls that it makes
+            self._model = load_silero_vad()
+
+    @_on_one_thread()
+    @torch.no_grad()
+    def __call__(self, recording: Recording, advance: Callable[[int], None]) -> Activity:
+        """`advance` is told the seconds that are done."""
+        self._model.reset_states()
+        gain = 1 / max(recording.peak, 1 / MOST_GAIN)  # The detector misses quiet speech.
+        speech, power = [np.empty(0, np.float32)], [np.empty(0, np.float32)]
+        for start in range(0, math.ceil(recording.seconds), BLOCK_SECONDS):
+            piece = torch.from_numpy(recording.piece(start, start + BLOCK_SECONDS)) * (gain / FULL_SCALE)
+            audio = resample(piece, recording.rate, SAMPLE_RATE)
+            frames = window(audio, 0, math.ceil(len(audio) / FRAME) * FRAME).view(-1, FRAME)
+            speech.append(np.array([self._model(frame, SAMPLE_RATE).item() for frame in frames], np.float32))
+            power.append(frames.square().mean(dim=1).numpy())
+            advance(BLOCK_SECONDS)
+        return Activity(np.concatenate(speech), np.concatenate(power), recording.seconds)

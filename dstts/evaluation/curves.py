@@ -1,16 +1,18 @@
-"""Small charts over the steps of a run, with its phases as bands."""
+"""A run's metrics.jsonl as series, and small charts of them with the phases as bands."""
 
 import io
+import math
+from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from dstts.evaluation.report.history import Series, Span
+from dstts.storage.run_folder import read_metrics
 
+_KEPT = ("loss/", "eval/", "grad_norm/", "speed/", "peak_memory_bytes")
 CURVE, DOTS = "#2a63b8", "#d9631e"
 LEVELS = {"recordings": "#23864f", "base": "#7a4fb5"}
 _BANDS = ("#eceff3", "#ffffff", "#fdf0d5", "#e3f1e8", "#f1e6f6", "#e1eff9")
@@ -27,6 +29,59 @@ _STYLE = {
 }
 
 
+@dataclass
+class Series:
+    steps: array = field(default_factory=lambda: array("q"))
+    values: array = field(default_factory=lambda: array("d"))
+
+
+@dataclass
+class Span:
+    """A phase, as far as it has come."""
+
+    name: str
+    first: int
+    last: int
+
+
+@dataclass
+class History:
+    series: dict[str, Series] = field(default_factory=dict)
+    phases: list[Span] = field(default_factory=list)
+    seconds: float = 0.0
+    audio_seconds: float = 0.0
+    skipped: int = 0
+    bytes_read: int = 0
+
+    @property
+    def step(self) -> int:
+        return self.phases[-1].last if self.phases else 0
+
+    def under(self, prefix: str) -> dict[str, Series]:
+        return {name.removeprefix(prefix): each for name, each in self.series.items() if name.startswith(prefix)}
+
+    def phase_at(self, step: int) -> str:
+        return next((span.name for span in self.phases if step <= span.last), "")
+
+
+def read_history(run_dir: Path, so_far: History | None = None) -> History:
+    """With `so_far`, only the lines since then are read into it."""
+    history = so_far or History()
+    for line, history.bytes_read in read_metrics(run_dir, history.bytes_read):  # noqa: B020
+        step, phase = line["step"], str(line.get("phase", ""))
+        if not history.phases or history.phases[-1].name != phase:
+            history.phases.append(Span(phase, step, step))
+        history.phases[-1].last = step
+        history.seconds += line.get("step_seconds") or 0
+        history.audio_seconds += line.get("audio_seconds") or 0
+        history.skipped += bool(line.get("skipped"))
+        for name, value in line.items():
+            if name.startswith(_KEPT) and isinstance(value, int | float) and math.isfinite(value):
+                history.series.setdefault(name, Series()).steps.append(step)
+                history.series[name].values.append(value)
+    return history
+
+
 def band_colours(phases: Sequence[Span]) -> dict[str, str]:
     names = dict.fromkeys(span.name for span in phases)
     return {name: _BANDS[index % len(_BANDS)] for index, name in enumerate(names)}
@@ -40,6 +95,11 @@ def chart(
     unit: Literal["", "share", "GB"] = "",
 ) -> bytes:
     """An SVG of the steps that have values. A long curve is averaged down, and a wide range gets a log scale."""
+    # Importing matplotlib takes a second.
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
     drawn = [each for each in (curve, dots) if each]
     first, last = min(each.steps[0] for each in drawn), max(each.steps[-1] for each in drawn)
     shown = [span for span in phases if span.last >= first and span.first <= last]
@@ -70,7 +130,8 @@ def chart(
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if last - start >= 10_000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return svg.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""What the doctor's ranks run: they meet as in training, and add up a tensor."""
+"""What the ranks of `dstts doctor` run: they connect as in training, and add up a tensor."""
 
 import json
 import time

@@ -1,7 +1,7 @@
 """`dstts report`: a run on one HTML page that needs no other file, no network and no script."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +9,9 @@ from dstts import files
 from dstts.config.evaluation import RATINGS, SCORES
 from dstts.errors import UserError
 from dstts.evaluation import records
+from dstts.evaluation.curves import CURVE, DOTS, LEVELS, History, band_colours, chart, read_history
 from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, read_record
-from dstts.evaluation.report.history import History, read_history
-from dstts.evaluation.scores import TITLES, shown
+from dstts.evaluation.scores import TITLES, format_score
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from dstts.storage.run_folder import METRICS, config_path
 
@@ -42,34 +42,19 @@ def write_report(run_dir: Path, so_far: History | None = None) -> Path:
 
     if not (run_dir / METRICS).is_file():
         raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
-    pages = Environment(loader=PackageLoader(__name__, ""), autoescape=True, undefined=StrictUndefined)
-    page = pages.get_template("page.html").render(
-        _content(run_dir, read_history(run_dir, so_far)), embedded=_embedded, shown=shown, titles=TITLES
+    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    page = pages.get_template("report_page.html").render(
+        _content(run_dir, read_history(run_dir, so_far)), embedded=_embedded, format_score=format_score, titles=TITLES
     )
     files.write_bytes(run_dir / REPORT, page.encode(errors="replace"))
     return run_dir / REPORT
 
 
 def _content(run_dir: Path, history: History) -> dict[str, Any]:
-    from dstts.evaluation.report.charts import (
-        CURVE,  # Importing matplotlib takes a second.
-        DOTS,
-        LEVELS,
-        band_colours,
-    )
-
     folder, newest = run_dir / records.FOLDER, newest_checkpoint(run_dir)
     best = newest.manifest.position.best if newest else None
-    yardsticks = [
-        Subject(name, folder / name, found)
-        for name in (RECORDINGS, BASE)
-        if (found := read_record(Evaluation, folder / name))
-    ]
-    checkpoints = [
-        Subject(f"step {step}", place, found, step)
-        for step, place in records.evaluated_steps(run_dir).items()
-        if (found := read_record(Evaluation, place))
-    ]
+    baselines = _subjects((name, folder / name, None) for name in (RECORDINGS, BASE))
+    checkpoints = _subjects((f"step {step}", place, step) for step, place in records.evaluated_steps(run_dir).items())
     featured = next((each for each in checkpoints if best and each.step == best.step), None)
     featured = featured or (checkpoints[-1] if checkpoints else None)
     return {
@@ -78,27 +63,31 @@ def _content(run_dir: Path, history: History) -> dict[str, Any]:
         "best": best,
         "kept": saved_steps(run_dir),
         "colours": band_colours(history.phases) | LEVELS | {"curve": CURVE, "dots": DOTS},
-        "charts": _charts(history, yardsticks),
+        "charts": _charts(history, baselines),
         "score_names": [name for name in SCORES if any(name in each.evaluation.scores for each in checkpoints)],
-        "yardsticks": yardsticks,
+        "baselines": baselines,
         "checkpoints": checkpoints,
         "featured": featured,
-        "columns": yardsticks + _spread(checkpoints, featured),
+        "columns": baselines + _spread(checkpoints, featured),
         "prompts": _prompts(checkpoints[-1].evaluation) if checkpoints else [],
         "ranking": read_record(Ranking, folder / records.SUSPECTS),
         "suspects": folder / records.SUSPECTS,
-        "config": files.read_text(record) if (record := config_path(run_dir)).is_file() else "",
+        "config": files.read_text(config_path(run_dir)) if config_path(run_dir).is_file() else "",
     }
 
 
-def _charts(history: History, yardsticks: Sequence[Subject]) -> Mapping[str, Mapping[str, str]]:
-    from dstts.evaluation.report.charts import chart
+def _subjects(places: Iterable[tuple[str, Path, int | None]]) -> list[Subject]:
+    """Those that have been evaluated."""
+    found = ((title, folder, read_record(Evaluation, folder), step) for title, folder, step in places)
+    return [Subject(title, folder, evaluation, step) for title, folder, evaluation, step in found if evaluation]
 
+
+def _charts(history: History, baselines: Sequence[Subject]) -> Mapping[str, Mapping[str, str]]:
     def drawn(**keys: Any) -> str:
         return _data_url(chart(history.phases, **keys), ".svg")
 
     def levels(name: str) -> dict[str, float]:
-        return {each.title: each.evaluation.scores[name] for each in yardsticks if name in each.evaluation.scores}
+        return {each.title: each.evaluation.scores[name] for each in baselines if name in each.evaluation.scores}
 
     held_out, series = history.under("eval/"), history.series
     return {
@@ -128,7 +117,8 @@ def _prompts(evaluation: Evaluation) -> list[Prompt]:
 
 
 def _embedded(folder: Path, key: str, ending: str) -> str:
-    with files.reading(path := folder / f"{key}{ending}"):
+    path = folder / f"{key}{ending}"
+    with files.reading(path):
         return _data_url(path.read_bytes(), ending)
 
 

@@ -1,0 +1,66 @@
+"""The commands that make a dataset, and find its faults."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dstts.cli.options import AudioDir, Columns, Encoding, Format, Run, Separator, Step, dataset_keys, parse_step
+
+
+def segment(
+    recordings: Annotated[list[Path], Argument(metavar="LONG_AUDIO...", help="Recordings of one speaker.")],
+    out: Annotated[Path, Option(help="The dataset's folder, for metadata.csv and wavs/.")],
+    language: Annotated[str | None, Option(help="A code such as en. Default: Whisper detects it.")] = None,
+    speaker: Annotated[str | None, Option(help="The voice's name. Default: the name of --out.")] = None,
+    whisper: Annotated[str, Option(help="A Whisper model: a Hub id or a folder.")] = "openai/whisper-large-v3-turbo",
+    min_seconds: Annotated[float, Option(help="The shortest clip.")] = 1.0,
+    max_seconds: Annotated[float, Option(help="The longest clip, at most 30.")] = 11.6,
+    min_pause: Annotated[float, Option(help="The shortest pause to cut at, in seconds.")] = 0.12,
+) -> None:
+    """Cut long recordings at their pauses, and transcribe them into a dataset."""
+    from dstts.tools.segment.cuts import Limits
+    from dstts.tools.segment.dataset import make_dataset
+
+    make_dataset(recordings, out, Limits(min_seconds, max_seconds, min_pause), whisper, language, speaker)
+
+
+def check(
+    data: Annotated[Path | None, Argument(help="A dataset's folder or list. Default: the config's.")] = None,
+    config: Annotated[Path | None, Option(help="A run's YAML file, to apply its model's limits too.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every clip and warning.")] = False,
+    format: Format = None,
+    columns: Columns = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    audio_dir: AudioDir = None,
+    language: Annotated[str | None, Option(help="The recordings' language. Default: the list's, or en.")] = None,
+    cache: Annotated[Path | None, Option(help="A folder that remembers the audio between checks.")] = None,
+) -> None:
+    """Show how a dataset is read, and what is wrong with it."""
+    from dstts.tools.check import check_data, show
+
+    keys = dataset_keys(format, columns, separator, encoding, audio_dir) | {"language": language}
+    show(check_data(data, config, keys, cache), as_json)
+
+
+def suspects(
+    run: Run,
+    top: Annotated[int | None, Option(min=1, help="How many to list. Default: 20, or with --json all.")] = None,
+    step: Step = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the training clips that are least likely to say their transcripts, by the run's aligner."""
+    chosen = parse_step(step)
+
+    from dstts.data.clips import position
+    from dstts.tools.suspects import rank_run
+
+    ranking = rank_run(run, chosen, top or (None if as_json else 20))
+    if as_json:
+        print(json.dumps(ranking.model_dump(mode="json"), indent=2))
+        return
+    print(f"Of {ranking.ranked} clips at step {ranking.step}. The median mismatch is {ranking.median:.2f}.")
+    for clip in ranking.clips:
+        print(f"{clip.mismatch:6.2f}  {position(Path(clip.source), clip.line, clip.audio)}: {clip.text}")

@@ -1,0 +1,118 @@
+"""The commands that export a model, make it speak and score it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dstts.cli.options import AudioDir, Columns, Encoding, Format, Run, Separator, Step, dataset_keys, parse_step
+from dstts.errors import UserError
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An export, or anything that model.base takes.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Vocoder = Annotated[str | None, Option(help="A trained one, for a model that makes mels. Default: griffin-lim.")]
+
+
+def export(
+    run: Run,
+    out: Annotated[Path, Option(help="A new or empty folder, or an earlier export to update.")],
+    format: Annotated[str, Option(help="dstts, or one of the family's own, such as coqui or onnx.")] = "dstts",
+    step: Step = None,
+    language_as: Annotated[
+        list[str] | None, Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")
+    ] = None,
+) -> None:
+    """Write a checkpoint's model as consolidated fp32 weights."""
+    pairs = [pair.lower().partition("=") for pair in language_as or []]
+    if not all(map(all, pairs)):
+        raise UserError("--language-as takes two language codes, such as sw=cs.")
+    chosen = parse_step(step)
+
+    from dstts.tools.export import export_run
+
+    languages = {new: old for new, _, old in pairs}
+    exported = export_run(run, out, chosen, format, languages)
+    print(f"exported step {exported.step} to {out}, from the {exported.phase_at(exported.step)} phase")
+
+
+def speak(
+    model: Model,
+    out: Annotated[Path | None, Option(help="An audio file for --text; a folder for --lines.")] = None,
+    text: Annotated[str | None, Option(help="What to say.")] = None,
+    lines: Annotated[Path | None, Option(help="A text file. Its lines become 0001.wav, 0002.wav, ...")] = None,
+    voice: Annotated[list[str] | None, Option(help="A trained speaker, or recordings to imitate.")] = None,
+    language: Annotated[str | None, Option(help="Default: the language that was trained.")] = None,
+    temperature: Annotated[float | None, Option(help="Default: the model's own. 0 never varies.")] = None,
+    seed: Annotated[int, Option(min=0, help="Another seed gives another take.")] = 0,
+    device: Device = None,
+    vocoder: Vocoder = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print each piece as the model would read it.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace audio that dstts did not make.")] = False,
+) -> None:
+    """Synthesise speech from an export, or from a published model as it is."""
+    if (text is None) == (lines is None):
+        raise UserError("give either --text or --lines.")
+    if out is None and not dry_run:
+        raise UserError("give --out, or --dry-run to see how the text is read.")
+    from dstts.files import read_lines
+    from dstts.synthesis import load
+    from dstts.tools.speak import plan_takes, speak_script, speak_with_progress
+
+    if dry_run or out is None:
+        texts = read_lines(lines) if lines else [text or ""]
+        synthesizer = load(model, device=device or "cpu")
+        for words in texts:
+            for piece in synthesizer.read(words, language=language):
+                print(piece)
+        return
+    planned = plan_takes(text, lines, out, voice or [], overwrite)
+    synthesizer = load(model, device=device, vocoder=vocoder)
+    options = {"voice": voice, "language": language, "temperature": temperature, "seed": seed}
+    if lines:
+        speak_script(synthesizer, planned, overwrite, **options)
+    else:
+        speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
+        print(out)
+
+
+def evaluate(
+    model: Model,
+    data: Annotated[list[Path], Option(help="A dataset's folder or list, best one that was not trained on.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every sentence.")] = False,
+    base: Annotated[str | None, Option(help="A model to compare with: anything that model.base takes.")] = None,
+    clips: Annotated[int, Option(min=1, help="How many of the dataset's texts to say.")] = 50,
+    lines: Annotated[Path | None, Option(help="A text file with more sentences, one to a line.")] = None,
+    voice: Annotated[list[Path] | None, Option(help="A recording of a speaker who was not trained.")] = None,
+    clone: Annotated[bool, Option("--clone", help="Take all speakers for unseen, whatever their names.")] = False,
+    recogniser: Annotated[str, Option(help="A Whisper's Hub id or folder, or `none`.")] = "openai/whisper-small",
+    digits_only: Annotated[bool, Option("--digits-only", help="It may write only English digits.")] = False,
+    speaker_model: Annotated[str | None, Option(help="An x-vector model. Default: Resemblyzer.")] = None,
+    out: Annotated[Path | None, Option(help="A new folder for the audio and its spectrograms.")] = None,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other takes.")] = 0,
+    device: Device = None,
+    language: Annotated[str | None, Option(help="The dataset's. Default: the list's, or the model's.")] = None,
+    vocoder: Vocoder = None,
+    format: Format = None,
+    columns: Columns = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    audio_dir: AudioDir = None,
+) -> None:
+    """Score an export: word errors, runaways, speaker similarity and naturalness, beside those of the recordings."""
+    from dstts.files import read_lines
+    from dstts.tools.evaluate import evaluate_export, scores_as_json, scores_as_text
+
+    keys = dataset_keys(format, columns, separator, encoding, audio_dir) | {"language": language}
+    datasets = [keys | {"path": path} for path in data]
+    settings = {
+        "clips": clips,
+        "sentences": read_lines(lines) if lines else [],
+        "voices": voice or [],
+        "recogniser": None if recogniser.lower() == "none" else recogniser,
+        "digits_only": digits_only,
+        "speaker_model": speaker_model,
+    }
+    results = evaluate_export(
+        model, datasets, settings, base=base, clone=clone, seed=seed, device=device, out=out, vocoder=vocoder
+    )
+    print(scores_as_json(results) if as_json else scores_as_text(results))
