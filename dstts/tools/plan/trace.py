@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.flop_counter import flop_registry
 
 from dstts.api.spec import Batch, Feature, Features, Loss, Recipe
 from dstts.storage.tensors import build_shell, map_tensors
@@ -18,6 +17,7 @@ from dstts.train.components import choose_trained, recompute_blocks, without_fro
 from dstts.train.engine.part import backward_through
 from dstts.train.engine.tape import Tape, backward
 from dstts.train.internals import FakeTensorMode, TorchDispatchMode
+from dstts.train.perf.flops import FlopCounter
 from dstts.train.schedule import PlannedPhase
 
 
@@ -26,7 +26,7 @@ class Cost:
     """Of one micro-batch, through all updates."""
 
     activation_bytes: int  # at their peak
-    flops: int
+    flops: float
 
 
 def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
@@ -53,26 +53,32 @@ def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
 
 def trace(recipe: Recipe, phase: PlannedPhase, batch: Batch, dtype: torch.dtype, recompute: bool) -> Cost:
     updates, mode = recipe.phases[phase.index].updates, FakeTensorMode(allow_non_fake_inputs=True)
+    counter, in_blocks = FlopCounter(), FlopCounter(forward_only=True)
     parts: dict[str, Any] = {}
     for name in {name for update in updates for name in update.trains + update.reads}:
         component = recipe.components[name]
-        choose_trained(module := build_shell(component.build), name, phase, updates)
+        module = build_shell(component.build)
+        choose_trained(module, name, phase, updates)
         if recompute:
             for block in component.recomputed(module) if component.recomputed else ():
-                block.forward = partial(_with_kernels, block.forward)  # Backward passes leave function modes.
+                block.forward = partial(_run_block, block.forward, in_blocks)
             recompute_blocks(module, component)
         parts[name] = _FakePart(module, mode, torch.float32 if component.fp32 else dtype, component.sharded)
 
-    with mode, _Kernels(), _Meter() as meter:
+    recomputed = 0.0
+    with mode, _Kernels(), _MemoryMeter() as meter:
         for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):
             for name, part in parts.items():
                 part.use(training=name in update.trains)
             tape = Tape(parts, update.trains)
-            totals = [term.total for term in update.losses(tape, batch).values() if isinstance(term, Loss)]
+            with counter:
+                totals = [term.total for term in update.losses(tape, batch).values() if isinstance(term, Loss)]
             if update.trains:
+                in_blocks.total = 0  # A block that runs from here on is being recomputed.
                 backward(tape, torch.stack(totals).sum(), last_micro_batch=True)
+                recomputed += in_blocks.total
             del tape, totals
-    return Cost(meter.peak, meter.flops)
+    return Cost(meter.peak, counter.total + recomputed)
 
 
 class _FakePart:
@@ -108,16 +114,17 @@ def _faked(shell: nn.Module, mode: FakeTensorMode, dtype: torch.dtype) -> nn.Mod
     fakes: dict[Tensor, Tensor] = {}  # A tied weight is faked once.
     with mode:
         for module in shell.modules():
-            for name, hollow in list(module.named_parameters(recurse=False)):
-                fake = nn.Parameter(torch.empty(hollow.shape, dtype=dtype), hollow.requires_grad)
-                module.register_parameter(name, fakes.setdefault(hollow, fake))  # type: ignore[arg-type]
+            for name, meta in list(module.named_parameters(recurse=False)):
+                fake = nn.Parameter(torch.empty(meta.shape, dtype=dtype), meta.requires_grad)
+                module.register_parameter(name, fakes.setdefault(meta, fake))  # type: ignore[arg-type]
             for name, buffer in list(module.named_buffers(recurse=False)):
                 setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
     return shell
 
 
-def _with_kernels(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with _Kernels():
+def _run_block(forward: Callable[..., Any], counter: FlopCounter, /, *args: Any, **kwargs: Any) -> Any:
+    """A backward pass leaves all function modes, so a block that it recomputes has to enter them again."""
+    with counter, _Kernels():
         return forward(*args, **kwargs)
 
 
@@ -154,16 +161,14 @@ def _storages(values: Any) -> list[torch.UntypedStorage]:
     return found
 
 
-class _Meter(TorchDispatchMode):
+class _MemoryMeter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.peak = self.flops = self._held = 0
+        self.peak = self._held = 0
         self._counted: set[int] = set()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs := kwargs or {}))
-        if count := flop_registry.get(function.overloadpacket):
-            self.flops += count(*args, **kwargs, out_val=result)
+        result = function(*args, **kwargs or {})
         given = set(map(id, _storages((args, kwargs))))
         for storage in _storages(result):
             if id(storage) not in given and id(storage) not in self._counted:  # else it is a view

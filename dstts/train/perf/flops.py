@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
@@ -21,10 +22,10 @@ class FlopCounter(TorchFunctionMode):
     Torch's own counter works below autograd, where its presence changes the choice of kernels, and so the rounding.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, forward_only: bool = False) -> None:
         super().__init__()
         self.useful = self.total = 0.0
-        self._weight = 1.0
+        self._weight, self._forward_only = 1.0, forward_only
 
     def weighing(self, weight: float) -> Self:
         """For a micro-batch of this weight. A filler's is 0, so all its arithmetic is padding."""
@@ -32,9 +33,11 @@ class FlopCounter(TorchFunctionMode):
         return self
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs := kwargs or {}))
-        if formula := _FORMULAS.get(function):
-            flops = formula(result, *args, **kwargs)
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
+        if function in _FORMULAS:
+            with torch.no_grad() if self._forward_only else nullcontext():
+                flops = _FORMULAS[function](result, *args, **kwargs)
             self.total += flops
             self.useful += flops * USEFUL_SHARE.get() * self._weight
         return result
