@@ -5,6 +5,7 @@ from statistics import mean
 import pytest
 import soundfile
 
+from dstts.cli import app
 from tests.support import xtts
 from tests.support.commands import TRAIN, command, deepspeed
 from tests.support.ranks import free_port
@@ -33,6 +34,7 @@ def test_dstts_train_shows_one_display_and_keeps_deepspeeds_chatter_in_a_log(tmp
     assert all(line["audio_seconds"] > 0 and line["step_seconds"] > 0 for line in steps)
 
 
+@pytest.mark.slow
 def test_torchrun_and_plain_python_share_one_run(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[{"name": "codec", "steps": 1}])
     command(
@@ -48,6 +50,7 @@ def test_torchrun_and_plain_python_share_one_run(tmp_path, dataset):
     assert len(values(tmp_path / "run", "loss")) == 2
 
 
+@pytest.mark.slow
 def test_deepspeeds_launcher_shows_a_mistake_once(tmp_path, dataset):
     output = deepspeed(2, "--config", xtts.write_config(tmp_path, dataset), "sed=1", status=2)
     assert output.count("Did you mean 'seed'?") == 1
@@ -65,7 +68,7 @@ def test_a_commands_mistake_is_one_line(trained_run):
     assert output == f"error: {trained_run} is not a dstts export. Make one with `dstts export RUN --out DIR`.\n"
 
 
-@pytest.mark.parametrize("stage", ["zero2", "zero3"])
+@pytest.mark.parametrize("stage", ["zero2", pytest.param("zero3", marks=pytest.mark.slow)])
 def test_real_speech_trains_through_all_phases_and_the_export_speaks(tmp_path, test_data, stage):
     schedule = {"warmup": 2}
     steps = zip(xtts.PHASES, (40, 24, 6, 6), strict=True)
@@ -76,6 +79,7 @@ def test_real_speech_trains_through_all_phases_and_the_export_speaks(tmp_path, t
     for name in ("codec", "codes", "text", "alignment", "mel", "stft", "discriminator", "slm_discriminator"):
         curve = [step[name] for step in values(tmp_path / "run", "loss") if name in step]
         assert mean(curve[-3:]) < mean(curve[:3]), name
-    command("dstts", "export", tmp_path / "run", "--out", tmp_path / "voice")
-    command("dstts", "speak", tmp_path / "voice", "--text", "Printing, in 2 senses.", "--out", tmp_path / "a.wav")
+    voice = str(tmp_path / "voice")
+    app(["export", str(tmp_path / "run"), "--out", voice], standalone_mode=False)
+    app(["speak", voice, "--text", "Printing, in 2 senses.", "--out", str(tmp_path / "a.wav")], standalone_mode=False)
     assert soundfile.read(tmp_path / "a.wav")[0].std() > 1e-3

@@ -7,19 +7,9 @@ import sysconfig
 import pytest
 
 from tests.support import xtts
-from tests.support.commands import CHECKOUT, ON_CPU, command
+from tests.support.commands import CHECKOUT, ON_CPU, command, started
 
 pytestmark = pytest.mark.install
-SHORT_DEMO = [
-    "--family",
-    "xtts",
-    "--clips",
-    12,
-    "--strings",
-    2,
-    "batch.clips=4",
-    *(f"phases.{name}.steps=2" for name in xtts.PHASES),
-]
 
 
 def wheel(folder):
@@ -32,29 +22,53 @@ def git_url(folder):
     return f"git+{CHECKOUT.as_uri()}@{commit.stdout.strip()}"
 
 
-@pytest.fixture(params=[wheel, git_url])
-def installed(request, tmp_path):
+def install(tmp_path, source, dataset):
+    """Returns the `dstts` command, once it has trained."""
     command("python", "-m", "venv", tmp_path / "env")
-    command(tmp_path / "env/bin/pip", "install", "--no-deps", request.param(tmp_path))
+    command(tmp_path / "env/bin/pip", "install", "--no-deps", source(tmp_path))
     packages = next((tmp_path / "env/lib").glob("python*/site-packages"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     where = command(tmp_path / "env/bin/python", "-c", "import dstts; print(dstts.__file__)", cwd=tmp_path)
     assert where.startswith(str(packages))
-    return tmp_path / "env/bin/dstts"
-
-
-def test_train_and_demo_work_outside_the_checkout(request, tmp_path, dataset, installed):
-    command(installed, "train", "--config", xtts.write_config(tmp_path, dataset, deepspeed="zero3"), cwd=tmp_path)
+    dstts = tmp_path / "env/bin/dstts"
+    command(dstts, "train", "--config", xtts.write_config(tmp_path, dataset, deepspeed="zero3"), cwd=tmp_path)
     assert (tmp_path / "run/step-8/checkpoint.json").is_file()
+    return dstts
 
-    # One demo gets the SLM and the recogniser, and the other has to do without.
-    offline = "git_url" in request.node.name
-    env = ON_CPU | ({"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")} if offline else {})
-    output = command(installed, "demo", *SHORT_DEMO, cwd=tmp_path, env=env)
-    demo = tmp_path / "checkpoints/demo"
-    assert len(list((demo / "speech").iterdir())) == 2
-    assert json.loads((demo / "export/config.json").read_text())["step"] == (6 if offline else 8)
-    assert output.count("warning: could not get") == (2 if offline else 0)
-    assert ("word error rate" in output) != offline
+
+def steps(*counts):
+    return [f"phases.{name}.steps={count}" for name, count in zip(xtts.PHASES, counts, strict=True)]
+
+
+def check_demo(folder, output, strings, step):
+    assert len(list((folder / "speech").iterdir())) == strings
+    assert json.loads((folder / "export/config.json").read_text())["step"] == step
     assert "goes on:" not in output
-    assert "<audio" in (demo / "report.html").read_text()
+    assert "<audio" in (folder / "report.html").read_text()
+
+
+def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, dataset):
+    """A shorter run than the user's, with little evaluation on the way."""
+    dstts, log, demo = install(tmp_path, wheel, dataset), tmp_path / "log", tmp_path / "checkpoints/demo"
+    options = ["--family", "xtts", "--ranks", 1, "--clips", 1500, "--strings", 40, *steps(500, 1300, 1, 1)]
+    options += ["trial=false", "save.every=5000", "evaluate.clips=1", "evaluate.naturalness=false"]
+    with started(dstts, "demo", *options, log=log, cwd=tmp_path) as process:
+        assert process.wait(timeout=1800) == 0, log.read_text()
+
+    output = log.read_text()
+    check_demo(demo, output, strings=40, step=1802)
+    assert "warning: could not get" not in output
+    assert "word error rate" in output
+    # The model makes under 10%, and an untrained one about 100%. The corpus and the rounding differ between runs.
+    rates = json.loads((demo / "scores.json").read_text())["word_error_rate"]
+    assert rates["model"] < 0.3, rates
+
+
+def test_from_a_git_url_the_demo_does_without_the_slm_and_the_recogniser(tmp_path, dataset):
+    offline = ON_CPU | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")}
+    options = ["--family", "xtts", "--clips", 12, "--strings", 2, "batch.clips=4", *steps(1, 1, 1, 1)]
+    output = command(install(tmp_path, git_url, dataset), "demo", *options, cwd=tmp_path, env=offline)
+
+    check_demo(tmp_path / "checkpoints/demo", output, strings=2, step=3)
+    assert output.count("warning: could not get") == 2
+    assert "word error rate" not in output
