@@ -2,12 +2,12 @@ import random
 from collections import Counter
 
 import pytest
-from dstts.train.largest import largest_batch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
+from dstts.train.batches import largest_batch
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import PlannedPhase
 

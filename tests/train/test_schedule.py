@@ -64,5 +64,5 @@ def test_a_loss_waits_and_then_ramps_up():
 def test_noam_counts_from_the_first_step_of_the_run():
     noam = {"steps": 8, "lr": 1.0, "schedule": {"kind": "noam", "warmup": 4}}
     first, second = planned_phases([noam, noam])
-    component = next(iter(first.phase.lr))
+    component = next(iter(first.config.lr))
     assert [first.lr(component, 1), first.lr(component, 4), second.lr(component, 16)] == [0.25, 1, 0.5]

@@ -19,8 +19,8 @@ from dstts.families.xtts.networks.attention import Packing
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.bench import run_bench
-from dstts.train.cluster.ranks import collectives_begun
 from dstts.train.engine.tape import Tape
+from dstts.train.internals import collectives_begun
 from dstts.train.perf.flops import FlopCounter
 from dstts.train.sampler import draw
 from dstts.train.step import Stepper
