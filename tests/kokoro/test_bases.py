@@ -13,9 +13,9 @@ import dstts
 from dstts.api.registry import family_named
 from dstts.audio.files import AudioFile
 from dstts.cli import app
-from dstts.families.kokoro.assets import facts_of
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.convert.voice_files import voice_packs
+from dstts.families.kokoro.data import facts_of
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.tools.export import export_run

@@ -19,8 +19,8 @@ from dstts.audio.files import resample
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.makers import read_config
-from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.nn.whisper import Whisper

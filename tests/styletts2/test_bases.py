@@ -8,8 +8,8 @@ import torch
 from dstts.api.testing import recipe_of
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained, model_settings
-from dstts.families.styletts2.settings import ARCHITECTURE
-from dstts.families.styletts2.upstream.layout import NETWORKS
+from dstts.families.styletts2.config import ARCHITECTURE
+from dstts.families.styletts2.convert.layout import NETWORKS
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from tests.support import styletts2, upstream

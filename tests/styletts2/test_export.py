@@ -16,8 +16,8 @@ from dstts.errors import UserError
 from dstts.families._old import Export
 from dstts.families.styletts2 import FAMILY
 from dstts.families.styletts2.bases import lasting, load_pretrained, model_settings
-from dstts.families.styletts2.settings import PRESETS, Settings
-from dstts.families.styletts2.upstream.layout import NETWORKS
+from dstts.families.styletts2.config import PRESETS, Settings
+from dstts.families.styletts2.convert.layout import NETWORKS
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import Model

@@ -15,6 +15,7 @@ from torchaudio.transforms import Resample
 from dstts.api.plain_loop import _update as run_update
 from dstts.config.schema import Config, overlay
 from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
+from dstts.families.styletts2.config import ISTFTNET, Settings
 from dstts.families.styletts2.defaults import defaults
 from dstts.families.styletts2.framing import with_silence
 from dstts.families.styletts2.mels import MelDistance, Mels, energy
@@ -22,7 +23,6 @@ from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.phases import make_phase
-from dstts.families.styletts2.settings import ISTFTNET, Settings
 from dstts.nn import slm
 from dstts.nn.lengths import Lengths
 from tests.support.rounding import in_float64

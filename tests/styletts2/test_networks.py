@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
+from dstts.families.styletts2.config import ISTFTNET, PRESETS, Settings
 from dstts.families.styletts2.mels import MelDistance, Mels, energy
 from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite, smoothed
 from dstts.families.styletts2.networks.generators import ShortSpectra
 from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.settings import ISTFTNET, PRESETS, Settings
 from dstts.nn import slm
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths

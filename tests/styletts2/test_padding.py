@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from dstts.errors import UserError
+from dstts.families.styletts2.config import ISTFTNET
 from dstts.families.styletts2.mels import MelDistance
 from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
-from dstts.families.styletts2.settings import ISTFTNET
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from tests.support.seeded import noise, tokens

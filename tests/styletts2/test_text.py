@@ -4,8 +4,8 @@ import pytest
 
 from dstts.errors import UserError
 from dstts.families.styletts2 import text
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.outside_texts import PackedTexts, pack_texts
-from dstts.families.styletts2.settings import Settings
 from dstts.run import data
 from dstts.run.config import resolve_config
 from tests.support import styletts2

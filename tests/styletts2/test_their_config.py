@@ -5,10 +5,10 @@ import yaml
 
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.keys import leaves
 from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES
-from dstts.families.styletts2.upstream.keys import leaves
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import saved_steps
 from tests.support import upstream

@@ -11,8 +11,8 @@ from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.errors import UserError
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.model import ACOUSTIC, PROSODIC
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint

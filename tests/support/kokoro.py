@@ -6,9 +6,9 @@ import torch
 import yaml
 
 from dstts.config.schema import overlay
+from dstts.families.kokoro.config import PRESETS, Settings
 from dstts.families.kokoro.convert.makers import makers_name
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.kokoro.settings import PRESETS, Settings
 from dstts.storage.tensors import under
 
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")

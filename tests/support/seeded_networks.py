@@ -3,9 +3,9 @@
 import torch
 
 from dstts.families.styletts2 import critics
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.names import their_name
 from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.names import their_name
 from dstts.nn import slm
 from dstts.storage.tensors import named_tensors
 from tests.support.seeded import fill

@@ -4,8 +4,8 @@ import torch
 import yaml
 
 from dstts.config.schema import overlay
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.layout import STORED
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.layout import STORED
 from tests.support.seeded_networks import NARROW, original_tensors, seeded
 
 SMALL_DECODER = {"width": 16, "text_width": 4, "channels": 32, "block_kernels": [3], "block_dilations": [[1, 3, 5]]}

@@ -12,12 +12,12 @@ from dstts.api.bases import local, located, outlived
 from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, UserError, some, suggest
 from dstts.families._old import check_preset, export_at
+from dstts.families.kokoro.config import PRESETS, Settings
 from dstts.families.kokoro.convert import makers
-from dstts.families.kokoro.convert.graph_reading import read_graph
+from dstts.families.kokoro.convert.graph import read_graph
 from dstts.families.kokoro.convert.voice_files import read_voices
-from dstts.families.kokoro.model import KokoroModel
+from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
-from dstts.families.kokoro.settings import PRESETS, Settings
 from dstts.families.kokoro.text import VOCABULARY
 from dstts.storage import export as exported
 from dstts.storage.tensors import check_tensors, not_finite

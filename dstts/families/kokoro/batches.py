@@ -16,8 +16,8 @@ from dstts.data.cache import KEY, Keys
 from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
 from dstts.families.kokoro import targets, text
-from dstts.families.kokoro.assets import facts_of
-from dstts.families.kokoro.settings import Settings
+from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.data import facts_of
 from dstts.families.styletts2.batch import Texts
 from dstts.families.styletts2.networks.excitation import SourceNoise
 from dstts.nn.dropout import NO_DROPOUT, Dropout

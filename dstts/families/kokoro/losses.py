@@ -10,7 +10,7 @@ from torch import Tensor
 from dstts.api.spec import Loss, Modules, Terms
 from dstts.audio.pitch import LOWEST
 from dstts.families.kokoro.batches import Batch
-from dstts.families.kokoro.settings import Settings
+from dstts.families.kokoro.config import Settings
 from dstts.families.styletts2.durations import duration_losses, token_means
 from dstts.families.styletts2.networks.excitation import excite
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss

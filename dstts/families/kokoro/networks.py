@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.families.kokoro.settings import Settings
+from dstts.families.kokoro.config import Settings
 from dstts.families.styletts2.networks.adain import StyleNorm, TokenNorm
 from dstts.families.styletts2.networks.bert import BertProjection, PlBert
 from dstts.families.styletts2.networks.decoder import Decoder
+from dstts.families.styletts2.networks.encoders import TextEncoder
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.networks.predictor import Predictor
-from dstts.families.styletts2.networks.text_encoder import TextEncoder
 from dstts.nn.lengths import Lengths
 
 _NEUTRAL_RMS = 0.11  # about what the published voices have in that direction

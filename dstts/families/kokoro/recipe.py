@@ -13,12 +13,12 @@ from dstts.api.family import Assets
 from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
 from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
-from dstts.families.kokoro.assets import facts_of, first_styles
 from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.batches import Batches
+from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.data import facts_of, first_styles
 from dstts.families.kokoro.losses import Objective
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
-from dstts.families.kokoro.settings import Settings
 from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.switches import weighs

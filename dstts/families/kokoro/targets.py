@@ -11,10 +11,10 @@ from torchaudio.functional import compute_deltas, create_dct
 from dstts.audio.levels import trimmed
 from dstts.audio.mels import Mel
 from dstts.audio.pitch import yin
+from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.networks import Kokoro
-from dstts.families.kokoro.settings import Settings
+from dstts.families.styletts2.config import BANDS
 from dstts.families.styletts2.mels import Mels, energy
-from dstts.families.styletts2.settings import BANDS
 from dstts.nn.monotonic import monotonic_path
 
 VERSION = 1  # of all that is computed here, for the cache

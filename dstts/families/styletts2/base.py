@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.layout import keys_of, place_of
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.layout import keys_of, place_of
 from dstts.storage.tensors import named_tensors, under
 
 

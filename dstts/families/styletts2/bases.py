@@ -14,13 +14,13 @@ from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, Key, UserError, some
 from dstts.families._old import Export, check_preset, export_at
 from dstts.families.styletts2.base import Base
+from dstts.families.styletts2.config import ARCHITECTURE, PRESETS, Settings
+from dstts.families.styletts2.convert import checkpoints
+from dstts.families.styletts2.convert.keys import leaves
+from dstts.families.styletts2.convert.layout import STORED
 from dstts.families.styletts2.critics import build_discriminators, build_slm
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS
-from dstts.families.styletts2.settings import ARCHITECTURE, PRESETS, Settings
 from dstts.families.styletts2.text import SYMBOLS
-from dstts.families.styletts2.upstream import reading
-from dstts.families.styletts2.upstream.keys import leaves
-from dstts.families.styletts2.upstream.layout import STORED
 from dstts.families.styletts2.voices import VOICES
 from dstts.nn.slm import SlmDiscriminator
 from dstts.storage import export as exported
@@ -30,7 +30,7 @@ FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
 HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`
 
 _AT = ("model",)
-_HUB_FILES = (*reading.FILES, exported.CONFIG, exported.WEIGHTS, VOICES)
+_HUB_FILES = (*checkpoints.FILES, exported.CONFIG, exported.WEIGHTS, VOICES)
 # The settings that only one network depends on. A base that lacks the network leaves them open.
 _OWNERS = {
     "multispeaker": "diffusion",
@@ -56,7 +56,7 @@ def open_base(location: str, stage: str = "all") -> Base:
     path = local(location, _HUB_FILES)
     ignored = [name for name in STORED if stage == "first" and name not in FIRST_STAGE]
     export = export_at(path)
-    base = base_of(export, ignored) if export else reading.read_checkpoint(path, ignored)
+    base = base_of(export, ignored) if export else checkpoints.read_checkpoint(path, ignored)
     open_sizes = {key: value for key, value in base.sizes.items() if not base.has(_OWNERS.get(key, "decoder"))}
     sizes = {key: value for key, value in base.sizes.items() if key not in open_sizes}
     return replace(base, sizes=sizes, likely=overlay(base.likely, open_sizes))
@@ -89,7 +89,7 @@ def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) 
     if origin.base:
         with _blaming("base"):
             location, stage = located(origin.base), origin.base_stage
-            if "base_stage" not in given and reading.is_first_stage(open_base(location).source):
+            if "base_stage" not in given and checkpoints.is_first_stage(open_base(location).source):
                 stage = "first"
             sources["base",] = open_base(location, stage)
         given = {**given, "base": location, "base_stage": stage}
@@ -99,11 +99,11 @@ def model_settings(given: Mapping[str, Any], resumed: Mapping[str, Any] | None) 
             continue
         with _blaming("pretrained", key):
             if origin.base and sources["base",].has(name):
-                start = overlay(start, reading.bert_sizes(path) if name == "bert" else {})
+                start = overlay(start, checkpoints.bert_sizes(path) if name == "bert" else {})
             elif resumed and not path.exists() and resumed["pretrained"][key] == str(path):
                 start = overlay(start, {key: resumed[key]})
             else:
-                sources["pretrained", key] = reading.read_helper(name, path)
+                sources["pretrained", key] = checkpoints.read_helper(name, path)
     for source in sources.values():
         start = overlay(overlay(start, source.likely), source.sizes)
     return _checked(start, given, sources, resumed)
@@ -152,7 +152,7 @@ def source_of(settings: Settings, name: str) -> Base | None:
     if settings.base and (base := open_base(settings.base, settings.base_stage)).has(name):
         return base
     path = getattr(settings.pretrained, HELPERS[name]) if name in HELPERS else None
-    return reading.read_helper(name, path) if path else None
+    return checkpoints.read_helper(name, path) if path else None
 
 
 def check_pretrained(settings: Settings, name: str, source: Base) -> None:

@@ -15,14 +15,14 @@ from dstts.audio.files import window
 from dstts.audio.pitch import yin
 from dstts.data.clip_index import ClipIndex
 from dstts.data.dataset import Dataset
-from dstts.families.styletts2.assets import ood_texts
 from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.data import ood_texts
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels, energy
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
 from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
 from dstts.families.styletts2.text import Tokenizer
 from dstts.nn.aligner import AlignerBatch

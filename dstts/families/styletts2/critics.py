@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from dstts.families.styletts2.settings import Networks
-from dstts.families.styletts2.upstream.names import their_name
+from dstts.families.styletts2.config import Networks
+from dstts.families.styletts2.convert.names import their_name
 from dstts.nn.discriminators import ConvCritic, WaveformDiscriminators
 from dstts.nn.slm import SlmDiscriminator
 

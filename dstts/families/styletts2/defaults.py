@@ -7,8 +7,8 @@ from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.errors import ConfigError
 from dstts.families.styletts2.bases import model_settings
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.model import ACOUSTIC, PROSODIC
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
 
 _FIRST_STAGE, _SECOND_STAGE = PHASES[:2], PHASES[2:]

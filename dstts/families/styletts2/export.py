@@ -8,12 +8,12 @@ from safetensors.torch import save
 
 from dstts.config.schema import overlay
 from dstts.families.references import FACTS, reference_recordings
-from dstts.families.styletts2.assets import slm_backbone, speaking_mode
 from dstts.families.styletts2.bases import lasting
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.layout import NETWORKS
 from dstts.families.styletts2.critics import build_discriminators
+from dstts.families.styletts2.data import slm_backbone, speaking_mode
 from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.layout import NETWORKS
 from dstts.families.styletts2.voices import VOICES, voice_of
 from dstts.nn import slm
 from dstts.storage.checkpoint import Checkpoint

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.styletts2.settings import FEWEST_FRAMES, Settings
+from dstts.families.styletts2.config import FEWEST_FRAMES, Settings
 
 # A crop is at least a pair shorter than its clip, and a style encoder must be able to read it.
 FEWEST_PAIRS = FEWEST_FRAMES // 2 + 1

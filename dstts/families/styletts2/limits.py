@@ -8,7 +8,7 @@ from dstts.data.clips import Clip
 from dstts.errors import some_symbols
 from dstts.families._old import Limits
 from dstts.families.styletts2 import text
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.config import Settings
 
 _PHONEMIZED_FOR_NOTES = 200
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dstts.api.family import Align, Alignment
 from dstts.audio.files import resample
-from dstts.families.styletts2.assets import speaking_mode
+from dstts.families.styletts2.data import speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.framing import pair_count, paired, with_silence
 from dstts.families.styletts2.mels import Mels

@@ -9,10 +9,10 @@ from torch import Tensor
 from dstts.api.spec import Loss, Modules, Statistic, Terms
 from dstts.audio.spectra import clip_means
 from dstts.families.styletts2.batch import Batch, StyleDraws
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.durations import duration_losses, token_means
 from dstts.families.styletts2.networks.diffusion import Known
 from dstts.families.styletts2.networks.excitation import excite
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.aligner import forward_sum, occupancy

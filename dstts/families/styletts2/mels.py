@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.audio.spectra import MelSpectrogram
-from dstts.families.styletts2.settings import BANDS, Networks
+from dstts.families.styletts2.config import BANDS, Networks
 
 _FLOOR = 1e-5
 _MEAN, _SPREAD = -4.0, 4.0  # of the logarithm

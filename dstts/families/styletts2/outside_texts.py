@@ -10,7 +10,7 @@ import numpy as np
 from dstts.audio.files import ENDINGS
 from dstts.data.readers.lines import TextFile
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.text import Tokenizer, has_sound, looks_like_phonemes, tokens_of, unknown_in
 
 _END = b"\xff"  # A token fits a byte, and none is this high.

@@ -10,10 +10,10 @@ from dstts.api.spec import Feature, Phase, Rescale, Update
 from dstts.config.schema import PhaseConfig
 from dstts.families.styletts2.adversarial import SlmGame
 from dstts.families.styletts2.batches import Batches
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.losses import Objective
 from dstts.families.styletts2.networks.spread import StyleSpread
 from dstts.families.styletts2.networks.style_encoder import StyleEncoder
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import Switches, chosen, generator_trains, weighs
 
 _RECITAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")

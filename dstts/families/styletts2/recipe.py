@@ -13,14 +13,14 @@ from dstts.api.family import Assets
 from dstts.api.spec import Component, OptimizerSpec, Recipe
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
-from dstts.families.styletts2.assets import pretrained, slm_backbone
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.batches import Batches
+from dstts.families.styletts2.config import ARCHITECTURE, Settings
 from dstts.families.styletts2.critics import build_discriminators, build_slm
+from dstts.families.styletts2.data import pretrained, slm_backbone
 from dstts.families.styletts2.mels import MelDistance
 from dstts.families.styletts2.networks.model import BUILDERS
 from dstts.families.styletts2.phases import make_phase
-from dstts.families.styletts2.settings import ARCHITECTURE, Settings
 from dstts.families.styletts2.switches import uses_slm
 from dstts.nn import slm
 

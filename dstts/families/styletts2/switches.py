@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dstts.config.schema import PhaseConfig
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.model import PROSODIC
-from dstts.families.styletts2.settings import Settings
 
 PHASES = ("stage1", "stage1_tma", "stage2", "diffusion", "slm_adversarial")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.framing import with_silence
 from dstts.families.styletts2.mels import Mels
-from dstts.families.styletts2.settings import Settings
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30  # seconds

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.families.kokoro.model import KokoroModel
+from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.styletts2.networks.excitation import HARMONICS, SourceNoise
 from dstts.families.styletts2.networks.generators import ShortSpectra

@@ -11,12 +11,12 @@ from torch import Tensor
 from dstts import files
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
+from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.families.kokoro.model import KokoroModel
+from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.kokoro.settings import Settings
 from dstts.families.renaming import only_tensors
-from dstts.families.styletts2.upstream.names import their_name
+from dstts.families.styletts2.convert.names import their_name
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import Networks
+from dstts.families.styletts2.config import Networks
 from dstts.nn.lengths import Lengths
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dstts.families.styletts2.config import Networks
 from dstts.families.styletts2.networks.adain import FrameBlock, normed_conv
 from dstts.families.styletts2.networks.generators import HifiGan, IstftNet
-from dstts.families.styletts2.settings import Networks
 
 
 class Decoder(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.config import Settings
 from dstts.nn.lengths import Lengths
 
 POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has

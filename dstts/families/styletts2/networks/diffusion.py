@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from dstts.errors import UserError
+from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.denoiser import Denoiser
-from dstts.families.styletts2.settings import Settings
 from dstts.nn.lengths import Lengths
 
 HIGHEST_SIGMA, LOWEST_SIGMA, RHO = 3.0, 1e-4, 9.0

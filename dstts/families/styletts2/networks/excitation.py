@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.families.styletts2.settings import Networks
+from dstts.families.styletts2.config import Networks
 
 HARMONICS = 9  # the fundamental included
 VOICED_ABOVE = 10  # Hz

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dstts.families.styletts2.config import Networks
 from dstts.families.styletts2.networks.adain import SnakeBlock, Snakes, normed_conv
 from dstts.families.styletts2.networks.excitation import HARMONICS
-from dstts.families.styletts2.settings import Networks
 
 _LOUDEST = 10.0  # as a log magnitude. Far above any audio, and far below an overflow.
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 from torch import nn
 
+from dstts.families.styletts2.config import BANDS, Settings
 from dstts.families.styletts2.networks.bert import BertProjection, PlBert
 from dstts.families.styletts2.networks.decoder import Decoder
 from dstts.families.styletts2.networks.diffusion import StyleDiffusion
+from dstts.families.styletts2.networks.encoders import TextEncoder
 from dstts.families.styletts2.networks.pitch_extractor import PitchExtractor
 from dstts.families.styletts2.networks.predictor import Predictor
 from dstts.families.styletts2.networks.spread import StyleSpread
 from dstts.families.styletts2.networks.style_encoder import StyleEncoder
 from dstts.families.styletts2.networks.text_aligner import TextAligner
-from dstts.families.styletts2.networks.text_encoder import TextEncoder
-from dstts.families.styletts2.settings import BANDS, Settings
 from dstts.nn.aligner import Aligner
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.config import Settings
 
 
 class _StoredNorm(nn.BatchNorm2d):

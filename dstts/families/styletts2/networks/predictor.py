@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dstts.families.styletts2.config import Networks
 from dstts.families.styletts2.networks.adain import FrameBlock, TokenNorm
-from dstts.families.styletts2.settings import Networks
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dstts.families.styletts2.settings import Settings
+from dstts.families.styletts2.config import Settings
 
 
 class StyleSpread(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import FEWEST_FRAMES, Settings
+from dstts.families.styletts2.config import FEWEST_FRAMES, Settings
 
 HALVINGS = 4
 LAST_KERNEL = 5  # all the bands that the halvings leave

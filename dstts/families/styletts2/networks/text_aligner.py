@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
 from dstts.errors import UserError
-from dstts.families.styletts2.settings import BANDS, Settings
+from dstts.families.styletts2.config import BANDS, Settings
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 

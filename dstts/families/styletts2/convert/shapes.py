@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from dstts.errors import Key
-from dstts.families.styletts2.settings import Mel
-from dstts.families.styletts2.upstream.keys import nested
+from dstts.families.styletts2.config import Mel
+from dstts.families.styletts2.convert.keys import nested
 
 _LAYER = "bert.encoder.albert_layer_groups.0.albert_layers.0"
 _GENERATOR = "decoder.generator"

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from dstts.config.schema import overlay
 from dstts.errors import UserError, dotted
-from dstts.families.styletts2.settings import BANDS, Settings
-from dstts.families.styletts2.upstream import keys
-from dstts.families.styletts2.upstream.layout import DENOISER, DENOISER_AGAIN, place_of
+from dstts.families.styletts2.config import BANDS, Settings
+from dstts.families.styletts2.convert import keys
+from dstts.families.styletts2.convert.layout import DENOISER, DENOISER_AGAIN, place_of
 from dstts.nn import slm
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import write_pickle

@@ -10,10 +10,10 @@ from dstts.config.schema import Config, overlay, validate
 from dstts.config.source import Translation
 from dstts.config.values import Section
 from dstts.errors import ConfigError, Key, dotted, suggest
-from dstts.families.styletts2.settings import BANDS, PRESETS, Settings
+from dstts.families.styletts2.config import BANDS, PRESETS, Settings
+from dstts.families.styletts2.convert import keys
+from dstts.families.styletts2.convert.checkpoints import is_first_stage, is_unmeasured
 from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
-from dstts.families.styletts2.upstream import keys
-from dstts.families.styletts2.upstream.reading import is_first_stage, is_unmeasured
 from dstts.nn import slm
 
 _PLACES: dict[Key, Key] = {("log_dir",): ("run_dir",), ("data_params", "ood_data"): ("model", "adversarial", "texts")}

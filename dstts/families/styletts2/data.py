@@ -14,12 +14,12 @@ from dstts.errors import some_symbols
 from dstts.families._old import Objection
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.styletts2 import bases, text
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.layout import STORED
 from dstts.families.styletts2.framing import pair_count
 from dstts.families.styletts2.limits import text_notes
 from dstts.families.styletts2.outside_texts import PackedTexts, pack_texts
-from dstts.families.styletts2.settings import Settings
 from dstts.families.styletts2.switches import uses_slm
-from dstts.families.styletts2.upstream.layout import STORED
 from dstts.nn.slm import backbone_of, with_backbone
 
 OUTSIDE_TEXTS = "outside_texts.bin"

@@ -17,9 +17,9 @@ from dstts.errors import some, some_symbols
 from dstts.families._old import Limits, Objection
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import NEUTRAL, open_base
-from dstts.families.kokoro.model import style_for
-from dstts.families.kokoro.settings import Settings
-from dstts.families.kokoro.speaker import KokoroSpeaker
+from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.export import style_for
+from dstts.families.kokoro.speak import KokoroSpeaker
 from dstts.families.references import FACTS, Survey
 from dstts.families.styletts2.switches import uses_slm
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes

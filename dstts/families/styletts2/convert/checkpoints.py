@@ -13,11 +13,11 @@ from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError, some
 from dstts.families.styletts2.base import Base
+from dstts.families.styletts2.convert import keys
+from dstts.families.styletts2.convert.layout import DENOISER, DENOISER_AGAIN, STORED, keys_of
+from dstts.families.styletts2.convert.names import their_name
+from dstts.families.styletts2.convert.shapes import sizes_of
 from dstts.families.styletts2.networks.model import ACOUSTIC
-from dstts.families.styletts2.upstream import keys
-from dstts.families.styletts2.upstream.layout import DENOISER, DENOISER_AGAIN, STORED, keys_of
-from dstts.families.styletts2.upstream.names import their_name
-from dstts.families.styletts2.upstream.shapes import sizes_of
 from dstts.files import reading
 from dstts.storage.pickles import read_pickle
 from dstts.storage.tensors import under

@@ -1,9 +1,9 @@
 """Where StyleTTS2's checkpoints keep each of our tensors."""
 
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.names import their_name
 from dstts.families.styletts2.critics import discriminator_name, head_name
 from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.names import their_name
 
 NETWORKS = tuple(name for name in BUILDERS if name != "style_spread")  # `sigma_data` travels in the config.
 STORED = (*NETWORKS, "discriminators", "slm")  # Of the SLM, only the head.

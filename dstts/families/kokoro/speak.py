@@ -14,7 +14,7 @@ from dstts.errors import some_symbols
 from dstts.families._old import Export
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import open_base
-from dstts.families.kokoro.model import KokoroModel, style_for
+from dstts.families.kokoro.export import KokoroModel, style_for
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
 from dstts.storage.checkpoint import Checkpoint
 from dstts.text import spoken

@@ -18,15 +18,15 @@ from dstts.errors import UserError, some_symbols
 from dstts.families._old import Export
 from dstts.families.references import FACTS, reference_audio
 from dstts.families.styletts2 import text
-from dstts.families.styletts2.assets import LONGEST_SENTENCE, speaking_mode
 from dstts.families.styletts2.base import Base
 from dstts.families.styletts2.bases import base_of, open_base
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.convert.checkpoints import is_first_stage
+from dstts.families.styletts2.data import LONGEST_SENTENCE, speaking_mode
 from dstts.families.styletts2.export import networks_of, settings_of
 from dstts.families.styletts2.networks.diffusion import Known, Sampling
 from dstts.families.styletts2.networks.excitation import SourceNoise, excite
 from dstts.families.styletts2.networks.model import ACOUSTIC, BUILDERS, PROSODIC
-from dstts.families.styletts2.settings import Settings
-from dstts.families.styletts2.upstream.reading import is_first_stage
 from dstts.families.styletts2.voices import LONGEST_REFERENCE, VOICES, voice_of
 from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from dstts.config.values import Probability, Section
 from dstts.families.kokoro.spectral import LONGEST_FFT
-from dstts.families.styletts2 import settings as styletts2
+from dstts.families.styletts2 import config as styletts2
 
 
 class Decoder(styletts2.Decoder):

@@ -12,8 +12,8 @@ from torch import Tensor
 from dstts.config.schema import validate
 from dstts.errors import UserError
 from dstts.families._old import Export
+from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.kokoro.settings import Settings
 from dstts.families.references import FACTS
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import CONFIG, Model
