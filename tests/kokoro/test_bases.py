@@ -13,9 +13,9 @@ import dstts
 from dstts.api.registry import family_named
 from dstts.audio.files import AudioFile
 from dstts.cli import app
-from dstts.families.kokoro.bases import open_base
-from dstts.families.kokoro.convert.voice_files import voice_packs
-from dstts.families.kokoro.data import facts_of
+from dstts.families.kokoro.bases import BASES
+from dstts.families.kokoro.convert.makers import voice_packs
+from dstts.families.kokoro.export import KokoroModel
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.tools.export import export_run
@@ -24,6 +24,10 @@ from tests.support.commands import command
 from tests.support.whisper import write_whisper
 
 WEIGHTS = "kokoro-v1_0.pth"
+
+
+def origins(config):
+    return json.loads(read_data(config, None)[0]["facts.json"])["origins"]
 
 
 def test_a_base_speaks_with_its_stock_voices_or_without_any(tmp_path, base):
@@ -36,12 +40,12 @@ def test_a_base_speaks_with_its_stock_voices_or_without_any(tmp_path, base):
 
 
 def test_a_speaker_starts_from_the_stock_voice_of_the_language_that_is_nearest_in_pitch(tmp_path, base, dataset):
-    speaker = family_named("kokoro").base_speaker(str(base), torch.device("cpu"))
+    speaker = family_named("kokoro").speaker(BASES.open(str(base)), torch.device("cpu"))
     for pitch, language, voice in [(100, "en", "am_low"), (500, "en", "af_heart"), (500, "fr", "ff_french")]:
         soundfile.write(tmp_path / "voice.wav", kokoro.tones([pitch], [20]).numpy(), 24000)
         assert speaker.nearest_voice([AudioFile.open(tmp_path / "voice.wav")], language) == voice
     path = kokoro.write_config(tmp_path, dataset, model={"base": str(base), "voice": "ff_french"})
-    assert set(facts_of(read_data(resolve_config(path), None)[0])["origins"].values()) == {"ff_french"}
+    assert set(origins(resolve_config(path)).values()) == {"ff_french"}
 
 
 def cut(path):
@@ -98,6 +102,7 @@ def test_a_bad_base_gets_an_error_that_names_the_cause(tmp_path, base, dataset, 
         ("model.voice=af_hart", "Did you mean 'af_heart'"),
         ("model.width=32", "its weights depend on that"),
         ("model.base={exported}", "of the family xtts, not kokoro"),
+        ("model.bert.heads=1", "model.bert.heads.* has 2, and its weights depend on that"),
         ("family=xtts", "of the family kokoro, not xtts. Write `family: kokoro`"),
     ],
 )
@@ -137,7 +142,7 @@ def test_the_demo_goes_from_a_base_and_a_folder_to_a_voice_that_exports_and_is_a
 
     for _ in range(2):  # The second replaces the first.
         export_run(demo, tmp_path / "graph", format="onnx")
-    ours, graph = open_base(str(demo / "export")), open_base(str(tmp_path / "graph"))
+    ours, graph = (KokoroModel.of(BASES.open(str(folder))) for folder in (demo / "export", tmp_path / "graph"))
     torch.testing.assert_close(graph.weights, ours.weights, rtol=0, atol=0)
     torch.testing.assert_close({name: each[-1:] for name, each in graph.voices.items()}, ours.voices, rtol=0, atol=0)
     with pytest.raises(dstts.UserError, match="Kokoro-82M's widths only"):
@@ -148,5 +153,5 @@ def test_the_demo_goes_from_a_base_and_a_folder_to_a_voice_that_exports_and_is_a
         ["init", "--base", str(demo / "export"), "--data", str(dataset), "--out", str(tmp_path / "again.yaml")],
         catch_exceptions=False,
     )
-    assets = read_data(resolve_config(tmp_path / "again.yaml", [f"run_dir={tmp_path / 'again'}"]), None)[0]
-    assert json.loads(assets["facts.json"])["origins"] == {name: name for name in ours.voices}
+    again = resolve_config(tmp_path / "again.yaml", [f"run_dir={tmp_path / 'again'}"])
+    assert origins(again) == {name: name for name in ours.voices}

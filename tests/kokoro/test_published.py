@@ -18,12 +18,14 @@ from dstts.api.registry import family_named
 from dstts.audio.files import resample
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families.kokoro import text
-from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.makers import read_config
-from dstts.families.kokoro.spectral import SpectralDistances
-from dstts.families.styletts2.networks.excitation import SourceNoise
+from dstts.families.kokoro.export import VOICES, KokoroModel
+from dstts.families.kokoro.losses import SpectralDistances
+from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.whisper import Whisper
+from dstts.storage.export import Model
 from dstts.text.words import spoken_words
 from dstts.tools.demo.kokoro import BASE
 
@@ -42,7 +44,7 @@ GRAPH_GAIN = 1.5  # of its inverse STFT over a true one
 
 @pytest.fixture(scope="module")
 def published():
-    base = open_base(BASE)
+    base = KokoroModel.of(BASES.open(BASE))
     return replace(base, voices={"neutral": base.network().neutral_style()[None]})
 
 
@@ -60,8 +62,10 @@ def tuned(published):
 
 
 def exported(model, format, folder):
-    family_named("kokoro").foreign_formats[format](model.as_export(), {}).write(folder)
-    torch.testing.assert_close(open_base(str(folder)).weights, model.weights, rtol=0, atol=0)
+    facts = {"languages": ["en"], "voices": list(model.voices), "vocabulary": model.vocabulary}
+    weights = {**model.weights, VOICES: torch.cat(list(model.voices.values()))}
+    family_named("kokoro").formats[format](Model(facts | {"model": model.settings.lasting()}, weights)).write(folder)
+    torch.testing.assert_close(KokoroModel.of(BASES.open(str(folder))).weights, model.weights, rtol=0, atol=0)
     return folder
 
 

@@ -1,24 +1,24 @@
 import pytest
 import torch
 
-from dstts.families.kokoro import targets
+from dstts.families.kokoro import data
 from dstts.families.kokoro.networks import Prosody
 from tests.support.kokoro import PAIR, RATE, TINY, tones
 
 
 def test_a_recording_gets_kokoros_silence_whatever_it_had():
     speech = tones([200], [40])
-    tight, loose = (targets.framed(TINY, torch.nn.functional.pad(speech, (n, n)), 5) for n in (1200, 48000))
+    tight, loose = (data.framed(TINY, torch.nn.functional.pad(speech, (n, n)), 5) for n in (1200, 48000))
     assert len(tight) % PAIR == 0
     assert abs(len(tight) - len(loose)) <= PAIR
     assert int(loose.abs().gt(0.01).nonzero()[0]) / RATE == pytest.approx(0.4, abs=0.04)
-    assert len(targets.framed(TINY, speech, 500)) == 500 * PAIR
+    assert len(data.framed(TINY, speech, 500)) == 500 * PAIR
 
 
 def test_the_pitch_runs_on_through_a_consonant_and_is_zero_in_a_pause():
     torch.manual_seed(0)
     audio = torch.cat([tones([100], [10]), 0.05 * torch.randn(10 * PAIR), tones([400, 0], [10, 10])])
-    pitch = targets.contours(TINY, audio)[:, 0]
+    pitch = data.contours(TINY, audio)[:, 0]
     assert pitch[[10, 30, 50, 70]].tolist() == pytest.approx([100, 200, 400, 0], rel=0.1)
 
 
@@ -32,6 +32,6 @@ def test_warping_finds_the_durations_of_a_slower_or_a_faster_recording(recorded)
         def speak(self, tokens, style, generator):
             return tones(pitches, spoken), Prosody(torch.arange(5).repeat_interleave(8), None, None)
 
-    path = targets.token_of_pair(Base(), targets.Utterance(torch.arange(5), tones(pitches, recorded) * 3))
+    path = data.token_of_pair(Base(), data.Recording(torch.arange(5), tones(pitches, recorded) * 3))
     assert path.diff().unique().tolist() == [0, 1]
     assert path.bincount().cumsum(0).tolist() == pytest.approx(torch.tensor(recorded).cumsum(0).tolist(), abs=1)

@@ -9,7 +9,8 @@ import dstts
 from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
-from dstts.families.kokoro.bases import open_base
+from dstts.families.kokoro import data, text
+from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.networks import BUILDERS
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import under
@@ -35,9 +36,9 @@ def comparable(base):
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
         "optimizers": {name: {"eps": 1e-2} for name in kokoro.COMPONENTS},
         "phases": [
-            steady("voice", lr=1e-2),
+            steady("voice", steps=1, lr=1e-2),
             steady("tune", **rates),
-            steady("waveform", steps=1, losses=GAN, **rates),
+            steady("waveform", steps=1, losses=GAN, batch={"clips": 3}, **rates),
             steady("slm_adversarial", losses={"slm_adversarial": AT_ONCE}, batch={"clips": 2}, **rates),
         ],
     }
@@ -48,7 +49,10 @@ def expected(tmp_path_factory, dataset, comparable):
     return plain_loop_without_kinks(kokoro.write_config(tmp_path_factory.mktemp("plain"), dataset, **comparable))
 
 
-@pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [(1, 2, 1), (1, 3, 60), (3, 2, 60), (3, 3, 60)])
+@pytest.mark.parametrize(
+    ("ranks", "stage", "micro_seconds"),
+    [(3, 3, 0.01), *(pytest.param(*layout, marks=pytest.mark.slow) for layout in [(1, 2, 1), (1, 3, 60), (3, 2, 60)])],
+)
 def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expected, ranks, stage, micro_seconds):
     deepspeed = releasing_zero3(tmp_path) if stage == 3 else "zero2"
     path = kokoro.write_config(tmp_path, dataset, **comparable, deepspeed=deepspeed)
@@ -56,6 +60,7 @@ def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expec
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_on_other_ranks_without_its_base_and_its_cache(tmp_path, dataset, base, comparable, expected):
     keys = comparable | {"model": comparable["model"] | {"base": str(shutil.copytree(base, tmp_path / "base"))}}
     train_without_kinks(
@@ -75,7 +80,7 @@ def test_voice_trains_only_styles_and_a_new_discriminator_reaches_no_weights_at_
         return [Checkpoint.open(tmp_path / name / f"run/step-{step}") for step in (2, 4)]
 
     (voiced, warming), (_, without) = run("default"), run("off", adversarial=0, features=0, slm_adversarial=0)
-    published = open_base(str(base))
+    published = BASES.open(str(base))
     for name in BUILDERS:
         torch.testing.assert_close(voiced.weights(name), under(name, published.weights), rtol=0, atol=0)
         torch.testing.assert_close(warming.weights(name), without.weights(name), rtol=0, atol=0)
@@ -95,6 +100,20 @@ def test_no_phase_leaves_a_tensor_on_the_cpu_or_has_a_loss_that_a_config_cannot_
         terms = terms_on_fake_gpu(recipe, phase, phase.plan(draws, shared, features).load(draws))
         assert {term.total.device.type for term in terms.values()} == {"cuda"}
         assert {name for name, term in terms.items() if isinstance(term, Loss)} == set(settings.losses)
+
+
+def test_the_cache_key_follows_the_versions_and_the_settings(tmp_path, dataset, monkeypatch):
+    def key(*overrides):
+        features = recipe_of(kokoro.write_config(tmp_path, dataset), *overrides)[1].phases[0].features
+        (shared,) = {feature.settings for feature in features.values()}
+        return shared
+
+    keys = [key(), key("model.mel.window=600")]
+    assert key("model.dropout=0.1") == keys[0]
+    for module, name in ((data, "TARGETS_VERSION"), (text, "VERSION"), (text.styletts2, "VERSION")):
+        monkeypatch.setattr(module, name, getattr(module, name) + 1)
+        keys.append(key())
+    assert len(set(keys)) == len(keys)
 
 
 def test_the_tiny_preset_is_planned_trained_in_16_bits_and_exported(tmp_path, dataset):

@@ -7,13 +7,14 @@ import torch
 
 from dstts.api.testing import recipe_of
 from dstts.errors import UserError
-from dstts.families.styletts2.bases import load_pretrained, model_settings
+from dstts.families.styletts2.bases import BASES, load_pretrained
 from dstts.families.styletts2.config import ARCHITECTURE
-from dstts.families.styletts2.convert.layout import NETWORKS
+from dstts.families.styletts2.convert.names import with_our_names, with_their_names
+from dstts.families.styletts2.networks import STORED
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from tests.support import styletts2, upstream
-from tests.support.seeded_networks import build, seeded
+from tests.support.seeded_networks import NETWORKS, build, narrow, seeded, under_key
 from tests.support.xtts import train
 
 BERT = {"bert": {"layers": 2, "heads": 2}}  # No tensor shows these.
@@ -32,35 +33,47 @@ def config_of(folder, dataset, base, **keys):
 
 @pytest.mark.parametrize("prefix", ["", "module.", "module._orig_mod."])
 def test_a_checkpoint_gives_every_size_and_tensor(tmp_path, prefix):
-    settings = model_settings({"base": str(upstream.write_checkpoint(tmp_path / "a.pth", prefix))} | BERT, None)
+    settings = BASES.settings({"base": str(upstream.write_checkpoint(tmp_path / "a.pth", prefix))} | BERT)
     assert settings.model_dump(include=set(ARCHITECTURE)) == upstream.SETTINGS.model_dump(include=set(ARCHITECTURE))
     assert (settings.noise.sigma_data, settings.training.fine_tune) == (upstream.SIGMA_DATA, True)
     assert_loads(settings, NETWORKS)
 
 
+@pytest.mark.parametrize("period_channels", [[4], [4, 8, 8, 8]])
+def test_every_tensor_gets_its_own_name_back_from_the_originals(period_channels):
+    settings = narrow(discriminators={"period_channels": period_channels})
+    with torch.device("meta"):
+        modules = {name: build(name, settings) for name in STORED} | {"slm": build("slm", settings).head}
+    ours = {name: tensor for key, module in modules.items() for name, tensor in under_key(key, module).items()}
+    theirs = with_their_names(ours)
+    assert f"mpd.discriminators.4.convs.{len(period_channels)}.weight_g" in theirs
+    assert list(with_our_names(theirs)) == list(ours)
+
+
 def test_the_three_helper_files_load(helpers):
     files = {"aligner": helpers["ASR_path"], "pitch": helpers["F0_path"], "bert": helpers["PLBERT_dir"]}
-    settings = model_settings({"preset": "libritts", "pretrained": files}, None)
+    settings = BASES.settings({"preset": "libritts", "pretrained": files})
     assert_loads(settings, ["text_aligner", "pitch_extractor", "bert"])
     with pytest.raises(UserError, match=r"pretrained.aligner: .*bst.t7 is not the file .* under `model`"):
-        model_settings({"preset": "libritts", "pretrained": {"aligner": helpers["F0_path"]}}, None)
+        BASES.settings({"preset": "libritts", "pretrained": {"aligner": helpers["F0_path"]}})
 
 
 def test_a_folder_gives_its_last_checkpoint_and_a_nan_sigma_data_is_left_out(tmp_path):
     for name in ("first_stage.pth", "epoch_2nd_00009.pth"):
         (tmp_path / name).write_text("unread")
     upstream.write_checkpoint(tmp_path / "epoch_2nd_00010.pth", sigma_data=math.nan)
-    assert model_settings({"base": str(tmp_path)} | BERT, None).noise.sigma_data == 0.2
+    assert BASES.settings({"base": str(tmp_path)} | BERT).noise.sigma_data == 0.2
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda net: net["predictor"].pop("module.F0_proj.bias"), "'predictor' in .* lacks F0_proj.bias"),
-        (lambda net: net["decoder"].update(extra=torch.ones(1)), "unexpected decoder.extra"),
+        (lambda net: net["decoder"].update(extra=torch.ones(1)), "'decoder' in .* unexpected extra"),
         (lambda net: net["bert_encoder"].update({"module.bias": torch.ones(3)}), r"wrong shape for bias \(\[3\]"),
         (lambda net: net["bert_encoder"]["module.bias"].fill_(math.nan), "not finite"),
         (lambda net: net["diffusion"].update({"module.unet.to_out.1.bias": torch.ones(16)}), "two different denoisers"),
+        (lambda net: net["wd"].update(extra=torch.ones(1)), "unexpected wd.extra"),
         (lambda net: net.update(vocoder={}), "networks that StyleTTS2 lacks: vocoder"),
         (lambda net: net.pop("decoder"), "not a StyleTTS2 checkpoint"),
     ],
@@ -79,6 +92,15 @@ def test_a_first_stage_gives_only_its_own_networks(tmp_path, dataset):
     loaded = {name for name, each in recipe.components.items() if each.load_pretrained} - {"slm"}
     assert loaded == {"text_encoder", "style_encoder", "decoder", "text_aligner", "pitch_extractor"}
     assert not config.model["training"]["fine_tune"]
+
+
+def test_a_first_stage_is_taken_from_a_checkpoint_whose_second_has_diverged(tmp_path, dataset):
+    path = upstream.write_checkpoint(tmp_path / "base/a.pth")
+    content = torch.load(path)
+    content["net"]["predictor"]["module.F0_proj.bias"].fill_(math.nan)
+    torch.save(content, path)
+    recipe = recipe_of(config_of(tmp_path, dataset, path), "model.base_stage=first", "model.adversarial.texts=null")[1]
+    assert recipe.components["decoder"].load_pretrained and not recipe.components["predictor"].load_pretrained
 
 
 def test_a_run_starts_from_the_bases_weights_and_goes_on_without_it(tmp_path, dataset):

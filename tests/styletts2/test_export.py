@@ -10,23 +10,21 @@ import yaml
 from typer.testing import CliRunner
 
 import dstts
-from dstts.api.testing import releasing_zero3
 from dstts.cli import app
 from dstts.errors import UserError
-from dstts.families._old import Export
 from dstts.families.styletts2 import FAMILY
-from dstts.families.styletts2.bases import lasting, load_pretrained, model_settings
+from dstts.families.styletts2.bases import BASES, load_pretrained
 from dstts.families.styletts2.config import PRESETS, Settings
-from dstts.families.styletts2.convert.layout import NETWORKS
+from dstts.families.styletts2.phases import PHASES
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import named_tensors, under
+from dstts.storage.tensors import under
 from dstts.tools.export import export_run
 from tests.support import styletts2
 from tests.support.results import metrics
 from tests.support.seeded import expectations, layout
-from tests.support.seeded_networks import build, narrow, seeded
+from tests.support.seeded_networks import NETWORKS, build, narrow, seeded, under_key
 from tests.support.xtts import train
 
 
@@ -38,7 +36,8 @@ def command(*arguments):
 def run(tmp_path_factory, dataset):
     """All phases on 2 ranks under ZeRO-3, speaking at the end of each that can."""
     folder = tmp_path_factory.mktemp("styletts2")
-    keys = {"evaluate": {"speak": True, "clips": 1}, "save": {"keep": 9}, "deepspeed": releasing_zero3(folder)}
+    keys = {"evaluate": {"speak": True, "clips": 1}, "save": {"keep": 9}, "deepspeed": "zero3", "batch": {"clips": 2}}
+    keys["phases"] = [{"name": name, "steps": 1} for name in PHASES]
     assert "goes on" not in train(styletts2.write_config(folder, dataset, **keys), ranks=2).output
     return folder / "run"
 
@@ -50,9 +49,9 @@ def voice(run):
 
 
 def test_the_export_has_the_runs_weights_and_its_measured_sigma_data(run, voice):
-    export, last = Export.open(voice), newest_checkpoint(run)
+    export, last = Model.open(voice), newest_checkpoint(run)
     for name in ("decoder", "diffusion", "predictor", "discriminators"):
-        torch.testing.assert_close(under(name, export.weights()), last.weights(name), rtol=0, atol=0)
+        torch.testing.assert_close(under(name, export.weights), last.weights(name), rtol=0, atol=0)
     assert export.config["model"]["noise"]["sigma_data"] == last.weights("style_spread")["mean"].item() != 0.2
 
 
@@ -70,8 +69,15 @@ def test_it_speaks_by_seed_voice_and_temperature(voice, dataset):
         model.speak("...")
 
 
+def test_a_checkpoint_speaks_in_a_run_as_its_export_does(run, voice):
+    quick = FAMILY.speaker(FAMILY.quick_export(newest_checkpoint(run)), torch.device("cpu"))
+    whole = FAMILY.speaker(BASES.open(str(voice)), torch.device("cpu"))
+    takes = [each.say("red", "en", whole.voices["ann"], None, torch.Generator()).audio for each in (quick, whole)]
+    assert len(takes[0]) and torch.equal(*takes)
+
+
 def test_a_sentence_with_more_phonemes_than_pl_bert_reads_is_said_in_pieces(published):
-    speaker = FAMILY.base_speaker(str(published), torch.device("cpu"))  # It has 64 positions.
+    speaker = FAMILY.speaker(BASES.open(str(published)), torch.device("cpu"))  # It has 64 positions.
     said = speaker.say("777777 777777 777777", "en", torch.zeros(16), None, torch.Generator())
     cut = speaker.say("seven", "en", torch.zeros(16), None, torch.Generator(), most_seconds=0.1)
     assert said.finished and len(said.audio) > 64 * 600
@@ -79,12 +85,12 @@ def test_a_sentence_with_more_phonemes_than_pl_bert_reads_is_said_in_pieces(publ
 
 
 def test_a_first_stage_cannot_speak_but_a_second_can_before_its_diffusion(run, tmp_path, dataset):
-    export_run(run, tmp_path / "first", step=4)
+    export_run(run, tmp_path / "first", step=2)
     with pytest.raises(UserError, match="only been through stage 1"):
         dstts.load(tmp_path / "first")
     path = styletts2.write_config(tmp_path, dataset, model={"preset": None, "base": str(tmp_path / "first")})
     assert not resolve_config(path).model["training"]["fine_tune"]
-    export_run(run, tmp_path / "second", step=6)
+    export_run(run, tmp_path / "second", step=3)
     assert len(dstts.load(tmp_path / "second").speak("red").audio)
 
 
@@ -105,7 +111,7 @@ def test_speak_evaluate_suspects_and_report_work(run, voice, dataset, tmp_path):
     scores = json.loads(command("evaluate", voice, *options))
     assert all(-1 <= scores[name]["scores"]["similarity"] <= 1 for name in ("model", "base"))
     assert json.loads(command("suspects", run, "--json"))["ranked"] == 9
-    assert [line["step"] for line in metrics(run) if "eval/runaway" in line] == [6, 8, 10]
+    assert [line["step"] for line in metrics(run) if "eval/runaway" in line] == [3, 4, 5]
     command("report", run)
     assert all(word in (run / "report.html").read_text() for word in ("slm_adversarial", "duration_ce", "<audio"))
 
@@ -125,8 +131,8 @@ def test_a_size_that_the_originals_code_lacks_is_refused(run, tmp_path):
 
 
 def content_of(settings, modules, **config):
-    weights = {f"{key}.{name}": t for key, module in modules.items() for name, t in named_tensors(module).items()}
-    return Model({"model": lasting(settings), "step": 7} | config, weights, {})
+    weights = {name: t for key, module in modules.items() for name, t in under_key(key, module).items()}
+    return Model({"model": settings.lasting(), "step": 7} | config, weights, {})
 
 
 @pytest.mark.parametrize("preset", ["libritts", "ljspeech"])
@@ -135,7 +141,7 @@ def test_the_originals_format_has_its_tensor_names_and_shapes(preset):
     with torch.device("meta"):
         modules = {key: build(key, settings) for key in (*NETWORKS, "discriminators")}
         modules["slm"] = build("slm", settings).head
-    folder = FAMILY.foreign_formats["styletts2"](content_of(settings, modules, slm_layers=13), {})
+    folder = FAMILY.formats["styletts2"](content_of(settings, modules, slm_layers=13))
     networks = folder.contents["epoch_2nd_00000.pth"].args[0]["net"]
 
     def plain(*keys):
@@ -153,9 +159,9 @@ def test_the_originals_format_reads_back(tmp_path):
     settings = narrow(width=512, decoder=decoder, noise={"sigma_data": 0.31})
     modules = {key: seeded(key, settings) for key in NETWORKS}
     with pytest.warns(UserWarning, match="not of the published size"):
-        FAMILY.foreign_formats["styletts2"](content_of(settings, modules), {}).write(tmp_path / "out")
-    again = model_settings({"base": str(tmp_path / "out"), "bert": {"layers": 2, "heads": 2}}, None)
-    assert lasting(again) == lasting(settings)
+        FAMILY.formats["styletts2"](content_of(settings, modules)).write(tmp_path / "out")
+    again = BASES.settings({"base": str(tmp_path / "out"), "bert": {"layers": 2, "heads": 2}})
+    assert again.lasting() == settings.lasting()
     for key, module in modules.items():
         load_pretrained(again, key, copy := build(key, again))
         torch.testing.assert_close(copy.state_dict(), module.state_dict(), rtol=0, atol=0)

@@ -14,15 +14,15 @@ from torchaudio.transforms import Resample
 
 from dstts.api.plain_loop import _update as run_update
 from dstts.config.schema import Config, overlay
-from dstts.families.styletts2.batch import Batch, Crops, Recital, StyleDraws, Texts
+from dstts.families.styletts2.bases import BASES
+from dstts.families.styletts2.batches import Batch, Crops, SlmBatch, StyleDraws, Texts
 from dstts.families.styletts2.config import ISTFTNET, Settings
 from dstts.families.styletts2.defaults import defaults
-from dstts.families.styletts2.framing import with_silence
-from dstts.families.styletts2.mels import MelDistance, Mels, energy
+from dstts.families.styletts2.mels import MelDistance, Mels, energy, with_silence
+from dstts.families.styletts2.networks import BUILDERS
+from dstts.families.styletts2.networks.decoder import SourceNoise, smoothed
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
-from dstts.families.styletts2.networks.excitation import SourceNoise, smoothed
-from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.phases import make_phase
+from dstts.families.styletts2.recipe import make_phase
 from dstts.nn import slm
 from dstts.nn.lengths import Lengths
 from tests.support.rounding import in_float64
@@ -48,16 +48,19 @@ def defaults_of(case):
         "adversarial": {"norm_threshold": case["recital"]["threshold"]} if "recital" in case else {},
     }
     model, phases = overlay(NARROW | SIZES, choices), [{"name": case["phase"]}]
-    return defaults(Config(family="styletts2", model=model, data={"train": "unread"}, phases=phases), None)
+    return defaults(
+        Config(family="styletts2", model=model, data={"train": "unread"}, phases=phases), BASES.settings(model)
+    )
 
 
 def network(key, settings):
-    balance(original_tensors(key, module := seeded(key, settings), settings))
+    module = seeded(key, settings)
+    balance(original_tensors(key, module))
     return module
 
 
 def modules_of(case, settings):
-    keys = [*BUILDERS.keys() - {"pitch_extractor", "style_spread"}, "discriminators", "slm"]
+    keys = [*BUILDERS.keys() - {"pitch_extractor", "style_spread"}, "slm"]
     modules = {key: network(key, settings) for key in keys}
     modules["style_spread"] = spread = BUILDERS["style_spread"](settings)
     # The original uses this batch's own. With so little weight, the step's measurement then replaces it.
@@ -75,9 +78,9 @@ def sampling(name, steps):
     return Sampling(noise(name, 4, 1, 256)[:steps], torch.arange(2 * steps - 2)[:, None] == 1)
 
 
-def recital_of(choices, sound):
+def slm_batch_of(choices, sound):
     pairs = choices["pairs"]
-    return Recital(
+    return SlmBatch(
         clips=torch.tensor([0]),
         weight=torch.ones(1),
         texts=text("text", 12) if choices["own_text"] else text("other text", 15),
@@ -118,7 +121,7 @@ def batch_of(case, settings):
         soft=torch.tensor([case["soft"]]),
         crops=crops,
         styles=styles if "sigma_data" in case else None,
-        recital=recital_of(case["recital"], sound) if "recital" in case else None,
+        slm=slm_batch_of(case["recital"], sound) if "recital" in case else None,
     )
 
 
@@ -138,7 +141,7 @@ def test_a_step_has_the_originals_losses_and_gradients(name):
     modules, batch = modules_of(case, settings), batch_of(case, settings)
     trainable = {f"{key}.{n}" for key, m in modules.items() for n, p in m.named_parameters() if p.requires_grad}
     updates = make_phase(config, settings, Mock(), slm.hidden_states(slm.backbone_config(slm.RANDOM))).updates
-    counts, idle = {"clips": 1, "reciters": 1}, defaultdict(lambda: Mock(param_groups=[]))
+    counts, idle = {"clips": 1, "slm_clips": 1}, defaultdict(lambda: Mock(param_groups=[]))
 
     losses = {}
     with in_float64(modules, batch) as batch:

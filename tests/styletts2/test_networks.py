@@ -7,10 +7,9 @@ import torch
 
 from dstts.families.styletts2.config import ISTFTNET, PRESETS, Settings
 from dstts.families.styletts2.mels import MelDistance, Mels, energy
-from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
-from dstts.families.styletts2.networks.excitation import SourceNoise, excite, smoothed
-from dstts.families.styletts2.networks.generators import ShortSpectra
-from dstts.families.styletts2.networks.model import BUILDERS
+from dstts.families.styletts2.networks import STORED
+from dstts.families.styletts2.networks.decoder import ShortSpectra, SourceNoise, excite, smoothed
+from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn import slm
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
@@ -43,8 +42,7 @@ def recorded_and_generated():
 def test_the_published_sizes_have_the_originals_tensor_names_and_shapes(preset):
     settings = Settings.model_validate(PRESETS[preset] | {"slm": {"name": slm.RANDOM_BASE}})
     with torch.device("meta"):
-        keys = [*BUILDERS.keys() - {"style_spread"}, "discriminators", "slm"]
-        tensors = {key: original_tensors(key, build(key, settings), settings) for key in keys}
+        tensors = {key: original_tensors(key, build(key, settings)) for key in STORED}
     tensors["wd"] = {name: tensor for name, tensor in tensors.pop("slm").items() if name.startswith("wd.")}
     expected = {key: value for key, value in expectations("layouts").items() if key.startswith(preset)}
     assert {f"{preset}.{key}": layout(own) for key, own in tensors.items()} == expected
@@ -97,7 +95,7 @@ def test_the_denoiser(speakers):
 def test_the_sampler(speakers, steps, guidance):
     diffusion, text, reference = diffusion_and_inputs(speakers)
     sampling = Sampling(noise("sampling", steps, 1, 16), torch.arange(2 * steps - 2)[:, None] == 1, guidance)
-    sampled = diffusion(text, LENGTHS, reference, Known(torch.tensor(0.3)), sampling).sampled
+    sampled = diffusion(text, LENGTHS, reference, RealStyles(torch.tensor(0.3)), sampling).sampled
     check(f"sampled.{speakers}.{steps}", sampled)
     check_gradients(f"sampled.{speakers}.{steps}", sampled, text=text)
 
@@ -106,9 +104,9 @@ def test_the_sampler(speakers, steps, guidance):
 @pytest.mark.parametrize("dropped", [False, True])
 def test_the_edm_loss(speakers, dropped):
     diffusion, text, reference = diffusion_and_inputs(speakers)
-    known = Known(torch.tensor(0.3), 0.3 * noise("target", 1, 16))
+    real_styles = RealStyles(torch.tensor(0.3), 0.3 * noise("target", 1, 16))
     denoising = Denoising(torch.tensor([math.exp(-2)]), noise("denoising", 1, 16), torch.tensor([dropped]))
-    check(f"edm.{speakers}.{dropped}", diffusion(text, LENGTHS, reference, known, denoising=denoising).loss)
+    check(f"edm.{speakers}.{dropped}", diffusion(text, LENGTHS, reference, real_styles, denoising=denoising).loss)
 
 
 def test_the_excitation():

@@ -6,8 +6,8 @@ import torch
 from dstts.errors import UserError
 from dstts.families.styletts2.config import ISTFTNET
 from dstts.families.styletts2.mels import MelDistance
-from dstts.families.styletts2.networks.diffusion import Denoising, Known, Sampling
-from dstts.families.styletts2.networks.excitation import SourceNoise, excite
+from dstts.families.styletts2.networks.decoder import SourceNoise, excite
+from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from tests.support.seeded import noise, tokens
@@ -73,7 +73,7 @@ def test_the_diffusion_with_its_draws(many):
     diffusion = seeded("diffusion", settings := narrow(multispeaker=many))
 
     def run(clips):
-        known = Known(torch.tensor(0.3), noise("targets", 3, 16)[clips])
+        known = RealStyles(torch.tensor(0.3), noise("targets", 3, 16)[clips])
         draws = Sampling.draw(settings, 3, generator(clips), 0.5), Denoising.draw(settings, generator(clips), 0.5)
         return diffusion(*cut(noise("texts", 3, 12, 24), clips), noise("references", 3, 16)[clips], known, *draws)
 

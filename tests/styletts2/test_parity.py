@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from dstts.families.styletts2.phases import PHASES
 from tests.support import styletts2
 from tests.support.results import assert_matches_plain_loop
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
@@ -11,6 +12,14 @@ from tests.support.xtts import releasing_zero3
 
 RUNS = {
     "scratch": styletts2.comparable(),
+    # Of four clips on three ranks, one is in a second micro-batch. The last phase has every kind of update.
+    "brief": styletts2.comparable()
+    | {
+        "phases": [
+            styletts2.steady(name, steps=1, batch={"clips": clips})
+            for name, clips in zip(PHASES, (4, 3, 3, 3, 4), strict=True)
+        ]
+    },
     # An untrained HiFi-GAN's gradients are large, and so is their rounding.
     "fine-tuning": styletts2.comparable(styletts2.FINE_TUNING, ("stage2", "diffusion"), steps=1, eps=0.1),
 }
@@ -36,13 +45,13 @@ def expected(tmp_path_factory, dataset):
 @pytest.mark.parametrize(
     ("run", "ranks", "deepspeed", "micro_seconds", "recompute"),
     [
-        ("scratch", 1, "zero2", 1, False),
-        ("scratch", 1, "zero3", 60, False),
-        ("scratch", 2, "zero2", 60, True),
-        ("scratch", 2, "zero3", 60, False),
-        ("scratch", 3, "zero2", 60, False),
-        ("scratch", 3, "zero3", 60, False),
-        ("fine-tuning", 2, "zero3", 60, True),
+        ("brief", 3, "zero3", 0.01, False),
+        pytest.param("brief", 1, "zero2", 1, False, marks=pytest.mark.slow),
+        pytest.param("brief", 3, "zero2", 60, False, marks=pytest.mark.slow),
+        pytest.param("scratch", 1, "zero3", 60, False, marks=pytest.mark.slow),
+        pytest.param("scratch", 2, "zero2", 60, True, marks=pytest.mark.slow),
+        pytest.param("scratch", 2, "zero3", 60, False, marks=pytest.mark.slow),
+        pytest.param("fine-tuning", 2, "zero3", 60, True, marks=pytest.mark.slow),
     ],
 )
 def test_every_phase_matches_the_plain_loop(
@@ -56,6 +65,7 @@ def test_every_phase_matches_the_plain_loop(
     assert_matches(tmp_path / "run", expected(run))
 
 
+@pytest.mark.slow
 def test_a_run_stops_on_three_ranks_and_goes_on_on_two(tmp_path, dataset, expected):
     path = styletts2.write_config(tmp_path, dataset, **RUNS["fine-tuning"])
     train_without_kinks(path, "phases.2.steps=1", f"deepspeed={releasing_zero3(tmp_path)}", ranks=3)

@@ -2,10 +2,11 @@
 
 import pytest
 
+from dstts.api.testing import recipe_of
 from dstts.errors import UserError
-from dstts.families.styletts2 import text
+from dstts.families.styletts2 import batches, text
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.outside_texts import PackedTexts, pack_texts
+from dstts.families.styletts2.data import PackedTexts, pack_texts
 from dstts.run import data
 from dstts.run.config import resolve_config
 from tests.support import styletts2
@@ -34,6 +35,24 @@ def test_espeaks_language_tags_are_never_spoken():
 )
 def test_the_mode_says_what_a_transcript_is(mode, given, phonemized):
     assert text.Tokenizer(mode).phonemes(given, "en") == ("ɹˈɛd" if phonemized else given)
+
+
+def test_the_cache_keys_follow_the_versions_and_the_settings(tmp_path, dataset, monkeypatch):
+    def keys(*overrides):
+        features = recipe_of(styletts2.write_config(tmp_path, dataset), *overrides)[1].phases[0].features
+        return {name: feature.settings for name, feature in features.items()}
+
+    def changed(*overrides):
+        return {name for name, key in keys(*overrides).items() if key != before[name]}
+
+    before = keys()
+    assert changed("model.dropout=0") == set()
+    assert changed("model.text=plain") == {"tokens"}
+    assert changed("model.mel.silence=0") == changed("model.pitch=jdc") == {"pitch"}
+    monkeypatch.setattr(text, "VERSION", text.VERSION + 1)
+    assert changed() == {"tokens"}
+    monkeypatch.setattr(batches, "PITCH_VERSION", batches.PITCH_VERSION + 1)
+    assert changed() == {"tokens", "pitch"}
 
 
 def test_clips_that_the_model_cannot_read_are_left_out_with_the_reason(tmp_path, dataset):

@@ -6,10 +6,11 @@ import yaml
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.keys import leaves
-from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.switches import PHASES
+from dstts.families.styletts2.convert.names import leaves
+from dstts.families.styletts2.networks import BUILDERS
+from dstts.families.styletts2.phases import PHASES
 from dstts.run.config import resolve_config
+from dstts.run.data import read_data
 from dstts.storage.checkpoint import saved_steps
 from tests.support import upstream
 from tests.support.results import metrics
@@ -135,7 +136,9 @@ def test_a_mistake_is_named_in_the_users_own_keys(fine_tuning, override, message
 
 
 def test_it_trains_saves_by_epochs_and_resumes_from_its_resolved_config(fine_tuning, tmp_path):
-    output = train(fine_tuning, *QUICK, "save.keep=9", "phases.slm_adversarial.steps=1").output
+    (fine_tuning.parent / "train.txt").write_text("3.wav|ɹˈɛd .|0\n5.wav|blˈuː .|1")
+    short = ["batch_size=1", "phases.slm_adversarial.steps=1"]
+    output = train(fine_tuning, *QUICK, *short, "save.keep=9").output
     assert "have no effect: device" in output
     assert saved_steps(tmp_path / "run") == [2, 4, 6, 7]  # Two steps are an epoch, and phases end at 2, 6 and 7.
     assert "resuming" in train(tmp_path / "run/config.yaml", "phases.slm_adversarial.steps=2").output
@@ -143,9 +146,10 @@ def test_it_trains_saves_by_epochs_and_resumes_from_its_resolved_config(fine_tun
     assert (last["step"], last["lr/bert"]) == (8, 2e-5)
 
 
-def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tuning, published):
-    overrides = ["model_params.multispeaker=false", "epochs=3", "loss_params.joint_epoch=2", *QUICK]
-    settings = Settings.model_validate(resolve_config(fine_tuning, overrides).model)
+def test_one_voice_takes_all_of_a_base_with_many_but_the_denoisers_norms(fine_tuning):
+    config = resolve_config(fine_tuning, ["model_params.multispeaker=false"])
+    assert any("the denoiser's norms start anew" in warning for warning in read_data(config, None)[1].warnings)
+    settings = Settings.model_validate(config.model)
     one, many = (BUILDERS["diffusion"](settings.model_copy(update={"multispeaker": each})) for each in (False, True))
     load_pretrained(settings, "diffusion", one)
     load_pretrained(settings.model_copy(update={"multispeaker": True}), "diffusion", many)
@@ -153,5 +157,9 @@ def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tunin
     assert len(one.state_dict()) - len(shared) == 4 * settings.diffusion.layers
     assert all(one.state_dict()[name].equal(many.state_dict()[name]) for name in shared)
 
-    assert "the denoiser's norms start anew" in train(fine_tuning, *overrides, ranks=3).output
+
+@pytest.mark.slow
+def test_one_voice_is_fine_tuned_from_a_base_with_many_on_three_ranks(fine_tuning):
+    short = ["batch_size=3", *(f"phases.{index}.steps=1" for index in range(3))]
+    train(fine_tuning, "model_params.multispeaker=false", *QUICK, *short, ranks=3)
     assert metrics(fine_tuning.parent / "run")[-1]["phase"] == "slm_adversarial"

@@ -1,52 +1,22 @@
 """What StyleTTS2's phases train, and how its steps are planned."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
 
-from dstts import run
-from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.errors import UserError
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.networks.model import ACOUSTIC, PROSODIC
-from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
+from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC
+from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.tools.plan import Hardware, make_plan
-from dstts.train.sampler import draw
 from tests.support import styletts2
 from tests.support.fake_gpu import terms_on_fake_gpu
-from tests.support.ranks import run_ranks
-from tests.support.results import metrics
-from tests.support.toy_run import allow_fp16_on_a_cpu
 from tests.support.xtts import train
-
-
-class Setup:
-    def __init__(self, folder, dataset, **keys):
-        self.config, self.recipe, _ = recipe_of(styletts2.write_config(folder, dataset, **keys))
-        self.settings = Settings.model_validate(self.config.model)
-        torch.manual_seed(0)
-        self.modules = {name: each.build() for name, each in self.recipe.components.items() if "pitch" not in name}
-
-    def planned(self, name, clips=range(4), slots=None):
-        phase = self.recipe.phases[PHASES.index(name)]
-        draws, shared = draw(clips, seed=0, step=1)
-        plan = phase.plan(draws, shared, {key: computed(each, self.modules) for key, each in phase.features.items()})
-        return phase, plan, plan.load([draws[slot] for slot in slots or range(len(draws))])
-
-    def terms(self, phase, batch):
-        parts = SimpleNamespace(**self.modules)
-        return {name: term for update in phase.updates for name, term in update.losses(parts, batch).items()}
-
-
-@pytest.fixture(scope="module", params=[{}, styletts2.FINE_TUNING], ids=["scratch", "fine-tuning"])
-def setup(request, tmp_path_factory, dataset):
-    return Setup(tmp_path_factory.mktemp("setup"), dataset, model=request.param)
 
 
 @pytest.mark.parametrize("name", PHASES)
@@ -59,12 +29,12 @@ def test_a_phase_has_the_rates_and_losses_that_a_config_can_set_and_leaves_nothi
     assert {each for update in phase.updates for each in update.trains} == set(trained_in(name, setup.settings))
 
 
-def test_the_longest_half_recites_and_a_micro_batch_without_any_adds_nothing(setup):
+def test_the_longest_half_goes_before_the_slm_and_a_micro_batch_without_any_adds_nothing(setup):
     clips = [1, 2, 9, 6]  # 0.33, 1.4, 0.5 and 1.3 s, unless one is held out
     seconds = [setup.planned("stage1", [clip])[2].pairs.counts[0] for clip in clips]
     phase, plan, batch = setup.planned("slm_adversarial", clips)
     longest = sorted(sorted(range(4), key=seconds.__getitem__, reverse=True)[:2])
-    assert (batch.recital.clips.tolist(), plan.counts["reciters"]) == (longest, 2)
+    assert (batch.slm.clips.tolist(), plan.counts["slm_clips"]) == (longest, 2)
     assert setup.terms(phase, batch)["slm_adversarial"].total > 0
 
     idle = setup.terms(phase, setup.planned("slm_adversarial", clips, set(range(4)) - set(longest))[2])
@@ -72,29 +42,31 @@ def test_the_longest_half_recites_and_a_micro_batch_without_any_adds_nothing(set
 
 
 def test_speech_that_is_shorter_than_its_crop_is_left_out_and_counted(tmp_path, dataset):
-    setup = Setup(tmp_path, dataset)
+    setup = styletts2.Setup(tmp_path, dataset)
     setup.modules["predictor"].duration_proj["linear_layer"].bias.data.fill_(-9)
     phase, plan, batch = setup.planned("slm_adversarial")
     terms = setup.terms(phase, batch)
-    assert (terms["slm_adversarial"].total, terms["too_short"].total) == (0, plan.counts["reciters"])
+    assert (terms["slm_adversarial"].total, terms["too_short"].total) == (0, plan.counts["slm_clips"])
 
 
 def test_short_recordings_shorten_the_adversarial_crop_instead_of_ending_the_phase(tmp_path, dataset):
-    batch = Setup(tmp_path, dataset, model={"adversarial": {"crop_frames": [400, 500]}}).planned("slm_adversarial")[2]
-    assert 0 < batch.recital.pairs < min(batch.pairs.counts[clip] for clip in batch.recital.clips)
+    batch = styletts2.Setup(tmp_path, dataset, model={"adversarial": {"crop_frames": [400, 500]}}).planned(
+        "slm_adversarial"
+    )[2]
+    assert 0 < batch.slm.pairs < min(batch.pairs.counts[clip] for clip in batch.slm.clips)
 
 
-def test_recitals_draw_on_both_kinds_of_text(setup):
+def test_the_adversarial_updates_draw_on_both_kinds_of_text(setup):
     _, _, batch = setup.planned("slm_adversarial", [*range(8)] * 4)
-    recital = batch.recital
+    slm = batch.slm
 
     def texts(padded):
         return [row[:count].tolist() for row, count in zip(padded.tokens, padded.lengths.counts, strict=True)]
 
-    pairs = zip(texts(recital.texts), recital.clips, strict=True)
+    pairs = zip(texts(slm.texts), slm.clips, strict=True)
     own = torch.tensor([text == texts(batch.texts)[clip] for text, clip in pairs])
     assert own.any() and not own.all()
-    assert recital.own_style.any() and not recital.own_style[~own].any()
+    assert slm.own_style.any() and not slm.own_style[~own].any()
 
 
 @pytest.mark.parametrize("equal_lengths", [False, True])
@@ -102,7 +74,7 @@ def test_the_head_learns_against_reconstructions_too(setup, equal_lengths):
     phase, _, batch = setup.planned("slm_adversarial")
 
     def loss(**keys):
-        return setup.terms(phase, replace(batch, recital=replace(batch.recital, **keys)))["slm_discriminator"].total
+        return setup.terms(phase, replace(batch, slm=replace(batch.slm, **keys)))["slm_discriminator"].total
 
     regularised = loss(against_reconstruction=True, equal_lengths=equal_lengths)
     assert regularised.requires_grad and regularised.isfinite()
@@ -122,17 +94,18 @@ def moved(run_dir, before, after):
 def test_the_second_stage_starts_its_style_encoder_from_the_first_and_leaves_that_stage_alone(tmp_path, dataset):
     phases = [{"name": "stage1", "steps": 2}, {"name": "stage2", "steps": 1, "lr": {"predictor_encoder": 0}}]
     phases += [{"name": "diffusion", "steps": 1}]
-    train(styletts2.write_config(tmp_path, dataset, phases=phases, save={"every": 1, "keep": 9}, trial=True))
+    keys = {"save": {"every": 1, "keep": 9}, "trial": True, "batch": {"clips": 2}}
+    train(styletts2.write_config(tmp_path, dataset, phases=phases, **keys))
     run_dir = tmp_path / "run"
     assert moved(run_dir, 1, 2) == {*ACOUSTIC, "text_aligner"}
     assert moved(run_dir, 2, 3) == {*PROSODIC, "slm"}  # The SLM is new, and only read.
     assert moved(run_dir, 3, 4) == {*PROSODIC, "diffusion", "style_spread", "discriminators"}
     third = Checkpoint.open(run_dir / "step-3")
     torch.testing.assert_close(third.weights("predictor_encoder"), third.weights("style_encoder"), rtol=0, atol=0)
-    assert newest_checkpoint(run_dir).weights("style_spread")["clips"] == 4
+    assert newest_checkpoint(run_dir).weights("style_spread")["clips"] == 2
 
 
-@pytest.mark.parametrize("deepspeed", ["zero2", "zero3"])
+@pytest.mark.parametrize("deepspeed", ["zero2", pytest.param("zero3", marks=pytest.mark.slow)])
 def test_the_slms_verdict_alone_moves_weights_with_one_clip_on_each_rank(tmp_path, dataset, deepspeed):
     silent = dict.fromkeys(
         set(losses_of("diffusion", Settings.model_validate({"aligner": {"kind": "forward_sum"}}))), 0
@@ -145,33 +118,10 @@ def test_the_slms_verdict_alone_moves_weights_with_one_clip_on_each_rank(tmp_pat
         "deepspeed": releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed,
     }
     train(styletts2.write_config(tmp_path, dataset, phases=phases, **keys), ranks=3)
-    recited = {"bert", "bert_encoder", "predictor", "diffusion", "style_spread"}
-    assert moved(tmp_path / "run", 2, 3) == recited
-    # Its head steps every second time. Both reciters of this step keep their own style, so none is sampled.
-    assert moved(tmp_path / "run", 3, 4) == recited - {"diffusion"} | {"slm"}
-
-
-def in_fp16(arguments):
-    allow_fp16_on_a_cpu()
-    run.main(arguments)
-
-
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_every_phase_has_the_losses_of_fp32_in_16_bits(tmp_path, dataset, precision):
-    """At a rate of 0, so that the steps which fp16 skips while its loss scale settles make no difference."""
-    steps = dict(zip(PHASES, (12, 3, 4, 3, 3) if precision == "fp16" else (1,) * 5, strict=True))
-    phases = [styletts2.steady(name, steps=steps[name], lr=0) for name in PHASES]
-    keys = {"model": {"dropout": 0}, "batch": {"clips": 2}, "deepspeed": releasing_zero3(tmp_path), "phases": phases}
-    path = styletts2.write_config(tmp_path, dataset, **keys)
-    run_ranks(2, in_fp16, ["--config", str(path), f"precision={precision}"])
-    train(path, "deepspeed=zero2", f"run_dir={tmp_path / 'fp32'}")
-
-    ours, exact = ([line for line in metrics(tmp_path / name) if "clips" in line] for name in ("run", "fp32"))
-    last_taken = {line["phase"]: line for line in ours if "skipped" not in line}
-    assert last_taken.keys() == set(PHASES)
-    for line in last_taken.values():
-        losses = {key: value for key, value in exact[line["step"] - 1].items() if key.startswith("loss/")}
-        assert {key: line[key] for key in losses} == pytest.approx(losses, rel=0.1)
+    reached = {"bert", "bert_encoder", "predictor", "diffusion", "style_spread"}
+    assert moved(tmp_path / "run", 2, 3) == reached
+    # Its head steps every second time. Both SLM clips of this step keep their own style, so none is sampled.
+    assert moved(tmp_path / "run", 3, 4) == reached - {"diffusion"} | {"slm"}
 
 
 def test_a_weight_of_zero_saves_the_discriminators_and_the_slm(tmp_path, dataset):
@@ -185,6 +135,7 @@ def test_the_second_stage_is_refused_without_a_first(tmp_path, dataset):
         resolve_config(styletts2.write_config(tmp_path, dataset, phases=[{"name": "stage2"}]))
 
 
+@pytest.mark.slow
 def test_its_memory_can_be_planned(tmp_path, dataset):
     phases = [{"name": name, "steps": 1} for name in ("stage2", "slm_adversarial")]
     path = styletts2.write_config(tmp_path, dataset, model=styletts2.FINE_TUNING, phases=phases, batch={"clips": 2})

@@ -7,8 +7,8 @@ import yaml
 
 from dstts.config.schema import overlay
 from dstts.families.kokoro.config import PRESETS, Settings
-from dstts.families.kokoro.convert.makers import makers_name
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
+from dstts.families.styletts2.convert.names import their_name
 from dstts.storage.tensors import under
 
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")
@@ -51,12 +51,12 @@ def write_base(folder, voices=()):
     last.norm2.fc.weight[TINY.width // 2 :, 0] = 1
     last.conv2.parametrizations.weight.original1.abs_()
     network.decoder.generator.conv_post.bias[:11] = -2
-    named = {makers_name(name): tensor for name, tensor in network.state_dict().items()}
+    named = {their_name(name): tensor for name, tensor in network.state_dict().items()}
     state = {name: {f"module.{inner}": each for inner, each in under(name, named).items()} for name in BUILDERS}
     state["bert"]["module.pooler.bias"] = torch.zeros(TINY.bert.width)
     (folder / "voices").mkdir(parents=True)
     torch.save(state, folder / "kokoro-v1_0.pth")
-    (folder / "config.json").write_text(json.dumps({"istftnet": {}, "dstts_model": TINY.sizes()}))
+    (folder / "config.json").write_text(json.dumps({"istftnet": {}, "dstts_model": TINY.lasting()}))
     for name, height in dict(voices).items():
         pack = torch.linspace(0, 0.1, 510)[:, None, None].repeat(1, 1, 2 * TINY.style_width)
         pack[:, 0, TINY.style_width] = height

@@ -18,7 +18,10 @@ from tests.support.xtts import train
 
 @contextmanager
 def without_kinks():
-    """The relativistic loss loses its gradient, since rounding picks its median."""
+    """The relativistic term of the generator and of the discriminators loses its gradient: rounding picks its median.
+
+    tests/styletts2/test_precision.py has those gradients, in float64.
+    """
     with (
         testing.without_kinks(),
         patch.object(losses, "relativistic_loss", lambda *scores: relativistic_loss(*scores).detach()),

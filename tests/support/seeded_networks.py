@@ -2,10 +2,9 @@
 
 import torch
 
-from dstts.families.styletts2 import critics
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.names import their_name
-from dstts.families.styletts2.networks.model import BUILDERS
+from dstts.families.styletts2.convert.names import with_their_names
+from dstts.families.styletts2.networks import BUILDERS, STORED, build_slm
 from dstts.nn import slm
 from dstts.storage.tensors import named_tensors
 from tests.support.seeded import fill
@@ -22,6 +21,7 @@ NARROW = {
     "aligner": {"width": 16, "embedding_width": 12},
     "slm": {"name": slm.RANDOM, "head_channels": 4},
 }
+NETWORKS = [name for name in STORED if name not in ("discriminators", "slm")]
 
 
 def narrow(**changes):
@@ -29,29 +29,26 @@ def narrow(**changes):
 
 
 def build(key, settings):
-    if key == "discriminators":
-        return critics.build_discriminators(settings)
     if key == "slm":
-        return critics.build_slm(slm.backbone_config(settings.slm.name), settings)
+        return build_slm(slm.backbone_config(settings.slm.name), settings)
     return BUILDERS[key](settings)
 
 
-def original_tensors(key, module, settings):
+def under_key(key, module):
+    return {f"{key}.{name}": tensor for name, tensor in named_tensors(module).items()}
+
+
+def original_tensors(key, module):
     """By their place in the original's checkpoint, such as `mpd.discriminators.0.conv_post.weight_g`."""
-
-    def name(ours):
-        if key == "discriminators":
-            return ".".join(critics.discriminator_name(ours, settings))
-        if key == "slm":
-            return f"wd.{critics.head_name(ours)}" if ours.startswith("head.") else ours
-        return f"{key}.{their_name(ours).removeprefix('albert.')}"
-
-    return {name(ours): tensor for ours, tensor in named_tensors(module).items()}
+    if key == "slm":  # Only its head is there.
+        backbone = {name: tensor for name, tensor in named_tensors(module).items() if not name.startswith("head.")}
+        return backbone | with_their_names(under_key(key, module.head))
+    return with_their_names(under_key(key, module))
 
 
 def seeded(key, settings):
     module = build(key, settings)
-    fill({name: t for name, t in original_tensors(key, module, settings).items() if not name.endswith("dct_mat")})
+    fill({name: t for name, t in original_tensors(key, module).items() if not name.endswith("dct_mat")})
     return module
 
 

@@ -1,9 +1,16 @@
 """Small StyleTTS2 runs on the made-up sound of the XTTS tests."""
 
+from types import SimpleNamespace
+
+import torch
 import yaml
 
+from dstts.api.plain_loop import computed
+from dstts.api.testing import recipe_of
 from dstts.config.schema import overlay
-from dstts.families.styletts2.switches import PHASES
+from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.phases import PHASES
+from dstts.train.sampler import draw
 
 COMPONENTS = (
     *("text_encoder", "style_encoder", "decoder", "text_aligner", "bert", "bert_encoder", "predictor"),
@@ -50,3 +57,23 @@ def write_config(folder, dataset, **keys):
     }
     (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
     return folder / "run.yaml"
+
+
+class Setup:
+    """A recipe and its untrained modules, in this process."""
+
+    def __init__(self, folder, dataset, **keys):
+        self.config, self.recipe, _ = recipe_of(write_config(folder, dataset, **keys))
+        self.settings = Settings.model_validate(self.config.model)
+        torch.manual_seed(0)
+        self.modules = {name: each.build() for name, each in self.recipe.components.items() if "pitch" not in name}
+
+    def planned(self, name, clips=range(4), slots=None):
+        phase = self.recipe.phases[PHASES.index(name)]
+        draws, shared = draw(clips, seed=0, step=1)
+        plan = phase.plan(draws, shared, {key: computed(each, self.modules) for key, each in phase.features.items()})
+        return phase, plan, plan.load([draws[slot] for slot in slots or range(len(draws))])
+
+    def terms(self, phase, batch):
+        parts = SimpleNamespace(**self.modules)
+        return {name: term for update in phase.updates for name, term in update.losses(parts, batch).items()}

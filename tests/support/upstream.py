@@ -5,7 +5,7 @@ import yaml
 
 from dstts.config.schema import overlay
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.layout import STORED
+from dstts.families.styletts2.networks import STORED
 from tests.support.seeded_networks import NARROW, original_tensors, seeded
 
 SMALL_DECODER = {"width": 16, "text_width": 4, "channels": 32, "block_kernels": [3], "block_dilations": [[1, 3, 5]]}
@@ -33,7 +33,7 @@ def states(*components):
     """By the checkpoint's keys."""
     found = {}
     for component in components:
-        for name, tensor in original_tensors(component, seeded(component, SETTINGS), SETTINGS).items():
+        for name, tensor in original_tensors(component, seeded(component, SETTINGS)).items():
             key, _, inner = name.partition(".")
             if key != "backbone":
                 found.setdefault(key, {})[inner] = tensor.detach()

@@ -1,5 +1,6 @@
 """Micro-batches. The predictor and the decoder's first half get whole clips, and the generator a montage of each."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,11 +16,11 @@ from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
 from dstts.data.cache import KEY, Keys
 from dstts.data.clip_index import text_key
 from dstts.data.dataset import Dataset
-from dstts.families.kokoro import targets, text
+from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings
-from dstts.families.kokoro.data import facts_of
-from dstts.families.styletts2.batch import Texts
-from dstts.families.styletts2.networks.excitation import SourceNoise
+from dstts.families.references import FACTS
+from dstts.families.styletts2.batches import Texts
+from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 
@@ -48,26 +49,27 @@ class Batch:
     energy: Tensor
     montage: Montage
     dropout: Dropout
-    handed_on: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
+    saved: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
 
 
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
-        facts = facts_of(assets)
+        facts = json.loads(assets[FACTS])
         self._settings, self._dataset, self._vocabulary = settings, dataset, facts["vocabulary"]
         self._rows = {speaker: row for row, speaker in enumerate(facts["voices"])}
 
     def features(self) -> dict[str, Feature]:
-        settings = f"{targets.VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"
-        feature, pair = partial(Feature, settings, keys=lambda: self._keys), 2 * self._settings.mel.hop
+        settings = f"{data.TARGETS_VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"
+        feature = partial(Feature, settings, keys=lambda: self._keys)
+        pair = 2 * self._settings.mel.hop
         return {
             "tokens": feature(lambda clip: self._tokens(clip).int()),
-            "contours": feature(lambda clip: targets.contours(self._settings, self._utterance(clip).audio)),
+            "contours": feature(lambda clip: data.contours(self._settings, self._recording(clip).audio)),
             "durations": feature(
-                self._utterance,
+                self._recording,
                 "aligner",
-                targets.token_of_pair,
-                blank=lambda utterance: torch.zeros(len(utterance.audio) // pair),
+                data.token_of_pair,
+                blank=lambda recording: torch.zeros(len(recording.audio) // pair),
             ),
         }
 
@@ -83,20 +85,20 @@ class Batches:
 
     def _audio(self, clip: int, tokens: int) -> Tensor:
         recording = self._dataset.clips[clip].audio.read(self._settings.mel.sample_rate)
-        return targets.framed(self._settings, recording, tokens)
+        return data.framed(self._settings, recording, tokens)
 
-    def _utterance(self, clip: int) -> targets.Utterance:
+    def _recording(self, clip: int) -> data.Recording:
         tokens = self._tokens(clip)
-        return targets.Utterance(tokens, self._audio(clip, len(tokens)))
+        return data.Recording(tokens, self._audio(clip, len(tokens)))
 
     def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         return Plan({"clips": len(draws)}, partial(self._load, features))
 
     def _load(self, features: Features, draws: Sequence[Draw]) -> Batch:
-        tokens, paths, contours = (
-            [features[name](draw.clip) for draw in draws] for name in ("tokens", "durations", "contours")
-        )
-        paths = [path.long() for path in paths]
+        settings = self._settings
+        tokens = [features["tokens"](draw.clip) for draw in draws]
+        paths = [features["durations"](draw.clip).long() for draw in draws]
+        contours = [features["contours"](draw.clip) for draw in draws]
         durations = [path.bincount(minlength=len(own)) for path, own in zip(paths, tokens, strict=True)]
         pitch, energy = pad_sequence(contours, batch_first=True).unbind(2)
         audio = [self._audio(draw.clip, len(own)) for draw, own in zip(draws, tokens, strict=True)]
@@ -110,9 +112,7 @@ class Batches:
             pitch=pitch,
             energy=energy,
             montage=self._montage(draws, audio),
-            dropout=Dropout.padded(draws, pitch.shape[1], self._settings.width)
-            if self._settings.dropout
-            else NO_DROPOUT,
+            dropout=Dropout.padded(draws, pitch.shape[1], settings.width) if settings.dropout else NO_DROPOUT,
         )
 
     def _montage(self, draws: Sequence[Draw], audio: Sequence[Tensor]) -> Montage:
@@ -128,8 +128,7 @@ class Batches:
     def _pieces(self, draw: Draw, frames: int) -> Tensor:
         """The frames of one piece from each equal part of the clip."""
         count, length = self._settings.training.pieces, self._settings.training.piece_frames
-        centres = (
-            (torch.arange(count) + torch.rand(count, generator=draw.randomness.generator("pieces"))) * frames / count
-        )
+        offsets = torch.rand(count, generator=draw.randomness.generator("pieces"))
+        centres = (torch.arange(count) + offsets) * frames / count
         starts = (centres - length / 2).long().clamp(0, max(0, frames - length))
         return (starts[:, None] + torch.arange(length)).flatten().clamp(max=frames - 1)

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from dstts.config.values import Probability, Section
-from dstts.families.kokoro.spectral import LONGEST_FFT
 from dstts.families.styletts2 import config as styletts2
+
+LONGEST_FFT = 2048  # of the spectral losses
+SIZES = ("tokens", "width", "layers", "style_width", "longest_duration", "mel", "bert", "decoder")
 
 
 class Decoder(styletts2.Decoder):
@@ -34,8 +36,6 @@ class Training(Section):
 
 
 class Settings(styletts2.Networks):
-    base: Annotated[str, Field(min_length=1)] | None = None  # an absolute path or a Hub id once it is resolved
-    preset: Literal["tiny"] | None = None
     voice: str | None = None  # the base's voice that new speakers start from. None: the nearest in pitch
     dropout: Probability = 0.0
     decoder: Decoder = Decoder()
@@ -46,19 +46,19 @@ class Settings(styletts2.Networks):
     @model_validator(mode="after")
     def _long_enough_for_the_losses(self) -> Self:
         samples = self.training.pieces * self.training.piece_frames * self.mel.hop
-        if samples < (longest := max(LONGEST_FFT, *(fft for fft, _, _ in self.discriminators.resolutions))):
+        longest = max(LONGEST_FFT, *(fft for fft, _, _ in self.discriminators.resolutions))
+        if samples < longest:
             raise ValueError(f"training.pieces come to {samples} samples, and the losses need {longest}")
         return self
 
-    def sizes(self) -> dict[str, Any]:
-        """The settings that the weights depend on."""
-        return self.model_dump(mode="json", include=set(_SIZES))
+    def lasting(self) -> dict[str, Any]:
+        """Only what the weights depend on."""
+        return self.model_dump(mode="json", include=set(SIZES))
 
 
-_SIZES = ("tokens", "width", "layers", "style_width", "longest_duration", "mel", "bert", "decoder")
 _TINY = styletts2.PRESETS["tiny"]
 PRESETS = {
-    "tiny": {key: _TINY[key] for key in (*_SIZES, "discriminators", "slm") if key in _TINY and key != "mel"}
+    "tiny": {key: _TINY[key] for key in (*SIZES, "discriminators", "slm") if key in _TINY and key != "mel"}
     | {
         "decoder": _TINY["decoder"] | {"upsample_rates": [10, 6], "upsample_kernels": [20, 12]},
         "training": {"pieces": 2, "piece_frames": 8},

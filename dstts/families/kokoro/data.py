@@ -1,121 +1,136 @@
-"""What a run takes from its data and its base before step 1, and which clips it can use."""
+"""What a run takes from its data and its base before step 1, and the targets that training needs of a recording.
+
+Kokoro ships no network that finds durations, pitch or energy.
+"""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
-from safetensors.torch import load, save
+import torch.nn.functional as F
+from safetensors.torch import save
 from torch import Tensor
+from torchaudio.functional import compute_deltas, create_dct
 
 from dstts import files
-from dstts.api.family import Assets
+from dstts.api.family import Assets, Preparation
+from dstts.audio.levels import trimmed
+from dstts.audio.mels import Mel
+from dstts.audio.pitch import yin
 from dstts.config.schema import Config
 from dstts.data.clips import Clip
 from dstts.data.text_memo import TextMemo
 from dstts.errors import some, some_symbols
-from dstts.families._old import Limits, Objection
 from dstts.families.kokoro import text
-from dstts.families.kokoro.bases import NEUTRAL, open_base
+from dstts.families.kokoro.bases import BASES, NEUTRAL
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_for
+from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.speak import KokoroSpeaker
 from dstts.families.references import FACTS, Survey
-from dstts.families.styletts2.switches import uses_slm
+from dstts.families.styletts2.config import BANDS
+from dstts.families.styletts2.data import mostly_phonemes
+from dstts.families.styletts2.mels import Mels, energy
+from dstts.families.styletts2.phases import uses_slm
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
+from dstts.nn.monotonic import monotonic_path
 from dstts.nn.slm import with_backbone
+from dstts.storage.export import Model
 
 FIRST_STYLES = "first_styles.safetensors"
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.
+TARGETS_VERSION = 1  # for the cache. Raise it when `framed`, `contours` or `token_of_pair` would give other results.
+
 _USUAL_PHONEMES = 100  # Of a stock voice's rows, that for so many phonemes is where training starts.
-_SAMPLED = 100  # texts, to tell whether the transcripts are phonemes
+_TRIM_DB = 40
+_SILENCE = (0.4, 0.6)  # seconds before and after the speech, about as the published voices have them
+_ENERGY_SCALE, _ENERGY_SHIFT = 0.98, 0.32  # from StyleTTS2's energy to what Kokoro's predictor gives
+_PAUSE_DEPTH = 9  # in energy, below the loud frames: 39 dB
+_CEPSTRA, _LEVEL, _MEL_FLOOR = 20, 0.05, -1.2
 
 
-def make_assets(config: Config, clips: Sequence[Clip], resumed: Assets) -> Assets:
-    settings = Settings.model_validate(config.model)
-    if not resumed:
-        vocabulary = open_base(settings.base).vocabulary if settings.base else text.VOCABULARY
-        resumed = with_new_speakers(config, clips, {FACTS: files.to_json({"vocabulary": vocabulary})})
-    return with_backbone(settings.slm.name, resumed) if any(map(uses_slm, config.phase_list)) else resumed
+def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
+    settings, assets = Settings.model_validate(config.model), dict(stored)
+    base = BASES.read(settings.base) if settings.base and not resuming else None
+    facts = json.loads(stored.get(FACTS, b"{}"))
+    vocabulary = facts.setdefault("vocabulary", base.config["vocabulary"] if base else text.VOCABULARY)
+    phonemize = TextMemo(config, "phonemes", text.version(), text.phonemize)
+    rejection_reason = partial(_rejection_reason, settings, vocabulary, phonemize)
+    if not resuming:
+        survey = Survey(clips, rejection_reason)
+        first_clips = survey.first_clips()
+        styles, origins = _first_styles(settings, base, first_clips)
+        facts |= {
+            "voices": list(first_clips),
+            "origins": origins,
+            "languages": list(dict.fromkeys([*survey.languages, *facts.get("languages", ())])),
+            "in_ipa": mostly_phonemes(clips, survey),
+        }
+        assets |= {FACTS: files.to_json(facts), FIRST_STYLES: save({"weight": styles})}
+    return Preparation(
+        sample_rate=settings.mel.sample_rate,
+        assets=with_backbone(settings.slm.name, assets) if any(map(uses_slm, config.phase_list)) else assets,
+        rejection_reason=rejection_reason,
+        notes=_notes(facts),
+        limits={
+            "length": f"at most {LONGEST_CLIP} s",
+            "text": f"at most {settings.bert.positions - 2} phonemes, and {_pairs_per_second(settings):g} a second",
+            "sample rate": f"{settings.mel.sample_rate} Hz",
+        },
+        unknown_characters=partial(_unknown_characters, vocabulary),
+    )
 
 
-def with_new_speakers(config: Config, clips: Sequence[Clip], earlier: Assets) -> Assets:
-    settings, facts = Settings.model_validate(config.model), facts_of(earlier)
-    survey = Survey(clips, objection(config, earlier))
-    first_clips, origins = survey.first_clips(), {}
-    styles = torch.zeros(len(first_clips), 2 * settings.style_width)
-    if settings.base:
-        base = KokoroSpeaker(open_base(settings.base), torch.device("cpu"))
+def _first_styles(
+    settings: Settings, base: Model | None, first_clips: Mapping[str, Sequence[Clip]]
+) -> tuple[Tensor, dict[str, str]]:
+    """A row for each speaker, and the name of the base's voice that it comes from."""
+    styles, origins = torch.zeros(len(first_clips), 2 * settings.style_width), {}
+    if base:
+        stock = KokoroSpeaker(base, torch.device("cpu"))
         for row, (speaker, own) in enumerate(first_clips.items()):
-            chosen = settings.voice or (speaker if speaker in base.voices else None)
-            origins[speaker] = chosen or base.nearest_voice([clip.audio for clip in own], own[0].language)
-            styles[row] = style_for(base.voices[origins[speaker]], _USUAL_PHONEMES)
-    sample = [clips[index] for index in survey.usable[:: max(1, len(survey.usable) // _SAMPLED)]]
-    facts |= {
-        "voices": list(first_clips),
-        "origins": origins,
-        "languages": list(dict.fromkeys([*survey.languages, *facts.get("languages", ())])),
-        "in_ipa": 2 * sum(looks_like_phonemes(clip.text, clip.language) for clip in sample) > len(sample),
-    }
-    return {**earlier, FACTS: files.to_json(facts), FIRST_STYLES: save({"weight": styles})}
+            chosen = settings.voice or (speaker if speaker in stock.voices else None)
+            origins[speaker] = chosen or stock.nearest_voice([clip.audio for clip in own], own[0].language)
+            styles[row] = style_for(stock.voices[origins[speaker]], _USUAL_PHONEMES)
+    return styles, origins
 
 
-def facts_of(assets: Assets) -> dict[str, Any]:
-    return json.loads(assets[FACTS])
-
-
-def first_styles(assets: Assets) -> Tensor:
-    return load(assets[FIRST_STYLES])["weight"]
-
-
-def notes(config: Config, assets: Assets) -> list[str]:
-    facts, found = facts_of(assets), []
-    origins = facts["origins"].items()
+def _notes(facts: Mapping[str, Any]) -> list[str]:
+    notes, origins = [], facts["origins"].items()
     if stock := [f"{speaker} from {voice}" for speaker, voice in origins if voice not in (NEUTRAL, speaker)]:
-        found.append(f"the styles start from the base's voices: {some(stock)}. model.voice chooses another.")
+        notes.append(f"the styles start from the base's voices: {some(stock)}. model.voice chooses another.")
     if facts["in_ipa"]:
-        found.append(
+        notes.append(
             "the transcripts are phonemes, and are taken as they are. Kokoro expects misaki's spelling, and a "
             "recogniser's error rates mean nothing against them. Plain text has neither problem."
         )
-    return found
+    return notes
 
 
-def objection(config: Config, assets: Assets) -> Objection:
-    settings, vocabulary = Settings.model_validate(config.model), facts_of(assets)["vocabulary"]
-    phonemize, most = TextMemo(config, "phonemes", text.version(), text.phonemize), settings.bert.positions - 2
-
-    def reason(clip: Clip) -> str | None:
-        if not _readable(clip):
-            return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
-        phonemes = phonemize(clip.text, clip.language)
-        if unknown := text.unknown_in(phonemes, vocabulary):
-            return f"the model has no token for {some_symbols(unknown)} in its phonemes."
-        if not text.has_sound(phonemes, vocabulary):
-            return "its text has no phoneme that the model knows."
-        if (symbols := len(text.tokens_of(phonemes, vocabulary)) - 2) > most:
-            return f"its text has {symbols} phonemes, and Kokoro reads at most {most}. Split the clip."
-        if symbols > (room := int(clip.audio.seconds * _pairs_per_second(settings))):
-            return f"its text has {symbols} phonemes, and {clip.audio.seconds:.2f} s have room for {room}."
-        if clip.audio.seconds > LONGEST_CLIP:
-            return f"it lasts {clip.audio.seconds:.1f} s, and the limit is {LONGEST_CLIP} s. `dstts segment` cuts it."
-        return None
-
-    return reason
+def _rejection_reason(settings: Settings, vocabulary: Mapping[str, int], phonemize: TextMemo, clip: Clip) -> str | None:
+    if not _readable(clip):
+        return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
+    phonemes = phonemize(clip.text, clip.language)
+    if unknown := text.unknown_in(phonemes, vocabulary):
+        return f"the model has no token for {some_symbols(unknown)} in its phonemes."
+    if not text.has_sound(phonemes, vocabulary):
+        return "its text has no phoneme that the model knows."
+    symbols, most = len(text.tokens_of(phonemes, vocabulary)) - 2, settings.bert.positions - 2
+    if symbols > most:
+        return f"its text has {symbols} phonemes, and Kokoro reads at most {most}. Split the clip."
+    room = int(clip.audio.seconds * _pairs_per_second(settings))
+    if symbols > room:
+        return f"its text has {symbols} phonemes, and {clip.audio.seconds:.2f} s have room for {room}."
+    if clip.audio.seconds > LONGEST_CLIP:
+        return f"it lasts {clip.audio.seconds:.1f} s, and the limit is {LONGEST_CLIP} s. `dstts segment` cuts it."
+    return None
 
 
-def limits(config: Config, assets: Assets) -> Limits:
-    settings, vocabulary = Settings.model_validate(config.model), facts_of(assets)["vocabulary"]
-    described = {
-        "length": f"at most {LONGEST_CLIP} s",
-        "text": f"at most {settings.bert.positions - 2} phonemes, and {_pairs_per_second(settings):g} a second",
-        "sample rate": f"{settings.mel.sample_rate} Hz",
-    }
-
-    def unknown(clip: Clip) -> list[str]:
-        return text.unknown_in(text.phonemize(clip.text, clip.language), vocabulary) if _readable(clip) else []
-
-    return Limits(settings.mel.sample_rate, described, unknown)
+def _unknown_characters(vocabulary: Mapping[str, int], clip: Clip) -> list[str]:
+    return text.unknown_in(text.phonemize(clip.text, clip.language), vocabulary) if _readable(clip) else []
 
 
 def _readable(clip: Clip) -> bool:
@@ -124,3 +139,58 @@ def _readable(clip: Clip) -> bool:
 
 def _pairs_per_second(settings: Settings) -> float:
     return settings.mel.sample_rate / settings.mel.hop / 2
+
+
+def framed(settings: Settings, recording: Tensor, tokens: int) -> Tensor:
+    """With Kokoro's silence for its own, in whole pairs of frames, and at least one pair for each token."""
+    mel, pair = settings.mel, 2 * settings.mel.hop
+    speech = trimmed(recording, _TRIM_DB, Mel(sample_rate=mel.sample_rate, fft=mel.fft, window=mel.window, hop=mel.hop))
+    before, after = (round(seconds * mel.sample_rate) for seconds in _SILENCE)
+    pairs = max(tokens, (before + len(speech) + after) // pair)
+    return F.pad(speech, (before, pairs * pair - before - len(speech)))
+
+
+def contours(settings: Settings, audio: Tensor) -> Tensor:
+    """(frames, 2): the pitch and the energy. Kokoro's pitch runs on through consonants, and is 0 only in pauses."""
+    frames = len(audio) // settings.mel.hop
+    loudness = energy(Mels(settings)(audio))[:frames]
+    pitch = yin(audio, settings.mel.sample_rate, settings.mel.hop)[:frames]
+    voiced = pitch.nonzero()[:, 0]
+    if len(voiced):
+        pitch = torch.from_numpy(np.interp(np.arange(frames), voiced, pitch[voiced].log())).float().exp()
+    audible = loudness > loudness.quantile(0.95) - _PAUSE_DEPTH
+    return torch.stack([pitch * audible, _ENERGY_SCALE * loudness + _ENERGY_SHIFT], dim=1)
+
+
+class Recording(NamedTuple):
+    tokens: Tensor
+    audio: Tensor  # framed
+
+    def to(self, device: torch.device) -> Self:
+        """The audio is only compared, on the CPU."""
+        return self._replace(tokens=self.tokens.to(device))
+
+
+def token_of_pair(base: Kokoro, recording: Recording) -> Tensor:
+    """The base says the text, and dynamic time warping carries its durations over to the recording.
+
+    So they keep the base's own habits, such as which token takes a pause.
+    """
+    spoken, prosody = base.speak(recording.tokens[None], base.neutral_style(), torch.Generator().manual_seed(0))
+    theirs, ours = _cepstra(base.settings, spoken.cpu()), _cepstra(base.settings, recording.audio)
+    # The search gives every row a column. With the columns repeated, the recording may be the faster one too.
+    repeats = max(3, 2 * len(theirs) // len(ours) + 1)
+    closeness = -torch.cdist(theirs, ours).repeat_interleave(repeats, dim=1)
+    warp = monotonic_path(closeness[None], (len(theirs),), (repeats * len(ours),))[0].argmax(0)
+    owners = prosody.token_of_pair.cpu()[warp // 2].view(-1, 2 * repeats)  # (pairs, its columns)
+    votes = torch.zeros(len(owners), len(recording.tokens)).scatter_add(1, owners, torch.ones(owners.shape)).T
+    return monotonic_path(votes[None], (len(votes),), (len(owners),))[0].argmax(0).int()
+
+
+def _cepstra(settings: Settings, audio: Tensor) -> Tensor:
+    """(frames, features), with their slopes, and without what a voice or a microphone adds to all frames alike."""
+    mel = Mels(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
+    cepstra = create_dct(_CEPSTRA, BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
+    cepstra = cepstra - cepstra.mean(1, keepdim=True)
+    cepstra = cepstra / cepstra.std(1, keepdim=True).clamp(min=1e-6).sqrt()
+    return torch.cat([cepstra, 2 * compute_deltas(cepstra)]).T

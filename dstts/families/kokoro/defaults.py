@@ -1,14 +1,20 @@
-"""What a Kokoro config gets for the keys that it leaves out. docs/measurements.md has the measurements behind them."""
+"""What a Kokoro config gets for the keys that it leaves out, and the config that `dstts init` writes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dstts.api.family import InitOptions, quoted
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.families.kokoro.bases import model_settings
+from dstts.data.clips import Clip
+from dstts.families.kokoro.bases import BASES
+from dstts.families.kokoro.config import Settings
+from dstts.families.styletts2.defaults import evaluate_section
 
-CLIPS = 2  # in a step
-STEPS = {"voice": 30, "tune": 90, "waveform": 40, "slm_adversarial": 40}
+# docs/measurements.md has the measurements behind these numbers.
+_CLIPS = 2  # in a step
+_STEPS = {"voice": 30, "tune": 90, "waveform": 40, "slm_adversarial": 40}
+_LARGEST_BATCH = 32
 
 _TEXT = ("bert", "bert_encoder", "text_encoder")  # A few minutes of speech would only make them forget.
 # Two thirds of the decoder's weights. Training them too brought the voice no nearer.
@@ -29,15 +35,15 @@ _SLM = {"slm_adversarial": 0.05}
 _EASING_IN = {"start": 10, "warmup": 5}
 
 
-def defaults(config: Config, resumed: Mapping[str, Any] | None) -> Defaults:
-    settings, listed = model_settings(config.model, resumed), [phase.name for phase in config.phases or ()]
+def defaults(config: Config, settings: Settings) -> Defaults:
+    listed = [phase.name for phase in config.phases or ()]
     adam = OptimizerConfig(betas=(0.8, 0.99), weight_decay=0)
     warm = "waveform" in listed[: listed.index("slm_adversarial")] if "slm_adversarial" in listed else False
     return Defaults(
         model=settings,
-        batch=BatchSize(clips=CLIPS, micro_seconds=30),
+        batch=BatchSize(clips=_CLIPS, micro_seconds=30),
         optimizers=dict.fromkeys(_RATES["slm_adversarial"], adam),
-        phases={name: _phase(name, bool(settings.base), warm) for name in STEPS},
+        phases={name: _phase(name, bool(settings.base), warm) for name in _STEPS},
         recipe=({"name": "voice"}, {"name": "tune"}),
         best="mel",
     )
@@ -55,7 +61,7 @@ def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseC
     return PhaseConfig.model_validate(
         {
             "name": name,
-            "steps": STEPS[name],
+            "steps": _STEPS[name],
             "lr": rates,
             "schedule": {"kind": "linear", "warmup": 5, "hold": 0.5, "floor": 0.02},
             "losses": losses,
@@ -66,3 +72,31 @@ def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseC
 
 def _eased_in(weights: Mapping[str, float]) -> dict[str, Any]:
     return {name: {"weight": weight} | _EASING_IN for name, weight in weights.items()}
+
+
+def first_config(options: InitOptions, clips: Sequence[Clip], all_phases: bool = False) -> str:
+    settings = BASES.settings({"base": options.required_base()})
+    minutes, speakers = sum(clip.audio.seconds for clip in clips) / 60, len({clip.speaker for clip in clips})
+    # The defaults suit a few minutes of one voice. Each further voice needs as many clips again.
+    growth = max(1.0, minutes / speakers / 5) ** 0.5
+    batch = min(_LARGEST_BATCH, _CLIPS * round(growth * speakers))
+    steps = {name: round(count * growth) for name, count in _STEPS.items()}
+    off = "" if all_phases else "# "
+    lines = [
+        f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the steps are starting points for that size.",
+        "family: kokoro",
+        "model:",
+        f"  base: {quoted(settings.base)}",
+        *options.data_and_folder(),
+        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
+        "batch:",
+        f"  clips: {batch}  # per optimizer step, over all GPUs together. More GPUs than that would be idle",
+        "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
+        *evaluate_section(clips[0]),
+        "phases:",
+        f"  - {{name: voice, steps: {steps['voice']}}}  # only a style for each speaker",
+        f"  - {{name: tune, steps: {steps['tune']}}}  # the predictor and the decoder too",
+        f"  {off}- {{name: waveform, steps: {steps['waveform']}}}  # against waveform discriminators",
+        f"  {off}- {{name: slm_adversarial, steps: {steps['slm_adversarial']}}}  # and against a speech language model",
+    ]
+    return "".join(f"{line}\n" for line in lines)

@@ -8,10 +8,8 @@ from torch import Tensor, nn
 
 from dstts.families.kokoro.config import Settings
 from dstts.families.styletts2.networks.adain import StyleNorm, TokenNorm
-from dstts.families.styletts2.networks.bert import BertProjection, PlBert
-from dstts.families.styletts2.networks.decoder import Decoder
-from dstts.families.styletts2.networks.encoders import TextEncoder
-from dstts.families.styletts2.networks.excitation import SourceNoise, excite
+from dstts.families.styletts2.networks.decoder import Decoder, SourceNoise, excite
+from dstts.families.styletts2.networks.encoders import BertProjection, PlBert, TextEncoder
 from dstts.families.styletts2.networks.predictor import Predictor
 from dstts.nn.lengths import Lengths
 

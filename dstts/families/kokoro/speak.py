@@ -1,4 +1,4 @@
-"""A Kokoro that speaks: from an export, a checkpoint or a base."""
+"""A Kokoro that speaks."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,43 +11,29 @@ from dstts.api.family import Utterance
 from dstts.audio.files import AudioFile
 from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import some_symbols
-from dstts.families._old import Export
 from dstts.families.kokoro import text
-from dstts.families.kokoro.bases import open_base
 from dstts.families.kokoro.export import KokoroModel, style_for
+from dstts.families.styletts2.config import LONGEST_SENTENCE
 from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
-from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import Model
 from dstts.text import spoken
 from dstts.text.languages import primary_language
 from dstts.text.sentences import split_sentences
 
-LONGEST_SENTENCE = 250
 # Those of the published voices, whose names begin with these letters.
 _STOCK_LANGUAGES = {"en": "ab", "en-gb": "b", "es": "e", "fr": "f", "hi": "h", "it": "i", "pt-br": "p", "pt": "p"}
-_PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ."  # to hear a voice's pitch by
-
-
-def of_export(export: Export, device: torch.device) -> "KokoroSpeaker":
-    return KokoroSpeaker(KokoroModel.of_export(export), device)
-
-
-def of_checkpoint(checkpoint: Checkpoint, device: torch.device) -> "KokoroSpeaker":
-    return KokoroSpeaker(KokoroModel.of_checkpoint(checkpoint), device)
-
-
-def of_base(location: str, device: torch.device) -> "KokoroSpeaker":
-    return KokoroSpeaker(open_base(location), device)
 
 
 class KokoroSpeaker:
     imitates = runs_away = False
     longest_sentence = LONGEST_SENTENCE
 
-    def __init__(self, model: KokoroModel, device: torch.device) -> None:
-        self._model, self._network, self._device = model, model.network().to(device), device
-        self.sample_rate = model.settings.mel.sample_rate
-        self.voices: Mapping[str, Tensor] = model.voices
-        self.languages: Sequence[str] = list(dict.fromkeys([*model.languages, *_STOCK_LANGUAGES]))
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model, self._device = KokoroModel.of(model), device
+        self._network = self._model.network().to(device)
+        self.sample_rate = self._model.settings.mel.sample_rate
+        self.voices: Mapping[str, Tensor] = self._model.voices
+        self.languages: Sequence[str] = list(dict.fromkeys([*model.config["languages"], *_STOCK_LANGUAGES]))
 
     def knows(self, language: str) -> bool:
         return language in self.languages or can_phonemize(language)
@@ -69,15 +55,17 @@ class KokoroSpeaker:
         if len(names) == 1:
             return names[0]
         hop = self._model.settings.mel.hop
-        wanted = _usual(torch.cat([yin(each.read(self.sample_rate), self.sample_rate, hop) for each in recordings]))
+        wanted = _median_octave(
+            torch.cat([yin(each.read(self.sample_rate), self.sample_rate, hop) for each in recordings])
+        )
         return min(names, key=lambda name: abs(self._pitches[name] - wanted))
 
     @cached_property
     @torch.no_grad()
     def _pitches(self) -> dict[str, float]:
-        tokens = self._tokens(_PROBE)
-        styles = {name: style_for(voice, len(_PROBE)).to(self._device) for name, voice in self.voices.items()}
-        return {name: _usual(self._network.prosody(tokens, style).pitch) for name, style in styles.items()}
+        tokens = self._tokens(text.PROBE)
+        styles = {name: style_for(voice, len(text.PROBE)).to(self._device) for name, voice in self.voices.items()}
+        return {name: _median_octave(self._network.prosody(tokens, style).pitch) for name, style in styles.items()}
 
     def _tokens(self, phonemes: str) -> Tensor:
         return torch.tensor([text.tokens_of(phonemes, self._model.vocabulary)], device=self._device)
@@ -96,9 +84,8 @@ class KokoroSpeaker:
         tokens = self._tokens(phonemes)
         if tokens.shape[1] > self._model.settings.bert.positions and len(sentence) > 1:  # Numbers grow when spelt out.
             pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
-            return Utterance.joined(
-                [self.say(each, language, voice, temperature, generator, most_seconds) for each in pieces]
-            )
+            takes = [self.say(each, language, voice, temperature, generator, most_seconds) for each in pieces]
+            return Utterance.joined(takes)
         if unknown := text.unknown_in(phonemes, vocabulary):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not text.has_sound(phonemes, vocabulary):
@@ -111,7 +98,7 @@ class KokoroSpeaker:
         return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)
 
 
-def _usual(pitch: Tensor) -> float:
+def _median_octave(pitch: Tensor) -> float:
     """The median of what is voiced, in octaves."""
     voiced = pitch[pitch > LOWEST]
     return voiced.median().log2().item() if len(voiced) else 0.0

@@ -12,7 +12,9 @@ from dstts.families.styletts2 import text as styletts2
 from dstts.text import spoken
 from dstts.text.languages import primary_language
 
+VERSION = 1  # for the caches. Raise it when a change here gives a text other phonemes or tokens.
 PAD = 0
+PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ."  # to hear a voice's pitch by
 
 _SHARED = ';:,.!?—…"“” IOQSTWYabcdefhijklmnopqrstuvwxyzɑɐɒæβɔɕçɖðʤəɚɛɜɟɡɥɨɪʝɯɰŋɳɲɴøɸθœɹɾɻʁɽʂʃʈʧʊʋʌɣɤχʎʒʔˈˌːʰʲ↓→↗↘ᵻ'
 _OWN = {"(": 12, ")": 13, "\u0303": 17, "ʣ": 18, "ʥ": 19, "ʦ": 20, "ʨ": 21, "ᵝ": 22, "ꭧ": 23, "A": 24, "ᵊ": 42}
@@ -41,15 +43,7 @@ _AMERICAN = _ENGLISH | {"ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ɪ^ə": "iə", "ː": 
 _BRITISH = _ENGLISH | {"e^ə": "ɛː", "i^ə": "ɪə"}
 _OTHERS = _JOINED | {"t^s": "ʦ", "d^z": "ʣ", "t^ɕ": "ʨ", "d^ʑ": "ʥ", "s^s": "S"}
 # Sounds of other languages that Kokoro has no token for, and the nearest that it has.
-_NEAREST = str.maketrans(
-    dict(
-        zip(
-            "gɫɬɭɮɦħʕʀʐʑʏʉɵɘɝɞɶɱɓɗʄɠɢʍʙɺ«»",
-            "ɡllllhhʔʁʒʒyuøəɜɜœmbdɟɡɡwbɾ“”",
-            strict=True,
-        )
-    )
-)
+_NEAREST = str.maketrans("gɫɬɭɮɦħʕʀʐʑʏʉɵɘɝɞɶɱɓɗʄɠɢʍʙɺ«»", "ɡllllhhʔʁʒʒyuøəɜɜœmbdɟɡɡwbɾ“”")
 _MARKS = ';:,.!?—…"“”()«»'
 # A mark between digits belongs to the number.
 _PUNCTUATION = re.compile(rf"(\s*(?:(?!(?<=\d)[.,:]\d)[{_MARKS}]\s*)+)")
@@ -58,7 +52,7 @@ _PLAIN_MARKS = styletts2.WIDE_MARKS | str.maketrans("[]{}„", "()()“", "¡¿"
 
 def version() -> str:
     """Changes whenever the phonemes of a text might."""
-    return f"kokoro 1 {styletts2.Tokenizer('plain').version}"
+    return f"kokoro {VERSION} {styletts2.Tokenizer('plain').version}"
 
 
 def phonemize(text: str, language: str) -> str:

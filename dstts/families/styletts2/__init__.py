@@ -1,26 +1,21 @@
 """StyleTTS2: a decoder makes sound from aligned phonemes, pitch and energy, steered by a style that is diffused."""
 
-from dstts.families._old import adapted
-from dstts.families.styletts2 import data, defaults, export, limits, listening, recipe, speak, starter
-from dstts.families.styletts2.convert.config import translate
-from dstts.families.styletts2.convert.writing import to_styletts2
+from dstts.api.family import Family
+from dstts.families.styletts2 import bases, data, defaults, export, recipe, speak
+from dstts.families.styletts2.convert.checkpoints import to_styletts2
+from dstts.families.styletts2.convert.config import PATH_KEYS, translate
 
-FAMILY = adapted(
-    "styletts2",
+FAMILY = Family(
+    bases=bases.BASES,
     defaults=defaults.defaults,
-    check=defaults.check,
-    assets=data.make_assets,
-    assets_for_new_clips=data.with_new_voices,
-    notes=data.notes,
-    objection=data.objection,
-    limits=limits.limits,
+    prepare=data.prepare,
     recipe=recipe.make_recipe,
     export=export.export,
-    foreign_formats={"styletts2": to_styletts2},
-    foreign_config=translate,
-    starter=starter.starter,
-    speaker=speak.of_export,
-    checkpoint_speaker=speak.of_checkpoint,
-    base_speaker=speak.of_base,
-    listener=listening.listener,
+    speaker=speak.StyleSpeaker,
+    quick_export=export.quick_export,
+    aligner=speak.aligner,
+    formats={"styletts2": to_styletts2},
+    first_config=defaults.first_config,
+    translate_config=translate,
+    path_keys=("texts", *bases.HELPERS.values(), *PATH_KEYS),
 )

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dstts.api.bases import ModelSettings
 from dstts.config.values import Place, Probability, Section, Share
 from dstts.nn import slm
 
@@ -12,6 +13,7 @@ Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 BANDS = 80  # The style encoders and the pitch extractor fit no other number.
 FEWEST_FRAMES = 80  # of a mel that a style encoder can read
+LONGEST_SENTENCE = 250  # characters
 
 
 class Mel(Section):
@@ -125,7 +127,7 @@ class Decoding(Section):
     prosody: Share = 0.7
 
 
-class Networks(Section):
+class Networks(ModelSettings):
     """What the networks that speak, and their discriminators, are built from. Kokoro has the same."""
 
     dropout: Probability = 0.2
@@ -159,9 +161,7 @@ class Networks(Section):
 
 
 class Settings(Networks):
-    base: Annotated[str, Field(min_length=1)] | None = None  # an absolute path once the config is resolved
-    base_stage: Literal["all", "first"] = "all"  # `first` takes only the networks of stage 1 from it
-    preset: Literal["tiny", "small", "libritts", "ljspeech"] | None = None
+    base_stage: Literal["all", "first"] = "all"  # `first` takes only the networks of stage 1 from `base`
     pretrained: Pretrained = Pretrained()
     text: Literal["auto", "phonemes", "plain"] = "auto"  # what the dataset's transcripts are
     multispeaker: bool = True
@@ -179,6 +179,11 @@ class Settings(Networks):
         if self.adversarial.crop_frames[0] > self.adversarial.crop_frames[1]:
             raise ValueError("adversarial.crop_frames is [shortest, longest]")
         return self
+
+    def lasting(self) -> dict[str, Any]:
+        of_one_run: Any = dict.fromkeys(("base", "base_stage", "preset", "pretrained", "text"), True)
+        of_one_run |= {"training": {"fine_tune"}, "adversarial": {"texts"}}
+        return self.model_dump(mode="json", exclude=of_one_run)
 
 
 # The keys that the exported weights depend on.

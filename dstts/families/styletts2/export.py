@@ -1,62 +1,80 @@
 """From a checkpoint to an export. That holds all that a later run could start from, so the discriminators too."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import torch
 from safetensors.torch import save
+from torch import Tensor
 
 from dstts.config.schema import overlay
 from dstts.families.references import FACTS, reference_recordings
-from dstts.families.styletts2.bases import lasting
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.layout import NETWORKS
-from dstts.families.styletts2.critics import build_discriminators
-from dstts.families.styletts2.data import slm_backbone, speaking_mode
-from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.voices import VOICES, voice_of
+from dstts.families.styletts2.mels import Mels, with_silence
+from dstts.families.styletts2.networks import BUILDERS, SPEAKING, STORED, networks_in
 from dstts.nn import slm
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import named_tensors, under, with_weights
+from dstts.storage.tensors import under, with_weights
 
-_BUILDERS = BUILDERS | {"discriminators": build_discriminators}
+VOICES = "voices.safetensors"
+LONGEST_REFERENCE = 30  # seconds
 
 
-def networks_of(checkpoint: Checkpoint, settings: Settings, names: Iterable[str]) -> dict[str, Any]:
-    """Those of them that the run has come to."""
-    return {
-        name: with_weights(_BUILDERS[name], settings, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
-        for name in names
-        if checkpoint.has(name)
+def quick_export(checkpoint: Checkpoint, names: Iterable[str] = SPEAKING) -> Model:
+    """Without voices, and with those of these networks that the run has come to."""
+    stored, facts = checkpoint.manifest.config["model"], json.loads(checkpoint.assets()[FACTS])
+    settings = Settings.model_validate(stored)
+    if checkpoint.has("style_spread"):
+        state = checkpoint.weights("style_spread")
+        spread = with_weights(BUILDERS["style_spread"], settings, state, f"'style_spread' in {checkpoint.folder}")
+        settings = Settings.model_validate(overlay(stored, {"noise": {"sigma_data": spread().item()}}))
+    config = {
+        "languages": facts["languages"],
+        "voices": [],
+        "longest_sentence": facts["longest_sentence"],
+        # A model that has learnt from letters must not be given phonemes.
+        "text": "phonemes" if settings.text == "phonemes" and not facts["in_ipa"] else "auto",
+        "model": settings.lasting(),
     }
-
-
-def settings_of(checkpoint: Checkpoint) -> Settings:
-    """With the `sigma_data` that the diffusion was trained with."""
-    model = checkpoint.manifest.config["model"]
-    settings = Settings.model_validate(model)
-    if spread := networks_of(checkpoint, settings, ["style_spread"]).get("style_spread"):
-        return Settings.model_validate(overlay(model, {"noise": {"sigma_data": spread().item()}}))
-    return settings
+    states = {name: checkpoint.weights(name) for name in names if checkpoint.has(name)}
+    weights = {f"{name}.{inner}": tensor for name, state in states.items() for inner, tensor in state.items()}
+    return Model(config, weights, source=checkpoint.folder)
 
 
 def export(checkpoint: Checkpoint) -> Model:
-    settings, assets = settings_of(checkpoint), checkpoint.assets()
-    facts, networks = json.loads(assets[FACTS]), networks_of(checkpoint, settings, (*NETWORKS, "discriminators"))
-    states = {name: named_tensors(network) for name, network in networks.items()}
-    voices = {}
+    names = [name for name in STORED if name != "slm"]
+    model, assets = quick_export(checkpoint, names), checkpoint.assets()
+    settings = Settings.model_validate(model.config["model"])
+    networks, voices = load_networks(model, settings, names), {}
     if "predictor_encoder" in networks:
-        voices = {name: voice_of(settings, networks, heard) for name, heard in reference_recordings(assets).items()}
-    config = {
-        "languages": facts["languages"],
-        "voices": list(voices),
-        "longest_sentence": facts["longest_sentence"],
-        "text": speaking_mode(settings, assets),
-        "model": lasting(settings),
-    }
+        voices = {name: voice_of(settings, networks, audio) for name, audio in reference_recordings(assets).items()}
+    config, weights = model.config | {"voices": list(voices)}, dict(model.weights)
     if checkpoint.has("slm"):
-        states["slm"] = under("head", checkpoint.weights("slm"))
-        config["slm_layers"] = slm.hidden_states(slm_backbone(settings, assets))
-    weights = {f"{name}.{inner}": tensor for name, state in states.items() for inner, tensor in state.items()}
-    return Model(config, weights, {VOICES: save(voices)})
+        weights |= {f"slm.{name}": tensor for name, tensor in under("head", checkpoint.weights("slm")).items()}
+        config["slm_layers"] = slm.hidden_states(slm.backbone_of(settings.slm.name, assets))
+    return replace(model, config=config, weights=weights, files={VOICES: save(voices)})
+
+
+def load_networks(model: Model, settings: Settings, names: Iterable[str]) -> dict[str, Any]:
+    """Those of them that the model has, after checking every name and shape."""
+    present = networks_in(model.weights)
+    return {
+        name: with_weights(BUILDERS[name], settings, under(name, model.weights), f"'{name}' in {model.source}")
+        for name in names
+        if name in present
+    }
+
+
+@torch.no_grad()
+def voice_of(settings: Settings, networks: Mapping[str, Any], recordings: Sequence[Tensor]) -> Tensor:
+    """The mean style on the CPU: the acoustic half, then the prosodic one. The audio is framed as in training."""
+    acoustic, prosodic = networks["style_encoder"], networks["predictor_encoder"]
+    device, styles = next(acoustic.parameters()).device, []
+    for audio in recordings:
+        framed = with_silence(settings, audio[: LONGEST_REFERENCE * settings.mel.sample_rate])
+        mels = Mels(settings)(framed)[None].to(device)
+        styles.append(torch.cat([acoustic(mels)[0], prosodic(mels)[0]]).cpu())
+    return torch.stack(styles).mean(0)

@@ -1,15 +1,35 @@
-"""StyleTTS2's log-mel spectrograms, and what it derives from them. All of it runs in fp32."""
+"""StyleTTS2's frames and log-mel spectrograms, in fp32. Aligner, predictor and decoder take frames in pairs."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.audio.spectra import MelSpectrogram
-from dstts.families.styletts2.config import BANDS, Networks
+from dstts.families.styletts2.config import BANDS, FEWEST_FRAMES, Networks, Settings
+
+# A crop is at least a pair shorter than its clip, and a style encoder must be able to read it.
+FEWEST_PAIRS = FEWEST_FRAMES // 2 + 1
 
 _FLOOR = 1e-5
 _MEAN, _SPREAD = -4.0, 4.0  # of the logarithm
 _FILTER_RATE = 16_000  # The published weights expect a filterbank for this rate, whatever the audio's.
 _LOSS_BANDS = 128
+
+
+def pair_count(settings: Settings, samples: int) -> int:
+    """Of a recording with this many samples, once it has its silence."""
+    return max(FEWEST_PAIRS, ((samples + 2 * settings.mel.silence) // settings.mel.hop + 1) // 2)
+
+
+def with_silence(settings: Settings, audio: Tensor) -> Tensor:
+    """The same at both ends, and more after a clip that would be too short."""
+    silence, shortest = settings.mel.silence, (2 * FEWEST_PAIRS - 1) * settings.mel.hop
+    return F.pad(audio, (silence, max(silence, shortest - silence - len(audio))))
+
+
+def paired(mel: Tensor) -> Tensor:
+    """(bands, 2n) to (n, bands): what the forward-sum aligner reads."""
+    return mel.unflatten(1, (-1, 2)).mean(2).T
 
 
 class _ScaledLogMel(MelSpectrogram):

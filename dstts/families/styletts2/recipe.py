@@ -1,34 +1,43 @@
-"""StyleTTS2's components, and the recipe that the trainer gets."""
+"""StyleTTS2's components, and what each phase trains and reads."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
 from dstts.api.family import Assets
-from dstts.api.spec import Component, OptimizerSpec, Recipe
-from dstts.config.schema import Config
+from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Rescale, Update
+from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
+from dstts.families.references import FACTS
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.batches import Batches
 from dstts.families.styletts2.config import ARCHITECTURE, Settings
-from dstts.families.styletts2.critics import build_discriminators, build_slm
-from dstts.families.styletts2.data import pretrained, slm_backbone
+from dstts.families.styletts2.losses import Objective, SlmObjective
 from dstts.families.styletts2.mels import MelDistance
-from dstts.families.styletts2.networks.model import BUILDERS
-from dstts.families.styletts2.phases import make_phase
-from dstts.families.styletts2.switches import uses_slm
+from dstts.families.styletts2.networks import BUILDERS, build_discriminators, build_slm
+from dstts.families.styletts2.networks.diffusion import StyleSpread
+from dstts.families.styletts2.networks.encoders import StyleEncoder
+from dstts.families.styletts2.phases import Switches, chosen, generator_trains, uses_slm, weighs
 from dstts.nn import slm
+
+_SLM_ADVERSARIAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")
+# The SLM's gradient is far larger in these than in the rest.
+_DAMPED = ("predictor.duration_proj", "predictor.lstm", "diffusion")
+_SLM = ("slm_resampler", "slm")
 
 
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     settings = Settings.model_validate(config.model)
     batches = Batches(settings, dataset, assets)
-    slm_layers = slm.hidden_states(slm_backbone(settings, assets)) if any(map(uses_slm, config.phase_list)) else 0
+    with_slm = any(map(uses_slm, config.phase_list))
+    slm_layers = slm.hidden_states(slm.backbone_of(settings.slm.name, assets)) if with_slm else 0
     crop_seconds = settings.training.crop_frames * settings.mel.hop / settings.mel.sample_rate
     return Recipe(
         components=_components(config, settings, assets),
@@ -38,12 +47,62 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     )
 
 
+def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_layers: int) -> Phase:
+    on = Switches.of(phase.name, settings)
+    # A weight of 0 saves running these networks.
+    on = replace(on, gan=weighs(phase, "generator"), slm_features=weighs(phase, "slm_features"))
+    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or weighs(phase, "mel"))
+    objective, trains = Objective(settings, on, slm_layers), generator_trains(on)
+    used = chosen(
+        {
+            ("text_aligner",): True,
+            ("style_encoder",): on.decodes or on.diffusion,
+            ("text_encoder", "decoder", "mel_distance"): on.decodes,
+            ("style_spread",): on.diffusion,
+            ("discriminators",): on.gan,
+            _SLM: on.slm_features,
+        }
+    )
+    commit = _advance_spread if on.diffusion else None
+    # Later phases leave the spectral norms alone, as the original does: the published ones would jump.
+    if not on.prosody and "style_encoder" not in phase.freeze:
+        commit = _advance_spectral_norms
+    updates = [Update(trains, objective.generator, tuple(name for name in used if name not in trains), commit=commit)]
+    if on.gan:
+        updates.append(Update(("discriminators",), objective.discriminators))
+    if on.slm_adversarial:
+        game, adversarial = SlmObjective(objective), settings.adversarial
+        updates += [
+            Update(
+                _SLM_ADVERSARIAL_TRAINS,
+                game.generator,
+                reads=("style_spread", "text_encoder", "decoder", *_SLM),
+                rescale=Rescale(by="predictor", above=adversarial.norm_threshold),
+                gradient_scales=dict.fromkeys(_DAMPED, adversarial.gradient_scale),
+            ),
+            Update(("slm",), game.discriminator, ("decoder", "slm_resampler"), every=adversarial.discriminator_every),
+        ]
+    return Phase(tuple(updates), partial(batches.plan, on), batches.features(), scored=on.prosody)
+
+
+def _advance_spectral_norms(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
+    encoder = modules["style_encoder"]
+    assert isinstance(encoder, StyleEncoder)
+    encoder.advance()
+
+
+def _advance_spread(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
+    spread = modules["style_spread"]
+    assert isinstance(spread, StyleSpread)
+    spread.advance(*totals["spread"])
+
+
 def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
-    given = pretrained(assets)
+    pretrained = json.loads(assets[FACTS])["pretrained"]  # Of the SLM, that means its head.
 
     def component(name: str, build: Callable[[], nn.Module], keys: tuple[str, ...], **options: Any) -> Component:
         adam = config.optimizers.get(name)
-        if name in given:
+        if name in pretrained:
             options = {"load_pretrained": partial(load_pretrained, settings, name), "exported": True} | options
         identity = {"model": {key: config.model[key] for key in keys}}
         optimizer = OptimizerSpec(torch.optim.AdamW, adam.model_dump()) if adam else None
@@ -54,7 +113,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
 
     def load_slm(module: nn.Module) -> None:
         slm.load_backbone(settings.slm.name, module)
-        if "slm" in given:
+        if "slm" in pretrained:
             load_pretrained(settings, "slm", module)
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
@@ -73,7 +132,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         "discriminators": component("discriminators", partial(build_discriminators, settings), ("discriminators",)),
         "slm": component(
             "slm",
-            lambda: build_slm(slm_backbone(settings, assets), settings),
+            lambda: build_slm(slm.backbone_of(settings.slm.name, assets), settings),
             ("slm",),
             load_pretrained=load_slm,
             exported=False,  # A run that never uses it should not have to download it.

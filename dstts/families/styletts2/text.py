@@ -6,13 +6,12 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache, cached_property
 from importlib import metadata
-from pathlib import Path
-
-import xxhash
 
 from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
 from dstts.text import espeak
+
+VERSION = 1  # for the caches. Raise it when a change here or in dstts.text.espeak gives a text other tokens.
 
 _MARKS = ';:,.!?¡¿—…"«»“”'
 _IPA = (
@@ -107,8 +106,7 @@ class Tokenizer:
     def version(self) -> str:
         """Changes whenever the tokens of a text might."""
         library = next((found.version for found in metadata.distributions(name="espeakng-loader")), None)
-        code = xxhash.xxh3_128_hexdigest(Path(__file__).read_bytes() + Path(espeak.__file__).read_bytes())
-        return f"{self._mode} {code} {front_end.version()} {self._mode != 'phonemes' and library}"
+        return f"{self._mode} {VERSION} {front_end.version()} {self._mode != 'phonemes' and library}"
 
     def is_plain(self, text: str, language: str) -> bool:
         return self._mode == "plain" or (self._mode == "auto" and not looks_like_phonemes(text, language))

@@ -1,10 +1,13 @@
 """The makers' own form, which the PyPI package `kokoro` loads: a `.pth` file, `config.json` and `voices/NAME.pt`."""
 
+import re
+import zipfile
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,36 +15,24 @@ from dstts import files
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
 from dstts.families.kokoro.config import Settings
-from dstts.families.kokoro.convert.voice_files import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.renaming import only_tensors
-from dstts.families.styletts2.convert.names import their_name
+from dstts.families.styletts2.convert.names import BERT_KEYS, GENERATOR_KEYS, renamed, their_name, within
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
 
 WEIGHTS = "kokoro-v1_0.pth"
+ROWS = 510  # of a voice: one for each number of phonemes
 
-_KEYS = {  # of config.json, and ours
-    "n_token": "tokens",
-    "hidden_dim": "width",
-    "n_layer": "layers",
-    "style_dim": "style_width",
-    "max_dur": "longest_duration",
-    "plbert.hidden_size": "bert.width",
-    "plbert.num_attention_heads": "bert.heads",
-    "plbert.intermediate_size": "bert.inner_width",
-    "plbert.max_position_embeddings": "bert.positions",
-    "plbert.num_hidden_layers": "bert.layers",
-    "plbert.embedding_size": "bert.embedding_width",
-    "istftnet.upsample_rates": "decoder.upsample_rates",
-    "istftnet.upsample_kernel_sizes": "decoder.upsample_kernels",
-    "istftnet.upsample_initial_channel": "decoder.channels",
-    "istftnet.resblock_kernel_sizes": "decoder.block_kernels",
-    "istftnet.resblock_dilation_sizes": "decoder.block_dilations",
-    "istftnet.gen_istft_n_fft": "decoder.istft_fft",
-    "istftnet.gen_istft_hop_size": "decoder.istft_hop",
+_FIRST_VOICE = "af_heart"  # the makers' own default
+
+_KEYS = {  # from those of config.json to ours
+    **within("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
+    **within("", "", style_dim="style_width", max_dur="longest_duration"),
+    **within("plbert", "bert", **BERT_KEYS),
+    **within("istftnet", "decoder", **GENERATOR_KEYS),
 }
 _UNREAD = {"dim_in": 64, "max_conv_dim": 512, "n_mels": 80, "multispeaker": True}  # Loaders want them all the same.
 _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
@@ -50,26 +41,9 @@ _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
 def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
     """The sizes and the vocabulary. What the file does not say, as in the ONNX repository, is as in Kokoro-82M."""
     config = files.read_json(path) if path.is_file() else {}
-    sizes = overlay(config.get("dstts_model", {}), _renamed(config, _KEYS))  # Ours has sizes that theirs cannot say.
+    sizes = overlay(config.get("dstts_model", {}), renamed(config, _KEYS))  # Ours has sizes that theirs cannot say.
     vocabulary = config.get("vocab")
     return validate(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
-
-
-def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
-    theirs = _renamed(model.settings.sizes(), {ours: theirs for theirs, ours in _KEYS.items()})
-    fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
-    return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.sizes()}
-
-
-def _renamed(tree: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    renamed: dict[str, Any] = {}
-    for old, new in keys.items():
-        value: Any = tree
-        for key in old.split("."):
-            value = value.get(key) if isinstance(value, Mapping) else None
-        if value is not None:
-            renamed = overlay(renamed, reduce(lambda inner, key: {key: inner}, reversed(new.split(".")), value))
-    return renamed
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -89,27 +63,68 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     }
 
 
-def makers_name(ours: str) -> str:
-    return their_name(ours).replace("bert.albert.", "bert.")
-
-
 def with_our_names(tensors: Mapping[str, Tensor], settings: Settings, source: Path) -> dict[str, Tensor]:
     """Those that the networks lack keep their names, for the error."""
     with torch.device("meta"):
-        ours = {makers_name(name): name for name in Kokoro(settings).state_dict()}
-    named = {makers_name(name): tensor for name, tensor in tensors.items()}
+        ours = {their_name(name): name for name in Kokoro(settings).state_dict()}
+    named = {their_name(name): tensor for name, tensor in tensors.items()}
     if 2 * len(ours.keys() & named.keys()) < len(ours):
         raise UserError(f"{source} is another model than Kokoro: most of Kokoro's tensors are not in it.")
     return {ours.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
 
 
-def to_kokoro(content: Model, language_as: Mapping[str, str]) -> Folder:
-    model = KokoroModel.of_content(content, language_as)
+def read_voices(folder: Path, width: int) -> dict[str, Tensor]:
+    """Each is (rows, width). The ONNX repository has `voices/NAME.bin`, and kokoro-onnx one archive."""
+    found: dict[str, tuple[Path, object]] = {}
+    for path in sorted(folder.glob("voices*.bin")):
+        found |= {name: (path, voice) for name, voice in _read_archive(path).items()}
+    for path in sorted(folder.glob("voices/[!.]*.bin")):
+        with files.reading(path):
+            found[path.stem] = path, torch.from_numpy(np.fromfile(path, "<f4"))
+    for path in sorted(folder.glob("voices/[!.]*.pt")):
+        found[path.stem] = path, read_pickle(path)
+    voices = {}
+    for name in sorted(found, key=lambda name: name != _FIRST_VOICE):
+        path, voice = found[name]
+        if not isinstance(voice, Tensor) or not voice.numel() or voice.numel() % width:
+            raise UserError(f"{path} is no voice of this model. It may be cut short: download it again, or remove it.")
+        voices[name] = voice.float().reshape(-1, width)
+    return voices
+
+
+def _read_archive(path: Path) -> dict[str, Tensor]:
+    with files.reading(path):
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                return {name: torch.from_numpy(voice) for name, voice in archive.items()}
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise UserError(f"cannot read the voices in {path}. It may be cut short: download it again.") from error
+
+
+def to_kokoro(export: Model) -> Folder:
+    model = KokoroModel.of(export)
     decoder, published = model.settings.decoder, Settings().decoder
     if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
-    named = {makers_name(name): tensor for name, tensor in model.weights.items()}
+    named = {their_name(name): tensor for name, tensor in model.weights.items()}
     # The loader's strict attempt always fails, and its second one cuts this prefix off unseen.
     state = {network: {f"module.{name}": each for name, each in under(network, named).items()} for network in BUILDERS}
     voices = {f"voices/{name}.pt": partial(write_pickle, pack) for name, pack in voice_packs(model.voices).items()}
     return Folder(config_of(model, "dstts-kokoro"), {WEIGHTS: partial(write_pickle, state), **voices})
+
+
+def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
+    theirs = renamed(model.settings.lasting(), {ours: theirs for theirs, ours in _KEYS.items()})
+    fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
+    return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.lasting()}
+
+
+def voice_packs(voices: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each as (ROWS, 1, width), under a name that is safe for a file. The `kokoro` package splits names at commas."""
+    packs: dict[str, Tensor] = {}
+    for speaker, voice in voices.items():
+        name = re.sub(r"[^\w-]", "_", speaker)[:60]
+        while name.casefold() in map(str.casefold, packs):
+            name += "_"
+        packs[name] = voice.expand(ROWS, -1)[:, None].clone()
+    return packs

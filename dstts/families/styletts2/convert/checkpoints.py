@@ -1,34 +1,85 @@
-"""Reading StyleTTS2's checkpoints, and its ASR, JDC and PL-BERT files."""
+"""Reading StyleTTS2's checkpoints and its ASR, JDC and PL-BERT files, and writing a checkpoint that it loads."""
 
+import math
 import re
-from collections.abc import Collection, Mapping
-from functools import lru_cache
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
+from dstts.api.bases import Clue
 from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
-from dstts.errors import UserError, some
-from dstts.families.styletts2.base import Base
-from dstts.families.styletts2.convert import keys
-from dstts.families.styletts2.convert.layout import DENOISER, DENOISER_AGAIN, STORED, keys_of
-from dstts.families.styletts2.convert.names import their_name
-from dstts.families.styletts2.convert.shapes import sizes_of
-from dstts.families.styletts2.networks.model import ACOUSTIC
+from dstts.errors import Key, UserError, dotted, some
+from dstts.families.styletts2.config import BANDS, LONGEST_SENTENCE, Mel, Settings
+from dstts.families.styletts2.convert import names
+from dstts.families.styletts2.convert.names import DENOISER, DENOISER_AGAIN
+from dstts.families.styletts2.networks import ACOUSTIC, STORED
 from dstts.files import reading
-from dstts.storage.pickles import read_pickle
+from dstts.nn import slm
+from dstts.storage.export import Folder, Model
+from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
 
-FILES = ("*.pth", "*.yml")
-BERT_CONFIG = "config.yml"
+FORMAT = "dstts-styletts2-export"
+FORMAT_VERSION = 1
+CONFIG, SECOND_STAGE, FIRST_STAGE = "config.yml", "epoch_2nd_00000.pth", "first_stage.pth"
+
+_OF_THE_PUBLISHED = {"languages": ["en"], "voices": [], "longest_sentence": LONGEST_SENTENCE, "text": "auto"}
+_NET_KEYS = [key for name in STORED for key in names.NET_KEYS.get(name, (name,))]
 
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of DataParallel and DDP, and of torch.compile
 _BERT_INDICES = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # Older transformers stored them.
 _BERT_HEADS = ("mask_predictor.", "word_predictor.")  # PL-BERT's own training objectives
 _FIRST_STAGE = re.compile(r"first_stage|epochs?_1st")
+
+_LAYER = "bert.encoder.albert_layer_groups.0.albert_layers.0"
+_GENERATOR = "decoder.generator"
+# setting: (tensor, axis)
+_AXES: dict[Key, tuple[str, int]] = {
+    ("tokens",): ("text_encoder.embedding.weight", 0),
+    ("width",): ("text_encoder.embedding.weight", 1),
+    ("style_width",): ("style_encoder.unshared.weight", 0),
+    ("style_channels",): ("style_encoder.shared.0.weight_orig", 0),
+    ("longest_duration",): ("predictor.duration_proj.linear_layer.weight", 0),
+    ("bert", "positions"): ("bert.embeddings.position_embeddings.weight", 0),
+    ("bert", "embedding_width"): ("bert.embeddings.position_embeddings.weight", 1),
+    ("bert", "inner_width"): (f"{_LAYER}.ffn.weight", 0),
+    ("bert", "width"): (f"{_LAYER}.ffn.weight", 1),
+    ("decoder", "width"): ("decoder.encode.conv1.weight_v", 0),
+    ("decoder", "text_width"): ("decoder.asr_res.0.weight_v", 0),
+    ("decoder", "channels"): (f"{_GENERATOR}.ups.0.weight_v", 0),
+    ("aligner", "width"): ("text_aligner.init_cnn.conv.weight", 0),
+    ("aligner", "embedding_width"): ("text_aligner.asr_s2s.embedding.weight", 1),
+    ("slm", "head_channels"): ("wd.pre.weight_v", 0),
+}
+
+_STOCK = Settings()
+# The original's code has these sizes written in.
+_FIXED = (
+    ("width",),
+    *(("decoder", key) for key in ("width", "text_width", "channels")),
+    *(("mel", key) for key in ("sample_rate", "fft", "window", "hop")),
+)
+# It builds three networks from these files of its repository, and the checkpoint then replaces their weights.
+_HELPERS = {
+    "ASR_config": "Utils/ASR/config.yml",
+    "ASR_path": "Utils/ASR/epoch_00080.pth",
+    "F0_path": "Utils/JDC/bst.t7",
+    "PLBERT_dir": "Utils/PLBERT/",
+}
+_NEVER_WRAPPED = ("mpd", "msd", "wd")  # The others have DataParallel's prefix in the published checkpoints.
+
+
+def recognises(clue: Clue) -> bool:
+    return "model_params:" in clue.text or clue.has_tensor("net")
 
 
 def is_first_stage(path: Path) -> bool:
@@ -41,66 +92,102 @@ def is_unmeasured(sigma_data: object) -> bool:
     return str(sigma_data).lower() in (".nan", "nan")
 
 
-def read_checkpoint(path: Path, ignored: Collection[str] = ()) -> Base:
-    """`ignored` are components to leave out."""
-    path = newest_in(path) if path.is_dir() else path
+def read_checkpoint(path: Path) -> Model:
+    """Its config has only what the file beside it says: the settings under `model`, and the `sizes` apart."""
+    path = _newest_in(path) if path.is_dir() else path
     networks = _entry(path, "net")
     if not all(isinstance(networks.get(name), Mapping) for name in ACOUSTIC):
         raise UserError(f"{path} is not a StyleTTS2 checkpoint: its `net` must hold {some(ACOUSTIC)}.")
-    if strangers := [str(key) for key in networks if not any(key in keys_of(name) for name in STORED)]:
-        raise UserError(f"{path} has networks that StyleTTS2 lacks: {some(strangers)}. It may be from a fork.")
+    if unknown := [str(key) for key in networks if key not in _NET_KEYS]:
+        raise UserError(f"{path} has networks that StyleTTS2 lacks: {some(unknown)}. It may be from a fork.")
     tensors: dict[str, Tensor] = {}
-    for key in (key for name in STORED if name not in ignored for key in keys_of(name) if key in networks):
-        state = _unwrapped(networks[key], path)
+    for key, stored in networks.items():
+        state = _unwrapped(stored, path)
         tensors |= _prefixed(key, _one_denoiser(state, path) if key == "diffusion" else state)
-    sizes, likely = sizes_of(tensors)
-    if (config := _config_beside(path)) is None:
-        note = f"there is no config beside {path}, so its sizes come from its tensors, and its sigma_data is unknown."
-        return Base(path, tensors, sizes, likely, notes=(note,))
-    tree = ConfigSource(config, None).tree
-    options = keys.renamed(tree, keys.OPTIONS)
-    notes = []
-    if is_unmeasured(options.get("noise", {}).get("sigma_data")):
+
+    beside = _config_beside(path)
+    tree = ConfigSource(beside, None).tree if beside else {}
+    options, notes = names.renamed(tree, names.OPTIONS), []
+    if beside is None:
+        notes = [f"there is no config beside {path}, so its sizes come from its tensors, and sigma_data is unknown."]
+    elif is_unmeasured(options.get("noise", {}).get("sigma_data")):
         del options["noise"]["sigma_data"]
-        notes.append(f"{config} was saved before its run had trained the diffusion, so sigma_data is unknown.")
-    sizes = overlay(keys.renamed(tree, keys.SIZES), sizes)
-    return Base(path, tensors, sizes, overlay(likely, options), notes=tuple(notes))
+        notes = [f"{beside} was saved before its run had trained the diffusion, so sigma_data is unknown."]
+    config = _OF_THE_PUBLISHED | {"model": options, "sizes": names.renamed(tree, names.SIZES)}
+    return Model(config, names.with_our_names(tensors), source=path, published=True, notes=notes)
 
 
-def newest_in(folder: Path) -> Path:
-    """The last checkpoint of the last stage. A Hub repository keeps it some folders down."""
-    found = list(folder.glob("*.pth")) or [path for path in folder.rglob("*.pth") if path.parent.name != "ASR"]
-    if not found:
-        raise UserError(f"{folder} is neither a dstts export nor a folder with a StyleTTS2 checkpoint (*.pth).")
-    stages = (r"epochs?_2nd_\d+", "first_stage", r"epochs?_1st_\d+")
-    last = next(filter(None, ([path for path in found if re.fullmatch(stage, path.stem)] for stage in stages)), [])
-    if len(found) > 1 and (not last or len({path.parent for path in found}) > 1):
-        names = sorted(str(path.relative_to(folder)) for path in found)
-        raise UserError(f"{folder} holds several checkpoints: {some(names)}. Give the path of one.")
-    return max(last or found, key=_number)
-
-
-def read_helper(name: str, path: Path) -> Base:
+def read_helper(name: str, path: Path) -> Model:
     """The ASR file for `text_aligner`, the JDC file for `pitch_extractor`, or PL-BERT's folder for `bert`."""
-    told = {}
+    sizes = {}
     if name == "bert":
-        told = bert_sizes(path)
+        sizes = bert_sizes(path)
         if path.is_dir():
-            if not (steps := list(path.glob("step_*.t7"))):
+            steps = list(path.glob("step_*.t7"))
+            if not steps:
                 raise UserError(f"{path} has no PL-BERT checkpoint, such as step_1000000.t7.")
             path = max(steps, key=_number)
     state = _unwrapped(_entry(path, "model" if name == "text_aligner" else "net"), path)
     if name == "bert" and any(tensor.startswith("encoder.embeddings.") for tensor in state):
         others = {key: tensor for key, tensor in state.items() if not key.startswith(("encoder.", *_BERT_HEADS))}
         state = under("encoder", state) | others
-    tensors = _prefixed(name, state)
-    return Base(path, tensors, overlay(told, sizes_of(tensors)[0]))
+    weights = names.with_our_names(_prefixed(name, state))
+    return Model({"model": {}, "sizes": sizes}, weights, source=path, published=True)
 
 
 def bert_sizes(path: Path) -> dict[str, Any]:
     """No tensor shows how many heads PL-BERT has, or how often it repeats its one layer."""
-    config = (path if path.is_dir() else path.parent) / BERT_CONFIG
-    return keys.renamed(ConfigSource(config, None).tree, keys.BERT) if config.is_file() else {}
+    config = (path if path.is_dir() else path.parent) / CONFIG
+    return names.renamed(ConfigSource(config, None).tree, names.BERT) if config.is_file() else {}
+
+
+def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of a published model, those that are likely, and the sizes that its config and its tensors make certain."""
+    tensors = names.with_their_names(model.weights)  # The strict check names one that is missing.
+
+    def axis(name: str, number: int) -> int:
+        return tensors[name].shape[number] if name in tensors and tensors[name].dim() > number else 0
+
+    def series(pattern: str, number: int) -> list[int]:
+        return list(takewhile(bool, (axis(pattern.format(index), number) for index in count())))
+
+    known: dict[Key, Any] = {key: axis(*place) for key, place in _AXES.items()}
+    likely: dict[Key, Any] = {}
+    known["layers",] = len(series("text_encoder.cnn.{}.0.weight_v", 0))
+    kernels = series(_GENERATOR + ".ups.{}.weight_v", 2)
+    if kernels:
+        blocks = series(_GENERATOR + ".resblocks.{}.convs1.0.weight_v", 2)
+        blocks = blocks[: len(blocks) // len(kernels)]
+        rates = [max(1, kernel // 2) for kernel in kernels]
+        hifigan = f"{_GENERATOR}.alphas.0" in tensors
+        known["decoder", "kind"] = "hifigan" if hifigan else "istftnet"
+        known["decoder", "upsample_kernels"], known["decoder", "block_kernels"] = kernels, blocks
+        likely["decoder", "upsample_rates"], likely["decoder", "block_dilations"] = rates, [[1, 3, 5]] * len(blocks)
+        if not hifigan:
+            known["decoder", "istft_fft"] = max(0, axis(f"{_GENERATOR}.conv_post.weight_v", 0) - 2)
+            likely["decoder", "istft_hop"] = max(1, Mel().hop // math.prod(rates))
+    known = {key: size for key, size in known.items() if size}
+    feed_forward = "diffusion.unet.blocks.{}.feed_forward.0.weight"
+    widths = series(feed_forward, 1)
+    if widths:
+        known["diffusion", "layers"] = len(widths)
+        known["diffusion", "multiplier"] = axis(feed_forward.format(0), 0) // widths[0]
+        known["multispeaker",] = "diffusion.unet.to_features.0.weight" in tensors
+    return overlay(names.nested(likely), model.config["model"]), overlay(model.config["sizes"], names.nested(known))
+
+
+def _newest_in(folder: Path) -> Path:
+    """The last checkpoint of the last stage. A Hub repository keeps it some folders down."""
+    found = list(folder.glob("*.pth")) or [path for path in folder.rglob("*.pth") if path.parent.name != "ASR"]
+    if not found:
+        raise UserError(f"{folder} is neither a dstts export nor a folder with a StyleTTS2 checkpoint (*.pth).")
+    stages = (r"epochs?_2nd_\d+", "first_stage", r"epochs?_1st_\d+")
+    by_stage = ([path for path in found if re.fullmatch(stage, path.stem)] for stage in stages)
+    last = next(filter(None, by_stage), [])
+    if len(found) > 1 and (not last or len({path.parent for path in found}) > 1):
+        listed = sorted(str(path.relative_to(folder)) for path in found)
+        raise UserError(f"{folder} holds several checkpoints: {some(listed)}. Give the path of one.")
+    return max(last or found, key=_number)
 
 
 def _config_beside(checkpoint: Path) -> Path | None:
@@ -131,7 +218,7 @@ def _content(path: Path, modified: int, size: int) -> Any:
 def _unwrapped(state: Any, path: Path) -> dict[str, Tensor]:
     if not isinstance(state, Mapping) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
         raise UserError(f"{path} is not the file that StyleTTS2 expects here: its weights are not plain tensors.")
-    return {their_name(_WRAPPERS.sub("", str(name))): tensor for name, tensor in state.items()}
+    return {names.their_name(_WRAPPERS.sub("", str(name))): tensor for name, tensor in state.items()}
 
 
 def _prefixed(key: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -146,3 +233,48 @@ def _one_denoiser(state: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
         if not other.is_set_to(tensor) and not torch.equal(other, tensor):
             raise UserError(f"{path} holds two different denoisers, under `{DENOISER}` and `{DENOISER_AGAIN}`.")
     return merged
+
+
+def to_styletts2(model: Model) -> Folder:
+    settings = Settings.model_validate(model.config["model"])
+    ours, stock = (dict(names.leaves(each.model_dump(mode="json"))) for each in (settings, _STOCK))
+    for key in _FIXED:
+        if ours[key] != stock[key]:
+            raise UserError(
+                f"StyleTTS2's code cannot load this model: its model.{dotted(key)} is {ours[key]}, and that code's is "
+                f"always {stock[key]}. Export it with --format dstts."
+            )
+    for section, theirs in (("bert", "PLBERT_dir"), ("aligner", "ASR_config and ASR_path")):
+        if getattr(settings, section) != getattr(_STOCK, section) and ours.get((section, "kind")) != "forward_sum":
+            warnings.warn(f"model.{section} is not of the published size. In {CONFIG}, correct {theirs}.", stacklevel=1)
+    networks = _their_networks(model.weights, settings)
+    name = SECOND_STAGE if "predictor" in networks else FIRST_STAGE
+    if name == SECOND_STAGE and "diffusion" not in networks:
+        warnings.warn("the style diffusion has not been trained yet, and StyleTTS2's inference needs it.", stacklevel=1)
+    config = yaml.safe_dump(_their_config(ours, networks, model.config.get("slm_layers")), default_flow_style=None)
+    checkpoint = {"net": networks, "epoch": 0, "iters": model.config["step"]}
+    marker = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": model.config["step"]}
+    return Folder(marker, {CONFIG: config.encode(), name: partial(write_pickle, checkpoint)})
+
+
+def _their_networks(weights: Mapping[str, Tensor], settings: Settings) -> dict[str, dict[str, Tensor]]:
+    # Speaking needs neither, and its code has no place for these.
+    foreign = {"text_aligner": settings.aligner.kind != "asr"}
+    foreign["discriminators"] = settings.discriminators != _STOCK.discriminators
+    kept = {name: tensor.detach() for name, tensor in weights.items() if not foreign.get(name.split(".")[0])}
+    networks: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in names.with_their_names(kept).items():
+        key, _, inner = name.partition(".")
+        prefix = "" if key in _NEVER_WRAPPED else "module."
+        networks[key][prefix + inner] = tensor
+        if key == "diffusion":
+            networks[key][prefix + DENOISER_AGAIN + inner.removeprefix(DENOISER)] = tensor
+    return dict(networks)
+
+
+def _their_config(ours: Mapping[Any, Any], networks: Mapping[str, Mapping[str, Tensor]], layers: int | None) -> Any:
+    config = names.nested({theirs: ours[own] for theirs, own in (names.SIZES | names.OPTIONS).items()})
+    hidden, layers = (networks["wd"]["pre.weight_v"].shape[1] // layers, layers) if layers else (768, 13)
+    of_slm = {"sr": slm.SAMPLE_RATE, "hidden": hidden, "nlayers": layers}
+    fixed = {"n_mels": BANDS, "max_conv_dim": ours["width",], "slm": of_slm}
+    return _HELPERS | overlay(config, {"model_params": fixed})

@@ -11,20 +11,25 @@ from dstts.config.source import Translation
 from dstts.config.values import Section
 from dstts.errors import ConfigError, Key, dotted, suggest
 from dstts.families.styletts2.config import BANDS, PRESETS, Settings
-from dstts.families.styletts2.convert import keys
+from dstts.families.styletts2.convert import names
 from dstts.families.styletts2.convert.checkpoints import is_first_stage, is_unmeasured
-from dstts.families.styletts2.switches import PHASES, losses_of, trained_in
+from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.nn import slm
+
+PATH_KEYS = (
+    *("log_dir", "train_data", "val_data", "root_path", "ood_data", "pretrained_model", "first_stage_path"),
+    *("f0_path", "asr_path", "asr_config", "plbert_dir"),
+)
 
 _PLACES: dict[Key, Key] = {("log_dir",): ("run_dir",), ("data_params", "ood_data"): ("model", "adversarial", "texts")}
 _ROOT: Key = ("data_params", "root_path")
-_HELPERS = keys.within("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
+_HELPERS = names.within("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
 _NUMBERS = (
-    keys.within("", "batch", batch_size="clips")
-    | keys.within("", "save", save_freq="epochs")
-    | keys.within("", "model.training", max_len="crop_frames")
-    | keys.within("data_params", "model.adversarial", min_length="shortest_text")
-    | keys.within(
+    names.within("", "batch", batch_size="clips")
+    | names.within("", "save", save_freq="epochs")
+    | names.within("", "model.training", max_len="crop_frames")
+    | names.within("data_params", "model.adversarial", min_length="shortest_text")
+    | names.within(
         "slmadv_params",
         "model.adversarial",
         batch_percentage="batch_share",
@@ -33,9 +38,9 @@ _NUMBERS = (
         scale="gradient_scale",
         sig="sigma",
     )
-    | {theirs: ("model", *ours) for theirs, ours in keys.OPTIONS.items()}
+    | {theirs: ("model", *ours) for theirs, ours in names.OPTIONS.items()}
 )
-_SIZES: dict[Key, Key] = {theirs: ("model", *ours) for theirs, ours in keys.SIZES.items()}
+_SIZES: dict[Key, Key] = {theirs: ("model", *ours) for theirs, ours in names.SIZES.items()}
 _WEIGHTS = {
     **{"mel": "mel", "generator": "gen", "slm_features": "slm", "monotonic": "mono", "s2s": "s2s", "pitch": "f0"},
     **{"energy": "norm", "duration": "dur", "duration_ce": "ce", "style": "sty", "diffusion": "diff"},
@@ -55,28 +60,28 @@ _SLM_CROP: tuple[Key, Key] = (("slmadv_params", "min_len"), ("slmadv_params", "m
 _SIGMA_DATA: Key = ("model_params", "diffusion", "dist", "sigma_data")
 
 
-class _Turns(Section):
+class _PhaseStarts(Section):
     tma_epoch: NonNegativeFloat = 50
     diff_epoch: NonNegativeFloat = 20
     joint_epoch: NonNegativeFloat = 50
 
 
-class _Course(Section):
+class _Schedule(Section):
     """The keys that say where a run starts and how long it is. The defaults are the original's."""
 
     epochs: NonNegativeFloat | None = None
     epochs_1st: NonNegativeFloat = 200
     epochs_2nd: NonNegativeFloat = 200
-    loss_params: _Turns = _Turns()
+    loss_params: _PhaseStarts = _PhaseStarts()
     pretrained_model: str | None = None
     first_stage_path: str | None = None
     second_stage_load_pretrained: bool = False
     load_only_params: bool = True
 
 
-_COURSE: tuple[Key, ...] = tuple(key for key, _ in keys.leaves(_Course().model_dump()))
+_SCHEDULE: tuple[Key, ...] = tuple(key for key, _ in names.leaves(_Schedule().model_dump()))
 _KNOWN: tuple[Key, ...] = (
-    *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_COURSE),
+    *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_SCHEDULE),
     *(_ROOT, ("data_params", "train_data"), ("data_params", "val_data")),
     *(("loss_params", f"lambda_{name}") for name in _WEIGHTS.values()),
     *(("optimizer_params", name) for name in ("lr", *_RATES.values())),
@@ -106,25 +111,26 @@ def translate(tree: Mapping[str, Any]) -> Translation | None:
     if not tree.keys() & {"model_params", "data_params"}:
         return None
     own = {key: value for key, value in tree.items() if key in Config.model_fields}
-    given = {key: value for key, value in keys.leaves(tree) if key[0] not in own and value not in (None, "")}
+    given = {key: value for key, value in names.leaves(tree) if key[0] not in own and value not in (None, "")}
     _check_keys(given)
-    course = validate(_Course, keys.nested({key: given[key] for key in _COURSE if key in given}))
-    own_model, draft = own["model"] if isinstance(own.get("model"), Mapping) else {}, _Draft(given)
+    schedule = validate(_Schedule, names.nested({key: given[key] for key in _SCHEDULE if key in given}))
+    own_model = own["model"] if isinstance(own.get("model"), Mapping) else {}
+    draft = _Draft(given)
     _copy_data(draft, has_own="data" in own)
     _copy_model(draft, by_preset=bool(own_model.get("preset")))
-    draft.put(("model", "training", "fine_tune"), course.epochs is not None, ("epochs",))
+    draft.put(("model", "training", "fine_tune"), schedule.epochs is not None, ("epochs",))
     if own_model.get("preset") or own_model.get("base"):
         from_nothing = not own_model.get("base")
     else:
-        from_nothing = _choose_base(draft, course)
+        from_nothing = _choose_base(draft, schedule)
     _drop_placeholder(draft, has_base=("model", "base") in draft.values or bool(own_model.get("base")))
     if not own.get("phases"):
-        _add_phases(draft, course, with_first_stage=from_nothing and course.epochs is None, own_model=own_model)
+        _add_phases(draft, schedule, with_first_stage=from_nothing and schedule.epochs is None, own_model=own_model)
     if isinstance(own.get("batch"), Mapping) and own["batch"].get("seconds"):
         draft.values.pop(("batch", "clips"), None)
     if unread := [f"{dotted(key)} ({reason})" for key, reason in _UNREAD.items() if key in given]:
         draft.notes.append(f"these keys of the StyleTTS2 config have no effect: {'; '.join(unread)}.")
-    return Translation(overlay(keys.nested(draft.values), own), draft.origins, tuple(draft.notes))
+    return Translation(overlay(names.nested(draft.values), own), draft.origins, tuple(draft.notes))
 
 
 def _check_keys(given: Mapping[Key, Any]) -> None:
@@ -146,7 +152,8 @@ def _check_keys(given: Mapping[Key, Any]) -> None:
 def _copy_data(draft: _Draft, has_own: bool) -> None:
     draft.copy(_PLACES)
     for ours, theirs in (("train", "train_data"), ("eval", "val_data")):
-        if (key := ("data_params", theirs)) in draft.given:
+        key = ("data_params", theirs)
+        if key in draft.given:
             draft.copy({key: ("data", ours, "path"), _ROOT: ("data", ours, "audio_dir")})
             draft.origins["data", ours] = key
         elif ours == "train" and not has_own:
@@ -167,15 +174,17 @@ def _copy_model(draft: _Draft, by_preset: bool) -> None:
         draft.copy(_HELPERS)
 
 
-def _choose_base(draft: _Draft, course: _Course) -> bool:
+def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
     """As the original's three scripts would. Tells whether stage 1 is still to be trained."""
-    pretrained = course.pretrained_model and Path(course.pretrained_model)
-    whole = pretrained and course.second_stage_load_pretrained and not is_first_stage(pretrained)
+    pretrained = schedule.pretrained_model and Path(schedule.pretrained_model)
+    whole = pretrained and schedule.second_stage_load_pretrained and not is_first_stage(pretrained)
     folder = Path(str(draft.values.get(("run_dir",), "")))
-    first_stage = course.first_stage_path and folder / course.first_stage_path
-    past_first_stage = course.epochs is not None or not course.epochs_1st
+    first_stage = schedule.first_stage_path and folder / schedule.first_stage_path
+    past_first_stage = schedule.epochs is not None or not schedule.epochs_1st
 
-    if not (course.epochs_1st or course.epochs or pretrained or (first_stage and first_stage.expanduser().exists())):
+    if not (
+        schedule.epochs_1st or schedule.epochs or pretrained or (first_stage and first_stage.expanduser().exists())
+    ):
         where = f"at {first_stage}" if first_stage else "in first_stage_path"
         raise ConfigError(
             ("epochs_1st",), f"0 leaves out stage 1, and no trained one is {where}. Give one, or some epochs."
@@ -188,12 +197,12 @@ def _choose_base(draft: _Draft, course: _Course) -> bool:
     if pretrained:
         draft.put(("model", "base"), str(pretrained), ("pretrained_model",))
         draft.put(("model", "base_stage"), "all" if whole else "first", ("pretrained_model",))
-        if not course.load_only_params:
+        if not schedule.load_only_params:
             draft.notes.append(
                 f"load_only_params: false is not honoured. Only the weights of {pretrained} are loaded, not its "
                 "optimizer or its epoch, so lower the epochs by those that it has done. A dstts run resumes whole."
             )
-    elif course.epochs is not None:
+    elif schedule.epochs is not None:
         draft.notes.append("pretrained_model is empty, so the fine-tuning starts from random weights.")
     return not whole
 
@@ -205,18 +214,22 @@ def _drop_placeholder(draft: _Draft, has_base: bool) -> None:
         draft.values.pop(_NUMBERS[_SIGMA_DATA], None)
 
 
-def _add_phases(draft: _Draft, course: _Course, with_first_stage: bool, own_model: Mapping[str, Any]) -> None:
-    turns = course.loss_params
-    first = course.epochs_1st if with_first_stage else 0
-    second = course.epochs_2nd if course.epochs is None else course.epochs
-    if turns.joint_epoch < min(turns.diff_epoch, second):
+def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, own_model: Mapping[str, Any]) -> None:
+    starts = schedule.loss_params
+    first = schedule.epochs_1st if with_first_stage else 0
+    second = schedule.epochs_2nd if schedule.epochs is None else schedule.epochs
+    if starts.joint_epoch < min(starts.diff_epoch, second):
         raise ConfigError(
             ("loss_params", "joint_epoch"), "that phase needs the diffusion. Make it at least diff_epoch."
         )
-    tma, diffusion, joint = min(turns.tma_epoch, first), min(turns.diff_epoch, second), min(turns.joint_epoch, second)
+    tma, diffusion, joint = (
+        min(starts.tma_epoch, first),
+        min(starts.diff_epoch, second),
+        min(starts.joint_epoch, second),
+    )
     lengths = dict(zip(PHASES, (tma, first - tma, diffusion, joint - diffusion, second - joint), strict=True))
     if not any(lengths.values()):
-        raise ConfigError(("epochs_2nd" if course.epochs is None else "epochs",), "0 epochs leave nothing to train.")
+        raise ConfigError(("epochs_2nd" if schedule.epochs is None else "epochs",), "0 epochs leave nothing to train.")
 
     kinds = _deciding_settings(draft, own_model)
     phases = []
@@ -237,6 +250,6 @@ def _add_phases(draft: _Draft, course: _Course, with_first_stage: bool, own_mode
 def _deciding_settings(draft: _Draft, own_model: Mapping[str, Any]) -> Settings:
     """Only the two that say which losses and components a phase has."""
     preset = PRESETS.get(str(own_model.get("preset")), {})
-    merged = dict(keys.leaves(overlay(overlay(preset, keys.nested(draft.values)["model"]), own_model)))
+    merged = dict(names.leaves(overlay(overlay(preset, names.nested(draft.values)["model"]), own_model)))
     deciding: tuple[Key, ...] = (("aligner", "kind"), ("training", "fine_tune"))
-    return validate(Settings, keys.nested({key: merged[key] for key in deciding if key in merged}), ("model",))
+    return validate(Settings, names.nested({key: merged[key] for key in deciding if key in merged}), ("model",))

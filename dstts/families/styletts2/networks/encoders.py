@@ -1,13 +1,25 @@
-"""The acoustic text encoder: what the decoder knows of each phoneme."""
+"""The encoders: of the text for the decoder, of the text for the predictor (PL-BERT), and of a mel to a style."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.styletts2.config import Networks
+from dstts.errors import UserError
+from dstts.families.styletts2.config import FEWEST_FRAMES, Networks, Settings
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
+
+HALVINGS = 4  # in a style encoder
+LAST_KERNEL = 5  # all the bands that the halvings leave
+SLOPE = 0.2
+FIRST_ITERATIONS = 30
+
+Kernels = Mapping[nn.Module, Tensor]  # each convolution's normalised weight
 
 
 class ChannelNorm(nn.Module):
@@ -42,3 +54,150 @@ class TextEncoder(nn.Module):
             x = functional.leaky_relu(layer(x * lengths.real[:, None]), 0.2)
             x = dropout[index].channels_first(x, self.dropout)
         return run_both_ways(self.lstm, x.mT, lengths).mT
+
+
+class PlBert(nn.Module):
+    """The phoneme-level ALBERT that the predictor and the style diffusion read."""
+
+    def __init__(self, settings: Networks) -> None:
+        from transformers import AlbertConfig, AlbertModel  # takes seconds to import
+
+        super().__init__()
+        size = settings.bert
+        self.positions = size.positions
+        # No dropout: PL-BERT's config has a `dropout` key, but ALBERT has never read it.
+        config = AlbertConfig(
+            vocab_size=settings.tokens,
+            embedding_size=size.embedding_width,
+            hidden_size=size.width,
+            num_hidden_layers=size.layers,
+            num_attention_heads=size.heads,
+            intermediate_size=size.inner_width,
+            max_position_embeddings=size.positions,
+        )
+        self.albert = AlbertModel(config)
+        # No checkpoint holds these buffers, so a network that is built around stored weights would have them empty.
+        del self.albert.embeddings.position_ids, self.albert.embeddings.token_type_ids
+        for name, parameter in self.albert.named_parameters():
+            parameter.requires_grad_(not name.startswith("pooler."))  # Checkpoints hold it, and nothing reads it.
+
+    def forward(self, tokens: Tensor, lengths: Lengths) -> Tensor:
+        """(clips, tokens) to (clips, tokens, bert.width). What stands in the padding means nothing."""
+        longest = tokens.shape[1]
+        if longest > self.positions:
+            raise UserError(f"a text has {longest} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
+        # ALBERT's own masking waits for the device.
+        x = self.albert.embeddings(
+            input_ids=tokens,
+            token_type_ids=torch.zeros_like(tokens),
+            position_ids=torch.arange(longest, device=tokens.device)[None],
+        )
+        bias = x.new_zeros(tokens.shape).masked_fill(~lengths.real, -torch.inf)
+        return self.albert.encoder(x, attention_mask=bias[:, None, None])[0]
+
+
+class BertProjection(nn.Linear):
+    """From PL-BERT's width to the predictor's."""
+
+    def __init__(self, settings: Networks) -> None:
+        super().__init__(settings.bert.width, settings.width)
+
+
+class SpectralConv(nn.Module):
+    """Unlike torch's spectral norm, a call changes nothing, so the number of micro-batches does not matter."""
+
+    weight_u: Tensor
+    weight_v: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, padding: int = 0, halves: bool = False, bias: bool = True
+    ) -> None:
+        """One that `halves` has stride 2, and keeps the channels apart."""
+        super().__init__()
+        self.padding, self.stride, self.groups = padding, 2 if halves else 1, inputs if halves else 1
+        plain = nn.Conv2d(inputs, outputs, size, groups=self.groups, bias=bias)
+        self.weight_orig, self.bias = plain.weight, plain.bias
+        self.register_buffer("weight_u", torch.randn(outputs))
+        self.register_buffer("weight_v", torch.zeros(math.prod(plain.weight.shape[1:])))
+        if not self.weight_orig.is_meta:
+            for _ in range(FIRST_ITERATIONS):
+                self.advance()
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        matrix = self.weight_orig.flatten(1)
+        with torch.autocast(matrix.device.type, enabled=False):
+            self.weight_v.copy_(functional.normalize(self.weight_u @ matrix, dim=0))
+            self.weight_u.copy_(functional.normalize(matrix @ self.weight_v, dim=0))
+
+    def kernel(self) -> Tensor:
+        with torch.autocast(self.weight_orig.device.type, enabled=False):
+            return self.weight_orig * (self.weight_u @ (self.weight_orig.flatten(1) @ self.weight_v)).reciprocal()
+
+    def forward(self, x: Tensor, kernels: Kernels) -> Tensor:
+        return functional.conv2d(x, kernels[self], self.bias, self.stride, self.padding, groups=self.groups)
+
+
+class Halving(nn.Module):
+    """A residual block that halves bands and frames, rounding up."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv1 = SpectralConv(inputs, inputs, 3, padding=1)
+        self.downsample_res = nn.ModuleDict({"conv": SpectralConv(inputs, inputs, 3, padding=1, halves=True)})
+        self.conv2 = SpectralConv(inputs, outputs, 3, padding=1)
+        self.conv1x1 = SpectralConv(inputs, outputs, 1, bias=False) if inputs != outputs else None
+
+    def forward(self, x: Tensor, kernels: Kernels) -> Tensor:
+        skip = functional.avg_pool2d(x, 2, ceil_mode=True)
+        if self.conv1x1 is not None:  # It commutes with the pooling, and costs a quarter after it.
+            skip = self.conv1x1(skip, kernels)
+        x = self.downsample_res["conv"](self.conv1(functional.leaky_relu(x, SLOPE), kernels), kernels)
+        return (skip + self.conv2(functional.leaky_relu(x, SLOPE), kernels)) * math.sqrt(0.5)
+
+
+class StyleEncoder(nn.Module):
+    """The acoustic and the prosodic style each have one."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        first = settings.style_channels
+        widths = [first, *(min(first * 2**level, settings.width) for level in range(1, HALVINGS + 1))]
+        self.shared = nn.ModuleDict(  # The keys are those of checkpoints.
+            {
+                "0": SpectralConv(1, first, 3, padding=1),
+                **{str(level): Halving(*pair) for level, pair in enumerate(pairwise(widths), 1)},
+                "6": SpectralConv(widths[-1], widths[-1], LAST_KERNEL),
+            }
+        )
+        self.unshared = nn.Linear(widths[-1], settings.style_width)
+
+    def advance(self) -> None:
+        """One power iteration of every spectral norm. Call it once a step, after the backward passes."""
+        for conv in self._convolutions():
+            conv.advance()
+
+    def forward(self, mels: Tensor, counts: tuple[int, ...] | None = None) -> Tensor:
+        """(clips, 80, frames) to (clips, style_width). With `counts`, only so many frames of each clip are read."""
+        counts = counts or (mels.shape[2],) * len(mels)
+        if min(counts) < FEWEST_FRAMES:
+            raise UserError(
+                f"a clip has {min(counts)} mel frames, but a style needs at least {FEWEST_FRAMES}. Use a longer clip."
+            )
+        if len(set(counts)) == 1:
+            groups = [mels[..., : counts[0]]]
+        else:
+            groups = [mel[None, :, :count] for mel, count in zip(mels, counts, strict=True)]
+        kernels: Kernels = {conv: conv.kernel() for conv in self._convolutions()}
+        patches = torch.cat([self._mean_patch(group, kernels) for group in groups])
+        return self.unshared(functional.leaky_relu(self.shared["6"](patches, kernels).flatten(1), SLOPE))
+
+    def _mean_patch(self, mels: Tensor, kernels: Kernels) -> Tensor:
+        """(clips, width, 5, 5). The last convolution's mean over time is its value on the mean of what it sees."""
+        x = mels[:, None]
+        for level in range(HALVINGS + 1):
+            x = self.shared[str(level)](x, kernels)
+        return functional.leaky_relu(x, SLOPE).unfold(3, LAST_KERNEL, 1).mean(3)
+
+    def _convolutions(self) -> list[SpectralConv]:
+        return [module for module in self.modules() if isinstance(module, SpectralConv)]

@@ -74,7 +74,7 @@ class _Residuals(nn.Module):
         return x
 
 
-class _Reader(nn.Module):
+class _AttentionDecoder(nn.Module):
     """An LSTM over the tokens, with location-sensitive attention to the frames."""
 
     def __init__(self, vocabulary: int, embedding_width: int, width: int, dropout: float) -> None:
@@ -96,30 +96,30 @@ class _Reader(nn.Module):
         self.dropout = dropout
         self.project_to_n_symbols = nn.Linear(width, vocabulary)
 
-    def forward(self, heard: Tensor, real: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
-        """`heard` is (clips, frames, width), and `real` (clips, frames)."""
-        rnn, layers, width = self.decoder_rnn, self.attention_layer, heard.shape[2]
+    def forward(self, encoded: Tensor, real: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
+        """`encoded` is (clips, frames, width), and `real` (clips, frames)."""
+        rnn, layers, width = self.decoder_rnn, self.attention_layer, encoded.shape[2]
         locate, widen = layers["location_layer"].children()
         # Only the recurrence stays in the loop: the tokens' share of the gates comes before it, the logits after.
         from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
         driven = F.linear(self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh)
         recurrent = torch.cat([rnn.weight_hh, from_context], 1).T
-        keys, barred = layers["memory_layer"](heard), torch.where(real, 0.0, -torch.inf)
+        keys, mask = layers["memory_layer"](encoded), torch.where(real, 0.0, -torch.inf)
 
-        state, cell = heard.new_zeros(len(heard), 2 * width), heard.new_zeros(len(heard), width)
-        focus = covered = torch.zeros_like(barred)
+        state, cell = encoded.new_zeros(len(encoded), 2 * width), encoded.new_zeros(len(encoded), width)
+        attention = cumulative = torch.zeros_like(mask)
         states, rows = [], []
         for drive in driven.unbind(1):
-            admit, keep, news, show = torch.addmm(drive, state, recurrent).chunk(4, 1)
-            cell = keep.sigmoid() * cell + admit.sigmoid() * news.tanh()
-            output = show.sigmoid() * cell.tanh()
-            places = widen(locate(torch.stack([focus, covered], 1)).mT)
+            input_gate, forget_gate, candidate, output_gate = torch.addmm(drive, state, recurrent).chunk(4, 1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            output = output_gate.sigmoid() * cell.tanh()
+            places = widen(locate(torch.stack([attention, cumulative], 1)).mT)
             match = (keys + places + layers["query_layer"](output)[:, None]).tanh()
-            focus = (layers["v"](match).squeeze(2) + barred).softmax(1)
-            covered = covered + focus
-            state = torch.cat([output, (focus[:, None] @ heard).squeeze(1)], 1)
+            attention = (layers["v"](match).squeeze(2) + mask).softmax(1)
+            cumulative = cumulative + attention
+            state = torch.cat([output, (attention[:, None] @ encoded).squeeze(1)], 1)
             states.append(state)
-            rows.append(focus)
+            rows.append(attention)
         logits = self.project_to_n_symbols(dropout(self.project_to_hidden(torch.stack(states[:-1], 1)), self.dropout))
         return Aligned(logits, torch.stack(rows[1:], 1))
 
@@ -138,7 +138,7 @@ class TextAligner(nn.Module):
         self.projection = _conv(width, width // 2, 1)
         # No loss reads the CTC head, but checkpoints hold it.
         self.ctc_linear = nn.ModuleDict({"0": _linear(width // 2, width), "2": _linear(width, settings.tokens)})
-        self.asr_s2s = _Reader(settings.tokens, settings.aligner.embedding_width, width // 2, dropout(0.5))
+        self.asr_s2s = _AttentionDecoder(settings.tokens, settings.aligner.embedding_width, width // 2, dropout(0.5))
 
     def forward(
         self,
@@ -153,16 +153,16 @@ class TextAligner(nn.Module):
         dropout = dropout.if_training(self)["aligner"]
         # Clip by clip, since the group norms would measure the padding.
         clips = [
-            self._hear(mel[None, :, : 2 * count], dropout.of_clips(slice(clip, clip + 1)))
+            self._encode(mel[None, :, : 2 * count], dropout.of_clips(slice(clip, clip + 1)))
             for clip, (mel, count) in enumerate(zip(mels, frames.counts, strict=True))
         ]
-        heard = pad_sequence(clips, batch_first=True).float()
+        encoded = pad_sequence(clips, batch_first=True).float()
         # The loop's operations are too small to gain from 16 bits, and its running sum would lose by them.
         with torch.autocast(mels.device.type, enabled=False):
-            logits, attention = self.asr_s2s(heard, frames.real, tokens.masked_fill(hidden, _UNKNOWN), dropout)
+            logits, attention = self.asr_s2s(encoded, frames.real, tokens.masked_fill(hidden, _UNKNOWN), dropout)
         return Aligned(logits, attention * lengths.real[:, :, None])
 
-    def _hear(self, mel: Tensor, dropout: Dropout) -> Tensor:
+    def _encode(self, mel: Tensor, dropout: Dropout) -> Tensor:
         """(1, 80, frames) -> (halved frames, width)"""
         x = self.init_cnn(self.to_mfcc(mel))
         for index, stage in enumerate(self.cnns):
