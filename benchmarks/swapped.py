@@ -9,9 +9,7 @@ import random
 from pathlib import Path
 
 from dstts.run.launch import launch_ranks
-from dstts.tools.demo.corpus import digit_strings, write_corpus
-from dstts.tools.demo.digits import CONFIGS
-from dstts.tools.demo.espeak import Espeak
+from dstts.tools.demo.digits import CONFIGS, Espeak, digit_strings, write_corpus
 from dstts.tools.suspects import rank_run
 
 CLIPS, SWAPPED = 2000, 100

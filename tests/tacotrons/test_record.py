@@ -9,7 +9,7 @@ import soundfile
 import yaml
 
 from dstts.errors import UserError
-from dstts.evaluation.report.history import read_history
+from dstts.evaluation.curves import read_history
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
