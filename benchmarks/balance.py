@@ -1,6 +1,6 @@
 """How evenly the sampler spreads work: python benchmarks/balance.py
 
-Ranks wait for each other in every micro-batch, so a step lasts as long as the dearest hands of its rounds together.
+Ranks wait for each other in every micro-batch, so a step lasts as long as the dearest ones of its rounds together.
 The figure is how much longer that is than a perfectly even split. Clips are as long as those of `dstts bench`.
 """
 
@@ -21,8 +21,8 @@ def measure(ranks: int, clips_each: int, micro_seconds: float) -> str:
         started = time.process_time()
         dealt = deal(seconds, OVERHEAD, ranks, micro_seconds)
         spent += time.process_time() - started
-        for hands in zip(*dealt, strict=True):
-            taken += max(sum(seconds[slot] + OVERHEAD for slot in hand.slots) for hand in hands)
+        for assignments in zip(*dealt, strict=True):
+            taken += max(sum(seconds[slot] + OVERHEAD for slot in each.slots) for each in assignments)
         even += (sum(seconds) + OVERHEAD * len(seconds)) / ranks
     return f"{taken / even - 1:.1%} longer, {1000 * spent / STEPS:.1f} ms to deal"
 

@@ -24,7 +24,7 @@ def export(
 ) -> None:
     """Write a checkpoint's model as consolidated fp32 weights."""
     pairs = [pair.lower().partition("=") for pair in language_as or []]
-    if not all(map(all, pairs)):
+    if not all(new and old for new, _, old in pairs):
         raise UserError("--language-as takes two language codes, such as sw=cs.")
     chosen = parse_step(step)
 

@@ -41,22 +41,24 @@ class Judge:
 
     def check(self, languages: Sequence[str]) -> tuple[Evaluate, list[str]]:
         """Load the models now. Returns the settings to judge with, and warnings of the scores that will be missing."""
-        settings, warnings = self._settings, []
+        warnings = []
         try:
             if self._speaker_encoder:
                 self._speaker_encoder(torch.zeros(RATE))
         except UserError as error:
-            if settings.speaker_model:
+            if self._settings.speaker_model:
                 raise
             # Nobody has asked for this one, so a machine without a network still trains.
-            settings = settings.model_copy(update={"speaker_model": NO_MODEL})
+            self._settings = self._settings.model_copy(update={"speaker_model": NO_MODEL})
             warnings.append(f"there will be no similarities: {error}")
         if self._whisper:
             assert self._whisper.model is not None
             unknown = [each for each in languages if primary_language(each) not in self._whisper.languages]
             if unknown:
-                warnings.append(f"{settings.recogniser} does not know {some(unknown)}, which gets no error rates.")
-        return settings, warnings
+                warnings.append(
+                    f"{self._settings.recogniser} does not know {some(unknown)}, which gets no error rates."
+                )
+        return self._settings, warnings
 
     def score(self, samples: Sequence[Sample]) -> list[Take]:
         encoder, heard = self._speaker_encoder, self._transcribe(samples)

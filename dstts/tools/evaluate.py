@@ -48,17 +48,15 @@ def evaluate_export(
     languages = list(dict.fromkeys(item.prompt.language for item in items))
     unknown = [language for language in languages if not speaker.knows(language)]
     if unknown:
-        raise UserError(
-            f"the model does not speak {some(unknown)}, only {some(speaker.languages, 20)}. See --language."
-        )
+        known = some(speaker.languages, 20)
+        raise UserError(f"the model does not speak {some(unknown)}, only {known}. See --language.")
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
     base_speaker = open_speaker(base, place) if base else None
     judge = Judge(chosen, place, flags=True)
-    available, warnings = judge.check(languages)
+    _, warnings = judge.check(languages)
     for warning in warnings:
         console.warn(warning)
-    judge = judge if available == chosen else Judge(available, place, flags=True)
 
     def judged(name: str, pending: Iterable[Sample]) -> Evaluation:
         samples = []

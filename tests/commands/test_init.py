@@ -136,10 +136,12 @@ def test_a_schedule_suits_the_datasets_size(init):
     ("arguments", "script", "message"),
     [
         (["--family", "xtts"], None, "write a config with `model.preset`"),
-        (["--family", "styletts2", "--all-phases"], None, "--all-phases has nothing to add"),
-        (["--family", "tacotron", "--all-phases"], None, "tacotron has none"),
+        (["--family", "styletts2", "--all-phases"], None, "--all-phases is not for the family styletts2"),
+        (["--family", "tacotron", "--all-phases"], None, "--all-phases is not for the family tacotron"),
+        (["--family", "wavernn", "--lora"], None, "--lora is not for the family wavernn"),
+        (["--family", "kokro"], None, "unknown family 'kokro'. Did you mean 'kokoro'"),
         (["--family", "xtts"], HPARAMS, "makes no GPTTrainerConfig"),
-        ([], "print(1)", "neither a Coqui recipe"),
+        ([], "print(1)", "is no recipe or hparams.py of a model that dstts knows"),
         ([], "tts_schedule = 5", "a setting of the wrong kind"),
     ],
 )

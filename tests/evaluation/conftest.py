@@ -27,6 +27,7 @@ def watched(tmp_path_factory, dataset, whisper):
         trackers={"wandb": {"offline": True, "project": "voices"}, "tensorboard": True},
     )
     first = xtts.train(path, "phases=[{name: codec, steps: 2}, {name: pretrain, steps: 2}]", ranks=2)
-    second = xtts.train(path, "report=true", "save.every=2", ranks=2)
+    # Naturalness takes as long as the rest of an evaluation.
+    second = xtts.train(path, "report=true", "save.every=2", "evaluate.naturalness=false", ranks=2)
     assert "goes on" not in first.output + second.output
     return folder / "run"

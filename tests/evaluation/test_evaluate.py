@@ -57,15 +57,10 @@ def test_evaluate_prints_a_table_and_takes_any_x_vector_model(tmp_path, exported
 )
 def test_evaluate_names_a_mistake(tmp_path, exported, dataset, options, message):
     given = options.format(folder=tmp_path, data=dataset).split()
+    if "--recogniser" not in given:
+        given += ["--recogniser", "none"]
     with pytest.raises(UserError, match=message):
-        dstts(
-            "evaluate",
-            exported,
-            "--data",
-            dataset,
-            *([] if "--recogniser" in given else ["--recogniser", "none"]),
-            *given,
-        )
+        dstts("evaluate", exported, "--data", dataset, *given)
 
 
 def test_suspects_ranks_every_training_clip_or_says_that_there_is_no_aligner(trained_run):

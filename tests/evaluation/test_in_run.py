@@ -26,7 +26,8 @@ def test_a_run_with_evaluation_ends_with_the_weights_of_one_without(watched, tra
 def test_scores_are_logged_by_speaker_and_language_and_the_codec_phase_has_none(watched):
     lines = scored(watched)
     assert list(lines) == list(evaluated_steps(watched)) == [4, 6, 8]
-    assert {f"eval/{name}" for name in (*SCORES, "speaker/solo/wer", "language/en/cer")} <= lines[8].keys()
+    assert {f"eval/{name}" for name in (*SCORES, "speaker/solo/wer", "language/en/cer")} <= lines[4].keys()
+    assert {key for key in lines[4] if not key.endswith("naturalness")} <= lines[8].keys()
     assert not any(key.startswith("loss/") for key in lines[8])
     takes = read_record(Evaluation, watched / "evaluations/step-8").takes
     assert len({take.prompt.kind for take in takes}) == 6

@@ -23,6 +23,7 @@ def clips(test_data):
     return read_dataset(test_data / "ljspeech32", "en").clips
 
 
+@pytest.mark.slow
 def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, exported):
     item = choose_items(Evaluate(clips=1), clips[3:4], clips[4:])[0]
     espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold " * 3, voice=item.references[0].path)
@@ -51,13 +52,17 @@ def test_the_vectors_are_those_of_the_resemblyzer_package(clips, monkeypatch):
         assert ours(audio).numpy() @ theirs.embed_utterance(resemblyzer.preprocess_wav(audio.numpy())) > 0.97
 
 
-def test_without_the_default_speaker_model_a_run_is_warned_and_goes_without(monkeypatch):
+def test_without_the_default_speaker_model_a_run_is_warned_and_goes_without(monkeypatch, dataset):
     def unreachable(*arguments, **options):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(metadata, "distributions", lambda name: [])
     monkeypatch.setattr(pooch, "retrieve", unreachable)
-    settings, (warning,) = Judge(Evaluate(), torch.device("cpu")).check(["en"])
+    judge = Judge(Evaluate(naturalness=False), torch.device("cpu"))
+    settings, (warning,) = judge.check(["en"])
     assert settings.speaker_model == "none"
     assert "no similarities" in warning
     assert "pip install --no-deps resemblyzer" in warning
+    clips = read_dataset(dataset, "en").clips
+    (take,) = judge.score(list(recorded_samples(choose_items(Evaluate(clips=1), clips[:1], clips[1:]))))
+    assert take.similarity is None

@@ -67,7 +67,7 @@ def clips(tmp_path):
     return read_dataset(tmp_path, "en").clips
 
 
-def test_the_script_covers_every_speaker_and_language_and_the_hard_cases(clips):
+def test_the_items_cover_every_speaker_and_language_and_the_hard_cases(clips):
     items = choose_items(Evaluate(clips=3, sentences=["Mine."]), clips[10:], clips[:10])
     recorded = {item.prompt.speaker: item for item in items if item.recording}
     assert {name: item.prompt.trained for name, item in recorded.items()} == {"ann": True, "bo": True, "cy": False}

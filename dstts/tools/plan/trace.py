@@ -35,7 +35,8 @@ def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
     def blank(feature: Feature) -> Callable[[int], Tensor]:
         if feature.component is None:
             return feature.load
-        if zeros_like := feature.blank:
+        zeros_like = feature.blank
+        if zeros_like:
             return lambda clip: zeros_like(feature.load(clip))
         mode = FakeTensorMode(allow_non_fake_inputs=True)
         module = _faked(build_shell(recipe.components[feature.component].build), mode, torch.float32).eval()

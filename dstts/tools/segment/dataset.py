@@ -1,13 +1,12 @@
 """What `dstts segment` does: check, cut, transcribe, and account for every second."""
 
-import fcntl
 import io
 import math
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -175,26 +174,23 @@ def drafting_dataset(out: Path) -> Iterator[Path]:
     The draft lies inside `out`, which may be a mount point and so cannot be replaced.
     """
     draft, is_new = out / _DRAFT, not os.path.lexists(out)
-    with files.writing(out):
+    refusal = f"another `dstts segment` is writing to {out}. Choose another --out."
+    with files.writing(out), ExitStack() as lock:
         draft.mkdir(parents=True, exist_ok=True)
-        with (draft / _LOCK).open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise UserError(f"another `dstts segment` is writing to {out}. Choose another --out.") from error
-            try:
-                _clear(draft)  # of what a killed command left
-                (draft / CLIPS).mkdir()
-                yield draft
-                _require_unused(out)
-                _publish(draft, out)
-            finally:
-                _clear(draft)
-                files.remove(draft / _LOCK)
-                lock.close()  # NFS keeps a folder while a deleted file in it is open.
-                draft.rmdir()
-                if is_new and not any(out.iterdir()):
-                    out.rmdir()
+        lock.enter_context(files.locked(draft / _LOCK, refusal))
+        try:
+            _clear(draft)  # of what a killed command left
+            (draft / CLIPS).mkdir()
+            yield draft
+            _require_unused(out)
+            _publish(draft, out)
+        finally:
+            _clear(draft)
+            files.remove(draft / _LOCK)
+            lock.close()  # NFS keeps a folder while a deleted file in it is open.
+            draft.rmdir()
+            if is_new and not any(out.iterdir()):
+                out.rmdir()
 
 
 def _clear(draft: Path) -> None:
