@@ -63,7 +63,8 @@ def open_text(
     if not encoding:
         raise UserError(f"{path} is not UTF-8 text, and its encoding cannot be told. Please {remedy}.")
     text = io.TextIOWrapper(raw, encoding, errors="dstts.zero")
-    if bad_line := _first_bad_line(text):
+    bad_line = _first_bad_line(text)
+    if bad_line:
         name = encoding.removesuffix("-sig").upper()
         raise UserError(f"{path}, line {bad_line}: this is not {name} text. Please {remedy}.")
     shown = "" if certain else _unusual_lines(text)

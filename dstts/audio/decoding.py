@@ -57,12 +57,14 @@ def decode(
         if stated is not None and stated > longest * rate:
             return Sound(rate, stated, nothing)
         for block in blocks:
-            if (frames := frames + len(block)) <= longest * rate:
+            frames += len(block)
+            if frames <= longest * rate:
                 kept.append(block)
     channels = np.concatenate(kept) if 0 < frames <= longest * rate else nothing
     if not np.isfinite(channels).all():
         raise UserError(f"{_name(path, content)} holds samples that are not numbers. Export it again, or leave it out.")
-    if len(channels) and (peak := np.abs(channels).max()) > _LOUDEST:
+    peak = np.abs(channels).max(initial=0)
+    if peak > _LOUDEST:
         raise UserError(
             f"{_name(path, content)} has samples of up to {peak:.0f}, where full scale is 1. They may be 16-bit "
             "values that were saved as floats: divide them by 32768."
@@ -193,7 +195,8 @@ def _on_disk(path: str, content: bytes | None, stack: ExitStack) -> str:
 
 
 def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause: str, stack: ExitStack) -> Stream:
-    if not (program := shutil.which("ffmpeg")):
+    program = shutil.which("ffmpeg")
+    if not program:
         raise UserError(
             f"cannot read {name} as audio: {cause.rstrip('.')}. Formats other than WAV, FLAC, OGG, Opus and MP3 "
             "need FFmpeg, which is not installed. Install it, or convert the file."
@@ -205,13 +208,14 @@ def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause
         *(("-t", f"{seconds:.6f}") if seconds is not None else ()),
         *("-c:a", "pcm_f32be", "-f", "au", "pipe:1"),  # Sun's format, whose header needs no length
     ]
-    complaints = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints))
+    errors = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors))
     pipe = process.stdout
     assert pipe is not None
-    if len(header := pipe.read(_AU_HEADER.size)) < _AU_HEADER.size:
+    header = pipe.read(_AU_HEADER.size)
+    if len(header) < _AU_HEADER.size:
         process.wait()
-        raise _failure(name, complaints)
+        raise _failure(name, errors)
     _, start, _, _, rate, channels = _AU_HEADER.unpack(header)
     pipe.read(start - _AU_HEADER.size)
 
@@ -219,12 +223,12 @@ def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause
         while frames := len(block := pipe.read(4 * channels * _BLOCK_FRAMES)) // (4 * channels):
             yield np.frombuffer(block, ">f4", frames * channels).astype(np.float32).reshape(-1, channels)
         if process.wait():
-            raise _failure(name, complaints)
+            raise _failure(name, errors)
 
     return Stream(rate, None, blocks())
 
 
-def _failure(name: str, complaints: IO[bytes]) -> UserError:
-    complaints.seek(0)
-    last = (complaints.read().decode(errors="replace").strip().splitlines() or ["it failed"])[-1]
+def _failure(name: str, errors: IO[bytes]) -> UserError:
+    errors.seek(0)
+    last = (errors.read().decode(errors="replace").strip().splitlines() or ["it failed"])[-1]
     return UserError(f"cannot read {name} as audio. FFmpeg says: {last.rpartition(': ')[2].rstrip('.')}.")

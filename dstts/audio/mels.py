@@ -103,13 +103,15 @@ class Scale(Section):
     def write(self, levels: Tensor) -> Tensor:
         """From natural logarithms (..., bands) to what a network sees."""
         values = self._factor * levels.clamp(min=math.log(self.floor))
-        if span := self.span:
+        span = self.span
+        if span:
             return span.clipped(span.limit + (span.reference - values) / span.depth * (span.limit - span.bottom))
         return (values - values.new_tensor(self.mean)) / values.new_tensor(self.deviation) if self.mean else values
 
     def read(self, values: Tensor) -> Tensor:
         """The reverse."""
-        if span := self.span:
+        span = self.span
+        if span:
             values = span.reference - (span.clipped(values) - span.limit) * span.depth / (span.limit - span.bottom)
         elif self.mean:
             values = values * values.new_tensor(self.deviation) + values.new_tensor(self.mean)

@@ -9,7 +9,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +63,10 @@ class Index:
         place = self._keys.searchsorted(key)
         return self._rows.item(place) if self._keys[place : place + 1].tobytes() == key else ABSENT
 
+    def repeats(self) -> Rows:
+        """The rows that are never found, since another has the same key."""
+        return self._rows[1:][self._keys[1:] == self._keys[:-1]]
+
 
 class Entries:
     """What a cache held at one moment, by row. Nothing that other runs do to the cache changes it."""
@@ -114,15 +118,16 @@ class FeatureCache:
             warnings.warn(warning, stacklevel=2)
 
     def read_into(self, table: NDArray[Any], keys: Keys) -> None:
-        """For entries of one length: fill the rows of the keys that are held. Only one file at a time is in memory."""
-        order = _order(keys)
+        """For millions of entries of one length: fill the rows of the keys that are held, with little memory."""
+        wanted = Index(keys)
         for file in filter(None, map(_open, self._paths())):
-            index = Index(file.keys[:].view(KEY)[:, 0])
-            values = file.values[:].reshape(len(file.bounds) - 1, -1)
-            for start in range(0, len(keys), _KEYS_AT_ONCE):
-                wanted = order[start : start + _KEYS_AT_ONCE]
-                rows = index.find(keys[wanted])
-                table[wanted[rows != ABSENT]] = values[rows[rows != ABSENT]]
+            count = len(file.bounds) - 1
+            for start, end in pairwise([*range(0, count, _KEYS_AT_ONCE), count]):
+                rows = wanted.find(file.keys[start:end].view(KEY)[:, 0])
+                values = file.values[file.bounds[start] : file.bounds[end]].reshape(len(rows), -1)
+                table[rows[rows != ABSENT]] = values[rows != ABSENT]
+        repeats = wanted.repeats()
+        table[repeats] = table[wanted.find(keys[repeats])]
 
     def open(self) -> Entries:
         while True:  # Another run may be merging files at this moment.
@@ -141,22 +146,26 @@ class FeatureCache:
 
     def merge(self) -> None:
         """Join the small files into one, with each key once."""
-        if len(small := self._small_files()) < 2:
+        small = self._small_files()
+        if len(small) < 2:
             return
         # A damaged file must not get a new checksum. It is left for `repair`.
         parts = {path: file for path in small if not _is_damaged(path) and (file := _open(path))}
         if len(parts) < 2:
             return
+        counts = {path: len(file.keys) for path, file in parts.items()}
         keys = np.concatenate([file.keys for file in parts.values()]).view(KEY)[:, 0]
         values = np.concatenate([file.values for file in parts.values()])
         lengths = np.concatenate([np.diff(file.bounds) for file in parts.values()])
-        first = np.zeros(len(keys), bool)
-        first[np.unique(keys, return_index=True)[1]] = True
-        merged = self._write(keys[first], values[first.repeat(lengths)], lengths[first])
+        del parts
+        kept = np.ones(len(keys), bool)
+        kept[Index(keys).repeats()] = False
+        keys, values, lengths = keys[kept], values[kept.repeat(lengths)], lengths[kept]
+        merged = self._write(keys, values, lengths)
         with files.writing(self.folder):
             # Files give way in one fixed order, or two runs could each delete the one that the other keeps.
-            for path, file in parts.items():
-                if (len(file.keys), path) < (first.sum(), merged):
+            for path, count in counts.items():
+                if (count, path) < (len(keys), merged):
                     files.remove(path)
 
     def _write(self, keys: Keys, values: NDArray[Any], lengths: Rows) -> Path:
@@ -179,7 +188,7 @@ def cache_root(config: Config) -> Path:
 
 def _order(keys: Keys) -> Rows:
     """Sorting by the first half, as a number, leaves the slow comparison of bytes little to do."""
-    rough = np.ascontiguousarray(keys).view(">u8")[::2].argsort()
+    rough = np.ascontiguousarray(keys).view(">u8")[::2].argsort(kind="stable")
     return rough[keys[rough].argsort(kind="stable")]
 
 

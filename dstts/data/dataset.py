@@ -79,11 +79,11 @@ class Listings:
         return Clips.joined(listing.clips for listing in self.train)
 
     def without(self, rejection_reason: Callable[[Clip], str | None]) -> "Listings":
-        def sifted(listing: Listing) -> Listing:
+        def filtered(listing: Listing) -> Listing:
             reasons = enumerate(map(rejection_reason, listing.clips))
             return listing.without({number: reason for number, reason in reasons if reason})
 
-        return Listings(list(map(sifted, self.train)), list(map(sifted, self.eval)))
+        return Listings(list(map(filtered, self.train)), list(map(filtered, self.eval)))
 
     def require_enough(self, max_rejected: float) -> "Listings":
         for listing in self:
@@ -114,12 +114,13 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
     training, held_out = [listing.clips for listing in listings.train], [listing.clips for listing in listings.eval]
     warnings = []
     if held_out:
-        unseen = np.concatenate([clips.column("digest") for clips in held_out])
-        apart = [clips.select(~np.isin(clips.column("digest"), unseen)) for clips in training]
+        held_out_audio = np.concatenate([clips.column("digest") for clips in held_out])
+        apart = [clips.select(~np.isin(clips.column("digest"), held_out_audio)) for clips in training]
+        shared = sum(map(len, training)) - sum(map(len, apart))
         if not all(apart):
             held_out = []
             warnings.append("data.eval holds a whole training dataset, so a share of data.train is held out instead.")
-        elif shared := sum(map(len, training)) - sum(map(len, apart)):
+        elif shared:
             training = apart
             warnings.append(f"{shared} training clip(s) are also in data.eval, and are not trained on.")
     if not held_out:
@@ -127,17 +128,17 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
         training, held_out = [kept for kept, _ in splits], [held for _, held in splits]
     mix = [(len(kept), source.weight) for kept, source in zip(training, config.train, strict=True) if source.weight]
     rejected = [row for listing in listings for row in listing.rejected]
-    return Dataset(
-        Clips.joined(training + held_out), sum(map(len, training)), rejected, tuple(mix), warnings=tuple(warnings)
-    )
+    clips = Clips.joined(training + held_out)
+    return Dataset(clips, sum(map(len, training)), rejected, tuple(mix), warnings=tuple(warnings))
 
 
 def _hold_out(listing: Listing, share: float) -> tuple[Clips, Clips]:
     """By a hash of each clip's name, so that adding clips never moves a trained one into the evaluation."""
     names = (identity[0] for identity in listing.clips.identities())
-    lots = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(listing.clips))
-    if len(distinct := np.unique(lots, return_counts=True)[0]) < 2:  # With counts it sorts, in far less memory.
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(listing.clips))
+    distinct = np.unique(hashes, return_counts=True)[0]  # With counts it sorts, in far less memory.
+    if len(distinct) < 2:
         raise UserError(f"{listing.source} has only one usable clip, and one is held out. Add clips, or set data.eval.")
     count = min(max(1, int(np.count_nonzero(distinct < share * 2**64))), MOST_HELD_OUT, len(distinct) - 1)
-    held = lots < distinct[count]
+    held = hashes < distinct[count]
     return listing.clips.select(~held), listing.clips.select(held)

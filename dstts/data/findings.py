@@ -1,6 +1,5 @@
 """Clips that can be trained on, but that a person should listen to first."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,25 +46,23 @@ class Finding:
 
 def examine(clips: Clips, rate: int = USUAL_RATE) -> list[Finding]:
     """`rate` is the model's."""
-    return [
-        Finding(
-            kind, f"{np.count_nonzero(hit)} clip(s) {_KINDS[kind][0].format(rate=rate)}.", clips.select(hit), values
-        )
-        for kind, hit, values in _tests(clips, rate)
-        if hit.any()
-    ]
+    findings = []
 
+    def add(kind: str, hit: NDArray[np.bool_], values: NDArray[Any] | Clips) -> None:
+        if hit.any():
+            summary = f"{np.count_nonzero(hit)} clip(s) {_KINDS[kind][0].format(rate=rate)}."
+            chosen = values.select(hit) if isinstance(values, Clips) else values[hit]
+            findings.append(Finding(kind, summary, clips.select(hit), chosen))
 
-def _tests(clips: Clips, rate: int) -> Iterator[tuple[str, NDArray[np.bool_], NDArray[Any] | Clips]]:
-    """Each kind, which clips it hits, and their values."""
-    clipped, silent, pauses = clips.column("clipped"), clips.column("silent"), clips.column("pause")
-    yield "clipping", (hit := clipped > MOST_CLIPPED), clipped[hit]
-    yield "silence", (hit := (silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE)), silent[hit]
-    yield "low_rate", (hit := clips.column("rate") < rate), clips.column("rate")[hit]
+    clipped, silent, pauses, rates, letters = map(clips.column, ("clipped", "silent", "pause", "rate", "letters"))
+    add("clipping", clipped > MOST_CLIPPED, clipped)
+    add("silence", (silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE), silent)
+    add("low_rate", rates < rate, rates)
     first = _first_with_the_same_audio(clips)
-    yield "duplicate", (hit := first != np.arange(len(clips), dtype=np.uint32)), clips.select(first[hit])
-    letters, speech = clips.column("letters"), np.maximum(clips.seconds().astype(np.float32) - pauses, 0.1)
-    yield "speaking_rate", (hit := _odd_pace(clips, letters, speech) & (silent < 1)), letters[hit] / speech[hit]
+    add("duplicate", first != np.arange(len(clips), dtype=np.uint32), clips.select(first))
+    speech = np.maximum(clips.seconds().astype(np.float32) - pauses, 0.1)
+    add("speaking_rate", _odd_pace(clips, letters, speech) & (silent < 1), letters / speech)
+    return findings
 
 
 def _first_with_the_same_audio(clips: Clips) -> NDArray[np.uint32]:
@@ -84,10 +81,9 @@ def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDA
     slowest, fastest = np.full(len(clips), SLOWEST, np.float32), np.full(len(clips), FASTEST, np.float32)
     names, languages = clips.groups("language")
     for language in range(len(names)):
-        if np.count_nonzero(own := languages == language) >= _FEWEST_FOR_A_MEDIAN:
+        own = languages == language
+        if np.count_nonzero(own) >= _FEWEST_FOR_A_MEDIAN:
             usual = float(np.median(letters[own] / seconds[own]))
-            slowest[own], fastest[own] = (
-                max(SLOWEST, min(usual, FASTEST / 2) / 2),
-                min(FASTEST, 2 * max(usual, SLOWEST)),
-            )
+            slowest[own] = max(SLOWEST, min(usual, FASTEST / 2) / 2)
+            fastest[own] = min(FASTEST, 2 * max(usual, SLOWEST))
     return (letters < slowest * seconds - _SPARE_LETTERS) | (letters > fastest * seconds + _SPARE_LETTERS)

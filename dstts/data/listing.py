@@ -23,7 +23,7 @@ from dstts.data.clips import DEFAULT_SPEAKER, Rejected
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
 from dstts.data.readers import open_dataset
 from dstts.data.readers.locator import audio_ending, walk
-from dstts.data.readers.rows import Part, Row, seconds_of, spoken_length
+from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
 from dstts.data.table import Clips, Table, TableWriter
 from dstts.errors import ConfigError, UserError
 from dstts.text.languages import language_code
@@ -80,7 +80,7 @@ def read_dataset(
     found = open_dataset(source, source.language or language)
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
     collected = _Collector(table, source, language, {} if spellings is None else spellings)
-    collected.take(found.parts)
+    collected.take(found.lists)
     if not collected.format:
         raise UserError(f"{found.source} lists no clips.")
 
@@ -110,49 +110,46 @@ class _Collector:
         self.rejected: list[Rejected] = []
         self.notes: list[str] = []
 
-    def take(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            self._table.lists.append((part.source, part.embedded))
-            with files.reading(part.source):
-                status = part.source.stat()
-            for row in self._with_true_times(part):
-                self._add(part, row, status)
+    def take(self, lists: Iterable[ListFile]) -> None:
+        for listed in lists:
+            self._table.lists.append((listed.source, listed.embedded))
+            with files.reading(listed.source):
+                status = listed.source.stat()
+            for row in self._with_true_times(listed):
+                self._add(listed, row, status)
             if not self.format and (self.keys or self.rejected):
-                self.format, self.mapping = part.format, part.mapping
-            self.notes += part.notes + part.locator.notes()
+                self.format, self.mapping = listed.format, listed.mapping
+            self.notes += listed.notes + listed.locator.notes()
         if self._no_code:
             self.notes.append(f"the language '{self._no_code}' is no code such as en, so {self._language} is used.")
         self._writer.close()
 
-    def _with_true_times(self, part: Part) -> Iterator[Row]:
+    def _with_true_times(self, listed: ListFile) -> Iterator[Row]:
         """Some lists say where each clip began and ended in the recording that it has already been cut from."""
-        rows = iter(part.rows)
+        rows = iter(listed.rows)
         first = list(islice(rows, _ROWS_TO_LOOK_AT))
-        if (
-            part.format not in ("sidecar", "kaldi")
-            and "'offset'" not in part.mapping.get("offset", "'offset'").lower()
-            and _already_cut(part, first)
-        ):
-            self.notes.append(f"the clips of {part.source} are cut already, so its times are not used.")
+        has_starts = "'offset'" not in listed.mapping.get("offset", "'offset'").lower()  # An `offset` is always meant.
+        if has_starts and listed.format not in ("sidecar", "kaldi") and _already_cut(listed, first):
+            self.notes.append(f"the clips of {listed.source} are cut already, so its times are not used.")
             return (row._replace(offset="") for row in chain(first, rows))
         return chain(first, rows)
 
-    def _add(self, part: Part, row: Row, list_status: os.stat_result) -> None:
+    def _add(self, listed: ListFile, row: Row, list_status: os.stat_result) -> None:
         text = unicodedata.normalize("NFC", without_html(row.text))
         problem = row.problem or _text_problem(text)
         try:
             offset, duration = _stretch(row)
-            if part.embedded:
+            if listed.embedded:
                 name, file = row.audio, ""
-                key = audio_key(str(part.source), list_status, f"{offset}|{duration}|{part.embedded}|{row.line}")
+                key = audio_key(str(listed.source), list_status, f"{offset}|{duration}|{listed.embedded}|{row.line}")
             else:
-                file, status = part.locator.find(row.audio)
+                file, status = listed.locator.find(row.audio)
                 self.files.append(hash(file))
                 key = audio_key(file, status, f"{offset}|{duration}" if row.offset else "")
-                name = file[len(self._inside) :] if file.startswith(self._inside) else part.locator.name(file)
+                name = file[len(self._inside) :] if file.startswith(self._inside) else listed.locator.name(file)
                 name = unicodedata.normalize("NFC", name)
         except UserError as error:
-            self.rejected.append(Rejected(part.source, row.line, row.audio[:200], row.problem or str(error)))
+            self.rejected.append(Rejected(listed.source, row.line, row.audio[:200], row.problem or str(error)))
             return
         if offset:
             name = f"{name}@{offset:.3f}"
@@ -161,9 +158,9 @@ class _Collector:
         code = row.language and _code(row.language)
         if row.language and not code and not self._source.language:
             self._no_code = row.language
-        speaker = _speaker(row.speaker) or part.speaker or self._table.unnamed
+        speaker = _speaker(row.speaker) or listed.speaker or self._table.unnamed
         speaker = self._spellings.setdefault(speaker.casefold(), speaker)
-        language = self._source.language or code or part.language or self._language
+        language = self._source.language or code or listed.language or self._language
         file = "" if file == self._inside + name else file
         self._writer.add(row.line, name, file, offset, text, spoken_length(text), speaker, language)
         self.keys += key
@@ -180,23 +177,23 @@ def _stretch(row: Row) -> tuple[float, float]:
     return offset, seconds_of(row.end) - offset if row.end else seconds_of(row.duration)
 
 
-def _already_cut(part: Part, rows: list[Row]) -> bool:
+def _already_cut(listed: ListFile, rows: list[Row]) -> bool:
     """Whether no two rows share a file, and most files end before their rows do."""
     if len({row.audio for row in rows}) < len(rows):
         return False
-    if part.embedded:
+    if listed.embedded:
         return True
     too_short = []
     for row in rows:
         with suppress(UserError):  # It is rejected in its turn.
-            recording = AudioFile.open(Path(part.locator.find(row.audio)[0]))
+            recording = AudioFile.open(Path(listed.locator.find(row.audio)[0]))
             too_short.append(recording.seconds < sum(_stretch(row)) - _SLACK_SECONDS)
     return 2 * sum(too_short) >= len(too_short) > 0
 
 
-def _unlisted(root: Path, listed: "array[int]") -> list[str]:
+def _unlisted(root: Path, named: "array[int]") -> list[str]:
     """A note on the recordings that no row names."""
-    known, paths, count, example = np.unique(listed), filter(audio_ending, walk(root)), 0, ""
+    known, paths, count, example = np.unique(named), filter(audio_ending, walk(root)), 0, ""
     while len(known) and (batch := list(islice(paths, 4096))):
         hashes = np.array([hash(f"{root}/{path}") for path in batch])
         lacking = np.flatnonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
@@ -233,7 +230,6 @@ def _wrong_lengths(clips: Clips, durations: "array[float]") -> dict[int, str]:
             reasons[row] = f"it runs to {offsets[row] + wanted[row]:.2f} s, past the end of its recording."
         else:
             remedy = " Cut it with `dstts segment`." if seconds[row] > LONGEST_CLIP else ""
-            reasons[row] = (
-                f"it lasts {seconds[row]:.2f} s, and a clip takes {SHORTEST_CLIP} to {LONGEST_CLIP} s.{remedy}"
-            )
+            limits = f"a clip takes {SHORTEST_CLIP} to {LONGEST_CLIP} s"
+            reasons[row] = f"it lasts {seconds[row]:.2f} s, and {limits}.{remedy}"
     return reasons

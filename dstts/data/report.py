@@ -55,8 +55,8 @@ def as_text(report: Report) -> Iterator[str]:
         for column in ("speaker", "language"):
             groups = _hours(report.clips, column)
             yield f"\n{column.capitalize():<26}{'clips':>9}{'hours':>10}"
-            for name, (count, hours) in list(groups.items())[:_MOST_GROUPS]:
-                yield f"  {name[:23]:<24}{count:>9}{hours:>10.3f}"
+            for name, total in list(groups.items())[:_MOST_GROUPS]:
+                yield f"  {name[:23]:<24}{total['clips']:>9}{total['hours']:>10.3f}"
             if len(groups) > _MOST_GROUPS:
                 yield f"  and {len(groups) - _MOST_GROUPS} more, which --json lists"
         yield "\nLengths"
@@ -72,7 +72,8 @@ def as_text(report: Report) -> Iterator[str]:
         for character, rows in report.unknown.items():
             name = f"U+{ord(character):04X} {unicodedata.name(character, '')}"
             yield f"  {character!r:<9} {name[:40]:<41}{len(rows):>6}  line {rows[0].line} ({rows[0].audio})"
-    if rejected := report.rejected:
+    rejected = report.rejected
+    if rejected:
         yield "\nRejected rows"
         yield from (f"  {row}" for row in rejected)
     if report.notes or report.findings:
@@ -104,12 +105,8 @@ def as_json(report: Report) -> Iterator[str]:
         ],
         "minutes": float(report.clips.seconds().sum() / 60),
         "minutes_lost": minutes_lost(rejected),
-        **{
-            f"{column}s": {
-                name: {"clips": n, "hours": hours} for name, (n, hours) in _hours(report.clips, column).items()
-            }
-            for column in ("speaker", "language")
-        },
+        "speakers": _hours(report.clips, "speaker"),
+        "languages": _hours(report.clips, "language"),
         "lengths": [{"from": low, "to": high, "clips": count} for low, high, count in _histogram(report.clips)],
         "limits": report.limits,
         "unknown_characters": {character: len(rows) for character, rows in report.unknown.items()},
@@ -138,21 +135,15 @@ def minutes_lost(rejected: Iterable[Rejected]) -> float:
 
 
 def _row(row: Rejected) -> dict[str, Any]:
-    return {
-        "line": row.line,
-        "audio": row.audio,
-        "reason": row.reason,
-        "seconds": row.seconds,
-        "source": str(row.source),
-    }
+    return {key: getattr(row, key) for key in ("line", "audio", "reason", "seconds")} | {"source": str(row.source)}
 
 
-def _hours(clips: Clips, column: str) -> dict[str, tuple[int, float]]:
+def _hours(clips: Clips, column: str) -> dict[str, dict[str, float]]:
     """Each speaker's or language's clips and hours, the largest first."""
     names, places = clips.groups(column)
     counts, seconds = np.bincount(places), np.bincount(places, clips.seconds())
     order = np.argsort(-seconds, kind="stable")
-    return {names[n]: (int(counts[n]), float(seconds[n] / 3600)) for n in order if counts[n]}
+    return {names[n]: {"clips": int(counts[n]), "hours": float(seconds[n] / 3600)} for n in order if counts[n]}
 
 
 def _histogram(clips: Clips) -> list[tuple[int, int, int]]:

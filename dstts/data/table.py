@@ -80,8 +80,8 @@ class TableWriter:
         """A row of the table's last list. `file` is empty if the name leads to it."""
         table, speakers, languages = self._table, self._speakers, self._languages
         strings = f"{name}\0{file}\0{text}".encode(errors="surrogatepass")
-        who, tongue = speakers.setdefault(speaker, len(speakers)), languages.setdefault(language, len(languages))
-        self._rows += _pack(len(self._strings), len(strings), len(table.lists) - 1, line, who, tongue, letters, offset)
+        labels = speakers.setdefault(speaker, len(speakers)), languages.setdefault(language, len(languages))
+        self._rows += _pack(len(self._strings), len(strings), len(table.lists) - 1, line, *labels, letters, offset)
         self._strings += strings
 
     def close(self) -> None:

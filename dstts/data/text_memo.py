@@ -27,7 +27,8 @@ class TextMemo:
 
     def __call__(self, text: str, language: str) -> str:
         key = text_key(text, language)
-        if (row := self._index.row(key)) != ABSENT:
+        row = self._index.row(key)
+        if row != ABSENT:
             return self._stored[row].tobytes().decode()
         result = self._new[key] = self._work(text, language)
         if len(self._new) == TEXTS_PER_FILE:

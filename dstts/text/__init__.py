@@ -11,9 +11,9 @@ from importlib import metadata
 
 from dstts.text import chinese
 from dstts.text.english import PLAIN, Wording
-from dstts.text.languages import SYMBOLS, facts_of, primary_language
+from dstts.text.languages import SYMBOLS, conventions_of, primary_language
 from dstts.text.markup import without_decoration
-from dstts.text.notation import reader_of
+from dstts.text.notation import speller_of
 
 VERSION = 1  # Raise it when this package reads any text differently, or caches will keep the old reading.
 _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユーロ", "%": "パーセント", "°": "度"})
@@ -24,11 +24,12 @@ def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     text, code = without_decoration(unicodedata.normalize("NFC", text)), primary_language(language)
     if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
         return re.sub(r"([$£€])(\d(?:[\d,.]*\d)?)", r"\2\1", text).translate(_JAPANESE_UNITS)
-    facts = facts_of(language)
+    conventions = conventions_of(language)
     if re.search("[0-9¼-¾⅓-⅞]", text):
-        text = chinese.spell(text) if code == "zh" else reader_of(language, wording).spell(text)
-    text = facts.written_out(text, {"missus": wording.missus})
-    words = {ord(symbol): f" {word} " for symbol, word in zip(SYMBOLS, facts.symbols.split("|"), strict=False) if word}
+        text = chinese.spell(text) if code == "zh" else speller_of(language, wording).spell(text)
+    text = conventions.written_out(text, {"missus": wording.missus})
+    names = zip(SYMBOLS, conventions.symbols.split("|"), strict=False)
+    words = {ord(symbol): f" {word} " for symbol, word in names if word}
     return " ".join(text.translate(words).split())
 
 

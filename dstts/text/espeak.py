@@ -12,7 +12,7 @@ UTF8 = 1
 _SYNCHRONOUS, _IPA, _TIED = 2, 2, 0x80
 
 
-class _Wanted(ctypes.Structure):
+class _Voice(ctypes.Structure):
     """espeak_VOICE, of which only the languages are set."""
 
     _fields_ = [("name", ctypes.c_char_p), ("languages", ctypes.c_char_p), ("others", ctypes.c_byte * 32)]
@@ -68,7 +68,7 @@ class Library:
 
     def _select(self, language: str) -> bool:
         if language != Library._selected:
-            failed = self._calls.espeak_SetVoiceByProperties(ctypes.byref(_Wanted(languages=language.encode())))
+            failed = self._calls.espeak_SetVoiceByProperties(ctypes.byref(_Voice(languages=language.encode())))
             Library._selected = None if failed else language
         return language == Library._selected
 

@@ -14,7 +14,7 @@ _OF_COUNTRIES = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn
 
 
 @dataclass(frozen=True)
-class Language:
+class Conventions:
     symbols: str = ""  # The words for SYMBOLS, with "|" between them.
     ordinal: str = ""  # A pattern for what follows the digits of an ordinal.
     dotted_ordinals: bool = False  # "5." may be one.
@@ -41,7 +41,8 @@ class Language:
     def written_out(self, text: str, spellings: Mapping[str, str]) -> str:
         def word(found: re.Match[str]) -> str:
             short, rest = re.sub(r"\s|\.$", "", found[0].lower()), text[found.end() : found.end() + 3]
-            if (long := self.titles.get(short) or self.phrases.get(short)) is None:  # Some letters fold oddly.
+            long = self.titles.get(short) or self.phrases.get(short)
+            if long is None:  # Some letters fold oddly.
                 return found[0]
             after_name = re.search(r"(?<![.!?] )\b[A-Z]\w+ $", text[max(1, found.start() - 30) : found.start()])
             if f"{short} {long}" in _STREETS and after_name and not re.match(" [A-Z]", rest):
@@ -61,14 +62,14 @@ def _pairs(table: str) -> dict[str, str]:
 
 _ENGLISH_ORDINAL = "st|nd|rd|th"
 LANGUAGES = {
-    "ar": Language(
+    "ar": Conventions(
         "و|على|في المئة|رقم|دولار|جنيه|درجة|يورو|زائد|يساوي|في",
         "ون|ين|[ثرى]",
         point="فاصلة",
         to="إلى",
         clock=("{}", "{} و {}"),
     ),
-    "cs": Language(
+    "cs": Conventions(
         "a|na|procento|křížek|dolar|libra|stupně|euro|plus|rovná se|krát",
         dotted_ordinals=True,
         point="celá",
@@ -77,7 +78,7 @@ LANGUAGES = {
         titles=_pairs("dr doktor, ing inženýr, p pan"),
         phrases=_pairs("např například, atd a tak dále, tzv takzvaný"),
     ),
-    "de": Language(
+    "de": Conventions(
         "und|at|Prozent|Raute|Dollar|Pfund|Grad|Euro|plus|gleich|mal",
         f"[ºª]|{_ENGLISH_ORDINAL}",
         dotted_ordinals=True,
@@ -93,7 +94,7 @@ LANGUAGES = {
         ),
         phrases=_pairs("usw und so weiter, etc et cetera, mio Millionen, mrd Milliarden"),
     ),
-    "en": Language(
+    "en": Conventions(
         "and|at|percent|hash|dollar|pound|degree|euro|plus|equals|times",
         _ENGLISH_ORDINAL,
         point="point",
@@ -107,7 +108,7 @@ LANGUAGES = {
         ),
         phrases=_pairs("etc et cetera, inc incorporated, corp corporation, dept department, ave avenue"),
     ),
-    "es": Language(
+    "es": Conventions(
         "y|arroba|por ciento|numeral|dolar|libra|grados|euro|más|igual a|por",
         r"er|\.?[ºª]|[oa]s?",
         point="punto",
@@ -122,7 +123,7 @@ LANGUAGES = {
         ),
         phrases=_pairs("etc etcétera, ud usted, uds ustedes"),
     ),
-    "fr": Language(
+    "fr": Conventions(
         "et|arobase|pour cent|dièse|dollar|livre|degrés|euro|plus|égale|fois",
         "er?|è?re|ème|[ºª]",
         point="virgule",
@@ -137,7 +138,7 @@ LANGUAGES = {
         ),
         phrases=_pairs("etc et cetera"),
     ),
-    "hi": Language(
+    "hi": Conventions(
         "और|ऐट दी रेट|प्रतिशत|हैश|डॉलर|पाउंड|डिग्री|यूरो|धन|बराबर|गुणा",
         _ENGLISH_ORDINAL,
         point="दशमलव",
@@ -145,7 +146,7 @@ LANGUAGES = {
         clock=("{} बजे", "{} बजकर {} मिनट"),
         millions="लाख|करोड़|हज़ार|अरब",
     ),
-    "hu": Language(
+    "hu": Conventions(
         "és|kukac|százalék|kettőskereszt|dollár|font|fok|euró|plusz|egyenlő|szor",
         "-?(?:[aeoö]d)?ik",
         dotted_ordinals=True,
@@ -155,7 +156,7 @@ LANGUAGES = {
         titles=_pairs("dr doktor, b bácsi, nőv nővér, pl például, kb körülbelül"),
         phrases=_pairs("stb és a többi"),
     ),
-    "it": Language(
+    "it": Conventions(
         "e|chiocciola|per cento|cancelletto|dollaro|sterlina|gradi|euro|più|uguale|per",
         "[ºªaeio]",
         point="virgola",
@@ -169,14 +170,14 @@ LANGUAGES = {
         ),
         phrases=_pairs("ecc eccetera"),
     ),
-    "ko": Language(
+    "ko": Conventions(
         "그리고|에|퍼센트|번호|달러|파운드|도|유로|더하기|는|곱하기",
         "번째?|[차째]",
         point="점",
         to="에서",
         cents="센트",
     ),
-    "nl": Language(
+    "nl": Conventions(
         "en|bij|procent|hekje|dollar|pond|graden|euro|plus|is|keer",
         "(?:d|st)?e",
         point="komma",
@@ -186,7 +187,7 @@ LANGUAGES = {
         titles=_pairs("dhr de heer, mevr mevrouw, dr dokter, jhr jonkheer, bijv bijvoorbeeld, o.a onder andere"),
         phrases=_pairs("enz enzovoort"),
     ),
-    "pl": Language(
+    "pl": Conventions(
         "i|małpa|procent|krzyżyk|dolar|funt|stopnie|euro|plus|równa się|razy",
         f"[ºª]|{_ENGLISH_ORDINAL}",
         dotted_ordinals=True,
@@ -196,7 +197,7 @@ LANGUAGES = {
         titles=_pairs("p pani, m pan, dr doktor, sw święty, św święty, jr junior, np na przykład, ul ulica"),
         phrases=_pairs("itd i tak dalej"),
     ),
-    "pt": Language(
+    "pt": Conventions(
         "e|arroba|por cento|cardinal|dólar|libra|graus|euro|mais|igual a|vezes",
         r"\.?[ºª]|[oa]s?",
         point="vírgula",
@@ -210,7 +211,7 @@ LANGUAGES = {
         ),
         phrases=_pairs("etc et cetera"),
     ),
-    "ru": Language(
+    "ru": Conventions(
         "и|собака|процентов|номер|доллар|фунт|градус|евро|плюс|равно|на",
         "-(?:[йя]|[оь]?е|го)",
         point="запятая",
@@ -219,7 +220,7 @@ LANGUAGES = {
         titles=_pairs("г-жа госпожа, г-н господин, д-р доктор, т.е то есть, т.к так как, ул улица"),
         phrases=_pairs("т.д так далее, т.п тому подобное"),
     ),
-    "tr": Language(
+    "tr": Conventions(
         "ve|at|yüzde|diyez|dolar|sterlin|derece|avro|artı|eşittir|çarpı",
         "'?(?:[iı]?nc[iı]|u?ncu|ü?ncü)",
         dotted_ordinals=True,
@@ -229,7 +230,7 @@ LANGUAGES = {
         titles=_pairs("b bay, byk büyük, dr doktor, prof profesör"),
         phrases=_pairs("vb ve benzeri"),
     ),
-    "zh": Language("和|在|百分之|号|美元|英镑|度|欧元|加|等于|乘"),  # Its numbers are in chinese.py.
+    "zh": Conventions("和|在|百分之|号|美元|英镑|度|欧元|加|等于|乘"),  # Its numbers are in chinese.py.
 }
 _DOTTED_ORDINALS = ("da", "et", "fi", "hr", "is", "lv", "no", "nb", "sk", "sl", "sr")
 
@@ -241,12 +242,13 @@ def primary_language(code: str) -> str:
 
 def language_code(given: str) -> str:
     """For a code, a country's code or an English name. Empty if it is none of those."""
-    if re.fullmatch(r"[a-z]{2,3}([-_][a-z]+)?", plain := given.lower()):
+    plain = given.lower()
+    if re.fullmatch(r"[a-z]{2,3}([-_][a-z]+)?", plain):
         return _OF_COUNTRIES.get(plain, plain)
     return next((code for code, name in Locale("en").languages.items() if name.lower() == plain), "").lower()
 
 
 @cache
-def facts_of(language: str) -> Language:
+def conventions_of(language: str) -> Conventions:
     code = primary_language(language)
-    return LANGUAGES.get(code) or Language(dotted_ordinals=code in _DOTTED_ORDINALS)
+    return LANGUAGES.get(code) or Conventions(dotted_ordinals=code in _DOTTED_ORDINALS)

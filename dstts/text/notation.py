@@ -15,9 +15,8 @@ from dstts.text.english import PLAIN, Wording
 from dstts.text.numbers import Numbers
 
 _CURRENCIES = {"R$": "BRL", "US$": "USD", "$": "USD", "£": "GBP", "€": "EUR", "¥": "JPY", "₹": "INR", "₽": "RUB"}
-_CURRENCIES |= {"₩": "KRW", "₺": "TRY", "zł": "PLN", "Kč": "CZK"} | {
-    code: code for code in ("USD", "EUR", "GBP", "CHF")
-}
+_CURRENCIES |= {"₩": "KRW", "₺": "TRY", "zł": "PLN", "Kč": "CZK"}
+_CURRENCIES |= {code: code for code in ("USD", "EUR", "GBP", "CHF")}
 _UNITS = {
     **{"%": "concentr-percent", "°": "angle-degree", "km/h": "speed-kilometer-per-hour", "mph": "speed-mile-per-hour"},
     **{"km": "length-kilometer", "cm": "length-centimeter", "mm": "length-millimeter", "ft": "length-foot"},
@@ -38,10 +37,10 @@ _GERMAN_WEAK_ENDING = re.compile(
 Rule = tuple[str, Callable[[re.Match[str]], str | None]]  # None leaves the match to later rules.
 
 
-class Reader:
+class NumberSpeller:
     def __init__(self, language: str, wording: Wording) -> None:
         self._say = say = Numbers(language, wording)
-        self._code, self._facts = say.code, say.facts
+        self._code, self._conventions = say.code, say.conventions
         names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
         self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
@@ -53,16 +52,16 @@ class Reader:
 
     def spell(self, text: str) -> str:
         for pattern, read in self._rules if self._say.known else ():
-            text = pattern.sub(lambda found, read=read: self._apart(found, read(found)), text)  # type: ignore[misc]
+            text = pattern.sub(lambda found, read=read: self._spaced(found, read(found)), text)  # type: ignore[misc]
         return text
 
     def _all_rules(self) -> list[Rule]:
         """In order of precedence. A rule may leave digits in its result, for the later ones."""
-        say, facts = self._say, self._facts
+        say, conventions = self._say, self._conventions
         number = rf"{_START}(?:{self._grouped}|[0-9]++)(?:[.,][0-9]++)?"
         sign = "|".join(map(re.escape, _CURRENCIES))
         short = "|(?i:bn|mn|tn|[kmb])" if self._code == "en" else ""
-        multiple = rf"(?P<multiple>(?:\s?(?:{facts.millions or '(?!)'}){short})\b)?"
+        multiple = rf"(?P<multiple>(?:\s?(?:{conventions.millions or '(?!)'}){short})\b)?"
         units = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
         hours = "[:h]" if self._code in ("fr", "pt") else r"(?::|\.(?=\d\d Uhr))"
         rules: list[Rule] = [
@@ -78,7 +77,7 @@ class Reader:
             (rf"({number})\s?(?:[°º]\s?([CF])\b|(℃))", self._temperature),
             (rf"({number})\s?({units})(?:(?<=[%°])|(?![^\W_]))", self._measure),
             (self._dotted_ordinal(), self._with_dot),
-            (rf"{_START}({self._grouped}|[0-9]++)({facts.ordinal or '(?!)'})(?![A-Za-zÀ-ž])", self._with_suffix),
+            (rf"{_START}({self._grouped}|[0-9]++)({conventions.ordinal or '(?!)'})(?![A-Za-zÀ-ž])", self._with_suffix),
         ]
         if self._code == "en":
             rules += [
@@ -110,16 +109,13 @@ class Reader:
         """The stop may also end a sentence, so there has to be a sign that it does not."""
         digits = rf"{_ALONE}([0-9]{{1,3}})\."
         if self._code == "de":  # Its nouns have capitals.
-            return (
-                rf"(?i:\b(?:{_GERMAN_ARTICLES}) ){digits}(?= ?[^\W\d])|{digits}(?= ?(?:{self._months}|[a-zäöü]|Jahrh))"
-            )
-        return (
-            rf"{digits}(?= ?(?:{self._months}|[a-zß-ÿıčďěňřšťůžőűąćęłńśźżğş]))"
-            if self._facts.dotted_ordinals
-            else "(?!)"
-        )
+            after_article = rf"(?i:\b(?:{_GERMAN_ARTICLES}) ){digits}(?= ?[^\W\d])"
+            return rf"{after_article}|{digits}(?= ?(?:{self._months}|[a-zäöü]|Jahrh))"
+        if self._conventions.dotted_ordinals:
+            return rf"{digits}(?= ?(?:{self._months}|[a-zß-ÿıčďěňřšťůžőűąćęłńśźżğş]))"
+        return "(?!)"
 
-    def _apart(self, found: re.Match[str], words: str | None) -> str:
+    def _spaced(self, found: re.Match[str], words: str | None) -> str:
         """With spaces towards the letters around it, as in mp3."""
         if words is None:
             return found[0]
@@ -129,7 +125,8 @@ class Reader:
         return " " * before.isalpha() + words + " " * (after.isalpha() and not words.endswith(" "))
 
     def _plain(self, number: str) -> str:
-        whole = grouped[0] if (grouped := re.match(self._grouped, number)) else ""
+        grouped = re.match(self._grouped, number)
+        whole = grouped[0] if grouped else ""
         return re.sub(r"\D", "", whole) + number[len(whole) :].replace(",", ".")
 
     def _date(self, found: re.Match[str]) -> str | None:
@@ -153,24 +150,25 @@ class Reader:
         return ", ".join(map(self._say.one_by_one, found[0].split("-")))
 
     def _range(self, found: re.Match[str]) -> str:
-        return f"{found['from']} {self._facts.to} "
+        return f"{found['from']} {self._conventions.to} "
 
     def _time(self, found: re.Match[str]) -> str:
         hour, minute, second = (int(found[part] or 0) for part in (1, 2, 3))
         seconds = f" {self._say.cardinal(str(second))}" if second else ""
         if self._code == "en":
             return english.clock(hour, minute, found[4] or "", self._say.wording) + seconds
-        words = self._facts.clock[bool(minute)].format(*(self._say.cardinal(str(part)) for part in (hour, minute)))
+        form = self._conventions.clock[bool(minute)]
+        words = form.format(self._say.cardinal(str(hour)), self._say.cardinal(str(minute)))
         return re.sub(r"\bun heures", "une heure", words.replace("eins Uhr", "ein Uhr")) + seconds
 
     def _price(self, found: re.Match[str]) -> str:
         amount, currency = self._plain(found["amount"]), _CURRENCIES[found["sign"]]
-        if not (multiple := (found["multiple"] or "").strip()):
+        multiple = (found["multiple"] or "").strip()
+        if not multiple:
             return self._say.price(amount, currency)
         multiple = english.MULTIPLES.get(multiple.lower(), multiple)
-        return " ".join(
-            filter(None, [self._say.cardinal(amount), multiple, self._facts.of, self._say.currency(currency)])
-        )
+        words = [self._say.cardinal(amount), multiple, self._conventions.of, self._say.currency(currency)]
+        return " ".join(filter(None, words))
 
     def _measure(self, found: re.Match[str]) -> str | None:
         if self._code == "it" and found[2] == "°" and re.match(r" (?!all|[a-z]{1,3}\b)[a-z]", _after(found, 6)):
@@ -208,14 +206,12 @@ class Reader:
         if self._code == "en":
             is_year = english.BEFORE_A_YEAR.search(before) or not english.COUNTED.match(after)
         else:
-            is_year = (
-                re.search(rf"(?i:{self._months}|jahre?|jaar|seit|sinds|\bin|anno) $", before)
-                or not after[1:2].isalpha()
-            )
+            announced = re.search(rf"(?i:{self._months}|jahre?|jaar|seit|sinds|\bin|anno) $", before)
+            is_year = announced or not after[1:2].isalpha()
         return self._say.year(found[0]) if is_year else None
 
     def _version(self, found: re.Match[str]) -> str:
-        return f" {self._facts.point} ".join(map(self._say.cardinal, found[0].split(".")))
+        return f" {self._conventions.point} ".join(map(self._say.cardinal, found[0].split(".")))
 
 
 def _before(found: re.Match[str], characters: int) -> str:
@@ -227,5 +223,5 @@ def _after(found: re.Match[str], characters: int) -> str:
 
 
 @cache
-def reader_of(language: str, wording: Wording = PLAIN) -> Reader:
-    return Reader(language, wording)
+def speller_of(language: str, wording: Wording = PLAIN) -> NumberSpeller:
+    return NumberSpeller(language, wording)

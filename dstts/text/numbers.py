@@ -12,7 +12,7 @@ from num2words import CONVERTER_CLASSES, num2words
 
 from dstts.text import english
 from dstts.text.english import Wording
-from dstts.text.languages import SYMBOLS, facts_of, primary_language
+from dstts.text.languages import SYMBOLS, conventions_of, primary_language
 
 # num2words has no error of its own: each language fails in its own way on a form or a size that it lacks.
 _REFUSALS = (ArithmeticError, AssertionError, LookupError, NotImplementedError, RecursionError, TypeError, ValueError)
@@ -41,7 +41,7 @@ class Numbers:
     """Every number is given as its digits, with a full stop before any decimals."""
 
     def __init__(self, language: str, wording: Wording) -> None:
-        self.code, self.facts, self.wording = primary_language(language), facts_of(language), wording
+        self.code, self.conventions, self.wording = primary_language(language), conventions_of(language), wording
         # Left to itself, num2words would read Filipino ("fil") as Finnish ("fi").
         self.known = self.code in CONVERTER_CLASSES or self.code == "hi"
         self.locale = _locale(language.replace("-", "_")) or _locale(self.code)
@@ -73,18 +73,20 @@ class Numbers:
         if len(fraction) > 2 or len(whole) > _LONGEST:
             return f"{self.cardinal(amount)} {self.currency(currency, amount)}"
         units, cents = int(whole or 0), int(fraction.ljust(2, "0"))
-        if not (parts := self._price_parts(units, cents, currency)):
+        parts = self._price_parts(units, cents, currency)
+        if not parts:
             gap = "" if self.code == "ko" else " "
             whole = self.cardinal(str(units)) + gap + self.currency(currency, str(units))
-            rest = [self.facts.before_cents.strip(", "), self.cardinal(str(cents)) + self.facts.cents] if cents else []
-            return " ".join(filter(None, [whole, *rest]))
-        between = self.wording.before_cents if self.code == "en" else self.facts.before_cents
+            rest = [self.conventions.before_cents.strip(", "), self.cardinal(str(cents)) + self.conventions.cents]
+            return " ".join(filter(None, [whole, *rest])) if cents else whole
+        between = self.wording.before_cents if self.code == "en" else self.conventions.before_cents
         return between.join(parts) if units and cents else parts[bool(cents)]
 
     def currency(self, currency: str, amount: str = "5") -> str:
         """Its name after this amount."""
         count = Decimal(amount[:_LONGEST])
-        if parts := self._price_parts(1 if count == 1 else 5, 0, currency):
+        parts = self._price_parts(1 if count == 1 else 5, 0, currency)
+        if parts:
             return parts[0].split(maxsplit=1)[1]
         if currency == "BRL" and self.code == "pt":  # The CLDR adds the country.
             return "real" if count == 1 else "reais"
@@ -92,7 +94,8 @@ class Numbers:
 
     def measure(self, number: str, unit: str) -> str | None:
         """`unit` is the CLDR's name for it."""
-        if (word := self._symbol(unit)) and (self.code, unit) != ("en", "angle-degree"):
+        word = self._symbol(unit)
+        if word and (self.code, unit) != ("en", "angle-degree"):
             return f"{word} {self.cardinal(number)}" if word == "yüzde" else f"{self.cardinal(number)} {word}"
         if not self.locale or len(number) > _LONGEST:
             return None
@@ -100,9 +103,9 @@ class Numbers:
         return re.sub(r"\d(?:[\d.,\s]*\d)?", lambda _: self.cardinal(number), written)
 
     def _symbol(self, name: str) -> str:
-        if name not in _SIGNS or self.code in _INFLECTED or not self.facts.symbols:
+        if name not in _SIGNS or self.code in _INFLECTED or not self.conventions.symbols:
             return ""
-        return self.facts.symbols.split("|")[SYMBOLS.index(_SIGNS[name])]
+        return self.conventions.symbols.split("|")[SYMBOLS.index(_SIGNS[name])]
 
     def _price_parts(self, units: int, cents: int, currency: str) -> list[str]:
         if self.code == "en" and currency in english.MONEY:
@@ -116,9 +119,10 @@ class Numbers:
 
     def _decimal(self, whole: str, fraction: str) -> str:
         fits = len(whole + fraction) < _LONGEST and int(fraction) and self.code not in _WITH_WRONG_DECIMALS
-        if words := fits and self._words(float(f"{whole}.{fraction}")):
+        words = fits and self._words(float(f"{whole}.{fraction}"))
+        if words:
             return words
-        point = self.facts.point or self._without(self._without(self._words(1.1), "1"), "1")
+        point = self.conventions.point or self._without(self._without(self._words(1.1), "1"), "1")
         return f"{self.cardinal(whole)} {point} {self.one_by_one(fraction)}"
 
     def _without(self, words: str | None, digit: str) -> str:
@@ -130,12 +134,9 @@ class Numbers:
             return _hindi(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
         with suppress(*_REFUSALS):
             words = str(num2words(number, lang=self.code, **options))
-            if self.code == "en":
-                words = (
-                    words if self.wording.with_and or options.get("to") == "ordinal" else words.replace(" and ", " ")
-                )
-                words = words if self.wording.with_commas else words.replace(",", "")
-            return words
+            if self.code == "en" and not self.wording.with_and and options.get("to") != "ordinal":
+                words = words.replace(" and ", " ")
+            return words.replace(",", "") if self.code == "en" and not self.wording.with_commas else words
         return None
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from dstts.text.languages import facts_of
-from dstts.text.notation import reader_of
+from dstts.text.languages import conventions_of
+from dstts.text.notation import speller_of
 
 _CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»」』)"
 _WIDE_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
@@ -29,10 +29,9 @@ def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:
 
 def _inner_stops(text: str, language: str) -> set[int]:
     """The places of abbreviations and ordinals, whose full stops end no sentence."""
-    spans = [
-        found.span() for pattern in (reader_of(language).dotted_ordinal, _INITIALS) for found in pattern.finditer(text)
-    ]
-    for found in facts_of(language).abbreviations.finditer(text):
+    patterns = speller_of(language).dotted_ordinal, _INITIALS
+    spans = [found.span() for pattern in patterns for found in pattern.finditer(text)]
+    for found in conventions_of(language).abbreviations.finditer(text):
         may_end = found[2] and not text[found.end() : found.end() + 2].strip().islower()
         spans.append((found.start(), found.end() - bool(may_end)))
     return {place for span in spans for place in range(*span)}

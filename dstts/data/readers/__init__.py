@@ -14,7 +14,7 @@ from dstts.data.readers.kaldi_festival import KALDI_AUDIO, KALDI_TEXT, is_festiv
 from dstts.data.readers.lines import TextFile
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.records import is_json, read_json_lines, read_parquet
-from dstts.data.readers.rows import Part
+from dstts.data.readers.rows import ListFile
 from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
 from dstts.errors import UserError
 from dstts.text.languages import language_code
@@ -25,10 +25,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
-class Found:
+class OpenDataset:
     source: Path  # the list, or the folder if there is not just one list
     root: Path
-    parts: Iterable[Part]
+    lists: Iterable[ListFile]
     notes: list[str]
     lists_all: bool = False  # whether every recording under the root should have a row
 
@@ -40,43 +40,46 @@ def require_dataset(path: Path) -> None:
         raise UserError(f"{path} is neither a folder nor a plain file. Save the list beside its audio.")
 
 
-def open_dataset(source: Source, language: str) -> Found:
-    require_dataset(path := source.path)
+def open_dataset(source: Source, language: str) -> OpenDataset:
+    path = source.path
+    require_dataset(path)
     if source.audio_dir and not os.path.isdir(source.audio_dir):  # noqa: PTH112
         raise UserError(f"there is no folder {source.audio_dir}, which is given as the audio_dir of {path}.")
     if path.is_file():
         if source.format in ("sidecar", "vctk"):
             raise UserError(f"the format {source.format} has no list. Give its folder, not {path}.")
-        return Found(path, path.parent, _parts([path], path.parent, source, language), [])
+        return OpenDataset(path, path.parent, _read_lists([path], path.parent, source, language), [])
     contents = discover(path, source.format)
     if contents.pairs:
-        part = read_sidecars(path, contents.pairs, source, language)
-        return Found(path, path, [replace(part, format=source.format or part.format)], [])
+        listed = read_sidecars(path, contents.pairs, source, language)
+        return OpenDataset(path, path, [replace(listed, format=source.format or listed.format)], [])
     name = contents.lists[0] if len(contents.lists) == 1 else path
-    return Found(name, path, _parts(contents.lists, path, source, language), contents.notes, not contents.notes)
+    return OpenDataset(
+        name, path, _read_lists(contents.lists, path, source, language), contents.notes, not contents.notes
+    )
 
 
-def _parts(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[Part]:
+def _read_lists(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[ListFile]:
     folders = {path: str(path.parent.relative_to(root)) for path in lists}
     speakers = speakers_by_folder(folders.values())
     locator, located, stated = None, None, ""
     for path in lists:
-        kind, speaker, tongue = source.format, speakers.get(folders[path], ""), ""
+        kind, speaker, own_language = source.format, speakers.get(folders[path], ""), ""
         if path.name.lower().endswith(".trans.tsv"):
             kind, speaker = kind or "libritts", re.split("[_.]", path.name)[0]
         elif path.name.lower().endswith(".trans.txt"):
             kind, speaker = kind or "librispeech", path.name.partition("-")[0]
         elif book := _MAILABS.search(str(path)):
-            kind, speaker, tongue = kind or "mailabs", book[2] or book[3], book[1] or ""
+            kind, speaker, own_language = kind or "mailabs", book[2] or book[3], book[1] or ""
         if locator is None or path.parent != located:
             locator, located = Locator(path.parent, source.audio_dir, root), path.parent
             stated = _stated_language(path.parent) or _stated_language(root)
-        tongue = tongue or stated
-        part = _read(path, root, source.model_copy(update={"format": kind}), tongue or language, locator)
-        if part.format == "parquet" or (source.speaker and kind not in ("libritts", "librispeech", "mailabs")):
+        own_language = own_language or stated
+        listed = _read(path, root, source.model_copy(update={"format": kind}), own_language or language, locator)
+        if listed.format == "parquet" or (source.speaker and kind not in ("libritts", "librispeech", "mailabs")):
             speaker = ""
-        mapping = part.mapping | ({"speaker": "its folder"} if speaker and "speaker" not in part.mapping else {})
-        yield replace(part, format=kind or part.format, mapping=mapping, speaker=speaker, language=tongue)
+        mapping = listed.mapping | ({"speaker": "its folder"} if speaker and "speaker" not in listed.mapping else {})
+        yield replace(listed, format=kind or listed.format, mapping=mapping, speaker=speaker, language=own_language)
 
 
 def _stated_language(folder: Path) -> str:
@@ -85,7 +88,7 @@ def _stated_language(folder: Path) -> str:
     return language_code(files.read_text(path).strip()) if path.is_file() else ""
 
 
-def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> Part:
+def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> ListFile:
     with files.reading(path), path.open("rb") as raw:
         start = raw.read(32)
     if start.startswith(b"version https://git-lfs"):
@@ -96,15 +99,15 @@ def _read(path: Path, root: Path, source: Source, language: str, locator: Locato
         raise UserError(f"{path} is a workbook or an archive. Save it as CSV UTF-8, or unpack it.")
     if audio_ending(path.name):
         raise UserError(f"{path} is a recording, not a dataset. Give its folder, or cut it with `dstts segment`.")
-    if path.name in (KALDI_AUDIO, KALDI_TEXT) and all(
-        path.with_name(each).is_file() for each in (KALDI_AUDIO, KALDI_TEXT)
-    ):
+    kaldi_files = [path.with_name(KALDI_AUDIO), path.with_name(KALDI_TEXT)]
+    if path in kaldi_files and all(map(Path.is_file, kaldi_files)):
         return read_kaldi(path.parent, source, language, locator)
     if source.format == "librispeech":  # Its texts may hold any of the usual separators.
         source = source.model_copy(update={"separator": source.separator or " "})
     file = TextFile(path, source.encoding, language)
-    if not (sample := file.sample()):
-        return Part("table", path, {}, (), locator)
+    sample = file.sample()
+    if not sample:
+        return ListFile("table", path, {}, (), locator)
     if source.format == "festival" or is_festival(sample):
         return read_festival(file, locator)
     reader = read_json_lines if source.format == "nemo" or is_json(file, sample) else read_delimited

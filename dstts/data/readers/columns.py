@@ -115,7 +115,11 @@ def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width
     times = _times(others, audio, cells) if len(others) > 2 else {}
     others = [n for n in others if (n,) not in times.values()]
     if len(others) > 1:
-        others = [n for n in others if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _counts(n, audio, cells)]
+        others = [
+            n
+            for n in others
+            if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _numbers_the_rows(n, audio, cells)
+        ]
         others = [n for n in others if not _measures_a_text(n, cells)]
     roles = _roles(others, cells) if others else {"text": (audio + 1,)}
     if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
@@ -151,15 +155,11 @@ def _words(text: str) -> list[str]:
 def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
     """Two neighbouring columns of times, of which the second is always later, for recordings with several rows."""
     if _variety(cells[audio]) < len(cells[audio]):
-        for first in (
-            n for n in places if n + 1 in places and all(_mostly(cells[m], _TIME.fullmatch) for m in (n, n + 1))
-        ):
+        timed = [n for n in places if _mostly(cells[n], _TIME.fullmatch)]
+        for first in (n for n in timed if n + 1 in timed):
             pairs = ((start, cells[first + 1].get(row, "")) for row, start in cells[first].items())
-            if all(
-                seconds_of(start) < seconds_of(end)
-                for start, end in pairs
-                if _TIME.fullmatch(start) and _TIME.fullmatch(end)
-            ):
+            spans = (pair for pair in pairs if all(map(_TIME.fullmatch, pair)))
+            if all(seconds_of(start) < seconds_of(end) for start, end in spans):
                 return {"offset": (first,), "end": (first + 1,)}
     return {}
 
@@ -167,19 +167,15 @@ def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
 def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
     """Whole numbers that follow the length of another column, as a count of characters, words or frames does."""
     numbers = {row: int(cell) for row, cell in cells[place].items() if cell.isdecimal() and len(cell) < 12}
-    if len(numbers) < len(cells[place]) or len(set(numbers.values())) < 2:
+    values = list(numbers.values())
+    if len(numbers) < len(cells[place]) or len(set(values)) < 2:
         return False
     for texts in (column for other, column in cells.items() if other != place):
-        lengths, words = (
-            [size(texts.get(row, "")) for row in numbers] for size in (len, lambda text: len(text.split()))
-        )
-        if len(numbers) > 2 and list(numbers.values()) in (lengths, words):
+        lengths = [len(texts.get(row, "")) for row in numbers]
+        words = [len(texts.get(row, "").split()) for row in numbers]
+        if len(numbers) > 2 and values in (lengths, words):
             return True
-        if (
-            len(set(numbers.values())) >= 8
-            and len(set(lengths)) >= 8
-            and correlation(lengths, list(numbers.values())) > 0.85
-        ):
+        if len(set(values)) >= 8 and len(set(lengths)) >= 8 and correlation(lengths, values) > 0.85:
             return True
     return False
 
@@ -227,7 +223,7 @@ def _alike(first: Column, second: Column) -> bool:
     return 2 * sum(resembles(first[row], second[row]) for row in both) >= len(both) > 0
 
 
-def _counts(place: int, audio: int, cells: dict[int, Column]) -> bool:
+def _numbers_the_rows(place: int, audio: int, cells: dict[int, Column]) -> bool:
     """A column of row numbers, as a spreadsheet or pandas puts in front."""
     return place < audio and _mostly(cells[place], str.isdecimal) and _variety(cells[place]) == len(cells[place])
 

@@ -25,7 +25,7 @@ from dstts.data.readers.columns import (
 )
 from dstts.data.readers.lines import LONGEST_LINE, TOO_LONG, Line, TextFile
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.rows import Part, Row
+from dstts.data.readers.rows import ListFile, Row
 from dstts.errors import UserError, some
 
 SEPARATORS = ("|", "\t", ";", ",")
@@ -100,21 +100,25 @@ def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locat
     """A list's separator, header and columns, from its first lines."""
     given, texts = source.columns or {}, [text for _, text in sample]
     dialects = [_dialect_of(mark, texts) for mark in ([source.separator] if source.separator else SEPARATORS)]
-    if layout := _by_header(path, sample, dialects, source, locator):
+    layout = _by_header(path, sample, dialects, source, locator)
+    if layout:
         return layout
-    if named := [column for column in given.values() if column and not column.isdecimal()]:
+    named = [column for column in given.values() if column and not column.isdecimal()]
+    if named:
         raise UserError(f"{path} has no header with the column '{named[0]}'. Check the name, or give its number.")
 
     dialect, audio = _separator_and_audio(path, texts, dialects, source, locator)
     mark = dialect.separator
     tight = mark in PUNCTUATION and 2 * sum(text.partition(mark)[2][:1] == " " for text in texts) < len(texts)
-    rows = [cells for text in texts if sum(map(bool, cells := dialect.split(text, tight))) > 1]
+    rows = [dialect.split(text, tight) for text in texts]
+    rows = [cells for cells in rows if sum(map(bool, cells)) > 1]
     if len(rows) > 1 and not _is_audio(rows[0], audio, locator) and _is_audio(rows[1], audio, locator):
         del rows[0]  # It may be a header in words that are not known here.
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda count: (widths[count], count), default=2)
     chosen: Columns = {role: (int(column) - 1,) for role, column in given.items() if column}
-    if beyond := [place for (place,) in chosen.values() if place >= max(widths, default=2)]:
+    beyond = [place for (place,) in chosen.values() if place >= max(widths, default=2)]
+    if beyond:
         raise UserError(f"{path} has no column {beyond[0] + 1}: its lines have {width}.")
 
     columns: Columns
@@ -149,7 +153,8 @@ def _by_header(
             if len(header) < 2 or not (is_header or (partly and not any(map(locator.has, header)))):
                 continue
             columns = columns_by_name(header, given)
-            rows = [dialect.split(text) for _, text in sample[place + 1 :]]
+            below = [text for _, text in sample[place + 1 :]]
+            rows = list(map(dialect.split, below))
             if not is_header and not (rows and 2 * sum(len(row) >= len(header) for row in rows) > len(rows)):
                 continue
             filled = [n for n, name in enumerate(header) if name]
@@ -158,9 +163,7 @@ def _by_header(
                     if role not in columns and role not in given and len(columns) == 1 and other in columns:
                         columns[role] = tuple(n for n in filled if n not in columns[other])
             if "audio" not in columns and "audio" not in given:  # Then its cells tell.
-                count, found = _best_column(
-                    dialect, [text for _, text in sample[place + 1 :][:_LINES_TO_LOOK_UP]], locator.has
-                )
+                count, found = _best_column(dialect, below[:_LINES_TO_LOOK_UP], locator.has)
                 columns |= {"audio": (found,)} if count and (found,) not in columns.values() else {}
             require_columns(path, header, given, columns)
             return Layout(format_of(header), dialect, columns, len(header), header, number)
@@ -193,7 +196,7 @@ def _best_column(
     dialect: Dialect, lines: list[str], test: Callable[[str], object], columns: int = _CELLS_TO_LOOK_UP
 ) -> tuple[int, int]:
     """How many different recordings it names, and its place."""
-    rows = [cells for line in lines if len(cells := dialect.split(line)) > 1]
+    rows = [cells for cells in map(dialect.split, lines) if len(cells) > 1]
     hits = [{row[n] for row in rows if n < len(row) and row[n] and test(row[n])} for n in range(columns)]
     best = max(range(columns), key=lambda n: (len(hits[n]), sum(map(bool, map(audio_ending, hits[n]))), -n))
     return len(hits[best]), best
@@ -203,7 +206,7 @@ def _is_audio(row: list[str], place: int, locator: Locator) -> bool:
     return place < len(row) and bool(audio_ending(row[place]) or locator.has(row[place]))
 
 
-def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> Part:
+def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
     layout = _learn_layout(file.path, sample, source, locator)
     titles = _titles(sample, layout, locator)
     notes = list(file.notes)
@@ -213,7 +216,7 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
     if not layout.header and are_labels([row.text for row in first_rows if row.text]):
         notes.append(f"{file.path}: its texts look like speakers or labels. If they are, set its columns.")
     rows = _rows(file, layout, locator, {*titles, layout.header_line})
-    return Part(layout.format, file.path, describe_columns(layout.columns, layout.header), rows, locator, notes)
+    return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows, locator, notes)
 
 
 def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
@@ -283,7 +286,8 @@ def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Itera
 
     ahead: deque[Line] = deque()
     while line := (ahead.popleft() if ahead else next(lines, None)):
-        if '"' in line[1] and is_open(whole := line[1]):
+        number, whole = line
+        if '"' in whole and is_open(whole):
             ahead.extend(islice(lines, _MOST_LINES_IN_A_CELL - len(ahead)))
             for count, (_, text) in enumerate(ahead, start=1):
                 if could_be_row(text):
@@ -291,6 +295,6 @@ def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Itera
                 whole = f"{whole.rstrip()}\n{text.lstrip()}"
                 if whole.count('"') % 2 == 0:
                     if len(split(whole)) == layout.width:
-                        line, ahead = (line[0], whole), deque(islice(ahead, count, None))
+                        line, ahead = (number, whole), deque(islice(ahead, count, None))
                     break
         yield line

@@ -34,10 +34,8 @@ class Contents:
 def discover(folder: Path, kind: str | None) -> Contents:
     """`kind` is the format that the user asked for."""
     with files.reading(folder):
-        beside = sorted(
-            path.name for path in folder.iterdir() if _could_be_list(path.name) and not path.name.startswith(".")
-        )
-    beside = [name for name in beside if _suits(name, kind)]
+        names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    beside = [name for name in names if _could_be_list(name) and _suits(name, kind)]
     usual = [name for stem in _STEMS for ending in _ENDINGS for name in beside if name.lower() == stem + ending]
     usual = [name for name in usual if not any((folder / name).with_suffix(end).exists() for end in COMMON_ENDINGS)]
     usual.sort(key=lambda name: name.lower() == "metadata.json")  # That often only describes the dataset.
@@ -50,7 +48,8 @@ def discover(folder: Path, kind: str | None) -> Contents:
     candidates = [path for path in paths if _could_be_list(path.rpartition("/")[2]) and _suits(path, kind)]
     if kind not in ("sidecar", "vctk"):
         for pattern in _KNOWN_LISTS:
-            if lists := [path for path in candidates if re.fullmatch(pattern, path, re.IGNORECASE)]:
+            lists = [path for path in candidates if re.fullmatch(pattern, path, re.IGNORECASE)]
+            if lists:
                 return _chosen(folder, _one_in_each_folder(_training_part(lists)), lists)
     pairs = pair_up(paths)
     if pairs.matched and (kind in ("sidecar", "vctk", "libritts") or not kind):
@@ -61,7 +60,8 @@ def discover(folder: Path, kind: str | None) -> Contents:
     if kind in ("sidecar", "vctk") or not candidates:
         raise UserError(_nothing_in(folder, paths, pairs))
     nearest = [path for path in candidates if path.count("/") == min(path.count("/") for path in candidates)]
-    if len(lists := _training_part(nearest)) > 1:
+    lists = _training_part(nearest)
+    if len(lists) > 1:
         raise UserError(f"{folder} has several files that could be its list: {some(lists)}. Give the path of one.")
     return _chosen(folder, lists, nearest)
 
@@ -77,11 +77,9 @@ def _suits(name: str, kind: str | None) -> bool:
 
 
 def _training_part(lists: list[str]) -> list[str]:
-    return [path for path in lists if _TRAINING.search(path.lower())] or lists if _has_splits(lists) else lists
-
-
-def _has_splits(lists: list[str]) -> bool:
-    return any(_OTHER_SPLIT.search(path.lower()) and "by_book/" not in path for path in lists)
+    has_splits = any(_OTHER_SPLIT.search(path.lower()) and "by_book/" not in path for path in lists)
+    training = [path for path in lists if _TRAINING.search(path.lower())]
+    return training if has_splits and training else lists
 
 
 def _one_in_each_folder(lists: list[str]) -> list[str]:
@@ -96,7 +94,8 @@ def _chosen(folder: Path, lists: list[str], among: list[str]) -> Contents:
 
 
 def _nothing_in(folder: Path, paths: list[str], pairs: Pairs) -> str:
-    if workbooks := [path for path in paths if path.lower().endswith((".xlsx", ".xls", ".ods"))]:
+    workbooks = [path for path in paths if path.lower().endswith((".xlsx", ".xls", ".ods"))]
+    if workbooks:
         return f"{folder} has no list, and {workbooks[0]} cannot be read. Save it as CSV UTF-8."
     if not pairs.audio:
         return f"{folder} has no list such as metadata.csv, and no audio files. Give a dataset's folder or list."

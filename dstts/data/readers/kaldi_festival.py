@@ -7,13 +7,13 @@ from pathlib import Path
 from dstts.config.data import Source
 from dstts.data.readers.lines import Line, TextFile
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.rows import Part, Row
+from dstts.data.readers.rows import ListFile, Row
 
 KALDI_AUDIO, KALDI_TEXT = "wav.scp", "text"
 _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 
 
-def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) -> Part:
+def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) -> ListFile:
     def table(name: str) -> dict[str, str]:
         lines = TextFile(folder / name, source.encoding, language) if (folder / name).is_file() else ()
         return dict(_keyed(text) for _, text in lines)
@@ -34,23 +34,23 @@ def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) ->
             yield Row(number, audio, text, speaker, offset=start, end="" if end == "-1" else end, problem=problem)
 
     mapping = {"audio": KALDI_AUDIO, "text": KALDI_TEXT} | ({"speaker": "utt2spk"} if speakers else {})
-    return Part(
-        "kaldi", texts.path, mapping | ({"offset": "segments"} if segments else {}), rows(), locator, texts.notes
-    )
+    mapping |= {"offset": "segments"} if segments else {}
+    return ListFile("kaldi", texts.path, mapping, rows(), locator, texts.notes)
 
 
 def is_festival(sample: list[Line]) -> bool:
     return 2 * sum(bool(_PROMPT.fullmatch(text)) for _, text in sample) > len(sample)
 
 
-def read_festival(file: TextFile, locator: Locator) -> Part:
+def read_festival(file: TextFile, locator: Locator) -> ListFile:
     def row(number: int, line: str) -> Row:
-        if found := _PROMPT.fullmatch(line):
+        found = _PROMPT.fullmatch(line)
+        if found:
             return Row(number, found[1], found[2].replace('\\"', '"').strip())
         return Row(number, line[:40], problem='it is not of the form ( name "text" ).')
 
     mapping = {"audio": "each prompt's name", "text": "its quoted text"}
-    return Part("festival", file.path, mapping, (row(*line) for line in file), locator, file.notes)
+    return ListFile("festival", file.path, mapping, (row(*line) for line in file), locator, file.notes)
 
 
 def _keyed(line: str) -> tuple[str, str]:

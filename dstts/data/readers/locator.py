@@ -1,4 +1,4 @@
-"""From what a list calls a recording to its file."""
+"""From what a list calls a recording to its file, with names compared as a forgiving file system does."""
 
 import os
 import re
@@ -18,8 +18,8 @@ from dstts.files import reading
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48", "wav48_silence_trimmed")
 DEEPEST = 8
 _ENDINGS = frozenset(ENDINGS)
-Found = tuple[str, os.stat_result]
-_MOST_RIVALS = 64  # More files that fit one name would only make it as ambiguous.
+FoundFile = tuple[str, os.stat_result]  # a file that exists, by its path
+_MOST_NAMESAKES = 64  # More files that fit one name would only make it as ambiguous.
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
 
 
@@ -58,13 +58,14 @@ class Locator:
         places = [*(self._folder / name for name in AUDIO_FOLDERS), self._folder]
         self._places = [f"{place}/".replace("//", "/") for place in places if os.path.isdir(place)]  # noqa: PTH112
         self._last = (f"{self._folder}/", "")  # what came before and after the name that was last found
-        self._strangers: dict[str, str] = {}
+        self._outside_folders: dict[str, str] = {}
         self._loose: list[str] = []
 
-    def find(self, name: str) -> Found:
+    def find(self, name: str) -> FoundFile:
         if not name:
             raise UserError("it names no audio file.")
-        if found := self.exactly(name) or self._loosely(name.replace("\\", "/")):
+        found = self.exactly(name) or self._loosely(name.replace("\\", "/"))
+        if found:
             return found
         raise UserError(f"its audio file is not under {self._folder}. Add it, or set audio_dir.")
 
@@ -74,7 +75,7 @@ class Locator:
         except UserError:  # Several files fit.
             return True
 
-    def exactly(self, name: str) -> Found | None:
+    def exactly(self, name: str) -> FoundFile | None:
         name = name.replace("\\", "/")
         if name.startswith("/"):
             return _first_file(("",), name)
@@ -83,24 +84,25 @@ class Locator:
     def name(self, path: str) -> str:
         """For a file outside the dataset: a name that stays when the dataset is copied."""
         folder, _, file = path.rpartition("/")
-        if folder not in self._strangers:
+        if folder not in self._outside_folders:
             parts = folder.split("/")
             tails = ("".join(f"{part}/" for part in parts[start:]) for start in range(1, len(parts) + 1))
             copied = next((tail for tail in tails if _file(f"{self._folder}/{tail}{file}")), None)
-            self._strangers[folder] = f"{parts[-1]}/" if copied is None else copied
-        return self._strangers[folder] + file
+            self._outside_folders[folder] = f"{parts[-1]}/" if copied is None else copied
+        return self._outside_folders[folder] + file
 
     def notes(self) -> list[str]:
         examples = self._loose or (self._root._loose if self._root else [])
         return [f"some audio files are not quite where the list says, such as {example}." for example in examples]
 
-    def _remembering(self, places: list[str], name: str) -> Found | None:
-        if found := _first_file(places, name):
+    def _remembering(self, places: list[str], name: str) -> FoundFile | None:
+        found = _first_file(places, name)
+        if found:
             before, listed, after = found[0].rpartition(name)
             self._last = (before, after) if listed else self._last
         return found
 
-    def _loosely(self, name: str, remember: bool = True) -> Found | None:
+    def _loosely(self, name: str, remember: bool = True) -> FoundFile | None:
         if not self._inventory.size and not self._given:  # Lists often have a folder of their own.
             above = self._folder.parent
             places = [f"{place}/" for place in (above, above / "wavs", above / "audio", above.parent)]
@@ -158,16 +160,16 @@ class _Inventory:
         """Those with this stem whose folders end in these, or are the end of these. Thousands may share a stem."""
         keys = [hash((False, *folders, stem)), *(hash((True, *folders[n:], stem)) for n in range(len(folders) + 1))]
         spans = (self._files[self._hashes.searchsorted(key) : self._hashes.searchsorted(key, "right")] for key in keys)
-        numbers = [number for span in spans for number in span[:_MOST_RIVALS].tolist()]
+        numbers = [number for span in spans for number in span[:_MOST_NAMESAKES].tolist()]
         return [os.fsdecode(bytes(self._paths[self._ends[n] : self._ends[n + 1]])) for n in numbers]
 
 
-def _first_file(places: list[str] | tuple[str, ...], name: str) -> Found | None:
+def _first_file(places: list[str] | tuple[str, ...], name: str) -> FoundFile | None:
     endings = ("",) if audio_ending(name) else (*COMMON_ENDINGS, "")
     return next(filter(None, (_file(f"{place}{name}{ending}") for place in places for ending in endings)), None)
 
 
-def _file(path: str) -> Found | None:
+def _file(path: str) -> FoundFile | None:
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path takes as long to make as this call)
     except (OSError, ValueError):  # A cell can hold anything, such as a name too long for the file system.

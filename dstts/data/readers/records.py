@@ -22,7 +22,7 @@ from dstts.data.readers.columns import (
 )
 from dstts.data.readers.lines import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, TextFile
 from dstts.data.readers.locator import Locator
-from dstts.data.readers.rows import Part, Row
+from dstts.data.readers.rows import ListFile, Row
 from dstts.errors import UserError
 
 _NO_OBJECT = "it is not a JSON object."
@@ -62,7 +62,7 @@ def is_json(file: TextFile, sample: list[Line]) -> bool:
     return file.path.suffix.lower() in (".json", ".jsonl") or 2 * starts.count('{"') > len(starts)
 
 
-def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> Part:
+def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
     given = dict(source.columns or {})
     records = (
         _objects_in_array if sample[0][1].lstrip().startswith("[") or sample[0][1].strip() == "{" else _objects_by_line
@@ -82,7 +82,7 @@ def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator:
     by_name = {role: keys[columns[role][0]] if column and parsed else "" for role, column in given.items()}
     rows = _json_rows(records(file), by_name, "offset" in columns, time_unit(keys, columns))
     kind = "audiofolder" if format_of(keys) == "audiofolder" else "nemo"
-    return Part(kind, file.path, describe_columns(columns, keys), rows, locator, file.notes)
+    return ListFile(kind, file.path, describe_columns(columns, keys), rows, locator, file.notes)
 
 
 def _json_rows(records: Records, given: dict[str, str], has_offsets: bool, unit: str) -> Iterator[Row]:
@@ -127,7 +127,7 @@ def _parse(text: str) -> dict[str, Any] | str:
     return record if isinstance(record, dict) else _NO_OBJECT
 
 
-def read_parquet(path: Path, root: Path, source: Source, locator: Locator) -> Part:
+def read_parquet(path: Path, root: Path, source: Source, locator: Locator) -> ListFile:
     given = source.columns or {}
     with opened(path) as file:
         header: list[str] = file.schema_arrow.names
@@ -149,7 +149,7 @@ def read_parquet(path: Path, root: Path, source: Source, locator: Locator) -> Pa
     rows = _parquet_rows(path, header, list(wanted.values()), columns)
     if embedded:
         rows = _named(rows, str(path.relative_to(root)))
-    return Part("parquet", path, describe_columns(columns, header), rows, locator, embedded=embedded)
+    return ListFile("parquet", path, describe_columns(columns, header), rows, locator, embedded=embedded)
 
 
 def _holds_audio(file: Any, field: Any) -> bool:

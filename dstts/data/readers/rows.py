@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class ListFile:
     """One list of a dataset."""
 
     format: str

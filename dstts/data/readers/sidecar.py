@@ -10,7 +10,7 @@ from dstts.data.readers.columns import columns_by_name
 from dstts.data.readers.lines import LONGEST_LINE, TextFile
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.records import row_of
-from dstts.data.readers.rows import Part, Row
+from dstts.data.readers.rows import ListFile, Row
 from dstts.errors import UserError
 from dstts.files import parse_json
 
@@ -60,7 +60,7 @@ def pair_up(paths: Sequence[str]) -> Pairs:
     return Pairs(kind, audio, texts)
 
 
-def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> Part:
+def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> ListFile:
     recorded = {key for key, _ in pairs.audio}
     orphans = [
         (key, "")
@@ -82,13 +82,13 @@ def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> 
             speaker = key[1].split("_")[0]
             if pairs.format == "sidecar":
                 speaker = next((part for part in audio.split("/") if fold(part) == folders.get(key[0])), "")
-            said = [Row(0, "", problem="it has no text file of the same name. Add one, or use `dstts segment`.")]
+            transcript = [Row(0, "", problem="it has no text file of the same name. Add one, or use `dstts segment`.")]
             if key in pairs.texts:
-                said = _transcript(folder / pairs.texts[key], source, language, notes)
-            for row in said:
+                transcript = _transcript(folder / pairs.texts[key], source, language, notes)
+            for row in transcript:
                 yield row._replace(line=number, audio=f"{folder}/{audio}", speaker=row.speaker or speaker)
 
-    return Part(pairs.format, folder, mapping, rows(), Locator(folder), notes)
+    return ListFile(pairs.format, folder, mapping, rows(), Locator(folder), notes)
 
 
 def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
@@ -120,9 +120,12 @@ def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> 
     # Audacity puts a label's frequencies on a line of their own, after a backslash.
     labels = [_LABEL.fullmatch(line) for line in lines if not line.startswith("\\")]
     timed = list(_CUE.finditer(file.whole())) if any("-->" in line for line in lines) else []
-    if timed := timed or (list(filter(None, labels)) if all(labels) else []):
+    if not timed and all(labels):
+        timed = list(filter(None, labels))
+    if timed:
         return [Row(0, "", " ".join((each[3] or "").split()), offset=each[1], end=each[2]) for each in timed]
-    if len(text := " ".join(lines)) > LONGEST_LINE:
+    text = " ".join(lines)
+    if len(text) > LONGEST_LINE:
         return [Row(0, "", problem=f"{path.name} has more than {LONGEST_LINE:,} characters.")]
     return [Row(0, "", text)]
 
