@@ -102,6 +102,21 @@ def test_tokens_are_keyed_by_text_language_vocabulary_and_the_versions_of_code_a
     assert len(versions) == 5
 
 
+def test_codes_and_speaker_vectors_are_keyed_by_their_version_and_settings(tmp_path, dataset, monkeypatch):
+    path = xtts.write_config(tmp_path, dataset, phases=[{"name": "pretrain", "freeze": ["speaker_encoder"]}])
+
+    def keys(*overrides):
+        (phase,) = recipe_of(path, *overrides)[1].phases
+        return {phase.features[name].settings for name in ("codes", "speakers")}
+
+    first = keys()
+    assert keys("model.dropout=0") == first
+    assert len(keys("model.mel.f_max=7000") - first) == 1
+    assert keys("model.training.lowest_peak=0").isdisjoint(first)
+    monkeypatch.setattr("dstts.families.xtts.recipe.FEATURES_VERSION", 0)
+    assert keys().isdisjoint(first)
+
+
 TEXTS = {
     ("red green", "en"): "",
     ("green green green", "en"): "",  # It has more characters than the model has room for, but fewer tokens.

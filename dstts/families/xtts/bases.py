@@ -45,9 +45,8 @@ class XttsBases(Bases[Settings]):
         return super().settings(given, resumed)
 
 
-BASES = XttsBases(
-    "xtts", Settings, PRESETS, ARCHITECTURE, Published(convert.read_coqui, convert.FILES, convert.recognises)
-)
+_COQUI = Published(convert.read_coqui, convert.FILES, convert.recognises)
+BASES = XttsBases("xtts", Settings, PRESETS, sizes=ARCHITECTURE, published=_COQUI)
 
 
 def load_from_base(location: str, tokenizer: TextTokenizer, name: str, module: nn.Module) -> None:

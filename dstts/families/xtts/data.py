@@ -87,13 +87,8 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
         sample = survey.usable[:: max(1, len(survey.usable) // CLIPS_FOR_STATISTICS)]
         statistics = _mel_statistics(settings, [clips[index] for index in sample])
         added, longest = [], 0
-    facts = {
-        "mel_stats": statistics.tolist(),
-        "languages": languages,
-        "added_languages": added,
-        "longest_sentence": longest,
-    }
-    return {TOKENIZER: tokenizer, **_with_voices(settings, survey, facts)}
+    facts = {"mel_stats": statistics.tolist(), "languages": languages, "added_languages": added}
+    return {TOKENIZER: tokenizer, **_with_voices(settings, survey, facts | {"longest_sentence": longest})}
 
 
 def _with_voices(settings: Settings, survey: Survey, facts: dict[str, Any]) -> dict[str, bytes]:

@@ -28,6 +28,7 @@ from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.nn import slm
 from dstts.nn.discriminators import WaveformDiscriminators
 
+FEATURES_VERSION = 1  # Raise it when a change gives a clip other codes or another speaker vector.
 # Biases, norms' gains, embeddings, and weight norm's lengths.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")
 
@@ -64,6 +65,7 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
 
     rate, training = settings.vocoder.sample_rate, settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
+    guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
     load_slm = partial(slm.load_backbone, settings.slm.name)
     blocks = methodcaller("blocks")
     return {
@@ -72,12 +74,7 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         "vocoder": exported("vocoder", recomputed=blocks),
         "speaker_encoder": exported("speaker_encoder"),
         "aligner": trained("aligner", partial(build_aligner, settings)),
-        "guide": Component(
-            partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads),
-            fp32=True,
-            stateful=True,
-            identity={"model": {"gpt": config.model["gpt"]}},
-        ),
+        "guide": Component(guide, fp32=True, stateful=True, identity={"model": {"gpt": config.model["gpt"]}}),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
         "slm": trained("slm", build_slm, sharded=True, recomputed=blocks, load_pretrained=load_slm),
         "spectral_distance": Component(partial(SpectralDistance, rate, *distance_sizes), fp32=True),
@@ -116,9 +113,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
         "slm_resampler": uses_slm(phase),
         "slm": uses_slm(phase),
     }
-    updates = [
-        Update(_switched_on(trains), objective.generator, _switched_on(reads), commit=advance_guide if guided else None)
-    ]
+    updates = [Update(_chosen(trains), objective.generator, _chosen(reads), commit=advance_guide if guided else None)]
     if trains_discriminators:
         updates.append(Update(("discriminators",), objective.discriminators))
     if objective.slm_gan:
@@ -126,15 +121,14 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
 
     crop_seconds = training.slm_crop_seconds if uses_slm(phase) else training.crop_seconds
     crop_frames = settings.crop_frames(crop_seconds) if vocodes else None
-    codec_settings = f"{settings.mel!r} {frontend.mels.statistics.tolist()} {TRAILING_CODES} {training.lowest_peak}"
+    audio_key = f"{FEATURES_VERSION} {training.lowest_peak}"
+    codes_key = f"{audio_key} {settings.mel!r} {frontend.mels.statistics.tolist()} {TRAILING_CODES}"
     features = {
         "tokens": Feature(frontend.tokenizer.version, batches.tokens, keys=batches.text_keys),
-        "codes": Feature(codec_settings, batches.codec_input, "codec", _encode),
+        "codes": Feature(codes_key, batches.codec_input, "codec", _encode),
     }
     if vocodes and not trains_speakers:
-        features["speakers"] = Feature(
-            f"the whole clip {training.lowest_peak}", batches.speaker_input, "speaker_encoder", _speaker_vector
-        )
+        features["speakers"] = Feature(audio_key, batches.speaker_input, "speaker_encoder", _speaker_vector)
     plan = partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns or guided)
     return Phase(tuple(updates), plan, features)
 
@@ -147,5 +141,5 @@ def _speaker_vector(encoder: SpeakerEncoder, audio: Tensor) -> Tensor:
     return encoder(audio[None])[0]
 
 
-def _switched_on(switches: dict[str, bool]) -> tuple[str, ...]:
+def _chosen(switches: dict[str, bool]) -> tuple[str, ...]:
     return tuple(name for name, on in switches.items() if on)

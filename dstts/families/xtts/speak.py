@@ -77,9 +77,8 @@ class XttsSpeaker:
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.most_tokens:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
-            return Utterance.joined(
-                [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
-            )
+            said = [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
+            return Utterance.joined(said)
         if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language)]:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:

@@ -34,7 +34,7 @@ Texts = Iterable[tuple[str, str]]  # (text, language)
 
 class TextTokenizer:
     def __init__(self, serialised: bytes) -> None:
-        self.serialised = serialised
+        self._serialised = serialised
         try:
             self._tokenizer = Tokenizer.from_buffer(serialised)
         except Exception as error:  # tokenizers raises nothing more specific
@@ -51,7 +51,7 @@ class TextTokenizer:
     def version(self) -> str:
         """Changes whenever the tokens of a text might."""
         code = f"{TOKENS_VERSION} {dstts.text.version()} {[_installed_version(name) for name in _LIBRARIES]}"
-        return xxhash.xxh3_128_hexdigest(self.serialised + code.encode())
+        return xxhash.xxh3_128_hexdigest(self._serialised + code.encode())
 
     def read(self, text: str, language: str) -> str:
         """Normalised. A mark without a token gives way to a plainer one, or is dropped."""

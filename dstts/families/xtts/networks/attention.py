@@ -6,7 +6,6 @@ A row is one clip: its voice latents, its text and its codes.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -19,11 +18,6 @@ from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 SHORTEST_IN_BUCKET = 0.75  # as a share of its longest row
 IGNORED = -100  # a target that no loss is taken for
-
-
-class Attention(Protocol):
-    def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
-        """(tokens, 3, heads, size) -> (tokens, heads, size)"""
 
 
 @dataclass(frozen=True)
@@ -52,6 +46,7 @@ class Packing:
         return cls(tuple(lengths), packed, tuple(map(tuple, buckets)), torch.tensor(to_buckets), from_buckets)
 
     def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
+        """(tokens, 3, heads, size) -> (tokens, heads, size)"""
         if dropout.drops(rate):  # A fused kernel would draw masks of its own, which depend on the hardware.
             rows = map(slice, [0, *accumulate(self.lengths)], accumulate(self.lengths))
             return torch.cat([_unfused(qkv[row], dropout.of_clips(row), rate) for row in rows])
