@@ -4,11 +4,10 @@ import shutil
 
 import pytest
 
+from dstts.api.testing import assert_matches_plain_loop, releasing_zero3
 from dstts.families.styletts2.phases import PHASES
 from tests.support import styletts2
-from tests.support.results import assert_matches_plain_loop
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
-from tests.support.xtts import releasing_zero3
 
 RUNS = {
     "scratch": styletts2.comparable(),

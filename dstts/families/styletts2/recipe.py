@@ -71,16 +71,16 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
     if on.gan:
         updates.append(Update(("discriminators",), objective.discriminators))
     if on.slm_adversarial:
-        game, adversarial = SlmObjective(objective), settings.adversarial
+        losses, adversarial = SlmObjective(objective), settings.adversarial
         updates += [
             Update(
                 _SLM_ADVERSARIAL_TRAINS,
-                game.generator,
+                losses.generator,
                 reads=("style_spread", "text_encoder", "decoder", *_SLM),
                 rescale=Rescale(by="predictor", above=adversarial.norm_threshold),
                 gradient_scales=dict.fromkeys(_DAMPED, adversarial.gradient_scale),
             ),
-            Update(("slm",), game.discriminator, ("decoder", "slm_resampler"), every=adversarial.discriminator_every),
+            Update(("slm",), losses.discriminator, ("decoder", "slm_resampler"), every=adversarial.discriminator_every),
         ]
     return Phase(tuple(updates), partial(batches.plan, on), batches.features(), scored=on.prosody)
 

@@ -20,7 +20,7 @@ from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.convert.checkpoints import is_first_stage
 from dstts.families.styletts2.export import LONGEST_REFERENCE, VOICES, load_networks, quick_export, voice_of
 from dstts.families.styletts2.mels import Mels, pair_count, paired, with_silence
-from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING
+from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING, networks_in
 from dstts.families.styletts2.networks.decoder import SourceNoise, excite
 from dstts.families.styletts2.networks.diffusion import RealStyles, Sampling
 from dstts.nn.aligner import NO_PATH, align
@@ -36,11 +36,11 @@ class StyleSpeaker:
     runs_away = False
 
     def __init__(self, model: Model, device: torch.device) -> None:
+        source, present = model.source, networks_in(model.weights)
+        if (model.published and is_first_stage(source)) or not present >= {*ACOUSTIC, *PROSODIC}:
+            raise UserError(f"{source} has only been through stage 1, so it cannot speak yet. Train stage2 from it.")
         self.settings = settings = BASES.settings_of(model)
         networks = load_networks(model, settings, SPEAKING)
-        if (model.published and is_first_stage(model.source)) or not networks.keys() >= {*ACOUSTIC, *PROSODIC}:
-            remedy = "Train stage2 from it."
-            raise UserError(f"{model.source} has only been through stage 1, so it cannot speak yet. {remedy}")
         self._device, self._tokenizer = device, text.Tokenizer(model.config["text"])
         self._networks = {name: network.to(device) for name, network in networks.items()}
         self.sample_rate: int = settings.mel.sample_rate
@@ -49,7 +49,7 @@ class StyleSpeaker:
         self.imitates = settings.multispeaker or "diffusion" not in networks
         self.voices: Mapping[str, Any] = {}
         if model.config["voices"]:
-            stored = load(model.files[VOICES]) if VOICES in model.files else read_tensors(model.source / VOICES)
+            stored = load(model.files[VOICES]) if VOICES in model.files else read_tensors(source / VOICES)
             self.voices = {name: stored[name] for name in model.config["voices"]}
         elif model.published and not self.imitates:  # Its diffusion makes up the whole style.
             self.voices = {DEFAULT_SPEAKER: torch.zeros(2 * settings.style_width)}

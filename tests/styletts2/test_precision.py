@@ -1,0 +1,165 @@
+"""StyleTTS2's gradients in float64, where rounding hides nothing, and its updates in 16 bits."""
+
+from copy import deepcopy
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from dstts import run
+from dstts.api.spec import Loss
+from dstts.api.testing import releasing_zero3
+from dstts.families.styletts2.phases import PHASES
+from dstts.storage.checkpoint import Checkpoint
+from dstts.train import loop
+from dstts.train.batches import MicroBatch, StepBatch
+from dstts.train.cluster.ranks import Ranks
+from dstts.train.engine.part import Replica
+from dstts.train.engine.precision import LossScale
+from dstts.train.schedule import PlannedPhase
+from dstts.train.step import Stepper
+from tests.support import styletts2
+from tests.support.results import metrics
+from tests.support.rounding import in_float64
+from tests.support.toy_run import allow_fp16_on_a_cpu
+from tests.support.xtts import train
+
+ALONE = Ranks(0, ("here",), torch.device("cpu"))
+CLIPS, SPLIT = [2, 1, 6], ([0, 1], [2])  # Their lengths differ, so the padding does too.
+# How far an update in bf16 may be off, as a share of its length: about twice what was measured. fp16 gets half of it.
+# An untrained decoder magnifies rounding in all that it reaches. Of the text encoder, bf16 shows little but the size.
+LIMIT, LIMITS = 0.1, {"text_encoder": 1.2, "decoder": 0.5, "style_encoder": 0.4, "slm": 0.3}
+
+
+def take_gradients(module):
+    gradients = {name: each.grad for name, each in module.named_parameters() if each.grad is not None}
+    module.zero_grad()
+    return gradients
+
+
+class Recording(Replica):
+    """Keeps the gradients of each update, and changes no weight."""
+
+    def __init__(self, module):
+        super().__init__(module, lambda parameters: None, dict, torch.float32, ALONE)
+        self.gradients = []
+
+    def step(self, settings):
+        self.gradients.append(take_gradients(self.module))
+
+
+def whole_gradients(modules, updates, batch, counts, config):
+    """By plain autograd. For each component, those of each update that trains it."""
+    gradients = {name: [] for name in modules}
+    for update in updates:
+        for name, module in modules.items():
+            module.train(name in update.trains)
+        terms = update.losses(SimpleNamespace(**modules), batch)
+        losses = {name: term.total / counts[term.per] for name, term in terms.items() if isinstance(term, Loss)}
+        assert losses.pop("too_short", 0) == 0
+        assert all(loss.requires_grad and config.losses[name].weight for name, loss in losses.items())
+        trained = [each for name in update.trains for each in modules[name].parameters() if each.requires_grad]
+        sum(loss * config.losses[name].weight for name, loss in losses.items()).backward(inputs=trained)
+        for name in update.trains:
+            gradients[name].append(take_gradients(modules[name]))
+    return gradients
+
+
+@pytest.mark.parametrize("name", PHASES)
+def test_micro_batches_add_up_to_the_gradients_of_the_whole_batch(setup, name):
+    """No loss is detached and no kink is smoothed, as they must be where DeepSpeed is compared in fp32."""
+    phase, plan, whole = setup.planned(name, CLIPS)
+    pieces = [setup.planned(name, CLIPS, slots)[2] for slots in SPLIT]
+    modules, config = deepcopy(setup.modules), setup.config.phases[PHASES.index(name)]
+    updates = [replace(update, commit=None) for update in phase.updates]
+
+    with in_float64(modules, (whole, pieces)) as (whole, pieces):
+        expected = whole_gradients(modules, updates, whole, plan.counts, config)
+        parts = {key: Recording(module) for key, module in modules.items()}
+        planned = PlannedPhase(0, config, setup.config.batch, steps_before=0, steps=1, cursor=0)
+        stepper = Stepper(planned, updates, parts, LossScale(False, 1, 0), ALONE, lambda: None)
+        stepper.step(StepBatch(CLIPS, plan.counts, [MicroBatch(piece, 1.0, []) for piece in pieces]), 1)
+
+    for key, part in parts.items():
+        for ours, wanted in zip(part.gradients, expected[key], strict=True):
+            largest = max(gradient.abs().max().item() for gradient in wanted.values())
+            assert largest > 0, key
+            assert ours.keys() == wanted.keys()
+            for inner, gradient in wanted.items():
+                assert (ours[inner] - gradient).abs().max() <= 1e-8 * largest, f"{key}.{inner}"
+
+
+def in_16_bits(arguments):
+    allow_fp16_on_a_cpu()
+    run.main(arguments)
+
+
+def at_a_settled_scale(arguments):
+    """A step that fp16 skipped would put the run behind that in fp32."""
+    with patch.object(loop, "LossScale", lambda active, scale, steps: LossScale(active, 16, steps)):
+        in_16_bits(arguments)
+
+
+def steps_of(run_dir):
+    return [line for line in metrics(run_dir) if "clips" in line]
+
+
+def assert_same_losses(ours, exact, tolerance):
+    losses = {key: value for key, value in exact.items() if key.startswith("loss/")}
+    assert {key: ours[key] for key in losses} == pytest.approx(losses, rel=tolerance)
+
+
+def updates_of(run_dir):
+    """By step and component, how far the parameters have moved since the checkpoint before."""
+    updates = {}
+    for step in range(2, len(PHASES) + 1):
+        before, after = (Checkpoint.open(run_dir / f"step-{each}") for each in (step - 1, step))
+        for name in filter(before.has, styletts2.COMPONENTS):
+            old, new = before.weights(name), after.weights(name)
+            moves = [(new[key] - old[key]).flatten() for key in sorted(after.optimizer_state(name, "exp_avg"))]
+            if any(move.any() for move in moves):
+                updates[step, name] = torch.cat(moves)
+    return updates
+
+
+@pytest.fixture(scope="module")
+def in_fp32(tmp_path_factory, dataset):
+    """With HiFi-GAN: iSTFTNet reads angles, which rounding turns so far that its gradients cannot be compared."""
+    folder = tmp_path_factory.mktemp("fp32")
+    keys = {
+        "model": {"decoder": styletts2.FINE_TUNING["decoder"]},
+        "batch": {"clips": 2},
+        "save": {"keep": 9},
+        # With so large an epsilon, a step follows the size of its gradient, and not just the sign.
+        "optimizers": {name: {"eps": 1, "weight_decay": 0} for name in styletts2.COMPONENTS},
+        "phases": [styletts2.steady(name, steps=1) for name in PHASES],
+    }
+    train(styletts2.write_config(folder, dataset, **keys))
+    return folder
+
+
+@pytest.mark.parametrize(("precision", "share"), [("fp16", 0.5), pytest.param("bf16", 1, marks=pytest.mark.slow)])
+def test_every_phase_has_the_losses_and_takes_the_updates_of_fp32_in_16_bits(tmp_path, in_fp32, precision, share):
+    overrides = f"precision={precision}", f"run_dir={tmp_path / 'run'}", f"deepspeed={releasing_zero3(tmp_path)}"
+    train(in_fp32 / "run.yaml", *overrides, ranks=2, main=at_a_settled_scale)
+    ours, exact = updates_of(tmp_path / "run"), updates_of(in_fp32 / "run")
+    assert {name for _, name in exact} == set(styletts2.COMPONENTS)
+    errors = {key: ((ours[key] - update).norm() / update.norm()).item() for key, update in exact.items()}
+    for lines in zip(steps_of(tmp_path / "run"), steps_of(in_fp32 / "run"), strict=True):
+        assert_same_losses(*lines, tolerance=0.05)
+    assert {key: error for key, error in errors.items() if not error <= share * LIMITS.get(key[1], LIMIT)} == {}
+
+
+@pytest.mark.slow
+def test_fp16_finds_a_loss_scale_for_every_phase(tmp_path, dataset):
+    """With iSTFTNet, and at a rate of 0, so that the steps that are skipped meanwhile make no difference."""
+    phases = [styletts2.steady(name, steps=steps, lr=0) for name, steps in zip(PHASES, (12, 3, 4, 3, 3), strict=True)]
+    path = styletts2.write_config(tmp_path, dataset, model={"dropout": 0}, batch={"clips": 1}, phases=phases)
+    train(path, "precision=fp16", main=in_16_bits)
+    train(path, f"run_dir={tmp_path / 'fp32'}")
+    last_taken = {line["phase"]: line for line in steps_of(tmp_path / "run") if "skipped" not in line}
+    assert last_taken.keys() == set(PHASES)
+    for line in last_taken.values():
+        assert_same_losses(line, steps_of(tmp_path / "fp32")[line["step"] - 1], tolerance=0.1)
