@@ -59,7 +59,7 @@ def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, dataset):
     check_demo(demo, output, strings=40, step=1802)
     assert "warning: could not get" not in output
     assert "word error rate" in output
-    # The model makes under 10%, and an untrained one about 100%. The corpus and the rounding differ between runs.
+    # The model makes 4 to 12%, and one of a few steps about 90%. The corpus and the rounding differ between runs.
     rates = json.loads((demo / "scores.json").read_text())["word_error_rate"]
     assert rates["model"] < 0.3, rates
 
