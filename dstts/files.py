@@ -78,7 +78,8 @@ def _encoding_of(sample: bytes, code_page: str) -> tuple[str | None, bool]:
     Left to itself, the library takes some valid UTF-8, such as phonemes or a short line, for UTF-16 or a code page.
     So it gets few candidates, and UTF-8 counts however odd it looks.
     """
-    candidates = ["utf_16", "utf_32", *(_UNMARKED if b"\0" in sample else ["utf_8", code_page])]
+    many_zeros = 25 * sample.count(0) > len(sample)
+    candidates = ["utf_16", "utf_32", *(_UNMARKED if many_zeros else ["utf_8", code_page])]
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
     )

@@ -50,10 +50,11 @@ def test_a_guess_is_announced_with_a_line(saved, encoding, lines_before):
         (f"Café.\n{ROWS}".encode() + b"Th\xe9.\n", "line 50002: this is not UTF-8 text"),
         ("Café.\nThé".encode()[:-1], "line 2: this is not UTF-8 text"),
         (f"One.\n\0{ROWS}".encode(), "line 2: this is not UTF-8 text"),
+        (b"a|The kettle is on.\nb|It has\0 boiled now\n", "line 2: this is not UTF-8 text"),
         ("One.\nTwo.\nThree.\n".encode("utf-16")[:-1], "line 3: this is not UTF-16 text"),
         (b"One.\n\x81\x8d\n", "its encoding cannot be told"),
     ],
-    ids=["bad-byte", "cut-off", "zero", "cut-off-utf-16", "unknown"],
+    ids=["bad-byte", "cut-off", "zero", "zero-in-a-short-file", "cut-off-utf-16", "unknown"],
 )
 def test_what_is_no_text_is_refused(saved, content, message):
     with pytest.raises(UserError, match=f"{message}. Please save it as UTF-8"):
