@@ -36,6 +36,11 @@ def test_unicode_is_read_without_a_warning_however_short_long_or_odd(saved, enco
         assert files.read_text(saved(text.encode(encoding))) == text
 
 
+def test_utf8_wins_where_the_languages_code_page_looks_likelier(saved):
+    file = TextFile(saved("wavs/0001.wav|好|ann\n".encode()), None, "zh")
+    assert (list(file), file.notes) == ([(1, "wavs/0001.wav|好|ann")], [])
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
 @pytest.mark.parametrize("lines_before", [0, 50_000])
 def test_a_guess_is_announced_with_a_line(saved, encoding, lines_before):
