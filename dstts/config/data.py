@@ -1,4 +1,4 @@
-"""The `data` section. docs/datasets.md explains it."""
+"""The `data` section. docs/configuration.md explains it."""
 
 import codecs
 from typing import Annotated, Any, Self

@@ -1,4 +1,4 @@
-"""The `evaluate` and `trackers` sections. docs/evaluation.md and docs/tracking.md explain them."""
+"""The `evaluate` and `trackers` sections. docs/configuration.md explains them."""
 
 from typing import Annotated, Any
 

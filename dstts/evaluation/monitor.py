@@ -53,14 +53,14 @@ class RunMonitor:
         if self._trackers:
             self._trackers.close(failed=error is not None and not isinstance(error, Stopped))
 
-    def hear(self, line: Mapping[str, Any]) -> None:
+    def log_metrics(self, line: Mapping[str, Any]) -> None:
         if self._trackers:
             self._trackers.scalars(line)
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
         return self._evaluator.score(checkpoint) if self._evaluator else {}
 
-    def show(self, step: int) -> None:
+    def publish(self, step: int) -> None:
         if self._trackers:
             self._trackers.samples(step)
         if not self._config.report:

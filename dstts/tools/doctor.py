@@ -65,7 +65,7 @@ class Finding:
 def examine(hostfile: Path | None, port: int) -> Iterator[Finding]:
     hosts = None
     if hostfile:
-        from dstts.train.cluster.launcher import read_hostfile
+        from dstts.train.cluster.hostfile import read_hostfile
 
         hosts = read_hostfile(hostfile)
     healthy = True

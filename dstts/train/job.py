@@ -17,12 +17,12 @@ from dstts.train.cluster.watchdog import Limit
 class Monitor(Protocol):
     """Whoever follows the run. Every rank makes each call. None of them raises, and none touches the training."""
 
-    def hear(self, line: Mapping[str, Any]) -> None:
+    def log_metrics(self, line: Mapping[str, Any]) -> None:
         """A line of metrics.jsonl."""
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]: ...
 
-    def show(self, step: int) -> None:
+    def publish(self, step: int) -> None:
         """An evaluation is complete."""
 
 

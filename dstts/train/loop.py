@@ -198,7 +198,7 @@ class Trainer:
                 position.unscored = False
                 self.checkpoint = amend(job, self.checkpoint, position, prune=self.streak is None)
             if job.monitor:
-                job.monitor.show(position.step)
+                job.monitor.publish(position.step)
             if out_of_patience(job.config, position):
                 job.console.say(
                     f"the {position.phase_steps[-1][0]} phase ends at step {position.step}, since "
@@ -256,7 +256,7 @@ class Trainer:
         if self.metrics:
             self.metrics.append(line)
         if self.job.monitor:
-            self.job.monitor.hear(line)
+            self.job.monitor.log_metrics(line)
 
     def _open_folder(self) -> MetricsLog | None:
         if not self.job.writer:

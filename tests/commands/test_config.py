@@ -198,7 +198,7 @@ def test_a_mistake_in_an_override_is_explained(resolve, override, message):
 
 
 def test_a_bases_architecture_cannot_be_changed(resolve, exported):
-    with pytest.raises(UserError, match=r"model\.gpt\.layers: the base has 2"):
+    with pytest.raises(UserError, match=r"model\.gpt\.layers: .* has 2, and its weights depend on that"):
         resolve("", f"model={{base: {exported}, gpt: {{layers: 5}}}}")
 
 

@@ -1,12 +1,12 @@
 """The expected words are model-written."""
 
 import pytest
-from dstts.families.seq2seq.text.cleaners import clean
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.families.kokoro import text as kokoro
 from dstts.families.styletts2 import text as styletts2
+from dstts.families.tacotron.text import clean
 from dstts.families.xtts.normalisation import normalise
 from dstts.text import spoken
 from dstts.text.languages import LANGUAGES

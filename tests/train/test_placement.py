@@ -3,7 +3,8 @@
 import pytest
 
 from dstts.errors import UserError
-from dstts.train.cluster.launcher import choose_devices, read_hostfile
+from dstts.train.cluster.hostfile import read_hostfile
+from dstts.train.cluster.launcher import choose_devices
 from dstts.train.cluster.placement import Placement, first_host
 from dstts.train.cluster.rendezvous import join
 from tests.support.ranks import free_port

@@ -1,4 +1,4 @@
-"""What a rank holds and sends at each ZeRO stage, in bytes. docs/planning.md compares this with measurements."""
+"""What a rank holds and sends at each ZeRO stage, in bytes. docs/measurements.md compares this with measurements."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -2,13 +2,11 @@
 
 import ipaddress
 import os
-import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,19 +16,10 @@ import torch
 
 from dstts import files
 from dstts.errors import EXIT_STATUS, UserError
-from dstts.files import read_text
 from dstts.train.cluster.stopping import SIGNALS
 from dstts.train.cluster.watchdog import FAILED
 from dstts.train.internals import CLUSTER_LAUNCHER, node_command
 from dstts.train.perf.memory import with_huge_pages
-
-_ENTRY = re.compile(
-    r"""["']?(?P<host>(\w[\w.-]*@)?\w[\w.-]*)["']?[\s,;:]+["']?(slots\s*[=:]?\s*)?(?P<slots>\d{1,4})["']?"""
-    r"([\s,;]+max[-_]slots\s*=\s*\d+)?",
-    re.IGNORECASE,
-)
-_TITLES = re.compile(r"\W*(host(name)?|node)s?\W+(slots|gpus)\W*", re.IGNORECASE)
-LONGEST_LINE = 1000
 
 
 def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) -> int:
@@ -109,24 +98,3 @@ def _signal_ranks(launcher: int, module: str, number: int) -> bool:
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-def read_hostfile(path: Path) -> dict[str, int]:
-    """Each host's number of ranks, in the file's order."""
-    hosts: dict[str, int] = {}
-    for number, line in enumerate(unicodedata.normalize("NFKC", read_text(path)).split("\n"), start=1):
-        visible = "".join(character for character in line if unicodedata.category(character) != "Cf")
-        if not (entry := visible.partition("#")[0].strip(" \t,;")):
-            continue
-        if len(entry) > LONGEST_LINE or not (match := _ENTRY.fullmatch(entry) or _TITLES.fullmatch(entry)):
-            raise UserError(f"{path}, line {number}: cannot understand '{entry[:80]}'. Write `HOST slots=GPUS`.")
-        if match.re is _TITLES:
-            continue
-        if (host := match["host"]).lower() in map(str.lower, hosts):
-            raise UserError(f"{path}, line {number}: {host} is listed twice. Keep one line, with all its slots.")
-        if not (slots := int(match["slots"])):
-            raise UserError(f"{path}, line {number}: {host} has no slots. Remove the line, or put a # before it.")
-        hosts[host] = slots
-    if not hosts:
-        raise UserError(f"{path} lists no host. Write a line `HOST slots=GPUS` for each.")
-    return hosts
