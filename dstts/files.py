@@ -9,11 +9,10 @@ import re
 import shutil
 import uuid
 import warnings
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -67,7 +66,7 @@ def open_text(
     if bad_line:
         name = encoding.removesuffix("-sig").upper()
         raise UserError(f"{path}, line {bad_line}: this is not {name} text. Please {remedy}.")
-    shown = "" if certain else _unusual_lines(text)
+    shown = "" if certain else _unusual_lines(text, path, remedy)
     text.seek(0)
     return text, f"{path} is not UTF-8, and is read as {encoding}. If {shown}, {remedy}." if shown else ""
 
@@ -119,12 +118,16 @@ def _first_bad_line(text: io.TextIOWrapper) -> int | None:
     return None
 
 
-def _unusual_lines(text: io.TextIOWrapper) -> str:
-    """The first and the last that are not ASCII: a file may have been joined from two encodings."""
+def _unusual_lines(text: io.TextIOWrapper, path: Path, remedy: str) -> str:
+    """The first and the last that are not ASCII, for a person to check."""
     text.seek(0)
-    unusual = ((number, line.strip()) for number, line in enumerate(text, start=1) if not line.isascii())
-    ends = [*islice(unusual, 1), *deque(unusual, maxlen=1)]
-    return ", or ".join(f"line {number} should not read '{line[:120]}'" for number, line in ends)
+    shown: list[str] = []
+    for number, line in enumerate(text, start=1):
+        if not line.isascii():
+            if text.encoding == WESTERN and "\ufffd" not in line.encode(WESTERN).decode(errors="replace"):
+                raise UserError(f"{path}: line {number} is UTF-8 text, and an earlier one is not. Please {remedy}.")
+            shown[1:] = [f"line {number} should not read '{line.strip()[:120]}'"]
+    return ", or ".join(shown)
 
 
 @contextmanager

@@ -113,6 +113,7 @@ def test_every_bad_row_has_its_line_and_reason_and_the_time_lost_is_known(tmp_pa
         ("a|Сегодня хорошая погода, не так ли?\n".encode("cp1251"), "save it as UTF-8, or set its encoding"),
         ("a|今日は。\n".encode("cp932"), "save it as UTF-8, or set its encoding"),
         ("a|Café.\n".encode() + "b|Thé.\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("a|Thé.\n".encode("cp1252") + "b|One.\nc|Café.\n".encode(), "line 3 is UTF-8 text, and an earlier one is not"),
         (b"PK\x03\x04", "Save it as CSV"),
         (bytes(5000), "is not UTF-.* text"),
         pytest.param("a|" + "x" * LONGEST_LINE, "line 1: .* more than 100,000 characters", id="endless"),
@@ -173,7 +174,6 @@ def test_a_windows_code_page_follows_from_the_language_and_is_announced(tmp_path
     [
         ("a|One.\nb|Привет.\n".encode("cp1251"), "line 2 should not read 'b|Ïðèâåò.'"),
         ("a|It’s hot.\n".encode("mac-roman"), "line 1 should not read 'a|ItÕs hot.'"),
-        ("a|Thé.\n".encode("cp1252") + "b|One.\nc|Café.\n".encode(), "line 3 should not read 'c|CafÃ©.'"),
     ],
 )
 def test_the_warning_shows_a_wrong_guess(tmp_path, content, shown):
