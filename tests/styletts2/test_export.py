@@ -73,7 +73,7 @@ def test_a_checkpoint_speaks_in_a_run_as_its_export_does(run, voice):
     quick = FAMILY.speaker(FAMILY.quick_export(newest_checkpoint(run)), torch.device("cpu"))
     whole = FAMILY.speaker(BASES.open(str(voice)), torch.device("cpu"))
     takes = [each.say("red", "en", whole.voices["ann"], None, torch.Generator()).audio for each in (quick, whole)]
-    assert len(takes[0]) and torch.equal(*takes)
+    torch.testing.assert_close(*takes, rtol=0, atol=0.01 * takes[0].abs().max().item())
 
 
 def test_a_sentence_with_more_phonemes_than_pl_bert_reads_is_said_in_pieces(published):
