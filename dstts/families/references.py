@@ -4,7 +4,7 @@ import json
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from safetensors.torch import load, save
@@ -15,7 +15,6 @@ from dstts.audio.files import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.measures import FAINTEST_SWING
 from dstts.errors import UserError
-from dstts.families._old import Objection
 
 FACTS = "facts.json"  # `speakers`, and what else a family wants to keep
 RECORDINGS = "recordings.safetensors"  # "SPEAKER/N" -> 16-bit audio, with speakers by their index in the facts
@@ -27,18 +26,18 @@ SECONDS_PER_VOICE = 15
 class Survey:
     """What one pass over the usable clips tells. It keeps no clip, since there may be millions."""
 
-    def __init__(self, clips: Sequence[Clip], objection: Objection) -> None:
+    def __init__(self, clips: Sequence[Clip], rejection_reason: Callable[[Clip], str | None]) -> None:
         self._clips = clips
         self.usable, self.longest_text = array("q"), 0
         self.languages: dict[str, None] = {}  # in the order of their first clips
         self._seconds: dict[str, float] = defaultdict(float)  # by speaker
         self._first_clips: dict[str, list[int]] = defaultdict(list)  # by speaker, enough for a voice
         for index, clip in enumerate(clips):
-            if not objection(clip):
+            if not rejection_reason(clip):
                 self._add(index, clip)
         if not self.usable:
             first = clips[0]
-            raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {objection(first)}")
+            raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {rejection_reason(first)}")
 
     def _add(self, index: int, clip: Clip) -> None:
         self.usable.append(index)
