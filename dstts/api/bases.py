@@ -24,7 +24,7 @@ class ModelSettings(Section):
     preset: str | None = None
 
     def lasting(self) -> dict[str, Any]:
-        """Without what belongs to one run: an export keeps these, and hands them on as a base."""
+        """What a model hands on when it serves as a base: not what belongs to one run."""
         return self.model_dump(mode="json", exclude={"base", "preset"})
 
 

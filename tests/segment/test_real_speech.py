@@ -1,4 +1,4 @@
-"""Real speech and a real Whisper, from the recording to a trained step. docs/segmenting.md quotes the figure."""
+"""Real speech and a real Whisper, from the recording to a trained step. docs/measurements.md quotes the figure."""
 
 import re
 
