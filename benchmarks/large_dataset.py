@@ -25,7 +25,7 @@ from dstts.config.schema import BatchSize
 from dstts.data.cache import cache_root
 from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, make_dataset, read_listings
-from dstts.data.findings import examine
+from dstts.data.report import examine
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.train.cluster.supervision import RankContext, supervise

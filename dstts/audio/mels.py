@@ -1,4 +1,4 @@
-"""Mels that one model makes and another turns into sound: how they are measured, and on what scale they are written."""
+"""Mels that one model makes and another turns into sound: their measure and scale, levelling, and Griffin-Lim."""
 
 import math
 from functools import cache
@@ -8,10 +8,14 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field, NegativeFloat, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
-from torchaudio.functional import preemphasis
+from torchaudio.functional import griffinlim, lfilter, preemphasis
 
 from dstts.audio.spectra import PowerSpectrogram, mel_filters
 from dstts.config.values import Probability, Section
+
+_MARGIN_SECONDS = 0.01  # Coqui cuts this off each end first, in case of a click.
+_SILENCE = 1e-5
+_LOUDEST = 10.0  # a level that no recording reaches. An untrained model's would overflow.
 
 
 class Mel(Section):
@@ -116,3 +120,53 @@ class Scale(Section):
         elif self.mean:
             values = values * values.new_tensor(self.deviation) + values.new_tensor(self.mean)
         return values / self._factor
+
+
+class Levelling(Section):
+    trim_db: PositiveFloat | None = None  # The ends go where they are this much quieter than the loudest frame.
+    peak: Annotated[float, Field(gt=0, le=1)] | None = None
+    rms_db: NegativeFloat | None = None
+
+    def apply(self, audio: Tensor, mel: Mel) -> Tensor:
+        if self.trim_db:
+            audio = trimmed(audio, self.trim_db, mel)
+        if self.peak:
+            audio = audio * self.peak / audio.abs().max().clamp(min=_SILENCE)
+        if self.rms_db:
+            audio = audio * 10 ** (self.rms_db / 20) / audio.square().mean().sqrt().clamp(min=_SILENCE)
+        return audio
+
+
+def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
+    margin, half = int(_MARGIN_SECONDS * mel.sample_rate), mel.window // 2
+    if len(audio) < 2 * margin + mel.fft:
+        return audio
+    audio = audio[margin : len(audio) - margin]
+    power = F.pad(audio.square(), (half, half)).unfold(0, mel.window, mel.hop).mean(1).clamp(min=_SILENCE**2)
+    heard = (power > power.max() * 10 ** (-decibels / 10)).nonzero()[:, 0].tolist()
+    return audio[min(heard[0] * mel.hop, len(audio) - 1) : (heard[-1] + 1) * mel.hop]
+
+
+def raised(audio: Tensor, lowest_peak: float) -> Tensor:
+    return audio * (lowest_peak / audio.abs().max().clamp(min=_SILENCE)).clamp(min=1) if lowest_peak else audio
+
+
+class GriffinLim:
+    def __init__(self, mel: Mel, iterations: int, sharpening: float) -> None:
+        """The magnitudes are raised to the power `sharpening`, which hides the hiss between the harmonics."""
+        self.mel, self._iterations, self._sharpening = mel, iterations, sharpening
+        self._to_bins = torch.linalg.pinv(filters(mel))
+
+    def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
+        """It runs on the CPU, and starts from the same phases every time."""
+        mel, frames = self.mel, len(levels)
+        plain = (levels.cpu().clamp(max=_LOUDEST).exp() @ self._to_bins).clamp(min=1e-10).T
+        sharp = plain**self._sharpening
+        sharp = F.pad(sharp * plain.norm() / sharp.norm().clamp(min=1e-20), (0, mel.fft // mel.hop + 1))
+        window = torch.hann_window(mel.window)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            audio = griffinlim(sharp, window, mel.fft, mel.hop, mel.window, 1, self._iterations, 0.99, None, True)
+        if mel.preemphasis:
+            audio = lfilter(audio, torch.tensor([1, -mel.preemphasis]), torch.tensor([1.0, 0]), clamp=False)
+        return audio[: frames * mel.hop] / audio.abs().max().clamp(min=1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dstts.text.words import spoken_words
+from dstts.text.sentences import spoken_words
 
 PAUSE_SECONDS = 0.15
 SLOWEST_PACE = 0.3  # seconds a letter

@@ -7,7 +7,7 @@ import errno
 import time
 import warnings
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -34,6 +34,8 @@ _KEYS_AT_ONCE = 1 << 16
 
 Keys = NDArray[np.bytes_]
 Rows = NDArray[np.int64]
+# Nothing says when the last text has been checked. Fewer than these are left over, and checked again at each start.
+TEXTS_PER_FILE = 2048
 
 
 def as_keys(keys: Collection[bytes]) -> Keys:
@@ -222,3 +224,42 @@ def _reading(path: Path) -> Iterator[None]:
     except OSError as error:
         if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
             raise UserError(f"cannot read {path}: {error.strerror or error}. Delete it, or set data.cache.") from error
+
+
+def text_key(text: str, language: str) -> bytes:
+    """Names a text in the cache."""
+    return xxhash.xxh3_128_digest(f"{language}|{text}".encode())
+
+
+class TextMemo:
+    """What a slow function makes of each text, cached, since a million texts take minutes."""
+
+    def __init__(self, config: Config, name: str, version: str, work: Callable[[str, str], str]) -> None:
+        """`work` takes a text and its language. `version` is all else that its result depends on."""
+        self._work = work
+        self._cache = FeatureCache.of(config, name, version)
+        self._cache.repair_and_warn()
+        self._stored = self._cache.open()
+        self._index = self._stored.index()
+        self._new: dict[bytes, str] = {}
+        self._writable = True
+
+    def __call__(self, text: str, language: str) -> str:
+        key = text_key(text, language)
+        row = self._index.row(key)
+        if row != ABSENT:
+            return self._stored[row].tobytes().decode()
+        result = self._new[key] = self._work(text, language)
+        if len(self._new) == TEXTS_PER_FILE:
+            self._store()
+        return result
+
+    def _store(self) -> None:
+        new, self._new = self._new, {}
+        if not self._writable:
+            return
+        try:
+            self._cache.add(as_keys(new), [np.frombuffer(result.encode(), np.uint8) for result in new.values()])
+        except UserError as error:  # A config may be checked on another machine than the one that it is for.
+            self._writable = False
+            warnings.warn(f"the texts will have to be checked again next time: {error}", stacklevel=1)

@@ -10,11 +10,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from dstts.config.data import Data, Source
-from dstts.data.clips import DEFAULT_SPEAKER, Clip, Rejected
+from dstts.data.clips import DEFAULT_SPEAKER, Clip, Clips, Rejected
 from dstts.data.corpus import Corpus
 from dstts.data.listing import Listing, read_dataset
 from dstts.data.measures import Progress
-from dstts.data.table import Clips
 from dstts.errors import UserError
 
 MOST_HELD_OUT = 256

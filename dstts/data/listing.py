@@ -19,12 +19,11 @@ from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.config.schema import validate
 from dstts.data.cache import KEY
-from dstts.data.clips import DEFAULT_SPEAKER, Rejected
+from dstts.data.clips import DEFAULT_SPEAKER, Clips, Rejected, Table, TableWriter
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
 from dstts.data.readers import open_dataset
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
-from dstts.data.table import Clips, Table, TableWriter
 from dstts.errors import ConfigError, UserError
 from dstts.text.languages import language_code
 from dstts.text.markup import without_html

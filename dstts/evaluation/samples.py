@@ -17,13 +17,11 @@ from dstts.api.spec import derive_seed
 from dstts.audio.files import AudioFile, window
 from dstts.audio.pacing import SLOWEST_PACE, join_sentences, letters, most_seconds
 from dstts.config.evaluation import Evaluate
-from dstts.data.clips import Clip
-from dstts.data.table import Clips
+from dstts.data.clips import Clip, Clips
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.evaluation.records import Kind, Media, Prompt, make_media
 from dstts.text.languages import primary_language
-from dstts.text.sentences import split_sentences
-from dstts.text.words import UNSPACED, spoken_words
+from dstts.text.sentences import UNSPACED, split_sentences, spoken_words
 
 REFERENCE_SECONDS = 15
 EXAMPLES = 20  # clips of a language, for its pace and its words

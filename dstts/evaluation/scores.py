@@ -8,7 +8,7 @@ import jiwer
 
 from dstts.config.evaluation import SCORES, SIMILARITIES
 from dstts.evaluation.records import Errors, Evaluation, Scores, Take
-from dstts.text.words import spoken_words
+from dstts.text.sentences import spoken_words
 
 SPARE_WORDS = 3
 TITLES = {

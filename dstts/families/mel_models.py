@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from dstts.api.bases import Bases, Clue, ModelSettings
 from dstts.api.family import InitOptions, quoted
 from dstts.api.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
-from dstts.audio.levels import Levelling
-from dstts.audio.mels import Mel
+from dstts.audio.mels import Levelling, Mel
 from dstts.config.schema import Config, overlay, validate
 from dstts.config.values import Probability
 from dstts.data.clips import Clip

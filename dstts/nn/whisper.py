@@ -15,7 +15,7 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 from dstts.errors import UserError, some, suggest
 from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
-from dstts.text.words import DIGITS
+from dstts.text.sentences import DIGITS
 
 SAMPLE_RATE = 16_000
 BATCH = 8

@@ -9,12 +9,10 @@ from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.cache import cache_root
-from dstts.data.clips import Rejected
+from dstts.data.clips import Clips, Rejected
 from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
-from dstts.data.findings import examine
-from dstts.data.report import Report, minutes_lost, reading_of
-from dstts.data.table import Clips
+from dstts.data.report import Report, examine, minutes_lost, reading_of
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
 

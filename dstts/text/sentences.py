@@ -1,10 +1,15 @@
-"""Splitting long text into pieces that a model can say in one breath."""
+"""A text as the words that are spoken, and as sentences that a model can say in one breath."""
 
 import re
+import unicodedata
 
-from dstts.text.languages import conventions_of
+from dstts.text import spoken
+from dstts.text.languages import conventions_of, primary_language
 from dstts.text.notation import speller_of
 
+DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+UNSPACED = ("zh", "yue", "ja", "th", "lo", "km", "my", "bo")  # Their characters count as words.
+_APOSTROPHES = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
 _CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»」』)"
 _WIDE_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
 _SENTENCE_END = re.compile(
@@ -17,6 +22,15 @@ _PAUSES = (
     re.compile(r"(?<![0-9])(?<![0-9]\.)\s(?![0-9])"),  # A number is read with its neighbours.
     re.compile(r"\s"),
 )
+
+
+def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list[str]:
+    """In lower case, without punctuation, and with numbers spelt out."""
+    if digit_by_digit:
+        text = re.sub("[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text)
+    text = _APOSTROPHES.sub("", unicodedata.normalize("NFKC", spoken(text, language)))
+    words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in text.lower()).split()
+    return list("".join(words)) if primary_language(language) in UNSPACED else words
 
 
 def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:

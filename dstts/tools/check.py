@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dstts.console import Console
-from dstts.data.findings import examine
 from dstts.data.listing import read_dataset, source_from_flags
-from dstts.data.report import Report, as_json, as_text
+from dstts.data.report import Report, as_json, as_text, examine
 from dstts.errors import UserError
 
 

@@ -9,8 +9,8 @@ from dstts.api.family import Speaker
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
 from dstts.console import Console, format_table
+from dstts.data.clips import Clips
 from dstts.data.listing import read_dataset, source_from_flags
-from dstts.data.table import Clips
 from dstts.errors import ConfigError, UserError, some
 from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record

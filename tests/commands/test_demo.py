@@ -1,6 +1,6 @@
 import pytest
 
-from dstts.text.words import spoken_words
+from dstts.text.sentences import spoken_words
 from dstts.tools.demo.digits import digit_strings, word_error_rate
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dstts import files
-from dstts.data.readers.lines import TextFile
+from dstts.data.readers.rows import TextFile
 from dstts.errors import UserError
 from dstts.storage import run_lock
 

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from dstts.data.readers.lines import LONGEST_LINE
+from dstts.data.readers.rows import LONGEST_LINE
 from dstts.errors import UserError
 from tests.data.folders import TEXTS, Sound, read, rows, sounds, write
 

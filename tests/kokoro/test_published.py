@@ -26,7 +26,7 @@ from dstts.families.kokoro.losses import SpectralDistances
 from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.whisper import Whisper
 from dstts.storage.export import Model
-from dstts.text.words import spoken_words
+from dstts.text.sentences import spoken_words
 from dstts.tools.demo.kokoro import BASE
 
 pytestmark = pytest.mark.install

@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 import dstts
 from dstts.api.plain_loop import computed
 from dstts.api.testing import recipe_of
-from dstts.audio.griffin_lim import GriffinLim
-from dstts.audio.mels import Mel, Scale, Span
+from dstts.audio.mels import GriffinLim, Mel, Scale, Span
 from dstts.cli import app
 from dstts.errors import UserError
 from dstts.families.wavernn.networks import Mixture, Output

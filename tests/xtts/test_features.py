@@ -9,8 +9,9 @@ import torch
 
 from dstts.api.plain_loop import computed, plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of
-from dstts.data import text_memo
-from dstts.data.clip_index import ClipIndex, text_key
+from dstts.data import cache
+from dstts.data.cache import text_key
+from dstts.data.clips import ClipIndex
 from dstts.families.xtts.data import text_check
 from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
 from dstts.run import data
@@ -136,7 +137,7 @@ def check_of(tmp_path, dataset, most_tokens=7, **keys):
 
 def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
     normalised, lacks = [], TextTokenizer.lacks
-    monkeypatch.setattr(text_memo, "TEXTS_PER_FILE", 4)
+    monkeypatch.setattr(cache, "TEXTS_PER_FILE", 4)
     monkeypatch.setattr(TextTokenizer, "lacks", lambda self, text: normalised.append(text) or lacks(self, text))
     for expected in (7, 0):
         check = check_of(tmp_path, dataset)
@@ -150,7 +151,7 @@ def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, d
 
 
 def test_texts_are_checked_also_where_the_cache_cannot_be_written(tmp_path, dataset, monkeypatch):
-    monkeypatch.setattr(text_memo, "TEXTS_PER_FILE", 2)
+    monkeypatch.setattr(cache, "TEXTS_PER_FILE", 2)
     check = check_of(tmp_path, dataset, data={"cache": str(tmp_path / "run.yaml/cache")})
     with pytest.warns(UserWarning, match="cannot write to") as caught:
         assert {text: check(*text) for text in TEXTS} == TEXTS

@@ -11,10 +11,9 @@ from dstts.config.data import Source
 from dstts.data.readers.delimited import read_delimited
 from dstts.data.readers.discovery import discover
 from dstts.data.readers.kaldi_festival import KALDI_AUDIO, KALDI_TEXT, is_festival, read_festival, read_kaldi
-from dstts.data.readers.lines import TextFile
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.records import is_json, read_json_lines, read_parquet
-from dstts.data.readers.rows import ListFile
+from dstts.data.readers.rows import ListFile, TextFile
 from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
 from dstts.errors import UserError
 from dstts.text.languages import language_code

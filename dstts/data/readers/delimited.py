@@ -23,9 +23,8 @@ from dstts.data.readers.columns import (
     resembles,
     time_unit,
 )
-from dstts.data.readers.lines import LONGEST_LINE, TOO_LONG, Line, TextFile
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.rows import ListFile, Row
+from dstts.data.readers.rows import LONGEST_LINE, TOO_LONG, Line, ListFile, Row, TextFile
 from dstts.errors import UserError, some
 
 SEPARATORS = ("|", "\t", ";", ",")

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dstts.config.data import Source
-from dstts.data.readers.lines import Line, TextFile
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.rows import ListFile, Row
+from dstts.data.readers.rows import Line, ListFile, Row, TextFile
 
 KALDI_AUDIO, KALDI_TEXT = "wav.scp", "text"
 _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')

@@ -20,9 +20,8 @@ from dstts.data.readers.columns import (
     require_columns,
     time_unit,
 )
-from dstts.data.readers.lines import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, TextFile
 from dstts.data.readers.locator import Locator
-from dstts.data.readers.rows import ListFile, Row
+from dstts.data.readers.rows import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, ListFile, Row, TextFile
 from dstts.errors import UserError
 
 _NO_OBJECT = "it is not a JSON object."

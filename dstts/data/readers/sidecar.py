@@ -7,10 +7,9 @@ from pathlib import Path
 
 from dstts.config.data import Source
 from dstts.data.readers.columns import columns_by_name
-from dstts.data.readers.lines import LONGEST_LINE, TextFile
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.records import row_of
-from dstts.data.readers.rows import ListFile, Row
+from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile
 from dstts.errors import UserError
 from dstts.files import parse_json
 

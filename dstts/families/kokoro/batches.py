@@ -13,8 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.family import Assets
 from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
-from dstts.data.cache import KEY, Keys
-from dstts.data.clip_index import text_key
+from dstts.data.cache import KEY, Keys, text_key
 from dstts.data.dataset import Dataset
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings

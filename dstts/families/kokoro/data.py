@@ -17,12 +17,11 @@ from torchaudio.functional import compute_deltas, create_dct
 
 from dstts import files
 from dstts.api.family import Assets, Preparation
-from dstts.audio.levels import trimmed
-from dstts.audio.mels import Mel
+from dstts.audio.mels import Mel, trimmed
 from dstts.audio.pitch import yin
 from dstts.config.schema import Config
+from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
-from dstts.data.text_memo import TextMemo
 from dstts.errors import some, some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES, NEUTRAL

@@ -13,7 +13,7 @@ from dstts.api.family import Assets
 from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
 from dstts.audio.files import window
 from dstts.audio.pitch import yin
-from dstts.data.clip_index import ClipIndex
+from dstts.data.clips import ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.data import OUTSIDE_TEXTS, PackedTexts

@@ -13,9 +13,9 @@ from dstts import files
 from dstts.api.family import Assets, Preparation
 from dstts.audio.files import ENDINGS
 from dstts.config.schema import Config
+from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
-from dstts.data.readers.lines import TextFile
-from dstts.data.text_memo import TextMemo
+from dstts.data.readers.rows import TextFile
 from dstts.errors import UserError, some_symbols
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.styletts2 import bases, text

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.data.clip_index import text_key
+from dstts.data.cache import text_key
 from dstts.data.dataset import Dataset
 from dstts.families.mel_models import FEATURES_VERSION
 from dstts.families.tacotron.config import SharedSettings

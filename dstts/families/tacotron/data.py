@@ -10,8 +10,8 @@ import torch
 from dstts import files
 from dstts.api.family import Assets, Preparation
 from dstts.config.schema import Config
+from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
-from dstts.data.text_memo import TextMemo
 from dstts.errors import ConfigError, some, some_symbols
 from dstts.families.mel_models import FACTS
 from dstts.families.tacotron.bases import LONGEST_SENTENCE, Facts, TacotronBases

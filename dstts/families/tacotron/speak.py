@@ -9,7 +9,7 @@ import torch
 
 from dstts.api.family import Utterance, Vocoder
 from dstts.audio.files import AudioFile
-from dstts.audio.griffin_lim import GriffinLim
+from dstts.audio.mels import GriffinLim
 from dstts.errors import UserError, some_symbols
 from dstts.families.tacotron.bases import TacotronBases
 from dstts.families.tacotron.config import SharedSettings

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from dstts.api.spec import Draw, Features, Plan, Randomness
 from dstts.audio.files import window
-from dstts.audio.levels import raised
-from dstts.data.clip_index import ClipIndex
+from dstts.audio.mels import raised
+from dstts.data.clips import ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.families.xtts.config import STOP_TARGETS
 from dstts.families.xtts.data import Frontend

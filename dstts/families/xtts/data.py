@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from dstts.api.family import Assets, Preparation
-from dstts.audio.levels import raised
+from dstts.audio.mels import raised
 from dstts.config.schema import Config, overlay
+from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
-from dstts.data.text_memo import TextMemo
 from dstts.errors import some
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.xtts.bases import BASES

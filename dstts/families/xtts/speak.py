@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dstts.api.family import Align, Alignment, Utterance
 from dstts.audio.files import AudioFile, resample
-from dstts.audio.levels import raised
+from dstts.audio.mels import raised
 from dstts.errors import UserError, some
 from dstts.families.references import reference_audio
 from dstts.families.xtts.bases import BASES

@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from dstts.audio.files import resample
-from dstts.audio.levels import raised
+from dstts.audio.mels import raised
 from dstts.errors import UserError
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks import Mels, speaker_encoder

@@ -25,7 +25,7 @@ from dstts.nn.whisper import SAMPLE_RATE, Whisper
 from dstts.storage.tensors import choose_device
 from dstts.synthesis import load
 from dstts.text.espeak import UTF8, Library, require
-from dstts.text.words import DIGITS, spoken_words
+from dstts.text.sentences import DIGITS, spoken_words
 from dstts.tools.demo.training import say, train
 from dstts.tools.export import export_run
 
