@@ -46,12 +46,12 @@ RUN = {
 
 
 class BareLoop:
-    def __init__(self, recipe: Recipe, stage: PlannedPhase, stream: ClipStream) -> None:
+    def __init__(self, recipe: Recipe, planned: PlannedPhase, stream: ClipStream) -> None:
         modules = {name: component.build() for name, component in recipe.components.items()}
-        self._recipe, self._stage, self._modules, self._stream = recipe, stage, modules, stream
-        self._phase = phase = recipe.phases[stage.index]
+        self._recipe, self._planned, self._modules, self._stream = recipe, planned, modules, stream
+        self._phase = phase = recipe.phases[planned.index]
         for name, module in modules.items():
-            choose_trained(module, name, stage, phase.updates)
+            choose_trained(module, name, planned, phase.updates)
         self._trained = {
             name: [parameter for parameter in modules[name].parameters() if parameter.requires_grad]
             for update in phase.updates
@@ -69,8 +69,8 @@ class BareLoop:
         self._phase.plan(draws, shared, self._features).load(draws)  # fills the cache of features
         started = time.perf_counter()
         plan, lengths = self._phase.plan(draws, shared, self._features), [self._stream.seconds[n] for n in clips]
-        (hands,) = deal(lengths, self._recipe.clip_overhead, 1, self._stage.batch.micro_seconds)
-        batches = [plan.load([draws[slot] for slot in hand.slots]) for hand in hands]
+        (assignments,) = deal(lengths, self._recipe.clip_overhead, 1, self._planned.batch.micro_seconds)
+        batches = [plan.load([draws[slot] for slot in assignment.slots]) for assignment in assignments]
         for update in self._phase.updates:
             for name, module in self._modules.items():
                 module.train(name in update.trains)
@@ -101,11 +101,11 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     assets, dataset, corpus = read_data(config, None)
     recipe = family_named(config.family).recipe(config, assets, dataset)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
-    for stage, phase in zip(plan_phases(config, stream, Position()), bench.phases, strict=True):
-        loop = BareLoop(recipe, stage, stream)
-        clips = stream.batch(stream.after(stage.cursor, 1, stage.batch), stage.batch)
+    for planned, phase in zip(plan_phases(config, stream, Position()), bench.phases, strict=True):
+        loop = BareLoop(recipe, planned, stream)
+        clips = stream.batch(stream.after(planned.cursor, 1, planned.batch), planned.batch)
         loop.seconds_for(clips, step=0)
-        bare, ours = loop.seconds_for(clips, stage.last_step), phase.step_seconds
+        bare, ours = loop.seconds_for(clips, planned.last_step), phase.step_seconds
         print(f"{phase.name}: {ours:.1f} s in the trainer, {bare:.1f} s bare, {ours / bare - 1:+.1%}", flush=True)
         del loop
         gc.collect()  # Two full-size loops would not fit.

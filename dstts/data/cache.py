@@ -30,12 +30,12 @@ ABSENT = -1
 LARGE_BYTES = 32 << 20
 MOST_SMALL_FILES = 32
 ABANDONED_SECONDS = 3600
+# Nothing says when the last text has been checked. Fewer than these are left over, and checked again at each start.
+TEXTS_PER_FILE = 2048
 _KEYS_AT_ONCE = 1 << 16
 
 Keys = NDArray[np.bytes_]
 Rows = NDArray[np.int64]
-# Nothing says when the last text has been checked. Fewer than these are left over, and checked again at each start.
-TEXTS_PER_FILE = 2048
 
 
 def as_keys(keys: Collection[bytes]) -> Keys:

@@ -1,4 +1,4 @@
-"""A step of each phase on its worst batch before the run begins. Its parts are thrown away, so it leaves no trace."""
+"""A step of each phase on its largest batch before the run begins. Its parts are thrown away, so it leaves no trace."""
 
 import gc
 from collections.abc import Iterator, Sequence

@@ -153,11 +153,12 @@ def test_every_phase_has_the_losses_and_takes_the_updates_of_fp32_in_16_bits(tmp
 
 
 @pytest.mark.slow
-def test_fp16_finds_a_loss_scale_for_every_phase(tmp_path, dataset):
-    """With iSTFTNet, and at a rate of 0, so that the steps that are skipped meanwhile make no difference."""
-    phases = [styletts2.steady(name, steps=steps, lr=0) for name, steps in zip(PHASES, (12, 3, 4, 3, 3), strict=True)]
+@pytest.mark.parametrize(("precision", "counts"), [("fp16", (12, 3, 4, 3, 3)), ("bf16", (1,) * 5)])
+def test_istftnet_has_the_losses_of_fp32_and_fp16_finds_a_loss_scale(tmp_path, dataset, precision, counts):
+    """At a rate of 0, so that the steps that are skipped meanwhile make no difference."""
+    phases = [styletts2.steady(name, steps=steps, lr=0) for name, steps in zip(PHASES, counts, strict=True)]
     path = styletts2.write_config(tmp_path, dataset, model={"dropout": 0}, batch={"clips": 1}, phases=phases)
-    train(path, "precision=fp16", main=in_16_bits)
+    train(path, f"precision={precision}", main=in_16_bits)
     train(path, f"run_dir={tmp_path / 'fp32'}")
     last_taken = {line["phase"]: line for line in steps_of(tmp_path / "run") if "skipped" not in line}
     assert last_taken.keys() == set(PHASES)
