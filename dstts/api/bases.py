@@ -14,6 +14,7 @@ from dstts.errors import ConfigError, UserError, first_line, some, suggest
 from dstts.storage.export import CONFIG, Model, is_export, is_run
 from dstts.storage.tensors import not_finite
 
+CONFIGS = (CONFIG, "*.yml", "*/*/config.yml")  # enough to tell what a model is
 _AT = ("model",)
 
 
@@ -65,7 +66,7 @@ class Bases(Generic[S]):
 
     def read(self, base: str) -> Model:
         """Quick, since tensors are mapped and not looked at."""
-        path = local(base, [CONFIG])
+        path = local(base, CONFIGS)
         if is_export(path):
             model = Model.open(local(base, ["*"]))
             if (family := model.config["family"]) != self.family:

@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 
 from dstts import files
-from dstts.api.bases import Clue, local
+from dstts.api.bases import CONFIGS, Clue, local
 from dstts.api.family import Family
 from dstts.config.scripts import Script
 from dstts.errors import ConfigError, UserError, first_line, some, suggest
@@ -15,7 +15,6 @@ from dstts.storage.pickles import read_pickle
 
 ENTRY_POINTS = "dstts.families"
 
-_CONFIGS = (CONFIG, "*.yml", "*/*/config.yml")
 _PICKLES = ("*.pth", "*.pyt", "*.pth.tar")
 _GRAPHS = ("*.onnx", "onnx/*.onnx")
 
@@ -45,7 +44,7 @@ def family_named(name: str) -> Family:
 
 def family_of(base: str) -> str | None:
     """By its config, or else by the names of its tensors. Of a Hub model, only the config is downloaded."""
-    if is_export(path := local(base, _CONFIGS)):
+    if is_export(path := local(base, CONFIGS)):
         return read_config(path)["family"]
     for clue in _clues(path):
         for name in family_names():
@@ -61,7 +60,7 @@ def _clues(path: Path) -> Iterator[Clue]:
         yield Clue(path, script=Script(path))
         return
     if path.is_dir():
-        configs, weights = _matching(path, _CONFIGS), _matching(path, _PICKLES + _GRAPHS)
+        configs, weights = _matching(path, CONFIGS), _matching(path, _PICKLES + _GRAPHS)
     elif path.suffix.lower() == ".json":
         configs, weights = [path], []
     else:
