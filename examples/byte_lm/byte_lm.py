@@ -20,7 +20,7 @@ from dstts.api.nn import load_tensors, named_tensors, whole_model
 
 FIRST_SAMPLE, END = 256, 512  # Tokens: 256 bytes, 256 levels of a sample, and the end of a text or a sound.
 IGNORED = -100
-LONGEST_ROW = 8192  # tokens
+LONGEST_TEXT, MOST_SAMPLES = 1024, 2048  # Of a longer clip, it learns the beginning.
 TINY = {"model_type": "llama", "vocab_size": END + 1, "tie_word_embeddings": True, "num_hidden_layers": 2}
 TINY |= {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 
@@ -57,8 +57,8 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
     rate = Settings.model_validate(config.model).sample_rate
 
     def rejection_reason(clip: api.Clip) -> str | None:
-        tokens = len(clip.text.encode()) + clip.audio.samples(rate) + 2
-        return f"it takes {tokens} tokens, and at most {LONGEST_ROW} fit." if tokens > LONGEST_ROW else None
+        size = len(clip.text.encode())
+        return f"its text has {size} bytes, and at most {LONGEST_TEXT} fit." if size > LONGEST_TEXT else None
 
     return api.Preparation(rate, rejection_reason=rejection_reason)
 
@@ -68,7 +68,8 @@ def collate(clips: Sequence[api.Clip], rate: int) -> tuple[Tensor, Tensor]:
     rows, targets = [], []
     for clip in clips:
         text = torch.tensor([*clip.text.encode(), END])
-        sound = F.pad(FIRST_SAMPLE + mu_law_encoding(clip.audio.read(rate).clamp(-1, 1), 256), (0, 1), value=END)
+        samples = clip.audio.read(rate)[:MOST_SAMPLES].clamp(-1, 1)
+        sound = F.pad(FIRST_SAMPLE + mu_law_encoding(samples, 256), (0, 1), value=END)
         rows.append(torch.cat([text, sound[:-1]]))
         targets.append(F.pad(sound, (len(text) - 1, 0), value=IGNORED))
     return pad_sequence(rows, batch_first=True), pad_sequence(targets, batch_first=True, padding_value=IGNORED)
@@ -93,7 +94,7 @@ def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.
             load_tensors(network, BASES.read(settings.base).weights, settings.base)
 
     def plan(draws: Sequence[api.Draw], shared: api.Randomness, features: api.Features) -> api.Plan:
-        targets = sum(clips[draw.clip].audio.samples(rate) + 1 for draw in draws)
+        targets = sum(min(clips[draw.clip].audio.samples(rate), MOST_SAMPLES) + 1 for draw in draws)
         return api.Plan({"targets": targets}, lambda own: collate([clips[draw.clip] for draw in own], rate))
 
     adamw = api.OptimizerSpec(torch.optim.AdamW, config.optimizers["lm"].model_dump())

@@ -47,7 +47,7 @@ def config(tmp_path, dataset):
     llama.bfloat16().save_pretrained(tmp_path / "base")
     tree = {
         "family": "byte_lm",
-        "model": {"base": str(tmp_path / "base"), "sample_rate": 500},
+        "model": {"base": str(tmp_path / "base"), "sample_rate": 2000},
         "data": {"train": str(dataset)},
         "run_dir": str(tmp_path / "run"),
         "deepspeed": releasing_zero3(tmp_path),
