@@ -1,7 +1,7 @@
 """What each rank runs: it checks everything with the others, then hands the job to the trainer."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -118,13 +118,17 @@ def _apart_from_paths(config: Config) -> dict[str, Any]:
     paths: Any = {"run_dir": True, "start_from": True, "model": True, "data": {"train", "eval", "cache"}}
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
-    tree["model"] = _without(config.model, {"base", *family_named(config.family).path_keys})
+    tree["model"] = _without(config.model | {"base": None}, family_named(config.family).path_keys)
     return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}
 
 
-def _without(section: dict[str, Any], paths: set[str]) -> dict[str, Any]:
-    inner = {key: _without(value, paths) for key, value in section.items() if isinstance(value, dict)}
-    return {key: value for key, value in section.items() if key not in paths} | inner
+def _without(section: dict[str, Any], path_keys: Collection[str]) -> dict[str, Any]:
+    """A key of the same name elsewhere may hold a setting, which stays."""
+    kept = {}
+    for key, value in section.items():
+        is_path = key in path_keys and isinstance(value, str) and Path(value).is_absolute()
+        kept[key] = _without(value, path_keys) if isinstance(value, dict) else "a path" if is_path else value
+    return kept
 
 
 def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop
+from dstts.run import _apart_from_paths
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.train.cluster import transfer
 from tests.support import toy
@@ -55,3 +56,12 @@ def test_nodes_that_hold_different_runs_are_refused(tmp_path, other):
 def test_when_a_node_is_lost_each_of_the_others_says_which(tmp_path):
     outcome = run_ranks([1, 2], train, configs(tmp_path, "ab"), Fault("SIGKILL", (2,), rank=1), check=False)
     assert [message.split(" (")[0] for message in outcome.errors()] == ["error: rank 1 on node 1"] * 2
+
+
+def test_nodes_may_differ_in_a_familys_paths_but_not_in_a_setting_of_the_same_name(tmp_path):
+    def compared(base, pitch, path):
+        model = {"base": base, "pitch": pitch, "pretrained": {"pitch": path}}
+        return _apart_from_paths(toy.config(tmp_path, family="styletts2", model=model))
+
+    assert compared("/a", "jdc", "/a/f0") == compared("some/hub-id", "jdc", "/b/f0")
+    assert compared("/a", "jdc", "/a/f0") != compared("/a", "yin", "/a/f0")
