@@ -15,7 +15,7 @@ from dstts.errors import some
 from dstts.storage.checkpoint import Checkpoint, Position
 from dstts.storage.run_folder import MetricsLog, write_config
 from dstts.train.assembly import assemble
-from dstts.train.batches import BatchLoader, StepBatch, ahead_of_time
+from dstts.train.batches import BatchLoader, StepBatch
 from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.stopping import Stopped
 from dstts.train.engine.precision import LossScale
@@ -25,12 +25,12 @@ from dstts.train.job import Job, other_limit
 from dstts.train.perf.memory import forget_peak, release_freed_memory, tune_allocator
 from dstts.train.perf.speed import Speedometer
 from dstts.train.preflight import announce, check_phases
-from dstts.train.sampler import ClipStream
+from dstts.train.sampler import ClipStream, MicroBatching
 from dstts.train.saving import Saver, amend
 from dstts.train.schedule import PlannedPhase, out_of_patience, plan_phases
 from dstts.train.scoring import judge_of_best, keep_best, scoring_is_due
 from dstts.train.step import Stepper, StepResult
-from dstts.train.trial import explaining_out_of_memory, try_phases
+from dstts.train.trial import explaining_out_of_memory, size_micro_batches
 
 MOST_IN_A_ROW = 5  # steps that cannot be taken. All ranks skip them together, and this many end the run.
 HELD_OUT_CLIPS_AT_ONCE = 64
@@ -58,6 +58,7 @@ class Trainer:
         self.streak: Streak | None = None
         self.saved_step, self.saved_at = self.position.step, time.monotonic()
         self.save_seconds: list[float] = []
+        self.micro_batching: dict[int, MicroBatching] = {}  # by the index of the phase
 
     @property
     def remaining(self) -> list[PlannedPhase]:
@@ -75,11 +76,10 @@ class Trainer:
         announce(job, self.phases, self.checkpoint)
         tune_allocator(job.ranks.device, job.ranks.size, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
-        if job.config.trial:
-            try_phases(job, self.stream, self.remaining, self.checkpoint)
+        self.micro_batching = size_micro_batches(job, self.stream, self.remaining, self.checkpoint)
         while self.remaining:
             phase = self.remaining[0]
-            with explaining_out_of_memory(job, phase):
+            with explaining_out_of_memory(job, phase, self.micro_batching[phase.index]):
                 self._run_phase(phase)
             gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
 
@@ -89,7 +89,7 @@ class Trainer:
     def _run_phase(self, phase: PlannedPhase) -> None:
         job, position, watchdog = self.job, self.position, self.job.context.watchdog
         spec = job.recipe.phases[phase.index]
-        loader = BatchLoader(job, spec, cached_features(job, spec, self.checkpoint), phase.batch)
+        loader = BatchLoader(job, spec, cached_features(job, spec, self.checkpoint), self.micro_batching[phase.index])
         forget_peak(job.ranks.device)
         parts, updates = assemble(job, phase, self.checkpoint)
         stepper = Stepper(phase, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
@@ -97,10 +97,11 @@ class Trainer:
 
         title = f"{phase.config.name} (phase {phase.index + 1} of {len(self.phases)})"
         progress = job.console.progress(title, phase.steps, position.step - phase.steps_before)
-        with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
+        steps = loader.steps(self.stream, phase, position.step, position.cursor)
+        with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar, steps as batches:
             self.saved_at = time.monotonic()
             self.speed = Speedometer(job)
-            for batch in ahead_of_time(self._batches(loader, phase, position.step, position.cursor), job.ranks.device):
+            for batch in batches:
                 self.speed.data_arrived()
                 late_here = time.monotonic() - self.saved_at > 60 * job.config.save.minutes
                 stop, overdue, unreadable = job.ranks.highest(watchdog.stops.cause, late_here, bool(batch.problem))
@@ -170,12 +171,6 @@ class Trainer:
         kept = f"{self.checkpoint.folder} is intact. " if self.checkpoint else ""
         remedy = "Bring the audio back, and start again." if streak.only_unreadable else "Try a lower lr."
         raise SharedError(f"{problem} That makes {streak.length} in a row. {kept}{remedy}")
-
-    def _batches(self, loader: BatchLoader, phase: PlannedPhase, done: int, cursor: int) -> Iterator[StepBatch]:
-        for step in range(done + 1, phase.last_step + 1):
-            clips = self.stream.batch(cursor, phase.batch)
-            cursor += len(clips)
-            yield loader.load(clips, step)
 
     def _measure_losses(self, stepper: Stepper, loader: BatchLoader) -> None:
         try:

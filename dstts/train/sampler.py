@@ -108,6 +108,14 @@ class Assignment:
     weight: float = 1.0  # 0: a filler, so that this rank calls the same modules as the others
 
 
+@dataclass(frozen=True)
+class MicroBatching:
+    """How a step is cut up on this hardware."""
+
+    seconds: float  # the most in a micro-batch of the rank with the largest share
+    shares: tuple[float, ...] | None = None
+
+
 def deal(
     seconds: Sequence[float],
     overhead: float,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
-from dstts.train.batches import largest_batch
+from dstts.train.largest import largest_batch
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import PlannedPhase
 

@@ -19,7 +19,7 @@ from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
 from dstts.tools.plan.trace import Cost, blank_features, trace
-from dstts.train.batches import LargestBatch, largest_batch
+from dstts.train.largest import LargestBatch, largest_batch
 from dstts.train.components import Size, measure_phases
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import DTYPES

@@ -5,6 +5,8 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
+
 from dstts.errors import UserError
 
 LOOPBACK = "127.0.0.1"
@@ -85,3 +87,13 @@ class Placement:
 def first_host(hosts: str) -> str:
     """Of a list in Slurm's short form: `gpu[07-09,12],login` begins with gpu07."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
+
+
+def own_device(place: Placement) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    index = 0 if place.own_gpu else place.local_rank
+    if index >= (count := torch.cuda.device_count()):
+        raise UserError(f"rank {index} of this machine has no GPU: {count} are visible. Start at most {count}.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

@@ -17,7 +17,7 @@ from torch import Tensor
 from dstts.api.spec import POOL
 from dstts.errors import UserError
 from dstts.files import writing
-from dstts.train.cluster.placement import Placement
+from dstts.train.cluster.placement import Placement, own_device
 from dstts.train.cluster.rendezvous import Rendezvous
 from dstts.train.perf.stopwatch import Stopwatch
 
@@ -41,7 +41,7 @@ class Ranks:
 
     @classmethod
     def connect(cls, place: Placement, rendezvous: Rendezvous) -> "Ranks":
-        device = _own_device(place)
+        device = own_device(place)
         _share_cores(place.local_size, device)
         # DeepSpeed reads these, whichever launcher there was.
         os.environ.update(RANK=str(place.rank), WORLD_SIZE=str(place.size), LOCAL_SIZE=str(place.local_size))
@@ -157,16 +157,6 @@ class Ranks:
         first = self.together(lambda: not any((folder / f".{token}-{other}").exists() for other in range(self.rank)))
         marker.unlink()
         return first
-
-
-def _own_device(place: Placement) -> torch.device:
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    index = 0 if place.own_gpu else place.local_rank
-    if index >= (count := torch.cuda.device_count()):
-        raise UserError(f"rank {index} of this machine has no GPU: {count} are visible. Start at most {count}.")
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
 
 
 def _share_cores(local_ranks: int, device: torch.device) -> None:
