@@ -13,6 +13,8 @@ from pydantic import (
     PositiveInt,
     PrivateAttr,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -27,10 +29,18 @@ EVERY_COMPONENT = "*"
 NO_BEST = "none"
 
 
+def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    """One message, where pydantic would have one for each side of the union."""
+    try:
+        return check(value.lower() if isinstance(value, str) else value)
+    except ValidationError as error:
+        raise ValueError(f"give a number above 0 or `auto`, not {value!r}") from error
+
+
 class BatchSize(Section):
     seconds: PositiveFloat | None = None
     clips: PositiveInt | None = None
-    micro_seconds: PositiveFloat | None = None
+    micro_seconds: Annotated[PositiveFloat | Literal["auto"] | None, WrapValidator(_number_or_auto)] = None
     shares: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
@@ -38,6 +48,11 @@ class BatchSize(Section):
         if self.seconds and self.clips:
             raise ValueError("give `seconds` or `clips`, not both")
         return self
+
+    @property
+    def given_micro_seconds(self) -> float | None:
+        """None if the size is to be found on the hardware."""
+        return None if self.micro_seconds == "auto" else self.micro_seconds
 
     def over(self, default: "BatchSize") -> "BatchSize":
         size = self if self.seconds or self.clips else default

@@ -27,7 +27,6 @@ MOMENTS = "moments"  # the `Statistic` of the batch norms
 HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
 # The `tiny` and `small` presets all have it, so that any two of them make a pair.
 SMALL_MEL = {"sample_rate": 16000, "fft": 1024, "window": 800, "hop": 200, "lowest": 0, "highest": None}
-WHOLE_STEP_SECONDS = 720  # These networks are small, so a step is one micro-batch.
 
 _LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
 _FEWEST_STEPS = 100

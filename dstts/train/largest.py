@@ -26,7 +26,7 @@ def largest_batch(
     The sampler is deterministic, so they are known beforehand.
     """
     seconds, shares = stream.seconds, phase.batch.shares or (1,) * ranks
-    assert phase.batch.micro_seconds is not None
+    micro_seconds = phase.batch.given_micro_seconds or 720
     measures: Sequence[Callable[[Clips], object]] = (
         lambda pile: sum(seconds[clip] + overhead for clip in pile),
         lambda pile: (len(pile), sum(seconds[clip] for clip in pile)),
@@ -36,7 +36,7 @@ def largest_batch(
     steps = rounds = 0
     while steps < phase.steps and len(drawn) < min(CLIPS_LOOKED_AT, 10 * len(stream)):
         clips = stream.batch(cursor + len(drawn), phase.batch)
-        dealt = deal([seconds[clip] for clip in clips], overhead, ranks, phase.batch.micro_seconds, shares, norm_clips)
+        dealt = deal([seconds[clip] for clip in clips], overhead, ranks, micro_seconds, shares, norm_clips)
         for share, own in zip(shares, dealt, strict=True):
             piles[share] += [[clips[slot] for slot in assignment.slots] for assignment in own]
         drawn += clips

@@ -10,10 +10,10 @@ from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
 from dstts.train.assembly import assemble
 from dstts.train.batches import BatchLoader, StepBatch
-from dstts.train.largest import largest_batch
 from dstts.train.engine.precision import LossScale
 from dstts.train.features import uncached_features
 from dstts.train.job import Job
+from dstts.train.largest import largest_batch
 from dstts.train.perf.memory import forget_peak, peak_memory
 from dstts.train.preflight import gigabytes
 from dstts.train.sampler import ClipStream, MicroBatching
@@ -36,8 +36,7 @@ def size_micro_batches(
 
 
 def _configured(phase: PlannedPhase) -> MicroBatching:
-    assert phase.batch.micro_seconds is not None
-    return MicroBatching(phase.batch.micro_seconds, phase.batch.shares)
+    return MicroBatching(phase.batch.given_micro_seconds or 720, phase.batch.shares)
 
 
 def _try_phase(job: Job, stream: ClipStream, phase: PlannedPhase, checkpoint: Checkpoint | None) -> None:

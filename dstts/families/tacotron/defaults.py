@@ -10,7 +10,7 @@ from dstts.config.schema import BatchSize, Config, OptimizerConfig
 from dstts.data.clips import Clip
 from dstts.errors import ConfigError
 from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import WHOLE_STEP_SECONDS, ScheduledPhase, plain_config
+from dstts.families.mel_models import ScheduledPhase, plain_config
 from dstts.families.tacotron.config import Settings, SharedSettings, TacotronPhase, reductions
 from dstts.families.tacotron.convert import BASES, config_of
 from dstts.text.languages import primary_language
@@ -36,7 +36,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=with_cleaner(settings, config.data.language, for_english_letters="english_ascii"),
-        batch=BatchSize(clips=16, micro_seconds=WHOLE_STEP_SECONDS),
+        batch=BatchSize(clips=16, micro_seconds="auto"),
         optimizers={"tacotron": OptimizerConfig(weight_decay=0)},
         phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),

@@ -12,14 +12,7 @@ from dstts.config.schema import BatchSize, Config, OptimizerConfig
 from dstts.data.clips import Clip
 from dstts.errors import UserError
 from dstts.families.first_config import as_yaml, left_behind, remarks
-from dstts.families.mel_models import (
-    HUB_FILES,
-    WHOLE_STEP_SECONDS,
-    ScheduledPhase,
-    config_text,
-    model_section,
-    plain_config,
-)
+from dstts.families.mel_models import HUB_FILES, ScheduledPhase, config_text, model_section, plain_config
 from dstts.families.tacotron.config import TacotronPhase
 from dstts.families.tacotron.defaults import check_reductions, gradual, with_cleaner
 from dstts.families.tacotron2 import coqui_config
@@ -51,7 +44,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=with_cleaner(settings, config.data.language, for_english_letters="english"),
-        batch=BatchSize(clips=16 if small else 32, micro_seconds=WHOLE_STEP_SECONDS),
+        batch=BatchSize(clips=16 if small else 32, micro_seconds="auto"),
         optimizers={"tacotron2": OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)},
         phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),

@@ -9,7 +9,7 @@ from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.data.clips import Clip
 from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import WHOLE_STEP_SECONDS, ScheduledPhase, plain_config
+from dstts.families.mel_models import ScheduledPhase, plain_config
 from dstts.families.wavernn.bases import BASES, TEACHERS
 from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.convert import config_of
@@ -30,7 +30,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=settings,
-        batch=BatchSize(clips=SCHEDULE.clips, micro_seconds=WHOLE_STEP_SECONDS),
+        batch=BatchSize(clips=SCHEDULE.clips, micro_seconds="auto"),
         optimizers={"wavernn": OptimizerConfig(weight_decay=0)},
         phases={"train": PhaseConfig.model_validate(phase)},
         recipe=({"name": "train"},),

@@ -19,10 +19,10 @@ from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
 from dstts.tools.plan.trace import Cost, blank_features, trace
-from dstts.train.largest import LargestBatch, largest_batch
 from dstts.train.components import Size, measure_phases
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import DTYPES
+from dstts.train.largest import LargestBatch, largest_batch
 from dstts.train.preflight import DiskUse, check_shares, disk_use, gigabytes
 from dstts.train.sampler import ClipStream, draw
 from dstts.train.schedule import PlannedPhase, plan_phases
@@ -168,7 +168,7 @@ class _Planner:
         """From the fastest to the slowest. Recomputing costs a third more arithmetic, and offload far more."""
         on_device = ["zero2", *["zero3"] * (self._hardware.ranks > 1)]
         offloaded = ["zero2_offload", "zero3_offload"] * self._hardware.on_gpu
-        largest = max(phase.batch.micro_seconds or 0 for phase in self._phases)
+        largest = max(phase.batch.given_micro_seconds or 720 for phase in self._phases)
         yield from (Setting(name, recompute) for name in on_device for recompute in (False, True))
         yield from (Setting(name, True, largest / 2) for name in on_device)
         yield from (Setting(name, True, micro) for micro in (None, largest / 2) for name in offloaded)
