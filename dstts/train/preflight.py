@@ -57,9 +57,8 @@ def announce(job: Job, phases: Sequence[PlannedPhase], checkpoint: Checkpoint | 
 def _check_groups(job: Job, phase: PlannedPhase, most: int) -> None:
     usual = fmean(job.corpus.seconds[:1000])
     clips = phase.batch.clips or (phase.batch.seconds or 0) / usual
-    if (own := min(most or clips, clips) / job.ranks.size) > 1 and own * usual > (
-        phase.batch.given_micro_seconds or 720
-    ):
+    own, limit = min(most or clips, clips) / job.ranks.size, phase.batch.given_micro_seconds
+    if own > 1 and limit and own * usual > limit:
         job.console.warn(
             f"micro-batches hold about {own * usual:.0f} s, more than batch.micro_seconds, since a group of batch norm "
             "is never split. Lower model.norm_clips for smaller ones."

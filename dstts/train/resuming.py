@@ -166,6 +166,8 @@ def continue_run(checkpoint: Checkpoint, given: Config, corpus: Corpus) -> Conti
     config, finished = _with_past_phases(manifest, given, corpus)
     taken = list(_really(changes(_tree(manifest.config), _tree(config.model_dump(mode="json"))), checkpoint))
     idle = list(changes(_tree(config.model_dump(mode="json")), _tree(given.model_dump(mode="json"))))
+    # The size of micro-batches is the hardware's business, unless the config names one.
+    taken, idle = ([change for change in found if not _is_left_to_the_trial(change)] for found in (taken, idle))
     if finished:  # Exports still follow model.decoding.
         idle += [change for change in taken if not change.key.startswith("model.decoding.")]
         taken = [change for change in taken if change not in idle]
@@ -181,6 +183,10 @@ def continue_run(checkpoint: Checkpoint, given: Config, corpus: Corpus) -> Conti
         warnings.append(f"the best checkpoint, step {position.best.step}, was measured otherwise. It is chosen anew.")
         position.best, position.evaluations_since_best = None, 0
     return Continuation(config, Checkpoint(checkpoint.folder, manifest), warnings)
+
+
+def _is_left_to_the_trial(change: Change) -> bool:
+    return change.key.endswith("batch.micro_seconds") and change.now == "auto"
 
 
 def _with_past_phases(manifest: Manifest, config: Config, corpus: Corpus) -> tuple[Config, bool]:
