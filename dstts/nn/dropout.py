@@ -6,6 +6,7 @@ their product, which wraps around. That takes no generator, so a recomputed bloc
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -34,8 +35,8 @@ class Dropout:
     def __getitem__(self, name: str | int) -> "Dropout":
         if self.places is None:
             return self
-        flips, factor = (derive_seed(name, role) % _HALF for role in ("flips", "factor"))
-        return Dropout((self.places ^ flips) * (factor | 1), self.channels)
+        flips, factor = _scrambling(name)
+        return Dropout((self.places ^ flips) * factor, self.channels)
 
     def if_training(self, module: nn.Module) -> "Dropout":
         return self if module.training else NO_DROPOUT
@@ -54,7 +55,14 @@ class Dropout:
 
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         """(clips, time, width), or (tokens, width)"""
-        return x * self.kept(rate, *x.shape[-2:]) / (1 - rate) if self.drops(rate) else x
+        return _masked(x, self.kept(rate, *x.shape[-2:]), rate) if self.drops(rate) else x
+
+    def of_attention(self, weights: Tensor, rate: float) -> Tensor:
+        """(heads, queries, keys) of one packed row. It takes a channel for each pair of a key and a head."""
+        assert self.places is not None and self.channels is not None
+        heads, _, keys = weights.shape
+        channels = self.channels.narrow(0, 0, keys * heads).view(keys, 1, heads).permute(2, 1, 0).contiguous()
+        return _masked(weights, self.places[:, None] * channels >= _threshold(rate), rate)
 
     def channels_first(self, x: Tensor, rate: float) -> Tensor:
         """(clips, width, time)"""
@@ -62,6 +70,16 @@ class Dropout:
 
 
 NO_DROPOUT = Dropout()
+
+
+def _masked(x: Tensor, kept: Tensor, rate: float) -> Tensor:
+    """x * kept / (1 - rate), which a GPU does in one kernel, and its gradient too."""
+    return torch.ops.aten.native_dropout_backward(x, kept, 1 / (1 - rate))
+
+
+@cache
+def _scrambling(name: str | int) -> tuple[int, int]:
+    return derive_seed(name, "flips") % _HALF, derive_seed(name, "factor") % _HALF | 1
 
 
 def _threshold(rate: float) -> int:

@@ -98,5 +98,3 @@ def ahead_of_time(items: Iterable[T], device: torch.device) -> Iterator[T]:
         while (item := upcoming.result()) is not None:
             upcoming = thread.submit(next, source, None)
             yield item
-
-

@@ -11,12 +11,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.nn.attention.varlen  # It registers the operator below.
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
-PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
+PACKED_ATTENTION = None
+if torch.__version__ >= "2.11":
+    import torch.nn.attention.varlen  # It registers the operator.
+
+    PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
 NODE_LAUNCHER, CLUSTER_LAUNCHER = "deepspeed.launcher.launch", "deepspeed.launcher.runner"
 _COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
 

@@ -10,7 +10,6 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.nn.attention.varlen import varlen_attn
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import OptimizerSpec
@@ -65,7 +64,10 @@ def test_fake_tensors_take_no_memory_and_a_dispatch_mode_sees_their_operators():
     assert "aten.mm.default" in seen
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="older torch has no causal kernel for packed rows")
 def test_packed_attention_goes_through_the_operator_that_is_counted():
+    from torch.nn.attention.varlen import varlen_attn
+
     seen = []
 
     class Watch(TorchFunctionMode):

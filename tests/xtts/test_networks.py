@@ -117,7 +117,7 @@ def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients
     gpt, mels = Gpt(TINY).double(), torch.randn(3, 64, 30).double()
     torch.nn.init.normal_(gpt.conditioning_encoder.attn[0].proj_out.weight)
     mels[0, :, 20:] = mels[0, :, 5:8] = mels[2] = -1  # A pause inside a clip is not folded.
-    folding = Folding.of(mels)
+    folding = Folding.of([21, 30, 1], frames=30)
     assert len(folding.distinct) == 21 + 30 + 1
 
     results = [gpt.voice(mels, each) for each in (None, folding)]

@@ -178,7 +178,11 @@ class Batches:
         if settings.dropout or settings.attention_dropout:
             widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
             dropout = Dropout.packed(draws, lengths, widest)
-        return SpeechBatch(rows, reference_mels, Folding.of(reference_mels), crops, utterances, dropout)
+        differs = (reference_mels != reference_mels[..., -1:]).any(dim=1)
+        kept = (differs * torch.arange(1, differs.shape[1] + 1)).amax(dim=1) + 1
+        return SpeechBatch(
+            rows, reference_mels, Folding.of(kept.tolist(), differs.shape[1]), crops, utterances, dropout
+        )
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""

@@ -5,12 +5,14 @@ A row is one clip: its voice latents, its text and its codes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from functools import cache
+from itertools import accumulate
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
 
 from dstts.api.spec import partly_padding
 from dstts.families.xtts.config import STOP_TARGETS
@@ -18,6 +20,13 @@ from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 SHORTEST_IN_BUCKET = 0.75  # as a share of its longest row
 IGNORED = -100  # a target that no loss is taken for
+Numbers = Sequence[int] | NDArray[np.integer]
+
+
+def ranges(starts: Numbers, lengths: Numbers) -> NDArray[np.int64]:
+    """range(start, start + length) for each pair, end to end."""
+    ends = np.cumsum(lengths)
+    return np.arange(ends[-1]) + np.repeat(np.add(starts, lengths) - ends, lengths)
 
 
 @dataclass(frozen=True)
@@ -32,18 +41,18 @@ class Packing:
 
     @classmethod
     def of(cls, lengths: Sequence[int]) -> "Packing":
-        bounds = [0, *accumulate(lengths)]
+        bounds, longest_first = np.cumsum([0, *lengths]), np.argsort(np.negative(lengths), kind="stable")
         buckets: list[list[int]] = []
-        to_buckets: list[int] = []
-        from_buckets = torch.empty(bounds[-1], dtype=torch.long)
-        for start, end in sorted(pairwise(bounds), key=lambda row: row[0] - row[1]):
-            if not buckets or end - start < SHORTEST_IN_BUCKET * buckets[-1][0]:
+        for row in longest_first:
+            if not buckets or lengths[row] < SHORTEST_IN_BUCKET * buckets[-1][0]:
                 buckets.append([])
-            buckets[-1].append(end - start)
-            from_buckets[start:end] = len(to_buckets) + torch.arange(end - start)
-            to_buckets += [*range(start, end), *[start] * (buckets[-1][0] - (end - start))]
-        packed = torch.tensor(bounds, dtype=torch.int32)
-        return cls(tuple(lengths), packed, tuple(map(tuple, buckets)), torch.tensor(to_buckets), from_buckets)
+            buckets[-1].append(lengths[row])
+        padded = np.array([bucket[0] for bucket in buckets for _ in bucket])
+        # Padding repeats a row's last token.
+        to_buckets = np.minimum(ranges(bounds[longest_first], padded), np.repeat(bounds[longest_first + 1] - 1, padded))
+        from_buckets = ranges((padded.cumsum() - padded)[longest_first.argsort()], lengths)
+        indices = map(torch.from_numpy, (to_buckets, from_buckets))
+        return cls(tuple(lengths), torch.from_numpy(bounds).int(), tuple(map(tuple, buckets)), *indices)
 
     def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
         """(tokens, 3, heads, size) -> (tokens, heads, size)"""
@@ -68,6 +77,8 @@ class Packing:
         return torch.cat(mixed).index_select(0, self.from_buckets)
 
     def variable_length(self, qkv: Tensor) -> Tensor:
+        from torch.nn.attention.varlen import varlen_attn
+
         query, key, value = qkv.unbind(1)
         longest = max(self.lengths)
         mixed = varlen_attn(query, key, value, self.bounds, self.bounds, longest, longest, window_size=(-1, 0))
@@ -77,7 +88,14 @@ class Packing:
 
 def _has_flash_kernel(qkv: Tensor) -> bool:
     fits = qkv.dtype != torch.float32 and qkv.shape[-1] % 8 == 0 and qkv.shape[-1] <= 128
-    return fits and qkv.is_cuda and torch.cuda.is_available() and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
+    return fits and qkv.is_cuda and _runs_flash(qkv.device)
+
+
+@cache
+def _runs_flash(device: torch.device) -> bool:
+    return (
+        torch.__version__ >= "2.11" and torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] >= 8
+    )
 
 
 def _causal(qkv: Tensor) -> Tensor:
@@ -91,9 +109,8 @@ def _unfused(qkv: Tensor, dropout: Dropout, rate: float) -> Tensor:
     query, key, value = qkv.permute(1, 2, 0, 3).unbind()
     heads, tokens, size = query.shape
     future = qkv.new_full((tokens, tokens), -torch.inf).triu(1)
-    weights = (query @ key.mT / size**0.5 + future).softmax(2)
-    kept = dropout.kept(rate, tokens, tokens * heads).unflatten(1, (tokens, heads)).permute(2, 0, 1)
-    return ((weights * kept) @ value / (1 - rate)).transpose(0, 1)
+    weights = torch.baddbmm(future, query, key.mT, alpha=size**-0.5).softmax(2)
+    return (dropout.of_attention(weights, rate) @ value).transpose(0, 1)
 
 
 class LayerCache:
@@ -118,19 +135,22 @@ class LayerCache:
 class Segment:
     """One clip's text or codes."""
 
-    inputs: Sequence[int]
-    targets: Sequence[int]
+    inputs: NDArray[np.int64]
+    targets: NDArray[np.int64]
 
 
-def text_segment(tokens: Sequence[int], start: int, stop: int, with_stop: bool) -> Segment:
-    if with_stop:
-        return Segment([start, *tokens, stop], [*tokens, stop, IGNORED])
-    return Segment([start, *tokens], [*tokens, stop])
+def text_segment(tokens: Numbers, start: int, stop: int, with_stop: bool) -> Segment:
+    inputs, targets = _joined([start], tokens, [stop]), _joined(tokens, [stop, IGNORED])
+    return Segment(inputs, targets) if with_stop else Segment(inputs[:-1], targets[:-1])
 
 
-def code_segment(heard: Sequence[int], wanted: Sequence[int], start: int, stop: int) -> Segment:
+def code_segment(heard: Numbers, wanted: Numbers, start: int, stop: int) -> Segment:
     """The codes that the GPT is shown may be noisier than those that it must predict."""
-    return Segment([start, *heard, *[stop] * (STOP_TARGETS - 1)], [*wanted, *[stop] * STOP_TARGETS])
+    return Segment(_joined([start], heard, [stop] * (STOP_TARGETS - 1)), _joined(wanted, [stop] * STOP_TARGETS))
+
+
+def _joined(*parts: Numbers) -> NDArray[np.int64]:
+    return np.concatenate(parts, dtype=np.int64, casting="unsafe")  # An empty list counts as floats.
 
 
 @dataclass(frozen=True)
@@ -144,16 +164,11 @@ class Segments:
     lengths: tuple[int, ...]
 
     @classmethod
-    def join(cls, segments: Sequence[Segment], starts: Sequence[int]) -> "Segments":
+    def join(cls, segments: Sequence[Segment], starts: Numbers) -> "Segments":
         lengths = tuple(len(segment.inputs) for segment in segments)
-        columns = (
-            (segment.inputs for segment in segments),
-            map(range, lengths),
-            (segment.targets for segment in segments),
-            (range(start, start + length) for start, length in zip(starts, lengths, strict=True)),
-        )
-        inputs, positions, targets, places = (torch.tensor(list(chain.from_iterable(column))) for column in columns)
-        return cls(inputs, positions, targets, places, lengths)
+        inputs, targets = _joined(*(each.inputs for each in segments)), _joined(*(each.targets for each in segments))
+        positions, places = ranges([0] * len(lengths), lengths), ranges(starts, lengths)
+        return cls(*map(torch.from_numpy, (inputs, positions, targets, places)), lengths=lengths)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -166,9 +181,12 @@ class Rows:
     @classmethod
     def pack(cls, voice_latents: int, texts: Sequence[Segment], codes: Sequence[Segment]) -> "Rows":
         packing = Packing.of([voice_latents + len(t.inputs) + len(c.inputs) for t, c in zip(texts, codes, strict=True)])
-        starts = packing.bounds[:-1].long()
-        text_starts = (starts + voice_latents).tolist()
-        all_text = Segments.join(texts, text_starts)
-        all_codes = Segments.join(codes, [a + b for a, b in zip(text_starts, all_text.lengths, strict=True)])
-        voice_places = (starts[:, None] + torch.arange(voice_latents)).flatten()
-        return cls(all_text, all_codes, torch.cat([voice_places, all_text.places, all_codes.places]).argsort(), packing)
+        starts = packing.bounds[:-1].numpy()
+        all_text = Segments.join(texts, starts + voice_latents)
+        all_codes = Segments.join(codes, starts + voice_latents + all_text.lengths)
+        places = _joined(
+            ranges(starts, [voice_latents] * len(starts)), all_text.places.numpy(), all_codes.places.numpy()
+        )
+        order = np.empty_like(places)
+        order[places] = np.arange(len(places))
+        return cls(all_text, all_codes, torch.from_numpy(order), packing)

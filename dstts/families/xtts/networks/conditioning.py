@@ -1,7 +1,9 @@
 """From a reference clip's mel to the few latents that tell the GPT how the voice sounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 
 from dstts.api.spec import partly_padding
 from dstts.families.xtts import config
+from dstts.families.xtts.networks.attention import ranges
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,12 @@ class Folding:
     useful_attention: float  # the share of the pairs of frames that are both distinct
 
     @classmethod
-    def of(cls, mels: Tensor) -> "Folding":
-        """From (clips, bands, frames) on the CPU. Also with nothing to fold, since all ranks need the same graph."""
-        # Whether a frame, or a later one, differs from the last.
-        sounding = (mels != mels[..., -1:]).any(dim=1).flip(1).cumsum(dim=1).flip(1) > 0
-        kept = F.pad(sounding[:, :-1], (1, 0), value=True)
-        sources = kept.flatten().cumsum(dim=0).view_as(kept) - 1
-        return cls(kept.flatten().nonzero()[:, 0], sources, kept.float().mean(dim=1).square().mean().item())
+    def of(cls, kept: Sequence[int], frames: int) -> "Folding":
+        """Each clip's frames are equal from the last kept one on. With nothing to fold, the graph is the same."""
+        counts = np.array(kept)
+        sources = np.minimum(np.arange(frames), counts[:, None] - 1) + (counts.cumsum() - counts)[:, None]
+        distinct = ranges(frames * np.arange(len(kept)), counts)
+        return cls(torch.from_numpy(distinct), torch.from_numpy(sources), float(np.square(counts / frames).mean()))
 
 
 def _each_frame(layer: nn.Module, x: Tensor, folding: Folding | None) -> Tensor:
