@@ -93,9 +93,8 @@ def _has_flash_kernel(qkv: Tensor) -> bool:
 
 @cache
 def _runs_flash(device: torch.device) -> bool:
-    return (
-        torch.__version__ >= "2.11" and torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] >= 8
-    )
+    is_ampere = torch.cuda.is_available() and torch.cuda.get_device_capability(device) >= (8, 0)
+    return is_ampere and torch.__version__ >= "2.11"
 
 
 def _causal(qkv: Tensor) -> Tensor:
@@ -107,7 +106,7 @@ def _causal(qkv: Tensor) -> Tensor:
 def _unfused(qkv: Tensor, dropout: Dropout, rate: float) -> Tensor:
     """One row, with dropout on its attention weights."""
     query, key, value = qkv.permute(1, 2, 0, 3).unbind()
-    heads, tokens, size = query.shape
+    _, tokens, size = query.shape
     future = qkv.new_full((tokens, tokens), -torch.inf).triu(1)
     weights = torch.baddbmm(future, query, key.mT, alpha=size**-0.5).softmax(2)
     return (dropout.of_attention(weights, rate) @ value).transpose(0, 1)
@@ -166,9 +165,13 @@ class Segments:
     @classmethod
     def join(cls, segments: Sequence[Segment], starts: Numbers) -> "Segments":
         lengths = tuple(len(segment.inputs) for segment in segments)
-        inputs, targets = _joined(*(each.inputs for each in segments)), _joined(*(each.targets for each in segments))
-        positions, places = ranges([0] * len(lengths), lengths), ranges(starts, lengths)
-        return cls(*map(torch.from_numpy, (inputs, positions, targets, places)), lengths=lengths)  # type: ignore[misc]
+        return cls(
+            inputs=torch.from_numpy(_joined(*(segment.inputs for segment in segments))),
+            positions=torch.from_numpy(ranges([0] * len(lengths), lengths)),
+            targets=torch.from_numpy(_joined(*(segment.targets for segment in segments))),
+            places=torch.from_numpy(ranges(starts, lengths)),
+            lengths=lengths,
+        )
 
 
 @dataclass(frozen=True)
@@ -184,9 +187,8 @@ class Rows:
         starts = packing.bounds[:-1].numpy()
         all_text = Segments.join(texts, starts + voice_latents)
         all_codes = Segments.join(codes, starts + voice_latents + all_text.lengths)
-        places = _joined(
-            ranges(starts, [voice_latents] * len(starts)), all_text.places.numpy(), all_codes.places.numpy()
-        )
+        voice_places = ranges(starts, [voice_latents] * len(starts))
+        places = _joined(voice_places, all_text.places.numpy(), all_codes.places.numpy())
         order = np.empty_like(places)
         order[places] = np.arange(len(places))
         return cls(all_text, all_codes, torch.from_numpy(order), packing)
