@@ -27,6 +27,7 @@ _UNKNOWN_LENGTH = 1 << 62  # libsndfile's answer for a FLAC file that was writte
 _ENDLESS_WAV = 0x7FFF0000
 _MISSING_BYTES = 1024  # Some programs count the header among the samples.
 _MP3_RUN_UP = 16 * 1152  # A frame's data may begin in the frames before it.
+_LOSSLESS = ("PCM_16", "PCM_24", "PCM_32", "FLOAT")
 _AU_HEADER = struct.Struct(">4s5I")
 
 Channels = NDArray[np.float32]  # (frames, channels)
@@ -72,11 +73,37 @@ def decode(
     return Sound(rate, frames, channels)
 
 
+def excerpt(path: str, content: bytes | None, rate: int, start: int, frames: int) -> NDArray[np.float32] | None:
+    """These frames alone, or None unless they are sure to be what `decode` and `mono` make of the whole.
+
+    A lossy format sounds a little different after a seek, and how two channels are mixed depends on all of them.
+    """
+    try:
+        with _Forward(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
+            subtype = file.subtype
+            if (file.channels, file.samplerate) != (1, rate) or subtype not in _LOSSLESS:
+                return None
+            if start:
+                file.seek(start)
+            samples = file.read(frames, dtype="int16" if subtype == "PCM_16" else "float32")
+    except (soundfile.LibsndfileError, TypeError):  # `decode` finds another way, or says what is wrong.
+        return None
+    if len(samples) < frames or (subtype == "FLOAT" and not np.abs(samples).max(initial=0) <= _LOUDEST):
+        return None
+    # libsndfile would take three times as long to convert them.
+    return np.multiply(samples, np.float32(2**-15), dtype=np.float32) if subtype == "PCM_16" else samples
+
+
 def mono(channels: Channels) -> NDArray[np.float32]:
     """The mean. A miswired cable inverts one channel, and then the two would cancel."""
-    if channels.shape[1] == 2 and (channels[:, 0] @ channels[:, 1]) < -0.25 * np.square(channels).sum():
-        return (channels[:, 0] - channels[:, 1]) / 2
-    return channels.mean(axis=1)
+    if channels.shape[1] > 2:
+        return channels.mean(axis=1)
+    if channels.shape[1] == 1:
+        return channels[:, 0]
+    left, right = channels.T
+    if left @ right < -0.25 * np.square(channels).sum():
+        return (left - right) / 2
+    return (left + right + 0.0) / 2  # `mean` to the bit, which never gives -0.0, and ten times as fast
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dstts.audio.decoding import decode, mono
+from dstts.audio.decoding import decode, excerpt, mono
 from dstts.audio.parquet import Embedded
 from dstts.errors import UserError
 from dstts.files import write_bytes, writing
@@ -64,12 +64,34 @@ class AudioFile:
 
     def read(self, rate: int) -> Tensor:
         """Mono, at this rate, and exactly `samples(rate)` long, although an MP3's header may be a little off."""
+        return self.piece(rate, 0, self.samples(rate))
+
+    def piece(self, rate: int, start: int, length: int) -> Tensor:
+        """`read(rate)[start : start + length]`. It resamples no more than that, and if it can, decodes no more."""
         import torch
 
-        content = self.embedded.read(str(self.file)) if self.embedded else None
-        channels = decode(str(self.file), content, self.offset, self.seconds).channels
-        audio = window(torch.from_numpy(mono(channels)), 0, self.frames)
-        return window(resample(audio, self.rate, rate), 0, self.samples(rate))
+        end = min(start + length, self.samples(rate))
+        if end <= start:
+            return torch.zeros(0)
+        if rate == self.rate:
+            return self._frames(start, end)
+        # The filter makes blocks of samples from blocks of frames, and hears a little to either side.
+        resampler = _resampler(self.rate, rate)
+        frames, samples, reach = resampler.orig_freq, resampler.new_freq, getattr(resampler, "width", 0)
+        first = max(0, min(start // samples, (self.frames - 1) // frames) - -(-reach // frames))
+        last = self.frames if end == self.samples(rate) else min(self.frames, -(-end // samples) * frames + reach)
+        return window(resampler(self._frames(first * frames, last)), start - first * samples, end - start)
+
+    def _frames(self, start: int, end: int) -> Tensor:
+        import torch
+
+        path = str(self.file)
+        content = self.embedded.read(path) if self.embedded else None
+        audio = excerpt(path, content, self.rate, round(self.offset * self.rate) + start, end - start)
+        if audio is not None:
+            return torch.from_numpy(audio)
+        whole = mono(decode(path, content, self.offset, self.seconds).channels)
+        return window(torch.from_numpy(whole), start, end - start)
 
 
 def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:

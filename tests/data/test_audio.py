@@ -4,8 +4,10 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
+import torch
 
-from dstts.audio.files import AudioFile, _resampler
+from dstts.audio.decoding import decode, mono
+from dstts.audio.files import AudioFile, _resampler, resample, window
 from dstts.errors import UserError
 from tests.data.folders import Sound, read, write
 
@@ -42,6 +44,44 @@ def test_audio_is_mixed_down_and_resampled_without_ffmpeg(tmp_path, monkeypatch,
     audio = file.read(16000)
     assert len(audio) == file.samples(16000) == 16000
     assert_is_the_chirp(audio)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate", "gains"),
+    [
+        ("a.wav", "PCM_16", 22050, [1]),
+        ("a.wav", "FLOAT", 16001, [1]),
+        ("a.flac", "PCM_24", 48000, [1]),
+        ("a.flac", "PCM_16", 22254, [1]),
+        ("a.wav", "PCM_16", 8000, [1, -0.9]),
+        ("a.mp3", None, 16000, [1]),
+    ],
+)
+@pytest.mark.parametrize("offset", [0, 0.25])
+def test_a_piece_is_that_of_the_whole_clip(tmp_path, name, subtype, rate, gains, offset):
+    soundfile.write(tmp_path / name, np.random.default_rng(0).uniform(-0.5, 0.5, (rate, 1)) * gains, rate, subtype)
+    file = AudioFile(tmp_path / name, rate // 2 + 1, rate, offset)
+    decoded = torch.from_numpy(mono(decode(str(file.path), None, offset, file.seconds).channels))
+    for target in (rate, 16000):
+        samples = file.samples(target)
+        whole = window(resample(decoded, rate, target), 0, samples)
+        assert torch.equal(file.read(target), whole)
+        for start, length in [(0, 1), (3, 700), (1280, 960), (2345, 1001), (samples - 9, 99), (samples, 5)]:
+            torch.testing.assert_close(file.piece(target, start, length), whole[start : start + length])
+
+
+def test_two_channels_are_mixed_to_the_bit_as_runs_have_stored_them():
+    channels = np.vstack([np.random.default_rng(0).random((99, 2), np.float32), np.full((1, 2), -0.0, np.float32)])
+    assert mono(channels).tobytes() == channels.mean(axis=1).tobytes()
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_a_piece_of_a_file_that_was_cut_off_since_is_refused(tmp_path, name):
+    soundfile.write(path := tmp_path / name, np.random.default_rng(0).uniform(-0.5, 0.5, 32000), 16000)
+    file = AudioFile.open(path)
+    path.write_bytes(path.read_bytes()[:20000])
+    with pytest.raises(UserError, match="to its end"):
+        file.piece(16000, 9000, 9000)
 
 
 def test_an_odd_rate_needs_no_huge_filter():
