@@ -1,15 +1,19 @@
 """The `data` section. docs/configuration.md explains it."""
 
 import codecs
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
     WrapSerializer,
+    WrapValidator,
     model_serializer,
     model_validator,
 )
@@ -81,6 +85,13 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _workers(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return check(value.lower() if isinstance(value, str) else value)
+    except ValidationError as error:
+        raise ValueError(f"give a whole number from 0 on, or `auto`, not {value!r}") from error
+
+
 class Source(Section):
     """One dataset."""
 
@@ -115,6 +126,7 @@ class Data(Section):
     held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
     max_rejected: Share = 0.25
     cache: Place | None = None
+    workers: Annotated[NonNegativeInt | Literal["auto"], WrapValidator(_workers)] = "auto"  # for each rank
 
     @model_validator(mode="after")
     def _all_weighted_or_none(self) -> Self:

@@ -1,22 +1,19 @@
-"""Turning global batches into this rank's micro-batches, one step ahead of their use."""
+"""Turning global batches into this rank's micro-batches, ahead of their use."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
-
-import torch
-from torch import Tensor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 from dstts.api.spec import Batch, Features, Phase
 from dstts.errors import UserError
-from dstts.storage.tensors import map_tensors
 from dstts.train.job import Job
+from dstts.train.packing import to_device
 from dstts.train.sampler import Assignment, ClipStream, MicroBatching, deal, draw
 from dstts.train.schedule import PlannedPhase
-
-T = TypeVar("T")
+from dstts.train.workers import default_workers, in_workers
 
 
 @dataclass(frozen=True)
@@ -46,55 +43,51 @@ class BatchLoader:
     @contextmanager
     def steps(self, stream: ClipStream, phase: PlannedPhase, done: int, cursor: int) -> Iterator[Iterator[StepBatch]]:
         """The phase's batches after step `done`."""
-        yield ahead_of_time(self._in_turn(stream, phase, done, cursor), self.job.ranks.device)
+        ranks, wanted, steps = self.job.ranks, self.job.config.data.workers, range(done + 1, phase.last_step + 1)
+        workers = min(default_workers(ranks) if wanted == "auto" else wanted, len(steps))
 
-    def _in_turn(self, stream: ClipStream, phase: PlannedPhase, done: int, cursor: int) -> Iterator[StepBatch]:
-        for step in range(done + 1, phase.last_step + 1):
-            clips = stream.batch(cursor, phase.batch)
-            cursor += len(clips)
-            yield self.load(clips, step)
+        def every(nth: int, first: int) -> Iterator[StepBatch]:
+            start = stream.after(cursor, first, phase.batch)
+            for step in steps[first::nth]:
+                # An array, since the rank would search a list of all ranks' clips for tensors.
+                yield self._on_host(array("q", stream.batch(start, phase.batch)), step)
+                start = stream.after(start, nth, phase.batch)
+
+        if workers:
+            with in_workers(partial(every, workers), workers, ranks.device) as batches:
+                yield islice(batches, len(steps))
+        else:
+            yield map(self._to_device, every(1, 0))
 
     def load(self, clips: Sequence[int], step: int | str) -> StepBatch:
+        return self._to_device(self._on_host(clips, step))
+
+    def load_assigned(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
+        return self._to_device(self._assigned_on_host(clips, step, assignments))
+
+    def _to_device(self, batch: StepBatch) -> StepBatch:
+        return replace(batch, micro_batches=to_device(batch.micro_batches, self.job.ranks.device))
+
+    def _on_host(self, clips: Sequence[int], step: int | str) -> StepBatch:
         job, size = self.job, self.size
         seconds = [job.corpus.seconds[clip] for clip in clips]
         assignments = deal(
             seconds, job.recipe.clip_overhead, job.ranks.size, size.seconds, size.shares, job.recipe.norm_clips
         )
         try:
-            return self.load_assigned(clips, step, assignments[job.ranks.rank])
+            return self._assigned_on_host(clips, step, assignments[job.ranks.rank])
         except UserError as error:  # Only this rank knows, so it must not act alone.
             return StepBatch(clips, {}, [], problem=str(error))
 
-    def load_assigned(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
+    def _assigned_on_host(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
         draws, shared = draw(clips, self.job.config.seed, step)
         plan = self.phase.plan(draws, shared, self.features)
         micro_batches = [
             MicroBatch(
-                to_device(plan.load([draws[slot] for slot in assignment.slots]), self.job.ranks.device),
+                plan.load([draws[slot] for slot in assignment.slots]),
                 assignment.weight,
                 [clips[slot] for slot in assignment.slots],
             )
             for assignment in assignments
         ]
         return StepBatch(clips, plan.counts, micro_batches)
-
-
-def to_device(batch: Batch, device: torch.device) -> Batch:
-    def move(tensor: Tensor) -> Tensor:
-        # A copy from memory that is not pinned would wait for all that the GPU has yet to do.
-        return (tensor.contiguous().pin_memory() if torch.cuda.is_available() else tensor).to(device, non_blocking=True)
-
-    return batch if device.type == "cpu" else map_tensors(move, batch)
-
-
-def ahead_of_time(items: Iterable[T], device: torch.device) -> Iterator[T]:
-    """Make the next item in a thread while a GPU works on this one. On a CPU that would only compete for the cores."""
-    if device.type == "cpu":
-        yield from items
-        return
-    source = iter(items)
-    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as thread:
-        upcoming = thread.submit(next, source, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, source, None)
-            yield item

@@ -72,7 +72,7 @@ def stop_command(launcher, run_dir):
     ],
 )
 def test_stopping_saves_the_last_step_and_leaves_no_process(tmp_path, dataset, program, act, status, message):
-    path, run_dir = xtts.write_config(tmp_path, dataset, phases=ENDLESS), tmp_path / "run"
+    path, run_dir = xtts.write_config(tmp_path, dataset, phases=ENDLESS, data={"workers": 2}), tmp_path / "run"
     options = ["train", "--ranks", 2] if program == "dstts" else ["--num_gpus", 2, "--master_port", free_port(), TRAIN]
     with started(program, *options, "--config", path, log=tmp_path / "output") as launcher:
         log = run_dir / "metrics.jsonl"

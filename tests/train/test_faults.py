@@ -15,6 +15,7 @@ from tests.support.results import assert_same_checkpoint, metrics, values
 from tests.support.toy_run import Fault, train
 
 PHASES = [{"steps": 9}]
+WORKERS = {"train": "unused", "workers": 2}
 
 
 def config(run_dir, phases=PHASES, **keys):
@@ -29,7 +30,7 @@ def unbroken(tmp_path_factory):
 
 
 def assert_resumes_to(unbroken, run_dir):
-    outcome = run_ranks(2, train, config(run_dir))
+    outcome = run_ranks(2, train, config(run_dir, data=WORKERS))
     assert_same_checkpoint(newest_checkpoint(run_dir), newest_checkpoint(unbroken))
     assert values(run_dir, "loss") == values(unbroken, "loss")
     return outcome
@@ -57,7 +58,7 @@ def test_nans_in_a_row_end_the_run_and_prune_nothing(tmp_path):
 
 
 def test_audio_that_stays_unreadable_ends_the_run_where_it_can_go_on_as_if_nothing_had_happened(tmp_path, unbroken):
-    rarely = config(tmp_path, save={"every": 99, "deepspeed": "never"})
+    rarely = config(tmp_path, save={"every": 99, "deepspeed": "never"}, data=WORKERS)
     outcome = run_ranks(2, train, rarely, Fault("unreadable", tuple(range(4, 9)), rank=1), check=False)
     assert outcome.statuses == [2, 2]
     assert outcome.output.count("was skipped: cannot read a.wav") == 5
@@ -83,7 +84,8 @@ def test_an_evaluation_that_cannot_read_its_audio_costs_no_checkpoint(tmp_path, 
     ],
 )
 def test_a_rank_that_dies_or_sticks_ends_the_job_and_is_named(tmp_path, kind, rank, message):
-    outcome = run_ranks(3, train, config(tmp_path, timeouts={"step": 3}), Fault(kind, (3,), rank), check=False)
+    impatient = config(tmp_path, timeouts={"step": 3}, data=WORKERS)
+    outcome = run_ranks(3, train, impatient, Fault(kind, (3,), rank), check=False)
     own = {"SIGKILL": -signal.SIGKILL, "SIGSTOP": None}.get(kind, 1)
     assert outcome.statuses == [own if each == rank else 1 for each in range(3)], outcome.output
     (shown,) = outcome.errors()
@@ -94,7 +96,7 @@ def test_a_rank_that_dies_or_sticks_ends_the_job_and_is_named(tmp_path, kind, ra
 
 @pytest.mark.parametrize(("name", "rank"), [("SIGTERM", 1), ("SIGINT", 0), ("SIGUSR1", 1)])
 def test_a_signal_to_one_rank_saves_at_the_next_step(tmp_path, unbroken, name, rank):
-    outcome = run_ranks(2, train, config(tmp_path), Fault(name, (3,), rank), check=False)
+    outcome = run_ranks(2, train, config(tmp_path, data=WORKERS), Fault(name, (3,), rank), check=False)
     assert outcome.statuses == [128 + signal.Signals[name]] * 2
     assert outcome.output.count(f"stopped by {name}. Step 3 is saved.") == 1
     assert_resumes_to(unbroken, tmp_path)

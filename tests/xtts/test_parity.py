@@ -51,7 +51,7 @@ def test_resuming_in_mid_phase_with_dropout_is_exact(tmp_path, trained_run, stop
     with (run_dir / "metrics.jsonl").open("a") as file:
         file.write('{"step": 9, "pha')
 
-    xtts.train(run_dir / "config.yaml", f"run_dir={run_dir}", ranks=2)
+    xtts.train(run_dir / "config.yaml", f"run_dir={run_dir}", "data.workers=2", ranks=2)
 
     assert newest_checkpoint(run_dir).manifest.config["model"]["dropout"] > 0
     assert_same_checkpoint(newest_checkpoint(run_dir), Checkpoint.open(trained_run / "step-8"))
