@@ -40,7 +40,8 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
         phase, modules = recipe.phases[0], {name: recipe.components[name].build() for name in ("codec", "gpt")}
         draws, shared = draw(range(5), seed=0, step=1)
         plan = phase.plan(draws, shared, {name: computed(each, modules) for name, each in phase.features.items()})
-        batch, parts = plan.load(draws), SimpleNamespace(gpt=modules["gpt"].cuda())
+        batch, mel = plan.load(draws), recipe.components["reference_mel"].build()
+        parts = SimpleNamespace(gpt=modules["gpt"].cuda(), reference_mel=mel.cuda())
         with torch.autocast("cuda", torch.float16):
             with FlopCounter() as counter:
                 phase.updates[0].losses(parts, to_device(batch, torch.device("cuda")))

@@ -230,3 +230,7 @@ class ClipIndex:
         """The training clips of this clip's speaker, in order."""
         speaker = self._speakers[clip]
         return self._by_speaker[self._starts[speaker] : self._starts[speaker + 1]]
+
+    def sibling_counts(self, clips: NDArray[np.int64]) -> NDArray[np.int64]:
+        speakers = self._speakers[clips]
+        return self._starts[speakers + 1] - self._starts[speakers]

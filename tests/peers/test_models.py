@@ -54,7 +54,7 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
         tmp_path, tmp_path, data={"eval": str(test_data / "ljspeech32")}, phases=[{"name": "pretrain"}]
     )
     config, recipe, _ = recipe_of(path, f"model={{base: {folder}}}")
-    parts = SimpleNamespace()
+    parts = SimpleNamespace(reference_mel=recipe.components["reference_mel"].build())
     for name in ("codec", "gpt", "vocoder", "speaker_encoder"):
         setattr(parts, name, recipe.components[name].build().eval())
         recipe.components[name].load_pretrained(getattr(parts, name))
@@ -88,10 +88,11 @@ def training_errors(phase, parts, theirs):
     gradients = {name: p.grad for name, p in parts.gpt.named_parameters() if p.grad is not None}
     assert {f"gradient/{name}" for name in gradients} == {name for name in theirs if name.startswith("gradient/")}
     with torch.no_grad():
-        logits = parts.gpt.mel_head(parts.gpt(batch.reference_mels, batch.rows).latents).split(batch.rows.codes.lengths)
+        reference_mels = parts.reference_mel(batch.references)
+        logits = parts.gpt.mel_head(parts.gpt(reference_mels, batch.rows).latents).split(batch.rows.codes.lengths)
     return {
         "mels": max(error(ours[:, :150], row[:, :150]) for ours, row in zip(mels, theirs["mels"], strict=True)),
-        "reference mels": error(batch.reference_mels, theirs["references"]),
+        "reference mels": error(reference_mels, theirs["references"]),
         "logits": max(error(ours, row[: len(ours)]) for ours, row in zip(logits, theirs["logits"], strict=True)),
         "text loss": error(losses["text"], theirs["text_loss"]),
         "code loss": error(losses["codes"], theirs["code_loss"]),

@@ -156,7 +156,7 @@ def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
     _, plan, batch = setup.planned("pretrain")
     assert (batch.rows.codes.targets == IGNORED).any(), "the speaker with one clip must not be able to copy from it"
     assert plan.counts == {
-        "clips": len(batch.reference_mels),
+        "clips": len(batch.references),
         "codes": (batch.rows.codes.targets != IGNORED).sum(),
         "tokens": (batch.rows.text.targets != IGNORED).sum(),
         "frames": sum(batch.utterances.frame_counts),

@@ -1,10 +1,15 @@
-"""Planning a step from the lengths of its clips, and loading micro-batches. Every choice comes from a draw."""
+"""Planning a step from the lengths of its clips, and loading micro-batches. Every choice comes from a draw.
 
-from collections.abc import Callable, Collection, Sequence
+The host only reads samples. Their mels are taken on the device, in the losses.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dstts.api.spec import Draw, Features, Plan, Randomness
@@ -14,22 +19,20 @@ from dstts.data.clips import ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.families.xtts.config import STOP_TARGETS
 from dstts.families.xtts.data import Frontend
+from dstts.families.xtts.mels import Utterances, distinct_frames
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.attention import IGNORED, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import special_codes
-from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
 TRAILING_CODES = 10
 
-Reader = Callable[[int, int], Tensor]  # (clip, sample rate) -> audio
-
 
 @dataclass(frozen=True)
 class CodecBatch:
-    mels: Tensor  # (clips, bands, frames)
+    audio: Tensor  # (clips, samples)
     # Each code has a candidate to restart from, somewhere in the global batch.
     candidate_places: Tensor  # (codes,), into this micro-batch's vectors
     candidate_here: Tensor  # (codes, 1): 1 if it lies in this micro-batch
@@ -51,10 +54,10 @@ class Crops:
 @dataclass(frozen=True)
 class SpeechBatch:
     rows: Rows
-    reference_mels: Tensor  # (clips, bands, frames)
+    references: Tensor  # (clips, samples)
     folding: Folding
     crops: Crops | None
-    utterances: AlignerBatch | None
+    utterances: Utterances | None
     dropout: Dropout
     for_discriminators: dict[str, Tensor] = field(default_factory=dict)  # left here by the generator's update
 
@@ -77,6 +80,11 @@ class Batches:
     @cached_property
     def _index(self) -> ClipIndex:
         return ClipIndex(self._clips, self._training_clips)
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.int64]:
+        """Of all clips, in samples at the mel rate."""
+        return -(-self._clips.column("frames") * self._settings.mel.sample_rate // self._clips.column("rate"))
 
     @cached_property
     def _highest_rate(self) -> int:
@@ -104,8 +112,14 @@ class Batches:
     def _read(self, clip: int, rate: int) -> Tensor:
         return raised(self._clips[clip].audio.read(rate), self._settings.training.lowest_peak)
 
+    def _piece(self, clip: int, rate: int, start: int, length: int) -> Tensor:
+        """It is shorter where the clip ends first."""
+        if self._settings.training.lowest_peak:  # The peak is that of the whole clip.
+            return self._read(clip, rate)[start : start + length]
+        return self._clips[clip].audio.piece(rate, start, length)
+
     def _samples(self, clip: int) -> int:
-        return self._clips[clip].audio.samples(self._settings.mel.sample_rate)
+        return self._lengths.item(clip)
 
     def code_count(self, clip: int) -> int:
         return -(-self._samples(clip) // self._settings.samples_per_code)
@@ -126,63 +140,57 @@ class Batches:
 
         def crop(draw: Draw) -> Tensor:
             start = draw.randomness.random("crop").randint(0, max(0, self._samples(draw.clip) - length))
-            return window(self._read(draw.clip, settings.mel.sample_rate), start, length)
+            return self._piece(draw.clip, settings.mel.sample_rate, start, length)
 
         def load(micro_batch: Sequence[Draw]) -> CodecBatch:
             here = candidate_slots[:, None] == torch.tensor([draw.slot for draw in micro_batch])
-            mels = self._mels.for_codec(torch.stack([crop(draw) for draw in micro_batch]))[..., :-1]
+            audio = _padded(map(crop, micro_batch), len(micro_batch), length)
             places = here.int().argmax(dim=1) * crop_codes + candidate_offsets
-            return CodecBatch(mels, places, here.any(dim=1, keepdim=True).float(), jitter)
+            return CodecBatch(audio, places, here.any(dim=1, keepdim=True).float(), jitter)
 
         return Plan({"clips": len(draws)}, load)
 
     def plan_speech(
         self, draws: Sequence[Draw], shared: Randomness, features: Features, *, crop_frames: int | None, aligned: bool
     ) -> Plan:
-        references = {draw.slot: self._reference(draw) for draw in draws}
-        hidden = sum(len(reference.hidden_codes) for reference in references.values())
+        # Every rank does this for the clips of all, so a reference is drawn only where it changes a count.
+        clips = np.array([draw.clip for draw in draws])
+        samples, alone = self._lengths[clips], np.flatnonzero(self._index.sibling_counts(clips) < 2)
+        hidden = sum(len(self._reference(draws[place]).hidden_codes) for place in alone.tolist())
         counts = {
             "clips": len(draws),
-            "codes": sum(self.code_count(draw.clip) + STOP_TARGETS for draw in draws) - hidden,
-            "tokens": sum(len(features["tokens"](draw.clip)) + 1 for draw in draws),
-            "frames": sum(self._samples(draw.clip) // self._settings.mel.hop + 1 for draw in draws),
+            "codes": int((-(-samples // self._settings.samples_per_code) + STOP_TARGETS).sum()) - hidden,
+            "tokens": sum(features["tokens"](draw.clip).numel() + 1 for draw in draws),
+            "frames": int((samples // self._settings.mel.hop + 1).sum()),
         }
-        return Plan(counts, partial(self._load_speech, references, features, crop_frames, aligned))
+        return Plan(counts, partial(self._load_speech, features, crop_frames, aligned))
 
     def _load_speech(
-        self,
-        references: dict[int, _Reference],
-        features: Features,
-        crop_frames: int | None,
-        aligned: bool,
-        draws: Sequence[Draw],
+        self, features: Features, crop_frames: int | None, aligned: bool, draws: Sequence[Draw]
     ) -> SpeechBatch:
-        settings, tokenizer, read = self._settings, self._tokenizer, cache(self._read)
-        rate, chosen = settings.mel.sample_rate, [references[draw.slot] for draw in draws]
-        tokens, codes = [features["tokens"](draw.clip).tolist() for draw in draws], features["codes"]
+        settings, tokenizer = self._settings, self._tokenizer
+        rate, references = settings.mel.sample_rate, [self._reference(draw) for draw in draws]
+        tokens, codes = [features["tokens"](draw.clip) for draw in draws], features["codes"]
+        specials = tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop
         rows = Rows.pack(
             settings.voice_latents,
-            [text_segment(each, tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop) for each in tokens],
-            [self._code_segment(draw, codes(draw.clip), references[draw.slot].hidden_codes) for draw in draws],
+            [text_segment(each.numpy(), *specials) for each in tokens],
+            [self._code_segment(d, codes(d.clip), own.hidden_codes) for d, own in zip(draws, references, strict=True)],
         )
         # The published weights expect every reference to be padded with silence to the longest that there can be.
         longest = round(settings.training.reference_seconds[1] * rate)
-        pieces = [window(window(read(each.clip, rate), each.start, each.length), 0, longest) for each in chosen]
+        pieces = (self._piece(each.clip, rate, each.start, each.length) for each in references)
+        folding = Folding.of(*distinct_frames(settings.mel, [each.length for each in references], longest))
         utterances = None
         if aligned:
-            mels = [self._mels.for_codec(read(draw.clip, rate)).T for draw in draws]
-            utterances = AlignerBatch.pad([torch.tensor(each) for each in tokens], mels)
-        crops = self._crops(draws, chosen, crop_frames, read, features.get("speakers")) if crop_frames else None
-        reference_mels = self._mels.for_reference(torch.stack(pieces))
+            sounds = (self._read(draw.clip, rate) for draw in draws)
+            utterances = Utterances.join(settings.mel, tokens, [self._samples(draw.clip) for draw in draws], sounds)
+        crops = self._crops(draws, references, crop_frames, features.get("speakers")) if crop_frames else None
         lengths, gpt, dropout = rows.packing.lengths, settings.gpt, NO_DROPOUT
         if settings.dropout or settings.attention_dropout:
             widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
             dropout = Dropout.packed(draws, lengths, widest)
-        differs = (reference_mels != reference_mels[..., -1:]).any(dim=1)
-        kept = (differs * torch.arange(1, differs.shape[1] + 1)).amax(dim=1) + 1
-        return SpeechBatch(
-            rows, reference_mels, Folding.of(kept.tolist(), differs.shape[1]), crops, utterances, dropout
-        )
+        return SpeechBatch(rows, _padded(pieces, len(draws), longest), folding, crops, utterances, dropout)
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
@@ -198,12 +206,13 @@ class Batches:
         return _Reference(clip, start, length, hidden)
 
     def _code_segment(self, draw: Draw, codes: Tensor, hidden: range) -> Segment:
-        heard, wanted = codes.tolist(), codes.tolist()
-        wanted[hidden.start : hidden.stop] = [IGNORED] * len(hidden)
+        heard, wanted = codes.numpy(), codes.numpy().copy()
+        wanted[hidden.start : hidden.stop] = IGNORED
         noise = self._settings.training.code_noise
         if noise and draw.clip < self._training_clips:
             rng = draw.randomness.random("code noise")
-            heard = [rng.randrange(self._settings.codec.codes) if rng.random() < noise else code for code in heard]
+            choices = self._settings.codec.codes
+            heard = np.array([rng.randrange(choices) if rng.random() < noise else code for code in heard.tolist()])
         return code_segment(heard, wanted, *special_codes(self._settings))
 
     def _crops(
@@ -211,27 +220,38 @@ class Batches:
         draws: Sequence[Draw],
         references: Sequence[_Reference],
         frames: int,
-        read: Reader,
         speaker: Callable[[int], Tensor] | None,
     ) -> Crops:
         rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
-        sounds = [read(draw.clip, rate) for draw in draws]
-        latest = [max(0, len(sound) // hop - frames) for sound in sounds]
+        lengths = [self._clips[draw.clip].audio.samples(rate) for draw in draws]
+        latest = [max(0, length // hop - frames) for length in lengths]
         starts = [draw.randomness.random("crop").randint(0, last) for draw, last in zip(draws, latest, strict=True)]
-        left = torch.tensor([len(sound) - start * hop for sound, start in zip(sounds, starts, strict=True)])
+        pieces = (self._piece(d.clip, rate, at * hop, frames * hop) for d, at in zip(draws, starts, strict=True))
+        left = torch.tensor(lengths) - hop * torch.tensor(starts)
         return Crops(
             starts=tuple(starts),
             frames=frames,
-            audio=torch.stack([window(s, start * hop, frames * hop) for s, start in zip(sounds, starts, strict=True)]),
+            audio=_padded(pieces, len(draws), frames * hop),
             real=torch.arange(frames * hop) < left[:, None],
             band=torch.tensor([self._band(draw.clip) for draw in draws]),
             speakers=torch.stack([speaker(each.clip) for each in references]) if speaker else None,
-            speaker_audio=None if speaker else torch.stack([self._speaker_audio(each, read) for each in references]),
+            speaker_audio=None if speaker else torch.stack([self._speaker_audio(each) for each in references]),
         )
 
-    def _speaker_audio(self, reference: _Reference, read: Reader) -> Tensor:
+    def _speaker_audio(self, reference: _Reference) -> Tensor:
         """Of fixed length, so that no mask is needed. A short clip repeats, since silence would count as the voice."""
-        audio = read(reference.clip, speaker_encoder.SAMPLE_RATE)
-        start = reference.start * speaker_encoder.SAMPLE_RATE // self._settings.mel.sample_rate
-        length = round(self._settings.training.speaker_seconds * speaker_encoder.SAMPLE_RATE)
+        clip, rate = reference.clip, speaker_encoder.SAMPLE_RATE
+        start = reference.start * rate // self._settings.mel.sample_rate
+        length = round(self._settings.training.speaker_seconds * rate)
+        if start + length <= self._clips[clip].audio.samples(rate):
+            return self._piece(clip, rate, start, length)
+        audio = self._read(clip, rate)
         return audio.repeat(-(-(start + length) // len(audio)))[start : start + length]
+
+
+def _padded(pieces: Iterable[Tensor], clips: int, samples: int) -> Tensor:
+    """Each piece is copied as it comes, while the processor's cache still holds it."""
+    rows = np.empty((clips, samples), np.float32)
+    for row, piece in zip(rows, map(Tensor.numpy, pieces), strict=True):
+        row[: len(piece)], row[len(piece) :] = piece, 0
+    return torch.from_numpy(rows)

@@ -20,13 +20,15 @@ from dstts.nn.aligner import forward_sum, occupancy
 
 
 def codec_losses(parts: Modules, batch: CodecBatch) -> Terms:
-    result = parts.codec(batch.mels)
+    mels = parts.codec_mel(batch.audio)
+    mels = mels.narrow(2, 0, mels.shape[2] - 1)
+    result = parts.codec(mels)
     vectors = result.vectors.detach().flatten(0, 1)
     chosen = F.one_hot(result.codes.flatten(), len(batch.candidate_places)).float()  # (vectors, codes)
     candidates = vectors.index_select(0, batch.candidate_places)
     jitter = batch.candidate_jitter * candidates.square().mean(dim=1, keepdim=True).sqrt()
     return {
-        "codec": Loss(clip_means((result.mels - batch.mels).square()), per="clips"),
+        "codec": Loss(clip_means((result.mels - mels).square()), per="clips"),
         "commitment": Loss(clip_means((result.vectors - result.quantised).square()), per="clips"),
         "uses": Statistic(chosen.sum(dim=0)),
         "sums": Statistic(chosen.T @ vectors),
@@ -65,14 +67,15 @@ class Objective:
 
     def generator(self, parts: Modules, batch: SpeechBatch) -> Terms:
         losses: dict[str, Loss | Statistic] = {}
-        path, utterances, crops = None, batch.utterances, batch.crops
-        if utterances:
+        path, crops = None, batch.crops
+        if batch.utterances:
+            utterances = batch.utterances.heard(parts.codec_mel)
             scores = parts.aligner(utterances)
             losses["alignment"] = Loss(forward_sum(scores, utterances), per="frames")
             if self.guided:
                 per_code, tolerance = self.settings.frames_per_code, self.settings.guidance.tolerance
                 path = AlignedPath.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
-        predicted = parts.gpt(batch.reference_mels, batch.rows, batch.folding, path, batch.dropout)
+        predicted = parts.gpt(parts.reference_mel(batch.references), batch.rows, batch.folding, path, batch.dropout)
         losses = {"codes": Loss(predicted.code_nll, "codes"), "text": Loss(predicted.text_nll, "tokens"), **losses}
         if path:
             losses["guidance"] = Loss(parts.guide(predicted.straying), per="frames")

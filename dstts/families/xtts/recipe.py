@@ -20,6 +20,7 @@ from dstts.families.xtts.batches import TRAILING_CODES, Batches
 from dstts.families.xtts.config import is_guided, uses_slm
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
+from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import BUILDERS, build_aligner
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.gpt import adapted_gpt
@@ -68,6 +69,7 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
     guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
     load_slm = partial(slm.load_backbone, settings.slm.name)
     blocks = methodcaller("blocks")
+    mels = partial(Mels, settings.mel, frontend.mels.statistics)
     return {
         "codec": exported("codec", fp32=True),
         "gpt": exported("gpt", sharded=True, recomputed=blocks, compiled=methodcaller("compilable")),
@@ -77,6 +79,8 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         "guide": Component(guide, fp32=True, stateful=True, identity={"model": {"gpt": config.model["gpt"]}}),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
         "slm": trained("slm", build_slm, sharded=True, recomputed=blocks, load_pretrained=load_slm),
+        "codec_mel": Component(lambda: mels().for_codec, fp32=True),
+        "reference_mel": Component(lambda: mels().for_reference, fp32=True),
         "spectral_distance": Component(partial(SpectralDistance, rate, *distance_sizes), fp32=True),
         "slm_resampler": Component(partial(Resample, rate, slm.SAMPLE_RATE), fp32=True),
     }
@@ -86,7 +90,8 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     settings, training = frontend.settings, frontend.settings.training
     if phase.name == "codec":
         commit = partial(advance_codebook, training.codebook_decay)
-        return Phase((Update(("codec",), codec_losses, commit=commit),), batches.plan_codec, scored=False)
+        update = Update(("codec",), codec_losses, ("codec_mel",), commit=commit)
+        return Phase((update,), batches.plan_codec, scored=False)
 
     coupled, guided = phase.name != "pretrain", is_guided(phase)
     objective = Objective(
@@ -106,6 +111,8 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
 
     trains = {"gpt": True, "aligner": aligns, "vocoder": vocodes, "speaker_encoder": vocodes and trains_speakers}
     reads = {
+        "reference_mel": True,
+        "codec_mel": aligns or guided,
         "aligner": guided and not aligns,
         "guide": guided,
         "spectral_distance": vocodes,
