@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from dstts.errors import UserError, first_line, some
@@ -85,6 +86,7 @@ def _store(place: Placement, patience: float) -> dist.Store:
         timeout=timedelta(seconds=patience),
         wait_for_workers=False,
         master_listen_fd=_listen(place, place.port).detach() if serves else None,
+        use_libuv=torch.__version__ >= "2.8",  # Before that, only the older server takes a listening socket.
     )
     # torchrun's store outlives the ranks that it restarts.
     return dist.PrefixStore(f"dstts/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
