@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -68,8 +68,9 @@ class Console:
             BarColumn(bar_width=20),
             TextColumn("{task.fields[detail]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
         )
-        live = self._rich.is_terminal and not self._rich.quiet
-        with Progress(
+        # Notebooks set FORCE_COLOR, for which rich takes a pipe for a terminal.
+        live = self._rich.is_terminal and self._terminal.isatty() and not self._rich.quiet
+        display = Progress(
             *columns,
             console=self._rich,
             auto_refresh=live,
@@ -78,7 +79,8 @@ class Console:
             expand=True,
             redirect_stdout=False,
             redirect_stderr=False,
-        ) as display:
+        )
+        with display if live else nullcontext():  # An older rich ends even a disabled one with an empty line.
             self._live = live
             try:
                 yield Bar(self, display, title, total, done)
