@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+UV := $(BIN)/uv
 
-.PHONY: install demo test test-slow test-cluster test-install test-peers bench lint
+# INSTALLER=uv is several times as fast, but does not read pip's settings, such as a mirror.
+INSTALLER ?= pip
+into = $(if $(filter uv,$(INSTALLER)),$(UV) pip install --python $(1),$(1)/bin/pip install) --quiet
+
+.PHONY: install demo test test-slow test-cluster test-install test-environments test-peers bench lint
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(UV):
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet uv
+
+$(INSTALLED): pyproject.toml | $(UV)
+	$(call into,.venv) --editable ".[dev]"
 	touch $@
 
 demo: install
@@ -23,15 +31,24 @@ test-slow: install
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)
 
+# Each dependency at its floor. Many of those have no wheels for a later Python.
+.venv-lowest/.installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 .venv-lowest
+	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement $<
+	touch $@
+
 # The `kokoro` package's own dependencies, spaCy among them, only turn text into phonemes.
-test-install: install
-	$(BIN)/pip install --quiet --no-deps kokoro==0.9.4
-	$(BIN)/pytest -m install $(ARGS)
+test-install: install .venv-lowest/.installed
+	$(call into,.venv) --no-deps kokoro==0.9.4
+	$(BIN)/pytest -m "install and not environments" $(ARGS)
+
+test-environments: install
+	$(BIN)/pytest -m environments $(ARGS)
 
 # Coqui needs an older transformers than dstts does, so it gets an environment of its own. It also needs FFmpeg.
-.venv-peers/.installed: tests/peers/requirements.txt
+.venv-peers/.installed: tests/peers/requirements.txt | $(UV)
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement $<
+	$(call into,.venv-peers) --requirement $<
 	touch $@
 
 test-peers: install .venv-peers/.installed

@@ -1,39 +1,116 @@
-"""dstts as users get it, away from the checkout. The dependencies are borrowed from this environment."""
+"""dstts as users get it: away from the checkout, in the notebook, and beside other versions of its dependencies."""
 
 import json
 import subprocess
-import sysconfig
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
 
+import nbformat
 import pytest
+import soundfile
+from jupyter_client import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from tests.support import xtts
+from tests.support import kokoro, xtts
 from tests.support.commands import CHECKOUT, ON_CPU, command, started
+from tests.support.whisper import write_whisper
 
 pytestmark = pytest.mark.install
+NEWEST, LOWEST = Path(sys.prefix), CHECKOUT / ".venv-lowest"
+COLAB = Path(__file__).with_name("colab.txt")
 
 
-def wheel(folder):
-    command("python", "-m", "build", "--outdir", folder / "dist", CHECKOUT)  # by way of the source archive
-    return next((folder / "dist").glob("*.whl"))
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    command("uv", "build", "--python", sys.executable, "--out-dir", folder, CHECKOUT)  # by way of the source archive
+    return next(folder.glob("*.whl"))
 
 
-def git_url(folder):
+@pytest.fixture(autouse=True)
+def away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def git_url():
     commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, check=True, capture_output=True, text=True)
     return f"git+{CHECKOUT.as_uri()}@{commit.stdout.strip()}"
 
 
-def install(tmp_path, source, dataset):
-    """Returns the `dstts` command, once it has trained."""
-    command("python", "-m", "venv", tmp_path / "env")
-    command(tmp_path / "env/bin/pip", "install", "--no-deps", source(tmp_path))
-    packages = next((tmp_path / "env/lib").glob("python*/site-packages"))
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    where = command(tmp_path / "env/bin/python", "-c", "import dstts; print(dstts.__file__)", cwd=tmp_path)
-    assert where.startswith(str(packages))
-    dstts = tmp_path / "env/bin/dstts"
-    command(dstts, "train", "--config", xtts.write_config(tmp_path, dataset, deepspeed="zero3"), cwd=tmp_path)
-    assert (tmp_path / "run/step-8/checkpoint.json").is_file()
-    return dstts
+def packages_of(env):
+    return next(env.glob("lib/python*/site-packages"))
+
+
+def versions_in(env):
+    found = metadata.distributions(path=[str(packages_of(env))])
+    return {canonicalize_name(each.name): Version(each.version) for each in found}
+
+
+def borrowing(lender=NEWEST):
+    """A new environment that sees the lender's packages."""
+    env = Path("env").absolute()
+    command(lender / "bin/python", "-m", "venv", "--without-pip", env)
+    (packages_of(env) / "borrowed.pth").write_text(str(packages_of(lender)))
+    return env
+
+
+def install(source, env):
+    """Returns the `dstts` command."""
+    command("pip", "--python", env, "install", "--no-deps", source)
+    where = command(env / "bin/python", "-c", "import dstts; print(dstts.__file__)")
+    assert where.startswith(str(env))
+    return env / "bin/dstts"
+
+
+def check_two_ranks_export_and_speak(dstts, dataset):
+    """All of XTTS's phases, and so WavLM too."""
+    config = xtts.write_config(Path("xtts").absolute(), dataset, deepspeed="zero3")
+    assert "2 cpu rank(s)" in command(dstts, "train", "--config", config, "--ranks", 2)
+    command(dstts, "export", "xtts/run", "--out", "voice")
+    assert json.loads(Path("voice/config.json").read_text())["step"] == 8
+    command(dstts, "speak", "voice", "--text", "red green", "--voice", "ann", "--out", "said.wav")
+    assert soundfile.read("said.wav")[0].std() > 0
+
+
+def run_notebook(env, **parameters):
+    """In that environment's kernel. Returns what each cell showed, by the cell's id."""
+    notebook = nbformat.read(CHECKOUT / "examples/demo.ipynb", as_version=4)
+    (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    assert all(f"{name} = " in cell.source for name in parameters)
+    cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
+    kernel = AsyncKernelManager(transport="ipc", ip="kernel")
+    kernel.kernel_spec.argv[0], kernel.kernel_spec.env = str(env / "bin/python"), ON_CPU
+    try:
+        NotebookClient(notebook, kernel, timeout=1200).execute(cleanup_kc=True)
+    except CellExecutionError as error:
+        error.add_note("".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", ())))
+        raise
+    return {
+        cell.id: "".join(each.get("text") or each.data["text/html"] for each in cell.get("outputs", ()))
+        for cell in notebook.cells
+    }
+
+
+def check_notebook(env, wheel, dataset):
+    """It installs the wheel, trains a tiny Kokoro on 2 ranks, exports and speaks."""
+    options = ["--base", str(kokoro.write_base(Path("base"), {"af_heart": 3})), "--ranks", 2]
+    options += ["phases.voice.steps=1", "phases.tune.steps=1", "evaluate.clips=1", "evaluate.naturalness=false"]
+    options += [f"evaluate.recogniser={write_whisper(Path('whisper').absolute(), ' Red.')}"]
+    shown = run_notebook(env, SOURCE=str(wheel), DATA=str(dataset), TEXT="Red.", OPTIONS=options)
+    assert (packages_of(env) / "dstts").is_dir()
+    assert "2 cpu rank(s)" in shown["train"]
+    assert "goes on" not in shown["train"]
+    assert "\x1b" not in shown["train"]  # A notebook cannot redraw a progress bar.
+    assert [shown[cell].count("<audio") for cell in ("listen", "speak")] == [2, 1]
+    assert "&lt;audio" in shown["report"]
+    assert Path(shown["keep"].strip()).is_file()
 
 
 def steps(*counts):
@@ -47,9 +124,40 @@ def check_demo(folder, output, strings, step):
     assert "<audio" in (folder / "report.html").read_text()
 
 
-def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, dataset):
+def test_the_notebook_installs_the_wheel_and_plays_a_new_voice(wheel, dataset):
+    check_notebook(borrowing(), wheel, dataset)
+
+
+@pytest.mark.skipif(not LOWEST.is_dir(), reason="run `make test-install`")
+def test_with_every_dependency_at_its_floor_two_ranks_export_and_speak(wheel, dataset):
+    required = map(Requirement, tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"])
+    floors = {
+        canonicalize_name(each.name): next(Version(bound.version) for bound in each.specifier if bound.operator == ">=")
+        for each in required
+    }
+    assert {name: version for name, version in versions_in(LOWEST).items() if name in floors} == floors
+    check_two_ranks_export_and_speak(install(wheel, borrowing(LOWEST)), dataset)
+
+
+@pytest.mark.environments
+@pytest.mark.parametrize(
+    ("python", "held", "too_old"),
+    [("3.13", ["--requirement", COLAB], {"peft", "wandb"}), ("3.12", ["torch", "ipykernel"], set())],
+    ids=["colab", "latest"],
+)
+def test_pip_keeps_what_an_environment_holds(tmp_path, wheel, dataset, python, held, too_old):
+    env = tmp_path / "env"
+    command("uv", "venv", "--seed", "--python", python, env)
+    command("uv", "pip", "install", "--python", env, *held)
+    before = versions_in(env)
+    check_notebook(env, wheel, dataset)
+    assert {name for name, _ in before.items() - versions_in(env).items()} == too_old
+    check_two_ranks_export_and_speak(env / "bin/dstts", dataset)
+
+
+def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, wheel):
     """A shorter run than the user's, with little evaluation on the way."""
-    dstts, log, demo = install(tmp_path, wheel, dataset), tmp_path / "log", tmp_path / "checkpoints/demo"
+    dstts, log, demo = install(wheel, borrowing()), tmp_path / "log", tmp_path / "checkpoints/demo"
     options = ["--family", "xtts", "--ranks", 1, "--clips", 1500, "--strings", 40, *steps(500, 1300, 1, 1)]
     options += ["trial=false", "save.every=5000", "evaluate.clips=1", "evaluate.naturalness=false"]
     with started(dstts, "demo", *options, log=log, cwd=tmp_path) as process:
@@ -64,10 +172,10 @@ def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, dataset):
     assert rates["model"] < 0.3, rates
 
 
-def test_from_a_git_url_the_demo_does_without_the_slm_and_the_recogniser(tmp_path, dataset):
+def test_from_a_git_url_the_demo_does_without_the_slm_and_the_recogniser(tmp_path):
     offline = ON_CPU | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")}
     options = ["--family", "xtts", "--clips", 12, "--strings", 2, "batch.clips=4", *steps(1, 1, 1, 1)]
-    output = command(install(tmp_path, git_url, dataset), "demo", *options, cwd=tmp_path, env=offline)
+    output = command(install(git_url(), borrowing()), "demo", *options, cwd=tmp_path, env=offline)
 
     check_demo(tmp_path / "checkpoints/demo", output, strings=2, step=3)
     assert output.count("warning: could not get") == 2
