@@ -173,6 +173,7 @@ def open_speaker(model: str, device: torch.device, vocoder: str | None = None) -
         raise UserError("this is a vocoder, which reads no text. Give a Tacotron as the model, and this as --vocoder.")
     if family.speaker is None:
         raise UserError(f"the family {name} does not speak through dstts.")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, so for each token that is decoded.
     speaker = family.speaker(family.bases.open(model), device)
     if vocoder is not None:
         if not isinstance(speaker, MakesMels):

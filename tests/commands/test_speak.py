@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 import dstts
 from dstts.audio import files
@@ -19,6 +20,12 @@ def speak(exported, capfd):
         return capfd.readouterr()
 
     return speak
+
+
+def test_speech_does_not_use_cudnns_attention(exported):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    dstts.load(exported)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])

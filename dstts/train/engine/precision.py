@@ -1,5 +1,7 @@
 """The compute precision, and fp16's one loss scale."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -10,17 +12,35 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 GROWTH_INTERVAL = 1000
 
 
+def best_precision(capabilities: Iterable[tuple[int, int]]) -> str:
+    """That all these GPUs have. DeepSpeed refuses fp16 on those without tensor cores, such as GTX 10 cards."""
+    oldest = min(capabilities)
+    return "bf16" if oldest >= (8, 0) else "fp16" if oldest >= (7, 0) else "fp32"
+
+
 def choose_precision(wanted: str, ranks: Ranks) -> str:
+    """It also rules out the kernels that are wrong or slow for a run."""
     # What asks for fp32 gets it on every card: cuDNN would round a convolution's inputs to 10 bits on newer ones.
     torch.backends.cudnn.allow_tf32 = False
+    # Newer cards prefer cuDNN's attention, which plans anew for each shape, and nearly every step brings a new one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     on_gpu = ranks.device.type == "cuda"
     if wanted == "bf16" and not on_gpu:  # oneDNN's bf16 convolutions are wrong for some shapes on CPUs with AMX.
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    all_have_bf16 = all(ranks.gather(not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)))
+    capabilities = ranks.gather(torch.cuda.get_device_capability(ranks.device) if on_gpu else None)
+    return precision_for(wanted, [each for each in capabilities if each])
+
+
+def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:
+    """`capabilities` are those of all GPUs of the run."""
+    if not capabilities:
+        return "fp32" if wanted == "auto" else wanted
+    best = best_precision(capabilities)
     if wanted == "auto":
-        return ("bf16" if all_have_bf16 else "fp16") if on_gpu else "fp32"
-    if wanted == "bf16" and not all_have_bf16:
-        raise SharedError("precision: not every GPU of this run supports bf16. Use fp16, or auto.")
+        return best
+    insists = os.environ.get("DS_ALLOW_DEPRECATED_FP16") == "1" and min(capabilities) >= (6, 0)  # DeepSpeed's switch
+    if (wanted == "bf16" and best != "bf16") or (wanted == "fp16" and best == "fp32" and not insists):
+        raise SharedError(f"precision: not every GPU of this run supports {wanted}. Use {best}, or auto.")
     return wanted
 
 
