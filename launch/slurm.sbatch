@@ -11,13 +11,18 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# The ranks write to this file when Slurm warns them. srun's status cannot tell: it is that of a rank which srun killed.
+DSTTS_REQUEUE_FILE=$(mktemp "$PWD/.requeue-$SLURM_JOB_ID-XXXXXX") || exit
+export DSTTS_REQUEUE_FILE
+trap 'rm -f "$DSTTS_REQUEUE_FILE"' EXIT
+
 # One task for each GPU. Five minutes before the time limit, Slurm signals the tasks, and they save and exit.
 srun --kill-on-bad-exit=1 python launch/train.py --config "$@"
 status=$?
 
 # Only that warning requeues. A finished run, `dstts stop` and an error end the job.
 # After pre-emption or the loss of a node, Slurm requeues by itself.
-if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then
+if [ "$status" -ne 0 ] && [ -s "$DSTTS_REQUEUE_FILE" ]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

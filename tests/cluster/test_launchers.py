@@ -14,7 +14,9 @@ from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_ze
 from dstts.storage import run_lock
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from dstts.tools.export import export_run
-from tests.support import upstream, xtts
+from dstts.train.cluster.ranks import SharedError
+from dstts.train.cluster.supervision import supervise
+from tests.support import toy, toy_run, upstream, xtts
 from tests.support.commands import CHECKOUT, TRAIN, command, started
 from tests.support.ranks import free_port, run_ranks, wait_until
 from tests.support.results import metrics
@@ -128,14 +130,52 @@ def test_ranks_meet_by_slurms_variables(tmp_path, dataset):
     assert saved_steps(tmp_path / "run") == [1]
 
 
-@pytest.mark.parametrize("status", [0, 2, 128 + signal.SIGTERM, 128 + signal.SIGUSR1])
-def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, status):
-    for name, body in {"srun": f"exit {status}", "scontrol": 'echo "$@"'}.items():
+def train_for_a_job_script(variables, config, fault):
+    os.environ.update(variables)
+    toy_run.train(config, fault)
+
+
+@pytest.mark.parametrize(
+    ("kind", "step", "status", "requeues"),
+    [
+        ("SIGUSR1", 2, 143, True),  # as when srun's SIGTERM reaches a rank that is still exiting
+        ("SIGUSR1", "trial", 138, True),
+        ("SIGUSR1", 3, 0, False),  # The run finishes all the same.
+        ("SIGTERM", 2, 143, False),
+        ("bug", 2, 1, False),
+    ],
+)
+def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, kind, step, status, requeues):
+    """Its srun hands the environment to real ranks, and then returns what the real one might."""
+    for name, body in {"srun": "env | grep ^DSTTS_REQ; read status; exit $status", "scontrol": 'echo "$@"'}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    done = subprocess.run(["bash", CHECKOUT / "launch/slurm.sbatch", "run.yaml"], env=environment, capture_output=True)
-    assert (done.returncode, done.stdout) == (status, b"requeue 7\n" * (status == 128 + signal.SIGUSR1))
+    line, pipe = ["bash", CHECKOUT / "launch/slurm.sbatch", "run.yaml"], subprocess.PIPE
+    with subprocess.Popen(line, cwd=tmp_path, env=environment, stdin=pipe, stdout=pipe, text=True) as script:
+        variables = dict([script.stdout.readline().strip().split("=", 1)])
+        config = toy.config(tmp_path / "run", [{}], trial=step == "trial")
+        run_ranks(2, train_for_a_job_script, variables, config, toy_run.Fault(kind, (step,)), check=False)
+        output, _ = script.communicate(f"{status}\n", timeout=60)
+    assert (script.returncode, output) == (status, "requeue 7\n" * requeues)
+    assert not list(tmp_path.glob(".requeue*"))
+
+
+def fail_to_save_after_the_warning(path):
+    def work(context):
+        with context.watchdog.training():
+            os.kill(os.getpid(), signal.SIGUSR1)
+            wait_until(lambda: context.watchdog.stops.cause)
+            assert path.read_text()
+            raise SharedError("the disk is full.")
+
+    os.environ["DSTTS_REQUEUE_FILE"] = str(path)
+    supervise(work)
+
+
+def test_an_error_after_the_warning_is_not_requeued(tmp_path):
+    assert run_ranks(1, fail_to_save_after_the_warning, tmp_path / "requeue", check=False).statuses == [2]
+    assert not (tmp_path / "requeue").read_text()
 
 
 def test_the_doctor_runs_an_all_reduce():

@@ -1,11 +1,15 @@
 """From a launcher's environment, or a hostfile, to ranks and devices."""
 
+from types import SimpleNamespace
+
 import pytest
+import torch
+from torch.distributed import HashStore
 
 from dstts.errors import UserError
 from dstts.train.cluster.hostfile import read_hostfile
 from dstts.train.cluster.launcher import choose_devices
-from dstts.train.cluster.placement import Placement, first_host
+from dstts.train.cluster.placement import Placement, claim_device, first_host, own_device
 from dstts.train.cluster.rendezvous import join
 from tests.support.ranks import free_port
 
@@ -16,8 +20,44 @@ STEP = {"SLURM_STEP_NUM_TASKS": "16", "SLURM_STEP_NUM_NODES": "2", "SLURM_STEP_N
 def test_srun_places_a_rank_and_a_batch_script_alone_is_one_process():
     task = BATCH_SCRIPT | STEP | {"SLURM_PROCID": "11", "SLURM_LOCALID": "3", "SLURM_NODEID": "1"}
     assert Placement.read(task) == Placement(11, 16, 3, 8, 1, "gpu07", 23456)
-    assert Placement.read(task | {"SLURM_GPUS_PER_TASK": "1"}).own_gpu
     assert Placement.read(BATCH_SCRIPT) == Placement()
+
+
+def gpus_taken(monkeypatch, views, **variables):
+    """Each task of a node sees the GPUs of its view, and counts them from 0."""
+    store, taken = HashStore(), []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    for task, view in enumerate(views):
+        cards = [SimpleNamespace(uuid=name) for name in view]
+        monkeypatch.setattr(torch.cuda, "device_count", cards.__len__)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device, cards=cards: cards[device.index])
+        place = Placement.read(
+            BATCH_SCRIPT | STEP | variables | {"SLURM_PROCID": f"{task}", "SLURM_LOCALID": f"{task}"}
+        )
+        claim_device(place, store)
+        taken.append(view[own_device(place).index])
+    return "".join(taken)
+
+
+@pytest.mark.parametrize(
+    ("views", "variables"),
+    [
+        (["abcd"] * 4, {}),  # --gpus-per-node
+        (["abcd"] * 4, {"SLURM_GPUS_PER_TASK": "1"}),  # with --gpu-bind=none
+        (["a", "b", "c", "d"], {"SLURM_GPUS_PER_TASK": "1"}),
+        (["a", "b", "c", "d"], {}),  # --ntasks-per-gpu=1
+        (["ab", "ab", "cd", "cd"], {}),  # --gpu-bind=closest
+    ],
+)
+def test_each_task_gets_its_own_gpu_however_slurm_binds_them(monkeypatch, views, variables):
+    assert gpus_taken(monkeypatch, views, **variables) == "abcd"
+
+
+@pytest.mark.parametrize("views", [["ab"] * 3, ["a", "b", "b"]])
+def test_two_ranks_cannot_share_a_gpu(monkeypatch, views):
+    with pytest.raises(UserError, match="rank 2 has no GPU of its own"):
+        gpus_taken(monkeypatch, views)
 
 
 def test_a_launcher_inside_a_slurm_step_wins():

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+from torch.distributed import Store
 
 from dstts.errors import UserError
 
@@ -21,7 +22,6 @@ class Placement:
     node: int = 0
     address: str = LOOPBACK  # of the first rank
     port: int = 0
-    own_gpu: bool = False  # the launcher hides the other ranks' GPUs
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Placement":
@@ -67,7 +67,6 @@ class Placement:
             address=environment.get("MASTER_ADDR") or first,
             # By job, since two jobs may share a node, and below the ports that Linux hands out by itself.
             port=number("MASTER_PORT", default=20000 + number("SLURM_JOB_ID") % 10000),
-            own_gpu="SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", ""),
         )
 
     @property
@@ -90,10 +89,20 @@ def first_host(hosts: str) -> str:
 
 
 def own_device(place: Placement) -> torch.device:
+    """A rank may see all GPUs of its node, those of its socket, or only its own. No variable of Slurm tells which."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    index = 0 if place.own_gpu else place.local_rank
-    if index >= (count := torch.cuda.device_count()):
-        raise UserError(f"rank {index} of this machine has no GPU: {count} are visible. Start at most {count}.")
+    index = place.local_rank % torch.cuda.device_count()
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def claim_device(place: Placement, store: Store) -> None:
+    """Refuse a GPU that another rank has taken. Its index says nothing, since each rank counts what it sees."""
+    if (device := own_device(place)).type == "cpu":
+        return
+    if store.add(f"gpu/{place.node}/{torch.cuda.get_device_properties(device).uuid}", 1) > 1:
+        raise UserError(
+            f"rank {place.rank} has no GPU of its own: it sees {torch.cuda.device_count()}, and another rank has taken "
+            f"{device}. Start one rank for each GPU of {place.node_name}."
+        )

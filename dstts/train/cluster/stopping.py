@@ -17,6 +17,7 @@ from dstts.train.internals import CLUSTER_LAUNCHER, NODE_LAUNCHER, has_parent_la
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # A cause is a signal's number, or one of these. The ranks settle on the highest.
 COMMAND, ORPHANED = 100, 101
+REQUEUE_FILE = "DSTTS_REQUEUE_FILE"  # the variable in which a job script names it
 _LOOK_SECONDS = 0.2
 _PROGRAMS = {"deepspeed", "ds", "torchrun", "accelerate", "dstts", "torch.distributed.run"}
 _PROGRAMS |= {CLUSTER_LAUNCHER, NODE_LAUNCHER}
@@ -30,6 +31,14 @@ class Stopped(Exception):
         why = {COMMAND: "by `dstts stop`", ORPHANED: "because its launcher has ended"}.get(cause)
         super().__init__(f"stopped {why or f'by {signal.Signals(cause).name}'}. {outcome} The same command resumes.")
         self.status = {COMMAND: 0, ORPHANED: 128 + signal.SIGHUP}.get(cause, 128 + cause)
+
+
+def set_requeue(wanted: bool) -> None:
+    """Tell the job script. A status cannot: when one rank exits, srun kills the rest, and returns theirs."""
+    if path := os.environ.get(REQUEUE_FILE):
+        # All ranks append, so none empties what another has written. Only the script's own node must see the file.
+        with suppress(OSError), Path(path).open("a" if wanted else "w") as file:
+            file.write("requeue\n" if wanted else "")
 
 
 class StopRequests:
@@ -51,6 +60,8 @@ class StopRequests:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # `dstts train` holds them back until now.
 
     def _request(self, cause: int) -> None:
+        if cause == signal.SIGUSR1 and not self.cause:  # First, since the watchdog may end the process at once.
+            set_requeue(True)
         self.cause = self.cause or cause
 
     def _look_out(self) -> None:

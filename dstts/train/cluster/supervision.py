@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from dstts.console import Console
 from dstts.errors import EXIT_STATUS, UserError, first_line
-from dstts.train.cluster.placement import Placement
+from dstts.train.cluster.placement import Placement, claim_device
 from dstts.train.cluster.ranks import Ranks, SharedError
 from dstts.train.cluster.rendezvous import join
-from dstts.train.cluster.stopping import Stopped
+from dstts.train.cluster.stopping import Stopped, set_requeue
 from dstts.train.cluster.watchdog import Limit, Watchdog
 
 _CONNECTING = Limit(300, "The nodes cannot connect: check NCCL_SOCKET_IFNAME and the firewall, with `dstts doctor`.")
@@ -38,6 +38,7 @@ def supervise(work: Callable[[RankContext], object]) -> None:
     try:
         watchdog.link(rendezvous := join(place))
         with watchdog.limiting(_CONNECTING):
+            claim_device(place, rendezvous.store)
             ranks = Ranks.connect(place, rendezvous)
             ranks.barrier()
         status = _work_together(work, RankContext(ranks, console, watchdog))
@@ -60,6 +61,7 @@ def _work_together(work: Callable[[RankContext], object], context: RankContext) 
         work(context)
     except SharedError as error:
         message, status = f"error: {error}", EXIT_STATUS
+        set_requeue(False)  # The next job would end the same way, on a full disk for one.
     except Stopped as stopped:
         message, status = str(stopped), stopped.status
     else:
