@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from dstts.config.schema import overlay, validate
 from dstts.config.scripts import Script
 from dstts.config.values import Section
-from dstts.errors import ConfigError, UserError, first_line, some, suggest
+from dstts.errors import ConfigError, UserError, some, suggest
+from dstts.storage import hub
 from dstts.storage.export import CONFIG, Model, is_export, is_run
 from dstts.storage.tensors import not_finite
 
@@ -64,11 +65,18 @@ class Bases(Generic[S]):
     sizes: Sequence[str] = ()  # the dotted keys or sections that a base's weights fix
     published: Published | None = None  # None: only exports serve as bases
 
-    def read(self, base: str) -> Model:
-        """Quick, since tensors are mapped and not looked at."""
-        path = local(base, CONFIGS)
+    def fetch(self, base: str, refresh: bool = True) -> Path:
+        """Where its files are. Of a Hub model, only those that the family reads are downloaded."""
+        path = local(base, CONFIGS, refresh)
         if is_export(path):
-            model = Model.open(local(base, ["*"]))
+            return local(base, ["*"], refresh)
+        return local(base, self.published.hub_files, refresh) if self.published else path
+
+    def read(self, base: str) -> Model:
+        """Quick, since tensors are mapped and not looked at. Every rank calls it, so it leaves the Hub alone."""
+        path = self.fetch(base, refresh=False)
+        if is_export(path):
+            model = Model.open(path)
             if (family := model.config["family"]) != self.family:
                 raise UserError(f"{model.source} is a model of the family {family}, not {self.family}.")
             return model
@@ -76,10 +84,11 @@ class Bases(Generic[S]):
             raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
         if self.published is None:
             raise UserError(f"{base} is not a dstts export.")
-        return self.published.read(local(base, self.published.hub_files))
+        return self.published.read(path)
 
     def open(self, base: str) -> Model:
-        """`read`, with a look at every weight. A subclass adds its own checks here."""
+        """`read` at the newest version, with a look at every weight. A subclass adds its own checks here."""
+        self.fetch(base)
         model = self.read(base)
         if broken := not_finite(model.weights):
             raise UserError(f"{model.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
@@ -147,21 +156,13 @@ def located(base: str) -> str:
     return str(path.absolute()) if is_path else base
 
 
-def local(base: str, hub_files: Sequence[str]) -> Path:
-    """The path itself, or a download of the Hub model's files that match these patterns."""
+def local(base: str, hub_files: Sequence[str], refresh: bool = True) -> Path:
+    """The path itself, or a download of the Hub model's files that match these patterns.
+
+    Without `refresh`, an earlier download serves, and the Hub is not asked for a newer version.
+    """
     if (path := Path(located(base))).exists():
         return path
     if path.is_absolute():
         raise UserError(f"there is nothing at {path}.")
-    return _downloaded(base, tuple(hub_files))
-
-
-@cache  # A base is opened many times, and each would ask the Hub again.
-def _downloaded(name: str, hub_files: tuple[str, ...]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=list(hub_files)))
-    except (OSError, ValueError) as error:
-        cause = first_line(error)
-        raise UserError(f"'{name}' is neither a path here nor a model that the Hub serves ({cause})") from error
+    return (hub.newest if refresh else hub.downloaded)(base, tuple(hub_files))

@@ -1,12 +1,19 @@
 """Loading pretrained models through transformers."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from dstts.errors import UserError, first_line, some
+from dstts.storage import hub
+
+# Each evaluation loads its judges anew. They must stay the same models, and not wait for the Hub again.
+_loaded: set[tuple[str, str, str]] = set()
 
 
 def quieten_transformers() -> None:
@@ -17,21 +24,31 @@ def quieten_transformers() -> None:
 
 
 @contextmanager
-def loading(option: str, name: str) -> Iterator[None]:
+def loading(option: str, name: str, part: str = "settings") -> Iterator[None]:
     """`option` is the flag or key by which the user named the model."""
     quieten_transformers()
+    # For a model without safetensors, such as WavLM, a thread would download them too, and hold up the exit.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    is_here = Path(name).exists() or (option, name, part) in _loaded
+    unreachable = None if is_here or hub.ask(name).reached else hub.ask(name).problem
     try:
-        yield
+        with hub.offline() if is_here or unreachable else nullcontext():
+            yield
     except (OSError, ValueError, SafetensorError) as error:
+        hub.forget(name)
         raise UserError(
-            f"{option}: cannot load '{name}': {first_line(error).rstrip('.')}. Check the name and the connection, "
-            "or give a folder that holds the model."
+            f"{option}: cannot load '{name}': {(unreachable or first_line(error)).rstrip('.')}. "
+            "Check the name and the connection, or give a folder that holds the model."
         ) from error
+    if unreachable:
+        hub.warn_of_cache(name)
+    _loaded.add((option, name, part))
 
 
 def whole_model(kind: Any, option: str, name: str, **options: Any) -> Any:
     """Transformers would fill a missing tensor with noise."""
-    with loading(option, name):
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, so for each token that is decoded.
+    with loading(option, name, "weights"):
         model, report = kind.from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{option}: the weights of '{name}' lack {some(missing)}.")

@@ -70,6 +70,7 @@ class StyleBases(Bases[Settings]):
         if origin.base:
             location, stage = located(origin.base), chosen.base_stage
             with blaming("base"):
+                self.fetch(location)
                 if "base_stage" not in given and checkpoints.is_first_stage(self.read(location).source):
                     stage = "first"
                 sources["base",] = self.read(location, stage)

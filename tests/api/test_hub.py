@@ -1,0 +1,164 @@
+"""What is asked of the Hub, counted by one on loopback."""
+
+import hashlib
+import io
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import huggingface_hub
+import pytest
+import torch
+import transformers
+from huggingface_hub import constants
+
+from dstts.api.bases import Bases, ModelSettings, Published
+from dstts.errors import UserError
+from dstts.nn import pretrained, slm
+from dstts.storage import hub as dstts_hub
+from dstts.storage.export import Model
+
+NAME = "some/voice"
+BASES = Bases(
+    "toy",
+    ModelSettings,
+    published=Published(lambda path: Model({"model": {}, "said": (path / "a.pth").read_text()}, {}), ["*.pth"]),
+)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, path = self.server, urlsplit(self.path).path
+        server.requests += [path] * (NAME in path)
+        if server.silent:
+            server.closing.wait()
+            return
+        commit = hashlib.sha1(repr(server.files).encode()).hexdigest()
+        tags = {name: hashlib.sha1(content).hexdigest() for name, content in server.files.items()}
+        headers, name = {"X-Repo-Commit": commit}, path.rpartition("/")[2]
+        if NAME not in path or not server.files:
+            self.answer(404, {"X-Error-Code": "RepoNotFound"})
+        elif path.endswith(f"/tree/{commit}"):
+            tree = [{"type": "file", "path": n, "size": len(server.files[n]), "oid": tag} for n, tag in tags.items()]
+            self.answer(200, {}, json.dumps(tree).encode())
+        elif path.startswith("/api/"):
+            model = {"id": NAME, "sha": commit, "siblings": [{"rfilename": name} for name in tags]}
+            self.answer(200, {}, json.dumps(model).encode())
+        elif name in tags:
+            self.answer(200, headers | {"ETag": tags[name]}, server.files[name])
+        else:
+            self.answer(404, headers | {"X-Error-Code": "EntryNotFound"})
+
+    do_HEAD = do_POST = do_GET
+
+    def answer(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.requests, server.silent, server.closing = [], False, threading.Event()
+    server.files = {"config.json": b"{}", "a.pth": b"first", "unwanted.wav": b"RIFF"}
+    address = f"http://127.0.0.1:{server.server_port}"
+    settings = {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False, "HF_HUB_ETAG_TIMEOUT": 60}
+    settings["HUGGINGFACE_CO_URL_TEMPLATE"] = address + "/{repo_id}/resolve/{revision}/{filename}"
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(transformers.utils.hub, "_hf_api", None, raising=False)  # It remembers the address.
+    monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(tmp_path / "agents"), raising=False)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with server:
+        yield server
+        server.closing.set()
+        server.shutdown()
+    as_new_process(server)
+
+
+def as_new_process(hub):
+    for memory in (dstts_hub._answers, dstts_hub._folders, pretrained._loaded, hub.requests):
+        memory.clear()
+
+
+def behind_a_firewall(hub):
+    as_new_process(hub)
+    hub.silent, constants.HF_HUB_ETAG_TIMEOUT = True, 0.5
+
+
+def test_a_start_asks_once_and_the_other_ranks_never(hub, tmp_path):
+    assert BASES.open(NAME).config["said"] == "first"
+    assert not list(tmp_path.rglob("*.wav"))
+
+    as_new_process(hub)
+    for _ in range(3):
+        assert BASES.settings({"base": NAME}).base == NAME
+    listings = 0 if hasattr(huggingface_hub, "get_cached_repo_tree") else 2  # An older client keeps no list of files.
+    assert len(hub.requests) == 1 + listings
+
+    as_new_process(hub)
+    assert BASES.read(NAME).config["said"] == "first"
+    assert hub.requests == []
+
+
+def test_a_new_version_is_taken_at_the_next_start_and_not_during_a_run(hub):
+    BASES.read(NAME)
+    hub.files["a.pth"] = b"second"
+    assert BASES.open(NAME).config["said"] == "first"
+    for use in (BASES.open, BASES.read):
+        as_new_process(hub)
+        assert use(NAME).config["said"] == "second"
+
+
+def test_without_an_answer_the_cache_serves_after_one_wait(hub):
+    BASES.open(NAME)
+    behind_a_firewall(hub)
+    with pytest.warns(UserWarning, match="no answer within 0.5 s.*the cached copy is used"):
+        assert [BASES.open(NAME).config["said"] for _ in range(2)] == ["first"] * 2
+    assert len(hub.requests) <= 1
+
+
+def test_a_failure_names_its_cause_and_is_not_remembered(hub):
+    behind_a_firewall(hub)
+    with pytest.raises(UserError, match=r"neither a path here nor a model that the Hub serves \(no answer within"):
+        BASES.open(NAME)
+    with pytest.raises(UserError, match=f"model.slm.name: cannot load '{NAME}': no answer within"):
+        slm.backbone_config(NAME)
+    hub.silent, constants.HF_HUB_ETAG_TIMEOUT = False, 60
+    with pytest.raises(UserError, match="404"):
+        BASES.open("some/other")
+    assert BASES.open(NAME).config["said"] == "first"
+
+
+def test_a_wavlm_without_safetensors_is_downloaded_once_and_then_needs_no_hub(hub, monkeypatch):
+    conversions = []
+    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda name, **_: conversions.append(name))
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    published = slm.SlmDiscriminator(slm.backbone_config(slm.RANDOM), 1).backbone
+    torch.save(published.state_dict(), weights := io.BytesIO())
+    hub.files = {"config.json": published.config.to_json_string().encode(), "pytorch_model.bin": weights.getvalue()}
+
+    def load():
+        ours = slm.SlmDiscriminator(slm.backbone_config(NAME), 1)
+        slm.load_backbone(NAME, ours)
+        torch.testing.assert_close(ours.backbone.state_dict(), published.state_dict())
+
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    load()
+    assert not conversions
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    hub.requests.clear()
+    load()
+    assert hub.requests == []
+
+    behind_a_firewall(hub)
+    with pytest.warns(UserWarning, match="the cached copy is used"):
+        load()
+    assert len(hub.requests) <= 1
