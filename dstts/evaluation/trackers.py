@@ -47,6 +47,7 @@ class _Wandb:
         settings = config.trackers.wandb
         assert settings is not None
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # It would report to its makers, even offline.
+        os.environ.setdefault("WANDB_LOGIN_TIMEOUT", "1")  # Its prompt ignores the setting of that name in `init`.
         import wandb
 
         path = config.run_dir / WANDB_ID
@@ -63,8 +64,12 @@ class _Wandb:
             mode="offline" if settings.offline else None,
             dir=config.run_dir,
             config=config.model_dump(mode="json"),
-            settings=wandb.Settings(console="off", save_code=False, disable_git=True, login_timeout=1),
+            settings=wandb.Settings(console="off", save_code=False, disable_git=True),
         )
+        if self._run.disabled:  # It would take every call, and keep nothing.
+            raise UserError(
+                "it has no login, or WANDB_MODE disables it. Run `wandb login`, or set trackers.wandb.offline=true."
+            )
         # wandb's own step can only rise, and a resumed run takes again the steps since its checkpoint.
         self._run.define_metric("*", step_metric="step")
 

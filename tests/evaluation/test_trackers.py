@@ -1,6 +1,8 @@
 """What the real clients wrote, read back with their own readers."""
 
 import json
+import os
+import pty
 import socket
 import struct
 import sys
@@ -10,8 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wandb.proto.wandb_internal_pb2 import Record
 
 from dstts import run
-from tests.support import xtts
-from tests.support.ranks import run_ranks
+from dstts.console import Console
+from dstts.evaluation import trackers
+from tests.support import toy, xtts
+from tests.support.ranks import free_port, run_ranks
 from tests.support.results import metrics
 
 BLOCK, HEADER = 32768, 7
@@ -51,6 +55,22 @@ def test_wandb_gets_one_run_across_a_resume_with_its_config_scalars_and_media(wa
     for prefix, ending in (("audio/", "mp3"), ("pictures/", "png")):
         assert [row["step"] for row in rows if any(key.startswith(prefix) for key in row)] == [4, 6, 8]
         assert list(watched.glob(f"wandb/offline-run-*/files/media/**/*.{ending}"))
+
+
+def track_on_a_terminal_without_a_login(folder):
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    os.environ.update(HOME=str(folder), NETRC=str(folder / "netrc"), TERM="xterm", WANDB_BASE_URL=nowhere)
+    console, (_, terminal) = Console(visible=True), pty.openpty()
+    sys.stdin, sys.stderr = os.fdopen(terminal), os.fdopen(os.dup(terminal), "w")
+    trackers.SECONDS_TO_FINISH = 60
+    trackers.Trackers(toy.config(folder, trackers={"wandb": {"project": "voices"}}), 0, console).close(failed=False)
+
+
+def test_without_a_login_wandb_gives_up_its_prompt_and_the_run_says_so(tmp_path):
+    output = run_ranks(1, track_on_a_terminal_without_a_login, tmp_path).output
+    assert "the run goes on without wandb: it has no login" in output
 
 
 def test_tensorboard_gets_scalars_audio_and_pictures(watched):
