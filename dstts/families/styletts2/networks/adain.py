@@ -11,6 +11,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 _EPSILON = 1e-5  # torch's own for a norm
+_MOST_GROUPS = 65_535  # A group norm's backward pass lays them along the second axis of a CUDA grid, which ends there.
 
 
 def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True) -> nn.Module:
@@ -36,8 +37,15 @@ class StyleNorm(nn.Module):
             scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + _EPSILON).rsqrt()
             return centred * scale + shift[..., None]
         # With the clips side by side as channels, one kernel does it all and keeps only its input.
-        rows = x.reshape(1, -1, x.shape[2])
-        return torch.group_norm(rows, rows.shape[1], (1 + gain).flatten(), shift.flatten()).view_as(x)
+        rows, gain, shift = x.reshape(1, -1, x.shape[2]), (1 + gain).flatten(), shift.flatten()
+        if len(gain) <= _MOST_GROUPS:
+            return _norm_rows(rows, gain, shift).view_as(x)
+        pieces = map(_norm_rows, rows.split(_MOST_GROUPS, dim=1), gain.split(_MOST_GROUPS), shift.split(_MOST_GROUPS))
+        return torch.cat(list(pieces), dim=1).view_as(x)
+
+
+def _norm_rows(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    return torch.group_norm(rows, rows.shape[1], gain, shift)
 
 
 def _standardised(x: Tensor, real: Tensor) -> Tensor:
