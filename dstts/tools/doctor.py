@@ -1,56 +1,32 @@
 """`dstts doctor`: whether this machine, or each host of a hostfile, can train.
 
 It must be able to report that torch does not load, so whatever needs torch is imported late.
-Run as a module, it prints this machine's facts for the doctor on another.
 """
 
 import json
-import platform
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib import import_module, metadata
 from pathlib import Path
 from typing import Literal
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel
+from packaging.version import Version
 
-from dstts.errors import UserError, first_line
+from dstts.errors import UserError, some
+from dstts.tools.machine import BYSTANDERS, IMPORTING, Gpu, Machine
 
 _HEADLINE = ("dstts", "torch", "deepspeed", "transformers")
-_OLDER_BUILD = (
-    "Install the cu126 build: pip install --force-reinstall --no-deps torch=={torch} torchaudio=={torchaudio} "
-    "--index-url https://download.pytorch.org/whl/cu126, then repeat that without the two options."
-)
-SSH_SECONDS = 180
-
-
-class Gpu(BaseModel):
-    name: str
-    capability: tuple[int, int]
-    gigabytes: float
-    failure: str | None = None  # of a small matrix product
-
-
-class Machine(BaseModel):
-    python: str
-    versions: dict[str, str | None]  # None: not installed
-    required: dict[str, str]
-    broken: dict[str, str] = {}  # what does not import, and why
-    cuda: str | None = None  # that torch was built for
-    architectures: list[str] = []  # that it has kernels for
-    gpus: list[Gpu] = []
-    driver_sees: list[str] = []  # the GPUs that nvidia-smi lists
-    shared_memory_gigabytes: float | None = None
+_WHEELS = "https://download.pytorch.org/whl"
+_OLDER_CUDA, _ITS_OLDEST_GPU, _ITS_LAST_TORCH = Version("12.6"), (5, 0), Version("2.14.1")
+_STABLE_TORCHAUDIO = Version("2.11")  # From here on it serves later versions of torch too.
+INSPECTION_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -69,59 +45,10 @@ def examine(hostfile: Path | None, port: int) -> Iterator[Finding]:
 
         hosts = read_hostfile(hostfile)
     healthy = True
-    for finding in _examine_hosts(hosts) if hosts else diagnose_machine(inspect_machine()):
+    for finding in _examine_hosts(hosts) if hosts else _diagnose(_inspect_host("localhost")):
         healthy &= finding.level != "problem"
         yield finding
     yield _all_reduce(hosts, port) if healthy else Finding("warning", "the all-reduce waits until that is mended")
-
-
-def inspect_machine() -> Machine:
-    required = [each for each in map(Requirement, metadata.requires("dstts") or ()) if each.marker is None]
-    machine = Machine(
-        python=platform.python_version(),
-        versions={name: _version(name) for name in ("dstts", *(each.name for each in required))},
-        required={each.name: str(each.specifier) for each in required},
-        driver_sees=_nvidia_smi_gpus(),
-        shared_memory_gigabytes=shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
-    )
-    for name in ("torch", "torchaudio", "soundfile"):  # those with compiled parts that must fit the machine
-        try:
-            import_module(name)
-        except (ImportError, OSError, RuntimeError) as error:
-            machine.broken[name] = first_line(error)
-    if "torch" not in machine.broken:
-        _add_gpus(machine)
-    return machine
-
-
-def _add_gpus(machine: Machine) -> None:
-    import torch
-
-    machine.cuda, machine.architectures = torch.version.cuda, torch.cuda.get_arch_list()
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        card = torch.cuda.get_device_properties(index)
-        gpu = Gpu(name=card.name, capability=(card.major, card.minor), gigabytes=card.total_memory / 2**30)
-        try:
-            square = torch.ones(8, 8, device=f"cuda:{index}")
-            (square @ square).sum().item()
-        except RuntimeError as error:
-            gpu.failure = first_line(error)
-        machine.gpus.append(gpu)
-
-
-def _version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def _nvidia_smi_gpus() -> list[str]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    done = subprocess.run(query, capture_output=True, text=True, check=False)
-    return done.stdout.strip().splitlines() if done.returncode == 0 else []
 
 
 def diagnose_machine(machine: Machine) -> Iterator[Finding]:
@@ -131,39 +58,94 @@ def diagnose_machine(machine: Machine) -> Iterator[Finding]:
         if version is None or not SpecifierSet(wanted).contains(version, prereleases=True):
             found = f"is {version}" if version else "is missing"
             yield Finding("problem", f"{name} {found}, and dstts needs {wanted}. Run: pip install '{name}{wanted}'")
-    for name, error in machine.broken.items():
-        yield Finding("problem", f"{name} does not load: {error}")
+    for package, broken in machine.broken.items():
+        others = [part for part in broken.needed_by if part.lower() != package]
+        effect = f" That breaks {some(others)}." if others else ""
+        problem = f"{package} does not load: {broken.error.rstrip('.')}.{effect}"
+        yield Finding("problem", f"{problem} {_remedy(package, machine)}")
     if "torch" not in machine.broken:
         yield from _diagnose_devices(machine)
 
 
+def _remedy(package: str, machine: Machine) -> str:
+    if package in BYSTANDERS:
+        return (
+            f"It has to be built for torch {machine.versions['torch']}. dstts does not need it, so install that "
+            f"build, or run: pip uninstall {package}"
+        )
+    if package == "torchaudio":
+        index = f"cu{machine.cuda.replace('.', '')}" if machine.cuda else "cpu"
+        wanted = f"{_torchaudio_for(_torch_version(machine))} --index-url {_WHEELS}/{index}"
+        return f"It has to match torch's version and CUDA. Run: pip install --force-reinstall --no-deps {wanted}"
+    return "Install it again, or a newer version. `pip check` lists the packages that do not fit together."
+
+
+def _torch_version(machine: Machine) -> Version:
+    return Version(Version(machine.versions["torch"] or "0").base_version)
+
+
+def _torchaudio_for(torch: Version) -> str:
+    return f"torchaudio=={torch}" if torch < _STABLE_TORCHAUDIO else f"'torchaudio>={_STABLE_TORCHAUDIO}'"
+
+
+def _older_build(machine: Machine) -> str:
+    torch = min(_torch_version(machine), _ITS_LAST_TORCH)
+    return (
+        f"Install the cu126 build: pip install --force-reinstall --no-deps torch=={torch} {_torchaudio_for(torch)} "
+        f"--index-url {_WHEELS}/cu126, then repeat that without the two options."
+    )
+
+
 def _diagnose_devices(machine: Machine) -> Iterator[Finding]:
-    older_build = _OLDER_BUILD.format_map({name: (v or "").partition("+")[0] for name, v in machine.versions.items()})
     if not machine.gpus and not machine.driver_sees:
         yield Finding("warning", "there is no GPU, so ranks run on the CPU")
     elif not machine.gpus and not machine.cuda:
         yield Finding("problem", "there are GPUs, but this torch is a CPU build. Install torch again from PyPI.")
     elif not machine.gpus:
+        otherwise = f" Or keep it. {_older_build(machine)}" if Version(machine.cuda or "0") > _OLDER_CUDA else ""
         yield Finding(
             "problem",
             f"nvidia-smi lists '{machine.driver_sees[0]}', but torch finds no GPU. Either CUDA_VISIBLE_DEVICES hides "
-            f"them all, or the driver is too old for CUDA {machine.cuda}. For an older driver: {older_build}",
+            f"them all, or the driver is too old for CUDA {machine.cuda}. Update the driver.{otherwise}",
         )
     for index, gpu in enumerate(machine.gpus):
         card = f"GPU {index} ({gpu.name}, {gpu.gigabytes:.0f} GB, sm_{gpu.capability[0]}{gpu.capability[1]})"
-        if _too_old(gpu, machine.architectures):
-            yield Finding("problem", f"{card} is too old for this torch, built for CUDA {machine.cuda}. {older_build}")
+        if problem := _lacking_kernels(gpu, machine):
+            yield Finding("problem", f"{card} {problem}")
         elif gpu.failure:
             yield Finding("problem", f"{card} cannot compute: {gpu.failure}")
         else:
-            yield Finding("ok", f"{card} trains in {'bf16' if gpu.capability >= (8, 0) else 'fp16'}")
+            yield Finding("ok", f"{card} trains in {_precision([gpu])}")
+    yield from _diagnose_mixture(machine.gpus)
     if len(machine.gpus) > 1 and (machine.shared_memory_gigabytes or 1) < 1:
         yield Finding("warning", "/dev/shm is under 1 GB, which NCCL may run out of. In Docker, add --shm-size=8g.")
 
 
-def _too_old(gpu: Gpu, architectures: list[str]) -> bool:
-    built_for = [divmod(int(number), 10) for name in architectures for number in re.findall(r"_(\d+)", name)]
-    return bool(built_for) and gpu.capability < min(built_for)
+def _lacking_kernels(gpu: Gpu, machine: Machine) -> str | None:
+    """A binary (sm) runs on later cards of its own generation, and source (compute) on all later ones."""
+    names = re.findall(r"(sm|compute)_(\d+)", " ".join(machine.architectures))
+    built = [(kind, divmod(int(number), 10)) for kind, number in names]
+    older = [(kind, major) for kind, (major, minor) in built if (major, minor) <= gpu.capability]
+    if not built or any(kind == "compute" or major == gpu.capability[0] for kind, major in older):
+        return None
+    this = f"this torch, whose build for CUDA {machine.cuda} has no kernels for it."
+    if older:
+        return f"is too new for {this} Run: pip uninstall torch torchaudio && pip install torch torchaudio"
+    if gpu.capability < _ITS_OLDEST_GPU:
+        return f"is too old for {this} Hide it with CUDA_VISIBLE_DEVICES."
+    return f"is too old for {this} {_older_build(machine)}"
+
+
+def _precision(gpus: Sequence[Gpu]) -> str:
+    from dstts.train.engine.precision import best_precision
+
+    return best_precision(gpu.capability for gpu in gpus)
+
+
+def _diagnose_mixture(gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    if len({_precision([gpu]) for gpu in gpus}) > 1:
+        oldest = min(gpus, key=lambda gpu: gpu.capability)
+        yield Finding("warning", f"together the GPUs train in {_precision(gpus)}, the best that the {oldest.name} has.")
 
 
 def diagnose_cluster(machines: Mapping[str, Machine], slots: Mapping[str, int]) -> Iterator[Finding]:
@@ -176,37 +158,47 @@ def diagnose_cluster(machines: Mapping[str, Machine], slots: Mapping[str, int]) 
     for host, machine in machines.items():
         if len(machine.gpus) < slots[host] and any(each.gpus for each in machines.values()):
             yield Finding("problem", f"{host} has {slots[host]} slots in the hostfile, but {len(machine.gpus)} GPU(s).")
-    if len({gpu.name for machine in machines.values() for gpu in machine.gpus}) > 1:
-        yield Finding("warning", "the GPUs are not all alike. batch.shares gives the faster ones more of each batch.")
+    yield from _diagnose_mixture([gpu for machine in machines.values() for gpu in machine.gpus])
+
+
+def _diagnose(answer: Machine | Finding) -> Iterator[Finding]:
+    return diagnose_machine(answer) if isinstance(answer, Machine) else iter([answer])
 
 
 def _examine_hosts(hosts: Mapping[str, int]) -> Iterator[Finding]:
     with ThreadPoolExecutor(32) as pool:
         answers = dict(zip(hosts, pool.map(_inspect_host, hosts), strict=True))
     for host, answer in answers.items():
-        for finding in diagnose_machine(answer) if isinstance(answer, Machine) else [answer]:
+        for finding in _diagnose(answer):
             yield Finding(finding.level, f"{host}: {finding.text}")
     yield from diagnose_cluster({host: each for host, each in answers.items() if isinstance(each, Machine)}, hosts)
 
 
 def _inspect_host(host: str) -> Machine | Finding:
     """As DeepSpeed will start it: with the same Python, in the same folder."""
-    if host == "localhost":
-        return inspect_machine()
-    remote = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join([sys.executable, '-m', __name__])}"
-    command = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15", host, remote]
+    command = [sys.executable, "-m", Machine.__module__]
+    if host != "localhost":
+        remote = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)}"
+        command = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15", host, remote]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=SSH_SECONDS)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=INSPECTION_SECONDS
+        )
     except FileNotFoundError:
         return Finding("problem", "ssh is not installed on this machine.")
     except subprocess.TimeoutExpired:
-        return Finding("problem", f"no answer within {SSH_SECONDS} s.")
+        return Finding("problem", f"no answer within {INSPECTION_SECONDS} s.")
+    if done.returncode == 0:
+        return Machine.model_validate_json(_last_line(done.stdout))
+    _, begun, rest = done.stderr.rpartition(IMPORTING)
+    if begun:
+        part, _, last_words = rest.partition("\n")
+        crash = f"Python crashed with status {done.returncode} at {part}, which may not fit this torch or machine."
+        return Finding("problem", f"{crash} {_last_line(last_words)}".rstrip())
     if done.returncode == 255:
         return Finding("problem", f"ssh must log in without a password or a question. {_last_line(done.stderr)}")
-    if done.returncode:
-        needs = f"it needs the folder {Path.cwd()}, and dstts in {sys.executable}."
-        return Finding("problem", f"{needs} {_last_line(done.stderr)}")
-    return Machine.model_validate_json(_last_line(done.stdout))
+    needs = f"it needs the folder {Path.cwd()}, and dstts in {sys.executable}."
+    return Finding("problem", f"{needs} {_last_line(done.stderr)}")
 
 
 def _all_reduce(hosts: Mapping[str, int] | None, port: int) -> Finding:
@@ -236,7 +228,3 @@ def _all_reduce(hosts: Mapping[str, int] | None, port: int) -> Finding:
 
 def _last_line(text: str) -> str:
     return next(reversed(text.strip().splitlines()), "")
-
-
-if __name__ == "__main__":
-    print(inspect_machine().model_dump_json())

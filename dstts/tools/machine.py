@@ -1,0 +1,142 @@
+"""The facts of this machine: its libraries, whether they load, and its GPUs.
+
+`dstts doctor` runs it as a module, here or over ssh, and so outlives a library that crashes.
+"""
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import traceback
+from importlib import metadata
+from pathlib import Path
+from pkgutil import resolve_name
+
+from packaging.requirements import Requirement
+from pydantic import BaseModel
+
+from dstts.errors import first_line
+
+# What a run imports, some of it hours after its start. Transformers and others load a class only when it is named.
+_IMPORTS = {
+    "torchaudio": "torchaudio.transforms",
+    "soundfile": "soundfile",
+    "DeepSpeed": "deepspeed",
+    "WavLM": "transformers.models.wavlm.modeling_wavlm",
+    "ALBERT": "transformers.models.albert.modeling_albert",
+    "Whisper": "transformers.models.whisper.modeling_whisper",
+    "Whisper's processor": "transformers:WhisperProcessor",
+    "LoRA": "peft",
+    "the Hub's client": "huggingface_hub:snapshot_download",
+    "Parquet": "pyarrow.parquet",
+    "the report": "matplotlib.figure",
+    "Distill-MOS": "distillmos",
+    "wandb": "wandb",
+    "the run": "dstts.run",
+    "the trainer": "dstts.train.loop",
+}
+# Each is built for one torch, and imported by transformers, peft or DeepSpeed merely because it is installed.
+BYSTANDERS = ("torchvision", "torchao", "torchcodec", "flash_attn", "xformers", "bitsandbytes", "apex", "timm")
+IMPORTING = "dstts doctor imports "
+
+
+class Gpu(BaseModel):
+    name: str
+    capability: tuple[int, int]
+    gigabytes: float
+    failure: str | None = None  # of a small matrix product
+
+
+class Broken(BaseModel):
+    error: str
+    needed_by: list[str] = []
+
+
+class Machine(BaseModel):
+    python: str
+    versions: dict[str, str | None]  # None: not installed
+    required: dict[str, str]
+    broken: dict[str, Broken] = {}  # by the package that is at fault
+    cuda: str | None = None  # that torch was built for
+    architectures: list[str] = []  # that it has kernels for
+    gpus: list[Gpu] = []
+    driver_sees: list[str] = []  # the GPUs that nvidia-smi lists
+    shared_memory_gigabytes: float | None = None
+
+
+def inspect_machine() -> Machine:
+    required = [each for each in map(Requirement, metadata.requires("dstts") or ()) if each.marker is None]
+    machine = Machine(
+        python=platform.python_version(),
+        versions={name: _version(name) for name in ("dstts", *(each.name for each in required))},
+        required={each.name: str(each.specifier) for each in required},
+        driver_sees=_nvidia_smi_gpus(),
+        shared_memory_gigabytes=shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
+    )
+    if _imports("torch", "torch", machine):
+        _add_gpus(machine)
+        families = {f"the family {each.name}": each.value for each in metadata.entry_points(group="dstts.families")}
+        for part, target in (_IMPORTS | families).items():
+            _imports(part, target, machine)
+    return machine
+
+
+def _imports(part: str, target: str, machine: Machine) -> bool:
+    print(f"{IMPORTING}{part}", file=sys.stderr, flush=True)  # After a crash, the last of these names the cause.
+    try:
+        resolve_name(target)
+    except Exception as error:  # noqa: BLE001 (a library that does not fit raises anything)
+        package, cause = _at_fault(error, target)
+        machine.broken.setdefault(package, Broken(error=first_line(cause))).needed_by.append(part)
+        return False
+    return True
+
+
+def _at_fault(error: BaseException, target: str) -> tuple[str, BaseException]:
+    """The package whose import was under way. Transformers reports it as a class of its own that it cannot find."""
+    importing = [target]
+    while True:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        importing += [frame.f_globals["__name__"] for frame in frames if frame.f_code.co_name == "<module>"]
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    packages = [re.split("[.:]", name)[0] for name in importing]
+    if packages[-1] == "dstts" and isinstance(error, ModuleNotFoundError) and error.name:
+        return error.name.partition(".")[0], error
+    return next((each for each in reversed(packages) if each in BYSTANDERS), packages[-1]), error
+
+
+def _add_gpus(machine: Machine) -> None:
+    import torch
+
+    machine.cuda, machine.architectures = torch.version.cuda, torch.cuda.get_arch_list()
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        gpu = Gpu(name=card.name, capability=(card.major, card.minor), gigabytes=card.total_memory / 2**30)
+        try:
+            square = torch.ones(8, 8, device=f"cuda:{index}")
+            (square @ square).sum().item()
+        except RuntimeError as error:
+            gpu.failure = first_line(error)
+        machine.gpus.append(gpu)
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _nvidia_smi_gpus() -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    return done.stdout.strip().splitlines() if done.returncode == 0 else []
+
+
+if __name__ == "__main__":
+    print(inspect_machine().model_dump_json())
