@@ -6,7 +6,7 @@ data:
   train: path/to/dataset
 run_dir: checkpoints/all-phases
 deepspeed: zero3
-batch: {seconds: 240, micro_seconds: 30}
+batch: {seconds: 240, micro_seconds: auto}
 evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}

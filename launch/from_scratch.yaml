@@ -9,7 +9,7 @@ run_dir: checkpoints/from-scratch
 deepspeed: zero2            # zero3 or zero3_offload when memory is short
 batch:
   seconds: 960              # audio per optimizer step, over all ranks together
-  micro_seconds: 60         # the most in one forward pass on one rank; changes memory only
+  micro_seconds: auto       # the most in one forward pass on one rank; auto is what fits
 save: {every: 2000, keep: 3}
 evaluate: {recogniser: openai/whisper-small}
 phases:

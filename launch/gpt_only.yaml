@@ -6,7 +6,7 @@ data:
   train: path/to/dataset
   language: en
 run_dir: checkpoints/my-voice
-batch: {seconds: 60, micro_seconds: 30}
+batch: {seconds: 60, micro_seconds: auto}
 evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}

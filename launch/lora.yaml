@@ -6,7 +6,7 @@ model:
 data:
   train: path/to/dataset
 run_dir: checkpoints/lora
-batch: {seconds: 60, micro_seconds: 30}
+batch: {seconds: 60, micro_seconds: auto}
 evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 10}

@@ -9,7 +9,7 @@ data:
     - {path: path/to/swahili, language: sw, weight: 3}
     - {path: path/to/english, language: en, weight: 1}
 run_dir: checkpoints/swahili
-batch: {seconds: 480, micro_seconds: 30}
+batch: {seconds: 480, micro_seconds: auto}
 evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: pretrain, epochs: 20, lr: {gpt: 2e-5}, schedule: {kind: cosine, warmup: 200, floor: 0.1}}

@@ -6,7 +6,7 @@ model:
 data:
   train: path/to/dataset
 run_dir: checkpoints/my-voice
-batch: {clips: 8, micro_seconds: 15}
+batch: {clips: 8, micro_seconds: auto}
 phases:
   - {name: stage2, epochs: 10}
   - {name: diffusion, epochs: 20}

@@ -161,6 +161,10 @@ class Config(Section):
         copy._notes += notes
         return copy
 
+    def auto_or(self, seconds: float) -> float | Literal["auto"]:
+        """For a family's default `micro_seconds`. `auto` would bring back a trial that has been turned off."""
+        return "auto" if self.trial else seconds
+
     @property
     def phase_list(self) -> tuple[AnyPhase, ...]:
         assert self.phases is not None, "the config has not been completed with its family's defaults"

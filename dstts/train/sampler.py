@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, cycle
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from dstts.api.spec import Draw, Randomness, derive_seed, norm_groups
 from dstts.config.schema import BatchSize
 
 _TICKS = 10**6  # to a second. Whole numbers add up alike wherever a sum begins.
+_SPAN = 4096  # The epochs of a small dataset are shuffled together, up to this many clips.
+
+Shares = tuple[float, ...] | None  # of each rank. None: equal
 
 
 class ClipStream:
@@ -25,8 +28,11 @@ class ClipStream:
         self.seconds, self._seed = seconds, seed
         self._sizes = [size for size, _ in mix] or [len(seconds)]
         self._shares = [max(1, round(mix[0][0] * weight / mix[0][1])) for _, weight in mix] or self._sizes
-        self._epoch = lru_cache(maxsize=2)(self._make_epoch)
+        self._epochs_in_span = max(1, _SPAN // len(self)) if len(self._sizes) == 1 else 1
+        self._span_length = self._epochs_in_span * len(self)
+        self._span = lru_cache(maxsize=2)(self._make_span)
         self._ticks = np.round(np.asarray(seconds, np.float64) * _TICKS).astype(np.int64)
+        self.shortest, self.longest = int(self._ticks.argmin()), int(self._ticks.argmax())  # clips
         self._ends = lru_cache(maxsize=2)(self._make_ends)
 
     def __len__(self) -> int:
@@ -34,8 +40,8 @@ class ClipStream:
         return sum(self._shares)
 
     def __getitem__(self, cursor: int) -> int:
-        epoch, place = divmod(cursor, len(self))
-        return int(self._epoch(epoch)[place])
+        span, place = divmod(cursor, self._span_length)
+        return int(self._span(span)[place])
 
     def batch(self, cursor: int, size: BatchSize) -> list[int]:
         """The clips from the cursor on that fit the size, and at least one."""
@@ -62,36 +68,41 @@ class ClipStream:
         """By bisection, so that a plan of a million steps is quick to make."""
         room, taken = round(seconds * _TICKS), 0
         while True:
-            epoch, place = divmod(cursor + taken, len(self))
-            ends = self._ends(epoch)
+            span, place = divmod(cursor + taken, self._span_length)
+            ends = self._ends(span)
             reach = int(ends.searchsorted(ends[place] + room, side="right")) - 1
             taken += reach - place
-            if reach < len(self):
+            if reach < self._span_length:
                 return max(taken, 1)
             room -= int(ends[reach] - ends[place])
 
-    def _make_ends(self, epoch: int) -> NDArray[np.int64]:
-        return np.concatenate([[0], self._ticks[self._epoch(epoch)].cumsum()])
+    def _make_ends(self, span: int) -> NDArray[np.int64]:
+        return np.concatenate([[0], self._ticks[self._span(span)].cumsum()])
 
-    def _make_epoch(self, epoch: int) -> NDArray[np.intp]:
-        if len(self._sizes) == 1:
-            return _permutation(len(self), derive_seed(self._seed, "epoch", epoch))
+    def _make_span(self, span: int) -> NDArray[np.intp]:
+        if len(self._sizes) > 1:
+            return self._mixed_epoch(span)
+        epochs = range(span * self._epochs_in_span, (span + 1) * self._epochs_in_span)
+        return _permutations(len(self), [derive_seed(self._seed, "epoch", epoch) for epoch in epochs])
+
+    def _mixed_epoch(self, epoch: int) -> NDArray[np.intp]:
         parts = []
         for dataset, (size, share) in enumerate(zip(self._sizes, self._shares, strict=True)):
             # Each dataset is a stream of its own, so none of its clips comes again before all have come.
             first, skipped = divmod(epoch * share, size)
             passes = range(first, first + math.ceil((skipped + share) / size))
-            order = np.concatenate([_permutation(size, derive_seed(self._seed, dataset, number)) for number in passes])
+            order = _permutations(size, [derive_seed(self._seed, dataset, number) for number in passes])
             parts.append(order[skipped : skipped + share] + sum(self._sizes[:dataset]))
-        return np.concatenate(parts)[_permutation(len(self), derive_seed(self._seed, "epoch", epoch))]
+        return np.concatenate(parts)[_permutations(len(self), [derive_seed(self._seed, "epoch", epoch)])]
 
 
-def _permutation(size: int, seed: int) -> NDArray[np.intp]:
+def _permutations(size: int, seeds: Sequence[int]) -> NDArray[np.intp]:
+    """One for each seed, end to end."""
     # SplitMix64, since numpy does not promise the same permutation in its next release.
-    keys = np.arange(size, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    keys = np.arange(size, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.array(seeds, np.uint64)[:, None]
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return np.argsort(keys ^ (keys >> np.uint64(31)), kind="stable")
+    return np.argsort(keys ^ (keys >> np.uint64(31)), kind="stable").ravel()
 
 
 def draw(clips: Sequence[int], seed: int, step: int | str) -> tuple[list[Draw], Randomness]:
@@ -113,7 +124,12 @@ class MicroBatching:
     """How a step is cut up on this hardware."""
 
     seconds: float  # the most in a micro-batch of the rank with the largest share
-    shares: tuple[float, ...] | None = None
+    shares: Shares = None
+
+
+def relative(shares: Sequence[float] | None, ranks: int) -> list[float]:
+    """Each rank's share as a part of the largest."""
+    return [share / max(shares) for share in shares] if shares else [1.0] * ranks
 
 
 def deal(
@@ -128,11 +144,12 @@ def deal(
 
     Ranks wait for each other in every micro-batch under ZeRO-2 and 3, so those are balanced, not just the totals.
     """
-    parts = [share / max(shares) for share in shares] if shares else [1.0] * ranks
+    parts = relative(shares, ranks)
     costs = {slot: length + overhead for slot, length in enumerate(seconds)}
     groups = [0] * len(seconds) if norm_clips is None else norm_groups(len(seconds), norm_clips)
     fewest = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (sum(parts) * micro_seconds))
-    for rounds in count(fewest):
+    rounds = max(1, fewest)
+    while True:
         if norm_clips is None:
             dealt = _deal_rounds(costs, parts, rounds)
         else:
@@ -142,8 +159,8 @@ def deal(
             len(pile) == 1 or sum(seconds[slot] for slot in pile) <= part * micro_seconds for part, pile in loads
         )
         if fits or (norm_clips is not None and rounds > groups[-1]):
-            break
-    return dealt
+            return dealt
+        rounds += 1 + (rounds - fewest) // 4  # Where nearly every clip must go alone, the answer is far off.
 
 
 def _deal_groups(

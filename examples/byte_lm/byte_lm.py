@@ -49,7 +49,7 @@ BASES = api.Bases(
 
 def defaults(config: api.Config, settings: Settings) -> api.Defaults:
     phase = api.PhaseConfig.model_validate({"name": "train", "steps": 1000, "lr": {"lm": 1e-3}, "losses": {"nll": 1}})
-    batch = api.BatchSize(clips=8, micro_seconds=8)
+    batch = api.BatchSize(clips=8, micro_seconds=config.auto_or(8))
     return api.Defaults(settings, batch, {"lm": api.OptimizerConfig()}, {"train": phase}, best="nll")
 
 

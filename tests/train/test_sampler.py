@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
 from dstts.train.largest import largest_batch
-from dstts.train.sampler import ClipStream, deal, draw
+from dstts.train.sampler import ClipStream, MicroBatching, deal, draw
 from dstts.train.schedule import PlannedPhase
 
 
@@ -92,10 +92,10 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
         dealt = deal([seconds[clip] for clip in clips], 2, 2, 30)
         piles += [[clips[slot] for slot in assignment.slots] for own in dealt for assignment in own]
 
-    largest = largest_batch(stream, phase, 0, 2, 2)
-    tried = [[largest.clips[slot] for slot in assignment.slots] for assignment in largest.assignments[1]]
-    for measure in (len, lambda pile: sum(seconds[c] + 2 for c in pile), lambda pile: max(seconds[c] for c in pile)):
-        assert max(map(measure, tried)) == max(map(measure, piles))
+    largest = largest_batch(stream, phase, MicroBatching(30), 2, 2)
+    tried, dealt = ([[seconds[clip] for clip in pile] for pile in each] for each in (largest.piles(rank=1), piles))
+    for measure in (len, max, lambda pile: sum(pile) + 2 * len(pile), lambda pile: len(pile) * max(pile)):
+        assert max(map(measure, tried)) == max(map(measure, dealt))
 
 
 @pytest.mark.parametrize(("ranks", "micro_seconds", "rounds"), [(1, 1, 5), (1, 1000, 1), (3, 40, 2), (64, 1, 1)])

@@ -41,7 +41,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     warm = "waveform" in listed[: listed.index("slm_adversarial")] if "slm_adversarial" in listed else False
     return Defaults(
         model=settings,
-        batch=BatchSize(clips=_CLIPS, micro_seconds=30),
+        batch=BatchSize(clips=_CLIPS, micro_seconds=config.auto_or(30)),
         optimizers=dict.fromkeys(_RATES["slm_adversarial"], adam),
         phases={name: _phase(name, bool(settings.base), warm) for name in _STEPS},
         recipe=({"name": "voice"}, {"name": "tune"}),
@@ -91,7 +91,7 @@ def first_config(options: InitOptions, clips: Sequence[Clip], all_phases: bool =
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {batch}  # per optimizer step, over all GPUs together. More GPUs than that would be idle",
-        "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
+        "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",
         *evaluate_section(clips[0]),
         "phases:",
         f"  - {{name: voice, steps: {steps['voice']}}}  # only a style for each speaker",

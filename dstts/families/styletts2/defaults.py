@@ -30,7 +30,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     first = config.phases[0].name if config.phases else recipe[0]
     return Defaults(
         model=settings,
-        batch=BatchSize(clips=_CLIPS if small or fine_tune else 16, micro_seconds=60 if small else 15),
+        batch=BatchSize(clips=_CLIPS if small or fine_tune else 16, micro_seconds=config.auto_or(60 if small else 15)),
         optimizers={name: _optimizer(name, small, first in _FIRST_STAGE) for name in _TRAINABLE},
         phases={name: _phase(name, settings, small) for name in PHASES},
         recipe=tuple({"name": name} for name in recipe),
@@ -87,7 +87,7 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {_CLIPS}  # per optimizer step, over all GPUs together",
-        "  micro_seconds: 15  # the most in one forward pass on one GPU; changes memory only",
+        "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",
         f"save: {{every: {min(1000, max(10, math.ceil(epochs * len(clips) / _CLIPS) // 10))}, keep: 5}}",
         *evaluate_section(clips[0]),
         "phases:",

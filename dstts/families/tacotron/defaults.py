@@ -36,7 +36,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=with_cleaner(settings, config.data.language, for_english_letters="english_ascii"),
-        batch=BatchSize(clips=16, micro_seconds="auto"),
+        batch=BatchSize(clips=16, micro_seconds=config.auto_or(720)),
         optimizers={"tacotron": OptimizerConfig(weight_decay=0)},
         phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),

@@ -44,7 +44,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=with_cleaner(settings, config.data.language, for_english_letters="english"),
-        batch=BatchSize(clips=16 if small else 32, micro_seconds="auto"),
+        batch=BatchSize(clips=16 if small else 32, micro_seconds=config.auto_or(720)),
         optimizers={"tacotron2": OptimizerConfig(betas=(0.9, 0.998), weight_decay=1e-6)},
         phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),

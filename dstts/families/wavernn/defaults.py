@@ -30,7 +30,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     }
     return Defaults(
         model=settings,
-        batch=BatchSize(clips=SCHEDULE.clips, micro_seconds="auto"),
+        batch=BatchSize(clips=SCHEDULE.clips, micro_seconds=config.auto_or(720)),
         optimizers={"wavernn": OptimizerConfig(weight_decay=0)},
         phases={"train": PhaseConfig.model_validate(phase)},
         recipe=({"name": "train"},),

@@ -30,7 +30,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     for_gans = OptimizerConfig(betas=(0.8, 0.99), eps=eps)
     return Defaults(
         model=settings,
-        batch=BatchSize(seconds=40, micro_seconds=60) if tiny else BatchSize(seconds=240, micro_seconds=30),
+        batch=BatchSize(seconds=40 if tiny else 240, micro_seconds=config.auto_or(60 if tiny else 30)),
         optimizers={
             "codec": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
             "gpt": OptimizerConfig(betas=(0.9, 0.96), eps=eps),
@@ -155,7 +155,7 @@ def first_config(
         "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
-        "  micro_seconds: 30  # the most in one forward pass on one GPU; changes memory only",
+        "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",
         f"save: {{every: {min(1000, max(10, steps // 5))}, keep: 5}}",
         "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html.",
         "  recogniser: openai/whisper-small  # downloaded once, to count the word errors; null does without",

@@ -39,6 +39,7 @@ class Zero:
 class Memory:
     device: float  # 0 for a rank on a CPU
     host: float  # of the rank that writes checkpoints, which needs the most
+    at_rest: float  # between two steps, where the rank computes
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,10 @@ def memory(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, activa
     # Building a part and saving it each pass a whole fp32 copy through the host.
     copy = FP32 * max(size.total for size in sizes.values())
     if on_gpu:
-        return Memory(CUDA_CONTEXT + FRAGMENTATION * (resident + passing), 2 * PROCESS + offloaded + 2 * copy)
-    return Memory(0, PROCESS + resident + offloaded + max(passing, copy))
+        at_rest = CUDA_CONTEXT + FRAGMENTATION * resident
+        return Memory(at_rest + FRAGMENTATION * passing, 2 * PROCESS + offloaded + 2 * copy, at_rest)
+    at_rest = PROCESS + resident + offloaded
+    return Memory(0, at_rest + max(passing, copy), at_rest)
 
 
 def traffic(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, micro_batches: float) -> float:

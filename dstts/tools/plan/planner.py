@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -18,17 +19,20 @@ from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
-from dstts.tools.plan.trace import Cost, blank_features, trace
+from dstts.tools.plan.trace import Tracer
 from dstts.train.components import Size, measure_phases
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import DTYPES
-from dstts.train.largest import LargestBatch, largest_batch
+from dstts.train.perf.room import safe_growth
 from dstts.train.preflight import DiskUse, check_shares, disk_use, gigabytes
-from dstts.train.sampler import ClipStream, draw
+from dstts.train.sampler import ClipStream, MicroBatching
 from dstts.train.schedule import PlannedPhase, plan_phases
+from dstts.train.sizing import Search, Sizes
 
 SHOWN = ("zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 HEADROOM = 0.9  # of the memory that a recommendation may fill
+USEFUL_SECONDS = 30  # Under `auto`, a setting that leaves less for a micro-batch is worth trading for a slower one.
+CLIPS_LOOKED_AT = 3000  # for the largest micro-batches, of each size
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class PhasePlan:
     name: str
     steps: int
     memory: dict[str, Memory]  # by DeepSpeed config
+    expected_micro_seconds: dict[str, float]  # likewise, what `auto` will choose. Empty if the config gives a number.
     seconds_of_audio: float  # for one rank in one step
     compute_seconds: float
     communication_seconds: float
@@ -95,11 +100,12 @@ class RunPlan:
         names = list(self.phases[0].memory)
         rows = [["phase", "updates", *(Path(name).name + "*" * (name == configured.deepspeed) for name in names)]]
         for phase in self.phases:
-            used = (hardware.used(phase.memory[name]) / GB for name in names)
-            rows.append([phase.name, str(phase.steps), *(f"{'!' * (gb > hardware.gigabytes)}{gb:.1f}" for gb in used)])
+            rows.append([phase.name, str(phase.steps), *(self._cell(phase, name) for name in names)])
+        auto = any(phase.expected_micro_seconds for phase in self.phases)
         lines = [
             f"Estimated GB on each of {hardware.ranks} {kind}(s), in {self.precision}, {recomputing} activation "
             f"checkpointing. * is the config's; ! is over {hardware.gigabytes:g} GB.",
+            *["In brackets is the batch.micro_seconds that `auto` is expected to choose."] * auto,
             "",
             format_table(rows),
             "",
@@ -115,13 +121,18 @@ class RunPlan:
             lines.append(f"No setting fits. {remedies}")
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings())])
 
+    def _cell(self, phase: PhasePlan, name: str) -> str:
+        used, size = self.hardware.used(phase.memory[name]) / GB, phase.expected_micro_seconds.get(name)
+        return f"{'!' * (used > self.hardware.gigabytes)}{used:.1f}{f' ({size:g} s)' if size else ''}"
+
     def warnings(self) -> list[str]:
         hardware = self.hardware
         return [
             f"in {phase.name}, each rank gets {phase.seconds_of_audio:.1f} s of audio a step. That is about "
             f"{phase.compute_seconds:.2g} s of work at {hardware.tflops:g} TFLOP/s, against "
             f"{phase.communication_seconds:.2g} s of communication at {hardware.bandwidth:g} GB/s. "
-            "Raise the batch's size and batch.micro_seconds, or use fewer GPUs."
+            f"Raise the batch's size{'' if phase.expected_micro_seconds else ' and batch.micro_seconds'}, "
+            "or use fewer GPUs."
             for phase in self.phases
             if phase.communication_seconds > phase.compute_seconds
         ]
@@ -138,28 +149,31 @@ def make_plan(path: Path, overrides: Sequence[str], hardware: Hardware) -> RunPl
 class _Planner:
     def __init__(self, config: Config, hardware: Hardware) -> None:
         self._config, self._hardware = config, hardware
-        assets, dataset, self._corpus = read_data(config, None)
-        self._recipe = family_named(config.family).recipe(config, assets, dataset)
-        self._stream = ClipStream(self._corpus.seconds[: self._corpus.training_clips], config.seed, self._corpus.mix)
-        self._phases = plan_phases(config, self._stream, Position())
+        assets, dataset, corpus = read_data(config, None)
+        self._stream = stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
+        self._phases = plan_phases(config, stream, Position())
         check_shares(self._phases, hardware.ranks)
-        self._sizes = measure_phases(self._recipe, self._phases)
         self._precision = config.precision.replace("auto", "bf16" if hardware.on_gpu else "fp32")
         self._width = DTYPES[self._precision].itemsize
-        self._traced = cache(self._trace)
+        recipe = family_named(config.family).recipe(config, assets, dataset)
+        tracer = Tracer(recipe, stream, config.seed, DTYPES[self._precision])
+        self._recipe, self._components = recipe, measure_phases(tracer.recipe, self._phases)
+        self._sizes = [Sizes(stream, phase, recipe, hardware.ranks, CLIPS_LOOKED_AT) for phase in self._phases]
+        self._cost = cache(lambda index, recompute: tracer.cost(self._phases[index], recompute))
 
     def plan(self) -> RunPlan:
         config = self._config
         configured = Setting(config.deepspeed, config.activation_checkpointing)
-        room = HEADROOM * self._hardware.gigabytes * GB
-        recommended = next((each for each in self._candidates() if self._fits(each, room)), None)
-        peaks = [self._memory(phase, recommended) for phase in self._phases if recommended]
+        recommended = next(filter(self._fits, self._candidates()), None)
+        if recommended and not any(phase.batch.given_micro_seconds for phase in self._phases):
+            recommended = replace(recommended, micro_seconds=None)  # The trial finds that by itself.
+        peaks = [self._memory(each, recommended, self._size(each, recommended)) for each in self._phases if recommended]
         return RunPlan(
             self._hardware,
             self._precision,
             configured,
             [self._plan_phase(phase, configured) for phase in self._phases],
-            disk_use(config.save, self._phases, self._sizes),
+            disk_use(config.save, self._phases, self._components),
             recommended,
             max(peaks, key=self._hardware.used, default=None),
         )
@@ -168,63 +182,68 @@ class _Planner:
         """From the fastest to the slowest. Recomputing costs a third more arithmetic, and offload far more."""
         on_device = ["zero2", *["zero3"] * (self._hardware.ranks > 1)]
         offloaded = ["zero2_offload", "zero3_offload"] * self._hardware.on_gpu
-        largest = max(phase.batch.given_micro_seconds or 720 for phase in self._phases)
+        largest = max(phase.batch.given_micro_seconds or USEFUL_SECONDS for phase in self._phases)
         yield from (Setting(name, recompute) for name in on_device for recompute in (False, True))
         yield from (Setting(name, True, largest / 2) for name in on_device)
         yield from (Setting(name, True, micro) for micro in (None, largest / 2) for name in offloaded)
         yield Setting([*on_device, *offloaded][-1], True, 1)  # a clip at a time
 
-    def _fits(self, setting: Setting, room: float) -> bool:
+    def _fits(self, setting: Setting) -> bool:
+        def fits(phase: PlannedPhase, activations: bool) -> bool:
+            seconds = setting.micro_seconds or phase.batch.given_micro_seconds or USEFUL_SECONDS
+            memory = self._memory(phase, setting, MicroBatching(seconds, phase.batch.shares) if activations else None)
+            return self._hardware.used(memory) <= HEADROOM * self._hardware.gigabytes * GB
+
         # Tracing is slow, so it waits until the weights alone fit.
-        return all(
-            self._hardware.used(self._memory(phase, setting, activations)) <= room
-            for activations in (False, True)
-            for phase in reversed(self._phases)
-        )
+        return all(fits(phase, activations) for activations in (False, True) for phase in reversed(self._phases))
 
     def _plan_phase(self, phase: PlannedPhase, setting: Setting) -> PhasePlan:
         hardware, zero = self._hardware, Zero.of(ds_config.read(setting.deepspeed))
-        largest = self._largest_batch(phase)
-        _, flops_per_second = self._traced(phase.index, setting.activation_checkpointing, None)
-        audio = largest.seconds / hardware.ranks
+        settings = {name: replace(setting, deepspeed=name) for name in (*SHOWN, setting.deepspeed)}
+        sizes = {name: self._size(phase, each) for name, each in settings.items()}
+        largest = self._sizes[phase.index].largest(sizes[setting.deepspeed])
+        audio, usual = largest.seconds / hardware.ranks, fmean(self._stream.seconds)
+        flops_per_second = self._cost(phase.index, setting.activation_checkpointing).flops([usual]) / usual
         sent = budget.traffic(self._used(phase), zero, hardware.ranks, self._width, largest.micro_batches)
         return PhasePlan(
             phase.config.name,
             phase.steps,
-            {name: self._memory(phase, replace(setting, deepspeed=name)) for name in (*SHOWN, setting.deepspeed)},
+            {name: self._memory(phase, each, sizes[name]) for name, each in settings.items()},
+            {name: size.seconds for name, size in sizes.items() if not phase.batch.given_micro_seconds},
             audio,
             audio * flops_per_second / (hardware.tflops * 1e12),
             sent / (hardware.bandwidth * GB),
         )
 
-    def _memory(self, phase: PlannedPhase, setting: Setting, activations: bool = True) -> Memory:
+    def _size(self, phase: PlannedPhase, setting: Setting) -> MicroBatching:
+        """For `auto`, the trial's own search on estimates."""
+        hardware, given = self._hardware, setting.micro_seconds or phase.batch.given_micro_seconds
+
+        def probe(size: MicroBatching) -> list[float]:
+            memory = self._memory(phase, setting, size)
+            cost = self._cost(phase.index, setting.activation_checkpointing)
+            free, used = hardware.gigabytes * GB - memory.at_rest, hardware.used(memory) - memory.at_rest
+            flops = fmean(cost.flops(pile) for pile in self._largest_piles(phase, size))
+            return [safe_growth(free, used, flops, hardware.on_gpu)] * hardware.ranks
+
+        if given:
+            return MicroBatching(given, phase.batch.shares)
+        return Search(self._sizes[phase.index], probe).most_that_fits(phase.batch.shares)
+
+    def _memory(self, phase: PlannedPhase, setting: Setting, size: MicroBatching | None) -> Memory:
+        """Without a size, it leaves out the activations."""
         held = 0
-        if activations:
-            held, _ = self._traced(phase.index, setting.activation_checkpointing, setting.micro_seconds)
+        if size:
+            cost = self._cost(phase.index, setting.activation_checkpointing)
+            held = max(map(cost.activation_bytes, self._largest_piles(phase, size)))
         zero, hardware = Zero.of(ds_config.read(setting.deepspeed)), self._hardware
         return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu)
 
-    def _largest_batch(self, phase: PlannedPhase) -> LargestBatch:
-        recipe, ranks = self._recipe, self._hardware.ranks
-        return largest_batch(self._stream, phase, phase.cursor, recipe.clip_overhead, ranks, recipe.norm_clips)
+    def _largest_piles(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
+        """The clips' lengths, on the rank with the largest share."""
+        piles = self._sizes[phase.index].largest(size).piles(size.shares.index(max(size.shares)) if size.shares else 0)
+        return [[self._stream.seconds[clip] for clip in pile] for pile in piles]
 
     def _used(self, phase: PlannedPhase) -> dict[str, Size]:
-        updates = self._recipe.phases[phase.index].updates
-        return {name: self._sizes[phase.index][name] for update in updates for name in update.trains + update.reads}
-
-    def _trace(self, index: int, recompute: bool, micro_seconds: float | None) -> tuple[int, float]:
-        """The most bytes of activations, and the operations for a second of audio."""
-        phase, spec = self._phases[index], self._recipe.phases[index]
-        if micro_seconds:
-            phase = replace(phase, batch=phase.batch.model_copy(update={"micro_seconds": micro_seconds}))
-        largest = self._largest_batch(phase)
-        draws, shared = draw(largest.clips, self._config.seed, "plan")
-        plan = spec.plan(draws, shared, blank_features(self._recipe, spec.features))
-        shares = phase.batch.shares or (1,)
-        costs: list[Cost] = []
-        seconds = 0.0
-        for assignment in largest.assignments[shares.index(max(shares))]:
-            batch = plan.load([draws[slot] for slot in assignment.slots])
-            costs.append(trace(self._recipe, phase, batch, DTYPES[self._precision], recompute))
-            seconds += sum(self._corpus.seconds[largest.clips[slot]] for slot in assignment.slots)
-        return max(cost.activation_bytes for cost in costs), sum(cost.flops for cost in costs) / seconds
+        updates, sizes = self._recipe.phases[phase.index].updates, self._components[phase.index]
+        return {name: sizes[name] for update in updates for name in update.trains + update.reads}

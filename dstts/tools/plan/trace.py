@@ -1,8 +1,8 @@
-"""A phase's real losses and backward passes on fake tensors, which count bytes and operations but compute nothing."""
+"""A phase's real losses and backward passes on hollow tensors, which count bytes and operations but compute nothing."""
 
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,87 +11,124 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from dstts.api.spec import Batch, Feature, Features, Loss, Recipe
+from dstts.api.spec import Batch, Component, Feature, Loss, Recipe
 from dstts.storage.tensors import build_shell, map_tensors
+from dstts.tools.plan.hollow import Hollow, Peak
 from dstts.train.components import choose_trained, recompute_blocks, without_frozen
 from dstts.train.engine.part import backward_through
 from dstts.train.engine.tape import Tape, backward
-from dstts.train.internals import FakeTensorMode, TorchDispatchMode
 from dstts.train.perf.flops import FlopCounter
+from dstts.train.sampler import ClipStream, draw
 from dstts.train.schedule import PlannedPhase
 
 
 @dataclass(frozen=True)
+class _Line:
+    """What one more clip costs, by its length."""
+
+    per_clip: float
+    per_second: float
+
+    @classmethod
+    def through(cls, two_long: float, long_and_short: float, long: float, short: float) -> "_Line":
+        """A short clip costs as much as a long one where it is padded, and at the least its part of one."""
+        of_long = two_long / 2
+        saved = max(0, two_long - long_and_short)
+        per_second = min(saved / (long - short), of_long / long) if short < long else 0
+        return cls(of_long - per_second * long, per_second)
+
+    def __call__(self, lengths: Sequence[float]) -> float:
+        return self.per_clip * len(lengths) + self.per_second * sum(lengths)
+
+
+@dataclass(frozen=True)
 class Cost:
-    """Of one micro-batch, through all updates."""
+    """Of a micro-batch with clips of any lengths, through all updates."""
 
-    activation_bytes: int  # at their peak
-    flops: float
+    fixed_bytes: int
+    clip_bytes: _Line
+    flops: _Line
+
+    def activation_bytes(self, lengths: Sequence[float]) -> int:
+        """At their peak."""
+        return self.fixed_bytes + round(self.clip_bytes(lengths))
 
 
-def blank_features(recipe: Recipe, features: Mapping[str, Feature]) -> Features:
-    """Zeros in the right shapes."""
+class Tracer:
+    def __init__(self, recipe: Recipe, stream: ClipStream, seed: int, dtype: torch.dtype) -> None:
+        shells = {name: cache(partial(build_shell, each.build)) for name, each in recipe.components.items()}
+        # The same recipe, but each component is built once, and without its weights.
+        self.recipe = replace(recipe, components={n: replace(c, build=shells[n]) for n, c in recipe.components.items()})
+        self._stream, self._seed, self._dtype, self._mode = stream, seed, dtype, Hollow()
 
-    def blank(feature: Feature) -> Callable[[int], Tensor]:
+    def cost(self, phase: PlannedPhase, recompute: bool) -> Cost:
+        """From two small micro-batches: the longest clip beside itself, and beside a short one."""
+        seconds, spec, long = self._stream.seconds, self.recipe.phases[phase.index], self._stream.longest
+        short = sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 4]
+        features = {name: cache(partial(self._blank, feature)) for name, feature in spec.features.items()}
+        traced = []
+        for clips in ([long, long], [long, short]):
+            draws, shared = draw(clips, self._seed, "plan")
+            traced.append(self._trace(phase, spec.plan(draws, shared, features).load(draws), recompute))
+        (peak, flops), (mixed_peak, mixed_flops) = traced
+        return Cost(
+            peak.total - peak.of_clips,
+            _Line.through(peak.of_clips, mixed_peak.of_clips, seconds[long], seconds[short]),
+            _Line.through(flops, mixed_flops, seconds[long], seconds[short]),
+        )
+
+    def _blank(self, feature: Feature, clip: int) -> Any:
+        """Zeros in the right shape."""
+        loaded = feature.load(clip)
         if feature.component is None:
-            return feature.load
-        zeros_like = feature.blank
-        if zeros_like:
-            return lambda clip: zeros_like(feature.load(clip))
-        mode = FakeTensorMode(allow_non_fake_inputs=True)
-        module = _faked(build_shell(recipe.components[feature.component].build), mode, torch.float32).eval()
+            return loaded
+        if feature.blank:
+            return feature.blank(loaded)
+        module = self.recipe.components[feature.component].build().eval()
+        with self._mode, torch.no_grad(), _hollow_weights(module):
+            result = feature.compute(module, loaded)
+        return torch.zeros(result.shape, dtype=result.dtype)
 
-        def value(clip: int) -> Tensor:
-            loaded = feature.load(clip)
-            with mode, torch.no_grad():
-                result = feature.compute(module, loaded)
-            return torch.zeros(result.shape, dtype=result.dtype)
-
-        return cache(value)
-
-    return {name: blank(feature) for name, feature in features.items()}
-
-
-def trace(recipe: Recipe, phase: PlannedPhase, batch: Batch, dtype: torch.dtype, recompute: bool) -> Cost:
-    updates, mode = recipe.phases[phase.index].updates, FakeTensorMode(allow_non_fake_inputs=True)
-    counter, in_blocks = FlopCounter(), FlopCounter(forward_only=True)
-    parts: dict[str, Any] = {}
-    for name in {name for update in updates for name in update.trains + update.reads}:
-        component = recipe.components[name]
-        module = build_shell(component.build)
-        choose_trained(module, name, phase, updates)
-        if recompute:
-            for block in component.recomputed(module) if component.recomputed else ():
-                block.forward = partial(_run_block, block.forward, in_blocks)
-            recompute_blocks(module, component)
-        parts[name] = _FakePart(module, mode, torch.float32 if component.fp32 else dtype, component.sharded)
-
-    recomputed = 0.0
-    with mode, _Kernels(), _MemoryMeter() as meter:
-        for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):
-            for name, part in parts.items():
-                part.use(training=name in update.trains)
-            tape = Tape(parts, update.trains)
-            with counter:
-                totals = [term.total for term in update.losses(tape, batch).values() if isinstance(term, Loss)]
-            if update.trains:
-                in_blocks.total = 0  # A block that runs from here on is being recomputed.
-                backward(tape, torch.stack(totals).sum(), last_micro_batch=True)
-                recomputed += in_blocks.total
-            del tape, totals
-    return Cost(meter.peak, counter.total + recomputed)
+    def _trace(self, phase: PlannedPhase, batch: Batch, recompute: bool) -> tuple[Peak, float]:
+        updates = self.recipe.phases[phase.index].updates
+        counter, in_blocks = FlopCounter(), FlopCounter(forward_only=True)
+        used = {name: self.recipe.components[name] for update in updates for name in update.trains + update.reads}
+        modules = {name: component.build() for name, component in used.items()}
+        parts: dict[str, Any] = {}
+        recomputed = 0.0
+        with self._mode, ExitStack() as stack:
+            for name, component in used.items():
+                stack.enter_context(_hollow_weights(modules[name]))
+                choose_trained(modules[name], name, phase, updates)
+                if recompute:
+                    stack.enter_context(_recomputing(modules[name], component, in_blocks))
+                parts[name] = _HollowPart(modules[name], torch.float32 if component.fp32 else self._dtype, component)
+            self._mode.measure([weight for module in modules.values() for weight in module.parameters()])
+            stack.enter_context(_Kernels())
+            for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):
+                for name, part in parts.items():
+                    part.use(training=name in update.trains)
+                tape = Tape(parts, update.trains)
+                with counter:
+                    totals = [term.total for term in update.losses(tape, batch).values() if isinstance(term, Loss)]
+                if update.trains:
+                    in_blocks.total = 0  # A block that runs from here on is being recomputed.
+                    backward(tape, torch.stack(totals).sum(), last_micro_batch=True)
+                    recomputed += in_blocks.total
+                del tape, totals
+        return self._mode.peak, counter.total + recomputed
 
 
-class _FakePart:
+class _HollowPart:
     """An engine has 16-bit weights, and a data-parallel part runs under autocast."""
 
-    def __init__(self, module: nn.Module, mode: FakeTensorMode, dtype: torch.dtype, sharded: bool) -> None:
-        self._dtype, self._engine = dtype, sharded and any(p.requires_grad for p in module.parameters())
-        self._module = _faked(module, mode, dtype if self._engine else torch.float32)
+    def __init__(self, module: nn.Module, dtype: torch.dtype, component: Component) -> None:
         self.trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        with mode:
-            for parameter in self.trained:  # Made now, so that they do not count as activations.
-                parameter.grad = torch.empty_like(parameter)
+        self._module, self._dtype, self._engine = module, dtype, component.sharded and bool(self.trained)
+        for parameter in module.parameters() if self._engine else ():
+            parameter.data = parameter.data.to(dtype)
+        for parameter in self.trained:  # Made now, so that they do not count as activations.
+            parameter.grad = torch.empty_like(parameter)
 
     def use(self, training: bool) -> None:
         self._module.train(training)
@@ -111,16 +148,27 @@ class _FakePart:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
 
 
-def _faked(shell: nn.Module, mode: FakeTensorMode, dtype: torch.dtype) -> nn.Module:
-    fakes: dict[Tensor, Tensor] = {}  # A tied weight is faked once.
-    with mode:
-        for module in shell.modules():
-            for name, meta in list(module.named_parameters(recurse=False)):
-                fake = nn.Parameter(torch.empty(meta.shape, dtype=dtype), meta.requires_grad)
-                module.register_parameter(name, fakes.setdefault(meta, fake))  # type: ignore[arg-type]
-            for name, buffer in list(module.named_buffers(recurse=False)):
-                setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
-    return shell
+@contextmanager
+def _hollow_weights(shell: nn.Module) -> Iterator[None]:
+    """Afterwards the shell is as it was, for the next trace."""
+    places = [(module, *each) for module in shell.modules() for each in module.named_parameters(recurse=False)]
+    hollow = {meta: nn.Parameter(torch.empty(meta.shape), meta.requires_grad) for meta in shell.parameters()}
+    for module, name, meta in places:
+        setattr(module, name, hollow[meta])
+    yield
+    for module, name, meta in places:
+        setattr(module, name, meta)
+
+
+@contextmanager
+def _recomputing(module: nn.Module, component: Component, counter: FlopCounter) -> Iterator[None]:
+    forwards = {block: block.forward for block in (component.recomputed(module) if component.recomputed else ())}
+    for block, forward in forwards.items():
+        block.forward = partial(_run_block, forward, counter)
+    recompute_blocks(module, component)
+    yield
+    for block, forward in forwards.items():
+        block.forward = forward
 
 
 def _run_block(forward: Callable[..., Any], counter: FlopCounter, /, *args: Any, **kwargs: Any) -> Any:
@@ -130,12 +178,14 @@ def _run_block(forward: Callable[..., Any], counter: FlopCounter, /, *args: Any,
 
 
 class _Kernels(TorchFunctionMode):
-    """Where the fake CPU's kernels differ from those that will run."""
+    """Stand-ins for kernels that cannot be traced."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if function is F.ctc_loss:  # It has no fake kernel. The real one keeps about twice its input.
+        if function is F.ctc_loss:  # It reads its lengths. The real one keeps about twice its input.
             return args[0].exp().exp().sum()
+        if function is F.one_hot:  # It reads its input to check it.
+            return (args[0][..., None] == torch.arange(*args[1:], *kwargs.values())).long()
         if function in (torch.lstm, torch.gru):
             return unrolled(*args)
         return function(*args, **kwargs)
@@ -149,36 +199,3 @@ def unrolled(x: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> tuple
         gates = (gates + F.linear(gates[..., :width], weights[at + 1], weights[at + 3])).tanh()
         outputs.append(gates[..., :width])
     return torch.cat(outputs, dim=2), *([first] if isinstance(first, Tensor) else first)
-
-
-def _storages(values: Any) -> list[torch.UntypedStorage]:
-    found = []
-
-    def note(tensor: Tensor) -> Tensor:
-        found.append(tensor.untyped_storage())
-        return tensor
-
-    map_tensors(note, values)
-    return found
-
-
-class _MemoryMeter(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.peak = self._held = 0
-        self._counted: set[int] = set()
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **kwargs or {})
-        given = set(map(id, _storages((args, kwargs))))
-        for storage in _storages(result):
-            if id(storage) not in given and id(storage) not in self._counted:  # else it is a view
-                self._counted.add(id(storage))
-                self._held += storage.nbytes()
-                weakref.finalize(storage, self._release, id(storage), storage.nbytes())
-        self.peak = max(self.peak, self._held)
-        return result
-
-    def _release(self, storage: int, size: int) -> None:
-        self._counted.remove(storage)
-        self._held -= size
