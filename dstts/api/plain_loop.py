@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dstts.api.spec import Batch, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
-from dstts.storage.tensors import in_fp32, named_tensors
+from dstts.storage.tensors import in_fp32, load_tensors, named_tensors
 from dstts.train.sampler import ClipStream, draw
 
 Networks = Mapping[str, nn.Module]
@@ -31,6 +31,8 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
         modules[name] = in_fp32(component.build())
         if component.load_pretrained:
             component.load_pretrained(modules[name])
+        if component.pretrained:
+            load_tensors(modules[name], component.pretrained(modules[name]), name)
         if spec := component.optimizer:
             groups = [_group(spec, *named) for named in modules[name].named_parameters()]
             optimizers[name] = spec.kind(groups, **spec.options)
@@ -39,7 +41,8 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
 
     stream, cursor = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0
     history: list[dict[str, float]] = []
-    twins = {name: each.starts_as for name, each in recipe.components.items() if not each.load_pretrained}
+    unloaded = {name: each for name, each in recipe.components.items() if not (each.load_pretrained or each.pretrained)}
+    twins = {name: each.starts_as for name, each in unloaded.items()}
     for settings, phase in zip(config.phase_list, recipe.phases, strict=True):
         assert settings.steps, f"give the {settings.name} phase its steps"
         for name in (name for update in phase.updates for name in update.trains + update.reads):

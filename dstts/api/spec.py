@@ -110,6 +110,13 @@ class Component:
     exported: bool = False  # True: is in every checkpoint, also before any phase has used it
     stateful: bool = False  # True: is never trained, but has buffers that a commit advances
     identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
+    # In place of `load_pretrained`, so that no rank need hold the whole module. Given one without weights, it returns
+    # all its tensors by name, best mapped from files. Where it returns the module's own, that keeps its first value.
+    pretrained: Callable[[nn.Module], Mapping[str, Tensor]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.load_pretrained and self.pretrained:
+            raise TypeError("a Component takes `pretrained` or `load_pretrained`, and not both")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Tensors by name: taking them out of a module, putting them back, and storing them."""
 
-from collections.abc import Callable, Mapping
+import json
+import struct
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,13 +10,28 @@ from typing import Any, TypeVar
 import torch
 import xxhash
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dstts.errors import UserError, some
+from dstts.storage.mapped import release_pages
 
 S = TypeVar("S")
+_SAFETENSORS_TYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.complex64: "C64",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -61,6 +78,7 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) 
     check_tensors(module, tensors, source)
     for name, tensor in named_tensors(module).items():
         tensor.copy_(tensors[name])
+        release_pages(tensors[name])
 
 
 def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
@@ -69,12 +87,67 @@ def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
     Buffers stay real, since filterbanks and rotary frequencies are computed and never stored. Accelerate's helper for
     this would untie tied weights.
     """
+    with torch.random.fork_rng(devices=[]):
+        return _build_around(build, lambda data: data.to("meta"))
 
-    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
-        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
-    with register_module_parameter_registration_hook(hollow), torch.random.fork_rng(devices=[]):  # type: ignore[arg-type]
+def build_sparingly(build: Callable[[], nn.Module], wanted: Collection[torch.Size]) -> nn.Module:
+    """Only the parameters of the wanted shapes get their first values. All others of one shape share their memory.
+
+    Those are drawn all the same, since the generator must stand where it would in a whole build.
+    """
+    shared: dict[object, Tensor] = {}
+
+    def share(data: Tensor) -> Tensor:
+        return data if data.shape in wanted else shared.setdefault((data.shape, data.stride(), data.dtype), data)
+
+    return _build_around(build, share)
+
+
+def _build_around(build: Callable[[], nn.Module], stand_in: Callable[[Tensor], Tensor]) -> nn.Module:
+    """Each parameter is replaced as soon as its module gets it. One that several modules get stays one."""
+    replaced = WeakIdKeyDictionary()
+
+    def replace(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        if parameter not in replaced:
+            new = nn.Parameter(stand_in(parameter.data), parameter.requires_grad)
+            replaced[parameter] = replaced[new] = new
+        return replaced[parameter]
+
+    with register_module_parameter_registration_hook(replace):  # type: ignore[arg-type]
         return build()
+
+
+def fill(
+    module: nn.Module,
+    tensors: Mapping[str, Tensor],
+    device: torch.device,
+    dtype: torch.dtype | None = None,
+    after_each: Callable[[nn.Parameter], None] | None = None,
+) -> None:
+    """Give a shell copies of its tensors, one at a time. `dtype` and `after_each` are for the parameters."""
+    own = named_tensors(module)
+    real = {id(each): _emptied(each, device) for each in own.values()}
+    for owner in module.modules():
+        for members in (owner.named_parameters, owner.named_buffers):
+            for name, each in list(members(recurse=False, remove_duplicate=False)):
+                setattr(owner, name, real.get(id(each), each))
+    for name, tensor in named_tensors(module.to(device)).items():
+        is_weight = isinstance(tensor, nn.Parameter) and tensor.is_floating_point()
+        kind = dtype if dtype and is_weight else tensor.dtype
+        tensor.data = tensors[name].detach().to(device, kind, copy=True, memory_format=torch.contiguous_format)
+        release_pages(tensors[name])
+        if after_each and isinstance(tensor, nn.Parameter):
+            after_each(tensor)
+
+
+def _emptied(tensor: Tensor, device: torch.device) -> Tensor:
+    """The same object if it can be, which one on the meta device cannot."""
+    empty = torch.empty(0, dtype=tensor.dtype, device=device)
+    if tensor.is_meta:
+        return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
+    tensor.data = empty
+    return tensor
 
 
 def in_fp32(module: nn.Module) -> nn.Module:
@@ -121,7 +194,12 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
-    return [name for name, tensor in tensors.items() if not tensor.isfinite().all()]
+    found = []
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            found.append(name)
+        release_pages(tensor)
+    return found
 
 
 def fingerprint(module: nn.Module) -> str:
@@ -133,6 +211,7 @@ def fingerprint(module: nn.Module) -> str:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """They are mapped, so each is read when it is used."""
     try:
         return load_file(path)
     except (OSError, SafetensorError) as error:
@@ -145,8 +224,36 @@ def tensor_names(path: Path) -> set[str]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    try:
-        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, path)
-    except SafetensorError as error:  # how safetensors reports a full disk
-        raise OSError(str(error)) from error
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes files private, whatever the umask
+    stream_tensors(path, dict(sorted(tensors.items())), tensors.__getitem__)
+
+
+def stream_tensors(path: Path, layout: Mapping[str, Tensor], fetch: Callable[[str], Tensor]) -> str:
+    """Write a safetensors file with one tensor in memory at a time, which its library cannot. Returns the checksum.
+
+    `layout` gives only shapes and types. Tensors whose numbers are equally wide are fetched in its order.
+    """
+    names = sorted(layout, key=lambda name: -layout[name].element_size())  # so that each is aligned
+    entries, end = {}, 0
+    for name in names:
+        like, start = layout[name], end
+        end += like.nbytes
+        entries[name] = {"dtype": _SAFETENSORS_TYPES[like.dtype], "shape": like.shape, "data_offsets": (start, end)}
+    header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    header += b" " * (-len(header) % 8)
+    digest = xxhash.xxh3_128()
+    with path.open("wb") as file:
+
+        def write(content: Any) -> None:
+            file.write(content)
+            digest.update(content)
+
+        def write_tensor(tensor: Tensor, like: Tensor) -> None:
+            assert tensor.shape == like.shape, f"{path} was laid out for {like.shape}, and got {tensor.shape}"
+            dense = tensor.detach().to("cpu", like.dtype).contiguous()
+            write(dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy())
+            release_pages(tensor)
+
+        write(struct.pack("<Q", len(header)) + header)
+        for name in names:
+            write_tensor(fetch(name), layout[name])
+    return digest.hexdigest()

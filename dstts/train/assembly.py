@@ -1,14 +1,16 @@
 """Building the parts that a phase needs. Starting a phase and resuming in one are the same thing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.tensors import in_fp32, load_tensors, named_tensors
+from dstts.storage.tensors import build_shell, build_sparingly, check_tensors, fill, in_fp32, named_tensors
 from dstts.train.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.engine.part import Part, Replica
@@ -19,19 +21,70 @@ from dstts.train.perf.memory import release_freed_memory
 from dstts.train.schedule import PlannedPhase
 
 
-def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:
-    """A component on the CPU, with its newest weights. Its first weights depend on the seed alone."""
+class Blueprint(NamedTuple):
+    """A component's module, and the weights that are yet to be put into it."""
+
+    module: nn.Module
+    weights: Mapping[str, Tensor] | None  # None: it was built whole, and has them
+
+    def tensors(self) -> Mapping[str, Tensor]:
+        return named_tensors(self.module) if self.weights is None else self.weights
+
+    def filled(self, device: torch.device) -> nn.Module:
+        if self.weights is not None:
+            fill(self.module, self.weights, device)
+        return self.module
+
+
+def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
+    """With the component's newest weights, which stay in their files. Its first weights depend on the seed alone."""
     component = job.recipe.components[name]
+    stored = checkpoint if checkpoint and checkpoint.has(name) else None
+    if not (stored or component.pretrained or (component.starts_as and not component.load_pretrained)):
+        with _seeded(job, name):
+            module = in_fp32(component.build())
+        if component.load_pretrained:
+            component.load_pretrained(module)
+        return Blueprint(module, None)
+
+    with _seeded(job, name):
+        module = in_fp32(build_shell(component.build))
+    weights: Mapping[str, Tensor]
+    if stored:
+        weights, source = stored.weights(name), f"'{name}' in {stored.folder}"
+    elif component.pretrained:
+        weights, source = component.pretrained(module), f"the pretrained '{name}'"
+    else:
+        assert component.starts_as is not None
+        weights, source = blueprint(job, component.starts_as, checkpoint).tensors(), f"'{component.starts_as}'"
+    check_tensors(module, weights, source)
+    return Blueprint(module, {**weights, **_draw_the_rest(job, name, module, weights)})
+
+
+def _draw_the_rest(job: Job, name: str, shell: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The first values of what no file gives, such as adapters. Mends unstored buffers made like a parameter, too."""
+    fresh = {inner: own.shape for inner, own in named_tensors(shell).items() if weights[inner] is own}
+    hollow = {inner: buffer for inner, buffer in shell.named_buffers() if buffer.is_meta and inner not in weights}
+    if not fresh and not hollow:
+        return {}
+    with _seeded(job, name):
+        drawn = build_sparingly(job.recipe.components[name].build, set(fresh.values()))
+    for inner, buffer in hollow.items():
+        owner, _, own_name = inner.rpartition(".")
+        setattr(shell.get_submodule(owner), own_name, drawn.get_buffer(inner).to(buffer.dtype))
+    return {inner: tensor.detach() for inner, tensor in named_tensors(drawn).items() if inner in fresh}
+
+
+def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:
+    """A whole component on the CPU."""
+    return blueprint(job, name, checkpoint).filled(torch.device("cpu"))
+
+
+@contextmanager
+def _seeded(job: Job, name: str) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(job.config.seed, "init", name))
-        module = in_fp32(component.build())
-    if checkpoint and checkpoint.has(name):
-        load_tensors(module, checkpoint.weights(name), f"'{name}' in {checkpoint.folder}")
-    elif component.load_pretrained:
-        component.load_pretrained(module)
-    elif twin := component.starts_as:
-        load_tensors(module, named_tensors(build_module(job, twin, checkpoint)), f"'{twin}'")
-    return module
+        yield
 
 
 def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
@@ -39,17 +92,17 @@ def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tu
     updates = job.recipe.phases[phase.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
-        module = job.ranks.together(partial(build_module, job, name, checkpoint))
-        choose_trained(module, name, phase, updates)
-        parts[name] = _make_part(job, name, module.train(), checkpoint, updates)
+        built = job.ranks.together(partial(blueprint, job, name, checkpoint))
+        choose_trained(built.module.train(), name, phase, updates)
+        parts[name] = _make_part(job, name, built, checkpoint, updates)
         release_freed_memory()
     return parts, without_frozen(updates, {name for name, part in parts.items() if part.trained})
 
 
 def _make_part(
-    job: Job, name: str, module: nn.Module, checkpoint: Checkpoint | None, updates: tuple[Update, ...]
+    job: Job, name: str, built: Blueprint, checkpoint: Checkpoint | None, updates: tuple[Update, ...]
 ) -> Part:
-    component = job.recipe.components[name]
+    component, module = job.recipe.components[name], built.module
     earlier = checkpoint if checkpoint and checkpoint.has(name) else None
 
     def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer | None:
@@ -69,5 +122,5 @@ def _make_part(
         recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision
     if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
-        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, keep_originals=job.writer)
-    return Replica(module, make_optimizer, stored, DTYPES[precision], job.ranks)
+        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, job.writer, built.weights)
+    return Replica(built.filled(job.ranks.device), make_optimizer, stored, DTYPES[precision], job.ranks)

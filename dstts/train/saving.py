@@ -1,4 +1,4 @@
-"""Writing checkpoints: gathered by tensor name, written beside their place, synced, then renamed."""
+"""Writing checkpoints: gathered tensor by tensor, written beside their place, synced, then renamed."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from dstts import files
@@ -22,10 +23,11 @@ from dstts.storage.checkpoint import (
     step_folder,
 )
 from dstts.storage.run_folder import UNSAVED
-from dstts.storage.tensors import named_tensors, stored_buffers, tensor_names, write_tensors
-from dstts.train.assembly import build_module
+from dstts.storage.tensors import named_tensors, stored_buffers, stream_tensors, tensor_names
+from dstts.train.assembly import Blueprint, blueprint
 from dstts.train.cluster.transfer import pool_files
 from dstts.train.engine.part import Part
+from dstts.train.engine.private import whole_shape
 from dstts.train.engine.zero import Engine
 from dstts.train.job import Job
 
@@ -53,9 +55,9 @@ class Saver:
                     draft.link(file, previous)
             elif component.exported or (part and (component.optimizer or component.stateful)):
                 components[name] = StoredComponent(identity=dict(component.identity), weights=[_weights_file(name)])
-                draft.tensors(_weights_file(name), partial(self._untrained, name))
+                draft.write(_weights_file(name), partial(self._write_untrained, name))
         for name, content in job.assets.items():
-            draft.write(f"{ASSETS}/{name}", partial(Path.write_bytes, data=content))
+            draft.write(f"{ASSETS}/{name}", partial(_write_bytes, content))
         for name, part in self._parts.items():
             if native and isinstance(part, Engine):
                 draft.native(name, part, position.step)
@@ -93,25 +95,40 @@ class Saver:
             optimizer_steps=(previous.manifest.components[name].optimizer_steps if previous else {})
             | part.optimizer.steps,
         )
-        draft.tensors(stored.weights[0], partial(dict, self._gather(part, None) | stored_buffers(part.module)))
+        draft.gathered(stored.weights[0], part, None, partial(stored_buffers, part.module))
         if frozen := {inner for inner, _ in part.module.named_parameters() if inner not in part.trained}:
             stored.weights.append(file := f"weights/{name}.frozen.safetensors")
             if previous and file in previous.manifest.files and tensor_names(previous.folder / file) == frozen:
                 draft.link(file, previous)
             else:
-                draft.tensors(file, part.frozen)
+                draft.write(file, partial(_write_frozen, part))
+            if isinstance(part, Engine):
+                part.forget_frozen()
         for kind, file in stored.optimizer.items():
             # A parameter that is frozen for this phase keeps its state for a later one.
-            resting = len(stored.optimizer_steps) > len(part.trained) and self._job.writer
-            state = previous.optimizer_state(name, kind) if previous and resting else {}
-            draft.tensors(file, partial(dict, state | self._gather(part, kind)))
+            resting = len(stored.optimizer_steps) > len(part.trained)
+            others = partial(previous.optimizer_state, name, kind) if previous and resting else dict
+            draft.gathered(file, part, kind, others)
         return stored
 
-    def _gather(self, part: Part, kind: str | None) -> dict[str, Tensor]:
-        return {name: tensor.detach().cpu() for name, tensor in part.gather(kind) if self._job.writer}
+    def _write_untrained(self, name: str, path: Path) -> str:
+        built = Blueprint(self._parts[name].module, None) if name in self._parts else blueprint(self._job, name, None)
+        return stream_tensors(path, dict(sorted(named_tensors(built.module).items())), built.tensors().__getitem__)
 
-    def _untrained(self, name: str) -> dict[str, Tensor]:
-        return named_tensors(self._parts[name].module if name in self._parts else build_module(self._job, name, None))
+
+def _write_frozen(part: Part, path: Path) -> str:
+    frozen = part.frozen()
+    layout = {name: _blank(each.shape) if each.is_floating_point() else each for name, each in sorted(frozen.items())}
+    return stream_tensors(path, layout, frozen.__getitem__)
+
+
+def _write_bytes(content: bytes, path: Path) -> str:
+    path.write_bytes(content)
+    return files.checksum(path)
+
+
+def _blank(shape: torch.Size) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="meta")
 
 
 def amend(job: Job, checkpoint: Checkpoint, position: Position, prune: bool) -> Checkpoint:
@@ -131,28 +148,53 @@ class _Draft:
         self._job, self.folder = job, folder
         self.files: dict[str, StoredFile] = {}
 
-    def on_writers(self, work: Callable[[], None]) -> None:
+    def on_writers(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
+        """Every rank does `then`, also a writer whose work has failed."""
+
         def guarded() -> None:
-            if self._job.writer:
-                with self._cleaning_up():
-                    work()
+            try:
+                if self._job.writer:
+                    with self._cleaning_up():
+                        work()
+            finally:
+                then()
 
         self._job.ranks.together(guarded)
 
-    def write(self, name: str, write: Callable[[Path], object], known: Checkpoint | None = None) -> None:
+    def write(self, name: str, write: Callable[[Path], str], then: Callable[[], None] = lambda: None) -> None:
+        """`write` returns the file's checksum."""
+
         def work() -> None:
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            write(path)
-            if known:
-                self.files[name] = known.manifest.files[name]
-            else:
-                self.files[name] = StoredFile(bytes=path.stat().st_size, xxh3_128=files.checksum(path))
+            checksum = write(path)
+            self.files[name] = StoredFile(bytes=path.stat().st_size, xxh3_128=checksum)
 
-        self.on_writers(work)
+        self.on_writers(work, then)
 
-    def tensors(self, name: str, tensors: Callable[[], Mapping[str, Tensor]]) -> None:
-        self.write(name, lambda path: write_tensors(path, tensors()))
+    def gathered(self, name: str, part: Part, kind: str | None, others: Callable[[], Mapping[str, Tensor]]) -> None:
+        """A file of what `Part.gather` gives, each tensor written as it comes, and of the `others` that it lacks."""
+        coming = part.gather(kind)
+
+        def write(path: Path) -> str:
+            layout = {inner: _blank(whole_shape(parameter)) for inner, parameter in part.trained.items()}
+            rest = {inner: tensor for inner, tensor in sorted(others().items()) if inner not in layout}
+
+            def fetch(inner: str) -> Tensor:
+                given, tensor = (inner, rest[inner]) if inner in rest else next(coming)
+                assert given == inner, "a part gathers its parameters in the order of `trained`"
+                return tensor
+
+            return stream_tensors(path, layout | rest, fetch)
+
+        def take_part() -> None:
+            """Each tensor is a collective, in which the other ranks wait for this one."""
+            for _, tensor in coming:
+                if tensor.is_cuda:  # Or this rank would run ahead of the writer, and allocate them all.
+                    torch.cuda.synchronize(tensor.device)
+                del tensor
+
+        self.write(name, write, then=take_part)
 
     def native(self, name: str, engine: Engine, step: int) -> None:
         """Each rank writes its own shard, and DeepSpeed's converter needs them all on one disk."""
@@ -174,7 +216,11 @@ class _Draft:
                 raise
 
     def link(self, name: str, source: Checkpoint) -> None:
-        self.write(name, partial(files.link_or_copy, source.folder / name), known=source)
+        def link(path: Path) -> str:
+            files.link_or_copy(source.folder / name, path)
+            return source.manifest.files[name].xxh3_128
+
+        self.write(name, link)
 
 
 def _weights_file(component: str) -> str:

@@ -47,7 +47,7 @@ def test_no_other_file_uses_a_private_name():
         for path in (CHECKOUT / "dstts").rglob("*.py")
         if (uses := list(private_uses(ast.parse(path.read_text()))))
     }
-    assert list(found) == ["dstts/train/internals.py"], found
+    assert sorted(found) == ["dstts/train/engine/private.py", "dstts/train/internals.py"], found
 
 
 def test_fake_tensors_take_no_memory_and_a_dispatch_mode_sees_their_operators():

@@ -12,13 +12,15 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from dstts.errors import UserError, dotted, first_line
-from dstts.storage.tensors import map_tensors
+from dstts.storage.mapped import release_pages
+from dstts.storage.tensors import fill, map_tensors, named_tensors
 from dstts.train import internals
 from dstts.train.cluster.ranks import Ranks
-from dstts.train.engine import ds_config
+from dstts.train.engine import ds_config, private
 from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
 from dstts.train.engine.part import StoredState
 from dstts.train.engine.precision import DTYPES
+from dstts.train.perf.memory import release_freed_memory
 
 
 def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
@@ -48,25 +50,31 @@ class Engine:
         precision: str,
         ranks: Ranks,
         keep_originals: bool,
+        weights: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.module = module
+        """With `weights`, the module may be a shell. Under ZeRO-3, only one of them at a time is then whole."""
+        self.module, self._ranks, self._dtype = module, ranks, DTYPES[precision]
+        if weights is None:
+            weights = {name: tensor.detach() for name, tensor in named_tensors(module).items()}
+        count = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+        self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
+        config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
+        self._fill(weights, config)
+
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        self._ranks, self._dtype = ranks, DTYPES[precision]
-        # DeepSpeed rounds to 16 bits first, then makes its fp32 masters from that, and none for frozen parameters.
-        originals = {name: parameter.data for name, parameter in module.named_parameters()}
-        self._frozen = {name: originals[name] for name in originals if keep_originals and name not in self.trained}
+        # DeepSpeed makes its fp32 masters from weights rounded to 16 bits, and none for frozen parameters.
+        frozen = [name for name, _ in module.named_parameters() if name not in self.trained]
+        self._frozen = {name: weights[name] for name in frozen if keep_originals}
         if self._dtype == torch.float32:
-            originals.clear()
+            weights = {}
 
         self.optimizer = make_optimizer(self.trained)
         assert self.optimizer is not None, "a component that the phase does not train needs no engine"
-        count = sum(parameter.numel() for parameter in self.trained.values())
-        self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
-        config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
         self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
+        release_freed_memory()  # DeepSpeed has moved the parameters into flat buffers.
         self._zero = internals.ZeroOptimizer(self.engine, self.optimizer.torch)
         self._zero.create_state(self.optimizer.create_state)
-        self._scatter(originals, None)
+        self._scatter(weights, None)
         for kind in self.optimizer.kinds:
             self._scatter(stored(kind), kind)
 
@@ -97,7 +105,12 @@ class Engine:
                 yield name, ds_utils.safe_get_full_optimizer_state(parameter, kind)
 
     def frozen(self) -> dict[str, Tensor]:
+        """As they were given, so mostly mapped from a file, and in that file's precision."""
         return self._frozen
+
+    def forget_frozen(self) -> None:
+        """Once a checkpoint has them. They would hold on to memory, or to a file that is about to be removed."""
+        self._frozen = {}
 
     def save_native(self, folder: Path, tag: str) -> None:
         """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
@@ -113,6 +126,18 @@ class Engine:
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def _fill(self, weights: Mapping[str, Tensor], config: dict[str, Any]) -> None:
+        if config["zero_optimization"]["stage"] < 3:
+            fill(self.module, weights, self._ranks.device, self._dtype)
+            return
+        partition = private.partitioner(config, self._dtype)
+
+        def keep_own_share(parameter: nn.Parameter) -> None:
+            partition(parameter)
+            release_freed_memory()  # On a CPU, each whole tensor would leave a hole between two shares.
+
+        fill(self.module, weights, self._ranks.device, self._dtype, after_each=keep_own_share)
 
     def _scatter(self, tensors: Mapping[str, Tensor], kind: str | None) -> None:
         """Set this rank's share of the fp32 masters, or of one kind of optimizer state."""
@@ -131,3 +156,4 @@ class Engine:
                 set_weight(parameter, value)
             else:
                 set_state(parameter, value, kind)
+            release_pages(tensors[name])
