@@ -34,21 +34,21 @@ class BatchNorm(nn.Module):
     def forward(self, x: Tensor, real: Tensor | None = None, groups: Tensor | None = None) -> Tensor:
         """(clips, channels, time). `real` (clips, time) says which frames count. Frozen, it uses its averages.
 
-        `groups` comes from `memberships`. Without it, the clips are one group.
+        `groups` comes from `memberships`. Without it, the clips are one group. All arithmetic is in fp32 at least.
         """
         centred = x - self.running_mean[:, None]  # so that the variance is no small difference of large sums
         if self.training and self.weight.requires_grad:
-            mask = torch.ones_like(x[:, :1]) if real is None else real[:, None].to(x.dtype)
+            mask = torch.ones_like(centred[:, :1]) if real is None else real[:, None].to(centred.dtype)
             groups = x.new_ones(len(x), 1) if groups is None else groups
             by_clip = _moments(centred, mask)
-            self.moments = by_clip.detach().sum(1).to(x.dtype)
+            self.moments = by_clip.detach().sum(1).to(centred.dtype)
             of_group = groups.double() @ pooled(groups.T.double() @ by_clip)
-            mean, variance = (each.to(x.dtype) for each in _mean_and_variance(of_group))
+            mean, variance = (each.to(centred.dtype) for each in _mean_and_variance(of_group))
         else:
-            self.moments = x.new_zeros(3, x.shape[1])
+            self.moments = centred.new_zeros(3, x.shape[1])
             mean, variance = torch.zeros_like(self.running_mean), self.running_var
         gain = self.weight * (variance + EPSILON).rsqrt()
-        return torch.addcmul((self.bias - mean * gain)[..., None], centred, gain[..., None])
+        return torch.addcmul((self.bias - mean * gain)[..., None], centred, gain[..., None]).to(x.dtype)
 
     def advance(self, moments: Tensor) -> None:
         count, (mean, variance) = moments[0], _mean_and_variance(moments)

@@ -1,114 +1,27 @@
-"""Tacotron (Wang et al., 2017) as fatchord/WaveRNN has it, after the parts of its decoder that Tacotron2 has too.
+"""Tacotron (Wang et al., 2017) as fatchord/WaveRNN has it."""
 
-ZeRO-3 gathers a layer's weights from all ranks whenever it is called, and each rank's decoder loop has its own length.
-So no layer is called in the loop. Each returns its weights once before it, and the steps are plain functions of those.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count, repeat
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.families.tacotron.attention import LocationAttention, Loop
 from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.config import Settings
 from dstts.families.tacotron.text import Inventory
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths, run_both_ways
+from dstts.nn.recurrent import BothWays, LayerWeights, State, lstm
 
 FEWEST_FRAMES = 10  # Silence before these is the lead-in.
-LOCATION_KERNEL = 31
-_STEPS_PER_STRETCH = 16
 
-State = tuple[Tensor, ...]
-# (the prenet's output for one step, which units of the state dropout keeps, the state)
-# -> (what the frames are made from, the attention, the next state)
-Step = Callable[[Tensor, Tensor | None, State], tuple[Tensor, Tensor, State]]
-
-
-class LayerWeights(nn.Module):
-    """A layer's weights, without its arithmetic. A call returns copies, which outlast ZeRO-3's release of them."""
-
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        for name, parameter in layer.named_parameters():
-            self.register_parameter(name, parameter)
-
-    def forward(self) -> list[Tensor]:
-        return [parameter.clone() for parameter in self.parameters()]
-
-
-def xavier(inputs: int, outputs: int, bias: bool = True, before: str = "linear") -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias)
-    nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain(before))  # type: ignore[arg-type]
-    return layer
-
-
-class Attended(NamedTuple):
-    context: Tensor  # (clips, width)
-    latest: Tensor  # (clips, tokens)
-    total: Tensor  # of all steps so far
-
-
-class LocationAttention(nn.Module):
-    """Scores each token by the query, its content, and where the attention has been (Chorowski et al., 2015)."""
-
-    def __init__(self, query: int, memory: int, width: int, filters: int, inner_bias: bool, softmax: bool) -> None:
-        """Tacotron has biases before the tanh, and Tacotron2 one after it."""
-        super().__init__()
-        self.softmax = softmax
-        self.keys = xavier(memory, width, False, "tanh")
-        self.query = LayerWeights(xavier(query, width, inner_bias, "tanh"))
-        self.filters = LayerWeights(nn.Conv1d(2, filters, LOCATION_KERNEL, bias=False))  # of the latest and the total
-        self.location = LayerWeights(xavier(filters, width, inner_bias, "tanh"))
-        self.score = LayerWeights(xavier(width, 1, not inner_bias))
-
-    def begin(self, memory: Tensor, real: Tensor) -> tuple[Callable[[Tensor, Tensor, Tensor], Attended], Attended]:
-        """A function of the query and the last step's `latest` and `total`, and what stands before the first step."""
-        keys, query_layer, score_layer = self.keys(memory), self.query(), self.score()
-        (filters,), (location, *location_bias) = self.filters(), self.location()
-        kernel = location @ filters.flatten(1)  # Two linear maps in a row are one.
-        keys = keys + sum(location_bias)
-        mask = torch.zeros_like(real, dtype=memory.dtype).masked_fill(~real, -torch.inf)
-
-        def attend(query: Tensor, latest: Tensor, total: Tensor) -> Attended:
-            history = F.pad(torch.stack([latest, total], dim=2), (0, 0, LOCATION_KERNEL // 2, LOCATION_KERNEL // 2))
-            nearby = F.linear(history.unfold(1, LOCATION_KERNEL, 1).flatten(2), kernel)
-            scores = F.linear((keys + nearby + F.linear(query, *query_layer)[:, None]).tanh(), *score_layer).squeeze(2)
-            # Otherwise each token gets its sigmoid's share of their sum.
-            weights = ((scores if self.softmax else F.logsigmoid(scores)) + mask).softmax(1)
-            return Attended(torch.bmm(weights[:, None], memory).squeeze(1), weights, total + weights)
-
-        nowhere = torch.zeros_like(mask)
-        return attend, Attended(memory.new_zeros(len(memory), memory.shape[2]), nowhere, nowhere)
-
-
-class Loop(nn.Module):
-    """It is a module only so that activation checkpointing can wrap its `forward`."""
-
-    def teacher_forced(self, step: Step, state: State, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
-        """From the prenet's output for all steps to their outputs and attention, each (clips, steps, ...)."""
-        outputs, attention = [], []
-        steps = list(zip(inputs.unbind(1), repeat(None) if kept is None else kept.unbind(1), strict=False))
-        for start in range(0, len(steps), _STEPS_PER_STRETCH):
-            stretch = steps[start : start + _STEPS_PER_STRETCH]
-            made, attended, state = self.forward(step, state, stretch)  # A call would run ZeRO-3's hooks.
-            outputs += made
-            attention += attended
-        return torch.stack(outputs, dim=1), torch.stack(attention, dim=1)
-
-    def forward(
-        self, step: Step, state: State, steps: Sequence[tuple[Tensor, Tensor | None]]
-    ) -> tuple[list[Tensor], list[Tensor], State]:
-        outputs, attention = [], []
-        for previous, kept in steps:
-            output, weights, state = step(previous, kept, state)
-            outputs.append(output)
-            attention.append(weights)
-        return outputs, attention, state
+# A decoder that goes on where it last stopped: (the prenet's output for some steps, which units dropout keeps in each)
+# -> (what their frames are made from, their attention). All are (clips, steps, ...).
+Decode = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
 def previous_frames(mels: Tensor, reduction: int) -> Tensor:
@@ -160,7 +73,7 @@ class Cbhg(nn.Module):
         self.restore = NormedConvolution(projection, inputs, 3, relu=False)
         self.to_highways = nn.Linear(inputs, width, bias=False) if inputs != width else nn.Identity()
         self.highways = nn.Sequential(*(Highway(width) for _ in range(highways)))
-        self.rnn = nn.GRU(width, width, batch_first=True, bidirectional=True)
+        self.rnn = BothWays(nn.GRU, width, width)
 
     def forward(self, x: Tensor, lengths: Lengths, groups: Tensor | None = None) -> Tensor:
         """(clips, time, inputs) -> (clips, time, 2 * width)"""
@@ -204,43 +117,49 @@ class Decoder(nn.Module):
         self.frames = nn.Linear(width, settings.mel.bands * settings.max_reduction, bias=False)
 
     def forward(self, memory: Tensor, batch: Batch, dropout: Dropout) -> tuple[Tensor, Tensor]:
-        inputs = self.prenet(previous_frames(batch.mels, batch.reduction)[:, :-1], dropout["prenet"])
+        inputs = self.prenet(previous_frames(batch.mels, batch.reduction)[:, :-1].to(memory.dtype), dropout["prenet"])
         zoneout, width = self.settings.state_dropout, 2 * self.settings.decoder_width
         renewed = dropout.kept(zoneout, inputs.shape[1], width) if dropout.drops(zoneout) else None
-        outputs, attention = self.loop.teacher_forced(*self._begin(memory, batch.text.real), inputs, renewed)
+        outputs, attention = self._begin(memory, batch.text.real)(inputs, renewed)
         return self._frames(outputs, batch.reduction), attention
 
     def free_run(self, memory: Tensor, reduction: int) -> Iterator[tuple[Tensor, bool]]:
-        step, state = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
+        decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.settings.mel.bands)
         for before in count(step=reduction):
-            output, _, state = step(self.prenet(frames[:, -1]), None, state)
-            frames = self._frames(output[:, None], reduction)
+            frames = self._frames(decode(self.prenet(frames[:, -1:]), None)[0], reduction)
             yield frames, before > FEWEST_FRAMES and bool(frames.max() < self.settings.stop_level)
 
     def _frames(self, outputs: Tensor, reduction: int) -> Tensor:
         return self.frames(outputs).unflatten(2, (self.settings.mel.bands, -1))[..., :reduction].mT.flatten(1, 2)
 
-    def _begin(self, memory: Tensor, real: Tensor) -> tuple[Step, State]:
-        attention_rnn = self.attention_rnn()
-        attend, unattended = self.attention.begin(memory, real)
-        to_rnns, rnns = self.to_rnns(), [rnn() for rnn in self.rnns]
+    def _begin(self, memory: Tensor, real: Tensor) -> Decode:
+        attention_rnn = self.attention_rnn(torch.float32)  # It is small, and the fused cell has one precision.
+        attending, unattended = self.attention.begin(memory, real)
+        (to_rnns, bias), rnns = self.to_rnns(), [rnn() for rnn in self.rnns]
+        to_rnns = to_rnns.roll(memory.shape[2], dims=1)  # It is stored for the context before the query.
+        at_rest = unattended.context.new_zeros(len(memory), self.settings.decoder_width)
+        state: State = (torch.zeros_like(unattended.context), *unattended)
+        above: list[State] = [(at_rest, at_rest)] * len(rnns)
 
-        def step(previous: Tensor, renewed: Tensor | None, state: State) -> tuple[Tensor, Tensor, State]:
-            query, context, latest, total, *kept = state
-            query = torch.gru_cell(torch.cat([context, previous], 1), query, *attention_rnn)
-            context, latest, total = attend(query, latest, total)
-            x, to_keep = F.linear(torch.cat([context, query], 1), *to_rnns), []
-            for layer, (rnn, before, cell) in enumerate(zip(rnns, kept[::2], kept[1::2], strict=True)):
-                hidden, cell = torch.lstm_cell(x, (before, cell), *rnn)
-                if renewed is not None:
-                    hidden = torch.where(renewed.chunk(2, dim=1)[layer], hidden, before)
-                x = x + hidden
-                to_keep += [hidden, cell]
-            return x, latest, (query, context, latest, total, *to_keep)
+        def decode(inputs: Tensor, renewed: Tensor | None) -> tuple[Tensor, Tensor]:
+            nonlocal state
+            previous, attend = inputs.float().unbind(1), attending(inputs.shape[1])
 
-        at_rest = [memory.new_zeros(len(memory), self.settings.decoder_width)] * 4
-        return step, (torch.zeros_like(unattended.context), *unattended, *at_rest)
+            def step(number: int, state: State) -> State:
+                query, context, latest, total = state
+                query = torch.gru_cell(torch.cat([context, previous[number]], 1), query, *attention_rnn)
+                return query, *attend(number, query, latest, total)
+
+            attended, attention, state = self.loop.run(step, state, len(previous))
+            x = F.linear(attended.to(inputs.dtype), to_rnns, bias)
+            for layer, rnn in enumerate(rnns):  # The attention does not hear from these, so they follow the loop.
+                held = None if renewed is None else ~renewed.transpose(0, 1).chunk(2, dim=2)[layer]
+                change, above[layer] = lstm(x, above[layer], rnn, held=held)
+                x = x + change
+            return x.to(inputs.dtype).transpose(0, 1), attention.transpose(0, 1)
+
+        return decode
 
 
 class Tacotron(nn.Module):

@@ -29,11 +29,11 @@ from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
 from dstts.errors import UserError
 from dstts.families.mel_models import MOMENTS, trained_component, update_with_norms
+from dstts.families.tacotron.attention import Loop
 from dstts.families.tacotron.bases import Facts, TacotronBases
 from dstts.families.tacotron.batches import Batch, Example, Examples
 from dstts.families.tacotron.config import Settings, reductions
 from dstts.families.tacotron.convert import BASES
-from dstts.families.tacotron.networks import Loop
 from dstts.nn.batch_norm import memberships
 from dstts.nn.dropout import Dropout
 from dstts.storage.tensors import load_tensors, named_tensors

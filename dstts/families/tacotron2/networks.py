@@ -5,24 +5,18 @@ from itertools import count, pairwise
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.families.tacotron.attention import LocationAttention, Loop, xavier
 from dstts.families.tacotron.batches import Batch
-from dstts.families.tacotron.networks import (
-    LayerWeights,
-    LocationAttention,
-    Loop,
-    State,
-    Step,
-    previous_frames,
-    until_stopped,
-    xavier,
-)
+from dstts.families.tacotron.networks import Decode, previous_frames, until_stopped
 from dstts.families.tacotron.text import Inventory
 from dstts.families.tacotron2.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.lengths import Lengths, run_both_ways
+from dstts.nn.recurrent import BothWays, LayerWeights, State, StepProduct, lstm, lstm_cell
 
 KERNEL = 5
 
@@ -102,11 +96,11 @@ class Decoder(nn.Module):
         self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor, dropout: Dropout
     ) -> tuple[Decoded, Tensor, Tensor]:
         """Also what the stop net reads. `steps` is each clip's number of them."""
-        previous = previous_frames(batch.mels, reduction)
+        previous = previous_frames(batch.mels, reduction).to(memory.dtype)
         real = torch.arange(previous.shape[1], device=steps.device) <= steps[:, None]
         inputs = self.prenet(previous, real, batch.groups, dropout["prenet"])[:, :-1]
         kept = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
-        outputs, attention = self.loop.teacher_forced(*self._begin(memory, batch.text.real), inputs, kept)
+        outputs, attention = self._begin(memory, batch.text.real)(inputs, kept)
         projected = self.frames(outputs)
         mels = self._in_frames(projected, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
         return Decoded(mels, attention), outputs, projected
@@ -119,35 +113,46 @@ class Decoder(nn.Module):
     def free_run(
         self, memory: Tensor, reduction: int, generator: torch.Generator | None
     ) -> Iterator[tuple[Tensor, bool]]:
-        step, state = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
+        decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.bands)
         for done in count():
-            output, _, state = step(self.prenet(frames[:, -1:], generator=generator)[:, 0], None, state)
-            projected = self.frames(output[:, None])
+            output, _ = decode(self.prenet(frames[:, -1:], generator=generator), None)
+            projected = self.frames(output)
             frames = self._in_frames(projected, reduction)
-            yield frames, done > 0 and bool(self.stops(output[:, None], projected) > 0)
+            yield frames, done > 0 and bool(self.stops(output, projected) > 0)
 
     def _in_frames(self, projected: Tensor, reduction: int) -> Tensor:
         return projected[..., : reduction * self.bands].reshape(len(projected), -1, self.bands)
 
-    def _begin(self, memory: Tensor, real: Tensor) -> tuple[Step, State]:
-        first_rnn = self.attention_rnn()
-        attend, unattended = self.attention.begin(memory, real)
-        second_rnn = self.rnn()
+    def _begin(self, memory: Tensor, real: Tensor) -> Decode:
+        from_input, from_query, *biases = self.attention_rnn()
+        from_prenet, from_context = from_input.split([from_input.shape[1] - memory.shape[2], memory.shape[2]], dim=1)
+        from_state, bias = torch.cat([from_query, from_context], dim=1).T, biases[0] + biases[1]
+        attending, unattended = self.attention.begin(memory, real)
+        rnn, at_rest = self.rnn(), unattended.context.new_zeros(len(memory), self.width)
+        state: State = (at_rest, *unattended, at_rest)
+        above: State = (at_rest, at_rest)
 
-        def step(previous: Tensor, kept: Tensor | None, state: State) -> tuple[Tensor, Tensor, State]:
-            query, query_cell, hidden, cell, context, latest, total = state
-            query, query_cell = torch.lstm_cell(torch.cat([previous, context], 1), (query, query_cell), *first_rnn)
-            gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
-            if gains:
-                query, query_cell = query * gains[0], query_cell * gains[1]
-            context, latest, total = attend(query, latest, total)
-            hidden, cell = torch.lstm_cell(torch.cat([query, context], 1), (hidden, cell), *second_rnn)
-            if gains:
-                hidden = hidden * gains[2]
-            return torch.cat([hidden, context], 1), latest, (query, query_cell, hidden, cell, context, latest, total)
+        def decode(inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+            nonlocal state, above
+            gates = StepProduct(F.linear(inputs.transpose(0, 1), from_prenet, bias), from_state)
+            attend = attending(inputs.shape[1])
+            gains = () if kept is None else (kept.transpose(0, 1) / (1 - self.dropout)).chunk(3, dim=2)
 
-        return step, (*[memory.new_zeros(len(memory), self.width)] * 4, *unattended)
+            def step(number: int, state: State) -> State:
+                query, context, latest, total, cell = state
+                query, cell = lstm_cell(gates(number, torch.cat([query, context], 1)), cell)
+                if gains:
+                    query, cell = query * gains[0][number], cell * gains[1][number]
+                return query, *attend(number, query, latest, total), cell
+
+            attended, attention, state = self.loop.run(step, state, inputs.shape[1])
+            # The attention does not hear from the second layer, so that follows the loop.
+            hidden, above = lstm(attended, above, rnn, gains[2] if gains else None)
+            outputs = torch.cat([hidden, attended[..., self.width :]], dim=2)
+            return outputs.to(inputs.dtype).transpose(0, 1), attention.transpose(0, 1)
+
+        return decode
 
 
 class Tacotron2(nn.Module):
@@ -156,7 +161,7 @@ class Tacotron2(nn.Module):
         self.settings, width, bands = settings, settings.encoder_width, settings.mel.bands
         self.embedding = nn.Embedding(len(inventory.symbols), width, padding_idx=0)
         self.encoder = Convolutions([width] * 4, [nn.ReLU()] * 3, settings.dropout)
-        self.encoder_rnn = BiLstm(width, width)
+        self.encoder_rnn = BothWays(nn.LSTM, width, width // 2)
         self.speakers = nn.Embedding(len(inventory.speakers), settings.speaker_width) if inventory.speakers else None
         if self.speakers:
             nn.init.normal_(self.speakers.weight, std=0.3)
@@ -173,7 +178,7 @@ class Tacotron2(nn.Module):
         memory = self._encode(batch.tokens, batch.text, batch.speakers, batch.groups, dropout["encoder"])
         fine, outputs, projected = self.decoder(memory, batch, batch.reduction, steps, dropout["decoder"])
         detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
-        refined = (fine.mels + detail) * batch.recorded[..., None]
+        refined = (fine.mels.float() + detail) * batch.recorded[..., None]
         stops, coarse = self.decoder.stops(outputs, projected, dropout["stop"]), None
         if self.coarse_decoder:
             reduction = self.settings.coarse_reduction

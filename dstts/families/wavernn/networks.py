@@ -1,6 +1,7 @@
 """WaveRNN (Kalchbrenner et al., 2018) in fatchord's form: two GRUs predict each sample from the last and the mels."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from dstts.families.wavernn.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
+from dstts.nn.recurrent import LayerWeights
 
 LOGISTICS = 10
 _NARROWEST = math.log(1e-14)
@@ -43,6 +45,33 @@ class Upsampler(nn.Module):
         return F.linear(F.pad(x, (1, 1)).unfold(2, 3, 1), blends).flatten(2)
 
 
+class Gru(nn.GRU):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(inputs, width, batch_first=True)
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, hidden: Tensor | None, through: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """It reads `x` `through` a linear layer's weight and bias, if given. Two linear maps in a row are one."""
+        dtype = torch.float32 if _lacks_kernel(x) else x.dtype
+        from_input, from_state, bias, state_bias = (parameter.to(dtype) for parameter in self.parameters())
+        if through:
+            weight, shift = (each.to(dtype) for each in through)
+            from_input, bias = from_input @ weight, torch.addmv(bias, from_input, shift)
+        hidden = from_state.new_zeros(1, len(x), self.hidden_size) if hidden is None else hidden
+        weights = [from_input, from_state, bias, state_bias]
+        # With biases, one layer, no dropout; then one way, and clips first.
+        output, hidden = torch.gru(x.to(dtype), hidden, weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
+        return output.to(x.dtype), hidden
+
+
+def _lacks_kernel(x: Tensor) -> bool:
+    """Torch would then launch kernels for each sample, which is far slower than cuDNN in fp32."""
+    if not (x.is_cuda and x.dtype == torch.bfloat16):
+        return False
+    return torch.__version__ < "2.10" or (torch.backends.cudnn.version() or 0) < 91300
+
+
 class WaveRnn(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -53,9 +82,9 @@ class WaveRnn(nn.Module):
         self.resnet = nn.ModuleList(Residual(inner) for _ in range(settings.resnet_blocks))
         self.resnet_out = nn.Conv1d(inner, settings.feature_width, 1)
         self.upsamplers = nn.Sequential(*map(Upsampler, settings.factors))
-        self.to_rnns = nn.Linear(1 + bands + self.share, width)
-        self.rnn1 = nn.GRU(width, width, batch_first=True)
-        self.rnn2 = nn.GRU(width + self.share, width, batch_first=True)
+        self.to_rnns = LayerWeights(nn.Linear(1 + bands + self.share, width))
+        self.rnn1 = Gru(width, width)
+        self.rnn2 = Gru(width + self.share, width)
         self.fc1 = nn.Linear(width + self.share, settings.head_width)
         self.fc2 = nn.Linear(settings.head_width + self.share, settings.head_width)
         self.fc3 = nn.Linear(settings.head_width, output_of(settings).width)
@@ -76,8 +105,10 @@ class WaveRnn(nn.Module):
 
     def predict(self, previous: Tensor, conditions: Tensor, hidden: Hidden) -> tuple[Tensor, Hidden]:
         for_input, *shares = conditions.split([conditions.shape[2] - 3 * self.share, *[self.share] * 3], dim=2)
-        x = self.to_rnns(torch.cat([previous[..., None], for_input], dim=2))
-        change, first = self.rnn1(x, hidden[0])
+        narrow, widening = torch.cat([previous[..., None], for_input], dim=2), self.to_rnns()
+        x = F.linear(narrow, *widening)
+        # Reading the narrow input spares a sixth of all arithmetic, but joining the maps does not pay for one sample.
+        change, first = self.rnn1(narrow, hidden[0], widening) if x.shape[1] > 1 else self.rnn1(x, hidden[0])
         x = x + change
         change, second = self.rnn2(torch.cat([x, shares[0]], dim=2), hidden[1])
         x = self.fc1(torch.cat([x + change, shares[1]], dim=2)).relu()
