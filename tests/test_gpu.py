@@ -88,14 +88,16 @@ def test_styletts2_on_gpus_gives_the_cpus_losses(tmp_path, dataset, model, stage
 
 @pytest.mark.filterwarnings("ignore:the model did not stop")
 @pytest.mark.parametrize("stage", ["zero2", "zero3"])
-def test_the_tacotrons_and_wavernn_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage):
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.01), ("auto", 0.1)])
+def test_the_tacotrons_and_wavernn_on_gpus_give_the_cpus_losses(tmp_path, dataset, stage, precision, tolerance):
     for family in tacotrons.FAMILIES:
         model = {"dropout": 0} | ({"mels_from": str(tmp_path / "tacotron2/voice")} if family == "wavernn" else {})
         keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage, "model": model}
+        keys["precision"] = precision
         path = tacotrons.write_config(tmp_path / family, dataset, family, optimizers={family: {"eps": 1e-4}}, **keys)
         expected, _, _ = plain_loop(*recipe_of(path))
         assert "cuda rank" in deepspeed(min(2, torch.cuda.device_count()), "--config", path, env={})
-        assert values(tmp_path / family / "run", "loss") == [pytest.approx(step, rel=0.01) for step in expected]
+        assert values(tmp_path / family / "run", "loss") == [pytest.approx(step, rel=tolerance) for step in expected]
         export_run(tmp_path / family / "run", tmp_path / family / "voice")
     for family in ("tacotron2", "tacotron"):
         model = dstts.load(tmp_path / family / "voice", device="cuda", vocoder=tmp_path / "wavernn/voice")

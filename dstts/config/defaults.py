@@ -29,7 +29,6 @@ class Defaults:
     phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
     best: str  # the held-out loss, or sum of losses, that picks the best checkpoint
     recipe: tuple[Mapping[str, Any], ...] = ()  # the phases of a config that lists none. Default: each kind once.
-    fp32_only: bool = False
     compiles: bool = False
     check: Callable[[Config], None] = lambda config: None  # raises for a completed config that cannot work
 
@@ -54,9 +53,7 @@ def complete(config: Config, defaults: Defaults) -> Config:
         raise ConfigError(("compile",), f"{config.family} has nothing that is compiled. Remove this key.")
     model = defaults.model.model_dump(mode="json")
     completed = {"model": model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
-    if defaults.fp32_only and config.precision not in ("auto", "fp32"):
-        config = config.with_notes(f"precision is fp32, not {config.precision}: {config.family} trains only in that.")
-    config = config.model_copy(update=completed | {"precision": "fp32" if defaults.fp32_only else config.precision})
+    config = config.model_copy(update=completed)
     defaults.check(config)
     return config
 

@@ -74,8 +74,7 @@ def trained_component(
     """It has the name of its family."""
     identity = {"model": {key: config.model[key] for key in (*bases.sizes, *bases.meanings, "mel", "base")}}
     spec = OptimizerSpec(optimizer, config.optimizers[bases.family].model_dump())
-    # Their recurrences run over hundreds of steps, and 16 bits are coarser than the samples and levels.
-    return Component(build, spec, sharded=True, fp32=True, identity=identity, **options)
+    return Component(build, spec, sharded=True, identity=identity, **options)
 
 
 def update_with_norms(component: str, losses: Callable[[Modules, Batch], Terms]) -> Update:

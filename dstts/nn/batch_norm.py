@@ -4,6 +4,7 @@ Its running averages advance once a step, by the whole global batch.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -38,11 +39,10 @@ class BatchNorm(nn.Module):
         """
         centred = x - self.running_mean[:, None]  # so that the variance is no small difference of large sums
         if self.training and self.weight.requires_grad:
-            mask = torch.ones_like(centred[:, :1]) if real is None else real[:, None].to(centred.dtype)
-            groups = x.new_ones(len(x), 1) if groups is None else groups
-            by_clip = _moments(centred, mask)
+            groups = (x.new_ones(len(x), 1) if groups is None else groups).double()
+            by_clip = _moments(centred, real)
             self.moments = by_clip.detach().sum(1).to(centred.dtype)
-            of_group = groups.double() @ pooled(groups.T.double() @ by_clip)
+            of_group = groups @ pooled(groups.T @ by_clip)
             mean, variance = (each.to(centred.dtype) for each in _mean_and_variance(of_group))
         else:
             self.moments = centred.new_zeros(3, x.shape[1])
@@ -57,14 +57,31 @@ class BatchNorm(nn.Module):
         self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)
 
 
-def _moments(x: Tensor, mask: Tensor) -> Tensor:
+def _moments(x: Tensor, real: Tensor | None) -> Tensor:
     """(3, clips, channels), in float64: a steady sound's variance is a small difference of these sums."""
-    count = mask.sum(2)
-    centre = (x.detach() * mask).sum(2) / count.clamp(min=1)
-    rest = (x - centre[..., None]) * mask
-    count, centre, total, squares = (each.double() for each in (count, centre, rest.sum(2), rest.square().sum(2)))
-    shift = count * centre
-    return torch.stack([count.expand_as(total), total + shift, squares + centre * (2 * total + shift)])
+    if real is None:
+        count: Tensor | int = x.shape[2]
+        variance, mean = torch.var_mean(x, dim=2, correction=0)
+    else:
+        count = real.sum(1, keepdim=True)
+        variance, mean = _MaskedVarianceAndMean.apply(x, (real.to(x.dtype) / count.clamp(min=1))[:, None])
+    mean = mean.double()
+    return count * torch.stack([torch.ones_like(mean), mean, torch.addcmul(variance, mean, mean)])
+
+
+class _MaskedVarianceAndMean(torch.autograd.Function):
+    """Over time, by the frames' `shares` (clips, 1, time). Autograd would keep a second tensor as large as `x`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (x * shares).sum(2)
+        ctx.save_for_backward(x, mean, shares)
+        return (x - mean[..., None]).square_().mul_(shares).sum(2), mean
+
+    @staticmethod
+    def backward(ctx: Any, of_variance: Tensor, of_mean: Tensor) -> tuple[Tensor, None]:
+        x, mean, shares = ctx.saved_tensors
+        return (x - mean[..., None]).mul_(2 * of_variance[..., None]).add_(of_mean[..., None]).mul_(shares), None
 
 
 def _mean_and_variance(moments: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,7 +45,7 @@ def written(folder, tree):
 
 
 def test_init_converts_the_recipe(tmp_path, dataset):
-    changes = {"lr": 1e-3, "ga_alpha": 0, "stopnet_pos_weight": 15, "mixed_precision": True}
+    changes = {"lr": 1e-3, "ga_alpha": 0, "stopnet_pos_weight": 15, "loss_masking": False}
     config = converted(tmp_path, dataset, written(tmp_path, RECIPE | changes))
     assert [(each.reduction, each.steps, each.batch.clips) for each in config.phases] == [
         (6, 10, 4),
@@ -59,7 +59,7 @@ def test_init_converts_the_recipe(tmp_path, dataset):
     assert {key for key in model if model[key] != recipe[key]} == {"text", "stop_weight", "speaker_width"}
     assert (model["text"]["phonemizer"], model["stop_weight"]) == ("gruut", 15)
     assert [each.text for each in config.evaluate.sentences] == ["Be brief: no.", "With a speaker."]
-    assert "# mixed_precision is on" in (tmp_path / "run.yaml").read_text()
+    assert "# loss_masking is off" in (tmp_path / "run.yaml").read_text()
     with pytest.raises(UserError, match="dstts init --family tacotron2"):
         resolve_config(written(tmp_path, {"model": "tacotron2", "epochs": 1}))
 

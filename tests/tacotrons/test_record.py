@@ -148,8 +148,6 @@ def test_the_report_reads_only_the_metrics_that_are_new(project):
     assert list(read_history(project / "run", history).series["loss/stop"].steps) == [1, 2, 3, 4, 5, 6]
 
 
-def test_a_setting_that_a_family_cannot_use_is_refused_or_corrected(tmp_path, dataset):
+def test_a_setting_that_a_family_cannot_use_is_refused(tmp_path, dataset):
     with pytest.raises(UserError, match="compile: styletts2 has nothing that is compiled"):
         resolve_config(styletts2.write_config(tmp_path, dataset, compile=True))
-    config = resolve_config(write_config(tmp_path, dataset, "tacotron", precision="bf16"))
-    assert (config.precision, "not bf16" in config.notes[0]) == ("fp32", True)

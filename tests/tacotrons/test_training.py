@@ -178,7 +178,6 @@ def test_the_default_is_the_originals_gradual_training(tmp_path, dataset, family
         write_config(tmp_path, dataset, family, model={"preset": "ljspeech"}, phases=None, batch={"clips": None})
     )
     assert [(each.reduction, each.steps, each.batch.clips, each.lr[family]) for each in config.phases] == schedule
-    assert config.precision == "fp32"
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ layer is called in the loop. Each returns its weights once before it, and the st
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.nn.recurrent import LayerWeights, State, StepProduct
+from dstts.nn.recurrent import LayerWeights, State, StepProduct, Steps
 
 LOCATION_KERNEL = 31
 _STEPS_PER_STRETCH = 16
@@ -50,30 +51,32 @@ class LocationAttention(nn.Module):
         self.location = LayerWeights(xavier(filters, width, inner_bias, "tanh"))
         self.score = LayerWeights(xavier(width, 1, not inner_bias))
 
-    def begin(self, memory: Tensor, real: Tensor) -> tuple[Callable[[int], Attend], Attended]:
-        """What attends for a given number of steps, and what stands before the first."""
+    def begin(self, memory: Tensor, real: Tensor) -> tuple[Callable[[Steps], Attend], Attended]:
+        """What attends during given steps, and what stands before the first."""
         keys, memory = self.keys(memory).float(), memory.float()
         layers = (layer(memory.dtype) for layer in (self.query, self.filters, self.location, self.score))
         (from_query, *query_bias), (filters,), (location, *location_bias), (score, *score_bias) = layers
         kernel = (location @ filters.flatten(1)).T  # Two linear maps in a row are one.
-        keys, score = (keys + sum(query_bias + location_bias)).flatten(0, 1), score[0]
+        keys, score = keys + sum(query_bias + location_bias), score[0]
         nowhere = torch.zeros_like(memory[..., 0])
-        offsets = (nowhere + sum(score_bias)).masked_fill(~real, -torch.inf).flatten()
-        clips, tokens = real.shape
+        offsets = (nowhere + sum(score_bias)).masked_fill(~real, -torch.inf)
 
-        def for_steps(steps: int) -> Attend:
-            zero = memory.new_zeros(())
-            asked = StepProduct(zero.expand(steps, clips, len(score)), from_query.T)
-            read = StepProduct(zero.expand(steps, clips, 1, memory.shape[2]), memory)
+        @cache
+        def of_first(clips: int) -> tuple[Tensor, Tensor]:
+            return keys[:clips].flatten(0, 1), offsets[:clips].flatten()
+
+        def for_steps(steps: Steps) -> Attend:
+            asked, read = StepProduct(steps, from_query.T), StepProduct(steps, memory)
 
             def attend(step: int, query: Tensor, latest: Tensor, total: Tensor) -> Attended:
+                (clips, tokens), (keys, offsets) = latest.shape, of_first(len(latest))
                 history = F.pad(torch.stack([latest, total], dim=1), (LOCATION_KERNEL // 2,) * 2)
                 nearby = history.unfold(2, LOCATION_KERNEL, 1).transpose(1, 2).reshape(clips * tokens, -1)
                 energies = torch.addmm(keys, nearby, kernel).view(clips, tokens, -1) + asked(step, query)[:, None]
                 scores = torch.addmv(offsets, energies.tanh_().flatten(0, 1), score).view(clips, tokens)
                 # Otherwise each token gets its sigmoid's share of their sum.
                 weights = (scores if self.softmax else F.logsigmoid(scores)).softmax(1)
-                return Attended(read(step, weights[:, None]).squeeze(1), weights, total + weights)
+                return Attended(read(step, weights), weights, total + weights)
 
             return attend
 
@@ -83,22 +86,25 @@ class LocationAttention(nn.Module):
 class Loop(nn.Module):
     """It is a module only so that activation checkpointing can wrap its `forward`."""
 
-    def run(self, step: Step, state: State, steps: int) -> tuple[Tensor, Tensor, State]:
+    def run(self, step: Step, state: State, steps: Steps) -> tuple[Tensor, Tensor, State]:
         """A state begins with the query, the context and the attention.
 
-        It returns the first two side by side and the third, each as (steps, clips, ...), and the last state.
+        It returns the first two side by side and the third, each packed, and the last state.
         """
         made: list[State] = []
-        for start in range(0, steps, _STEPS_PER_STRETCH):
-            stretch = range(steps)[start : start + _STEPS_PER_STRETCH]
+        numbered = list(enumerate(steps.sizes))
+        for start in range(0, len(numbered), _STEPS_PER_STRETCH):
+            stretch = numbered[start : start + _STEPS_PER_STRETCH]
             more, state = self.forward(step, state, stretch)  # A call would run ZeRO-3's hooks.
             made += more
-        queries, contexts, attention = map(torch.stack, zip(*made, strict=True))
-        return torch.cat([queries, contexts], dim=2), attention, state
+        queries, contexts, attention = map(torch.cat, zip(*made, strict=True))
+        return torch.cat([queries, contexts], dim=1), attention, state
 
-    def forward(self, step: Step, state: State, stretch: range) -> tuple[list[State], State]:
+    def forward(self, step: Step, state: State, stretch: list[tuple[int, int]]) -> tuple[list[State], State]:
         made = []
-        for number in stretch:
+        for number, clips in stretch:
+            if clips < len(state[0]):
+                state = tuple(each[:clips] for each in state)
             state = step(number, state)
             made.append(state[:3])
         return made, state

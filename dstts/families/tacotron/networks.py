@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.api.spec import partly_padding
 from dstts.families.tacotron.attention import LocationAttention, Loop
 from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.config import Settings
@@ -15,13 +16,21 @@ from dstts.families.tacotron.text import Inventory
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths, run_both_ways
-from dstts.nn.recurrent import BothWays, LayerWeights, State, lstm
+from dstts.nn.recurrent import BothWays, LayerWeights, State, Steps, lstm
 
 FEWEST_FRAMES = 10  # Silence before these is the lead-in.
 
-# A decoder that goes on where it last stopped: (the prenet's output for some steps, which units dropout keeps in each)
-# -> (what their frames are made from, their attention). All are (clips, steps, ...).
-Decode = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
+# A decoder that goes on where it last stopped: (steps, the prenet's output for them, which units dropout keeps)
+# -> (what their frames are made from, their attention). All are packed.
+Decode = Callable[[Steps, Tensor, Tensor | None], tuple[Tensor, Tensor]]
+
+
+def teacher_forced(decode: Decode, lengths: Lengths, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Here all are (clips, steps, ...). What it returns after a clip's end means nothing."""
+    steps = Steps(lengths)
+    with partly_padding(sum(lengths.counts) / sum(steps.sizes)):
+        outputs, attention = decode(steps, steps.pack(inputs), None if kept is None else steps.pack(kept))
+    return steps.unpack(outputs), steps.unpack(attention)
 
 
 def previous_frames(mels: Tensor, reduction: int) -> Tensor:
@@ -120,14 +129,15 @@ class Decoder(nn.Module):
         inputs = self.prenet(previous_frames(batch.mels, batch.reduction)[:, :-1].to(memory.dtype), dropout["prenet"])
         zoneout, width = self.settings.state_dropout, 2 * self.settings.decoder_width
         renewed = dropout.kept(zoneout, inputs.shape[1], width) if dropout.drops(zoneout) else None
-        outputs, attention = self._begin(memory, batch.text.real)(inputs, renewed)
+        outputs, attention = teacher_forced(self._begin(memory, batch.text.real), batch.steps, inputs, renewed)
         return self._frames(outputs, batch.reduction), attention
 
     def free_run(self, memory: Tensor, reduction: int) -> Iterator[tuple[Tensor, bool]]:
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
-        frames = memory.new_zeros(1, 1, self.settings.mel.bands)
+        frames, one_step = memory.new_zeros(1, 1, self.settings.mel.bands), Steps(Lengths.of([1], memory.device))
         for before in count(step=reduction):
-            frames = self._frames(decode(self.prenet(frames[:, -1:]), None)[0], reduction)
+            output, _ = decode(one_step, self.prenet(frames[:, -1]), None)
+            frames = self._frames(output[:, None], reduction)
             yield frames, before > FEWEST_FRAMES and bool(frames.max() < self.settings.stop_level)
 
     def _frames(self, outputs: Tensor, reduction: int) -> Tensor:
@@ -142,22 +152,22 @@ class Decoder(nn.Module):
         state: State = (torch.zeros_like(unattended.context), *unattended)
         above: list[State] = [(at_rest, at_rest)] * len(rnns)
 
-        def decode(inputs: Tensor, renewed: Tensor | None) -> tuple[Tensor, Tensor]:
+        def decode(steps: Steps, inputs: Tensor, renewed: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state
-            previous, attend = inputs.float().unbind(1), attending(inputs.shape[1])
+            previous, attend = steps.split(inputs.float()), attending(steps)
 
             def step(number: int, state: State) -> State:
                 query, context, latest, total = state
                 query = torch.gru_cell(torch.cat([context, previous[number]], 1), query, *attention_rnn)
                 return query, *attend(number, query, latest, total)
 
-            attended, attention, state = self.loop.run(step, state, len(previous))
+            attended, attention, state = self.loop.run(step, state, steps)
             x = F.linear(attended.to(inputs.dtype), to_rnns, bias)
             for layer, rnn in enumerate(rnns):  # The attention does not hear from these, so they follow the loop.
-                held = None if renewed is None else ~renewed.transpose(0, 1).chunk(2, dim=2)[layer]
-                change, above[layer] = lstm(x, above[layer], rnn, held=held)
+                held = None if renewed is None else ~renewed.chunk(2, dim=1)[layer]
+                change, above[layer] = lstm(steps, x, above[layer], rnn, held=held)
                 x = x + change
-            return x.to(inputs.dtype).transpose(0, 1), attention.transpose(0, 1)
+            return x.to(inputs.dtype), attention
 
         return decode
 

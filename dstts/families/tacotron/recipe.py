@@ -81,6 +81,8 @@ def make_recipe(
 
     def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         def load(micro_batch: Sequence[Draw]) -> Batch:
+            # With the longest first, the decoder's loop leaves each clip behind at its end.
+            micro_batch = sorted(micro_batch, key=lambda draw: -int(features["frames"](draw.clip)))
             clips = (draw.clip for draw in micro_batch)
             own = [Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips]
             batch = Batch.of(own, settings, reduction)

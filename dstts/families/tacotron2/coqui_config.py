@@ -136,7 +136,6 @@ class CoquiConfig(_Keys):
     lr_scheduler_params: SchedulerKeys | None = SchedulerKeys(warmup_steps=4000)
     scheduler_after_epoch: bool = True
     grad_clip: NonNegativeFloat | None = 5
-    mixed_precision: bool = False
     training_seed: NonNegativeInt = 54321
     save_step: PositiveInt = 10_000
     save_n_checkpoints: PositiveInt = 5
@@ -263,6 +262,5 @@ def training_notes(config: CoquiConfig, steps: int) -> list[str]:
         "Coqui counts this warm-up in epochs (scheduler_after_epoch), and dstts in steps.": by_epoch,
         "The run ends before its warm-up does: raise `steps`, or lower `warmup`.": noam and steps < _warmup(config),
         "loss_masking is off, and dstts never counts padding.": not config.loss_masking,
-        "mixed_precision is on, and dstts trains Tacotron2 in fp32.": config.mixed_precision,
     }
     return [note for note, applies in notes.items() if applies]

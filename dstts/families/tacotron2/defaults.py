@@ -49,7 +49,6 @@ def defaults(config: Config, settings: Settings) -> Defaults:
         phases={"train": TacotronPhase.model_validate(phase)},
         recipe=gradual(config, settings, _SMALL_GRADUAL if small else GRADUAL),
         best="postnet",
-        fp32_only=True,
         check=partial(check_reductions, settings.max_reduction),
     )
 

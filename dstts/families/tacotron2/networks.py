@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from dstts.families.tacotron.attention import LocationAttention, Loop, xavier
 from dstts.families.tacotron.batches import Batch
-from dstts.families.tacotron.networks import Decode, previous_frames, until_stopped
+from dstts.families.tacotron.networks import Decode, previous_frames, teacher_forced, until_stopped
 from dstts.families.tacotron.text import Inventory
 from dstts.families.tacotron2.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths, run_both_ways
-from dstts.nn.recurrent import BothWays, LayerWeights, State, StepProduct, lstm, lstm_cell
+from dstts.nn.recurrent import BothWays, LayerWeights, State, StepProduct, Steps, lstm, lstm_cell
 
 KERNEL = 5
 
@@ -93,14 +93,14 @@ class Decoder(nn.Module):
         self.stop = xavier(self.width + self.bands * max_reduction, 1)
 
     def forward(
-        self, memory: Tensor, batch: Batch, reduction: int, steps: Tensor, dropout: Dropout
+        self, memory: Tensor, batch: Batch, reduction: int, steps: Lengths, dropout: Dropout
     ) -> tuple[Decoded, Tensor, Tensor]:
-        """Also what the stop net reads. `steps` is each clip's number of them."""
+        """Also what the stop net reads."""
         previous = previous_frames(batch.mels, reduction).to(memory.dtype)
-        real = torch.arange(previous.shape[1], device=steps.device) <= steps[:, None]
+        real = F.pad(steps.real, (1, 0), value=True)
         inputs = self.prenet(previous, real, batch.groups, dropout["prenet"])[:, :-1]
         kept = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
-        outputs, attention = self._begin(memory, batch.text.real)(inputs, kept)
+        outputs, attention = teacher_forced(self._begin(memory, batch.text.real), steps, inputs, kept)
         projected = self.frames(outputs)
         mels = self._in_frames(projected, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
         return Decoded(mels, attention), outputs, projected
@@ -114,12 +114,12 @@ class Decoder(nn.Module):
         self, memory: Tensor, reduction: int, generator: torch.Generator | None
     ) -> Iterator[tuple[Tensor, bool]]:
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
-        frames = memory.new_zeros(1, 1, self.bands)
+        frames, one_step = memory.new_zeros(1, 1, self.bands), Steps(Lengths.of([1], memory.device))
         for done in count():
-            output, _ = decode(self.prenet(frames[:, -1:], generator=generator), None)
-            projected = self.frames(output)
+            output, _ = decode(one_step, self.prenet(frames[:, -1:], generator=generator)[:, 0], None)
+            projected = self.frames(output[:, None])
             frames = self._in_frames(projected, reduction)
-            yield frames, done > 0 and bool(self.stops(output, projected) > 0)
+            yield frames, done > 0 and bool(self.stops(output[:, None], projected) > 0)
 
     def _in_frames(self, projected: Tensor, reduction: int) -> Tensor:
         return projected[..., : reduction * self.bands].reshape(len(projected), -1, self.bands)
@@ -133,24 +133,23 @@ class Decoder(nn.Module):
         state: State = (at_rest, *unattended, at_rest)
         above: State = (at_rest, at_rest)
 
-        def decode(inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+        def decode(steps: Steps, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state, above
-            gates = StepProduct(F.linear(inputs.transpose(0, 1), from_prenet, bias), from_state)
-            attend = attending(inputs.shape[1])
-            gains = () if kept is None else (kept.transpose(0, 1) / (1 - self.dropout)).chunk(3, dim=2)
+            gates, attend = StepProduct(steps, from_state, F.linear(inputs, from_prenet, bias)), attending(steps)
+            gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
+            by_step = list(map(steps.split, gains[:2]))
 
             def step(number: int, state: State) -> State:
                 query, context, latest, total, cell = state
                 query, cell = lstm_cell(gates(number, torch.cat([query, context], 1)), cell)
                 if gains:
-                    query, cell = query * gains[0][number], cell * gains[1][number]
+                    query, cell = query * by_step[0][number], cell * by_step[1][number]
                 return query, *attend(number, query, latest, total), cell
 
-            attended, attention, state = self.loop.run(step, state, inputs.shape[1])
+            attended, attention, state = self.loop.run(step, state, steps)
             # The attention does not hear from the second layer, so that follows the loop.
-            hidden, above = lstm(attended, above, rnn, gains[2] if gains else None)
-            outputs = torch.cat([hidden, attended[..., self.width :]], dim=2)
-            return outputs.to(inputs.dtype).transpose(0, 1), attention.transpose(0, 1)
+            hidden, above = lstm(steps, attended, above, rnn, gains[2] if gains else None)
+            return torch.cat([hidden, attended[:, self.width :]], dim=1).to(inputs.dtype), attention
 
         return decode
 
@@ -174,9 +173,9 @@ class Tacotron2(nn.Module):
             self.coarse_decoder.stop.requires_grad_(False)  # Coqui's files have it, and no loss reaches it.
 
     def forward(self, batch: Batch) -> Prediction:
-        dropout, steps = batch.dropout.if_training(self), batch.steps.real.sum(1)
+        dropout = batch.dropout.if_training(self)
         memory = self._encode(batch.tokens, batch.text, batch.speakers, batch.groups, dropout["encoder"])
-        fine, outputs, projected = self.decoder(memory, batch, batch.reduction, steps, dropout["decoder"])
+        fine, outputs, projected = self.decoder(memory, batch, batch.reduction, batch.steps, dropout["decoder"])
         detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
         refined = (fine.mels.float() + detail) * batch.recorded[..., None]
         stops, coarse = self.decoder.stops(outputs, projected, dropout["stop"]), None
@@ -210,5 +209,6 @@ class Tacotron2(nn.Module):
         return memory
 
 
-def coarse_steps(batch: Batch, reduction: int) -> Tensor:
-    return (batch.steps.real.sum(1) * batch.reduction + reduction - 1) // reduction
+def coarse_steps(batch: Batch, reduction: int) -> Lengths:
+    frames = batch.decoded
+    return Lengths(tuple(-(-count // reduction) for count in frames.counts), frames.real[:, ::reduction])

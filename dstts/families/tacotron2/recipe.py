@@ -63,7 +63,7 @@ def _stop_error(logits: Tensor, batch: Batch, weight: float) -> Tensor:
 
 def _at_fine_steps(attention: Tensor, batch: Batch, reduction: int) -> Tensor:
     real = batch.steps.real
-    nearest = ((real.cumsum(1) - 1) * (coarse_steps(batch, reduction) / real.sum(1))[:, None]).long()
+    nearest = ((real.cumsum(1) - 1) * (coarse_steps(batch, reduction).real.sum(1) / real.sum(1))[:, None]).long()
     return attention.gather(1, nearest[..., None].expand(-1, -1, attention.shape[2]))
 
 

@@ -45,6 +45,11 @@ class Settings(MelSettings):
         return Scale.decibels(Span(reference=0, depth=self.depth_db, limit=1, symmetric=False))
 
     @property
+    def needs_fp32(self) -> bool:
+        """The samples that it reads, and a mixture's means, are finer than bf16, which has 9 bits with its sign."""
+        return self.output == "mixture" or self.bits > 9
+
+    @property
     def factors(self) -> tuple[int, ...]:
         if self.upsampling:
             return self.upsampling

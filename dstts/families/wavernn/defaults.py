@@ -35,7 +35,6 @@ def defaults(config: Config, settings: Settings) -> Defaults:
         phases={"train": PhaseConfig.model_validate(phase)},
         recipe=({"name": "train"},),
         best="nll",
-        fp32_only=True,
     )
 
 

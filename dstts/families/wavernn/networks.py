@@ -46,30 +46,21 @@ class Upsampler(nn.Module):
 
 
 class Gru(nn.GRU):
-    def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(inputs, width, batch_first=True)
-
     def forward(  # type: ignore[override]
         self, x: Tensor, hidden: Tensor | None, through: Sequence[Tensor] = ()
     ) -> tuple[Tensor, Tensor]:
-        """It reads `x` `through` a linear layer's weight and bias, if given. Two linear maps in a row are one."""
-        dtype = torch.float32 if _lacks_kernel(x) else x.dtype
+        """(samples, clips, width), read `through` a linear layer's weight and bias. Two such maps in a row are one."""
+        # bf16 is too coarse for a state that lasts a thousand samples, and only the newest cuDNN has it.
+        dtype = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
         from_input, from_state, bias, state_bias = (parameter.to(dtype) for parameter in self.parameters())
         if through:
             weight, shift = (each.to(dtype) for each in through)
             from_input, bias = from_input @ weight, torch.addmv(bias, from_input, shift)
-        hidden = from_state.new_zeros(1, len(x), self.hidden_size) if hidden is None else hidden
+        hidden = from_state.new_zeros(1, x.shape[1], self.hidden_size) if hidden is None else hidden
         weights = [from_input, from_state, bias, state_bias]
-        # With biases, one layer, no dropout; then one way, and clips first.
-        output, hidden = torch.gru(x.to(dtype), hidden, weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
+        # With biases, one layer, no dropout; then one way, and time first.
+        output, hidden = torch.gru(x.to(dtype), hidden, weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)
         return output.to(x.dtype), hidden
-
-
-def _lacks_kernel(x: Tensor) -> bool:
-    """Torch would then launch kernels for each sample, which is far slower than cuDNN in fp32."""
-    if not (x.is_cuda and x.dtype == torch.bfloat16):
-        return False
-    return torch.__version__ < "2.10" or (torch.backends.cudnn.version() or 0) < 91300
 
 
 class WaveRnn(nn.Module):
@@ -104,15 +95,16 @@ class WaveRnn(nn.Module):
         return torch.cat([self.upsamplers(mels.mT)[..., margin:-margin].mT, held], dim=2)
 
     def predict(self, previous: Tensor, conditions: Tensor, hidden: Hidden) -> tuple[Tensor, Hidden]:
+        previous, conditions = previous.T, conditions.transpose(0, 1)  # Time first, or each GRU would copy them so.
         for_input, *shares = conditions.split([conditions.shape[2] - 3 * self.share, *[self.share] * 3], dim=2)
         narrow, widening = torch.cat([previous[..., None], for_input], dim=2), self.to_rnns()
         x = F.linear(narrow, *widening)
         # Reading the narrow input spares a sixth of all arithmetic, but joining the maps does not pay for one sample.
-        change, first = self.rnn1(narrow, hidden[0], widening) if x.shape[1] > 1 else self.rnn1(x, hidden[0])
+        change, first = self.rnn1(narrow, hidden[0], widening) if len(x) > 1 else self.rnn1(x, hidden[0])
         x = x + change
         change, second = self.rnn2(torch.cat([x, shares[0]], dim=2), hidden[1])
         x = self.fc1(torch.cat([x + change, shares[1]], dim=2)).relu()
-        return self.fc3(self.fc2(torch.cat([x, shares[2]], dim=2)).relu()), (first, second)
+        return self.fc3(self.fc2(torch.cat([x, shares[2]], dim=2)).relu()).transpose(0, 1), (first, second)
 
 
 class Output:

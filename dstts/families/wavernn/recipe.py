@@ -60,7 +60,9 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         problem = text_problem(clip) if text_problem else None
         return problem and f"for model.mels_from, {problem}"
 
-    rate, notes = settings.mel.sample_rate, json.loads(assets[FACTS])["notes"] if assets else ()
+    rate, notes = settings.mel.sample_rate, json.loads(assets[FACTS])["notes"] if assets else []
+    if settings.needs_fp32 and config.precision in ("bf16", "fp16"):
+        notes.append(f"this WaveRNN trains in fp32, not {config.precision}: its samples have more than 9 bits.")
     return Preparation(rate, assets, rejection_reason, notes, {"sample rate": f"{rate} Hz"})
 
 
@@ -127,6 +129,7 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
             torch.optim.Adam,
             partial(WaveRnn, settings),
             load_pretrained=load_base if settings.base else None,
+            fp32=settings.needs_fp32,
             recomputed=lambda network: [network.rnn1, network.rnn2],
         )
     }
