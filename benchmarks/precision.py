@@ -62,7 +62,8 @@ class Experiment:
     def train(self, precision: str, steps: int) -> nn.Module:
         torch.manual_seed(0)
         masters, spec, family, losses = self.component.build(), self.component.optimizer, self.config.family, []
-        assert spec and (commit := self.phase.updates[0].commit)
+        commit = self.phase.updates[0].commit
+        assert spec and commit
         optimizer = spec.kind(trained(masters), **spec.options)
         for step in range(steps):
             loss, gradients, totals = self.gradients(masters, precision, step)
@@ -94,7 +95,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = {"train": str(Path(os.environ["DSTTS_TEST_DATA"], "ljspeech32")), "cache": f"{scratch}/cache"}
         tree = {"family": options.family, "model": {"preset": "small"}, "data": data, "run_dir": f"{scratch}/run"}
-        (path := Path(scratch, "run.yaml")).write_text(json.dumps(tree | {"batch": {"clips": 4}, "phases": [{"name": "train"}]}))
+        (path := Path(scratch, "run.yaml")).write_text(
+            json.dumps(tree | {"batch": {"clips": 4}, "phases": [{"name": "train"}]})
+        )
         experiment = Experiment(path, options.overrides)
         masters = experiment.train("fp32", options.steps)
         exact_loss, exact, _ = experiment.gradients(masters, "fp32", options.steps)

@@ -65,7 +65,8 @@ def wavernn(batch: dict[str, Any], checkout: str) -> Step:
     """With the settings of its hparams.py."""
     sys.path.insert(0, checkout)
     vars(np)["cumproduct"] = np.cumprod  # numpy 2 has only the short name.
-    model = import_module("models.fatchord_version").WaveRNN(512, 512, 9, 2, (5, 5, 11), 80, 128, 128, 10, 275, 22050, "MOL")
+    network = import_module("models.fatchord_version").WaveRNN
+    model = network(512, 512, 9, 2, (5, 5, 11), 80, 128, 128, 10, 275, 22050, "MOL")
     nll = import_module("utils.distribution").discretized_mix_logistic_loss
     audio, mels = 2 * batch["labels"] / (2**16 - 1) - 1, batch["mels"].mT.contiguous()
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)

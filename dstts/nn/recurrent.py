@@ -1,6 +1,6 @@
 """Recurrences for networks whose weights may have 16 bits, and which ZeRO-3 may have partitioned.
 
-In a loop written here, the products have the weights' precision and the state has fp32, since its rounding would add up.
+In a loop written here, the products have the weights' precision and the state has fp32, since rounding would add up.
 A step multiplies only what depends on the step before, and a weight's gradient is one product over all steps. Autograd
 would make one for each step, as large as the weight, and add them up in 16 bits.
 """
@@ -163,7 +163,8 @@ class _Lstm(torch.autograd.Function):
 
 
 def _by_step(steps: Steps, *packed: Tensor | None) -> list[tuple[Any, ...]]:
-    return list(zip(*([None] * len(steps.sizes) if each is None else steps.split(each) for each in packed), strict=True))
+    columns = ([None] * len(steps.sizes) if each is None else steps.split(each) for each in packed)
+    return list(zip(*columns, strict=True))
 
 
 def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Tensor | None) -> tuple[Tensor, ...]:
@@ -171,7 +172,10 @@ def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Ten
     admit, keep, candidate, emit = gates.chunk(4, dim=1)
     admit, keep, candidate, emit = admit.sigmoid(), keep.sigmoid(), candidate.tanh(), emit.sigmoid()
     shown = torch.addcmul(keep * cells_before, admit, candidate).tanh()
-    by_sigmoid, by_tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward  # (factor, the function's value)
+    by_sigmoid, by_tanh = (
+        torch.ops.aten.sigmoid_backward,
+        torch.ops.aten.tanh_backward,
+    )  # (factor, their result)
     by_emit, by_cell = by_sigmoid(shown, emit), by_tanh(emit, shown)
     for slope in (by_emit, by_cell):
         if gains is not None:
@@ -182,15 +186,31 @@ def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Ten
     return torch.cat(by_gates, dim=1), by_cell, keep
 
 
-class BothWays(LayerWeights):
-    """A bidirectional LSTM or GRU over (clips, time, width), in fp32: only the newest cuDNN has them in bf16."""
+class Fp32Lstm(nn.LSTM):
+    """Both ways over (clips, time, width), in fp32 whatever its weights: only the newest cuDNN has bf16."""
 
-    def __init__(self, kind: type[nn.LSTM | nn.GRU], inputs: int, width: int) -> None:
-        super().__init__(kind(inputs, width, bidirectional=True))
-        self.width, self.has_cell = width, kind is nn.LSTM
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(inputs, width, batch_first=True, bidirectional=True)
 
-    def forward(self, x: Tensor) -> tuple[Tensor]:  # type: ignore[override]
-        weights, first = super().forward(torch.float32), x.new_zeros(2, len(x), self.width).float()
-        run, state = (torch.lstm, (first, first)) if self.has_cell else (torch.gru, first)
-        # With biases, one layer, no dropout; then both ways, and clips first.
-        return (run(x.float(), state, weights, True, 1, 0.0, torch.is_grad_enabled(), True, True)[0].to(x.dtype),)
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        return _both_ways_in_fp32(self, x)
+
+
+class Fp32Gru(nn.GRU):
+    """Like `Fp32Lstm`."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(inputs, width, batch_first=True, bidirectional=True)
+
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        return _both_ways_in_fp32(self, x)
+
+
+def _both_ways_in_fp32(layer: nn.LSTM | nn.GRU, x: Tensor) -> tuple[Tensor, Any]:
+    weights = [parameter.float() for parameter in layer.parameters()]
+    first = weights[0].new_zeros(2, len(x), layer.hidden_size)
+    run: Any = torch.lstm if isinstance(layer, nn.LSTM) else torch.gru
+    # With biases, one layer, no dropout; then both ways, and clips first.
+    options = (True, 1, 0.0, torch.is_grad_enabled(), True, True)
+    output, *last = run(x.float(), (first, first) if run is torch.lstm else first, weights, *options)
+    return output.to(x.dtype), last

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from dstts.nn.lengths import Lengths
-from dstts.nn.recurrent import BothWays, StepProduct, Steps, lstm
+from dstts.nn.recurrent import Fp32Gru, Fp32Lstm, StepProduct, Steps, lstm
 
 LENGTHS = Lengths.of([7, 3, 5, 1])  # The second clip has rows beyond its end, and the last has none.
 WIDTH = 6
@@ -68,9 +68,9 @@ def test_a_bf16_matrixs_gradient_is_not_added_up_in_bf16():
     assert matrix.grad == 512
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_both_ways_is_torchs_layer_in_fp32_whatever_its_weights(kind):
-    ours, theirs = BothWays(kind, 5, WIDTH).bfloat16(), kind(5, WIDTH, batch_first=True, bidirectional=True)
+@pytest.mark.parametrize(("own", "kind"), [(Fp32Lstm, nn.LSTM), (Fp32Gru, nn.GRU)])
+def test_both_ways_is_torchs_layer_in_fp32_whatever_its_weights(own, kind):
+    ours, theirs = own(5, WIDTH).bfloat16(), kind(5, WIDTH, batch_first=True, bidirectional=True)
     theirs.load_state_dict(ours.state_dict())
     x = torch.randn(2, 50, 5).bfloat16()
     assert torch.equal(ours(x)[0], theirs(x.float())[0].bfloat16())

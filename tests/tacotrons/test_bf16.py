@@ -60,9 +60,17 @@ def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path
     path = write_config(tmp_path, dataset, family, precision="bf16", activation_checkpointing=True, **keys)
     train_without_kinks(path, ranks=2)
     (expected, gradients), checkpoint = in_fp32(path), newest_checkpoint(tmp_path / "run")
-    print("ERR", family, error(checkpoint.optimizer_state(family, "exp_avg"), gradients))
+    got = checkpoint.optimizer_state(family, "exp_avg")
+    print(
+        "ERR",
+        family,
+        error(got, gradients),
+        sorted([(round((got[n] - g).norm().item(), 5), round(g.norm().item(), 5), n) for n, g in gradients.items()])[
+            -4:
+        ],
+    )
     assert values(tmp_path / "run", "loss") == [pytest.approx(expected.losses[0], rel=0.01)]
-    assert 1e-4 < error(checkpoint.optimizer_state(family, "exp_avg"), gradients) < 0.04  # Less would be fp32.
+    assert 1e-4 < error(checkpoint.optimizer_state(family, "exp_avg"), gradients) < 0.04  # Rounding gives 1 to 3%.
 
     weights, first, last = checkpoint.weights(family), expected.first[family], expected.last[family]
     assert all(torch.equal(weights[name], first[name]) for name in gradients)

@@ -16,7 +16,7 @@ from dstts.families.tacotron.text import Inventory
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths, run_both_ways
-from dstts.nn.recurrent import BothWays, LayerWeights, State, Steps, lstm
+from dstts.nn.recurrent import Fp32Gru, LayerWeights, State, Steps, lstm
 
 FEWEST_FRAMES = 10  # Silence before these is the lead-in.
 
@@ -82,7 +82,7 @@ class Cbhg(nn.Module):
         self.restore = NormedConvolution(projection, inputs, 3, relu=False)
         self.to_highways = nn.Linear(inputs, width, bias=False) if inputs != width else nn.Identity()
         self.highways = nn.Sequential(*(Highway(width) for _ in range(highways)))
-        self.rnn = BothWays(nn.GRU, width, width)
+        self.rnn = Fp32Gru(width, width)
 
     def forward(self, x: Tensor, lengths: Lengths, groups: Tensor | None = None) -> Tensor:
         """(clips, time, inputs) -> (clips, time, 2 * width)"""

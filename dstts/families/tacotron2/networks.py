@@ -16,7 +16,7 @@ from dstts.families.tacotron2.config import Settings
 from dstts.nn.batch_norm import BatchNorm, moments_of
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths, run_both_ways
-from dstts.nn.recurrent import BothWays, LayerWeights, State, StepProduct, Steps, lstm, lstm_cell
+from dstts.nn.recurrent import Fp32Lstm, LayerWeights, State, StepProduct, Steps, lstm, lstm_cell
 
 KERNEL = 5
 
@@ -160,7 +160,7 @@ class Tacotron2(nn.Module):
         self.settings, width, bands = settings, settings.encoder_width, settings.mel.bands
         self.embedding = nn.Embedding(len(inventory.symbols), width, padding_idx=0)
         self.encoder = Convolutions([width] * 4, [nn.ReLU()] * 3, settings.dropout)
-        self.encoder_rnn = BothWays(nn.LSTM, width, width // 2)
+        self.encoder_rnn = Fp32Lstm(width, width // 2)
         self.speakers = nn.Embedding(len(inventory.speakers), settings.speaker_width) if inventory.speakers else None
         if self.speakers:
             nn.init.normal_(self.speakers.weight, std=0.3)

@@ -18,9 +18,16 @@ _EDGE = 0.999  # A sample beyond this gets the whole tail.
 Hidden = tuple[Tensor | None, Tensor | None]
 
 
+class Fp32Conv(nn.Conv1d):
+    """Batch norm magnifies the rounding of mels that hardly change, and at their rate fp32 costs next to nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv1d(x.float(), self.weight.float(), None if self.bias is None else self.bias.float())
+
+
 class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
-        first, second = (nn.Conv1d(width, width, 1, bias=False) for _ in range(2))
+        first, second = (Fp32Conv(width, width, 1, bias=False) for _ in range(2))
         super().__init__(first, BatchNorm(width), nn.ReLU(), second, BatchNorm(width))
 
     def forward(self, x: Tensor, groups: Tensor | None) -> Tensor:  # type: ignore[override]
@@ -41,8 +48,8 @@ class Upsampler(nn.Module):
         taps = torch.arange(2 * self.factor + 1, device=x.device)
         places = torch.arange(self.factor, device=x.device)[:, None] + taps
         frames = places[..., None] // self.factor == torch.arange(3, device=x.device)  # (phases, taps, 3)
-        blends = (frames * self.weight.view(-1, 1)).sum(1)
-        return F.linear(F.pad(x, (1, 1)).unfold(2, 3, 1), blends).flatten(2)
+        blends = (frames * self.weight.float().view(-1, 1)).sum(1)
+        return F.linear(F.pad(x.float(), (1, 1)).unfold(2, 3, 1), blends).flatten(2)
 
 
 class Gru(nn.GRU):
@@ -68,10 +75,10 @@ class WaveRnn(nn.Module):
         super().__init__()
         self.hop, self.context, bands = settings.mel.hop, settings.context, settings.mel.bands
         width, inner, self.share = settings.rnn_width, settings.resnet_width, settings.feature_width // 4
-        self.resnet_in = nn.Conv1d(bands, inner, 2 * settings.context + 1, bias=False)
+        self.resnet_in = Fp32Conv(bands, inner, 2 * settings.context + 1, bias=False)
         self.resnet_norm = BatchNorm(inner)
         self.resnet = nn.ModuleList(Residual(inner) for _ in range(settings.resnet_blocks))
-        self.resnet_out = nn.Conv1d(inner, settings.feature_width, 1)
+        self.resnet_out = Fp32Conv(inner, settings.feature_width, 1)
         self.upsamplers = nn.Sequential(*map(Upsampler, settings.factors))
         self.to_rnns = LayerWeights(nn.Linear(1 + bands + self.share, width))
         self.rnn1 = Gru(width, width)
@@ -92,7 +99,7 @@ class WaveRnn(nn.Module):
         features = self.resnet_out(x)
         margin = self.context * self.hop
         held = features.mT[:, :, None].expand(-1, -1, self.hop, -1).flatten(1, 2)
-        return torch.cat([self.upsamplers(mels.mT)[..., margin:-margin].mT, held], dim=2)
+        return torch.cat([self.upsamplers(mels.mT)[..., margin:-margin].mT, held], dim=2).to(mels.dtype)
 
     def predict(self, previous: Tensor, conditions: Tensor, hidden: Hidden) -> tuple[Tensor, Hidden]:
         previous, conditions = previous.T, conditions.transpose(0, 1)  # Time first, or each GRU would copy them so.
