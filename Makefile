@@ -34,7 +34,7 @@ test-cluster: install
 # Each dependency at its floor. Many of those have no wheels for a later Python.
 .venv-lowest/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 .venv-lowest
-	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement $<
+	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement $< --extra demo
 	touch $@
 
 # The `kokoro` package's own dependencies, spaCy among them, only turn text into phonemes.

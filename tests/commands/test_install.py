@@ -136,7 +136,11 @@ def test_with_every_dependency_at_its_floor_two_ranks_export_and_speak(wheel, da
         for each in required
     }
     assert {name: version for name, version in versions_in(LOWEST).items() if name in floors} == floors
-    check_two_ranks_export_and_speak(install(wheel, borrowing(LOWEST)), dataset)
+    dstts = install(wheel, borrowing(LOWEST))
+    check_two_ranks_export_and_speak(dstts, dataset)
+    base = kokoro.write_base(Path("base"), {"af_heart": 3})  # Opening it imports ALBERT, on the meta device.
+    command(dstts, "speak", base, "--text", "Red.", "--out", "base.wav")
+    assert soundfile.read("base.wav")[0].std() > 0
 
 
 @pytest.mark.environments
