@@ -90,7 +90,8 @@ class _Trial:
         # A run's counted steps are not compiled either, and they need the most memory.
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
             batch = self._load(largest.clips, largest.assignments[ranks.rank])
-            self._step(batch, counter)
+            with counter:
+                self._step(batch)
         peak, count = peak_memory(ranks.device), len(batch.micro_batches)
         self._peak = max(self._peak, peak)
         waiting = STEPS_ON_THE_DEVICE * math.ceil(largest.micro_batches) * _bytes(batch) / count
@@ -120,9 +121,9 @@ class _Trial:
     def _load(self, clips: Clips, assignments: Sequence[Assignment]) -> StepBatch:
         return self._ranks.together(lambda: self._loader.load_assigned(clips, "trial", assignments))
 
-    def _step(self, batch: StepBatch, counter: FlopCounter | None = None) -> None:
+    def _step(self, batch: StepBatch) -> None:
         with self._job.context.watchdog.limiting(self._job.step_limit):
-            self._stepper.step(batch, self._phase.steps_before + 1, counter)
+            self._stepper.step(batch, self._phase.steps_before + 1)
 
     def _report(self, size: MicroBatching, kinds: Sequence[str]) -> None:
         phase, say = self._phase, self._job.console.say

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import torch
 
 from dstts.errors import UserError
 from dstts.tools.plan import Hardware, make_plan
 from dstts.tools.plan.budget import GB
+from dstts.tools.plan.hollow import Hollow
 from tests.support import xtts
 from tests.support.commands import command
 
@@ -44,6 +46,30 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
     assert tight.recommended != roomy.recommended
     assert tight.recommended_peak.device < used["zero2"]
     assert "No setting fits" in make_plan(wide, [], gpus(8, gigabytes=1)).as_text()
+
+
+def test_auto_is_expected_to_take_a_whole_share_or_what_fits(wide):
+    auto = ["batch={clips: 512, micro_seconds: auto}"]
+    (roomy,) = make_plan(wide, auto, gpus(8, gigabytes=1000)).phases
+    assert roomy.seconds_of_audio < roomy.expected_micro_seconds["zero2"] < 1.5 * roomy.seconds_of_audio
+
+    tight = make_plan(wide, auto, gpus(8, gigabytes=roomy.memory["zero2"].device / GB))
+    sizes = tight.phases[0].expected_micro_seconds
+    assert sizes["zero2"] < sizes["zero3_offload"] == roomy.expected_micro_seconds["zero2"]
+    assert f"({sizes['zero2']:g} s)" in tight.as_text()
+    assert "micro_seconds" not in str(tight.recommended)
+
+
+def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
+    with Hollow() as mode:
+        weight = torch.empty(1000, 3000, requires_grad=True)
+        mode.measure([weight])
+        for _ in range(2):  # The second time, the shapes are remembered.
+            hidden = (torch.ones(10**5, 1000) @ weight.mul(2)).relu_().T.contiguous()
+            assert hidden.shape == (3000, 10**5)
+            del hidden
+    of_clips = 4 * 10**5 * (1000 + 2 * 3000)
+    assert mode.peak == (of_clips + weight.nbytes, of_clips)
 
 
 def test_too_little_work_for_the_link_gets_a_warning(wide):

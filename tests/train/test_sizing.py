@@ -27,6 +27,8 @@ from tests.support.toy_run import train
 
 MB = 2**20
 AUTO = {"clips": 40, "micro_seconds": "auto"}  # about 60 s for each of two ranks
+# With activation checkpointing a rank maps each large tensor anew, so a limit on its addresses holds.
+LIMITED = {"batch": AUTO, "deepspeed": "zero3", "activation_checkpointing": True}
 
 
 def train_with(burden, config):
@@ -67,14 +69,14 @@ def assert_same_result(config):
 
 def test_each_phase_gets_what_fits_the_rank_with_the_least_memory(tmp_path):
     phases = [{"steps": 2, "batch": batch} for batch in ({}, {"clips": 2}, {"clips": 5, "micro_seconds": 7})]
-    config = toy.config(tmp_path, phases, batch=AUTO, deepspeed="zero3")
+    config = toy.config(tmp_path, phases, **LIMITED)
     limited, whole = chosen_sizes(output := run_ranks(2, train_with, little_memory_on_rank_1, config).output)
     assert 8 <= limited <= 23  # Half of the 480 MB holds 20 s.
     assert f"={whole:g}: 1 micro-batch(es)" in output
     assert output.count("tried toy") == 2  # The trial is off, and the last phase has a number.
     assert_same_result(config)
 
-    greedy = toy.config(tmp_path / "greedy", [{}], batch=AUTO | {"micro_seconds": 99})
+    greedy = toy.config(tmp_path / "greedy", [{}], **LIMITED | {"batch": AUTO | {"micro_seconds": 99}})
     assert "ran out of memory" in run_ranks(2, train_with, little_memory_on_rank_1, greedy, check=False).output
 
 
