@@ -111,7 +111,7 @@ class _Trial:
                 started = time.perf_counter()
                 self._step(batch)
                 self._ranks.highest(0)  # waits for every rank's device
-                times.append(min(self._ranks.gather(time.perf_counter() - started)))
+                times.append(max(self._ranks.gather(time.perf_counter() - started)))
             return min(times)
 
         pile, overhead = self._sizes.largest(size).piles(rank=0)[0], self._job.recipe.clip_overhead

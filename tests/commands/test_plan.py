@@ -65,9 +65,10 @@ def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
         weight = torch.empty(1000, 3000, requires_grad=True)
         mode.measure([weight])
         for _ in range(2):  # The second time, the shapes are remembered.
-            hidden = (torch.ones(10**5, 1000) @ weight.mul(2)).relu_().T.contiguous()
+            doubled = 2 * weight
+            hidden = (torch.ones(10**5, 1000) @ doubled).relu_().T.contiguous()
             assert hidden.shape == (3000, 10**5)
-            del hidden
+            del hidden, doubled
     of_clips = 4 * 10**5 * (1000 + 2 * 3000)
     assert mode.peak == (of_clips + weight.nbytes, of_clips)
 

@@ -4,8 +4,8 @@ import os
 import random
 import re
 import resource
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -26,6 +26,7 @@ from tests.support.ranks import run_ranks
 from tests.support.toy_run import train
 
 MB = 2**20
+CLOCK = []
 AUTO = {"clips": 40, "micro_seconds": "auto"}  # about 60 s for each of two ranks
 # With activation checkpointing a rank maps each large tensor anew, so a limit on its addresses holds.
 LIMITED = {"batch": AUTO, "deepspeed": "zero3", "activation_checkpointing": True}
@@ -50,7 +51,11 @@ def little_memory_on_rank_1(rank, seconds):
 
 
 def slow_on_rank_1(rank, seconds):
-    time.sleep(seconds * (0.004 if rank == 1 else 0.0005))
+    """By a clock of the trial's own, since the machine's load would drown the difference."""
+    from dstts.train import trial
+
+    CLOCK.append(seconds * (0.004 if rank == 1 else 0.001))
+    trial.time = SimpleNamespace(perf_counter=lambda: sum(CLOCK))
 
 
 def slow_on_another_kind(rank, seconds):
@@ -81,9 +86,9 @@ def test_each_phase_gets_what_fits_the_rank_with_the_least_memory(tmp_path):
 
 
 def test_a_slower_kind_of_device_gets_less(tmp_path):
-    config = toy.config(tmp_path, [{}], batch=AUTO)
+    config = toy.config(tmp_path, [{"steps": 2}], batch=AUTO)
     output = run_ranks(2, train_with, slow_on_another_kind, config).output
-    assert float(re.search(r"measured batch.shares=\[1,([\d.]+)\]", output)[1]) <= 0.7
+    assert "measured batch.shares=[1,0.25]" in output
     assert_same_result(config)
 
 

@@ -11,6 +11,8 @@ GB = 2**30
 PROCESS = 0.9 * GB  # Python, torch and DeepSpeed
 CUDA_CONTEXT = 1.5 * GB  # with the workspaces of cuBLAS, cuDNN and NCCL
 FRAGMENTATION = 1.1
+# Of the weights. ZeRO-3 gathers each layer into a new block, and activations then split the gap that it leaves.
+HEAP_HOLES = 0.7
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ class _Held:
     in_building: float = 0
 
 
-def memory(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, activations: int, on_gpu: bool) -> Memory:
+def memory(
+    sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, activations: int, on_gpu: bool, recompute: bool
+) -> Memory:
     """`width` is the bytes of a number in the compute precision."""
     held = [_engine(size, zero, ranks, width) if size.sharded else _replica(size) for size in sizes.values()]
     resident, offloaded = sum(each.device for each in held), sum(each.host for each in held)
@@ -64,6 +68,8 @@ def memory(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, activa
     if on_gpu:
         at_rest = CUDA_CONTEXT + FRAGMENTATION * resident
         return Memory(at_rest + FRAGMENTATION * passing, 2 * PROCESS + offloaded + 2 * copy, at_rest)
+    if zero.stage == 3 and not recompute:  # With that, a rank returns large blocks at once.
+        passing += HEAP_HOLES * width * sum(size.total for size in sizes.values() if size.sharded)
     at_rest = PROCESS + resident + offloaded
     return Memory(0, at_rest + max(passing, copy), at_rest)
 

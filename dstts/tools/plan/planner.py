@@ -237,7 +237,8 @@ class _Planner:
             cost = self._cost(phase.index, setting.activation_checkpointing)
             held = max(map(cost.activation_bytes, self._largest_piles(phase, size)))
         zero, hardware = Zero.of(ds_config.read(setting.deepspeed)), self._hardware
-        return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu)
+        recompute = setting.activation_checkpointing
+        return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu, recompute)
 
     def _largest_piles(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
         """The clips' lengths, on the rank with the largest share."""
