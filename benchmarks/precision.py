@@ -1,6 +1,6 @@
 """What 16 bits do to a Tacotron or WaveRNN, on the clips of DSTTS_TEST_DATA and one CPU thread.
 
-    python benchmarks/precision.py FAMILY [--steps N] [--curves bf16 fp16] [dotted.key=value ...]
+    python benchmarks/precision.py FAMILY [dotted.key=value ...] [--steps N] [--curves bf16 fp16]
 
 It trains the preset `small` in fp32, and then compares a batch's losses and gradients in each precision. `--curves`
 repeats the training in those. As in an engine, weights and arguments are cast, and the optimizer has fp32 masters.
