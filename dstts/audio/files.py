@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import soundfile
@@ -22,7 +22,6 @@ from dstts.files import write_bytes, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torchaudio.transforms import Resample
 
 COMMON_ENDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a")
 ENDINGS = (
@@ -31,6 +30,7 @@ ENDINGS = (
     *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
 )
 _MOST_PHASES = 1500
+_FEWEST_IN_A_BLOCK = 32  # samples that the resampler makes at once. A narrower matrix product is slow.
 _SIGNATURE = "Synthesised by dstts"  # in the file's comment
 _BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
 
@@ -75,12 +75,11 @@ class AudioFile:
             return torch.zeros(0)
         if rate == self.rate:
             return self._frames(start, end)
-        # The filter makes blocks of samples from blocks of frames, and hears a little to either side.
-        resampler = _resampler(self.rate, rate)
-        frames, samples, reach = resampler.orig_freq, resampler.new_freq, getattr(resampler, "width", 0)
+        frames, samples, reach, _ = _filter(self.rate, rate)
         first = max(0, min(start // samples, (self.frames - 1) // frames) - -(-reach // frames))
         last = self.frames if end == self.samples(rate) else min(self.frames, -(-end // samples) * frames + reach)
-        return window(resampler(self._frames(first * frames, last)), start - first * samples, end - start)
+        audio = resample(self._frames(first * frames, last), self.rate, rate)
+        return window(audio, start - first * samples, end - start)
 
     def _frames(self, start: int, end: int) -> Tensor:
         import torch
@@ -95,7 +94,15 @@ class AudioFile:
 
 
 def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
-    return audio if source_rate == target_rate or not audio.numel() else _resampler(source_rate, target_rate)(audio)
+    """Torchaudio's filter as a matrix product. Its convolution would first build a kernel for each new length."""
+    import torch
+
+    if source_rate == target_rate or not audio.numel():
+        return audio
+    frames, samples, reach, matrix = _filter(source_rate, target_rate)
+    blocks = torch.nn.functional.pad(audio, (reach, reach + frames)).unfold(-1, len(matrix), frames)
+    length = int(np.ceil(np.float32(audio.shape[-1] * samples / frames)))  # rounded as torchaudio does
+    return (blocks @ matrix).flatten(-2)[..., :length]
 
 
 def window(audio: Tensor, start: int, length: int) -> Tensor:
@@ -137,10 +144,25 @@ def is_synthesised(path: Path) -> bool:
     return False
 
 
+class _Filter(NamedTuple):
+    """Makes a block of samples from a block of frames, and hears `reach` frames to either side."""
+
+    frames: int
+    samples: int
+    reach: int
+    matrix: Tensor  # (reach + frames + reach, samples)
+
+
 @cache
-def _resampler(source_rate: int, target_rate: int) -> Resample:
+def _filter(source_rate: int, target_rate: int) -> _Filter:
+    import torch
     from torchaudio.transforms import Resample
 
     # The filter has a row for each phase: gigabytes for 44,056 Hz. The usual rates keep their exact ratio.
-    ratio = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES)
-    return Resample(ratio.numerator, ratio.denominator)
+    frames, samples = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES).as_integer_ratio()
+    if frames == samples:
+        return _Filter(1, 1, 0, torch.ones(1, 1))
+    sinc, copies = Resample(frames, samples), -(-_FEWEST_IN_A_BLOCK // samples)
+    shifts = ((copy * frames, (copies - 1 - copy) * frames) for copy in range(copies))
+    rows = torch.cat([torch.nn.functional.pad(sinc.kernel[:, 0], shift) for shift in shifts])
+    return _Filter(copies * frames, copies * samples, sinc.width, rows.T.contiguous())

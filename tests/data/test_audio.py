@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from torchaudio.transforms import Resample
 
 from dstts.audio.decoding import decode, mono
-from dstts.audio.files import AudioFile, _resampler, resample, window
+from dstts.audio.files import AudioFile, _filter, resample, window
 from dstts.errors import UserError
 from tests.data.folders import Sound, read, write
 
@@ -85,8 +86,15 @@ def test_a_piece_of_a_file_that_was_cut_off_since_is_refused(tmp_path, name):
 
 
 def test_an_odd_rate_needs_no_huge_filter():
-    assert _resampler(4_001, 3_000).kernel.numel() < 4_000_000
-    assert _resampler(44_100, 16_000).orig_freq / _resampler(44_100, 16_000).new_freq == 44_100 / 16_000
+    assert _filter(4_001, 3_000).matrix.numel() < 4_000_000
+    assert _filter(44_100, 16_000)[:2] == (441, 160)
+
+
+@pytest.mark.parametrize("rates", [(22050, 24000), (44100, 22050), (8000, 24000), (48000, 22050), (24000, 16000)])
+@pytest.mark.parametrize("shape", [(1,), (2, 641), (152_641,)])
+def test_resampling_is_torchaudios(rates, shape):
+    audio = torch.rand(shape) - 0.5
+    torch.testing.assert_close(resample(audio, *rates), Resample(*rates)(audio), atol=1e-6, rtol=0)
 
 
 def converted(folder, name, *options, seconds=2):
