@@ -3,15 +3,18 @@
     python benchmarks/loader.py [--cases pretrain joint] [--profile]
 
 No network runs: the cached features are made-up ones of the right shapes. The files are in the page cache. The figure
-for a core counts all CPU time of a rank and its one worker: planning, loading, sending and receiving.
+for a core counts all CPU time of a rank and its one worker: planning, loading, sending and receiving. The rank
+receives into memory that it has used before, as torch's cache of pinned memory does on a GPU.
 """
 
 import argparse
 import cProfile
+import gc
 import json
 import os
 import pstats
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -117,16 +120,18 @@ def main(folder: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--seconds", type=float, default=1000, help="of audio in a step, which is one micro-batch")
-    parser.add_argument("--steps", type=int, default=6, help="twice as many for the GPT alone")
+    parser.add_argument("--steps", type=int, default=4, help="more for the quicker cases")
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--profile", action="store_true", help="show where the time goes, without workers")
     options, flac = parser.parse_args(), Path(os.environ["DSTTS_TEST_DATA"]).absolute() / "ljspeech32"
-    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)  # A GPU's rank uses its pinned memory again too.
+    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
     datasets = {"WAV": as_wav(flac, folder / "wav"), "FLAC": flac}
     for case in options.cases:
         for kind, data in datasets.items():
-            bench, steps = Bench(folder, data, case, options.seconds), options.steps * (1 + (case == "pretrain"))
-            bench.speed(0, 1)
+            bench = Bench(folder, data, case, options.seconds)
+            steps = options.steps * (1 + (case == "pretrain")) * (1 + (kind == "WAV"))
+            bench.speed(0, 2)
+            gc.freeze()  # as the trainer does
             if options.profile:
                 print(f"{case}, {kind}")
                 with cProfile.Profile() as profile:
@@ -145,5 +150,7 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    if "MALLOC_ARENA_MAX" not in os.environ:  # Or glibc gives the receiving thread fresh pages for every step.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"MALLOC_ARENA_MAX": "1"})
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
