@@ -129,7 +129,7 @@ def main(folder: Path) -> None:
     for case in options.cases:
         for kind, data in datasets.items():
             bench = Bench(folder, data, case, options.seconds)
-            steps = options.steps * (1 + (case == "pretrain")) * (1 + (kind == "WAV"))
+            steps = options.steps * (3 if case == "pretrain" else 1) * (2 if kind == "WAV" else 1)
             bench.speed(0, 2)
             gc.freeze()  # as the trainer does
             if options.profile:

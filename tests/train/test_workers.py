@@ -80,14 +80,22 @@ def _killed_while_its_workers_hang(run_dir):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_the_workers_of_a_killed_rank_end_and_free_its_lock(tmp_path):
     started = time.monotonic()
     (
         rank := multiprocessing.get_context("fork").Process(target=_killed_while_its_workers_hang, args=[tmp_path])
     ).start()
     rank.join()
-    wait_until(lambda: not run_lock.in_use(tmp_path))
-    assert (rank.exitcode, len((tmp_path / "workers").read_text().split())) == (-signal.SIGKILL, 2)
+    first, second = map(int, (tmp_path / "workers").read_text().split())
+    wait_until(lambda: has_ended(first) and has_ended(second) and not run_lock.in_use(tmp_path))
+    assert rank.exitcode == -signal.SIGKILL
     assert time.monotonic() - started < 60, "they ended only when their work did"
 
 
