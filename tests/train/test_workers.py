@@ -55,6 +55,12 @@ def test_items_come_in_order_whatever_signals_reach_the_workers_and_no_process_i
     assert not any(map(psutil.pid_exists, workers))
 
 
+def test_all_workers_load_at_the_same_time():
+    together = multiprocessing.get_context("fork").Barrier(3, timeout=60)
+    with in_workers(lambda number: ((together.wait(), item) for item in large(number)), 3, CPU) as items:
+        assert sorted(arrival for arrival, _ in islice(items, 6)) == [0, 0, 1, 1, 2, 2]
+
+
 def test_a_worker_that_dies_is_reported():
     with in_workers(large, 2, CPU) as items:
         os.kill(next(items)[0], signal.SIGKILL)
