@@ -1,5 +1,6 @@
 """Each phase's memory and time under each setting, and the fastest setting that fits."""
 
+import gc
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -160,6 +161,7 @@ class _Planner:
         self._recipe, self._components = recipe, measure_phases(tracer.recipe, self._phases)
         self._sizes = [Sizes(stream, phase, recipe, hardware.ranks, CLIPS_LOOKED_AT) for phase in self._phases]
         self._cost = cache(lambda index, recompute: tracer.cost(self._phases[index], recompute))
+        gc.freeze()  # Or tracing would spend much of its time in collections that walk all the libraries.
 
     def plan(self) -> RunPlan:
         config = self._config
