@@ -1,0 +1,23 @@
+# PyPI's torch brings its own CUDA libraries, so the host needs only a driver and the NVIDIA Container Toolkit.
+FROM python:3.12-slim-bookworm
+
+# Triton and `compile: true` need the compiler, and --hostfile needs ssh and pdsh.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ openssh-client pdsh \
+    && rm -rf /var/lib/apt/lists/*
+
+ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
+
+# A layer of its own, since it is most of the image. docs/installing.md has the versions for older GPUs.
+ARG TORCH="torch==2.14.1 torchaudio==2.11.1"
+RUN pip install $TORCH
+
+ARG EXTRAS=demo,segment,tensorboard
+COPY . /opt/dstts
+RUN pip install "/opt/dstts[$EXTRAS]"
+
+# Downloads are kept under HOME, in the folder that is mounted. With `--user`, torch finds no name but USER.
+ENV HOME=/work USER=dstts NVIDIA_DRIVER_CAPABILITIES=compute,utility
+WORKDIR /work
+ENTRYPOINT ["dstts"]
+CMD ["--help"]
