@@ -85,6 +85,8 @@ def _follow_run(source: ConfigSource, path: Path) -> dict[str, Any]:
         source.tree = Relocation.of_run(Path(former), run_dir).mend(source.tree)
     # These two decide what is deleted, so leaving them out must not bring back their defaults.
     source.tree["save"] = {key: stored["save"][key] for key in ("keep", "best")} | source.tree.get("save", {})
+    if stored["precision"] == "fp32":  # Nor may leaving it out lower the precision of a run.
+        source.tree.setdefault("precision", "fp32")
     return stored
 
 

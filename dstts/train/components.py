@@ -53,6 +53,8 @@ class Size:
     trained: int
     state_kinds: int  # how many numbers the optimizer keeps for each trained one
     sharded: bool
+    tensors: int
+    at_once: int  # the most that passes through the host whole, in building or saving
 
 
 def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:
@@ -85,9 +87,12 @@ def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> S
     component = recipe.components[name]
     trains = any(name in update.trains for update in recipe.phases[phase.index].updates)
     chosen = [p for inner, p in shell.named_parameters() if trains and phase.trains(f"{name}.{inner}", p.requires_grad)]
+    sizes = [parameter.numel() for parameter in shell.parameters()]
     return Size(
-        total=sum(parameter.numel() for parameter in shell.parameters()),
+        total=sum(sizes),
         trained=sum(parameter.numel() for parameter in chosen),
         state_kinds=len(state_kinds(component.optimizer)[0]) if component.optimizer else 0,
         sharded=component.sharded and bool(chosen),
+        tensors=len(sizes),
+        at_once=2 * max(sizes, default=0) if component.pretrained else sum(sizes),
     )

@@ -7,12 +7,12 @@ import base64
 import json
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 PACKED_ATTENTION = None
@@ -26,6 +26,10 @@ _COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "
 
 def scale_in_place(tensors: list[Tensor], factor: float) -> None:
     torch._foreach_mul_(tensors, factor)
+
+
+def add_in_place(sums: list[Tensor], terms: Sequence[Tensor], factor: float) -> None:
+    torch._foreach_add_(sums, list(terms), alpha=factor)
 
 
 def collectives_begun() -> int:
@@ -53,6 +57,19 @@ def skip_operator_probes() -> None:
     deepspeed.ops.__compatible_ops__ = {}
 
 
+def use_world_group() -> None:
+    """DeepSpeed would make a copy of it with torch's time-out, after which NCCL aborts whatever the config says."""
+    from deepspeed.utils import groups
+
+    groups._WORLD_GROUP = dist.group.WORLD
+
+
+def replace_collectives(reduce_scatter: Callable[..., Any], all_gather: Callable[..., Any]) -> None:
+    from deepspeed.comm.comm import cdb
+
+    cdb.reduce_scatter_function, cdb.all_gather_function = reduce_scatter, all_gather
+
+
 def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
     """Those that the engines call."""
     from deepspeed.comm.comm import cdb
@@ -73,6 +90,16 @@ def is_full_disk(error: RuntimeError) -> bool:
     return "inline_container" in str(error)
 
 
+class Slice(NamedTuple):
+    """Of a flattened parameter under ZeRO-2."""
+
+    start: int
+    size: int
+    owner: int  # the rank
+    group: int  # of the optimizer
+    place: int  # in the owner's partition of that group
+
+
 class ZeroOptimizer:
     """What DeepSpeed wraps around a torch optimizer."""
 
@@ -90,7 +117,40 @@ class ZeroOptimizer:
                 create(group["params"][0], index)
             self._zero._lazy_init_hp_params_optimizer_state()
 
+    def hand_over_gradients(self, take: Callable[[Tensor, Sequence[Slice]], None]) -> None:
+        """ZeRO-2 then leaves each gradient to `take`, and steps with what has been added to `partition`."""
+        zero = self._zero
+
+        def hand_over(slices: Sequence[Slice], parameter: Tensor) -> None:
+            if parameter.grad is not None:
+                take(parameter.grad, slices)
+                parameter.grad = None
+
+        for hook in zero._grad_acc_hooks:
+            hook.remove()
+        zero._grad_acc_hooks = [
+            parameter.register_post_accumulate_grad_hook(partial(hand_over, self._slices(parameter, group)))
+            for group, members in enumerate(zero.bit16_groups)
+            for parameter in members
+        ]
+        zero._use_compact_grad_partition_buffer = lambda group: True  # By itself it does so only in 16 bits.
+
+    def _slices(self, parameter: nn.Parameter, group: int) -> list[Slice]:
+        zero, key = self._zero, self._zero.get_param_id(parameter)
+        slices = []
+        for owner in zero.param_to_partition_ids[group].get(key, ()):
+            start = int(zero.grad_start_offset[group][owner][key])
+            place = int(zero.grad_partition_insertion_offset[group][owner][key])
+            size = min(parameter.numel() - start, int(zero.partition_size[group]) - place)
+            slices.append(Slice(start, size, owner, group, place))
+        return slices
+
+    def partition(self, group: int) -> Tensor:
+        """This rank's flat fp32 share of a group's gradients. It is zero after a step."""
+        return self._zero._get_compact_grad_partition_buffer(group).flat_partition
+
     def gradient_norm(self) -> Tensor:
+        """Where DeepSpeed has reduced the gradients itself."""
         from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
         from deepspeed.runtime.utils import combine_grad_norm_groups
 
@@ -101,12 +161,35 @@ class ZeroOptimizer:
         return self._zero.scaled_global_norm()
 
     def step(self, known_finite: bool) -> None:
-        """ZeRO-1 and 2 would measure the gradients again, which they need to do only to discard bad ones."""
-        self._zero.compute_grad_norm = not known_finite
+        """DeepSpeed would measure the gradients again, and wait for the result, only to discard bad ones."""
+        zero = self._zero
+        zero.compute_grad_norm = zero.check_grad_overflow = not known_finite
+        if known_finite and self._stage3:
+            zero._get_norm_groups, zero.check_overflow = lambda: [torch.zeros(())], lambda: None
         self._engine.step()
-        self._zero.compute_grad_norm = True
+        zero.compute_grad_norm = True
+        if known_finite and self._stage3:
+            del zero._get_norm_groups, zero.check_overflow
 
 
 def partition_size(parameter: nn.Parameter) -> int:
     """The elements that each rank holds under ZeRO-3, with padding."""
     return parameter.ds_tensor.numel()  # type: ignore[attr-defined]
+
+
+def partitioner(config: dict[str, Any], dtype: torch.dtype) -> Callable[[nn.Parameter], None]:
+    """Cuts one parameter down to this rank's share, as a ZeRO-3 engine would. Every rank makes each call.
+
+    As a context, `zero.Init` would do so inside the constructors, and break weight norm and their first weights.
+    """
+    from deepspeed import zero
+    from deepspeed.utils import groups
+
+    within_node = groups._get_zero_param_intra_parallel_group()  # ZeRO++ allows one for all engines.
+    init = zero.Init(nn.Module(), config_dict_or_path=config, dtype=dtype, zero_param_parallel_group=within_node)
+    return lambda parameter: init._convert_to_zero_parameters([parameter])
+
+
+def whole_shape(parameter: nn.Parameter) -> torch.Size:
+    """Also of one that ZeRO-3 has partitioned."""
+    return getattr(parameter, "ds_shape", parameter.shape)

@@ -74,7 +74,7 @@ class Trainer:
             job.console.say(f"{job.config.run_dir} is finished at step {self.position.step}. {remedy} to go on.")
             return
         announce(job, self.phases, self.checkpoint)
-        tune_allocator(job.ranks.device, job.ranks.size, frugal=job.config.activation_checkpointing)
+        tune_allocator(job.ranks.device, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.
         self.micro_batching = size_micro_batches(job, self.stream, self.remaining, self.checkpoint)
         while self.remaining:
@@ -87,9 +87,14 @@ class Trainer:
         return self.job.ranks.together(partial(plan_phases, self.job.config, self.stream, self.position))
 
     def _run_phase(self, phase: PlannedPhase) -> None:
-        job, position, watchdog = self.job, self.position, self.job.context.watchdog
-        spec = job.recipe.phases[phase.index]
+        job, spec = self.job, self.job.recipe.phases[phase.index]
         loader = BatchLoader(job, spec, cached_features(job, spec, self.checkpoint), self.micro_batching[phase.index])
+        # Before the parts exist, or the forked workers would keep a copy of what is offloaded.
+        with loader.steps(self.stream, phase, self.position.step, self.position.cursor) as batches:
+            self._train(phase, loader, batches)
+
+    def _train(self, phase: PlannedPhase, loader: BatchLoader, batches: Iterator[StepBatch]) -> None:
+        job, position, watchdog = self.job, self.position, self.job.context.watchdog
         forget_peak(job.ranks.device)
         parts, updates = assemble(job, phase, self.checkpoint)
         stepper = Stepper(phase, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
@@ -97,8 +102,7 @@ class Trainer:
 
         title = f"{phase.config.name} (phase {phase.index + 1} of {len(self.phases)})"
         progress = job.console.progress(title, phase.steps, position.step - phase.steps_before)
-        steps = loader.steps(self.stream, phase, position.step, position.cursor)
-        with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar, steps as batches:
+        with watchdog.training(), watchdog.limiting(job.step_limit), progress as bar:
             self.saved_at = time.monotonic()
             self.speed = Speedometer(job)
             for batch in batches:
@@ -114,10 +118,8 @@ class Trainer:
                 result = self._step(phase, stepper, batch, unreadable, saver)
                 bar.advance(1, "  ".join(f"{name} {value:.3g}" for name, value in result.losses.items()))
                 if position.step == phase.last_step or self._is_periodic(len(batch.clips)):
-                    self._measure_losses(stepper, loader)
-                    position.unscored = spec.scored and scoring_is_due(job.config, phase, position.step)
-                    self._save(saver, position)
-                    self._conclude_evaluation()
+                    with self.speed.paused():
+                        self._evaluate_and_save(phase, stepper, loader, saver)
                     if out_of_patience(job.config, position):
                         break
                 self.speed.begin_step()
@@ -138,14 +140,14 @@ class Trainer:
             result, fault = StepResult(), job.ranks.first_problem(batch.problem)
         else:
             with self.speed.counting() as counter:
-                result = stepper.step(batch, step, counter)
+                result = stepper.step(batch, step, counter, self.speed.readings)
             fault = self._fault(batch, result)
         if fault:
             self.streak = self.streak or Streak(self.position.model_copy(deep=True))
             self.streak.length += 1
             self.streak.only_unreadable &= bool(unreadable)
         self._advance(phase, batch)
-        line = _step_metrics(phase, step, result) | self.speed.figures(batch)
+        line = _step_metrics(phase, step, result) | self.speed.figures(batch, result.readings)
         line |= {"loss_scale": self.loss_scale.scale} if self.loss_scale.active else {}
         self._log(line | ({"skipped": True} if unreadable or result.not_finite() else {}))
         if self.streak and self.streak.length == MOST_IN_A_ROW:
@@ -172,11 +174,14 @@ class Trainer:
         remedy = "Bring the audio back, and start again." if streak.only_unreadable else "Try a lower lr."
         raise SharedError(f"{problem} That makes {streak.length} in a row. {kept}{remedy}")
 
-    def _measure_losses(self, stepper: Stepper, loader: BatchLoader) -> None:
+    def _evaluate_and_save(self, phase: PlannedPhase, stepper: Stepper, loader: BatchLoader, saver: Saver) -> None:
         try:
             self._record(stepper.evaluate(self._held_out(loader)))
         except SharedError as error:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
+        self.position.unscored = loader.phase.scored and scoring_is_due(self.job.config, phase, self.position.step)
+        self._save(saver, self.position)
+        self._conclude_evaluation()
 
     def _conclude_evaluation(self) -> None:
         """Scores come from the saved checkpoint. So they need no engine, and a failure cannot cost the weights."""

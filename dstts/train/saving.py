@@ -27,8 +27,8 @@ from dstts.storage.tensors import named_tensors, stored_buffers, stream_tensors,
 from dstts.train.assembly import Blueprint, blueprint
 from dstts.train.cluster.transfer import pool_files
 from dstts.train.engine.part import Part
-from dstts.train.engine.private import whole_shape
 from dstts.train.engine.zero import Engine
+from dstts.train.internals import whole_shape
 from dstts.train.job import Job
 
 

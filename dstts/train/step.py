@@ -19,12 +19,15 @@ from dstts.train.engine.tape import Tape, backward
 from dstts.train.perf.flops import FlopCounter
 from dstts.train.schedule import PlannedPhase
 
+Readings = Callable[[], Sequence[float]]  # of a rank's speed. They travel with the losses, which saves a wait.
+
 
 @dataclass
 class StepResult:
     losses: dict[str, float] = field(default_factory=dict)  # unweighted, over the global batch
     gradient_norms: dict[str, float] = field(default_factory=dict)
     suspect_clips: set[int] = field(default_factory=set)  # of this rank's micro-batches whose loss was not finite
+    readings: list[float] = field(default_factory=list)  # of all ranks, end to end
 
     def losses_are_finite(self) -> bool:
         return all(map(math.isfinite, self.losses.values()))
@@ -54,7 +57,9 @@ class Stepper:
     ranks: Ranks
     on_progress: Callable[[], None]
 
-    def step(self, batch: StepBatch, step: int, counter: FlopCounter | None = None) -> StepResult:
+    def step(
+        self, batch: StepBatch, step: int, counter: FlopCounter | None = None, readings: Readings = tuple
+    ) -> StepResult:
         result = StepResult()
         pending: list[_Pending] = []
         for update in self.updates:
@@ -62,13 +67,13 @@ class Stepper:
                 continue
             # An update that needs new weights gets them. A GAN's second update does not, so both stand or fall as one.
             if any(name in waiting.update.trains for waiting in pending for name in update.trains + update.reads):
-                if not self._apply(pending, step, result):
+                if not self._apply(pending, step, result, readings):
                     return result
                 pending = []
             with self._using(update, update.trains) as parts:
                 pending.append(self._backward(update, parts, batch, step, counter))
         if pending:
-            self._apply(pending, step, result)
+            self._apply(pending, step, result, readings)
         return result
 
     def _backward(
@@ -96,11 +101,16 @@ class Stepper:
             self.on_progress()
         return sums
 
-    def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult) -> bool:
-        norms = {name: self.parts[name].gradient_norm() for sums in pending for name in sums.update.trains}
-        self._sum_over_ranks([terms for sums in pending for terms in (sums.losses, sums.statistics)])
-        result.losses |= _floats({name: loss for sums in pending for name, loss in sums.losses.items()})
-        result.gradient_norms |= {name: norm / self.loss_scale.factor for name, norm in _floats(norms).items()}
+    def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult, readings: Readings) -> bool:
+        """The one place where a step waits for the device."""
+        squares = {name: self.parts[name].squared_norm() for sums in pending for name in sums.update.trains}
+        losses = {name: loss for sums in pending for name, loss in sums.losses.items()}
+        rows = self.ranks.own_row(readings())
+        statistics = [sums.statistics for sums in pending]
+        numbers = iter(self._sum_over_ranks([*losses.values(), *squares.values(), rows], statistics))
+        result.losses |= {name: next(numbers) for name in losses}
+        result.gradient_norms |= {name: math.sqrt(next(numbers)) / self.loss_scale.factor for name in squares}
+        result.readings = list(numbers)
         finite = not result.not_finite()
         for sums in pending:
             if not finite:
@@ -136,8 +146,8 @@ class Stepper:
                     for name, term in terms.items():
                         if isinstance(term, Loss):
                             totals[name], per[name] = totals.get(name, 0) + term.total * micro.weight, term.per
-        self._sum_over_ranks([totals])
-        return {name: total / max(counts[per[name]], 1) for name, total in _floats(totals).items()}
+        summed = zip(totals, self._sum_over_ranks(list(totals.values())), strict=True)
+        return {name: total / max(counts[per[name]], 1) for name, total in summed}
 
     @contextmanager
     def _using(self, update: Update, trains: Collection[str]) -> Iterator[dict[str, Part]]:
@@ -153,17 +163,12 @@ class Stepper:
         for parameter in read_only:
             parameter.requires_grad_(True)
 
-    def _sum_over_ranks(self, tables: Sequence[dict[str, Tensor]]) -> None:
-        """One all-reduce for all the tensors."""
+    def _sum_over_ranks(self, fetched: Sequence[Tensor], tables: Sequence[dict[str, Tensor]] = ()) -> list[float]:
+        """In one all-reduce. It returns the elements of `fetched`, and the tables get their sums on the device."""
         places = [(table, name) for table in tables for name in table]
-        flat = self.ranks.sum_in_place(torch.cat([table[name].flatten().float() for table, name in places]))
-        for (table, name), total in zip(
-            places, flat.split([table[name].numel() for table, name in places]), strict=True
-        ):
-            table[name] = total.view(table[name].shape)
-
-
-def _floats(tensors: Mapping[str, Tensor]) -> dict[str, float]:
-    """One wait for the device, however many values."""
-    scalars = [tensor.reshape(()) for tensor in tensors.values()]
-    return dict(zip(tensors, torch.stack(scalars).tolist() if scalars else [], strict=True))
+        tensors = [tensor.flatten().double() for tensor in (*fetched, *(table[name] for table, name in places))]
+        flat = self.ranks.sum_in_place(torch.cat(tensors))
+        sizes = [len(tensor) for tensor in tensors]
+        for (table, name), total in zip(places, flat.split(sizes)[len(fetched) :], strict=True):
+            table[name] = total.view(table[name].shape).float()
+        return flat[: sum(sizes[: len(fetched)])].tolist()

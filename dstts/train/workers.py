@@ -143,7 +143,7 @@ def _serve(
     held.close()  # Now only the rank holds that end.
     threading.Thread(target=_end_with_the_rank, args=(watched,), daemon=True).start()
     torch.set_num_threads(1)  # OpenMP's threads are not forked, and it would wait for them.
-    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
+    tune_allocator(torch.device("cpu"), frugal=False)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
     try:
         for item in work():

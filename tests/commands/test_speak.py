@@ -100,8 +100,10 @@ def test_every_reference_is_heard_but_only_as_far_as_it_is_needed(tmp_path, expo
     soundfile.write(tmp_path / "long.wav", np.tile(soundfile.read(one)[0], 200), 16000)
     decoded, decode = [], files.decode
     monkeypatch.setattr(files, "decode", lambda *a, **k: decoded.append(sound := decode(*a, **k)) or sound)
+    excerpts, excerpt = [], files.excerpt
+    monkeypatch.setattr(files, "excerpt", lambda *a: excerpts.append(audio := excerpt(*a)) or audio)
     model.speak("red", voice=tmp_path / "long.wav")
-    assert max(len(sound.channels) for sound in decoded) == 30 * 16000
+    assert max(map(len, [*excerpts, *(sound.channels for sound in decoded)])) == 30 * 16000
 
     soundfile.write(tmp_path / "mute.wav", np.zeros(32000), 16000)
     with pytest.raises(dstts.UserError, match=r"mute\.wav: it is silent"):

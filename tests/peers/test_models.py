@@ -13,11 +13,12 @@ from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.networks import Mels
+from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.speak import generate
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Cloner
+from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
 from dstts.train.sampler import draw
 from tests.support import xtts
@@ -57,7 +58,7 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
     parts = SimpleNamespace(reference_mel=recipe.components["reference_mel"].build())
     for name in ("codec", "gpt", "vocoder", "speaker_encoder"):
         setattr(parts, name, recipe.components[name].build().eval())
-        recipe.components[name].load_pretrained(getattr(parts, name))
+        load_tensors(module := getattr(parts, name), recipe.components[name].pretrained(module), name)
     errors = training_errors(recipe.phases[0], parts, theirs)
     errors |= speaking_errors(Settings.model_validate(config.model), BASES.open(str(folder)), parts, paths, theirs)
     print(version, SIZE, {name: f"{error:.1e}" for name, error in errors.items()})

@@ -47,7 +47,8 @@ class Recording(Replica):
         self.gradients = []
 
     def step(self, settings):
-        self.gradients.append(take_gradients(self.module))
+        self.gradients.append({name: each.grad.clone() for name, each in self.trained.items()})
+        self.module.zero_grad(set_to_none=False)
 
 
 def whole_gradients(modules, updates, batch, counts, config):
@@ -86,7 +87,7 @@ def test_micro_batches_add_up_to_the_gradients_of_the_whole_batch(setup, name):
         for ours, wanted in zip(part.gradients, expected[key], strict=True):
             largest = max(gradient.abs().max().item() for gradient in wanted.values())
             assert largest > 0, key
-            assert ours.keys() == wanted.keys()
+            assert not any(ours[inner].any() for inner in ours.keys() - wanted.keys())
             for inner, gradient in wanted.items():
                 assert (ours[inner] - gradient).abs().max() <= 1e-8 * largest, f"{key}.{inner}"
 

@@ -130,8 +130,8 @@ def with_a_buffer_like_a_parameter():
 
 def in_shards(folder, context):
     from dstts.train.assembly import assemble, blueprint
-    from dstts.train.engine.private import whole_shape
     from dstts.train.engine.zero import start_deepspeed
+    from dstts.train.internals import whole_shape
     from dstts.train.saving import Saver
 
     def pretrained(shell):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dstts.api.bases import Bases, Published
 from dstts.config.schema import overlay
@@ -15,7 +15,7 @@ from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.gpt import with_adapter_names
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer, grow_rows
 from dstts.storage.export import Model
-from dstts.storage.tensors import check_tensors, load_tensors, under
+from dstts.storage.tensors import check_tensors, under
 
 
 class XttsBases(Bases[Settings]):
@@ -49,11 +49,11 @@ _COQUI = Published(convert.read_coqui, convert.FILES, convert.recognises)
 BASES = XttsBases("xtts", Settings, PRESETS, sizes=ARCHITECTURE, published=_COQUI)
 
 
-def load_from_base(location: str, tokenizer: TextTokenizer, name: str, module: nn.Module) -> None:
+def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.Module) -> dict[str, Tensor]:
     """`tokenizer` is the run's, which may have more tokens than the base's."""
     base = BASES.read(location)
     weights = under(PREFIXES[name], base.weights)
     if name == "gpt":
         grown = grow_rows(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
         weights = with_adapter_names(module, grown)
-    load_tensors(module, weights, f"'{PREFIXES[name]}' in {base.source}")
+    return weights

@@ -17,7 +17,7 @@ from dstts.errors import some
 from dstts.families.references import FACTS, RECORDINGS, Survey
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, uses_slm
-from dstts.families.xtts.networks import Mels
+from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer, extend_tokenizer, learn_tokenizer
 from dstts.files import to_json

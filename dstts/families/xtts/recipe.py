@@ -15,7 +15,7 @@ from dstts.api.spec import Component, Feature, OptimizerSpec, ParameterGroup, Ph
 from dstts.audio.spectra import SpectralDistance
 from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
-from dstts.families.xtts.bases import load_from_base
+from dstts.families.xtts.bases import base_weights
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
 from dstts.families.xtts.config import is_guided, uses_slm
 from dstts.families.xtts.data import Frontend
@@ -55,11 +55,11 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         return Component(build, optimizer, identity=identity, **options)
 
     def exported(name: str, **options: Any) -> Component:
-        from_base = partial(load_from_base, settings.base, frontend.tokenizer, name) if settings.base else None
+        from_base = partial(base_weights, settings.base, frontend.tokenizer, name) if settings.base else None
         build: Callable[[], nn.Module] = partial(BUILDERS[name], settings)
         if name == "gpt" and settings.lora:
             build = partial(adapted_gpt, settings, trains_vocabulary=frontend.added_tokens > 0)
-        return trained(name, build, ("mel", "base", "lora"), exported=True, load_pretrained=from_base, **options)
+        return trained(name, build, ("mel", "base", "lora"), exported=True, pretrained=from_base, **options)
 
     def build_slm() -> nn.Module:
         return slm.SlmDiscriminator(slm.backbone_of(settings.slm.name, assets), settings.slm.head_channels)

@@ -17,7 +17,8 @@ from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Decoding
 from dstts.families.xtts.convert import stock_voices
 from dstts.families.xtts.data import Frontend
-from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING, Mels, build_aligner
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING, build_aligner
 from dstts.families.xtts.networks.attention import LayerCache
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate

@@ -13,7 +13,8 @@ from dstts.audio.files import resample
 from dstts.audio.mels import raised
 from dstts.errors import UserError
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.networks import Mels, speaker_encoder
+from dstts.families.xtts.mels import Mels
+from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.storage.export import Model
 

@@ -26,7 +26,13 @@ SENTENCE = "This is how I sound. Nobody has ever recorded me saying these partic
 HELD_OUT = 6  # of the demo's own sentences
 
 _SHOWN = ("similarity", "wer", "naturalness")
-_SETTINGS = ("evaluate.recogniser=openai/whisper-base", f"evaluate.clips={HELD_OUT}", "save.keep=2", "trial=false")
+_SETTINGS = (
+    "evaluate.recogniser=openai/whisper-base",
+    f"evaluate.clips={HELD_OUT}",
+    "save.keep=2",
+    "trial=false",
+    "batch.micro_seconds=30",
+)
 
 
 def run_demo(

@@ -19,7 +19,6 @@ from dstts.errors import EXIT_STATUS, UserError
 from dstts.train.cluster.stopping import SIGNALS
 from dstts.train.cluster.watchdog import FAILED
 from dstts.train.internals import CLUSTER_LAUNCHER, node_command
-from dstts.train.perf.memory import with_huge_pages
 
 
 def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) -> int:
@@ -32,7 +31,6 @@ def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) 
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("a")
     heard: list[int] = []
-    environment = None if torch.cuda.device_count() else with_huge_pages()
 
     def pass_on(number: int, frame: object) -> None:
         heard.append(number)
@@ -44,7 +42,7 @@ def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) 
     wanted = [number for number in SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
     handlers = {}
     try:
-        with output, subprocess.Popen(command, stdout=output, env=environment) as launcher:
+        with output, subprocess.Popen(command, stdout=output) as launcher:
             handlers = {number: signal.signal(number, pass_on) for number in wanted}
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             status = launcher.wait()

@@ -17,6 +17,7 @@ from torch import Tensor
 from dstts.api.spec import POOL
 from dstts.errors import UserError
 from dstts.files import writing
+from dstts.train.cluster import gloo
 from dstts.train.cluster.placement import Placement, own_device
 from dstts.train.cluster.rendezvous import Rendezvous
 from dstts.train.perf.stopwatch import Stopwatch
@@ -77,20 +78,46 @@ class Ranks:
                 dist.all_reduce(tensor)
         return tensor
 
+    def start_sum(self, tensor: Tensor, owner: int | None = None) -> Callable[[], None]:
+        """Begin to sum a flat tensor in place, on all ranks or on its owner alone. What is returned waits for that."""
+        if self.size == 1:
+            return lambda: None
+        work: Any
+        if owner is None:
+            work = dist.all_reduce(tensor, async_op=True)
+        elif self.device.type == "cpu":
+            work = gloo.start_reduce(tensor, owner)
+        else:
+            work = dist.reduce(tensor, owner, async_op=True)
+
+        def wait() -> None:
+            with self.waiting.running():
+                work.wait()
+
+        return wait
+
     def highest(self, *values: int) -> list[int]:
         """Of each value, over the ranks."""
         if self.size == 1:
             return list(values)
-        tensor = torch.tensor(values, dtype=torch.int32, device=self.device)
+        tensor = self._on_device(torch.tensor(values, dtype=torch.int32))
         with self.waiting.running():
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor.tolist()
 
     def table(self, own: Sequence[float]) -> Tensor:
         """Every rank's numbers as a row, on the CPU. It is quicker than `gather`."""
+        return self.sum_in_place(self.own_row(own)).cpu()
+
+    def own_row(self, own: Sequence[float]) -> Tensor:
+        """A table with a row for each rank, of which summing over the ranks fills in the others."""
         rows = torch.zeros(self.size, len(own), dtype=torch.float64)
         rows[self.rank] = torch.tensor(own, dtype=torch.float64)
-        return self.sum_in_place(rows.to(self.device)).cpu()
+        return self._on_device(rows)
+
+    def _on_device(self, tensor: Tensor) -> Tensor:
+        """A copy from memory that is not pinned would wait for all that the GPU has yet to do."""
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

@@ -11,6 +11,8 @@ _PACKAGE = Path(__file__).parents[2]
 # A wheel has the folder inside the package; a checkout has it alongside.
 SHIPPED = next(folder for folder in (_PACKAGE / "ds_configs", _PACKAGE.parent / "ds_configs") if folder.is_dir())
 
+CPU_BUCKET = 4_000_000  # elements, at the most
+
 # Keys that would make the result depend on this file. "auto" is accepted, as in files written for transformers.
 _SET_BY_THE_RUN = {
     "train_batch_size": "batch",
@@ -61,6 +63,13 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in kept.items() if value not in ("auto", {})}
 
 
+def leaves_reduction_to_us(config: dict[str, Any]) -> bool:
+    """ZeRO-2 without offload."""
+    zero = config["zero_optimization"]
+    offloads = zero.get("cpu_offload") or zero.get("offload_optimizer", {}).get("device", "none") != "none"
+    return zero["stage"] == 2 and not offloads
+
+
 def for_engine(user: dict[str, Any], precision: str, parameters: int, on_gpu: bool) -> dict[str, Any]:
     config: dict[str, Any] = copy.deepcopy(user) | {
         # The trainer divides the losses and says where accumulation ends, so DeepSpeed must not.
@@ -69,17 +78,23 @@ def for_engine(user: dict[str, Any], precision: str, parameters: int, on_gpu: bo
         "gradient_clipping": 0.0,
         "bf16": {"enabled": precision == "bf16"},
         "fp16": {"enabled": precision == "fp16", "loss_scale": 1.0},
-        "data_types": {"grad_accum_dtype": "fp32"},
+        # ZeRO-3 would take some of transformers' weights back to fp32 after they have been rounded.
+        "data_types": {"grad_accum_dtype": "fp32", "keep_in_fp32_modules": []},
         "communication_data_type": "fp32",
         # Torch's optimizers, unlike DeepSpeed's own, need no compiler.
         "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
+        "timers": {"throughput": {"enabled": False}},  # It waits for the device in every pass.
     }
     zero = config["zero_optimization"]
     # A bucket is allocated whole in every backward pass, however small the model.
     if isinstance(bucket := zero.get("reduce_bucket_size", 5e8), int | float):
         zero["reduce_bucket_size"] = int(min(bucket, 2 * parameters))
+    if leaves_reduction_to_us(config):  # DeepSpeed then needs no buckets and no stream of its own.
+        zero |= {"overlap_comm": False, "contiguous_gradients": False}
     if not on_gpu:
+        if isinstance(bucket, int | float):  # A CPU's latency is low, and its cache is small.
+            zero["reduce_bucket_size"] = min(zero["reduce_bucket_size"], CPU_BUCKET)
         for offload in ("offload_optimizer", "offload_param"):
             if offload in zero:
                 zero[offload]["pin_memory"] = False

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dstts.train.cluster.ranks import Ranks
 from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
+from dstts.train.engine.reduction import AllReduce, squared_norm
 
 StoredState = Callable[[str], Mapping[str, Tensor]]  # kind of optimizer state -> its tensors by name
 
@@ -22,8 +23,8 @@ class Part(Protocol):
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
         """Backward through one training call. `last` marks the final one before the step."""
 
-    def gradient_norm(self) -> Tensor:
-        """Finish averaging the gradients over the ranks, and measure them. Not finite if one of them is not."""
+    def squared_norm(self) -> Tensor:
+        """Finish averaging the gradients. The ranks' results add up to their squared norm, which may not be finite."""
 
     def step(self, settings: StepSettings | None) -> None:
         """Apply the gradients, or with None discard them."""
@@ -42,7 +43,7 @@ def backward_through(outputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> 
 
 
 class Replica:
-    """A whole fp32 copy on every rank, run under autocast. Its gradients are reduced once per step."""
+    """A whole fp32 copy on every rank, run under autocast. Its gradients are reduced once in a step."""
 
     def __init__(
         self,
@@ -56,13 +57,9 @@ class Replica:
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.optimizer = make_optimizer(self.trained)
         self._dtype, self._ranks = dtype, ranks
-        # Every gradient is a view of this buffer, so one all-reduce moves them all.
-        sizes = [parameter.numel() for parameter in self.trained.values()]
-        self._gradients = torch.zeros(sum(sizes), device=ranks.device)
+        self._reduction = AllReduce(list(self.trained.values()), ranks)
         if self.optimizer is None:
             return
-        for parameter, gradient in zip(self.trained.values(), self._gradients.split(sizes), strict=True):
-            parameter.grad = gradient.view_as(parameter)
         for index, group in enumerate(self.optimizer.torch.param_groups):
             for parameter in group["params"]:
                 self.optimizer.create_state(parameter, index)
@@ -76,20 +73,20 @@ class Replica:
             return self.module(*args, **kwargs)
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
-        backward_through(outputs, gradients)
+        if last:
+            self._reduction.during(lambda: backward_through(outputs, gradients))
+        else:
+            backward_through(outputs, gradients)
 
-    def gradient_norm(self) -> Tensor:
-        self._ranks.sum_in_place(self._gradients).div_(self._ranks.size)
-        # One fp32 sum over many million elements loses digits, so each tensor is measured by itself.
-        return torch.nn.utils.get_total_norm(
-            [p.grad for p in self.trained.values() if p.grad is not None], foreach=True
-        )
+    def squared_norm(self) -> Tensor:
+        self._reduction.finish()
+        return squared_norm(self._reduction.gradients) / self._ranks.size
 
     def step(self, settings: StepSettings | None) -> None:
         assert self.optimizer is not None
         self.optimizer.prepare(settings)
         self.optimizer.torch.step()
-        self._gradients.zero_()
+        self._reduction.gradients.zero_()
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self.trained.items():

@@ -15,11 +15,13 @@ from dstts.errors import UserError, dotted, first_line
 from dstts.storage.mapped import release_pages
 from dstts.storage.tensors import fill, map_tensors, named_tensors
 from dstts.train import internals
+from dstts.train.cluster import gloo
 from dstts.train.cluster.ranks import Ranks
-from dstts.train.engine import ds_config, private
+from dstts.train.engine import ds_config
 from dstts.train.engine.optimizer import SteeredOptimizer, StepSettings
 from dstts.train.engine.part import StoredState
 from dstts.train.engine.precision import DTYPES
+from dstts.train.engine.reduction import ReduceScatter, squared_norm
 from dstts.train.perf.memory import release_freed_memory
 
 
@@ -27,7 +29,10 @@ def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -
     """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
     internals.skip_operator_probes()
     deepspeed.init_distributed()
+    internals.use_world_group()
     if ranks.size > 1:
+        if ranks.device.type == "cpu":
+            internals.replace_collectives(gloo.reduce_scatter, gloo.all_gather)
         internals.wrap_collectives(ranks.waiting.timing)
     if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise UserError("precision: DeepSpeed cannot run fp16 on this device. Use fp32, bf16 or auto.")
@@ -73,6 +78,10 @@ class Engine:
         self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
         release_freed_memory()  # DeepSpeed has moved the parameters into flat buffers.
         self._zero = internals.ZeroOptimizer(self.engine, self.optimizer.torch)
+        self._reduction: ReduceScatter | None = None
+        if ds_config.leaves_reduction_to_us(config):
+            self._reduction = ReduceScatter(self._zero.partition, self.engine.zero_reduce_bucket_size(), ranks)
+            self._zero.hand_over_gradients(self._reduction.take)
         self._zero.create_state(self.optimizer.create_state)
         self._scatter(weights, None)
         for kind in self.optimizer.kinds:
@@ -88,9 +97,16 @@ class Engine:
         # An engine wants a scalar. This one has the given gradients.
         pairs = zip(outputs, gradients, strict=True)
         self.engine.backward(torch.stack([(output * gradient).sum() for output, gradient in pairs]).sum())
+        if self._reduction:
+            self._reduction.send()
 
-    def gradient_norm(self) -> Tensor:
-        return self._zero.gradient_norm().to(self._ranks.device, torch.float32)
+    def squared_norm(self) -> Tensor:
+        if self._reduction is None:
+            return self._zero.gradient_norm().to(self._ranks.device, torch.float64).square() / self._ranks.size
+        assert self.optimizer is not None
+        self._reduction.finish()
+        groups = range(len(self.optimizer.torch.param_groups))
+        return torch.stack([squared_norm(self._zero.partition(group)) for group in groups]).sum()
 
     def step(self, settings: StepSettings | None) -> None:
         assert self.optimizer is not None
@@ -131,7 +147,7 @@ class Engine:
         if config["zero_optimization"]["stage"] < 3:
             fill(self.module, weights, self._ranks.device, self._dtype)
             return
-        partition = private.partitioner(config, self._dtype)
+        partition = internals.partitioner(config, self._dtype)
 
         def keep_own_share(parameter: nn.Parameter) -> None:
             partition(parameter)

@@ -1,7 +1,6 @@
 """A rank's memory: its peak, and the C library's allocator, which holds its tensors when it trains on a CPU."""
 
 import ctypes
-import os
 import platform
 import resource
 from contextlib import suppress
@@ -33,19 +32,13 @@ def forget_peak(device: torch.device) -> None:
             Path("/proc/self/clear_refs").write_text("5")
 
 
-def with_huge_pages() -> dict[str, str]:
-    """The environment for a CPU rank, which then takes far fewer page faults. It is read only at the start."""
-    tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])  # The last one wins.
-    return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
-
-
-def tune_allocator(device: torch.device, ranks: int, frugal: bool) -> None:
+def tune_allocator(device: torch.device, frugal: bool) -> None:
     """By default the kernel takes back and clears the same pages in every micro-batch, and the heap still has holes."""
     if _GLIBC is None or device.type != "cpu":
         return
     if frugal:  # Every large tensor goes back at once.
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE)
-    elif ranks == 1:  # Nothing goes back. With several ranks, the holes then grow by gigabytes.
+    else:  # Nothing goes back, as on a GPU.
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
 

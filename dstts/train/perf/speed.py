@@ -1,9 +1,10 @@
 """How fast a step was, and where its time went. docs/performance.md defines the figures."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from dstts.train.batches import StepBatch
@@ -25,11 +26,11 @@ class Speedometer:
         self._counter: FlopCounter | None = None
         self._flops_per_cost = self._padding = 0.0
         self._until_count = self._peak_memory = 0
+        job.ranks.waiting.take()
         self.begin_step()
 
     def begin_step(self) -> None:
-        self._job.ranks.waiting.take()
-        self._started, self._data_seconds = time.monotonic(), 0.0
+        self._started, self._data_seconds, self._waited = time.monotonic(), 0.0, 0.0
 
     def data_arrived(self) -> None:
         self._data_seconds = time.monotonic() - self._started
@@ -52,16 +53,22 @@ class Speedometer:
         with torch.compiler.set_stance("force_eager"):  # The counter cannot look into compiled code.
             yield self._counter
 
-    def figures(self, batch: StepBatch) -> dict[str, float]:
-        """Every rank calls this at the end of a step."""
+    def readings(self) -> Sequence[float]:
+        """This rank's, so far in the step. What it waits for from here on counts towards the next."""
+        ranks = self._job.ranks
+        self._waited += ranks.waiting.take(wait=False)
+        counted = (self._counter.useful, self._counter.total) if self._counter else (0, 0)
+        return self._data_seconds, self._waited, *counted, peak_memory(ranks.device)
+
+    def figures(self, batch: StepBatch, readings: Sequence[float]) -> dict[str, float]:
+        """Every rank calls this at the end of a step, with all ranks' readings if the step has brought them."""
         job, ranks = self._job, self._job.ranks
-        counted, self._counter = (self._counter.useful, self._counter.total) if self._counter else (0, 0), None
-        own = (self._data_seconds, ranks.waiting.take(), *counted, peak_memory(ranks.device))
-        *sums, peaks = ranks.table(own).unbind(1)
-        data, communication, useful, total = (column.sum().item() for column in sums)
+        table = np.reshape(readings or ranks.table(self.readings()).tolist(), (ranks.size, -1))
+        data, communication, useful, total = table[:, :-1].sum(axis=0).tolist()
+        self._counter = None
         seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in batch.clips)
         cost = audio + job.recipe.clip_overhead * len(batch.clips)
-        self._peak_memory = max(self._peak_memory, int(peaks.max()))
+        self._peak_memory = max(self._peak_memory, int(table[:, -1].max()))
         if total:
             self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
         if total or not self._peak_rate:
@@ -77,5 +84,5 @@ class Speedometer:
             "speed/matmul_share": self._flops_per_cost * cost / seconds / self._peak_rate,
             "speed/padding": self._padding,
             "speed/data_wait": data / ranks.size / seconds,
-            "speed/communication_wait": communication / ranks.size / seconds,
+            "speed/communication_wait": min(1.0, communication / ranks.size / seconds),
         }

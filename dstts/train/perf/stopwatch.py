@@ -1,6 +1,7 @@
 """Timing collectives without making the host wait for a GPU."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,12 @@ import torch
 
 
 class Stopwatch:
-    """On a GPU it times the current stream, so it also counts collectives that overlap the arithmetic."""
+    """On a GPU it times the current stream, so it also counts the collectives on ZeRO-3's side streams."""
 
     def __init__(self) -> None:
         self._on_gpu = torch.cuda.is_available()
         self._seconds = 0.0
-        self._events: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
+        self._events: deque[tuple[torch.cuda.Event, torch.cuda.Event]] = deque()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -29,11 +30,11 @@ class Stopwatch:
             yield
             self._seconds += time.perf_counter() - started
 
-    def take(self) -> float:
-        """The seconds since the last call."""
+    def take(self, wait: bool = True) -> float:
+        """The seconds since the last call. Without waiting, what a GPU has not reached is left for the next."""
         seconds, self._seconds = self._seconds, 0.0
-        while self._events:
-            start, end = self._events.pop()
+        while self._events and (wait or self._events[0][1].query()):
+            start, end = self._events.popleft()
             end.synchronize()
             seconds += start.elapsed_time(end) / 1000
         return seconds
