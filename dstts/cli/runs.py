@@ -1,7 +1,5 @@
 """The commands that prepare a run, train it and follow it."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -83,13 +81,14 @@ def bench(
     config: Annotated[Path | None, Option(help="A run's YAML file. Default: random weights and noise.")] = None,
     ranks: RankCount = None,
     steps: Annotated[int, Option(min=1, help="How many steps of each phase to time.")] = 5,
+    parity: Annotated[bool, Option(help="With several ranks, take the same steps on one, and compare.")] = True,
     as_json: Json = False,
 ) -> None:
     """Measure how fast each phase trains on this machine, and where the time goes. It leaves the run alone."""
     from dstts.tools.bench import run_bench
 
-    result = run_bench(config, overrides or [], ranks, steps)
-    print(json.dumps(asdict(result), indent=2) if as_json else result.as_text())
+    result = run_bench(config, overrides or [], ranks, steps, parity)
+    print(result.as_json() if as_json else result.as_text())
 
 
 def train(

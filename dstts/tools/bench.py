@@ -1,9 +1,11 @@
 """`dstts bench`: a few steps of each phase through the real trainer, in a run folder that is thrown away."""
 
+import json
+import math
 import random
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,13 @@ from dstts.run import train_rank
 from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
 from dstts.storage.run_folder import read_metrics
+from dstts.tools.machine import describe_machine
 from dstts.train.cluster.supervision import RankContext, supervise
 from dstts.train.preflight import gigabytes
 
 ABOUT = "bench.json"  # what the ranks know, and metrics.jsonl does not hold
 CLIPS, RATE, WORDS_PER_SECOND = 64, 22050, 2.6  # of the made-up corpus
+Lines = Sequence[Mapping[str, Any]]  # of metrics.jsonl
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,19 @@ class PhaseFigures:
     peak_memory_bytes: int
     save_seconds: float
     save_share: float  # of a long run, at the config's intervals
+    micro_seconds: float
+    shares: Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class Parity:
+    """A phase on all ranks against the same steps on one. Each difference is the largest, relative to its value."""
+
+    name: str
+    speedup: float
+    first_losses: float | None  # Later steps add what the differences of earlier ones have done to the weights.
+    first_gradient_norms: float | None  # None: nothing was finite, as when fp16's loss scale starts too high
+    losses: float | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,8 @@ class Bench:
     deepspeed: str
     steps: int
     phases: list[PhaseFigures]
+    parity: list[Parity] | None = None
+    parity_problem: str | None = None
 
     def as_text(self) -> str:
         rows = [["phase", "audio s/s", "matmul rate", "padding", "data wait", "comm. wait", "saving", "peak memory"]]
@@ -63,10 +82,24 @@ class Bench:
             f"{self.model} on {self.ranks} x {self.device}, {self.deepspeed}, {self.precision}. "
             f"Over {self.steps} step(s) of each phase, after warming up."
         )
-        return f"{title}\n\n{format_table(rows)}"
+        blocks = [title, format_table(rows)]
+        if self.parity:
+            rows = [["against 1 rank", "speed-up", "first losses", "first gradient norms", "all losses"]]
+            for each in self.parity:
+                differences = (each.first_losses, each.first_gradient_norms, each.losses)
+                cells = ("-" if difference is None else f"{difference:.1e}" for difference in differences)
+                rows.append([each.name, f"{each.speedup:.2f}x", *cells])
+            blocks.append(format_table(rows))
+        return "\n\n".join(filter(None, [*blocks, self.parity_problem]))
+
+    def as_json(self) -> str:
+        machine = describe_machine().model_dump(exclude={"required", "broken", "architectures"})
+        return json.dumps(asdict(self) | {"machine": machine}, indent=2)
 
 
-def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int) -> Bench:
+def run_bench(
+    path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int, parity: bool = False
+) -> Bench:
     """If the ranks fail, it exits with their status, and their folder stays for its logs."""
     config = resolve_config(path, overrides) if path else None
     # On the disk of the real run, since saving is timed too.
@@ -77,15 +110,47 @@ def run_bench(path: Path | None, overrides: Sequence[str], ranks: int | None, st
     try:
         config = config or resolve_config(_made_up_run(scratch), overrides)
         warm_up = 2 if config.compile else 1  # The first step is counted, and so cannot be the one that compiles.
-        files.write_bytes(scratch / "run.yaml", yaml.safe_dump(_shortened(config, scratch, warm_up + steps)).encode())
-        status = launch_ranks(scratch / "run.yaml", [], ranks, __name__)
+        tree = _shortened(config, scratch, warm_up + steps)
+        status, lines = _train(tree, scratch / "run", ranks)
         if status:
             raise SystemExit(status)
-        lines = [line for line, _ in read_metrics(scratch / "run")]
-        return _summarise(config, lines, files.read_json(scratch / "run" / ABOUT), warm_up, steps)
+        bench = _summarise(config, lines, files.read_json(scratch / "run" / ABOUT), warm_up, steps)
+        if not parity or bench.ranks == 1:
+            return bench
+        files.remove(scratch / "run")
+        for section in (tree, *tree["phases"]):
+            section["batch"].pop("shares", None)
+        status, alone = _train(tree | {"precision": bench.precision}, scratch / "alone", ranks=1)
+        if status:  # The model may need several GPUs, and the figures still hold.
+            return replace(bench, parity_problem=f"One rank alone failed with status {status}, so nothing is compared.")
+        pairs = zip(_by_phase(lines, warm_up + steps), _by_phase(alone, warm_up + steps), strict=True)
+        return replace(bench, parity=[_compare(*pair, warm_up) for pair in pairs])
     finally:
         if not status:
             files.remove(scratch)
+
+
+def _train(tree: Mapping[str, Any], run_dir: Path, ranks: int | None) -> tuple[int, Lines]:
+    """The exit status, and a line for each step."""
+    path = run_dir.with_suffix(".yaml")
+    files.write_bytes(path, yaml.safe_dump({**tree, "run_dir": str(run_dir)}).encode())
+    status = launch_ranks(path, [], ranks, __name__)
+    return status, [] if status else [line for line, _ in read_metrics(run_dir) if "step_seconds" in line]
+
+
+def _by_phase(lines: Lines, steps: int) -> list[Lines]:
+    return [lines[start : start + steps] for start in range(0, len(lines), steps)]
+
+
+def _compare(many: Lines, one: Lines, warm_up: int) -> Parity:
+    def difference(prefix: str, steps: int) -> float | None:
+        pairs = [(a[key], b.get(key)) for a, b in zip(many[:steps], one, strict=False) for key in a if prefix in key]
+        finite = [(a, b) for a, b in pairs if isinstance(a, float) and isinstance(b, float) and math.isfinite(a + b)]
+        return max((abs(a - b) / (max(abs(a), abs(b)) or 1) for a, b in finite), default=None)
+
+    seconds = [sum(line["step_seconds"] for line in lines[warm_up:]) for lines in (one, many)]
+    differences = difference("loss/", 1), difference("grad_norm/", 1), difference("loss/", len(many))
+    return Parity(many[0]["phase"], seconds[0] / seconds[1], *differences)
 
 
 def _made_up_run(folder: Path) -> Path:
@@ -114,10 +179,11 @@ def _shortened(config: Config, scratch: Path, steps: int) -> dict[str, Any]:
         phase["losses"] = {name: loss | {"start": 0} for name, loss in phase["losses"].items()}
     if config.run_dir.exists():  # Then its features need not be computed again.
         tree["data"]["cache"] = str(cache_root(config))
+    tree["data"].setdefault("cache", str(scratch / "cache"))
     never = 10**9
     tree["save"] |= {"every": never, "epochs": None, "minutes": never, "keep": 1, "best": "none", "deepspeed": "never"}
     unmonitored = {"evaluate": {"speak": False}, "report": False, "trackers": {}}
-    return tree | unmonitored | {"run_dir": str(scratch / "run"), "trial": False}
+    return tree | unmonitored
 
 
 def clip_seconds(rng: random.Random) -> float:
@@ -137,19 +203,14 @@ def write_corpus(folder: Path) -> None:
     (folder / "metadata.csv").write_text("".join(lines))
 
 
-def _summarise(
-    config: Config, lines: Sequence[Mapping[str, Any]], about: Mapping[str, Any], warm_up: int, steps: int
-) -> Bench:
-    taken, length = [line for line in lines if "step_seconds" in line], warm_up + steps
-    phases = [
-        _phase(config, taken[index * length + warm_up : (index + 1) * length], save_seconds)
-        for index, save_seconds in enumerate(about["save_seconds"])
-    ]
-    model = config.model.get("base") or config.model.get("preset") or config.family
+def _summarise(config: Config, lines: Lines, about: Mapping[str, Any], warm_up: int, steps: int) -> Bench:
+    by_phase = zip(_by_phase(lines, warm_up + steps), about["save_seconds"], about["micro_batching"], strict=True)
+    phases = [_phase(config, own[warm_up:], save_seconds, size) for own, save_seconds, size in by_phase]
+    model = Path(config.model.get("base") or config.model.get("preset") or config.family).name
     return Bench(model, about["ranks"], about["device"], about["precision"], Path(config.deepspeed).name, steps, phases)
 
 
-def _phase(config: Config, lines: Sequence[Mapping[str, Any]], save_seconds: float) -> PhaseFigures:
+def _phase(config: Config, lines: Lines, save_seconds: float, size: Mapping[str, Any]) -> PhaseFigures:
     seconds = sum(line["step_seconds"] for line in lines)
     speed = {
         key.removeprefix("speed/"): sum(line[key] * line["step_seconds"] for line in lines) / seconds
@@ -163,6 +224,8 @@ def _phase(config: Config, lines: Sequence[Mapping[str, Any]], save_seconds: flo
         peak_memory_bytes=max(line["peak_memory_bytes"] for line in lines),
         save_seconds=save_seconds,
         save_share=save_seconds / (save_seconds + between_saves),
+        micro_seconds=size["seconds"],
+        shares=size["shares"],
         **speed,
     )
 
@@ -175,6 +238,7 @@ def _bench_rank(context: RankContext) -> None:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         "precision": trainer.job.precision,
         "save_seconds": trainer.save_seconds,
+        "micro_batching": [asdict(size) for size in trainer.micro_batching.values()],
     }
     if trainer.job.writer:
         files.write_bytes(trainer.job.config.run_dir / ABOUT, files.to_json(about))

@@ -3,6 +3,7 @@
 `dstts doctor` runs it as a module, here or over ssh, and so outlives a library that crashes.
 """
 
+import os
 import platform
 import re
 import shutil
@@ -58,6 +59,10 @@ class Machine(BaseModel):
     versions: dict[str, str | None]  # None: not installed
     required: dict[str, str]
     broken: dict[str, Broken] = {}  # by the package that is at fault
+    system: str = ""
+    cpu: str = ""
+    cores: int | None = None
+    memory_gigabytes: float = 0
     cuda: str | None = None  # that torch was built for
     architectures: list[str] = []  # that it has kernels for
     gpus: list[Gpu] = []
@@ -65,21 +70,38 @@ class Machine(BaseModel):
     shared_memory_gigabytes: float | None = None
 
 
+def describe_machine() -> Machine:
+    """Nothing in it names the user or the host."""
+    machine = _without_torch()
+    _add_gpus(machine)
+    return machine
+
+
 def inspect_machine() -> Machine:
-    required = [each for each in map(Requirement, metadata.requires("dstts") or ()) if each.marker is None]
-    machine = Machine(
-        python=platform.python_version(),
-        versions={name: _version(name) for name in ("dstts", *(each.name for each in required))},
-        required={each.name: str(each.specifier) for each in required},
-        driver_sees=_nvidia_smi_gpus(),
-        shared_memory_gigabytes=shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
-    )
+    """With what fails to import."""
+    machine = _without_torch()
     if _imports("torch", "torch", machine):
         _add_gpus(machine)
         families = {f"the family {each.name}": each.value for each in metadata.entry_points(group="dstts.families")}
         for part, target in (_IMPORTS | families).items():
             _imports(part, target, machine)
     return machine
+
+
+def _without_torch() -> Machine:
+    required = [each for each in map(Requirement, metadata.requires("dstts") or ()) if each.marker is None]
+    cpu = re.search("model name.*: (.+)", Path("/proc/cpuinfo").read_text()) if sys.platform == "linux" else None
+    return Machine(
+        python=platform.python_version(),
+        versions={name: _version(name) for name in ("dstts", *(each.name for each in required))},
+        required={each.name: str(each.specifier) for each in required},
+        system=platform.platform(),
+        cpu=cpu[1] if cpu else platform.machine(),
+        cores=os.cpu_count(),
+        memory_gigabytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30,
+        driver_sees=_nvidia_smi_gpus(),
+        shared_memory_gigabytes=shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
+    )
 
 
 def _imports(part: str, target: str, machine: Machine) -> bool:

@@ -1,7 +1,13 @@
 """The figures of speed, and what makes a step fast. Nothing here depends on how long anything takes."""
 
 import json
+import os
+import subprocess
+import sys
 from collections import defaultdict
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,14 +24,17 @@ from dstts.errors import UserError
 from dstts.families.xtts.networks.attention import Packing
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.tools.bench import run_bench
+from dstts.tools.bench import Parity, run_bench
+from dstts.train.cluster.ranks import Ranks
+from dstts.train.engine import ds_config, reduction
 from dstts.train.engine.tape import Tape
-from dstts.train.internals import collectives_begun
+from dstts.train.internals import TorchDispatchMode, collectives_begun
 from dstts.train.perf.flops import FlopCounter
+from dstts.train.perf.speed import Speedometer
 from dstts.train.sampler import draw
 from dstts.train.step import Stepper
 from tests.support import xtts
-from tests.support.commands import command
+from tests.support.commands import ON_CPU
 from tests.support.ranks import run_ranks
 from tests.support.results import values
 
@@ -94,6 +103,57 @@ def test_zero1_and_the_data_parallel_parts_reduce_once_however_many_micro_batche
     assert collectives(0.1) == collectives(60) > 0
 
 
+def train_and_list_events(path):
+    """Of the last step: each read of a tensor's value, each reduction that starts, and each weight's gradient."""
+    events, arrived, start_sum, tolist = [], Speedometer.data_arrived, Ranks.start_sum, torch.Tensor.tolist
+    step, figures = Stepper.step, Speedometer.figures
+
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function.overloadpacket.__name__ in ("_local_scalar_dense", "nonzero", "equal"):
+                events.append("read")
+            return function(*args, **kwargs or {})
+
+    def begin(meter):
+        arrived(meter)
+        events.clear()
+
+    def watched(stepper, *arguments):
+        for name, part in stepper.parts.items():
+            for weight in part.trained.values():
+                weight.register_hook(lambda _, name=name: events.append(name))
+        with Reads():
+            return step(stepper, *arguments)
+
+    def end(*arguments):
+        line = figures(*arguments)
+        (path.parent / "events").write_text(json.dumps(events))
+        return line
+
+    def started(ranks, tensor, owner=None):
+        events.append(f"{'all' if owner is None else 'owner'} {len(tensor)}")
+        return start_sum(ranks, tensor, owner)
+
+    reduction.REPLICA_BUCKET = ds_config.CPU_BUCKET = 10_000
+    torch.Tensor.tolist = lambda tensor: events.append("read") or tolist(tensor)
+    Speedometer.data_arrived, Speedometer.figures, Stepper.step, Ranks.start_sum = begin, end, watched, started
+    run.main(["--config", str(path)])
+
+
+def test_under_zero2_gradients_leave_during_the_backward_pass_and_the_host_waits_twice(tmp_path, dataset):
+    phases = [{"name": "pretrain", "steps": 2, "freeze": ["aligner", "speaker_encoder"]}]
+    path = xtts.write_config(tmp_path, dataset, batch={"clips": 4, "micro_seconds": 0.1}, phases=phases, trial=False)
+    run_ranks(2, train_and_list_events, path)
+    events = json.loads((tmp_path / "events").read_text())
+    assert events.count("read") == 2
+
+    _, recipe, _ = recipe_of(path)
+    for name, kind, passes in (("gpt", "owner ", 2), ("vocoder", "all ", 1)):
+        sent = {at: int(event.removeprefix(kind)) for at, event in enumerate(events) if event.startswith(kind)}
+        assert sum(sent.values()) == passes * sum(map(torch.numel, recipe.components[name].build().parameters()))
+        assert name in events[min(sent) :] and name not in events[max(sent) :]
+
+
 def train_and_count_compilations(path):
     torch.compiler.set_stance(force_backend=(counter := CompileCounter()))  # Torch's own backend needs a C++ compiler.
     run.main(["--config", str(path), "compile=true"])
@@ -135,19 +195,28 @@ def train_and_list_calls(path):
     (path.parent / "calls").write_text(json.dumps(calls))
 
 
-def test_bench_needs_no_config_and_leaves_nothing_behind(tmp_path):
-    output = command("dstts", "bench", "--ranks", 2, "--steps", 1, "batch.seconds=20", cwd=tmp_path)
-    assert "tiny on 2 x CPU, zero2, fp32" in output
-    rows = [line.split() for line in output.splitlines()[-4:]]
-    assert [row[0] for row in rows] == list(xtts.PHASES)
-    assert all(float(row[1]) > 0 and all(0 <= float(share[:-1]) < 100 for share in row[2:7]) for row in rows)
+def test_bench_needs_no_config_tells_all_in_its_json_and_leaves_nothing_behind(tmp_path):
+    line = [Path(sys.executable).with_name("dstts"), "bench", "--json", "--ranks=2", "--steps=1", "batch.seconds=12"]
+    output = subprocess.run(line, cwd=tmp_path, env=os.environ | ON_CPU, check=True, stdout=subprocess.PIPE).stdout
+    report = json.loads(output)
+    assert (report["model"], report["ranks"], report["device"], report["precision"]) == ("tiny", 2, "CPU", "fp32")
+    assert report["machine"]["versions"]["torch"] == version("torch") and report["machine"]["cores"] == os.cpu_count()
+    assert str(tmp_path).encode() not in output
+    for phase, parity, name in zip(report["phases"], report["parity"], xtts.PHASES, strict=True):
+        assert phase["name"] == parity["name"] == name
+        assert phase["audio_per_second"] > 0 < phase["micro_seconds"] and 0 <= phase["communication_wait"] <= 1
+        assert parity["speedup"] > 0 <= parity["first_losses"] <= parity["losses"] < 0.01
+    assert 0 < report["parity"][0]["first_gradient_norms"] < 1e-4  # The sums are taken in another order.
     assert not list(tmp_path.iterdir())
 
 
 def test_bench_leaves_a_run_alone(tmp_path, dataset):
     xtts.train(path := xtts.write_config(tmp_path, dataset, phases=[GPT_ONLY]))
     before = newest_checkpoint(tmp_path / "run").manifest, (tmp_path / "run/metrics.jsonl").read_text()
-    (phase,) = run_bench(path, [], ranks=1, steps=2).phases
-    assert phase.audio_per_second > 0 < phase.save_share < 1
+    bench = run_bench(path, [], ranks=1, steps=2, parity=True)
+    assert bench.phases[0].audio_per_second > 0 < bench.phases[0].save_share < 1 and bench.parity is None
+    table = replace(bench, parity=[Parity("pretrain", 1.9, 2e-7, None, 3e-5)]).as_text().splitlines()
+    assert table[0].startswith("tiny on 1 x CPU, zero2, fp32")
+    assert table[-1].split() == ["pretrain", "1.90x", "2.0e-07", "-", "3.0e-05"]
     assert (newest_checkpoint(tmp_path / "run").manifest, (tmp_path / "run/metrics.jsonl").read_text()) == before
     assert sorted(each.name for each in tmp_path.iterdir()) == ["run", "run.yaml"]
