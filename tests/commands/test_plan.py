@@ -7,8 +7,11 @@ import torch
 
 from dstts.errors import UserError
 from dstts.tools.plan import Hardware, make_plan
-from dstts.tools.plan.budget import GB
+from dstts.tools.plan.budget import GB, Zero
 from dstts.tools.plan.hollow import Hollow
+from dstts.tools.plan.timing import Work, step_time
+from dstts.train.components import Size
+from dstts.train.sampler import Assignment
 from tests.support import xtts
 from tests.support.commands import command
 
@@ -76,6 +79,23 @@ def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
 def test_too_little_work_for_the_link_gets_a_warning(wide):
     assert "Raise the batch's size" in make_plan(wide, [], gpus(8)).warnings()[0]
     assert not make_plan(wide, [], gpus(8, bandwidth=1e6)).warnings()
+
+
+@pytest.mark.parametrize(
+    ("stage", "arithmetic", "on_gpu", "sent", "total"),
+    [(2, 30, True, 5, 31.5), (2, 3, True, 5, 6), (2, 30, False, 5, 35), (1, 30, True, 5, 35), (3, 3, True, 8, 8)],
+)
+def test_communication_hides_behind_the_passes_that_it_can_overlap(stage, arithmetic, on_gpu, sent, total):
+    """Two micro-batches on each of two ranks. Sending half of the gradients takes 2 s, and of the weights 1 s."""
+    size = Size(total=1000, trained=1000, state_kinds=2, sharded=True, tensors=0, at_once=0)
+    zero = Zero.of({"zero_optimization": {"stage": stage, "reduce_bucket_size": 250}}, on_gpu)
+    time = step_time({"gpt": size}, zero, Work(arithmetic, arithmetic, 2), 2, 2, 1000, on_gpu)
+    assert (time.communication, time.total) == pytest.approx((sent, total))
+
+
+def test_a_round_lasts_as_long_as_its_dearest_micro_batch():
+    dealt = [[Assignment((0,)), Assignment((2,))], [Assignment((1,)), Assignment((2,), weight=0)]]
+    assert Work.of([([6, 4, 2], dealt)], speeds=[2, 2], flops=sum) == Work(even=3, dealt=4, micro_batches=2)
 
 
 def test_recomputing_costs_most_of_another_forward_pass(wide):

@@ -1,16 +1,19 @@
-"""What a rank holds and sends at each ZeRO stage, in bytes. docs/measurements.md compares this with measurements."""
+"""What a rank holds at each ZeRO stage, in bytes. docs/measurements.md compares this with measurements."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dstts.train.components import Size
+from dstts.train.engine.ds_config import CPU_BUCKET
 from dstts.train.preflight import FP32
 
 GB = 2**30
 PROCESS = 0.9 * GB  # Python, torch and DeepSpeed
 CUDA_CONTEXT = 1.5 * GB  # with the workspaces of cuBLAS, cuDNN and NCCL
 FRAGMENTATION = 1.1
+BUCKETS = 3  # one that fills, and two on their way
 # Of the weights. ZeRO-3 gathers each layer into a new block, and activations then split the gap that it leaves.
 HEAP_HOLES = 0.7
 
@@ -27,14 +30,14 @@ class Zero:
     sub_group: float
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Zero":
+    def of(cls, config: Mapping[str, Any], on_gpu: bool) -> "Zero":
         zero = config["zero_optimization"]
         optimizer, parameters = (
             zero.get(key, {}).get("device", "none") != "none" for key in ("offload_optimizer", "offload_param")
         )
-        buckets = float(zero.get("reduce_bucket_size", 5e8)) * (2 if zero.get("overlap_comm") else 1)
+        bucket = min(float(zero.get("reduce_bucket_size", 5e8)), math.inf if on_gpu else CPU_BUCKET)
         gathered = float(zero.get("stage3_max_live_parameters", 1e9))
-        return cls(zero["stage"], optimizer, parameters, buckets, gathered, float(zero.get("sub_group_size", 1e9)))
+        return cls(zero["stage"], optimizer, parameters, bucket, gathered, float(zero.get("sub_group_size", 1e9)))
 
 
 @dataclass(frozen=True)
@@ -63,29 +66,14 @@ def memory(
         activations + sum(each.in_backward for each in held),
         *(max(each.in_step, each.in_building) for each in held),
     )
-    # Building a part and saving it each pass a whole fp32 copy through the host.
-    copy = FP32 * max(size.total for size in sizes.values())
+    copy = FP32 * max(size.at_once for size in sizes.values())
     if on_gpu:
         at_rest = CUDA_CONTEXT + FRAGMENTATION * resident
-        return Memory(at_rest + FRAGMENTATION * passing, 2 * PROCESS + offloaded + 2 * copy, at_rest)
+        return Memory(at_rest + FRAGMENTATION * passing, 2 * PROCESS + offloaded + copy, at_rest)
     if zero.stage == 3 and not recompute:  # With that, a rank returns large blocks at once.
         passing += HEAP_HOLES * width * sum(size.total for size in sizes.values() if size.sharded)
     at_rest = PROCESS + resident + offloaded
     return Memory(0, at_rest + max(passing, copy), at_rest)
-
-
-def traffic(sizes: Mapping[str, Size], zero: Zero, ranks: int, width: int, micro_batches: float) -> float:
-    """What one rank sends in a step, with ring collectives."""
-    total = 0.0
-    for size in sizes.values():
-        gradients, weights = FP32 * size.trained, width * size.total
-        if not size.sharded:
-            total += 2 * gradients
-        elif zero.stage == 3:  # gathered for the forward and the backward pass
-            total += micro_batches * (2 * weights + gradients)
-        else:
-            total += 2 * gradients * (micro_batches if zero.stage == 2 else 1) + width * size.trained
-    return total * (ranks - 1) / ranks
 
 
 def _replica(size: Size) -> _Held:
@@ -98,12 +86,12 @@ def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
     weights = width * size.total / (ranks if zero.stage == 3 else 1)
     offloaded = optimizer * zero.offloads_optimizer + weights * zero.offloads_parameters
     resident = weights + optimizer - offloaded
-    bucket = FP32 * min(zero.bucket, 2 * size.trained)
+    buckets = FP32 * min(BUCKETS * zero.bucket, 2 * size.trained)
     if zero.stage == 3:
         gathered = width * min(zero.gathered, size.total)
-        return _Held(resident, offloaded, bucket + gathered, min(share, FP32 * zero.sub_group), width * size.total)
-    if zero.stage == 1:
-        gradients: float = size.trained * (FP32 if width == FP32 else width + FP32)
-    else:  # In fp32, a micro-batch's share is whole before it is added to the sum.
-        gradients = share * (width == FP32 and not zero.offloads_optimizer)
-    return _Held(resident, offloaded, bucket + gradients, share * (not zero.offloads_optimizer))
+        return _Held(resident, offloaded, buckets + gathered, min(share, FP32 * zero.sub_group))
+    flattening = max(0, 2 * width * size.total + 2 * share * (not zero.offloads_optimizer) - resident)
+    if zero.stage == 2:
+        return _Held(resident, offloaded, buckets, in_building=flattening)
+    gradients = size.trained * (FP32 if width == FP32 else width + FP32)
+    return _Held(resident, offloaded, buckets + gradients, share * (not zero.offloads_optimizer), flattening)

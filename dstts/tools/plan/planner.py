@@ -20,13 +20,14 @@ from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
+from dstts.tools.plan.timing import Work, step_time
 from dstts.tools.plan.trace import Tracer
 from dstts.train.components import Size, measure_phases
 from dstts.train.engine import ds_config
 from dstts.train.engine.precision import DTYPES
 from dstts.train.perf.room import safe_growth
 from dstts.train.preflight import DiskUse, check_shares, disk_use, gigabytes
-from dstts.train.sampler import ClipStream, MicroBatching
+from dstts.train.sampler import ClipStream, MicroBatching, deal, relative
 from dstts.train.schedule import PlannedPhase, plan_phases
 from dstts.train.sizing import Search, Sizes
 
@@ -34,6 +35,7 @@ SHOWN = ("zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 HEADROOM = 0.9  # of the memory that a recommendation may fill
 USEFUL_SECONDS = 30  # Under `auto`, a setting that leaves less for a micro-batch is worth trading for a slower one.
 CLIPS_LOOKED_AT = 3000  # for the largest micro-batches, of each size
+STEPS_LOOKED_AT = 20  # for how evenly they are dealt
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,9 @@ class PhasePlan:
     seconds_of_audio: float  # for one rank in one step
     compute_seconds: float
     communication_seconds: float
+    host_seconds: float
+    step_seconds: float
+    efficiency: float  # the share of the step that is useful arithmetic
 
 
 @dataclass(frozen=True)
@@ -99,9 +104,11 @@ class RunPlan:
         kind = "GPU" if hardware.on_gpu else "CPU rank"
         recomputing = "with" if configured.activation_checkpointing else "without"
         names = list(self.phases[0].memory)
-        rows = [["phase", "updates", *(Path(name).name + "*" * (name == configured.deepspeed) for name in names)]]
+        titles = (Path(name).name + "*" * (name == configured.deepspeed) for name in names)
+        rows = [["phase", "updates", "efficiency", *titles]]
         for phase in self.phases:
-            rows.append([phase.name, str(phase.steps), *(self._cell(phase, name) for name in names)])
+            cells = (self._cell(phase, name) for name in names)
+            rows.append([phase.name, str(phase.steps), f"{phase.efficiency:.0%}", *cells])
         auto = any(phase.expected_micro_seconds for phase in self.phases)
         lines = [
             f"Estimated GB on each of {hardware.ranks} {kind}(s), in {self.precision}, {recomputing} activation "
@@ -200,22 +207,35 @@ class _Planner:
         return all(fits(phase, activations) for activations in (False, True) for phase in reversed(self._phases))
 
     def _plan_phase(self, phase: PlannedPhase, setting: Setting) -> PhasePlan:
-        hardware, zero = self._hardware, Zero.of(ds_config.read(setting.deepspeed))
+        hardware, zero = self._hardware, Zero.of(ds_config.read(setting.deepspeed), self._hardware.on_gpu)
         settings = {name: replace(setting, deepspeed=name) for name in (*SHOWN, setting.deepspeed)}
         sizes = {name: self._size(phase, each) for name, each in settings.items()}
-        largest = self._sizes[phase.index].largest(sizes[setting.deepspeed])
-        audio, usual = largest.seconds / hardware.ranks, fmean(self._stream.seconds)
-        flops_per_second = self._cost(phase.index, setting.activation_checkpointing).flops([usual]) / usual
-        sent = budget.traffic(self._used(phase), zero, hardware.ranks, self._width, largest.micro_batches)
+        size = sizes[setting.deepspeed]
+        work = self._work(phase, setting, size)
+        link = hardware.bandwidth * GB
+        time = step_time(self._used(phase), zero, work, hardware.ranks, self._width, link, hardware.on_gpu)
         return PhasePlan(
             phase.config.name,
             phase.steps,
             {name: self._memory(phase, each, sizes[name]) for name, each in settings.items()},
             {name: size.seconds for name, size in sizes.items() if not phase.batch.given_micro_seconds},
-            audio,
-            audio * flops_per_second / (hardware.tflops * 1e12),
-            sent / (hardware.bandwidth * GB),
+            self._sizes[phase.index].largest(size).seconds / hardware.ranks,
+            work.even,
+            time.communication,
+            time.host,
+            time.total,
+            work.even / time.total,
         )
+
+    def _work(self, phase: PlannedPhase, setting: Setting, size: MicroBatching) -> Work:
+        ranks, recipe, cursor, steps = self._hardware.ranks, self._recipe, phase.cursor, []
+        for _ in range(min(phase.steps, STEPS_LOOKED_AT)):
+            lengths = [self._stream.seconds[clip] for clip in self._stream.batch(cursor, phase.batch)]
+            cursor += len(lengths)
+            dealt = deal(lengths, recipe.clip_overhead, ranks, size.seconds, size.shares, recipe.norm_clips)
+            steps.append((lengths, dealt))
+        speeds = [part * self._hardware.tflops * 1e12 for part in relative(size.shares, ranks)]
+        return Work.of(steps, speeds, self._cost(phase.index, setting.activation_checkpointing).flops)
 
     def _size(self, phase: PlannedPhase, setting: Setting) -> MicroBatching:
         """For `auto`, the trial's own search on estimates."""
@@ -238,7 +258,7 @@ class _Planner:
         if size:
             cost = self._cost(phase.index, setting.activation_checkpointing)
             held = max(map(cost.activation_bytes, self._largest_piles(phase, size)))
-        zero, hardware = Zero.of(ds_config.read(setting.deepspeed)), self._hardware
+        zero, hardware = Zero.of(ds_config.read(setting.deepspeed), self._hardware.on_gpu), self._hardware
         recompute = setting.activation_checkpointing
         return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu, recompute)
 
