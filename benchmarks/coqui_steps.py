@@ -4,7 +4,7 @@ The settings are those of Coqui's XTTS-v2 recipe. Its trainer's loop is left out
 """
 
 import json
-import resource
+import runpy
 import sys
 import time
 from pathlib import Path
@@ -16,6 +16,7 @@ from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrai
 
 CLIPS_AT_ONCE = 3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+MEMORY = runpy.run_path(str(Path(__file__).parents[1] / "dstts/train/perf/memory.py"))  # dstts is not installed here.
 
 
 def build(folder: Path) -> Any:
@@ -56,10 +57,11 @@ def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text())
     model = build(Path(job["base"]))
     optimizer, steps = model.get_optimizer(), [load(model, clips) for clips in job["steps"]]
+    MEMORY["tune_allocator"](torch.device(DEVICE), frugal=False)
+    MEMORY["forget_peak"](torch.device(DEVICE))
     timed_step(model, optimizer, steps[0][:1], job["precision"])
     seconds = sum(timed_step(model, optimizer, batches, job["precision"]) for batches in steps)
-    resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else resident
+    peak = MEMORY["peak_memory"](torch.device(DEVICE))
     print(json.dumps({"seconds": seconds, "peak_memory_bytes": peak}))
 
 

@@ -29,7 +29,7 @@ from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
 from dstts.tools.bench import run_bench, write_corpus
 from dstts.train.components import choose_trained
-from dstts.train.perf.memory import release_freed_memory, tune_allocator, with_huge_pages
+from dstts.train.perf.memory import release_freed_memory, tune_allocator
 from dstts.train.sampler import ClipStream, deal, draw
 from dstts.train.schedule import PlannedPhase, plan_phases
 
@@ -96,7 +96,7 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
     bench = run_bench(path, overrides, ranks=1, steps=1)
     print(bench.as_text(), flush=True)
 
-    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
+    tune_allocator(torch.device("cpu"), frugal=False)
     config = resolve_config(path, overrides)
     assets, dataset, corpus = read_data(config, None)
     recipe = family_named(config.family).recipe(config, assets, dataset)
@@ -113,7 +113,5 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    if "hugetlb" not in os.environ.get("GLIBC_TUNABLES", ""):  # The bare loop gets the trainer's allocator.
-        os.execve(sys.executable, sys.orig_argv, with_huge_pages())
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), sys.argv[1:])

@@ -1,14 +1,18 @@
 """Coqui and dstts in turn, fine-tuning the GPT of a full-size XTTS-v2 on the same clips. `make bench` runs this.
 
-Both get the same weights, precision and dropout. On a CPU each rank has one thread. It needs DSTTS_COQUI_PYTHON,
-DSTTS_TEST_DATA, 24 GB of memory, and 20 GB in the folder. It also sets the estimate of `dstts plan` beside each peak.
+Both get the same weights, precision, dropout and allocator. On a CPU each rank has one thread. It needs
+DSTTS_COQUI_PYTHON, DSTTS_TEST_DATA, 24 GB of memory, and 20 GB in the folder. Beside each peak it sets the estimate of
+`dstts plan`.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
+from statistics import median
 
 os.environ.update(OMP_NUM_THREADS="1", TRAINER_TELEMETRY="0", WANDB_MODE="disabled")
 
@@ -16,7 +20,7 @@ import torch
 
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
-from dstts.tools.bench import run_bench
+from dstts.storage.run_folder import read_metrics
 from dstts.tools.plan import Hardware, make_plan
 from dstts.train.preflight import gigabytes
 from dstts.train.sampler import ClipStream
@@ -26,6 +30,7 @@ ON_GPU = torch.cuda.is_available()
 CASES = {
     "one-rank": (1, []),
     "zero2": (2, []),
+    "zero2-halved": (2, ["batch.micro_seconds={half}"]),
     "zero3": (2, ["deepspeed=zero3"]),
     "zero3-recompute": (2, ["deepspeed=zero3", "activation_checkpointing=true"]),
 }
@@ -36,7 +41,7 @@ def under_coqui(script: Path, *arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def write_config(folder: Path, layers: int, seconds: float, micro_seconds: float) -> Path:
+def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
     data, base = Path(os.environ["DSTTS_TEST_DATA"]), folder / f"base-{layers}"
     if not (base / "vocab.json").exists():
         maker = HERE.parent / "tests/peers/coqui_side/make_model.py"
@@ -47,7 +52,11 @@ def write_config(folder: Path, layers: int, seconds: float, micro_seconds: float
         "run_dir": str(folder / "run"),
         "precision": "bf16" if ON_GPU else "fp32",
         "batch": {"seconds": seconds, "micro_seconds": micro_seconds},
-        "phases": [{"name": "pretrain", "steps": 2}],
+        "phases": [{"name": "pretrain", "steps": 1 + steps}],
+        "save": {"best": "none", "deepspeed": "never"},
+        "evaluate": {"speak": False},
+        "report": False,
+        "trial": False,
     }
     (folder / "run.yaml").write_text(json.dumps(tree))
     return folder / "run.yaml"
@@ -67,37 +76,60 @@ def measure_coqui(path: Path, steps: int) -> tuple[float, str]:
     return audio / result["seconds"], f"peak {gigabytes(result['peak_memory_bytes'])}"
 
 
-def measure_dstts(path: Path, steps: int, ranks: int, overrides: list[str]) -> tuple[float, str]:
-    bench = run_bench(path, overrides, ranks, steps)
-    hardware = Hardware(ranks, gigabytes=1000, tflops=1, bandwidth=1, on_gpu=ON_GPU)
-    plan, (phase,) = make_plan(path, overrides, hardware), bench.phases
-    planned = hardware.used(plan.phases[0].memory[plan.configured.deepspeed])
-    return phase.audio_per_second, (
-        f"peak {gigabytes(phase.peak_memory_bytes)} (planned {gigabytes(planned)}), {phase.matmul_share:.0%} of the "
-        f"matmul rate, padding {phase.padding:.1%}, waiting {phase.data_wait:.1%} for data and "
-        f"{phase.communication_wait:.1%} for communication, saving {phase.save_seconds:.0f} s or {phase.save_share:.1%}"
+def measure_dstts(path: Path, ranks: int, overrides: list[str]) -> tuple[float, str]:
+    """Started as the README starts it."""
+    run_dir = path.with_name("run")
+    shutil.rmtree(run_dir, ignore_errors=True)
+    launcher = [Path(sys.executable).with_name("deepspeed"), "--num_gpus", str(ranks), HERE.parent / "launch/train.py"]
+    with path.with_name("launcher.log").open("w") as log:
+        subprocess.run([*launcher, "--config", path, *overrides], check=True, stdout=log, stderr=log)
+    lines = [line for line, _ in read_metrics(run_dir) if "step_seconds" in line][1:]
+    shutil.rmtree(run_dir)
+    seconds = sum(line["step_seconds"] for line in lines)
+
+    def share(name: str) -> str:
+        return f"{sum(line[f'speed/{name}'] * line['step_seconds'] for line in lines) / seconds:.1%}"
+
+    return sum(line["audio_seconds"] for line in lines) / seconds, (
+        f"peak {gigabytes(lines[-1]['peak_memory_bytes'])}, {share('matmul_share')} of the matmul rate, padding "
+        f"{share('padding')}, waiting {share('data_wait')} for data and {share('communication_wait')} for communication"
     )
+
+
+def planned(path: Path, ranks: int, overrides: list[str]) -> str:
+    hardware = Hardware(ranks, gigabytes=1000, tflops=1, bandwidth=1, on_gpu=ON_GPU)
+    plan = make_plan(path, overrides, hardware)
+    return gigabytes(hardware.used(plan.phases[0].memory[plan.configured.deepspeed]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("checkpoints/bench"))
     parser.add_argument("--cases", nargs="+", choices=["coqui", *CASES], default=["coqui", *CASES])
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=640 if ON_GPU else 80, help="of audio in a step")
     parser.add_argument("--micro-seconds", type=float, default=22, help="for dstts; about Coqui's three clips")
     options = parser.parse_args()
-    path = write_config(options.folder.absolute(), options.layers, options.seconds, options.micro_seconds)
-    first = None
-    for name in options.cases:
-        if name != "coqui" and ON_GPU and CASES[name][0] > torch.cuda.device_count():
-            print(f"{name}: left out, since it needs {CASES[name][0]} GPUs")
-            continue
-        steps = options.steps
-        speed, rest = measure_coqui(path, steps) if name == "coqui" else measure_dstts(path, steps, *CASES[name])
-        first = first or speed
-        print(f"{name}: {speed:.3f} s of audio a second, {speed / first:.2f}x the first; {rest}", flush=True)
+    folder, steps = options.folder.absolute(), options.steps
+    path = write_config(folder, options.layers, steps, options.seconds, options.micro_seconds)
+    most = torch.cuda.device_count() or 2
+    cases = {
+        name: (ranks, [override.format(half=options.micro_seconds / 2) for override in overrides])
+        for name, (ranks, overrides) in CASES.items()
+        if name in options.cases and ranks <= most
+    }
+    speeds: dict[str, list[float]] = {name: [] for name in options.cases if name in ("coqui", *cases)}
+    for _ in range(options.rounds):
+        for name, measured in speeds.items():
+            speed, rest = measure_dstts(path, *cases[name]) if name in cases else measure_coqui(path, steps)
+            measured.append(speed)
+            print(f"{name}: {speed:.3f} s of audio a second; {rest}", flush=True)
+    first = median(next(iter(speeds.values())))
+    for name, measured in speeds.items():
+        plan = f"; planned {planned(path, *cases[name])}" if name in cases else ""
+        print(f"median of {name}: {median(measured):.3f}, {median(measured) / first:.2f}x the first{plan}", flush=True)
 
 
 if __name__ == "__main__":
