@@ -124,7 +124,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--profile", action="store_true", help="show where the time goes, without workers")
     options, flac = parser.parse_args(), Path(os.environ["DSTTS_TEST_DATA"]).absolute() / "ljspeech32"
-    tune_allocator(torch.device("cpu"), ranks=1, frugal=False)
+    tune_allocator(torch.device("cpu"), frugal=False)
     datasets = {"WAV": as_wav(flac, folder / "wav"), "FLAC": flac}
     for case in options.cases:
         for kind, data in datasets.items():
