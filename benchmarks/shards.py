@@ -22,7 +22,7 @@ from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Update
 from dstts.config.schema import Config
 from dstts.data.corpus import Corpus
 from dstts.storage.checkpoint import Position
-from dstts.storage.tensors import load_tensors, named_tensors, read_tensors, write_tensors
+from dstts.storage.tensors import named_tensors, read_tensors, write_tensors
 from dstts.train.cluster.supervision import supervise
 from dstts.train.engine import ds_config
 from dstts.train.job import Job
@@ -40,10 +40,7 @@ def build():
 
 def job_of(folder, deepspeed, precision, trains, context):
     base = folder / "base.safetensors"
-    origin = {"pretrained": lambda shell: read_tensors(base)}
-    if "pretrained" not in Component.__dataclass_fields__:  # to compare with a release that lacks it
-        origin = {"load_pretrained": lambda module: load_tensors(module, read_tensors(base), "the base")}
-    net = Component(build, OptimizerSpec(torch.optim.AdamW), sharded=True, **origin)
+    net = Component(build, OptimizerSpec(torch.optim.AdamW), sharded=True, pretrained=lambda shell: read_tensors(base))
     recipe = Recipe({"net": net}, (Phase((Update(("net",), None),), None),))
     frozen = [] if trains == "all" else [f"net.{layer}" for layer in range(23)]
     phase = {"name": "train", "steps": 1, "lr": {"net": 0.0}, "freeze": frozen}
