@@ -7,7 +7,7 @@ import torch
 
 from dstts.errors import UserError
 from dstts.tools.plan import Hardware, make_plan
-from dstts.tools.plan.budget import GB, Zero
+from dstts.tools.plan.budget import GB, PROCESS, Zero, memory
 from dstts.tools.plan.hollow import Hollow
 from dstts.tools.plan.timing import Work, step_time
 from dstts.train.components import Size
@@ -40,7 +40,7 @@ def wide(tmp_path, dataset):
 
 def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
     roomy = make_plan(wide, [], gpus(8))
-    used = {name: memory.device for name, memory in roomy.phases[0].memory.items()}
+    used = {name: each.device for name, each in roomy.phases[0].memory.items()}
     assert used["zero1"] > used["zero2"] > used["zero2_offload"]
     assert used["zero2"] > used["zero3"] > used["zero3_offload"]
     assert (roomy.recommended.deepspeed, roomy.recommended.activation_checkpointing) == ("zero2", False)
@@ -49,6 +49,13 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
     assert tight.recommended != roomy.recommended
     assert tight.recommended_peak.device < used["zero2"]
     assert "No setting fits" in make_plan(wide, [], gpus(8, gigabytes=1)).as_text()
+
+
+@pytest.mark.parametrize(("stage", "width", "each"), [(2, 4, 12), (2, 2, 10), (3, 4, 8), (3, 2, 9)])
+def test_the_bytes_that_each_of_two_ranks_holds_for_a_parameter(stage, width, each):
+    size = Size(total=GB, trained=GB, state_kinds=2, sharded=True, tensors=1, at_once=0)
+    zero = Zero.of({"zero_optimization": {"stage": stage}}, on_gpu=False)
+    assert memory({"gpt": size}, zero, 2, width, 0, False, False).at_rest == pytest.approx(PROCESS + each * GB)
 
 
 def test_auto_is_expected_to_take_a_whole_share_or_what_fits(wide):

@@ -84,6 +84,8 @@ def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
     share = FP32 * size.trained / ranks
     optimizer = share * (2 + size.state_kinds)  # masters, gradients and state
     weights = width * size.total / (ranks if zero.stage == 3 else 1)
+    if zero.stage == 3 and width == FP32 and not zero.offloads_optimizer:
+        weights -= share  # They are their own masters.
     offloaded = optimizer * zero.offloads_optimizer + weights * zero.offloads_parameters
     resident = weights + optimizer - offloaded
     buckets = FP32 * min(BUCKETS * zero.bucket, 2 * size.trained)
