@@ -151,7 +151,8 @@ def test_under_zero2_gradients_leave_during_the_backward_pass_and_the_host_waits
     for name, kind, passes in (("gpt", "owner ", 2), ("vocoder", "all ", 1)):
         sent = {at: int(event.removeprefix(kind)) for at, event in enumerate(events) if event.startswith(kind)}
         assert sum(sent.values()) == passes * sum(map(torch.numel, recipe.components[name].build().parameters()))
-        assert name in events[min(sent) :] and name not in events[max(sent) :]
+        assert sum(events[at - 1] == name for at in sent) > passes  # more often than at the end of each
+        assert name not in events[max(sent) :]
 
 
 def train_and_count_compilations(path):
