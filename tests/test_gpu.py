@@ -9,7 +9,7 @@ import torch
 import dstts
 from dstts.api.plain_loop import computed, plain_loop
 from dstts.api.testing import recipe_of, releasing_zero3
-from dstts.families.xtts.networks.attention import Packing
+from dstts.nn.packing import Packing
 from dstts.tools.export import export_run
 from dstts.train.batches import to_device
 from dstts.train.perf.flops import FlopCounter

@@ -1,6 +1,6 @@
 """What a model family is written against. docs/adding-a-family.md explains these names.
 
-They are public, as are those of `dstts.api.nn` and `dstts.api.testing`.
+They are public, as are those of its modules `nn`, `files`, `text` and `testing`.
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
@@ -44,6 +44,7 @@ from dstts.config.source import Translation
 from dstts.config.values import Section
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset
+from dstts.data.survey import Survey, reference_audio
 from dstts.errors import ConfigError, UserError
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Folder, Model
@@ -89,6 +90,7 @@ __all__ = [
     "Section",
     "Speaker",
     "Statistic",
+    "Survey",
     "Terms",
     "Translation",
     "Update",
@@ -97,4 +99,5 @@ __all__ = [
     "Vocoder",
     "partly_padding",
     "pooled",
+    "reference_audio",
 ]

@@ -94,6 +94,13 @@ class Bases(Generic[S]):
             raise UserError(f"{model.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
         return model
 
+    def describe(self, base: str) -> Model:
+        """Enough of a base for its settings. A family with very large ones can leave the weights to `download`."""
+        return self.open(base)
+
+    def download(self, base: str) -> None:
+        """Get and check what `describe` has left out. One rank of each node calls it, before a run's first step."""
+
     def settings_of(self, model: Model) -> S:
         return validate(self.schema, model.config["model"], (str(model.source), "model"))
 
@@ -106,7 +113,7 @@ class Bases(Generic[S]):
             theirs, location, source = self.schema.model_validate(resumed), resumed["base"], "the base"
         else:
             with blaming("base"):
-                model = self.open(location := located(origin.base))
+                model = self.describe(location := located(origin.base))
                 theirs, source = self.settings_of(model), str(model.source)
         ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
         for key in self.sizes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -44,6 +44,7 @@ class AudioFile:
     rate: int
     offset: float = 0.0  # in seconds
     embedded: Embedded | None = None  # where it is in the file, if that is a Parquet table
+    transcript: str = field(default="", compare=False)  # of a recording to imitate, where a dataset gives it
 
     @classmethod
     def open(cls, path: Path, seconds: float | None = None) -> AudioFile:

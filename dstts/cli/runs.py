@@ -141,7 +141,7 @@ def demo(
     data: Annotated[Path | None, Option(help="Your recordings. Default: a synthetic voice's.")] = None,
     base: Annotated[str | None, Option(help="The Kokoro to start from. Default: the ONNX repository.")] = None,
     language: Annotated[str | None, Option(help="That of your recordings. Default: en.")] = None,
-    family: Annotated[str, Option(help="xtts, styletts2 and tacotron2 learn digits from nothing.")] = "kokoro",
+    family: Annotated[str, Option(help="xtts, llm, styletts2 and tacotron2 learn digits.")] = "kokoro",
     out: Annotated[Path, Option(help="The demo's run folder.")] = Path("checkpoints/demo"),
     seed: Annotated[int, Option(min=0, help="For the recordings and the training.")] = 0,
     ranks: Annotated[int | None, Option(min=1, help="Processes. Default: 2, or 1 with a single GPU.")] = None,

@@ -120,12 +120,14 @@ class Evaluator:
             if not self._own_items:
                 return {}
             if self._config.start_from:
-                speaker = self._speaker(self._export(find_checkpoint(self._config.start_from)[0]))
+                model = self._export(find_checkpoint(self._config.start_from)[0])
             else:
-                speaker = self._speaker(self._family.bases.read(self._config.model["base"]))
-            return self._speak(speaker, judge, None)
+                model = self._family.bases.read(self._config.model["base"])
+            return self._speak(self._speaker(model), judge, None) if model.speaks else {}
 
-        self._store(BASE, self._on_all_ranks(own_share))
+        shares = self._on_all_ranks(own_share)
+        if any(shares):
+            self._store(BASE, shares)
 
     def _score_checkpoint(self, checkpoint: Checkpoint, judge: Judge) -> Mapping[str, float]:
         def own_share() -> tuple[Results, Results]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
@@ -84,9 +84,9 @@ class _ItemMaker:
             if sum(each.seconds for each in references) >= REFERENCE_SECONDS:
                 break
             if clip.audio != recording:
-                references.append(clip.audio)
+                references.append(replace(clip.audio, transcript=clip.text))
         prompt = _prompt(kind, text, speaker, language, speaker in self._trained)
-        heard = tuple(references) or ((recording,) if recording else ())
+        heard = tuple(references) or ((replace(recording, transcript=text),) if recording else ())
         return EvalItem(prompt, heard, recording, self.pace(language))
 
     def pace(self, language: str) -> float:

@@ -48,6 +48,7 @@ class Model:
     source: Path = Path("the export")  # to name in messages
     published: bool = False  # True: it was read from its makers' files
     notes: Sequence[str] = ()  # what the user should know of how it was read
+    speaks: bool = True  # False: a base that has yet to learn it, so a run does not score it
 
     @classmethod
     def open(cls, folder: Path) -> Self:

@@ -1,15 +1,48 @@
-"""Tensors that are mapped from files. A page that has been read counts as the process's memory until it is released."""
+"""Weights that take no memory until they are used: mapped from files, or made on demand.
+
+A mapped page that has been read counts as the process's memory until it is released.
+"""
 
 import ctypes
 import mmap
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _PAGE_MAP = "/proc/self/pagemap"  # Linux's, with 64 bits for each page
 _PRESENT_OR_SWAPPED, _OF_A_FILE = np.uint64(0b11 << 62), np.uint64(1 << 61)
 _SMALL = 1 << 16  # bytes
+
+
+class LazyTensors(Mapping[str, Tensor]):
+    """Tensors by name, of which each is made whenever it is asked for, and not kept."""
+
+    def __init__(self, like: Mapping[str, Tensor], make: Callable[[str], Tensor]) -> None:
+        """`like` gives the names, and the shapes and types in which they are stored."""
+        self.layout = {name: torch.empty(each.shape, dtype=each.dtype, device="meta") for name, each in like.items()}
+        self._make = make
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.layout:
+            raise KeyError(name)
+        return self._make(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.layout
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layout)
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+
+def layout_of(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """For a look at the shapes and types, which makes no tensor."""
+    return tensors.layout if isinstance(tensors, LazyTensors) else tensors
 
 
 def release_pages(tensor: Tensor) -> None:

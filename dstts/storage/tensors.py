@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dstts.errors import UserError, some
-from dstts.storage.mapped import release_pages
+from dstts.storage.mapped import layout_of, release_pages
 
 S = TypeVar("S")
 _SAFETENSORS_TYPES = {
@@ -59,7 +59,7 @@ def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str,
     """Require exactly the module's names and shapes. The prefix is where the module stands in the source."""
     start = f"{prefix}." if prefix else ""
     expected = {start + name: tensor for name, tensor in named_tensors(module).items()}
-    tensors = {start + name: tensor for name, tensor in tensors.items()}
+    tensors = {start + name: tensor for name, tensor in layout_of(tensors).items()}
     problems = {
         "lacks": [name for name in expected if name not in tensors],
         "has the unexpected": [name for name in tensors if name not in expected],
@@ -77,8 +77,9 @@ def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str,
 def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) -> None:
     check_tensors(module, tensors, source)
     for name, tensor in named_tensors(module).items():
-        tensor.copy_(tensors[name])
-        release_pages(tensors[name])
+        given = tensors[name]
+        tensor.copy_(given)
+        release_pages(given)
 
 
 def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
@@ -135,10 +136,15 @@ def fill(
     for name, tensor in named_tensors(module.to(device)).items():
         is_weight = isinstance(tensor, nn.Parameter) and tensor.is_floating_point()
         kind = dtype if dtype and is_weight else tensor.dtype
-        tensor.data = tensors[name].detach().to(device, kind, copy=True, memory_format=torch.contiguous_format)
-        release_pages(tensors[name])
+        tensor.data = _copy(tensors[name], device, kind)
         if after_each and isinstance(tensor, nn.Parameter):
             after_each(tensor)
+
+
+def _copy(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    copy = tensor.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+    release_pages(tensor)
+    return copy
 
 
 def _emptied(tensor: Tensor, device: torch.device) -> Tensor:
@@ -167,6 +173,16 @@ def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[
     module.load_state_dict(
         {name: real[id(each)] for name, each in module.state_dict(keep_vars=True).items()}, assign=True
     )
+    return module.eval().requires_grad_(False)
+
+
+def for_inference(
+    build: Callable[[], nn.Module], weights: Mapping[str, Tensor], source: str, device: torch.device, dtype: torch.dtype
+) -> Any:
+    """Like `with_weights`, for a large network: its tensors go to the device one at a time, and in this precision."""
+    module = build_shell(build)
+    check_tensors(module, weights, source)
+    fill(module, weights, device, dtype)
     return module.eval().requires_grad_(False)
 
 
@@ -224,7 +240,7 @@ def tensor_names(path: Path) -> set[str]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    stream_tensors(path, dict(sorted(tensors.items())), tensors.__getitem__)
+    stream_tensors(path, dict(sorted(layout_of(tensors).items())), tensors.__getitem__)
 
 
 def stream_tensors(path: Path, layout: Mapping[str, Tensor], fetch: Callable[[str], Tensor]) -> str:
@@ -233,7 +249,8 @@ def stream_tensors(path: Path, layout: Mapping[str, Tensor], fetch: Callable[[st
     `layout` gives only shapes and types. Tensors whose numbers are equally wide are fetched in its order.
     """
     names = sorted(layout, key=lambda name: -layout[name].element_size())  # so that each is aligned
-    entries, end = {}, 0
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}  # Older transformers refuse a file without it.
+    end = 0
     for name in names:
         like, start = layout[name], end
         end += like.nbytes

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.mapped import layout_of
 from dstts.storage.tensors import build_shell, build_sparingly, check_tensors, fill, in_fp32, named_tensors
 from dstts.train.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.engine.optimizer import SteeredOptimizer
@@ -58,7 +59,8 @@ def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
         assert component.starts_as is not None
         weights, source = blueprint(job, component.starts_as, checkpoint).tensors(), f"'{component.starts_as}'"
     check_tensors(module, weights, source)
-    return Blueprint(module, {**weights, **_draw_the_rest(job, name, module, weights)})
+    drawn = _draw_the_rest(job, name, module, layout_of(weights))
+    return Blueprint(module, {**weights, **drawn} if drawn else weights)
 
 
 def _draw_the_rest(job: Job, name: str, shell: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -81,7 +81,10 @@ class Trainer:
             phase = self.remaining[0]
             with explaining_out_of_memory(job, phase, self.micro_batching[phase.index]):
                 self._run_phase(phase)
-            gc.collect()  # An engine is full of reference cycles, and the next phase needs its memory.
+            gc.collect()  # An engine is full of reference cycles, and what comes next needs its memory.
+            if self.position.unscored:
+                forget_peak(job.ranks.device)
+                self._conclude_evaluation()
 
     def _plan(self) -> list[PlannedPhase]:
         return self.job.ranks.together(partial(plan_phases, self.job.config, self.stream, self.position))
@@ -120,7 +123,7 @@ class Trainer:
                 if position.step == phase.last_step or self._is_periodic(len(batch.clips)):
                     with self.speed.paused():
                         self._evaluate_and_save(phase, stepper, loader, saver)
-                    if out_of_patience(job.config, position):
+                    if position.unscored or out_of_patience(job.config, position):
                         break
                 self.speed.begin_step()
         for part in parts.values():
@@ -181,16 +184,17 @@ class Trainer:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
         self.position.unscored = loader.phase.scored and scoring_is_due(self.job.config, phase, self.position.step)
         self._save(saver, self.position)
-        self._conclude_evaluation()
+        if not (self.position.unscored and self.job.recipe.speaks_alone):  # Or else `run` does, without the parts.
+            self._conclude_evaluation()
 
     def _conclude_evaluation(self) -> None:
         """Scores come from the saved checkpoint. So they need no engine, and a failure cannot cost the weights."""
         job, position, watchdog = self.job, self.position, self.job.context.watchdog
         assert self.checkpoint is not None
         with watchdog.limiting(other_limit(job.config)):
-            if job.monitor and position.unscored:
+            if position.unscored:
                 with watchdog.all_saved():
-                    scores = job.monitor.score(self.checkpoint)
+                    scores = job.monitor.score(self.checkpoint) if job.monitor else {}
                 gc.collect()
                 forget_peak(job.ranks.device)
                 self._record(scores)

@@ -22,6 +22,7 @@ from dstts.storage.checkpoint import (
     saved_steps,
     step_folder,
 )
+from dstts.storage.mapped import layout_of
 from dstts.storage.run_folder import UNSAVED
 from dstts.storage.tensors import named_tensors, stored_buffers, stream_tensors, tensor_names
 from dstts.train.assembly import Blueprint, blueprint
@@ -118,7 +119,8 @@ class Saver:
 
 def _write_frozen(part: Part, path: Path) -> str:
     frozen = part.frozen()
-    layout = {name: _blank(each.shape) if each.is_floating_point() else each for name, each in sorted(frozen.items())}
+    given = sorted(layout_of(frozen).items())
+    layout = {name: _blank(each.shape) if each.is_floating_point() else each for name, each in given}
     return stream_tensors(path, layout, frozen.__getitem__)
 
 

@@ -3,8 +3,8 @@ import torch
 
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import recipe_of
-from dstts.families.xtts.networks.attention import Packing
 from dstts.nn.dropout import Dropout
+from dstts.nn.packing import Packing
 from dstts.train.sampler import draw
 from tests.support import styletts2, tacotrons, xtts
 

@@ -21,7 +21,7 @@ from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of
 from dstts.errors import UserError
-from dstts.families.xtts.networks.attention import Packing
+from dstts.nn.packing import Packing
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.bench import Parity, run_bench

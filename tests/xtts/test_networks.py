@@ -12,12 +12,14 @@ from dstts.audio.files import resample
 from dstts.families.xtts.config import PRESETS, Decoding, Settings
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
-from dstts.families.xtts.networks.attention import Packing, Rows, code_segment, text_segment
+from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
 from dstts.families.xtts.networks.codec import Codebook
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.vocoder import FourierVocoder
-from dstts.families.xtts.speak import choose_code, generate
+from dstts.families.xtts.speak import generate
+from dstts.nn.packing import Packing
+from dstts.nn.sampling import choose_code
 from dstts.storage.tensors import named_tensors
 from dstts.train.sampler import draw
 from tests.support import xtts

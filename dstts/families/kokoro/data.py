@@ -22,6 +22,7 @@ from dstts.audio.pitch import yin
 from dstts.config.schema import Config
 from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
+from dstts.data.survey import Survey
 from dstts.errors import some, some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES, NEUTRAL
@@ -29,15 +30,16 @@ from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_for
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.speak import KokoroSpeaker
-from dstts.families.references import FACTS, Survey
+from dstts.families.references import FACTS
 from dstts.families.styletts2.config import BANDS
 from dstts.families.styletts2.data import mostly_phonemes
 from dstts.families.styletts2.mels import Mels, energy
 from dstts.families.styletts2.phases import uses_slm
-from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
+from dstts.families.styletts2.text import looks_like_phonemes
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.slm import with_backbone
 from dstts.storage.export import Model
+from dstts.text.phonemes import can_phonemize
 
 FIRST_STYLES = "first_styles.safetensors"
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.

@@ -14,10 +14,11 @@ from dstts.errors import some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
 from dstts.families.styletts2.config import LONGEST_SENTENCE
-from dstts.families.styletts2.text import can_phonemize, looks_like_phonemes
+from dstts.families.styletts2.text import looks_like_phonemes
 from dstts.storage.export import Model
 from dstts.text import spoken
 from dstts.text.languages import primary_language
+from dstts.text.phonemes import can_phonemize
 from dstts.text.sentences import split_sentences
 
 # Those of the published voices, whose names begin with these letters.

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dstts.families.styletts2 import text as styletts2
 from dstts.text import spoken
 from dstts.text.languages import primary_language
+from dstts.text.phonemes import ipa
 
 VERSION = 1  # for the caches. Raise it when a change here gives a text other phonemes or tokens.
 PAD = 0
@@ -61,16 +62,16 @@ def phonemize(text: str, language: str) -> str:
         return " ".join(text.split())
     plain = spoken(text, language).translate(_PLAIN_MARKS).replace("...", "…")
     pieces = _PUNCTUATION.split(plain)  # words and marks by turns
-    pieces[::2] = [_respelt(styletts2.ipa(words, language, _TIE), language) for words in pieces[::2]]
+    pieces[::2] = [_respelt(ipa(words, language, _TIE), language) for words in pieces[::2]]
     return " ".join("".join(pieces).translate(_NEAREST).split())
 
 
-def _respelt(ipa: str, language: str) -> str:
+def _respelt(phonemes: str, language: str) -> str:
     table = _OTHERS
     if primary_language(language) == "en":
         table = _AMERICAN if language in ("en", "en-us", "en_us") else _BRITISH
     longest_first = "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
-    respelt = re.sub(longest_first, lambda found: table[found[0]], ipa)
+    respelt = re.sub(longest_first, lambda found: table[found[0]], phonemes)
     return re.sub(rf"[{re.escape(_TIE)}\d-]", "", respelt).strip()  # Digits are tones, which Kokoro cannot read.
 
 

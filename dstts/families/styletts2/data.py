@@ -16,14 +16,16 @@ from dstts.config.schema import Config
 from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
 from dstts.data.readers.rows import TextFile
+from dstts.data.survey import Survey
 from dstts.errors import UserError, some_symbols
-from dstts.families.references import FACTS, RECORDINGS, Survey
+from dstts.families.references import FACTS, RECORDINGS, voice_recordings
 from dstts.families.styletts2 import bases, text
 from dstts.families.styletts2.config import LONGEST_SENTENCE, Settings
 from dstts.families.styletts2.mels import pair_count
 from dstts.families.styletts2.networks import STORED
 from dstts.families.styletts2.phases import uses_slm
 from dstts.nn.slm import backbone_of, with_backbone
+from dstts.text.phonemes import can_phonemize
 
 OUTSIDE_TEXTS = "outside_texts.bin"  # the out-of-distribution texts of slm_adversarial, which have no recordings
 
@@ -37,7 +39,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     mel, facts = settings.mel, json.loads(stored.get(FACTS, b"{}"))
     if not resuming:
         survey = Survey(clips, lambda clip: None)
-        facts["speakers"], assets[RECORDINGS] = survey.recordings(mel.sample_rate)
+        facts["speakers"], assets[RECORDINGS] = voice_recordings(survey, mel.sample_rate)
         facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
         longest = LONGEST_SENTENCE if settings.base else max(survey.longest_text, facts.get("longest_sentence", 0))
         facts["longest_sentence"] = min(longest, LONGEST_SENTENCE)
@@ -104,7 +106,7 @@ def _rejection_reason(settings: Settings, tokenizer: text.Tokenizer, clip: Clip)
     if tokenizer.is_plain(clip.text, clip.language):
         if text.looks_like_phonemes(clip.text, clip.language):
             return "its text is phonemes already, and model.text is `plain`. Use `auto`."
-        if not text.can_phonemize(clip.language):
+        if not can_phonemize(clip.language):
             return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
     phonemes = tokenizer.phonemes(clip.text, clip.language)
     if unknown := text.unknown_in(phonemes):
@@ -121,7 +123,7 @@ def _rejection_reason(settings: Settings, tokenizer: text.Tokenizer, clip: Clip)
 
 
 def _unknown_characters(tokenizer: text.Tokenizer, clip: Clip) -> list[str]:
-    readable = not tokenizer.is_plain(clip.text, clip.language) or text.can_phonemize(clip.language)
+    readable = not tokenizer.is_plain(clip.text, clip.language) or can_phonemize(clip.language)
     return text.unknown_in(tokenizer.phonemes(clip.text, clip.language)) if readable else []
 
 
@@ -132,7 +134,7 @@ def _text_notes(settings: Settings, clips: Sequence[Clip]) -> list[str]:
         if not text.looks_like_phonemes(clip.text, clip.language):
             first, plain = first or clip, plain + 1
         is_plain = tokenizer.is_plain(clip.text, clip.language)
-        if not is_plain or (plain <= _PHONEMIZED_FOR_NOTES and text.can_phonemize(clip.language)):
+        if not is_plain or (plain <= _PHONEMIZED_FOR_NOTES and can_phonemize(clip.language)):
             phonemes = tokenizer.phonemes(clip.text, clip.language)
             left_out |= set(text.without_token(phonemes)) - set(text.unknown_in(phonemes))
     notes = []

@@ -13,8 +13,8 @@ from torch import Tensor
 from dstts.api.family import Align, Alignment, Utterance
 from dstts.audio.files import AudioFile, resample
 from dstts.data.clips import DEFAULT_SPEAKER
+from dstts.data.survey import reference_audio
 from dstts.errors import UserError, some_symbols
-from dstts.families.references import reference_audio
 from dstts.families.styletts2 import text
 from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.convert.checkpoints import is_first_stage

@@ -4,14 +4,13 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable
-from functools import cache, cached_property
-from importlib import metadata
+from functools import cached_property
 
 from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
-from dstts.text import espeak
+from dstts.text.phonemes import espeak_version, ipa
 
-VERSION = 1  # for the caches. Raise it when a change here or in dstts.text.espeak gives a text other tokens.
+VERSION = 1  # for the caches. Raise it when a change here or in dstts.text.phonemes gives a text other tokens.
 
 _MARKS = ';:,.!?¡¿—…"«»“”'
 _IPA = (
@@ -28,11 +27,9 @@ _STRESS = re.compile("[\u02c8\u02cc\u02d0]")
 _IPA_LETTER = re.compile("[\u0250-\u02af]")
 _NOT_ENGLISH = re.compile("[æðθŋᵻ]")
 _LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")
-_ANY_SWITCH = re.compile(r"\([^()]*\)")  # espeak-ng ties the letters of its tags too.
 # A mark between digits belongs to the number. Brackets part clauses, and have no token.
 _PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}]")
 WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
-_DIALECTS = {"en": "en-us"}  # that of the published models
 
 
 def looks_like_phonemes(text: str, language: str) -> bool:
@@ -41,29 +38,11 @@ def looks_like_phonemes(text: str, language: str) -> bool:
     return bool(_STRESS.search(text) or (telling and text.islower() and not _FOREIGN.search(text)))
 
 
-def can_phonemize(language: str) -> bool:
-    return _espeak().speaks(_dialect(language))
-
-
 def phonemize(text: str, language: str) -> str:
     """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
     pieces = _PUNCTUATION.split(front_end.spoken(text, language).translate(WIDE_MARKS))  # words and marks by turns
     pieces[::2] = [ipa(words, language) for words in pieces[::2]]
     return " ".join(" ".join(filter(None, pieces)).split())
-
-
-def ipa(words: str, language: str, tie: str = "") -> str:
-    """Without the tags that espeak-ng puts round a foreign word."""
-    return _ANY_SWITCH.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
-
-
-def _dialect(language: str) -> str:
-    return _DIALECTS.get(language, language.replace("_", "-"))
-
-
-@cache
-def _espeak() -> espeak.Library:
-    return espeak.Library("plain text is turned into phonemes", "phonemes")
 
 
 def without_token(phonemes: str) -> list[str]:
@@ -105,8 +84,7 @@ class Tokenizer:
     @cached_property
     def version(self) -> str:
         """Changes whenever the tokens of a text might."""
-        library = next((found.version for found in metadata.distributions(name="espeakng-loader")), None)
-        return f"{self._mode} {VERSION} {front_end.version()} {self._mode != 'phonemes' and library}"
+        return f"{self._mode} {VERSION} {front_end.version()} {self._mode != 'phonemes' and espeak_version()}"
 
     def is_plain(self, text: str, language: str) -> bool:
         return self._mode == "plain" or (self._mode == "auto" and not looks_like_phonemes(text, language))

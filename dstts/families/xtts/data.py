@@ -13,8 +13,9 @@ from dstts.audio.mels import raised
 from dstts.config.schema import Config, overlay
 from dstts.data.cache import TextMemo
 from dstts.data.clips import Clip
+from dstts.data.survey import Survey
 from dstts.errors import some
-from dstts.families.references import FACTS, RECORDINGS, Survey
+from dstts.families.references import FACTS, RECORDINGS, voice_recordings
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, uses_slm
 from dstts.families.xtts.mels import Mels
@@ -93,7 +94,7 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
 
 def _with_voices(settings: Settings, survey: Survey, facts: dict[str, Any]) -> dict[str, bytes]:
     """The facts with these clips' speakers, and their recordings."""
-    speakers, recordings = survey.recordings(settings.mel.sample_rate)
+    speakers, recordings = voice_recordings(survey, settings.mel.sample_rate)
     longest = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
     return {FACTS: to_json(facts | {"longest_sentence": longest, "speakers": speakers}), RECORDINGS: recordings}
 

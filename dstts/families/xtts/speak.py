@@ -11,8 +11,8 @@ from torch import Tensor
 from dstts.api.family import Align, Alignment, Utterance
 from dstts.audio.files import AudioFile, resample
 from dstts.audio.mels import raised
+from dstts.data.survey import reference_audio
 from dstts.errors import UserError, some
-from dstts.families.references import reference_audio
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Decoding
 from dstts.families.xtts.convert import stock_voices
@@ -26,6 +26,7 @@ from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, Cloner, Voice, exported_voices
 from dstts.nn.aligner import align
+from dstts.nn.sampling import choose_code
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.tensors import under, with_weights
@@ -120,19 +121,6 @@ def generate(
         # Coqui fills its prompt with code 1, which its repetition penalty then counts. Ours agrees with it.
         codes.append(choose_code(logits, [1, *codes], decoding, generator))
     return Generated(codes[1:], torch.stack(latents))
-
-
-def choose_code(logits: Tensor, earlier: list[int], decoding: Decoding, generator: torch.Generator) -> int:
-    """As transformers' logits processors choose. Importing those would delay the first sentence by half a second."""
-    penalty = torch.ones_like(logits)
-    penalty[earlier] = decoding.repetition_penalty
-    logits = torch.where(logits > 0, logits / penalty, logits * penalty)
-    if decoding.temperature == 0:
-        return int(logits.argmax())
-    best = (logits / decoding.temperature).topk(min(decoding.top_k, len(logits)))
-    chances = best.values.softmax(dim=0)
-    in_nucleus = chances.cumsum(dim=0) - chances < decoding.top_p
-    return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=generator)])
 
 
 def aligner(checkpoint: Checkpoint) -> Align | None:

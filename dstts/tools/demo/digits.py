@@ -5,12 +5,14 @@ import json
 import random
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from dstts import files
@@ -32,6 +34,7 @@ from dstts.tools.export import export_run
 CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # by family
 VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
 LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
+MIMI_RATE, MIMI_FRAME = 24_000, 1920
 _RATE, _WORD_GAP, _BY_CHARACTER = 1, 7, 1
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
@@ -71,7 +74,7 @@ def run_demo(
     espeak = Espeak(words_per_minute=150, word_gap=8)
     for name, texts in zip(("corpus", "unseen"), digit_strings(seed, clips, strings), strict=True):
         if not (out / name).exists():  # espeak-ng varies a little, and a resumed run must find the same clips.
-            write_corpus(out / name, texts, espeak)
+            write_corpus(out / name, texts, espeak, spliced=family == "llm")
         elif [clip.text for clip in read_dataset(out / name, "en").clips] != texts:
             raise UserError(f"{out} holds a demo with another seed or size. Delete it, or choose another --out.")
 
@@ -136,14 +139,31 @@ def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[s
     return training, test
 
 
-def write_corpus(folder: Path, texts: Sequence[str], espeak: Espeak) -> None:
-    """An LJSpeech-style folder in which the voices take turns."""
+def write_corpus(folder: Path, texts: Sequence[str], espeak: Espeak, spliced: bool = False) -> None:
+    """An LJSpeech-style folder in which the voices take turns.
+
+    In a spliced one, a word always sounds the same and begins with a frame of Mimi. Otherwise it would have other codes
+    in every clip, and a language model would need hours of them.
+    """
+    rate = MIMI_RATE if spliced else SAMPLE_RATE
+
+    def sound(text: str, speaker: str) -> torch.Tensor:
+        return resample(torch.from_numpy(espeak.say(text, VOICES[speaker])), espeak.sample_rate, rate)
+
+    @cache
+    def word(text: str, speaker: str) -> torch.Tensor:
+        audio = sound(text, speaker)
+        return F.pad(audio, (0, -len(audio) % MIMI_FRAME))
+
     speakers = list(VOICES)
     rows = [(f"wavs/{n + 1:04}.wav", text, speakers[n % len(speakers)]) for n, text in enumerate(texts)]
     with files.drafting(folder) as draft:
         (draft / "wavs").mkdir(parents=True)
         for name, text, speaker in sorted(rows, key=lambda row: row[2]):  # Changing the voice is slow.
-            audio = resample(torch.from_numpy(espeak.say(text, VOICES[speaker])), espeak.sample_rate, SAMPLE_RATE)
-            soundfile.write(draft / name, torch.cat([LEAD_IN, audio]).clamp(-1, 1).numpy(), SAMPLE_RATE)
+            if spliced:
+                pieces = [torch.zeros(MIMI_FRAME), *(word(each, speaker) for each in text.split())]
+            else:
+                pieces = [LEAD_IN, sound(text, speaker)]
+            soundfile.write(draft / name, torch.cat(pieces).clamp(-1, 1).numpy(), rate)
         lines = ["audio_file|text|speaker_name", *("|".join(row) for row in rows)]
         (draft / LIST_NAME).write_text("\n".join(lines) + "\n")

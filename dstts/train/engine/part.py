@@ -32,7 +32,7 @@ class Part(Protocol):
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
         """The trained parameters in fp32, or one kind of their optimizer state. Every rank must run through it."""
 
-    def frozen(self) -> dict[str, Tensor]:
+    def frozen(self) -> Mapping[str, Tensor]:
         """The other parameters, in fp32."""
 
     def close(self) -> None: ...

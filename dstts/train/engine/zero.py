@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from dstts.errors import UserError, dotted, first_line
-from dstts.storage.mapped import release_pages
+from dstts.storage.mapped import LazyTensors, layout_of, release_pages
 from dstts.storage.tensors import fill, map_tensors, named_tensors
 from dstts.train import internals
 from dstts.train.cluster import gloo
@@ -45,6 +45,12 @@ def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -
         raise UserError(f"deepspeed: its config is refused: {first_line(error)}") from error
 
 
+def _only(names: Sequence[str], tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """It holds on to none of the others."""
+    chosen = {name: layout_of(tensors)[name] for name in names}
+    return LazyTensors(chosen, tensors.__getitem__) if chosen and isinstance(tensors, LazyTensors) else chosen
+
+
 class Engine:
     def __init__(
         self,
@@ -69,7 +75,7 @@ class Engine:
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         # DeepSpeed makes its fp32 masters from weights rounded to 16 bits, and none for frozen parameters.
         frozen = [name for name, _ in module.named_parameters() if name not in self.trained]
-        self._frozen = {name: weights[name] for name in frozen if keep_originals}
+        self._frozen = _only(frozen, weights) if keep_originals else {}
         if self._dtype == torch.float32:
             weights = {}
 
@@ -120,7 +126,7 @@ class Engine:
             else:
                 yield name, ds_utils.safe_get_full_optimizer_state(parameter, kind)
 
-    def frozen(self) -> dict[str, Tensor]:
+    def frozen(self) -> Mapping[str, Tensor]:
         """As they were given, so mostly mapped from a file, and in that file's precision."""
         return self._frozen
 
@@ -158,8 +164,9 @@ class Engine:
     def _scatter(self, tensors: Mapping[str, Tensor], kind: str | None) -> None:
         """Set this rank's share of the fp32 masters, or of one kind of optimizer state."""
         for name, parameter in self.trained.items():
-            if (value := tensors.get(name)) is None:
+            if name not in tensors:
                 continue
+            value = given = tensors[name]
             if self.engine.zero_optimization_stage() == 3:
                 # `safe_set_full_*` fails there when the size does not divide by the number of ranks.
                 size = internals.partition_size(parameter)
@@ -172,4 +179,4 @@ class Engine:
                 set_weight(parameter, value)
             else:
                 set_state(parameter, value, kind)
-            release_pages(tensors[name])
+            release_pages(given)

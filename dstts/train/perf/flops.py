@@ -87,7 +87,9 @@ def _cell(result: Any, step: Tensor, state: Any, from_input: Tensor, from_state:
 
 _FORMULAS: dict[Any, Callable[..., float]] = {
     **dict.fromkeys((F.linear, torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__), _product),
-    **dict.fromkeys((torch.addmm, torch.baddbmm), lambda result, _, left, right, **__: _product(result, left, right)),
+    **dict.fromkeys(
+        (torch.addmm, Tensor.addmm_, torch.baddbmm), lambda result, _, left, right, **__: _product(result, left, right)
+    ),
     **dict.fromkeys((F.conv1d, F.conv2d), _convolution),
     F.conv_transpose1d: _transposed_convolution,
     F.scaled_dot_product_attention: _attention,

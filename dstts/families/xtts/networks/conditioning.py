@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dstts.api.spec import partly_padding
 from dstts.families.xtts import config
-from dstts.families.xtts.networks.attention import ranges
+from dstts.nn.packing import ranges
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.families.xtts import config
-from dstts.families.xtts.networks.attention import IGNORED, LayerCache, Packing, Rows, Segments
+from dstts.families.xtts.networks.attention import IGNORED, LayerCache, Rows, Segments
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.packing import Packing
 
 Attention = Packing | LayerCache
 _WRAPPED = ".base_layer."  # in the name of a layer that has an adapter

@@ -1,0 +1,17 @@
+"""Any causal language model of transformers, which reads a text and goes on with a codec's tokens."""
+
+from dstts import api
+from dstts.families.llm import bases, data, defaults, export, recipe, speak
+
+FAMILY = api.Family(
+    bases=bases.BASES,
+    defaults=defaults.defaults,
+    prepare=data.prepare,
+    recipe=recipe.recipe,
+    export=export.export,
+    speaker=speak.LlmSpeaker,
+    formats={"transformers": export.to_transformers},
+    first_config=defaults.first_config,
+    flags=("lora",),
+    path_keys=("codec",),
+)

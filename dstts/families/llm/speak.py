@@ -1,0 +1,144 @@
+"""Speaking: the model goes on from a prompt with the tokens that each slot allows, and the codec decodes them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+import torch
+from safetensors.torch import load
+from torch import Tensor
+
+from dstts import api
+from dstts.api.nn import choose_code, for_inference
+from dstts.api.text import can_phonemize, transcript_of
+from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
+from dstts.families.llm.codecs import Codec, open_codec
+from dstts.families.llm.config import Decoding
+from dstts.families.llm.data import SHORTEST_CLIP
+from dstts.families.llm.networks import causal_lm
+from dstts.families.llm.rows import RowMaker
+from dstts.families.llm.vocabulary import Facts, settle
+
+
+class Voice(NamedTuple):
+    """A name, or a reference that the model takes for the beginning of its own speech."""
+
+    name: str = ""
+    transcript: str = ""
+    audio: Tensor | None = None
+
+
+class LlmSpeaker:
+    runs_away = True
+
+    def __init__(self, model: api.Model, device: torch.device) -> None:
+        if not model.speaks:
+            raise api.UserError(f"{model.source} does not speak yet. Train it with `family: llm` and a model.codec.")
+        self._model, self._device = model, device
+        self._settings = settings = BASES.settings_of(model)
+        if "row" in model.config:
+            self._facts, tokenizer = Facts.model_validate(model.config), model.file(TOKENIZER)
+        else:
+            self._facts, files = settle(settings, model)
+            tokenizer = files[TOKENIZER]
+        facts = self._facts
+        self._maker, self._max_tokens = RowMaker(settings.layout, facts, tokenizer), facts.max_tokens(settings)
+        self._codes_of = cache(self._encode)
+        self.sample_rate, self.imitates = facts.geometry.output_rate, settings.layout.clones
+        self.languages: Sequence[str] = facts.languages
+        self.longest_sentence = facts.longest_sentence
+        sounds = load(model.file(VOICES)) if self.imitates and facts.voices else {}
+        self.voices: Mapping[str, Voice] = {
+            name: Voice(name, transcript, sounds.get(str(index)))
+            for index, (name, transcript) in enumerate(facts.voices.items())
+        }
+
+    @cached_property
+    def _lm(self) -> Any:
+        """In 16 bits on every device: a token takes as long as reading the weights."""
+        build, model = partial(causal_lm, self._facts.architecture), self._model
+        return for_inference(build, model.weights, str(model.source), self._device, torch.bfloat16)
+
+    @cached_property
+    def _codec(self) -> Codec:
+        return open_codec(str(self._settings.codec), self._facts.geometry).to(self._device)
+
+    def knows(self, language: str) -> bool:
+        """No row names its language, so only the phonemes set a limit."""
+        return self._settings.layout.text != "phonemes" or can_phonemize(language)
+
+    def reading(self, sentence: str, language: str) -> str:
+        return self._maker.reading(sentence, language)
+
+    def clone(self, recordings: Sequence[api.AudioFile]) -> Voice:
+        """From as many whole recordings as fit into half a row, since a cut one would lose its transcript."""
+        if not self.imitates:
+            return next(iter(self.voices.values()))
+        geometry, chosen = self._facts.geometry, list[api.AudioFile]()
+        most = self._max_tokens / 2 / geometry.slots * geometry.hop / geometry.input_rate
+        for recording in recordings:
+            if recording.seconds >= SHORTEST_CLIP and sum(each.seconds for each in [*chosen, recording]) <= most:
+                chosen.append(recording)
+        if not chosen:
+            path, seconds = recordings[0].path, recordings[0].seconds
+            raise api.UserError(f"{path} lasts {seconds:.2f} s. A voice needs {SHORTEST_CLIP} to {most:.0f} s.")
+        audio = torch.cat([api.reference_audio(each, geometry.input_rate, most) for each in chosen])
+        return Voice("", " ".join(transcript_of(each, self._device) for each in chosen), audio)
+
+    @torch.no_grad()
+    def say(
+        self,
+        sentence: str,
+        language: str,
+        voice: Voice,
+        temperature: float | None,
+        generator: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> api.Utterance:
+        maker, geometry, decoding = self._maker, self._facts.geometry, self._settings.decoding
+        reading = maker.reading(sentence, language)
+        if not reading:
+            return api.Utterance(torch.zeros(0), True)
+        if voice.audio is None:
+            prompt = maker.prompt(reading, voice.name)
+        else:
+            prompt = maker.prompt(f"{maker.reading(voice.transcript, language)} {reading}", voice.name)
+            prompt += maker.speech(self._codes_of(voice.audio)).tolist()
+        frames = (self._max_tokens - len(prompt) - 1) // geometry.slots
+        if frames < 1:
+            raise api.UserError(f"the text and the voice take {len(prompt)} tokens, which leaves no room for speech.")
+        if most_seconds:
+            frames = min(frames, geometry.frames(most_seconds * geometry.input_rate))
+        if temperature is not None:
+            decoding = decoding.model_copy(update={"temperature": temperature})
+        codes, finished = generate(self._lm, maker, prompt, frames, decoding, generator)
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):  # SNAC decodes with noise.
+            torch.manual_seed(int(torch.randint(2**31, (), generator=generator)))
+            return api.Utterance(self._codec.decode(codes.to(self._device)).cpu(), finished)
+
+    def _encode(self, audio: Tensor) -> Tensor:
+        return self._maker.kept(self._codec.encode(audio.to(self._device, torch.float32)).cpu())
+
+
+def generate(
+    lm: Any, maker: RowMaker, prompt: list[int], frames: int, decoding: Decoding, generator: torch.Generator
+) -> tuple[Tensor, bool]:
+    """(frames, slots) of codes, and whether the model has stopped by itself. Transformers keeps the cache."""
+    slots, size, codes = maker.geometry.slots, maker.geometry.codes, list[int]()
+
+    def choose(tokens: Tensor, logits: Tensor) -> Tensor:
+        slot = len(codes) % slots
+        first = maker.first_code + slot * size
+        allowed = [logits[0, first : first + size]]
+        if codes and slot == 0:  # Only between two frames may it stop.
+            allowed.append(logits[0, maker.stop, None])
+        # On the CPU, so that a seed draws alike on every device.
+        codes.append(choose_code(torch.cat(allowed).float().cpu(), codes[slot::slots], decoding, generator))
+        chosen = torch.full_like(logits, -torch.inf)
+        chosen[0, first + codes[-1] if codes[-1] < size else maker.stop] = 0
+        return chosen
+
+    tokens = torch.tensor([prompt], device=lm.device)
+    limits = {"max_new_tokens": frames * slots + 1, "eos_token_id": maker.stop, "pad_token_id": maker.stop}
+    lm.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], use_cache=True, **limits)
+    return torch.tensor(codes[:-1]).view(-1, slots), codes[-1] == size

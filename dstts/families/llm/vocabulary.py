@@ -1,0 +1,150 @@
+"""What is settled before step 1: a tokenizer with the layout's tokens, and an architecture with a row for each."""
+
+import json
+from copy import deepcopy
+from typing import Any
+
+from pydantic import BaseModel
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+from dstts import api
+from dstts.api.files import blaming, to_json
+from dstts.api.nn import loading
+from dstts.families.llm.bases import BASES, TOKENIZER, TOKENIZER_CONFIG
+from dstts.families.llm.codecs import Geometry, geometry_of
+from dstts.families.llm.config import TINY, Layout, Settings
+from dstts.families.llm.networks import config_of
+
+FACTS = "facts.json"
+LONGEST_SENTENCE = 200  # characters. That fits beside a reference into Llasa's and NeuTTS's rows.
+# Llama's chat template would put the day's date into every row. This is the one that it has without a clock.
+_DATE = "26 Jul 2024"
+
+
+class Facts(BaseModel):
+    """Stored with every checkpoint and export."""
+
+    architecture: dict[str, Any]  # transformers' config.json
+    geometry: Geometry
+    row: str  # the layout's, inside its chat template
+    first_new_token: int | None = None  # From it on, the base had no rows.
+    voices: dict[str, str] = {}  # each with the transcript of its reference, if the model clones
+    languages: list[str] = ["en"]
+    longest_sentence: int = LONGEST_SENTENCE
+
+    @property
+    def vocab_size(self) -> int:
+        return int(config_of(self.architecture).get_text_config().vocab_size)
+
+    def max_tokens(self, settings: Settings) -> int:
+        positions = getattr(config_of(self.architecture).get_text_config(), "max_position_embeddings", None)
+        return min(settings.max_tokens, positions or settings.max_tokens)
+
+
+def with_vocab_size(architecture: dict[str, Any], size: int) -> dict[str, Any]:
+    architecture = deepcopy(architecture)
+    architecture.get("text_config", architecture)["vocab_size"] = size
+    return architecture
+
+
+def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str, bytes]]:
+    """The facts, and the tokenizer's files."""
+    with blaming("codec"):
+        geometry = geometry_of(str(settings.codec), settings.codebooks)
+    layout, theirs = settings.layout, _read_tokenizer(base)
+    tokenizer = theirs.backend_tokenizer if theirs is not None else _byte_tokenizer()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    known = tokenizer.get_vocab_size()
+    codes = [layout.code_token(index) for index in range(geometry.slots * geometry.codes)]
+    missing = [token for token in (*layout.markers, *codes) if tokenizer.token_to_id(token) is None]
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in missing])
+    ids = [id_of(tokenizer, token) for token in codes]
+    if base and base.speaks:
+        _require_same_codes(settings, geometry, base)
+    if ids != list(range(ids[0], ids[0] + len(ids))):
+        raise api.ConfigError(
+            ("model", "layout", "code"), f"{codes[0]} to {codes[-1]} are not in a row in the tokenizer."
+        )
+
+    facts = Facts(
+        **{key: base.config[key] for key in ("voices", "languages", "longest_sentence") if base and key in base.config},
+        architecture=base.config["architecture"] if base else TINY | settings.architecture,
+        geometry=geometry,
+        row=_whole_row(layout, theirs),
+    )
+    if base is None or (missing and theirs is not None):
+        facts.first_new_token = min(known, facts.vocab_size)
+        facts.architecture = with_vocab_size(facts.architecture, max(facts.vocab_size, tokenizer.get_vocab_size()))
+    elif theirs is None:  # It stands in for a plan, which needs the table's size and no more.
+        size = facts.vocab_size + len(missing) * (not base.speaks)
+        facts.first_new_token = None if base.speaks else facts.vocab_size
+        facts.architecture = with_vocab_size(facts.architecture, size)
+    return facts, {TOKENIZER: tokenizer.to_str().encode(), TOKENIZER_CONFIG: _tokenizer_config(theirs)}
+
+
+def id_of(tokenizer: Tokenizer, token: str) -> int:
+    found = tokenizer.token_to_id(token)
+    if found is None:
+        raise api.UserError(f"the model's tokenizer lacks {token}, which its layout needs.")
+    return found
+
+
+def _read_tokenizer(base: api.Model | None) -> Any:
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    if base is None:
+        return None
+    if not any((base.source / name).is_file() for name in (TOKENIZER, "vocab.json", "tokenizer.model")):
+        if base.weights:
+            raise api.UserError(f"{base.source} has no tokenizer. Put the model's {TOKENIZER} there.")
+        return None
+    kind: Any = AutoTokenizer if base.published else PreTrainedTokenizerFast
+    with loading("model.base", str(base.source)):
+        tokenizer = kind.from_pretrained(base.source, trust_remote_code=False)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise api.UserError(f"{base.source} has a {type(tokenizer).__name__}, which has no form as a {TOKENIZER}.")
+    return tokenizer
+
+
+def _byte_tokenizer() -> Tokenizer:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return tokenizer
+
+
+def _require_same_codes(settings: Settings, geometry: Geometry, base: api.Model) -> None:
+    theirs = BASES.settings_of(base)
+    learnt = Geometry(*base.config.get("geometry") or geometry_of(str(theirs.codec), theirs.codebooks))
+    if (learnt.slots, learnt.codes) != (geometry.slots, geometry.codes):
+        raise api.ConfigError(
+            ("model", "codec"),
+            f"the base speaks in {learnt.slots} code(s) a frame, of {learnt.codes} each, as {theirs.codec} does. "
+            f"This codec and model.codebooks give {geometry.slots} of {geometry.codes}.",
+        )
+
+
+def _whole_row(layout: Layout, tokenizer: Any) -> str:
+    row = layout.row
+    if layout.chat and tokenizer is None:
+        row = layout.chat + row
+    elif layout.chat:
+        if not tokenizer.chat_template:
+            raise api.ConfigError(("model", "layout", "chat"), "the base's tokenizer has no chat template.")
+        turns = [{"role": "user", "content": layout.chat}, {"role": "assistant", "content": row}]
+        row = tokenizer.apply_chat_template(turns, tokenize=False, date_string=_DATE)
+    adds_bos = tokenizer is not None and tokenizer.encode("")[:1] == [tokenizer.bos_token_id]
+    return row.replace("{bos}", tokenizer.bos_token if adds_bos else "")
+
+
+def _tokenizer_config(tokenizer: Any) -> bytes:
+    """Only what every version of transformers reads alike."""
+    keys = ("bos_token", "eos_token", "pad_token", "unk_token", "chat_template")
+    given = {key: getattr(tokenizer, key) for key in keys if getattr(tokenizer, key, None)}
+    inputs = ["input_ids", "attention_mask"]
+    return to_json({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs} | given)
+
+
+def stored_facts(assets: api.Assets) -> Facts:
+    return Facts.model_validate(json.loads(assets[FACTS]))
