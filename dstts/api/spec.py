@@ -202,6 +202,4 @@ class Recipe:
     phases: tuple[Phase, ...]  # one for each phase of the config
     clip_overhead: float = 0.0  # the work that a clip costs whatever its length, in seconds of audio
     norm_clips: int | None = None  # With batch norm, the size of its `norm_groups`. Each is trained on at one moment.
-    speaks_alone: bool = (
-        False  # True: too large to be there twice, so the engines go while a checkpoint speaks
-    )
+    speaks_alone: bool = False  # True: too large to be there twice, so the engines go while a checkpoint speaks

@@ -110,6 +110,8 @@ def _build_around(build: Callable[[], nn.Module], stand_in: Callable[[Tensor], T
     replaced = WeakIdKeyDictionary()
 
     def replace(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        if parameter.is_meta:  # A second replacement, by a shell around this one, would untie it.
+            return parameter
         if parameter not in replaced:
             new = nn.Parameter(stand_in(parameter.data), parameter.requires_grad)
             replaced[parameter] = replaced[new] = new

@@ -15,7 +15,7 @@ from dstts.storage.tensors import build_shell, build_sparingly, check_tensors, f
 from dstts.train.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.engine.part import Part, Replica
-from dstts.train.engine.precision import DTYPES
+from dstts.train.engine.precision import DTYPES, avoid_wrong_convolutions
 from dstts.train.engine.zero import Engine
 from dstts.train.job import Job
 from dstts.train.perf.memory import release_freed_memory
@@ -123,6 +123,7 @@ def _make_part(
     if job.config.activation_checkpointing:
         recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision
+    avoid_wrong_convolutions(module, precision, job.ranks.device)
     if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
         return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, job.writer, built.weights)
     return Replica(built.filled(job.ranks.device), make_optimizer, stored, DTYPES[precision], job.ranks)

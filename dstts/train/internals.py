@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
+ITEM = torch.ops.aten._local_scalar_dense.default
 PACKED_ATTENTION = None
 if torch.__version__ >= "2.11":
     import torch.nn.attention.varlen  # It registers the operator.
@@ -188,6 +190,14 @@ def partitioner(config: dict[str, Any], dtype: torch.dtype) -> Callable[[nn.Para
     within_node = groups._get_zero_param_intra_parallel_group()  # ZeRO++ allows one for all engines.
     init = zero.Init(nn.Module(), config_dict_or_path=config, dtype=dtype, zero_param_parallel_group=within_node)
     return lambda parameter: init._convert_to_zero_parameters([parameter])
+
+
+@wrap_torch_function(lambda x, weight, bias: (x,))  # so that its products can be counted
+def releasing_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Torch's keeps a view of the weight for the backward pass, and with it all that ZeRO-3 has gathered."""
+    from deepspeed.runtime.zero.linear import zero3_linear_wrap
+
+    return zero3_linear_wrap(x, weight, bias)
 
 
 def whole_shape(parameter: nn.Parameter) -> torch.Size:

@@ -43,3 +43,12 @@ def test_a_precision_that_one_gpu_lacks_is_refused_with_one_that_works(wanted, o
 def test_deepspeeds_switch_allows_fp16_on_older_cards(monkeypatch):
     monkeypatch.setenv("DS_ALLOW_DEPRECATED_FP16", "1")
     assert [precision_for(wanted, [GTX_1080]) for wanted in ("fp16", "auto")] == ["fp16", "fp32"]
+
+
+def test_a_cpu_gives_up_its_fast_bf16_kernels_only_for_a_convolution(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", True)
+    for layer, precision in [(torch.nn.Linear(1, 1), "bf16"), (torch.nn.Conv1d(1, 1, 1), "fp32")]:
+        avoid_wrong_convolutions(layer, precision, torch.device("cpu"))
+    assert torch.backends.mkldnn.enabled
+    avoid_wrong_convolutions(torch.nn.Sequential(layer), "bf16", torch.device("cpu"))
+    assert not torch.backends.mkldnn.enabled

@@ -13,6 +13,7 @@ from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
 from dstts import files
 from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Update, derive_seed
+from dstts.api.testing import RELEASING
 from dstts.storage.checkpoint import Position
 from dstts.storage.mapped import release_pages
 from dstts.storage.pickles import read_pickle
@@ -26,7 +27,9 @@ from dstts.storage.tensors import (
 )
 from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.supervision import supervise
+from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.job import Job
+from dstts.train.perf.flops import FlopCounter
 from dstts.train.sampler import ClipStream
 from dstts.train.schedule import plan_phases
 from tests.support import toy
@@ -194,3 +197,34 @@ def test_a_shell_gets_the_stored_values_at_each_stage_and_a_full_disk_leaves_the
     # A frozen and a trained one are published in 16 bits.
     write_tensors(tmp_path / "base", base | {name: base[name].half() for name in ("lstm.bias_hh_l0", "gain")})
     run_ranks(2, supervise, partial(in_shards, tmp_path))
+
+
+def releases_what_it_has_gathered(context):
+    from dstts.train.engine.zero import Engine, start_deepspeed
+
+    zero = {"zero_optimization": {"stage": 3, **RELEASING}}
+    start_deepspeed(zero, "fp32", context.ranks)
+    torch.manual_seed(0)
+    net, adamw = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), OptimizerSpec(torch.optim.AdamW)
+    net[1].requires_grad_(False)
+    engine = Engine(
+        net,
+        lambda own: SteeredOptimizer(adamw, "net", own, {}, ()),
+        lambda kind: {},
+        zero,
+        "fp32",
+        context.ranks,
+        False,
+    )
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda tensor: tensor):
+        with FlopCounter() as counter:
+            output = engine.forward([torch.ones(5, 8)], {}, training=True)
+    assert {tensor.numel() for tensor in kept} == {0, 5 * 8}, "only activations wait for the backward pass"
+    assert counter.total == 2 * 5 * 8 * 8 * (2 + 2 + 3)
+    engine.backward([output], [torch.ones_like(output)], last=True)
+    assert engine.squared_norm() > 0
+
+
+def test_zero3_holds_no_gathered_weight_between_the_passes():
+    run_ranks(2, supervise, releases_what_it_has_gathered)

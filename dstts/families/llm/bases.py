@@ -118,7 +118,7 @@ class LlmBases(api.Bases[Settings]):
 
 
 def _recognises(clue: api.Clue) -> bool:
-    return any(name in clue.text for name in ("ForCausalLM", "LMHeadModel", '"num_hidden_layers"'))
+    return any(name in clue.text for name in ("ForCausalLM", "LMHeadModel"))
 
 
 BASES = LlmBases(

@@ -47,9 +47,7 @@ def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool
         "family: llm",
         "model:",
         f"  base: {json.dumps(location, ensure_ascii=False)}  # {parameters / 1e9:.2g} billion parameters",
-        None
-        if base.speaks
-        else f"  codec: {MIMI}  # The base does not speak yet. That takes hours of speech.",
+        None if base.speaks else f"  codec: {MIMI}  # The base does not speak yet. That takes hours of speech.",
         f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole model",
         *options.data_and_folder(),
         f"deepspeed: zero{3 if large else 2}  # `dstts plan` shows what fits",

@@ -24,17 +24,21 @@ SHARD_BYTES = 5_000_000_000
 def export(checkpoint: api.Checkpoint) -> api.Model:
     settings, assets = Settings.model_validate(checkpoint.manifest.config["model"]), checkpoint.assets()
     facts, weights = stored_facts(assets), checkpoint.weights("lm")
-    config = {"model": settings.lasting(), **facts.model_dump(mode="json", exclude={"first_new_token"})}
+    config = {"model": settings.lasting(), **facts.model_dump(mode="json", exclude={"new_rows"})}
     files = {name: content for name, content in assets.items() if name != FACTS}
     return api.Model(config, merged(weights, settings.lora.scale) if settings.lora else weights, files)
 
 
 def merged(weights: Mapping[str, Tensor], scale: float) -> LazyTensors:
     def make(name: str) -> Tensor:
-        down, up = (weights.get(name.removesuffix("weight") + adapter) for adapter in ADAPTERS)
-        if down is None or up is None:
+        down, up, rows = (weights.get(name.removesuffix("weight") + adapter) for adapter in ADAPTERS)
+        if down is not None and up is not None:
+            result = torch.addmm(weights[name], up, down, alpha=scale)
+        elif rows is not None:
+            result = weights[name].clone()
+            result[-len(rows) :] += rows
+        else:
             return weights[name]
-        result = torch.addmm(weights[name], up, down, alpha=scale)
         release_pages(weights[name])
         return result
 

@@ -30,41 +30,50 @@ class Squash(NamedTuple):
         return cls(small / _SMALL, large)
 
 
-def summed_nll(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, squash: Squash | None) -> Tensor:
-    return _SummedNll.apply(states.to(weight.dtype), weight, bias, targets, squash, torch.is_grad_enabled())
+def summed_nll(states: Tensor, targets: Tensor, squash: Squash | None, bias: Tensor | None, *weights: Tensor) -> Tensor:
+    """The head's matrix is the first of `weights`. A shorter one after it is added to its last rows."""
+    return _SummedNll.apply(targets, squash, torch.is_grad_enabled(), states.to(weights[0].dtype), bias, *weights)
 
 
 class _SummedNll(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, states: Tensor, weight: Tensor, bias: Any, targets: Tensor, squash: Squash | None, trains: bool
-    ) -> Tensor:
-        ctx.dtype = weight.dtype
-        ctx.gradients = of_states, of_weight, of_bias = [
+    def forward(ctx: Any, targets: Tensor, squash: Squash | None, trains: bool, *inputs: Any) -> Tensor:
+        states, bias, *weights = inputs
+        ctx.dtype = states.dtype
+        ctx.gradients = of_states, of_bias, *of_weights = [
             torch.zeros(each.shape, device=each.device) if trains and is_needed else None
-            for each, is_needed in zip((states, weight, bias), ctx.needs_input_grad, strict=False)
+            for each, is_needed in zip(inputs, ctx.needs_input_grad[3:], strict=True)
         ]
-        total, step = torch.zeros((), device=states.device), max(1, LOGITS_AT_ONCE // len(weight))
+        total, step = torch.zeros((), device=states.device), max(1, LOGITS_AT_ONCE // len(weights[0]))
         for start in range(0, len(states), step):
             own = slice(start, start + step)
-            nll, of_logits = _nll_and_gradient(F.linear(states[own], weight, bias).float(), targets[own, None], squash)
+            logits = F.linear(states[own], weights[0], bias)
+            for weight in weights[1:]:
+                _add_product(logits[:, -len(weight) :], states[own], weight.T)
+            nll, logits = _nll_and_gradient(logits.float(), targets[own, None], squash)  # From here on, their gradient.
             total += nll
             if of_bias is not None:
-                of_bias += of_logits.sum(0)
-            of_logits = of_logits.to(weight.dtype)
-            if of_states is not None:
-                of_states[own] = of_logits @ weight
-            if of_weight is not None and weight.dtype == torch.float32:
-                of_weight.addmm_(of_logits.T, states[own])
-            elif of_weight is not None:
-                of_weight += of_logits.T @ states[own]
-            del of_logits
+                of_bias += logits.sum(0)
+            logits = logits.to(states.dtype)
+            for weight, of_weight in zip(weights, of_weights, strict=True):
+                if of_states is not None:
+                    _add_product(of_states[own], logits[:, -len(weight) :], weight)
+                if of_weight is not None:
+                    _add_product(of_weight, logits[:, -len(weight) :].T, states[own])
+            del logits
         return total
 
     @staticmethod
     def backward(ctx: Any, of_total: Tensor) -> Any:
         gradients, ctx.gradients = ctx.gradients, None
-        return *(None if each is None else each.mul_(of_total).to(ctx.dtype) for each in gradients), None, None, None
+        return None, None, None, *(None if each is None else each.mul_(of_total).to(ctx.dtype) for each in gradients)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if total.dtype == left.dtype:
+        total.addmm_(left, right)
+    else:  # Gradients add up in fp32.
+        total += left @ right
 
 
 def _nll_and_gradient(logits: Tensor, targets: Tensor, squash: Squash | None) -> tuple[Tensor, Tensor]:

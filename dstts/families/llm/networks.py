@@ -17,7 +17,7 @@ from dstts.families.llm.loss import Squash, summed_nll
 
 # In these, tokens meet only in plain attention. Any other could carry a state from one packed row into the next.
 PACKABLE = ("llama", "qwen2", "qwen3", "mistral", "smollm3", "gemma", "phi3", "olmo2", "gpt2")
-ADAPTERS = ("lora_A", "lora_B")
+ADAPTERS = ("lora_A", "lora_B", "lora_rows")
 _PACKED = "dstts_packed"
 # Keys of a config.json that would round the weights, or name kernels to download.
 _IGNORED_KEYS = ("dtype", "torch_dtype", "attn_implementation", "_attn_implementation", "experts_implementation")
@@ -70,7 +70,7 @@ class Rows:
         return cls(tokens[None], positions[None], packing, scored, torch.cat(list(targets)))
 
 
-def trainable_lm(architecture: Mapping[str, Any], packed: bool, lora: Lora | None, has_new_rows: bool) -> nn.Module:
+def trainable_lm(architecture: Mapping[str, Any], packed: bool, lora: Lora | None, new_rows: int = 0) -> nn.Module:
     """It keeps transformers' tensor names, and is called with `Rows`."""
     from transformers import AttentionInterface
 
@@ -79,10 +79,9 @@ def trainable_lm(architecture: Mapping[str, Any], packed: bool, lora: Lora | Non
     head = model.get_output_embeddings()
     if lora:
         _add_adapters(model.requires_grad_(False), lora)
-        for table in (model.get_input_embeddings(), head):
-            table.requires_grad_(has_new_rows)
-    # As the head's own forward pass, since ZeRO-3 gathers its weight only for that.
-    head.forward = lambda states, targets, squash: summed_nll(states, head.weight, head.bias, targets, squash)
+    if lora and new_rows:
+        _add_trained_rows(model.get_input_embeddings(), head, new_rows)
+    head.forward = partial(_head_loss, head)  # ZeRO-3 gathers its weight only for its own forward pass.
     model.forward = partial(_loss, model, next(name for name, each in model.named_modules() if each is head))
     return model
 
@@ -106,6 +105,11 @@ def _loss(model: Any, head_name: str, rows: Rows) -> Tensor:
         model.set_submodule(head_name, head)
     states = tap.states.pop().flatten(0, 1).index_select(0, rows.scored)
     return head(states, rows.targets, None if answer is tap.probe else Squash.of(answer))
+
+
+def _head_loss(head: Any, states: Tensor, targets: Tensor, squash: Squash | None) -> Tensor:
+    weights = [head.weight, head.lora_rows] if hasattr(head, "lora_rows") else [head.weight]
+    return summed_nll(states, targets, squash, head.bias, *weights)
 
 
 class _Tap(nn.Module):
@@ -149,3 +153,18 @@ def _add_adapters(model: Any, lora: Lora) -> None:
             layer.lora_A = nn.Parameter(torch.empty(lora.rank, layer.weight.shape[1]))
             layer.lora_B = nn.Parameter(torch.empty(layer.weight.shape[0], lora.rank))
             layer.register_forward_hook(adapt)
+
+
+def _add_trained_rows(table: Any, head: Any, count: int) -> None:
+    """What is added to the last rows of both tables, so that the base's own need no gradients and no optimizer."""
+    first = len(table.weight) - count
+
+    def adapt(table: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        rows = inputs[0] - first
+        change = F.embedding(rows.clamp(min=0), table.lora_rows) * (rows >= 0)[..., None]
+        return output + (change * getattr(table, "embed_scale", 1)).to(output.dtype)
+
+    table.lora_rows = nn.Parameter(torch.empty(count, table.weight.shape[1]))
+    is_tied = head.weight is table.weight
+    head.lora_rows = table.lora_rows if is_tied else nn.Parameter(torch.empty(count, head.weight.shape[1]))
+    table.register_forward_hook(adapt)

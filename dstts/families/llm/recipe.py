@@ -28,7 +28,7 @@ def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.
 
     no_decay = api.ParameterGroup(lambda name: "norm" in name or name.endswith("bias"), options={"weight_decay": 0.0})
     lm = api.Component(
-        partial(trainable_lm, facts.architecture, packed, settings.lora, facts.first_new_token is not None),
+        partial(trainable_lm, facts.architecture, packed, settings.lora, facts.new_rows),
         api.OptimizerSpec(torch.optim.AdamW, config.optimizers["lm"].model_dump(), (no_decay,)),
         sharded=True,
         recomputed=blocks,
@@ -98,9 +98,9 @@ def first_weights(settings: Settings, facts: Facts, randomness: api.Randomness, 
     def make(name: str) -> Tensor:
         shape, generator = shapes[name], randomness.generator(name)
         if name in base:
-            is_grown = facts.first_new_token is not None and shape[:1] == (vocab_size,)
-            return grown(base[name][: facts.first_new_token], vocab_size, generator) if is_grown else base[name]
-        if name.endswith(("lora_B", "bias")):
+            is_grown = facts.new_rows and shape[:1] == (vocab_size,)
+            return grown(base[name][: vocab_size - facts.new_rows], vocab_size, generator) if is_grown else base[name]
+        if name.endswith(("lora_B", "lora_rows", "bias")):
             return torch.zeros(shape)
         if len(shape) == 1:
             return torch.ones(shape)

@@ -112,9 +112,10 @@ class LlmSpeaker:
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
         codes, finished = generate(self._lm, maker, prompt, frames, decoding, generator)
+        codec = self._codec  # Loading it draws numbers too.
         with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):  # SNAC decodes with noise.
             torch.manual_seed(int(torch.randint(2**31, (), generator=generator)))
-            return api.Utterance(self._codec.decode(codes.to(self._device)).cpu(), finished)
+            return api.Utterance(codec.decode(codes.to(self._device)).cpu(), finished)
 
     def _encode(self, audio: Tensor) -> Tensor:
         return self._maker.kept(self._codec.encode(audio.to(self._device, torch.float32)).cpu())

@@ -27,7 +27,7 @@ class Facts(BaseModel):
     architecture: dict[str, Any]  # transformers' config.json
     geometry: Geometry
     row: str  # the layout's, inside its chat template
-    first_new_token: int | None = None  # From it on, the base had no rows.
+    new_rows: int = 0  # at the end of the tables, which the base has not trained
     voices: dict[str, str] = {}  # each with the transcript of its reference, if the model clones
     languages: list[str] = ["en"]
     longest_sentence: int = LONGEST_SENTENCE
@@ -73,13 +73,14 @@ def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str,
         geometry=geometry,
         row=_whole_row(layout, theirs),
     )
-    if base is None or (missing and theirs is not None):
-        facts.first_new_token = min(known, facts.vocab_size)
-        facts.architecture = with_vocab_size(facts.architecture, max(facts.vocab_size, tokenizer.get_vocab_size()))
-    elif theirs is None:  # It stands in for a plan, which needs the table's size and no more.
-        size = facts.vocab_size + len(missing) * (not base.speaks)
-        facts.first_new_token = None if base.speaks else facts.vocab_size
-        facts.architecture = with_vocab_size(facts.architecture, size)
+    rows = facts.vocab_size
+    if base and theirs is None:  # The bytes stand in for a plan, which needs the tables' size and no more.
+        facts.new_rows = 0 if base.speaks else len(missing)
+        rows += facts.new_rows
+    elif missing:
+        rows, known = max(rows, tokenizer.get_vocab_size()), min(rows, known)
+        facts.new_rows = rows - known
+    facts.architecture = with_vocab_size(facts.architecture, rows)
     return facts, {TOKENIZER: tokenizer.to_str().encode(), TOKENIZER_CONFIG: _tokenizer_config(theirs)}
 
 

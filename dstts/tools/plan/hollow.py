@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dstts.storage.tensors import map_tensors
-from dstts.train.internals import TorchDispatchMode
+from dstts.train.internals import ITEM, TorchDispatchMode
 
 _META = torch.device("meta")
 _Maker = Callable[["Hollow", tuple[Any, ...]], Any]  # an operator's result, from its arguments
@@ -44,6 +44,8 @@ class Hollow(TorchDispatchMode):
         kwargs = kwargs or {}
         if operator.is_view or torch.Tag.inplace_view in operator.tags or _on_constants(args):
             return operator(*args, **kwargs)
+        if operator is ITEM and args[0].dtype == torch.bool:  # Transformers asks whether all is as usual.
+            return True
         arguments = (*args, *kwargs.values())
         key = (operator, *kwargs, _signature(arguments))
         if key not in self._makers:

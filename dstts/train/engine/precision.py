@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
+from torch import nn
 
 from dstts.train.cluster.ranks import Ranks, SharedError
 
@@ -25,10 +26,15 @@ def choose_precision(wanted: str, ranks: Ranks) -> str:
     # Newer cards prefer cuDNN's attention, which plans anew for each shape, and nearly every step brings a new one.
     torch.backends.cuda.enable_cudnn_sdp(False)
     on_gpu = ranks.device.type == "cuda"
-    if wanted == "bf16" and not on_gpu:  # oneDNN's bf16 convolutions are wrong for some shapes on CPUs with AMX.
-        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     capabilities = ranks.gather(torch.cuda.get_device_capability(ranks.device) if on_gpu else None)
     return precision_for(wanted, [each for each in capabilities if each])
+
+
+def avoid_wrong_convolutions(module: nn.Module, precision: str, device: torch.device) -> None:
+    """oneDNN's in bf16 are wrong for some shapes on CPUs with AMX. Without it, products are up to 300 times as slow."""
+    kinds = nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d
+    if precision == "bf16" and device.type == "cpu" and any(isinstance(each, kinds) for each in module.modules()):
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
 
 def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:

@@ -1,6 +1,7 @@
 """A component in a DeepSpeed engine under ZeRO-1, 2 or 3."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,10 @@ def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -
         raise UserError(f"deepspeed: its config is refused at '{dotted(problem['loc'])}': {problem['msg']}.") from error
     except (AssertionError, ValueError) as error:
         raise UserError(f"deepspeed: its config is refused: {first_line(error)}") from error
+
+
+def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    return internals.releasing_linear(x, layer.weight, layer.bias)
 
 
 def _only(names: Sequence[str], tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -153,6 +158,9 @@ class Engine:
         if config["zero_optimization"]["stage"] < 3:
             fill(self.module, weights, self._ranks.device, self._dtype)
             return
+        for layer in self.module.modules():
+            if type(layer) is nn.Linear and "forward" not in vars(layer):
+                layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
         partition = internals.partitioner(config, self._dtype)
 
         def keep_own_share(parameter: nn.Parameter) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import USEFUL_SHARE
-from dstts.train.internals import PACKED_ATTENTION
+from dstts.train.internals import PACKED_ATTENTION, releasing_linear
 
 _LARGEST_MATRIX = 8192
 
@@ -86,7 +86,7 @@ def _cell(result: Any, step: Tensor, state: Any, from_input: Tensor, from_state:
 
 
 _FORMULAS: dict[Any, Callable[..., float]] = {
-    **dict.fromkeys((F.linear, torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__), _product),
+    **dict.fromkeys((F.linear, releasing_linear, torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__), _product),
     **dict.fromkeys(
         (torch.addmm, Tensor.addmm_, torch.baddbmm), lambda result, _, left, right, **__: _product(result, left, right)
     ),

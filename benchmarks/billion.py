@@ -1,0 +1,85 @@
+"""Each rank's peak memory with a random language model of 1.2 billion parameters: `python -m benchmarks.billion DATASET`.
+
+It has Llama-3.2-1B's sizes and gets Mimi's tokens. It trains with LoRA under ZeRO-3 on 2 ranks, saves, speaks, resumes
+on 1 rank, and is exported. Further arguments are overrides. The folder needs 15 GB.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from dstts.api.files import write_tensors
+from dstts.api.nn import LazyTensors, named_tensors
+from dstts.families.llm.networks import causal_lm
+from tests.support import llm
+
+ARCHITECTURE = llm.ORPHEUS_3B | {"vocab_size": 128_256, "hidden_size": 2048, "num_hidden_layers": 16}
+ARCHITECTURE |= {"num_attention_heads": 32}
+DSTTS, GB = Path(sys.executable).parent / "dstts", 2**30
+EMPTY = "import dstts.run, dstts.train.loop, dstts.families.llm, time; time.sleep(1)"
+
+
+def write_base(folder):
+    """Returns the number of parameters."""
+    with torch.device("meta"):
+        layout = named_tensors(causal_lm(ARCHITECTURE).bfloat16())
+    llm.llama3_tokenizer([]).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(ARCHITECTURE))
+    weights = LazyTensors(layout, lambda name: 0.02 * torch.randn(layout[name].shape) + ("norm" in name))
+    write_tensors(folder / "model.safetensors", weights)
+    return sum(tensor.numel() for tensor in layout.values())
+
+
+def peak_of(*command):
+    """The highest resident size of any of its processes, mapped files included. Ranks reset the kernel's own mark."""
+    process, peak = psutil.Popen(list(map(str, command)), stdout=sys.stderr), 0
+    while process.poll() is None:
+        with suppress(psutil.Error, OSError, IndexError):
+            for each in (process, *process.children(recursive=True)):
+                mark = Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1]
+                peak = max(peak, 1024 * int(mark.split()[0]))
+        time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak
+
+
+def main(dataset, *overrides):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        whole, empty = 4 * write_base(folder / "base"), peak_of(sys.executable, "-c", EMPTY)
+        keys = {
+            "model": {"lora": {"rank": 16}},
+            "deepspeed": "zero3",
+            "precision": "bf16",
+            "activation_checkpointing": True,
+            "trial": True,
+            "batch": {"clips": 2, "micro_seconds": 1},
+            "save": {"keep": 1, "best": "none"},
+            "evaluate": {"speak": True, "clips": 1},
+            "phases": [{"name": "train", "steps": 2}],
+        }
+        config = llm.write_config(folder, dataset, folder / "base", "kyutai/mimi", **keys)
+        train = DSTTS, "train", "--config", config, *overrides
+        steps = {
+            "training and speaking on 2 ranks": (*train, "--ranks", 2),
+            "resuming and speaking on 1": (*train, "--ranks", 1, "phases.0.steps=3"),
+            "exporting": (DSTTS, "export", folder / "run", "--out", folder / "voice", "--format", "transformers"),
+        }
+        print(f"{whole / 4e9:.2f} billion parameters, {whole / GB:.2f} GB in fp32. Empty process: {empty / GB:.2f} GB")
+        for step, command in steps.items():
+            peak = peak_of(*command)
+            print(f"{step:34} {peak / GB:.2f} GB, or {(peak - empty) / whole:.0%} of the model more", flush=True)
+
+
+if __name__ == "__main__":
+    os.environ.update(GLOO_SOCKET_IFNAME="lo")
+    main(Path(sys.argv[1]).absolute(), *sys.argv[2:])

@@ -1,0 +1,192 @@
+"""What can be a base and a codec, and what is refused."""
+
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+import dstts
+from dstts.api import InitOptions, UserError
+from dstts.api.registry import family_of
+from dstts.api.testing import recipe_of
+from dstts.families.llm.bases import BASES
+from dstts.families.llm.codecs import geometry_of, open_codec
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.tensors import build_shell
+from dstts.tools.init import write_first_config
+from dstts.tools.plan import Hardware, make_plan
+from tests.support import llm
+from tests.support.commands import CHECKOUT
+
+
+def edited(base, folder, **keys):
+    shutil.copytree(base, folder)
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | keys))
+    return folder
+
+
+def first_weights(path):
+    lm = recipe_of(path)[1].components["lm"]
+    return lm.pretrained(build_shell(lm.build))
+
+
+def test_the_family_imports_only_the_api():
+    source = "".join(path.read_text() for path in (CHECKOUT / "dstts/families/llm").glob("*.py"))
+    imported = set(re.findall(r"(?:from|import) (dstts(?: import \w+|\.\w+(?:\.llm)?))", source))
+    assert imported == {"dstts import api", "dstts.api", "dstts.families.llm"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model_type": "own", "auto_map": {"AutoModelForCausalLM": "own.OwnLM"}}, r"is a OwnLM \(own\), whose code"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.OwnLM"}}, r"is a OwnLM \(llama\), whose code"),
+        ({"model_type": "t5"}, "type t5, which transformers .* does not know as a causal"),
+        ({"quantization_config": {"bits": 4}}, "is quantised"),
+    ],
+)
+def test_a_base_that_transformers_does_not_load_is_refused_by_name(tmp_path, dataset, base, mimi, keys, message):
+    folder = edited(base, tmp_path / "base", **keys)
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(UserError, match=message):
+        resolve_config(llm.write_config(tmp_path, dataset, folder, mimi))
+    with pytest.raises(UserError, match=message):
+        dstts.load(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_code_beside_an_architecture_that_transformers_has_is_not_run(tmp_path, dataset, base, mimi):
+    own = {"AutoModelForCausalLM": "own.LlamaForCausalLM", "AutoConfig": "own.LlamaConfig"}
+    folder = edited(base, tmp_path / "base", auto_map=own, attn_implementation="someone/kernel")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    assert first_weights(llm.write_config(tmp_path, dataset, folder, mimi))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"codec": None}, "model.codec: .* does not speak yet"),
+        ({"architecture": {"hidden_size": 8}}, "model.architecture: it sizes a preset"),
+        ({"layout": {"row": "{text}{speech}"}}, "model.layout: it needs {text}, and then {speech} between two tokens"),
+        ({"layout": {"code": "<code>"}}, "`code` needs {}"),
+        ({"layout": {"chat": "Say:"}}, "has no chat template"),
+        ({"codec": "/nowhere"}, "model.codec: there is nothing at /nowhere"),
+        ({"max_tokens": 16}, r"are \d+ tokens, and 16 fit"),
+    ],
+)
+def test_a_config_that_cannot_work_says_why(tmp_path, dataset, base, mimi, model, message):
+    with pytest.raises(UserError, match=message):
+        recipe_of(llm.write_config(tmp_path, dataset, base, mimi, model=model))
+
+
+def test_a_voice_keeps_its_kind_of_codec_and_a_base_needs_its_files(tmp_path, dataset, base, mimi):
+    orpheus = llm.write_base(tmp_path / "orpheus", llm.llama3_tokenizer([f"<custom_token_{n}>" for n in range(11)]))
+    with pytest.raises(UserError, match=r"speaks in 7 code\(s\) a frame, of 4096 each.* give 3 of 16"):
+        recipe_of(llm.write_config(tmp_path, dataset, orpheus, mimi))
+    with pytest.raises(UserError, match=r"model.codec: .* of the type llama\. A codec is one of mimi"):
+        recipe_of(llm.write_config(tmp_path, dataset, base, base))
+    with pytest.raises(UserError, match="does not speak yet"):
+        dstts.load(base)
+    bare = shutil.copytree(base, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    with pytest.raises(UserError, match="has no tokenizer"):
+        recipe_of(llm.write_config(tmp_path, dataset, bare, mimi))
+
+
+def test_new_tokens_get_new_rows_and_the_old_ones_stay(tmp_path, dataset, base, mimi):
+    weights, before = (
+        first_weights(llm.write_config(tmp_path, dataset, base, mimi)),
+        load_file(base / "model.safetensors"),
+    )
+    for name, old in before.items():
+        if len(old) != 270:
+            assert torch.equal(weights[name], old) and weights[name].dtype == torch.bfloat16
+            continue
+        kept, new = weights[name].split([260, 50])
+        assert torch.equal(kept, old[:260].float()) and not torch.equal(new[:10], old[260:].float())
+        assert 0.8 < new.std() / kept.std() < 1.2 and torch.equal(weights[name][260:], new)
+
+
+def test_tables_that_differ_stay_apart_although_the_config_ties_them(tmp_path, dataset, base, mimi):
+    """So peft leaves a model whose tables it has trained, as Orpheus's script has it do."""
+    weights = first_weights(
+        llm.write_config(tmp_path, dataset, edited(base, tmp_path / "base", tie_word_embeddings=True), mimi)
+    )
+    assert torch.equal(
+        weights["lm_head.weight"][:260], load_file(base / "model.safetensors")["lm_head.weight"][:260].float()
+    )
+
+
+def test_files_with_other_names_than_the_modules_are_read_as_transformers_reads_them(tmp_path):
+    folder = llm.write_base(tmp_path / "gpt2", kind="gpt2")
+    stored = {name.removeprefix("transformer."): each for name, each in load_file(folder / "model.safetensors").items()}
+    save_file(stored, folder / "model.safetensors")
+    torch.testing.assert_close(
+        BASES.read(str(folder)).weights, dict(AutoModelForCausalLM.from_pretrained(folder).named_parameters())
+    )
+    del stored["ln_f.bias"]
+    save_file(stored, folder / "model.safetensors")
+    with pytest.raises(UserError, match=r"lack transformer\.ln_f\.bias"):
+        BASES.read(str(folder))
+
+
+def test_a_text_or_a_name_never_becomes_one_of_the_models_own_tokens(tmp_path, dataset, base, mimi):
+    data = shutil.copytree(dataset, tmp_path / "data")
+    lines = (data / "metadata.csv").read_text().splitlines()
+    lines[1:4] = [
+        'wavs/0.wav|"one <|code_3|> two"|ann',
+        "wavs/1.wav|one|<s>",
+        "wavs/2.wav|{speaker} <laugh> {speech}|ann",
+    ]
+    (data / "metadata.csv").write_text("\n".join(lines))
+    path = llm.write_config(tmp_path, data, base, mimi, model={"layout": {"text": "written"}})
+    rejected = read_data(resolve_config(path), None)[1].rejected
+    assert [row.reason.split()[-1] for row in rejected] == ["<|code_3|>.", "<s>."]
+
+
+@pytest.mark.parametrize("write", [llm.write_mimi, llm.write_dac, llm.write_snac, llm.write_xcodec2])
+def test_a_codecs_frames_are_as_its_geometry_says(tmp_path, write):
+    name = str(write(tmp_path / "codec"))
+    geometry = geometry_of(name, codebooks=2)
+    codec = open_codec(name, geometry)
+    for samples in (4 * geometry.hop, 4 * geometry.hop + 1, 5 * geometry.hop - 1):
+        with torch.no_grad():
+            codes = codec.encode(torch.randn(samples))
+            assert geometry.frames(samples) - 1 <= len(codes) <= geometry.frames(samples)
+            assert codes.shape[1] == geometry.slots and len(codec.decode(codes)) == pytest.approx(
+                len(codes) * geometry.hop, abs=16
+            )
+
+
+def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path):
+    name = str(llm.write_snac(tmp_path / "snac"))
+    codec, audio = open_codec(name, geometry_of(name, 8)), torch.randn(8192)
+    sounds = []
+    for round_trip in (
+        lambda: codec.decode(codec.encode(audio)),
+        lambda: codec.network(audio[None, None])[0].flatten(),
+    ):
+        torch.manual_seed(0)
+        sounds.append(round_trip())
+    torch.testing.assert_close(*sounds)
+
+
+def test_init_tells_the_family_and_writes_a_config_that_plans(tmp_path, dataset, base, mimi):
+    assert family_of(str(base)) == "llm" and family_of(str(mimi)) is None
+    write_first_config(
+        None, InitOptions(str(base), [dataset], "en", tmp_path / "run"), tmp_path / "run.yaml", lora=True
+    )
+    model = resolve_config(tmp_path / "run.yaml").model
+    assert (model["codec"], model["lora"]["rank"]) == ("kyutai/mimi", 16)
+    assert make_plan(tmp_path / "run.yaml", [f"model.codec={mimi}"], Hardware(2, 24, 100, 12, True)).recommended
+
+
+@pytest.mark.parametrize("keys", [{"kind": "gemma2", "head_dim": 8}, {"kind": "mixtral", "intermediate_size": 32}])
+def test_an_architecture_that_cannot_be_packed_is_planned_too(tmp_path, dataset, mimi, keys):
+    path = llm.write_config(tmp_path, dataset, llm.write_base(tmp_path / "base", **keys), mimi)
+    assert make_plan(path, [], Hardware(2, 24, 100, 12, True)).phases[0].compute_seconds > 0

@@ -1,0 +1,151 @@
+"""The promise for this family, and the way from a base that does not speak to an export that does."""
+
+import shutil
+from functools import cache, partial
+from itertools import product
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import dstts
+from dstts.api.testing import assert_matches_plain_loop, plain_loop, recipe_of, releasing_zero3
+from dstts.families.llm import export
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.storage.export import Model
+from dstts.tools.export import export_run
+from dstts.train.sampler import draw
+from tests.support import llm
+from tests.support.fake_gpu import terms_on_fake_gpu
+from tests.support.results import assert_same_checkpoint, values
+from tests.support.xtts import train
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
+LORA = {"rank": 2}
+
+
+@pytest.fixture(scope="module")
+def comparable(tmp_path_factory, dataset, mimi):
+    """A config, and what a plain loop makes of it. The base gets new rows."""
+
+    @cache
+    def make(tied, lora):
+        folder = tmp_path_factory.mktemp("plain")
+        base = llm.write_base(folder / "base", tie_word_embeddings=tied)
+        model = {"lora": LORA if lora else None, "training": {"code_noise": 0.2}}
+        path = llm.write_config(folder, dataset, base, mimi, model=model)
+        return path, plain_loop(*recipe_of(path))
+
+    return make
+
+
+def layouts():
+    for ranks, stage, tied, lora in product((1, 2, 3), (2, 3), (True, False), (True, False)):
+        quick = (ranks, stage, tied, lora) in [(3, 3, True, False), (2, 3, False, True), (2, 2, True, True)]
+        yield (pytest.param if quick else slow)(ranks, f"zero{stage}", tied, lora)
+    yield from (slow(2, "zero2_offload", True, False), slow(2, "zero3_offload", True, True))
+
+
+@pytest.mark.parametrize(("ranks", "deepspeed", "tied", "lora"), list(layouts()))
+def test_every_layout_matches_the_plain_loop(tmp_path, comparable, ranks, deepspeed, tied, lora):
+    path, expected = comparable(tied, lora)
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    keys = [f"run_dir={tmp_path / 'run'}", f"deepspeed={deepspeed}", f"batch.micro_seconds={1 if ranks != 2 else 60}"]
+    train(path, *keys, f"activation_checkpointing={ranks > 1 and tied}", ranks=ranks)
+    assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-5, update_tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("deepspeed", "lora"), [("zero3", True), slow("zero3", False), slow("zero2", False), slow("zero2_offload", True)]
+)
+def test_bf16_follows_fp32_and_leaves_frozen_weights_exact(tmp_path, comparable, deepspeed, lora):
+    path, expected = comparable(True, lora)
+    deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
+    train(path, f"run_dir={tmp_path / 'run'}", f"deepspeed={deepspeed}", "precision=bf16", ranks=2)
+    found = [line["tokens"] for line in values(tmp_path / "run", "loss")]
+    assert found == pytest.approx([line["tokens"] for line in expected.losses], rel=0.01)
+    weights = newest_checkpoint(tmp_path / "run").weights("lm")
+    unchanged = {name for name, tensor in expected.first["lm"].items() if torch.equal(weights[name], tensor)}
+    assert {name for name in weights if lora and ".lora_" not in name} <= unchanged
+
+
+@pytest.mark.slow
+def test_an_architecture_that_cannot_be_packed_matches_the_plain_loop(tmp_path, dataset, mimi):
+    base = llm.write_base(tmp_path / "base", kind="gemma2", head_dim=8, sliding_window=8, final_logit_softcapping=3.0)
+    path = llm.write_config(tmp_path, dataset, base, mimi, deepspeed=releasing_zero3(tmp_path))
+    train(path, "activation_checkpointing=true", ranks=2)
+    assert_matches_plain_loop(tmp_path / "run", plain_loop(*recipe_of(path)))
+
+
+def test_the_loss_stays_on_the_gpu(tmp_path, dataset, mimi):
+    _, recipe, _ = recipe_of(llm.write_config(tmp_path, dataset, None, mimi))
+    (phase,), (draws, shared) = recipe.phases, draw([0, 1, 2], 0, 1)
+    batch = phase.plan(draws, shared, {"codes": lambda clip: torch.ones(5 + clip, 3, dtype=torch.int32)}).load(draws)
+    with torch.no_grad():
+        assert terms_on_fake_gpu(recipe, phase, batch)["tokens"].total.is_cuda
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, dataset, base, mimi):
+    """With adapters and new rows, on 2 ranks under ZeRO-3. It speaks at steps 2 and 4."""
+    folder = tmp_path_factory.mktemp("llm")
+    keys = {
+        "model": {"lora": LORA, "max_tokens": 128},
+        "deepspeed": releasing_zero3(folder),
+        "trial": True,
+        "report": True,
+        "save": {"every": 2},
+        "evaluate": {"speak": True, "clips": 1, "speaker_model": "none", "naturalness": False},
+        "phases": [{"name": "train", "steps": 4, "lr": 0.01}],
+    }
+    output = train(llm.write_config(folder, dataset, base, mimi, **keys), ranks=2).output
+    assert "failed" not in output and "does not speak yet" in output
+    return folder / "run"
+
+
+def test_it_speaks_at_each_checkpoint_and_that_changes_nothing(tmp_path, run):
+    assert sorted(path.name for path in (run / "evaluations").iterdir()) == ["recordings", "step-2", "step-4"]
+    assert (run / "report.html").is_file()
+    train(run / "config.yaml", f"run_dir={tmp_path / 'run'}", "evaluate.speak=false", ranks=2)
+    assert_same_checkpoint(newest_checkpoint(tmp_path / "run"), newest_checkpoint(run))
+
+
+def test_it_resumes_on_one_rank(tmp_path, run):
+    shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("step-4"))
+    train(run / "config.yaml", f"run_dir={tmp_path / 'run'}", "evaluate.speak=false", "deepspeed=zero2")
+    found, expected = (newest_checkpoint(each).weights("lm") for each in (tmp_path / "run", run))
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+
+
+def test_transformers_loads_the_export_in_shards_with_the_adapters_merged(tmp_path, run, base, monkeypatch):
+    monkeypatch.setattr(export, "SHARD_BYTES", 10_000)
+    export_run(run, tmp_path / "voice", format="transformers")
+
+    model, report = AutoModelForCausalLM.from_pretrained(tmp_path / "voice", output_loading_info=True)
+    tokenizer, before = AutoTokenizer.from_pretrained(tmp_path / "voice"), AutoModelForCausalLM.from_pretrained(base)
+    assert not any(report.values()) and model.dtype == torch.float32
+    assert len(list((tmp_path / "voice").glob("model-*.safetensors"))) > 2
+    assert len(tokenizer) == model.config.vocab_size == 260 + 2 + 48
+    assert model.generation_config.eos_token_id == tokenizer.convert_tokens_to_ids("<|speech_end|>")
+    stored, name = newest_checkpoint(run).weights("lm"), "model.layers.1.mlp.up_proj."
+    change = 2 * stored[f"{name}lora_B"] @ stored[f"{name}lora_A"]
+    assert change.abs().max() > 1e-3
+    torch.testing.assert_close(model.get_parameter(f"{name}weight"), before.get_parameter(f"{name}weight") + change)
+    assert torch.equal(model.lm_head.weight[:260], before.lm_head.weight[:260].float())
+    assert (model.lm_head.weight[260:] - stored["lm_head.weight"][260:]).abs().max() > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore:the model did not stop")
+def test_both_formats_speak_alike_and_serve_as_bases(tmp_path, run, dataset, mimi):
+    takes = []
+    for form in ("dstts", "transformers"):
+        export_run(run, tmp_path / form, format=form)
+        voice = dstts.load(tmp_path / form)
+        assert sorted(voice.voices) == ["ann", "bo", "solo"] and voice.read("3 cats") == ["three cats"]
+        takes.append([voice.speak("one two", voice=name).audio.tolist() for name in ("ann", "bo")])
+
+        config, recipe, corpus = recipe_of(llm.write_config(tmp_path / f"from-{form}", dataset, tmp_path / form, mimi))
+        assert config.model["lora"] is None and config.model["max_tokens"] == 128
+        first = plain_loop(config, recipe, corpus).first["lm"]
+        torch.testing.assert_close(first, Model.open(tmp_path / "dstts").weights, rtol=0, atol=0)
+    assert takes[0] == takes[1] and takes[0][0] != takes[0][1]
