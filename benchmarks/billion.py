@@ -1,9 +1,10 @@
-"""Each rank's peak memory with a random language model of 1.2 billion parameters: `python -m benchmarks.billion DATASET`.
+"""Each rank's peak memory with a random model of 1.3 billion parameters: `python -m benchmarks.billion DATASET`.
 
-It has Llama-3.2-1B's sizes and gets Mimi's tokens. It trains with LoRA under ZeRO-3 on 2 ranks, saves, speaks, resumes
-on 1 rank, and is exported. Further arguments are overrides. The folder needs 15 GB.
+It has Llama-3.2-1B's layers and Orpheus's tokens, or with `--mute` Llama's, to which Mimi's are added. It trains with
+LoRA under ZeRO-3 on 2 ranks, saves, speaks, resumes on 1 rank, and is exported. Its temporary folder needs 15 GB.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -21,18 +22,18 @@ from dstts.api.nn import LazyTensors, named_tensors
 from dstts.families.llm.networks import causal_lm
 from tests.support import llm
 
-ARCHITECTURE = llm.ORPHEUS_3B | {"vocab_size": 128_256, "hidden_size": 2048, "num_hidden_layers": 16}
-ARCHITECTURE |= {"num_attention_heads": 32}
+ARCHITECTURE = llm.ORPHEUS_3B | {"hidden_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 32}
 DSTTS, GB = Path(sys.executable).parent / "dstts", 2**30
 EMPTY = "import dstts.run, dstts.train.loop, dstts.families.llm, time; time.sleep(1)"
 
 
-def write_base(folder):
+def write_base(folder, tokenizer):
     """Returns the number of parameters."""
+    architecture = ARCHITECTURE | {"vocab_size": len(tokenizer)}
     with torch.device("meta"):
-        layout = named_tensors(causal_lm(ARCHITECTURE).bfloat16())
-    llm.llama3_tokenizer([]).save_pretrained(folder)
-    (folder / "config.json").write_text(json.dumps(ARCHITECTURE))
+        layout = named_tensors(causal_lm(architecture).bfloat16())
+    tokenizer.save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(architecture))
     weights = LazyTensors(layout, lambda name: 0.02 * torch.randn(layout[name].shape) + ("norm" in name))
     write_tensors(folder / "model.safetensors", weights)
     return sum(tensor.numel() for tensor in layout.values())
@@ -52,10 +53,12 @@ def peak_of(*command):
     return peak
 
 
-def main(dataset, *overrides):
+def main(dataset, mute, overrides):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        whole, empty = 4 * write_base(folder / "base"), peak_of(sys.executable, "-c", EMPTY)
+        tokenizer = llm.llama3_tokenizer([]) if mute else llm.orpheus_tokenizer()
+        codec = "kyutai/mimi" if mute else llm.write_snac(folder / "snac")
+        whole, empty = 4 * write_base(folder / "base", tokenizer), peak_of(sys.executable, "-c", EMPTY)
         keys = {
             "model": {"lora": {"rank": 16}},
             "deepspeed": "zero3",
@@ -67,7 +70,7 @@ def main(dataset, *overrides):
             "evaluate": {"speak": True, "clips": 1},
             "phases": [{"name": "train", "steps": 2}],
         }
-        config = llm.write_config(folder, dataset, folder / "base", "kyutai/mimi", **keys)
+        config = llm.write_config(folder, dataset, folder / "base", codec, **keys)
         train = DSTTS, "train", "--config", config, *overrides
         steps = {
             "training and speaking on 2 ranks": (*train, "--ranks", 2),
@@ -82,4 +85,8 @@ def main(dataset, *overrides):
 
 if __name__ == "__main__":
     os.environ.update(GLOO_SOCKET_IFNAME="lo")
-    main(Path(sys.argv[1]).absolute(), *sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=lambda path: Path(path).absolute())
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--mute", action="store_true")
+    main(**vars(parser.parse_intermixed_args()))

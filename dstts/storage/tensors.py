@@ -19,6 +19,7 @@ from dstts.errors import UserError, some
 from dstts.storage.mapped import layout_of, release_pages
 
 S = TypeVar("S")
+_CONVERTED_AT_ONCE = 1 << 24  # numbers, in writing
 _SAFETENSORS_TYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -130,12 +131,15 @@ def fill(
 ) -> None:
     """Give a shell copies of its tensors, one at a time. `dtype` and `after_each` are for the parameters."""
     own = named_tensors(module)
+    largest_first = sorted(own, key=lambda name: -own[name].numel())
     real = {id(each): _emptied(each, device) for each in own.values()}
     for owner in module.modules():
         for members in (owner.named_parameters, owner.named_buffers):
             for name, each in list(members(recurse=False, remove_duplicate=False)):
                 setattr(owner, name, real.get(id(each), each))
-    for name, tensor in named_tensors(module.to(device)).items():
+    filled = named_tensors(module.to(device))
+    for name in largest_first:  # so that the copies which pass meanwhile find the most room
+        tensor = filled[name]
         is_weight = isinstance(tensor, nn.Parameter) and tensor.is_floating_point()
         kind = dtype if dtype and is_weight else tensor.dtype
         tensor.data = _copy(tensors[name], device, kind)
@@ -268,8 +272,9 @@ def stream_tensors(path: Path, layout: Mapping[str, Tensor], fetch: Callable[[st
 
         def write_tensor(tensor: Tensor, like: Tensor) -> None:
             assert tensor.shape == like.shape, f"{path} was laid out for {like.shape}, and got {tensor.shape}"
-            dense = tensor.detach().to("cpu", like.dtype).contiguous()
-            write(dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy())
+            for piece in tensor.detach().reshape(-1).split(_CONVERTED_AT_ONCE):
+                dense = piece.to("cpu", like.dtype).contiguous()
+                write(dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy())
             release_pages(tensor)
 
         write(struct.pack("<Q", len(header)) + header)

@@ -55,6 +55,7 @@ class Size:
     sharded: bool
     tensors: int
     at_once: int  # the most that passes through the host whole, in building or saving
+    largest: int = 0  # tensor
 
 
 def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:
@@ -95,4 +96,5 @@ def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> S
         sharded=component.sharded and bool(chosen),
         tensors=len(sizes),
         at_once=2 * max(sizes, default=0) if component.pretrained else sum(sizes),
+        largest=max(sizes, default=0),
     )

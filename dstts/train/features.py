@@ -28,11 +28,21 @@ Values = dict[int, NDArray[Any]]  # by clip
 
 
 def uncached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Features:
-    """Every rank calls this. Nothing is stored, and the components stay on the device while the result lives."""
-    return {
-        name: partial(_compute, job, feature, job.ranks.together(partial(_module, job, feature, checkpoint)))
-        for name, feature in phase.features.items()
-    }
+    """Every rank calls this. Nothing is stored, and the components stay on the device while the result lives.
+
+    Blanks serve where a feature has them, so that a large codec does not count towards the phase's memory.
+    """
+
+    def values(feature: Feature) -> Callable[[int], Tensor]:
+        if feature.blank:
+            return partial(_blank, feature.blank, feature)
+        return partial(_compute, job, feature, job.ranks.together(partial(_module, job, feature, checkpoint)))
+
+    return {name: values(feature) for name, feature in phase.features.items()}
+
+
+def _blank(blank: Callable[[Any], Tensor], feature: Feature, clip: int) -> Tensor:
+    return blank(feature.load(clip))
 
 
 def cached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Features:

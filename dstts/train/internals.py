@@ -200,6 +200,14 @@ def releasing_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return zero3_linear_wrap(x, weight, bias)
 
 
+def forget_modules(module: nn.Module) -> None:
+    """Recomputing ends in the midst of a block. ZeRO-3 then keeps that on its stack, and so all the shares alive."""
+    from deepspeed.runtime.zero.parameter_offload import FWD_MODULE_STACK
+
+    own = set(module.modules())
+    FWD_MODULE_STACK[:] = [each for each in FWD_MODULE_STACK if each not in own]
+
+
 def whole_shape(parameter: nn.Parameter) -> torch.Size:
     """Also of one that ZeRO-3 has partitioned."""
     return getattr(parameter, "ds_shape", parameter.shape)

@@ -108,7 +108,7 @@ def test_new_tokens_get_new_rows_and_the_old_ones_stay(tmp_path, dataset, base, 
             assert torch.equal(weights[name], old) and weights[name].dtype == torch.bfloat16
             continue
         kept, new = weights[name].split([260, 50])
-        assert torch.equal(kept, old[:260].float()) and not torch.equal(new[:10], old[260:].float())
+        assert torch.equal(kept, old[:260]) and not torch.equal(new[:10], old[260:])
         assert 0.8 < new.std() / kept.std() < 1.2 and torch.equal(weights[name][260:], new)
 
 
@@ -117,9 +117,7 @@ def test_tables_that_differ_stay_apart_although_the_config_ties_them(tmp_path, d
     weights = first_weights(
         llm.write_config(tmp_path, dataset, edited(base, tmp_path / "base", tie_word_embeddings=True), mimi)
     )
-    assert torch.equal(
-        weights["lm_head.weight"][:260], load_file(base / "model.safetensors")["lm_head.weight"][:260].float()
-    )
+    assert torch.equal(weights["lm_head.weight"][:260], load_file(base / "model.safetensors")["lm_head.weight"][:260])
 
 
 def test_files_with_other_names_than_the_modules_are_read_as_transformers_reads_them(tmp_path):

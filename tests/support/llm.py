@@ -65,10 +65,13 @@ def write_base(folder, tokenizer=None, dtype=torch.float32, kind="llama", **keys
     return folder
 
 
+def orpheus_tokenizer():
+    return llama3_tokenizer([*(f"<custom_token_{n}>" for n in range(28_683)), "<|audio|>"])
+
+
 def write_orpheus(folder, **keys):
     """As published, its tokenizer has one token more than its table has rows."""
-    tokenizer = llama3_tokenizer([*(f"<custom_token_{n}>" for n in range(28_683)), "<|audio|>"])
-    return write_base(folder, tokenizer, vocab_size=156_939, tie_word_embeddings=True, **keys)
+    return write_base(folder, orpheus_tokenizer(), vocab_size=156_939, tie_word_embeddings=True, **keys)
 
 
 def write_llasa(folder):

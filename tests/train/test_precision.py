@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from dstts.errors import UserError
 from dstts.train.cluster.supervision import supervise
-from dstts.train.engine.precision import choose_precision, precision_for
+from dstts.train.engine.precision import avoid_wrong_convolutions, choose_precision, precision_for
 from tests.support.ranks import run_ranks
 
 GTX_1080, V100, T4, A100, H100 = (6, 1), (7, 0), (7, 5), (8, 0), (9, 0)
@@ -12,6 +12,7 @@ GTX_1080, V100, T4, A100, H100 = (6, 1), (7, 0), (7, 5), (8, 0), (9, 0)
 
 def convolve(context):
     choose_precision("bf16", context.ranks)
+    avoid_wrong_convolutions(torch.nn.Conv1d(1, 1, 1), "bf16", context.ranks.device)
     assert not torch.backends.cuda.cudnn_sdp_enabled()
     torch.manual_seed(0)
     for width, kernel, stride in [(8, 8, 1), (16, 8, 8), (16, 16, 8), (16, 32, 16)]:  # 90% off with oneDNN on AMX

@@ -1,5 +1,6 @@
 """Building from files and saving to them, one tensor at a time."""
 
+import gc
 import resource
 import weakref
 from functools import partial
@@ -27,6 +28,7 @@ from dstts.storage.tensors import (
 )
 from dstts.train.cluster.ranks import SharedError
 from dstts.train.cluster.supervision import supervise
+from dstts.train.components import recompute_blocks
 from dstts.train.engine.optimizer import SteeredOptimizer
 from dstts.train.job import Job
 from dstts.train.perf.flops import FlopCounter
@@ -228,3 +230,27 @@ def releases_what_it_has_gathered(context):
 
 def test_zero3_holds_no_gathered_weight_between_the_passes():
     run_ranks(2, supervise, releases_what_it_has_gathered)
+
+
+def leaves_nothing_behind(context):
+    from dstts.train.engine.zero import Engine, start_deepspeed
+
+    def train_once():
+        net, adamw = nn.Sequential(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))), OptimizerSpec(torch.optim.AdamW)
+        recompute_blocks(net, Component(nn.Identity, recomputed=list))
+        optimizer = partial(SteeredOptimizer, adamw, "net", steps={}, scaled_patterns=())
+        engine = Engine(net, optimizer, lambda kind: {}, zero, "fp32", context.ranks, False)
+        output = engine.forward([torch.ones(5, 8)], {}, training=True)
+        engine.backward([output], [torch.ones_like(output)], last=True)
+        engine.close()
+        return weakref.ref(net[0][1].weight)
+
+    zero = {"zero_optimization": {"stage": 3, **RELEASING}}
+    start_deepspeed(zero, "fp32", context.ranks)
+    weight = train_once()
+    gc.collect()
+    assert weight() is None
+
+
+def test_a_closed_engine_that_has_recomputed_gives_its_memory_back():
+    run_ranks(1, supervise, leaves_nothing_behind)

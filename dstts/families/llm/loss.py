@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LOGITS_AT_ONCE = 2**26  # 256 MB in fp32
+LOGITS_AT_ONCE = 2**25  # 128 MB in fp32
+_MORE_ON_A_GPU = 4  # With fewer rows, it would wait for its memory.
 _SMALL, _LARGE = 2.0**-20, 2.0**60
 
 
@@ -44,7 +45,8 @@ class _SummedNll(torch.autograd.Function):
             torch.zeros(each.shape, device=each.device) if trains and is_needed else None
             for each, is_needed in zip(inputs, ctx.needs_input_grad[3:], strict=True)
         ]
-        total, step = torch.zeros((), device=states.device), max(1, LOGITS_AT_ONCE // len(weights[0]))
+        total = torch.zeros((), device=states.device)
+        step = max(1, LOGITS_AT_ONCE // len(weights[0])) * (_MORE_ON_A_GPU if states.is_cuda else 1)
         for start in range(0, len(states), step):
             own = slice(start, start + step)
             logits = F.linear(states[own], weights[0], bias)

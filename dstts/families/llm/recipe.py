@@ -115,8 +115,7 @@ def first_weights(settings: Settings, facts: Facts, randomness: api.Randomness, 
 def grown(table: Tensor, rows: int, generator: torch.Generator) -> Tensor:
     """New rows are drawn like the old ones, so that their logits begin in the same range."""
     sample = table[:: max(1, len(table) // _ROWS_FOR_STATISTICS)].float()
-    result = torch.empty(rows, *table.shape[1:])
-    result[: len(table)] = table
-    result[len(table) :].normal_(generator=generator).mul_(sample.std(0)).add_(sample.mean(0))
+    new = torch.randn(rows - len(table), *table.shape[1:], generator=generator).mul_(sample.std(0)).add_(sample.mean(0))
+    result = torch.cat([table, new.to(table.dtype)])
     release_pages(table)
     return result

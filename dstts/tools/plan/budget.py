@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dstts.train.components import Size
@@ -76,6 +76,14 @@ def memory(
     return Memory(0, at_rest + max(passing, copy), at_rest)
 
 
+def with_speaker(training: Memory, parameters: int, on_gpu: bool) -> Memory:
+    """For a model that speaks in 16 bits, whole, while its engines are away."""
+    weights = 2 * parameters
+    if on_gpu:
+        return replace(training, device=max(training.device, CUDA_CONTEXT + FRAGMENTATION * weights))
+    return replace(training, host=max(training.host, PROCESS + weights))
+
+
 def _replica(size: Size) -> _Held:
     return _Held(FP32 * (size.total + size.trained * (1 + size.state_kinds)))
 
@@ -90,7 +98,7 @@ def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
     resident = weights + optimizer - offloaded
     buckets = FP32 * min(BUCKETS * zero.bucket, 2 * size.trained)
     if zero.stage == 3:
-        gathered = width * min(zero.gathered, size.total)
+        gathered = width * min(max(zero.gathered, size.largest), size.total)
         return _Held(resident, offloaded, buckets + gathered, min(share, FP32 * zero.sub_group))
     flattening = max(0, 2 * width * size.total + 2 * share * (not zero.offloads_optimizer) - resident)
     if zero.stage == 2:

@@ -125,7 +125,7 @@ class RunPlan:
             host = f", and {gigabytes(peak.host)} of host memory for each" if hardware.on_gpu else ""
             lines.append(f"Recommended: {self.recommended} ({gigabytes(hardware.used(peak))} a {kind}{host}).")
         else:
-            remedies = f"Use more or larger {kind}s, shorter clips, XTTS's model.lora, or freeze more."
+            remedies = f"Use more or larger {kind}s, shorter clips, model.lora (XTTS and llm), or freeze more."
             lines.append(f"No setting fits. {remedies}")
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings())])
 
@@ -259,8 +259,12 @@ class _Planner:
             cost = self._cost(phase.index, setting.activation_checkpointing)
             held = max(map(cost.activation_bytes, self._largest_piles(phase, size)))
         zero, hardware = Zero.of(ds_config.read(setting.deepspeed), self._hardware.on_gpu), self._hardware
-        recompute = setting.activation_checkpointing
-        return budget.memory(self._used(phase), zero, hardware.ranks, self._width, held, hardware.on_gpu, recompute)
+        used, recompute = self._used(phase), setting.activation_checkpointing
+        memory = budget.memory(used, zero, hardware.ranks, self._width, held, hardware.on_gpu, recompute)
+        evaluate = self._config.evaluate
+        if self._recipe.speaks_alone and evaluate.speak and not (evaluate.on_cpu and hardware.on_gpu):
+            return budget.with_speaker(memory, sum(each.total for each in used.values()), hardware.on_gpu)
+        return memory
 
     def _largest_piles(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
         """The clips' lengths, on the rank with the largest share."""

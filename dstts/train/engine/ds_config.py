@@ -95,6 +95,8 @@ def for_engine(user: dict[str, Any], precision: str, parameters: int, on_gpu: bo
     if not on_gpu:
         if isinstance(bucket, int | float):  # A CPU's latency is low, and its cache is small.
             zero["reduce_bucket_size"] = min(zero["reduce_bucket_size"], CPU_BUCKET)
+        if zero["stage"] == 3:  # Several weights in one collective would each be copied once more.
+            zero.setdefault("stage3_allgather_sequential", True)
         for offload in ("offload_optimizer", "offload_param"):
             if offload in zero:
                 zero[offload]["pin_memory"] = False

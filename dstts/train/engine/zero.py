@@ -125,6 +125,8 @@ class Engine:
         self._zero.step(known_finite=settings is not None)
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
+        if kind is None:  # The held-out losses leave whole what a backward pass would have needed first.
+            self.engine.empty_partition_cache()
         for name, parameter in self.trained.items():
             if kind is None:
                 yield name, ds_utils.safe_get_full_fp32_param(parameter)
@@ -150,6 +152,7 @@ class Engine:
 
     def close(self) -> None:
         self.engine.destroy()
+        internals.forget_modules(self.module)
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor

@@ -1,0 +1,54 @@
+"""SmolLM2-135M learns a dataset's three shortest clips by heart, and Whisper hears it say them.
+
+`python benchmarks/recite.py DATASET FOLDER` trains on 2 ranks under ZeRO-3, through Mimi. This shows that the whole way
+works on published weights. It does not show that the model can say anything else.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+import dstts
+from dstts.audio.files import resample
+from dstts.data.listing import read_dataset
+from dstts.nn.whisper import SAMPLE_RATE, Whisper
+from dstts.tools.demo.digits import word_error_rate
+from dstts.tools.export import export_run
+
+
+def main(dataset, folder, *overrides):
+    *clips, held_out = sorted(read_dataset(dataset, "en").clips, key=lambda clip: clip.audio.seconds)[:4]
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, own in {"train": clips, "eval": [held_out]}.items():
+        rows = ({"audio_filepath": str(clip.audio.path), "text": clip.text} for clip in own)
+        (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    config = {
+        "family": "llm",
+        "model": {"base": "HuggingFaceTB/SmolLM2-135M-Instruct", "codec": "kyutai/mimi"},
+        "data": {name: str(folder / f"{name}.jsonl") for name in ("train", "eval")},
+        "run_dir": str(folder / "run"),
+        "deepspeed": "zero3",
+        "batch": {"clips": len(clips)},
+        "evaluate": {"speak": False},
+        "phases": [{"name": "train", "steps": 60, "lr": 5e-4, "schedule": {"warmup": 5}}],
+    }
+    (folder / "run.yaml").write_text(json.dumps(config))
+    started, command = time.monotonic(), [Path(sys.executable).parent / "dstts", "train", "--ranks", "2"]
+    subprocess.run([*command, "--config", folder / "run.yaml", *overrides], check=True)
+    print(f"trained on {sum(clip.audio.seconds for clip in clips):.1f} s in {time.monotonic() - started:.0f} s")
+
+    export_run(folder / "run", folder / "voice", format="transformers")
+    voice, texts = dstts.load(folder / "voice"), [clip.text for clip in clips]
+    sounds = [resample(torch.from_numpy(voice.speak(text).audio), voice.sample_rate, SAMPLE_RATE) for text in texts]
+    whisper = Whisper("openai/whisper-base", "the recogniser", torch.device("cpu"))
+    for name, own in {"model": sounds, "recordings": [clip.audio.read(SAMPLE_RATE) for clip in clips]}.items():
+        heard = [each.text for each in whisper.transcribe(own, "en")]
+        print(f"{name}: {word_error_rate(texts, heard):.1%} word errors in {heard}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute(), Path(sys.argv[2]).absolute(), *sys.argv[3:])
