@@ -1,3 +1,5 @@
+from copy import copy
+
 import pytest
 import torch
 
@@ -47,9 +49,7 @@ def test_a_token_is_chosen_only_where_it_fits(parts):
 
 
 def test_orpheus_drops_a_frame_that_repeats_the_coarsest_code(parts):
-    facts, maker = parts
-    codes = torch.tensor([[0, 1, 1], [0, 2, 2], [0, 3, 3], [5, 3, 3], [0, 4, 4]])
+    maker, codes = copy(parts[1]), torch.tensor([[0, 1, 1], [0, 2, 2], [0, 3, 3], [5, 3, 3], [0, 4, 4]])
     assert torch.equal(maker.kept(codes), codes)
-    maker.layout, before = Layout(drops_repeats=True), maker.layout
-    kept, maker.layout = maker.kept(codes), before
-    assert torch.equal(kept, codes[[0, 3, 4]])
+    maker.layout = Layout(drops_repeats=True)
+    assert torch.equal(maker.kept(codes), codes[[0, 3, 4]])

@@ -18,6 +18,7 @@ from dstts.train.sampler import draw
 from tests.support import llm
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.results import assert_same_checkpoint, values
+from tests.support.toy_run import allow_fp16_on_a_cpu
 from tests.support.xtts import train
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -75,6 +76,21 @@ def test_an_architecture_that_cannot_be_packed_matches_the_plain_loop(tmp_path, 
     path = llm.write_config(tmp_path, dataset, base, mimi, deepspeed=releasing_zero3(tmp_path))
     train(path, "activation_checkpointing=true", ranks=2)
     assert_matches_plain_loop(tmp_path / "run", plain_loop(*recipe_of(path)))
+
+
+def main_with_fp16(arguments):
+    allow_fp16_on_a_cpu()
+    dstts.run.main(arguments)
+
+
+@pytest.mark.slow
+def test_fp16_backs_off_until_its_gradients_are_those_of_fp32(tmp_path, comparable):
+    path, _ = comparable(True, True)
+    for precision in ("fp16", "fp32"):
+        keys = f"run_dir={tmp_path / precision}", f"precision={precision}", f"deepspeed={releasing_zero3(tmp_path)}"
+        train(path, *keys, "phases.0={name: train, steps: 4, lr: 0}", ranks=2, main=main_with_fp16)
+    found, expected = (values(tmp_path / precision, "grad_norm")[-1] for precision in ("fp16", "fp32"))
+    assert found == pytest.approx(expected, rel=0.01)
 
 
 def test_the_loss_stays_on_the_gpu(tmp_path, dataset, mimi):

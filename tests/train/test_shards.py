@@ -51,7 +51,7 @@ def test_a_written_file_is_the_one_that_safetensors_writes(tmp_path):
         "half": torch.randn(3).bfloat16(),
     }
     write_tensors(tmp_path / "ours", tensors)
-    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, tmp_path / "theirs")
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, tmp_path / "theirs", {"format": "pt"})
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
 
 
@@ -219,9 +219,9 @@ def releases_what_it_has_gathered(context):
         False,
     )
     kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda tensor: tensor):
-        with FlopCounter() as counter:
-            output = engine.forward([torch.ones(5, 8)], {}, training=True)
+    noting = torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each)
+    with noting, FlopCounter() as counter:
+        output = engine.forward([torch.ones(5, 8)], {}, training=True)
     assert {tensor.numel() for tensor in kept} == {0, 5 * 8}, "only activations wait for the backward pass"
     assert counter.total == 2 * 5 * 8 * 8 * (2 + 2 + 3)
     engine.backward([output], [torch.ones_like(output)], last=True)

@@ -6,7 +6,6 @@ A few rows of logits are made at a time. Their gradients are taken at once, so t
 from typing import Any, NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 LOGITS_AT_ONCE = 2**25  # 128 MB in fp32
@@ -47,22 +46,24 @@ class _SummedNll(torch.autograd.Function):
         ]
         total = torch.zeros((), device=states.device)
         step = max(1, LOGITS_AT_ONCE // len(weights[0])) * (_MORE_ON_A_GPU if states.is_cuda else 1)
+        # Used again and again, since fresh memory of this size costs a CPU as much as the arithmetic.
+        buffer = states.new_empty(min(step, len(states)), len(weights[0]))
+        buffer_in_fp32 = buffer.float()
         for start in range(0, len(states), step):
-            own = slice(start, start + step)
-            logits = F.linear(states[own], weights[0], bias)
+            own, some = slice(start, start + step), states[start : start + step]
+            logits = torch.matmul(some, weights[0].T, out=buffer[: len(some)])
             for weight in weights[1:]:
-                _add_product(logits[:, -len(weight) :], states[own], weight.T)
-            nll, logits = _nll_and_gradient(logits.float(), targets[own, None], squash)  # From here on, their gradient.
-            total += nll
+                _add_product(logits[:, -len(weight) :], some, weight.T)
+            in_fp32 = buffer_in_fp32[: len(some)].copy_(logits)
+            total += _nll(in_fp32 if bias is None else in_fp32.add_(bias), targets[own, None], squash)
+            of_logits = logits.copy_(in_fp32)
             if of_bias is not None:
-                of_bias += logits.sum(0)
-            logits = logits.to(states.dtype)
+                of_bias += in_fp32.sum(0)
             for weight, of_weight in zip(weights, of_weights, strict=True):
                 if of_states is not None:
-                    _add_product(of_states[own], logits[:, -len(weight) :], weight)
+                    _add_product(of_states[own], of_logits[:, -len(weight) :], weight)
                 if of_weight is not None:
-                    _add_product(of_weight, logits[:, -len(weight) :].T, states[own])
-            del logits
+                    _add_product(of_weight, of_logits[:, -len(weight) :].T, some)
         return total
 
     @staticmethod
@@ -78,13 +79,16 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total += left @ right
 
 
-def _nll_and_gradient(logits: Tensor, targets: Tensor, squash: Squash | None) -> tuple[Tensor, Tensor]:
-    """In place, since fresh memory of this size costs as much as the arithmetic."""
+def _nll(logits: Tensor, targets: Tensor, squash: Squash | None) -> Tensor:
+    """It leaves its gradient in `logits`."""
     if squash:
-        bent = logits.mul_(squash.slope / squash.cap).tanh_()
-        slopes, logits = (1 - bent.square()).mul_(squash.slope), bent.mul_(squash.cap)
+        logits.mul_(squash.slope / squash.cap).tanh_()
+        slopes = logits.square().sub_(1).mul_(-squash.slope)
+        logits.mul_(squash.cap)
     logits -= logits.amax(1, keepdim=True)
     chosen = logits.gather(1, targets)
     sums = logits.exp_().sum(1, keepdim=True)
-    gradient = logits.scatter_add_(1, targets, -sums).div_(sums)
-    return (sums.log() - chosen).sum(), gradient.mul_(slopes) if squash else gradient
+    logits.scatter_add_(1, targets, -sums).div_(sums)
+    if squash:
+        logits.mul_(slopes)
+    return (sums.log() - chosen).sum()
