@@ -34,7 +34,7 @@ def main(dataset, folder, *overrides):
         "deepspeed": "zero3",
         "batch": {"clips": len(clips)},
         "evaluate": {"speak": False},
-        "phases": [{"name": "train", "steps": 30, "lr": 5e-4, "schedule": {"warmup": 5}}],
+        "phases": [{"name": "train", "steps": 60, "lr": 5e-4, "schedule": {"warmup": 5}}],
     }
     (folder / "run.yaml").write_text(json.dumps(config))
     started, command = time.monotonic(), [Path(sys.executable).parent / "dstts", "train", "--ranks", "2"]

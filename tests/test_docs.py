@@ -40,7 +40,7 @@ KEY_TABLE = re.compile(r"^\| Key(?: under (.+?))?(?: of (.+?))? \| Default \|.*\
 
 FLAGS_OF_OTHER_TOOLS = """--help --num_gpus --no_ssh --node_rank --master_addr --master_port --include --nnodes
     --nproc_per_node --multi_gpu --num_processes --gpus-per-node --gpus-per-task --safe_serialization --no-deps
-    --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves"""
+    --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute"""
 
 # What the docs of release b85baab showed. Users' scripts and configs rely on it, so these lists only ever grow.
 DATASET_FLAGS = "--format --columns --separator --encoding --audio-dir --language"
@@ -132,7 +132,7 @@ def schema(owner):
 
 
 def flattened(key, value):
-    if not isinstance(value, dict):
+    if not (isinstance(value, dict) and value):
         return [(key, value)]
     return [pair for name, inner in value.items() for pair in flattened(f"{key}.{name}", inner)]
 
@@ -202,7 +202,7 @@ def test_the_reference_has_the_schemas_defaults(owner):
     for key, shown, cell in documented(owner):
         default = schema(owner)[key]
         if shown is IN_WORDS:
-            assert default in (None, [], {}) or cell == "the family's", f"show the default of {key}, {default}"
+            assert default in (None, [], {}) or cell in ("the family's", "the base's"), f"show the default of {key}, {default}"
         else:
             assert shown == default, key
 

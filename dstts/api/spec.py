@@ -182,7 +182,7 @@ class Feature:
     component: str | None = None  # one that the phase does not train
     compute: Callable[[Any, Any], Tensor] = lambda module, loaded: loaded
     keys: Callable[[], Collection[bytes]] | None = None  # 16 bytes for each clip. None: `Corpus.keys`
-    blank: Callable[[Any], Tensor] | None = None  # from the input, zeros like the value, if `compute` needs real data
+    blank: Callable[[Any], Tensor] | None = None  # from the input, a value of that shape, for plans and the trial
 
 
 Features = Mapping[str, Callable[[int], Tensor]]

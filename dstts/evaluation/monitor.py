@@ -2,7 +2,9 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -122,12 +124,19 @@ class Evaluator:
             if self._config.start_from:
                 model = self._export(find_checkpoint(self._config.start_from)[0])
             else:
-                model = self._family.bases.read(self._config.model["base"])
+                model = self._base()
             return self._speak(self._speaker(model), judge, None) if model.speaks else {}
 
         shares = self._on_all_ranks(own_share)
         if any(shares):
             self._store(BASE, shares)
+
+    def _base(self) -> Model:
+        """What it names and does not hold, such as a codec, is taken from where the run's config has it."""
+        model = self._family.bases.read(self._config.model["base"])
+        given = {key: self._config.model.get(key) for key in self._family.path_keys}
+        paths = {key: path for key, path in given.items() if isinstance(path, str) and Path(path).is_absolute()}
+        return replace(model, config=model.config | {"model": model.config["model"] | paths})
 
     def _score_checkpoint(self, checkpoint: Checkpoint, judge: Judge) -> Mapping[str, float]:
         def own_share() -> tuple[Results, Results]:

@@ -5,7 +5,7 @@ import pytest
 from dstts.errors import UserError
 from dstts.run.config import resolve_config
 from dstts.storage.run_folder import write_config
-from tests.support import kokoro, upstream
+from tests.support import kokoro, llm, upstream
 from tests.support.commands import command
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "launch").glob("*.yaml"))
@@ -209,4 +209,6 @@ def test_the_example_configs_are_valid(tmp_path, dataset, exported, example):
         base = [f"model.base={upstream.write_checkpoint(tmp_path / 'base/epochs_2nd_00020.pth')}"]
     if "family: kokoro" in example.read_text():
         base = [f"model.base={kokoro.write_base(tmp_path / 'base')}"]
+    if "family: llm" in example.read_text():
+        base = [f"model.base={llm.write_base(tmp_path / 'base')}", "model.codec=kyutai/mimi"]
     assert resolve_config(example, [f"data.train={dataset}", f"run_dir={tmp_path}", *base]).phases

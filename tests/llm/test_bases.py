@@ -143,7 +143,9 @@ def test_a_text_or_a_name_never_becomes_one_of_the_models_own_tokens(tmp_path, d
     ]
     (data / "metadata.csv").write_text("\n".join(lines))
     path = llm.write_config(tmp_path, data, base, mimi, model={"layout": {"text": "written"}})
-    rejected = read_data(resolve_config(path), None)[1].rejected
+    read = read_data(resolve_config(path), None)[1]
+    rejected = read.rejected
+    assert "{speaker} <laugh> {speech}" in [clip.text for clip in read.clips]
     assert [row.reason.split()[-1] for row in rejected] == ["<|code_3|>.", "<s>."]
 
 

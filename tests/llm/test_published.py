@@ -145,6 +145,15 @@ def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
     assert prompts[1] == ids[: -2 if case.name == "llasa" else -1]
 
 
+@pytest.mark.slow
+def test_a_run_scores_the_base_through_the_runs_own_codec_and_clones_from_the_datasets_texts(tmp_path, dataset):
+    base, codec = llm.write_llasa(tmp_path / "base"), llm.write_xcodec2(tmp_path / "codec")
+    evaluate = {"speak": True, "clips": 1, "speaker_model": "none", "naturalness": False}
+    keys = {"evaluate": evaluate, "phases": [{"name": "train", "steps": 1}]}
+    output = train(llm.write_config(tmp_path, dataset, base, codec, **keys)).output
+    assert "base: runaways" in output and "step 1: runaways" in output and "Whisper" not in output
+
+
 @pytest.mark.parametrize(
     ("text", "language"),
     [

@@ -26,7 +26,7 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
     else:
         base = BASES.at_hand(settings.base) if settings.base else None
         facts, assets = settle(settings, base)
-        if base and not base.speaks:
+        if base and facts.new_rows and not base.speaks:
             facts.longest_sentence = 0
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
     maker, most = RowMaker(settings.layout, facts, assets[TOKENIZER]), facts.max_tokens(settings)
@@ -88,7 +88,5 @@ def _with_voices(settings: Settings, facts: Facts, survey: api.Survey) -> dict[s
     sounds = (clip.audio.read(facts.geometry.input_rate).half() for clip in references.values())
     longest = min(max(facts.longest_sentence if settings.base else 0, survey.longest_text), LONGEST_SENTENCE)
     known = {"voices": voices, "languages": list(survey.languages), "longest_sentence": longest}
-    return {
-        FACTS: to_json(facts.model_dump(mode="json") | known),
-        VOICES: save({str(index): sound for index, sound in enumerate(sounds)}),
-    }
+    assets = {FACTS: to_json(facts.model_dump(mode="json") | known)}
+    return assets | {VOICES: save({str(n): sound for n, sound in enumerate(sounds)})} if references else assets
