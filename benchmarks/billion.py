@@ -34,8 +34,14 @@ def write_base(folder, tokenizer):
         layout = named_tensors(causal_lm(architecture).bfloat16())
     tokenizer.save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(architecture))
-    weights = LazyTensors(layout, lambda name: 0.02 * torch.randn(layout[name].shape) + ("norm" in name))
-    write_tensors(folder / "model.safetensors", weights)
+
+    def draw(name):
+        tensor = 0.02 * torch.randn(layout[name].shape) + ("norm" in name)
+        if "embed" in name:  # A large row for Orpheus's stop token, or each take would run away for minutes.
+            tensor[128_258:128_259] *= 20
+        return tensor
+
+    write_tensors(folder / "model.safetensors", LazyTensors(layout, draw))
     return sum(tensor.numel() for tensor in layout.values())
 
 
@@ -68,13 +74,13 @@ def main(dataset, mute, overrides):
             "batch": {"clips": 2, "micro_seconds": 1},
             "save": {"keep": 1, "best": "none"},
             "evaluate": {"speak": True, "clips": 1},
-            "phases": [{"name": "train", "steps": 2}],
+            "phases": [{"name": "train", "steps": 1}],
         }
         config = llm.write_config(folder, dataset, folder / "base", codec, **keys)
         train = DSTTS, "train", "--config", config, *overrides
         steps = {
             "training and speaking on 2 ranks": (*train, "--ranks", 2),
-            "resuming and speaking on 1": (*train, "--ranks", 1, "phases.0.steps=3"),
+            "resuming and speaking on 1": (*train, "--ranks", 1, "phases.0.steps=2"),
             "exporting": (DSTTS, "export", folder / "run", "--out", folder / "voice", "--format", "transformers"),
         }
         print(f"{whole / 4e9:.2f} billion parameters, {whole / GB:.2f} GB in fp32. Empty process: {empty / GB:.2f} GB")

@@ -202,7 +202,9 @@ def test_the_reference_has_the_schemas_defaults(owner):
     for key, shown, cell in documented(owner):
         default = schema(owner)[key]
         if shown is IN_WORDS:
-            assert default in (None, [], {}) or cell in ("the family's", "the base's"), f"show the default of {key}, {default}"
+            assert default in (None, [], {}) or cell in ("the family's", "the base's"), (
+                f"show the default of {key}, {default}"
+            )
         else:
             assert shown == default, key
 
