@@ -1,5 +1,6 @@
 """What follows a run: the evaluation of its checkpoints, its trackers and its report."""
 
+import gc
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -108,6 +109,7 @@ class Evaluator:
         if self._base_is_due:
             self._base_is_due = False
             self._attempt("the evaluation of the base", partial(self._score_base, judge))
+            gc.collect()  # The checkpoint needs its memory.
         scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, judge))
         if self._config.evaluate.ranked_clips:
             self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))

@@ -1,7 +1,7 @@
 """Speaking: the model goes on from a prompt with the tokens that each slot allows, and the codec decodes them."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -43,7 +43,7 @@ class LlmSpeaker:
             tokenizer = files[TOKENIZER]
         facts = self._facts
         self._maker, self._max_tokens = RowMaker(settings.layout, facts, tokenizer), facts.max_tokens(settings)
-        self._codes_of = cache(self._encode)
+        self._reference: tuple[Tensor, Tensor] | None = None  # the last one, and its codes
         self.sample_rate, self.imitates = facts.geometry.output_rate, settings.layout.clones
         self.languages: Sequence[str] = facts.languages
         self.longest_sentence = facts.longest_sentence
@@ -117,8 +117,10 @@ class LlmSpeaker:
             torch.manual_seed(int(torch.randint(2**31, (), generator=generator)))
             return api.Utterance(codec.decode(codes.to(self._device)).cpu(), finished)
 
-    def _encode(self, audio: Tensor) -> Tensor:
-        return self._maker.kept(self._codec.encode(audio.to(self._device, torch.float32)).cpu())
+    def _codes_of(self, audio: Tensor) -> Tensor:
+        if self._reference is None or self._reference[0] is not audio:
+            self._reference = audio, self._maker.kept(self._codec.encode(audio.to(self._device, torch.float32)).cpu())
+        return self._reference[1]
 
 
 def generate(
