@@ -27,9 +27,9 @@ DSTTS, GB = Path(sys.executable).parent / "dstts", 2**30
 EMPTY = "import dstts.run, dstts.train.loop, dstts.families.llm, time; time.sleep(1)"
 
 
-def write_base(folder, tokenizer):
+def write_base(folder, tokenizer, architecture=ARCHITECTURE):
     """Returns the number of parameters."""
-    architecture = ARCHITECTURE | {"vocab_size": len(tokenizer)}
+    architecture = architecture | {"vocab_size": len(tokenizer)}
     with torch.device("meta"):
         layout = named_tensors(causal_lm(architecture).bfloat16())
     tokenizer.save_pretrained(folder)

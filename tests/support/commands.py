@@ -1,6 +1,7 @@
 """Running the installed commands as a user would."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,9 +15,14 @@ TRAIN = CHECKOUT / "launch/train.py"
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
 
 
+def installed(program):
+    """A bare name is a program of this environment, which `pip install --target` does not put beside Python."""
+    return shutil.which(program, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+
+
 def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
-    """Returns all that it printed. A bare name is a program of this environment."""
-    line = [Path(sys.executable).parent / program, *map(str, arguments)]
+    """Returns all that it printed."""
+    line = [installed(program), *map(str, arguments)]
     done = subprocess.run(
         line, cwd=cwd, env=os.environ | env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600
     )
@@ -27,7 +33,7 @@ def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
 @contextmanager
 def started(program, *arguments, log, cwd=None):
     """In the background, in a process group of its own, which does not outlive the block."""
-    line = [Path(sys.executable).parent / program, *map(str, arguments)]
+    line = [installed(program), *map(str, arguments)]
     with log.open("w") as output:
         process = subprocess.Popen(
             line, cwd=cwd, env=os.environ | ON_CPU, stdout=output, stderr=output, process_group=0

@@ -40,25 +40,25 @@ def write_config(folder, dataset, **keys):
     return folder / "run.yaml"
 
 
-def write_base(folder, voices=()):
+def write_base(folder, voices=(), settings=TINY):
     """Its tokens last about two pairs, and the first number of a prosodic style sets the pitch."""
     torch.manual_seed(0)
-    network = Kokoro(TINY).requires_grad_(False)
+    network = Kokoro(settings).requires_grad_(False)
     network.predictor.duration_proj["linear_layer"].bias.fill_(-2.5)
     network.predictor.F0_proj.bias.fill_(200)
     network.predictor.F0_proj.weight.fill_(3)
     last = network.predictor.F0[-1]
-    last.norm2.fc.weight[TINY.width // 2 :, 0] = 1
+    last.norm2.fc.weight[settings.width // 2 :, 0] = 1
     last.conv2.parametrizations.weight.original1.abs_()
     network.decoder.generator.conv_post.bias[:11] = -2
     named = {their_name(name): tensor for name, tensor in network.state_dict().items()}
     state = {name: {f"module.{inner}": each for inner, each in under(name, named).items()} for name in BUILDERS}
-    state["bert"]["module.pooler.bias"] = torch.zeros(TINY.bert.width)
+    state["bert"]["module.pooler.bias"] = torch.zeros(settings.bert.width)
     (folder / "voices").mkdir(parents=True)
     torch.save(state, folder / "kokoro-v1_0.pth")
-    (folder / "config.json").write_text(json.dumps({"istftnet": {}, "dstts_model": TINY.lasting()}))
+    (folder / "config.json").write_text(json.dumps({"istftnet": {}, "dstts_model": settings.lasting()}))
     for name, height in dict(voices).items():
-        pack = torch.linspace(0, 0.1, 510)[:, None, None].repeat(1, 1, 2 * TINY.style_width)
-        pack[:, 0, TINY.style_width] = height
+        pack = torch.linspace(0, 0.1, 510)[:, None, None].repeat(1, 1, 2 * settings.style_width)
+        pack[:, 0, settings.style_width] = height
         torch.save(pack, folder / f"voices/{name}.pt")
     return folder
