@@ -40,7 +40,7 @@ def full_kokoro(folder):
 
 
 def full_styletts2(folder):
-    (folder / "ood.txt").write_text("ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ . " * 2 + "|0")
+    (folder / "ood.txt").write_text("The quick brown fox jumps over the lazy dog. " * 2 + "|0")
     model = {"preset": "libritts", "adversarial": {"texts": str(folder / "ood.txt")}, **SLM}
     return {"family": "styletts2", "model": model, "batch": {"clips": 8}, "phases": phases(*STYLETTS2)}
 
