@@ -8,7 +8,7 @@ import random
 import time
 
 from dstts.tools.bench import clip_seconds
-from dstts.train.sampler import deal
+from dstts.trainer.sampler import deal
 
 OVERHEAD = 1.5  # what XTTS-v2 adds to each clip's seconds
 STEPS = 100

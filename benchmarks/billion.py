@@ -24,7 +24,7 @@ from tests.support import llm
 
 ARCHITECTURE = llm.ORPHEUS_3B | {"hidden_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 32}
 DSTTS, GB = Path(sys.executable).parent / "dstts", 2**30
-EMPTY = "import dstts.run, dstts.train.loop, dstts.families.llm, time; time.sleep(1)"
+EMPTY = "import dstts.run, dstts.trainer.loop, dstts.families.llm, time; time.sleep(1)"
 
 
 def write_base(folder, tokenizer, architecture=ARCHITECTURE):

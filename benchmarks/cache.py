@@ -15,7 +15,7 @@ from dstts.config.schema import Config
 from dstts.data.cache import KEY, Entries, FeatureCache, Rows
 from dstts.families.xtts.data import text_check
 from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
-from dstts.train.features import ROUND_CLIPS
+from dstts.trainer.features import ROUND_CLIPS
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrai
 
 CLIPS_AT_ONCE = 3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-MEMORY = runpy.run_path(str(Path(__file__).parents[1] / "dstts/train/perf/memory.py"))  # dstts is not installed here.
+MEMORY = runpy.run_path(str(Path(__file__).parents[1] / "dstts/trainer/perf/memory.py"))  # dstts is not installed here.
 
 
 def build(folder: Path) -> Any:

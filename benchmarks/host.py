@@ -29,7 +29,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dstts import run
 from dstts.run.launch import launch_ranks
 from dstts.storage.run_folder import read_metrics
-from dstts.train.perf.speed import Speedometer
+from dstts.trainer.perf.speed import Speedometer
 
 NARROW = {
     "preset": "xtts-v2",

@@ -28,8 +28,8 @@ from dstts.data.dataset import Dataset, make_dataset, read_listings
 from dstts.data.report import examine
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
-from dstts.train.cluster.supervision import RankContext, supervise
-from dstts.train.sampler import ClipStream
+from dstts.trainer.cluster.supervision import RankContext, supervise
+from dstts.trainer.sampler import ClipStream
 
 RANKS = 2
 RECORDINGS = 1000

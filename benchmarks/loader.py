@@ -35,11 +35,11 @@ from dstts.api.testing import recipe_of
 from dstts.data.cache import FeatureCache, as_keys
 from dstts.nn import slm
 from dstts.storage.checkpoint import Position
-from dstts.train.batches import BatchLoader
-from dstts.train.cluster.ranks import Ranks
-from dstts.train.perf.memory import tune_allocator
-from dstts.train.sampler import ClipStream, MicroBatching, draw
-from dstts.train.schedule import plan_phases
+from dstts.trainer.batches import BatchLoader
+from dstts.trainer.cluster.ranks import Ranks
+from dstts.trainer.perf.memory import tune_allocator
+from dstts.trainer.sampler import ClipStream, MicroBatching, draw
+from dstts.trainer.schedule import plan_phases
 
 REPEATS = 3
 # A base freezes these by itself, and a preset has to be told.

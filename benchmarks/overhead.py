@@ -28,10 +28,10 @@ from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
 from dstts.tools.bench import run_bench, write_corpus
-from dstts.train.components import choose_trained
-from dstts.train.perf.memory import release_freed_memory, tune_allocator
-from dstts.train.sampler import ClipStream, deal, draw
-from dstts.train.schedule import PlannedPhase, plan_phases
+from dstts.trainer.components import choose_trained
+from dstts.trainer.perf.memory import release_freed_memory, tune_allocator
+from dstts.trainer.sampler import ClipStream, deal, draw
+from dstts.trainer.schedule import PlannedPhase, plan_phases
 
 RUN = {
     "model": {"preset": "xtts-v2", "slm": {"name": "random-base"}},

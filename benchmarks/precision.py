@@ -27,8 +27,8 @@ from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of
 from dstts.storage.tensors import map_tensors
-from dstts.train.engine.precision import DTYPES
-from dstts.train.sampler import ClipStream, draw
+from dstts.trainer.engine.precision import DTYPES
+from dstts.trainer.sampler import ClipStream, draw
 
 LOSS_SCALE = 64  # for fp16
 

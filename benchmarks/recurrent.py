@@ -27,7 +27,7 @@ from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss, Recipe
 from dstts.api.testing import recipe_of
 from dstts.config.schema import Config
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 
 
 def write_config(folder: Path, family: str, reduction: int) -> Path:

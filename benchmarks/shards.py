@@ -23,10 +23,10 @@ from dstts.config.schema import Config
 from dstts.data.corpus import Corpus
 from dstts.storage.checkpoint import Position
 from dstts.storage.tensors import named_tensors, read_tensors, write_tensors
-from dstts.train.cluster.supervision import supervise
-from dstts.train.engine import ds_config
-from dstts.train.job import Job
-from dstts.train.perf.memory import forget_peak, peak_memory
+from dstts.trainer.cluster.supervision import supervise
+from dstts.trainer.engine import ds_config
+from dstts.trainer.job import Job
+from dstts.trainer.perf.memory import forget_peak, peak_memory
 from tests.support.ranks import run_ranks
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))
@@ -54,10 +54,10 @@ def job_of(folder, deepspeed, precision, trains, context):
 
 def one_round(job, record):
     from dstts.files import remove
-    from dstts.train.assembly import assemble
-    from dstts.train.sampler import ClipStream
-    from dstts.train.saving import Saver
-    from dstts.train.schedule import plan_phases
+    from dstts.trainer.assembly import assemble
+    from dstts.trainer.sampler import ClipStream
+    from dstts.trainer.saving import Saver
+    from dstts.trainer.schedule import plan_phases
 
     @contextmanager
     def measuring(action):
@@ -83,7 +83,7 @@ def one_round(job, record):
 
 
 def on_rank(folder, context):
-    from dstts.train.engine.zero import start_deepspeed
+    from dstts.trainer.engine.zero import start_deepspeed
 
     jobs = {case: job_of(folder, *case, context) for case in CASES}
     start_deepspeed(jobs[CASES[0]].deepspeed, "fp32", context.ranks)

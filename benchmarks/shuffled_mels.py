@@ -18,7 +18,7 @@ from dstts.run.launch import launch_ranks
 from dstts.storage.checkpoint import find_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 
 CROPS_PER_CLIP = 20
 

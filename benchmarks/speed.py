@@ -22,8 +22,8 @@ from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.run_folder import read_metrics
 from dstts.tools.plan import Hardware, make_plan
-from dstts.train.preflight import gigabytes
-from dstts.train.sampler import ClipStream
+from dstts.trainer.preflight import gigabytes
+from dstts.trainer.sampler import ClipStream
 
 HERE = Path(__file__).parent
 ON_GPU = torch.cuda.is_available()

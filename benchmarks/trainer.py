@@ -19,8 +19,8 @@ import torch
 from dstts.api.plain_loop import computed
 from dstts.api.testing import recipe_of
 from dstts.storage.run_folder import read_metrics
-from dstts.train.perf.memory import peak_memory, tune_allocator
-from dstts.train.sampler import ClipStream, draw
+from dstts.trainer.perf.memory import peak_memory, tune_allocator
+from dstts.trainer.sampler import ClipStream, draw
 from tests.support import llm
 from tests.support.ranks import free_port
 

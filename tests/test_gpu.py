@@ -13,9 +13,9 @@ from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.nn.packing import Packing
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.export import export_run
-from dstts.train.batches import to_device
-from dstts.train.perf.flops import FlopCounter
-from dstts.train.sampler import draw
+from dstts.trainer.batches import to_device
+from dstts.trainer.perf.flops import FlopCounter
+from dstts.trainer.sampler import draw
 from tests.support import kokoro, llm, styletts2, tacotrons, xtts
 from tests.support.commands import command, deepspeed
 from tests.support.results import metrics, values

@@ -11,7 +11,7 @@ from dstts.api.spec import Batch, Feature, Loss, OptimizerSpec, Recipe, Update, 
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
 from dstts.storage.tensors import in_fp32, load_tensors, named_tensors
-from dstts.train.sampler import ClipStream, draw
+from dstts.trainer.sampler import ClipStream, draw
 
 Networks = Mapping[str, nn.Module]
 Weights = dict[str, dict[str, Tensor]]  # by component

@@ -28,9 +28,9 @@ from dstts.evaluation.scores import format_scores, summarise
 from dstts.evaluation.trackers import Trackers
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint
 from dstts.storage.export import Model
-from dstts.train.cluster.ranks import SharedError
-from dstts.train.cluster.stopping import Stopped
-from dstts.train.cluster.supervision import RankContext
+from dstts.trainer.cluster.ranks import SharedError
+from dstts.trainer.cluster.stopping import Stopped
+from dstts.trainer.cluster.supervision import RankContext
 
 T = TypeVar("T")
 Results = dict[str, tuple[Take, Media]]  # by the prompt's key

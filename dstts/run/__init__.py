@@ -17,15 +17,15 @@ from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
 from dstts.storage import run_folder, run_lock
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint, saved_steps
-from dstts.train import resuming
-from dstts.train.cluster.ranks import Ranks, SharedError
-from dstts.train.cluster.supervision import RankContext, supervise
-from dstts.train.engine import ds_config
-from dstts.train.engine.precision import choose_precision
-from dstts.train.job import Job, other_limit
+from dstts.trainer import resuming
+from dstts.trainer.cluster.ranks import Ranks, SharedError
+from dstts.trainer.cluster.supervision import RankContext, supervise
+from dstts.trainer.engine import ds_config
+from dstts.trainer.engine.precision import choose_precision
+from dstts.trainer.job import Job, other_limit
 
 if TYPE_CHECKING:
-    from dstts.train.loop import Trainer
+    from dstts.trainer.loop import Trainer
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -70,7 +70,7 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
             console.warn(warning)
         ranks.together(partial(describe_data, config, dataset, console, writer))
 
-        from dstts.train.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
+        from dstts.trainer.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
         def clip_name(clip: int) -> str:
             return dataset.clips[clip].name

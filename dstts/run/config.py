@@ -17,7 +17,7 @@ from dstts.errors import ConfigError, UserError
 from dstts.files import writing
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.run_folder import is_record
-from dstts.train.engine import ds_config
+from dstts.trainer.engine import ds_config
 
 
 def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:

@@ -9,9 +9,9 @@ from typing import NoReturn
 import torch
 
 from dstts.run.config import resolve_config
-from dstts.train.cluster.hostfile import read_hostfile
-from dstts.train.cluster.launcher import cluster_command, explained, launch
-from dstts.train.cluster.watchdog import FAILED, RESUMING
+from dstts.trainer.cluster.hostfile import read_hostfile
+from dstts.trainer.cluster.launcher import cluster_command, explained, launch
+from dstts.trainer.cluster.watchdog import FAILED, RESUMING
 
 RANK_MODULE = "dstts.run"
 

@@ -6,8 +6,8 @@ import time
 import torch
 
 from dstts.errors import UserError
-from dstts.train.cluster.supervision import RankContext, supervise
-from dstts.train.cluster.watchdog import Limit
+from dstts.trainer.cluster.supervision import RankContext, supervise
+from dstts.trainer.cluster.watchdog import Limit
 
 MARK = "all-reduce result: "
 _ROUNDS = 3

@@ -24,8 +24,8 @@ from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
 from dstts.storage.run_folder import read_metrics
 from dstts.tools.machine import describe_machine
-from dstts.train.cluster.supervision import RankContext, supervise
-from dstts.train.preflight import gigabytes
+from dstts.trainer.cluster.supervision import RankContext, supervise
+from dstts.trainer.preflight import gigabytes
 
 ABOUT = "bench.json"  # what the ranks know, and metrics.jsonl does not hold
 CLIPS, RATE, WORDS_PER_SECOND = 64, 22050, 2.6  # of the made-up corpus

@@ -41,7 +41,7 @@ class Finding:
 def examine(hostfile: Path | None, port: int) -> Iterator[Finding]:
     hosts = None
     if hostfile:
-        from dstts.train.cluster.hostfile import read_hostfile
+        from dstts.trainer.cluster.hostfile import read_hostfile
 
         hosts = read_hostfile(hostfile)
     healthy = True
@@ -137,7 +137,7 @@ def _lacking_kernels(gpu: Gpu, machine: Machine) -> str | None:
 
 
 def _precision(gpus: Sequence[Gpu]) -> str:
-    from dstts.train.engine.precision import best_precision
+    from dstts.trainer.engine.precision import best_precision
 
     return best_precision(gpu.capability for gpu in gpus)
 
@@ -205,7 +205,7 @@ def _all_reduce(hosts: Mapping[str, int] | None, port: int) -> Finding:
     import torch
 
     from dstts.tools import all_reduce
-    from dstts.train.cluster.launcher import cluster_command, launch
+    from dstts.trainer.cluster.launcher import cluster_command, launch
 
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output")

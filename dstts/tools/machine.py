@@ -35,7 +35,7 @@ _IMPORTS = {
     "Distill-MOS": "distillmos",
     "wandb": "wandb",
     "the run": "dstts.run",
-    "the trainer": "dstts.train.loop",
+    "the trainer": "dstts.trainer.loop",
 }
 # Each is built for one torch, and imported by transformers, peft or DeepSpeed merely because it is installed.
 BYSTANDERS = ("torchvision", "torchao", "torchcodec", "flash_attn", "xformers", "bitsandbytes", "apex", "timm")

@@ -14,8 +14,8 @@ from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_ze
 from dstts.storage import run_lock
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from dstts.tools.export import export_run
-from dstts.train.cluster.ranks import SharedError
-from dstts.train.cluster.supervision import supervise
+from dstts.trainer.cluster.ranks import SharedError
+from dstts.trainer.cluster.supervision import supervise
 from tests.support import toy, toy_run, upstream, xtts
 from tests.support.commands import CHECKOUT, TRAIN, command, started
 from tests.support.ranks import free_port, run_ranks, wait_until

@@ -10,8 +10,8 @@ from dstts.tools.plan import Hardware, make_plan
 from dstts.tools.plan.budget import GB, PROCESS, Zero, memory
 from dstts.tools.plan.hollow import Hollow
 from dstts.tools.plan.timing import Work, step_time
-from dstts.train.components import Size
-from dstts.train.sampler import Assignment
+from dstts.trainer.components import Size
+from dstts.trainer.sampler import Assignment
 from tests.support import xtts
 from tests.support.commands import command
 

@@ -11,7 +11,7 @@ from dstts.evaluation.scores import count_errors, error_rates
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Position
 from dstts.text.sentences import spoken_words
-from dstts.train.scoring import judge_of_best, keep_best
+from dstts.trainer.scoring import judge_of_best, keep_best
 from tests.support import xtts
 
 

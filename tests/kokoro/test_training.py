@@ -16,7 +16,7 @@ from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import under
 from dstts.tools.export import export_run
 from dstts.tools.plan import Hardware, make_plan
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import kokoro
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks

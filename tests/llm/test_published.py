@@ -16,7 +16,7 @@ from dstts.families.llm import speak
 from dstts.run.data import read_data
 from dstts.text.phonemes import punctuated_ipa
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import llm
 from tests.support.results import values
 from tests.support.xtts import train

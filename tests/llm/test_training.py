@@ -14,7 +14,7 @@ from dstts.families.llm import export
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import Model
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import llm
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.results import assert_same_checkpoint, values

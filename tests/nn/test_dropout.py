@@ -5,7 +5,7 @@ from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import recipe_of
 from dstts.nn.dropout import Dropout
 from dstts.nn.packing import Packing
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import styletts2, tacotrons, xtts
 
 DRAWS, _ = draw(range(4), seed=0, step=1)

@@ -20,7 +20,7 @@ from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Cloner
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import xtts
 from tests.support.coqui import read_folder
 

@@ -13,13 +13,13 @@ from dstts.api.spec import Loss
 from dstts.api.testing import releasing_zero3
 from dstts.families.styletts2.phases import PHASES
 from dstts.storage.checkpoint import Checkpoint
-from dstts.train import loop
-from dstts.train.batches import MicroBatch, StepBatch
-from dstts.train.cluster.ranks import Ranks
-from dstts.train.engine.part import Replica
-from dstts.train.engine.precision import LossScale
-from dstts.train.schedule import PlannedPhase
-from dstts.train.step import Stepper
+from dstts.trainer import loop
+from dstts.trainer.batches import MicroBatch, StepBatch
+from dstts.trainer.cluster.ranks import Ranks
+from dstts.trainer.engine.part import Replica
+from dstts.trainer.engine.precision import LossScale
+from dstts.trainer.schedule import PlannedPhase
+from dstts.trainer.step import Stepper
 from tests.support import styletts2
 from tests.support.results import metrics
 from tests.support.rounding import in_float64

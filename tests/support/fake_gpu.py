@@ -7,7 +7,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
 from dstts.tools.plan.trace import unrolled
-from dstts.train.batches import to_device
+from dstts.trainer.batches import to_device
 
 
 class ShapeOnlyKernels(TorchFunctionMode):

@@ -8,7 +8,7 @@ os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
 
 for name in (
     "dstts.run",
-    "dstts.train.loop",
+    "dstts.trainer.loop",
     "transformers.models.albert.modeling_albert",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
     "deepspeed.module_inject.auto_ep_layer",

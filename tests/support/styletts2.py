@@ -10,7 +10,7 @@ from dstts.api.testing import recipe_of
 from dstts.config.schema import overlay
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.phases import PHASES
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 
 COMPONENTS = (
     *("text_encoder", "style_encoder", "decoder", "text_aligner", "bert", "bert_encoder", "predictor"),

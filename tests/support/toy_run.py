@@ -14,10 +14,10 @@ from dstts import run
 from dstts.api.spec import Loss, Phase, Randomness, derive_seed
 from dstts.api.testing import RELEASING
 from dstts.errors import UserError
-from dstts.train import resuming
-from dstts.train.cluster.supervision import supervise
-from dstts.train.engine import ds_config
-from dstts.train.job import Job
+from dstts.trainer import resuming
+from dstts.trainer.cluster.supervision import supervise
+from dstts.trainer.engine import ds_config
+from dstts.trainer.job import Job
 from tests.support import toy
 
 
@@ -65,7 +65,7 @@ def train(config, fault=None):
 
 
 def _train(config, fault, context):
-    from dstts.train.loop import Trainer
+    from dstts.trainer.loop import Trainer
 
     deepspeed_config = ds_config.read(config.deepspeed)
     if deepspeed_config["zero_optimization"]["stage"] == 3:

@@ -19,7 +19,7 @@ from dstts.run.config import resolve_config
 from dstts.storage.export import Model
 from dstts.storage.tensors import named_tensors
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import seeded
 from tests.support.tacotrons import write_config
 

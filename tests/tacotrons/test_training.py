@@ -16,7 +16,7 @@ from dstts.errors import UserError
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.results import metrics
 from tests.support.rounding import plain_loop_without_kinks, train_without_kinks

@@ -16,7 +16,7 @@ from dstts.families.xtts.data import text_check
 from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
 from dstts.run import data
 from dstts.run.config import resolve_config
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import xtts
 
 VOCABULARY = learn_tokenizer([("red green red green", "en")], ["en"], 30)

@@ -21,7 +21,7 @@ from dstts.families.xtts.speak import generate
 from dstts.nn.packing import Packing
 from dstts.nn.sampling import choose_code
 from dstts.storage.tensors import named_tensors
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import xtts
 
 TINY = Settings.model_validate(PRESETS["tiny"])

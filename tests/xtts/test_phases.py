@@ -13,7 +13,7 @@ from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.families.xtts.networks.attention import IGNORED
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.tools.export import export_run
-from dstts.train.sampler import draw
+from dstts.trainer.sampler import draw
 from tests.support import xtts
 from tests.support.fake_gpu import terms_on_fake_gpu
 from tests.support.results import values

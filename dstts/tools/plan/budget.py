@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dstts.train.components import Size
-from dstts.train.engine.ds_config import CPU_BUCKET
-from dstts.train.preflight import FP32
+from dstts.trainer.components import Size
+from dstts.trainer.engine.ds_config import CPU_BUCKET
+from dstts.trainer.preflight import FP32
 
 GB = 2**30
 PROCESS = 0.9 * GB  # Python, torch and DeepSpeed

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dstts.storage.tensors import map_tensors
-from dstts.train.internals import ITEM, TorchDispatchMode
+from dstts.trainer.internals import ITEM, TorchDispatchMode
 
 _META = torch.device("meta")
 _Maker = Callable[["Hollow", tuple[Any, ...]], Any]  # an operator's result, from its arguments

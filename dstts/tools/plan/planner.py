@@ -22,14 +22,14 @@ from dstts.tools.plan import budget
 from dstts.tools.plan.budget import GB, Memory, Zero
 from dstts.tools.plan.timing import Work, step_time
 from dstts.tools.plan.trace import Tracer
-from dstts.train.components import Size, measure_phases
-from dstts.train.engine import ds_config
-from dstts.train.engine.precision import DTYPES
-from dstts.train.perf.room import safe_growth
-from dstts.train.preflight import DiskUse, check_shares, disk_use, gigabytes
-from dstts.train.sampler import ClipStream, MicroBatching, deal, relative
-from dstts.train.schedule import PlannedPhase, plan_phases
-from dstts.train.sizing import Search, Sizes
+from dstts.trainer.components import Size, measure_phases
+from dstts.trainer.engine import ds_config
+from dstts.trainer.engine.precision import DTYPES
+from dstts.trainer.perf.room import safe_growth
+from dstts.trainer.preflight import DiskUse, check_shares, disk_use, gigabytes
+from dstts.trainer.sampler import ClipStream, MicroBatching, deal, relative
+from dstts.trainer.schedule import PlannedPhase, plan_phases
+from dstts.trainer.sizing import Search, Sizes
 
 SHOWN = ("zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 HEADROOM = 0.9  # of the memory that a recommendation may fill

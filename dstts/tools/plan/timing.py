@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dstts.tools.plan.budget import Zero
-from dstts.train.components import Size
-from dstts.train.engine.reduction import REPLICA_BUCKET
-from dstts.train.preflight import FP32
-from dstts.train.sampler import Assignment
+from dstts.trainer.components import Size
+from dstts.trainer.engine.reduction import REPLICA_BUCKET
+from dstts.trainer.preflight import FP32
+from dstts.trainer.sampler import Assignment
 
 HOST_SECONDS = 60e-6  # for each tensor of weights in a micro-batch. benchmarks/host.py measures it on XTTS's GPT.
 FORWARD = 1 / 3  # of a micro-batch's time

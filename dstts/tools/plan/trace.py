@@ -14,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 from dstts.api.spec import Batch, Component, Feature, Loss, Recipe
 from dstts.storage.tensors import build_shell, map_tensors
 from dstts.tools.plan.hollow import Hollow, Peak
-from dstts.train.components import choose_trained, recompute_blocks, without_frozen
-from dstts.train.engine.part import backward_through
-from dstts.train.engine.tape import Tape, backward
-from dstts.train.perf.flops import FlopCounter
-from dstts.train.sampler import ClipStream, draw
-from dstts.train.schedule import PlannedPhase
+from dstts.trainer.components import choose_trained, recompute_blocks, without_frozen
+from dstts.trainer.engine.part import backward_through
+from dstts.trainer.engine.tape import Tape, backward
+from dstts.trainer.perf.flops import FlopCounter
+from dstts.trainer.sampler import ClipStream, draw
+from dstts.trainer.schedule import PlannedPhase
 
 
 @dataclass(frozen=True)

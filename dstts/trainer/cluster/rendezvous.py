@@ -1,0 +1,139 @@
+"""How the ranks find each other. Besides the store for torch, each gets a plain connection to the first rank.
+
+That connection tells what the process group cannot: the kernel closes it the moment a rank dies.
+"""
+
+import json
+import os
+import secrets
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from dstts.errors import UserError, first_line, some
+from dstts.trainer.cluster.placement import Placement
+
+JOIN_SECONDS = 900  # Nodes that are started by hand, or from a cold network disk, come minutes apart.
+UNREACHABLE_SECONDS = 60
+
+Message = dict[str, Any]
+
+
+class Link:
+    """Lines of JSON over TCP."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # A node that loses power closes nothing.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREACHABLE_SECONDS * 1000)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: Message) -> None:
+        with suppress(OSError):  # `receive` reports a broken connection.
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> Message | None:
+        """The next message, or None if the other end is gone. It reads no further, so `select` stays truthful."""
+        line = b""
+        try:
+            while not line.endswith(b"\n") and len(line) < 1 << 20:
+                if not (ahead := self._socket.recv(4096, socket.MSG_PEEK)):
+                    return None
+                line += self._socket.recv(ahead.find(b"\n") + 1 or len(ahead))
+            message = json.loads(line)
+        except (OSError, ValueError):
+            return None
+        return message if isinstance(message, dict) else None
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    store: dist.Store
+    links: dict[int, Link]  # by the rank at the other end
+    nodes: tuple[str, ...]  # of each rank
+
+
+def join(place: Placement, patience: float = JOIN_SECONDS) -> Rendezvous:
+    if place.on_loopback:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    if place.size == 1:
+        return Rendezvous(dist.HashStore(), {}, (place.node_name,))
+    try:
+        store = _store(place, patience)
+        return _host(place, store, patience) if place.rank == 0 else _visit(place, store, patience)
+    except (OSError, dist.DistError) as error:
+        raise UserError(
+            f"cannot reach rank 0 at {place.address}:{place.port} ({first_line(error)}). Check that its node has "
+            "started, that this is its address, and that no firewall stands between the nodes."
+        ) from error
+
+
+def _store(place: Placement, patience: float) -> dist.Store:
+    serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"  # else torchrun does
+    store = dist.TCPStore(
+        place.listening_address or place.address,
+        place.port,
+        is_master=serves,
+        timeout=timedelta(seconds=patience),
+        wait_for_workers=False,
+        master_listen_fd=_listen(place, place.port).detach() if serves else None,
+        use_libuv=torch.__version__ >= "2.8",  # Before that, only the older server takes a listening socket.
+    )
+    # torchrun's store outlives the ranks that it restarts.
+    return dist.PrefixStore(f"dstts/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def _listen(place: Placement, port: int) -> socket.socket:
+    both = not place.on_loopback and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    try:
+        address = (place.listening_address, port)
+        return socket.create_server(address, family=family, dualstack_ipv6=both, backlog=place.size)
+    except OSError as error:
+        raise UserError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give the launcher another --master_port."
+        ) from error
+
+
+def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+    token, deadline = secrets.token_hex(16), time.monotonic() + patience
+    links, nodes = {}, {0: place.node_name}
+    with _listen(place, 0) as listener:
+        store.set("host", json.dumps([listener.getsockname()[1], token]))
+        listener.settimeout(1)
+        while len(nodes) < place.size and time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                connection, _ = listener.accept()
+                connection.settimeout(UNREACHABLE_SECONDS)
+                hello = (link := Link(connection)).receive()
+                if hello and hello.get("token") == token:
+                    if hello["rank"] in nodes or hello["size"] != place.size:
+                        raise UserError(
+                            f"{hello['node']} joined as rank {hello['rank']} of {hello['size']}, which does not fit "
+                            f"this job of {place.size}. Give every node the same hostfile and its own --node_rank."
+                        )
+                    links[hello["rank"]], nodes[hello["rank"]] = link, hello["node"]
+    if missing := [str(rank) for rank in range(place.size) if rank not in nodes]:
+        raise UserError(f"rank {some(missing)} did not join within {patience:.0f} s. See that node's own output.")
+    ordered = tuple(nodes[rank] for rank in range(place.size))
+    for link in links.values():
+        link.send({"nodes": ordered})
+    return Rendezvous(store, links, ordered)
+
+
+def _visit(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+    port, token = json.loads(store.get("host"))
+    link = Link(socket.create_connection((place.listening_address or place.address, port), patience))
+    link.send({"token": token, "rank": place.rank, "size": place.size, "node": place.node_name})
+    if not (welcome := link.receive()):
+        raise UserError("rank 0 gave up before all ranks had joined. See its node's output.")
+    return Rendezvous(store, {0: link}, tuple(welcome["nodes"]))

@@ -1,0 +1,104 @@
+"""A torch optimizer that the trainer steers, also from inside a DeepSpeed engine."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dstts.api.spec import OptimizerSpec, ParameterGroup, matches
+from dstts.trainer.internals import scale_in_place
+
+_REST = ParameterGroup(selects=lambda name: True)
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    """How to apply the gradients of one update."""
+
+    lr: float
+    gradient_factor: float  # unscaling and clipping
+    gradient_scales: Mapping[str, float]  # by name pattern
+
+
+class SteeredOptimizer:
+    """DeepSpeed calls `optimizer.step()` deep inside its own. Scaling and skipping there works at every ZeRO stage."""
+
+    def __init__(
+        self,
+        spec: OptimizerSpec,
+        component: str,
+        parameters: Mapping[str, nn.Parameter],
+        steps: Mapping[str, int],
+        scaled_patterns: Iterable[str],
+    ) -> None:
+        # ZeRO flattens a group into one tensor, so whatever differs between parameters must split their groups.
+        # That includes the step count, which differs once a parameter has been frozen for a phase.
+        groups, patterns = (*spec.groups, _REST), sorted(scaled_patterns)
+        members = defaultdict(list)
+        for name, parameter in parameters.items():
+            group = next(index for index, group in enumerate(groups) if group.selects(name))
+            scaled_by = tuple(pattern for pattern in patterns if matches(f"{component}.{name}", pattern))
+            members[group, scaled_by, steps.get(name, 0)].append(parameter)
+        options = dict(spec.options)
+        self._fused = "fused" in inspect.signature(spec.kind).parameters
+        if self._fused:
+            options["fused"] = True
+        self.torch = spec.kind(
+            [
+                {"params": params, "lr_scale": groups[group].lr_scale, "scaled_by": scaled_by, "steps_before": before}
+                | dict(groups[group].options)
+                for (group, scaled_by, before), params in members.items()
+            ],
+            **options,
+        )
+        self.kinds, self._counts_steps = state_kinds(spec)
+        self._steps_before = {name: steps.get(name, 0) for name in parameters}
+        self._steps_taken = 0
+        self._settings: StepSettings | None = None
+        self._real_step = self.torch.step
+        self.torch.step = self._step  # type: ignore[method-assign, assignment]
+
+    @property
+    def steps(self) -> dict[str, int]:
+        return {name: before + self._steps_taken for name, before in self._steps_before.items()}
+
+    def create_state(self, tensor: Tensor, group: int) -> None:
+        """Torch would wait for the first step, which leaves nothing to restore a checkpoint into."""
+        state = {kind: torch.zeros_like(tensor) for kind in self.kinds}
+        if self._counts_steps:
+            before = float(self.torch.param_groups[group]["steps_before"])
+            state["step"] = torch.tensor(before, device=tensor.device if self._fused else "cpu")
+        self.torch.state[tensor] = state
+
+    def prepare(self, settings: StepSettings | None) -> None:
+        """Say what the next step does. With None it changes nothing."""
+        self._settings = settings
+        self._steps_taken += settings is not None
+
+    def _step(self) -> None:
+        if (settings := self._settings) is None:
+            return
+        for group in self.torch.param_groups:
+            group["lr"] = settings.lr * group["lr_scale"]
+            factor = settings.gradient_factor
+            for pattern in group["scaled_by"]:
+                factor *= settings.gradient_scales.get(pattern, 1.0)
+            if factor != 1 and group["params"]:
+                scale_in_place([tensor.grad for tensor in group["params"]], factor)
+        self._real_step()
+
+
+def state_kinds(spec: OptimizerSpec) -> tuple[tuple[str, ...], bool]:
+    """What the optimizer keeps for each element, and whether it counts its steps."""
+    probe = nn.Parameter(torch.zeros(2))
+    probe.grad = torch.zeros(2)
+    optimizer = spec.kind([probe], **spec.options)
+    optimizer.step()
+    state = optimizer.state[probe]
+    kinds = tuple(kind for kind in state if kind != "step")
+    if any(state[kind].shape != probe.shape or state[kind].any() for kind in kinds):
+        raise TypeError(f"{spec.kind.__name__} keeps state that is not elementwise or does not start at zero")
+    return kinds, "step" in state

@@ -1,0 +1,76 @@
+"""The compute precision, and fp16's one loss scale."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from dstts.trainer.cluster.ranks import Ranks, SharedError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+GROWTH_INTERVAL = 1000
+
+
+def best_precision(capabilities: Iterable[tuple[int, int]]) -> str:
+    """That all these GPUs have. DeepSpeed refuses fp16 on those without tensor cores, such as GTX 10 cards."""
+    oldest = min(capabilities)
+    return "bf16" if oldest >= (8, 0) else "fp16" if oldest >= (7, 0) else "fp32"
+
+
+def choose_precision(wanted: str, ranks: Ranks) -> str:
+    """It also rules out the kernels that are wrong or slow for a run."""
+    # What asks for fp32 gets it on every card: cuDNN would round a convolution's inputs to 10 bits on newer ones.
+    torch.backends.cudnn.allow_tf32 = False
+    # Newer cards prefer cuDNN's attention, which plans anew for each shape, and nearly every step brings a new one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    on_gpu = ranks.device.type == "cuda"
+    capabilities = ranks.gather(torch.cuda.get_device_capability(ranks.device) if on_gpu else None)
+    return precision_for(wanted, [each for each in capabilities if each])
+
+
+def avoid_wrong_convolutions(module: nn.Module, precision: str, device: torch.device) -> None:
+    """oneDNN's in bf16 are wrong for some shapes on CPUs with AMX. Without it, products are up to 300 times as slow."""
+    kinds = nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d
+    if precision == "bf16" and device.type == "cpu" and any(isinstance(each, kinds) for each in module.modules()):
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+
+
+def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:
+    """`capabilities` are those of all GPUs of the run."""
+    if not capabilities:
+        return "fp32" if wanted == "auto" else wanted
+    best = best_precision(capabilities)
+    if wanted == "auto":
+        return best
+    insists = os.environ.get("DS_ALLOW_DEPRECATED_FP16") == "1" and min(capabilities) >= (6, 0)  # DeepSpeed's switch
+    if (wanted == "bf16" and best != "bf16") or (wanted == "fp16" and best == "fp32" and not insists):
+        raise SharedError(f"precision: not every GPU of this run supports {wanted}. Use {best}, or auto.")
+    return wanted
+
+
+@dataclass
+class LossScale:
+    """One scale for all engines and data-parallel parts, since one loss passes through several of them."""
+
+    active: bool
+    scale: float
+    steps_at_scale: int
+
+    @property
+    def factor(self) -> float:
+        return self.scale if self.active else 1.0
+
+    def after_success(self) -> None:
+        if self.active:
+            self.steps_at_scale += 1
+            if self.steps_at_scale >= GROWTH_INTERVAL:
+                self.scale, self.steps_at_scale = self.scale * 2, 0
+
+    def back_off(self) -> bool:
+        """Halve the scale. False if the scale cannot have caused the overflow."""
+        if self.factor <= 1:
+            return False
+        self.scale, self.steps_at_scale = self.scale / 2, 0
+        return True

@@ -1,0 +1,193 @@
+"""A component in a DeepSpeed engine under ZeRO-1, 2 or 3."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+import torch.nn.functional as F
+from deepspeed import utils as ds_utils
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from dstts.errors import UserError, dotted, first_line
+from dstts.storage.mapped import LazyTensors, layout_of, release_pages
+from dstts.storage.tensors import fill, map_tensors, named_tensors
+from dstts.trainer import internals
+from dstts.trainer.cluster import gloo
+from dstts.trainer.cluster.ranks import Ranks
+from dstts.trainer.engine import ds_config
+from dstts.trainer.engine.optimizer import SteeredOptimizer, StepSettings
+from dstts.trainer.engine.part import StoredState
+from dstts.trainer.engine.precision import DTYPES
+from dstts.trainer.engine.reduction import ReduceScatter, squared_norm
+from dstts.trainer.perf.memory import release_freed_memory
+
+
+def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
+    """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
+    internals.skip_operator_probes()
+    deepspeed.init_distributed()
+    internals.use_world_group()
+    if ranks.size > 1:
+        if ranks.device.type == "cpu":
+            internals.replace_collectives(gloo.reduce_scatter, gloo.all_gather)
+        internals.wrap_collectives(ranks.waiting.timing)
+    if precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
+        raise UserError("precision: DeepSpeed cannot run fp16 on this device. Use fp32, bf16 or auto.")
+    try:
+        internals.parse_config(ds_config.for_engine(user_config, precision, 1, ranks.device.type == "cuda"))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"deepspeed: its config is refused at '{dotted(problem['loc'])}': {problem['msg']}.") from error
+    except (AssertionError, ValueError) as error:
+        raise UserError(f"deepspeed: its config is refused: {first_line(error)}") from error
+
+
+def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    return internals.releasing_linear(x, layer.weight, layer.bias)
+
+
+def _only(names: Sequence[str], tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """It holds on to none of the others."""
+    chosen = {name: layout_of(tensors)[name] for name in names}
+    return LazyTensors(chosen, tensors.__getitem__) if chosen and isinstance(tensors, LazyTensors) else chosen
+
+
+class Engine:
+    def __init__(
+        self,
+        module: nn.Module,
+        make_optimizer: Callable[[Mapping[str, nn.Parameter]], SteeredOptimizer | None],
+        stored: StoredState,
+        user_config: dict[str, Any],
+        precision: str,
+        ranks: Ranks,
+        keep_originals: bool,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """With `weights`, the module may be a shell. Under ZeRO-3, only one of them at a time is then whole."""
+        self.module, self._ranks, self._dtype = module, ranks, DTYPES[precision]
+        if weights is None:
+            weights = {name: tensor.detach() for name, tensor in named_tensors(module).items()}
+        count = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+        self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
+        config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
+        self._fill(weights, config)
+
+        self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        # DeepSpeed makes its fp32 masters from weights rounded to 16 bits, and none for frozen parameters.
+        frozen = [name for name, _ in module.named_parameters() if name not in self.trained]
+        self._frozen = _only(frozen, weights) if keep_originals else {}
+        if self._dtype == torch.float32:
+            weights = {}
+
+        self.optimizer = make_optimizer(self.trained)
+        assert self.optimizer is not None, "a component that the phase does not train needs no engine"
+        self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
+        release_freed_memory()  # DeepSpeed has moved the parameters into flat buffers.
+        self._zero = internals.ZeroOptimizer(self.engine, self.optimizer.torch)
+        self._reduction: ReduceScatter | None = None
+        if ds_config.leaves_reduction_to_us(config):
+            self._reduction = ReduceScatter(self._zero.partition, self.engine.zero_reduce_bucket_size(), ranks)
+            self._zero.hand_over_gradients(self._reduction.take)
+        self._zero.create_state(self.optimizer.create_state)
+        self._scatter(weights, None)
+        for kind in self.optimizer.kinds:
+            self._scatter(stored(kind), kind)
+
+    def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any:
+        args, kwargs = map_tensors(self._cast, (args, kwargs), in_dataclasses=False)
+        # The bare module still gathers under ZeRO-3, but the engine does not then expect gradients.
+        return (self.engine if training else self.module)(*args, **kwargs)
+
+    def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
+        self.engine.set_gradient_accumulation_boundary(last)
+        # An engine wants a scalar. This one has the given gradients.
+        pairs = zip(outputs, gradients, strict=True)
+        self.engine.backward(torch.stack([(output * gradient).sum() for output, gradient in pairs]).sum())
+        if self._reduction:
+            self._reduction.send()
+
+    def squared_norm(self) -> Tensor:
+        if self._reduction is None:
+            return self._zero.gradient_norm().to(self._ranks.device, torch.float64).square() / self._ranks.size
+        assert self.optimizer is not None
+        self._reduction.finish()
+        groups = range(len(self.optimizer.torch.param_groups))
+        return torch.stack([squared_norm(self._zero.partition(group)) for group in groups]).sum()
+
+    def step(self, settings: StepSettings | None) -> None:
+        assert self.optimizer is not None
+        self.optimizer.prepare(settings)
+        self._zero.step(known_finite=settings is not None)
+
+    def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
+        if kind is None:  # The held-out losses leave whole what a backward pass would have needed first.
+            self.engine.empty_partition_cache()
+        for name, parameter in self.trained.items():
+            if kind is None:
+                yield name, ds_utils.safe_get_full_fp32_param(parameter)
+            else:
+                yield name, ds_utils.safe_get_full_optimizer_state(parameter, kind)
+
+    def frozen(self) -> Mapping[str, Tensor]:
+        """As they were given, so mostly mapped from a file, and in that file's precision."""
+        return self._frozen
+
+    def forget_frozen(self) -> None:
+        """Once a checkpoint has them. They would hold on to memory, or to a file that is about to be removed."""
+        self._frozen = {}
+
+    def save_native(self, folder: Path, tag: str) -> None:
+        """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
+        try:
+            self.engine.save_checkpoint(str(folder), tag, exclude_frozen_parameters=self._mostly_frozen)
+        except RuntimeError as error:
+            if not internals.is_full_disk(error):
+                raise
+            raise OSError("the disk did not take DeepSpeed's own checkpoint") from error
+
+    def close(self) -> None:
+        self.engine.destroy()
+        internals.forget_modules(self.module)
+
+    def _cast(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def _fill(self, weights: Mapping[str, Tensor], config: dict[str, Any]) -> None:
+        if config["zero_optimization"]["stage"] < 3:
+            fill(self.module, weights, self._ranks.device, self._dtype)
+            return
+        for layer in self.module.modules():
+            if type(layer) is nn.Linear and "forward" not in vars(layer):
+                layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
+        partition = internals.partitioner(config, self._dtype)
+
+        def keep_own_share(parameter: nn.Parameter) -> None:
+            partition(parameter)
+            release_freed_memory()  # On a CPU, each whole tensor would leave a hole between two shares.
+
+        fill(self.module, weights, self._ranks.device, self._dtype, after_each=keep_own_share)
+
+    def _scatter(self, tensors: Mapping[str, Tensor], kind: str | None) -> None:
+        """Set this rank's share of the fp32 masters, or of one kind of optimizer state."""
+        for name, parameter in self.trained.items():
+            if name not in tensors:
+                continue
+            value = given = tensors[name]
+            if self.engine.zero_optimization_stage() == 3:
+                # `safe_set_full_*` fails there when the size does not divide by the number of ranks.
+                size = internals.partition_size(parameter)
+                share = value.flatten()[self._ranks.rank * size : (self._ranks.rank + 1) * size]
+                value = F.pad(share, (0, size - len(share)))
+                set_weight, set_state = ds_utils.safe_set_local_fp32_param, ds_utils.safe_set_local_optimizer_state
+            else:
+                set_weight, set_state = ds_utils.safe_set_full_fp32_param, ds_utils.safe_set_full_optimizer_state
+            if kind is None:
+                set_weight(parameter, value)
+            else:
+                set_state(parameter, value, kind)
+            release_pages(given)

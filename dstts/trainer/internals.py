@@ -1,0 +1,213 @@
+"""Every use of a private name of torch or DeepSpeed. tests/trainer/test_internals.py has a test for each.
+
+DeepSpeed is imported where it is needed, since that takes seconds and prints.
+"""
+
+import base64
+import json
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+ITEM = torch.ops.aten._local_scalar_dense.default
+PACKED_ATTENTION = None
+if torch.__version__ >= "2.11":
+    import torch.nn.attention.varlen  # It registers the operator.
+
+    PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
+NODE_LAUNCHER, CLUSTER_LAUNCHER = "deepspeed.launcher.launch", "deepspeed.launcher.runner"
+_COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
+
+
+def scale_in_place(tensors: list[Tensor], factor: float) -> None:
+    torch._foreach_mul_(tensors, factor)
+
+
+def add_in_place(sums: list[Tensor], terms: Sequence[Tensor], factor: float) -> None:
+    torch._foreach_add_(sums, list(terms), alpha=factor)
+
+
+def collectives_begun() -> int:
+    """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
+    groups = list(dist.distributed_c10d._world.pg_map)
+    return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
+
+
+def node_command(devices: Sequence[str], port: int, module: str) -> list[str]:
+    """What the `deepspeed` command starts on a node, with a rank for each device."""
+    world = base64.urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
+    command = [sys.executable, "-m", NODE_LAUNCHER, f"--world_info={world}", "--no_local_rank", "--log_level=info"]
+    return [*command, "--master_addr=127.0.0.1", f"--master_port={port}", "--module", module]
+
+
+def has_parent_launcher(command: Sequence[str]) -> bool:
+    """Whether the `deepspeed` command or `dstts train` started this node's launcher. Only they pass that option."""
+    return NODE_LAUNCHER in command and any(word.startswith("--log_level=") for word in command)
+
+
+def skip_operator_probes() -> None:
+    """On a CPU, DeepSpeed would probe the compiler for every operator, and then build one that only inference uses."""
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__ = {}
+
+
+def use_world_group() -> None:
+    """DeepSpeed would make a copy of it with torch's time-out, after which NCCL aborts whatever the config says."""
+    from deepspeed.utils import groups
+
+    groups._WORLD_GROUP = dist.group.WORLD
+
+
+def replace_collectives(reduce_scatter: Callable[..., Any], all_gather: Callable[..., Any]) -> None:
+    from deepspeed.comm.comm import cdb
+
+    cdb.reduce_scatter_function, cdb.all_gather_function = reduce_scatter, all_gather
+
+
+def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
+    """Those that the engines call."""
+    from deepspeed.comm.comm import cdb
+
+    for name in _COLLECTIVES:
+        setattr(cdb, name, wrap(getattr(cdb, name)))
+
+
+def parse_config(config: dict[str, Any]) -> None:
+    """Raises what `deepspeed.initialize` would raise for it."""
+    from deepspeed.runtime.config import DeepSpeedConfig
+
+    DeepSpeedConfig(config)
+
+
+def is_full_disk(error: RuntimeError) -> bool:
+    """For an error of `torch.save`."""
+    return "inline_container" in str(error)
+
+
+class Slice(NamedTuple):
+    """Of a flattened parameter under ZeRO-2."""
+
+    start: int
+    size: int
+    owner: int  # the rank
+    group: int  # of the optimizer
+    place: int  # in the owner's partition of that group
+
+
+class ZeroOptimizer:
+    """What DeepSpeed wraps around a torch optimizer."""
+
+    def __init__(self, engine: Any, inner: torch.optim.Optimizer) -> None:
+        self._engine, self._zero, self._inner = engine, engine.optimizer, inner
+        self._stage3 = engine.zero_optimization_stage() == 3
+
+    def create_state(self, create: Callable[[Tensor, int], None]) -> None:
+        """`create` gets this rank's flat fp32 masters, each with the index of its group."""
+        if self._stage3:
+            for index, flat in enumerate(self._zero.fp32_partitioned_groups_flat):
+                create(flat, self._zero.sub_group_to_group_id[index])
+        else:
+            for index, group in enumerate(self._inner.param_groups):
+                create(group["params"][0], index)
+            self._zero._lazy_init_hp_params_optimizer_state()
+
+    def hand_over_gradients(self, take: Callable[[Tensor, Sequence[Slice]], None]) -> None:
+        """ZeRO-2 then leaves each gradient to `take`, and steps with what has been added to `partition`."""
+        zero = self._zero
+
+        def hand_over(slices: Sequence[Slice], parameter: Tensor) -> None:
+            if parameter.grad is not None:
+                take(parameter.grad, slices)
+                parameter.grad = None
+
+        for hook in zero._grad_acc_hooks:
+            hook.remove()
+        zero._grad_acc_hooks = [
+            parameter.register_post_accumulate_grad_hook(partial(hand_over, self._slices(parameter, group)))
+            for group, members in enumerate(zero.bit16_groups)
+            for parameter in members
+        ]
+        zero._use_compact_grad_partition_buffer = lambda group: True  # By itself it does so only in 16 bits.
+
+    def _slices(self, parameter: nn.Parameter, group: int) -> list[Slice]:
+        zero, key = self._zero, self._zero.get_param_id(parameter)
+        slices = []
+        for owner in zero.param_to_partition_ids[group].get(key, ()):
+            start = int(zero.grad_start_offset[group][owner][key])
+            place = int(zero.grad_partition_insertion_offset[group][owner][key])
+            size = min(parameter.numel() - start, int(zero.partition_size[group]) - place)
+            slices.append(Slice(start, size, owner, group, place))
+        return slices
+
+    def partition(self, group: int) -> Tensor:
+        """This rank's flat fp32 share of a group's gradients. It is zero after a step."""
+        return self._zero._get_compact_grad_partition_buffer(group).flat_partition
+
+    def gradient_norm(self) -> Tensor:
+        """Where DeepSpeed has reduced the gradients itself."""
+        from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
+        from deepspeed.runtime.utils import combine_grad_norm_groups
+
+        if self._stage3:
+            return combine_grad_norm_groups(self._zero._get_norm_groups())
+        if isinstance(self._zero, BF16_Optimizer):  # stands in for ZeRO-1 in bf16, and holds whole gradients
+            return torch.nn.utils.get_total_norm(self._zero.get_grads_for_norm(for_clipping=True))
+        return self._zero.scaled_global_norm()
+
+    def step(self, known_finite: bool) -> None:
+        """DeepSpeed would measure the gradients again, and wait for the result, only to discard bad ones."""
+        zero = self._zero
+        zero.compute_grad_norm = zero.check_grad_overflow = not known_finite
+        if known_finite and self._stage3:
+            zero._get_norm_groups, zero.check_overflow = lambda: [torch.zeros(())], lambda: None
+        self._engine.step()
+        zero.compute_grad_norm = True
+        if known_finite and self._stage3:
+            del zero._get_norm_groups, zero.check_overflow
+
+
+def partition_size(parameter: nn.Parameter) -> int:
+    """The elements that each rank holds under ZeRO-3, with padding."""
+    return parameter.ds_tensor.numel()  # type: ignore[attr-defined]
+
+
+def partitioner(config: dict[str, Any], dtype: torch.dtype) -> Callable[[nn.Parameter], None]:
+    """Cuts one parameter down to this rank's share, as a ZeRO-3 engine would. Every rank makes each call.
+
+    As a context, `zero.Init` would do so inside the constructors, and break weight norm and their first weights.
+    """
+    from deepspeed import zero
+    from deepspeed.utils import groups
+
+    within_node = groups._get_zero_param_intra_parallel_group()  # ZeRO++ allows one for all engines.
+    init = zero.Init(nn.Module(), config_dict_or_path=config, dtype=dtype, zero_param_parallel_group=within_node)
+    return lambda parameter: init._convert_to_zero_parameters([parameter])
+
+
+@wrap_torch_function(lambda x, weight, bias: (x,))  # so that its products can be counted
+def releasing_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Torch's keeps a view of the weight for the backward pass, and with it all that ZeRO-3 has gathered."""
+    from deepspeed.runtime.zero.linear import zero3_linear_wrap
+
+    return zero3_linear_wrap(x, weight, bias)
+
+
+def forget_modules(module: nn.Module) -> None:
+    """Recomputing ends in the midst of a block. ZeRO-3 then keeps that on its stack, and so all the shares alive."""
+    from deepspeed.runtime.zero.parameter_offload import FWD_MODULE_STACK
+
+    own = set(module.modules())
+    FWD_MODULE_STACK[:] = [each for each in FWD_MODULE_STACK if each not in own]
+
+
+def whole_shape(parameter: nn.Parameter) -> torch.Size:
+    """Also of one that ZeRO-3 has partitioned."""
+    return getattr(parameter, "ds_shape", parameter.shape)

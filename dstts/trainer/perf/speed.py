@@ -1,0 +1,88 @@
+"""How fast a step was, and where its time went. docs/performance.md defines the figures."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from dstts.trainer.batches import StepBatch
+from dstts.trainer.engine.precision import DTYPES
+from dstts.trainer.job import Job
+from dstts.trainer.perf.flops import FlopCounter, matmul_rate
+from dstts.trainer.perf.memory import peak_memory
+
+# Counting slows the host, so the steps between two counts are estimated from their audio.
+COUNT_EVERY = 100
+
+
+class Speedometer:
+    """For one phase."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._peak_rate = 0.0  # of all ranks together
+        self._counter: FlopCounter | None = None
+        self._flops_per_cost = self._padding = 0.0
+        self._until_count = self._peak_memory = 0
+        job.ranks.waiting.take()
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self._started, self._data_seconds, self._waited = time.monotonic(), 0.0, 0.0
+
+    def data_arrived(self) -> None:
+        self._data_seconds = time.monotonic() - self._started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        since = time.monotonic()
+        yield
+        self._job.ranks.waiting.take()
+        self._started += time.monotonic() - since
+
+    @contextmanager
+    def counting(self) -> Iterator[FlopCounter | None]:
+        """Around a step. It gives a counter if this step is to be counted."""
+        self._until_count -= 1
+        if self._until_count >= 0:
+            yield None
+            return
+        self._counter, self._until_count = FlopCounter(), COUNT_EVERY - 1
+        with torch.compiler.set_stance("force_eager"):  # The counter cannot look into compiled code.
+            yield self._counter
+
+    def readings(self) -> Sequence[float]:
+        """This rank's, so far in the step. What it waits for from here on counts towards the next."""
+        ranks = self._job.ranks
+        self._waited += ranks.waiting.take(wait=False)
+        counted = (self._counter.useful, self._counter.total) if self._counter else (0, 0)
+        return self._data_seconds, self._waited, *counted, peak_memory(ranks.device)
+
+    def figures(self, batch: StepBatch, readings: Sequence[float]) -> dict[str, float]:
+        """Every rank calls this at the end of a step, with all ranks' readings if the step has brought them."""
+        job, ranks = self._job, self._job.ranks
+        table = np.reshape(readings or ranks.table(self.readings()).tolist(), (ranks.size, -1))
+        data, communication, useful, total = table[:, :-1].sum(axis=0).tolist()
+        self._counter = None
+        seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in batch.clips)
+        cost = audio + job.recipe.clip_overhead * len(batch.clips)
+        self._peak_memory = max(self._peak_memory, int(table[:, -1].max()))
+        if total:
+            self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
+        if total or not self._peak_rate:
+            own_rate = matmul_rate(ranks.device, DTYPES[job.precision], budget=min(1.0, seconds / 10))
+            self._peak_rate = max(self._peak_rate, ranks.table([own_rate]).sum().item())
+        return {
+            "clips": len(batch.clips),
+            "audio_seconds": audio,
+            "step_seconds": seconds,
+            "peak_memory_bytes": self._peak_memory,
+            "speed/audio_per_second": audio / seconds,
+            "speed/flops_per_second": self._flops_per_cost * cost / seconds,
+            "speed/matmul_share": self._flops_per_cost * cost / seconds / self._peak_rate,
+            "speed/padding": self._padding,
+            "speed/data_wait": data / ranks.size / seconds,
+            "speed/communication_wait": min(1.0, communication / ranks.size / seconds),
+        }

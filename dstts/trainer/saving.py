@@ -1,0 +1,240 @@
+"""Writing checkpoints: gathered tensor by tensor, written beside their place, synced, then renamed."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dstts import files
+from dstts.storage.checkpoint import (
+    ASSETS,
+    MANIFEST,
+    Best,
+    Checkpoint,
+    Manifest,
+    Position,
+    StoredComponent,
+    StoredFile,
+    saved_steps,
+    step_folder,
+)
+from dstts.storage.mapped import layout_of
+from dstts.storage.run_folder import UNSAVED
+from dstts.storage.tensors import named_tensors, stored_buffers, stream_tensors, tensor_names
+from dstts.trainer.assembly import Blueprint, blueprint
+from dstts.trainer.cluster.transfer import pool_files
+from dstts.trainer.engine.part import Part
+from dstts.trainer.engine.zero import Engine
+from dstts.trainer.internals import whole_shape
+from dstts.trainer.job import Job
+
+
+class Saver:
+    """Saves during one phase. What has not changed since the last checkpoint is linked, not written again."""
+
+    def __init__(self, job: Job, parts: Mapping[str, Part], previous: Checkpoint | None) -> None:
+        self._job, self._parts = job, parts
+        self._previous = previous
+
+    def save(self, position: Position, native: bool, prune: bool) -> Checkpoint:
+        """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
+        job, previous = self._job, self._previous
+        target = step_folder(job.config.run_dir, position.step)
+        draft = _Draft(job, target.with_name(f".{target.name}{files.PARTIAL}"))
+        components = {}
+        for name, component in job.recipe.components.items():
+            part = self._parts.get(name)
+            if part and part.trained:
+                components[name] = self._save_trained(draft, name, part)
+            elif previous and previous.has(name) and not (part and component.stateful):
+                components[name] = stored = previous.manifest.components[name]
+                for file in [*stored.weights, *stored.optimizer.values()]:
+                    draft.link(file, previous)
+            elif component.exported or (part and (component.optimizer or component.stateful)):
+                components[name] = StoredComponent(identity=dict(component.identity), weights=[_weights_file(name)])
+                draft.write(_weights_file(name), partial(self._write_untrained, name))
+        for name, content in job.assets.items():
+            draft.write(f"{ASSETS}/{name}", partial(_write_bytes, content))
+        for name, part in self._parts.items():
+            if native and isinstance(part, Engine):
+                draft.native(name, part, position.step)
+
+        def finish() -> None:
+            manifest = Manifest(
+                position=position,
+                config=job.config.model_dump(mode="json"),
+                changes=previous.manifest.changes if previous else [],
+                former_run_dirs=previous.manifest.former_run_dirs if previous else [],
+                dataset=job.corpus.fingerprint,
+                audio=job.corpus.audio,
+                held_out=job.corpus.held_out,
+                components=components,
+                files=draft.files,
+            )
+            (draft.folder / MANIFEST).write_bytes(files.to_json(manifest.model_dump(mode="json")))
+            files.publish(draft.folder, target)
+            files.remove(job.config.run_dir / UNSAVED)
+
+        draft.on_writers(finish)
+        # Only now, when every node has the new one.
+        if prune:
+            _prune(job, position.best)
+        self._previous = job.ranks.together(partial(Checkpoint.open, target))
+        return self._previous
+
+    def _save_trained(self, draft: "_Draft", name: str, part: Part) -> StoredComponent:
+        assert part.optimizer is not None
+        previous = self._previous if self._previous and self._previous.has(name) else None
+        stored = StoredComponent(
+            identity=dict(self._job.recipe.components[name].identity),
+            weights=[_weights_file(name)],
+            optimizer={kind: f"optimizer/{name}.{kind}.safetensors" for kind in part.optimizer.kinds},
+            optimizer_steps=(previous.manifest.components[name].optimizer_steps if previous else {})
+            | part.optimizer.steps,
+        )
+        draft.gathered(stored.weights[0], part, None, partial(stored_buffers, part.module))
+        if frozen := {inner for inner, _ in part.module.named_parameters() if inner not in part.trained}:
+            stored.weights.append(file := f"weights/{name}.frozen.safetensors")
+            if previous and file in previous.manifest.files and tensor_names(previous.folder / file) == frozen:
+                draft.link(file, previous)
+            else:
+                draft.write(file, partial(_write_frozen, part))
+            if isinstance(part, Engine):
+                part.forget_frozen()
+        for kind, file in stored.optimizer.items():
+            # A parameter that is frozen for this phase keeps its state for a later one.
+            resting = len(stored.optimizer_steps) > len(part.trained)
+            others = partial(previous.optimizer_state, name, kind) if previous and resting else dict
+            draft.gathered(file, part, kind, others)
+        return stored
+
+    def _write_untrained(self, name: str, path: Path) -> str:
+        built = Blueprint(self._parts[name].module, None) if name in self._parts else blueprint(self._job, name, None)
+        return stream_tensors(path, dict(sorted(named_tensors(built.module).items())), built.tensors().__getitem__)
+
+
+def _write_frozen(part: Part, path: Path) -> str:
+    frozen = part.frozen()
+    given = sorted(layout_of(frozen).items())
+    layout = {name: _blank(each.shape) if each.is_floating_point() else each for name, each in given}
+    return stream_tensors(path, layout, frozen.__getitem__)
+
+
+def _write_bytes(content: bytes, path: Path) -> str:
+    path.write_bytes(content)
+    return files.checksum(path)
+
+
+def _blank(shape: torch.Size) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="meta")
+
+
+def amend(job: Job, checkpoint: Checkpoint, position: Position, prune: bool) -> Checkpoint:
+    """Record what scoring a checkpoint has shown. Every rank calls this."""
+    manifest = checkpoint.manifest.model_copy(update={"position": position.model_copy(deep=True)})
+    content = files.to_json(manifest.model_dump(mode="json"))
+    job.ranks.together(lambda: files.write_bytes(checkpoint.folder / MANIFEST, content) if job.writer else None)
+    if prune:
+        _prune(job, position.best)
+    return Checkpoint(checkpoint.folder, manifest)
+
+
+class _Draft:
+    """The folder of a checkpoint in the making. Every rank makes each call, and those that write do the work."""
+
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self.folder = job, folder
+        self.files: dict[str, StoredFile] = {}
+
+    def on_writers(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
+        """Every rank does `then`, also a writer whose work has failed."""
+
+        def guarded() -> None:
+            try:
+                if self._job.writer:
+                    with self._cleaning_up():
+                        work()
+            finally:
+                then()
+
+        self._job.ranks.together(guarded)
+
+    def write(self, name: str, write: Callable[[Path], str], then: Callable[[], None] = lambda: None) -> None:
+        """`write` returns the file's checksum."""
+
+        def work() -> None:
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            checksum = write(path)
+            self.files[name] = StoredFile(bytes=path.stat().st_size, xxh3_128=checksum)
+
+        self.on_writers(work, then)
+
+    def gathered(self, name: str, part: Part, kind: str | None, others: Callable[[], Mapping[str, Tensor]]) -> None:
+        """A file of what `Part.gather` gives, each tensor written as it comes, and of the `others` that it lacks."""
+        coming = part.gather(kind)
+
+        def write(path: Path) -> str:
+            layout = {inner: _blank(whole_shape(parameter)) for inner, parameter in part.trained.items()}
+            rest = {inner: tensor for inner, tensor in sorted(others().items()) if inner not in layout}
+
+            def fetch(inner: str) -> Tensor:
+                given, tensor = (inner, rest[inner]) if inner in rest else next(coming)
+                assert given == inner, "a part gathers its parameters in the order of `trained`"
+                return tensor
+
+            return stream_tensors(path, layout | rest, fetch)
+
+        def take_part() -> None:
+            """Each tensor is a collective, in which the other ranks wait for this one."""
+            for _, tensor in coming:
+                if tensor.is_cuda:  # Or this rank would run ahead of the writer, and allocate them all.
+                    torch.cuda.synchronize(tensor.device)
+                del tensor
+
+        self.write(name, write, then=take_part)
+
+    def native(self, name: str, engine: Engine, step: int) -> None:
+        """Each rank writes its own shard, and DeepSpeed's converter needs them all on one disk."""
+        folder, tag = self.folder / name, f"global_step{step}"
+        self.on_writers(partial((folder / tag).mkdir, parents=True))
+        with self._cleaning_up():  # Not together: the other ranks wait inside DeepSpeed.
+            engine.save_native(folder, tag)
+        self._job.ranks.barrier()
+        pool_files(self._job.ranks, folder, self._job.writer)
+
+    @contextmanager
+    def _cleaning_up(self) -> Iterator[None]:
+        """Give a full disk its room back."""
+        with files.writing(self._job.config.run_dir):
+            try:
+                yield
+            except OSError:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                raise
+
+    def link(self, name: str, source: Checkpoint) -> None:
+        def link(path: Path) -> str:
+            files.link_or_copy(source.folder / name, path)
+            return source.manifest.files[name].xxh3_128
+
+        self.write(name, link)
+
+
+def _weights_file(component: str) -> str:
+    return f"weights/{component}.safetensors"
+
+
+def _prune(job: Job, best: Best | None) -> None:
+    def remove_old() -> None:
+        with files.writing(run_dir := job.config.run_dir):
+            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - {best and best.step}:
+                # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
+                folder = step_folder(run_dir, step)
+                files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))
+
+    job.ranks.together(lambda: remove_old() if job.writer else None)
