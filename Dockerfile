@@ -12,7 +12,7 @@ ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 ARG TORCH="torch==2.14.1 torchaudio==2.11.1"
 RUN pip install $TORCH
 
-ARG EXTRAS=demo,segment,tensorboard
+ARG EXTRAS=demo,segment,serve,tensorboard
 COPY . /opt/dstts
 RUN pip install "/opt/dstts[$EXTRAS]"
 

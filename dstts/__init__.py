@@ -3,21 +3,23 @@
 The names in `__all__` are the public Python API. Everything in the submodules is internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dstts.errors import UserError
 
 if TYPE_CHECKING:
-    from dstts.synthesis import Speech, Synthesizer, load
+    from dstts.synthesis import Synthesizer, load
+    from dstts.synthesis.speech import Speech
+    from dstts.synthesis.voices import Voice
+    from dstts.tools.runs import Run, train
 
 __version__ = "0.1.0"
-__all__ = ["Speech", "Synthesizer", "UserError", "__version__", "load"]
+__all__ = ["Run", "Speech", "Synthesizer", "UserError", "Voice", "__version__", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, and `dstts --help` should not.
     if name in __all__:
-        from dstts import synthesis
-
-        return getattr(synthesis, name)
+        return getattr(import_module("dstts.tools.runs" if name in ("Run", "train") else "dstts.synthesis"), name)
     raise AttributeError(f"module 'dstts' has no attribute {name!r}")

@@ -3,6 +3,7 @@
 import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 Key = tuple[str | int, ...]
 
@@ -52,3 +53,9 @@ def first_line(error: BaseException) -> str:
 def describe(error: Exception) -> str:
     """For an error that is survived. Only ours explain themselves without their type."""
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
+
+
+def require_type(name: str, value: object, kind: Any, described: str) -> None:
+    """Of an argument of the Python API."""
+    if not isinstance(value, kind):
+        raise UserError(f"`{name}` must be {described}, not {type(value).__name__}.")

@@ -12,7 +12,7 @@ from dstts.config.scripts import Script
 from dstts.config.values import Section
 from dstts.errors import ConfigError, UserError, some, suggest
 from dstts.storage import hub
-from dstts.storage.export import CONFIG, Model, is_export, is_run
+from dstts.storage.export import CONFIG, INSIDE, Model, is_export, is_run
 from dstts.storage.tensors import not_finite
 
 CONFIGS = (CONFIG, "*.yml", "*/*/config.yml")  # enough to tell what a model is
@@ -102,7 +102,9 @@ class Bases(Generic[S]):
         """Get and check what `describe` has left out. One rank of each node calls it, before a run's first step."""
 
     def settings_of(self, model: Model) -> S:
-        return validate(self.schema, model.config["model"], (str(model.source), "model"))
+        given = model.config["model"]
+        inside = {key: str(model.source / key) for key, value in given.items() if value == f"{INSIDE}{key}"}
+        return validate(self.schema, given | inside, (str(model.source), "model"))
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
         """The user's `model` section over that of the preset or the base. `resumed` is the checkpoint's."""

@@ -92,6 +92,14 @@ class MakesMels(Protocol):
     def use_vocoder(self, vocoder: Vocoder) -> None: ...
 
 
+@runtime_checkable
+class Paced(Protocol):
+    """A `Speaker` that predicts durations, and can scale them. The audio of any other is stretched."""
+
+    def at_speed(self, speed: float) -> Speaker:
+        """A copy that shares the weights."""
+
+
 class Alignment(NamedTuple):
     attention: Tensor  # (frames, tokens), by the sound alone
     mismatch: float  # per frame, the likelihood by chance over that by the text. At 1 the text explains nothing.
@@ -110,6 +118,7 @@ class InitOptions:
     run_dir: Path
     reading: Mapping[str, str] = field(default_factory=dict)  # the datasets' keys, such as `format` and `columns`
     language_is_assumed: bool = False  # Neither the user nor the data has named it.
+    held_out: float | None = None  # None: the default share
 
     @property
     def base_is_script(self) -> bool:
@@ -131,7 +140,10 @@ class InitOptions:
         """Those lines of a config. `on_language` is a comment."""
         dataset = self.datasets if len(self.data) > 1 else self.datasets[0]
         language = f'  language: "{self.language}"' + (on_language and f"  # {on_language}")
-        return ["data:", f"  train: {quoted(dataset)}", language, f"run_dir: {quoted(str(self.run_dir))}"]
+        held_out = (
+            [f"  held_out: {self.held_out:g}  # the share of the clips that only scores"] if self.held_out else []
+        )
+        return ["data:", f"  train: {quoted(dataset)}", language, *held_out, f"run_dir: {quoted(str(self.run_dir))}"]
 
 
 def quoted(value: object) -> str:
@@ -147,6 +159,7 @@ class Family:
     # (the user's config, its `model` as `bases` has completed it)
     defaults: Callable[[Config, Any], Defaults]
     # (config, the training clips, stored assets, whether they are this run's or those of `start_from`). On one rank.
+    # A resumed run may have other clips than before.
     prepare: Callable[[Config, Sequence[Clip], Assets, bool], Preparation]
     recipe: Callable[[Config, Assets, Dataset], Recipe]
     export: Callable[[Checkpoint], Model]
@@ -165,6 +178,7 @@ class Family:
     translate_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
     flags: Collection[str] = ()  # the options of `dstts init` and `dstts export` that only some families take
     path_keys: Collection[str] = ()  # the names of its own keys that hold paths, besides `base`
+    notice: str = ""  # for the card of every fine-tuned export: what the published weights' terms demand
 
     def own_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that were given, as keyword arguments. Another family's is refused, unless it is turned off."""

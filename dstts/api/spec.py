@@ -113,6 +113,8 @@ class Component:
     # In place of `load_pretrained`, so that no rank need hold the whole module. Given one without weights, it returns
     # all its tensors by name, best mapped from files. Where it returns the module's own, that keeps its first value.
     pretrained: Callable[[nn.Module], Mapping[str, Tensor]] | None = None
+    # True: a list in `identity`, such as the speakers, may get longer during a run, and its tensors get further rows.
+    grows: bool = False
 
     def __post_init__(self) -> None:
         if self.load_pretrained and self.pretrained:

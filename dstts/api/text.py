@@ -4,8 +4,7 @@ import warnings
 
 import torch
 
-from dstts import files
-from dstts.audio.files import AudioFile
+from dstts.audio.files import ENDINGS, AudioFile
 from dstts.data.cache import TextMemo
 from dstts.errors import UserError
 from dstts.text import spoken, version
@@ -26,18 +25,18 @@ RECOGNISER = "openai/whisper-small"
 
 def transcript_of(recording: AudioFile, device: torch.device) -> str:
     """Its dataset's, or that of the .txt file beside it, or else what Whisper hears."""
-    beside = recording.path.with_suffix(".txt")
-    if recording.transcript or beside.is_file():
-        return recording.transcript or " ".join(files.read_lines(beside))
+    if known := recording.known_transcript():
+        return known
     from dstts.nn.whisper import SAMPLE_RATE, Whisper  # It takes seconds to import.
 
-    sound = recording.read(SAMPLE_RATE)
+    sound, is_file = recording.read(SAMPLE_RATE), recording.path.suffix.lower() in ENDINGS
+    remedy = (
+        f"write them into {recording.path.with_suffix('.txt')}" if is_file else "give them to `clone` as `transcript`"
+    )
     try:
         whisper = Whisper(RECOGNISER, "the recogniser", device)
         text = next(whisper.transcribe([sound], whisper.detect_language([sound]))).text.strip()
     except UserError as error:
-        raise UserError(
-            f"the model needs the words of {recording.path}. Write them into {beside}. ({error})"
-        ) from error
-    warnings.warn(f"Whisper hears {text!r} in {recording.path}. If that is wrong, write {beside}.", stacklevel=2)
+        raise UserError(f"the model needs the words of {recording.path}: {remedy}. ({error})") from error
+    warnings.warn(f"Whisper hears the words {text!r} in {recording.path}. If they are wrong, {remedy}.", stacklevel=2)
     return text

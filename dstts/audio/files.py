@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dstts.audio.decoding import decode, excerpt, mono
 from dstts.audio.parquet import Embedded
 from dstts.errors import UserError
-from dstts.files import write_bytes, writing
+from dstts.files import read_text, write_bytes, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +29,7 @@ ENDINGS = (
     *(".aac", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv", ".mov", ".mp2"),
     *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
 )
+WRITABLE = ("wav", "flac", "ogg", "mp3")
 _MOST_PHASES = 1500
 _FEWEST_IN_A_BLOCK = 32  # samples that the resampler makes at once. A narrower matrix product is slow.
 _SIGNATURE = "Synthesised by dstts"  # in the file's comment
@@ -59,6 +60,11 @@ class AudioFile:
     @property
     def seconds(self) -> float:
         return self.frames / self.rate
+
+    def known_transcript(self) -> str:
+        """Its own, or that of the .txt file beside it."""
+        beside = self.path.with_suffix(".txt")
+        return self.transcript or (" ".join(read_text(beside).split()) if beside.is_file() else "")
 
     def samples(self, rate: int) -> int:
         return -(-self.frames * rate // self.rate)
@@ -117,18 +123,22 @@ def window(audio: Tensor, start: int, length: int) -> Tensor:
 def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bool = False) -> None:
     """The file's ending chooses the format."""
     require_writable(path, overwrite)
+    write_bytes(path, encode_audio(audio, rate, path.suffix[1:]))
+
+
+def encode_audio(audio: NDArray[np.float32], rate: int, format: str) -> bytes:
     encoded = io.BytesIO()
-    with soundfile.SoundFile(encoded, "w", rate, 1, format=path.suffix[1:].upper()) as file:
+    with soundfile.SoundFile(encoded, "w", rate, 1, format=format.upper()) as file:
         file.comment = _SIGNATURE
         if file.format != "MP3":
             file.software = "dstts"
         for start in range(0, len(audio), _BLOCK):
             file.write(audio[start : start + _BLOCK])
-    write_bytes(path, encoded.getvalue())
+    return encoded.getvalue()
 
 
 def require_writable(path: Path, overwrite: bool = False) -> None:
-    if path.suffix.lower() not in (".wav", ".flac", ".ogg", ".mp3"):
+    if path.suffix.lower()[1:] not in WRITABLE:
         raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
     with writing(path):
         folder = next(parent for parent in path.absolute().parents if parent.exists())

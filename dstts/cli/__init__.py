@@ -25,6 +25,7 @@ class _Command(TyperCommand):
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
+    runs.tune,
     data.segment,
     data.check,
     runs.init,
@@ -33,10 +34,12 @@ for command in (
     runs.bench,
     runs.train,
     runs.stop,
+    runs.pin,
     runs.report,
     data.suspects,
     models.export,
     models.speak,
+    models.serve,
     models.evaluate,
     runs.demo,
 ):

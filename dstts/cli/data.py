@@ -6,7 +6,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dstts.cli.options import AudioDir, Columns, Encoding, Format, Run, Separator, Step, dataset_keys, parse_step
+from dstts.cli.options import (
+    AudioDir,
+    Columns,
+    Encoding,
+    Format,
+    Run,
+    Separator,
+    Step,
+    Whisper,
+    dataset_keys,
+    parse_step,
+)
+from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST, WHISPER
 
 
 def segment(
@@ -14,10 +26,10 @@ def segment(
     out: Annotated[Path, Option(help="The dataset's folder, for metadata.csv and wavs/.")],
     language: Annotated[str | None, Option(help="A code such as en. Default: Whisper detects it.")] = None,
     speaker: Annotated[str | None, Option(help="The voice's name. Default: the name of --out.")] = None,
-    whisper: Annotated[str, Option(help="A Whisper model: a Hub id or a folder.")] = "openai/whisper-large-v3-turbo",
-    min_seconds: Annotated[float, Option(help="The shortest clip.")] = 1.0,
-    max_seconds: Annotated[float, Option(help="The longest clip, at most 30.")] = 11.6,
-    min_pause: Annotated[float, Option(help="The shortest pause to cut at, in seconds.")] = 0.12,
+    whisper: Whisper = WHISPER,
+    min_seconds: Annotated[float, Option(help="The shortest clip.")] = SHORTEST,
+    max_seconds: Annotated[float, Option(help="The longest clip, at most 30.")] = LONGEST,
+    min_pause: Annotated[float, Option(help="The shortest pause to cut at, in seconds.")] = PAUSE,
 ) -> None:
     """Cut long recordings at their pauses, and transcribe them into a dataset."""
     from dstts.tools.segment.cuts import Limits

@@ -1,5 +1,6 @@
 """The commands that export a model, make it speak and score it."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,10 @@ from typer import Argument, Option
 from dstts.cli.options import AudioDir, Columns, Encoding, Format, Run, Separator, Step, dataset_keys, parse_step
 from dstts.errors import UserError
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="An export, or anything that model.base takes.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="An export, a run, or anything that model.base takes.")]
+OfRun = Annotated[
+    str | None, Option("--step", metavar="N|best", help="Of a run. Default: its best, or else its newest.")
+]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 Vocoder = Annotated[str | None, Option(help="A trained one, for a model that makes mels. Default: griffin-lim.")]
 
@@ -43,36 +47,73 @@ def speak(
     voice: Annotated[list[str] | None, Option(help="A trained speaker, or recordings to imitate.")] = None,
     language: Annotated[str | None, Option(help="Default: the language that was trained.")] = None,
     temperature: Annotated[float | None, Option(help="Default: the model's own. 0 never varies.")] = None,
+    speed: Annotated[float, Option(help="From 0.25 to 4.")] = 1.0,
     seed: Annotated[int, Option(min=0, help="Another seed gives another take.")] = 0,
+    step: OfRun = None,
+    keep_voice: Annotated[Path | None, Option(help="Save the cloned voice to this .voice file, for --voice.")] = None,
     device: Device = None,
     vocoder: Vocoder = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print each piece as the model would read it.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace audio that dstts did not make.")] = False,
 ) -> None:
-    """Synthesise speech from an export, or from a published model as it is."""
+    """Synthesise speech from an export, a run, or a published model as it is."""
     if (text is None) == (lines is None):
         raise UserError("give either --text or --lines.")
     if out is None and not dry_run:
         raise UserError("give --out, or --dry-run to see how the text is read.")
+    if keep_voice and (dry_run or not voice):
+        raise UserError("--keep-voice saves what --voice gives, and does not go with --dry-run.")
+    chosen = parse_step(step)
+
     from dstts.files import read_lines
-    from dstts.synthesis import load
+    from dstts.synthesis import load, require_speed
+    from dstts.synthesis.voices import require_voice_file
     from dstts.tools.speak import plan_takes, speak_script, speak_with_progress
 
     if dry_run or out is None:
         texts = read_lines(lines) if lines else [text or ""]
-        synthesizer = load(model, device=device or "cpu")
+        synthesizer = load(model, device=device or "cpu", step=chosen)
         for words in texts:
             for piece in synthesizer.read(words, language=language):
                 print(piece)
         return
     planned = plan_takes(text, lines, out, voice or [], overwrite)
-    synthesizer = load(model, device=device, vocoder=vocoder)
-    options = {"voice": voice, "language": language, "temperature": temperature, "seed": seed}
+    require_speed(speed)
+    if keep_voice:
+        require_voice_file(keep_voice)
+    synthesizer = load(model, device=device, vocoder=vocoder, step=chosen)
+    if keep_voice:
+        synthesizer.clone(voice or []).save(keep_voice)
+    options = {"voice": voice, "language": language, "temperature": temperature, "speed": speed, "seed": seed}
     if lines:
         speak_script(synthesizer, planned, overwrite, **options)
     else:
         speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
         print(out)
+
+
+def serve(
+    model: Model,
+    host: Annotated[str, Option(help="Any but a loopback address needs a key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    key: Annotated[str | None, Option(envvar="DSTTS_API_KEY", help="What clients must give as their API key.")] = None,
+    voice: Annotated[
+        list[str] | None, Option(metavar="NAME=SOURCE", help="Add a voice: a recording, a .voice file or a speaker.")
+    ] = None,
+    max_characters: Annotated[int, Option(min=1, max=300_000, help="The longest text of a request.")] = 4096,
+    queue: Annotated[int, Option(min=1, help="The most requests that are spoken or wait at a time.")] = 16,
+    step: OfRun = None,
+    device: Device = None,
+    vocoder: Vocoder = None,
+) -> None:
+    """Answer OpenAI's POST /v1/audio/speech with this model."""
+    chosen = parse_step(step)
+
+    from dstts.synthesis import load
+    from dstts.tools import serve
+
+    opened = partial(load, model, device=device, vocoder=vocoder, step=chosen)
+    serve.serve(opened, model.resolve().name, voice or [], host, port, key, max_characters, queue)
 
 
 def evaluate(
@@ -92,6 +133,7 @@ def evaluate(
     device: Device = None,
     language: Annotated[str | None, Option(help="The dataset's. Default: the list's, or the model's.")] = None,
     vocoder: Vocoder = None,
+    step: OfRun = None,
     format: Format = None,
     columns: Columns = None,
     separator: Separator = None,
@@ -113,6 +155,15 @@ def evaluate(
         "speaker_model": speaker_model,
     }
     results = evaluate_export(
-        model, datasets, settings, base=base, clone=clone, seed=seed, device=device, out=out, vocoder=vocoder
+        model,
+        datasets,
+        settings,
+        base=base,
+        clone=clone,
+        seed=seed,
+        device=device,
+        out=out,
+        vocoder=vocoder,
+        step=parse_step(step),
     )
     print(scores_as_json(results) if as_json else scores_as_text(results))

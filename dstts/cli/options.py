@@ -9,6 +9,7 @@ from dstts.errors import UserError
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")]
 Step = Annotated[str | None, Option(metavar="N|best", help="Default: the newest checkpoint.")]
+Whisper = Annotated[str, Option(help="The Whisper that transcribes: a Hub id or a folder.")]
 
 # How a dataset's list is read
 Format = Annotated[str | None, Option("--format", help="Such as ljspeech or piper. Default: from the files.")]

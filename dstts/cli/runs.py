@@ -1,11 +1,25 @@
 """The commands that prepare a run, train it and follow it."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from dstts.cli.options import AudioDir, Columns, Encoding, Format, Separator, dataset_keys
+from dstts.cli.options import (
+    AudioDir,
+    Columns,
+    Encoding,
+    Format,
+    Run,
+    Separator,
+    Step,
+    Whisper,
+    dataset_keys,
+    parse_step,
+)
+from dstts.config.segmenting import WHISPER
 from dstts.errors import UserError
 
 ConfigFile = Annotated[Path, Option("--config", "--config_path", help="The run's YAML file.")]
@@ -16,6 +30,28 @@ MasterPort = Annotated[int, Option(min=1, max=65535, help="With --hostfile: wher
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 
 _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a config to convert."
+
+
+def tune(
+    recordings: Annotated[
+        list[str], Argument(metavar="RECORDINGS... [dotted.key=value]...", help="Folders and files, then config keys.")
+    ],
+    base: Annotated[str, Option(help="The model to fine-tune: a folder, a Hub id or an export.")],
+    out: Annotated[Path, Option(help="The folder for the dataset, the config, the run and the export.")],
+    ranks: RankCount = None,
+    language: Annotated[str | None, Option(help="A code such as en. Default: the lists', or Whisper's guess.")] = None,
+    speaker: Annotated[str | None, Option(help="The voice's name. Default: the lists', or that of --out.")] = None,
+    whisper: Whisper = WHISPER,
+) -> None:
+    """Make a voice from recordings: cut, transcribe, train and export. The same command goes on where it stopped."""
+    overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
+    paths = [Path(word).expanduser() for word in recordings if word not in overrides]
+    if not paths:
+        raise UserError("give the recordings: folders, or audio files.")
+    from dstts.tools import tune
+    from dstts.tools.tune.dataset import Options
+
+    raise Exit(tune.tune(paths, base, out, Options(whisper, language, speaker), ranks, overrides))
 
 
 def init(
@@ -129,18 +165,35 @@ def stop(
         print("it has stopped")
 
 
-def report(run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]) -> None:
-    """Write RUN/report.html: curves, scores and samples on one page that needs no other file."""
+def pin(
+    run: Run,
+    step: Step = None,
+    remove: Annotated[bool, Option("--remove", help="Let the run delete it again.")] = False,
+) -> None:
+    """Keep a checkpoint, whatever save.keep says."""
+    chosen = parse_step(step)
+
+    from dstts.tools import runs
+
+    print(f"step {runs.Run(run).pin(chosen, pinned=not remove)} is {'no longer ' if remove else ''}pinned")
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run's folder, or several to compare.")],
+    out: Annotated[Path | None, Option(help="Default: RUN/report.html, or for several comparison.html.")] = None,
+) -> None:
+    """Write curves, scores and samples on one page that needs no other file."""
+    from dstts.evaluation.comparison import write_comparison
     from dstts.evaluation.report import write_report
 
-    print(write_report(run))
+    print(write_comparison(runs, out) if len(runs) > 1 else write_report(runs[0], out=out))
 
 
 def demo(
     overrides: Overrides = None,
     data: Annotated[Path | None, Option(help="Your recordings. Default: a synthetic voice's.")] = None,
     base: Annotated[str | None, Option(help="The Kokoro to start from. Default: the ONNX repository.")] = None,
-    language: Annotated[str | None, Option(help="That of your recordings. Default: en.")] = None,
+    language: Annotated[str | None, Option(help="That of your recordings, as for `dstts tune`.")] = None,
     family: Annotated[str, Option(help="xtts, llm, styletts2 and tacotron2 learn digits.")] = "kokoro",
     out: Annotated[Path, Option(help="The demo's run folder.")] = Path("checkpoints/demo"),
     seed: Annotated[int, Option(min=0, help="For the recordings and the training.")] = 0,
@@ -161,4 +214,4 @@ def demo(
         raise UserError("--language is that of your own recordings. Give them with --data.")
     from dstts.tools.demo import kokoro
 
-    raise Exit(kokoro.run_demo(data, base, (language or "en").lower(), out, seed, ranks, overrides or []))
+    raise Exit(kokoro.run_demo(data, base, language, out, seed, ranks, overrides or []))

@@ -128,6 +128,10 @@ class Data(Section):
     cache: Place | None = None
     workers: Annotated[NonNegativeInt | Literal["auto"], WrapValidator(_workers)] = "auto"  # for each rank
 
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return self.train + (self.eval or ())
+
     @model_validator(mode="after")
     def _all_weighted_or_none(self) -> Self:
         if len({source.weight is None for source in self.train}) > 1:

@@ -9,9 +9,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts.config.data import Data, Source
+from dstts.config.data import Data
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Clips, Rejected
-from dstts.data.corpus import Corpus
+from dstts.data.corpus import MARK, Corpus
 from dstts.data.listing import Listing, read_dataset
 from dstts.data.measures import Progress
 from dstts.errors import UserError
@@ -40,6 +40,7 @@ class Dataset:
     mix: tuple[tuple[int, float], ...] = ()  # with weights: each training dataset's number of clips, and its weight
     readings: tuple[str, ...] = ()  # how each dataset was understood
     warnings: tuple[str, ...] = ()
+    unnamed: tuple[str, ...] = ()  # for each dataset, the speaker of the rows that name none
 
     @property
     def training(self) -> Clips:
@@ -55,7 +56,17 @@ class Dataset:
             self.mix,
             audio=xxhash.xxh3_128_hexdigest(digests[: self.training_clips].view(np.uint8).data),
             held_out=_fingerprint(held_out, digests[self.training_clips :].tobytes()),
+            marks=_marks(self.training, digests[: self.training_clips]),
+            unnamed=self.unnamed,
         )
+
+
+def _marks(clips: Clips, digests: NDArray[Any]) -> bytes:
+    digest = xxhash.xxh3_64_intdigest
+    hashed = ((digest(name), 0, digest(b"|".join(label))) for name, _, *label in clips.identities())
+    marks = np.fromiter(hashed, MARK, len(clips))
+    marks["audio"] = digests.view("<u8")[::2]
+    return marks.tobytes()
 
 
 def _fingerprint(clips: Clips, samples: bytes = b"") -> str:
@@ -96,16 +107,19 @@ class Listings:
         return self
 
 
-def read_listings(config: Data, cache: Path | None = None, progress: Progress | None = None) -> Listings:
+def unnamed_speakers(config: Data) -> list[str]:
+    """For each dataset, the speaker of the rows that name none. Among several, those are different people."""
+    folders = (source.path if source.path.is_dir() else source.path.parent for source in config.sources)
+    return [folder.name if len(config.train) > 1 else DEFAULT_SPEAKER for folder in folders]
+
+
+def read_listings(
+    config: Data, cache: Path | None = None, progress: Progress | None = None, unnamed: Sequence[str] = ()
+) -> Listings:
     spellings: dict[str, str] = {}
-
-    def read(source: Source) -> Listing:
-        # Among several datasets, the nameless speakers are different people.
-        folder = source.path if source.path.is_dir() else source.path.parent
-        unnamed = folder.name if len(config.train) > 1 else DEFAULT_SPEAKER
-        return read_dataset(source, config.language, unnamed, cache, progress, spellings)
-
-    return Listings([read(source) for source in config.train], [read(source) for source in config.eval or ()])
+    pairs = zip(config.sources, unnamed or unnamed_speakers(config), strict=True)
+    read = [read_dataset(source, config.language, speaker, cache, progress, spellings) for source, speaker in pairs]
+    return Listings(read[: len(config.train)], read[len(config.train) :])
 
 
 def make_dataset(listings: Listings, config: Data) -> Dataset:

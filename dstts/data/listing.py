@@ -21,7 +21,7 @@ from dstts.config.schema import validate
 from dstts.data.cache import KEY
 from dstts.data.clips import DEFAULT_SPEAKER, Clips, Rejected, Table, TableWriter
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
-from dstts.data.readers import open_dataset
+from dstts.data.readers import OpenDataset, open_dataset
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
 from dstts.errors import ConfigError, UserError
@@ -77,6 +77,19 @@ def read_dataset(
     """
     source = dataset if isinstance(dataset, Source) else Source(path=dataset)
     found = open_dataset(source, source.language or language)
+    return read_opened(found, source, language, speaker, cache, progress, spellings)
+
+
+def read_opened(
+    found: OpenDataset,
+    source: Source,
+    language: str,
+    speaker: str = DEFAULT_SPEAKER,
+    cache: Path | None = None,
+    progress: Progress | None = None,
+    spellings: dict[str, str] | None = None,
+    longest: float = LONGEST_CLIP,
+) -> Listing:
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
     collected = _Collector(table, source, language, {} if spellings is None else spellings)
     collected.take(found.lists)
@@ -93,7 +106,7 @@ def read_dataset(
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
     listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
-    return listing.without(_wrong_lengths(clips, collected.durations) | failures | collected.problems)
+    return listing.without(_wrong_lengths(clips, collected.durations, longest) | failures | collected.problems)
 
 
 class _Collector:
@@ -220,11 +233,11 @@ def _speaker(cell: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
 
 
-def _wrong_lengths(clips: Clips, durations: "array[float]") -> dict[int, str]:
+def _wrong_lengths(clips: Clips, durations: "array[float]", longest: float) -> dict[int, str]:
     seconds, wanted, offsets = clips.seconds(), np.frombuffer(durations), clips.column("offset")
     cut_short = (seconds < wanted - _SLACK_SECONDS) | ((offsets > 0) & (seconds == 0))
     reasons = {}
-    for row in np.flatnonzero(cut_short | (seconds < SHORTEST_CLIP) | (seconds > LONGEST_CLIP)).tolist():
+    for row in np.flatnonzero(cut_short | (seconds < SHORTEST_CLIP) | (seconds > longest)).tolist():
         if cut_short[row]:
             reasons[row] = f"it runs to {offsets[row] + wanted[row]:.2f} s, past the end of its recording."
         else:

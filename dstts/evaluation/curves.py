@@ -3,18 +3,20 @@
 import io
 import math
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dstts.storage.run_folder import read_metrics
 
-_KEPT = ("loss/", "eval/", "grad_norm/", "speed/", "peak_memory_bytes")
+_KEPT = ("loss/", "eval/", "lr/", "grad_norm/", "speed/", "peak_memory_bytes")
 CURVE, DOTS = "#2a63b8", "#d9631e"
 LEVELS = {"recordings": "#23864f", "base": "#7a4fb5"}
+RUN_COLOURS = (CURVE, DOTS, "#23864f", "#7a4fb5", "#b3261e", "#0f8b9e", "#8a6d1a", "#5b6472")
+Unit = Literal["", "share", "GB"]
 _BANDS = ("#eceff3", "#ffffff", "#fdf0d5", "#e3f1e8", "#f1e6f6", "#e1eff9")
 _MOST_POINTS = 300
 _STYLE = {
@@ -87,41 +89,74 @@ def band_colours(phases: Sequence[Span]) -> dict[str, str]:
     return {name: _BANDS[index % len(_BANDS)] for index, name in enumerate(names)}
 
 
+class Line(NamedTuple):
+    """One run's part of a chart."""
+
+    colour: str
+    curve: Series | None
+    dots: Series | None
+    phases: Sequence[Span]
+
+    @property
+    def shown(self) -> list[Span]:
+        """The phases from its first value to its last."""
+        ends = [step for each in (self.curve, self.dots) if each for step in (each.steps[0], each.steps[-1])]
+        return [span for span in self.phases if ends and span.last >= min(ends) and span.first <= max(ends)]
+
+
 def chart(
     phases: Sequence[Span],
     curve: Series | None = None,
     dots: Series | None = None,
     levels: Mapping[str, float] | None = None,
-    unit: Literal["", "share", "GB"] = "",
+    unit: Unit = "",
+    marks: Sequence[int] = (),
 ) -> bytes:
-    """An SVG of the steps that have values. A long curve is averaged down, and a wide range gets a log scale."""
+    """Of one run. A dotted line stands at each of the `marks`."""
+    line, colours = Line(CURVE, curve, dots, phases), band_colours(phases)
+
+    def background(axes: Any) -> None:
+        for span in line.shown:
+            axes.axvspan(span.first - 1, span.last, facecolor=colours[span.name], edgecolor="#d5d9df", linewidth=0.6)
+        for name, level in (levels or {}).items():
+            axes.axhline(level, color=LEVELS[name], linewidth=1.2, linestyle="--")
+        for step in set(marks):
+            axes.axvline(step, color="#5b6472", linewidth=1, linestyle=":")
+
+    return _svg([line], unit, background, DOTS)
+
+
+def compared(lines: Sequence[Line], unit: Unit = "") -> bytes:
+    return _svg([line for line in lines if line.shown], unit, lambda axes: None, None)
+
+
+def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], of_dots: str | None) -> bytes:
+    """Of the steps that have values. A long curve is averaged down, and a wide range gets a log scale."""
     # Importing matplotlib takes a second.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-    drawn = [each for each in (curve, dots) if each]
-    first, last = min(each.steps[0] for each in drawn), max(each.steps[-1] for each in drawn)
-    shown = [span for span in phases if span.last >= first and span.first <= last]
-    start, scale, colours = shown[0].first - 1, 2**-30 if unit == "GB" else 1, band_colours(phases)
+    start, scale = min(line.shown[0].first for line in lines) - 1, 2**-30 if unit == "GB" else 1
+    last = max(each.steps[-1] for line in lines for each in (line.curve, line.dots) if each)
     with rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(3.6, 1.9))
-        axes = figure.add_axes((0.15, 0.13, 0.82, 0.83))
-        for span in shown:
-            axes.axvspan(span.first - 1, span.last, facecolor=colours[span.name], edgecolor="#d5d9df", linewidth=0.6)
-        if curve:
-            steps, values = _averaged(curve, shown)
-            axes.plot(steps, values * scale, color=CURVE, linewidth=1.2, marker="." if len(steps) < 30 else "")
-            if not unit and 0 < 30 * np.nanmin(values) < np.nanmax(values):
-                axes.set_yscale("log")
-        if dots:
-            axes.plot(
-                dots.steps, dots.values, "o" if curve else "o-", color=DOTS, markersize=4, linewidth=1.2, clip_on=False
-            )
-        for name, level in (levels or {}).items():
-            axes.axhline(level, color=LEVELS[name], linewidth=1.2, linestyle="--")
+        axes = figure.add_axes((0.18, 0.13, 0.79, 0.83))
+        background(axes)
+        for line in lines:
+            if line.curve:
+                steps, values = _averaged(line.curve, line.shown)
+                axes.plot(
+                    steps, values * scale, color=line.colour, linewidth=1.2, marker="." if len(steps) < 30 else ""
+                )
+                if not unit and 0 < 30 * np.nanmin(values) < np.nanmax(values):
+                    axes.set_yscale("log")
+            if line.dots:
+                style: Any = {"color": of_dots or line.colour, "markersize": 4, "linewidth": 1.2, "clip_on": False}
+                axes.plot(line.dots.steps, line.dots.values, "o" if line.curve else "o-", **style)
         if axes.get_yscale() == "linear":
             axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_formatter("{x:.4g}")  # The usual one puts a factor above the frame, out of sight.
         if unit:
             axes.set_ylim(0, max(1.05 * axes.get_ylim()[1], 0.1))
         if unit == "share":

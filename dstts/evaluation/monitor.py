@@ -24,9 +24,9 @@ from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
 from dstts.evaluation.report import write_report
 from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
-from dstts.evaluation.scores import format_scores, summarise
+from dstts.evaluation.scores import describe_best, format_scores, summarise
 from dstts.evaluation.trackers import Trackers
-from dstts.storage.checkpoint import Checkpoint, find_checkpoint
+from dstts.storage.checkpoint import Checkpoint, Position, find_checkpoint
 from dstts.storage.export import Model
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.cluster.stopping import Stopped
@@ -63,9 +63,11 @@ class RunMonitor:
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
         return self._evaluator.score(checkpoint) if self._evaluator else {}
 
-    def publish(self, step: int) -> None:
+    def publish(self, position: Position) -> None:
+        if position.best:
+            self._context.console.say(f"the best so far is {describe_best(position.best)}")
         if self._trackers:
-            self._trackers.samples(step)
+            self._trackers.samples(position.step)
         if not self._config.report:
             return
         problem = None
@@ -172,7 +174,10 @@ class Evaluator:
         media = {key: media for key, (_, media) in found.items()}
         self._on_all_ranks(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
         if name != RECORDINGS and takes:
-            self._context.console.say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
+            say = self._context.console.say
+            say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
+            if evaluation.held_out:
+                say(f"  on the held-out sentences: {format_scores(evaluation.held_out)}")
         return evaluation.flat()
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:

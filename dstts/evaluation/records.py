@@ -78,6 +78,11 @@ class Evaluation(_Stored):
     by: dict[str, dict[str, Scores]]  # "speaker", "language" or "kind" -> its name -> scores
     takes: list[Take]
 
+    @property
+    def held_out(self) -> Scores:
+        """Of the sentences that have a recording to compare with."""
+        return self.by["kind"].get("held-out", {})
+
     def flat(self) -> Scores:
         grouped = ((f"{field}/{name}", scores) for field, groups in self.by.items() for name, scores in groups.items())
         return self.scores | {f"{group}/{key}": value for group, scores in grouped for key, value in scores.items()}
@@ -122,6 +127,13 @@ def read_record(kind: type[Record], folder: Path) -> Record | None:
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{folder / INDEX} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
+
+
+def before_and_after(folder: Path, step: int) -> dict[str, Evaluation]:
+    """Those of the base, of this step and of the recordings that a run's folder of evaluations has."""
+    names = {"before": BASE, "after": f"step-{step}", RECORDINGS: RECORDINGS}
+    found = ((title, read_record(Evaluation, folder / name)) for title, name in names.items())
+    return {title: evaluation for title, evaluation in found if evaluation}
 
 
 def evaluated_steps(run_dir: Path) -> dict[int, Path]:

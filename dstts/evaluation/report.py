@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,17 @@ from dstts.config.evaluation import RATINGS, SCORES
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.curves import CURVE, DOTS, LEVELS, History, band_colours, chart, read_history
-from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, read_record
+from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, Take, read_record
 from dstts.evaluation.scores import TITLES, format_score
-from dstts.storage.checkpoint import newest_checkpoint, saved_steps
+from dstts.storage.checkpoint import Best, newest_checkpoint, pinned_steps, saved_steps
 from dstts.storage.run_folder import METRICS, config_path
 
 REPORT = "report.html"
 # These keep the page to some megabytes.
 MOST_CHECKPOINTS, MOST_OF_A_KIND = 4, 8
 _TYPES = {records.SOUND: "audio/mpeg", records.PICTURE: "image/png", ".svg": "image/svg+xml"}
+_COLOURS = {"curve": CURVE, "dots": DOTS}
+_SIGNATURE = b'<meta name="generator" content="dstts">'
 _SPEED = {
     "speed/audio_per_second": ("seconds of audio a second", ""),
     "speed/matmul_share": ("share of the matmul rate", "share"),
@@ -36,44 +39,73 @@ class Subject(NamedTuple):
     evaluation: Evaluation
     step: int | None = None
 
-
-def write_report(run_dir: Path, so_far: History | None = None) -> Path:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    if not (run_dir / METRICS).is_file():
-        raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
-    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-    page = pages.get_template("report_page.html").render(
-        _content(run_dir, read_history(run_dir, so_far)), embedded=_embedded, format_score=format_score, titles=TITLES
-    )
-    files.write_bytes(run_dir / REPORT, page.encode(errors="replace"))
-    return run_dir / REPORT
+    def take(self, key: str) -> Take | None:
+        return next((take for take in self.evaluation.takes if take.prompt.key == key), None)
 
 
-def _content(run_dir: Path, history: History) -> dict[str, Any]:
-    folder, newest = run_dir / records.FOLDER, newest_checkpoint(run_dir)
-    best = newest.manifest.position.best if newest else None
-    baselines = _subjects((name, folder / name, None) for name in (RECORDINGS, BASE))
-    checkpoints = _subjects((f"step {step}", place, step) for step, place in records.evaluated_steps(run_dir).items())
-    featured = next((each for each in checkpoints if best and each.step == best.step), None)
-    featured = featured or (checkpoints[-1] if checkpoints else None)
-    return {
+@dataclass(frozen=True)
+class RunRecord:
+    """What the pages show of a run."""
+
+    history: History
+    best: Best | None
+    changes: Sequence[tuple[int, str]]
+    baselines: list[Subject]
+    checkpoints: list[Subject]
+
+    @classmethod
+    def read(cls, run_dir: Path, so_far: History | None = None) -> "RunRecord":
+        if not (run_dir / METRICS).is_file():
+            raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
+        folder, newest = run_dir / records.FOLDER, newest_checkpoint(run_dir)
+        return cls(
+            read_history(run_dir, so_far),
+            newest.manifest.position.best if newest else None,
+            newest.manifest.changes if newest else [],
+            _subjects((name, folder / name, None) for name in (RECORDINGS, BASE)),
+            _subjects((f"step {step}", place, step) for step, place in records.evaluated_steps(run_dir).items()),
+        )
+
+    def is_best(self, subject: Subject) -> bool:
+        return self.best is not None and subject.step == self.best.step
+
+    @property
+    def featured(self) -> Subject | None:
+        """The best checkpoint that has spoken, or else the newest."""
+        return next(filter(self.is_best, self.checkpoints), self.checkpoints[-1] if self.checkpoints else None)
+
+
+def write_report(run_dir: Path, so_far: History | None = None, out: Path | None = None) -> Path:
+    run, suspects = RunRecord.read(run_dir, so_far), run_dir / records.FOLDER / records.SUSPECTS
+    checkpoints = run.checkpoints
+    content = vars(run) | {
         "name": run_dir.resolve().name,
-        "history": history,
-        "best": best,
         "kept": saved_steps(run_dir),
-        "colours": band_colours(history.phases) | LEVELS | {"curve": CURVE, "dots": DOTS},
-        "charts": _charts(history, baselines),
+        "pinned": pinned_steps(run_dir),
+        "colours": band_colours(run.history.phases) | LEVELS | _COLOURS,
+        "charts": _charts(run),
         "score_names": [name for name in SCORES if any(name in each.evaluation.scores for each in checkpoints)],
-        "baselines": baselines,
-        "checkpoints": checkpoints,
-        "featured": featured,
-        "columns": baselines + _spread(checkpoints, featured),
-        "prompts": _prompts(checkpoints[-1].evaluation) if checkpoints else [],
-        "ranking": read_record(Ranking, folder / records.SUSPECTS),
-        "suspects": folder / records.SUSPECTS,
+        "featured": run.featured,
+        "columns": run.baselines + _spread(checkpoints, run.featured),
+        "prompts": first_of_each_kind(take.prompt for each in checkpoints[-1:] for take in each.evaluation.takes),
+        "ranking": read_record(Ranking, suspects),
+        "suspects": suspects,
         "config": files.read_text(config_path(run_dir)) if config_path(run_dir).is_file() else "",
     }
+    return write_page("report.html", content, out or run_dir / REPORT, is_ours=out is None)
+
+
+def write_page(template: str, content: Mapping[str, Any], path: Path, is_ours: bool) -> Path:
+    """Unless the place is known to be ours, only an earlier page is replaced."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    with files.writing(path):
+        if not is_ours and path.exists() and not (path.is_file() and _SIGNATURE in path.read_bytes()):
+            raise UserError(f"dstts did not make {path}, and keeps it. Choose another --out.")
+    pages = Environment(loader=PackageLoader(__package__, "pages"), autoescape=True, undefined=StrictUndefined)
+    shared = {"colours": _COLOURS, "embedded": _embedded, "format_score": format_score, "titles": TITLES}
+    files.write_bytes(path, pages.get_template(template).render(shared | dict(content)).encode(errors="replace"))
+    return path
 
 
 def _subjects(places: Iterable[tuple[str, Path, int | None]]) -> list[Subject]:
@@ -82,9 +114,11 @@ def _subjects(places: Iterable[tuple[str, Path, int | None]]) -> list[Subject]:
     return [Subject(title, folder, evaluation, step) for title, folder, evaluation, step in found if evaluation]
 
 
-def _charts(history: History, baselines: Sequence[Subject]) -> Mapping[str, Mapping[str, str]]:
+def _charts(run: RunRecord) -> Mapping[str, Mapping[str, str]]:
+    history, baselines, marks = run.history, run.baselines, [step for step, _ in run.changes]
+
     def drawn(**keys: Any) -> str:
-        return _data_url(chart(history.phases, **keys), ".svg")
+        return svg_url(chart(history.phases, marks=marks, **keys))
 
     def levels(name: str) -> dict[str, float]:
         return {each.title: each.evaluation.scores[name] for each in baselines if name in each.evaluation.scores}
@@ -97,6 +131,11 @@ def _charts(history: History, baselines: Sequence[Subject]) -> Mapping[str, Mapp
             if name in held_out
         },
         "losses": {name: drawn(curve=each, dots=held_out.get(name)) for name, each in history.under("loss/").items()},
+        "updates": {
+            f"{name}, {title}": drawn(curve=each)
+            for prefix, title in {"lr/": "learning rate", "grad_norm/": "gradient norm"}.items()
+            for name, each in history.under(prefix).items()
+        },
         "speed": {title: drawn(curve=series[key], unit=unit) for key, (title, unit) in _SPEED.items() if key in series},
     }
 
@@ -108,9 +147,9 @@ def _spread(checkpoints: Sequence[Subject], featured: Subject | None) -> list[Su
     return [each for index, each in enumerate(checkpoints) if index in places or each is featured]
 
 
-def _prompts(evaluation: Evaluation) -> list[Prompt]:
+def first_of_each_kind(prompts: Iterable[Prompt]) -> list[Prompt]:
     chosen: list[Prompt] = []
-    for prompt in (take.prompt for take in evaluation.takes):
+    for prompt in {prompt.key: prompt for prompt in prompts}.values():
         if sum(each.kind == prompt.kind for each in chosen) < MOST_OF_A_KIND:
             chosen.append(prompt)
     return chosen
@@ -120,6 +159,10 @@ def _embedded(folder: Path, key: str, ending: str) -> str:
     path = folder / f"{key}{ending}"
     with files.reading(path):
         return _data_url(path.read_bytes(), ending)
+
+
+def svg_url(content: bytes) -> str:
+    return _data_url(content, ".svg")
 
 
 def _data_url(content: bytes, ending: str) -> str:

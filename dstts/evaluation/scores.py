@@ -8,9 +8,11 @@ import jiwer
 
 from dstts.config.evaluation import SCORES, SIMILARITIES
 from dstts.evaluation.records import Errors, Evaluation, Scores, Take
+from dstts.storage.checkpoint import Best
 from dstts.text.sentences import spoken_words
 
 SPARE_WORDS = 3
+_HEADLINE = ("similarity", "wer", "naturalness")
 TITLES = {
     "wer": "word errors",
     "cer": "character errors",
@@ -80,3 +82,18 @@ def format_score(name: str, value: float | None) -> str:
 
 def format_scores(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{TITLES[name]} {format_score(name, scores[name])}" for name in SCORES if name in scores)
+
+
+def held_out_table(evaluations: Mapping[str, Evaluation]) -> list[list[str]]:
+    """A heading, and a row for each."""
+    names = [name for name in _HEADLINE if any(name in each.held_out for each in evaluations.values())]
+    rows = [
+        [title, *(format_score(name, each.held_out.get(name)) for name in names)] for title, each in evaluations.items()
+    ]
+    return [["on held-out sentences", *(TITLES[name] for name in names)], *rows]
+
+
+def describe_best(best: Best) -> str:
+    if best.measure in SCORES:
+        return f"step {best.step}, with {format_scores({best.measure: best.value})}"
+    return f"step {best.step}, with a held-out {best.measure} loss of {best.value:.4g}"

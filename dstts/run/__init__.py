@@ -17,6 +17,7 @@ from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
 from dstts.storage import run_folder, run_lock
 from dstts.storage.checkpoint import Checkpoint, find_checkpoint, saved_steps
+from dstts.storage.origin import origin_of
 from dstts.trainer import resuming
 from dstts.trainer.cluster.ranks import Ranks, SharedError
 from dstts.trainer.cluster.supervision import RankContext, supervise
@@ -32,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     def work(context: RankContext) -> None:
         trainer = train_rank(arguments, context)
         if trainer.save_seconds:
-            context.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir} --out DIR")
+            step = " --step best" if trainer.position.best else ""
+            context.console.say(f"finished. Next: dstts export {trainer.job.config.run_dir}{step} --out DIR")
 
     supervise(work)
 
@@ -51,17 +53,23 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
         checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
         source = None if checkpoint else _source_of_weights(config, context)
 
-        places = [each.path for each in config.data.train + (config.data.eval or ())]
+        places = [each.path for each in config.data.sources]
         read = partial(read_data, config, checkpoint or source, console)
         assets, dataset, corpus = ranks.once(read, per=tuple(places))
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
 
+        def clip_name(clip: int) -> str:
+            return dataset.clips[clip].name
+
+        earlier = checkpoint or source
+        origin = (earlier and earlier.manifest.origin) or ranks.once(partial(origin_of, config.model.get("base")))
         family, warnings = family_named(config.family), list[str]()
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
-            continued, checkpoint, warnings = ranks.together(partial(resuming.continue_run, checkpoint, config, corpus))
+            go_on = partial(resuming.continue_run, checkpoint, config, corpus, clip_name)
+            continued, checkpoint, warnings = ranks.together(go_on)
             if continued != config:
                 config, recipe = continued, family.recipe(continued, assets, dataset)
         elif source:
@@ -72,11 +80,8 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
 
         from dstts.trainer.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
-        def clip_name(clip: int) -> str:
-            return dataset.clips[clip].name
-
         monitor = stack.enter_context(RunMonitor(config, dataset, context, writer, checkpoint))
-        job = Job(config, recipe, corpus, clip_name, assets, deepspeed, precision, context, writer, monitor)
+        job = Job(config, recipe, corpus, clip_name, assets, deepspeed, precision, context, writer, monitor, origin)
         trainer = Trainer(job, checkpoint)
         trainer.run()
         return trainer

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 from dstts import files
 from dstts.api.family import Assets, Preparation
 from dstts.api.registry import family_named
+from dstts.config.data import Data
+from dstts.config.relocation import Relocation
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.cache import cache_root
 from dstts.data.clips import Clips, Rejected
 from dstts.data.corpus import Corpus
-from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings
+from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings, unnamed_speakers
 from dstts.data.report import Report, examine, minutes_lost, reading_of
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
@@ -20,9 +23,9 @@ from dstts.storage.checkpoint import Checkpoint
 def read_data(
     config: Config, checkpoint: Checkpoint | None, console: Console | None = None
 ) -> tuple[Assets, Dataset, Corpus]:
-    listings = _read(config, console).require_enough(config.data.max_rejected)
+    listings = _read(config, checkpoint, console).require_enough(config.data.max_rejected)
     prepared, listings = _fit_to_model(config, checkpoint, listings)
-    dataset = make_dataset(listings, config.data)
+    dataset = replace(make_dataset(listings, config.data), unnamed=tuple(_unnamed(config, checkpoint)))
     findings = examine(dataset.clips, prepared.sample_rate)
     warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
     warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
@@ -54,7 +57,7 @@ def describe_data(config: Config, dataset: Dataset, console: Console, writer: bo
 
 def report_data(config: Config, checkpoint: Checkpoint | None, console: Console) -> Report:
     """The same check in full. What would stop training is a warning here, so that every row can be listed."""
-    read = _read(config, console)
+    read = _read(config, checkpoint, console)
     if not read.training_clips:
         return Report(list(read), read.training_clips, [])
     prepared, listings = _fit_to_model(config, checkpoint, read)
@@ -72,13 +75,35 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     )
 
 
-def _read(config: Config, console: Console | None) -> Listings:
-    return read_listings(config.data, cache_root(config), console.progress if console else None)
+def _read(config: Config, checkpoint: Checkpoint | None, console: Console | None) -> Listings:
+    progress = console.progress if console else None
+    return read_listings(config.data, cache_root(config), progress, _unnamed(config, checkpoint))
+
+
+def _unnamed(config: Config, checkpoint: Checkpoint | None) -> list[str]:
+    """A nameless speaker stays who they were in this run, also when their dataset moves, or others come and go."""
+    usual = unnamed_speakers(config.data)
+    if checkpoint is None or not _resumes(config, checkpoint):
+        return usual
+    stored = checkpoint.manifest
+    earlier = Data.model_validate(
+        Relocation.of_run(Path(stored.config["run_dir"]), config.run_dir).apply(stored.config["data"])
+    )
+    names = dict(zip((each.path for each in earlier.sources), stored.unnamed or unnamed_speakers(earlier), strict=True))
+    paths = [source.path for source in config.data.sources]
+    gone, new = [path for path in names if path not in paths], [path for path in paths if path not in names]
+    if len(gone) == len(new):
+        names |= {path: names[old] for path, old in zip(new, gone, strict=True)}
+    return [names.get(path, name) for path, name in zip(paths, usual, strict=True)]
+
+
+def _resumes(config: Config, checkpoint: Checkpoint) -> bool:
+    """The checkpoint is this run's, or that of `start_from`."""
+    return checkpoint.folder.parent == config.run_dir
 
 
 def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Preparation, Listings]:
-    """The checkpoint is this run's, or that of `start_from`."""
-    stored, resuming = (checkpoint.assets(), checkpoint.folder.parent == config.run_dir) if checkpoint else ({}, False)
+    stored, resuming = (checkpoint.assets(), _resumes(config, checkpoint)) if checkpoint else ({}, False)
     prepared = family_named(config.family).prepare(config, listings.training_clips, stored, resuming)
     return prepared, listings.without(prepared.rejection_reason)
 

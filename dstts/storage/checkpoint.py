@@ -10,14 +10,19 @@ from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from dstts.config.evaluation import SCORES
-from dstts.errors import UserError, dotted, some
+from dstts.errors import UserError, dotted, require_type, some
 from dstts.files import checksum, read_json, read_versioned
+from dstts.storage.origin import Origin
 from dstts.storage.tensors import read_tensors
 
 FORMAT = "dstts-checkpoint"
 FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
 ASSETS = "assets"
+MARKS = "clips/training.bin"
+PIN = "pinned"
+
+Step = int | Literal["best"] | None  # None: the newest
 
 # One folder down and no further, so that a manifest cannot point outside its checkpoint.
 FileName = Annotated[str, Field(pattern=r"^\w+/\w[\w.-]*$")]
@@ -79,6 +84,9 @@ class Manifest(BaseModel):
     dataset: str  # the fingerprint of the training clips' names, lengths and texts
     audio: str | None = None  # of their samples. None: from version 1, which also read some datasets differently
     held_out: str | None = None  # of the other clips
+    first_dataset: str | None = None  # `dataset` at the run's start
+    unnamed: list[str] = []  # for each dataset, the speaker of the rows that name none
+    origin: Origin | None = None
     components: dict[str, StoredComponent]
     files: dict[FileName, StoredFile]
 
@@ -125,6 +133,10 @@ class Checkpoint:
         paths = (self.folder / name for name in self.manifest.files if name.startswith(f"{ASSETS}/"))
         return {path.name: path.read_bytes() for path in paths}
 
+    def marks(self) -> bytes:
+        """Of the clips that it was trained on. Version 1 has none."""
+        return (self.folder / MARKS).read_bytes() if MARKS in self.manifest.files else b""
+
 
 def _migrated(manifest: Manifest) -> Manifest:
     """A run of version 1 goes on as it began."""
@@ -149,6 +161,21 @@ def saved_steps(run_dir: Path) -> list[int]:
     return sorted(int(match[1]) for match in found if match)
 
 
+def pinned_steps(run_dir: Path) -> list[int]:
+    """A run never removes these."""
+    return [step for step in saved_steps(run_dir) if (step_folder(run_dir, step) / PIN).exists()]
+
+
+def require_step(step: object) -> None:
+    if step != "best":
+        require_type("step", step, int | None, "a whole number or 'best'")
+
+
+def best_or_newest(run: Path) -> Step:
+    newest = newest_checkpoint(run)
+    return "best" if newest and newest.manifest.position.best else None
+
+
 def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
     """The newest checkpoint that passes `verify`, and what is wrong with each newer one."""
     damage: list[str] = []
@@ -167,7 +194,7 @@ def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
     return newest_sound(run_dir, skip="")[0]
 
 
-def find_checkpoint(run: Path, step: int | Literal["best"] | None = None) -> tuple[Checkpoint, list[str]]:
+def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]]:
     """A checkpoint with sound weights, from a run's folder or its own, and the damage that was passed over."""
     skip, damage = "optimizer/", list[str]()
     if step == "best" and saved_steps(run):

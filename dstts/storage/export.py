@@ -1,20 +1,25 @@
 """The export format: a movable folder with fp32 weights, `config.json`, and a family's own files."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import xxhash
 from torch import Tensor
 
 from dstts import files
 from dstts.errors import UserError
+from dstts.storage.origin import CARD
 from dstts.storage.tensors import read_tensors, write_tensors
 
 FORMAT = "dstts-export"
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+NATIVE = "dstts"  # as `--format` calls it
+INSIDE = "./"  # A setting that begins so names a folder of the export.
 
 
 def is_run(folder: Path) -> bool:
@@ -72,14 +77,16 @@ class Folder:
     config: dict[str, Any]  # with a `format` of ours, by which a later export knows that it may replace this one
     contents: Mapping[str, bytes | Callable[[Path], None]]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, card: str | None = None) -> None:
         """An earlier export in this place is replaced once the new one is whole. Other files there stay."""
         contents = {**self.contents, CONFIG: files.to_json(self.config | {"files": sorted(self.contents)})}
         with files.writing(folder):
             earlier = self._earlier_files(folder) if folder.exists() else None
+            if card and _may_replace(folder / CARD):
+                contents[CARD] = _sealed(card.encode())
             with files.scratch(folder if earlier is not None else folder.parent) as draft:
                 for name, content in contents.items():
-                    (draft / name).parent.mkdir(exist_ok=True)
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     if isinstance(content, bytes):
                         (draft / name).write_bytes(content)
                     else:
@@ -89,7 +96,7 @@ class Folder:
                     files.publish(draft, folder)
                     return
                 for name in contents:
-                    (folder / name).parent.mkdir(exist_ok=True)
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (draft / name).replace(folder / name)
             for path in folder.rglob("*") if earlier - contents.keys() else ():
                 if path.is_file() and str(path.relative_to(folder)) in earlier - contents.keys():
@@ -108,3 +115,16 @@ class Folder:
         if taken := [name for name in self.contents if name not in earlier and (folder / name).exists()]:
             raise UserError(f"dstts did not make {folder / taken[0]}, and the export would replace it. Move it away.")
         return earlier
+
+
+def _sealed(card: bytes) -> bytes:
+    """Its last line tells whether someone has edited it since."""
+    return card + f"\n<!-- written by dstts: {xxhash.xxh3_64_hexdigest(card)} -->\n".encode()
+
+
+def _may_replace(card: Path) -> bool:
+    content = card.read_bytes() if card.exists() else None
+    if content is None or content == _sealed(content.rpartition(b"\n<!--")[0]):
+        return True
+    warnings.warn(f"{card} is yours, and stays as it is. Delete it, and export again, to get a new one.", stacklevel=1)
+    return False

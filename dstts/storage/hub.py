@@ -3,10 +3,10 @@
 import queue
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dstts.errors import UserError, first_line
 
@@ -17,6 +17,7 @@ class Answer(NamedTuple):
     commit: str | None = None  # the newest
     problem: str = ""
     reached: bool = True
+    card: Mapping[str, Any] = {}  # the header of its model card
 
 
 # A process keeps the commit that it has begun with, even if another one downloads a newer.
@@ -44,7 +45,8 @@ def _request(name: str) -> Answer:
 
     def request() -> None:
         try:
-            answers.put(Answer(HfApi().model_info(name).sha))
+            model = HfApi().model_info(name)
+            answers.put(Answer(model.sha, card=model.card_data.to_dict() if model.card_data else {}))
         except HfHubHTTPError as error:
             answers.put(Answer(None, first_line(error), reached=error.response.status_code < 500))
         except Exception as error:  # noqa: BLE001 (the HTTP library, and so its errors, differ between versions)
@@ -61,7 +63,7 @@ def newest(name: str, patterns: Patterns) -> Path:
     """A folder with the model's files that match, downloaded unless the cache is up to date."""
     from huggingface_hub import snapshot_download
 
-    commit, problem, _ = ask(name)
+    commit, problem, *_ = ask(name)
     if (known := _folders.get((name, patterns))) and commit in (None, known.name):
         return known
     folder = _in_cache(name, patterns)

@@ -16,8 +16,9 @@ from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
 from dstts.evaluation.samples import Sample, choose_items, recorded_samples, synthesise
 from dstts.evaluation.scores import TITLES, format_score, summarise
+from dstts.storage.checkpoint import Step
 from dstts.storage.tensors import choose_device
-from dstts.synthesis import open_speaker
+from dstts.synthesis.models import open_speaker
 
 MODEL = "model"
 
@@ -33,12 +34,13 @@ def evaluate_export(
     device: str | None = None,
     out: Path | None = None,
     vocoder: str | None = None,
+    step: Step = None,
 ) -> dict[str, Evaluation]:
     """`datasets` and `settings` have the keys of a config's datasets and of its `evaluate` section."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
     console, place = Console(visible=True), choose_device(device)
-    speaker = open_speaker(str(model), place, vocoder)
+    speaker = open_speaker(str(model), place, vocoder, step)
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     try:
         chosen = validate(Evaluate, settings)

@@ -1,37 +1,27 @@
 """Exporting a run. This needs one checkpoint, and no GPU, DeepSpeed or dataset."""
 
-import warnings
-from collections.abc import Mapping
+import shutil
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
-
-from pydantic import ValidationError
+from typing import Any
 
 from dstts.api.registry import family_named
-from dstts.config.schema import overlay
-from dstts.config.source import ConfigSource
-from dstts.errors import UserError, dotted, some, suggest
-from dstts.storage.checkpoint import Position, find_checkpoint
-from dstts.storage.run_folder import config_path, is_record
-from dstts.storage.tensors import not_finite
-
-NATIVE = "dstts"
+from dstts.data.readers.locator import walk
+from dstts.errors import UserError, suggest
+from dstts.storage.checkpoint import Position, Step
+from dstts.storage.export import INSIDE, NATIVE
+from dstts.synthesis.models import checkpoint_at, model_of
+from dstts.tools.card import model_card
 
 
 def export_run(
-    run: Path,
-    out: Path,
-    step: int | Literal["best"] | None = None,
-    format: str = NATIVE,
-    language_as: Mapping[str, str] | None = None,
+    run: Path, out: Path, step: Step = None, format: str = NATIVE, language_as: Mapping[str, str] | None = None
 ) -> Position:
     """`run` is a run's folder or one of its checkpoints. Returns where in the run the exported one stands."""
-    checkpoint, damage = find_checkpoint(run, step)
-    for problem in damage:
-        warnings.warn(problem, stacklevel=2)
-    config, step = checkpoint.manifest.config, checkpoint.manifest.position.step
-    out = out.resolve()
+    checkpoint = checkpoint_at(run, step)
+    config, out = checkpoint.manifest.config, out.resolve()
     base = config["model"].get("base")
     if base and out.is_relative_to(Path(base).resolve()):
         raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
@@ -41,18 +31,36 @@ def export_run(
     if format == NATIVE and language_as:
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
     flags = family.own_flags({"language_as": language_as or None})
-    record = config_path(checkpoint.folder.parent)
-    if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
-        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).tree["model"].get("decoding", {})})
-    try:
-        content = family.export(checkpoint)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UserError(f"{record}: model.{dotted(first['loc'])}: {first['msg']}.") from error
-    broken = not_finite(content.weights)
-    if broken:
-        raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
-    content = replace(content, config={"family": config["family"], "step": step} | content.config)
-    folder = content.as_folder() if format == NATIVE else family.formats[format](content, **flags)
-    folder.write(out)
+    model = model_of(checkpoint)
+    settings, needed = _portable(model.config["model"], family.path_keys)
+    model = replace(model, config=_without_paths(model.config) | {"model": settings})
+    folder = model.as_folder() if format == NATIVE else family.formats[format](model, **flags)
+    copies = {name: partial(_copy, source) for name, source in needed.items()}
+    replace(folder, contents={**folder.contents, **copies}).write(out, model_card(checkpoint, model, format))
     return checkpoint.manifest.position
+
+
+def _portable(settings: Mapping[str, Any], path_keys: Collection[str]) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The settings without this machine's paths, and the files of the folders that they need, such as a codec's."""
+    folders = {key: Path(value) for key, value in settings.items() if key in path_keys and _is_path(value)}
+    for key, folder in folders.items():
+        if not folder.is_dir():
+            raise UserError(f"the export takes a copy of model.{key}, and {folder} is gone. Bring it back.")
+    needed = {f"{key}/{name}": folder / name for key, folder in folders.items() for name in walk(folder)}
+    return _without_paths(settings) | {key: f"{INSIDE}{key}" for key in folders}, needed
+
+
+def _without_paths(section: Mapping[str, Any]) -> dict[str, Any]:
+    """Such as that of the SLM, which speaking does not need."""
+    kept = (
+        (key, value) for key, value in section.items() if not (key in ("name", "_name_or_path") and _is_path(value))
+    )
+    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept}
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and Path(value).is_absolute()
+
+
+def _copy(source: Path, target: Path) -> None:
+    shutil.copyfile(source, target)

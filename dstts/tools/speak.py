@@ -11,7 +11,8 @@ from dstts import files
 from dstts.audio.files import is_synthesised, require_writable
 from dstts.console import Bar, Console
 from dstts.errors import UserError
-from dstts.synthesis import Speech, Synthesizer, require_speakable
+from dstts.synthesis import Synthesizer, require_speakable
+from dstts.synthesis.speech import Speech
 
 _FEWEST_FOR_A_BAR = 10  # sentences
 

@@ -53,6 +53,9 @@ def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
     weights: Mapping[str, Tensor]
     if stored:
         weights, source = stored.weights(name), f"'{name}' in {stored.folder}"
+        if component.grows:
+            first = named_tensors(build_module(job, name, None))
+            weights = {inner: torch.cat([rows, first[inner].detach()[len(rows) :]]) for inner, rows in weights.items()}
     elif component.pretrained:
         weights, source = component.pretrained(module), f"the pretrained '{name}'"
     else:
@@ -116,7 +119,11 @@ def _make_part(
         return SteeredOptimizer(component.optimizer, name, parameters, steps, patterns)
 
     def stored(kind: str) -> dict[str, Tensor]:
-        return earlier.optimizer_state(name, kind) if earlier else {}
+        state = earlier.optimizer_state(name, kind) if earlier else {}
+        if not component.grows:
+            return state
+        blanks = {inner: torch.zeros(module.get_parameter(inner).shape) for inner in state}
+        return {inner: torch.cat([rows, blanks[inner][len(rows) :]]) for inner, rows in state.items()}
 
     if job.config.compile:
         compile_methods(module, component)

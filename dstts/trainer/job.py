@@ -8,7 +8,8 @@ from dstts.api.spec import Recipe
 from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.corpus import Corpus
-from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.checkpoint import Checkpoint, Position
+from dstts.storage.origin import Origin
 from dstts.trainer.cluster.ranks import Ranks
 from dstts.trainer.cluster.supervision import RankContext
 from dstts.trainer.cluster.watchdog import Limit
@@ -22,7 +23,7 @@ class Monitor(Protocol):
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]: ...
 
-    def publish(self, step: int) -> None:
+    def publish(self, position: Position) -> None:
         """An evaluation is complete."""
 
 
@@ -38,6 +39,7 @@ class Job:
     context: RankContext
     writer: bool  # whether this rank writes the run folder; each node without a shared disk has one
     monitor: Monitor | None = None
+    origin: Origin | None = None
 
     @property
     def ranks(self) -> Ranks:

@@ -179,7 +179,10 @@ class Trainer:
 
     def _evaluate_and_save(self, phase: PlannedPhase, stepper: Stepper, loader: BatchLoader, saver: Saver) -> None:
         try:
-            self._record(stepper.evaluate(self._held_out(loader)))
+            losses = stepper.evaluate(self._held_out(loader))
+            self._record(losses)
+            shown = ", ".join(f"{name} {value:.4g}" for name, value in losses.items())
+            self.job.console.say(f"step {self.position.step}, held-out losses: {shown}")
         except SharedError as error:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
         self.position.unscored = loader.phase.scored and scoring_is_due(self.job.config, phase, self.position.step)
@@ -202,7 +205,7 @@ class Trainer:
                 position.unscored = False
                 self.checkpoint = amend(job, self.checkpoint, position, prune=self.streak is None)
             if job.monitor:
-                job.monitor.publish(position.step)
+                job.monitor.publish(position)
             if out_of_patience(job.config, position):
                 job.console.say(
                     f"the {position.phase_steps[-1][0]} phase ends at step {position.step}, since "

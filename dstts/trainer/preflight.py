@@ -8,7 +8,7 @@ from statistics import fmean
 
 from dstts.config.schema import Config, Save
 from dstts.errors import UserError
-from dstts.storage.checkpoint import Checkpoint, saved_steps, step_folder
+from dstts.storage.checkpoint import Checkpoint, pinned_steps, saved_steps, step_folder
 from dstts.trainer.components import Size, measure_phases
 from dstts.trainer.job import Job
 from dstts.trainer.schedule import PlannedPhase
@@ -109,5 +109,6 @@ def gigabytes(count: float) -> str:
 
 
 def _taken(run_dir: Path) -> int:
-    found = (path.stat() for step in saved_steps(run_dir) for path in step_folder(run_dir, step).rglob("*"))
+    passing = set(saved_steps(run_dir)) - set(pinned_steps(run_dir))
+    found = (path.stat() for step in passing for path in step_folder(run_dir, step).rglob("*"))
     return sum({status.st_ino: status.st_size for status in found}.values())

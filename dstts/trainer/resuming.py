@@ -6,7 +6,7 @@ change holds from the next step on, and is named and recorded.
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from dstts.api.spec import Recipe
 from dstts.config.evaluation import SCORES
 from dstts.config.relocation import Relocation
 from dstts.config.schema import AnyPhase, Config
-from dstts.data.corpus import Corpus
+from dstts.data.corpus import Corpus, Revision
 from dstts.errors import UserError, some
 from dstts.storage.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
 from dstts.storage.run_folder import METRICS, require_no_lost_run
@@ -67,7 +67,7 @@ def checkpoint_to_resume(run_dir: Path, context: RankContext, writer: bool) -> C
 def _same_history(one: Manifest, other: Manifest) -> bool:
     if one.position.step == other.position.step:
         return one.files == other.files
-    return (one.dataset, one.config["seed"]) == (other.dataset, other.config["seed"])
+    return len({(each.first_dataset or each.dataset, each.config["seed"]) for each in (one, other)}) == 1
 
 
 def _set_aside(run_dir: Path, after: int) -> None:
@@ -107,7 +107,7 @@ def weights_only(source: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, list[s
             "Undo that, or export that run and give the export as model.base."
         )
     manifest = source.manifest.model_copy(
-        update={"position": Position(), "components": kept, "changes": [], "former_run_dirs": []}
+        update={"position": Position(), "components": kept, "changes": [], "former_run_dirs": [], "first_dataset": None}
     )
     notes = [f"{name} does not start from {source.folder}, since {change}." for name, change in dropped.items()]
     return Checkpoint(source.folder, manifest), notes
@@ -117,6 +117,10 @@ class Change(NamedTuple):
     key: str
     before: Any
     now: Any
+
+    @property
+    def appends(self) -> bool:
+        return isinstance(self.before, list) and self.now[: len(self.before)] == self.before
 
     def __str__(self) -> str:
         return f"{self.key} was {self.before!s:.200} and is now {self.now!s:.200}"
@@ -149,10 +153,12 @@ def other_weights(checkpoint: Checkpoint, component: str, recipe: Recipe) -> Ite
 def check_same_run(checkpoint: Checkpoint, config: Config, corpus: Corpus, recipe: Recipe) -> None:
     stored = checkpoint.manifest
     found = list(map(str, changes({key: stored.config[key] for key in ("family", "seed")}, config.model_dump())))
-    if stored.dataset != corpus.fingerprint and stored.audio is not None:
-        found.append("the training clips or their texts are not the same")
+    revision = _revision(checkpoint, corpus)
+    if revision and revision.is_unrelated:
+        found.append("none of its training clips is left, so this is another dataset")
     for name in stored.components.keys() & recipe.components.keys():
-        found += map(str, other_weights(checkpoint, name, recipe))
+        grows = recipe.components[name].grows
+        found += (str(each) for each in other_weights(checkpoint, name, recipe) if not (grows and each.appends))
     if found:
         raise UserError(
             f"cannot resume from {checkpoint.folder}: {'; '.join(sorted(set(found)))}. Undo the change, or begin "
@@ -160,8 +166,11 @@ def check_same_run(checkpoint: Checkpoint, config: Config, corpus: Corpus, recip
         )
 
 
-def continue_run(checkpoint: Checkpoint, given: Config, corpus: Corpus) -> Continuation:
+def continue_run(
+    checkpoint: Checkpoint, given: Config, corpus: Corpus, clip_name: Callable[[int], str]
+) -> Continuation:
     manifest = checkpoint.manifest.model_copy(deep=True)
+    manifest.first_dataset = manifest.first_dataset or manifest.dataset
     position = manifest.position
     config, finished = _with_past_phases(manifest, given, corpus)
     taken = list(_really(changes(_tree(manifest.config), _tree(config.model_dump(mode="json"))), checkpoint))
@@ -172,13 +181,15 @@ def continue_run(checkpoint: Checkpoint, given: Config, corpus: Corpus) -> Conti
         idle += [change for change in taken if not change.key.startswith("model.decoding.")]
         taken = [change for change in taken if change not in idle]
 
-    named = [*map(str, taken), *([] if finished else _of_the_clips(manifest, corpus))]
+    of_clips = list(_of_the_clips(checkpoint, corpus, clip_name))
+    named, unused = [*map(str, taken)], [*map(str, idle)]
+    (unused if finished else named).extend(of_clips)
     if manifest.config["run_dir"] not in (str(config.run_dir), *manifest.former_run_dirs):
         manifest.former_run_dirs.append(manifest.config["run_dir"])
     manifest.changes += [(position.step, change) for change in named]
     warnings = [f"changed since step {position.step}: {change}." for change in named]
-    if idle:
-        warnings.append(f"these changes have no effect, since their steps are over: {some(list(map(str, idle)), 10)}.")
+    if unused:
+        warnings.append(f"these changes have no effect, since their steps are over: {some(unused, 10)}.")
     if position.best and not finished and _best_is_stale(manifest, corpus, taken):
         warnings.append(f"the best checkpoint, step {position.best.step}, was measured otherwise. It is chosen anew.")
         position.best, position.evaluations_since_best = None, 0
@@ -202,13 +213,21 @@ def _with_past_phases(manifest: Manifest, config: Config, corpus: Corpus) -> tup
     return config.model_copy(update={"phases": tuple(listed)}), phases[-1].last_step <= position.step
 
 
-def _of_the_clips(stored: Manifest, corpus: Corpus) -> Iterator[str]:
-    if stored.dataset != corpus.fingerprint and stored.audio is None:
+def _revision(checkpoint: Checkpoint, corpus: Corpus) -> Revision | None:
+    marks = checkpoint.marks()
+    return Revision(marks, corpus) if marks and marks != corpus.marks else None
+
+
+def _of_the_clips(checkpoint: Checkpoint, corpus: Corpus, clip_name: Callable[[int], str]) -> Iterator[str]:
+    stored, revision = checkpoint.manifest, _revision(checkpoint, corpus)
+    if revision:
+        yield from list(revision.described(clip_name)) or ["the training clips have other names, or another order"]
+    elif stored.dataset != corpus.fingerprint:
         yield "the training clips or their texts are not the same, or an earlier dstts read them differently"
-    elif stored.audio not in (None, corpus.audio):
-        yield "the training clips have other audio under the same names"
     if stored.held_out not in (None, corpus.held_out):
-        yield "the held-out clips are not the same"
+        known = revision.trained_but_held_out if revision else 0
+        flattered = f", and {known} of them have been trained on, which flatters the scores" if known else ""
+        yield f"the held-out clips are not the same{flattered}"
 
 
 def _best_is_stale(stored: Manifest, corpus: Corpus, taken: list[Change]) -> bool:

@@ -13,12 +13,14 @@ from dstts import files
 from dstts.storage.checkpoint import (
     ASSETS,
     MANIFEST,
+    MARKS,
     Best,
     Checkpoint,
     Manifest,
     Position,
     StoredComponent,
     StoredFile,
+    pinned_steps,
     saved_steps,
     step_folder,
 )
@@ -59,6 +61,7 @@ class Saver:
                 draft.write(_weights_file(name), partial(self._write_untrained, name))
         for name, content in job.assets.items():
             draft.write(f"{ASSETS}/{name}", partial(_write_bytes, content))
+        draft.write(MARKS, partial(_write_bytes, job.corpus.marks))
         for name, part in self._parts.items():
             if native and isinstance(part, Engine):
                 draft.native(name, part, position.step)
@@ -72,6 +75,9 @@ class Saver:
                 dataset=job.corpus.fingerprint,
                 audio=job.corpus.audio,
                 held_out=job.corpus.held_out,
+                first_dataset=(previous and previous.manifest.first_dataset) or job.corpus.fingerprint,
+                unnamed=list(job.corpus.unnamed),
+                origin=job.origin,
                 components=components,
                 files=draft.files,
             )
@@ -232,7 +238,10 @@ def _weights_file(component: str) -> str:
 def _prune(job: Job, best: Best | None) -> None:
     def remove_old() -> None:
         with files.writing(run_dir := job.config.run_dir):
-            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - {best and best.step}:
+            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - {
+                best and best.step,
+                *pinned_steps(run_dir),
+            }:
                 # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
                 folder = step_folder(run_dir, step)
                 files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))

@@ -13,11 +13,13 @@ import torch
 import transformers
 from huggingface_hub import constants
 
+import dstts
 from dstts.api.bases import Bases, ModelSettings, Published
 from dstts.errors import UserError
 from dstts.nn import pretrained, slm
 from dstts.storage import hub as dstts_hub
 from dstts.storage.export import Model
+from dstts.storage.origin import Origin, origin_of
 
 NAME = "some/voice"
 BASES = Bases(
@@ -44,6 +46,7 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, {}, json.dumps(tree).encode())
         elif path.startswith("/api/"):
             model = {"id": NAME, "sha": commit, "siblings": [{"rfilename": name} for name in tags]}
+            model["cardData"] = {"license": "cc-by-nc-4.0"}
             self.answer(200, {}, json.dumps(model).encode())
         elif name in tags:
             self.answer(200, headers | {"ETag": tags[name]}, server.files[name])
@@ -135,6 +138,13 @@ def test_a_failure_names_its_cause_and_is_not_remembered(hub):
     with pytest.raises(UserError, match="404"):
         BASES.open("some/other")
     assert BASES.open(NAME).config["said"] == "first"
+
+
+@pytest.mark.filterwarnings("ignore:the model did not stop")
+def test_an_uploaded_export_speaks_by_its_id_and_hands_on_its_licence(hub, exported):
+    hub.files = {path.name: path.read_bytes() for path in exported.iterdir()}
+    assert dstts.load(NAME).speak("red").audio.tolist() == dstts.load(exported).speak("red").audio.tolist()
+    assert origin_of(NAME) == Origin(name=NAME, on_hub=True, licence={"license": "cc-by-nc-4.0"})
 
 
 def test_a_wavlm_without_safetensors_is_downloaded_once_and_then_needs_no_hub(hub, monkeypatch):

@@ -74,7 +74,6 @@ def test_two_runs_cannot_share_a_folder(tmp_path, dataset):
     [
         ("seed=1", "seed was 0 and is now 1"),
         ("model.gpt.heads=2", "model.gpt.heads was 4 and is now 2"),
-        ("data.held_out=0.5", "the training clips or their texts are not the same"),
     ],
 )
 def test_resuming_as_another_run_is_refused_and_changes_nothing(tmp_path, trained_run, override, message):

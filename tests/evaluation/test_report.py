@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import re
@@ -7,7 +8,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dstts.errors import UserError
-from dstts.evaluation.curves import CURVE, Series, Span, chart
+from dstts.evaluation.comparison import write_comparison
+from dstts.evaluation.curves import CURVE, RUN_COLOURS, Series, Span, chart
 from dstts.evaluation.report import write_report
 from tests.support import xtts
 from tests.support.commands import command
@@ -55,6 +57,47 @@ def test_the_page_stands_alone_plays_and_shows_markup_as_text(tmp_path, watched,
     assert "<i>stranger.wav" in page.text_content("#by-group")
     assert page.locator("script, i, b").count() == 0
     assert not complaints
+
+
+def test_two_runs_stand_side_by_side(tmp_path, watched, page):
+    other = shutil.copytree(watched, tmp_path / "<b>other" / "run", symlinks=True)
+    keys = ["trackers={}", "report=false", "phases.slm_adversarial.steps=3", "phases.slm_adversarial.lr=0.007"]
+    xtts.train(other / "config.yaml", f"run_dir={other}", "deepspeed=zero2", *keys)
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    assert command("dstts", "report", watched, other, cwd=tmp_path).strip() == "comparison.html"
+    page.goto(url := f"file://{tmp_path}/comparison.html")
+
+    def table(name):
+        return [row.locator("th, td").all_inner_texts() for row in page.locator(f"#{name} tbody tr").all()]
+
+    assert [row[:2] for row in table("summary")] == [[f"{watched.parent.name}/run", "8"], ["<b>other/run", "9"]]
+    differing = {key: values for key, *values in table("differing")}
+    assert differing["phases.3.steps"] == ["2", "3"] and differing["phases.3.lr.gpt"][1] == "0.007"
+    assert differing["trackers.wandb.project"] == ["voices", "\N{EN DASH}"]
+    assert not {"seed", "run_dir", "phases.2.steps"} & differing.keys()
+    assert "After step 8: phases.3.steps was 2 and is now 3." in page.locator(".changes li").all_inner_texts()
+    for section, title in {"scores": "similarity", "losses": "codes", "rates": "gpt", "norms": "gpt"}.items():
+        image = page.locator(f"#{section} + p + .charts img[alt='{title} by step']").get_attribute("src")
+        drawing = base64.b64decode(image.partition(",")[2]).decode()
+        assert all(f"stroke: {colour}" in drawing for colour in RUN_COLOURS[:2]), section
+    assert page.locator("#takes tbody tr", has_text="held-out").locator("audio").count() == 3
+    assert min(page.evaluate(PLAY_ALL)) > 0.2
+    assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
+    assert xtts.MARKUP in page.inner_text("#takes")
+    assert page.locator("script, i, b, #caution").count() == 0
+    assert [each for each in requests if not each.startswith("data:")] == [url] and not complaints
+
+
+def test_a_comparison_takes_a_run_that_never_spoke_and_keeps_a_strangers_file(tmp_path, watched, trained_run):
+    for _ in range(2):
+        assert "not yet" in write_comparison([watched, trained_run], tmp_path / "both.html").read_text()
+    (tmp_path / "mine.html").write_text("mine")
+    with pytest.raises(UserError, match="dstts did not make"):
+        write_comparison([watched, trained_run], tmp_path / "mine.html")
+    with pytest.raises(UserError, match="each run once"):
+        write_comparison([watched, watched], tmp_path / "both.html")
 
 
 def test_the_command_reports_a_run_that_never_spoke_and_is_still_writing(tmp_path, trained_run):

@@ -133,10 +133,10 @@ def test_the_demo_goes_from_a_base_and_a_folder_to_a_voice_that_exports_and_is_a
     output = command("dstts", "demo", "--base", base, "--data", dataset, "--ranks", 1, *short, cwd=tmp_path)
     demo = tmp_path / "checkpoints/demo"
     assert "goes on" not in output
-    assert [line.split()[0] for line in output.splitlines()[-5:-2]] == ["before", "after", "recordings"]
+    assert [line.split()[0] for line in output.splitlines()[-7:-4]] == ["before", "after", "recordings"]
     assert (demo / "before.wav").read_bytes() != (demo / "after.wav").read_bytes()
     assert "<audio" in (demo / "report.html").read_text()
-    with pytest.raises(dstts.UserError, match="other recordings or another base"):
+    with pytest.raises(dstts.UserError, match="has the base"):
         arguments = ["demo", "--base", demo / "export", "--data", dataset, "--out", demo]
         CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 

@@ -82,7 +82,7 @@ def test_what_changes_the_meaning_of_the_past_is_named_and_recorded(project):
         audio, rate = soundfile.read(path)
         soundfile.write(path, audio[::-1], rate)
     output = train(project / "run.yaml", "phases.1.steps=3", "model.audio.rms_db=-50").output
-    for change in ("model.audio.rms_db was None and is now -50", "the training clips have other audio"):
+    for change in ("model.audio.rms_db was None and is now -50", "training clip(s) have other audio"):
         assert f"changed since step 5: {change}" in output
         assert f"# After step 5: {change}" in (project / "run/config.yaml").read_text()
 

@@ -14,7 +14,7 @@ from dstts.data.readers.kaldi_festival import KALDI_AUDIO, KALDI_TEXT, is_festiv
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.records import is_json, read_json_lines, read_parquet
 from dstts.data.readers.rows import ListFile, TextFile
-from dstts.data.readers.sidecar import read_sidecars, speakers_by_folder
+from dstts.data.readers.sidecar import BY_FOLDER, read_sidecars, speakers_by_folder
 from dstts.errors import UserError
 from dstts.text.languages import language_code
 
@@ -77,7 +77,7 @@ def _read_lists(lists: list[Path], root: Path, source: Source, language: str) ->
         listed = _read(path, root, source.model_copy(update={"format": kind}), own_language or language, locator)
         if listed.format == "parquet" or (source.speaker and kind not in ("libritts", "librispeech", "mailabs")):
             speaker = ""
-        mapping = listed.mapping | ({"speaker": "its folder"} if speaker and "speaker" not in listed.mapping else {})
+        mapping = listed.mapping | ({"speaker": BY_FOLDER} if speaker and "speaker" not in listed.mapping else {})
         yield replace(listed, format=kind or listed.format, mapping=mapping, speaker=speaker, language=own_language)
 
 

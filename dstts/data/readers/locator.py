@@ -17,6 +17,7 @@ from dstts.files import reading
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48", "wav48_silence_trimmed")
 DEEPEST = 8
+TUNED = ".recordings.json"  # in the folder of a `dstts tune`
 _ENDINGS = frozenset(ENDINGS)
 FoundFile = tuple[str, os.stat_result]  # a file that exists, by its path
 _MOST_NAMESAKES = 64  # More files that fit one name would only make it as ambiguous.
@@ -24,8 +25,13 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
 
 
 def walk(folder: Path | str, _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Relative paths, in no order. Links are followed; hidden files and closed folders are passed over."""
+    """Relative paths, in no order. Links are followed; hidden files and closed folders are passed over.
+
+    So is what `dstts tune` has made inside the folder of its recordings.
+    """
     real = os.path.realpath(folder)
+    if _above and os.path.exists(f"{real}/{TUNED}"):  # noqa: PTH110
+        return
     if real in _above or len(_above) > DEEPEST or not os.access(real, os.R_OK | os.X_OK):
         return
     with os.scandir(folder) as entries:

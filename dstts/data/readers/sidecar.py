@@ -19,6 +19,7 @@ _MICROPHONE = re.compile(r"_mic([12])$")
 _LIBRITTS = re.compile(r"(\d+)_\d+_\d+_\d+")
 _DOCUMENTS = re.compile(r"lang$|readme|licen[cs]e|copying|notes?$|speaker|update|change", re.IGNORECASE)
 
+BY_FOLDER = "its folder"  # in a mapping, as the source of the speaker
 _LARGEST = 50_000_000  # bytes
 _LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
 _CUE = re.compile(r"^ *([\d:.,]+) *--> *([\d:.,]+).*((?:\n.*\S.*)*)", re.MULTILINE)
@@ -59,18 +60,20 @@ def pair_up(paths: Sequence[str]) -> Pairs:
     return Pairs(kind, audio, texts)
 
 
-def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> ListFile:
+def unpaired_texts(pairs: Pairs) -> list[Key]:
+    """Those that look like the transcripts of recordings which are not there."""
     recorded = {key for key, _ in pairs.audio}
-    orphans = [
-        (key, "")
-        for key in pairs.texts
-        if key not in recorded and not _DOCUMENTS.match(key[1]) and not pairs.texts[key].lower().endswith(".json")
-    ]
+    texts = (key for key, path in pairs.texts.items() if not path.lower().endswith(".json"))
+    return [key for key in texts if key not in recorded and not _DOCUMENTS.match(key[1])]
+
+
+def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> ListFile:
+    orphans = [(key, "") for key in unpaired_texts(pairs)]
     entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural("/".join(entry[0])), entry[1]))
-    folders = speakers_by_folder({key[0] for key in recorded})
+    folders = speakers_by_folder({key[0] for key, _ in pairs.audio})
     mapping = {"audio": "each audio file", "text": "the text file of the same name"}
     if pairs.format != "sidecar" or folders:
-        mapping["speaker"] = "its folder" if pairs.format == "sidecar" else "the start of its name"
+        mapping["speaker"] = BY_FOLDER if pairs.format == "sidecar" else "the start of its name"
     notes: list[str] = []
 
     def rows() -> Iterator[Row]:

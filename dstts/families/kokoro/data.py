@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 from torchaudio.functional import compute_deltas, create_dct
 
@@ -27,7 +27,7 @@ from dstts.errors import some, some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES, NEUTRAL
 from dstts.families.kokoro.config import Settings
-from dstts.families.kokoro.export import style_for
+from dstts.families.kokoro.export import FIRST_STYLES, style_for
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.speak import KokoroSpeaker
 from dstts.families.references import FACTS
@@ -41,7 +41,6 @@ from dstts.nn.slm import with_backbone
 from dstts.storage.export import Model
 from dstts.text.phonemes import can_phonemize
 
-FIRST_STYLES = "first_styles.safetensors"
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.
 TARGETS_VERSION = 1  # for the cache. Raise it when `framed`, `contours` or `token_of_pair` would give other results.
 
@@ -60,17 +59,18 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     vocabulary = facts.setdefault("vocabulary", base.config["vocabulary"] if base else text.VOCABULARY)
     phonemize = TextMemo(config, "phonemes", text.version(), text.phonemize)
     rejection_reason = partial(_rejection_reason, settings, vocabulary, phonemize)
-    if not resuming:
-        survey = Survey(clips, rejection_reason)
-        first_clips = survey.first_clips()
-        styles, origins = _first_styles(settings, base, first_clips)
-        facts |= {
-            "voices": list(first_clips),
-            "origins": origins,
-            "languages": list(dict.fromkeys([*survey.languages, *facts.get("languages", ())])),
-            "in_ipa": mostly_phonemes(clips, survey),
-        }
-        assets |= {FACTS: files.to_json(facts), FIRST_STYLES: save({"weight": styles})}
+    survey = Survey(clips, rejection_reason)
+    # In a run, a speaker keeps their row of the styles, and one who joins gets the next.
+    known, origins = (facts["voices"], facts["origins"]) if resuming else ([], {})
+    newcomers = {speaker: own for speaker, own in survey.first_clips().items() if speaker not in known}
+    if newcomers:
+        styles, new_origins = _first_styles(settings, BASES.read(settings.base) if settings.base else None, newcomers)
+        styles = torch.cat([load(stored[FIRST_STYLES])["weight"], styles]) if known else styles
+        facts |= {"voices": [*known, *newcomers], "origins": origins | new_origins}
+        assets[FIRST_STYLES] = save({"weight": styles})
+    facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
+    facts["in_ipa"] = mostly_phonemes(clips, survey)
+    assets[FACTS] = files.to_json(facts)
     return Preparation(
         sample_rate=settings.mel.sample_rate,
         assets=with_backbone(settings.slm.name, assets) if any(map(uses_slm, config.phase_list)) else assets,

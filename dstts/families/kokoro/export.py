@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import torch
+from safetensors.torch import load
 from torch import Tensor
 
 from dstts.config.schema import validate
@@ -19,14 +21,17 @@ from dstts.storage.tensors import under, with_weights
 
 # Among an export's weights, a row for each of its config's voices. A published model has a tensor for each under it.
 VOICES = "voices"
+FIRST_STYLES = "first_styles.safetensors"  # among the assets
 
 
 def export(checkpoint: Checkpoint) -> Model:
     settings = Settings.model_validate(checkpoint.manifest.config["model"])
-    facts = json.loads(checkpoint.assets()[FACTS])
+    assets = checkpoint.assets()
+    facts = json.loads(assets[FACTS])
     config = {key: facts[key] for key in ("languages", "voices", "vocabulary")} | {"model": settings.lasting()}
     weights = {f"{name}.{inner}": each for name in BUILDERS for inner, each in checkpoint.weights(name).items()}
-    weights[VOICES] = checkpoint.weights("styles")["weight"]
+    styles = checkpoint.weights("styles")["weight"]  # A speaker who has joined while they were frozen has no row.
+    weights[VOICES] = torch.cat([styles, load(assets[FIRST_STYLES])["weight"][len(styles) :]])
     model = Model(config, weights, source=checkpoint.folder)
     KokoroModel.of(model).network()  # It checks every name and shape.
     return model

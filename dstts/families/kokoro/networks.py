@@ -76,8 +76,10 @@ class Kokoro(nn.Module):
         excitation = excite(self.settings, prosody.pitch, noise)
         return self.decoder(text, prosody.pitch, prosody.energy, style[None, : self.settings.style_width], excitation)
 
-    def speak(self, tokens: Tensor, style: Tensor, generator: torch.Generator) -> tuple[Tensor, Prosody]:
-        prosody = self.prosody(tokens, style)
+    def speak(
+        self, tokens: Tensor, style: Tensor, generator: torch.Generator, speed: float = 1.0
+    ) -> tuple[Tensor, Prosody]:
+        prosody = self.prosody(tokens, style, speed)
         noise = SourceNoise.draw(self.settings, prosody.pitch.shape[1], [generator])
         return self.sound(tokens, style, prosody, noise)[0], prosody
 

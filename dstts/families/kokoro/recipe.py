@@ -79,7 +79,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
     first_styles = load(assets[FIRST_STYLES])["weight"]
     speakers = {"speakers": json.loads(assets[FACTS])["voices"], "model.voice": settings.voice}
     return {
-        "styles": trained("styles", partial(Styles, first_styles), origin | speakers, fp32=True),
+        "styles": trained("styles", partial(Styles, first_styles), origin | speakers, fp32=True, grows=True),
         **{name: network(name) for name in BUILDERS if name != "decoder"},
         "decoder": network("decoder", **large),
         # The base as it was. It is in the checkpoints, so that a run goes on without its base and its cache.

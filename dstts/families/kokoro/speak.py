@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -28,6 +30,7 @@ _STOCK_LANGUAGES = {"en": "ab", "en-gb": "b", "es": "e", "fr": "f", "hi": "h", "
 class KokoroSpeaker:
     imitates = runs_away = False
     longest_sentence = LONGEST_SENTENCE
+    _speed = 1.0
 
     def __init__(self, model: Model, device: torch.device) -> None:
         self._model, self._device = KokoroModel.of(model), device
@@ -35,6 +38,11 @@ class KokoroSpeaker:
         self.sample_rate = self._model.settings.mel.sample_rate
         self.voices: Mapping[str, Tensor] = self._model.voices
         self.languages: Sequence[str] = list(dict.fromkeys([*model.config["languages"], *_STOCK_LANGUAGES]))
+
+    def at_speed(self, speed: float) -> Self:
+        paced = copy(self)
+        paced._speed = speed
+        return paced
 
     def knows(self, language: str) -> bool:
         return language in self.languages or can_phonemize(language)
@@ -93,7 +101,8 @@ class KokoroSpeaker:
             return Utterance(torch.zeros(0), True)
         if temperature == 0:  # Only the decoder's hiss is drawn, and it still needs that.
             generator = torch.Generator().manual_seed(0)
-        audio, _ = self._network.speak(tokens, style_for(voice, tokens.shape[1] - 2).to(self._device), generator)
+        style = style_for(voice, tokens.shape[1] - 2).to(self._device)
+        audio, _ = self._network.speak(tokens, style, generator, self._speed)
         most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
         # A voice whose recordings were at full scale overshoots it now and then.
         return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)

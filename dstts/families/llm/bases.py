@@ -122,5 +122,8 @@ def _recognises(clue: api.Clue) -> bool:
 
 
 BASES = LlmBases(
-    "llm", Settings, PRESETS, published=api.Published(read_transformers, (*_SMALL_FILES, _WEIGHTS[0]), _recognises)
+    "llm",
+    Settings,
+    PRESETS,
+    published=api.Published(read_transformers, (*_SMALL_FILES, _WEIGHTS[0], "codec/*"), _recognises),
 )

@@ -31,8 +31,7 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
     maker, most = RowMaker(settings.layout, facts, assets[TOKENIZER]), facts.max_tokens(settings)
     rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + facts.row.encode())
-    if not resuming:
-        assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
+    assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
     rate = facts.geometry.input_rate
     per_second = facts.geometry.slots * rate / facts.geometry.hop
     limits = {"length": f"{most} tokens with the text, at {per_second:.0f} a second", "sample rate": f"{rate} Hz"}

@@ -37,13 +37,12 @@ _END = b"\xff"  # of a packed text. A token fits a byte, and none is this high.
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
     settings, assets = Settings.model_validate(config.model), dict(stored)
     mel, facts = settings.mel, json.loads(stored.get(FACTS, b"{}"))
-    if not resuming:
-        survey = Survey(clips, lambda clip: None)
-        facts["speakers"], assets[RECORDINGS] = voice_recordings(survey, mel.sample_rate)
-        facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
-        longest = LONGEST_SENTENCE if settings.base else max(survey.longest_text, facts.get("longest_sentence", 0))
-        facts["longest_sentence"] = min(longest, LONGEST_SENTENCE)
-        facts["in_ipa"] = mostly_phonemes(clips, survey)
+    survey = Survey(clips, lambda clip: None)
+    facts["speakers"], assets[RECORDINGS] = voice_recordings(survey, mel.sample_rate)
+    facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
+    longest = LONGEST_SENTENCE if settings.base else max(survey.longest_text, facts.get("longest_sentence", 0))
+    facts["longest_sentence"] = min(longest, LONGEST_SENTENCE)
+    facts["in_ipa"] = mostly_phonemes(clips, survey)
     backbone = {}
     if any(map(uses_slm, config.phase_list)):
         assets = dict(with_backbone(settings.slm.name, assets))

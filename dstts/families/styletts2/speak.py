@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -34,6 +35,7 @@ from dstts.text.sentences import split_sentences
 
 class StyleSpeaker:
     runs_away = False
+    _speed = 1.0
 
     def __init__(self, model: Model, device: torch.device) -> None:
         source, present = model.source, networks_in(model.weights)
@@ -53,6 +55,11 @@ class StyleSpeaker:
             self.voices = {name: stored[name] for name in model.config["voices"]}
         elif model.published and not self.imitates:  # Its diffusion makes up the whole style.
             self.voices = {DEFAULT_SPEAKER: torch.zeros(2 * settings.style_width)}
+
+    def at_speed(self, speed: float) -> Self:
+        paced = copy(self)
+        paced._speed = speed
+        return paced
 
     def knows(self, language: str) -> bool:
         return language.split("-")[0] in {own.split("-")[0] for own in self.languages}
@@ -98,7 +105,7 @@ class StyleSpeaker:
         styles = self._style(embeddings, lengths, voice[None].to(self._device), temperature, generator)
         style, prosody = styles.chunk(2, dim=1)
         logits, encoded = networks["predictor"].durations(prosody, networks["bert_encoder"](embeddings), lengths)
-        token_of_pair = torch.repeat_interleave(logits[0].sigmoid().sum(1).round().clamp(min=1).long())
+        token_of_pair = torch.repeat_interleave((logits[0].sigmoid().sum(1) / self._speed).round().clamp(min=1).long())
         most = round(most_seconds * self.sample_rate / (2 * settings.mel.hop)) if most_seconds else len(token_of_pair)
         said = token_of_pair[:most]
         pitch, energy = networks["predictor"].contours(prosody, encoded[..., said])

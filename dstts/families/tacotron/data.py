@@ -29,10 +29,8 @@ def prepare(
     settings: SharedSettings = bases.schema.model_validate(config.model)
     if not stored:
         facts = _with_voices(_with_new_rows(_facts_of_base(bases, settings), config, settings, clips), clips)
-    elif resuming:
-        facts = Facts.of(stored)
     else:
-        facts = _with_voices(Facts.of(stored).model_copy(update={"notes": ()}), clips)
+        facts = _with_voices(Facts.of(stored).model_copy(update={} if resuming else {"notes": ()}), clips)
     text, inventory, rate = settings.text, facts.inventory, settings.mel.sample_rate
     text_problem = unreadable(config, text, inventory)
 
@@ -99,7 +97,7 @@ def _with_voices(facts: Facts, clips: Sequence[Clip]) -> Facts:
         languages=tuple(dict.fromkeys([*languages, *facts.languages])),
         voices=tuple(name for name in dict.fromkeys([*voices, *rows]) if name in rows) or tuple(voices[:1]),
         longest_sentence=min(longest, LONGEST_SENTENCE),
-        notes=notes,
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 

@@ -17,4 +17,5 @@ FAMILY = Family(
     formats={"coqui": convert.to_coqui},
     first_config=defaults.first_config,
     flags=("lora", "all_phases", "language_as"),
+    notice="All that is trained from Coqui's XTTS is under the Coqui Public Model License: non-commercial use only.",
 )

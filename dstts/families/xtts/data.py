@@ -44,7 +44,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     settings, assets = Settings.model_validate(config.model), dict(stored)
     if not stored:
         assets = _first_assets(settings, clips)
-    elif not resuming:  # The tokenizer and the mel statistics belong to the weights, and stay.
+    else:  # The tokenizer and the mel statistics belong to the weights, and stay.
         assets |= _with_voices(settings, Survey(clips, partial(_length_check, settings)), json.loads(stored[FACTS]))
     if any(map(uses_slm, config.phase_list)):
         assets = with_backbone(settings.slm.name, assets)

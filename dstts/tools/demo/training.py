@@ -19,10 +19,14 @@ def say(message: str) -> None:
     print(message, flush=True)
 
 
+def usual_ranks() -> int:
+    return min(2, torch.cuda.device_count() or 2)
+
+
 def train(path: Path, overrides: Sequence[str], ranks: int | None) -> tuple[int, Config]:
     """The ranks' exit status, and the config that they ran."""
     overrides = with_what_is_available(path, overrides)
-    status = launch_ranks(path, overrides, ranks or min(2, torch.cuda.device_count() or 2))
+    status = launch_ranks(path, overrides, ranks or usual_ranks())
     return status, resolve_config(path, overrides)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST
 from dstts.errors import UserError
 
 FRAME_SECONDS = 0.032
@@ -24,9 +25,9 @@ _COST_OF_LOSS = 1000  # per second; more than any choice of pauses
 class Limits:
     """In seconds."""
 
-    shortest: float
-    longest: float
-    pause: float
+    shortest: float = SHORTEST
+    longest: float = LONGEST
+    pause: float = PAUSE
 
     def __post_init__(self) -> None:
         if not 0 < self.longest <= WHISPERS_WINDOW:
@@ -65,6 +66,10 @@ def choose_cuts(activity: Activity, limits: Limits) -> list[Span]:
     edges = [Span(0, 0), *spans, Span(activity.seconds, activity.seconds)]
     gaps = [Span(before.end, after.start, "no speech was found in it.") for before, after in pairwise(edges)]
     return sorted(spans + [gap for gap in gaps if gap.end - gap.start > LONGEST_PAUSE or not spans])
+
+
+def has_speech(activity: Activity) -> bool:
+    return bool((activity.speech >= SPEECH_BEGINS).any())
 
 
 def _speech_runs(speech: NDArray[np.float32], shortest_pause: float) -> list[tuple[int, int]]:

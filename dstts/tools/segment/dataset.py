@@ -1,49 +1,39 @@
 """What `dstts segment` does: check, cut, transcribe, and account for every second."""
 
-import io
-import math
 import os
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
-
-import soundfile
 
 from dstts import files
 from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.errors import UserError
-from dstts.nn.whisper import BATCH, SAMPLE_RATE, Whisper, language_code
+from dstts.nn.whisper import Whisper, language_code
 from dstts.storage.tensors import choose_device
-from dstts.tools.segment.cuts import Limits, Span, choose_cuts
-from dstts.tools.segment.recording import Detector, Recording
+from dstts.tools.segment.cuts import Limits
+from dstts.tools.segment.pieces import (
+    CLIPS,
+    Piece,
+    clips_among,
+    cut,
+    detect_language,
+    free_name,
+    speaker_name,
+    transcribe,
+)
+from dstts.tools.segment.recording import Detector
 
 HEADER = "audio_file|text|speaker_name"
-LONGEST_NAME = 40
-CLIPS, LEFT_OUT, LIST = OUTPUTS = "wavs", "left_out.txt", "metadata.csv"
+LEFT_OUT, LIST = "left_out.txt", "metadata.csv"
+OUTPUTS = CLIPS, LEFT_OUT, LIST
 _DRAFT, _LOCK = f".segment{files.PARTIAL}", ".lock"
-
-
-@dataclass(frozen=True)
-class _Piece:
-    """A clip, or with a problem, a part that is left out."""
-
-    recording: Path
-    span: Span
-    name: str  # of its file, inside the dataset
-    text: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.recording}, {_clock(self.span.start)} to {_clock(self.span.end)}: {self.span.problem}"
 
 
 def make_dataset(
     paths: Sequence[Path], out: Path, limits: Limits, model: str, language: str | None, speaker: str | None
 ) -> None:
-    speaker = _speaker_name(out.resolve().name if speaker is None else speaker)
+    speaker = speaker_name(out.resolve().name if speaker is None else speaker)
     language = None if language is None else language_code(language)
     _require_unused(out)
     recordings, console = _open_all(paths), Console(visible=True)
@@ -51,10 +41,10 @@ def make_dataset(
         detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None), in_words=True)
         if language:
             whisper.require(language)
-        cut = [_cut(audio, name, detector, limits, draft, console) for name, audio in recordings.items()]
-        _require_clips([piece for pieces in cut for piece in pieces])
+        cuts = [cut(audio.path, name, detector, limits, draft, console) for name, audio in recordings.items()]
+        _require_clips([piece for pieces in cuts for piece in pieces])
         console.say(f"loading {model} on the {'GPU' if whisper.device.type == 'cuda' else 'CPU'}")
-        pieces = [piece for pieces in cut for piece in _transcribe(pieces, whisper, language, draft, console)]
+        pieces = [piece for pieces in cuts for piece in _transcribe(pieces, whisper, language, draft, console)]
         clips = _require_clips(pieces)
         left_out = [piece for piece in pieces if piece.span.problem]
         rows = [HEADER, *(f"{clip.name}|{clip.text}|{speaker}" for clip in clips)]
@@ -62,7 +52,7 @@ def make_dataset(
         if left_out:
             (draft / LEFT_OUT).write_bytes(os.fsencode("".join(f"{piece}\n" for piece in left_out)))
 
-    kept, lost = (sum(piece.span.end - piece.span.start for piece in group) for group in (clips, left_out))
+    kept, lost = (sum(piece.seconds for piece in group) for group in (clips, left_out))
     pauses = max(0, sum(audio.seconds for audio in recordings.values()) - kept - lost)
     console.say(f"{len(clips)} clips ({kept / 60:.1f} minutes), with {pauses / 60:.1f} minutes of pauses between them")
     if left_out:
@@ -71,94 +61,43 @@ def make_dataset(
     console.say(f"Next: correct the texts in {out / LIST}, then run: dstts check {out}")
 
 
-def _speaker_name(name: str) -> str:
-    if not name.strip() or "|" in name or not name.isprintable():
-        raise UserError(f"{name!r} cannot name the speaker. Give --speaker a name on one line, without `|`.")
-    return name.strip()
-
-
 def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
     """By the name that each one's clips begin with. The names differ also where letter case does not count."""
-    recordings, taken, seen = {}, set(), set()
+    recordings, taken, seen = {}, set[str](), set()
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises under a folder that cannot be entered)
             raise UserError(f"{path} is a folder. Give the recordings in it, such as {path / '*.wav'}.")
         audio = AudioFile.open(path)
         if path.resolve() in seen:
             raise UserError(f"{path} is given twice, and its clips would be too. Give it once.")
-        stem = name = re.sub(r"\W+", "-", unicodedata.normalize("NFC", path.stem))[:LONGEST_NAME].strip("-") or "clip"
-        number = 1
-        while name.casefold() in taken:
-            number += 1
-            name = f"{stem}-{number}"
+        name = free_name(path.stem, taken)
         recordings[name] = audio
         taken.add(name.casefold())
         seen.add(path.resolve())
     return recordings
 
 
-def _cut(
-    audio: AudioFile, name: str, detector: Detector, limits: Limits, draft: Path, console: Console
-) -> list[_Piece]:
-    """Writes the clips' files."""
-    recording = Recording.decode(audio.path, draft / "recording")
-    with console.progress(f"finding the pauses of {audio.path.name}, second", math.ceil(recording.seconds)) as bar:
-        spans = choose_cuts(detector(recording, bar.advance), limits)
-    pieces = [_Piece(audio.path, span, f"{CLIPS}/{name}_{_stamp(span.start)}.wav") for span in spans]
-    for piece in _clips(pieces):
-        encoded = io.BytesIO()  # libsndfile would not say that the disk is full.
-        soundfile.write(encoded, recording.piece(piece.span.start, piece.span.end), recording.rate, format="WAV")
-        (draft / piece.name).write_bytes(encoded.getvalue())
-    recording.scratch.unlink()
-    return pieces
-
-
 def _transcribe(
-    pieces: Sequence[_Piece], whisper: Whisper, language: str | None, draft: Path, console: Console
-) -> list[_Piece]:
-    """The pieces of one recording, with their texts. A clip that gets none becomes a part that is left out."""
-    clips = _clips(pieces)
+    pieces: Sequence[Piece], whisper: Whisper, language: str | None, draft: Path, console: Console
+) -> list[Piece]:
+    """The pieces of one recording."""
+    clips = clips_among(pieces)
     if not clips:
         return list(pieces)
-    source, sounds = clips[0].recording.name, [AudioFile.open(draft / clip.name) for clip in clips]
+    source = clips[0].recording.name
     if language is None:
-        longest = sorted(sounds, key=lambda sound: -sound.seconds)[:BATCH]
-        language = whisper.detect_language([sound.read(SAMPLE_RATE) for sound in longest])
+        language = detect_language(clips, whisper, draft)
         console.say(f"{source} is taken to be in '{language}'. If it is not, give --language.")
-    done = {}
     with console.progress(f"transcribing {source}, clip", len(clips)) as bar:
-        transcripts = whisper.transcribe((sound.read(SAMPLE_RATE) for sound in sounds), language)
-        for clip, heard in zip(clips, transcripts, strict=True):
-            text = " ".join(heard.text.replace("|", " ").split())
-            if heard.ended and any(map(str.isalnum, text)):
-                done[clip] = replace(clip, text=text)
-            else:
-                problem = "Whisper heard no words in it." if heard.ended else "Whisper's text for it did not end."
-                done[clip] = replace(clip, span=clip.span._replace(problem=problem))
-                (draft / clip.name).unlink()
-            bar.advance(1)
-    return [done.get(piece, piece) for piece in pieces]
+        return transcribe(pieces, whisper, language, draft, bar.advance)
 
 
-def _clips(pieces: Sequence[_Piece]) -> list[_Piece]:
-    return [piece for piece in pieces if not piece.span.problem]
-
-
-def _require_clips(pieces: Sequence[_Piece]) -> list[_Piece]:
-    clips = _clips(pieces)
+def _require_clips(pieces: Sequence[Piece]) -> list[Piece]:
+    clips = clips_among(pieces)
     if not clips:
         examples = "".join(f"\n  {piece}" for piece in pieces[:5])
         raise UserError(f"the recordings give no clip, so nothing was written.{examples}")
     return clips
-
-
-def _clock(seconds: float, form: str = "{}:{:02}:{:02}.{:03}") -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return form.format(whole // 3600, whole // 60 % 60, whole % 60, milliseconds)
-
-
-def _stamp(seconds: float) -> str:
-    return _clock(seconds, "{:02}h{:02}m{:02}s{:03}")
 
 
 def _require_unused(out: Path) -> None:

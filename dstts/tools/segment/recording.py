@@ -26,6 +26,10 @@ BLOCK_SECONDS = 32  # a whole number of frames, and of samples at any rate
 MOST_GAIN = 100
 
 
+def in_16_bits(audio: NDArray[np.float32]) -> NDArray[np.int16]:
+    return (audio * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+
+
 @dataclass(frozen=True)
 class Recording:
     scratch: Path  # mono 16-bit samples, and nothing else
@@ -40,7 +44,7 @@ class Recording:
             for block in map(mono, stream.blocks):
                 if not np.isfinite(block).all():
                     raise UserError(f"{path} holds samples that are not numbers. Export it again.")
-                file.write((block * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16).tobytes())
+                file.write(in_16_bits(block).tobytes())
                 frames, peak = frames + len(block), max(peak, float(np.abs(block).max()))
         return cls(scratch, stream.rate, frames, peak)
 
@@ -72,7 +76,7 @@ class Detector:
             from silero_vad import load_silero_vad
         except ImportError as error:
             raise UserError(
-                f"dstts segment needs the extra 'segment' ({first_line(error)}). "
+                f"cutting and transcribing needs the extra 'segment' ({first_line(error)}). "
                 "Install dstts[segment], or run: pip install silero-vad"
             ) from error
         with warnings.catch_warnings():

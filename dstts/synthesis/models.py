@@ -1,0 +1,82 @@
+"""Opening what is to speak: an export, a published model, or a checkpoint of a run."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+
+from dstts.api.bases import located
+from dstts.api.family import MakesMels, Speaker, Vocoder
+from dstts.api.registry import family_named, family_of
+from dstts.config.schema import overlay
+from dstts.config.source import ConfigSource
+from dstts.errors import UserError, dotted, some
+from dstts.storage.checkpoint import Checkpoint, Step, best_or_newest, find_checkpoint
+from dstts.storage.export import Model, is_run
+from dstts.storage.run_folder import config_path, is_record
+from dstts.storage.tensors import not_finite
+
+GRIFFIN_LIM = "griffin-lim"
+
+
+def checkpoint_at(run: Path, step: Step) -> Checkpoint:
+    """With a warning for each damaged one that was passed over."""
+    checkpoint, damage = find_checkpoint(run, step)
+    for problem in damage:
+        warnings.warn(problem, stacklevel=3)
+    return checkpoint
+
+
+def model_of(checkpoint: Checkpoint) -> Model:
+    config, record = checkpoint.manifest.config, config_path(checkpoint.folder.parent)
+    if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
+        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).tree["model"].get("decoding", {})})
+    try:
+        model = family_named(config["family"]).export(checkpoint)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{record}: model.{dotted(first['loc'])}: {first['msg']}.") from error
+    broken = not_finite(model.weights)
+    if broken:
+        raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
+    return replace(model, config={"family": config["family"], "step": checkpoint.manifest.position.step} | model.config)
+
+
+def open_speaker(model: str, device: torch.device, vocoder: str | None = None, step: Step = None) -> Speaker:
+    """`model` and `vocoder` are anything that `model.base` can name, and `model` may be a run."""
+    path = Path(located(model))
+    checkpoint = checkpoint_at(path, best_or_newest(path) if step is None else step) if is_run(path) else None
+    name = checkpoint.manifest.config["family"] if checkpoint else family_of(model)
+    if name is None:
+        raise UserError(f"{model} is neither a dstts export nor the published weights of a model that dstts knows.")
+    if step is not None and checkpoint is None:
+        raise UserError(f"only a run has steps to choose from, and {model} is none. Leave the step out.")
+    family = family_named(name)
+    if family.speaker is None and family.vocoder:
+        raise UserError("this is a vocoder, which reads no text. Give a Tacotron as the model, and this as --vocoder.")
+    if family.speaker is None:
+        raise UserError(f"the family {name} does not speak through dstts.")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, so for each token that is decoded.
+    speaker = family.speaker(model_of(checkpoint) if checkpoint else family.bases.open(model), device)
+    if vocoder is not None:
+        if not isinstance(speaker, MakesMels):
+            raise UserError(f"only a model that makes mels takes a vocoder, and {model} is of the family {name}.")
+        if vocoder != GRIFFIN_LIM:
+            speaker.use_vocoder(_open_vocoder(vocoder, device))
+    return speaker
+
+
+def _open_vocoder(vocoder: str, device: torch.device) -> Vocoder:
+    findable = vocoder and (Path(vocoder).exists() or vocoder.count("/") == 1)
+    name = family_of(vocoder) if findable else None
+    family = family_named(name) if name else None
+    if family is None or family.vocoder is None:
+        found = (
+            f"{vocoder} is a model of the family {name}, and no vocoder"
+            if name
+            else f"there is no vocoder at '{vocoder}'"
+        )
+        raise UserError(f"{found}. Give a WaveRNN's export, or {GRIFFIN_LIM}.")
+    return family.vocoder(family.bases.open(vocoder), device)

@@ -1,0 +1,47 @@
+"""What a model has said."""
+
+import base64
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dstts.audio.files import WRITABLE, encode_audio, write_audio
+from dstts.errors import UserError, require_type, suggest
+
+
+@dataclass(frozen=True)
+class Speech:
+    audio: NDArray[np.float32]  # mono, between -1 and 1
+    sample_rate: int
+
+    def save(
+        self, path: str | os.PathLike[str] | BinaryIO, *, overwrite: bool = False, format: str | None = None
+    ) -> None:
+        """Write a .wav, .flac, .ogg or .mp3 file. One that dstts did not make is replaced only with `overwrite`.
+
+        A binary file object gets `format`, or else that of its name, or else WAV.
+        """
+        require_type("format", format, str | None, "a name such as 'mp3'")
+        ending = (
+            Path(str(path if isinstance(path, str | os.PathLike) else getattr(path, "name", ""))).suffix[1:].lower()
+        )
+        kind = (format or (ending if ending in WRITABLE else "wav")).lower()
+        if kind not in WRITABLE:
+            raise UserError(f"unknown format '{format}'. {suggest(kind, WRITABLE)}")
+        if hasattr(path, "write") and not isinstance(path, io.TextIOBase):
+            path.write(encode_audio(self.audio, self.sample_rate, kind))
+            return
+        require_type("path", path, str | os.PathLike, "a path or a binary file")
+        if format and kind != ending:
+            raise UserError(f"{path} does not end in .{kind}. Its ending chooses the format, so leave that out.")
+        write_audio(Path(path), self.audio, self.sample_rate, overwrite)
+
+    def _repr_html_(self) -> str:
+        """A notebook shows a player."""
+        sound = base64.b64encode(encode_audio(self.audio, self.sample_rate, "flac")).decode()
+        return f'<audio controls src="data:audio/flac;base64,{sound}"></audio>'

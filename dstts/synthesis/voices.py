@@ -1,0 +1,120 @@
+"""A voice to imitate: from files or arrays, and in a file of its own."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel, PositiveInt, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dstts import files
+from dstts.audio.decoding import mono
+from dstts.audio.files import AudioFile, window
+from dstts.errors import UserError, first_line, require_type
+from dstts.synthesis.speech import Speech
+
+FORMAT, FORMAT_VERSION, ENDING = "dstts-voice", 1, ".voice"
+LONGEST_REFERENCE = 600  # seconds. No model listens to more.
+_RATES, _MOST_CHANNELS, _LOUDEST = range(1000, 768_001), 8, 16
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class _InMemory(AudioFile):
+    """`file` is only what messages call it."""
+
+    sound: Tensor = field(default_factory=lambda: torch.zeros(0), compare=False)
+
+    def _frames(self, start: int, end: int) -> Tensor:
+        return window(self.sound, start, end - start)
+
+
+class _Header(BaseModel):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    recordings: list[tuple[PositiveInt, str]]  # each one's rate and transcript
+
+
+@dataclass(frozen=True, eq=False)
+class Voice:
+    """What `Synthesizer.clone` returns. It holds the recordings, so it serves any model that clones."""
+
+    recordings: tuple[AudioFile, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `speak` takes as its `voice`. The name must end in .voice."""
+        require_type("path", path, str | os.PathLike, "a path")
+        require_voice_file(Path(path))
+        header = _Header(recordings=[(each.rate, each.transcript) for each in self.recordings])
+        sounds = {str(index): each.read(each.rate).clone() for index, each in enumerate(self.recordings)}
+        files.write_bytes(Path(path), save(sounds, {FORMAT: header.model_dump_json()}))
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            with files.reading(path), safe_open(path, "pt") as file:
+                content = json.loads((file.metadata() or {})[FORMAT])
+                if content["format_version"] > FORMAT_VERSION:
+                    raise UserError(f"{path} is of a later format version. Upgrade dstts.")
+                stored = enumerate(_Header.model_validate(content).recordings)
+                return cls(tuple(_held(file.get_tensor(str(n)), rate, str(path), text) for n, (rate, text) in stored))
+        except (SafetensorError, ValidationError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is no voice that dstts has saved, or is damaged ({first_line(error)}).") from error
+
+
+def require_voice_file(path: Path) -> None:
+    if path.suffix.lower() != ENDING:
+        raise UserError(f"cannot write {path}: a voice's name must end in {ENDING}.")
+
+
+def is_array(given: object) -> bool:
+    """With its rate, or without."""
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return any(isinstance(each, Integral) for each in given) and any(map(_has_samples, given))
+    return isinstance(given, Speech) or _has_samples(given)
+
+
+def _has_samples(given: object) -> bool:
+    return isinstance(given, np.ndarray | Tensor)
+
+
+def from_array(given: Any) -> AudioFile:
+    """From a `Speech`, or samples and their rate in either order, as soundfile, torchaudio and SciPy return them."""
+    if _has_samples(given):
+        raise UserError("an array does not tell its sample rate. Give the voice as (array, rate).")
+    pair: Any = (given.audio, given.sample_rate) if isinstance(given, Speech) else given
+    samples, rate = pair if _has_samples(pair[0]) else reversed(pair)
+    if isinstance(samples, Tensor):
+        samples = (samples.float() if samples.is_floating_point() else samples).detach().cpu().numpy()
+    if rate not in _RATES:
+        raise UserError(f"the voice's sample rate must be {_RATES[0]:,} to {_RATES[-1]:,} Hz, not {rate}.")
+    channels = np.atleast_2d(samples)
+    channels = channels.T if len(channels) < channels.shape[1] else channels
+    is_samples = samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)
+    if channels.ndim > 2 or not 0 < channels.shape[1] <= _MOST_CHANNELS or not is_samples:
+        raise UserError(
+            f"a voice is floats or 16- or 32-bit integers in up to {_MOST_CHANNELS} channels, and this array is "
+            f"{samples.dtype} of the shape {samples.shape}."
+        )
+    full_scale = 1 if samples.dtype.kind == "f" else -np.iinfo(samples.dtype).min
+    channels = channels[: LONGEST_REFERENCE * rate].astype(np.float32) / np.float32(full_scale)
+    if not np.abs(channels).max() <= _LOUDEST:
+        raise UserError("the voice's samples must be numbers between -1 and 1. Divide 16-bit values by 32768.")
+    return _held(torch.from_numpy(np.ascontiguousarray(mono(channels))), int(rate), "the voice's array", "")
+
+
+def in_memory(recording: AudioFile) -> AudioFile:
+    """With the transcript beside it, so that neither file is needed again."""
+    if isinstance(recording, _InMemory):
+        return recording
+    return _held(recording.read(recording.rate), recording.rate, str(recording.path), recording.known_transcript())
+
+
+def _held(sound: Tensor, rate: int, name: str, transcript: str) -> AudioFile:
+    return _InMemory(name, len(sound), rate, transcript=transcript, sound=sound.float())

@@ -1,0 +1,92 @@
+"""An export's README.md, in the form of the Hugging Face Hub's model cards. It names no path and no transcript."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dstts.api.registry import family_named
+from dstts.errors import some
+from dstts.evaluation.records import FOLDER, before_and_after
+from dstts.evaluation.scores import held_out_table
+from dstts.storage.checkpoint import Checkpoint
+from dstts.storage.export import NATIVE, Model
+from dstts.storage.origin import Origin
+from dstts.text.languages import primary_language
+
+_MOST_NAMED = 20
+
+
+def model_card(checkpoint: Checkpoint, model: Model, format: str) -> str:
+    manifest = checkpoint.manifest
+    name, base = manifest.config["family"], manifest.config["model"].get("base")
+    origin = manifest.origin or (Origin.named(base) if base else None)
+    languages, voices = model.config.get("languages", ()), list(model.config.get("voices", ()))
+    header: dict[str, Any] = {"pipeline_tag": "text-to-speech", "tags": ["dstts", name]}
+    header |= {"language": list(dict.fromkeys(map(primary_language, languages)))} if languages else {}
+    header |= origin.licence if origin else {}
+    header |= {"base_model": origin.name} if origin and origin.on_hub else {}
+    start = f"fine-tuned from {_text(origin.name)}" if origin else "trained from scratch"
+    blocks = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
+        f"# A {_text(name)} model",
+        f"It was {start} with dstts, for {manifest.position.step:,} step(s). Its weights are in fp32.",
+        *_listed("Voices", voices),
+        *_listed("Languages", languages),
+        "## Use",
+        *_use(name, format, voices),
+        *_scores(checkpoint),
+        "## Licence",
+        *_licence(origin, family_named(name).notice),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _listed(title: str, names: Sequence[str]) -> list[str]:
+    return [f"{title}: {some(list(map(_text, names)), _MOST_NAMED)}."] if names else []
+
+
+def _use(family: str, format: str, voices: Sequence[str]) -> Iterator[str]:
+    if format != NATIVE:
+        yield f"It has the format `{format}`, and takes the place of the original's weights in its own tools."
+    elif family_named(family).speaker is None:
+        yield "It reads no text itself. Give it to `dstts speak` as `--vocoder`."
+    else:
+        voice = f" --voice={shlex.quote(voices[0])}" if len(voices) > 1 and voices[0].isprintable() else ""
+        yield "`MODEL` is this folder, or its id on the Hub."
+        yield f'    dstts speak MODEL --text "Hello there."{voice} --out hello.wav\n    dstts serve MODEL'
+        yield '```python\nimport dstts\n\ndstts.load("MODEL").speak("Hello there.").save("hello.wav")\n```'
+
+
+def _scores(checkpoint: Checkpoint) -> Iterator[str]:
+    yield "## Scores"
+    evaluations = before_and_after(checkpoint.folder.parent / FOLDER, checkpoint.manifest.position.step)
+    after = evaluations.get("after")
+    if after is None or not after.held_out:
+        yield "This checkpoint has not been scored. `dstts evaluate` does that."
+        return
+    heading, *rows = held_out_table(evaluations)
+    yield "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
+    count = sum(take.prompt.kind == "held-out" for take in after.takes)
+    heard = f" The recogniser is {_text(Path(after.recogniser).name)}." if after.recogniser else ""
+    yield f"These are automatic scores, of {count} sentence(s) that were held out of training.{heard}"
+
+
+def _licence(origin: Origin | None, notice: str) -> Iterator[str]:
+    if origin:
+        stated = origin.licence.get("license_name") or origin.licence.get("license")
+        if stated:
+            yield f"The base's licence is {_text(stated)}, and applies to these weights too."
+        else:
+            yield "The base's licence applies to these weights too. dstts has not found it: ask the base's makers."
+        if notice:
+            yield notice
+    yield "The recordings' own terms apply as well, and so do the rights of the people whose voices these are."
+
+
+def _text(words: str) -> str:
+    """So that Markdown shows it as it is."""
+    return re.sub(r"([\\`*_\[\]<>|&#~$!])", r"\\\1", " ".join(words.split()))

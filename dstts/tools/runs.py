@@ -1,0 +1,125 @@
+"""`dstts.train` and `dstts.Run`: training from Python, and what a run's folder then offers."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dstts import files
+from dstts.errors import UserError, require_type
+from dstts.evaluation.report import write_report
+from dstts.run.config import resolve_config
+from dstts.storage.checkpoint import PIN, Step, newest_checkpoint, require_step, saved_steps
+from dstts.storage.export import NATIVE
+from dstts.synthesis.models import checkpoint_at
+from dstts.tools.export import export_run
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(init=False)
+class Run:
+    """A run's folder. `dstts.load` takes it too."""
+
+    folder: Path
+
+    def __init__(self, folder: Place) -> None:
+        require_type("folder", folder, str | os.PathLike, "a path")
+        self.folder = Path(folder).absolute()
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def steps(self) -> list[int]:
+        """Those that have a checkpoint."""
+        return saved_steps(self.folder)
+
+    @property
+    def best_step(self) -> int | None:
+        newest = newest_checkpoint(self.folder)
+        best = newest.manifest.position.best if newest else None
+        return best.step if best else None
+
+    def export(self, out: Place, *, step: Step = None, format: str = NATIVE) -> Path:
+        """As `dstts export` does. Returns the folder."""
+        require_type("out", out, str | os.PathLike, "a path")
+        require_step(step)
+        export_run(self.folder, Path(out), step, format)
+        return Path(out)
+
+    def pin(self, step: Step = None, *, pinned: bool = True) -> int:
+        """Keep a checkpoint whatever `save.keep` says, or stop doing so. Returns its step."""
+        require_step(step)
+        checkpoint = checkpoint_at(self.folder, step)
+        with files.writing(checkpoint.folder):
+            if pinned:
+                (checkpoint.folder / PIN).touch()
+            else:
+                files.remove(checkpoint.folder / PIN)
+        return checkpoint.manifest.position.step
+
+    def report(self) -> Path:
+        return write_report(self.folder)
+
+
+def train(config: Place | Mapping[str, Any], *overrides: str, ranks: int | None = None) -> Run:
+    """Train or resume, as `dstts train` does, and return when the run has ended. An override reads `dotted.key=value`.
+
+    The ranks are processes of their own, so the caller may have used the GPU. An interrupt has them save and stop.
+    """
+    require_type("config", config, str | os.PathLike | Mapping, "a path or a dict")
+    require_type("ranks", ranks, int | None, "a whole number")
+    for override in overrides:
+        require_type("overrides", override, str, "strings such as 'seed=1'")
+    if ranks is not None and ranks < 1:
+        raise UserError(f"`ranks` must be 1 or more, not {ranks}.")
+    if not isinstance(config, Mapping):
+        return _train(Path(config), overrides, ranks)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "config.yaml")
+        path.write_text(json.dumps(config, default=_as_text, ensure_ascii=False), encoding="utf-8")
+        try:
+            return _train(path, overrides, ranks)
+        except UserError as error:
+            raise UserError(re.sub(rf"{re.escape(str(path))}(, line \d+)?", "the config", str(error))) from None
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    require_type("config", value, os.PathLike, "made of dicts, lists, numbers, strings and paths")
+    return os.fspath(value)  # type: ignore[call-overload]
+
+
+def _train(path: Path, overrides: Sequence[str], ranks: int | None) -> Run:
+    run = Run(resolve_config(path, overrides).run_dir)
+    command = [sys.executable, "-m", "dstts", "train", f"--config={path}", *([f"--ranks={ranks}"] if ranks else [])]
+    # Through a pipe, since a notebook may show only what its own process prints.
+    piped: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    failure = ""
+    with subprocess.Popen([*command, "--", *overrides], **piped) as process:
+
+        def show() -> None:
+            nonlocal failure
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
+                if failure or line.startswith("error: "):
+                    failure += line.removeprefix("error: ")
+
+        try:
+            show()
+        except KeyboardInterrupt:
+            process.send_signal(signal.SIGINT)
+            show()
+            raise
+    if process.returncode:
+        raise UserError(failure.strip() or f"training ended with status {process.returncode}. See {run.folder}/logs.")
+    return run

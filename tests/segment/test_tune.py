@@ -1,0 +1,203 @@
+"""`dstts tune`, with the real detector on espeak-ng's speech, a tiny Whisper and a tiny Kokoro."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import dstts
+from dstts.cli import app
+from dstts.console import Console
+from dstts.data.listing import read_dataset
+from dstts.nn.whisper import Whisper
+from dstts.storage.export import read_config
+from dstts.tools import tune
+from dstts.tools.demo.digits import Espeak
+from dstts.tools.tune.dataset import Options
+from dstts.tools.tune.transcripts import share_out
+from tests.support import kokoro
+from tests.support.commands import command, started
+from tests.support.ranks import wait_until
+from tests.support.results import values
+from tests.support.whisper import write_whisper
+
+RATE, HEARD = 22050, "Red red."
+SENTENCES = [f"Bring {count} cups of tea along today." for count in ("two", "three", "four", "five", "six", "ten")]
+
+
+@pytest.fixture(scope="module")
+def whisper(tmp_path_factory):
+    return str(write_whisper(tmp_path_factory.mktemp("whisper"), f" {HEARD}", multilingual=False))
+
+
+@pytest.fixture(scope="module")
+def sounds():
+    espeak = Espeak(words_per_minute=150, word_gap=0)
+    return [espeak.say(text, "en-us") for text in SENTENCES]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, sounds):
+    """A talk of six sentences, and six clips of which two have transcripts."""
+    monkeypatch.chdir(tmp_path)
+    Path("recs/clips").mkdir(parents=True)
+    soundfile.write("recs/talk.wav", np.concatenate([np.pad(each, (0, RATE)) for each in sounds]), RATE)
+    for number, sound in enumerate(sounds):
+        soundfile.write(f"recs/clips/{number}.flac", sound, RATE)
+    for number in (0, 1):
+        Path(f"recs/clips/{number}.txt").write_text(SENTENCES[number], "utf-16")
+    return Path("recs")
+
+
+@pytest.fixture
+def prepare(whisper, capfd, monkeypatch):
+    """Returns the dataset's texts by their clips' names, and notes what was printed and how often Whisper listened."""
+    transcribe = Whisper.transcribe
+
+    def counting(self, sounds, language):
+        for each in transcribe(self, sounds, language):
+            run.transcribed += 1
+            yield each
+
+    def run(*paths, **options):
+        run.transcribed = 0
+        tune._prepare(list(map(Path, paths)), Path("voice").absolute(), Options(whisper, **options), Console(True))
+        run.output, run.clips = capfd.readouterr().err, list(read_dataset(Path("voice/dataset").absolute(), "en").clips)
+        return {Path(clip.name).stem[:13]: clip.text for clip in run.clips}
+
+    monkeypatch.setattr(Whisper, "transcribe", counting)
+    return run
+
+
+def minutes(output):
+    rows = (
+        line.rpartition(" ") for line in output.splitlines() if line.startswith(("in clips", "pauses", "left", "all"))
+    )
+    return [float(figure) for *_, figure in rows]
+
+
+def test_only_what_needs_it_is_cut_and_transcribed_and_every_minute_is_counted(folder, prepare):
+    soundfile.write(folder / "hush.wav", np.random.default_rng(0).normal(0, 0.01, 12 * RATE), RATE)
+    (folder / "broken.wav").write_text("no sound")
+    (folder / "script.txt").write_text("What I meant to say.")
+    shutil.copy(folder / "clips/5.flac", folder / "twin.flac")
+    with pytest.warns(UserWarning, match=r"has the name of script\.txt"):
+        texts = prepare(folder)
+
+    assert [texts.pop(str(number)) for number in range(6)] == SENTENCES[:2] + [HEARD] * 4
+    assert [name[:5] for name in texts] == ["talk_"] * 6 and prepare.transcribed == 10
+    assert {(clip.speaker, clip.language) for clip in prepare.clips} == {("voice", "en")}
+    assert Path("voice/dataset/wavs/0.flac").read_bytes() == (folder / "clips/0.flac").read_bytes()
+    left_out = Path("voice/dataset/left_out.txt").read_text()
+    assert all(reason in left_out for reason in ("broken.wav", "no speech was found", "it is a copy of"))
+    *parts, total = minutes(prepare.output)
+    given = [path for path in folder.rglob("*") if path.suffix in (".wav", ".flac") and path.stem != "broken"]
+    assert total == pytest.approx(sum(soundfile.info(path).duration for path in given) / 60, abs=0.05)
+    assert sum(parts) == pytest.approx(total, abs=0.15) and min(parts) > 0
+
+
+def test_a_list_text_files_and_subtitles_serve_side_by_side_also_as_a_shell_expands_them(folder, prepare):
+    (folder / "metadata.csv").write_text("File;Text;Speaker\nclips/2.flac;Listed.;Ann\nclips/0.flac;Wins.;Ann\n")
+    (folder / "talk.srt").write_text("1\n00:00:00,000 --> 00:00:02,500\nFirst cue.\n")
+    texts = prepare(folder)
+    assert [texts[name] for name in ("0", "1", "2", "3", "talk")] == [
+        "Wins.",
+        SENTENCES[1],
+        "Listed.",
+        HEARD,
+        "First cue.",
+    ]
+    assert {clip.speaker for clip in prepare.clips} == {"Ann"} and prepare.transcribed == 3
+    assert soundfile.info("voice/dataset/wavs/talk.wav").duration == 2.5
+    assert "none of its timed lines" in Path("voice/dataset/left_out.txt").read_text()
+
+    shutil.rmtree("voice")
+    assert prepare(*folder.glob("*.*"), *folder.glob("clips/*")) == texts
+
+
+def test_a_second_time_keeps_corrections_and_takes_up_what_has_changed(folder, prepare, sounds):
+    first, listing = prepare("."), Path("voice/dataset/metadata.csv")
+    rows = [row for row in listing.read_text().splitlines() if "wavs/3." not in row]
+    listing.write_text("\r\n".join(rows).replace(f"2.flac|{HEARD}", "2.flac|Corrected."), "utf-8-sig")
+    expected = {name: text for name, text in first.items() if name != "3"} | {"2": "Corrected."}
+    assert prepare(".") == expected and prepare.transcribed == 0
+
+    (folder / "clips/0.txt").write_text("Changed at the source.")
+    (folder / "clips/4.txt").write_text("Written since.")
+    (folder / "clips/5.flac").rename(folder / "moved.flac")
+    soundfile.write(folder / "new.wav", sounds[0][:-99], RATE)
+    assert prepare(".") == expected | {"0": "Changed at the source.", "4": "Written since.", "new": HEARD}
+    assert prepare.transcribed == 1 and SENTENCES[0] in Path("voice/dataset/metadata.before").read_text()
+
+    soundfile.write("other.wav", sounds[1][:-99], RATE)
+    with pytest.raises(dstts.UserError, match="made from other recordings"):
+        prepare("other.wav")
+
+
+def test_an_interruption_loses_no_finished_recording(folder, prepare, monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr("dstts.tools.tune.clips.cut", lambda *_: signal.raise_signal(signal.SIGINT))
+        prepare(folder)
+    assert len(prepare(folder)) == 12 and prepare.transcribed == 6
+
+
+def test_a_long_recordings_own_transcript_is_shared_out_among_its_clips(folder, prepare):
+    (folder / "talk.txt").write_text("RED, red!\n" * 6)
+    assert set(prepare(folder / "talk.wav").values()) == {"RED, red!"}
+
+    transcript = "Chapter 1. In 1455 Schoeffer printed it, at Maintz. Nobody reads this line. It sold — well enough."
+    heard = [
+        "Music.",
+        "In fourteen fifty-five Schaefer printed it at Mainz.",
+        "It sold well enough",
+        "Thanks for listening.",
+    ]
+    assert share_out(transcript, heard, "en") == [
+        None,
+        "In 1455 Schoeffer printed it, at Maintz.",
+        "It sold — well enough.",
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gone --out voice", "cannot read gone"),
+        ("recs --out recs", "is where the voice and its dataset go"),
+        ("recs --out base", "did not make"),
+        ("recs --out voice --language Elvish", "takes a code"),
+        ("seed=1 --out voice", "give the recordings"),
+    ],
+)
+def test_a_mistake_is_found_before_anything_is_written(folder, arguments, message):
+    kokoro.write_base(Path("base"))
+    before = sorted(Path().rglob("*"))
+    with pytest.raises(dstts.UserError, match=message):
+        app(["tune", "--base", "base", *arguments.split()], standalone_mode=False)
+    assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_killed_on_two_ranks_the_same_command_finishes_the_voice(folder, whisper):
+    subprocess.run(["ffmpeg", "-v", "error", "-i", folder / "talk.wav", folder / "talk.m4a"], check=True)
+    (folder / "talk.wav").unlink()
+    line = ["dstts", "tune", folder, "--base", kokoro.write_base(Path("base"), {"af_heart": 3}), "--out", "voice"]
+    line += ["--ranks", 2, "--whisper", whisper, f"evaluate.recogniser={whisper}", "evaluate.naturalness=false"]
+    line += ["evaluate.clips=1", "phases.voice.steps=2", "phases.tune.steps=2", "trial=false"]
+    with started(*line, log=Path("log")) as process:
+        wait_until(lambda: Path("voice/step-2").exists() or process.poll() is not None)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert not Path("voice/export").exists(), Path("log").read_text()
+
+    output = command(*line)
+    assert "resuming from" in output and "transcribing" not in output and "2 cpu rank(s)" in output
+    assert [each.split()[0] for each in output.splitlines()[-6:-3]] == ["before", "after", "recordings"]
+    assert output.endswith("voice/report.html\n") and len(values(Path("voice"), "loss")) == 4
+    assert dstts.load("voice").voices == dstts.load("voice/export").voices == ["voice"]
+    assert read_config(Path("voice/export"))["step"] == dstts.Run("voice").best_step
