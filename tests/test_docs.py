@@ -40,7 +40,8 @@ KEY_TABLE = re.compile(r"^\| Key(?: under (.+?))?(?: of (.+?))? \| Default \|.*\
 
 FLAGS_OF_OTHER_TOOLS = """--help --num_gpus --no_ssh --node_rank --master_addr --master_port --include --nnodes
     --nproc_per_node --multi_gpu --num_processes --gpus-per-node --gpus-per-task --safe_serialization --no-deps
-    --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute --rounds"""
+    --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute --rounds
+    --private"""
 
 # What the docs of release b85baab showed. Users' scripts and configs rely on it, so these lists only ever grow.
 DATASET_FLAGS = "--format --columns --separator --encoding --audio-dir --language"

@@ -1,12 +1,17 @@
 """dstts as users get it: away from the checkout, in the notebook, and beside other versions of its dependencies."""
 
+import io
 import json
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
 from importlib import metadata
 from pathlib import Path
 
+import httpx
 import nbformat
 import pytest
 import soundfile
@@ -17,8 +22,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dstts.tools.demo.kokoro import BASE
 from tests.support import kokoro, xtts
 from tests.support.commands import CHECKOUT, ON_CPU, command, started
+from tests.support.ranks import wait_until
 from tests.support.whisper import write_whisper
 
 pytestmark = pytest.mark.install
@@ -85,6 +92,10 @@ def run_notebook(env, **parameters):
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     assert all(f"{name} = " in cell.source for name in parameters)
     cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
+    return execute(notebook, env)
+
+
+def execute(notebook, env):
     kernel = AsyncKernelManager(transport="ipc", ip="kernel")
     kernel.kernel_spec.argv[0], kernel.kernel_spec.env = str(env / "bin/python"), ON_CPU
     try:
@@ -122,6 +133,38 @@ def check_demo(folder, output, strings, step):
     assert json.loads((folder / "export/config.json").read_text())["step"] == step
     assert "goes on:" not in output
     assert "<audio" in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readmes_first_commands_work_as_written(source, wheel, dataset):
+    """With a tiny base, and only a step of each phase."""
+    first = re.search("```\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
+    first = first.replace("SOURCE", wheel.as_uri() if source == "wheel" else git_url())
+    first = first.replace(BASE, str(kokoro.write_base(Path("base"), {"af_heart": 3})))
+    (_, *install), (_, *tune), (_, *speak), (_, *serve) = map(shlex.split, first.splitlines())
+    shutil.copytree(dataset, "my-recordings")
+    env = borrowing()
+    command("pip", "--python", env, *install)
+    assert (packages_of(env) / "dstts").is_dir()
+
+    command(
+        env / "bin/dstts", *tune, "phases.voice.steps=1", "phases.tune.steps=1", "evaluate.speak=false", "trial=false"
+    )
+    command(env / "bin/dstts", *speak)
+    with started(env / "bin/dstts", *serve, "--port", 0, log=(log := Path("log"))) as server:
+        wait_until(lambda: "/v1" in log.read_text() or server.poll() is not None)
+        body = {"input": "Hello there.", "response_format": "wav"}
+        served = httpx.post(f"{log.read_text().split()[-1]}/audio/speech", json=body, timeout=60, trust_env=False)
+    assert soundfile.info(io.BytesIO(served.content)).frames == soundfile.info("hello.wav").frames > 0
+
+
+def test_python_trains_on_two_ranks_in_a_notebook_and_plays(dataset):
+    config = xtts.write_config(Path().absolute(), dataset, phases=[{"name": "pretrain", "steps": 1}])
+    cells = [f"import dstts; run = dstts.train({str(config)!r}, ranks=2)", "dstts.load(run).speak('e')"]
+    trained, spoken = execute(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), NEWEST
+    ).values()
+    assert "2 cpu rank(s)" in trained and "<audio" in spoken
 
 
 def test_the_notebook_installs_the_wheel_and_plays_a_new_voice(wheel, dataset):

@@ -31,13 +31,11 @@ def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
 
 
 @contextmanager
-def started(program, *arguments, log, cwd=None):
+def started(program, *arguments, log, cwd=None, env=ON_CPU):
     """In the background, in a process group of its own, which does not outlive the block."""
     line = [installed(program), *map(str, arguments)]
     with log.open("w") as output:
-        process = subprocess.Popen(
-            line, cwd=cwd, env=os.environ | ON_CPU, stdout=output, stderr=output, process_group=0
-        )
+        process = subprocess.Popen(line, cwd=cwd, env=os.environ | env, stdout=output, stderr=output, process_group=0)
     try:
         yield process
     finally:

@@ -74,14 +74,15 @@ class Detector:
     def __init__(self) -> None:
         try:
             from silero_vad import load_silero_vad
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about the deprecated calls that it makes
+                self._model = load_silero_vad(onnx=True)  # Its other form is TorchScript, which torch 2.16 cannot load.
         except ImportError as error:
             raise UserError(
                 f"cutting and transcribing needs the extra 'segment' ({first_line(error)}). "
-                "Install dstts[segment], or run: pip install silero-vad"
+                "Install dstts[segment], or run: pip install silero-vad onnxruntime"
             ) from error
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the deprecated calls that it makes
-            self._model = load_silero_vad()
 
     @_on_one_thread()
     @torch.no_grad()
