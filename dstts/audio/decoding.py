@@ -33,6 +33,10 @@ _AU_HEADER = struct.Struct(">4s5I")
 Channels = NDArray[np.float32]  # (frames, channels)
 
 
+class NoFfmpeg(UserError):
+    """The file may be sound, but this machine cannot read it."""
+
+
 class Stream(NamedTuple):
     rate: int
     frames: int | None  # if the header tells
@@ -224,7 +228,7 @@ def _on_disk(path: str, content: bytes | None, stack: ExitStack) -> str:
 def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause: str, stack: ExitStack) -> Stream:
     program = shutil.which("ffmpeg")
     if not program:
-        raise UserError(
+        raise NoFfmpeg(
             f"cannot read {name} as audio: {cause.rstrip('.')}. Formats other than WAV, FLAC, OGG, Opus and MP3 "
             "need FFmpeg, which is not installed. Install it, or convert the file."
         )

@@ -1,5 +1,6 @@
 """Reading and checking a run's data, before any model is built."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -86,12 +87,12 @@ def _unnamed(config: Config, checkpoint: Checkpoint | None) -> list[str]:
     if checkpoint is None or not _resumes(config, checkpoint):
         return usual
     stored = checkpoint.manifest
-    earlier = Data.model_validate(
-        Relocation.of_run(Path(stored.config["run_dir"]), config.run_dir).apply(stored.config["data"])
-    )
+    moved = Relocation.of_run(Path(stored.config["run_dir"]), config.run_dir)
+    earlier = Data.model_validate(moved.apply(stored.config["data"]))
     names = dict(zip((each.path for each in earlier.sources), stored.unnamed or unnamed_speakers(earlier), strict=True))
     paths = [source.path for source in config.data.sources]
-    gone, new = [path for path in names if path not in paths], [path for path in paths if path not in names]
+    gone = [path for path in names if path not in paths and not os.path.exists(path)]  # noqa: PTH110
+    new = [path for path in paths if path not in names]
     if len(gone) == len(new):
         names |= {path: names[old] for path, old in zip(new, gone, strict=True)}
     return [names.get(path, name) for path, name in zip(paths, usual, strict=True)]

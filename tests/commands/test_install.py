@@ -23,7 +23,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dstts.tools.demo.kokoro import BASE
-from tests.support import kokoro, xtts
+from tests.support import kokoro, llm, xtts
 from tests.support.commands import CHECKOUT, ON_CPU, command, started
 from tests.support.ranks import wait_until
 from tests.support.whisper import write_whisper
@@ -200,6 +200,9 @@ def test_pip_keeps_what_an_environment_holds(tmp_path, wheel, dataset, python, h
     check_notebook(env, wheel, dataset)
     assert {name for name, _ in before.items() - versions_in(env).items()} == too_old
     check_two_ranks_export_and_speak(env / "bin/dstts", dataset)
+    command("uv", "pip", "install", "--python", env, "snac")
+    config = llm.write_config(tmp_path / "llm", dataset, llm.write_base(Path("lm")), llm.write_snac(Path("snac-24khz")))
+    command(env / "bin/dstts", "train", "--config", config)
 
 
 def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, wheel):

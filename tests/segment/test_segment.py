@@ -64,6 +64,11 @@ def rows(dataset):
     return [line.split("|") for line in lines]
 
 
+def test_the_detector_needs_no_torchscript(monkeypatch, segment, talk):
+    monkeypatch.delattr(torch.jit, "load", raising=False)
+    assert "3 clips" in segment(talk)
+
+
 def test_each_sentence_becomes_a_clip_with_the_recordings_own_samples(tmp_path, segment, talk, sentences):
     output, out = segment(talk), tmp_path / "ann"
     assert sorted(path.name for path in out.iterdir()) == ["left_out.txt", "metadata.csv", "wavs"]

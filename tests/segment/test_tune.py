@@ -84,6 +84,7 @@ def minutes(output):
 def test_only_what_needs_it_is_cut_and_transcribed_and_every_minute_is_counted(folder, prepare):
     soundfile.write(folder / "hush.wav", np.random.default_rng(0).normal(0, 0.01, 12 * RATE), RATE)
     (folder / "broken.wav").write_text("no sound")
+    soundfile.write(folder / "nan.wav", np.full(RATE, np.nan), RATE, "FLOAT")
     (folder / "script.txt").write_text("What I meant to say.")
     shutil.copy(folder / "clips/5.flac", folder / "twin.flac")
     with pytest.warns(UserWarning, match=r"has the name of script\.txt"):
@@ -94,7 +95,7 @@ def test_only_what_needs_it_is_cut_and_transcribed_and_every_minute_is_counted(f
     assert {(clip.speaker, clip.language) for clip in prepare.clips} == {("voice", "en")}
     assert Path("voice/dataset/wavs/0.flac").read_bytes() == (folder / "clips/0.flac").read_bytes()
     left_out = Path("voice/dataset/left_out.txt").read_text()
-    assert all(reason in left_out for reason in ("broken.wav", "no speech was found", "it is a copy of"))
+    assert all(reason in left_out for reason in ("broken.wav", "not numbers", "no speech was found", "it is a copy of"))
     *parts, total = minutes(prepare.output)
     given = [path for path in folder.rglob("*") if path.suffix in (".wav", ".flac") and path.stem != "broken"]
     assert total == pytest.approx(sum(soundfile.info(path).duration for path in given) / 60, abs=0.05)
@@ -137,6 +138,13 @@ def test_a_second_time_keeps_corrections_and_takes_up_what_has_changed(folder, p
     soundfile.write("other.wav", sounds[1][:-99], RATE)
     with pytest.raises(dstts.UserError, match="made from other recordings"):
         prepare("other.wav")
+
+
+def test_without_ffmpeg_an_m4a_is_not_quietly_left_out(folder, prepare, monkeypatch):
+    (folder / "talk.m4a").write_bytes(b"\0\0\0\x1cftypM4A ")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(dstts.UserError, match=r"talk\.m4a.*need FFmpeg"):
+        prepare(folder)
 
 
 def test_an_interruption_loses_no_finished_recording(folder, prepare, monkeypatch):

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -103,7 +104,9 @@ class _Snac(Codec):
 
     def load(self, folder: Path) -> Any:
         try:
-            import snac
+            # It has one function in TorchScript, which torch 2.16 lacks. That runs as plain Python too.
+            with patch.object(torch.jit, "script", lambda function: function, create=True):
+                import snac
         except ImportError as error:
             raise api.UserError("the codec SNAC needs `pip install snac`, or dstts's `snac` extra.") from error
         with loading(_OPTION, str(folder)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dstts.console import Console
+from dstts.errors import UserError
 from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
 from dstts.storage.tensors import choose_device
 from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
@@ -33,6 +34,10 @@ def is_long(found: Found) -> bool:
 
 def needs_whisper(found: Found) -> bool:
     return is_long(found) or not found.text
+
+
+def _unseen(count: int) -> None:
+    """Progress that is too short to show."""
 
 
 class ClipMaker:
@@ -69,14 +74,12 @@ class ClipMaker:
         if not needs_whisper(found):
             return Made([self._copied(found, name)], 0)
         self._whisper.require(code := language_code(language))
-        if is_long(found):
-            pieces = cut(path, name, self._detector, Limits(), self._folder, self._console)
-            with self._console.progress(f"transcribing {path.name}, clip", len(clips_among(pieces))) as bar:
-                pieces = transcribe(pieces, self._whisper, code, self._folder, bar.advance)
-        elif self._has_speech(path):
-            pieces = transcribe([self._copied(found, name)], self._whisper, code, self._folder, lambda _: None)
-        else:  # Whisper would make words up.
-            pieces = [Piece(path, Span(0, found.audio.seconds, "no speech was found in it."), "")]
+        try:
+            pieces = self._untranscribed(found, name)
+        except UserError as error:  # Its header was sound, and its samples are not.
+            pieces = [Piece(path, Span(0, found.audio.seconds, str(error)), "")]
+        with self._console.progress(f"transcribing {path.name}, clip", len(clips_among(pieces))) as bar:
+            pieces = transcribe(pieces, self._whisper, code, self._folder, bar.advance if is_long(found) else _unseen)
         clips = clips_among(pieces)
         own = dict(zip(clips, share_out(one_cell(found.text), [clip.text for clip in clips], language), strict=True))
         unmatched = [clip for clip in clips if not own[clip]]
@@ -88,11 +91,16 @@ class ClipMaker:
         pieces = [replace(piece, text=own.get(piece) or piece.text) for piece in pieces]
         return Made(pieces, sum(clip.seconds for clip in unmatched))
 
-    def _has_speech(self, path: Path) -> bool:
+    def _untranscribed(self, found: Found, name: str) -> list[Piece]:
+        path = found.audio.path
+        if is_long(found):
+            return cut(path, name, self._detector, Limits(), self._folder, self._console)
         recording = Recording.decode(path, self._folder / ".recording")
-        activity = self._detector(recording, lambda _: None)
+        activity = self._detector(recording, _unseen)
         recording.scratch.unlink()
-        return has_speech(activity)
+        if has_speech(activity):
+            return [self._copied(found, name)]
+        return [Piece(path, Span(0, found.audio.seconds, "no speech was found in it."), "")]  # Whisper would invent it.
 
     def _copied(self, found: Found, name: str) -> Piece:
         """Lossy files become WAV, which is read faster, and without FFmpeg."""

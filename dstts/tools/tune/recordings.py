@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dstts import files
+from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.data.clips import DEFAULT_SPEAKER
@@ -21,7 +23,9 @@ from dstts.errors import UserError, some
 
 _UNSTATED = "und"  # the code for an undetermined language
 _SLACK_SECONDS = 0.1
-_SURELY_LISTS = (".csv", ".tsv", ".psv", ".jsonl", ".list", ".scp", ".parquet", ".xlsx", ".xls", ".ods")
+_SURELY_A_LIST = re.compile(
+    r"(\.([ctp]sv|jsonl|list|scp|parquet|xlsx?|ods)|(^|/)(metadata|train)\.txt)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class _Finder:
                 self.take_list(folder)
         except UserError:
             # Without a list, or with other texts lying about, the recordings are simply transcribed.
-            if any(path.lower().endswith(_SURELY_LISTS) for path in paths):
+            if any(map(_SURELY_A_LIST.search, paths)):
                 raise
             contents = None
         if not (contents and contents.lists) and (strays := unpaired_texts(pairs)):
@@ -132,7 +136,7 @@ class _Finder:
         return (folder / path for _, path in pairs.audio if (folder / path).resolve() not in self._seen)
 
     def _read(self, opened: OpenDataset, source: Source) -> Listing:
-        opened = OpenDataset(opened.source, opened.root, opened.lists, opened.notes)  # Unlisted ones are not left out.
+        opened = replace(opened, lists_all=False)  # It would say that the other recordings are left out.
         return read_opened(opened, source, _UNSTATED, cache=self._cache, progress=self._progress, longest=math.inf)
 
     def _take(self, listing: Listing, listed: bool) -> None:
@@ -165,6 +169,8 @@ class _Finder:
         self._seen.add(path.resolve())
         try:
             audio = AudioFile.open(path)
+        except NoFfmpeg:
+            raise
         except UserError as error:
             self.findings.unusable.append((str(error), 0.0))
             return
