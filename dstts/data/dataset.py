@@ -1,6 +1,6 @@
 """The clips of a run: which are usable, which are held out, and how to recognise them again."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -143,6 +143,11 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
     rejected = [row for listing in listings for row in listing.rejected]
     clips = Clips.joined(training + held_out)
     return Dataset(clips, sum(map(len, training)), rejected, tuple(mix), warnings=tuple(warnings))
+
+
+def share_holding_out(count: int, names: Iterable[str]) -> float:
+    """The least `held_out` that takes this many of these clips. Among few, a share alone leaves it to chance."""
+    return sorted(map(xxhash.xxh3_64_intdigest, map(str.encode, names)))[count - 1] / 2**64
 
 
 def _hold_out(listing: Listing, share: float) -> tuple[Clips, Clips]:

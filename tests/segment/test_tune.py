@@ -12,7 +12,9 @@ import soundfile
 
 import dstts
 from dstts.cli import app
+from dstts.config.data import Data
 from dstts.console import Console
+from dstts.data.dataset import make_dataset, read_listings
 from dstts.data.listing import read_dataset
 from dstts.nn.whisper import Whisper
 from dstts.storage.export import read_config
@@ -152,6 +154,18 @@ def test_an_interruption_loses_no_finished_recording(folder, prepare, monkeypatc
         patched.setattr("dstts.tools.tune.clips.cut", lambda *_: signal.raise_signal(signal.SIGINT))
         prepare(folder)
     assert len(prepare(folder)) == 12 and prepare.transcribed == 6
+
+
+@pytest.mark.parametrize("stem", ["a", "b", "c", "d"])
+def test_a_clip_in_eight_is_held_out_whatever_their_names(tmp_path, monkeypatch, stem):
+    monkeypatch.chdir(tmp_path)
+    Path("recs").mkdir()
+    for number in range(32):
+        soundfile.write(f"recs/{stem}{number}.wav", np.random.default_rng(number).normal(0, 0.1, 4000), 16000)
+        Path(f"recs/{stem}{number}.txt").write_text("red")
+    dataset = tune._prepare([Path("recs")], tmp_path / "voice", Options("no Whisper is needed"), Console(False))
+    data = Data(train=dataset.folder, held_out=tune._held_out(dataset))
+    assert make_dataset(read_listings(data), data).training_clips == 28
 
 
 def test_a_long_recordings_own_transcript_is_shared_out_among_its_clips(folder, prepare):

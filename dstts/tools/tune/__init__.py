@@ -1,5 +1,6 @@
 """`dstts tune`: from recordings to an exported voice, through the steps that `init`, `train` and `export` take."""
 
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from dstts.config.data import Data
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.console import Console, format_table
+from dstts.data.dataset import share_holding_out
 from dstts.data.readers.locator import TUNED
 from dstts.errors import UserError
 from dstts.evaluation import records
@@ -32,7 +34,7 @@ from dstts.tools.tune.dataset import FOLDER, Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
 
 RUN_CONFIG, EXPORT = "run.yaml", "export"
-_HELD_OUT_CLIPS, _MOST_HELD_OUT = 16, 0.12  # The default share of a few minutes would be a single clip.
+_HELD_OUT_CLIPS, _MOST_HELD_OUT = 16, 0.3
 
 
 def tune(
@@ -53,8 +55,7 @@ def tune(
         console.say("1/3 preparing the dataset")
         dataset = _prepare(recordings, out.absolute(), options, console)
         if not path.exists():
-            share = min(_MOST_HELD_OUT, max(Data.model_fields["held_out"].default, _HELD_OUT_CLIPS / dataset.clips))
-            first = InitOptions(base, [dataset.folder], dataset.language, out.absolute(), held_out=round(share, 2))
+            first = InitOptions(base, [dataset.folder], dataset.language, out.absolute(), held_out=_held_out(dataset))
             write_first_config(None, first, path)
 
         console.say(f"2/3 training, as {path} says")
@@ -104,11 +105,16 @@ def _prepare(recordings: Sequence[Path], out: Path, options: Options, console: C
         problem = f" {findings.unusable[0][0]}" if findings.unusable else ""
         raise UserError(f"there is no usable recording in {', '.join(map(str, recordings[:3]))}.{problem}")
     dataset.update(findings)
-    if dataset.clips < 2:
-        raise UserError(
-            f"the recordings give {dataset.clips} clip(s), and one is held out. Add some minutes of speech."
-        )
+    if len(dataset.clips) < 2:
+        raise UserError("the recordings give fewer than two clips, and one is held out. Add some minutes of speech.")
     return dataset
+
+
+def _held_out(dataset: TunedDataset) -> float:
+    """A clip in eight, up to enough for the scores. The default share of a few minutes would be a single clip."""
+    count = min(_HELD_OUT_CLIPS, math.ceil(len(dataset.clips) / 8))
+    share = math.ceil(1000 * share_holding_out(count, dataset.clips)) / 1000
+    return min(_MOST_HELD_OUT, max(share, Data.model_fields["held_out"].default))
 
 
 def _conclude(config: Config, out: Path, console: Console) -> None:

@@ -69,8 +69,8 @@ class TunedDataset:
         self._save()
 
     @property
-    def clips(self) -> int:
-        return sum(len(entry.texts) for entry in self._ledger.entries.values())
+    def clips(self) -> list[str]:
+        return [name for entry in self._ledger.entries.values() for name in entry.texts]
 
     @property
     def language(self) -> str:
@@ -213,7 +213,9 @@ class TunedDataset:
             "all": total,
         }
         rows = [[title, f"{max(0, seconds) / 60:.1f}"] for title, seconds in parts.items()]
-        self._console.say(format_table([[f"{len(entries)} recording(s) gave {self.clips} clip(s)", "minutes"], *rows]))
+        self._console.say(
+            format_table([[f"{len(entries)} recording(s) gave {len(self.clips)} clip(s)", "minutes"], *rows])
+        )
         files.remove(report)
         if left_out:
             files.write_bytes(report, os.fsencode("".join(f"{what}\n" for what, _ in left_out)))
