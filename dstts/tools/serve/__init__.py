@@ -1,6 +1,7 @@
 """`dstts serve`: a model behind OpenAI's speech API. docs/serving.md describes it."""
 
 import ipaddress
+import os
 import socket
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,6 +11,8 @@ from dstts.synthesis import Synthesizer
 from dstts.synthesis.voices import Voice
 
 KEY_VARIABLE = "DSTTS_API_KEY"
+# oneDNN and torch would each keep a CPU's kernels for a thousand shapes, and nearly every sentence has new ones.
+_NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
 _GRACE_SECONDS = 10  # for the answers that are under way when it is stopped
 
 
@@ -36,6 +39,8 @@ def serve(
     if not all(new and source for new, source in pairs):
         raise UserError("--voice takes a name and its source, such as ann=ann.wav.")
     with _listener(host, port, key) as listener:
+        for variable, value in _NO_KERNEL_CACHE.items():
+            os.environ.setdefault(variable, value)
         synthesizer = load()
         service = Service(synthesizer, name, _voices(synthesizer, pairs), key, longest_text, queue)
         warnings.simplefilter("always", UserWarning)  # Or Python would remember each one, with the text that it quotes.

@@ -20,6 +20,7 @@ from dstts.errors import UserError, dotted, suggest
 from dstts.synthesis import Synthesizer
 from dstts.synthesis.voices import Voice
 from dstts.tools.serve.encoding import FORMATS, Encoder
+from dstts.trainer.perf.memory import release_freed_memory
 
 STALLED_SECONDS = 60  # A client that sends or reads nothing for so long loses its place.
 _BYTES_A_CHARACTER, _SPARE_BYTES = 12, 10_000  # JSON may write an emoji as two escapes.
@@ -87,7 +88,7 @@ class Service:
             chunks = self._encoded(wanted, voice)
             first = await self._next(chunks)  # Until then, a mistake can still get its status.
         except BaseException:
-            self._places.release()
+            self._leave()
             raise
 
         async def body() -> AsyncIterator[bytes]:
@@ -96,7 +97,11 @@ class Service:
                 yield chunk
                 chunk = await self._next(chunks)
 
-        return _Answer(body(), FORMATS[wanted.response_format].media_type, self._places.release)
+        return _Answer(body(), FORMATS[wanted.response_format].media_type, self._leave)
+
+    def _leave(self) -> None:
+        self._places.release()
+        self._model_thread.submit(release_freed_memory)
 
     def _admit(self, request: Request) -> None:
         if self._key:

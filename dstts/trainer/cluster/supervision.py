@@ -1,5 +1,6 @@
 """The life of a rank: it joins the others and works. Whatever happens then, the job ends with one message."""
 
+import atexit
 import os
 import sys
 import time
@@ -52,6 +53,8 @@ def supervise(work: Callable[[RankContext], object]) -> None:
         watchdog.fail(f"{watchdog.name(place.rank)} failed: {type(error).__name__}: {first_line(error)}.{where}")
     watchdog.close()
     ranks.disconnect()
+    # While Python shuts down, Triton would list every object that `gc.freeze` has kept it from freeing.
+    atexit.register(os.dup2, os.open(os.devnull, os.O_WRONLY), 2)
     if status:
         sys.exit(status)
 
