@@ -64,8 +64,8 @@ def test_speak_writes_a_file_for_each_line(tmp_path, exported):
 
 
 def test_a_commands_mistake_is_one_line(trained_run):
-    output = command("dstts", "speak", trained_run, "--text", "red", "--out", "a.wav", status=2)
-    assert output == f"error: {trained_run} is not a dstts export. Make one with `dstts export RUN --out DIR`.\n"
+    output = command("dstts", "speak", trained_run, "--text", "red", "--out", "a.wav", "--speed", 9, status=2)
+    assert output == "error: the speed must be between 0.25 and 4, not 9.0.\n"
 
 
 @pytest.mark.parametrize("stage", ["zero2", pytest.param("zero3", marks=pytest.mark.slow)])

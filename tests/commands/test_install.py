@@ -10,6 +10,7 @@ import sys
 import tomllib
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import nbformat
@@ -48,7 +49,7 @@ def away_from_the_checkout(tmp_path, monkeypatch):
 
 def git_url():
     commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, check=True, capture_output=True, text=True)
-    return f"git+{CHECKOUT.as_uri()}@{commit.stdout.strip()}"
+    return f"git+file://localhost{quote(str(CHECKOUT))}@{commit.stdout.strip()}"  # pip 23 wants a host after a name.
 
 
 def packages_of(env):

@@ -1,6 +1,7 @@
 """What may change between launches, what the run then records, and what it never deletes."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -82,9 +83,9 @@ def test_what_changes_the_meaning_of_the_past_is_named_and_recorded(project):
         audio, rate = soundfile.read(path)
         soundfile.write(path, audio[::-1], rate)
     output = train(project / "run.yaml", "phases.1.steps=3", "model.audio.rms_db=-50").output
-    for change in ("model.audio.rms_db was None and is now -50", "training clip(s) have other audio"):
-        assert f"changed since step 5: {change}" in output
-        assert f"# After step 5: {change}" in (project / "run/config.yaml").read_text()
+    for change in ("model.audio.rms_db was None and is now -50", r"\d+ training clip\(s\) have other audio"):
+        assert re.search(f"changed since step 5: {change}", output)
+        assert re.search(f"# After step 5: {change}", (project / "run/config.yaml").read_text())
 
 
 def test_other_held_out_clips_choose_the_best_anew(project):

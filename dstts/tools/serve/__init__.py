@@ -52,9 +52,8 @@ def serve(
 
 def _listener(host: str, port: int, key: str | None) -> socket.socket:
     try:
-        family, *_, address = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[
-            0
-        ]
+        candidates = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, *_, address = candidates[0]
         if key is None and not ipaddress.ip_address(address[0]).is_loopback:
             raise UserError(f"other machines could reach '{host}', so it needs a key. Set {KEY_VARIABLE}.")
         return socket.create_server(address, family=family)
