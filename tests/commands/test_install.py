@@ -136,7 +136,7 @@ def check_demo(folder, output, strings, step):
     assert "<audio" in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["git", pytest.param("wheel", marks=pytest.mark.environments)])
 def test_the_readmes_first_commands_work_as_written(source, wheel, dataset):
     """With a tiny base, and only a step of each phase."""
     first = re.search("```\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]

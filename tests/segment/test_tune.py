@@ -142,6 +142,23 @@ def test_a_second_time_keeps_corrections_and_takes_up_what_has_changed(folder, p
         prepare("other.wav")
 
 
+def test_recordings_are_added_to_a_list_that_a_spreadsheet_has_saved(folder, prepare):
+    listing, given = Path("voice/dataset/metadata.csv"), [folder / f"clips/{number}.flac" for number in range(3)]
+    prepare(*given[:2])
+    saved = 'Text;Audio;Checked\r\n"Red; ""green"".";wavs/0.flac;yes\r\n'
+    for content, message in [
+        (f"{saved}Blue.;wavs/9.flac;no", r"mend or delete.*9\.flac"),
+        ("audio;text;offset\nwavs/0.flac;Red.;0.5", "it has times"),
+    ]:
+        listing.write_text(content)
+        with pytest.raises(dstts.UserError, match=message):
+            prepare(*given)
+    listing.write_text(saved, newline="")
+    assert prepare(*given) == {"0": 'Red; "green".', "2": HEARD}
+    assert {(clip.speaker, clip.language) for clip in prepare.clips} == {("voice", "en")}
+    assert Path("voice/dataset/metadata.before").read_bytes() == saved.encode()
+
+
 def test_without_ffmpeg_an_m4a_is_not_quietly_left_out(folder, prepare, monkeypatch):
     (folder / "talk.m4a").write_bytes(b"\0\0\0\x1cftypM4A ")
     monkeypatch.setenv("PATH", "")

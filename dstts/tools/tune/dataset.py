@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from dstts import files
 from dstts.config.segmenting import WHISPER
 from dstts.console import Console, format_table
+from dstts.data.listing import read_dataset
 from dstts.data.readers.locator import TUNED, audio_ending
 from dstts.errors import UserError, some
 from dstts.tools.segment.dataset import HEADER, LEFT_OUT, LIST
@@ -170,11 +171,17 @@ class TunedDataset:
         )
 
     def _listed(self) -> list[str]:
+        """The list's rows in the form that new ones get, also if a spreadsheet has saved it in another."""
         path = self.folder / LIST
         header, *rows = files.read_lines(path) if path.exists() else [_HEADER]
-        if header != _HEADER:
-            raise UserError(f"there are recordings to add to {path}, so it has to begin with {_HEADER} as it did.")
-        return rows
+        if header == _HEADER:
+            return rows
+        listing = read_dataset(path, self.language, self._ledger.speaker)
+        if listing.rejected:
+            raise UserError(f"to add recordings, first mend or delete this row: {listing.rejected[0]}")
+        if listing.mapping.keys() - {"audio", "text", "speaker", "language"}:
+            raise UserError(f"recordings cannot be added to {path}, since it has times. Remove those columns.")
+        return [_row(clip.name, clip.text, clip.speaker, clip.language) for clip in listing.clips]
 
     def _write_list(self) -> None:
         """Doing it twice does no harm, so a kill may come at any point."""
@@ -183,16 +190,14 @@ class TunedDataset:
             return
         entries = [ledger.entries[key] for key in ledger.unlisted if key in ledger.entries]
         new = {
-            name: f"{name}|{text}|{each.speaker}|{each.language}"
-            for each in entries
-            for name, text in each.texts.items()
+            name: _row(name, text, each.speaker, each.language) for each in entries for name, text in each.texts.items()
         }
-        replaced, rows = {*ledger.outdated, *new}, self._listed()
-        kept = [row for row in rows if row.partition("|")[0] not in replaced]
-        if set(rows) - set(kept) - set(new.values()):
+        replaced = {*ledger.outdated, *new}
+        lines = [_HEADER, *(row for row in self._listed() if row.partition("|")[0] not in replaced), *new.values()]
+        if path.exists() and set(files.read_lines(path)) - set(lines):
             files.write_bytes(self.folder / EARLIER_LIST, path.read_bytes())
             self._console.say(f"some lines of {path} are made anew. {EARLIER_LIST} beside it has what they were.")
-        files.write_bytes(path, "".join(f"{row}\n" for row in [_HEADER, *kept, *new.values()]).encode())
+        files.write_bytes(path, "".join(f"{row}\n" for row in lines).encode())
         for clip in (self.folder / CLIPS).iterdir():
             if f"{CLIPS}/{clip.name}" in replaced and f"{CLIPS}/{clip.name}" not in new:
                 clip.unlink()
@@ -223,6 +228,10 @@ class TunedDataset:
 
     def _save(self) -> None:
         files.write_bytes(self._path, files.to_json(self._ledger.model_dump(mode="json")))
+
+
+def _row(name: str, text: str, speaker: str, language: str) -> str:
+    return "|".join([name, one_cell(text), one_cell(speaker), language])
 
 
 def _stem(found: Found) -> str:
