@@ -17,6 +17,7 @@ from dstts.console import Console
 from dstts.data.dataset import make_dataset, read_listings
 from dstts.data.listing import read_dataset
 from dstts.nn.whisper import Whisper
+from dstts.run.config import resolve_config
 from dstts.storage.export import read_config
 from dstts.tools import tune
 from dstts.tools.demo.digits import Espeak
@@ -140,6 +141,8 @@ def test_a_second_time_keeps_corrections_and_takes_up_what_has_changed(folder, p
     soundfile.write("other.wav", sounds[1][:-99], RATE)
     with pytest.raises(dstts.UserError, match="made from other recordings"):
         prepare("other.wav")
+    shutil.rmtree("voice/dataset")
+    assert prepare(folder / "clips/2.flac", folder / "new.wav") == {"2": HEARD, "new": HEARD}
 
 
 def test_recordings_are_added_to_a_list_that_a_spreadsheet_has_saved(folder, prepare):
@@ -220,6 +223,17 @@ def test_a_mistake_is_found_before_anything_is_written(folder, arguments, messag
     with pytest.raises(dstts.UserError, match=message):
         app(["tune", "--base", "base", *arguments.split()], standalone_mode=False)
     assert sorted(Path().rglob("*")) == before
+
+
+def test_a_copy_of_the_folder_trains_on_its_own_dataset(folder, monkeypatch):
+    launched = []
+    monkeypatch.setattr(tune, "launch_ranks", lambda *given: launched.append(resolve_config(*given[:2])) or 1)
+    recordings, base = [folder / f"clips/{number}.flac" for number in (0, 1)], str(kokoro.write_base(Path("base")))
+    tune.tune(recordings, base, Path("voice"), Options(), None, [])
+    tune.tune(recordings, base, shutil.copytree("voice", Path("Zoë: a copy")), Options(), None, [])
+    assert [(each.run_dir, each.data.train[0].path) for each in launched] == [
+        (Path(name).absolute(), Path(name, "dataset").absolute()) for name in ("voice", "Zoë: a copy")
+    ]
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from dstts.api.bases import located
 from dstts.api.family import InitOptions, quoted
 from dstts.api.registry import family_of
 from dstts.config.data import Data
+from dstts.config.relocation import Relocation
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.console import Console, format_table
@@ -59,7 +60,7 @@ def tune(
             write_first_config(None, first, path)
 
         console.say(f"2/3 training, as {path} says")
-        overrides = adapt(path, [f"run_dir={quoted(str(out.absolute()))}", *overrides])  # The folder may have moved.
+        overrides = adapt(path, [*_in_its_folder(path), *overrides])
         status = launch_ranks(path, overrides, ranks)
         if not status:
             _conclude(resolve_config(path, overrides), out, console)
@@ -115,6 +116,16 @@ def _held_out(dataset: TunedDataset) -> float:
     count = min(_HELD_OUT_CLIPS, math.ceil(len(dataset.clips) / 8))
     share = math.ceil(1000 * share_holding_out(count, dataset.clips)) / 1000
     return min(_MOST_HELD_OUT, max(share, Data.model_fields["held_out"].default))
+
+
+def _in_its_folder(path: Path) -> Iterator[str]:
+    """Overrides by which a folder that was moved or copied trains on its own dataset, and not on the original's."""
+    tree, folder = ConfigSource(path).tree, path.parent.absolute()
+    yield f"run_dir={quoted(str(folder))}"
+    former, data = tree.get("run_dir"), tree.get("data")
+    if isinstance(former, str) and isinstance(data, dict):  # Otherwise reading the config says what is wrong.
+        moved = Relocation(Path(former) / FOLDER, folder / FOLDER).apply(data)
+        yield from (f"data.{key}={quoted(moved[key])}" for key in data if moved[key] != data[key])
 
 
 def _conclude(config: Config, out: Path, console: Console) -> None:

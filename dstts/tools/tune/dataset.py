@@ -63,7 +63,8 @@ class TunedDataset:
         self.folder, self._path, self._options, self._console = out / FOLDER, out / TUNED, options, console
         self._make_clips = ClipMaker(self.folder, options.whisper, console)
         try:
-            stored = files.read_versioned(self._path, FORMAT, FORMAT_VERSION) if self._path.exists() else {}
+            has_begun = self._path.exists() and self.folder.exists()
+            stored = files.read_versioned(self._path, FORMAT, FORMAT_VERSION) if has_begun else {}
             self._ledger = Ledger.model_validate(stored)
         except ValidationError as error:
             raise UserError(f"{self._path} is damaged. Choose another --out.") from error
