@@ -41,7 +41,7 @@ def url(tmp_path_factory, base):
     with started("dstts", "serve", base, *options, log=log) as process:
         wait_until(lambda: "/v1" in log.read_text() or process.poll() is not None)
         yield re.search(r"http://127\.0\.0\.1:\d+/v1", log.read_text())[0]
-    assert "Traceback" not in log.read_text()
+    assert log.read_text().splitlines()[1:] == []
 
 
 def client_of(url, key="unused"):
@@ -113,9 +113,10 @@ def test_the_first_sentence_arrives_before_the_second_is_made_and_leaving_frees_
             assert len(next(chunks)) == 1000 and len(said) == 1
             with pytest.raises(openai.RateLimitError, match="queue is full"):
                 say(url)
-        wait_until(lambda: post(url, {"input": 7 * "\U0001f44d", "speed": 9}, 0.2) != 429)
+        wait_until(lambda: post(url, {"input": "Red.", "speed": 9}, 1) != 429)  # It gets the place, and says nothing.
         turns.release(99)
-        assert say(url, "Red.") and len(said) <= 3
+        wait_until(lambda: post(url, {"input": "Red."}) == 200)
+        assert len(said) <= 3
 
 
 def post(url, body, timeout=60):

@@ -9,7 +9,7 @@ import numpy as np
 from dstts.synthesis.speech import Speech
 
 _BIT_RATE, _ANY_CODECS_RATE = 96_000, 48_000
-_AT_ONCE = {"flush_packets": "1", "page_duration": "100000"}  # The latter is Ogg's, in microseconds.
+_SHORT_PAGES = {"page_duration": "100000"}  # in microseconds. Ogg would hold back a second.
 
 
 class Format(NamedTuple):
@@ -38,7 +38,8 @@ class Encoder:
     def __init__(self, format: Format, rate: int, whole: bool) -> None:
         """If `whole`, all comes at the end, with its length in the header."""
         self._whole, self._sink = whole, io.BytesIO() if whole else _Pipe()
-        self._container = av.open(self._sink, "w", format.container, options=_AT_ONCE)
+        at_once = {"flush_packets": "1"} | (_SHORT_PAGES if format.container == "ogg" else {})
+        self._container = av.open(self._sink, "w", format.container, options=at_once)
         possible = av.Codec(format.codec, "w").audio_rates or [rate]
         rate = format.rate or (rate if rate in possible else _ANY_CODECS_RATE)
         self._stream: Any = self._container.add_stream(format.codec, rate, layout="mono", bit_rate=_BIT_RATE)
