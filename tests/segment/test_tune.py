@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ def test_without_ffmpeg_an_m4a_is_not_quietly_left_out(folder, prepare, monkeypa
 
 def test_an_interruption_loses_no_finished_recording(folder, prepare, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr("dstts.tools.tune.clips.cut", lambda *_: signal.raise_signal(signal.SIGINT))
+        patched.setattr("dstts.tools.tune.clips.cut", Mock(side_effect=KeyboardInterrupt))
         prepare(folder)
     assert len(prepare(folder)) == 12 and prepare.transcribed == 6
 
