@@ -177,7 +177,7 @@ class TunedDataset:
         header, *rows = files.read_lines(path) if path.exists() else [_HEADER]
         if header == _HEADER:
             return rows
-        listing = read_dataset(path, self.language, self._ledger.speaker)
+        listing = read_dataset(path, self.language, self._ledger.speaker, cache=self.folder.parent / "cache")
         if listing.rejected:
             raise UserError(f"to add recordings, first mend or delete this row: {listing.rejected[0]}")
         if listing.mapping.keys() - {"audio", "text", "speaker", "language"}:
