@@ -28,12 +28,12 @@ def said(model, voice):
     return model.speak("red", voice=voice).audio.tobytes()
 
 
-def test_a_dict_trains_and_its_run_exports_and_speaks(tmp_path, dataset, capsys, monkeypatch):
+def test_a_dict_trains_on_two_ranks_and_its_run_exports_and_speaks(tmp_path, dataset, capsys, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     path = xtts.write_config(tmp_path, dataset, phases=[{"name": "pretrain", "steps": 1}])
     config = yaml.safe_load(path.read_text()) | {"run_dir": tmp_path / "Zoë's run"}
-    run = dstts.train(config, "phases.0.steps=2")
-    assert "1 cpu rank(s)" in capsys.readouterr().out
+    run = dstts.train(config, "phases.0.steps=2", ranks=2)
+    assert "2 cpu rank(s)" in capsys.readouterr().out
     assert (run.folder, run.steps, run.best_step) == (tmp_path / "Zoë's run", [2], 2)
     takes = [dstts.load(each).speak("red").audio for each in (run.export(tmp_path / "voice"), run)]
     np.testing.assert_allclose(*takes, atol=1e-5)

@@ -115,8 +115,8 @@ def test_the_first_sentence_arrives_before_the_second_is_made_and_leaving_frees_
                 say(url)
         wait_until(lambda: post(url, {"input": "Red.", "speed": 9}, 1) != 429)  # It gets the place, and says nothing.
         turns.release(99)
-        wait_until(lambda: post(url, {"input": "Red."}) == 200)
-        assert len(said) <= 3
+        wait_until(lambda: post(url, {"input": "Red.", "speed": 9}) == 400)  # The one before has left by then.
+        assert say(url, "Red.") and len(said) <= 3
 
 
 def post(url, body, timeout=60):

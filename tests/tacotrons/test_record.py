@@ -83,7 +83,7 @@ def test_what_changes_the_meaning_of_the_past_is_named_and_recorded(project):
         audio, rate = soundfile.read(path)
         soundfile.write(path, audio[::-1], rate)
     output = train(project / "run.yaml", "phases.1.steps=3", "model.audio.rms_db=-50").output
-    for change in ("model.audio.rms_db was None and is now -50", r"\d+ training clip\(s\) have other audio"):
+    for change in (r"model\.audio\.rms_db was None and is now -50", r"\d+ training clip\(s\) have other audio"):
         assert re.search(f"changed since step 5: {change}", output)
         assert re.search(f"# After step 5: {change}", (project / "run/config.yaml").read_text())
 
