@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from dstts import __version__
-from dstts.cli import data, models, runs
+from dstts.cli import data, models, runs, tuning
 from dstts.errors import EXIT_STATUS, UserError
 
 
@@ -25,7 +25,7 @@ class _Command(TyperCommand):
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    runs.tune,
+    tuning.tune,
     data.segment,
     data.check,
     runs.init,

@@ -9,6 +9,7 @@ from dstts.errors import UserError
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")]
 Step = Annotated[str | None, Option(metavar="N|best", help="Default: the newest checkpoint.")]
+RankCount = Annotated[int | None, Option(min=1, help="Processes. Default: one per visible GPU, or one.")]
 Whisper = Annotated[str, Option(help="The Whisper that transcribes: a Hub id or a folder.")]
 
 # How a dataset's list is read

@@ -1,7 +1,5 @@
 """The commands that prepare a run, train it and follow it."""
 
-import os
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -12,46 +10,22 @@ from dstts.cli.options import (
     Columns,
     Encoding,
     Format,
+    RankCount,
     Run,
     Separator,
     Step,
-    Whisper,
     dataset_keys,
     parse_step,
 )
-from dstts.config.segmenting import WHISPER
 from dstts.errors import UserError
 
 ConfigFile = Annotated[Path, Option("--config", "--config_path", help="The run's YAML file.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[dotted.key=value]...", help="Replace config keys.")]
-RankCount = Annotated[int | None, Option(min=1, help="Processes. Default: one per visible GPU, or one.")]
 Hostfile = Annotated[Path | None, Option(help="A line `HOST slots=GPUS` for each machine. Needs ssh and pdsh.")]
 MasterPort = Annotated[int, Option(min=1, max=65535, help="With --hostfile: where the first host listens.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 
 _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a config to convert."
-
-
-def tune(
-    recordings: Annotated[
-        list[str], Argument(metavar="RECORDINGS... [dotted.key=value]...", help="Folders and files, then config keys.")
-    ],
-    base: Annotated[str, Option(help="The model to fine-tune: a folder, a Hub id or an export.")],
-    out: Annotated[Path, Option(help="The folder for the dataset, the config, the run and the export.")],
-    ranks: RankCount = None,
-    language: Annotated[str | None, Option(help="A code such as en. Default: the lists', or Whisper's guess.")] = None,
-    speaker: Annotated[str | None, Option(help="The voice's name. Default: the lists', or that of --out.")] = None,
-    whisper: Whisper = WHISPER,
-) -> None:
-    """Make a voice from recordings: cut, transcribe, train and export. The same command goes on where it stopped."""
-    overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
-    paths = [Path(word).expanduser() for word in recordings if word not in overrides]
-    if not paths:
-        raise UserError("give the recordings: folders, or audio files.")
-    from dstts.tools import tune
-    from dstts.tools.tune.dataset import Options
-
-    raise Exit(tune.tune(paths, base, out, Options(whisper, language, speaker), ranks, overrides))
 
 
 def init(
