@@ -1,6 +1,9 @@
 """The `data` section. docs/configuration.md explains it."""
 
 import codecs
+import os
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -41,6 +44,25 @@ FORMATS = (
 )
 ROLES = ("audio", "text", "speaker", "language", "offset", "duration", "end")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+LIST_ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet", ".arrow", ".list", ".psv", ".scp", ".data")
+_HUB_ID = re.compile(r"(\w[\w-]*)/(\w[\w.-]*)(:[\w.-]+){0,2}", re.ASCII)
+
+
+def is_hub_id(path: Path | str) -> bool:
+    """Tell whether this is `ORG/NAME[:SUBSET][:SPLIT]`. If ORG exists here, it is a local path, even a wrong one."""
+    found = _HUB_ID.fullmatch(str(path))
+    if not found or os.path.lexists(found[1]):
+        return False
+    return not found[2].lower().endswith(LIST_ENDINGS)
+
+
+def dataset_path(path: Path | str) -> Path:
+    """Return a Hub id as it is, and a local path as an absolute one."""
+    return Path(path) if is_hub_id(path) else Path(path).expanduser().absolute()
+
+
+def _dataset_path(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    return Path(value) if isinstance(value, str | Path) and is_hub_id(value) else check(value)
 
 
 def _format(name: str) -> str:
@@ -95,7 +117,7 @@ def _workers(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 class Source(Section):
     """One dataset."""
 
-    path: Place
+    path: Annotated[Place, WrapValidator(_dataset_path)]  # absolute, unless it is a Hub id
     weight: PositiveFloat | None = None
     language: Language | None = None
     speaker: Annotated[str, Field(min_length=1)] | None = None
@@ -104,6 +126,10 @@ class Source(Section):
     separator: Annotated[str, AfterValidator(_separator)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     audio_dir: Place | None = None
+
+    @property
+    def on_hub(self) -> bool:
+        return not self.path.is_absolute()
 
     @model_serializer(mode="wrap")
     def _as_short_as_given(self, serialise: SerializerFunctionWrapHandler) -> Any:
