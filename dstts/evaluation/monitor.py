@@ -34,6 +34,7 @@ from dstts.trainer.cluster.supervision import RankContext
 
 T = TypeVar("T")
 Results = dict[str, tuple[Take, Media]]  # by the prompt's key
+_SCORED_AT_ONCE = 8  # one batch of the recogniser
 
 
 class RunMonitor:
@@ -110,8 +111,10 @@ class Evaluator:
         judge, step = Judge(self._judge_settings, self._device), checkpoint.manifest.position.step
         if self._base_is_due:
             self._base_is_due = False
+            self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
             self._attempt("the evaluation of the base", partial(self._score_base, judge))
             gc.collect()  # The checkpoint needs its memory.
+        self._context.console.say(f"evaluating step {step} on {len(self._all_items)} texts")
         scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, judge))
         if self._config.evaluate.ranked_clips:
             self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
@@ -161,11 +164,18 @@ class Evaluator:
         return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
 
     def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Results:
-        samples = []
+        """Generate and score this rank's samples in batches, since on a CPU all of them take minutes."""
+        results: Results = {}
+        total = len(self._own_items)
+        batch: list[Sample] = []
         for sample in synthesise(speaker, self._own_items, self._config.seed):
-            samples.append(sample)
+            batch.append(sample)
             self._context.watchdog.progress()
-        return _results(samples, judge.score(samples), aligner)
+            if len(batch) == _SCORED_AT_ONCE:
+                results |= _results(batch, judge.score(batch), aligner)
+                batch = []
+                self._context.console.say(f"  {len(results) / total:.0%} of the samples are scored")
+        return results | _results(batch, judge.score(batch), aligner)
 
     def _store(self, name: str, shares: Iterable[Results]) -> Mapping[str, float]:
         found = {key: result for share in shares for key, result in share.items()}

@@ -12,7 +12,6 @@ from dstts.storage.checkpoint import Best
 from dstts.text.sentences import spoken_words
 
 SPARE_WORDS = 3
-_HEADLINE = ("similarity", "wer", "naturalness")
 TITLES = {
     "wer": "word errors",
     "cer": "character errors",
@@ -82,15 +81,6 @@ def format_score(name: str, value: float | None) -> str:
 
 def format_scores(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{TITLES[name]} {format_score(name, scores[name])}" for name in SCORES if name in scores)
-
-
-def held_out_table(evaluations: Mapping[str, Evaluation]) -> list[list[str]]:
-    """A heading, and a row for each."""
-    names = [name for name in _HEADLINE if any(name in each.held_out for each in evaluations.values())]
-    rows = [
-        [title, *(format_score(name, each.held_out.get(name)) for name in names)] for title, each in evaluations.items()
-    ]
-    return [["on held-out sentences", *(TITLES[name] for name in names)], *rows]
 
 
 def describe_best(best: Best) -> str:

@@ -11,7 +11,7 @@ import yaml
 from dstts.api.registry import family_named
 from dstts.errors import some
 from dstts.evaluation.records import FOLDER, before_and_after
-from dstts.evaluation.scores import held_out_table
+from dstts.evaluation.summary import summary_table
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import NATIVE, Model
 from dstts.storage.origin import Origin
@@ -68,11 +68,11 @@ def _scores(checkpoint: Checkpoint) -> Iterator[str]:
     if after is None or not after.held_out:
         yield "This checkpoint has not been scored. `dstts evaluate` does that."
         return
-    heading, *rows = held_out_table(evaluations)
-    yield "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
+    heading, *rows = summary_table(evaluations)
+    yield "\n".join(f"| {' | '.join(map(_text, row))} |" for row in (heading, ["---"] * len(heading), *rows))
     count = sum(take.prompt.kind == "held-out" for take in after.takes)
     heard = f" The recogniser is {_text(Path(after.recogniser).name)}." if after.recogniser else ""
-    yield f"These are automatic scores, of {count} sentence(s) that were held out of training.{heard}"
+    yield f"These are automatic scores, and {count} sentence(s) were held out of training for them.{heard}"
 
 
 def _licence(origin: Origin | None, notice: str) -> Iterator[str]:

@@ -30,8 +30,9 @@ def test_the_card_has_the_base_its_licence_the_scores_and_no_path(tmp_path, tmp_
     card = ModelCard.load(tmp_path / "voice/README.md")
     assert (card.data.license, card.data.pipeline_tag, card.data.language) == ("cc-by-nc-4.0", "text-to-speech", ["en"])
     assert r"fine-tuned from \<b\>base" in card.text and "dstts speak MODEL" in card.text
-    similarity = before_and_after(tmp_path / "run/evaluations", 1)["after"].held_out["similarity"]
-    assert f"| after | {similarity:.3f} |" in card.text and "| before | " in card.text
+    scores = [each.held_out["similarity"] for each in before_and_after(tmp_path / "run/evaluations", 1).values()]
+    assert "| before | after | recordings |" in card.text
+    assert "| similarity, held-out sentences | {:.3f} | {:.3f} | {:.3f} |".format(*scores) in card.text
     assert_no_paths(tmp_path / "voice", tmp_path_factory)
 
 

@@ -133,7 +133,9 @@ def test_the_demo_goes_from_a_base_and_a_folder_to_a_voice_that_exports_and_is_a
     output = command("dstts", "demo", "--base", base, "--data", dataset, "--ranks", 1, *short, cwd=tmp_path)
     demo = tmp_path / "checkpoints/demo"
     assert "goes on" not in output
-    assert [line.split()[0] for line in output.splitlines()[-7:-4]] == ["before", "after", "recordings"]
+    assert ["before", "after", "recordings"] in [line.split() for line in output.splitlines()]
+    assert "word errors, one-word texts" in output
+    assert output.index("evaluating the base on") < output.index("\nbase: ") < output.index("evaluating step 1 on")
     assert (demo / "before.wav").read_bytes() != (demo / "after.wav").read_bytes()
     assert "<audio" in (demo / "report.html").read_text()
     with pytest.raises(dstts.UserError, match="has the base"):

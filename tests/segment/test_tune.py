@@ -251,7 +251,7 @@ def test_killed_on_two_ranks_the_same_command_finishes_the_voice(folder, whisper
 
     output = command(*line)
     assert "resuming from" in output and "transcribing" not in output and "2 cpu rank(s)" in output
-    assert [each.split()[0] for each in output.splitlines()[-6:-3]] == ["before", "after", "recordings"]
+    assert ["before", "after", "recordings"] in [each.split() for each in output.splitlines()]
     assert output.endswith("voice/report.html\n") and len(values(Path("voice"), "loss")) == 4
     assert dstts.load("voice").voices == dstts.load("voice/export").voices == ["voice"]
     assert read_config(Path("voice/export"))["step"] == dstts.Run("voice").best_step

@@ -20,7 +20,7 @@ from dstts.data.readers.locator import TUNED
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.report import REPORT
-from dstts.evaluation.scores import held_out_table
+from dstts.evaluation.summary import summary_table
 from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
 from dstts.storage.checkpoint import best_or_newest
@@ -134,7 +134,7 @@ def _conclude(config: Config, out: Path, console: Console) -> None:
     console.say(f"It has the weights of step {step}, the {'best' if best_or_newest(config.run_dir) else 'last'}.")
     evaluations = records.before_and_after(config.run_dir / records.FOLDER, step)
     if "after" in evaluations:
-        console.say(format_table(held_out_table(evaluations)))
+        console.say(format_table(summary_table(evaluations)))
     console.say(f"To improve it, correct {out / FOLDER / LIST}, add steps in {out / RUN_CONFIG}, and run this again.")
     console.say(f"Try: dstts speak {shlex.quote(str(out / EXPORT))} --text 'Hello there.' --out hello.wav")
     if config.report:
