@@ -6,6 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import xxhash
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
@@ -74,6 +75,22 @@ class StoredFile(BaseModel):
     xxh3_128: str
 
 
+class Lineage(BaseModel):
+    """The checkpoints that one descends from. It outlasts them, so that a run recognises its own earlier exports."""
+
+    digests: list[str] = []
+    since: int = 0  # It is complete after this step. Earlier releases kept no lineage.
+
+    @classmethod
+    def after(cls, previous: "Checkpoint | None") -> "Lineage":
+        """Return the lineage of the checkpoint that follows `previous`."""
+        if previous is None or previous.manifest.position.step == 0:  # At step 0 it is another run's `start_from`.
+            return cls()
+        manifest = previous.manifest
+        earlier = manifest.lineage or cls(since=manifest.position.step)
+        return cls(digests=[*earlier.digests, manifest.digest], since=earlier.since)
+
+
 class Manifest(BaseModel):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
@@ -87,8 +104,16 @@ class Manifest(BaseModel):
     first_dataset: str | None = None  # `dataset` at the run's start
     unnamed: list[str] = []  # for each dataset, the speaker of the rows that name none
     origin: Origin | None = None
+    lineage: Lineage | None = None
     components: dict[str, StoredComponent]
     files: dict[FileName, StoredFile]
+
+    @property
+    def digest(self) -> str:
+        """Return a hash of the checkpoint's weights."""
+        names = sorted(name for component in self.components.values() for name in component.weights)
+        checksums = [self.files[name].xxh3_128 for name in names]
+        return xxhash.xxh3_64_hexdigest(" ".join(checksums).encode())
 
 
 @dataclass(frozen=True)
