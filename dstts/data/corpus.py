@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from dstts.errors import some
@@ -11,6 +12,10 @@ from dstts.errors import some
 # Hashes of a clip's name, of its samples, and of its text with its speaker and language.
 MARK = np.dtype([("name", "<u8"), ("audio", "<u8"), ("label", "<u8")])
 _NAMED = 3  # clips, of each kind of change
+
+
+def label_hash(text: bytes, speaker: bytes, language: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(b"|".join((text, speaker, language)))
 
 
 @dataclass(frozen=True)

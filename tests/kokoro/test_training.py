@@ -11,6 +11,7 @@ from dstts.api.spec import Loss
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.bases import BASES
+from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import under
@@ -122,3 +123,24 @@ def test_the_tiny_preset_is_planned_trained_in_16_bits_and_exported(tmp_path, da
     assert "skipped" not in train(path).output
     export_run(tmp_path / "run", tmp_path / "voice")
     assert dstts.load(tmp_path / "voice").voices == ["ann", "bo", "solo"]
+
+
+def test_a_renamed_speaker_keeps_their_style_and_the_old_name_is_gone(tmp_path, dataset, base):
+    def styles_after(steps, renames):
+        rows = (dataset / "metadata.csv").read_text().replace("wavs/", f"{dataset}/wavs/")
+        for old, new in renames.items():
+            rows = rows.replace(f"|{old}\n", f"|{new}\n")
+        (tmp_path / "list.csv").write_text(rows)
+        phases = [{"name": "voice", "steps": 3}, {"name": "voice", "steps": 1, "lr": 1e-6}][:steps]
+        train(kokoro.write_config(tmp_path, tmp_path / "list.csv", model={"base": str(base)}, phases=phases))
+        export_run(tmp_path / "run", tmp_path / "voice")
+        return {
+            name: voice[-1].clone()
+            for name, voice in KokoroModel.of(BASES.open(str(tmp_path / "voice"))).voices.items()
+        }
+
+    before = styles_after(1, {})
+    after = styles_after(2, {"ann": "Anna", "bo": "Bob", "solo": "Bob"})
+    assert list(before) == ["ann", "bo", "solo"]
+    assert list(after) == ["Anna", "Bob"]
+    torch.testing.assert_close([after["Anna"], after["Bob"]], [before["ann"], before["bo"]], rtol=0, atol=1e-4)

@@ -17,6 +17,7 @@ from dstts.data.cache import KEY, Keys, text_key
 from dstts.data.dataset import Dataset
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.export import style_rows
 from dstts.families.references import FACTS
 from dstts.families.styletts2.batches import Texts
 from dstts.families.styletts2.networks.decoder import SourceNoise
@@ -55,7 +56,7 @@ class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
         facts = json.loads(assets[FACTS])
         self._settings, self._dataset, self._vocabulary = settings, dataset, facts["vocabulary"]
-        self._rows = {speaker: row for row, speaker in enumerate(facts["voices"])}
+        self._rows = style_rows(facts)
 
     def features(self) -> dict[str, Feature]:
         settings = f"{data.TARGETS_VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"

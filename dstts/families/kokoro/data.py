@@ -6,12 +6,11 @@ Kokoro ships no network that finds durations, pitch or energy.
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load, save
 from torch import Tensor
 from torchaudio.functional import compute_deltas, create_dct
 
@@ -21,15 +20,15 @@ from dstts.audio.mels import Mel, trimmed
 from dstts.audio.pitch import yin
 from dstts.config.schema import Config
 from dstts.data.cache import TextMemo
-from dstts.data.clips import Clip
+from dstts.data.clips import Clip, Clips
 from dstts.data.survey import Survey
 from dstts.errors import some, some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES, NEUTRAL
 from dstts.families.kokoro.config import Settings
-from dstts.families.kokoro.export import FIRST_STYLES, style_for
+from dstts.families.kokoro.export import style_rows
 from dstts.families.kokoro.networks import Kokoro
-from dstts.families.kokoro.speak import KokoroSpeaker
+from dstts.families.kokoro.speakers import NO_SPEAKERS, rows_after_renames, with_speakers
 from dstts.families.references import FACTS
 from dstts.families.styletts2.config import BANDS
 from dstts.families.styletts2.data import mostly_phonemes
@@ -38,13 +37,12 @@ from dstts.families.styletts2.phases import uses_slm
 from dstts.families.styletts2.text import looks_like_phonemes
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.slm import with_backbone
-from dstts.storage.export import Model
+from dstts.storage.checkpoint import newest_checkpoint
 from dstts.text.phonemes import can_phonemize
 
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.
 TARGETS_VERSION = 1  # for the cache. Raise it when `framed`, `contours` or `token_of_pair` would give other results.
 
-_USUAL_PHONEMES = 100  # Of a stock voice's rows, that for so many phonemes is where training starts.
 _TRIM_DB = 40
 _SILENCE = (0.4, 0.6)  # seconds before and after the speech, about as the published voices have them
 _ENERGY_SCALE, _ENERGY_SHIFT = 0.98, 0.32  # from StyleTTS2's energy to what Kokoro's predictor gives
@@ -53,29 +51,26 @@ _CEPSTRA, _LEVEL, _MEL_FLOOR = 20, 0.05, -1.2
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    settings, assets = Settings.model_validate(config.model), dict(stored)
+    settings = Settings.model_validate(config.model)
     base = BASES.read(settings.base) if settings.base and not resuming else None
     facts = json.loads(stored.get(FACTS, b"{}"))
     vocabulary = facts.setdefault("vocabulary", base.config["vocabulary"] if base else text.VOCABULARY)
     phonemize = TextMemo(config, "phonemes", text.version(), text.phonemize)
     rejection_reason = partial(_rejection_reason, settings, vocabulary, phonemize)
     survey = Survey(clips, rejection_reason)
-    # In a run, a speaker keeps their row of the styles, and one who joins gets the next.
-    known, origins = (facts["voices"], facts["origins"]) if resuming else ([], {})
-    newcomers = {speaker: own for speaker, own in survey.first_clips().items() if speaker not in known}
-    if newcomers:
-        styles, new_origins = _first_styles(settings, BASES.read(settings.base) if settings.base else None, newcomers)
-        styles = torch.cat([load(stored[FIRST_STYLES])["weight"], styles]) if known else styles
-        facts |= {"voices": [*known, *newcomers], "origins": origins | new_origins}
-        assets[FIRST_STYLES] = save({"weight": styles})
+    checkpoint = newest_checkpoint(config.run_dir) if resuming else None
+    if checkpoint:
+        facts["rows"] = rows_after_renames(style_rows(facts), cast(Clips, clips), checkpoint.marks())
+    else:
+        facts |= NO_SPEAKERS
     facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
     facts["in_ipa"] = mostly_phonemes(clips, survey)
-    assets[FACTS] = files.to_json(facts)
+    assets = with_speakers(settings, {**stored, FACTS: files.to_json(facts)}, survey.first_clips())
     return Preparation(
         sample_rate=settings.mel.sample_rate,
         assets=with_backbone(settings.slm.name, assets) if any(map(uses_slm, config.phase_list)) else assets,
         rejection_reason=rejection_reason,
-        notes=_notes(facts),
+        notes=_notes(json.loads(assets[FACTS])),
         limits={
             "length": f"at most {LONGEST_CLIP} s",
             "text": f"at most {settings.bert.positions - 2} phonemes, and {_pairs_per_second(settings):g} a second",
@@ -83,20 +78,6 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         },
         unknown_characters=partial(_unknown_characters, vocabulary),
     )
-
-
-def _first_styles(
-    settings: Settings, base: Model | None, first_clips: Mapping[str, Sequence[Clip]]
-) -> tuple[Tensor, dict[str, str]]:
-    """A row for each speaker, and the name of the base's voice that it comes from."""
-    styles, origins = torch.zeros(len(first_clips), 2 * settings.style_width), {}
-    if base:
-        stock = KokoroSpeaker(base, torch.device("cpu"))
-        for row, (speaker, own) in enumerate(first_clips.items()):
-            chosen = settings.voice or (speaker if speaker in stock.voices else None)
-            origins[speaker] = chosen or stock.nearest_voice([clip.audio for clip in own], own[0].language)
-            styles[row] = style_for(stock.voices[origins[speaker]], _USUAL_PHONEMES)
-    return styles, origins
 
 
 def _notes(facts: Mapping[str, Any]) -> list[str]:

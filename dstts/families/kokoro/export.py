@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load
@@ -28,13 +28,22 @@ def export(checkpoint: Checkpoint) -> Model:
     settings = Settings.model_validate(checkpoint.manifest.config["model"])
     assets = checkpoint.assets()
     facts = json.loads(assets[FACTS])
-    config = {key: facts[key] for key in ("languages", "voices", "vocabulary")} | {"model": settings.lasting()}
+    rows = style_rows(facts)
+    config = {key: facts[key] for key in ("languages", "vocabulary")} | {
+        "voices": list(rows),
+        "model": settings.lasting(),
+    }
     weights = {f"{name}.{inner}": each for name in BUILDERS for inner, each in checkpoint.weights(name).items()}
     styles = checkpoint.weights("styles")["weight"]  # A speaker who has joined while they were frozen has no row.
-    weights[VOICES] = torch.cat([styles, load(assets[FIRST_STYLES])["weight"][len(styles) :]])
+    weights[VOICES] = torch.cat([styles, load(assets[FIRST_STYLES])["weight"][len(styles) :]])[list(rows.values())]
     model = Model(config, weights, source=checkpoint.folder)
     KokoroModel.of(model).network()  # It checks every name and shape.
     return model
+
+
+def style_rows(facts: Mapping[str, Any]) -> dict[str, int]:
+    """Map each speaker to their row of the styles. `voices` has the names under which the rows were first made."""
+    return dict(facts.get("rows") or {speaker: row for row, speaker in enumerate(facts["voices"])})
 
 
 @dataclass(frozen=True)

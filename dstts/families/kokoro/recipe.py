@@ -18,8 +18,7 @@ from dstts.data.dataset import Dataset
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.batches import Batches
 from dstts.families.kokoro.config import Settings
-from dstts.families.kokoro.data import FIRST_STYLES
-from dstts.families.kokoro.export import KokoroModel
+from dstts.families.kokoro.export import FIRST_STYLES, KokoroModel
 from dstts.families.kokoro.losses import Objective, SpectralDistances
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
 from dstts.families.references import FACTS
