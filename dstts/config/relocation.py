@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+TUNED = ".recordings.json"  # marks the folder of a `dstts tune`
+TUNED_DATASET = "dataset"
+
 
 @dataclass(frozen=True)
 class Relocation:
@@ -34,6 +37,29 @@ class Relocation:
     def _mended(self, path: str) -> str:
         moved = self._moved(path)
         return moved if moved != path and os.path.exists(moved) and not os.path.exists(path) else path  # noqa: PTH110
+
+
+def anchor_in_tuned_folder(tree: dict[str, Any], config: Path) -> None:
+    """Make a config inside the folder of a `dstts tune` mean that folder, even after a move or a copy.
+
+    Such a config says `run_dir: .` and `dataset/...`, or has the absolute paths of the place where it was written.
+    """
+    folder = config.parent.absolute()
+    if not (folder / TUNED).exists():
+        return
+    written = tree.get("run_dir")
+    data = tree.get("data")
+    if not isinstance(written, str) or not isinstance(data, dict):  # Validation reports these.
+        return
+    former = Path(written)
+    dataset = folder / TUNED_DATASET
+    trains_on_own_dataset = Relocation(former / TUNED_DATASET, dataset).apply(data) != data
+    if former.is_absolute() and trains_on_own_dataset:
+        data = Relocation(former, folder).apply(data)
+    if former == Path() or trains_on_own_dataset:
+        tree["run_dir"] = str(folder)
+    anchored = Relocation(Path(TUNED_DATASET), dataset)
+    tree["data"] = data | {key: anchored.apply(data[key]) for key in ("train", "eval") if key in data}
 
 
 def _map_strings(change: Callable[[str], str], tree: Any) -> Any:
