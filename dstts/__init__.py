@@ -3,6 +3,7 @@
 The names in `__all__` are the public Python API. Everything in the submodules is internal.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["Run", "Speech", "Synthesizer", "UserError", "Voice", "__version__", "load", "train"]
+
+# torch 2.14 runs some eager CUDA operators, such as an outer-product `bmm`, through Triton, which needs a C compiler.
+# It reads this variable when it is imported.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 def __getattr__(name: str) -> Any:

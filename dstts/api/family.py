@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -179,6 +179,14 @@ class Family:
     flags: Collection[str] = ()  # the options of `dstts init` and `dstts export` that only some families take
     path_keys: Collection[str] = ()  # the names of its own keys that hold paths, besides `base`
     notice: str = ""  # for the card of every fine-tuned export: what the published weights' terms demand
+    # What `precision: auto` means for this family. "auto": the fastest precision that all GPUs have.
+    auto_precision: Literal["auto", "fp32"] = "auto"
+    # Raises if a model or package that a new run needs is missing. It is called before the base is downloaded.
+    check_requirements: Callable[[Config], None] = lambda config: None
+
+    def precision(self, config: Config) -> str:
+        """Return the precision that a config asks for. "auto" remains only where the hardware decides."""
+        return self.auto_precision if config.precision == "auto" else config.precision
 
     def own_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that were given, as keyword arguments. Another family's is refused, unless it is turned off."""

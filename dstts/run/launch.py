@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import torch
-
 from dstts.run.config import resolve_config
 from dstts.trainer.cluster.hostfile import read_hostfile
 from dstts.trainer.cluster.launcher import cluster_command, explained, launch
+from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.watchdog import FAILED, RESUMING
 
 RANK_MODULE = "dstts.run"
@@ -18,8 +17,9 @@ RANK_MODULE = "dstts.run"
 
 def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module: str = RANK_MODULE) -> int:
     """Start the ranks of this machine, and return their exit status."""
+    gpus = training_gpus()  # First, since resolving the config may download the base.
+    count = ranks or max(1, gpus)
     log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
-    count = ranks or max(1, torch.cuda.device_count())
     status = launch(module, ["--config", str(path), *overrides], ranks, log)
     if explained(status):
         return status

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+from dstts.devices import count_gpus, disable_native_jit
 from dstts.errors import UserError, some
 from dstts.storage.mapped import layout_of, release_pages
 
@@ -36,13 +37,14 @@ _SAFETENSORS_TYPES = {
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The default is a GPU if there is one."""
+    """Return the named device, ready for use. The default is a GPU if there is one."""
+    disable_native_jit()
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or ("cuda" if count_gpus() else "cpu"))
     except RuntimeError as error:
         raise UserError(f"unknown device '{name}'. Use cpu, cuda or cuda:N.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"there is no device '{device}': {torch.cuda.device_count()} GPU(s) are visible.")
+    if device.type == "cuda" and (device.index or 0) >= count_gpus():
+        raise UserError(f"there is no device '{device}': {count_gpus()} GPU(s) are visible.")
     return device
 
 

@@ -24,6 +24,7 @@ from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
 from dstts.storage.run_folder import read_metrics
 from dstts.tools.machine import describe_machine
+from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.supervision import RankContext, supervise
 from dstts.trainer.preflight import gigabytes
 
@@ -158,7 +159,7 @@ def _made_up_run(folder: Path) -> Path:
     write_corpus(folder / "corpus")
     full_size = {"preset": "xtts-v2", "slm": {"name": RANDOM_BASE}}
     tree = {
-        "model": full_size if torch.cuda.is_available() else {"preset": "tiny"},
+        "model": full_size if training_gpus() else {"preset": "tiny"},
         "data": {"train": str(folder / "corpus")},
         "run_dir": str(folder / "run"),
         "phases": [

@@ -17,15 +17,13 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
+from dstts.drivers import WHEELS, explain_unusable_gpus, older_build_remedy, torchaudio_for
 from dstts.errors import UserError, some
 from dstts.tools.machine import BYSTANDERS, IMPORTING, Gpu, Machine
 
 _HEADLINE = ("dstts", "torch", "deepspeed", "transformers")
-_WHEELS = "https://download.pytorch.org/whl"
-_OLDER_CUDA, _ITS_OLDEST_GPU, _ITS_LAST_TORCH = Version("12.6"), (5, 0), Version("2.14.1")
-_STABLE_TORCHAUDIO = Version("2.11")  # From here on it serves later versions of torch too.
+_OLDEST_GPU = (5, 0)  # that any torch build has kernels for
 INSPECTION_SECONDS = 300
 
 
@@ -75,39 +73,23 @@ def _remedy(package: str, machine: Machine) -> str:
         )
     if package == "torchaudio":
         index = f"cu{machine.cuda.replace('.', '')}" if machine.cuda else "cpu"
-        wanted = f"{_torchaudio_for(_torch_version(machine))} --index-url {_WHEELS}/{index}"
+        wanted = f"{torchaudio_for(_torch_version(machine))} --index-url {WHEELS}/{index}"
         return f"It has to match torch's version and CUDA. Run: pip install --force-reinstall --no-deps {wanted}"
     return "Install it again, or a newer version. `pip check` lists the packages that do not fit together."
 
 
-def _torch_version(machine: Machine) -> Version:
-    return Version(Version(machine.versions["torch"] or "0").base_version)
-
-
-def _torchaudio_for(torch: Version) -> str:
-    return f"torchaudio=={torch}" if torch < _STABLE_TORCHAUDIO else f"'torchaudio>={_STABLE_TORCHAUDIO}'"
-
-
-def _older_build(machine: Machine) -> str:
-    torch = min(_torch_version(machine), _ITS_LAST_TORCH)
-    return (
-        f"Install the cu126 build: pip install --force-reinstall --no-deps torch=={torch} {_torchaudio_for(torch)} "
-        f"--index-url {_WHEELS}/cu126, then repeat that without the two options."
-    )
+def _torch_version(machine: Machine) -> str:
+    return machine.versions["torch"] or "0"
 
 
 def _diagnose_devices(machine: Machine) -> Iterator[Finding]:
     if not machine.gpus and not machine.driver_sees:
         yield Finding("warning", "there is no GPU, so ranks run on the CPU")
-    elif not machine.gpus and not machine.cuda:
-        yield Finding("problem", "there are GPUs, but this torch is a CPU build. Install torch again from PyPI.")
+    elif not machine.gpus and machine.gpus_are_hidden:
+        yield Finding("warning", "CUDA_VISIBLE_DEVICES hides all GPUs, so ranks run on the CPU")
     elif not machine.gpus:
-        otherwise = f" Or keep it. {_older_build(machine)}" if Version(machine.cuda or "0") > _OLDER_CUDA else ""
-        yield Finding(
-            "problem",
-            f"nvidia-smi lists '{machine.driver_sees[0]}', but torch finds no GPU. Either CUDA_VISIBLE_DEVICES hides "
-            f"them all, or the driver is too old for CUDA {machine.cuda}. Update the driver.{otherwise}",
-        )
+        problem = explain_unusable_gpus(_torch_version(machine), machine.cuda)
+        yield Finding("problem", f"{problem} nvidia-smi lists '{machine.driver_sees[0]}'.")
     for index, gpu in enumerate(machine.gpus):
         card = f"GPU {index} ({gpu.name}, {gpu.gigabytes:.0f} GB, sm_{gpu.capability[0]}{gpu.capability[1]})"
         if problem := _lacking_kernels(gpu, machine):
@@ -131,9 +113,9 @@ def _lacking_kernels(gpu: Gpu, machine: Machine) -> str | None:
     this = f"this torch, whose build for CUDA {machine.cuda} has no kernels for it."
     if older:
         return f"is too new for {this} Run: pip uninstall torch torchaudio && pip install torch torchaudio"
-    if gpu.capability < _ITS_OLDEST_GPU:
+    if gpu.capability < _OLDEST_GPU:
         return f"is too old for {this} Hide it with CUDA_VISIBLE_DEVICES."
-    return f"is too old for {this} {_older_build(machine)}"
+    return f"is too old for {this} {older_build_remedy(_torch_version(machine))}"
 
 
 def _precision(gpus: Sequence[Gpu]) -> str:

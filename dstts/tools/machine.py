@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 import traceback
 from importlib import metadata
@@ -17,6 +16,7 @@ from pkgutil import resolve_name
 from packaging.requirements import Requirement
 from pydantic import BaseModel
 
+from dstts.drivers import gpus_are_hidden, nvidia_smi_gpus
 from dstts.errors import first_line
 
 # What a run imports, some of it hours after its start. Transformers and others load a class only when it is named.
@@ -67,6 +67,7 @@ class Machine(BaseModel):
     architectures: list[str] = []  # that it has kernels for
     gpus: list[Gpu] = []
     driver_sees: list[str] = []  # the GPUs that nvidia-smi lists
+    gpus_are_hidden: bool = False
     shared_memory_gigabytes: float | None = None
 
 
@@ -99,7 +100,8 @@ def _without_torch() -> Machine:
         cpu=cpu[1] if cpu else platform.machine(),
         cores=os.cpu_count(),
         memory_gigabytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30,
-        driver_sees=_nvidia_smi_gpus(),
+        driver_sees=nvidia_smi_gpus(),
+        gpus_are_hidden=gpus_are_hidden(),
         shared_memory_gigabytes=shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
     )
 
@@ -150,14 +152,6 @@ def _version(name: str) -> str | None:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
         return None
-
-
-def _nvidia_smi_gpus() -> list[str]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    done = subprocess.run(query, capture_output=True, text=True, check=False)
-    return done.stdout.strip().splitlines() if done.returncode == 0 else []
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from dstts.trainer.job import Job, other_limit
 from dstts.trainer.perf.memory import forget_peak, release_freed_memory, tune_allocator
 from dstts.trainer.perf.speed import Speedometer
 from dstts.trainer.preflight import announce, check_phases
+from dstts.trainer.requirements import check_requirements
 from dstts.trainer.sampler import ClipStream, MicroBatching
 from dstts.trainer.saving import Saver, amend
 from dstts.trainer.schedule import PlannedPhase, out_of_patience, plan_phases
@@ -73,6 +74,7 @@ class Trainer:
             remedy = "Raise evaluate.patience or add a phase" if early else "Add steps or a phase"
             job.console.say(f"{job.config.run_dir} is finished at step {self.position.step}. {remedy} to go on.")
             return
+        check_requirements(job, self.remaining, self.checkpoint)
         announce(job, self.phases, self.checkpoint)
         tune_allocator(job.ranks.device, frugal=job.config.activation_checkpointing)
         gc.freeze()  # Or every full collection would walk all the libraries and clips again, and stall all ranks.

@@ -17,7 +17,7 @@ GTX_1080, V100, T4, A100, RTX_5090 = (Gpu(name=name, capability=each, gigabytes=
 def machine():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(inspection, "_IMPORTS", {})  # They take long, and the doctor's own run tries them all.
-        here = inspect_machine()
+        here = inspect_machine().model_copy(update={"gpus_are_hidden": False})
 
     def machine(torch=None, **facts):
         versions = here.versions | ({"torch": torch} if torch else {})
@@ -67,6 +67,7 @@ def test_the_advice_fits_the_torch_that_is_installed(machine, torch, torchaudio)
 def test_gpus_that_torch_cannot_see_are_a_problem(machine):
     assert "driver is too old" in problems(diagnose_machine(machine(driver_sees=["A100, 470.1"])))[0]
     assert "CPU build" in problems(diagnose_machine(machine(driver_sees=["A100, 580.1"], cuda=None)))[0]
+    assert not problems(diagnose_machine(machine(driver_sees=["A100, 470.1"], gpus_are_hidden=True)))
 
 
 def test_versions_must_fit_dstts_and_each_other(machine):

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import torch
 
 from dstts import files
 from dstts.errors import EXIT_STATUS, UserError
+from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.stopping import SIGNALS
 from dstts.trainer.cluster.watchdog import FAILED
 from dstts.trainer.internals import CLUSTER_LAUNCHER, node_command
@@ -23,7 +23,7 @@ from dstts.trainer.internals import CLUSTER_LAUNCHER, node_command
 
 def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) -> int:
     """Run `python -m module` once per rank, and return the exit status. The default is a rank per GPU, or one."""
-    devices = choose_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), torch.cuda.device_count(), ranks)
+    devices = choose_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), training_gpus(), ranks)
     # The `deepspeed` command would start this same module, but it ignores CUDA_VISIBLE_DEVICES beside --num_gpus,
     # and does not pass signals on.
     command = [*node_command(devices, _free_port(), module), *arguments]

@@ -1,5 +1,6 @@
 """Where this process stands in its job, as its launcher tells it through the environment."""
 
+import os
 import re
 import socket
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch.distributed import Store
 
+from dstts.devices import count_gpus, disable_native_jit
 from dstts.errors import UserError
 
 LOOPBACK = "127.0.0.1"
@@ -88,11 +90,26 @@ def first_host(hosts: str) -> str:
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
 
 
+def training_gpus() -> int:
+    """Return the number of GPUs to train on. Raise a `UserError` if there are some that torch cannot use."""
+    # The `deepspeed` command overwrites CUDA_VISIBLE_DEVICES, so there only DeepSpeed's own switch selects the CPU.
+    if os.environ.get("DS_ACCELERATOR") == "cpu":
+        return 0
+    try:
+        return count_gpus()
+    except UserError as error:
+        if "LOCAL_SIZE" not in os.environ:  # Only DeepSpeed's launcher sets it.
+            raise
+        raise UserError(f"{error} With the `deepspeed` command, set DS_ACCELERATOR=cpu.") from error
+
+
 def own_device(place: Placement) -> torch.device:
     """A rank may see all GPUs of its node, those of its socket, or only its own. No variable of Slurm tells which."""
-    if not torch.cuda.is_available():
+    count = training_gpus()
+    if not count:
         return torch.device("cpu")
-    index = place.local_rank % torch.cuda.device_count()
+    disable_native_jit()
+    index = place.local_rank % count
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 

@@ -43,7 +43,7 @@ class Ranks:
     @classmethod
     def connect(cls, place: Placement, rendezvous: Rendezvous) -> "Ranks":
         device = own_device(place)
-        _share_cores(place.local_size, device)
+        _schedule_as_batch(device)
         # DeepSpeed reads these, whichever launcher there was.
         os.environ.update(RANK=str(place.rank), WORLD_SIZE=str(place.size), LOCAL_SIZE=str(place.local_size))
         os.environ["LOCAL_RANK"] = str(place.local_rank if device.type == "cpu" else device.index)
@@ -55,7 +55,9 @@ class Ranks:
             timeout=_NEVER,
             device_id=device if device.type == "cuda" else None,
         )
-        return cls(place.rank, rendezvous.nodes, device)
+        ranks = cls(place.rank, rendezvous.nodes, device)
+        _share_cores(ranks)
+        return ranks
 
     @property
     def size(self) -> int:
@@ -186,12 +188,21 @@ class Ranks:
         return first
 
 
-def _share_cores(local_ranks: int, device: torch.device) -> None:
+def _schedule_as_batch(device: torch.device) -> None:
     if device.type == "cpu" and hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER:
         # Gloo's polling thread would otherwise pre-empt the very thread that it waits for, and slow every collective.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _share_cores(ranks: Ranks) -> None:
+    """Divide this rank's threads among the ranks that run on the same cores. A launcher may bind each to its own."""
+    cores = os.sched_getaffinity(0)
+    node = ranks.nodes[ranks.rank]
+    bindings = zip(ranks.nodes, ranks.gather(cores), strict=True)
+    sharing = sum(other_node == node and bool(other_cores & cores) for other_node, other_cores in bindings)
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
+        threads = min(torch.get_num_threads(), len(cores))
+        torch.set_num_threads(max(1, threads // sharing))
 
 
 class _SumOverRanks(torch.autograd.Function):

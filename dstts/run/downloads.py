@@ -1,0 +1,28 @@
+"""Downloading and checking a new run's pretrained models, with the largest last."""
+
+import torch
+
+from dstts.api.bases import blaming
+from dstts.api.registry import family_named
+from dstts.config.schema import Config
+from dstts.storage.checkpoint import saved_steps
+from dstts.trainer.cluster.ranks import Ranks
+
+
+def download_models(config: Config, ranks: Ranks) -> None:
+    """Download on one rank of each node. Call it before the time limits begin, since it may take hours."""
+    has_saved = any(ranks.gather(bool(saved_steps(config.run_dir))))
+    if not has_saved:  # Otherwise the checkpoint has the base's weights, and the trainer checks the rest.
+        ranks.once(lambda: _download(config), per=ranks.nodes[ranks.rank])
+
+
+def _download(config: Config) -> None:
+    family = family_named(config.family)
+    family.check_requirements(config)
+    if family.speaker and config.evaluate.speak and config.evaluate.recogniser:
+        from dstts.nn.whisper import Whisper  # Importing transformers takes seconds.
+
+        Whisper(config.evaluate.recogniser, "evaluate.recogniser", torch.device("cpu"))
+    if config.model.get("base") and not config.start_from:
+        with blaming("base"):
+            family.bases.download(config.model["base"])
