@@ -16,6 +16,7 @@ from dstts.storage.checkpoint import (
     MARKS,
     Best,
     Checkpoint,
+    Lineage,
     Manifest,
     Position,
     StoredComponent,
@@ -78,6 +79,7 @@ class Saver:
                 first_dataset=(previous and previous.manifest.first_dataset) or job.corpus.fingerprint,
                 unnamed=list(job.corpus.unnamed),
                 origin=job.origin,
+                lineage=Lineage.after(previous),
                 components=components,
                 files=draft.files,
             )
