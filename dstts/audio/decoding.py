@@ -11,12 +11,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from dstts.audio import mp3
 from dstts.errors import UserError
 from dstts.files import reading
 
@@ -118,14 +119,15 @@ def streaming(
     name, cause = _name(path, content), "Its header gives no length."
     with ExitStack() as stack:
         try:
-            file, exact = _open(path, content, stack)
+            file, exact, skipped = _open(path, content, offset, seconds, stack)
         except (soundfile.LibsndfileError, TypeError) as error:  # A name that ends in .raw gives the second.
             _require_content(name, path, content)
-            file, exact, cause = None, False, getattr(error, "error_string", "It has no header.")
+            file = None
+            cause = getattr(error, "error_string", "It has no header.")
         if file is not None and file.frames < _UNKNOWN_LENGTH:
             start = min(round(offset * file.samplerate), file.frames)
             frames = min(file.frames - start, file.frames if seconds is None else round(seconds * file.samplerate))
-            stream = Stream(file.samplerate, frames if exact else None, _blocks(name, file, start, frames))
+            stream = Stream(file.samplerate, frames if exact else None, _blocks(name, file, start - skipped, frames))
         else:
             stream = _by_ffmpeg(name, _on_disk(path, content, stack), offset, seconds, cause, stack)
         if stream.rate not in RATES:
@@ -138,38 +140,20 @@ class _Forward(soundfile.SoundFile):
         return False  # Or soundfile seeks after each read, which garbles the next frames of an MP3.
 
 
-class _Overstated(io.BytesIO):
-    """An MP3 that claims to be much larger than it is.
-
-    Without a length tag, libsndfile estimates the length from the first frame's bit rate, and stops reading there.
-    Reading from a pipe would end that, but cannot seek. FFmpeg's decoder rounds differently, and runs are recognised by
-    a hash of their samples.
-    """
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        return super().seek(offset + (whence == os.SEEK_END) * 40 * len(self.getbuffer()), whence)
-
-    def readinto(self, buffer: Any, /) -> int:
-        if self.tell() <= 2 * len(self.getbuffer()) or len(buffer) != 128:
-            return super().readinto(buffer)
-        buffer[:] = bytes(128)  # The decoder looks for a tag at the end.
-        return 128
-
-
-def _open(path: str, content: bytes | None, stack: ExitStack) -> tuple[soundfile.SoundFile, bool]:
-    """The file, and whether its header's length can be trusted."""
+def _open(
+    path: str, content: bytes | None, offset: float, seconds: float | None, stack: ExitStack
+) -> tuple[soundfile.SoundFile, bool, int]:
+    """Return the file, whether its header's length can be trusted, and how many frames it lacks before `offset`."""
     file = stack.enter_context(_Forward(os.fsencode(path) if content is None else io.BytesIO(content)))
     if file.format in ("WAV", "WAVEX"):
-        return _whole_wav(file, path, content, stack), True
+        return _whole_wav(file, path, content, stack), True, 0
     if file.format != "MP3":
-        return file, True
-    with reading(path), open(path, "rb") if content is None else io.BytesIO(content) as raw:  # noqa: PTH123
-        tag = raw.read(10)
-        raw.seek(10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0)
-        if any(map(raw.read(1024).__contains__, (b"Xing", b"Info"))):
-            return file, True
-        raw.seek(0)
-        return stack.enter_context(_Forward(_Overstated(raw.read()))), False
+        return file, True, 0
+    frames = None if seconds is None else round(seconds * file.samplerate)
+    stream, exact, skipped = mp3.reopen(path, content, round(offset * file.samplerate), frames)
+    if stream is not None:
+        file = stack.enter_context(_Forward(stream))
+    return file, exact, skipped
 
 
 def _whole_wav(file: soundfile.SoundFile, path: str, content: bytes | None, stack: ExitStack) -> soundfile.SoundFile:

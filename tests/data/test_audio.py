@@ -7,6 +7,7 @@ import soundfile
 import torch
 from torchaudio.transforms import Resample
 
+from dstts.audio import mp3
 from dstts.audio.decoding import decode, mono
 from dstts.audio.files import AudioFile, _filter, resample, window
 from dstts.errors import UserError
@@ -133,6 +134,33 @@ def test_an_mp3_whose_header_gives_no_length_is_read_to_its_end(tmp_path):
     np.testing.assert_array_equal(file.read(44100)[:10_000], start)
     piece = AudioFile(file.path, 4410, 44100, offset=2).read(44100)
     np.testing.assert_allclose(piece, file.read(44100)[88200:92610], atol=1e-3)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("rate", "options"), [(44100, "-b:a 64k"), (22050, "-q:a 5 -write_xing 0"), (8000, "-b:a 16k -write_id3v1 1")]
+)
+def test_a_stretch_of_an_mp3_is_decoded_from_its_own_frames_to_the_same_bits(tmp_path, rate, options):
+    times = np.arange(40 * rate) / rate
+    soundfile.write(tmp_path / "a.wav", Sound(40, rate).samples() * np.sin(times) ** 4, rate)
+    command = f"ffmpeg -v error -i a.wav -compression_level 9 {options} a.mp3"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    path = tmp_path / "a.mp3"
+    for offset in (0.3, 5.5, *np.arange(14.2, 41, 1.7)):
+        # Given as bytes, the file is decoded from its start, as it was when stored runs hashed their clips.
+        expected = decode(str(path), path.read_bytes(), offset, 2)
+        stretch = decode(str(path), None, offset, 2)
+        assert (stretch.frames, stretch.channels.tobytes()) == (expected.frames, expected.channels.tobytes())
+    assert len(mp3.reopen(str(path), None, 30 * rate, rate).stream.read()) < 0.6 * path.stat().st_size
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", ["talk.m4v", "talk.avi"])
+def test_a_video_is_a_recording(tmp_path, name):
+    write(tmp_path, {"a.wav": Sound(1, 16000), "videos/talk.txt": "Good day."})
+    subprocess.run(["ffmpeg", "-v", "error", "-i", "a.wav", f"videos/{name}"], cwd=tmp_path, check=True)
+    (clip,) = read(tmp_path / "videos").clips
+    assert (clip.name, clip.audio.seconds) == (name, pytest.approx(1, abs=0.15))
 
 
 def test_without_ffmpeg_the_message_says_what_to_install(tmp_path, monkeypatch):
