@@ -1,9 +1,7 @@
 """Reading files as people save them, writing files that a crash cannot leave half done, and locking."""
 
-import codecs
 import io
 import json
-import math
 import os
 import re
 import shutil
@@ -11,23 +9,16 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import filterfalse
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import charset_normalizer
 import xxhash
 
+from dstts.charsets import open_text
 from dstts.errors import UserError
 
 PARTIAL = ".partial"
-WESTERN = "Windows-1252"
-_BLOCK = 1 << 20
-_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-_MOST_CHAOS = 1.2  # The library's own limit, 0.2, refuses a short line with many accents.
-
-codecs.register_error("dstts.zero", lambda error: ("\0", error.end))
+LARGEST_TEXT = 100_000_000  # bytes, of a file that is read whole
 
 
 class Locked(UserError):
@@ -35,99 +26,23 @@ class Locked(UserError):
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, -16 or -32, or with a warning Windows-1252. Every kind of line end becomes a newline."""
-    with reading(path):
-        raw = io.BytesIO(path.read_bytes())  # A pipe can be read only once.
-    text, guess = open_text(raw, path)
+    """Read a text file or a pipe in whichever encoding it has. Every kind of line end becomes a newline."""
+    with reading(path), path.open("rb") as file:
+        content = file.read(LARGEST_TEXT + 1)
+    if len(content) > LARGEST_TEXT:
+        raise UserError(f"{path} has more than {LARGEST_TEXT // 10**6} MB, which is the limit for a text file.")
+    text, guess = open_text(io.BytesIO(content), path)
     if guess:
         warnings.warn(guess, stacklevel=2)
     return text.read()
 
 
 def read_lines(path: Path) -> list[str]:
-    """Those that have text."""
+    """Return the lines that are not blank."""
     lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
     if not lines:
         raise UserError(f"{path} has no text.")
     return lines
-
-
-def open_text(
-    raw: BinaryIO, path: Path, encoding: str | None = None, code_page: str = WESTERN, remedy: str = "save it as UTF-8"
-) -> tuple[io.TextIOWrapper, str]:
-    """The file as text, all of which is known to decode, and a warning if its encoding is a guess."""
-    certain = True
-    if not encoding:
-        encoding, certain = _encoding_of(_sample(raw), code_page)
-    if not encoding:
-        raise UserError(f"{path} is not UTF-8 text, and its encoding cannot be told. Please {remedy}.")
-    text = io.TextIOWrapper(raw, encoding, errors="dstts.zero")
-    bad_line = _first_bad_line(text)
-    if bad_line:
-        name = encoding.removesuffix("-sig").upper()
-        raise UserError(f"{path}, line {bad_line}: this is not {name} text. Please {remedy}.")
-    shown = "" if certain else _unusual_lines(text, path, remedy)
-    text.seek(0)
-    return text, f"{path} is not UTF-8, and is read as {encoding}. If {shown}, {remedy}." if shown else ""
-
-
-def _encoding_of(sample: bytes, code_page: str) -> tuple[str | None, bool]:
-    """The encoding, and whether it is certain.
-
-    Left to itself, the library takes some valid UTF-8, such as phonemes or a short line, for UTF-16 or a code page.
-    So it gets few candidates, and UTF-8 counts however odd it looks.
-    """
-    many_zeros = 25 * sample.count(0) > len(sample)
-    candidates = ["utf_16", "utf_32", *(_UNMARKED if many_zeros else ["utf_8", code_page])]
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
-    )
-    for match in matches:
-        if match.encoding == "utf_8" or match.bom:
-            return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name, True
-    best = matches.best()
-    if best is None or best.chaos > _MOST_CHAOS:
-        return None, False
-    return codecs.lookup(best.encoding).name if best.encoding in _UNMARKED else code_page, False
-
-
-def _sample(raw: BinaryIO) -> bytes:
-    """The first line that is not ASCII, and a little before it. A whole list would take thrice its size in memory."""
-    line = next(filterfalse(bytes.isascii, iter(partial(raw.readline, _BLOCK), b"")), b"")
-    end = raw.tell()
-    # It begins and ends between two characters, whatever the encoding.
-    start = raw.seek(max(0, end - len(line) - 256) // 4 * 4)
-    sample = bytearray(raw.read(4 * math.ceil((end - start) / 4)))
-    while not sample[-2:].isascii() and (more := raw.read(4)):
-        sample += more
-    return bytes(sample)
-
-
-def _first_bad_line(text: io.TextIOWrapper) -> int | None:
-    """The first with a zero, which also stands for the bytes that do not decode."""
-    text.seek(0)
-    line = 1
-    try:
-        while block := text.read(_BLOCK):
-            good, zero, _ = block.partition("\0")
-            line += good.count("\n")
-            if zero:
-                return line
-    except UnicodeError:  # `utf-16` insists on a byte-order mark.
-        return line
-    return None
-
-
-def _unusual_lines(text: io.TextIOWrapper, path: Path, remedy: str) -> str:
-    """The first and the last that are not ASCII, for a person to check."""
-    text.seek(0)
-    shown: list[str] = []
-    for number, line in enumerate(text, start=1):
-        if not line.isascii():
-            if text.encoding == WESTERN and "\ufffd" not in line.encode(WESTERN).decode(errors="replace"):
-                raise UserError(f"{path}: line {number} is UTF-8 text, and an earlier one is not. Please {remedy}.")
-            shown[1:] = [f"line {number} should not read '{line.strip()[:120]}'"]
-    return ", or ".join(shown)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ ENDINGS = (
     *(".aac", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv", ".mov", ".mp2"),
     *(".mp4", ".oga", ".sph", ".w64", ".wave", ".webm", ".wma", ".wv", ".3gp"),
     *(".3g2", ".3gpp", ".ac3", ".asf", ".avi", ".dts", ".eac3", ".f4v", ".flv", ".m2ts", ".m4v", ".mpeg", ".mpg"),
-    *(".mts", ".mxf", ".ogv", ".rf64", ".spx", ".ts", ".vob", ".weba", ".wmv"),
+    *(".mpga", ".mts", ".mxf", ".ogv", ".rf64", ".spx", ".ts", ".vob", ".weba", ".wmv"),
 )
 WRITABLE = ("wav", "flac", "ogg", "mp3")
 _MOST_PHASES = 1500

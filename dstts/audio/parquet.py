@@ -21,6 +21,7 @@ import soundfile
 import xxhash
 
 from dstts import files
+from dstts.audio.arrow import is_arrow, mapped_table
 from dstts.errors import UserError, first_line
 
 FOLDER = "parquet-v1"
@@ -35,6 +36,8 @@ class Embedded:
     cache: Path | None
 
     def read(self, path: str) -> bytes:
+        if is_arrow(path):
+            return _encoded(mapped_table(path)[self.column][self.row].as_py())
         with files.reading(path):
             status = os.stat(path)  # noqa: PTH116
         version = f"{status.st_size}|{status.st_mtime_ns}"

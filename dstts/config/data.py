@@ -36,9 +36,12 @@ FORMATS = (
     "nemo",
     "audiofolder",
     "parquet",
+    "arrow",
     "sidecar",
     "kaldi",
     "librispeech",
+    "mls",
+    "melotts",
     "festival",
     "table",
 )

@@ -60,7 +60,7 @@ class Rejected:
 
 
 def position(source: Path, line: int, audio: str) -> str:
-    unit = "row" if source.suffix.lower() == ".parquet" or source.is_dir() else "line"
+    unit = "row" if source.suffix.lower() in (".parquet", ".arrow") or source.is_dir() else "line"
     # A file's name may hold bytes that are no text.
     return f"{source}, {unit} {line} ({audio})".encode(errors="replace").decode()
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dstts.config.data import Data
 from dstts.data.clips import DEFAULT_SPEAKER, Clip, Clips, Rejected
-from dstts.data.corpus import MARK, Corpus
+from dstts.data.corpus import MARK, Corpus, label_hash
 from dstts.data.listing import Listing, read_dataset
 from dstts.data.measures import Progress
 from dstts.errors import UserError
@@ -63,7 +63,7 @@ class Dataset:
 
 def _marks(clips: Clips, digests: NDArray[Any]) -> bytes:
     digest = xxhash.xxh3_64_intdigest
-    hashed = ((digest(name), 0, digest(b"|".join(label))) for name, _, *label in clips.identities())
+    hashed = ((digest(name), 0, label_hash(*label)) for name, _, *label in clips.identities())
     marks = np.fromiter(hashed, MARK, len(clips))
     marks["audio"] = digests.view("<u8")[::2]
     return marks.tobytes()
@@ -109,8 +109,8 @@ class Listings:
 
 def unnamed_speakers(config: Data) -> list[str]:
     """For each dataset, the speaker of the rows that name none. Among several, those are different people."""
-    folders = (source.path if source.path.is_dir() else source.path.parent for source in config.sources)
-    return [folder.name if len(config.train) > 1 else DEFAULT_SPEAKER for folder in folders]
+    folders = (each.path if each.on_hub or each.path.is_dir() else each.path.parent for each in config.sources)
+    return [folder.name.replace(":", "-") if len(config.train) > 1 else DEFAULT_SPEAKER for folder in folders]
 
 
 def read_listings(

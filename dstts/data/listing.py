@@ -24,6 +24,7 @@ from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, 
 from dstts.data.readers import OpenDataset, open_dataset
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
+from dstts.data.readers.speakers import with_true_speakers
 from dstts.errors import ConfigError, UserError
 from dstts.text.languages import language_code
 from dstts.text.markup import without_html
@@ -123,7 +124,7 @@ class _Collector:
         self.notes: list[str] = []
 
     def take(self, lists: Iterable[ListFile]) -> None:
-        for listed in lists:
+        for listed in (with_true_speakers(each, self._source) for each in lists):
             self._table.lists.append((listed.source, listed.embedded))
             with files.reading(listed.source):
                 status = listed.source.stat()

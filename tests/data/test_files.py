@@ -17,7 +17,7 @@ from dstts.storage import run_lock
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = "wavs/0001.wav|Plain words.\n" * 50_000
-# The library alone takes the first three for UTF-16 or a code page. 上 holds the byte of a newline in UTF-16.
+# 上 holds the byte of a newline in UTF-16.
 TEXTS = ["Да.\n", "L’été déjà.\n", "encoding: cp1252 # née\n", "ðə kˈɛɾəl ɪz ˈɑːn", "早上好", "a😀\n😀😀\n", "Yes", ""]
 
 
@@ -41,12 +41,55 @@ def test_utf8_wins_where_the_languages_code_page_looks_likelier(saved):
     assert (list(file), file.notes) == ([(1, "wavs/0001.wav|好|ann")], [])
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("lines_before", [0, 50_000])
-def test_a_guess_is_announced_with_a_line(saved, encoding, lines_before):
+def test_unicode_needs_no_byte_order_mark(saved, encoding, lines_before):
     text = "Plain words.\n" * lines_before + "name: née\nseed: 1\n"
-    with pytest.warns(UserWarning, match=f"line {lines_before + 1} should not read 'name: née', save it as UTF-8"):
-        assert files.read_text(saved(text.replace("\n", "\r\n").encode(encoding))) == text
+    assert files.read_text(saved(text.replace("\n", "\r\n").encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1250", "Woda się gotuje w czajniku.\nProszę przynieść dwie filiżanki.\n"),
+        ("iso8859-2", "Woda się gotuje w czajniku.\nProszę przynieść dwie filiżanki.\n"),
+        ("cp1251", "Чай скоро будет готов.\nПринеси две чашки.\n"),
+        ("koi8-r", "Чай скоро будет готов.\n"),
+        ("mac-roman", "Le thé sera bientôt prêt, s'il vous plaît.\n"),
+        ("mac-roman", "It’s hot.\n"),
+        ("cp932", "お湯が沸いた。\n"),
+        ("gbk", "请拿两个杯子。\n"),
+        ("cp949", "물이 끓어요.\n"),
+        # chardet ranks these two alike.
+        ("cp1252", "The kettle is on, and that was a naïve thing to do in the morning.\n" * 3),
+        ("mac-roman", "The kettle is on, and that was a naïve thing to do in the morning.\n" * 3),
+        pytest.param("cp1252", ROWS + "name: née\n", id="late"),
+    ],
+)
+def test_a_code_page_is_detected_and_named(saved, encoding, text):
+    with pytest.warns(UserWarning, match="is not UTF-8, and is read as"):
+        assert files.read_text(saved(text.encode(encoding))) == text
+
+
+def test_bytes_that_fit_two_code_pages_are_refused_with_both_readings(saved):
+    with pytest.raises(UserError, match="ambiguous") as refusal:
+        files.read_text(saved("wavs/0.wav|I don’t know, señor.\n".encode("cp1252")))
+    assert "señor.' in cp1252" in str(refusal.value)
+    assert "seńor.' in cp1250" in str(refusal.value)
+
+
+def test_an_endless_file_is_refused(tmp_path):
+    with pytest.raises(UserError, match="/dev/zero has more than 100 MB"):
+        files.read_lines(Path("/dev/zero"))
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as endless, pytest.raises(UserError, match="than 100 MB"):
+        files.read_lines(Path(f"/dev/fd/{endless.stdout.fileno()}"))
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UserError, match="not a plain file"):
+        TextFile(tmp_path / "pipe", None, "en")
+    (tmp_path / "huge").touch()
+    os.truncate(tmp_path / "huge", 17 * 10**9)
+    with pytest.raises(UserError, match="more than 16,000 MB"):
+        TextFile(tmp_path / "huge", None, "en")
 
 
 @pytest.mark.parametrize(
@@ -57,9 +100,9 @@ def test_a_guess_is_announced_with_a_line(saved, encoding, lines_before):
         (f"One.\n\0{ROWS}".encode(), "line 2: this is not UTF-8 text"),
         (b"a|The kettle is on.\nb|It has\0 boiled now\n", "line 2: this is not UTF-8 text"),
         ("One.\nTwo.\nThree.\n".encode("utf-16")[:-1], "line 3: this is not UTF-16 text"),
-        (b"One.\n\x81\x8d\n", "its encoding cannot be told"),
+        (b"Th\xe9.\n" + f"{ROWS}Café.\n".encode(), "line 50002 is UTF-8 text, and line 1 is not"),
     ],
-    ids=["bad-byte", "cut-off", "zero", "zero-in-a-short-file", "cut-off-utf-16", "unknown"],
+    ids=["bad-byte", "cut-off", "zero", "zero-in-a-short-file", "cut-off-utf-16", "mixed"],
 )
 def test_what_is_no_text_is_refused(saved, content, message):
     with pytest.raises(UserError, match=f"{message}. Please save it as UTF-8"):
@@ -81,7 +124,7 @@ def test_a_long_list_is_never_whole_in_memory(saved):
     (note,) = TextFile(path, None, "fr").notes
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert "line 750001 should not read 'z|Café.'" in note
+    assert "read as cp1252. If it does not say 'z|Café.'" in note
     assert peak < path.stat().st_size / 2
 
 

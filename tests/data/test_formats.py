@@ -157,9 +157,16 @@ def test_offsets_cut_clips_from_a_long_recording(tmp_path):
 
 
 def write_parquet(path, audio):
+    """Write a Parquet file, or for the ending .arrow what `save_to_disk` writes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     table = {"path": ["/elsewhere/x.wav"] * 3, "audio": audio, "sentence": TEXTS, "speaker_id": [7, None, 7]}
-    pyarrow.parquet.write_table(pyarrow.table(table), path, row_group_size=2)
+    table = pyarrow.table(table)
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(table, path, row_group_size=2)
+        return
+    with pyarrow.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+    write(path.parent, {"state.json": json.dumps({"_data_files": [{"filename": path.name}]}), "cache-0f.arrow": "x"})
 
 
 @pytest.mark.parametrize(
@@ -173,10 +180,17 @@ def write_parquet(path, audio):
     ],
     ids=["named", "nameless", "bare", "samples", "outside"],
 )
-def test_parquet_gives_each_row_its_own_audio(tmp_path, cell):
+@pytest.mark.parametrize(
+    ("pattern", "given"),
+    [("data/{}-00000-of-00001.parquet", ""), ("{}/data-00000-of-00001.arrow", ""), ("{}/data-0-of-1.arrow", "test")],
+    ids=["parquet", "DatasetDict", "Dataset"],
+)
+def test_a_table_gives_each_row_its_own_audio(tmp_path, cell, pattern, given):
     for split in ("train", "test"):
-        write_parquet(tmp_path / f"data/{split}-00000-of-00001.parquet", [cell(n) for n in range(3)])
-    listing = read(write(tmp_path, sounds("data/wavs/{}.wav")))
+        path = tmp_path / pattern.format(split)
+        write_parquet(path, [cell(n) for n in range(3)])
+        write(path.parent, sounds())
+    listing = read(tmp_path / given)
     assert [(clip.text, clip.speaker) for clip in listing.clips] == [(A, "7"), (B, "default"), (C, "7")]
     assert len({clip.name for clip in listing.clips}) == 3
     for number, clip in enumerate(listing.clips):

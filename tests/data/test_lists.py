@@ -1,5 +1,7 @@
 """Lists with separators, as programs write them and as people save them."""
 
+import csv
+import io
 import unicodedata
 
 import pytest
@@ -30,6 +32,19 @@ def listed(folder, content, **keys):
         (rows("{id}.wav|{text}|{who}", ("001", "002", "0.0")), "styletts2", ["001", "002", "0"]),
         (rows("{id}|{text}|{text}|{who}"), "table", NAMED),
         (rows("{id}|{who}|EN|{text}"), "table", NAMED),
+        (rows("{id}|{text}|{who}", ("2.01", "1.98", "2.0")), "ljspeech", NAMELESS),
+        (rows("{id}|{text}|{who}", ("500", "501", "499")), "styletts2", NAMELESS),  # their milliseconds
+        (rows("{id}|{text}|{who}", ("2.0", "3.0", "2.0")), "styletts2", ["2", "3", "2"]),
+        (rows("{id}|{who}|EN|{text}", ("EN-US", "EN-BR", "EN-US")), "table", ["EN-US", "EN-BR", "EN-US"]),
+        (rows("wavs/{id}.wav|{who}|EN|{text}|_ t iy _|0 0 2 0|1 2 1"), "melotts", NAMED),
+        ("file,text,source\n" + rows("{id},{quoted},{who}"), "table", NAMED),
+        ("file,text,source\n" + rows("{id},{quoted},{who}", ("youtube", "podcast", "youtube")), "table", NAMELESS),
+        ("file,text,source\n" + rows("{id},{quoted},talk.mp3"), "table", NAMELESS),
+        ("file,text,source,speaker\n" + rows("{id},{quoted},cy,{who}"), "table", NAMED),
+        ("source,text\n" + rows("{id},{quoted}"), "table", NAMELESS),
+        (rows("{id}|{who}: {text}", ("ann",) * 3), "ljspeech", ["ann"] * 3),
+        (rows("{id}|{who}: {text}"), "ljspeech", NAMED),
+        ("file|text|source\n" + rows("{id}|{who}: {text}|{who}"), "table", NAMED),
         (rows("{text}|wavs/{id}.wav|2.35"), "table", NAMELESS),
         ("audio_file|text|speaker_name|emotion\n" + rows("wavs/{id}.wav|{text}|{who}|calm"), "coqui", NAMED),
         ("id|text|normalized_text\n" + rows("{id}|raw|{text}"), "table", NAMELESS),
@@ -67,12 +82,43 @@ def test_each_layout_gives_the_same_clips(tmp_path, content, kind, speakers):
             "a|In all.\nb|of about 1455,|of about fourteen fifty-five,\nc|No.\n",
             ["In all.", "of about fourteen fifty-five,", "No."],
         ),
+        ("a|Note: it is hot.\nb|Note: it is full.\n", ["Note: it is hot.", "Note: it is full."]),
+        ("a|She said: go.\nb|She said: stay.\n", ["She said: go.", "She said: stay."]),
+        ("a|Tea: hot.\nb|Milk: cold.\nc|One.\n", ["Tea: hot.", "Milk: cold.", "One."]),
+        ("a|ann: One.\nb|ann: Two.\nc|Note: hot.\n", ["One.", "Two.", "Note: hot."]),
+        ("file|text|speaker\na|Bo: One.|ann\nb|Bo: Two.|ann\n", ["Bo: One.", "Bo: Two."]),
+        ("a|One, two\nb|Three,\n", ["One, two", "Three,"]),
+        ("audio_file,text\na,'=One.\nb,'Tis two.\n", ["=One.", "'Tis two."]),
         ("a|田中|今日は晴れです。\nb|佐藤|お茶をどうぞ。\n", ["今日は晴れです。", "お茶をどうぞ。"]),
     ],
 )
 def test_texts_are_as_the_user_wrote_them(tmp_path, content, texts):
     listing = listed(tmp_path, content)
     assert ([clip.text for clip in listing.clips], listing.rejected) == (texts, [])
+
+
+@pytest.mark.parametrize("header", ["", "audio_file|text|speaker_name\n"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(("split_at", "saved_with"), [("\t", "\t"), ("\t", ","), (",", ","), (";", ";")])
+def test_a_list_reads_the_same_after_a_spreadsheet_has_saved_it(tmp_path, header, quoting, split_at, saved_with):
+    table = [line.split(split_at) for line in (header + rows("wavs/{id}.wav|{text}|{who}")).splitlines()]
+    width = max(map(len, table))
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=saved_with, quoting=quoting).writerows(row + [""] * (width - len(row)) for row in table)
+    listing = listed(tmp_path, saved.getvalue())
+    assert [(clip.text, clip.speaker) for clip in listing.clips] == list(zip(TEXTS, NAMED, strict=True))
+
+
+def test_whole_seconds_are_durations_if_the_clips_are_that_long(tmp_path):
+    files = {"metadata.csv": "a|One.|1.0\nb|Two.|2.0\n", "a.wav": Sound(1), "b.wav": Sound(2)}
+    assert [clip.speaker for clip in read(write(tmp_path, files)).clips] == ["default"] * 2
+
+
+def test_a_text_with_two_speakers_is_rejected_and_labels_can_be_kept_as_words(tmp_path):
+    content = "a|Speaker 0: One.\nb|Speaker 0: Two.\nc|Speaker 1: Three. Speaker 0: Four.\n"
+    (rejected,) = listed(tmp_path, content).rejected
+    assert (rejected.line, rejected.reason[:14]) == (3, "several people")
+    assert listed(tmp_path, content, columns="speaker=").clips[0].text == "Speaker 0: One."
 
 
 def test_every_bad_row_has_its_line_and_reason_and_the_time_lost_is_known(tmp_path):
@@ -110,10 +156,8 @@ def test_every_bad_row_has_its_line_and_reason_and_the_time_lost_is_known(tmp_pa
         ("a\nb\n", "no `|`, tab"),
         ("audio_file|text\n", "metadata.csv lists no clips"),
         ("", "metadata.csv lists no clips"),
-        ("a|Сегодня хорошая погода, не так ли?\n".encode("cp1251"), "save it as UTF-8, or set its encoding"),
-        ("a|今日は。\n".encode("cp932"), "save it as UTF-8, or set its encoding"),
-        ("a|Café.\n".encode() + "b|Thé.\n".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("a|Thé.\n".encode("cp1252") + "b|One.\nc|Café.\n".encode(), "line 3 is UTF-8 text, and an earlier one is not"),
+        ("a|Café.\n".encode() + "b|Thé.\n".encode("cp1252"), "line 1 is UTF-8 text, and line 2 is not"),
+        ("a|Thé.\n".encode("cp1252") + "b|One.\nc|Café.\n".encode(), "line 3 is UTF-8 text, and line 1 is not"),
         (b"PK\x03\x04", "Save it as CSV"),
         (bytes(5000), "is not UTF-.* text"),
         pytest.param("a|" + "x" * LONGEST_LINE, "line 1: .* more than 100,000 characters", id="endless"),
@@ -155,6 +199,7 @@ def test_a_column_that_is_not_there_is_named(tmp_path, header, columns, message)
     [
         ("fr", "cp1252", "L’été déjà."),
         ("es", "cp1252", "¿Qué año es? ¡Sí, él está aquí!"),
+        ("it", "cp1252", "Il tè è pronto."),
         ("pt-BR", "cp1252", "Não, é ação."),
         ("pl", "cp1250", "Zażółć gęślą jaźń."),
         ("zh-TW", "cp950", "請喝一杯茶。"),
@@ -170,14 +215,13 @@ def test_a_windows_code_page_follows_from_the_language_and_is_announced(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("content", "shown"),
-    [
-        ("a|One.\nb|Привет.\n".encode("cp1251"), "line 2 should not read 'b|Ïðèâåò.'"),
-        ("a|It’s hot.\n".encode("mac-roman"), "line 1 should not read 'a|ItÕs hot.'"),
-    ],
+    ("encoding", "text"),
+    [("cp1250", "Zażółć gęślą jaźń."), ("cp1251", "Привет."), ("cp932", "今日は。"), ("mac-roman", "It’s hot.")],
 )
-def test_the_warning_shows_a_wrong_guess(tmp_path, content, shown):
-    assert [note for note in listed(tmp_path, content).notes if shown in note and "set its encoding" in note]
+def test_a_code_page_needs_no_language(tmp_path, encoding, text):
+    assert listed(tmp_path, f"a|One.\nb|{text}\n".encode(encoding)).clips[1].text == text
+    sidecars = write(tmp_path / "sidecars", {"a.txt": text.encode(encoding), "a.wav": Sound()})
+    assert read(sidecars).clips[0].text == text
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "utf-16"])

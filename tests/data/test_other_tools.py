@@ -33,6 +33,13 @@ def table(form, texts=TEXTS, others=TEXTS):
         {"story.txt": table("{start}.000000\t{end}.000000\t{text}")},
         {"story.srt": table("{n}\n00:00:0{start},000 --> 00:00:0{end},000\n<i>{text}</i>\n")},
         {"story.vtt": "WEBVTT\n\n" + table("00:0{start}.000 --> 00:0{end}.000 align:start\n{text}\n")},
+        {"story.txt": "Detected language: English\n" + table("[00:0{start}.000 --> 00:0{end}.000]  {text}")},
+        {"story.txt": table("[00:00:0{start}.000 --> 00:00:0{end}.000]   {text}")},
+        {"story.txt": table("[{start}.00s -> {end}.00s] {text}")},
+        {
+            "story.ass": "[Script Info]\n[Events]\n"
+            + table("Dialogue: 0,0:00:0{start}.00,0:00:0{end}.00,A,,0,0,0,,{text}")
+        },
         {
             "wav.scp": "r sox story.wav -t wav - |",
             "segments": table("u{n} r {start} {end}"),
@@ -57,6 +64,12 @@ FORMS = {  # the files, and the first clip's text, speaker and language
     "a count of characters": ({"list.txt": table("{id}|{text}|{other}", others=map(len, TEXTS))}, (A, "default", "en")),
     "no speaker": ({"voice.list": table("wavs/{id}.wav||ZH|{text}", CHINESE)}, (CHINESE[0], "default", "zh")),
     "a country's code": ({"voice.list": table("{id}|ann|KR|{text}")}, (A, "ann", "ko")),
+    "languageID": ({"metadata.csv": "file|text|languageID\n" + table("{id}|{text}|de")}, (A, "default", "de")),
+    "a source": ({"metadata.jsonl": table('{{"audio": "{id}", "text": "{text}", "source": "ann"}}')}, (A, "ann", "en")),
+    "melotts": (
+        {"metadata.list.cleaned": table("wavs/{id}.wav|ZH|ZH|{text}|_ sh ui _|0 3 3 0|1 2 1", CHINESE)},
+        (CHINESE[0], "ZH", "zh"),
+    ),
     "lang.txt": ({"metadata_train.csv": table("{id}|{text}"), "lang.txt": "de\n"}, (A, "default", "de")),
     "kaldi": (
         {"wav.scp": table("u{n} wavs/{id}.wav"), "text": table("u{n} {text}"), "utt2spk": table("u{n} ann")},
@@ -92,6 +105,17 @@ def test_columns_and_layouts_go_by_their_meaning(tmp_path, form):
     files, expected = FORMS[form]
     first, _, _ = read(write(tmp_path, files | sounds())).clips
     assert (first.text, first.speaker, first.language) == expected
+
+
+@pytest.mark.parametrize(("part", "speaker"), [("", "11"), ("dev", "12"), ("dev/transcripts.txt", "12")])
+def test_multilingual_librispeech_gives_speakers_and_the_language(tmp_path, part, speaker):
+    files = {"metainfo.txt": "SPEAKER | GENDER\n11 | F\n"}
+    for split, who in (("train", 11), ("dev", 12)):
+        files[f"{split}/transcripts.txt"] = table(f"{who}_5_00000{{n}}\t{{text}}")
+        files[f"{split}/segments.txt"] = table(f"{who}_5_00000{{n}}\tbook.mp3\t{{start}}\t{{end}}")
+        files |= sounds(f"{split}/audio/{who}/5/{who}_5_00000{{}}.flac", "012")
+    clips = read(write(tmp_path / "mls_german_opus", files) / part).clips
+    assert [(clip.text, clip.speaker, clip.language) for clip in clips] == [(text, speaker, "de") for text in TEXTS]
 
 
 def test_names_that_differ_in_case_are_one_speaker_in_all_datasets(tmp_path):

@@ -2,19 +2,29 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dstts import files
-from dstts.config.data import Source
+from dstts.config.data import Source, is_hub_id
 from dstts.data.readers.delimited import read_delimited
 from dstts.data.readers.discovery import discover
-from dstts.data.readers.kaldi_festival import KALDI_AUDIO, KALDI_TEXT, is_festival, read_festival, read_kaldi
+from dstts.data.readers.hub import download
+from dstts.data.readers.kaldi_festival import (
+    KALDI_AUDIO,
+    KALDI_TEXT,
+    is_festival,
+    is_mls,
+    read_festival,
+    read_kaldi,
+    read_mls,
+)
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.records import is_json, read_json_lines, read_parquet
-from dstts.data.readers.rows import ListFile, TextFile
+from dstts.data.readers.records import is_json, read_json_lines
+from dstts.data.readers.rows import ListFile, TextFile, require_plain_file
 from dstts.data.readers.sidecar import BY_FOLDER, read_sidecars, speakers_by_folder
+from dstts.data.readers.tables import is_table, read_table
 from dstts.errors import UserError
 from dstts.text.languages import language_code
 
@@ -33,8 +43,11 @@ class OpenDataset:
 
 
 def require_dataset(path: Path) -> None:
+    """Check that a local dataset exists. One on the Hub is checked when it is downloaded."""
+    if is_hub_id(path):
+        return
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises under a folder that cannot be entered)
-        raise UserError(f"there is no dataset at {path}. Give a dataset's folder, or its list.")
+        raise UserError(f"there is no dataset at {path}. Give a dataset's folder, its list, or its id on the Hub.")
     if not path.is_dir() and not path.is_file():
         raise UserError(f"{path} is neither a folder nor a plain file. Save the list beside its audio.")
 
@@ -44,11 +57,18 @@ def open_dataset(source: Source, language: str) -> OpenDataset:
     require_dataset(path)
     if source.audio_dir and not os.path.isdir(source.audio_dir):  # noqa: PTH112
         raise UserError(f"there is no folder {source.audio_dir}, which is given as the audio_dir of {path}.")
+    if source.on_hub:
+        folder, paths = download(path)
+        return replace(_open_folder(folder, source, language, paths), source=path, lists_all=False)
     if path.is_file():
         if source.format in ("sidecar", "vctk"):
             raise UserError(f"the format {source.format} has no list. Give its folder, not {path}.")
         return OpenDataset(path, path.parent, _read_lists([path], path.parent, source, language), [])
-    contents = discover(path, source.format)
+    return _open_folder(path, source, language)
+
+
+def _open_folder(path: Path, source: Source, language: str, only: Sequence[str] = ()) -> OpenDataset:
+    contents = discover(path, source.format, only)
     if contents.pairs:
         listed = read_sidecars(path, contents.pairs, source, language)
         return OpenDataset(path, path, [replace(listed, format=source.format or listed.format)], [])
@@ -75,7 +95,9 @@ def _read_lists(lists: list[Path], root: Path, source: Source, language: str) ->
             stated = _stated_language(path.parent) or _stated_language(root)
         own_language = own_language or stated
         listed = _read(path, root, source.model_copy(update={"format": kind}), own_language or language, locator)
-        if listed.format == "parquet" or (source.speaker and kind not in ("libritts", "librispeech", "mailabs")):
+        if listed.format in ("parquet", "arrow") or (
+            source.speaker and kind not in ("libritts", "librispeech", "mailabs")
+        ):
             speaker = ""
         mapping = listed.mapping | ({"speaker": BY_FOLDER} if speaker and "speaker" not in listed.mapping else {})
         yield replace(listed, format=kind or listed.format, mapping=mapping, speaker=speaker, language=own_language)
@@ -88,12 +110,13 @@ def _stated_language(folder: Path) -> str:
 
 
 def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> ListFile:
+    require_plain_file(path)
     with files.reading(path), path.open("rb") as raw:
         start = raw.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise UserError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet" or source.format == "parquet":
-        return read_parquet(path, root, source, locator)
+    if start.startswith(b"PAR1\x15") or is_table(path.name) or source.format == "parquet":
+        return read_table(path, root, source, locator)
     if start.startswith(_WORKBOOKS):
         raise UserError(f"{path} is a workbook or an archive. Save it as CSV UTF-8, or unpack it.")
     if audio_ending(path.name):
@@ -109,5 +132,7 @@ def _read(path: Path, root: Path, source: Source, language: str, locator: Locato
         return ListFile("table", path, {}, (), locator)
     if source.format == "festival" or is_festival(sample):
         return read_festival(file, locator)
+    if source.format == "mls" or is_mls(path, sample):
+        return read_mls(file, locator)
     reader = read_json_lines if source.format == "nemo" or is_json(file, sample) else read_delimited
     return reader(file, sample, source, locator)

@@ -14,6 +14,7 @@ from dstts.errors import UserError, some
 Columns = dict[str, tuple[int, ...]]  # by role. Only the text has several, and the first that is not empty counts.
 
 COLUMNS_HINT = "Name them with `columns`, as in `--columns audio=1,text=2,speaker=3`."
+SOURCE_COLUMN = "source"  # Orpheus's datasets name the speaker in it.
 _NORMALISED = "normalizedtext normalisedtext textnormalized textnormalised normalizedtranscription normalizedtranscript"
 # Without case, spaces and punctuation. The earlier name wins.
 _NAMES = {
@@ -22,7 +23,7 @@ _NAMES = {
     "text": "text sentence transcription transcript rawtext textoriginal originaltext rawtranscription utterance "
     "prompt script caption phonemes",
     "speaker": "speakername speaker speakerid clientid spkid spk voice narrator reader",
-    "language": "language lang locale languagecode",
+    "language": "language lang locale languagecode languageid langid langcode languagename",
     "offset": "offset start starttime startsec startseconds starts begin begintime startms",
     "duration": "duration",
     "end": "end endtime endsec endseconds ends stop stoptime endms",
@@ -33,13 +34,17 @@ LAYOUTS: dict[str, Columns] = {
     "mailabs": {"audio": (0,), "text": (2, 1)},
     "styletts2": {"audio": (0,), "text": (1,), "speaker": (2,)},
     "piper": {"audio": (0,), "text": (2,), "speaker": (1,)},
+    "melotts": {"audio": (0,), "text": (3,), "speaker": (1,), "language": (2,)},
 }
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORDS = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _TIME = re.compile(r"(\d{1,6}:){0,2}\d{1,6}([.,]\d+)?")
 _SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
 _PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
-_MEASUREMENT = re.compile(r"\d+[.,]0*[1-9]\d*|\d+( \d+){5,}")  # a duration, or Piper's phoneme ids
+_NUMBER = re.compile(r"(\d+:)*\d+([.,]\d+)?( ?s)?")
+_FRACTION = re.compile(r"[.,]0*[1-9]|[:s]")  # pandas writes speaker 3 as 3.0, so that alone is no duration.
+_PHONEME_IDS = re.compile(r"\d+( \d+){5,}")
+_TONES = re.compile(r"\d+( \d+)+")
 _LANGUAGE = re.compile(
     r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|kr|nl|pl|pt|ru|tr|yue|zh|cn)([-_][a-z]{2})?", re.IGNORECASE
 )
@@ -73,6 +78,15 @@ def columns_by_name(header: Sequence[str], given: Mapping[str, str]) -> Columns:
         columns["offset"] = columns["offset"] if "offset" in given else ()  # A start alone may be anything's.
     chosen = {columns[role] for role in given}
     return {role: places for role, places in columns.items() if places and (role in given or places not in chosen)}
+
+
+def with_source_column(columns: Columns, header: Sequence[str], given: Mapping[str, str]) -> Columns:
+    """Take a column `source` for the speaker, if it has no other role and no other column has that one."""
+    names = list(map(plain_name, header))
+    if "speaker" in columns or "speaker" in given or names.count(SOURCE_COLUMN) != 1:
+        return columns
+    place = (names.index(SOURCE_COLUMN),)
+    return columns if place in columns.values() else columns | {"speaker": place}
 
 
 def time_unit(header: Sequence[str], columns: Columns) -> str:
@@ -111,15 +125,13 @@ def format_of(header: Sequence[str]) -> str:
 def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -> tuple[str, Columns]:
     """The format's name and its columns, for a list without a header. It refuses if two readings are plausible."""
     cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
+    if audio == 0 and width >= 6 and _are_phones_and_tones(cells[4], cells[5]):
+        return "melotts", LAYOUTS["melotts"]
     others = [n for n, column in cells.items() if n != audio and column]
     times = _times(others, audio, cells) if len(others) > 2 else {}
     others = [n for n in others if (n,) not in times.values()]
     if len(others) > 1:
-        others = [
-            n
-            for n in others
-            if not _mostly(cells[n], _MEASUREMENT.fullmatch) and not _numbers_the_rows(n, audio, cells)
-        ]
+        others = [n for n in others if not _are_measurements(cells[n]) and not _numbers_the_rows(n, audio, cells)]
         others = [n for n in others if not _measures_a_text(n, cells)]
     roles = _roles(others, cells) if others else {"text": (audio + 1,)}
     if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
@@ -136,7 +148,7 @@ def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width
 
 def are_labels(cells: Sequence[str]) -> bool:
     """Numbers, or a few single words over and over."""
-    repeated = 2 * len(set(cells)) <= len(cells) and all(_could_be_name(cell) and " " not in cell for cell in cells)
+    repeated = 2 * len(set(cells)) <= len(cells) and all(could_be_name(cell) and " " not in cell for cell in cells)
     return bool(cells) and (repeated or all(map(str.isdecimal, cells)))
 
 
@@ -164,6 +176,18 @@ def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
     return {}
 
 
+def _are_phones_and_tones(phones: Column, tones: Column) -> bool:
+    """Tell whether the second column has a number for each word of the first, as in MeloTTS and Bert-VITS2."""
+    paired = sum(len(phones.get(row, "").split()) == len(cell.split()) for row, cell in tones.items())
+    return bool(tones) and _mostly(tones, _TONES.fullmatch) and 2 * paired > len(tones)
+
+
+def _are_measurements(column: Column) -> bool:
+    """Tell whether these are durations or scores, or Piper's phoneme ids."""
+    fractions = [cell for cell in column.values() if _NUMBER.fullmatch(cell) and _FRACTION.search(cell)]
+    return _mostly(column, _NUMBER.fullmatch if fractions else _PHONEME_IDS.fullmatch)
+
+
 def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
     """Whole numbers that follow the length of another column, as a count of characters, words or frames does."""
     numbers = {row: int(cell) for row, cell in cells[place].items() if cell.isdecimal() and len(cell) < 12}
@@ -185,7 +209,7 @@ def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
         return {"text": (places[0],)}
     if len(places) == 2 and _alike(*(cells[n] for n in places)):
         return {"text": (places[1], places[0])}
-    labels = [n for n in places if _mostly(cells[n], _could_be_name)]
+    labels = [n for n in places if _mostly(cells[n], could_be_name)]
     if len(labels) == len(places):  # The texts are single words.
         most = max(_variety(cells[n]) for n in places)
         numbers = [n for n in places[1:] if _mostly(cells[n], str.isdecimal)]
@@ -205,15 +229,15 @@ def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
         return None
     roles: Columns = {"text": tuple(reversed(texts))}
     languages = [n for n in labels if _mostly(cells[n], _LANGUAGE.fullmatch)]
-    if len(labels) <= 2 and len(languages) == 1:
-        roles["language"] = (languages[0],)
-        labels.remove(languages[0])
+    if len(labels) <= 2 and languages:  # MeloTTS has speakers such as EN-US, in the column before the language.
+        roles["language"] = (languages[-1],)
+        labels.remove(languages[-1])
     if len(labels) > 1:
         return None
     return roles | {"speaker": (labels[0],)} if labels else roles
 
 
-def _could_be_name(cell: str) -> bool:
+def could_be_name(cell: str) -> bool:
     is_hash = cell.isascii() and len(cell.split()) == 1
     return not _SENTENCE_MARKS.search(cell) and (is_hash or (len(cell.split()) <= 3 and spoken_length(cell) <= 30))
 

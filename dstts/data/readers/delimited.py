@@ -22,9 +22,12 @@ from dstts.data.readers.columns import (
     require_columns,
     resembles,
     time_unit,
+    with_source_column,
 )
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import LONGEST_LINE, TOO_LONG, Line, ListFile, Row, TextFile
+from dstts.data.readers.spreadsheets import line_restorer
+from dstts.data.spreadsheet import unescape_cell
 from dstts.errors import UserError, some
 
 SEPARATORS = ("|", "\t", ";", ",")
@@ -164,6 +167,7 @@ def _by_header(
             if "audio" not in columns and "audio" not in given:  # Then its cells tell.
                 count, found = _best_column(dialect, below[:_LINES_TO_LOOK_UP], locator.has)
                 columns |= {"audio": (found,)} if count and (found,) not in columns.values() else {}
+            columns = with_source_column(columns, header, given)
             require_columns(path, header, given, columns)
             return Layout(format_of(header), dialect, columns, len(header), header, number)
     return None
@@ -206,15 +210,21 @@ def _is_audio(row: list[str], place: int, locator: Locator) -> bool:
 
 
 def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
+    restore = line_restorer([text for _, text in sample])
+
+    def lines() -> Iterator[Line]:
+        return ((number, restore(text)) for number, text in file)
+
+    sample = [(number, restore(text)) for number, text in sample]
     layout = _learn_layout(file.path, sample, source, locator)
     titles = _titles(sample, layout, locator)
     notes = list(file.notes)
     if titles:
         notes.append(f"{file.path}: line {some(list(map(str, titles)))} is taken as a title, not as a row.")
-    first_rows = islice(_rows(file, layout, locator, {*titles, layout.header_line}), len(sample))
+    first_rows = islice(_rows(lines(), layout, locator, {*titles, layout.header_line}), len(sample))
     if not layout.header and are_labels([row.text for row in first_rows if row.text]):
         notes.append(f"{file.path}: its texts look like speakers or labels. If they are, set its columns.")
-    rows = _rows(file, layout, locator, {*titles, layout.header_line})
+    rows = _rows(lines(), layout, locator, {*titles, layout.header_line})
     return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows, locator, notes)
 
 
@@ -233,12 +243,13 @@ def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
     return titles
 
 
-def _rows(file: TextFile, layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
+def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
     split, width, tight, header = layout.dialect.split, layout.width, layout.tight, list(layout.header)
     # An absent role points at the empty cell that is put behind the others.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
     other_text, unit = layout.columns["text"][-1], time_unit(header, layout.columns)
-    for number, line in _unwrapped(iter(file), layout, locator):
+    is_escaped = "audio_file" in header and layout.dialect.separator != "|"  # as `dstts tune` writes its list
+    for number, line in _unwrapped(lines, layout, locator):
         if len(line) > LONGEST_LINE:
             yield Row(number, line[:40], problem=TOO_LONG)
             continue
@@ -252,8 +263,12 @@ def _rows(file: TextFile, layout: Layout, locator: Locator, skipped: set[int]) -
         cells.append("")
         start = cells[offset] or ("0" if offset >= 0 else "")
         words = cells[text] or cells[other_text]
+        who = cells[speaker]
+        if is_escaped:
+            words = unescape_cell(words)
+            who = unescape_cell(who)
         times = (cell and cell + unit for cell in (start, cells[duration], cells[end]))
-        yield Row(number, cells[audio], words, cells[speaker], cells[language], *times, problem=problem)  # type: ignore[misc]
+        yield Row(number, cells[audio], words, who, cells[language], *times, problem=problem)  # type: ignore[misc]
 
 
 def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:

@@ -1,4 +1,4 @@
-"""Lists in the forms of older speech toolkits: Kaldi's tables, and Festival's prompts."""
+"""Lists in the forms of older speech toolkits: Kaldi's tables, Festival's prompts, and Multilingual LibriSpeech."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,11 @@ from pathlib import Path
 from dstts.config.data import Source
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import Line, ListFile, Row, TextFile
+from dstts.text.languages import language_code
 
 KALDI_AUDIO, KALDI_TEXT = "wav.scp", "text"
+MLS_TEXT = "transcripts.txt"
+_MLS_ID = re.compile(r"(\d+)_(\d+)_\d+")  # the speaker, the book and the clip
 _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 
 
@@ -50,6 +53,27 @@ def read_festival(file: TextFile, locator: Locator) -> ListFile:
 
     mapping = {"audio": "each prompt's name", "text": "its quoted text"}
     return ListFile("festival", file.path, mapping, (row(*line) for line in file), locator, file.notes)
+
+
+def is_mls(path: Path, sample: list[Line]) -> bool:
+    found = _MLS_ID.match(sample[0][1])
+    return bool(found and path.name == MLS_TEXT and (path.parent / "audio" / found[1] / found[2]).is_dir())
+
+
+def read_mls(file: TextFile, locator: Locator) -> ListFile:
+    """Read Multilingual LibriSpeech, whose language is in the name of a folder such as mls_german_opus."""
+    folders = re.findall(r"/mls_([a-z]+)", str(file.path))
+    language = language_code(folders[-1]) if folders else ""
+
+    def row(number: int, line: str) -> Row:
+        name, text = _keyed(line)
+        found = _MLS_ID.fullmatch(name)
+        if found:
+            return Row(number, f"audio/{found[1]}/{found[2]}/{name}", text, found[1], language)
+        return Row(number, line[:40], problem="it does not begin with an id of the form SPEAKER_BOOK_CLIP.")
+
+    mapping = {"audio": "each line's id", "text": "the rest of the line", "speaker": "the start of the id"}
+    return ListFile("mls", file.path, mapping, (row(*line) for line in file), locator, file.notes)
 
 
 def _keyed(line: str) -> tuple[str, str]:

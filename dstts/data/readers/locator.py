@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from dstts.audio.files import COMMON_ENDINGS, ENDINGS
+from dstts.config.relocation import TUNED
 from dstts.errors import UserError
 from dstts.files import reading
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48", "wav48_silence_trimmed")
 DEEPEST = 8
-TUNED = ".recordings.json"  # in the folder of a `dstts tune`
 _ENDINGS = frozenset(ENDINGS)
 FoundFile = tuple[str, os.stat_result]  # a file that exists, by its path
 _MOST_NAMESAKES = 64  # More files that fit one name would only make it as ambiguous.

@@ -1,24 +1,22 @@
-"""Records with named fields: JSON lines, such as NeMo's manifests, and Parquet, with paths or with embedded audio."""
+"""Records with named fields: JSON lines, such as NeMo's manifests, and JSON arrays."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from dstts.audio.parquet import opened
 from dstts.config.data import ROLES, Source
 from dstts.data.readers.columns import (
     Columns,
     columns_by_name,
     describe_columns,
     format_of,
-    is_name_of,
     plain_name,
     require_columns,
     time_unit,
+    with_source_column,
 )
 from dstts.data.readers.locator import Locator
 from dstts.data.readers.rows import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, ListFile, Row, TextFile
@@ -76,6 +74,9 @@ def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator:
         found = [key for key, cell in first.items() if isinstance(cell, str) and locator.has(cell)]
         given |= {"audio": found[0]} if found else {}
     columns = columns_by_name(keys, given)
+    if (extended := with_source_column(columns, keys, given)) != columns:
+        columns = extended
+        given["speaker"] = keys[columns["speaker"][0]]
     if parsed:
         require_columns(file.path, keys, given, columns)
     by_name = {role: keys[columns[role][0]] if column and parsed else "" for role, column in given.items()}
@@ -124,58 +125,3 @@ def _parse(text: str) -> dict[str, Any] | str:
     except (RecursionError, ValueError):
         return "it is nested too deeply, or holds an endless number."
     return record if isinstance(record, dict) else _NO_OBJECT
-
-
-def read_parquet(path: Path, root: Path, source: Source, locator: Locator) -> ListFile:
-    given = source.columns or {}
-    with opened(path) as file:
-        header: list[str] = file.schema_arrow.names
-        holding = [field.name for field in file.schema_arrow if _holds_audio(file, field)]
-        leaves = [file.schema.column(number).path for number in range(len(file.schema))]
-    # The audio itself wins over a column of paths from the machine that made the file.
-    preferred = sorted(holding, key=lambda name: not is_name_of("audio", name))[:1]
-    given = {"audio": preferred[0], **given} if preferred else given
-    columns = columns_by_name(header, given)
-    require_columns(path, header, given, columns)
-    audio = header[columns["audio"][0]]
-    embedded = audio if audio in holding else None
-
-    wanted = {place: header[place] for places in columns.values() for place in places}
-    if f"{audio}.path" in leaves:
-        wanted[header.index(audio)] = f"{audio}.path"
-    elif embedded:
-        del wanted[header.index(audio)]
-    rows = _parquet_rows(path, header, list(wanted.values()), columns)
-    if embedded:
-        rows = _named(rows, str(path.relative_to(root)))
-    return ListFile("parquet", path, describe_columns(columns, header), rows, locator, embedded=embedded)
-
-
-def _holds_audio(file: Any, field: Any) -> bool:
-    if "binary" in str(field.type) and not field.type.num_fields:
-        return True
-    inner = {field.type.field(number).name for number in range(field.type.num_fields)}
-    if "bytes" not in inner:
-        return {"array", "sampling_rate"} <= inner
-    (place,) = (n for n in range(len(file.schema)) if file.schema.column(n).path == f"{field.name}.bytes")
-    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-    statistics = [(group.column(place).statistics, group.num_rows) for group in groups]
-    never_filled = str(field.type.field("bytes").type) == "null"
-    return not never_filled and not all(known and known.null_count == rows for known, rows in statistics)
-
-
-def _parquet_rows(path: Path, header: list[str], wanted: list[str], columns: Columns) -> Iterator[Row]:
-    unit = time_unit(header, columns)
-    with opened(path) as file:
-        records = (record for batch in file.iter_batches(4096, columns=wanted) for record in batch.to_pylist())
-        for number, record in enumerate(records, start=1):
-            yield row_of(number, [record.get(name) for name in header], columns, "offset" in columns, unit)
-
-
-def _named(rows: Iterator[Row], shard: str) -> Iterator[Row]:
-    """The name of the file that was embedded stays when a dataset is sharded anew, so it is used if it tells."""
-    seen = {""}
-    for row in rows:
-        name = row.audio.replace("\0", "").rpartition("/")[2]
-        yield row._replace(audio=f"{shard}#{row.line}" if name in seen else name)
-        seen.add(name)

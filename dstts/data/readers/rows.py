@@ -2,6 +2,7 @@
 
 import math
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -9,34 +10,38 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dstts import files
+from dstts.charsets import open_text
 from dstts.data.readers.locator import Locator
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
 
 LONGEST_LINE = 100_000
 TOO_LONG = f"the line has more than {LONGEST_LINE:,} characters. Give each clip a line of its own."
+SEVERAL_SPEAKERS = "several people speak in it. Give each of them a clip of their own."
 SAMPLE_LINES = 1000
-# What Windows saves as "ANSI" where these languages are spoken.
-_CODE_PAGES = {
-    **dict.fromkeys(["bs", "cs", "hr", "hu", "pl", "ro", "sk", "sl", "sq"], "cp1250"),
-    **dict.fromkeys(["be", "bg", "mk", "ru", "uk"], "cp1251"),
-    **dict.fromkeys(["az", "tr"], "cp1254"),
-    **dict.fromkeys(["ar", "fa", "ur"], "cp1256"),
-    **dict.fromkeys(["et", "lt", "lv"], "cp1257"),
-    **dict.fromkeys(["zh-tw", "zh-hk", "yue"], "cp950"),
-    **{"el": "cp1253", "he": "cp1255", "vi": "cp1258", "th": "cp874", "ja": "cp932", "ko": "cp949", "zh": "gb18030"},
-}
+LARGEST_LIST = 16_000_000_000  # bytes
 
 Line = tuple[int, str]  # (number, text)
 _SYLLABIC = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
+def require_plain_file(path: Path, largest: float = math.inf) -> None:
+    """Refuse a pipe or a device, which may never end, and a file of more than `largest` bytes."""
+    with files.reading(path):
+        status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise UserError(f"{path} is not a plain file. Save its text in one.")
+    if status.st_size > largest:
+        raise UserError(f"{path} has more than {largest / 1e6:,.0f} MB, which is the limit for such a file. Split it.")
+
+
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None, language: str) -> None:
+    def __init__(self, path: Path, encoding: str | None, language: str, largest: int = LARGEST_LIST) -> None:
+        require_plain_file(path, largest)
         self.path = path
         remedy = "set another encoding" if encoding else "save it as UTF-8, or set its encoding"
         with files.reading(path), path.open("rb") as raw:
-            text, guess = files.open_text(raw, path, encoding, _code_page(language), remedy)
+            text, guess = open_text(raw, path, encoding, language, remedy)
         self._encoding = text.encoding
         self.notes = [guess] if guess else []
 
@@ -67,11 +72,6 @@ class TextFile:
         if lines and not usable:
             raise UserError(f"{self.path}, line {lines[0][0]}: {TOO_LONG}")
         return usable
-
-
-def _code_page(language: str) -> str:
-    code = language.lower().replace("_", "-")
-    return _CODE_PAGES.get(code) or _CODE_PAGES.get(code.split("-")[0], files.WESTERN)
 
 
 class Row(NamedTuple):

@@ -3,17 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+
+from babel.core import Locale, get_global
 
 from dstts.config.data import Source
 from dstts.data.readers.columns import columns_by_name
+from dstts.data.readers.labels import is_numbered
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.records import row_of
 from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile
-from dstts.errors import UserError
-from dstts.files import parse_json
+from dstts.data.readers.subtitles import read_timed
+from dstts.errors import UserError, some
+from dstts.files import parse_json, reading
+from dstts.text.languages import language_code, primary_language
 
-_TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".srt", ".vtt", ".json")  # The earlier one wins.
+# The earlier one wins.
+TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".srt", ".vtt", ".json", ".ass", ".ssa")
 _PARALLEL_FOLDERS = {*AUDIO_FOLDERS, "txt", "txts", "text", "texts", "transcripts", "transcriptions", "lab", "labels"}
 _MICROPHONE = re.compile(r"_mic([12])$")
 _LIBRITTS = re.compile(r"(\d+)_\d+_\d+_\d+")
@@ -21,8 +28,8 @@ _DOCUMENTS = re.compile(r"lang$|readme|licen[cs]e|copying|notes?$|speaker|update
 
 BY_FOLDER = "its folder"  # in a mapping, as the source of the speaker
 _LARGEST = 50_000_000  # bytes
-_LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
-_CUE = re.compile(r"^ *([\d:.,]+) *--> *([\d:.,]+).*((?:\n.*\S.*)*)", re.MULTILINE)
+# As yt-dlp and media players name subtitles: talk.en.vtt, talk.pt-BR.srt, talk.en-orig.vtt, talk.eng.sdh.srt.
+_LANGUAGE_SUFFIX = re.compile(r"(.+?)\.([a-z]{2,12})((?:[-_][\w-]+)?)(?:\.(?:sdh|cc|hi|default))?", re.IGNORECASE)
 
 Key = tuple[str, str]  # (the folders that tell recordings apart, the stem)
 
@@ -41,11 +48,17 @@ class Pairs:
 def pair_up(paths: Sequence[str]) -> Pairs:
     audio = [(_key(path, ending), path) for path in paths if (ending := audio_ending(path))]
     texts: dict[Key, str] = {}
-    for ending in _TEXT_ENDINGS:
+    for ending in TEXT_ENDINGS:
         for path in paths:
             if _text_ending(path) == ending:
                 stem = path[: -len(ending)]
                 texts.setdefault(_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
+    recorded = {key for key, _ in audio}
+    for key in [key for key in texts if key not in recorded]:
+        stem, language = _split_language(key[1])
+        bare = (key[0], stem.removesuffix(audio_ending(stem)))
+        if language and bare in recorded:
+            texts.setdefault(bare, texts.pop(key))
     kind = "sidecar"
     if any(path.lower().startswith("wav48") for _, path in audio):
         kind = "vctk"
@@ -74,7 +87,7 @@ def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> 
     mapping = {"audio": "each audio file", "text": "the text file of the same name"}
     if pairs.format != "sidecar" or folders:
         mapping["speaker"] = BY_FOLDER if pairs.format == "sidecar" else "the start of its name"
-    notes: list[str] = []
+    reader = _TranscriptReader(source, language)
 
     def rows() -> Iterator[Row]:
         for number, (key, audio) in enumerate(entries, start=1):
@@ -86,11 +99,25 @@ def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> 
                 speaker = next((part for part in audio.split("/") if fold(part) == folders.get(key[0])), "")
             transcript = [Row(0, "", problem="it has no text file of the same name. Add one, or use `dstts segment`.")]
             if key in pairs.texts:
-                transcript = _transcript(folder / pairs.texts[key], source, language, notes)
+                transcript = reader.read(folder / pairs.texts[key], key[1])
+            names = _speakers_of(transcript, speaker, Path(audio).stem if len(pairs.audio) > 1 else "")
+            if names and mapping.get("speaker", BY_FOLDER) == BY_FOLDER:
+                mapping["speaker"] = "its text file"
             for row in transcript:
-                yield row._replace(line=number, audio=f"{folder}/{audio}", speaker=row.speaker or speaker)
+                yield row._replace(line=number, audio=f"{folder}/{audio}", speaker=names.get(row.speaker, speaker))
 
-    return ListFile(pairs.format, folder, mapping, rows(), Locator(folder), notes)
+    return ListFile(pairs.format, folder, mapping, rows(), Locator(folder), reader.notes)
+
+
+def _speakers_of(transcript: Sequence[Row], folder_speaker: str, recording: str) -> dict[str, str]:
+    """Return the speaker for each label. SPEAKER_00 of one conversation need not be SPEAKER_00 of the next."""
+    labels = {row.speaker for row in transcript if row.speaker}
+    numbered = {row.speaker for row in transcript if row.offset and is_numbered(row.speaker)}
+    if len(labels) == len(numbered) == 1 and folder_speaker:
+        return {}
+    if len(labels) > 1 and recording:
+        return {label: f"{recording}-{label}" if label in numbered else label for label in labels}
+    return {label: label for label in labels}
 
 
 def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
@@ -103,37 +130,86 @@ def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
     return {}
 
 
-def _transcript(path: Path, source: Source, language: str, notes: list[str]) -> list[Row]:
-    """A row for the whole recording, or one for each timed stretch. They lack their line and their audio."""
-    try:
-        file = TextFile(path, source.encoding, language)
-        if path.stat().st_size > _LARGEST:
-            raise UserError(f"{path.name} is too large for a transcript.")
-        notes += file.notes
+class _TranscriptReader:
+    def __init__(self, source: Source, language: str) -> None:
+        self._source = source
+        self._language = language
+        self._by_language = cache(_texts_by_language)
+        self.notes: list[str] = []
+
+    def read(self, path: Path, stem: str) -> list[Row]:
+        """Return a row for the whole recording, or one for each timed stretch. They lack their line and their audio."""
+        try:
+            path, language = self._in_spoken_language(path, stem)
+            file = TextFile(path, self._source.encoding, language or self._language, _LARGEST)
+            self.notes += file.notes
+            return [row._replace(language=row.language or language) for row in self._rows(file)]
+        except UserError as error:
+            return [Row(0, "", problem=str(error))]
+
+    def _in_spoken_language(self, path: Path, stem: str) -> tuple[Path, str]:
+        """Choose among talk.en.vtt, talk.de.vtt and so on, all but one of which are translations."""
+        name, language = _split_language(_text_stem(path.name))
+        if not language or _text_stem(path.name) == stem:
+            return path, ""
+        versions = self._by_language(path.parent)[name]
+        originals = [code for code, other in versions.items() if "-orig." in other.name]
+        stated = self._source.language or ("" if self._language == "en" else self._language)  # en is the default.
+        wanted = [code for code in versions if primary_language(code) == primary_language(stated)]
+        choices = originals or wanted or list(versions)
+        if len(set(map(primary_language, choices))) > 1:
+            names = some([versions[code].name for code in choices])
+            raise UserError(f"it has texts in several languages: {names}. Keep only the one that is spoken.")
+        return versions[choices[0]], choices[0]
+
+    def _rows(self, file: TextFile) -> list[Row]:
+        path = file.path
         if path.suffix.lower() == ".json":
             record = parse_json(file.whole(), path)
-            columns = columns_by_name(list(record), source.columns or {})
+            columns = columns_by_name(list(record), self._source.columns or {})
             # Times in such a file tell where its clip was cut from.
             wanted = {role: places for role, places in columns.items() if role in ("text", "speaker", "language")}
             return [row_of(0, list(record.values()), wanted, has_offsets=False)]
-        lines = [line.strip() for _, line in file]
-    except UserError as error:
-        return [Row(0, "", problem=str(error))]
-    # Audacity puts a label's frequencies on a line of their own, after a backslash.
-    labels = [_LABEL.fullmatch(line) for line in lines if not line.startswith("\\")]
-    timed = list(_CUE.finditer(file.whole())) if any("-->" in line for line in lines) else []
-    if not timed and all(labels):
-        timed = list(filter(None, labels))
-    if timed:
-        return [Row(0, "", " ".join((each[3] or "").split()), offset=each[1], end=each[2]) for each in timed]
-    text = " ".join(lines)
-    if len(text) > LONGEST_LINE:
-        return [Row(0, "", problem=f"{path.name} has more than {LONGEST_LINE:,} characters.")]
-    return [Row(0, "", text)]
+        if timed := read_timed(file.whole().rstrip("\x1a"), path):
+            return timed
+        text = " ".join(line.strip() for _, line in file)
+        if len(text) > LONGEST_LINE:
+            raise UserError(f"{path.name} has more than {LONGEST_LINE:,} characters.")
+        return [Row(0, "", text)]
+
+
+def _texts_by_language(folder: Path) -> dict[str, dict[str, Path]]:
+    """Return a folder's text files that have a language in their name, by their stem and that language."""
+    with reading(folder):
+        paths = sorted(path for path in folder.iterdir() if _text_ending(path.name))
+    paths.sort(key=lambda path: ("-orig." not in path.name, TEXT_ENDINGS.index(_text_ending(path.name))))
+    versions: dict[str, dict[str, Path]] = {}
+    for path in paths:
+        stem, language = _split_language(_text_stem(path.name))
+        if language:
+            versions.setdefault(stem, {}).setdefault(language, path)
+    return versions
+
+
+def _split_language(stem: str) -> tuple[str, str]:
+    """Split `talk.pt-br` into `talk` and `pt-br`. The language is empty if the stem does not end in one."""
+    found = _LANGUAGE_SUFFIX.fullmatch(stem)
+    if not found:
+        return stem, ""
+    code = language_code(found[2])
+    code = get_global("language_aliases").get(code, code) if len(code) == 3 else code  # eng and ger, say
+    if len(code) != 2 or code not in Locale("en").languages:
+        return stem, ""
+    region = found[3] if re.fullmatch("[-_][a-z]{2}", found[3]) and found[3][1:] != code else ""
+    return found[1], code + region.replace("_", "-")
+
+
+def _text_stem(name: str) -> str:
+    return fold(name[: len(name) - len(_text_ending(name))])
 
 
 def _text_ending(path: str) -> str:
-    return max((ending for ending in _TEXT_ENDINGS if path.lower().endswith(ending)), key=len, default="")
+    return max((ending for ending in TEXT_ENDINGS if path.lower().endswith(ending)), key=len, default="")
 
 
 def _key(path: str, ending: str) -> Key:

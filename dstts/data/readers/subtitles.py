@@ -1,0 +1,174 @@
+"""Timed transcripts: subtitles, Audacity's labels, and what Whisper prints. Each cue with spoken words is a row."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+import pysubs2
+from pysubs2.formats import SubripFormat
+
+from dstts.data.readers.labels import Labels
+from dstts.data.readers.rows import LONGEST_LINE, SEVERAL_SPEAKERS, TOO_LONG, Row, seconds_of
+from dstts.errors import UserError, first_line
+from dstts.text.markup import without_html
+
+_TIME = r"\d[\d:.,]{0,15}"
+_AUDACITY = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
+_WHISPER = re.compile(rf"\[({_TIME})s? *--?> *({_TIME})s?\]\s*(.*)")
+_TIMING = rf" *{_TIME} *--> *{_TIME}"
+_TIMING_LINE = re.compile(rf"^{_TIMING}", re.MULTILINE)
+_CUE_START = re.compile(rf"^(?: *\d+ *\n|(?<=\n\n)(?!{_TIMING}).+\n)?({_TIMING})", re.MULTILINE)
+_WORD_TIME = re.compile(r"<\d[\d:.]{4,15}>")
+_VOICE = re.compile(r"<v(?:\.[^\s<>]{0,80})?\s+([^<>]{1,80})>")
+_VTT_TAG = re.compile(r"<rt>[^<]*|</?(?:c|v|lang|ruby|rt)(?:[.\s][^<>]{0,200})?>")
+_TURN = re.compile(r"^(?:>>+|[-\u2010\u2013\u2014](?![\d-]))\s*")  # marks a new speaker who is not named
+
+_NOTES = "♪♫♬♩🎵🎶"
+_SOUND_WORDS = "laugh|chuckl|giggl|sigh|cough|gasp|groan|sniff|applau|cheer|music|clears throat"
+_ASIDE = r"(?:\([^()]{0,200}\)|\uff08[^\uff08\uff09]{0,200}\uff09|\*[^*]{1,200}\*)"
+# Parentheses inside a sentence are usually spoken, unless they hold capitals or a usual word for a sound.
+_SOUND = re.compile(
+    rf"\[[^\[\]]{{0,200}}\]|【[^【】]{{0,200}}】|(?:^|(?<=[.!?…] )){_ASIDE}(?![,;.!?])|\([A-Z ,'-]{{5,200}}\)|"
+    rf"(?=[(*][\w ]{{0,20}}(?i:{_SOUND_WORDS})){_ASIDE}"
+)
+_MISSING_WORDS = re.compile(r"[\[(]\s*(inaudible|unintelligible|indistinct|crosstalk|bleep|_+)[\s\d:]*[\])]", re.I)
+_LONGEST_TRANSITION = 0.05  # seconds. YouTube's rolling captions have a cue of 10 ms between two lines.
+
+
+@dataclass(frozen=True)
+class Cue:
+    start: str
+    end: str
+    lines: tuple[str, ...]
+    speaker: str = ""
+
+
+def read_timed(text: str, path: Path) -> list[Row] | None:
+    """Return a row for each cue with spoken words, or None if the text has no times."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if any(len(line) > LONGEST_LINE for line in lines):
+        raise UserError(f"{path.name}: {TOO_LONG}")
+    # Audacity puts a label's frequencies on a line of their own, after a backslash.
+    labels = [_AUDACITY.fullmatch(line) for line in lines if not line.startswith("\\")]
+    if _TIMING_LINE.search(text) or "[Script Info]" in lines:
+        cues = _without_overlaps(_without_repeats(_parse_subtitles(text, path)))
+    elif any(map(_WHISPER.match, lines)):
+        cues = _parse_whisper(lines)
+    elif labels and all(labels):  # The user typed these, so their brackets are meant.
+        return [Row(0, "", " ".join((each[3] or "").split()), offset=each[1], end=each[2]) for each in labels if each]
+    elif path.suffix.lower() in (".srt", ".vtt") and (not lines or lines[0].startswith("WEBVTT") or "->" in text):
+        cues = []
+    else:
+        return None
+    rows = list(_spoken(cues))
+    if not rows:
+        raise UserError(f"{path.name} has no cue with spoken words.")
+    return rows
+
+
+def _parse_whisper(lines: Sequence[str]) -> list[Cue]:
+    """Return the timed lines. The others are the program's own messages."""
+    return [Cue(found[1], found[2], (found[3],)) for found in map(_WHISPER.match, lines) if found]
+
+
+def _parse_subtitles(text: str, path: Path) -> list[Cue]:
+    timings = _TIMING_LINE.findall(text)
+    kind = "ass"
+    if timings:
+        kind = "srt" if timings[0].count(":") == 4 and not text.lstrip().startswith("WEBVTT") else "vtt"
+        # pysubs2 takes any line with two times for a new cue, and a cue's last line for a counter if it is a number.
+        text = _CUE_START.sub(r"\n0\n\1", _WORD_TIME.sub("", text)) + "\n\n0\n"
+    try:
+        events = pysubs2.SSAFile.from_string(text, kind, keep_html_tags=True).get_text_events()
+    except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
+        raise UserError(f"cannot read {path.name} as subtitles: {first_line(error)}") from error
+    if timings and len(events) != len(re.findall(r"^[\d:.,\s]{5,40}?-?-> *\d", text, re.MULTILINE)):
+        raise UserError(f"{path.name} has a cue whose times are not of the form 00:01:02,500 --> 00:01:04,000.")
+
+    cues: list[Cue] = []
+    for event in events:
+        shown = event.plaintext.partition("\n\n")[0] if timings else event.plaintext  # WebVTT's comments follow it.
+        lines = (_plain_line(line) for line in shown.split("\n"))
+        start, end = map(SubripFormat.ms_to_timestamp, (event.start, event.end))
+        cue = Cue(start, end, tuple(filter(None, lines)), event.name.strip())
+        if cues and "<u>" in event.text and (cues[-1].lines, cues[-1].end) == (cue.lines, start):
+            cues[-1] = replace(cues[-1], end=end)  # Whisper's --highlight_words repeats a cue for each word.
+        else:
+            cues.append(cue)
+    return cues
+
+
+def _plain_line(line: str) -> str:
+    labelled = _VOICE.sub(r"[\1]: ", line)
+    return " ".join(without_html(_VTT_TAG.sub("", labelled)).split())
+
+
+def _without_repeats(cues: list[Cue]) -> list[Cue]:
+    """Give each line of rolling captions once. There a cue first shows the last lines of the one before it."""
+    repeats = [0, *(_repeated_lines(before, cue) for before, cue in pairwise(cues))][: len(cues)]
+    rolling = sum(count > 0 and len(cue.lines) > 1 for cue, count in zip(cues, repeats, strict=True))
+    if 5 * rolling < len(cues):
+        return [cue for cue, count in zip(cues, repeats, strict=True) if not (count and _is_transition(cue))]
+    fresh = (replace(cue, lines=cue.lines[count:]) for cue, count in zip(cues, repeats, strict=True))
+    return [cue for cue in fresh if cue.lines]
+
+
+def _repeated_lines(before: Cue, cue: Cue) -> int:
+    most = len(cue.lines) if _is_transition(cue) else max(1, len(cue.lines) - 1)
+    counts = range(min(most, len(cue.lines), 4), 0, -1)
+    return next((count for count in counts if before.lines[-count:] == cue.lines[:count]), 0)
+
+
+def _is_transition(cue: Cue) -> bool:
+    return seconds_of(cue.end) - seconds_of(cue.start) <= _LONGEST_TRANSITION
+
+
+def _without_overlaps(cues: list[Cue]) -> list[Cue]:
+    """End each cue where the next one begins, if most stay on screen beyond that, as YouTube's own SRT files do."""
+    overlaps = [seconds_of(cue.start) < seconds_of(after.start) < seconds_of(cue.end) for cue, after in pairwise(cues)]
+    if 2 * sum(overlaps) <= len(overlaps):
+        return cues
+    ended = [replace(cue, end=cues[n + 1].start) if overlaps[n] else cue for n, cue in enumerate(cues[:-1])]
+    return [*ended, cues[-1]]
+
+
+def _spoken(cues: Sequence[Cue]) -> Iterator[Row]:
+    """Separate the words from labels and sound descriptions. A speaker stays until the turn changes."""
+    unmarked = [[_TURN.sub("", line) for line in cue.lines] for cue in cues if cue.lines]
+    labels = Labels.of_subtitles([line for lines in unmarked for line in lines], [lines[0] for lines in unmarked])
+    speaker = ""
+    for cue in cues:
+        speaker = cue.speaker or speaker
+        turns: list[tuple[str, list[str]]] = []
+        for line in cue.lines:
+            label, words = labels.split(_TURN.sub("", line))
+            changes = label != speaker if label else bool(_TURN.match(line))
+            if changes:
+                speaker = label or cue.speaker
+            if changes or not turns:
+                turns.append((speaker, []))
+            if words.strip(_NOTES + " "):
+                turns[-1][1].append(words)
+
+        said = [(who, words) for who, lines in turns if (words := _without_sounds(" ".join(lines)))]
+        if not said:
+            continue
+        text = " ".join(words for _, words in said)
+        problem = ""
+        if len(said) > 1 or ">>" in text or "]: " in " ".join(turns[-1][1]) or labels.changes_speaker(text):
+            problem = SEVERAL_SPEAKERS
+        elif any(note in text for note in _NOTES):
+            problem = "a music note marks it as sung."
+        elif missing := _MISSING_WORDS.search(" ".join(cue.lines)):
+            problem = f"its text lacks some words: {missing[0]}."
+        yield Row(0, "", text, said[0][0], offset=cue.start, end=cue.end, problem=problem)
+
+
+def _without_sounds(text: str) -> str:
+    """Return the words, or nothing if only marks are left."""
+    spoken, count = _SOUND.subn(" ", text)
+    if count:
+        spoken = re.sub(r" (?=[,.])", "", " ".join(spoken.split()))
+    return spoken if any(map(str.isalnum, spoken)) else ""
