@@ -43,29 +43,39 @@ FLAGS_OF_OTHER_TOOLS = """--help --num_gpus --no_ssh --node_rank --master_addr -
     --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute --rounds
     --private"""
 
-# What the docs of release b85baab showed. Users' scripts and configs rely on it, so these lists only ever grow.
+# What the docs of releases b85baab and ce41aee showed. Users' scripts and configs rely on it,
+# so these lists only ever grow.
 DATASET_FLAGS = "--format --columns --separator --encoding --audio-dir --language"
 RELEASED_FLAGS = {
-    "bench": "--config --ranks --steps --json",
+    "bench": "--config --ranks --steps --json --parity --no-parity",
     "check": f"--config --json --cache {DATASET_FLAGS}",
-    "demo": "--family --ranks --seed --out",
-    "doctor": "--hostfile",
-    "evaluate": f"--base --data --lines --voice --out --json --vocoder --clips --clone --recogniser {DATASET_FLAGS}",
+    "demo": "--family --ranks --seed --out --data --base --language --clips --strings",
+    "doctor": "--hostfile --master-port",
+    "evaluate": f"""--base --data --lines --voice --out --json --vocoder --clips --clone --recogniser {DATASET_FLAGS}
+        --digits-only --speaker-model --seed --device --step""",
     "export": "--out --format --step --language-as",
-    "init": f"--base --data --family --out --all-phases --lora {DATASET_FLAGS}",
+    "init": f"--base --data --family --out --all-phases --lora --no-lora {DATASET_FLAGS}",
+    "pin": "--step --remove",
     "plan": "--config --gpus --gpu-memory --json --cpu --tflops --bandwidth",
-    "report": "",
+    "report": "--out",
     "segment": "--out --language --speaker --whisper --min-seconds --max-seconds --min-pause",
-    "speak": "--text --lines --voice --out --vocoder --language --temperature --seed --device",
-    "stop": "--no-wait",
+    "serve": "--host --port --key --voice --max-characters --queue --step --device --vocoder",
+    "speak": """--text --lines --voice --out --vocoder --language --temperature --seed --device --speed --step
+        --keep-voice --dry-run --overwrite""",
+    "stop": "--wait --no-wait",
     "suspects": "--top --step --json",
-    "train": "--config --config_path --ranks --hostfile",
+    "train": "--config --config_path --ranks --hostfile --master-port",
+    "tune": "--base --out --ranks --language --speaker --whisper",
 }
+STYLE_KEYS = """tokens width layers style_width longest_duration mel.{sample_rate,fft,window,hop,silence}
+    bert.{layers,width,heads,inner_width,embedding_width,positions} slm.head_channels
+    decoder.{kind,upsample_rates,upsample_kernels,width,text_width,channels,block_kernels,block_dilations}
+    decoder.{istft_fft,istft_hop} discriminators.{periods,resolutions,period_channels,fft_channels}"""
 MEL_KEYS = "mel.{sample_rate,fft,window,hop,bands,lowest,highest,preemphasis} audio.{trim_db,peak,rms_db}"
 TACOTRON_KEYS = f"""base preset {MEL_KEYS} max_reduction reduction dropout recurrent_dropout longest_clip
     decoding.{{longest_seconds,griffin_lim_iterations,sharpening}}
     text.{{phonemizer,dialect,cleaner,arpabet,blanks,ends}} encoder_width decoder_width postnet_width
-    location_filters"""
+    location_filters norm_clips"""
 RELEASED_KEYS = {
     SHARED: """family model run_dir start_from seed deepspeed precision activation_checkpointing compile report trial
         format_version batch.{seconds,clips,micro_seconds,shares} optimizers.{betas,eps,weight_decay}
@@ -75,16 +85,30 @@ RELEASED_KEYS = {
         data.train.{path,weight,format,columns,separator,encoding,audio_dir,language,speaker}
         evaluate.{speak,every,clips,voices,recogniser,digits_only,speaker_model,ranked_clips,patience,on_cpu}
         evaluate.sentences.{text,speaker,language} trackers.wandb.{project,entity,name,tags,offline}
-        trackers.tensorboard""",
+        trackers.tensorboard evaluate.naturalness data.workers phases.batch.{seconds,clips,micro_seconds,shares}
+        data.eval.{path,weight,format,columns,separator,encoding,audio_dir,language,speaker}""",
     "xtts": """base preset lora.{rank,alpha} new_tokens dropout attention_dropout slm.name guidance.{heads,tolerance}
         training.{reference_seconds,speaker_seconds,crop_seconds,slm_crop_seconds,code_noise,codec_crop_codes}
         training.{codebook_decay,loss_fft_sizes,loss_mel_fft,loss_mel_bands,loss_floor} vocoder.kind
         decoding.{temperature,top_k,top_p,repetition_penalty,reference_seconds,reference_chunk_seconds}
-        mel codec gpt speaker_encoder discriminators aligner""",
+        training.lowest_peak slm.head_channels aligner.width codec.{codes,code_width,channels,blocks}
+        mel.{sample_rate,bands,hop,window,codec_fft,reference_fft,reference_hop,reference_window,f_max,floor}
+        gpt.{layers,width,heads,text_tokens,text_positions,code_positions,encoder_layers,trains_on_text_stop}
+        gpt.{perceiver_layers,perceiver_latents,perceiver_heads,perceiver_head_width}
+        vocoder.{sample_rate,channels,upsample_rates,upsample_kernels,block_kernels,block_dilations}
+        speaker_encoder.{bands,channels,blocks,attention_width,vector_width}
+        discriminators.{periods,period_channels,fft_sizes,fft_channels}""",
     "styletts2": """base base_stage preset pretrained.{aligner,pitch,bert} multispeaker dropout slm.name text pitch
         aligner.kind training.{crop_frames,fine_tune} noise.{sigma_data,estimate_sigma_data}
         adversarial.{texts,shortest_text,crop_frames,batch_share,discriminator_every,norm_threshold,gradient_scale}
-        adversarial.sigma decoding.{diffusion_steps,guidance_scale,timbre,prosody}""",
+        adversarial.sigma decoding.{diffusion_steps,guidance_scale,timbre,prosody} style_channels
+        noise.{log_sigma_mean,log_sigma_std,text_dropout} diffusion.{layers,heads,head_width,multiplier}
+        aligner.{width,embedding_width} """
+    + STYLE_KEYS,
+    "kokoro": f"base preset voice dropout training.{{pieces,piece_frames}} slm.name {STYLE_KEYS}",
+    "llm": """base preset codec codebooks max_tokens lora.{rank,alpha} architecture training.code_noise
+        decoding.{temperature,top_k,top_p,repetition_penalty}
+        layout.{row,chat,code,first_code,text,loss,clones,drops_repeats}""",
     "tacotron2": f"""{TACOTRON_KEYS} scale.{{log,gain,floor,mean,deviation}}
         scale.span.{{reference,depth,limit,symmetric,clip}} coarse_reduction stop_weight separate_stop_net
         attention_norm prenet_norm prenet_dropout speak_with_dropout equal_clips speaker_width prenet_width
@@ -92,7 +116,7 @@ RELEASED_KEYS = {
     "tacotron": f"""{TACOTRON_KEYS} depth_db stop_level silent_steps embedding_width projection_width encoder_kernels
         postnet_kernels highways""",
     "wavernn": f"""base preset mels_from {MEL_KEYS} depth_db output bits crop_frames context upsampling rnn_width
-        head_width resnet_width resnet_blocks feature_width decoding.{{piece,overlap}}""",
+        head_width resnet_width resnet_blocks feature_width decoding.{{piece,overlap}} norm_clips dropout""",
 }
 
 

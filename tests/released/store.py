@@ -1,8 +1,9 @@
 """Stores what a release writes, for `test_released.py`. Run it with that release on PYTHONPATH:
 
-    python store.py NEW_FOLDER COMMIT.tar.xz
+    python store.py /tmp/project COMMIT.tar.xz
 
-For each family the archive holds a config, a run that is halfway, its export, and what the release made of them.
+`ARCHIVES` says what the archive of each commit holds. For a family, that is a config, a run that is halfway, its
+export, and what the release made of them. "tune" is a finished `dstts tune` folder whose list was then edited.
 """
 
 import json
@@ -15,11 +16,21 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 import yaml
+from safetensors.torch import save_file
+from scipy.signal import resample_poly
 
 import dstts
+from tests.support import kokoro, llm
+from tests.support.whisper import write_whisper
 
+ARCHIVES = {
+    "b85baab": ("xtts", "styletts2", "tacotron2", "tacotron", "wavernn"),
+    "ce41aee": ("kokoro", "llm", "tune"),
+}
 TEXT = "Red green, blue. Gold!"
+LONG_TEXT = "Bring the red and the green cups of tea along to the garden today, and leave the blue ones in the kitchen."
 QUICK = {"data": {"train": "data"}, "trial": False, "report": False, "evaluate": {"speak": False}}
 SHORT = {"decoding": {"longest_seconds": 0.3, "griffin_lim_iterations": 2}}
 XTTS = {
@@ -36,13 +47,19 @@ STYLETTS2 = {
     "decoder": {"kind": "hifigan", "width": 8, "channels": 8, "upsample_rates": [20, 8], "upsample_kernels": [20, 8]},
     "aligner": {"width": 8},
 }
+KOKORO = {"base": "kokoro/base"}
+LLM = {"base": "llm/base", "codec": "llm/codec", "max_tokens": 128, "lora": {"rank": 2}}
 RUNS = {  # the model, the phases, and the clips in a step
     "xtts": (XTTS, ("codec", "pretrain"), 4),
     "styletts2": (STYLETTS2, ("stage1", "stage2", "diffusion"), 3),
     "tacotron2": (SHORT | {"coarse_reduction": 0, "max_reduction": 3}, ("train",), 10),
     "tacotron": (SHORT | {"reduction": 3, "max_reduction": 3}, ("train",), 10),
     "wavernn": ({"decoding": {"piece": 300, "overlap": 40}}, ("train",), 40),
+    "kokoro": (KOKORO, ("voice", "tune"), 3),
+    "llm": (LLM | {"layout": {"clones": True}}, ("train",), 4),
 }
+TUNE = "tune recordings --base kokoro/base --out voice --whisper whisper --ranks 1 trial=false phases.voice.steps=1"
+CORRECTED = 'Bring "two" cups of tea, Zoë.'
 
 
 def write_dataset(folder):
@@ -62,14 +79,107 @@ def command(*arguments):
     subprocess.run([sys.executable, "-m", "dstts", *arguments], check=True)
 
 
+def write_kokoro_base(folder):
+    """Write a tiny Kokoro that ignores the excitation's angles, which rounding wraps differently on each CPU."""
+    sizes = kokoro.TINY.model_dump()
+    sizes["decoder"] |= {"width": 8, "channels": 8}
+    sizes["bert"] |= {"width": 8, "inner_width": 8, "embedding_width": 4}
+    kokoro.write_base(folder, {"am_low": 0, "af_heart": 3}, type(kokoro.TINY)(**sizes))
+    state = torch.load(folder / "kokoro-v1_0.pth")
+    for network in state.values():
+        for name, tensor in network.items():
+            tensor.copy_(tensor.bfloat16())  # This halves the compressed size.
+            if "noise_convs" in name and name.endswith("weight"):
+                tensor[:, tensor.shape[1] // 2 :] = 0
+    torch.save(state, folder / "kokoro-v1_0.pth")
+
+
+def plain_speech(model):
+    return model.speak(TEXT).audio
+
+
+def greedy_speech(model, voice=None):
+    """Decode greedily in fp32, since each kind of CPU rounds bf16 logits differently and so picks other tokens."""
+    model._speaker._lm.float()
+    return model.speak(TEXT, voice=voice, temperature=0).audio
+
+
+def middle_second(voice):
+    """Return the middle of a long sentence, which does not depend on how a release trims the silence at its ends."""
+    audio = voice.speak(LONG_TEXT).audio
+    return audio[(len(audio) - voice.sample_rate) // 2 :][: voice.sample_rate]
+
+
+def store_kokoro_outputs():
+    """Store what the networks make of fixed tokens and a fixed style, whatever a release does around them."""
+    from dstts.families.kokoro.bases import BASES
+    from dstts.families.kokoro.export import KokoroModel
+
+    model = KokoroModel.of(BASES.open("kokoro/export"))
+    tokens = torch.tensor([[0, *(model.vocabulary[each] for each in "ɹˈɛd ɡɹˈin."), 0]])
+    style = model.voices["ann"][0].clone()
+    with torch.no_grad():
+        durations, _ = model.network().durations(tokens, style)
+        audio, prosody = model.network().speak(tokens, style, torch.Generator().manual_seed(0))
+    outputs = {"durations": durations, "audio": audio, **prosody._asdict()}
+    save_file({"tokens": tokens, "style": style, **outputs}, "kokoro/outputs.safetensors")
+
+
+def store_voice_file():
+    model = dstts.load("llm/export")
+    model.clone("data/3.flac", transcript="Gold, green!").save("llm/bo.voice")
+    np.save("llm/cloned.npy", greedy_speech(model, "llm/bo.voice").astype(np.float16))
+
+
+def write_recordings(folder):
+    """Write a talk that must be cut, two short clips with transcripts, and a third for a later run to add."""
+    from dstts.tools.demo.digits import Espeak
+
+    def speech(text):
+        return resample_poly(espeak.say(text, "en-us"), 160, 441)  # at 8 kHz
+
+    espeak = Espeak(words_per_minute=150, word_gap=0)
+    folder.mkdir()
+    sentences = [speech(f"Bring {count} cups of tea along today.") for count in ("two", "three", "four", "five")]
+    soundfile.write(folder / "talk.flac", np.concatenate([np.pad(each, (0, 14000)) for each in sentences]), 8000)
+    clips = {folder / "door": "Please close the door.", folder / "rain": "It may rain today."}
+    for path, text in (clips | {Path("later"): "We will see you later."}).items():
+        soundfile.write(path.with_suffix(".flac"), speech(text), 8000)
+        path.with_suffix(".txt").write_text(text)
+
+
+def store_tune():
+    write_recordings(Path("recordings"))
+    write_whisper(Path("whisper"), " Red red.", multilingual=False)
+    scoring = ["evaluate.recogniser=whisper", "evaluate.naturalness=false", "evaluate.clips=1", "evaluate.sentences=[]"]
+    command(*TUNE.split(), "phases.tune.steps=1", "save.keep=1", "save.deepspeed=never", *scoring)
+    np.save("tuned.npy", middle_second(dstts.load("voice/export")).astype(np.float16))
+    Path("voice/report.html").unlink()  # It is large, and dstts never reads it.
+    shutil.rmtree("voice/logs")  # They name this machine's paths.
+
+    listing = Path("voice/dataset/metadata.csv")
+    rows = listing.read_text().splitlines()
+    corrected, deleted = [row for row in rows if row.startswith("wavs/talk")][:2]
+    rows[rows.index(corrected)] = corrected.replace("Red red.", CORRECTED)
+    rows.remove(deleted)
+    listing.write_text("".join(f"{row}\n" for row in rows))
+
+
 def store(family, model, names, clips):
     phases = [{"name": name, "steps": 1} for name in names[:-1]] + [{"name": names[-1], "steps": 4}]
     halfway, run = len(names), Path(family, "run")
-    keys = {"family": family, "model": {"preset": "tiny", "dropout": 0} | model, "run_dir": str(run)}
+    model = model if "base" in model else {"preset": "tiny", "dropout": 0} | model
+    keys = {"family": family, "model": model, "run_dir": str(run)}
     keys |= {"batch": {"clips": clips}, "save": {"every": 1, "keep": 9, "deepspeed": "never"}, "phases": phases}
     if family == "styletts2":  # Rounding picks the relativistic loss's median, and Adam would make full steps of that.
         keys["optimizers"] = {"discriminators": {"eps": 0.1}}
     Path(family).mkdir()
+    if family == "kokoro":
+        write_kokoro_base(Path(model["base"]))
+        keys["optimizers"] = {name: {"eps": 0.01} for name in ("styles", "predictor", "decoder")}
+    if family == "llm":
+        llm.write_base(Path(model["base"]))
+        llm.write_mimi(Path(model["codec"]))
     Path(family, "run.yaml").write_text(yaml.safe_dump(QUICK | keys))
     command("train", "--config", f"{family}/run.yaml")
     command("export", str(run), "--step", str(halfway), "--out", f"{family}/export")
@@ -85,7 +195,12 @@ def store(family, model, names, clips):
         if family == "wavernn"
         else dstts.load(f"{family}/export")
     )
-    np.save(f"{family}/speech.npy", voice.speak(TEXT).audio.astype(np.float16))
+    speech = {"kokoro": middle_second, "llm": greedy_speech}.get(family, plain_speech)(voice)
+    np.save(f"{family}/speech.npy", speech.astype(np.float16))
+    if family == "kokoro":
+        store_kokoro_outputs()
+    if family == "llm":
+        store_voice_file()
 
 
 if __name__ == "__main__":
@@ -93,7 +208,10 @@ if __name__ == "__main__":
     Path(sys.argv[1]).mkdir()
     os.chdir(sys.argv[1])
     write_dataset(Path("data"))
-    for family, run in RUNS.items():
-        store(family, *run)
-    with tarfile.open(archive, "w:xz") as file:
+    for part in ARCHIVES[archive.name.partition(".")[0]]:
+        if part == "tune":
+            store_tune()
+        else:
+            store(part, *RUNS[part])
+    with tarfile.open(archive, "w:xz", preset=9) as file:
         file.add(".")
