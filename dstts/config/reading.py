@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from dstts.config.relocation import anchor_in_tuned_folder
 from dstts.config.schema import FORMAT_VERSION, Config, validate
 from dstts.config.source import ConfigSource
 from dstts.errors import ConfigError
@@ -13,6 +14,7 @@ def read_source(
 ) -> tuple[ConfigSource, list[str]]:
     """The overrides of single phases are returned, not applied, since they may mean the family's own phases."""
     source = ConfigSource(path, path_keys)
+    anchor_in_tuned_folder(source.tree, path)
     of_phases = [override for override in overrides if override.lower().startswith("phases.")]
     with source.locating_errors():
         for override in overrides:
