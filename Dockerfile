@@ -1,7 +1,7 @@
 # PyPI's torch brings its own CUDA libraries, so the host needs only a driver and the NVIDIA Container Toolkit.
 FROM python:3.12-slim-bookworm
 
-# Triton and `compile: true` need the compiler, and --hostfile needs ssh and pdsh.
+# `compile: true` needs the compiler, and --hostfile needs ssh and pdsh.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ openssh-client pdsh \
     && rm -rf /var/lib/apt/lists/*

@@ -26,4 +26,4 @@ def disable_native_jit() -> None:
     torch reads TORCH_DISABLE_NATIVE_JIT only on import, so this is for programs that import torch before dstts.
     """
     if os.environ.get("TORCH_DISABLE_NATIVE_JIT") == "1" and hasattr(torch.backends, "python_native"):
-        torch.backends.python_native.triton.disable()
+        torch.backends.python_native.triton.disable()  # type: ignore[attr-defined]

@@ -5,7 +5,6 @@ model:
 data:
   train: path/to/dataset
 run_dir: checkpoints/all-phases
-deepspeed: zero3
 batch: {seconds: 240, micro_seconds: auto}
 evaluate: {recogniser: openai/whisper-small}
 phases:

@@ -6,7 +6,7 @@ data:
   train: path/to/dataset
   language: en
 run_dir: checkpoints/from-scratch
-deepspeed: zero2            # zero3 or zero3_offload when memory is short
+deepspeed: zero2            # `dstts plan` names the fastest setting that fits your GPUs
 batch:
   seconds: 960              # audio per optimizer step, over all ranks together
   micro_seconds: auto       # the most in one forward pass on one rank; auto is what fits

@@ -1,4 +1,4 @@
-# Adapters on Orpheus 3B, with its weights shared out among the GPUs. Its codec needs `pip install snac`.
+# Adapters on Orpheus 3B, for GPUs with 24 GB. For smaller ones, see `dstts plan`. Its codec needs `pip install snac`.
 family: llm
 model:
   base: canopylabs/orpheus-3b-0.1-ft
@@ -6,8 +6,6 @@ model:
 data:
   train: path/to/dataset
 run_dir: checkpoints/orpheus
-deepspeed: zero3
-activation_checkpointing: true
 evaluate: {recogniser: openai/whisper-small}
 phases:
   - {name: train, epochs: 3}

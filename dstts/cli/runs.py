@@ -24,41 +24,49 @@ Overrides = Annotated[list[str] | None, Argument(metavar="[dotted.key=value]..."
 Hostfile = Annotated[Path | None, Option(help="A line `HOST slots=GPUS` for each machine. Needs ssh and pdsh.")]
 MasterPort = Annotated[int, Option(min=1, max=65535, help="With --hostfile: where the first host listens.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
+Gpus = Annotated[int | None, Option(min=1, help="GPUs over all nodes together. Default: this machine's.")]
+GpuMemory = Annotated[float | None, Option(min=0.1, help="GB on each GPU. Default: this machine's.")]
 
 _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. Or a config to convert."
 
 
 def init(
-    data: Annotated[list[Path], Option(help="A dataset's folder or list. Repeat it for more.")],
+    data: Annotated[list[Path], Option(help="A dataset's folder, list or Hub id. Repeat it for more.")],
     base: Annotated[str | None, Option(help=_BASE)] = None,
     out: Annotated[Path, Option(help="The config to write.")] = Path("run.yaml"),
     family: Annotated[str | None, Option(help="Such as kokoro. Default: that of the base, or xtts.")] = None,
     language: Annotated[str, Option(help="The recordings' language. Default: the dataset's, or en.")] = "",
     all_phases: Annotated[bool, Option("--all-phases", help="Add the adversarial phases.")] = False,
     lora: Annotated[bool | None, Option(help="Train small adapters, not the whole model.")] = None,
+    gpus: Gpus = None,
+    gpu_memory: GpuMemory = None,
     format: Format = None,
     columns: Columns = None,
     separator: Separator = None,
     encoding: Encoding = None,
     audio_dir: AudioDir = None,
 ) -> None:
-    """Write a short config that suits a dataset and a base model."""
+    """Write a short config that suits a dataset, a base model and the GPUs."""
     from dstts.api.family import InitOptions
+    from dstts.config.data import dataset_path
     from dstts.tools.init import write_first_config
+    from dstts.tools.plan import Hardware
 
+    if gpus:
+        Hardware.described(gpus, gpu_memory)  # It asks for --gpu-memory if this machine has no GPU.
     keys = dataset_keys(format, columns, separator, encoding, audio_dir and audio_dir.absolute())
     reading = {key: str(value) for key, value in keys.items() if value}
-    paths = list(dict.fromkeys(path.absolute() for path in data))
+    paths = list(dict.fromkeys(map(dataset_path, data)))
     options = InitOptions(base, paths, language.lower(), Path("checkpoints", out.stem), reading)
-    write_first_config(family, options, out, all_phases=all_phases, lora=lora)
+    write_first_config(family, options, out, gpus=gpus, gpu_memory=gpu_memory, all_phases=all_phases, lora=lora)
     print(f"wrote {out}. Next: dstts train --config {out}")
 
 
 def plan(
     config: ConfigFile,
     overrides: Overrides = None,
-    gpus: Annotated[int, Option(min=1, help="Ranks, over all nodes together.")] = 1,
-    gpu_memory: Annotated[float | None, Option(min=0.1, help="GB on each. Default: this machine's GPU.")] = None,
+    gpus: Gpus = None,
+    gpu_memory: GpuMemory = None,
     tflops: Annotated[float, Option(min=0.001, help="What one GPU sustains in training.")] = 100,
     bandwidth: Annotated[float, Option(min=0.001, help="GB/s over the slowest link between GPUs.")] = 12,
     cpu: Annotated[bool, Option("--cpu", help="Plan for ranks on CPUs: each process's whole memory.")] = False,

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from dstts.api.bases import blaming
 from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import diverting
@@ -15,8 +14,9 @@ from dstts.errors import UserError
 from dstts.evaluation.monitor import RunMonitor
 from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
+from dstts.run.downloads import download_models
 from dstts.storage import run_folder, run_lock
-from dstts.storage.checkpoint import Checkpoint, find_checkpoint, saved_steps
+from dstts.storage.checkpoint import Checkpoint, find_checkpoint
 from dstts.storage.origin import origin_of
 from dstts.trainer import resuming
 from dstts.trainer.cluster.ranks import Ranks, SharedError
@@ -46,8 +46,8 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
     config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
     deepspeed = ranks.together(partial(ds_config.read, config.deepspeed))
     _require_same("config", _apart_from_paths(config) | {"deepspeed": deepspeed}, ranks)
-    precision = choose_precision(config.precision, ranks)
-    _download_base(config, ranks)
+    precision = choose_precision(family_named(config.family).precision(config), ranks)
+    download_models(config, ranks)
     with ExitStack() as stack:
         writer = enter_run(config, context, stack)
         checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
@@ -85,18 +85,6 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
         trainer = Trainer(job, checkpoint)
         trainer.run()
         return trainer
-
-
-def _download_base(config: Config, ranks: Ranks) -> None:
-    """Before the time limits begin, since it may take hours. A run that has saved has all its weights."""
-
-    def download() -> None:
-        with blaming("base"):
-            family_named(config.family).bases.download(config.model["base"])
-
-    has_saved = any(ranks.gather(bool(saved_steps(config.run_dir))))
-    if config.model.get("base") and not (has_saved or config.start_from):
-        ranks.once(download, per=ranks.nodes[ranks.rank])
 
 
 def enter_run(config: Config, context: RankContext, stack: ExitStack) -> bool:

@@ -88,8 +88,8 @@ def _diagnose_devices(machine: Machine) -> Iterator[Finding]:
     elif not machine.gpus and machine.gpus_are_hidden:
         yield Finding("warning", "CUDA_VISIBLE_DEVICES hides all GPUs, so ranks run on the CPU")
     elif not machine.gpus:
-        problem = explain_unusable_gpus(_torch_version(machine), machine.cuda)
-        yield Finding("problem", f"{problem} nvidia-smi lists '{machine.driver_sees[0]}'.")
+        explanation = explain_unusable_gpus(_torch_version(machine), machine.cuda)
+        yield Finding("problem", f"{explanation} nvidia-smi lists '{machine.driver_sees[0]}'.")
     for index, gpu in enumerate(machine.gpus):
         card = f"GPU {index} ({gpu.name}, {gpu.gigabytes:.0f} GB, sm_{gpu.capability[0]}{gpu.capability[1]})"
         if problem := _lacking_kernels(gpu, machine):

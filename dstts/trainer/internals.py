@@ -34,6 +34,12 @@ def add_in_place(sums: list[Tensor], terms: Sequence[Tensor], factor: float) -> 
     torch._foreach_add_(sums, list(terms), alpha=factor)
 
 
+def skip_graph_capture_check(optimizer: torch.optim.Optimizer) -> None:
+    """Keep a CPU optimizer's step from asking CUDA about its stream, which would create a context on the first GPU."""
+    for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):  # newer, older torch
+        setattr(optimizer, name, lambda: None)
+
+
 def collectives_begun() -> int:
     """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
     groups = list(dist.distributed_c10d._world.pg_map)

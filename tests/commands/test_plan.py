@@ -1,6 +1,7 @@
 """`dstts plan` against the run that it describes. Memory at full size is compared in benchmarks/speed.py."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -58,6 +59,13 @@ def test_the_bytes_that_each_of_two_ranks_holds_for_a_parameter(stage, width, ea
     assert memory({"gpt": size}, zero, 2, width, 0, False, False).at_rest == pytest.approx(PROCESS + each * GB)
 
 
+def test_frozen_weights_are_held_once_while_zero2_builds_its_flat_buffer():
+    size = Size(total=GB, trained=0, state_kinds=2, sharded=True, tensors=1, at_once=0)
+    zero = Zero.of({"zero_optimization": {"stage": 2}}, on_gpu=True)
+    held = memory({"lm": size}, zero, 1, 2, 0, True, False)
+    assert held.device == held.at_rest
+
+
 def test_auto_is_expected_to_take_a_whole_share_or_what_fits(wide):
     auto = ["batch={clips: 512, micro_seconds: auto}"]
     (roomy,) = make_plan(wide, auto, gpus(8, gigabytes=1000)).phases
@@ -84,7 +92,10 @@ def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
 
 
 def test_too_little_work_for_the_link_gets_a_warning(wide):
-    assert "Raise the batch's size" in make_plan(wide, [], gpus(8)).warnings()[0]
+    plan = make_plan(wide, [], gpus(8))
+    (phase,) = plan.phases
+    clips = math.ceil(4 * phase.communication_seconds / phase.compute_seconds)
+    assert f"Raise the batch's size with batch.clips={clips} " in plan.warnings()[0]
     assert not make_plan(wide, [], gpus(8, bandwidth=1e6)).warnings()
 
 

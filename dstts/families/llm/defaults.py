@@ -12,7 +12,7 @@ from dstts.families.llm.bases import BASES
 from dstts.families.llm.config import MIMI, Settings
 from dstts.families.llm.networks import causal_lm
 
-LARGE = 400_000_000  # parameters. From here on, `init` trades time for memory.
+LARGE = 400_000_000  # parameters. From here on, `init` keeps only one checkpoint of a full fine-tuning, to save disk.
 _LEARNING_TO_SPEAK = 5e-4
 
 
@@ -50,8 +50,6 @@ def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool
         None if base.speaks else f"  codec: {MIMI}  # The base does not speak yet. That takes hours of speech.",
         f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole model",
         *options.data_and_folder(),
-        f"deepspeed: zero{3 if large else 2}  # `dstts plan` shows what fits",
-        f"activation_checkpointing: {str(large).lower()}",
         "batch:",
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
         "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",

@@ -18,4 +18,5 @@ FAMILY = Family(
     first_config=defaults.first_config,
     translate_config=translate,
     path_keys=("texts", *bases.HELPERS.values(), *PATH_KEYS),
+    auto_precision="fp32",  # the original's. Its decoder is Kokoro's, whose gradient is noticeably off in bf16.
 )

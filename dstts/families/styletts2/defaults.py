@@ -84,7 +84,6 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
         f"  base: {quoted(settings.base)}",
         "  # adversarial: {texts: Data/OOD_texts.txt}  # texts without recordings, for the last phase",
         *options.data_and_folder(),
-        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {_CLIPS}  # per optimizer step, over all GPUs together",
         "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",

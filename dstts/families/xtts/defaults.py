@@ -152,7 +152,6 @@ def first_config(
         f"  base: {quoted(location)}",
         f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
         *options.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
-        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
         "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",

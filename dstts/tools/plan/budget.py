@@ -100,7 +100,8 @@ def _engine(size: Size, zero: Zero, ranks: int, width: int) -> _Held:
     if zero.stage == 3:
         gathered = width * min(max(zero.gathered, size.largest), size.total)
         return _Held(resident, offloaded, buckets + gathered, min(share, FP32 * zero.sub_group))
-    flattening = max(0, 2 * width * size.total + 2 * share * (not zero.offloads_optimizer) - resident)
+    # DeepSpeed copies the trained weights into a flat buffer, and leaves the frozen ones where they are.
+    flattening = max(0, width * (size.total + size.trained) + 2 * share * (not zero.offloads_optimizer) - resident)
     if zero.stage == 2:
         return _Held(resident, offloaded, buckets, in_building=flattening)
     gradients = size.trained * (FP32 if width == FP32 else width + FP32)

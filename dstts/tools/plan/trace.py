@@ -55,13 +55,15 @@ class Cost:
 
 
 class Tracer:
-    def __init__(self, recipe: Recipe, stream: ClipStream, seed: int, dtype: torch.dtype) -> None:
+    def __init__(self, recipe: Recipe, stream: ClipStream, seed: int) -> None:
         shells = {name: cache(partial(build_shell, each.build)) for name, each in recipe.components.items()}
         # The same recipe, but each component is built once, and without its weights.
         self.recipe = replace(recipe, components={n: replace(c, build=shells[n]) for n, c in recipe.components.items()})
-        self._stream, self._seed, self._dtype, self._mode = stream, seed, dtype, Hollow()
+        self._stream = stream
+        self._seed = seed
+        self._mode = Hollow()
 
-    def cost(self, phase: PlannedPhase, recompute: bool) -> Cost:
+    def cost(self, phase: PlannedPhase, recompute: bool, dtype: torch.dtype) -> Cost:
         """From two small micro-batches: the longest clip beside itself, and beside a short one."""
         seconds, spec, long = self._stream.seconds, self.recipe.phases[phase.index], self._stream.longest
         short = sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 4]
@@ -69,7 +71,7 @@ class Tracer:
         traced = []
         for clips in ([long, long], [long, short]):
             draws, shared = draw(clips, self._seed, "plan")
-            traced.append(self._trace(phase, spec.plan(draws, shared, features).load(draws), recompute))
+            traced.append(self._trace(phase, spec.plan(draws, shared, features).load(draws), recompute, dtype))
         (peak, flops), (mixed_peak, mixed_flops) = traced
         return Cost(
             peak.total - peak.of_clips,
@@ -89,7 +91,7 @@ class Tracer:
             result = feature.compute(module, loaded)
         return torch.zeros(result.shape, dtype=result.dtype)
 
-    def _trace(self, phase: PlannedPhase, batch: Batch, recompute: bool) -> tuple[Peak, float]:
+    def _trace(self, phase: PlannedPhase, batch: Batch, recompute: bool, dtype: torch.dtype) -> tuple[Peak, float]:
         updates = self.recipe.phases[phase.index].updates
         counter, in_blocks = FlopCounter(), FlopCounter(forward_only=True)
         used = {name: self.recipe.components[name] for update in updates for name in update.trains + update.reads}
@@ -102,7 +104,7 @@ class Tracer:
                 choose_trained(modules[name], name, phase, updates)
                 if recompute:
                     stack.enter_context(_recomputing(modules[name], component, in_blocks))
-                parts[name] = _HollowPart(modules[name], torch.float32 if component.fp32 else self._dtype, component)
+                parts[name] = _HollowPart(modules[name], torch.float32 if component.fp32 else dtype, component)
             self._mode.measure([weight for module in modules.values() for weight in module.parameters()])
             stack.enter_context(_Kernels())
             for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dstts.api.spec import OptimizerSpec, ParameterGroup, matches
-from dstts.trainer.internals import scale_in_place
+from dstts.trainer.internals import scale_in_place, skip_graph_capture_check
 
 _REST = ParameterGroup(selects=lambda name: True)
 
@@ -96,6 +96,7 @@ def state_kinds(spec: OptimizerSpec) -> tuple[tuple[str, ...], bool]:
     probe = nn.Parameter(torch.zeros(2))
     probe.grad = torch.zeros(2)
     optimizer = spec.kind([probe], **spec.options)
+    skip_graph_capture_check(optimizer)  # `dstts tune` plans in a process that stays beside the ranks.
     optimizer.step()
     state = optimizer.state[probe]
     kinds = tuple(kind for kind in state if kind != "step")

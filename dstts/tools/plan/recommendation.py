@@ -1,0 +1,142 @@
+"""The fastest setting that fits given hardware. `dstts plan` prints it, and `dstts init` writes it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from dstts.api.registry import family_named
+from dstts.tools.plan.budget import GB, Memory
+from dstts.tools.plan.estimator import Estimator, Setting, Workload
+from dstts.tools.plan.hardware import HEADROOM, Hardware
+from dstts.trainer.preflight import gigabytes
+from dstts.trainer.sampler import MicroBatching
+
+USEFUL_SECONDS = 30  # Under `auto`, a setting that leaves less for a micro-batch is worth trading for a slower one.
+MOST_RANKS = 64  # that the advice suggests
+_LORA = "model.lora.rank=16"
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    hardware: Hardware
+    setting: Setting  # If none fits, the one that needs the least memory.
+    peak: Memory
+    fits: bool
+    remedies: tuple[str, ...] = ()  # what would fit instead
+
+    def __str__(self) -> str:
+        hardware = self.hardware
+        needs = f"{gigabytes(hardware.used(self.peak))} a {hardware.kind}"
+        if hardware.on_gpu:
+            needs += f", and {gigabytes(self.peak.host)} of host memory for each"
+        if self.fits:
+            return f"Recommended: {self.setting} ({needs})."
+        lines = [f"No setting fits {hardware}. The smallest is {self.setting} ({needs}). Any of these would fit:"]
+        return "\n  ".join([*lines, *self.remedies])
+
+
+def recommend(estimator: Estimator) -> Recommendation:
+    """Return the fastest setting that fits, or else the smallest one and what would make the run fit."""
+    setting = fastest_setting(estimator)
+    if setting:
+        return Recommendation(estimator.hardware, setting, estimator.peak(setting), fits=True)
+    *_, smallest = _candidates(estimator)
+    peak = estimator.peak(smallest)
+    remedies = [
+        *_with_other_keys(estimator),
+        *_with_more_ranks(estimator),
+        *_with_more_memory(estimator.hardware, peak),
+    ]
+    return Recommendation(estimator.hardware, _as_configured(estimator, smallest), peak, False, tuple(remedies))
+
+
+def fastest_setting(estimator: Estimator) -> Setting | None:
+    for setting in _candidates(estimator):
+        if _fits(estimator, setting):
+            return _as_configured(estimator, setting)
+    return None
+
+
+def _as_configured(estimator: Estimator, setting: Setting) -> Setting:
+    """Leave the size of micro-batches to the trial, unless the config gives a number."""
+    if any(phase.batch.given_micro_seconds for phase in estimator.workload.phases):
+        return setting
+    return replace(setting, micro_seconds=None)
+
+
+def _candidates(estimator: Estimator) -> Iterator[Setting]:
+    """Yield settings from fastest to slowest. Checkpointing costs a third more compute, and offload far more."""
+    hardware = estimator.hardware
+    allows_zero3 = not estimator.workload.config.compile
+    on_device = ["zero2"]
+    if allows_zero3 and hardware.ranks > 1:
+        on_device.append("zero3")
+    offloaded = []
+    if hardware.on_gpu:
+        offloaded = ["zero2_offload", "zero3_offload"] if allows_zero3 else ["zero2_offload"]
+    half = max(phase.batch.given_micro_seconds or USEFUL_SECONDS for phase in estimator.workload.phases) / 2
+    one_clip = 1
+    yield from (Setting(name, recompute) for name in on_device for recompute in (False, True))
+    yield from (Setting(name, True, micro) for micro in (half, one_clip) for name in on_device)
+    yield from (Setting(name, True, micro) for micro in (None, half, one_clip) for name in offloaded)
+
+
+def _fits(estimator: Estimator, setting: Setting) -> bool:
+    phases = estimator.workload.phases[::-1]  # The later phases tend to be the larger.
+    holds = estimator.hardware.holds
+    offloaded = setting.deepspeed.endswith("_offload")
+    # Tracing the activations is slow, so it waits until the weights alone fit.
+    if not all(holds(estimator.memory(phase, setting, None), offloaded) for phase in phases):
+        return False
+    for phase in phases:
+        seconds = setting.micro_seconds or phase.batch.given_micro_seconds or USEFUL_SECONDS
+        if not holds(estimator.memory(phase, setting, MicroBatching(seconds, phase.batch.shares)), offloaded):
+            return False
+    return True
+
+
+def _with_other_keys(estimator: Estimator) -> Iterator[str]:
+    """Yield the overrides that would fit: LoRA, generating the evaluation's samples on the CPU, or LoRA with that."""
+    workload = estimator.workload
+    config = workload.config
+    overrides = []
+    if "lora" in family_named(config.family).flags and config.model.get("base") and not config.model.get("lora"):
+        overrides.append(_LORA)
+    if workload.recipe.speaks_alone and estimator.hardware.on_gpu and not config.evaluate.on_cpu:
+        overrides.append("evaluate.on_cpu=true")
+
+    def remedy(keys: list[str]) -> str | None:
+        changed = Workload(workload.path, [*workload.overrides, *keys], workload.scratch)
+        setting = fastest_setting(Estimator(changed, estimator.hardware))
+        if setting is None:
+            return None
+        note = " (LoRA, as `dstts init --lora` sets it)" if _LORA in keys else ""
+        return f"{' '.join(keys)} {setting}{note}"
+
+    remedies = [remedy([override]) for override in overrides]
+    if len(overrides) > 1 and not remedies[0]:
+        remedies.append(remedy(overrides))
+    yield from filter(None, remedies)
+
+
+def _with_more_ranks(estimator: Estimator) -> Iterator[str]:
+    if any(phase.batch.shares for phase in estimator.workload.phases):  # They fix the number of ranks.
+        return
+    ranks = 2 * estimator.hardware.ranks
+    while ranks <= MOST_RANKS:
+        if setting := fastest_setting(Estimator(estimator.workload, estimator.hardware.with_ranks(ranks))):
+            yield f"--gpus {ranks}, with {setting}"
+            return
+        ranks *= 2
+
+
+def _with_more_memory(hardware: Hardware, peak: Memory) -> Iterator[str]:
+    """Yield the memory that the smallest setting needs."""
+    needs = []
+    device = hardware.used(peak) / GB / HEADROOM
+    host = peak.host / GB / HEADROOM
+    if device > hardware.gigabytes:
+        needs.append(f"--gpu-memory {math.ceil(device)}")
+    if hardware.host_gigabytes and host > hardware.host_gigabytes:
+        needs.append(f"{math.ceil(host)} GB of host memory for each GPU")
+    yield " and ".join(needs)
