@@ -17,10 +17,15 @@ _loaded: set[tuple[str, str, str]] = set()
 
 
 def quieten_transformers() -> None:
+    """Hide transformers' warnings and loading bars, and keep the Hub's bars, which show a download's progress."""
+    from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
     from transformers.utils import logging
 
     logging.set_verbosity_error()
+    shows_downloads = not are_progress_bars_disabled()
     logging.disable_progress_bar()
+    if shows_downloads:
+        enable_progress_bars()
 
 
 @contextmanager
@@ -35,7 +40,10 @@ def loading(option: str, name: str, part: str = "settings") -> Iterator[None]:
         with hub.offline() if is_here or unreachable else nullcontext():
             yield
     except (OSError, ValueError, SafetensorError) as error:
+        gated = hub.gate_problem(name, error)
         hub.forget(name)
+        if gated:
+            raise UserError(f"{option}: {gated}") from error
         raise UserError(
             f"{option}: cannot load '{name}': {(unreachable or first_line(error)).rstrip('.')}. "
             "Check the name and the connection, or give a folder that holds the model."

@@ -7,7 +7,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -15,8 +14,11 @@ from huggingface_hub import constants
 
 import dstts
 from dstts.api.bases import Bases, ModelSettings, Published
+from dstts.api.registry import family_of
 from dstts.errors import UserError
+from dstts.families.llm.codecs import open_codec
 from dstts.nn import pretrained, slm
+from dstts.nn.whisper import Whisper
 from dstts.storage import hub as dstts_hub
 from dstts.storage.export import Model
 from dstts.storage.origin import Origin, origin_of
@@ -41,12 +43,15 @@ class Handler(BaseHTTPRequestHandler):
         headers, name = {"X-Repo-Commit": commit}, path.rpartition("/")[2]
         if NAME not in path or not server.files:
             self.answer(404, {"X-Error-Code": "RepoNotFound"})
+        elif server.refusal and (not path.startswith("/api/") or server.hides_metadata):
+            self.answer(*server.refusal)
         elif path.endswith(f"/tree/{commit}"):
             tree = [{"type": "file", "path": n, "size": len(server.files[n]), "oid": tag} for n, tag in tags.items()]
             self.answer(200, {}, json.dumps(tree).encode())
         elif path.startswith("/api/"):
             model = {"id": NAME, "sha": commit, "siblings": [{"rfilename": name} for name in tags]}
             model["cardData"] = {"license": "cc-by-nc-4.0"}
+            model["gated"] = "auto" if server.refusal else False
             self.answer(200, {}, json.dumps(model).encode())
         elif name in tags:
             self.answer(200, headers | {"ETag": tags[name]}, server.files[name])
@@ -70,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.requests, server.silent, server.closing = [], False, threading.Event()
+    server.refusal = None
+    server.hides_metadata = False
     server.files = {"config.json": b"{}", "a.pth": b"first", "unwanted.wav": b"RIFF"}
     address = f"http://127.0.0.1:{server.server_port}"
     settings = {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False, "HF_HUB_ETAG_TIMEOUT": 60}
@@ -103,8 +110,7 @@ def test_a_start_asks_once_and_the_other_ranks_never(hub, tmp_path):
     as_new_process(hub)
     for _ in range(3):
         assert BASES.settings({"base": NAME}).base == NAME
-    listings = 0 if hasattr(huggingface_hub, "get_cached_repo_tree") else 2  # An older client keeps no list of files.
-    assert len(hub.requests) == 1 + listings
+    assert len(hub.requests) == 1
 
     as_new_process(hub)
     assert BASES.read(NAME).config["said"] == "first"
@@ -172,3 +178,53 @@ def test_a_wavlm_without_safetensors_is_downloaded_once_and_then_needs_no_hub(hu
     with pytest.warns(UserWarning, match="the cached copy is used"):
         load()
     assert len(hub.requests) <= 1
+
+
+GATE = {"X-Error-Code": "GatedRepo"}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "hides_metadata"), [((401, GATE), False), ((403, GATE), False), ((403, {}), False), ((401, GATE), True)]
+)
+@pytest.mark.parametrize(
+    "download",
+    [
+        BASES.open,
+        family_of,
+        lambda name: open_codec(name, None),
+        lambda name: Whisper(name, "--whisper", torch.device("cpu")),
+        slm.backbone_config,
+        lambda name: dstts_hub.newest(f"datasets/{name}", ("*.wav",)),
+    ],
+    ids=["base", "family", "codec", "whisper", "slm", "dataset"],
+)
+def test_a_gated_repository_says_to_accept_its_licence_and_log_in(hub, download, refusal, hides_metadata):
+    hub.refusal = refusal
+    hub.hides_metadata = hides_metadata
+    advice = f"'{NAME}' is gated. Accept its licence at https://huggingface.co/(datasets/)?{NAME}, and log in"
+    with pytest.raises(UserError, match=advice):
+        download(NAME)
+
+
+def test_a_dataset_is_downloaded_from_its_own_kind_of_repository_and_then_needs_no_hub(hub):
+    assert (dstts_hub.newest(f"datasets/{NAME}", ("*.wav",)) / "unwanted.wav").read_bytes() == b"RIFF"
+    assert [path for path in hub.requests if "/datasets/" not in path] == []
+    as_new_process(hub)
+    assert (dstts_hub.downloaded(f"datasets/{NAME}", ("*.wav",)) / "unwanted.wav").exists()
+    assert hub.requests == []
+    with pytest.raises(UserError, match="'some/other' is neither a path here nor a dataset that the Hub serves"):
+        dstts_hub.newest("datasets/some/other", ("*",))
+
+
+def test_only_a_real_download_shows_progress_even_after_transformers_was_quietened(hub, capfd, monkeypatch):
+    monkeypatch.setenv("TQDM_POSITION", "-1")  # The client then draws its bars without a terminal.
+    pretrained.quieten_transformers()
+    BASES.open(NAME)
+    assert "Fetching" in capfd.readouterr().err
+    as_new_process(hub)
+    BASES.open(NAME)
+    assert capfd.readouterr().err == ""
+
+    (dstts_hub.newest(NAME, ("*.pth",)) / "a.pth").unlink()  # as after an interrupted download
+    as_new_process(hub)
+    assert BASES.open(NAME).config["said"] == "first"
