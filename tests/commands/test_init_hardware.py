@@ -40,7 +40,8 @@ def install_gpus(monkeypatch, gigabytes, capability=(8, 0), host_gigabytes=512):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", gpus.__len__)
     monkeypatch.setattr(torch.cuda, "get_device_properties", gpus.__getitem__)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=host_gigabytes * GB))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1024 * GB))
+    monkeypatch.setattr("dstts.tools.plan.hardware.free_in_cgroups", lambda: [host_gigabytes * GB])
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from dstts.errors import UserError
 from dstts.tools.plan.budget import GB, Memory
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.engine.precision import best_precision
+from dstts.trainer.perf.room import free_in_cgroups
 
 HEADROOM = 0.9  # of the memory that a recommendation may fill
 
@@ -37,13 +38,14 @@ class Hardware:
             raise UserError("say how much memory each rank has, such as --gpu-memory 24.")
         ranks = ranks or count
         gpus = [torch.cuda.get_device_properties(index) for index in range(min(ranks, count))]
+        host_bytes = min([psutil.virtual_memory().total, *free_in_cgroups()])  # A container or a Slurm job has less.
         return cls(
             ranks,
             min(gpu.total_memory for gpu in gpus) / GB,
             tflops,
             bandwidth,
             gpu_precision=best_precision((gpu.major, gpu.minor) for gpu in gpus),
-            host_gigabytes=psutil.virtual_memory().total / GB / len(gpus),
+            host_gigabytes=host_bytes / GB / len(gpus),
         )
 
     def __str__(self) -> str:
