@@ -1,6 +1,7 @@
 """The commands that make a dataset, and find its faults."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +39,14 @@ def segment(
     make_dataset(recordings, out, Limits(min_seconds, max_seconds, min_pause), whisper, language, speaker)
 
 
+class Screen(StrEnum):
+    SAMPLE = "sample"
+    ALL = "all"
+    NONE = "none"
+
+
 def check(
-    data: Annotated[Path | None, Argument(help="A dataset's folder or list. Default: the config's.")] = None,
+    data: Annotated[Path | None, Argument(help="A dataset's folder, list or Hub id. Default: the config's.")] = None,
     config: Annotated[Path | None, Option(help="A run's YAML file, to apply its model's limits too.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with every clip and warning.")] = False,
     format: Format = None,
@@ -49,12 +56,15 @@ def check(
     audio_dir: AudioDir = None,
     language: Annotated[str | None, Option(help="The recordings' language. Default: the list's, or en.")] = None,
     cache: Annotated[Path | None, Option(help="A folder that remembers the audio between checks.")] = None,
+    screen: Annotated[
+        Screen, Option(help="The clips to screen for other speakers, music and noise. A sample is up to 20 minutes.")
+    ] = Screen.SAMPLE,
 ) -> None:
     """Show how a dataset is read, and what is wrong with it."""
     from dstts.tools.check import check_data, show
 
     keys = dataset_keys(format, columns, separator, encoding, audio_dir) | {"language": language}
-    show(check_data(data, config, keys, cache), as_json)
+    show(check_data(data, config, keys, cache, screen), as_json)
 
 
 def suspects(

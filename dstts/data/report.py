@@ -1,6 +1,7 @@
 """What `dstts check` says about datasets, as text and as JSON, with the clips that a person should listen to first."""
 
 import json
+import math
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from dstts.data.clips import Clips, Rejected, position
 from dstts.data.listing import Listing
 
 USUAL_RATE = 22_050
+_FULL_BAND_RATE = 32_000  # Speech has nothing audible above half of this.
+_AUDIBLY_LOWER = 0.9
 MOST_CLIPPED = 0.001
 MOST_SILENT = 0.6
 LONGEST_PAUSE = 2.0
@@ -24,9 +27,15 @@ _SPARE_LETTERS = 5  # Very short clips vary more.
 _KINDS = {
     "clipping": ("are clipped", "{:.1%} of its samples are at full scale"),
     "silence": ("are mostly silent or have a long pause", "{:.0%} of it is silent"),
-    "low_rate": ("have a sample rate below {rate} Hz, and will sound dull", "{:.0f} Hz"),
+    "low_rate": ("have a sample rate far below {rate} Hz, and will sound dull", "{:.0f} Hz"),
     "duplicate": ("repeat the audio of an earlier row", "the same as {}"),
     "speaking_rate": ("have a speaking rate that suggests a wrong transcript", "{:.1f} characters a second"),
+    # Screening gives each clip's reason in words.
+    "other_speaker": ("seem to have another speaker than the one that they are listed under", "{}"),
+    "no_speech": ("hold no speech", "{}"),
+    "music": ("have music behind the speech", "{}"),
+    "noise": ("are noisy, and a model would learn that noise", "{}"),
+    "reverb": ("are reverberant, and a model would learn that room", "{}"),
 }
 JSON_VERSION = 1
 _MOST_GROUPS = 20
@@ -41,6 +50,10 @@ class Finding:
     summary: str
     clips: Clips
     values: NDArray[Any] | Clips  # for duplicates, the earlier clips
+
+    @classmethod
+    def of(cls, kind: str, clips: Clips, values: NDArray[Any] | Clips, rate: int = USUAL_RATE) -> "Finding":
+        return cls(kind, f"{len(clips)} clip(s) {_KINDS[kind][0].format(rate=rate)}.", clips, values)
 
     def example(self, index: int) -> Rejected:
         if isinstance(self.values, Clips):
@@ -58,14 +71,13 @@ def examine(clips: Clips, rate: int = USUAL_RATE) -> list[Finding]:
 
     def add(kind: str, hit: NDArray[np.bool_], values: NDArray[Any] | Clips) -> None:
         if hit.any():
-            summary = f"{np.count_nonzero(hit)} clip(s) {_KINDS[kind][0].format(rate=rate)}."
             chosen = values.select(hit) if isinstance(values, Clips) else values[hit]
-            findings.append(Finding(kind, summary, clips.select(hit), chosen))
+            findings.append(Finding.of(kind, clips.select(hit), chosen, rate))
 
     clipped, silent, pauses, rates, letters = map(clips.column, ("clipped", "silent", "pause", "rate", "letters"))
     add("clipping", clipped > MOST_CLIPPED, clipped)
     add("silence", (silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE), silent)
-    add("low_rate", rates < rate, rates)
+    add("low_rate", rates < _AUDIBLY_LOWER * min(rate, _FULL_BAND_RATE), rates)
     first = _first_with_the_same_audio(clips)
     add("duplicate", first != np.arange(len(clips), dtype=np.uint32), clips.select(first))
     speech = np.maximum(clips.seconds().astype(np.float32) - pauses, 0.1)
@@ -98,6 +110,16 @@ def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDA
 
 
 @dataclass(frozen=True)
+class Screening:
+    """What the search for other speakers, music and noise covered and measured."""
+
+    clips: int
+    snr: NDArray[np.float32]  # in dB, for each clip of the report. NaN if it was not screened, or is not speech.
+    reverb: NDArray[np.float32]  # in seconds, likewise
+    skipped: Sequence[str]  # what could not be looked for, and why
+
+
+@dataclass(frozen=True)
 class Report:
     listings: Sequence[Listing]
     clips: Clips  # of all listings
@@ -106,6 +128,7 @@ class Report:
     unknown: Mapping[str, list[Rejected]] = field(default_factory=dict)  # by character: the rows that have it
     warnings: Sequence[str] = ()  # about the run
     split: tuple[int, int] | None = None  # the numbers of training and held-out clips
+    screening: Screening | None = None
 
     @property
     def rejected(self) -> list[Rejected]:
@@ -113,7 +136,8 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        return [*(note for listing in self.listings for note in listing.notes), *self.warnings]
+        skipped = self.screening.skipped if self.screening else ()
+        return [*(note for listing in self.listings for note in listing.notes), *self.warnings, *skipped]
 
 
 def reading_of(listing: Listing) -> list[str]:
@@ -141,6 +165,8 @@ def as_text(report: Report) -> Iterator[str]:
         for low, high, count in bins:
             bar = "#" * -(-_BAR_WIDTH * count // max(count for *_, count in bins))
             yield f"  {f'{low} to {high} s':>12}{count:>9}  {bar}".rstrip()
+    if report.screening:
+        yield from _screening_text(report.screening, len(report.clips))
     if report.limits:
         yield "\nThe model's limits"
         yield from (f"  {name}: {value}" for name, value in report.limits.items())
@@ -170,6 +196,29 @@ def as_text(report: Report) -> Iterator[str]:
         yield f"{report.split[0]} clips to train on, {report.split[1]} held out"
 
 
+def _screening_text(screening: Screening, total: int) -> Iterator[str]:
+    if screening.clips == total:
+        yield "\nAll clips were screened for other voices, music and noise"
+    else:
+        yield f"\nA sample of {screening.clips} of the {total} clips was screened for other voices, music and noise"
+        yield "  The warnings of those kinds cover only the sample. --screen all screens every clip."
+    snr = screening.snr[~np.isnan(screening.snr)]
+    if len(snr):
+        yield f"  signal-to-noise ratio: median {np.median(snr):.0f} dB, lowest {snr.min():.0f} dB"
+    reverb = screening.reverb[~np.isnan(screening.reverb)]
+    if len(reverb):
+        yield f"  reverberation: median {np.median(reverb):.2f} s, longest {reverb.max():.2f} s"
+
+
+def _screening_json(screening: Screening | None, clip: int) -> dict[str, float | None]:
+    snr = screening.snr.item(clip) if screening else math.nan
+    reverb = screening.reverb.item(clip) if screening else math.nan
+    return {
+        "snr": None if math.isnan(snr) else round(snr, 1),
+        "reverb": None if math.isnan(reverb) else round(reverb, 2),
+    }
+
+
 def as_json(report: Report) -> Iterator[str]:
     """In pieces, so that a million clips are never in memory as objects."""
     rejected = report.rejected
@@ -188,11 +237,13 @@ def as_json(report: Report) -> Iterator[str]:
         "limits": report.limits,
         "unknown_characters": {character: len(rows) for character, rows in report.unknown.items()},
         "notes": report.notes,
+        "screened": report.screening.clips if report.screening else 0,
     }
     clips = (
         {"audio": str(clip.audio.file), "text": clip.text, "speaker": clip.speaker, "language": clip.language}
         | {"seconds": clip.audio.seconds, "line": clip.line, "name": clip.name, "offset": clip.audio.offset}
-        for clip in report.clips
+        | _screening_json(report.screening, index)
+        for index, clip in enumerate(report.clips)
     )
     warnings = (
         {"kind": finding.kind} | _row(finding.example(index))

@@ -43,8 +43,11 @@ class Resemblyzer(nn.Module):
         # A last window counts if three quarters of it are there.
         audio = F.pad(audio, (0, max(_WINDOW * _HOP // 4, _WINDOW * _HOP - len(audio))))
         windows = self.mel(audio.to(self.linear.weight.device)).unfold(1, _WINDOW, _STRIDE).permute(1, 2, 0)
-        vectors = F.normalize(self.linear(self.lstm(windows)[0][:, -1]).relu(), dim=1)
-        return F.normalize(vectors.mean(0), dim=0).cpu()
+        return F.normalize(self.embed_windows(windows).mean(0), dim=0).cpu()
+
+    def embed_windows(self, windows: Tensor) -> Tensor:
+        """Return a unit vector for each mel spectrogram of (windows, frames, bands)."""
+        return F.normalize(self.linear(self.lstm(windows)[0][:, -1]).relu(), dim=1)
 
 
 def _without_pauses(audio: Tensor) -> Tensor:

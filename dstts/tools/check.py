@@ -1,25 +1,35 @@
-"""Checking datasets, alone or against a run's model. Only the second needs torch."""
+"""Check datasets, alone or against a run's model. torch is imported only for that model, or to screen speech."""
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dstts.console import Console
+from dstts.data.cache import cache_root
 from dstts.data.listing import read_dataset, source_from_flags
 from dstts.data.report import Report, as_json, as_text, examine
 from dstts.errors import UserError
+from dstts.tools.screening.dataset import screen_dataset
 
 
-def check_data(data: Path | None, config: Path | None, options: Mapping[str, Any], cache: Path | None) -> Report:
-    """`options` are keys of a dataset. They replace those that the config gives it."""
+def check_data(
+    data: Path | None, config: Path | None, options: Mapping[str, Any], cache: Path | None, screen: str
+) -> Report:
+    """Check a dataset. `options` replace the keys that the config gives it. `screen` is sample, all or none."""
     console = Console(visible=True)
     if config:
-        return _against_model(data, config, options, cache, console)
-    if data is None:
+        report, cache = _against_model(data, config, options, cache, console)
+    elif data is None:
         raise UserError("give a dataset's folder or list, or a --config that names one.")
-    listing = read_dataset(source_from_flags({"path": data}, options), "en", cache=cache, progress=console.progress)
-    return Report([listing], listing.clips, examine(listing.clips))
+    else:
+        listing = read_dataset(source_from_flags({"path": data}, options), "en", cache=cache, progress=console.progress)
+        report = Report([listing], listing.clips, examine(listing.clips))
+    if screen == "none" or not report.clips:
+        return report
+    screening, findings = screen_dataset(report.clips, screen == "all", cache, console.progress)
+    return replace(report, findings=[*report.findings, *findings], screening=screening)
 
 
 def show(report: Report, in_json: bool) -> None:
@@ -35,7 +45,8 @@ def show(report: Report, in_json: bool) -> None:
 
 def _against_model(
     data: Path | None, path: Path, options: Mapping[str, Any], cache: Path | None, console: Console
-) -> Report:
+) -> tuple[Report, Path]:
+    """Return the report, and the run's cache folder."""
     from dstts.run.config import resolve_config
     from dstts.run.data import report_data
     from dstts.storage.checkpoint import find_checkpoint, newest_checkpoint
@@ -50,4 +61,5 @@ def _against_model(
     checkpoint = newest_checkpoint(config.run_dir)
     if checkpoint is None and config.start_from:
         checkpoint, _ = find_checkpoint(config.start_from)
-    return report_data(config.model_copy(update={"data": section}), checkpoint, console)
+    config = config.model_copy(update={"data": section})
+    return report_data(config, checkpoint, console), cache_root(config)

@@ -7,6 +7,7 @@ import soundfile
 
 from dstts import cli
 from dstts.console import Console
+from dstts.data.report import examine
 from dstts.errors import UserError
 from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
@@ -70,6 +71,7 @@ def test_json_has_every_clip_rejection_and_warning(check, faulty):
         ("duplicate", "copy.flac"),
         ("speaking_rate", "fast.wav"),
         ("speaking_rate", "slow.wav"),
+        *(("no_speech", clip["name"]) for clip in report["clips"]),  # These sounds are white noise.
     ]
     assert report["speakers"]["bo"] == {"clips": 1, "hours": pytest.approx(6 / 3600)}
     assert [(bar["from"], bar["clips"]) for bar in report["lengths"]] == [(2, 12), (4, 1), (6, 1)]
@@ -93,6 +95,17 @@ def test_real_recordings_raise_no_warning(check, test_data):
     assert read(test_data / "ljspeech32/phonemes.txt").format == "styletts2"
 
 
+@pytest.mark.parametrize(
+    ("model", "dull"), [(16_000, [8000]), (24_000, [8000, 16_000]), (48_000, [8000, 16_000, 22_050])]
+)
+def test_only_an_audibly_lower_rate_is_called_dull(tmp_path, model, dull):
+    rates = (8000, 16_000, 22_050, 32_000, 44_100)
+    listing = "".join(f"{rate}|Hello.\n" for rate in rates)
+    write(tmp_path, {"metadata.csv": listing} | {f"{rate}.wav": Sound(rate=rate) for rate in rates})
+    (finding,) = examine(read(tmp_path).clips, model)
+    assert (finding.kind, finding.values.tolist()) == ("low_rate", dull)
+
+
 def test_options_say_how_to_read_and_a_useless_dataset_fails(check, tmp_path):
     write(tmp_path, {"list/metadata.csv": "a|ann|one\nb|bo|two\n"} | sounds("far/away/{}.wav"))
     assert "--columns" in check(tmp_path / "list", status=2).err
@@ -103,7 +116,7 @@ def test_options_say_how_to_read_and_a_useless_dataset_fails(check, tmp_path):
     assert [clip["text"] for clip in json.loads(printed.out)["clips"]] == ["one", "two"]
 
 
-def test_without_a_config_torch_is_not_imported(faulty):
+def test_without_a_config_or_speech_torch_is_not_imported(faulty):
     script = "import atexit, sys, dstts.cli; atexit.register(lambda: print('torch' in sys.modules)); dstts.cli.main()"
     assert command("python", "-c", script, "check", faulty).splitlines()[-1] == "False"
 

@@ -16,12 +16,18 @@ _FRAME, _HOP = 0.032, 0.016  # in seconds
 _BAND_EDGES = (_LOWEST_HZ, 250, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000, 8000)
 _FLOOR_FRAMES = 5
 _FLOOR_BIAS = 1.6  # The quietest stretch of a steady noise is this much below its mean power.
+_PLATEAU = 3
+_DIGITAL_SILENCE = 1e-7  # relative to the clip's power
 _DECAY_FRAMES = 6
 
 _TONE_FRAME, _TONE_HOP = 0.128, 0.032
 _HIGHEST_TONE_HZ = 4000
 _NOTE_FRAMES = 7
-_PROMINENCE = 8  # the power of a spectral peak over that of the bins around it
+_VALLEY_BINS = 4
+_PROMINENCE = 6  # the power of a spectral peak over that of the valleys beside it
+_LOWEST_NOTE_HZ = 300
+_FAINTEST_NOTE = 1e-4  # relative to the clip's power
+_FEWEST_PAUSE_FRAMES = 20  # so that one long vowel is not enough in a short clip
 
 
 class Acoustics(NamedTuple):
@@ -34,7 +40,7 @@ class Acoustics(NamedTuple):
 def measure_acoustics(audio: Floats, rate: int) -> Acoustics:
     """Measure mono audio at its own sample rate. `Profile` explains the results."""
     bands = _band_powers(audio, rate)
-    floor = _noise_floor(bands)
+    floor = _noise_floor(_without_digital_silence(bands))
     tonal, music = _tones(audio, rate)
     return Acoustics(_snr(bands, floor), _reverb(bands, floor), tonal, music)
 
@@ -54,10 +60,20 @@ def _band_powers(audio: Floats, rate: int) -> Floats:
     return np.add.reduceat(power, starts, axis=1) + _TINY
 
 
+def _without_digital_silence(bands: Floats) -> Floats:
+    """Drop the frames that touch padding or a noise gate's silence, which would hide the noise behind the speech."""
+    power = bands.sum(axis=1)
+    silent = np.pad(power < _DIGITAL_SILENCE * power.mean(), 2)
+    kept = ~sliding_window_view(silent, 5).any(axis=1)
+    return bands[kept] if kept.any() else bands
+
+
 def _noise_floor(bands: Floats) -> Floats:
     """Estimate each band's noise power by minimum statistics: speech leaves every band empty now and then."""
     smooth = sliding_window_view(bands, min(_FLOOR_FRAMES, len(bands)), axis=0).mean(axis=2)
-    return np.percentile(smooth, 2, axis=0) * _FLOOR_BIAS
+    lowest, low = np.percentile(smooth, [2, 15], axis=0)
+    # Steady noise makes a plateau of low values. Without one, the band's quietest stretches are still speech.
+    return np.where(low < _PLATEAU * lowest, lowest * _FLOOR_BIAS, bands.min(axis=0))
 
 
 def _snr(bands: Floats, floor: Floats) -> float:
@@ -79,21 +95,37 @@ def _reverb(bands: Floats, floor: Floats) -> float | None:
 
 
 def _tones(audio: Floats, rate: int) -> tuple[float, float]:
-    """Find notes: spectral peaks that keep their frequency for a third of a second, which a speaking voice's do not."""
-    power = _spectrogram(audio, rate, _TONE_FRAME, _TONE_HOP)[:, : round(_HIGHEST_TONE_HZ * _TONE_FRAME)] + _TINY
-    power[:, : round(_LOWEST_HZ * _TONE_FRAME) - 1] = _TINY
+    """Return the fraction of the energy that is in steady tones, and the fraction of the pauses that notes fill."""
+    power = _spectrogram(audio, rate, _TONE_FRAME, _TONE_HOP)[:, : round(_HIGHEST_TONE_HZ * _TONE_FRAME)]
+    power[:, : round(_LOWEST_HZ * _TONE_FRAME) - _VALLEY_BINS] = 0
+    power += _TINY
     if len(power) < _NOTE_FRAMES:
         return 0.0, 0.0
-    around = np.pad(power, ((0, 0), (4, 4)), mode="edge")
+    loudness = power.sum(axis=1)
+    tones = _held_peaks(power)
+    tonal = power[_over_whole_notes(tones) > 0].sum() / loudness.sum()
 
-    def near(shift: int) -> Floats:
-        return around[:, 4 + shift : 4 + shift + power.shape[1]]
+    # A voice holds its lowest harmonics steady too, and an electrical hum never changes. Neither is music.
+    tones[:, : round(_LOWEST_NOTE_HZ * _TONE_FRAME)] = 0
+    tones[tones < 4 * np.percentile(power, 10, axis=0)] = 0
+    notes = _over_whole_notes(tones).sum(axis=1)
+    pauses = loudness <= np.percentile(loudness, 20)
+    filled = pauses & (notes > 0.05 * loudness) & (notes > _FAINTEST_NOTE * loudness.mean())
+    return float(tonal), float(filled.sum() / max(pauses.sum(), _FEWEST_PAUSE_FRAMES))
 
-    lobes = near(-1) + power + near(1)
-    peaks = (power >= 0.7 * np.maximum(near(-1), near(1))) & (power > _PROMINENCE * np.minimum(near(-3), near(3)))
-    held = sliding_window_view(peaks, _NOTE_FRAMES, axis=0).all(axis=2)
-    notes = sliding_window_view(np.pad(held, ((_NOTE_FRAMES - 1,) * 2, (0, 0))), _NOTE_FRAMES, axis=0).any(axis=2)
-    spread = notes | np.roll(notes, 1, axis=1) | np.roll(notes, -1, axis=1)
-    tonal = float((power * spread).sum() / power.sum())
-    audible = notes & (lobes > power.sum(axis=1).mean() * 1e-4) & (notes.mean(axis=0) < 0.6)
-    return tonal, float((audible.sum(axis=1) >= 2).mean())
+
+def _held_peaks(power: Floats) -> Floats:
+    """Return the power of each spectral peak that keeps its frequency for a note's length, by its first frame."""
+    padded = np.pad(power, ((0, 0), (_VALLEY_BINS, _VALLEY_BINS)), mode="edge")
+    neighbours = sliding_window_view(padded, power.shape[1], axis=1)
+    below = neighbours[:, : _VALLEY_BINS - 1].min(axis=1)
+    above = neighbours[:, _VALLEY_BINS + 2 :].min(axis=1)
+    valley = np.exp(sliding_window_view(np.log(np.maximum(below, above)), _NOTE_FRAMES, axis=0).mean(axis=2))
+    held = sliding_window_view(power, _NOTE_FRAMES, axis=0).min(axis=2)
+    return held * (held > _PROMINENCE * valley)
+
+
+def _over_whole_notes(tones: Floats) -> Floats:
+    """Spread each tone from its first frame over all of its frames."""
+    padded = np.pad(tones, ((_NOTE_FRAMES - 1, _NOTE_FRAMES - 1), (0, 0)))
+    return sliding_window_view(padded, _NOTE_FRAMES, axis=0).max(axis=2)

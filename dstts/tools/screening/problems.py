@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from dstts.tools.screening.profile import MOSTLY_TONES, Profile
-from dstts.tools.screening.speakers import SAME_PERSON, Speaker, main_speaker
+import numpy as np
+from numpy.typing import NDArray
+
+from dstts.tools.screening.profile import HOP_SECONDS, MOSTLY_TONES, Profile
+from dstts.tools.screening.speakers import Speaker, foreign_windows, main_speaker
 
 Kind = Literal["no_speech", "other_speaker", "music", "noise", "reverb"]
 
 NOISY_BELOW = 25  # dB
-REVERBERANT_ABOVE = 0.4  # seconds
-_LEAST_SPEECH = 0.1
-_MOST_MUSIC = 0.7
+# A short clip may have no pause in which to hear the noise alone, so its ratio is often underestimated.
+_SHORT_CLIP = 2  # seconds
+_SHORT_CLIP_NOISY_BELOW = 15
+REVERBERANT_ABOVE = 0.3  # seconds
+_MOST_MUSIC = 0.35
+_NEARLY_ALL = 0.8
 
 
 class Problem(NamedTuple):
@@ -22,36 +28,41 @@ class Problem(NamedTuple):
 def screen(profiles: Sequence[Profile], speaker: Speaker | None = None) -> list[Problem | None]:
     """Return each clip's reason not to train on it, or None. `speaker` defaults to these clips' main speaker."""
     speaker = speaker or main_speaker(profiles)
-    return [_no_speech(profile) or _other_speaker(profile, speaker) or _music(profile) for profile in profiles]
+    if speaker is None:
+        return [_no_speech(profile) or _music(profile) for profile in profiles]
+    return [
+        _no_speech(profile) or _other_speaker(foreign) or _music(profile)
+        for profile, foreign in zip(profiles, foreign_windows(profiles, speaker), strict=True)
+    ]
 
 
 def recording_problems(profile: Profile) -> list[Problem]:
     """Return a clip's noise and reverberation, where they are audible. Such a clip can still be trained on."""
-    problems = []
-    if _no_speech(profile):
+    if not profile.may_be_speech:
         return []
-    if profile.snr < NOISY_BELOW:
+    problems = []
+    if profile.snr < (NOISY_BELOW if profile.seconds >= _SHORT_CLIP else _SHORT_CLIP_NOISY_BELOW):
         problems.append(Problem("noise", f"its background noise is only {profile.snr:.0f} dB below the speech."))
     if profile.reverb and profile.reverb > REVERBERANT_ABOVE:
-        problems.append(Problem("reverb", f"the room's reverberation lasts about {profile.reverb:.1f} s."))
+        problems.append(Problem("reverb", f"the room echoes for about {profile.reverb:.1f} s."))
     return problems
 
 
 def _no_speech(profile: Profile) -> Problem | None:
-    if profile.tonal >= MOSTLY_TONES:
-        return Problem("no_speech", "it is music or a tone, not speech.")
-    if profile.speech is not None and profile.speech < _LEAST_SPEECH:
-        return Problem("no_speech", "no speech was found in it.")
-    return None
-
-
-def _other_speaker(profile: Profile, speaker: Speaker | None) -> Problem | None:
-    if speaker is None or not profile.voice:
+    if profile.may_be_speech:
         return None
-    similarity = speaker.similarity(profile)
-    if similarity < SAME_PERSON - 0.1 / len(profile.embeddings):
-        return Problem("other_speaker", f"it sounds like another speaker (similarity {similarity:.2f}).")
-    return None
+    if profile.tonal >= MOSTLY_TONES or profile.music > _MOST_MUSIC:
+        return Problem("no_speech", "it is music or a tone, not speech.")
+    return Problem("no_speech", "no speech was found in it.")
+
+
+def _other_speaker(foreign: NDArray[np.bool_]) -> Problem | None:
+    if not foreign.any():
+        return None
+    if foreign.mean() >= _NEARLY_ALL:
+        return Problem("other_speaker", "it sounds like someone other than the main speaker.")
+    seconds = max(1, foreign.sum() * HOP_SECONDS)
+    return Problem("other_speaker", f"someone else seems to speak in about {seconds:.0f} s of it.")
 
 
 def _music(profile: Profile) -> Problem | None:

@@ -15,9 +15,17 @@ from dstts.tools.screening.acoustics import measure_acoustics
 if TYPE_CHECKING:
     from dstts.tools.screening.models import Models
 
-VERSION = 1  # Raise it when a measure changes its meaning, so that stored profiles are made again.
-EMBEDDING_SIZE = 256
-MOSTLY_TONES = 0.6
+VERSION = 2  # Raise it when a measure changes its meaning, so that stored profiles are made again.
+WINDOW_SECONDS = 1.2
+HOP_SECONDS = 0.4
+MOSTLY_TONES = 0.8
+_STEADY_BELOW = 3  # dB. The level of such a sound hardly changes.
+_LEAST_SPEECH = 0.1
+_SHORTEST_FOR_MODELS = 0.6  # seconds. Less tells nothing about the speaker.
+_EMBEDDING_SIZE = 256
+_SCALE = 255  # of the embeddings in 8 bits. No component is near 0.5.
+
+Vectors = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -26,22 +34,44 @@ class Profile:
     snr: float  # the signal-to-noise ratio, in dB
     reverb: float | None  # the estimated reverberation time (RT60) in seconds. None if noise hides it.
     tonal: float  # the fraction of the energy that is in steady tones
-    music: float  # the fraction of the time in which musical notes sound
+    music: float  # the fraction of the pauses in which musical notes sound
     speech: float | None = None  # the fraction of the time that is speech. None if the detector did not run.
-    voice: bytes = b""  # a speaker embedding for each window, in 8 bits. Empty if the encoder did not run.
+    voice: bytes = b""  # `embeddings` in 8 bits. Empty if the encoder did not run.
+    variants: bytes = b""  # `shifts` in 8 bits
 
     @property
-    def embeddings(self) -> NDArray[np.float32]:
-        """Return the windows' speaker embeddings as unit vectors, in the order of time."""
-        vectors = np.frombuffer(self.voice, np.uint8).reshape(-1, EMBEDDING_SIZE).astype(np.float32)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1)
+    def may_be_speech(self) -> bool:
+        if self.tonal >= MOSTLY_TONES or self.snr < _STEADY_BELOW:
+            return False
+        return self.speech is None or self.speech >= _LEAST_SPEECH
+
+    @property
+    def embeddings(self) -> Vectors:
+        """Return a speaker embedding for each window, in the order of time."""
+        return _unpack(self.voice)
+
+    @property
+    def shifts(self) -> Vectors:
+        """Return how the embeddings would move at other pitches and in another room."""
+        return _unpack(self.variants)
+
+    def with_voice(self, embeddings: Vectors, shifts: Vectors) -> Self:
+        return replace(self, voice=_pack(embeddings), variants=_pack(shifts))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"voice": base64.b64encode(self.voice).decode()}
+        return asdict(self) | {key: base64.b64encode(getattr(self, key)).decode() for key in ("voice", "variants")}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"voice": base64.b64decode(stored["voice"])})
+        return cls(**stored | {key: base64.b64decode(stored[key]) for key in ("voice", "variants")})
+
+
+def _pack(vectors: Vectors) -> bytes:
+    return (vectors * _SCALE).round().clip(-127, 127).astype(np.int8).tobytes()
+
+
+def _unpack(packed: bytes) -> Vectors:
+    return np.frombuffer(packed, np.int8).reshape(-1, _EMBEDDING_SIZE) / np.float32(_SCALE)
 
 
 class Profiler:
@@ -65,7 +95,6 @@ class Profiler:
     def profile_samples(self, samples: NDArray[np.float32], rate: int) -> Profile:
         """Profile mono audio that is in memory."""
         profile = Profile(len(samples) / rate, *measure_acoustics(samples, rate))
-        if profile.tonal >= MOSTLY_TONES:
+        if not profile.may_be_speech or profile.seconds < _SHORTEST_FOR_MODELS:
             return profile
-        speech, embeddings = self._models(samples, rate)
-        return replace(profile, speech=speech, voice=(embeddings * 255).round().astype(np.uint8).tobytes())
+        return self._models.complete(profile, samples, rate)
