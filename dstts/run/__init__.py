@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from dstts.api.registry import family_named
 from dstts.config.schema import Config
 from dstts.console import diverting
+from dstts.data.readers.hub import download_datasets
 from dstts.errors import UserError
 from dstts.evaluation.monitor import RunMonitor
 from dstts.run.config import resolve_config
@@ -47,6 +48,7 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
     deepspeed = ranks.together(partial(ds_config.read, config.deepspeed))
     _require_same("config", _apart_from_paths(config) | {"deepspeed": deepspeed}, ranks)
     precision = choose_precision(family_named(config.family).precision(config), ranks)
+    ranks.once(partial(download_datasets, config.data), per=ranks.nodes[ranks.rank])
     download_models(config, ranks)
     with ExitStack() as stack:
         writer = enter_run(config, context, stack)
