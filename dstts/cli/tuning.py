@@ -7,21 +7,27 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from dstts.cli.options import RankCount, Whisper
+from dstts.cli.options import RankCount
 from dstts.config.segmenting import WHISPER
 from dstts.errors import UserError
 
 
 def tune(
     recordings: Annotated[
-        list[str], Argument(metavar="RECORDINGS... [dotted.key=value]...", help="Folders and files, then config keys.")
+        list[str], Argument(metavar="RECORDINGS... [dotted.key=value]...", help="Folders, files or Hub ids, then keys.")
     ],
     base: Annotated[str, Option(help="The model to fine-tune: a folder, a Hub id or an export.")],
     out: Annotated[Path, Option(help="The folder for the dataset, the config, the run and the export.")],
     ranks: RankCount = None,
     language: Annotated[str | None, Option(help="A code such as en. Default: the lists', or Whisper's guess.")] = None,
     speaker: Annotated[str | None, Option(help="The voice's name. Default: the lists', or that of --out.")] = None,
-    whisper: Whisper = WHISPER,
+    whisper: Annotated[
+        str | None, Option(help=f"The Whisper that transcribes: a Hub id or a folder. Default: {WHISPER}.")
+    ] = None,
+    keep_all: Annotated[
+        bool,
+        Option("--keep-all", help="Train on other voices and on speech over music too, also those left out before."),
+    ] = False,
 ) -> None:
     """Make a voice from recordings: cut, transcribe, train and export. The same command goes on where it stopped."""
     overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
@@ -31,4 +37,4 @@ def tune(
     from dstts.tools import tune
     from dstts.tools.tune.dataset import Options
 
-    raise Exit(tune.tune(paths, base, out, Options(whisper, language, speaker), ranks, overrides))
+    raise Exit(tune.tune(paths, base, out, Options(whisper, language, speaker, keep_all), ranks, overrides))

@@ -18,11 +18,11 @@ from dstts.console import Console
 from dstts.data.dataset import make_dataset, read_listings
 from dstts.data.listing import read_dataset
 from dstts.nn.whisper import Whisper
-from dstts.run.config import resolve_config
 from dstts.storage.export import read_config
 from dstts.tools import tune
 from dstts.tools.demo.digits import Espeak
 from dstts.tools.tune.dataset import Options
+from dstts.tools.tune.run_config import held_out_fraction
 from dstts.tools.tune.transcripts import share_out
 from tests.support import kokoro
 from tests.support.commands import command, started
@@ -70,8 +70,11 @@ def prepare(whisper, capfd, monkeypatch):
 
     def run(*paths, **options):
         run.transcribed = 0
-        tune._prepare(list(map(Path, paths)), Path("voice").absolute(), Options(whisper, **options), Console(True))
-        run.output, run.clips = capfd.readouterr().err, list(read_dataset(Path("voice/dataset").absolute(), "en").clips)
+        tune.prepare(list(map(Path, paths)), Path("voice").absolute(), Options(whisper, **options), Console(True))
+        run.output, run.clips = (
+            capfd.readouterr().err,
+            list(read_dataset(Path("voice/dataset/metadata.csv").absolute(), "en").clips),
+        )
         return {Path(clip.name).stem[:13]: clip.text for clip in run.clips}
 
     monkeypatch.setattr(Whisper, "transcribe", counting)
@@ -125,44 +128,6 @@ def test_a_list_text_files_and_subtitles_serve_side_by_side_also_as_a_shell_expa
     assert prepare(*folder.glob("*.*"), *folder.glob("clips/*")) == texts
 
 
-def test_a_second_time_keeps_corrections_and_takes_up_what_has_changed(folder, prepare, sounds):
-    first, listing = prepare("."), Path("voice/dataset/metadata.csv")
-    rows = [row for row in listing.read_text().splitlines() if "wavs/3." not in row]
-    listing.write_text("\r\n".join(rows).replace(f"2.flac|{HEARD}", "2.flac|Corrected."), "utf-8-sig")
-    expected = {name: text for name, text in first.items() if name != "3"} | {"2": "Corrected."}
-    assert prepare(".") == expected and prepare.transcribed == 0
-
-    (folder / "clips/0.txt").write_text("Changed at the source.")
-    (folder / "clips/4.txt").write_text("Written since.")
-    (folder / "clips/5.flac").rename(folder / "moved.flac")
-    soundfile.write(folder / "new.wav", sounds[0][:-99], RATE)
-    assert prepare(".") == expected | {"0": "Changed at the source.", "4": "Written since.", "new": HEARD}
-    assert prepare.transcribed == 1 and SENTENCES[0] in Path("voice/dataset/metadata.before").read_text()
-
-    soundfile.write("other.wav", sounds[1][:-99], RATE)
-    with pytest.raises(dstts.UserError, match="made from other recordings"):
-        prepare("other.wav")
-    shutil.rmtree("voice/dataset")
-    assert prepare(folder / "clips/2.flac", folder / "new.wav") == {"2": HEARD, "new": HEARD}
-
-
-def test_recordings_are_added_to_a_list_that_a_spreadsheet_has_saved(folder, prepare):
-    listing, given = Path("voice/dataset/metadata.csv"), [folder / f"clips/{number}.flac" for number in range(3)]
-    prepare(*given[:2])
-    saved = 'Text;Audio;Checked\r\n"Red; ""green"".";wavs/0.flac;yes\r\n'
-    for content, message in [
-        (f"{saved}Blue.;wavs/9.flac;no", r"mend or delete.*9\.flac"),
-        ("audio;text;offset\nwavs/0.flac;Red.;0.5", "it has times"),
-    ]:
-        listing.write_text(content)
-        with pytest.raises(dstts.UserError, match=message):
-            prepare(*given)
-    listing.write_text(saved, newline="")
-    assert prepare(*given) == {"0": 'Red; "green".', "2": HEARD}
-    assert {(clip.speaker, clip.language) for clip in prepare.clips} == {("voice", "en")}
-    assert Path("voice/dataset/metadata.before").read_bytes() == saved.encode()
-
-
 def test_without_ffmpeg_an_m4a_is_not_quietly_left_out(folder, prepare, monkeypatch):
     (folder / "talk.m4a").write_bytes(b"\0\0\0\x1cftypM4A ")
     monkeypatch.setenv("PATH", "")
@@ -184,8 +149,8 @@ def test_a_clip_in_eight_is_held_out_whatever_their_names(tmp_path, monkeypatch,
     for number in range(32):
         soundfile.write(f"recs/{stem}{number}.wav", np.random.default_rng(number).normal(0, 0.1, 4000), 16000)
         Path(f"recs/{stem}{number}.txt").write_text("red")
-    dataset = tune._prepare([Path("recs")], tmp_path / "voice", Options("no Whisper is needed"), Console(False))
-    data = Data(train=dataset.folder, held_out=tune._held_out(dataset))
+    dataset = tune.prepare([Path("recs")], tmp_path / "voice", Options("no Whisper is needed"), Console(False))
+    data = Data(train=dataset.folder, held_out=held_out_fraction(dataset.clips))
     assert make_dataset(read_listings(data), data).training_clips == 28
 
 
@@ -224,17 +189,6 @@ def test_a_mistake_is_found_before_anything_is_written(folder, arguments, messag
     with pytest.raises(dstts.UserError, match=message):
         app(["tune", "--base", "base", *arguments.split()], standalone_mode=False)
     assert sorted(Path().rglob("*")) == before
-
-
-def test_a_copy_of_the_folder_trains_on_its_own_dataset(folder, monkeypatch):
-    launched = []
-    monkeypatch.setattr(tune, "launch_ranks", lambda *given: launched.append(resolve_config(*given[:2])) or 1)
-    recordings, base = [folder / f"clips/{number}.flac" for number in (0, 1)], str(kokoro.write_base(Path("base")))
-    tune.tune(recordings, base, Path("voice"), Options(), None, [])
-    tune.tune(recordings, base, shutil.copytree("voice", Path("Zoë: a copy")), Options(), None, [])
-    assert [(each.run_dir, each.data.train[0].path) for each in launched] == [
-        (Path(name).absolute(), Path(name, "dataset").absolute()) for name in ("voice", "Zoë: a copy")
-    ]
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def cut(path: Path, name: str, detector: Detector, limits: Limits, folder: Path,
     recording = Recording.decode(path, folder / ".recording")
     with console.progress(f"finding the pauses of {path.name}, second", math.ceil(recording.seconds)) as bar:
         spans = choose_cuts(detector(recording, bar.advance), limits)
-    pieces = [Piece(path, span, f"{CLIPS}/{name}_{_stamp(span.start)}.wav") for span in spans]
+    pieces = [Piece(path, span, f"{CLIPS}/{name}_{stamp(span.start)}.wav") for span in spans]
     for piece in clips_among(pieces):
         write_clip(folder / piece.name, recording.piece(piece.span.start, piece.span.end), recording.rate)
     recording.scratch.unlink()
@@ -75,7 +75,7 @@ def cut(path: Path, name: str, detector: Detector, limits: Limits, folder: Path,
 
 def write_clip(path: Path, samples: NDArray[np.int16], rate: int) -> None:
     encoded = io.BytesIO()  # libsndfile would not say that the disk is full.
-    soundfile.write(encoded, samples, rate, format="WAV")
+    soundfile.write(encoded, samples, rate, format=path.suffix[1:].upper())
     path.write_bytes(encoded.getvalue())
 
 
@@ -114,5 +114,15 @@ def _clock(seconds: float, form: str = "{}:{:02}:{:02}.{:03}") -> str:
     return form.format(whole // 3600, whole // 60 % 60, whole % 60, milliseconds)
 
 
-def _stamp(seconds: float) -> str:
+def stamp(seconds: float) -> str:
+    """Format a clip's start for its file name."""
     return _clock(seconds, "{:02}h{:02}m{:02}s{:03}")
+
+
+def stamped(stem: str) -> tuple[str, float] | None:
+    """Split the name of a clip that `cut` wrote into its recording's name and its start."""
+    found = re.fullmatch(r"(.+)_(\d+)h(\d\d)m(\d\d)s(\d{3})", stem)
+    if not found:
+        return None
+    hours, minutes, seconds, milliseconds = map(int, found.groups()[1:])
+    return found[1], 3600 * hours + 60 * minutes + seconds + milliseconds / 1000

@@ -1,41 +1,49 @@
 """`dstts tune`: from recordings to an exported voice, through the steps that `init`, `train` and `export` take."""
 
-import math
+import gc
+import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from dstts import files
 from dstts.api.bases import located
-from dstts.api.family import InitOptions, quoted
 from dstts.api.registry import family_of
-from dstts.config.data import Data
-from dstts.config.relocation import Relocation
+from dstts.config.data import is_hub_id
+from dstts.config.reading import check_shared_keys
+from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.console import Console, format_table
-from dstts.data.dataset import share_holding_out
-from dstts.data.readers.locator import TUNED
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.report import REPORT
 from dstts.evaluation.summary import summary_table
 from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
-from dstts.storage.checkpoint import best_or_newest
+from dstts.storage import run_lock
+from dstts.storage.checkpoint import Step, best_or_newest, find_checkpoint
 from dstts.storage.export import CONFIG, is_run
 from dstts.storage.run_folder import require_ours
 from dstts.text.languages import language_code
 from dstts.tools.export import export_run
-from dstts.tools.init import write_first_config
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import speaker_name
-from dstts.tools.tune.dataset import FOLDER, Options, TunedDataset
+from dstts.tools.tune.dataset import Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
+from dstts.tools.tune.run_config import extend, for_repeated_phases, write_run_config
+from dstts.tools.tune_rank import FINISHED
+from dstts.trainer.cluster.placement import training_gpus
+from dstts.trainer.cluster.stopping import COMMAND, Stopped
 
-RUN_CONFIG, EXPORT = "run.yaml", "export"
-_HELD_OUT_CLIPS, _MOST_HELD_OUT = 16, 0.3
+RUN_CONFIG = "run.yaml"
+EXPORT = "export"
+STOPPED = os.EX_TEMPFAIL  # the exit status after `dstts stop`, since there is no new export
+_RANK_MODULE = "dstts.tools.tune_rank"
 
 
 def tune(
@@ -47,24 +55,71 @@ def tune(
     overrides: Sequence[str],
     adapt: Callable[[Path, Sequence[str]], Sequence[str]] = lambda path, overrides: overrides,
 ) -> int:
-    """Returns the ranks' exit status. `adapt` may change the overrides once the config is written."""
-    console, path, base, options = Console(visible=True), out / RUN_CONFIG, located(base), _checked(options)
+    """Make the voice, and return the exit status. `adapt` may change the overrides once the config is written."""
+    console = Console(visible=True)
+    path = out / RUN_CONFIG
+    base = located(base)
+    options = _checked(options)
+    training_gpus()  # A driver that is too old shows before the work.
     _require_place(out, recordings, base)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
     with files.locked(out / ".tune.lock", f"another `dstts tune` is using {out}. Choose another --out."):
         console.say("1/3 preparing the dataset")
-        dataset = _prepare(recordings, out.absolute(), options, console)
-        if not path.exists():
-            first = InitOptions(base, [dataset.folder], dataset.language, out.absolute(), held_out=_held_out(dataset))
-            write_first_config(None, first, path)
+        try:
+            with _heeding_stop(out, console):
+                dataset = prepare(recordings, Path(os.path.abspath(out)), options, console)  # noqa: PTH100
+                if not path.exists():
+                    write_run_config(path, base, dataset, ranks)
+                extend(path, for_repeated_phases(path, overrides), console)
+                overrides = adapt(path, for_repeated_phases(path, overrides))
+        except Stopped as stopped:
+            console.say(str(stopped))
+            return STOPPED
+        gc.collect()
+        torch.cuda.empty_cache()  # Whisper's memory is needed for training.
 
         console.say(f"2/3 training, as {path} says")
-        overrides = adapt(path, [*_in_its_folder(path), *overrides])
-        status = launch_ranks(path, overrides, ranks)
-        if not status:
-            _conclude(resolve_config(path, overrides), out, console)
-        return status
+        config = resolve_config(path, overrides)
+        files.remove(config.run_dir / FINISHED)
+        if status := launch_ranks(path, overrides, ranks, _RANK_MODULE):
+            return status
+        if not (config.run_dir / FINISHED).exists():
+            console.say("tune was stopped before the end, and has exported nothing. Run the same command to go on.")
+            return STOPPED
+        files.remove(config.run_dir / FINISHED)
+        _conclude(config, out, console)
+        return 0
+
+
+def prepare(recordings: Sequence[Path], out: Path, options: Options, console: Console) -> TunedDataset:
+    """Bring the dataset in `out`, an absolute path, up to date with the recordings."""
+    dataset = TunedDataset(out, options, console)
+    findings = find_recordings(recordings, options.language, out / "cache", console.progress)
+    if not findings.recordings:
+        problem = f" {findings.unusable[0].reason}" if findings.unusable else ""
+        raise UserError(f"there is no usable recording in {', '.join(map(str, recordings[:3]))}.{problem}")
+    dataset.update(findings)
+    if len(dataset.clips) < 2:
+        raise UserError("the recordings give fewer than two clips, and one is held out. Add some minutes of speech.")
+    return dataset
+
+
+@contextmanager
+def _heeding_stop(out: Path, console: Console) -> Iterator[None]:
+    """Hold the run's lock, so that `dstts stop` also reaches the work before training."""
+
+    def look() -> None:
+        if (out / run_lock.STOP_FILE).exists():
+            raise Stopped(COMMAND, "The recordings that are transcribed are kept.")
+
+    with run_lock.owning(out):
+        console.on_progress = look
+        try:
+            yield
+            look()
+        finally:
+            console.on_progress = lambda: None
 
 
 def _checked(options: Options) -> Options:
@@ -76,20 +131,23 @@ def _checked(options: Options) -> Options:
 
 
 def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
-    """And a base that fits it. Nothing is written until all this holds."""
+    """Check the recordings, the output folder and the base. Nothing is written until all this holds."""
     for path in recordings:
+        if is_hub_id(path):
+            continue
         with files.reading(path):
             path.stat()
-        if path.resolve() == out.resolve() or path.resolve().is_relative_to(out.resolve() / FOLDER):
+        if path.resolve() == out.resolve() or path.resolve().is_relative_to(out.resolve() / TUNED_DATASET):
             raise UserError(f"{path} is where the voice and its dataset go. Give the recordings, and another --out.")
     if not (out / TUNED).exists():
         require_ours(out)
-        taken = [name for name in (RUN_CONFIG, FOLDER, EXPORT, CONFIG) if (out / name).exists()]
+        taken = [name for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, CONFIG) if (out / name).exists()]
         if taken or is_run(out):
             raise UserError(
                 f"{out} holds a model, a run or a dataset that `dstts tune` did not make. Choose another --out."
             )
     if (out / RUN_CONFIG).exists():
+        check_shared_keys(out / RUN_CONFIG, [])
         earlier = (ConfigSource(out / RUN_CONFIG).tree.get("model") or {}).get("base")
         if earlier and located(earlier) != base and (Path(earlier).exists() or not Path(earlier).is_absolute()):
             raise UserError(f"{out / RUN_CONFIG} has the base {earlier}. Give that, or choose another --out.")
@@ -99,43 +157,23 @@ def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
         raise UserError(f"--base: {base} is neither a dstts export nor a model that dstts knows.")
 
 
-def _prepare(recordings: Sequence[Path], out: Path, options: Options, console: Console) -> TunedDataset:
-    dataset = TunedDataset(out, options, console)
-    findings = find_recordings(recordings, options.language, out / "cache", console.progress)
-    if not findings.recordings:
-        problem = f" {findings.unusable[0][0]}" if findings.unusable else ""
-        raise UserError(f"there is no usable recording in {', '.join(map(str, recordings[:3]))}.{problem}")
-    dataset.update(findings)
-    if len(dataset.clips) < 2:
-        raise UserError("the recordings give fewer than two clips, and one is held out. Add some minutes of speech.")
-    return dataset
-
-
-def _held_out(dataset: TunedDataset) -> float:
-    """A clip in eight, up to enough for the scores. The default share of a few minutes would be a single clip."""
-    count = min(_HELD_OUT_CLIPS, math.ceil(len(dataset.clips) / 8))
-    share = math.ceil(1000 * share_holding_out(count, dataset.clips)) / 1000
-    return min(_MOST_HELD_OUT, max(share, Data.model_fields["held_out"].default))
-
-
-def _in_its_folder(path: Path) -> Iterator[str]:
-    """Overrides by which a folder that was moved or copied trains on its own dataset, and not on the original's."""
-    tree, folder = ConfigSource(path).tree, path.parent.absolute()
-    yield f"run_dir={quoted(str(folder))}"
-    former, data = tree.get("run_dir"), tree.get("data")
-    if isinstance(former, str) and isinstance(data, dict):  # Otherwise reading the config says what is wrong.
-        moved = Relocation(Path(former) / FOLDER, folder / FOLDER).apply(data)
-        yield from (f"data.{key}={quoted(moved[key])}" for key in data if moved[key] != data[key])
+def _step_to_export(run_dir: Path) -> Step:
+    """Choose the best checkpoint, unless it is from before the training clips last changed."""
+    if best_or_newest(run_dir) is None:
+        return None
+    best, newest = (find_checkpoint(run_dir, step)[0].manifest for step in ("best", None))
+    return "best" if (best.dataset, best.audio) == (newest.dataset, newest.audio) else None
 
 
 def _conclude(config: Config, out: Path, console: Console) -> None:
     console.say(f"3/3 exporting to {out / EXPORT}")
-    step = export_run(config.run_dir, out / EXPORT, best_or_newest(config.run_dir)).step
-    console.say(f"It has the weights of step {step}, the {'best' if best_or_newest(config.run_dir) else 'last'}.")
+    chosen = _step_to_export(config.run_dir)
+    step = export_run(config.run_dir, out / EXPORT, chosen).step
+    console.say(f"It has the weights of step {step}, the {chosen or 'last'}.")
     evaluations = records.before_and_after(config.run_dir / records.FOLDER, step)
     if "after" in evaluations:
         console.say(format_table(summary_table(evaluations)))
-    console.say(f"To improve it, correct {out / FOLDER / LIST}, add steps in {out / RUN_CONFIG}, and run this again.")
+    console.say(f"To improve it, correct {out / TUNED_DATASET / LIST} or add recordings, and run this again.")
     console.say(f"Try: dstts speak {shlex.quote(str(out / EXPORT))} --text 'Hello there.' --out hello.wav")
     if config.report:
         console.say(f"Scores, curves and takes: {config.run_dir / REPORT}")

@@ -1,240 +1,240 @@
-"""The dataset that `dstts tune` keeps. A recording enters it once, so people's corrections to its list last."""
+"""Bringing the dataset of `dstts tune` up to date with the recordings. Its list belongs to the user.
 
-import os
-import time
+The slow work, cutting and transcribing, happens in a work folder. Only then are the lists read, merged with the new
+clips, and changed in one journalled step.
+"""
+
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
-
 from dstts import files
+from dstts.config.relocation import TUNED_DATASET
 from dstts.config.segmenting import WHISPER
-from dstts.console import Console, format_table
-from dstts.data.listing import read_dataset
-from dstts.data.readers.locator import TUNED, audio_ending
+from dstts.console import Console
 from dstts.errors import UserError, some
-from dstts.tools.segment.dataset import HEADER, LEFT_OUT, LIST
-from dstts.tools.segment.pieces import CLIPS, clips_among, free_name, one_cell, speaker_name
-from dstts.tools.tune.clips import ClipMaker, needs_whisper
-from dstts.tools.tune.recordings import Findings, Found
-
-FOLDER, EARLIER_LIST = "dataset", "metadata.before"
-FORMAT, FORMAT_VERSION = "dstts-recordings", 1
-_HEADER, _SAVE_SECONDS = f"{HEADER}|language", 10
-
-
-class Entry(BaseModel):
-    """What has become of one recording. The times are in seconds."""
-
-    place: str
-    transcript: str  # that it came with
-    name: str
-    speaker: str
-    language: str
-    texts: dict[str, str]  # by clip
-    left_out: list[tuple[str, float]]
-    seconds: float
-    in_clips: float
-    by_whisper: float
-
-
-class Ledger(BaseModel):
-    format: str = FORMAT
-    format_version: int = FORMAT_VERSION
-    speaker: str = ""  # of the recordings that name none
-    language: str = ""
-    entries: dict[str, Entry] = {}  # by the recording's content
-    unlisted: list[str] = []  # the entries that the list does not have yet
-    outdated: list[str] = []  # the clips that it still has, of recordings that were taken again
+from dstts.text.languages import primary_language
+from dstts.tools.segment.pieces import CLIPS, speaker_name
+from dstts.tools.tune import accounts, journal, merging
+from dstts.tools.tune.clips import ClipMaker, Made, UnreadableRecording, is_cut_at_pauses, needs_whisper
+from dstts.tools.tune.derived import attach_segments, leave_out_synthesised
+from dstts.tools.tune.language import language_of_texts
+from dstts.tools.tune.ledger import INCOMING, Clip, Finding, Gap, Recipe, Recording
+from dstts.tools.tune.lists import Lists
+from dstts.tools.tune.migration import open_ledger
+from dstts.tools.tune.recordings import Findings
+from dstts.tools.tune.sheet import plain_text
+from dstts.tools.tune.sources import Given, identify, missing_records, trace_edits
+from dstts.tools.tune.speakers import Profiles, Voices, rename_speaker
 
 
 @dataclass(frozen=True)
 class Options:
-    whisper: str = WHISPER
+    whisper: str | None = None  # None: the one that the folder was made with, or else the default
     language: str | None = None
     speaker: str | None = None
+    keep_all: bool = False
 
 
 class TunedDataset:
     def __init__(self, out: Path, options: Options, console: Console) -> None:
-        self.folder, self._path, self._options, self._console = out / FOLDER, out / TUNED, options, console
-        self._make_clips = ClipMaker(self.folder, options.whisper, console)
-        try:
-            has_begun = self._path.exists() and self.folder.exists()
-            stored = files.read_versioned(self._path, FORMAT, FORMAT_VERSION) if has_begun else {}
-            self._ledger = Ledger.model_validate(stored)
-        except ValidationError as error:
-            raise UserError(f"{self._path} is damaged. Choose another --out.") from error
-        self._save()
-
-    @property
-    def clips(self) -> list[str]:
-        return [name for entry in self._ledger.entries.values() for name in entry.texts]
+        self.folder = out / TUNED_DATASET
+        self.clips: list[str] = []  # the files in the list, after `update`
+        self.seconds: dict[str, float] = {}  # the table of minutes, after `update`
+        self._out = out
+        self._options = options
+        self._console = console
+        with files.writing(out):
+            self._ledger = open_ledger(out)
+            (self.folder / CLIPS).mkdir(parents=True, exist_ok=True)
+            if self._ledger.journal:
+                journal.finish(self._ledger, out, console, create_list=False)
+        self._whisper = options.whisper or self._ledger.whisper or WHISPER
+        self._profiles = Profiles(out / "cache")
 
     @property
     def language(self) -> str:
         return self._ledger.language
 
     def update(self, findings: Findings) -> None:
-        """Take in the recordings that are new, or that have another transcript than they had."""
-        entries, checksum = self._ledger.entries, cache(files.checksum)
-        given, unusable = dict[str, Found](), list(findings.unusable)
-        for found in findings.recordings:
-            with files.reading(found.audio.path):
-                first = given.setdefault(f"{checksum(found.audio.path)}{found.part}", found)
-            if first is not found:
-                unusable.append((f"{found.place}: it is a copy of {first.place}.", found.audio.seconds))
-        gone = {entry.place: key for key, entry in entries.items() if key not in given}
-        if gone and len(gone) == len(entries) and not any(found.place in gone for found in given.values()):
-            raise UserError(f"{self.folder.parent} was made from other recordings. Give those too, or another --out.")
-        due = {key: found for key, found in given.items() if self._is_due(key, found)}
+        """Take in the recordings that are new, or whose sound or transcript has changed."""
+        ledger = self._ledger
+        if not self._options.keep_all:
+            leave_out_synthesised(findings)
+        attach_segments(findings)
         with files.writing(self.folder):
-            (self.folder / CLIPS).mkdir(parents=True, exist_ok=True)
-            if due:
-                self._listed()  # If the list cannot take more rows, that shows before the work.
-                self._settle_language(list(given.values()))
-                self._take_in(due, self._speakers(findings.recordings), gone)
-            self._write_list()
-            self._account(unusable)
+            if not Lists(ledger, self._out).main.exists:  # A list that cannot be read shows here, before the work.
+                self._forget_lost_clips()
+            given = identify(findings, ledger, self._out, self._console)
+            trace_edits(given, ledger, self._out)
+            has_voice = any(not clip.left_out for clip in ledger.clips)
+            if has_voice and not any(each.is_known or each.located or each.replaces for each in given):
+                raise UserError(f"{self._out} was made from other recordings. Give those too, or another --out.")
+            made = self._make_clips(given, findings.unusable)
+
+            lists = Lists(ledger, self._out)
+            self._merge(given, made, lists)
+            journal.begin(ledger, lists.journal, self._out)
+            journal.finish(ledger, self._out, self._console, create_list=True)
+            files.remove(self._out / INCOMING)
+            self.clips = list(lists.main.rows)
+            self.seconds = accounts.report(ledger, lists, findings.unusable, self._console)
+        self._warn(given, lists)
+
+    def _forget_lost_clips(self) -> None:
+        """Have those recordings cut again whose clips were deleted along with the list."""
+        for record in self._ledger.recordings:
+            kept = [clip for clip in record.clips if (self.folder / clip.file).exists()]
+            if len(kept) < len(record.clips):
+                record.clips = kept
+                record.recipe = None
+
+    def _make_clips(self, given: Sequence[Given], unusable: list[Gap]) -> dict[Given, tuple[Recipe, Made]]:
+        maker = ClipMaker(self._out / INCOMING, self._whisper, self._console)
+        self._settle_language(given, maker)
+        due = [each for each in given if self._is_due(each)]
+        made = {}
+        with self._console.progress("preparing recording", len(due)) as bar:
+            for each in due:
+                recipe = self._recipe(each)
+                try:
+                    result = maker(each, recipe)
+                except UnreadableRecording as error:  # It is not recorded, so the next command tries it again.
+                    unusable.append(Gap(str(error), 0 if each.is_known else each.record.seconds))
+                else:
+                    for clip in result.clips:
+                        self._profiles(self._out / INCOMING / clip.file)
+                    made[each] = recipe, result
+                bar.advance(1)
+        return made
+
+    def _settle_language(self, given: Sequence[Given], maker: ClipMaker) -> None:
+        stated = Counter(language for each in given for _, language in each.labels if language)
+        language = self._options.language or self.language or max(stated, key=stated.__getitem__, default="")
+        if not language and given:
+            if to_hear := [each.audio for each in given if needs_whisper(each)]:
+                language = maker.language_of(to_hear)
+            else:
+                language = language_of_texts([cue.text for each in given for cue in each.cues])
+            self._console.say(f"the recordings are taken to be in '{language}'. If they are not, give --language.")
+        self._ledger.language = language
+
+    def _is_due(self, given: Given) -> bool:
+        recipe = given.record.recipe
+        if recipe is None:
+            return True
+        if given.parts and (set(given.cues) != set(recipe.cues) or recipe.labels not in (None, given.labels)):
+            return True
+        if recipe.cues and not any(clip.by_whisper for clip in given.record.clips):
+            return False
+        language = self._options.language or recipe.language
+        has_other_language = primary_language(language) != primary_language(recipe.language)
+        return has_other_language or self._options.whisper not in (None, recipe.whisper)
+
+    def _recipe(self, given: Given) -> Recipe:
+        earlier = given.record.recipe
+        language = self._options.language or next((code for _, code in given.labels if code), "")
+        language = language or (earlier.language if earlier else self.language)
+        if earlier and not given.parts:  # A transcript stays in use after its file is gone.
+            return earlier.model_copy(update={"whisper": self._whisper, "language": language})
+        return Recipe(cues=given.cues, labels=given.labels, whisper=self._whisper, language=language)
+
+    def _merge(self, given: Sequence[Given], made: dict[Given, tuple[Recipe, Made]], lists: Lists) -> None:
+        ledger = self._ledger
+        ledger.whisper = self._whisper
+        for clip in ledger.clips:
+            if not lists.main.exists and not lists.entry(clip):
+                lists.add(clip)
+            elif clip.left_out and clip.file in lists.main.rows:
+                clip.brought_back = True
+        self._apply_labels(given, [clip for _, result in made.values() for clip in result.clips])
+
+        owners = {clip.file: record for record in ledger.recordings for clip in record.clips}
+        for each in made:
+            merging.adopt(each, ledger, owners)
+        new: list[tuple[Given, Clip]] = []
+        for each, (recipe, result) in made.items():
+            each.record.recipe = recipe
+            each.record.gaps = result.gaps
+            earlier = [clip for record in each.replaces for clip in record.clips if clip.file in lists.main.rows]
+            new += [(each, clip) for clip in merging.merge(each, result.clips, earlier, lists)]
+            for record in each.replaces:
+                merging.retire(record, each, lists)
+        spent = {id(record) for record in missing_records(ledger, given) if not record.clips}
+        ledger.recordings = [record for record in ledger.recordings if id(record) not in spent]
+        self._add(new, lists)
+        self._apply_options(lists, has_new_speaker=any(not each.is_known and not each.located for each, _ in new))
+
+    def _apply_labels(self, given: Sequence[Given], fresh: Sequence[Clip]) -> None:
+        """Keep the transcripts' speaker labels if they tell several people apart, and otherwise clear them."""
+        wanted = self._options.speaker
+        labels = list(dict.fromkeys(plain_text(name) for each in given for name, _ in each.labels if name))
+        usual = labels[0] if len(labels) == 1 else self._out.name
+        self._ledger.speaker = self._ledger.speaker or speaker_name(wanted or usual)
+        keeps_labels = len(labels) > 1 and wanted in (None, *labels)
+        for clip in fresh:
+            label = clip.cells.speaker if keeps_labels else ""
+            if wanted and label not in ("", wanted) and not self._options.keep_all:
+                clip.left_out = Finding("other_speaker", f"its speaker is {label}, and --speaker is {wanted}.")
+            clip.cells = clip.cells._replace(speaker=label, language=self._options.language or clip.cells.language)
+
+    def _add(self, new: Sequence[tuple[Given, Clip]], lists: Lists) -> None:
+        if not new:
+            return
+        voices = Voices(self._ledger, lists, self._profiles, self._console)
+        for each, clip in new:
+            speaker = clip.cells.speaker or _speaker_of(each.record) or self._options.speaker or ""
+            clip.cells = clip.cells._replace(speaker=speaker)
+        voices.name([(each.record, clip) for each, clip in new])
+        voices.screen([clip for _, clip in new], self._options.keep_all)
+        for each, clip in new:
+            assert each.record.recipe is not None
+            with_time = is_cut_at_pauses(each.record.seconds, each.record.recipe.cues)
+            lists.install(clip, lists.free_file(each.stem, clip, with_time))
+            lists.add(clip)
+            each.record.clips.append(clip)
+        names = dict.fromkeys(lists.current_name(clip.cells.speaker) for _, clip in new if not clip.left_out)
+        if names:
+            self._console.say(f"the new clips' speaker(s): {some(list(names))}")
+
+    def _apply_options(self, lists: Lists, has_new_speaker: bool) -> None:
+        options = self._options
+        for clip in self._ledger.clips:
+            if options.language:
+                lists.offer(clip, clip.cells._replace(language=options.language))
+            entry = lists.left_out.rows.get(clip.file)
+            if options.keep_all and entry and entry.cells.text and _is_screened_out(clip):
+                lists.bring_back(clip)
+        if options.speaker and not has_new_speaker:
+            rename_speaker(options.speaker, self._ledger, lists)
+
+    def _warn(self, given: Sequence[Given], lists: Lists) -> None:
+        for problem in self._profiles.profiler.skipped:
+            self._console.warn(problem)
+        if lists.conflicts:
+            self._console.warn(
+                f"{some(lists.conflicts, 3)} now has another transcript, but keeps your text in {lists.main.path}."
+            )
+        gone = [
+            accounts.place_of(record, self._out)
+            for record in missing_records(self._ledger, given)
+            if not record.is_replaced and any(clip.file in lists.main.rows for clip in record.clips)
+        ]
         if gone:
             self._console.warn(
-                f"{some(list(gone), 3)} is no longer among the recordings, but its clips stay. To drop them, delete "
-                f"their lines from {self.folder / LIST}."
+                f"{some(gone, 3)} is no longer among the recordings, but its clips stay. To drop them, delete their "
+                f"rows from {lists.main.path}."
             )
 
-    def _is_due(self, key: str, found: Found) -> bool:
-        entry = self._ledger.entries.get(key)
-        if entry is None or self._options.language not in (None, entry.language):
-            return True
-        return found.text not in ("", entry.transcript)
 
-    def _settle_language(self, recordings: Sequence[Found]) -> None:
-        stated = Counter(found.language for found in recordings if found.language)
-        known = self._options.language or self._ledger.language or max(stated, key=stated.__getitem__, default="")
-        to_hear = list(filter(needs_whisper, recordings))
-        self._ledger.language = known or (self._make_clips.language_of(to_hear) if to_hear else "en")
-        if not known:
-            self._console.say(f"the recordings are taken to be in '{self.language}'. If they are not, give --language.")
-
-    def _speakers(self, recordings: Sequence[Found]) -> Callable[[Found], str]:
-        """They are of one person, unless their lists name several."""
-        given, ledger = self._options.speaker, self._ledger
-        named = [name for name in dict.fromkeys(one_cell(found.speaker) for found in recordings) if name]
-        usual = named[0] if len(named) == 1 else self.folder.parent.name
-        ledger.speaker = ledger.speaker or speaker_name(given or usual)
-        if len(named) > 1 and not given:
-            return lambda found: one_cell(found.speaker) or ledger.speaker
-        self._console.say(f"the recordings are taken to be of one speaker, '{given or ledger.speaker}'")
-        return lambda found: given or ledger.speaker
-
-    def _take_in(self, due: Mapping[str, Found], speaker_of: Callable[[Found], str], gone: dict[str, str]) -> None:
-        """A recording in the place of one that is gone has been edited, and replaces it."""
-        ledger, saved_at = self._ledger, time.monotonic()
-        taken = {entry.name.casefold() for entry in ledger.entries.values()}
-        try:
-            for number, (key, found) in enumerate(due.items(), start=1):
-                earlier = key if key in ledger.entries else gone.pop(found.place, None)
-                name = ledger.entries[earlier].name if earlier else free_name(_stem(found), taken)
-                entry = self._entry(found, name, ledger.entries[earlier].speaker if earlier else speaker_of(found))
-                ledger.outdated += ledger.entries.pop(earlier).texts if earlier else ()
-                ledger.entries[key] = entry
-                ledger.unlisted.append(key)
-                taken.add(name.casefold())
-                if time.monotonic() - saved_at > _SAVE_SECONDS:
-                    self._save()
-                    self._console.say(f"{number} of {len(due)} recordings are prepared")
-                    saved_at = time.monotonic()
-        finally:
-            self._save()
-
-    def _entry(self, found: Found, name: str, speaker: str) -> Entry:
-        language = self._options.language or found.language or self.language
-        pieces, by_whisper = self._make_clips(found, name, language)
-        clips = clips_among(pieces)
-        for clip in clips:  # before the ledger says that it is there
-            files.sync(self.folder / clip.name)
-        return Entry(
-            place=found.place,
-            transcript=found.text,
-            name=name,
-            speaker=speaker,
-            language=language,
-            texts={clip.name: clip.text for clip in clips},
-            left_out=[
-                (os.fsencode(str(each)).decode(errors="replace"), each.seconds) for each in pieces if each.span.problem
-            ],
-            seconds=found.audio.seconds,
-            in_clips=sum(clip.seconds for clip in clips),
-            by_whisper=by_whisper,
-        )
-
-    def _listed(self) -> list[str]:
-        """The list's rows in the form that new ones get, also if a spreadsheet has saved it in another."""
-        path = self.folder / LIST
-        header, *rows = files.read_lines(path) if path.exists() else [_HEADER]
-        if header == _HEADER:
-            return rows
-        listing = read_dataset(path, self.language, self._ledger.speaker, cache=self.folder.parent / "cache")
-        if listing.rejected:
-            raise UserError(f"to add recordings, first mend or delete this row: {listing.rejected[0]}")
-        if listing.mapping.keys() - {"audio", "text", "speaker", "language"}:
-            raise UserError(f"recordings cannot be added to {path}, since it has times. Remove those columns.")
-        return [_row(clip.name, clip.text, clip.speaker, clip.language) for clip in listing.clips]
-
-    def _write_list(self) -> None:
-        """Doing it twice does no harm, so a kill may come at any point."""
-        ledger, path = self._ledger, self.folder / LIST
-        if not ledger.unlisted:
-            return
-        entries = [ledger.entries[key] for key in ledger.unlisted if key in ledger.entries]
-        new = {
-            name: _row(name, text, each.speaker, each.language) for each in entries for name, text in each.texts.items()
-        }
-        replaced = {*ledger.outdated, *new}
-        lines = [_HEADER, *(row for row in self._listed() if row.partition("|")[0] not in replaced), *new.values()]
-        if path.exists() and set(files.read_lines(path)) - set(lines):
-            files.write_bytes(self.folder / EARLIER_LIST, path.read_bytes())
-            self._console.say(f"some lines of {path} are made anew. {EARLIER_LIST} beside it has what they were.")
-        files.write_bytes(path, "".join(f"{row}\n" for row in lines).encode())
-        for clip in (self.folder / CLIPS).iterdir():
-            if f"{CLIPS}/{clip.name}" in replaced and f"{CLIPS}/{clip.name}" not in new:
-                clip.unlink()
-        ledger.unlisted, ledger.outdated = [], []
-        self._save()
-
-    def _account(self, unusable: Sequence[tuple[str, float]]) -> None:
-        entries, report = self._ledger.entries.values(), self.folder / LEFT_OUT
-        left_out = [*unusable, *(part for entry in entries for part in entry.left_out)]
-        total = sum(entry.seconds for entry in entries) + sum(seconds for _, seconds in unusable)
-        in_clips, by_whisper = sum(entry.in_clips for entry in entries), sum(entry.by_whisper for entry in entries)
-        lost = sum(seconds for _, seconds in left_out)
-        parts = {
-            "in clips, with your transcripts": in_clips - by_whisper,
-            "in clips, with Whisper's": by_whisper,
-            "pauses between clips": total - in_clips - lost,
-            "left out": lost,
-            "all": total,
-        }
-        rows = [[title, f"{max(0, seconds) / 60:.1f}"] for title, seconds in parts.items()]
-        self._console.say(
-            format_table([[f"{len(entries)} recording(s) gave {len(self.clips)} clip(s)", "minutes"], *rows])
-        )
-        files.remove(report)
-        if left_out:
-            files.write_bytes(report, os.fsencode("".join(f"{what}\n" for what, _ in left_out)))
-            self._console.warn(f"{len(left_out)} part(s) are left out, all listed in {report}. {left_out[0][0]}")
-
-    def _save(self) -> None:
-        files.write_bytes(self._path, files.to_json(self._ledger.model_dump(mode="json")))
+def _speaker_of(record: Recording) -> str:
+    """Return the speaker of a recording's earlier clips, if they all have the same one."""
+    names = {clip.cells.speaker for clip in record.clips}
+    return names.pop() if len(names) == 1 else ""
 
 
-def _row(name: str, text: str, speaker: str, language: str) -> str:
-    return "|".join([name, one_cell(text), one_cell(speaker), language])
-
-
-def _stem(found: Found) -> str:
-    name = found.audio.path.name
-    return name[: len(name) - len(audio_ending(name))]
+def _is_screened_out(clip: Clip) -> bool:
+    return bool(
+        clip.left_out and clip.left_out.kind not in (merging.OVERLAP, merging.CUT_OUT) and not clip.brought_back
+    )

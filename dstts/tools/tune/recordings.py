@@ -6,12 +6,14 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from dstts import files
 from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.files import AudioFile
-from dstts.config.data import Source
+from dstts.config.data import Source, is_hub_id
+from dstts.config.relocation import TUNED
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.data.listing import Listing, read_opened
 from dstts.data.measures import Progress
@@ -20,12 +22,18 @@ from dstts.data.readers.discovery import discover
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.sidecar import BY_FOLDER, Pairs, pair_up, read_sidecars, unpaired_texts
 from dstts.errors import UserError, some
+from dstts.tools.tune.ledger import Cue, Gap
 
 _UNSTATED = "und"  # the code for an undetermined language
 _SLACK_SECONDS = 0.1
 _SURELY_A_LIST = re.compile(
     r"(\.([ctp]sv|jsonl|list|scp|parquet|xlsx?|ods)|(^|/)(metadata|train)\.txt)$", re.IGNORECASE
 )
+_DOCUMENT = re.compile(
+    r"(\.(txt|lab|srt|vtt|ass|ssa|[ctp]sv|jsonl?|list|scp|data|parquet|arrow|ya?ml|md|html|log)|(^|/)[^./]*)$",
+    re.IGNORECASE,
+)
+_WRITTEN_BY_TUNE = re.compile(r"(dataset|export|evaluations|cache|logs|held-out|(damaged-)?step-[^/]+)/")
 
 
 @dataclass(frozen=True)
@@ -33,34 +41,35 @@ class Found:
     """A recording, or the stretch of one that a list or subtitles name."""
 
     audio: AudioFile
-    text: str = ""
+    whole: AudioFile  # the recording that it is, or is part of
+    cue: Cue = field(default=Cue(""))
     speaker: str = ""
     language: str = ""
-    is_stretch: bool = False
 
     @property
-    def part(self) -> str:
-        """Which of its file."""
-        audio = self.audio
-        row = f", row {audio.embedded.row + 1}" if audio.embedded else ""
-        return f"{row}, {audio.offset:.3f} to {audio.offset + audio.seconds:.3f} s" if self.is_stretch else ""
-
-    @property
-    def place(self) -> str:
-        return f"{os.fsencode(self.audio.path).decode(errors='replace')}{self.part}"
+    def text(self) -> str:
+        return self.cue.text
 
 
 @dataclass
 class Findings:
     recordings: list[Found] = field(default_factory=list)
-    unusable: list[tuple[str, float]] = field(default_factory=list)  # what and why, and its seconds if they are known
+    unusable: list[Gap] = field(default_factory=list)  # Their seconds are 0 where they are not known.
+
+
+def printable(path: Path | str) -> str:
+    """Replace the bytes of a file name that are not UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, progress: Progress) -> Findings:
-    """A list comes first, then a text file of the recording's name. The rest has no transcript."""
+    """Find each recording once. Its transcript comes from a list, or else from a text file of its name."""
     finder = _Finder(language, cache, progress)
-    folders, sounds, others = list[Path](), dict[Path, list[str]](), list[Path]()
-    for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100 (it keeps links)
+    folders: list[Path] = []
+    sounds: dict[Path, list[str]] = {}
+    others = [path for path in paths if is_hub_id(path)]
+    local = (Path(os.path.abspath(path)) for path in paths if not is_hub_id(path))  # noqa: PTH100 (it keeps links)
+    for path in dict.fromkeys(local):
         if path.is_dir():
             folders.append(path)
         elif audio_ending(path.name):
@@ -80,7 +89,7 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
 
 
 def _with_texts(folder: Path, names: Sequence[str]) -> Pairs:
-    """Those recordings, and the text files beside them."""
+    """Pair these recordings with the text files beside them."""
     with files.reading(folder):
         return _only_recorded(pair_up([*names, *(p.name for p in folder.iterdir() if not audio_ending(p.name))]))
 
@@ -89,10 +98,20 @@ def _only_recorded(pairs: Pairs) -> Pairs:
     return Pairs(pairs.format, pairs.audio, {key: pairs.texts[key] for key, _ in pairs.audio if key in pairs.texts})
 
 
+def _voices_in(folder: Path) -> Iterator[Path]:
+    """Yield the folders of `dstts tune` below this one, which `walk` passes over."""
+    for parent, names, own in os.walk(folder):
+        names[:] = [name for name in sorted(names) if not name.startswith(".")]
+        if TUNED in own and Path(parent) != folder:
+            yield Path(parent)
+
+
 class _Finder:
     def __init__(self, language: str | None, cache: Path, progress: Progress) -> None:
         self.findings = Findings()
-        self._language, self._cache, self._progress = language, cache, progress
+        self._language = language
+        self._cache = cache
+        self._progress = progress
         self._seen: set[Path] = set()
 
     def take_list(self, path: Path) -> None:
@@ -102,7 +121,19 @@ class _Finder:
     def take_folder(self, folder: Path) -> None:
         with files.reading(folder):
             paths = sorted(walk(folder))
-        pairs, contents = pair_up(paths), None
+        for path in paths:
+            if not audio_ending(path) and not _DOCUMENT.search(path):
+                self.findings.unusable.append(Gap(f"{folder / path}: its ending is not that of a recording.", 0))
+        self._take_files(folder, paths)
+        for voice in _voices_in(folder):  # The user may keep recordings there too.
+            own = [path for path in sorted(walk(voice)) if not _WRITTEN_BY_TUNE.match(path)]
+            for name in own:
+                if name.lower() in ("metadata.csv", "metadata.tsv", "metadata.txt"):
+                    self.take_list(voice / name)
+            self.take_pairs(voice, _only_recorded(pair_up(own)))
+
+    def _take_files(self, folder: Path, paths: Sequence[str]) -> None:
+        pairs = pair_up(paths)
         try:
             contents = discover(folder, None)
             if contents.lists:
@@ -143,22 +174,21 @@ class _Finder:
         for note in listing.notes:
             warnings.warn(note, stacklevel=1)
         names_speakers = listing.mapping.get("speaker", BY_FOLDER) != BY_FOLDER
-        new = [(clip, clip.audio.path.resolve()) for clip in listing.clips]
-        new = [(clip, path) for clip, path in new if path not in self._seen]
-        lengths = {
-            path: AudioFile.open(path).seconds for path in {path for clip, path in new if not clip.audio.embedded}
-        }
-        rest = dict(lengths)
-        for clip, path in new:
+        resolved = cache(Path.resolve)
+        opened = cache(self._opened)
+        new = [clip for clip in listing.clips if resolved(clip.audio.path) not in self._seen]
+        for clip in new:
+            audio = clip.audio
+            self._seen.add(resolved(audio.path))
+            whole = replace(audio, offset=0.0) if audio.embedded else opened(audio.path)
+            if whole is None:
+                continue
+            cue = Cue(clip.text)
+            if audio.embedded or whole.seconds - audio.seconds > _SLACK_SECONDS:
+                cue = Cue(clip.text, round(audio.offset, 3), round(audio.offset + audio.seconds, 3))
             speaker = clip.speaker if names_speakers and clip.speaker != DEFAULT_SPEAKER else ""
-            is_stretch = lengths.get(path, math.inf) - clip.audio.seconds > _SLACK_SECONDS
             language = "" if clip.language == _UNSTATED else clip.language
-            self.findings.recordings.append(Found(clip.audio, clip.text, speaker, language, is_stretch))
-            rest[path] = rest.get(path, 0) - clip.audio.seconds
-        for path, seconds in rest.items():
-            if seconds > _SLACK_SECONDS:
-                self.findings.unusable.append((f"{path}: {seconds:.1f} s are in none of its timed lines.", seconds))
-        self._seen |= rest.keys()
+            self.findings.recordings.append(Found(audio, whole, cue, speaker, language))
         if listing.rejected:
             rows = f"{len(listing.rejected)} row(s) of {listing.source}" if listed else "some text files"
             warnings.warn(
@@ -167,14 +197,17 @@ class _Finder:
 
     def _open(self, path: Path, problem: str = "") -> None:
         self._seen.add(path.resolve())
+        audio = self._opened(path)
+        if audio and problem:
+            self.findings.unusable.append(Gap(f"{path}: {problem}", audio.seconds))
+        elif audio:
+            self.findings.recordings.append(Found(audio, audio))
+
+    def _opened(self, path: Path) -> AudioFile | None:
         try:
-            audio = AudioFile.open(path)
+            return AudioFile.open(path)
         except NoFfmpeg:
             raise
         except UserError as error:
-            self.findings.unusable.append((str(error), 0.0))
-            return
-        if problem:
-            self.findings.unusable.append((f"{path}: {problem}", audio.seconds))
-        else:
-            self.findings.recordings.append(Found(audio))
+            self.findings.unusable.append(Gap(str(error), 0))
+            return None

@@ -1,0 +1,138 @@
+"""The run.yaml of `dstts tune`. It is the user's once it is written, so later edits only insert text."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from dstts import files
+from dstts.api.family import InitOptions, quoted
+from dstts.config.data import Data
+from dstts.config.relocation import TUNED_DATASET
+from dstts.config.schema import Config
+from dstts.config.source import ConfigSource
+from dstts.config.spelling import plain_key, plain_yaml
+from dstts.console import Console
+from dstts.data.corpus import MARK
+from dstts.data.dataset import share_holding_out
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import newest_checkpoint
+from dstts.tools.init import write_first_config
+from dstts.tools.segment.dataset import LIST
+from dstts.tools.tune.dataset import TunedDataset
+from dstts.trainer.sampler import ClipStream
+from dstts.trainer.schedule import plan_phases
+
+_HELD_OUT_CLIPS = 16
+_MOST_HELD_OUT = 0.3
+
+
+def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | None) -> None:
+    """Write the config that `dstts init` would, with paths that are relative to its folder."""
+    listed = dataset.folder / LIST
+    out = dataset.folder.parent
+    options = InitOptions(base, [listed], dataset.language, out, held_out=held_out_fraction(dataset.clips))
+    with files.drafting(path) as draft:
+        write_first_config(None, options, draft)
+        text = draft.read_text(encoding="utf-8")
+        text = text.replace(quoted(str(listed)), quoted(f"{TUNED_DATASET}/{LIST}"))
+        text = text.replace(f"run_dir: {quoted(str(out))}", 'run_dir: "."  # the folder of this file')
+        draft.write_text(text, encoding="utf-8")
+
+
+def held_out_fraction(clips: Sequence[str]) -> float:
+    """Hold out one clip in eight, up to enough for the scores. The default fraction would often be a single clip."""
+    count = min(_HELD_OUT_CLIPS, math.ceil(len(clips) / 8))
+    fraction = math.ceil(1000 * share_holding_out(count, clips)) / 1000
+    return min(_MOST_HELD_OUT, max(fraction, Data.model_fields["held_out"].default))
+
+
+def for_repeated_phases(path: Path, overrides: Sequence[str]) -> list[str]:
+    """Make `phases.NAME.KEY=VALUE` mean every phase of that name, so that a command still works after `extend`."""
+    phases = ConfigSource(path).tree.get("phases")
+    names = [phase.get("name") for phase in phases if isinstance(phase, dict)] if isinstance(phases, list) else []
+    expanded = []
+    for override in overrides:
+        section, _, rest = override.partition(".")
+        name, _, assignment = rest.partition(".")
+        places = [index for index, each in enumerate(names) if each == plain_key(name)]
+        if plain_key(section) == "phases" and len(places) > 1:
+            expanded += [f"phases.{index}.{assignment}" for index in places]
+        else:
+            expanded.append(override)
+    return expanded
+
+
+def extend(path: Path, overrides: Sequence[str], console: Console) -> None:
+    """Repeat the last phase if the run is finished and its training clips have changed since."""
+    config = resolve_config(path, overrides)
+    checkpoint = newest_checkpoint(config.run_dir)
+    if checkpoint is None:
+        return
+    stored = checkpoint.manifest
+    if len(stored.position.phase_steps) < len(config.phase_list):
+        return
+    _, _, corpus = read_data(config, checkpoint)
+    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
+    is_finished = plan_phases(config, stream, stored.position)[-1].last_step <= stored.position.step
+    has_same_clips = (stored.dataset, stored.audio) == (corpus.fingerprint, corpus.audio)
+    if has_same_clips or not is_finished:
+        return
+    if any(plain_key(override.partition("=")[0]) == "phases" for override in overrides):
+        console.warn("the clips have changed, but the run is finished. Add a phase to the `phases=` that you give.")
+        return
+    growth = corpus.training_clips / max(1, len(checkpoint.marks()) // MARK.itemsize)
+    done = stored.position.phase_steps[-1][1]
+    files.write_bytes(path, with_repeated_phase(files.read_text(path), config, done, growth).encode())
+    name = config.phase_list[-1].name
+    console.say(f"the clips have changed since step {stored.position.step}, so {path} gets another {name} phase")
+
+
+def with_repeated_phase(text: str, config: Config, done: int, growth: float) -> str:
+    """Return a config's text with a copy of its last phase appended. Comments and all other keys stay."""
+    text = plain_yaml(text, ()).rstrip("\n") + "\n"
+    phases = _value(yaml.compose(text, Loader=yaml.SafeLoader), "phases")
+    if not isinstance(phases, yaml.SequenceNode):  # The family's own phases are in use.
+        listed = "".join(f"  - {{name: {phase.name}}}\n" for phase in config.phase_list)
+        if phases is not None:
+            start = text.rfind("\n", 0, phases.start_mark.index) + 1
+            text = text[:start] + text[text.index("\n", phases.end_mark.index) + 1 :]
+        return with_repeated_phase(f"{text}phases:\n{listed}", config, done, growth)
+
+    last = phases.value[-1]
+    keys = [(key, value) for key, value in last.value if plain_key(key.value) != "steps"]
+    if _value(last, "epochs") is None:
+        steps = round(done * math.sqrt(max(1, growth)))
+        keys.append((_scalar("str", "steps"), _scalar("int", str(steps))))
+    copy = yaml.MappingNode(last.tag, keys, flow_style=True)
+    item = yaml.serialize(copy, Dumper=yaml.SafeDumper, width=10**6, allow_unicode=True).strip()
+    end = _end(last)
+    if phases.flow_style:
+        text = f"{text[:end]}, {item}{text[end:]}"
+    else:
+        end = text.index("\n", end) + 1
+        line = f"{' ' * phases.start_mark.column}- {item}  # added by dstts tune, since the clips changed\n"
+        text = text[:end] + line + text[end:]
+
+    written = _value(last, "steps")
+    if written is not None and written.value.isdecimal() and int(written.value) < done:  # An override lengthened it.
+        text = f"{text[: written.start_mark.index]}{done}{text[written.end_mark.index :]}"
+    return text
+
+
+def _value(mapping: yaml.MappingNode, key: str) -> yaml.Node | None:
+    return next((value for name, value in mapping.value if plain_key(name.value) == key), None)
+
+
+def _scalar(kind: str, value: str) -> yaml.ScalarNode:
+    return yaml.ScalarNode(f"tag:yaml.org,2002:{kind}", value)
+
+
+def _end(node: yaml.Node) -> int:
+    """Return where a node's own text ends. The mark of a block lies past the comments that follow it."""
+    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        last = node.value[-1]
+        return _end(last[1] if isinstance(node, yaml.MappingNode) else last)
+    return int(node.end_mark.index)

@@ -1,0 +1,195 @@
+"""A list that belongs to the user. Rows are added and changed in place, and every other line keeps its bytes."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from dstts import files
+from dstts.config.data import Source
+from dstts.console import Console
+from dstts.data.readers import open_dataset
+from dstts.data.readers.columns import columns_by_name
+from dstts.data.readers.delimited import SEPARATORS, Dialect
+from dstts.data.readers.rows import ListFile, Row
+from dstts.data.readers.spreadsheets import line_restorer
+from dstts.data.spreadsheet import escape_cell
+from dstts.errors import UserError
+from dstts.text.markup import without_invisible
+from dstts.tools.tune.ledger import Cells, Change
+
+HEADER = ("audio_file", "text", "speaker_name", "language")
+_BOM = "\ufeff"  # Without it, Excel reads UTF-8 as the system's code page.
+
+
+def plain_text(text: str) -> str:
+    """Return a text as it reads back from a list."""
+    return " ".join(without_invisible(text).split())
+
+
+@dataclass
+class Entry:
+    cells: Cells
+    line: int  # its place in `Sheet._lines`
+    notes: list[str]  # the cells of the user's own columns
+    problem: str = ""
+
+
+class Sheet:
+    """The rows are read by the reader that training uses, so the two never disagree on what the list says."""
+
+    def __init__(self, path: Path, language: str) -> None:
+        self.path = path
+        self.rows: dict[str, Entry] = {}  # by audio file, relative to the list
+        with files.reading(path):
+            self._original = path.read_bytes() if path.exists() else b""
+        self.exists = bool(self._original.removeprefix(codecs.BOM_UTF8).strip())
+        self._header = list(HEADER)
+        self._separator = ","
+        self._newline = "\n"
+        self._lines = [_BOM + ",".join(HEADER) + "\n"]
+        self._is_converted = False
+        if self.exists:
+            self._read(language)
+
+    def apply(self, change: Change) -> None:
+        """Make a change, except where the user's row is no longer what the change expects."""
+        entry = self.rows.get(change.file)
+        if change.before is None:
+            if entry is None and change.after:
+                self._append(change.file, change.after, [])
+        elif entry is None or entry.problem:
+            return
+        elif change.after is None:
+            if entry.cells == change.before:
+                self._lines[self.rows.pop(change.file).line] = ""
+        else:
+            versions = zip(entry.cells, change.before, change.after, strict=True)
+            self._update(entry, Cells(*(new if own == old else own for own, old, new in versions)))
+
+    def save(self, draft: Path, console: Console) -> None:
+        """Write the list by way of a draft, unless nothing has changed."""
+        content = "".join(self._lines).encode()
+        if content == self._original:
+            return
+        if self._is_converted:
+            names = (self.path.with_suffix(f".before-{number}") for number in count(1))
+            backup = next(name for name in names if not name.exists())
+            files.write_bytes(backup, self._original)
+            console.say(f"{self.path} is now CSV in UTF-8, for spreadsheets. {backup.name} has its earlier form.")
+        draft.write_bytes(content)
+        files.publish(draft, self.path)
+
+    def _read(self, language: str) -> None:
+        text = self._original.decode(errors="replace")
+        is_utf8 = text.encode() == self._original and "\0" not in text
+        lines = io.StringIO(text if is_utf8 else files.read_text(self.path), newline="").readlines()
+        bare = [without_invisible(line).strip("\r\n") for line in lines]
+        restored = list(map(line_restorer(list(filter(None, bare))), bare))
+        if restored != bare:  # A spreadsheet did not know its separator.
+            lines = [f"{line}\n" for line in restored]
+        has_header = self._find_header(restored)
+        rows = self._listed(language or "en") if sum(bool(line.strip()) for line in lines) > has_header else []
+        parsed = []
+        for file, row in rows:
+            cells = self._split(_join_wrapped(lines, row.line - 1, len(self._header), self._separator))
+            notes = [cells[place] for place in self._note_columns() if place < len(cells)]
+            own = Cells(plain_text(row.text), row.speaker, row.language)
+            parsed.append((file, row, Entry(own, row.line - 1, notes, row.problem)))
+
+        if is_utf8 and has_header and restored == bare and self._separator != "|":
+            self._lines = lines
+            self._newline = next((end for end in ("\r\n", "\r") if lines[0].endswith(end)), "\n")
+            self.rows = {file: entry for file, _, entry in reversed(parsed)}
+            return
+        self._is_converted = True
+        self._header = [*HEADER, *(self._header[place] for place in self._note_columns())]
+        self._separator = ","
+        self._lines = [_BOM + self._join(self._header)]
+        for file, row, entry in parsed:
+            if row.problem or (row.offset and not has_header):
+                problem = row.problem or "it has times, and the list has no header."
+                raise UserError(f"{self.path}, line {row.line}: {problem} Mend or delete that row.")
+            self._append(file, entry.cells, entry.notes)
+
+    def _find_header(self, lines: Sequence[str]) -> bool:
+        for line in lines:
+            for separator in SEPARATORS:
+                header = Dialect(separator).split(line)
+                if {"audio", "text"} <= columns_by_name(header, {}).keys():
+                    self._header = header
+                    self._separator = separator
+                    return True
+        return False
+
+    def _listed(self, language: str) -> list[tuple[str, Row]]:
+        (listed,) = open_dataset(Source(path=self.path), language).lists
+        return [(self._file_of(row, listed), row) for row in listed.rows]
+
+    def _file_of(self, row: Row, listed: ListFile) -> str:
+        with suppress(UserError):  # Training reports a row whose audio is missing.
+            found = Path(listed.locator.find(row.audio)[0])
+            if found.is_relative_to(self.path.parent):
+                return str(found.relative_to(self.path.parent))
+        return row.audio
+
+    def _places(self) -> dict[str, int]:
+        columns = columns_by_name(self._header, {})
+        return {role: columns[role][0] for role in ("audio", *Cells._fields) if role in columns}
+
+    def _note_columns(self) -> list[int]:
+        known = self._places().values()
+        return [place for place in range(len(self._header)) if place not in known]
+
+    def _append(self, file: str, cells: Cells, notes: Sequence[str]) -> None:
+        row = [""] * len(self._header)
+        values = {"audio": file} | {role: escape_cell(cell) for role, cell in cells._asdict().items()}
+        for role, place in self._places().items():
+            row[place] = values[role]
+        for place, note in zip(self._note_columns(), notes, strict=False):
+            row[place] = note
+        if self._lines[-1] and not self._lines[-1].endswith(("\n", "\r")):
+            self._lines[-1] += self._newline
+        self.rows[file] = Entry(cells, len(self._lines), list(notes))
+        self._lines.append(self._join(row))
+
+    def _update(self, entry: Entry, cells: Cells) -> None:
+        row = self._split(self._lines[entry.line])
+        if cells == entry.cells or len(row) != len(self._header):  # A row that was typed loosely is the user's.
+            return
+        places = self._places()
+        for role, old, new in zip(Cells._fields, entry.cells, cells, strict=True):
+            if new != old and role in places:
+                row[places[role]] = escape_cell(new)
+        entry.cells = cells
+        self._lines[entry.line] = self._join(row)
+
+    def _split(self, line: str) -> list[str]:
+        return Dialect(self._separator).split(line.strip("\r\n"))
+
+    def _join(self, cells: Iterable[str]) -> str:
+        return self._separator.join(_quoted(cell, self._separator) for cell in cells) + self._newline
+
+
+def _quoted(cell: str, separator: str) -> str:
+    """Quote more than the csv module would, since LibreOffice also splits a line at semicolons."""
+    is_plain = re.fullmatch(r'[^,"]*' if separator == "\t" else r"[\w./-]*", cell)
+    if is_plain:
+        return cell
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def _join_wrapped(lines: list[str], first: int, width: int, separator: str) -> str:
+    """Return a row's text. If a quoted cell has line breaks, move the row's other lines into its first one."""
+    whole = lines[first]
+    for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
+        whole += lines[last]
+        if '"' in lines[last]:
+            if whole.count('"') % 2 == 0 and len(Dialect(separator).split(whole.strip("\r\n"))) == width:
+                lines[first : last + 1] = [whole, *[""] * (last - first)]
+            break
+    return lines[first]
