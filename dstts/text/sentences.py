@@ -17,9 +17,11 @@ _SENTENCE_END = re.compile(
     rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])[{_CLOSERS}*_]*+\s+|[{_WIDE_STOPS}]+[{_CLOSERS}]*|\n\s*\n"  # noqa: RUF001
 )
 _INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=[a-z0-9])")  # 9 a.m. today
+_TAG = r"(?:<\|?[A-Za-z][\w-]{0,40}\|?>|\[[a-z][a-z _-]{0,40}\](?!\())"  # <laugh>, <|SAD|> or [sighs]
+_TAGS = re.compile(rf"(?:{_TAG}[.!?]*[ \t]*)+")
 _PAUSES = (
-    re.compile("[,;:—،]\\s|[、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]"),
-    re.compile(r"(?<![0-9])(?<![0-9]\.)\s(?![0-9])"),  # A number is read with its neighbours.
+    re.compile("[,;:—،]\\s(?![<\\[])|[、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]"),
+    re.compile(r"(?<![0-9])(?<![0-9]\.)\s(?![0-9<\[])"),  # A number or tag is read with its neighbours.
     re.compile(r"\s"),
 )
 
@@ -36,9 +38,23 @@ def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list
 def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:
     """Sentences of at most `longest` characters. Nothing but white space is lost."""
     inner = _inner_stops(text, language)
-    ends = [match.end() for match in _SENTENCE_END.finditer(text) if match.start() not in inner]
+    ends: list[int] = []
+    for stop in _SENTENCE_END.finditer(text):
+        if stop.start() not in inner and not (ends and stop.start() < ends[-1]):
+            ends.append(_end_with_tags(text, stop))
     sentences = (" ".join(text[start:end].split()) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
     return [piece for sentence in sentences if sentence for piece in _shorten(sentence, longest)]
+
+
+def _end_with_tags(text: str, stop: re.Match[str]) -> int:
+    """Return where the sentence ends. It keeps the tags after its full stop, since a tag alone generates noise."""
+    tags = _TAGS.match(text, stop.end())
+    if tags is None:
+        return stop.end()
+    ends_line = text[tags.end() : tags.end() + 1] in ("", "\r", "\n")
+    # A tag that opens a line belongs to the words after it, and so does an emotion such as NeuTTS's <|SAD|>.
+    opens_next = "\n" in stop[0] or tags[0].startswith("<|")
+    return stop.end() if opens_next and not ends_line else tags.end()
 
 
 def _inner_stops(text: str, language: str) -> set[int]:

@@ -104,3 +104,18 @@ def test_a_strangers_slm_config_cannot_name_code():
     foreign = {"auto_map": {"AutoModel": "missing.Model"}, "_attn_implementation": "nobody/missing-kernel"}
     config = slm.SlmDiscriminator(slm.backbone_config(slm.RANDOM) | foreign, head_channels=4).backbone.config
     assert "missing" not in f"{config.to_dict()} {config._attn_implementation}"
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("That is so funny. <laugh>", ["That is so funny. <laugh>"]),
+        ("Funny! <laugh> <sigh>. Go on. [coughs] Yes.", ["Funny! <laugh> <sigh>.", "Go on. [coughs]", "Yes."]),
+        ("Funny.\r\n\r\n<laugh>\r\n\r\nGo on.", ["Funny. <laugh>", "Go on."]),
+        ("Funny.\n<sigh> Go on. <|SAD|>No.", ["Funny.", "<sigh> Go on.", "<|SAD|>No."]),
+        ("Hi. [niamh](/niv/) is here.", ["Hi.", "[niamh](/niv/) is here."]),
+        ("That is so very very funny. <laugh>", ["That is so very very", "funny. <laugh>"]),
+    ],
+)
+def test_a_tag_is_never_a_piece_of_its_own(text, pieces):
+    assert split_sentences(text, 30) == pieces
