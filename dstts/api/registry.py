@@ -6,11 +6,12 @@ from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 
 from dstts import files
-from dstts.api.bases import CONFIGS, Clue, local
+from dstts.api.bases import CONFIGS, Clue, local, located
 from dstts.api.family import Family
+from dstts.api.foreign import ForeignModelError, describe_unknown, well_known_model
 from dstts.config.scripts import Script
 from dstts.errors import ConfigError, UserError, first_line, some, suggest
-from dstts.storage.export import CONFIG, is_export, read_config
+from dstts.storage.export import CONFIG, is_export, is_run, read_config
 from dstts.storage.pickles import read_pickle
 
 ENTRY_POINTS = "dstts.families"
@@ -43,16 +44,44 @@ def family_named(name: str) -> Family:
 
 
 def family_of(base: str) -> str | None:
-    """By its config, or else by the names of its tensors. Of a Hub model, only the config is downloaded."""
-    if is_export(path := local(base, CONFIGS)):
+    """Tell the family by the config, or else by the names of the tensors. Of a Hub model, only configs are downloaded.
+
+    Raises `ForeignModelError` for a well-known model that no family reads.
+    """
+    path = local(base, CONFIGS)
+    if is_export(path):
         return read_config(path)["family"]
+    foreign = well_known_model(path, hub_id="" if Path(located(base)).exists() else base)
     for clue in _clues(path):
+        if foreign and clue.path.suffix.lower() == ".onnx":  # Otherwise any ONNX file is taken for Kokoro.
+            continue
         for name in family_names():
             if (published := family_named(name).bases.published) and published.recognises(clue):
                 return name
     if path.suffix == ".py":
         raise UserError(f"{path} is no recipe or hparams.py of a model that dstts knows.")
+    if foreign:
+        raise unsupported_model(base, path, foreign)
     return None
+
+
+def require_family(base: str) -> str:
+    """Return the model's family, or raise an error that says what the model is."""
+    if family := family_of(base):
+        return family
+    path = local(base, CONFIGS)
+    if is_run(path):
+        raise UserError(f"{base} is a dstts run. Export it with `dstts export`, and give that folder.")
+    raise unsupported_model(base, path, None)
+
+
+def unsupported_model(base: str | Path, path: Path, title: str | None) -> ForeignModelError:
+    """Make the error for a model that no family reads. `title` names it if it is well known."""
+    problem = f"{base} is {title}, which dstts does not support."
+    if title is None:
+        problem = f"{base} is neither a dstts export nor the published weights of a model that dstts knows."
+        problem = f"{problem} {describe_unknown(path)}".strip()
+    return ForeignModelError(f"{problem} The families are: {', '.join(family_names())}.")
 
 
 def _clues(path: Path) -> Iterator[Clue]:

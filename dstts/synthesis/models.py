@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dstts.api.bases import located
 from dstts.api.family import MakesMels, Speaker, Vocoder
-from dstts.api.registry import family_named, family_of
+from dstts.api.registry import family_named, family_of, require_family
 from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError, dotted, some
@@ -48,9 +48,7 @@ def open_speaker(model: str, device: torch.device, vocoder: str | None = None, s
     """`model` and `vocoder` are anything that `model.base` can name, and `model` may be a run."""
     path = Path(located(model))
     checkpoint = checkpoint_at(path, best_or_newest(path) if step is None else step) if is_run(path) else None
-    name = checkpoint.manifest.config["family"] if checkpoint else family_of(model)
-    if name is None:
-        raise UserError(f"{model} is neither a dstts export nor the published weights of a model that dstts knows.")
+    name = checkpoint.manifest.config["family"] if checkpoint else require_family(model)
     if step is not None and checkpoint is None:
         raise UserError(f"only a run has steps to choose from, and {model} is none. Leave the step out.")
     family = family_named(name)

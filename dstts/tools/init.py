@@ -11,7 +11,7 @@ import yaml
 from dstts import files
 from dstts.api.bases import located
 from dstts.api.family import Family, InitOptions, quoted
-from dstts.api.registry import family_named, family_of
+from dstts.api.registry import family_named, require_family
 from dstts.config.data import Data
 from dstts.config.schema import DEFAULT_FAMILY, Config, overlay, validate
 from dstts.console import Console
@@ -41,7 +41,7 @@ def write_first_config(
     if out.exists():
         raise UserError(f"{out} already exists. Choose another --out, or delete it.")
     hardware = Hardware.described(gpus, gpu_memory) if gpu_memory or training_gpus() else None
-    family = family_named(name or (options.base and family_of(options.base)) or DEFAULT_FAMILY)
+    family = family_named(name or (options.base and require_family(options.base)) or DEFAULT_FAMILY)
     flags = family.own_flags(flags)
     data = validate(Data, {"train": options.datasets, "language": options.language or "en"}, ("data",))
     listings = read_listings(data, progress=Console(visible=True).progress).require_enough(data.max_rejected)

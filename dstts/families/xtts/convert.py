@@ -11,6 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from dstts.api.bases import Clue
+from dstts.api.foreign import well_known_model
+from dstts.api.registry import unsupported_model
 from dstts.config.scripts import Script
 from dstts.errors import UserError, some, suggest
 from dstts.families.first_config import left_behind
@@ -112,7 +114,7 @@ def _model_file(path: Path) -> Path:
     for candidate in (path, path / MODEL, path / "best_model.pth", *numbered):
         if candidate.is_file():
             return candidate
-    raise UserError(f"{path} has neither Coqui's {MODEL} nor a dstts export. Give the model's folder or its .pth file.")
+    raise unsupported_model(path, path, well_known_model(path))
 
 
 def _companion(model: Path, name: str, configured: str | None, home: str) -> Path:

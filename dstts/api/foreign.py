@@ -1,0 +1,68 @@
+"""Telling what a model is when no family reads it, so that the error can name it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dstts import files
+from dstts.errors import UserError, some
+from dstts.storage.export import CONFIG
+
+
+class ForeignModelError(UserError):
+    """No family reads this model."""
+
+
+class _Signature(NamedTuple):
+    """Describes a well-known TTS model. Any one of its marks identifies it."""
+
+    title: str
+    hub_name: str  # a regex for its Hub id, since only a Hub model's config has been downloaded
+    config: str = ""  # a regex for its config.json
+    file_sets: Sequence[Sequence[str]] = ()  # glob patterns that all have to match
+
+
+_SIGNATURES = (
+    _Signature("a Sesame CSM model", r"\bcsm\b", r'"model_type"\s*:\s*"csm"|"backbone_flavor"|"CsmFor'),
+    _Signature("a Qwen3-TTS model", "qwen3.tts", r'"model_type"\s*:\s*"qwen3_tts'),
+    _Signature("a Chatterbox model", "chatterbox", r'"model_type"\s*:\s*"chatterbox', [["s3gen*"], ["t3_*"]]),
+    _Signature("a Piper voice", r"\bpiper\b", '"phoneme_id_map"', [["*.onnx.json"]]),
+    _Signature(
+        "an F5-TTS model",
+        "f5.?tts",
+        file_sets=[["F5TTS*"], ["vocab.txt", "model_*.safetensors"], ["vocab.txt", "model_*.pt"], ["model_last.pt"]],
+    ),
+    _Signature("a CosyVoice model", "cosyvoice", file_sets=[["cosyvoice*.yaml"]]),
+)
+_MODEL_TYPE = re.compile(r'"(?:model_type|model)"\s*:\s*"([\w.-]{1,60})"')
+
+
+def well_known_model(path: Path, hub_id: str = "") -> str | None:
+    """Return a phrase such as "a Piper voice" if the file or folder is a well-known model of another project."""
+    if path.is_file() and path.suffix.lower() == ".onnx":  # Its folder may hold other models too.
+        return "a Piper voice" if Path(f"{path}.json").is_file() else None
+    folder = path.parent if path.is_file() else path
+    config = _config_text(path)
+    for signature in _SIGNATURES:
+        if signature.config and re.search(signature.config, config):
+            return signature.title
+        if any(all(any(folder.glob(pattern)) for pattern in patterns) for patterns in signature.file_sets):
+            return signature.title
+        if re.search(signature.hub_name, hub_id, re.IGNORECASE):
+            return signature.title
+    return None
+
+
+def describe_unknown(path: Path) -> str:
+    """Return a sentence on what the file or folder holds, or "" if there is nothing to tell."""
+    if model_type := _MODEL_TYPE.search(_config_text(path)):
+        return f"Its config has the model type '{model_type[1]}'."
+    with files.reading(path):
+        names = sorted(each.name for each in path.glob("[!.]*"))
+    return f"It holds {some(names)}." if names else ""
+
+
+def _config_text(path: Path) -> str:
+    config = path if path.suffix.lower() == ".json" else (path.parent if path.is_file() else path) / CONFIG
+    return files.read_text(config) if config.is_file() else ""
