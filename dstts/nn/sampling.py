@@ -5,6 +5,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+# A lower temperature would overflow fp32 logits, and a higher one changes nothing that can be heard.
+COLDEST = 1e-6
+HOTTEST = 100.0
+
 
 class Sampling(Protocol):
     @property
@@ -24,7 +28,9 @@ def choose_code(logits: Tensor, earlier: list[int], decoding: Sampling, generato
     logits = torch.where(logits > 0, logits / penalty, logits * penalty)
     if decoding.temperature == 0:
         return int(logits.argmax())
-    best = (logits / decoding.temperature).topk(min(decoding.top_k, len(logits)))
+    temperature = min(max(decoding.temperature, COLDEST), HOTTEST)
+    best = (logits / temperature).topk(min(decoding.top_k, len(logits)))
     chances = best.values.softmax(dim=0)
     in_nucleus = chances.cumsum(dim=0) - chances < decoding.top_p
+    in_nucleus[0] = True  # also if `top_p` rounds to zero
     return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=generator)])

@@ -1,6 +1,5 @@
 """Speaking from an export, a run or a published model."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from dstts.api.family import Paced, Speaker
 from dstts.audio.files import ENDINGS, AudioFile
 from dstts.audio.pacing import most_seconds, pause, stretch
 from dstts.errors import UserError, require_type, suggest
+from dstts.nn.sampling import COLDEST, HOTTEST
 from dstts.storage.checkpoint import Step, require_step
 from dstts.storage.tensors import choose_device
 from dstts.synthesis import voices
@@ -108,8 +108,10 @@ class Synthesizer:
         require_type("seed", seed, Integral, "a whole number")
         require_type("on_sentence", on_sentence, Callable | None, "a function")
         require_speed(speed)
-        if temperature is not None and not 0 <= temperature < math.inf:
-            raise UserError(f"the temperature must be 0 or more, not {temperature}.")
+        if temperature is not None and not 0 <= temperature <= HOTTEST:
+            raise UserError(f"the temperature must be 0 or more, and at most {HOTTEST:g}, not {temperature}.")
+        if temperature:
+            temperature = max(float(temperature), COLDEST)
         if not -(2**63) <= seed < 2**64:
             raise UserError(f"the seed must fit into 64 bits, and {seed} does not.")
         code = self._language(language)
@@ -191,9 +193,8 @@ class Synthesizer:
             return path.resolve()
         if path.suffix.lower() in (*ENDINGS, voices.ENDING):
             raise UserError(f"there is no recording at {path} to take the voice from.")
-        raise UserError(
-            f"'{path}' is neither a voice of the model nor an audio file. {suggest(str(path), self.voices)}"
-        )
+        remedy = suggest(str(path), self.voices) if self.voices else "It has no voices: give a recording to imitate."
+        raise UserError(f"'{path}' is neither a voice of the model nor an audio file. {remedy}")
 
     def _require_cloning(self, what: object) -> None:
         if not self._speaker.imitates:

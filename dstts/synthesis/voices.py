@@ -47,13 +47,17 @@ class Voice:
 
     recordings: tuple[AudioFile, ...]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `speak` takes as its `voice`. The name must end in .voice."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a .voice file, which `speak` takes as its `voice`. Replacing an existing file needs `overwrite`."""
         require_type("path", path, str | os.PathLike, "a path")
-        require_voice_file(Path(path))
+        require_voice_file(Path(path), overwrite)
+        files.write_bytes(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """Return the content of a .voice file."""
         header = _Header(recordings=[(each.rate, each.transcript) for each in self.recordings])
         sounds = {str(index): each.read(each.rate).clone() for index, each in enumerate(self.recordings)}
-        files.write_bytes(Path(path), save(sounds, {FORMAT: header.model_dump_json()}))
+        return save(sounds, {FORMAT: header.model_dump_json()})
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -68,9 +72,15 @@ class Voice:
             raise UserError(f"{path} is no voice that dstts has saved, or is damaged ({first_line(error)}).") from error
 
 
-def require_voice_file(path: Path) -> None:
+def require_voice_file(path: Path, overwrite: bool) -> None:
+    """Check that a voice can be saved at this path."""
     if path.suffix.lower() != ENDING:
         raise UserError(f"cannot write {path}: a voice's name must end in {ENDING}.")
+    with files.writing(path):
+        if path.is_dir():
+            raise UserError(f"cannot write {path}: it is a folder.")
+        if path.exists() and not overwrite:
+            raise UserError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
 
 
 def is_array(given: object) -> bool:

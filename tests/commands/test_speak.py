@@ -55,29 +55,81 @@ def test_ten_minutes_are_saved_as_ogg(tmp_path):
         ("--text red --out {0}/me.wav --voice {0}/me.wav --overwrite", "is the voice to imitate"),
         ("--text red --out {}/take.m4a", "must end in"),
         ("--text red --out {}/me.wav/take.wav", "cannot write"),
-        ("--lines {0}/script.txt --out {0}", "did not make .*0007.wav"),
+        ("--lines {0}/script.txt --out {0}", "did not make .*0001.wav"),
+        ("--text red --out {0}/take.wav --voice {0}/me.wav --keep-voice {0}/me.voice", "exists.*--overwrite"),
         ("--lines {0}/long.txt --out {0}/takes", "at most 300,000"),
         ("--text red --text blue --out {}/take.wav", "--text is given 2 times"),
     ],
 )
 def test_mistakes_are_found_before_the_model_is_opened(tmp_path, speak, arguments, message):
-    for name in ("me.wav", "0007.wav"):
+    for name in ("me.wav", "0001.wav"):
         soundfile.write(tmp_path / name, np.zeros(100), 8000)
     (tmp_path / "script.txt").write_text("red")
+    (tmp_path / "me.voice").write_text("mine")
     (tmp_path / "long.txt").write_text("red " * 250_000)
     with pytest.raises(dstts.UserError, match=message):
         speak(*arguments.format(tmp_path).split(), model=tmp_path / "no model")
 
 
-def test_a_script_passes_over_a_silent_line_and_leaves_no_stale_take(tmp_path, speak):
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_a_shorter_script_deletes_nothing_and_names_what_it_did_not_make(tmp_path, speak, flags):
     script, takes = tmp_path / "script.txt", tmp_path / "takes"
-    script.write_text("red\nred\nred\nred")
+    script.write_text("red\nred\nred")
     speak("--lines", script, "--out", takes)
-    (takes / "notes.txt").touch()
-    script.write_text("red\n...\nred")
-    with pytest.warns(UserWarning, match="line 2 has nothing to pronounce"):
+    soundfile.write(takes / "2024.wav", np.zeros(100), 8000)
+    before = contents(takes)
+    script.write_text("blue\n...")
+    with pytest.warns(UserWarning, match="line 2|also holds") as caught:
+        speak("--lines", script, "--out", takes, *flags)
+    said = " ".join(str(each.message) for each in caught)
+    assert "line 2 has nothing to pronounce" in said and "also holds 0002.wav, 0003.wav, 2024.wav" in said
+    after = contents(takes)
+    assert after.pop("0001.wav") != before.pop("0001.wav")
+    assert after == before
+
+
+def test_a_script_that_fails_replaces_no_take(tmp_path, speak, monkeypatch):
+    script, takes = tmp_path / "script.txt", tmp_path / "takes"
+    script.write_text("red")
+    speak("--lines", script, "--out", takes)
+    before, say = contents(takes), dstts.Synthesizer.speak
+
+    def fail_on_gold(model, text, **options):
+        return say(model, text, **options | {"speed": 99 if text == "gold" else 1})
+
+    monkeypatch.setattr(dstts.Synthesizer, "speak", fail_on_gold)
+    script.write_text("blue\ngold")
+    with pytest.raises(dstts.UserError, match="the speed"):
         speak("--lines", script, "--out", takes)
-    assert sorted(path.name for path in takes.iterdir()) == ["0001.wav", "0003.wav", "notes.txt"]
+    assert contents(takes) == before
+
+
+def test_a_voice_file_is_replaced_only_on_request_and_on_success(tmp_path, speak, exported, dataset):
+    kept = tmp_path / "my.voice"
+    voice = dstts.load(exported).clone(dataset / "wavs/0.wav")
+    voice.save(kept)
+    before = contents(tmp_path)
+    with pytest.raises(dstts.UserError, match="already exists"):
+        voice.save(kept)
+    arguments = ["--voice", dataset / "wavs/2.wav", "--keep-voice", kept, "--out", tmp_path / "a.wav", "--overwrite"]
+    with pytest.raises(dstts.UserError, match="nothing that the model can pronounce"):
+        speak("--text", "...", *arguments)
+    assert contents(tmp_path) == before
+    speak("--text", "red", *arguments)
+    assert dstts.Voice.open(kept).recordings[0].seconds == pytest.approx(1.4, abs=0.01)
+    voice.save(kept, overwrite=True)
+    assert kept.read_bytes() == before["my.voice"]
+
+
+def test_a_tiny_temperature_takes_the_likeliest_sound_and_a_huge_one_is_refused(exported):
+    model = dstts.load(exported)
+    assert model.speak("e", temperature=1e-39).audio.tolist() == model.speak("e", temperature=0).audio.tolist()
+    with pytest.raises(dstts.UserError, match="at most 100"):
+        model.speak("e", temperature=1e39)
 
 
 def test_a_dry_run_shows_the_pieces_and_a_long_text_its_progress(tmp_path, speak):

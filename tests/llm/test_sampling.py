@@ -3,6 +3,7 @@ from copy import copy
 import pytest
 import torch
 
+from dstts.api.nn import choose_code
 from dstts.api.testing import recipe_of
 from dstts.families.llm.config import Decoding, Layout
 from dstts.families.llm.networks import causal_lm
@@ -53,3 +54,9 @@ def test_orpheus_drops_a_frame_that_repeats_the_coarsest_code(parts):
     assert torch.equal(maker.kept(codes), codes)
     maker.layout = Layout(drops_repeats=True)
     assert torch.equal(maker.kept(codes), codes[[0, 3, 4]])
+
+
+@pytest.mark.parametrize("keys", [{"temperature": 1e-39}, {"temperature": 1e-320}, {"top_p": 1e-50}])
+def test_a_setting_that_rounds_to_zero_takes_the_likeliest_code(keys):
+    logits = torch.tensor([3.0, 9.0, -torch.inf, 8.9])
+    assert {choose_code(logits, [], Decoding(**keys), torch.Generator().manual_seed(n)) for n in range(9)} == {1}
