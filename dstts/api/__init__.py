@@ -48,7 +48,7 @@ from dstts.data.dataset import Dataset
 from dstts.data.survey import Survey, reference_audio
 from dstts.errors import ConfigError, UserError
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Folder, Model
+from dstts.storage.export import Folder, Model, Recordings
 
 __all__ = [
     "Align",
@@ -88,6 +88,7 @@ __all__ = [
     "Published",
     "Randomness",
     "Recipe",
+    "Recordings",
     "Rescale",
     "Section",
     "Speaker",

@@ -1,6 +1,6 @@
 """Where a model comes from: `model.preset`, or the path, Hub id or earlier export that `model.base` names."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -10,12 +10,13 @@ from typing import Any, Generic, TypeVar
 from dstts.config.schema import overlay, validate
 from dstts.config.scripts import Script
 from dstts.config.values import Section
+from dstts.data.readers.locator import walk
 from dstts.errors import ConfigError, UserError, some, suggest
 from dstts.storage import hub
 from dstts.storage.export import CONFIG, INSIDE, Model, is_export, is_run
 from dstts.storage.tensors import not_finite
 
-CONFIGS = (CONFIG, "*.yml", "*/*/config.yml")  # enough to tell what a model is
+CONFIGS = (CONFIG, "adapter_config.json", "*.yml", "*/*/config.yml")  # enough to tell what a model is
 _AT = ("model",)
 
 
@@ -100,6 +101,10 @@ class Bases(Generic[S]):
 
     def download(self, base: str) -> None:
         """Get and check what `describe` has left out. One rank of each node calls it, before a run's first step."""
+
+    def files_to_copy(self, key: str, folder: Path) -> Iterable[str]:
+        """Return the files that an export takes from the folder that one of the family's `path_keys` names."""
+        return walk(folder)
 
     def settings_of(self, model: Model) -> S:
         given = model.config["model"]

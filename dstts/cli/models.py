@@ -1,5 +1,6 @@
 """The commands that export a model, make it speak and score it."""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -19,12 +20,17 @@ Vocoder = Annotated[str | None, Option(help="A trained one, for a model that mak
 
 def export(
     run: Run,
-    out: Annotated[Path, Option(help="A new or empty folder, or an earlier export to update.")],
+    out: Annotated[Path, Option(help="A new or empty folder, or an earlier export of this run to update.")],
     format: Annotated[str, Option(help="dstts, or one of the family's own, such as coqui or onnx.")] = "dstts",
     step: Step = None,
     language_as: Annotated[
         list[str] | None, Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")
     ] = None,
+    include_recordings: Annotated[
+        bool,
+        Option("--include-recordings", help="For an llm that clones: add a clip and its transcript for each voice."),
+    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an export that another run wrote.")] = False,
 ) -> None:
     """Write a checkpoint's model as consolidated fp32 weights."""
     pairs = [pair.lower().partition("=") for pair in language_as or []]
@@ -35,7 +41,9 @@ def export(
     from dstts.tools.export import export_run
 
     languages = {new: old for new, _, old in pairs}
-    exported = export_run(run, out, chosen, format, languages)
+    exported = export_run(
+        run, out, chosen, format, languages, overwrite=overwrite, include_recordings=include_recordings
+    )
     print(f"exported step {exported.step} to {out}, from the {exported.phase_at(exported.step)} phase")
 
 
@@ -54,7 +62,9 @@ def speak(
     device: Device = None,
     vocoder: Vocoder = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print each piece as the model would read it.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace audio that dstts did not make.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a .voice file, or audio that dstts did not make.")
+    ] = False,
 ) -> None:
     """Synthesise speech from an export, a run, or a published model as it is."""
     if (text is None) == (lines is None):
@@ -65,7 +75,7 @@ def speak(
         raise UserError("--keep-voice saves what --voice gives, and does not go with --dry-run.")
     chosen = parse_step(step)
 
-    from dstts.files import read_lines
+    from dstts.files import drafting, read_lines
     from dstts.synthesis import load, require_speed
     from dstts.synthesis.voices import require_voice_file
     from dstts.tools.speak import plan_takes, speak_script, speak_with_progress
@@ -80,16 +90,18 @@ def speak(
     planned = plan_takes(text, lines, out, voice or [], overwrite)
     require_speed(speed)
     if keep_voice:
-        require_voice_file(keep_voice)
+        require_voice_file(keep_voice, overwrite)
     synthesizer = load(model, device=device, vocoder=vocoder, step=chosen)
-    if keep_voice:
-        synthesizer.clone(voice or []).save(keep_voice)
     options = {"voice": voice, "language": language, "temperature": temperature, "speed": speed, "seed": seed}
-    if lines:
-        speak_script(synthesizer, planned, overwrite, **options)
-    else:
-        speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
-        print(out)
+    with ExitStack() as on_success:
+        if keep_voice:  # It gets its name only after the speech has been written.
+            draft = on_success.enter_context(drafting(keep_voice))
+            draft.write_bytes(synthesizer.clone(voice or []).to_bytes())
+        if lines:
+            speak_script(synthesizer, planned, overwrite, **options)
+        else:
+            speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
+            print(out)
 
 
 def serve(

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import xxhash
 from torch import Tensor
@@ -20,6 +21,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 NATIVE = "dstts"  # as `--format` calls it
 INSIDE = "./"  # A setting that begins so names a folder of the export.
+SOURCE = "exported_from"  # In the config.json of every format, this key identifies the checkpoint.
 
 
 def is_run(folder: Path) -> bool:
@@ -43,6 +45,13 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+class Recordings(NamedTuple):
+    """The training clips and transcripts that a model clones its voices from."""
+
+    config: dict[str, Any]  # It replaces these keys of the model's config.
+    files: Mapping[str, bytes]
+
+
 @dataclass(frozen=True)
 class Model:
     """What an export holds. A checkpoint and a published model are brought into this form too."""
@@ -54,6 +63,7 @@ class Model:
     published: bool = False  # True: it was read from its makers' files
     notes: Sequence[str] = ()  # what the user should know of how it was read
     speaks: bool = True  # False: a base that has yet to learn it, so a run does not score it
+    recordings: Recordings | None = None  # private, so an export holds them only if the user asks
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -64,6 +74,13 @@ class Model:
         """One of `files`, or of the folder that was opened."""
         with files.reading(path := self.source / name):
             return self.files[name] if name in self.files else path.read_bytes()
+
+    def with_recordings(self) -> Self:
+        """Return the model with its recordings among its config and files."""
+        if self.recordings is None:
+            return self
+        config = self.config | self.recordings.config
+        return replace(self, config=config, files={**self.files, **self.recordings.files}, recordings=None)
 
     def as_folder(self) -> "Folder":
         config = {"format": FORMAT, "format_version": FORMAT_VERSION} | self.config
@@ -95,26 +112,44 @@ class Folder:
                 if earlier is None:
                     files.publish(draft, folder)
                     return
+                # Before the old config goes, since it is the only record of these files.
+                _remove_files(folder, earlier - contents.keys())
                 for name in contents:
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (draft / name).replace(folder / name)
-            for path in folder.rglob("*") if earlier - contents.keys() else ():
-                if path.is_file() and str(path.relative_to(folder)) in earlier - contents.keys():
-                    path.unlink()
             files.sync(folder)
 
-    def _earlier_files(self, folder: Path) -> set[str]:
-        if folder.is_dir() and set(folder.iterdir()) == set(files.drafts_in(folder)):
-            return set()
+    def earlier_config(self, folder: Path) -> dict[str, Any] | None:
+        """Return the config of the export that writing would replace, or None if the folder is new or empty."""
+        with files.writing(folder):
+            if not folder.exists() or (folder.is_dir() and set(folder.iterdir()) == set(files.drafts_in(folder))):
+                return None
         config = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
         if config.get("format") != self.config["format"]:
             raise UserError(
                 f"{folder} already exists, and is no dstts export of this format. Choose a new or empty folder."
             )
+        return config
+
+    def _earlier_files(self, folder: Path) -> set[str]:
+        config = self.earlier_config(folder)
+        if config is None:
+            return set()
         earlier = set(config.get("files", self.contents))  # The first exports did not list theirs.
         if taken := [name for name in self.contents if name not in earlier and (folder / name).exists()]:
             raise UserError(f"dstts did not make {folder / taken[0]}, and the export would replace it. Move it away.")
         return earlier
+
+
+def _remove_files(folder: Path, names: set[str]) -> None:
+    """Remove these files, and the subfolders that they leave empty. A name that leads outside matches nothing."""
+    for path in list(folder.rglob("*")) if names else ():
+        relative = path.relative_to(folder)
+        if path.is_file() and str(relative) in names:
+            path.unlink()
+            with suppress(OSError):  # The subfolder still holds something.
+                for parent in relative.parents[:-1]:
+                    (folder / parent).rmdir()
 
 
 def _sealed(card: bytes) -> bytes:

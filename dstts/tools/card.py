@@ -20,24 +20,25 @@ from dstts.text.languages import primary_language
 _MOST_NAMED = 20
 
 
-def model_card(checkpoint: Checkpoint, model: Model, format: str) -> str:
+def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings: bool) -> str:
+    """Write the card. `model.recordings` are those that the export leaves out."""
     manifest = checkpoint.manifest
-    name, base = manifest.config["family"], manifest.config["model"].get("base")
-    origin = manifest.origin or (Origin.named(base) if base else None)
+    name = manifest.config["family"]
+    origin = _origin(checkpoint)
     languages, voices = model.config.get("languages", ()), list(model.config.get("voices", ()))
     header: dict[str, Any] = {"pipeline_tag": "text-to-speech", "tags": ["dstts", name]}
     header |= {"language": list(dict.fromkeys(map(primary_language, languages)))} if languages else {}
     header |= origin.licence if origin else {}
     header |= {"base_model": origin.name} if origin and origin.on_hub else {}
-    start = f"fine-tuned from {_text(origin.name)}" if origin else "trained from scratch"
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
         f"# A {_text(name)} model",
-        f"It was {start} with dstts, for {manifest.position.step:,} step(s). Its weights are in fp32.",
+        f"It was {heritage(checkpoint)} with dstts, for {manifest.position.step:,} step(s). Its weights are in fp32.",
         *_listed("Voices", voices),
         *_listed("Languages", languages),
+        *_recordings(model, has_recordings),
         "## Use",
-        *_use(name, format, voices),
+        *_use(name, format, voices, needs_reference=bool(model.recordings) and not voices),
         *_scores(checkpoint),
         "## Licence",
         *_licence(origin, family_named(name).notice),
@@ -45,15 +46,39 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def heritage(checkpoint: Checkpoint) -> str:
+    """Return the card's words for what the run started from."""
+    origin = _origin(checkpoint)
+    return f"fine-tuned from {_text(origin.name)}" if origin else "trained from scratch"
+
+
+def _origin(checkpoint: Checkpoint) -> Origin | None:
+    base = checkpoint.manifest.config["model"].get("base")
+    return checkpoint.manifest.origin or (Origin.named(base) if base else None)
+
+
+def _recordings(model: Model, has_recordings: bool) -> Iterator[str]:
+    if has_recordings:
+        yield "**This export holds recordings:** for each voice, one clip of the training data and its transcript."
+    elif model.recordings:
+        yield (
+            "It clones a voice from a reference clip, and comes without any. Give one with `--voice`. "
+            "Any scores below were measured with a reference."
+        )
+
+
 def _listed(title: str, names: Sequence[str]) -> list[str]:
     return [f"{title}: {some(list(map(_text, names)), _MOST_NAMED)}."] if names else []
 
 
-def _use(family: str, format: str, voices: Sequence[str]) -> Iterator[str]:
+def _use(family: str, format: str, voices: Sequence[str], needs_reference: bool) -> Iterator[str]:
     if format != NATIVE:
         yield f"It has the format `{format}`, and takes the place of the original's weights in its own tools."
     elif family_named(family).speaker is None:
         yield "It reads no text itself. Give it to `dstts speak` as `--vocoder`."
+    elif needs_reference:
+        yield "`MODEL` is this folder, or its id on the Hub."
+        yield '    dstts speak MODEL --text "Hello there." --voice reference.wav --out hello.wav'
     else:
         voice = f" --voice={shlex.quote(voices[0])}" if len(voices) > 1 and voices[0].isprintable() else ""
         yield "`MODEL` is this folder, or its id on the Hub."

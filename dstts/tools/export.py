@@ -1,27 +1,46 @@
-"""Exporting a run. This needs one checkpoint, and no GPU, DeepSpeed or dataset."""
+"""Exporting a run. This needs one checkpoint, and no GPU or DeepSpeed. Only including recordings needs the dataset."""
 
+import re
 import shutil
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from dstts import files
+from dstts.api.family import Assets, Family, quoted
 from dstts.api.registry import family_named
-from dstts.data.readers.locator import walk
-from dstts.errors import UserError, suggest
-from dstts.storage.checkpoint import Position, Step
-from dstts.storage.export import INSIDE, NATIVE
+from dstts.config.data import Data
+from dstts.config.relocation import Relocation
+from dstts.errors import UserError, some, suggest
+from dstts.run.config import resolve_config
+from dstts.run.data import read_data
+from dstts.storage.checkpoint import Checkpoint, Position, Step
+from dstts.storage.export import INSIDE, NATIVE, SOURCE, Folder, Model
+from dstts.storage.run_folder import config_path
 from dstts.synthesis.models import checkpoint_at, model_of
 from dstts.tools.card import model_card
+from dstts.tools.provenance import is_from_run, source_of
+
+_PATH_KEY = re.compile(r"(^|_)(name|path|dir|folder|file|root|checkpoint|model|tokenizer)$")
 
 
 def export_run(
-    run: Path, out: Path, step: Step = None, format: str = NATIVE, language_as: Mapping[str, str] | None = None
+    run: Path,
+    out: Path,
+    step: Step = None,
+    format: str = NATIVE,
+    language_as: Mapping[str, str] | None = None,
+    *,
+    overwrite: bool = False,
+    include_recordings: bool = False,
 ) -> Position:
-    """`run` is a run's folder or one of its checkpoints. Returns where in the run the exported one stands."""
+    """Export from a run's folder or from one of its checkpoints, and return that checkpoint's position in the run."""
     checkpoint = checkpoint_at(run, step)
-    config, out = checkpoint.manifest.config, out.resolve()
+    config = checkpoint.manifest.config
+    out = out.resolve()
     base = config["model"].get("base")
     if base and out.is_relative_to(Path(base).resolve()):
         raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
@@ -32,35 +51,94 @@ def export_run(
         raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
     flags = family.own_flags({"language_as": language_as or None})
     model = model_of(checkpoint)
-    settings, needed = _portable(model.config["model"], family.path_keys)
+    if include_recordings:
+        if model.recordings is None:
+            raise UserError("--include-recordings is for a language model that clones. This model needs none.")
+        model = model_of(_with_current_clips(checkpoint)).with_recordings()
+    settings, copies = _portable(model.config["model"], family)
     model = replace(model, config=_without_paths(model.config) | {"model": settings})
     folder = model.as_folder() if format == NATIVE else family.formats[format](model, **flags)
-    copies = {name: partial(_copy, source) for name, source in needed.items()}
-    replace(folder, contents={**folder.contents, **copies}).write(out, model_card(checkpoint, model, format))
+    folder = Folder(folder.config | {SOURCE: source_of(checkpoint)}, {**folder.contents, **copies})
+    earlier = folder.earlier_config(out)
+    if earlier and not overwrite and not is_from_run(out, earlier, checkpoint):
+        raise UserError(f"{out} holds the export of another run. Choose another --out, or replace it with --overwrite.")
+    folder.write(out, model_card(checkpoint, model, format, include_recordings))
+    _tell_of_recordings(model, include_recordings)
     return checkpoint.manifest.position
 
 
-def _portable(settings: Mapping[str, Any], path_keys: Collection[str]) -> tuple[dict[str, Any], dict[str, Path]]:
-    """The settings without this machine's paths, and the files of the folders that they need, such as a codec's."""
-    folders = {key: Path(value) for key, value in settings.items() if key in path_keys and _is_path(value)}
-    for key, folder in folders.items():
+@dataclass(frozen=True)
+class _Refreshed(Checkpoint):
+    """A checkpoint with the assets that resuming it would give."""
+
+    current: Assets
+
+    def assets(self) -> dict[str, bytes]:
+        return dict(self.current)
+
+
+def _with_current_clips(checkpoint: Checkpoint) -> Checkpoint:
+    """Choose the reference clips anew, since the checkpoint's may have been deleted from the dataset or corrected."""
+    folder = checkpoint.folder.absolute()
+    try:
+        config = resolve_config(config_path(folder.parent), [f"run_dir={quoted(str(folder.parent))}"])
+        # If the run was copied with its dataset, that copy is the one that the user has edited.
+        moved = Relocation.of_run(Path(checkpoint.manifest.config["run_dir"]), folder.parent)
+        beside = Data.model_validate(moved.apply(config.data.model_dump(mode="json")))
+        if all(source.path.exists() for source in beside.sources):
+            config = config.model_copy(update={"data": beside})
+        assets, _, _ = read_data(config, Checkpoint(folder, checkpoint.manifest))
+    except UserError as error:
+        raise UserError(f"--include-recordings takes its clips from the run's dataset as it is now: {error}") from error
+    return _Refreshed(checkpoint.folder, checkpoint.manifest, assets)
+
+
+def _tell_of_recordings(model: Model, included: bool) -> None:
+    voices = list(model.config.get("voices", ()))
+    if included:
+        note = f"the export holds a recording of {some(voices)}, with its transcript. Anyone who gets it can hear that."
+    elif model.recordings:
+        effect = "speaks without a reference clip" if voices else "has no voices of its own"
+        note = (
+            f"this model clones, and the export holds no recordings, so it {effect}. "
+            "Give `dstts speak` a recording with --voice, or export with --include-recordings."
+        )
+    else:
+        return
+    warnings.warn(note, stacklevel=1)
+
+
+def _portable(settings: Mapping[str, Any], family: Family) -> tuple[dict[str, Any], dict[str, Callable[[Path], None]]]:
+    """Return the settings without local paths, and a writer for each file that they need, such as a codec's."""
+    portable = _without_paths(settings)
+    copies: dict[str, Callable[[Path], None]] = {}
+    for key in family.path_keys:
+        value = settings.get(key)
+        if not (isinstance(value, str) and Path(value).is_absolute()):
+            continue
+        folder = Path(value)
         if not folder.is_dir():
             raise UserError(f"the export takes a copy of model.{key}, and {folder} is gone. Bring it back.")
-    needed = {f"{key}/{name}": folder / name for key, folder in folders.items() for name in walk(folder)}
-    return _without_paths(settings) | {key: f"{INSIDE}{key}" for key in folders}, needed
+        portable[key] = f"{INSIDE}{key}"
+        copies |= {f"{key}/{name}": partial(_copy, folder / name) for name in family.bases.files_to_copy(key, folder)}
+    return portable, copies
 
 
 def _without_paths(section: Mapping[str, Any]) -> dict[str, Any]:
-    """Such as that of the SLM, which speaking does not need."""
-    kept = (
-        (key, value) for key, value in section.items() if not (key in ("name", "_name_or_path") and _is_path(value))
-    )
-    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept}
+    """Drop the paths that speaking does not need, such as an SLM's, or those that other tools left in a config."""
+    kept = {key: value for key, value in section.items() if not _is_path(key, value)}
+    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str) and Path(value).is_absolute()
+def _is_path(key: str, value: object) -> bool:
+    """Judge by the key too, since a symbol or a transcript may begin with a slash."""
+    if not isinstance(value, str) or not _PATH_KEY.search(key):
+        return False
+    return key == "_name_or_path" or value.startswith(("/", "~")) or PureWindowsPath(value).is_absolute()
 
 
 def _copy(source: Path, target: Path) -> None:
-    shutil.copyfile(source, target)
+    if source.name.endswith("config.json"):  # transformers notes in it where the model was loaded from.
+        target.write_bytes(files.to_json(_without_paths(files.read_json(source))))
+    else:
+        shutil.copyfile(source, target)

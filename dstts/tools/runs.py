@@ -48,11 +48,21 @@ class Run:
         best = newest.manifest.position.best if newest else None
         return best.step if best else None
 
-    def export(self, out: Place, *, step: Step = None, format: str = NATIVE) -> Path:
-        """As `dstts export` does. Returns the folder."""
+    def export(
+        self,
+        out: Place,
+        *,
+        step: Step = None,
+        format: str = NATIVE,
+        overwrite: bool = False,
+        include_recordings: bool = False,
+    ) -> Path:
+        """Export a checkpoint as `dstts export` does, and return the folder."""
         require_type("out", out, str | os.PathLike, "a path")
+        require_type("overwrite", overwrite, bool, "True or False")
+        require_type("include_recordings", include_recordings, bool, "True or False")
         require_step(step)
-        export_run(self.folder, Path(out), step, format)
+        export_run(self.folder, Path(out), step, format, overwrite=overwrite, include_recordings=include_recordings)
         return Path(out)
 
     def pin(self, step: Step = None, *, pinned: bool = True) -> int:

@@ -12,6 +12,7 @@ FAMILY = api.Family(
     speaker=speak.LlmSpeaker,
     formats={"transformers": export.to_transformers},
     first_config=defaults.first_config,
+    check_requirements=recipe.check_codec,
     flags=("lora",),
     path_keys=("codec",),
 )

@@ -1,7 +1,8 @@
 """What `model.base` can name: a causal language model in transformers' format, or an earlier export."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,26 +10,59 @@ from typing import Any
 from dstts import api
 from dstts.api.files import is_export, local, read_json, read_text
 from dstts.api.nn import named_tensors, whole_model
-from dstts.families.llm.config import KNOWN, PRESETS, Known, Settings
-from dstts.families.llm.networks import config_of
+from dstts.families.llm import adapters
+from dstts.families.llm.codecs import codec_files
+from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, Known, Settings
+from dstts.families.llm.networks import config_of, with_vocab_size
 
 TOKENIZER, TOKENIZER_CONFIG, VOICES = "tokenizer.json", "tokenizer_config.json", "voices.safetensors"
 OURS = "dstts"  # In config.json, this key holds what an export in transformers' format has besides.
 _SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "tokenizer.model", VOICES)
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_HUB_FILES = (*_SMALL_FILES, _WEIGHTS[0], adapters.WEIGHTS[0], "codec/*")
+_KEYS_OF_AN_EXPORT = (OURS, "format", "files", "exported_from")
 
 
 def describe(folder: Path) -> api.Model:
-    """From its config and its tokenizer, without the weights."""
+    """Read a model's config and tokenizer, without its weights."""
+    if not adapters.is_adapter(folder):
+        return _describe(folder, folder)
+    with _blaming_adapter(folder):
+        base = _adapted_model(folder)
+        # The adapter's tokenizer may have more tokens. An export's is settled, and its codec and voices lie beside it.
+        has_tokenizer = (folder / TOKENIZER).is_file() and OURS not in read_json(base / "config.json")
+        return _describe(base, folder if has_tokenizer else base)
+
+
+def _describe(folder: Path, tokenizer_folder: Path) -> api.Model:
     architecture = read_json(folder / "config.json")
     _require_transformers_code(architecture, folder)
     ours = architecture.get(OURS)
     if ours is None:
-        known = _recognise(folder, architecture)
+        known = _recognise(tokenizer_folder, architecture)
         ours = {"model": known.settings.lasting(), "voices": dict.fromkeys(known.voices, "")}
-    architecture = {key: value for key, value in architecture.items() if key not in (OURS, "format", "files")}
+    architecture = {key: value for key, value in architecture.items() if key not in _KEYS_OF_AN_EXPORT}
     speaks = ours["model"]["codec"] is not None
-    return api.Model(ours | {"architecture": architecture}, {}, source=folder, published=True, speaks=speaks)
+    return api.Model(ours | {"architecture": architecture}, {}, source=tokenizer_folder, published=True, speaks=speaks)
+
+
+def _adapted_model(adapter: Path) -> Path:
+    """Return the folder of the model that the adapter was trained on."""
+    folder = local(adapters.base_of(adapter), _SMALL_FILES, refresh=False)
+    if adapters.is_adapter(folder):
+        raise api.UserError(f"{folder} is an adapter itself.")
+    return folder
+
+
+@contextmanager
+def _blaming_adapter(adapter: Path) -> Iterator[None]:
+    """Explain an error about a model that the user has not named."""
+    base = adapters.base_of(adapter)
+    try:
+        yield
+    except api.UserError as error:
+        remedy = f"To use another copy of that model, set {adapters.BASE_KEY} in its {adapters.CONFIG}."
+        raise api.UserError(f"{adapter} is a peft adapter for {base}: {error} {remedy}") from error
 
 
 def _require_transformers_code(architecture: Mapping[str, Any], folder: Path) -> None:
@@ -52,6 +86,9 @@ def _require_transformers_code(architecture: Mapping[str, Any], folder: Path) ->
 
 
 def _recognise(folder: Path, architecture: Mapping[str, Any]) -> Known:
+    neuphonic = architecture.get("neuphonic")
+    if isinstance(neuphonic, dict) and neuphonic.get("input_format", "phonemes") != "phonemes":
+        return Known(KNOWN["NeuTTS"].settings.model_copy(update={"layout": NEUTTS_BPE}), ())
     tokenizer = read_text(folder / TOKENIZER) if (folder / TOKENIZER).is_file() else None
     for known in KNOWN.values():
         layout = known.settings.layout
@@ -75,14 +112,20 @@ def read_transformers(folder: Path) -> api.Model:
     from transformers import AutoModelForCausalLM
 
     model = describe(folder)
-    if not has_weights(folder):
-        raise api.UserError(f"{folder} lacks its weights, or some of their shards.")
+    is_adapter = adapters.is_adapter(folder)
+    stored = BASES.fetch(adapters.base_of(folder), refresh=False) if is_adapter else folder
+    if not has_weights(stored):
+        raise api.UserError(f"{stored} lacks its weights, or some of their shards.")
+    architecture = model.config["architecture"]
     # Since this config has no precision, it takes that of the files. Any other would need a copy.
-    options = {"config": config_of(model.config["architecture"]), "dtype": "auto", "trust_remote_code": False}
-    network = whole_model(AutoModelForCausalLM, "model.base", str(folder), **options)
+    options = {"config": config_of(architecture), "dtype": "auto", "trust_remote_code": False}
+    network = whole_model(AutoModelForCausalLM, "model.base", str(stored), **options)
+    if is_adapter:
+        network = adapters.merge_adapter(network, folder)
+        architecture = with_vocab_size(architecture, len(network.get_input_embeddings().weight))
     # Some configs claim tied tables although the files have two that differ.
     tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
-    config = model.config | {"architecture": model.config["architecture"] | {"tie_word_embeddings": tied}}
+    config = model.config | {"architecture": architecture | {"tie_word_embeddings": tied}}
     return replace(model, config=config, weights={name: each.detach() for name, each in named_tensors(network).items()})
 
 
@@ -90,23 +133,35 @@ class LlmBases(api.Bases[Settings]):
     def fetch(self, base: str, refresh: bool = True) -> Path:
         """Of a Hub model that has both kinds of weights, only the safetensors."""
         folder = super().fetch(base, refresh)
-        return folder if has_weights(folder) else local(base, (*_SMALL_FILES, *_WEIGHTS), refresh)
+        if has_weights(folder) or (folder / adapters.WEIGHTS[0]).is_file():
+            return folder
+        return local(base, (*_SMALL_FILES, *_WEIGHTS, *adapters.WEIGHTS), refresh)
 
     def describe(self, base: str) -> api.Model:
         folder = local(base, _SMALL_FILES)
         if folder.is_file():
             raise api.UserError(f"{folder} is a file. Give the model's folder, which has its config.json.")
-        return describe(folder) if (folder / "config.json").is_file() and not is_export(folder) else self.read(base)
+        is_published = (folder / "config.json").is_file() and not is_export(folder)
+        return describe(folder) if is_published or adapters.is_adapter(folder) else self.read(base)
 
     def at_hand(self, base: str) -> api.Model:
         """With its weights if they are here. `dstts plan` and `dstts check` do without."""
-        return self.read(base) if has_weights(local(base, _SMALL_FILES, refresh=False)) else self.describe(base)
+        folder = local(base, _SMALL_FILES, refresh=False)
+        if adapters.is_adapter(folder):
+            folder = _adapted_model(folder)
+        return self.read(base) if has_weights(folder) else self.describe(base)
 
     def download(self, base: str) -> None:
         self.open(base)
 
+    def files_to_copy(self, key: str, folder: Path) -> Iterable[str]:
+        return codec_files(folder)
+
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         settings = super().settings(given, resumed)
+        older = KNOWN["NeuTTS"].settings.layout
+        if resumed and settings.layout == NEUTTS_BPE and resumed["layout"] == older.model_dump(mode="json"):
+            settings = settings.model_copy(update={"layout": older})  # The run has learnt from phonemes.
         if settings.codec is None:
             problem = f"{settings.base} does not speak yet. Give the codec that it shall learn, such as kyutai/mimi."
             raise api.ConfigError(("model", "codec"), problem)
@@ -118,12 +173,12 @@ class LlmBases(api.Bases[Settings]):
 
 
 def _recognises(clue: api.Clue) -> bool:
-    return any(name in clue.text for name in ("ForCausalLM", "LMHeadModel"))
+    return clue.path.name == adapters.CONFIG or any(name in clue.text for name in ("ForCausalLM", "LMHeadModel"))
 
 
 BASES = LlmBases(
     "llm",
     Settings,
     PRESETS,
-    published=api.Published(read_transformers, (*_SMALL_FILES, _WEIGHTS[0], "codec/*"), _recognises),
+    published=api.Published(read_transformers, _HUB_FILES, _recognises),
 )

@@ -15,6 +15,7 @@ from dstts.api.nn import loading, whole_model
 from dstts.families.llm.config import NEUCODEC, SNAC, XCODEC2
 
 _OPTION = "model.codec"
+_SMALL_FILES = ("config.json", "preprocessor_config.json", "LICENSE", "LICENSE.txt", "LICENSE.md")
 
 
 class Geometry(NamedTuple):
@@ -157,6 +158,19 @@ def open_codec(name: str, expected: Geometry) -> Codec:
     if found != expected:
         raise api.UserError(f"{_OPTION}: the model has learnt a codec with {expected}, and {name} has {found}.")
     return kind(folder, found).eval()
+
+
+def codec_files(folder: Path) -> list[str]:
+    """Return the files that loading the codec reads, and its licence. The folder may hold private files too."""
+    kind, _ = _identify(str(folder))
+    stems = ["pytorch_model.bin"] if kind is _Snac else ["model.safetensors", "pytorch_model.bin"]
+    candidates = [name for stem in stems for name in (stem, f"{stem}.index.json")]
+    weights = next((name for name in candidates if (folder / name).is_file()), None)
+    if weights is None:
+        raise api.UserError(f"{_OPTION}: {folder} lacks its weights, {stems[0]}.")
+    shards = read_json(folder / weights).get("weight_map", {}).values() if weights.endswith(".json") else ()
+    wanted = {weights, *shards, *_SMALL_FILES}
+    return sorted(path.name for path in folder.iterdir() if path.name in wanted)
 
 
 def _identify(name: str) -> tuple[type[Codec], dict[str, Any]]:

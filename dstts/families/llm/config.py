@@ -27,7 +27,7 @@ class Layout(api.Section):
     chat: str | None = None  # the user's turn in the tokenizer's chat template. `row` is then the answer.
     code: str = "<|code_{}|>"
     first_code: NonNegativeInt = 0  # the number in the name of the first slot's code 0
-    text: Literal["spoken", "written", "phonemes"] = "spoken"
+    text: Literal["spoken", "written", "normalised", "phonemes"] = "spoken"
     loss: Literal["speech", "row"] = "speech"
     clones: bool = False
     drops_repeats: bool = False
@@ -150,3 +150,11 @@ KNOWN = {
         vocab_sizes=(217_652,),
     ),
 }
+# NeuTTS's layout if `neuphonic.input_format` in its config.json is BPE.
+NEUTTS_BPE = Layout(
+    row="{bos}<|TEXT_PROMPT_START|>{text}<|TEXT_PROMPT_END|>"
+    "<|SPEECH_GENERATION_START|>{speech}<|SPEECH_GENERATION_END|>",
+    code="<|speech_{}|>",
+    text="normalised",
+    clones=True,
+)

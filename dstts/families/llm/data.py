@@ -16,7 +16,7 @@ from dstts.families.llm.vocabulary import FACTS, LONGEST_SENTENCE, Facts, settle
 SHORTEST_CLIP = 0.1
 BEST_REFERENCE = 8  # seconds
 MOST_REFERENCES = 100
-TEXT_CHECK_VERSION = 1  # Raise it when a text gets other tokens, or other texts are refused.
+TEXT_CHECK_VERSION = 2  # Raise it when a text gets other tokens, or other texts are refused.
 
 
 def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, resuming: bool) -> api.Preparation:
@@ -30,7 +30,8 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
             facts.longest_sentence = 0
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
     maker, most = RowMaker(settings.layout, facts, assets[TOKENIZER]), facts.max_tokens(settings)
-    rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + facts.row.encode())
+    controls = f"{facts.row} {facts.control_tokens} {sorted(facts.control_ids)} {facts.vocab_size}"
+    rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode())
     assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
     rate = facts.geometry.input_rate
     per_second = facts.geometry.slots * rate / facts.geometry.hop

@@ -12,11 +12,11 @@ from torch import Tensor
 from dstts import api
 from dstts.api.files import to_json, write_tensors
 from dstts.api.nn import LazyTensors, layout_of, release_pages
-from dstts.families.llm.bases import OURS, TOKENIZER
+from dstts.families.llm.bases import OURS, TOKENIZER, VOICES
 from dstts.families.llm.config import Settings
-from dstts.families.llm.networks import ADAPTERS, causal_lm
+from dstts.families.llm.networks import ADAPTERS, causal_lm, with_vocab_size
 from dstts.families.llm.rows import RowMaker
-from dstts.families.llm.vocabulary import FACTS, Facts, stored_facts, with_vocab_size
+from dstts.families.llm.vocabulary import FACTS, Facts, stored_facts
 
 SHARD_BYTES = 5_000_000_000
 
@@ -25,8 +25,14 @@ def export(checkpoint: api.Checkpoint) -> api.Model:
     settings, assets = Settings.model_validate(checkpoint.manifest.config["model"]), checkpoint.assets()
     facts, weights = stored_facts(assets), checkpoint.weights("lm")
     config = {"model": settings.lasting(), **facts.model_dump(mode="json", exclude={"new_rows"})}
-    files = {name: content for name, content in assets.items() if name != FACTS}
-    return api.Model(config, merged(weights, settings.lora.scale) if settings.lora else weights, files)
+    files = {name: content for name, content in assets.items() if name not in (FACTS, VOICES)}
+    recordings = None
+    if settings.layout.clones:
+        recordings = api.Recordings({"voices": facts.voices}, {VOICES: assets[VOICES]})
+        # Without a reference the model speaks as it was trained to. That is one voice only if it had one speaker.
+        config["voices"] = dict.fromkeys(facts.voices, "") if len(facts.voices) == 1 else {}
+    trained = merged(weights, settings.lora.scale) if settings.lora else weights
+    return api.Model(config, trained, files, recordings=recordings)
 
 
 def merged(weights: Mapping[str, Tensor], scale: float) -> LazyTensors:

@@ -33,6 +33,12 @@ def config_of(architecture: Mapping[str, Any]) -> Any:
     return CONFIG_MAPPING[architecture["model_type"]].from_dict(plain(architecture))
 
 
+def with_vocab_size(architecture: dict[str, Any], size: int) -> dict[str, Any]:
+    architecture = deepcopy(architecture)
+    architecture.get("text_config", architecture)["vocab_size"] = size
+    return architecture
+
+
 def causal_lm(architecture: Mapping[str, Any], **options: Any) -> Any:
     from transformers import AutoModelForCausalLM
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from dstts import api
+from dstts.api.files import blaming
 from dstts.api.nn import LazyTensors, named_tensors, release_pages
 from dstts.families.llm.bases import BASES, TOKENIZER
-from dstts.families.llm.codecs import open_codec
+from dstts.families.llm.codecs import geometry_of, open_codec
 from dstts.families.llm.config import Settings
 from dstts.families.llm.networks import Rows, blocks, packs, trainable_lm
 from dstts.families.llm.rows import RowMaker
@@ -19,6 +20,14 @@ from dstts.families.llm.vocabulary import Facts, stored_facts
 CODES_VERSION = 1  # Raise it when a change gives a clip other codes.
 _IDENTITY = ("base", "preset", "architecture", "codec", "codebooks", "layout", "lora")
 _ROWS_FOR_STATISTICS = 8192
+
+
+def check_codec(config: api.Config) -> None:
+    """Download and load the codec, so that a missing or gated one shows before the base's download."""
+    settings = Settings.model_validate(config.model)
+    with blaming("codec"):
+        geometry = geometry_of(str(settings.codec), settings.codebooks)
+    open_codec(str(settings.codec), geometry)
 
 
 def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.Recipe:

@@ -1,6 +1,7 @@
 """From a text, a speaker and codes to the tokens of a row. Training and synthesis both go through here."""
 
 import re
+import unicodedata
 
 import torch
 from tokenizers import Tokenizer
@@ -11,6 +12,9 @@ from dstts.api.text import punctuated_ipa, spoken
 from dstts.families.llm.config import Layout
 from dstts.families.llm.vocabulary import Facts, id_of
 
+_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
 
 class RowMaker:
     def __init__(self, layout: Layout, facts: Facts, tokenizer: bytes) -> None:
@@ -20,31 +24,58 @@ class RowMaker:
         self.first_code = id_of(self._tokenizer, layout.code_token(0))
         self._offsets = self.first_code + self.geometry.codes * torch.arange(self.geometry.slots)
 
-        added, rows = self._tokenizer.get_added_tokens_decoder(), facts.vocab_size
-        self._reserved = {index for index, token in added.items() if token.special or index >= rows}
+        # A text must not hold a control token. Any other added token, special or not, may be a tag such as <laugh>.
+        added = self._tokenizer.get_added_tokens_decoder()
+        controls = facts.control_ids | {*self._encode(self._prompt), *self.ending}
+        self._vocab_size = facts.vocab_size
+        self._reserved = {
+            index
+            for index, token in added.items()
+            if index >= self._vocab_size
+            or (token.special and (index in controls or token.content in facts.control_tokens))
+        }
         self._reserved.update(id_of(self._tokenizer, marker) for marker in layout.markers)
         self._reserved.update(range(self.first_code, self.first_code + self.geometry.slots * self.geometry.codes))
+        self._tags = {token.content for index, token in added.items() if index not in self._reserved}
 
     @property
     def stop(self) -> int:
         return self.ending[0]
 
     def reading(self, text: str, language: str) -> str:
-        """Empty if it holds nothing to pronounce."""
-        if self.layout.text == "spoken":
-            text = spoken(text, language)
-        elif self.layout.text == "phonemes":
-            text = punctuated_ipa(text, language)
-            text = text.replace("-", "") if language.startswith("fr") else text  # as NeuTTS has learnt it
+        """Return the text as the model reads it, or "" if it holds nothing to pronounce. Tags stay as they are."""
+        if self.layout.text == "normalised":
+            text = unicodedata.normalize("NFKC", text.translate(_STRAIGHT_QUOTES))
+        elif self.layout.text != "written":
+            text = self._around_tags(text, language)
         return text if any(map(str.isalnum, text)) else ""
+
+    def _around_tags(self, text: str, language: str) -> str:
+        """Spell out or phonemize the text between the model's tags."""
+        tags = [tag for tag in _TAG.finditer(text) if tag[0] in self._tags]
+        starts = [tag.start() for tag in tags] + [len(text)]
+        reading = self._pronounced(text[: starts[0]], language)
+        for tag, end in zip(tags, starts[1:], strict=True):
+            after = text[tag.end() : end]
+            space = " " if after[:1].isspace() else ""
+            reading = f"{reading} {tag[0]}{space}{self._pronounced(after, language)}".strip()
+        return reading
+
+    def _pronounced(self, text: str, language: str) -> str:
+        if self.layout.text == "spoken":
+            return spoken(text, language)
+        phonemes = punctuated_ipa(text, language)
+        return phonemes.replace("-", "") if language.startswith("fr") else phonemes  # as NeuTTS has learnt it
 
     def prompt(self, reading: str, speaker: str) -> list[int]:
         """Up to the token that starts the speech."""
         values = {"{text}": reading, "{speaker}": speaker if "{speaker}" in self._prompt else ""}
         for value in values.values():
-            reserved = [self._tokenizer.id_to_token(each) for each in self._encode(value) if each in self._reserved]
-            if reserved:
-                raise api.UserError(f"the model would read {value!r:.80} as its own token {reserved[0]}.")
+            for index in filter(self._reserved.__contains__, self._encode(value)):
+                token = self._tokenizer.id_to_token(index)
+                if index >= self._vocab_size:
+                    raise api.UserError(f"the model has no embedding for a token of {value!r:.80}, namely {token}.")
+                raise api.UserError(f"the model would read {value!r:.80} as its own token {token}.")
         return self._encode(re.sub(r"\{text}|\{speaker}", lambda found: values[found[0]], self._prompt))
 
     def kept(self, codes: Tensor) -> Tensor:

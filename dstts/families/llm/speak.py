@@ -34,7 +34,8 @@ class LlmSpeaker:
     def __init__(self, model: api.Model, device: torch.device) -> None:
         if not model.speaks:
             raise api.UserError(f"{model.source} does not speak yet. Train it with `family: llm` and a model.codec.")
-        self._model, self._device = model, device
+        self._model = model = model.with_recordings()
+        self._device = device
         self._settings = settings = BASES.settings_of(model)
         if "row" in model.config:
             self._facts, tokenizer = Facts.model_validate(model.config), model.file(TOKENIZER)
@@ -47,7 +48,7 @@ class LlmSpeaker:
         self.sample_rate, self.imitates = facts.geometry.output_rate, settings.layout.clones
         self.languages: Sequence[str] = facts.languages
         self.longest_sentence = facts.longest_sentence
-        sounds = load(model.file(VOICES)) if self.imitates and facts.voices else {}
+        sounds = load(model.file(VOICES)) if self.imitates and any(facts.voices.values()) else {}
         self.voices: Mapping[str, Voice] = {
             name: Voice(name, transcript, sounds.get(str(index)))
             for index, (name, transcript) in enumerate(facts.voices.items())
@@ -102,7 +103,8 @@ class LlmSpeaker:
         if voice.audio is None:
             prompt = maker.prompt(reading, voice.name)
         else:
-            prompt = maker.prompt(f"{maker.reading(voice.transcript, language)} {reading}", voice.name)
+            space = "" if reading.startswith("<|") else " "  # NeuTTS puts none before an emotion such as <|SAD|>.
+            prompt = maker.prompt(f"{maker.reading(voice.transcript, language)}{space}{reading}", voice.name)
             prompt += maker.speech(self._codes_of(voice.audio)).tolist()
         frames = (self._max_tokens - len(prompt) - 1) // geometry.slots
         if frames < 1:

@@ -1,7 +1,6 @@
 """What is settled before step 1: a tokenizer with the layout's tokens, and an architecture with a row for each."""
 
 import json
-from copy import deepcopy
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +12,7 @@ from dstts.api.nn import loading
 from dstts.families.llm.bases import BASES, TOKENIZER, TOKENIZER_CONFIG
 from dstts.families.llm.codecs import Geometry, geometry_of
 from dstts.families.llm.config import TINY, Layout, Settings
-from dstts.families.llm.networks import config_of
+from dstts.families.llm.networks import config_of, with_vocab_size
 
 FACTS = "facts.json"
 LONGEST_SENTENCE = 200  # characters. That fits beside a reference into Llasa's and NeuTTS's rows.
@@ -29,6 +28,7 @@ class Facts(BaseModel):
     row: str  # the layout's, inside its chat template
     new_rows: int = 0  # at the end of the tables, which the base has not trained
     voices: dict[str, str] = {}  # each with the transcript of its reference, if the model clones
+    control_tokens: list[str] = []  # the tokenizer's bos, eos, pad and unk, and the tokens of its chat template
     languages: list[str] = ["en"]
     longest_sentence: int = LONGEST_SENTENCE
 
@@ -36,15 +36,19 @@ class Facts(BaseModel):
     def vocab_size(self) -> int:
         return int(config_of(self.architecture).get_text_config().vocab_size)
 
+    @property
+    def control_ids(self) -> set[int]:
+        """Return the ids that the architecture has for the beginning and end of a sequence, and for padding."""
+        section = self.architecture.get("text_config", self.architecture)
+        ids = set()
+        for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
+            value = section.get(key)
+            ids.update(value if isinstance(value, list) else [value])
+        return ids - {None}
+
     def max_tokens(self, settings: Settings) -> int:
         positions = getattr(config_of(self.architecture).get_text_config(), "max_position_embeddings", None)
         return min(settings.max_tokens, positions or settings.max_tokens)
-
-
-def with_vocab_size(architecture: dict[str, Any], size: int) -> dict[str, Any]:
-    architecture = deepcopy(architecture)
-    architecture.get("text_config", architecture)["vocab_size"] = size
-    return architecture
 
 
 def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str, bytes]]:
@@ -72,6 +76,7 @@ def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str,
         architecture=base.config["architecture"] if base else TINY | settings.architecture,
         geometry=geometry,
         row=_whole_row(layout, theirs),
+        control_tokens=_control_tokens(theirs),
     )
     rows = facts.vocab_size
     if base and theirs is None:  # The bytes stand in for a plan, which needs the tables' size and no more.
@@ -137,6 +142,16 @@ def _whole_row(layout: Layout, tokenizer: Any) -> str:
         row = tokenizer.apply_chat_template(turns, tokenize=False, date_string=_DATE)
     adds_bos = tokenizer is not None and tokenizer.encode("")[:1] == [tokenizer.bos_token_id]
     return row.replace("{bos}", tokenizer.bos_token if adds_bos else "")
+
+
+def _control_tokens(tokenizer: Any) -> list[str]:
+    if tokenizer is None:
+        return []
+    named = [tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token]
+    template = str(tokenizer.chat_template or "")
+    added = tokenizer.backend_tokenizer.get_added_tokens_decoder().values()
+    in_template = [token.content for token in added if token.special and token.content in template]
+    return sorted({token for token in (*named, *in_template) if token})
 
 
 def _tokenizer_config(tokenizer: Any) -> bytes:
