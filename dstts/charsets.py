@@ -95,7 +95,7 @@ def _only_reading(sample: bytes, tied: list[str], path: Path, remedy: str) -> st
 def _candidates(language: str) -> list[str]:
     """Return the encodings that can hold this language. English is only the default, so it rules out none."""
     code = re.split("[-_]", language.lower())[0]
-    written_in = {name: REGISTRY[name].languages for name in _ENCODINGS}  # type: ignore[index]
+    written_in = {name: REGISTRY[name].languages for name in _ENCODINGS}
     if code == "en" or not any(code in languages for languages in written_in.values()):
         return list(written_in)
     return [name for name, languages in written_in.items() if code in languages or not languages]

@@ -40,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         commit = hashlib.sha1(repr(server.files).encode()).hexdigest()
         tags = {name: hashlib.sha1(content).hexdigest() for name, content in server.files.items()}
-        headers, name = {"X-Repo-Commit": commit}, path.rpartition("/")[2]
+        headers, name = {"X-Repo-Commit": commit}, path.partition("/resolve/")[2].partition("/")[2]
         if NAME not in path or not server.files:
             self.answer(404, {"X-Error-Code": "RepoNotFound"})
         elif server.refusal and (not path.startswith("/api/") or server.hides_metadata):

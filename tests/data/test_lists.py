@@ -43,6 +43,8 @@ def listed(folder, content, **keys):
         ("file,text,source,speaker\n" + rows("{id},{quoted},cy,{who}"), "table", NAMED),
         ("source,text\n" + rows("{id},{quoted}"), "table", NAMELESS),
         (rows("{id}|{who}: {text}", ("ann",) * 3), "ljspeech", ["ann"] * 3),
+        (rows("{id}|<b>{who}:</b> {text}", ("ann", "bo", "cy")), "ljspeech", ["ann", "bo", "cy"]),
+        (rows("{id}|{text}|{who}", ("NaN", "1.98E+00", "2,0")), "ljspeech", NAMELESS),
         (rows("{id}|{who}: {text}"), "ljspeech", NAMED),
         ("file|text|source\n" + rows("{id}|{who}: {text}|{who}"), "table", NAMED),
         (rows("{text}|wavs/{id}.wav|2.35"), "table", NAMELESS),
@@ -89,6 +91,7 @@ def test_each_layout_gives_the_same_clips(tmp_path, content, kind, speakers):
         ("file|text|speaker\na|Bo: One.|ann\nb|Bo: Two.|ann\n", ["Bo: One.", "Bo: Two."]),
         ("a|One, two\nb|Three,\n", ["One, two", "Three,"]),
         ("audio_file,text\na,'=One.\nb,'Tis two.\n", ["=One.", "'Tis two."]),
+        ('audio_file\ttext\tlanguage\na\tOne, two.\ten\nb\t"Three, four."\ten\n', ["One, two.", "Three, four."]),
         ("a|田中|今日は晴れです。\nb|佐藤|お茶をどうぞ。\n", ["今日は晴れです。", "お茶をどうぞ。"]),
     ],
 )

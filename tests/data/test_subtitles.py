@@ -31,6 +31,7 @@ def test_rolling_captions_give_each_line_once(tmp_path, kind):
         first, *rest = line.split()
         timed = first + "".join(f"<00:00:0{n}.500><c> {word}</c>" for word in rest) if kind == "vtt" else line
         cues += [(n, n + 0.99, f"{before}\n{timed}"), (n + 0.99, n + 1, f"{line}\n ")]
+    cues[1] = (0.99, 1, "the cattle is on\n ")  # The user has corrected only the other copies.
     listing = listing_of(tmp_path, cues, kind)
     assert [(clip.audio.offset, clip.text) for clip in listing.clips] == list(enumerate(LINES))
     assert listing.rejected == []
@@ -67,7 +68,6 @@ def test_a_cue_with_each_word_highlighted_in_turn_is_one_clip(tmp_path):
             ["- One.", "&gt;&gt; Two &amp; three.", "- [gasps]\n- Four.", "-5 degrees."],
             ["One.", "Two & three.", "Four.", "-5 degrees."],
         ),
-        (["One.\n\nNOTE a comment\n\nintro-2", "<c.red>Two.</c>"], ["One.", "Two."]),
         (["One.", "Tea: hot.", "Two.", "Tea: cold."], ["One.", "Tea: hot.", "Two.", "Tea: cold."]),
     ],
 )
@@ -93,6 +93,34 @@ def test_labels_are_speakers(tmp_path, form, first, second):
     listing = listing_of(tmp_path, [form.format(*pair) for pair in expected], "vtt")
     assert [(clip.speaker, clip.text) for clip in listing.clips] == expected
     assert listing.mapping["speaker"] == "its text file"
+
+
+def test_names_need_only_stand_where_the_turn_changes(tmp_path):
+    clips = listing_of(tmp_path, ["[music]", "Ann: Take two\nthings: tea.", "Two.", "Bo: Three.", "Bo: Four."]).clips
+    assert [(clip.speaker, clip.text) for clip in clips][:3] == [
+        ("Ann", "Take two things: tea."),
+        ("Ann", "Two."),
+        ("Bo", "Three."),
+    ]
+
+
+def test_what_follows_a_blank_line_is_a_comment_in_webvtt_and_text_in_srt(tmp_path):
+    clips = listing_of(tmp_path / "vtt", ["One.\n\nNOTE a comment\n\nintro-2", "<c.red>Two.</c>"], "vtt").clips
+    assert [clip.text for clip in clips] == ["One.", "Two."]
+    double_spaced = subtitles(["One\ntwo.", "42", "Three."]).replace("\n", "\r\r\n")
+    clips = read(write(tmp_path / "srt", {"talk.srt": double_spaced, "talk.wav": Sound(3)})).clips
+    assert [clip.text for clip in clips] == ["One two.", "42", "Three."]
+
+
+def test_a_cues_identifier_can_name_its_speaker(tmp_path):
+    content = "WEBVTT\n\nSpeaker 1\n00:00.000 --> 00:01.000\nOne.\n\nSpeaker 2\n00:01.000 --> 00:02.000\nTwo.\n"
+    clips = read(write(tmp_path, {"talk.vtt": content, "talk.wav": Sound(2)})).clips
+    assert [(clip.speaker, clip.text) for clip in clips] == [("Speaker 1", "One."), ("Speaker 2", "Two.")]
+
+
+def test_whispers_printed_lines_may_be_wrapped_and_followed_by_its_log(tmp_path):
+    content = "[00:00.000 --> 00:01.000]  One\ntwo.\n\nwhisper_print_timings: load time = 1 ms\n"
+    assert [clip.text for clip in read(write(tmp_path, {"a.txt": content, "a.wav": Sound(1)})).clips] == ["One two."]
 
 
 def test_a_speaker_stays_until_the_turn_changes(tmp_path):

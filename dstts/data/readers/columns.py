@@ -41,10 +41,10 @@ _WORDS = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _TIME = re.compile(r"(\d{1,6}:){0,2}\d{1,6}([.,]\d+)?")
 _SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
 _PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
-_NUMBER = re.compile(r"(\d+:)*\d+([.,]\d+)?( ?s)?")
+_NUMBER = re.compile(r"(\d+:)*\d+([.,]\d+)?([eE][-+]\d+)?( ?s)?")
 _FRACTION = re.compile(r"[.,]0*[1-9]|[:s]")  # pandas writes speaker 3 as 3.0, so that alone is no duration.
 _PHONEME_IDS = re.compile(r"\d+( \d+){5,}")
-_TONES = re.compile(r"\d+( \d+)+")
+_TONES = re.compile(r"\d+(\s\d+)+")
 _LANGUAGE = re.compile(
     r"(ar|cs|de|en|es|fr|hi|hu|it|ja|jp|ko|kr|nl|pl|pt|ru|tr|yue|zh|cn)([-_][a-z]{2})?", re.IGNORECASE
 )
@@ -184,8 +184,10 @@ def _are_phones_and_tones(phones: Column, tones: Column) -> bool:
 
 def _are_measurements(column: Column) -> bool:
     """Tell whether these are durations or scores, or Piper's phoneme ids."""
-    fractions = [cell for cell in column.values() if _NUMBER.fullmatch(cell) and _FRACTION.search(cell)]
-    return _mostly(column, _NUMBER.fullmatch if fractions else _PHONEME_IDS.fullmatch)
+    numbers = list(filter(_NUMBER.fullmatch, column.values()))
+    if 2 * len(numbers) > len(column) and any(map(_FRACTION.search, numbers)):
+        return True
+    return _mostly(column, _PHONEME_IDS.fullmatch)
 
 
 def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:

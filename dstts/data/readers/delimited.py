@@ -154,6 +154,10 @@ def _by_header(
             partly = place == 0 and known and len(header) > 1 and not any(map(audio_ending, header))
             if len(header) < 2 or not (is_header or (partly and not any(map(locator.has, header)))):
                 continue
+            if dialect.separator == "\t" and {"audio_file", "language"} <= set(
+                header
+            ):  # `dstts tune` quotes its cells.
+                dialect = Dialect("\t")
             columns = columns_by_name(header, given)
             below = [text for _, text in sample[place + 1 :]]
             rows = list(map(dialect.split, below))

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_NUMBERED = r"(?:speaker|spk)[ _]?(?:\d+|[a-z]|\?)"
+NUMBERED = r"(?:speaker|spk)[ _]?(?:\d+|[a-z]|\?)"
 _COLON = r"(?::(?:\s+|$)|\uff1a\s*)"
-_NAME = r"\w[\w.'\u2019-]{0,39}(?: \w[\w.'\u2019-]{0,39}){0,3}"
+_NAME = r"\w[\w.'\u2019-]{0,39}(?: [\w№#][\w.'\u2019-]{0,39}){0,3}"
 _MANNER = r"(?: ?(?:\([^()]{0,40}\)|\[[^\[\]]{0,40}\]))?"  # as in `MARA (whispering):`
 _MARKED = re.compile(
-    rf"\[([^\[\]]{{1,40}})\] ?{_COLON}|[\[(]({_NUMBERED})[\])]:?\s*|({_NUMBERED}) ?{_COLON}", re.IGNORECASE
+    rf"\[([^\[\]]{{1,80}})\] ?{_COLON}|[\[(]({NUMBERED})[\])]:?\s*|({NUMBERED}) ?{_COLON}", re.IGNORECASE
 )
 _PLAIN = re.compile(rf"({_NAME}){_MANNER} ?{_COLON}")
 _HEADING = re.compile(
@@ -24,7 +24,7 @@ _NEARLY_ALL = 0.9
 
 def is_numbered(label: str) -> bool:
     """Tell whether a diarisation tool made up this label. It then holds only within one recording."""
-    return bool(re.fullmatch(_NUMBERED, label, re.IGNORECASE))
+    return bool(re.fullmatch(NUMBERED, label, re.IGNORECASE))
 
 
 def split_label(text: str) -> tuple[str, str]:
@@ -49,26 +49,37 @@ class Labels:
 
     @classmethod
     def of_list(cls, texts: Sequence[str]) -> "Labels":
-        """Learn from a list's texts, of which most must begin with a name, and half with one that recurs."""
+        """Learn from a list's texts. Most must begin with a name, and half with one that recurs or cannot be a word."""
         counts = _count_labels(texts)
-        recurring = frozenset(name for name, count in counts.items() if count > 1)
-        if 2 * counts.total() <= len(texts) or 2 * sum(counts[name] for name in recurring) < len(texts):
+        names = {name for name, count in counts.items() if count > 1}
+        for text in texts:
+            label, words = split_label(text)
+            if _MARKED.match(text) or (label.islower() and words[:1].isupper()):
+                names.add(label.lower())
+        if 2 * counts.total() <= len(texts) or 2 * sum(counts[name] for name in names) < len(texts):
             return cls()
-        return cls(recurring, any_name=counts.total() >= _NEARLY_ALL * len(texts))
+        return cls(frozenset(names), any_name=counts.total() >= _NEARLY_ALL * len(texts))
 
     @classmethod
-    def of_subtitles(cls, lines: Sequence[str], cues: Sequence[str]) -> "Labels":
-        """Learn from subtitles, which often name a speaker only when the turn changes, and then in capitals."""
+    def of_subtitles(cls, cues: Sequence[Sequence[str]]) -> "Labels":
+        """Learn from the lines of subtitles, which often name a speaker only when the turn changes."""
+        lines = [line for cue in cues for line in cue]
         counts = _count_labels(lines)
         names = {name for name, count in counts.items() if count > 1}
-        if len(names) == 1 and split_label(cues[0])[0].lower() not in names:
+        openings = _count_labels([cue[0] for cue in cues])
+        if lines and (first := split_label(lines[0])[0]) and names:
+            names.add(first.lower())
+        elif 2 * openings.total() <= len(cues):
             names.clear()
+
+        all_capitals = "".join(lines).isupper()
         for line in lines:
             label, _ = split_label(line)
-            if label.isupper() or _MARKED.match(line):
+            if _MARKED.match(line) or (label.isupper() and not (all_capitals and " " in label)):
                 names.add(label.lower())
-        every_cue = len(cues) > 1 and _count_labels(cues).total() >= _NEARLY_ALL * len(cues)
-        return cls(frozenset(names), any_name=every_cue)
+        if len(cues) > 1 and openings.total() >= _NEARLY_ALL * len(cues):
+            names.update(openings)
+        return cls(frozenset(names))
 
     def split(self, text: str) -> tuple[str, str]:
         """Split a text into its speaker, who may be empty, and the spoken words."""

@@ -14,6 +14,7 @@ from dstts.data.readers.labels import Labels
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import SAMPLE_LINES, SEVERAL_SPEAKERS, ListFile, Row
 from dstts.errors import UserError
+from dstts.text.markup import without_html
 
 _IN_TEXT = "the name in front of its text"
 _RECORDINGS_TO_OPEN = 10
@@ -42,7 +43,7 @@ def with_true_speakers(listed: ListFile, source: Source) -> ListFile:
         rows = (row._replace(speaker="") for row in rows)
         mapping = {role: place for role, place in mapping.items() if role != "speaker"}
 
-    labels = Labels.of_list([row.text for row in first if row.text])
+    labels = Labels.of_list([without_html(row.text) for row in first if row.text])
     if labels.names:
         rows = (_without_label(row, labels) for row in rows)
         mapping = mapping | {"speaker": mapping.get("speaker", _IN_TEXT)}
@@ -50,7 +51,7 @@ def with_true_speakers(listed: ListFile, source: Source) -> ListFile:
 
 
 def _without_label(row: Row, labels: Labels) -> Row:
-    label, words = labels.split(row.text)
+    label, words = labels.split(without_html(row.text))
     if not label or row.speaker.casefold() not in ("", label.casefold()):
         return row
     problem = SEVERAL_SPEAKERS if labels.changes_speaker(words) else ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pysubs2
 from pysubs2.formats import SubripFormat
 
-from dstts.data.readers.labels import Labels
+from dstts.data.readers.labels import NUMBERED, Labels
 from dstts.data.readers.rows import LONGEST_LINE, SEVERAL_SPEAKERS, TOO_LONG, Row, seconds_of
 from dstts.errors import UserError, first_line
 from dstts.text.markup import without_html
@@ -20,6 +20,8 @@ _WHISPER = re.compile(rf"\[({_TIME})s? *--?> *({_TIME})s?\]\s*(.*)")
 _TIMING = rf" *{_TIME} *--> *{_TIME}"
 _TIMING_LINE = re.compile(rf"^{_TIMING}", re.MULTILINE)
 _CUE_START = re.compile(rf"^(?: *\d+ *\n|(?<=\n\n)(?!{_TIMING}).+\n)?({_TIMING})", re.MULTILINE)
+_SPEAKER_AS_ID = re.compile(rf"(?<=\n\n)({NUMBERED})\n({_TIMING}.*\n)", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in what was copied from a terminal
 _WORD_TIME = re.compile(r"<\d[\d:.]{4,15}>")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]{0,80})?\s+([^<>]{1,80})>")
 _VTT_TAG = re.compile(r"<rt>[^<]*|</?(?:c|v|lang|ruby|rt)(?:[.\s][^<>]{0,200})?>")
@@ -34,6 +36,7 @@ _SOUND = re.compile(
     rf"(?=[(*][\w ]{{0,20}}(?i:{_SOUND_WORDS})){_ASIDE}"
 )
 _MISSING_WORDS = re.compile(r"[\[(]\s*(inaudible|unintelligible|indistinct|crosstalk|bleep|_+)[\s\d:]*[\])]", re.I)
+_LONGEST_CUE = 20_000  # characters. The longest clip holds a quarter of that.
 _LONGEST_TRANSITION = 0.05  # seconds. YouTube's rolling captions have a cue of 10 ms between two lines.
 
 
@@ -47,6 +50,7 @@ class Cue:
 
 def read_timed(text: str, path: Path) -> list[Row] | None:
     """Return a row for each cue with spoken words, or None if the text has no times."""
+    text = _COLOUR.sub("", text).replace("\xa0", " ")
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if any(len(line) > LONGEST_LINE for line in lines):
         raise UserError(f"{path.name}: {TOO_LONG}")
@@ -69,8 +73,14 @@ def read_timed(text: str, path: Path) -> list[Row] | None:
 
 
 def _parse_whisper(lines: Sequence[str]) -> list[Cue]:
-    """Return the timed lines. The others are the program's own messages."""
-    return [Cue(found[1], found[2], (found[3],)) for found in map(_WHISPER.match, lines) if found]
+    """Return the timed lines, with what a terminal has wrapped. The program's own messages are skipped."""
+    timed: list[tuple[str, str, list[str]]] = []
+    for line in lines:
+        if found := _WHISPER.match(line):
+            timed.append((found[1], found[2], [found[3]]))
+        elif timed and not re.match(r"[a-z]+_\w+:", line):  # whisper.cpp logs as `whisper_print_timings: ...`.
+            timed[-1][2].append(line)
+    return [Cue(start, end, tuple(texts)) for start, end, texts in timed]
 
 
 def _parse_subtitles(text: str, path: Path) -> list[Cue]:
@@ -78,10 +88,12 @@ def _parse_subtitles(text: str, path: Path) -> list[Cue]:
     kind = "ass"
     if timings:
         kind = "srt" if timings[0].count(":") == 4 and not text.lstrip().startswith("WEBVTT") else "vtt"
+        text = re.sub(r"\n\s*\n", "\n\n", text)  # pysubs2 takes quadratic time over a run of blank lines.
+        text = _SPEAKER_AS_ID.sub(r"\2[\1]: ", text)
         # pysubs2 takes any line with two times for a new cue, and a cue's last line for a counter if it is a number.
         text = _CUE_START.sub(r"\n0\n\1", _WORD_TIME.sub("", text)) + "\n\n0\n"
     try:
-        events = pysubs2.SSAFile.from_string(text, kind, keep_html_tags=True).get_text_events()
+        events = pysubs2.SSAFile.from_string(text, kind, keep_html_tags=True).events
     except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
         raise UserError(f"cannot read {path.name} as subtitles: {first_line(error)}") from error
     if timings and len(events) != len(re.findall(r"^[\d:.,\s]{5,40}?-?-> *\d", text, re.MULTILINE)):
@@ -89,7 +101,14 @@ def _parse_subtitles(text: str, path: Path) -> list[Cue]:
 
     cues: list[Cue] = []
     for event in events:
-        shown = event.plaintext.partition("\n\n")[0] if timings else event.plaintext  # WebVTT's comments follow it.
+        if len(event.text) > _LONGEST_CUE:
+            raise UserError(f"{path.name} has a cue of more than {_LONGEST_CUE:,} characters.")
+        if not event.is_text:  # a comment or a drawing
+            continue
+        shown = event.plaintext
+        if kind == "vtt":  # Comments and styles follow a blank line.
+            shown = shown.partition("\n\n")[0]
+        shown = re.sub(r"\n\n\d+\s*$", "", shown)  # the next cue's counter, in a double-spaced file
         lines = (_plain_line(line) for line in shown.split("\n"))
         start, end = map(SubripFormat.ms_to_timestamp, (event.start, event.end))
         cue = Cue(start, end, tuple(filter(None, lines)), event.name.strip())
@@ -110,19 +129,22 @@ def _without_repeats(cues: list[Cue]) -> list[Cue]:
     repeats = [0, *(_repeated_lines(before, cue) for before, cue in pairwise(cues))][: len(cues)]
     rolling = sum(count > 0 and len(cue.lines) > 1 for cue, count in zip(cues, repeats, strict=True))
     if 5 * rolling < len(cues):
-        return [cue for cue, count in zip(cues, repeats, strict=True) if not (count and _is_transition(cue))]
+        return [cue for cue in cues if not _is_transition(cue)]
     fresh = (replace(cue, lines=cue.lines[count:]) for cue, count in zip(cues, repeats, strict=True))
     return [cue for cue in fresh if cue.lines]
 
 
 def _repeated_lines(before: Cue, cue: Cue) -> int:
-    most = len(cue.lines) if _is_transition(cue) else max(1, len(cue.lines) - 1)
-    counts = range(min(most, len(cue.lines), 4), 0, -1)
+    if _is_transition(cue):
+        return len(cue.lines)
+    if _is_transition(before) and len(cue.lines) > len(before.lines):  # Also if only one copy has been corrected.
+        return len(before.lines)
+    counts = range(min(max(1, len(cue.lines) - 1), len(cue.lines), 4), 0, -1)
     return next((count for count in counts if before.lines[-count:] == cue.lines[:count]), 0)
 
 
 def _is_transition(cue: Cue) -> bool:
-    return seconds_of(cue.end) - seconds_of(cue.start) <= _LONGEST_TRANSITION
+    return 0 < seconds_of(cue.end) - seconds_of(cue.start) <= _LONGEST_TRANSITION
 
 
 def _without_overlaps(cues: list[Cue]) -> list[Cue]:
@@ -136,8 +158,8 @@ def _without_overlaps(cues: list[Cue]) -> list[Cue]:
 
 def _spoken(cues: Sequence[Cue]) -> Iterator[Row]:
     """Separate the words from labels and sound descriptions. A speaker stays until the turn changes."""
-    unmarked = [[_TURN.sub("", line) for line in cue.lines] for cue in cues if cue.lines]
-    labels = Labels.of_subtitles([line for lines in unmarked for line in lines], [lines[0] for lines in unmarked])
+    with_words = (cue for cue in cues if _without_sounds(" ".join(cue.lines)))
+    labels = Labels.of_subtitles([[_TURN.sub("", line) for line in cue.lines] for cue in with_words])
     speaker = ""
     for cue in cues:
         speaker = cue.speaker or speaker
