@@ -16,7 +16,7 @@ def without_the_bases_download(arguments):
     run.main(arguments)
 
 
-@pytest.mark.parametrize("key", ["evaluate.recogniser"])
+@pytest.mark.parametrize("key", ["model.codec", "evaluate.recogniser"])
 def test_a_missing_codec_or_recogniser_shows_before_the_base_is_downloaded(tmp_path, dataset, key):
     path = llm.write_config(tmp_path, dataset, llm.write_base(tmp_path / "base"), llm.write_mimi(tmp_path / "mimi"))
     incomplete = llm.write_mimi(tmp_path / "incomplete")
