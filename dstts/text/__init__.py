@@ -12,7 +12,7 @@ from importlib import metadata
 from dstts.text import chinese
 from dstts.text.english import PLAIN, Wording
 from dstts.text.languages import SYMBOLS, conventions_of, primary_language
-from dstts.text.markup import without_decoration
+from dstts.text.markup import normalized, without_decoration
 from dstts.text.notation import speller_of
 
 VERSION = 1  # Raise it when this package reads any text differently, or caches will keep the old reading.
@@ -21,7 +21,7 @@ _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユ�
 
 def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     """Letters keep their case, and punctuation stays. Digits stay in a language that num2words lacks."""
-    text, code = without_decoration(unicodedata.normalize("NFC", text)), primary_language(language)
+    text, code = without_decoration(normalized("NFC", text)), primary_language(language)
     if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
         return re.sub(r"([$£€])(\d(?:[\d,.]*\d)?)", r"\2\1", text).translate(_JAPANESE_UNITS)
     conventions = conventions_of(language)

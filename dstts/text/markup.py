@@ -3,6 +3,8 @@
 import html
 import re
 import unicodedata
+from itertools import groupby
+from typing import Literal
 
 _BREAKS = "br|p|div|li|ul|ol|h[1-6]|tr|td|blockquote"
 _INLINE = "a|b|i|u|s|em|strong|span|font|small|big|sub|sup|mark|code|del|ins"
@@ -21,6 +23,19 @@ _EMOJI = re.compile(f"[{_PICTURE}][{_PICTURE}\u200d\ufe0f\U000e0020-\U000e007f]*
 # The zero-width joiners stay: Persian and Indian scripts spell with them.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff\u20e3]")
 _GAP = "\0"  # where something was taken out
+_GAP_BEFORE_PUNCTUATION = re.compile(f" ?(?<!{_GAP}){_GAP}++(?=[.,;:!?])")
+_MANY_MARKS = re.compile(r"[^\w\x00-\x7f]{32,}")
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """Apply Unicode normalisation. Long runs of combining marks are sorted first, since Python's sort is quadratic."""
+
+    def in_canonical_order(run: re.Match[str]) -> str:
+        decomposed = "".join(unicodedata.normalize("NFD", each) for each in run[0])
+        groups = groupby(decomposed, key=lambda each: unicodedata.combining(each) > 0)
+        return "".join(each for _, group in groups for each in sorted(group, key=unicodedata.combining))
+
+    return unicodedata.normalize(form, _MANY_MARKS.sub(in_canonical_order, text))
 
 
 def without_html(text: str) -> str:
@@ -44,4 +59,4 @@ def without_decoration(text: str) -> str:
         text = without_invisible(_EMOJI.sub(_GAP, text))
         text = re.sub(r"[^\D0-9]", lambda digit: str(unicodedata.digit(digit[0])), text)
     # No space is left before the punctuation that follows a gap.
-    return re.sub(f" ?{_GAP}+(?=[.,;:!?])", "", text).replace(_GAP, " ") if _GAP in text else text
+    return _GAP_BEFORE_PUNCTUATION.sub("", text).replace(_GAP, " ") if _GAP in text else text

@@ -29,6 +29,7 @@ _UNITS = {
 _START = r"(?<![0-9])"  # It also keeps the search linear in a long run of digits.
 _ALONE = r"(?<![0-9])(?<![0-9][.,:/-])"
 _END = r"(?![0-9]|[.,:/-][0-9])"
+_MOST_INNER_GROUPS = 40  # in a number that starts in the middle of a run of digits and separators
 _GERMAN_ARTICLES = "am|im|vom|zum|zur|beim|ins|das|de[mnrs]|die|(?:[kmds]?ein|ihr|unser|jed)(?:e[mnrs]?)?"
 _GERMAN_WEAK_ENDING = re.compile(
     r"\b(?:am|im|vom|zum|zur|beim|de[mns]|\w+e[mn]|(?:in|an|auf|bei|mit|von) der) $", re.IGNORECASE
@@ -44,9 +45,8 @@ class NumberSpeller:
         names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
         self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
-        # Other languages' groups, where they cannot be meant as decimals: 1,00,000, 1.000.000, 1,250.75 and 1.250,75.
-        foreign = r"(?:,\d\d)+,\d{3}|(?:,\d{3}){2,}|(?:\.\d{3}){2,}|,000(?!,)|,\d{3}(?=\.\d)|\.\d{3}(?=,\d\d?(?!\d))"
-        self._grouped = rf"[1-9][0-9]{{0,2}}(?:{foreign}|(?:[{marks}][0-9]{{3}})+)(?![0-9])"
+        # A failed search restarts at every group of a long run. Only the first start is unbounded, to keep that linear.
+        self._grouped = rf"(?:(?<![0-9][.,{marks}]){_digit_groups(marks)}|{_digit_groups(marks, _MOST_INNER_GROUPS)})"
         self._rules = [(re.compile(pattern), read) for pattern, read in self._all_rules()]
         self.dotted_ordinal = re.compile(self._dotted_ordinal())
 
@@ -212,6 +212,14 @@ class NumberSpeller:
 
     def _version(self, found: re.Match[str]) -> str:
         return f" {self._conventions.point} ".join(map(self._say.cardinal, found[0].split(".")))
+
+
+def _digit_groups(marks: str, most: int | str = "") -> str:
+    """Return the pattern of a whole number with up to `most` groups of digits, which one of `marks` separates."""
+    # Other languages' groups, where they cannot be meant as decimals: 1,00,000, 1.000.000, 1,250.75 and 1.250,75.
+    foreign = rf"(?:,\d\d){{1,{most}}},\d{{3}}|(?:,\d{{3}}){{2,{most}}}|(?:\.\d{{3}}){{2,{most}}}"
+    foreign += r"|,000(?!,)|,\d{3}(?=\.\d)|\.\d{3}(?=,\d\d?(?!\d))"
+    return rf"[1-9][0-9]{{0,2}}(?:{foreign}|(?:[{marks}][0-9]{{3}}){{1,{most}}})(?![0-9])"
 
 
 def _before(found: re.Match[str], characters: int) -> str:

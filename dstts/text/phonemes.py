@@ -8,7 +8,8 @@ from dstts.text import espeak
 
 _ANY_SWITCH = re.compile(r"\([^()]*\)")  # espeak-ng ties the letters of its tags too.
 _DIALECTS = {"en": "en-us"}  # that of the published models
-_MARKS = re.compile(r'((?:\s*(?!(?<=\d)[.,]\d)[;:,.!?¡¿—…"«»“”(){}\[\]])+\s*)')
+# The lookbehind keeps the search linear in a long run of spaces.
+_MARKS = re.compile(r'(?<!\s)((?:\s*+(?!(?<=\d)[.,]\d)[;:,.!?¡¿—…"«»“”(){}\[\]])+\s*)')
 
 
 def can_phonemize(language: str) -> bool:

@@ -5,6 +5,7 @@ import unicodedata
 
 from dstts.text import spoken
 from dstts.text.languages import conventions_of, primary_language
+from dstts.text.markup import normalized
 from dstts.text.notation import speller_of
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -16,7 +17,8 @@ _SENTENCE_END = re.compile(
     # A full stop ends no sentence after an initial. Chinese and Japanese put no space after theirs.
     rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])[{_CLOSERS}*_]*+\s+|[{_WIDE_STOPS}]+[{_CLOSERS}]*|\n\s*\n"  # noqa: RUF001
 )
-_INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=[a-z0-9])")  # 9 a.m. today
+# As in "9 a.m. today". Requiring the next word would restart the search at every letter of a long run.
+_INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=(?P<continues>[a-z0-9])?)")
 _TAG = r"(?:<\|?[A-Za-z][\w-]{0,40}\|?>|\[[a-z][a-z _-]{0,40}\](?!\())"  # <laugh>, <|SAD|> or [sighs]
 _TAGS = re.compile(rf"(?:{_TAG}[.!?]*[ \t]*)+")
 _PAUSES = (
@@ -30,7 +32,7 @@ def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list
     """In lower case, without punctuation, and with numbers spelt out."""
     if digit_by_digit:
         text = re.sub("[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text)
-    text = _APOSTROPHES.sub("", unicodedata.normalize("NFKC", spoken(text, language)))
+    text = _APOSTROPHES.sub("", normalized("NFKC", spoken(text, language)))
     words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in text.lower()).split()
     return list("".join(words)) if primary_language(language) in UNSPACED else words
 
@@ -59,8 +61,8 @@ def _end_with_tags(text: str, stop: re.Match[str]) -> int:
 
 def _inner_stops(text: str, language: str) -> set[int]:
     """The places of abbreviations and ordinals, whose full stops end no sentence."""
-    patterns = speller_of(language).dotted_ordinal, _INITIALS
-    spans = [found.span() for pattern in patterns for found in pattern.finditer(text)]
+    spans = [found.span() for found in speller_of(language).dotted_ordinal.finditer(text)]
+    spans += [found.span() for found in _INITIALS.finditer(text) if found["continues"]]
     for found in conventions_of(language).abbreviations.finditer(text):
         may_end = found[2] and not text[found.end() : found.end() + 2].strip().islower()
         spans.append((found.start(), found.end() - bool(may_end)))
