@@ -40,6 +40,7 @@ def merge_adapter(network: Any, folder: Path) -> Any:
         if config.is_prompt_learning:
             raise api.UserError(f"{folder} is a peft adapter of learnt prompts, which cannot be merged into weights.")
         _resize_embeddings(network, peft.load_peft_weights(str(folder), device="cpu"))
+        config.base_model_name_or_path = None  # Otherwise peft warns that a Hub id differs from its cached folder.
         adapted = peft.get_peft_model(network, config)
         report = adapted.load_adapter(str(folder), "default", torch_device="cpu", strict_adapter_check="ignore")
         # With a resized vocabulary, peft saves each of `modules_to_save` again under a name that it does not load.
