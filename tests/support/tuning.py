@@ -17,7 +17,7 @@ from dstts.console import Console
 from dstts.data.listing import read_dataset
 from dstts.nn.whisper import SAMPLE_RATE, Transcript
 from dstts.tools import tune
-from dstts.tools.screening.profile import EMBEDDING_SIZE, Profile, Profiler
+from dstts.tools.screening.profile import Profile, Profiler
 from dstts.tools.segment.cuts import FRAME_SECONDS, Activity
 from dstts.tools.tune import clips
 from dstts.tools.tune.dataset import Options
@@ -107,9 +107,10 @@ def profile(self, samples, rate):
     seconds = len(samples) / rate
     if number in CHIMES:
         return Profile(seconds, snr=60, reverb=None, tonal=1, music=1)
-    voice = 255 * np.eye(EMBEDDING_SIZE, dtype=np.uint8)[[int(number in GUESTS)] * 3]
+    voice = np.repeat([number in GUESTS, number not in GUESTS], 128) / np.sqrt(128)
     snr = 12 if number in NOISY else 60
-    return Profile(seconds, snr=snr, reverb=None, tonal=0, music=0, speech=1, voice=voice.tobytes())
+    plain = Profile(seconds, snr=snr, reverb=None, tonal=0, music=0, speech=1)
+    return plain.with_voice(np.tile(voice, (3, 1)), np.zeros((1, len(voice))))
 
 
 def use_stand_ins(monkeypatch):

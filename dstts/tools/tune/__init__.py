@@ -12,7 +12,7 @@ import torch
 
 from dstts import files
 from dstts.api.bases import located
-from dstts.api.registry import family_of
+from dstts.api.registry import require_family
 from dstts.config.data import is_hub_id
 from dstts.config.reading import check_shared_keys
 from dstts.config.relocation import TUNED, TUNED_DATASET
@@ -153,8 +153,8 @@ def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
             raise UserError(f"{out / RUN_CONFIG} has the base {earlier}. Give that, or choose another --out.")
     elif is_run(Path(base)):
         raise UserError(f"--base: {base} is a dstts run. Give its export.")
-    elif family_of(base) is None:
-        raise UserError(f"--base: {base} is neither a dstts export nor a model that dstts knows.")
+    else:
+        require_family(base)
 
 
 def _step_to_export(run_dir: Path) -> Step:

@@ -9,7 +9,7 @@ from dstts.audio.files import AudioFile, is_synthesised
 from dstts.tools.segment.pieces import free_name, stamped
 from dstts.tools.tune.ledger import Cue, Gap
 from dstts.tools.tune.recordings import Findings, Found
-from dstts.tools.tune.sounds import locate, low_band
+from dstts.tools.tune.sounds import have_same_start
 
 
 def leave_out_synthesised(findings: Findings) -> None:
@@ -49,4 +49,4 @@ def _holds(recording: AudioFile, clips: Sequence[tuple[Found, float]]) -> bool:
     if start >= recording.seconds:
         return False
     stretch = replace(recording, offset=start, frames=round(found.audio.seconds * recording.rate))
-    return locate([(low_band(found.audio), 0)], low_band(stretch)) != [None]
+    return have_same_start(found.audio, stretch)

@@ -19,8 +19,10 @@ from dstts.data.listing import Listing, read_opened
 from dstts.data.measures import Progress
 from dstts.data.readers import OpenDataset, open_dataset
 from dstts.data.readers.discovery import discover
+from dstts.data.readers.hub import download
 from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.sidecar import BY_FOLDER, Pairs, pair_up, read_sidecars, unpaired_texts
+from dstts.data.readers.tables import is_table
 from dstts.errors import UserError, some
 from dstts.tools.tune.ledger import Cue, Gap
 
@@ -67,7 +69,9 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
     finder = _Finder(language, cache, progress)
     folders: list[Path] = []
     sounds: dict[Path, list[str]] = {}
-    others = [path for path in paths if is_hub_id(path)]
+    others: list[Path] = []
+    for hub_id in filter(is_hub_id, paths):
+        finder.take_from_hub(hub_id)
     local = (Path(os.path.abspath(path)) for path in paths if not is_hub_id(path))  # noqa: PTH100 (it keeps links)
     for path in dict.fromkeys(local):
         if path.is_dir():
@@ -117,6 +121,13 @@ class _Finder:
     def take_list(self, path: Path) -> None:
         source = Source(path=path)
         self._take(self._read(open_dataset(source, self._language or "en"), source), listed=True)
+
+    def take_from_hub(self, hub_id: Path) -> None:
+        folder, paths = download(hub_id)
+        if any(is_table(path) or _SURELY_A_LIST.search(path) for path in paths):
+            self.take_list(hub_id)
+        else:
+            self.take_pairs(folder, _only_recorded(pair_up(paths)))
 
     def take_folder(self, folder: Path) -> None:
         with files.reading(folder):

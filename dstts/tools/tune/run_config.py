@@ -10,7 +10,6 @@ from dstts import files
 from dstts.api.family import InitOptions, quoted
 from dstts.config.data import Data
 from dstts.config.relocation import TUNED_DATASET
-from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.config.spelling import plain_key, plain_yaml
 from dstts.console import Console
@@ -35,7 +34,7 @@ def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | 
     out = dataset.folder.parent
     options = InitOptions(base, [listed], dataset.language, out, held_out=held_out_fraction(dataset.clips))
     with files.drafting(path) as draft:
-        write_first_config(None, options, draft)
+        write_first_config(None, options, draft, gpus=ranks)
         text = draft.read_text(encoding="utf-8")
         text = text.replace(quoted(str(listed)), quoted(f"{TUNED_DATASET}/{LIST}"))
         text = text.replace(f"run_dir: {quoted(str(out))}", 'run_dir: "."  # the folder of this file')
@@ -85,21 +84,24 @@ def extend(path: Path, overrides: Sequence[str], console: Console) -> None:
         return
     growth = corpus.training_clips / max(1, len(checkpoint.marks()) // MARK.itemsize)
     done = stored.position.phase_steps[-1][1]
-    files.write_bytes(path, with_repeated_phase(files.read_text(path), config, done, growth).encode())
-    name = config.phase_list[-1].name
-    console.say(f"the clips have changed since step {stored.position.step}, so {path} gets another {name} phase")
+    names = [phase.name for phase in config.phase_list]
+    files.write_bytes(path, with_repeated_phase(files.read_text(path), names, done, growth).encode())
+    console.say(f"the clips have changed since step {stored.position.step}, so {path} gets another {names[-1]} phase")
 
 
-def with_repeated_phase(text: str, config: Config, done: int, growth: float) -> str:
-    """Return a config's text with a copy of its last phase appended. Comments and all other keys stay."""
+def with_repeated_phase(text: str, names: Sequence[str], done: int, growth: float) -> str:
+    """Return a config's text with a copy of its last phase appended. Comments and all other keys stay.
+
+    `names` are the run's phases, `done` is the last one's steps, and `growth` is the ratio of clips now to clips then.
+    """
     text = plain_yaml(text, ()).rstrip("\n") + "\n"
     phases = _value(yaml.compose(text, Loader=yaml.SafeLoader), "phases")
     if not isinstance(phases, yaml.SequenceNode):  # The family's own phases are in use.
-        listed = "".join(f"  - {{name: {phase.name}}}\n" for phase in config.phase_list)
+        listed = "".join(f"  - {{name: {name}}}\n" for name in names)
         if phases is not None:
             start = text.rfind("\n", 0, phases.start_mark.index) + 1
             text = text[:start] + text[text.index("\n", phases.end_mark.index) + 1 :]
-        return with_repeated_phase(f"{text}phases:\n{listed}", config, done, growth)
+        return with_repeated_phase(f"{text}phases:\n{listed}", names, done, growth)
 
     last = phases.value[-1]
     keys = [(key, value) for key, value in last.value if plain_key(key.value) != "steps"]

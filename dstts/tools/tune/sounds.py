@@ -15,6 +15,7 @@ Signal = NDArray[np.float32]
 
 _RATE = 2000  # This keeps the pitch and the first formant, which tell two takes of one sentence apart.
 _BLOCK_SECONDS = 600
+_COMPARED = 60  # seconds
 _NEARBY = _RATE // 4
 _SAME_TAKE = 0.7  # the least normalised cross-correlation
 
@@ -64,6 +65,12 @@ def locate(clips: Sequence[tuple[Signal, float]], recording: Signal) -> list[flo
             shift = found / _RATE - former
         starts.append(None if found is None else found / _RATE)
     return starts
+
+
+def have_same_start(one: AudioFile, other: AudioFile) -> bool:
+    """Tell whether two pieces of audio begin with the same take."""
+    first, second = (low_band(replace(each, frames=min(each.frames, _COMPARED * each.rate))) for each in (one, other))
+    return _best_match(first, second, -_NEARBY, _NEARBY) is not None
 
 
 def _best_match(clip: Signal, recording: Signal, first: int, last: int) -> int | None:

@@ -16,8 +16,9 @@ from dstts.data.readers.locator import audio_ending
 from dstts.errors import UserError
 from dstts.tools.tune.ledger import Clip, Cue, Gap, Ledger, Recording
 from dstts.tools.tune.recordings import Findings, Found, printable
-from dstts.tools.tune.sounds import Signal, hash_sound, locate, low_band
+from dstts.tools.tune.sounds import Signal, hash_sound, have_same_start, locate, low_band
 
+_PADDING = 0.25  # the most seconds that an encoder adds
 MOST_SEARCHED = 500_000  # clips of missing recordings, times the seconds of new recordings
 
 
@@ -76,7 +77,36 @@ def identify(findings: Findings, ledger: Ledger, out: Path, console: Console) ->
             bar.advance(1)
 
     records = _merge_twins(ledger)
-    return [_choose(copies, records.get(sound), findings) for sound, copies in by_sound.items()]
+    distinct = [_choose(copies, records.get(sound), findings) for sound, copies in by_sound.items()]
+    return _without_conversions(distinct, findings)
+
+
+def _without_conversions(given: Sequence[Given], findings: Findings) -> list[Given]:
+    """Leave out a new talk.mp3 if talk.wav is the same recording. Lossy encoding changes the samples."""
+    namesakes: dict[str, list[Given]] = defaultdict(list)
+    copies = set()
+    for each in sorted(given, key=lambda each: (not each.is_known, not each.parts, not _is_lossless(each))):
+        others = [] if each.is_known or each.audio.embedded else namesakes[each.stem]
+        if original := next((other for other in others if _is_conversion(each.audio, other.audio)), None):
+            findings.unusable.append(_copy(each, original))
+            copies.add(each)
+        else:
+            namesakes[each.stem].append(each)
+    return [each for each in given if each not in copies]
+
+
+def _is_lossless(given: Given) -> bool:
+    return given.audio.path.suffix.lower() in (".wav", ".flac")
+
+
+def _is_conversion(audio: AudioFile, original: AudioFile) -> bool:
+    if audio.path.suffix == original.path.suffix or abs(audio.seconds - original.seconds) > _PADDING:
+        return False
+    return have_same_start(audio, original)
+
+
+def _copy(copy: Given, original: Given) -> Gap:
+    return Gap(f"{copy.audio.path}: it is a copy of {original.audio.path}.", copy.audio.seconds)
 
 
 def _merge_twins(ledger: Ledger) -> dict[str, Recording]:
@@ -94,11 +124,7 @@ def _merge_twins(ledger: Ledger) -> dict[str, Recording]:
 def _choose(copies: Sequence[Given], known: Recording | None, findings: Findings) -> Given:
     """Among files with one sound, prefer one with a transcript, and then the one that was used before."""
     chosen = max(copies, key=lambda copy: (bool(copy.parts), bool(known and known.place == copy.record.place)))
-    for copy in copies:
-        if copy is not chosen:
-            findings.unusable.append(
-                Gap(f"{copy.audio.path}: it is a copy of {chosen.audio.path}.", copy.audio.seconds)
-            )
+    findings.unusable += [_copy(copy, chosen) for copy in copies if copy is not chosen]
     if known is None:
         return chosen
     known.place = chosen.record.place

@@ -12,7 +12,7 @@ from dstts.data.readers.sidecar import speakers_by_folder
 from dstts.errors import UserError
 from dstts.tools.screening.problems import recording_problems, screen
 from dstts.tools.screening.profile import VERSION, Profile, Profiler
-from dstts.tools.screening.speakers import main_speaker, same_person
+from dstts.tools.screening.speakers import Speaker, main_speaker
 from dstts.tools.tune.ledger import Clip, Finding, Ledger, Recording
 from dstts.tools.tune.lists import Lists
 from dstts.tools.tune.sheet import plain_text
@@ -74,34 +74,43 @@ class Voices:
                 self._listed[entry.cells.speaker or lists.current_name(ledger.speaker)].append(lists.folder / file)
 
     def name(self, new: Sequence[tuple[Recording, Clip]]) -> None:
-        """Give a speaker to each clip that has no label. Subfolders are different speakers only if they sound so."""
+        """Give a speaker to each clip that has no label: a known one whom it sounds like, or else the usual one."""
         folders = speakers_by_folder({_folder(record) for record in self._ledger.recordings})
-        groups: dict[str, list[Clip]] = defaultdict(list)
-        voices = {name: self._references(name) for name in self._listed}
+        unnamed: dict[str, list[Clip]] = defaultdict(list)
+        labelled: dict[str, list[Clip]] = defaultdict(list)
         for record, clip in new:
-            if not clip.cells.speaker:
-                groups[folders.get(_folder(record), "")].append(clip)
-            elif clip.cells.speaker not in self._listed:
-                voices.setdefault(clip.cells.speaker, []).append(self._profile(clip))
-
-        is_first = not voices
-        by_size = sorted(groups, key=lambda folder: -_seconds(groups[folder]))
-        names = {}
-        for folder in by_size:
-            profiles = [self._profile(clip) for clip in groups[folder]]
-            names[folder] = self._recognise(profiles, voices)
-            is_large = _seconds(groups[folder]) >= _LEAST_FRACTION * _seconds(groups[by_size[0]])
-            if is_first and not names[folder] and is_large and main_speaker(profiles):
-                names[folder] = plain_text(folder.strip(".")) or self._ledger.speaker
-                voices[names[folder]] = profiles
-        if is_first and len(voices) > 1:
-            self._ledger.speaker = next(iter(voices))
-            self._console.say(f"the subfolders hold different people, so these are the voices: {', '.join(voices)}")
-        elif is_first:
-            names = {}
-        for folder, clips in groups.items():
+            if clip.cells.speaker:
+                labelled[clip.cells.speaker].append(clip)
+            else:
+                unnamed[folders.get(_folder(record), "")].append(clip)
+        if not unnamed:
+            return
+        if self._listed or labelled:
+            known = {name: self._speaker(clips) for name, clips in labelled.items()}
+            known |= {name: main_speaker(self._references(name)) for name in self._listed}
+            names = {folder: self._recognise(self._speaker(clips), known) for folder, clips in unnamed.items()}
+        else:
+            names = self._people_by_folder(unnamed)
+        for folder, clips in unnamed.items():
             for clip in clips:
                 clip.cells = clip.cells._replace(speaker=names.get(folder) or self._ledger.speaker)
+
+    def _people_by_folder(self, folders: dict[str, list[Clip]]) -> dict[str, str]:
+        """Name the speakers of a new dataset after its subfolders, if those hold different people."""
+        largest = max(map(_seconds, folders.values()))
+        people: dict[str, Speaker | None] = {}
+        names = {}
+        for folder, clips in sorted(folders.items(), key=lambda item: -_seconds(item[1])):
+            speaker = self._speaker(clips)
+            names[folder] = self._recognise(speaker, people)
+            if speaker and not names[folder] and _seconds(clips) >= _LEAST_FRACTION * largest:
+                names[folder] = plain_text(folder.strip(".")) or self._ledger.speaker
+                people[names[folder]] = speaker
+        if len(people) < 2:
+            return {}
+        self._ledger.speaker = next(iter(people))
+        self._console.say("the subfolders hold different people, so each becomes a voice with its folder's name")
+        return names
 
     def screen(self, clips: Sequence[Clip], keep_all: bool) -> None:
         """Mark the clips that are not their speaker's speech, and note the noise of the others."""
@@ -113,10 +122,9 @@ class Voices:
             references = self._references(name)
             established = main_speaker(references)
             problems = screen(profiles, established)
-            verdicts = problems + screen(references, established)
-            wordless = sum(bool(problem and problem.kind == "no_speech") for problem in verdicts)
+            wordless = sum(not profile.may_be_speech for profile in profiles + references)
             # If most of what the user has transcribed is judged not to be speech, then it is meant to sound so.
-            trusts_transcripts = keep_all or 2 * wordless > len(verdicts)
+            trusts_transcripts = 2 * wordless > len(profiles + references)
             for clip, profile, problem in zip(own, profiles, problems, strict=True):
                 clip.flaws = [Finding(*flaw) for flaw in recording_problems(profile)]
                 if problem is None or clip.left_out:
@@ -129,12 +137,16 @@ class Voices:
                 else:
                     clip.left_out = Finding(*problem)
 
-    def _recognise(self, profiles: Sequence[Profile], voices: dict[str, list[Profile]]) -> str:
-        usual = self._lists.current_name(self._ledger.speaker)
-        for name in sorted(voices, key=lambda name: name != usual):
-            if main_speaker(profiles) and main_speaker(voices[name]) and same_person(profiles, voices[name]):
-                return self._ledger.speaker if name == usual else name
-        return ""
+    def _recognise(self, speaker: Speaker | None, known: dict[str, Speaker | None]) -> str:
+        """Return the known speaker who sounds most like this one, or nothing if none resembles them."""
+        if speaker is None:
+            return ""
+        alike = {name: other.voice for name, other in known.items() if other and other.voice.resembles(speaker.voice)}
+        name = max(alike, key=lambda name: alike[name].similarity(speaker.voice), default="")
+        return self._ledger.speaker if name == self._lists.current_name(self._ledger.speaker) else name
+
+    def _speaker(self, clips: Sequence[Clip]) -> Speaker | None:
+        return main_speaker([self._profile(clip) for clip in clips])
 
     def _profile(self, clip: Clip) -> Profile:
         return self._profiles(self._lists.work / clip.file)

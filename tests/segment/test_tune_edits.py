@@ -1,0 +1,349 @@
+"""What `dstts tune` does to its dataset when the recordings, the list or the options change."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dstts.audio.files import write_audio
+from dstts.data.listing import read_dataset
+from dstts.data.spreadsheet import escape_cell, unescape_cell
+from dstts.errors import UserError
+from dstts.tools.segment.pieces import stamp
+from dstts.tools.tune import accounts, clips
+from tests.support import tuning
+from tests.support.tuning import CHIMES, GUESTS, NOISY, RATE, Table, heard, listed, prepare, record, write_subtitles
+
+LIST = Path("voice/dataset/metadata.csv")
+LEFT_OUT = Path("voice/dataset/left_out.csv")
+AWKWARD = ['=HYPERLINK("http://example.com","x")', "- Yes", "007", "1/2", "TRUE", "May 5", "+1", "'Tis", "'007"]
+AWKWARD += ['"No," she said; "Zoë".', "a|b", "東京 1e5", "@ann"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tuning.use_stand_ins(monkeypatch)
+
+
+def transcribed(folder, texts, first=0):
+    for number, text in enumerate(texts, start=first):
+        record(f"{folder}/{number}.wav", [number])
+        Path(f"{folder}/{number}.txt").write_text(text, "utf-8")
+
+
+def texts():
+    rows = listed()
+    assert len(rows) == len({number for number, _, _ in rows})
+    return {number: text for number, text, _ in rows}
+
+
+def speakers():
+    return {number: speaker for number, _, speaker in listed()}
+
+
+@pytest.fixture
+def edited():
+    """Prepare a talk of four utterances, correct the first row and delete the second. Return the expected texts."""
+    record("recs/talk.wav", [0, 1, 2, 3])
+    prepare("recs")
+    with Table(LIST) as table:
+        table.row(0)[1] = "Corrected."
+        table.rows.remove(table.row(1))
+    return {0: "Corrected.", 2: heard(2), 3: heard(3)}
+
+
+def test_a_retagged_and_renamed_recording_is_not_transcribed_again(edited, monkeypatch):
+    tuning.retag("recs/talk.wav", "My talk")
+    Path("recs/talk.wav").rename("recs/final.wav")
+    before = LIST.read_bytes()
+    monkeypatch.setattr(clips, "Whisper", None)
+    assert prepare("recs").seconds[accounts.BY_USER] == pytest.approx(2.3, abs=0.1)
+    assert LIST.read_bytes() == before
+
+
+def test_new_rows_are_appended_to_the_list_as_the_user_left_it(edited):
+    before = b'Text;Checked;Audio\r\n"Red;\r\n""green"".";yes;wavs/talk_00h00m00s330.wav\r\n\r\nTyped;;wavs/lost.wav'
+    LIST.write_bytes(before)
+    transcribed("recs", ["New; one."], first=4)
+    prepare("recs")
+    assert LIST.read_bytes() == before + b'\r\n"New; one.";;wavs/4.wav\r\n'
+
+
+def test_a_changed_transcript_reaches_only_the_rows_that_the_user_left_alone(capfd):
+    transcribed("recs", ["Zero.", "One.", "Two."])
+    prepare("recs", language="en")
+    with Table(LIST) as table:
+        table.row(0)[1] = "Mine."
+        table.row(1)[3] = "en-gb"
+        table.rows.remove(table.row(2))
+    transcribed("recs", ["Nought.", "Uno.", "Deux."])
+    prepare("recs", language="en-us")
+    assert [row[1:] for row in Table(LIST).rows] == [["Mine.", "voice", "en-us"], ["Uno.", "voice", "en-gb"]]
+    assert "wavs/0.wav now has another transcript, but keeps your text" in capfd.readouterr().err
+
+
+def test_subtitles_replace_whispers_clips_but_make_way_for_edited_ones(edited):
+    write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 3.2 + 4 * n, f"Line {'abcd'[n]}.") for n in range(4)])
+    prepare("recs")
+    assert texts() == {0: "Corrected.", 2: "Line c.", 3: "Line d."}
+    assert [row[1] for row in Table(LEFT_OUT).rows] == ["Line a.", "Line b."]
+
+    with Table(LIST) as table:
+        table.row(2)[1] = "Line sea."
+    write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 2.6 + 4 * n, f"Line {'abcd'[n]}.") for n in range(4)])
+    prepare("recs")
+    assert texts() == {0: "Corrected.", 2: "Line sea.", 3: "Line d."}
+    assert soundfile.info(LIST.parent / Table(LIST).row(2)[0]).duration == 2.1
+
+
+def test_a_recording_that_was_moved_shifted_and_made_lossy_keeps_its_edits(edited):
+    Path("recs/talk.wav").unlink()
+    record("elsewhere/keynote.mp3", [0, 1, 2, 3], gain=0.5, delay=1)
+    assert sum(prepare("elsewhere").seconds.values()) == pytest.approx(16, abs=0.2)
+    assert texts() == edited
+
+
+def test_what_is_cut_out_of_a_recording_waits_in_the_second_list_until_it_returns(edited):
+    record("recs/talk.wav", [0, 1, 2, 4])
+    prepare("recs")
+    assert texts() == {0: "Corrected.", 2: heard(2), 4: heard(4)}
+    assert Table(LEFT_OUT).numbers() == [3]
+    record("recs/talk.wav", [0, 1, 2, 3])
+    prepare("recs")
+    assert texts() == edited
+
+
+def test_a_clip_whose_file_the_user_edited_is_not_overwritten(edited):
+    clip = LIST.parent / Table(LIST).row(2)[0]
+    record(clip, [2], gain=0.3)
+    before = clip.read_bytes()
+    record("recs/talk.wav", [0, 1, 2, 3], gain=0.8)
+    prepare("recs")
+    assert clip.read_bytes() == before
+    assert texts() == edited
+
+
+def test_a_lossy_copy_beside_its_original_is_left_out(edited):
+    record("recs/talk.mp3", [0, 1, 2, 3])
+    assert prepare("recs").seconds[accounts.OTHER] >= 16
+    assert texts() == edited
+
+
+def test_segments_corrected_list_is_used_in_place_of_cutting_again():
+    record("recs/talk.wav", [0, 1, 2, 3])
+    names = [f"wavs/talk_{stamp(0.5 + 4 * number)}.wav" for number in range(4)]
+    for number, name in enumerate(names):
+        record(f"recs/cut/{name}", [number])
+    rows = [f"{name}|Corrected {word}.|cut" for name, word in zip(names, "abc", strict=False)]
+    Path("recs/cut/metadata.csv").write_text("\n".join(["audio_file|text|speaker_name", *rows]))
+    assert sum(prepare("recs").seconds.values()) == 16
+    assert texts() == {0: "Corrected a.", 1: "Corrected b.", 2: "Corrected c."}
+
+
+def test_a_new_clip_never_takes_the_name_of_one_that_was_added_by_hand(edited):
+    record("voice/dataset/wavs/Extra.flac", [7])
+    with Table(LIST) as table:
+        table.rows.append(["wavs/Extra.flac", "By hand.", "voice", "en"])
+    record("recs/extra.flac", [8])
+    prepare("recs")
+    assert texts() == edited | {7: "By hand.", 8: heard(8)}
+    assert Table(LIST).row(8)[0] == "wavs/extra-2.flac"
+
+
+def test_every_file_is_accounted_for_also_inside_the_voices_own_folder():
+    transcribed("recs", ["Zero."])
+    transcribed("recs/ann", ["One."], first=1)
+    Path("recs/talk.xyz").write_bytes(b"sound")
+    write_audio(Path("recs/hello.wav"), tuning.utterance(2).astype("float32"), RATE)
+    for _ in range(2):
+        seconds = prepare("recs", out="recs/ann").seconds
+        assert listed("recs/ann") == [(0, "Zero.", "ann"), (1, "One.", "ann")]
+        assert (seconds[accounts.OWN_WORDS], seconds[accounts.OTHER]) == (4, 2)
+    reasons = Path("recs/ann/dataset/left_out.txt").read_text()
+    assert "hello.wav: dstts synthesised it" in reasons
+    assert "talk.xyz: its ending" in reasons
+
+
+@pytest.mark.parametrize("lost", ["metadata.csv", "metadata.csv wavs", "."])
+def test_a_deleted_list_is_made_again(edited, lost):
+    for name in lost.split():
+        path = LIST.parent / name
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    prepare("recs")
+    assert texts() == {number: heard(number) for number in range(4)}
+
+
+def test_a_recording_that_failed_once_is_tried_again(edited, monkeypatch):
+    record("recs/second.wav", [4, 5, 6, 7])
+    with monkeypatch.context() as patched:
+        patched.setattr(clips, "cut", Mock(side_effect=UserError("FFmpeg says: out of memory.")))
+        assert sum(prepare("recs").seconds.values()) == 32
+    assert "out of memory" in Path("voice/dataset/left_out.txt").read_text()
+    prepare("recs")
+    assert texts() == edited | {number: heard(number) for number in range(4, 8)}
+
+
+def test_other_recordings_are_refused(edited):
+    transcribed("others", ["Seven.", "Eight."], first=7)
+    with pytest.raises(UserError, match="made from other recordings"):
+        prepare("others")
+
+
+def test_another_whisper_rewrites_only_its_own_unedited_words(edited):
+    prepare("recs", whisper="large")
+    expected = {0: "Corrected.", 2: heard(2, "large"), 3: heard(3, "large")}
+    assert texts() == expected
+    record("recs/new.wav", [4])
+    prepare("recs", whisper=None)
+    assert texts() == expected | {4: heard(4, "large")}
+
+
+def test_another_speaker_option_is_used_or_refused(edited):
+    prepare("recs", speaker="Ann")
+    assert set(speakers().values()) == {"Ann"}
+    LIST.write_text(LIST.read_text().replace(",Ann,", ",Anna,"))
+    record("recs/new.wav", [4])
+    prepare("recs", speaker="Ann")
+    assert speakers() == dict.fromkeys([0, 2, 3, 4], "Anna")
+    with pytest.raises(UserError, match=r"names Anna\. Rename them there"):
+        prepare("recs", speaker="Bob")
+    record("recs/bob.wav", [GUESTS[0]])
+    prepare("recs", speaker="Bob")
+    assert speakers()[GUESTS[0]] == "Bob"
+
+
+def test_a_second_person_and_a_chime_are_left_out_and_noise_is_reported(capfd):
+    record("recs/talk.wav", [0, GUESTS[0], 1, GUESTS[1], 2, NOISY[0]])
+    record("recs/chime.wav", [CHIMES[0]])
+    seconds = prepare("recs").seconds
+    assert list(texts()) == [0, 1, 2, NOISY[0]]
+    assert [row[1] for row in Table(LEFT_OUT).rows] == ["", heard(GUESTS[0]), heard(GUESTS[1])]
+    assert seconds["left out, other speakers"] == pytest.approx(4.6, abs=0.2)
+    assert seconds["left out, music or no speech"] == 2
+    assert "only 12 dB below" in Path("voice/dataset/noisy.txt").read_text()
+    assert "3 clip(s) are not trained on" in capfd.readouterr().err
+
+    record("recs/later.wav", list(GUESTS[2:8]))  # more of her than there is of him
+    prepare("recs")
+    assert list(texts()) == [0, 1, 2, NOISY[0]]
+    prepare("recs", keep_all=True)
+    prepare("recs")
+    assert set(texts()) == {0, 1, 2, NOISY[0], *GUESTS[:8]}
+    assert Table(LEFT_OUT).numbers() == [CHIMES[0]]
+
+
+@pytest.mark.parametrize(("second", "names"), [(GUESTS[0], ["ann", "bob"]), (3, ["voice", "voice"])])
+def test_subfolders_are_speakers_only_if_they_sound_so(second, names):
+    transcribed("recs/ann", ["Zero.", "One.", "Two."])
+    transcribed("recs/bob", ["Three.", "Four."], first=second)
+    prepare("recs")
+    transcribed("recs/later", ["Five."], first=second + 2)
+    prepare("recs")
+    assert list(speakers().values()) == [names[0]] * 3 + [names[1]] * 3
+
+
+@pytest.mark.parametrize(("wanted", "expected"), [(None, ["Ann", "Bo", "Ann", "Bo"]), ("Bo", ["Bo", "Bo"])])
+def test_an_interviews_labelled_speakers_are_not_blended(wanted, expected):
+    record("recs/talk.wav", [0, GUESTS[0], 1, GUESTS[1]])
+    lines = ["[Ann]: Hello there.", "[Bo]: Good day.", "[Ann]: How are you?", "[Bo]: Very well."]
+    write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 2.5 + 4 * n, line) for n, line in enumerate(lines)])
+    prepare("recs", speaker=wanted)
+    assert list(speakers().values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "language"),
+    [
+        (["Der Zug kam heute wieder zu spät.", "Niemand wusste, warum."], "de"),
+        (["Поезд сегодня снова опоздал.", "Никто не знал, почему это произошло."], "ru"),
+        (["Red.", "Green blue."], "en"),
+    ],
+)
+def test_the_transcripts_language_is_detected(lines, language):
+    transcribed("recs", lines)
+    assert prepare("recs").language == language
+    assert {row[3] for row in Table(LIST).rows} == {language}
+
+
+def test_an_unclear_language_is_asked_for():
+    transcribed("recs", ["Да.", "Добро."])
+    with pytest.raises(UserError, match="Give --language"):
+        prepare("recs")
+
+
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+def test_a_list_in_a_code_page_is_never_written_back_garbled():
+    polish = ["Zażółć gęślą jaźń, proszę państwa.", "Właśnie świeci słońce, więc pójdźmy nad Wisłę."]
+    transcribed("recs", ["Raz.", "Dwa."])
+    prepare("recs", language="pl")
+    table = Table(LIST)
+    for row, text in zip(table.rows, polish, strict=True):
+        row[1] = text
+    table.save("cp1250")
+    saved = LIST.read_bytes()
+    transcribed("recs", ["Trzy, Zoë, 東京."], first=2)
+    prepare("recs")
+    assert [row[1] for row in Table(LIST).rows] == [*polish, "Trzy, Zoë, 東京."]
+    assert Path("voice/dataset/metadata.before-1").read_bytes() == saved
+
+
+def test_text_that_a_spreadsheet_would_convert_is_escaped_and_reads_back():
+    transcribed("recs", AWKWARD)
+    prepare("recs", language="en", speaker="007")
+    assert listed() == [(number, text, "007") for number, text in enumerate(AWKWARD)]
+    assert LIST.read_bytes().startswith(b"\xef\xbb\xbfaudio_file,text,speaker_name,language\n")
+    assert [row[1] for row in Table(LIST).rows[:7]] == [f"'{text}" for text in AWKWARD[:7]]
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.text("'=-1/ a", max_size=5))
+def test_an_escape_is_undone_exactly(text):
+    assert unescape_cell(escape_cell(text)) == text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
+def test_libreoffice_saves_the_list_back_with_the_same_meaning(tmp_path):
+    transcribed("recs", AWKWARD)
+    prepare("recs", language="en", speaker="007")
+    before = listed()
+    office = ["soffice", "--headless", f"-env:UserInstallation=file://{tmp_path}/office", "--convert-to"]
+    # It splits at commas, semicolons and tabs, detects dates and evaluates formulas.
+    as_excel = "--infilter=CSV:44/59/9,34,76,1,,1033,false,true,false,false,false,0,true"
+    subprocess.run([*office, "xlsx", as_excel, LIST], check=True, capture_output=True)
+    LIST.unlink()
+    saving = "csv:Text - txt - csv (StarCalc):44,34,76"
+    subprocess.run([*office, saving, "--outdir", LIST.parent, "metadata.xlsx"], check=True, capture_output=True)
+    assert listed() == before
+
+
+def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
+    record("recs/talk.wav", [0, 1, 2, 3])
+    write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 2.5 + 4 * n, f"Line {'abcd'[n]}.") for n in range(4)])
+    entries = {}
+    for number, name in enumerate(["talk", "talk-2", "talk-3", "talk-4"]):
+        record(f"voice/dataset/wavs/{name}.wav", [number])
+        part = f", {0.5 + 4 * number:.3f} to {2.5 + 4 * number:.3f} s"
+        text = f"Line {'abcd'[number]}."
+        entries[f"bytes before a new tag{part}"] = {
+            **{"place": f"/gone/recs/talk.wav{part}", "transcript": text, "name": name, "speaker": "voice"},
+            **{"language": "en", "texts": {f"wavs/{name}.wav": text}, "left_out": []},
+            **{"seconds": 2, "in_clips": 2, "by_whisper": 0},
+        }
+    ledger = {"format": "dstts-recordings", "format_version": 1, "speaker": "voice", "language": "en"}
+    ledger |= {"entries": entries, "unlisted": list(entries)[3:], "outdated": []}
+    Path("voice/.recordings.json").write_text(json.dumps(ledger))
+    rows = ['wavs/talk.wav|"Mine," I said.|Ann|en', "wavs/talk-3.wav|Line c.|Ann|en"]
+    LIST.write_text("\n".join(["audio_file|text|speaker_name|language", *rows]))
+
+    assert sum(prepare("recs").seconds.values()) == 16
+    assert texts() == {0: '"Mine," I said.', 2: "Line c.", 3: "Line d."}
+    assert read_dataset(LIST.absolute(), "en").clips[0].speaker == "Ann"
+    assert Table(LIST).separator == ","
