@@ -198,10 +198,10 @@ def as_text(report: Report) -> Iterator[str]:
 
 def _screening_text(screening: Screening, total: int) -> Iterator[str]:
     if screening.clips == total:
-        yield "\nAll clips were screened for other voices, music and noise"
+        yield "\nScreening of all clips"
     else:
-        yield f"\nA sample of {screening.clips} of the {total} clips was screened for other voices, music and noise"
-        yield "  The warnings of those kinds cover only the sample. --screen all screens every clip."
+        yield f"\nScreening of a sample: {screening.clips} of the {total} clips"
+        yield "  Other speakers, music and noise are looked for only in these. --screen all takes every clip."
     snr = screening.snr[~np.isnan(screening.snr)]
     if len(snr):
         yield f"  signal-to-noise ratio: median {np.median(snr):.0f} dB, lowest {snr.min():.0f} dB"

@@ -80,12 +80,19 @@ def test_without_the_models_check_says_what_it_could_not_screen(mixed, tmp_path,
     assert not list(tmp_path.glob("profiles-*/*"))
 
 
+def test_a_few_seconds_of_speech_are_measured_without_the_models(his_audio, tmp_path, monkeypatch):
+    monkeypatch.delattr(Profiler, "_models")
+    report, _ = check(write_dataset(tmp_path, {"one": ("bo", his_audio[1])}))
+    assert report["clips"][0]["snr"] > 30
+    assert report["notes"] == ["other voices were not looked for, since that takes 15 s of audio or more."]
+
+
 def test_a_large_dataset_is_sampled_from_each_speaker(tmp_path, monkeypatch):
     monkeypatch.setattr(dataset, "SAMPLE_SECONDS", 6)
     monkeypatch.setattr(dataset, "_CLIPS_AT_ONCE", 4)
     write_dataset(tmp_path, {f"{'ab'[n > 9]}{n}": ("ab"[n > 9], melody(1, seed=n)) for n in range(15)})
     report, text = check(tmp_path)
     assert sorted(name[0] for _, name in found(report)) == list("aaabbb")
-    assert "A sample of 6 of the 15 clips" in text
+    assert "a sample: 6 of the 15 clips" in text
     report, _ = check(tmp_path, screen="all")
     assert (report["screened"], len(found(report))) == (15, 15)

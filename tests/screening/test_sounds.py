@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from benchmarks.messy import RATE, add_noise, reverberate, speech_level
 from dstts.tools.screening.problems import recording_problems, screen
+from dstts.tools.screening.profile import Profile
 from tests.screening.sounds import melody, over_music
 
 TIME = np.arange(3 * RATE) / RATE
@@ -57,3 +60,9 @@ def test_clean_speech_has_no_problem(his, hers):
 def test_odd_rates_and_lengths_are_measured(profile, rate, frames):
     fading = np.random.default_rng(0).normal(0, 0.1, frames) * np.linspace(1, 0, frames) ** 4
     assert 0 <= profile(fading, rate).snr <= 60
+
+
+def test_a_long_echo_is_not_music():
+    ringing = Profile(seconds=5, snr=50, reverb=0.8, tonal=0.2, music=0.6)
+    assert screen([ringing]) == [None]
+    assert screen([replace(ringing, reverb=0.2)])[0].kind == "music"

@@ -26,7 +26,7 @@ _NOTE_FRAMES = 7
 _VALLEY_BINS = 4
 _PROMINENCE = 6  # the power of a spectral peak over that of the valleys beside it
 _LOWEST_NOTE_HZ = 300
-_FAINTEST_NOTE = 1e-4  # relative to the clip's power
+_FAINTEST_NOTE = 3e-4  # relative to the clip's power
 _FEWEST_PAUSE_FRAMES = 20  # so that one long vowel is not enough in a short clip
 
 
@@ -57,7 +57,7 @@ def _spectrogram(audio: Floats, rate: int, frame: float, hop: float) -> Floats:
 def _band_powers(audio: Floats, rate: int) -> Floats:
     power = _spectrogram(audio, rate, _FRAME, _HOP)
     starts = [start for edge in _BAND_EDGES[:-1] if (start := int(np.ceil(edge * _FRAME))) < power.shape[1]]
-    return np.add.reduceat(power, starts, axis=1) + _TINY
+    return np.add.reduceat(power, starts, axis=1) + np.float32(_TINY)
 
 
 def _without_digital_silence(bands: Floats) -> Floats:

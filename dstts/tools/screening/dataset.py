@@ -34,12 +34,12 @@ def screen_dataset(
     """Screen all clips, or unless `whole` is set, a sample of about SAMPLE_SECONDS."""
     groups = list(_by_speaker(clips, math.inf if whole else SAMPLE_SECONDS))
     chosen = np.concatenate(groups)
-    profiles = _CachedProfiles(cache)
+    seconds = clips.select(chosen).seconds().sum()
+    profiles = _CachedProfiles(Profiler(seconds), cache)
     snr = np.full(len(clips), np.nan, np.float32)
     reverb = snr.copy()
     reasons: dict[str, dict[int, str]] = defaultdict(dict)  # by kind and clip
-    takes_long = clips.select(chosen).seconds().sum() > _SECONDS_FOR_A_BAR
-    with progress("screening, clip", len(chosen)) if takes_long else nullcontext() as bar:
+    with progress("screening, clip", len(chosen)) if seconds > _SECONDS_FOR_A_BAR else nullcontext() as bar:
         for group in groups:
             speaker = None
             for start in range(0, len(group), _CLIPS_AT_ONCE):
@@ -72,10 +72,11 @@ def _by_speaker(clips: Clips, budget: float) -> Iterator[Indices]:
     totals = np.bincount(speakers, seconds)
     order = np.lexsort((clips.column("digest").view(np.uint64)[::2], speakers))
     bounds = np.concatenate([[0], np.bincount(speakers).cumsum()])
+    count = int(np.count_nonzero(totals))
     quota = math.inf
     if totals.sum() > budget:
-        quota = budget / min(np.count_nonzero(totals), _SAMPLED_SPEAKERS)
-    for speaker in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]:
+        quota = budget / min(count, _SAMPLED_SPEAKERS)
+    for speaker in np.argsort(-totals, kind="stable")[:count]:
         own = order[bounds[speaker] : bounds[speaker + 1]]
         own = own[: seconds[own].cumsum().searchsorted(quota) + 1]
         yield own
@@ -85,8 +86,8 @@ def _by_speaker(clips: Clips, budget: float) -> Iterator[Indices]:
 
 
 class _CachedProfiles:
-    def __init__(self, folder: Path | None) -> None:
-        self._profiler = Profiler()
+    def __init__(self, profiler: Profiler, folder: Path | None) -> None:
+        self._profiler = profiler
         self.skipped = self._profiler.skipped
         self._cache = FeatureCache.under(folder, "profiles", str(VERSION)) if folder else None
         if self._cache:

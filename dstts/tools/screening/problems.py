@@ -43,9 +43,13 @@ def recording_problems(profile: Profile) -> list[Problem]:
     problems = []
     if profile.snr < (NOISY_BELOW if profile.seconds >= _SHORT_CLIP else _SHORT_CLIP_NOISY_BELOW):
         problems.append(Problem("noise", f"its background noise is only {profile.snr:.0f} dB below the speech."))
-    if profile.reverb and profile.reverb > REVERBERANT_ABOVE:
+    if _is_reverberant(profile):
         problems.append(Problem("reverb", f"the room echoes for about {profile.reverb:.1f} s."))
     return problems
+
+
+def _is_reverberant(profile: Profile) -> bool:
+    return profile.reverb is not None and profile.reverb > REVERBERANT_ABOVE
 
 
 def _no_speech(profile: Profile) -> Problem | None:
@@ -66,6 +70,7 @@ def _other_speaker(foreign: NDArray[np.bool_]) -> Problem | None:
 
 
 def _music(profile: Profile) -> Problem | None:
-    if profile.music > _MOST_MUSIC:
+    # A long echo also fills the pauses with steady tones, and is reported as what it is.
+    if profile.music > _MOST_MUSIC and not _is_reverberant(profile):
         return Problem("music", "music plays behind the speech.")
     return None

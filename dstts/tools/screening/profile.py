@@ -1,6 +1,7 @@
 """Measure one clip for screening. The result is small and can be stored, so a clip is measured only once."""
 
 import base64
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -15,15 +16,16 @@ from dstts.tools.screening.acoustics import measure_acoustics
 if TYPE_CHECKING:
     from dstts.tools.screening.models import Models
 
-VERSION = 2  # Raise it when a measure changes its meaning, so that stored profiles are made again.
+VERSION = 3  # Raise it when a measure changes its meaning, so that stored profiles are made again.
 WINDOW_SECONDS = 1.2
 HOP_SECONDS = 0.4
 MOSTLY_TONES = 0.8
 _STEADY_BELOW = 3  # dB. The level of such a sound hardly changes.
 _LEAST_SPEECH = 0.1
 _SHORTEST_FOR_MODELS = 0.6  # seconds. Less tells nothing about the speaker.
+_LEAST_AUDIO = 15  # seconds
 _EMBEDDING_SIZE = 256
-_SCALE = 255  # of the embeddings in 8 bits. No component is near 0.5.
+_SCALE = 255  # of the embeddings in 8 bits. Their components stay below 0.5.
 
 Vectors = NDArray[np.float32]
 
@@ -63,7 +65,8 @@ class Profile:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {key: base64.b64decode(stored[key]) for key in ("voice", "variants")})
+        packed: dict[str, Any] = {key: base64.b64decode(stored[key]) for key in ("voice", "variants")}
+        return cls(**stored | packed)
 
 
 def _pack(vectors: Vectors) -> bytes:
@@ -71,14 +74,16 @@ def _pack(vectors: Vectors) -> bytes:
 
 
 def _unpack(packed: bytes) -> Vectors:
-    return np.frombuffer(packed, np.int8).reshape(-1, _EMBEDDING_SIZE) / np.float32(_SCALE)
+    return np.divide(np.frombuffer(packed, np.int8).reshape(-1, _EMBEDDING_SIZE), _SCALE, dtype=np.float32)
 
 
 class Profiler:
     """Computes profiles. The models, and torch with them, are loaded by the first clip that may hold speech."""
 
-    def __init__(self) -> None:
-        self.skipped: list[str] = []  # a sentence for each model that could not be loaded
+    def __init__(self, seconds: float = math.inf) -> None:
+        """Take the `seconds` of all clips that are to come, if known. Too few are not worth loading the models."""
+        self._has_enough = seconds >= _LEAST_AUDIO
+        self.skipped: list[str] = []  # a sentence for each thing that could not be screened
 
     @cached_property
     def _models(self) -> "Models":
@@ -96,5 +101,8 @@ class Profiler:
         """Profile mono audio that is in memory."""
         profile = Profile(len(samples) / rate, *measure_acoustics(samples, rate))
         if not profile.may_be_speech or profile.seconds < _SHORTEST_FOR_MODELS:
+            return profile
+        if not self._has_enough:
+            self.skipped[:] = [f"other voices were not looked for, since that takes {_LEAST_AUDIO} s of audio or more."]
             return profile
         return self._models.complete(profile, samples, rate)

@@ -134,7 +134,7 @@ def _find_voices(profiles: Sequence[Profile]) -> list[Voice]:
 
 def _modes(windows: Vectors) -> Vectors:
     """Find the densest spot by mean shift, set its windows aside, and repeat until none is left."""
-    modes = []
+    modes: list[Vectors] = []
     while len(windows) and len(modes) < _MOST_VOICES:
         sample = windows[:: 1 + len(windows) // _MOST_CANDIDATES]
         mode = sample[(sample @ sample.T >= _SAME_VOICE).sum(axis=1).argmax()]
