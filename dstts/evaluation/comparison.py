@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dstts.config.evaluation import RATINGS, SCORES
-from dstts.config.source import ConfigSource
 from dstts.errors import UserError
 from dstts.evaluation.curves import RUN_COLOURS, Line, Unit, compared
 from dstts.evaluation.records import RECORDINGS
-from dstts.evaluation.report import RunRecord, first_of_each_kind, svg_url, write_page
+from dstts.evaluation.redaction import redact_config
+from dstts.evaluation.report import RunRecord, first_of_each_kind, read_settings, svg_url, write_page
 from dstts.evaluation.scores import TITLES
-from dstts.storage.run_folder import config_path
 
 COMPARISON = "comparison.html"
 
@@ -23,40 +22,45 @@ class Entrant:
     name: str
     colour: str
     run: RunRecord
-    settings: Mapping[str, str]
+    settings: Mapping[str, str]  # by dotted key, without paths
 
 
 def write_comparison(run_dirs: Sequence[Path], out: Path | None = None) -> Path:
     folders = [each.resolve() for each in run_dirs]
     if len(set(folders)) < len(folders) or len(folders) > len(RUN_COLOURS):
         raise UserError(f"give each run once, and at most {len(RUN_COLOURS)}.")
+    configs = [read_settings(folder) for folder in run_dirs]
     entrants = [
-        Entrant(name, colour, RunRecord.read(folder), _settings(folder))
-        for folder, name, colour in zip(run_dirs, _names(folders), RUN_COLOURS, strict=False)
+        Entrant(name, colour, RunRecord.read(folder), _flattened(redact_config(config)))
+        for folder, config, name, colour in zip(run_dirs, configs, _names(folders), RUN_COLOURS, strict=False)
     ]
+    settings = [_flattened(config) for config in configs]  # Two paths may differ only in their folders.
     evaluations = [each.run.featured.evaluation for each in entrants if each.run.featured]
     keys = dict.fromkeys(key for each in entrants for key in each.settings)
+    recordings = [subject for each in entrants for subject in each.run.baselines if subject.title == RECORDINGS]
     content = {
         "name": " · ".join(each.name for each in entrants),
         "entrants": entrants,
-        "differing": [key for key in keys if len({each.settings.get(key) for each in entrants}) > 1],
+        "differing": [key for key in keys if len({each.get(key) for each in settings}) > 1],
         "score_names": [name for name in SCORES if any(name in each.scores for each in evaluations)],
         "comparable": len({(each.recogniser, *sorted(t.prompt.key for t in each.takes)) for each in evaluations}) < 2,
         "prompts": first_of_each_kind(take.prompt for each in evaluations for take in each.takes),
-        "recordings": [subject for each in entrants for subject in each.run.baselines if subject.title == RECORDINGS],
+        "recordings": recordings,
+        "holds_recordings": bool(recordings),
         "charts": _charts(entrants),
     }
     return write_page("comparison.html", content, out or Path(COMPARISON), is_ours=False)
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
-    """As much of each path's end as tells them apart."""
-    depths = range(1, max(len(folder.parts) for folder in folders) + 1)
-    candidates = ([str(Path(*folder.parts[-depth:])) for folder in folders] for depth in depths)
-    return next(names for names in candidates if len(set(names)) == len(names))
+    """Name the runs by their folders. If those are alike, add the parent folder, or else a number."""
+    for names in ([each.name for each in folders], [f"{each.parent.name}/{each.name}" for each in folders]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{each.name} ({number})" for number, each in enumerate(folders, start=1)]
 
 
-def _settings(run_dir: Path) -> dict[str, str]:
+def _flattened(config: Mapping[str, Any]) -> dict[str, str]:
     def flat(prefix: str, value: Any) -> Iterator[tuple[str, str]]:
         is_sections = isinstance(value, list) and any(isinstance(each, dict) for each in value)
         if isinstance(value, dict) or is_sections:
@@ -65,7 +69,7 @@ def _settings(run_dir: Path) -> dict[str, str]:
         elif prefix != "run_dir.":
             yield prefix[:-1], value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    return dict(flat("", ConfigSource(config_path(run_dir)).tree)) if config_path(run_dir).is_file() else {}
+    return dict(flat("", config))
 
 
 def _charts(entrants: Sequence[Entrant]) -> dict[str, dict[str, str]]:

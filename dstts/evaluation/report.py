@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
 from dstts import files
 from dstts.config.evaluation import RATINGS, SCORES
+from dstts.config.source import ConfigSource
 from dstts.errors import UserError
 from dstts.evaluation import records
 from dstts.evaluation.curves import CURVE, DOTS, LEVELS, History, band_colours, chart, read_history
 from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, Take, read_record
+from dstts.evaluation.redaction import file_name, redact_change, redact_config, without_folders
 from dstts.evaluation.scores import TITLES, format_score
 from dstts.storage.checkpoint import Best, newest_checkpoint, pinned_steps, saved_steps
 from dstts.storage.run_folder import METRICS, config_path
@@ -42,6 +46,11 @@ class Subject(NamedTuple):
     def take(self, key: str) -> Take | None:
         return next((take for take in self.evaluation.takes if take.prompt.key == key), None)
 
+    @property
+    def voice_files(self) -> set[str]:
+        """Return the speakers that are named after the path of a recording in `evaluate.voices`."""
+        return {take.prompt.speaker for take in self.evaluation.takes if take.prompt.kind == "unseen voice"}
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -61,7 +70,7 @@ class RunRecord:
         return cls(
             read_history(run_dir, so_far),
             newest.manifest.position.best if newest else None,
-            newest.manifest.changes if newest else [],
+            [(step, redact_change(change)) for step, change in newest.manifest.changes] if newest else [],
             _subjects((name, folder / name, None) for name in (RECORDINGS, BASE)),
             _subjects((f"step {step}", place, step) for step, place in records.evaluated_steps(run_dir).items()),
         )
@@ -78,6 +87,7 @@ class RunRecord:
 def write_report(run_dir: Path, so_far: History | None = None, out: Path | None = None) -> Path:
     run, suspects = RunRecord.read(run_dir, so_far), run_dir / records.FOLDER / records.SUSPECTS
     checkpoints = run.checkpoints
+    ranking = read_record(Ranking, suspects)
     content = vars(run) | {
         "name": run_dir.resolve().name,
         "kept": saved_steps(run_dir),
@@ -88,11 +98,29 @@ def write_report(run_dir: Path, so_far: History | None = None, out: Path | None 
         "featured": run.featured,
         "columns": run.baselines + _spread(checkpoints, run.featured),
         "prompts": first_of_each_kind(take.prompt for each in checkpoints[-1:] for take in each.evaluation.takes),
-        "ranking": read_record(Ranking, suspects),
+        "ranking": ranking,
         "suspects": suspects,
-        "config": files.read_text(config_path(run_dir)) if config_path(run_dir).is_file() else "",
+        "holds_recordings": bool(ranking) or any(each.title == RECORDINGS for each in run.baselines),
+        "config": _as_yaml(redact_config(read_settings(run_dir))),
     }
     return write_page("report.html", content, out or run_dir / REPORT, is_ours=out is None)
+
+
+def read_settings(run_dir: Path) -> dict[str, Any]:
+    """Return the config that the run recorded, with its values as text."""
+    return ConfigSource(config_path(run_dir)).tree if config_path(run_dir).is_file() else {}
+
+
+class _PlainDumper(yaml.SafeDumper):
+    """Write a number that is held as text without quotes."""
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        return tag if tag.endswith((":null", ":seq", ":map")) else self.DEFAULT_SCALAR_TAG
+
+
+def _as_yaml(tree: Mapping[str, Any]) -> str:
+    return yaml.dump(tree, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
 def write_page(template: str, content: Mapping[str, Any], path: Path, is_ours: bool) -> Path:
@@ -103,6 +131,7 @@ def write_page(template: str, content: Mapping[str, Any], path: Path, is_ours: b
         if not is_ours and path.exists() and not (path.is_file() and _SIGNATURE in path.read_bytes()):
             raise UserError(f"dstts did not make {path}, and keeps it. Choose another --out.")
     pages = Environment(loader=PackageLoader(__package__, "pages"), autoescape=True, undefined=StrictUndefined)
+    pages.filters.update(file_name=file_name, without_folders=without_folders)
     shared = {"colours": _COLOURS, "embedded": _embedded, "format_score": format_score, "titles": TITLES}
     files.write_bytes(path, pages.get_template(template).render(shared | dict(content)).encode(errors="replace"))
     return path

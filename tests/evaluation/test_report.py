@@ -1,4 +1,5 @@
 import base64
+import html
 import json
 import os
 import re
@@ -7,10 +8,13 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from dstts.config.schema import Config
 from dstts.errors import UserError
 from dstts.evaluation.comparison import write_comparison
 from dstts.evaluation.curves import CURVE, RUN_COLOURS, Series, Span, chart
+from dstts.evaluation.redaction import redact_change, redact_config
 from dstts.evaluation.report import write_report
+from dstts.storage.run_folder import write_config
 from tests.support import xtts
 from tests.support.commands import command
 
@@ -127,3 +131,62 @@ def test_a_strangers_evaluation_cannot_pull_other_files_into_the_page(tmp_path, 
     index.write_text(index.read_text().replace('"key": "', '"key": "../step-6/'))
     with pytest.raises(UserError, match=r"scores\.json is damaged"):
         write_report(tmp_path)
+
+
+def test_the_pages_hold_no_paths_and_say_that_they_hold_recordings(tmp_path, tmp_path_factory, watched, trained_run):
+    run = shutil.copytree(watched, tmp_path / "run", symlinks=True)
+    private = "/srv/Acme Corp"
+    manifest = json.loads((run / "step-8/checkpoint.json").read_text())
+    manifest["changes"].append([6, f"data.train was {private}/old and is now {private}/new"])
+    (run / "step-8/checkpoint.json").write_text(json.dumps(manifest))
+    ranking = run / "evaluations/suspects/scores.json"
+    ranking.write_text(ranking.read_text().replace('"audio": "', f'"audio": "{private}/'))
+    with (run / "config.yaml").open("a") as config:
+        config.write(f"# After step 6: data.train was {private}/old.\n")
+
+    pages = [write_report(run), write_comparison([run, trained_run], tmp_path / "both.html")]
+    report, comparison = (html.unescape(re.sub('"data:[^"]*"', "", page.read_text())) for page in pages)
+    for text in (report, comparison):
+        assert tmp_path_factory.getbasetemp().name not in text
+        assert watched.parent.name not in text  # The unseen voice is named after this folder.
+        assert "Acme" not in text
+        assert "data.train was …/old and is now …/new." in text
+        assert "<i>stranger.wav" in text
+        assert "This page holds recordings" in text
+    assert "The recogniser is …/whisper" in report
+    assert "\nrun_dir: …/run\nseed: 0\n" in report
+    assert "holds recordings" not in write_report(trained_run, out=tmp_path / "silent.html").read_text()
+
+
+def test_runs_in_like_folders_are_numbered_and_paths_that_end_alike_still_differ(tmp_path):
+    runs = [tmp_path / owner / "checkpoints/run" for owner in ("alice", "robert")]
+    for run in runs:
+        run.mkdir(parents=True)
+        (run / "metrics.jsonl").touch()
+        write_config(Config.model_validate({"run_dir": run, "data": {"train": run.parent / "speech"}}), [])
+    text = write_comparison(runs, tmp_path / "both.html").read_text()
+    assert "<h1>run (1) · run (2)</h1>" in text
+    assert "<th>data.train</th>" in text
+    assert "alice" not in text
+
+
+def test_only_paths_are_shortened_in_a_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clients").mkdir()
+    paths = ["/home/ann/my codec/", "~/codec", "../up/codec", "a/b/codec", "clients/codec", r"C:\Users\ann\codec"]
+    assert [redact_config({"codec": path})["codec"] for path in paths] == ["…/my codec", *["…/codec"] * 5]
+    kept = {"base": "hexgrad/Kokoro-82M", "sentences": [{"text": "On 1/2/2020."}], "layout": {"row": "{speech}</s>"}}
+    assert redact_config(kept) == kept
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        ("model.base was /home/ann/base and is now some/model", "model.base was …/base and is now some/model"),
+        ("data.train was /home/ann/a and is now [{'path': '/home/ann/a'}, '/home/an", "data.train changed"),
+        ("2 training clip(s) are new: /home/ann/1.wav, /home/ann/2.wav", "2 training clip(s) are new"),
+        ("phases.3.steps was 2 and is now 3", "phases.3.steps was 2 and is now 3"),
+    ],
+)
+def test_a_change_between_launches_is_shown_without_its_paths(change, shown):
+    assert redact_change(change) == shown
