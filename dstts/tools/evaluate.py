@@ -9,7 +9,7 @@ from dstts.api.family import Speaker
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
 from dstts.console import Console, format_table
-from dstts.data.clips import Clips
+from dstts.data.clips import DEFAULT_SPEAKER, Clips
 from dstts.data.listing import read_dataset, source_from_flags
 from dstts.errors import ConfigError, UserError, some
 from dstts.evaluation.judge import Judge
@@ -79,7 +79,11 @@ def evaluate_export(
 
 
 def _read(dataset: Mapping[str, Any], speaker: Speaker, console: Console) -> Clips:
-    listing = read_dataset(source_from_flags({}, dataset), speaker.languages[0], progress=console.progress)
+    """Read a dataset with the model's names for its speakers. Rows that name none are of the model's only voice."""
+    unnamed = next(iter(speaker.voices)) if len(speaker.voices) == 1 else DEFAULT_SPEAKER
+    spellings = {name.casefold(): name for name in speaker.voices}
+    source = source_from_flags({}, dataset)
+    listing = read_dataset(source, speaker.languages[0], unnamed, progress=console.progress, spellings=spellings)
     if not listing.clips:
         raise UserError(f"no row of {listing.source} can be used. {listing.rejected[0]}")
     if listing.rejected:

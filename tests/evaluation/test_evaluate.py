@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from dstts.cli import app
 from dstts.errors import UserError
 from dstts.nn import slm
+from dstts.tools.evaluate import evaluate_export
+from tests.support import kokoro
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model has no token")
 
@@ -29,6 +31,19 @@ def test_evaluate_scores_an_export_beside_its_base_and_the_recordings(tmp_path, 
     assert similarity["solo"] is None, "a speaker's only clip has nothing to be compared with"
     assert 0 < similarity["ann"] <= 1
     assert len(list(tmp_path.glob("out/model/*.mp3"))) == len(result["model"]["takes"])
+
+
+@pytest.mark.parametrize(("header", "cell"), [("", ""), ("|speaker_name", "|ANN")])
+def test_evaluate_knows_the_models_only_voice_in_a_list_that_omits_or_respells_its_name(
+    tmp_path, dataset, header, cell
+):
+    base = kokoro.write_base(tmp_path / "base", {"ann": 0})
+    rows = [f"{dataset}/wavs/{number}.wav|red gold{cell}" for number in (0, 2)]
+    (tmp_path / "list.csv").write_text("\n".join([f"audio_file|text{header}", *rows]))
+    settings = {"clips": 1, "naturalness": False}
+    model = evaluate_export(base, [{"path": tmp_path / "list.csv"}], settings)["model"]
+    assert list(model.by["speaker"]) == ["ann"]
+    assert {"similarity", "unseen_similarity"} & model.scores.keys() == {"similarity"}
 
 
 def test_evaluate_prints_a_table_and_takes_any_x_vector_model(tmp_path, exported, dataset):
