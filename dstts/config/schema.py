@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 DEFAULT_FAMILY = "xtts"
 EVERY_COMPONENT = "*"
 NO_BEST = "none"
+_PATH_KEYS: dict[Key, str] = {("model",): "base", ("data",): "train"}
 
 
 def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -190,7 +191,7 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
             case "value_error":
                 message = f"{problem['ctx']['error']}."
             case "model_type" | "dict_type":
-                message = f"expected a section of `key: value` pairs, not {problem['input']!r}."
+                message = not_a_section((*at, *where), problem["input"])
             case "string_pattern_mismatch" if not problem["input"].strip():
                 message = "it is empty."
             case "tuple_type":
@@ -198,6 +199,14 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
             case _:
                 message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}."
         raise ConfigError((*at, *(part for part in where if part != EVERY_COMPONENT)), message) from error
+
+
+def not_a_section(key: Key, value: object) -> str:
+    """Say that a section was expected, and where a path that stands in its place belongs."""
+    message = f"expected a section of `key: value` pairs, not {value!r}."
+    if isinstance(value, str) and value and key in _PATH_KEYS:
+        message += f" Write `{_PATH_KEYS[key]}: {value}` on an indented line under `{key[0]}:`."
+    return message
 
 
 def _meant(wrong: str, schema: type[Section], where: Key) -> str:

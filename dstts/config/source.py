@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from dstts.config.schema import not_a_section
 from dstts.config.spelling import plain_key, plain_value, plain_yaml
 from dstts.errors import ConfigError, Key, UserError, dotted, suggest
 from dstts.files import read_text, reading
@@ -71,6 +72,16 @@ class ConfigSource:
         self._origins[key] = origin
         if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
             node.pop(_RIVALS[last], None)
+
+    def section(self, *key: str) -> dict[str, Any]:
+        """Return a section of a config that has not been validated. One that is left out is empty."""
+        node: Any = self.tree
+        with self.locating_errors():
+            for depth, part in enumerate(key, start=1):
+                node = {} if node.get(part) is None else node[part]
+                if not isinstance(node, dict):
+                    raise ConfigError(key[:depth], not_a_section(key[:depth], node))
+        return node
 
     def is_overridden(self, key: Key) -> bool:
         return self._origins.get(key, "").startswith("the override")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dstts.api.foreign import ForeignModelError
 from dstts.api.registry import family_named, family_names, family_of
 from dstts.config.defaults import Defaults, complete
 from dstts.config.evaluation import SCORES
@@ -106,6 +107,8 @@ def _family_defaults(config: Config, stored: Mapping[str, Any]) -> Defaults:
 def _other_family(config: Config) -> str | None:
     try:
         family = family_of(str(config.model.get("base")))
+    except ForeignModelError as error:
+        raise ConfigError(("model", "base"), str(error)) from error
     except UserError:  # The base cannot be read at all, which its family has said better.
         return None
     return None if family == config.family else family

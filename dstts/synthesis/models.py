@@ -32,7 +32,7 @@ def checkpoint_at(run: Path, step: Step) -> Checkpoint:
 def model_of(checkpoint: Checkpoint) -> Model:
     config, record = checkpoint.manifest.config, config_path(checkpoint.folder.parent)
     if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
-        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).tree["model"].get("decoding", {})})
+        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).section("model", "decoding")})
     try:
         model = family_named(config["family"]).export(checkpoint)
     except ValidationError as error:

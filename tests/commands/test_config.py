@@ -1,7 +1,11 @@
+import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
+import dstts
+from dstts.config.source import ConfigSource
 from dstts.errors import UserError
 from dstts.run.config import resolve_config
 from dstts.storage.run_folder import write_config
@@ -212,3 +216,41 @@ def test_the_example_configs_are_valid(tmp_path, dataset, exported, example):
     if "family: llm" in example.read_text():
         base = [f"model.base={llm.write_base(tmp_path / 'base')}", "model.codec=kyutai/mimi"]
     assert resolve_config(example, [f"data.train={dataset}", f"run_dir={tmp_path}", *base]).phases
+
+
+@pytest.mark.parametrize("value", ["my/path", ["my/path"], [["my/path"]]])
+@pytest.mark.parametrize(
+    "key", ["model", "model.gpt", "data", "batch", "optimizers", "save", "evaluate", "trackers", "timeouts"]
+)
+def test_a_single_value_or_a_list_in_place_of_a_section_is_named(tmp_path, key, value):
+    section, _, inner = key.partition(".")
+    tree = {"model": {"preset": "tiny"}, "data": {"train": "data"}}
+    tree[section] = tree[section] | {inner: value} if inner else value
+    path = tmp_path / "run.yaml"
+    path.write_text(yaml.safe_dump(tree))
+    message = rf"run\.yaml, line \d: {key}: expected a section"
+    with pytest.raises(UserError, match=message):
+        resolve_config(path)
+    with pytest.raises(UserError, match=message):
+        ConfigSource(path).section(*key.split("."))
+
+
+@pytest.mark.parametrize(("section", "key"), [("model", "base"), ("data", "train")])
+def test_a_path_in_place_of_a_section_is_shown_its_key(resolve, section, key):
+    with pytest.raises(UserError, match=f"Write `{key}: my/path` on an indented line under `{section}:`"):
+        resolve("", f"{section}=my/path")
+
+
+def test_a_base_of_another_project_is_named(tmp_path, resolve):
+    (tmp_path / "csm").mkdir()
+    (tmp_path / "csm/config.json").write_text('{"model_type": "csm"}')
+    with pytest.raises(UserError, match=r"model\.base: .*Sesame CSM"):
+        resolve("", f"model={{base: {tmp_path / 'csm'}}}")
+
+
+def test_speaking_from_a_run_names_a_path_in_place_of_its_model_section(tmp_path, trained_run):
+    shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
+    header = (trained_run / "config.yaml").read_text().splitlines()[0]
+    (tmp_path / "config.yaml").write_text(f"{header}\nmodel: my/path\n")
+    with pytest.raises(UserError, match=r"config\.yaml, line 2: model: expected a section"):
+        dstts.load(tmp_path)
