@@ -33,7 +33,9 @@ def open_text(
     note = ""
     if not encoding:
         sample = _sample(raw)
-        found = chardet.detect_all(sample, include_encodings=_candidates(language), compat_names=False)
+        found = chardet.detect_all(
+            sample, include_encodings=_candidates(language), compat_names=False, no_match_encoding=None
+        )
         encoding = found[0]["encoding"]
         if encoding in (None, "ascii"):  # None means binary data, whose first bad line is reported below.
             encoding = "utf-8"
