@@ -114,7 +114,7 @@ def read_settings(run_dir: Path) -> dict[str, Any]:
 class _PlainDumper(yaml.SafeDumper):
     """Write a number that is held as text without quotes."""
 
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)
         return tag if tag.endswith((":null", ":seq", ":map")) else self.DEFAULT_SCALAR_TAG
 
