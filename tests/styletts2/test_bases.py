@@ -58,6 +58,15 @@ def test_the_three_helper_files_load(helpers):
         BASES.settings({"preset": "libritts", "pretrained": {"aligner": helpers["F0_path"]}})
 
 
+def test_the_pitch_comes_from_yin_unless_there_are_jdc_weights(tmp_path, helpers):
+    preset = {"preset": "libritts"}
+    assert BASES.settings(preset).pitch == "yin"
+    assert BASES.settings(preset | {"pretrained": {"pitch": helpers["F0_path"]}}).pitch == "jdc"
+    assert BASES.settings({"base": str(upstream.write_checkpoint(tmp_path / "a.pth"))} | BERT).pitch == "jdc"
+    earlier = BASES.settings(preset | {"pitch": "jdc"}).model_dump(mode="json")
+    assert BASES.settings(preset, resumed=earlier).pitch == "jdc"
+
+
 def test_a_folder_gives_its_last_checkpoint_and_a_nan_sigma_data_is_left_out(tmp_path):
     for name in ("first_stage.pth", "epoch_2nd_00009.pth"):
         (tmp_path / name).write_text("unread")

@@ -88,6 +88,9 @@ class StyleBases(Bases[Settings]):
                     start = overlay(start, {key: resumed[key]})
                 else:
                     sources["pretrained", key] = checkpoints.read_helper(name, path)
+        if "pitch_extractor" not in in_base and chosen.pretrained.pitch is None:
+            # JDC is never trained, so without its weights it gives noise. A resumed run keeps what it has used.
+            given = {"pitch": resumed["pitch"] if resumed else "yin", **given}
         settings = _fitted(start, given, sources)
         _check_text_settings(settings, resumed)
         return settings
