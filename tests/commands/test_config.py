@@ -105,7 +105,7 @@ phases:
 """
 
 
-@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8, and is read as")
 @pytest.mark.parametrize(
     "content",
     [
