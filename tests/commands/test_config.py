@@ -250,6 +250,7 @@ def test_a_base_of_another_project_is_named(tmp_path, resolve):
 
 def test_speaking_from_a_run_names_a_path_in_place_of_its_model_section(tmp_path, trained_run):
     shutil.copytree(trained_run / "step-8", tmp_path / "step-8")
+    shutil.copy(trained_run / "metrics.jsonl", tmp_path)
     header = (trained_run / "config.yaml").read_text().splitlines()[0]
     (tmp_path / "config.yaml").write_text(f"{header}\nmodel: my/path\n")
     with pytest.raises(UserError, match=r"config\.yaml, line 2: model: expected a section"):
