@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
+import pyarrow.parquet
 import pytest
 import soundfile
 from hypothesis import given, settings
@@ -16,7 +18,9 @@ from dstts.data.listing import read_dataset
 from dstts.data.spreadsheet import escape_cell, unescape_cell
 from dstts.errors import UserError
 from dstts.tools.segment.pieces import stamp
-from dstts.tools.tune import accounts, clips
+from dstts.tools.tune import accounts, clips, journal
+from dstts.tools.tune.sounds import locate
+from tests.api.test_hub import NAME, hub  # noqa: F401
 from tests.support import tuning
 from tests.support.tuning import CHIMES, GUESTS, NOISY, RATE, Table, heard, listed, prepare, record, write_subtitles
 
@@ -120,6 +124,12 @@ def test_what_is_cut_out_of_a_recording_waits_in_the_second_list_until_it_return
     assert texts() == edited
 
 
+def test_clips_are_found_in_a_long_recording_after_a_passage_was_cut_out():
+    pieces = np.random.default_rng(0).normal(size=(40, 20_000)).astype(np.float32)  # 10 s each
+    starts = locate([(piece, 10.0 * n) for n, piece in enumerate(pieces)], np.delete(pieces, range(2, 8), 0).ravel())
+    assert starts == [0, 10, *[None] * 6, *range(20, 340, 10)]
+
+
 def test_a_clip_whose_file_the_user_edited_is_not_overwritten(edited):
     clip = LIST.parent / Table(LIST).row(2)[0]
     record(clip, [2], gain=0.3)
@@ -155,6 +165,36 @@ def test_a_new_clip_never_takes_the_name_of_one_that_was_added_by_hand(edited):
     prepare("recs")
     assert texts() == edited | {7: "By hand.", 8: heard(8)}
     assert Table(LIST).row(8)[0] == "wavs/extra-2.flac"
+
+
+def test_a_file_and_a_name_that_the_user_gives_after_a_kill_stay(edited, monkeypatch):
+    record("recs/extra.wav", [8])
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(journal, "finish", Mock(side_effect=KeyboardInterrupt))
+        prepare("recs")
+    record("voice/dataset/wavs/extra.wav", [7])
+    with Table(LIST) as table:
+        table.rows.append(["wavs/extra.wav", "By hand.", "voice", "en"])
+        table.rows = [[*row[:2], "Ann", row[3]] for row in table.rows]
+    prepare("recs")
+    assert set(speakers().values()) == {"Ann"}
+    assert texts() == edited | {7: "By hand.", 8: heard(8)}
+
+
+@pytest.mark.parametrize("as_table", [True, False])
+def test_recordings_come_from_the_hub(hub, as_table):  # noqa: F811
+    for number in range(3):
+        record(f"{number}.wav", [number])
+    hub.files = {f"{number}.wav": Path(f"{number}.wav").read_bytes() for number in range(3)}
+    expected = [heard(number) for number in range(3)]
+    if as_table:
+        expected = ["Zero.", "One.", "Two."]
+        audio = [{"bytes": content, "path": name} for name, content in hub.files.items()]
+        pyarrow.parquet.write_table(pyarrow.table({"audio": audio, "text": expected}), "train.parquet")
+        hub.files = {"train.parquet": Path("train.parquet").read_bytes()}
+    for _ in range(2):
+        assert sum(prepare(NAME).seconds.values()) == 6
+        assert texts() == dict(enumerate(expected))
 
 
 def test_every_file_is_accounted_for_also_inside_the_voices_own_folder():
@@ -237,6 +277,14 @@ def test_a_second_person_and_a_chime_are_left_out_and_noise_is_reported(capfd):
     prepare("recs")
     assert set(texts()) == {0, 1, 2, NOISY[0], *GUESTS[:8]}
     assert Table(LEFT_OUT).numbers() == [CHIMES[0]]
+
+
+@pytest.mark.parametrize(("clean", "kept"), [(2, [0, 1, 2, 3]), (0, [0, 1, *tuning.OVER_MUSIC])])
+def test_speech_over_music_is_left_out_unless_little_else_is_left(clean, kept):
+    transcribed("recs", ["Clean."] * (2 + clean))
+    transcribed("recs", ["With music."] * 3, first=tuning.OVER_MUSIC[0])
+    prepare("recs")
+    assert list(texts()) == kept
 
 
 @pytest.mark.parametrize(("second", "names"), [(GUESTS[0], ["ann", "bob"]), (3, ["voice", "voice"])])

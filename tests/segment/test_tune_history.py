@@ -182,7 +182,7 @@ class History(RuleBasedStateMachine):
             for row in table.rows:
                 row[2] = self.speaker
 
-    @rule(separator=st.sampled_from(",;"))
+    @rule(separator=st.sampled_from(",;\t"))
     def sort_and_save_in_another_dialect(self, separator):
         with self.table() as table:
             table.separator = separator

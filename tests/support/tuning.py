@@ -26,7 +26,8 @@ RATE = 8000
 SECONDS = 2  # of an utterance
 SLOT = 4  # the seconds from one utterance of a talk to the next
 GUESTS = range(80, 90)  # the utterances of a second person
-CHIMES = range(90, 95)
+CHIMES = range(90, 92)
+OVER_MUSIC = range(92, 95)
 NOISY = range(95, 100)
 _LOWEST, _APART = 1500, 20  # Hz
 
@@ -109,7 +110,7 @@ def profile(self, samples, rate):
         return Profile(seconds, snr=60, reverb=None, tonal=1, music=1)
     voice = np.repeat([number in GUESTS, number not in GUESTS], 128) / np.sqrt(128)
     snr = 12 if number in NOISY else 60
-    plain = Profile(seconds, snr=snr, reverb=None, tonal=0, music=0, speech=1)
+    plain = Profile(seconds, snr=snr, reverb=None, tonal=0, music=float(number in OVER_MUSIC), speech=1)
     return plain.with_voice(np.tile(voice, (3, 1)), np.zeros((1, len(voice))))
 
 

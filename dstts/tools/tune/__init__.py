@@ -14,7 +14,6 @@ from dstts import files
 from dstts.api.bases import located
 from dstts.api.registry import require_family
 from dstts.config.data import is_hub_id
-from dstts.config.reading import check_shared_keys
 from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
@@ -147,8 +146,7 @@ def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
                 f"{out} holds a model, a run or a dataset that `dstts tune` did not make. Choose another --out."
             )
     if (out / RUN_CONFIG).exists():
-        check_shared_keys(out / RUN_CONFIG, [])
-        earlier = (ConfigSource(out / RUN_CONFIG).tree.get("model") or {}).get("base")
+        earlier = ConfigSource(out / RUN_CONFIG).section("model").get("base")
         if earlier and located(earlier) != base and (Path(earlier).exists() or not Path(earlier).is_absolute()):
             raise UserError(f"{out / RUN_CONFIG} has the base {earlier}. Give that, or choose another --out.")
     elif is_run(Path(base)):

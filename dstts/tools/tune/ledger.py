@@ -87,12 +87,18 @@ class Change(NamedTuple):
     after: Cells | None
 
 
+class Arrival(NamedTuple):
+    waiting: str  # its file under INCOMING
+    replaces: str  # the checksum of the file that it replaces. It is empty for a new clip.
+
+
 class Journal(BaseModel):
     """What remains to be done to the dataset so that it matches the ledger."""
 
-    arrivals: dict[str, str] = {}  # each clip's file, and where it waits under INCOMING
+    arrivals: dict[str, Arrival] = {}  # by the clip's file
     changes: list[Change] = []
     removals: list[str] = []
+    speakers: dict[str, str] = {}  # of the list's rows at that time, since the user may rename them after a kill
 
 
 class Ledger(BaseModel):

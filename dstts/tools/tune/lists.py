@@ -1,7 +1,7 @@
 """The user's two lists, seen beside the ledger: what the user has edited, and what is to be changed next."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from dstts.config.relocation import TUNED_DATASET
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import CLIPS, free_name, stamp
 from dstts.tools.tune.clips import final_file
-from dstts.tools.tune.ledger import INCOMING, LEFT_OUT_LIST, Cells, Change, Clip, Finding, Journal, Ledger
+from dstts.tools.tune.ledger import INCOMING, LEFT_OUT_LIST, Arrival, Cells, Change, Clip, Finding, Journal, Ledger
 from dstts.tools.tune.sheet import Entry, Sheet
 
 
@@ -22,10 +22,10 @@ class Lists:
         self.work = out / INCOMING
         self.main = Sheet(self.folder / LIST, ledger.language)
         self.left_out = Sheet(self.folder / LEFT_OUT_LIST, ledger.language)
-        self.journal = Journal()
+        self.journal = Journal(speakers={file: entry.cells.speaker for file, entry in self.main.rows.items()})
         self.conflicts: list[str] = []  # the clips whose transcript changed both at its source and in the list
         self._ledger = ledger
-        self._renamed = self._find_renames()
+        self._renamed = self.main.renames({clip.file: clip.cells.speaker for clip in ledger.clips if not clip.left_out})
         self._next_number: Counter[str] = Counter()
 
     def entry(self, clip: Clip) -> Entry | None:
@@ -81,10 +81,10 @@ class Lists:
         clip.brought_back = True
         self._move(clip.file, self.left_out, self.main)
 
-    def install(self, clip: Clip, file: str) -> None:
-        """Make a waiting clip's audio that of a file in the dataset."""
+    def install(self, clip: Clip, file: str, replaces: str = "") -> None:
+        """Give a waiting clip its file in the dataset. `replaces` is the checksum of the audio that is there now."""
         final = final_file(self.work / clip.file, Path(file).suffix)
-        self.journal.arrivals[file] = str(final.relative_to(self.work))
+        self.journal.arrivals[file] = Arrival(str(final.relative_to(self.work)), replaces)
         clip.file = file
         clip.checksum = files.checksum(final)
 
@@ -117,12 +117,3 @@ class Lists:
         change = Change(sheet.path.name, file, before, after)
         self.journal.changes.append(change)
         sheet.apply(change)
-
-    def _find_renames(self) -> dict[str, str]:
-        """A speaker has been renamed when none of their rows has the name that it was given."""
-        names: dict[str, Counter[str]] = defaultdict(Counter)
-        for clip in self._ledger.clips:
-            entry = self.main.rows.get(clip.file)
-            if entry and entry.cells.speaker and not clip.left_out:
-                names[clip.cells.speaker][entry.cells.speaker] += 1
-        return {old: counts.most_common(1)[0][0] for old, counts in names.items() if old not in counts}

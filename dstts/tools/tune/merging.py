@@ -102,7 +102,7 @@ def _take_over(old: Clip, clip: Clip, lists: Lists) -> Clip:
         lists.bring_back(old)
         old.left_out = None
     if not lists.has_other_file(old):
-        lists.install(clip, old.file)
+        lists.install(clip, old.file, replaces=old.checksum)
         old.checksum = clip.checksum
     old.start = clip.start
     old.end = clip.end

@@ -124,7 +124,8 @@ def with_repeated_phase(text: str, names: Sequence[str], done: int, growth: floa
     return text
 
 
-def _value(mapping: yaml.MappingNode, key: str) -> yaml.Node | None:
+def _value(mapping: yaml.Node | None, key: str) -> yaml.Node | None:
+    assert isinstance(mapping, yaml.MappingNode)  # The config has been validated.
     return next((value for name, value in mapping.value if plain_key(name.value) == key), None)
 
 

@@ -3,7 +3,8 @@
 import codecs
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -70,6 +71,14 @@ class Sheet:
         else:
             versions = zip(entry.cells, change.before, change.after, strict=True)
             self._update(entry, Cells(*(new if own == old else own for own, old, new in versions)))
+
+    def renames(self, earlier: Mapping[str, str]) -> dict[str, str]:
+        """Map each speaker whose rows have all been renamed to the new name. `earlier` has the names by file."""
+        names: dict[str, Counter[str]] = defaultdict(Counter)
+        for file, speaker in earlier.items():
+            if file in self.rows and self.rows[file].cells.speaker:
+                names[speaker][self.rows[file].cells.speaker] += 1
+        return {old: counts.most_common(1)[0][0] for old, counts in names.items() if old not in counts}
 
     def save(self, draft: Path, console: Console) -> None:
         """Write the list by way of a draft, unless nothing has changed."""

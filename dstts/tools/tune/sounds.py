@@ -1,5 +1,6 @@
 """Recognising a recording by its sound: exactly by a hash of its samples, or after an edit by cross-correlation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +17,7 @@ Signal = NDArray[np.float32]
 _RATE = 2000  # This keeps the pitch and the first formant, which tell two takes of one sentence apart.
 _BLOCK_SECONDS = 600
 _COMPARED = 60  # seconds
+_LONG = 300 * _RATE
 _NEARBY = _RATE // 4
 _SAME_TAKE = 0.7  # the least normalised cross-correlation
 
@@ -53,17 +55,28 @@ def locate(clips: Sequence[tuple[Signal, float]], recording: Signal) -> list[flo
 
     A clip is still found after trimming, a change of level, denoising or lossy encoding.
     """
-    starts: list[float | None] = []
+    starts: list[float | None] = [None] * len(clips)
+    misses = 0
     shift = 0.0
-    for clip, former in clips:
-        margin = len(clip) // 2  # Trimming may have taken off its ends.
-        expected = round((former + shift) * _RATE)
-        found = _best_match(clip, recording, expected - _NEARBY, expected + _NEARBY)
-        if found is None:
-            found = _best_match(clip, recording, -margin, max(0, len(recording) - margin))
-        if found is not None:
-            shift = found / _RATE - former
-        starts.append(None if found is None else found / _RATE)
+    order = list(range(len(clips)))
+    if len(recording) >= _LONG:  # The way back finds the clips that were skipped before one that was found.
+        order += order[::-1]
+    for index in order:
+        clip, former = clips[index]
+        start = starts[index]
+        if start is None:
+            expected = round((former + shift) * _RATE)
+            found = _best_match(clip, recording, expected - _NEARBY, expected + _NEARBY)
+            # A search through all of a long recording is slow, so it is made ever more rarely while it fails.
+            if found is None and (len(recording) < _LONG or math.isqrt(misses) ** 2 == misses):
+                margin = len(clip) // 2  # Trimming may have taken off its ends.
+                found = _best_match(clip, recording, -margin, max(0, len(recording) - margin))
+            if found is None:
+                misses += 1
+                continue
+            start = starts[index] = found / _RATE
+        misses = 0
+        shift = start - former
     return starts
 
 

@@ -1,7 +1,7 @@
 """Deciding whose voice each new clip is, and leaving out other voices and music."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -69,8 +69,10 @@ class Voices:
         self._profiles = profiles
         self._console = console
         self._listed: dict[str, list[Path]] = defaultdict(list)
+        guests = {clip.file: lists.current_name(clip.cells.speaker) for clip in ledger.clips if clip.brought_back}
         for file, entry in lists.main.rows.items():
-            if (lists.folder / file).is_file():
+            # A guest who was brought back under the speaker's name must not become the speaker.
+            if (lists.folder / file).is_file() and guests.get(file) != entry.cells.speaker:
                 self._listed[entry.cells.speaker or lists.current_name(ledger.speaker)].append(lists.folder / file)
 
     def name(self, new: Sequence[tuple[Recording, Clip]]) -> None:
@@ -122,9 +124,9 @@ class Voices:
             references = self._references(name)
             established = main_speaker(references)
             problems = screen(profiles, established)
-            wordless = sum(not profile.may_be_speech for profile in profiles + references)
-            # If most of what the user has transcribed is judged not to be speech, then it is meant to sound so.
-            trusts_transcripts = 2 * wordless > len(profiles + references)
+            kinds = Counter(problem.kind for problem in problems + screen(references, established) if problem)
+            # If most clips have music, or an unusual voice that is not taken for speech, little else would be left.
+            tolerated = [kind for kind in ("music", "no_speech") if 2 * kinds[kind] > len(profiles + references)]
             for clip, profile, problem in zip(own, profiles, problems, strict=True):
                 clip.flaws = [Finding(*flaw) for flaw in recording_problems(profile)]
                 if problem is None or clip.left_out:
@@ -132,7 +134,7 @@ class Voices:
                 if problem.kind == "no_speech" and clip.by_whisper:
                     clip.cells = clip.cells._replace(text="")  # Whisper has invented it.
                     clip.left_out = Finding(*problem)
-                elif keep_all or (problem.kind == "no_speech" and trusts_transcripts):
+                elif keep_all or problem.kind in tolerated:
                     clip.flaws.append(Finding(*problem))
                 else:
                     clip.left_out = Finding(*problem)
