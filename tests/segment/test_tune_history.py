@@ -89,11 +89,13 @@ class History(RuleBasedStateMachine):
         present = [source for source in self.sources if source.exists]
         return present[choice % len(present)]
 
-    @initialize()
-    def begin(self):
+    @initialize(corrected=ANY, deleted=ANY, text=TEXTS)
+    def begin(self, corrected, deleted, text):
         self.add(is_talk=True, has_guest=True, has_text=False)
         self.add(is_talk=False, has_guest=False, has_text=True)
         self.rerun()
+        self.correct_a_row(corrected, text)
+        self.delete_a_row(deleted)
 
     @rule(is_talk=st.booleans(), has_guest=st.booleans(), has_text=st.booleans())
     def add(self, is_talk, has_guest, has_text):
@@ -251,7 +253,7 @@ def test_no_edit_is_lost_and_every_second_is_accounted_for(monkeypatch):
     tuning.use_stand_ins(monkeypatch)
     monkeypatch.setattr(History, "console", Console(False))
     options = settings(
-        max_examples=12,
+        max_examples=20,
         stateful_step_count=18,
         derandomize=True,
         database=None,
