@@ -14,4 +14,5 @@ FAMILY = Family(
     formats={"kokoro": makers.to_kokoro, "onnx": graph.to_onnx},
     first_config=defaults.first_config,
     flags=("all_phases",),
+    auto_precision="fp32",  # In bf16 the decoder's gradient is noticeably off, and all quality figures are fp32's.
 )

@@ -88,7 +88,6 @@ def first_config(options: InitOptions, clips: Sequence[Clip], all_phases: bool =
         "model:",
         f"  base: {quoted(settings.base)}",
         *options.data_and_folder(),
-        "deepspeed: zero2  # zero3 or zero3_offload when memory is short",
         "batch:",
         f"  clips: {batch}  # per optimizer step, over all GPUs together. More GPUs than that would be idle",
         "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import cached_property
 from typing import Self
@@ -15,6 +16,7 @@ from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
+from dstts.families.kokoro.short_texts import LONG, Statistics, normalising_by, sentence_statistics
 from dstts.families.styletts2.config import LONGEST_SENTENCE
 from dstts.families.styletts2.text import looks_like_phonemes
 from dstts.storage.export import Model
@@ -35,6 +37,7 @@ class KokoroSpeaker:
     def __init__(self, model: Model, device: torch.device) -> None:
         self._model, self._device = KokoroModel.of(model), device
         self._network = self._model.network().to(device)
+        self._statistics: dict[bytes, Statistics] = {}  # by style
         self.sample_rate = self._model.settings.mel.sample_rate
         self.voices: Mapping[str, Tensor] = self._model.voices
         self.languages: Sequence[str] = list(dict.fromkeys([*model.config["languages"], *_STOCK_LANGUAGES]))
@@ -76,6 +79,17 @@ class KokoroSpeaker:
         styles = {name: style_for(voice, len(text.PROBE)).to(self._device) for name, voice in self.voices.items()}
         return {name: _median_octave(self._network.prosody(tokens, style).pitch) for name, style in styles.items()}
 
+    def _normalisation(self, voice: Tensor, phonemes: int) -> AbstractContextManager[None]:
+        """Normalise a short text like a sentence, unless the voice has a style of its own for that length."""
+        if len(voice) > 1 or phonemes >= LONG:
+            return nullcontext()
+        key = voice.numpy().tobytes()
+        if key not in self._statistics:
+            self._statistics[key] = sentence_statistics(
+                self._network, voice[0].to(self._device), self._model.vocabulary
+            )
+        return normalising_by(self._network, self._statistics[key], phonemes)
+
     def _tokens(self, phonemes: str) -> Tensor:
         return torch.tensor([text.tokens_of(phonemes, self._model.vocabulary)], device=self._device)
 
@@ -101,8 +115,10 @@ class KokoroSpeaker:
             return Utterance(torch.zeros(0), True)
         if temperature == 0:  # Only the decoder's hiss is drawn, and it still needs that.
             generator = torch.Generator().manual_seed(0)
-        style = style_for(voice, tokens.shape[1] - 2).to(self._device)
-        audio, _ = self._network.speak(tokens, style, generator, self._speed)
+        length = tokens.shape[1] - 2
+        style = style_for(voice, length).to(self._device)
+        with self._normalisation(voice, length):
+            audio, _ = self._network.speak(tokens, style, generator, self._speed)
         most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
         # A voice whose recordings were at full scale overshoots it now and then.
         return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most)

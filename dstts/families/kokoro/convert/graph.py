@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 from dstts import files
 from dstts.errors import UserError
-from dstts.families.kokoro.convert.makers import config_of, voice_packs
+from dstts.families.kokoro.convert.makers import config_of
+from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.styletts2.networks.decoder import HARMONICS, ShortSpectra, SourceNoise
@@ -127,7 +128,7 @@ def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -
 def _write_voices(model: KokoroModel, path: Path) -> None:
     """As `np.savez` would, but for a speaker who is called `file`."""
     with zipfile.ZipFile(path, "w") as archive:
-        for name, pack in voice_packs(model.voices).items():
+        for name, pack in voice_packs(model).items():
             with archive.open(f"{name}.npy", "w") as entry:
                 np.save(entry, pack.numpy())
 

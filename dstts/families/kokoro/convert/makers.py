@@ -1,6 +1,5 @@
 """The makers' own form, which the PyPI package `kokoro` loads: a `.pth` file, `config.json` and `voices/NAME.pt`."""
 
-import re
 import zipfile
 from collections.abc import Mapping
 from functools import partial
@@ -15,6 +14,7 @@ from dstts import files
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
 from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.renaming import only_tensors
@@ -24,7 +24,6 @@ from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
 
 WEIGHTS = "kokoro-v1_0.pth"
-ROWS = 510  # of a voice: one for each number of phonemes
 
 _FIRST_VOICE = "af_heart"  # the makers' own default
 
@@ -88,7 +87,8 @@ def read_voices(folder: Path, width: int) -> dict[str, Tensor]:
         path, voice = found[name]
         if not isinstance(voice, Tensor) or not voice.numel() or voice.numel() % width:
             raise UserError(f"{path} is no voice of this model. It may be cut short: download it again, or remove it.")
-        voices[name] = voice.float().reshape(-1, width)
+        rows = voice.float().reshape(-1, width)
+        voices[name] = rows[:1] if (rows == rows[0]).all() else rows  # A repeated row is a style for sentences only.
     return voices
 
 
@@ -109,7 +109,7 @@ def to_kokoro(export: Model) -> Folder:
     named = {their_name(name): tensor for name, tensor in model.weights.items()}
     # The loader's strict attempt always fails, and its second one cuts this prefix off unseen.
     state = {network: {f"module.{name}": each for name, each in under(network, named).items()} for network in BUILDERS}
-    voices = {f"voices/{name}.pt": partial(write_pickle, pack) for name, pack in voice_packs(model.voices).items()}
+    voices = {f"voices/{name}.pt": partial(write_pickle, pack) for name, pack in voice_packs(model).items()}
     return Folder(config_of(model, "dstts-kokoro"), {WEIGHTS: partial(write_pickle, state), **voices})
 
 
@@ -117,14 +117,3 @@ def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
     theirs = renamed(model.settings.lasting(), {ours: theirs for theirs, ours in _KEYS.items()})
     fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
     return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.lasting()}
-
-
-def voice_packs(voices: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Each as (ROWS, 1, width), under a name that is safe for a file. The `kokoro` package splits names at commas."""
-    packs: dict[str, Tensor] = {}
-    for speaker, voice in voices.items():
-        name = re.sub(r"[^\w-]", "_", speaker)[:60]
-        while name.casefold() in map(str.casefold, packs):
-            name += "_"
-        packs[name] = voice.expand(ROWS, -1)[:, None].clone()
-    return packs

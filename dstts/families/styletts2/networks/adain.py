@@ -10,7 +10,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
-_EPSILON = 1e-5  # torch's own for a norm
+EPSILON = 1e-5  # torch's own for a norm
 _MOST_GROUPS = 65_535  # A group norm's backward pass lays them along the second axis of a CUDA grid, which ends there.
 
 
@@ -34,7 +34,7 @@ class StyleNorm(nn.Module):
             return (_standardised(x, real) * (1 + gain[..., None]) + shift[..., None]) * real[:, None]
         if torch.onnx.is_in_onnx_export():  # ONNX's own norm must know the width, which a trace loses.
             centred = x - x.mean(2, keepdim=True)
-            scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + _EPSILON).rsqrt()
+            scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + EPSILON).rsqrt()
             return centred * scale + shift[..., None]
         # With the clips side by side as channels, one kernel does it all and keeps only its input.
         rows, gain, shift = x.reshape(1, -1, x.shape[2]), (1 + gain).flatten(), shift.flatten()
@@ -51,7 +51,7 @@ def _norm_rows(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
 def _standardised(x: Tensor, real: Tensor) -> Tensor:
     shares = (real / real.sum(1, keepdim=True))[:, None]  # in fp32, and so is all that follows
     centred = x - (x * shares).sum(2, keepdim=True)
-    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + _EPSILON).rsqrt()).to(x.dtype)
+    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + EPSILON).rsqrt()).to(x.dtype)
 
 
 class TokenNorm(nn.Module):

@@ -1,0 +1,95 @@
+"""Saying short texts with a style that was trained on whole sentences.
+
+The predictor and the decoder use instance normalisation over time, so a style also encodes how much of an utterance is
+silence. One word is mostly silence. Normalised by its own statistics, that silence is amplified into extra syllables,
+and "No." becomes "I know". So a short text is normalised by the statistics of a whole sentence in the same voice.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dstts.families.kokoro import text
+from dstts.families.kokoro.networks import Kokoro
+from dstts.families.styletts2.networks.adain import EPSILON, StyleNorm
+
+# "When the rain was over, we walked home along the river and talked about the things that we had seen in the city."
+_SENTENCE = "wˌɛn ðə ɹˈAn wʌz ˈOvəɹ, wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ ænd tˈɔkt əbˌWt ðə θˈɪŋz ðæt wi hæd sˈin ɪnðə sˈɪTi."
+# Between these numbers of phonemes, a text's own statistics gradually take over.
+SHORT = 30
+LONG = 80
+
+
+class Moments(NamedTuple):
+    """Holds each channel's mean and standard deviation over time, both (1, channels, 1)."""
+
+    mean: Tensor
+    std: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Moments":
+        variance, mean = torch.var_mean(x, dim=2, correction=0, keepdim=True)
+        return cls(mean, (variance + EPSILON).sqrt())
+
+
+Statistics = dict[StyleNorm, Moments]  # of each norm's input
+
+
+def phoneme_tokens(network: Kokoro, phonemes: str, vocabulary: Mapping[str, int]) -> Tensor:
+    """Return (1, tokens) on the network's device, cut to the length that the network reads."""
+    tokens = text.tokens_of(phonemes, vocabulary)[: network.settings.bert.positions]
+    return torch.tensor([tokens], device=next(network.parameters()).device)
+
+
+@torch.no_grad()
+def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str, int]) -> Statistics:
+    """Measure every norm's input while the voice says a sentence of a usual length."""
+    with recording_statistics(network) as statistics:
+        network.speak(phoneme_tokens(network, _SENTENCE, vocabulary), style, torch.Generator().manual_seed(0))
+    return statistics
+
+
+@contextmanager
+def recording_statistics(network: nn.Module) -> Iterator[Statistics]:
+    """Yield a mapping that the forward passes inside fill."""
+    statistics: Statistics = {}
+
+    def record(norm: StyleNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        statistics[norm] = Moments.of(inputs[0])
+
+    with _hooked(network, record):
+        yield statistics
+
+
+@contextmanager
+def normalising_by(network: nn.Module, statistics: Statistics, phonemes: int) -> Iterator[None]:
+    """Make the norms use these statistics instead of the input's own, as far as a text of this length needs it."""
+    weight = min(1.0, max(0.0, (LONG - phonemes) / (LONG - SHORT)))
+
+    def normalise(norm: StyleNorm, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        x, style = inputs[:2]
+        mean, std = (own.lerp(given, weight) for own, given in zip(Moments.of(x), statistics[norm], strict=True))
+        gain, shift = norm.fc(style)[..., None].chunk(2, dim=1)
+        scale = (1 + gain) / std
+        return torch.addcmul(shift - mean * scale, x, scale)
+
+    with _hooked(network, normalise):
+        yield
+
+
+@contextmanager
+def _hooked(network: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
+    thread = threading.get_ident()
+
+    def hook_in_this_thread(*arguments: Any) -> Any:  # Another thread may be speaking with the same network.
+        return hook(*arguments) if threading.get_ident() == thread else None
+
+    with ExitStack() as hooks:
+        for module in network.modules():
+            if isinstance(module, StyleNorm):
+                hooks.enter_context(module.register_forward_hook(hook_in_this_thread))
+        yield
