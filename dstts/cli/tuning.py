@@ -28,6 +28,7 @@ def tune(
         bool,
         Option("--keep-all", help="Train on other voices and on speech over music too, also those left out before."),
     ] = False,
+    keep_noise: Annotated[bool, Option("--keep-noise", help="Do not denoise the clips of noisy recordings.")] = False,
 ) -> None:
     """Make a voice from recordings: cut, transcribe, train and export. The same command goes on where it stopped."""
     overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
@@ -37,4 +38,5 @@ def tune(
     from dstts.tools import tune
     from dstts.tools.tune.dataset import Options
 
-    raise Exit(tune.tune(paths, base, out, Options(whisper, language, speaker, keep_all), ranks, overrides))
+    options = Options(whisper, language, speaker, keep_all, keep_noise)
+    raise Exit(tune.tune(paths, base, out, options, ranks, overrides))

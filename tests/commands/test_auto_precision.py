@@ -15,7 +15,7 @@ A100 = (8, 0)
 
 @pytest.mark.parametrize(
     ("family", "given", "expected"),
-    [("styletts2", "auto", "fp32"), ("kokoro", "bf16", "bf16"), ("llm", "auto", "bf16")],
+    [("styletts2", "auto", "fp32"), ("kokoro", "auto", "fp32"), ("kokoro", "bf16", "bf16"), ("llm", "auto", "bf16")],
 )
 def test_a_family_says_what_auto_means(family, given, expected):
     config = Config.model_validate({"family": family, "data": {"train": "data"}, "precision": given})

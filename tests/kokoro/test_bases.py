@@ -14,7 +14,7 @@ from dstts.api.registry import family_named
 from dstts.audio.files import AudioFile
 from dstts.cli import app
 from dstts.families.kokoro.bases import BASES
-from dstts.families.kokoro.convert.makers import voice_packs
+from dstts.families.kokoro.convert.voice_packs import file_names
 from dstts.families.kokoro.export import KokoroModel
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
@@ -123,8 +123,7 @@ def test_a_text_with_no_known_phoneme_is_named(tmp_path, base, dataset):
 
 
 def test_any_speakers_name_becomes_a_file_of_its_own():
-    names = list(voice_packs(dict.fromkeys(["../a,b", "Zoë", "zoë"], torch.zeros(1, 4))))
-    assert names == ["___a_b", "Zoë", "zoë_"]
+    assert file_names(["../a,b", "Zoë", "zoë"]) == ["___a_b", "Zoë", "zoë_"]
 
 
 def test_the_demo_goes_from_a_base_and_a_folder_to_a_voice_that_exports_and_is_a_base_again(tmp_path, base, dataset):

@@ -50,15 +50,14 @@ def published():
 
 @pytest.fixture(scope="module")
 def tuned(published):
-    """Other weights and another voice than the base's, and what dstts makes of them."""
+    """Return other weights and another voice than the base's."""
     generator = torch.Generator().manual_seed(0)
     weights = {
         name: tensor + 0.03 * torch.randn(tensor.shape, generator=generator) if name.endswith("fc.bias") else tensor
         for name, tensor in published.weights.items()
     }
     voice = published.voices["neutral"] + 0.03 * torch.randn(256, generator=generator)
-    model = replace(published, weights=weights, voices={"ann": voice})
-    return model, model.network().speak(TOKENS, voice[0], generator)[0]
+    return replace(published, weights=weights, voices={"ann": voice})
 
 
 def exported(model, format, folder):
@@ -69,8 +68,9 @@ def exported(model, format, folder):
     return folder
 
 
-def assert_sounds_like(theirs, model, ours):
-    """The hiss differs, so the samples do."""
+def assert_sounds_like(theirs, model, style):
+    """Compare with our networks' speech in that style. The hiss differs, so the samples do."""
+    ours = model.network().speak(TOKENS, torch.as_tensor(style).flatten(), torch.Generator())[0]
     theirs = torch.as_tensor(theirs)
     assert theirs.shape == ours.shape
     assert SpectralDistances(model.settings.mel.sample_rate)(theirs[None], ours[None])["mel"] < 0.1
@@ -128,23 +128,23 @@ def test_the_neutral_voice_is_understood(published):
 def test_the_kokoro_package_speaks_the_export(tmp_path, tuned, monkeypatch):
     monkeypatch.setitem(sys.modules, "misaki", MagicMock())  # its phonemizer, which needs spaCy
     package = pytest.importorskip("kokoro", reason="run `make test-install`")
-    folder = exported(tuned[0], "kokoro", tmp_path / "voice")
+    folder = exported(tuned, "kokoro", tmp_path / "voice")
     model = package.KModel("hexgrad/Kokoro-82M", str(folder / "config.json"), str(folder / "kokoro-v1_0.pth")).eval()
     pipeline = package.KPipeline("a", "hexgrad/Kokoro-82M", model)
     (result,) = pipeline.generate_from_tokens(PHONEMES, voice=str(folder / "voices/ann.pt"))
-    assert_sounds_like(result.audio, *tuned)
+    assert_sounds_like(result.audio, tuned, torch.load(folder / "voices/ann.pt")[len(PHONEMES) - 1])
 
 
 def test_kokoro_onnx_speaks_the_export(tmp_path, tuned, published):
     from kokoro_onnx import Kokoro
 
-    folder = exported(tuned[0], "onnx", tmp_path / "voice")
+    folder = exported(tuned, "onnx", tmp_path / "voice")
     ours, theirs = onnx.load(folder / "model.onnx").graph, onnx.load(published.source).graph
     assert [*ours.input, *ours.output] == [*theirs.input, *theirs.output]
     model = Kokoro(str(folder / "model.onnx"), str(folder / "voices.bin"))
     audio, rate = model.create(PHONEMES, "ann", is_phonemes=True, trim=False)
     assert rate == 24000
-    assert_sounds_like(audio, *tuned)
+    assert_sounds_like(audio, tuned, np.load(folder / "voices.bin")["ann"][len(PHONEMES) - 1])
     assert (
         0 < len(model.create("Yes.", "ann", speed=1.5, trim=False)[0]) < len(model.create("Yes.", "ann", trim=False)[0])
     )

@@ -395,3 +395,25 @@ def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
     assert texts() == {0: '"Mine," I said.', 2: "Line c.", 3: "Line d."}
     assert read_dataset(LIST.absolute(), "en").clips[0].speaker == "Ann"
     assert Table(LIST).separator == ","
+
+
+def test_only_noisy_clips_are_denoised_and_the_recordings_stay_as_they_are():
+    def levels(out):
+        table = Table(f"{out}/dataset/metadata.csv")
+        return [soundfile.read(table.path.parent / table.row(number)[0])[0].std() for number in (0, NOISY[0])]
+
+    transcribed("recs", ["Clean."] * 2)
+    transcribed("recs", ["Noisy."], first=NOISY[0])
+    recordings = {path: path.read_bytes() for path in Path("recs").iterdir()}
+    recorded = [tuning.utterance(number).std() for number in (0, NOISY[0])]
+    prepare("recs")
+    clean, denoised = levels("voice")
+    assert clean == pytest.approx(recorded[0], rel=1e-3)
+    assert denoised < 0.5 * recorded[1]  # These utterances are steady noise.
+    assert "This copy is denoised" in Path("voice/dataset/noisy.txt").read_text()
+    assert {path: path.read_bytes() for path in Path("recs").iterdir()} == recordings
+
+    with pytest.raises(UserError, match="has denoised clips already"):
+        prepare("recs", keep_noise=True)
+    prepare("recs", out="raw", keep_noise=True)
+    assert levels("raw") == pytest.approx(recorded, rel=1e-3)

@@ -1,7 +1,6 @@
 """Accounting for every second of the recordings, as the user's lists stand."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -88,12 +87,25 @@ def report(ledger: Ledger, lists: Lists, unusable: Sequence[Gap], console: Conso
             "--keep-all."
         )
 
-    flaws = [(clip.file, flaw) for clip in ledger.clips if clip.file in lists.main.rows for flaw in clip.flaws]
-    _write(lists.folder / FLAWS, [f"{file}: {flaw.reason}" for file, flaw in flaws])
-    for kind, count in Counter(flaw.kind for _, flaw in flaws).items():
-        example = next(f"{file}: {flaw.reason}" for file, flaw in flaws if flaw.kind == kind)
-        console.warn(f"{count} clip(s) are trained on despite a flaw, listed in {lists.folder / FLAWS}. {example}")
+    _report_flaws([clip for clip in ledger.clips if clip.file in lists.main.rows], lists.folder / FLAWS, console)
     return seconds
+
+
+def _report_flaws(clips: Sequence[Clip], path: Path, console: Console) -> None:
+    denoised = []
+    untreated = []
+    for clip in clips:
+        for flaw in clip.flaws:
+            if clip.is_denoised and flaw.kind in ("noise", "reverb"):
+                denoised.append(f"{clip.file}: {flaw.reason} This copy is denoised.")
+            else:
+                untreated.append(f"{clip.file}: {flaw.reason}")
+    _write(path, untreated + denoised)
+    if count := sum(clip.is_denoised for clip in clips):
+        example = f" {denoised[0]}" if denoised else ""
+        console.say(f"{count} clip(s) are denoised, for the reasons in {path}. The recordings are unchanged.{example}")
+    if untreated:
+        console.warn(f"some clips are trained on despite a flaw, listed in {path}. {untreated[0]}")
 
 
 def place_of(record: Recording, out: Path) -> str:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from dstts import files
 from dstts.audio.decoding import NoFfmpeg
+from dstts.audio.denoising import denoise
 from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.errors import UserError
@@ -61,18 +62,21 @@ def needs_whisper(given: Given) -> bool:
     return not given.parts or is_cut_at_pauses(given.record.seconds, given.cues)
 
 
-def final_file(waiting: Path, suffix: str) -> Path:
+def final_file(waiting: Path, suffix: str, denoised: bool) -> Path:
     """Return the file that joins the dataset for a clip. Every clip passes through here, after screening."""
-    if waiting.suffix == suffix:
+    if waiting.suffix == suffix and not denoised:
         return waiting
     converted = waiting.with_name(f"final-{waiting.stem}{suffix}")
-    _write(AudioFile.open(waiting), converted)
+    _write(AudioFile.open(waiting), converted, denoised)
     files.sync(converted)
     return converted
 
 
-def _write(audio: AudioFile, path: Path) -> None:
-    write_clip(path, in_16_bits(audio.read(audio.rate).numpy()), audio.rate)
+def _write(audio: AudioFile, path: Path, denoised: bool = False) -> None:
+    samples = audio.read(audio.rate)
+    if denoised:
+        samples = denoise(samples, audio.rate)
+    write_clip(path, in_16_bits(samples.numpy()), audio.rate)
 
 
 def _unseen(count: int) -> None:

@@ -15,6 +15,7 @@ from dstts.config.segmenting import WHISPER
 from dstts.console import Console
 from dstts.errors import UserError, some
 from dstts.text.languages import primary_language
+from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
 from dstts.tools.tune import accounts, journal, merging
 from dstts.tools.tune.clips import ClipMaker, Made, UnreadableRecording, is_cut_at_pauses, needs_whisper
@@ -35,6 +36,7 @@ class Options:
     language: str | None = None
     speaker: str | None = None
     keep_all: bool = False
+    keep_noise: bool = False
 
 
 class TunedDataset:
@@ -66,6 +68,9 @@ class TunedDataset:
         with files.writing(self.folder):
             if not Lists(ledger, self._out).main.exists:  # A list that cannot be read shows here, before the work.
                 self._forget_lost_clips()
+            if self._options.keep_noise and any(clip.is_denoised for clip in ledger.clips):
+                raise UserError(f"{self.folder} has denoised clips already. For --keep-noise, choose another --out.")
+            ledger.keep_noise |= self._options.keep_noise
             given = identify(findings, ledger, self._out, self._console)
             trace_edits(given, ledger, self._out)
             has_voice = any(not clip.left_out for clip in ledger.clips)
@@ -103,11 +108,20 @@ class TunedDataset:
                 except UnreadableRecording as error:  # It is not recorded, so the next command tries it again.
                     unusable.append(Gap(str(error), 0 if each.is_known else each.record.seconds))
                 else:
-                    for clip in result.clips:
-                        self._profiles(self._out / INCOMING / clip.file)
+                    self._assess_noise(result.clips)
                     made[each] = recipe, result
                 bar.advance(1)
         return made
+
+    def _assess_noise(self, clips: Sequence[Clip]) -> None:
+        """Note the noise in one recording's clips, and choose those to denoise."""
+        for clip in clips:
+            profile = self._profiles(self._out / INCOMING / clip.file)
+            clip.flaws = [Finding(*flaw) for flaw in recording_problems(profile)]
+        # A clip without a pause can hide the noise that is heard in the rest of its recording.
+        is_mostly_noisy = 2 * sum(bool(clip.flaws) for clip in clips) > len(clips)
+        for clip in clips:
+            clip.is_denoised = not self._ledger.keep_noise and (is_mostly_noisy or bool(clip.flaws))
 
     def _settle_language(self, given: Sequence[Given], maker: ClipMaker) -> None:
         stated = Counter(language for each in given for _, language in each.labels if language)

@@ -60,7 +60,8 @@ class Clip(BaseModel):
     checksum: str  # of the file as it was written
     left_out: Finding | None = None  # why its row was put into the second list
     brought_back: bool = False
-    flaws: list[Finding] = []  # noise and reverberation
+    flaws: list[Finding] = []  # noise and reverberation, as they were in the recording
+    is_denoised: bool = False
 
     @property
     def seconds(self) -> float:
@@ -107,6 +108,7 @@ class Ledger(BaseModel):
     speaker: str = ""  # of the recordings that name none
     language: str = ""
     whisper: str = ""
+    keep_noise: bool = False
     recordings: list[Recording] = []
     journal: Journal | None = None
 

@@ -83,7 +83,7 @@ class Lists:
 
     def install(self, clip: Clip, file: str, replaces: str = "") -> None:
         """Give a waiting clip its file in the dataset. `replaces` is the checksum of the audio that is there now."""
-        final = final_file(self.work / clip.file, Path(file).suffix)
+        final = final_file(self.work / clip.file, Path(file).suffix, clip.is_denoised)
         self.journal.arrivals[file] = Arrival(str(final.relative_to(self.work)), replaces)
         clip.file = file
         clip.checksum = files.checksum(final)

@@ -104,6 +104,8 @@ def _take_over(old: Clip, clip: Clip, lists: Lists) -> Clip:
     if not lists.has_other_file(old):
         lists.install(clip, old.file, replaces=old.checksum)
         old.checksum = clip.checksum
+        old.flaws = clip.flaws
+        old.is_denoised = clip.is_denoised
     old.start = clip.start
     old.end = clip.end
     cells = clip.cells._replace(speaker=clip.cells.speaker or old.cells.speaker)

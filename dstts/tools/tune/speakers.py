@@ -10,7 +10,7 @@ from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.data.readers.sidecar import speakers_by_folder
 from dstts.errors import UserError
-from dstts.tools.screening.problems import recording_problems, screen
+from dstts.tools.screening.problems import screen
 from dstts.tools.screening.profile import VERSION, Profile, Profiler
 from dstts.tools.screening.speakers import Speaker, main_speaker
 from dstts.tools.tune.ledger import Clip, Finding, Ledger, Recording
@@ -115,7 +115,7 @@ class Voices:
         return names
 
     def screen(self, clips: Sequence[Clip], keep_all: bool) -> None:
-        """Mark the clips that are not their speaker's speech, and note the noise of the others."""
+        """Mark the clips that are not their speaker's speech."""
         groups: dict[str, list[Clip]] = defaultdict(list)
         for clip in clips:
             groups[self._lists.current_name(clip.cells.speaker)].append(clip)
@@ -127,8 +127,7 @@ class Voices:
             kinds = Counter(problem.kind for problem in problems + screen(references, established) if problem)
             # If most clips have music, or an unusual voice that is not taken for speech, little else would be left.
             tolerated = [kind for kind in ("music", "no_speech") if 2 * kinds[kind] > len(profiles + references)]
-            for clip, profile, problem in zip(own, profiles, problems, strict=True):
-                clip.flaws = [Finding(*flaw) for flaw in recording_problems(profile)]
+            for clip, problem in zip(own, problems, strict=True):
                 if problem is None or clip.left_out:
                     continue
                 if problem.kind == "no_speech" and clip.by_whisper:
