@@ -21,6 +21,13 @@ _ENCODINGS = (
     *("big5hkscs", "euc_jis_2004", "gb18030", "iso8859-2", "koi8-r", "mac-roman"),
 )
 _TIE = 0.995  # as a fraction of the best confidence
+_NO_FIT = 0.01  # a confidence below which the text resembles no language
+# A guess is weak if it finds an unexpected language in a short text with few accents. It then needs more to pass.
+_SHORT = 200  # bytes
+_FEW_ACCENTS = 3
+_TIE_IF_WEAK = 0.93
+_NO_FIT_IF_WEAK = 0.025
+_OTHER_SCRIPT = re.compile("[\u0370-\u06ff\u0e00-\u0e7f]")  # from Greek to Arabic, and Thai
 _SHOWN = 60  # characters of a line
 
 codecs.register_error("dstts.zero", lambda error: ("\0", error.end))
@@ -41,7 +48,13 @@ def open_text(
             encoding = "utf-8"
         if not encoding.startswith("utf"):
             _require_unmixed(raw, path, remedy)
-            tied = [str(each["encoding"]) for each in found if each["confidence"] >= _TIE * found[0]["confidence"]]
+            is_weak = _is_short(sample) and found[0]["language"] != _primary(language)
+            fits = found[0]["confidence"] >= (_NO_FIT_IF_WEAK if is_weak else _NO_FIT)
+            if not fits or _has_stray_script(sample.decode(encoding, "replace")):
+                guess = f"the best guess, {encoding}, gives '{_example(sample, encoding)}'"
+                raise UserError(f"{path} is not UTF-8, and its encoding is ambiguous: {guess}. Please {remedy}.")
+            tie = _TIE_IF_WEAK if is_weak else _TIE
+            tied = [str(each["encoding"]) for each in found if each["confidence"] >= tie * found[0]["confidence"]]
             encoding = _only_reading(sample, tied, path, remedy)
             example = _example(sample, encoding)
             note = f"{path} is not UTF-8, and is read as {encoding}. If it does not say '{example}', {remedy}."
@@ -77,6 +90,19 @@ def _require_unmixed(raw: BinaryIO, path: Path, remedy: str) -> None:
         raise UserError(f"{path} mixes encodings: {lines}. Please {remedy}.")
 
 
+def _is_short(sample: bytes) -> bool:
+    return len(sample) < _SHORT and sum(byte > 0x7F for byte in sample) <= _FEW_ACCENTS
+
+
+def _has_stray_script(text: str) -> bool:
+    """Tell whether single letters of another script are scattered over Latin text."""
+    return bool(_OTHER_SCRIPT.search(text)) and not re.search(r"[^\0-\x7f]{2}", text)
+
+
+def _primary(language: str) -> str:
+    return re.split("[-_]", language.lower())[0]
+
+
 def _only_reading(sample: bytes, tied: list[str], path: Path, remedy: str) -> str:
     """Return the one of chardet's best encodings that gives sound words, or refuse the file as ambiguous."""
     readings = {sample.decode(encoding, "replace"): encoding for encoding in reversed(tied)}
@@ -96,7 +122,7 @@ def _only_reading(sample: bytes, tied: list[str], path: Path, remedy: str) -> st
 
 def _candidates(language: str) -> list[str]:
     """Return the encodings that can hold this language. English is only the default, so it rules out none."""
-    code = re.split("[-_]", language.lower())[0]
+    code = _primary(language)
     written_in = {name: REGISTRY[name].languages for name in _ENCODINGS}
     if code == "en" or not any(code in languages for languages in written_in.values()):
         return list(written_in)

@@ -158,3 +158,18 @@ def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, code):
     monkeypatch.setattr(fcntl, "flock", flock)
     with pytest.raises(UserError, match=r"cannot lock .* mount option `flock`"), run_lock.owning(tmp_path):
         pass
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "L'archivio è troppo piccolo"),
+        ("cp1252", "A naïve idea."),
+        ("mac-roman", "Wait… what?"),
+        ("mac-roman", "She said “no” – twice."),
+        ("cp932", "Qt Designer インターフェイスドキュメント"),
+    ],
+)
+def test_a_line_too_short_to_tell_its_encoding_is_refused_and_not_garbled(saved, encoding, text):
+    with pytest.raises(UserError, match="its encoding is ambiguous"):
+        files.read_text(saved(f"wavs/0.wav|{text}\n".encode(encoding)))
