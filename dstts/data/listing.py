@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,12 +27,14 @@ from dstts.data.readers.locator import audio_ending, walk
 from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
 from dstts.data.readers.speakers import with_true_speakers
 from dstts.errors import ConfigError, UserError
-from dstts.text.languages import language_code
+from dstts.text.detection import rank_languages
+from dstts.text.languages import language_code, primary_language
 from dstts.text.markup import without_html
 
 _SLACK_SECONDS = 0.1  # Lists round their durations.
 _MOST_NOTES = 5
 _ROWS_TO_LOOK_AT = 20
+_ODDS_OF_ANOTHER_LANGUAGE = 100  # A few names or numbers fit any language a little.
 _DAMAGED = re.compile("[\0\ud800-\udfff\ufffd]")
 _SPOKEN = re.compile(r"[^\W_]")
 
@@ -107,7 +110,8 @@ def read_opened(
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
     listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
-    return listing.without(_wrong_lengths(clips, collected.durations, longest) | failures | collected.problems)
+    reasons = collected.in_other_languages(clips) | _wrong_lengths(clips, collected.durations, longest)
+    return listing.without(reasons | failures | collected.problems)
 
 
 class _Collector:
@@ -115,7 +119,7 @@ class _Collector:
         self._spellings = spellings
         self._table, self._source, self._language = table, source, language
         self._writer, self._inside = TableWriter(table), os.path.join(table.root, "")  # noqa: PTH118
-        self._no_code = ""
+        self._no_code = defaultdict[tuple[str, str], list[int]](list)  # rows, by their cell and the assumed language
         self.files = array("q")  # hashes of the paths of those that the rows name
         self.format, self.mapping = "", dict[str, str]()  # of the first list that has rows
         self.keys, self.durations = bytearray(), array("d")
@@ -133,9 +137,21 @@ class _Collector:
             if not self.format and (self.keys or self.rejected):
                 self.format, self.mapping = listed.format, listed.mapping
             self.notes += listed.notes + listed.locator.notes()
-        if self._no_code:
-            self.notes.append(f"the language '{self._no_code}' is no code such as en, so {self._language} is used.")
         self._writer.close()
+
+    def in_other_languages(self, clips: Clips) -> dict[int, str]:
+        """Return the rows whose language cell is no code, unless their texts fit the language assumed for them."""
+        reasons: dict[int, str] = {}
+        for (cell, assumed), rows in self._no_code.items():
+            ranking = rank_languages([clips[row].text for row in rows[:_ROWS_TO_LOOK_AT]])
+            likeliest, probability = ranking[0]
+            if probability > _ODDS_OF_ANOTHER_LANGUAGE * dict(ranking).get(primary_language(assumed), 1):
+                reason = (
+                    f"its language, '{cell[:40]}', is no code, and its text looks like {likeliest}, not {assumed}. "
+                    "Write a code there, or set the dataset's `language`."
+                )
+                reasons |= dict.fromkeys(rows, reason)
+        return reasons
 
     def _with_true_times(self, listed: ListFile) -> Iterator[Row]:
         """Some lists say where each clip began and ended in the recording that it has already been cut from."""
@@ -169,11 +185,11 @@ class _Collector:
         if problem:
             self.problems[len(self.durations)], text = problem, ""
         code = row.language and _code(row.language)
-        if row.language and not code and not self._source.language:
-            self._no_code = row.language
         speaker = _speaker(row.speaker) or listed.speaker or self._table.unnamed
         speaker = self._spellings.setdefault(speaker.casefold(), speaker)
         language = self._source.language or code or listed.language or self._language
+        if row.language and not (code or problem or self._source.language):
+            self._no_code[row.language, language].append(len(self.durations))
         file = "" if file == self._inside + name else file
         self._writer.add(row.line, name, file, offset, text, spoken_length(text), speaker, language)
         self.keys += key

@@ -234,10 +234,9 @@ def test_a_wrong_encoding_is_refused(tmp_path, encoding):
 
 
 def test_a_language_column_counts_unless_the_dataset_is_given_one(tmp_path):
-    content = "file|text|locale\n" + rows("{id}|{text}|{who}", ("zh-CN", "Elvish", "French"))
+    content = "file|text|locale\n" + rows("{id}|{text}|{who}", ("Elvish", "zh-CN", "French"))
     listing = listed(tmp_path, content)
-    assert [clip.language for clip in listing.clips] == ["zh-cn", "en", "fr"]
-    assert "'Elvish' is no code" in listing.notes[0]
+    assert [clip.language for clip in listing.clips] == ["en", "zh-cn", "fr"]
     assert {clip.language for clip in listed(tmp_path, content, language="de").clips} == {"de"}
 
 
@@ -275,3 +274,13 @@ def test_audio_may_lie_outside_the_lists_folder(tmp_path):
     write(tmp_path, {"set/lists/train.txt": rows("{id}|{text}")} | sounds("set/wavs/{}.wav") | sounds("far/{}.flac"))
     assert read(tmp_path / "set/lists/train.txt").clips[0].audio.path == tmp_path / "set/wavs/a.wav"
     assert read(tmp_path / "set/lists", audio_dir=tmp_path / "far").clips[0].audio.path == tmp_path / "far/a.flac"
+
+
+def test_a_language_cell_that_is_no_code_never_makes_german_english(tmp_path):
+    german, english = "Bitte bring zwei Tassen, das Wasser kocht schon.", "Please bring two cups, the water is boiling."
+    content = f"file|text|locale\na|{german}|1\nb|{english}|0\n"
+    listing = listed(tmp_path, content)
+    assert [(clip.text, clip.language) for clip in listing.clips] == [(english, "en")]
+    assert [row.line for row in listing.rejected] == [2]
+    assert "'1', is no code, and its text looks like de, not en" in listing.rejected[0].reason
+    assert [clip.language for clip in listed(tmp_path, content, language="de").clips] == ["de", "de"]

@@ -186,3 +186,17 @@ def test_a_translation_is_never_guessed_to_be_the_transcript(tmp_path):
     listing = read(write(tmp_path, files))
     assert not listing.clips
     assert "several languages: talk.de.vtt, talk.en.vtt" in listing.rejected[0].reason
+
+
+def test_of_whispers_two_files_the_subtitles_cut_a_long_recording_and_a_corrected_text_wins(tmp_path):
+    def listing(name, text, last="01:01"):
+        cues = f"1\n00:00:00,000 --> 00:00:02,000\nOne, [sighs]\n\n2\n00:{last},000 --> 00:01:03,000\ntwo.\n"
+        return read(write(tmp_path / name, {"talk.srt": cues, "talk.txt": text, "talk.wav": Sound(63)}))
+
+    same = listing("same", "One, [sighs]\ntwo.\n")
+    assert [(clip.text, clip.audio.offset) for clip in same.clips] == [("One,", 0), ("two.", 61)]
+    assert same.notes == []
+    corrected = listing("corrected", "One, too.")
+    assert [clip.text for clip in corrected.clips] == ["One, too."]
+    assert "talk.srt has other words" in corrected.notes[0]
+    assert [clip.text for clip in listing("short", "One, two.", last="00:05").clips] == ["One, two."]

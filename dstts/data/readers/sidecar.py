@@ -13,7 +13,7 @@ from dstts.data.readers.columns import columns_by_name
 from dstts.data.readers.labels import is_numbered
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.records import row_of
-from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile
+from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile, seconds_of
 from dstts.data.readers.subtitles import read_timed
 from dstts.errors import UserError, some
 from dstts.files import parse_json, reading
@@ -28,6 +28,7 @@ _DOCUMENTS = re.compile(r"lang$|readme|licen[cs]e|copying|notes?$|speaker|update
 
 BY_FOLDER = "its folder"  # in a mapping, as the source of the speaker
 _LARGEST = 50_000_000  # bytes
+_LONGEST_UNCUT = 60  # seconds. No model trains on a longer clip.
 # As yt-dlp and media players name subtitles: talk.en.vtt, talk.pt-BR.srt, talk.en-orig.vtt, talk.eng.sdh.srt.
 _LANGUAGE_SUFFIX = re.compile(r"(.+?)\.([a-z]{2,12})((?:[-_][\w-]+)?)(?:\.(?:sdh|cc|hi|default))?", re.IGNORECASE)
 
@@ -80,14 +81,15 @@ def unpaired_texts(pairs: Pairs) -> list[Key]:
     return [key for key in texts if key not in recorded and not _DOCUMENTS.match(key[1])]
 
 
-def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str) -> ListFile:
+def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str, cuts: bool = False) -> ListFile:
+    """Read each recording's text file. `cuts` says that the caller can cut a long recording by its plain text."""
     orphans = [(key, "") for key in unpaired_texts(pairs)]
     entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural("/".join(entry[0])), entry[1]))
     folders = speakers_by_folder({key[0] for key, _ in pairs.audio})
     mapping = {"audio": "each audio file", "text": "the text file of the same name"}
     if pairs.format != "sidecar" or folders:
         mapping["speaker"] = BY_FOLDER if pairs.format == "sidecar" else "the start of its name"
-    reader = _TranscriptReader(source, language)
+    reader = _TranscriptReader(source, language, cuts)
 
     def rows() -> Iterator[Row]:
         for number, (key, audio) in enumerate(entries, start=1):
@@ -131,9 +133,10 @@ def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
 
 
 class _TranscriptReader:
-    def __init__(self, source: Source, language: str) -> None:
+    def __init__(self, source: Source, language: str, cuts: bool) -> None:
         self._source = source
         self._language = language
+        self._cuts = cuts
         self._by_language = cache(_texts_by_language)
         self.notes: list[str] = []
 
@@ -141,11 +144,28 @@ class _TranscriptReader:
         """Return a row for the whole recording, or one for each timed stretch. They lack their line and their audio."""
         try:
             path, language = self._in_spoken_language(path, stem)
-            file = TextFile(path, self._source.encoding, language or self._language, _LARGEST)
-            self.notes += file.notes
-            return [row._replace(language=row.language or language) for row in self._rows(file)]
+            rows = self._rows(path, language)
         except UserError as error:
             return [Row(0, "", problem=str(error))]
+        if path.suffix.lower() == ".txt":
+            rows = self._text_or_subtitles(path, rows, language)
+        return [row._replace(language=row.language or language) for row in rows]
+
+    def _text_or_subtitles(self, path: Path, rows: list[Row], language: str) -> list[Row]:
+        """Choose between talk.txt and talk.srt, which Whisper writes side by side."""
+        subtitles = next(filter(Path.is_file, map(path.with_suffix, (".srt", ".vtt"))), None)
+        if subtitles is None:
+            return rows
+        try:
+            cues = self._rows(subtitles, language)
+            is_long = seconds_of(cues[-1].offset or "0") > _LONGEST_UNCUT
+        except UserError as error:
+            self.notes.append(f"{path} is read, and not its subtitles: {error}")
+            return rows
+        if _letters(cues) != _letters(rows):
+            self.notes.append(f"{path} is read, and {subtitles.name} has other words. Remove one of them.")
+            return rows
+        return cues if is_long and not (self._cuts or rows[0].offset) else rows
 
     def _in_spoken_language(self, path: Path, stem: str) -> tuple[Path, str]:
         """Choose among talk.en.vtt, talk.de.vtt and so on, all but one of which are translations."""
@@ -162,8 +182,9 @@ class _TranscriptReader:
             raise UserError(f"it has texts in several languages: {names}. Keep only the one that is spoken.")
         return versions[choices[0]], choices[0]
 
-    def _rows(self, file: TextFile) -> list[Row]:
-        path = file.path
+    def _rows(self, path: Path, language: str) -> list[Row]:
+        file = TextFile(path, self._source.encoding, language or self._language, _LARGEST)
+        self.notes += file.notes
         if path.suffix.lower() == ".json":
             record = parse_json(file.whole(), path)
             columns = columns_by_name(list(record), self._source.columns or {})
@@ -176,6 +197,11 @@ class _TranscriptReader:
         if len(text) > LONGEST_LINE:
             raise UserError(f"{path.name} has more than {LONGEST_LINE:,} characters.")
         return [Row(0, "", text)]
+
+
+def _letters(rows: Sequence[Row]) -> str:
+    """Return the rows' letters and digits, without sound descriptions, which only subtitles lose."""
+    return re.sub(r"\[[^][]*\]|\([^()]*\)|\W", "", " ".join(row.text for row in rows))
 
 
 def _texts_by_language(folder: Path) -> dict[str, dict[str, Path]]:

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 
-from py3langid.langid import MODEL_FILE, LanguageIdentifier  # type: ignore[import-untyped]
-
 from dstts.errors import UserError
+from dstts.text.detection import rank_languages
 
-_SAMPLES = 200
 _SURE = 0.7  # a probability
 _ODDS_AGAINST_ENGLISH = 100  # A few names or numbers fit any language a little, and stay English.
 
 
 def language_of_texts(texts: Sequence[str]) -> str:
     """Return the texts' language code, or ask for --language if they are not English and it is unclear."""
-    sample = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _SAMPLES])
-    ranking = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True).rank(sample)
+    ranking = rank_languages(texts)
     likeliest, probability = ranking[0]
     if probability < _ODDS_AGAINST_ENGLISH * dict(ranking)["en"]:
         return "en"

@@ -169,7 +169,7 @@ class _Finder:
         if described:
             source = Source(path=folder)
             own = _only_recorded(Pairs(pairs.format, described, pairs.texts))
-            sidecars = read_sidecars(folder, own, source, self._language or "en")
+            sidecars = read_sidecars(folder, own, source, self._language or "en", cuts=True)
             self._take(self._read(OpenDataset(folder, folder, [sidecars], []), source), listed=False)
         for path in self._unseen(folder, pairs):
             self._open(path)
