@@ -16,10 +16,11 @@ def write_config(folder, dataset, family, **keys):
     reductions = [{}] * 3 if family == "wavernn" else [{"reduction": each} for each in (5, 3, 2)]
     phases = [steady | each for each in reductions]
     phases[-1] |= {"steps": 3, "batch": {"clips": 2}}
+    one_voice = family == "tacotron" and {"path": str(dataset), "columns": {"speaker": ""}}
     tree = {
         "family": family,
         "model": {} if keys.get("model", {}).get("base") else {"preset": "tiny"},
-        "data": {"train": str(dataset)},
+        "data": {"train": one_voice or str(dataset)},
         "run_dir": str(folder / "run"),
         "batch": {"clips": 5},
         "trial": False,

@@ -53,7 +53,6 @@ def test_each_speaker_has_a_voice_and_the_last_reduction_is_kept(trained):
     assert sorted(model.voices) == ["ann", "bo", "solo"]
     assert not np.array_equal(*(model.speak("red", voice=name).audio for name in ("ann", "bo")))
     assert json.loads((export / "config.json").read_text())["model"]["reduction"] == 3
-    assert "will blend the speakers" in " ".join((trained("tacotron") / "output").read_text().split())
     with pytest.warns(UserWarning, match="no token for 'z'"):
         model.speak("redz")
 

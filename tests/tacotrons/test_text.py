@@ -2,11 +2,13 @@ import shutil
 
 import pytest
 
+from dstts.api.family import InitOptions
 from dstts.errors import UserError
 from dstts.families.tacotron.bases import Facts
 from dstts.families.tacotron.text import Inventory, Text, clean
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
+from dstts.tools.init import write_first_config
 from tests.support.tacotrons import write_config
 
 
@@ -63,3 +65,23 @@ def test_a_russian_dataset_gives_its_own_symbols(tmp_path, dataset, phonemizer, 
     assets, clips, _ = read_data(resolve_config(write_config(tmp_path, listing, "tacotron2", **keys)), None)
     assert symbol in Facts.of(assets).inventory.symbols
     assert [row.line for row in clips.rejected] == [11]
+
+
+def test_a_new_model_with_one_voice_refuses_several_speakers(tmp_path, dataset):
+    path = write_config(tmp_path, dataset, "tacotron")
+    assert Facts.of(read_data(resolve_config(path), None)[0]).voices == ("default",)
+    with pytest.raises(UserError, match=r"has the speakers .*ann.*, and the model has one voice"):
+        read_data(resolve_config(path, [f"data.train={dataset}"]), None)
+
+
+def test_a_row_in_another_language_is_never_cleaned_as_english(tmp_path, dataset):
+    assert clean("Tom & Jerry", "english", "sw") == clean("Tom & Jerry", "multilingual", "sw") == "tom & jerry"
+    rows = [f"{dataset}/wavs/{n}.wav|{text}" for n, text in enumerate(["red gold|en", "grün blau|de"] * 3)]
+    listing = tmp_path / "list.csv"
+    listing.write_text("\n".join(["audio_file|text|language", *rows]), encoding="utf-8")
+    with pytest.raises(UserError, match="would spell the clips in de with English letters"):
+        read_data(resolve_config(write_config(tmp_path, listing, "tacotron")), None)
+
+    with pytest.warns(UserWarning, match="hours of speech"):
+        write_first_config("tacotron", InitOptions(None, [listing], "", tmp_path / "run"), tmp_path / "first.yaml")
+    assert "ü" in Facts.of(read_data(resolve_config(tmp_path / "first.yaml"), None)[0]).inventory.symbols

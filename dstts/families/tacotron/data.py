@@ -16,11 +16,12 @@ from dstts.errors import ConfigError, some, some_symbols
 from dstts.families.mel_models import FACTS
 from dstts.families.tacotron.bases import LONGEST_SENTENCE, Facts, TacotronBases
 from dstts.families.tacotron.config import SharedSettings
-from dstts.families.tacotron.text import ENGLISH_ONLY, Inventory, Text, is_pronounced
+from dstts.families.tacotron.text import Inventory, Text, is_pronounced
 from dstts.storage.tensors import check_tensors
 from dstts.text.languages import primary_language
 
 _SEPARATOR = "\n"  # of the symbols in the cache. No cleaner leaves one.
+_BLENDS = "the model has one voice, so it will blend the speakers"  # begins the note of a run that does
 
 
 def prepare(
@@ -28,9 +29,12 @@ def prepare(
 ) -> Preparation:
     settings: SharedSettings = bases.schema.model_validate(config.model)
     if not stored:
-        facts = _with_voices(_with_new_rows(_facts_of_base(bases, settings), config, settings, clips), clips)
+        facts = _with_new_rows(_facts_of_base(bases, settings), config, settings, clips)
     else:
-        facts = _with_voices(Facts.of(stored).model_copy(update={} if resuming else {"notes": ()}), clips)
+        facts = Facts.of(stored).model_copy(update={} if resuming else {"notes": ()})
+    _require_fitting_cleaner(settings.text, facts, clips)
+    asked_to_blend = config.model.get("speaker_width") == 0 and not settings.base
+    facts = _with_voices(facts, clips, asked_to_blend or any(note.startswith(_BLENDS) for note in facts.notes))
     text, inventory, rate = settings.text, facts.inventory, settings.mel.sample_rate
     text_problem = unreadable(config, text, inventory)
 
@@ -42,14 +46,22 @@ def prepare(
     def unknown_characters(clip: Clip) -> list[str]:
         return [] if text.language_problem(clip.language) else inventory.unknown(text.spell(clip.text, clip.language))
 
-    notes, foreign = list(facts.notes), [each for each in facts.languages if primary_language(each) != "en"]
-    if foreign and text.cleaner in ENGLISH_ONLY:
-        notes.append(
-            f"model.text.cleaner is `{text.cleaner}`, which is for English. Use `multilingual` for {some(foreign)}."
-        )
     assets = {FACTS: files.to_json(facts.model_dump(mode="json"))}
     limits = {"length": f"up to {settings.longest_clip:g} s", "sample rate": f"{rate} Hz"}
-    return Preparation(rate, assets, rejection_reason, notes, limits, unknown_characters)
+    return Preparation(rate, assets, rejection_reason, facts.notes, limits, unknown_characters)
+
+
+def _require_fitting_cleaner(text: Text, facts: Facts, clips: Sequence[Clip]) -> None:
+    """Refuse to add a language whose accents and script the cleaner would remove."""
+    if text.cleaner != "english_ascii":
+        return
+    added = {clip.language for clip in clips} - set(facts.languages)
+    if foreign := sorted(each for each in added if primary_language(each) != "en"):
+        raise ConfigError(
+            ("model", "text", "cleaner"),
+            f"`english_ascii` would spell the clips in {some(foreign)} with English letters. "
+            "Set it to `multilingual` in a new run, or to `ascii` if you want that.",
+        )
 
 
 def _facts_of_base(bases: TacotronBases[Any], settings: SharedSettings) -> Facts:
@@ -81,7 +93,7 @@ def _with_new_rows(facts: Facts, config: Config, settings: SharedSettings, clips
     return facts.model_copy(update={"inventory": inventory, "notes": notes})
 
 
-def _with_voices(facts: Facts, clips: Sequence[Clip]) -> Facts:
+def _with_voices(facts: Facts, clips: Sequence[Clip], may_blend: bool) -> Facts:
     seconds: Counter[str] = Counter()
     languages: dict[str, None] = {}
     longest, notes = facts.longest_sentence, facts.notes
@@ -91,7 +103,14 @@ def _with_voices(facts: Facts, clips: Sequence[Clip]) -> Facts:
         longest = max(longest, len(clip.text))
     voices, rows = [name for name, _ in seconds.most_common()], facts.inventory.speakers
     if not rows and len(voices) > 1:
-        notes += (f"the model has one voice, so it will blend the speakers {some(voices)}. Train on one of them.",)
+        if not may_blend:
+            raise ConfigError(
+                ("data", "train"),
+                f"it has the speakers {some(voices)}, and the model has one voice, which would blend them. Keep one "
+                "speaker's clips. If all are one person, give each dataset the same `speaker`, and "
+                '`columns: {speaker: ""}`. A new Tacotron2 learns a voice for each speaker.',
+            )
+        notes += (f"{_BLENDS} {some(voices)}. Train on one of them.",)
     return Facts(
         inventory=facts.inventory,
         languages=tuple(dict.fromkeys([*languages, *facts.languages])),

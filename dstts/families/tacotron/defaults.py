@@ -76,4 +76,6 @@ def check_reductions(most: int, config: Config) -> None:
 def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
     if options.base_is_script:
         return config_from_hparams(BASES, config_of, options, clips)
-    return plain_config(BASES, GRADUAL, options, clips)
+    if all(primary_language(clip.language) == "en" for clip in clips):
+        return plain_config(BASES, GRADUAL, options, clips)
+    return plain_config(BASES, GRADUAL, options, clips, "  text: {cleaner: multilingual}  # not all clips are English")

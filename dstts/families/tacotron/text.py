@@ -18,7 +18,7 @@ from dstts.text.english import Wording
 from dstts.text.languages import primary_language
 
 # Spelt texts are cached. Raise this when a change here, or in `dstts.text.espeak`, gives any text other symbols.
-VERSION = 1
+VERSION = 2
 
 SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows
 ARPABET = "@"  # begins the symbol of such a phoneme
@@ -55,7 +55,12 @@ CLEANERS: dict[str, tuple[Callable[[str], str], ...]] = {
     "ascii": (_ascii, str.lower),
     "english_ascii": (_ascii, str.lower),
 }
-ENGLISH_ONLY = ("english", "phoneme", "english_ascii")
+_FOR_OTHER_LANGUAGES = {"english": "multilingual", "phoneme": "multilingual_phoneme"}
+
+
+def cleaner_for(language: str, cleaner: str) -> str:
+    """Return the cleaner, or for a language other than English its counterpart without English words."""
+    return cleaner if primary_language(language) == "en" else _FOR_OTHER_LANGUAGES.get(cleaner, cleaner)
 
 
 def clean(text: str, cleaner: str, language: str = "en") -> str:
@@ -64,7 +69,7 @@ def clean(text: str, cleaner: str, language: str = "en") -> str:
     if "phoneme" in cleaner:
         wording = wording._replace(between_letters="")
     text = unicodedata.normalize("NFC", text) if cleaner == "none" else front_end.spoken(text, language, wording)
-    for step in CLEANERS[cleaner]:
+    for step in CLEANERS[cleaner_for(language, cleaner)]:
         text = step(text)
     return " ".join(text.split())
 

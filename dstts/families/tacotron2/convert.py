@@ -17,7 +17,7 @@ from dstts.errors import UserError, first_line, some, suggest
 from dstts.families.mel_models import HUB_FILES, names_family
 from dstts.families.renaming import Rules, only_tensors, shape_of, to_ours, to_theirs
 from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
-from dstts.families.tacotron.text import SPECIALS, Inventory, Text, espeak_name
+from dstts.families.tacotron.text import SPECIALS, Inventory, Text, cleaner_for, espeak_name
 from dstts.families.tacotron2.config import PRESETS, SIZES, WIDTHS, Settings
 from dstts.families.tacotron2.coqui_config import Audio, CoquiConfig, checked, read_config
 from dstts.families.tacotron2.networks import Tacotron2
@@ -265,7 +265,8 @@ def to_coqui(export: Model) -> Folder:
 
 def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
     inventory = facts.inventory
-    cleaner = next((theirs for theirs, ours in CLEANERS.items() if ours == text.cleaner), None)
+    used = cleaner_for(facts.languages[0], text.cleaner)
+    cleaner = next((theirs for theirs, ours in CLEANERS.items() if ours == used), None)
     if cleaner is None or text.arpabet:
         lacking = "ARPAbet symbols" if cleaner else f"the cleaner `{text.cleaner}`"
         raise UserError(f"Coqui does not have {lacking}, which this model was trained with. Use --format dstts.")
