@@ -21,6 +21,7 @@ from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.errors import UserError, describe
 from dstts.evaluation.records import BASE, FOLDER, PICTURE, RECORDINGS, SOUND, Evaluation, read_record
+from dstts.evaluation.redaction import redact_config
 
 WANDB_ID = "wandb-id.txt"
 MOST_WAITING = 100_000  # lines, behind a tracker that hangs
@@ -63,8 +64,9 @@ class _Wandb:
             tags=settings.tags,
             mode="offline" if settings.offline else None,
             dir=config.run_dir,
-            config=config.model_dump(mode="json"),
-            settings=wandb.Settings(console="off", save_code=False, disable_git=True),
+            config=redact_config(config.model_dump(mode="json")),
+            # Its metadata would hold the command line, the working folder and the path of Python.
+            settings=wandb.Settings(console="off", save_code=False, disable_git=True, x_disable_meta=True),
         )
         if self._run.disabled:  # It would take every call, and keep nothing.
             raise UserError(
@@ -94,7 +96,8 @@ class _TensorBoard:
         except ImportError as error:
             raise UserError("it is not installed. Install dstts[tensorboard].") from error
         self._writer = SummaryWriter(config.run_dir / "tensorboard", purge_step=resumed_step + 1, flush_secs=30)
-        text = yaml.safe_dump(config.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
+        tree = redact_config(config.model_dump(mode="json", exclude_none=True))
+        text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
         self._writer.add_text("config", f"```\n{text}```", resumed_step)
 
     def scalars(self, line: Mapping[str, Any]) -> None:

@@ -43,6 +43,9 @@ def test_wandb_gets_one_run_across_a_resume_with_its_config_scalars_and_media(wa
         ((watched / "wandb-id.txt").read_text()[:-1], "voices")
     }
     assert {item.key: item.value_json for item in starts[0].config.update}["family"] == '"xtts"'
+    assert {item.key: json.loads(item.value_json) for item in starts[0].config.update}["run_dir"] == f"…/{watched.name}"
+    sent = [record for record in records if record.WhichOneof("record_type") in ("run", "config", "environment")]
+    assert not [record for record in sent if str(watched.parent.parent) in str(record) or sys.prefix in str(record)]
 
     rows = [
         {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
@@ -77,6 +80,9 @@ def test_tensorboard_gets_scalars_audio_and_pictures(watched):
     events = EventAccumulator(str(watched / "tensorboard")).Reload()
     logged = {line["step"]: line["loss/codes"] for line in metrics(watched) if "loss/codes" in line}
     assert {event.step: event.value for event in events.Scalars("loss/codes")} == pytest.approx(logged)
+    config = events.Tensors("config/text_summary")[0].tensor_proto.string_val[0].decode()
+    assert f"run_dir: …/{watched.name}" in config
+    assert str(watched.parent.parent) not in config
     sound, picture = (next(tag for tag in events.Tags()[kind] if "/yours" in tag) for kind in ("audio", "images"))
     assert (
         [event.step for event in events.Audio(sound)] == [event.step for event in events.Images(picture)] == [4, 6, 8]
