@@ -21,6 +21,7 @@ from dstts.errors import ConfigError, UserError, describe, some
 from dstts.evaluation import suspects
 from dstts.evaluation.curves import History
 from dstts.evaluation.judge import Judge
+from dstts.evaluation.placement import Placement
 from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
 from dstts.evaluation.report import write_report
 from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
@@ -92,7 +93,6 @@ class Evaluator:
         self._family, self._folder = family_named(config.family), config.run_dir / FOLDER
         ranks = context.ranks
         self._export = self._family.quick_export or self._family.export
-        self._device = torch.device("cpu") if config.evaluate.on_cpu else ranks.device
         self._all_items = ranks.together(partial(self._choose_items, dataset))
         self._own_items = self._all_items[ranks.rank :: ranks.size]
         self._recorded_takes: list[Take] = []
@@ -108,23 +108,28 @@ class Evaluator:
         ranks.together(partial(self._forget_after, resumed_step))
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
-        judge, step = Judge(self._judge_settings, self._device), checkpoint.manifest.position.step
+        ranks = self._context.ranks
+        step = checkpoint.manifest.position.step
+        model_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("weights/*"))
+        place = Placement(self._judge_settings, ranks.device, model_bytes, ranks.nodes.count(ranks.nodes[ranks.rank]))
         if self._base_is_due:
             self._base_is_due = False
             self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
-            self._attempt("the evaluation of the base", partial(self._score_base, judge))
+            self._attempt("the evaluation of the base", partial(self._score_base, place))
             gc.collect()  # The checkpoint needs its memory.
         self._context.console.say(f"evaluating step {step} on {len(self._all_items)} texts")
-        scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, judge))
+        scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, place))
+        if any(ranks.gather(place.moved)):
+            self._context.console.say("a GPU had no room for that evaluation, so its share ran on the CPU")
         if self._config.evaluate.ranked_clips:
             self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
         return scores or {}
 
-    def _speaker(self, model: Model) -> Speaker:
+    def _speaker(self, model: Model, place: Placement) -> Speaker:
         assert self._family.speaker is not None
-        return self._family.speaker(model, self._device)
+        return self._family.speaker(model, place.device)
 
-    def _score_base(self, judge: Judge) -> None:
+    def _score_base(self, place: Placement) -> None:
         def own_share() -> Results:
             if not self._own_items:
                 return {}
@@ -132,9 +137,9 @@ class Evaluator:
                 model = self._export(find_checkpoint(self._config.start_from)[0])
             else:
                 model = self._base()
-            return self._speak(self._speaker(model), judge, None) if model.speaks else {}
+            return self._speak(self._speaker(model, place), place.judge, None) if model.speaks else {}
 
-        shares = self._on_all_ranks(own_share)
+        shares = self._on_all_ranks(partial(place.run, own_share))
         if any(shares):
             self._store(BASE, shares)
 
@@ -145,17 +150,17 @@ class Evaluator:
         paths = {key: path for key, path in given.items() if isinstance(path, str) and Path(path).is_absolute()}
         return replace(model, config=model.config | {"model": model.config["model"] | paths})
 
-    def _score_checkpoint(self, checkpoint: Checkpoint, judge: Judge) -> Mapping[str, float]:
+    def _score_checkpoint(self, checkpoint: Checkpoint, place: Placement) -> Mapping[str, float]:
         def own_share() -> tuple[Results, Results]:
             if not self._own_items:
                 return {}, {}
-            speaker = self._speaker(self._export(checkpoint))
+            speaker = self._speaker(self._export(checkpoint), place)
             aligner, recordings = self._family.aligner(checkpoint), list(recorded_samples(self._own_items))
             # The recordings' scores stay the same, but the aligner that pictures them may not.
-            self._recorded_takes = self._recorded_takes or judge.score(recordings)
-            return self._speak(speaker, judge, aligner), _results(recordings, self._recorded_takes, aligner)
+            self._recorded_takes = self._recorded_takes or place.judge.score(recordings)
+            return self._speak(speaker, place.judge, aligner), _results(recordings, self._recorded_takes, aligner)
 
-        spoken, recorded = zip(*self._on_all_ranks(own_share), strict=True)
+        spoken, recorded = zip(*self._on_all_ranks(partial(place.run, own_share)), strict=True)
         said = set().union(*spoken)
         unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in said})
         if unspoken:

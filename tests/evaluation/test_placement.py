@@ -1,0 +1,29 @@
+"""The meta device stands in for a GPU that has no room."""
+
+import pytest
+import torch
+
+from dstts.config.evaluation import Evaluate
+from dstts.evaluation.placement import Placement
+
+
+def attempt(place, tried):
+    tried.append((place.device.type, place.judge))
+    if place.device.type != "cpu":
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+    return "scores"
+
+
+def test_an_evaluation_that_does_not_fit_the_gpu_is_done_on_the_cpu_with_new_scoring_models():
+    place, tried = Placement(Evaluate(), torch.device("meta"), 1000, 8), []
+    assert place.run(lambda: attempt(place, tried)) == "scores"
+    (first, gpu_judge), (second, cpu_judge) = tried
+    assert (first, second, place.moved) == ("meta", "cpu", True)
+    assert cpu_judge is not gpu_judge
+
+
+def test_a_model_that_would_not_fit_the_host_either_is_not_tried_there():
+    place, tried = Placement(Evaluate(), torch.device("meta"), 2**60, 1), []
+    with pytest.raises(torch.OutOfMemoryError):
+        place.run(lambda: attempt(place, tried))
+    assert len(tried) == 1
