@@ -85,6 +85,11 @@ class Vocoder(Protocol):
         """From (frames, bands), as natural logarithms of magnitudes, to audio on the CPU."""
 
 
+def trained_speakers(speaker: Speaker) -> list[str]:
+    """Return the model's voices, and any further `trained_speakers` whose recordings its export leaves out."""
+    return list(dict.fromkeys([*speaker.voices, *getattr(speaker, "trained_speakers", ())]))
+
+
 @runtime_checkable
 class MakesMels(Protocol):
     """A `Speaker` that takes a trained vocoder."""

@@ -175,7 +175,7 @@ def synthesise(speaker: Speaker, items: Sequence[EvalItem], seed: int, stored_vo
         prompt = item.prompt
         if not speaker.knows(prompt.language):
             continue
-        stored = stored_voices and prompt.trained if speaker.imitates else prompt.speaker in speaker.voices
+        stored = prompt.speaker in speaker.voices and (not speaker.imitates or (stored_voices and prompt.trained))
         voice = speaker.voices[prompt.speaker] if stored else clone(item.references)
         generator = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
         sentences = split_sentences(prompt.text, speaker.longest_sentence, prompt.language)

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dstts.api.family import Paced, Speaker
+from dstts.api.family import Paced, Speaker, trained_speakers
 from dstts.audio.files import ENDINGS, AudioFile
 from dstts.audio.pacing import most_seconds, pause, stretch
-from dstts.errors import UserError, require_type, suggest
+from dstts.errors import UserError, require_type, some, suggest
 from dstts.nn.sampling import COLDEST, HOTTEST
 from dstts.storage.checkpoint import Step, require_step
 from dstts.storage.tensors import choose_device
@@ -159,7 +159,10 @@ class Synthesizer:
         known, given = self._speaker.voices, _listed(voice)
         if not given:
             if not known:
-                raise UserError("the model comes without voices. Give one: a recording to imitate, with --voice.")
+                problem = "the model comes without voices. Give one: a recording to imitate, with --voice."
+                if trained := trained_speakers(self._speaker):
+                    problem += f" For {some(trained)} by name, speak from the run, or export with --include-recordings."
+                raise UserError(problem)
             return known[self.voices[0]]
         if names := [each for each in given if isinstance(each, str) and each in known]:
             if len(given) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import Speaker
+from dstts.api.family import Speaker, trained_speakers
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
 from dstts.console import Console, format_table
@@ -44,7 +44,7 @@ def evaluate_export(
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     try:
         chosen = validate(Evaluate, settings)
-        items = choose_items(chosen, clips, clips[:0], also_trained=() if clone else speaker.voices)
+        items = choose_items(chosen, clips, clips[:0], also_trained=() if clone else trained_speakers(speaker))
     except ConfigError as error:
         raise UserError(str(error).removeprefix("evaluate.")) from error
     languages = list(dict.fromkeys(item.prompt.language for item in items))
@@ -81,7 +81,7 @@ def evaluate_export(
 def _read(dataset: Mapping[str, Any], speaker: Speaker, console: Console) -> Clips:
     """Read a dataset with the model's names for its speakers. Rows that name none are of the model's only voice."""
     unnamed = next(iter(speaker.voices)) if len(speaker.voices) == 1 else DEFAULT_SPEAKER
-    spellings = {name.casefold(): name for name in speaker.voices}
+    spellings = {name.casefold(): name for name in trained_speakers(speaker)}
     source = source_from_flags({}, dataset)
     listing = read_dataset(source, speaker.languages[0], unnamed, progress=console.progress, spellings=spellings)
     if not listing.clips:

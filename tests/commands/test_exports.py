@@ -17,6 +17,7 @@ from dstts.cli import app
 from dstts.families.kokoro.config import Settings as KokoroSettings
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import NATIVE, SOURCE
+from dstts.tools.evaluate import evaluate_export
 from dstts.tools.export import export_run
 from tests.support import llm
 from tests.support.commands import CHECKOUT
@@ -152,6 +153,15 @@ def test_recordings_are_included_on_request_and_never_from_a_deleted_row(tmp_pat
     shutil.rmtree(tmp_path / "data")
     with pytest.raises(dstts.UserError, match="takes its clips from the run's dataset"):
         dstts.Run(cloning / "run").export(out, format=format, include_recordings=True)
+
+
+def test_an_export_without_recordings_still_knows_whom_it_was_trained_on(tmp_path, cloning):
+    export_run(cloning / "run", tmp_path / "out")
+    with pytest.raises(dstts.UserError, match="For bo, ann by name, speak from the run, or export with --include-rec"):
+        dstts.load(tmp_path / "out").speak("a")
+    settings = {"clips": 1, "naturalness": False}
+    model = evaluate_export(tmp_path / "out", [{"path": tmp_path / "data"}], settings)["model"]
+    assert {"similarity", "unseen_similarity"} & model.scores.keys() == {"similarity"}
 
 
 def test_recordings_are_refused_for_a_model_that_needs_none(tmp_path, archives):

@@ -31,6 +31,7 @@ def export(checkpoint: api.Checkpoint) -> api.Model:
         recordings = api.Recordings({"voices": facts.voices}, {VOICES: assets[VOICES]})
         # Without a reference the model speaks as it was trained to. That is one voice only if it had one speaker.
         config["voices"] = dict.fromkeys(facts.voices, "") if len(facts.voices) == 1 else {}
+        config["trained_speakers"] = list(facts.voices)
     trained = merged(weights, settings.lora.scale) if settings.lora else weights
     return api.Model(config, trained, files, recordings=recordings)
 

@@ -48,6 +48,7 @@ class LlmSpeaker:
         self.sample_rate, self.imitates = facts.geometry.output_rate, settings.layout.clones
         self.languages: Sequence[str] = facts.languages
         self.longest_sentence = facts.longest_sentence
+        self.trained_speakers: Sequence[str] = model.config.get("trained_speakers", ())
         sounds = load(model.file(VOICES)) if self.imitates and any(facts.voices.values()) else {}
         self.voices: Mapping[str, Voice] = {
             name: Voice(name, transcript, sounds.get(str(index)))

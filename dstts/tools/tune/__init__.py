@@ -172,6 +172,8 @@ def _conclude(config: Config, out: Path, console: Console) -> None:
     if "after" in evaluations:
         console.say(format_table(summary_table(evaluations)))
     console.say(f"To improve it, correct {out / TUNED_DATASET / LIST} or add recordings, and run this again.")
-    console.say(f"Try: dstts speak {shlex.quote(str(out / EXPORT))} --text 'Hello there.' --out hello.wav")
+    # The export of a model that clones may have no voices, since their reference clips stay in the run.
+    model = out / EXPORT if files.read_json(out / EXPORT / CONFIG).get("voices") else config.run_dir
+    console.say(f"Try: dstts speak {shlex.quote(str(model))} --text 'Hello there.' --out hello.wav")
     if config.report:
         console.say(f"Scores, curves and takes: {config.run_dir / REPORT}")
