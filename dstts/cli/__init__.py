@@ -1,5 +1,7 @@
 """The `dstts` command. Each subcommand imports torch only once it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections import Counter
@@ -60,6 +62,10 @@ def _options(
 
 
 def main() -> None:
+    # Full garbage collections walk every object of torch and transformers. While importing those, and again at exit,
+    # they would take a third of a short command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         app(prog_name="dstts")
