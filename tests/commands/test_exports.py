@@ -14,11 +14,14 @@ from safetensors.torch import load_file
 import dstts
 from dstts.api.registry import family_named
 from dstts.cli import app
+from dstts.console import Console
 from dstts.families.kokoro.config import Settings as KokoroSettings
+from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import NATIVE, SOURCE
 from dstts.tools.evaluate import evaluate_export
 from dstts.tools.export import export_run
+from dstts.tools.tune import _conclude
 from tests.support import llm
 from tests.support.commands import CHECKOUT
 from tests.support.xtts import train
@@ -162,6 +165,12 @@ def test_an_export_without_recordings_still_knows_whom_it_was_trained_on(tmp_pat
     settings = {"clips": 1, "naturalness": False}
     model = evaluate_export(tmp_path / "out", [{"path": tmp_path / "data"}], settings)["model"]
     assert {"similarity", "unseen_similarity"} & model.scores.keys() == {"similarity"}
+
+
+def test_tune_suggests_speaking_from_the_run_if_its_export_has_no_voices(tmp_path, cloning, capfd):
+    _conclude(resolve_config(cloning / "run/config.yaml", needs_data=False), tmp_path, Console(visible=True))
+    printed = capfd.readouterr()
+    assert f"Try:dsttsspeak{cloning / 'run'}--text" in "".join((printed.out + printed.err).split())
 
 
 def test_recordings_are_refused_for_a_model_that_needs_none(tmp_path, archives):

@@ -209,3 +209,9 @@ def test_killed_on_two_ranks_the_same_command_finishes_the_voice(folder, whisper
     assert output.endswith("voice/report.html\n") and len(values(Path("voice"), "loss")) == 4
     assert dstts.load("voice").voices == dstts.load("voice/export").voices == ["voice"]
     assert read_config(Path("voice/export"))["step"] == dstts.Run("voice").best_step
+
+
+def test_a_transcript_without_spaces_is_shared_out_with_its_own_characters():
+    written = ["今天早上水开了，请拿两个杯子。", "「茶很快就好」她说。", "我们用 iPhone 拍了一张照片。"]
+    heard = ["今天早上水开了请拿两个被子", "茶很快就好他说", "我们用iPhone拍了一张照片"]
+    assert share_out("".join(written), heard, "zh") == written

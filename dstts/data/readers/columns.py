@@ -10,6 +10,7 @@ from statistics import correlation
 from dstts.data.readers.locator import fold
 from dstts.data.readers.rows import seconds_of, spoken_length
 from dstts.errors import UserError, some
+from dstts.text.sentences import UNSPACED_LETTERS
 
 Columns = dict[str, tuple[int, ...]]  # by role. Only the text has several, and the first that is not empty counts.
 
@@ -36,8 +37,7 @@ LAYOUTS: dict[str, Columns] = {
     "piper": {"audio": (0,), "text": (2,), "speaker": (1,)},
     "melotts": {"audio": (0,), "text": (3,), "speaker": (1,), "language": (2,)},
 }
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORDS = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_WORDS = re.compile(rf"[{UNSPACED_LETTERS}]|[^\W\d_{UNSPACED_LETTERS}]+")
 _TIME = re.compile(r"(\d{1,6}:){0,2}\d{1,6}([.,]\d+)?")
 _SENTENCE_MARKS = re.compile('[,;!?…"“”、。\uff0c\uff01\uff1f।؟،]|(?<![A-Z])(?<![JS]r)\\.$')
 _PHONETIC = re.compile("[\u02c8\u02cc\u02d0ɹʊɐɾʃʒʁɚ]")
