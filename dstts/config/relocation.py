@@ -39,6 +39,12 @@ class Relocation:
         return moved if moved != path and os.path.exists(moved) and not os.path.exists(path) else path  # noqa: PTH110
 
 
+def is_tuned_dataset(folder: Path) -> bool:
+    """Tell whether this is the dataset of a `dstts tune`, which also keeps the audio of the clips that are left out."""
+    real = Path(os.path.realpath(folder))
+    return real.name == TUNED_DATASET and os.path.exists(real.parent / TUNED)  # noqa: PTH110
+
+
 def anchor_in_tuned_folder(tree: dict[str, Any], config: Path) -> None:
     """Make a config inside the folder of a `dstts tune` mean that folder, even after a move or a copy.
 

@@ -10,6 +10,7 @@ from dstts.errors import UserError
 
 STOP_FILE = ".stop"
 LOCK_FILE = ".lock"
+_TUNE_LOCK_FILE = ".tune.lock"
 
 
 @contextmanager
@@ -18,8 +19,20 @@ def owning(run_dir: Path) -> Iterator[None]:
     refusal = f"another run is using {run_dir}. End it with `dstts stop {run_dir}`, or choose another run_dir."
     # `dstts stop` holds it for an instant when it looks, and a job that was just killed for a little longer.
     with files.locked(run_dir / LOCK_FILE, refusal, patience=1):
-        for leftover in [*files.drafts_in(run_dir), run_dir / STOP_FILE]:
+        for leftover in files.drafts_in(run_dir):
             files.remove(leftover)
+        if not _is_held(run_dir / _TUNE_LOCK_FILE):  # Under `dstts tune`, a request may come before the ranks start.
+            files.remove(run_dir / STOP_FILE)
+        yield
+
+
+@contextmanager
+def tuning(run_dir: Path) -> Iterator[None]:
+    """Mark the folder as in use for all of `dstts tune`, whose stages take turns at owning it."""
+    refusal = f"another `dstts tune` is using {run_dir}. Choose another --out."
+    with files.locked(run_dir / _TUNE_LOCK_FILE, refusal, patience=1):
+        with owning(run_dir):
+            files.remove(run_dir / STOP_FILE)
         yield
 
 
@@ -28,8 +41,14 @@ def in_use(run_dir: Path) -> bool:
         (run_dir / LOCK_FILE).stat()
     except OSError as error:
         raise UserError(f"{run_dir} is not a run's folder: {error.strerror}. Give the config's run_dir.") from error
+    return _is_held(run_dir / LOCK_FILE) or _is_held(run_dir / _TUNE_LOCK_FILE)
+
+
+def _is_held(lock: Path) -> bool:
+    if not lock.exists():
+        return False
     try:
-        with files.locked(run_dir / LOCK_FILE, "", patience=0.1):  # Another `dstts stop` may be looking too.
+        with files.locked(lock, "", patience=0.1):  # Another `dstts stop` may be looking too.
             return False
     except files.Locked:
         return True

@@ -417,3 +417,101 @@ def test_only_noisy_clips_are_denoised_and_the_recordings_stay_as_they_are():
         prepare("recs", keep_noise=True)
     prepare("recs", out="raw", keep_noise=True)
     assert levels("raw") == pytest.approx(recorded, rel=1e-3)
+
+
+def two_people(first="ann", second="bob"):
+    transcribed(f"recs/{first}", ["One two three."] * 2, first=GUESTS[0])
+    transcribed(f"recs/{second}", ["Four five six."] * 4)
+
+
+def test_speaker_keeps_the_person_of_that_subfolder_even_if_another_speaks_more():
+    two_people()
+    prepare("recs", speaker="Ann")
+    assert speakers() == {GUESTS[0]: "Ann", GUESTS[1]: "Ann"}
+
+
+def test_subfolders_name_the_speakers_when_one_of_them_is_out():
+    two_people("ann/day1", "bob/day1")
+    prepare("recs", out="recs/ann")
+    assert sorted(speaker for _, _, speaker in listed("recs/ann")) == ["ann"] * 2 + ["bob"] * 4
+
+
+@pytest.fixture
+def interview():
+    record("recs/talk.wav", [0, 1, 2, GUESTS[0], GUESTS[1]])
+    names = ["HOST"] * 3 + ["MARA"] * 2
+    write_subtitles("recs/talk.srt", [(4 * n + 0.5, 4 * n + 2.5, f"{name}: Hello.") for n, name in enumerate(names)])
+
+
+def test_speaker_chooses_a_label_in_any_letter_case_and_is_not_changed_in_silence(interview):
+    for _ in range(2):
+        prepare("recs", speaker="Mara")
+        assert speakers() == {GUESTS[0]: "Mara", GUESTS[1]: "Mara"}
+    for other in ("HOST", "host"):
+        with pytest.raises(UserError, match="For that speaker alone"):
+            prepare("recs", speaker=other)
+
+
+def test_speaker_is_refused_once_the_list_has_several(interview):
+    prepare("recs")
+    with pytest.raises(UserError, match=r"names HOST, MARA\. For that speaker alone"):
+        prepare("recs", speaker="HOST")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman"])
+def test_the_earlier_words_tell_the_code_page_of_a_saved_list(encoding):
+    written = ["he once said: “in the field of", "prepared.” in pompeii", "na “o” é"]
+    transcribed("recs", written)
+    prepare("recs", language="en")
+    Table(LIST).save(encoding)
+    prepare("recs")
+    assert list(texts().values()) == written
+
+
+@pytest.mark.parametrize("in_one_cell", [False, True])
+def test_a_left_out_row_can_be_pasted_into_a_list_that_now_has_semicolons(in_one_cell):
+    transcribed("recs", ["One two three."] * 4)
+    transcribed("recs", ['Well; "no", she said.'], first=GUESTS[0])
+    prepare("recs", language="en")
+    table = Table(LIST)
+    table.separator = ";"
+    row = LEFT_OUT.read_text().splitlines()[1]
+    table.rows += [[row, "", "", ""]] * in_one_cell
+    table.save()
+    LIST.write_text(LIST.read_text() + f"{row}\n" * (not in_one_cell))
+    assert texts()[GUESTS[0]] == 'Well; "no", she said.'
+    prepare("recs")
+    assert texts()[GUESTS[0]] == 'Well; "no", she said.'
+
+
+@pytest.mark.parametrize("folder", ["voice", "voice/dataset"])
+def test_a_voices_folder_is_read_as_its_list_alone(edited, folder):
+    shutil.copy(LIST, LEFT_OUT)
+    listing = read_dataset(Path(folder), "en")
+    assert ([clip.text for clip in listing.clips], listing.notes) == (list(edited.values()), [])
+    LIST.rename(LIST.with_suffix(".before-1"))
+    with pytest.raises(UserError, match=r"has no metadata\.csv"):
+        read_dataset(Path(folder), "en")
+    with pytest.raises(UserError, match="neither a list"):
+        read_dataset(shutil.copytree(LIST.parent, Path("copy")), "en")
+
+
+def test_deleted_rows_stay_deleted_in_a_voice_made_from_another_ones_dataset():
+    transcribed("recs", ["One two.", "Three four.", "Five six."])
+    prepare("recs", language="en")
+    with Table(LIST) as table:
+        table.rows.remove(table.row(1))
+    prepare("voice/dataset", out="second")
+    assert listed("second") == [(0, "One two.", "voice"), (2, "Five six.", "voice")]
+    with pytest.raises(UserError, match="the folder of another voice"):
+        prepare("voice", out="third")
+
+
+def test_rows_deleted_from_the_list_of_segment_stay_deleted_without_its_recording():
+    names = [f"wavs/talk_{stamp(4 * number)}.wav" for number in range(3)]
+    for number, name in enumerate(names):
+        record(f"cut/{name}", [number])
+    Path("cut/metadata.csv").write_text(f"audio_file|text\n{names[0]}|One two.\n{names[2]}|Five six.\n")
+    prepare("cut", language="en")
+    assert texts() == {0: "One two.", 2: "Five six."}
+    assert f"{names[1]}: its row was deleted." in Path("voice/dataset/left_out.txt").read_text()

@@ -82,6 +82,24 @@ def test_a_stop_during_the_preparation_keeps_what_is_transcribed(run, monkeypatc
     assert (len(heard), len(tuning.listed())) == (3, 12)
 
 
+def test_a_stop_between_the_preparation_and_the_training_reaches_the_ranks(run, monkeypatch):
+    request = Path("voice", run_lock.STOP_FILE)
+    seen = []
+
+    def launch(*arguments):
+        seen.append(request.exists())
+        assert run_lock.in_use(request.parent)
+        run_lock.request_stop(request.parent)
+        with run_lock.owning(request.parent):  # as the first rank does
+            seen.append(request.exists())
+        return 0
+
+    monkeypatch.setattr(tune, "launch_ranks", launch)
+    assert (run(), run()) == (tune.STOPPED, tune.STOPPED)
+    assert seen == [False, True, False, True]
+    assert not run_lock.in_use(request.parent)
+
+
 def test_ranks_that_end_before_the_last_step_lead_to_no_export(run, monkeypatch, capfd):
     monkeypatch.setattr(tune, "launch_ranks", lambda *arguments: 0)  # as after `dstts stop`
     assert run() == tune.STOPPED

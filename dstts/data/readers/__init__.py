@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dstts import files
 from dstts.config.data import Source, is_hub_id
+from dstts.config.relocation import TUNED, TUNED_DATASET, is_tuned_dataset
 from dstts.data.readers.delimited import read_delimited
 from dstts.data.readers.discovery import discover
 from dstts.data.readers.hub import download
@@ -60,6 +61,12 @@ def open_dataset(source: Source, language: str) -> OpenDataset:
     if source.on_hub:
         folder, paths = download(path)
         return replace(_open_folder(folder, source, language, paths), source=path, lists_all=False)
+    if os.path.exists(path / TUNED):  # noqa: PTH110
+        path /= TUNED_DATASET
+    if is_tuned_dataset(path):
+        if not (path / LIST_NAME).is_file():
+            raise UserError(f"{path} has no {LIST_NAME}. Run `dstts tune` again to remake it.")
+        path /= LIST_NAME
     if path.is_file():
         if source.format in ("sidecar", "vctk"):
             raise UserError(f"the format {source.format} has no list. Give its folder, not {path}.")

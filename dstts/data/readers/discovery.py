@@ -16,7 +16,7 @@ from dstts.errors import UserError, some
 # The earlier name wins.
 _STEMS = ("metadata", "train", "metadata_train", "train_list", "train_manifest", "manifest", "validated")
 _NOT_LISTS = re.compile(
-    r"(cache-\w+|tmp\w+)\.arrow|"
+    r"(cache-\w+|tmp\w+)\.arrow|left_out\.|"
     r"lang\.txt|(?!wav\.).*\.scp$|readme|licen[cs]e|copying|config|dataset_(info|dict)|state\.|speaker|notes?\.|requirements|ood_|clip_durations"
 )
 _KNOWN_LISTS = (

@@ -1,6 +1,7 @@
-"""Undoing what a spreadsheet does to a list whose separator it does not know."""
+"""Undoing what a spreadsheet does to a list whose separator it does not know, or has changed."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +10,8 @@ from dstts.data.readers.locator import audio_ending
 
 _QUOTED = r'"(?:[^"]|"")*+"'
 _WRAPPED = re.compile(rf"({_QUOTED})[,;\t]*+")
+_HEADER = re.compile(r'"?audio_file"?([,;\t])')
+_ROW = re.compile(r'"?([^,;\t|"]++)"?([,;\t])')
 
 
 def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
@@ -23,8 +26,26 @@ def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
     wrapped = [found[1] for found in map(_WRAPPED.fullmatch, sample) if found]
     cells = (cell for line in wrapped for cell in re.split("[,;]", line.strip('"'))[:-1])
     if any("|" in line or "\t" in line for line in wrapped) or any(map(audio_ending, cells)):
-        return _unwrapped
-    return str
+        restore: Callable[[str], str] = _unwrapped
+    else:
+        restore = str
+    if sample and (header := _HEADER.match(sample[0])):
+        width = len(_cells(header[1], sample[0]))
+        return lambda line: _with_separator(header[1], width, restore(line))
+    return restore
+
+
+def _with_separator(separator: str, width: int, line: str) -> str:
+    """Rewrite a row that was pasted from a list with another separator, such as `dstts tune`'s left-out clips."""
+    start = _ROW.match(line)
+    if not start or start[2] == separator or not audio_ending(start[1]):
+        return line
+    cells = _cells(start[2], line.rstrip(separator))
+    if not 1 < len(cells) <= width:
+        return line
+    row = io.StringIO()
+    csv.writer(row, delimiter=separator, lineterminator="").writerow(cells + [""] * (width - len(cells)))
+    return row.getvalue()
 
 
 def _was_split_at(separator: str, sample: Sequence[str]) -> bool:

@@ -63,7 +63,7 @@ def tune(
     _require_place(out, recordings, base)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
-    with files.locked(out / ".tune.lock", f"another `dstts tune` is using {out}. Choose another --out."):
+    with run_lock.tuning(out):
         console.say("1/3 preparing the dataset")
         try:
             with _heeding_stop(out, console):

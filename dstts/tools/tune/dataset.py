@@ -186,9 +186,11 @@ class TunedDataset:
         labels = list(dict.fromkeys(plain_text(name) for each in given for name, _ in each.labels if name))
         usual = labels[0] if len(labels) == 1 else self._out.name
         self._ledger.speaker = self._ledger.speaker or speaker_name(wanted or usual)
-        keeps_labels = len(labels) > 1 and wanted in (None, *labels)
+        keeps_labels = len(labels) > 1 and (not wanted or wanted.casefold() in map(str.casefold, labels))
         for clip in fresh:
             label = clip.cells.speaker if keeps_labels else ""
+            if wanted and label.casefold() == wanted.casefold():
+                label = wanted
             if wanted and label not in ("", wanted) and not self._options.keep_all:
                 clip.left_out = Finding("other_speaker", f"its speaker is {label}, and --speaker is {wanted}.")
             clip.cells = clip.cells._replace(speaker=label, language=self._options.language or clip.cells.language)
@@ -200,8 +202,9 @@ class TunedDataset:
         for each, clip in new:
             speaker = clip.cells.speaker or _speaker_of(each.record) or self._options.speaker or ""
             clip.cells = clip.cells._replace(speaker=speaker)
-        voices.name([(each.record, clip) for each, clip in new])
-        voices.screen([clip for _, clip in new], self._options.keep_all)
+        with_records = [(each.record, clip) for each, clip in new]
+        voices.name(with_records)
+        voices.screen(with_records, self._options.keep_all)
         for each, clip in new:
             assert each.record.recipe is not None
             with_time = is_cut_at_pauses(each.record.seconds, each.record.recipe.cues)
@@ -222,6 +225,8 @@ class TunedDataset:
                 lists.bring_back(clip)
         if options.speaker and not has_new_speaker:
             rename_speaker(options.speaker, self._ledger, lists)
+        if options.speaker and options.speaker not in self._ledger.asked_speakers:
+            self._ledger.asked_speakers.append(options.speaker)
 
     def _warn(self, given: Sequence[Given], lists: Lists) -> None:
         for problem in self._profiles.profiler.skipped:

@@ -21,7 +21,10 @@ def leave_out_synthesised(findings: Findings) -> None:
 
 
 def attach_segments(findings: Findings) -> None:
-    """Treat `dstts segment`'s listed clips as the timed lines of their recording, so that nothing is taken twice."""
+    """Treat `dstts segment`'s listed clips as the timed lines of their recording, so that nothing is taken twice.
+
+    Its other clips are dropped, since the user has deleted their rows.
+    """
     groups: dict[tuple[Path, str], list[tuple[Found, float]]] = defaultdict(list)
     by_name: dict[str, list[AudioFile]] = defaultdict(list)
     for found in findings.recordings:
@@ -38,9 +41,13 @@ def attach_segments(findings: Findings) -> None:
         whole = next((audio for audio in by_name[name] if listed and _holds(audio, listed)), None)
         if whole:
             absorbed |= {whole.path, *(found.whole.path for found, _ in clips)}
-            for found, start in listed:  # The user has deleted the other clips' rows.
+            for found, start in listed:
                 cue = Cue(found.text, round(start, 3), round(start + found.audio.seconds, 3))
                 lines.append(replace(found, whole=whole, cue=cue))
+        elif listed:
+            deleted = [found.whole for found, _ in clips if not found.text]
+            absorbed |= {audio.path for audio in deleted}
+            findings.unusable += [Gap(f"{audio.path}: its row was deleted.", audio.seconds) for audio in deleted]
     findings.recordings = [found for found in findings.recordings if found.whole.path not in absorbed] + lines
 
 

@@ -33,7 +33,7 @@ def finish(ledger: Ledger, out: Path, console: Console, create_list: bool) -> No
         return
     dataset = out / TUNED_DATASET
     _move_clips(ledger, journal, out)
-    sheets = [Sheet(dataset / name, ledger.language) for name in (LIST, LEFT_OUT_LIST)]
+    sheets = [Sheet(dataset / name, ledger) for name in (LIST, LEFT_OUT_LIST)]
     renamed = sheets[0].renames(journal.speakers)
     for sheet in sheets:
         draft = out / INCOMING / sheet.path.name

@@ -106,6 +106,7 @@ class Ledger(BaseModel):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     speaker: str = ""  # of the recordings that name none
+    asked_speakers: list[str] = []  # each --speaker so far, so that the same command can be run again
     language: str = ""
     whisper: str = ""
     keep_noise: bool = False

@@ -20,8 +20,8 @@ class Lists:
     def __init__(self, ledger: Ledger, out: Path) -> None:
         self.folder = out / TUNED_DATASET
         self.work = out / INCOMING
-        self.main = Sheet(self.folder / LIST, ledger.language)
-        self.left_out = Sheet(self.folder / LEFT_OUT_LIST, ledger.language)
+        self.main = Sheet(self.folder / LIST, ledger)
+        self.left_out = Sheet(self.folder / LEFT_OUT_LIST, ledger)
         self.journal = Journal(speakers={file: entry.cells.speaker for file, entry in self.main.rows.items()})
         self.conflicts: list[str] = []  # the clips whose transcript changed both at its source and in the list
         self._ledger = ledger

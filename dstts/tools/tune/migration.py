@@ -85,6 +85,7 @@ def _migrate(old: _Version1, out: Path) -> Ledger:
         if key in old.unlisted:
             journal.changes += [Change(LIST, clip.file, None, clip.cells) for clip in clips]
     ledger = Ledger(speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
+    ledger.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in ledger.clips))  # Any may have been.
     begin(ledger, journal, out)  # Finishing it also turns the list into CSV.
     return ledger
 

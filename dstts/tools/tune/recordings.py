@@ -13,7 +13,7 @@ from dstts import files
 from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.files import AudioFile
 from dstts.config.data import Source, is_hub_id
-from dstts.config.relocation import TUNED
+from dstts.config.relocation import TUNED, TUNED_DATASET, is_tuned_dataset
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.data.listing import Listing, read_opened
 from dstts.data.measures import Progress
@@ -74,7 +74,12 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
         finder.take_from_hub(hub_id)
     local = (Path(os.path.abspath(path)) for path in paths if not is_hub_id(path))  # noqa: PTH100 (it keeps links)
     for path in dict.fromkeys(local):
-        if path.is_dir():
+        if (path / TUNED).exists():
+            raise UserError(
+                f"{path} is the folder of another voice. Give {path / TUNED_DATASET} to use its clips as you have "
+                "edited them, or give the recordings themselves."
+            )
+        if path.is_dir() and not is_tuned_dataset(path):
             folders.append(path)
         elif audio_ending(path.name):
             sounds.setdefault(path.parent, []).append(path.name)

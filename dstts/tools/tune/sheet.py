@@ -21,10 +21,11 @@ from dstts.data.readers.spreadsheets import line_restorer
 from dstts.data.spreadsheet import escape_cell
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
-from dstts.tools.tune.ledger import Cells, Change
+from dstts.tools.tune.ledger import Cells, Change, Ledger
 
 HEADER = ("audio_file", "text", "speaker_name", "language")
 _BOM = "\ufeff"  # Without it, Excel reads UTF-8 as the system's code page.
+_CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1259)), "mac-roman")  # of a spreadsheet's plain "CSV"
 
 
 def plain_text(text: str) -> str:
@@ -43,7 +44,7 @@ class Entry:
 class Sheet:
     """The rows are read by the reader that training uses, so the two never disagree on what the list says."""
 
-    def __init__(self, path: Path, language: str) -> None:
+    def __init__(self, path: Path, ledger: Ledger) -> None:
         self.path = path
         self.rows: dict[str, Entry] = {}  # by audio file, relative to the list
         with files.reading(path):
@@ -55,7 +56,7 @@ class Sheet:
         self._lines = [_BOM + ",".join(HEADER) + "\n"]
         self._is_converted = False
         if self.exists:
-            self._read(language)
+            self._read(ledger)
 
     def apply(self, change: Change) -> None:
         """Make a change, except where the user's row is no longer what the change expects."""
@@ -93,16 +94,21 @@ class Sheet:
         draft.write_bytes(content)
         files.publish(draft, self.path)
 
-    def _read(self, language: str) -> None:
+    def _read(self, ledger: Ledger) -> None:
         text = self._original.decode(errors="replace")
         is_utf8 = text.encode() == self._original and "\0" not in text
-        lines = io.StringIO(text if is_utf8 else files.read_text(self.path), newline="").readlines()
+        code_page = None
+        if not is_utf8:
+            code_page = _code_page(self._original, (cell for clip in ledger.clips for cell in clip.cells))
+            text = self._original.decode(code_page) if code_page else files.read_text(self.path)
+        lines = io.StringIO(text, newline="").readlines()
         bare = [without_invisible(line).strip("\r\n") for line in lines]
         restored = list(map(line_restorer(list(filter(None, bare))), bare))
         if restored != bare:  # A spreadsheet did not know its separator.
             lines = [f"{line}\n" for line in restored]
         has_header = self._find_header(restored)
-        rows = self._listed(language or "en") if sum(bool(line.strip()) for line in lines) > has_header else []
+        has_rows = sum(bool(line.strip()) for line in lines) > has_header
+        rows = self._listed(ledger.language or "en", code_page) if has_rows else []
         parsed = []
         for file, row in rows:
             cells = self._split(_join_wrapped(lines, row.line - 1, len(self._header), self._separator))
@@ -135,8 +141,8 @@ class Sheet:
                     return True
         return False
 
-    def _listed(self, language: str) -> list[tuple[str, Row]]:
-        (listed,) = open_dataset(Source(path=self.path), language).lists
+    def _listed(self, language: str, encoding: str | None) -> list[tuple[str, Row]]:
+        (listed,) = open_dataset(Source(path=self.path, encoding=encoding), language).lists
         return [(self._file_of(row, listed), row) for row in listed.rows]
 
     def _file_of(self, row: Row, listed: ListFile) -> str:
@@ -182,6 +188,25 @@ class Sheet:
 
     def _join(self, cells: Iterable[str]) -> str:
         return self._separator.join(_quoted(cell, self._separator) for cell in cells) + self._newline
+
+
+def _code_page(content: bytes, earlier: Iterable[str]) -> str | None:
+    """Return the code page in which a saved list still has its earlier words, if they single one out."""
+    if not content.decode(errors="ignore").isascii():  # Some lines may be UTF-8.
+        return None
+    known = _words_outside_ascii(" ".join(earlier))
+    readings = {}
+    for code_page in _CODE_PAGES:
+        with suppress(UnicodeDecodeError):
+            readings[content.decode(code_page)] = code_page
+    words = {code_page: _words_outside_ascii(text) for text, code_page in readings.items()}
+    kept = {code_page: len(own & known) for code_page, own in words.items() if 2 * len(own & known) > len(own)}
+    best = [code_page for code_page, count in kept.items() if count == max(kept.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _words_outside_ascii(text: str) -> set[str]:
+    return {word for word in re.split(r'[\s,;"|]+', text) if not word.isascii()}
 
 
 def _quoted(cell: str, separator: str) -> str:

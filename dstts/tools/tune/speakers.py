@@ -13,6 +13,7 @@ from dstts.errors import UserError
 from dstts.tools.screening.problems import screen
 from dstts.tools.screening.profile import VERSION, Profile, Profiler
 from dstts.tools.screening.speakers import Speaker, main_speaker
+from dstts.tools.tune.accounts import place_of
 from dstts.tools.tune.ledger import Clip, Finding, Ledger, Recording
 from dstts.tools.tune.lists import Lists
 from dstts.tools.tune.sheet import plain_text
@@ -48,12 +49,14 @@ def rename_speaker(name: str, ledger: Ledger, lists: Lists) -> None:
     """Apply --speaker to a dataset that gets no new clips."""
     offered = {clip.cells.speaker for clip in ledger.clips}
     listed = {entry.cells.speaker for entry in lists.main.rows.values()}
-    if name in offered | listed:
+    is_known = name.casefold() in map(str.casefold, offered | listed)
+    if listed == {name} or (name in offered | listed and name in ledger.asked_speakers):
         return
+    names = f"--speaker is '{name}', but {lists.main.path} names {', '.join(sorted(listed))}."
+    if is_known and {speaker.casefold() for speaker in listed} != {name.casefold()}:
+        raise UserError(f"{names} For that speaker alone, edit the rows there, or choose another --out.")
     if len(listed) > 1 or not listed <= offered:
-        raise UserError(
-            f"--speaker is '{name}', but {lists.main.path} names {', '.join(sorted(listed))}. Rename them there."
-        )
+        raise UserError(f"{names} Rename them there.")
     for clip in ledger.clips:
         if clip.cells.speaker in listed:
             lists.offer(clip, clip.cells._replace(speaker=name))
@@ -68,6 +71,7 @@ class Voices:
         self._lists = lists
         self._profiles = profiles
         self._console = console
+        self._subfolders = speakers_by_folder({self._folder(record) for record in ledger.recordings})
         self._listed: dict[str, list[Path]] = defaultdict(list)
         guests = {clip.file: lists.current_name(clip.cells.speaker) for clip in ledger.clips if clip.brought_back}
         for file, entry in lists.main.rows.items():
@@ -77,14 +81,13 @@ class Voices:
 
     def name(self, new: Sequence[tuple[Recording, Clip]]) -> None:
         """Give a speaker to each clip that has no label: a known one whom it sounds like, or else the usual one."""
-        folders = speakers_by_folder({_folder(record) for record in self._ledger.recordings})
         unnamed: dict[str, list[Clip]] = defaultdict(list)
         labelled: dict[str, list[Clip]] = defaultdict(list)
         for record, clip in new:
             if clip.cells.speaker:
                 labelled[clip.cells.speaker].append(clip)
             else:
-                unnamed[folders.get(_folder(record), "")].append(clip)
+                unnamed[self._subfolders.get(self._folder(record), "")].append(clip)
         if not unnamed:
             return
         if self._listed or labelled:
@@ -114,15 +117,19 @@ class Voices:
         self._console.say("the subfolders hold different people, so each becomes a voice with its folder's name")
         return names
 
-    def screen(self, clips: Sequence[Clip], keep_all: bool) -> None:
+    def screen(self, new: Sequence[tuple[Recording, Clip]], keep_all: bool) -> None:
         """Mark the clips that are not their speaker's speech."""
         groups: dict[str, list[Clip]] = defaultdict(list)
-        for clip in clips:
-            groups[self._lists.current_name(clip.cells.speaker)].append(clip)
+        in_own_folder: dict[str, list[Clip]] = defaultdict(list)
+        for record, clip in new:
+            name = self._lists.current_name(clip.cells.speaker)
+            groups[name].append(clip)
+            if self._subfolders.get(self._folder(record), "").casefold() == name.casefold():
+                in_own_folder[name].append(clip)
         for name, own in groups.items():
             profiles = [self._profile(clip) for clip in own]
             references = self._references(name)
-            established = main_speaker(references)
+            established = main_speaker(references) or self._speaker(in_own_folder[name])
             problems = screen(profiles, established)
             kinds = Counter(problem.kind for problem in problems + screen(references, established) if problem)
             # If most clips have music, or an unusual voice that is not taken for speech, little else would be left.
@@ -156,9 +163,8 @@ class Voices:
         paths = self._listed.get(name, [])
         return [self._profiles(path) for path in paths[:: 1 + len(paths) // _MOST_REFERENCES]]
 
-
-def _folder(record: Recording) -> str:
-    return str(Path(record.place).parent)
+    def _folder(self, record: Recording) -> str:
+        return str(Path(place_of(record, self._lists.folder.parent)).parent)
 
 
 def _seconds(clips: Sequence[Clip]) -> float:
