@@ -434,6 +434,17 @@ def test_subfolders_name_the_speakers_when_one_of_them_is_out():
     two_people("ann/day1", "bob/day1")
     prepare("recs", out="recs/ann")
     assert sorted(speaker for _, _, speaker in listed("recs/ann")) == ["ann"] * 2 + ["bob"] * 4
+    prepare("recs/ann")
+    assert list(texts()) == [GUESTS[0], GUESTS[1]]
+
+
+def test_a_lossy_copy_of_a_long_recording_is_left_out_under_any_name():
+    record("recs/talk.wav", [0, 1, 2, 3])
+    soundfile.write("recs/for mail.ogg", *soundfile.read("recs/talk.wav"))
+    record("recs/as long.ogg", [4, 5, 6, 7])
+    prepare("recs")
+    assert sorted(texts()) == list(range(8))
+    assert "for mail.ogg: it is a copy of" in Path("voice/dataset/left_out.txt").read_text()
 
 
 @pytest.fixture

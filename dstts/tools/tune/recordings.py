@@ -74,11 +74,6 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
         finder.take_from_hub(hub_id)
     local = (Path(os.path.abspath(path)) for path in paths if not is_hub_id(path))  # noqa: PTH100 (it keeps links)
     for path in dict.fromkeys(local):
-        if (path / TUNED).exists():
-            raise UserError(
-                f"{path} is the folder of another voice. Give {path / TUNED_DATASET} to use its clips as you have "
-                "edited them, or give the recordings themselves."
-            )
         if path.is_dir() and not is_tuned_dataset(path):
             folders.append(path)
         elif audio_ending(path.name):
@@ -135,18 +130,30 @@ class _Finder:
             self.take_pairs(folder, _only_recorded(pair_up(paths)))
 
     def take_folder(self, folder: Path) -> None:
+        if (folder / TUNED).exists():
+            if not self._take_beside_voice(folder):
+                raise UserError(
+                    f"{folder} is the folder of another voice. Give {folder / TUNED_DATASET} to use its clips as you "
+                    "have edited them, or give the recordings themselves."
+                )
+            return
         with files.reading(folder):
             paths = sorted(walk(folder))
         for path in paths:
             if not audio_ending(path) and not _DOCUMENT.search(path):
                 self.findings.unusable.append(Gap(f"{folder / path}: its ending is not that of a recording.", 0))
         self._take_files(folder, paths)
-        for voice in _voices_in(folder):  # The user may keep recordings there too.
-            own = [path for path in sorted(walk(voice)) if not _WRITTEN_BY_TUNE.match(path)]
-            for name in own:
-                if name.lower() in ("metadata.csv", "metadata.tsv", "metadata.txt"):
-                    self.take_list(voice / name)
-            self.take_pairs(voice, _only_recorded(pair_up(own)))
+        for voice in _voices_in(folder):
+            self._take_beside_voice(voice)
+
+    def _take_beside_voice(self, voice: Path) -> bool:
+        """Take the recordings that the user keeps in a voice's folder, and tell whether there are any."""
+        own = [path for path in sorted(walk(voice)) if not _WRITTEN_BY_TUNE.match(path)]
+        for name in own:
+            if name.lower() in ("metadata.csv", "metadata.tsv", "metadata.txt"):
+                self.take_list(voice / name)
+        self.take_pairs(voice, _only_recorded(pair_up(own)))
+        return any(map(audio_ending, own))
 
     def _take_files(self, folder: Path, paths: Sequence[str]) -> None:
         pairs = pair_up(paths)

@@ -19,6 +19,8 @@ from dstts.tools.tune.recordings import Findings, Found, printable
 from dstts.tools.tune.sounds import Signal, hash_sound, have_same_start, locate, low_band
 
 _PADDING = 0.25  # the most seconds that an encoder adds
+_DISTINCTIVE_SECONDS = 15  # Shorter recordings often have the same length by chance.
+_MOST_COMPARED = 3  # of the recordings of one length, since some tools cut all files to the same
 MOST_SEARCHED = 500_000  # clips of missing recordings, times the seconds of new recordings
 
 
@@ -82,16 +84,24 @@ def identify(findings: Findings, ledger: Ledger, out: Path, console: Console) ->
 
 
 def _without_conversions(given: Sequence[Given], findings: Findings) -> list[Given]:
-    """Leave out a new talk.mp3 if talk.wav is the same recording. Lossy encoding changes the samples."""
+    """Leave out a new talk.mp3 if talk.wav is the same recording. Lossy encoding changes the samples.
+
+    A long recording is also recognised under another name, by its length.
+    """
+    by_length: dict[int, list[Given]] = defaultdict(list)
     namesakes: dict[str, list[Given]] = defaultdict(list)
     copies = set()
     for each in sorted(given, key=lambda each: (not each.is_known, not each.parts, not _is_lossless(each))):
-        others = [] if each.is_known or each.audio.embedded else namesakes[each.stem]
+        length = round(each.audio.seconds)
+        as_long = [other for near in (length - 1, length, length + 1) for other in by_length[near][:_MOST_COMPARED]]
+        others = [] if each.is_known or each.audio.embedded else namesakes[each.stem] + as_long
         if original := next((other for other in others if _is_conversion(each.audio, other.audio)), None):
             findings.unusable.append(_copy(each, original))
             copies.add(each)
         else:
             namesakes[each.stem].append(each)
+            if length > _DISTINCTIVE_SECONDS:
+                by_length[length].append(each)
     return [each for each in given if each not in copies]
 
 
