@@ -469,9 +469,9 @@ def test_speaker_is_refused_once_the_list_has_several(interview):
         prepare("recs", speaker="HOST")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman"])
-def test_the_earlier_words_tell_the_code_page_of_a_saved_list(encoding):
-    written = ["he once said: “in the field of", "prepared.” in pompeii", "na “o” é"]
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "“this”"), ("mac-roman", "Ñuble"), ("cp1250", "Łeba")])
+def test_the_earlier_words_tell_the_code_page_of_a_saved_list(encoding, word):
+    written = [f"He once said that {word} is far from here.", "The public and private buildings are open."]
     transcribed("recs", written)
     prepare("recs", language="en")
     Table(LIST).save(encoding)
