@@ -117,7 +117,7 @@ def test_a_row_has_the_ids_and_the_targets_of_their_scripts(case):
 def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
     train(case.config, f"run_dir={tmp_path / 'run'}", ranks=2)
     assert all(10 < line["tokens"] < 15 for line in values(tmp_path / "run", "loss"))
-    export_run(tmp_path / "run", tmp_path / "voice", format="transformers")
+    export_run(tmp_path / "run", tmp_path / "voice", format="transformers", include_recordings=case.name != "orpheus")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "voice")
     rows = {"orpheus": 156_940, "llasa": 193_800, "neutts": 217_652}[case.name]
     assert len(transformers.AutoTokenizer.from_pretrained(tmp_path / "voice")) == len(model.lm_head.weight) == rows
@@ -182,5 +182,6 @@ def test_a_plan_needs_only_the_config(tmp_path, dataset, architecture, billions)
 
     assert zero3(1) - zero3(2) == pytest.approx(1.1 * 18 * billions / 2, rel=0.01)
     assert zero3(1, "model.lora.rank=16") == pytest.approx(1.6 + 1.1 * 2 * billions, rel=0.08)
-    refusal = train(path, check=False)
+    _, write_codec = WRITERS["orpheus" if architecture is llm.ORPHEUS_3B else "llasa"]  # The codec is checked first.
+    refusal = train(path, f"model.codec={write_codec(tmp_path / 'codec')}", check=False)
     assert "lacks its weights" in refusal.errors()[0] and not (tmp_path / "run").exists()
