@@ -131,6 +131,8 @@ def _candidates(language: str) -> list[str]:
 
 def _has_broken_word(text: str) -> bool:
     """Tell whether a capital or a symbol outside ASCII is inside a word, as in `cafŽ` and `na•ve`."""
+    if re.search(r"[a-z][.,][^\W\0-\x7f](?!\w)", text):  # A closing quote has become a letter, as in `done.î`.
+        return True
     for found in re.finditer(r"(?<=[a-z])([^\0-\x7f])(?=([a-z]?))", text):
         character, following = found.groups()
         if character.isupper() or (following and not character.isalpha() and character not in "\u2019\u2013—…\xa0"):

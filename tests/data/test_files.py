@@ -61,6 +61,7 @@ def test_unicode_needs_no_byte_order_mark(saved, encoding, lines_before):
         ("gbk", "请拿两个杯子。\n"),
         ("cp949", "물이 끓어요.\n"),
         # chardet ranks these two alike.
+        ("cp1252", "The kettle is on, and the cups are on the table.\n" * 9 + "He said “the tea is prepared.”\n"),
         ("cp1252", "The kettle is on, and that was a naïve thing to do in the morning.\n" * 3),
         ("mac-roman", "The kettle is on, and that was a naïve thing to do in the morning.\n" * 3),
         pytest.param("cp1252", ROWS + "name: née\n", id="late"),
