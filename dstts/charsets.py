@@ -25,7 +25,7 @@ _NO_FIT = 0.01  # a confidence below which the text resembles no language
 # A guess is weak if it finds an unexpected language in a short text with few accents. It then needs more to pass.
 _SHORT = 200  # bytes
 _FEW_ACCENTS = 3
-_TIE_IF_WEAK = 0.93
+_TIE_IF_WEAK = 0.9
 _NO_FIT_IF_WEAK = 0.025
 _OTHER_SCRIPT = re.compile("[\u0370-\u06ff\u0e00-\u0e7f]")  # from Greek to Arabic, and Thai
 _SHOWN = 60  # characters of a line

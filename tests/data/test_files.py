@@ -174,3 +174,8 @@ def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, code):
 def test_a_line_too_short_to_tell_its_encoding_is_refused_and_not_garbled(saved, encoding, text):
     with pytest.raises(UserError, match="its encoding is ambiguous"):
         files.read_text(saved(f"wavs/0.wav|{text}\n".encode(encoding)))
+
+
+def test_windowss_apostrophe_in_a_tiny_file_never_becomes_a_letter(saved):
+    with pytest.raises(UserError, match=r"It’s hot\.' in cp1252"):
+        files.read_text(saved("It’s hot.".encode("cp1252")))
