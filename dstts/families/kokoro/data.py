@@ -81,7 +81,8 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
 
 
 def _notes(facts: Mapping[str, Any]) -> list[str]:
-    notes, origins = [], facts["origins"].items()
+    notes = []
+    origins = [(speaker, voice) for speaker, voice in facts["origins"].items() if speaker in facts["rows"]]
     if stock := [f"{speaker} from {voice}" for speaker, voice in origins if voice not in (NEUTRAL, speaker)]:
         notes.append(f"the styles start from the base's voices: {some(stock)}. model.voice chooses another.")
     if facts["in_ipa"]:
