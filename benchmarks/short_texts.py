@@ -1,7 +1,7 @@
 """How many short texts each model says correctly: python -m benchmarks.short_texts MODEL [MODEL ...]
 
 A MODEL is anything that `dstts speak` takes, so it can be an export in the format `kokoro` or `onnx` too. A text counts
-if Whisper hears exactly its words. None of these texts was used to develop or to fit anything.
+if Whisper hears exactly its words. No export's styles are fitted to any of these texts.
 """
 
 import argparse

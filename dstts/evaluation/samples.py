@@ -26,6 +26,7 @@ from dstts.text.sentences import UNSPACED, split_sentences, spoken_words
 REFERENCE_SECONDS = 15
 EXAMPLES = 20  # clips of a language, for its pace and its words
 REPEATS = 4
+CONTENT_WORD_LETTERS = 4
 LONGER, LONGEST_TEXT = 1.5, 250
 SENTENCES_FOR_UNSEEN = 2
 SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.
@@ -152,7 +153,9 @@ def _hard_cases(texts: Sequence[str], language: str) -> Iterator[tuple[Kind, str
     words = [word for word in words if len(word) >= 3] or words
     if not words:
         return
-    for word in (min(words, key=len), max(words, key=len)):
+    # Said alone, a word such as "the" is misheard whatever the voice.
+    content_words = [word for word in words if len(word) >= CONTENT_WORD_LETTERS] or words
+    for word in (min(content_words, key=len), max(content_words, key=len)):
         yield "one-word", word
     yield "repeated", space.join([words[0], *[words[len(words) // 2]] * REPEATS, words[-1]])
     wanted, long = LONGER * max(map(len, texts)), texts[0]
@@ -175,7 +178,8 @@ def synthesise(speaker: Speaker, items: Sequence[EvalItem], seed: int, stored_vo
         prompt = item.prompt
         if not speaker.knows(prompt.language):
             continue
-        stored = prompt.speaker in speaker.voices and (not speaker.imitates or (stored_voices and prompt.trained))
+        prefers_stored = not speaker.imitates or (stored_voices and prompt.trained)
+        stored = prefers_stored and prompt.speaker in speaker.voices
         voice = speaker.voices[prompt.speaker] if stored else clone(item.references)
         generator = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
         sentences = split_sentences(prompt.text, speaker.longest_sentence, prompt.language)

@@ -54,7 +54,9 @@ def test_a_corrected_transcript_gives_the_same_weights_on_one_and_on_three_ranks
     assert max((one[name] - uncorrected[name]).abs().max() for name in one) > 2e-4
     change = "1 training clip(s) have another transcript, speaker or language: wavs/0.wav"
     assert f"changed since step 2: {change}" in output
-    assert all(f"After step 2: {change}" in (runs["one"] / name).read_text() for name in ("config.yaml", "report.html"))
+    assert f"After step 2: {change}" in (runs["one"] / "config.yaml").read_text()
+    without_paths = change.partition(":")[0]
+    assert f"After step 2: {without_paths}." in (runs["one"] / "report.html").read_text()
     assert set(newest_checkpoint(runs["three"]).manifest.components["gpt"].optimizer_steps.values()) == {4}
     assert values(runs["three"], "loss")[:2] == values(project / "run", "loss")
 

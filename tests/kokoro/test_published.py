@@ -20,9 +20,10 @@ from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.config import Settings
+from dstts.families.kokoro.convert import voice_packs
 from dstts.families.kokoro.convert.makers import read_config
 from dstts.families.kokoro.export import VOICES, KokoroModel
-from dstts.families.kokoro.losses import SpectralDistances
+from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.whisper import Whisper
 from dstts.storage.export import Model
@@ -58,6 +59,11 @@ def tuned(published):
     }
     voice = published.voices["neutral"] + 0.03 * torch.randn(256, generator=generator)
     return replace(published, weights=weights, voices={"ann": voice})
+
+
+@pytest.fixture(autouse=True)
+def short_fit(monkeypatch):
+    monkeypatch.setattr(voice_packs, "_STEPS", 2)  # test_real_voice.py checks the whole fit.
 
 
 def exported(model, format, folder):

@@ -19,8 +19,9 @@ from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.batches import Batches
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import FIRST_STYLES, KokoroModel
-from dstts.families.kokoro.losses import Objective, SpectralDistances
+from dstts.families.kokoro.losses import Objective
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
+from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.references import FACTS
 from dstts.families.styletts2.networks import build_discriminators, build_slm
 from dstts.families.styletts2.phases import weighs

@@ -48,21 +48,14 @@ def phoneme_tokens(network: Kokoro, phonemes: str, vocabulary: Mapping[str, int]
 @torch.no_grad()
 def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str, int]) -> Statistics:
     """Measure every norm's input while the voice says a sentence of a usual length."""
-    with recording_statistics(network) as statistics:
-        network.speak(phoneme_tokens(network, _SENTENCE, vocabulary), style, torch.Generator().manual_seed(0))
-    return statistics
-
-
-@contextmanager
-def recording_statistics(network: nn.Module) -> Iterator[Statistics]:
-    """Yield a mapping that the forward passes inside fill."""
     statistics: Statistics = {}
 
     def record(norm: StyleNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         statistics[norm] = Moments.of(inputs[0])
 
     with _hooked(network, record):
-        yield statistics
+        network.speak(phoneme_tokens(network, _SENTENCE, vocabulary), style, torch.Generator().manual_seed(0))
+    return statistics
 
 
 @contextmanager

@@ -6,7 +6,7 @@ with the length, and so do these: the styles for short texts are fitted to what 
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +14,17 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.console import Console
 from dstts.families.kokoro.export import KokoroModel
-from dstts.families.kokoro.networks import Kokoro, Prosody
+from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.short_texts import (
     LONG,
     Statistics,
     normalising_by,
     phoneme_tokens,
-    recording_statistics,
     sentence_statistics,
 )
+from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.lengths import Lengths
 
@@ -31,10 +32,10 @@ ROWS = 510  # of a pack: one for each number of phonemes
 
 # Fish. Now? Look! Ready. Dogs. Not bad. All clear, then.
 _PROBES = ("fˈɪʃ.", "nˈW?", "lˈʊk!", "ɹˈɛdi.", "dˈɑɡz.", "nˌɑt bˈæd.", "ˈɔl klˈɪɹ, ðˈɛn.")
-_STEPS = 30
-_LEARNING_RATE = 0.03
+_STEPS = 28
+_LEARNING_RATE = 0.04
 _PITCH_WEIGHT = 0.05  # Pitch is in Hz.
-_RIDGE = 0.01
+_PEAKS_WEIGHT = 10  # Otherwise the silence around the word would count for most.
 
 
 def voice_packs(model: KokoroModel) -> dict[str, Tensor]:
@@ -42,7 +43,9 @@ def voice_packs(model: KokoroModel) -> dict[str, Tensor]:
     network = model.network()
     scales = _offset_scale(torch.arange(1, ROWS + 1))
     packs = []
-    for (style,) in model.voices.values():
+    console = Console(visible=True)
+    for number, (style,) in enumerate(model.voices.values(), start=1):
+        console.say(f"fitting the styles for short texts, voice {number} of {len(model.voices)}")
         offset = _short_text_offset(network, style, model.vocabulary)
         packs.append((style + scales[:, None] * offset)[:, None])
     return dict(zip(file_names(list(model.voices)), packs, strict=True))
@@ -65,28 +68,48 @@ def _offset_scale(phonemes: Tensor) -> Tensor:
 
 
 @parametrize.cached()
+@torch.no_grad()
 def _short_text_offset(network: Kokoro, style: Tensor, vocabulary: Mapping[str, int]) -> Tensor:
+    """Fit the predictor's half of the offset, and then the decoder's half to the prosody that this gives."""
     statistics = sentence_statistics(network, style, vocabulary)
     probes = [phoneme_tokens(network, probe, vocabulary) for probe in _PROBES]
     scales = _offset_scale(torch.tensor([tokens.shape[1] - 2 for tokens in probes]))[:, None]
-    prosodic = _fit_prosodic_offset(network, style, statistics, probes, scales)
-    with torch.no_grad():
-        styles = style + scales * F.pad(prosodic, (len(prosodic), 0))
-        prosodies = [network.prosody(tokens, own) for tokens, own in zip(probes, styles, strict=True)]
-        acoustic = _solve_acoustic_offset(network, style, statistics, probes, prosodies, scales)
-    return torch.cat([acoustic, prosodic])
+    acoustic, prosodic = style.chunk(2)
+
+    prosody_loss = _prosody_loss(network, style, statistics, probes)
+    prosodic_offset = _minimise(lambda offset, step: prosody_loss(prosodic + scales * offset), len(prosodic))
+
+    styles = style + scales * F.pad(prosodic_offset, (len(acoustic), 0))
+    sound_losses = [_sound_loss(network, own, statistics, tokens) for own, tokens in zip(styles, probes, strict=True)]
+
+    def next_sound_loss(offset: Tensor, step: int) -> Tensor:  # The decoder is expensive, so a step takes one probe.
+        probe = step % len(probes)
+        return sound_losses[probe](acoustic + scales[probe] * offset)
+
+    return torch.cat([_minimise(next_sound_loss, len(acoustic)), prosodic_offset])
 
 
 @torch.enable_grad()
-def _fit_prosodic_offset(
-    network: Kokoro, style: Tensor, statistics: Statistics, probes: Sequence[Tensor], scales: Tensor
-) -> Tensor:
-    """Find the offset by gradient descent, since this half of a style also steers the LSTMs and so the durations."""
-    with torch.no_grad():
-        with normalising_by(network, statistics, 0):
-            wanted = [network.prosody(tokens, style) for tokens in probes]
-        lengths = Lengths.of([tokens.shape[1] for tokens in probes])
-        text = network.bert_encoder(network.bert(pad_sequence([each[0] for each in probes], batch_first=True), lengths))
+def _minimise(loss: Callable[[Tensor, int], Tensor], width: int) -> Tensor:
+    """Run Adam from a vector of zeros. `loss` takes the vector and the step."""
+    offset = torch.zeros(width, requires_grad=True)
+    optimizer = torch.optim.Adam([offset], _LEARNING_RATE, betas=(0.8, 0.99))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, _STEPS)
+    for step in range(_STEPS):
+        (offset.grad,) = torch.autograd.grad(loss(offset, step), offset)
+        optimizer.step()
+        schedule.step()
+    return offset.detach()
+
+
+def _prosody_loss(
+    network: Kokoro, style: Tensor, statistics: Statistics, probes: Sequence[Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """Return a function of each probe's prosodic style: how far its durations and contours are from dstts's."""
+    with normalising_by(network, statistics, 0):
+        wanted = [network.prosody(tokens, style) for tokens in probes]
+    lengths = Lengths.of([tokens.shape[1] for tokens in probes])
+    text = network.bert_encoder(network.bert(pad_sequence([each[0] for each in probes], batch_first=True), lengths))
     durations = pad_sequence([each.token_of_pair.bincount() for each in wanted], batch_first=True)
     token_of_pair = pad_sequence([each.token_of_pair for each in wanted], batch_first=True)
     pitch = pad_sequence([each.pitch[0] for each in wanted], batch_first=True)
@@ -94,43 +117,27 @@ def _fit_prosodic_offset(
     pairs = Lengths.of([len(each.token_of_pair) for each in wanted])
     real = pairs.real.repeat_interleave(2, dim=1)
 
-    prosodic = style.chunk(2)[1]
-    offset = torch.zeros_like(prosodic, requires_grad=True)
-    optimizer = torch.optim.Adam([offset], _LEARNING_RATE, betas=(0.8, 0.99))
-    for _ in range(_STEPS):
-        styles = prosodic + scales * offset
+    def loss(styles: Tensor) -> Tensor:
         logits, encoded = network.predictor.durations(styles, text, lengths)
         contours = network.predictor.contours(styles, encoded.take_along_dim(token_of_pair[:, None], dim=2), pairs)
-        loss = (logits.sigmoid().sum(2) - durations)[lengths.real].abs().mean()
-        loss += _PITCH_WEIGHT * (contours.pitch - pitch)[real].abs().mean()
-        loss += (contours.energy - energy)[real].abs().mean()
-        (offset.grad,) = torch.autograd.grad(loss, offset)
-        optimizer.step()
-    return offset.detach()
+        duration_error = (logits.sigmoid().sum(2) - durations)[lengths.real].abs().mean()
+        pitch_error = (contours.pitch - pitch)[real].abs().mean()
+        energy_error = (contours.energy - energy)[real].abs().mean()
+        return duration_error + _PITCH_WEIGHT * pitch_error + energy_error
+
+    return loss
 
 
-def _solve_acoustic_offset(
-    network: Kokoro,
-    style: Tensor,
-    statistics: Statistics,
-    probes: Sequence[Tensor],
-    prosodies: Sequence[Prosody],
-    scales: Tensor,
-) -> Tensor:
-    """Find the offset by least squares. Other statistics amount to other gains and shifts, which are linear in it."""
-    acoustic = style.chunk(2)[0]
-    gram = torch.zeros(len(acoustic), len(acoustic))
-    moment = torch.zeros_like(acoustic)
-    for tokens, prosody, scale in zip(probes, prosodies, scales, strict=True):
-        noise = SourceNoise.draw(network.settings, prosody.pitch.shape[1], [torch.Generator().manual_seed(0)])
-        with recording_statistics(network) as own, normalising_by(network, statistics, 0):
-            network.sound(tokens, style, prosody, noise)
-        for norm, (mean, std) in own.items():
-            gain = 1 + norm.fc(acoustic).chunk(2)[0]
-            reference = statistics[norm]
-            more_gain = gain * (std / reference.std - 1).flatten()
-            more_shift = gain * ((mean - reference.mean) / reference.std).flatten()
-            weight = scale * norm.fc.weight
-            gram += weight.T @ weight
-            moment += weight.T @ torch.cat([more_gain, more_shift])
-    return torch.linalg.solve(gram + _RIDGE * gram.diag().mean() * torch.eye(len(gram)), moment)
+def _sound_loss(network: Kokoro, style: Tensor, statistics: Statistics, tokens: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a function of the acoustic style: how far a probe's spectrogram is from dstts's."""
+    prosody = network.prosody(tokens, style)
+    noise = SourceNoise.draw(network.settings, prosody.pitch.shape[1], [torch.Generator().manual_seed(0)])
+    with normalising_by(network, statistics, 0):
+        wanted = network.sound(tokens, style, prosody, noise)
+    distances = SpectralDistances(network.settings.mel.sample_rate)
+
+    def loss(acoustic: Tensor) -> Tensor:
+        terms = distances(network.sound(tokens, acoustic, prosody, noise), wanted)
+        return terms["mel"] + _PEAKS_WEIGHT * terms["peaks"]
+
+    return loss
