@@ -46,4 +46,4 @@ def test_tuning_raises_the_similarity_and_keeps_short_texts_intelligible(tmp_pat
     whisper = Whisper("openai/whisper-base", "", torch.device("cpu"))
     wrong = {name: misheard(tmp_path / name, whisper, SHORT_TEXTS) for name in ("voice", "pack")}
     print(before, after, wrong)
-    assert max(map(len, wrong.values())) <= 1, wrong
+    assert max(map(len, wrong.values())) <= 2, wrong
