@@ -22,8 +22,8 @@ from dstts.storage.export import read_config
 from dstts.tools import tune
 from dstts.tools.demo.digits import Espeak
 from dstts.tools.tune.dataset import Options
-from dstts.tools.tune.run_config import held_out_fraction
 from dstts.tools.tune.transcripts import share_out
+from dstts.tools.tune.validation import held_out_fraction
 from tests.support import kokoro
 from tests.support.commands import command, started
 from tests.support.ranks import wait_until

@@ -14,12 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.audio.files import write_audio
+from dstts.console import Console
 from dstts.data.listing import read_dataset
 from dstts.data.spreadsheet import escape_cell, unescape_cell
 from dstts.errors import UserError
 from dstts.tools.segment.pieces import stamp
 from dstts.tools.tune import accounts, clips, journal
+from dstts.tools.tune.run_config import lower_held_out
 from dstts.tools.tune.sounds import locate
+from dstts.tools.tune.validation import held_out_fraction
 from tests.api.test_hub import NAME, hub  # noqa: F401
 from tests.support import tuning
 from tests.support.tuning import CHIMES, GUESTS, NOISY, RATE, Table, heard, listed, prepare, record, write_subtitles
@@ -526,3 +529,18 @@ def test_rows_deleted_from_the_list_of_segment_stay_deleted_without_its_recordin
     prepare("cut", language="en")
     assert texts() == {0: "One two.", 2: "Five six."}
     assert f"{names[1]}: its row was deleted." in Path("voice/dataset/left_out.txt").read_text()
+
+
+@pytest.mark.parametrize("is_tunes_own", [True, False])
+def test_a_grown_dataset_holds_out_a_smaller_fraction_unless_the_user_chose_it(is_tunes_own):
+    transcribed("recs", ["One.", "Two."])
+    prepare("recs").remember_held_out(0.3)
+    written = 0.3 if is_tunes_own else 0.35
+    config = Path("voice/run.yaml")
+    config.write_text(f"data:\n  held_out: {written}  # a comment\n")
+    dataset = prepare("recs")
+    dataset.clips = [f"wavs/{number}.wav" for number in range(400)]
+    lower_held_out(config, dataset, Console(False))
+    assert held_out_fraction(dataset.clips) < 0.08
+    expected = held_out_fraction(dataset.clips) if is_tunes_own else written
+    assert config.read_text() == f"data:\n  held_out: {expected}  # a comment\n"

@@ -34,7 +34,7 @@ from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import speaker_name
 from dstts.tools.tune.dataset import Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
-from dstts.tools.tune.run_config import extend, for_repeated_phases, write_run_config
+from dstts.tools.tune.run_config import extend, for_repeated_phases, lower_held_out, write_run_config
 from dstts.tools.tune_rank import FINISHED
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.stopping import COMMAND, Stopped
@@ -70,6 +70,7 @@ def tune(
                 dataset = prepare(recordings, Path(os.path.abspath(out)), options, console)  # noqa: PTH100
                 if not path.exists():
                     write_run_config(path, base, dataset, ranks)
+                lower_held_out(path, dataset, console)
                 extend(path, for_repeated_phases(path, overrides), console)
                 overrides = adapt(path, for_repeated_phases(path, overrides))
         except Stopped as stopped:

@@ -59,6 +59,14 @@ class TunedDataset:
     def language(self) -> str:
         return self._ledger.language
 
+    @property
+    def held_out(self) -> float | None:
+        return self._ledger.held_out
+
+    def remember_held_out(self, fraction: float) -> None:
+        self._ledger.held_out = fraction
+        self._ledger.save(self._out)
+
     def update(self, findings: Findings) -> None:
         """Take in the recordings that are new, or whose sound or transcript has changed."""
         ledger = self._ledger

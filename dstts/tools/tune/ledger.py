@@ -110,6 +110,7 @@ class Ledger(BaseModel):
     language: str = ""
     whisper: str = ""
     keep_noise: bool = False
+    held_out: float | None = None  # the fraction that tune last wrote into the config
     recordings: list[Recording] = []
     journal: Journal | None = None
 

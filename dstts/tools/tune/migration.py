@@ -26,6 +26,7 @@ from dstts.tools.tune.ledger import (
     Recipe,
     Recording,
 )
+from dstts.tools.tune.validation import held_out_fraction
 
 _STRETCH = re.compile(r", ([\d.]+) to ([\d.]+) s$")
 
@@ -86,6 +87,8 @@ def _migrate(old: _Version1, out: Path) -> Ledger:
             journal.changes += [Change(LIST, clip.file, None, clip.cells) for clip in clips]
     ledger = Ledger(speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
     ledger.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in ledger.clips))  # Any may have been.
+    if ledger.clips:
+        ledger.held_out = held_out_fraction([clip.file for clip in ledger.clips])
     begin(ledger, journal, out)  # Finishing it also turns the list into CSV.
     return ledger
 

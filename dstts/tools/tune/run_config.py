@@ -1,6 +1,7 @@
-"""The run.yaml of `dstts tune`. It is the user's once it is written, so later edits only insert text."""
+"""The run.yaml of `dstts tune`. It is the user's once it is written, so later edits leave their own text alone."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,31 +9,28 @@ import yaml
 
 from dstts import files
 from dstts.api.family import InitOptions, quoted
-from dstts.config.data import Data
 from dstts.config.relocation import TUNED_DATASET
 from dstts.config.source import ConfigSource
 from dstts.config.spelling import plain_key, plain_yaml
 from dstts.console import Console
 from dstts.data.corpus import MARK
-from dstts.data.dataset import share_holding_out
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.init import write_first_config
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.tune.dataset import TunedDataset
+from dstts.tools.tune.validation import held_out_fraction
 from dstts.trainer.sampler import ClipStream
 from dstts.trainer.schedule import plan_phases
-
-_HELD_OUT_CLIPS = 16
-_MOST_HELD_OUT = 0.3
 
 
 def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | None) -> None:
     """Write the config that `dstts init` would, with paths that are relative to its folder."""
     listed = dataset.folder / LIST
     out = dataset.folder.parent
-    options = InitOptions(base, [listed], dataset.language, out, held_out=held_out_fraction(dataset.clips))
+    dataset.remember_held_out(held_out_fraction(dataset.clips))
+    options = InitOptions(base, [listed], dataset.language, out, held_out=dataset.held_out)
     with files.drafting(path) as draft:
         write_first_config(None, options, draft, gpus=ranks)
         text = draft.read_text(encoding="utf-8")
@@ -41,11 +39,20 @@ def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | 
         draft.write_text(text, encoding="utf-8")
 
 
-def held_out_fraction(clips: Sequence[str]) -> float:
-    """Hold out one clip in eight, up to enough for the scores. The default fraction would often be a single clip."""
-    count = min(_HELD_OUT_CLIPS, math.ceil(len(clips) / 8))
-    fraction = math.ceil(1000 * share_holding_out(count, clips)) / 1000
-    return min(_MOST_HELD_OUT, max(fraction, Data.model_fields["held_out"].default))
+def lower_held_out(path: Path, dataset: TunedDataset, console: Console) -> None:
+    """Hold out a smaller fraction of a dataset that has grown, unless the user has chosen another one than tune did.
+
+    That only moves clips from validation to training, so no clip is ever scored that has been trained on.
+    """
+    wanted = held_out_fraction(dataset.clips)
+    if dataset.held_out is None or 2 * wanted > dataset.held_out:
+        return
+    text = files.read_text(path)
+    line = re.compile(rf"^(\s+held_out: ){re.escape(f'{dataset.held_out:g}')}(?=\s)", re.MULTILINE)
+    if line.search(text):
+        files.write_bytes(path, line.sub(rf"\g<1>{wanted:g}", text).encode())
+        dataset.remember_held_out(wanted)
+        console.say(f"the dataset has grown, so {path} now holds out {wanted:.1%} of it")
 
 
 def for_repeated_phases(path: Path, overrides: Sequence[str]) -> list[str]:
