@@ -20,7 +20,7 @@ REMEDY = "driver is too old for CUDA 13.0.*Update the driver.*whl/cu126"
 
 
 def install_old_driver(patch):
-    """As in torch, NVML counts the GPUs that are not hidden, and CUDA cannot start."""
+    """Make torch act as it does with a driver that is too old: it counts the visible GPUs, but cannot use them."""
     patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     patch.delenv("DS_ACCELERATOR", raising=False)
     patch.setattr(torch.version, "cuda", "13.0")

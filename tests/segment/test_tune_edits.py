@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,13 +9,10 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from dstts.audio.files import write_audio
 from dstts.console import Console
 from dstts.data.listing import read_dataset
-from dstts.data.spreadsheet import escape_cell, unescape_cell
 from dstts.errors import UserError
 from dstts.tools.segment.pieces import stamp
 from dstts.tools.tune import accounts, clips, journal
@@ -25,45 +21,10 @@ from dstts.tools.tune.sounds import locate
 from dstts.tools.tune.validation import held_out_fraction
 from tests.api.test_hub import NAME, hub  # noqa: F401
 from tests.support import tuning
-from tests.support.tuning import CHIMES, GUESTS, NOISY, RATE, Table, heard, listed, prepare, record, write_subtitles
+from tests.support.tune_project import LEFT_OUT, LIST, speakers, texts, transcribed
+from tests.support.tuning import RATE, Table, heard, listed, prepare, record, write_subtitles
 
-LIST = Path("voice/dataset/metadata.csv")
-LEFT_OUT = Path("voice/dataset/left_out.csv")
-AWKWARD = ['=HYPERLINK("http://example.com","x")', "- Yes", "007", "1/2", "TRUE", "May 5", "+1", "'Tis", "'007"]
-AWKWARD += ['"No," she said; "Zoë".', "a|b", "東京 1e5", "@ann"]
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tuning.use_stand_ins(monkeypatch)
-
-
-def transcribed(folder, texts, first=0):
-    for number, text in enumerate(texts, start=first):
-        record(f"{folder}/{number}.wav", [number])
-        Path(f"{folder}/{number}.txt").write_text(text, "utf-8")
-
-
-def texts():
-    rows = listed()
-    assert len(rows) == len({number for number, _, _ in rows})
-    return {number: text for number, text, _ in rows}
-
-
-def speakers():
-    return {number: speaker for number, _, speaker in listed()}
-
-
-@pytest.fixture
-def edited():
-    """Prepare a talk of four utterances, correct the first row and delete the second. Return the expected texts."""
-    record("recs/talk.wav", [0, 1, 2, 3])
-    prepare("recs")
-    with Table(LIST) as table:
-        table.row(0)[1] = "Corrected."
-        table.rows.remove(table.row(1))
-    return {0: "Corrected.", 2: heard(2), 3: heard(3)}
+pytestmark = pytest.mark.usefixtures("tune_project")
 
 
 def test_a_retagged_and_renamed_recording_is_not_transcribed_again(edited, monkeypatch):
@@ -248,67 +209,6 @@ def test_another_whisper_rewrites_only_its_own_unedited_words(edited):
     assert texts() == expected | {4: heard(4, "large")}
 
 
-def test_another_speaker_option_is_used_or_refused(edited):
-    prepare("recs", speaker="Ann")
-    assert set(speakers().values()) == {"Ann"}
-    LIST.write_text(LIST.read_text().replace(",Ann,", ",Anna,"))
-    record("recs/new.wav", [4])
-    prepare("recs", speaker="Ann")
-    assert speakers() == dict.fromkeys([0, 2, 3, 4], "Anna")
-    with pytest.raises(UserError, match=r"names Anna\. Rename them there"):
-        prepare("recs", speaker="Bob")
-    record("recs/bob.wav", [GUESTS[0]])
-    prepare("recs", speaker="Bob")
-    assert speakers()[GUESTS[0]] == "Bob"
-
-
-def test_a_second_person_and_a_chime_are_left_out_and_noise_is_reported(capfd):
-    record("recs/talk.wav", [0, GUESTS[0], 1, GUESTS[1], 2, NOISY[0]])
-    record("recs/chime.wav", [CHIMES[0]])
-    seconds = prepare("recs").seconds
-    assert list(texts()) == [0, 1, 2, NOISY[0]]
-    assert [row[1] for row in Table(LEFT_OUT).rows] == ["", heard(GUESTS[0]), heard(GUESTS[1])]
-    assert seconds["left out, other speakers"] == pytest.approx(4.6, abs=0.2)
-    assert seconds["left out, music or no speech"] == 2
-    assert "only 12 dB below" in Path("voice/dataset/noisy.txt").read_text()
-    assert "3 clip(s) are not trained on" in capfd.readouterr().err
-
-    record("recs/later.wav", list(GUESTS[2:8]))  # more of her than there is of him
-    prepare("recs")
-    assert list(texts()) == [0, 1, 2, NOISY[0]]
-    prepare("recs", keep_all=True)
-    prepare("recs")
-    assert set(texts()) == {0, 1, 2, NOISY[0], *GUESTS[:8]}
-    assert Table(LEFT_OUT).numbers() == [CHIMES[0]]
-
-
-@pytest.mark.parametrize(("clean", "kept"), [(2, [0, 1, 2, 3]), (0, [0, 1, *tuning.OVER_MUSIC])])
-def test_speech_over_music_is_left_out_unless_little_else_is_left(clean, kept):
-    transcribed("recs", ["Clean."] * (2 + clean))
-    transcribed("recs", ["With music."] * 3, first=tuning.OVER_MUSIC[0])
-    prepare("recs")
-    assert list(texts()) == kept
-
-
-@pytest.mark.parametrize(("second", "names"), [(GUESTS[0], ["ann", "bob"]), (3, ["voice", "voice"])])
-def test_subfolders_are_speakers_only_if_they_sound_so(second, names):
-    transcribed("recs/ann", ["Zero.", "One.", "Two."])
-    transcribed("recs/bob", ["Three.", "Four."], first=second)
-    prepare("recs")
-    transcribed("recs/later", ["Five."], first=second + 2)
-    prepare("recs")
-    assert list(speakers().values()) == [names[0]] * 3 + [names[1]] * 3
-
-
-@pytest.mark.parametrize(("wanted", "expected"), [(None, ["Ann", "Bo", "Ann", "Bo"]), ("Bo", ["Bo", "Bo"])])
-def test_an_interviews_labelled_speakers_are_not_blended(wanted, expected):
-    record("recs/talk.wav", [0, GUESTS[0], 1, GUESTS[1]])
-    lines = ["[Ann]: Hello there.", "[Bo]: Good day.", "[Ann]: How are you?", "[Bo]: Very well."]
-    write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 2.5 + 4 * n, line) for n, line in enumerate(lines)])
-    prepare("recs", speaker=wanted)
-    assert list(speakers().values()) == expected
-
-
 @pytest.mark.parametrize(
     ("lines", "language"),
     [
@@ -327,52 +227,6 @@ def test_an_unclear_language_is_asked_for():
     transcribed("recs", ["Да.", "Добро."])
     with pytest.raises(UserError, match="Give --language"):
         prepare("recs")
-
-
-@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
-def test_a_list_in_a_code_page_is_never_written_back_garbled():
-    polish = ["Zażółć gęślą jaźń, proszę państwa.", "Właśnie świeci słońce, więc pójdźmy nad Wisłę."]
-    transcribed("recs", ["Raz.", "Dwa."])
-    prepare("recs", language="pl")
-    table = Table(LIST)
-    for row, text in zip(table.rows, polish, strict=True):
-        row[1] = text
-    table.save("cp1250")
-    saved = LIST.read_bytes()
-    transcribed("recs", ["Trzy, Zoë, 東京."], first=2)
-    prepare("recs")
-    assert [row[1] for row in Table(LIST).rows] == [*polish, "Trzy, Zoë, 東京."]
-    assert Path("voice/dataset/metadata.before-1").read_bytes() == saved
-
-
-def test_text_that_a_spreadsheet_would_convert_is_escaped_and_reads_back():
-    transcribed("recs", AWKWARD)
-    prepare("recs", language="en", speaker="007")
-    assert listed() == [(number, text, "007") for number, text in enumerate(AWKWARD)]
-    assert LIST.read_bytes().startswith(b"\xef\xbb\xbfaudio_file,text,speaker_name,language\n")
-    assert [row[1] for row in Table(LIST).rows[:7]] == [f"'{text}" for text in AWKWARD[:7]]
-
-
-@settings(derandomize=True, database=None, deadline=None)
-@given(st.text("'=-1/ a", max_size=5))
-def test_an_escape_is_undone_exactly(text):
-    assert unescape_cell(escape_cell(text)) == text
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
-def test_libreoffice_saves_the_list_back_with_the_same_meaning(tmp_path):
-    transcribed("recs", AWKWARD)
-    prepare("recs", language="en", speaker="007")
-    before = listed()
-    office = ["soffice", "--headless", f"-env:UserInstallation=file://{tmp_path}/office", "--convert-to"]
-    # It splits at commas, semicolons and tabs, detects dates and evaluates formulas.
-    as_excel = "--infilter=CSV:44/59/9,34,76,1,,1033,false,true,false,false,false,0,true"
-    subprocess.run([*office, "xlsx", as_excel, LIST], check=True, capture_output=True)
-    LIST.unlink()
-    saving = "csv:Text - txt - csv (StarCalc):44,34,76"
-    subprocess.run([*office, saving, "--outdir", LIST.parent, "metadata.xlsx"], check=True, capture_output=True)
-    assert listed() == before
 
 
 def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
@@ -400,47 +254,6 @@ def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
     assert Table(LIST).separator == ","
 
 
-def test_only_noisy_clips_are_denoised_and_the_recordings_stay_as_they_are():
-    def levels(out):
-        table = Table(f"{out}/dataset/metadata.csv")
-        return [soundfile.read(table.path.parent / table.row(number)[0])[0].std() for number in (0, NOISY[0])]
-
-    transcribed("recs", ["Clean."] * 2)
-    transcribed("recs", ["Noisy."], first=NOISY[0])
-    recordings = {path: path.read_bytes() for path in Path("recs").iterdir()}
-    recorded = [tuning.utterance(number).std() for number in (0, NOISY[0])]
-    prepare("recs")
-    clean, denoised = levels("voice")
-    assert clean == pytest.approx(recorded[0], rel=1e-3)
-    assert denoised < 0.5 * recorded[1]  # These utterances are steady noise.
-    assert "This copy is denoised" in Path("voice/dataset/noisy.txt").read_text()
-    assert {path: path.read_bytes() for path in Path("recs").iterdir()} == recordings
-
-    with pytest.raises(UserError, match="has denoised clips already"):
-        prepare("recs", keep_noise=True)
-    prepare("recs", out="raw", keep_noise=True)
-    assert levels("raw") == pytest.approx(recorded, rel=1e-3)
-
-
-def two_people(first="ann", second="bob"):
-    transcribed(f"recs/{first}", ["One two three."] * 2, first=GUESTS[0])
-    transcribed(f"recs/{second}", ["Four five six."] * 4)
-
-
-def test_speaker_keeps_the_person_of_that_subfolder_even_if_another_speaks_more():
-    two_people()
-    prepare("recs", speaker="Ann")
-    assert speakers() == {GUESTS[0]: "Ann", GUESTS[1]: "Ann"}
-
-
-def test_subfolders_name_the_speakers_when_one_of_them_is_out():
-    two_people("ann/day1", "bob/day1")
-    prepare("recs", out="recs/ann")
-    assert sorted(speaker for _, _, speaker in listed("recs/ann")) == ["ann"] * 2 + ["bob"] * 4
-    prepare("recs/ann")
-    assert list(texts()) == [GUESTS[0], GUESTS[1]]
-
-
 def test_a_lossy_copy_of_a_long_recording_is_left_out_under_any_name():
     record("recs/talk.wav", [0, 1, 2, 3])
     soundfile.write("recs/for mail.ogg", *soundfile.read("recs/talk.wav"))
@@ -448,66 +261,6 @@ def test_a_lossy_copy_of_a_long_recording_is_left_out_under_any_name():
     prepare("recs")
     assert sorted(texts()) == list(range(8))
     assert "for mail.ogg: it is a copy of" in Path("voice/dataset/left_out.txt").read_text()
-
-
-@pytest.fixture
-def interview():
-    record("recs/talk.wav", [0, 1, 2, GUESTS[0], GUESTS[1]])
-    names = ["HOST"] * 3 + ["MARA"] * 2
-    write_subtitles("recs/talk.srt", [(4 * n + 0.5, 4 * n + 2.5, f"{name}: Hello.") for n, name in enumerate(names)])
-
-
-def test_speaker_chooses_a_label_in_any_letter_case_and_is_not_changed_in_silence(interview):
-    for _ in range(2):
-        prepare("recs", speaker="Mara")
-        assert speakers() == {GUESTS[0]: "Mara", GUESTS[1]: "Mara"}
-    for other in ("HOST", "host"):
-        with pytest.raises(UserError, match="For that speaker alone"):
-            prepare("recs", speaker=other)
-
-
-def test_speaker_is_refused_once_the_list_has_several(interview):
-    prepare("recs")
-    with pytest.raises(UserError, match=r"names HOST, MARA\. For that speaker alone"):
-        prepare("recs", speaker="HOST")
-
-
-@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "“this”"), ("mac-roman", "Ñuble"), ("cp1250", "Łeba")])
-def test_the_earlier_words_tell_the_code_page_of_a_saved_list(encoding, word):
-    written = [f"He once said that {word} is far from here.", "The public and private buildings are open."]
-    transcribed("recs", written)
-    prepare("recs", language="en")
-    Table(LIST).save(encoding)
-    prepare("recs")
-    assert list(texts().values()) == written
-
-
-@pytest.mark.parametrize("in_one_cell", [False, True])
-def test_a_left_out_row_can_be_pasted_into_a_list_that_now_has_semicolons(in_one_cell):
-    transcribed("recs", ["One two three."] * 4)
-    transcribed("recs", ['Well; "no", she said.'], first=GUESTS[0])
-    prepare("recs", language="en")
-    table = Table(LIST)
-    table.separator = ";"
-    row = LEFT_OUT.read_text().splitlines()[1]
-    table.rows += [[row, "", "", ""]] * in_one_cell
-    table.save()
-    LIST.write_text(LIST.read_text() + f"{row}\n" * (not in_one_cell))
-    assert texts()[GUESTS[0]] == 'Well; "no", she said.'
-    prepare("recs")
-    assert texts()[GUESTS[0]] == 'Well; "no", she said.'
-
-
-@pytest.mark.parametrize("folder", ["voice", "voice/dataset"])
-def test_a_voices_folder_is_read_as_its_list_alone(edited, folder):
-    shutil.copy(LIST, LEFT_OUT)
-    listing = read_dataset(Path(folder), "en")
-    assert ([clip.text for clip in listing.clips], listing.notes) == (list(edited.values()), [])
-    LIST.rename(LIST.with_suffix(".before-1"))
-    with pytest.raises(UserError, match=r"has no metadata\.csv"):
-        read_dataset(Path(folder), "en")
-    with pytest.raises(UserError, match="neither a list"):
-        read_dataset(shutil.copytree(LIST.parent, Path("copy")), "en")
 
 
 def test_deleted_rows_stay_deleted_in_a_voice_made_from_another_ones_dataset():
