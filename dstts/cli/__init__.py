@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from dstts import __version__
-from dstts.cli import data, models, runs, tuning
+from dstts.cli import data, models, runs, serving, tuning
 from dstts.errors import EXIT_STATUS, UserError
 
 
@@ -41,7 +41,7 @@ for command in (
     data.suspects,
     models.export,
     models.speak,
-    models.serve,
+    serving.serve,
     models.evaluate,
     runs.demo,
 ):

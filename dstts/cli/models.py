@@ -1,21 +1,27 @@
 """The commands that export a model, make it speak and score it."""
 
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from dstts.cli.options import AudioDir, Columns, Encoding, Format, Run, Separator, Step, dataset_keys, parse_step
+from dstts.cli.options import (
+    AudioDir,
+    Columns,
+    Device,
+    Encoding,
+    Format,
+    Model,
+    OfRun,
+    Run,
+    Separator,
+    Step,
+    Vocoder,
+    dataset_keys,
+    parse_step,
+)
 from dstts.errors import UserError
-
-Model = Annotated[Path, Argument(metavar="MODEL", help="An export, a run, or anything that model.base takes.")]
-OfRun = Annotated[
-    str | None, Option("--step", metavar="N|best", help="Of a run. Default: its best, or else its newest.")
-]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
-Vocoder = Annotated[str | None, Option(help="A trained one, for a model that makes mels. Default: griffin-lim.")]
 
 
 def export(
@@ -102,30 +108,6 @@ def speak(
         else:
             speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
             print(out)
-
-
-def serve(
-    model: Model,
-    host: Annotated[str, Option(help="Any but a loopback address needs a key.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    key: Annotated[str | None, Option(envvar="DSTTS_API_KEY", help="What clients must give as their API key.")] = None,
-    voice: Annotated[
-        list[str] | None, Option(metavar="NAME=SOURCE", help="Add a voice: a recording, a .voice file or a speaker.")
-    ] = None,
-    max_characters: Annotated[int, Option(min=1, max=300_000, help="The longest text of a request.")] = 4096,
-    queue: Annotated[int, Option(min=1, help="The most requests that are spoken or wait at a time.")] = 16,
-    step: OfRun = None,
-    device: Device = None,
-    vocoder: Vocoder = None,
-) -> None:
-    """Answer OpenAI's POST /v1/audio/speech with this model."""
-    chosen = parse_step(step)
-
-    from dstts.synthesis import load
-    from dstts.tools import serve
-
-    opened = partial(load, model, device=device, vocoder=vocoder, step=chosen)
-    serve.serve(opened, model.resolve().name, voice or [], host, port, key, max_characters, queue)
 
 
 def evaluate(

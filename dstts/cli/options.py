@@ -18,6 +18,13 @@ Columns = Annotated[str | None, Option(help="By name or number from 1, such as a
 Separator = Annotated[str | None, Option(help="The character between the columns, or `tab`.")]
 Encoding = Annotated[str | None, Option(help="The list's encoding, such as cp1251, if it is not Unicode.")]
 AudioDir = Annotated[Path | None, Option(help="The folder that the list's paths start from.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="An export, a run, or anything that model.base takes.")]
+OfRun = Annotated[
+    str | None, Option("--step", metavar="N|best", help="Of a run. Default: its best, or else its newest.")
+]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Vocoder = Annotated[str | None, Option(help="A trained one, for a model that makes mels. Default: griffin-lim.")]
+Lexicon = Annotated[Path | None, Option(help="A file with lines of word<TAB>respelling or word<TAB>/phonemes/.")]
 
 
 def dataset_keys(
