@@ -1,0 +1,59 @@
+"""Telling phonemes from written words, for a whole text and for one word in a sentence."""
+
+import re
+import unicodedata
+
+from dstts.text.inline import MARKUP
+from dstts.text.languages import primary_language
+
+_DIACRITICS = "\u0300-\u036f"
+WORD = re.compile(rf"(?:[^\W_]|[{_DIACRITICS}˞↓↑→↗↘])+")
+_VOWELS = "aeiouyAIOQWYæøœɐɑɒɔɘəɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻᵊ"  # The capitals are Kokoro's diphthongs.
+_STRESSED_VOWEL = re.compile(f"[ˈˌ][{_VOWELS}]|[{_VOWELS}][ː↓→↗↘]")
+_IN_NO_ALPHABET = re.compile("[ɐɒɕɘɚɜɝɞɟɡɤɥɦɫɭɯɰɳɴɸɹɻɾʀʁʂʈʌʎʏʐʑʝʣʤʥʦʧʨʲᵊᵻᵝ]")
+_IPA_LETTER = re.compile("[\u0250-\u02af]")  # Ewe, Akan, Azerbaijani and many other alphabets have some of these.
+_ALPHABETS_WITHOUT_IPA = frozenset(
+    "ar bg ca cs da de el en es et fa fi fr he hi hr hu id is it ja ko lt lv nb nl no pl pt ro ru sk sl sr sv tr uk vi zh".split()  # noqa: SIM905, E501
+)
+_SYMBOLS = re.compile(f"[a-zAIOQSTWYæçðøħŋœβθχ\u0250-\u02e4ǀ-ǃᵊᵝᵻⱱꭧ{_DIACRITICS}↓↑→↗↘]+")
+_CAPITALISED = re.compile("[A-Z][a-z]{2,}|[A-Z]{3,}")
+_ENGLISH_SPELLING = re.compile(r"[cqy]|[stw]h|([a-z])\1")
+_LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")  # espeak-ng leaves these in lists of phonemes.
+
+
+def is_phonemes(text: str, language: str) -> bool:
+    """Decide whether a whole text is phonemes: most words have IPA symbols, and hardly any is ordinary spelling."""
+    if text.isascii() or MARKUP.search(text):
+        return False
+    words = WORD.findall(_LANGUAGE_SWITCH.sub(" ", text))
+    others = [word for word in words if not is_phoneme_word(word, language)]
+    spelt = sum(_is_spelt(word, language) for word in others)
+    undecided = sum(word.isascii() for word in others)  # such as "wi" or "and"
+    return len(others) < len(words) and 10 * spelt < len(words) and 2 * undecided < len(words)
+
+
+def is_phoneme_word(word: str, language: str) -> bool:
+    """Decide whether a word can only be phonemes, such as "nˈiv". A lone letter is being talked about."""
+    if word.isascii() or len(word) < 2:
+        return False
+    symbols = unicodedata.normalize("NFD", word)
+    has_ipa_letter = bool(_IPA_LETTER.search(symbols))
+    if _STRESSED_VOWEL.search(symbols):
+        unmarked = re.sub("[ˈˌ]", "", symbols)
+        is_name = re.match("[B-HJ-NPRUVXZ]", unmarked)  # as in Hawaiˈi
+        return not is_name and not (unmarked.isascii() and _has_english_spelling(unmarked, language))
+    if not _SYMBOLS.fullmatch(symbols):
+        return False
+    if _IN_NO_ALPHABET.search(symbols):
+        return True
+    return has_ipa_letter and (primary_language(language) in _ALPHABETS_WITHOUT_IPA or "ˈ" in symbols)
+
+
+def _is_spelt(word: str, language: str) -> bool:
+    if not _SYMBOLS.fullmatch(unicodedata.normalize("NFD", word)):
+        return True
+    return bool(_CAPITALISED.fullmatch(word)) or _has_english_spelling(word, language)
+
+
+def _has_english_spelling(word: str, language: str) -> bool:
+    return primary_language(language) == "en" and bool(_ENGLISH_SPELLING.search(word))

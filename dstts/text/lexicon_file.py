@@ -1,0 +1,127 @@
+"""Reading and checking the entries of a lexicon."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from dstts.errors import UserError
+from dstts.files import read_text
+from dstts.text.inline import LONGEST, MARKUP, marked_up
+from dstts.text.markup import normalized, without_invisible
+
+MOST_ENTRIES = 1_000_000
+_FORMAT = "Write the word, a tab, and then a respelling or /phonemes/."
+_COMMENT = re.compile(r"\"?(?:#(?![^\W\d_]+\t|[0-9]+\t|\t+\S)|//|;;;)|sep=.$")  # "#MeToo<TAB>me too" is an entry.
+_WORD_COLUMN = re.compile(r"(?:word|term|name|phrase|grapheme|spelling|text|written|original|entry|from)s?\b", re.I)
+_PRONUNCIATION_COLUMN = re.compile(
+    r"(?:pronunciation|pronounce|respelling|phoneme|phonetic|ipa|alias|replacement|reading|spoken|say|sound|to)s?\b",
+    re.I,
+)
+_TYPED_SEPARATOR = re.compile(r"\s+(?:=>?|->|→)\s+|\s*[=|]\s*|:\s+|\s{2,}|\s(?=/[^/]+/$)")
+
+
+def plain_form(word: str) -> str:
+    """Return a word or phrase in NFC, with straight apostrophes and single spaces."""
+    if not word.isascii():
+        word = normalized("NFC", without_invisible(word)).replace("’", "'").replace("\u2011", "-")
+    return " ".join(word.split())
+
+
+def checked_entries(entries: Mapping[str, str]) -> dict[str, str]:
+    """Check the entries of a mapping."""
+    for word, pronunciation in entries.items():
+        if not isinstance(word, str) or not isinstance(pronunciation, str):
+            raise UserError(f"a lexicon maps words to pronunciations, both as text, not {word!r} to {pronunciation!r}.")
+    return _collected(((f"entry {word!r}", word, said) for word, said in entries.items()), "the lexicon")
+
+
+def read_entries(path: Path) -> dict[str, str]:
+    """Read the entries of a lexicon file."""
+    lines = read_text(path).split("\n")
+    if len(lines) > MOST_ENTRIES + 1:
+        raise UserError(f"{path} has more than {MOST_ENTRIES:,} lines, which is the limit for a lexicon.")
+    numbered = {f"line {number}": line.strip(" \u00a0") for number, line in enumerate(lines, 1)}
+    kept = {
+        place: line for place, line in numbered.items() if line.strip('\t,;" ') and not _COMMENT.match(line.lstrip())
+    }
+    return _collected(_rows(kept, path), str(path))
+
+
+def _rows(lines: dict[str, str], path: Path) -> Iterator[tuple[str, str, str]]:
+    """Yield each line's place, word and pronunciation. A header row says which columns those are."""
+    delimiter = _delimiter(list(lines.values()))
+    rows = [(place, _cells(line, delimiter)) for place, line in lines.items()]
+    for index, (_, cells) in enumerate(rows[:5]):
+        if columns := _header(cells):
+            yield from _under_header(rows[index + 1 :], columns)
+            return
+        if len(list(filter(None, cells))) > 1:  # Only a title may stand above a header.
+            break
+    for place, cells in rows:
+        filled = list(filter(None, cells))
+        if len(filled) != 2:
+            raise UserError(f"{path}, {place}: {lines[place][:80]!r} is not two columns. {_FORMAT}")
+        yield place, filled[0], filled[1]
+
+
+def _under_header(rows: list[tuple[str, list[str]]], columns: list[int]) -> Iterator[tuple[str, str, str]]:
+    for place, cells in rows:
+        word, *pronunciations = ("".join(cells[column : column + 1]) for column in columns)
+        yield place, word, next(filter(None, pronunciations), "")
+
+
+def _header(cells: list[str]) -> list[int]:
+    """Return the column of the words and then those of the pronunciations, or nothing if the row is no header."""
+    words = [index for index, cell in enumerate(cells) if _WORD_COLUMN.match(cell)]
+    pronunciations = [index for index, cell in enumerate(cells) if _PRONUNCIATION_COLUMN.match(cell)]
+    return [words[0], *pronunciations] if words and pronunciations else []
+
+
+def _delimiter(lines: list[str]) -> str:
+    """Return the tab, unless the file has none and was saved as CSV."""
+    if any("\t" in line for line in lines):
+        return "\t"
+    return next((mark for mark in ";," if 2 * sum(mark in line for line in lines) > len(lines)), "\t")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line[: 20 * LONGEST]
+    if delimiter not in line:
+        cells = _TYPED_SEPARATOR.split(re.sub(r"\s#\s.*", "", line).strip(), maxsplit=1)
+    elif '"' in line:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    else:
+        cells = line.split(delimiter)
+    return [cells[0].strip(), *(re.sub(r"(?:^|\s)#.*", "", cell).strip() for cell in cells[1:])]
+
+
+def _collected(rows: Iterable[tuple[str, str, str]], source: str) -> dict[str, str]:
+    entries: dict[str, str] = {}
+    places: dict[str, str] = {}
+    for place, written, given in rows:
+        word = plain_form(written)
+        pronunciation = plain_form(given)
+        if problem := _problem(word, pronunciation):
+            raise UserError(f"{source}, {place}: {problem}")
+        if entries.setdefault(word, pronunciation) != pronunciation:
+            raise UserError(
+                f"{source}, {place}: '{word}' is '{pronunciation}' here, and '{entries[word]}' in {places[word]}. "
+                "Keep one, and give the other inline or as part of a phrase."
+            )
+        places.setdefault(word, place)
+    return entries
+
+
+def _problem(word: str, pronunciation: str) -> str | None:
+    if not word:
+        return f"the word is missing. {_FORMAT}"
+    if max(len(word), len(pronunciation)) > LONGEST:
+        return f"a word or its pronunciation may have at most {LONGEST} characters."
+    if not any(map(str.isalnum, pronunciation)):
+        return f"'{word}' has no pronunciation. {_FORMAT}"
+    if "/" in pronunciation and not re.fullmatch("/[^/]+/", pronunciation):
+        return f"'{pronunciation}' must have one slash at each end if it is phonemes, and none if it is a respelling."
+    if not MARKUP.fullmatch(marked_up(word, pronunciation)):
+        return f"'{word}' as '{pronunciation}' has brackets, which an entry cannot have. Phonemes go between slashes."
+    return None
