@@ -15,7 +15,7 @@ from dstts.text.languages import SYMBOLS, conventions_of, primary_language
 from dstts.text.markup import normalized, without_decoration
 from dstts.text.notation import speller_of
 
-VERSION = 1  # Raise it when this package reads any text differently, or caches will keep the old reading.
+VERSION = 2  # Raise it when this package reads any text differently, or caches will keep the old reading.
 _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユーロ", "%": "パーセント", "°": "度"})
 
 

@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 """What stands in a text only for the eye: HTML, Markdown and emoji."""
 
 import html
@@ -6,18 +7,57 @@ import unicodedata
 from itertools import groupby
 from typing import Literal
 
+from dstts.text.addresses import ADDRESS
+from dstts.text.inline import MARKUP, as_written
+
 _BREAKS = "br|p|div|li|ul|ol|h[1-6]|tr|td|blockquote"
 _INLINE = "a|b|i|u|s|em|strong|span|font|small|big|sub|sup|mark|code|del|ins"
 # Only HTML's own tags, since <laugh> may be meant for the model.
 _TAG = re.compile(rf"</?(?:({_BREAKS})|{_INLINE})(?:\s+[\w-]+=[^<>]{{0,500}})?\s*/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[A-Za-z][A-Za-z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});")
-_MARKDOWN = (
-    (re.compile(r"!?\[([^\[\]]{0,500})\]\((?:https?:|www\.|\.?/|#)[^()\s]*\)"), r"\1"),  # a link
-    (re.compile(r"^[ \t]*(?:#{1,6}|>+|[*•])[ \t]+", re.MULTILINE), ""),  # a heading, a quotation or a bullet
-    (re.compile(r"(?<=[0-9]) ?\* ?(?=[0-9])"), "\N{MULTIPLICATION SIGN}"),
-    (re.compile(r"[*`]+|~~"), ""),
-    (re.compile(r"_+"), " "),
+_LABEL = r"(?:[^\[\]]|\[[^\[\]]{0,500}+\]){0,500}+"
+_TARGET = r"""(?:<[^<>\n]*+>|(?:[^()\s]|\([^()\s]*+\))*+)(?:\s++(?:"[^"]{0,500}+"|'[^']{0,500}+'))?"""
+_NOTE = r"[1-9][0-9]{0,2}"
+_AFTER_PUNCTUATION = """(?<=[.,;:!?"”’)])"""
+_FOOTNOTE = "|".join(
+    [
+        r" ?\[\^[^\[\]\s]{1,40}\]:?",
+        rf"(?:(?<=[^\s(\[=])| (?<=[.!?”] )|^)\[{_NOTE}\]",
+        # With a space before it, the number may be meant: "Choose [1] for sales", or "It returns [3]."
+        rf"(?<![:=])(?<![Pp]ress)(?<![Oo]ption)(?<!returns)(?<!\bis) \[{_NOTE}\](?=[.,;:!?\[]|\s*+\Z)",
+        rf"(?<=[\w.,;!?”])\[(?:[A-Z*]|{_NOTE}(?:[,–-] ?{_NOTE}){{1,9}})\](?!\w)",
+        rf"{_AFTER_PUNCTUATION}(?:[⁰¹²³⁴-⁹]{{1,3}}|<sup>{_NOTE}</sup>)|(?<=\S)[†‡]",
+    ]
 )
+# At each place the first alternative wins. The named group that matched is what remains of it.
+_INLINE_MARKDOWN = re.compile(
+    "|".join(
+        [
+            r"\\(?P<escaped>[!-/:-@\[-`{-~])|\\$",
+            r"(?<!`)`{1,2}+(?P<code>[^`]{1,500}+)`{1,2}+",
+            rf"(?P<kept>{MARKUP.pattern}|{ADDRESS.pattern})",
+            r"<(?P<autolink>(?:https?://|mailto:|[\w.+-]{1,64}@)[^<>\s]++)>",
+            rf"!?\[(?P<label>{_LABEL})\]\({_TARGET}\)",
+            # A link by reference, but not the footnotes [1][2] or the tags [laughs][sighs].
+            r"!?\[(?![0-9^]|[a-z]++\]\[[a-z])(?P<referring>[^\[\]]{1,500}+)\]\[[\w -]{0,40}\]",
+            _FOOTNOTE,
+            r"(?P<product>[0-9]\*++(?=[0-9]))",
+            r"(?<!\w)_(?P<stressed_start>[^\W\d_]{1,40}+)_(?=[^\W\d_]++(?!\w))",  # _some_body
+            r"(?<=[^\W_])_(?P<stressed_end>[^\W\d_]{1,40}+)_(?!\w)",  # some_body_
+            r"(?P<joining>(?<=[^\W_])_++(?=[^\W_]))",  # snake_case
+            r"(?P<alone>(?<!\S)[*_]++(?!\S))",  # a bullet, a times sign or a blank
+            # Emphasis marks need no partner, since it may be in another sentence.
+            r"\*++|_++|`++|~~",
+        ]
+    ),
+    re.MULTILINE,
+)
+_LINE_MARKS = re.compile(  # a heading, a quotation, a bullet, or the target of a link by reference
+    r"^[ \t]*+(?:(?:#{1,6}|>++|[*•])[ \t]+|\[[^\[\]^]{1,40}\]: ++(?:https?://|[./#])\S*+(?: \"[^\"\n]*+\")? *$)",
+    re.MULTILINE,
+)
+_TIMES = re.compile(r"(?<=[0-9]) ?\* ?(?=[0-9])")
+_STRAY_MARKS = re.compile(rf"({ADDRESS.pattern})|[*_]++|`")
 _PICTURE = "\u2190-\u21ff\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff™®"
 _EMOJI = re.compile(f"[{_PICTURE}][{_PICTURE}\u200d\ufe0f\U000e0020-\U000e007f]*")
 # The zero-width joiners stay: Persian and Indian scripts spell with them.
@@ -46,15 +86,29 @@ def without_html(text: str) -> str:
 
 
 def without_invisible(text: str) -> str:
-    """Such as the marks that editors for right-to-left text put in."""
+    """Remove invisible characters, such as the marks that editors for right-to-left text put in."""
     return text if text.isascii() else _INVISIBLE.sub("", text)
 
 
+def without_markdown(text: str) -> str:
+    """Remove emphasis, links' targets, code marks, escapes and footnote marks.
+
+    Pronunciation markup, emoji and tags such as `<laugh>` or `[sighs]` stay.
+    """
+
+    def remainder(found: re.Match[str]) -> str:
+        if found.lastgroup in ("label", "referring"):
+            return without_markdown(found[found.lastgroup])
+        return found[found.lastgroup] if found.lastgroup else ""
+
+    return _INLINE_MARKDOWN.sub(remainder, text)
+
+
 def without_decoration(text: str) -> str:
-    """Also with the digits of every script as 0 to 9."""
-    text = without_html(text)
-    for pattern, plain in _MARKDOWN:
-        text = pattern.sub(plain.replace(" ", _GAP), text)
+    """Return the written words, without HTML, Markdown, pronunciations or emoji, and with all digits as 0 to 9."""
+    text = without_html(as_written(without_markdown(_LINE_MARKS.sub("", text))))
+    text = _TIMES.sub("\N{MULTIPLICATION SIGN}", text)
+    text = _STRAY_MARKS.sub(lambda found: found[1] or _GAP, text)
     if not text.isascii():
         text = without_invisible(_EMOJI.sub(_GAP, text))
         text = re.sub(r"[^\D0-9]", lambda digit: str(unicodedata.digit(digit[0])), text)

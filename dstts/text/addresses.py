@@ -1,0 +1,40 @@
+"""URLs and e-mail addresses."""
+
+import re
+
+from dstts.text.languages import primary_language
+
+_PATH = r"(?:[.,;:!?*_'~]{0,8}+[A-Za-z0-9/#=&%@+-]|_?\([\w%-]{1,80}\))*+"  # without the punctuation that follows it
+_ENDINGS = r"com|org|net|edu|gov|info|io|dev|app|ai|co\.uk|org\.uk|ac\.uk|gov\.uk"
+_LABEL = "[A-Za-z0-9-]{1,63}+"
+ADDRESS = re.compile(
+    rf"(?<![A-Za-z0-9.+@-])(?:(?:https?://|www\.)(?=[A-Za-z0-9]){_PATH}"
+    rf"|(?:mailto:)?[A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}+@{_LABEL}(?:\.{_LABEL}){{1,8}}"
+    rf"|(?:{_LABEL}\.){{1,8}}?(?:{_ENDINGS})(?![A-Za-z0-9]|\.[a-z])(?:/{_PATH})?)"
+)
+_UNSAID = re.compile(r"^(?:https?://|mailto:)|/?(?:[?#].*)?$")  # the scheme, the query and the fragment
+_SIGNS = "./-_:"
+_WORDS = {  # for _SIGNS
+    "de": "Punkt|Schrägstrich|Bindestrich|Unterstrich|Doppelpunkt",
+    "en": "dot|slash|dash|underscore|colon",
+    "es": "punto|barra|guion|guion bajo|dos puntos",
+    "fr": "point|slash|tiret|tiret bas|deux-points",
+    "it": "punto|barra|trattino|trattino basso|due punti",
+    "nl": "punt|slash|streepje|laag streepje|dubbele punt",
+    "pl": "kropka|ukośnik|myślnik|podkreślnik|dwukropek",
+    "pt": "ponto|barra|hífen|sublinhado|dois pontos",
+    "ru": "точка|слеш|дефис|подчёркивание|двоеточие",
+}
+
+
+def spell(text: str, language: str) -> str:
+    """Put words in place of the punctuation inside each address. Digits and `@` are left to the later rules."""
+    names = _WORDS.get(primary_language(language))
+    if names is None:
+        return text
+    words = {ord(sign): f" {name} " for sign, name in zip(_SIGNS, names.split("|"), strict=True)}
+
+    def read(address: re.Match[str]) -> str:
+        return _UNSAID.sub("", address[0]).replace("%20", " ").translate(words)
+
+    return ADDRESS.sub(read, text)
