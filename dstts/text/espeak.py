@@ -1,15 +1,32 @@
 """The espeak-ng library, which is GPL and therefore an extra."""
 
 import ctypes
+import re
 import threading
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import ClassVar
 
-from dstts.errors import UserError
+import regex
+from anyascii import anyascii
 
+from dstts.errors import UserError
+from dstts.text.markup import normalized
+
+VERSION = 1  # for the caches. Raise it when `Library.ipa` gives any text other phonemes.
 UTF8 = 1
 _SYNCHRONOUS, _IPA, _TIED = 2, 2, 0x80
+# espeak-ng silently drops what overflows its fixed buffers: 160 bytes or 200 phonemes of a word, and about 700 bytes,
+# 300 words or 1,000 phonemes of a clause. These limits keep well below those, and above any ordinary word or clause.
+_LONG_WORD = regex.compile(
+    r"(?:\p{N}{24}|[\p{Latin}\p{M}]{64}|[[\p{L}\p{M}]--\p{Latin}]{36}\p{M}{0,4}+)(?=\w)", regex.V1
+)
+_MOST_BYTES = 600
+_MOST_PHONEMES = 560  # in characters of IPA
+_LONGEST_LETTER_NAME = 10
+# Letters that a voice may know only by their code: Latin ones with rare accents, and styled ones such as bold.
+_RARE_LETTER = regex.compile(r"[[\p{Latin}\p{Common}]&&[\p{Lu}\p{Ll}]&&[^\x00-\u017f]]", regex.V1)
 
 
 class _Voice(ctypes.Structure):
@@ -55,16 +72,41 @@ class Library:
             return self._select(language)
 
     def ipa(self, text: str, language: str, tie: str = "") -> str:
-        """With stress marks, and without punctuation. `tie` joins the letters of one phoneme."""
+        """Return IPA with stress marks, and without punctuation. `tie` joins the letters of one phoneme."""
         mode = _IPA | (_TIED | ord(tie) << 8 if tie else 0)
-        encoded, clauses = text.replace("\0", " ").encode(errors="replace"), []
-        rest = ctypes.c_char_p(encoded)
         with Library._lock:
             if not self._select(language):
                 raise UserError(f"espeak-ng has no voice for the language '{language}'. Give phonemes, not plain text.")
-            while rest.value is not None:
-                clauses.append(self._calls.espeak_TextToPhonemes(ctypes.byref(rest), UTF8, mode) or b"")
-        return b" ".join(clauses).decode(errors="replace")
+            text = _RARE_LETTER.sub(lambda letter: self._readable(letter[0]), text.replace("\0", " "))
+            return self._whole_ipa(_LONG_WORD.sub(r"\g<0> ", text), mode)
+
+    def _readable(self, letter: str) -> str:
+        """Return the letter, or a plainer one if the voice would spell out its word and say "letter 1EC7" for it."""
+        plain = normalized("NFKC", letter)
+        is_spelt_out = " " in self._clauses(f"ta{plain.lower()}ta", _IPA)[0].strip()
+        has_no_name = len(self._clauses(plain.lower(), _IPA)[0]) > _LONGEST_LETTER_NAME
+        return anyascii(plain) if is_spelt_out and has_no_name and regex.match(r"\p{Latin}", plain) else plain
+
+    def _whole_ipa(self, text: str, mode: int) -> str:
+        """Read the text in halves if it might overflow a buffer."""
+        decomposed = unicodedata.normalize("NFD", text[: _MOST_BYTES + 1])  # as espeak-ng does to Hangul
+        if len(decomposed.encode(errors="replace")) <= _MOST_BYTES:
+            clauses = self._clauses(text, mode)
+            if len(text) == 1 or max(map(len, clauses)) <= _MOST_PHONEMES:
+                return " ".join(clauses)
+        middle = len(text) // 2
+        spaces = (space.end() for space in re.finditer(r"\s(?=.)", text))
+        cut = min(spaces, key=lambda place: abs(place - middle), default=middle)
+        return f"{self._whole_ipa(text[:cut], mode)} {self._whole_ipa(text[cut:], mode)}"
+
+    def _clauses(self, text: str, mode: int) -> list[str]:
+        encoded = text.encode(errors="replace")
+        rest = ctypes.c_char_p(encoded)
+        clauses = []
+        while rest.value is not None:
+            clause = self._calls.espeak_TextToPhonemes(ctypes.byref(rest), UTF8, mode) or b""
+            clauses.append(clause.decode(errors="replace"))
+        return clauses
 
     def _select(self, language: str) -> bool:
         if language != Library._selected:

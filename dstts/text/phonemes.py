@@ -38,5 +38,5 @@ def _espeak() -> espeak.Library:
 
 
 def espeak_version() -> str | None:
-    """For the keys of caches."""
-    return next((found.version for found in metadata.distributions(name="espeakng-loader")), None)
+    """Return all that the phonemes depend on besides the text, for the keys of caches."""
+    return next((f"{found.version} {espeak.VERSION}" for found in metadata.distributions(name="espeakng-loader")), None)
