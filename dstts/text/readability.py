@@ -1,0 +1,141 @@
+"""Which texts espeak-ng would garble, by dropping their tones or vowels, or by naming their letters one by one.
+
+The tables come from running espeak-ng 1.52 on words of each language and script.
+"""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import regex
+from babel.core import get_global
+
+from dstts.errors import UserError, some_symbols
+from dstts.text.inline import MARKUP, respelt
+from dstts.text.ipa import is_phonemes
+from dstts.text.languages import primary_language
+from dstts.text.markup import normalized
+from dstts.text.phonemes import can_phonemize
+
+# espeak-ng writes their tones as digits or signs, which only a model with tokens for those can learn.
+_TONAL = {"vi": "Vietnamese", "yue": "Cantonese", "hak": "Hakka", "pa": "Punjabi"}
+_GARBLED = {
+    "zh": "espeak-ng gives different tones of Mandarin the same phonemes",
+    "ja": "espeak-ng cannot read the kanji of Japanese",
+    "th": "espeak-ng misreads the vowels and tones of Thai",
+    "my": "espeak-ng misreads the vowels and tones of Burmese",
+    "shn": "espeak-ng drops the tones of Shan",
+    "chr": "espeak-ng cannot read the Cherokee syllabary",
+    "he": "espeak-ng drops the vowels of Hebrew, and spells out words that have vowel points",
+    "fo": "espeak-ng comes without its dictionary for Faroese",
+    "kaa": "espeak-ng comes without its dictionary for Karakalpak",
+}
+_CANTONESE = re.compile(r"zh[-_](?:yue|(?:han[st][-_])?(?:hk|mo))\b")
+
+# Scripts have their ISO 15924 codes. espeak-ng reads these in any language, by switching to a voice that knows them.
+_ALWAYS_READ = "Zyyy Latn Grek Armn Geor Hang Deva Beng Guru Gujr Taml Knda Mlym Sinh"
+# The CLDR gives the script of every other language.
+_SCRIPTS = dict.fromkeys(("bs", "hr", "hbs", "uz"), "Cyrl") | {"en": "Shaw", "yue": "Hani", "hak": "", "ko": ""}
+_CJK_SCRIPTS = {"ja": "Zyyy Latn Grek Hani Hira Kana", "zh": "Zyyy Latn Grek Hani"}
+# The English voice names Greek letters, which is right for a symbol and wrong for a word.
+_GREEK_WORD = r"\p{Grek}?[\p{Grek}&&\p{Ll}]{3,}"
+_LIKELY_LANGUAGES = {r"\p{Hira}|\p{Kana}": "ja", r"\p{Hani}": "zh or ja", r"\p{Cyrl}": "ru", r"\p{Grek}": "el"}
+_ARABIC_WORD = re.compile("[\u0621-\u0652]{3,}")
+_ARABIC_VOWEL = re.compile("[\u064b-\u0652]")
+
+
+def base_language(language: str) -> str:
+    """Return the primary code, which is `zh` for every code of Mandarin, and `yue` for every code of Cantonese."""
+    if _CANTONESE.match(language.lower()):
+        return "yue"
+    code = primary_language(language)
+    return {"cmn": "zh"}.get(code, code)
+
+
+@dataclass(frozen=True)
+class Readability:
+    """Checks plain text for a model whose phonemes come from espeak-ng."""
+
+    trained: Sequence[str] = ()  # A model that has already learnt a garbled language keeps it.
+    keeps_tones: bool = False  # The model has tokens for espeak-ng's tone digits.
+    reads_cjk: bool = False  # The model has its own front ends for Japanese and Mandarin.
+
+    def problem(self, text: str, language: str) -> str | None:
+        """Return why the text would be garbled, with a remedy, or None if it can be read."""
+        code = base_language(language)
+        text = _without_given_phonemes(text, language)
+        if not text:
+            return None
+        if self.reads_cjk and code in _CJK_SCRIPTS:
+            return _script_problem(text, language, _unreadable(_CJK_SCRIPTS[code], names_greek=True))
+        if loss := self._loss(text, code):
+            return None if code in map(base_language, self.trained) else f"{loss}. {_remedy(code)}"
+        if not can_phonemize(language):
+            return f"espeak-ng has no voice for the language '{language}'. Give phonemes instead of plain text."
+        return _script_problem(text, language, _unreadable(f"{_ALWAYS_READ} {_script_of(code)}", code == "en"))
+
+    def require(self, text: str, language: str) -> None:
+        """Refuse a text that would be garbled. Only warn if the model was trained on that garbled reading."""
+        if problem := self.problem(text, language):
+            raise UserError(problem)
+        if loss := self._loss(_without_given_phonemes(text, language), base_language(language)):
+            warnings.warn(f"{loss}. The model was trained that way, so some words will be wrong.", stacklevel=2)
+
+    def _loss(self, text: str, code: str) -> str | None:
+        if not text or (self.reads_cjk and code in _CJK_SCRIPTS):
+            return None
+        if code in _TONAL and not self.keeps_tones:
+            return f"the model has no tokens for the tones of {_TONAL[code]}"
+        if code == "ar" and _lacks_vowel_marks(text):
+            return "espeak-ng drops the short vowels of Arabic that is written without vowel marks"
+        return _GARBLED.get(code)
+
+
+def _without_given_phonemes(text: str, language: str) -> str:
+    """Return what espeak-ng has to read of the text."""
+    if is_phonemes(text, language):
+        return ""
+    return MARKUP.sub(" ", respelt(text)).strip()
+
+
+def _remedy(code: str) -> str:
+    if code == "ar":
+        return "Add the marks (tashkeel), or use XTTS."
+    if code in _CJK_SCRIPTS:
+        return "Use Kokoro or XTTS, or give phonemes instead of plain text."
+    return "Use a model that reads characters, such as an `llm`, or give phonemes instead of plain text."
+
+
+def _lacks_vowel_marks(text: str) -> bool:
+    words = _ARABIC_WORD.findall(text)
+    marked = sum(1 for word in words if _ARABIC_VOWEL.search(word))
+    return 2 * marked < len(words)
+
+
+def _script_of(code: str) -> str:
+    if code in _SCRIPTS:
+        return _SCRIPTS[code]
+    return get_global("likely_subtags").get(code, "und_Latn").split("_")[1]
+
+
+@cache
+def _unreadable(scripts: str, names_greek: bool) -> regex.Pattern[str]:
+    """Return a pattern for the letters of all other scripts."""
+    readable = "".join(rf"\p{{Script={script}}}" for script in scripts.split())
+    pattern = rf"[\p{{L}}--[{readable}]]"
+    if names_greek:
+        pattern += f"|{_GREEK_WORD}"
+    return regex.compile(pattern, regex.VERSION1)
+
+
+def _script_problem(text: str, language: str, unreadable: regex.Pattern[str]) -> str | None:
+    letters = "".join(unreadable.findall(normalized("NFKC", text)))
+    if not letters:
+        return None
+    likely = (f" (perhaps {code})" for script, code in _LIKELY_LANGUAGES.items() if regex.search(script, letters))
+    return (
+        f"the language '{language}' cannot read {some_symbols(list(dict.fromkeys(letters)))}. "
+        f"Give the text's own language with --language{next(likely, '')}, or respell those words with --lexicon."
+    )
