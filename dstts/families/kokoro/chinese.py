@@ -1,0 +1,84 @@
+"""From Mandarin text to the phonemes that Kokoro learnt: jieba's words, with pypinyin's reading of each, in IPA."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import regex
+
+from dstts.families.kokoro.cjk import LATIN_WORDS, import_extra, plain_marks
+from dstts.text import spoken
+from dstts.text.markup import normalized
+
+_INITIALS = {"b": "p", "p": "pʰ", "d": "t", "t": "tʰ", "g": "k", "k": "kʰ", "h": "x", "j": "ʨ", "q": "ʨʰ", "x": "ɕ"}
+_INITIALS |= {"z": "ʦ", "c": "ʦʰ", "zh": "ꭧ", "ch": "ꭧʰ", "sh": "ʂ", "r": "ɻ"}
+_SIBILANTS = ("z", "c", "s", "zh", "ch", "sh", "r")  # An "i" after these is a vowel of its own.
+_GLIDES = {"i": "j", "u": "w", "v": "ɥ"}  # pypinyin writes "v" for "ü".
+_FINAL = re.compile("([iuv](?=[aeo]))?(.+?)(ng|n|)$")  # a glide, a vowel and a nasal
+_VOWELS = {"ao": "au", "e": "ɤ", "er": "ɚ", "v": "y"}
+_VOWELS_BEFORE_NASAL = {"e": "ə", "o": "ʊ", "v": "y"}
+_IRREGULAR_FINALS = {"ie": ("je", ""), "ve": ("ɥe", ""), "ian": ("jɛ", "n"), "van": ("ɥɛ", "n"), "o": ("wo", "")}
+_INTERJECTIONS = {"o": "ɔ", "ê": "ɛ", "m": "m", "n": "n", "ng": "ŋ", "hm": "hm", "hng": "hŋ"}
+_TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
+_WORDS = regex.compile(rf"(\p{{Han}}+)|({LATIN_WORDS})")
+
+
+def phonemize(text: str, english: Callable[[str], str]) -> str:
+    """Return the phonemes, with the text's punctuation. `english` reads words in Latin letters.
+
+    A character without a known reading stays as it is, so that the caller reports it as having no token.
+    """
+
+    def read(found: regex.Match[str]) -> str:
+        if found[2]:
+            return f" {english(found[2])} "
+        return " ".join(map(_word, import_extra("rjieba", "zh").cut(found[1])))
+
+    written = normalized("NFKC", spoken(_simplified(text), "zh"))
+    return plain_marks(_WORDS.sub(read, written.translate(str.maketrans("《》", "“”"))))
+
+
+def _simplified(text: str) -> str:
+    """Convert traditional characters, since the dictionaries of words and readings know only simplified ones."""
+    if _converter("t2s").convert(text) == text:
+        return text
+    # Taiwan's table also tells the two readings of 著 apart, but it would damage a simplified text.
+    return _converter("tw2s").convert(text.replace("么", "麼"))
+
+
+@cache
+def _converter(table: str) -> Any:
+    return import_extra("opencc", "zh").OpenCC(table)
+
+
+def _word(word: str) -> str:
+    pypinyin = import_extra("pypinyin", "zh")
+    syllables = pypinyin.lazy_pinyin(word, style=pypinyin.Style.TONE3, neutral_tone_with_five=True)
+    return "".join(map(_syllable, syllables))
+
+
+@cache
+def _syllable(pinyin: str) -> str:
+    """Return the IPA for a syllable such as `zhong1`. The tone's arrow follows the vowel."""
+    letters = pinyin[:-1]
+    if not re.fullmatch("[a-zê]+[1-5]", pinyin):
+        return pinyin.removesuffix("5")
+    tone = _TONES[pinyin[-1]]
+    if letters in _INTERJECTIONS:
+        return _INTERJECTIONS[letters] + tone
+    parts = import_extra("pypinyin.contrib.tone_convert", "zh")
+    initial = parts.to_initials(letters)
+    final = parts.to_finals(letters)
+    onset = _INITIALS.get(initial, initial)
+    if final == "i" and initial in _SIBILANTS:
+        return f"{onset}ɨ{tone}"
+    vowel, nasal = _IRREGULAR_FINALS.get(final) or _regular_final(final)
+    return onset + vowel + tone + nasal
+
+
+def _regular_final(final: str) -> tuple[str, str]:
+    """Return the glide with the vowel, and the nasal."""
+    glide, vowel, nasal = _FINAL.findall(final)[0]
+    vowels = _VOWELS_BEFORE_NASAL if nasal else _VOWELS
+    return _GLIDES.get(glide, "") + vowels.get(vowel, vowel), nasal.replace("ng", "ŋ")
