@@ -11,7 +11,8 @@ _MEASURE_WORDS = (
     "丈世丘丝两个丸代令件伏位冬出刀分刻勺匹升单卮厘双叠口只合名周啖回场块坡堂堆墙壳壶夏夜天头季客家寸对寻"
     "尺尾层山岁岭常幢年座张忽户手扎打担挑捆撮支斗斛斤日旬时春曲更月本条杯板枝根桶棵毫江泡溪炮煲片瓶盆盏盒"
     "盘石砣碗碟秋秒程窠笼管箩箱篮簋粒纪线罐网罗群脚腔袋袭课贯贴跳身辆辈道里针钟钧钱钵铢铺锅锱阙队阵面页顶"
-    "颗首"
+    "颗首人次份台部项所例字米吨亩票间册篇套种倍"
+    "個兩塊場張條輛隻頁顆頭層雙項間冊噸畝種歲"  # traditional
 )
 
 
@@ -64,7 +65,7 @@ _LANDLINE = r"(?:0(?:10|2[1-3]|[3-9]\d\d)-?)?[1-9]\d{6,7}"
 
 # In order of precedence. The first group of the pattern goes to the function.
 _READINGS: list[tuple[str, Callable[[str], str]]] = [
-    (rf"{_START}(\d{{1,3}}(?:,\d{{3}})+){_END}", lambda grouped: _whole(grouped.replace(",", ""))),
+    (rf"{_START}(\d{{1,3}}(?:,\d{{3}})+(?:\.\d+)?){_END}", lambda grouped: _amount(grouped.replace(",", ""))),
     (rf"{_START}([012]?\d[:：][0-5]\d){_END}", _time),
     (f"{_START}({_YEAR}(?:{_DAY})?|{_DAY})", _date),
     (rf"{_START}({_NUMBER}{_ROUGHLY}{_MONEY}(?:\d{_MONEY}?)?)", _amounts),
@@ -72,14 +73,34 @@ _READINGS: list[tuple[str, Callable[[str], str]]] = [
     (f"{_START}({_LANDLINE}){_END}", _one_by_one),
     (r"(?<!\d)(\d++/\d+)", lambda fraction: "分之".join(map(_whole, reversed(fraction.split("/"))))),
     (f"({_NUMBER}%)", lambda share: "百分之" + _amount(share[:-1])),
-    (f"({_NUMBER}){_ROUGHLY}(?:[{_MEASURE_WORDS}]|[千微][克米])", _amount),
-    (r"(\d{4,32})", _one_by_one),
+    (f"({_NUMBER}){_ROUGHLY}(?:[{_MEASURE_WORDS}]|[千微][克米]|公[里斤]|小[时時]|[美欧歐日]元|英镑)", _amount),
+    (rf"{_START}(\d++\.\d+|[1-9]\d*00){_END}", _amount),  # A decimal or a round number is no code.
+    (r"(\d{4,32}|(?<!\d)0\d+)", _one_by_one),
     (f"({_NUMBER})", _amount),
     ("(?<=[A-Za-z])(二)(?=[A-Za-z])", lambda two: "2"),  # Names such as "b2b" get their digit back.
+]
+_UNITS = {"km": "公里", "cm": "厘米", "mm": "毫米", "m": "米", "kg": "公斤", "mg": "毫克", "ml": "毫升"}
+# These become numbers with their words, before any number is read.
+_NOTATIONS: list[tuple[str, Callable[[re.Match[str]], str]]] = [
+    (r"(?<=\d)．(?=\d)", lambda point: "."),
+    (
+        rf"{_START}(\d{{4}})[-/.](1[0-2]|0?[1-9])[-/.]([0-3]?\d){_END}",
+        lambda date: f"{date[1]}年{int(date[2])}月{int(date[3])}日",
+    ),
+    (rf"{_START}(\d{{4}})[-–~～](?=\d{{4}}年)", lambda years: _one_by_one(years[1]) + "到"),
+    (
+        rf"{_START}([012]?\d)[:：]([0-5]\d)[:：]([0-5]\d){_END}",
+        lambda time: f"{_time(f'{time[1]}:{time[2]}')}{int(time[3])}秒",
+    ),
+    (rf"(?<=\d)[-–~～](?=\d+[{_MEASURE_WORDS}公元])", lambda dash: "到"),
+    (rf"(?<=\d)[:：](?=\d{_END})", lambda score: "比"),
+    (rf"(?<=\d) ?({'|'.join(_UNITS)})(?![A-Za-z])", lambda unit: _UNITS[unit[1]]),
 ]
 
 
 def spell(text: str) -> str:
+    for pattern, plain in _NOTATIONS:
+        text = re.sub(pattern, plain, text)
     text = re.sub(r"([$£€¥￥])(\d[\d,.]*+[万亿]?)", lambda price: price[2] + _CURRENCIES[price[1]], text)
     text = re.sub(r"(?<=\d)[-–~～](?=\d{1,3}\D)", "到", re.sub(r"(?<![\dA-Za-z])[-−](?=\d)", "负", text))
     text = text.replace("％", "%").replace("°C", "度").replace("℃", "度")

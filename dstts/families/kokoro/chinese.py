@@ -21,6 +21,11 @@ _VOWELS_BEFORE_NASAL = {"e": "ə", "o": "ʊ", "v": "y"}
 _IRREGULAR_FINALS = {"ie": ("je", ""), "ve": ("ɥe", ""), "ian": ("jɛ", "n"), "van": ("ɥɛ", "n"), "o": ("wo", "")}
 _INTERJECTIONS = {"o": "ɔ", "ê": "ɛ", "m": "m", "n": "n", "ng": "ŋ", "hm": "hm", "hng": "hŋ"}
 _TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
+# Two of something is 两, but `spoken` writes 二 for the digit.
+_TWO_OF = re.compile(
+    "(?<![第一零十百千万点之初周期])二(?=[个本只位条张件天周岁种块辆杯瓶倍份台]|小时|分钟|公[里斤]|年(?!级))"
+)
+_TITLE_MARKS = str.maketrans("《》【】", "“”“”")
 _WORDS = regex.compile(rf"(\p{{Han}}+)|({LATIN_WORDS})")
 
 
@@ -36,7 +41,8 @@ def phonemize(text: str, english: Callable[[str], str]) -> str:
         return " ".join(map(_word, import_extra("rjieba", "zh").cut(found[1])))
 
     written = normalized("NFKC", spoken(_simplified(text), "zh"))
-    return plain_marks(_WORDS.sub(read, written.translate(str.maketrans("《》", "“”"))))
+    written = _TWO_OF.sub("两", written).translate(_TITLE_MARKS)
+    return plain_marks(_WORDS.sub(read, written))
 
 
 def _simplified(text: str) -> str:

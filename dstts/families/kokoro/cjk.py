@@ -38,6 +38,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
 def plain_marks(phonemes: str) -> str:
     """Replace wide punctuation with the marks that Kokoro has tokens for, and space them as in English."""
     plain = _UNSPOKEN.sub(" ", phonemes.translate(_MARKS))
-    plain = re.sub(r"\.{3,}", "…", plain)
+    plain = re.sub(r"\.{3}", "…", plain)
     plain = re.sub(r"([;:,.!?…”)])", r"\1 ", re.sub(r"([“(])", r" \1", plain))
     return re.sub(r" (?=[;:,.!?…”)])|(?<=[“(]) ", "", " ".join(plain.split()))

@@ -44,7 +44,8 @@ _KANA |= {"ゐ": "i", "ゑ": "e", "を": "o", "ゕ": "ka", "ゖ": "ke", "ん": "
 _ONSETS_BEFORE_SMALL_VOWEL = {"い": "j", "う": "β", "く": "kᵝ", "ぐ": "ɡᵝ"}
 _MORA = re.compile(f"([^んっー{''.join(_SMALL)}][{''.join(_SMALL)}]|.)")
 _NASALS = {"m": "[mpb]", "ŋ": "[kɡ]", "ɲ": "[ɲʨʥ]", "n": "[ntdɾz]"}  # what ん becomes before these sounds
-_HIRAGANA = {code: code - 0x60 for code in (*range(ord("ァ"), ord("ヶ") + 1), ord("ヽ"), ord("ヾ"))}
+_HIRAGANA = {code: chr(code - 0x60) for code in (*range(ord("ァ"), ord("ヶ") + 1), ord("ヽ"), ord("ヾ"))}
+_HIRAGANA |= str.maketrans({"ヷ": "ゔぁ", "ヸ": "ゔぃ", "ヹ": "ゔぇ", "ヺ": "ゔぉ"})
 _FULL_WIDTH = {ord(letter): ord(letter) + 0xFEE0 for letter in string.ascii_letters}
 _LETTER_NAMES = (
     "えー びー しー でぃー いー えふ じー えいち あい じぇー けー える えむ えぬ おー ぴー きゅー あーる えす てぃー "
@@ -63,6 +64,7 @@ _COMMON_READINGS = {
     "兄": ("にー", "さ[んま]|ちゃん|様"),
     "姉": ("ねー", "さ[んま]|ちゃん|様"),
 }
+_VERB_ENDINGS = ("ます", "ませ", "ない", "た", "だ", "て", "で", "ば", "ず", "れ", "れる", "られ", "られる", "せる")
 _STAND_IN = "Qzq"  # for a Latin phrase
 _TAGGER_LOCK = threading.Lock()  # MeCab reuses one lattice for every call.
 
@@ -165,6 +167,8 @@ def _end_of_number(words: list[_Word], start: int) -> int:
     if words[start].written == "何":
         is_counted = any(word.written in counters.COUNTERS for word in words[start + 1 : start + 2])
         return start + (is_counted or "数詞" in words[start].tags)
+    if words[start].written in ("万", "億", "兆"):  # Without a number before it, as in 何百万, no "one" is said.
+        return start
     end = start
     while end < len(words) and (end == start or not words[end].after_space):
         word = words[end]
@@ -211,8 +215,12 @@ def _attaches(before: _Word, word: _Word) -> bool:
         return True
     if "記号" in before.tags[0] + word.tags[0] or word.kana.isascii() or before.kana.isascii():
         return False
-    is_ending = word.tags[0] == "助動詞" or word.written in ("て", "で", "ば")
-    return before.tags[0] == "接頭辞" or word.tags[0] == "接尾辞" or (before.tags[0] == "動詞" and is_ending)
+    if before.tags[0] == "動詞":
+        return word.written in _VERB_ENDINGS or word.tags[0] == "接尾辞"
+    if before.tags[0] == "助動詞":
+        return word.written in ("た", "て", "ん", "ば", "けど")
+    is_compound = "固有名詞" in before.tags and word.tags[0] == "名詞" and len(word.written) == 1
+    return before.tags[0] == "接頭辞" or word.tags[0] == "接尾辞" or is_compound
 
 
 def _ipa(kana: str) -> str:
