@@ -79,7 +79,8 @@ _READINGS: list[tuple[str, Callable[[str], str]]] = [
     (f"({_NUMBER})", _amount),
     ("(?<=[A-Za-z])(二)(?=[A-Za-z])", lambda two: "2"),  # Names such as "b2b" get their digit back.
 ]
-_UNITS = {"km": "公里", "cm": "厘米", "mm": "毫米", "m": "米", "kg": "公斤", "mg": "毫克", "ml": "毫升"}
+_UNITS = {"km²": "平方公里", "m²": "平方米", "m³": "立方米"}
+_UNITS |= {"km": "公里", "cm": "厘米", "mm": "毫米", "m": "米", "kg": "公斤", "mg": "毫克", "ml": "毫升"}
 # These become numbers with their words, before any number is read.
 _NOTATIONS: list[tuple[str, Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d)．(?=\d)", lambda point: "."),

@@ -35,6 +35,7 @@ def test_words_are_read_with_their_tones(written, phonemes):
         ("12000人，1501個，3000", "一万两千人，一千五百零一个，三千"),
         ("2024-05-01，2020-2024年", "二零二四年五月一日，二零二零到二零二四年"),
         ("600-1100公斤", "六百到一千一百公斤"),
+        ("①80m²", "一八十平方米"),
         ("10:30:15，3:2，007", "十点三十分十五秒，三比二，零零七"),
         ("1,234.56元，1234.5", "一千两百三十四点五六元，一千两百三十四点五"),
         ("３．５％，5km，-5℃", "百分之三点五，五公里，负五度"),
@@ -50,6 +51,7 @@ def test_two_is_read_by_its_use():
 
 def test_latin_words_are_read_as_english():
     assert read("我的iPhone很好") == "wo↓ tɤ ˈiphone xə↓n xau↓"
+    assert read("B2B的π") == "ˈb2b tɤ ˈπ"
 
 
 def test_a_character_without_a_reading_is_reported_and_not_dropped():

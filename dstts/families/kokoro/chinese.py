@@ -41,6 +41,7 @@ def phonemize(text: str, english: Callable[[str], str]) -> str:
         return " ".join(map(_word, import_extra("rjieba", "zh").cut(found[1])))
 
     written = normalized("NFKC", spoken(_simplified(text), "zh"))
+    written = spoken(written, "zh")  # Normalising turns signs such as ① into digits.
     written = _TWO_OF.sub("两", written).translate(_TITLE_MARKS)
     return plain_marks(_WORDS.sub(read, written))
 

@@ -10,7 +10,8 @@ from types import ModuleType
 from dstts.errors import UserError, first_line
 
 VERSION = 1  # for the caches. Raise it when japanese.py, counters.py or chinese.py reads any text differently.
-LATIN_WORDS = r"\p{Latin}+(?:[ '’-]\p{Latin}+)*"  # a pattern for the `regex` package
+# For the `regex` package: a phrase that is read as English. Greek letters count, since English names them.
+LATIN_WORDS = r"[\p{Latin}\p{Greek}]+(?:[ '’2-][\p{Latin}\p{Greek}]+)*"  # The 2 is that of "B2B".
 
 _LANGUAGES = {"ja": "Japanese", "zh": "Mandarin"}
 _PACKAGES = ("fugashi", "unidic-lite", "opencc", "pypinyin", "rjieba")

@@ -138,7 +138,7 @@ def _with_common_readings(words: list[_Word]) -> list[_Word]:
 def _latin_reading(word: str) -> str:
     """Return the kana of a known word or an acronym, and any other word unchanged."""
     entries = _tagged(word.translate(_FULL_WIDTH))  # UniDic lists them in full width.
-    if len(word) > 1 and len(entries) == 1 and re.fullmatch("[ぁ-ゖー]+", entries[0].kana):
+    if not re.fullmatch("[A-Za-z]", word) and len(entries) == 1 and re.fullmatch("[ぁ-ゖー]+", entries[0].kana):
         return entries[0].kana
     if re.fullmatch("[a-z]|[A-Z][A-Z -]{0,4}", word):
         return "".join(_LETTERS.get(letter, " ") for letter in word.upper())
