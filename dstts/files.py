@@ -126,6 +126,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def require_place(path: Path) -> None:
+    """Check that a file can be written at this path."""
+    with writing(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UserError(f"cannot write to {path}. Choose another place, or check permissions.")
+
+
 @contextmanager
 def locked(path: Path, refusal: str, patience: float = 0) -> Iterator[None]:
     """Hold a lock that ends with the process. `refusal` is the error if another keeps it for `patience` seconds."""

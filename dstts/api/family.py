@@ -35,15 +35,23 @@ class Preparation:
     notes: Sequence[str] = ()  # what the user should know
     limits: Mapping[str, str] = field(default_factory=dict)  # for `dstts check`, such as "length": "0.3 to 28.0 s"
     unknown_characters: Callable[[Clip], Sequence[str]] = lambda clip: ()  # those that have no token
+    reads_phonemes: bool = False  # True: it understands `[word](/phonemes/)` in a clip's text. See `spoken_spans`.
 
 
 class Utterance(NamedTuple):
     audio: Tensor  # on the CPU. It is empty if the sentence holds nothing to pronounce.
     finished: bool  # False: the model was cut off
+    # From a `Timed` speaker: each phoneme, space and punctuation mark, with the sample at which it starts.
+    phonemes: Sequence[tuple[str, int]] = ()
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
-        return cls(torch.cat([piece.audio for piece in pieces]), all(piece.finished for piece in pieces))
+        phonemes: list[tuple[str, int]] = []
+        offset = 0
+        for piece in pieces:
+            phonemes += [(symbol, offset + start) for symbol, start in piece.phonemes]
+            offset += len(piece.audio)
+        return cls(torch.cat([piece.audio for piece in pieces]), all(piece.finished for piece in pieces), phonemes)
 
 
 class Speaker(Protocol):
@@ -103,6 +111,22 @@ class Paced(Protocol):
 
     def at_speed(self, speed: float) -> Speaker:
         """A copy that shares the weights."""
+
+
+@runtime_checkable
+class Timed(Protocol):
+    """A `Speaker` whose utterances have the times of their phonemes, from which subtitles get those of the words."""
+
+    def phonemize(self, text: str, language: str, /) -> str:
+        """Return the phonemes of a text, in the symbols of `Utterance.phonemes`."""
+
+
+@runtime_checkable
+class Blends(Protocol):
+    """A `Speaker` whose voices can be mixed."""
+
+    def blend(self, voices: Sequence[Any], weights: Sequence[float]) -> Any:
+        """Return a voice like those in `voices`. The weights add up to 1."""
 
 
 class Alignment(NamedTuple):

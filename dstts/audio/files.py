@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dstts.audio.decoding import decode, excerpt, mono
 from dstts.audio.parquet import Embedded
 from dstts.errors import UserError
-from dstts.files import read_text, write_bytes, writing
+from dstts.files import read_text, require_place, write_bytes, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -130,22 +130,30 @@ def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bo
 
 def encode_audio(audio: NDArray[np.float32], rate: int, format: str) -> bytes:
     encoded = io.BytesIO()
-    with soundfile.SoundFile(encoded, "w", rate, 1, format=format.upper()) as file:
-        file.comment = _SIGNATURE
-        if file.format != "MP3":
-            file.software = "dstts"
-        for start in range(0, len(audio), _BLOCK):
-            file.write(audio[start : start + _BLOCK])
+    with open_for_writing(encoded, rate, format) as file:
+        write_samples(file, audio)
     return encoded.getvalue()
+
+
+def open_for_writing(target: BinaryIO | bytes, rate: int, format: str) -> soundfile.SoundFile:
+    """Open a mono audio file that carries dstts's signature."""
+    file = soundfile.SoundFile(target, "w", rate, 1, format=format.upper())
+    file.comment = _SIGNATURE
+    if file.format != "MP3":
+        file.software = "dstts"
+    return file
+
+
+def write_samples(file: soundfile.SoundFile, audio: NDArray[np.float32]) -> None:
+    for start in range(0, len(audio), _BLOCK):
+        file.write(audio[start : start + _BLOCK])
 
 
 def require_writable(path: Path, overwrite: bool = False) -> None:
     if path.suffix.lower()[1:] not in WRITABLE:
         raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
+    require_place(path)
     with writing(path):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise UserError(f"cannot write to {path}. Choose another place, or check permissions.")
         if not overwrite and path.exists() and path.stat().st_size and not is_synthesised(path):
             raise UserError(f"dstts did not make {path}, and keeps it. Choose another name, or ask to overwrite it.")
 

@@ -24,12 +24,9 @@ def most_seconds(sentence: str, language: str, pace: float = SLOWEST_PACE) -> fl
     return RUNAWAY_FACTOR * pace * letters(sentence, language) + RUNAWAY_SECONDS
 
 
-def pause(rate: int, speed: float = 1.0) -> Tensor:
-    return torch.zeros(round(PAUSE_SECONDS * rate / speed))
-
-
 def join_sentences(sounds: Sequence[Tensor], rate: int) -> Tensor:
-    return torch.cat([piece for sound in sounds for piece in (pause(rate), sound)][1:])
+    pause = torch.zeros(round(PAUSE_SECONDS * rate))
+    return torch.cat([piece for sound in sounds for piece in (pause, sound)][1:])
 
 
 def stretch(audio: Tensor, rate: int, speed: float) -> Tensor:

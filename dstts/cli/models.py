@@ -1,6 +1,6 @@
 """The commands that export a model, make it speak and score it."""
 
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ from dstts.cli.options import (
     Device,
     Encoding,
     Format,
+    Lexicon,
     Model,
     OfRun,
     Run,
@@ -55,59 +56,48 @@ def export(
 
 def speak(
     model: Model,
-    out: Annotated[Path | None, Option(help="An audio file for --text; a folder for --lines.")] = None,
+    out: Annotated[Path | None, Option(help="An audio file, or a folder for --lines.")] = None,
     text: Annotated[str | None, Option(help="What to say.")] = None,
+    file: Annotated[Path | None, Option(help="A plain text or Markdown file, to read as one recording.")] = None,
     lines: Annotated[Path | None, Option(help="A text file. Its lines become 0001.wav, 0002.wav, ...")] = None,
-    voice: Annotated[list[str] | None, Option(help="A trained speaker, or recordings to imitate.")] = None,
-    language: Annotated[str | None, Option(help="Default: the language that was trained.")] = None,
+    voice: Annotated[list[str] | None, Option(help="A speaker, a blend such as a+b, or recordings to imitate.")] = None,
+    language: Annotated[str | None, Option(help="Default: the voice's own.")] = None,
     temperature: Annotated[float | None, Option(help="Default: the model's own. 0 never varies.")] = None,
     speed: Annotated[float, Option(help="From 0.25 to 4.")] = 1.0,
     seed: Annotated[int, Option(min=0, help="Another seed gives another take.")] = 0,
+    lexicon: Lexicon = None,
+    loudness: Annotated[float | None, Option(help="In LUFS, such as -19. Default: the model's own level.")] = None,
+    subtitles: Annotated[Path | None, Option(help="A .srt, .vtt or .json file for the times of the text.")] = None,
     step: OfRun = None,
     keep_voice: Annotated[Path | None, Option(help="Save the cloned voice to this .voice file, for --voice.")] = None,
     device: Device = None,
     vocoder: Vocoder = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print each piece as the model would read it.")] = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a .voice file, or audio that dstts did not make.")
+        bool, Option("--overwrite", help="Replace subtitles, a .voice file, or audio that dstts did not make.")
     ] = False,
 ) -> None:
     """Synthesise speech from an export, a run, or a published model as it is."""
-    if (text is None) == (lines is None):
-        raise UserError("give either --text or --lines.")
+    if sum(source is not None for source in (text, file, lines)) != 1:
+        raise UserError("give one of --text, --file and --lines.")
+    if subtitles and lines:
+        raise UserError("--subtitles are for one recording, and --lines makes many. Use --file.")
     if out is None and not dry_run:
         raise UserError("give --out, or --dry-run to see how the text is read.")
     if keep_voice and (dry_run or not voice):
         raise UserError("--keep-voice saves what --voice gives, and does not go with --dry-run.")
     chosen = parse_step(step)
 
-    from dstts.files import drafting, read_lines
-    from dstts.synthesis import load, require_speed
-    from dstts.synthesis.voices import require_voice_file
-    from dstts.tools.speak import plan_takes, speak_script, speak_with_progress
+    from dstts.synthesis import load
+    from dstts.tools.speak import SpeakRequest
 
+    request = SpeakRequest(text, file, lines, voice or [], language, lexicon)
     if dry_run or out is None:
-        texts = read_lines(lines) if lines else [text or ""]
-        synthesizer = load(model, device=device or "cpu", step=chosen)
-        for words in texts:
-            for piece in synthesizer.read(words, language=language):
-                print(piece)
+        request.print_readings(partial(load, model, device=device or "cpu", step=chosen))
         return
-    planned = plan_takes(text, lines, out, voice or [], overwrite)
-    require_speed(speed)
-    if keep_voice:
-        require_voice_file(keep_voice, overwrite)
-    synthesizer = load(model, device=device, vocoder=vocoder, step=chosen)
-    options = {"voice": voice, "language": language, "temperature": temperature, "speed": speed, "seed": seed}
-    with ExitStack() as on_success:
-        if keep_voice:  # It gets its name only after the speech has been written.
-            draft = on_success.enter_context(drafting(keep_voice))
-            draft.write_bytes(synthesizer.clone(voice or []).to_bytes())
-        if lines:
-            speak_script(synthesizer, planned, overwrite, **options)
-        else:
-            speak_with_progress(synthesizer, planned[out], **options).save(out, overwrite=overwrite)
-            print(out)
+    options = {"temperature": temperature, "speed": speed, "seed": seed, "loudness": loudness}
+    opened = partial(load, model, device=device, vocoder=vocoder, step=chosen)
+    request.write(opened, out, subtitles, keep_voice, overwrite, options)
 
 
 def evaluate(

@@ -7,23 +7,34 @@ from dstts.text import spoken
 from dstts.text.languages import conventions_of, primary_language
 from dstts.text.markup import normalized
 from dstts.text.notation import speller_of
+from dstts.text.pronunciations import MARKUP, as_written
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 UNSPACED = ("zh", "yue", "ja", "th", "lo", "km", "my", "bo")  # Their characters count as words.
 UNSPACED_LETTERS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Chinese, as ranges for a pattern
+_MASK = "ǂ"  # a letter without case that no prose has
 _APOSTROPHES = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
-_CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»」』)"
+_CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»«“」』)"
 _WIDE_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
 _SENTENCE_END = re.compile(
-    # A full stop ends no sentence after an initial. Chinese and Japanese put no space after theirs.
-    rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])[{_CLOSERS}*_]*+\s+|[{_WIDE_STOPS}]+[{_CLOSERS}]*|\n\s*\n"  # noqa: RUF001
+    # A full stop ends no sentence after an initial. French puts a space before its closing quotation mark.
+    rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])(?:\s»(?!\w))?+(?P<closers>[{_CLOSERS}*_]*+)\s+"  # noqa: RUF001
+    rf"|[{_WIDE_STOPS}]++[{_CLOSERS.replace('“', '')}]*+(?!(?<=[」』])[とっ])"  # These particles report a quotation.
+    r"|\n\s*\n"
 )
+_FINAL_STOP = re.compile(rf"[.!?…؟।:{_WIDE_STOPS}](?:\s?[{_CLOSERS}*_]){{0,4}}$")
+_QUOTATION_END = re.compile(rf"[!?…](?:\s?[{_CLOSERS}*_]){{1,4}}$")
+_VERBS_OF_SAYING = (
+    "said|says|asked|asks|cried|replied|answered|shouted|whispered|called|exclaimed|demanded|inquired|enquired|muttered"
+    "|murmured|yelled|screamed|snapped|added|repeated|thought|wondered|gasped|continued|began|roared|sighed|laughed"
+)
+_ATTRIBUTION = re.compile(rf"(?:\w[\w.'-]*\s){{1,4}}(?:{_VERBS_OF_SAYING})\b")
 # As in "9 a.m. today". Requiring the next word would restart the search at every letter of a long run.
 _INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=(?P<continues>[a-z0-9])?)")
 _TAG = r"(?:<\|?[A-Za-z][\w-]{0,40}\|?>|\[[a-z][a-z _-]{0,40}\](?!\())"  # <laugh>, <|SAD|> or [sighs]
-_TAGS = re.compile(rf"(?:{_TAG}[.!?]*[ \t]*)+")
+TAGS = re.compile(rf"(?:{_TAG}[.!?]*[ \t]*)+")
 _PAUSES = (
-    re.compile("[,;:—،]\\s(?![<\\[])|[、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]"),
+    re.compile("[,;:—،]\\s(?![<\\[])|(?<=\\w)—(?=\\w)|[、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]"),
     re.compile(r"(?<![0-9])(?<![0-9]\.)\s(?![0-9<\[])"),  # A number or tag is read with its neighbours.
     re.compile(r"\s"),
 )
@@ -39,19 +50,46 @@ def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list
 
 
 def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:
-    """Sentences of at most `longest` characters. Nothing but white space is lost."""
-    inner = _inner_stops(text, language)
+    """Split a text into sentences, and those into pieces of at most `longest` characters. Only white space is lost."""
+    return [piece for sentence in sentences_of(text, language) for piece in shorten(sentence, longest)]
+
+
+def sentences_of(text: str, language: str) -> list[str]:
+    """Split a text into sentences. A quotation keeps an attribution that begins in lower case."""
+    masked = _masked(text)
+    inner = _inner_stops(masked, language)
     ends: list[int] = []
-    for stop in _SENTENCE_END.finditer(text):
-        if stop.start() not in inner and not (ends and stop.start() < ends[-1]):
-            ends.append(_end_with_tags(text, stop))
+    for stop in _SENTENCE_END.finditer(masked):
+        is_attributed = stop["closers"] and "\n\n" not in stop[0] and masked[stop.end() : stop.end() + 1].islower()
+        if stop.start() not in inner and not is_attributed and not (ends and stop.start() < ends[-1]):
+            ends.append(_end_with_tags(masked, stop))
     sentences = (" ".join(text[start:end].split()) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [piece for sentence in sentences if sentence for piece in _shorten(sentence, longest)]
+    return [sentence for sentence in sentences if sentence]
+
+
+def ends_sentence(text: str) -> bool:
+    return bool(_FINAL_STOP.search(text[-10:]))
+
+
+def continues(piece: str, following: str) -> bool:
+    """Tell whether `following` goes on with the sentence of `piece`, as an attribution does after its quotation."""
+    piece = TAGS.sub("", piece).rstrip()
+    if not ends_sentence(piece) or piece.endswith(":"):
+        return True
+    if _QUOTATION_END.search(piece[-10:]) and _ATTRIBUTION.match(as_written(following)):
+        return True
+    # "Alas! it was gone", or a Russian attribution after a dash. Chats begin sentences in lower case after a full stop.
+    return not piece.endswith(".") and following.lstrip("—- ")[:1].islower()
+
+
+def _masked(text: str) -> str:
+    """Replace each pronunciation by as many letters, so that nothing within it counts as a place to cut."""
+    return MARKUP.sub(lambda markup: markup[0][1] + _MASK * (len(markup[0]) - 1), text)
 
 
 def _end_with_tags(text: str, stop: re.Match[str]) -> int:
     """Return where the sentence ends. It keeps the tags after its full stop, since a tag alone generates noise."""
-    tags = _TAGS.match(text, stop.end())
+    tags = TAGS.match(text, stop.end())
     if tags is None:
         return stop.end()
     ends_line = text[tags.end() : tags.end() + 1] in ("", "\r", "\n")
@@ -70,14 +108,19 @@ def _inner_stops(text: str, language: str) -> set[int]:
     return {place for span in spans for place in range(*span)}
 
 
-def _shorten(sentence: str, longest: int) -> list[str]:
+def shorten(sentence: str, longest: int) -> list[str]:
     """Cut at the last comma that fits, or else at the last space, or else anywhere."""
-    pieces, start = [], 0
+    masked = _masked(sentence)
+    pieces = []
+    start = 0
     while len(sentence) - start > longest:
-        head = sentence[start : start + longest + 2]
+        head = masked[start : start + longest + 2]
         cuts = ([match.end() for match in pause.finditer(head)] for pause in _PAUSES)
         fitting = ([cut for cut in found if len(head[:cut].rstrip()) <= longest] for found in cuts)
         cut = next(filter(None, fitting), [longest])[-1]
-        pieces.append(head[:cut].rstrip())
-        start += cut + (head[cut : cut + 1] == " ")
-    return [*pieces, sentence[start:]]
+        end = start + cut
+        while masked[end : end + 1] == _MASK:
+            end += 1
+        pieces.append(sentence[start:end].rstrip())
+        start = end + (sentence[end : end + 1] == " ")
+    return [piece for piece in [*pieces, sentence[start:]] if piece]

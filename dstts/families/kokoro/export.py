@@ -31,6 +31,7 @@ def export(checkpoint: Checkpoint) -> Model:
     rows = style_rows(facts)
     config = {key: facts[key] for key in ("languages", "vocabulary")} | {
         "voices": list(rows),
+        "voice_languages": {name: own for name, own in facts.get("voice_languages", {}).items() if name in rows},
         "model": settings.lasting(),
     }
     weights = {f"{name}.{inner}": each for name in BUILDERS for inner, each in checkpoint.weights(name).items()}

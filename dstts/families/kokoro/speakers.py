@@ -36,6 +36,8 @@ def with_speakers(settings: Settings, assets: Assets, first_clips: Mapping[str, 
         rows |= {speaker: row for row, speaker in enumerate(newcomers, start=len(facts["voices"]))}
         facts["voices"] += newcomers
         facts["origins"] |= origins
+    languages = {speaker: clips[0].language for speaker, clips in first_clips.items()}
+    facts["voice_languages"] = facts.get("voice_languages", {}) | languages
     # The first voice is an export's default, so it must be one that still trains.
     facts["rows"] = dict(sorted(rows.items(), key=lambda item: item[0] not in first_clips))
     return {**assets, **changed, FACTS: files.to_json(facts)}

@@ -24,12 +24,14 @@ from dstts.families.styletts2.mels import Mels, pair_count, paired, with_silence
 from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING, networks_in
 from dstts.families.styletts2.networks.decoder import SourceNoise, excite
 from dstts.families.styletts2.networks.diffusion import RealStyles, Sampling
+from dstts.families.styletts2.timing import phoneme_starts
 from dstts.nn.aligner import NO_PATH, align
 from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.tensors import read_tensors
 from dstts.text import spoken
+from dstts.text.readability import Readability
 from dstts.text.sentences import split_sentences
 
 
@@ -48,6 +50,8 @@ class StyleSpeaker:
         self.sample_rate: int = settings.mel.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
         self.longest_sentence: int = model.config["longest_sentence"]
+        self.reads_phonemes = model.config["text"] != "phonemes"  # That mode takes every text as it is written.
+        self._readability = Readability(self.languages)
         self.imitates = settings.multispeaker or "diffusion" not in networks
         self.voices: Mapping[str, Any] = {}
         if model.config["voices"]:
@@ -64,8 +68,13 @@ class StyleSpeaker:
     def knows(self, language: str) -> bool:
         return language.split("-")[0] in {own.split("-")[0] for own in self.languages}
 
+    def phonemize(self, words: str, language: str, /) -> str:
+        if self._tokenizer.is_plain(words, language):
+            self._readability.require(words, language)
+        return self._tokenizer.phonemes(words, language)
+
     def reading(self, sentence: str, language: str) -> str:
-        phonemes = self._tokenizer.phonemes(sentence, language)
+        phonemes = self.phonemize(sentence, language)
         read = "".join(text.SYMBOLS[token] for token in text.tokens_of(phonemes)[1:-1])
         if not text.has_sound(phonemes):
             return ""
@@ -86,7 +95,7 @@ class StyleSpeaker:
         most_seconds: float | None = None,
     ) -> Utterance:
         settings, networks = self.settings, self._networks
-        phonemes = self._tokenizer.phonemes(sentence, language)
+        phonemes = self.phonemize(sentence, language)
         ids = text.tokens_of(phonemes)
         if len(ids) > settings.bert.positions:  # Numbers grow when they are spelt out.
             pieces = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
@@ -112,7 +121,8 @@ class StyleSpeaker:
         excitation = excite(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [generator]))
         aligned_text = networks["text_encoder"](tokens, lengths)[..., said]
         audio = networks["decoder"](aligned_text, pitch, energy, style, excitation)
-        return Utterance(audio[0].clamp(-1, 1).cpu(), len(said) == len(token_of_pair))
+        starts = phoneme_starts([text.SYMBOLS[token] for token in ids[1:-1]], said, settings.mel.hop)
+        return Utterance(audio[0].clamp(-1, 1).cpu(), len(said) == len(token_of_pair), starts)
 
     def _style(
         self, embeddings: Tensor, lengths: Lengths, voice: Tensor, temperature: float | None, generator: torch.Generator

@@ -1,0 +1,98 @@
+"""Reading a document, and writing its speech as one recording without holding the audio in memory."""
+
+import os
+import pickle
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import soundfile
+import torch
+from torch import Tensor
+
+from dstts import files
+from dstts.audio.files import open_for_writing, require_writable, write_samples
+from dstts.audio.loudness import normaliser, require_loudness
+from dstts.errors import UserError
+from dstts.synthesis.speech import Speech, sentences_in
+from dstts.synthesis.subtitles import require_subtitle_file, write_subtitles
+from dstts.trainer.perf.memory import release_freed_memory
+
+LONGEST_DOCUMENT = 10_000_000  # characters, or three times "War and Peace"
+_OTHER_FORMATS = (".pdf", ".epub", ".mobi", ".doc", ".docx", ".odt", ".rtf", ".html", ".htm", ".xhtml", ".srt", ".vtt")
+_FRONT_MATTER = re.compile(r"---[ \t]*\n[\w-]+:.*\n(?:(?:[\w-]+:|[ \t#-]).*\n|\n)*?(?:---|\.\.\.)[ \t]*\n")
+_LARGEST_WAV = 2**31 - 2**16  # 16-bit samples. The header states the size in 32 bits.
+
+
+def require_document(path: Path) -> None:
+    """Check a document without reading it, since a pipe can be read only once."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"{path} is neither plain text nor Markdown. Convert it first, for example with pandoc.")
+    with files.reading(path):
+        path.stat()
+
+
+def read_document(path: Path) -> str:
+    """Return the text of a plain or Markdown file, without its YAML front matter."""
+    require_document(path)
+    text = files.read_text(path)
+    if len(text) > LONGEST_DOCUMENT:
+        raise UserError(f"{path} has {len(text):,} characters, and the limit is {LONGEST_DOCUMENT:,}. Split it.")
+    if front_matter := _FRONT_MATTER.match(text):
+        text = text[front_matter.end() :]
+    if not text.strip():
+        raise UserError(f"{path} has no text.")
+    return text
+
+
+def require_outputs(
+    out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool, inputs: Sequence[object]
+) -> None:
+    """Check what a recording is written to, before the hours that it may take. `inputs` may hold paths to protect."""
+    given = [each for item in inputs for each in (item if isinstance(item, list | tuple) else [item])]
+    sources = {Path(each).resolve() for each in given if isinstance(each, str | os.PathLike)}
+    for path in filter(None, [out, subtitles]):
+        if path.resolve() in sources:
+            raise UserError(
+                f"{path} is the voice to imitate or another input, and is never replaced. Choose another name."
+            )
+    require_writable(out, overwrite)
+    require_loudness(loudness)
+    if subtitles:
+        require_subtitle_file(subtitles, overwrite)
+
+
+def record(pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None) -> None:
+    """Write the pieces as one recording. They wait in a file beside it, since its gain depends on all of them."""
+    with files.drafting(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
+        samples = 0
+        for piece in pieces:
+            pickle.dump(piece, spool)
+            samples += len(piece.audio)
+            release_freed_memory()
+
+        def chunks() -> Iterator[Tensor]:
+            return (torch.from_numpy(piece.audio) for piece in _replayed(spool))
+
+        audio = chunks() if loudness is None else map(normaliser(chunks, rate, loudness), chunks())
+        format = out.suffix[1:].lower()
+        if format == "wav" and samples > _LARGEST_WAV:
+            format = "rf64"
+        try:
+            with open_for_writing(os.fsencode(draft), rate, format) as file:
+                for chunk in audio:
+                    write_samples(file, chunk.numpy())
+        except soundfile.LibsndfileError as error:
+            raise UserError(f"cannot write to {out}: {error.error_string} Check the free space.") from error
+        if subtitles:
+            write_subtitles(subtitles, sentences_in(_replayed(spool)))
+
+
+def _replayed(spool: IO[bytes]) -> Iterator[Speech]:
+    """Yield what this process has pickled into its own unnamed file."""
+    end = spool.seek(0, os.SEEK_END)
+    spool.seek(0)
+    while spool.tell() < end:
+        yield pickle.load(spool)

@@ -1,0 +1,107 @@
+"""From a text to its script: the pieces that a model says in one go, and the pauses between them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dstts.text import pauses, spoken
+from dstts.text.lexicon import Lexicon
+from dstts.text.markup import without_markdown
+from dstts.text.pauses import Pause
+from dstts.text.sentences import TAGS, UNSPACED_LETTERS, continues, sentences_of, shorten
+from dstts.text.structure import Block, blocks
+
+# A piece's time and memory grow with its audio. This many letters take about 20 s to say.
+LONGEST_SPOKEN = 300
+_LETTERS_FOR_A_DIGIT = 6  # for a language whose digits only the phonemizer spells out
+_LETTERS_FOR_A_SYLLABLE = 3
+_SYLLABLE = re.compile(f"[{UNSPACED_LETTERS}\uac00-\ud7a3]")
+_LONG_NUMBER = re.compile("[0-9]{16,}")  # It is read digit by digit.
+
+Script = list[str | Pause]  # No two pauses follow each other.
+
+
+@dataclass(frozen=True)
+class ScriptWriter:
+    language: str
+    lexicon: Lexicon
+    longest_written: int  # characters
+    longest_spoken: int = LONGEST_SPOKEN
+    is_document: bool = False  # Its Markdown is removed even for a model that takes text as it is written.
+
+    def script(self, text: str) -> Script:
+        script: Script = []
+        after_heading = False
+        for block in blocks(pauses.without_ssml_root(text)):
+            if not after_heading:  # A subtitle follows its title as closely as a paragraph would.
+                _add_pause(script, block.before)
+            for item in self._items(block):
+                if isinstance(item, Pause):
+                    _add_pause(script, item)
+                else:
+                    _add_piece(script, item)
+            _add_pause(script, block.after)
+            after_heading = block.is_heading
+        return script
+
+    def _items(self, block: Block) -> Iterator[str | Pause]:
+        number = block.number
+        for part in pauses.split_at_tags(block.text):
+            if isinstance(part, Pause):
+                yield part
+                continue
+            text = without_markdown(part) if self.is_document else part
+            sentences = [self.lexicon.apply(each, self.language) for each in sentences_of(text, self.language)]
+            if number:
+                sentences[:1] = [" ".join([number, *sentences[:1]])]
+                number = ""
+            pieces = [piece for sentence in sentences for piece in self._pieces(sentence)]
+            for index, piece in enumerate(pieces):
+                if index:
+                    yield pauses.CLAUSE if continues(pieces[index - 1], piece) else pauses.SENTENCE
+                yield piece
+
+    def _pieces(self, sentence: str) -> list[str]:
+        # Cut as it stands, such a number would leave a short rest that is read as billions.
+        if len(sentence) > self.longest_written or self._spoken_length(sentence) > self.longest_spoken:
+            sentence = _LONG_NUMBER.sub(lambda number: " ".join(number[0]), sentence)
+        return [piece for each in shorten(sentence, self.longest_written) for piece in self._bounded(each)]
+
+    def _bounded(self, piece: str) -> list[str]:
+        """Cut a piece that grows too long when its numbers are spelt out."""
+        length = self._spoken_length(piece)
+        if length <= self.longest_spoken:
+            return [piece]
+        parts = shorten(piece, max(1, len(piece) * self.longest_spoken // length))
+        if len(parts) == 1:
+            return parts
+        return [each for part in parts for each in self._bounded(part)]
+
+    def _spoken_length(self, piece: str) -> int:
+        words = spoken(piece, self.language)
+        digits = sum(map(str.isdigit, words))
+        syllables = len(_SYLLABLE.findall(words))
+        return len(words) + (_LETTERS_FOR_A_DIGIT - 1) * digits + (_LETTERS_FOR_A_SYLLABLE - 1) * syllables
+
+
+def merged(first: Pause, second: Pause) -> Pause:
+    """Return the one pause that two in a row make. Tags add up, and replace the pauses of the text's structure."""
+    if first.tagged and second.tagged:
+        return Pause(first.seconds + second.seconds, tagged=True)
+    return max(first, second, key=lambda pause: (pause.tagged, pause.seconds))
+
+
+def _add_pause(script: Script, pause: Pause) -> None:
+    if script and isinstance(script[-1], Pause):
+        script[-1] = merged(script[-1], pause)
+    else:
+        script.append(pause)
+
+
+def _add_piece(script: Script, piece: str) -> None:
+    """Add a piece. A tag such as <laugh> joins the piece before it, since on its own it generates noise."""
+    last = next((index for index in reversed(range(len(script))) if isinstance(script[index], str)), None)
+    if last is not None and TAGS.fullmatch(piece) and len(script[last]) < LONGEST_SPOKEN:
+        script[last] = f"{script[last]} {piece}"
+    else:
+        script.append(piece)

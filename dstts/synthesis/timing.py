@@ -1,0 +1,87 @@
+"""When each sentence and each written word is heard."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dstts.text.markup import without_decoration
+from dstts.text.pronunciations import MARKUP, as_written
+
+# A word ends at a space, at a dash, or at a comma of a script without spaces.
+_BREAKS = "—、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}"
+_WORD = re.compile(rf"(?:(?:{MARKUP.pattern})|[^\s{_BREAKS}])+[\s{_BREAKS}]*|[\s{_BREAKS}]+", MARKUP.flags)
+
+
+class Word(NamedTuple):
+    """A word as it is written, with its punctuation. The times are seconds from the start of the audio."""
+
+    text: str
+    start: float
+    end: float
+
+
+class Sentence(NamedTuple):
+    """A sentence, or a piece of a long one. It has `words` only if the model predicts durations."""
+
+    text: str
+    start: float
+    end: float
+    words: tuple[Word, ...] = ()
+
+    def shifted(self, seconds: float) -> Self:
+        words = tuple(Word(word.text, word.start + seconds, word.end + seconds) for word in self.words)
+        return self._replace(start=self.start + seconds, end=self.end + seconds, words=words)
+
+
+def shown(text: str) -> str:
+    """Return a text as a subtitle shows it: without markup, and with its numbers in digits."""
+    return " ".join(without_decoration(as_written(text)).split())
+
+
+def word_spans(
+    piece: str, phonemes: Sequence[tuple[str, int]], phonemize: Callable[[str], str]
+) -> list[tuple[str, int, int]]:
+    """Return each written word of a piece, with the samples at which it starts and ends.
+
+    One written word may be several spoken ones, as "1984" is, and a phonemizer may merge two. So each word is
+    phonemized on its own, and those phonemes are aligned with the sentence's by their edit distance.
+    """
+    from rapidfuzz.distance import Levenshtein
+
+    texts, sounds = _words_with_phonemes(piece, phonemize)
+    if not texts:
+        return []
+    said = "".join(symbol for symbol, _ in phonemes)
+    alone = " ".join(sounds)
+    edits = Levenshtein.opcodes(alone, said)
+    firsts = np.cumsum([0, *(len(sound) + 1 for sound in sounds[:-1])])
+    sources = [*(edit.src_start for edit in edits), len(alone)]
+    targets = [*(edit.dest_start for edit in edits), len(said)]
+    bounds = [0, *np.interp(firsts[1:], sources, targets).round().astype(int).tolist(), len(said)]
+    starts = [*(start for _, start in phonemes), phonemes[-1][1]]
+    spans = []
+    for text, first, end in zip(texts, bounds, bounds[1:], strict=False):
+        voiced = [index for index in range(first, end) if said[index].isalpha()] or [min(first, len(said) - 1)]
+        spans.append((text, starts[voiced[0]], starts[voiced[-1] + 1]))
+    return spans
+
+
+def _words_with_phonemes(piece: str, phonemize: Callable[[str], str]) -> tuple[list[str], list[str]]:
+    """Return the words and their phonemes. What has no sound, such as a lone dash, joins the word before it."""
+    written: list[str] = []
+    sounds: list[str] = []
+    opening = ""
+    for word in _WORD.finditer(piece):
+        sound = phonemize(word[0].strip())
+        if any(map(str.isalpha, sound)):
+            written.append(opening + word[0])
+            sounds.append(sound)
+            opening = ""
+        elif written:
+            written[-1] += word[0]
+            sounds[-1] += f" {sound}".rstrip()
+        else:
+            opening += word[0]
+    return list(map(shown, written)), sounds

@@ -1,0 +1,43 @@
+"""Which line breaks of a plain paragraph its author meant, and which only wrap the text."""
+
+import re
+import unicodedata
+from itertools import pairwise
+
+from dstts.text.sentences import UNSPACED_LETTERS, ends_sentence
+
+WIDEST_WRAP = 100  # columns. A text with longer lines usually has a whole paragraph on each.
+_NARROWEST_WRAP = 50
+_FULL = 0.75  # of the width. A line that would still be shorter with the next word was ended on purpose.
+_ITEM = re.compile(r"[•◦▪‣·]|\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
+_NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{UNSPACED_LETTERS}。、\uff0c][{UNSPACED_LETTERS}])$")
+
+
+def columns(line: str) -> int:
+    """Return a line's width, in which a Chinese character takes two columns."""
+    return len(line) if line.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in line)
+
+
+def unwrap(paragraph: str) -> list[str]:
+    """Join the lines that a hard wrap has split, and keep the others apart."""
+    lines = [line.strip() for line in paragraph.split("\n") if line.strip()]
+    if not lines:
+        return []
+    width = max(map(columns, lines))
+    is_wrapped = any(after[0].islower() and not ends_sentence(line) for line, after in pairwise(lines))
+    if not is_wrapped:
+        width = max(width, _NARROWEST_WRAP)
+    parts = [lines[0]]
+    for line, after in pairwise(lines):
+        is_short = columns(line) + 1 + columns(after.split()[0]) < _FULL * width
+        is_whole_paragraph = width > WIDEST_WRAP and not is_wrapped and ends_sentence(line)
+        starts_item = _ITEM.match(after) and (_ITEM.match(line) or line.endswith(":") or not after[0].isalnum())
+        has_hard_break = line.endswith("\\")
+        if has_hard_break:
+            parts[-1] = line.removesuffix("\\")
+        if has_hard_break or starts_item or is_whole_paragraph or (is_short and not after[0].islower()):
+            parts.append("\n")
+        elif not _NEEDS_NO_SPACE.search(line[-2:] + after[0]):
+            parts.append(" ")
+        parts.append(after)
+    return "".join(parts).split("\n")

@@ -1,0 +1,147 @@
+"""The headings, paragraphs and list items of a text in Markdown, HTML's block tags or plain prose."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from dstts.errors import UserError
+from dstts.text import pauses, roman
+from dstts.text.lines import WIDEST_WRAP, columns, unwrap
+from dstts.text.pauses import Pause
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_DEEPEST = 100  # levels of lists and quotations. The parser drops what lies deeper.
+_LONGEST_HEADING = 70  # characters, of one that has no markup
+_FIRST_LETTER_NUMERAL = 100  # From C on, a Roman numeral that opens a line is more likely a letter or a word.
+_LINK_TARGET = re.compile(r"^ {0,3}\[[^\[\]\n]{1,200}\]:[ \t]+<?(?:https?:|\.{0,2}/|#)\S*(?:[ \t]+\".*\")?$", re.M)
+_AS_MARKDOWN = (
+    (re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL), ""),
+    (_LINK_TARGET, ""),
+    (re.compile(r"<h[1-6]\b[^<>]{0,500}>\s*", re.IGNORECASE), "\n\n# "),
+    (re.compile(r"<li\b[^<>]{0,500}>\s*", re.IGNORECASE), "\n\n- "),
+    (re.compile(r"</(?:h[1-6]|li)>|</?(?:p|div|ul|ol|blockquote)(?:\s[^<>]{0,500})?>", re.IGNORECASE), "\n\n"),
+    (re.compile(r"<br\s*/?>\n?", re.IGNORECASE), "\\\\\n"),
+)
+_SCENE_BREAK = re.compile(r"[*#~=⁂•· ]+")
+_CHAPTER = re.compile(r"(?:chapter|part|book|volume|act|section) \w+\.?(?:$|[:.—] )", re.IGNORECASE)
+_OPENS_LIKE_PROSE = re.compile("[\"'“„«「•—\N{LEFT SINGLE QUOTATION MARK}]")
+_NUMERAL = re.compile(r"([IVXLC]+|[ivx]+)(?=[.):]?$|[.):] (?![A-Z]\.))")
+
+
+class Block(NamedTuple):
+    """A text that has a pause on either side."""
+
+    text: str
+    before: Pause
+    after: Pause
+    number: str = ""  # of an item in a numbered list
+
+    @property
+    def is_heading(self) -> bool:
+        return self.after == pauses.HEADING
+
+
+def blocks(text: str) -> list[Block]:
+    """Split a text at its headings, paragraphs, list items and deliberate line breaks. Inline markup stays."""
+    for pattern, replacement in _AS_MARKDOWN:
+        text = pattern.sub(replacement, text)
+    found = list(_markdown_blocks(text))
+    if len(found) == 1 and not text.lstrip().startswith("#"):  # A lone "I" or "MIX" is no heading.
+        return [found[0]._replace(before=pauses.PARAGRAPH, after=pauses.PARAGRAPH)]
+    return _with_arabic_numerals(found)
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    # Prose indents its paragraphs without meaning code, and a line such as "[Ann]: Hello" defines no link.
+    unwanted = ["code", "html_block", "reference", "inline"]
+    return MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable("table").disable(unwanted)
+
+
+def _markdown_blocks(text: str) -> Iterator[Block]:
+    open_tags: list[str] = []
+    cells: list[str] = []
+    number = ""
+    for token in _parser().parse(text):
+        if token.nesting > 0:
+            open_tags.append(token.tag)
+        elif token.nesting < 0:
+            open_tags.pop()
+        if len(open_tags) >= _DEEPEST:
+            raise UserError(f"the text nests lists or quotations more than {_DEEPEST} levels deep, which is the limit.")
+        if number and token.type in ("list_item_open", "list_item_close"):  # The number is all that the item has.
+            yield Block(number, pauses.LINE, pauses.LINE)
+            number = ""
+        if token.type == "list_item_open" and token.info:
+            number = f"{token.info}."
+        elif token.type in ("bullet_list_close", "ordered_list_close") and "li" not in open_tags:
+            yield Block("", pauses.PARAGRAPH, pauses.PARAGRAPH)
+        elif token.type == "hr":
+            yield Block("", pauses.SECTION, pauses.SECTION)
+        elif token.type == "fence":
+            yield from (Block(line, pauses.LINE, pauses.LINE) for line in token.content.splitlines())
+        elif token.type == "tr_close":
+            yield Block(", ".join(filter(None, cells)), pauses.LINE, pauses.LINE)
+            cells = []
+        elif token.type == "inline" and "tr" in open_tags:
+            cells.append(token.content)
+        elif token.type == "inline":
+            for block in _inline_blocks(token.content, open_tags):
+                yield block._replace(number=number)
+                number = ""
+
+
+def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
+    if open_tags[-1] != "p":
+        return [_heading(content)]
+    lines = unwrap(content)
+    if "li" in open_tags:
+        return [Block(line, pauses.LINE, pauses.LINE) for line in lines]
+    has_paragraph_lines = any(columns(line) > WIDEST_WRAP for line in set(lines) & set(content.split("\n")))
+    found: list[Block] = []
+    for index, line in enumerate(lines):
+        is_subtitle = len(lines) == 2 and index == 1 and found[0].is_heading
+        stands_alone = len(lines) == 1 or has_paragraph_lines or is_subtitle
+        if _SCENE_BREAK.fullmatch(line):
+            found.append(Block("", pauses.SECTION, pauses.SECTION))
+        elif _is_plain_heading(line, stands_alone):
+            found.append(_heading(line))
+        else:
+            before = pauses.PARAGRAPH if stands_alone or index == 0 else pauses.LINE
+            after = pauses.PARAGRAPH if stands_alone or index == len(lines) - 1 else pauses.LINE
+            found.append(Block(line, before, after))
+    return found
+
+
+def _heading(text: str) -> Block:
+    return Block(text, pauses.SECTION, pauses.HEADING)
+
+
+def _is_plain_heading(line: str, stands_alone: bool) -> bool:
+    bare = line.strip("*_")
+    if not bare or len(bare) > _LONGEST_HEADING or _OPENS_LIKE_PROSE.match(bare) or pauses.TAG.search(bare):
+        return False
+    if _CHAPTER.match(bare):
+        return True
+    has_no_full_stop = bare[-1].isalnum() and not bare[0].islower()
+    return stands_alone and (has_no_full_stop or (bare.isupper() and bare.endswith(".")))
+
+
+def _with_arabic_numerals(found: list[Block]) -> list[Block]:
+    """Read the Roman numeral that opens a heading or an item as a number. Without that context, "I" is a pronoun."""
+    numerals = {index: numeral[1] for index, block in enumerate(found) if (numeral := _NUMERAL.match(block.text))}
+    values = {index: value for index, numeral in numerals.items() if (value := roman.value(numeral.upper()))}
+    counting = {index for pair in pairwise(values) if values[pair[1]] == values[pair[0]] + 1 for index in pair}
+    for index, value in values.items():
+        block = found[index]
+        if index in counting or (block.is_heading and value < _FIRST_LETTER_NUMERAL):
+            rest = block.text.removeprefix(numerals[index])
+            respelt = f"[{numerals[index]}]({value})"  # Subtitles still show the numeral.
+            found[index] = block._replace(number=respelt + rest[:1], text=rest[1:].strip())
+    return found
