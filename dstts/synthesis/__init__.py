@@ -28,6 +28,8 @@ __all__ = ["NothingToSay", "Synthesizer", "load", "require_speakable", "require_
 LONGEST_TEXT = 300_000  # characters, or some five hours. The audio is held in memory.
 SLOWEST, FASTEST = 0.25, 4.0
 _BY_DURATIONS = 0.5, 1.5  # A token lasts at least one frame, so a model cannot get much faster by itself.
+# oneDNN and torch would each keep a CPU's kernels for a thousand shapes, and nearly every sentence has new ones.
+_NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
 
 Place = str | os.PathLike[str]
 Pronunciations = Place | Mapping[str, str] | Lexicon
@@ -254,5 +256,7 @@ def load(folder: Place, *, device: str | None = None, vocoder: Place | None = No
     require_type("device", device, str | torch.device | None, "a name such as 'cuda'")
     require_type("vocoder", vocoder, str | os.PathLike | None, "a path")
     require_step(step)
+    for variable, value in _NO_KERNEL_CACHE.items():
+        os.environ.setdefault(variable, value)
     through = None if vocoder is None else os.fspath(vocoder)
     return Synthesizer(open_speaker(os.fspath(folder), choose_device(device), through, step))
