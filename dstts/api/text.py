@@ -9,13 +9,21 @@ from dstts.data.cache import TextMemo
 from dstts.errors import UserError
 from dstts.text import spoken, version
 from dstts.text.phonemes import can_phonemize, espeak_version, punctuated_ipa
+from dstts.text.pronunciations import Span, as_written, is_phonemes, phonemes_around, spoken_spans
+from dstts.text.readability import Readability
 
 __all__ = [
+    "Readability",
+    "Span",
     "TextMemo",
+    "as_written",
     "can_phonemize",
     "espeak_version",
+    "is_phonemes",
+    "phonemes_around",
     "punctuated_ipa",
     "spoken",
+    "spoken_spans",
     "transcript_of",
     "version",
 ]

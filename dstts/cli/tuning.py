@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from dstts.cli.options import RankCount
+from dstts.cli.options import Lexicon, RankCount
 from dstts.config.segmenting import WHISPER
 from dstts.errors import UserError
 
@@ -29,6 +29,7 @@ def tune(
         Option("--keep-all", help="Train on other voices and on speech over music too, also those left out before."),
     ] = False,
     keep_noise: Annotated[bool, Option("--keep-noise", help="Do not denoise the clips of noisy recordings.")] = False,
+    lexicon: Lexicon = None,
 ) -> None:
     """Make a voice from recordings: cut, transcribe, train and export. The same command goes on where it stopped."""
     overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
@@ -39,4 +40,4 @@ def tune(
     from dstts.tools.tune.dataset import Options
 
     options = Options(whisper, language, speaker, keep_all, keep_noise)
-    raise Exit(tune.tune(paths, base, out, options, ranks, overrides))
+    raise Exit(tune.tune(paths, base, out, options, ranks, overrides, lexicon=lexicon))

@@ -152,6 +152,7 @@ class Data(Section):
     train: Sources
     eval: Sources | None = None
     language: Language = "en"
+    lexicon: Place | None = None
     held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
     max_rejected: Share = 0.25
     cache: Place | None = None

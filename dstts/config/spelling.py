@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dstts.errors import Key
 
 _PATHS = (
+    "lexicon",
     *("train", "eval", "path", "audio_dir", "cache", "run_dir", "start_from", "base", "deepspeed"),
     *("voices", "recogniser", "speaker_model"),
 )

@@ -19,6 +19,8 @@ from dstts.audio.files import AudioFile
 from dstts.audio.parquet import Embedded
 from dstts.data.cache import KEY, text_key
 from dstts.data.measures import MEASURE
+from dstts.text.inline import respelt
+from dstts.text.lexicon import Lexicon
 
 DEFAULT_SPEAKER = "default"
 _FIELDS = {
@@ -40,11 +42,17 @@ _ROWS_AT_ONCE = 4096
 class Clip:
     name: str  # its path inside the dataset, which stays the same when the dataset moves
     audio: AudioFile
-    text: str
+    text: str  # In a run, the lexicon is applied: respellings are resolved, and phonemes are inline markup.
     speaker: str
     language: str
     source: Path  # its dataset: the list, or the folder if there is not just one list
     line: int
+    listed_text: str | None = None  # None: it is `text`
+
+    @property
+    def transcript(self) -> str:
+        """Return the text as the dataset has it, for people to read and for scoring."""
+        return self.listed_text or self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +87,7 @@ class Table:
     strings: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))  # each row's name, file and text
     rows: NDArray[Any] = field(default_factory=lambda: np.zeros(0, _ROW))
     measures: NDArray[Any] = field(default_factory=lambda: np.zeros(0, MEASURE))
+    lexicon: Lexicon | None = None  # None: no model reads these rows, so their markup stays as it is
 
     @cached_property
     def encoded_labels(self) -> tuple[list[bytes], list[bytes]]:
@@ -98,7 +107,9 @@ class Table:
             audio = AudioFile(holder, frames, rate, offset, Embedded(column, line - 1, self.cache))
         else:
             audio = AudioFile(file or f"{self.root}{os.sep}{name}", frames, rate, offset)
-        return Clip(name, audio, text, self.speakers[speaker], self.languages[language], self.source, line)
+        code = self.languages[language]
+        read = text if self.lexicon is None else respelt(self.lexicon.apply(text, code))
+        return Clip(name, audio, read, self.speakers[speaker], code, self.source, line, text)
 
 
 class TableWriter:
@@ -142,6 +153,16 @@ class Clips(Sequence[Clip]):
         which = [np.array([tables.index(table) for table in part.tables], np.uint16)[part.which] for part in parts]
         return cls(tuple(tables), np.concatenate(which), np.concatenate([part.rows for part in parts]))
 
+    @property
+    def lexicon(self) -> Lexicon:
+        """Return the lexicon that the clips are read with."""
+        return Lexicon.of(self.tables[0].lexicon)
+
+    def use_lexicon(self, lexicon: Lexicon) -> None:
+        """Give every clip of these tables the text that a model reads, from now on."""
+        for table in self.tables:
+            table.lexicon = lexicon
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -169,6 +190,9 @@ class Clips(Sequence[Clip]):
             strings, frames = table.strings.data, table.measures["frames"][rows].tolist()
             for start, size, speaker, language, count in zip(*columns, frames, strict=True):
                 name, _, text = strings[start : start + size].tobytes().split(b"\0")
+                if table.lexicon:  # So a changed entry changes the identity of just the clips that have its word.
+                    marked = table.lexicon.apply(text.decode(errors="surrogatepass"), table.languages[language])
+                    text = marked.encode(errors="surrogatepass")
                 yield name, count, text, speakers[speaker], languages[language]
 
     def _runs(self) -> Iterator[tuple[Table, NDArray[np.uint32]]]:

@@ -28,6 +28,7 @@ from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
 from dstts.data.readers.speakers import with_true_speakers
 from dstts.errors import ConfigError, UserError
 from dstts.text.detection import rank_languages
+from dstts.text.inline import as_written
 from dstts.text.languages import language_code, primary_language
 from dstts.text.markup import without_html
 
@@ -191,7 +192,8 @@ class _Collector:
         if row.language and not (code or problem or self._source.language):
             self._no_code[row.language, language].append(len(self.durations))
         file = "" if file == self._inside + name else file
-        self._writer.add(row.line, name, file, offset, text, spoken_length(text), speaker, language)
+        letters = spoken_length(as_written(text))
+        self._writer.add(row.line, name, file, offset, text, letters, speaker, language)
         self.keys += key
         self.durations.append(duration)
 

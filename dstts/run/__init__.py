@@ -124,7 +124,7 @@ def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | Non
 
 def _apart_from_paths(config: Config) -> dict[str, Any]:
     sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
-    paths: Any = {"run_dir": True, "start_from": True, "model": True, "data": {"train", "eval", "cache"}}
+    paths: Any = {"run_dir": True, "start_from": True, "model": True, "data": {"train", "eval", "cache", "lexicon"}}
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
     tree["model"] = _without(config.model | {"base": None}, family_named(config.family).path_keys)

@@ -18,7 +18,9 @@ from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings, unnamed_speakers
 from dstts.data.report import Report, examine, minutes_lost, reading_of
 from dstts.errors import UserError
+from dstts.run.lexicon import lexicon_changes, read_lexicon, require_no_phonemes
 from dstts.storage.checkpoint import Checkpoint
+from dstts.text.lexicon import STORED
 
 
 def read_data(
@@ -78,7 +80,11 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
 
 def _read(config: Config, checkpoint: Checkpoint | None, console: Console | None) -> Listings:
     progress = console.progress if console else None
-    return read_listings(config.data, cache_root(config), progress, _unnamed(config, checkpoint))
+    lexicon = read_lexicon(config, checkpoint if checkpoint and _resumes(config, checkpoint) else None)
+    listings = read_listings(config.data, cache_root(config), progress, _unnamed(config, checkpoint))
+    for listing in listings:
+        listing.clips.use_lexicon(lexicon)
+    return listings
 
 
 def _unnamed(config: Config, checkpoint: Checkpoint | None) -> list[str]:
@@ -105,7 +111,13 @@ def _resumes(config: Config, checkpoint: Checkpoint) -> bool:
 
 def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Preparation, Listings]:
     stored, resuming = (checkpoint.assets(), _resumes(config, checkpoint)) if checkpoint else ({}, False)
-    prepared = family_named(config.family).prepare(config, listings.training_clips, stored, resuming)
+    stored.pop(STORED, None)  # The lexicon is the config's, and no family's business.
+    clips = listings.training_clips
+    prepared = family_named(config.family).prepare(config, clips, stored, resuming)
+    if not prepared.reads_phonemes:
+        require_no_phonemes(Clips.joined(listing.clips for listing in listings))
+    notes = [*prepared.notes, *lexicon_changes(clips.lexicon, checkpoint if resuming else None)]
+    prepared = replace(prepared, assets={**prepared.assets, **clips.lexicon.as_files()}, notes=notes)
     return prepared, listings.without(prepared.rejection_reason)
 
 

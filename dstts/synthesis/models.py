@@ -17,6 +17,7 @@ from dstts.storage.checkpoint import Checkpoint, Step, best_or_newest, find_chec
 from dstts.storage.export import Model, is_run
 from dstts.storage.run_folder import config_path, is_record
 from dstts.storage.tensors import not_finite
+from dstts.text.lexicon import STORED, Lexicon
 
 GRIFFIN_LIM = "griffin-lim"
 
@@ -41,11 +42,25 @@ def model_of(checkpoint: Checkpoint) -> Model:
     broken = not_finite(model.weights)
     if broken:
         raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
-    return replace(model, config={"family": config["family"], "step": checkpoint.manifest.position.step} | model.config)
+    heading = {"family": config["family"], "step": checkpoint.manifest.position.step}
+    lexicon = Lexicon.stored_in(checkpoint.assets())
+    return replace(model, config=heading | model.config, files={**model.files, **lexicon.as_files()})
+
+
+def lexicon_of(model: Model) -> Lexicon:
+    """Return the lexicon that a model was trained with, which is empty for most."""
+    has_one = STORED in model.files or (not model.published and STORED in model.config.get("files", ()))
+    return Lexicon.stored_in({STORED: model.file(STORED)} if has_one else {})
 
 
 def open_speaker(model: str, device: torch.device, vocoder: str | None = None, step: Step = None) -> Speaker:
-    """`model` and `vocoder` are anything that `model.base` can name, and `model` may be a run."""
+    return open_model(model, device, vocoder, step)[0]
+
+
+def open_model(
+    model: str, device: torch.device, vocoder: str | None = None, step: Step = None
+) -> tuple[Speaker, Lexicon]:
+    """Open a run, or anything that `model.base` can name, and return its speaker and its lexicon."""
     path = Path(located(model))
     checkpoint = checkpoint_at(path, best_or_newest(path) if step is None else step) if is_run(path) else None
     name = checkpoint.manifest.config["family"] if checkpoint else require_family(model)
@@ -57,13 +72,14 @@ def open_speaker(model: str, device: torch.device, vocoder: str | None = None, s
     if family.speaker is None:
         raise UserError(f"the family {name} does not speak through dstts.")
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, so for each token that is decoded.
-    speaker = family.speaker(model_of(checkpoint) if checkpoint else family.bases.open(model), device)
+    opened = model_of(checkpoint) if checkpoint else family.bases.open(model)
+    speaker = family.speaker(opened, device)
     if vocoder is not None:
         if not isinstance(speaker, MakesMels):
             raise UserError(f"only a model that makes mels takes a vocoder, and {model} is of the family {name}.")
         if vocoder != GRIFFIN_LIM:
             speaker.use_vocoder(_open_vocoder(vocoder, device))
-    return speaker
+    return speaker, lexicon_of(opened)
 
 
 def _open_vocoder(vocoder: str, device: torch.device) -> Vocoder:

@@ -28,12 +28,23 @@ MARKUP = re.compile(
 
 def as_written(text: str) -> str:
     """Replace each inline pronunciation by its written word."""
-    return MARKUP.sub(r"\g<word>", text)
+    return MARKUP.sub(r"\g<word>", text) if "](" in text else text
 
 
 def respelt(text: str) -> str:
     """Replace each inline respelling by the respelt word. Phonemes stay as markup."""
-    return MARKUP.sub(lambda found: (found["respelling"] or found[0]).strip(), text)
+    return MARKUP.sub(_respelling, text) if "](" in text else text
+
+
+def _respelling(found: re.Match[str]) -> str:
+    """Return the respelling, with a space where a symbol stood against a word, as in "R[&](and)D"."""
+    if not found["respelling"]:
+        return found[0]
+    text = found.string
+    word = found["word"]
+    before = " " * (text[found.start() - 1 : found.start()].isalnum() and not word[0].isalnum())
+    after = " " * (text[found.end() : found.end() + 1].isalnum() and word[-1].isascii() and not word[-1].isalnum())
+    return before + found["respelling"].strip() + after
 
 
 def marked_up(word: str, pronunciation: str) -> str:

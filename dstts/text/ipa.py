@@ -8,28 +8,36 @@ from dstts.text.languages import primary_language
 
 _DIACRITICS = "\u0300-\u036f"
 WORD = re.compile(rf"(?:[^\W_]|[{_DIACRITICS}˞↓↑→↗↘])+")
-_VOWELS = "aeiouyAIOQWYæøœɐɑɒɔɘəɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻᵊ"  # The capitals are Kokoro's diphthongs.
-_STRESSED_VOWEL = re.compile(f"[ˈˌ][{_VOWELS}]|[{_VOWELS}][ː↓→↗↘]")
+VOWELS = "aeiouyAIOQWYæøœɐɑɒɔɘəɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻᵊ"  # The capitals are Kokoro's diphthongs.
+_STRESSED_VOWEL = re.compile(f"[ˈˌ][{VOWELS}]|[{VOWELS}][ː↓→↗↘]")
 _IN_NO_ALPHABET = re.compile("[ɐɒɕɘɚɜɝɞɟɡɤɥɦɫɭɯɰɳɴɸɹɻɾʀʁʂʈʌʎʏʐʑʝʣʤʥʦʧʨʲᵊᵻᵝ]")
 _IPA_LETTER = re.compile("[\u0250-\u02af]")  # Ewe, Akan, Azerbaijani and many other alphabets have some of these.
 _ALPHABETS_WITHOUT_IPA = frozenset(
     "ar bg ca cs da de el en es et fa fi fr he hi hr hu id is it ja ko lt lv nb nl no pl pt ro ru sk sl sr sv tr uk vi zh".split()  # noqa: SIM905, E501
 )
 _SYMBOLS = re.compile(f"[a-zAIOQSTWYæçðøħŋœβθχ\u0250-\u02e4ǀ-ǃᵊᵝᵻⱱꭧ{_DIACRITICS}↓↑→↗↘]+")
+_PLAIN_LETTERS = re.compile("[A-Za-z\u00c0-\u00ff]+")
 _CAPITALISED = re.compile("[A-Z][a-z]{2,}|[A-Z]{3,}")
 _ENGLISH_SPELLING = re.compile(r"[cqy]|[stw]h|([a-z])\1")
-_LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")  # espeak-ng leaves these in lists of phonemes.
+_NOT_ENGLISH = re.compile("[ðθŋ]|^[^aeiou]*æ[^aeiou]*$")  # "Cæsar" and "larvæ" are English.
+# espeak-ng leaves its switches of language, and the digits of tones, in lists of phonemes.
+_ESPEAKS_NOTES = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)|(?<=[^\s0-9])[0-9](?![0-9])")
 
 
 def is_phonemes(text: str, language: str) -> bool:
     """Decide whether a whole text is phonemes: most words have IPA symbols, and hardly any is ordinary spelling."""
     if text.isascii() or MARKUP.search(text):
         return False
-    words = WORD.findall(_LANGUAGE_SWITCH.sub(" ", text))
+    words = WORD.findall(_ESPEAKS_NOTES.sub("", text))
     others = [word for word in words if not is_phoneme_word(word, language)]
     spelt = sum(_is_spelt(word, language) for word in others)
-    undecided = sum(word.isascii() for word in others)  # such as "wi" or "and"
-    return len(others) < len(words) and 10 * spelt < len(words) and 2 * undecided < len(words)
+    evident = len(words) - len(others)
+    if not evident or 10 * spelt >= len(words):
+        return False
+    if primary_language(language) != "en" and evident >= 3:  # Unstressed words often look as written there: "de la".
+        return True
+    undecided = sum(bool(_PLAIN_LETTERS.fullmatch(word)) for word in others)  # such as "wi" or "and"
+    return 2 * undecided < len(words)
 
 
 def is_phoneme_word(word: str, language: str) -> bool:
@@ -46,6 +54,8 @@ def is_phoneme_word(word: str, language: str) -> bool:
         return False
     if _IN_NO_ALPHABET.search(symbols):
         return True
+    if primary_language(language) == "en" and _NOT_ENGLISH.search(symbols):
+        return word.islower()
     return has_ipa_letter and (primary_language(language) in _ALPHABETS_WITHOUT_IPA or "ˈ" in symbols)
 
 

@@ -6,13 +6,17 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from dstts import files
 from dstts.errors import require_type
 from dstts.text.inline import LONGEST, MARKUP, marked_up
 from dstts.text.ipa import is_phonemes
 from dstts.text.lexicon_file import checked_entries, plain_form, read_entries
 
+STORED = "lexicon.json"  # its name among a checkpoint's assets, and in an export
+
 _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _HANGUL = "\u1100-\u11ff\uac00-\ud7af"
+_KOREAN_PARTICLES = "[은는이가을를의에와과도로만씨님]|에서|에게|한테|으로|부터|까지|입니다"
 # Combining marks, and the vowel signs of Indian scripts, belong to their word though `\w` leaves them out.
 _MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0971-\u0dff\u200c\u200d"
 _LETTER = rf"(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])"
@@ -29,7 +33,7 @@ _TOKEN = re.compile(
             rf"(?i:[cdjlmnst]|qu|[dn]ell|dall|sull)['’](?={_LETTER}{{2}})",  # French and Italian elision
             rf"(?:[Oo]['’])?{_LETTER}+(?:['’][Tt]\b)?",  # "O'Neil" has no "Neil" in it, and "don't" no "don".
             rf"(?<=\w)['’]{_LETTER}+",
-            rf"[{_HANGUL}]+",
+            rf"[{_HANGUL}]{{1,20}}?(?=(?:{_KOREAN_PARTICLES}){{1,2}}\b)|[{_HANGUL}]+",
             r"\S[\u3099\u309a\u0e31\u0e33-\u0e3a\u0e47-\u0e4e]*",
         ]
     )
@@ -55,6 +59,15 @@ class Lexicon:
             return cls(checked_entries(source))
         require_type("lexicon", source, str | os.PathLike, "a file's path, or a mapping from words to pronunciations")
         return cls(read_entries(Path(source).expanduser()))
+
+    @classmethod
+    def stored_in(cls, contents: Mapping[str, bytes]) -> "Lexicon":
+        """Read the lexicon among the files of a checkpoint or an export. Without one, it is empty."""
+        return cls.of(files.parse_json(contents.get(STORED, b"{}").decode(errors="replace"), Path(STORED)))
+
+    def as_files(self) -> dict[str, bytes]:
+        """Return what `stored_in` reads. An empty lexicon needs no file."""
+        return {STORED: files.to_json(self.entries)} if self else {}
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -132,6 +145,9 @@ def _best(candidates: list[str], written: str, all_capitals: bool) -> str | None
     """Choose among the entries that differ from a written word in case only."""
     if written in candidates:
         return written
+    if not written.isupper():  # Folding has also merged "Maße" with "Masse", and Turkish "sık" with "sik".
+        skip = int(written[0].isupper())
+        candidates = [word for word in candidates if word[skip:].lower() == written[skip:].lower()]
     # A short word in capitals among others in lower case is an acronym: "AI" is not the name "Ai".
     is_shouted = written.isupper() and (all_capitals or len(written) > 3)
     for word in candidates:

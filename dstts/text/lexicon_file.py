@@ -6,17 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from dstts.errors import UserError
-from dstts.files import read_text
+from dstts.files import read_json, read_text
 from dstts.text.inline import LONGEST, MARKUP, marked_up
 from dstts.text.markup import normalized, without_invisible
 
 MOST_ENTRIES = 1_000_000
 _FORMAT = "Write the word, a tab, and then a respelling or /phonemes/."
-_COMMENT = re.compile(r"\"?(?:#(?![^\W\d_]+\t|[0-9]+\t|\t+\S)|//|;;;)|sep=.$")  # "#MeToo<TAB>me too" is an entry.
-_WORD_COLUMN = re.compile(r"(?:word|term|name|phrase|grapheme|spelling|text|written|original|entry|from)s?\b", re.I)
+_COMMENT = re.compile(r"\"?(?:#(?![^\W\d_]+\t|[0-9]+\t|\t+\S)|//|;;;)|```|sep=.$")  # "#MeToo<TAB>me too" is an entry.
+_WORD_COLUMN = re.compile(
+    r"(?:word|term|name|phrase|grapheme|spelling|text|written|original|entry|from"
+    r"|wort|mot|palabra|parola|palavra|woord|słowo|слово|単語|单词|단어)s?\b",
+    re.IGNORECASE,
+)
 _PRONUNCIATION_COLUMN = re.compile(
-    r"(?:pronunciation|pronounce|respelling|phoneme|phonetic|ipa|alias|replacement|reading|spoken|say|sound|to)s?\b",
-    re.I,
+    r"(?:pronunciation|pronounce|respelling|phoneme|phonetic|ipa|alias|replacement|reading|spoken|say|sound|to"
+    r"|aussprache|prononciation|pronunciación|pronuncia|pronúncia|uitspraak|wymowa|произношение|読み|发音|발음)s?\b",
+    re.IGNORECASE,
 )
 _TYPED_SEPARATOR = re.compile(r"\s+(?:=>?|->|→)\s+|\s*[=|]\s*|:\s+|\s{2,}|\s(?=/[^/]+/$)")
 
@@ -28,16 +33,18 @@ def plain_form(word: str) -> str:
     return " ".join(word.split())
 
 
-def checked_entries(entries: Mapping[str, str]) -> dict[str, str]:
+def checked_entries(entries: Mapping[str, str], source: str = "the lexicon") -> dict[str, str]:
     """Check the entries of a mapping."""
     for word, pronunciation in entries.items():
         if not isinstance(word, str) or not isinstance(pronunciation, str):
-            raise UserError(f"a lexicon maps words to pronunciations, both as text, not {word!r} to {pronunciation!r}.")
-    return _collected(((f"entry {word!r}", word, said) for word, said in entries.items()), "the lexicon")
+            raise UserError(f"{source} must map text to text, not {word!r} to {pronunciation!r:.80}.")
+    return _collected(((f"entry {word!r}", word, said) for word, said in entries.items()), source)
 
 
 def read_entries(path: Path) -> dict[str, str]:
     """Read the entries of a lexicon file."""
+    if path.suffix.lower() == ".json":
+        return checked_entries(read_json(path), str(path))
     lines = read_text(path).split("\n")
     if len(lines) > MOST_ENTRIES + 1:
         raise UserError(f"{path} has more than {MOST_ENTRIES:,} lines, which is the limit for a lexicon.")
@@ -60,8 +67,11 @@ def _rows(lines: dict[str, str], path: Path) -> Iterator[tuple[str, str, str]]:
             break
     for place, cells in rows:
         filled = list(filter(None, cells))
-        if len(filled) != 2:
-            raise UserError(f"{path}, {place}: {lines[place][:80]!r} is not two columns. {_FORMAT}")
+        if len(filled) > 2:
+            remedy = "Begin a note with #, or add a header row that has `word` and `pronunciation`."
+            raise UserError(f"{path}, {place}: {lines[place][:80]!r} has more than two columns. {remedy}")
+        if len(filled) < 2:
+            raise UserError(f"{path}, {place}: {lines[place][:80]!r} has only one column. {_FORMAT}")
         yield place, filled[0], filled[1]
 
 
@@ -116,6 +126,8 @@ def _collected(rows: Iterable[tuple[str, str, str]], source: str) -> dict[str, s
 def _problem(word: str, pronunciation: str) -> str | None:
     if not word:
         return f"the word is missing. {_FORMAT}"
+    if re.fullmatch("/[^/]+/", word):
+        return f"the phonemes {word} stand where the word belongs. {_FORMAT}"
     if max(len(word), len(pronunciation)) > LONGEST:
         return f"a word or its pronunciation may have at most {LONGEST} characters."
     if not any(map(str.isalnum, pronunciation)):

@@ -1,22 +1,27 @@
 """Reading a text in which some words have their pronunciation given."""
 
 import re
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from dstts.errors import UserError
+from dstts.errors import UserError, some_symbols
 from dstts.text import spoken
 from dstts.text.english import PLAIN, Wording
 from dstts.text.inline import MARKUP, as_written, marked_up, respelt
-from dstts.text.ipa import WORD, is_phoneme_word, is_phonemes
+from dstts.text.ipa import VOWELS, WORD, is_phoneme_word, is_phonemes
 from dstts.text.languages import primary_language
 from dstts.text.markup import normalized
 
-__all__ = ["MARKUP", "Span", "as_written", "for_model", "is_phonemes", "spoken_spans"]
+__all__ = ["MARKUP", "Span", "as_written", "for_model", "is_phonemes", "phonemes_around", "spans_of", "spoken_spans"]
 
 _MARKUP_OR_WORD = re.compile(rf"{MARKUP.pattern}|(?P<slash>/)?(?P<bare>{WORD.pattern})(?(slash)/)")
 _STAND_IN = "Qzxqz"  # a name that no rule of `spoken` changes
 _ENDING = re.compile(r"['’](s|d|ll|ve|re|m)\b|(s)\b", re.IGNORECASE)
 _TYPED = str.maketrans("g':", "ɡˈː", "()\u0361\u035c‿")  # keyboard stand-ins, and notation that no model has learnt
+
+_KOKOROS = {"A": "eɪ", "I": "aɪ", "O": "oʊ", "Q": "əʊ", "W": "aʊ", "Y": "ɔɪ", "T": "ɾ", "ʧ": "tʃ", "ʤ": "dʒ", "ᵊ": "ə"}
+_AS_IPA = str.maketrans(_KOKOROS)
 
 
 class Span(NamedTuple):
@@ -25,27 +30,45 @@ class Span(NamedTuple):
     text: str
     phonemes: str | None = None
 
+    @property
+    def ipa(self) -> str:
+        """Return the phonemes as espeak-ng spells them, also where they were given in Kokoro's spelling."""
+        return (self.phonemes or "").translate(_AS_IPA)
+
+    def require_tokens(self, lacking: Sequence[str]) -> None:
+        """Raise a UserError that names the word if the model lacks any symbols of its phonemes."""
+        if lacking:
+            raise UserError(
+                f"the model has no token for {some_symbols(lacking)} in the phonemes /{self.phonemes}/ of "
+                f"'{self.text}'. Use the nearest sounds that it has, or a respelling."
+            )
+
 
 def for_model(sentence: str, reads_phonemes: bool) -> str:
     """Resolve the respellings. Phonemes stay as markup, or raise a UserError if the model reads none."""
-    sentence = respelt(sentence)
-    if not reads_phonemes and (found := MARKUP.search(sentence)):
-        word = found["word"]
-        raise UserError(
-            f"'{word}' is given as the phonemes /{found['phonemes'].strip()}/, and this model reads no phonemes. "
-            "Respell it with ordinary letters and no slashes, as in [Niamh](Neev)."
-        )
-    return sentence
+    for found in () if reads_phonemes else MARKUP.finditer(sentence):
+        if found["phonemes"] or is_phonemes(found["respelling"], language=""):
+            phonemes = (found["phonemes"] or found["respelling"]).strip()
+            raise UserError(
+                f"'{found['word']}' is given as the phonemes /{phonemes}/, and this model reads no phonemes. "
+                "Respell it with ordinary letters and no slashes, as in [Niamh](Neev)."
+            )
+    return respelt(sentence)
 
 
 def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Span]:
     """Return the `spoken` text, cut where phonemes are given. The spans' texts keep the spaces between them."""
+    return spans_of(text, language, lambda written: spoken(written, language, wording))
+
+
+def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]:
+    """Cut a text where phonemes are given, and let `read` spell out the rest."""
     if is_phonemes(text, language):
         return [Span(" ".join(text.split()), " ".join(text.split()))]
     pieces = MARKUP.split(_with_bare_phonemes_marked(respelt(normalized("NFC", text)), language))
     step = MARKUP.groups + 1
     words = [" ".join(word.split()) for word in pieces[1::step]]
-    between = _spoken_around(pieces[::step], words, language, wording)
+    between = _spoken_around(pieces[::step], words, read)
     spans = [Span(between[0])]
     for word, phonemes, after in zip(words, pieces[2::step], between[1:], strict=True):
         given = Span(word, _tidied(phonemes))
@@ -53,6 +76,31 @@ def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Spa
             given = Span(word + ending[0], _with_ending(_tidied(phonemes), (ending[1] or ending[2]).lower()))
         spans += [given, Span(after[len(given.text) - len(word) :])]
     return [span for span in spans if span.text]
+
+
+def phonemes_around(spans: Sequence[Span], phonemize: Callable[[str], str]) -> list[str]:
+    """Return each span's phonemes: its `ipa` if they are given, or else what `phonemize` makes of its text."""
+    pieces = []
+    for span, following in zip_longest(spans, spans[1:]):
+        if span.phonemes is not None:
+            pieces.append(span.ipa)
+        elif following and re.search(r"\w[ '’]$", span.text):
+            pieces.append(_before_a_word(span.text, following, phonemize))
+        else:
+            pieces.append(phonemize(span.text))
+    return pieces
+
+
+def _before_a_word(text: str, following: Span, phonemize: Callable[[str], str]) -> str:
+    """Phonemize a text with a name after it, since a final "a" or "to" would be stressed, and "d'" spelt out."""
+    name = "Anna" if following.ipa.lstrip("ˈˌ")[:1] in VOWELS else "Tina"
+    together = phonemize(text + name).rstrip()
+    alone = phonemize(name).strip()
+    if together.endswith(alone):
+        return together.removesuffix(alone)
+    if text.endswith(" ") and " " in together:
+        return together.rpartition(" ")[0] + " "
+    return phonemize(text)
 
 
 def _with_bare_phonemes_marked(text: str, language: str) -> str:
@@ -68,16 +116,16 @@ def _with_bare_phonemes_marked(text: str, language: str) -> str:
     return text if text.isascii() else _MARKUP_OR_WORD.sub(replace, text)
 
 
-def _spoken_around(between: list[str], words: list[str], language: str, wording: Wording) -> list[str]:
+def _spoken_around(between: list[str], words: list[str], read: Callable[[str], str]) -> list[str]:
     """Read the text around the words in its context, so that "Louis XIV" stays a king when "Louis" has phonemes."""
     written = between[0]
     earlier = []  # how often each word occurs before its own place
     for word, after in zip(words, between[1:], strict=True):
         earlier.append(written.count(word))
         written += word + after
-    said = spoken(written, language, wording)
+    said = read(written)
     if not all(word and said.count(word) == written.count(word) for word in words):  # The rules rewrote one of them.
-        return spoken(_STAND_IN.join(between), language, wording).split(_STAND_IN)
+        return re.split(_STAND_IN, read(_STAND_IN.join(between)), flags=re.IGNORECASE)
     pieces = []
     start = 0
     for word, count in zip(words, earlier, strict=True):

@@ -16,6 +16,7 @@ from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import NATIVE, Model
 from dstts.storage.origin import Origin
 from dstts.text.languages import primary_language
+from dstts.text.lexicon import STORED
 
 _MOST_NAMED = 20
 
@@ -37,6 +38,7 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
         *_listed("Voices", voices),
         *_listed("Languages", languages),
         *_recordings(model, has_recordings),
+        *_lexicon(model),
         "## Use",
         *_use(name, format, voices, needs_reference=bool(model.recordings) and not voices),
         *_scores(checkpoint),
@@ -65,6 +67,11 @@ def _recordings(model: Model, has_recordings: bool) -> Iterator[str]:
             "It clones a voice from a reference clip, and comes without any. Give one with `--voice`. "
             "Any scores below were measured with a reference."
         )
+
+
+def _lexicon(model: Model) -> Iterator[str]:
+    if STORED in model.files:
+        yield f"It reads some words as `{STORED}` says. Anyone who gets the export can see those words."
 
 
 def _listed(title: str, names: Sequence[str]) -> list[str]:

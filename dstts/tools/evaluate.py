@@ -18,7 +18,7 @@ from dstts.evaluation.samples import Sample, choose_items, recorded_samples, syn
 from dstts.evaluation.scores import TITLES, format_score, summarise
 from dstts.storage.checkpoint import Step
 from dstts.storage.tensors import choose_device
-from dstts.synthesis.models import open_speaker
+from dstts.synthesis.models import open_model
 
 MODEL = "model"
 
@@ -40,8 +40,9 @@ def evaluate_export(
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
     console, place = Console(visible=True), choose_device(device)
-    speaker = open_speaker(str(model), place, vocoder, step)
+    speaker, lexicon = open_model(str(model), place, vocoder, step)
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
+    clips.use_lexicon(lexicon)
     try:
         chosen = validate(Evaluate, settings)
         items = choose_items(chosen, clips, clips[:0], also_trained=() if clone else trained_speakers(speaker))
@@ -54,7 +55,7 @@ def evaluate_export(
         raise UserError(f"the model does not speak {some(unknown)}, only {known}. See --language.")
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
-    base_speaker = open_speaker(base, place) if base else None
+    base_speaker = open_model(base, place)[0] if base else None
     judge = Judge(chosen, place, flags=True)
     _, warnings = judge.check(languages)
     for warning in warnings:

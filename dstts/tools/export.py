@@ -21,6 +21,7 @@ from dstts.storage.checkpoint import Checkpoint, Position, Step
 from dstts.storage.export import INSIDE, NATIVE, SOURCE, Folder, Model
 from dstts.storage.run_folder import config_path
 from dstts.synthesis.models import checkpoint_at, model_of
+from dstts.text.lexicon import STORED, Lexicon
 from dstts.tools.card import model_card
 from dstts.tools.provenance import is_from_run, source_of
 
@@ -36,8 +37,12 @@ def export_run(
     *,
     overwrite: bool = False,
     include_recordings: bool = False,
+    lexicon: Lexicon | None = None,
 ) -> Position:
-    """Export from a run's folder or from one of its checkpoints, and return that checkpoint's position in the run."""
+    """Export from a run's folder or from one of its checkpoints, and return that checkpoint's position in the run.
+
+    A `lexicon` takes the place of the checkpoint's.
+    """
     checkpoint = checkpoint_at(run, step)
     config = checkpoint.manifest.config
     out = out.resolve()
@@ -55,6 +60,7 @@ def export_run(
         if model.recordings is None:
             raise UserError("--include-recordings is for a language model that clones. This model needs none.")
         model = model_of(_with_current_clips(checkpoint)).with_recordings()
+    model = _with_lexicon(model, Lexicon.stored_in(checkpoint.assets()) if lexicon is None else lexicon, format)
     settings, copies = _portable(model.config["model"], family)
     model = replace(model, config=_without_paths(model.config) | {"model": settings})
     folder = model.as_folder() if format == NATIVE else family.formats[format](model, **flags)
@@ -91,6 +97,17 @@ def _with_current_clips(checkpoint: Checkpoint) -> Checkpoint:
     except UserError as error:
         raise UserError(f"--include-recordings takes its clips from the run's dataset as it is now: {error}") from error
     return _Refreshed(checkpoint.folder, checkpoint.manifest, assets)
+
+
+def _with_lexicon(model: Model, lexicon: Lexicon, format: str) -> Model:
+    """Put the lexicon among the model's files, unless they are for another tool, which would not read it."""
+    others = {name: content for name, content in model.files.items() if name != STORED}
+    if format == NATIVE:
+        return replace(model, files=others | lexicon.as_files())
+    if lexicon:
+        note = f"the format {format} has no place for the run's lexicon. Give that tool the same pronunciations."
+        warnings.warn(note, stacklevel=1)
+    return replace(model, files=others)
 
 
 def _tell_of_recordings(model: Model, included: bool) -> None:

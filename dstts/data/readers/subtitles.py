@@ -12,6 +12,7 @@ from pysubs2.formats import SubripFormat
 from dstts.data.readers.labels import NUMBERED, Labels
 from dstts.data.readers.rows import LONGEST_LINE, SEVERAL_SPEAKERS, TOO_LONG, Row, seconds_of
 from dstts.errors import UserError, first_line
+from dstts.text.inline import MARKUP
 from dstts.text.markup import without_html
 
 _TIME = r"\d[\d:.,]{0,15}"
@@ -32,7 +33,8 @@ _SOUND_WORDS = "laugh|chuckl|giggl|sigh|cough|gasp|groan|sniff|applau|cheer|musi
 _ASIDE = r"(?:\([^()]{0,200}\)|\uff08[^\uff08\uff09]{0,200}\uff09|\*[^*]{1,200}\*)"
 # Parentheses inside a sentence are usually spoken, unless they hold capitals or a usual word for a sound.
 _SOUND = re.compile(
-    rf"\[[^\[\]]{{0,200}}\]|【[^【】]{{0,200}}】|(?:^|(?<=[.!?…] )){_ASIDE}(?![,;.!?])|\([A-Z ,'-]{{5,200}}\)|"
+    rf"(?!{MARKUP.pattern})\[[^\[\]]{{0,200}}\]|"
+    rf"【[^【】]{{0,200}}】|(?:^|(?<=[.!?…] )){_ASIDE}(?![,;.!?])|(?<!\])\([A-Z ,'-]{{5,200}}\)|"
     rf"(?=[(*][\w ]{{0,20}}(?i:{_SOUND_WORDS})){_ASIDE}"
 )
 _MISSING_WORDS = re.compile(r"[\[(]\s*(inaudible|unintelligible|indistinct|crosstalk|bleep|_+)[\s\d:]*[\])]", re.I)

@@ -31,7 +31,7 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
     maker, most = RowMaker(settings.layout, facts, assets[TOKENIZER]), facts.max_tokens(settings)
     controls = f"{facts.row} {facts.control_tokens} {sorted(facts.control_ids)} {facts.vocab_size}"
-    rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode())
+    rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode(), facts.languages)
     assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
     rate = facts.geometry.input_rate
     per_second = facts.geometry.slots * rate / facts.geometry.hop
@@ -39,11 +39,11 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
     return api.Preparation(rate, assets, rejection_reason, notes, limits)
 
 
-def _clip_check(config: api.Config, maker: RowMaker, most: int, vocabulary: bytes) -> Callable[[api.Clip], str | None]:
+def _clip_check(
+    config: api.Config, maker: RowMaker, most: int, vocabulary: bytes, trained: Sequence[str]
+) -> Callable[[api.Clip], str | None]:
     def length_or_problem(speaker_and_text: str, language: str) -> str:
         speaker, text = speaker_and_text.split("\0", 1)
-        if maker.layout.text == "phonemes" and not front_end.can_phonemize(language):
-            return f"espeak-ng has no voice for its language, {language}."
         reading = maker.reading(text, language)
         try:
             return str(len(maker.prompt(reading, speaker))) if reading else "its text holds nothing to pronounce."
@@ -57,8 +57,11 @@ def _clip_check(config: api.Config, maker: RowMaker, most: int, vocabulary: byte
         hashlib.sha256(vocabulary).hexdigest(),
     )
     prompts = front_end.TextMemo(config, "prompts", f"{versions} {maker.layout.text}", length_or_problem)
+    readability = front_end.Readability(trained, keeps_tones=True)
 
     def rejection_reason(clip: api.Clip) -> str | None:
+        if maker.layout.text == "phonemes" and (problem := readability.problem(clip.text, clip.language)):
+            return problem
         prompt, geometry = prompts(f"{clip.speaker}\0{clip.text}", clip.language), maker.geometry
         if not prompt.isdecimal():
             return prompt

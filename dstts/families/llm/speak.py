@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dstts import api
 from dstts.api.nn import choose_code, for_inference
-from dstts.api.text import can_phonemize, transcript_of
+from dstts.api.text import Readability, can_phonemize, transcript_of
 from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
 from dstts.families.llm.codecs import Codec, open_codec
 from dstts.families.llm.config import Decoding
@@ -70,6 +70,8 @@ class LlmSpeaker:
         return self._settings.layout.text != "phonemes" or can_phonemize(language)
 
     def reading(self, sentence: str, language: str) -> str:
+        if self._settings.layout.text == "phonemes":
+            Readability(self.languages, keeps_tones=True).require(sentence, language)
         return self._maker.reading(sentence, language)
 
     def clone(self, recordings: Sequence[api.AudioFile]) -> Voice:
@@ -98,7 +100,7 @@ class LlmSpeaker:
         most_seconds: float | None = None,
     ) -> api.Utterance:
         maker, geometry, decoding = self._maker, self._facts.geometry, self._settings.decoding
-        reading = maker.reading(sentence, language)
+        reading = self.reading(sentence, language)
         if not reading:
             return api.Utterance(torch.zeros(0), True)
         if voice.audio is None:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,15 @@ from dstts.families.styletts2.mels import pair_count
 from dstts.families.styletts2.networks import STORED
 from dstts.families.styletts2.phases import uses_slm
 from dstts.nn.slm import backbone_of, with_backbone
-from dstts.text.phonemes import can_phonemize
+from dstts.text.pronunciations import is_phonemes
+from dstts.text.readability import Readability
 
 OUTSIDE_TEXTS = "outside_texts.bin"  # the out-of-distribution texts of slm_adversarial, which have no recordings
 
 _SAMPLED = 100  # texts, to tell whether the transcripts are phonemes
 _PHONEMIZED_FOR_NOTES = 200
 _END = b"\xff"  # of a packed text. A token fits a byte, and none is this high.
+_Check = Callable[[Clip], str | None]
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
@@ -39,7 +41,10 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     mel, facts = settings.mel, json.loads(stored.get(FACTS, b"{}"))
     survey = Survey(clips, lambda clip: None)
     facts["speakers"], assets[RECORDINGS] = voice_recordings(survey, mel.sample_rate)
-    facts["languages"] = list(dict.fromkeys([*survey.languages, *facts.get("languages", ())]))
+    trained = facts.get("languages", ())
+    unreadable = partial(_unreadable, text.Tokenizer(settings.text), Readability(trained))
+    readable = [code for code in survey.languages if any(c.language == code and not unreadable(c) for c in clips)]
+    facts["languages"] = list(dict.fromkeys([*readable, *trained]))
     longest = LONGEST_SENTENCE if settings.base else max(survey.longest_text, facts.get("longest_sentence", 0))
     facts["longest_sentence"] = min(longest, LONGEST_SENTENCE)
     facts["in_ipa"] = mostly_phonemes(clips, survey)
@@ -48,25 +53,26 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         assets = dict(with_backbone(settings.slm.name, assets))
         backbone = backbone_of(settings.slm.name, assets)
     facts["pretrained"], notes = _find_pretrained(settings, facts.get("pretrained"), backbone)
-    facts["notes"] = _text_notes(settings, clips) + notes
+    facts["notes"] = _text_notes(settings, unreadable, clips) + notes
     if settings.adversarial.texts and any(phase.name == "slm_adversarial" for phase in config.phase_list):
         facts["notes"] += _add_outside_texts(settings.adversarial.texts, settings, config.data.language, assets, facts)
     return Preparation(
         sample_rate=mel.sample_rate,
         assets=assets | {FACTS: files.to_json(facts)},
-        rejection_reason=partial(_rejection_reason, settings, _caching_tokenizer(config, settings)),
+        rejection_reason=partial(_rejection_reason, settings, unreadable, _caching_tokenizer(config, settings)),
         notes=facts["notes"] + _config_notes(config, settings, facts),
         limits={
             "text": f"at most {settings.bert.positions - 2} symbols, and {mel.sample_rate / mel.hop / 2:g} a second",
             "sample rate": f"{mel.sample_rate} Hz",
         },
-        unknown_characters=partial(_unknown_characters, text.Tokenizer(settings.text)),
+        unknown_characters=partial(_unknown_characters, unreadable, text.Tokenizer(settings.text, text.phonemize)),
+        reads_phonemes=settings.text != "phonemes" or facts["in_ipa"],
     )
 
 
 def mostly_phonemes(clips: Sequence[Clip], survey: Survey) -> bool:
     sample = [clips[index] for index in survey.usable[:: max(1, len(survey.usable) // _SAMPLED)]]
-    return 2 * sum(text.looks_like_phonemes(clip.text, clip.language) for clip in sample) > len(sample)
+    return 2 * sum(is_phonemes(clip.text, clip.language) for clip in sample) > len(sample)
 
 
 def _find_pretrained(
@@ -101,12 +107,18 @@ def _caching_tokenizer(config: Config, settings: Settings) -> text.Tokenizer:
     return text.Tokenizer(settings.text, TextMemo(config, "phonemes", text.Tokenizer("plain").version, text.phonemize))
 
 
-def _rejection_reason(settings: Settings, tokenizer: text.Tokenizer, clip: Clip) -> str | None:
-    if tokenizer.is_plain(clip.text, clip.language):
-        if text.looks_like_phonemes(clip.text, clip.language):
-            return "its text is phonemes already, and model.text is `plain`. Use `auto`."
-        if not can_phonemize(clip.language):
-            return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
+def _unreadable(tokenizer: text.Tokenizer, readability: Readability, clip: Clip) -> str | None:
+    """Return why a clip's text cannot be turned into phonemes."""
+    if not tokenizer.is_plain(clip.text, clip.language):
+        return None
+    if is_phonemes(clip.text, clip.language):
+        return "its text is phonemes already, and model.text is `plain`. Use `auto`."
+    return readability.problem(clip.text, clip.language)
+
+
+def _rejection_reason(settings: Settings, unreadable: _Check, tokenizer: text.Tokenizer, clip: Clip) -> str | None:
+    if problem := unreadable(clip):
+        return problem
     phonemes = tokenizer.phonemes(clip.text, clip.language)
     if unknown := text.unknown_in(phonemes):
         return f"the model has no token for {some_symbols(unknown)} in its phonemes."
@@ -121,19 +133,18 @@ def _rejection_reason(settings: Settings, tokenizer: text.Tokenizer, clip: Clip)
     return None
 
 
-def _unknown_characters(tokenizer: text.Tokenizer, clip: Clip) -> list[str]:
-    readable = not tokenizer.is_plain(clip.text, clip.language) or can_phonemize(clip.language)
-    return text.unknown_in(tokenizer.phonemes(clip.text, clip.language)) if readable else []
+def _unknown_characters(unreadable: _Check, tokenizer: text.Tokenizer, clip: Clip) -> list[str]:
+    return [] if unreadable(clip) else text.unknown_in(tokenizer.phonemes(clip.text, clip.language))
 
 
-def _text_notes(settings: Settings, clips: Sequence[Clip]) -> list[str]:
-    tokenizer, first, plain = text.Tokenizer(settings.text), None, 0
+def _text_notes(settings: Settings, unreadable: _Check, clips: Sequence[Clip]) -> list[str]:
+    tokenizer, first, plain = text.Tokenizer(settings.text, text.phonemize), None, 0
     left_out: set[str] = set()
     for clip in clips:
-        if not text.looks_like_phonemes(clip.text, clip.language):
+        if not is_phonemes(clip.text, clip.language):
             first, plain = first or clip, plain + 1
         is_plain = tokenizer.is_plain(clip.text, clip.language)
-        if not is_plain or (plain <= _PHONEMIZED_FOR_NOTES and can_phonemize(clip.language)):
+        if not is_plain or (plain <= _PHONEMIZED_FOR_NOTES and not unreadable(clip)):
             phonemes = tokenizer.phonemes(clip.text, clip.language)
             left_out |= set(text.without_token(phonemes)) - set(text.unknown_in(phonemes))
     notes = []
@@ -182,8 +193,8 @@ def pack_texts(path: Path, settings: Settings, language: str) -> tuple[bytes, li
     """What `PackedTexts` reads, and what the user should know."""
     file = TextFile(path, None, language)
     texts = [(number, _text_of(line)) for number, line in file]
-    in_ipa = 2 * sum(text.looks_like_phonemes(line, language) for _, line in texts) > len(texts)
-    tokenizer = text.Tokenizer("phonemes" if in_ipa or settings.text == "phonemes" else "auto")
+    in_ipa = 2 * sum(is_phonemes(line, language) for _, line in texts) > len(texts)
+    tokenizer = text.Tokenizer("phonemes" if in_ipa or settings.text == "phonemes" else "auto", text.phonemize)
     shortest, most = settings.adversarial.shortest_text, settings.bert.positions
     kept, unfit = [], []
     for number, line in texts:
@@ -191,7 +202,7 @@ def pack_texts(path: Path, settings: Settings, language: str) -> tuple[bytes, li
         if len(phonemes) < shortest:
             continue
         tokens = text.tokens_of(phonemes)
-        stray = in_ipa and not text.looks_like_phonemes(line, language)
+        stray = in_ipa and not is_phonemes(line, language)
         if stray or len(tokens) > most or text.unknown_in(phonemes) or not text.has_sound(phonemes):
             unfit.append(number)
         else:

@@ -13,7 +13,7 @@ from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
-from dstts.families.styletts2.text import looks_like_phonemes
+from dstts.text.pronunciations import is_phonemes
 
 _FIRST_STAGE, _SECOND_STAGE = PHASES[:2], PHASES[2:]
 _TRAINABLE = (*ACOUSTIC, "text_aligner", *PROSODIC, "diffusion", "discriminators", "slm")
@@ -99,7 +99,7 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
 
 def evaluate_section(clip: Clip) -> list[str]:
     recogniser = "openai/whisper-small  # downloaded once, to count the word errors; null does without"
-    if looks_like_phonemes(clip.text, clip.language):
+    if is_phonemes(clip.text, clip.language):
         recogniser = "null  # It could not be compared with phonemes."
     heading = "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html."
     return [heading, f"  recogniser: {recogniser}"]

@@ -9,8 +9,9 @@ from functools import cached_property
 from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
 from dstts.text.phonemes import espeak_version, ipa
+from dstts.text.pronunciations import MARKUP, is_phonemes, phonemes_around, spoken_spans
 
-VERSION = 1  # for the caches. Raise it when a change here or in dstts.text.phonemes gives a text other tokens.
+VERSION = 2  # for the caches. Raise it when a change here or in dstts.text.phonemes gives a text other tokens.
 
 _MARKS = ';:,.!?¡¿—…"«»“”'
 _IPA = (
@@ -23,26 +24,32 @@ IDS = {symbol: index for index, symbol in enumerate(SYMBOLS)}
 PAD = 0
 
 _FOREIGN = re.compile(f"[^{re.escape(SYMBOLS)}]")
-_STRESS = re.compile("[\u02c8\u02cc\u02d0]")
-_IPA_LETTER = re.compile("[\u0250-\u02af]")
-_NOT_ENGLISH = re.compile("[æðθŋᵻ]")
 _LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")
 # A mark between digits belongs to the number. Brackets part clauses, and have no token.
 _PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}]")
 WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
 
 
-def looks_like_phonemes(text: str, language: str) -> bool:
-    """The table has the Latin letters too, so fitting it proves nothing. Some alphabets have letters of the IPA."""
-    telling = _IPA_LETTER.search(text) or (language.startswith("en") and _NOT_ENGLISH.search(text))
-    return bool(_STRESS.search(text) or (telling and text.islower() and not _FOREIGN.search(text)))
+looks_like_phonemes = is_phonemes
 
 
 def phonemize(text: str, language: str) -> str:
     """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
-    pieces = _PUNCTUATION.split(front_end.spoken(text, language).translate(WIDE_MARKS))  # words and marks by turns
-    pieces[::2] = [ipa(words, language) for words in pieces[::2]]
-    return " ".join(" ".join(filter(None, pieces)).split())
+    pieces = phonemes_around(spoken_spans(text, language), lambda words: _by_espeak(words, language))
+    return " ".join(" ".join(pieces).split())
+
+
+def _by_espeak(words: str, language: str) -> str:
+    pieces = _PUNCTUATION.split(words.translate(WIDE_MARKS))  # words and marks by turns
+    pieces[::2] = [ipa(each, language) for each in pieces[::2]]
+    return " ".join(filter(None, pieces))
+
+
+def _phonemize_or_refuse(text: str, language: str) -> str:
+    """Refuse given phonemes that have no token. Those of espeak-ng are left out, since the user cannot mend them."""
+    for span in spoken_spans(text, language):
+        span.require_tokens(without_token(span.ipa.replace("-", "")))
+    return phonemize(text, language)
 
 
 def without_token(phonemes: str) -> list[str]:
@@ -77,7 +84,7 @@ def _tidied(phonemes: str) -> str:
 
 
 class Tokenizer:
-    def __init__(self, mode: str, phonemizer: Callable[[str, str], str] = phonemize) -> None:
+    def __init__(self, mode: str, phonemizer: Callable[[str, str], str] = _phonemize_or_refuse) -> None:
         """`mode` is `model.text`."""
         self._mode, self._phonemize = mode, phonemizer
 
@@ -87,10 +94,12 @@ class Tokenizer:
         return f"{self._mode} {VERSION} {front_end.version()} {self._mode != 'phonemes' and espeak_version()}"
 
     def is_plain(self, text: str, language: str) -> bool:
-        return self._mode == "plain" or (self._mode == "auto" and not looks_like_phonemes(text, language))
+        return self._mode == "plain" or (self._mode == "auto" and not is_phonemes(text, language))
 
     def phonemes(self, text: str, language: str) -> str:
-        return self._phonemize(text, language) if self.is_plain(text, language) else text
+        if self.is_plain(text, language):
+            return self._phonemize(text, language)
+        return MARKUP.sub(lambda found: (found["phonemes"] or found["respelling"]).strip(), text)
 
     def encode(self, text: str, language: str) -> list[int]:
         phonemes = self.phonemes(text, language)

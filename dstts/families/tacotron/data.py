@@ -1,7 +1,7 @@
 """What a Tacotron takes from its data and its base before step 1, and which clips it can train on."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from unicodedata import category
 
@@ -33,10 +33,12 @@ def prepare(
     else:
         facts = Facts.of(stored).model_copy(update={} if resuming else {"notes": ()})
     _require_fitting_cleaner(settings.text, facts, clips)
+    text, rate = settings.text, settings.mel.sample_rate
+    text_problem = unreadable(config, text, facts)
+    trained = facts.languages
+    readable = (clip for clip in clips if not text.problem(clip.text, clip.language, trained))
     asked_to_blend = config.model.get("speaker_width") == 0 and not settings.base
-    facts = _with_voices(facts, clips, asked_to_blend or any(note.startswith(_BLENDS) for note in facts.notes))
-    text, inventory, rate = settings.text, facts.inventory, settings.mel.sample_rate
-    text_problem = unreadable(config, text, inventory)
+    facts = _with_voices(facts, readable, asked_to_blend or any(note.startswith(_BLENDS) for note in facts.notes))
 
     def rejection_reason(clip: Clip) -> str | None:
         if clip.audio.seconds > settings.longest_clip:
@@ -44,11 +46,13 @@ def prepare(
         return text_problem(clip)
 
     def unknown_characters(clip: Clip) -> list[str]:
-        return [] if text.language_problem(clip.language) else inventory.unknown(text.spell(clip.text, clip.language))
+        if text.problem(clip.text, clip.language, trained):
+            return []
+        return facts.inventory.unknown(text.spell(clip.text, clip.language))
 
     assets = {FACTS: files.to_json(facts.model_dump(mode="json"))}
     limits = {"length": f"up to {settings.longest_clip:g} s", "sample rate": f"{rate} Hz"}
-    return Preparation(rate, assets, rejection_reason, facts.notes, limits, unknown_characters)
+    return Preparation(rate, assets, rejection_reason, facts.notes, limits, unknown_characters, text.reads_phonemes)
 
 
 def _require_fitting_cleaner(text: Text, facts: Facts, clips: Sequence[Clip]) -> None:
@@ -79,7 +83,8 @@ def _facts_of_base(bases: TacotronBases[Any], settings: SharedSettings) -> Facts
 def _with_new_rows(facts: Facts, config: Config, settings: SharedSettings, clips: Sequence[Clip]) -> Facts:
     """For the clips' symbols and speakers."""
     known, spell, notes = facts.inventory, _speller(config, settings.text), facts.notes
-    seen = {symbol for clip in clips if not settings.text.language_problem(clip.language) for symbol in spell(clip)}
+    readable = (clip for clip in clips if not settings.text.problem(clip.text, clip.language, facts.languages))
+    seen = {symbol for clip in readable for symbol in spell(clip)}
     symbols = sorted(seen - set(known.symbols))
     if settings.base:  # It has done without that punctuation so far. New letters come with their diacritics.
         letters = known.unknown(symbols)
@@ -93,7 +98,7 @@ def _with_new_rows(facts: Facts, config: Config, settings: SharedSettings, clips
     return facts.model_copy(update={"inventory": inventory, "notes": notes})
 
 
-def _with_voices(facts: Facts, clips: Sequence[Clip], may_blend: bool) -> Facts:
+def _with_voices(facts: Facts, clips: Iterable[Clip], may_blend: bool) -> Facts:
     seconds: Counter[str] = Counter()
     languages: dict[str, None] = {}
     longest, notes = facts.longest_sentence, facts.notes
@@ -120,14 +125,15 @@ def _with_voices(facts: Facts, clips: Sequence[Clip], may_blend: bool) -> Facts:
     )
 
 
-def unreadable(config: Config, text: Text, inventory: Inventory) -> Callable[[Clip], str | None]:
+def unreadable(config: Config, text: Text, facts: Facts) -> Callable[[Clip], str | None]:
     """Why a model cannot read a clip's text in its speaker's voice."""
+    inventory = facts.inventory
     spell, speakers = _speller(config, text), set(inventory.speakers)
 
     def reason(clip: Clip) -> str | None:
         if speakers and clip.speaker not in speakers:
             return f"the model has no embedding for its speaker, '{clip.speaker}'."
-        if problem := text.language_problem(clip.language):
+        if problem := text.problem(clip.text, clip.language, facts.languages):
             return problem
         symbols = spell(clip)
         if unknown := inventory.unknown(symbols):

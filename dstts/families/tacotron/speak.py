@@ -13,9 +13,10 @@ from dstts.audio.mels import GriffinLim
 from dstts.errors import UserError, some_symbols
 from dstts.families.tacotron.bases import TacotronBases
 from dstts.families.tacotron.config import SharedSettings
-from dstts.families.tacotron.text import clean, is_pronounced
+from dstts.families.tacotron.text import is_pronounced
 from dstts.storage.export import Model
 from dstts.text.languages import primary_language
+from dstts.text.readability import Readability
 
 
 class TacotronSpeaker:
@@ -31,6 +32,7 @@ class TacotronSpeaker:
         self.voices: Mapping[str, Any] = {name: facts.inventory.speaker_rows.get(name, 0) for name in facts.voices}
         self.sample_rate, self.longest_sentence = mel.sample_rate, facts.longest_sentence
         self.languages: Sequence[str] = facts.languages
+        self.reads_phonemes = self._settings.text.reads_phonemes
 
     def use_vocoder(self, vocoder: Vocoder) -> None:
         if differences := self._settings.mel.differences(vocoder.mel):
@@ -45,11 +47,20 @@ class TacotronSpeaker:
 
     def reading(self, sentence: str, language: str) -> str:
         text = self._settings.text
-        known = [symbol for symbol in text.spell(sentence, language) if symbol in self._inventory.rows]
+        known = [symbol for symbol in self._symbols(sentence, language) if symbol in self._inventory.rows]
         if not any(map(is_pronounced, known)):
             return ""
         read = "".join(known)
-        return read if text.phonemizer == "none" else f"{clean(sentence, text.cleaner, language)}  /{read}/"
+        words = "".join(span.text for span in text.spans(sentence, language))
+        return f"{words}  /{read}/" if text.reads_phonemes else read
+
+    def _symbols(self, sentence: str, language: str) -> list[str]:
+        text = self._settings.text
+        if text.phonemizer == "espeak":
+            Readability(self.languages, keeps_tones=True).require(sentence, text.pronounced_as(language))
+        for span in text.spans(sentence, language):
+            span.require_tokens(self._inventory.unknown(span.ipa))
+        return text.spell(sentence, language)
 
     def clone(self, recordings: Sequence[AudioFile]) -> int:
         return next(iter(self.voices.values()))
@@ -65,7 +76,7 @@ class TacotronSpeaker:
         most_seconds: float | None = None,
     ) -> Utterance:
         settings, inventory = self._settings, self._inventory
-        symbols = settings.text.spell(sentence, language)
+        symbols = self._symbols(sentence, language)
         if unknown := inventory.unknown(symbols):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
         if not any(is_pronounced(symbol) and symbol in inventory.rows for symbol in symbols):

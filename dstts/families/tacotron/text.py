@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module, metadata, util
 from typing import Any, Literal
 
@@ -15,10 +15,13 @@ from dstts.config.values import Keyword, Section
 from dstts.errors import UserError, suggest
 from dstts.text import espeak
 from dstts.text.english import Wording
+from dstts.text.inline import respelt
 from dstts.text.languages import primary_language
+from dstts.text.pronunciations import Span, phonemes_around, spans_of
+from dstts.text.readability import Readability
 
 # Spelt texts are cached. Raise this when a change here, or in `dstts.text.espeak`, gives any text other symbols.
-VERSION = 2
+VERSION = 3
 
 SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows
 ARPABET = "@"  # begins the symbol of such a phoneme
@@ -80,8 +83,14 @@ def phonemize(text: str, language: str, phonemizer: str) -> str:
         raise UserError(problem)
     say = _by_espeak if phonemizer == "espeak" else _by_gruut
     pieces = _PUNCTUATION.split(text)  # words and marks by turns
-    pieces[::2] = [words and say(words.strip(), language) + " " * words.endswith(" ") for words in pieces[::2]]
+    pieces[::2] = [_between_its_spaces(words, partial(say, language=language)) for words in pieces[::2]]
     return "".join(pieces)
+
+
+def _between_its_spaces(words: str, say: Callable[[str], str]) -> str:
+    if not words.strip():
+        return words
+    return " " * words.startswith(" ") + say(words.strip()) + " " * words.endswith(" ")
 
 
 @cache
@@ -148,6 +157,10 @@ class Text(Section):
             raise ValueError(f"unknown cleaner '{cleaner}'. {suggest(cleaner, ['auto', *CLEANERS])}".rstrip("."))
         return cleaner
 
+    @property
+    def reads_phonemes(self) -> bool:
+        return self.phonemizer != "none"
+
     def pronounced_as(self, language: str) -> str:
         if self.dialect and primary_language(self.dialect) == primary_language(language):
             return self.dialect
@@ -156,18 +169,37 @@ class Text(Section):
     def language_problem(self, language: str) -> str | None:
         return None if self.phonemizer == "none" else _language_problem(self.pronounced_as(language), self.phonemizer)
 
+    def problem(self, text: str, language: str, trained: Sequence[str]) -> str | None:
+        """Return why the phonemizer cannot read a text, for a model that knows the `trained` languages."""
+        problem = self.language_problem(language)
+        if problem or self.phonemizer != "espeak":
+            return problem
+        return Readability(trained, keeps_tones=True).problem(text, self.pronounced_as(language))
+
     def spell(self, text: str, language: str) -> list[str]:
         symbols: list[str] = []
         for place, piece in enumerate(_IN_BRACES.split(text.strip()) if self.arpabet else [text.strip()]):
             if place % 2:
                 symbols += [ARPABET + phoneme for phoneme in piece.split()]
-            elif words := clean(piece, self.cleaner, language):
-                if self.phonemizer != "none":
-                    words = phonemize(words, self.pronounced_as(language), self.phonemizer)
+            elif words := self._spell_words(piece, language):
                 symbols += " " * piece[0].isspace() + words + " " * piece[-1].isspace()
             else:
                 symbols += " " * piece.isspace()
         return symbols
+
+    def spans(self, text: str, language: str) -> list[Span]:
+        """Return the cleaned text, cut where phonemes are given."""
+        if not self.reads_phonemes:
+            return [Span(clean(respelt(text), self.cleaner, language))]
+        return spans_of(text, language, lambda written: clean(written, self.cleaner, language))
+
+    def _spell_words(self, text: str, language: str) -> str:
+        spans = self.spans(text, language)
+        if not self.reads_phonemes:
+            return spans[0].text
+        say = partial(phonemize, language=self.pronounced_as(language), phonemizer=self.phonemizer)
+        phonemes = "".join(phonemes_around(spans, say))
+        return re.sub("[\u02c8\u02cc]", "", phonemes) if self.phonemizer == "gruut" else phonemes  # It has no stress.
 
     def version(self) -> str:
         """Changes whenever the symbols of a text might."""

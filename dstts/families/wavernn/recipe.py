@@ -54,7 +54,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
             check_tensors(WaveRnn(settings), base.weights, str(base.source))
         assets = {FACTS: files.to_json({"notes": base.notes})}
     teacher = open_teacher(settings.mels_from) if settings.mels_from else None
-    text_problem = unreadable(config, teacher.settings.text, teacher.facts.inventory) if teacher else None
+    text_problem = unreadable(config, teacher.settings.text, teacher.facts) if teacher else None
 
     def rejection_reason(clip: Clip) -> str | None:
         problem = text_problem(clip) if text_problem else None
@@ -63,7 +63,9 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     rate, notes = settings.mel.sample_rate, json.loads(assets[FACTS])["notes"] if assets else []
     if settings.needs_fp32 and config.precision in ("bf16", "fp16"):
         notes.append(f"this WaveRNN trains in fp32, not {config.precision}: its samples have more than 9 bits.")
-    return Preparation(rate, assets, rejection_reason, notes, {"sample rate": f"{rate} Hz"})
+    limits = {"sample rate": f"{rate} Hz"}
+    takes_phonemes = teacher is None or teacher.settings.text.reads_phonemes  # Only a teacher reads the texts.
+    return Preparation(rate, assets, rejection_reason, notes, limits, reads_phonemes=takes_phonemes)
 
 
 class Crops(NamedTuple):

@@ -29,12 +29,13 @@ from dstts.storage.checkpoint import Step, best_or_newest, find_checkpoint
 from dstts.storage.export import CONFIG, is_run
 from dstts.storage.run_folder import require_ours
 from dstts.text.languages import language_code
+from dstts.text.lexicon import Lexicon
 from dstts.tools.export import export_run
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import speaker_name
 from dstts.tools.tune.dataset import Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
-from dstts.tools.tune.run_config import extend, for_repeated_phases, lower_held_out, write_run_config
+from dstts.tools.tune.run_config import extend, for_repeated_phases, lower_held_out, set_lexicon, write_run_config
 from dstts.tools.tune_rank import FINISHED
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.stopping import COMMAND, Stopped
@@ -53,12 +54,14 @@ def tune(
     ranks: int | None,
     overrides: Sequence[str],
     adapt: Callable[[Path, Sequence[str]], Sequence[str]] = lambda path, overrides: overrides,
+    lexicon: Path | None = None,
 ) -> int:
     """Make the voice, and return the exit status. `adapt` may change the overrides once the config is written."""
     console = Console(visible=True)
     path = out / RUN_CONFIG
     base = located(base)
     options = _checked(options)
+    Lexicon.of(lexicon)  # A mistake in it shows before the work.
     training_gpus()  # A driver that is too old shows before the work.
     _require_place(out, recordings, base)
     with files.writing(out):
@@ -70,6 +73,8 @@ def tune(
                 dataset = prepare(recordings, Path(os.path.abspath(out)), options, console)  # noqa: PTH100
                 if not path.exists():
                     write_run_config(path, base, dataset, ranks)
+                if lexicon:
+                    set_lexicon(path, lexicon)
                 lower_held_out(path, dataset, console)
                 extend(path, for_repeated_phases(path, overrides), console)
                 overrides = adapt(path, for_repeated_phases(path, overrides))
@@ -167,7 +172,8 @@ def _step_to_export(run_dir: Path) -> Step:
 def _conclude(config: Config, out: Path, console: Console) -> None:
     console.say(f"3/3 exporting to {out / EXPORT}")
     chosen = _step_to_export(config.run_dir)
-    step = export_run(config.run_dir, out / EXPORT, chosen).step
+    # An entry for a word that no clip has needs no training, so the checkpoint may lack it.
+    step = export_run(config.run_dir, out / EXPORT, chosen, lexicon=Lexicon.of(config.data.lexicon)).step
     console.say(f"It has the weights of step {step}, the {chosen or 'last'}.")
     evaluations = records.before_and_after(config.run_dir / records.FOLDER, step)
     if "after" in evaluations:

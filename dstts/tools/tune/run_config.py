@@ -39,6 +39,24 @@ def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | 
         draft.write_text(text, encoding="utf-8")
 
 
+def set_lexicon(path: Path, lexicon: Path) -> None:
+    """Make the config name this lexicon, so that later runs keep it. Comments and all other keys stay."""
+    place = str(lexicon.expanduser().absolute())
+    if ConfigSource(path).section("data").get("lexicon") == place:
+        return
+    text = plain_yaml(files.read_text(path), ())
+    data = _value(yaml.compose(text, Loader=yaml.SafeLoader), "data")
+    if not isinstance(data, yaml.MappingNode) or not data.value:  # Validation reports this.
+        return
+    if earlier := _value(data, "lexicon"):
+        text = f"{text[: earlier.start_mark.index].rstrip(' ')} {quoted(place)}{text[earlier.end_mark.index :]}"
+    else:
+        first_key = data.value[0][0].start_mark
+        separator = ", " if data.flow_style else "\n" + " " * first_key.column
+        text = f"{text[: first_key.index]}lexicon: {quoted(place)}{separator}{text[first_key.index :]}"
+    files.write_bytes(path, text.encode())
+
+
 def lower_held_out(path: Path, dataset: TunedDataset, console: Console) -> None:
     """Hold out a smaller fraction of a dataset that has grown, unless the user has chosen another one than tune did.
 

@@ -8,6 +8,7 @@ from itertools import product
 import jiwer
 
 from dstts.evaluation.scores import count_errors
+from dstts.text.inline import MARKUP, as_written
 from dstts.text.sentences import UNSPACED_LETTERS
 
 MOST_WRONG = 0.25  # of a clip's characters. Past that, the transcript is taken not to be of this clip.
@@ -15,13 +16,13 @@ _SHIFTS = (0, -1, 1, -2, 2)  # in words
 _OPENING = "\u201c\u300a\u300c\u300e\uff08"  # quotes and brackets
 _CHARACTER = f"[{_OPENING}]{{0,3}}[{UNSPACED_LETTERS}]"
 # In a script without spaces, each character is a word. A word keeps the punctuation and the space after it.
-_WORD = re.compile(rf"(?:{_CHARACTER}[^\w\s{_OPENING}]*|(?:(?!{_CHARACTER})\S)+) ?")
+_WORD = re.compile(rf"(?:{_CHARACTER}[^\w\s\[{_OPENING}]*|(?:{MARKUP.pattern}|(?!{_CHARACTER})\S)+) ?")
 
 
 def share_out(transcript: str, heard: Sequence[str], language: str) -> list[str | None]:
     """For each clip, its stretch of the transcript, or None if none is close to what was heard."""
-    written = _WORD.findall(" ".join(transcript.split()))
-    spoken = [(clip, word) for clip, text in enumerate(heard) for word in _WORD.findall(text)]
+    written = _words(" ".join(transcript.split()))
+    spoken = [(clip, word) for clip, text in enumerate(heard) for word in _words(text)]
     places: list[list[int]] = [[] for _ in heard]
     if written and spoken:
         wanted, got = " ".join(map(_bare, written)), " ".join(_bare(word) for _, word in spoken)
@@ -32,8 +33,12 @@ def share_out(transcript: str, heard: Sequence[str], language: str) -> list[str 
     return [_closest(written, own, said, language) for own, said in zip(places, heard, strict=True)]
 
 
+def _words(text: str) -> list[str]:
+    return [word[0] for word in _WORD.finditer(text)]
+
+
 def _bare(word: str) -> str:
-    return "".join(filter(str.isalnum, word.casefold())) or "-"
+    return "".join(filter(str.isalnum, as_written(word).casefold())) or "-"
 
 
 def _closest(written: Sequence[str], places: Sequence[int], heard: str, language: str) -> str | None:
