@@ -9,7 +9,7 @@ import unicodedata
 from functools import cache
 from importlib import metadata
 
-from dstts.text import chinese
+from dstts.text import abbreviations, addresses, chinese, roman, typography
 from dstts.text.english import PLAIN, Wording
 from dstts.text.languages import SYMBOLS, conventions_of, primary_language
 from dstts.text.markup import normalized, without_decoration
@@ -20,17 +20,23 @@ _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユ�
 
 
 def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
-    """Letters keep their case, and punctuation stays. Digits stay in a language that num2words lacks."""
-    text, code = without_decoration(normalized("NFC", text)), primary_language(language)
+    """Return the words to say. Punctuation stays, and so do digits in a language that num2words lacks."""
+    code = primary_language(language)
+    text = without_decoration(normalized("NFC", text))
+    text = addresses.spell(text, language, wording)
+    text = abbreviations.written_out(text, language, wording)
+    text = roman.spell(text, language, wording)
     if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
         return re.sub(r"([$£€])(\d(?:[\d,.]*\d)?)", r"\2\1", text).translate(_JAPANESE_UNITS)
-    conventions = conventions_of(language)
     if re.search("[0-9¼-¾⅓-⅞]", text):
+        text = typography.with_plain_ranges(text)
         text = chinese.spell(text) if code == "zh" else speller_of(language, wording).spell(text)
-    text = conventions.written_out(text, {"missus": wording.missus})
-    names = zip(SYMBOLS, conventions.symbols.split("|"), strict=False)
+    names = zip(SYMBOLS, conventions_of(language).symbols.split("|"), strict=False)
     words = {ord(symbol): f" {word} " for symbol, word in names if word}
-    return " ".join(text.translate(words).split())
+    text = " ".join(text.translate(words).split())
+    if code == "en":
+        text = typography.without_false_initials(text)
+    return typography.typeset(text) if wording.typeset else text
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 
+from dstts.text.english import Wording
 from dstts.text.languages import primary_language
 
 _PATH = r"(?:[.,;:!?*_'~]{0,8}+[A-Za-z0-9/#=&%@+-]|_?\([\w%-]{1,80}\))*+"  # without the punctuation that follows it
@@ -27,7 +28,7 @@ _WORDS = {  # for _SIGNS
 }
 
 
-def spell(text: str, language: str) -> str:
+def spell(text: str, language: str, wording: Wording) -> str:
     """Put words in place of the punctuation inside each address. Digits and `@` are left to the later rules."""
     names = _WORDS.get(primary_language(language))
     if names is None:
@@ -35,6 +36,8 @@ def spell(text: str, language: str) -> str:
     words = {ord(sign): f" {name} " for sign, name in zip(_SIGNS, names.split("|"), strict=True)}
 
     def read(address: re.Match[str]) -> str:
+        if wording.plain_domains and not {"/", "_"} & set(address[0]):
+            return address[0]
         return _UNSAID.sub("", address[0]).replace("%20", " ").translate(words)
 
     return ADDRESS.sub(read, text)

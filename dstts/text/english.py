@@ -15,9 +15,11 @@ class Wording(NamedTuple):
     sterling: bool = False
     missus: str = "missus"
     between_letters: str = ""  # of AM and PM
+    plain_domains: bool = False  # example.org stays as it is written, unless it is part of a URL
+    typeset: bool = False  # "--" and a spaced hyphen become a dash, which a model of letters may have no token for
 
 
-PLAIN = Wording()
+PLAIN = Wording(typeset=True)
 MONEY = {  # the whole unit and its hundredth, each in the singular and the plural
     "USD": ("dollar", "dollars", "cent", "cents"),
     "GBP": ("pound", "pounds", "penny", "pence"),
@@ -31,6 +33,17 @@ BEFORE_A_YEAR = re.compile(r"\b(?:in|since|until|till|year|circa|during|early|la
 COUNTED = re.compile(
     r" (?!(?:was|is|has|as|his|its|this|us|thus|does|less)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 )
+# Alone, "5s." may be seconds, so shillings need their pounds or their pence.
+OLD_MONEY = r"(?:(£[0-9,]{1,12}|\bpounds) |\b(?=\d\d?s\. \d\d?d\.))(\d\d?)s\.(?: (\d\d?)d\.)?"
+# Words that are no names. With a capital, they show that a sentence starts there.
+FUNCTION_WORDS = (
+    "a|about|after|all|also|although|an|and|any|are|as|at|be|because|before|both|but|by|can|could|did|do|does|during|"
+    "each|even|every|for|from|had|has|have|he|her|here|his|how|however|i|if|in|is|it|its|just|later|let|many|maybe|"
+    "meanwhile|most|my|near|no|not|nothing|now|of|oh|on|once|one|only|or|our|perhaps|please|she|should|since|so|some|"
+    "soon|still|such|that|the|their|then|there|these|they|this|those|though|thus|to|today|under|until|was|we|well|were|"
+    "what|when|where|which|while|who|why|with|would|yes|yet|you|your"
+)
+NEW_SENTENCE = re.compile(rf"""["”’')]*+(?:\s*+\Z|\s++["“‘'(]*+(?=[A-Z])(?i:{FUNCTION_WORDS})\b(?![.-]))""")  # noqa: RUF001
 
 
 def year(number: int) -> str:
@@ -53,6 +66,15 @@ def clock(hour: int, minute: int, half: str, wording: Wording) -> str:
 def fraction(above: int, below: int) -> str:
     part = {2: "half", 4: "quarter"}.get(below) or num2words(below, to="ordinal")
     return f"{num2words(above)} {part if above == 1 else part.replace('half', 'halve') + 's'}"
+
+
+def shillings_and_pence(found: re.Match[str]) -> str:
+    """Name the units in a match of OLD_MONEY. The digits are left to the later rules."""
+    pounds, shillings, pence = found.groups()
+    parts = [pounds, f"{shillings} shilling{'s' * (shillings != '1')}"]
+    if pence:
+        parts.append("1 penny" if pence == "1" else f"{pence} pence")
+    return " ".join(filter(None, parts)) + "." * bool(NEW_SENTENCE.match(found.string, found.end()))
 
 
 def _second_pair(number: int) -> str:

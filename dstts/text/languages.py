@@ -11,6 +11,7 @@ from babel import Locale
 SYMBOLS = "&@%#$£°€+=×"
 # Codes of countries, which datasets give for their languages.
 _OF_COUNTRIES = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn": "vi", "dk": "da", "kr": "ko"}
+_NUMBER = r"\s?(?:[0-9]|(?-i:[IVXL]{2,9}|[ivxl]{2,9})\b|[IVX](?:[.,;:)]|\sof\b|\Z))"  # in digits or Roman
 
 
 @dataclass(frozen=True)
@@ -27,40 +28,25 @@ class Conventions:
     millions: str = ""  # A pattern for the words that multiply an amount.
     titles: Mapping[str, str] = field(default_factory=dict)  # Their stop never ends a sentence.
     phrases: Mapping[str, str] = field(default_factory=dict)  # These abbreviations may end one.
+    labels: Mapping[str, str] = field(default_factory=dict)  # These are abbreviations only before a number.
 
     @cached_property
     def abbreviations(self) -> re.Pattern[str]:
-        """The first group is a title, and the second a phrase."""
+        """Match any title, phrase or label. The first group is a title or a label, and the second a phrase."""
 
         def any_of(table: Mapping[str, str]) -> str:
             spelt = (re.escape(short).replace(r"\.", r"\.\s?") for short in sorted(table, key=len, reverse=True))
             return "|".join(each + (r"\b" if "-" in each else r"\.") for each in spelt) or "(?!)"
 
-        return re.compile(rf"(?<![\w.])(?:({any_of(self.titles)})|({any_of(self.phrases)}))", re.IGNORECASE)
-
-    def written_out(self, text: str, spellings: Mapping[str, str]) -> str:
-        def word(found: re.Match[str]) -> str:
-            short, rest = re.sub(r"\s|\.$", "", found[0].lower()), text[found.end() : found.end() + 3]
-            long = self.titles.get(short) or self.phrases.get(short)
-            if long is None:  # Some letters fold oddly.
-                return found[0]
-            after_name = re.search(r"(?<![.!?] )\b[A-Z]\w+ $", text[max(1, found.start() - 30) : found.start()])
-            if f"{short} {long}" in _STREETS and after_name and not re.match(" [A-Z]", rest):
-                return _STREETS[f"{short} {long}"] + "." * (not rest)
-            stop = "." if found[2] and not rest.strip() else " " * rest[:1].isalnum()
-            return spellings.get(long, long) + stop
-
-        return self.abbreviations.sub(word, text) if "." in text or "-" in text else text
-
-
-_STREETS = {"st saint": "street", "dr doctor": "drive"}
+        never_last = f"{any_of(self.titles)}|(?:{any_of(self.labels)})(?={_NUMBER})"
+        return re.compile(rf"(?<![\w.'’])(?:({never_last})|({any_of(self.phrases)}))", re.IGNORECASE)
 
 
 def _pairs(table: str) -> dict[str, str]:
     return dict(entry.split(maxsplit=1) for entry in table.split(","))
 
 
-_ENGLISH_ORDINAL = "st|nd|rd|th"
+_ENGLISH_ORDINAL = "st|nd|rd|th|ST|ND|RD|TH"
 LANGUAGES = {
     "ar": Conventions(
         "و|على|في المئة|رقم|دولار|جنيه|درجة|يورو|زائد|يساوي|في",
@@ -104,9 +90,18 @@ LANGUAGES = {
             "mrs missus, mr mister, ms miz, dr doctor, st saint, co company, jr junior, sr senior, maj major,"
             "gen general, drs doctors, rev reverend, lt lieutenant, hon honorable, sgt sergeant, capt captain,"
             "esq esquire, ltd limited, col colonel, ft fort, mt mount, prof professor, sen senator, gov governor,"
-            "vs versus, e.g for example, i.e that is, approx approximately"
+            "vs versus, e.g for example, i.e that is, approx approximately, messrs messieurs, mme madame,"
+            "mlle mademoiselle, viz namely, cf compare, sq square"
         ),
-        phrases=_pairs("etc et cetera, inc incorporated, corp corporation, dept department, ave avenue"),
+        phrases=_pairs(
+            "etc et cetera, &c et cetera, inc incorporated, corp corporation, dept department, ave avenue, rd road,"
+            "blvd boulevard, bros brothers"
+        ),
+        labels=_pairs(
+            "no number, nos numbers, vol volume, vols volumes, ch chapter, chap chapter, p page, pp pages, fig figure,"
+            "op opus, bk book, sc scene, c circa, jan January, feb February, mar March, apr April, jun June,"
+            "jul July, aug August, sep September, sept September, oct October, nov November, dec December"
+        ),
     ),
     "es": Conventions(
         "y|arroba|por ciento|numeral|dolar|libra|grados|euro|más|igual a|por",

@@ -23,7 +23,7 @@ _UNITS = {
     **{"kg": "mass-kilogram", "mg": "mass-milligram", "lb": "mass-pound", "lbs": "mass-pound", "oz": "mass-ounce"},
     **{"ml": "volume-milliliter", "kW": "power-kilowatt", "kWh": "energy-kilowatt-hour", "Hz": "frequency-hertz"},
     **{"kHz": "frequency-kilohertz", "MHz": "frequency-megahertz", "GHz": "frequency-gigahertz"},
-    **{"MB": "digital-megabyte", "GB": "digital-gigabyte", "TB": "digital-terabyte"},
+    **{"ms": "duration-millisecond", "MB": "digital-megabyte", "GB": "digital-gigabyte", "TB": "digital-terabyte"},
     **{"км": "length-kilometer", "кг": "mass-kilogram", "см": "length-centimeter"},
 }
 _START = r"(?<![0-9])"  # It also keeps the search linear in a long run of digits.
@@ -68,6 +68,7 @@ class NumberSpeller:
             (r"(?<=[^\W\d_])-(?=[0-9])", lambda found: " "),  # COVID-19
             (rf"{_ALONE}(?P<y>\d{{4}})-(?P<m>\d\d)-(?P<d>\d\d){_END}", self._date),
             (rf"{_ALONE}(?P<d>\d\d?)(?P<mark>[./])(?P<m>\d\d?)(?P=mark)(?P<y>\d{{4}}){_END}", self._date),
+            (rf"\((\d{{3}})\) ?(?=\d{{3}}-\d{{4}}{_END})", lambda found: f"{found[1]}-"),  # (801) 555-0142
             (rf"{_ALONE}(?:\d+-){{2,}}\d+|{_ALONE}\d{{3}}-\d{{4}}{_END}(?<!00)", self._telephone),
             (rf"(?<![0-9A-Za-z-])(?P<from>{number}(?::\d\d)?)(?:[-–]| – )(?=(?:{sign})?[0-9])", self._range),
             (rf"(?<![^\s(\[=])[-−–](?=(?:{sign})?[0-9])", lambda found: f"{say.minus} "),
@@ -75,14 +76,17 @@ class NumberSpeller:
             (rf"(?<![A-Z])(?P<sign>{sign})\s?(?P<amount>{number}|\.\d\d){multiple}", self._price),
             (rf"(?P<amount>{number}){multiple}\s?(?P<sign>{sign})(?![^\W_])", self._price),
             (rf"({number})\s?(?:[°º]\s?([CF])\b|(℃))", self._temperature),
-            (rf"({number})\s?({units})(?:(?<=[%°])|(?![^\W_]))", self._measure),
+            (rf"({number})\s?({units})(?:(?<=[%°])|\.(?=,| [a-z])|(?![^\W_]))", self._measure),
             (self._dotted_ordinal(), self._with_dot),
             (rf"{_START}({self._grouped}|[0-9]++)({conventions.ordinal or '(?!)'})(?![A-Za-zÀ-ž])", self._with_suffix),
         ]
         if self._code == "en":
+            rules[:0] = [
+                (english.OLD_MONEY, english.shillings_and_pence),
+                (rf"(?<![^\s(])[~≈] ?(?=(?:{sign})?[0-9])", lambda found: "about "),
+            ]
             rules += [
                 (rf"{_ALONE}(1[0-2]|0?[1-9])()(){self._after_a_time()}(?<=[mM.])", self._time),
-                (r"\bNo\. ?(?=[0-9])", lambda found: "number "),
                 (
                     rf"\b({self._months}) ([12]\d|3[01]|[1-9]){_END}\b",
                     lambda found: f"{found[1]} {say.ordinal(found[2])}",

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from babel import Locale, UnknownLocaleError
@@ -138,6 +139,11 @@ class Numbers:
                 words = words.replace(" and ", " ")
             return words.replace(",", "") if self.code == "en" and not self.wording.with_commas else words
         return None
+
+
+@cache
+def numbers_of(language: str, wording: Wording) -> Numbers:
+    return Numbers(language, wording)
 
 
 def _locale(name: str) -> Locale | None:

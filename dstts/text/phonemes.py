@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import metadata
 
-from dstts.text import espeak
+from dstts.text import espeak, sounds
 
 _ANY_SWITCH = re.compile(r"\([^()]*\)")  # espeak-ng ties the letters of its tags too.
 _DIALECTS = {"en": "en-us"}  # that of the published models
@@ -25,7 +25,11 @@ def punctuated_ipa(text: str, language: str) -> str:
 
 def ipa(words: str, language: str, tie: str = "") -> str:
     """Without the tags that espeak-ng puts round a foreign word."""
-    return _ANY_SWITCH.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
+
+    def say(words: str) -> str:
+        return _ANY_SWITCH.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
+
+    return sounds.phonemize(words, language, say)
 
 
 def _dialect(language: str) -> str:

@@ -33,3 +33,12 @@ def test_a_run_of_spaces_is_phonemized_as_one():
 def test_a_run_of_combining_marks_is_put_in_canonical_order():
     above, below = "\N{COMBINING ACUTE ACCENT}", "\N{COMBINING GRAVE ACCENT BELOW}"
     assert spoken_words("e" + (above + below) * COUNT, "en") == ["é" + below * COUNT + above * (COUNT - 1)]
+
+
+@pytest.mark.parametrize(
+    "piece", ["[", "[a](", "[a](b(", "`a", "_a", "*", "a.", "a@", "a-", "-", ". ", "I", "A ", "www."]
+)
+def test_a_run_of_what_starts_markup_or_an_address_keeps_the_words_around_it(piece):
+    said = spoken(f"red {piece * (COUNT // 4)} gold", "en")
+    assert said.startswith("red")
+    assert said.endswith("gold")

@@ -13,7 +13,7 @@ from pydantic import field_validator
 from dstts import text as front_end
 from dstts.config.values import Keyword, Section
 from dstts.errors import UserError, suggest
-from dstts.text import espeak
+from dstts.text import espeak, sounds
 from dstts.text.english import Wording
 from dstts.text.inline import respelt
 from dstts.text.languages import primary_language
@@ -114,7 +114,8 @@ def espeak_name(language: str) -> str:
 
 
 def _by_espeak(words: str, language: str) -> str:
-    return " ".join(_LANGUAGE_SWITCH.sub("", _espeak().ipa(words, espeak_name(language))).split())
+    phonemes = sounds.phonemize(words, language, lambda part: _espeak().ipa(part, espeak_name(language)))
+    return " ".join(_LANGUAGE_SWITCH.sub("", phonemes).split())
 
 
 def _by_gruut(words: str, language: str) -> str:

@@ -16,7 +16,13 @@ from dstts.text.english import Wording
 from dstts.text.languages import LANGUAGES, primary_language
 
 _WORDING = Wording(
-    with_and=True, with_commas=True, before_cents=", ", sterling=True, missus="misess", between_letters=" "
+    with_and=True,
+    with_commas=True,
+    before_cents=", ",
+    sterling=True,
+    missus="misess",
+    between_letters=" ",
+    plain_domains=True,
 )
 _FULL_WIDTH = "".join(chr(ord(mark) + 0xFEE0) for mark in string.punctuation if mark != ".")
 _CHINESE_PAUSES = re.compile(f"[{re.escape(string.punctuation)}{_FULL_WIDTH}｟-､、-〃〈-】〔-〟〰〾〿–—‘’‛-‟…‧﹏·]")

@@ -1,5 +1,27 @@
-"""Roman numerals."""
+"""Roman numerals: `Henry VIII`, `Chapter IV`, `XIXe siècle`."""
 
-from dstts.text.roman.numeral import value
+import re
 
-__all__ = ["value"]
+from dstts.text.english import Wording
+from dstts.text.languages import primary_language
+from dstts.text.numbers import numbers_of
+from dstts.text.roman import english, european
+from dstts.text.roman.numeral import INNER_STOP, replace_numerals, value
+
+__all__ = ["WITH_INNER_STOP", "spell", "value"]
+
+WITH_INNER_STOP = re.compile(rf"\b(?:[IVXL]{{2,9}}|[ivx]{{2,9}}|(?<=[a-z] )[IVX]){INNER_STOP}")
+_SYMBOLS = re.compile("[\u2160-\u216b\u2170-\u217b]+")
+
+
+def spell(text: str, language: str, wording: Wording) -> str:
+    """Write out the Roman numerals. A language without rules of its own gets digits for symbols such as Ⅳ."""
+    code = primary_language(language)
+    say = numbers_of(language, wording)
+    if code == "en":
+        text = re.sub(r"\bWW ?(II?|[12])\b", r"World War \1", text)
+        return replace_numerals(text, english.Reader(say, text).read, "and|or|to|through", say.conventions.to)
+    if code in european.USAGES:
+        joiners = european.USAGES[code].joiners
+        return replace_numerals(text, european.Reader(say).read, joiners, say.conventions.to)
+    return _SYMBOLS.sub(lambda found: str(value(found[0]) or found[0]), text)

@@ -1,0 +1,111 @@
+# ruff: noqa: RUF001
+"""Writing out abbreviations, and telling whether their full stop also ends the sentence."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dstts.text import roman
+from dstts.text.english import FUNCTION_WORDS, NEW_SENTENCE, Wording
+from dstts.text.languages import conventions_of, primary_language
+
+_CONTEXT = 40  # characters on each side
+_CAPITAL = re.compile(r"\s?[A-ZÀ-Þ]")
+_AFTER_NAME = re.compile(rf"\b(?!(?i:{FUNCTION_WORDS}|dear|ask|call|see|thanks)\s)[A-Z][\w'’]+\s\Z")
+_STREET_NAMES = "Baker|Broad|Church|Elm|Fleet|High|Main|Maple|Market|Oak|Oxford|Park|Pine|Regent|State|Wall|Water"
+_AFTER_STREET_NAME = re.compile(
+    rf"(?:[0-9](?:st|nd|rd|th)|\b[0-9]{{1,3}}[A-Za-z]?(?:\s[A-Z]\w+){{1,2}}|\b(?:{_STREET_NAMES}))\s\Z"
+)
+_STREET_WITHOUT_STOP = re.compile(rf"([0-9](?:st|nd|rd|th)|\b(?:{_STREET_NAMES}))\sSt\b(?!\.)")
+_AFTER_AMOUNT = re.compile(
+    r"(?:[0-9½¼¾]|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve|\w+teen|\w+ty|hundred|thousand|sq\.|square))"
+    r"[\s-]?\Z",
+    re.IGNORECASE,
+)
+_AFTER_ONE = re.compile(r"(?<![\w.,-])(?:1|one)\s?\Z|-\Z")
+_AFTER_SAYING = re.compile(r"(?:\b(?:sa(?:id|ys?|ying)|is|was|or|oh|answered|voted)\s|,\s)\Z", re.IGNORECASE)
+_AFTER_PLACE = {"st": "street", "dr": "drive", "mt": "mountain"}
+_LAST_IN_A_NAME = ("co", "jr", "sr", "esq", "ltd")  # These follow a name, so a sentence may end with them.
+_BOOKS = {"gen": "Genesis", "rev": "Revelation", "col": "Colossians", "mt": "Matthew"}
+_VERSE = re.compile(r"\s(?:[0-9]+:[0-9]|[ivxl]+\.)")
+
+
+class _Reading(NamedTuple):
+    start: int
+    end: int
+    words: str
+    ends_sentence: bool
+
+
+def written_out(text: str, language: str, wording: Wording) -> str:
+    """Replace the abbreviations by their words. A full stop stays only where it ends a sentence."""
+    if primary_language(language) == "en":
+        text = _STREET_WITHOUT_STOP.sub(r"\1 street", text)
+    pieces = []
+    done = 0
+    for start, end, words, ends_sentence in _readings(text, language):
+        pieces.append(text[done:start])
+        pieces.append(wording.missus if words == "missus" else words)
+        pieces.append("." if ends_sentence else " " * text[end : end + 1].isalnum())
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def inner_stops(text: str, language: str) -> list[tuple[int, int]]:
+    """Return the spans of the abbreviations and Roman numerals in which no full stop ends a sentence."""
+    spans = [(each.start, each.end - each.ends_sentence) for each in _readings(text, language)]
+    return spans + [found.span() for found in roman.WITH_INNER_STOP.finditer(text)]
+
+
+def _readings(text: str, language: str) -> Iterator[_Reading]:
+    conventions = conventions_of(language)
+    is_english = primary_language(language) == "en"
+    for found in conventions.abbreviations.finditer(text):
+        short = re.sub(r"\s|\.$", "", found[0].lower())
+        words = conventions.titles.get(short) or conventions.phrases.get(short) or conventions.labels.get(short)
+        if words is None:  # Some letters fold oddly.
+            continue
+        before = text[max(0, found.start() - _CONTEXT) : found.start()]
+        after = text[found.end() : found.end() + _CONTEXT]
+        usual = words, short in conventions.phrases and not _continues(after)
+        if reading := _in_english(found[0], short, before, after, usual) if is_english else usual:
+            yield _Reading(*found.span(), *reading)
+
+
+def _continues(after: str) -> bool:
+    """Tell whether the sentence goes on after an abbreviation that may end one."""
+    return bool(after.strip()) and not re.match(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(«„]*+[A-ZÀ-ÞА-Я])""", after)
+
+
+def _in_english(written: str, short: str, before: str, after: str, usual: tuple[str, bool]) -> tuple[str, bool] | None:
+    """Choose between an abbreviation's readings. Return its words and whether it ends the sentence, or None."""
+    ends_sentence = bool(NEW_SENTENCE.match(after))
+    if short in _AFTER_PLACE and _follows_its_name(short, before, after):
+        return _AFTER_PLACE[short], ends_sentence
+    if short == "ft" and _AFTER_AMOUNT.search(before):
+        return "foot" if _AFTER_ONE.search(before) else "feet", not _continues(after)
+    if short == "ft" and written.islower() and _CAPITAL.match(after):
+        return "featuring", False
+    if short in _BOOKS and written[0].isupper() and _VERSE.match(after):
+        return _BOOKS[short], False
+    if short in _LAST_IN_A_NAME:
+        return usual[0], ends_sentence
+    if short in ("p", "c") and written.isupper():  # an initial
+        return None
+    if short == "no" and (re.match(r"\s[Ii]\b", after) or (written.islower() and _AFTER_SAYING.search(before))):
+        return None
+    if short == "ms" and (_AFTER_AMOUNT.search(before) or (written.isupper() and not after[1:3].isupper())):
+        return None  # milliseconds, or a manuscript
+    if short in ("hon", "gen", "rev", "col", "sen", "ms") and (ends_sentence or not re.match(r"\s?[^\W\d]", after)):
+        return None  # "Thanks, hon."
+    return usual
+
+
+def _follows_its_name(short: str, before: str, after: str) -> bool:
+    """Tell "Baker St." and "Elm Dr." from "Mount St. Helens" and "Watch Dr. Who"."""
+    has_name_after = _CAPITAL.match(after) and not NEW_SENTENCE.match(after)
+    if _AFTER_STREET_NAME.search(before):
+        return short == "st" or not has_name_after
+    if short == "dr" and re.match(r"\s(?:Who|No|He|An|Do|So)\b", after):
+        return False
+    return bool(_AFTER_NAME.search(before)) and not has_name_after

@@ -1,0 +1,178 @@
+# ruff: noqa: RUF001
+"""Telling an English Roman numeral from a pronoun, a letter or an abbreviation, by the words around it."""
+
+import re
+
+from dstts.text.english import FUNCTION_WORDS, NEW_SENTENCE
+from dstts.text.numbers import Numbers
+from dstts.text.roman.numeral import Numeral
+
+
+def _ending(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern for the words just before a numeral."""
+    return re.compile(rf"(?:{pattern})\s\Z")
+
+
+# These run into the hundreds, and are never counted with letters.
+_LONG_SERIES = "chapter|canto|psalm|sonnet|page|super bowl|wrestlemania|olympiad"
+_SERIES = (
+    "act|amendment|annex|appendix|article|book|category|class|division|episode|figure|grade|lecture|lesson|level|mark|"
+    "number|paragraph|part|phase|plate|round|scene|schedule|season|section|stage|stanza|stave|table|tier|title|type|"
+    "unit|verse|volume|vol|tome|"
+    "vatican|saturn|rocky|world war|(?-i:Letter|LETTER|Adventure|ADVENTURE|Essay|ESSAY)"
+)
+_AFTER_LONG_SERIES = _ending(rf"\b(?i:(?:{_LONG_SERIES})s?)")
+_AFTER_SERIES = _ending(rf"\b(?i:({_LONG_SERIES}|{_SERIES})s?)")
+_DETERMINERS = "the|an?|this|that|these|those|each|every|any|some|what|whatever|which|my|his|her|your|our|their|one"
+_AFTER_DETERMINER = _ending(
+    rf"\b(?i:(?:{_DETERMINERS})\s(?!\S+\s(?:{FUNCTION_WORDS})\s|(?:of|in|is|was)\s))(?:\S+\s)?\S+"
+)
+
+_RULERS = (
+    "Abdullah|Adrian|Afonso|Albert|Alexander|Alexios|Alfonso|Amenhotep|Anne|Antiochus|Artaxerxes|Baldwin|Basil|Bayezid|"
+    "Benedict|Boniface|Casimir|Catherine|Celestine|Charles|Christian|Clement|Cleopatra|Conrad|Constantine|Cyrus|Darius|"
+    "David|Edward|Elizabeth|Emmanuel|Eric|Faisal|Felipe|Ferdinand|Francis|Frederick|Friedrich|George|Gregory|Gustaf|"
+    "Gustav|Gustavus|Haakon|Harald|Harold|Hassan|Henri|Henry|Innocent|Isabella|Ivan|James|John|Joseph|Julius|Justinian|"
+    "Karl|Leo|Leopold|Louis|Ludwig|Mahmud|Malcolm|Manuel|Margaret|Margrethe|Mary|Maximilian|Mehmed|Mohammed|Murad|"
+    "Napoleon|Nebuchadnezzar|Nicholas|Olaf|Otto|Paul|Pedro|Peter|Philip|Philippe|Pius|Ptolemy|Rama|Rameses|Ramesses|"
+    "Ramses|Richard|Robert|Rudolf|Selim|Sigismund|Sixtus|Stephen|Suleiman|Theodosius|Thutmose|Urban|Vladimir|Wilhelm|"
+    "William|Xerxes"
+)
+_TENTHS = (
+    "Alfonso|Benedict|Charles|Christian|Clement|Constantine|Frederick|Gregory|Innocent|Leo|Louis|Pius|Ptolemy|Rama"
+)
+_TITLES = "king|queen|pope|emperor|empress|tsar|czar|kaiser|sultan|pharaoh|princes?s?|duke|count|shah|patriarch"
+_GIVEN_NAMES = (
+    f"{_RULERS}|Alan|Alfred|Andrew|Anthony|Arthur|Benjamin|Bill|Bob|Brian|Carl|Christopher|Daniel|Davis|Dennis|Donald|"
+    "Douglas|Earl|Edwin|Ernest|Eugene|Frank|Franklin|Fred|Gary|Gerald|Gordon|Harry|Harvey|Herbert|Howard|Jack|Jacob|"
+    "Jason|Jeffrey|Jim|Joe|Jonathan|Kenneth|Kevin|Larry|Lawrence|Lee|Lewis|Mark|Martin|Matthew|Michael|Oliver|Patrick|"
+    "Ralph|Raymond|Roger|Ronald|Roy|Samuel|Scott|Steven|Theodore|Thomas|Timothy|Tom|Walter|Warren|Winston|"
+    "mister|doctor|reverend|senator"
+)
+_NAME = rf"(?!(?i:{FUNCTION_WORDS})\s)[A-ZÀ-Þ][\w'’-]++"
+_TITLED = rf"\b(?i:{_TITLES})(?:\s{_NAME}){{1,3}}"
+_AFTER_TITLED = _ending(_TITLED)
+_AFTER_RULER = _ending(rf"{_TITLED}|\b(?=[A-Z])(?i:{_RULERS})")
+_AFTER_NAME_AND_THE = _ending(rf"\b{_NAME}\s(?i:the)")
+_AFTER_TENTH = _ending(rf"{_TITLED}|\b(?i:{_TENTHS})")
+_SURNAME = r"Ma?c[A-Z]\w+|[A-Z]\w+(?:son|ton|ford|ley|well|berg|stein|ski|ez)|Smith|Jones|Brown|Williams|Miller|Davis"
+_AFTER_PERSON = _ending(
+    rf"\b(?:(?:(?i:{_GIVEN_NAMES})|[A-Z]\.)(?:\s(?:{_NAME}|[A-Z]\.)){{1,3}}|{_NAME}\s(?:{_SURNAME})),?"
+)
+_AFTER_TWO_NAMES = _ending(rf"\b{_NAME}\s{_NAME}")
+_AFTER_NAME = _ending(rf"\b{_NAME}")
+# Where "Charles I" can be the subject, or follows a word about a reign. In "I told Charles I was ill" it does neither.
+_AFTER_OPENING_RULER = _ending(
+    r"""(?:\A\s*|[.!?:;]\s|["“(]|[0-9],?\s|\b(?i:when|while|after|before|until|because|that|under|"""
+    rf"(?:reign|death|son|daughter|wife|court|time|execution)s? of)\s)(?:{_NAME}\s)??(?i:{_RULERS})"
+)
+
+_FIRST_PERSON = re.compile(r"(?i:['’](?:m|ve|ll|d)|\s(?:am|have|do|don['’]t|think|know|mean|suppose|believe|hope))\b")
+_PAST_VERBS = (
+    r"\w+ed|was|wasn['’]t|had|did|didn['’]t|could|would|became|began|built|came|chose|fell|fought|found|gave|got|held|"
+    "kept|led|left|lost|made|met|rode|sent|spent|took|went|won|wrote"
+)
+_PAST_VERB = re.compile(rf"\s(?:(?:also|then|later|never|\w+ly)\s)?(?:{_PAST_VERBS})\b", re.IGNORECASE)
+_COUNTED_NOUNS = "diabet|error|cancer|tumou?r|trial|stud(?:y|ies)|clinical|exam\\b|drug|school|collagen|hypertension"
+_COUNTED_NOUN = re.compile(rf"\s(?:{_COUNTED_NOUNS})|(?:,?\s(?:and|or|to|through)\s|,\s|[-–/])I[IV]", re.IGNORECASE)
+# What cannot follow the pronoun as the subject of a clause.
+_NO_VERB = re.compile(
+    r"""['’]s\b|\s*(?:\Z|[,;:!?)"”]|\.(?!\.|\s\.)|\()|\s(?:of|is|has|and|or|in|on|at|to|for|the|we|you|he|who|from)\b""",
+    re.IGNORECASE,
+)
+_LETTER_IN_WORD = re.compile(r"-[A-Za-z0-9]|\.[A-Za-z]\.")  # X-ray, I-95, V.I.P.
+_INITIAL = re.compile(r"\.?\s[A-Z]")
+_MEDICAL = re.compile(
+    r"[\s-](?:access|antibiotic|bag|catheter|dos[ei]|drip|drug|fluid|infusion|injection|line|medic|pole|push|therap)",
+    re.IGNORECASE,
+)
+_ORDINAL_NOUN = re.compile(r"\s(?:Corps|Samuel|Kings|Chronicles|Corinthians|Thessalonians|Timothy|Peter|John)\b")
+
+
+class Reader:
+    """Reads the numerals of one text, in order."""
+
+    def __init__(self, say: Numbers, text: str) -> None:
+        self._say = say
+        self._enumerated = {letter for letter, item in (("i", "(ii)"), ("v", "(iv)"), ("x", "(ix)")) if item in text}
+        self._last_was_regnal = False
+
+    def read(self, numeral: Numeral) -> str | None:
+        """Return the numeral's words, or None if the letters are something else."""
+        digits = str(numeral.number)
+        if numeral.suffix:
+            is_ordinal = numeral.suffix in ("th", "nd", "rd") and numeral.letters.isupper() and numeral.number < 40
+            return self._say.ordinal(digits) if is_ordinal else None
+        if _is_regnal(numeral) or (numeral.continues and self._last_was_regnal):
+            self._last_was_regnal = True
+            return f"the {self._say.ordinal(digits)}"
+        is_enumerated = numeral.before.endswith("(") and numeral.after.startswith(")")
+        if not (_is_cardinal(numeral) or (is_enumerated and numeral.letters in self._enumerated)):
+            return None
+        self._last_was_regnal = False
+        if _AFTER_NAME_AND_THE.search(numeral.before) or _ORDINAL_NOUN.match(numeral.after):
+            return self._say.ordinal(digits)
+        return self._say.year(digits) if 1100 <= numeral.number < 2100 else self._say.cardinal(digits)
+
+
+def _is_regnal(numeral: Numeral) -> bool:
+    """Tell whether it follows the name of a ruler, or of someone who is named after his father."""
+    letters, before, after = numeral.letters, numeral.before, numeral.after
+    if numeral.number >= 40 or letters.islower():
+        return False
+    if not _AFTER_RULER.search(before):
+        return 1 < numeral.number < 5 and bool(_AFTER_PERSON.search(before)) and not _AFTER_SERIES.search(before)
+    if len(letters) > 1 or numeral.is_certain:
+        return True
+    if _FIRST_PERSON.match(after) or (_LETTER_IN_WORD.match(after) and not _COUNTED_NOUN.match(after)):
+        return False
+    is_titled = _AFTER_TITLED.search(before)
+    if _INITIAL.match(after) and not (is_titled or NEW_SENTENCE.match(after.removeprefix("."))):
+        return False  # James I. Smith
+    if letters != "I":
+        return letters == "V" or bool(_AFTER_TENTH.search(before))
+    if _NO_VERB.match(after):
+        return True
+    return bool(is_titled or (_AFTER_OPENING_RULER.search(before) and _PAST_VERB.match(after)))
+
+
+def _is_cardinal(numeral: Numeral) -> bool:
+    letters, before, after = numeral.letters, numeral.before, numeral.after
+    if numeral.is_certain or numeral.continues:
+        return True
+    if letters in ("I", "i"):
+        return _is_first_of_series(numeral)
+    if len(letters) == 1 and _LETTER_IN_WORD.match(after) and not re.match(r"-[IVXivx]+\b", after):
+        return False
+    if _AFTER_LONG_SERIES.search(before):
+        return letters not in ("c", "l", "D", "M") and numeral.number < 200
+    if numeral.number >= 40:
+        return False
+    if len(letters) > 1 and _AFTER_RULER.search(before.removesuffix("the ")):  # Henry the IV
+        return letters.isupper()
+    if series := _AFTER_SERIES.search(before):
+        return len(letters) > 1 or series[0][0].isupper() or series[1] in ("act", "scene", "book", "volume", "part")
+    if len(letters) == 1:  # Grand Theft Auto V, but not Anna Maria V. Smith
+        return letters == "V" and bool(_AFTER_TWO_NAMES.search(before)) and not _INITIAL.match(after)
+    if re.fullmatch(r"\W*", before) and re.match(r"[.)]|\s*\Z", after):  # a heading or an item
+        return letters != "XXX" or after.startswith(".")
+    if letters.islower():
+        return after.startswith(")")
+    return letters != "XXX" and bool(_AFTER_NAME.search(before)) and not _MEDICAL.match(after)
+
+
+def _is_first_of_series(numeral: Numeral) -> bool:
+    """Tell "Part I" from "the part I played"."""
+    before, after = numeral.before, numeral.after
+    if re.match(r"(?:\s(?:and|or)\s|[-–])(?:II|ii)", after):
+        return True
+    series = _AFTER_SERIES.search(before)
+    if not series or _FIRST_PERSON.match(after):
+        return False
+    if series[1].lower() in ("world war", "vatican") or _COUNTED_NOUN.match(after):
+        return True
+    if _AFTER_DETERMINER.search(before):
+        return series[0][0].isupper() and bool(_NO_VERB.match(after))
+    if series[1] in ("Mark", "Rocky"):  # They are also people.
+        return bool(_NO_VERB.match(after))
+    return series[0][0].isupper() or bool(_NO_VERB.match(after))

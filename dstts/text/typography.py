@@ -1,0 +1,36 @@
+# ruff: noqa: RUF001
+"""What a typewriter or a shouting writer makes of dashes, ellipses and ordinary words."""
+
+import re
+
+_RANGE = re.compile(r"(?<=[0-9])--(?=[0-9])")
+_DASH = re.compile(r"-{2,}+|(?<=\S\s)[-–](?=\s)|[―⸺⸻]")
+_SPACED_STOPS = re.compile(r"(?<=\S)\s?\.(?:\s\.){2,}+|\A\.(?:\s\.){2,}+")
+_CAPITALS = re.compile(r"\b[A-Z][A-Z'’]*+(?:,?\s[A-Z][A-Z'’]*+)++\b")
+# Alone, these capitals are initials. After an article or a preposition of place they still are: "THE US ARMY".
+_LIKE_INITIALS = re.compile(r"(?<!\bTHE\s)(?<!\bAN\s)(?<!\bA\s)\b(?:IT|US)\b|(?<=\bI\s)AM\b|\bAM(?=\sI\b)")
+_SHOUTED = re.compile(
+    r"\b(?:[A-Z]+['’][A-Z]+|AND|ARE|AT|DID|DO|FOR|GET|GIVE|GOT|HELP|I|IS|JOIN|LEAVE|LET|LOVE|ME|NOT|NOW|OF|SAVE|STOP|TELL|"
+    r"THAT|TO|WAS|WE|WHAT|WILL|WITH|YOU|[A-Z]{3,}ED|[A-Z]{3,}ING)\b"
+)
+
+
+def with_plain_ranges(text: str) -> str:
+    """Turn the two hyphens of `1914--1918` into the dash that the rules for numbers know."""
+    return _RANGE.sub("–", text)
+
+
+def typeset(text: str) -> str:
+    """Turn `--` and spaced hyphens into em dashes, and `. . .` into `...`, so that phonemes keep the pause."""
+    return _SPACED_STOPS.sub("...", _DASH.sub("—", text))
+
+
+def without_false_initials(text: str) -> str:
+    """Lower the English words in a phrase of capitals that would be read letter by letter, as in `STOP IT`."""
+
+    def lowered(phrase: re.Match[str]) -> str:
+        if not _SHOUTED.search(phrase[0]):
+            return phrase[0]
+        return _LIKE_INITIALS.sub(lambda word: word[0].lower(), phrase[0])
+
+    return _CAPITALS.sub(lowered, text)
