@@ -54,7 +54,7 @@ def written_out(text: str, language: str, wording: Wording) -> str:
 def inner_stops(text: str, language: str) -> list[tuple[int, int]]:
     """Return the spans of the abbreviations and Roman numerals in which no full stop ends a sentence."""
     spans = [(each.start, each.end - each.ends_sentence) for each in _readings(text, language)]
-    return spans + [found.span() for found in roman.WITH_INNER_STOP.finditer(text)]
+    return spans + roman.inner_stops(text)
 
 
 def _readings(text: str, language: str) -> Iterator[_Reading]:
@@ -74,7 +74,8 @@ def _readings(text: str, language: str) -> Iterator[_Reading]:
 
 def _continues(after: str) -> bool:
     """Tell whether the sentence goes on after an abbreviation that may end one."""
-    return bool(after.strip()) and not re.match(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(«„]*+[A-ZÀ-ÞА-Я])""", after)
+    following = re.match(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(«„¿¡*_]*+(\w))""", after)
+    return not following or bool(following[1] and not following[1].isupper())
 
 
 def _in_english(written: str, short: str, before: str, after: str, usual: tuple[str, bool]) -> tuple[str, bool] | None:

@@ -32,14 +32,14 @@ class Conventions:
 
     @cached_property
     def abbreviations(self) -> re.Pattern[str]:
-        """Match any title, phrase or label. The first group is a title or a label, and the second a phrase."""
+        """Match any title or phrase, or a label before its number."""
 
         def any_of(table: Mapping[str, str]) -> str:
             spelt = (re.escape(short).replace(r"\.", r"\.\s?") for short in sorted(table, key=len, reverse=True))
             return "|".join(each + (r"\b" if "-" in each else r"\.") for each in spelt) or "(?!)"
 
-        never_last = f"{any_of(self.titles)}|(?:{any_of(self.labels)})(?={_NUMBER})"
-        return re.compile(rf"(?<![\w.'’])(?:({never_last})|({any_of(self.phrases)}))", re.IGNORECASE)
+        anywhere = any_of({**self.titles, **self.phrases})
+        return re.compile(rf"(?<![\w.'’])(?:{anywhere}|(?:{any_of(self.labels)})(?={_NUMBER}))", re.IGNORECASE)
 
 
 def _pairs(table: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ import unicodedata
 from itertools import groupby
 from typing import Literal
 
+from dstts.text import pauses
 from dstts.text.addresses import ADDRESS
 from dstts.text.inline import MARKUP, as_written
 
@@ -105,8 +106,9 @@ def without_markdown(text: str) -> str:
 
 
 def without_decoration(text: str) -> str:
-    """Return the written words, without HTML, Markdown, pronunciations or emoji, and with all digits as 0 to 9."""
+    """Remove HTML, Markdown, pronunciations, pause tags and emoji, and write the digits of every script as 0 to 9."""
     text = without_html(as_written(without_markdown(_LINE_MARKS.sub("", text))))
+    text = pauses.TAG.sub(_GAP, text)
     text = _TIMES.sub("\N{MULTIPLICATION SIGN}", text)
     text = _STRAY_MARKS.sub(lambda found: found[1] or _GAP, text)
     if not text.isascii():

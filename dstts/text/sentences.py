@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from dstts.text import spoken
-from dstts.text.languages import conventions_of, primary_language
+from dstts.text import abbreviations, spoken
+from dstts.text.languages import primary_language
 from dstts.text.markup import normalized
 from dstts.text.notation import speller_of
 from dstts.text.pronunciations import MARKUP, as_written
@@ -99,12 +99,10 @@ def _end_with_tags(text: str, stop: re.Match[str]) -> int:
 
 
 def _inner_stops(text: str, language: str) -> set[int]:
-    """The places of abbreviations and ordinals, whose full stops end no sentence."""
+    """Return the places of abbreviations and ordinals, whose full stops end no sentence."""
     spans = [found.span() for found in speller_of(language).dotted_ordinal.finditer(text)]
     spans += [found.span() for found in _INITIALS.finditer(text) if found["continues"]]
-    for found in conventions_of(language).abbreviations.finditer(text):
-        may_end = found[2] and not text[found.end() : found.end() + 2].strip().islower()
-        spans.append((found.start(), found.end() - bool(may_end)))
+    spans += abbreviations.inner_stops(text, language)
     return {place for span in spans for place in range(*span)}
 
 

@@ -5,7 +5,7 @@ import pytest
 from dstts.families.tacotron.text import clean
 from dstts.families.xtts.normalisation import normalise
 from dstts.text import spoken
-from dstts.text.abbreviations import inner_stops
+from dstts.text.sentences import split_sentences
 
 READINGS = {
     "St. John St.": "saint John street.",
@@ -25,6 +25,7 @@ READINGS = {
     "Wait--no - Mr. B---- is well-off.": "Wait—no — mister B— is well-off.",
     "~5 km on the 24TH": "about five kilometers on the twenty-fourth",
     "It was Henry VIII. Mr. Lee agreed.": "It was Henry the eighth. mister Lee agreed.",
+    'In [pause:1.5s] and out<break time="2s"/>.': "In and out.",
     "1914--1918": "nineteen fourteen to nineteen eighteen",
     "Well . . . yes. . . . No.": "Well... yes... No.",
     "GIVE IT TO US, I AM HERE": "GIVE it TO us, I am HERE",
@@ -49,8 +50,13 @@ def test_models_of_letters_keep_the_hyphens_that_they_learnt():
     assert clean("Wait--no - yes", "basic") == "wait--no - yes"
 
 
-def test_only_a_stop_before_a_new_sentence_is_not_inner():
-    text = "On St. John St. We met Dr. Lee on Jan. 5 at no. 6. Charles II. was there with Henry VIII. He left."
-    inner = {place for span in inner_stops(text, "en") for place in range(*span)}
-    ends = [text[:place].split()[-1] for place, each in enumerate(text) if each == "." and place not in inner]
-    assert ends == ["St", "6", "VIII", "left"]
+@pytest.mark.parametrize(
+    ("language", "sentences"),
+    [
+        ("en", ["It is on St. John St.", "We met Dr. Lee on Jan. 5 at no. 6.", "So did Al Lee Jr.", "He left."]),
+        ("en", ["Charles II. was not Henry VIII.", "James I. Smith wrote of Charles I.", "He was wrong."]),
+        ("de", ["Ludwig XIV. starb im XVIII. Jahrhundert.", "Dann kam Ludwig XV.", "Er war ein Kind."]),
+    ],
+)
+def test_the_stop_of_an_abbreviation_or_a_numeral_may_end_a_sentence(language, sentences):
+    assert split_sentences(" ".join(sentences), 200, language) == sentences

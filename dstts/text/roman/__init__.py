@@ -8,10 +8,15 @@ from dstts.text.numbers import numbers_of
 from dstts.text.roman import english, european
 from dstts.text.roman.numeral import INNER_STOP, replace_numerals, value
 
-__all__ = ["WITH_INNER_STOP", "spell", "value"]
+__all__ = ["inner_stops", "spell", "value"]
 
-WITH_INNER_STOP = re.compile(rf"\b(?:[IVXL]{{2,9}}|[ivx]{{2,9}}|(?<=[a-z] )[IVX]){INNER_STOP}")
+_WITH_INNER_STOP = re.compile(rf"\b(?:[IVXL]{{2,9}}|[ivx]{{2,9}}|(?<=[a-z] )[IVX]){INNER_STOP}")
 _SYMBOLS = re.compile("[\u2160-\u216b\u2170-\u217b]+")
+
+
+def inner_stops(text: str) -> list[tuple[int, int]]:
+    """Return the spans of numerals, and of initials that look like one, whose full stop ends no sentence."""
+    return [found.span() for pattern in (_WITH_INNER_STOP, english.MIDDLE_INITIAL) for found in pattern.finditer(text)]
 
 
 def spell(text: str, language: str, wording: Wording) -> str:

@@ -82,6 +82,7 @@ _NO_VERB = re.compile(
 )
 _LETTER_IN_WORD = re.compile(r"-[A-Za-z0-9]|\.[A-Za-z]\.")  # X-ray, I-95, V.I.P.
 _INITIAL = re.compile(r"\.?\s[A-Z]")
+MIDDLE_INITIAL = re.compile(rf"\b(?:{_RULERS})\sI\.(?=\s[A-Z])(?!{NEW_SENTENCE.pattern})")  # James I. Smith
 _MEDICAL = re.compile(
     r"[\s-](?:access|antibiotic|bag|catheter|dos[ei]|drip|drug|fluid|infusion|injection|line|medic|pole|push|therap)",
     re.IGNORECASE,
