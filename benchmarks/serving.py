@@ -1,14 +1,18 @@
 """`dstts serve` under the client of OpenAI's package: `python -m benchmarks.serving MODEL`."""
 
 import argparse
+import io
 import random
 import re
+import statistics
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
+import numpy as np
 import openai
 import psutil
 
@@ -17,20 +21,47 @@ from tests.support.commands import started
 from tests.support.ranks import wait_until
 
 SENTENCES = Path(demo.__file__).with_name("sentences.txt").read_text().splitlines()
-PCM_BYTES_A_SECOND, CLIENTS = 48_000, 20
+PCM_BYTES_A_SECOND = 48_000
+CLIENTS = 20
+REPLIES = ["Sure. I can help with that.", "Thank you for calling. One moment, please.", "I see. Let me check."]
+AUDIBLE = 0.01  # -40 dB of full scale
+
+
+def timed(speech, text, format="pcm"):
+    """Return an answer, and the seconds until its first and its last byte."""
+    began = time.monotonic()
+    with speech.with_streaming_response.create(model="", voice="", input=text, response_format=format) as answer:
+        chunks = answer.iter_bytes()
+        content = next(chunks)
+        first = time.monotonic() - began
+        content += b"".join(chunks)
+    return content, first, time.monotonic() - began
+
+
+def leading_silence(content, format):
+    """Return the seconds that a client decodes before the first audible sample."""
+    raw = {"format": "s16le", "options": {"sample_rate": "24000"}} if format == "pcm" else {}
+    with av.open(io.BytesIO(content), **raw) as container:
+        as_floats = av.AudioResampler("flt")
+        frames = [each for frame in container.decode(audio=0) for each in as_floats.resample(frame)]
+    audio = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    return np.argmax(abs(audio) > AUDIBLE) / frames[0].rate
 
 
 def first_audio(speech):
-    def timed(text):
-        began, first, size = time.monotonic(), None, 0
-        with speech.with_streaming_response.create(model="", voice="", input=text, response_format="pcm") as answer:
-            for chunk in answer.iter_bytes():
-                first, size = first or time.monotonic() - began, size + len(chunk)
-        audio, last = size / PCM_BYTES_A_SECOND, time.monotonic() - began
-        return f"first audio after {first:.1f} s, all {audio:.0f} s after {last:.1f} s"
+    print(f"the first request: first audio after {timed(speech, REPLIES[0])[1]:.2f} s")
+    for name, text in {"one sentence": SENTENCES[0], "ten": " ".join(SENTENCES[:10])}.items():
+        content, first, last = timed(speech, text)
+        seconds = len(content) / PCM_BYTES_A_SECOND
+        print(f"{name}: first audio after {first:.1f} s, all {seconds:.0f} s after {last:.1f} s", flush=True)
 
-    timed(SENTENCES[1])
-    print(f"one sentence: {timed(SENTENCES[0])}\nten: {timed(' '.join(SENTENCES[:10]))}", flush=True)
+
+def formats(speech):
+    for format in ("pcm", "wav", "flac", "mp3", "opus", "aac"):
+        answers = [timed(speech, text, format) for text in REPLIES]
+        first = statistics.median(first for _, first, _ in answers)
+        silence = statistics.median(leading_silence(content, format) for content, _, _ in answers)
+        print(f"{format}: first audio after {first:.2f} s, with {1000 * silence:.0f} ms of silence", flush=True)
 
 
 def crowd(speech):
@@ -75,6 +106,7 @@ def main(model, requests):
         url = re.search(r"http://\S+", log.read_text())[0]
         speech = openai.OpenAI(base_url=url, api_key="unused", max_retries=0).audio.speech
         first_audio(speech)
+        formats(speech)
         crowd(speech)
         memory(speech, psutil.Process(process.pid), requests)
 

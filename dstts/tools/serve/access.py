@@ -1,0 +1,60 @@
+"""Who may use the server: clients with its key, or else local programs, and the web pages that are allowed."""
+
+import ipaddress
+import re
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.types import ASGIApp
+
+from dstts.errors import UserError
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^\s/?#*,@]+")
+
+
+class Access:
+    def __init__(self, key: str | None, origins: Sequence[str] = ()) -> None:
+        if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+            raise UserError("the key must be printable ASCII, with no space at either end, and not empty.")
+        self._key = key
+        self._origins = list(map(_as_browsers_send, origins))
+
+    def require(self, request: Request) -> None:
+        """Raise an HTTPException unless the request may use the server."""
+        if self._key:
+            scheme, _, given = request.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), self._key.encode()):
+                raise HTTPException(401, "give the server's key, as `Authorization: Bearer KEY`.")
+        elif not _is_loopback(request.url.hostname):  # A web page can have its own name resolve to this machine.
+            raise HTTPException(403, "without a key, the server answers only as localhost or a loopback address.")
+
+    def with_cors(self, app: ASGIApp) -> ASGIApp:
+        """Wrap the whole app, so that the allowed pages can also read its errors."""
+        if not self._origins:
+            return app
+        return CORSMiddleware(
+            app,
+            allow_origins=self._origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],  # OpenAI's JavaScript client adds several of its own.
+            allow_private_network=True,
+            expose_headers=["Retry-After"],
+        )
+
+
+def _as_browsers_send(given: str) -> str:
+    origin = given.lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise UserError(f"--allow-origin takes one scheme and host, such as http://localhost:3000, not '{given}'.")
+    default_port = ":443" if origin.startswith("https:") else ":80"
+    return origin.removesuffix(default_port)
+
+
+def _is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host or "").is_loopback
+    return host == "localhost"
