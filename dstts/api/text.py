@@ -8,6 +8,7 @@ from dstts.audio.files import ENDINGS, AudioFile
 from dstts.data.cache import TextMemo
 from dstts.errors import UserError
 from dstts.text import spoken, version
+from dstts.text.inline import respelt
 from dstts.text.phonemes import can_phonemize, espeak_version, punctuated_ipa
 from dstts.text.pronunciations import Span, as_written, is_phonemes, phonemes_around, spoken_spans
 from dstts.text.readability import Readability
@@ -34,7 +35,7 @@ RECOGNISER = "openai/whisper-small"
 def transcript_of(recording: AudioFile, device: torch.device) -> str:
     """Its dataset's, or that of the .txt file beside it, or else what Whisper hears."""
     if known := recording.known_transcript():
-        return known
+        return as_written(respelt(known))
     from dstts.nn.whisper import SAMPLE_RATE, Whisper  # It takes seconds to import.
 
     sound, is_file = recording.read(SAMPLE_RATE), recording.path.suffix.lower() in ENDINGS

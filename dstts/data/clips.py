@@ -88,6 +88,17 @@ class Table:
     rows: NDArray[Any] = field(default_factory=lambda: np.zeros(0, _ROW))
     measures: NDArray[Any] = field(default_factory=lambda: np.zeros(0, MEASURE))
     lexicon: Lexicon | None = None  # None: no model reads these rows, so their markup stays as it is
+    with_entries: set[int] = field(default_factory=set)  # the `start` of each row that has a word of the lexicon
+
+    def use_lexicon(self, lexicon: Lexicon) -> None:
+        """Search the texts once, since most have no entry and each is read many times."""
+        self.lexicon = None
+        self.with_entries = set()
+        for row in range(len(self.rows)) if lexicon else ():
+            clip = self.clip(self.rows.item(row), 0, 0)
+            if lexicon.apply(clip.text, clip.language) != clip.text:
+                self.with_entries.add(int(self.rows["start"][row]))
+        self.lexicon = lexicon
 
     @cached_property
     def encoded_labels(self) -> tuple[list[bytes], list[bytes]]:
@@ -108,7 +119,8 @@ class Table:
         else:
             audio = AudioFile(file or f"{self.root}{os.sep}{name}", frames, rate, offset)
         code = self.languages[language]
-        read = text if self.lexicon is None else respelt(self.lexicon.apply(text, code))
+        marked = self.lexicon.apply(text, code) if self.lexicon and start in self.with_entries else text
+        read = text if self.lexicon is None else respelt(marked)
         return Clip(name, audio, read, self.speakers[speaker], code, self.source, line, text)
 
 
@@ -161,7 +173,7 @@ class Clips(Sequence[Clip]):
     def use_lexicon(self, lexicon: Lexicon) -> None:
         """Give every clip of these tables the text that a model reads, from now on."""
         for table in self.tables:
-            table.lexicon = lexicon
+            table.use_lexicon(lexicon)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -190,7 +202,8 @@ class Clips(Sequence[Clip]):
             strings, frames = table.strings.data, table.measures["frames"][rows].tolist()
             for start, size, speaker, language, count in zip(*columns, frames, strict=True):
                 name, _, text = strings[start : start + size].tobytes().split(b"\0")
-                if table.lexicon:  # So a changed entry changes the identity of just the clips that have its word.
+                # A changed entry changes the identity of just the clips that have its word.
+                if table.lexicon and start in table.with_entries:
                     marked = table.lexicon.apply(text.decode(errors="surrogatepass"), table.languages[language])
                     text = marked.encode(errors="surrogatepass")
                 yield name, count, text, speakers[speaker], languages[language]

@@ -12,6 +12,7 @@ from dstts.audio.files import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.measures import FAINTEST_SWING
 from dstts.errors import UserError
+from dstts.text.inline import as_written
 
 MOST_VOICES = 100
 SECONDS_PER_VOICE = 15
@@ -35,7 +36,7 @@ class Survey:
 
     def _add(self, index: int, clip: Clip) -> None:
         self.usable.append(index)
-        self.longest_text = max(self.longest_text, len(clip.text))
+        self.longest_text = max(self.longest_text, len(as_written(clip.text)))
         self.languages[clip.language] = None
         if self._seconds[clip.speaker] < SECONDS_PER_VOICE:
             self._first_clips[clip.speaker].append(index)

@@ -18,6 +18,7 @@ from dstts.families.tacotron.bases import LONGEST_SENTENCE, Facts, TacotronBases
 from dstts.families.tacotron.config import SharedSettings
 from dstts.families.tacotron.text import Inventory, Text, is_pronounced
 from dstts.storage.tensors import check_tensors
+from dstts.text.inline import as_written
 from dstts.text.languages import primary_language
 
 _SEPARATOR = "\n"  # of the symbols in the cache. No cleaner leaves one.
@@ -105,7 +106,7 @@ def _with_voices(facts: Facts, clips: Iterable[Clip], may_blend: bool) -> Facts:
     for clip in clips:
         seconds[clip.speaker] += round(1000 * clip.audio.seconds)
         languages[clip.language] = None
-        longest = max(longest, len(clip.text))
+        longest = max(longest, len(as_written(clip.text)))
     voices, rows = [name for name, _ in seconds.most_common()], facts.inventory.speakers
     if not rows and len(voices) > 1:
         if not may_blend:
