@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dstts import files
 from dstts.errors import require_type
+from dstts.text.english import NEW_SENTENCE
 from dstts.text.inline import LONGEST, MARKUP, marked_up
 from dstts.text.ipa import is_phonemes
 from dstts.text.lexicon_file import checked_entries, plain_form, read_entries
@@ -38,7 +39,6 @@ _TOKEN = re.compile(
         ]
     )
 )
-_SENTENCE_IS_OVER = re.compile(r"[\"'”’»)*_\s]*\Z")
 
 
 class Lexicon:
@@ -120,7 +120,7 @@ class Lexicon:
                 end, pronunciation = tokens[last].end(), self.entries[word]
         if pronunciation is None:
             return end, ""
-        if end - start > 1 and text[end - 1] == "." and _SENTENCE_IS_OVER.match(text, end):
+        if end - start > 1 and text[end - 1] == "." and NEW_SENTENCE.match(text, end):
             end -= 1  # The full stop of "etc." also ends the sentence.
         return end, marked_up(text[start:end], pronunciation)
 

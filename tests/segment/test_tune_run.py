@@ -1,6 +1,7 @@
 """The run of `dstts tune`: its config, stopping it, and going on after the clips have changed."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import dstts
 from dstts.config.reading import read_source
 from dstts.errors import UserError
 from dstts.run.config import resolve_config
+from dstts.run.data import read_data
 from dstts.storage import run_lock
 from dstts.tools import tune
 from dstts.tools.tune.dataset import Options
@@ -146,3 +148,17 @@ def test_a_finished_voice_learns_from_new_recordings_under_its_new_name(run, cap
     written = config.read_text()
     assert run(*quick) == 0
     assert config.read_text() == written
+
+
+def test_a_lexicon_is_checked_first_and_then_stays_in_the_config(run, base, monkeypatch):
+    monkeypatch.setattr(tune, "launch_ranks", lambda *arguments: 1)
+    with_lexicon = partial(tune.tune, [Path("recs")], base, Path("voice"), Options("small"), None, ())
+    Path("names.tsv").write_text("door\n")
+    with pytest.raises(UserError, match=r"names\.tsv, line 1"):
+        with_lexicon(lexicon=Path("names.tsv"))
+    assert not Path("voice").exists()
+    Path("names.tsv").write_text("door\tdore\n")
+    with_lexicon(lexicon=Path("names.tsv"))
+    run()
+    _, dataset, _ = read_data(resolve_config(Path("voice/run.yaml")), None)
+    assert {clip.text for clip in dataset.clips} == {"Please close the dore."}

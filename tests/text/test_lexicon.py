@@ -26,6 +26,7 @@ LEXICON = Lexicon.of(
         ("A new New\nYork, New Yorker", "A noo Noo Yawk, noo Yorker"),
         ("C++17, C and ASP.NET", "see plus plus 17, see and A.S.P.dot net"),
         ("Dr. Lee is a Dr.", "Doctor Lee is a Doctor."),
+        ("Ask the Dr. She knows.", "Ask the Doctor. She knows."),
         ("O’Neil and Neil", "Oh Neel and Neel"),
         ("Zoe\u0308 in 3.5 or 5", "Zo-ee in 3.5 or fife"),
         ("私は東京でSQLを", "私はとうきょうでsequelを"),
