@@ -104,9 +104,11 @@ def _in_english(written: str, short: str, before: str, after: str, usual: tuple[
 
 def _follows_its_name(short: str, before: str, after: str) -> bool:
     """Tell "Baker St." and "Elm Dr." from "Mount St. Helens" and "Watch Dr. Who"."""
-    has_name_after = _CAPITAL.match(after) and not NEW_SENTENCE.match(after)
+    has_name_after = bool(_CAPITAL.match(after)) and not NEW_SENTENCE.match(after)
     if _AFTER_STREET_NAME.search(before):
         return short == "st" or not has_name_after
+    if short == "st" and re.match(r"\s(?:North|South|East|West|[NS][EW]|Station|Suite|Apt)\b", after):
+        has_name_after = False
     if short == "dr" and re.match(r"\s(?:Who|No|He|An|Do|So)\b", after):
         return False
     return bool(_AFTER_NAME.search(before)) and not has_name_after

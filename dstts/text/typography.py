@@ -3,7 +3,7 @@
 
 import re
 
-_RANGE = re.compile(r"(?<=[0-9])--(?=[0-9])")
+_RANGE = re.compile(r"(?<![0-9.,])([0-9]{1,4})(?:--| - )(?=([0-9]{1,4})(?![0-9]| ?=))")
 _DASH = re.compile(r"-{2,}+|(?<=\S\s)[-–](?=\s)|[―⸺⸻]")
 _SPACED_STOPS = re.compile(r"(?<=\S)\s?\.(?:\s\.){2,}+|\A\.(?:\s\.){2,}+")
 _CAPITALS = re.compile(r"\b[A-Z][A-Z'’]*+(?:,?\s[A-Z][A-Z'’]*+)++\b")
@@ -16,8 +16,13 @@ _SHOUTED = re.compile(
 
 
 def with_plain_ranges(text: str) -> str:
-    """Turn the two hyphens of `1914--1918` into the dash that the rules for numbers know."""
-    return _RANGE.sub("–", text)
+    """Give `1914--18` and `10 - 12` the dash that the rules for numbers know. `5 - 3` is no range."""
+
+    def ranged(found: re.Match[str]) -> str:
+        is_range = found[0].endswith("--") or int(found[1]) < int(found[2])
+        return f"{found[1]}–" if is_range else found[0]
+
+    return _RANGE.sub(ranged, text)
 
 
 def typeset(text: str) -> str:

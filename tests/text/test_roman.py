@@ -31,6 +31,7 @@ READINGS = {
         "So was Charles I., but Charles II. was not.": "So was Charles the first, but Charles the second was not.",
         "He served Henry V. Then he died.": "He served Henry the fifth. Then he died.",
         "John Smith III and Thurston Howell IV": "John Smith the third and Thurston Howell the fourth",
+        "Charles I hangs in Volume XL": "Charles the first hangs in Volume forty",
         "Chapter IV": "Chapter four",
         "CHAPTER XLII.": "CHAPTER forty-two.",
         "chapter iv": "chapter four",
@@ -75,7 +76,8 @@ READINGS = {
     "zh": {"第Ⅳ章": "第四章"},
 }
 NO_NUMERALS = """
-the part I played | For my part I agree. | In this Chapter I shall show | The Book I Read | At that stage I was tired
+the part I played | Mary I always liked
+For my part I agree. | In this Chapter I shall show | The Book I Read | At that stage I was tired
 Charles I think is right | I told Charles I was ill. | Mary I love you | Mark I said no | I. | So am I, John.
 Malcolm X | vitamin C | Part C | Model X | the X-ray | Roe v. Wade | Xi Jinping | use vi to edit
 an IV drip | Start IV fluids | He needs an IV. | MIX | CD | Washington DC | size XL | XX chromosomes | John Smith MD

@@ -1,7 +1,9 @@
 """The expected words are model-written."""
 
+import re
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dstts.families.kokoro import text as kokoro
@@ -128,4 +130,5 @@ def test_a_long_sentence_is_not_cut_inside_a_number():
     st.sampled_from(sorted({*LANGUAGES, "sv", "am", "vi"})),
 )
 def test_no_jumble_of_digits_and_signs_fails_or_keeps_a_digit(text, language):
+    assume(not (language == "zh" and re.search("[a-z]2[a-z]", text, re.IGNORECASE)))  # B2B stays, as in Coqui.
     assert not set(spoken(text, language)) & set("0123456789")

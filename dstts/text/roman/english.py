@@ -19,10 +19,11 @@ _SERIES = (
     "act|amendment|annex|appendix|article|book|category|class|division|episode|figure|grade|lecture|lesson|level|mark|"
     "number|paragraph|part|phase|plate|round|scene|schedule|season|section|stage|stanza|stave|table|tier|title|type|"
     "unit|verse|volume|vol|tome|"
-    "vatican|saturn|rocky|world war|(?-i:Letter|LETTER|Adventure|ADVENTURE|Essay|ESSAY)"
+    "vatican|apollo|artemis|voyager|saturn|rocky|world war|(?-i:Letter|LETTER|Adventure|ADVENTURE|Essay|ESSAY)"
 )
 _AFTER_LONG_SERIES = _ending(rf"\b(?i:(?:{_LONG_SERIES})s?)")
 _AFTER_SERIES = _ending(rf"\b(?i:({_LONG_SERIES}|{_SERIES})s?)")
+_AFTER_PART_OF_A_BOOK = _ending(r"\b(?i:article|book|part|plate|section|stanza|volume)")
 _DETERMINERS = "the|an?|this|that|these|those|each|every|any|some|what|whatever|which|my|his|her|your|our|their|one"
 _AFTER_DETERMINER = _ending(
     rf"\b(?i:(?:{_DETERMINERS})\s(?!\S+\s(?:{FUNCTION_WORDS})\s|(?:of|in|is|was)\s))(?:\S+\s)?\S+"
@@ -77,7 +78,8 @@ _COUNTED_NOUNS = "diabet|error|cancer|tumou?r|trial|stud(?:y|ies)|clinical|exam\
 _COUNTED_NOUN = re.compile(rf"\s(?:{_COUNTED_NOUNS})|(?:,?\s(?:and|or|to|through)\s|,\s|[-–/])I[IV]", re.IGNORECASE)
 # What cannot follow the pronoun as the subject of a clause.
 _NO_VERB = re.compile(
-    r"""['’]s\b|\s*(?:\Z|[,;:!?)"”]|\.(?!\.|\s\.)|\()|\s(?:of|is|has|and|or|in|on|at|to|for|the|we|you|he|who|from)\b""",
+    r"""['’]s\b|\s*(?:\Z|[,;:!?)"”]|\.(?!\.|\s\.)|\()|\s(?:of|is|has|and|or|in|on|at|to|for|the|we|you|he|who|from)\b"""
+    r"|\s(?!always|sometimes|perhaps|afterwards|besides|thus|focus)[a-z]{3,}(?<!s)s\b",  # a verb in the third person
     re.IGNORECASE,
 )
 _LETTER_IN_WORD = re.compile(r"-[A-Za-z0-9]|\.[A-Za-z]\.")  # X-ray, I-95, V.I.P.
@@ -87,7 +89,9 @@ _MEDICAL = re.compile(
     r"[\s-](?:access|antibiotic|bag|catheter|dos[ei]|drip|drug|fluid|infusion|injection|line|medic|pole|push|therap)",
     re.IGNORECASE,
 )
-_ORDINAL_NOUN = re.compile(r"\s(?:Corps|Samuel|Kings|Chronicles|Corinthians|Thessalonians|Timothy|Peter|John)\b")
+_ORDINAL_NOUN = re.compile(
+    r"\s(?:Corps|Samuel|Kings|Chronicles|Corinthians|Thessalonians|Timothy|Peter|John|[Cc]entury|[Dd]ynasty)\b"
+)
 
 
 class Reader:
@@ -148,7 +152,7 @@ def _is_cardinal(numeral: Numeral) -> bool:
     if _AFTER_LONG_SERIES.search(before):
         return letters not in ("c", "l", "D", "M") and numeral.number < 200
     if numeral.number >= 40:
-        return False
+        return bool(re.fullmatch("XL|XC|L[IVX]+", letters) and _AFTER_PART_OF_A_BOOK.search(before))
     if len(letters) > 1 and _AFTER_RULER.search(before.removesuffix("the ")):  # Henry the IV
         return letters.isupper()
     if series := _AFTER_SERIES.search(before):
