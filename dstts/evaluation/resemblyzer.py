@@ -3,7 +3,6 @@
 Only its weights are used. The package itself would need a C compiler, and no longer imports under today's setuptools.
 """
 
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -11,17 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.audio.spectra import MelSpectrogram
-from dstts.errors import UserError, first_line
 from dstts.storage.pickles import read_pickle
+from dstts.storage.wheels import Wheel
 
 RATE = 16_000
 
-_WHEEL = (
+_WHEEL = Wheel(
+    "resemblyzer",
+    "0.1.4",
     "https://files.pythonhosted.org/packages/d9/b5/d897d5de5b2123a1ad5d32e8e007d83f76582f5c32c60992577263bd7c7e/"
-    "Resemblyzer-0.1.4-py3-none-any.whl"
+    "Resemblyzer-0.1.4-py3-none-any.whl",
+    "8f12eb2f1a9982d32e8db7856de754709b59c93a77bcf0ff536584b619a9dd1f",
 )
-_SHA256 = "8f12eb2f1a9982d32e8db7856de754709b59c93a77bcf0ff536584b619a9dd1f"
-_WEIGHTS = "resemblyzer/pretrained.pt"
 _HOP, _BANDS, _WIDTH = 160, 40, 256
 _WINDOW, _STRIDE = 160, 77  # frames that the encoder hears at once, and between two such windows
 _QUIETEST = 10 ** (-30 / 20)  # RMS. Less is raised to this.
@@ -59,16 +59,4 @@ def _without_pauses(audio: Tensor) -> Tensor:
 
 
 def _weights() -> Path:
-    for installed in metadata.distributions(name="resemblyzer"):
-        return Path(str(installed.locate_file(_WEIGHTS)))
-    import pooch
-
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        unzip, folder = pooch.Unzip(members=[_WEIGHTS]), pooch.os_cache("dstts")
-        return Path(pooch.retrieve(_WHEEL, _SHA256, path=folder, processor=unzip)[0])
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"cannot download Resemblyzer's weights ({first_line(error)}). "
-            "On a machine without a network, install them with `pip install --no-deps resemblyzer`."
-        ) from error
+    return _WHEEL.file("resemblyzer/pretrained.pt", "Resemblyzer's weights")

@@ -1,0 +1,47 @@
+import hashlib
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
+
+import pytest
+
+from dstts.errors import UserError
+from dstts.storage.wheels import Wheel
+
+
+@pytest.fixture
+def wheel(tmp_path, monkeypatch):
+    """Serve a wheel of a package that is installed in another version."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    path = tmp_path / "served.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("pooch/__init__.py", "served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}/{path.name}"
+        yield Wheel("pooch", "0.0.1", url, hashlib.sha256(path.read_bytes()).hexdigest())
+        server.shutdown()
+
+
+def test_several_callers_download_at_once_and_later_ones_need_no_network(wheel, tmp_path):
+    def read(_):
+        return wheel.file("pooch/__init__.py", "the data").read_text()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(read, range(4))) == ["served"] * 4
+    (tmp_path / "served.whl").unlink()
+    assert read(None) == "served"
+
+
+def test_the_installed_release_is_used_without_a_download(wheel, tmp_path):
+    installed = wheel._replace(version=metadata.version("pooch"))
+    assert "retrieve" in installed.file("pooch/__init__.py", "the data").read_text()
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_wrong_download_is_refused_with_a_remedy(wheel):
+    with pytest.raises(UserError, match=r"cannot download the data .* `pip install --no-deps pooch==0\.0\.1"):
+        wheel._replace(sha256="0" * 64).file("pooch/__init__.py", "the data")
