@@ -24,6 +24,8 @@ from tests.support.results import metrics
 from tests.support.xtts import train
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model did not stop")
+# What ce41aee made of LONG_TEXT. The stored audio is of these phonemes, and English is now read with misaki's lexicon.
+LONG_PHONEMES = "bɹˈɪŋ ðə ɹˈɛd ænd ðə ɡɹˈin kˈʌps ʌv tˈi əlˈɔŋ tə ðə ɡˈɑɹdən tədˈA, ænd lˈiv ðə blˈu wˈʌnz ɪnðə kˈɪʧən."
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def assert_same_speech(found, expected):
 
 
 def assert_long_sentence_contains(export, stored):
-    speech = dstts.load(export).speak(LONG_TEXT).audio
+    speech = dstts.load(export).speak(LONG_PHONEMES).audio
     expected = np.load(stored).astype(np.float32)
     start = correlate(speech, expected, "valid").argmax()
     error = speech[start : start + len(expected)] - expected

@@ -34,11 +34,10 @@ from dstts.families.styletts2.config import BANDS
 from dstts.families.styletts2.data import mostly_phonemes
 from dstts.families.styletts2.mels import Mels, energy
 from dstts.families.styletts2.phases import uses_slm
-from dstts.families.styletts2.text import looks_like_phonemes
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.slm import with_backbone
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.text.phonemes import can_phonemize
+from dstts.text.readability import Readability
 
 LONGEST_CLIP = 60  # seconds. Aligning takes memory by their square.
 TARGETS_VERSION = 1  # for the cache. Raise it when `framed`, `contours` or `token_of_pair` would give other results.
@@ -56,7 +55,9 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     facts = json.loads(stored.get(FACTS, b"{}"))
     vocabulary = facts.setdefault("vocabulary", base.config["vocabulary"] if base else text.VOCABULARY)
     phonemize = TextMemo(config, "phonemes", text.version(), text.phonemize)
-    rejection_reason = partial(_rejection_reason, settings, vocabulary, phonemize)
+    # A resumed run keeps the languages that it has been learning.
+    readability = Readability(trained=facts.get("languages", ()), reads_cjk=True)
+    rejection_reason = partial(_rejection_reason, settings, vocabulary, readability, phonemize)
     survey = Survey(clips, rejection_reason)
     checkpoint = newest_checkpoint(config.run_dir) if resuming else None
     if checkpoint:
@@ -76,7 +77,8 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
             "text": f"at most {settings.bert.positions - 2} phonemes, and {_pairs_per_second(settings):g} a second",
             "sample rate": f"{settings.mel.sample_rate} Hz",
         },
-        unknown_characters=partial(_unknown_characters, vocabulary),
+        unknown_characters=partial(_unknown_characters, vocabulary, readability),
+        reads_phonemes=True,
     )
 
 
@@ -93,9 +95,11 @@ def _notes(facts: Mapping[str, Any]) -> list[str]:
     return notes
 
 
-def _rejection_reason(settings: Settings, vocabulary: Mapping[str, int], phonemize: TextMemo, clip: Clip) -> str | None:
-    if not _readable(clip):
-        return f"it is plain text, and espeak-ng has no voice for its language, {clip.language}. Give phonemes."
+def _rejection_reason(
+    settings: Settings, vocabulary: Mapping[str, int], readability: Readability, phonemize: TextMemo, clip: Clip
+) -> str | None:
+    if problem := readability.problem(clip.text, clip.language):
+        return problem
     phonemes = phonemize(clip.text, clip.language)
     if unknown := text.unknown_in(phonemes, vocabulary):
         return f"the model has no token for {some_symbols(unknown)} in its phonemes."
@@ -112,12 +116,10 @@ def _rejection_reason(settings: Settings, vocabulary: Mapping[str, int], phonemi
     return None
 
 
-def _unknown_characters(vocabulary: Mapping[str, int], clip: Clip) -> list[str]:
-    return text.unknown_in(text.phonemize(clip.text, clip.language), vocabulary) if _readable(clip) else []
-
-
-def _readable(clip: Clip) -> bool:
-    return looks_like_phonemes(clip.text, clip.language) or can_phonemize(clip.language)
+def _unknown_characters(vocabulary: Mapping[str, int], readability: Readability, clip: Clip) -> list[str]:
+    if readability.problem(clip.text, clip.language):
+        return []
+    return text.unknown_in(text.phonemize(clip.text, clip.language), vocabulary)
 
 
 def _pairs_per_second(settings: Settings) -> float:

@@ -1,19 +1,17 @@
-"""From text to Kokoro's phonemes and tokens.
-
-Kokoro learnt from misaki's spelling, in which one letter stands for a diphthong or an affricate. espeak-ng's IPA is
-respelt in it.
-"""
+"""From text to Kokoro's phonemes and tokens. Training and synthesis both go through here."""
 
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import partial
 
+from dstts.families.kokoro import chinese, cjk, english, japanese
+from dstts.families.kokoro.spelling import from_espeak, from_ipa
 from dstts.families.styletts2 import text as styletts2
-from dstts.text import spoken
-from dstts.text.languages import primary_language
-from dstts.text.phonemes import ipa
+from dstts.text.pronunciations import Span, is_phonemes, phonemes_around, spoken_spans
+from dstts.text.readability import base_language
 
-VERSION = 1  # for the caches. Raise it when a change here gives a text other phonemes or tokens.
+VERSION = 2  # for the caches. Raise it when a change here gives a text other phonemes or tokens.
 PAD = 0
 PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ."  # to hear a voice's pitch by
 
@@ -21,58 +19,55 @@ _SHARED = ';:,.!?—…"“” IOQSTWYabcdefhijklmnopqrstuvwxyzɑɐɒæβɔɕç�
 _OWN = {"(": 12, ")": 13, "\u0303": 17, "ʣ": 18, "ʥ": 19, "ʦ": 20, "ʨ": 21, "ᵝ": 22, "ꭧ": 23, "A": 24, "ᵊ": 42}
 VOCABULARY = dict(sorted(({s: styletts2.IDS[s] for s in _SHARED} | _OWN).items(), key=lambda entry: entry[1]))
 
-_TIE = "^"  # between the letters of one phoneme
-_JOINED = {"e^ɪ": "A", "a^ɪ": "I", "o^ʊ": "O", "ə^ʊ": "Q", "a^ʊ": "W", "ɔ^ɪ": "Y", "t^ʃ": "ʧ", "d^ʒ": "ʤ"}
-_ENGLISH = _JOINED | {
-    "ʔˌn\u0329": "tᵊn",
-    "ʔn\u0329": "tᵊn",
-    "n\u0329": "ᵊn",
-    "ə^l": "ᵊl",
-    "ɚɹ": "əɹ",
-    "ɚ": "əɹ",
-    "ʲ": "",
-    "\u0303": "",
-    "r": "ɹ",
-    "x": "k",
-    "ɬ": "l",
-    "ɐ": "ə",
-    "ʔ": "t",
-    "ɾ": "T",
-    "o": "ɔ",
-}
-_AMERICAN = _ENGLISH | {"ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ɪ^ə": "iə", "ː": ""}
-_BRITISH = _ENGLISH | {"e^ə": "ɛː", "i^ə": "ɪə"}
-_OTHERS = _JOINED | {"t^s": "ʦ", "d^z": "ʣ", "t^ɕ": "ʨ", "d^ʑ": "ʥ", "s^s": "S"}
 # Sounds of other languages that Kokoro has no token for, and the nearest that it has.
-_NEAREST = str.maketrans("gɫɬɭɮɦħʕʀʐʑʏʉɵɘɝɞɶɱɓɗʄɠɢʍʙɺ«»", "ɡllllhhʔʁʒʒyuøəɜɜœmbdɟɡɡwbɾ“”")
-_MARKS = ';:,.!?—…"“”()«»'
+_NEAREST = str.maketrans("gɫɬɭɮɦħʕʀʐʑʏʉɵɘɝɞɶɱɓɗʄɠɢʍʙɺ", "ɡllllhhʔʁʒʒyuøəɜɜœmbdɟɡɡwbɾ")
+_MARKS = ';:,.!?—…"“”()'
 # A mark between digits belongs to the number.
 _PUNCTUATION = re.compile(rf"(\s*(?:(?!(?<=\d)[.,:]\d)[{_MARKS}]\s*)+)")
-_PLAIN_MARKS = styletts2.WIDE_MARKS | str.maketrans("[]{}„", "()()“", "¡¿")
+_PLAIN_MARKS = styletts2.WIDE_MARKS | str.maketrans("[]{}„«»", "()()““”", "¡¿")
+_FRONT_ENDS = {"ja": japanese.phonemize, "zh": chinese.phonemize}
 
 
 def version() -> str:
-    """Changes whenever the phonemes of a text might."""
-    return f"kokoro {VERSION} {styletts2.Tokenizer('plain').version}"
+    """Return a string that changes whenever the phonemes of a text might."""
+    return f"kokoro {VERSION} {styletts2.Tokenizer('plain').version} {english.version()} {cjk.version()}"
 
 
 def phonemize(text: str, language: str) -> str:
-    """Punctuation stays where it was written. A text in phonemes already is taken as it is."""
-    if styletts2.looks_like_phonemes(text, language):
+    """Return a text's phonemes, with punctuation where it was written. A text in phonemes is taken as it is."""
+    if is_phonemes(text, language):
         return " ".join(text.split())
-    plain = spoken(text, language).translate(_PLAIN_MARKS).replace("...", "…")
-    pieces = _PUNCTUATION.split(plain)  # words and marks by turns
-    pieces[::2] = [_respelt(ipa(words, language, _TIE), language) for words in pieces[::2]]
-    return " ".join("".join(pieces).translate(_NEAREST).split())
+    code = base_language(language)
+    if code in _FRONT_ENDS:
+        read = partial(_FRONT_ENDS[code], english=partial(phonemize, language="en"))
+        return " ".join(" ".join(span.phonemes or read(span.text) for span in spoken_spans(text, code)).split())
+    spans = [_prepared(span, language) for span in spoken_spans(text, language)]
+    if code == "en":
+        phonemes = english.phonemize(spans, language)
+    else:
+        pieces = phonemes_around(spans, partial(_from_espeak, language=language))
+        phonemes = "".join(span.phonemes or piece for span, piece in zip(spans, pieces, strict=True))
+    return " ".join(phonemes.translate(_NEAREST).split())
 
 
-def _respelt(phonemes: str, language: str) -> str:
-    table = _OTHERS
-    if primary_language(language) == "en":
-        table = _AMERICAN if language in ("en", "en-us", "en_us") else _BRITISH
-    longest_first = "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
-    respelt = re.sub(longest_first, lambda found: table[found[0]], phonemes)
-    return re.sub(rf"[{re.escape(_TIE)}\d-]", "", respelt).strip()  # Digits are tones, which Kokoro cannot read.
+def require_tokens(text: str, language: str, vocabulary: Mapping[str, int]) -> None:
+    """Raise a UserError that names the word if a given pronunciation has a sound without a token."""
+    if not is_phonemes(text, language):
+        for span in spoken_spans(text, language):
+            span.require_tokens(unknown_in(from_ipa(span.phonemes or "", language).translate(_NEAREST), vocabulary))
+
+
+def _prepared(span: Span, language: str) -> Span:
+    """Respell a span's phonemes and punctuation with the symbols that Kokoro has."""
+    if span.phonemes is not None:
+        return Span(span.text, from_ipa(span.phonemes, language))
+    return Span(span.text.translate(_PLAIN_MARKS).replace("...", "…"))
+
+
+def _from_espeak(text: str, language: str) -> str:
+    pieces = _PUNCTUATION.split(text)  # words and marks by turns
+    pieces[::2] = [from_espeak(words, language) for words in pieces[::2]]
+    return " " * text.startswith(" ") + "".join(pieces) + " " * text.endswith(" ")
 
 
 def tokens_of(phonemes: str, vocabulary: Mapping[str, int]) -> list[int]:

@@ -1,0 +1,131 @@
+"""English phonemes as Kokoro learnt them: misaki's lexicon and conventions, with espeak-ng for unknown words."""
+
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from itertools import pairwise
+
+from dstts.families.kokoro.english import tagger
+from dstts.families.kokoro.english.dictionary import BEFORE_PAUSE, MISAKI, Dictionary
+from dstts.families.kokoro.english.heteronyms import Context, choose
+from dstts.families.kokoro.english.tokens import MARKS, PAUSES, Token, tokenize
+from dstts.families.kokoro.english.words import CONTRACTION, PRIMARY, Pronouncer, stressed
+from dstts.families.kokoro.spelling import VOWELS
+from dstts.text.pronunciations import Span
+
+# In capitals, these are emphasised words. Any other two capitals within ordinary text are an initialism.
+_SHORT_WORDS = re.compile("A[HNST]|B[EY]|[DGNST]O|[HMW]E|HI|I[FNS]|MY|O[FHNR]|UP")
+_CONTEXT = 12  # tokens on each side that can decide a heteronym
+
+
+def version() -> str:
+    """Return the versions of the data that the phonemes depend on."""
+    return f"{MISAKI.version} {metadata.version('gruut-lang-en')}"
+
+
+def phonemize(spans: Sequence[Span], language: str) -> str:
+    """Return the phonemes of spoken text. A span that has phonemes keeps them."""
+    pronouncer = Pronouncer(language)
+    tokens = tokenize(spans, pronouncer.dictionary)
+    words = _in_ordinary_case([token.text for token in tokens], pronouncer.dictionary)
+    tags = tagger.tag(_for_tagger(words, pronouncer.dictionary))
+    lowered = [word.lower() for word in words]
+    is_emphasis = not "".join(token.text for token in tokens).isupper()  # That is what capitals mean in ordinary text.
+    next_sound = ""  # Weak forms depend on it, so the sentence is read from its end. It is empty before a pause.
+    for index, token in reversed(list(enumerate(tokens))):
+        if token.phonemes is None and token.text in MARKS:
+            token.phonemes = token.text
+        elif token.phonemes is None:
+            window = slice(max(0, index - _CONTEXT), index + _CONTEXT + 1)
+            context = Context(lowered[window], tags[window], index - window.start)
+            token.phonemes = _pronounce(words[index], context, next_sound, pronouncer)
+            if token.text != words[index] and is_emphasis:
+                token.phonemes = stressed(token.phonemes, PRIMARY)
+        if token.text in PAUSES:
+            next_sound = ""
+        elif token.text not in MARKS:
+            next_sound = token.phonemes.lstrip("ˈˌ")[:1] or next_sound
+    return _joined(tokens)
+
+
+def _pronounce(word: str, context: Context, next_sound: str, pronouncer: Pronouncer) -> str:
+    if weak := _function_word(word, context, next_sound):
+        return weak
+    if word.isupper():
+        return pronouncer.word(word, "NOUN")  # For IT and WHO, that means the initialism.
+    if len(pronouncer.dictionary.entry(word)) == 1 and word != "Polish":
+        return pronouncer.word(word)
+    if not next_sound and BEFORE_PAUSE in pronouncer.dictionary.entry(word):
+        return pronouncer.word(word, BEFORE_PAUSE)
+    key = choose(context)
+    if word == "Polish" and key == "VERB":
+        word = "polish"
+    return pronouncer.word(word, key)
+
+
+def _function_word(word: str, context: Context, next_sound: str) -> str | None:
+    """Return the form of a function word that the lexicon does not give."""
+    before_vowel = bool(next_sound) and next_sound in VOWELS
+    match word:
+        case "I":
+            return "ˌI"
+        case "a" if next_sound:
+            return "ɐ"
+        case "A" if next_sound and context.is_article():
+            return "ɐ"
+        case "an" | "An":
+            return "ɐn"
+        case "am" if next_sound:
+            return "ɐm"
+        case "the" | "The":
+            return "ði" if before_vowel else "ðə"
+        case "to" | "To" if next_sound:
+            return "tʊ" if before_vowel else "tə"
+        case "in" | "In":
+            return "ɪn" if next_sound and context.tag() == "IN" else stressed("ɪn", PRIMARY)
+    return None
+
+
+def _in_ordinary_case(words: Sequence[str], dictionary: Dictionary) -> list[str]:
+    """Take the capitals off headings and emphasised words, and leave them on initialisms."""
+    result = list(words)
+    all_capitals = "".join(words).isupper() and sum(map(str.isupper, words)) > 2
+    for index, word in enumerate(words):
+        neighbours = [*words[max(0, index - 1) : index], *words[index + 1 : index + 2]]
+        if word.isupper():
+            in_heading = all_capitals or any(
+                each.isupper() and _is_word(each, dictionary, False) for each in neighbours
+            )
+            if _is_word(word, dictionary, in_heading):
+                result[index] = word.capitalize() if word.startswith("I'") else word.lower()
+    return result
+
+
+def _is_word(capitals: str, dictionary: Dictionary, in_heading: bool) -> bool:
+    stem = CONTRACTION.sub(r"\1", capitals)
+    if len(stem) <= 2:
+        is_contraction = stem != capitals and bool(dictionary.entry(capitals.lower()))
+        return is_contraction or bool(_SHORT_WORDS.fullmatch(stem)) or (stem == "A" and in_heading)
+    if dictionary.is_common(stem):  # An acronym such as NASA, or one that is also a word, such as WHO.
+        return in_heading and "NOUN" in dictionary.entry(stem)
+    if len(stem) == 3 and not in_heading:
+        return dictionary.is_common(stem.lower())
+    return bool(dictionary.entry(stem.lower()) or dictionary.inflected(stem.lower()))
+
+
+def _for_tagger(words: Sequence[str], dictionary: Dictionary) -> list[str]:
+    """Return the words as the tagger reads them best. It would take a heteronym that opens a sentence for a name."""
+    result = []
+    for previous, word in pairwise([".", *words]):
+        if previous in MARKS and word.istitle() and {"VERB", "NOUN", "ADJ"} & dictionary.entry(word).keys():
+            word = word.lower()
+        result.append('"' if word in ("“", "”") else word)
+    return result
+
+
+def _joined(tokens: Sequence[Token]) -> str:
+    pieces = []
+    for index, token in enumerate(tokens):
+        between_words = index > 0 and not {token.text, tokens[index - 1].text} & MARKS
+        pieces.append(" " * (token.space_before or between_words) + (token.phonemes or ""))
+    return "".join(pieces)

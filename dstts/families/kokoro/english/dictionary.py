@@ -1,0 +1,124 @@
+"""misaki's English lexicons (hexgrad, Apache-2.0), and the regular inflections that they leave out."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from dstts.families.kokoro.spelling import VOWELS
+from dstts.storage.wheels import Wheel
+
+MISAKI = Wheel(
+    "misaki",
+    "0.9.4",
+    "https://files.pythonhosted.org/packages/82/ec/0ee4110ddb54278b8f21c40a140370ae8f687036c4edf578316602697c56/"
+    "misaki-0.9.4-py3-none-any.whl",
+    "90e2eeb169786c014c429e5058d2ea6bcd02d651f2a24450ba6c9ffc0f8da15a",
+)
+# A word with several pronunciations has one for each key: DEFAULT, a word class, a tag, or BEFORE_PAUSE.
+Entry = dict[str, str | None]
+BEFORE_PAUSE = "None"
+
+# The keys to try for a tag. Nouns and adjectives mostly sound alike, and the lexicon then lists only one of them.
+_WORD_CLASSES = {"VB": ("VERB",), "NN": ("NOUN", "ADJ"), "JJ": ("ADJ", "NOUN"), "RB": ("ADV",)}
+# The second pronunciations that misaki lacks. heteronyms.py chooses them.
+_ADDED: dict[str, Entry] = {
+    "aged": {"ADJ": "ˈAʤɪd"},
+    "blessed": {"ADJ": "blˈɛsɪd"},
+    "lead": {"METAL": "lˈɛd"},
+    "resume": {"NOUN": "ɹˈɛzəmˌA"},
+    "resumes": {"NOUN": "ɹˈɛzəmˌAz"},
+    "row": {"QUARREL": "ɹˈW"},
+}
+_CLITICS = {"d": "d", "m": "m", "ll": "əl", "ve": "əv", "re": "əɹ"}
+
+
+class Dictionary:
+    """Looks up American or British words."""
+
+    def __init__(self, british: bool) -> None:
+        self._british = british
+        self._gold = _load(british, "gold")  # the entries that misaki's makers have checked
+        self._silver = _load(british, "silver")
+        for word, added in _ADDED.items():
+            self._gold[word] = self.entry(word) | added
+
+    def entry(self, word: str) -> Entry:
+        """Return a word's pronunciations, or none if it is not listed. Its first letter has either case."""
+        other_case = re.sub(r"\w", lambda letter: letter[0].swapcase(), word, count=1)
+        for table in (self._gold, self._silver):
+            found = table.get(word) or table.get(other_case)
+            if isinstance(found, str):
+                return {"DEFAULT": found}
+            if found:
+                return found
+        return {}
+
+    def is_common(self, word: str) -> bool:
+        """Tell whether the checked lexicon has exactly this spelling."""
+        return word in self._gold
+
+    def listed(self, word: str, key: str = "DEFAULT") -> str | None:
+        """Return the listed pronunciation for a key or a part-of-speech tag."""
+        entry = self.entry(word)
+        for each in (key, *_WORD_CLASSES.get(key[:2], ()), "DEFAULT"):
+            if each in entry:
+                return entry[each]
+        return None
+
+    def inflected(self, word: str, key: str = "DEFAULT") -> str | None:
+        """Return the pronunciation of a listed word with -s, -ed or -ing."""
+        for stem, ending in _stems(word):
+            if phonemes := self.listed(stem, key if ending == "s" else "VERB"):
+                return self.with_ending(phonemes, ending)
+        return None
+
+    def with_ending(self, phonemes: str, ending: str) -> str:
+        """Add s, ed, ing, or what follows the apostrophe of a contraction."""
+        last = phonemes[-1]
+        vowel = "ɪ" if self._british else "ᵻ"
+        if ending == "s":
+            if last in "szʃʒʧʤ":
+                return f"{phonemes}{vowel}z"
+            return phonemes + ("s" if last in "ptkfθ" else "z")
+        if ending in _CLITICS:
+            clitic = _CLITICS[ending].removesuffix("ɹ") if self._british else _CLITICS[ending]
+            return phonemes + ("əd" if ending == "d" and last in "td" else clitic)
+        if ending == "ed" and last not in "td":
+            return phonemes + ("t" if last in "pkfθsʃʧ" else "d")
+        if not self._british:
+            phonemes = re.sub(f"(?<=[{VOWELS}ɹ])t$", "T", phonemes)  # the flap of "waited"
+        elif ending == "ing" and phonemes.endswith(("ə", "ɑː", "ɔː", "ɛː", "ɜː")):
+            phonemes += "ɹ"  # the linking r of "offering"
+        return phonemes + (f"{vowel}d" if ending == "ed" else "ɪŋ")
+
+
+@cache
+def dictionary(british: bool) -> Dictionary:
+    return Dictionary(british)
+
+
+def _load(british: bool, grade: str) -> dict[str, str | Entry]:
+    path = MISAKI.file(f"misaki/data/{'gb' if british else 'us'}_{grade}.json", "Kokoro's English lexicon")
+    # Kokoro v1.0 learnt the flap as T, and the glottal stop as t.
+    return json.loads(path.read_text(encoding="utf-8").replace("ɾ", "T").replace("ʔ", "t"))
+
+
+def _stems(word: str) -> Iterator[tuple[str, str]]:
+    """Yield each stem and ending that the spelling allows, the likeliest first."""
+    rules = (
+        (r"(.+[^s])s", "", "s"),
+        (r"(.+(?:[sxzo]|[cs]h))es", "", "s"),
+        (r"(..+)ies", "y", "s"),
+        (r"(..+e)d", "", "ed"),
+        (r"(..+[^e])ed", "", "ed"),
+        (r"(..+)ied", "y", "ed"),
+        (r"(.+([^aeiou]))\2ed", "", "ed"),
+        (r"(.*[^aeiou][aeiou][^aeiouwxy])ing", "e", "ing"),
+        (r"(...+)ing", "", "ing"),
+        (r"(..+)ing", "e", "ing"),
+        (r"(.+([^aeiou]))\2ing", "", "ing"),
+    )
+    for pattern, restored, ending in rules:
+        if found := re.fullmatch(pattern, word):
+            yield found[1] + restored, ending

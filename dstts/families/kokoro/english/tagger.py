@@ -1,0 +1,60 @@
+"""Part-of-speech tagging with gruut's English CRF, which gives Penn Treebank tags."""
+
+import base64
+import re
+import string
+import threading
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib import resources
+
+import pycrfsuite
+
+_CLITIC = re.compile(r"(?<=\w)(?=(?:n't|'s|'d|'m|'ll|'re|'ve)$)", re.IGNORECASE)
+_NEIGHBOURS = {-2: "-2:", -1: "-1:", 0: "", 1: "+1:", 2: "+2:"}  # the prefixes of their features
+_lock = threading.Lock()  # The tagger holds the sentence that it works on.
+
+
+def tag(words: Sequence[str]) -> list[str]:
+    """Return a tag for each word or punctuation mark. A contraction gets the tag of its first part."""
+    tokens: list[str] = []
+    starts = []
+    for word in words:
+        starts.append(len(tokens))
+        tokens += _CLITIC.split(word)
+    features = [_features_at(tokens, index) for index in range(len(tokens))]
+    with _lock:
+        tags = _tagger().tag(features)
+    return [tags[start] for start in starts]
+
+
+@cache
+def _tagger() -> pycrfsuite.Tagger:
+    tagger = pycrfsuite.Tagger()
+    tagger.open(str(resources.files("gruut_lang_en") / "pos/model.crf"))
+    return tagger
+
+
+def _features_at(tokens: Sequence[str], index: int) -> dict[str, str | float]:
+    """Compute the features that the model was trained on. gruut itself would bring many pinned dependencies."""
+    features: dict[str, str | float] = {"BOS": index == 0, "EOS": index == len(tokens) - 1}
+    for offset, prefix in _NEIGHBOURS.items():
+        if 0 <= index + offset < len(tokens):
+            features |= _features_of(tokens[index + offset], prefix)
+    return features
+
+
+@lru_cache(maxsize=4096)
+def _features_of(token: str, prefix: str) -> dict[str, str | float]:
+    features: dict[str, str | float] = {
+        "bias": 1,
+        "word": base64.b64encode(token.encode()).decode(),
+        "len(word)": len(token),
+        "word.ispunctuation": token in string.punctuation,
+        "word.isdigit()": token.isdigit(),
+        "word[:2]": token[:2],
+        "word[:3]": token[:3],
+        "word[-2:]": token[-2:],
+        "word[-3:]": token[-3:],
+    }
+    return {prefix + name: value for name, value in features.items()}
