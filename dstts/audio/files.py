@@ -35,6 +35,8 @@ WRITABLE = ("wav", "flac", "ogg", "mp3")
 _MOST_PHASES = 1500
 _FEWEST_IN_A_BLOCK = 32  # samples that the resampler makes at once. A narrower matrix product is slow.
 _SIGNATURE = "Synthesised by dstts"  # in the file's comment
+# Players seek by the bit rate, so a variable one would move a long recording away from its subtitles.
+_CONSTANT_BIT_RATE = {"bitrate_mode": "CONSTANT", "compression_level": 0.2}
 _BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
 
 
@@ -137,7 +139,8 @@ def encode_audio(audio: NDArray[np.float32], rate: int, format: str) -> bytes:
 
 def open_for_writing(target: BinaryIO | bytes, rate: int, format: str) -> soundfile.SoundFile:
     """Open a mono audio file that carries dstts's signature."""
-    file = soundfile.SoundFile(target, "w", rate, 1, format=format.upper())
+    options = _CONSTANT_BIT_RATE if format.lower() == "mp3" else {}
+    file = soundfile.SoundFile(target, "w", rate, 1, format=format.upper(), **options)
     file.comment = _SIGNATURE
     if file.format != "MP3":
         file.software = "dstts"

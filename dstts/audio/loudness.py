@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.audio.files import resample
 from dstts.errors import UserError, require_type
 
-QUIETEST, LOUDEST = -40, -12  # LUFS
+QUIETEST = -40  # LUFS
+LOUDEST = -12
 _HOP_SECONDS = 0.1
 _HOPS_IN_A_BLOCK = 4
 _OFFSET = -0.691  # It cancels the K-weighting's gain at 997 Hz.
@@ -22,12 +22,15 @@ _RELATIVE_GATE = -10  # LU
 _HEADROOM = 0.125  # torchaudio's biquads clip at full scale.
 
 _AUDIOBOOK_LOUDNESS = -18  # Audiobook shops take nothing louder, and ask for peaks below -3 dB.
-_AUDIOBOOK_CEILING, _CEILING = -3.1, -1.1  # dBTP
+# In dBTP. Each leaves a margin, since meters differ by 0.5 dB on sound near the Nyquist frequency.
+_AUDIOBOOK_CEILING = -3.6
+_CEILING = -1.6
 _OVERSAMPLING = 4  # It finds the peaks between the samples.
 _STEP_SECONDS = 0.001  # of the limiter's gain
 _REACH = 10  # steps to either side of a peak. A faster gain would distort a deep voice's periods.
 _TOLERANCE = 0.1  # LU
 _MOST_ROUNDS = 8
+_MOST_LIMITING = 12  # dB of gain that only makes up for the limiter. More would flatten the speech.
 
 
 def require_loudness(target: float | None) -> None:
@@ -63,16 +66,19 @@ def normaliser(chunks: Callable[[], Iterable[Tensor]], rate: int, target: float)
     reached = integrated_loudness(chunks(), rate)
     if reached == -math.inf:
         return torch.clone
+    most_gain = target - reached + _MOST_LIMITING
     gain = 0.0
     slope = 1.0  # LU for each dB of gain. The limiter lowers it, so the gain is found by the secant method.
     for _ in range(_MOST_ROUNDS):
-        step = (target - reached) / slope
+        step = min((target - reached) / slope, most_gain - gain)
         gain += step
         normalise = partial(_limited, rate=rate, gain_db=gain, ceiling_db=ceiling)
         before = reached
         reached = integrated_loudness(map(normalise, chunks()), rate)
         if abs(reached - target) <= _TOLERANCE:
             return normalise
+        if reached < target and math.isclose(gain, most_gain):
+            break
         slope = min(max((reached - before) / step, 0.2), 1.0)
     warnings.warn(f"the audio reaches only {reached:.1f} LUFS without clipping, and not {target:g}.", stacklevel=3)
     return normalise
@@ -93,11 +99,11 @@ def _limited(audio: Tensor, rate: int, gain_db: float, ceiling_db: float) -> Ten
     """Amplify the audio, and lower the gain smoothly around each true peak that would pass the ceiling."""
     louder = audio * 10 ** (gain_db / 20)
     step = round(_STEP_SECONDS * rate)
-    padded = F.pad(louder, (0, -len(louder) % step))
+    padded = F.pad(louder, (0, -len(louder) % (256 * step)))  # An FFT of an odd length is slow.
     steps = len(padded) // step
-    between = resample(padded, rate, _OVERSAMPLING * rate)
-    between = F.pad(between, (0, _OVERSAMPLING * len(padded) - len(between)))
-    peaks = torch.maximum(between.view(steps, -1).abs().amax(1), padded.view(steps, -1).abs().amax(1))
+    # A short resampling filter would miss up to 1.5 dB of a sibilant's peak, so the spectrum is padded instead.
+    oversampled = _OVERSAMPLING * torch.fft.irfft(torch.fft.rfft(padded), _OVERSAMPLING * len(padded))
+    peaks = oversampled.view(steps, -1).abs().amax(1)
     excess = (peaks / 10 ** (ceiling_db / 20)).clamp(min=1)[None, None]
     # Holding each reduction for longer than it is smoothed keeps the smoothed gain low enough at the peak itself.
     held = 1 / F.max_pool1d(excess, 2 * _REACH + 3, 1, _REACH + 1)

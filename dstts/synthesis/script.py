@@ -51,7 +51,7 @@ class ScriptWriter:
                 yield part
                 continue
             text = without_markdown(part) if self.is_document else part
-            sentences = [self.lexicon.apply(each, self.language) for each in sentences_of(text, self.language)]
+            sentences = sentences_of(self.lexicon.apply(text, self.language), self.language)
             if number:
                 sentences[:1] = [" ".join([number, *sentences[:1]])]
                 number = ""

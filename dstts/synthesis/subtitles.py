@@ -14,7 +14,8 @@ from dstts.synthesis.timing import Sentence
 ENDINGS = (".srt", ".vtt", ".json")
 _LINE = 42  # characters. Two such lines make a cue, as broadcasters have it.
 _CLAUSE_ENDS = tuple(',;:—?!"”、\N{FULLWIDTH COMMA}')
-_CLAUSE_BONUS = 15  # A cue may be this many characters off its even length, in order to end with a clause.
+_USUAL_CUE = 70  # characters
+_CLAUSE_BONUS = 25  # A cue may be this many characters off its even length, in order to end with a clause.
 
 
 def require_subtitle_file(path: Path, overwrite: bool) -> None:
@@ -64,7 +65,7 @@ def _cues(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
         while len(sentence.words) > 1 and len(textwrap.wrap(sentence.text, _LINE)) > 2:
             text, _, _, words = sentence
             offsets = _word_offsets(sentence)
-            even = len(text) / max(2, math.ceil(len(text) / (2 * _LINE - _CLAUSE_BONUS)))
+            even = len(text) / max(2, math.ceil(len(text) / _USUAL_CUE))
             fitting = [n for n in range(1, len(words)) if len(textwrap.wrap(text[: offsets[n]], _LINE)) <= 2] or [1]
             costs = {
                 n: abs(offsets[n] - even) - _CLAUSE_BONUS * words[n - 1].text.endswith(_CLAUSE_ENDS) for n in fitting

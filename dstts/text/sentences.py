@@ -18,7 +18,8 @@ _CLOSERS = "\"'\N{RIGHT DOUBLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}»�
 _WIDE_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
 _SENTENCE_END = re.compile(
     # A full stop ends no sentence after an initial. French puts a space before its closing quotation mark.
-    rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])(?:\s»(?!\w))?+(?P<closers>[{_CLOSERS}*_]*+)\s+"  # noqa: RUF001
+    rf"(?:(?<!\b[A-HJ-ZА-Я])(?<!\bI(?=\. [A-Z]\.))(?<!\bNo(?=\. [0-9]))\.|[!?…؟।])"  # noqa: RUF001
+    rf"(?:\s»(?!\w))?+(?P<closers>[{_CLOSERS}*_]*+)\s+"
     rf"|[{_WIDE_STOPS}]++[{_CLOSERS.replace('“', '')}]*+(?!(?<=[」』])[とっ])"  # These particles report a quotation.
     r"|\n\s*\n"
 )

@@ -29,6 +29,7 @@ _AS_MARKDOWN = (
 _SCENE_BREAK = re.compile(r"[*#~=⁂•· ]+")
 _CHAPTER = re.compile(r"(?:chapter|part|book|volume|act|section) \w+\.?(?:$|[:.—] )", re.IGNORECASE)
 _OPENS_LIKE_PROSE = re.compile("[\"'“„«「•—\N{LEFT SINGLE QUOTATION MARK}]")
+_ITEM_NUMBER = re.compile(r"[0-9]{1,3}\. ")  # Within a paragraph, Markdown starts a list only at 1.
 _NUMERAL = re.compile(r"([IVXLC]+|[ivx]+)(?=[.):]?$|[.):] (?![A-Z]\.))")
 
 
@@ -93,7 +94,7 @@ def _markdown_blocks(text: str) -> Iterator[Block]:
             cells.append(token.content)
         elif token.type == "inline":
             for block in _inline_blocks(token.content, open_tags):
-                yield block._replace(number=number)
+                yield block._replace(number=number or block.number)
                 number = ""
 
 
@@ -115,7 +116,8 @@ def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
         else:
             before = pauses.PARAGRAPH if stands_alone or index == 0 else pauses.LINE
             after = pauses.PARAGRAPH if stands_alone or index == len(lines) - 1 else pauses.LINE
-            found.append(Block(line, before, after))
+            number = numbered[0] if (numbered := _ITEM_NUMBER.match(line)) else ""
+            found.append(Block(line.removeprefix(number), before, after, number.strip()))
     return found
 
 

@@ -118,11 +118,19 @@ def test_the_cache_key_follows_the_versions_and_the_settings(tmp_path, dataset, 
 
 
 def test_the_tiny_preset_is_planned_trained_in_16_bits_and_exported(tmp_path, dataset):
-    path = kokoro.write_config(tmp_path, dataset, precision="bf16", phases=[{"name": "tune", "steps": 1}])
+    header, *rows = (dataset / "metadata.csv").read_text().replace("wavs/", f"{dataset}/wavs/").splitlines()
+    rows = [f"{row}|{'de' if row.endswith('|bo') else 'en'}" for row in rows]
+    (tmp_path / "list.csv").write_text("\n".join([f"{header}|language", *rows]))
+    path = kokoro.write_config(tmp_path, tmp_path / "list.csv", precision="bf16", phases=[{"name": "tune", "steps": 1}])
     assert make_plan(path, [], Hardware(2, 24, tflops=100, bandwidth=12, on_gpu=True)).phases[0].compute_seconds > 0
     assert "skipped" not in train(path).output
     export_run(tmp_path / "run", tmp_path / "voice")
-    assert dstts.load(tmp_path / "voice").voices == ["ann", "bo", "solo"]
+    model = dstts.load(tmp_path / "voice")
+    assert [(voice, model.language_of(voice)) for voice in model.voices] == [
+        ("ann", "en"),
+        ("bo", "de"),
+        ("solo", "en"),
+    ]
 
 
 def test_a_renamed_speaker_keeps_their_style_and_the_old_name_is_gone(tmp_path, dataset, base):

@@ -61,6 +61,8 @@ def test_it_speaks_by_seed_voice_and_temperature(voice, dataset):
     def same(first, second):
         return np.array_equal(model.speak("Red, green.", **first).audio, model.speak("Red, green.", **second).audio)
 
+    red, green = model.speak("Red, green.").sentences[0].words
+    assert (red.text, green.text) == ("Red,", "green.") and red.start < red.end < green.start < green.end
     assert set(model.voices) <= {"ann", "bo", "solo"} and np.isfinite(model.speak("ɹˈɛd").audio).all()
     assert same({}, {}) and not same({}, {"seed": 1})
     assert same({"temperature": 0}, {"temperature": 0, "seed": 1})

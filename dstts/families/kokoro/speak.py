@@ -65,6 +65,8 @@ class KokoroSpeaker:
         return language in self.languages or can_phonemize(language)
 
     def phonemize(self, words: str, language: str, /) -> str:
+        self._readability.require(words, language)
+        text.require_tokens(words, language, self._model.vocabulary)
         return text.phonemize(words, language)
 
     def blend(self, voices: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
@@ -73,8 +75,7 @@ class KokoroSpeaker:
         return torch.stack([weight * style for weight, style in zip(weights, styles, strict=True)]).sum(0)
 
     def reading(self, sentence: str, language: str) -> str:
-        self._readability.require(sentence, language)
-        phonemes = text.phonemize(sentence, language)
+        phonemes = self.phonemize(sentence, language)
         if not text.has_sound(phonemes, self._model.vocabulary):
             return ""
         return phonemes if is_phonemes(sentence, language) else f"{spoken(sentence, language)}  /{phonemes}/"
@@ -126,8 +127,7 @@ class KokoroSpeaker:
         generator: torch.Generator,
         most_seconds: float | None = None,
     ) -> Utterance:
-        self._readability.require(sentence, language)
-        phonemes = text.phonemize(sentence, language)
+        phonemes = self.phonemize(sentence, language)
         vocabulary = self._model.vocabulary
         tokens = self._tokens(phonemes)
         if tokens.shape[1] > self._model.settings.bert.positions and len(sentence) > 1:  # Numbers grow when spelt out.
