@@ -52,6 +52,9 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
         ("ɹəkˈɔɹd", ["*Record the call."]),
         ("ɹˈɛkəɹd", ["She broke the *record."]),
         ("dəlˈɪbəɹət", ["It was a *deliberate pause."]),
+        ("mˈɪnəts", ["Wait ten *minutes.", "It is a *minute's walk."]),
+        ("mInˈut", ["It left a *minute trace."]),
+        ("pɹədˈus", ["Cows *produce milk."]),
         ("bˈAs", ["He plays *bass."]),
         ("pˈɑlɪʃ", ["*Polish the shoes."]),
     ],
@@ -67,7 +70,7 @@ def test_a_heteronym_follows_its_sentence(phonemes, sentences):
     [
         ("I AM up at 9 a.m.", "ˌI ɐm ˌʌp æt nˈIn ˌAˈɛm."),
         ("NASA's CPUs, the FBI's LED", "nˈæsəz sˌipˌijˈuz, ði ˌɛfbˌiˈIz ˌɛlˌidˈi"),
-        ("A MAN WHO LED GATSBY", "ɐ mˈæn hˌu lˈɛd ɡˈætsbi"),
+        ("A MAN WHO LED US TO GATSBY", "ɐ mˈæn hˌu lˈɛd ˌʌs tə ɡˈætsbi"),
         ("No, HE did. I'M sure.", "nˈO, hˈi dˈɪd. ˈIm ʃˈʊɹ."),
         ("J. K. Lee of the U.S. got an A. A dog won.", "ʤˈA kˈA lˈi ʌv ðə jˌuˈɛs ɡɑt ɐn ˈA. ɐ dˈɔɡ wˈʌn."),
         ("\"Don’t,\" he said. 'The dogs' bone.'", "“dˈOnt,” hi sˈɛd. “ðə dˈɔɡz bˈOn.”"),

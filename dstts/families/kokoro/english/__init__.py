@@ -27,10 +27,11 @@ def phonemize(spans: Sequence[Span], language: str) -> str:
     """Return the phonemes of spoken text. A span that has phonemes keeps them."""
     pronouncer = Pronouncer(language)
     tokens = tokenize(spans, pronouncer.dictionary)
-    words = _in_ordinary_case([token.text for token in tokens], pronouncer.dictionary)
+    written = [token.text for token in tokens]
+    words = _in_ordinary_case(written, pronouncer.dictionary)
     tags = tagger.tag(_for_tagger(words, pronouncer.dictionary))
     lowered = [word.lower() for word in words]
-    is_emphasis = not "".join(token.text for token in tokens).isupper()  # That is what capitals mean in ordinary text.
+    is_emphasis = not _is_heading(written)  # That is what capitals mean in ordinary text.
     next_sound = ""  # Weak forms depend on it, so the sentence is read from its end. It is empty before a pause.
     for index, token in reversed(list(enumerate(tokens))):
         if token.phonemes is None and token.text in MARKS:
@@ -86,10 +87,16 @@ def _function_word(word: str, context: Context, next_sound: str) -> str | None:
     return None
 
 
+def _is_heading(words: Sequence[str]) -> bool:
+    """Tell whether a text is written in capitals. `spoken` has already lower-cased its IT, US and AM."""
+    capitals = sum(map(str.isupper, words))
+    return capitals > max(2, 2 * sum(map(str.islower, words)))
+
+
 def _in_ordinary_case(words: Sequence[str], dictionary: Dictionary) -> list[str]:
     """Take the capitals off headings and emphasised words, and leave them on initialisms."""
     result = list(words)
-    all_capitals = "".join(words).isupper() and sum(map(str.isupper, words)) > 2
+    all_capitals = _is_heading(words)
     for index, word in enumerate(words):
         neighbours = [*words[max(0, index - 1) : index], *words[index + 1 : index + 2]]
         if word.isupper():

@@ -69,7 +69,8 @@ class Dictionary:
     def inflected(self, word: str, key: str = "DEFAULT") -> str | None:
         """Return the pronunciation of a listed word with -s, -ed or -ing."""
         for stem, ending in _stems(word):
-            if phonemes := self.listed(stem, key if ending == "s" else "VERB"):
+            is_verb = ending != "s" or key.startswith("V")
+            if phonemes := self.listed(stem, "VERB" if is_verb else "NOUN"):
                 return self.with_ending(phonemes, ending)
         return None
 

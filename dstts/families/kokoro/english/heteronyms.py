@@ -39,7 +39,7 @@ _SENSES = {
             r"\b(?:of|like|as|molten|pencil|solid|red|with|contain(?:s|ed|ing)?) _(?! [a-z]+(?:er|or|ist)s?\b)",
             "METAL",
         ),
-        (rf"{_START}_ (?:is|was|has|can) ", "METAL"),
+        (rf"{_START}_ (?:is|was|has|can) |\b(?:for|has|in) _ (?:in |[^a-z])", "METAL"),
         (r"\b(?:the|a|\w+-point|early) _", "DEFAULT"),
         (_near("metal|zinc|copper|tin|iron|mercury|arsenic|gold|silver|toxic|poisonous|heavy|heavier|pencil"), "METAL"),
     ],
@@ -51,7 +51,7 @@ _SENSES = {
     ],
     "bows?": [
         (r"_ (?:tie|and arrows?|string)|\b(?:tie|tied|tying) .*_", "DEFAULT"),
-        (r"\b(?:take|takes|took|taken|taking|made|gave) (?:\w+ ){1,2}_(?! and)(?! from)", "VERB"),
+        (r"\b(?:take|takes|took|taken|taking|made|gave) an? (?:\w+ )?_(?! from)", "VERB"),
         (r"\b(?:deep|low|slight|polite|stiff|final|courtly|graceful|formal|sweeping|port|starboard) _", "VERB"),
         (_near("arrow|archer|violin|cello|fiddle|ribbon|hair|quiver"), "DEFAULT"),
         (
@@ -76,11 +76,11 @@ _SENSES = {
     ],
     "that(?:'s|'ll)?": [(rf"{_START}_ (?!(?:{_SUBJECTS}|{_DETERMINERS}) )|_ [.!?]", "DT")],
     "affects?": [("", "VERB")],
-    "upset(?:ting)?": [(rf"\b(?:{_DETERMINERS}|major|big|huge) _(?! stomach)", "NOUN"), ("", "VERB")],
+    "upset(?:ting)?": [(rf"\b(?:{_DETERMINERS}|major|big|huge) _(?! stomach)", "NOUN"), ("", "ADJ")],
     "closer": [("", "DEFAULT")],
     "live": [
         (rf"\b(?:{_BE}|go|goes|going|went|gone|broadcast|stream(?:ed|ing)?|play(?:ed|ing)|perform\w*) _", "DEFAULT"),
-        (r"\blong _|\blet _|_ (?:here|there|alone|together|nearby|near|without|forever|happily|longer)\b", "VERB"),
+        (r"\blong _|\blet _|_ (?:in|here|there|alone|together|nearby|near|without|forever|happily|longer)\b", "VERB"),
         (r"_ (?:music|show|concert|perform|broadcast|stream|band|album|wire|audience|tele|tv|chat|agent)", "DEFAULT"),
     ],
     "lives": [
@@ -97,7 +97,7 @@ _SENSES = {
     ],
     "wound": [
         (rf"\b(?:to|{_MODALS}|{_NEGATED_MODALS}|{_DETERMINERS}){_ADVERBS} _", "DEFAULT"),
-        (r"_ (?:up|down|a?round|through|tight\w*|its|their|his|her|the|it)\b", "VBD"),
+        (rf"_ (?:up|down|a?round|through|past|along|tight\w*|{_DETERMINERS}|her|it)\b", "VBD"),
         (rf"\b(?:{_SUBJECTS}|{_BE}|{_HAVE}|tightly|loosely|hand){_ADVERBS} _", "VBD"),
         ("", "DEFAULT"),
     ],
@@ -154,6 +154,11 @@ class Context(NamedTuple):
         words = [*self.words[: self.position], "_", *self.words[self.position + 1 :], "."]
         return bool(re.search(pattern, " ".join(words)))
 
+    def follows_plural(self) -> bool:
+        """Tell whether the word before is a plural. The tagger often misreads one that opens a sentence."""
+        looks_plural = self.has(rf"{_START}(?!does|always|perhaps)(?:\w+[^\Wsuia]s|children|people|men|women) _")
+        return self.tag(-1) == "NNS" or looks_plural
+
     def is_article(self) -> bool:
         """Tell the article "A" from the letter, as in "plan A failed"."""
         return self.has(rf"(?:{_START}|[,(] )_ (?!(?:is|and|or|to|was|[b-z]) )")
@@ -191,6 +196,9 @@ def _word_class(context: Context) -> str:
         return "VERB"
     if context.has(r"\b(?:(?:want|need|ha[vs]|had|how|able|going|tr[yi]|like|began|decided|ought|used)\w*|not) to _"):
         return "VERB"
+    has_verb = any(each.startswith(("VB", "MD")) for each in context.tags[1:])
+    if context.follows_plural() and context.word(1).isalpha() and not has_verb:
+        return "VERB"
     if context.word(-1) == "to" and context.tag(1).startswith(("NN", "JJ")) and tag == "NN":
         return "VERB"
     return tag
@@ -213,8 +221,8 @@ def _is_past(context: Context) -> bool:
     if context.word(-1) in ("and", "or", "then", ","):  # It shares the tense of the verb before it.
         earlier = [tag for tag in context.tags[: context.position] if tag.startswith("VB") and tag != "VBG"]
         return bool(earlier) and earlier[-1] in ("VBD", "VBN")
-    if context.has(rf"\b(?:i|we|they|you){_ADVERBS} _"):
+    if context.has(rf"\b(?:i|we|they|you){_ADVERBS} _") or context.follows_plural():
         if in_past_tense or context.has(r"\b(?:if|when|as|while|before|after|once) you _"):
             return in_past_tense
         return context.has(r"_ (?:the|your|his|her|my|their|it|that|this|about|in|somewhere|an?(?! lot))\b")
-    return context.tag(-1) != "NNS" or context.tag() in ("VBD", "VBN")
+    return True

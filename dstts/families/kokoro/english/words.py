@@ -44,7 +44,7 @@ class Pronouncer:
         if listed := self.dictionary.listed(word, key):
             return listed
         if contraction := CONTRACTION.fullmatch(word):
-            stem = self._known(contraction[1], key)
+            stem = self._known(contraction[1], "DT" if key == "DT" else "NOUN")
             return stem and self.dictionary.with_ending(stem, contraction[2].lower())
         if re.fullmatch(f"[A-Z]{{2,{_LONGEST_INITIALISM}}}", word):
             return self.letters(word)
@@ -57,7 +57,7 @@ class Pronouncer:
         if word != word.strip("'") and word.strip("'"):
             return self.word(word.strip("'"), key)
         ending = CONTRACTION.fullmatch(word) or re.fullmatch(r"([A-Z]{2,})(s)", word)
-        if ending and ending[1] and (stem := self.word(ending[1], key)):
+        if ending and ending[1] and (stem := self.word(ending[1], "NOUN")):
             return self.dictionary.with_ending(stem, ending[2].lower())
         parts = [part for part in _PARTS.split(word) if part]
         if len(parts) > 1:
