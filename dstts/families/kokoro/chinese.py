@@ -40,6 +40,7 @@ def phonemize(text: str, english: Callable[[str], str]) -> str:
             return f" {english(found[2])} "
         return " ".join(map(_word, import_extra("rjieba", "zh").cut(found[1])))
 
+    text = text.encode(errors="ignore").decode()  # OpenCC raises on the lone surrogates that JSON can hold.
     written = normalized("NFKC", spoken(_simplified(text), "zh"))
     written = spoken(written, "zh")  # Normalising turns signs such as ① into digits.
     written = _TWO_OF.sub("两", written).translate(_TITLE_MARKS)

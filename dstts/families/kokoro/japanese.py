@@ -83,6 +83,7 @@ def phonemize(text: str, english: Callable[[str], str]) -> str:
 
     A kanji without a known reading stays as it is, so that the caller reports it as having no token.
     """
+    text = text.encode(errors="ignore").decode()  # MeCab raises on the lone surrogates that JSON can hold.
     written = counters.plain_numbers(spoken(normalized("NFKC", text), "ja")).translate(_SYMBOLS)
     words = _with_numbers(_with_common_readings(_words_of(written.replace("...", "…"))))
     kana = "".join(_spaced(words))
