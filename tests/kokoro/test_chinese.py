@@ -6,6 +6,7 @@ import pytest
 
 from dstts.errors import UserError
 from dstts.families.kokoro import chinese, cjk, text
+from dstts.text.pronunciations import spoken_spans
 
 
 def read(written):
@@ -63,3 +64,13 @@ def test_a_missing_extra_is_named(monkeypatch):
     cjk.import_extra.cache_clear()
     with pytest.raises(UserError, match=r"Mandarin .* Install dstts\[zh\]"):
         read("你好")
+
+
+def test_given_phonemes_keep_their_place():
+    spans = spoken_spans("妈妈[重](/ꭧʰʊ↗ŋ/)来，[行](/xa↗ŋ/)。", "zh")
+    assert cjk.read_spans(spans, read) == "ma→ma→ ꭧʰʊ↗ŋ lai↗, xa↗ŋ."
+
+
+@pytest.mark.parametrize("language", ["zh", "zh-cn", "zh_TW", "cmn"])
+def test_kokoro_reads_every_code_of_mandarin(language):
+    assert text.phonemize("买，卖，12", language) == "mai↓, mai↘, ʂɨ↗ɚ↘"

@@ -6,6 +6,7 @@ import pytest
 
 from dstts.errors import UserError
 from dstts.families.kokoro import cjk, japanese, text
+from dstts.text.pronunciations import spoken_spans
 
 
 def read(written):
@@ -73,3 +74,13 @@ def test_a_missing_extra_is_named(monkeypatch):
     cjk.import_extra.cache_clear()
     with pytest.raises(UserError, match=r"Japanese .* Install dstts\[ja\]"):
         read("東京")
+
+
+def test_a_particle_keeps_its_reading_after_given_phonemes():
+    spans = spoken_spans("[東京](/toːkʲoː/)はいい。[京都](/kʲoːto/)[駅](/ekʲi/)へ、AIは？", "ja")
+    assert cjk.read_spans(spans, read) == "toːkʲoː βa iː. kʲoːto ekʲi e, eːai βa?"
+
+
+@pytest.mark.parametrize("language", ["ja", "ja-jp", "ja_JP"])
+def test_kokoro_reads_every_code_of_japanese(language):
+    assert text.phonemize("東京は3本", language) == "toːkʲoː βa samboɴ"

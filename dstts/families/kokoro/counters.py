@@ -67,7 +67,7 @@ _NOTATIONS = (
 def plain_numbers(text: str) -> str:
     """Rewrite dates, times, prices, fractions, ranges and telephone numbers as plain numbers and words."""
     for pattern, plain in _NOTATIONS:
-        text = re.sub(pattern, plain, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, plain, text)
     return text
 
 

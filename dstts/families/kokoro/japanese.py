@@ -14,7 +14,7 @@ from typing import Any
 import regex
 
 from dstts.families.kokoro import counters
-from dstts.families.kokoro.cjk import LATIN_WORDS, import_extra, plain_marks
+from dstts.families.kokoro.cjk import GIVEN, LATIN_WORDS, import_extra, plain_marks
 from dstts.text import spoken
 from dstts.text.markup import normalized
 
@@ -65,7 +65,8 @@ _COMMON_READINGS = {
     "姉": ("ねー", "さ[んま]|ちゃん|様"),
 }
 _VERB_ENDINGS = ("ます", "ませ", "ない", "た", "だ", "て", "で", "ば", "ず", "れ", "れる", "られ", "られる", "せる")
-_STAND_IN = "Qzq"  # for a Latin phrase
+_FOREIGN = regex.compile(f"{LATIN_WORDS}|{GIVEN}")
+_STAND_IN = "Qzq"  # MeCab takes it for a noun.
 _TAGGER_LOCK = threading.Lock()  # MeCab reuses one lattice for every call.
 
 
@@ -103,8 +104,8 @@ def _tagger() -> Any:
 
 def _words_of(text: str) -> list[_Word]:
     """Cut the text into words. A Latin phrase counts as one, which MeCab would cut at apostrophes and accents."""
-    phrases = iter(regex.findall(LATIN_WORDS, text))
-    words = _tagged(regex.sub(LATIN_WORDS, _STAND_IN, text))
+    phrases = iter(_FOREIGN.findall(text))
+    words = _tagged(_FOREIGN.sub(_STAND_IN, text))
     for word in words:
         if word.written == _STAND_IN:
             word.written = next(phrases)
