@@ -75,6 +75,7 @@ def test_a_model_without_phonemes_takes_respellings_only():
         ("larvæ", "en", False),
         ("æ", "en", False),
         ("Say həlˈO", "en", False),
+        ("ask nˈiv for it", "en", False),
         ("Ask nˈiv ʃɪvˈɔn", "en", False),
         ("Hawaiˈi", "en", False),
         ("a stray ˈ mark", "en", False),

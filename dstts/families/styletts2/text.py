@@ -30,9 +30,6 @@ _PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}
 WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
 
 
-looks_like_phonemes = is_phonemes
-
-
 def phonemize(text: str, language: str) -> str:
     """IPA with stress, and each punctuation mark between spaces, as in StyleTTS2's lists."""
     pieces = phonemes_around(spoken_spans(text, language), lambda words: _by_espeak(words, language))
