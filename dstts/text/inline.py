@@ -24,6 +24,7 @@ _LINK_OF_SEVERAL_WORDS = rf"[^\[\]\s]{{1,{LONGEST}}}+\s[^\[\]]{{1,{LONGEST}}}+\]
 MARKUP = re.compile(
     rf"\[(?!{_LINK_OF_SEVERAL_WORDS})(?P<word>[^\[\]]{{1,{LONGEST}}}+)\]\((?:{_SLASHED}|(?P<respelling>{_RESPELLING}))\)"
 )
+_CAPITALS = re.compile(r"\b(?=[A-Z]*[AEIOUY])(?:[A-Z]{4,}|(?<=\w-)[A-Z]{2,}|[A-Z]{2,}(?=-\w))\b")
 
 
 def as_written(text: str) -> str:
@@ -44,7 +45,13 @@ def _respelling(found: re.Match[str]) -> str:
     word = found["word"]
     before = " " * (text[found.start() - 1 : found.start()].isalnum() and not word[0].isalnum())
     after = " " * (text[found.end() : found.end() + 1].isalnum() and word[-1].isascii() and not word[-1].isalnum())
-    return before + found["respelling"].strip() + after
+    return before + _without_stress_capitals(found["respelling"].strip(), word) + after
+
+
+def _without_stress_capitals(respelling: str, word: str) -> str:
+    """Lower-case "NEEV" and "shiv-AWN", which would be spelt out. The written word's own acronyms stay."""
+    letters = word.replace(".", "")
+    return _CAPITALS.sub(lambda found: found[0] if found[0] in letters else found[0].lower(), respelling)
 
 
 def marked_up(word: str, pronunciation: str) -> str:

@@ -17,7 +17,7 @@ __all__ = ["MARKUP", "Span", "as_written", "for_model", "is_phonemes", "phonemes
 
 _MARKUP_OR_WORD = re.compile(rf"{MARKUP.pattern}|(?P<slash>/)?(?P<bare>{WORD.pattern})(?(slash)/)")
 _STAND_IN = "Qzxqz"  # a name that no rule of `spoken` changes
-_ENDING = re.compile(r"['’](s|d|ll|ve|re|m)\b|(s)\b", re.IGNORECASE)
+_ENDING = re.compile(r"['’]((?a:s|d|ll|ve|re|m))\b|((?a:s))\b", re.IGNORECASE)
 _TYPED = str.maketrans("g':", "ɡˈː", "()\u0361\u035c‿")  # keyboard stand-ins, and notation that no model has learnt
 
 _KOKOROS = {"A": "eɪ", "I": "aɪ", "O": "oʊ", "Q": "əʊ", "W": "aʊ", "Y": "ɔɪ", "T": "ɾ", "ʧ": "tʃ", "ʤ": "dʒ", "ᵊ": "ə"}
