@@ -76,6 +76,8 @@ def test_a_heteronym_follows_its_sentence(phonemes, sentences):
         ("\"Don’t,\" he said. 'The dogs' bone.'", "“dˈOnt,” hi sˈɛd. “ðə dˈɔɡz bˈOn.”"),
         ("‘Yes’ -- goin' with ’em", "“jˈɛs” — ɡˈOɪn wɪð əm"),
         ("lead-free, hand-wound McFarlane's", "lɛdfɹˈi, hˌændwˈWnd məkfˈɑɹlAnz"),
+        ("[Siobhan](shih-VAWN), [Niamh](NEEV), [Caoimhe](KEE-va)", "ʃˌɪvˈɔn, nˈiv, kˈivˌɑ"),
+        ("TEA-STAINED, US-led SOS", "tˌistˈAnd, jˌuˈɛslˌɛd ˌɛsˌOˈɛs"),
         ("Say नमस्ते", "sˈA nəmˈʌste"),
     ],
 )
@@ -83,6 +85,8 @@ def test_capitals_quotes_and_compounds_are_read_as_people_mean_them(text, phonem
     assert phonemize(text, "en") == phonemes
 
 
-@pytest.mark.parametrize("text", ["", "'", "' ' \"", "-'s ''s", "a-", "_", "x'-'y", "²", "A.'s", "'d'd", "ǅ", "s's's"])
+@pytest.mark.parametrize(
+    "text", ["", "'", "' ' \"", "-'s ''s", "a-", "_", "x'-'y", "²", "A.'s", "'d'd", "ǅ", "s" + "'s" * 999]
+)
 def test_scraps_of_text_give_only_known_symbols(text):
     assert unknown_in(phonemize(text, "en"), VOCABULARY) == []

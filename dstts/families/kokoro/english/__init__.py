@@ -115,8 +115,10 @@ def _is_word(capitals: str, dictionary: Dictionary, in_heading: bool) -> bool:
         return is_contraction or bool(_SHORT_WORDS.fullmatch(stem)) or (stem == "A" and in_heading)
     if dictionary.is_common(stem):  # An acronym such as NASA, or one that is also a word, such as WHO.
         return in_heading and "NOUN" in dictionary.entry(stem)
-    if len(stem) == 3 and not in_heading:
-        return dictionary.is_common(stem.lower())
+    if len(stem) == 3:
+        return dictionary.is_common(stem.lower()) or (in_heading and bool(dictionary.entry(stem.lower())))
+    if "-" in stem:
+        return all(_is_word(part, dictionary, in_heading) for part in stem.split("-"))
     return bool(dictionary.entry(stem.lower()) or dictionary.inflected(stem.lower()))
 
 

@@ -12,6 +12,9 @@ SECONDARY = "ˌ"
 CONTRACTION = re.compile(r"(.*)'(s|d|m|ll|ve|re)", re.IGNORECASE)
 
 _LONGEST_INITIALISM = 4  # letters. A longer unknown word in capitals is more often a name.
+_LONGEST_WORD = 100  # Nothing longer is made of the lexicon's words.
+# Capitals that can be said: names in headings, and the stressed syllable of a respelling such as shih-VAWN.
+_SAYABLE = re.compile("(?:[BCFGKP][LR]|[DT]R|[CKSTWZ]H|S[KLMNPTW]|[B-DF-HJ-NP-TV-Z])[AEIOU]{1,2}(?:[^AEIOU]+[AEIO]?)?")
 _PARTS = re.compile(r"-|(?<=[a-z])(?<!Mc)(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")  # of well-known, iPhone and XMLParser
 
 
@@ -24,6 +27,8 @@ class Pronouncer:
 
     def word(self, word: str, key: str = "DEFAULT") -> str:
         """Return a word's phonemes. `key` chooses among a heteronym's pronunciations."""
+        if len(word) > _LONGEST_WORD:
+            return from_espeak(word.replace("'", " "), self._language)  # It aborts on a long chain of 's.
         if SOUND.fullmatch(word):  # Shh, or a stutter
             return from_espeak(word, self._language)
         phonemes = self._known(word, key)
@@ -47,7 +52,7 @@ class Pronouncer:
             stem = self._known(contraction[1], "DT" if key == "DT" else "NOUN")
             return stem and self.dictionary.with_ending(stem, contraction[2].lower())
         if re.fullmatch(f"[A-Z]{{2,{_LONGEST_INITIALISM}}}", word):
-            return self.letters(word)
+            return None if len(word) == _LONGEST_INITIALISM and _SAYABLE.fullmatch(word) else self.letters(word)
         return self.dictionary.inflected(word, key)
 
     def _derived(self, word: str, key: str) -> str:
@@ -63,8 +68,17 @@ class Pronouncer:
         if len(parts) > 1:
             lowered = [part.lower() for part in parts]
             keys = [choose(Context(lowered, ["NN"] * len(parts), index)) for index in range(len(parts))]
-            return _compound(list(map(self.word, parts, keys)))
+            return _compound(list(map(self._part, parts, keys)), [part[1:].isupper() for part in parts])
         return from_espeak(word.capitalize() if word.startswith("Mc") else word, self._language)
+
+    def _part(self, part: str, key: str) -> str:
+        """Pronounce a part of a compound, where capitals are more often a stressed syllable than an initialism."""
+        if len(part) > 2 and part.isupper() and not self.dictionary.is_common(part):
+            if self.dictionary.is_common(part.lower()):
+                return stressed(self.word(part.lower(), key), PRIMARY)
+            if _SAYABLE.fullmatch(part):
+                return from_espeak(part, self._language)
+        return self.word(part, "NOUN" if part.isupper() else key)
 
 
 def stressed(phonemes: str, mark: str) -> str:
@@ -82,14 +96,15 @@ def _demoted(phonemes: str) -> str:
     return phonemes.replace(SECONDARY, "").replace(PRIMARY, SECONDARY)
 
 
-def _compound(parts: list[str]) -> str:
+def _compound(parts: list[str], in_capitals: list[bool]) -> str:
     """Join the parts. If most are stressed, the shorter half gets secondary stress, as in Kokoro's training data."""
     if sum(PRIMARY in part for part in parts) <= (len(parts) + 1) // 2:
         return "".join(parts)
 
-    def prominence(index: int) -> tuple[bool, int]:
+    def prominence(index: int) -> tuple[bool, bool, int]:
         part = parts[index]
-        return PRIMARY in part, len(part) + len(re.findall("[AIOQWYʤʧ]", part))  # These are two sounds each.
+        sounds = len(part) + len(re.findall("[AIOQWYʤʧ]", part))  # These are two sounds each.
+        return PRIMARY in part, in_capitals[index], sounds
 
     weak = set(sorted(range(len(parts)), key=prominence)[: len(parts) // 2])
     return "".join(_demoted(part) if index in weak else part for index, part in enumerate(parts))
