@@ -41,7 +41,7 @@ KEY_TABLE = re.compile(r"^\| Key(?: under (.+?))?(?: of (.+?))? \| Default \|.*\
 FLAGS_OF_OTHER_TOOLS = """--help --num_gpus --no_ssh --node_rank --master_addr --master_port --include --nnodes
     --nproc_per_node --multi_gpu --num_processes --gpus-per-node --gpus-per-task --safe_serialization --no-deps
     --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute --rounds
-    --private --local-dir --repo-type"""
+    --private --local-dir --repo-type --ignore-requires-python"""
 
 # What the docs of releases b85baab and ce41aee showed. Users' scripts and configs rely on it,
 # so these lists only ever grow.

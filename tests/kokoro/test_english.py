@@ -30,7 +30,7 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
     ("phonemes", "sentences"),
     [
         ("ɹˈɛd", ["He *read it yesterday.", "Have you *read it?", "She sat down and *read.", "I *read your note."]),
-        ("ɹˈid", ["*Read it aloud.", "Can she *read?", "I *read every day.", "It is a good *read."]),
+        ("ɹˈid", ["*Read it aloud.", "Did Tom *read it?", "I *read every day.", "It is a good *read."]),
         ("klˈOz", ["Please *close the door.", "*Close your eyes.", "The day drew to a *close."]),
         ("klˈOs", ["That was *close.", "It was a *close call.", "Stay *close to me."]),
         ("wˈWnd", ["He *wound the rope around the post.", "The road *wound through the hills."]),
@@ -40,7 +40,7 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
         ("lˈɪv", ["We *live here.", "Where do you *live?"]),
         ("lˈIv", ["The show is *live.", "They play *live music."]),
         ("wˈInd", ["*Wind the clock.", "Let us *wind down."]),
-        ("wˈɪnd", ["The *wind is cold."]),
+        ("wˈɪnd", ["The *wind is cold.", "Will *wind power win?"]),
         ("tˈɛɹ", ["Do not *tear it.", "There is a *tear in my shirt."]),
         ("tˈɪɹ", ["She had a *tear in her eye."]),
         ("bˈW", ["Take a *bow.", "They *bow to the king.", "He stood at the *bow of the ship."]),
@@ -77,7 +77,8 @@ def test_a_heteronym_follows_its_sentence(phonemes, sentences):
         ("‘Yes’ -- goin' with ’em", "“jˈɛs” — ɡˈOɪn wɪð əm"),
         ("lead-free, hand-wound McFarlane's", "lɛdfɹˈi, hˌændwˈWnd məkfˈɑɹlAnz"),
         ("[Siobhan](shih-VAWN), [Niamh](NEEV), [Caoimhe](KEE-va)", "ʃˌɪvˈɔn, nˈiv, kˈivˌɑ"),
-        ("TEA-STAINED, US-led SOS", "tˌistˈAnd, jˌuˈɛslˌɛd ˌɛsˌOˈɛs"),
+        ("TEA-STAINED SOS", "tˌistˈAnd ˌɛsˌOˈɛs"),
+        ("a US-led team", "ɐ jˌuˈɛslˌɛd tˈim"),
         ("Say नमस्ते", "sˈA nəmˈʌste"),
     ],
 )

@@ -45,7 +45,7 @@ def test_other_languages_lose_no_sound(text, language):
         ("[x](/'tʃaɪ.goʊˌbreɪ/) [y](/ˈdʒɔɪɚ ˈnaʊ/) [z](/ˈbedruːm/)", "en", "ʧˈIɡObɹˌA ʤˈYəɹ nˈW bˈɛdɹum"),
         ("[x](/ˈkæt.əʊˌheə/)", "en-gb", "kˈatQhˌɛː"),
         ("Hola [Niamh](/niv/), ¿qué?", "es", "ˈola niv, kˈe?"),
-        ("私は[東京](/toːkʲoː/)と", "ja", "βataɕi βa toːkʲoː to"),
+        ("私は[東京](/toːkʲoː/)へ", "ja", "βataɕi βa toːkʲoː e"),
         ("买 3 个 cat。", "cmn", "mai↓ sa→n kɤ↘ kˈæt."),
     ],
 )

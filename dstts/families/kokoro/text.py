@@ -40,7 +40,7 @@ def phonemize(text: str, language: str) -> str:
     code = base_language(language)
     if code in _FRONT_ENDS:
         read = partial(_FRONT_ENDS[code], english=partial(phonemize, language="en"))
-        return " ".join(" ".join(span.phonemes or read(span.text) for span in spoken_spans(text, code)).split())
+        return cjk.read_spans(spoken_spans(text, code), read)
     spans = [_prepared(span, language) for span in spoken_spans(text, language)]
     if code == "en":
         phonemes = english.phonemize(spans, language)

@@ -18,6 +18,7 @@ _BE = r"am|is|are|was|were|be|been|being|(?:is|are|was|were)n't|\w+'(?:m|re)|(?:
 _HAVE = r"(?:have|has|had)(?:n't)?|having|\w+'ve"
 _ADVERBS = r"(?: (?:not|never|ever|also|just|always|already|often|still|even|all|both|then|once|now|only|\w{3,}ly))*"
 _START = r"(?:^|[.!?;:“—] )"
+_QUESTION = rf"{_START}(?:(?:what|why|when|where|how) )?(?:do|does|did|can|could|will|would|should)"  # then its subject
 _NUMBER = r"one|two|three|four|five|six|seven|eight|nine|ten|twelve|\w+teen|\w+ty(?:-\w+)?|hundred|thousand"
 _BEFORE_VERB = ("NNS", "NNP", "WDT", "TO")  # the tags of subjects that seldom modify a noun, and of "to"
 
@@ -36,23 +37,29 @@ _SENSES = {
             "METAL",
         ),
         (
-            r"\b(?:of|like|as|molten|pencil|solid|red|with|contain(?:s|ed|ing)?) _(?! [a-z]+(?:er|or|ist)s?\b)",
+            r"\b(?:of|like|heavy as|molten|pencil|solid|red|with|contain(?:s|ed|ing)?) _(?! [a-z]+(?:er|or|ist)s?\b)",
             "METAL",
         ),
-        (rf"{_START}_ (?:is|was|has|can) |\b(?:for|has|in) _ (?:in |[^a-z])", "METAL"),
+        (rf"{_START}_ (?:is|was|has|can) |\b(?:for|has|in|is|are) _ (?:in |[^a-z])|the _ out", "METAL"),
         (r"\b(?:the|a|\w+-point|early) _", "DEFAULT"),
         (_near("metal|zinc|copper|tin|iron|mercury|arsenic|gold|silver|toxic|poisonous|heavy|heavier|pencil"), "METAL"),
     ],
-    "tears?": [
+    "tear tears": [
         (r"_ (?:gas|duct|drop|stain|of (?:joy|laughter))|\b(?:in|into|to|with|of) _ [^a-z]", "DEFAULT"),
-        (r"wear and _|_ (?:apart|open|off|out)\b|\b(?:muscle|ligament|acl|meniscus|cuff|tendon|partial) _", "VERB"),
+        (
+            r"wear and _|_ (?:apart|open|off|out|easily)\b|\b(?:muscle|ligament|acl|meniscus|cuff|tendon|partial) _",
+            "VERB",
+        ),
         (r"_ in (?!\w+ (?:\w+ )?(?:eye|voice))(?:the|my|your|his|her|its|our|their|an?|it)\b", "VERB"),
         (rf"{_near('mend|mended|sew|sewed|patch|patched|repair|repaired|fix|fixed|stitch|stitched')} \w+ _", "VERB"),
     ],
-    "bows?": [
+    "bow bows": [
         (r"_ (?:tie|and arrows?|string)|\b(?:tie|tied|tying) .*_", "DEFAULT"),
         (r"\b(?:take|takes|took|taken|taking|made|gave) an? (?:\w+ )?_(?! from)", "VERB"),
-        (r"\b(?:deep|low|slight|polite|stiff|final|courtly|graceful|formal|sweeping|port|starboard) _", "VERB"),
+        (
+            r"\b(?:deep|low|slight|polite|stiff|final|courtly|graceful|formal|sweeping|port|starboard) _|^with a _ ,",
+            "VERB",
+        ),
         (_near("arrow|archer|violin|cello|fiddle|ribbon|hair|quiver"), "DEFAULT"),
         (
             _near("ship|boat|stern|vessel|deck|hull|canoe|yacht|wave|anchor|torpedo|sink|curtsey|audience|applause"),
@@ -74,12 +81,13 @@ _SENSES = {
         (rf"{_START}_ (?:to|by|behind|beside|enough)\b", "DEFAULT"),
         (r"\b(?:shops?|stores?|doors?|banks?|gates?|markets?|offices?|schools?|eyes) _ (?!to\b|by\b)", "VERB"),
     ],
-    "that(?:'s|'ll)?": [(rf"{_START}_ (?!(?:{_SUBJECTS}|{_DETERMINERS}) )|_ [.!?]", "DT")],
-    "affects?": [("", "VERB")],
-    "upset(?:ting)?": [(rf"\b(?:{_DETERMINERS}|major|big|huge) _(?! stomach)", "NOUN"), ("", "ADJ")],
+    "that that's that'll": [(rf"{_START}_ (?!(?:{_SUBJECTS}|{_DETERMINERS}) )|_ [.!?]", "DT")],
+    "affect affects": [("", "VERB")],
+    "upset upsetting": [(rf"\b(?:{_DETERMINERS}|major|big|huge) _(?! stomach)", "NOUN"), ("", "ADJ")],
     "closer": [("", "DEFAULT")],
     "live": [
         (rf"\b(?:{_BE}|go|goes|going|went|gone|broadcast|stream(?:ed|ing)?|play(?:ed|ing)|perform\w*) _", "DEFAULT"),
+        (rf"\b(?:watch\w*|see|saw|seen|hear|heard) (?:{_OBJECTS}) _|{_START}_ from\b", "DEFAULT"),
         (r"\blong _|\blet _|_ (?:in|here|there|alone|together|nearby|near|without|forever|happily|longer)\b", "VERB"),
         (r"_ (?:music|show|concert|perform|broadcast|stream|band|album|wire|audience|tele|tv|chat|agent)", "DEFAULT"),
     ],
@@ -90,10 +98,10 @@ _SENSES = {
         ),
         (r"_ (?:in|on|at|with|near|nearby|here|there|alone|next|and works)\b|\b(?:now|still|currently) _", "VERB"),
     ],
-    "winds?": [
+    "wind winds": [
+        (r"\b(?:strong\w*|storm|high|north|south|east|west|trade|\w+-force) _|_ (?:power|speed|farm|turbine)", "NOUN"),
         (rf"\b(?:{_DETERMINERS}) (?:road|path|river|trail|stream)s? _", "VERB"),
         (r"(?<!the )_ (?:up|down|(?:its|their) way)\b(?! to| from)", "VERB"),
-        (r"\b(?:strong\w*|storm|high|north|south|east|west|trade|\w+-force) _", "NOUN"),
     ],
     "wound": [
         (rf"\b(?:to|{_MODALS}|{_NEGATED_MODALS}|{_DETERMINERS}){_ADVERBS} _", "DEFAULT"),
@@ -123,16 +131,16 @@ _SENSES = {
         (r"_ (?:with|\w+sel(?:f|ves))\b|\b(?:happy|calm|warm) and _", "DEFAULT"),
         ("", "NOUN"),
     ],
-    "aged|blessed|learned": [
+    "aged blessed learned": [
         (r"\b(?:an?|the|my|his|her|their|very|most) _ (?!cheese|wine|beef)[a-z]", "ADJ"),
         ("", "DEFAULT"),
     ],
     "dove": [(rf"\b(?:{_DETERMINERS}|white) _", "DEFAULT"), (r"_ (?:into|in|off|under|for|down|head\w+)\b", "VERB")],
     "invalid": [(r"\b(?:an|the) _ (?:[^a-z]|who\b|for\b|in\b|was\b)", "NOUN"), ("", "DEFAULT")],
-    "resumes?": [(rf"\b(?:{_DETERMINERS}|her) _", "NOUN")],
+    "resume resumes": [(rf"\b(?:{_DETERMINERS}|her) _", "NOUN")],
     "polish": [(rf"{_START}_ (?:{_DETERMINERS}|{_OBJECTS})\b", "VERB"), ("", "DEFAULT")],
 }
-_SPELLINGS = re.compile("|".join(f"({word})" for word in _SENSES))
+_SENSES_BY_WORD = {word: senses for words, senses in _SENSES.items() for word in words.split()}
 
 
 class Context(NamedTuple):
@@ -168,10 +176,9 @@ def choose(context: Context) -> str:
     """Return the key or the tag under which the lexicon has the word's pronunciation."""
     if context.word() in ("read", "reread"):
         return "VBD" if _is_past(context) else "DEFAULT"
-    if spelling := _SPELLINGS.fullmatch(context.word()):
-        for pattern, key in list(_SENSES.values())[spelling.lastindex - 1]:
-            if context.has(pattern):
-                return key
+    for pattern, key in _SENSES_BY_WORD.get(context.word(), ()):
+        if context.has(pattern):
+            return key
     key = _word_class(context)
     if context.word() == "close" and not key.startswith("V"):  # The noun is rare, and has been ruled out.
         return "DEFAULT"
@@ -185,7 +192,8 @@ def _word_class(context: Context) -> str:
         if not tag.startswith("VB"):
             return tag
         return "JJ"
-    if context.has(rf"\b(?:i|we|they|he|she|who|{_MODALS}|{_NEGATED_MODALS}){_ADVERBS} _"):
+    follows_modal = context.has(rf"\b(?:{_MODALS}|{_NEGATED_MODALS}){_ADVERBS} _") and not context.has(f"{_QUESTION} _")
+    if follows_modal or context.has(rf"\b(?:i|we|they|he|she|who){_ADVERBS} _"):
         return "VERB"
     if context.has(r"_ (?:of|is|was|are|were|has) ") and not context.has(r"\b(?:to|you) _"):
         return "NN"
@@ -209,6 +217,8 @@ def _is_past(context: Context) -> bool:
     in_past_tense = "VBD" in [*context.tags[: context.position], *context.tags[context.position + 1 :]]
     subject = rf"(?: (?:{_SUBJECTS}|it|anyone|anybody|(?:{_DETERMINERS}) \w+))?"
     if context.has(rf"\b(?:to|{_MODALS}|{_NEGATED_MODALS}|rather|better|let|lets|make|made|help){subject}{_ADVERBS} _"):
+        return False
+    if context.has(rf"{_QUESTION} \w+ _|'d _ .*\bif\b"):
         return False
     if context.has(rf"\b(?:{_HAVE}){subject}{_ADVERBS} _|\b(?:{_BE}|well|get|gets|got|as|\w+'s){_ADVERBS} _"):
         return True
