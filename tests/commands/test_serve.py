@@ -191,7 +191,7 @@ def test_twenty_clients_each_get_their_own_text_or_a_refusal(url, model):
         ({"voice": __file__}, "unknown voice"),
         ({"voice": f"af_heart+{__file__}"}, "unknown voice"),
         ({"text": "a" * 201}, "201 characters, and may have 200"),
-        ({"text": "7" * 200, "speed": 0.25}, "may last 200 s"),
+        ({"text": "1" * 200, "speed": 0.25}, "may last 200 s"),
         ({"text": "[pause:20s]" * 11}, "may last 200 s"),
         ({"speed": 5}, "between 0.25 and 4"),
         ({"text": "...", "speed": 0}, "between 0.25 and 4"),

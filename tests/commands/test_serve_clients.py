@@ -62,7 +62,9 @@ def audio_in_events(answer):
 
 
 def test_livekit_gets_its_mp3_in_events(url):
-    assert audio_in_events(send(url, LIVEKIT)) == post(url, TEXT, response_format="mp3").content
+    answer = send(url, LIVEKIT)
+    assert audio_in_events(answer) == post(url, TEXT, response_format="mp3").content
+    assert answer.headers["x-request-id"]  # It warns without one.
 
 
 def test_events_stay_short_and_hold_the_models_own_samples(url, model):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import uuid
 import warnings
 from contextlib import suppress
 from typing import Any
@@ -29,7 +30,8 @@ class AudioAnswer(Response):
         self._chunks = chunks
         self._has_started = False
         self.media_type = media_type
-        self.init_headers({"X-Accel-Buffering": "no"})  # or nginx would hold the stream back
+        # Without these, nginx would hold the stream back, and LiveKit would log a warning for each sentence.
+        self.init_headers({"X-Accel-Buffering": "no", "X-Request-Id": uuid.uuid4().hex})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._turns.place_for(self._chunks):

@@ -1,5 +1,6 @@
 """From a request to encoded audio. All that is slow here runs on the model's thread."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -18,7 +19,7 @@ from dstts.tools.serve.turns import Chunk, Chunks
 from dstts.tools.serve.voices import VoiceTable
 
 WORDLESS_SECONDS = 0.25  # of silence, for a text such as "..."
-_LETTERS_PER_SECOND = 12  # at a usual pace
+_CHARACTERS_PER_SECOND = 15  # at a usual pace
 _WARM_UP_TEXT = "10"  # Every language reads a number in its own words and script.
 
 
@@ -73,8 +74,8 @@ class ServedModel:
     def _pieces(self, wanted: SpeechRequest, voice: str | Voice) -> Iterator[tuple[Speech, bool]]:
         """Yield each piece of speech, and whether it is known to be the last."""
         language = wanted.chosen_language or self._synthesizer.language_of(voice)
-        letter_count = _spoken_letters(wanted.input, language)
-        self._require_short_enough(wanted, letter_count)
+        length = _spoken_length(wanted.input, language)
+        self._require_short_enough(wanted, length)
         is_all_said = False
 
         def note_progress(done: int, total: int) -> None:
@@ -98,20 +99,21 @@ class ServedModel:
                     piece = following
                 yield piece, is_all_said
         except NothingToSay:
-            if letter_count:  # Silence would hide that the model cannot read these words.
+            if length:  # Silence would hide that the model cannot read these words.
                 raise
             rate = self._synthesizer.sample_rate
             yield Speech(np.zeros(round(WORDLESS_SECONDS * rate), np.float32), rate), True
 
-    def _require_short_enough(self, wanted: SpeechRequest, letter_count: int) -> None:
+    def _require_short_enough(self, wanted: SpeechRequest, length: int) -> None:
         """Allow a second of audio for each character of the limit. Numbers and pauses can ask for much more."""
         require_speed(wanted.speed)
-        seconds = letter_count / _LETTERS_PER_SECOND / wanted.speed + pauses.tagged_seconds(wanted.input)
+        seconds = length / _CHARACTERS_PER_SECOND / wanted.speed + pauses.tagged_seconds(wanted.input)
         if seconds > self.longest_text:
             problem = f"the audio would last about {seconds:,.0f} s, and may last {self.longest_text:,} s."
             raise UserError(f"{problem} Split the input.")
 
 
-def _spoken_letters(text: str, language: str) -> int:
+def _spoken_length(text: str, language: str) -> int:
+    """Count the characters of the words that are said, with a space after each."""
     without_tags = pauses.TAG.sub(" ", pauses.without_ssml_root(text))
-    return sum(map(str.isalnum, spoken(without_tags, language)))
+    return sum(len(word) + 1 for word in re.findall(r"[^\W_]+", spoken(without_tags, language)))
