@@ -113,7 +113,7 @@ def test_the_lossy_formats_take_a_rate_too(url, model, format, rate):
 
 @pytest.mark.parametrize("format", encoding.FORMATS)
 def test_a_text_without_words_is_a_short_silence_in_every_format(url, format):
-    for text in ("...", "😊", " \n", "", "**", "—", "❤️", "[pause:0s]"):
+    for text in ("...", "😊", " \n", "", "**", "—", "❤️", "[pause:0s]", "###", "```python", "|---|---|"):
         answer = post(url, text, response_format=format, sample_rate=RATE)
         assert answer.status_code == 200
         audio, rate = decoded(answer.content, format)
@@ -193,6 +193,7 @@ def test_twenty_clients_each_get_their_own_text_or_a_refusal(url, model):
         ({"text": "a" * 201}, "201 characters, and may have 200"),
         ({"text": "1" * 200, "speed": 0.25}, "may last 200 s"),
         ({"text": "[pause:20s]" * 11}, "may last 200 s"),
+        ({"text": "Red. Blue. 今日は良い天気です。"}, "cannot read"),
         ({"speed": 5}, "between 0.25 and 4"),
         ({"text": "...", "speed": 0}, "between 0.25 and 4"),
         ({"response_format": "wma"}, "unknown response_format"),

@@ -76,6 +76,8 @@ class ServedModel:
         language = wanted.chosen_language or self._synthesizer.language_of(voice)
         length = _spoken_length(wanted.input, language)
         self._require_short_enough(wanted, length)
+        # A later sentence that the model cannot read should get status 400, and not break the answer off.
+        self._synthesizer.read(wanted.input, language=language, lexicon=self._lexicon)
         is_all_said = False
 
         def note_progress(done: int, total: int) -> None:
@@ -99,7 +101,8 @@ class ServedModel:
                     piece = following
                 yield piece, is_all_said
         except NothingToSay:
-            if length:  # Silence would hide that the model cannot read these words.
+            # If it was given words and made no sound, silence would hide that. Bare Markdown never reaches it.
+            if is_all_said and length:
                 raise
             rate = self._synthesizer.sample_rate
             yield Speech(np.zeros(round(WORDLESS_SECONDS * rate), np.float32), rate), True
