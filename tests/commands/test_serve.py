@@ -113,7 +113,7 @@ def test_the_lossy_formats_take_a_rate_too(url, model, format, rate):
 
 @pytest.mark.parametrize("format", encoding.FORMATS)
 def test_a_text_without_words_is_a_short_silence_in_every_format(url, format):
-    for text in ("...", "😊", " \n", "", "**", "—", "❤️", "[pause:0s]", "###", "```python", "|---|---|"):
+    for text in ("...", "😊", " \n", "", "**", "—", "❤️", "[pause:0s]", "###", "```python", "...\n###"):
         answer = post(url, text, response_format=format, sample_rate=RATE)
         assert answer.status_code == 200
         audio, rate = decoded(answer.content, format)

@@ -102,7 +102,7 @@ class ServedModel:
                 yield piece, is_all_said
         except NothingToSay:
             # If it was given words and made no sound, silence would hide that. Bare Markdown never reaches it.
-            if is_all_said and length:
+            if is_all_said and length and any(map(str.isalnum, wanted.input)):
                 raise
             rate = self._synthesizer.sample_rate
             yield Speech(np.zeros(round(WORDLESS_SECONDS * rate), np.float32), rate), True
