@@ -72,7 +72,6 @@ def test_the_model_has_spoken_and_read_each_language_before_the_port_accepts(mod
     monkeypatch.setattr("dstts.families.kokoro.text.phonemize", watched)
     monkeypatch.setattr("dstts.synthesis.load", lambda *_, **__: model)
     monkeypatch.setattr(listening.Server, "run", lambda *_: seen.append(("serving", accepts(port))))
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     app(["serve", "toy", "--port", str(port)], standalone_mode=False)
     assert list(dict.fromkeys(seen)) == [("en", False), ("en-gb", False), ("serving", True)]
     assert gate.entered == 1

@@ -36,6 +36,7 @@ def serve(
         synthesizer = load()
         model = ServedModel(synthesizer, VoiceTable(synthesizer, sources), lexicon, longest_text)
         service = Service(model, name, access, queue)
-        service.turns.run(model.warm_up)
         warnings.simplefilter("always", UserWarning)  # Or Python would remember each one, with the text that it quotes.
-        listening.run(service, listener)
+        with listening.ending_on_ctrl_c():
+            service.turns.run(model.warm_up)
+            listening.run(service, listener)

@@ -57,13 +57,24 @@ def bind(host: str, port: int, key: str | None) -> Iterator[socket.socket]:
         yield listener
 
 
+@contextmanager
+def ending_on_ctrl_c() -> Iterator[None]:
+    """Let SIGINT end the process as SIGTERM does, since a KeyboardInterrupt would wait for the model's thread.
+
+    While uvicorn serves, it catches both signals, and raises them again after its shutdown.
+    """
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 def run(service: Service, listener: socket.socket) -> None:
-    """Listen, print the URL, and serve until SIGINT or SIGTERM, which then ends the process."""
+    """Listen, print the URL, and serve until SIGINT or SIGTERM."""
     host, port = listener.getsockname()[:2]
     with _explaining_failure(host, port):  # Another server may have started on the port while the model loaded.
         listener.listen()
-    # uvicorn raises the signal again after its shutdown. A KeyboardInterrupt would wait for the model's thread.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     if listener.family == socket.AF_INET6:
         host = f"[{host}]"
     print(f"serving {service.name} at http://{host}:{port}/v1", flush=True)
