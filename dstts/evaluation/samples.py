@@ -21,6 +21,8 @@ from dstts.data.clips import Clip, Clips
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.evaluation.records import Kind, Media, Prompt, make_media
 from dstts.text.languages import primary_language
+from dstts.text.lexicon import Lexicon
+from dstts.text.pronunciations import as_written, for_model
 from dstts.text.sentences import UNSPACED, split_sentences, spoken_words
 
 REFERENCE_SECONDS = 15
@@ -40,6 +42,11 @@ class EvalItem:
     references: tuple[AudioFile, ...]  # what the speaker sounds like
     recording: AudioFile | None
     pace: float  # seconds a letter
+    lexicon: Lexicon | None = None
+
+    def for_model(self, text: str, reads_phonemes: bool = True) -> str:
+        """Return the prompt's text, or a part of it, as the model reads it. Scores go by the written words."""
+        return for_model(Lexicon.of(self.lexicon).apply(text, self.prompt.language), reads_phonemes)
 
 
 class Sample(NamedTuple):
@@ -51,7 +58,8 @@ class Sample(NamedTuple):
 
     def media(self, aligner: Align | None) -> Media:
         prompt = self.item.prompt
-        attention = aligner(prompt.text, prompt.language, self.audio, self.rate).attention if aligner else None
+        text = self.item.for_model(prompt.text)
+        attention = aligner(text, prompt.language, self.audio, self.rate).attention if aligner else None
         return make_media(self.audio, self.rate, attention)
 
 
@@ -102,7 +110,7 @@ def choose_items(
     """They depend on the config and the data alone, so that checkpoints can be compared."""
     maker = _ItemMaker(held_out, training, also_trained)
     chosen = _in_turn(held_out, settings.clips)
-    recorded = [maker.item("held-out", clip.text, clip.speaker, clip.language, clip.audio) for clip in chosen]
+    recorded = [maker.item("held-out", clip.transcript, clip.speaker, clip.language, clip.audio) for clip in chosen]
     # The first speaker of each language says what has no recording, and a trained one goes first.
     first_speakers: dict[str, str] = {}
     for item in sorted(recorded, key=lambda item: not item.prompt.trained):
@@ -119,7 +127,10 @@ def choose_items(
         items.append(maker.item("yours", sentence.text, speaker, language))
     items += recorded
     for language, speaker in first_speakers.items():
-        texts = [clip.text for clip in maker.examples(language)]
+        examples = maker.examples(language)
+        # A word that is taken out of its sentence would lose the pronunciation that it has been given.
+        texts = [clip.text for clip in examples if clip.text == as_written(clip.transcript)]
+        texts = texts or [clip.transcript for clip in examples]
         items += [maker.item(kind, text, speaker, language) for kind, text in _hard_cases(texts, language)]
     for index, path in enumerate(settings.voices):
         try:
@@ -127,9 +138,11 @@ def choose_items(
         except UserError as error:
             raise ConfigError(("evaluate", "voices", index), str(error)) from error
         for clip in maker.examples(main_language)[:SENTENCES_FOR_UNSEEN]:
-            prompt = _prompt("unseen voice", clip.text, f"{path.parent.name}/{path.name}", main_language, trained=False)
+            prompt = _prompt(
+                "unseen voice", clip.transcript, f"{path.parent.name}/{path.name}", main_language, trained=False
+            )
             items.append(EvalItem(prompt, (reference,), None, maker.pace(main_language)))
-    return list({item.prompt.key: item for item in items}.values())
+    return list({item.prompt.key: replace(item, lexicon=held_out.lexicon) for item in items}.values())
 
 
 def _in_turn(clips: Clips, most: int) -> list[Clip]:
@@ -185,6 +198,7 @@ def synthesise(speaker: Speaker, items: Sequence[EvalItem], seed: int, stored_vo
         sentences = split_sentences(prompt.text, speaker.longest_sentence, prompt.language)
         if prompt.kind == "long":  # It is there to be said in one breath.
             sentences = [prompt.text]
+        sentences = [item.for_model(each, getattr(speaker, "reads_phonemes", False)) for each in sentences]
         said = [
             speaker.say(each, prompt.language, voice, None, generator, most_seconds(each, prompt.language, item.pace))
             for each in sentences

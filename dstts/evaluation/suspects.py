@@ -28,7 +28,7 @@ def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, most
             audio=clip.name,
             source=str(clip.source),
             line=clip.line,
-            text=clip.text,
+            text=clip.transcript,
             speaker=clip.speaker,
             mismatch=mismatches[index],
         )

@@ -15,7 +15,7 @@ from dstts.nn.sampling import COLDEST, HOTTEST
 from dstts.storage.checkpoint import Step, require_step
 from dstts.storage.tensors import choose_device
 from dstts.synthesis.documents import read_document, record, require_outputs
-from dstts.synthesis.models import open_speaker
+from dstts.synthesis.models import open_model
 from dstts.synthesis.narration import Narrator, NothingToSay, model_text
 from dstts.synthesis.script import LONGEST_SPOKEN, Script, ScriptWriter
 from dstts.synthesis.speech import Speech, joined
@@ -259,4 +259,4 @@ def load(folder: Place, *, device: str | None = None, vocoder: Place | None = No
     for variable, value in _NO_KERNEL_CACHE.items():
         os.environ.setdefault(variable, value)
     through = None if vocoder is None else os.fspath(vocoder)
-    return Synthesizer(open_speaker(os.fspath(folder), choose_device(device), through, step))
+    return Synthesizer(*open_model(os.fspath(folder), choose_device(device), through, step))

@@ -53,10 +53,6 @@ def lexicon_of(model: Model) -> Lexicon:
     return Lexicon.stored_in({STORED: model.file(STORED)} if has_one else {})
 
 
-def open_speaker(model: str, device: torch.device, vocoder: str | None = None, step: Step = None) -> Speaker:
-    return open_model(model, device, vocoder, step)[0]
-
-
 def open_model(
     model: str, device: torch.device, vocoder: str | None = None, step: Step = None
 ) -> tuple[Speaker, Lexicon]:
