@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from itertools import pairwise
 
 from dstts.text import abbreviations, spoken
 from dstts.text.languages import primary_language
@@ -57,14 +59,15 @@ def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:
 
 def sentences_of(text: str, language: str) -> list[str]:
     """Split a text into sentences. A quotation keeps an attribution that begins in lower case."""
-    masked = _masked(text)
+    masked, places = _masked(text)
     inner = _inner_stops(masked, language)
     ends: list[int] = []
     for stop in _SENTENCE_END.finditer(masked):
         is_attributed = stop["closers"] and "\n\n" not in stop[0] and masked[stop.end() : stop.end() + 1].islower()
         if stop.start() not in inner and not is_attributed and not (ends and stop.start() < ends[-1]):
             ends.append(_end_with_tags(masked, stop))
-    sentences = (" ".join(text[start:end].split()) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    bounds = [0, *(places[end] for end in ends), len(text)]
+    sentences = (" ".join(text[start:end].split()) for start, end in pairwise(bounds))
     return [sentence for sentence in sentences if sentence]
 
 
@@ -83,9 +86,22 @@ def continues(piece: str, following: str) -> bool:
     return not piece.endswith(".") and following.lstrip("—- ")[:1].islower()
 
 
-def _masked(text: str) -> str:
-    """Replace each pronunciation by as many letters, so that nothing within it counts as a place to cut."""
-    return MARKUP.sub(lambda markup: markup[0][1] + _MASK * (len(markup[0]) - 1), text)
+def _masked(text: str) -> tuple[str, Sequence[int]]:
+    """Replace each pronunciation by a word that is as long as the written one, and has no place to cut.
+
+    Return that text, and for each of its places the matching one in the original.
+    """
+    if "](" not in text:
+        return text, range(len(text) + 1)
+    parts = []
+    places: list[int] = []
+    done = 0
+    for markup in MARKUP.finditer(text):
+        word = markup["word"]
+        parts += [text[done : markup.start()], word[0], _MASK * (len(word) - 1)]
+        places += [*range(done, markup.start()), *[markup.start()] * len(word)]
+        done = markup.end()
+    return "".join(parts) + text[done:], [*places, *range(done, len(text) + 1)]
 
 
 def _end_with_tags(text: str, stop: re.Match[str]) -> int:
@@ -109,17 +125,16 @@ def _inner_stops(text: str, language: str) -> set[int]:
 
 def shorten(sentence: str, longest: int) -> list[str]:
     """Cut at the last comma that fits, or else at the last space, or else anywhere."""
-    masked = _masked(sentence)
+    masked, places = _masked(sentence)
     pieces = []
     start = 0
-    while len(sentence) - start > longest:
+    while len(masked) - start > longest:
         head = masked[start : start + longest + 2]
         cuts = ([match.end() for match in pause.finditer(head)] for pause in _PAUSES)
         fitting = ([cut for cut in found if len(head[:cut].rstrip()) <= longest] for found in cuts)
-        cut = next(filter(None, fitting), [longest])[-1]
-        end = start + cut
+        end = start + next(filter(None, fitting), [longest])[-1]
         while masked[end : end + 1] == _MASK:
             end += 1
-        pieces.append(sentence[start:end].rstrip())
-        start = end + (sentence[end : end + 1] == " ")
-    return [piece for piece in [*pieces, sentence[start:]] if piece]
+        pieces.append(sentence[places[start] : places[end]].rstrip())
+        start = end + (masked[end : end + 1] == " ")
+    return [piece for piece in [*pieces, sentence[places[start] :]] if piece]

@@ -124,9 +124,11 @@ def test_what_cannot_be_followed_is_refused(text, message):
         script(text)
 
 
-def test_a_pronunciation_is_never_cut():
+def test_a_pronunciation_is_never_cut_and_counts_as_its_word():
     markup = "[St. Ives](/sᵊnt. ˈIvz/)"
     assert script(f"We saw {markup} today.", longest_written=10)[::2] == ["We saw", markup, "today."]
+    assert script(f"We saw {markup}. It rained.", longest_written=16)[::2] == [f"We saw {markup}.", "It rained."]
+    assert script("Ask Cdr. Lee.", lexicon={"Cdr.": "Commander"}) == ["Ask Commander Lee."]
 
 
 @pytest.mark.parametrize("text", ["7" * 4096, "777,777,777 " * 300, "$7.77 " * 300, "7" * 255])
