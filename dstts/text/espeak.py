@@ -19,8 +19,9 @@ UTF8 = 1
 _SYNCHRONOUS, _IPA, _TIED = 2, 2, 0x80
 # espeak-ng silently drops what overflows its fixed buffers: 160 bytes or 200 phonemes of a word, and about 700 bytes,
 # 300 words or 1,000 phonemes of a clause. These limits keep well below those, and above any ordinary word or clause.
+# A long chain of 's even aborts the process, so apostrophes count as letters.
 _LONG_WORD = regex.compile(
-    r"(?:\p{N}{24}|[\p{Latin}\p{M}]{64}|[[\p{L}\p{M}]--\p{Latin}]{36}\p{M}{0,4}+)(?=\w)", regex.V1
+    r"(?:\p{N}{24}|[\p{Latin}\p{M}'\u2019]{64}|[[\p{L}\p{M}]--\p{Latin}]{36}\p{M}{0,4}+)(?=\w)", regex.V1
 )
 _MOST_BYTES = 600
 _MOST_PHONEMES = 560  # in characters of IPA

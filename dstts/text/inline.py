@@ -49,9 +49,9 @@ def _respelling(found: re.Match[str]) -> str:
 
 
 def _without_stress_capitals(respelling: str, word: str) -> str:
-    """Lower-case "NEEV" and "shiv-AWN", which would be spelt out. The written word's own acronyms stay."""
+    """Write "shiv-AWN", which would be spelt out, as "shiv-Awn". The written word's own acronyms stay."""
     letters = word.replace(".", "")
-    return _CAPITALS.sub(lambda found: found[0] if found[0] in letters else found[0].lower(), respelling)
+    return _CAPITALS.sub(lambda found: found[0] if found[0] in letters else found[0].capitalize(), respelling)
 
 
 def marked_up(word: str, pronunciation: str) -> str:

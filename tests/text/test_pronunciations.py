@@ -30,7 +30,7 @@ def shown(text, language="en"):
         ("[Gogol](/'gou.gɔ:l/) [listen](/lɪs(ə)n/)", "<Gogol=ˈɡouɡɔːl> <listen=lɪsən>"),
         ("[Niamh](/nˈiv) came", "<Niamh=nˈiv> came"),
         ("[Niamh](Neev)'s [R2](ar 2) R[&](and)D", "Neev's ar two R and D"),
-        ("[Siobhan](shiv-AWN) [Niamh](NEEV) [OpenAI](open-AI) [HVAC](H-vack)", "shiv-awn neev open-AI H-vack"),
+        ("[Siobhan](shiv-AWN) [Niamh](NEEV) [OpenAI](open-AI) [HVAC](H-vack)", "shiv-Awn Neev open-AI H-vack"),
         ("[x](/ə/)ſ", "<x=ə>ſ"),
         ("Ask nˈiv today, or /ʃɪvɔn/.", "Ask <nˈiv=nˈiv> today, or <ʃɪvɔn=ʃɪvɔn>."),
         ("A stray ˈ mark, and ˈrecord.", "A stray mark, and record."),

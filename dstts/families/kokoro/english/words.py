@@ -27,9 +27,7 @@ class Pronouncer:
 
     def word(self, word: str, key: str = "DEFAULT") -> str:
         """Return a word's phonemes. `key` chooses among a heteronym's pronunciations."""
-        if len(word) > _LONGEST_WORD:
-            return from_espeak(word.replace("'", " "), self._language)  # It aborts on a long chain of 's.
-        if SOUND.fullmatch(word):  # Shh, or a stutter
+        if len(word) > _LONGEST_WORD or SOUND.fullmatch(word):  # A sound is Shh, or a stutter.
             return from_espeak(word, self._language)
         phonemes = self._known(word, key)
         if not phonemes:
@@ -68,7 +66,9 @@ class Pronouncer:
         if len(parts) > 1:
             lowered = [part.lower() for part in parts]
             keys = [choose(Context(lowered, ["NN"] * len(parts), index)) for index in range(len(parts))]
-            return _compound(list(map(self._part, parts, keys)), [part[1:].isupper() for part in parts])
+            marked = [part[0].isupper() for part in parts]  # as the stressed syllable of a respelling is
+            marked[0] &= parts[0][1:].isupper() or not self.dictionary.is_common(lowered[0])
+            return _compound(list(map(self._part, parts, keys)), marked)
         return from_espeak(word.capitalize() if word.startswith("Mc") else word, self._language)
 
     def _part(self, part: str, key: str) -> str:
@@ -96,7 +96,7 @@ def _demoted(phonemes: str) -> str:
     return phonemes.replace(SECONDARY, "").replace(PRIMARY, SECONDARY)
 
 
-def _compound(parts: list[str], in_capitals: list[bool]) -> str:
+def _compound(parts: list[str], marked: list[bool]) -> str:
     """Join the parts. If most are stressed, the shorter half gets secondary stress, as in Kokoro's training data."""
     if sum(PRIMARY in part for part in parts) <= (len(parts) + 1) // 2:
         return "".join(parts)
@@ -104,7 +104,7 @@ def _compound(parts: list[str], in_capitals: list[bool]) -> str:
     def prominence(index: int) -> tuple[bool, bool, int]:
         part = parts[index]
         sounds = len(part) + len(re.findall("[AIOQWYʤʧ]", part))  # These are two sounds each.
-        return PRIMARY in part, in_capitals[index], sounds
+        return PRIMARY in part, marked[index], sounds
 
     weak = set(sorted(range(len(parts)), key=prominence)[: len(parts) // 2])
     return "".join(_demoted(part) if index in weak else part for index, part in enumerate(parts))
