@@ -35,7 +35,7 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
         ("klˈOs", ["That was *close.", "It was a *close call.", "Stay *close to me."]),
         ("wˈWnd", ["He *wound the rope around the post.", "The road *wound through the hills."]),
         ("wˈund", ["The *wound healed.", "Words can *wound a friend."]),
-        ("lˈɛd", ["The *lead pipe burst.", "It is made of *lead."]),
+        ("lˈɛd", ["The *lead pipe burst.", "It is made of *lead.", "Open the *lead coffin."]),
         ("lˈid", ["*Lead the way.", "She took the *lead.", "They *lead with gold."]),
         ("lˈɪv", ["We *live here.", "Where do you *live?"]),
         ("lˈIv", ["The show is *live.", "They play *live music."]),
@@ -43,7 +43,10 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
         ("wˈɪnd", ["The *wind is cold.", "Will *wind power win?"]),
         ("tˈɛɹ", ["Do not *tear it.", "There is a *tear in my shirt."]),
         ("tˈɪɹ", ["She had a *tear in her eye."]),
-        ("bˈW", ["Take a *bow.", "They *bow to the king.", "He stood at the *bow of the ship."]),
+        (
+            "bˈW",
+            ["Take a *bow.", "They *bow to the king.", "With a courteous *bow.", "He stood at the *bow of the ship."],
+        ),
         ("bˈO", ["He took his *bow and arrow.", "She tied a *bow."]),
         ("jˈuz", ["*Use the stairs."]),
         ("jˈus", ["It is no *use."]),
@@ -55,6 +58,8 @@ def test_english_is_read_as_misaki_reads_it(text, language, phonemes):
         ("mˈɪnəts", ["Wait ten *minutes.", "It is a *minute's walk."]),
         ("mInˈut", ["It left a *minute trace."]),
         ("pɹədˈus", ["Cows *produce milk."]),
+        ("kɹˈʊkɪd", ["The grave was *crooked."]),
+        ("kɹˈʊkt", ["She *crooked her finger."]),
         ("bˈAs", ["He plays *bass."]),
         ("pˈɑlɪʃ", ["*Polish the shoes."]),
     ],
@@ -91,3 +96,14 @@ def test_capitals_quotes_and_compounds_are_read_as_people_mean_them(text, phonem
 )
 def test_scraps_of_text_give_only_known_symbols(text):
     assert unknown_in(phonemize(text, "en"), VOCABULARY) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "phonemes"),
+    [
+        ("bowed, tours, drawings, prayers", "en", "bˈWd, tˈʊɹz, dɹˈɔɪŋz, pɹˈɛɹz"),
+        ("bowed, denied, graves, labourers", "en-gb", "bˈWd, dɪnˈId, ɡɹˈAvz, lˈAbəɹəz"),
+    ],
+)
+def test_a_name_or_a_wrong_entry_does_not_hide_a_common_word(text, language, phonemes):
+    assert phonemize(text, language) == phonemes

@@ -30,6 +30,27 @@ _ADDED: dict[str, Entry] = {
     "resumes": {"NOUN": "ɹˈɛzəmˌAz"},
     "row": {"QUARREL": "ɹˈW"},
 }
+# Words that the lexicons get wrong, found by comparing frequent words with espeak-ng's readings.
+_AMERICAN_CORRECTIONS = {
+    "drawing": "dɹˈɔɪŋ",
+    "gnawing": "nˈɔɪŋ",
+    "gnawingly": "nˈɔɪŋli",
+    "prayer": "pɹˈɛɹ",
+    "pummelled": "pˈʌmᵊld",
+    "pummelling": "pˈʌməlɪŋ",
+    "skied": "skˈid",
+    "terminate": "tˈɜɹmənˌAt",
+    "thawing": "θˈɔɪŋ",
+    "underdrawing": "ˈʌndəɹdɹˌɔɪŋ",
+}
+_BRITISH_CORRECTIONS = {
+    "consult": "kənsˈʌlt",
+    "laborer": "lˈAbəɹə",
+    "labourer": "lˈAbəɹə",
+    "prayer": "pɹˈɛː",
+    "pummelled": "pˈʌmᵊld",
+    "transported": "tɹɑːnspˈɔːtɪd",
+}
 _CLITICS = {"d": "d", "m": "m", "ll": "əl", "ve": "əv", "re": "əɹ"}
 
 
@@ -40,6 +61,7 @@ class Dictionary:
         self._british = british
         self._gold = _load(british, "gold")  # the entries that misaki's makers have checked
         self._silver = _load(british, "silver")
+        self._gold |= _BRITISH_CORRECTIONS if british else _AMERICAN_CORRECTIONS
         for word, added in _ADDED.items():
             self._gold[word] = self.entry(word) | added
 
@@ -66,9 +88,17 @@ class Dictionary:
                 return entry[each]
         return None
 
+    def hidden_plural(self, word: str) -> str | None:
+        """Return a regular plural that a name's entry would hide, as that of the city Tours hides "tours"."""
+        is_plural = word.islower() and word.endswith("s") and self.is_common(word[:-1])
+        if is_plural and self.is_common(word.title()) and not self.is_common(word):
+            return self.inflected(word)
+        return None
+
     def inflected(self, word: str, key: str = "DEFAULT") -> str | None:
         """Return the pronunciation of a listed word with -s, -ed or -ing."""
-        for stem, ending in _stems(word):
+        # A rare stem or a name must not beat a common word: "bowed" is not "Bowe" with a d.
+        for stem, ending in sorted(_stems(word), key=lambda split: not self.is_common(split[0].lower())):
             is_verb = ending != "s" or key.startswith("V")
             if phonemes := self.listed(stem, "VERB" if is_verb else "NOUN"):
                 return self.with_ending(phonemes, ending)
@@ -108,12 +138,12 @@ def _load(british: bool, grade: str) -> dict[str, str | Entry]:
 def _stems(word: str) -> Iterator[tuple[str, str]]:
     """Yield each stem and ending that the spelling allows, the likeliest first."""
     rules = (
+        (r"(..+)ies", "y", "s"),
+        (r"(..+)ied", "y", "ed"),
         (r"(.+[^s])s", "", "s"),
         (r"(.+(?:[sxzo]|[cs]h))es", "", "s"),
-        (r"(..+)ies", "y", "s"),
         (r"(..+e)d", "", "ed"),
         (r"(..+[^e])ed", "", "ed"),
-        (r"(..+)ied", "y", "ed"),
         (r"(.+([^aeiou]))\2ed", "", "ed"),
         (r"(.*[^aeiou][aeiou][^aeiouwxy])ing", "e", "ing"),
         (r"(...+)ing", "", "ing"),

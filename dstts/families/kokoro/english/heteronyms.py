@@ -33,7 +33,8 @@ _SENSES = {
         (rf"\b(?:to|{_SUBJECTS}|{_MODALS}|{_NEGATED_MODALS}) _ (?!pipe|paint)|_ (?:to|{_DETERMINERS}) ", "DEFAULT"),
         (
             r"_ (?:pipe|paint|poison|pencil|weight|bullet|shot|ball|ore|mine|acid|oxide|level|exposure|content"
-            r"|crystal|glass|soldier|roof|lin[ei]|shield|solder|dust|contamin|batter|free|based|apron|sinker)",
+            r"|crystal|glass|soldier|roof|lin[ei]|shield|solder|dust|contamin|batter|free|based|apron|sinker"
+            r"|coffin|casket|box|sheet|plate|seal|slug|pellet|bars?\b|ingot|gutter|tank|foil|smelt|fume|flashing|keel)",
             "METAL",
         ),
         (
@@ -62,6 +63,11 @@ _SENSES = {
         ),
         (_near("arrow|archer|violin|cello|fiddle|ribbon|hair|quiver"), "DEFAULT"),
         (
+            r"\b(?:red|blue|pink|white|black|silk|satin|velvet|big|wooden|long|hunting|curved|knotted|strung) _",
+            "DEFAULT",
+        ),
+        (r"\bwith an? (?:\w+ ){1,2}_|\b(?:an?|his|her) \w+(?:ous|ful|ant|ent|ic|ial|ing|ly) _", "VERB"),
+        (
             _near("ship|boat|stern|vessel|deck|hull|canoe|yacht|wave|anchor|torpedo|sink|curtsey|audience|applause"),
             "VERB",
         ),
@@ -84,6 +90,7 @@ _SENSES = {
     "that that's that'll": [(rf"{_START}_ (?!(?:{_SUBJECTS}|{_DETERMINERS}) )|_ [.!?]", "DT")],
     "affect affects": [("", "VERB")],
     "upset upsetting": [(rf"\b(?:{_DETERMINERS}|major|big|huge) _(?! stomach)", "NOUN"), ("", "ADJ")],
+    "crooked dogged jagged ragged": [(rf"_ (?:{_DETERMINERS}|{_OBJECTS}|by)\b", "VERB"), ("", "JJ")],
     "closer": [("", "DEFAULT")],
     "live": [
         (rf"\b(?:{_BE}|go|goes|going|went|gone|broadcast|stream(?:ed|ing)?|play(?:ed|ing)|perform\w*) _", "DEFAULT"),

@@ -44,7 +44,7 @@ class Pronouncer:
     def _known(self, word: str, key: str) -> str | None:
         if re.fullmatch(r"[A-Za-z](?:\.[A-Za-z])*\.?|Ph\.[A-Za-z]", word):
             return self.letters(word)
-        if listed := self.dictionary.listed(word, key):
+        if listed := self.dictionary.hidden_plural(word) or self.dictionary.listed(word, key):
             return listed
         if contraction := CONTRACTION.fullmatch(word):
             stem = self._known(contraction[1], "DT" if key == "DT" else "NOUN")
