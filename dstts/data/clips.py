@@ -19,8 +19,8 @@ from dstts.audio.files import AudioFile
 from dstts.audio.parquet import Embedded
 from dstts.data.cache import KEY, text_key
 from dstts.data.measures import MEASURE
-from dstts.text.inline import respelt
 from dstts.text.lexicon import Lexicon
+from dstts.text.pronunciations import respelt_in_context
 
 DEFAULT_SPEAKER = "default"
 _FIELDS = {
@@ -120,7 +120,7 @@ class Table:
             audio = AudioFile(file or f"{self.root}{os.sep}{name}", frames, rate, offset)
         code = self.languages[language]
         marked = self.lexicon.apply(text, code) if self.lexicon and start in self.with_entries else text
-        read = text if self.lexicon is None else respelt(marked)
+        read = text if self.lexicon is None else respelt_in_context(marked, code)
         return Clip(name, audio, read, self.speakers[speaker], code, self.source, line, text)
 
 

@@ -46,7 +46,8 @@ class EvalItem:
 
     def for_model(self, text: str, reads_phonemes: bool = True) -> str:
         """Return the prompt's text, or a part of it, as the model reads it. Scores go by the written words."""
-        return for_model(Lexicon.of(self.lexicon).apply(text, self.prompt.language), reads_phonemes)
+        language = self.prompt.language
+        return for_model(Lexicon.of(self.lexicon).apply(text, language), reads_phonemes, language)
 
 
 class Sample(NamedTuple):

@@ -223,7 +223,9 @@ class Synthesizer:
 
     def _readings(self, script: Script, language: str) -> Iterator[str]:
         for item in script:
-            if isinstance(item, str) and (reading := self._speaker.reading(model_text(self._speaker, item), language)):
+            if not isinstance(item, str):
+                continue
+            if reading := self._speaker.reading(model_text(self._speaker, item, language), language):
                 yield reading
 
 

@@ -30,9 +30,9 @@ class NothingToSay(UserError):
     """The text has no word that the model can pronounce."""
 
 
-def model_text(speaker: Speaker, piece: str) -> str:
+def model_text(speaker: Speaker, piece: str, language: str) -> str:
     """Return a piece as this model takes it: with respellings in place of their words."""
-    return for_model(piece, getattr(speaker, "reads_phonemes", False))
+    return for_model(piece, getattr(speaker, "reads_phonemes", False), language)
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Narrator:
             yield from self._silence(self._samples(pause) - (tail or 0))
 
     def _say(self, piece: str) -> Utterance:
-        text = model_text(self.speaker, piece)
+        text = model_text(self.speaker, piece, self.language)
         most = most_seconds(text, self.language) if self.speaker.runs_away else None
         said = self.speaker.say(text, self.language, self.voice, self.temperature, self.generator, most)
         if not said.finished:
@@ -116,7 +116,7 @@ class Narrator:
 
     def _phonemize(self, word: str) -> str:
         assert isinstance(self.speaker, Timed)
-        return self.speaker.phonemize(model_text(self.speaker, word), self.language)
+        return self.speaker.phonemize(model_text(self.speaker, word, self.language), self.language)
 
     def _samples(self, pause: Pause) -> int:
         seconds = pause.seconds if pause.tagged else pause.seconds / self.speed

@@ -9,7 +9,7 @@ import unicodedata
 from functools import cache
 from importlib import metadata
 
-from dstts.text import abbreviations, addresses, chinese, roman, typography
+from dstts.text import abbreviations, addresses, chinese, formulas, roman, shorthand, typography
 from dstts.text.english import PLAIN, Wording
 from dstts.text.languages import SYMBOLS, conventions_of, primary_language
 from dstts.text.markup import normalized, without_decoration
@@ -21,6 +21,7 @@ _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユ�
 
 def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     """Return the words to say. Punctuation stays, and so do digits in a language that num2words lacks."""
+    language = "zh" if primary_language(language) == "cmn" else language
     code = primary_language(language)
     text = without_decoration(normalized("NFC", text))
     text = addresses.spell(text, language, wording)
@@ -28,6 +29,9 @@ def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     text = roman.spell(text, language, wording)
     if code == "ja":  # How a number is read there depends on its counter, which the models learn from the digits.
         return re.sub(r"([$£€])(\d(?:[\d,.]*\d)?)", r"\2\1", text).translate(_JAPANESE_UNITS)
+    text = formulas.spell(text, language)
+    if code == "en":
+        text = shorthand.written_out(text)
     if re.search("[0-9¼-¾⅓-⅞]", text):
         text = typography.with_plain_ranges(text)
         text = chinese.spell(text) if code == "zh" else speller_of(language, wording).spell(text)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dstts.text import roman
-from dstts.text.english import FUNCTION_WORDS, NEW_SENTENCE, Wording
+from dstts.text.english import FUNCTION_WORDS, MONTHS, NEW_SENTENCE, WEEKDAYS, Wording
 from dstts.text.languages import conventions_of, primary_language
 
 _CONTEXT = 40  # characters on each side
@@ -28,6 +28,18 @@ _AFTER_PLACE = {"st": "street", "dr": "drive", "mt": "mountain"}
 _LAST_IN_A_NAME = ("co", "jr", "sr", "esq", "ltd")  # These follow a name, so a sentence may end with them.
 _BOOKS = {"gen": "Genesis", "rev": "Revelation", "col": "Colossians", "mt": "Matthew"}
 _VERSE = re.compile(r"\s(?:[0-9]+:[0-9]|[ivxl]+\.)")
+_ENGLISH_TITLES = {"Mr": "mister", "Mrs": "missis", "Ms": "miz"}  # Books in other languages have them too.
+_ENGLISH_TITLE = re.compile(r"\b(Mrs?|Ms)\.(?=\s?[A-Z])")
+_FULL_NAMES = {name[:3]: name for name in (*WEEKDAYS, *MONTHS)} | {"Apt": "apartment", "Ext": "extension"}
+_DAY = "(?:Mon|Tues?|Weds?|Thu(?:rs?)?|Fri|Sat|Sun)"
+_MONTH = "(?:Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec)"
+_JOINER = r"\.?(?: ?[-–/&] ?|,? (?:and|or|to|through) |, )"
+# These are also words and names, so they need a date, a time or another of their kind beside them.
+_SHORT_NAME = re.compile(rf"\b(?:(?P<day>{_DAY})|(?P<month>{_MONTH})|Apt|[Ee]xt)\b(?!['’])\.?")
+_BEFORE_DAY = re.compile(rf"(?:\b{_DAY}{_JOINER}|\b(?i:on|every|next|this|until|closed) )\Z")
+_AFTER_DAY = re.compile(rf"{_JOINER}{_DAY}\b|[,:]? (?:at )?(?:[0-9]|(?:{_MONTH}|{'|'.join(MONTHS)})\b)")
+_BEFORE_MONTH = re.compile(rf"(?:\b[0-9]{{1,2}}(?:st|nd|rd|th)? |\b{_MONTH}\.?[-–])\Z")
+_AFTER_MONTH = re.compile(rf" [0-9]|[-–]{_MONTH}\b")
 
 
 class _Reading(NamedTuple):
@@ -57,7 +69,42 @@ def inner_stops(text: str, language: str) -> list[tuple[int, int]]:
     return spans + roman.inner_stops(text)
 
 
-def _readings(text: str, language: str) -> Iterator[_Reading]:
+def _readings(text: str, language: str) -> list[_Reading]:
+    """Return the readings in order. Where two start at one place, the language's own table wins."""
+    others = _short_names(text) if primary_language(language) == "en" else _english_titles(text)
+    by_start = {reading.start: reading for reading in (*others, *_listed(text, language))}
+    return sorted(by_start.values())
+
+
+def _english_titles(text: str) -> Iterator[_Reading]:
+    for found in _ENGLISH_TITLE.finditer(text):
+        yield _Reading(*found.span(), _ENGLISH_TITLES[found[1]], ends_sentence=False)
+
+
+def _short_names(text: str) -> Iterator[_Reading]:
+    """Find the English weekdays, months and labels that may lack a full stop: `Mon-Fri`, `5 Jan`, `Apt 4`."""
+    for found in _SHORT_NAME.finditer(text):
+        before, after = _context(found)
+        if found["day"]:
+            starts_a_name = not found[0].endswith(".") and _CAPITAL.match(after)  # on Sun Tzu
+            is_short = _AFTER_DAY.match(after) or (_BEFORE_DAY.search(before) and not starts_a_name)
+            is_short = is_short and not (found["day"] == "Sun" and before.lower().endswith("the "))
+        elif found["month"]:
+            is_short = _AFTER_MONTH.match(after) or _BEFORE_MONTH.search(before)
+        else:
+            is_short = re.match(" #?[0-9]", after)
+        if is_short:
+            ends_sentence = found[0].endswith(".") and not _continues(after) and not _AFTER_DAY.match(after)
+            yield _Reading(*found.span(), _FULL_NAMES[found[0][:3].title()], ends_sentence)
+
+
+def _context(found: re.Match[str]) -> tuple[str, str]:
+    """Return the text just before a match, and just after it."""
+    start, end = found.span()
+    return found.string[max(0, start - _CONTEXT) : start], found.string[end : end + _CONTEXT]
+
+
+def _listed(text: str, language: str) -> Iterator[_Reading]:
     conventions = conventions_of(language)
     is_english = primary_language(language) == "en"
     for found in conventions.abbreviations.finditer(text):
@@ -65,8 +112,9 @@ def _readings(text: str, language: str) -> Iterator[_Reading]:
         words = conventions.titles.get(short) or conventions.phrases.get(short) or conventions.labels.get(short)
         if words is None:  # Some letters fold oddly.
             continue
-        before = text[max(0, found.start() - _CONTEXT) : found.start()]
-        after = text[found.end() : found.end() + _CONTEXT]
+        before, after = _context(found)
+        if short in ("m", "mm") and found[0].islower() and (short == "mm" or _AFTER_AMOUNT.search(before)):
+            continue  # meters and millimeters
         usual = words, short in conventions.phrases and not _continues(after)
         if reading := _in_english(found[0], short, before, after, usual) if is_english else usual:
             yield _Reading(*found.span(), *reading)
@@ -91,6 +139,10 @@ def _in_english(written: str, short: str, before: str, after: str, usual: tuple[
         return _BOOKS[short], False
     if short in _LAST_IN_A_NAME:
         return usual[0], ends_sentence
+    if short == "est" and re.match(r"\s?(?:1[5-9]|20)\d\d\b", after) and not written.isupper():
+        return "established", False
+    if short in ("max", "min", "est") and (not written.islower() or _AFTER_AMOUNT.search(before)):
+        return None  # a name, a time zone or minutes
     if short in ("p", "c") and written.isupper():  # an initial
         return None
     if short == "no" and (re.match(r"\s[Ii]\b", after) or (written.islower() and _AFTER_SAYING.search(before))):

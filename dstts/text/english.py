@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from babel.dates import get_month_names
 from num2words import num2words
 
 
@@ -28,13 +29,15 @@ MONEY = {  # the whole unit and its hundredth, each in the singular and the plur
     "INR": ("rupee", "rupees", "paisa", "paise"),
 }
 MULTIPLES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion", "tn": "trillion"}
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = tuple(get_month_names("wide", locale="en").values())
 # After these, or without a plural after it, a number of four digits is a year.
 BEFORE_A_YEAR = re.compile(r"\b(?:in|since|until|till|year|circa|during|early|late|mid|the)[ -]$", re.IGNORECASE)
 COUNTED = re.compile(
     r" (?!(?:was|is|has|as|his|its|this|us|thus|does|less)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 )
 # Alone, "5s." may be seconds, so shillings need their pounds or their pence.
-OLD_MONEY = r"(?:(£[0-9,]{1,12}|\bpounds) |\b(?=\d\d?s\. \d\d?d\.))(\d\d?)s\.(?: (\d\d?)d\.)?"
+OLD_MONEY = r"(?:(£[0-9,]{1,12}|\bpounds)\.? |\b(?=\d\d?s\.? \d\d?d\b))(\d\d?)s\b\.?(?: (\d\d?)d\b\.?)?"
 # Words that are no names. With a capital, they show that a sentence starts there.
 FUNCTION_WORDS = (
     "a|about|after|all|also|although|an|and|any|are|as|at|be|because|before|both|but|by|can|could|did|do|does|during|"
@@ -44,6 +47,7 @@ FUNCTION_WORDS = (
     "what|when|where|which|while|who|why|with|would|yes|yet|you|your"
 )
 NEW_SENTENCE = re.compile(rf"""["”’')]*+(?:\s*+\Z|\s++["“‘'(]*+(?=[A-Z])(?i:{FUNCTION_WORDS})\b(?![.-]))""")  # noqa: RUF001
+_CAPITAL_OR_END = re.compile(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(]*+[A-Z])""")  # noqa: RUF001
 
 
 def year(number: int) -> str:
@@ -74,7 +78,12 @@ def shillings_and_pence(found: re.Match[str]) -> str:
     parts = [pounds, f"{shillings} shilling{'s' * (shillings != '1')}"]
     if pence:
         parts.append("1 penny" if pence == "1" else f"{pence} pence")
-    return " ".join(filter(None, parts)) + "." * bool(NEW_SENTENCE.match(found.string, found.end()))
+    return " ".join(filter(None, parts)) + "." * ends_sentence(found)
+
+
+def ends_sentence(found: re.Match[str]) -> bool:
+    """Tell whether a match that ends in a unit's full stop also ends its sentence."""
+    return found[0].endswith(".") and bool(_CAPITAL_OR_END.match(found.string, found.end()))
 
 
 def _second_pair(number: int) -> str:

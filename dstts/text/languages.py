@@ -21,6 +21,7 @@ class Conventions:
     dotted_ordinals: bool = False  # "5." may be one.
     point: str = ""  # for the decimals that num2words gets wrong
     to: str = ""  # between the ends of a range
+    number: str = ""  # for "n°"
     clock: tuple[str, str] = ("{}", "{} {}")  # on the hour, and with minutes
     before_cents: str = ", "
     cents: str = ""  # their name, where num2words has no prices and a person would say it
@@ -85,13 +86,14 @@ LANGUAGES = {
         _ENGLISH_ORDINAL,
         point="point",
         to="to",
+        number="number",
         millions="[mb]illion|trillion|thousand",
         titles=_pairs(
             "mrs missus, mr mister, ms miz, dr doctor, st saint, co company, jr junior, sr senior, maj major,"
             "gen general, drs doctors, rev reverend, lt lieutenant, hon honorable, sgt sergeant, capt captain,"
             "esq esquire, ltd limited, col colonel, ft fort, mt mount, prof professor, sen senator, gov governor,"
             "vs versus, e.g for example, i.e that is, approx approximately, messrs messieurs, mme madame,"
-            "mlle mademoiselle, viz namely, cf compare, sq square"
+            "mlle mademoiselle, viz namely, cf compare, sq square, incl including, excl excluding"
         ),
         phrases=_pairs(
             "etc et cetera, &c et cetera, inc incorporated, corp corporation, dept department, ave avenue, rd road,"
@@ -100,7 +102,9 @@ LANGUAGES = {
         labels=_pairs(
             "no number, nos numbers, vol volume, vols volumes, ch chapter, chap chapter, p page, pp pages, fig figure,"
             "op opus, bk book, sc scene, c circa, jan January, feb February, mar March, apr April, jun June,"
-            "jul July, aug August, sep September, sept September, oct October, nov November, dec December"
+            "jul July, aug August, sep September, sept September, oct October, nov November, dec December,"
+            "ext extension, apt apartment, ste suite, rm room, bldg building, tel telephone,"
+            "max maximum, min minimum, est estimated"
         ),
     ),
     "es": Conventions(
@@ -108,6 +112,7 @@ LANGUAGES = {
         r"er|\.?[ºª]|[oa]s?",
         point="punto",
         to="a",
+        number="número",
         clock=("{} en punto", "{} y {}"),
         before_cents=" con ",
         of="de",
@@ -123,13 +128,14 @@ LANGUAGES = {
         "er?|è?re|ème|[ºª]",
         point="virgule",
         to="à",
+        number="numéro",
         clock=("{} heures", "{} heures {}"),
         before_cents=" et ",
         of="de",
         millions="millions?|milliards?",
         titles=_pairs(
             "mme madame, mlle mademoiselle, m monsieur, mr monsieur, dr docteur, st saint, co compagnie, jr junior,"
-            "ltd limitée, p.ex par exemple"
+            "ltd limitée, p.ex par exemple, mm messieurs, mmes mesdames, mlles mesdemoiselles"
         ),
         phrases=_pairs("etc et cetera"),
     ),
@@ -156,6 +162,7 @@ LANGUAGES = {
         "[ºªaeio]",
         point="virgola",
         to="a",
+        number="numero",
         clock=("{}", "{} e {}"),
         before_cents=" e ",
         of="di",
@@ -197,6 +204,7 @@ LANGUAGES = {
         r"\.?[ºª]|[oa]s?",
         point="vírgula",
         to="a",
+        number="número",
         clock=("{} horas", "{} e {}"),
         before_cents=" e ",
         of="de",
@@ -210,6 +218,7 @@ LANGUAGES = {
         "и|собака|процентов|номер|доллар|фунт|градус|евро|плюс|равно|на",
         "-(?:[йя]|[оь]?е|го)",
         point="запятая",
+        number="номер",
         clock=("{} ноль ноль", "{} {}"),
         millions=r"миллион\w*|миллиард\w*|тысяч\w*",
         titles=_pairs("г-жа госпожа, г-н господин, д-р доктор, т.е то есть, т.к так как, ул улица"),

@@ -58,11 +58,24 @@ _LINE_MARKS = re.compile(  # a heading, a quotation, a bullet, or the target of 
     re.MULTILINE,
 )
 _TIMES = re.compile(r"(?<=[0-9]) ?\* ?(?=[0-9])")
+_KEY = re.compile(r"\b((?i:press|dial)(?: the)?) \*(?= |[0-9]{2}\b(?!\*))")  # of a telephone
+_MENU_STEP = re.compile(r"(?<=[^\W\d]{2}) [→›>] (?=[A-Z][A-Za-z])")
 _STRAY_MARKS = re.compile(rf"({ADDRESS.pattern})|[*_]++|`")
 _PICTURE = "\u2190-\u21ff\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff™®"
 _EMOJI = re.compile(f"[{_PICTURE}][{_PICTURE}\u200d\ufe0f\U000e0020-\U000e007f]*")
 # The zero-width joiners stay: Persian and Indian scripts spell with them.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff\u20e3]")
+# A face in brackets has two like eyes or a telling mouth, and no digit or Latin word.
+_ARMS = r"[¯\\_/╯︵ノﾉ彡づっヽ٩۶งᕕᕗლ~]{1,4}"
+_FEATURES = r"[^()（）0-9A-Za-z/\n]"
+_FACE = (
+    rf"{_FEATURES}{{0,6}}(?:(?P<eye>[°^＾◕•ಠ˘￣⊙◉ᵔ¬])(?:{_FEATURES}{{0,5}}|o)(?P=eye)|[◡ᴗ﹏▽ᴥʖ≧]|[・･´][ω∀Д]|>_<|T_T)"
+    rf"{_FEATURES}{{0,6}}|ツ"
+)
+_KAOMOJI = re.compile(
+    rf"(?:(?<!\w){_ARMS})?(?<!\])[(（ʕ](?:{_FACE})[)）ʔ](?:{_ARMS}(?!\w))?"
+    r"|ಠ_?ಠ|\^_\^|(?<!\S)[:;]-?[)D](?![^\s.,!])"
+)
 _GAP = "\0"  # where something was taken out
 _GAP_BEFORE_PUNCTUATION = re.compile(f" ?(?<!{_GAP}){_GAP}++(?=[.,;:!?])")
 _MANY_MARKS = re.compile(r"[^\w\x00-\x7f]{32,}")
@@ -91,6 +104,11 @@ def without_invisible(text: str) -> str:
     return text if text.isascii() else _INVISIBLE.sub("", text)
 
 
+def without_kaomoji(text: str, gap: str = " ") -> str:
+    """Remove the faces that are drawn with characters, whose letters belong to no word."""
+    return _KAOMOJI.sub(gap, text)
+
+
 def without_markdown(text: str) -> str:
     """Remove emphasis, links' targets, code marks, escapes and footnote marks.
 
@@ -107,9 +125,11 @@ def without_markdown(text: str) -> str:
 
 def without_decoration(text: str) -> str:
     """Remove HTML, Markdown, pronunciations, pause tags and emoji, and write the digits of every script as 0 to 9."""
+    text = _KEY.sub(r"\1 star ", without_kaomoji(text, _GAP))
     text = without_html(as_written(without_markdown(_LINE_MARKS.sub("", text))))
     text = pauses.TAG.sub(_GAP, text)
     text = _TIMES.sub("\N{MULTIPLICATION SIGN}", text)
+    text = _MENU_STEP.sub(", ", text)
     text = _STRAY_MARKS.sub(lambda found: found[1] or _GAP, text)
     if not text.isascii():
         text = without_invisible(_EMOJI.sub(_GAP, text))

@@ -26,6 +26,14 @@ _UNITS = {
     **{"ms": "duration-millisecond", "MB": "digital-megabyte", "GB": "digital-gigabyte", "TB": "digital-terabyte"},
     **{"км": "length-kilometer", "кг": "mass-kilogram", "см": "length-centimeter"},
 }
+_UNITS |= {"m²": "area-square-meter", "km²": "area-square-kilometer", "m/s": "speed-meter-per-second"}
+_UNITS |= {"KB": "digital-kilobyte", "kB": "digital-kilobyte", "mL": "volume-milliliter"}
+_ENGLISH_UNITS = {"mins": "duration-minute", "hr": "duration-hour", "hrs": "duration-hour", "mi": "length-mile"}
+_ENGLISH_UNITS |= {"min": "duration-minute", "sec": "duration-second", "secs": "duration-second"}
+_ENGLISH_UNITS |= {"tsp": "volume-teaspoon", "tbsp": "volume-tablespoon", "g": "mass-gram"}
+_FRENCH_PARTS = {2: "demi", 3: "tiers", 4: "quart"}
+_DAY = r"([12]\d|3[01]|0?[1-9])"
+_NOUN = re.compile(rf"[ -](?!(?:{english.FUNCTION_WORDS}|per)\b)[A-Za-z]")
 _START = r"(?<![0-9])"  # It also keeps the search linear in a long run of digits.
 _ALONE = r"(?<![0-9])(?<![0-9][.,:/-])"
 _END = r"(?![0-9]|[.,:/-][0-9])"
@@ -47,8 +55,17 @@ class NumberSpeller:
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
         # A failed search restarts at every group of a long run. Only the first start is unbounded, to keep that linear.
         self._grouped = rf"(?:(?<![0-9][.,{marks}]){_digit_groups(marks)}|{_digit_groups(marks, _MOST_INNER_GROUPS)})"
+        self._units = _UNITS | _ENGLISH_UNITS if self._code == "en" else _UNITS
         self._rules = [(re.compile(pattern), read) for pattern, read in self._all_rules()]
-        self.dotted_ordinal = re.compile(self._dotted_ordinal())
+        # The full stops of ordinals, of "5 min. later" and of the French "8 h. 45"
+        units = "|".join(self._units)
+        self._with_inner_stop = re.compile(rf"{self._dotted_ordinal()}|\d ?(?:(?:{units})\.(?= [a-z])|h\.(?= \d\d\b))")
+
+    def inner_stops(self, text: str) -> list[tuple[int, int]]:
+        """Return the spans of the numbers and units in which no full stop ends a sentence."""
+        spans = [found.span() for found in self._with_inner_stop.finditer(text)]
+        sums = re.finditer(english.OLD_MONEY, text) if self._code == "en" else ()
+        return spans + [(found.start(), found.end() - english.ends_sentence(found)) for found in sums]
 
     def spell(self, text: str) -> str:
         for pattern, read in self._rules if self._say.known else ():
@@ -62,8 +79,10 @@ class NumberSpeller:
         sign = "|".join(map(re.escape, _CURRENCIES))
         short = "|(?i:bn|mn|tn|[kmb])" if self._code == "en" else ""
         multiple = rf"(?P<multiple>(?:\s?(?:{conventions.millions or '(?!)'}){short})\b)?"
-        units = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
-        hours = "[:h]" if self._code in ("fr", "pt") else r"(?::|\.(?=\d\d Uhr))"
+        units = "|".join(map(re.escape, sorted(self._units, key=len, reverse=True)))
+        hours = r"(?::|\s?h(?:\.?\s)?)" if self._code in ("fr", "pt") else r"(?::|\.(?=\d\d Uhr))"
+        gap = r"[\s-]?" if self._code == "en" else r"\s?"
+        fraction = rf"{_ALONE}(?:(\d+) ?)??(?:(?<![0-9])([1-9])/([2-9]|10){_END}|([¼-¾⅓-⅞]))"
         rules: list[Rule] = [
             (r"(?<=[^\W\d_])-(?=[0-9])", lambda found: " "),  # COVID-19
             (rf"{_ALONE}(?P<y>\d{{4}})-(?P<m>\d\d)-(?P<d>\d\d){_END}", self._date),
@@ -76,23 +95,32 @@ class NumberSpeller:
             (rf"(?<![A-Z])(?P<sign>{sign})\s?(?P<amount>{number}|\.\d\d){multiple}", self._price),
             (rf"(?P<amount>{number}){multiple}\s?(?P<sign>{sign})(?![^\W_])", self._price),
             (rf"({number})\s?(?:[°º]\s?([CF])\b|(℃))", self._temperature),
-            (rf"({number})\s?({units})(?:(?<=[%°])|\.(?=,| [a-z])|(?![^\W_]))", self._measure),
+            *([(rf"{fraction}(?: ?({units})(?![^\W_]))?", self._fraction)] if self._code == "en" else []),
+            (rf"({number}){gap}({units})(?:(?<=[%°])|\.(?=,| [a-z])|(?![^\W_]))", self._measure),
             (self._dotted_ordinal(), self._with_dot),
             (rf"{_START}({self._grouped}|[0-9]++)({conventions.ordinal or '(?!)'})(?![A-Za-zÀ-ž])", self._with_suffix),
         ]
+        if conventions.number:
+            rules.insert(0, (r"(?:\b[Nn]\.?[°º]|№)\s?(?=[0-9])", lambda found: f"{conventions.number} "))
+        if self._code in ("fr", "pt"):
+            rules.append((rf"{_ALONE}(\d{{1,3}})()()\s?h\b(?!['’])(?:\.(?= [a-z]))?", self._time))
+        if self._code == "fr":
+            rules.append(
+                (rf"{_ALONE}(\d{{1,9}}(?: [a-zé]+s| heure| an| jour)? )?([1-3])/([2-4]){_END}", self._french_part)
+            )
+        else:  # French reads a telephone number in pairs, as it is written.
+            rules.insert(0, (r"(?<![\w+])\+[1-9](?:[ .()-]{0,2}[0-9]){9,14}(?![0-9])", self._telephone))
         if self._code == "en":
+            day = rf"{_DAY}(?:st|nd|rd|th)?"
             rules[:0] = [
+                (rf"(\b[Tt]he )?(?<![\w$£€]){_ALONE}(?:{day}(?:[-–]| to ))?{day} ({self._months})\b", self._day_first),
                 (english.OLD_MONEY, english.shillings_and_pence),
                 (rf"(?<![^\s(])[~≈] ?(?=(?:{sign})?[0-9])", lambda found: "about "),
             ]
             rules += [
                 (rf"{_ALONE}(1[0-2]|0?[1-9])()(){self._after_a_time()}(?<=[mM.])", self._time),
-                (
-                    rf"\b({self._months}) ([12]\d|3[01]|[1-9]){_END}\b",
-                    lambda found: f"{found[1]} {say.ordinal(found[2])}",
-                ),
+                (rf"\b({self._months}) {_DAY}(?: to {_DAY})?{_END}\b", self._month_first),
                 (rf"{_START}['’]?((?:1\d|20)\d0|[2-9]0)['’]?s\b", lambda found: english.decade(int(found[1]))),
-                (rf"{_ALONE}(?:(\d+) ?)??(?:(?<![0-9])([1-9])/([2-9]|10){_END}|([¼-¾⅓-⅞]))", self._fraction),
             ]
         if self._code in ("en", "de", "nl"):
             rules.append((rf"{_ALONE}(?:1[1-9]|20)\d\d{_END}", self._year))
@@ -150,8 +178,19 @@ class NumberSpeller:
             return re.sub(r"^1 ", "1er ", written) if self._code == "fr" else written
         return None
 
+    def _day_first(self, found: re.Match[str]) -> str | None:
+        is_label = re.search(r"(?i:chapter|number|page|part|step|top) \Z", _before(found, 8))
+        if is_label or re.match(rf" be\b| {_DAY}\b(?!:)", _after(found, 6)):
+            return None
+        days = " to the ".join(str(self._say.ordinal(day)) for day in found.group(2, 3) if day)
+        return f"{found[1] or 'the '}{days} of {found[4]}"
+
+    def _month_first(self, found: re.Match[str]) -> str:
+        return f"{found[1]} " + " to ".join(str(self._say.ordinal(day)) for day in found.group(2, 3) if day)
+
     def _telephone(self, found: re.Match[str]) -> str:
-        return ", ".join(map(self._say.one_by_one, found[0].split("-")))
+        plus = "+" * found[0].startswith("+")
+        return plus + ", ".join(map(self._say.one_by_one, re.findall("[0-9]+", found[0])))
 
     def _range(self, found: re.Match[str]) -> str:
         return f"{found['from']} {self._conventions.to} "
@@ -168,20 +207,27 @@ class NumberSpeller:
     def _price(self, found: re.Match[str]) -> str:
         amount, currency = self._plain(found["amount"]), _CURRENCIES[found["sign"]]
         multiple = (found["multiple"] or "").strip()
-        if not multiple:
+        singular = self._is_attributive(found) and (multiple or amount.isdecimal())
+        if not (multiple or singular):
             return self._say.price(amount, currency)
         multiple = english.MULTIPLES.get(multiple.lower(), multiple)
-        words = [self._say.cardinal(amount), multiple, self._conventions.of, self._say.currency(currency)]
-        return " ".join(filter(None, words))
+        name = self._say.currency(currency, "1") if singular else self._say.currency(currency)
+        return " ".join(filter(None, [self._say.cardinal(amount), multiple, self._conventions.of, name]))
+
+    def _is_attributive(self, found: re.Match[str]) -> bool:
+        """Tell whether an English amount describes a noun, as in "a 40cm gap", where its unit is singular."""
+        has_article = self._code == "en" and re.search(r"\b[Aa]n? \Z", _before(found, 4))
+        is_compound = self._code == "en" and "-" in found[0]
+        return bool((has_article or is_compound) and _NOUN.match(_after(found, 12)))
 
     def _measure(self, found: re.Match[str]) -> str | None:
         if self._code == "it" and found[2] == "°" and re.match(r" (?!all|[a-z]{1,3}\b)[a-z]", _after(found, 6)):
             return self._say.ordinal(found[1]) if found[1].isdecimal() else None  # il 3° piano
-        return self._say.measure(self._plain(found[1]), _UNITS[found[2]])
+        return self._say.measure(self._plain(found[1]), self._units[found[2]], self._is_attributive(found))
 
     def _temperature(self, found: re.Match[str]) -> str | None:
         scale = " Fahrenheit" if found[2] == "F" else " Celsius" * (self._code == "en")  # Elsewhere that is understood.
-        words = self._say.measure(self._plain(found[1]), "angle-degree")
+        words = self._say.measure(self._plain(found[1]), "angle-degree", self._is_attributive(found))
         return words and words + scale
 
     def _with_dot(self, found: re.Match[str]) -> str:
@@ -203,7 +249,18 @@ class NumberSpeller:
     def _fraction(self, found: re.Match[str]) -> str | None:
         above, below = map(int, unicodedata.normalize("NFKC", found[4]).split("⁄") if found[4] else found.group(2, 3))
         whole = f"{self._say.cardinal(found[1])} and " if found[1] else ""
-        return whole + english.fraction(above, below) if above < below else None
+        if above >= below:
+            return None
+        measure = self._say.measure("2", self._units[found[5]], singular=not whole) if found[5] else None
+        return whole + english.fraction(above, below) + (measure or "").removeprefix("two")
+
+    def _french_part(self, found: re.Match[str]) -> str | None:
+        whole, above, below = found[1], int(found[2]), int(found[3])
+        if above >= below:
+            return None
+        part = _FRENCH_PARTS[below] + "s" * (above > 1 and below == 4)
+        count = "" if whole and below == 2 else f"{self._say.cardinal(found[2])} "
+        return f"{whole}et {count}{part}" if whole else count + part
 
     def _year(self, found: re.Match[str]) -> str | None:
         before, after = _before(found, 12), _after(found, 20)

@@ -60,7 +60,10 @@ class Numbers:
         return " ".join(self._words(int(digit)) or digit for digit in digits)
 
     def ordinal(self, digits: str, **options: str) -> str | None:
-        return self._words(int(digits), to="ordinal", **options) if len(digits) <= _LONGEST else None
+        words = self._words(int(digits), to="ordinal", **options) if len(digits) <= _LONGEST else None
+        if words and self.code == "fr":  # num2words keeps the plural of "quatre-vingts".
+            return re.sub("(vingt|cent|illion|illiard)sième", r"\1ième", words)
+        return words
 
     def year(self, digits: str) -> str:
         return english.year(int(digits)) if self.code == "en" else self._words(int(digits), to="year") or digits
@@ -93,14 +96,14 @@ class Numbers:
             return "real" if count == 1 else "reais"
         return self._symbol(currency) or (get_currency_name(currency, count, self.locale) if self.locale else currency)
 
-    def measure(self, number: str, unit: str) -> str | None:
+    def measure(self, number: str, unit: str, singular: bool = False) -> str | None:
         """`unit` is the CLDR's name for it."""
         word = self._symbol(unit)
         if word and (self.code, unit) != ("en", "angle-degree"):
             return f"{word} {self.cardinal(number)}" if word == "yüzde" else f"{self.cardinal(number)} {word}"
         if not self.locale or len(number) > _LONGEST:
             return None
-        written = format_unit(Decimal(number), unit, "long", locale=self.locale)
+        written = format_unit(Decimal(1 if singular else number), unit, "long", locale=self.locale)
         return re.sub(r"\d(?:[\d.,\s]*\d)?", lambda _: self.cardinal(number), written)
 
     def _symbol(self, name: str) -> str:

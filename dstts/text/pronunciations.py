@@ -6,17 +6,18 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from dstts.errors import UserError, some_symbols
-from dstts.text import spoken
+from dstts.text import roman, spoken
 from dstts.text.english import PLAIN, Wording
 from dstts.text.inline import MARKUP, as_written, marked_up, respelt
 from dstts.text.ipa import VOWELS, WORD, is_phoneme_word, is_phonemes
 from dstts.text.languages import primary_language
-from dstts.text.markup import normalized
+from dstts.text.markup import normalized, without_kaomoji
 
 __all__ = ["MARKUP", "Span", "as_written", "for_model", "is_phonemes", "phonemes_around", "spans_of", "spoken_spans"]
 
 _MARKUP_OR_WORD = re.compile(rf"{MARKUP.pattern}|(?P<slash>/)?(?P<bare>{WORD.pattern})(?(slash)/)")
 _STAND_IN = "Qzxqz"  # a name that no rule of `spoken` changes
+_NUMERAL = r",?\s(?:the\s)?(?:[IVX]{1,7}(?:er|re)?\b|[\u2160-\u216b])"
 _ENDING = re.compile(r"['’]((?a:s|d|ll|ve|re|m))\b|((?a:s))\b", re.IGNORECASE)
 _TYPED = str.maketrans("g':", "ɡˈː", "()\u0361\u035c‿")  # keyboard stand-ins, and notation that no model has learnt
 
@@ -44,7 +45,7 @@ class Span(NamedTuple):
             )
 
 
-def for_model(sentence: str, reads_phonemes: bool) -> str:
+def for_model(sentence: str, reads_phonemes: bool, language: str = "en") -> str:
     """Resolve the respellings. Phonemes stay as markup, or raise a UserError if the model reads none."""
     for found in () if reads_phonemes else MARKUP.finditer(sentence):
         if found["phonemes"] or is_phonemes(found["respelling"], language=""):
@@ -53,7 +54,20 @@ def for_model(sentence: str, reads_phonemes: bool) -> str:
                 f"'{found['word']}' is given as the phonemes /{phonemes}/, and this model reads no phonemes. "
                 "Respell it with ordinary letters and no slashes, as in [Niamh](Neev)."
             )
-    return respelt(sentence)
+    return respelt_in_context(sentence, language)
+
+
+def respelt_in_context(text: str, language: str) -> str:
+    """Resolve the respellings, after reading the numerals that follow them: only "Louis" shows that XIV is a king's."""
+    if not re.search(rf"\){_NUMERAL}", text):
+        return respelt(text)
+    marks = list(MARKUP.finditer(text))
+    between = MARKUP.split(text)[:: MARKUP.groups + 1]
+    said = _spoken_around(between, [mark["word"] for mark in marks], lambda each: roman.spell(each, language, PLAIN))
+    pieces = [between[0]]
+    for mark, written, read in zip(marks, between[1:], said[1:], strict=True):
+        pieces += [mark[0], read if mark["respelling"] and re.match(_NUMERAL, written) else written]
+    return respelt("".join(pieces))
 
 
 def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Span]:
@@ -63,9 +77,10 @@ def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Spa
 
 def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]:
     """Cut a text where phonemes are given, and let `read` spell out the rest."""
+    text = without_kaomoji(text)  # Some are drawn with IPA's letters.
     if is_phonemes(text, language):
         return [Span(" ".join(text.split()), " ".join(text.split()))]
-    pieces = MARKUP.split(_with_bare_phonemes_marked(respelt(normalized("NFC", text)), language))
+    pieces = MARKUP.split(_with_bare_phonemes_marked(respelt_in_context(normalized("NFC", text), language), language))
     step = MARKUP.groups + 1
     words = [" ".join(word.split()) for word in pieces[1::step]]
     between = _spoken_around(pieces[::step], words, read)

@@ -16,7 +16,7 @@ from dstts.errors import UserError, some_symbols
 from dstts.text.inline import MARKUP, respelt
 from dstts.text.ipa import is_phonemes
 from dstts.text.languages import primary_language
-from dstts.text.markup import normalized
+from dstts.text.markup import normalized, without_kaomoji
 from dstts.text.phonemes import can_phonemize
 
 # espeak-ng writes their tones as digits or signs, which only a model with tokens for those can learn.
@@ -97,7 +97,7 @@ def _without_given_phonemes(text: str, language: str) -> str:
     """Return what espeak-ng has to read of the text."""
     if is_phonemes(text, language):
         return ""
-    return MARKUP.sub(" ", respelt(text)).strip()
+    return without_kaomoji(MARKUP.sub(" ", respelt(text))).strip()
 
 
 def _remedy(code: str) -> str:
@@ -137,5 +137,5 @@ def _script_problem(text: str, language: str, unreadable: regex.Pattern[str]) ->
     likely = (f" (perhaps {code})" for script, code in _LIKELY_LANGUAGES.items() if regex.search(script, letters))
     return (
         f"the language '{language}' cannot read {some_symbols(list(dict.fromkeys(letters)))}. "
-        f"Give the text's own language with --language{next(likely, '')}, or respell those words with --lexicon."
+        f"Set the language to the text's own{next(likely, '')}, or respell those words, as in [Niamh](Neev)."
     )

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from dstts.text import abbreviations, spoken
+from dstts.text.english import WEEKDAYS
 from dstts.text.languages import primary_language
 from dstts.text.markup import normalized
 from dstts.text.notation import speller_of
 from dstts.text.pronunciations import MARKUP, as_written
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-UNSPACED = ("zh", "yue", "ja", "th", "lo", "km", "my", "bo")  # Their characters count as words.
+UNSPACED = ("zh", "cmn", "yue", "ja", "th", "lo", "km", "my", "bo")  # Their characters count as words.
 UNSPACED_LETTERS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Chinese, as ranges for a pattern
 _MASK = "ǂ"  # a letter without case that no prose has
 _APOSTROPHES = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
@@ -32,8 +33,9 @@ _VERBS_OF_SAYING = (
     "|murmured|yelled|screamed|snapped|added|repeated|thought|wondered|gasped|continued|began|roared|sighed|laughed"
 )
 _ATTRIBUTION = re.compile(rf"(?:\w[\w.'-]*\s){{1,4}}(?:{_VERBS_OF_SAYING})\b")
+_GOES_ON = rf"[a-z0-9]|[-\u2013] ?[0-9]|(?<=m\. )(?:[CEMP][DS]?T|GMT|UTC|{'|'.join(WEEKDAYS)})\b"
 # As in "9 a.m. today". Requiring the next word would restart the search at every letter of a long run.
-_INITIALS = re.compile(r"\b(?:[^\W\d_]\.\s?){2,}+(?=(?P<continues>[a-z0-9])?)")
+_INITIALS = re.compile(rf"\b(?:[^\W\d_]\.\s?){{2,}}+(?=(?P<continues>{_GOES_ON})?)")
 _TAG = r"(?:<\|?[A-Za-z][\w-]{0,40}\|?>|\[[a-z][a-z _-]{0,40}\](?!\())"  # <laugh>, <|SAD|> or [sighs]
 TAGS = re.compile(rf"(?:{_TAG}[.!?]*[ \t]*)+")
 _PAUSES = (
@@ -117,7 +119,7 @@ def _end_with_tags(text: str, stop: re.Match[str]) -> int:
 
 def _inner_stops(text: str, language: str) -> set[int]:
     """Return the places of abbreviations and ordinals, whose full stops end no sentence."""
-    spans = [found.span() for found in speller_of(language).dotted_ordinal.finditer(text)]
+    spans = speller_of(language).inner_stops(text)
     spans += [found.span() for found in _INITIALS.finditer(text) if found["continues"]]
     spans += abbreviations.inner_stops(text, language)
     return {place for span in spans for place in range(*span)}

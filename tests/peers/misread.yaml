@@ -1,5 +1,6 @@
 # Those of sentences.yaml that Coqui misreads, each with Coqui's words and the words that take their place.
 en:
+  'Write to help@example.org   about ticket #482.': {hash four hundred and eighty-two: number four eight two}
   The ferry costs £8, or 9.50€ if you pay on board.: {'euro,': 'euros,'}
   Rainfall rose by 3.25% between 1998 and 2021.: {'one thousand, nine hundred and ninety-eight and two thousand and': nineteen ninety-eight and twenty}
   It was 31° outside, so Sgt. Diaz stayed in room 007.: {'degree outside, so sergeant diaz stayed in room': 'degrees outside, so sergeant diaz stayed in room zero zero'}

@@ -31,7 +31,7 @@ READINGS = {
         "the 1960s": "the nineteen sixties",
         "2021-06-05": "June fifth, twenty twenty-one",
         "555-0142 or 007": "five five five, zero one four two or zero zero seven",
-        "2½ km, 3/4, 1,2,3": "two and one half km, three quarters, one, two, three",
+        "2½ km, 3/4, 1,2,3": "two and one half kilometers, three quarters, one, two, three",
         "1 kg at 30°C": "one kilogram at thirty degrees Celsius",
         "Mr. Lee of Baker St. came": "mister Lee of Baker street came",
         "Good job, team 👍🏽.": "Good job, team.",

@@ -15,9 +15,8 @@ from dstts.config.values import Keyword, Section
 from dstts.errors import UserError, suggest
 from dstts.text import espeak, sounds
 from dstts.text.english import Wording
-from dstts.text.inline import respelt
 from dstts.text.languages import primary_language
-from dstts.text.pronunciations import Span, phonemes_around, spans_of
+from dstts.text.pronunciations import Span, phonemes_around, respelt_in_context, spans_of
 from dstts.text.readability import Readability
 
 # Spelt texts are cached. Raise this when a change here, or in `dstts.text.espeak`, gives any text other symbols.
@@ -191,7 +190,7 @@ class Text(Section):
     def spans(self, text: str, language: str) -> list[Span]:
         """Return the cleaned text, cut where phonemes are given."""
         if not self.reads_phonemes:
-            return [Span(clean(respelt(text), self.cleaner, language))]
+            return [Span(clean(respelt_in_context(text, language), self.cleaner, language))]
         return spans_of(text, language, lambda written: clean(written, self.cleaner, language))
 
     def _spell_words(self, text: str, language: str) -> str:
