@@ -1,6 +1,5 @@
 """A Kokoro that speaks."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,6 +17,7 @@ from dstts.errors import UserError, some_symbols
 from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
 from dstts.families.kokoro.short_texts import LONG, Statistics, normalising_by, sentence_statistics
+from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER, stock_language
 from dstts.families.styletts2.config import LONGEST_SENTENCE
 from dstts.families.styletts2.timing import phoneme_starts
 from dstts.storage.export import Model
@@ -28,9 +28,6 @@ from dstts.text.pronunciations import is_phonemes
 from dstts.text.readability import Readability
 from dstts.text.sentences import split_sentences
 
-# The name of a published voice begins with a letter for its language, and one for its sex.
-_STOCK_NAME = re.compile("([a-z])[fm]_")
-_STOCK_LANGUAGES = dict(zip("abefhijpz", ["en", "en-gb", "es", "fr", "hi", "it", "ja", "pt-br", "zh"], strict=True))
 _EARLY_SECONDS = 0.05  # Kokoro's sounds come this much before their tokens' predicted times.
 _REMEMBERED_STYLES = 64  # Each blend is a new style.
 
@@ -50,11 +47,11 @@ class KokoroSpeaker:
         self.sample_rate = self._model.settings.mel.sample_rate
         self.voices: Mapping[str, Tensor] = self._model.voices
         self.languages: Sequence[str] = list(
-            dict.fromkeys([*model.config["languages"], *_STOCK_LANGUAGES.values(), "pt"])
+            dict.fromkeys([*model.config["languages"], *LANGUAGE_BY_LETTER.values(), "pt"])
         )
         self.voice_languages: Mapping[str, str] = model.config.get("voice_languages", {})
         if model.published:
-            self.voice_languages = {name: language for name in self.voices if (language := _stock_language(name))}
+            self.voice_languages = {name: language for name in self.voices if (language := stock_language(name))}
 
     def at_speed(self, speed: float) -> Self:
         paced = copy(self)
@@ -85,7 +82,7 @@ class KokoroSpeaker:
 
     def nearest_voice(self, recordings: Sequence[AudioFile], language: str) -> str:
         """In pitch, among the stock voices of the language if there are any."""
-        stock = {name: own for name in self.voices if (own := _stock_language(name))}
+        stock = {name: own for name in self.voices if (own := stock_language(name))}
         names = [name for name, own in stock.items() if primary_language(own) == primary_language(language)]
         if "-" in language:
             names = [name for name in names if stock[name] == language] or names
@@ -154,11 +151,6 @@ class KokoroSpeaker:
         starts = phoneme_starts(symbols, prosody.token_of_pair, self._model.settings.mel.hop, early)
         # A voice whose recordings were at full scale overshoots it now and then.
         return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most, starts)
-
-
-def _stock_language(voice: str) -> str | None:
-    found = _STOCK_NAME.match(voice)
-    return _STOCK_LANGUAGES.get(found[1]) if found else None
 
 
 def _median_octave(pitch: Tensor) -> float:

@@ -10,11 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from dstts.errors import UserError, dotted, some, suggest
+from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER
 from dstts.tools.serve.encoding import FORMATS, HIGHEST_RATE, LOWEST_RATE
 from dstts.tools.serve.turns import STALLED_SECONDS
 
-# Kokoro-FastAPI's `lang_code` is the first letter of a stock voice's name.
-_LANGUAGE_BY_LETTER = dict(zip("abefhijpz", ["en", "en-gb", "es", "fr", "hi", "it", "ja", "pt-br", "zh"], strict=True))
 # Other servers' switches. If we ignored one that is on, the client would get other words or another voice.
 _UNSUPPORTED = ("allow_voice_tags", "ref_audio", "return_download_link", "ssml", "voice_aliases")
 
@@ -36,7 +35,7 @@ class SpeechRequest(BaseModel):
     temperature: float | None = None
     seed: int = 0
     # Kokoro-FastAPI's fields
-    lang_code: str = ""
+    lang_code: str = ""  # a language, or the first letter of a stock voice's name
     volume_multiplier: float = Field(1.0, ge=0, le=10)
     stream: bool = True
     # Accepted and not used: there is one model, and it follows no instructions.
@@ -58,7 +57,7 @@ class SpeechRequest(BaseModel):
     @property
     def chosen_language(self) -> str:
         """Return the language that the request names, or an empty string for the voice's own."""
-        return self.language or _LANGUAGE_BY_LETTER.get(self.lang_code.lower(), self.lang_code)
+        return self.language or LANGUAGE_BY_LETTER.get(self.lang_code.lower(), self.lang_code)
 
 
 async def read_request(request: Request) -> SpeechRequest:
