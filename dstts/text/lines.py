@@ -7,9 +7,9 @@ from itertools import pairwise
 from dstts.text.sentences import UNSPACED_LETTERS, ends_sentence
 
 WIDEST_WRAP = 100  # columns. A text with longer lines usually has a whole paragraph on each.
-_NARROWEST_WRAP = 50
+_USUAL_WRAP = 75  # assumed where no line break is certainly a wrap, as in verse
 _FULL = 0.75  # of the width. A line that would still be shorter with the next word was ended on purpose.
-_ITEM = re.compile(r"[•◦▪‣·]|\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
+_ITEM = re.compile(r"\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
 _NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{UNSPACED_LETTERS}。、\uff0c][{UNSPACED_LETTERS}])$")
 
 
@@ -26,12 +26,13 @@ def unwrap(paragraph: str) -> list[str]:
     width = max(map(columns, lines))
     is_wrapped = any(after[0].islower() and not ends_sentence(line) for line, after in pairwise(lines))
     if not is_wrapped:
-        width = max(width, _NARROWEST_WRAP)
+        width = max(width, _USUAL_WRAP)
+    has_list = sum(bool(_ITEM.match(line)) for line in lines) > 1
     parts = [lines[0]]
     for line, after in pairwise(lines):
         is_short = columns(line) + 1 + columns(after.split()[0]) < _FULL * width
         is_whole_paragraph = width > WIDEST_WRAP and not is_wrapped and ends_sentence(line)
-        starts_item = _ITEM.match(after) and (_ITEM.match(line) or line.endswith(":") or not after[0].isalnum())
+        starts_item = _ITEM.match(after) and (has_list or line.endswith(":") or "\t" in after[:7])
         has_hard_break = line.endswith("\\")
         if has_hard_break:
             parts[-1] = line.removesuffix("\\")

@@ -21,6 +21,7 @@ _LINK_TARGET = re.compile(r"^ {0,3}\[[^\[\]\n]{1,200}\]:[ \t]+<?(?:https?:|\.{0,
 _AS_MARKDOWN = (
     (re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL), ""),
     (_LINK_TARGET, ""),
+    (re.compile(r"^[ \t]*(?:[•◦▪‣][ \t](?![•◦▪‣ ]*$)|[o·§\uf0a7\uf0b7]\t)", re.MULTILINE), "- "),  # Word's bullets
     (re.compile(r"<h[1-6]\b[^<>]{0,500}>\s*", re.IGNORECASE), "\n\n# "),
     (re.compile(r"<li\b[^<>]{0,500}>\s*", re.IGNORECASE), "\n\n- "),
     (re.compile(r"</(?:h[1-6]|li)>|</?(?:p|div|ul|ol|blockquote)(?:\s[^<>]{0,500})?>", re.IGNORECASE), "\n\n"),
@@ -29,7 +30,8 @@ _AS_MARKDOWN = (
 _SCENE_BREAK = re.compile(r"[*#~=⁂•· ]+")
 _CHAPTER = re.compile(r"(?:chapter|part|book|volume|act|section) \w+\.?(?:$|[:.—] )", re.IGNORECASE)
 _OPENS_LIKE_PROSE = re.compile("[\"'“„«「•—\N{LEFT SINGLE QUOTATION MARK}]")
-_ITEM_NUMBER = re.compile(r"[0-9]{1,3}\. ")  # Within a paragraph, Markdown starts a list only at 1.
+# This finds the items of a list that Markdown does not see as one. The letters i and v may be Roman numerals.
+_ITEM_NUMBER = re.compile(r"(?:[0-9]{1,3}|[a-hj-uw-z])\.\s")
 _NUMERAL = re.compile(r"([IVXLC]+|[ivx]+)(?=[.):]?$|[.):] (?![A-Z]\.))")
 
 
@@ -103,7 +105,7 @@ def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
         return [_heading(content)]
     lines = unwrap(content)
     if "li" in open_tags:
-        return [Block(line, pauses.LINE, pauses.LINE) for line in lines]
+        return [_numbered(line, pauses.LINE, pauses.LINE) for line in lines]
     has_paragraph_lines = any(columns(line) > WIDEST_WRAP for line in set(lines) & set(content.split("\n")))
     found: list[Block] = []
     for index, line in enumerate(lines):
@@ -116,9 +118,16 @@ def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
         else:
             before = pauses.PARAGRAPH if stands_alone or index == 0 else pauses.LINE
             after = pauses.PARAGRAPH if stands_alone or index == len(lines) - 1 else pauses.LINE
-            number = numbered[0] if (numbered := _ITEM_NUMBER.match(line)) else ""
-            found.append(Block(line.removeprefix(number), before, after, number.strip()))
+            found.append(_numbered(line, before, after))
     return found
+
+
+def _numbered(line: str, before: Pause, after: Pause) -> Block:
+    """Set a line's number apart, so that its full stop ends no sentence."""
+    number = _ITEM_NUMBER.match(line)
+    if number is None:
+        return Block(line, before, after)
+    return Block(line[number.end() :], before, after, number[0].strip())
 
 
 def _heading(text: str) -> Block:
