@@ -35,7 +35,7 @@ def speak(arguments: list[str]) -> None:
     resident = []
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            resident.append(process.memory_info().rss / 1e9)
+            resident.append(process.memory_info().rss / 2**30)
             seconds = sum(process.cpu_times()[:2])
         time.sleep(0.1)
     if process.returncode:

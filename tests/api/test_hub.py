@@ -85,6 +85,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr(transformers.utils.hub, "_hf_api", None, raising=False)  # It remembers the address.
     monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(tmp_path / "agents"), raising=False)
+    as_new_process(server)  # Another test may have asked for the same name.
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     with server:
         yield server

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from scipy.ndimage import binary_opening
 from scipy.signal import correlate
 
 import dstts
@@ -42,8 +43,13 @@ def unpack(tmp_path, monkeypatch):
     return run
 
 
+def without_pauses(audio):
+    """Drop the digital silence between sentences, whose length is no part of a model."""
+    return audio[~binary_opening(audio == 0, np.ones(1000))]
+
+
 def assert_same_speech(found, expected):
-    np.testing.assert_allclose(found, expected, atol=0.01 * abs(expected).max())
+    np.testing.assert_allclose(without_pauses(found), without_pauses(expected), atol=0.01 * abs(expected).max())
 
 
 def assert_long_sentence_contains(export, stored):

@@ -189,7 +189,7 @@ def test_an_export_speaks_the_same_for_the_same_seed(tmp_path, voice):
 
 def test_long_text_is_spoken_sentence_by_sentence(voice):
     one, two = voice.speak("Red green.").audio, voice.speak("Blue.").audio
-    assert np.array_equal(voice.speak("Red green. Blue.").audio, np.concatenate([one, np.zeros(2400), two]))
+    assert np.array_equal(voice.speak("Red green. Blue.").audio, np.concatenate([one, np.zeros(7200), two]))
 
 
 def test_a_voice_is_a_name_or_a_recording(voice, dataset):
