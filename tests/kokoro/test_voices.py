@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import dstts
+from dstts.families.styletts2.timing import phoneme_starts
 from tests.support import kokoro
 
 TEXT = "Better water."
@@ -52,3 +53,8 @@ def test_words_get_their_times_from_the_durations(model):
     assert np.all(np.diff([time for word in sentence.words for time in word[1:]]) >= 0)
     lengths = [word.end - word.start for word in sentence.words]
     assert lengths[1] > 3 * lengths[3] > 3 * lengths[2] > 0
+
+
+def test_a_phoneme_starts_at_its_first_pair_of_frames():
+    token_of_pair = torch.tensor([0, 0, 0, 1, 2, 2, 3])  # pad, "a", "b", pad
+    assert phoneme_starts("ab", token_of_pair, hop=300, early=100) == [("a", 1700), ("b", 2300), (" ", 3500)]
