@@ -101,7 +101,7 @@ def test_scraps_of_text_give_only_known_symbols(text):
 @pytest.mark.parametrize(
     ("text", "language", "phonemes"),
     [
-        ("bowed, tours, drawings, prayers", "en", "bˈWd, tˈʊɹz, dɹˈɔɪŋz, pɹˈɛɹz"),
+        ("bowed, tours, drawings, prayers, eighth", "en", "bˈWd, tˈʊɹz, dɹˈɔɪŋz, pɹˈɛɹz, ˈAtθ"),
         ("bowed, denied, graves, labourers", "en-gb", "bˈWd, dɪnˈId, ɡɹˈAvz, lˈAbəɹəz"),
     ],
 )

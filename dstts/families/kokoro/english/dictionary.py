@@ -33,6 +33,7 @@ _ADDED: dict[str, Entry] = {
 # Words that the lexicons get wrong, found by comparing frequent words with espeak-ng's readings.
 _AMERICAN_CORRECTIONS = {
     "drawing": "dɹˈɔɪŋ",
+    "eighth": "ˈAtθ",  # The lexicon has the casual form without the t.
     "gnawing": "nˈɔɪŋ",
     "gnawingly": "nˈɔɪŋli",
     "prayer": "pɹˈɛɹ",
