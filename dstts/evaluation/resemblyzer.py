@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.audio.spectra import MelSpectrogram
+from dstts.storage.packages import Release
 from dstts.storage.pickles import read_pickle
-from dstts.storage.wheels import Wheel
 
 RATE = 16_000
 
-_WHEEL = Wheel(
+_RELEASE = Release(
     "resemblyzer",
     "0.1.4",
     "https://files.pythonhosted.org/packages/d9/b5/d897d5de5b2123a1ad5d32e8e007d83f76582f5c32c60992577263bd7c7e/"
@@ -59,4 +59,4 @@ def _without_pauses(audio: Tensor) -> Tensor:
 
 
 def _weights() -> Path:
-    return _WHEEL.file("resemblyzer/pretrained.pt", "Resemblyzer's weights")
+    return _RELEASE.file("resemblyzer/pretrained.pt", "Resemblyzer's weights")

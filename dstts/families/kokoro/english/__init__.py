@@ -1,8 +1,8 @@
 """English phonemes as Kokoro learnt them: misaki's lexicon and conventions, with espeak-ng for unknown words."""
 
 import re
-from collections.abc import Sequence
-from importlib import metadata
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import pairwise
 
 from dstts.families.kokoro.english import tagger
@@ -20,7 +20,7 @@ _CONTEXT = 12  # tokens on each side that can decide a heteronym
 
 def version() -> str:
     """Return the versions of the data that the phonemes depend on."""
-    return f"{MISAKI.version} {metadata.version('gruut-lang-en')}"
+    return f"{MISAKI.version} {tagger.GRUUT.version}"
 
 
 def phonemize(spans: Sequence[Span], language: str) -> str:
@@ -29,17 +29,19 @@ def phonemize(spans: Sequence[Span], language: str) -> str:
     tokens = tokenize(spans, pronouncer.dictionary)
     written = [token.text for token in tokens]
     words = _in_ordinary_case(written, pronouncer.dictionary)
-    tags = tagger.tag(_for_tagger(words, pronouncer.dictionary))
-    lowered = [word.lower() for word in words]
+    tags = cache(lambda: tagger.tag(_for_tagger(words, pronouncer.dictionary)))  # Many sentences need none.
+
+    def context_at(index: int) -> Context:
+        window = slice(max(0, index - _CONTEXT), index + _CONTEXT + 1)
+        return Context([word.lower() for word in words[window]], tags()[window], index - window.start)
+
     is_emphasis = not _is_heading(written)  # That is what capitals mean in ordinary text.
     next_sound = ""  # Weak forms depend on it, so the sentence is read from its end. It is empty before a pause.
     for index, token in reversed(list(enumerate(tokens))):
         if token.phonemes is None and token.text in MARKS:
             token.phonemes = token.text
         elif token.phonemes is None:
-            window = slice(max(0, index - _CONTEXT), index + _CONTEXT + 1)
-            context = Context(lowered[window], tags[window], index - window.start)
-            token.phonemes = _pronounce(words[index], context, next_sound, pronouncer)
+            token.phonemes = _pronounce(words[index], partial(context_at, index), next_sound, pronouncer)
             if token.text != words[index] and is_emphasis:
                 token.phonemes = stressed(token.phonemes, PRIMARY)
         if token.text in PAUSES:
@@ -49,7 +51,7 @@ def phonemize(spans: Sequence[Span], language: str) -> str:
     return _joined(tokens)
 
 
-def _pronounce(word: str, context: Context, next_sound: str, pronouncer: Pronouncer) -> str:
+def _pronounce(word: str, context: Callable[[], Context], next_sound: str, pronouncer: Pronouncer) -> str:
     if weak := _function_word(word, context, next_sound):
         return weak
     if word.isupper():
@@ -58,13 +60,13 @@ def _pronounce(word: str, context: Context, next_sound: str, pronouncer: Pronoun
         return pronouncer.word(word)
     if not next_sound and BEFORE_PAUSE in pronouncer.dictionary.entry(word):
         return pronouncer.word(word, BEFORE_PAUSE)
-    key = choose(context)
+    key = choose(context())
     if word == "Polish" and key == "VERB":
         word = "polish"
     return pronouncer.word(word, key)
 
 
-def _function_word(word: str, context: Context, next_sound: str) -> str | None:
+def _function_word(word: str, context: Callable[[], Context], next_sound: str) -> str | None:
     """Return the form of a function word that the lexicon does not give."""
     before_vowel = bool(next_sound) and next_sound in VOWELS
     match word:
@@ -72,7 +74,7 @@ def _function_word(word: str, context: Context, next_sound: str) -> str | None:
             return "ˌI"
         case "a" if next_sound:
             return "ɐ"
-        case "A" if next_sound and context.is_article():
+        case "A" if next_sound and context().is_article():
             return "ɐ"
         case "an" | "An":
             return "ɐn"
@@ -83,7 +85,7 @@ def _function_word(word: str, context: Context, next_sound: str) -> str | None:
         case "to" | "To" if next_sound:
             return "tʊ" if before_vowel else "tə"
         case "in" | "In":
-            return "ɪn" if next_sound and context.tag() == "IN" else stressed("ɪn", PRIMARY)
+            return "ɪn" if next_sound and context().tag() == "IN" else stressed("ɪn", PRIMARY)
     return None
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from dstts.families.kokoro.spelling import VOWELS
-from dstts.storage.wheels import Wheel
+from dstts.storage.packages import Release
 
-MISAKI = Wheel(
+MISAKI = Release(
     "misaki",
     "0.9.4",
     "https://files.pythonhosted.org/packages/82/ec/0ee4110ddb54278b8f21c40a140370ae8f687036c4edf578316602697c56/"

@@ -6,10 +6,18 @@ import string
 import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from importlib import resources
 
 import pycrfsuite
 
+from dstts.storage.packages import Release
+
+GRUUT = Release(
+    "gruut-lang-en",
+    "2.0.1",
+    "https://files.pythonhosted.org/packages/a4/e3/22748996c573c6a7d5326ef0292956afac089c73f14e3dfee0a94661e631/"
+    "gruut_lang_en-2.0.1.tar.gz",
+    "a3d748bca5b31bf89d26b00ba76809532187696ce3ddf76b35889fe25f94ea30",
+)
 _CLITIC = re.compile(r"(?<=\w)(?=(?:n't|'s|'d|'m|'ll|'re|'ve)$)", re.IGNORECASE)
 _NEIGHBOURS = {-2: "-2:", -1: "-1:", 0: "", 1: "+1:", 2: "+2:"}  # the prefixes of their features
 _lock = threading.Lock()  # The tagger holds the sentence that it works on.
@@ -31,7 +39,7 @@ def tag(words: Sequence[str]) -> list[str]:
 @cache
 def _tagger() -> pycrfsuite.Tagger:
     tagger = pycrfsuite.Tagger()
-    tagger.open(str(resources.files("gruut_lang_en") / "pos/model.crf"))
+    tagger.open(str(GRUUT.file("gruut_lang_en/pos/model.crf", "the English part-of-speech tagger")))
     return tagger
 
 
