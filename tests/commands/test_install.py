@@ -142,7 +142,7 @@ def test_the_readmes_first_commands_work_as_written(source, wheel, dataset):
     first = re.search("```\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
     first = first.replace("SOURCE", wheel.as_uri() if source == "wheel" else git_url())
     first = first.replace(BASE, str(kokoro.write_base(Path("base"), {"af_heart": 3})))
-    (_, *install), (_, *tune), (_, *speak), (_, *serve) = map(shlex.split, first.splitlines())
+    (_, *install), (_, *tune), (_, *speak), (_, *read), (_, *serve) = map(shlex.split, first.splitlines())
     shutil.copytree(dataset, "my-recordings")
     env = borrowing()
     command("pip", "--python", env, *install)
@@ -152,6 +152,10 @@ def test_the_readmes_first_commands_work_as_written(source, wheel, dataset):
         env / "bin/dstts", *tune, "phases.voice.steps=1", "phases.tune.steps=1", "evaluate.speak=false", "trial=false"
     )
     command(env / "bin/dstts", *speak)
+    Path("chapter.md").write_text("# One\n\nPlease close the door.")
+    command(env / "bin/dstts", *read)
+    assert "Please close the door." in Path("chapter.srt").read_text()
+    assert soundfile.info("chapter.wav").duration > 1.25  # the pause after the heading
     with started(env / "bin/dstts", *serve, "--port", 0, log=(log := Path("log"))) as server:
         wait_until(lambda: "/v1" in log.read_text() or server.poll() is not None)
         body = {"input": "Hello there.", "response_format": "wav"}
