@@ -63,9 +63,12 @@ class ScriptWriter:
 
     def _pieces(self, sentence: str) -> list[str]:
         # Cut as it stands, such a number would leave a short rest that is read as billions.
-        if len(sentence) > self.longest_written or self._spoken_length(sentence) > self.longest_spoken:
+        if _LONG_NUMBER.search(sentence) and self._is_too_long(sentence):
             sentence = _LONG_NUMBER.sub(lambda number: " ".join(number[0]), sentence)
         return [piece for each in shorten(sentence, self.longest_written) for piece in self._bounded(each)]
+
+    def _is_too_long(self, sentence: str) -> bool:
+        return len(sentence) > self.longest_written or self._spoken_length(sentence) > self.longest_spoken
 
     def _bounded(self, piece: str) -> list[str]:
         """Cut a piece that grows too long when its numbers are spelt out."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dstts.text.markup import without_decoration
-from dstts.text.pronunciations import MARKUP, as_written
+from dstts.text.pronunciations import MARKUP
 
 # A word ends at a space, at a dash, or at a comma of a script without spaces.
 _BREAKS = "—、\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}"
@@ -37,7 +37,7 @@ class Sentence(NamedTuple):
 
 def shown(text: str) -> str:
     """Return a text as a subtitle shows it: without markup, and with its numbers in digits."""
-    return " ".join(without_decoration(as_written(text)).split())
+    return " ".join(without_decoration(text).split())
 
 
 def word_spans(
