@@ -165,7 +165,7 @@ class Synthesizer:
         # Reading every piece finds a mistake on the last page now, and not after hours.
         if not sum(1 for _ in self._readings(script, narrator.language)):
             raise NothingToSay(f"{source} holds nothing that the model can pronounce.")
-        record(narrator.narrate(script), self.sample_rate, recording, subtitle_file, loudness)
+        record(narrator.narrate(script), self.sample_rate, recording, subtitle_file, loudness, overwrite)
 
     def _narrator(
         self,

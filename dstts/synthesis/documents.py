@@ -64,7 +64,9 @@ def require_outputs(
         require_subtitle_file(subtitles, overwrite)
 
 
-def record(pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None) -> None:
+def record(
+    pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool
+) -> None:
     """Write the pieces as one recording. They wait in a file beside it, since its gain depends on all of them."""
     with files.drafting(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         samples = 0
@@ -86,6 +88,7 @@ def record(pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | Non
                     write_samples(file, chunk.numpy())
         except soundfile.LibsndfileError as error:
             raise UserError(f"cannot write to {out}: {error.error_string} Check the free space.") from error
+        require_outputs(out, subtitles, loudness, overwrite, inputs=[])  # A file may have been put there meanwhile.
         if subtitles:
             write_subtitles(subtitles, sentences_in(_replayed(spool)))
 

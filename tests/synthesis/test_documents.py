@@ -128,6 +128,16 @@ def test_a_mistake_on_the_last_page_is_found_before_the_first_is_spoken(tmp_path
     assert not speaker.said
 
 
+@pytest.mark.parametrize("name", ["a.wav", "a.srt"])
+def test_a_file_that_is_saved_during_the_reading_is_kept(tmp_path, chapter, name):
+    def save(done, total):
+        (tmp_path / name).write_text("mine")
+
+    with pytest.raises(UserError, match="overwrite"):
+        beeper().speak_file(chapter, tmp_path / "a.wav", subtitles=tmp_path / "a.srt", on_sentence=save)
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_an_interruption_keeps_the_earlier_recording_and_leaves_nothing_behind(tmp_path, chapter):
     beeper().speak_file(chapter, tmp_path / "a.wav")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
