@@ -30,9 +30,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40, help="of each arm")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     options = parser.parse_args()
-    demo, folder = options.demo, options.demo / f"ablation-{options.steps}"
+    demo = options.demo
+    folder = options.demo / f"ablation-{options.steps}"
     config = yaml.safe_load((demo / "run.yaml").read_text())
-    judges, clips = Judges(), list(read_dataset(demo / "held-out", "en").clips)
+    judges = Judges()
+    clips = list(read_dataset(demo / "held-out", "en").clips)
 
     def show(title: str, run: Path, step: int | None = None) -> None:
         export_run(run, folder / "export", step)

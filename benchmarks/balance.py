@@ -15,7 +15,10 @@ STEPS = 100
 
 
 def measure(ranks: int, clips_each: int, micro_seconds: float) -> str:
-    generator, taken, even, spent = random.Random(0), 0.0, 0.0, 0.0
+    generator = random.Random(0)
+    taken = 0.0
+    even = 0.0
+    spent = 0.0
     for _ in range(STEPS):
         seconds = [clip_seconds(generator) for _ in range(ranks * clips_each)]
         started = time.process_time()

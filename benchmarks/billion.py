@@ -23,7 +23,8 @@ from dstts.families.llm.networks import causal_lm
 from tests.support import llm
 
 ARCHITECTURE = llm.ORPHEUS_3B | {"hidden_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 32}
-DSTTS, GB = Path(sys.executable).parent / "dstts", 2**30
+DSTTS = Path(sys.executable).parent / "dstts"
+GB = 2**30
 EMPTY = "import dstts.run, dstts.trainer.loop, dstts.families.llm, time; time.sleep(1)"
 
 
@@ -47,7 +48,8 @@ def write_base(folder, tokenizer, architecture=ARCHITECTURE):
 
 def peak_of(*command):
     """The highest resident size of any of its processes, mapped files included. Ranks reset the kernel's own mark."""
-    process, peak = psutil.Popen(list(map(str, command)), stdout=sys.stderr), 0
+    process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
+    peak = 0
     while process.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
             for each in (process, *process.children(recursive=True)):
@@ -64,7 +66,8 @@ def main(dataset, mute, overrides):
         folder = Path(name)
         tokenizer = llm.llama3_tokenizer([]) if mute else llm.orpheus_tokenizer()
         codec = "kyutai/mimi" if mute else llm.write_snac(folder / "snac")
-        whole, empty = 4 * write_base(folder / "base", tokenizer), peak_of(sys.executable, "-c", EMPTY)
+        whole = 4 * write_base(folder / "base", tokenizer)
+        empty = peak_of(sys.executable, "-c", EMPTY)
         keys = {
             "model": {"lora": {"rank": 16}},
             "deepspeed": "zero3",

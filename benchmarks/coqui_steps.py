@@ -25,7 +25,8 @@ def build(folder: Path) -> Any:
     arguments = json.loads((folder / "config.json").read_text())["model_args"]
     arguments |= {key: str(folder / name) for key, name in files.items()} | {"gpt_checkpoint": ""}
     config = GPTTrainerConfig(model_args=GPTArgs(**arguments), optimizer="AdamW", lr=5e-6)
-    config.optimizer_params, config.optimizer_wd_only_on_weights = {"betas": [0.9, 0.96], "weight_decay": 0.01}, True
+    config.optimizer_params = {"betas": [0.9, 0.96], "weight_decay": 0.01}
+    config.optimizer_wd_only_on_weights = True
     model = GPTTrainer(config).to(DEVICE)
     model.eval()
     model.xtts.gpt.train()
@@ -56,7 +57,8 @@ def timed_step(model: Any, optimizer: Any, batches: list[dict[str, Any]], precis
 def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text())
     model = build(Path(job["base"]))
-    optimizer, steps = model.get_optimizer(), [load(model, clips) for clips in job["steps"]]
+    optimizer = model.get_optimizer()
+    steps = [load(model, clips) for clips in job["steps"]]
     MEMORY["tune_allocator"](torch.device(DEVICE), frugal=False)
     MEMORY["forget_peak"](torch.device(DEVICE))
     timed_step(model, optimizer, steps[0][:1], job["precision"])

@@ -79,7 +79,9 @@ class Stream:
 def count_on_this_rank() -> None:
     import deepspeed
 
-    accelerator, stream, step = deepspeed.get_accelerator(), Stream(), ExitStack()
+    accelerator = deepspeed.get_accelerator()
+    stream = Stream()
+    step = ExitStack()
     for name in ("is_synchronized_device", "resolves_data_dependency", "handles_memory_backpressure"):
         setattr(accelerator, name, lambda: False)
     accelerator.current_stream = accelerator.default_stream = lambda *_: stream
@@ -88,7 +90,9 @@ def count_on_this_rank() -> None:
     torch.Tensor.record_stream = lambda *_: None
     torch.Tensor.tolist = noting(torch.Tensor.tolist)
     torch.tensor = noting(torch.tensor, lambda *_, **options: "device" in options)
-    data_arrived, figures, operators = Speedometer.data_arrived, Speedometer.figures, Operators()
+    data_arrived = Speedometer.data_arrived
+    figures = Speedometer.figures
+    operators = Operators()
 
     def begin(meter: Speedometer) -> None:
         data_arrived(meter)
@@ -101,7 +105,8 @@ def count_on_this_rank() -> None:
         step.close()
         return line | {"operators": operators.count} | {f"waits/{place}": count for place, count in waits.items()}
 
-    Speedometer.data_arrived, Speedometer.figures = begin, end
+    Speedometer.data_arrived = begin
+    Speedometer.figures = end
     run.main()
 
 

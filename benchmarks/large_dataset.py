@@ -41,7 +41,8 @@ CLIPS_IN_A_STEP = 40
 
 def write_dataset(folder: Path, rows: int) -> None:
     """Every row has a text of about 100 characters and a file name of its own, a hard link to one of the recordings."""
-    generator, noise = random.Random(0), np.random.default_rng(0)
+    generator = random.Random(0)
+    noise = np.random.default_rng(0)
     words = ["".join(generator.choices("etaoinshrdlucmfwypvbgk", k=generator.randint(2, 9))) for _ in range(20_000)]
     (folder / "wavs").mkdir(parents=True, exist_ok=True)
     with (folder / "unfinished").open("w") as listing:
@@ -59,7 +60,8 @@ def write_dataset(folder: Path, rows: int) -> None:
 
 
 def run_rank(folder: Path, model: bool, context: RankContext) -> None:
-    ranks, config = context.ranks, resolve_config(folder / "run.yaml")
+    ranks = context.ranks
+    config = resolve_config(folder / "run.yaml")
 
     def read() -> tuple[Dataset, Corpus]:
         if model:
@@ -68,16 +70,20 @@ def run_rank(folder: Path, model: bool, context: RankContext) -> None:
         examine(dataset.clips)
         return dataset, dataset.corpus()
 
-    before, wall, cpu = _peak_megabytes(), time.monotonic(), time.process_time()
+    before = _peak_megabytes()
+    wall = time.monotonic()
+    cpu = time.process_time()
     dataset, corpus = ranks.once(read)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
-    cursor, size = 0, BatchSize(seconds=CLIPS_IN_A_STEP * SECONDS)
+    cursor = 0
+    size = BatchSize(seconds=CLIPS_IN_A_STEP * SECONDS)
     while cursor < len(stream):
         batch = stream.batch(cursor, size)
         cursor += len(batch)
         for clip in batch[ranks.rank :: ranks.size]:
             assert dataset.clips[clip].text
-    wall, cpu = time.monotonic() - wall, time.process_time() - cpu
+    wall = time.monotonic() - wall
+    cpu = time.process_time() - cpu
     print(
         f"  rank {ranks.rank}: {wall:.1f} s wall, {cpu:.1f} s CPU, "
         f"peak {_peak_megabytes()} MB, of which {before} MB are imports"
@@ -89,7 +95,8 @@ def _peak_megabytes() -> int:
 
 
 def _first_reading(folder: Path) -> None:
-    wall, cpu = time.monotonic(), sum(os.times()[2:4])
+    wall = time.monotonic()
+    cpu = sum(os.times()[2:4])
     command = ["-m", "dstts", "check", folder / "data", "--cache", folder / "run/cache"]
     subprocess.run([sys.executable, *command], check=True, capture_output=True)
     print(f"  first reading: {time.monotonic() - wall:.1f} s wall, {sum(os.times()[2:4]) - cpu:.1f} s CPU", flush=True)

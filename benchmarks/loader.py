@@ -71,8 +71,10 @@ class Bench:
         self._path.write_text(json.dumps(tree))
         self._config, self._recipe, self._corpus = recipe_of(self._path)
         self._stream = ClipStream(self._corpus.seconds[: self._corpus.training_clips], self._config.seed)
-        self._planned, self._phase = plan_phases(self._config, self._stream, Position())[1], self._recipe.phases[1]
-        self._size, lengths = MicroBatching(seconds), self._corpus.seconds
+        self._planned = plan_phases(self._config, self._stream, Position())[1]
+        self._phase = self._recipe.phases[1]
+        self._size = MicroBatching(seconds)
+        lengths = self._corpus.seconds
         makers: dict[str, Callable[[int], Tensor]] = {
             "tokens": self._phase.features["tokens"].load,
             "codes": lambda clip: torch.randint(1024, (-(-round(lengths[clip] * 22050) // 1024),), dtype=torch.int32),
@@ -82,9 +84,11 @@ class Bench:
 
     def _cached(self, folder: Path, make: Callable[[int], Tensor]) -> Callable[[int], Tensor]:
         shutil.rmtree(folder, ignore_errors=True)
-        store, clips = FeatureCache(folder), range(len(self._corpus.seconds))
+        store = FeatureCache(folder)
+        clips = range(len(self._corpus.seconds))
         store.add(as_keys(self._corpus.keys), [make(clip).numpy() for clip in clips])
-        entries, rows = store.open(), np.array(clips)
+        entries = store.open()
+        rows = np.array(clips)
         return lambda clip: torch.from_numpy(entries[rows[clip]])
 
     def speed(self, workers: int, steps: int) -> Speed:
@@ -92,8 +96,11 @@ class Bench:
         config = self._config.model_copy(update={"data": self._config.data.model_copy(update={"workers": workers})})
         ranks = Ranks(0, ("here",), torch.device("cpu"))
         job: Any = SimpleNamespace(config=config, recipe=self._recipe, corpus=self._corpus, ranks=ranks)
-        loader, phase = BatchLoader(job, self._phase, self._features, self._size), replace(self._planned, steps=steps)
-        audio, started, cpu = 0.0, time.perf_counter(), sum(os.times()[:4])
+        loader = BatchLoader(job, self._phase, self._features, self._size)
+        phase = replace(self._planned, steps=steps)
+        audio = 0.0
+        started = time.perf_counter()
+        cpu = sum(os.times()[:4])
         with loader.steps(self._stream, phase, phase.steps_before, 0) as batches:
             for batch in batches:
                 assert not batch.problem, batch.problem
@@ -102,7 +109,8 @@ class Bench:
 
     def planning_seconds(self, clips: int = 10_000) -> float:
         """For each clip of the global batch, on every rank."""
-        chosen, started = [self._stream[place] for place in range(clips)], time.process_time()
+        chosen = [self._stream[place] for place in range(clips)]
+        started = time.process_time()
         self._phase.plan(*draw(chosen, 0, 1), self._features)
         return (time.process_time() - started) / clips
 
@@ -123,7 +131,8 @@ def main(folder: Path) -> None:
     parser.add_argument("--steps", type=int, default=4, help="more for the quicker cases")
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--profile", action="store_true", help="show where the time goes, without workers")
-    options, flac = parser.parse_args(), Path(os.environ["DSTTS_TEST_DATA"]).absolute() / "ljspeech32"
+    options = parser.parse_args()
+    flac = Path(os.environ["DSTTS_TEST_DATA"]).absolute() / "ljspeech32"
     tune_allocator(torch.device("cpu"), frugal=False)
     datasets = {"WAV": as_wav(flac, folder / "wav"), "FLAC": flac}
     for case in options.cases:

@@ -48,7 +48,10 @@ RUN = {
 class BareLoop:
     def __init__(self, recipe: Recipe, planned: PlannedPhase, stream: ClipStream) -> None:
         modules = {name: component.build() for name, component in recipe.components.items()}
-        self._recipe, self._planned, self._modules, self._stream = recipe, planned, modules, stream
+        self._recipe = recipe
+        self._planned = planned
+        self._modules = modules
+        self._stream = stream
         self._phase = phase = recipe.phases[planned.index]
         for name, module in modules.items():
             choose_trained(module, name, planned, phase.updates)
@@ -68,7 +71,8 @@ class BareLoop:
         draws, shared = draw(clips, 0, step)
         self._phase.plan(draws, shared, self._features).load(draws)  # fills the cache of features
         started = time.perf_counter()
-        plan, lengths = self._phase.plan(draws, shared, self._features), [self._stream.seconds[n] for n in clips]
+        plan = self._phase.plan(draws, shared, self._features)
+        lengths = [self._stream.seconds[n] for n in clips]
         (assignments,) = deal(lengths, self._recipe.clip_overhead, 1, self._planned.batch.micro_seconds)
         batches = [plan.load([draws[slot] for slot in assignment.slots]) for assignment in assignments]
         for update in self._phase.updates:
@@ -105,7 +109,8 @@ def main(folder: Path, overrides: Sequence[str]) -> None:
         loop = BareLoop(recipe, planned, stream)
         clips = stream.batch(stream.after(planned.cursor, 1, planned.batch), planned.batch)
         loop.seconds_for(clips, step=0)
-        bare, ours = loop.seconds_for(clips, planned.last_step), phase.step_seconds
+        bare = loop.seconds_for(clips, planned.last_step)
+        ours = phase.step_seconds
         print(f"{phase.name}: {ours:.1f} s in the trainer, {bare:.1f} s bare, {ours / bare - 1:+.1%}", flush=True)
         del loop
         gc.collect()  # Two full-size loops would not fit.

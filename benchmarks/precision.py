@@ -36,13 +36,16 @@ LOSS_SCALE = 64  # for fp16
 class Experiment:
     def __init__(self, path: Path, overrides: list[str]) -> None:
         self.config, recipe, corpus = recipe_of(path, *overrides)
-        (self.phase,), (self.settings,) = recipe.phases, self.config.phase_list
-        self.component, self.stream = recipe.components[self.config.family], ClipStream(corpus.seconds, 0)
+        (self.phase,) = recipe.phases
+        (self.settings,) = self.config.phase_list
+        self.component = recipe.components[self.config.family]
+        self.stream = ClipStream(corpus.seconds, 0)
         self.features = {name: cache(computed(each, {})) for name, each in self.phase.features.items()}
 
     def gradients(self, masters: nn.Module, precision: str, step: int) -> tuple[float, list[Tensor], dict[str, Tensor]]:
         """With the loss before them, and the statistics after."""
-        network, size = copy.deepcopy(masters), self.config.batch
+        network = copy.deepcopy(masters)
+        size = self.config.batch
         for parameter in network.parameters():
             parameter.data = parameter.data.to(DTYPES[precision])
 
@@ -61,7 +64,10 @@ class Experiment:
 
     def train(self, precision: str, steps: int) -> nn.Module:
         torch.manual_seed(0)
-        masters, spec, family, losses = self.component.build(), self.component.optimizer, self.config.family, []
+        masters = self.component.build()
+        spec = self.component.optimizer
+        family = self.config.family
+        losses = []
         commit = self.phase.updates[0].commit
         assert spec and commit
         optimizer = spec.kind(trained(masters), **spec.options)

@@ -37,12 +37,14 @@ def main(dataset, folder, *overrides):
         "phases": [{"name": "train", "steps": 60, "lr": 5e-4, "schedule": {"warmup": 5}}],
     }
     (folder / "run.yaml").write_text(json.dumps(config))
-    started, command = time.monotonic(), [Path(sys.executable).parent / "dstts", "train", "--ranks", "2"]
+    started = time.monotonic()
+    command = [Path(sys.executable).parent / "dstts", "train", "--ranks", "2"]
     subprocess.run([*command, "--config", folder / "run.yaml", *overrides], check=True)
     print(f"trained on {sum(clip.audio.seconds for clip in clips):.1f} s in {time.monotonic() - started:.0f} s")
 
     export_run(folder / "run", folder / "voice", format="transformers")
-    voice, texts = dstts.load(folder / "voice"), [clip.text for clip in clips]
+    voice = dstts.load(folder / "voice")
+    texts = [clip.text for clip in clips]
     sounds = [resample(torch.from_numpy(voice.speak(text).audio), voice.sample_rate, SAMPLE_RATE) for text in texts]
     whisper = Whisper("openai/whisper-base", "the recogniser", torch.device("cpu"))
     for name, own in {"model": sounds, "recordings": [clip.audio.read(SAMPLE_RATE) for clip in clips]}.items():

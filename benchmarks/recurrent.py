@@ -34,7 +34,8 @@ def write_config(folder: Path, family: str, reduction: int) -> Path:
     model: dict[str, Any] = {"preset": "ljspeech", "dropout": 0, "norm_clips": 0}
     phase: dict[str, Any] = {"name": "train", "steps": 1}
     if family == "tacotron2":
-        model["text"], phase["reduction"] = {"phonemizer": "none"}, reduction
+        model["text"] = {"phonemizer": "none"}
+        phase["reduction"] = reduction
     data = {"train": str(Path(os.environ["DSTTS_TEST_DATA"], "ljspeech32")), "cache": str(folder / "cache")}
     tree = {"family": family, "model": model, "data": data, "run_dir": str(folder / "run"), "phases": [phase]}
     (folder / "run.yaml").write_text(json.dumps(tree))
@@ -43,12 +44,17 @@ def write_config(folder: Path, family: str, reduction: int) -> Path:
 
 def our_step(config: Config, recipe: Recipe, clips: list[int]) -> tuple[Step, Any]:
     """And its batch."""
-    (phase,), (settings,), component = recipe.phases, config.phase_list, recipe.components[config.family]
+    (phase,) = recipe.phases
+    (settings,) = config.phase_list
+    component = recipe.components[config.family]
     draws, shared = draw(clips, config.seed, 1)
     plan = phase.plan(draws, shared, {name: computed(each, {}) for name, each in phase.features.items()})
-    batch, (update,), network = plan.load(draws), phase.updates, component.build()
+    batch = plan.load(draws)
+    (update,) = phase.updates
+    network = component.build()
     assert component.optimizer and update.commit
-    optimizer, commit = component.optimizer.kind(network.parameters(), **component.optimizer.options), update.commit
+    optimizer = component.optimizer.kind(network.parameters(), **component.optimizer.options)
+    commit = update.commit
     optimizer.param_groups[0]["lr"] = settings.lr[config.family]
     parts: Any = SimpleNamespace(**{config.family: network})
 

@@ -48,7 +48,8 @@ def tacotron2(batch: dict[str, Any], checkout: str) -> Step:
     from TTS.tts.models.tacotron2 import Tacotron2
 
     torch.nn.functional.dropout = lambda x, *_, **__: x  # type: ignore[assignment]
-    model, reduction = Tacotron2(Tacotron2Config(r=6, double_decoder_consistency=True)), batch.pop("reduction")
+    model = Tacotron2(Tacotron2Config(r=6, double_decoder_consistency=True))
+    reduction = batch.pop("reduction")
     model.config.r = reduction
     model.decoder.set_r(reduction)
     order = batch["text_lengths"].argsort(descending=True)  # as its loader sorts them
@@ -57,7 +58,8 @@ def tacotron2(batch: dict[str, Any], checkout: str) -> Step:
     stops = (torch.arange(int(steps.max())) >= steps[:, None] - 1).float()
     batch |= {"text_input": batch["tokens"], "mel_input": batch["mels"], "speaker_ids": None, "d_vectors": None}
     batch |= {"stop_targets": stops, "stop_target_lengths": steps}
-    optimizer, criterion = torch.optim.RAdam(model.parameters(), 1e-4, (0.9, 0.998), 1e-8, 1e-6), model.get_criterion()
+    optimizer = torch.optim.RAdam(model.parameters(), 1e-4, (0.9, 0.998), 1e-8, 1e-6)
+    criterion = model.get_criterion()
     return stepping(model, optimizer, 5, lambda: model.train_step(batch, criterion)[1]["loss"])
 
 
@@ -68,13 +70,15 @@ def wavernn(batch: dict[str, Any], checkout: str) -> Step:
     network = import_module("models.fatchord_version").WaveRNN
     model = network(512, 512, 9, 2, (5, 5, 11), 80, 128, 128, 10, 275, 22050, "MOL")
     nll = import_module("utils.distribution").discretized_mix_logistic_loss
-    audio, mels = 2 * batch["labels"] / (2**16 - 1) - 1, batch["mels"].mT.contiguous()
+    audio = 2 * batch["labels"] / (2**16 - 1) - 1
+    mels = batch["mels"].mT.contiguous()
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     return stepping(model, optimizer, 4, lambda: nll(model(audio[:, :-1], mels), audio[:, 1:, None]))
 
 
 def main() -> None:
-    (family, batch, checkout), answers = sys.argv[1:], sys.stdout
+    (family, batch, checkout) = sys.argv[1:]
+    answers = sys.stdout
     with redirect_stdout(sys.stderr):
         step = {"tacotron2": tacotron2, "wavernn": wavernn}[family](torch.load(batch), checkout)
         for line in sys.stdin:

@@ -24,7 +24,8 @@ def measure(source: str, minutes: float, folder: Path) -> None:
     process = subprocess.Popen([sys.executable, "-m", "dstts", "segment", str(folder / "long.flac"), *options])
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    length, seconds = repeats * len(sound) / rate / 60, usage.ru_utime + usage.ru_stime
+    length = repeats * len(sound) / rate / 60
+    seconds = usage.ru_utime + usage.ru_stime
     print(f"{length:.0f} minutes: {seconds:.0f} s of CPU, {usage.ru_maxrss / 1024:.0f} MiB at most", flush=True)
 
 

@@ -65,7 +65,8 @@ def formats(speech):
 
 
 def crowd(speech):
-    texts, start = [f"Caller {number}. Go ahead." for number in range(CLIENTS)], threading.Barrier(CLIENTS)
+    texts = [f"Caller {number}. Go ahead." for number in range(CLIENTS)]
+    start = threading.Barrier(CLIENTS)
 
     def say(text):
         return speech.create(model="", voice="", input=text, response_format="pcm").content
@@ -89,9 +90,11 @@ def crowd(speech):
 
 
 def memory(speech, server, requests):
-    rng, words = random.Random(0), re.findall("[a-z]+", " ".join(SENTENCES))
+    rng = random.Random(0)
+    words = re.findall("[a-z]+", " ".join(SENTENCES))
     for number in range(1, requests + 1):
-        text, format = " ".join(rng.choices(words, k=rng.randint(1, 8))), rng.choice(["mp3", "wav", "pcm"])
+        text = " ".join(rng.choices(words, k=rng.randint(1, 8)))
+        format = rng.choice(["mp3", "wav", "pcm"])
         speech.create(model="", voice="", input=text, response_format=format)
         if number % 25 == 0:
             print(f"after {number} requests: {server.memory_info().rss / 2**20:.0f} MB", flush=True)

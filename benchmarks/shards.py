@@ -22,7 +22,8 @@ from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Update
 from dstts.config.schema import Config
 from dstts.data.corpus import Corpus
 from dstts.storage.checkpoint import Position
-from dstts.storage.tensors import named_tensors, read_tensors, write_tensors
+from dstts.storage.tensor_files import read_tensors, write_tensors
+from dstts.storage.tensors import named_tensors
 from dstts.trainer.cluster.supervision import supervise
 from dstts.trainer.engine import ds_config
 from dstts.trainer.job import Job
@@ -63,9 +64,11 @@ def one_round(job, record):
     def measuring(action):
         gc.collect()
         forget_peak(cpu := torch.device("cpu"))
-        before, started = peak_memory(cpu), time.process_time()
+        before = peak_memory(cpu)
+        started = time.process_time()
         yield
-        seconds, peak = time.process_time() - started, peak_memory(cpu)
+        seconds = time.process_time() - started
+        peak = peak_memory(cpu)
         forget_peak(cpu)
         record(action, (peak - before) / MB, (peak_memory(cpu) - before) / MB, seconds)
 

@@ -31,14 +31,16 @@ def measure(path: Path) -> None:
     modules = {name: component.build().eval() for name, component in recipe.components.items()}
     load_tensors(modules["wavernn"], find_checkpoint(config.run_dir)[0].weights("wavernn"), "the run")
     recipe.components["teacher"].load_pretrained(modules["teacher"])
-    phase, held_out = recipe.phases[0], range(corpus.training_clips, len(corpus.seconds))
+    phase = recipe.phases[0]
+    held_out = range(corpus.training_clips, len(corpus.seconds))
     features = {
         name: {clip: each.compute(modules.get(each.component), each.load(clip)) for clip in held_out}.get
         for name, each in phase.features.items()
     }
     draws, shared = draw(list(held_out) * CROPS_PER_CLIP, 0, "shuffled mels")
     plan = phase.plan(draws, shared, features)
-    crops, shuffled = plan.load(draws), torch.randperm(len(draws), generator=shared.generator("order"))
+    crops = plan.load(draws)
+    shuffled = torch.randperm(len(draws), generator=shared.generator("order"))
     for name, batch in {"own": crops, "shuffled": crops._replace(mels=crops.mels[shuffled])}.items():
         loss = phase.updates[0].losses(SimpleNamespace(**modules), batch)["nll"]
         print(f"{name} mels: {loss.total / plan.counts[loss.per]:.3f} nats a sample, over {len(draws)} crops")

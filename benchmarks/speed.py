@@ -42,7 +42,8 @@ def under_coqui(script: Path, *arguments: object) -> str:
 
 
 def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
-    data, base = Path(os.environ["DSTTS_TEST_DATA"]), folder / f"base-{layers}"
+    data = Path(os.environ["DSTTS_TEST_DATA"])
+    base = folder / f"base-{layers}"
     if not (base / "vocab.json").exists():
         maker = HERE.parent / "tests/peers/coqui_side/make_model.py"
         under_coqui(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
@@ -66,7 +67,8 @@ def measure_coqui(path: Path, steps: int) -> tuple[float, str]:
     """On the clips of the steps that dstts times, which follow its warm-up."""
     config = resolve_config(path)
     _, dataset, corpus = read_data(config, None)
-    stream, size = ClipStream(corpus.seconds[: corpus.training_clips], config.seed), config.batch
+    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
+    size = config.batch
     batches = [[dataset.clips[n] for n in stream.batch(stream.after(0, 1 + step, size), size)] for step in range(steps)]
     rows = [[{"audio_file": str(c.audio.path), "text": c.text, "language": "en"} for c in each] for each in batches]
     job = path.with_name("coqui.json")
@@ -112,7 +114,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=640 if ON_GPU else 80, help="of audio in a step")
     parser.add_argument("--micro-seconds", type=float, default=22, help="for dstts; about Coqui's three clips")
     options = parser.parse_args()
-    folder, steps = options.folder.absolute(), options.steps
+    folder = options.folder.absolute()
+    steps = options.steps
     path = write_config(folder, options.layers, steps, options.seconds, options.micro_seconds)
     most = torch.cuda.device_count() or 2
     cases = {

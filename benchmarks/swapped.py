@@ -12,7 +12,8 @@ from dstts.run.launch import launch_ranks
 from dstts.tools.demo.digits import CONFIGS, Espeak, digit_strings, write_corpus
 from dstts.tools.suspects import rank_run
 
-CLIPS, SWAPPED = 2000, 100
+CLIPS = 2000
+SWAPPED = 100
 
 
 def swap_transcripts(listing: Path, seed: int) -> set[str]:
@@ -32,7 +33,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
-    corpus, run = options.folder / "corpus", options.folder / "run"
+    corpus = options.folder / "corpus"
+    run = options.folder / "run"
     write_corpus(corpus, digit_strings(options.seed, CLIPS, 0)[0], Espeak(words_per_minute=150, word_gap=8))
     wrong = swap_transcripts(corpus / "metadata.csv", options.seed)
     phases = f"[{{name: codec, steps: 1}}, {{name: pretrain, steps: {options.steps}, freeze: [gpt, vocoder]}}]"

@@ -25,16 +25,23 @@ from tests.support import llm
 from tests.support.ranks import free_port
 
 SIZES = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 4, "initializer_range": 0.02}
-RANKS, CLIPS, STEPS, RATE = 2, 4, 5, 1e-4  # The first step warms up.
-BIN, CPU = Path(sys.executable).parent, torch.device("cpu")
+# The first step warms up.
+RANKS = 2
+CLIPS = 4
+STEPS = 5
+RATE = 1e-4
+BIN = Path(sys.executable).parent
+CPU = torch.device("cpu")
 
 
 def rows_of(config_path):
     """In the order of training."""
     config, recipe, corpus = recipe_of(config_path)
-    (phase,), codec = recipe.phases, recipe.components["codec"].build()
+    (phase,) = recipe.phases
+    codec = recipe.components["codec"].build()
     features = {"codes": computed(phase.features["codes"], {"codec": codec})}
-    stream, rows = ClipStream(corpus.seconds[: corpus.training_clips], config.seed), []
+    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
+    rows = []
     for step in range(STEPS):
         draws, shared = draw(stream.batch(step * CLIPS, config.batch), config.seed, step + 1)
         plan = phase.plan(draws, shared, features)
@@ -105,7 +112,8 @@ def ours(folder, *overrides):
 def main(dataset, rounds):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        base, codec = llm.write_orpheus(folder / "base", **SIZES), llm.write_snac(folder / "snac")
+        base = llm.write_orpheus(folder / "base", **SIZES)
+        codec = llm.write_snac(folder / "snac")
         keys = {
             "batch": {"clips": CLIPS, "micro_seconds": 60},
             "optimizers": {"lm": {"eps": 1e-8}},

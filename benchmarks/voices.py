@@ -45,7 +45,8 @@ class Judges:
         """None stands for the recordings. A take's similarity is its mean cosine with those of the other sentences."""
         synthesizer = dstts.load(model) if model else None
         sounds = [_say(synthesizer, clip, speaker) for clip in clips]
-        ours, theirs = map(self._embed, sounds), (self._embed(clip.audio.read(SAMPLE_RATE)) for clip in clips)
+        ours = map(self._embed, sounds)
+        theirs = (self._embed(clip.audio.read(SAMPLE_RATE)) for clip in clips)
         pairs = product(enumerate(ours), enumerate(theirs))
         similarity = fmean(float(take @ other) for (i, take), (j, other) in pairs if i != j)
         heard = [each.text for each in self._whisper.transcribe(sounds, "en")]
@@ -76,7 +77,8 @@ def main() -> None:
 
 def _split(datasets: Sequence[Path], folder: Path) -> dict[str, list[Clip]]:
     """Writes the list to train on. Each dataset is a speaker."""
-    held_out, rows = {}, ["audio_file|text|speaker_name"]
+    held_out = {}
+    rows = ["audio_file|text|speaker_name"]
     for dataset in datasets:
         clips = list(read_dataset(dataset, "en").clips)
         held_out[dataset.name] = [clips[index] for index in HELD_OUT]

@@ -17,7 +17,8 @@ from rich.table import Column, Table
 from dstts.files import writing
 
 PLAIN_LINE_SECONDS = 15
-_STDOUT, _STDERR = 1, 2
+_STDOUT = 1
+_STDERR = 2
 _SHOW_CURSOR = "\x1b[?25h"
 
 
@@ -92,8 +93,10 @@ class Bar:
     """On a terminal a bar; in a file or a batch job's output, a plain line now and then."""
 
     def __init__(self, console: Console, display: Progress, title: str, total: int, done: int) -> None:
-        self._console, self._display = console, display
-        self._title, self._total = title, total
+        self._console = console
+        self._display = display
+        self._title = title
+        self._total = total
         self._first = self._done = done
         self._started = self._last_line = time.monotonic()
         self._task = display.add_task(title, total=total, completed=done, detail="")

@@ -27,3 +27,15 @@ def disable_native_jit() -> None:
     """
     if os.environ.get("TORCH_DISABLE_NATIVE_JIT") == "1" and hasattr(torch.backends, "python_native"):
         torch.backends.python_native.triton.disable()  # type: ignore[attr-defined]
+
+
+def choose_device(name: str | None) -> torch.device:
+    """Return the named device, ready for use. The default is a GPU if there is one."""
+    disable_native_jit()
+    try:
+        device = torch.device(name or ("cuda" if count_gpus() else "cpu"))
+    except RuntimeError as error:
+        raise UserError(f"unknown device '{name}'. Use cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and (device.index or 0) >= count_gpus():
+        raise UserError(f"there is no device '{device}': {count_gpus()} GPU(s) are visible.")
+    return device

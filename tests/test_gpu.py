@@ -44,7 +44,8 @@ def assert_speaks(folder, **options):
 def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs an Ampere GPU or newer")
-    packing, qkv = Packing.of([70, 1, 133]), torch.randn(204, 3, 4, 64, requires_grad=True)
+    packing = Packing.of([70, 1, 133])
+    qkv = torch.randn(204, 3, 4, 64, requires_grad=True)
     fused = to_device(packing, torch.device("cuda")).variable_length(qkv.to("cuda", dtype)).float().cpu()
     results = [fused, packing.row_by_row(qkv)]
     torch.testing.assert_close(*results, atol=0.05, rtol=0.05)
@@ -56,10 +57,12 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
         model = {"attention_dropout": attention_dropout}
         phases = [{"name": "pretrain", "freeze": ["vocoder", "aligner"]}]
         _, recipe, _ = recipe_of(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
-        phase, modules = recipe.phases[0], {name: recipe.components[name].build() for name in ("codec", "gpt")}
+        phase = recipe.phases[0]
+        modules = {name: recipe.components[name].build() for name in ("codec", "gpt")}
         draws, shared = draw(range(5), seed=0, step=1)
         plan = phase.plan(draws, shared, {name: computed(each, modules) for name, each in phase.features.items()})
-        batch, mel = plan.load(draws), recipe.components["reference_mel"].build()
+        batch = plan.load(draws)
+        mel = recipe.components["reference_mel"].build()
         parts = SimpleNamespace(gpt=modules["gpt"].cuda(), reference_mel=mel.cuda())
         with torch.autocast("cuda", torch.float16):
             with FlopCounter() as counter:
@@ -124,7 +127,8 @@ def test_the_recurrent_families_give_the_cpus_losses_and_speak(tmp_path, dataset
 
 @pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
 def test_kokoro_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, precision, tolerance):
-    model, phases = {"base": str(kokoro.write_base(tmp_path / "base"))}, list(map(styletts2.steady, kokoro.PHASES))
+    model = {"base": str(kokoro.write_base(tmp_path / "base"))}
+    phases = list(map(styletts2.steady, kokoro.PHASES))
     optimizers = {name: {"eps": 1e-2} for name in kokoro.COMPONENTS}
     keys = {"model": model, "phases": phases, "optimizers": optimizers, "deepspeed": stage, "precision": precision}
     path = kokoro.write_config(tmp_path, dataset, **keys)

@@ -4,21 +4,8 @@ They are public, as are those of its modules `nn`, `files`, `text` and `testing`
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
-from dstts.api.family import (
-    Align,
-    Alignment,
-    Assets,
-    Blends,
-    Family,
-    InitOptions,
-    MakesMels,
-    Paced,
-    Preparation,
-    Speaker,
-    Timed,
-    Utterance,
-    Vocoder,
-)
+from dstts.api.family import Align, Alignment, Assets, Family, InitOptions, Preparation
+from dstts.api.speaker import Blends, MakesMels, Paced, Speaker, Timed, Utterance, Vocoder
 from dstts.api.spec import (
     Component,
     Draw,

@@ -117,11 +117,14 @@ class Bases(Generic[S]):
         if not origin.base:
             return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
         if resumed and outlived(origin.base, resumed):
-            theirs, location, source = self.schema.model_validate(resumed), resumed["base"], "the base"
+            theirs = self.schema.model_validate(resumed)
+            location = resumed["base"]
+            source = "the base"
         else:
             with blaming("base"):
                 model = self.describe(location := located(origin.base))
-                theirs, source = self.settings_of(model), str(model.source)
+                theirs = self.settings_of(model)
+                source = str(model.source)
         ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
         for key in self.sizes:
             require_same_sizes(tuple(key.split(".")), theirs.model_dump(), ours.model_dump(), source)

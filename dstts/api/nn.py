@@ -7,7 +7,8 @@ from dstts.nn.packing import Packing
 from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
-from dstts.storage.tensors import for_inference, load_tensors, named_tensors, with_weights
+from dstts.storage.meta_init import for_inference, with_weights
+from dstts.storage.tensors import load_tensors, named_tensors
 
 __all__ = [
     "NO_DROPOUT",

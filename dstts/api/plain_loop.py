@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from dstts.api.spec import Batch, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
-from dstts.storage.tensors import in_fp32, load_tensors, named_tensors
+from dstts.storage.meta_init import in_fp32
+from dstts.storage.tensors import load_tensors, named_tensors
 from dstts.trainer.sampler import ClipStream, draw
 
 Networks = Mapping[str, nn.Module]
@@ -25,7 +26,8 @@ class Reference(NamedTuple):
 
 def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
     """Each phase must give its `steps`, and have constant rates and loss weights."""
-    modules, optimizers = {}, {}
+    modules = {}
+    optimizers = {}
     for name, component in recipe.components.items():
         torch.manual_seed(derive_seed(config.seed, "init", name))
         modules[name] = in_fp32(component.build())
@@ -39,7 +41,8 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
     first = _snapshot(modules)
     trains_by_default = {name for name, parameter in _parameters(modules) if parameter.requires_grad}
 
-    stream, cursor = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix), 0
+    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
+    cursor = 0
     history: list[dict[str, float]] = []
     unloaded = {name: each for name, each in recipe.components.items() if not (each.load_pretrained or each.pretrained)}
     twins = {name: each.starts_as for name, each in unloaded.items()}
@@ -61,7 +64,8 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
             cursor += len(clips)
             draws, shared = draw(clips, config.seed, len(history) + 1)
             plan = phase.plan(draws, shared, features)
-            batch, losses = plan.load(draws), dict[str, float]()
+            batch = plan.load(draws)
+            losses = dict[str, float]()
             for update in (update for update in phase.updates if done % update.every == 0):
                 losses |= _update(update, batch, plan.counts, settings, modules, optimizers, trainable)
             history.append(losses)

@@ -89,11 +89,14 @@ def _clues(path: Path) -> Iterator[Clue]:
         yield Clue(path, script=Script(path))
         return
     if path.is_dir():
-        configs, weights = _matching(path, CONFIGS), _matching(path, _PICKLES + _GRAPHS)
+        configs = _matching(path, CONFIGS)
+        weights = _matching(path, _PICKLES + _GRAPHS)
     elif path.suffix.lower() == ".json":
-        configs, weights = [path], []
+        configs = [path]
+        weights = []
     else:
-        configs, weights = _matching(path.parent, [CONFIG]), [path]
+        configs = _matching(path.parent, [CONFIG])
+        weights = [path]
     for file in configs:  # As text, since some have comments and are no JSON.
         yield Clue(file, text=files.read_text(file))
     for file in weights:

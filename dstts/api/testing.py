@@ -74,12 +74,15 @@ def assert_matches_plain_loop(
     checkpoint, _ = find_checkpoint(run_dir)
     assert checkpoint.manifest.components, "the run has stored no weights"
     for component in checkpoint.manifest.components:
-        weights, first, last = checkpoint.weights(component), expected.first[component], expected.last[component]
+        weights = checkpoint.weights(component)
+        first = expected.first[component]
+        last = expected.last[component]
         assert weights.keys() == last.keys(), f"{component} has other tensors"
         moved = {name: (last[name] - tensor).float().norm().item() for name, tensor in first.items()}
         typical = sum(moved.values()) / len(moved)
         for name, tensor in weights.items():
-            error, scale = (tensor - last[name]).float().norm().item(), max(moved[name], typical)
+            error = (tensor - last[name]).float().norm().item()
+            scale = max(moved[name], typical)
             assert error <= update_tolerance * scale, f"{component}.{name} is off by {error:.3g}, and moved {scale:.3g}"
 
 

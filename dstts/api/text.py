@@ -38,7 +38,8 @@ def transcript_of(recording: AudioFile, device: torch.device) -> str:
         return as_written(respelt(known))
     from dstts.nn.whisper import SAMPLE_RATE, Whisper  # It takes seconds to import.
 
-    sound, is_file = recording.read(SAMPLE_RATE), recording.path.suffix.lower() in ENDINGS
+    sound = recording.read(SAMPLE_RATE)
+    is_file = recording.path.suffix.lower() in ENDINGS
     remedy = (
         f"write them into {recording.path.with_suffix('.txt')}" if is_file else "give them to `clone` as `transcript`"
     )

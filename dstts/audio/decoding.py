@@ -58,7 +58,9 @@ def decode(
     longest: float = math.inf,
 ) -> Sound:
     """A sound of more than `longest` seconds is only measured."""
-    frames, kept, nothing = 0, [], np.zeros((0, 1), np.float32)
+    frames = 0
+    kept = []
+    nothing = np.zeros((0, 1), np.float32)
     with streaming(path, content, offset, seconds) as (rate, stated, blocks):
         if stated is not None and stated > longest * rate:
             return Sound(rate, stated, nothing)
@@ -116,7 +118,8 @@ def streaming(
     path: str, content: bytes | None = None, offset: float = 0.0, seconds: float | None = None
 ) -> Iterator[Stream]:
     """`content` stands in for the file."""
-    name, cause = _name(path, content), "Its header gives no length."
+    name = _name(path, content)
+    cause = "Its header gives no length."
     with ExitStack() as stack:
         try:
             file, exact, skipped = _open(path, content, offset, seconds, stack)

@@ -186,7 +186,8 @@ def _filter(source_rate: int, target_rate: int) -> _Filter:
     frames, samples = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES).as_integer_ratio()
     if frames == samples:
         return _Filter(1, 1, 0, torch.ones(1, 1))
-    sinc, copies = Resample(frames, samples), -(-_FEWEST_IN_A_BLOCK // samples)
+    sinc = Resample(frames, samples)
+    copies = -(-_FEWEST_IN_A_BLOCK // samples)
     shifts = ((copy * frames, (copies - 1 - copy) * frames) for copy in range(copies))
     rows = torch.cat([torch.nn.functional.pad(sinc.kernel[:, 0], shift) for shift in shifts])
     return _Filter(copies * frames, copies * samples, sinc.width, rows.T.contiguous())

@@ -138,7 +138,8 @@ class Levelling(Section):
 
 
 def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
-    margin, half = int(_MARGIN_SECONDS * mel.sample_rate), mel.window // 2
+    margin = int(_MARGIN_SECONDS * mel.sample_rate)
+    half = mel.window // 2
     if len(audio) < 2 * margin + mel.fft:
         return audio
     audio = audio[margin : len(audio) - margin]
@@ -154,12 +155,15 @@ def raised(audio: Tensor, lowest_peak: float) -> Tensor:
 class GriffinLim:
     def __init__(self, mel: Mel, iterations: int, sharpening: float) -> None:
         """The magnitudes are raised to the power `sharpening`, which hides the hiss between the harmonics."""
-        self.mel, self._iterations, self._sharpening = mel, iterations, sharpening
+        self.mel = mel
+        self._iterations = iterations
+        self._sharpening = sharpening
         self._to_bins = torch.linalg.pinv(filters(mel))
 
     def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
         """It runs on the CPU, and starts from the same phases every time."""
-        mel, frames = self.mel, len(levels)
+        mel = self.mel
+        frames = len(levels)
         plain = (levels.cpu().clamp(max=_LOUDEST).exp() @ self._to_bins).clamp(min=1e-10).T
         sharp = plain**self._sharpening
         sharp = F.pad(sharp * plain.norm() / sharp.norm().clamp(min=1e-20), (0, mel.fft // mel.hop + 1))

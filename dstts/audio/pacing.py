@@ -12,7 +12,8 @@ from dstts.text.sentences import spoken_words
 PAUSE_SECONDS = 0.15
 SLOWEST_PACE = 0.3  # seconds a letter
 # A take that outlasts its text by this much is a runaway, and is cut off.
-RUNAWAY_FACTOR, RUNAWAY_SECONDS = 2.0, 1.5
+RUNAWAY_FACTOR = 2.0
+RUNAWAY_SECONDS = 1.5
 _HALF_A_GRAIN = 0.015  # seconds: longer than the period of a deep voice
 
 
@@ -36,10 +37,15 @@ def stretch(audio: Tensor, rate: int, speed: float) -> Tensor:
     """
     if speed == 1 or not len(audio):
         return audio
-    hop, length = round(_HALF_A_GRAIN * rate), round(len(audio) / speed)
-    size, reach, grains = 2 * hop, hop // 2, length // hop + 2
+    hop = round(_HALF_A_GRAIN * rate)
+    length = round(len(audio) / speed)
+    size = 2 * hop
+    reach = hop // 2
+    grains = length // hop + 2
     padded = F.pad(audio, (hop + reach, math.ceil(2 * hop * speed) + 3 * size))
-    result, fade, start = torch.zeros((grains + 1) * hop), torch.hann_window(size), reach
+    result = torch.zeros((grains + 1) * hop)
+    fade = torch.hann_window(size)
+    start = reach
     for grain in range(grains):
         if grain:
             first = round(grain * hop * speed)

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LOWEST, HIGHEST = 60, 600  # Hz
+# Hz
+LOWEST = 60
+HIGHEST = 600
 
 _PERIODS = 2.5  # of the lowest pitch in a frame
 _VOICED = 0.35  # the most aperiodicity in a voiced frame
@@ -16,7 +18,8 @@ _SILENCE = 1e-4  # RMS
 
 def yin(audio: Tensor, rate: int, hop: int) -> Tensor:
     """(samples,) -> (samples // hop + 1,) in Hz, and 0 where unvoiced. Frame n is centred on sample n * hop."""
-    shortest, longest = rate // HIGHEST, math.ceil(rate / LOWEST)
+    shortest = rate // HIGHEST
+    longest = math.ceil(rate / LOWEST)
     reach = round(_PERIODS * longest / 2)
     frames = F.pad(audio.float(), (reach, reach)).unfold(0, 2 * reach, hop)
     frames = frames - frames.mean(1, keepdim=True)

@@ -14,12 +14,15 @@ class PowerSpectrogram(nn.Module):
 
     def __init__(self, n_fft: int, hop: int, window: int, padding: str = "reflect") -> None:
         super().__init__()
-        self.n_fft, self.hop, self.padding = n_fft, hop, padding
+        self.n_fft = n_fft
+        self.hop = hop
+        self.padding = padding
         self.register_buffer("window", torch.hann_window(window, device="cpu"), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
         """(..., samples) -> (..., bins, frames)"""
-        rows, window = audio.reshape(-1, audio.shape[-1]).to(self.window.dtype), self.window
+        rows = audio.reshape(-1, audio.shape[-1]).to(self.window.dtype)
+        window = self.window
         spectrum = torch.stft(
             rows, self.n_fft, self.hop, len(window), window, pad_mode=self.padding, return_complex=True
         )
@@ -81,7 +84,9 @@ class SpectralDistance(nn.Module):
 
     def __init__(self, rate: int, fft_sizes: Sequence[int], mel_fft: int, bands: int, floor: float) -> None:
         super().__init__()
-        self.fft_sizes, self.mel_fft, self.floor = tuple(fft_sizes), mel_fft, floor
+        self.fft_sizes = tuple(fft_sizes)
+        self.mel_fft = mel_fft
+        self.floor = floor
         sizes = sorted({*fft_sizes, mel_fft})
         self.powers = nn.ModuleDict({str(size): PowerSpectrogram(size, size // 4, size) for size in sizes})
         self.register_buffer("filters", mel_filters(rate, mel_fft, bands), persistent=False)
@@ -108,7 +113,8 @@ def keep_band(audio: Tensor, band: Tensor) -> Tensor:
 
     Applied to both sides of a loss, this keeps a model from learning that a low-rate recording's missing top is silent.
     """
-    samples, slope = audio.shape[-1], 0.03
+    samples = audio.shape[-1]
+    slope = 0.03
     spectrum = torch.fft.rfft(audio, 2 * samples)  # padded, so that the end does not wrap round to the start
     frequency = torch.linspace(0, 1, samples + 1, device=audio.device)
     gain = ((band[:, None] - frequency) / slope).clamp(0, 1)

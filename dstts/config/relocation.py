@@ -20,7 +20,8 @@ class Relocation:
     @classmethod
     def of_run(cls, old: Path, new: Path) -> "Relocation":
         while old != new and old.name and old.name == new.name:
-            old, new = old.parent, new.parent
+            old = old.parent
+            new = new.parent
         return cls(old, new)
 
     def apply(self, tree: Any) -> Any:

@@ -90,7 +90,8 @@ class ConfigSource:
         """From now on, an error also names the key that the user wrote."""
         found = {ours: theirs for ours, theirs in translation.origins.items() if theirs in self._origins}
         origins = {ours: f"{self._origins[theirs]} ({dotted(theirs)})" for ours, theirs in found.items()}
-        self.tree, self._origins = translation.tree, origins | self._origins
+        self.tree = translation.tree
+        self._origins = origins | self._origins
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

@@ -79,7 +79,8 @@ class Entries:
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         number = bisect_right(self._first_rows, row) - 1
-        file, inner = self._files[number], row - self._first_rows[number]
+        file = self._files[number]
+        inner = row - self._first_rows[number]
         start, end = file.bounds[inner : inner + 2].tolist()
         # safetensors refuses an empty slice at a tensor's end.
         return np.array(file.values[start:end] if start < end else file.values[:0])
@@ -162,7 +163,9 @@ class FeatureCache:
         del parts
         kept = np.ones(len(keys), bool)
         kept[Index(keys).repeats()] = False
-        keys, values, lengths = keys[kept], values[kept.repeat(lengths)], lengths[kept]
+        keys = keys[kept]
+        values = values[kept.repeat(lengths)]
+        lengths = lengths[kept]
         merged = self._write(keys, values, lengths)
         with files.writing(self.folder):
             # Files give way in one fixed order, or two runs could each delete the one that the other keeps.
@@ -255,7 +258,8 @@ class TextMemo:
         return result
 
     def _store(self) -> None:
-        new, self._new = self._new, {}
+        new = self._new
+        self._new = {}
         if not self._writable:
             return
         try:

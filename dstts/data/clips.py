@@ -33,7 +33,8 @@ _FIELDS = {
     "letters": "I",
     "offset": "d",
 }
-_ROW, _PACKED = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()]), "<" + "".join(_FIELDS.values())
+_ROW = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
+_PACKED = "<" + "".join(_FIELDS.values())
 _pack = struct.Struct(_PACKED).pack
 _ROWS_AT_ONCE = 4096
 
@@ -126,7 +127,9 @@ class Table:
 
 class TableWriter:
     def __init__(self, table: Table) -> None:
-        self._table, self._rows, self._strings = table, bytearray(), bytearray()
+        self._table = table
+        self._rows = bytearray()
+        self._strings = bytearray()
         self._speakers: dict[str, int] = {}
         self._languages: dict[str, int] = {}
 
@@ -134,7 +137,9 @@ class TableWriter:
         self, line: int, name: str, file: str, offset: float, text: str, letters: int, speaker: str, language: str
     ) -> None:
         """A row of the table's last list. `file` is empty if the name leads to it."""
-        table, speakers, languages = self._table, self._speakers, self._languages
+        table = self._table
+        speakers = self._speakers
+        languages = self._languages
         strings = f"{name}\0{file}\0{text}".encode(errors="surrogatepass")
         labels = speakers.setdefault(speaker, len(speakers)), languages.setdefault(language, len(languages))
         self._rows += _pack(len(self._strings), len(strings), len(table.lists) - 1, line, *labels, letters, offset)
@@ -142,8 +147,10 @@ class TableWriter:
 
     def close(self) -> None:
         table = self._table
-        table.rows, table.strings = np.frombuffer(self._rows, _ROW), np.frombuffer(self._strings, np.uint8)
-        table.speakers, table.languages = list(self._speakers), list(self._languages)
+        table.rows = np.frombuffer(self._rows, _ROW)
+        table.strings = np.frombuffer(self._strings, np.uint8)
+        table.speakers = list(self._speakers)
+        table.languages = list(self._languages)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +192,8 @@ class Clips(Sequence[Clip]):
     def __getitem__(self, index: int | slice) -> "Clip | Clips":
         if isinstance(index, slice):
             return self.select(index)
-        table, row = self.tables[self.which.item(index)], self.rows.item(index)
+        table = self.tables[self.which.item(index)]
+        row = self.rows.item(index)
         _, frames, rate, _, _, _ = table.measures.item(row)
         return table.clip(table.rows.item(row), frames, rate)
 
@@ -199,7 +207,8 @@ class Clips(Sequence[Clip]):
         for table, rows in self._runs():
             speakers, languages = table.encoded_labels
             columns = [table.rows[name][rows].tolist() for name in ("start", "size", "speaker", "language")]
-            strings, frames = table.strings.data, table.measures["frames"][rows].tolist()
+            strings = table.strings.data
+            frames = table.measures["frames"][rows].tolist()
             for start, size, speaker, language, count in zip(*columns, frames, strict=True):
                 name, _, text = strings[start : start + size].tobytes().split(b"\0")
                 # A changed entry changes the identity of just the clips that have its word.
@@ -245,7 +254,8 @@ class Clips(Sequence[Clip]):
         return list(names), np.concatenate([np.zeros(0, np.uint32), *runs])
 
     def rejection(self, index: int, reason: str) -> Rejected:
-        table, clip = self.tables[self.which[index]], self[index]
+        table = self.tables[self.which[index]]
+        clip = self[index]
         listed, _ = table.lists[table.rows["list"][self.rows[index]]]
         return Rejected(listed, clip.line, clip.name, reason, clip.audio.seconds if clip.audio.rate else 0.0)
 
@@ -255,7 +265,8 @@ class ClipIndex:
 
     def __init__(self, clips: Sequence[Clip], training_clips: int) -> None:
         numbers: dict[tuple[Path, str], int] = {}  # Two datasets may use one name for two people.
-        self.text_keys, self._speakers = np.empty(len(clips), KEY), np.empty(len(clips), np.int32)
+        self.text_keys = np.empty(len(clips), KEY)
+        self._speakers = np.empty(len(clips), np.int32)
         for index, clip in enumerate(clips):
             self.text_keys[index] = text_key(clip.text, clip.language)
             self._speakers[index] = numbers.setdefault((clip.source, clip.speaker), len(numbers))

@@ -37,12 +37,14 @@ class Revision:
     """What has become of the training clips that had these marks. A clip is known by its samples, or else its name."""
 
     def __init__(self, earlier_marks: bytes, corpus: Corpus) -> None:
-        before, now = np.frombuffer(earlier_marks, MARK), np.frombuffer(corpus.marks, MARK)
+        before = np.frombuffer(earlier_marks, MARK)
+        now = np.frombuffer(corpus.marks, MARK)
 
         def was_there(*fields: str) -> NDArray[np.bool_]:
             return np.isin(*(np.bitwise_xor.reduce([marks[field] for field in fields]) for marks in (now, before)))
 
-        kept, gone = was_there("audio"), before[~np.isin(before["audio"], now["audio"])]
+        kept = was_there("audio")
+        gone = before[~np.isin(before["audio"], now["audio"])]
         self._corrected = kept & ~was_there("audio", "label")
         self._edited = ~kept & np.isin(now["name"], gone["name"])
         self._added = ~kept & ~self._edited

@@ -47,7 +47,8 @@ class Dataset:
         return self.clips[: self.training_clips]
 
     def corpus(self) -> Corpus:
-        digests, held_out = self.clips.column("digest"), self.clips[self.training_clips :]
+        digests = self.clips.column("digest")
+        held_out = self.clips[self.training_clips :]
         return Corpus(
             _Column(self.clips.seconds()),
             _Column(digests),
@@ -124,7 +125,8 @@ def read_listings(
 
 def make_dataset(listings: Listings, config: Data) -> Dataset:
     listings.require_enough(config.max_rejected)
-    training, held_out = [listing.clips for listing in listings.train], [listing.clips for listing in listings.eval]
+    training = [listing.clips for listing in listings.train]
+    held_out = [listing.clips for listing in listings.eval]
     warnings = []
     if held_out:
         held_out_audio = np.concatenate([clips.column("digest") for clips in held_out])
@@ -138,7 +140,8 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
             warnings.append(f"{shared} training clip(s) are also in data.eval, and are not trained on.")
     if not held_out:
         splits = [_hold_out(listing, config.held_out) for listing in listings.train]
-        training, held_out = [kept for kept, _ in splits], [held for _, held in splits]
+        training = [kept for kept, _ in splits]
+        held_out = [held for _, held in splits]
     mix = [(len(kept), source.weight) for kept, source in zip(training, config.train, strict=True) if source.weight]
     rejected = [row for listing in listings for row in listing.rejected]
     clips = Clips.joined(training + held_out)

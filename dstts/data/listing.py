@@ -107,7 +107,8 @@ def read_opened(
 
     table.measures, failures = measure_all(np.frombuffer(collected.keys, KEY), measure_row, cache, progress)
     unlisted = _unlisted(found.root, collected.files) if found.lists_all else []
-    clips, notes = Clips.of(table), list(dict.fromkeys(unlisted + found.notes + collected.notes))
+    clips = Clips.of(table)
+    notes = list(dict.fromkeys(unlisted + found.notes + collected.notes))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
     listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
@@ -118,12 +119,17 @@ def read_opened(
 class _Collector:
     def __init__(self, table: Table, source: Source, language: str, spellings: dict[str, str]) -> None:
         self._spellings = spellings
-        self._table, self._source, self._language = table, source, language
+        self._table = table
+        self._source = source
+        self._language = language
         self._writer, self._inside = TableWriter(table), os.path.join(table.root, "")  # noqa: PTH118
         self._no_code = defaultdict[tuple[str, str], list[int]](list)  # rows, by their cell and the assumed language
         self.files = array("q")  # hashes of the paths of those that the rows name
-        self.format, self.mapping = "", dict[str, str]()  # of the first list that has rows
-        self.keys, self.durations = bytearray(), array("d")
+        # of the first list that has rows
+        self.format = ""
+        self.mapping = dict[str, str]()
+        self.keys = bytearray()
+        self.durations = array("d")
         self.problems: dict[int, str] = {}  # of rows that are measured only to count the minutes lost
         self.rejected: list[Rejected] = []
         self.notes: list[str] = []
@@ -136,7 +142,8 @@ class _Collector:
             for row in self._with_true_times(listed):
                 self._add(listed, row, status)
             if not self.format and (self.keys or self.rejected):
-                self.format, self.mapping = listed.format, listed.mapping
+                self.format = listed.format
+                self.mapping = listed.mapping
             self.notes += listed.notes + listed.locator.notes()
         self._writer.close()
 
@@ -170,7 +177,8 @@ class _Collector:
         try:
             offset, duration = _stretch(row)
             if listed.embedded:
-                name, file = row.audio, ""
+                name = row.audio
+                file = ""
                 key = audio_key(str(listed.source), list_status, f"{offset}|{duration}|{listed.embedded}|{row.line}")
             else:
                 file, status = listed.locator.find(row.audio)
@@ -184,7 +192,8 @@ class _Collector:
         if offset:
             name = f"{name}@{offset:.3f}"
         if problem:
-            self.problems[len(self.durations)], text = problem, ""
+            self.problems[len(self.durations)] = problem
+            text = ""
         code = row.language and _code(row.language)
         speaker = _speaker(row.speaker) or listed.speaker or self._table.unnamed
         speaker = self._spellings.setdefault(speaker.casefold(), speaker)
@@ -224,11 +233,15 @@ def _already_cut(listed: ListFile, rows: list[Row]) -> bool:
 
 def _unlisted(root: Path, named: "array[int]") -> list[str]:
     """A note on the recordings that no row names."""
-    known, paths, count, example = np.unique(named), filter(audio_ending, walk(root)), 0, ""
+    known = np.unique(named)
+    paths = filter(audio_ending, walk(root))
+    count = 0
+    example = ""
     while len(known) and (batch := list(islice(paths, 4096))):
         hashes = np.array([hash(f"{root}/{path}") for path in batch])
         lacking = np.flatnonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
-        count, example = count + len(lacking), example or (batch[lacking[0]] if len(lacking) else "")
+        count = count + len(lacking)
+        example = example or (batch[lacking[0]] if len(lacking) else "")
     if not count:
         return []
     remedy = "Add rows for them, or have `dstts segment` transcribe them."
@@ -253,7 +266,9 @@ def _speaker(cell: str) -> str:
 
 
 def _wrong_lengths(clips: Clips, durations: "array[float]", longest: float) -> dict[int, str]:
-    seconds, wanted, offsets = clips.seconds(), np.frombuffer(durations), clips.column("offset")
+    seconds = clips.seconds()
+    wanted = np.frombuffer(durations)
+    offsets = clips.column("offset")
     cut_short = (seconds < wanted - _SLACK_SECONDS) | ((offsets > 0) & (seconds == 0))
     reasons = {}
     for row in np.flatnonzero(cut_short | (seconds < SHORTEST_CLIP) | (seconds > longest)).tolist():

@@ -17,7 +17,9 @@ from dstts.data.cache import FeatureCache, Keys
 from dstts.errors import UserError
 
 VERSION = 1  # Raise it when a measure changes its meaning, or a file decodes to other samples.
-SHORTEST_CLIP, LONGEST_CLIP = 0.2, 300  # in seconds, whatever the model
+# in seconds, whatever the model
+SHORTEST_CLIP = 0.2
+LONGEST_CLIP = 300
 
 FAINTEST_SWING = 2e-4  # from the lowest sample to the highest. Less is the dither of 16-bit silence.
 MEASURE = np.dtype(
@@ -77,7 +79,8 @@ def measure_all(
     keys: Keys, measure: Callable[[int], Measure], cache: Path | None, progress: Progress | None
 ) -> tuple[NDArray[Any], dict[int, str]]:
     """Each clip's measure, and why some have none. A failure is not stored, since its cause may pass."""
-    measures, failures = np.zeros(len(keys), MEASURE), dict[int, str]()
+    measures = np.zeros(len(keys), MEASURE)
+    failures = dict[int, str]()
     as_bytes = measures.view(np.uint8).reshape(len(keys), MEASURE.itemsize)
     store = FeatureCache.under(cache, "audio", f"{VERSION} {MEASURE}") if cache else None
     if store:

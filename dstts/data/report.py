@@ -19,7 +19,9 @@ _AUDIBLY_LOWER = 0.9
 MOST_CLIPPED = 0.001
 MOST_SILENT = 0.6
 LONGEST_PAUSE = 2.0
-SLOWEST, FASTEST = 3, 30  # characters a second
+# characters a second
+SLOWEST = 3
+FASTEST = 30
 _FEWEST_FOR_A_MEDIAN = 8
 _SPARE_LETTERS = 5  # Very short clips vary more.
 
@@ -98,7 +100,8 @@ def _first_with_the_same_audio(clips: Clips) -> NDArray[np.uint32]:
 
 def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.bool_]:
     """Beyond what anyone speaks, or over twice or under half of what is usual in the clip's language."""
-    slowest, fastest = np.full(len(clips), SLOWEST, np.float32), np.full(len(clips), FASTEST, np.float32)
+    slowest = np.full(len(clips), SLOWEST, np.float32)
+    fastest = np.full(len(clips), FASTEST, np.float32)
     names, languages = clips.groups("language")
     for language in range(len(names)):
         own = languages == language
@@ -187,7 +190,8 @@ def as_text(report: Report) -> Iterator[str]:
         yield from (f"  {finding.example(index)}" for index in range(min(_MOST_EXAMPLES, len(finding.clips))))
         if len(finding.clips) > _MOST_EXAMPLES:
             yield f"  and {len(finding.clips) - _MOST_EXAMPLES} more, which --json lists"
-    kept, minutes = len(report.clips), report.clips.seconds().sum() / 60
+    kept = len(report.clips)
+    minutes = report.clips.seconds().sum() / 60
     yield (
         f"\n{kept + len(rejected)} rows: {kept} kept ({minutes:.1f} minutes), "
         f"{len(rejected)} rejected ({minutes_lost(rejected):.1f} minutes lost)"
@@ -269,7 +273,8 @@ def _row(row: Rejected) -> dict[str, Any]:
 def _hours(clips: Clips, column: str) -> dict[str, dict[str, float]]:
     """Each speaker's or language's clips and hours, the largest first."""
     names, places = clips.groups(column)
-    counts, seconds = np.bincount(places), np.bincount(places, clips.seconds())
+    counts = np.bincount(places)
+    seconds = np.bincount(places, clips.seconds())
     order = np.argsort(-seconds, kind="stable")
     return {names[n]: {"clips": int(counts[n]), "hours": float(seconds[n] / 3600)} for n in order if counts[n]}
 

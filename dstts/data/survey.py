@@ -23,7 +23,8 @@ class Survey:
 
     def __init__(self, clips: Sequence[Clip], rejection_reason: Callable[[Clip], str | None]) -> None:
         self._clips = clips
-        self.usable, self.longest_text = array("q"), 0
+        self.usable = array("q")
+        self.longest_text = 0
         self.languages: dict[str, None] = {}  # in the order of their first clips
         self._seconds: dict[str, float] = defaultdict(float)  # by speaker
         self._first_clips: dict[str, list[int]] = defaultdict(list)  # by speaker, enough for a voice

@@ -13,7 +13,8 @@ import numpy as np
 from dstts.storage.run_folder import read_metrics
 
 _KEPT = ("loss/", "eval/", "lr/", "grad_norm/", "speed/", "peak_memory_bytes")
-CURVE, DOTS = "#2a63b8", "#d9631e"
+CURVE = "#2a63b8"
+DOTS = "#d9631e"
 LEVELS = {"recordings": "#23864f", "base": "#7a4fb5"}
 RUN_COLOURS = (CURVE, DOTS, "#23864f", "#7a4fb5", "#b3261e", "#0f8b9e", "#8a6d1a", "#5b6472")
 Unit = Literal["", "share", "GB"]
@@ -70,7 +71,8 @@ def read_history(run_dir: Path, so_far: History | None = None) -> History:
     """With `so_far`, only the lines since then are read into it."""
     history = so_far or History()
     for line, history.bytes_read in read_metrics(run_dir, history.bytes_read):  # noqa: B020
-        step, phase = line["step"], str(line.get("phase", ""))
+        step = line["step"]
+        phase = str(line.get("phase", ""))
         if not history.phases or history.phases[-1].name != phase:
             history.phases.append(Span(phase, step, step))
         history.phases[-1].last = step
@@ -113,7 +115,8 @@ def chart(
     marks: Sequence[int] = (),
 ) -> bytes:
     """Of one run. A dotted line stands at each of the `marks`."""
-    line, colours = Line(CURVE, curve, dots, phases), band_colours(phases)
+    line = Line(CURVE, curve, dots, phases)
+    colours = band_colours(phases)
 
     def background(axes: Any) -> None:
         for span in line.shown:
@@ -137,7 +140,8 @@ def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], o
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-    start, scale = min(line.shown[0].first for line in lines) - 1, 2**-30 if unit == "GB" else 1
+    start = min(line.shown[0].first for line in lines) - 1
+    scale = 2**-30 if unit == "GB" else 1
     last = max(each.steps[-1] for line in lines for each in (line.curve, line.dots) if each)
     with rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(3.6, 1.9))
@@ -172,11 +176,13 @@ def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], o
 
 def _averaged(series: Series, phases: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
     """No mean reaches across two phases, and a NaN breaks the line in a phase that has no values."""
-    steps, values = np.asarray(series.steps), np.asarray(series.values)
+    steps = np.asarray(series.steps)
+    values = np.asarray(series.values)
     borders = steps.searchsorted([span.first for span in phases])
     starts = np.union1d(np.arange(0, len(steps), -(-len(steps) // _MOST_POINTS)), borders[borders < len(steps)])
     counts = np.diff([*starts, len(steps)])
-    centres, means = np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
+    centres = np.add.reduceat(steps, starts) / counts
+    means = np.add.reduceat(values, starts) / counts
     empty = [span.first for span in phases if not ((span.first <= steps) & (steps <= span.last)).any()]
     gaps = centres.searchsorted(empty)
     return np.insert(centres, gaps, empty), np.insert(means, gaps, np.nan)

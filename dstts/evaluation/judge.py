@@ -37,7 +37,9 @@ class Judge:
 
     def __init__(self, settings: Evaluate, device: torch.device, flags: bool = False) -> None:
         """`flags` says that the settings came from the command line."""
-        self._settings, self._device, self._flags = settings, device, flags
+        self._settings = settings
+        self._device = device
+        self._flags = flags
 
     def check(self, languages: Sequence[str]) -> tuple[Evaluate, list[str]]:
         """Load the models now. Returns the settings to judge with, and warnings of the scores that will be missing."""
@@ -61,7 +63,8 @@ class Judge:
         return self._settings, warnings
 
     def score(self, samples: Sequence[Sample]) -> list[Take]:
-        encoder, heard = self._speaker_encoder, self._transcribe(samples)
+        encoder = self._speaker_encoder
+        heard = self._transcribe(samples)
 
         def embed(audio: Tensor) -> Tensor:
             assert encoder is not None
@@ -73,7 +76,9 @@ class Judge:
 
         def take(sample: Sample) -> Take:
             item, audio, rate, runaway, recorded = sample
-            prompt, similarity, text = item.prompt, None, heard.get(item.prompt.key)
+            prompt = item.prompt
+            similarity = None
+            text = heard.get(item.prompt.key)
             sound = resample(audio, rate, RATE)
             if encoder and not (recorded and item.recording in item.references):  # Any clip is just like itself.
                 speaker = torch.stack([embed_reference(each) for each in item.references]).mean(dim=0)
@@ -94,7 +99,8 @@ class Judge:
 
     def _transcribe(self, samples: Sequence[Sample]) -> dict[str, str]:
         """By the prompt's key."""
-        by_language, heard = defaultdict(list), {}
+        by_language = defaultdict(list)
+        heard = {}
         for each in samples:
             by_language[primary_language(each.item.prompt.language)].append(each)
         for language, group in by_language.items():

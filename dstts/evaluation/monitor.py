@@ -12,8 +12,9 @@ from typing import Any, Self, TypeVar
 import torch
 
 from dstts import files
-from dstts.api.family import Align, Speaker
+from dstts.api.family import Align
 from dstts.api.registry import family_named
+from dstts.api.speaker import Speaker
 from dstts.config.evaluation import SIMILARITIES
 from dstts.config.schema import Config
 from dstts.data.dataset import Dataset
@@ -42,7 +43,9 @@ class RunMonitor:
     def __init__(
         self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed: Checkpoint | None
     ) -> None:
-        self._config, self._context, self._writer = config, context, writer
+        self._config = config
+        self._context = context
+        self._writer = writer
         self._resumed_step = step = resumed.manifest.position.step if resumed else 0
         speaks = config.evaluate.speak and family_named(config.family).speaker
         self._evaluator = Evaluator(config, dataset, context, writer, step) if speaks else None
@@ -89,8 +92,12 @@ class Evaluator:
 
     def __init__(self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed_step: int) -> None:
         """What is wrong with the `evaluate` section shows here, before step 1."""
-        self._config, self._training, self._context, self._writer = config, dataset.training, context, writer
-        self._family, self._folder = family_named(config.family), config.run_dir / FOLDER
+        self._config = config
+        self._training = dataset.training
+        self._context = context
+        self._writer = writer
+        self._family = family_named(config.family)
+        self._folder = config.run_dir / FOLDER
         ranks = context.ranks
         self._export = self._family.quick_export or self._family.export
         self._all_items = ranks.together(partial(self._choose_items, dataset))
@@ -155,7 +162,8 @@ class Evaluator:
             if not self._own_items:
                 return {}, {}
             speaker = self._speaker(self._export(checkpoint), place)
-            aligner, recordings = self._family.aligner(checkpoint), list(recorded_samples(self._own_items))
+            aligner = self._family.aligner(checkpoint)
+            recordings = list(recorded_samples(self._own_items))
             # The recordings' scores stay the same, but the aligner that pictures them may not.
             self._recorded_takes = self._recorded_takes or place.judge.score(recordings)
             return self._speak(speaker, place.judge, aligner), _results(recordings, self._recorded_takes, aligner)
@@ -196,10 +204,12 @@ class Evaluator:
         return evaluation.flat()
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:
-        ranks, clips = self._context.ranks, self._training
+        ranks = self._context.ranks
+        clips = self._training
 
         def own_share() -> dict[int, float]:
-            aligner, mismatches = self._family.aligner(checkpoint), {}
+            aligner = self._family.aligner(checkpoint)
+            mismatches = {}
             if aligner is None:
                 return {}
             chosen = suspects.choose_clips(len(clips), self._config.evaluate.ranked_clips)

@@ -21,14 +21,19 @@ FORMAT = "dstts-evaluation"
 FORMAT_VERSION = 1
 FOLDER = "evaluations"
 INDEX = "scores.json"
-BASE, RECORDINGS, SUSPECTS = "base", "recordings", "suspects"
-SOUND, PICTURE = ".mp3", ".png"
+BASE = "base"
+RECORDINGS = "recordings"
+SUSPECTS = "suspects"
+SOUND = ".mp3"
+PICTURE = ".png"
 
 Kind = Literal["yours", "held-out", "one-word", "repeated", "long", "unseen voice"]
 Key = Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]  # the stem of its files, so it must not lead anywhere else
 Scores = dict[str, float]
 _MP3_RATES = (16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
-_BANDS, _ALIGNMENT_ROWS, _MOST_COLUMNS = 80, 64, 640
+_BANDS = 80
+_ALIGNMENT_ROWS = 64
+_MOST_COLUMNS = 640
 _DEPTH = 16.0  # from the loudest to black, in nats of power: about 70 dB
 
 
@@ -147,7 +152,8 @@ def make_media(audio: Tensor, rate: int, attention: Tensor | None) -> Media:
 
 def _sound(audio: Tensor, rate: int) -> bytes:
     stored_rate = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
-    encoded, samples = io.BytesIO(), resample(audio, rate, stored_rate).clamp(-1, 1).numpy()
+    encoded = io.BytesIO()
+    samples = resample(audio, rate, stored_rate).clamp(-1, 1).numpy()
     soundfile.write(encoded, samples, stored_rate, format="MP3", compression_level=0.3)
     return encoded.getvalue()
 

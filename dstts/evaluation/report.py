@@ -22,7 +22,8 @@ from dstts.storage.run_folder import METRICS, config_path
 
 REPORT = "report.html"
 # These keep the page to some megabytes.
-MOST_CHECKPOINTS, MOST_OF_A_KIND = 4, 8
+MOST_CHECKPOINTS = 4
+MOST_OF_A_KIND = 8
 _TYPES = {records.SOUND: "audio/mpeg", records.PICTURE: "image/png", ".svg": "image/svg+xml"}
 _COLOURS = {"curve": CURVE, "dots": DOTS}
 _SIGNATURE = b'<meta name="generator" content="dstts">'
@@ -66,7 +67,8 @@ class RunRecord:
     def read(cls, run_dir: Path, so_far: History | None = None) -> "RunRecord":
         if not (run_dir / METRICS).is_file():
             raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
-        folder, newest = run_dir / records.FOLDER, newest_checkpoint(run_dir)
+        folder = run_dir / records.FOLDER
+        newest = newest_checkpoint(run_dir)
         return cls(
             read_history(run_dir, so_far),
             newest.manifest.position.best if newest else None,
@@ -85,7 +87,8 @@ class RunRecord:
 
 
 def write_report(run_dir: Path, so_far: History | None = None, out: Path | None = None) -> Path:
-    run, suspects = RunRecord.read(run_dir, so_far), run_dir / records.FOLDER / records.SUSPECTS
+    run = RunRecord.read(run_dir, so_far)
+    suspects = run_dir / records.FOLDER / records.SUSPECTS
     checkpoints = run.checkpoints
     ranking = read_record(Ranking, suspects)
     content = vars(run) | {
@@ -144,7 +147,9 @@ def _subjects(places: Iterable[tuple[str, Path, int | None]]) -> list[Subject]:
 
 
 def _charts(run: RunRecord) -> Mapping[str, Mapping[str, str]]:
-    history, baselines, marks = run.history, run.baselines, [step for step, _ in run.changes]
+    history = run.history
+    baselines = run.baselines
+    marks = [step for step, _ in run.changes]
 
     def drawn(**keys: Any) -> str:
         return svg_url(chart(history.phases, marks=marks, **keys))
@@ -152,7 +157,8 @@ def _charts(run: RunRecord) -> Mapping[str, Mapping[str, str]]:
     def levels(name: str) -> dict[str, float]:
         return {each.title: each.evaluation.scores[name] for each in baselines if name in each.evaluation.scores}
 
-    held_out, series = history.under("eval/"), history.series
+    held_out = history.under("eval/")
+    series = history.series
     return {
         "scores": {
             TITLES[name]: drawn(dots=held_out[name], levels=levels(name), unit="" if name in RATINGS else "share")

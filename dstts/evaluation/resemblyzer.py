@@ -22,16 +22,24 @@ _RELEASE = Release(
     "Resemblyzer-0.1.4-py3-none-any.whl",
     "8f12eb2f1a9982d32e8db7856de754709b59c93a77bcf0ff536584b619a9dd1f",
 )
-_HOP, _BANDS, _WIDTH = 160, 40, 256
-_WINDOW, _STRIDE = 160, 77  # frames that the encoder hears at once, and between two such windows
+_HOP = 160
+_BANDS = 40
+_WIDTH = 256
+# frames that the encoder hears at once, and between two such windows
+_WINDOW = 160
+_STRIDE = 77
 _QUIETEST = 10 ** (-30 / 20)  # RMS. Less is raised to this.
-_BLOCK, _KEPT_AROUND_SPEECH, _PAUSE = 480, 3, 10 ** (-30 / 20)  # A block this far below the RMS is a pause.
+# A block this far below the RMS is a pause.
+_BLOCK = 480
+_KEPT_AROUND_SPEECH = 3
+_PAUSE = 10 ** (-30 / 20)
 
 
 class Resemblyzer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.lstm, self.linear = nn.LSTM(_BANDS, _WIDTH, 3, batch_first=True), nn.Linear(_WIDTH, _WIDTH)
+        self.lstm = nn.LSTM(_BANDS, _WIDTH, 3, batch_first=True)
+        self.linear = nn.Linear(_WIDTH, _WIDTH)
         stored = read_pickle(_weights())["model_state"]
         self.load_state_dict({name: stored[name] for name in self.state_dict()})
         self.mel = MelSpectrogram(RATE, 400, _HOP, 400, _BANDS, padding="constant", scale="slaney", equal_area=True)

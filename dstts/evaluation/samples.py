@@ -12,7 +12,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from dstts.api.family import Align, Speaker
+from dstts.api.family import Align
+from dstts.api.speaker import Speaker
 from dstts.api.spec import derive_seed
 from dstts.audio.files import AudioFile, window
 from dstts.audio.pacing import SLOWEST_PACE, join_sentences, letters, most_seconds
@@ -29,7 +30,8 @@ REFERENCE_SECONDS = 15
 EXAMPLES = 20  # clips of a language, for its pace and its words
 REPEATS = 4
 CONTENT_WORD_LETTERS = 4
-LONGER, LONGEST_TEXT = 1.5, 250
+LONGER = 1.5
+LONGEST_TEXT = 250
 SENTENCES_FOR_UNSEEN = 2
 SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.
 
@@ -120,7 +122,8 @@ def choose_items(
 
     items = []
     for index, sentence in enumerate(settings.sentences):
-        language, known = sentence.language or main_language, maker.speakers.present()
+        language = sentence.language or main_language
+        known = maker.speakers.present()
         speaker = sentence.speaker or first_speakers.get(language, first_speakers[main_language])
         if speaker not in known:
             problem = f"the data has no speaker '{speaker}'. {suggest(speaker, known)}"
@@ -172,7 +175,8 @@ def _hard_cases(texts: Sequence[str], language: str) -> Iterator[tuple[Kind, str
     for word in (min(content_words, key=len), max(content_words, key=len)):
         yield "one-word", word
     yield "repeated", space.join([words[0], *[words[len(words) // 2]] * REPEATS, words[-1]])
-    wanted, long = LONGER * max(map(len, texts)), texts[0]
+    wanted = LONGER * max(map(len, texts))
+    long = texts[0]
     for text in texts[1:]:
         if len(long) < wanted and len(long) + len(text) < LONGEST_TEXT:
             long += space + text

@@ -29,8 +29,10 @@ def count_errors(text: str, heard: str, language: str, digits_only: bool = False
     if not wanted:
         return None
     # A recogniser that goes in circles on one clip would otherwise decide the score of all.
-    reference, hypothesis = " ".join(wanted), " ".join(got[: 2 * len(wanted) + SPARE_WORDS])
-    words, letters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
+    reference = " ".join(wanted)
+    hypothesis = " ".join(got[: 2 * len(wanted) + SPARE_WORDS])
+    words = jiwer.process_words(reference, hypothesis)
+    letters = jiwer.process_characters(reference, hypothesis)
     return Errors(
         words=len(wanted),
         substituted=words.substitutions,

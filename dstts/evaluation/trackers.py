@@ -122,7 +122,9 @@ class _Worker:
     """Passes calls on to one tracker. After its first failure it says so, and drops the rest."""
 
     def __init__(self, name: str, start: Callable[[], Tracker], console: Console) -> None:
-        self._name, self._console, self._given_up = name, console, False
+        self._name = name
+        self._console = console
+        self._given_up = False
         self._calls: queue.SimpleQueue[Callable[[Tracker], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, args=(start,), name=name, daemon=True)
         self._thread.start()
@@ -166,7 +168,8 @@ class Trackers:
         self._workers = [
             _Worker(name, partial(kind, config, resumed_step), console) for name, kind in wanted.items() if kind
         ]
-        self._folder, self._unsent = config.run_dir / FOLDER, [RECORDINGS, BASE]
+        self._folder = config.run_dir / FOLDER
+        self._unsent = [RECORDINGS, BASE]
 
     def scalars(self, line: Mapping[str, Any]) -> None:
         for worker in self._workers:
@@ -176,7 +179,8 @@ class Trackers:
         """Those of this step's evaluation. The first time, also the recordings and the base's."""
         if not (self._folder / f"step-{step}").exists():
             return
-        names, self._unsent = [f"step-{step}", *self._unsent], []
+        names = [f"step-{step}", *self._unsent]
+        self._unsent = []
         for worker in self._workers:
             worker.send(lambda tracker: tracker.samples(step, [each for name in names for each in self._read(name)]))
 

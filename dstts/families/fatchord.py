@@ -19,7 +19,8 @@ from dstts.families.renaming import only_tensors
 from dstts.storage.export import Folder
 from dstts.storage.pickles import read_pickle, write_pickle
 
-HPARAMS, WEIGHTS = "hparams.py", "latest_weights.pyt"
+HPARAMS = "hparams.py"
+WEIGHTS = "latest_weights.pyt"
 # The settings that it comes with. Its scripts read them all, whichever model they are for.
 DEFAULTS: dict[str, Any] = {
     **{"wav_path": "wavs/", "data_path": "data/"},
@@ -69,7 +70,8 @@ class Hparams:
 
     def __init__(self, path: Path | None, of_weights: bool = True) -> None:
         """Without a file, it has the defaults. One that describes weights must not rely on them."""
-        self._script, self._of_weights = Script(path) if path else None, of_weights
+        self._script = Script(path) if path else None
+        self._of_weights = of_weights
         self._asked: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:

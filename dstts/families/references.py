@@ -24,7 +24,8 @@ def voice_recordings(survey: Survey, rate: int) -> tuple[list[str], bytes]:
 
 
 def reference_recordings(assets: Assets) -> dict[str, list[Tensor]]:
-    speakers, stored = json.loads(assets[FACTS])["speakers"], load(assets[RECORDINGS])
+    speakers = json.loads(assets[FACTS])["speakers"]
+    stored = load(assets[RECORDINGS])
     recordings: dict[str, list[Tensor]] = {speaker: [] for speaker in speakers}
     for index, number in sorted(tuple(map(int, key.split("/"))) for key in stored):
         recordings[speakers[index]].append(stored[f"{index}/{number}"] / 32767)

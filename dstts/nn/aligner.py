@@ -68,7 +68,8 @@ def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
     """One clip, from its (tokens,) and (frames, bands)."""
     batch = AlignerBatch.pad([tokens], [mel])
     scores = aligner(batch)
-    attention, frames = scores[0].softmax(-1), len(mel)
+    attention = scores[0].softmax(-1)
+    frames = len(mel)
     if len(tokens) > frames:
         return Alignment(attention, NO_PATH)
     # The loss itself would only ask which of these tokens fits best, and one of them always does.
@@ -80,7 +81,8 @@ def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
 
 def _standardised(batch: AlignerBatch) -> Tensor:
     """Each clip by itself. On raw mels, some seeds settle on an alignment that ignores the words."""
-    real, frames = _real(batch.mels, batch.sizes[1])[..., None], batch.sizes.select(0, 1).view(-1, 1, 1)
+    real = _real(batch.mels, batch.sizes[1])[..., None]
+    frames = batch.sizes.select(0, 1).view(-1, 1, 1)
     centred = (batch.mels - batch.mels.sum(1, keepdim=True) / frames) * real
     return centred * (centred.square().mean(2, keepdim=True).sum(1, keepdim=True) / frames + 1e-5).rsqrt()
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Draw, norm_groups, pooled
 
-EPSILON, MOMENTUM = 1e-5, 0.1
+EPSILON = 1e-5
+MOMENTUM = 0.1
 
 
 def memberships(draws: Sequence[Draw], clips: int, most: int) -> Tensor:
@@ -27,7 +28,8 @@ class BatchNorm(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
         self.register_buffer("running_mean", torch.zeros(channels))
         self.register_buffer("running_var", torch.ones(channels))
         self.moments: Tensor | None = None  # of the last call: count, sum and sum of squares, about the running mean
@@ -46,12 +48,14 @@ class BatchNorm(nn.Module):
             mean, variance = (each.to(centred.dtype) for each in _mean_and_variance(of_group))
         else:
             self.moments = centred.new_zeros(3, x.shape[1])
-            mean, variance = torch.zeros_like(self.running_mean), self.running_var
+            mean = torch.zeros_like(self.running_mean)
+            variance = self.running_var
         gain = self.weight * (variance + EPSILON).rsqrt()
         return torch.addcmul((self.bias - mean * gain)[..., None], centred, gain[..., None]).to(x.dtype)
 
     def advance(self, moments: Tensor) -> None:
-        count, (mean, variance) = moments[0], _mean_and_variance(moments)
+        count = moments[0]
+        (mean, variance) = _mean_and_variance(moments)
         rate = MOMENTUM * (count > 1)
         self.running_mean += rate * mean
         self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)

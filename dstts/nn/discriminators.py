@@ -44,7 +44,8 @@ class _ChannelsLastConv(nn.Conv2d):
 
 
 def _period_critic(channels: Sequence[int]) -> ConvCritic:
-    conv, last = _TimeLastConv, channels[-1]
+    conv = _TimeLastConv
+    last = channels[-1]
     strided = [conv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
     return ConvCritic([*strided, conv(last, last, (5, 1), 1, (2, 0)), conv(last, 1, (3, 1), 1, (1, 0))])
 
@@ -70,7 +71,9 @@ class WaveformDiscriminators(nn.Module):
         scores_are_features: bool = False,
     ) -> None:
         super().__init__()
-        self.periods, self.padding, self.floor = tuple(periods), padding, floor
+        self.periods = tuple(periods)
+        self.padding = padding
+        self.floor = floor
         self.scores_are_features = scores_are_features
         framings = framings or [(size // 4, size) for size in fft_sizes]
         self.by_period = nn.ModuleList(_period_critic(period_channels) for _ in periods)
@@ -88,5 +91,6 @@ class WaveformDiscriminators(nn.Module):
         spectra = [rearrange(magnitude(power(audio), self.floor), "b f t -> b 1 t f") for power in self.powers]
         critics = [*self.by_period, *self.by_spectrogram]
         results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
-        scores, features = [score for score, _ in results], [feature for _, own in results for feature in own]
+        scores = [score for score, _ in results]
+        features = [feature for _, own in results for feature in own]
         return Verdict(scores, features + scores if self.scores_are_features else features)

@@ -49,7 +49,8 @@ def run_both_ways(layer: nn.LSTM | nn.GRU, x: Tensor, lengths: Lengths) -> Tenso
         return layer(x)[0]
     padding = (~lengths.real).sum(1, keepdim=True)
     from_start, from_end = layer(torch.cat([x, _rolled(x, padding)]))[0].chunk(2)
-    forward, backward = from_start.chunk(2, dim=2)[0], _rolled(from_end.chunk(2, dim=2)[1], -padding)
+    forward = from_start.chunk(2, dim=2)[0]
+    backward = _rolled(from_end.chunk(2, dim=2)[1], -padding)
     return torch.cat([forward, backward], dim=2) * lengths.real[..., None]
 
 

@@ -36,7 +36,8 @@ class Packing:
 
     @classmethod
     def of(cls, lengths: Sequence[int]) -> "Packing":
-        bounds, longest_first = np.cumsum([0, *lengths]), np.argsort(np.negative(lengths), kind="stable")
+        bounds = np.cumsum([0, *lengths])
+        longest_first = np.argsort(np.negative(lengths), kind="stable")
         buckets: list[list[int]] = []
         for row in longest_first:
             if not buckets or lengths[row] < SHORTEST_IN_BUCKET * buckets[-1][0]:

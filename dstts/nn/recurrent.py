@@ -68,7 +68,8 @@ class StepProduct:
             given = matrix.new_zeros(()).expand(sum(steps.sizes), matrix.shape[-1])
         self._inputs: dict[int, Tensor] = {}  # by step, since a recomputed one comes twice
         given = _MatrixGradient.apply(given, matrix, self._inputs, steps)
-        self._matrix, self._given = matrix.detach(), steps.split(given if matrix.ndim == 2 else given[:, None])
+        self._matrix = matrix.detach()
+        self._given = steps.split(given if matrix.ndim == 2 else given[:, None])
 
     def __call__(self, step: int, x: Tensor) -> Tensor:
         x = x.to(self._matrix.dtype)
@@ -83,7 +84,9 @@ class _MatrixGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, given: Tensor, matrix: Tensor, inputs: dict[int, Tensor], steps: Steps) -> Tensor:
-        ctx.inputs, ctx.steps, ctx.by_clip = inputs, steps, matrix.ndim == 3
+        ctx.inputs = inputs
+        ctx.steps = steps
+        ctx.by_clip = matrix.ndim == 3
         return given.view_as(given)
 
     @staticmethod
@@ -129,9 +132,13 @@ class _Lstm(torch.autograd.Function):
     def forward(
         ctx: Any, given: Tensor, weight: Tensor, state: State, steps: Steps, gains: Tensor | None, held: Tensor | None
     ) -> tuple[Tensor, ...]:
-        gates, matrix, (hidden, cell), history = given.clone(), weight.T, state, []
+        gates = given.clone()
+        matrix = weight.T
+        (hidden, cell) = state
+        history = []
         for own, gain, holds in _by_step(steps, gates, gains, held):
-            before, cell_before = hidden[: len(own)], cell[: len(own)]
+            before = hidden[: len(own)]
+            cell_before = cell[: len(own)]
             hidden, cell = lstm_cell(own.addmm_(before.to(own.dtype), matrix).float(), cell_before)
             if gain is not None:
                 hidden *= gain
@@ -170,13 +177,16 @@ def _by_step(steps: Steps, *packed: Tensor | None) -> list[tuple[Any, ...]]:
 def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Tensor | None) -> tuple[Tensor, ...]:
     """Of the cell by three gates and the hidden state by the fourth; of that by the cell; of the cell by the last."""
     admit, keep, candidate, emit = gates.chunk(4, dim=1)
-    admit, keep, candidate, emit = admit.sigmoid(), keep.sigmoid(), candidate.tanh(), emit.sigmoid()
+    admit = admit.sigmoid()
+    keep = keep.sigmoid()
+    candidate = candidate.tanh()
+    emit = emit.sigmoid()
     shown = torch.addcmul(keep * cells_before, admit, candidate).tanh()
-    by_sigmoid, by_tanh = (
-        torch.ops.aten.sigmoid_backward,
-        torch.ops.aten.tanh_backward,
-    )  # (factor, their result)
-    by_emit, by_cell = by_sigmoid(shown, emit), by_tanh(emit, shown)
+    # (factor, their result)
+    by_sigmoid = torch.ops.aten.sigmoid_backward
+    by_tanh = torch.ops.aten.tanh_backward
+    by_emit = by_sigmoid(shown, emit)
+    by_cell = by_tanh(emit, shown)
     for slope in (by_emit, by_cell):
         if gains is not None:
             slope *= gains

@@ -21,7 +21,8 @@ SAMPLE_RATE = 16_000
 BATCH = 8
 PROMPT_TOKENS = 4
 # Far above any speech, in scripts that take several tokens for a letter too. It ends a decoder that goes in circles.
-TOKENS_PER_SECOND, SPARE_TOKENS = 40, 16
+TOKENS_PER_SECOND = 40
+SPARE_TOKENS = 16
 DIGIT_TOKENS_PER_SECOND = 4
 
 
@@ -48,15 +49,19 @@ class Whisper:
         `option` is the flag or key that named it. With `digits_only` it may write nothing but English digits. With
         `in_words` it may write none, and so has to spell numbers as they were said.
         """
-        self._name, self._option, self.device = name, option, device
+        self._name = name
+        self._option = option
+        self.device = device
         with loading(option, name):
             if (kind := AutoConfig.from_pretrained(name, trust_remote_code=False).model_type) != "whisper":
                 raise UserError(f"{option}: '{name}' is a {kind} model. Give a Whisper, such as openai/whisper-small.")
-            self._processor, generation = WhisperProcessor.from_pretrained(name), GenerationConfig.from_pretrained(name)
+            self._processor = WhisperProcessor.from_pretrained(name)
+            generation = GenerationConfig.from_pretrained(name)
         tokens = getattr(generation, "lang_to_id", {}) if getattr(generation, "is_multilingual", True) else {}
         self._languages = {index: token.strip("<|>") for token, index in tokens.items()}  # none if it has only English
         self.languages = list(self._languages.values()) or ["en"]
-        self._digits_only, self._in_words = digits_only, in_words
+        self._digits_only = digits_only
+        self._in_words = in_words
 
     def require(self, language: str) -> None:
         if language not in self.languages:
@@ -84,7 +89,8 @@ class Whisper:
         elif self._in_words:
             options["suppress_tokens"] = self._numerals
         pace = DIGIT_TOKENS_PER_SECOND if self._digits_only else TOKENS_PER_SECOND
-        tokenizer, room = self._processor.tokenizer, self.model.config.max_target_positions - PROMPT_TOKENS
+        tokenizer = self._processor.tokenizer
+        room = self.model.config.max_target_positions - PROMPT_TOKENS
         waiting = iter(sounds)
         while batch := list(islice(waiting, BATCH)):
             limits = [min(room, SPARE_TOKENS + round(pace * len(sound) / SAMPLE_RATE)) for sound in batch]
@@ -109,7 +115,8 @@ class Whisper:
         return sorted(numerals | set(self.model.generation_config.suppress_tokens or ()))
 
     def _all_but_digits(self) -> list[int]:
-        tokenizer, numerals = self._processor.tokenizer, "0123456789"
+        tokenizer = self._processor.tokenizer
+        numerals = "0123456789"
         spaced = (f" {spelling}" for spelling in (*DIGITS, *map(str.capitalize, DIGITS), *numerals))
         encoded = (tokenizer.encode(each, add_special_tokens=False) for each in (*spaced, *numerals, *",.-"))
         allowed = {tokens[0] for tokens in encoded if len(tokens) == 1} | {tokenizer.eos_token_id}

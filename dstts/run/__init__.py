@@ -41,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Trainer":
-    ranks, console = context.ranks, context.console
+    ranks = context.ranks
+    console = context.console
     path, overrides = ranks.together(partial(_parse, arguments))
     # Each node reads its own copy, so that its paths can be its own.
     config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
@@ -66,14 +67,16 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
 
         earlier = checkpoint or source
         origin = (earlier and earlier.manifest.origin) or ranks.once(partial(origin_of, config.model.get("base")))
-        family, warnings = family_named(config.family), list[str]()
+        family = family_named(config.family)
+        warnings = list[str]()
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
             go_on = partial(resuming.continue_run, checkpoint, config, corpus, clip_name)
             continued, checkpoint, warnings = ranks.together(go_on)
             if continued != config:
-                config, recipe = continued, family.recipe(continued, assets, dataset)
+                config = continued
+                recipe = family.recipe(continued, assets, dataset)
         elif source:
             checkpoint, warnings = ranks.together(partial(resuming.weights_only, source, recipe))
         for warning in warnings:
@@ -91,7 +94,8 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
 
 def enter_run(config: Config, context: RankContext, stack: ExitStack) -> bool:
     """Take the run's folder until the stack closes. Tells whether this rank writes there."""
-    ranks, log = context.ranks, config.run_dir / "logs" / f"rank-{context.ranks.rank}.log"
+    ranks = context.ranks
+    log = config.run_dir / "logs" / f"rank-{context.ranks.rank}.log"
     stack.enter_context(context.watchdog.limiting(other_limit(config)))
     writer = ranks.claim(config.run_dir)
     ranks.together(lambda: run_folder.require_ours(config.run_dir) if writer else None)

@@ -64,7 +64,8 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     if not read.training_clips:
         return Report(list(read), read.training_clips, [])
     prepared, listings = _fit_to_model(config, checkpoint, read)
-    warnings, split = [*config.notes, *prepared.notes], None
+    warnings = [*config.notes, *prepared.notes]
+    split = None
     try:
         dataset = make_dataset(listings, config.data)
         warnings += dataset.warnings

@@ -14,7 +14,7 @@ from dstts.config.evaluation import SCORES
 from dstts.errors import UserError, dotted, require_type, some
 from dstts.files import checksum, read_json, read_versioned
 from dstts.storage.origin import Origin
-from dstts.storage.tensors import read_tensors
+from dstts.storage.tensor_files import read_tensors
 
 FORMAT = "dstts-checkpoint"
 FORMAT_VERSION = 2
@@ -166,7 +166,8 @@ class Checkpoint:
 def _migrated(manifest: Manifest) -> Manifest:
     """A run of version 1 goes on as it began."""
     if manifest.format_version == 1:
-        position, config = manifest.position, manifest.config
+        position = manifest.position
+        config = manifest.config
         position.whole_warmups = True
         if (best := position.best) and best.measure not in SCORES:
             best.phase = position.phase_at(best.step)
@@ -221,7 +222,8 @@ def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
 
 def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]]:
     """A checkpoint with sound weights, from a run's folder or its own, and the damage that was passed over."""
-    skip, damage = "optimizer/", list[str]()
+    skip = "optimizer/"
+    damage = list[str]()
     if step == "best" and saved_steps(run):
         step, damage = _best_step(run)
     if (run / MANIFEST).is_file() and step is None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from dstts import files
 from dstts.errors import UserError
 from dstts.storage.origin import CARD
-from dstts.storage.tensors import read_tensors, write_tensors
+from dstts.storage.tensor_files import read_tensors, write_tensors
 
 FORMAT = "dstts-export"
 FORMAT_VERSION = 1

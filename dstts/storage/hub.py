@@ -168,7 +168,8 @@ def offline() -> Iterator[None]:
     """In here the Hub's client, and transformers with it, reads only the cache."""
     from huggingface_hub import constants
 
-    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    before = constants.HF_HUB_OFFLINE
+    constants.HF_HUB_OFFLINE = True
     try:
         yield
     finally:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 _PAGE_MAP = "/proc/self/pagemap"  # Linux's, with 64 bits for each page
-_PRESENT_OR_SWAPPED, _OF_A_FILE = np.uint64(0b11 << 62), np.uint64(1 << 61)
+_PRESENT_OR_SWAPPED = np.uint64(0b11 << 62)
+_OF_A_FILE = np.uint64(1 << 61)
 _SMALL = 1 << 16  # bytes
 
 
@@ -58,5 +59,6 @@ def release_pages(tensor: Tensor) -> None:
     with suppress(OSError):  # Without that map they stay, until the system needs them.
         pages = np.fromfile(_PAGE_MAP, np.uint64, count, offset=8 * first)
         if len(pages) == count and (pages[pages & _PRESENT_OR_SWAPPED != 0] & _OF_A_FILE).all():
-            start, length = ctypes.c_void_p(first * mmap.PAGESIZE), ctypes.c_size_t(count * mmap.PAGESIZE)
+            start = ctypes.c_void_p(first * mmap.PAGESIZE)
+            length = ctypes.c_size_t(count * mmap.PAGESIZE)
             ctypes.CDLL(None).madvise(start, length, mmap.MADV_DONTNEED)

@@ -17,7 +17,8 @@ from dstts.storage.run_lock import LOCK_FILE
 METRICS = "metrics.jsonl"
 DROPPED = "logs/dropped-metrics.jsonl"
 UNSAVED = ".unsaved"  # It tells a run that has not saved yet from one whose checkpoints were taken away.
-_CONFIG, _CONFIG_BESIDE_ANOTHER = "config.yaml", "dstts-config.yaml"
+_CONFIG = "config.yaml"
+_CONFIG_BESIDE_ANOTHER = "dstts-config.yaml"
 _HEADER = "# Written by dstts at each start, with every default filled in. It is itself valid for --config.\n"
 _REPLACED = (METRICS, _CONFIG_BESIDE_ANOTHER, "report.html", "rejected.txt", "evaluations")
 
@@ -64,7 +65,8 @@ class MetricsLog:
         """Opening moves the lines past the checkpoint to `DROPPED`, since their steps are taken again."""
         self._path = run_dir / METRICS
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        kept, dropped = list[bytes](), list[bytes]()
+        kept = list[bytes]()
+        dropped = list[bytes]()
         for line in lines:
             (kept if _step_of(line) <= resumed_step else dropped).append(line)
         with files.writing(run_dir):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dstts.api.family import Paced, Speaker
+from dstts.api.speaker import Paced, Speaker
 from dstts.audio.loudness import require_loudness
+from dstts.devices import choose_device
 from dstts.errors import UserError, require_type, suggest
 from dstts.nn.sampling import COLDEST, HOTTEST
 from dstts.storage.checkpoint import Step, require_step
-from dstts.storage.tensors import choose_device
 from dstts.synthesis.documents import read_document, record, require_outputs
 from dstts.synthesis.models import open_model
 from dstts.synthesis.narration import Narrator, NothingToSay, model_text
@@ -26,7 +26,8 @@ from dstts.text.lexicon import Lexicon
 __all__ = ["NothingToSay", "Synthesizer", "load", "require_speakable", "require_speed"]
 
 LONGEST_TEXT = 300_000  # characters, or some five hours. The audio is held in memory.
-SLOWEST, FASTEST = 0.25, 4.0
+SLOWEST = 0.25
+FASTEST = 4.0
 _BY_DURATIONS = 0.5, 1.5  # A token lasts at least one frame, so a model cannot get much faster by itself.
 # oneDNN and torch would each keep a CPU's kernels for a thousand shapes, and nearly every sentence has new ones.
 _NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}

@@ -8,8 +8,8 @@ import torch
 from pydantic import ValidationError
 
 from dstts.api.bases import located
-from dstts.api.family import MakesMels, Speaker, Vocoder
 from dstts.api.registry import family_named, family_of, require_family
+from dstts.api.speaker import MakesMels, Speaker, Vocoder
 from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError, dotted, some
@@ -31,7 +31,8 @@ def checkpoint_at(run: Path, step: Step) -> Checkpoint:
 
 
 def model_of(checkpoint: Checkpoint) -> Model:
-    config, record = checkpoint.manifest.config, config_path(checkpoint.folder.parent)
+    config = checkpoint.manifest.config
+    record = config_path(checkpoint.folder.parent)
     if is_record(record) and "decoding" in config["model"]:  # No weight depends on it, so the run's newest holds.
         config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).section("model", "decoding")})
     try:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dstts.api.family import Speaker, Timed, Utterance
+from dstts.api.speaker import Speaker, Timed, Utterance
 from dstts.audio.pacing import most_seconds, stretch
 from dstts.audio.silence import Audible, cut
 from dstts.errors import UserError

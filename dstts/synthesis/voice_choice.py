@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import Blends, Speaker, trained_speakers
+from dstts.api.speaker import Blends, Speaker, trained_speakers
 from dstts.audio.files import ENDINGS, AudioFile
 from dstts.errors import UserError, require_type, some, suggest
 from dstts.synthesis import voices

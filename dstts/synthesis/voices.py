@@ -20,9 +20,13 @@ from dstts.audio.files import AudioFile, window
 from dstts.errors import UserError, first_line, require_type
 from dstts.synthesis.speech import Speech
 
-FORMAT, FORMAT_VERSION, ENDING = "dstts-voice", 1, ".voice"
+FORMAT = "dstts-voice"
+FORMAT_VERSION = 1
+ENDING = ".voice"
 LONGEST_REFERENCE = 600  # seconds. No model listens to more.
-_RATES, _MOST_CHANNELS, _LOUDEST = range(1000, 768_001), 8, 16
+_RATES = range(1000, 768_001)
+_MOST_CHANNELS = 8
+_LOUDEST = 16
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -23,14 +23,16 @@ def _one_by_one(text: str) -> str:
 def _whole(digits: str) -> str:
     if len(digits) == 1 or len(digits) > 4 * len(_MYRIADS):
         return _one_by_one(digits)
-    words, gap = "", False
+    words = ""
+    gap = False
     for index, digit in enumerate(digits):
         myriad, place = divmod(len(digits) - 1 - index, 4)
         if digit != "0":
             words += "零" * gap + _one_by_one(digit) + _PLACES[place]
         gap = digit == "0"
         if place == 0 and digits[max(index - 3, 0) : index + 1].strip("0"):
-            words, gap = words + _MYRIADS[myriad], False
+            words = words + _MYRIADS[myriad]
+            gap = False
     words = re.sub(f"(?<![零十])二(?=[百千{''.join(_MYRIADS)}])", "两", words)
     return re.sub("^一十", "十", words)
 
@@ -45,7 +47,8 @@ def _amounts(text: str) -> str:
 
 
 def _time(time: str) -> str:
-    hour, minute = _whole(str(int(time[:-3]))), time[-2:]
+    hour = _whole(str(int(time[:-3])))
+    minute = time[-2:]
     return ("两" if hour == "二" else hour) + "点" + (f"{_whole(minute)}分" if int(minute) else "")
 
 
@@ -56,10 +59,12 @@ def _date(date: str) -> str:
 
 _NUMBER = r"(?<!\d)\d++(?:\.\d++)?"
 _CURRENCIES = {"$": "美元", "£": "英镑", "€": "欧元", "¥": "元", "￥": "元"}
-_START, _END = r"(?<!\d)", r"(?!\d)"
+_START = r"(?<!\d)"
+_END = r"(?!\d)"
 _ROUGHLY = "[多余几]?"
 _MONEY = "(?:[千百]万|[亿万千百元块角毛分])"
-_YEAR, _DAY = r"(?:[089]|19\d|20\d)\d年", r"\d\d?月(?:\d\d?[日号])?"
+_YEAR = r"(?:[089]|19\d|20\d)\d年"
+_DAY = r"\d\d?月(?:\d\d?[日号])?"
 _MOBILE = r"(?:\+?86 ?)?1(?:[38]\d|5[0-35-9]|7[6-8]|9[89])\d{8}"
 _LANDLINE = r"(?:0(?:10|2[1-3]|[3-9]\d\d)-?)?[1-9]\d{6,7}"
 

@@ -16,7 +16,9 @@ from dstts.text.markup import normalized
 
 VERSION = 1  # for the caches. Raise it when `Library.ipa` gives any text other phonemes.
 UTF8 = 1
-_SYNCHRONOUS, _IPA, _TIED = 2, 2, 0x80
+_SYNCHRONOUS = 2
+_IPA = 2
+_TIED = 0x80
 # espeak-ng silently drops what overflows its fixed buffers: 160 bytes or 200 phonemes of a word, and about 700 bytes,
 # 300 words or 1,000 phonemes of a clause. These limits keep well below those, and above any ordinary word or clause.
 # A long chain of 's even aborts the process, so apostrophes count as letters.
@@ -54,7 +56,8 @@ class Library:
         self._calls.espeak_TextToPhonemes.restype = ctypes.c_char_p
         with Library._lock:
             data = espeakng_loader.get_data_path().encode()
-            self.sample_rate, Library._selected = self._calls.espeak_Initialize(_SYNCHRONOUS, 0, data, 0), None
+            self.sample_rate = self._calls.espeak_Initialize(_SYNCHRONOUS, 0, data, 0)
+            Library._selected = None
 
     @contextmanager
     def voiced(self, voice: str, parameters: Mapping[int, int]) -> Iterator[ctypes.CDLL]:

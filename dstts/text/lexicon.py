@@ -93,7 +93,8 @@ class Lexicon:
             if token.start() < done:
                 continue
             if token["label"]:
-                end, replacement = token.end(), self._link(token)
+                end = token.end()
+                replacement = self._link(token)
             else:
                 end, replacement = self._longest_match(text, tokens, index, all_capitals)
             if replacement:
@@ -109,7 +110,8 @@ class Lexicon:
     def _longest_match(self, text: str, tokens: list[re.Match[str]], first: int, all_capitals: bool) -> tuple[int, str]:
         """Return the end of the longest entry that begins at a token, and its markup, or "" if there is none."""
         start = tokens[first].start()
-        end, pronunciation = start, None
+        end = start
+        pronunciation = None
         for last in range(first, len(tokens)):
             written = text[start : tokens[last].end()]
             form = plain_form(written)
@@ -117,7 +119,8 @@ class Lexicon:
             if candidates is None or len(written) > LONGEST:
                 break
             if word := _best(candidates, form, all_capitals):
-                end, pronunciation = tokens[last].end(), self.entries[word]
+                end = tokens[last].end()
+                pronunciation = self.entries[word]
         if pronunciation is None:
             return end, ""
         if end - start > 1 and text[end - 1] == "." and NEW_SENTENCE.match(text, end):

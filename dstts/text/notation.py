@@ -49,7 +49,8 @@ Rule = tuple[str, Callable[[re.Match[str]], str | None]]  # None leaves the matc
 class NumberSpeller:
     def __init__(self, language: str, wording: Wording) -> None:
         self._say = say = Numbers(language, wording)
-        self._code, self._conventions = say.code, say.conventions
+        self._code = say.code
+        self._conventions = say.conventions
         names = [get_month_names("wide", each, say.locale) for each in ("format", "stand-alone")] if say.locale else []
         self._months = "|".join(re.escape(name) for table in names for name in table.values()) or "(?!)"
         marks = {",": ".\u00a0\u202f\u2009 ’", ".": ",\u202f\u2009’"}[say.decimal_mark]
@@ -74,7 +75,8 @@ class NumberSpeller:
 
     def _all_rules(self) -> list[Rule]:
         """In order of precedence. A rule may leave digits in its result, for the later ones."""
-        say, conventions = self._say, self._conventions
+        say = self._say
+        conventions = self._conventions
         number = rf"{_START}(?:{self._grouped}|[0-9]++)(?:[.,][0-9]++)?"
         sign = "|".join(map(re.escape, _CURRENCIES))
         short = "|(?i:bn|mn|tn|[kmb])" if self._code == "en" else ""
@@ -153,7 +155,8 @@ class NumberSpeller:
             return found[0]
         if self._code == "ko":  # Its counters follow their number at once.
             return words
-        before, after = _before(found, 1), _after(found, 1)
+        before = _before(found, 1)
+        after = _after(found, 1)
         return " " * before.isalpha() + words + " " * (after.isalpha() and not words.endswith(" "))
 
     def _plain(self, number: str) -> str:
@@ -205,7 +208,8 @@ class NumberSpeller:
         return re.sub(r"\bun heures", "une heure", words.replace("eins Uhr", "ein Uhr")) + seconds
 
     def _price(self, found: re.Match[str]) -> str:
-        amount, currency = self._plain(found["amount"]), _CURRENCIES[found["sign"]]
+        amount = self._plain(found["amount"])
+        currency = _CURRENCIES[found["sign"]]
         multiple = (found["multiple"] or "").strip()
         singular = self._is_attributive(found) and (multiple or amount.isdecimal())
         if not (multiple or singular):
@@ -232,14 +236,16 @@ class NumberSpeller:
 
     def _with_dot(self, found: re.Match[str]) -> str:
         digits = next(filter(None, found.groups()))
-        article, words = found[0].removesuffix(f"{digits}."), self._say.ordinal(digits) or self._say.cardinal(digits)
+        article = found[0].removesuffix(f"{digits}.")
+        words = self._say.ordinal(digits) or self._say.cardinal(digits)
         if self._code == "de":
             before = _before(found, 5) + article
             words += "n" if _GERMAN_WEAK_ENDING.search(before) else "" if article else "r"
         return article + words
 
     def _with_suffix(self, found: re.Match[str]) -> str | None:
-        words, suffix = self._say.ordinal(re.sub(r"\D", "", found[1])), found[2].lstrip(".")
+        words = self._say.ordinal(re.sub(r"\D", "", found[1]))
+        suffix = found[2].lstrip(".")
         if not words or self._code not in ("es", "pt", "it", "fr"):
             return words
         if suffix.removesuffix("s") in ("ª", "a", "re", "ère"):
@@ -255,7 +261,9 @@ class NumberSpeller:
         return whole + english.fraction(above, below) + (measure or "").removeprefix("two")
 
     def _french_part(self, found: re.Match[str]) -> str | None:
-        whole, above, below = found[1], int(found[2]), int(found[3])
+        whole = found[1]
+        above = int(found[2])
+        below = int(found[3])
         if above >= below:
             return None
         part = _FRENCH_PARTS[below] + "s" * (above > 1 and below == 4)
@@ -263,7 +271,8 @@ class NumberSpeller:
         return f"{whole}et {count}{part}" if whole else count + part
 
     def _year(self, found: re.Match[str]) -> str | None:
-        before, after = _before(found, 12), _after(found, 20)
+        before = _before(found, 12)
+        after = _after(found, 20)
         if self._code == "en":
             is_year = english.BEFORE_A_YEAR.search(before) or not english.COUNTED.match(after)
         else:

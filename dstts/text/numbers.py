@@ -42,7 +42,9 @@ class Numbers:
     """Every number is given as its digits, with a full stop before any decimals."""
 
     def __init__(self, language: str, wording: Wording) -> None:
-        self.code, self.conventions, self.wording = primary_language(language), conventions_of(language), wording
+        self.code = primary_language(language)
+        self.conventions = conventions_of(language)
+        self.wording = wording
         # Left to itself, num2words would read Filipino ("fil") as Finnish ("fi").
         self.known = self.code in CONVERTER_CLASSES or self.code == "hi"
         self.locale = _locale(language.replace("-", "_")) or _locale(self.code)
@@ -76,7 +78,8 @@ class Numbers:
         whole, _, fraction = amount.partition(".")
         if len(fraction) > 2 or len(whole) > _LONGEST:
             return f"{self.cardinal(amount)} {self.currency(currency, amount)}"
-        units, cents = int(whole or 0), int(fraction.ljust(2, "0"))
+        units = int(whole or 0)
+        cents = int(fraction.ljust(2, "0"))
         parts = self._price_parts(units, cents, currency)
         if not parts:
             gap = "" if self.code == "ko" else " "
@@ -113,7 +116,8 @@ class Numbers:
 
     def _price_parts(self, units: int, cents: int, currency: str) -> list[str]:
         if self.code == "en" and currency in english.MONEY:
-            names, sterling = english.MONEY[currency], " sterling" * (self.wording.sterling and currency == "GBP")
+            names = english.MONEY[currency]
+            sterling = " sterling" * (self.wording.sterling and currency == "GBP")
             whole = f"{self.cardinal(str(units))} {names[units != 1]}{sterling}"
             return [whole, f"{self.cardinal(str(cents))} {names[2 + (cents != 1)]}"]
         if self.code not in _WITH_PRICES or currency not in ("USD", "GBP", "EUR", "RUB"):
@@ -159,7 +163,8 @@ def _hindi(number: int, to: str) -> str | None:
     """A cardinal or an ordinal, since num2words lacks Hindi. None if the number is beyond the scales."""
     if number >= 100 * max(_HINDI_SCALES):
         return None
-    parts, rest = [], number
+    parts = []
+    rest = number
     for size, name in _HINDI_SCALES.items():
         count, rest = divmod(rest, size)
         if count:

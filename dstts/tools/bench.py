@@ -29,7 +29,10 @@ from dstts.trainer.cluster.supervision import RankContext, supervise
 from dstts.trainer.preflight import gigabytes
 
 ABOUT = "bench.json"  # what the ranks know, and metrics.jsonl does not hold
-CLIPS, RATE, WORDS_PER_SECOND = 64, 22050, 2.6  # of the made-up corpus
+# of the made-up corpus
+CLIPS = 64
+RATE = 22050
+WORDS_PER_SECOND = 2.6
 Lines = Sequence[Mapping[str, Any]]  # of metrics.jsonl
 
 
@@ -193,7 +196,8 @@ def clip_seconds(rng: random.Random) -> float:
 
 def write_corpus(folder: Path) -> None:
     """Clips of noise with made-up words, as long and as wordy as those of LJSpeech."""
-    rng, noise = random.Random(0), np.random.default_rng(0)
+    rng = random.Random(0)
+    noise = np.random.default_rng(0)
     (folder / "wavs").mkdir(parents=True)
     lines = []
     for number in range(CLIPS):

@@ -26,7 +26,8 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
     manifest = checkpoint.manifest
     name = manifest.config["family"]
     origin = _origin(checkpoint)
-    languages, voices = model.config.get("languages", ()), list(model.config.get("voices", ()))
+    languages = model.config.get("languages", ())
+    voices = list(model.config.get("voices", ()))
     header: dict[str, Any] = {"pipeline_tag": "text-to-speech", "tags": ["dstts", name]}
     header |= {"language": list(dict.fromkeys(map(primary_language, languages)))} if languages else {}
     header |= origin.licence if origin else {}

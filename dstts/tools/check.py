@@ -52,10 +52,12 @@ def _against_model(
     from dstts.storage.checkpoint import find_checkpoint, newest_checkpoint
 
     config = resolve_config(path, needs_data=data is None)
-    train, evaluation = config.data.train, config.data.eval
+    train = config.data.train
+    evaluation = config.data.eval
     if data is not None:
         same = [source for source in (*train, *(evaluation or ())) if source.path.resolve() == data.resolve()]
-        train, evaluation = (same[0] if same else source_from_flags({"path": data}, {}),), None
+        train = (same[0] if same else source_from_flags({"path": data}, {}),)
+        evaluation = None
     train = tuple(source_from_flags(dict(source), options) for source in train)
     section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
     checkpoint = newest_checkpoint(config.run_dir)

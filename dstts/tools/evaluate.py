@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dstts.api.family import Speaker, trained_speakers
+from dstts.api.speaker import Speaker, trained_speakers
 from dstts.config.evaluation import SCORES, Evaluate
 from dstts.config.schema import validate
 from dstts.console import Console, format_table
 from dstts.data.clips import DEFAULT_SPEAKER, Clips
 from dstts.data.listing import read_dataset, source_from_flags
+from dstts.devices import choose_device
 from dstts.errors import ConfigError, UserError, some
 from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
 from dstts.evaluation.samples import Sample, choose_items, recorded_samples, synthesise
 from dstts.evaluation.scores import TITLES, format_score, summarise
 from dstts.storage.checkpoint import Step
-from dstts.storage.tensors import choose_device
 from dstts.synthesis.models import open_model
 
 MODEL = "model"
@@ -39,7 +39,8 @@ def evaluate_export(
     """`datasets` and `settings` have the keys of a config's datasets and of its `evaluate` section."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
-    console, place = Console(visible=True), choose_device(device)
+    console = Console(visible=True)
+    place = choose_device(device)
     speaker, lexicon = open_model(str(model), place, vocoder, step)
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     clips.use_lexicon(lexicon)

@@ -135,7 +135,8 @@ def _at_fault(error: BaseException, target: str) -> tuple[str, BaseException]:
 def _add_gpus(machine: Machine) -> None:
     import torch
 
-    machine.cuda, machine.architectures = torch.version.cuda, torch.cuda.get_arch_list()
+    machine.cuda = torch.version.cuda
+    machine.architectures = torch.cuda.get_arch_list()
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         card = torch.cuda.get_device_properties(index)
         gpu = Gpu(name=card.name, capability=(card.major, card.minor), gigabytes=card.total_memory / 2**30)

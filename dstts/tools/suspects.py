@@ -24,7 +24,8 @@ def rank_run(run: Path, step: int | Literal["best"] | None, most: int | None) ->
     aligner = family_named(config.family).aligner(checkpoint)
     if aligner is None:
         raise UserError(f"{checkpoint.folder} has no aligner. XTTS and StyleTTS2 train one unless `freeze` lists it.")
-    clips, mismatches = read_data(config, checkpoint, console)[1].training, {}
+    clips = read_data(config, checkpoint, console)[1].training
+    mismatches = {}
     with console.progress("aligning", len(clips)) as bar:
         for index, clip in enumerate(clips):
             mismatches[index] = align_clip(aligner, clip).mismatch

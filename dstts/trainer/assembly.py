@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.mapped import layout_of
-from dstts.storage.tensors import build_shell, build_sparingly, check_tensors, fill, in_fp32, named_tensors
+from dstts.storage.meta_init import build_shell, build_sparingly, fill, in_fp32
+from dstts.storage.tensors import check_tensors, named_tensors
 from dstts.trainer.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.trainer.engine.optimizer import SteeredOptimizer
 from dstts.trainer.engine.part import Part, Replica
@@ -52,15 +53,18 @@ def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
         module = in_fp32(build_shell(component.build))
     weights: Mapping[str, Tensor]
     if stored:
-        weights, source = stored.weights(name), f"'{name}' in {stored.folder}"
+        weights = stored.weights(name)
+        source = f"'{name}' in {stored.folder}"
         if component.grows:
             first = named_tensors(build_module(job, name, None))
             weights = {inner: torch.cat([rows, first[inner].detach()[len(rows) :]]) for inner, rows in weights.items()}
     elif component.pretrained:
-        weights, source = component.pretrained(module), f"the pretrained '{name}'"
+        weights = component.pretrained(module)
+        source = f"the pretrained '{name}'"
     else:
         assert component.starts_as is not None
-        weights, source = blueprint(job, component.starts_as, checkpoint).tensors(), f"'{component.starts_as}'"
+        weights = blueprint(job, component.starts_as, checkpoint).tensors()
+        source = f"'{component.starts_as}'"
     check_tensors(module, weights, source)
     drawn = _draw_the_rest(job, name, module, layout_of(weights))
     return Blueprint(module, {**weights, **drawn} if drawn else weights)
@@ -107,7 +111,8 @@ def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tu
 def _make_part(
     job: Job, name: str, built: Blueprint, checkpoint: Checkpoint | None, updates: tuple[Update, ...]
 ) -> Part:
-    component, module = job.recipe.components[name], built.module
+    component = job.recipe.components[name]
+    module = built.module
     earlier = checkpoint if checkpoint and checkpoint.has(name) else None
 
     def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer | None:

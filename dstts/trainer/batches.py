@@ -43,7 +43,9 @@ class BatchLoader:
     @contextmanager
     def steps(self, stream: ClipStream, phase: PlannedPhase, done: int, cursor: int) -> Iterator[Iterator[StepBatch]]:
         """The phase's batches after step `done`."""
-        ranks, wanted, steps = self.job.ranks, self.job.config.data.workers, range(done + 1, phase.last_step + 1)
+        ranks = self.job.ranks
+        wanted = self.job.config.data.workers
+        steps = range(done + 1, phase.last_step + 1)
         workers = min(default_workers(ranks) if wanted == "auto" else wanted, len(steps))
 
         def every(nth: int, first: int) -> Iterator[StepBatch]:
@@ -69,7 +71,8 @@ class BatchLoader:
         return replace(batch, micro_batches=to_device(batch.micro_batches, self.job.ranks.device))
 
     def _on_host(self, clips: Sequence[int], step: int | str) -> StepBatch:
-        job, size = self.job, self.size
+        job = self.job
+        size = self.size
         seconds = [job.corpus.seconds[clip] for clip in clips]
         assignments = deal(
             seconds, job.recipe.clip_overhead, job.ranks.size, size.seconds, size.shares, job.recipe.norm_clips

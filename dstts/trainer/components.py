@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint as recompute
 
 from dstts.api.spec import Component, Recipe, Update, matches
 from dstts.errors import UserError
-from dstts.storage.tensors import build_shell
+from dstts.storage.meta_init import build_shell
 from dstts.trainer.engine.optimizer import state_kinds
 from dstts.trainer.schedule import PlannedPhase
 

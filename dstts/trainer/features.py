@@ -54,7 +54,8 @@ def cached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Fe
 def _cached(
     job: Job, name: str, feature: Feature, checkpoint: Checkpoint | None, writer: bool
 ) -> Callable[[int], Tensor]:
-    ranks, module = job.ranks, cache(partial(_module, job, feature, checkpoint))
+    ranks = job.ranks
+    module = cache(partial(_module, job, feature, checkpoint))
     settings = ranks.once(lambda: f"{feature.settings} {fingerprint(module())}")
     store = FeatureCache.of(job.config, name, settings)
     for warnings in ranks.gather(ranks.together(lambda: store.repair() if writer else [])):
@@ -98,7 +99,8 @@ def _share_out(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[deque[
     What one node has and another lacks is copied, so that it is not made twice. Clips with one key count as one.
     """
     ranks = job.ranks
-    wanted, givers = np.zeros(len(keys), bool), np.full(len(keys), ABSENT, np.int32)
+    wanted = np.zeros(len(keys), bool)
+    givers = np.full(len(keys), ABSENT, np.int32)
     if any(ranks.gather(bool(lacking.any()))):
         for rank, packed in enumerate(ranks.gather(np.packbits(lacking))):
             lacks = np.unpackbits(packed, count=len(keys)).view(bool)
@@ -106,7 +108,8 @@ def _share_out(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[deque[
             givers[~lacks] = rank
     clips = wanted.nonzero()[0]
     clips = np.sort(clips[np.unique(keys[clips], return_index=True)[1]])
-    copied, computed = clips[givers[clips] == ranks.rank], clips[givers[clips] == ABSENT][ranks.rank :: ranks.size]
+    copied = clips[givers[clips] == ranks.rank]
+    computed = clips[givers[clips] == ABSENT][ranks.rank :: ranks.size]
     return deque([*copied.tolist(), *computed.tolist()]), len(clips)
 
 

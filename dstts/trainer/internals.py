@@ -22,7 +22,8 @@ if torch.__version__ >= "2.11":
     import torch.nn.attention.varlen  # It registers the operator.
 
     PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
-NODE_LAUNCHER, CLUSTER_LAUNCHER = "deepspeed.launcher.launch", "deepspeed.launcher.runner"
+NODE_LAUNCHER = "deepspeed.launcher.launch"
+CLUSTER_LAUNCHER = "deepspeed.launcher.runner"
 _COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
 
 
@@ -75,7 +76,8 @@ def use_world_group() -> None:
 def replace_collectives(reduce_scatter: Callable[..., Any], all_gather: Callable[..., Any]) -> None:
     from deepspeed.comm.comm import cdb
 
-    cdb.reduce_scatter_function, cdb.all_gather_function = reduce_scatter, all_gather
+    cdb.reduce_scatter_function = reduce_scatter
+    cdb.all_gather_function = all_gather
 
 
 def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
@@ -112,7 +114,9 @@ class ZeroOptimizer:
     """What DeepSpeed wraps around a torch optimizer."""
 
     def __init__(self, engine: Any, inner: torch.optim.Optimizer) -> None:
-        self._engine, self._zero, self._inner = engine, engine.optimizer, inner
+        self._engine = engine
+        self._zero = engine.optimizer
+        self._inner = inner
         self._stage3 = engine.zero_optimization_stage() == 3
 
     def create_state(self, create: Callable[[Tensor, int], None]) -> None:
@@ -144,7 +148,8 @@ class ZeroOptimizer:
         zero._use_compact_grad_partition_buffer = lambda group: True  # By itself it does so only in 16 bits.
 
     def _slices(self, parameter: nn.Parameter, group: int) -> list[Slice]:
-        zero, key = self._zero, self._zero.get_param_id(parameter)
+        zero = self._zero
+        key = self._zero.get_param_id(parameter)
         slices = []
         for owner in zero.param_to_partition_ids[group].get(key, ()):
             start = int(zero.grad_start_offset[group][owner][key])
@@ -173,7 +178,8 @@ class ZeroOptimizer:
         zero = self._zero
         zero.compute_grad_norm = zero.check_grad_overflow = not known_finite
         if known_finite and self._stage3:
-            zero._get_norm_groups, zero.check_overflow = lambda: [torch.zeros(())], lambda: None
+            zero._get_norm_groups = lambda: [torch.zeros(())]
+            zero.check_overflow = lambda: None
         self._engine.step()
         zero.compute_grad_norm = True
         if known_finite and self._stage3:

@@ -49,7 +49,8 @@ def largest_batch(
     looked_at: int = CLIPS_LOOKED_AT,
 ) -> LargestBatch:
     """The dearest micro-batch, the one with the most clips, the largest when padded, and the longest clip."""
-    seconds, shares = stream.seconds, size.shares or (1,) * ranks
+    seconds = stream.seconds
+    shares = size.shares or (1,) * ranks
     measures: Sequence[Callable[[Load], tuple[float, ...]]] = (
         lambda load: (load.seconds + overhead * load.clips,),
         lambda load: (load.clips, load.seconds),
@@ -66,7 +67,8 @@ def largest_batch(
             for slots in (assignment.slots for assignment in own):
                 piles[share][Load.of([lengths[slot] for slot in slots])] = [clips[slot] for slot in slots]
         drawn += clips
-        steps, rounds = steps + 1, rounds + len(dealt[0])
+        steps = steps + 1
+        rounds = rounds + len(dealt[0])
 
     # A column holds a pile for each kind of rank.
     columns = [{share: own[max(own, key=measure)] for share, own in piles.items()} for measure in measures]

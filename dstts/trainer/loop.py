@@ -48,7 +48,8 @@ class Streak:
 
 class Trainer:
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
-        self.job, self.checkpoint = job, checkpoint
+        self.job = job
+        self.checkpoint = checkpoint
         self.position = checkpoint.manifest.position.model_copy(deep=True) if checkpoint else Position()
         self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
         self.phases = self._plan()
@@ -57,7 +58,8 @@ class Trainer:
         self.metrics = job.ranks.together(self._open_folder)
         self.loss_scale = LossScale(job.precision == "fp16", self.position.loss_scale, self.position.steps_at_scale)
         self.streak: Streak | None = None
-        self.saved_step, self.saved_at = self.position.step, time.monotonic()
+        self.saved_step = self.position.step
+        self.saved_at = time.monotonic()
         self.save_seconds: list[float] = []
         self.micro_batching: dict[int, MicroBatching] = {}  # by the index of the phase
 
@@ -92,14 +94,17 @@ class Trainer:
         return self.job.ranks.together(partial(plan_phases, self.job.config, self.stream, self.position))
 
     def _run_phase(self, phase: PlannedPhase) -> None:
-        job, spec = self.job, self.job.recipe.phases[phase.index]
+        job = self.job
+        spec = self.job.recipe.phases[phase.index]
         loader = BatchLoader(job, spec, cached_features(job, spec, self.checkpoint), self.micro_batching[phase.index])
         # Before the parts exist, or the forked workers would keep a copy of what is offloaded.
         with loader.steps(self.stream, phase, self.position.step, self.position.cursor) as batches:
             self._train(phase, loader, batches)
 
     def _train(self, phase: PlannedPhase, loader: BatchLoader, batches: Iterator[StepBatch]) -> None:
-        job, position, watchdog = self.job, self.position, self.job.context.watchdog
+        job = self.job
+        position = self.position
+        watchdog = self.job.context.watchdog
         forget_peak(job.ranks.device)
         parts, updates = assemble(job, phase, self.checkpoint)
         stepper = Stepper(phase, updates, parts, self.loss_scale, job.ranks, watchdog.progress)
@@ -133,16 +138,19 @@ class Trainer:
 
     def _is_periodic(self, clips: int) -> bool:
         """Whether the step just taken, of this many clips, is one that `save.every` or `save.epochs` names."""
-        save, cursor = self.job.config.save, self.position.cursor
+        save = self.job.config.save
+        cursor = self.position.cursor
         period = save.epochs * len(self.stream) if save.epochs else math.inf
         return self.position.step % save.every == 0 or cursor // period > (cursor - clips) // period
 
     def _step(
         self, phase: PlannedPhase, stepper: Stepper, batch: StepBatch, unreadable: int, saver: Saver
     ) -> StepResult:
-        job, step = self.job, self.position.step + 1
+        job = self.job
+        step = self.position.step + 1
         if unreadable:
-            result, fault = StepResult(), job.ranks.first_problem(batch.problem)
+            result = StepResult()
+            fault = job.ranks.first_problem(batch.problem)
         else:
             with self.speed.counting() as counter:
                 result = stepper.step(batch, step, counter, self.speed.readings)
@@ -194,7 +202,9 @@ class Trainer:
 
     def _conclude_evaluation(self) -> None:
         """Scores come from the saved checkpoint. So they need no engine, and a failure cannot cost the weights."""
-        job, position, watchdog = self.job, self.position, self.job.context.watchdog
+        job = self.job
+        position = self.position
+        watchdog = self.job.context.watchdog
         assert self.checkpoint is not None
         with watchdog.limiting(other_limit(job.config)):
             if position.unscored:
@@ -234,16 +244,19 @@ class Trainer:
         if len(position.phase_steps) == phase.index:
             if out_of_patience(self.job.config, position):
                 position.stopped_early.append(phase.index - 1)
-            position.phase_cursor, position.evaluations_since_best = position.cursor, 0
+            position.phase_cursor = position.cursor
+            position.evaluations_since_best = 0
         position.step += 1
         position.cursor += len(batch.clips)
         position.phase_steps[phase.index :] = [(phase.config.name, position.step - phase.steps_before)]
 
     def _save(self, saver: Saver, position: Position) -> None:
         """Unless that step is saved already."""
-        job, started = self.job, time.monotonic()
+        job = self.job
+        started = time.monotonic()
         if position.step > self.saved_step:
-            position.loss_scale, position.steps_at_scale = self.loss_scale.scale, self.loss_scale.steps_at_scale
+            position.loss_scale = self.loss_scale.scale
+            position.steps_at_scale = self.loss_scale.steps_at_scale
             release_freed_memory()
             when = job.config.save.deepspeed
             may_be_last = position.step == self.phases[-1].last_step or (
@@ -270,7 +283,8 @@ class Trainer:
     def _open_folder(self) -> MetricsLog | None:
         if not self.job.writer:
             return None
-        config, stored = self.job.config, self.checkpoint.manifest if self.checkpoint else None
+        config = self.job.config
+        stored = self.checkpoint.manifest if self.checkpoint else None
         if stored and not self.remaining:  # Of this launch, only what exports read has any effect.
             decoding = {key: value for key, value in config.model.items() if key == "decoding"}
             moved = Relocation.of_run(Path(stored.config["run_dir"]), config.run_dir).apply(stored.config)

@@ -31,7 +31,8 @@ def staging_buffer(size: int, device: torch.device) -> Tensor:
 
 def put_together(outline: Any, buffer: Tensor, device: torch.device) -> Any:
     """The reverse of `take_apart`, on the device."""
-    buffer, start = buffer.to(device, non_blocking=True), 0
+    buffer = buffer.to(device, non_blocking=True)
+    start = 0
 
     def fill(hollow: Tensor) -> Tensor:
         nonlocal start

@@ -34,7 +34,8 @@ def check_shares(phases: Sequence[PlannedPhase], ranks: int) -> None:
 
 
 def announce(job: Job, phases: Sequence[PlannedPhase], checkpoint: Checkpoint | None) -> None:
-    say, done = job.console.say, checkpoint.manifest.position.step if checkpoint else 0
+    say = job.console.say
+    done = checkpoint.manifest.position.step if checkpoint else 0
     nodes = f" on {count} nodes" if (count := len(set(job.ranks.nodes))) > 1 else ""
     zero = f"ZeRO-{job.deepspeed['zero_optimization']['stage']}"
     say(f"{job.ranks.size} {job.ranks.device.type} rank(s){nodes}, {zero}, {job.precision}")
@@ -57,7 +58,8 @@ def announce(job: Job, phases: Sequence[PlannedPhase], checkpoint: Checkpoint | 
 def _check_groups(job: Job, phase: PlannedPhase, most: int) -> None:
     usual = fmean(job.corpus.seconds[:1000])
     clips = phase.batch.clips or (phase.batch.seconds or 0) / usual
-    own, limit = min(most or clips, clips) / job.ranks.size, phase.batch.given_micro_seconds
+    own = min(most or clips, clips) / job.ranks.size
+    limit = phase.batch.given_micro_seconds
     if own > 1 and limit and own * usual > limit:
         job.console.warn(
             f"micro-batches hold about {own * usual:.0f} s, more than batch.micro_seconds, since a group of batch norm "

@@ -78,8 +78,10 @@ def _set_aside(run_dir: Path, after: int) -> None:
 
 
 def _copy_checkpoint(ranks: Ranks, sender: int, folder: Path, receives: bool) -> None:
-    run_dir, draft = folder.parent, folder.with_name(f".{folder.name}{files.PARTIAL}")
-    sends, log = ranks.rank == sender, run_dir / METRICS
+    run_dir = folder.parent
+    draft = folder.with_name(f".{folder.name}{files.PARTIAL}")
+    sends = ranks.rank == sender
+    log = run_dir / METRICS
     history = ranks.broadcast(log.read_bytes() if sends and log.exists() else b"", sender)
     sizes = ranks.broadcast(listing(folder) if sends else None, sender)
     copy_files(ranks, sender, sizes, folder, draft if receives else None)
@@ -95,7 +97,8 @@ def _copy_checkpoint(ranks: Ranks, sender: int, folder: Path, receives: bool) ->
 
 def weights_only(source: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, list[str]]:
     """Another run's checkpoint as step 0 of this one, and which of its components no longer fit."""
-    kept, dropped = {}, {}
+    kept = {}
+    dropped = {}
     for name, stored in source.manifest.components.items():
         if change := next(other_weights(source, name, recipe), None):
             dropped[name] = str(change)
@@ -182,7 +185,8 @@ def continue_run(
         taken = [change for change in taken if change not in idle]
 
     of_clips = list(_of_the_clips(checkpoint, corpus, clip_name))
-    named, unused = [*map(str, taken)], [*map(str, idle)]
+    named = [*map(str, taken)]
+    unused = [*map(str, idle)]
     (unused if finished else named).extend(of_clips)
     if manifest.config["run_dir"] not in (str(config.run_dir), *manifest.former_run_dirs):
         manifest.former_run_dirs.append(manifest.config["run_dir"])
@@ -192,7 +196,8 @@ def continue_run(
         warnings.append(f"these changes have no effect, since their steps are over: {some(unused, 10)}.")
     if position.best and not finished and _best_is_stale(manifest, corpus, taken):
         warnings.append(f"the best checkpoint, step {position.best.step}, was measured otherwise. It is chosen anew.")
-        position.best, position.evaluations_since_best = None, 0
+        position.best = None
+        position.evaluations_since_best = 0
     return Continuation(config, Checkpoint(checkpoint.folder, manifest), warnings)
 
 
@@ -202,8 +207,10 @@ def _is_left_to_the_trial(change: Change) -> bool:
 
 def _with_past_phases(manifest: Manifest, config: Config, corpus: Corpus) -> tuple[Config, bool]:
     """Also whether no step is left."""
-    position, stream = manifest.position, ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
-    phases, listed = plan_phases(config, stream, position), list(config.phase_list)
+    position = manifest.position
+    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
+    phases = plan_phases(config, stream, position)
+    listed = list(config.phase_list)
     for phase in (phase for phase in phases if phase.last_step <= position.step):
         past = AnyPhase.model_validate(manifest.config["phases"][phase.index])
         if phase.index == len(position.phase_steps) - 1:  # Its length is what tells that it is over.
@@ -219,7 +226,8 @@ def _revision(checkpoint: Checkpoint, corpus: Corpus) -> Revision | None:
 
 
 def _of_the_clips(checkpoint: Checkpoint, corpus: Corpus, clip_name: Callable[[int], str]) -> Iterator[str]:
-    stored, revision = checkpoint.manifest, _revision(checkpoint, corpus)
+    stored = checkpoint.manifest
+    revision = _revision(checkpoint, corpus)
     if revision:
         yield from list(revision.described(clip_name)) or ["the training clips have other names, or another order"]
     elif stored.dataset != corpus.fingerprint:

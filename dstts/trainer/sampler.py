@@ -25,14 +25,17 @@ class ClipStream:
 
     def __init__(self, seconds: Sequence[float], seed: int, mix: Sequence[tuple[int, float]] = ()) -> None:
         """With a mix, an epoch is one pass over its first dataset, and the others' shares follow their weights."""
-        self.seconds, self._seed = seconds, seed
+        self.seconds = seconds
+        self._seed = seed
         self._sizes = [size for size, _ in mix] or [len(seconds)]
         self._shares = [max(1, round(mix[0][0] * weight / mix[0][1])) for _, weight in mix] or self._sizes
         self._epochs_in_span = max(1, _SPAN // len(self)) if len(self._sizes) == 1 else 1
         self._span_length = self._epochs_in_span * len(self)
         self._span = lru_cache(maxsize=2)(self._make_span)
         self._ticks = np.round(np.asarray(seconds, np.float64) * _TICKS).astype(np.int64)
-        self.shortest, self.longest = int(self._ticks.argmin()), int(self._ticks.argmax())  # clips
+        # clips
+        self.shortest = int(self._ticks.argmin())
+        self.longest = int(self._ticks.argmax())
         self._ends = lru_cache(maxsize=2)(self._make_ends)
 
     def __len__(self) -> int:
@@ -58,7 +61,8 @@ class ClipStream:
 
     def steps_to_draw(self, cursor: int, clips: int, size: BatchSize) -> tuple[int, int]:
         """The number of steps that draw at least this many clips, and the cursor after them."""
-        end, steps = cursor + clips, 0
+        end = cursor + clips
+        steps = 0
         while cursor < end:
             cursor = self.after(cursor, 1, size)
             steps += 1
@@ -66,7 +70,8 @@ class ClipStream:
 
     def _fitting(self, cursor: int, seconds: float) -> int:
         """By bisection, so that a plan of a million steps is quick to make."""
-        room, taken = round(seconds * _TICKS), 0
+        room = round(seconds * _TICKS)
+        taken = 0
         while True:
             span, place = divmod(cursor + taken, self._span_length)
             ends = self._ends(span)

@@ -27,7 +27,8 @@ from dstts.storage.checkpoint import (
 )
 from dstts.storage.mapped import layout_of
 from dstts.storage.run_folder import UNSAVED
-from dstts.storage.tensors import named_tensors, stored_buffers, stream_tensors, tensor_names
+from dstts.storage.tensor_files import stream_tensors, tensor_names
+from dstts.storage.tensors import named_tensors, stored_buffers
 from dstts.trainer.assembly import Blueprint, blueprint
 from dstts.trainer.cluster.transfer import pool_files
 from dstts.trainer.engine.part import Part
@@ -40,12 +41,14 @@ class Saver:
     """Saves during one phase. What has not changed since the last checkpoint is linked, not written again."""
 
     def __init__(self, job: Job, parts: Mapping[str, Part], previous: Checkpoint | None) -> None:
-        self._job, self._parts = job, parts
+        self._job = job
+        self._parts = parts
         self._previous = previous
 
     def save(self, position: Position, native: bool, prune: bool) -> Checkpoint:
         """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
-        job, previous = self._job, self._previous
+        job = self._job
+        previous = self._previous
         target = step_folder(job.config.run_dir, position.step)
         draft = _Draft(job, target.with_name(f".{target.name}{files.PARTIAL}"))
         components = {}
@@ -155,7 +158,8 @@ class _Draft:
     """The folder of a checkpoint in the making. Every rank makes each call, and those that write do the work."""
 
     def __init__(self, job: Job, folder: Path) -> None:
-        self._job, self.folder = job, folder
+        self._job = job
+        self.folder = folder
         self.files: dict[str, StoredFile] = {}
 
     def on_writers(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
@@ -208,7 +212,8 @@ class _Draft:
 
     def native(self, name: str, engine: Engine, step: int) -> None:
         """Each rank writes its own shard, and DeepSpeed's converter needs them all on one disk."""
-        folder, tag = self.folder / name, f"global_step{step}"
+        folder = self.folder / name
+        tag = f"global_step{step}"
         self.on_writers(partial((folder / tag).mkdir, parents=True))
         with self._cleaning_up():  # Not together: the other ranks wait inside DeepSpeed.
             engine.save_native(folder, tag)

@@ -37,7 +37,8 @@ class PlannedPhase:
         return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.config.freeze)
 
     def lr(self, component: str, step: int) -> float:
-        schedule, done = self.config.schedule, step - self.steps_before - 1
+        schedule = self.config.schedule
+        done = step - self.steps_before - 1
         if schedule.kind == "noam":  # It counts from the run's first step, so that it goes on through the phases.
             peak = max(self.warmup, 1)
             return self.config.lr[component] * min(step / peak, math.sqrt(peak / step))
@@ -62,7 +63,8 @@ def out_of_patience(config: Config, position: Position, one_more: bool = False) 
 
 def plan_phases(config: Config, stream: ClipStream, position: Position) -> list[PlannedPhase]:
     """All phases of the run. Those that lie behind the position keep the length that they had."""
-    listed, begun = config.phase_list, position.phase_steps
+    listed = config.phase_list
+    begun = position.phase_steps
     if [name for name, _ in begun] != [phase.name for phase in listed[: len(begun)]]:
         raise UserError(
             f"{config.run_dir} has been through the phases {', '.join(name for name, _ in begun)}, but the config "

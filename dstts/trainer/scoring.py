@@ -28,13 +28,15 @@ def keep_best(position: Position, measure: str | None, values: Mapping[str, floa
     phase = None if terms[0] in SCORES else position.phase_steps[-1][0]
     value = sum(values[name] for name in terms)
     now = Best(measure="+".join(terms), step=position.step, value=value, judge=judge, phase=phase)
-    best, sign = position.best, -1 if measure in RATINGS else 1
+    best = position.best
+    sign = -1 if measure in RATINGS else 1
     rival = (
         best.value * sign
         if best and (best.measure, best.judge, best.phase) == (now.measure, judge, phase)
         else math.inf
     )
     if now.value * sign < rival:
-        position.best, position.evaluations_since_best = now, 0
+        position.best = now
+        position.evaluations_since_best = 0
     else:
         position.evaluations_since_best += 1

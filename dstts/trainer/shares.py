@@ -36,7 +36,8 @@ def measure_shares(
     shares = dict.fromkeys(kinds, 1.0)
     totals = list(accumulate(map(cost, pile)))
     for _ in range(ROUNDS):
-        times, speeds = {}, {}
+        times = {}
+        speeds = {}
         for kind, share in shares.items():
             misses = [abs(total - share * totals[-1]) for total in totals]
             last = misses.index(min(misses))

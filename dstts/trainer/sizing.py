@@ -28,7 +28,11 @@ class Sizes:
     def __init__(
         self, stream: ClipStream, phase: PlannedPhase, recipe: Recipe, ranks: int, looked_at: int = CLIPS_LOOKED_AT
     ) -> None:
-        self._stream, self._phase, self._recipe, self._ranks, self._looked_at = stream, phase, recipe, ranks, looked_at
+        self._stream = stream
+        self._phase = phase
+        self._recipe = recipe
+        self._ranks = ranks
+        self._looked_at = looked_at
         self.largest = cache(self._largest)
         self.whole_share = cache(self._whole_share)
         self.smallest = _below(stream.seconds[stream.shortest])  # Every clip, or group of batch norm, goes alone.
@@ -41,12 +45,14 @@ class Sizes:
         return MicroBatching(min(size.seconds, _above(max(load.seconds / part for load, part in pairs))), size.shares)
 
     def _largest(self, size: MicroBatching) -> LargestBatch:
-        overhead, norm_clips = self._recipe.clip_overhead, self._recipe.norm_clips
+        overhead = self._recipe.clip_overhead
+        norm_clips = self._recipe.norm_clips
         return largest_batch(self._stream, self._phase, size, overhead, self._ranks, norm_clips, self._looked_at)
 
     def _whole_share(self, shares: Shares) -> float:
         """The size that makes a step one micro-batch. It ignores where the run stands, so resuming keeps it."""
-        cursor, most = 0, 0.0
+        cursor = 0
+        most = 0.0
         for _ in range(STEPS_FOR_A_WHOLE_SHARE):
             lengths = [self._stream.seconds[clip] for clip in self._stream.batch(cursor, self._phase.batch)]
             dealt = deal(lengths, self._recipe.clip_overhead, self._ranks, math.inf, shares)
@@ -61,12 +67,14 @@ class Search:
     """It remembers its last probe, so a second search with other shares does not begin anew."""
 
     def __init__(self, sizes: Sizes, probe: Probe) -> None:
-        self._sizes, self._probe = sizes, probe
+        self._sizes = sizes
+        self._probe = probe
         self._last: list[tuple[Load, float]] = []  # what each rank was given, and by what factor that may grow
 
     def most_that_fits(self, shares: Shares) -> MicroBatching:
         """Or the smallest size, if none does."""
-        sizes, fitting = self._sizes, None
+        sizes = self._sizes
+        fitting = None
         limit = sizes.whole_share(shares)
         while True:
             size = self._expected_to_fit(limit, shares)
@@ -99,7 +107,8 @@ class Search:
     def _is_worth_a_probe(self, size: MicroBatching, fitting: MicroBatching) -> bool:
         if size.seconds <= fitting.seconds:
             return False
-        sizes, far_from_full = self._sizes, all(growth > 2 for _, growth in self._last)
+        sizes = self._sizes
+        far_from_full = all(growth > 2 for _, growth in self._last)
         fewer = sizes.largest(size).micro_batches <= WORTH_A_PROBE * sizes.largest(fitting).micro_batches
         return fewer or far_from_full or size.seconds == sizes.whole_share(size.shares)
 

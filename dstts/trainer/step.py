@@ -123,7 +123,9 @@ class Stepper:
         return finite
 
     def _settings(self, name: str, update: Update, step: int, result: StepResult) -> StepSettings:
-        norms, rescale, factor = result.gradient_norms, update.rescale, 1.0
+        norms = result.gradient_norms
+        rescale = update.rescale
+        factor = 1.0
         if rescale and rescale.by in update.trains and norms[rescale.by] > rescale.above:
             factor /= norms[rescale.by]
         if limit := self.phase.config.clip_norm.get(name):
@@ -145,7 +147,8 @@ class Stepper:
                 for micro, terms in results:
                     for name, term in terms.items():
                         if isinstance(term, Loss):
-                            totals[name], per[name] = totals.get(name, 0) + term.total * micro.weight, term.per
+                            totals[name] = totals.get(name, 0) + term.total * micro.weight
+                            per[name] = term.per
         summed = zip(totals, self._sum_over_ranks(list(totals.values())), strict=True)
         return {name: total / max(counts[per[name]], 1) for name, total in summed}
 

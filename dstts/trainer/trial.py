@@ -33,7 +33,9 @@ from dstts.trainer.sizing import Search, Sizes
 from dstts.trainer.step import Stepper
 
 STEPS_ON_THE_DEVICE = 2  # All micro-batches of a step are there at once, and those of the next.
-TIMINGS, ENOUGH_SECONDS = 3, 5.0  # A turn counts with its best time. A slow one is not repeated.
+# A turn counts with its best time. A slow one is not repeated.
+TIMINGS = 3
+ENOUGH_SECONDS = 5.0
 
 
 def size_micro_batches(
@@ -55,9 +57,13 @@ class _Trial:
     """Of one phase. Every rank makes each call, and all come to the same answers."""
 
     def __init__(self, job: Job, stream: ClipStream, phase: PlannedPhase, checkpoint: Checkpoint | None) -> None:
-        self._job, self._ranks, self._stream, self._phase = job, job.ranks, stream, phase
+        self._job = job
+        self._ranks = job.ranks
+        self._stream = stream
+        self._phase = phase
         self._sizes = Sizes(stream, phase, job.recipe, job.ranks.size)
-        spec, smallest = job.recipe.phases[phase.index], MicroBatching(self._sizes.smallest)
+        spec = job.recipe.phases[phase.index]
+        smallest = MicroBatching(self._sizes.smallest)
         forget_peak(job.ranks.device)
         with explaining_out_of_memory(job, phase, smallest):
             features = {name: cache(value) for name, value in uncached_features(job, spec, checkpoint).items()}
@@ -67,7 +73,8 @@ class _Trial:
         self._peak = peak_memory(job.ranks.device)
 
     def run(self) -> MicroBatching:
-        batch, search = self._phase.batch, Search(self._sizes, self._probe)
+        batch = self._phase.batch
+        search = Search(self._sizes, self._probe)
 
         def settle(shares: Shares) -> MicroBatching:
             if batch.given_micro_seconds is None:
@@ -75,7 +82,8 @@ class _Trial:
             self._probe(size := MicroBatching(batch.given_micro_seconds, shares))
             return size
 
-        size, kinds = settle(batch.shares), self._ranks.gather(device_kind(self._ranks.device))
+        size = settle(batch.shares)
+        kinds = self._ranks.gather(device_kind(self._ranks.device))
         if batch.shares is None and len(set(kinds)) > 1 and (shares := self._measure_shares(kinds, size)):
             size = settle(shares)
         self._report(size, kinds)
@@ -85,21 +93,25 @@ class _Trial:
 
     def _probe(self, size: MicroBatching) -> list[float]:
         """A step on the largest batch of that size. By what factor could each rank's micro-batches grow?"""
-        ranks, largest, counter = self._ranks, self._sizes.largest(size), FlopCounter()
+        ranks = self._ranks
+        largest = self._sizes.largest(size)
+        counter = FlopCounter()
         forget_peak(ranks.device)
         # A run's counted steps are not compiled either, and they need the most memory.
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
             batch = self._load(largest.clips, largest.assignments[ranks.rank])
             with counter:
                 self._step(batch)
-        peak, count = peak_memory(ranks.device), len(batch.micro_batches)
+        peak = peak_memory(ranks.device)
+        count = len(batch.micro_batches)
         self._peak = max(self._peak, peak)
         waiting = STEPS_ON_THE_DEVICE * math.ceil(largest.micro_batches) * _bytes(batch) / count
         del batch
         forget_peak(ranks.device)
         ranks.barrier()  # A node's ranks share its memory, so all must have given theirs back.
         free = free_memory(ranks.device, ranks.nodes.count(ranks.nodes[ranks.rank])) - waiting
-        used, on_gpu = peak - held_memory(ranks.device), ranks.device.type == "cuda"
+        used = peak - held_memory(ranks.device)
+        on_gpu = ranks.device.type == "cuda"
         return ranks.gather(safe_growth(free, used, counter.total / count, on_gpu))
 
     def _measure_shares(self, kinds: Sequence[str], size: MicroBatching) -> Shares:
@@ -114,7 +126,8 @@ class _Trial:
                 times.append(max(self._ranks.gather(time.perf_counter() - started)))
             return min(times)
 
-        pile, overhead = self._sizes.largest(size).piles(rank=0)[0], self._job.recipe.clip_overhead
+        pile = self._sizes.largest(size).piles(rank=0)[0]
+        overhead = self._job.recipe.clip_overhead
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
             return measure_shares(kinds, pile, lambda clip: self._stream.seconds[clip] + overhead, time_turn)
 
@@ -126,8 +139,10 @@ class _Trial:
             self._stepper.step(batch, self._phase.steps_before + 1)
 
     def _report(self, size: MicroBatching, kinds: Sequence[str]) -> None:
-        phase, say = self._phase, self._job.console.say
-        peak, count = max(self._ranks.gather(self._peak)), self._sizes.largest(size).micro_batches
+        phase = self._phase
+        say = self._job.console.say
+        peak = max(self._ranks.gather(self._peak))
+        count = self._sizes.largest(size).micro_batches
         say(f"tried {phase.config.name} (phase {phase.index + 1}) on its worst batch: {gigabytes(peak)}")
         if phase.batch.given_micro_seconds is None:
             say(f"  chose batch.micro_seconds={size.seconds:g}: {count:.3g} micro-batch(es) in a step on each rank")

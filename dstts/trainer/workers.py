@@ -83,7 +83,8 @@ class _Worker:
 
     def receive(self, device: torch.device) -> _Message:
         pickled, tensors = _SIZES.unpack(self._read(bytearray(_SIZES.size)))
-        outline, buffer = pickle.loads(self._read(bytearray(pickled))), staging_buffer(tensors, device)
+        outline = pickle.loads(self._read(bytearray(pickled)))
+        buffer = staging_buffer(tensors, device)
         self._read(buffer.numpy())
         return _Message(outline, buffer)
 
@@ -122,7 +123,8 @@ def _in_turn(workers: list[_Worker], thread: ThreadPoolExecutor, device: torch.d
 def _fork(target: Callable[[], None]) -> BaseProcess:
     process = multiprocessing.get_context("fork").Process(target=target)
     # The worker inherits this mask, and so hears no signal to its group: the rank decides when to stop.
-    mask, collecting = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS), gc.isenabled()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    collecting = gc.isenabled()
     gc.disable()  # It must not collect the rank's garbage either, since freeing a GPU's tensor would abort it.
     try:
         process.start()

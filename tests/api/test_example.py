@@ -71,7 +71,8 @@ def test_it_trains_under_zero3_resumes_and_exports(tmp_path, installed, config):
     assert "resuming from" in resumed and "warning: changed since step 4: phases.0.steps" in resumed
     losses = [line["loss/nll"] for line in metrics(tmp_path / "run") if "loss/nll" in line]
     assert len(losses) == 8 and losses[-1] < 0.95 * losses[0]
-    weights, llama = Model.open(tmp_path / "voice").weights, AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    weights = Model.open(tmp_path / "voice").weights
+    llama = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
     assert weights.keys() == dict(llama.named_parameters()).keys() and "lm_head.weight" not in weights
     for name, before in llama.named_parameters():
         assert weights[name].dtype == torch.float32

@@ -33,14 +33,16 @@ BASES = Bases(
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        server, path = self.server, urlsplit(self.path).path
+        server = self.server
+        path = urlsplit(self.path).path
         server.requests += [path] * (NAME in path)
         if server.silent:
             server.closing.wait()
             return
         commit = hashlib.sha1(repr(server.files).encode()).hexdigest()
         tags = {name: hashlib.sha1(content).hexdigest() for name, content in server.files.items()}
-        headers, name = {"X-Repo-Commit": commit}, path.partition("/resolve/")[2].partition("/")[2]
+        headers = {"X-Repo-Commit": commit}
+        name = path.partition("/resolve/")[2].partition("/")[2]
         if NAME not in path or not server.files:
             self.answer(404, {"X-Error-Code": "RepoNotFound"})
         elif server.refusal and (not path.startswith("/api/") or server.hides_metadata):
@@ -74,7 +76,9 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.silent, server.closing = [], False, threading.Event()
+    server.requests = []
+    server.silent = False
+    server.closing = threading.Event()
     server.refusal = None
     server.hides_metadata = False
     server.files = {"config.json": b"{}", "a.pth": b"first", "unwanted.wav": b"RIFF"}
@@ -101,7 +105,8 @@ def as_new_process(hub):
 
 def behind_a_firewall(hub):
     as_new_process(hub)
-    hub.silent, constants.HF_HUB_ETAG_TIMEOUT = True, 0.5
+    hub.silent = True
+    constants.HF_HUB_ETAG_TIMEOUT = 0.5
 
 
 def test_a_start_asks_once_and_the_other_ranks_never(hub, tmp_path):
@@ -141,7 +146,8 @@ def test_a_failure_names_its_cause_and_is_not_remembered(hub):
         BASES.open(NAME)
     with pytest.raises(UserError, match=f"model.slm.name: cannot load '{NAME}': no answer within"):
         slm.backbone_config(NAME)
-    hub.silent, constants.HF_HUB_ETAG_TIMEOUT = False, 60
+    hub.silent = False
+    constants.HF_HUB_ETAG_TIMEOUT = 60
     with pytest.raises(UserError, match="404"):
         BASES.open("some/other")
     assert BASES.open(NAME).config["said"] == "first"

@@ -18,7 +18,8 @@ def main(folder):
     keys = {"phases": [{"name": "pretrain", "steps": 3}], "save": {"every": 1}}
     path = xtts.write_config(folder, xtts.write_dataset(folder / "data"), **keys)
     xtts.train(path, ranks=2)
-    whole, last = size_of(folder / "run"), size_of(folder / "run/step-3/gpt")
+    whole = size_of(folder / "run")
+    last = size_of(folder / "run/step-3/gpt")
     (disk := folder / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={whole // 2}", "none", disk], check=True)
 

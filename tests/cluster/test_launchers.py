@@ -27,7 +27,8 @@ ENDLESS = [{"name": "pretrain", "steps": 100_000}]
 
 def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_path, dataset):
     keys = xtts.COMPARABLE | {"deepspeed": releasing_zero3(tmp_path), "run_dir": "run"}
-    path, nodes = xtts.write_config(tmp_path, dataset, **keys), [tmp_path / "a", tmp_path / "b"]
+    path = xtts.write_config(tmp_path, dataset, **keys)
+    nodes = [tmp_path / "a", tmp_path / "b"]
     (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=2\n")
     for overrides, said in [(["phases.4.steps=1"], "3 cpu rank(s) on 2 nodes"), ([], "resuming from")]:
         options = [
@@ -74,7 +75,8 @@ def stop_command(launcher, run_dir):
     ],
 )
 def test_stopping_saves_the_last_step_and_leaves_no_process(tmp_path, dataset, program, act, status, message):
-    path, run_dir = xtts.write_config(tmp_path, dataset, phases=ENDLESS, data={"workers": 2}), tmp_path / "run"
+    path = xtts.write_config(tmp_path, dataset, phases=ENDLESS, data={"workers": 2})
+    run_dir = tmp_path / "run"
     options = ["train", "--ranks", 2] if program == "dstts" else ["--num_gpus", 2, "--master_port", free_port(), TRAIN]
     with started(program, *options, "--config", path, log=tmp_path / "output") as launcher:
         log = run_dir / "metrics.jsonl"
@@ -84,7 +86,8 @@ def test_stopping_saves_the_last_step_and_leaves_no_process(tmp_path, dataset, p
         assert launcher.wait(60) == status
         wait_until(lambda: all(gone(process) for process in family))
 
-    output, last = (tmp_path / "output").read_text(), metrics(run_dir)[-1]["step"]
+    output = (tmp_path / "output").read_text()
+    last = metrics(run_dir)[-1]["step"]
     assert output.count(f"stopped {message}. Step {last} is saved.") == 1, output
     assert "Traceback" not in output
     assert newest_checkpoint(run_dir).manifest.position.step == last
@@ -151,7 +154,8 @@ def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, kind, step, 
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    line, pipe = ["bash", CHECKOUT / "launch/slurm.sbatch", "run.yaml"], subprocess.PIPE
+    line = ["bash", CHECKOUT / "launch/slurm.sbatch", "run.yaml"]
+    pipe = subprocess.PIPE
     with subprocess.Popen(line, cwd=tmp_path, env=environment, stdin=pipe, stdout=pipe, text=True) as script:
         variables = dict([script.stdout.readline().strip().split("=", 1)])
         config = toy.config(tmp_path / "run", [{}], trial=step == "trial")

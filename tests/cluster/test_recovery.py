@@ -34,7 +34,9 @@ def test_ranks_and_stage_change_twice_inside_the_adversarial_phase(tmp_path, dat
 def test_twenty_kills_at_random_moments(tmp_path, dataset):
     keys = {"phases": [{"name": name, "steps": 12} for name in xtts.PHASES], "save": {"every": 2, "keep": 2}}
     xtts.train(xtts.write_config(tmp_path / "unbroken", dataset, **keys), ranks=2)
-    path, run_dir, generator = xtts.write_config(tmp_path, dataset, **keys), tmp_path / "run", random.Random(0)
+    path = xtts.write_config(tmp_path, dataset, **keys)
+    run_dir = tmp_path / "run"
+    generator = random.Random(0)
 
     drafts_left = 0
     for kill in range(20):

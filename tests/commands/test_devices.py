@@ -7,10 +7,9 @@ import torch
 
 import dstts
 from dstts.cli import app
-from dstts.devices import count_gpus
+from dstts.devices import choose_device, count_gpus
 from dstts.errors import UserError
 from dstts.run import main
-from dstts.storage.tensors import choose_device
 from dstts.trainer.cluster.placement import Placement, own_device
 from tests.support import xtts
 from tests.support.commands import command

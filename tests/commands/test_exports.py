@@ -106,7 +106,9 @@ def test_no_export_holds_a_recording_a_transcript_a_path_or_a_stray_file(
 
 
 def test_an_update_removes_the_recordings_and_notes_that_an_old_export_had(cloning):
-    export, run, data = cloning / "export", cloning / "run", cloning.parent / "data"
+    export = cloning / "export"
+    run = cloning / "run"
+    data = cloning.parent / "data"
     for folder in (cloning / "codec", export / "codec"):
         (folder / "private").mkdir()
         (folder / "private/notes.txt").write_text("for my eyes")
@@ -124,7 +126,8 @@ def test_an_update_removes_the_recordings_and_notes_that_an_old_export_had(cloni
     assert "ann" not in re.findall(r"\w+", (export / "codec/config.json").read_text())
     assert "--voice reference.wav" in (export / "README.md").read_text()
 
-    exported, trained = dstts.load(export), dstts.load(run)
+    exported = dstts.load(export)
+    trained = dstts.load(run)
     assert (exported.voices, sorted(trained.voices)) == ([], ["ann", "bo"])
     with pytest.raises(dstts.UserError, match="It has no voices: give a recording"):
         exported.speak("a", voice="ann")

@@ -112,7 +112,8 @@ def test_a_pinned_checkpoint_stays_and_speaks(project, capfd):
     def run(*arguments):
         app(list(map(str, arguments)), standalone_mode=False)
 
-    folder, keep_one = project / "run", ("save={every: 1, keep: 1}",)
+    folder = project / "run"
+    keep_one = ("save={every: 1, keep: 1}",)
     run("pin", folder, "--step", 1)
     go_on(project, *keep_one)
     assert dstts.Run(folder).best_step > 1 and set(dstts.Run(folder).steps) == {1, dstts.Run(folder).best_step, 4}

@@ -30,7 +30,8 @@ from tests.support.ranks import wait_until
 from tests.support.whisper import write_whisper
 
 pytestmark = pytest.mark.install
-NEWEST, LOWEST = Path(sys.prefix), CHECKOUT / ".venv-lowest"
+NEWEST = Path(sys.prefix)
+LOWEST = CHECKOUT / ".venv-lowest"
 COLAB = Path(__file__).with_name("colab.txt")
 
 
@@ -98,7 +99,8 @@ def run_notebook(env, **parameters):
 
 def execute(notebook, env):
     kernel = AsyncKernelManager(transport="ipc", ip="kernel")
-    kernel.kernel_spec.argv[0], kernel.kernel_spec.env = str(env / "bin/python"), ON_CPU
+    kernel.kernel_spec.argv[0] = str(env / "bin/python")
+    kernel.kernel_spec.env = ON_CPU
     try:
         NotebookClient(notebook, kernel, timeout=1200).execute(cleanup_kc=True)
     except CellExecutionError as error:
@@ -212,7 +214,9 @@ def test_pip_keeps_what_an_environment_holds(tmp_path, wheel, dataset, python, h
 
 def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, wheel):
     """A shorter run than the user's, with little evaluation on the way."""
-    dstts, log, demo = install(wheel, borrowing()), tmp_path / "log", tmp_path / "checkpoints/demo"
+    dstts = install(wheel, borrowing())
+    log = tmp_path / "log"
+    demo = tmp_path / "checkpoints/demo"
     options = ["--family", "xtts", "--ranks", 1, "--clips", 1500, "--strings", 40, *steps(500, 1300, 1, 1)]
     options += ["trial=false", "save.every=5000", "evaluate.clips=1", "evaluate.naturalness=false"]
     with started(dstts, "demo", *options, log=log, cwd=tmp_path) as process:

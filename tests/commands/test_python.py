@@ -45,7 +45,8 @@ def test_a_dict_trains_on_two_ranks_and_its_run_exports_and_speaks(tmp_path, dat
 
 
 def test_a_stream_makes_each_sentence_when_asked_and_adds_up_to_the_whole(model):
-    done, text = [], "Red. ... Green blue. Grey."
+    done = []
+    text = "Red. ... Green blue. Grey."
     pieces = model.stream(text, on_sentence=lambda count, total: done.append(count))
     first = next(pieces)
     assert done == [1]
@@ -74,7 +75,8 @@ def test_speed_scales_kokoros_durations_and_stretches_other_models(tmp_path, mod
 
 
 def test_an_array_in_any_usual_form_is_the_voice_of_its_file(model, dataset):
-    one, other = dataset / "wavs/0.wav", dataset / "wavs/4.wav"
+    one = dataset / "wavs/0.wav"
+    other = dataset / "wavs/4.wav"
     floats, rate = soundfile.read(one)
     forms = [
         (floats, rate),
@@ -106,7 +108,8 @@ def test_a_wrong_array_is_named(model, voice, message):
 
 def test_a_kept_voice_outlives_its_recordings(tmp_path, exported, model, dataset):
     references = [shutil.copy(dataset / f"wavs/{number}.wav", tmp_path) for number in (0, 4)]
-    expected, voice = said(model, references), model.clone(references)
+    expected = said(model, references)
+    voice = model.clone(references)
     options = [f"--voice={each}" for each in references] + [f"--keep-voice={tmp_path / 'cli.voice'}"]
     app(["speak", str(exported), "--text=red", f"--out={tmp_path / 'take.wav'}", *options], standalone_mode=False)
     for path in tmp_path.glob("*.wav"):

@@ -57,7 +57,8 @@ def test_the_folder_of_an_slm_is_not_named(tmp_path, tmp_path_factory, dataset, 
 
 
 def test_a_codec_from_a_folder_travels_with_the_export(tmp_path, tmp_path_factory, dataset):
-    base, codec = llm.write_base(tmp_path / "base"), llm.write_mimi(tmp_path / "mimi")
+    base = llm.write_base(tmp_path / "base")
+    codec = llm.write_mimi(tmp_path / "mimi")
     xtts.train(llm.write_config(tmp_path, dataset, base, codec, model={"max_tokens": 128}), "phases.0.steps=1")
     expected = dstts.load(tmp_path / "run").speak("one").audio.tolist()
     for format in ("dstts", "transformers"):

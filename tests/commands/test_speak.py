@@ -30,7 +30,8 @@ def test_speech_does_not_use_cudnns_attention(exported):
 
 @pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
 def test_only_what_dstts_made_is_replaced(tmp_path, ending):
-    path, speech = tmp_path / f"take.{ending}", dstts.Speech(np.full(8000, 0.1, "f"), 16000)
+    path = tmp_path / f"take.{ending}"
+    speech = dstts.Speech(np.full(8000, 0.1, "f"), 16000)
     path.touch()
     speech.save(path)
     speech.save(path)
@@ -77,7 +78,8 @@ def contents(folder):
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
 def test_a_shorter_script_deletes_nothing_and_names_what_it_did_not_make(tmp_path, speak, flags):
-    script, takes = tmp_path / "script.txt", tmp_path / "takes"
+    script = tmp_path / "script.txt"
+    takes = tmp_path / "takes"
     script.write_text("red\nred\nred")
     speak("--lines", script, "--out", takes)
     soundfile.write(takes / "2024.wav", np.zeros(100), 8000)
@@ -93,10 +95,12 @@ def test_a_shorter_script_deletes_nothing_and_names_what_it_did_not_make(tmp_pat
 
 
 def test_a_script_that_fails_replaces_no_take(tmp_path, speak, monkeypatch):
-    script, takes = tmp_path / "script.txt", tmp_path / "takes"
+    script = tmp_path / "script.txt"
+    takes = tmp_path / "takes"
     script.write_text("red")
     speak("--lines", script, "--out", takes)
-    before, say = contents(takes), dstts.Synthesizer.speak
+    before = contents(takes)
+    say = dstts.Synthesizer.speak
 
     def fail_on_gold(model, text, **options):
         return say(model, text, **options | {"speed": 99 if text == "gold" else 1})
@@ -145,14 +149,18 @@ def test_a_short_text_cannot_run_away_for_long(exported):
 
 
 def test_every_reference_is_heard_but_only_as_far_as_it_is_needed(tmp_path, exported, dataset, monkeypatch):
-    model, one, other = dstts.load(exported), dataset / "wavs/0.wav", dataset / "wavs/2.wav"
+    model = dstts.load(exported)
+    one = dataset / "wavs/0.wav"
+    other = dataset / "wavs/2.wav"
     takes = [model.speak("red", voice=voice).audio.tobytes() for voice in (one, other, [one, other])]
     assert len(set(takes)) == 3
 
     soundfile.write(tmp_path / "long.wav", np.tile(soundfile.read(one)[0], 200), 16000)
-    decoded, decode = [], files.decode
+    decoded = []
+    decode = files.decode
     monkeypatch.setattr(files, "decode", lambda *a, **k: decoded.append(sound := decode(*a, **k)) or sound)
-    excerpts, excerpt = [], files.excerpt
+    excerpts = []
+    excerpt = files.excerpt
     monkeypatch.setattr(files, "excerpt", lambda *a: excerpts.append(audio := excerpt(*a)) or audio)
     model.speak("red", voice=tmp_path / "long.wav")
     assert max(map(len, [*excerpts, *(sound.channels for sound in decoded)])) == 30 * 16000

@@ -173,5 +173,6 @@ def test_damaged_audio_is_rejected_before_training(tmp_path):
     write(tmp_path, {"metadata.csv": "cut|One.\nnan|Two.\nempty|Three.\n", "empty.wav": b""})
     write(tmp_path, {"cut.flac": Sound(3).encoded("FLAC")[:20000]})
     soundfile.write(tmp_path / "nan.wav", np.full(8000, np.nan), 8000, "FLOAT")
-    causes, rejected = ["to its end", "not numbers", "is empty"], read(tmp_path).rejected
+    causes = ["to its end", "not numbers", "is empty"]
+    rejected = read(tmp_path).rejected
     assert [cause for row, cause in zip(rejected, causes, strict=True) if cause not in row.reason] == []

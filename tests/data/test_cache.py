@@ -63,14 +63,16 @@ def test_merging_keeps_each_key_once(tmp_path):
     for numbers in ([1, 2], [2, 3], [1, 2, 3]):
         add(tmp_path / "often", numbers)
     FeatureCache(tmp_path / "often").merge()
-    (once,), (often,) = (tmp_path / "once").iterdir(), (tmp_path / "often").iterdir()
+    (once,) = (tmp_path / "once").iterdir()
+    (often,) = (tmp_path / "often").iterdir()
     assert often.stat().st_size == once.stat().st_size
     assert held(FeatureCache(tmp_path / "often").open()) == [1, 2, 3]
 
 
 def test_runs_that_add_merge_and_repair_at_once_lose_nothing(tmp_path):
     def run(first):
-        store, own = FeatureCache(tmp_path), set()
+        store = FeatureCache(tmp_path)
+        own = set()
         for number in range(first, first + 30):  # The runs' entries overlap.
             add(tmp_path, [number])
             own.add(number)

@@ -124,10 +124,8 @@ def test_without_a_config_or_speech_torch_is_not_imported(faulty):
 def test_a_config_adds_the_models_limits_and_unknown_characters(check, tmp_path, exported):
     listing = "a|red|ann\nb|red ø ж ☃|ann\nc|blue ø|bo\nlong|red|bo\nd|blue|bo\n"
     folder = write(tmp_path / "data", {"metadata.csv": listing, "long.wav": Sound(99)} | sounds(names="abcd"))
-    data, model = (
-        {"train": {"path": str(folder), "columns": "text=2,speaker=3"}},
-        {"base": str(exported), "preset": None},
-    )
+    data = {"train": {"path": str(folder), "columns": "text=2,speaker=3"}}
+    model = {"base": str(exported), "preset": None}
     config = xtts.write_config(tmp_path, folder, data=data, model=model, phases=[{"name": "pretrain"}])
 
     report = json.loads(check(folder, "--config", config, "--json").out)

@@ -24,7 +24,8 @@ def dataset_of(train, cache=None, **keys):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the audio files that have been read."""
-    names, measure = [], listing.measure
+    names = []
+    measure = listing.measure
     monkeypatch.setattr(
         listing, "measure", lambda path, *rest: names.append(path.split("/")[-1]) or measure(path, *rest)
     )
@@ -86,7 +87,8 @@ def test_joined_datasets_reach_other_ranks_as_the_same_clips(tmp_path):
 
 
 def test_a_second_start_reads_only_what_changed_and_the_dataset_is_never_written(tmp_path, opened):
-    folder, cache = numbered(tmp_path / "data", 5), tmp_path / "cache"
+    folder = numbered(tmp_path / "data", 5)
+    cache = tmp_path / "cache"
     before = {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
     keys = list(dataset_of(folder, cache).corpus().keys)
     assert {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]} == before
@@ -100,7 +102,8 @@ def test_a_second_start_reads_only_what_changed_and_the_dataset_is_never_written
 def test_rows_that_share_a_file_or_a_cache_each_get_their_own_measure(tmp_path, opened, monkeypatch, large):
     monkeypatch.setattr("dstts.data.cache.LARGE_BYTES", large)
     monkeypatch.setattr("dstts.data.cache._KEYS_AT_ONCE", 2)
-    folder, cache = numbered(tmp_path / "data", 5), tmp_path / "cache"
+    folder = numbered(tmp_path / "data", 5)
+    cache = tmp_path / "cache"
     dataset_of(folder, cache)
     write(folder, {"metadata.csv": "".join(f"{number}|Some text.\n" for number in (3, 1, 3, 0, 3))})
     expected = list(dataset_of(folder).corpus().keys)
@@ -109,7 +112,8 @@ def test_rows_that_share_a_file_or_a_cache_each_get_their_own_measure(tmp_path, 
 
 
 def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch):
-    folder, measure = numbered(tmp_path / "data", 6), listing.measure
+    folder = numbered(tmp_path / "data", 6)
+    measure = listing.measure
 
     def interrupted(path, *rest):
         if path.endswith("4.wav"):
@@ -125,7 +129,8 @@ def test_an_interrupted_reading_keeps_its_progress(tmp_path, opened, monkeypatch
 
 
 def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_path, opened, monkeypatch):
-    folder, cache = numbered(tmp_path / "data", 6), tmp_path / "cache"
+    folder = numbered(tmp_path / "data", 6)
+    cache = tmp_path / "cache"
     monkeypatch.setattr(measures, "SAVE_EVERY_SECONDS", -1)
     monkeypatch.setattr("dstts.data.cache.MOST_SMALL_FILES", 5)
     expected = [list(dataset_of(folder, cache).corpus().keys) for _ in range(3)][-1]

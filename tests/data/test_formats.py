@@ -145,7 +145,8 @@ def test_an_unclear_folder_is_refused(tmp_path, files, message):
 
 
 def test_offsets_cut_clips_from_a_long_recording(tmp_path):
-    talk, spans = Sound(400, 1000), [(0, 1.0), (350.25, 0.5), (399, None), (399.5, 2), (500, 1), (-1, 1), ("soon", 1)]
+    talk = Sound(400, 1000)
+    spans = [(0, 1.0), (350.25, 0.5), (399, None), (399.5, 2), (500, 1), (-1, 1), ("soon", 1)]
     records = [{"audio_filepath": "talk.wav", "text": A, "offset": start, "duration": span} for start, span in spans]
     manifest = json_lines(records) + "{broken\n" + '{"a":' * 9000 + "\n[1]\n"
     listing = read(write(tmp_path, {"manifest.json": manifest, "talk.wav": talk}))
@@ -202,7 +203,8 @@ def test_a_node_with_an_empty_cache_unpacks_each_row_group_once(tmp_path, monkey
     listing = read_dataset(tmp_path / "data", "en", cache=tmp_path / "cache")
     assert ["row 3" in str(row) and "empty" in row.reason for row in listing.rejected] == [True]
     shutil.rmtree(tmp_path / "cache")
-    groups, group = [], parquet._group
+    groups = []
+    group = parquet._group
     monkeypatch.setattr(parquet, "_group", lambda *where: groups.append(where[-1]) or group(*where))
     clips = pickle.loads(pickle.dumps(listing.clips))
     for number in (1, 0, 1):

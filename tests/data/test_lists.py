@@ -10,7 +10,8 @@ from dstts.data.readers.rows import LONGEST_LINE
 from dstts.errors import UserError
 from tests.data.folders import TEXTS, Sound, read, rows, sounds, write
 
-NAMED, NAMELESS = ["ann", "bo", "ann"], ["default"] * 3
+NAMED = ["ann", "bo", "ann"]
+NAMELESS = ["default"] * 3
 
 
 def listed(folder, content, **keys):
@@ -277,7 +278,8 @@ def test_audio_may_lie_outside_the_lists_folder(tmp_path):
 
 
 def test_a_language_cell_that_is_no_code_never_makes_german_english(tmp_path):
-    german, english = "Bitte bring zwei Tassen, das Wasser kocht schon.", "Please bring two cups, the water is boiling."
+    german = "Bitte bring zwei Tassen, das Wasser kocht schon."
+    english = "Please bring two cups, the water is boiling."
     content = f"file|text|locale\na|{german}|1\nb|{english}|0\n"
     listing = listed(tmp_path, content)
     assert [(clip.text, clip.language) for clip in listing.clips] == [(english, "en")]

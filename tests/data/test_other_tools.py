@@ -173,7 +173,9 @@ def test_faulty_recordings_are_mended_or_rejected(tmp_path):
 
 def test_finding_a_moved_file_looks_at_few_of_its_namesakes(tmp_path, monkeypatch):
     write(tmp_path, {f"u{n}/take/audio.wav": b"" for n in range(200)})
-    finder, looked_at, folders = locator.Locator(tmp_path), [], locator._folders
+    finder = locator.Locator(tmp_path)
+    looked_at = []
+    folders = locator._folders
     finder.find("/old/u0/take/audio.wav")
     monkeypatch.setattr(locator, "_folders", lambda path: looked_at.append(path) or folders(path))
     assert finder.find("/old/u77/take/audio.wav")[0] == str(tmp_path / "u77/take/audio.wav")

@@ -34,7 +34,8 @@ paths = st.sampled_from(["{}", "{}.wav", "wavs/{}.wav", ".\\wavs\\{}.wav", "D:\\
 def saving(draw):
     """From a text to the bytes that some editor would write."""
     encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]))
-    end, form = draw(st.sampled_from(["\n", "\r\n", "\r", "\n\n"])), draw(st.sampled_from(["NFC", "NFD"]))
+    end = draw(st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))
+    form = draw(st.sampled_from(["NFC", "NFD"]))
     return lambda text: unicodedata.normalize(form, text).replace("\n", end).encode(encoding)
 
 

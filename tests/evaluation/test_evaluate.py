@@ -53,7 +53,8 @@ def test_evaluate_prints_a_table_and_takes_any_x_vector_model(tmp_path, exported
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
     options = ["evaluate", exported, "--data", dataset, "--clips", 1, "--recogniser", "none", "--clone"]
 
-    own, foreign = dstts(*options).splitlines(), dstts(*options, "--speaker-model", tmp_path).splitlines()
+    own = dstts(*options).splitlines()
+    foreign = dstts(*options, "--speaker-model", tmp_path).splitlines()
     assert own[0].split() == foreign[0].split() == ["runaways", "unseen", "similarity", "naturalness"]
     assert own[1].split()[:3] == foreign[1].split()[:3]
     assert own[1] != foreign[1]

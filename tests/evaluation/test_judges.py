@@ -26,7 +26,8 @@ def clips(test_data):
 @pytest.mark.slow
 def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, exported):
     item = choose_items(Evaluate(clips=1), clips[3:4], clips[4:])[0]
-    espeak, babble = Espeak(160, 0), load(exported).speak("red blue gold " * 3, voice=item.references[0].path)
+    espeak = Espeak(160, 0)
+    babble = load(exported).speak("red blue gold " * 3, voice=item.references[0].path)
     samples = [
         *recorded_samples([item]),
         Sample(item, torch.from_numpy(espeak.say(item.prompt.text, "en-us+f2")), espeak.sample_rate),
@@ -46,7 +47,8 @@ def test_the_vectors_are_those_of_the_resemblyzer_package(clips, monkeypatch):
     monkeypatch.setitem(sys.modules, "pkg_resources", versions)  # Setuptools has dropped it.
     import resemblyzer
 
-    ours, theirs = Resemblyzer(), resemblyzer.VoiceEncoder("cpu")
+    ours = Resemblyzer()
+    theirs = resemblyzer.VoiceEncoder("cpu")
     for clip, gain in zip(clips[:3], (1, 1, 0.02), strict=True):
         audio = torch.nn.functional.pad(gain * resample(clip.audio.read(22050), 22050, RATE), (RATE, RATE))
         assert ours(audio).numpy() @ theirs.embed_utterance(resemblyzer.preprocess_wav(audio.numpy())) > 0.97

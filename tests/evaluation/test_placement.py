@@ -15,7 +15,8 @@ def attempt(place, tried):
 
 
 def test_an_evaluation_that_does_not_fit_the_gpu_is_done_on_the_cpu_with_new_scoring_models():
-    place, tried = Placement(Evaluate(), torch.device("meta"), 1000, 8), []
+    place = Placement(Evaluate(), torch.device("meta"), 1000, 8)
+    tried = []
     assert place.run(lambda: attempt(place, tried)) == "scores"
     (first, gpu_judge), (second, cpu_judge) = tried
     assert (first, second, place.moved) == ("meta", "cpu", True)
@@ -23,7 +24,8 @@ def test_an_evaluation_that_does_not_fit_the_gpu_is_done_on_the_cpu_with_new_sco
 
 
 def test_a_model_that_would_not_fit_the_host_either_is_not_tried_there():
-    place, tried = Placement(Evaluate(), torch.device("meta"), 2**60, 1), []
+    place = Placement(Evaluate(), torch.device("meta"), 2**60, 1)
+    tried = []
     with pytest.raises(torch.OutOfMemoryError):
         place.run(lambda: attempt(place, tried))
     assert len(tried) == 1

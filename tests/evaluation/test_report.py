@@ -37,7 +37,9 @@ def page():
 
 
 def test_the_page_stands_alone_plays_and_shows_markup_as_text(tmp_path, watched, page):
-    alone, requests, complaints = shutil.copy(watched / "report.html", tmp_path), [], []
+    alone = shutil.copy(watched / "report.html", tmp_path)
+    requests = []
+    complaints = []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(f"file://{alone}")
@@ -67,7 +69,8 @@ def test_two_runs_stand_side_by_side(tmp_path, watched, page):
     other = shutil.copytree(watched, tmp_path / "<b>other" / "run", symlinks=True)
     keys = ["trackers={}", "report=false", "phases.slm_adversarial.steps=3", "phases.slm_adversarial.lr=0.007"]
     xtts.train(other / "config.yaml", f"run_dir={other}", "deepspeed=zero2", *keys)
-    requests, complaints = [], []
+    requests = []
+    complaints = []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     assert command("dstts", "report", watched, other, cwd=tmp_path).strip() == "comparison.html"

@@ -2,7 +2,7 @@ import pytest
 import soundfile
 import torch
 
-from dstts.api.family import Utterance
+from dstts.api.speaker import Utterance
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
@@ -85,8 +85,11 @@ def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
     class Babbler:
         """It talks for 4 s, whatever the text."""
 
-        sample_rate, longest_sentence, imitates = 1000, 250, True
-        knows, clone = "en".__eq__, len
+        sample_rate = 1000
+        longest_sentence = 250
+        imitates = True
+        knows = "en".__eq__
+        clone = len
 
         def say(self, sentence, language, voice, temperature, generator, most_seconds):
             return Utterance(torch.ones(round(1000 * min(4, most_seconds))), finished=most_seconds >= 4)

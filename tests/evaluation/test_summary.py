@@ -32,7 +32,8 @@ def test_any_other_score_is_shown_only_if_it_got_much_worse():
         ]
         return [*held_out, take("long", SENTENCE, SENTENCE, runaway=runaway)]
 
-    good, bad = takes(0.9, runaway=False), takes(0.6, runaway=True)
+    good = takes(0.9, runaway=False)
+    bad = takes(0.6, runaway=True)
     worse = {title: cells for title, cells in table(good, bad).items() if "held-out" not in title}
     assert worse == {
         "similarity, speaker bo (much worse)": ["0.900", "0.600"],

@@ -18,18 +18,22 @@ from tests.support import toy, xtts
 from tests.support.ranks import free_port, run_ranks
 from tests.support.results import metrics
 
-BLOCK, HEADER = 32768, 7
+BLOCK = 32768
+HEADER = 7
 
 
 def wandb_records(path):
     """The file is a LevelDB log after a header of its own. A record may span blocks."""
-    content, at, pending = path.read_bytes(), HEADER, b""
+    content = path.read_bytes()
+    at = HEADER
+    pending = b""
     while at + HEADER <= len(content):
         if (room := BLOCK - at % BLOCK) < HEADER:
             at += room
             continue
         _, size, kind = struct.unpack_from("<IHB", content, at)
-        pending, at = pending + content[at + HEADER : at + HEADER + size], at + HEADER + size
+        pending = pending + content[at + HEADER : at + HEADER + size]
+        at = at + HEADER + size
         if kind in (1, 4):  # whole, or the last piece
             yield Record.FromString(pending)
             pending = b""
@@ -65,8 +69,10 @@ def track_on_a_terminal_without_a_login(folder):
         del os.environ[name]
     nowhere = f"http://127.0.0.1:{free_port()}"
     os.environ.update(HOME=str(folder), NETRC=str(folder / "netrc"), TERM="xterm", WANDB_BASE_URL=nowhere)
-    console, (_, terminal) = Console(visible=True), pty.openpty()
-    sys.stdin, sys.stderr = os.fdopen(terminal), os.fdopen(os.dup(terminal), "w")
+    console = Console(visible=True)
+    (_, terminal) = pty.openpty()
+    sys.stdin = os.fdopen(terminal)
+    sys.stderr = os.fdopen(os.dup(terminal), "w")
     trackers.SECONDS_TO_FINISH = 60
     trackers.Trackers(toy.config(folder, trackers={"wandb": {"project": "voices"}}), 0, console).close(failed=False)
 

@@ -145,7 +145,8 @@ def test_kokoro_onnx_speaks_the_export(tmp_path, tuned, published):
     from kokoro_onnx import Kokoro
 
     folder = exported(tuned, "onnx", tmp_path / "voice")
-    ours, theirs = onnx.load(folder / "model.onnx").graph, onnx.load(published.source).graph
+    ours = onnx.load(folder / "model.onnx").graph
+    theirs = onnx.load(published.source).graph
     assert [*ours.input, *ours.output] == [*theirs.input, *theirs.output]
     model = Kokoro(str(folder / "model.onnx"), str(folder / "voices.bin"))
     audio, rate = model.create(PHONEMES, "ann", is_phonemes=True, trim=False)

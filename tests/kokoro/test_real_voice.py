@@ -20,7 +20,8 @@ SHORT_TEXTS = ("No.", "Yes.", "Sure.", "Thanks.", "Wait.", "Maybe.", "Come in.",
 
 def test_tuning_raises_the_similarity_and_keeps_short_texts_intelligible(tmp_path, test_data):
     clips = sorted(read_dataset(test_data / "voices/ws", "en").clips, key=lambda clip: clip.audio.seconds)
-    training, unseen = clips[10:17], clips[17:20]
+    training = clips[10:17]
+    unseen = clips[17:20]
     (tmp_path / "list.csv").write_text("".join(f"{clip.audio.path}|{clip.text}\n" for clip in training))
     keys = {
         "model": {"base": BASE, "training": {"pieces": 3, "piece_frames": 12}},
@@ -39,7 +40,8 @@ def test_tuning_raises_the_similarity_and_keeps_short_texts_intelligible(tmp_pat
         sound = resample(torch.from_numpy(speech.audio), speech.sample_rate, RATE)
         return torch.cosine_similarity(encoder(sound), speaker, dim=0).item()
 
-    before, after = similarity(BASE), similarity(tmp_path / "voice")
+    before = similarity(BASE)
+    after = similarity(tmp_path / "voice")
     assert after > before + 0.1
 
     export_run(tmp_path / "run", tmp_path / "pack", format="kokoro")

@@ -24,10 +24,12 @@ def test_the_pitch_runs_on_through_a_consonant_and_is_zero_in_a_pause():
 
 @pytest.mark.parametrize("recorded", [[6, 20, 3, 9, 8], [3, 4, 3, 5, 3]])
 def test_warping_finds_the_durations_of_a_slower_or_a_faster_recording(recorded):
-    pitches, spoken = [0, 200, 900, 400, 0], [8, 8, 8, 8, 8]
+    pitches = [0, 200, 900, 400, 0]
+    spoken = [8, 8, 8, 8, 8]
 
     class Base:
-        settings, neutral_style = TINY, tuple
+        settings = TINY
+        neutral_style = tuple
 
         def speak(self, tokens, style, generator):
             return tones(pitches, spoken), Prosody(torch.arange(5).repeat_interleave(8), None, None)

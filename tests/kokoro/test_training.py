@@ -80,7 +80,8 @@ def test_voice_trains_only_styles_and_a_new_discriminator_reaches_no_weights_at_
         train(kokoro.write_config(tmp_path / name, dataset, model={"base": str(base)}, phases=phases))
         return [Checkpoint.open(tmp_path / name / f"run/step-{step}") for step in (2, 4)]
 
-    (voiced, warming), (_, without) = run("default"), run("off", adversarial=0, features=0, slm_adversarial=0)
+    (voiced, warming) = run("default")
+    (_, without) = run("off", adversarial=0, features=0, slm_adversarial=0)
     published = BASES.open(str(base))
     for name in BUILDERS:
         torch.testing.assert_close(voiced.weights(name), under(name, published.weights), rtol=0, atol=0)

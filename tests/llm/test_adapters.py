@@ -21,7 +21,8 @@ TOKENS = torch.tensor([[3, 100, 257, 40]])
 
 def write_adapter(folder, base, added=(), **options):
     """Return the logits of the base with the adapter, before any merge."""
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(base), AutoTokenizer.from_pretrained(base)
+    model = AutoModelForCausalLM.from_pretrained(base)
+    tokenizer = AutoTokenizer.from_pretrained(base)
     if added:
         tokenizer.add_tokens(list(added), special_tokens=True)
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
@@ -44,7 +45,8 @@ def write_adapter(folder, base, added=(), **options):
     ],
 )
 def test_an_adapter_is_merged_into_its_base(tmp_path, dataset, mimi, tied, options):
-    base, adapter = llm.write_base(tmp_path / "base", tie_word_embeddings=tied), tmp_path / "adapter"
+    base = llm.write_base(tmp_path / "base", tie_word_embeddings=tied)
+    adapter = tmp_path / "adapter"
     before = (base / "model.safetensors").read_bytes()
     expected = write_adapter(adapter, base, **options)
 

@@ -17,7 +17,7 @@ from dstts.families.llm.bases import BASES
 from dstts.families.llm.codecs import geometry_of, open_codec
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
-from dstts.storage.tensors import build_shell
+from dstts.storage.meta_init import build_shell
 from dstts.tools.init import write_first_config
 from dstts.tools.plan import Hardware, make_plan
 from tests.support import llm
@@ -99,10 +99,8 @@ def test_a_voice_keeps_its_kind_of_codec_and_a_base_needs_its_files(tmp_path, da
 
 
 def test_new_tokens_get_new_rows_and_the_old_ones_stay(tmp_path, dataset, base, mimi):
-    weights, before = (
-        first_weights(llm.write_config(tmp_path, dataset, base, mimi)),
-        load_file(base / "model.safetensors"),
-    )
+    weights = first_weights(llm.write_config(tmp_path, dataset, base, mimi))
+    before = load_file(base / "model.safetensors")
     for name, old in before.items():
         if len(old) != 270:
             assert torch.equal(weights[name], old) and weights[name].dtype == torch.bfloat16
@@ -165,7 +163,8 @@ def test_a_codecs_frames_are_as_its_geometry_says(tmp_path, write):
 
 def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path):
     name = str(llm.write_snac(tmp_path / "snac"))
-    codec, audio = open_codec(name, geometry_of(name, 8)), torch.randn(8192)
+    codec = open_codec(name, geometry_of(name, 8))
+    audio = torch.randn(8192)
     sounds = []
     for round_trip in (
         lambda: codec.decode(codec.encode(audio)),

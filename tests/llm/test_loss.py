@@ -65,12 +65,14 @@ def assert_close(found, expected, name):
 def test_the_loss_and_the_gradients_are_transformers_own(kind, monkeypatch):
     monkeypatch.setattr(loss, "LOGITS_AT_ONCE", 7 * VOCABULARY)
     torch.manual_seed(0)
-    reference, packed = causal_lm(architecture(kind), attn_implementation="eager"), packs(architecture(kind), 32)
+    reference = causal_lm(architecture(kind), attn_implementation="eager")
+    packed = packs(architecture(kind), 32)
     assert packed == (kind in PACKABLE)
     model = trainable_lm(architecture(kind), packed, None)
     model.load_state_dict(reference.state_dict())
 
-    found, expected = ours(model, packed), theirs(reference)
+    found = ours(model, packed)
+    expected = theirs(reference)
     (found / 3).backward()
     (expected / 3).backward()
 
@@ -89,14 +91,16 @@ def test_rows_that_outlast_a_sliding_window_are_not_packed():
 @pytest.mark.parametrize("kind", ["qwen2", "gpt2", "gemma"])
 def test_adapters_and_new_rows_compute_and_learn_as_the_merged_model_and_nothing_else_trains(kind):
     lora = Lora(rank=2, alpha=6)
-    model, plain = trainable_lm(architecture(kind), True, lora, new_rows=20), causal_lm(architecture(kind))
+    model = trainable_lm(architecture(kind), True, lora, new_rows=20)
+    plain = causal_lm(architecture(kind))
     for name, parameter in model.named_parameters():
         assert parameter.requires_grad == (".lora_" in name)
         torch.nn.init.normal_(parameter, std=0.2)
     weights = {name: tensor.detach() for name, tensor in named_tensors(model).items()}
     assert merged(weights, lora.scale).keys() == named_tensors(plain).keys()
     plain.load_state_dict(dict(merged(weights, lora.scale)), strict=False)
-    found, expected = ours(model, True), theirs(plain)
+    found = ours(model, True)
+    expected = theirs(plain)
     assert_close(found, expected, "the loss")
     (found + expected).backward()
     for name, parameter in model.named_parameters():
@@ -113,7 +117,8 @@ def test_in_16_bits_the_gradients_are_near_those_in_fp32(monkeypatch, dtype):
     monkeypatch.setattr(loss, "LOGITS_AT_ONCE", VOCABULARY)
     torch.manual_seed(0)
     inputs = [torch.randn(shape).to(dtype) for shape in ((600, 8), (VOCABULARY, 8), (VOCABULARY,))]
-    wide, targets = [each.float().requires_grad_() for each in inputs], torch.arange(600) % 3
+    wide = [each.float().requires_grad_() for each in inputs]
+    targets = torch.arange(600) % 3
     states, weight, bias = (each.requires_grad_() for each in inputs)
     loss.summed_nll(states, targets, None, bias, weight).backward()
     torch.nn.functional.cross_entropy(torch.nn.functional.linear(*wide), targets, reduction="sum").backward()

@@ -71,7 +71,8 @@ def llasa_row(tokenizer, codec, clip):
 
 
 def neutts_row(tokenizer, codec, clip):
-    before, after = tokenizer.encode("user: Convert the text to speech:"), tokenizer.encode("\nassistant:")
+    before = tokenizer.encode("user: Convert the text to speech:")
+    after = tokenizer.encode("\nassistant:")
     prompt = [*before, 151666, *tokenizer.encode(phonemizers(clip.text)), 151667, *after, 151669]
     return [*prompt, *(151671 + code for code in single_codes(codec, clip)), 151670], len(prompt) - 1
 
@@ -87,8 +88,10 @@ class Case(NamedTuple):
     scope="module", params=["orpheus", *(pytest.param(n, marks=pytest.mark.slow) for n in ("llasa", "neutts"))]
 )
 def case(request, tmp_path_factory, dataset):
-    folder, (write_base, write_codec) = tmp_path_factory.mktemp(request.param), WRITERS[request.param]
-    base, codec = write_base(folder / "base"), write_codec(folder / "codec")
+    folder = tmp_path_factory.mktemp(request.param)
+    (write_base, write_codec) = WRITERS[request.param]
+    base = write_base(folder / "base")
+    codec = write_codec(folder / "codec")
     keys = {"deepspeed": releasing_zero3(folder), "phases": [{"name": "train", "steps": 2, "lr": 0.01}]}
     return Case(request.param, base, codec, llm.write_config(folder, dataset, base, codec, **keys))
 
@@ -102,11 +105,13 @@ def their_row(case, clip):
 
 def test_a_row_has_the_ids_and_the_targets_of_their_scripts(case):
     config, recipe, _ = recipe_of(case.config)
-    (phase,), (draws, shared) = recipe.phases, draw([1], 0, 1)
+    (phase,) = recipe.phases
+    (draws, shared) = draw([1], 0, 1)
     plan = phase.plan(
         draws, shared, {"codes": computed(phase.features["codes"], {"codec": recipe.components["codec"].build()})}
     )
-    rows, (ids, first_target) = plan.load(draws), their_row(case, read_data(config, None)[1].clips[1])
+    rows = plan.load(draws)
+    (ids, first_target) = their_row(case, read_data(config, None)[1].clips[1])
 
     assert len(set(ids[-30:])) > 10, "the codec says too little"
     assert rows.tokens[0].tolist() == ids[:-1]
@@ -122,7 +127,8 @@ def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
     rows = {"orpheus": 156_940, "llasa": 193_800, "neutts": 217_652}[case.name]
     assert len(transformers.AutoTokenizer.from_pretrained(tmp_path / "voice")) == len(model.lm_head.weight) == rows
 
-    prompts, generate = [], speak.generate
+    prompts = []
+    generate = speak.generate
     monkeypatch.setattr(
         speak, "generate", lambda lm, maker, *rest: prompts.append(rest[0]) or generate(lm, maker, *rest)
     )
@@ -147,7 +153,8 @@ def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_scores_the_base_through_the_runs_own_codec_and_clones_from_the_datasets_texts(tmp_path, dataset):
-    base, codec = llm.write_llasa(tmp_path / "base"), llm.write_xcodec2(tmp_path / "codec")
+    base = llm.write_llasa(tmp_path / "base")
+    codec = llm.write_xcodec2(tmp_path / "codec")
     evaluate = {"speak": True, "clips": 1, "speaker_model": "none", "naturalness": False}
     keys = {"evaluate": evaluate, "phases": [{"name": "train", "steps": 1}]}
     output = train(llm.write_config(tmp_path, dataset, base, codec, **keys)).output

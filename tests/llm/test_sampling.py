@@ -24,7 +24,9 @@ def parts(tmp_path_factory, dataset, base, mimi):
 def say(parts, favourite=None, temperature=0.0):
     facts, maker = parts
     torch.manual_seed(1)
-    model, prompt, lengths = causal_lm(facts.architecture).eval(), maker.prompt("one", "ann"), []
+    model = causal_lm(facts.architecture).eval()
+    prompt = maker.prompt("one", "ann")
+    lengths = []
     bonus = 100.0 * (torch.arange(facts.vocab_size) == favourite) if favourite else 0
     model.lm_head.register_forward_hook(lambda head, inputs, logits: logits + bonus)
     model.model.embed_tokens.register_forward_hook(lambda table, inputs, _: lengths.append(inputs[0].shape[1]))
@@ -50,7 +52,8 @@ def test_a_token_is_chosen_only_where_it_fits(parts):
 
 
 def test_orpheus_drops_a_frame_that_repeats_the_coarsest_code(parts):
-    maker, codes = copy(parts[1]), torch.tensor([[0, 1, 1], [0, 2, 2], [0, 3, 3], [5, 3, 3], [0, 4, 4]])
+    maker = copy(parts[1])
+    codes = torch.tensor([[0, 1, 1], [0, 2, 2], [0, 3, 3], [5, 3, 3], [0, 4, 4]])
     assert torch.equal(maker.kept(codes), codes)
     maker.layout = Layout(drops_repeats=True)
     assert torch.equal(maker.kept(codes), codes[[0, 3, 4]])

@@ -95,7 +95,8 @@ def test_fp16_backs_off_until_its_gradients_are_those_of_fp32(tmp_path, comparab
 
 def test_the_loss_stays_on_the_gpu(tmp_path, dataset, mimi):
     _, recipe, _ = recipe_of(llm.write_config(tmp_path, dataset, None, mimi))
-    (phase,), (draws, shared) = recipe.phases, draw([0, 1, 2], 0, 1)
+    (phase,) = recipe.phases
+    (draws, shared) = draw([0, 1, 2], 0, 1)
     batch = phase.plan(draws, shared, {"codes": lambda clip: torch.ones(5 + clip, 3, dtype=torch.int32)}).load(draws)
     with torch.no_grad():
         assert terms_on_fake_gpu(recipe, phase, batch)["tokens"].total.is_cuda
@@ -138,12 +139,14 @@ def test_transformers_loads_the_export_in_shards_with_the_adapters_merged(tmp_pa
     export_run(run, tmp_path / "voice", format="transformers")
 
     model, report = AutoModelForCausalLM.from_pretrained(tmp_path / "voice", output_loading_info=True)
-    tokenizer, before = AutoTokenizer.from_pretrained(tmp_path / "voice"), AutoModelForCausalLM.from_pretrained(base)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "voice")
+    before = AutoModelForCausalLM.from_pretrained(base)
     assert not any(report.values()) and model.dtype == torch.float32
     assert len(list((tmp_path / "voice").glob("model-*.safetensors"))) > 2
     assert len(tokenizer) == model.config.vocab_size == 260 + 2 + 48
     assert model.generation_config.eos_token_id == tokenizer.convert_tokens_to_ids("<|speech_end|>")
-    stored, name = newest_checkpoint(run).weights("lm"), "model.layers.1.mlp.up_proj."
+    stored = newest_checkpoint(run).weights("lm")
+    name = "model.layers.1.mlp.up_proj."
     change = 2 * stored[f"{name}lora_B"] @ stored[f"{name}lora_A"]
     assert change.abs().max() > 1e-3
     torch.testing.assert_close(model.get_parameter(f"{name}weight"), before.get_parameter(f"{name}weight") + change)

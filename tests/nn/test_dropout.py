@@ -30,12 +30,14 @@ def test_masks_have_their_rate_and_are_independent(rate):
 
 
 def test_a_clips_mask_does_not_depend_on_its_neighbours_or_padding():
-    among_others, alone = Dropout.padded(DRAWS, 90, 64)["a"], Dropout.padded(DRAWS[2:3], 7, 16)["a"]
+    among_others = Dropout.padded(DRAWS, 90, 64)["a"]
+    alone = Dropout.padded(DRAWS[2:3], 7, 16)["a"]
     assert torch.equal(among_others.kept(0.5, 7, 16)[2], alone.kept(0.5, 7, 16)[0])
 
 
 def test_attention_dropout_follows_the_clips_too():
-    qkv, lengths = torch.randn(12, 3, 2, 4), [5, 7]
+    qkv = torch.randn(12, 3, 2, 4)
+    lengths = [5, 7]
     both = Packing.of(lengths).attend(qkv, dropout := Dropout.packed(DRAWS[:2], lengths, 14), 0.3)
     torch.testing.assert_close(both[5:], Packing.of([7]).attend(qkv[5:], Dropout.packed(DRAWS[1:2], [7], 20), 0.3))
     torch.testing.assert_close(Packing.of(lengths).attend(qkv, dropout, 1e-9), plain := Packing.of(lengths).attend(qkv))

@@ -19,7 +19,8 @@ def best_of_all_paths(scores):
 def test_the_path_is_the_best_of_all_and_stays_out_of_the_padding(shift):
     tokens, frames = zip(*[(count, length) for count in range(1, 6) for length in range(count, 10)], strict=True)
     scores = (noise("scores", len(tokens), 9, 5) + shift).mT
-    before, expected = scores.clone(), torch.zeros(scores.shape)
+    before = scores.clone()
+    expected = torch.zeros(scores.shape)
     for clip, (count, length) in enumerate(zip(tokens, frames, strict=True)):
         expected[clip, :count, :length] = best_of_all_paths(scores[clip, :count, :length])
     for given in (scores, scores.contiguous()):

@@ -41,7 +41,8 @@ def test_speech_agrees_with_another_tracker(test_data):
     close = []
     for clip, expected in expectations("pyin").items():
         audio, rate = soundfile.read(test_data / "ljspeech32/wavs" / clip, dtype="float32")
-        ours, theirs = yin(torch.from_numpy(audio), rate, 256), torch.tensor(expected)
+        ours = yin(torch.from_numpy(audio), rate, 256)
+        theirs = torch.tensor(expected)
         both = (ours > 0) & (theirs > 0)
         assert ((ours > 0) == (theirs > 0)).float().mean() > 0.8
         close.append((ours / theirs - 1)[both].abs() < 0.05)

@@ -20,7 +20,8 @@ def assert_same_with_gradients(ours, theirs, leaves):
 
 
 def test_a_step_has_the_clips_up_to_the_last_that_has_not_ended():
-    steps, x = Steps(LENGTHS), torch.arange(1, 29).view(4, 7, 1)
+    steps = Steps(LENGTHS)
+    x = torch.arange(1, 29).view(4, 7, 1)
     assert steps.sizes == [4, 3, 3, 3, 3, 1, 1]
     assert steps.pack(x)[:7, 0].tolist() == [1, 8, 15, 22, 2, 9, 16]
     assert torch.equal(steps.unpack(steps.pack(x)), x * Lengths.of([7, 5, 5, 1]).real[..., None])
@@ -29,8 +30,12 @@ def test_a_step_has_the_clips_up_to_the_last_that_has_not_ended():
 @pytest.mark.parametrize("noise", ["none", "dropout", "zoneout"])
 def test_the_lstm_is_torchs_cell_step_by_step(noise):
     torch.manual_seed(0)
-    cell, x, steps = nn.LSTMCell(5, WIDTH), torch.randn(4, 7, 5, requires_grad=True), Steps(LENGTHS)
-    first, chosen, theirs = torch.randn(2, 4, WIDTH), torch.rand(4, 7, WIDTH) < 0.3, []
+    cell = nn.LSTMCell(5, WIDTH)
+    x = torch.randn(4, 7, 5, requires_grad=True)
+    steps = Steps(LENGTHS)
+    first = torch.randn(2, 4, WIDTH)
+    chosen = torch.rand(4, 7, WIDTH) < 0.3
+    theirs = []
     for clip, count in enumerate(LENGTHS.counts):
         hidden, memory = first[:, clip]
         theirs.append([])
@@ -48,8 +53,11 @@ def test_the_lstm_is_torchs_cell_step_by_step(noise):
 def test_a_matrix_gets_the_gradient_of_all_steps(by_clip):
     torch.manual_seed(0)
     matrix = torch.randn(*[4] * by_clip, WIDTH, WIDTH, requires_grad=True)
-    given, steps = torch.randn(4, 7, WIDTH, requires_grad=True), Steps(LENGTHS)
-    product, ours, theirs = StepProduct(steps, matrix, steps.pack(given)), [torch.ones(4, WIDTH)], []
+    given = torch.randn(4, 7, WIDTH, requires_grad=True)
+    steps = Steps(LENGTHS)
+    product = StepProduct(steps, matrix, steps.pack(given))
+    ours = [torch.ones(4, WIDTH)]
+    theirs = []
     for step, clips in enumerate(steps.sizes):
         ours.append(product(step, ours[-1][:clips]).tanh())
     for clip, count in enumerate(LENGTHS.counts):
@@ -62,7 +70,8 @@ def test_a_matrix_gets_the_gradient_of_all_steps(by_clip):
 
 def test_a_bf16_matrixs_gradient_is_not_added_up_in_bf16():
     """There 256 + 1 is 256."""
-    matrix, steps = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True), Steps(Lengths.of([512]))
+    matrix = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True)
+    steps = Steps(Lengths.of([512]))
     product = StepProduct(steps, matrix)
     sum(product(step, torch.ones(1, 1)) for step in range(512)).backward()
     assert matrix.grad == 512
@@ -70,7 +79,8 @@ def test_a_bf16_matrixs_gradient_is_not_added_up_in_bf16():
 
 @pytest.mark.parametrize(("own", "kind"), [(Fp32Lstm, nn.LSTM), (Fp32Gru, nn.GRU)])
 def test_both_ways_is_torchs_layer_in_fp32_whatever_its_weights(own, kind):
-    ours, theirs = own(5, WIDTH).bfloat16(), kind(5, WIDTH, batch_first=True, bidirectional=True)
+    ours = own(5, WIDTH).bfloat16()
+    theirs = kind(5, WIDTH, batch_first=True, bidirectional=True)
     theirs.load_state_dict(ours.state_dict())
     x = torch.randn(2, 50, 5).bfloat16()
     assert torch.equal(ours(x)[0], theirs(x.float())[0].bfloat16())

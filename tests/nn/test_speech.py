@@ -37,7 +37,8 @@ def test_the_gan_losses_want_opposite_things():
 
 def test_the_aligner_finds_uneven_durations_and_wrong_transcripts_by_itself():
     torch.manual_seed(0)
-    sounds, aligner = torch.randn(6, 8), Aligner(vocabulary=6, bands=8, width=16)
+    sounds = torch.randn(6, 8)
+    aligner = Aligner(vocabulary=6, bands=8, width=16)
     texts = [torch.randperm(6)[: 3 + clip % 3] for clip in range(24)]
     paths = [torch.arange(len(text)).repeat_interleave(torch.randint(3, 14, text.shape)) for text in texts]
     batch = AlignerBatch.pad(texts, [sounds[text[path]] for text, path in zip(texts, paths, strict=True)])

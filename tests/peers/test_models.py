@@ -43,7 +43,8 @@ def make(tmp_path_factory, coqui, test_data):
 
 @pytest.mark.parametrize("version", ["v2", "v1"])
 def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version):
-    folder, paths = make(version), [tmp_path / "a.wav", tmp_path / "b.wav"]
+    folder = make(version)
+    paths = [tmp_path / "a.wav", tmp_path / "b.wav"]
     speech, rate = soundfile.read(test_data / "ljspeech32/wavs/LJ001-0001.flac")
     soundfile.write(paths[0], speech[:60_001], rate)  # Under 3 s, so that each is the other's whole reference.
     soundfile.write(paths[1], speech[70_000:111_111], rate)
@@ -104,7 +105,8 @@ def training_errors(phase, parts, theirs):
 @torch.no_grad()
 def speaking_errors(settings, base, parts, paths, theirs):
     clone = Cloner(settings, Mels(settings.mel, base.weights["mel_stats"]), parts.gpt, parts.speaker_encoder)
-    voice, tokenizer = clone([AudioFile.open(path).read(22050) for path in paths]), TextTokenizer(base.file(TOKENIZER))
+    voice = clone([AudioFile.open(path).read(22050) for path in paths])
+    tokenizer = TextTokenizer(base.file(TOKENIZER))
     text = [tokenizer.start, *tokenizer.encode(TEXTS[0], "en"), tokenizer.stop]
     greedy = settings.decoding.model_copy(update={"temperature": 0})
     generated = generate(parts.gpt, voice.latents, text, greedy, torch.Generator(), most=20)
@@ -118,7 +120,8 @@ def speaking_errors(settings, base, parts, paths, theirs):
 
 
 def test_fine_tunes_on_2_ranks_under_zero3_load_and_speak_in_coqui(tmp_path, coqui, make, test_data):
-    base, speech = make("v2"), test_data / "ljspeech32"
+    base = make("v2")
+    speech = test_data / "ljspeech32"
     greek = tmp_path / "greek"
     shutil.copytree(speech / "wavs", greek / "wavs")
     (greek / "metadata.csv").write_text("".join(f"LJ001-000{number}|γειά σου κόσμε\n" for number in (2, 4, 8)))
@@ -138,9 +141,11 @@ def test_fine_tunes_on_2_ranks_under_zero3_load_and_speak_in_coqui(tmp_path, coq
         "lora": ({"model": light | {"lora": {"rank": 4}}}, {}),
         "grown": ({"model": light, "data": {"train": mix}}, {"el": "cs"}),
     }
-    before, spoken = BASES.open(str(base)).weights, []
+    before = BASES.open(str(base)).weights
+    spoken = []
     for name, (keys, language_as) in runs.items():
-        folder, phases = tmp_path / name, [{"name": phase, "steps": 1} for phase in xtts.PHASES[1:]]
+        folder = tmp_path / name
+        phases = [{"name": phase, "steps": 1} for phase in xtts.PHASES[1:]]
         zero3 = releasing_zero3(folder)
         xtts.train(
             xtts.write_config(folder, speech, **keys, phases=phases, deepspeed=zero3, batch={"clips": 2}), ranks=2

@@ -104,7 +104,8 @@ def assert_close(ours, theirs):
 def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name):
     folder, found = theirs(name)
     model = BASES.view(BASES.open(str(folder)))
-    settings, inventory = model.settings.model_copy(update={"dropout": 0}), model.facts.inventory
+    settings = model.settings.model_copy(update={"dropout": 0})
+    inventory = model.facts.inventory
     for (clip, text), tokens, mel in zip(CLIPS.items(), found["tokens"], found["mels"], strict=True):
         assert inventory.tokens(settings.text.spell(text, "en"), settings.text) == tokens.tolist()
         audio = AudioFile.open(test_data / f"ljspeech32/wavs/{clip}.flac").read(22050)
@@ -118,7 +119,8 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
     cut = [tokens[: min(map(len, found["tokens"]))] for tokens in found["tokens"]]
     for case, texts, mels in (("alone", found["tokens"][:1], found["mels"][:1]), ("batch", cut, found["cut_mels"])):
         batch = Batch.of([Example(*pair, 0) for pair in zip(texts, mels, strict=True)], settings, settings.reduction)
-        predicted, expected = network.train(case == "batch")(batch), found[case]
+        predicted = network.train(case == "batch")(batch)
+        expected = found[case]
         outputs = {
             "decoder_outputs": predicted.fine.mels,
             "model_outputs": predicted.refined,
@@ -142,7 +144,8 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
 
 
 def test_coqui_speaks_a_narrow_export_as_we_do(theirs):
-    model, (_, found) = BASES.view(narrow_model()), theirs("narrow")
+    model = BASES.view(narrow_model())
+    (_, found) = theirs("narrow")
     tokens = torch.tensor(model.facts.inventory.tokens("род дор.", model.settings.text))
     mel, _ = model.network().speak(tokens, 1, 4, 8, None)
     assert_close(mel, found["mel"])

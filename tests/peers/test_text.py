@@ -13,7 +13,8 @@ from dstts.families.xtts.text import TextTokenizer
 pytestmark = pytest.mark.peers
 
 SENTENCES = yaml.safe_load((Path(__file__).parent / "sentences.yaml").read_text(encoding="utf-8"))
-UNKNOWN, SPACE = 1, 2
+UNKNOWN = 1
+SPACE = 2
 MISREAD = yaml.safe_load((Path(__file__).parent / "misread.yaml").read_text(encoding="utf-8"))
 
 
@@ -51,7 +52,8 @@ def test_sentences_give_the_same_strings_but_for_the_words_that_coqui_misreads(a
 def test_the_same_strings_give_the_same_ids(answers, tokenizer, language):
     for text in SENTENCES[language]:
         if text not in MISREAD.get(language, {}):
-            ours, theirs = tokenizer.encode(text, language), answers[text, language]["ids"]
+            ours = tokenizer.encode(text, language)
+            theirs = answers[text, language]["ids"]
             if UNKNOWN in theirs:  # A mark without a token is a space to dstts.
                 ours, theirs = ([each for each in ids if each not in (UNKNOWN, SPACE)] for ids in (ours, theirs))
             assert ours == theirs, text

@@ -63,7 +63,8 @@ CORRECTED = 'Bring "two" cups of tea, Zoë.'
 
 
 def write_dataset(folder):
-    words, noise = ("red", "green", "blue", "gold"), np.random.default_rng(0)
+    words = ("red", "green", "blue", "gold")
+    noise = np.random.default_rng(0)
     folder.mkdir()
     rows = ["audio_file|text|speaker_name"]
     for number in range(6):
@@ -167,7 +168,8 @@ def store_tune():
 
 def store(family, model, names, clips):
     phases = [{"name": name, "steps": 1} for name in names[:-1]] + [{"name": names[-1], "steps": 4}]
-    halfway, run = len(names), Path(family, "run")
+    halfway = len(names)
+    run = Path(family, "run")
     model = model if "base" in model else {"preset": "tiny", "dropout": 0} | model
     keys = {"family": family, "model": model, "run_dir": str(run)}
     keys |= {"batch": {"clips": clips}, "save": {"every": 1, "keep": 9, "deepspeed": "never"}, "phases": phases}

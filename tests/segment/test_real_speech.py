@@ -21,7 +21,8 @@ def words(texts):
 
 
 def test_ljspeech_joined_into_one_recording_becomes_a_dataset_that_trains(tmp_path, test_data):
-    source, out = test_data / "ljspeech32", tmp_path / "linda"
+    source = test_data / "ljspeech32"
+    out = tmp_path / "linda"
     truth = [line.split("|") for line in (source / "metadata.csv").read_text(encoding="utf-8").splitlines()]
     sounds = [soundfile.read(next(source.glob(f"wavs/{name}.*")), dtype="int16")[0] for name, _, _ in truth]
     soundfile.write(tmp_path / "joined.wav", np.concatenate(sounds), 22050)

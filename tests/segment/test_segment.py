@@ -70,7 +70,8 @@ def test_the_detector_needs_no_torchscript(monkeypatch, segment, talk):
 
 
 def test_each_sentence_becomes_a_clip_with_the_recordings_own_samples(tmp_path, segment, talk, sentences):
-    output, out = segment(talk), tmp_path / "ann"
+    output = segment(talk)
+    out = tmp_path / "ann"
     assert sorted(path.name for path in out.iterdir()) == ["left_out.txt", "metadata.csv", "wavs"]
     assert [row[1:] for row in rows(out)] == [["Red red red.", "ann"]] * 3
     whole = soundfile.read(talk)[0]

@@ -30,7 +30,8 @@ from tests.support.ranks import wait_until
 from tests.support.results import values
 from tests.support.whisper import write_whisper
 
-RATE, HEARD = 22050, "Red red."
+RATE = 22050
+HEARD = "Red red."
 SENTENCES = [f"Bring {count} cups of tea along today." for count in ("two", "three", "four", "five", "six", "ten")]
 
 
@@ -71,10 +72,8 @@ def prepare(whisper, capfd, monkeypatch):
     def run(*paths, **options):
         run.transcribed = 0
         tune.prepare(list(map(Path, paths)), Path("voice").absolute(), Options(whisper, **options), Console(True))
-        run.output, run.clips = (
-            capfd.readouterr().err,
-            list(read_dataset(Path("voice/dataset/metadata.csv").absolute(), "en").clips),
-        )
+        run.output = capfd.readouterr().err
+        run.clips = list(read_dataset(Path("voice/dataset/metadata.csv").absolute(), "en").clips)
         return {Path(clip.name).stem[:13]: clip.text for clip in run.clips}
 
     monkeypatch.setattr(Whisper, "transcribe", counting)

@@ -116,7 +116,8 @@ def test_a_run_starts_from_the_bases_weights_and_goes_on_without_it(tmp_path, da
     base = upstream.write_checkpoint(tmp_path / "base/a.pth")
     path = config_of(tmp_path, dataset, base, phases=[{"name": "stage2", "steps": 1, "lr": 0}])
     train(path)
-    stored, before = newest_checkpoint(tmp_path / "run"), resolve_config(path).model
+    stored = newest_checkpoint(tmp_path / "run")
+    before = resolve_config(path).model
     for name in NETWORKS:
         torch.testing.assert_close(stored.weights(name), seeded(name, upstream.SETTINGS).state_dict(), rtol=0, atol=0)
     base.unlink()

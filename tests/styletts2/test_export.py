@@ -49,7 +49,8 @@ def voice(run):
 
 
 def test_the_export_has_the_runs_weights_and_its_measured_sigma_data(run, voice):
-    export, last = Model.open(voice), newest_checkpoint(run)
+    export = Model.open(voice)
+    last = newest_checkpoint(run)
     for name in ("decoder", "diffusion", "predictor", "discriminators"):
         torch.testing.assert_close(under(name, export.weights), last.weights(name), rtol=0, atol=0)
     assert export.config["model"]["noise"]["sigma_data"] == last.weights("style_spread")["mean"].item() != 0.2

@@ -47,7 +47,8 @@ def defaults_of(case):
         "training": {"fine_tune": case["script"] == "finetune"},
         "adversarial": {"norm_threshold": case["recital"]["threshold"]} if "recital" in case else {},
     }
-    model, phases = overlay(NARROW | SIZES, choices), [{"name": case["phase"]}]
+    model = overlay(NARROW | SIZES, choices)
+    phases = [{"name": case["phase"]}]
     return defaults(
         Config(family="styletts2", model=model, data={"train": "unread"}, phases=phases), BASES.settings(model)
     )
@@ -97,8 +98,10 @@ def slm_batch_of(choices, sound):
 
 def batch_of(case, settings):
     sound = with_silence(settings, voice("clip", 19900))[None]
-    mels, first = Mels(settings)(sound), case["script"] == "first"
-    cropped, pitch = mels[..., 14:94], (150 + 20 * noise("pitch", 1, 80)) * (torch.arange(80) % 16 > 4)
+    mels = Mels(settings)(sound)
+    first = case["script"] == "first"
+    cropped = mels[..., 14:94]
+    pitch = (150 + 20 * noise("pitch", 1, 80)) * (torch.arange(80) % 16 > 4)
     crops = Crops(
         starts=(7,),
         pairs=40,
@@ -135,13 +138,16 @@ def gradient_norm(modules, path):
 def test_a_step_has_the_originals_losses_and_gradients(name):
     case = CASES[name]
     given = defaults_of(case)
-    settings, config = Settings.model_validate(given.model), given.phases[case["phase"]]
+    settings = Settings.model_validate(given.model)
+    config = given.phases[case["phase"]]
     if case["phase"] == "stage1":  # The original leaves its only loss unweighted, which is all the same to Adam.
         config = config.model_copy(update={"losses": {}})
-    modules, batch = modules_of(case, settings), batch_of(case, settings)
+    modules = modules_of(case, settings)
+    batch = batch_of(case, settings)
     trainable = {f"{key}.{n}" for key, m in modules.items() for n, p in m.named_parameters() if p.requires_grad}
     updates = make_phase(config, settings, Mock(), slm.hidden_states(slm.backbone_config(slm.RANDOM))).updates
-    counts, idle = {"clips": 1, "slm_clips": 1}, defaultdict(lambda: Mock(param_groups=[]))
+    counts = {"clips": 1, "slm_clips": 1}
+    idle = defaultdict(lambda: Mock(param_groups=[]))
 
     losses = {}
     with in_float64(modules, batch) as batch:
@@ -161,6 +167,7 @@ def test_a_step_has_the_originals_losses_and_gradients(name):
 def test_the_default_optimizers_are_those_that_the_original_ends_up_with(script):
     case = [case for case in CASES.values() if case["script"] == script][-1]
     given = defaults_of(case)
-    rates, adams = given.phases[case["phase"]].lr, given.optimizers
+    rates = given.phases[case["phase"]].lr
+    adams = given.optimizers
     ours = {key: [rate, *adams[key].betas, adams[key].eps, adams[key].weight_decay] for key, rate in rates.items()}
     assert ours == expectations("optimizers")[script]

@@ -18,7 +18,9 @@ from tests.support.seeded import assert_agrees, expectations, layout, noise, tok
 from tests.support.seeded_networks import build, narrow, original_tensors, seeded, settle_angles
 
 EXPECTED = expectations("networks")
-TEXT, LENGTHS, STYLE = tokens("text", 11)[None], Lengths.of([11]), noise("style", 1, 8)
+TEXT = tokens("text", 11)[None]
+LENGTHS = Lengths.of([11])
+STYLE = noise("style", 1, 8)
 PITCH = (100 + 10 * noise("pitch", 1, 16)) * (torch.arange(16) % 8 > 2)
 HISS = SourceNoise(noise("hiss", 1, 4800, 9))
 SPEAKERS = pytest.mark.parametrize("speakers", ["one", "many"])
@@ -79,14 +81,16 @@ def test_the_predictor():
 
 def diffusion_and_inputs(speakers):
     many = speakers == "many"
-    text, reference = noise("text", 1, 11, 24).requires_grad_(), noise("reference", 1, 16) if many else None
+    text = noise("text", 1, 11, 24).requires_grad_()
+    reference = noise("reference", 1, 16) if many else None
     return seeded("diffusion", narrow(multispeaker=many)), text, reference
 
 
 @SPEAKERS
 def test_the_denoiser(speakers):
     diffusion, text, reference = diffusion_and_inputs(speakers)
-    level, dropped = torch.tensor([[-0.4]]), torch.tensor([False])
+    level = torch.tensor([[-0.4]])
+    dropped = torch.tensor([False])
     check(f"denoiser.{speakers}", diffusion.unet(noise("noisy", 1, 16), level, text, LENGTHS, dropped, reference))
 
 
@@ -118,19 +122,22 @@ def test_the_decoder(kind, monkeypatch):
     settle_angles(monkeypatch)
     blocks = {"block_kernels": [3, 5], "block_dilations": [[1, 3, 5], [1, 2, 4]]}
     settings = narrow(width=512, decoder=blocks | (ISTFTNET if kind == "istftnet" else {}))  # It fixes the widths.
-    decoder, loudness = seeded("decoder", settings), noise("energy", 1, 16)
+    decoder = seeded("decoder", settings)
+    loudness = noise("energy", 1, 16)
     text, style, pitch = (x.clone().requires_grad_() for x in (noise("text", 1, 512, 8), STYLE, PITCH))
 
     check(kind, audio := decoder(text, pitch, loudness, style, excite(settings, pitch, HISS)))
     alpha = decoder.get_parameter("generator.resblocks.1.alpha1.2")
     check_gradients(kind, audio, text=text, style=style, pitch=pitch, alpha=alpha)
 
-    pitch, loudness = smoothed(pitch, 3), smoothed(loudness, 15)
+    pitch = smoothed(pitch, 3)
+    loudness = smoothed(loudness, 15)
     check(f"{kind}.smoothed", decoder(text, pitch, loudness, style, excite(settings, pitch, HISS)))
 
 
 def test_rounding_does_not_turn_the_angles_of_istftnets_first_frame():
-    signal, spectra = noise("source", 50, 100), ShortSpectra(20, 5)
+    signal = noise("source", 50, 100)
+    spectra = ShortSpectra(20, 5)
     torch.testing.assert_close(*(spectra.analyse(each)[..., 0] for each in (signal, signal * (1 + 2e-7))))
 
 
@@ -139,7 +146,8 @@ def test_the_aligner():
     aligned = aligner(noise("mel", 1, 80, 60), Lengths.of([30]), TEXT, LENGTHS, torch.arange(11)[None] % 4 == 2)
     check("aligner.logits", aligned.logits)
     check("aligner.attention", aligned.attention)
-    rnn, conv = aligner.asr_s2s.decoder_rnn.weight_ih, aligner.init_cnn.conv.weight
+    rnn = aligner.asr_s2s.decoder_rnn.weight_ih
+    conv = aligner.init_cnn.conv.weight
     check_gradients("aligner", aligned.attention, rnn=rnn, conv=conv)
 
 
@@ -166,7 +174,8 @@ def test_the_waveform_discriminators_and_their_losses():
     """The original's relativistic loss got fp64 scores: in fp32, rounding decides whether it counts the median."""
     judge = seeded("discriminators", narrow()).requires_grad_(False)
     recorded, generated = recorded_and_generated()
-    real, fake = judge(recorded), judge(generated)
+    real = judge(recorded)
+    fake = judge(generated)
     check("scores", torch.cat([score.flatten() for score in fake.scores]))
     check("features", features := feature_distance(fake, real))
     check("generator", fooling := generator_loss(fake))

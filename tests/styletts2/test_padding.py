@@ -14,7 +14,8 @@ from tests.support.seeded import noise, tokens
 from tests.support.seeded_networks import narrow, seeded, settle_angles
 
 COUNTS = (7, 12, 3)
-TEXTS, STYLES = tokens("texts", 36).view(3, 12), noise("styles", 3, 8)
+TEXTS = tokens("texts", 36).view(3, 12)
+STYLES = noise("styles", 3, 8)
 
 
 def assert_alone_as_together(run):
@@ -39,7 +40,8 @@ def generator(clips):
 
 
 def test_the_text_encoders():
-    acoustic, bert = seeded("text_encoder", narrow()), seeded("bert", narrow())
+    acoustic = seeded("text_encoder", narrow())
+    bert = seeded("bert", narrow())
 
     def run(clips):
         text, lengths = cut(TEXTS, clips)
@@ -49,7 +51,9 @@ def test_the_text_encoders():
 
 
 def test_the_style_encoder():
-    encoder, mels, frames = seeded("style_encoder", narrow()), noise("mels", 3, 80, 130), (80, 123, 97)
+    encoder = seeded("style_encoder", narrow())
+    mels = noise("mels", 3, 80, 130)
+    frames = (80, 123, 97)
     assert_alone_as_together(lambda clips: [encoder(mels[clips], tuple(frames[clip] for clip in clips))])
     assert_alone_as_together(lambda clips: [encoder(mels[clips])])
     with pytest.raises(UserError, match="79 mel frames"):
@@ -87,7 +91,9 @@ def test_the_decoder_with_its_draws(kind, monkeypatch):
     decoder = seeded("decoder", settings := narrow(decoder=sizes | kind))
 
     def run(clips):
-        text, pitch, energy = noise("texts", 3, 16, 6), 100 * noise("pitch", 3, 12).relu(), noise("energy", 3, 12)
+        text = noise("texts", 3, 16, 6)
+        pitch = 100 * noise("pitch", 3, 12).relu()
+        energy = noise("energy", 3, 12)
         source = excite(settings, pitch[clips], SourceNoise.draw(settings, 12, generator(clips)))
         return [decoder(text[clips], pitch[clips], energy[clips], STYLES[clips], source)]
 
@@ -95,10 +101,12 @@ def test_the_decoder_with_its_draws(kind, monkeypatch):
 
 
 def test_the_aligner():
-    aligner, pairs = seeded("text_aligner", narrow()), (20, 15, 9)
+    aligner = seeded("text_aligner", narrow())
+    pairs = (20, 15, 9)
 
     def run(clips):
-        frames, (text, lengths) = Lengths.of([pairs[clip] for clip in clips]), cut(TEXTS, clips)
+        frames = Lengths.of([pairs[clip] for clip in clips])
+        (text, lengths) = cut(TEXTS, clips)
         logits, attention = aligner(noise("mels", 3, 80, 40)[clips], frames, text, lengths, text % 5 == 0)
         return logits * lengths.real[..., None], attention
 
@@ -112,12 +120,16 @@ def test_the_pitch_extractor_in_training_mode():
 
 def test_the_waveform_losses_are_sums_over_clips():
     settings = narrow(discriminators={"period_channels": [4, 8], "fft_channels": 4})
-    judge, slm, distance = seeded("discriminators", settings), seeded("slm", settings), MelDistance(settings)
+    judge = seeded("discriminators", settings)
+    slm = seeded("slm", settings)
+    distance = MelDistance(settings)
     levels = torch.tensor([[0.01], [0.1], [0.3]])
 
     def losses(clips):
         recorded, generated = ((levels * noise(name, 3, 2400))[clips] for name in ("recorded", "generated"))
-        real, fake, both = judge(recorded), judge(generated), judge(torch.cat([recorded, generated]))
+        real = judge(recorded)
+        fake = judge(generated)
+        both = judge(torch.cat([recorded, generated]))
         adversarial = generator_loss(fake), discriminator_loss(both), relativistic_loss(real.scores, fake.scores)
         features = feature_distance(fake, real), feature_distance(slm(generated), slm(recorded))
         return torch.stack([distance(generated, recorded), *adversarial, *features])

@@ -27,10 +27,13 @@ from tests.support.toy_run import allow_fp16_on_a_cpu
 from tests.support.xtts import train
 
 ALONE = Ranks(0, ("here",), torch.device("cpu"))
-CLIPS, SPLIT = [2, 1, 6], ([0, 1], [2])  # Their lengths differ, so the padding does too.
+# Their lengths differ, so the padding does too.
+CLIPS = [2, 1, 6]
+SPLIT = ([0, 1], [2])
 # How far an update in bf16 may be off, as a share of its length: about twice what was measured. fp16 gets half of it.
 # An untrained decoder magnifies rounding in all that it reaches. Of the text encoder, bf16 shows little but the size.
-LIMIT, LIMITS = 0.1, {"text_encoder": 1.2, "decoder": 0.5, "style_encoder": 0.4, "slm": 0.3}
+LIMIT = 0.1
+LIMITS = {"text_encoder": 1.2, "decoder": 0.5, "style_encoder": 0.4, "slm": 0.3}
 
 
 def take_gradients(module):
@@ -73,7 +76,8 @@ def test_micro_batches_add_up_to_the_gradients_of_the_whole_batch(setup, name):
     """No loss is detached and no kink is smoothed, as they must be where DeepSpeed is compared in fp32."""
     phase, plan, whole = setup.planned(name, CLIPS)
     pieces = [setup.planned(name, CLIPS, slots)[2] for slots in SPLIT]
-    modules, config = deepcopy(setup.modules), setup.config.phases[PHASES.index(name)]
+    modules = deepcopy(setup.modules)
+    config = setup.config.phases[PHASES.index(name)]
     updates = [replace(update, commit=None) for update in phase.updates]
 
     with in_float64(modules, (whole, pieces)) as (whole, pieces):
@@ -118,7 +122,8 @@ def updates_of(run_dir):
     for step in range(2, len(PHASES) + 1):
         before, after = (Checkpoint.open(run_dir / f"step-{each}") for each in (step - 1, step))
         for name in filter(before.has, styletts2.COMPONENTS):
-            old, new = before.weights(name), after.weights(name)
+            old = before.weights(name)
+            new = after.weights(name)
             moves = [(new[key] - old[key]).flatten() for key in sorted(after.optimizer_state(name, "exp_avg"))]
             if any(move.any() for move in moves):
                 updates[step, name] = torch.cat(moves)
@@ -145,7 +150,8 @@ def in_fp32(tmp_path_factory, dataset):
 def test_every_phase_has_the_losses_and_takes_the_updates_of_fp32_in_16_bits(tmp_path, in_fp32, precision, share):
     overrides = f"precision={precision}", f"run_dir={tmp_path / 'run'}", f"deepspeed={releasing_zero3(tmp_path)}"
     train(in_fp32 / "run.yaml", *overrides, ranks=2, main=at_a_settled_scale)
-    ours, exact = updates_of(tmp_path / "run"), updates_of(in_fp32 / "run")
+    ours = updates_of(tmp_path / "run")
+    exact = updates_of(in_fp32 / "run")
     assert {name for _, name in exact} == set(styletts2.COMPONENTS)
     errors = {key: ((ours[key] - update).norm() / update.norm()).item() for key, update in exact.items()}
     for lines in zip(steps_of(tmp_path / "run"), steps_of(in_fp32 / "run"), strict=True):

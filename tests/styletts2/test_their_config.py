@@ -37,7 +37,8 @@ def lengths(config):
 
 def test_the_fine_tuning_config_becomes_the_same_run(fine_tuning, published, dataset):
     config = resolve_config(fine_tuning)
-    model, last = config.model, config.phases[-1]
+    model = config.model
+    last = config.phases[-1]
     assert lengths(config) == {"stage2": 1, "diffusion": 2, "slm_adversarial": 1}
     assert (model["base"], model["training"]) == (str(published), {"fine_tune": True, "crop_frames": 90})
     assert (config.batch.clips, config.save.epochs, config.data.eval[0].audio_dir) == (4, 2, dataset / "wavs")
@@ -66,7 +67,8 @@ def other(value):
 
 def test_every_key_changes_the_run_or_is_refused_or_is_named(fine_tuning, tmp_path):
     path = fine_tuning
-    before, silent = resolve_config(path), []
+    before = resolve_config(path)
+    silent = []
     for key, value in leaves(yaml.safe_load(path.read_text())):
         name = ".".join(key)
         try:

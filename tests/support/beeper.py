@@ -9,7 +9,9 @@ from dstts.text import spoken
 
 RATE = 16000
 LETTER = 0.05  # seconds, also of a space
-LEAD, TAIL = 0.4, 0.6  # seconds of silence, as Kokoro has them
+# seconds of silence, as Kokoro has them
+LEAD = 0.4
+TAIL = 0.6
 
 
 class Beeper:

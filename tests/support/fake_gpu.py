@@ -35,7 +35,8 @@ def terms_on_fake_gpu(recipe, phase, batch, left_behind=None):
                     for key, tensor in table.items():
                         if tensor is not None and key != left_behind:
                             table[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
-        batch, terms = to_device(batch, torch.device("cuda")), {}
+        batch = to_device(batch, torch.device("cuda"))
+        terms = {}
         for update in phase.updates:
             terms |= update.losses(SimpleNamespace(**modules), batch)
             if update.commit:

@@ -14,7 +14,8 @@ from dstts.storage.tensors import under
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")
 COMPONENTS = ("styles", *BUILDERS, "discriminators", "slm")
 TINY = Settings(**PRESETS["tiny"])
-RATE, PAIR = 24000, 600
+RATE = 24000
+PAIR = 600
 
 
 def tones(pitches, pairs):

@@ -39,7 +39,8 @@ def tokenizer_of(words=256, special=("<s>", "</s>"), added=(), bos=None, **optio
     vocabulary = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "on", "one"]
     vocabulary += [f"filler{index}" for index in range(len(vocabulary), words)]
     tokenizer = Tokenizer(models.BPE({word: n for n, word in enumerate(vocabulary)}, [("o", "n"), ("on", "e")]))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(list(special))
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in added])
     if bos:

@@ -16,7 +16,8 @@ def noise(name, *shape):
 def fill(tensors):
     """In place, by the original's names, at sizes that keep a deep network's signal alive."""
     for name, tensor in tensors.items():
-        values, last = noise(name, *tensor.shape), name.rpartition(".")[2]
+        values = noise(name, *tensor.shape)
+        last = name.rpartition(".")[2]
         if not tensor.is_floating_point():
             continue
         if last in ("weight_g", "running_var", "gamma") or "alpha" in name or (last == "weight" and tensor.ndim == 1):
@@ -29,7 +30,9 @@ def fill(tensors):
             tensor *= 0.1
     for name, weight in tensors.items():  # Spectral norm's vectors must belong to their matrix.
         if name.endswith("weight_orig"):
-            matrix, left, right = weight.flatten(1), tensors[f"{name[:-4]}u"], tensors[f"{name[:-4]}v"]
+            matrix = weight.flatten(1)
+            left = tensors[f"{name[:-4]}u"]
+            right = tensors[f"{name[:-4]}v"]
             right.copy_(torch.nn.functional.normalize(left @ matrix, dim=0))
             left.copy_(torch.nn.functional.normalize(matrix @ right, dim=0))
 

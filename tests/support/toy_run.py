@@ -70,7 +70,8 @@ def _train(config, fault, context):
     deepspeed_config = ds_config.read(config.deepspeed)
     if deepspeed_config["zero_optimization"]["stage"] == 3:
         deepspeed_config["zero_optimization"] |= RELEASING
-    recipe, precision = toy.recipe(config), config.precision.replace("auto", "fp32")
+    recipe = toy.recipe(config)
+    precision = config.precision.replace("auto", "fp32")
     if fault and fault.rank == context.ranks.rank:
         phases = (_with(fault, each) if fault.phase in (None, n) else each for n, each in enumerate(recipe.phases))
         recipe = replace(recipe, phases=tuple(phases))

@@ -29,7 +29,9 @@ GUESTS = range(80, 90)  # the utterances of a second person
 CHIMES = range(90, 92)
 OVER_MUSIC = range(92, 95)
 NOISY = range(95, 100)
-_LOWEST, _APART = 1500, 20  # Hz
+# Hz
+_LOWEST = 1500
+_APART = 20
 
 
 @cache

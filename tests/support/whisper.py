@@ -12,7 +12,8 @@ from transformers import (
 
 LETTERS = "redR.| \n"
 SPECIAL = ["<|endoftext|>", "<|startoftranscript|>", "<|en|>", "<|de|>", "<|transcribe|>", "<|notimestamps|>"]
-WIDTH, POSITIONS = 16, 32
+WIDTH = 16
+POSITIONS = 32
 
 
 def write_whisper(folder, text, multilingual=True):

@@ -50,11 +50,13 @@ COMPARABLE = {
 
 def write_dataset(folder):
     """Ten clips of unequal length. One is shorter than the SLM's crop, one has a low rate, one speaker has one clip."""
-    generator, noise = random.Random(0), np.random.default_rng(0)
+    generator = random.Random(0)
+    noise = np.random.default_rng(0)
     (folder / "wavs").mkdir(parents=True)
     lines = ["audio_file|text|speaker_name"]
     for number, seconds in enumerate([0.9, 0.33, 1.4, 0.7, 1.1, 0.6, 1.3, 0.8, 1.0, 0.5]):
-        rate, words = {3: 8000, 4: 22050}.get(number, 16000), generator.choices(WORDS, k=1 + number % 3)
+        rate = {3: 8000, 4: 22050}.get(number, 16000)
+        words = generator.choices(WORDS, k=1 + number % 3)
         pitch = np.array([150 + 60 * WORDS.index(word) for word in words]).repeat(round(seconds * rate / len(words)))
         tone = sum(np.sin(2 * np.pi * harmonic * pitch.cumsum() / rate) / harmonic for harmonic in (1, 2, 3))
         soundfile.write(folder / "wavs" / f"{number}.wav", 0.2 * tone + 0.02 * noise.normal(size=len(tone)), rate)

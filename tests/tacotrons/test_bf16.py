@@ -31,7 +31,8 @@ def error(ours, theirs):
 def in_fp32(path):
     """The plain loop's result, and its gradients."""
     config, recipe, corpus = recipe_of(path)
-    (phase,), gradients = recipe.phases, {}
+    (phase,) = recipe.phases
+    gradients = {}
     (update,) = phase.updates
 
     def record(modules, totals):
@@ -59,7 +60,8 @@ def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path
     }
     path = write_config(tmp_path, dataset, family, precision="bf16", activation_checkpointing=True, **keys)
     train_without_kinks(path, ranks=2)
-    (expected, gradients), checkpoint = in_fp32(path), newest_checkpoint(tmp_path / "run")
+    (expected, gradients) = in_fp32(path)
+    checkpoint = newest_checkpoint(tmp_path / "run")
     got = checkpoint.optimizer_state(family, "exp_avg")
     print(
         "ERR",
@@ -72,7 +74,9 @@ def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path
     assert values(tmp_path / "run", "loss") == [pytest.approx(expected.losses[0], rel=0.01)]
     assert 1e-4 < error(checkpoint.optimizer_state(family, "exp_avg"), gradients) < 0.04  # Rounding gives 1 to 3%.
 
-    weights, first, last = checkpoint.weights(family), expected.first[family], expected.last[family]
+    weights = checkpoint.weights(family)
+    first = expected.first[family]
+    last = expected.last[family]
     assert all(torch.equal(weights[name], first[name]) for name in gradients)
     averages = [name for name in weights if "running" in name]
     assert error(*({name: each[name] - first[name] for name in averages} for each in (weights, last))) < 0.01
@@ -80,7 +84,8 @@ def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path
 
 
 def test_the_attentions_total_still_grows_after_hundreds_of_steps():
-    attention, real = LocationAttention(4, 4, 4, 2, False, False).bfloat16(), torch.ones(1, 3, dtype=torch.bool)
+    attention = LocationAttention(4, 4, 4, 2, False, False).bfloat16()
+    real = torch.ones(1, 3, dtype=torch.bool)
     attending, attended = attention.begin(torch.randn(1, 3, 4).bfloat16(), real)
     attend = attending(Steps(Lengths.of([600])))
     for step in range(600):
@@ -89,15 +94,21 @@ def test_the_attentions_total_still_grows_after_hundreds_of_steps():
 
 
 def test_a_grus_state_has_fp32():
-    narrow, wide, x = Gru(3, 8).bfloat16(), torch.nn.GRU(3, 8), torch.randn(100, 2, 3).bfloat16()
+    narrow = Gru(3, 8).bfloat16()
+    wide = torch.nn.GRU(3, 8)
+    x = torch.randn(100, 2, 3).bfloat16()
     wide.load_state_dict(narrow.state_dict())
     torch.testing.assert_close(narrow(x, None)[1], wide(x.float())[1])
 
 
 @pytest.mark.parametrize("real", [None, torch.arange(999) < torch.tensor([[999], [777]])])
 def test_batch_norm_counts_in_fp32(real):
-    narrow, wide, x = BatchNorm(3).bfloat16(), BatchNorm(3), (3 + torch.randn(2, 3, 999)).bfloat16()
-    narrow.running_mean, narrow.running_var = wide.running_mean, wide.running_var  # An engine casts no buffers.
+    narrow = BatchNorm(3).bfloat16()
+    wide = BatchNorm(3)
+    x = (3 + torch.randn(2, 3, 999)).bfloat16()
+    # An engine casts no buffers.
+    narrow.running_mean = wide.running_mean
+    narrow.running_var = wide.running_var
     assert torch.equal(narrow(x, real), wide(x.float(), real).bfloat16())
     assert torch.equal(narrow.moments, wide.moments)
 

@@ -55,7 +55,8 @@ def test_init_converts_the_recipe(tmp_path, dataset):
     last = config.phases[-1]
     assert (last.lr, last.schedule.kind, last.schedule.warmup) == ({"tacotron2": 1e-3}, "noam", 4000)
     assert (last.losses["guidance"].weight, last.losses["coarse"].weight) == (0, 0.25)
-    model, recipe = config.model, BASES.settings({"preset": "ljspeech"}).model_dump(mode="json")
+    model = config.model
+    recipe = BASES.settings({"preset": "ljspeech"}).model_dump(mode="json")
     assert {key for key in model if model[key] != recipe[key]} == {"text", "stop_weight", "speaker_width"}
     assert (model["text"]["phonemizer"], model["stop_weight"]) == ("gruut", 15)
     assert [each.text for each in config.evaluate.sentences] == ["Be brief: no.", "With a speaker."]

@@ -69,7 +69,8 @@ def test_tacotron_agrees(tmp_path):
         "postnet_kernels": 3,
     }
     given = tacotron.PRESETS["ljspeech"] | sizes | {"highways": 2, "reduction": 3, "text": {"cleaner": "english_ascii"}}
-    settings, expected = tacotron.Settings(**given), THEIRS["tacotron"]
+    settings = tacotron.Settings(**given)
+    expected = THEIRS["tacotron"]
     facts = {"inventory": INVENTORY.model_dump(), "voices": ["one"], "languages": ["en"], "longest_sentence": 9}
     folder = as_theirs(tmp_path / "theirs", "tacotron", settings, Tacotron(settings, INVENTORY), expected, **facts)
 
@@ -94,12 +95,15 @@ def test_tacotron_agrees(tmp_path):
 
 @pytest.mark.parametrize("kind", ["mixture", "mu_law"])
 def test_wavernn_agrees(tmp_path, kind):
-    settings, expected = wavernn.Settings(**wavernn.PRESETS["ljspeech"], **VOCODER, output=kind), THEIRS[kind]
+    settings = wavernn.Settings(**wavernn.PRESETS["ljspeech"], **VOCODER, output=kind)
+    expected = THEIRS[kind]
     base = VOCODERS.open(as_theirs(tmp_path / "theirs", "wavernn", settings, WaveRnn(settings), expected))
     settings = VOCODERS.settings_of(base)
     load_tensors(network := WaveRnn(settings), base.weights, "theirs")
-    output, audio = output_of(settings), torch.stack([seeded.voice(f"crop{n}", 551) for n in range(2)])
-    audio[0, 5], audio[1, 7] = 1, -1
+    output = output_of(settings)
+    audio = torch.stack([seeded.voice(f"crop{n}", 551) for n in range(2)])
+    audio[0, 5] = 1
+    audio[1, 7] = -1
     crops = Crops(0.5 + 0.2 * seeded.noise("crops", 2, 6, 80), output.labels(audio))
 
     assert_agrees(network(output.scaled(crops.labels[:, :-1]), crops.mels)[0], expected["predicted"])
@@ -109,7 +113,8 @@ def test_wavernn_agrees(tmp_path, kind):
 
 
 def test_mels_samples_and_pieces_agree():
-    audio, settings = seeded.voice("fatchord", 9000), wavernn.Settings(**wavernn.PRESETS["ljspeech"])
+    audio = seeded.voice("fatchord", 9000)
+    settings = wavernn.Settings(**wavernn.PRESETS["ljspeech"])
     levels = settings.mel.levels(audio)
     assert_agrees(settings.scale.write(levels), THEIRS["mel"])
     assert_agrees((tacotron.Settings().scale.write(levels) + 4) / 8, THEIRS["mel"])

@@ -130,7 +130,8 @@ def test_a_run_whose_checkpoints_were_archived_does_not_start_over(project, orig
 
 
 def test_other_peoples_files_in_the_run_folder_stay(tmp_path, dataset):
-    path, run = write_config(tmp_path, dataset, "wavernn", phases=[{"name": "train", "steps": 2}]), tmp_path / "run"
+    path = write_config(tmp_path, dataset, "wavernn", phases=[{"name": "train", "steps": 2}])
+    run = tmp_path / "run"
     run.mkdir()
     for name in ("config.yaml", "report.html", ".notes.partial"):
         (run / name).write_text("# mine")
@@ -144,7 +145,8 @@ def test_other_peoples_files_in_the_run_folder_stay(tmp_path, dataset):
 
 
 def test_the_report_reads_only_the_metrics_that_are_new(project):
-    history, path = read_history(project / "run"), Path(project, "run/metrics.jsonl")
+    history = read_history(project / "run")
+    path = Path(project, "run/metrics.jsonl")
     path.write_bytes(b" " * (path.stat().st_size - 1) + b'\n{"step": 6, "phase": "train", "loss/stop": 1}\n')
     assert list(read_history(project / "run", history).series["loss/stop"].steps) == [1, 2, 3, 4, 5, 6]
 

@@ -35,7 +35,8 @@ def changed(export, folder, **mel):
 
 @pytest.mark.parametrize("family", ["tacotron2", "tacotron"])
 def test_a_tacotron_speaks_through_griffin_lim_or_a_wavernn_in_either_format(tmp_path, trained, family):
-    export, vocoder = trained(family) / "export", trained("wavernn") / "export"
+    export = trained(family) / "export"
+    vocoder = trained("wavernn") / "export"
     export_run(trained("wavernn") / "run", tmp_path / "theirs", format="wavernn")
     plain, paired, by_theirs = (dstts.load(export, vocoder=each) for each in (None, vocoder, tmp_path / "theirs"))
     audio = paired.speak("red gold").audio
@@ -58,7 +59,8 @@ def test_each_speaker_has_a_voice_and_the_last_reduction_is_kept(trained):
 
 
 def test_pairs_that_cannot_work_are_refused(tmp_path, trained, dataset):
-    tacotron, wavernn = trained("tacotron2") / "export", trained("wavernn") / "export"
+    tacotron = trained("tacotron2") / "export"
+    wavernn = trained("wavernn") / "export"
     other = changed(tacotron, tmp_path / "other", hop=160, lowest=40)
     with pytest.raises(UserError, match="not those of the vocoder: hop 160 against 200, lowest 40 against 0"):
         dstts.load(other, vocoder=wavernn)
@@ -106,7 +108,8 @@ def test_a_crops_mels_are_those_of_its_samples(tmp_path, dataset):
 
 
 def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, dataset):
-    base, data = trained("tacotron2") / "export", shutil.copytree(dataset, tmp_path / "data")
+    base = trained("tacotron2") / "export"
+    data = shutil.copytree(dataset, tmp_path / "data")
     (data / "metadata.csv").write_text(
         (data / "metadata.csv").read_text().replace("gold", "gकाld!").replace("solo", "cy")
     )
@@ -123,7 +126,8 @@ def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, datas
 
 def test_each_piece_is_generated_from_what_the_network_predicts(trained):
     vocoder = WaveRnnVocoder(Model.open(trained("wavernn") / "export"), torch.device("cpu"))
-    network, conditions = vocoder._network, torch.rand(3, 50, 88)
+    network = vocoder._network
+    conditions = torch.rand(3, 50, 88)
     samples = vocoder._generate(conditions, 1.0, torch.Generator().manual_seed(0))
     predicted, _ = network.predict(torch.nn.functional.pad(samples, (1, -1)), conditions, (None, None))
     draws = torch.rand(50, 3, 2, generator=torch.Generator().manual_seed(0)).transpose(0, 1)

@@ -76,7 +76,8 @@ def test_frozen_norms_keep_their_averages_and_a_group_that_cannot_be_split_is_na
 
 
 def test_each_group_is_normalised_by_itself():
-    x, norm = torch.randn(5, 3, 7), BatchNorm(3)
+    x = torch.randn(5, 3, 7)
+    norm = BatchNorm(3)
     groups = memberships(draw(range(5), 0, 1)[0], clips=5, most=3)
     torch.testing.assert_close(norm(x, groups=groups), torch.cat([norm(x[:3]), norm(x[3:])]))
 
@@ -89,10 +90,12 @@ def test_batch_norm_keeps_the_small_variance_of_a_steady_sound():
 
 def test_batch_norm_is_torchs_over_the_unpadded_frames():
     torch.manual_seed(0)
-    ours, theirs = BatchNorm(3), nn.BatchNorm1d(3)
+    ours = BatchNorm(3)
+    theirs = nn.BatchNorm1d(3)
     real = torch.arange(7) < torch.tensor([7, 2, 4])[:, None]
     for _ in range(2):
-        x, slope = (5 + 2 * torch.randn(3, 3, 7)).requires_grad_(), torch.randn(13, 3)
+        x = (5 + 2 * torch.randn(3, 3, 7)).requires_grad_()
+        slope = torch.randn(13, 3)
         results = ours(x, real).mT[real], theirs(x.mT[real])
         torch.testing.assert_close(*results)
         torch.testing.assert_close(*(torch.autograd.grad((result * slope).sum(), x) for result in results))
@@ -103,7 +106,8 @@ def test_batch_norm_is_torchs_over_the_unpadded_frames():
 class Setup:
     def __init__(self, folder, dataset, family):
         self.config, self.recipe, _ = recipe_of(write_config(folder, dataset, family, model={"dropout": 0.1}))
-        self.phase, self.family = self.recipe.phases[1], family
+        self.phase = self.recipe.phases[1]
+        self.family = family
         self.draws, shared = draw(range(4), seed=0, step=1)
         self.plan = self.phase.plan(
             self.draws, shared, {name: computed(each, {}) for name, each in self.phase.features.items()}
@@ -126,7 +130,8 @@ def test_a_clips_losses_do_not_depend_on_its_batch_mates(setup):
     with torch.no_grad():
         for parameter in network.parameters():  # Biases start at zero, which would hide padding.
             parameter += 0.1 * torch.randn_like(parameter)
-    together, alone = setup.totals(network, setup.draws), [setup.totals(network, [each]) for each in setup.draws]
+    together = setup.totals(network, setup.draws)
+    alone = [setup.totals(network, [each]) for each in setup.draws]
     torch.testing.assert_close(
         together, {name: sum(each[name] for each in alone) for name in together}, rtol=1e-5, atol=0
     )

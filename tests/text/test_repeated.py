@@ -31,7 +31,8 @@ def test_a_run_of_spaces_is_phonemized_as_one():
 
 
 def test_a_run_of_combining_marks_is_put_in_canonical_order():
-    above, below = "\N{COMBINING ACUTE ACCENT}", "\N{COMBINING GRAVE ACCENT BELOW}"
+    above = "\N{COMBINING ACUTE ACCENT}"
+    below = "\N{COMBINING GRAVE ACCENT BELOW}"
     assert spoken_words("e" + (above + below) * COUNT, "en") == ["é" + below * COUNT + above * (COUNT - 1)]
 
 

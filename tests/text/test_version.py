@@ -40,7 +40,8 @@ def test_a_changed_reading_needs_a_new_version():
 
 
 def test_the_key_follows_the_version_and_the_libraries(monkeypatch):
-    key, installed = text.version.__wrapped__, metadata.version
+    key = text.version.__wrapped__
+    installed = metadata.version
     keys = {key()}
     monkeypatch.setattr(text, "VERSION", text.VERSION + 1)
     keys.add(key())

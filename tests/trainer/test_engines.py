@@ -119,7 +119,8 @@ def test_unequal_shares_and_the_trial_change_nothing(tmp_path, expected, deepspe
 def test_held_out_losses_do_not_depend_on_the_layout(tmp_path):
     run_ranks(1, train, toy.config(tmp_path / "one", [{}]))
     run_ranks(3, train, toy.config(tmp_path / "three", [{}], deepspeed="zero3", batch=batch(1)))
-    (ours,), (theirs,) = values(tmp_path / "three", "eval"), values(tmp_path / "one", "eval")
+    (ours,) = values(tmp_path / "three", "eval")
+    (theirs,) = values(tmp_path / "one", "eval")
     assert ours == pytest.approx(theirs, rel=1e-5)
     assert ours.keys() == {"fit", "hidden", "fool", "critic", "again"}
 

@@ -64,7 +64,8 @@ class Case:
 
         cache = self.folder / self.disks[ranks.rank]
         config = toy.config(self.folder / "run", seed=self.seed, data={"train": "unused", "cache": cache})
-        recipe, count = toy.recipe(config), len(self.contents)
+        recipe = toy.recipe(config)
+        count = len(self.contents)
         corpus = Corpus([1] * count, [content.to_bytes(16, "little") for content in self.contents], count, "toy")
         job = Job(config, recipe, corpus, str, {}, {}, "fp32", context, ranks.rank == 0)
         phase = replace(recipe.phases[0], features={"x": Feature(self.settings, load, "front", toy.Net.forward)})

@@ -126,7 +126,8 @@ def on_ranks(context):
     with pytest.raises(ValueError, match="overlap_com"):
         internals.parse_config({"train_batch_size": 2, "zero_optimization": {"stage": 2, "overlap_com": True}})
 
-    begun, calls = internals.collectives_begun(), []
+    begun = internals.collectives_begun()
+    calls = []
     dist.all_reduce(torch.ones(1))
     assert internals.collectives_begun() == begun + 1
     internals.use_world_group()

@@ -25,7 +25,8 @@ def test_srun_places_a_rank_and_a_batch_script_alone_is_one_process():
 
 def gpus_taken(monkeypatch, views, **variables):
     """Each task of a node sees the GPUs of its view, and counts them from 0."""
-    store, taken = HashStore(), []
+    store = HashStore()
+    taken = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
     for task, view in enumerate(views):

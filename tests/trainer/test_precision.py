@@ -7,7 +7,11 @@ from dstts.trainer.cluster.supervision import supervise
 from dstts.trainer.engine.precision import avoid_wrong_convolutions, choose_precision, precision_for
 from tests.support.ranks import run_ranks
 
-GTX_1080, V100, T4, A100, H100 = (6, 1), (7, 0), (7, 5), (8, 0), (9, 0)
+GTX_1080 = (6, 1)
+V100 = (7, 0)
+T4 = (7, 5)
+A100 = (8, 0)
+H100 = (9, 0)
 
 
 def convolve(context):
@@ -16,7 +20,8 @@ def convolve(context):
     assert not torch.backends.cuda.cudnn_sdp_enabled()
     torch.manual_seed(0)
     for width, kernel, stride in [(8, 8, 1), (16, 8, 8), (16, 16, 8), (16, 32, 16)]:  # 90% off with oneDNN on AMX
-        signal, weight = torch.randn(2, width, 300).bfloat16(), torch.randn(width, width, kernel).bfloat16()
+        signal = torch.randn(2, width, 300).bfloat16()
+        weight = torch.randn(width, width, kernel).bfloat16()
         exact = F.conv1d(signal.double(), weight.double(), stride=stride)
         assert (F.conv1d(signal, weight, stride=stride) - exact).norm() < 0.01 * exact.norm()
 

@@ -74,7 +74,8 @@ def test_ranks_get_nearly_equal_work():
 
 def test_a_rank_with_a_larger_share_gets_more_work_in_larger_micro_batches():
     generator = random.Random(0)
-    seconds, shares = [generator.uniform(1, 10) for _ in range(128)], [3, 1, 3, 2]
+    seconds = [generator.uniform(1, 10) for _ in range(128)]
+    shares = [3, 1, 3, 2]
     dealt = deal(seconds, 0, 4, 60, shares)
     loads = [[sum(seconds[slot] for slot in assignment.slots) for assignment in own] for own in dealt]
     assert sorted(slot for own in dealt for assignment in own for slot in assignment.slots) == list(range(128))
@@ -86,7 +87,8 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
     generator = random.Random(0)
     stream = ClipStream(seconds := [generator.uniform(1, 10) for _ in range(200)], seed=0)
     phase = PlannedPhase(0, PhaseConfig(name="any"), BatchSize(seconds=100, micro_seconds=30), 0, 25, 0)
-    piles, cursor = [], 0
+    piles = []
+    cursor = 0
     for _ in range(phase.steps):
         cursor += len(clips := stream.batch(cursor, phase.batch))
         dealt = deal([seconds[clip] for clip in clips], 2, 2, 30)
@@ -100,7 +102,8 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
 
 @pytest.mark.parametrize(("ranks", "micro_seconds", "rounds"), [(1, 1, 5), (1, 1000, 1), (3, 40, 2), (64, 1, 1)])
 def test_a_group_of_batch_norm_is_trained_on_at_one_moment(ranks, micro_seconds, rounds):
-    seconds, groups = [3 + slot % 5 for slot in range(37)], norm_groups(37, 8)
+    seconds = [3 + slot % 5 for slot in range(37)]
+    groups = norm_groups(37, 8)
     dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)
     by_round = [
         [slot for assignment in assignments if assignment.weight for slot in assignment.slots]

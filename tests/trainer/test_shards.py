@@ -17,15 +17,10 @@ from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Update, deri
 from dstts.api.testing import RELEASING
 from dstts.storage.checkpoint import Position
 from dstts.storage.mapped import release_pages
+from dstts.storage.meta_init import build_sparingly
 from dstts.storage.pickles import read_pickle
-from dstts.storage.tensors import (
-    build_sparingly,
-    named_tensors,
-    not_finite,
-    read_tensors,
-    stream_tensors,
-    write_tensors,
-)
+from dstts.storage.tensor_files import read_tensors, stream_tensors, write_tensors
+from dstts.storage.tensors import named_tensors, not_finite
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.cluster.supervision import supervise
 from dstts.trainer.components import recompute_blocks
@@ -98,10 +93,12 @@ class Awkward(nn.Module):
     def __init__(self):
         super().__init__()
         self.wide = nn.Parameter(torch.randn(9999))  # more than a file's buffer takes
-        self.table, self.head = nn.Embedding(9, 7), nn.Linear(7, 9)
+        self.table = nn.Embedding(9, 7)
+        self.head = nn.Linear(7, 9)
         self.head.weight = self.table.weight
         self.gain = self.same_gain = nn.Parameter(torch.randn(7))
-        self.normed, self.spectral = weight_norm(nn.Linear(7, 7)), spectral_norm(nn.Linear(7, 7))
+        self.normed = weight_norm(nn.Linear(7, 7))
+        self.spectral = spectral_norm(nn.Linear(7, 7))
         self.lstm = nn.LSTM(7, 7)
         self.adapter = nn.Linear(7, 2, bias=False)
         self.register_buffer("count", torch.tensor(0))
@@ -153,7 +150,9 @@ def in_shards(folder, context):
     torch.manual_seed(derive_seed(0, "init", "net"))
     whole = Awkward()
     whole.load_state_dict(read_tensors(folder / "base") | {"adapter.weight": whole.adapter.weight}, strict=False)
-    expected, tokens, ranks = named_tensors(whole), torch.arange(5), context.ranks
+    expected = named_tensors(whole)
+    tokens = torch.arange(5)
+    ranks = context.ranks
 
     checkpoint = None  # Each round resumes from the one before.
     for step, (stage, precision) in enumerate([(3, "bf16"), (2, "bf16"), (3, "fp32")], start=1):
@@ -177,7 +176,8 @@ def in_shards(folder, context):
                 torch.testing.assert_close(output, whole(tokens), rtol=0, atol=tolerance)
 
         # The disk fills up between two tensors of a file, while the other rank goes on gathering.
-        saver, (_, most) = Saver(job, parts, checkpoint), resource.getrlimit(resource.RLIMIT_FSIZE)
+        saver = Saver(job, parts, checkpoint)
+        (_, most) = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 14, most))
         with pytest.raises(SharedError, match=r"cannot write to .*File too large"):
             saver.save(Position(step=step), native=False, prune=False)
@@ -207,7 +207,8 @@ def releases_what_it_has_gathered(context):
     zero = {"zero_optimization": {"stage": 3, **RELEASING}}
     start_deepspeed(zero, "fp32", context.ranks)
     torch.manual_seed(0)
-    net, adamw = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), OptimizerSpec(torch.optim.AdamW)
+    net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3)))
+    adamw = OptimizerSpec(torch.optim.AdamW)
     net[1].requires_grad_(False)
     engine = Engine(
         net,
@@ -236,7 +237,8 @@ def leaves_nothing_behind(context):
     from dstts.trainer.engine.zero import Engine, start_deepspeed
 
     def train_once():
-        net, adamw = nn.Sequential(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8))), OptimizerSpec(torch.optim.AdamW)
+        net = nn.Sequential(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)))
+        adamw = OptimizerSpec(torch.optim.AdamW)
         recompute_blocks(net, Component(nn.Identity, recomputed=list))
         optimizer = partial(SteeredOptimizer, adamw, "net", steps={}, scaled_patterns=())
         engine = Engine(net, optimizer, lambda kind: {}, zero, "fp32", context.ranks, False)

@@ -44,7 +44,8 @@ GPT_ONLY = {"name": "pretrain", "steps": 3, "freeze": ["vocoder", "aligner"]}
 @pytest.mark.parametrize("name", xtts.PHASES)
 def test_the_count_from_the_forward_pass_is_torchs_count_of_both_passes(tmp_path, dataset, name):
     _, recipe, _ = recipe_of(xtts.write_config(tmp_path, dataset, phases=[{"name": name}]))
-    phase, modules = recipe.phases[0], {name: component.build() for name, component in recipe.components.items()}
+    phase = recipe.phases[0]
+    modules = {name: component.build() for name, component in recipe.components.items()}
     draws, shared = draw(range(4), seed=0, step=1)
     batch = phase.plan(draws, shared, {key: computed(each, modules) for key, each in phase.features.items()}).load(
         draws
@@ -59,7 +60,8 @@ def test_the_count_from_the_forward_pass_is_torchs_count_of_both_passes(tmp_path
 
 
 def test_padding_is_counted_apart():
-    packing, qkv = Packing.of([8, 6]), torch.randn(14, 3, 2, 4)
+    packing = Packing.of([8, 6])
+    qkv = torch.randn(14, 3, 2, 4)
     with FlopCounter() as exact:
         packing.row_by_row(qkv)
     with FlopCounter() as padded:
@@ -75,7 +77,8 @@ def test_useful_work_is_the_same_with_a_filler_and_with_recomputation(tmp_path, 
         line = json.loads((tmp_path / name / "run/metrics.jsonl").read_text().splitlines()[0])
         return line["speed/flops_per_second"] * line["step_seconds"], line
 
-    (alone, one), (shared, two) = first_step("one", 1), first_step("two", 2, activation_checkpointing=True)
+    (alone, one) = first_step("one", 1)
+    (shared, two) = first_step("two", 2, activation_checkpointing=True)
     assert shared == pytest.approx(alone)
     assert one["speed/padding"] < 0.1 < 0.5 <= two["speed/padding"]
     assert one["speed/communication_wait"] == 0 < two["speed/communication_wait"] < 1
@@ -85,7 +88,8 @@ def train_and_count_collectives(path):
     step = Stepper.step
 
     def counted(*arguments):
-        before, result = collectives_begun(), step(*arguments)
+        before = collectives_begun()
+        result = step(*arguments)
         (path.parent / "collectives").write_text(f"{collectives_begun() - before}")
         return result
 
@@ -95,7 +99,8 @@ def train_and_count_collectives(path):
 
 def test_zero1_and_the_data_parallel_parts_reduce_once_however_many_micro_batches_there_are(tmp_path, dataset):
     def collectives(micro_seconds):
-        batch, phases = {"clips": 6, "micro_seconds": micro_seconds}, [{"name": "joint", "steps": 1}]
+        batch = {"clips": 6, "micro_seconds": micro_seconds}
+        phases = [{"name": "joint", "steps": 1}]
         path = xtts.write_config(tmp_path / str(micro_seconds), dataset, deepspeed="zero1", batch=batch, phases=phases)
         run_ranks(2, train_and_count_collectives, path)
         return int((path.parent / "collectives").read_text())
@@ -105,8 +110,12 @@ def test_zero1_and_the_data_parallel_parts_reduce_once_however_many_micro_batche
 
 def train_and_list_events(path):
     """Of the last step: each read of a tensor's value, each reduction that starts, and each weight's gradient."""
-    events, arrived, start_sum, tolist = [], Speedometer.data_arrived, Ranks.start_sum, torch.Tensor.tolist
-    step, figures = Stepper.step, Speedometer.figures
+    events = []
+    arrived = Speedometer.data_arrived
+    start_sum = Ranks.start_sum
+    tolist = torch.Tensor.tolist
+    step = Stepper.step
+    figures = Speedometer.figures
 
     class Reads(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -136,7 +145,10 @@ def train_and_list_events(path):
 
     reduction.REPLICA_BUCKET = ds_config.CPU_BUCKET = 10_000
     torch.Tensor.tolist = lambda tensor: events.append("read") or tolist(tensor)
-    Speedometer.data_arrived, Speedometer.figures, Stepper.step, Ranks.start_sum = begin, end, watched, started
+    Speedometer.data_arrived = begin
+    Speedometer.figures = end
+    Stepper.step = watched
+    Ranks.start_sum = started
     run.main(["--config", str(path)])
 
 
@@ -184,7 +196,8 @@ def test_the_generator_runs_once_and_a_read_only_part_gets_no_weight_gradient(tm
 
 
 def train_and_list_calls(path):
-    call, calls = Tape._call, defaultdict(list)
+    call = Tape._call
+    calls = defaultdict(list)
 
     def listed(tape, name, /, *args, **kwargs):
         if torch.is_grad_enabled():

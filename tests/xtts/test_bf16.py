@@ -110,7 +110,8 @@ def test_the_weights_keep_all_32_bits(run, in_fp32):
 
 def test_the_gpt_moves_as_in_the_plain_loop_and_computes_with_its_new_weights(run, in_fp32):
     expected, _ = in_fp32
-    first, last = expected.first["gpt"], Checkpoint.open(run / f"step-{RESTING + 2}").weights("gpt")
+    first = expected.first["gpt"]
+    last = Checkpoint.open(run / f"step-{RESTING + 2}").weights("gpt")
     ours, theirs = ({name: each[name] - first[name] for name in first} for each in (last, expected.last["gpt"]))
     assert error(ours, theirs) < 0.02  # Rounding gives 0.7%, and 0.5% on a loss.
     assert values(run, "loss") == [pytest.approx(losses, rel=0.015) for losses in expected.losses]

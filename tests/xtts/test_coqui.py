@@ -75,7 +75,8 @@ def test_old_names_and_aliases_are_understood(variant, weights):
 def test_a_trainers_checkpoint_with_pickled_objects_loads_without_their_classes(tmp_path, weights, monkeypatch):
     module = types.ModuleType("TTS_like")
     module.Config = type("Config", (), {"__module__": "TTS_like"})
-    config, arguments = module.Config(), module.Config()
+    config = module.Config()
+    arguments = module.Config()
     vars(arguments).update(coqui.CONFIG["model_args"], tokenizer_file=str(tmp_path / "elsewhere.json"))
     config.model_args = arguments
     (tmp_path / "elsewhere.json").write_bytes(coqui.VOCABULARY)
@@ -192,7 +193,8 @@ def test_a_size_that_coqui_cannot_load_is_refused(tmp_path, trained_run):
 def test_init_writes_a_short_config_that_resolves(tmp_path, dataset, folder, everything):
     options = InitOptions(str(folder), [dataset], "no", tmp_path / "run")
     write_first_config("xtts", options, tmp_path / "run.yaml", all_phases=everything, lora=everything)
-    text, config = (tmp_path / "run.yaml").read_text(), resolve_config(tmp_path / "run.yaml")
+    text = (tmp_path / "run.yaml").read_text()
+    config = resolve_config(tmp_path / "run.yaml")
 
     assert len(text.splitlines()) < 25
     assert "non-commercial" in text

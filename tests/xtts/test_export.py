@@ -188,7 +188,8 @@ def test_an_export_speaks_the_same_for_the_same_seed(tmp_path, voice):
 
 
 def test_long_text_is_spoken_sentence_by_sentence(voice):
-    one, two = voice.speak("Red green.").audio, voice.speak("Blue.").audio
+    one = voice.speak("Red green.").audio
+    two = voice.speak("Blue.").audio
     assert np.array_equal(voice.speak("Red green. Blue.").audio, np.concatenate([one, np.zeros(7200), two]))
 
 

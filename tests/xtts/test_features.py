@@ -56,7 +56,8 @@ def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
 def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
     config, recipe, _ = recipe_of(path)
-    (phase,), clips = recipe.phases, data.read_data(config, None)[1].clips
+    (phase,) = recipe.phases
+    clips = data.read_data(config, None)[1].clips
     modules = {"codec": recipe.components["codec"].build()}
     features = {name: computed(feature, modules) for name, feature in phase.features.items()}
     draws, shared = draw(range(len(clips)), seed=0, step=1)
@@ -136,7 +137,8 @@ def check_of(tmp_path, dataset, most_tokens=7, **keys):
 
 
 def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
-    normalised, lacks = [], TextTokenizer.lacks
+    normalised = []
+    lacks = TextTokenizer.lacks
     monkeypatch.setattr(cache, "TEXTS_PER_FILE", 4)
     monkeypatch.setattr(TextTokenizer, "lacks", lambda self, text: normalised.append(text) or lacks(self, text))
     for expected in (7, 0):

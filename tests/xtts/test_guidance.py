@@ -24,7 +24,8 @@ def utterances(*sizes):
 
 def test_occupancy_is_the_mean_over_all_monotonic_paths():
     torch.manual_seed(0)
-    batch, scores = utterances((3, 6), (4, 9)), torch.randn(2, 9, 4)
+    batch = utterances((3, 6), (4, 9))
+    scores = torch.randn(2, 9, 4)
     paths = [
         torch.arange(3).repeat_interleave(torch.tensor([end - start for start, end in pairwise((0, *cuts, 6))]))
         for cuts in combinations(range(1, 6), 2)
@@ -40,12 +41,16 @@ def test_occupancy_is_the_mean_over_all_monotonic_paths():
 @pytest.mark.parametrize(("offset", "frames_astray"), [(0, 0), (2, 0), (3, 2 * 9 + 2 * 5)])
 def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_astray):
     """Two frames a code, and a token for each code. The head looks `offset` tokens ahead, or at the last one."""
-    counts, voice = (12, 8), 2
+    counts = (12, 8)
+    voice = 2
     texts = [text_segment(range(count), 0, 0, with_stop=True) for count in counts]
     rows = Rows.pack(voice, texts, [code_segment([0] * count, [0] * count, 0, 0) for count in counts])
-    on_path, qkv, start = torch.zeros(2, 24, 12), torch.zeros(sum(rows.packing.lengths), 3, 1, 12), 0
+    on_path = torch.zeros(2, 24, 12)
+    qkv = torch.zeros(sum(rows.packing.lengths), 3, 1, 12)
+    start = 0
     for clip, (count, length) in enumerate(zip(counts, rows.packing.lengths, strict=True)):
-        first_token, first_code = start + voice + 1, start + voice + count + 2
+        first_token = start + voice + 1
+        first_code = start + voice + count + 2
         for n in range(count):
             on_path[clip, 2 * n : 2 * n + 2, n] = 1
             qkv[first_token + n, 1, 0, n] = qkv[first_code + n, 0, 0, min(n + offset, count - 1)] = 20
@@ -55,7 +60,8 @@ def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_
 
 
 def test_the_heads_that_already_follow_are_the_guided_ones():
-    guide, straying = Guide(all_heads=5, guided_heads=2), torch.ones(5, requires_grad=True)
+    guide = Guide(all_heads=5, guided_heads=2)
+    straying = torch.ones(5, requires_grad=True)
     assert guide(straying) == 0
     guide.advance(torch.tensor([9.0, 1, 8, 2, 7]))
     assert torch.autograd.grad(guide(straying), straying)[0].tolist() == [0, 0.5, 0, 0.5, 0]

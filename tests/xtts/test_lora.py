@@ -26,7 +26,8 @@ def changed(before, after):
 @torch.no_grad()
 def test_merging_the_adapters_changes_no_output():
     settings = Settings.model_validate(PRESETS["tiny"] | {"lora": {"rank": 2}})
-    adapted, plain = adapted_gpt(settings).eval(), Gpt(settings).eval()
+    adapted = adapted_gpt(settings).eval()
+    plain = Gpt(settings).eval()
     rows = Rows.pack(2, [text_segment([4, 5], 1, 0, with_stop=True)], [code_segment([7, 8], [7, 8], 64, 65)])
     inputs = torch.randn(1, 64, 9), rows
     untrained = adapted(*inputs).latents
@@ -53,7 +54,8 @@ def test_lora_matches_the_plain_loop_and_stores_little(tmp_path, dataset, export
     xtts.train(path, ranks=2)
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-4, update_tolerance=5e-3)
 
-    first, last = Checkpoint.open(tmp_path / "run/step-2"), newest_checkpoint(tmp_path / "run")
+    first = Checkpoint.open(tmp_path / "run/step-2")
+    last = newest_checkpoint(tmp_path / "run")
     frozen = "weights/gpt.frozen.safetensors"
     assert (last.folder / frozen).samefile(first.folder / frozen)
     assert all(".lora_" in name for name in last.optimizer_state("gpt", "exp_avg"))

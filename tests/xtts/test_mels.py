@@ -16,8 +16,10 @@ SETTINGS = [
 
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_utterances_end_to_end_get_the_mels_that_they_have_alone(settings):
-    mel, lengths = Mels(settings, torch.rand(settings.bands) + 1).for_codec, [6400, 2047, 9001, 2048, 2049]
-    sounds, tokens = [torch.randn(length) for length in lengths], [torch.arange(count) for count in (3, 1, 4, 1, 5)]
+    mel = Mels(settings, torch.rand(settings.bands) + 1).for_codec
+    lengths = [6400, 2047, 9001, 2048, 2049]
+    sounds = [torch.randn(length) for length in lengths]
+    tokens = [torch.arange(count) for count in (3, 1, 4, 1, 5)]
     together = Utterances.join(settings, tokens, lengths, sounds).heard(mel)
     torch.testing.assert_close(vars(together), vars(AlignerBatch.pad(tokens, [mel(sound).T for sound in sounds])))
 

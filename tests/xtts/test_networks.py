@@ -53,14 +53,16 @@ def test_the_full_size_has_xtts_v2s_names_shapes_and_types(test_data):
 
 def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_path):
     """The audio is a ramp that tells the time, and so are the latents. Both crops must tell the same time."""
-    seconds, rate = 11, 22050
+    seconds = 11
+    rate = 22050
     (tmp_path / "wavs").mkdir()
     for name in "ab":
         soundfile.write(tmp_path / f"wavs/{name}.wav", np.arange(seconds * rate) / rate / seconds, rate, "FLOAT")
     (tmp_path / "metadata.csv").write_text("a|one\nb|two\n")
     path = xtts.write_config(tmp_path, tmp_path, phases=[{"name": "pretrain"}])
     config, recipe, _ = recipe_of(path, "model={preset: xtts-v2}")
-    settings, codes = Settings.model_validate(config.model), -(-seconds * rate // 1024)
+    settings = Settings.model_validate(config.model)
+    codes = -(-seconds * rate // 1024)
 
     draws, shared = draw([0] * 40, seed=0, step=1)
     features = {"codes": lambda clip: torch.zeros(codes, dtype=torch.int), "tokens": lambda clip: torch.tensor([5])}
@@ -102,8 +104,10 @@ def test_a_row_is_laid_out_as_xtts_expects():
 @torch.no_grad()
 def test_the_key_value_cache_gives_the_latents_of_training():
     torch.manual_seed(0)
-    gpt, mel = Gpt(TINY).eval(), torch.randn(1, 64, 30)
-    stop, eagerness = torch.arange(gpt.stop_code + 1) == gpt.stop_code, iter([-99] * 8 + [99] * 2)
+    gpt = Gpt(TINY).eval()
+    mel = torch.randn(1, 64, 30)
+    stop = torch.arange(gpt.stop_code + 1) == gpt.stop_code
+    eagerness = iter([-99] * 8 + [99] * 2)
     gpt.mel_head.register_forward_hook(lambda _, __, logits: logits + stop * next(eagerness))
     generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0), most=20)
     assert len(generated.codes) == 9
@@ -116,7 +120,8 @@ def test_the_key_value_cache_gives_the_latents_of_training():
 
 def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients():
     torch.manual_seed(0)
-    gpt, mels = Gpt(TINY).double(), torch.randn(3, 64, 30).double()
+    gpt = Gpt(TINY).double()
+    mels = torch.randn(3, 64, 30).double()
     torch.nn.init.normal_(gpt.conditioning_encoder.attn[0].proj_out.weight)
     mels[0, :, 20:] = mels[0, :, 5:8] = mels[2] = -1  # A pause inside a clip is not folded.
     folding = Folding.of([21, 30, 1], frames=30)
@@ -129,7 +134,8 @@ def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients
 
 
 def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
-    packing, qkv = Packing.of([7, 1, 9, 4, 3]), torch.randn(24, 3, 2, 8, requires_grad=True)
+    packing = Packing.of([7, 1, 9, 4, 3])
+    qkv = torch.randn(24, 3, 2, 8, requires_grad=True)
     assert packing.buckets == ((9, 7), (4, 3), (1,))
     results = [attend(qkv) for attend in (packing.row_by_row, packing.bucketed)]
     torch.testing.assert_close(*results)
@@ -146,13 +152,16 @@ def test_the_bucketed_attention_of_gpus_agrees_with_the_cpus():
     ],
 )
 def test_decoding_settings_limit_the_choice(decoding, earlier, possible):
-    logits, generator = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5, torch.Generator().manual_seed(0)
+    logits = torch.tensor([0.4, 0.3, 0.25, 0.05]).log() + 5
+    generator = torch.Generator().manual_seed(0)
     assert {choose_code(logits, earlier, Decoding(**decoding), generator) for _ in range(200)} == possible
 
 
 def test_the_choice_is_that_of_transformers_processors_which_coqui_uses():
     torch.manual_seed(0)
-    decoding, ours, theirs = Decoding(), torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    decoding = Decoding()
+    ours = torch.Generator().manual_seed(1)
+    theirs = torch.Generator().manual_seed(1)
     processors = transformers.LogitsProcessorList(
         [
             transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty),
@@ -169,7 +178,8 @@ def test_the_choice_is_that_of_transformers_processors_which_coqui_uses():
 
 def test_the_codebook_starts_from_the_data_follows_it_and_restarts_dead_codes():
     codebook = Codebook(width=1, codes=2)
-    uses, sums = torch.tensor([10.0, 0.0]), torch.tensor([[30.0], [0.0]])
+    uses = torch.tensor([10.0, 0.0])
+    sums = torch.tensor([[30.0], [0.0]])
     codebook.advance(uses, sums, torch.tensor([[1.0], [2.0]]), decay=0.5)
     assert codebook.embed.tolist() == [[1, 2]]
     for _ in range(8):

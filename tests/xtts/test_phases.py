@@ -77,14 +77,16 @@ def test_fine_tuning_an_export_trains_what_the_config_says(tmp_path, dataset, ex
 
 
 def test_fine_tuning_starts_from_the_bases_weights(tmp_path, dataset, trained_run, exported):
-    model, phases = {"preset": None, "base": str(exported)}, [{"name": "pretrain", "steps": 1, "lr": 0}]
+    model = {"preset": None, "base": str(exported)}
+    phases = [{"name": "pretrain", "steps": 1, "lr": 0}]
     xtts.train(xtts.write_config(tmp_path, dataset, model=model, phases=phases))
     assert not changed(newest_checkpoint(trained_run), newest_checkpoint(tmp_path / "run"))
 
 
 def test_a_run_resumes_without_its_base(tmp_path, dataset, exported):
     base = shutil.copytree(exported, tmp_path / "base")
-    model, phases = {"preset": None, "base": str(base)}, [{"name": "pretrain", "steps": 1}]
+    model = {"preset": None, "base": str(base)}
+    phases = [{"name": "pretrain", "steps": 1}]
     path = xtts.write_config(tmp_path, dataset, model=model, phases=phases)
     xtts.train(path)
     shutil.rmtree(base)
@@ -184,7 +186,8 @@ def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
 def test_a_new_vocoder_hears_quiet_narrow_recordings_at_a_fair_level_and_over_its_whole_band(tmp_path, dataset):
     def crops(data):
         _, recipe, _ = recipe_of(xtts.write_config(tmp_path / "run", data, model={"training": {"crop_seconds": 0.4}}))
-        phase, modules = recipe.phases[1], {"codec": recipe.components["codec"].build()}
+        phase = recipe.phases[1]
+        modules = {"codec": recipe.components["codec"].build()}
         draws, shared = draw(range(9), seed=0, step=1)
         features = {name: computed(each, modules) for name, each in phase.features.items()}
         return phase.plan(draws, shared, features).load(draws).crops

@@ -18,7 +18,8 @@ def test_it_takes_the_weights_and_the_tokenizer_but_not_the_step_the_optimizers_
     keys = {"phases": [{"name": "pretrain", "steps": 1, "freeze": ["vocoder"]}], "model": {"aligner": {"width": 8}}}
     outcome = xtts.train(xtts.write_config(tmp_path, listing.parent, start_from=str(trained_run), **keys), ranks=2)
 
-    old, new = newest_checkpoint(trained_run), newest_checkpoint(tmp_path / "run")
+    old = newest_checkpoint(trained_run)
+    new = newest_checkpoint(tmp_path / "run")
     assert new.manifest.position.step == 1
     assert set(new.manifest.components["gpt"].optimizer_steps.values()) == {1}
     assert "aligner does not start from" in outcome.output

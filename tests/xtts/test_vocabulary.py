@@ -29,7 +29,8 @@ def test_an_alphabet_larger_than_the_vocabulary_is_refused():
 
 
 def test_a_new_language_gets_tokens_after_the_old_rows_and_old_ids_stay():
-    old, new = TextTokenizer(BASE), TextTokenizer(extend_tokenizer(BASE, 60, NEW, most_merges=50))
+    old = TextTokenizer(BASE)
+    new = TextTokenizer(extend_tokenizer(BASE, 60, NEW, most_merges=50))
     added = {token: index for token, index in new.ids.items() if token not in old.ids}
     assert old.ids.items() <= new.ids.items()
     assert sorted(added.values()) == list(range(60, new.size))
@@ -38,7 +39,8 @@ def test_a_new_language_gets_tokens_after_the_old_rows_and_old_ids_stay():
 
 
 def test_texts_of_old_languages_in_the_run_keep_their_tokens():
-    old, kept = TextTokenizer(BASE), [("went tree", "en")]
+    old = TextTokenizer(BASE)
+    kept = [("went tree", "en")]
     alone, mixed = (TextTokenizer(extend_tokenizer(BASE, 60, texts, 50)) for texts in (NEW, NEW + kept))
     assert mixed.encode(*kept[0]) == old.encode(*kept[0]) != alone.encode(*kept[0])
 

@@ -88,17 +88,26 @@ def _open_folder(path: Path, source: Source, language: str, only: Sequence[str] 
 def _read_lists(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[ListFile]:
     folders = {path: str(path.parent.relative_to(root)) for path in lists}
     speakers = speakers_by_folder(folders.values())
-    locator, located, stated = None, None, ""
+    locator = None
+    located = None
+    stated = ""
     for path in lists:
-        kind, speaker, own_language = source.format, speakers.get(folders[path], ""), ""
+        kind = source.format
+        speaker = speakers.get(folders[path], "")
+        own_language = ""
         if path.name.lower().endswith(".trans.tsv"):
-            kind, speaker = kind or "libritts", re.split("[_.]", path.name)[0]
+            kind = kind or "libritts"
+            speaker = re.split("[_.]", path.name)[0]
         elif path.name.lower().endswith(".trans.txt"):
-            kind, speaker = kind or "librispeech", path.name.partition("-")[0]
+            kind = kind or "librispeech"
+            speaker = path.name.partition("-")[0]
         elif book := _MAILABS.search(str(path)):
-            kind, speaker, own_language = kind or "mailabs", book[2] or book[3], book[1] or ""
+            kind = kind or "mailabs"
+            speaker = book[2] or book[3]
+            own_language = book[1] or ""
         if locator is None or path.parent != located:
-            locator, located = Locator(path.parent, source.audio_dir, root), path.parent
+            locator = Locator(path.parent, source.audio_dir, root)
+            located = path.parent
             stated = _stated_language(path.parent) or _stated_language(root)
         own_language = own_language or stated
         listed = _read(path, root, source.model_copy(update={"format": kind}), own_language or language, locator)

@@ -153,7 +153,8 @@ def are_labels(cells: Sequence[str]) -> bool:
 
 
 def resembles(raw: str, normalised: str) -> bool:
-    words, others = _words(raw), _words(normalised)
+    words = _words(raw)
+    others = _words(normalised)
     shared = sum(map(set(others).__contains__, words))
     return raw == normalised or (shared >= 0.6 * len(words) and 4 * shared >= len(others) > 0)
 

@@ -72,7 +72,9 @@ def _dialect_of(separator: str, lines: Sequence[str]) -> Dialect:
     cells = [cell.strip() for line in lines for cell in line.split(separator)]
     quoted = [cell for cell in cells if len(cell) > 1 and cell[0] == cell[-1] == '"']
     # A program that quotes every text quotes the file's name too, so all its cells but the numbers have quotes.
-    mark, text, rows = re.escape(separator), ' *+"(?:[^"]|"")*+" *+', [line for line in lines if separator in line]
+    mark = re.escape(separator)
+    text = ' *+"(?:[^"]|"")*+" *+'
+    rows = [line for line in lines if separator in line]
     all_quoted = re.compile(f"{text}(?:{mark}(?:{text}|[0-9.]*+))++")
     always = 2 * sum(bool(all_quoted.fullmatch(row)) for row in rows) > len(rows)
     # Excel, when it saves with tabs, quotes just the cells that hold a comma or a quote.
@@ -100,7 +102,8 @@ class Layout:
 
 def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> Layout:
     """A list's separator, header and columns, from its first lines."""
-    given, texts = source.columns or {}, [text for _, text in sample]
+    given = source.columns or {}
+    texts = [text for _, text in sample]
     dialects = [_dialect_of(mark, texts) for mark in ([source.separator] if source.separator else SEPARATORS)]
     layout = _by_header(path, sample, dialects, source, locator)
     if layout:
@@ -125,9 +128,11 @@ def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locat
 
     columns: Columns
     if "text" in chosen:
-        kind, columns = "table", {"audio": (audio,)}
+        kind = "table"
+        columns = {"audio": (audio,)}
     elif source.format in LAYOUTS:
-        kind, columns = source.format, LAYOUTS["ljspeech" if width == 2 else source.format]
+        kind = source.format
+        columns = LAYOUTS["ljspeech" if width == 2 else source.format]
     else:
         taken = {place for role, (place,) in chosen.items() if role != "audio"}
         rest = [["" if place in taken else cell for place, cell in enumerate(row)] for row in rows]
@@ -234,7 +239,8 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
 
 def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
     """The lines above the header. Without one, the first lines that have one cell and name no recording."""
-    titles, (audio,) = [], layout.columns["audio"]
+    titles = []
+    (audio,) = layout.columns["audio"]
     for number, text in sample:
         cells = layout.dialect.split(text, layout.tight)
         name = cells[audio] if audio < len(cells) else ""
@@ -248,16 +254,21 @@ def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
 
 
 def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
-    split, width, tight, header = layout.dialect.split, layout.width, layout.tight, list(layout.header)
+    split = layout.dialect.split
+    width = layout.width
+    tight = layout.tight
+    header = list(layout.header)
     # An absent role points at the empty cell that is put behind the others.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
-    other_text, unit = layout.columns["text"][-1], time_unit(header, layout.columns)
+    other_text = layout.columns["text"][-1]
+    unit = time_unit(header, layout.columns)
     is_escaped = "audio_file" in header and layout.dialect.separator != "|"  # as `dstts tune` writes its list
     for number, line in _unwrapped(lines, layout, locator):
         if len(line) > LONGEST_LINE:
             yield Row(number, line[:40], problem=TOO_LONG)
             continue
-        cells, problem = split(line, tight), ""
+        cells = split(line, tight)
+        problem = ""
         if number in skipped or not any(cells):
             continue
         if len(cells) != width:
@@ -277,7 +288,8 @@ def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[
 
 def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:
     """A row with too few or too many cells, and what is wrong with it."""
-    width, mark = layout.width, layout.dialect.separator
+    width = layout.width
+    mark = layout.dialect.separator
     if len(cells) < width:
         return cells + [""] * (width - len(cells)), ""
     if mark in PUNCTUATION and len(rejoined := layout.dialect.split(line, tight=True)) == width:
@@ -291,7 +303,8 @@ def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str
 
 def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Iterator[Line]:
     """Join the lines of a quoted cell that has line breaks, but never one that could be a row of its own."""
-    split, (audio,) = layout.dialect.split, layout.columns["audio"]
+    split = layout.dialect.split
+    (audio,) = layout.columns["audio"]
 
     def is_open(text: str) -> bool:
         return text.count('"') % 2 == 1 and any(cell.startswith('"') for cell in split(text))
@@ -313,6 +326,7 @@ def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Itera
                 whole = f"{whole.rstrip()}\n{text.lstrip()}"
                 if whole.count('"') % 2 == 0:
                     if len(split(whole)) == layout.width:
-                        line, ahead = (number, whole), deque(islice(ahead, count, None))
+                        line = (number, whole)
+                        ahead = deque(islice(ahead, count, None))
                     break
         yield line

@@ -9,7 +9,8 @@ from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import Line, ListFile, Row, TextFile
 from dstts.text.languages import language_code
 
-KALDI_AUDIO, KALDI_TEXT = "wav.scp", "text"
+KALDI_AUDIO = "wav.scp"
+KALDI_TEXT = "text"
 MLS_TEXT = "transcripts.txt"
 _MLS_ID = re.compile(r"(\d+)_(\d+)_\d+")  # the speaker, the book and the clip
 _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
@@ -21,7 +22,9 @@ def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) ->
         return dict(_keyed(text) for _, text in lines)
 
     texts = TextFile(folder / KALDI_TEXT, source.encoding, language)
-    recordings, speakers, segments = table(KALDI_AUDIO), table("utt2spk"), table("segments")
+    recordings = table(KALDI_AUDIO)
+    speakers = table("utt2spk")
+    segments = table("segments")
 
     def rows() -> Iterator[Row]:
         for number, line in texts:

@@ -60,7 +60,8 @@ class Locator:
     def __init__(self, folder: Path, audio_dir: Path | None = None, root: Path | None = None) -> None:
         """`root` is the dataset's folder. It is searched if the list's own holds no audio."""
         self._root = Locator(root) if root and root != folder and not audio_dir else None
-        self._folder, self._given = audio_dir or folder, audio_dir is not None
+        self._folder = audio_dir or folder
+        self._given = audio_dir is not None
         places = [*(self._folder / name for name in AUDIO_FOLDERS), self._folder]
         self._places = [f"{place}/".replace("//", "/") for place in places if os.path.isdir(place)]  # noqa: PTH112
         self._last = (f"{self._folder}/", "")  # what came before and after the name that was last found
@@ -147,17 +148,22 @@ class _Inventory:
     """The audio files under a folder by the ends of their paths, in a few bytes more than those paths."""
 
     def __init__(self, folder: Path) -> None:
-        self._paths, self._ends, usual = bytearray(), array("Q", [0]), 0
-        hashes, files = array("q"), array("I")
+        self._paths = bytearray()
+        self._ends = array("Q", [0])
+        usual = 0
+        hashes = array("q")
+        files = array("I")
         for number, path in enumerate(filter(audio_ending, walk(folder))):
             self._paths += os.fsencode(path)
             self._ends.append(len(self._paths))
-            folders, stem = _folders(path), _stem(path)
+            folders = _folders(path)
+            stem = _stem(path)
             for start in range(len(folders) + 1):
                 hashes.append(hash((start == 0, *folders[start:], stem)))
                 files.append(number)
             usual += path.rpartition("/")[0].lower() in ("", *AUDIO_FOLDERS)
-        self._files, self._hashes = np.asarray(files)[np.argsort(hashes)], np.asarray(hashes)
+        self._files = np.asarray(files)[np.argsort(hashes)]
+        self._hashes = np.asarray(hashes)
         self._hashes.sort()
         self.size = len(self._ends) - 1
         self.mostly_in_usual_places = 3 * usual >= self.size

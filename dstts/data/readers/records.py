@@ -100,10 +100,14 @@ def _objects_by_line(file: TextFile) -> Records:
 
 def _objects_in_array(file: TextFile) -> Records:
     """Objects that span or share lines. After a mistake it cannot be known where the next one begins."""
-    decoder, text = json.JSONDecoder(), file.whole()
-    place, line, counted = 0, 1, 0
+    decoder = json.JSONDecoder()
+    text = file.whole()
+    place = 0
+    line = 1
+    counted = 0
     while (place := _BETWEEN_OBJECTS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, place), place
+        line = line + text.count("\n", counted, place)
+        counted = place
         try:
             record, place = decoder.raw_decode(text, place)
         except (RecursionError, ValueError) as error:

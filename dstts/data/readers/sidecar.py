@@ -68,7 +68,8 @@ def pair_up(paths: Sequence[str]) -> Pairs:
     # VCTK 0.92 has every take from two microphones.
     takes = [(found[1], key, path) for key, path in audio if key not in texts and (found := _MICROPHONE.search(key[1]))]
     if takes:
-        kind, first = "vctk", min(takes)[0]
+        kind = "vctk"
+        first = min(takes)[0]
         audio = [(key, path) for key, path in audio if key in texts or not _MICROPHONE.search(key[1])]
         audio += [((folder, _MICROPHONE.sub("", stem)), path) for mic, (folder, stem), path in takes if mic == first]
     return Pairs(kind, audio, texts)

@@ -17,7 +17,8 @@ from dstts.families.kokoro.export import VOICES, KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.text import VOCABULARY
 from dstts.storage.export import CONFIG, Model
-from dstts.storage.tensors import check_tensors, with_weights
+from dstts.storage.meta_init import with_weights
+from dstts.storage.tensors import check_tensors
 
 NEUTRAL = "neutral"  # the voice of a base that comes without any
 
@@ -38,7 +39,8 @@ class KokoroBases(Bases[Settings]):
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         settings = super().settings(given, resumed)
-        voice, at = settings.voice, ("model", "voice")
+        voice = settings.voice
+        at = ("model", "voice")
         if not voice or (resumed and outlived(settings.base, resumed)):
             return settings
         if not settings.base:

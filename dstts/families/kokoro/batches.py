@@ -55,7 +55,9 @@ class Batch:
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
         facts = json.loads(assets[FACTS])
-        self._settings, self._dataset, self._vocabulary = settings, dataset, facts["vocabulary"]
+        self._settings = settings
+        self._dataset = dataset
+        self._vocabulary = facts["vocabulary"]
         self._rows = style_rows(facts)
 
     def features(self) -> dict[str, Feature]:
@@ -116,7 +118,8 @@ class Batches:
         )
 
     def _montage(self, draws: Sequence[Draw], audio: Sequence[Tensor]) -> Montage:
-        hop, training = self._settings.mel.hop, self._settings.training
+        hop = self._settings.mel.hop
+        training = self._settings.training
         by_frame = [each.view(-1, hop) for each in audio]
         frames = torch.stack([self._pieces(draw, len(own)) for draw, own in zip(draws, by_frame, strict=True)])
         rising = torch.arange(training.piece_frames * hop) / hop
@@ -127,7 +130,8 @@ class Batches:
 
     def _pieces(self, draw: Draw, frames: int) -> Tensor:
         """The frames of one piece from each equal part of the clip."""
-        count, length = self._settings.training.pieces, self._settings.training.piece_frames
+        count = self._settings.training.pieces
+        length = self._settings.training.piece_frames
         offsets = torch.rand(count, generator=draw.randomness.generator("pieces"))
         centres = (torch.arange(count) + offsets) * frames / count
         starts = (centres - length / 2).long().clamp(0, max(0, frames - length))

@@ -44,9 +44,13 @@ TARGETS_VERSION = 1  # for the cache. Raise it when `framed`, `contours` or `tok
 
 _TRIM_DB = 40
 _SILENCE = (0.4, 0.6)  # seconds before and after the speech, about as the published voices have them
-_ENERGY_SCALE, _ENERGY_SHIFT = 0.98, 0.32  # from StyleTTS2's energy to what Kokoro's predictor gives
+# from StyleTTS2's energy to what Kokoro's predictor gives
+_ENERGY_SCALE = 0.98
+_ENERGY_SHIFT = 0.32
 _PAUSE_DEPTH = 9  # in energy, below the loud frames: 39 dB
-_CEPSTRA, _LEVEL, _MEL_FLOOR = 20, 0.05, -1.2
+_CEPSTRA = 20
+_LEVEL = 0.05
+_MEL_FLOOR = -1.2
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
@@ -105,7 +109,8 @@ def _rejection_reason(
         return f"the model has no token for {some_symbols(unknown)} in its phonemes."
     if not text.has_sound(phonemes, vocabulary):
         return "its text has no phoneme that the model knows."
-    symbols, most = len(text.tokens_of(phonemes, vocabulary)) - 2, settings.bert.positions - 2
+    symbols = len(text.tokens_of(phonemes, vocabulary)) - 2
+    most = settings.bert.positions - 2
     if symbols > most:
         return f"its text has {symbols} phonemes, and Kokoro reads at most {most}. Split the clip."
     room = int(clip.audio.seconds * _pairs_per_second(settings))
@@ -128,7 +133,8 @@ def _pairs_per_second(settings: Settings) -> float:
 
 def framed(settings: Settings, recording: Tensor, tokens: int) -> Tensor:
     """With Kokoro's silence for its own, in whole pairs of frames, and at least one pair for each token."""
-    mel, pair = settings.mel, 2 * settings.mel.hop
+    mel = settings.mel
+    pair = 2 * settings.mel.hop
     speech = trimmed(recording, _TRIM_DB, Mel(sample_rate=mel.sample_rate, fft=mel.fft, window=mel.window, hop=mel.hop))
     before, after = (round(seconds * mel.sample_rate) for seconds in _SILENCE)
     pairs = max(tokens, (before + len(speech) + after) // pair)
@@ -162,7 +168,8 @@ def token_of_pair(base: Kokoro, recording: Recording) -> Tensor:
     So they keep the base's own habits, such as which token takes a pause.
     """
     spoken, prosody = base.speak(recording.tokens[None], base.neutral_style(), torch.Generator().manual_seed(0))
-    theirs, ours = _cepstra(base.settings, spoken.cpu()), _cepstra(base.settings, recording.audio)
+    theirs = _cepstra(base.settings, spoken.cpu())
+    ours = _cepstra(base.settings, recording.audio)
     # The search gives every row a column. With the columns repeated, the recording may be the faster one too.
     repeats = max(3, 2 * len(theirs) // len(ours) + 1)
     closeness = -torch.cdist(theirs, ours).repeat_interleave(repeats, dim=1)

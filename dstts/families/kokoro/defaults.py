@@ -50,7 +50,8 @@ def defaults(config: Config, settings: Settings) -> Defaults:
 
 
 def _phase(name: str, pretrained: bool, discriminators_are_warm: bool) -> PhaseConfig:
-    rates, losses = _RATES[name], dict[str, Any](_OF_SOUND | _OF_PROSODY)
+    rates = _RATES[name]
+    losses = dict[str, Any](_OF_SOUND | _OF_PROSODY)
     if name == "voice":  # The published decoder does not blur, and this loss would only slow the style down.
         losses["variance"] = 0
     if "discriminators" in rates:
@@ -76,7 +77,8 @@ def _eased_in(weights: Mapping[str, float]) -> dict[str, Any]:
 
 def first_config(options: InitOptions, clips: Sequence[Clip], all_phases: bool = False) -> str:
     settings = BASES.settings({"base": options.required_base()})
-    minutes, speakers = sum(clip.audio.seconds for clip in clips) / 60, len({clip.speaker for clip in clips})
+    minutes = sum(clip.audio.seconds for clip in clips) / 60
+    speakers = len({clip.speaker for clip in clips})
     # The defaults suit a few minutes of one voice. Each further voice needs as many clips again.
     growth = max(1.0, minutes / speakers / 5) ** 0.5
     batch = min(_LARGEST_BATCH, _CLIPS * round(growth * speakers))

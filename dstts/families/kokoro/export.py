@@ -17,7 +17,8 @@ from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.references import FACTS
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import under, with_weights
+from dstts.storage.meta_init import with_weights
+from dstts.storage.tensors import under
 
 # Among an export's weights, a row for each of its config's voices. A published model has a tensor for each under it.
 VOICES = "voices"
@@ -60,7 +61,8 @@ class KokoroModel:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        config, source = model.config, model.source
+        config = model.config
+        source = model.source
         settings = validate(Settings, config["model"], (str(source), "model"))
         if missing := [key for key in ("voices", "vocabulary", "languages") if not config.get(key)]:
             raise UserError(f"{source} is damaged: its config lacks '{missing[0]}'.")

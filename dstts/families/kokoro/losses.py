@@ -30,12 +30,15 @@ class Objective:
         recorded = batch.montage.audio
         totals |= parts.spectral_distances(generated, recorded)
         if "discriminators" in self.adversaries:
-            ours, theirs = parts.discriminators(generated), parts.discriminators(recorded)
+            ours = parts.discriminators(generated)
+            theirs = parts.discriminators(recorded)
             totals |= {"adversarial": generator_loss(ours), "features": feature_distance(ours, theirs)}
             batch.saved["audio"] = torch.cat([recorded, generated.detach()])
         if "slm" in self.adversaries:
-            generated, recorded = parts.slm_resampler(generated), parts.slm_resampler(recorded)
-            ours, theirs = parts.slm(generated), parts.slm(recorded)
+            generated = parts.slm_resampler(generated)
+            recorded = parts.slm_resampler(recorded)
+            ours = parts.slm(generated)
+            theirs = parts.slm(recorded)
             totals |= {"slm_adversarial": generator_loss(ours), "slm_features": feature_distance(ours, theirs)}
             batch.saved["slm_audio"] = torch.cat([recorded, generated.detach()])
         return _per_clip(totals)
@@ -47,7 +50,8 @@ class Objective:
         return _per_clip({"slm_discriminator": discriminator_loss(parts.slm(batch.saved["slm_audio"]))})
 
     def _prosody(self, parts: Modules, batch: Batch, style: Tensor) -> dict[str, Tensor]:
-        tokens, lengths = batch.texts.tokens, batch.texts.lengths
+        tokens = batch.texts.tokens
+        lengths = batch.texts.lengths
         text = parts.bert_encoder(parts.bert(tokens, lengths))
         logits, encoded = parts.predictor(style, text=text, lengths=lengths, dropout=batch.dropout)
         pitch, energy = parts.predictor(
@@ -74,7 +78,8 @@ class Objective:
 
 def _range(pitch: Tensor, voiced: Tensor) -> Tensor:
     """Each clip's mean distance from its mean, in log Hz. Errors frame by frame would settle for a monotone."""
-    shares, height = voiced / voiced.sum(1, keepdim=True).clamp(min=1), pitch.clamp(min=LOWEST).log()
+    shares = voiced / voiced.sum(1, keepdim=True).clamp(min=1)
+    height = pitch.clamp(min=LOWEST).log()
     return ((height - (height * shares).sum(1, keepdim=True)).abs() * shares).sum(1) + _NARROWEST_RANGE
 
 

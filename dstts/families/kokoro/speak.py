@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dstts.api.family import Utterance
+from dstts.api.speaker import Utterance
 from dstts.audio.files import AudioFile
 from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import UserError, some_symbols
@@ -39,7 +39,8 @@ class KokoroSpeaker:
     _speed = 1.0
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        self._model, self._device = KokoroModel.of(model), device
+        self._model = KokoroModel.of(model)
+        self._device = device
         self._network = self._model.network().to(device)
         self._statistics = lru_cache(_REMEMBERED_STYLES)(self._measure)
         self._symbols = {token: symbol for symbol, token in self._model.vocabulary.items()}

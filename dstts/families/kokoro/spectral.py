@@ -10,7 +10,8 @@ from dstts.families.kokoro.config import LONGEST_FFT
 # (FFT, hop, window, bands)
 _VIEWS = ((LONGEST_FFT, 240, 1200, 128), (1024, 120, 600, 80), (512, 60, 240, 40))
 _FLOOR = 3e-3  # of the magnitudes, so that the hiss in a recording's pauses is not worth learning
-_CEPSTRA, _SLOPE_FRAMES = 24, 4
+_CEPSTRA = 24
+_SLOPE_FRAMES = 4
 
 
 class _MelMagnitudes(MelSpectrogram):
@@ -34,7 +35,8 @@ class SpectralDistances(nn.Module):
 
     def forward(self, generated: Tensor, recorded: Tensor) -> dict[str, Tensor]:
         """Both are (clips, samples). Each distance is a mean within a clip, summed over the clips."""
-        ours, theirs = self._measures(generated), self._measures(recorded)
+        ours = self._measures(generated)
+        theirs = self._measures(recorded)
         errors = {name: [a - b for a, b in zip(ours[name], theirs[name], strict=True)] for name in ours}
         return {name: torch.stack([clip_means(each.abs()) for each in own]).mean() for name, own in errors.items()}
 

@@ -15,7 +15,9 @@ from dstts.families.llm.codecs import codec_files
 from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, Known, Settings
 from dstts.families.llm.networks import config_of, with_vocab_size
 
-TOKENIZER, TOKENIZER_CONFIG, VOICES = "tokenizer.json", "tokenizer_config.json", "voices.safetensors"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+VOICES = "voices.safetensors"
 OURS = "dstts"  # In config.json, this key holds what an export in transformers' format has besides.
 _SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "tokenizer.model", VOICES)
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")

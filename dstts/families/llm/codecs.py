@@ -69,7 +69,8 @@ class _Dac(_Mimi):
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> Geometry:
         dac = _completed(config)
-        hop, slots = math.prod(dac.downsampling_ratios), min(codebooks, dac.n_codebooks)
+        hop = math.prod(dac.downsampling_ratios)
+        slots = min(codebooks, dac.n_codebooks)
         return Geometry(dac.sampling_rate, dac.sampling_rate, hop, slots, dac.codebook_size)
 
     def encode(self, audio: Tensor) -> Tensor:
@@ -114,13 +115,16 @@ class _Snac(Codec):
             network = snac.SNAC.from_pretrained(str(folder))
         strides = network.vq_strides
         starts = torch.cat([torch.arange(0, strides[0], stride) for stride in strides])
-        self._order, self._counts = starts.argsort(stable=True), [strides[0] // stride for stride in strides]
+        self._order = starts.argsort(stable=True)
+        self._counts = [strides[0] // stride for stride in strides]
         return network
 
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> Geometry:
-        rate, strides = config["sampling_rate"], config["vq_strides"]
-        hop, slots = math.prod(config["encoder_rates"]) * strides[0], sum(strides[0] // stride for stride in strides)
+        rate = config["sampling_rate"]
+        strides = config["vq_strides"]
+        hop = math.prod(config["encoder_rates"]) * strides[0]
+        slots = sum(strides[0] // stride for stride in strides)
         return Geometry(rate, rate, hop, slots, config["codebook_size"])
 
     def encode(self, audio: Tensor) -> Tensor:

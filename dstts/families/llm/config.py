@@ -16,7 +16,10 @@ from pydantic import (
 from dstts import api
 from dstts.api.files import located
 
-MIMI, SNAC, XCODEC2, NEUCODEC = "kyutai/mimi", "hubertsiuzdak/snac_24khz", "HKUSTAudio/xcodec2-hf", "neuphonic/neucodec"
+MIMI = "kyutai/mimi"
+SNAC = "hubertsiuzdak/snac_24khz"
+XCODEC2 = "HKUSTAudio/xcodec2-hf"
+NEUCODEC = "neuphonic/neucodec"
 _MARKER = r"<[^<>{}\s]+>"
 
 

@@ -20,16 +20,19 @@ TEXT_CHECK_VERSION = 2  # Raise it when a text gets other tokens, or other texts
 
 
 def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, resuming: bool) -> api.Preparation:
-    settings, notes = Settings.model_validate(config.model), []
+    settings = Settings.model_validate(config.model)
+    notes = []
     if stored:
-        facts, assets = stored_facts(stored), dict(stored)
+        facts = stored_facts(stored)
+        assets = dict(stored)
     else:
         base = BASES.at_hand(settings.base) if settings.base else None
         facts, assets = settle(settings, base)
         if base and facts.new_rows and not base.speaks:
             facts.longest_sentence = 0
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
-    maker, most = RowMaker(settings.layout, facts, assets[TOKENIZER]), facts.max_tokens(settings)
+    maker = RowMaker(settings.layout, facts, assets[TOKENIZER])
+    most = facts.max_tokens(settings)
     controls = f"{facts.row} {facts.control_tokens} {sorted(facts.control_ids)} {facts.vocab_size}"
     rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode(), facts.languages)
     assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
@@ -62,7 +65,8 @@ def _clip_check(
     def rejection_reason(clip: api.Clip) -> str | None:
         if maker.layout.text == "phonemes" and (problem := readability.problem(clip.text, clip.language)):
             return problem
-        prompt, geometry = prompts(f"{clip.speaker}\0{clip.text}", clip.language), maker.geometry
+        prompt = prompts(f"{clip.speaker}\0{clip.text}", clip.language)
+        geometry = maker.geometry
         if not prompt.isdecimal():
             return prompt
         if clip.audio.seconds < SHORTEST_CLIP:
@@ -87,7 +91,8 @@ def _with_voices(settings: Settings, facts: Facts, survey: api.Survey) -> dict[s
         }
         voices = {speaker: clip.text for speaker, clip in references.items()}
     else:
-        references, voices = {}, dict.fromkeys([*survey.first_clips(), *facts.voices], "")
+        references = {}
+        voices = dict.fromkeys([*survey.first_clips(), *facts.voices], "")
     sounds = (clip.audio.read(facts.geometry.input_rate).half() for clip in references.values())
     longest = min(max(facts.longest_sentence if settings.base else 0, survey.longest_text), LONGEST_SENTENCE)
     known = {"voices": voices, "languages": list(survey.languages), "longest_sentence": longest}

@@ -18,9 +18,13 @@ _LEARNING_TO_SPEAK = 5e-4
 
 def defaults(config: api.Config, settings: Settings) -> api.Defaults:
     if settings.preset:
-        length, lr, seconds = {"steps": 1000}, 3e-3, 40
+        length = {"steps": 1000}
+        lr = 3e-3
+        seconds = 40
     else:
-        length, lr, seconds = {"epochs": 3}, 2e-4 if settings.lora else 5e-5, 120
+        length = {"epochs": 3}
+        lr = 2e-4 if settings.lora else 5e-5
+        seconds = 120
     phase = {"name": "train", "lr": {"lm": lr}, "clip_norm": {"lm": 1.0}, "losses": {"tokens": 1}}
     schedule = {"kind": "linear", "warmup": 20, "hold": 0.5, "floor": 0.05}
     return api.Defaults(
@@ -34,14 +38,16 @@ def defaults(config: api.Config, settings: Settings) -> api.Defaults:
 
 def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool | None = None) -> str:
     location = located(options.required_base())
-    base, minutes = BASES.describe(location), sum(clip.audio.seconds for clip in clips) / 60
+    base = BASES.describe(location)
+    minutes = sum(clip.audio.seconds for clip in clips) / 60
     with torch.device("meta"):
         parameters = causal_lm(base.config["architecture"]).num_parameters()
     # From 30 s for ten minutes to 1,600 s for a thousand hours.
     seconds = min(1600, 10 * round(3 * math.sqrt(max(1.0, minutes / 10))))
     epochs = 3 if base.speaks else 10
     steps = math.ceil(epochs * minutes * 60 / seconds)
-    large, rate = parameters >= LARGE, "" if base.speaks else f", lr: {_LEARNING_TO_SPEAK}"
+    large = parameters >= LARGE
+    rate = "" if base.speaks else f", lr: {_LEARNING_TO_SPEAK}"
     lines = [
         f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
         "family: llm",

@@ -22,8 +22,10 @@ SHARD_BYTES = 5_000_000_000
 
 
 def export(checkpoint: api.Checkpoint) -> api.Model:
-    settings, assets = Settings.model_validate(checkpoint.manifest.config["model"]), checkpoint.assets()
-    facts, weights = stored_facts(assets), checkpoint.weights("lm")
+    settings = Settings.model_validate(checkpoint.manifest.config["model"])
+    assets = checkpoint.assets()
+    facts = stored_facts(assets)
+    weights = checkpoint.weights("lm")
     config = {"model": settings.lasting(), **facts.model_dump(mode="json", exclude={"new_rows"})}
     files = {name: content for name, content in assets.items() if name not in (FACTS, VOICES)}
     recordings = None
@@ -53,9 +55,11 @@ def merged(weights: Mapping[str, Tensor], scale: float) -> LazyTensors:
 
 
 def to_transformers(model: api.Model) -> api.Folder:
-    facts, settings = Facts.model_validate(model.config), Settings.model_validate(model.config["model"])
+    facts = Facts.model_validate(model.config)
+    settings = Settings.model_validate(model.config["model"])
     # GGUF's converter, for one, insists that the tokenizer and the tables have one size.
-    tokenizer, rows = Tokenizer.from_buffer(model.file(TOKENIZER)), facts.vocab_size
+    tokenizer = Tokenizer.from_buffer(model.file(TOKENIZER))
+    rows = facts.vocab_size
     spare = range(tokenizer.get_vocab_size(), rows)
     tokenizer.add_special_tokens([AddedToken(f"<|spare_{index}|>", normalized=False) for index in spare])
     weights = _with_rows(model.weights, rows, tokenizer.get_vocab_size())

@@ -10,7 +10,8 @@ from torch import Tensor
 
 LOGITS_AT_ONCE = 2**25  # 128 MB in fp32
 _MORE_ON_A_GPU = 4  # With fewer rows, it would wait for its memory.
-_SMALL, _LARGE = 2.0**-20, 2.0**60
+_SMALL = 2.0**-20
+_LARGE = 2.0**60
 
 
 class Squash(NamedTuple):
@@ -50,7 +51,8 @@ class _SummedNll(torch.autograd.Function):
         buffer = states.new_empty(min(step, len(states)), len(weights[0]))
         buffer_in_fp32 = buffer.float()
         for start in range(0, len(states), step):
-            own, some = slice(start, start + step), states[start : start + step]
+            own = slice(start, start + step)
+            some = states[start : start + step]
             logits = torch.matmul(some, weights[0].T, out=buffer[: len(some)])
             for weight in weights[1:]:
                 _add_product(logits[:, -len(weight) :], some, weight.T)
@@ -68,7 +70,8 @@ class _SummedNll(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, of_total: Tensor) -> Any:
-        gradients, ctx.gradients = ctx.gradients, None
+        gradients = ctx.gradients
+        ctx.gradients = None
         return None, None, None, *(None if each is None else each.mul_(of_total).to(ctx.dtype) for each in gradients)
 
 

@@ -72,7 +72,8 @@ class Rows:
         if not packed:
             return cls(pad_sequence(list(inputs), batch_first=True), None, None, scored, torch.cat(list(targets)))
         positions = torch.cat([torch.arange(len(row)) for row in inputs])
-        tokens, packing = torch.cat(list(inputs)), Packing.of(lengths.tolist())
+        tokens = torch.cat(list(inputs))
+        packing = Packing.of(lengths.tolist())
         return cls(tokens[None], positions[None], packing, scored, torch.cat(list(targets)))
 
 
@@ -102,7 +103,8 @@ def _loss(model: Any, head_name: str, rows: Rows) -> Tensor:
     for child in model.children():
         if child.training:  # Transformers' dropout would depend on the ranks.
             child.eval()
-    head, tap = model.get_submodule(head_name), _Tap(next(model.parameters()).dtype)
+    head = model.get_submodule(head_name)
+    tap = _Tap(next(model.parameters()).dtype)
     packing = {"position_ids": rows.positions, "packing": rows.packing} if rows.packing else {}
     model.set_submodule(head_name, tap)
     try:

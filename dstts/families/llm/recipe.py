@@ -31,8 +31,10 @@ def check_codec(config: api.Config) -> None:
 
 
 def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.Recipe:
-    settings, facts = Settings.model_validate(config.model), stored_facts(assets)
-    geometry, packed = facts.geometry, packs(facts.architecture, facts.max_tokens(settings))
+    settings = Settings.model_validate(config.model)
+    facts = stored_facts(assets)
+    geometry = facts.geometry
+    packed = packs(facts.architecture, facts.max_tokens(settings))
     maker = RowMaker(settings.layout, facts, assets[TOKENIZER])
 
     no_decay = api.ParameterGroup(lambda name: "norm" in name or name.endswith("bias"), options={"weight_decay": 0.0})
@@ -82,7 +84,8 @@ class Example(NamedTuple):
 
     @classmethod
     def of(cls, maker: RowMaker, clip: api.Clip, codes: Tensor) -> "Example":
-        prompt, codes = maker.prompt(maker.reading(clip.text, clip.language), clip.speaker), maker.kept(codes)
+        prompt = maker.prompt(maker.reading(clip.text, clip.language), clip.speaker)
+        codes = maker.kept(codes)
         of_prompt = len(prompt) - 1 if maker.layout.loss == "row" else 1
         return cls(prompt, codes, of_prompt + codes.numel() + len(maker.ending))
 
@@ -101,11 +104,13 @@ class Example(NamedTuple):
 def first_weights(settings: Settings, facts: Facts, randomness: api.Randomness, shell: nn.Module) -> LazyTensors:
     """The base's tensors, with rows for the new tokens. What it lacks is drawn."""
     base: Mapping[str, Tensor] = BASES.read(settings.base).weights if settings.base else {}
-    wanted, vocab_size = named_tensors(shell), facts.vocab_size
+    wanted = named_tensors(shell)
+    vocab_size = facts.vocab_size
     shapes = {name: each.shape for name, each in wanted.items()}
 
     def make(name: str) -> Tensor:
-        shape, generator = shapes[name], randomness.generator(name)
+        shape = shapes[name]
+        generator = randomness.generator(name)
         if name in base:
             is_grown = facts.new_rows and shape[:1] == (vocab_size,)
             return grown(base[name][: vocab_size - facts.new_rows], vocab_size, generator) if is_grown else base[name]

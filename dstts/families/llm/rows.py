@@ -18,7 +18,9 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 class RowMaker:
     def __init__(self, layout: Layout, facts: Facts, tokenizer: bytes) -> None:
-        self.layout, self.geometry, self._tokenizer = layout, facts.geometry, Tokenizer.from_buffer(tokenizer)
+        self.layout = layout
+        self.geometry = facts.geometry
+        self._tokenizer = Tokenizer.from_buffer(tokenizer)
         self._prompt, ending = facts.row.split("{speech}")
         self.ending = self._encode(ending)
         self.first_code = id_of(self._tokenizer, layout.code_token(0))

@@ -38,14 +38,17 @@ class LlmSpeaker:
         self._device = device
         self._settings = settings = BASES.settings_of(model)
         if "row" in model.config:
-            self._facts, tokenizer = Facts.model_validate(model.config), model.file(TOKENIZER)
+            self._facts = Facts.model_validate(model.config)
+            tokenizer = model.file(TOKENIZER)
         else:
             self._facts, files = settle(settings, model)
             tokenizer = files[TOKENIZER]
         facts = self._facts
-        self._maker, self._max_tokens = RowMaker(settings.layout, facts, tokenizer), facts.max_tokens(settings)
+        self._maker = RowMaker(settings.layout, facts, tokenizer)
+        self._max_tokens = facts.max_tokens(settings)
         self._reference: tuple[Tensor, Tensor] | None = None  # the last one, and its codes
-        self.sample_rate, self.imitates = facts.geometry.output_rate, settings.layout.clones
+        self.sample_rate = facts.geometry.output_rate
+        self.imitates = settings.layout.clones
         self.languages: Sequence[str] = facts.languages
         self.longest_sentence = facts.longest_sentence
         self.trained_speakers: Sequence[str] = model.config.get("trained_speakers", ())
@@ -58,7 +61,8 @@ class LlmSpeaker:
     @cached_property
     def _lm(self) -> Any:
         """In 16 bits on every device: a token takes as long as reading the weights."""
-        build, model = partial(causal_lm, self._facts.architecture), self._model
+        build = partial(causal_lm, self._facts.architecture)
+        model = self._model
         return for_inference(build, model.weights, str(model.source), self._device, torch.bfloat16)
 
     @cached_property
@@ -78,13 +82,15 @@ class LlmSpeaker:
         """From as many whole recordings as fit into half a row, since a cut one would lose its transcript."""
         if not self.imitates:
             return next(iter(self.voices.values()))
-        geometry, chosen = self._facts.geometry, list[api.AudioFile]()
+        geometry = self._facts.geometry
+        chosen = list[api.AudioFile]()
         most = self._max_tokens / 2 / geometry.slots * geometry.hop / geometry.input_rate
         for recording in recordings:
             if recording.seconds >= SHORTEST_CLIP and sum(each.seconds for each in [*chosen, recording]) <= most:
                 chosen.append(recording)
         if not chosen:
-            path, seconds = recordings[0].path, recordings[0].seconds
+            path = recordings[0].path
+            seconds = recordings[0].seconds
             raise api.UserError(f"{path} lasts {seconds:.2f} s. A voice needs {SHORTEST_CLIP} to {most:.0f} s.")
         audio = torch.cat([api.reference_audio(each, geometry.input_rate, most) for each in chosen])
         return Voice("", " ".join(transcript_of(each, self._device) for each in chosen), audio)
@@ -99,7 +105,9 @@ class LlmSpeaker:
         generator: torch.Generator,
         most_seconds: float | None = None,
     ) -> api.Utterance:
-        maker, geometry, decoding = self._maker, self._facts.geometry, self._settings.decoding
+        maker = self._maker
+        geometry = self._facts.geometry
+        decoding = self._settings.decoding
         reading = self.reading(sentence, language)
         if not reading:
             return api.Utterance(torch.zeros(0), True)
@@ -132,7 +140,9 @@ def generate(
     lm: Any, maker: RowMaker, prompt: list[int], frames: int, decoding: Decoding, generator: torch.Generator
 ) -> tuple[Tensor, bool]:
     """(frames, slots) of codes, and whether the model has stopped by itself. Transformers keeps the cache."""
-    slots, size, codes = maker.geometry.slots, maker.geometry.codes, list[int]()
+    slots = maker.geometry.slots
+    size = maker.geometry.codes
+    codes = list[int]()
 
     def choose(tokens: Tensor, logits: Tensor) -> Tensor:
         slot = len(codes) % slots

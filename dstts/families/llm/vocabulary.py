@@ -55,7 +55,8 @@ def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str,
     """The facts, and the tokenizer's files."""
     with blaming("codec"):
         geometry = geometry_of(str(settings.codec), settings.codebooks)
-    layout, theirs = settings.layout, _read_tokenizer(base)
+    layout = settings.layout
+    theirs = _read_tokenizer(base)
     tokenizer = theirs.backend_tokenizer if theirs is not None else _byte_tokenizer()
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -116,7 +117,8 @@ def _read_tokenizer(base: api.Model | None) -> Any:
 def _byte_tokenizer() -> Tokenizer:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 

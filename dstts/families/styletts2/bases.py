@@ -68,7 +68,8 @@ class StyleBases(Bases[Settings]):
         sources: dict[Key, Model] = {}  # by the key that names each
         in_base: set[str] = set()
         if origin.base:
-            location, stage = located(origin.base), chosen.base_stage
+            location = located(origin.base)
+            stage = chosen.base_stage
             with blaming("base"):
                 self.fetch(location)
                 if "base_stage" not in given and checkpoints.is_first_stage(self.read(location).source):

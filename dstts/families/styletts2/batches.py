@@ -32,7 +32,8 @@ PITCH_VERSION = 1  # for the cache. Raise it when a clip's pitch would come out 
 REFERENCE_FRAMES = 192
 SAMPLING_STEPS = (3, 4)
 # Stage 1 blurs the contours over one of these numbers of frames, since the predictor's will be smoother than real ones.
-PITCH_BLURS, ENERGY_BLURS = (0, 3, 7), (0, 3, 7, 15)
+PITCH_BLURS = (0, 3, 7)
+ENERGY_BLURS = (0, 3, 7, 15)
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,12 @@ class _Step:
 
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
-        self._settings, self._clips, self._training_clips = settings, dataset.clips, dataset.training_clips
-        self._assets, self._mels, self._tokenizer = assets, Mels(settings), Tokenizer(settings.text)
+        self._settings = settings
+        self._clips = dataset.clips
+        self._training_clips = dataset.training_clips
+        self._assets = assets
+        self._mels = Mels(settings)
+        self._tokenizer = Tokenizer(settings.text)
 
     @cached_property
     def _index(self) -> ClipIndex:
@@ -129,7 +134,8 @@ class Batches:
         return PackedTexts(packed) if packed and self._settings.adversarial.texts else ()
 
     def features(self) -> dict[str, Feature]:
-        settings, mel = self._settings, self._settings.mel
+        settings = self._settings
+        mel = self._settings.mel
         key = f"{PITCH_VERSION} {settings.pitch} {mel!r}"
         if settings.pitch == "yin":
             pitch = Feature(key, lambda clip: yin(self._sound(clip), mel.sample_rate, mel.hop))
@@ -232,7 +238,8 @@ class Batches:
 
     def _style_draws(self, step: _Step, draws: Sequence[Draw], mel: Callable[[int], Tensor]) -> StyleDraws:
         def reference(draw: Draw) -> Tensor:
-            rng, siblings = draw.randomness.random("reference"), self._index.siblings(draw.clip)
+            rng = draw.randomness.random("reference")
+            siblings = self._index.siblings(draw.clip)
             whole = mel(int(siblings[rng.randrange(len(siblings))]) if len(siblings) else draw.clip)
             return window(whole, rng.randrange(max(1, whole.shape[1] - REFERENCE_FRAMES)), REFERENCE_FRAMES)
 
@@ -252,7 +259,8 @@ class Batches:
     ) -> SlmBatch:
         places = [place for place, draw in enumerate(all_draws) if draw.slot in step.slm_slots] or [0]
         draws = [all_draws[place] for place in places]
-        pairs, others = step.slm_pairs, self._outside_texts
+        pairs = step.slm_pairs
+        others = self._outside_texts
         own_text = [not others or _coin(draw.randomness, "own text") for draw in draws]
         texts = [
             tokens[place] if own else torch.tensor(draw.randomness.random("other text").choice(others))

@@ -37,8 +37,10 @@ _Check = Callable[[Clip], str | None]
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    settings, assets = Settings.model_validate(config.model), dict(stored)
-    mel, facts = settings.mel, json.loads(stored.get(FACTS, b"{}"))
+    settings = Settings.model_validate(config.model)
+    assets = dict(stored)
+    mel = settings.mel
+    facts = json.loads(stored.get(FACTS, b"{}"))
     survey = Survey(clips, lambda clip: None)
     facts["speakers"], assets[RECORDINGS] = voice_recordings(survey, mel.sample_rate)
     trained = facts.get("languages", ())
@@ -79,7 +81,8 @@ def _find_pretrained(
     settings: Settings, earlier: list[str] | None, backbone: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """The components that have pretrained weights, each checked, and notes. A checkpoint holds the `earlier` ones."""
-    found, notes = list(earlier or ()), []
+    found = list(earlier or ())
+    notes = []
     if earlier is not None and settings.base and not Path(settings.base).exists():
         settings = settings.model_copy(update={"base": None})
     for name in STORED:
@@ -124,7 +127,8 @@ def _rejection_reason(settings: Settings, unreadable: _Check, tokenizer: text.To
         return f"the model has no token for {some_symbols(unknown)} in its phonemes."
     if not text.has_sound(phonemes):
         return "its text has nothing to pronounce."
-    tokens, positions = len(text.tokens_of(phonemes)), settings.bert.positions
+    tokens = len(text.tokens_of(phonemes))
+    positions = settings.bert.positions
     if tokens > positions:
         return f"its text has {tokens - 2} symbols, and PL-BERT reads at most {positions - 2}. Split the clip."
     pairs = pair_count(settings, clip.audio.samples(settings.mel.sample_rate))
@@ -138,11 +142,14 @@ def _unknown_characters(unreadable: _Check, tokenizer: text.Tokenizer, clip: Cli
 
 
 def _text_notes(settings: Settings, unreadable: _Check, clips: Sequence[Clip]) -> list[str]:
-    tokenizer, first, plain = text.Tokenizer(settings.text, text.phonemize), None, 0
+    tokenizer = text.Tokenizer(settings.text, text.phonemize)
+    first = None
+    plain = 0
     left_out: set[str] = set()
     for clip in clips:
         if not is_phonemes(clip.text, clip.language):
-            first, plain = first or clip, plain + 1
+            first = first or clip
+            plain = plain + 1
         is_plain = tokenizer.is_plain(clip.text, clip.language)
         if not is_plain or (plain <= _PHONEMIZED_FOR_NOTES and not unreadable(clip)):
             phonemes = tokenizer.phonemes(clip.text, clip.language)
@@ -195,8 +202,10 @@ def pack_texts(path: Path, settings: Settings, language: str) -> tuple[bytes, li
     texts = [(number, _text_of(line)) for number, line in file]
     in_ipa = 2 * sum(is_phonemes(line, language) for _, line in texts) > len(texts)
     tokenizer = text.Tokenizer("phonemes" if in_ipa or settings.text == "phonemes" else "auto", text.phonemize)
-    shortest, most = settings.adversarial.shortest_text, settings.bert.positions
-    kept, unfit = [], []
+    shortest = settings.adversarial.shortest_text
+    most = settings.bert.positions
+    kept = []
+    unfit = []
     for number, line in texts:
         phonemes = tokenizer.phonemes(line, language)
         if len(phonemes) < shortest:

@@ -15,7 +15,8 @@ from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.text.pronunciations import is_phonemes
 
-_FIRST_STAGE, _SECOND_STAGE = PHASES[:2], PHASES[2:]
+_FIRST_STAGE = PHASES[:2]
+_SECOND_STAGE = PHASES[2:]
 _TRAINABLE = (*ACOUSTIC, "text_aligner", *PROSODIC, "diffusion", "discriminators", "slm")
 _WEIGHTS = {"mel": 5.0, "duration_ce": 20.0}
 _EPOCHS = dict(zip(PHASES, (50, 150, 20, 30, 50), strict=True))
@@ -25,7 +26,8 @@ _CLIPS = 8  # in a step of a fine-tuning
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
-    small, fine_tune = settings.preset in ("tiny", "small"), settings.training.fine_tune
+    small = settings.preset in ("tiny", "small")
+    fine_tune = settings.training.fine_tune
     recipe = _SECOND_STAGE if settings.base else PHASES
     first = config.phases[0].name if config.phases else recipe[0]
     return Defaults(
@@ -51,7 +53,8 @@ def _optimizer(name: str, small: bool, from_first_stage: bool) -> OptimizerConfi
 
 
 def _phase(name: str, settings: Settings, small: bool) -> PhaseConfig:
-    trained, fine_tune = trained_in(name, settings), settings.training.fine_tune
+    trained = trained_in(name, settings)
+    fine_tune = settings.training.fine_tune
     keys: dict[str, Any] = {"losses": {loss: _WEIGHTS.get(loss, 1.0) for loss in losses_of(name, settings)}}
     if small:
         rate = {"stage1": 3e-3, "stage2": 3e-3, "diffusion": 1e-3}.get(name, 1e-4)
@@ -65,7 +68,8 @@ def _phase(name: str, settings: Settings, small: bool) -> PhaseConfig:
 
 
 def _check(config: Config) -> None:
-    settings, first = Settings.model_validate(config.model), config.phase_list[0].name
+    settings = Settings.model_validate(config.model)
+    first = config.phase_list[0].name
     if first in _SECOND_STAGE and not (settings.base or config.start_from or settings.training.fine_tune):
         raise ConfigError(
             ("phases", 0, "name"),

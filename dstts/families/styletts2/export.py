@@ -17,7 +17,8 @@ from dstts.families.styletts2.networks import BUILDERS, SPEAKING, STORED, networ
 from dstts.nn import slm
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import under, with_weights
+from dstts.storage.meta_init import with_weights
+from dstts.storage.tensors import under
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30  # seconds
@@ -25,7 +26,8 @@ LONGEST_REFERENCE = 30  # seconds
 
 def quick_export(checkpoint: Checkpoint, names: Iterable[str] = SPEAKING) -> Model:
     """Without voices, and with those of these networks that the run has come to."""
-    stored, facts = checkpoint.manifest.config["model"], json.loads(checkpoint.assets()[FACTS])
+    stored = checkpoint.manifest.config["model"]
+    facts = json.loads(checkpoint.assets()[FACTS])
     settings = Settings.model_validate(stored)
     if checkpoint.has("style_spread"):
         state = checkpoint.weights("style_spread")
@@ -46,12 +48,15 @@ def quick_export(checkpoint: Checkpoint, names: Iterable[str] = SPEAKING) -> Mod
 
 def export(checkpoint: Checkpoint) -> Model:
     names = [name for name in STORED if name != "slm"]
-    model, assets = quick_export(checkpoint, names), checkpoint.assets()
+    model = quick_export(checkpoint, names)
+    assets = checkpoint.assets()
     settings = Settings.model_validate(model.config["model"])
-    networks, voices = load_networks(model, settings, names), {}
+    networks = load_networks(model, settings, names)
+    voices = {}
     if "predictor_encoder" in networks:
         voices = {name: voice_of(settings, networks, audio) for name, audio in reference_recordings(assets).items()}
-    config, weights = model.config | {"voices": list(voices)}, dict(model.weights)
+    config = model.config | {"voices": list(voices)}
+    weights = dict(model.weights)
     if checkpoint.has("slm"):
         weights |= {f"slm.{name}": tensor for name, tensor in under("head", checkpoint.weights("slm")).items()}
         config["slm_layers"] = slm.hidden_states(slm.backbone_of(settings.slm.name, assets))
@@ -71,8 +76,10 @@ def load_networks(model: Model, settings: Settings, names: Iterable[str]) -> dic
 @torch.no_grad()
 def voice_of(settings: Settings, networks: Mapping[str, Any], recordings: Sequence[Tensor]) -> Tensor:
     """The mean style on the CPU: the acoustic half, then the prosodic one. The audio is framed as in training."""
-    acoustic, prosodic = networks["style_encoder"], networks["predictor_encoder"]
-    device, styles = next(acoustic.parameters()).device, []
+    acoustic = networks["style_encoder"]
+    prosodic = networks["predictor_encoder"]
+    device = next(acoustic.parameters()).device
+    styles = []
     for audio in recordings:
         framed = with_silence(settings, audio[: LONGEST_REFERENCE * settings.mel.sample_rate])
         mels = Mels(settings)(framed)[None].to(device)

@@ -30,12 +30,15 @@ class Objective:
     slm_layers: int  # the SLM's hidden states
 
     def generator(self, parts: Modules, batch: Batch) -> Terms:
-        crops, texts = batch.crops, batch.texts
+        crops = batch.crops
+        texts = batch.texts
         attention, path, terms = self._align(parts, batch)
         if not self.on.decodes:
             return terms | self._predict(parts, batch, path)[2]
         text = parts.text_encoder(texts.tokens, texts.lengths, batch.dropout) @ crops.of(attention)
-        style, pitch, energy = parts.style_encoder(crops.style_mels), crops.pitch, crops.energy
+        style = parts.style_encoder(crops.style_mels)
+        pitch = crops.pitch
+        energy = crops.energy
         batch.saved.update(text=text.detach(), style=style.detach())
         if self.on.prosody:
             pitch, energy, more = self._predict(parts, batch, path)
@@ -54,14 +57,17 @@ class Objective:
     @torch.no_grad()
     def reconstruction(self, parts: Modules, batch: Batch, clips: Tensor | slice = slice(None)) -> Tensor:
         """The decoder's copy of the crops, from their real pitch and energy."""
-        crops, saved = batch.crops, batch.saved
+        crops = batch.crops
+        saved = batch.saved
         excitation = excite(self.settings, crops.pitch, crops.noise)
         inputs = saved["text"], crops.pitch, crops.energy, saved["style"], excitation
         return parts.decoder(*(each[clips] for each in inputs))
 
     def _align(self, parts: Modules, batch: Batch) -> tuple[Tensor, Tensor, Sums]:
         """What the decoder follows, and the monotonic path. Both are (clips, tokens, pairs)."""
-        tokens, lengths, trains = batch.texts.tokens, batch.texts.lengths, self.on.trains_aligner
+        tokens = batch.texts.tokens
+        lengths = batch.texts.lengths
+        trains = self.on.trains_aligner
         utterances = batch.utterances
         if utterances:
             scores = parts.text_aligner(utterances)
@@ -80,7 +86,9 @@ class Objective:
 
     def _predict(self, parts: Modules, batch: Batch, path: Tensor) -> tuple[Tensor, Tensor, Sums]:
         """The crops' pitch and energy."""
-        crops, lengths, frames = batch.crops, batch.texts.lengths, tuple(2 * n for n in batch.pairs.counts)
+        crops = batch.crops
+        lengths = batch.texts.lengths
+        frames = tuple(2 * n for n in batch.pairs.counts)
         embeddings = parts.bert(batch.texts.tokens, lengths)
         prosody = parts.predictor_encoder(batch.mels, frames)
         projected = parts.bert_encoder(embeddings)
@@ -116,7 +124,8 @@ class Objective:
     def _compare(self, parts: Modules, audio: Tensor, target: Tensor) -> Sums:
         totals = {"mel": parts.mel_distance(audio, target)}
         if self.on.gan:
-            ours, theirs = parts.discriminators(audio), parts.discriminators(target)
+            ours = parts.discriminators(audio)
+            theirs = parts.discriminators(target)
             relative = relativistic_loss(ours.scores, theirs.scores)
             totals["generator"] = generator_loss(ours) + 2 * feature_distance(ours, theirs) + relative
         if self.on.slm_features:
@@ -132,9 +141,12 @@ class SlmObjective:
     objective: Objective
 
     def generator(self, parts: Modules, batch: Batch) -> Terms:
-        settings, slm, saved = self.objective.settings, batch.slm, batch.saved
+        settings = self.objective.settings
+        slm = batch.slm
+        saved = batch.saved
         assert slm is not None
-        tokens, lengths = slm.texts.tokens, slm.texts.lengths
+        tokens = slm.texts.tokens
+        lengths = slm.texts.lengths
         embeddings = parts.bert(tokens, lengths)
         reference = saved["reference"][slm.clips] if settings.multispeaker else None
         real_styles = RealStyles(parts.style_spread())
@@ -158,7 +170,8 @@ class SlmObjective:
         }
 
     def discriminator(self, parts: Modules, batch: Batch) -> Terms:
-        slm, generated = batch.slm, batch.saved["generated"]
+        slm = batch.slm
+        generated = batch.saved["generated"]
         assert slm is not None
         if not slm.against_reconstruction:
             errors = _least_squares(_scores(parts, slm.recorded), _scores(parts, generated))
@@ -201,7 +214,8 @@ def differentiable_attention(
     Each token's logits are laid out from its centre on, and blurred by a Gaussian. Only the crop is computed.
     """
     durations = logits.sigmoid().sum(2) * lengths.real
-    centres, spare = durations.cumsum(1) - durations / 2, durations.detach().sum(1).round() - pairs
+    centres = durations.cumsum(1) - durations / 2
+    spare = durations.detach().sum(1).round() - pairs
     times = (position * spare.clamp(min=0)).floor()[:, None] + torch.arange(pairs, device=logits.device)
     lag = times[:, None] - torch.arange(logits.shape[2], device=logits.device)[:, None]  # (clips, longest, pairs)
     # Far out, the bell would fall into subnormal numbers, which a CPU computes very slowly.

@@ -11,7 +11,9 @@ from dstts.families.styletts2.config import BANDS, FEWEST_FRAMES, Networks, Sett
 FEWEST_PAIRS = FEWEST_FRAMES // 2 + 1
 
 _FLOOR = 1e-5
-_MEAN, _SPREAD = -4.0, 4.0  # of the logarithm
+# of the logarithm
+_MEAN = -4.0
+_SPREAD = 4.0
 _FILTER_RATE = 16_000  # The published weights expect a filterbank for this rate, whatever the audio's.
 _LOSS_BANDS = 128
 
@@ -23,7 +25,8 @@ def pair_count(settings: Settings, samples: int) -> int:
 
 def with_silence(settings: Settings, audio: Tensor) -> Tensor:
     """The same at both ends, and more after a clip that would be too short."""
-    silence, shortest = settings.mel.silence, (2 * FEWEST_PAIRS - 1) * settings.mel.hop
+    silence = settings.mel.silence
+    shortest = (2 * FEWEST_PAIRS - 1) * settings.mel.hop
     return F.pad(audio, (silence, max(silence, shortest - silence - len(audio))))
 
 
@@ -54,7 +57,8 @@ class MelDistance(nn.Module):
 
     def __init__(self, settings: Networks) -> None:
         super().__init__()
-        rate, resolutions = settings.mel.sample_rate, settings.discriminators.resolutions
+        rate = settings.mel.sample_rate
+        resolutions = settings.discriminators.resolutions
         self.views = nn.ModuleList(_ScaledLogMel(rate, *resolution, _LOSS_BANDS) for resolution in resolutions)
 
     def forward(self, generated: Tensor, recorded: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ class Switches:
     @classmethod
     def of(cls, phase: str, settings: Settings) -> "Switches":
         tma, stage2, diffusion, slm_adversarial = (PHASES.index(phase) >= index for index in range(1, 5))
-        acoustic, by_asr = not stage2 or settings.training.fine_tune, settings.aligner.kind == "asr"
+        acoustic = not stage2 or settings.training.fine_tune
+        by_asr = settings.aligner.kind == "asr"
         return cls(
             trains_text_encoder=acoustic,
             trains_decoder=acoustic or slm_adversarial,

@@ -52,7 +52,8 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
     # A weight of 0 saves running these networks.
     on = replace(on, gan=weighs(phase, "generator"), slm_features=weighs(phase, "slm_features"))
     on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or weighs(phase, "mel"))
-    objective, trains = Objective(settings, on, slm_layers), generator_trains(on)
+    objective = Objective(settings, on, slm_layers)
+    trains = generator_trains(on)
     used = chosen(
         {
             ("text_aligner",): True,
@@ -71,7 +72,8 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
     if on.gan:
         updates.append(Update(("discriminators",), objective.discriminators))
     if on.slm_adversarial:
-        losses, adversarial = SlmObjective(objective), settings.adversarial
+        losses = SlmObjective(objective)
+        adversarial = settings.adversarial
         updates += [
             Update(
                 _SLM_ADVERSARIAL_TRAINS,

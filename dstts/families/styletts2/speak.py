@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from safetensors.torch import load
 from torch import Tensor
 
-from dstts.api.family import Align, Alignment, Utterance
+from dstts.api.family import Align, Alignment
+from dstts.api.speaker import Utterance
 from dstts.audio.files import AudioFile, resample
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.data.survey import reference_audio
@@ -29,7 +30,7 @@ from dstts.nn.aligner import NO_PATH, align
 from dstts.nn.lengths import Lengths
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import read_tensors
+from dstts.storage.tensor_files import read_tensors
 from dstts.text import spoken
 from dstts.text.readability import Readability
 from dstts.text.sentences import split_sentences
@@ -40,12 +41,14 @@ class StyleSpeaker:
     _speed = 1.0
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        source, present = model.source, networks_in(model.weights)
+        source = model.source
+        present = networks_in(model.weights)
         if (model.published and is_first_stage(source)) or not present >= {*ACOUSTIC, *PROSODIC}:
             raise UserError(f"{source} has only been through stage 1, so it cannot speak yet. Train stage2 from it.")
         self.settings = settings = BASES.settings_of(model)
         networks = load_networks(model, settings, SPEAKING)
-        self._device, self._tokenizer = device, text.Tokenizer(model.config["text"])
+        self._device = device
+        self._tokenizer = text.Tokenizer(model.config["text"])
         self._networks = {name: network.to(device) for name, network in networks.items()}
         self.sample_rate: int = settings.mel.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
@@ -94,7 +97,8 @@ class StyleSpeaker:
         generator: torch.Generator,
         most_seconds: float | None = None,
     ) -> Utterance:
-        settings, networks = self.settings, self._networks
+        settings = self.settings
+        networks = self._networks
         phonemes = self.phonemize(sentence, language)
         ids = text.tokens_of(phonemes)
         if len(ids) > settings.bert.positions:  # Numbers grow when they are spelt out.
@@ -109,7 +113,8 @@ class StyleSpeaker:
         if temperature == 0:  # The decoder still needs its hiss.
             generator = torch.Generator().manual_seed(0)
 
-        tokens, lengths = torch.tensor([ids], device=self._device), Lengths.of([len(ids)], self._device)
+        tokens = torch.tensor([ids], device=self._device)
+        lengths = Lengths.of([len(ids)], self._device)
         embeddings = networks["bert"](tokens, lengths)
         styles = self._style(embeddings, lengths, voice[None].to(self._device), temperature, generator)
         style, prosody = styles.chunk(2, dim=1)
@@ -127,7 +132,8 @@ class StyleSpeaker:
     def _style(
         self, embeddings: Tensor, lengths: Lengths, voice: Tensor, temperature: float | None, generator: torch.Generator
     ) -> Tensor:
-        settings, decoding = self.settings, self.settings.decoding
+        settings = self.settings
+        decoding = self.settings.decoding
         if "diffusion" not in self._networks:
             return voice
         draws = Sampling.draw(settings, decoding.diffusion_steps, [generator], 0.0, decoding.guidance_scale)
@@ -147,7 +153,8 @@ def aligner(checkpoint: Checkpoint) -> Align | None:
     model = quick_export(checkpoint, ["text_aligner"])
     settings = BASES.settings_of(model)
     (network,) = load_networks(model, settings, ["text_aligner"]).values()
-    tokenizer, mels = text.Tokenizer(model.config["text"]), Mels(settings)
+    tokenizer = text.Tokenizer(model.config["text"])
+    mels = Mels(settings)
 
     @torch.no_grad()
     def align_clip(transcript: str, language: str, audio: Tensor, rate: int) -> Alignment:

@@ -83,7 +83,8 @@ def _tidied(phonemes: str) -> str:
 class Tokenizer:
     def __init__(self, mode: str, phonemizer: Callable[[str, str], str] = _phonemize_or_refuse) -> None:
         """`mode` is `model.text`."""
-        self._mode, self._phonemize = mode, phonemizer
+        self._mode = mode
+        self._phonemize = phonemizer
 
     @cached_property
     def version(self) -> str:

@@ -53,11 +53,13 @@ class LocationAttention(nn.Module):
 
     def begin(self, memory: Tensor, real: Tensor) -> tuple[Callable[[Steps], Attend], Attended]:
         """What attends during given steps, and what stands before the first."""
-        keys, memory = self.keys(memory).float(), memory.float()
+        keys = self.keys(memory).float()
+        memory = memory.float()
         layers = (layer(memory.dtype) for layer in (self.query, self.filters, self.location, self.score))
         (from_query, *query_bias), (filters,), (location, *location_bias), (score, *score_bias) = layers
         kernel = (location @ filters.flatten(1)).T  # Two linear maps in a row are one.
-        keys, score = keys + sum(query_bias + location_bias), score[0]
+        keys = keys + sum(query_bias + location_bias)
+        score = score[0]
         nowhere = torch.zeros_like(memory[..., 0])
         offsets = (nowhere + sum(score_bias)).masked_fill(~real, -torch.inf)
 
@@ -66,10 +68,12 @@ class LocationAttention(nn.Module):
             return keys[:clips].flatten(0, 1), offsets[:clips].flatten()
 
         def for_steps(steps: Steps) -> Attend:
-            asked, read = StepProduct(steps, from_query.T), StepProduct(steps, memory)
+            asked = StepProduct(steps, from_query.T)
+            read = StepProduct(steps, memory)
 
             def attend(step: int, query: Tensor, latest: Tensor, total: Tensor) -> Attended:
-                (clips, tokens), (keys, offsets) = latest.shape, of_first(len(latest))
+                (clips, tokens) = latest.shape
+                (keys, offsets) = of_first(len(latest))
                 history = F.pad(torch.stack([latest, total], dim=1), (LOCATION_KERNEL // 2,) * 2)
                 nearby = history.unfold(2, LOCATION_KERNEL, 1).transpose(1, 2).reshape(clips * tokens, -1)
                 energies = torch.addmm(keys, nearby, kernel).view(clips, tokens, -1) + asked(step, query)[:, None]

@@ -20,7 +20,7 @@ from dstts.families.tacotron.config import SharedSettings
 from dstts.families.tacotron.text import Inventory
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import with_weights
+from dstts.storage.meta_init import with_weights
 from dstts.text.languages import primary_language
 
 LONGEST_SENTENCE = 200
@@ -45,7 +45,8 @@ class Facts(Section):
 
     @classmethod
     def of_published(cls, inventory: Inventory, language: str) -> Self:
-        voices, languages = inventory.speakers or (DEFAULT_SPEAKER,), (primary_language(language),)
+        voices = inventory.speakers or (DEFAULT_SPEAKER,)
+        languages = (primary_language(language),)
         return cls(inventory=inventory, languages=languages, voices=voices, longest_sentence=LONGEST_SENTENCE)
 
     def export_config(self, settings: SharedSettings) -> dict[str, Any]:
@@ -116,11 +117,10 @@ class TacotronBases(MelBases[S]):
 
 def export(bases: TacotronBases[Any], checkpoint: Checkpoint) -> Model:
     """It speaks with the reduction factor that it was last trained with."""
-    config, phases_begun = checkpoint.manifest.config, len(checkpoint.manifest.position.phase_steps)
+    config = checkpoint.manifest.config
+    phases_begun = len(checkpoint.manifest.position.phase_steps)
     reduction = config["phases"][phases_begun - 1]["reduction"]
-    settings, facts = (
-        bases.schema.model_validate(config["model"] | {"reduction": reduction}),
-        Facts.of(checkpoint.assets()),
-    )
+    settings = bases.schema.model_validate(config["model"] | {"reduction": reduction})
+    facts = Facts.of(checkpoint.assets())
     model = TacotronModel(settings, facts, checkpoint.weights(bases.family), checkpoint.folder, bases.network)
     return Model(facts.export_config(settings), model.network().state_dict(), source=checkpoint.folder)

@@ -29,7 +29,9 @@ class Example(NamedTuple):
 
 class Examples:
     def __init__(self, settings: SharedSettings, inventory: Inventory, dataset: Dataset) -> None:
-        self._settings, self._inventory, self._clips = settings, inventory, dataset.clips
+        self._settings = settings
+        self._inventory = inventory
+        self._clips = dataset.clips
         self.text_version = f"{settings.text.version()} {inventory.symbols}"
         self.audio_version = f"{FEATURES_VERSION} {settings.mel!r} {settings.audio!r} {settings.scale!r}"
 
@@ -37,7 +39,8 @@ class Examples:
         return [text_key(clip.text, clip.language) for clip in self._clips]
 
     def tokens(self, clip: int) -> Tensor:
-        row, text = self._clips[clip], self._settings.text
+        row = self._clips[clip]
+        text = self._settings.text
         return torch.tensor(self._inventory.tokens(text.spell(row.text, row.language), text), dtype=torch.int32)
 
     def speaker(self, clip: int) -> int:
@@ -47,7 +50,8 @@ class Examples:
         return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))
 
     def frames(self, clip: int) -> Tensor:
-        mel, trimmed = self._settings.mel, self._settings.audio.trim_db
+        mel = self._settings.mel
+        trimmed = self._settings.audio.trim_db
         samples = len(self._audio(clip)) if trimmed else self._clips[clip].audio.samples(mel.sample_rate)
         return torch.tensor([mel.frames(samples)])
 
@@ -70,7 +74,8 @@ class Batch:
 
     @classmethod
     def of(cls, examples: Sequence[Example], settings: SharedSettings, reduction: int) -> Self:
-        device, frames = examples[0].mel.device, [len(each.mel) for each in examples]
+        device = examples[0].mel.device
+        frames = [len(each.mel) for each in examples]
         steps = [settings.steps(count, reduction) for count in frames]
         width = max(steps) * reduction
         mels = [F.pad(each.mel, (0, 0, 0, width - len(each.mel)), value=settings.silence) for each in examples]

@@ -82,7 +82,9 @@ def _settings(hparams: Hparams) -> dict[str, Any]:
 
 def config_of(hparams: Hparams) -> dict[str, Any]:
     """For training from nothing."""
-    model, phases, done = _settings(hparams), [], 0
+    model = _settings(hparams)
+    phases = []
+    done = 0
     frames = hparams["tts_max_mel_len"]
     if frames:
         model["longest_clip"] = round(frames * model["mel"]["hop"] / model["mel"]["sample_rate"], 2)
@@ -114,7 +116,9 @@ BASES = TacotronBases("tacotron", Settings, PRESETS, SIZES, _PUBLISHED, meanings
 
 def to_fatchord(export: Model) -> Folder:
     model = BASES.view(export)
-    settings, text, inventory = model.settings, model.settings.text, model.facts.inventory
+    settings = model.settings
+    text = model.settings.text
+    inventory = model.facts.inventory
     cleaner = next((theirs for theirs, ours in _CLEANERS.items() if ours == text.cleaner), None)
     unknown = INVENTORY.unknown(inventory.symbols)
     lacking = {

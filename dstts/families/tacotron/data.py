@@ -34,7 +34,8 @@ def prepare(
     else:
         facts = Facts.of(stored).model_copy(update={} if resuming else {"notes": ()})
     _require_fitting_cleaner(settings.text, facts, clips)
-    text, rate = settings.text, settings.mel.sample_rate
+    text = settings.text
+    rate = settings.mel.sample_rate
     text_problem = unreadable(config, text, facts)
     trained = facts.languages
     readable = (clip for clip in clips if not text.problem(clip.text, clip.language, trained))
@@ -83,7 +84,9 @@ def _facts_of_base(bases: TacotronBases[Any], settings: SharedSettings) -> Facts
 
 def _with_new_rows(facts: Facts, config: Config, settings: SharedSettings, clips: Sequence[Clip]) -> Facts:
     """For the clips' symbols and speakers."""
-    known, spell, notes = facts.inventory, _speller(config, settings.text), facts.notes
+    known = facts.inventory
+    spell = _speller(config, settings.text)
+    notes = facts.notes
     readable = (clip for clip in clips if not settings.text.problem(clip.text, clip.language, facts.languages))
     seen = {symbol for clip in readable for symbol in spell(clip)}
     symbols = sorted(seen - set(known.symbols))
@@ -102,12 +105,14 @@ def _with_new_rows(facts: Facts, config: Config, settings: SharedSettings, clips
 def _with_voices(facts: Facts, clips: Iterable[Clip], may_blend: bool) -> Facts:
     seconds: Counter[str] = Counter()
     languages: dict[str, None] = {}
-    longest, notes = facts.longest_sentence, facts.notes
+    longest = facts.longest_sentence
+    notes = facts.notes
     for clip in clips:
         seconds[clip.speaker] += round(1000 * clip.audio.seconds)
         languages[clip.language] = None
         longest = max(longest, len(as_written(clip.text)))
-    voices, rows = [name for name, _ in seconds.most_common()], facts.inventory.speakers
+    voices = [name for name, _ in seconds.most_common()]
+    rows = facts.inventory.speakers
     if not rows and len(voices) > 1:
         if not may_blend:
             raise ConfigError(
@@ -129,7 +134,8 @@ def _with_voices(facts: Facts, clips: Iterable[Clip], may_blend: bool) -> Facts:
 def unreadable(config: Config, text: Text, facts: Facts) -> Callable[[Clip], str | None]:
     """Why a model cannot read a clip's text in its speaker's voice."""
     inventory = facts.inventory
-    spell, speakers = _speller(config, text), set(inventory.speakers)
+    spell = _speller(config, text)
+    speakers = set(inventory.speakers)
 
     def reason(clip: Clip) -> str | None:
         if speakers and clip.speaker not in speakers:

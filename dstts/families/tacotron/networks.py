@@ -52,8 +52,10 @@ def until_stopped(steps: Iterator[tuple[Tensor, bool]], most: int) -> tuple[Tens
 class NormedConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, relu: bool = True) -> None:
         super().__init__()
-        self.conv, self.norm = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2, bias=False), BatchNorm(outputs)
-        self.relu, self.even = relu, kernel % 2 == 0
+        self.conv = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.norm = BatchNorm(outputs)
+        self.relu = relu
+        self.even = kernel % 2 == 0
 
     def forward(self, x: Tensor, real: Tensor, groups: Tensor | None) -> Tensor:
         y = self.conv(x * real[:, None])
@@ -65,7 +67,8 @@ class NormedConvolution(nn.Module):
 class Highway(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.change, self.gate = nn.Linear(width, width), nn.Linear(width, width)
+        self.change = nn.Linear(width, width)
+        self.gate = nn.Linear(width, width)
         nn.init.zeros_(self.change.bias)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -114,7 +117,9 @@ class Prenet(nn.ModuleDict):
 class Decoder(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.settings, memory, width = settings, 2 * settings.encoder_width, settings.decoder_width
+        self.settings = settings
+        memory = 2 * settings.encoder_width
+        width = settings.decoder_width
         self.prenet = Prenet(settings.mel.bands, settings)
         self.attention_rnn = LayerWeights(nn.GRUCell(memory + settings.encoder_width, memory))
         self.attention = LocationAttention(
@@ -127,14 +132,16 @@ class Decoder(nn.Module):
 
     def forward(self, memory: Tensor, batch: Batch, dropout: Dropout) -> tuple[Tensor, Tensor]:
         inputs = self.prenet(previous_frames(batch.mels, batch.reduction)[:, :-1].to(memory.dtype), dropout["prenet"])
-        zoneout, width = self.settings.state_dropout, 2 * self.settings.decoder_width
+        zoneout = self.settings.state_dropout
+        width = 2 * self.settings.decoder_width
         renewed = dropout.kept(zoneout, inputs.shape[1], width) if dropout.drops(zoneout) else None
         outputs, attention = teacher_forced(self._begin(memory, batch.text.real), batch.steps, inputs, renewed)
         return self._frames(outputs, batch.reduction), attention
 
     def free_run(self, memory: Tensor, reduction: int) -> Iterator[tuple[Tensor, bool]]:
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
-        frames, one_step = memory.new_zeros(1, 1, self.settings.mel.bands), Steps(Lengths.of([1], memory.device))
+        frames = memory.new_zeros(1, 1, self.settings.mel.bands)
+        one_step = Steps(Lengths.of([1], memory.device))
         for before in count(step=reduction):
             output, _ = decode(one_step, self.prenet(frames[:, -1]), None)
             frames = self._frames(output[:, None], reduction)
@@ -146,7 +153,8 @@ class Decoder(nn.Module):
     def _begin(self, memory: Tensor, real: Tensor) -> Decode:
         attention_rnn = self.attention_rnn(torch.float32)  # It is small, and the fused cell has one precision.
         attending, unattended = self.attention.begin(memory, real)
-        (to_rnns, bias), rnns = self.to_rnns(), [rnn() for rnn in self.rnns]
+        (to_rnns, bias) = self.to_rnns()
+        rnns = [rnn() for rnn in self.rnns]
         to_rnns = to_rnns.roll(memory.shape[2], dims=1)  # It is stored for the context before the query.
         at_rest = unattended.context.new_zeros(len(memory), self.settings.decoder_width)
         state: State = (torch.zeros_like(unattended.context), *unattended)
@@ -154,7 +162,8 @@ class Decoder(nn.Module):
 
         def decode(steps: Steps, inputs: Tensor, renewed: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state
-            previous, attend = steps.split(inputs.float()), attending(steps)
+            previous = steps.split(inputs.float())
+            attend = attending(steps)
 
             def step(number: int, state: State) -> State:
                 query, context, latest, total = state
@@ -175,7 +184,9 @@ class Decoder(nn.Module):
 class Tacotron(nn.Module):
     def __init__(self, settings: Settings, inventory: Inventory) -> None:
         super().__init__()
-        width, bands, highways = settings.encoder_width, settings.mel.bands, settings.highways
+        width = settings.encoder_width
+        bands = settings.mel.bands
+        highways = settings.highways
         self.embedding = nn.Embedding(len(inventory.symbols), settings.embedding_width)
         self.prenet = Prenet(settings.embedding_width, settings)
         self.encoder = Cbhg(width, width, width, settings.encoder_kernels, highways)

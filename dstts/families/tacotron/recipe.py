@@ -76,7 +76,8 @@ def make_recipe(
     assets: Assets,
     dataset: Dataset,
 ) -> Recipe:
-    settings, inventory = bases.schema.model_validate(config.model), Facts.of(assets).inventory
+    settings = bases.schema.model_validate(config.model)
+    inventory = Facts.of(assets).inventory
     examples = Examples(settings, inventory, dataset)
 
     def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
@@ -92,7 +93,8 @@ def make_recipe(
 
         totals: Counter[str] = Counter()
         for draw in draws:
-            tokens, frames = len(features["tokens"](draw.clip)), int(features["frames"](draw.clip))
+            tokens = len(features["tokens"](draw.clip))
+            frames = int(features["frames"](draw.clip))
             totals.update(counts(tokens, frames, settings.steps(frames, reduction), reduction))
         return Plan(totals, load)
 
@@ -121,7 +123,8 @@ def make_recipe(
 
 def _load_base(bases: TacotronBases[Any], location: str, network: nn.Module) -> None:
     """New symbols and speakers keep their first rows, which are brought to the size of the trained ones."""
-    base, own = bases.read(location), named_tensors(network)
+    base = bases.read(location)
+    own = named_tensors(network)
     tensors = dict(base.weights)
     for name in {"embedding.weight", "speakers.weight"} & tensors.keys() & own.keys():
         trained = tensors[name]

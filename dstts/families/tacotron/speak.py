@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dstts.api.family import Utterance, Vocoder
+from dstts.api.speaker import Utterance, Vocoder
 from dstts.audio.files import AudioFile
 from dstts.audio.mels import GriffinLim
 from dstts.errors import UserError, some_symbols
@@ -20,17 +20,23 @@ from dstts.text.readability import Readability
 
 
 class TacotronSpeaker:
-    imitates, runs_away = False, True
+    imitates = False
+    runs_away = True
 
     def __init__(self, bases: TacotronBases[Any], model: Model, device: torch.device) -> None:
         tacotron = bases.view(model)
         self._settings: SharedSettings = tacotron.settings
-        facts, mel, decoding = tacotron.facts, self._settings.mel, self._settings.decoding
-        self._inventory, self._source, self._device = facts.inventory, model.source, device
+        facts = tacotron.facts
+        mel = self._settings.mel
+        decoding = self._settings.decoding
+        self._inventory = facts.inventory
+        self._source = model.source
+        self._device = device
         self._network = tacotron.network().to(device)
         self._vocoder: Vocoder = GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
         self.voices: Mapping[str, Any] = {name: facts.inventory.speaker_rows.get(name, 0) for name in facts.voices}
-        self.sample_rate, self.longest_sentence = mel.sample_rate, facts.longest_sentence
+        self.sample_rate = mel.sample_rate
+        self.longest_sentence = facts.longest_sentence
         self.languages: Sequence[str] = facts.languages
         self.reads_phonemes = self._settings.text.reads_phonemes
 
@@ -75,7 +81,8 @@ class TacotronSpeaker:
         generator: torch.Generator,
         most_seconds: float | None = None,
     ) -> Utterance:
-        settings, inventory = self._settings, self._inventory
+        settings = self._settings
+        inventory = self._inventory
         symbols = self._symbols(sentence, language)
         if unknown := inventory.unknown(symbols):
             warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
@@ -84,7 +91,8 @@ class TacotronSpeaker:
         if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
             generator = torch.Generator().manual_seed(0)
         tokens = torch.tensor(inventory.tokens(symbols, settings.text), device=self._device)
-        reduction, seconds = settings.usual_reduction, min(most_seconds or math.inf, settings.decoding.longest_seconds)
+        reduction = settings.usual_reduction
+        seconds = min(most_seconds or math.inf, settings.decoding.longest_seconds)
         most_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
         mel, finished = self._network.speak(tokens, voice, reduction, most_steps, generator)
         return Utterance(self._vocoder(settings.scale.read(mel), temperature or None, generator), finished)

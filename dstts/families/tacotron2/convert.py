@@ -24,7 +24,10 @@ from dstts.families.tacotron2.networks import Tacotron2
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 
-CONFIG, MODEL, SPEAKERS, STATISTICS = "config.json", "model.pth", "speakers.json", "scale_stats.npy"
+CONFIG = "config.json"
+MODEL = "model.pth"
+SPEAKERS = "speakers.json"
+STATISTICS = "scale_stats.npy"
 _FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}
 _WHAT = "Coqui Tacotron2"
 _ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
@@ -118,7 +121,8 @@ BASES = TacotronBases("tacotron2", Settings, PRESETS, SIZES, _PUBLISHED, meaning
 
 def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:
     """Our `model` section, and what is not honoured."""
-    audio, notes = config.audio, []
+    audio = config.audio
+    notes = []
     cleaner = config.text_cleaner or "no_cleaners"
     if cleaner not in CLEANERS:
         raise UserError(f"{source}: text_cleaner: dstts does not have '{cleaner}'. {suggest(cleaner, CLEANERS)}")
@@ -159,7 +163,8 @@ def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[st
 
 
 def _mel(audio: Audio, source: Path) -> dict[str, Any]:
-    window, hop = audio.win_length, audio.hop_length
+    window = audio.win_length
+    hop = audio.hop_length
     if hop is None:
         if not (audio.frame_length_ms and audio.frame_shift_ms):
             raise UserError(f"{source}: audio: give hop_length, or frame_length_ms and frame_shift_ms.")
@@ -230,8 +235,10 @@ def statistics_file(mean: tuple[float, ...], deviation: tuple[float, ...], bins:
 
 
 def to_coqui(export: Model) -> Folder:
-    model, step = BASES.view(export), export.config["step"]
-    settings, speakers = model.settings, model.facts.inventory.speakers
+    model = BASES.view(export)
+    step = export.config["step"]
+    settings = model.settings
+    speakers = model.facts.inventory.speakers
     if len(speakers) == 1:
         raise UserError("Coqui cannot speak with a speaker embedding that has only one speaker. Use --format dstts.")
     config = {
@@ -286,7 +293,10 @@ def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
 
 
 def _audio_keys(settings: Settings) -> dict[str, Any]:
-    mel, scale, span, levelling = settings.mel, settings.scale, settings.scale.span, settings.audio
+    mel = settings.mel
+    scale = settings.scale
+    span = settings.scale.span
+    levelling = settings.audio
     whole = {"scale.gain": scale.gain, "scale.span.reference": span and span.reference}
     whole["scale.span.depth"] = span and span.depth
     if broken := [key for key, value in whole.items() if value and value % 1]:
@@ -307,8 +317,11 @@ def _audio_keys(settings: Settings) -> dict[str, Any]:
 
 
 def _blocks(settings: Settings) -> Blocks:
-    half, width = settings.encoder_width // 2, settings.decoder_width
-    gates, memory = [width] * 3, [half, half]  # The speaker follows the two directions.
+    half = settings.encoder_width // 2
+    width = settings.decoder_width
+    # The speaker follows the two directions.
+    gates = [width] * 3
+    memory = [half, half]
     return {
         "encoder_rnn": ([half] * 3,),
         "*.attention_rnn.weight_ih": (gates, [settings.prenet_width, *memory]),

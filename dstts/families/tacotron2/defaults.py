@@ -71,16 +71,19 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
         if options.base_is_script:
             config, unread = coqui_config.read_recipe(source)
         else:
-            config, unread = coqui_config.read_config(source), []
+            config = coqui_config.read_config(source)
+            unread = []
         given, notes = model_of(config, source)
-        model, reduction = model_section(BASES, given, source), None
+        model = model_section(BASES, given, source)
+        reduction = None
         notes += left_behind(unread)
         notes.append("It trains from nothing, and takes its symbols from the data.")
         if find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
     if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
         options = replace(options, language=primary_language(config.phoneme_language))
-    phases, sentences = coqui_config.phases_of(config, len(clips), reduction), coqui_config.sentences_of(config)
+    phases = coqui_config.phases_of(config, len(clips), reduction)
+    sentences = coqui_config.sentences_of(config)
     notes += coqui_config.training_notes(config, sum(phase["steps"] for phase in phases))
     return config_text(
         "tacotron2",

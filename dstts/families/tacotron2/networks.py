@@ -39,7 +39,8 @@ class Convolutions(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(nn.Conv1d(*pair, KERNEL, padding=KERNEL // 2) for pair in pairwise(widths))
         self.norms = nn.ModuleList(map(BatchNorm, widths[1:]))
-        self.activations, self.dropout = tuple(activations), dropout
+        self.activations = tuple(activations)
+        self.dropout = dropout
 
     def forward(
         self, x: Tensor, seen: Tensor, counted: Tensor, groups: Tensor | None = None, dropout: Dropout = NO_DROPOUT
@@ -80,8 +81,11 @@ class Prenet(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, settings: Settings, memory: int, max_reduction: int) -> None:
         super().__init__()
-        self.width, self.bands, self.dropout = settings.decoder_width, settings.mel.bands, settings.state_dropout
-        self.separate_stop_net, softmax = settings.separate_stop_net, settings.attention_norm == "softmax"
+        self.width = settings.decoder_width
+        self.bands = settings.mel.bands
+        self.dropout = settings.state_dropout
+        self.separate_stop_net = settings.separate_stop_net
+        softmax = settings.attention_norm == "softmax"
         self.prenet = Prenet(settings)
         self.attention_rnn = LayerWeights(nn.LSTMCell(settings.prenet_width + memory, self.width))
         self.attention = LocationAttention(
@@ -114,7 +118,8 @@ class Decoder(nn.Module):
         self, memory: Tensor, reduction: int, generator: torch.Generator | None
     ) -> Iterator[tuple[Tensor, bool]]:
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
-        frames, one_step = memory.new_zeros(1, 1, self.bands), Steps(Lengths.of([1], memory.device))
+        frames = memory.new_zeros(1, 1, self.bands)
+        one_step = Steps(Lengths.of([1], memory.device))
         for done in count():
             output, _ = decode(one_step, self.prenet(frames[:, -1:], generator=generator)[:, 0], None)
             projected = self.frames(output[:, None])
@@ -127,15 +132,18 @@ class Decoder(nn.Module):
     def _begin(self, memory: Tensor, real: Tensor) -> Decode:
         from_input, from_query, *biases = self.attention_rnn()
         from_prenet, from_context = from_input.split([from_input.shape[1] - memory.shape[2], memory.shape[2]], dim=1)
-        from_state, bias = torch.cat([from_query, from_context], dim=1).T, biases[0] + biases[1]
+        from_state = torch.cat([from_query, from_context], dim=1).T
+        bias = biases[0] + biases[1]
         attending, unattended = self.attention.begin(memory, real)
-        rnn, at_rest = self.rnn(), unattended.context.new_zeros(len(memory), self.width)
+        rnn = self.rnn()
+        at_rest = unattended.context.new_zeros(len(memory), self.width)
         state: State = (at_rest, *unattended, at_rest)
         above: State = (at_rest, at_rest)
 
         def decode(steps: Steps, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state, above
-            gates, attend = StepProduct(steps, from_state, F.linear(inputs, from_prenet, bias)), attending(steps)
+            gates = StepProduct(steps, from_state, F.linear(inputs, from_prenet, bias))
+            attend = attending(steps)
             gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
             by_step = list(map(steps.split, gains[:2]))
 
@@ -143,7 +151,8 @@ class Decoder(nn.Module):
                 query, context, latest, total, cell = state
                 query, cell = lstm_cell(gates(number, torch.cat([query, context], 1)), cell)
                 if gains:
-                    query, cell = query * by_step[0][number], cell * by_step[1][number]
+                    query = query * by_step[0][number]
+                    cell = cell * by_step[1][number]
                 return query, *attend(number, query, latest, total), cell
 
             attended, attention, state = self.loop.run(step, state, steps)
@@ -157,7 +166,9 @@ class Decoder(nn.Module):
 class Tacotron2(nn.Module):
     def __init__(self, settings: Settings, inventory: Inventory) -> None:
         super().__init__()
-        self.settings, width, bands = settings, settings.encoder_width, settings.mel.bands
+        self.settings = settings
+        width = settings.encoder_width
+        bands = settings.mel.bands
         self.embedding = nn.Embedding(len(inventory.symbols), width, padding_idx=0)
         self.encoder = Convolutions([width] * 4, [nn.ReLU()] * 3, settings.dropout)
         self.encoder_rnn = Fp32Lstm(width, width // 2)
@@ -178,7 +189,8 @@ class Tacotron2(nn.Module):
         fine, outputs, projected = self.decoder(memory, batch, batch.reduction, batch.steps, dropout["decoder"])
         detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
         refined = (fine.mels.float() + detail) * batch.recorded[..., None]
-        stops, coarse = self.decoder.stops(outputs, projected, dropout["stop"]), None
+        stops = self.decoder.stops(outputs, projected, dropout["stop"])
+        coarse = None
         if self.coarse_decoder:
             reduction = self.settings.coarse_reduction
             steps = coarse_steps(batch, reduction)

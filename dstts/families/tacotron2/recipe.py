@@ -15,7 +15,8 @@ from dstts.families.tacotron2.config import Settings
 from dstts.families.tacotron2.convert import BASES
 from dstts.families.tacotron2.networks import coarse_steps
 
-SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+SSIM_WINDOW = 11
+SSIM_SIGMA = 1.5
 
 
 def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
@@ -69,10 +70,12 @@ def _at_fine_steps(attention: Tensor, batch: Batch, reduction: int) -> Tensor:
 
 def dissimilarity(mels: Tensor, batch: Batch) -> Tensor:
     """One less the SSIM (Wang et al., 2004), summed over each clip's windows in time. A clip's mean is at most 1."""
-    own, lacking = batch.decoded.real, max(0, SSIM_WINDOW - mels.shape[1])
+    own = batch.decoded.real
+    lacking = max(0, SSIM_WINDOW - mels.shape[1])
     ours, theirs = (F.pad(_from_0_to_1(each, batch.recorded, own), (0, 0, 0, lacking)) for each in (mels, batch.mels))
     mean, their_mean, squares, products = _blurred(torch.stack([ours, theirs, ours**2 + theirs**2, ours * theirs]))
-    of_means, of_squared_means = mean * their_mean, mean**2 + their_mean**2
+    of_means = mean * their_mean
+    of_squared_means = mean**2 + their_mean**2
     brightness = (2 * of_means + 0.01**2) / (of_squared_means + 0.01**2)
     structure = (2 * (products - of_means) + 0.03**2) / (squares - of_squared_means + 0.03**2)
     windows = F.pad(own, (0, lacking))[:, SSIM_WINDOW - 1 :]

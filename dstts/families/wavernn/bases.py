@@ -18,7 +18,7 @@ from dstts.families.wavernn.convert import read_published
 from dstts.families.wavernn.networks import WaveRnn
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model, is_export, read_config
-from dstts.storage.tensors import with_weights
+from dstts.storage.meta_init import with_weights
 
 TEACHERS: dict[str, TacotronBases[Any]] = {"tacotron": TACOTRON, "tacotron2": TACOTRON2}
 

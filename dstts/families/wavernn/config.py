@@ -53,10 +53,12 @@ class Settings(MelSettings):
     def factors(self) -> tuple[int, ...]:
         if self.upsampling:
             return self.upsampling
-        factors, rest = [1, 1, 1], self.mel.hop
+        factors = [1, 1, 1]
+        rest = self.mel.hop
         while rest > 1:
             prime = next(each for each in range(rest, 1, -1) if rest % each == 0 and _is_prime(each))
-            factors, rest = sorted([factors[0] * prime, *factors[1:]]), rest // prime
+            factors = sorted([factors[0] * prime, *factors[1:]])
+            rest = rest // prime
         return tuple(factors)
 
 

@@ -34,7 +34,8 @@ def _names(settings: Settings) -> Rules:
 
 
 def _settings(hparams: Hparams, is_mixture: bool) -> dict[str, Any]:
-    samples, hop = hparams["voc_seq_len"], hparams["hop_length"]
+    samples = hparams["voc_seq_len"]
+    hop = hparams["hop_length"]
     if not (isinstance(samples, int) and isinstance(hop, int) and hop > 0):
         raise UserError(f"voc_seq_len and hop_length must be numbers of samples, not {samples!r} and {hop!r}.")
     return {

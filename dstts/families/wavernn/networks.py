@@ -40,7 +40,8 @@ class Upsampler(nn.Module):
 
     def __init__(self, factor: int) -> None:
         super().__init__()
-        self.factor, taps = factor, 2 * factor + 1
+        self.factor = factor
+        taps = 2 * factor + 1
         self.weight = nn.Parameter(torch.full((1, 1, 1, taps), 1 / taps))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -73,8 +74,12 @@ class Gru(nn.GRU):
 class WaveRnn(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.hop, self.context, bands = settings.mel.hop, settings.context, settings.mel.bands
-        width, inner, self.share = settings.rnn_width, settings.resnet_width, settings.feature_width // 4
+        self.hop = settings.mel.hop
+        self.context = settings.context
+        bands = settings.mel.bands
+        width = settings.rnn_width
+        inner = settings.resnet_width
+        self.share = settings.feature_width // 4
         self.resnet_in = Fp32Conv(bands, inner, 2 * settings.context + 1, bias=False)
         self.resnet_norm = BatchNorm(inner)
         self.resnet = nn.ModuleList(Residual(inner) for _ in range(settings.resnet_blocks))
@@ -102,9 +107,12 @@ class WaveRnn(nn.Module):
         return torch.cat([self.upsamplers(mels.mT)[..., margin:-margin].mT, held], dim=2).to(mels.dtype)
 
     def predict(self, previous: Tensor, conditions: Tensor, hidden: Hidden) -> tuple[Tensor, Hidden]:
-        previous, conditions = previous.T, conditions.transpose(0, 1)  # Time first, or each GRU would copy them so.
+        # Time first, or each GRU would copy them so.
+        previous = previous.T
+        conditions = conditions.transpose(0, 1)
         for_input, *shares = conditions.split([conditions.shape[2] - 3 * self.share, *[self.share] * 3], dim=2)
-        narrow, widening = torch.cat([previous[..., None], for_input], dim=2), self.to_rnns()
+        narrow = torch.cat([previous[..., None], for_input], dim=2)
+        widening = self.to_rnns()
         x = F.linear(narrow, *widening)
         # Reading the narrow input spares a sixth of all arithmetic, but joining the maps does not pay for one sample.
         change, first = self.rnn1(narrow, hidden[0], widening) if len(x) > 1 else self.rnn1(x, hidden[0])
@@ -153,9 +161,12 @@ class Mixture(Output):
 
     def nll(self, predicted: Tensor, labels: Tensor) -> Tensor:
         weights, means, log_scales = predicted.chunk(3, dim=-1)
-        target, sharpness = self.scaled(labels)[..., None], (-log_scales.clamp(min=_NARROWEST)).exp()
-        centre, half_step = (target - means) * sharpness, sharpness / (self.levels - 1)
-        below_top, above_bottom = F.logsigmoid(centre + half_step), F.logsigmoid(half_step - centre)
+        target = self.scaled(labels)[..., None]
+        sharpness = (-log_scales.clamp(min=_NARROWEST)).exp()
+        centre = (target - means) * sharpness
+        half_step = sharpness / (self.levels - 1)
+        below_top = F.logsigmoid(centre + half_step)
+        above_bottom = F.logsigmoid(half_step - centre)
         # The difference of two sigmoids as a product. In so narrow a bin, the difference itself is mostly rounding.
         inside = below_top + above_bottom + (-(-2 * half_step).expm1()).clamp(min=1e-30).log()
         each = torch.where(target < -_EDGE, below_top, torch.where(target > _EDGE, above_bottom, inside))
@@ -164,7 +175,8 @@ class Mixture(Output):
     def sample(self, predicted: Tensor, uniform: Tensor, temperature: float) -> Tensor:
         weights, means, log_scales = predicted.chunk(3, dim=-1)
         chosen = _choose(weights, uniform[:, 0], temperature)[:, None]
-        mean, log_scale = means.gather(1, chosen)[:, 0], log_scales.gather(1, chosen)[:, 0]
+        mean = means.gather(1, chosen)[:, 0]
+        log_scale = log_scales.gather(1, chosen)[:, 0]
         return (mean + temperature * log_scale.exp() * uniform[:, 1].logit(1e-5)).clamp(-1, 1)
 
 

@@ -60,7 +60,8 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         problem = text_problem(clip) if text_problem else None
         return problem and f"for model.mels_from, {problem}"
 
-    rate, notes = settings.mel.sample_rate, json.loads(assets[FACTS])["notes"] if assets else []
+    rate = settings.mel.sample_rate
+    notes = json.loads(assets[FACTS])["notes"] if assets else []
     if settings.needs_fp32 and config.precision in ("bf16", "fp16"):
         notes.append(f"this WaveRNN trains in fp32, not {config.precision}: its samples have more than 9 bits.")
     limits = {"sample rate": f"{rate} Hz"}
@@ -76,7 +77,9 @@ class Crops(NamedTuple):
 
 class Cropper:
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
-        self._settings, self._clips, self._output = settings, dataset.clips, output_of(settings)
+        self._settings = settings
+        self._clips = dataset.clips
+        self._output = output_of(settings)
         self._samples = settings.crop_frames * settings.mel.hop
 
     def labels(self, clip: int) -> Tensor:
@@ -99,8 +102,10 @@ class Cropper:
         return Plan({"samples": len(draws) * self._samples}, load)
 
     def _crop(self, draw: Draw, features: Features) -> tuple[Tensor, Tensor]:
-        settings, labels = self._settings, features["labels"](draw.clip)
-        hop, context = settings.mel.hop, settings.context
+        settings = self._settings
+        labels = features["labels"](draw.clip)
+        hop = settings.mel.hop
+        context = settings.context
         start = draw.randomness.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
         # Beyond its ends a clip is silent, as when speaking.
         mel = window(F.pad(features["mel"](draw.clip).T, (context, 0)), start, settings.crop_frames + 2 * context).T
@@ -115,10 +120,8 @@ def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
 
 def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     settings = Settings.model_validate(config.model)
-    cropper, audio_version = (
-        Cropper(settings, dataset),
-        f"wavernn {FEATURES_VERSION} {settings.mel!r} {settings.audio!r}",
-    )
+    cropper = Cropper(settings, dataset)
+    audio_version = f"wavernn {FEATURES_VERSION} {settings.mel!r} {settings.audio!r}"
 
     def load_base(network: nn.Module) -> None:
         base = BASES.read(str(settings.base))
@@ -153,7 +156,8 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 def _teacher_forced_mels(teacher: TacotronModel[Any], dataset: Dataset, scale: Scale) -> Feature:
     """They have the teacher's blur, and still match the recording frame by frame."""
-    settings, examples = teacher.settings, Examples(teacher.settings, teacher.facts.inventory, dataset)
+    settings = teacher.settings
+    examples = Examples(teacher.settings, teacher.facts.inventory, dataset)
 
     def keys() -> Collection[bytes]:
         parts = enumerate(zip(dataset.corpus().keys, examples.text_keys(), strict=True))

@@ -9,18 +9,21 @@ from torch import Tensor
 from dstts.families.wavernn.bases import BASES
 from dstts.families.wavernn.networks import Hidden, WaveRnn, output_of
 from dstts.storage.export import Model
-from dstts.storage.tensors import with_weights
+from dstts.storage.meta_init import with_weights
 
 
 class WaveRnnVocoder:
     def __init__(self, model: Model, device: torch.device) -> None:
-        self._settings, self._device = BASES.settings_of(model), device
+        self._settings = BASES.settings_of(model)
+        self._device = device
         self._network = with_weights(WaveRnn, self._settings, model.weights, str(model.source)).to(device)
-        self._output, self.mel = output_of(self._settings), self._settings.mel
+        self._output = output_of(self._settings)
+        self.mel = self._settings.mel
 
     @torch.no_grad()
     def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
-        settings, decoding = self._settings, self._settings.decoding
+        settings = self._settings
+        decoding = self._settings.decoding
         mels = F.pad(settings.scale.write(levels.to(self._device)), (0, 0, settings.context, settings.context))
         conditions = self._network.conditions(mels[None])[0]
         pieces = fold(conditions, decoding.piece or len(conditions), decoding.overlap)
@@ -39,7 +42,8 @@ class WaveRnnVocoder:
 
 def fold(conditions: Tensor, piece: int, overlap: int) -> Tensor:
     """(samples, width) -> (pieces, piece + 2 * overlap, width). Each piece shares `overlap` with the next."""
-    size, stride = piece + 2 * overlap, piece + overlap
+    size = piece + 2 * overlap
+    stride = piece + overlap
     if len(conditions) <= size:
         return conditions[None]
     lacking = -(len(conditions) - size) % stride

@@ -21,7 +21,9 @@ from dstts.storage.tensors import check_tensors, under
 class XttsBases(Bases[Settings]):
     def open(self, base: str) -> Model:
         model = super().open(base)
-        settings, weights, source = self.settings_of(model), model.weights, model.source
+        settings = self.settings_of(model)
+        weights = model.weights
+        source = model.source
         for name, prefix in PREFIXES.items():
             with torch.device("meta"):
                 module = BUILDERS[name](settings)

@@ -74,8 +74,11 @@ class _Reference:
 
 class Batches:
     def __init__(self, frontend: Frontend, dataset: Dataset) -> None:
-        self._settings, self._tokenizer, self._mels = frontend.settings, frontend.tokenizer, frontend.mels
-        self._clips, self._training_clips = dataset.clips, dataset.training_clips
+        self._settings = frontend.settings
+        self._tokenizer = frontend.tokenizer
+        self._mels = frontend.mels
+        self._clips = dataset.clips
+        self._training_clips = dataset.training_clips
 
     @cached_property
     def _index(self) -> ClipIndex:
@@ -130,8 +133,10 @@ class Batches:
         return self._mels.for_codec(window(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
 
     def plan_codec(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
-        settings, generator = self._settings, shared.generator("candidates")
-        crop_codes, codes = settings.training.codec_crop_codes, settings.codec.codes
+        settings = self._settings
+        generator = shared.generator("candidates")
+        crop_codes = settings.training.codec_crop_codes
+        codes = settings.codec.codes
         length = crop_codes * settings.samples_per_code
         candidate_slots = torch.randint(len(draws), (codes,), generator=generator)
         candidate_offsets = torch.randint(crop_codes, (codes,), generator=generator)
@@ -155,7 +160,8 @@ class Batches:
     ) -> Plan:
         # Every rank does this for the clips of all, so a reference is drawn only where it changes a count.
         clips = np.array([draw.clip for draw in draws])
-        samples, alone = self._lengths[clips], np.flatnonzero(self._index.sibling_counts(clips) < 2)
+        samples = self._lengths[clips]
+        alone = np.flatnonzero(self._index.sibling_counts(clips) < 2)
         hidden = sum(len(self._reference(draws[place]).hidden_codes) for place in alone.tolist())
         counts = {
             "clips": len(draws),
@@ -168,9 +174,12 @@ class Batches:
     def _load_speech(
         self, features: Features, crop_frames: int | None, aligned: bool, draws: Sequence[Draw]
     ) -> SpeechBatch:
-        settings, tokenizer = self._settings, self._tokenizer
-        rate, references = settings.mel.sample_rate, [self._reference(draw) for draw in draws]
-        tokens, codes = [features["tokens"](draw.clip) for draw in draws], features["codes"]
+        settings = self._settings
+        tokenizer = self._tokenizer
+        rate = settings.mel.sample_rate
+        references = [self._reference(draw) for draw in draws]
+        tokens = [features["tokens"](draw.clip) for draw in draws]
+        codes = features["codes"]
         specials = tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop
         rows = Rows.pack(
             settings.voice_latents,
@@ -186,7 +195,9 @@ class Batches:
             sounds = (self._read(draw.clip, rate) for draw in draws)
             utterances = Utterances.join(settings.mel, tokens, [self._samples(draw.clip) for draw in draws], sounds)
         crops = self._crops(draws, references, crop_frames, features.get("speakers")) if crop_frames else None
-        lengths, gpt, dropout = rows.packing.lengths, settings.gpt, NO_DROPOUT
+        lengths = rows.packing.lengths
+        gpt = settings.gpt
+        dropout = NO_DROPOUT
         if settings.dropout or settings.attention_dropout:
             widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
             dropout = Dropout.packed(draws, lengths, widest)
@@ -194,19 +205,22 @@ class Batches:
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
-        rng, settings = draw.randomness.random("reference"), self._settings
+        rng = draw.randomness.random("reference")
+        settings = self._settings
         siblings = self._index.siblings(draw.clip)
         two = siblings[rng.sample(range(len(siblings)), min(2, len(siblings)))].tolist()
         clip = next((other for other in two if other != draw.clip), draw.clip)
         samples = self._samples(clip)
         wanted = round(rng.uniform(*settings.training.reference_seconds) * settings.mel.sample_rate)
         length = min(wanted, samples if clip != draw.clip else samples // 2)
-        start, per_code = rng.randint(0, samples - length), settings.samples_per_code
+        start = rng.randint(0, samples - length)
+        per_code = settings.samples_per_code
         hidden = range(start // per_code, -(-(start + length) // per_code)) if clip == draw.clip else range(0)
         return _Reference(clip, start, length, hidden)
 
     def _code_segment(self, draw: Draw, codes: Tensor, hidden: range) -> Segment:
-        heard, wanted = codes.numpy(), codes.numpy().copy()
+        heard = codes.numpy()
+        wanted = codes.numpy().copy()
         wanted[hidden.start : hidden.stop] = IGNORED
         noise = self._settings.training.code_noise
         if noise and draw.clip < self._training_clips:
@@ -222,7 +236,8 @@ class Batches:
         frames: int,
         speaker: Callable[[int], Tensor] | None,
     ) -> Crops:
-        rate, hop = self._settings.vocoder.sample_rate, self._settings.vocoder.hop
+        rate = self._settings.vocoder.sample_rate
+        hop = self._settings.vocoder.hop
         lengths = [self._clips[draw.clip].audio.samples(rate) for draw in draws]
         latest = [max(0, length // hop - frames) for length in lengths]
         starts = [draw.randomness.random("crop").randint(0, last) for draw, last in zip(draws, latest, strict=True)]
@@ -240,7 +255,8 @@ class Batches:
 
     def _speaker_audio(self, reference: _Reference) -> Tensor:
         """Of fixed length, so that no mask is needed. A short clip repeats, since silence would count as the voice."""
-        clip, rate = reference.clip, speaker_encoder.SAMPLE_RATE
+        clip = reference.clip
+        rate = speaker_encoder.SAMPLE_RATE
         start = reference.start * rate // self._settings.mel.sample_rate
         length = round(self._settings.training.speaker_seconds * rate)
         if start + length <= self._clips[clip].audio.samples(rate):
@@ -253,5 +269,6 @@ def _padded(pieces: Iterable[Tensor], clips: int, samples: int) -> Tensor:
     """Each piece is copied as it comes, while the processor's cache still holds it."""
     rows = np.empty((clips, samples), np.float32)
     for row, piece in zip(rows, map(Tensor.numpy, pieces), strict=True):
-        row[: len(piece)], row[len(piece) :] = piece, 0
+        row[: len(piece)] = piece
+        row[len(piece) :] = 0
     return torch.from_numpy(rows)

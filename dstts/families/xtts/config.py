@@ -89,7 +89,8 @@ class Vocoder(Section):
 
     @model_validator(mode="after")
     def _exact_lengths(self) -> Self:
-        rates, kernels = self.upsample_rates, self.upsample_kernels
+        rates = self.upsample_rates
+        kernels = self.upsample_kernels
         if len(rates) != len(kernels) or any(k < r or (k - r) % 2 for r, k in zip(rates, kernels, strict=True)):
             raise ValueError("each of `upsample_kernels` must be its `upsample_rates` entry plus an even number")
         if not all(kernel % 2 for kernel in self.block_kernels):

@@ -24,7 +24,11 @@ from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
 
-MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG = "model.pth", "dvae.pth", "mel_stats.pth", "vocab.json", "config.json"
+MODEL = "model.pth"
+CODEC = "dvae.pth"
+MEL_STATS = "mel_stats.pth"
+VOCABULARY = "vocab.json"
+CONFIG = "config.json"
 SPEAKERS = "speakers_xtts.pth"
 FILES = (MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG, SPEAKERS)
 
@@ -175,7 +179,8 @@ def _sections(
 
 
 def to_coqui(model: Model, language_as: Mapping[str, str] | None = None) -> Folder:
-    settings, language_as = Settings.model_validate(model.config["model"]), language_as or {}
+    settings = Settings.model_validate(model.config["model"])
+    language_as = language_as or {}
     _require_coquis_sizes(settings)
     vocabulary, languages = _vocabulary(model.file(TOKENIZER), settings.gpt.text_tokens, language_as)
     if unreachable := [code for code in model.config["languages"] if code not in (*LANGUAGES, *language_as)]:
@@ -214,7 +219,8 @@ def _require_coquis_sizes(settings: Settings) -> None:
 
 def _vocabulary(serialised: bytes, rows: int, language_as: Mapping[str, str]) -> tuple[bytes, list[str]]:
     """vocab.json, and the languages that Coqui can speak with it."""
-    tokenizer, spec = TextTokenizer(serialised), json.loads(serialised)
+    tokenizer = TextTokenizer(serialised)
+    spec = json.loads(serialised)
     renamed: dict[str, str] = {}
     for ours, theirs in language_as.items():
         if ours not in tokenizer.languages:
@@ -235,7 +241,8 @@ def _vocabulary(serialised: bytes, rows: int, language_as: Mapping[str, str]) ->
 
 
 def _config(settings: Settings, languages: list[str]) -> dict[str, Any]:
-    gpt, codes = settings.gpt, settings.codec.codes
+    gpt = settings.gpt
+    codes = settings.codec.codes
     decoding = {theirs: getattr(settings.decoding, ours) for theirs, ours in DECODING.items()}
     if not decoding["temperature"]:  # Coqui has no temperature of 0.
         decoding |= {"temperature": 1.0, "top_k": 1}
@@ -278,7 +285,8 @@ def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
         if not (base and Path(base).is_file()):
             base = "coqui/XTTS-v2" if model.get("gpt_use_perceiver_resampler") else "coqui/XTTS-v1"
             notes.append(f"Its xtts_checkpoint is not here, so the base is {base}, which training downloads.")
-        shortest, longest = model.pop("min_conditioning_length", 66150), model.pop("max_conditioning_length", 132300)
+        shortest = model.pop("min_conditioning_length", 66150)
+        longest = model.pop("max_conditioning_length", 132300)
         losses = {"codes": model.pop("gpt_loss_mel_ce_weight", 1.0), "text": model.pop("gpt_loss_text_ce_weight", 0.01)}
         phase = {"name": "pretrain", "epochs": keys.pop("epochs", 1000), "lr": keys.pop("lr", 5e-6), "losses": losses}
         config = {

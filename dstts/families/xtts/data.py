@@ -33,7 +33,8 @@ class Frontend:
     """A run's tokenizer and mels, from its assets, and its settings with text tables that hold that vocabulary."""
 
     def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
-        self.facts, self.tokenizer = json.loads(assets[FACTS]), TextTokenizer(assets[TOKENIZER])
+        self.facts = json.loads(assets[FACTS])
+        self.tokenizer = TextTokenizer(assets[TOKENIZER])
         self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
         grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
         self.settings = Settings.model_validate(overlay(model, grown))
@@ -41,7 +42,8 @@ class Frontend:
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    settings, assets = Settings.model_validate(config.model), dict(stored)
+    settings = Settings.model_validate(config.model)
+    assets = dict(stored)
     if not stored:
         assets = _first_assets(settings, clips)
     else:  # The tokenizer and the mel statistics belong to the weights, and stay.
@@ -50,7 +52,8 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         assets = with_backbone(settings.slm.name, assets)
 
     frontend = Frontend(config.model, assets)
-    tokenizer, rate = frontend.tokenizer, settings.mel.sample_rate
+    tokenizer = frontend.tokenizer
+    rate = settings.mel.sample_rate
     check_text = text_check(config, tokenizer, settings.gpt.most_tokens)
     return Preparation(
         rate,
@@ -73,11 +76,9 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
     texts = ((clip.text, clip.language) for clip in map(clips.__getitem__, survey.usable))
     if settings.base:
         base = BASES.read(settings.base)
-        tokenizer, statistics, longest = (
-            base.file(TOKENIZER),
-            base.weights["mel_stats"],
-            base.config["longest_sentence"],
-        )
+        tokenizer = base.file(TOKENIZER)
+        statistics = base.weights["mel_stats"]
+        longest = base.config["longest_sentence"]
         known = TextTokenizer(tokenizer).languages
         added = [language for language in languages if language not in known]
         if added:
@@ -87,7 +88,8 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
         tokenizer = learn_tokenizer(texts, languages, settings.gpt.text_tokens)
         sample = survey.usable[:: max(1, len(survey.usable) // CLIPS_FOR_STATISTICS)]
         statistics = _mel_statistics(settings, [clips[index] for index in sample])
-        added, longest = [], 0
+        added = []
+        longest = 0
     facts = {"mel_stats": statistics.tolist(), "languages": languages, "added_languages": added}
     return {TOKENIZER: tokenizer, **_with_voices(settings, survey, facts | {"longest_sentence": longest})}
 
@@ -118,7 +120,8 @@ def _notes(config: Config, frontend: Frontend) -> list[str]:
 
 
 def _length_check(settings: Settings, clip: Clip) -> str | None:
-    rate, longest = settings.mel.sample_rate, settings.most_samples
+    rate = settings.mel.sample_rate
+    longest = settings.most_samples
     if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
         return None
     return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."

@@ -100,7 +100,8 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
 
 
 def _check(config: Config) -> None:
-    pretrained, names = config.model["base"] is not None, [phase.name for phase in config.phase_list]
+    pretrained = config.model["base"] is not None
+    names = [phase.name for phase in config.phase_list]
     for index, name in enumerate(names):
         if name == "codec" and (pretrained or set(names[:index]) - {"codec"}):
             raise ConfigError(
@@ -124,9 +125,12 @@ def first_config(
     if options.base_is_script:
         return _from_recipe(options, bool(lora), all_phases)
     location = located(options.required_base())
-    base, minutes = BASES.open(location), sum(clip.audio.seconds for clip in clips) / 60
-    known, heard = set(base.config["languages"]), {language_tag(clip.language) for clip in clips}
-    new_language, notes = bool(heard - known), []
+    base = BASES.open(location)
+    minutes = sum(clip.audio.seconds for clip in clips) / 60
+    known = set(base.config["languages"])
+    heard = {language_tag(clip.language) for clip in clips}
+    new_language = bool(heard - known)
+    notes = []
     if lora is None and heard.isdisjoint(known):
         lora = True
         notes.append(

@@ -11,7 +11,8 @@ from dstts.families.xtts.text import TOKENIZER
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import named_tensors, with_weights
+from dstts.storage.meta_init import with_weights
+from dstts.storage.tensors import named_tensors
 
 
 def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
@@ -38,7 +39,8 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
 
 
 def _network(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
-    weights, source = checkpoint.weights(name), f"'{name}' in {checkpoint.folder}"
+    weights = checkpoint.weights(name)
+    source = f"'{name}' in {checkpoint.folder}"
     if name == "gpt" and settings.lora:
         weights = merged(with_weights(adapted_gpt, settings, weights, source))
     return with_weights(BUILDERS[name], settings, weights, source)

@@ -67,13 +67,15 @@ class Objective:
 
     def generator(self, parts: Modules, batch: SpeechBatch) -> Terms:
         losses: dict[str, Loss | Statistic] = {}
-        path, crops = None, batch.crops
+        path = None
+        crops = batch.crops
         if batch.utterances:
             utterances = batch.utterances.heard(parts.codec_mel)
             scores = parts.aligner(utterances)
             losses["alignment"] = Loss(forward_sum(scores, utterances), per="frames")
             if self.guided:
-                per_code, tolerance = self.settings.frames_per_code, self.settings.guidance.tolerance
+                per_code = self.settings.frames_per_code
+                tolerance = self.settings.guidance.tolerance
                 path = AlignedPath.of(batch.rows, utterances, occupancy(scores, utterances), per_code, tolerance)
         predicted = parts.gpt(parts.reference_mel(batch.references), batch.rows, batch.folding, path, batch.dropout)
         losses = {"codes": Loss(predicted.code_nll, "codes"), "text": Loss(predicted.text_nll, "tokens"), **losses}
@@ -85,7 +87,8 @@ class Objective:
             frames = crop_latents(latents, batch.rows.codes.lengths, crops, self.settings)
             speakers = parts.speaker_encoder(crops.speaker_audio) if crops.speakers is None else crops.speakers
             audio = parts.vocoder(frames, speakers)  # (clips, samples)
-            generated, recorded = keep_band(audio * crops.real, crops.band), keep_band(crops.audio, crops.band)
+            generated = keep_band(audio * crops.real, crops.band)
+            recorded = keep_band(crops.audio, crops.band)
             totals = parts.spectral_distance(generated, recorded)._asdict()
             totals |= self._against_discriminators(parts, batch, generated, recorded)
             if self.slm_features or self.slm_gan:
@@ -98,18 +101,22 @@ class Objective:
     ) -> dict[str, Tensor]:
         # The SLM needs a long crop. These judge fine detail, and would only be slower for it.
         samples = self.settings.crop_frames(self.settings.training.crop_seconds) * self.settings.vocoder.hop
-        generated, recorded = generated[:, :samples], recorded[:, :samples]
+        generated = generated[:, :samples]
+        recorded = recorded[:, :samples]
         batch.for_discriminators["audio"] = torch.cat([recorded, generated.detach()])
         if not self.coupled:
             return {}
-        ours, theirs = parts.discriminators(generated), parts.discriminators(recorded)
+        ours = parts.discriminators(generated)
+        theirs = parts.discriminators(recorded)
         return {"adversarial": generator_loss(ours), "features": feature_distance(ours, theirs)}
 
     def _against_slm(
         self, parts: Modules, batch: SpeechBatch, generated: Tensor, recorded: Tensor
     ) -> dict[str, Tensor]:
-        generated, recorded = parts.slm_resampler(generated), parts.slm_resampler(recorded)
-        ours, theirs = parts.slm(generated), parts.slm(recorded)
+        generated = parts.slm_resampler(generated)
+        recorded = parts.slm_resampler(recorded)
+        ours = parts.slm(generated)
+        theirs = parts.slm(recorded)
         totals = {"slm_features": feature_distance(ours, theirs)}
         if self.slm_gan:
             totals["slm_adversarial"] = generator_loss(ours)

@@ -64,7 +64,8 @@ class Utterances:
     def join(
         cls, settings: Mel, tokens: Sequence[Tensor], lengths: Sequence[int], sounds: Iterable[Tensor]
     ) -> "Utterances":
-        hop, edge = settings.hop, settings.codec_fft // 2
+        hop = settings.hop
+        edge = settings.codec_fft // 2
         before = -(-edge // hop)
         room = np.array([before + -(-(length + edge) // hop) for length in lengths])
         first_frames = room.cumsum() - room + before

@@ -44,7 +44,8 @@ def language_tag(language: str) -> str:
 
 def normalise(text: str, language: str) -> str:
     """The text as it goes to the byte-pair encoding, before the language's tag and the space tokens are put in."""
-    code, words = primary_language(language), spoken(text, language, _WORDING)
+    code = primary_language(language)
+    words = spoken(text, language, _WORDING)
     if code == "ja":
         return _cutlet().romaji(words).lower()
     if code == "tr":  # lower() would leave the dot behind as a combining mark.

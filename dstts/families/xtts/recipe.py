@@ -64,7 +64,8 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
     def build_slm() -> nn.Module:
         return slm.SlmDiscriminator(slm.backbone_of(settings.slm.name, assets), settings.slm.head_channels)
 
-    rate, training = settings.vocoder.sample_rate, settings.training
+    rate = settings.vocoder.sample_rate
+    training = settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
     guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
     load_slm = partial(slm.load_backbone, settings.slm.name)
@@ -87,13 +88,15 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
 
 
 def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
-    settings, training = frontend.settings, frontend.settings.training
+    settings = frontend.settings
+    training = frontend.settings.training
     if phase.name == "codec":
         commit = partial(advance_codebook, training.codebook_decay)
         update = Update(("codec",), codec_losses, ("codec_mel",), commit=commit)
         return Phase((update,), batches.plan_codec, scored=False)
 
-    coupled, guided = phase.name != "pretrain", is_guided(phase)
+    coupled = phase.name != "pretrain"
+    guided = is_guided(phase)
     objective = Objective(
         settings,
         coupled=coupled,

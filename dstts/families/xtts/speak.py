@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dstts.api.family import Align, Alignment, Utterance
+from dstts.api.family import Align, Alignment
+from dstts.api.speaker import Utterance
 from dstts.audio.files import AudioFile, resample
 from dstts.audio.mels import raised
 from dstts.data.survey import reference_audio
@@ -29,7 +30,8 @@ from dstts.nn.aligner import align
 from dstts.nn.sampling import choose_code
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import under, with_weights
+from dstts.storage.meta_init import with_weights
+from dstts.storage.tensors import under
 from dstts.text.sentences import split_sentences
 
 
@@ -38,7 +40,8 @@ class XttsSpeaker:
 
     def __init__(self, model: Model, device: torch.device) -> None:
         self._settings = settings = BASES.settings_of(model)
-        self._device, self._tokenizer = device, TextTokenizer(model.file(TOKENIZER))
+        self._device = device
+        self._tokenizer = TextTokenizer(model.file(TOKENIZER))
         self._gpt, self._vocoder, encoder = (
             with_weights(BUILDERS[name], settings, under(PREFIXES[name], model.weights), str(model.source)).to(device)
             for name in SPEAKING
@@ -75,7 +78,8 @@ class XttsSpeaker:
         generator: torch.Generator,
         most_seconds: float | None = None,
     ) -> Utterance:
-        tokenizer, settings = self._tokenizer, self._settings
+        tokenizer = self._tokenizer
+        settings = self._settings
         tokens = tokenizer.encode_known(sentence, language)
         if len(tokens) > settings.gpt.most_tokens:  # Numbers grow when they are spelt out.
             halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
@@ -85,7 +89,9 @@ class XttsSpeaker:
             warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
         if not tokens:
             return Utterance(torch.zeros(0), True)
-        decoding, most = settings.decoding, settings.gpt.most_codes + 1  # and the stop code
+        # and the stop code
+        decoding = settings.decoding
+        most = settings.gpt.most_codes + 1
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
         if most_seconds:

@@ -42,7 +42,9 @@ class TextTokenizer:
         self.ids: dict[str, int] = self._tokenizer.get_vocab()
         if missing := [token for token in SPECIAL if token not in self.ids]:
             raise UserError(f"the model's vocabulary is not XTTS's: it lacks {missing[0]}.")
-        self.start, self.stop, self.unknown_id = self.ids[START], self.ids[STOP], self.ids[UNKNOWN]
+        self.start = self.ids[START]
+        self.stop = self.ids[STOP]
+        self.unknown_id = self.ids[UNKNOWN]
         self.size = max(self.ids.values()) + 1  # Some vocabularies skip ids.
         added = (token.content for token in self._tokenizer.get_added_tokens_decoder().values())
         self.languages = [tag[1:-1] for tag in added if tag not in SPECIAL and tag[0] + tag[-1] == "[]"]
@@ -127,9 +129,12 @@ def extend_tokenizer(serialised: bytes, rows: int, texts: Texts, most_merges: in
 
     Old tokens keep their ids, and the given texts in old languages keep their tokens. New ids begin at `rows`.
     """
-    old, spec = TextTokenizer(serialised), json.loads(serialised)
+    old = TextTokenizer(serialised)
+    spec = json.loads(serialised)
     new_words: Counter[str] = Counter()
-    old_words, new_tags, splitter = set(), set(), pre_tokenizers.Whitespace()
+    old_words = set()
+    new_tags = set()
+    splitter = pre_tokenizers.Whitespace()
     for text, language in texts:
         words = [word for word, _ in splitter.pre_tokenize_str(normalise(text, language))]
         if language_tag(language) in old.languages:
@@ -172,7 +177,8 @@ def _further_merges(
     forbidden = {pair for word in untouched for pair in pairwise(symbols(word))}
 
     tokens = {chr(_FIRST_SYMBOL + index): token for token, index in tokenizer.ids.items()}
-    taken, merges = set(tokenizer.ids), []
+    taken = set(tokenizer.ids)
+    merges = []
     for left, right in json.loads(learnt.to_str())["model"]["merges"]:
         if left in tokens and right in tokens and (left, right) not in forbidden:
             pair = tokens[left], tokens[right]
@@ -196,10 +202,12 @@ def grow_rows(gpt: Mapping[str, Tensor], old: TextTokenizer, new: TextTokenizer)
     relatives = [
         tags if token[1:-1] in new.languages and token[0] == "[" else _relatives(token, old) for _, token in added
     ]
-    grown, generator = dict(gpt), torch.Generator().manual_seed(0)
+    grown = dict(gpt)
+    generator = torch.Generator().manual_seed(0)
     for name in _TABLES if added else ():
         table = gpt[name].float()
-        mean, spread = table.mean(0), table.std(0)
+        mean = table.mean(0)
+        spread = table.std(0)
         fresh = [
             table[ids].mean(0) if ids else mean + spread * torch.randn(mean.shape, generator=generator)
             for ids in relatives

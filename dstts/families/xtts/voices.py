@@ -39,8 +39,10 @@ class Cloner:
     @torch.no_grad()
     def __call__(self, recordings: Sequence[Tensor]) -> Voice:
         """From audio at the mel rate. The latents are averaged over chunks, the speaker vector over recordings."""
-        rate, device = self.settings.mel.sample_rate, self.gpt.mel_head.weight.device
-        longest, decoding = round(LONGEST_REFERENCE * rate), self.settings.decoding
+        rate = self.settings.mel.sample_rate
+        device = self.gpt.mel_head.weight.device
+        longest = round(LONGEST_REFERENCE * rate)
+        decoding = self.settings.decoding
         recordings = [raised(recording, self.settings.training.lowest_peak) for recording in recordings]
         heard = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
         # Without a perceiver, chunks of unequal length give unequally many latents, which cannot be averaged.

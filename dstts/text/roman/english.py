@@ -122,7 +122,9 @@ class Reader:
 
 def _is_regnal(numeral: Numeral) -> bool:
     """Tell whether it follows the name of a ruler, or of someone who is named after his father."""
-    letters, before, after = numeral.letters, numeral.before, numeral.after
+    letters = numeral.letters
+    before = numeral.before
+    after = numeral.after
     if numeral.number >= 40 or letters.islower():
         return False
     if not _AFTER_RULER.search(before):
@@ -142,7 +144,9 @@ def _is_regnal(numeral: Numeral) -> bool:
 
 
 def _is_cardinal(numeral: Numeral) -> bool:
-    letters, before, after = numeral.letters, numeral.before, numeral.after
+    letters = numeral.letters
+    before = numeral.before
+    after = numeral.after
     if numeral.is_certain or numeral.continues:
         return True
     if letters in ("I", "i"):
@@ -168,7 +172,8 @@ def _is_cardinal(numeral: Numeral) -> bool:
 
 def _is_first_of_series(numeral: Numeral) -> bool:
     """Tell "Part I" from "the part I played"."""
-    before, after = numeral.before, numeral.after
+    before = numeral.before
+    after = numeral.after
     if re.match(r"(?:\s(?:and|or)\s|[-–])(?:II|ii)", after):
         return True
     series = _AFTER_SERIES.search(before)

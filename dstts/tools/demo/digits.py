@@ -20,11 +20,11 @@ from dstts.audio.files import resample
 from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
 from dstts.data.readers import LIST_NAME
+from dstts.devices import choose_device
 from dstts.errors import UserError, suggest
 from dstts.evaluation.report import REPORT
 from dstts.evaluation.scores import count_errors, error_rates
 from dstts.nn.whisper import SAMPLE_RATE, Whisper
-from dstts.storage.tensors import choose_device
 from dstts.synthesis import load
 from dstts.text.espeak import UTF8, Library, require
 from dstts.text.sentences import DIGITS, spoken_words
@@ -34,8 +34,11 @@ from dstts.tools.export import export_run
 CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # by family
 VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
 LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
-MIMI_RATE, MIMI_FRAME = 24_000, 1920
-_RATE, _WORD_GAP, _BY_CHARACTER = 1, 7, 1
+MIMI_RATE = 24_000
+MIMI_FRAME = 1920
+_RATE = 1
+_WORD_GAP = 7
+_BY_CHARACTER = 1
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
 
@@ -69,7 +72,8 @@ def run_demo(
 ) -> int:
     if family not in CONFIGS:
         raise UserError(f"unknown family '{family}'. {suggest(family, ['kokoro', *CONFIGS])}")
-    path, started = CONFIGS[family], time.monotonic()
+    path = CONFIGS[family]
+    started = time.monotonic()
     say("1/4 making a corpus of spoken digits")
     espeak = Espeak(words_per_minute=150, word_gap=8)
     for name, texts in zip(("corpus", "unseen"), digit_strings(seed, clips, strings), strict=True):
@@ -87,7 +91,8 @@ def run_demo(
 
     say(f"3/4 exporting to {out / 'export'}, and speaking {strings} unseen strings into {out / 'speech'}")
     export_run(config.run_dir, out / "export")
-    synthesizer, unseen = load(out / "export"), read_dataset(out / "unseen", "en").clips
+    synthesizer = load(out / "export")
+    unseen = read_dataset(out / "unseen", "en").clips
     spoken = []
     for clip in unseen:
         speech = synthesizer.speak(clip.text, voice=clip.speaker)
@@ -106,7 +111,8 @@ def run_demo(
 
 def _score(recogniser: str, unseen: Sequence[Clip], spoken: Sequence[torch.Tensor], report: Path) -> None:
     whisper = Whisper(recogniser, "evaluate.recogniser", choose_device(None), digits_only=True)
-    texts, sounds = [clip.text for clip in unseen], [clip.audio.read(SAMPLE_RATE) for clip in unseen]
+    texts = [clip.text for clip in unseen]
+    sounds = [clip.audio.read(SAMPLE_RATE) for clip in unseen]
     heard = {
         name: [" ".join(spoken_words(each.text, "en", digit_by_digit=True)) for each in whisper.transcribe(own, "en")]
         for name, own in {"model": spoken, "recordings": sounds}.items()

@@ -34,14 +34,17 @@ def run_demo(
     ranks: int | None,
     overrides: Sequence[str],
 ) -> int:
-    started, base, settings = time.monotonic(), base or BASE, [*_SETTINGS, f"seed={seed}"]
+    started = time.monotonic()
+    base = base or BASE
+    settings = [*_SETTINGS, f"seed={seed}"]
     if not data:
         say(f"making recordings. Without --data they are synthetic: Piper's voice {piper.VOICE} reads them")
         texts = files.read_lines(Path(__file__).with_name("sentences.txt"))
         for name, own in {"recordings": texts[:-HELD_OUT], "held-out": texts[-HELD_OUT:]}.items():
             if not (out / name).exists():
                 piper.write_recordings(out / name, own, seed)
-        data, settings = out / "recordings", [*settings, f"data.eval={quoted(str(out / 'held-out'))}"]
+        data = out / "recordings"
+        settings = [*settings, f"data.eval={quoted(str(out / 'held-out'))}"]
     options = Options(language=language)
     status = tune([data], base, out, options, ranks or usual_ranks(), [*settings, *overrides], with_what_is_available)
     if status:

@@ -12,7 +12,9 @@ from dstts.data.readers import LIST_NAME
 from dstts.errors import UserError
 from dstts.families.styletts2.text import phonemize
 
-REPOSITORY, VOICE, SPEAKER = "rhasspy/piper-voices", "en_US-john-medium", "john"
+REPOSITORY = "rhasspy/piper-voices"
+VOICE = "en_US-john-medium"
+SPEAKER = "john"
 
 _GRAPH = f"en/en_US/john/medium/{VOICE}.onnx"
 _DIALECT = "en-gb"  # The voice is American, but it was trained on these phonemes.

@@ -32,7 +32,8 @@ def train(path: Path, overrides: Sequence[str], ranks: int | None) -> tuple[int,
 
 def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
     """Download the recogniser and the SLM now, or change the overrides so that they leave them out."""
-    config, overrides = resolve_config(path, overrides), list(overrides)
+    config = resolve_config(path, overrides)
+    overrides = list(overrides)
     try:
         Judge(config.evaluate, torch.device("cpu")).check([])
     except UserError as error:

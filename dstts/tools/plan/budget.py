@@ -61,7 +61,8 @@ def memory(
 ) -> Memory:
     """`width` is the bytes of a number in the compute precision."""
     held = [_engine(size, zero, ranks, width) if size.sharded else _replica(size) for size in sizes.values()]
-    resident, offloaded = sum(each.device for each in held), sum(each.host for each in held)
+    resident = sum(each.device for each in held)
+    offloaded = sum(each.host for each in held)
     passing = max(
         activations + sum(each.in_backward for each in held),
         *(max(each.in_step, each.in_building) for each in held),

@@ -38,7 +38,8 @@ class Hollow(TorchDispatchMode):
     def measure(self, weights: Collection[Tensor]) -> None:
         """Begin a new `peak`, of the tensors that are made from now on."""
         self._weight_shapes = {_sides(weight.shape) for weight in weights}
-        self._held, self.peak = [0, 0], Peak(0, 0)
+        self._held = [0, 0]
+        self.peak = Peak(0, 0)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

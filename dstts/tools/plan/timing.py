@@ -53,7 +53,8 @@ def step_time(
     """With ring collectives. The optimizer is left out, since its work is split evenly."""
     forward = backward = after = 0.0  # bytes that can travel beside either pass, and beside neither
     for size in sizes.values():
-        gradients, weights = FP32 * size.trained, width * size.total
+        gradients = FP32 * size.trained
+        weights = width * size.total
         if not size.sharded:
             last_bucket: float = min(gradients, FP32 * REPLICA_BUCKET)
             backward += 2 * (gradients - last_bucket)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import Batch, Component, Feature, Loss, Recipe
-from dstts.storage.tensors import build_shell, map_tensors
+from dstts.storage.meta_init import build_shell
+from dstts.storage.tensors import map_tensors
 from dstts.tools.plan.hollow import Hollow, Peak
 from dstts.trainer.components import choose_trained, recompute_blocks, without_frozen
 from dstts.trainer.engine.part import backward_through
@@ -65,7 +66,9 @@ class Tracer:
 
     def cost(self, phase: PlannedPhase, recompute: bool, dtype: torch.dtype) -> Cost:
         """From two small micro-batches: the longest clip beside itself, and beside a short one."""
-        seconds, spec, long = self._stream.seconds, self.recipe.phases[phase.index], self._stream.longest
+        seconds = self._stream.seconds
+        spec = self.recipe.phases[phase.index]
+        long = self._stream.longest
         short = sorted(range(len(seconds)), key=seconds.__getitem__)[len(seconds) // 4]
         features = {name: cache(partial(self._blank, feature)) for name, feature in spec.features.items()}
         traced = []
@@ -93,7 +96,8 @@ class Tracer:
 
     def _trace(self, phase: PlannedPhase, batch: Batch, recompute: bool, dtype: torch.dtype) -> tuple[Peak, float]:
         updates = self.recipe.phases[phase.index].updates
-        counter, in_blocks = FlopCounter(), FlopCounter(forward_only=True)
+        counter = FlopCounter()
+        in_blocks = FlopCounter(forward_only=True)
         used = {name: self.recipe.components[name] for update in updates for name in update.trains + update.reads}
         modules = {name: component.build() for name, component in used.items()}
         parts: dict[str, Any] = {}
@@ -126,7 +130,9 @@ class _HollowPart:
 
     def __init__(self, module: nn.Module, dtype: torch.dtype, component: Component) -> None:
         self.trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self._module, self._dtype, self._engine = module, dtype, component.sharded and bool(self.trained)
+        self._module = module
+        self._dtype = dtype
+        self._engine = component.sharded and bool(self.trained)
         for parameter in module.parameters() if self._engine else ():
             parameter.data = parameter.data.to(dtype)
         for parameter in self.trained:  # Made now, so that they do not count as activations.
@@ -195,7 +201,8 @@ class _Kernels(TorchFunctionMode):
 
 def unrolled(x: Tensor, first: Any, weights: Sequence[Tensor], *_: Any) -> tuple[Tensor, ...]:
     """The shapes, products and kept gates of an LSTM or GRU layer. Its recurrence would take minutes to trace."""
-    outputs, width = [], weights[1].shape[1]
+    outputs = []
+    width = weights[1].shape[1]
     for at in range(0, len(weights), 4):
         gates = F.linear(x, weights[at], weights[at + 2])
         gates = (gates + F.linear(gates[..., :width], weights[at + 1], weights[at + 3])).tanh()

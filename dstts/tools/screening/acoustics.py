@@ -12,7 +12,9 @@ BEST_SNR = 60.0  # in dB. Anything cleaner is reported as this.
 _LOWEST_HZ = 70  # Below this is rumble, which is hardly heard.
 _TINY = 1e-14
 
-_FRAME, _HOP = 0.032, 0.016  # in seconds
+# in seconds
+_FRAME = 0.032
+_HOP = 0.016
 _BAND_EDGES = (_LOWEST_HZ, 250, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000, 8000)
 _FLOOR_FRAMES = 5
 _FLOOR_BIAS = 1.6  # The quietest stretch of a steady noise is this much below its mean power.
@@ -20,7 +22,8 @@ _PLATEAU = 3
 _DIGITAL_SILENCE = 1e-7  # relative to the clip's power
 _DECAY_FRAMES = 6
 
-_TONE_FRAME, _TONE_HOP = 0.128, 0.032
+_TONE_FRAME = 0.128
+_TONE_HOP = 0.032
 _HIGHEST_TONE_HZ = 4000
 _NOTE_FRAMES = 7
 _VALLEY_BINS = 4

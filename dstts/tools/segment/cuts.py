@@ -13,7 +13,9 @@ from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST
 from dstts.errors import UserError
 
 FRAME_SECONDS = 0.032
-SPEECH_BEGINS, SPEECH_ENDS = 0.5, 0.35  # probabilities
+# probabilities
+SPEECH_BEGINS = 0.5
+SPEECH_ENDS = 0.35
 MARGIN = 0.15  # the most of a pause that a clip keeps at each end
 CLEAR_PAUSE = 0.4  # a cut is welcome at a longer pause, and avoided at a shorter one
 LONGEST_PAUSE = 1.5  # inside a clip
@@ -89,7 +91,8 @@ def _phrases(activity: Activity, shortest_pause: float) -> Iterator[_Phrase]:
         return
     start = max(0, runs[0][0] * FRAME_SECONDS - MARGIN)
     for (_, first), (last, _) in pairwise(runs):
-        end, next_start = first * FRAME_SECONDS + MARGIN, last * FRAME_SECONDS - MARGIN
+        end = first * FRAME_SECONDS + MARGIN
+        next_start = last * FRAME_SECONDS - MARGIN
         if end > next_start:  # The margins would overlap, so they meet where the pause is quietest.
             end = next_start = (first + int(activity.power[first:last].argmin()) + 0.5) * FRAME_SECONDS
         yield _Phrase(start, end, (last - first) * FRAME_SECONDS)
@@ -99,7 +102,9 @@ def _phrases(activity: Activity, shortest_pause: float) -> Iterator[_Phrase]:
 
 def _group(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
     """Join phrases into clips, by dynamic programming: lose the least speech, and then cut at the best pauses."""
-    costs, firsts = [0.0], []  # by phrase: the least cost before it, and where the span that ends with it begins
+    # by phrase: the least cost before it, and where the span that ends with it begins
+    costs = [0.0]
+    firsts = []
     for last, phrase in enumerate(phrases):
         options = []
         for first in range(last, -1, -1):
@@ -110,9 +115,11 @@ def _group(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
         cost, first = min(options)
         costs.append(cost + CLEAR_PAUSE / min(phrase.pause_after, LONGEST_PAUSE) - 1)
         firsts.append(first)
-    spans, last = [], len(phrases) - 1
+    spans = []
+    last = len(phrases) - 1
     while last >= 0:
-        start, end = phrases[firsts[last]].start, phrases[last].end
+        start = phrases[firsts[last]].start
+        end = phrases[last].end
         spans.append(Span(start, end, _problem(end - start, limits)))
         last = firsts[last] - 1
     return spans[::-1]

@@ -8,9 +8,9 @@ from pathlib import Path
 from dstts import files
 from dstts.audio.files import AudioFile
 from dstts.console import Console
+from dstts.devices import choose_device
 from dstts.errors import UserError
 from dstts.nn.whisper import Whisper, language_code
-from dstts.storage.tensors import choose_device
 from dstts.tools.segment.cuts import Limits
 from dstts.tools.segment.pieces import (
     CLIPS,
@@ -25,9 +25,11 @@ from dstts.tools.segment.pieces import (
 from dstts.tools.segment.recording import Detector
 
 HEADER = "audio_file|text|speaker_name"
-LEFT_OUT, LIST = "left_out.txt", "metadata.csv"
+LEFT_OUT = "left_out.txt"
+LIST = "metadata.csv"
 OUTPUTS = CLIPS, LEFT_OUT, LIST
-_DRAFT, _LOCK = f".segment{files.PARTIAL}", ".lock"
+_DRAFT = f".segment{files.PARTIAL}"
+_LOCK = ".lock"
 
 
 def make_dataset(
@@ -36,9 +38,11 @@ def make_dataset(
     speaker = speaker_name(out.resolve().name if speaker is None else speaker)
     language = None if language is None else language_code(language)
     _require_unused(out)
-    recordings, console = _open_all(paths), Console(visible=True)
+    recordings = _open_all(paths)
+    console = Console(visible=True)
     with drafting_dataset(out) as draft:
-        detector, whisper = Detector(), Whisper(model, "--whisper", choose_device(None), in_words=True)
+        detector = Detector()
+        whisper = Whisper(model, "--whisper", choose_device(None), in_words=True)
         if language:
             whisper.require(language)
         cuts = [cut(audio.path, name, detector, limits, draft, console) for name, audio in recordings.items()]
@@ -63,7 +67,9 @@ def make_dataset(
 
 def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
     """By the name that each one's clips begin with. The names differ also where letter case does not count."""
-    recordings, taken, seen = {}, set[str](), set()
+    recordings = {}
+    taken = set[str]()
+    seen = set()
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises under a folder that cannot be entered)
             raise UserError(f"{path} is a folder. Give the recordings in it, such as {path / '*.wav'}.")
@@ -112,7 +118,8 @@ def drafting_dataset(out: Path) -> Iterator[Path]:
 
     The draft lies inside `out`, which may be a mount point and so cannot be replaced.
     """
-    draft, is_new = out / _DRAFT, not os.path.lexists(out)
+    draft = out / _DRAFT
+    is_new = not os.path.lexists(out)
     refusal = f"another `dstts segment` is writing to {out}. Choose another --out."
     with files.writing(out), ExitStack() as lock:
         draft.mkdir(parents=True, exist_ok=True)

@@ -88,7 +88,8 @@ def transcribe(
     pieces: Sequence[Piece], whisper: Whisper, language: str, folder: Path, advance: Callable[[int], None]
 ) -> list[Piece]:
     """With their texts. A clip that gets none becomes a part that is left out."""
-    clips, done = clips_among(pieces), {}
+    clips = clips_among(pieces)
+    done = {}
     for clip, heard in zip(clips, whisper.transcribe(_sounds(clips, folder), language), strict=True):
         text = one_cell(heard.text)
         if heard.ended and any(map(str.isalnum, text)):

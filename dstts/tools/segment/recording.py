@@ -39,13 +39,15 @@ class Recording:
 
     @classmethod
     def decode(cls, path: Path, scratch: Path) -> "Recording":
-        frames, peak = 0, 0.0
+        frames = 0
+        peak = 0.0
         with streaming(str(path)) as stream, scratch.open("wb") as file:
             for block in map(mono, stream.blocks):
                 if not np.isfinite(block).all():
                     raise UserError(f"{path} holds samples that are not numbers. Export it again.")
                 file.write(in_16_bits(block).tobytes())
-                frames, peak = frames + len(block), max(peak, float(np.abs(block).max()))
+                frames = frames + len(block)
+                peak = max(peak, float(np.abs(block).max()))
         return cls(scratch, stream.rate, frames, peak)
 
     @property
@@ -54,7 +56,8 @@ class Recording:
 
     def piece(self, start: float, end: float) -> NDArray[np.int16]:
         """Between two times in seconds."""
-        first, last = round(start * self.rate), round(end * self.rate)
+        first = round(start * self.rate)
+        last = round(end * self.rate)
         return np.fromfile(self.scratch, np.int16, count=last - first, offset=2 * first)
 
 
@@ -90,7 +93,8 @@ class Detector:
         """`advance` is told the seconds that are done."""
         self._model.reset_states()
         gain = 1 / max(recording.peak, 1 / MOST_GAIN)  # The detector misses quiet speech.
-        speech, power = [np.empty(0, np.float32)], [np.empty(0, np.float32)]
+        speech = [np.empty(0, np.float32)]
+        power = [np.empty(0, np.float32)]
         for start in range(0, math.ceil(recording.seconds), BLOCK_SECONDS):
             piece = torch.from_numpy(recording.piece(start, start + BLOCK_SECONDS)) * (gain / FULL_SCALE)
             audio = resample(piece, recording.rate, SAMPLE_RATE)

@@ -16,9 +16,9 @@ from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.denoising import denoise
 from dstts.audio.files import AudioFile
 from dstts.console import Console
+from dstts.devices import choose_device
 from dstts.errors import UserError
 from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
-from dstts.storage.tensors import choose_device
 from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
 from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcribe, write_clip
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits

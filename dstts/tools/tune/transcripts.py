@@ -25,7 +25,8 @@ def share_out(transcript: str, heard: Sequence[str], language: str) -> list[str 
     spoken = [(clip, word) for clip, text in enumerate(heard) for word in _words(text)]
     places: list[list[int]] = [[] for _ in heard]
     if written and spoken:
-        wanted, got = " ".join(map(_bare, written)), " ".join(_bare(word) for _, word in spoken)
+        wanted = " ".join(map(_bare, written))
+        got = " ".join(_bare(word) for _, word in spoken)
         for chunk in jiwer.process_words(wanted, got).alignments[0]:
             own = spoken[chunk.hyp_start_idx : chunk.hyp_end_idx]
             for place, (clip, _) in zip(range(chunk.ref_start_idx, chunk.ref_end_idx), own, strict=False):
@@ -43,10 +44,12 @@ def _bare(word: str) -> str:
 
 def _closest(written: Sequence[str], places: Sequence[int], heard: str, language: str) -> str | None:
     """Whole words align poorly where a number is spelt out, so both ends may still move a little."""
-    best, fewest = None, math.inf
+    best = None
+    fewest = math.inf
     for before, after in product(_SHIFTS, repeat=2) if places else ():
         text = "".join(written[max(0, places[0] + before) : max(0, places[-1] + 1 + after)]).rstrip()
         errors = count_errors(text, heard, language)
         if errors and errors.wrong_characters < fewest and errors.wrong_characters <= MOST_WRONG * errors.characters:
-            best, fewest = text, errors.wrong_characters
+            best = text
+            fewest = errors.wrong_characters
     return best

@@ -23,7 +23,8 @@ class Works:
 
 def start_reduce(tensor: Tensor, owner: int) -> Works:
     """Sum a flat tensor into the owner's."""
-    size, owns = dist.get_world_size(), dist.get_rank() == owner
+    size = dist.get_world_size()
+    owns = dist.get_rank() == owner
     others = tensor.new_empty((size - 1) * owns, len(tensor))
     sent = [len(tensor) * (rank == owner and not owns) for rank in range(size)]
     received = [len(tensor) * (rank != owner and owns) for rank in range(size)]

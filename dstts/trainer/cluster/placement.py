@@ -58,7 +58,8 @@ class Placement:
         # A batch script has SLURM_NTASKS too, but only srun starts the other tasks, and only it sets this.
         if (size := number("SLURM_STEP_NUM_TASKS", default=1)) == 1:
             return cls()
-        node, nodes = number("SLURM_NODEID"), number("SLURM_STEP_NUM_NODES")
+        node = number("SLURM_NODEID")
+        nodes = number("SLURM_STEP_NUM_NODES")
         first = first_host(text("SLURM_STEP_NODELIST")) if nodes > 1 else LOOPBACK
         return cls(
             rank=number("SLURM_PROCID"),

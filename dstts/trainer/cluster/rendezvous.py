@@ -105,8 +105,10 @@ def _listen(place: Placement, port: int) -> socket.socket:
 
 
 def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
-    token, deadline = secrets.token_hex(16), time.monotonic() + patience
-    links, nodes = {}, {0: place.node_name}
+    token = secrets.token_hex(16)
+    deadline = time.monotonic() + patience
+    links = {}
+    nodes = {0: place.node_name}
     with _listen(place, 0) as listener:
         store.set("host", json.dumps([listener.getsockname()[1], token]))
         listener.settimeout(1)
@@ -121,7 +123,8 @@ def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
                             f"{hello['node']} joined as rank {hello['rank']} of {hello['size']}, which does not fit "
                             f"this job of {place.size}. Give every node the same hostfile and its own --node_rank."
                         )
-                    links[hello["rank"]], nodes[hello["rank"]] = link, hello["node"]
+                    links[hello["rank"]] = link
+                    nodes[hello["rank"]] = hello["node"]
     if missing := [str(rank) for rank in range(place.size) if rank not in nodes]:
         raise UserError(f"rank {some(missing)} did not join within {patience:.0f} s. See that node's own output.")
     ordered = tuple(nodes[rank] for rank in range(place.size))

@@ -16,7 +16,8 @@ from dstts.trainer.internals import CLUSTER_LAUNCHER, NODE_LAUNCHER, has_parent_
 # Slurm warns with the signal that the job script names, by custom SIGUSR1.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # A cause is a signal's number, or one of these. The ranks settle on the highest.
-COMMAND, ORPHANED = 100, 101
+COMMAND = 100
+ORPHANED = 101
 REQUEUE_FILE = "DSTTS_REQUEUE_FILE"  # the variable in which a job script names it
 _LOOK_SECONDS = 0.2
 _PROGRAMS = {"deepspeed", "ds", "torchrun", "accelerate", "dstts", "torch.distributed.run"}
@@ -90,7 +91,8 @@ class Lineage:
         if not self._launchers:
             self._adopted = os.getppid() == _INIT and "CROSS_RANK" in os.environ
             return
-        top, rest = _command(self._launchers[-1]), above[len(self._launchers) :]
+        top = _command(self._launchers[-1])
+        rest = above[len(self._launchers) :]
         self._adopted = has_parent_launcher(top) and [process.pid for process in rest] == [_INIT]
         if NODE_LAUNCHER in top:  # Under pdsh, the ssh session stands for the launcher on the first node.
             self._launchers += [process for process in rest[:2] if "@notty" in " ".join(_command(process))]

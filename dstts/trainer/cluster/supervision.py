@@ -63,10 +63,12 @@ def _work_together(work: Callable[[RankContext], object], context: RankContext) 
     try:
         work(context)
     except SharedError as error:
-        message, status = f"error: {error}", EXIT_STATUS
+        message = f"error: {error}"
+        status = EXIT_STATUS
         set_requeue(False)  # The next job would end the same way, on a full disk for one.
     except Stopped as stopped:
-        message, status = str(stopped), stopped.status
+        message = str(stopped)
+        status = stopped.status
     else:
         return 0
     if context.ranks.leads_node:

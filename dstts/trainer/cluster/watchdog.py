@@ -55,18 +55,21 @@ class _Report:
 class Watchdog:
     def __init__(self, rank: int, console: Console) -> None:
         self.stops = StopRequests()
-        self._rank, self._console = rank, console
+        self._rank = rank
+        self._console = console
         self._links: dict[int, Link] = {}
         self._nodes: Sequence[str] = ()
         self._reports: dict[int, _Report] = {}
-        self._limit, self._moved = UNLIMITED, time.monotonic()
+        self._limit = UNLIMITED
+        self._moved = time.monotonic()
         self._unsaved_work = self._closed = False
         self._own_verdict: Verdict | None = None
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
 
     def link(self, rendezvous: Rendezvous) -> None:
-        self._nodes, self._links = rendezvous.nodes, rendezvous.links
+        self._nodes = rendezvous.nodes
+        self._links = rendezvous.links
 
     def progress(self) -> None:
         self._moved = time.monotonic()
@@ -74,7 +77,8 @@ class Watchdog:
     @contextmanager
     def limiting(self, limit: Limit) -> Iterator[None]:
         self.progress()
-        outer, self._limit = self._limit, limit
+        outer = self._limit
+        self._limit = limit
         try:
             yield
         finally:
@@ -91,7 +95,8 @@ class Watchdog:
     @contextmanager
     def all_saved(self) -> Iterator[None]:
         """For long work just after a checkpoint, which a request to stop need not wait for."""
-        outer, self._unsaved_work = self._unsaved_work, False
+        outer = self._unsaved_work
+        self._unsaved_work = False
         yield
         self._unsaved_work = outer
 
@@ -164,7 +169,8 @@ class Watchdog:
         return Verdict(reason.message, reason.status, absent=[0])
 
     def _stuck(self) -> Verdict | None:
-        (seconds, remedy), now = self._limit, time.monotonic()
+        (seconds, remedy) = self._limit
+        now = time.monotonic()
         if now - self._moved < seconds:
             return None
         silent = [r for r in self._links if r not in self._reports or now - self._reports[r].heard > seconds / 2]

@@ -36,7 +36,8 @@ class SteeredOptimizer:
     ) -> None:
         # ZeRO flattens a group into one tensor, so whatever differs between parameters must split their groups.
         # That includes the step count, which differs once a parameter has been frozen for a phase.
-        groups, patterns = (*spec.groups, _REST), sorted(scaled_patterns)
+        groups = (*spec.groups, _REST)
+        patterns = sorted(scaled_patterns)
         members = defaultdict(list)
         for name, parameter in parameters.items():
             group = next(index for index, group in enumerate(groups) if group.selects(name))

@@ -56,7 +56,8 @@ class Replica:
         self.module = module.to(ranks.device)
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.optimizer = make_optimizer(self.trained)
-        self._dtype, self._ranks = dtype, ranks
+        self._dtype = dtype
+        self._ranks = ranks
         self._reduction = AllReduce(list(self.trained.values()), ranks)
         if self.optimizer is None:
             return

@@ -66,11 +66,13 @@ class LossScale:
         if self.active:
             self.steps_at_scale += 1
             if self.steps_at_scale >= GROWTH_INTERVAL:
-                self.scale, self.steps_at_scale = self.scale * 2, 0
+                self.scale = self.scale * 2
+                self.steps_at_scale = 0
 
     def back_off(self) -> bool:
         """Halve the scale. False if the scale cannot have caused the overflow."""
         if self.factor <= 1:
             return False
-        self.scale, self.steps_at_scale = self.scale / 2, 0
+        self.scale = self.scale / 2
+        self.steps_at_scale = 0
         return True

@@ -84,7 +84,9 @@ class ReduceScatter:
     """
 
     def __init__(self, partition: Callable[[int], Tensor], bucket_size: int, ranks: Ranks) -> None:
-        self._partition, self._bucket_size, self._ranks = partition, bucket_size, ranks
+        self._partition = partition
+        self._bucket_size = bucket_size
+        self._ranks = ranks
         self._held: dict[int, list[tuple[Slice, Tensor]]] = defaultdict(list)  # by owner
         self._held_elements = 0
         self._sent: deque[list[_Sent]] = deque()

@@ -38,7 +38,8 @@ class Tape:
     """What a family's loss function gets as `parts`."""
 
     def __init__(self, parts: Mapping[str, Part], trains: Collection[str]) -> None:
-        self._parts, self._trains = parts, trains
+        self._parts = parts
+        self._trains = trains
         self._calls: list[tuple[str, _Cut, _Cut]] = []
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -47,7 +48,8 @@ class Tape:
         return partial(self._call, name)
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        inputs, outputs = _Cut(), _Cut()
+        inputs = _Cut()
+        outputs = _Cut()
         args, kwargs = map_tensors(inputs, (args, kwargs))
         result = self._parts[name].forward(args, kwargs, training=name in self._trains and torch.is_grad_enabled())
         result = map_tensors(lambda t: outputs(t).float() if t.is_floating_point() else t, result)
@@ -68,7 +70,8 @@ def backward(tape: Tape, loss: Tensor, last_micro_batch: bool) -> None:
         tensors, gradients = outputs.reached()
         if name in tape._trains:
             if not tensors:  # An engine still needs its backward pass.
-                tensors, gradients = [outputs.pairs[0][0]], [torch.zeros_like(outputs.pairs[0][0])]
+                tensors = [outputs.pairs[0][0]]
+                gradients = [torch.zeros_like(outputs.pairs[0][0])]
             last = last_micro_batch and all(name != earlier for earlier, _, _ in calls)
             tape._parts[name].backward(tensors, gradients, last)
         else:

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from dstts.errors import UserError, dotted, first_line
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
-from dstts.storage.tensors import fill, map_tensors, named_tensors
+from dstts.storage.meta_init import fill
+from dstts.storage.tensors import map_tensors, named_tensors
 from dstts.trainer import internals
 from dstts.trainer.cluster import gloo
 from dstts.trainer.cluster.ranks import Ranks
@@ -69,7 +70,9 @@ class Engine:
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
         """With `weights`, the module may be a shell. Under ZeRO-3, only one of them at a time is then whole."""
-        self.module, self._ranks, self._dtype = module, ranks, DTYPES[precision]
+        self.module = module
+        self._ranks = ranks
+        self._dtype = DTYPES[precision]
         if weights is None:
             weights = {name: tensor.detach() for name, tensor in named_tensors(module).items()}
         count = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
@@ -183,9 +186,11 @@ class Engine:
                 size = internals.partition_size(parameter)
                 share = value.flatten()[self._ranks.rank * size : (self._ranks.rank + 1) * size]
                 value = F.pad(share, (0, size - len(share)))
-                set_weight, set_state = ds_utils.safe_set_local_fp32_param, ds_utils.safe_set_local_optimizer_state
+                set_weight = ds_utils.safe_set_local_fp32_param
+                set_state = ds_utils.safe_set_local_optimizer_state
             else:
-                set_weight, set_state = ds_utils.safe_set_full_fp32_param, ds_utils.safe_set_full_optimizer_state
+                set_weight = ds_utils.safe_set_full_fp32_param
+                set_state = ds_utils.safe_set_full_optimizer_state
             if kind is None:
                 set_weight(parameter, value)
             else:

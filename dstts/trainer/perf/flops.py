@@ -25,7 +25,8 @@ class FlopCounter(TorchFunctionMode):
     def __init__(self, forward_only: bool = False) -> None:
         super().__init__()
         self.useful = self.total = 0.0
-        self._weight, self._forward_only = 1.0, forward_only
+        self._weight = 1.0
+        self._forward_only = forward_only
 
     def weighing(self, weight: float) -> Self:
         """For a micro-batch of this weight. A filler's is 0, so all its arithmetic is padding."""
@@ -65,7 +66,8 @@ def _attention(result: Tensor, query: Tensor, key: Tensor, *_: Any, is_causal: b
 
 
 def _packed_attention(result: Any, query: Tensor, key: Tensor, value: Tensor, bounds: Tensor, *rest: Any) -> float:
-    pairs, is_causal = int(bounds.diff().square().sum()), rest[3]
+    pairs = int(bounds.diff().square().sum())
+    is_causal = rest[3]
     return (2 if is_causal else 4) * pairs * query.shape[1:].numel() * _passes(query, key)
 
 
@@ -109,7 +111,10 @@ def matmul_rate(device: torch.device, dtype: torch.dtype, budget: float) -> floa
         result[0, 0].item()  # waits for a GPU
         return time.perf_counter() - started
 
-    generator, deadline, size, best = torch.Generator(device), time.perf_counter() + budget, 256, 0.0
+    generator = torch.Generator(device)
+    deadline = time.perf_counter() + budget
+    size = 256
+    best = 0.0
     while True:
         matrix = torch.randn(size, size, generator=generator, device=device, dtype=dtype)
         result = torch.zeros_like(matrix)

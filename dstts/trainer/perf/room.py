@@ -10,7 +10,8 @@ import torch
 
 # The shares of the free memory that a step may fill. The rest is for holes in the allocator and for other programs.
 # A GPU that runs out raises an error, but on a CPU the kernel kills, and perhaps another program.
-GPU_FILL, CPU_FILL = 0.8, 0.5
+GPU_FILL = 0.8
+CPU_FILL = 0.5
 # A larger micro-batch is no faster on a CPU, and could outlast `timeouts.step`. A time would differ between runs.
 CPU_FLOPS = 3e12
 

@@ -30,7 +30,9 @@ class Speedometer:
         self.begin_step()
 
     def begin_step(self) -> None:
-        self._started, self._data_seconds, self._waited = time.monotonic(), 0.0, 0.0
+        self._started = time.monotonic()
+        self._data_seconds = 0.0
+        self._waited = 0.0
 
     def data_arrived(self) -> None:
         self._data_seconds = time.monotonic() - self._started
@@ -49,7 +51,8 @@ class Speedometer:
         if self._until_count >= 0:
             yield None
             return
-        self._counter, self._until_count = FlopCounter(), COUNT_EVERY - 1
+        self._counter = FlopCounter()
+        self._until_count = COUNT_EVERY - 1
         with torch.compiler.set_stance("force_eager"):  # The counter cannot look into compiled code.
             yield self._counter
 
@@ -62,15 +65,18 @@ class Speedometer:
 
     def figures(self, batch: StepBatch, readings: Sequence[float]) -> dict[str, float]:
         """Every rank calls this at the end of a step, with all ranks' readings if the step has brought them."""
-        job, ranks = self._job, self._job.ranks
+        job = self._job
+        ranks = self._job.ranks
         table = np.reshape(readings or ranks.table(self.readings()).tolist(), (ranks.size, -1))
         data, communication, useful, total = table[:, :-1].sum(axis=0).tolist()
         self._counter = None
-        seconds, audio = time.monotonic() - self._started, sum(job.corpus.seconds[clip] for clip in batch.clips)
+        seconds = time.monotonic() - self._started
+        audio = sum(job.corpus.seconds[clip] for clip in batch.clips)
         cost = audio + job.recipe.clip_overhead * len(batch.clips)
         self._peak_memory = max(self._peak_memory, int(table[:, -1].max()))
         if total:
-            self._flops_per_cost, self._padding = useful / cost, 1 - useful / total
+            self._flops_per_cost = useful / cost
+            self._padding = 1 - useful / total
         if total or not self._peak_rate:
             own_rate = matmul_rate(ranks.device, DTYPES[job.precision], budget=min(1.0, seconds / 10))
             self._peak_rate = max(self._peak_rate, ranks.table([own_rate]).sum().item())

@@ -20,7 +20,8 @@ class Stopwatch:
     @contextmanager
     def running(self) -> Iterator[None]:
         if self._on_gpu:
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start = torch.cuda.Event(enable_timing=True)
+            end = torch.cuda.Event(enable_timing=True)
             start.record()
             yield
             end.record()
@@ -32,7 +33,8 @@ class Stopwatch:
 
     def take(self, wait: bool = True) -> float:
         """The seconds since the last call. Without waiting, what a GPU has not reached is left for the next."""
-        seconds, self._seconds = self._seconds, 0.0
+        seconds = self._seconds
+        self._seconds = 0.0
         while self._events and (wait or self._events[0][1].query()):
             start, end = self._events.popleft()
             end.synchronize()
@@ -52,7 +54,8 @@ class _TimedHandle:
     """Of an asynchronous collective."""
 
     def __init__(self, handle: Any, stopwatch: Stopwatch) -> None:
-        self._handle, self._stopwatch = handle, stopwatch
+        self._handle = handle
+        self._stopwatch = stopwatch
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
         with self._stopwatch.running():

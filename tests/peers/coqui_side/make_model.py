@@ -11,7 +11,8 @@ from TTS.tts.configs.xtts_config import XttsArgs, XttsConfig
 from TTS.tts.layers.xtts.tokenizer import VoiceBpeTokenizer
 from TTS.tts.models.xtts import Xtts
 
-folder, vocabulary = Path(sys.argv[1]), sys.argv[2]
+folder = Path(sys.argv[1])
+vocabulary = sys.argv[2]
 layers, width, heads = map(int, sys.argv[3:6])
 v2 = sys.argv[6] == "v2"
 codes = 1024 if v2 else 8192
@@ -30,7 +31,8 @@ arguments = XttsArgs(
     gpt_use_perceiver_resampler=v2,
 )
 config = XttsConfig(model_args=arguments, repetition_penalty=5.0, gpt_cond_len=30, max_ref_len=30)
-model, codec = Xtts(config), build_codec(codes)
+model = Xtts(config)
+codec = build_codec(codes)
 
 # A tensor that starts as a constant would hide a mistake in how it is used.
 for name, tensor in model.state_dict().items():

@@ -11,9 +11,14 @@ from safetensors.torch import save_file
 from torch.nn.utils.rnn import pad_sequence
 from TTS.tts.layers.tortoise.arch_utils import TorchMelSpectrogram
 
-folder, out, texts, paths = Path(sys.argv[1]), sys.argv[2], sys.argv[3::2], sys.argv[4::2]
-model, statistics = load(folder), str(folder / "mel_stats.pth")
-gpt, sounds = model.gpt, [torch.from_numpy(soundfile.read(path, dtype="float32")[0]) for path in paths]
+folder = Path(sys.argv[1])
+out = sys.argv[2]
+texts = sys.argv[3::2]
+paths = sys.argv[4::2]
+model = load(folder)
+statistics = str(folder / "mel_stats.pth")
+gpt = model.gpt
+sounds = [torch.from_numpy(soundfile.read(path, dtype="float32")[0]) for path in paths]
 codec = build_codec(gpt.num_audio_tokens - 2)
 codec.load_state_dict(torch.load(folder / "dvae.pth"))
 

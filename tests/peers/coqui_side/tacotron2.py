@@ -49,7 +49,8 @@ def measure(folder, keys, audio_keys, reduction, clips):
 
     items = []
     for text, path in clips:
-        tokens, audio = np.array(model.tokenizer.text_to_ids(text), np.int32), model.ap.load_wav(path).astype("float32")
+        tokens = np.array(model.tokenizer.text_to_ids(text), np.int32)
+        audio = model.ap.load_wav(path).astype("float32")
         unused = dict.fromkeys(
             ("pitch", "energy", "attn", "item_idx", "speaker_name", "language_name", "wav_file_name")
         )
@@ -62,7 +63,8 @@ def measure(folder, keys, audio_keys, reduction, clips):
     model.decoder.max_decoder_steps = 8
     found["spoken"] = model.inference(found["tokens"][0][None].long())["model_outputs"][0].clone()
     # Coqui's convolutions and norms see the padding, so a batch agrees only where there is none.
-    tokens, samples = min(map(len, found["tokens"])), (20 * reduction - 1) * model.ap.hop_length
+    tokens = min(map(len, found["tokens"]))
+    samples = (20 * reduction - 1) * model.ap.hop_length
     cut = [item | {"token_ids": item["token_ids"][:tokens], "wav": item["wav"][:samples]} for item in items]
     found["cut_mels"] = [torch.tensor(model.ap.melspectrogram(item["wav"]).T.copy()) for item in cut]
     model.train()

@@ -136,7 +136,9 @@ def _write_voices(model: KokoroModel, path: Path) -> None:
 class _Graph(nn.Module):
     def __init__(self, network: Kokoro) -> None:
         super().__init__()
-        self.kmodel, sizes = network, network.settings.decoder  # as the makers' own export script calls it
+        # as the makers' own export script calls it
+        self.kmodel = network
+        sizes = network.settings.decoder
         network.decoder.generator.spectra = _SpectraByConvolution(sizes.istft_fft, sizes.istft_hop)
 
     def forward(self, input_ids: Tensor, style: Tensor, speed: Tensor) -> Tensor:

@@ -103,7 +103,8 @@ def _read_archive(path: Path) -> dict[str, Tensor]:
 
 def to_kokoro(export: Model) -> Folder:
     model = KokoroModel.of(export)
-    decoder, published = model.settings.decoder, Settings().decoder
+    decoder = model.settings.decoder
+    published = Settings().decoder
     if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
     named = {their_name(name): tensor for name, tensor in model.weights.items()}

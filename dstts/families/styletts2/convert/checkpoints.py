@@ -30,7 +30,9 @@ from dstts.storage.tensors import under
 
 FORMAT = "dstts-styletts2-export"
 FORMAT_VERSION = 1
-CONFIG, SECOND_STAGE, FIRST_STAGE = "config.yml", "epoch_2nd_00000.pth", "first_stage.pth"
+CONFIG = "config.yml"
+SECOND_STAGE = "epoch_2nd_00000.pth"
+FIRST_STAGE = "first_stage.pth"
 
 _OF_THE_PUBLISHED = {"languages": ["en"], "voices": [], "longest_sentence": LONGEST_SENTENCE, "text": "auto"}
 _NET_KEYS = [key for name in STORED for key in names.NET_KEYS.get(name, (name,))]
@@ -107,7 +109,8 @@ def read_checkpoint(path: Path) -> Model:
 
     beside = _config_beside(path)
     tree = ConfigSource(beside, None).tree if beside else {}
-    options, notes = names.renamed(tree, names.OPTIONS), []
+    options = names.renamed(tree, names.OPTIONS)
+    notes = []
     if beside is None:
         notes = [f"there is no config beside {path}, so its sizes come from its tensors, and sigma_data is unknown."]
     elif is_unmeasured(options.get("noise", {}).get("sigma_data")):
@@ -161,8 +164,10 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         rates = [max(1, kernel // 2) for kernel in kernels]
         hifigan = f"{_GENERATOR}.alphas.0" in tensors
         known["decoder", "kind"] = "hifigan" if hifigan else "istftnet"
-        known["decoder", "upsample_kernels"], known["decoder", "block_kernels"] = kernels, blocks
-        likely["decoder", "upsample_rates"], likely["decoder", "block_dilations"] = rates, [[1, 3, 5]] * len(blocks)
+        known["decoder", "upsample_kernels"] = kernels
+        known["decoder", "block_kernels"] = blocks
+        likely["decoder", "upsample_rates"] = rates
+        likely["decoder", "block_dilations"] = [[1, 3, 5]] * len(blocks)
         if not hifigan:
             known["decoder", "istft_fft"] = max(0, axis(f"{_GENERATOR}.conv_post.weight_v", 0) - 2)
             likely["decoder", "istft_hop"] = max(1, Mel().hop // math.prod(rates))

@@ -98,7 +98,8 @@ class _Draft:
         self.notes: list[str] = []
 
     def put(self, ours: Key, value: Any, theirs: Key) -> None:
-        self.values[ours], self.origins[ours] = value, theirs
+        self.values[ours] = value
+        self.origins[ours] = theirs
 
     def copy(self, table: Mapping[Key, Key]) -> None:
         for theirs, ours in table.items():
@@ -222,11 +223,9 @@ def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, own_
         raise ConfigError(
             ("loss_params", "joint_epoch"), "that phase needs the diffusion. Make it at least diff_epoch."
         )
-    tma, diffusion, joint = (
-        min(starts.tma_epoch, first),
-        min(starts.diff_epoch, second),
-        min(starts.joint_epoch, second),
-    )
+    tma = min(starts.tma_epoch, first)
+    diffusion = min(starts.diff_epoch, second)
+    joint = min(starts.joint_epoch, second)
     lengths = dict(zip(PHASES, (tma, first - tma, diffusion, joint - diffusion, second - joint), strict=True))
     if not any(lengths.values()):
         raise ConfigError(("epochs_2nd" if schedule.epochs is None else "epochs",), "0 epochs leave nothing to train.")

@@ -68,7 +68,9 @@ BERT = within("model_params", "bert", **BERT_KEYS)  # in the config.yml of PL-BE
 
 # The keys under a checkpoint's `net`, where they are not a component's name.
 NET_KEYS = {"discriminators": ("mpd", "msd"), "slm": ("wd",)}
-DENOISER, DENOISER_AGAIN = "unet.", "diffusion.net."  # one network under two names
+# one network under two names
+DENOISER = "unet."
+DENOISER_AGAIN = "diffusion.net."
 
 _WEIGHT_NORM = {"weight_g": "parametrizations.weight.original0", "weight_v": "parametrizations.weight.original1"}
 _SPECTRAL_NORM = ("style_encoder", "predictor_encoder")  # Their `weight_v` is a buffer, and we call it so too.
@@ -114,7 +116,8 @@ def with_their_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def with_our_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     layers = _discriminator_layers(_count(r"mpd\.discriminators\.0\.convs\.(\d+)", tensors))
-    inverse, named = {theirs: ours for ours, theirs in layers.items()}, {}
+    inverse = {theirs: ours for ours, theirs in layers.items()}
+    named = {}
     for name, tensor in tensors.items():
         module, _, last = _moved(name, inverse).rpartition(".")
         last = last if module.startswith(_SPECTRAL_NORM) else _WEIGHT_NORM.get(last, last)

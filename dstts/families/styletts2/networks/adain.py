@@ -37,7 +37,9 @@ class StyleNorm(nn.Module):
             scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + EPSILON).rsqrt()
             return centred * scale + shift[..., None]
         # With the clips side by side as channels, one kernel does it all and keeps only its input.
-        rows, gain, shift = x.reshape(1, -1, x.shape[2]), (1 + gain).flatten(), shift.flatten()
+        rows = x.reshape(1, -1, x.shape[2])
+        gain = (1 + gain).flatten()
+        shift = shift.flatten()
         if len(gain) <= _MOST_GROUPS:
             return _norm_rows(rows, gain, shift).view_as(x)
         pieces = map(_norm_rows, rows.split(_MOST_GROUPS, dim=1), gain.split(_MOST_GROUPS), shift.split(_MOST_GROUPS))
@@ -59,7 +61,8 @@ class TokenNorm(nn.Module):
 
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
-        self.width, self.fc = width, nn.Linear(style_width, 2 * width)
+        self.width = width
+        self.fc = nn.Linear(style_width, 2 * width)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         gain, shift = self.fc(style)[:, None].chunk(2, dim=2)
@@ -108,8 +111,10 @@ class FrameBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, style_width: int, doubles: bool = False, dropout: float = 0) -> None:
         super().__init__()
         self.doubles = doubles
-        self.norm1, self.conv1 = StyleNorm(inputs, style_width), normed_conv(inputs, outputs, 3)
-        self.norm2, self.conv2 = StyleNorm(outputs, style_width), normed_conv(outputs, outputs, 3)
+        self.norm1 = StyleNorm(inputs, style_width)
+        self.conv1 = normed_conv(inputs, outputs, 3)
+        self.norm2 = StyleNorm(outputs, style_width)
+        self.conv2 = normed_conv(outputs, outputs, 3)
         self.conv1x1 = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, bias=False)
         if doubles:
             self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
@@ -117,9 +122,11 @@ class FrameBlock(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
         """With `real`, (clips, n), no clip depends on its padding. What comes out there means nothing."""
-        skip, x = self.conv1x1(x), F.leaky_relu(self.norm1(x, style, real), 0.2)
+        skip = self.conv1x1(x)
+        x = F.leaky_relu(self.norm1(x, style, real), 0.2)
         if self.doubles:
-            skip, x = skip.repeat_interleave(2, dim=2), self.pool(x)
+            skip = skip.repeat_interleave(2, dim=2)
+            x = self.pool(x)
             if real is not None:
                 real = real.repeat_interleave(2, dim=1)
                 x = x * real[:, None]

@@ -15,14 +15,16 @@ from dstts.families.styletts2.networks.adain import FrameBlock, SnakeBlock, Snak
 HARMONICS = 9  # the fundamental included
 VOICED_ABOVE = 10  # Hz
 _SINE_LEVEL = 0.1
-_VOICED_NOISE, _UNVOICED_NOISE = 0.003, _SINE_LEVEL / 3
+_VOICED_NOISE = 0.003
+_UNVOICED_NOISE = _SINE_LEVEL / 3
 _LOUDEST = 10.0  # as a log magnitude. Far above any audio, and far below an overflow.
 
 
 class Decoder(nn.Module):
     def __init__(self, settings: Networks) -> None:
         super().__init__()
-        sizes, style_width = settings.decoder, settings.style_width
+        sizes = settings.decoder
+        style_width = settings.style_width
         self.F0_conv, self.N_conv = (weight_norm(nn.Conv1d(1, 1, 3, stride=2, padding=1)) for _ in range(2))
         with torch.no_grad():  # Hertz would drown the text beside them, until a long training had scaled them down.
             self.get_parameter("F0_conv.parametrizations.weight.original0").mul_(0.01)
@@ -72,12 +74,14 @@ class Generator(nn.Module):
     def __init__(self, settings: Networks, signal_width: int) -> None:
         """The source and the last layer's output both have `signal_width` channels."""
         super().__init__()
-        sizes, style_width = settings.decoder, settings.style_width
+        sizes = settings.decoder
+        style_width = settings.style_width
         self.widths = [sizes.channels >> stage for stage in range(len(sizes.upsample_rates) + 1)]
         self.m_source = nn.ModuleDict({"l_linear": nn.Linear(HARMONICS, 1)})
         self.ups, self.noise_convs, self.noise_res, self.resblocks = (nn.ModuleList() for _ in range(4))
         for stage, width in enumerate(self.widths[1:]):
-            rate, kernel = sizes.upsample_rates[stage], sizes.upsample_kernels[stage]
+            rate = sizes.upsample_rates[stage]
+            kernel = sizes.upsample_kernels[stage]
             trim, odd = divmod(kernel - rate, 2)
             self.ups.append(weight_norm(nn.ConvTranspose1d(self.widths[stage], width, kernel, rate, trim + odd, odd)))
             later_rates = sizes.upsample_rates[stage + 1 :]
@@ -135,7 +139,8 @@ class ShortSpectra:
     """iSTFTNet's transform and its inverse."""
 
     def __init__(self, fft: int, hop: int) -> None:
-        self.fft, self.hop = fft, hop
+        self.fft = fft
+        self.hop = hop
 
     def window(self, device: torch.device) -> Tensor:
         """No buffer, which an engine would round to 16 bits."""
@@ -179,7 +184,8 @@ def excite(settings: Networks, pitch: Tensor, noise: SourceNoise) -> Tensor:
 
     Phases need fp32, so this runs outside an engine.
     """
-    hop, pitch = settings.mel.hop, pitch.float()
+    hop = settings.mel.hop
+    pitch = pitch.float()
     with torch.autocast(pitch.device.type, enabled=False):
         multiples = torch.arange(1, HARMONICS + 1, device=pitch.device)[:, None]
         turns_per_sample = (pitch[:, None] * multiples / settings.mel.sample_rate) % 1

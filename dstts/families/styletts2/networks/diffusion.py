@@ -19,7 +19,9 @@ from dstts.errors import UserError
 from dstts.families.styletts2.config import Settings
 from dstts.nn.lengths import Lengths
 
-HIGHEST_SIGMA, LOWEST_SIGMA, RHO = 3.0, 1e-4, 9.0
+HIGHEST_SIGMA = 3.0
+LOWEST_SIGMA = 1e-4
+RHO = 9.0
 POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has
 
 Estimate = Callable[[Tensor, Tensor, Tensor], Tensor]  # (noisy styles, sigmas, whose text is dropped) to clean styles
@@ -61,7 +63,8 @@ class Denoising:
     @classmethod
     def draw(cls, settings: Settings, generators: Sequence[torch.Generator], text_dropout: float) -> "Denoising":
         """There is a generator for each clip."""
-        mean, deviation = settings.noise.log_sigma_mean, settings.noise.log_sigma_std
+        mean = settings.noise.log_sigma_mean
+        deviation = settings.noise.log_sigma_std
         sigmas = [(mean + deviation * torch.randn((), generator=each)).exp() for each in generators]
         noise = [torch.randn(2 * settings.style_width, generator=each) for each in generators]
         rolls = [torch.rand((), generator=each) for each in generators]
@@ -143,7 +146,8 @@ def _sample(estimate: Estimate, sampling: Sampling) -> Tensor:
 
 def _schedule(steps: int) -> list[float]:
     """Falling sigmas, whose RHO-th roots are evenly spaced."""
-    first, last = HIGHEST_SIGMA ** (1 / RHO), LOWEST_SIGMA ** (1 / RHO)
+    first = HIGHEST_SIGMA ** (1 / RHO)
+    last = LOWEST_SIGMA ** (1 / RHO)
     return [(first + (last - first) * step / (steps - 1)) ** RHO for step in range(steps)]
 
 
@@ -155,7 +159,8 @@ class StyleSpread(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.estimated, self.given = settings.noise.estimate_sigma_data, settings.noise.sigma_data
+        self.estimated = settings.noise.estimate_sigma_data
+        self.given = settings.noise.sigma_data
         self.register_buffer("mean", torch.tensor(self.given))
         self.register_buffer("clips", torch.tensor(0.0))
 
@@ -173,7 +178,9 @@ class Denoiser(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        style, width, layers = 2 * settings.style_width, _width(settings), settings.diffusion.layers
+        style = 2 * settings.style_width
+        width = _width(settings)
+        layers = settings.diffusion.layers
         self.fixed_embedding = nn.ModuleDict({"embedding": nn.Embedding(POSITIONS, settings.bert.width)})
         self.to_time = nn.Sequential(nn.Sequential(FourierFeatures(style // 2), nn.Linear(style + 1, width)), nn.GELU())
         self.to_features = nn.Sequential(nn.Linear(style, width), nn.GELU()) if settings.multispeaker else None
@@ -224,7 +231,8 @@ class Block(nn.Module):
         x = x + self.attention(x, real, reference)
         inner = functional.gelu(self.feed_forward["0"](x))
         if self.pools:
-            x, inner = _mean_token(x, real), _mean_token(inner, real)
+            x = _mean_token(x, real)
+            inner = _mean_token(inner, real)
         return x + self.feed_forward["2"](inner)
 
 
@@ -232,9 +240,12 @@ class SelfAttention(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.head_width = settings.diffusion.head_width
-        width, inner = _width(settings), settings.diffusion.heads * self.head_width
-        self.norm, self.to_q = Affine(settings), nn.Linear(width, inner, bias=False)
-        self.norm_context, self.to_kv = Affine(settings), nn.Linear(width, 2 * inner, bias=False)
+        width = _width(settings)
+        inner = settings.diffusion.heads * self.head_width
+        self.norm = Affine(settings)
+        self.to_q = nn.Linear(width, inner, bias=False)
+        self.norm_context = Affine(settings)
+        self.to_kv = nn.Linear(width, 2 * inner, bias=False)
         self.attention = nn.ModuleDict({"to_out": nn.Linear(inner, width)})
 
     def forward(self, x: Tensor, real: Tensor, reference: Tensor | None) -> Tensor:

@@ -114,9 +114,12 @@ class SpectralConv(nn.Module):
     ) -> None:
         """One that `halves` has stride 2, and keeps the channels apart."""
         super().__init__()
-        self.padding, self.stride, self.groups = padding, 2 if halves else 1, inputs if halves else 1
+        self.padding = padding
+        self.stride = 2 if halves else 1
+        self.groups = inputs if halves else 1
         plain = nn.Conv2d(inputs, outputs, size, groups=self.groups, bias=bias)
-        self.weight_orig, self.bias = plain.weight, plain.bias
+        self.weight_orig = plain.weight
+        self.bias = plain.bias
         self.register_buffer("weight_u", torch.randn(outputs))
         self.register_buffer("weight_v", torch.zeros(math.prod(plain.weight.shape[1:])))
         if not self.weight_orig.is_meta:

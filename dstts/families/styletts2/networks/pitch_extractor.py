@@ -44,7 +44,9 @@ class PitchExtractor(nn.Module):
         """No setting applies: only the published sizes have weights."""
         super().__init__()
         self.conv_block = _two_convs(1, 64)
-        self.res_block1, self.res_block2, self.res_block3 = _Stage(64, 128), _Stage(128, 192), _Stage(192, 256)
+        self.res_block1 = _Stage(64, 128)
+        self.res_block2 = _Stage(128, 192)
+        self.res_block3 = _Stage(192, 256)
         self.pool_block = _pool(256, 4)
         self.bilstm_classifier = nn.LSTM(512, 256, batch_first=True, bidirectional=True)
         self.classifier = nn.Linear(512, 1)

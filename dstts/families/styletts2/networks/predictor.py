@@ -26,7 +26,8 @@ def _lstm(settings: Networks) -> nn.LSTM:
 
 
 def _contour_blocks(settings: Networks) -> nn.ModuleList:
-    full, half = settings.width, settings.width // 2
+    full = settings.width
+    half = settings.width // 2
     shapes = ((full, full, False), (full, half, True), (half, half, False))
     return nn.ModuleList(FrameBlock(a, b, settings.style_width, doubles, settings.dropout) for a, b, doubles in shapes)
 
@@ -55,13 +56,16 @@ class Predictor(nn.Module):
     def __init__(self, settings: Networks) -> None:
         super().__init__()
         self.text_encoder = _StyledText(settings)
-        self.lstm, self.shared = _lstm(settings), _lstm(settings)
+        self.lstm = _lstm(settings)
+        self.shared = _lstm(settings)
         self.dropout = settings.fixed_dropout(0.5)
         to_logits = nn.Linear(settings.width, settings.longest_duration)
         nn.init.xavier_uniform_(to_logits.weight)
         self.duration_proj = nn.ModuleDict({"linear_layer": to_logits})
-        self.F0, self.F0_proj = _contour_blocks(settings), nn.Conv1d(settings.width // 2, 1, 1)
-        self.N, self.N_proj = _contour_blocks(settings), nn.Conv1d(settings.width // 2, 1, 1)
+        self.F0 = _contour_blocks(settings)
+        self.F0_proj = nn.Conv1d(settings.width // 2, 1, 1)
+        self.N = _contour_blocks(settings)
+        self.N_proj = nn.Conv1d(settings.width // 2, 1, 1)
 
     def forward(
         self,

@@ -16,9 +16,15 @@ from dstts.nn.lengths import Lengths
 
 HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
 
-_START, _UNKNOWN = 1, 3  # tokens
-_CEPSTRA, _STAGES, _DILATIONS, _GROUPS = 40, 6, (1, 3, 9), 8
-_LOCATION_FILTERS, _LOCATION_REACH = 32, 31
+# tokens
+_START = 1
+_UNKNOWN = 3
+_CEPSTRA = 40
+_STAGES = 6
+_DILATIONS = (1, 3, 9)
+_GROUPS = 8
+_LOCATION_FILTERS = 32
+_LOCATION_REACH = 31
 
 
 class Aligned(NamedTuple):
@@ -98,17 +104,22 @@ class _AttentionDecoder(nn.Module):
 
     def forward(self, encoded: Tensor, real: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
         """`encoded` is (clips, frames, width), and `real` (clips, frames)."""
-        rnn, layers, width = self.decoder_rnn, self.attention_layer, encoded.shape[2]
+        rnn = self.decoder_rnn
+        layers = self.attention_layer
+        width = encoded.shape[2]
         locate, widen = layers["location_layer"].children()
         # Only the recurrence stays in the loop: the tokens' share of the gates comes before it, the logits after.
         from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
         driven = F.linear(self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh)
         recurrent = torch.cat([rnn.weight_hh, from_context], 1).T
-        keys, mask = layers["memory_layer"](encoded), torch.where(real, 0.0, -torch.inf)
+        keys = layers["memory_layer"](encoded)
+        mask = torch.where(real, 0.0, -torch.inf)
 
-        state, cell = encoded.new_zeros(len(encoded), 2 * width), encoded.new_zeros(len(encoded), width)
+        state = encoded.new_zeros(len(encoded), 2 * width)
+        cell = encoded.new_zeros(len(encoded), width)
         attention = cumulative = torch.zeros_like(mask)
-        states, rows = [], []
+        states = []
+        rows = []
         for drive in driven.unbind(1):
             input_gate, forget_gate, candidate, output_gate = torch.addmm(drive, state, recurrent).chunk(4, 1)
             cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
@@ -127,7 +138,8 @@ class _AttentionDecoder(nn.Module):
 class TextAligner(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        width, dropout = settings.aligner.width, settings.fixed_dropout
+        width = settings.aligner.width
+        dropout = settings.fixed_dropout
         if width % _GROUPS:
             raise UserError(f"model.aligner.width is {width}. Use a multiple of {_GROUPS} for the `asr` aligner.")
         self.to_mfcc = _Cepstra()

@@ -23,7 +23,8 @@ class LayerCache:
     """One layer's keys and values for one row. It takes the whole prompt first, then a token at a time."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._length = capacity, 0
+        self._capacity = capacity
+        self._length = 0
         self._stored: Tensor | None = None  # (2, 1, heads, capacity, size)
 
     def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
@@ -31,7 +32,8 @@ class LayerCache:
         by_head = qkv.permute(1, 2, 0, 3)[:, None]
         if self._stored is None:
             self._stored = qkv.new_empty(2, 1, heads, self._capacity, size)
-        start, self._length = self._length, self._length + tokens
+        start = self._length
+        self._length = self._length + tokens
         self._stored[..., start : self._length, :] = by_head[1:]
         key, value = self._stored[..., : self._length, :].unbind()
         return F.scaled_dot_product_attention(by_head[0], key, value, is_causal=start == 0)[0].transpose(0, 1)
@@ -46,7 +48,8 @@ class Segment:
 
 
 def text_segment(tokens: Numbers, start: int, stop: int, with_stop: bool) -> Segment:
-    inputs, targets = _joined([start], tokens, [stop]), _joined(tokens, [stop, IGNORED])
+    inputs = _joined([start], tokens, [stop])
+    targets = _joined(tokens, [stop, IGNORED])
     return Segment(inputs, targets) if with_stop else Segment(inputs[:-1], targets[:-1])
 
 

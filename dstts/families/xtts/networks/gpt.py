@@ -58,7 +58,9 @@ class Block(nn.Module):
     def __init__(self, size: config.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
         output_std = _init_std(size.width) / math.sqrt(2 * size.layers)
-        self.heads, self.dropout, self.attention_dropout = size.heads, dropout, attention_dropout
+        self.heads = size.heads
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
         self.ln_1 = nn.LayerNorm(size.width)
         self.attn = AttentionWeights(size.width, output_std)
         self.ln_2 = nn.LayerNorm(size.width)
@@ -93,7 +95,8 @@ class Trunk(nn.Module):
         self, x: Tensor, by_layer: Sequence[Attention], path: AlignedPath | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
         """(tokens, width), with no dimension for rows. With a path, also how far each head of each layer strays."""
-        x, straying = dropout(x, self.dropout), []
+        x = dropout(x, self.dropout)
+        straying = []
         for layer, (block, attention) in enumerate(zip(self.h, by_layer, strict=True)):
             x, of_layer = block(x, attention, path, dropout[layer])
             straying.append(of_layer)
@@ -166,7 +169,8 @@ class Gpt(nn.Module):
         packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
         hidden, straying = self.gpt(packed, [rows.packing] * self.size.layers, path, dropout.if_training(self))
         states = self.final_norm(hidden)
-        text_states, latents = states.index_select(0, rows.text.places), states.index_select(0, rows.codes.places)
+        text_states = states.index_select(0, rows.text.places)
+        latents = states.index_select(0, rows.codes.places)
         return Prediction(
             _nll(self.text_head(text_states), rows.text), _nll(self.mel_head(latents), rows.codes), latents, straying
         )
@@ -199,9 +203,11 @@ def adapted_gpt(model: config.Settings, trains_vocabulary: bool = False) -> Gpt:
         # The same layer under the class that peft knows.
         twin = Conv1D(1, 1)
         twin.nx, twin.nf = projection.weight.shape
-        twin.weight, twin.bias = projection.weight, projection.bias
+        twin.weight = projection.weight
+        twin.bias = projection.bias
         gpt.set_submodule(name, twin)
-    rank, alpha = model.lora.rank, model.lora.alpha or 2 * model.lora.rank
+    rank = model.lora.rank
+    alpha = model.lora.alpha or 2 * model.lora.rank
     inject_adapter_in_model(
         LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(projections), fan_in_fan_out=True), gpt
     )

@@ -57,7 +57,8 @@ class SpeakerEncoder(nn.Module):
         with torch.device("cpu"):  # torchaudio reads its filters' values, so they cannot be on the meta device.
             mel = MelSpectrogram(SAMPLE_RATE, 512, 400, 160, n_mels=size.bands, window_fn=torch.hamming_window)
         self.torch_spec = nn.Sequential(PreEmphasis(), mel)
-        before, bands = size.channels[0], size.bands
+        before = size.channels[0]
+        bands = size.bands
         self.conv1 = nn.Conv2d(1, before, 3, padding=1)
         self.bn1 = nn.BatchNorm2d(before)
         self.layer_names = [f"layer{number + 1}" for number in range(len(size.channels))]
@@ -65,8 +66,10 @@ class SpeakerEncoder(nn.Module):
             stride = 1 if name == self.layer_names[0] else 2
             rest = (Block(width, width, 1) for _ in range(count - 1))
             self.add_module(name, nn.Sequential(Block(before, width, stride), *rest))
-            before, bands = width, -(-bands // stride)
-        pooled, inner = before * bands, size.attention_width
+            before = width
+            bands = -(-bands // stride)
+        pooled = before * bands
+        inner = size.attention_width
         self.attention = nn.Sequential(
             nn.Conv1d(pooled, inner, 1), nn.ReLU(), nn.BatchNorm1d(inner), nn.Conv1d(inner, pooled, 1)
         )
@@ -87,7 +90,8 @@ class SpeakerEncoder(nn.Module):
         for name in self.layer_names:
             x = self.get_submodule(name)(x)
         x = x.flatten(1, 2)
-        weights, x = self.attention(x).float().softmax(dim=2), x.float()
+        weights = self.attention(x).float().softmax(dim=2)
+        x = x.float()
         mean = (x * weights).sum(2)
         spread = ((x.square() * weights).sum(2) - mean.square()).clamp(min=1e-5).sqrt()
         return F.normalize(self.fc(torch.cat([mean, spread], dim=1)).float())

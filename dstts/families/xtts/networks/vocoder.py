@@ -45,11 +45,14 @@ class ResidualStack(nn.Module):
 class HifiGan(nn.Module):
     def __init__(self, model: Settings) -> None:
         super().__init__()
-        size, speaker_width = model.vocoder, model.speaker_encoder.vector_width
+        size = model.vocoder
+        speaker_width = model.speaker_encoder.vector_width
         self.stacks_per_rate = len(size.block_kernels)
         self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
         self.cond_layer = nn.Conv1d(speaker_width, size.channels, 1)
-        self.ups, self.conds, self.resblocks = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        self.ups = nn.ModuleList()
+        self.conds = nn.ModuleList()
+        self.resblocks = nn.ModuleList()
         width = size.channels
         for rate, kernel in zip(size.upsample_rates, size.upsample_kernels, strict=True):
             self.ups.append(weight_norm(nn.ConvTranspose1d(width, width // 2, kernel, rate, (kernel - rate) // 2)))
@@ -92,7 +95,8 @@ class FourierVocoder(nn.Module):
 
     def __init__(self, model: Settings) -> None:
         super().__init__()
-        size, self.hop = model.vocoder, model.vocoder.hop
+        size = model.vocoder
+        self.hop = model.vocoder.hop
         self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
         self.cond_layer = nn.Linear(model.speaker_encoder.vector_width, size.channels)
         self.body = nn.Sequential(*(ConvNextBlock(size.channels, kernel) for kernel in size.block_kernels))
