@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dstts import files
-from dstts.charsets import open_text
 from dstts.data.readers.locator import Locator
 from dstts.errors import UserError
+from dstts.files.charsets import open_text
 from dstts.text.markup import without_invisible
 
 LONGEST_LINE = 100_000
