@@ -11,7 +11,7 @@ from importlib import metadata
 
 from dstts.text import abbreviations, addresses, chinese, formulas, roman, shorthand, typography
 from dstts.text.english import PLAIN, Wording
-from dstts.text.languages import SYMBOLS, conventions_of, primary_language
+from dstts.text.languages import SYMBOLS, base_language, conventions_of, primary_language
 from dstts.text.markup import normalized, without_decoration
 from dstts.text.notation import speller_of
 
@@ -21,7 +21,7 @@ _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユ�
 
 def spoken(text: str, language: str, wording: Wording = PLAIN) -> str:
     """Return the words to say. Punctuation stays, and so do digits in a language that num2words lacks."""
-    language = "zh" if primary_language(language) == "cmn" else language
+    language = "zh" if base_language(language) == "zh" else language
     code = primary_language(language)
     text = without_decoration(normalized("NFC", text))
     text = addresses.spell(text, language, wording)

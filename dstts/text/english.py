@@ -86,5 +86,12 @@ def ends_sentence(found: re.Match[str]) -> bool:
     return found[0].endswith(".") and bool(_CAPITAL_OR_END.match(found.string, found.end()))
 
 
+def s_ending(last_sound: str, vowel: str) -> str:
+    """Return the phonemes of an English plural or possessive -s. After a sibilant, they begin with `vowel`."""
+    if last_sound in "szʃʒʧʤ":
+        return f"{vowel}z"
+    return "s" if last_sound in "ptkfθ" else "z"
+
+
 def _second_pair(number: int) -> str:
     return "oh " * (number < 10) + num2words(number)

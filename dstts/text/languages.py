@@ -9,7 +9,8 @@ from functools import cache, cached_property
 from babel import Locale
 
 SYMBOLS = "&@%#$£°€+=×"
-# Codes of countries, which datasets give for their languages.
+_CANTONESE = re.compile(r"zh[-_](?:yue|(?:han[st][-_])?(?:hk|mo))\b")
+# Datasets sometimes give a country's code in place of the code of its language.
 _OF_COUNTRIES = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn": "vi", "dk": "da", "kr": "ko"}
 _NUMBER = r"\s?(?:[0-9]|(?-i:[IVXL]{2,9}|[ivxl]{2,9})\b|[IVX](?:[.,;:)]|\sof\b|\Z))"  # in digits or Roman
 
@@ -240,8 +241,21 @@ _DOTTED_ORDINALS = ("da", "et", "fi", "hr", "is", "lv", "no", "nb", "sk", "sl", 
 
 
 def primary_language(code: str) -> str:
-    """`pt` for `pt-BR`."""
+    """Return the first part of a language code in lower case, such as `pt` for `pt-BR`."""
     return re.split("[-_]", code.lower())[0]
+
+
+def base_language(language: str) -> str:
+    """Return the first part of a language code, but `zh` for every code of Mandarin and `yue` for Cantonese."""
+    if _CANTONESE.match(language.lower()):
+        return "yue"
+    code = primary_language(language)
+    return "zh" if code == "cmn" else code
+
+
+def is_unspaced(language: str) -> bool:
+    """Tell whether a language is written without spaces between its words, as Chinese and Thai are."""
+    return base_language(language) in ("zh", "yue", "ja", "th", "lo", "km", "my", "bo")
 
 
 def language_code(given: str) -> str:

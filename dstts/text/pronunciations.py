@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dstts.errors import UserError, some_symbols
 from dstts.text import roman, spoken
-from dstts.text.english import PLAIN, Wording
+from dstts.text.english import PLAIN, Wording, s_ending
 from dstts.text.inline import MARKUP, as_written, marked_up, respelt
 from dstts.text.ipa import VOWELS, WORD, is_phoneme_word, is_phonemes
 from dstts.text.languages import primary_language
@@ -159,8 +159,6 @@ def _with_ending(phonemes: str, ending: str) -> str:
     """Add an English plural, possessive or contraction, whose sound depends on the one before it."""
     last = phonemes.rstrip("ːʰ")[-1:]
     if ending == "s":
-        if last in "szʃʒʧʤ":
-            return phonemes + "ɪz"
-        return phonemes + ("s" if last in "ptkfθ" else "z")
+        return phonemes + s_ending(last, "ɪ")
     consonant = {"d": "d", "ll": "l", "ve": "v", "re": "ɹ", "m": "m"}[ending]
     return phonemes + ("" if last in "aeiouAIOQWYɑɔəɚɜɪʊ" else "ə") + consonant

@@ -15,7 +15,7 @@ from babel.core import get_global
 from dstts.errors import UserError, some_symbols
 from dstts.text.inline import MARKUP, respelt
 from dstts.text.ipa import is_phonemes
-from dstts.text.languages import primary_language
+from dstts.text.languages import base_language
 from dstts.text.markup import normalized, without_kaomoji
 from dstts.text.phonemes import can_phonemize
 
@@ -32,7 +32,6 @@ _GARBLED = {
     "fo": "espeak-ng comes without its dictionary for Faroese",
     "kaa": "espeak-ng comes without its dictionary for Karakalpak",
 }
-_CANTONESE = re.compile(r"zh[-_](?:yue|(?:han[st][-_])?(?:hk|mo))\b")
 
 # Scripts have their ISO 15924 codes. espeak-ng reads these in any language, by switching to a voice that knows them.
 _ALWAYS_READ = "Zyyy Latn Grek Armn Geor Hang Deva Beng Guru Gujr Taml Knda Mlym Sinh"
@@ -44,14 +43,6 @@ _GREEK_WORD = r"\p{Grek}?[\p{Grek}&&\p{Ll}]{3,}"
 _LIKELY_LANGUAGES = {r"\p{Hira}|\p{Kana}": "ja", r"\p{Hani}": "zh or ja", r"\p{Cyrl}": "ru", r"\p{Grek}": "el"}
 _ARABIC_WORD = re.compile("[\u0621-\u0652]{3,}")
 _ARABIC_VOWEL = re.compile("[\u064b-\u0652]")
-
-
-def base_language(language: str) -> str:
-    """Return the primary code, which is `zh` for every code of Mandarin, and `yue` for every code of Cantonese."""
-    if _CANTONESE.match(language.lower()):
-        return "yue"
-    code = primary_language(language)
-    return {"cmn": "zh"}.get(code, code)
 
 
 @dataclass(frozen=True)

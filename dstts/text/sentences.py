@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from dstts.text import abbreviations, spoken
 from dstts.text.english import WEEKDAYS
-from dstts.text.languages import primary_language
+from dstts.text.languages import is_unspaced
 from dstts.text.markup import normalized
 from dstts.text.notation import speller_of
 from dstts.text.pronunciations import MARKUP, as_written
@@ -51,7 +51,7 @@ def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list
         text = re.sub("[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text)
     text = _APOSTROPHES.sub("", normalized("NFKC", spoken(text, language)))
     words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in text.lower()).split()
-    return list("".join(words)) if primary_language(language) in UNSPACED else words
+    return list("".join(words)) if is_unspaced(language) else words
 
 
 def split_sentences(text: str, longest: int, language: str = "en") -> list[str]:

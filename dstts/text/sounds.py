@@ -34,7 +34,7 @@ _STUTTER = (
     rf"(?<!-)(?!(?:{_NO_STUTTERS})\b)(?P<broken>(?P<start>[b-df-hj-np-tv-z]{{1,3}}|[aeiou])-(?:(?P=start)-){{0,9}}+)"
     r"(?P<word>(?=(?P=start))(?=[a-z]{0,4}[aeiouy])(?-i:[A-Za-z][a-z'’]++|[A-Z][A-Z'’]{2,}+))"
 )
-SOUND = re.compile(rf"{_EDGE}(?:{_STUTTER}|(?:{'|'.join(_PHONEMES)})(?![\w'’]))", re.IGNORECASE)
+_NONWORD = re.compile(rf"{_EDGE}(?:{_STUTTER}|(?:{'|'.join(_PHONEMES)})(?![\w'’]))", re.IGNORECASE)
 _RESPELT = re.compile(rf"{_EDGE}(?!(?-i:HM)\b)(?:{'|'.join(_RESPELLINGS)})(?![\w'’])", re.IGNORECASE)
 _STRETCHED = re.compile(r"\b(?=[A-Za-z]*?([A-Za-z])\1\1)[A-Za-z]++", re.IGNORECASE)
 _WITH_DOUBLE_VOWEL = re.compile(
@@ -47,10 +47,15 @@ _WITH_ANNOUNCED_NUMERALS = ("de", "en", "fr", "hi", "ru")
 _ONSET = re.compile(r"[ˈˌ]?([td]\W?[ʃʒ]|.)([lɹwjptkmn]{0,2})")
 
 
-def respelt(text: str) -> str:
+def with_usual_spelling(text: str) -> str:
     """Give English interjections and stretched words their usual spelling, and hyphenate letters such as `IV`."""
     text = _RESPELT.sub(lambda found: _lookup(_RESPELLINGS, found[0]), text)
     return _STRETCHED.sub(_unstretched, _with_letters_apart(text))
+
+
+def is_nonword(word: str) -> bool:
+    """Tell whether an English word is a stutter or a sound such as "Shh", which no dictionary can pronounce."""
+    return bool(_NONWORD.fullmatch(word))
 
 
 def phonemize(words: str, language: str, say: Callable[[str], str]) -> str:
@@ -58,10 +63,10 @@ def phonemize(words: str, language: str, say: Callable[[str], str]) -> str:
     code = primary_language(language)
     if code != "en":
         return say(_with_letters_apart(words) if code in _WITH_ANNOUNCED_NUMERALS else words)
-    words = respelt(words)
+    words = with_usual_spelling(words)
     pieces = []
     done = 0
-    for found in SOUND.finditer(words):
+    for found in _NONWORD.finditer(words):
         pieces.append(say(words[done : found.start()]))
         pieces.append(_stuttered(found, say) if found["word"] else _lookup(_PHONEMES, found[0]))
         done = found.end()

@@ -7,6 +7,7 @@ from functools import cache
 
 from dstts.families.kokoro.spelling import VOWELS
 from dstts.storage.packages import Release
+from dstts.text.english import s_ending
 
 MISAKI = Release(
     "misaki",
@@ -110,9 +111,7 @@ class Dictionary:
         last = phonemes[-1]
         vowel = "ɪ" if self._british else "ᵻ"
         if ending == "s":
-            if last in "szʃʒʧʤ":
-                return f"{phonemes}{vowel}z"
-            return phonemes + ("s" if last in "ptkfθ" else "z")
+            return phonemes + s_ending(last, vowel)
         if ending in _CLITICS:
             clitic = _CLITICS[ending].removesuffix("ɹ") if self._british else _CLITICS[ending]
             return phonemes + ("əd" if ending == "d" and last in "td" else clitic)

@@ -7,7 +7,7 @@ import regex  # Its \w includes the vowel signs of Indic scripts.
 
 from dstts.families.kokoro.english.dictionary import Dictionary
 from dstts.text.pronunciations import Span
-from dstts.text.sounds import respelt
+from dstts.text.sounds import with_usual_spelling
 
 PAUSES = frozenset(";:,.!?—…")
 MARKS = PAUSES | frozenset("“”()")
@@ -40,7 +40,7 @@ def tokenize(spans: Sequence[Span], dictionary: Dictionary) -> list[Token]:
     tokens = []
     space = False
     for span in spans:
-        text = _DASH.sub("—", respelt(span.text).translate(_APOSTROPHES))
+        text = _DASH.sub("—", with_usual_spelling(span.text).translate(_APOSTROPHES))
         if span.phonemes is not None:
             tokens.append(Token(text.strip(), span.phonemes, space or text.startswith(" ")))
         else:

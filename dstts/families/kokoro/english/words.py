@@ -5,7 +5,7 @@ import re
 from dstts.families.kokoro.english.dictionary import dictionary
 from dstts.families.kokoro.english.heteronyms import Context, choose
 from dstts.families.kokoro.spelling import VOWELS, from_espeak, is_british
-from dstts.text.sounds import SOUND
+from dstts.text.sounds import is_nonword
 
 PRIMARY = "ˈ"
 SECONDARY = "ˌ"
@@ -27,7 +27,7 @@ class Pronouncer:
 
     def word(self, word: str, key: str = "DEFAULT") -> str:
         """Return a word's phonemes. `key` chooses among a heteronym's pronunciations."""
-        if len(word) > _LONGEST_WORD or SOUND.fullmatch(word):  # A sound is Shh, or a stutter.
+        if len(word) > _LONGEST_WORD or is_nonword(word):
             return from_espeak(word, self._language)
         phonemes = self._known(word, key)
         if not phonemes:
