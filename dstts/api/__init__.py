@@ -4,7 +4,7 @@ They are public, as are those of its modules `nn`, `files`, `text` and `testing`
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
-from dstts.api.family import Align, Alignment, Assets, Family, InitOptions, Preparation
+from dstts.api.family import Align, Alignment, Assets, Family, FirstConfig, InitOptions, Preparation
 from dstts.api.speaker import Blends, MakesMels, Paced, Speaker, Timed, Utterance, Vocoder
 from dstts.api.spec import (
     Component,
@@ -29,6 +29,7 @@ from dstts.api.spec import (
 from dstts.audio.files import AudioFile
 from dstts.audio.mels import Mel
 from dstts.config.defaults import Defaults
+from dstts.config.flags import Flag
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.config.source import Translation
 from dstts.config.values import Section
@@ -59,6 +60,8 @@ __all__ = [
     "Family",
     "Feature",
     "Features",
+    "FirstConfig",
+    "Flag",
     "Folder",
     "InitOptions",
     "Loss",

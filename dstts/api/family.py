@@ -1,6 +1,5 @@
 """What a model family gives dstts. docs/adding-a-family.md is the guide."""
 
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +12,11 @@ from dstts.api.bases import Bases
 from dstts.api.speaker import Speaker, Vocoder
 from dstts.api.spec import Recipe
 from dstts.config.defaults import Defaults
+from dstts.config.flags import Flag, option_name
 from dstts.config.schema import Config
 from dstts.config.source import Translation
+from dstts.config.writing import YamlWriter
+from dstts.config.writing import quoted as quoted
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset
 from dstts.errors import UserError
@@ -73,19 +75,32 @@ class InitOptions:
             )
         return self.base
 
+    @property
+    def shared_values(self) -> dict[str, Any]:
+        """Return the `data` section and the `run_dir` of the config that `dstts init` writes."""
+        data = {"train": self.datasets if len(self.data) > 1 else self.datasets[0], "language": self.language}
+        if self.held_out:
+            data["held_out"] = float(f"{self.held_out:g}")
+        return {"data": data, "run_dir": str(self.run_dir)}
+
     def data_and_folder(self, on_language: str = "") -> list[str]:
-        """Those lines of a config. `on_language` is a comment."""
-        dataset = self.datasets if len(self.data) > 1 else self.datasets[0]
-        language = f'  language: "{self.language}"' + (on_language and f"  # {on_language}")
-        held_out = (
-            [f"  held_out: {self.held_out:g}  # the share of the clips that only scores"] if self.held_out else []
-        )
-        return ["data:", f"  train: {quoted(dataset)}", language, *held_out, f"run_dir: {quoted(str(self.run_dir))}"]
+        """Return the YAML lines for `data` and `run_dir`, with the comment `on_language` beside the language."""
+        return list(YamlWriter({"data.language": on_language}).lines(self.shared_values))
 
 
-def quoted(value: object) -> str:
-    """As JSON, which is YAML too, so that any path survives."""
-    return json.dumps(value, ensure_ascii=False)
+@dataclass(frozen=True)
+class FirstConfig:
+    """Hold the values and comments of the config that `dstts init` writes for a family.
+
+    `dstts init` adds `family`, `data` and `run_dir`, and has default comments for the keys that all families share.
+    Keys in `comments` and `disabled` are dotted paths, such as `model.base` or `phases.0`.
+    """
+
+    values: Mapping[str, Any]  # This is the config as a tree. A `data` section is merged over the generated one.
+    comments: Mapping[str, str] = field(default_factory=dict)  # Each one is written at the end of its key's line.
+    disabled: Collection[str] = ()  # These keys of `values` are written commented out, for the user to turn on.
+    header: Sequence[str] = ()  # These paragraphs are written as comments at the top of the file.
+    warnings: Sequence[str] = ()  # These are written below the header, and are also shown to the user.
 
 
 @dataclass(frozen=True)
@@ -109,11 +124,12 @@ class Family:
     aligner: Callable[[Checkpoint], Align | None] = lambda checkpoint: None
     # Other tools' formats by name: (the export, **flags)
     formats: Mapping[str, Callable[..., Folder]] = field(default_factory=dict)
-    # The text that `dstts init` writes: (`InitOptions`, the training clips, **flags)
-    first_config: Callable[..., str] | None = None
+    # (`InitOptions`, the training clips, **flags) -> the config that `dstts init` writes, as values or as YAML text
+    first_config: Callable[..., FirstConfig | str] | None = None
     # A config file's tree in our keys, if it is in the format of the family's original.
     translate_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
-    flags: Collection[str] = ()  # the options of `dstts init` and `dstts export` that only some families take
+    # Its options for `dstts init` and `dstts export`: a `Flag` of its own, or "lora", "all_phases" or "language_as".
+    flags: Collection[Flag | str] = ()
     path_keys: Collection[str] = ()  # the names of its own keys that hold paths, besides `base`
     notice: str = ""  # for the card of every fine-tuned export: what the published weights' terms demand
     # What `precision: auto` means for this family. "auto": the fastest precision that all GPUs have.
@@ -126,8 +142,9 @@ class Family:
         return self.auto_precision if config.precision == "auto" else config.precision
 
     def own_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that were given, as keyword arguments. Another family's is refused, unless it is turned off."""
+        """Return the given flags that this family takes, and refuse any other flag unless it is turned off."""
+        names = {flag.name if isinstance(flag, Flag) else flag for flag in self.flags}
         for name, value in given.items():
-            if value and name not in self.flags:
-                raise UserError(f"--{name.replace('_', '-')} is not for the family {self.bases.family}. Leave it out.")
-        return {name: value for name, value in given.items() if name in self.flags and value is not None}
+            if name not in names and value is not None and value is not False:
+                raise UserError(f"{option_name(name)} is not for the family {self.bases.family}. Leave it out.")
+        return {name: value for name, value in given.items() if name in names and value is not None}

@@ -4,26 +4,14 @@ import atexit
 import gc
 import sys
 import warnings
-from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from dstts import __version__
 from dstts.cli import data, models, runs, serving, tuning
+from dstts.cli.commands import Command, FamilyCommand
 from dstts.errors import EXIT_STATUS, UserError
-
-
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of an option that is given twice, the parser would drop the first value without a word."""
-        *_, given = self.make_parser(ctx).parse_args(list(args))
-        for option, count in Counter(given).items():
-            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
-                raise UserError(f"{option.opts[0]} is given {count} times, and takes one value. Keep one.")
-        return super().parse_args(ctx, args)
-
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -45,7 +33,7 @@ for command in (
     models.evaluate,
     runs.demo,
 ):
-    app.command(cls=_Command)(command)
+    app.command(cls=FamilyCommand if command in (runs.init, models.export) else Command)(command)
 
 
 def _show_version(asked: bool) -> None:

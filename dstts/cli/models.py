@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from dstts.cli.options import (
     AudioDir,
@@ -26,13 +26,11 @@ from dstts.errors import UserError
 
 
 def export(
+    context: Context,
     run: Run,
     out: Annotated[Path, Option(help="A new or empty folder, or an earlier export of this run to update.")],
     format: Annotated[str, Option(help="dstts, or one of the family's own, such as coqui or onnx.")] = "dstts",
     step: Step = None,
-    language_as: Annotated[
-        list[str] | None, Option(metavar="NEW=OLD", help="Store a new language under a tag that Coqui knows.")
-    ] = None,
     include_recordings: Annotated[
         bool,
         Option("--include-recordings", help="For an llm that clones: add a clip and its transcript for each voice."),
@@ -40,16 +38,12 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an export that another run wrote.")] = False,
 ) -> None:
     """Write a checkpoint's model as consolidated fp32 weights."""
-    pairs = [pair.lower().partition("=") for pair in language_as or []]
-    if not all(new and old for new, _, old in pairs):
-        raise UserError("--language-as takes two language codes, such as sw=cs.")
     chosen = parse_step(step)
 
     from dstts.tools.export import export_run
 
-    languages = {new: old for new, _, old in pairs}
     exported = export_run(
-        run, out, chosen, format, languages, overwrite=overwrite, include_recordings=include_recordings
+        run, out, chosen, format, overwrite=overwrite, include_recordings=include_recordings, **context.obj
     )
     print(f"exported step {exported.step} to {out}, from the {exported.phase_at(exported.step)} phase")
 

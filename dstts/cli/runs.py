@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from dstts.cli.options import (
     AudioDir,
@@ -31,13 +31,12 @@ _BASE = "The model to fine-tune: a folder, a checkpoint, a Hub id or an export. 
 
 
 def init(
+    context: Context,
     data: Annotated[list[Path], Option(help="A dataset's folder, list or Hub id. Repeat it for more.")],
     base: Annotated[str | None, Option(help=_BASE)] = None,
     out: Annotated[Path, Option(help="The config to write.")] = Path("run.yaml"),
     family: Annotated[str | None, Option(help="Such as kokoro. Default: that of the base, or xtts.")] = None,
     language: Annotated[str, Option(help="The recordings' language. Default: the dataset's, or en.")] = "",
-    all_phases: Annotated[bool, Option("--all-phases", help="Add the adversarial phases.")] = False,
-    lora: Annotated[bool | None, Option(help="Train small adapters, not the whole model.")] = None,
     gpus: Gpus = None,
     gpu_memory: GpuMemory = None,
     format: Format = None,
@@ -58,7 +57,7 @@ def init(
     reading = {key: str(value) for key, value in keys.items() if value}
     paths = list(dict.fromkeys(map(dataset_path, data)))
     options = InitOptions(base, paths, language.lower(), Path("checkpoints", out.stem), reading)
-    write_first_config(family, options, out, gpus=gpus, gpu_memory=gpu_memory, all_phases=all_phases, lora=lora)
+    write_first_config(family, options, out, gpus=gpus, gpu_memory=gpu_memory, **context.obj)
     print(f"wrote {out}. Next: dstts train --config {out}")
 
 

@@ -1,6 +1,8 @@
 """The keys that all families share. docs/configuration.md explains each."""
 
+import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -17,6 +19,7 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
+from pydantic_core import to_json
 
 from dstts.config.data import Data
 from dstts.config.evaluation import Evaluate, Trackers
@@ -28,6 +31,8 @@ DEFAULT_FAMILY = "xtts"
 EVERY_COMPONENT = "*"
 NO_BEST = "none"
 _PATH_KEYS: dict[Key, str] = {("model",): "base", ("data",): "train"}
+
+S = TypeVar("S", bound=Section)
 
 
 def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -128,6 +133,10 @@ class AnyPhase(PhaseConfig):
 
     model_config = ConfigDict(extra="allow")
 
+    def settings(self, schema: type[S]) -> S:
+        """Return the phase as the family's subclass of `PhaseConfig`, which gives typed access to its own keys."""
+        return validate_cached(schema, self.model_dump(include=set(schema.model_fields)), ("phases", self.name))
+
 
 class Config(Section):
     format_version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
@@ -157,6 +166,10 @@ class Config(Section):
         """What the user should know of how the file was read."""
         return self._notes
 
+    def settings(self, schema: type[S]) -> S:
+        """Return the `model` section as an instance of the family's settings class."""
+        return validate_cached(schema, self.model, ("model",))
+
     def with_notes(self, *notes: str) -> Self:
         copy = self.model_copy()
         copy._notes += notes
@@ -170,9 +183,6 @@ class Config(Section):
     def phase_list(self) -> tuple[AnyPhase, ...]:
         assert self.phases is not None, "the config has not been completed with its family's defaults"
         return self.phases
-
-
-S = TypeVar("S", bound=Section)
 
 
 def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
@@ -199,6 +209,20 @@ def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
             case _:
                 message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}."
         raise ConfigError((*at, *(part for part in where if part != EVERY_COMPONENT)), message) from error
+
+
+def validate_cached(schema: type[S], tree: Mapping[str, Any], at: Key = ()) -> S:
+    """Validate a tree once, and return the same object for every later tree with the same content.
+
+    The cache is keyed by content and is kept outside the configs, so copying, pickling, comparing or changing a config
+    cannot produce a stale result. Callers share the result and must not modify it.
+    """
+    return _validate_json(schema, to_json(tree), at)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=64)
+def _validate_json(schema: type[Section], content: bytes, at: Key) -> Any:
+    return validate(schema, json.loads(content), at)
 
 
 def not_a_section(key: Key, value: object) -> str:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from dstts.config.evaluation import SCORES
+from dstts.config.schema import Config, validate_cached
 from dstts.errors import UserError, dotted, require_type, some
 from dstts.files import checksum, read_json, read_versioned
 from dstts.storage.origin import Origin
@@ -133,6 +134,11 @@ class Checkpoint:
         except ValidationError as error:
             problem = error.errors()[0]
             raise DamageError(f"{path} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
+
+    @property
+    def config(self) -> Config:
+        """Return the complete, typed config of the run that saved this checkpoint."""
+        return validate_cached(Config, self.manifest.config)
 
     def verify(self, skip: str | None = None) -> None:
         """Check the files against the manifest, but for those whose names begin with `skip`."""

@@ -10,10 +10,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dstts import files
-from dstts.api.family import Assets, Family, quoted
+from dstts.api.family import Assets, Family
 from dstts.api.registry import family_named
 from dstts.config.data import Data
+from dstts.config.flags import option_name
 from dstts.config.relocation import Relocation
+from dstts.config.writing import quoted
 from dstts.errors import UserError, some, suggest
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
@@ -33,11 +35,11 @@ def export_run(
     out: Path,
     step: Step = None,
     format: str = NATIVE,
-    language_as: Mapping[str, str] | None = None,
     *,
     overwrite: bool = False,
     include_recordings: bool = False,
     lexicon: Lexicon | None = None,
+    **flags: Any,
 ) -> Position:
     """Export from a run's folder or from one of its checkpoints, and return that checkpoint's position in the run.
 
@@ -52,9 +54,10 @@ def export_run(
     family = family_named(config["family"])
     if format != NATIVE and format not in family.formats:
         raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.formats])}")
-    if format == NATIVE and language_as:
-        raise UserError("--language-as is for other tools' formats. A dstts export keeps every language's own code.")
-    flags = family.own_flags({"language_as": language_as or None})
+    flags = family.own_flags(flags)
+    for name, value in flags.items():
+        if value and format == NATIVE:
+            raise UserError(f"{option_name(name)} is for other tools' formats. Add --format, or leave it out.")
     model = model_of(checkpoint)
     if include_recordings:
         if model.recordings is None:

@@ -2,7 +2,9 @@
 
 import re
 import tempfile
+import textwrap
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,25 +12,38 @@ import yaml
 
 from dstts import files
 from dstts.api.bases import located
-from dstts.api.family import Family, InitOptions, quoted
+from dstts.api.family import FirstConfig, InitOptions
 from dstts.api.registry import family_named, require_family
 from dstts.config.data import Data
 from dstts.config.schema import DEFAULT_FAMILY, Config, overlay, validate
+from dstts.config.writing import LINE_WIDTH, YamlWriter, quoted
 from dstts.console import Console
+from dstts.data.clips import Clip
 from dstts.data.dataset import read_listings
 from dstts.errors import UserError, describe
-from dstts.families.first_config import as_yaml
 from dstts.tools.plan import Hardware, make_recommendation
 from dstts.tools.plan.estimator import Setting
 from dstts.trainer.cluster.placement import training_gpus
 
 _SETTING_LINES = re.compile(r"^(deepspeed|activation_checkpointing):.*\n", re.MULTILINE)
+_BATCH_COMMENT = "per optimizer step, summed over all GPUs"
+# A family's `FirstConfig.comments` take precedence over these.
+_COMMENTS = {
+    "model.lora": "Train small LoRA adapters instead of the whole model.",
+    "data.held_out": "This fraction of the clips is held out for validation.",
+    "batch.seconds": f"This is the audio {_BATCH_COMMENT}.",
+    "batch.clips": f"This is the number of clips {_BATCH_COMMENT}.",
+    "batch.micro_seconds": "This limits the audio in one forward pass on one GPU. `auto` finds what fits.",
+    "evaluate": "The model generates samples at each checkpoint. Listen to them in the run's report.html.",
+    "evaluate.recogniser": "It is downloaded once, to count word errors. Set it to null to skip that.",
+}
 
 
 def write_first_config(
     name: str | None,
     options: InitOptions,
     out: Path,
+    /,
     *,
     gpus: int | None = None,
     gpu_memory: float | None = None,
@@ -54,13 +69,35 @@ def write_first_config(
     clips = listings.training_clips
     if not options.language:
         options = replace(options, language=clips[0].language, language_is_assumed=clips[0].language == "en")
-    text = family.first_config(options, clips, **flags) if family.first_config else _plain(family, options)
+    first = (family.first_config or _bare_config)(options, clips, **flags)
+    text = first if isinstance(first, str) else config_text(family.bases.family, first, options, clips)
     validate(Config, yaml.safe_load(text), (str(options.base),))  # A converted setting may be one that cannot work.
     if hardware:
         text = _fit_to_hardware(text, hardware, out)
     else:
         text += "# Not planned for a GPU. For one, add the keys that `dstts plan --gpu-memory GB` recommends.\n"
     files.write_bytes(out, text.encode())
+
+
+def config_text(family: str, first: FirstConfig, options: InitOptions, clips: Sequence[Clip]) -> str:
+    """Return a family's first config as commented YAML, and show the family's warnings to the user."""
+    for warning in first.warnings:
+        warnings.warn(warning, stacklevel=2)
+    minutes = sum(clip.audio.seconds for clip in clips) / 60
+    summary = f"{len(clips)} clips, {minutes:.1f} minutes. The values below are starting points, which you may edit."
+    lines = [
+        f"# {line}"
+        for paragraph in (summary, *first.header, *first.warnings)
+        for line in textwrap.wrap(paragraph, LINE_WIDTH - 2, break_long_words=False, break_on_hyphens=False)
+    ]
+    tree = overlay({"family": family, "model": {}, **options.shared_values}, first.values)
+    lines += YamlWriter({**_COMMENTS, **first.comments}, first.disabled).lines(tree)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _bare_config(options: InitOptions, clips: Sequence[Clip], **flags: object) -> FirstConfig:
+    """Return the first config of a family that defines none, which names only the base model."""
+    return FirstConfig({"model": {"base": located(options.required_base())}})
 
 
 def _fit_to_hardware(text: str, hardware: Hardware, out: Path) -> str:
@@ -87,15 +124,11 @@ def _fit_to_hardware(text: str, hardware: Hardware, out: Path) -> str:
 def _with_setting(text: str, setting: Setting, comment: str) -> str:
     """Put a setting into a config's text, in place of any that the family has written."""
     if setting.micro_seconds:  # Only a family that does not default to `auto` needs this, which drops its comments.
-        text = as_yaml(overlay(yaml.safe_load(text), {"batch": {"micro_seconds": setting.micro_seconds}}))
+        tree = overlay(yaml.safe_load(text), {"batch": {"micro_seconds": setting.micro_seconds}})
+        text = "".join(f"{line}\n" for line in YamlWriter().lines(tree))
     lines = [
         _SETTING_LINES.sub("", text).rstrip(),
         f"deepspeed: {setting.deepspeed}  # {comment}",
-        f"activation_checkpointing: {quoted(setting.activation_checkpointing)}",
+        f"activation_checkpointing: {str(setting.activation_checkpointing).lower()}",
     ]
     return "".join(f"{line}\n" for line in lines)
-
-
-def _plain(family: Family, options: InitOptions) -> str:
-    model = f"model: {quoted({'base': located(options.required_base())})}"
-    return "".join(f"{line}\n" for line in [f"family: {family.bases.family}", model, *options.data_and_folder()])
