@@ -1,6 +1,6 @@
 """What a model family is written against. docs/adding-a-family.md explains these names.
 
-They are public, as are those of its modules `nn`, `files`, `text` and `testing`.
+They are public, as are those of its modules `nn`, `files`, `text`, `audio` and `testing`.
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
@@ -31,9 +31,12 @@ from dstts.audio.mels import Mel
 from dstts.config.defaults import Defaults
 from dstts.config.flags import Flag
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
+from dstts.config.schema import overlay as merge_settings
+from dstts.config.schema import validate as validate_settings
 from dstts.config.source import Translation
-from dstts.config.values import Section
-from dstts.data.clips import Clip
+from dstts.config.values import Probability, Section
+from dstts.config.values import Share as Fraction
+from dstts.data.clips import Clip, ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.data.survey import Survey, reference_audio
 from dstts.errors import ConfigError, UserError
@@ -50,6 +53,7 @@ __all__ = [
     "Blends",
     "Checkpoint",
     "Clip",
+    "ClipIndex",
     "Clue",
     "Component",
     "Config",
@@ -63,6 +67,7 @@ __all__ = [
     "FirstConfig",
     "Flag",
     "Folder",
+    "Fraction",
     "InitOptions",
     "Loss",
     "MakesMels",
@@ -78,6 +83,7 @@ __all__ = [
     "PhaseConfig",
     "Plan",
     "Preparation",
+    "Probability",
     "Published",
     "Randomness",
     "Recipe",
@@ -94,7 +100,9 @@ __all__ = [
     "UserError",
     "Utterance",
     "Vocoder",
+    "merge_settings",
     "partly_padding",
     "pooled",
     "reference_audio",
+    "validate_settings",
 ]

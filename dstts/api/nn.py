@@ -1,32 +1,58 @@
-"""Building blocks for a family's networks, which keep its result the same on any hardware."""
+"""Export the building blocks for a family's networks. They give the same results on any hardware."""
 
+from dstts.api.spec import matches as name_matches
 from dstts.audio.spectra import MelSpectrogram
+from dstts.nn.adversarial import AdversarialLosses
+from dstts.nn.aligner import Aligner, AlignerBatch
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
+from dstts.nn.discriminators import WaveformDiscriminators
 from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.nn.lengths import Lengths
+from dstts.nn.monotonic import monotonic_path
 from dstts.nn.packing import Packing
+from dstts.nn.packing import ranges as concat_ranges
 from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
+from dstts.nn.slm import SlmDiscriminator
+from dstts.nn.slm import backbone_of as slm_config
+from dstts.nn.slm import load_backbone as slm_weights
+from dstts.nn.slm import with_backbone as with_slm_config
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
 from dstts.storage.meta_init import for_inference, with_weights
-from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
+from dstts.storage.tensors import under as submodule_tensors
 
 __all__ = [
     "NO_DROPOUT",
+    "AdversarialLosses",
+    "Aligner",
+    "AlignerBatch",
     "BatchNorm",
     "Dropout",
     "LazyTensors",
+    "Lengths",
     "MelSpectrogram",
     "Packing",
+    "SlmDiscriminator",
+    "WaveformDiscriminators",
     "advance_norms",
+    "check_tensors",
     "choose_code",
+    "concat_ranges",
     "for_inference",
     "layout_of",
     "load_tensors",
     "loading",
     "memberships",
     "moments_of",
+    "monotonic_path",
+    "name_matches",
     "named_tensors",
     "release_pages",
+    "slm_config",
+    "slm_weights",
+    "submodule_tensors",
     "whole_model",
+    "with_slm_config",
     "with_weights",
 ]

@@ -1,11 +1,13 @@
 """Least-squares GAN losses. Each is a mean within a clip, summed over the clips and over the discriminators."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from dstts.api.spec import Loss, Modules, Terms
 from dstts.audio.spectra import clip_means
 
 _RELATIVISTIC_CEILING = 0.04
@@ -16,6 +18,63 @@ class Verdict(NamedTuple):
 
     scores: list[Tensor]
     features: list[Tensor]
+
+
+class _Batch(Protocol):
+    @property
+    def saved(self) -> dict[str, Tensor]: ...
+
+
+@dataclass(frozen=True)
+class AdversarialLosses:
+    """Compute the GAN losses of a model that generates waveforms, against waveform and SLM discriminators.
+
+    The recipe must name its components `discriminators`, `slm` and `slm_resampler`, and the batch must have a dict
+    `saved`. The generator's update calls `waveform_terms` and `slm_terms`, which save what the discriminators' own
+    updates need. Those updates take the methods `discriminators` and `slm` as their `losses`.
+    """
+
+    # With a frozen backbone, the SLM's update can reuse the features that the generator's update has computed.
+    reuse_slm_features: bool = False
+
+    def save_waveforms(self, batch: _Batch, generated: Tensor, recorded: Tensor) -> None:
+        """Save a batch's audio for the waveform discriminators' update, without adding to the generator's loss."""
+        batch.saved["audio"] = torch.cat([recorded, generated.detach()])
+
+    def waveform_terms(self, parts: Modules, batch: _Batch, generated: Tensor, recorded: Tensor) -> dict[str, Loss]:
+        """Return the generator's adversarial and feature-matching losses against the waveform discriminators."""
+        self.save_waveforms(batch, generated, recorded)
+        fake = parts.discriminators(generated)
+        real = parts.discriminators(recorded)
+        return {
+            "adversarial": Loss(generator_loss(fake), per="clips"),
+            "features": Loss(feature_distance(fake, real), per="clips"),
+        }
+
+    def slm_terms(
+        self, parts: Modules, batch: _Batch, generated: Tensor, recorded: Tensor, adversarial: bool = True
+    ) -> dict[str, Loss]:
+        """Return the generator's feature-matching loss against the SLM, and optionally its adversarial loss too."""
+        generated = parts.slm_resampler(generated)
+        recorded = parts.slm_resampler(recorded)
+        fake = parts.slm(generated)
+        real = parts.slm(recorded)
+        terms = {}
+        if adversarial:
+            terms["slm_adversarial"] = Loss(generator_loss(fake), per="clips")
+            inputs = (real.features[0], fake.features[0]) if self.reuse_slm_features else (recorded, generated)
+            batch.saved["slm"] = torch.cat(inputs).detach()
+        return terms | {"slm_features": Loss(feature_distance(fake, real), per="clips")}
+
+    def discriminators(self, parts: Modules, batch: _Batch) -> Terms:
+        """Return the waveform discriminators' loss on the audio that the generator's update has saved."""
+        return {"discriminator": Loss(discriminator_loss(parts.discriminators(batch.saved["audio"])), per="clips")}
+
+    def slm(self, parts: Modules, batch: _Batch) -> Terms:
+        """Return the SLM discriminator's loss on the audio or features that the generator's update has saved."""
+        inputs = batch.saved["slm"]
+        output = parts.slm(features=inputs) if self.reuse_slm_features else parts.slm(inputs)
+        return {"slm_discriminator": Loss(discriminator_loss(output), per="clips")}
 
 
 def generator_loss(generated: Verdict) -> Tensor:

@@ -30,6 +30,12 @@ class AlignerBatch:
         counts = tuple(map(len, tokens)), tuple(map(len, mels))
         return cls(pad_sequence(tokens, True), pad_sequence(mels, True), torch.tensor(counts), *counts)
 
+    def forward_sum_loss(self, scores: Tensor) -> Tensor:
+        return forward_sum(scores, self)
+
+    def soft_alignment(self, scores: Tensor) -> Tensor:
+        return occupancy(scores, self)
+
 
 class Aligner(nn.Module):
     def __init__(self, vocabulary: int, bands: int, width: int) -> None:
@@ -47,6 +53,9 @@ class Aligner(nn.Module):
             fit = (queries @ self.embedding(batch.tokens).mT).float() / queries.shape[2] ** 0.5
         # Every token gets the same total over the clip. Otherwise a few tokens learn to take nearly all frames.
         return fit.masked_fill(~_real(batch.mels, batch.sizes[1])[..., None], _IMPOSSIBLE).log_softmax(dim=1)
+
+    def align(self, tokens: Tensor, mel: Tensor) -> Alignment:
+        return align(self, tokens, mel)
 
 
 def forward_sum(scores: Tensor, batch: AlignerBatch) -> Tensor:

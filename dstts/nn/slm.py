@@ -70,6 +70,8 @@ def _head(inputs: int, channels: int) -> ConvCritic:
 
 
 class SlmDiscriminator(nn.Module):
+    sample_rate = SAMPLE_RATE
+
     def __init__(
         self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvCritic] = _head
     ) -> None:

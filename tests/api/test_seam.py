@@ -98,7 +98,7 @@ def test_tensors_are_mapped_through_dataclasses_and_what_has_none_stays():
     assert map_tensors(torch.neg, mapped, in_dataclasses=False) is mapped
 
 
-@pytest.mark.parametrize("module", ["api", "api.nn", "api.files", "api.text", "api.testing"])
+@pytest.mark.parametrize("module", ["api", "api.nn", "api.files", "api.text", "api.audio", "api.testing"])
 def test_every_public_name_is_in_the_guide(module):
     guide = (CHECKOUT / "docs/adding-a-family.md").read_text()
     shown = set(re.findall(r"`(\w+)", guide))

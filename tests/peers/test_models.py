@@ -91,7 +91,9 @@ def training_errors(phase, parts, theirs):
     assert {f"gradient/{name}" for name in gradients} == {name for name in theirs if name.startswith("gradient/")}
     with torch.no_grad():
         reference_mels = parts.reference_mel(batch.references)
-        logits = parts.gpt.mel_head(parts.gpt(reference_mels, batch.rows).latents).split(batch.rows.codes.lengths)
+        logits = parts.gpt.mel_head(parts.gpt(reference_mels, batch.sequences).latents).split(
+            batch.sequences.codes.lengths
+        )
     return {
         "mels": max(error(ours[:, :150], row[:, :150]) for ours, row in zip(mels, theirs["mels"], strict=True)),
         "reference mels": error(reference_mels, theirs["references"]),

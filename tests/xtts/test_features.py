@@ -97,7 +97,7 @@ def test_tokens_are_keyed_by_text_language_vocabulary_and_the_versions_of_code_a
     for name, value in (
         ("dstts.families.xtts.text.TOKENS_VERSION", 0),
         ("dstts.families.xtts.text._installed_version", lambda library: "0.1"),
-        ("dstts.text.version", lambda: "another"),
+        ("dstts.api.text.version", lambda: "another"),
     ):
         monkeypatch.setattr(name, value)
         versions.add(TextTokenizer(VOCABULARY).version)

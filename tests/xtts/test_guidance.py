@@ -5,8 +5,8 @@ import torch
 
 from dstts.api.testing import releasing_zero3
 from dstts.errors import UserError
-from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
 from dstts.families.xtts.networks.guidance import AlignedPath, Guide
+from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.nn.aligner import AlignerBatch, _with_prior, occupancy
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
@@ -44,7 +44,7 @@ def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_
     counts = (12, 8)
     voice = 2
     texts = [text_segment(range(count), 0, 0, with_stop=True) for count in counts]
-    rows = Rows.pack(voice, texts, [code_segment([0] * count, [0] * count, 0, 0) for count in counts])
+    rows = GptSequences.pack(voice, texts, [code_segment([0] * count, [0] * count, 0, 0) for count in counts])
     on_path = torch.zeros(2, 24, 12)
     qkv = torch.zeros(sum(rows.packing.lengths), 3, 1, 12)
     start = 0

@@ -10,8 +10,8 @@ import dstts
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.xtts.config import PRESETS, Settings
-from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
 from dstts.families.xtts.networks.gpt import Gpt, adapted_gpt, merged
+from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.tensors import load_tensors
 from dstts.tools.export import export_run
@@ -28,7 +28,7 @@ def test_merging_the_adapters_changes_no_output():
     settings = Settings.model_validate(PRESETS["tiny"] | {"lora": {"rank": 2}})
     adapted = adapted_gpt(settings).eval()
     plain = Gpt(settings).eval()
-    rows = Rows.pack(2, [text_segment([4, 5], 1, 0, with_stop=True)], [code_segment([7, 8], [7, 8], 64, 65)])
+    rows = GptSequences.pack(2, [text_segment([4, 5], 1, 0, with_stop=True)], [code_segment([7, 8], [7, 8], 64, 65)])
     inputs = torch.randn(1, 64, 9), rows
     untrained = adapted(*inputs).latents
     for parameter in (parameter for parameter in adapted.parameters() if parameter.requires_grad):

@@ -12,10 +12,10 @@ from dstts.audio.files import resample
 from dstts.families.xtts.config import PRESETS, Decoding, Settings
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
-from dstts.families.xtts.networks.attention import Rows, code_segment, text_segment
 from dstts.families.xtts.networks.codec import Codebook
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import Gpt
+from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.families.xtts.networks.vocoder import FourierVocoder
 from dstts.families.xtts.speak import generate
 from dstts.nn.packing import Packing
@@ -68,7 +68,7 @@ def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_pat
     features = {"codes": lambda clip: torch.zeros(codes, dtype=torch.int), "tokens": lambda clip: torch.tensor([5])}
     batch = recipe.phases[0].plan(draws, shared, features).load(draws)
     middles = (torch.arange(codes + 4) + 0.5) * 1024 / rate
-    frames = crop_latents(middles.repeat(len(draws))[:, None], batch.rows.codes.lengths, batch.crops, settings)
+    frames = crop_latents(middles.repeat(len(draws))[:, None], batch.sequences.codes.lengths, batch.crops, settings)
 
     gain = resample(torch.ones(rate), rate, 24000)[1000:-1000].mean()
     heard = batch.crops.audio.unflatten(1, (-1, 256)).mean(dim=2) * seconds / gain
@@ -89,16 +89,16 @@ def test_the_fourier_vocoder_centres_each_frames_sound_on_that_frame():
 
 def rows(texts, codes):
     texts = [text_segment(tokens, 1, 0, with_stop=True) for tokens in texts]
-    return Rows.pack(TINY.gpt.perceiver_latents, texts, [code_segment(each, each, 64, 65) for each in codes])
+    return GptSequences.pack(TINY.gpt.perceiver_latents, texts, [code_segment(each, each, 64, 65) for each in codes])
 
 
 def test_a_row_is_laid_out_as_xtts_expects():
-    packed = Rows.pack(2, [text_segment([7, 8], 261, 0, with_stop=False)], [code_segment([5], [5], 1024, 1025)])
+    packed = GptSequences.pack(2, [text_segment([7, 8], 261, 0, with_stop=False)], [code_segment([5], [5], 1024, 1025)])
     assert (packed.text.inputs.tolist(), packed.text.targets.tolist()) == ([261, 7, 8], [7, 8, 0])
     assert packed.codes.inputs.tolist() == [1024, 5, 1025, 1025, 1025]
     assert packed.codes.targets.tolist() == [5, 1025, 1025, 1025, 1025]
     assert (packed.text.positions.tolist(), packed.codes.positions.tolist()) == ([0, 1, 2], [0, 1, 2, 3, 4])
-    assert packed.codes.places.tolist() == [5, 6, 7, 8, 9]
+    assert packed.codes.indices.tolist() == [5, 6, 7, 8, 9]
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ import torch
 from dstts.api.plain_loop import computed
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of, releasing_zero3
-from dstts.families.xtts.networks.attention import IGNORED
+from dstts.families.xtts.networks.sequences import IGNORE_INDEX
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.tools.export import export_run
 from dstts.trainer.sampler import draw
@@ -156,11 +156,13 @@ def test_the_slms_loss_alone_moves_the_gpt_and_the_vocoder_through_the_engines(t
 
 def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
     _, plan, batch = setup.planned("pretrain")
-    assert (batch.rows.codes.targets == IGNORED).any(), "the speaker with one clip must not be able to copy from it"
+    assert (batch.sequences.codes.targets == IGNORE_INDEX).any(), (
+        "the speaker with one clip must not be able to copy from it"
+    )
     assert plan.counts == {
         "clips": len(batch.references),
-        "codes": (batch.rows.codes.targets != IGNORED).sum(),
-        "tokens": (batch.rows.text.targets != IGNORED).sum(),
+        "codes": (batch.sequences.codes.targets != IGNORE_INDEX).sum(),
+        "tokens": (batch.sequences.text.targets != IGNORE_INDEX).sum(),
         "frames": sum(batch.utterances.frame_counts),
     }
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from dstts.api.family import Family
+from dstts.api import Family
 from dstts.families.xtts import bases, convert, data, defaults, export, recipe, speak
 
 FAMILY = Family(

@@ -6,16 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api.bases import Bases, Published
-from dstts.config.schema import overlay
-from dstts.errors import UserError, some
+from dstts.api import Bases, Model, Published, UserError, merge_settings
+from dstts.api.nn import check_tensors, submodule_tensors
+from dstts.api.text import short_list
 from dstts.families.xtts import convert
 from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.gpt import with_adapter_names
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer, grow_rows
-from dstts.storage.export import Model
-from dstts.storage.tensors import check_tensors, under
 
 
 class XttsBases(Bases[Settings]):
@@ -27,12 +25,12 @@ class XttsBases(Bases[Settings]):
         for name, prefix in PREFIXES.items():
             with torch.device("meta"):
                 module = BUILDERS[name](settings)
-            check_tensors(module, under(prefix, weights), str(source), prefix)
+            check_tensors(module, submodule_tensors(prefix, weights), str(source), prefix)
         if "mel_stats" not in weights or weights["mel_stats"].shape != (settings.mel.bands,):
             raise UserError(f"{source} needs the tensor mel_stats, with {settings.mel.bands} values.")
         known = (*(f"{prefix}." for prefix in PREFIXES.values()), "mel_stats")
         if unexpected := [name for name in weights if not name.startswith(known)]:
-            raise UserError(f"{source} does not fit the model: it has the unexpected {some(unexpected)}.")
+            raise UserError(f"{source} does not fit the model: it has the unexpected {short_list(unexpected)}.")
         size = TextTokenizer(model.file(TOKENIZER)).size
         if size > settings.gpt.text_tokens:
             raise UserError(
@@ -43,7 +41,7 @@ class XttsBases(Bases[Settings]):
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         if resumed:  # Its codec has learnt the clips at this level.
-            given = overlay({"training": {"lowest_peak": resumed["training"].get("lowest_peak", 0)}}, given)
+            given = merge_settings({"training": {"lowest_peak": resumed["training"].get("lowest_peak", 0)}}, given)
         return super().settings(given, resumed)
 
 
@@ -54,7 +52,7 @@ BASES = XttsBases("xtts", Settings, PRESETS, sizes=ARCHITECTURE, published=_COQU
 def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.Module) -> dict[str, Tensor]:
     """`tokenizer` is the run's, which may have more tokens than the base's."""
     base = BASES.read(location)
-    weights = under(PREFIXES[name], base.weights)
+    weights = submodule_tensors(PREFIXES[name], base.weights)
     if name == "gpt":
         grown = grow_rows(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
         weights = with_adapter_names(module, grown)

@@ -12,19 +12,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dstts.api.spec import Draw, Features, Plan, Randomness
-from dstts.audio.files import window
-from dstts.audio.mels import raised
-from dstts.data.clips import ClipIndex
-from dstts.data.dataset import Dataset
+from dstts.api import ClipIndex, Dataset, Draw, Features, Plan, Randomness
+from dstts.api.audio import crop_and_pad, raise_peak
+from dstts.api.nn import NO_DROPOUT, Dropout
 from dstts.families.xtts.config import STOP_TARGETS
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.mels import Utterances, distinct_frames
 from dstts.families.xtts.networks import speaker_encoder
-from dstts.families.xtts.networks.attention import IGNORED, Rows, Segment, code_segment, text_segment
 from dstts.families.xtts.networks.conditioning import Folding
 from dstts.families.xtts.networks.gpt import special_codes
-from dstts.nn.dropout import NO_DROPOUT, Dropout
+from dstts.families.xtts.networks.sequences import IGNORE_INDEX, GptSequences, Segment, code_segment, text_segment
 
 # Silence after a clip, wider than the codec looks, so that its last codes are the same whatever follows.
 TRAILING_CODES = 10
@@ -53,13 +50,13 @@ class Crops:
 
 @dataclass(frozen=True)
 class SpeechBatch:
-    rows: Rows
+    sequences: GptSequences
     references: Tensor  # (clips, samples)
     folding: Folding
     crops: Crops | None
     utterances: Utterances | None
     dropout: Dropout
-    for_discriminators: dict[str, Tensor] = field(default_factory=dict)  # left here by the generator's update
+    saved: dict[str, Tensor] = field(default_factory=dict)  # left here by the generator's update
 
 
 @dataclass(frozen=True)
@@ -113,7 +110,7 @@ class Batches:
         return self._read(clip, speaker_encoder.SAMPLE_RATE)
 
     def _read(self, clip: int, rate: int) -> Tensor:
-        return raised(self._clips[clip].audio.read(rate), self._settings.training.lowest_peak)
+        return raise_peak(self._clips[clip].audio.read(rate), self._settings.training.lowest_peak)
 
     def _piece(self, clip: int, rate: int, start: int, length: int) -> Tensor:
         """It is shorter where the clip ends first."""
@@ -130,7 +127,7 @@ class Batches:
     def codec_input(self, clip: int) -> Tensor:
         """The mel of a whole clip, with the trailing silence."""
         length = (self.code_count(clip) + TRAILING_CODES) * self._settings.samples_per_code
-        return self._mels.for_codec(window(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
+        return self._mels.for_codec(crop_and_pad(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
 
     def plan_codec(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         settings = self._settings
@@ -181,7 +178,7 @@ class Batches:
         tokens = [features["tokens"](draw.clip) for draw in draws]
         codes = features["codes"]
         specials = tokenizer.start, tokenizer.stop, settings.gpt.trains_on_text_stop
-        rows = Rows.pack(
+        sequences = GptSequences.pack(
             settings.voice_latents,
             [text_segment(each.numpy(), *specials) for each in tokens],
             [self._code_segment(d, codes(d.clip), own.hidden_codes) for d, own in zip(draws, references, strict=True)],
@@ -195,13 +192,13 @@ class Batches:
             sounds = (self._read(draw.clip, rate) for draw in draws)
             utterances = Utterances.join(settings.mel, tokens, [self._samples(draw.clip) for draw in draws], sounds)
         crops = self._crops(draws, references, crop_frames, features.get("speakers")) if crop_frames else None
-        lengths = rows.packing.lengths
+        lengths = sequences.packing.lengths
         gpt = settings.gpt
         dropout = NO_DROPOUT
         if settings.dropout or settings.attention_dropout:
             widest = max(gpt.width, gpt.heads * max(lengths)) if settings.attention_dropout else gpt.width
             dropout = Dropout.packed(draws, lengths, widest)
-        return SpeechBatch(rows, _padded(pieces, len(draws), longest), folding, crops, utterances, dropout)
+        return SpeechBatch(sequences, _padded(pieces, len(draws), longest), folding, crops, utterances, dropout)
 
     def _reference(self, draw: Draw) -> _Reference:
         """Another clip of the speaker. Failing that, up to half of the clip itself, which then gives no loss."""
@@ -221,7 +218,7 @@ class Batches:
     def _code_segment(self, draw: Draw, codes: Tensor, hidden: range) -> Segment:
         heard = codes.numpy()
         wanted = codes.numpy().copy()
-        wanted[hidden.start : hidden.stop] = IGNORED
+        wanted[hidden.start : hidden.stop] = IGNORE_INDEX
         noise = self._settings.training.code_noise
         if noise and draw.clip < self._training_clips:
             rng = draw.randomness.random("code noise")

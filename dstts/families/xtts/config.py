@@ -5,10 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from dstts.api.bases import ModelSettings
-from dstts.config.schema import PhaseConfig
-from dstts.config.values import Probability, Section, Share
-from dstts.nn import slm
+from dstts.api import Fraction, ModelSettings, PhaseConfig, Probability, Section
 
 STOP_TARGETS = 4  # XTTS learns to say "stop" this often after the last code
 ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # the sections that the exported weights depend on
@@ -154,13 +151,13 @@ class Training(Section):
     loss_mel_bands: PositiveInt = 80
     loss_floor: PositiveFloat = 1e-4
     # A quieter clip is raised to it, or it would sink below the floors of the mels and losses.
-    lowest_peak: Share = 0.0
+    lowest_peak: Fraction = 0.0
 
 
 class Decoding(Section):
     temperature: NonNegativeFloat = 0.75  # 0 takes the likeliest code
     top_k: PositiveInt = 50
-    top_p: Annotated[Share, Field(gt=0)] = 0.85
+    top_p: Annotated[Fraction, Field(gt=0)] = 0.85
     repetition_penalty: Annotated[float, Field(ge=1)] = 5.0
     reference_chunk_seconds: Annotated[float, Field(ge=0.5)] = 4.0
     reference_seconds: Annotated[float, Field(ge=0.5)] = 30.0  # the most of a voice's audio that the GPT hears
@@ -265,7 +262,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "discriminators": {"periods": [2, 5], "period_channels": [4, 8, 16], "fft_sizes": [256], "fft_channels": 4},
         "aligner": {"width": 64},
         "guidance": {"heads": 2},
-        "slm": {"name": slm.RANDOM, "head_channels": 8},
+        "slm": {"name": "random-tiny", "head_channels": 8},
         "training": {
             "reference_seconds": [0.6, 0.6],
             "speaker_seconds": 0.6,

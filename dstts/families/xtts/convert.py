@@ -10,19 +10,14 @@ from typing import Any
 
 from torch import Tensor
 
-from dstts.api.bases import Clue
-from dstts.api.foreign import well_known_model
-from dstts.api.registry import unsupported_model
-from dstts.config.scripts import Script
-from dstts.errors import UserError, some, suggest
+from dstts.api import Clue, Folder, Model, UserError
+from dstts.api.files import Script, read_json, read_pickle, read_text, unsupported_model_error, write_pickle
+from dstts.api.nn import submodule_tensors
+from dstts.api.text import short_list, suggest
 from dstts.families.first_config import left_behind
 from dstts.families.xtts.config import ARCHITECTURE, Settings
 from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Voice, exported_voices
-from dstts.files import read_json, read_text
-from dstts.storage.export import Folder, Model
-from dstts.storage.pickles import read_pickle, write_pickle
-from dstts.storage.tensors import under
 
 MODEL = "model.pth"
 CODEC = "dvae.pth"
@@ -118,7 +113,7 @@ def _model_file(path: Path) -> Path:
     for candidate in (path, path / MODEL, path / "best_model.pth", *numbered):
         if candidate.is_file():
             return candidate
-    raise unsupported_model(path, path, well_known_model(path))
+    raise unsupported_model_error(path)
 
 
 def _companion(model: Path, name: str, configured: str | None, home: str) -> Path:
@@ -185,14 +180,14 @@ def to_coqui(model: Model, language_as: Mapping[str, str] | None = None) -> Fold
     vocabulary, languages = _vocabulary(model.file(TOKENIZER), settings.gpt.text_tokens, language_as)
     if unreachable := [code for code in model.config["languages"] if code not in (*LANGUAGES, *language_as)]:
         warnings.warn(
-            f"stock Coqui refuses the language {some(unreachable)}. "
+            f"stock Coqui refuses the language {short_list(unreachable)}. "
             f"To use it there, export it under a tag that you can spare: --language-as {unreachable[0]}=cs",
             stacklevel=1,
         )
     config = _config(settings, languages) | {"step": model.config["step"]}
     pickles = {
         MODEL: {"model": {name: t for name, t in model.weights.items() if not name.startswith("dvae.")}},
-        CODEC: under("dvae", model.weights),
+        CODEC: submodule_tensors("dvae", model.weights),
         MEL_STATS: model.weights["mel_stats"],
         # Coqui unpacks each speaker's two values by their order.
         SPEAKERS: {

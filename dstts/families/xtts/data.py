@@ -8,21 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.api.family import Assets, Preparation
-from dstts.audio.mels import raised
-from dstts.config.schema import Config, overlay
-from dstts.data.cache import TextMemo
-from dstts.data.clips import Clip
-from dstts.data.survey import Survey
-from dstts.errors import some
-from dstts.families.references import FACTS, RECORDINGS, voice_recordings
+from dstts.api import Assets, Clip, Config, Preparation, Survey, merge_settings
+from dstts.api.audio import raise_peak, reference_assets
+from dstts.api.files import METADATA_ASSET
+from dstts.api.nn import with_slm_config
+from dstts.api.text import TextMemo, short_list
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, uses_slm
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer, extend_tokenizer, learn_tokenizer
-from dstts.files import to_json
-from dstts.nn.slm import with_backbone
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500
@@ -33,11 +28,11 @@ class Frontend:
     """A run's tokenizer and mels, from its assets, and its settings with text tables that hold that vocabulary."""
 
     def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
-        self.facts = json.loads(assets[FACTS])
+        self.facts = json.loads(assets[METADATA_ASSET])
         self.tokenizer = TextTokenizer(assets[TOKENIZER])
         self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
         grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
-        self.settings = Settings.model_validate(overlay(model, grown))
+        self.settings = Settings.model_validate(merge_settings(model, grown))
         self.mels = Mels(self.settings.mel, torch.tensor(self.facts["mel_stats"]))
 
 
@@ -47,9 +42,11 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     if not stored:
         assets = _first_assets(settings, clips)
     else:  # The tokenizer and the mel statistics belong to the weights, and stay.
-        assets |= _with_voices(settings, Survey(clips, partial(_length_check, settings)), json.loads(stored[FACTS]))
+        assets |= _with_voices(
+            settings, Survey(clips, partial(_length_check, settings)), json.loads(stored[METADATA_ASSET])
+        )
     if any(map(uses_slm, config.phase_list)):
-        assets = with_backbone(settings.slm.name, assets)
+        assets = with_slm_config(settings.slm.name, assets)
 
     frontend = Frontend(config.model, assets)
     tokenizer = frontend.tokenizer
@@ -64,7 +61,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
             "length": f"{SHORTEST_CLIP} to {settings.most_samples / rate:.1f} s",
             "text": f"at most {settings.gpt.most_tokens - 1} tokens",
             "sample rate": f"{rate} Hz",
-            "languages": some(tokenizer.languages, 30),
+            "languages": short_list(tokenizer.languages, 30),
         },
         unknown_characters=lambda clip: tokenizer.unknown(clip.text, clip.language),
     )
@@ -96,21 +93,20 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
 
 def _with_voices(settings: Settings, survey: Survey, facts: dict[str, Any]) -> dict[str, bytes]:
     """The facts with these clips' speakers, and their recordings."""
-    speakers, recordings = voice_recordings(survey, settings.mel.sample_rate)
     longest = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
-    return {FACTS: to_json(facts | {"longest_sentence": longest, "speakers": speakers}), RECORDINGS: recordings}
+    return reference_assets(survey, settings.mel.sample_rate, facts | {"longest_sentence": longest})
 
 
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
     """Each band's root mean square, which the log-mels are divided by."""
     raw = Mels(settings.mel, torch.ones(settings.mel.bands))
-    sounds = (raised(clip.audio.read(settings.mel.sample_rate), settings.training.lowest_peak) for clip in clips)
+    sounds = (raise_peak(clip.audio.read(settings.mel.sample_rate), settings.training.lowest_peak) for clip in clips)
     frames = torch.cat([raw.for_codec(sound) for sound in sounds], dim=1)
     return frames.double().square().mean(dim=1).sqrt().float()
 
 
 def _notes(config: Config, frontend: Frontend) -> list[str]:
-    if added := some(frontend.facts["added_languages"]):
+    if added := short_list(frontend.facts["added_languages"]):
         return [
             f"the base does not know the language {added}, so it is added, with {frontend.added_tokens} new tokens."
         ]
@@ -135,7 +131,7 @@ def text_check(config: Config, tokenizer: TextTokenizer, most_tokens: int) -> Ca
             return f"the model has no tag for its language, {language}."
         normalised = tokenizer.read(text, language)
         if unknown := tokenizer.lacks(normalised):
-            return f"the model has no token for {some([repr(character) for character in unknown])}."
+            return f"the model has no token for {short_list([repr(character) for character in unknown])}."
         # A character is at most one token, so most texts need not be encoded here, on one rank.
         if 0 < len(normalised) < most_tokens:
             return ""

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dstts.api.bases import located
-from dstts.api.family import InitOptions, quoted
-from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.data.clips import Clip
-from dstts.errors import ConfigError
+from dstts.api import BatchSize, Clip, Config, ConfigError, Defaults, InitOptions, OptimizerConfig, PhaseConfig
+from dstts.api.family import quoted
+from dstts.api.files import located
 from dstts.families.first_config import as_yaml, remarks
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, is_guided

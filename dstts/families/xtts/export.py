@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from dstts.families.references import reference_recordings
+from dstts.api import Checkpoint, Model
+from dstts.api.audio import load_references
+from dstts.api.nn import named_tensors, with_weights
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING
 from dstts.families.xtts.networks.gpt import adapted_gpt, merged
 from dstts.families.xtts.text import TOKENIZER
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
-from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Model
-from dstts.storage.meta_init import with_weights
-from dstts.storage.tensors import named_tensors
 
 
 def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
@@ -27,7 +25,7 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
         for inner, tensor in named_tensors(network).items()
     }
     clone = Cloner(settings, frontend.mels, networks["gpt"], networks["speaker_encoder"])
-    voices = {} if quick else {speaker: clone(audio) for speaker, audio in reference_recordings(assets).items()}
+    voices = {} if quick else {speaker: clone(audio) for speaker, audio in load_references(assets).items()}
     config = {
         "languages": frontend.facts["languages"],
         "voices": list(voices),

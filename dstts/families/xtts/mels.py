@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.audio.spectra import MelSpectrogram
+from dstts.api.nn import AlignerBatch, MelSpectrogram
 from dstts.families.xtts.config import Mel
-from dstts.nn.aligner import AlignerBatch
 
 
 class LogMel(MelSpectrogram):

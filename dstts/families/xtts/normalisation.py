@@ -10,10 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dstts.errors import UserError, first_line
-from dstts.text import spoken
-from dstts.text.english import Wording
-from dstts.text.languages import LANGUAGES, primary_language
+from dstts.api import UserError
+from dstts.api.text import SPOKEN_LANGUAGES, Wording, first_line, primary_language, spoken
 
 _WORDING = Wording(
     with_and=True,
@@ -39,7 +37,7 @@ def language_tag(language: str) -> str:
     code = primary_language(language)
     if code == "zh":
         return "zh-cn"
-    return code if code == "ja" or code in LANGUAGES else language.lower()
+    return code if code == "ja" or code in SPOKEN_LANGUAGES else language.lower()
 
 
 def normalise(text: str, language: str) -> str:

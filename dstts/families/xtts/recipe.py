@@ -10,11 +10,21 @@ import torch
 from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
-from dstts.api.family import Assets
-from dstts.api.spec import Component, Feature, OptimizerSpec, ParameterGroup, Phase, Recipe, Update
-from dstts.audio.spectra import SpectralDistance
-from dstts.config.schema import Config, PhaseConfig
-from dstts.data.dataset import Dataset
+from dstts.api import (
+    Assets,
+    Component,
+    Config,
+    Dataset,
+    Feature,
+    OptimizerSpec,
+    ParameterGroup,
+    Phase,
+    PhaseConfig,
+    Recipe,
+    Update,
+)
+from dstts.api.audio import SpectralDistance
+from dstts.api.nn import AdversarialLosses, SlmDiscriminator, WaveformDiscriminators, slm_config, slm_weights
 from dstts.families.xtts.bases import base_weights
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
 from dstts.families.xtts.config import is_guided, uses_slm
@@ -26,8 +36,6 @@ from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.gpt import adapted_gpt
 from dstts.families.xtts.networks.guidance import Guide
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
-from dstts.nn import slm
-from dstts.nn.discriminators import WaveformDiscriminators
 
 FEATURES_VERSION = 1  # Raise it when a change gives a clip other codes or another speaker vector.
 # Biases, norms' gains, embeddings, and weight norm's lengths.
@@ -62,13 +70,13 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         return trained(name, build, ("mel", "base", "lora"), exported=True, pretrained=from_base, **options)
 
     def build_slm() -> nn.Module:
-        return slm.SlmDiscriminator(slm.backbone_of(settings.slm.name, assets), settings.slm.head_channels)
+        return SlmDiscriminator(slm_config(settings.slm.name, assets), settings.slm.head_channels)
 
     rate = settings.vocoder.sample_rate
     training = settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
     guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
-    load_slm = partial(slm.load_backbone, settings.slm.name)
+    load_slm = partial(slm_weights, settings.slm.name)
     blocks = methodcaller("blocks")
     mels = partial(Mels, settings.mel, frontend.mels.statistics)
     return {
@@ -83,7 +91,7 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         "codec_mel": Component(lambda: mels().for_codec, fp32=True),
         "reference_mel": Component(lambda: mels().for_reference, fp32=True),
         "spectral_distance": Component(partial(SpectralDistance, rate, *distance_sizes), fp32=True),
-        "slm_resampler": Component(partial(Resample, rate, slm.SAMPLE_RATE), fp32=True),
+        "slm_resampler": Component(partial(Resample, rate, SlmDiscriminator.sample_rate), fp32=True),
     }
 
 
@@ -103,7 +111,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
         guided=guided,
         slm_features=uses_slm(phase),
         slm_gan=phase.name == "slm_adversarial",
-        slm_backbone_trains=any(pattern.startswith("slm.") for pattern in phase.unfreeze),
+        gan=AdversarialLosses(reuse_slm_features=not any(pattern.startswith("slm.") for pattern in phase.unfreeze)),
     )
     trains_discriminators = coupled or "discriminators" in phase.unfreeze
     aligns = "aligner" not in phase.freeze
@@ -125,9 +133,9 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     }
     updates = [Update(_chosen(trains), objective.generator, _chosen(reads), commit=advance_guide if guided else None)]
     if trains_discriminators:
-        updates.append(Update(("discriminators",), objective.discriminators))
+        updates.append(Update(("discriminators",), objective.gan.discriminators))
     if objective.slm_gan:
-        updates.append(Update(("slm",), objective.slm))
+        updates.append(Update(("slm",), objective.gan.slm))
 
     crop_seconds = training.slm_crop_seconds if uses_slm(phase) else training.crop_seconds
     crop_frames = settings.crop_frames(crop_seconds) if vocodes else None

@@ -14,8 +14,9 @@ import xxhash
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor
 
-import dstts.text
-from dstts.errors import UserError, first_line
+from dstts.api import UserError
+from dstts.api import text as front_end
+from dstts.api.text import first_line
 from dstts.families.xtts.normalisation import language_tag, normalise
 
 # Raise it when a change here or in normalisation.py gives any text other tokens. Cached ones are then made anew.
@@ -52,7 +53,7 @@ class TextTokenizer:
     @cached_property
     def version(self) -> str:
         """Changes whenever the tokens of a text might."""
-        code = f"{TOKENS_VERSION} {dstts.text.version()} {[_installed_version(name) for name in _LIBRARIES]}"
+        code = f"{TOKENS_VERSION} {front_end.version()} {[_installed_version(name) for name in _LIBRARIES]}"
         return xxhash.xxh3_128_hexdigest(self._serialised + code.encode())
 
     def read(self, text: str, language: str) -> str:

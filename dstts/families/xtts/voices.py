@@ -9,14 +9,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dstts.audio.files import resample
-from dstts.audio.mels import raised
-from dstts.errors import UserError
+from dstts.api import Model, UserError
+from dstts.api.audio import raise_peak, resample
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import speaker_encoder
 from dstts.families.xtts.networks.gpt import Gpt
-from dstts.storage.export import Model
 
 VOICES = "voices.safetensors"
 LONGEST_REFERENCE = 30.0
@@ -43,7 +41,7 @@ class Cloner:
         device = self.gpt.mel_head.weight.device
         longest = round(LONGEST_REFERENCE * rate)
         decoding = self.settings.decoding
-        recordings = [raised(recording, self.settings.training.lowest_peak) for recording in recordings]
+        recordings = [raise_peak(recording, self.settings.training.lowest_peak) for recording in recordings]
         heard = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
         # Without a perceiver, chunks of unequal length give unequally many latents, which cannot be averaged.
         chunk = round(decoding.reference_chunk_seconds * rate) if self.settings.gpt.perceiver_layers else len(heard)

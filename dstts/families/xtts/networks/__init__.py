@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from torch import nn
 
+from dstts.api.nn import Aligner
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import FourierVocoder, HifiGan
-from dstts.nn.aligner import Aligner
 
 # What an export holds, and the prefix of each network's tensors there.
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from dstts.api.spec import partly_padding
+from dstts.api import partly_padding
+from dstts.api.nn import concat_ranges
 from dstts.families.xtts import config
-from dstts.nn.packing import ranges
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Folding:
         """Each clip's frames are equal from the last kept one on. With nothing to fold, the graph is the same."""
         counts = np.array(kept)
         sources = np.minimum(np.arange(frames), counts[:, None] - 1) + (counts.cumsum() - counts)[:, None]
-        distinct = ranges(frames * np.arange(len(kept)), counts)
+        distinct = concat_ranges(frames * np.arange(len(kept)), counts)
         return cls(torch.from_numpy(distinct), torch.from_numpy(sources), float(np.square(counts / frames).mean()))
 
 

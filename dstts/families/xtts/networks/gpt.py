@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.api.nn import NO_DROPOUT, Dropout, Packing
 from dstts.families.xtts import config
-from dstts.families.xtts.networks.attention import IGNORED, LayerCache, Rows, Segments
+from dstts.families.xtts.networks.attention import LayerCache
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
 from dstts.families.xtts.networks.guidance import AlignedPath
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.packing import Packing
+from dstts.families.xtts.networks.sequences import IGNORE_INDEX, GptSequences, PackedSegments
 
 Attention = Packing | LayerCache
 _WRAPPED = ".base_layer."  # in the name of a layer that has an adapter
@@ -94,7 +94,7 @@ class Trunk(nn.Module):
     def forward(
         self, x: Tensor, by_layer: Sequence[Attention], path: AlignedPath | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
-        """(tokens, width), with no dimension for rows. With a path, also how far each head of each layer strays."""
+        """(tokens, width), with no batch dimension. With a path, also how far each head of each layer strays."""
         x = dropout(x, self.dropout)
         straying = []
         for layer, (block, attention) in enumerate(zip(self.h, by_layer, strict=True)):
@@ -158,21 +158,24 @@ class Gpt(nn.Module):
     def forward(
         self,
         reference_mels: Tensor,
-        rows: Rows,
+        sequences: GptSequences,
         folding: Folding | None = None,
         path: AlignedPath | None = None,
         dropout: Dropout = NO_DROPOUT,
     ) -> Prediction:
         voice = self.voice(reference_mels, folding).flatten(0, 1)
-        text = self.embed_text(rows.text.inputs, rows.text.positions)
-        codes = self.embed_codes(rows.codes.inputs, rows.codes.positions)
-        packed = torch.cat([voice, text, codes]).index_select(0, rows.order)
-        hidden, straying = self.gpt(packed, [rows.packing] * self.size.layers, path, dropout.if_training(self))
+        text = self.embed_text(sequences.text.inputs, sequences.text.positions)
+        codes = self.embed_codes(sequences.codes.inputs, sequences.codes.positions)
+        packed = torch.cat([voice, text, codes]).index_select(0, sequences.order)
+        hidden, straying = self.gpt(packed, [sequences.packing] * self.size.layers, path, dropout.if_training(self))
         states = self.final_norm(hidden)
-        text_states = states.index_select(0, rows.text.places)
-        latents = states.index_select(0, rows.codes.places)
+        text_states = states.index_select(0, sequences.text.indices)
+        latents = states.index_select(0, sequences.codes.indices)
         return Prediction(
-            _nll(self.text_head(text_states), rows.text), _nll(self.mel_head(latents), rows.codes), latents, straying
+            _nll(self.text_head(text_states), sequences.text),
+            _nll(self.mel_head(latents), sequences.codes),
+            latents,
+            straying,
         )
 
     def blocks(self) -> list[nn.Module]:
@@ -187,12 +190,12 @@ def special_codes(model: config.Settings) -> tuple[int, int]:
     return model.codec.codes, model.codec.codes + 1
 
 
-def _nll(logits: Tensor, segments: Segments) -> Tensor:
-    return F.cross_entropy(logits.float(), segments.targets, ignore_index=IGNORED, reduction="sum")
+def _nll(logits: Tensor, segments: PackedSegments) -> Tensor:
+    return F.cross_entropy(logits.float(), segments.targets, ignore_index=IGNORE_INDEX, reduction="sum")
 
 
 def adapted_gpt(model: config.Settings, trains_vocabulary: bool = False) -> Gpt:
-    """Only the adapters train, and the text tables if they have new rows."""
+    """Only the adapters train, and the text tables if they have new tokens."""
     from peft import LoraConfig, inject_adapter_in_model
     from transformers.pytorch_utils import Conv1D
 

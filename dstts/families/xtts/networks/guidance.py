@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.api.spec import partly_padding
-from dstts.families.xtts.networks.attention import Rows
-from dstts.nn.aligner import AlignerBatch
+from dstts.api import partly_padding
+from dstts.api.nn import AlignerBatch
+from dstts.families.xtts.networks.sequences import GptSequences
 
 MEMORY = 0.95  # how much of a head's record is left after a step
 
@@ -26,13 +26,15 @@ class AlignedPath:
 
     @classmethod
     def of(
-        cls, rows: Rows, utterances: AlignerBatch, occupancy: Tensor, frames_per_code: int, tolerance: int
+        cls, sequences: GptSequences, utterances: AlignerBatch, occupancy: Tensor, frames_per_code: int, tolerance: int
     ) -> "AlignedPath":
         """`occupancy` is the aligner's, (clips, frames, tokens). Rounding cannot move a soft path by a token."""
         _, frames, tokens = occupancy.shape
         by_code = F.pad(occupancy, (0, 0, 0, -frames % frames_per_code)).unflatten(1, (-1, frames_per_code)).sum(2)
         order = torch.arange(tokens, device=occupancy.device)
-        queries, keys = (pad_sequence(list(s.places.split(s.lengths)), True) for s in (rows.codes, rows.text))
+        queries, keys = (
+            pad_sequence(list(s.indices.split(s.lengths)), True) for s in (sequences.codes, sequences.text)
+        )
         real = sum(f * t for f, t in zip(utterances.frame_counts, utterances.token_counts, strict=True))
         return cls(
             queries=queries.narrow(1, 0, by_code.shape[1]),
