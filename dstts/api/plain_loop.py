@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.api.spec import Batch, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
+from dstts.api.spec import Batch, Component, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
+from dstts.storage.mapped import layout_of
 from dstts.storage.meta_init import in_fp32
 from dstts.storage.tensors import load_tensors, named_tensors
 from dstts.trainer.sampler import ClipStream, draw
@@ -24,17 +25,26 @@ class Reference(NamedTuple):
     last: Weights
 
 
+def initial_module(component: Component, name: str = "the component") -> nn.Module:
+    """Build a component in fp32 with torch's current random state, and load its pretrained weights if it has any."""
+    module = in_fp32(component.build())
+    if component.load_pretrained:
+        component.load_pretrained(module)
+    if component.pretrained:
+        initial = named_tensors(module)
+        weights: Mapping[str, Any] = component.pretrained(module)
+        derived = {key: derive(initial[key].detach()) for key, derive in layout_of(weights).items() if callable(derive)}
+        load_tensors(module, {**weights, **derived} if derived else weights, name)
+    return module
+
+
 def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
     """Each phase must give its `steps`, and have constant rates and loss weights."""
     modules = {}
     optimizers = {}
     for name, component in recipe.components.items():
         torch.manual_seed(derive_seed(config.seed, "init", name))
-        modules[name] = in_fp32(component.build())
-        if component.load_pretrained:
-            component.load_pretrained(modules[name])
-        if component.pretrained:
-            load_tensors(modules[name], component.pretrained(modules[name]), name)
+        modules[name] = initial_module(component, name)
         if spec := component.optimizer:
             groups = [_group(spec, *named) for named in modules[name].named_parameters()]
             optimizers[name] = spec.kind(groups, **spec.options)

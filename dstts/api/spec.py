@@ -110,9 +110,10 @@ class Component:
     exported: bool = False  # True: is in every checkpoint, also before any phase has used it
     stateful: bool = False  # True: is never trained, but has buffers that a commit advances
     identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
-    # In place of `load_pretrained`, so that no rank need hold the whole module. Given one without weights, it returns
-    # all its tensors by name, best mapped from files. Where it returns the module's own, that keeps its first value.
-    pretrained: Callable[[nn.Module], Mapping[str, Tensor]] | None = None
+    # This replaces `load_pretrained`, so that no rank has to hold the whole module. It gets the module on the meta
+    # device, and returns all its tensors by name, ideally memory-mapped. A tensor of the module itself stands for its
+    # random initial value. A function in place of a tensor gets that initial value, and returns the tensor to use.
+    pretrained: Callable[[nn.Module], Mapping[str, Tensor | Callable[[Tensor], Tensor]]] | None = None
     # True: a list in `identity`, such as the speakers, may get longer during a run, and its tensors get further rows.
     grows: bool = False
 

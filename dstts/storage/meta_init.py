@@ -62,6 +62,7 @@ def fill(
 ) -> None:
     """Give a shell copies of its tensors, one at a time. `dtype` and `after_each` are for the parameters."""
     own = named_tensors(module)
+    addresses = {name: tensor.data_ptr() for name, tensor in own.items()}
     largest_first = sorted(own, key=lambda name: -own[name].numel())
     real = {id(each): _emptied(each, device) for each in own.values()}
     for owner in module.modules():
@@ -73,13 +74,15 @@ def fill(
         tensor = filled[name]
         is_weight = isinstance(tensor, nn.Parameter) and tensor.is_floating_point()
         kind = dtype if dtype and is_weight else tensor.dtype
-        tensor.data = _copy(tensors[name], device, kind)
+        tensor.data = _loaded(tensors[name], device, kind, addresses[name])
         if after_each and isinstance(tensor, nn.Parameter):
             after_each(tensor)
 
 
-def _copy(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
-    copy = tensor.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+def _loaded(tensor: Tensor, device: torch.device, dtype: torch.dtype, own_address: int) -> Tensor:
+    """Copy a tensor to the device, unless it is the module's own tensor and needs no conversion."""
+    is_foreign = tensor.data_ptr() != own_address or not tensor.is_contiguous()
+    copy = tensor.detach().to(device, dtype, copy=is_foreign, memory_format=torch.contiguous_format)
     release_pages(tensor)
     return copy
 

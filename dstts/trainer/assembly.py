@@ -1,9 +1,9 @@
-"""Building the parts that a phase needs. Starting a phase and resuming in one are the same thing."""
+"""Build the parts that a phase needs, in the same way whether the phase is starting or being resumed."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,69 +24,76 @@ from dstts.trainer.schedule import PlannedPhase
 
 
 class Blueprint(NamedTuple):
-    """A component's module, and the weights that are yet to be put into it."""
+    """Hold a component's module together with the weights that have yet to be loaded into it."""
 
     module: nn.Module
-    weights: Mapping[str, Tensor] | None  # None: it was built whole, and has them
-
-    def tensors(self) -> Mapping[str, Tensor]:
-        return named_tensors(self.module) if self.weights is None else self.weights
-
-    def filled(self, device: torch.device) -> nn.Module:
-        if self.weights is not None:
-            fill(self.module, self.weights, device)
-        return self.module
+    weights: Mapping[str, Tensor]
 
 
 def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
-    """With the component's newest weights, which stay in their files. Its first weights depend on the seed alone."""
+    """Build a component's module and find its newest weights, without reading stored weights into memory yet.
+
+    The weights come from the checkpoint, or else from a pretrained model, another component or the run's seed.
+    """
     component = job.recipe.components[name]
-    stored = checkpoint if checkpoint and checkpoint.has(name) else None
-    if not (stored or component.pretrained or (component.starts_as and not component.load_pretrained)):
-        with _seeded(job, name):
-            module = in_fp32(component.build())
-        if component.load_pretrained:
-            component.load_pretrained(module)
-        return Blueprint(module, None)
-
-    with _seeded(job, name):
-        module = in_fp32(build_shell(component.build))
-    weights: Mapping[str, Tensor]
-    if stored:
-        weights = stored.weights(name)
-        source = f"'{name}' in {stored.folder}"
+    weights: Mapping[str, Any]
+    if checkpoint and checkpoint.has(name):
+        weights = checkpoint.weights(name)
         if component.grows:
-            first = named_tensors(build_module(job, name, None))
-            weights = {inner: torch.cat([rows, first[inner].detach()[len(rows) :]]) for inner, rows in weights.items()}
-    elif component.pretrained:
-        weights = component.pretrained(module)
-        source = f"the pretrained '{name}'"
-    else:
-        assert component.starts_as is not None
-        weights = blueprint(job, component.starts_as, checkpoint).tensors()
-        source = f"'{component.starts_as}'"
-    check_tensors(module, weights, source)
-    drawn = _draw_the_rest(job, name, module, layout_of(weights))
-    return Blueprint(module, {**weights, **drawn} if drawn else weights)
-
-
-def _draw_the_rest(job: Job, name: str, shell: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The first values of what no file gives, such as adapters. Mends unstored buffers made like a parameter, too."""
-    fresh = {inner: own.shape for inner, own in named_tensors(shell).items() if weights[inner] is own}
-    hollow = {inner: buffer for inner, buffer in shell.named_buffers() if buffer.is_meta and inner not in weights}
-    if not fresh and not hollow:
-        return {}
+            weights = _with_new_rows(weights, blueprint(job, name, None).weights)
+        return _checked(job, name, _shell(job, name), weights, f"'{name}' in {checkpoint.folder}")
+    if component.pretrained:
+        shell = _shell(job, name)
+        return _checked(job, name, shell, component.pretrained(shell), f"the pretrained '{name}'")
+    if component.starts_as and not component.load_pretrained:
+        weights = blueprint(job, component.starts_as, checkpoint).weights
+        return _checked(job, name, _shell(job, name), weights, f"'{component.starts_as}'")
     with _seeded(job, name):
-        drawn = build_sparingly(job.recipe.components[name].build, set(fresh.values()))
-    for inner, buffer in hollow.items():
-        owner, _, own_name = inner.rpartition(".")
-        setattr(shell.get_submodule(owner), own_name, drawn.get_buffer(inner).to(buffer.dtype))
-    return {inner: tensor.detach() for inner, tensor in named_tensors(drawn).items() if inner in fresh}
+        module = in_fp32(component.build())
+    if component.load_pretrained:
+        component.load_pretrained(module)
+    return Blueprint(module, {key: tensor.detach() for key, tensor in named_tensors(module).items()})
+
+
+def _shell(job: Job, name: str) -> nn.Module:
+    with _seeded(job, name):
+        return in_fp32(build_shell(job.recipe.components[name].build))
+
+
+def _with_new_rows(stored: Mapping[str, Tensor], initial: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Extend each stored tensor along its first dimension with the rows that only the initial tensor has."""
+    return {key: torch.cat([rows, initial[key][len(rows) :]]) for key, rows in stored.items()}
+
+
+def _checked(job: Job, name: str, shell: nn.Module, weights: Mapping[str, Any], source: str) -> Blueprint:
+    """Check that the weights fit a module on the meta device, and randomly initialise those that no file provides.
+
+    Non-persistent buffers that the module derived from a parameter are on the meta device too, and are rebuilt here.
+    """
+    tensors = named_tensors(shell)
+    layout = layout_of(weights)
+    derived = {key: tensor for key, tensor in tensors.items() if callable(layout.get(key))}
+    check_tensors(shell, {**layout, **derived}, source)
+    shapes = {key: tensor.shape for key, tensor in tensors.items() if layout[key] is tensor or key in derived}
+    meta_buffers = {key: buffer for key, buffer in shell.named_buffers() if buffer.is_meta and key not in weights}
+    if not shapes and not meta_buffers:
+        return Blueprint(shell, weights)
+
+    with _seeded(job, name):
+        initialised = build_sparingly(job.recipe.components[name].build, set(shapes.values()))
+    for key, buffer in meta_buffers.items():
+        owner, _, attribute = key.rpartition(".")
+        setattr(shell.get_submodule(owner), attribute, initialised.get_buffer(key).to(buffer.dtype))
+    initial = {key: tensor.detach() for key, tensor in named_tensors(initialised).items() if key in shapes}
+    initial |= {key: weights[key](initial[key]) for key in derived}
+    return Blueprint(shell, {**weights, **initial} if initial else weights)
 
 
 def build_module(job: Job, name: str, checkpoint: Checkpoint | None) -> nn.Module:
-    """A whole component on the CPU."""
-    return blueprint(job, name, checkpoint).filled(torch.device("cpu"))
+    """Build a component on the CPU, unsharded and in fp32, and load its newest weights."""
+    module, weights = blueprint(job, name, checkpoint)
+    fill(module, weights, torch.device("cpu"))
+    return module
 
 
 @contextmanager
@@ -97,7 +104,7 @@ def _seeded(job: Job, name: str) -> Iterator[None]:
 
 
 def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
-    """The phase's parts, and its updates without what the config has frozen."""
+    """Build a phase's parts, and return them with the phase's updates, which skip what the config has frozen."""
     updates = job.recipe.phases[phase.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
@@ -112,7 +119,7 @@ def _make_part(
     job: Job, name: str, built: Blueprint, checkpoint: Checkpoint | None, updates: tuple[Update, ...]
 ) -> Part:
     component = job.recipe.components[name]
-    module = built.module
+    module, weights = built
     earlier = checkpoint if checkpoint and checkpoint.has(name) else None
 
     def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer | None:
@@ -127,8 +134,7 @@ def _make_part(
         state = earlier.optimizer_state(name, kind) if earlier else {}
         if not component.grows:
             return state
-        blanks = {inner: torch.zeros(module.get_parameter(inner).shape) for inner in state}
-        return {inner: torch.cat([rows, blanks[inner][len(rows) :]]) for inner, rows in state.items()}
+        return _with_new_rows(state, {key: torch.zeros(layout_of(weights)[key].shape) for key in state})
 
     if job.config.compile:
         compile_methods(module, component)
@@ -137,5 +143,6 @@ def _make_part(
     precision = "fp32" if component.fp32 else job.precision
     avoid_wrong_convolutions(module, precision, job.ranks.device)
     if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
-        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, job.writer, built.weights)
-    return Replica(built.filled(job.ranks.device), make_optimizer, stored, DTYPES[precision], job.ranks)
+        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, job.writer, weights)
+    fill(module, weights, job.ranks.device)
+    return Replica(module, make_optimizer, stored, DTYPES[precision], job.ranks)

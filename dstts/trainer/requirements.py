@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
-from dstts.trainer.assembly import build_module
+from dstts.trainer.assembly import blueprint
 from dstts.trainer.job import Job
 from dstts.trainer.schedule import PlannedPhase
 
@@ -19,7 +19,7 @@ def check_requirements(job: Job, phases: Sequence[PlannedPhase], checkpoint: Che
             _require_compiler(job.ranks.device.type)
         for name in dict.fromkeys(_loaded_late(job, phases)):
             if not (checkpoint and checkpoint.has(name)):
-                build_module(job, name, None)
+                blueprint(job, name, None)
 
     job.ranks.once(check, per=job.ranks.nodes[job.ranks.rank])
 
@@ -34,7 +34,8 @@ def _loaded_late(job: Job, phases: Sequence[PlannedPhase]) -> Iterator[str]:
             if feature.component and feature.blank and not job.recipe.components[feature.component].exported:
                 yield feature.component
         for name in (name for update in spec.updates for name in update.trains + update.reads):
-            if name not in at_once and job.recipe.components[name].load_pretrained:
+            component = job.recipe.components[name]
+            if name not in at_once and (component.pretrained or component.load_pretrained):
                 yield name
 
 

@@ -29,7 +29,7 @@ from dstts.storage.mapped import layout_of
 from dstts.storage.run_folder import UNSAVED
 from dstts.storage.tensor_files import stream_tensors, tensor_names
 from dstts.storage.tensors import named_tensors, stored_buffers
-from dstts.trainer.assembly import Blueprint, blueprint
+from dstts.trainer.assembly import blueprint
 from dstts.trainer.cluster.transfer import pool_files
 from dstts.trainer.engine.part import Part
 from dstts.trainer.engine.zero import Engine
@@ -124,8 +124,12 @@ class Saver:
         return stored
 
     def _write_untrained(self, name: str, path: Path) -> str:
-        built = Blueprint(self._parts[name].module, None) if name in self._parts else blueprint(self._job, name, None)
-        return stream_tensors(path, dict(sorted(named_tensors(built.module).items())), built.tensors().__getitem__)
+        if name in self._parts:
+            module = self._parts[name].module
+            weights: Mapping[str, Tensor] = named_tensors(module)
+        else:
+            module, weights = blueprint(self._job, name, None)
+        return stream_tensors(path, dict(sorted(named_tensors(module).items())), weights.__getitem__)
 
 
 def _write_frozen(part: Part, path: Path) -> str:

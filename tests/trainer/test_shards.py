@@ -138,7 +138,7 @@ def in_shards(folder, context):
 
     def pretrained(shell):
         assert all(parameter.is_meta for parameter in shell.parameters())
-        return read_tensors(folder / "base") | {"adapter.weight": shell.adapter.weight}
+        return read_tensors(folder / "base") | {"adapter.weight": shell.adapter.weight, "wide": lambda first: 2 * first}
 
     adamw = OptimizerSpec(torch.optim.AdamW)
     components = {
@@ -149,7 +149,8 @@ def in_shards(folder, context):
     recipe = Recipe(components, (Phase((Update(("net", "twin"), None),), None),))
     torch.manual_seed(derive_seed(0, "init", "net"))
     whole = Awkward()
-    whole.load_state_dict(read_tensors(folder / "base") | {"adapter.weight": whole.adapter.weight}, strict=False)
+    from_seed = {"adapter.weight": whole.adapter.weight, "wide": 2 * whole.wide}
+    whole.load_state_dict(read_tensors(folder / "base") | from_seed, strict=False)
     expected = named_tensors(whole)
     tokens = torch.arange(5)
     ranks = context.ranks
