@@ -24,7 +24,7 @@ from dstts.families.kokoro.convert import voice_packs
 from dstts.families.kokoro.convert.makers import read_config
 from dstts.families.kokoro.export import VOICES, KokoroModel
 from dstts.families.kokoro.spectral import SpectralDistances
-from dstts.families.styletts2.networks.decoder import SourceNoise
+from dstts.nn.styletts.decoder import SourceNoise
 from dstts.nn.whisper import Whisper
 from dstts.storage.export import Model
 from dstts.text.sentences import spoken_words

@@ -13,6 +13,7 @@ from dstts.families.kokoro import data, text
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS
+from dstts.nn.styletts import symbols
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import under
 from dstts.tools.export import export_run
@@ -112,7 +113,7 @@ def test_the_cache_key_follows_the_versions_and_the_settings(tmp_path, dataset, 
 
     keys = [key(), key("model.mel.window=600")]
     assert key("model.dropout=0.1") == keys[0]
-    for module, name in ((data, "TARGETS_VERSION"), (text, "VERSION"), (text.styletts2, "VERSION")):
+    for module, name in ((data, "TARGETS_VERSION"), (text, "VERSION"), (symbols, "VERSION")):
         monkeypatch.setattr(module, name, getattr(module, name) + 1)
         keys.append(key())
     assert len(set(keys)) == len(keys)

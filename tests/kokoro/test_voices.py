@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.families.styletts2.timing import phoneme_starts
+from dstts.nn.styletts.durations import phoneme_starts
 from tests.support import kokoro
 
 TEXT = "Better water."

@@ -15,16 +15,18 @@ from torchaudio.transforms import Resample
 from dstts.api.plain_loop import _update as run_update
 from dstts.config.schema import Config, overlay
 from dstts.families.styletts2.bases import BASES
-from dstts.families.styletts2.batches import Batch, Crops, SlmBatch, StyleDraws, Texts
+from dstts.families.styletts2.batches import Batch, Crops, SlmBatch, StyleDraws
 from dstts.families.styletts2.config import ISTFTNET, Settings
 from dstts.families.styletts2.defaults import defaults
-from dstts.families.styletts2.mels import MelDistance, Mels, energy, with_silence
+from dstts.families.styletts2.mels import MelDistance, with_silence
 from dstts.families.styletts2.networks import BUILDERS
-from dstts.families.styletts2.networks.decoder import SourceNoise, smoothed
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.recipe import make_phase
 from dstts.nn import slm
 from dstts.nn.lengths import Lengths
+from dstts.nn.styletts.decoder import SourceNoise, smoothed
+from dstts.nn.styletts.mels import LogMel, frame_energy
+from dstts.nn.styletts.text_encoders import PaddedTokens
 from tests.support.rounding import in_float64
 from tests.support.seeded import balance, expectations, noise, tokens, voice
 from tests.support.seeded_networks import NARROW, original_tensors, seeded
@@ -72,7 +74,7 @@ def modules_of(case, settings):
 
 
 def text(name, count):
-    return Texts.pad([torch.nn.functional.pad(tokens(name, count), (1, 1))])
+    return PaddedTokens.pad([torch.nn.functional.pad(tokens(name, count), (1, 1))])
 
 
 def sampling(name, steps):
@@ -98,7 +100,7 @@ def slm_batch_of(choices, sound):
 
 def batch_of(case, settings):
     sound = with_silence(settings, voice("clip", 19900))[None]
-    mels = Mels(settings)(sound)
+    mels = LogMel(settings)(sound)
     first = case["script"] == "first"
     cropped = mels[..., 14:94]
     pitch = (150 + 20 * noise("pitch", 1, 80)) * (torch.arange(80) % 16 > 4)
@@ -107,7 +109,7 @@ def batch_of(case, settings):
         pairs=40,
         audio=sound[:, 7 * PAIR : 47 * PAIR],
         pitch=smoothed(pitch, 3 * first),
-        energy=smoothed(energy(cropped), 7 * first),
+        energy=smoothed(frame_energy(cropped), 7 * first),
         style_mels=mels[..., :98] if case["many"] and case["script"] != "finetune" else cropped,
         noise=SourceNoise(noise("hiss", 1, 40 * PAIR, 9)),
     )

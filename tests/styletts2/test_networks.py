@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from dstts.families.styletts2.config import ISTFTNET, PRESETS, Settings
-from dstts.families.styletts2.mels import MelDistance, Mels, energy
+from dstts.families.styletts2.mels import MelDistance
 from dstts.families.styletts2.networks import STORED
-from dstts.families.styletts2.networks.decoder import ShortSpectra, SourceNoise, excite, smoothed
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn import slm
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
+from dstts.nn.styletts.decoder import SourceNoise, Stft, harmonic_excitation, smoothed
+from dstts.nn.styletts.mels import LogMel, frame_energy
 from tests.support.seeded import assert_agrees, expectations, layout, noise, tokens, voice
 from tests.support.seeded_networks import build, narrow, original_tensors, seeded, settle_angles
 
@@ -114,7 +115,7 @@ def test_the_edm_loss(speakers, dropped):
 
 
 def test_the_excitation():
-    check("excitation", excite(narrow(), PITCH, HISS))
+    check("excitation", harmonic_excitation(narrow(), PITCH, HISS))
 
 
 @pytest.mark.parametrize("kind", ["hifigan", "istftnet"])
@@ -126,18 +127,18 @@ def test_the_decoder(kind, monkeypatch):
     loudness = noise("energy", 1, 16)
     text, style, pitch = (x.clone().requires_grad_() for x in (noise("text", 1, 512, 8), STYLE, PITCH))
 
-    check(kind, audio := decoder(text, pitch, loudness, style, excite(settings, pitch, HISS)))
+    check(kind, audio := decoder(text, pitch, loudness, style, harmonic_excitation(settings, pitch, HISS)))
     alpha = decoder.get_parameter("generator.resblocks.1.alpha1.2")
     check_gradients(kind, audio, text=text, style=style, pitch=pitch, alpha=alpha)
 
     pitch = smoothed(pitch, 3)
     loudness = smoothed(loudness, 15)
-    check(f"{kind}.smoothed", decoder(text, pitch, loudness, style, excite(settings, pitch, HISS)))
+    check(f"{kind}.smoothed", decoder(text, pitch, loudness, style, harmonic_excitation(settings, pitch, HISS)))
 
 
 def test_rounding_does_not_turn_the_angles_of_istftnets_first_frame():
     signal = noise("source", 50, 100)
-    spectra = ShortSpectra(20, 5)
+    spectra = Stft(20, 5)
     torch.testing.assert_close(*(spectra.analyse(each)[..., 0] for each in (signal, signal * (1 + 2e-7))))
 
 
@@ -160,8 +161,8 @@ def test_the_pitch_extractor():
 
 
 def test_mels_and_their_energy():
-    check("mels", mels := Mels(narrow())(voice("recorded", 4801)))
-    check("energy", energy(mels))
+    check("mels", mels := LogMel(narrow())(voice("recorded", 4801)))
+    check("energy", frame_energy(mels))
 
 
 def test_the_mel_loss():

@@ -6,10 +6,10 @@ import torch
 from dstts.errors import UserError
 from dstts.families.styletts2.config import ISTFTNET
 from dstts.families.styletts2.mels import MelDistance
-from dstts.families.styletts2.networks.decoder import SourceNoise, excite
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
+from dstts.nn.styletts.decoder import SourceNoise, harmonic_excitation
 from tests.support.seeded import noise, tokens
 from tests.support.seeded_networks import narrow, seeded, settle_angles
 
@@ -94,7 +94,7 @@ def test_the_decoder_with_its_draws(kind, monkeypatch):
         text = noise("texts", 3, 16, 6)
         pitch = 100 * noise("pitch", 3, 12).relu()
         energy = noise("energy", 3, 12)
-        source = excite(settings, pitch[clips], SourceNoise.draw(settings, 12, generator(clips)))
+        source = harmonic_excitation(settings, pitch[clips], SourceNoise.draw(settings, 12, generator(clips)))
         return [decoder(text[clips], pitch[clips], energy[clips], STYLES[clips], source)]
 
     assert_alone_as_together(run)

@@ -7,6 +7,7 @@ from dstts.errors import UserError
 from dstts.families.styletts2 import batches, text
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.data import PackedTexts, pack_texts
+from dstts.nn.styletts import symbols
 from dstts.run import data
 from dstts.run.config import resolve_config
 from tests.support import styletts2
@@ -49,7 +50,7 @@ def test_the_cache_keys_follow_the_versions_and_the_settings(tmp_path, dataset, 
     assert changed("model.dropout=0") == set()
     assert changed("model.text=plain") == {"tokens"}
     assert changed("model.mel.silence=0") == changed("model.pitch=jdc") == {"pitch"}
-    monkeypatch.setattr(text, "VERSION", text.VERSION + 1)
+    monkeypatch.setattr(symbols, "VERSION", symbols.VERSION + 1)
     assert changed() == {"tokens"}
     monkeypatch.setattr(batches, "PITCH_VERSION", batches.PITCH_VERSION + 1)
     assert changed() == {"tokens", "pitch"}

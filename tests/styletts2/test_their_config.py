@@ -6,9 +6,9 @@ import yaml
 from dstts.errors import UserError
 from dstts.families.styletts2.bases import load_pretrained
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.names import leaves
 from dstts.families.styletts2.networks import BUILDERS
 from dstts.families.styletts2.phases import PHASES
+from dstts.nn.styletts.names import leaves
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import saved_steps

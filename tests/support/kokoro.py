@@ -8,7 +8,7 @@ import yaml
 from dstts.config.schema import overlay
 from dstts.families.kokoro.config import PRESETS, Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.styletts2.convert.names import their_name
+from dstts.nn.styletts.names import upstream_tensor_name
 from dstts.storage.tensors import under
 
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")
@@ -52,7 +52,7 @@ def write_base(folder, voices=(), settings=TINY):
     last.norm2.fc.weight[settings.width // 2 :, 0] = 1
     last.conv2.parametrizations.weight.original1.abs_()
     network.decoder.generator.conv_post.bias[:11] = -2
-    named = {their_name(name): tensor for name, tensor in network.state_dict().items()}
+    named = {upstream_tensor_name(name): tensor for name, tensor in network.state_dict().items()}
     state = {name: {f"module.{inner}": each for inner, each in under(name, named).items()} for name in BUILDERS}
     state["bert"]["module.pooler.bias"] = torch.zeros(settings.bert.width)
     (folder / "voices").mkdir(parents=True)

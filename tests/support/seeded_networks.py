@@ -4,8 +4,9 @@ import torch
 
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.convert.names import with_their_names
-from dstts.families.styletts2.networks import BUILDERS, STORED, build_slm
+from dstts.families.styletts2.networks import BUILDERS, STORED
 from dstts.nn import slm
+from dstts.nn.styletts.discriminators import build_slm
 from dstts.storage.tensors import named_tensors
 from tests.support.seeded import fill
 

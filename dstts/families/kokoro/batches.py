@@ -13,14 +13,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.api.family import Assets
 from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
+from dstts.api.styletts import PaddedTokens, SourceNoise
 from dstts.data.cache import KEY, Keys, text_key
 from dstts.data.dataset import Dataset
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_rows
 from dstts.families.references import FACTS
-from dstts.families.styletts2.batches import Texts
-from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 
@@ -41,7 +40,7 @@ class Montage:
 @dataclass(frozen=True)
 class Batch:
     speakers: Tensor  # (clips,)
-    texts: Texts
+    texts: PaddedTokens
     pairs: Lengths  # A pair is two frames.
     token_of_pair: Tensor  # (clips, most pairs)
     durations: Tensor  # (clips, most tokens), in pairs
@@ -107,7 +106,7 @@ class Batches:
         return Batch(
             # A speaker who is only in the held-out clips has no style, and is measured against the first.
             speakers=torch.tensor([self._rows.get(self._dataset.clips[draw.clip].speaker, 0) for draw in draws]),
-            texts=Texts.pad(tokens),
+            texts=PaddedTokens.pad(tokens),
             pairs=Lengths.of([len(path) for path in paths]),
             token_of_pair=pad_sequence(paths, batch_first=True),
             durations=pad_sequence(durations, batch_first=True),

@@ -4,27 +4,27 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from dstts.api import styletts
 from dstts.config.values import Probability, Section
-from dstts.families.styletts2 import config as styletts2
 
 LONGEST_FFT = 2048  # of the spectral losses
 SIZES = ("tokens", "width", "layers", "style_width", "longest_duration", "mel", "bert", "decoder")
 
 
-class Decoder(styletts2.Decoder):
+class Decoder(styletts.DecoderSettings):
     kind: Literal["istftnet"] = "istftnet"
-    upsample_rates: styletts2.Sizes = (10, 6)
-    upsample_kernels: styletts2.Sizes = (20, 12)
+    upsample_rates: styletts.Sizes = (10, 6)
+    upsample_kernels: styletts.Sizes = (20, 12)
 
 
-class Discriminators(styletts2.Discriminators):
+class Discriminators(styletts.DiscriminatorSettings):
     """Narrower than StyleTTS2's, since they start from nothing, on minutes of speech."""
 
-    period_channels: styletts2.Sizes = (16, 64, 128, 256)
+    period_channels: styletts.Sizes = (16, 64, 128, 256)
     fft_channels: PositiveInt = 16
 
 
-class Slm(styletts2.Slm):
+class Slm(styletts.SlmSettings):
     name: str = "facebook/wav2vec2-base-960h"
 
 
@@ -35,7 +35,7 @@ class Training(Section):
     piece_frames: Annotated[int, Field(ge=8)] = 16
 
 
-class Settings(styletts2.Networks):
+class Settings(styletts.NetworkSettings):
     voice: str | None = None  # the base's voice that new speakers start from. None: the nearest in pitch
     dropout: Probability = 0.0
     decoder: Decoder = Decoder()
@@ -56,11 +56,4 @@ class Settings(styletts2.Networks):
         return self.model_dump(mode="json", include=set(SIZES))
 
 
-_TINY = styletts2.PRESETS["tiny"]
-PRESETS = {
-    "tiny": {key: _TINY[key] for key in (*SIZES, "discriminators", "slm") if key in _TINY and key != "mel"}
-    | {
-        "decoder": _TINY["decoder"] | {"upsample_rates": [10, 6], "upsample_kernels": [20, 12]},
-        "training": {"pieces": 2, "piece_frames": 8},
-    }
-}
+PRESETS = {"tiny": styletts.TINY_SIZES | {"training": {"pieces": 2, "piece_frames": 8}}}

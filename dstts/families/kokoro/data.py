@@ -16,6 +16,7 @@ from torchaudio.functional import compute_deltas, create_dct
 
 from dstts import files
 from dstts.api.family import Assets, Preparation
+from dstts.api.styletts import MEL_BANDS, LogMel, frame_energy, mostly_phonemes, uses_slm
 from dstts.audio.mels import Mel, trimmed
 from dstts.audio.pitch import yin
 from dstts.config.schema import Config
@@ -30,10 +31,6 @@ from dstts.families.kokoro.export import style_rows
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.speakers import NO_SPEAKERS, rows_after_renames, with_speakers
 from dstts.families.references import FACTS
-from dstts.families.styletts2.config import BANDS
-from dstts.families.styletts2.data import mostly_phonemes
-from dstts.families.styletts2.mels import Mels, energy
-from dstts.families.styletts2.phases import uses_slm
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.slm import with_backbone
 from dstts.storage.checkpoint import newest_checkpoint
@@ -144,7 +141,7 @@ def framed(settings: Settings, recording: Tensor, tokens: int) -> Tensor:
 def contours(settings: Settings, audio: Tensor) -> Tensor:
     """(frames, 2): the pitch and the energy. Kokoro's pitch runs on through consonants, and is 0 only in pauses."""
     frames = len(audio) // settings.mel.hop
-    loudness = energy(Mels(settings)(audio))[:frames]
+    loudness = frame_energy(LogMel(settings)(audio))[:frames]
     pitch = yin(audio, settings.mel.sample_rate, settings.mel.hop)[:frames]
     voiced = pitch.nonzero()[:, 0]
     if len(voiced):
@@ -181,8 +178,8 @@ def token_of_pair(base: Kokoro, recording: Recording) -> Tensor:
 
 def _cepstra(settings: Settings, audio: Tensor) -> Tensor:
     """(frames, features), with their slopes, and without what a voice or a microphone adds to all frames alike."""
-    mel = Mels(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
-    cepstra = create_dct(_CEPSTRA, BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
+    mel = LogMel(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
+    cepstra = create_dct(_CEPSTRA, MEL_BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
     cepstra = cepstra - cepstra.mean(1, keepdim=True)
     cepstra = cepstra / cepstra.std(1, keepdim=True).clamp(min=1e-6).sqrt()
     return torch.cat([cepstra, 2 * compute_deltas(cepstra)]).T

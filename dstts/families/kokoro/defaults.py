@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dstts.api.family import InitOptions, quoted
+from dstts.api.styletts import evaluate_section
 from dstts.config.defaults import Defaults
 from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
 from dstts.data.clips import Clip
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.config import Settings
-from dstts.families.styletts2.defaults import evaluate_section
 
 # docs/measurements.md has the measurements behind these numbers.
 _CLIPS = 2  # in a step

@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dstts.api.spec import Loss, Modules, Terms
+from dstts.api.styletts import duration_losses, harmonic_excitation, masked_means
 from dstts.audio.pitch import LOWEST
 from dstts.families.kokoro.batches import Batch
 from dstts.families.kokoro.config import Settings
-from dstts.families.styletts2.losses import duration_losses, token_means
-from dstts.families.styletts2.networks.decoder import excite
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss
 
 _NARROWEST_RANGE = 0.01
@@ -62,16 +61,16 @@ class Objective:
         pace = (logits.sigmoid().sum(2) * lengths.real).sum(1) / batch.pairs.real.sum(1)
         return duration_losses(logits, batch.durations, lengths) | {
             "pace": pace.log().abs().sum(),
-            "pitch": token_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), real),
+            "pitch": masked_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), real),
             "pitch_range": (_range(pitch, batch.pitch > 0) / _range(batch.pitch, batch.pitch > 0)).log().abs().sum(),
-            "energy": token_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), real),
+            "energy": masked_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), real),
         }
 
     def _decode(self, parts: Modules, batch: Batch, style: Tensor) -> Tensor:
         """The montage, from the recording's own durations, pitch and energy."""
         montage = batch.montage
         text = parts.text_encoder(batch.texts.tokens, batch.texts.lengths, batch.dropout)
-        excitation = excite(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
+        excitation = harmonic_excitation(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
         inputs = _by_pair(text, batch), batch.pitch, batch.energy, style, excitation
         return parts.decoder(*inputs, batch.pairs.real, montage.frames) * montage.fade
 

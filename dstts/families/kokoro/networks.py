@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dstts.api.styletts import (
+    AdaptiveInstanceNorm,
+    AdaptiveLayerNorm,
+    BertProjection,
+    Decoder,
+    PlBert,
+    ProsodyPredictor,
+    SourceNoise,
+    TextEncoder,
+    harmonic_excitation,
+)
 from dstts.families.kokoro.config import Settings
-from dstts.families.styletts2.networks.adain import StyleNorm, TokenNorm
-from dstts.families.styletts2.networks.decoder import Decoder, SourceNoise, excite
-from dstts.families.styletts2.networks.encoders import BertProjection, PlBert, TextEncoder
-from dstts.families.styletts2.networks.predictor import Predictor
 from dstts.nn.lengths import Lengths
 
 _NEUTRAL_RMS = 0.11  # about what the published voices have in that direction
@@ -25,7 +32,7 @@ def _bert(settings: Settings) -> nn.Module:
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "bert": _bert,
     "bert_encoder": BertProjection,
-    "predictor": Predictor,
+    "predictor": ProsodyPredictor,
     "text_encoder": TextEncoder,
     "decoder": Decoder,
 }
@@ -73,7 +80,7 @@ class Kokoro(nn.Module):
     def sound(self, tokens: Tensor, style: Tensor, prosody: Prosody, noise: SourceNoise) -> Tensor:
         """(1, samples)"""
         text = self.text_encoder(tokens, Lengths.whole(tokens)).index_select(2, prosody.token_of_pair)
-        excitation = excite(self.settings, prosody.pitch, noise)
+        excitation = harmonic_excitation(self.settings, prosody.pitch, noise)
         return self.decoder(text, prosody.pitch, prosody.energy, style[None, : self.settings.style_width], excitation)
 
     def speak(
@@ -92,7 +99,11 @@ class Kokoro(nn.Module):
         """
         halves = []
         for network in (self.decoder, self.predictor):
-            layers = [module.fc for module in network.modules() if isinstance(module, StyleNorm | TokenNorm)]
+            layers = [
+                module.fc
+                for module in network.modules()
+                if isinstance(module, AdaptiveInstanceNorm | AdaptiveLayerNorm)
+            ]
             direction = torch.stack([layer.bias @ layer.weight for layer in layers]).sum(0)
             halves.append(_NEUTRAL_RMS * direction / direction.square().mean().sqrt())
         return torch.cat(halves)

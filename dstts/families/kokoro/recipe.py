@@ -13,6 +13,7 @@ from torchaudio.transforms import Resample
 
 from dstts.api.family import Assets
 from dstts.api.spec import Component, OptimizerSpec, ParameterGroup, Phase, Recipe, Update, matches
+from dstts.api.styletts import build_discriminators, build_slm, has_loss
 from dstts.config.schema import Config, PhaseConfig
 from dstts.data.dataset import Dataset
 from dstts.families.kokoro.bases import BASES
@@ -23,8 +24,6 @@ from dstts.families.kokoro.losses import Objective
 from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
 from dstts.families.kokoro.spectral import SpectralDistances
 from dstts.families.references import FACTS
-from dstts.families.styletts2.networks import build_discriminators, build_slm
-from dstts.families.styletts2.phases import weighs
 from dstts.nn import slm
 from dstts.storage.tensors import load_tensors, under
 
@@ -47,7 +46,7 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 def _phase(phase: PhaseConfig, settings: Settings, batches: Batches) -> Phase:
     # Weights of 0 save running a discriminator.
-    adversaries = tuple(name for name, losses in _ADVERSARIES.items() if any(weighs(phase, loss) for loss in losses))
+    adversaries = tuple(name for name, losses in _ADVERSARIES.items() if any(has_loss(phase, loss) for loss in losses))
     objective = Objective(settings, adversaries)
     trains = tuple(name for name in phase.lr if name not in _ADVERSARIES)
     used = (*BUILDERS, "spectral_distances", *adversaries, *(["slm_resampler"] if "slm" in adversaries else []))

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dstts.api.styletts import AdaptiveInstanceNorm
 from dstts.families.kokoro import text
 from dstts.families.kokoro.networks import Kokoro
-from dstts.families.styletts2.networks.adain import EPSILON, StyleNorm
 
 # "When the rain was over, we walked home along the river and talked about the things that we had seen in the city."
 _SENTENCE = "wˌɛn ðə ɹˈAn wʌz ˈOvəɹ, wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪvəɹ ænd tˈɔkt əbˌWt ðə θˈɪŋz ðæt wi hæd sˈin ɪnðə sˈɪTi."
@@ -33,10 +33,10 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, x: Tensor) -> "Moments":
         variance, mean = torch.var_mean(x, dim=2, correction=0, keepdim=True)
-        return cls(mean, (variance + EPSILON).sqrt())
+        return cls(mean, (variance + AdaptiveInstanceNorm.eps).sqrt())
 
 
-Statistics = dict[StyleNorm, Moments]  # of each norm's input
+Statistics = dict[AdaptiveInstanceNorm, Moments]  # of each norm's input
 
 
 def phoneme_tokens(network: Kokoro, phonemes: str, vocabulary: Mapping[str, int]) -> Tensor:
@@ -50,7 +50,7 @@ def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str,
     """Measure every norm's input while the voice says a sentence of a usual length."""
     statistics: Statistics = {}
 
-    def record(norm: StyleNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def record(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         statistics[norm] = Moments.of(inputs[0])
 
     with _hooked(network, record):
@@ -63,7 +63,7 @@ def normalising_by(network: nn.Module, statistics: Statistics, phonemes: int) ->
     """Make the norms use these statistics instead of the input's own, as far as a text of this length needs it."""
     weight = min(1.0, max(0.0, (LONG - phonemes) / (LONG - SHORT)))
 
-    def normalise(norm: StyleNorm, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    def normalise(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         x, style = inputs[:2]
         mean, std = (own.lerp(given, weight) for own, given in zip(Moments.of(x), statistics[norm], strict=True))
         gain, shift = norm.fc(style)[..., None].chunk(2, dim=1)
@@ -83,6 +83,6 @@ def _hooked(network: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
 
     with ExitStack() as hooks:
         for module in network.modules():
-            if isinstance(module, StyleNorm):
+            if isinstance(module, AdaptiveInstanceNorm):
                 hooks.enter_context(module.register_forward_hook(hook_in_this_thread))
         yield

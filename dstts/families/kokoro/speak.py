@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dstts.api.speaker import Utterance
+from dstts.api.styletts import phoneme_starts
 from dstts.audio.files import AudioFile
 from dstts.audio.pitch import LOWEST, yin
 from dstts.errors import UserError, some_symbols
@@ -18,8 +19,6 @@ from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
 from dstts.families.kokoro.short_texts import LONG, Statistics, normalising_by, sentence_statistics
 from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER, stock_language
-from dstts.families.styletts2.config import LONGEST_SENTENCE
-from dstts.families.styletts2.timing import phoneme_starts
 from dstts.storage.export import Model
 from dstts.text import spoken
 from dstts.text.languages import primary_language
@@ -35,7 +34,7 @@ _REMEMBERED_STYLES = 64  # Each blend is a new style.
 class KokoroSpeaker:
     imitates = runs_away = False
     reads_phonemes = True
-    longest_sentence = LONGEST_SENTENCE
+    longest_sentence = 250
     _speed = 1.0
 
     def __init__(self, model: Model, device: torch.device) -> None:

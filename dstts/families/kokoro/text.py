@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping
 from functools import partial
 
+from dstts.api import styletts
 from dstts.families.kokoro import chinese, cjk, english, japanese
 from dstts.families.kokoro.spelling import from_espeak, from_ipa
-from dstts.families.styletts2 import text as styletts2
 from dstts.text.pronunciations import Span, is_phonemes, phonemes_around, spoken_spans
 from dstts.text.readability import base_language
 
@@ -17,20 +17,20 @@ PROBE = "ðə ɹˈAn wʌz ˈOvəɹ, ænd wi wˈɔkt hˈOm əlˈɔŋ ðə ɹˈɪv
 
 _SHARED = ';:,.!?—…"“” IOQSTWYabcdefhijklmnopqrstuvwxyzɑɐɒæβɔɕçɖðʤəɚɛɜɟɡɥɨɪʝɯɰŋɳɲɴøɸθœɹɾɻʁɽʂʃʈʧʊʋʌɣɤχʎʒʔˈˌːʰʲ↓→↗↘ᵻ'
 _OWN = {"(": 12, ")": 13, "\u0303": 17, "ʣ": 18, "ʥ": 19, "ʦ": 20, "ʨ": 21, "ᵝ": 22, "ꭧ": 23, "A": 24, "ᵊ": 42}
-VOCABULARY = dict(sorted(({s: styletts2.IDS[s] for s in _SHARED} | _OWN).items(), key=lambda entry: entry[1]))
+VOCABULARY = dict(sorted(({s: styletts.SYMBOL_IDS[s] for s in _SHARED} | _OWN).items(), key=lambda entry: entry[1]))
 
 # Sounds of other languages that Kokoro has no token for, and the nearest that it has.
 _NEAREST = str.maketrans("gɫɬɭɮɦħʕʀʐʑʏʉɵɘɝɞɶɱɓɗʄɠɢʍʙɺ", "ɡllllhhʔʁʒʒyuøəɜɜœmbdɟɡɡwbɾ")
 _MARKS = ';:,.!?—…"“”()'
 # A mark between digits belongs to the number.
 _PUNCTUATION = re.compile(rf"(\s*(?:(?!(?<=\d)[.,:]\d)[{_MARKS}]\s*)+)")
-_PLAIN_MARKS = styletts2.WIDE_MARKS | str.maketrans("[]{}„«»", "()()““”", "¡¿")
+_PLAIN_MARKS = styletts.WIDE_MARKS | str.maketrans("[]{}„«»", "()()““”", "¡¿")
 _FRONT_ENDS = {"ja": japanese.phonemize, "zh": chinese.phonemize}
 
 
 def version() -> str:
     """Return a string that changes whenever the phonemes of a text might."""
-    return f"kokoro {VERSION} {styletts2.Tokenizer('plain').version} {english.version()} {cjk.version()}"
+    return f"kokoro {VERSION} {styletts.tokenizer_version()} {english.version()} {cjk.version()}"
 
 
 def phonemize(text: str, language: str) -> str:

@@ -13,10 +13,11 @@ from dstts.config.schema import overlay, validate
 from dstts.errors import ConfigError, Key, UserError, some
 from dstts.families.styletts2.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.styletts2.convert import checkpoints
-from dstts.families.styletts2.convert.names import leaves
-from dstts.families.styletts2.networks import BUILDERS, FIRST_STAGE, STORED, build_slm, networks_in
+from dstts.families.styletts2.networks import BUILDERS, FIRST_STAGE, STORED, networks_in
 from dstts.families.styletts2.text import SYMBOLS
 from dstts.nn.slm import SlmDiscriminator
+from dstts.nn.styletts.discriminators import build_slm
+from dstts.nn.styletts.names import leaves
 from dstts.storage.export import Model
 from dstts.storage.tensors import check_tensors, load_tensors, named_tensors, not_finite, under
 

@@ -17,8 +17,7 @@ from dstts.data.clips import ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.data import OUTSIDE_TEXTS, PackedTexts
-from dstts.families.styletts2.mels import Mels, energy, pair_count, paired, with_silence
-from dstts.families.styletts2.networks.decoder import SourceNoise, smoothed
+from dstts.families.styletts2.mels import pair_count, paired, with_silence
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.networks.text_aligner import HIDDEN_SHARE
 from dstts.families.styletts2.phases import Switches
@@ -26,6 +25,9 @@ from dstts.families.styletts2.text import Tokenizer
 from dstts.nn.aligner import AlignerBatch
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
+from dstts.nn.styletts.decoder import SourceNoise, smoothed
+from dstts.nn.styletts.mels import LogMel, frame_energy
+from dstts.nn.styletts.text_encoders import PaddedTokens
 
 PITCH_VERSION = 1  # for the cache. Raise it when a clip's pitch would come out otherwise.
 
@@ -34,16 +36,6 @@ SAMPLING_STEPS = (3, 4)
 # Stage 1 blurs the contours over one of these numbers of frames, since the predictor's will be smoother than real ones.
 PITCH_BLURS = (0, 3, 7)
 ENERGY_BLURS = (0, 3, 7, 15)
-
-
-@dataclass(frozen=True)
-class Texts:
-    tokens: Tensor  # (clips, most tokens)
-    lengths: Lengths
-
-    @classmethod
-    def pad(cls, texts: Sequence[Tensor]) -> "Texts":
-        return cls(pad_sequence(list(texts), batch_first=True).long(), Lengths.of([len(text) for text in texts]))
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,7 @@ class SlmBatch:
 
     clips: Tensor  # (SLM clips,): their places in the micro-batch
     weight: Tensor  # (SLM clips,): 1, or 0 for the filler of a micro-batch that has none
-    texts: Texts
+    texts: PaddedTokens
     own_style: Tensor  # (SLM clips,): True for the recording's style, False for a sampled one
     sampling: Sampling
     position: Tensor  # (SLM clips,): where the crop lies in the speech, from 0 up to 1
@@ -90,7 +82,7 @@ class SlmBatch:
 
 @dataclass(frozen=True)
 class Batch:
-    texts: Texts
+    texts: PaddedTokens
     mels: Tensor  # (clips, bands, 2 * most pairs)
     pairs: Lengths
     hidden: Tensor  # (clips, most tokens): those that the `asr` aligner may not read
@@ -121,7 +113,7 @@ class Batches:
         self._clips = dataset.clips
         self._training_clips = dataset.training_clips
         self._assets = assets
-        self._mels = Mels(settings)
+        self._mels = LogMel(settings)
         self._tokenizer = Tokenizer(settings.text)
 
     @cached_property
@@ -188,7 +180,7 @@ class Batches:
         ]
         by_forward_sum = self._settings.aligner.kind == "forward_sum"
         return Batch(
-            texts=Texts.pad(tokens),
+            texts=PaddedTokens.pad(tokens),
             mels=pad_sequence([each.T for each in mels], batch_first=True).mT,
             pairs=Lengths.of([self._pairs(draw.clip) for draw in draws]),
             hidden=pad_sequence(hidden, batch_first=True),
@@ -231,7 +223,7 @@ class Batches:
             pairs=pairs,
             audio=torch.stack([self._audio(sound(d.clip), at, pairs) for d, at in zip(draws, starts, strict=True)]),
             pitch=blurred(frames(step.features["pitch"], "crop", pairs), "pitch blur", PITCH_BLURS),
-            energy=blurred(energy(mels), "energy blur", ENERGY_BLURS),
+            energy=blurred(frame_energy(mels), "energy blur", ENERGY_BLURS),
             style_mels=frames(mel, "style crop", step.shortest - 1) if apart else mels,
             noise=SourceNoise.draw(settings, 2 * pairs, _generators(draws, "hiss")),
         )
@@ -269,7 +261,7 @@ class Batches:
         return SlmBatch(
             clips=torch.tensor(places),
             weight=torch.tensor([float(draw.slot in step.slm_slots) for draw in draws]),
-            texts=Texts.pad(texts),
+            texts=PaddedTokens.pad(texts),
             own_style=torch.tensor(own_text) & torch.tensor([_coin(draw.randomness, "own style") for draw in draws]),
             sampling=self._sampling(step, draws, "recited style"),
             position=torch.tensor([draw.randomness.random("recited crop").random() for draw in draws]),

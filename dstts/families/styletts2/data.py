@@ -23,14 +23,13 @@ from dstts.families.styletts2 import bases, text
 from dstts.families.styletts2.config import LONGEST_SENTENCE, Settings
 from dstts.families.styletts2.mels import pair_count
 from dstts.families.styletts2.networks import STORED
-from dstts.families.styletts2.phases import uses_slm
 from dstts.nn.slm import backbone_of, with_backbone
+from dstts.nn.styletts.training import mostly_phonemes, uses_slm
 from dstts.text.pronunciations import is_phonemes
 from dstts.text.readability import Readability
 
 OUTSIDE_TEXTS = "outside_texts.bin"  # the out-of-distribution texts of slm_adversarial, which have no recordings
 
-_SAMPLED = 100  # texts, to tell whether the transcripts are phonemes
 _PHONEMIZED_FOR_NOTES = 200
 _END = b"\xff"  # of a packed text. A token fits a byte, and none is this high.
 _Check = Callable[[Clip], str | None]
@@ -70,11 +69,6 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         unknown_characters=partial(_unknown_characters, unreadable, text.Tokenizer(settings.text, text.phonemize)),
         reads_phonemes=settings.text != "phonemes" or facts["in_ipa"],
     )
-
-
-def mostly_phonemes(clips: Sequence[Clip], survey: Survey) -> bool:
-    sample = [clips[index] for index in survey.usable[:: max(1, len(survey.usable) // _SAMPLED)]]
-    return 2 * sum(is_phonemes(clip.text, clip.language) for clip in sample) > len(sample)
 
 
 def _find_pretrained(

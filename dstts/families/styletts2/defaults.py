@@ -13,7 +13,7 @@ from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
-from dstts.text.pronunciations import is_phonemes
+from dstts.nn.styletts.training import evaluate_section
 
 _FIRST_STAGE = PHASES[:2]
 _SECOND_STAGE = PHASES[2:]
@@ -99,11 +99,3 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
         f"  - {{name: slm_adversarial, epochs: {2 * epochs // 5}}}  # and against a speech language model",
     ]
     return "".join(f"{line}\n" for line in lines)
-
-
-def evaluate_section(clip: Clip) -> list[str]:
-    recogniser = "openai/whisper-small  # downloaded once, to count the word errors; null does without"
-    if is_phonemes(clip.text, clip.language):
-        recogniser = "null  # It could not be compared with phonemes."
-    heading = "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html."
-    return [heading, f"  recogniser: {recogniser}"]

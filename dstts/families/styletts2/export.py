@@ -12,9 +12,10 @@ from torch import Tensor
 from dstts.config.schema import overlay
 from dstts.families.references import FACTS, reference_recordings
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.mels import Mels, with_silence
+from dstts.families.styletts2.mels import with_silence
 from dstts.families.styletts2.networks import BUILDERS, SPEAKING, STORED, networks_in
 from dstts.nn import slm
+from dstts.nn.styletts.mels import LogMel
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.meta_init import with_weights
@@ -82,6 +83,6 @@ def voice_of(settings: Settings, networks: Mapping[str, Any], recordings: Sequen
     styles = []
     for audio in recordings:
         framed = with_silence(settings, audio[: LONGEST_REFERENCE * settings.mel.sample_rate])
-        mels = Mels(settings)(framed)[None].to(device)
+        mels = LogMel(settings)(framed)[None].to(device)
         styles.append(torch.cat([acoustic(mels)[0], prosodic(mels)[0]]).cpu())
     return torch.stack(styles).mean(0)

@@ -10,13 +10,14 @@ from dstts.api.spec import Loss, Modules, Statistic, Terms
 from dstts.audio.spectra import clip_means
 from dstts.families.styletts2.batches import Batch, StyleDraws
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.networks.decoder import excite
 from dstts.families.styletts2.networks.diffusion import RealStyles
 from dstts.families.styletts2.phases import Switches
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.aligner import forward_sum, occupancy
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
+from dstts.nn.styletts.decoder import harmonic_excitation
+from dstts.nn.styletts.durations import duration_losses, masked_means
 
 Sums = dict[str, Loss | Statistic]
 
@@ -43,7 +44,7 @@ class Objective:
         if self.on.prosody:
             pitch, energy, more = self._predict(parts, batch, path)
             terms |= more
-        audio = parts.decoder(text, pitch, energy, style, excite(self.settings, pitch, crops.noise))
+        audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(self.settings, pitch, crops.noise))
         # A frozen decoder cannot come closer to the recording than its own copy of it.
         target = crops.audio if self.on.trains_decoder else self.reconstruction(parts, batch)
         batch.saved["audio"] = torch.cat([target, audio.detach()])
@@ -59,7 +60,7 @@ class Objective:
         """The decoder's copy of the crops, from their real pitch and energy."""
         crops = batch.crops
         saved = batch.saved
-        excitation = excite(self.settings, crops.pitch, crops.noise)
+        excitation = harmonic_excitation(self.settings, crops.pitch, crops.noise)
         inputs = saved["text"], crops.pitch, crops.energy, saved["style"], excitation
         return parts.decoder(*(each[clips] for each in inputs))
 
@@ -79,8 +80,8 @@ class Objective:
         if trains:
             straying = (attention - path).abs().sum(2) / batch.pairs.real.sum(1, keepdim=True)
             terms = _per_clip(
-                monotonic=10 * token_means(straying, lengths.real),
-                s2s=token_means(F.cross_entropy(logits.mT, tokens, reduction="none"), lengths.real),
+                monotonic=10 * masked_means(straying, lengths.real),
+                s2s=masked_means(F.cross_entropy(logits.mT, tokens, reduction="none"), lengths.real),
             )
         return torch.where(batch.soft[:, None, None], attention, path), path, terms
 
@@ -160,7 +161,7 @@ class SlmObjective:
         )
         pitch, energy = parts.predictor(prosody, frames=encoded @ attention, dropout=slm.dropout)
         text = parts.text_encoder(tokens, lengths) @ attention
-        audio = parts.decoder(text, pitch, energy, style, excite(settings, pitch, slm.noise))
+        audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(settings, pitch, slm.noise))
 
         saved.update(generated=audio.detach(), judged=slm.weight * long_enough)
         return {
@@ -187,23 +188,6 @@ class SlmObjective:
                 scores[longer] = cut
             errors = errors + _least_squares(*scores)
         return {"slm_discriminator": Loss(errors @ batch.saved["judged"], per="slm_clips")}
-
-
-def duration_losses(logits: Tensor, durations: Tensor, lengths: Lengths) -> dict[str, Tensor]:
-    """Each is a mean within a clip, summed over the clips. A token's logit k says whether it lasts over k pairs."""
-    longer = (durations[..., None] > torch.arange(logits.shape[2], device=logits.device)).float()
-    entropy = F.binary_cross_entropy_with_logits(logits, longer, reduction="none").mean(2)
-    error = (logits.sigmoid().sum(2) - durations).abs()
-    # The pad tokens at both ends take the silence, which the text says nothing about.
-    return {
-        "duration": token_means(error[:, 1:-1], lengths.real[:, 2:]),
-        "duration_ce": token_means(entropy, lengths.real),
-    }
-
-
-def token_means(values: Tensor, real: Tensor) -> Tensor:
-    """The mean over the real tokens of each clip, summed over the clips."""
-    return ((values * real).sum(1) / real.sum(1).clamp(min=1)).sum()
 
 
 def differentiable_attention(

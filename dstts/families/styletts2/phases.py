@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dstts.config.schema import PhaseConfig
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks import PROSODIC
 
@@ -76,11 +75,3 @@ def losses_of(phase: str, settings: Settings) -> tuple[str, ...]:
             ("slm_adversarial", "slm_discriminator"): on.slm_adversarial,
         }
     )
-
-
-def weighs(phase: PhaseConfig, loss: str) -> bool:
-    return loss in phase.losses and phase.losses[loss].weight > 0
-
-
-def uses_slm(phase: PhaseConfig) -> bool:
-    return phase.name == "slm_adversarial" or weighs(phase, "slm_features")

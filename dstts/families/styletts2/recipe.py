@@ -21,11 +21,13 @@ from dstts.families.styletts2.batches import Batches
 from dstts.families.styletts2.config import ARCHITECTURE, Settings
 from dstts.families.styletts2.losses import Objective, SlmObjective
 from dstts.families.styletts2.mels import MelDistance
-from dstts.families.styletts2.networks import BUILDERS, build_discriminators, build_slm
+from dstts.families.styletts2.networks import BUILDERS
 from dstts.families.styletts2.networks.diffusion import StyleSpread
 from dstts.families.styletts2.networks.encoders import StyleEncoder
-from dstts.families.styletts2.phases import Switches, chosen, generator_trains, uses_slm, weighs
+from dstts.families.styletts2.phases import Switches, chosen, generator_trains
 from dstts.nn import slm
+from dstts.nn.styletts.discriminators import build_discriminators, build_slm
+from dstts.nn.styletts.training import has_loss, uses_slm
 
 _SLM_ADVERSARIAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")
 # The SLM's gradient is far larger in these than in the rest.
@@ -50,8 +52,8 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_layers: int) -> Phase:
     on = Switches.of(phase.name, settings)
     # A weight of 0 saves running these networks.
-    on = replace(on, gan=weighs(phase, "generator"), slm_features=weighs(phase, "slm_features"))
-    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or weighs(phase, "mel"))
+    on = replace(on, gan=has_loss(phase, "generator"), slm_features=has_loss(phase, "slm_features"))
+    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or has_loss(phase, "mel"))
     objective = Objective(settings, on, slm_layers)
     trains = generator_trains(on)
     used = chosen(

@@ -21,13 +21,14 @@ from dstts.families.styletts2 import text
 from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.convert.checkpoints import is_first_stage
 from dstts.families.styletts2.export import LONGEST_REFERENCE, VOICES, load_networks, quick_export, voice_of
-from dstts.families.styletts2.mels import Mels, pair_count, paired, with_silence
+from dstts.families.styletts2.mels import pair_count, paired, with_silence
 from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING, networks_in
-from dstts.families.styletts2.networks.decoder import SourceNoise, excite
 from dstts.families.styletts2.networks.diffusion import RealStyles, Sampling
-from dstts.families.styletts2.timing import phoneme_starts
 from dstts.nn.aligner import NO_PATH, align
 from dstts.nn.lengths import Lengths
+from dstts.nn.styletts.decoder import SourceNoise, harmonic_excitation
+from dstts.nn.styletts.durations import phoneme_starts
+from dstts.nn.styletts.mels import LogMel
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Model
 from dstts.storage.tensor_files import read_tensors
@@ -123,7 +124,7 @@ class StyleSpeaker:
         most = round(most_seconds * self.sample_rate / (2 * settings.mel.hop)) if most_seconds else len(token_of_pair)
         said = token_of_pair[:most]
         pitch, energy = networks["predictor"].contours(prosody, encoded[..., said])
-        excitation = excite(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [generator]))
+        excitation = harmonic_excitation(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [generator]))
         aligned_text = networks["text_encoder"](tokens, lengths)[..., said]
         audio = networks["decoder"](aligned_text, pitch, energy, style, excitation)
         starts = phoneme_starts([text.SYMBOLS[token] for token in ids[1:-1]], said, settings.mel.hop)
@@ -154,7 +155,7 @@ def aligner(checkpoint: Checkpoint) -> Align | None:
     settings = BASES.settings_of(model)
     (network,) = load_networks(model, settings, ["text_aligner"]).values()
     tokenizer = text.Tokenizer(model.config["text"])
-    mels = Mels(settings)
+    mels = LogMel(settings)
 
     @torch.no_grad()
     def align_clip(transcript: str, language: str, audio: Tensor, rate: int) -> Alignment:

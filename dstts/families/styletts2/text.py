@@ -1,33 +1,21 @@
 """From text to phonemes, and from phonemes to tokens. Training and synthesis both go through here."""
 
 import re
-import string
 import unicodedata
 from collections.abc import Callable
 from functools import cached_property
 
-from dstts import text as front_end
 from dstts.errors import UserError, some_symbols
-from dstts.text.phonemes import espeak_version, ipa
+from dstts.nn.styletts.symbols import MARKS, SYMBOL_IDS, SYMBOLS, WIDE_MARKS, tokenizer_version
+from dstts.text.phonemes import ipa
 from dstts.text.pronunciations import MARKUP, is_phonemes, phonemes_around, spoken_spans
 
-VERSION = 2  # for the caches. Raise it when a change here or in dstts.text.phonemes gives a text other tokens.
-
-_MARKS = ';:,.!?¡¿—…"«»“”'
-_IPA = (
-    "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃ"
-    "ˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\N{COMBINING VERTICAL LINE BELOW}'ᵻ"
-)
-# The order is that of the published weights' rows. The apostrophe has two, and the later is the trained one.
-SYMBOLS = f"${_MARKS} {string.ascii_uppercase}{string.ascii_lowercase}{_IPA}"
-IDS = {symbol: index for index, symbol in enumerate(SYMBOLS)}
 PAD = 0
 
 _FOREIGN = re.compile(f"[^{re.escape(SYMBOLS)}]")
 _LANGUAGE_SWITCH = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)")
 # A mark between digits belongs to the number. Brackets part clauses, and have no token.
-_PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{_MARKS}])|[()\[\]{{}}]")
-WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")
+_PUNCTUATION = re.compile(rf"(\.{{2,}}|(?!(?<=\d)[.,:]\d)[{MARKS}])|[()\[\]{{}}]")
 
 
 def phonemize(text: str, language: str) -> str:
@@ -65,11 +53,11 @@ def lost_in(phonemes: str) -> list[str]:
 
 def tokens_of(phonemes: str) -> list[int]:
     """With the pad at both ends, and without the symbols that have no token."""
-    return [PAD, *map(IDS.__getitem__, _FOREIGN.sub("", _tidied(phonemes))), PAD]
+    return [PAD, *map(SYMBOL_IDS.__getitem__, _FOREIGN.sub("", _tidied(phonemes))), PAD]
 
 
 def has_sound(phonemes: str) -> bool:
-    return any(symbol.isalpha() and symbol in IDS for symbol in _tidied(phonemes))
+    return any(symbol.isalpha() and symbol in SYMBOL_IDS for symbol in _tidied(phonemes))
 
 
 def _tidied(phonemes: str) -> str:
@@ -89,7 +77,7 @@ class Tokenizer:
     @cached_property
     def version(self) -> str:
         """Changes whenever the tokens of a text might."""
-        return f"{self._mode} {VERSION} {front_end.version()} {self._mode != 'phonemes' and espeak_version()}"
+        return tokenizer_version(self._mode)
 
     def is_plain(self, text: str, language: str) -> bool:
         return self._mode == "plain" or (self._mode == "auto" and not is_phonemes(text, language))

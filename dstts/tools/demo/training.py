@@ -9,8 +9,8 @@ import torch
 from dstts.config.schema import Config
 from dstts.errors import UserError, first_line
 from dstts.evaluation.judge import Judge
-from dstts.families.styletts2.phases import uses_slm
 from dstts.nn import slm
+from dstts.nn.styletts.training import uses_slm
 from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
 

@@ -18,12 +18,12 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from dstts import files
+from dstts.api.styletts import HARMONICS, SourceNoise, Stft
 from dstts.errors import UserError
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
-from dstts.families.styletts2.networks.decoder import HARMONICS, ShortSpectra, SourceNoise
 from dstts.storage.export import Folder, Model
 
 OPSET = 17
@@ -147,7 +147,7 @@ class _Graph(nn.Module):
         return self.kmodel.sound(input_ids, style[0], prosody, SourceNoise(hiss))
 
 
-class _SpectraByConvolution(ShortSpectra):
+class _SpectraByConvolution(Stft):
     """ONNX has no complex numbers."""
 
     def _waves(self) -> Tensor:

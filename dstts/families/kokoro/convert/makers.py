@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dstts import files
+from dstts.api.styletts import BERT_KEYS, GENERATOR_KEYS, key_table, rename_keys, upstream_tensor_name
 from dstts.config.schema import overlay, validate
 from dstts.errors import UserError
 from dstts.families.kokoro.config import Settings
@@ -18,7 +19,6 @@ from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.families.renaming import only_tensors
-from dstts.families.styletts2.convert.names import BERT_KEYS, GENERATOR_KEYS, renamed, their_name, within
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
@@ -28,10 +28,10 @@ WEIGHTS = "kokoro-v1_0.pth"
 _FIRST_VOICE = "af_heart"  # the makers' own default
 
 _KEYS = {  # from those of config.json to ours
-    **within("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
-    **within("", "", style_dim="style_width", max_dur="longest_duration"),
-    **within("plbert", "bert", **BERT_KEYS),
-    **within("istftnet", "decoder", **GENERATOR_KEYS),
+    **key_table("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
+    **key_table("", "", style_dim="style_width", max_dur="longest_duration"),
+    **key_table("plbert", "bert", **BERT_KEYS),
+    **key_table("istftnet", "decoder", **GENERATOR_KEYS),
 }
 _UNREAD = {"dim_in": 64, "max_conv_dim": 512, "n_mels": 80, "multispeaker": True}  # Loaders want them all the same.
 _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
@@ -40,7 +40,7 @@ _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
 def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
     """The sizes and the vocabulary. What the file does not say, as in the ONNX repository, is as in Kokoro-82M."""
     config = files.read_json(path) if path.is_file() else {}
-    sizes = overlay(config.get("dstts_model", {}), renamed(config, _KEYS))  # Ours has sizes that theirs cannot say.
+    sizes = overlay(config.get("dstts_model", {}), rename_keys(config, _KEYS))  # Ours has sizes that theirs cannot say.
     vocabulary = config.get("vocab")
     return validate(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
 
@@ -65,8 +65,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 def with_our_names(tensors: Mapping[str, Tensor], settings: Settings, source: Path) -> dict[str, Tensor]:
     """Those that the networks lack keep their names, for the error."""
     with torch.device("meta"):
-        ours = {their_name(name): name for name in Kokoro(settings).state_dict()}
-    named = {their_name(name): tensor for name, tensor in tensors.items()}
+        ours = {upstream_tensor_name(name): name for name in Kokoro(settings).state_dict()}
+    named = {upstream_tensor_name(name): tensor for name, tensor in tensors.items()}
     if 2 * len(ours.keys() & named.keys()) < len(ours):
         raise UserError(f"{source} is another model than Kokoro: most of Kokoro's tensors are not in it.")
     return {ours.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
@@ -107,7 +107,7 @@ def to_kokoro(export: Model) -> Folder:
     published = Settings().decoder
     if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
-    named = {their_name(name): tensor for name, tensor in model.weights.items()}
+    named = {upstream_tensor_name(name): tensor for name, tensor in model.weights.items()}
     # The loader's strict attempt always fails, and its second one cuts this prefix off unseen.
     state = {network: {f"module.{name}": each for name, each in under(network, named).items()} for network in BUILDERS}
     voices = {f"voices/{name}.pt": partial(write_pickle, pack) for name, pack in voice_packs(model).items()}
@@ -115,6 +115,6 @@ def to_kokoro(export: Model) -> Folder:
 
 
 def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
-    theirs = renamed(model.settings.lasting(), {ours: theirs for theirs, ours in _KEYS.items()})
+    theirs = rename_keys(model.settings.lasting(), {ours: theirs for theirs, ours in _KEYS.items()})
     fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
     return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.lasting()}

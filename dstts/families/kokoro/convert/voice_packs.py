@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.api.styletts import SourceNoise
 from dstts.console import Console
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
@@ -25,7 +26,6 @@ from dstts.families.kokoro.short_texts import (
     sentence_statistics,
 )
 from dstts.families.kokoro.spectral import SpectralDistances
-from dstts.families.styletts2.networks.decoder import SourceNoise
 from dstts.nn.lengths import Lengths
 
 ROWS = 510  # of a pack: one for each number of phonemes

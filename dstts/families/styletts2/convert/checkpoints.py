@@ -18,12 +18,14 @@ from dstts.api.bases import Clue
 from dstts.config.schema import overlay
 from dstts.config.source import ConfigSource
 from dstts.errors import Key, UserError, dotted, some
-from dstts.families.styletts2.config import BANDS, LONGEST_SENTENCE, Mel, Settings
+from dstts.families.styletts2.config import LONGEST_SENTENCE, Settings
 from dstts.families.styletts2.convert import names
 from dstts.families.styletts2.convert.names import DENOISER, DENOISER_AGAIN
 from dstts.families.styletts2.networks import ACOUSTIC, STORED
 from dstts.files import reading
 from dstts.nn import slm
+from dstts.nn.styletts.names import leaves, nested, rename_keys
+from dstts.nn.styletts.settings import MEL_BANDS, Mel
 from dstts.storage.export import Folder, Model
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensors import under
@@ -109,14 +111,14 @@ def read_checkpoint(path: Path) -> Model:
 
     beside = _config_beside(path)
     tree = ConfigSource(beside, None).tree if beside else {}
-    options = names.renamed(tree, names.OPTIONS)
+    options = rename_keys(tree, names.OPTIONS)
     notes = []
     if beside is None:
         notes = [f"there is no config beside {path}, so its sizes come from its tensors, and sigma_data is unknown."]
     elif is_unmeasured(options.get("noise", {}).get("sigma_data")):
         del options["noise"]["sigma_data"]
         notes = [f"{beside} was saved before its run had trained the diffusion, so sigma_data is unknown."]
-    config = _OF_THE_PUBLISHED | {"model": options, "sizes": names.renamed(tree, names.SIZES)}
+    config = _OF_THE_PUBLISHED | {"model": options, "sizes": rename_keys(tree, names.SIZES)}
     return Model(config, names.with_our_names(tensors), source=path, published=True, notes=notes)
 
 
@@ -141,7 +143,7 @@ def read_helper(name: str, path: Path) -> Model:
 def bert_sizes(path: Path) -> dict[str, Any]:
     """No tensor shows how many heads PL-BERT has, or how often it repeats its one layer."""
     config = (path if path.is_dir() else path.parent) / CONFIG
-    return names.renamed(ConfigSource(config, None).tree, names.BERT) if config.is_file() else {}
+    return rename_keys(ConfigSource(config, None).tree, names.BERT) if config.is_file() else {}
 
 
 def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -178,7 +180,7 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         known["diffusion", "layers"] = len(widths)
         known["diffusion", "multiplier"] = axis(feed_forward.format(0), 0) // widths[0]
         known["multispeaker",] = "diffusion.unet.to_features.0.weight" in tensors
-    return overlay(names.nested(likely), model.config["model"]), overlay(model.config["sizes"], names.nested(known))
+    return overlay(nested(likely), model.config["model"]), overlay(model.config["sizes"], nested(known))
 
 
 def _newest_in(folder: Path) -> Path:
@@ -223,7 +225,7 @@ def _content(path: Path, modified: int, size: int) -> Any:
 def _unwrapped(state: Any, path: Path) -> dict[str, Tensor]:
     if not isinstance(state, Mapping) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
         raise UserError(f"{path} is not the file that StyleTTS2 expects here: its weights are not plain tensors.")
-    return {names.their_name(_WRAPPERS.sub("", str(name))): tensor for name, tensor in state.items()}
+    return {names.upstream_tensor_name(_WRAPPERS.sub("", str(name))): tensor for name, tensor in state.items()}
 
 
 def _prefixed(key: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -242,7 +244,7 @@ def _one_denoiser(state: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
 
 def to_styletts2(model: Model) -> Folder:
     settings = Settings.model_validate(model.config["model"])
-    ours, stock = (dict(names.leaves(each.model_dump(mode="json"))) for each in (settings, _STOCK))
+    ours, stock = (dict(leaves(each.model_dump(mode="json"))) for each in (settings, _STOCK))
     for key in _FIXED:
         if ours[key] != stock[key]:
             raise UserError(
@@ -278,8 +280,8 @@ def _their_networks(weights: Mapping[str, Tensor], settings: Settings) -> dict[s
 
 
 def _their_config(ours: Mapping[Any, Any], networks: Mapping[str, Mapping[str, Tensor]], layers: int | None) -> Any:
-    config = names.nested({theirs: ours[own] for theirs, own in (names.SIZES | names.OPTIONS).items()})
+    config = nested({theirs: ours[own] for theirs, own in (names.SIZES | names.OPTIONS).items()})
     hidden, layers = (networks["wd"]["pre.weight_v"].shape[1] // layers, layers) if layers else (768, 13)
     of_slm = {"sr": slm.SAMPLE_RATE, "hidden": hidden, "nlayers": layers}
-    fixed = {"n_mels": BANDS, "max_conv_dim": ours["width",], "slm": of_slm}
+    fixed = {"n_mels": MEL_BANDS, "max_conv_dim": ours["width",], "slm": of_slm}
     return _HELPERS | overlay(config, {"model_params": fixed})

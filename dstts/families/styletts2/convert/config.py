@@ -10,11 +10,13 @@ from dstts.config.schema import Config, overlay, validate
 from dstts.config.source import Translation
 from dstts.config.values import Section
 from dstts.errors import ConfigError, Key, dotted, suggest
-from dstts.families.styletts2.config import BANDS, PRESETS, Settings
+from dstts.families.styletts2.config import PRESETS, Settings
 from dstts.families.styletts2.convert import names
 from dstts.families.styletts2.convert.checkpoints import is_first_stage, is_unmeasured
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.nn import slm
+from dstts.nn.styletts.names import leaves, nested
+from dstts.nn.styletts.settings import MEL_BANDS
 
 PATH_KEYS = (
     *("log_dir", "train_data", "val_data", "root_path", "ood_data", "pretrained_model", "first_stage_path"),
@@ -23,13 +25,13 @@ PATH_KEYS = (
 
 _PLACES: dict[Key, Key] = {("log_dir",): ("run_dir",), ("data_params", "ood_data"): ("model", "adversarial", "texts")}
 _ROOT: Key = ("data_params", "root_path")
-_HELPERS = names.within("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
+_HELPERS = names.key_table("", "model.pretrained", asr_path="aligner", f0_path="pitch", plbert_dir="bert")
 _NUMBERS = (
-    names.within("", "batch", batch_size="clips")
-    | names.within("", "save", save_freq="epochs")
-    | names.within("", "model.training", max_len="crop_frames")
-    | names.within("data_params", "model.adversarial", min_length="shortest_text")
-    | names.within(
+    names.key_table("", "batch", batch_size="clips")
+    | names.key_table("", "save", save_freq="epochs")
+    | names.key_table("", "model.training", max_len="crop_frames")
+    | names.key_table("data_params", "model.adversarial", min_length="shortest_text")
+    | names.key_table(
         "slmadv_params",
         "model.adversarial",
         batch_percentage="batch_share",
@@ -46,7 +48,7 @@ _WEIGHTS = {
     **{"energy": "norm", "duration": "dur", "duration_ce": "ce", "style": "sty", "diffusion": "diff"},
 }
 _RATES = {"bert": "bert_lr", "decoder": "ft_lr", "style_encoder": "ft_lr"}  # from stage 2 on
-_FIXED: dict[Key, int] = {("model_params", "n_mels"): BANDS, ("model_params", "slm", "sr"): slm.SAMPLE_RATE}
+_FIXED: dict[Key, int] = {("model_params", "n_mels"): MEL_BANDS, ("model_params", "slm", "sr"): slm.SAMPLE_RATE}
 _UNREAD: dict[Key, str] = {
     ("device",): "the launcher chooses it",
     ("log_interval",): "every step is logged",
@@ -79,7 +81,7 @@ class _Schedule(Section):
     load_only_params: bool = True
 
 
-_SCHEDULE: tuple[Key, ...] = tuple(key for key, _ in names.leaves(_Schedule().model_dump()))
+_SCHEDULE: tuple[Key, ...] = tuple(key for key, _ in leaves(_Schedule().model_dump()))
 _KNOWN: tuple[Key, ...] = (
     *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_SCHEDULE),
     *(_ROOT, ("data_params", "train_data"), ("data_params", "val_data")),
@@ -112,9 +114,9 @@ def translate(tree: Mapping[str, Any]) -> Translation | None:
     if not tree.keys() & {"model_params", "data_params"}:
         return None
     own = {key: value for key, value in tree.items() if key in Config.model_fields}
-    given = {key: value for key, value in names.leaves(tree) if key[0] not in own and value not in (None, "")}
+    given = {key: value for key, value in leaves(tree) if key[0] not in own and value not in (None, "")}
     _check_keys(given)
-    schedule = validate(_Schedule, names.nested({key: given[key] for key in _SCHEDULE if key in given}))
+    schedule = validate(_Schedule, nested({key: given[key] for key in _SCHEDULE if key in given}))
     own_model = own["model"] if isinstance(own.get("model"), Mapping) else {}
     draft = _Draft(given)
     _copy_data(draft, has_own="data" in own)
@@ -131,7 +133,7 @@ def translate(tree: Mapping[str, Any]) -> Translation | None:
         draft.values.pop(("batch", "clips"), None)
     if unread := [f"{dotted(key)} ({reason})" for key, reason in _UNREAD.items() if key in given]:
         draft.notes.append(f"these keys of the StyleTTS2 config have no effect: {'; '.join(unread)}.")
-    return Translation(overlay(names.nested(draft.values), own), draft.origins, tuple(draft.notes))
+    return Translation(overlay(nested(draft.values), own), draft.origins, tuple(draft.notes))
 
 
 def _check_keys(given: Mapping[Key, Any]) -> None:
@@ -249,6 +251,6 @@ def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, own_
 def _deciding_settings(draft: _Draft, own_model: Mapping[str, Any]) -> Settings:
     """Only the two that say which losses and components a phase has."""
     preset = PRESETS.get(str(own_model.get("preset")), {})
-    merged = dict(names.leaves(overlay(overlay(preset, names.nested(draft.values)["model"]), own_model)))
+    merged = dict(leaves(overlay(overlay(preset, nested(draft.values)["model"]), own_model)))
     deciding: tuple[Key, ...] = (("aligner", "kind"), ("training", "fine_tune"))
-    return validate(Settings, names.nested({key: merged[key] for key in deciding if key in merged}), ("model",))
+    return validate(Settings, nested({key: merged[key] for key in deciding if key in merged}), ("model",))

@@ -10,9 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
 from dstts.errors import UserError
-from dstts.families.styletts2.config import BANDS, Settings
+from dstts.families.styletts2.config import Settings
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
+from dstts.nn.styletts.settings import MEL_BANDS
 
 HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
 
@@ -51,7 +52,7 @@ class _Cepstra(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         with torch.device("cpu"):
-            self.register_buffer("dct_mat", create_dct(_CEPSTRA, BANDS, "ortho").contiguous())
+            self.register_buffer("dct_mat", create_dct(_CEPSTRA, MEL_BANDS, "ortho").contiguous())
 
     def forward(self, mels: Tensor) -> Tensor:
         return self.dct_mat.T @ mels

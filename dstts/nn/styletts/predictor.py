@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.families.styletts2.config import Networks
-from dstts.families.styletts2.networks.adain import FrameBlock, TokenNorm
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.styletts.adain import AdaptiveLayerNorm, FrameBlock
+from dstts.nn.styletts.settings import NetworkSettings
 
 
 class Durations(NamedTuple):
@@ -21,11 +21,11 @@ class Contours(NamedTuple):
     energy: Tensor  # (clips, 2n)
 
 
-def _lstm(settings: Networks) -> nn.LSTM:
+def _lstm(settings: NetworkSettings) -> nn.LSTM:
     return BiLstm(settings.width + settings.style_width, settings.width)
 
 
-def _contour_blocks(settings: Networks) -> nn.ModuleList:
+def _contour_blocks(settings: NetworkSettings) -> nn.ModuleList:
     full = settings.width
     half = settings.width // 2
     shapes = ((full, full, False), (full, half, True), (half, half, False))
@@ -35,11 +35,11 @@ def _contour_blocks(settings: Networks) -> nn.ModuleList:
 class _StyledText(nn.Module):
     """(clips, tokens, width) to (clips, tokens, width + style_width). Every layer reads the style beside the text."""
 
-    def __init__(self, settings: Networks) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.lstms = nn.ModuleList()
         for _ in range(settings.layers):
-            self.lstms.extend([_lstm(settings), TokenNorm(settings.width, settings.style_width)])
+            self.lstms.extend([_lstm(settings), AdaptiveLayerNorm(settings.width, settings.style_width)])
         self.dropout = settings.dropout
 
     def forward(self, text: Tensor, style: Tensor, lengths: Lengths, dropout: Dropout) -> Tensor:
@@ -52,8 +52,8 @@ class _StyledText(nn.Module):
         return torch.cat([text, beside], dim=2) * lengths.real[..., None]
 
 
-class Predictor(nn.Module):
-    def __init__(self, settings: Networks) -> None:
+class ProsodyPredictor(nn.Module):
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.text_encoder = _StyledText(settings)
         self.lstm = _lstm(settings)

@@ -10,7 +10,6 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
-EPSILON = 1e-5  # torch's own for a norm
 _MOST_GROUPS = 65_535  # A group norm's backward pass lays them along the second axis of a CUDA grid, which ends there.
 
 
@@ -20,21 +19,23 @@ def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias:
     return weight_norm(nn.Conv1d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias))
 
 
-class StyleNorm(nn.Module):
+class AdaptiveInstanceNorm(nn.Module):
     """Normalises each channel of (clips, width, time) over time, to a gain and shift that the style chooses."""
+
+    eps = 1e-5  # This is torch's default.
 
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
         self.fc = nn.Linear(style_width, 2 * width)
 
-    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
         """`real`, (clips, time), is False in the padding, which then counts for nothing and comes out as zeros."""
         gain, shift = self.fc(style).to(x.dtype).chunk(2, dim=1)
-        if real is not None:
-            return (_standardised(x, real) * (1 + gain[..., None]) + shift[..., None]) * real[:, None]
+        if mask is not None:
+            return (_standardised(x, mask) * (1 + gain[..., None]) + shift[..., None]) * mask[:, None]
         if torch.onnx.is_in_onnx_export():  # ONNX's own norm must know the width, which a trace loses.
             centred = x - x.mean(2, keepdim=True)
-            scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + EPSILON).rsqrt()
+            scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + AdaptiveInstanceNorm.eps).rsqrt()
             return centred * scale + shift[..., None]
         # With the clips side by side as channels, one kernel does it all and keeps only its input.
         rows = x.reshape(1, -1, x.shape[2])
@@ -50,13 +51,13 @@ def _norm_rows(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
     return torch.group_norm(rows, rows.shape[1], gain, shift)
 
 
-def _standardised(x: Tensor, real: Tensor) -> Tensor:
-    shares = (real / real.sum(1, keepdim=True))[:, None]  # in fp32, and so is all that follows
+def _standardised(x: Tensor, mask: Tensor) -> Tensor:
+    shares = (mask / mask.sum(1, keepdim=True))[:, None]  # in fp32, and so is all that follows
     centred = x - (x * shares).sum(2, keepdim=True)
-    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + EPSILON).rsqrt()).to(x.dtype)
+    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + AdaptiveInstanceNorm.eps).rsqrt()).to(x.dtype)
 
 
-class TokenNorm(nn.Module):
+class AdaptiveLayerNorm(nn.Module):
     """Normalises each token of (clips, tokens, width), to a gain and shift that the style chooses."""
 
     def __init__(self, width: int, style_width: int) -> None:
@@ -111,27 +112,27 @@ class FrameBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, style_width: int, doubles: bool = False, dropout: float = 0) -> None:
         super().__init__()
         self.doubles = doubles
-        self.norm1 = StyleNorm(inputs, style_width)
+        self.norm1 = AdaptiveInstanceNorm(inputs, style_width)
         self.conv1 = normed_conv(inputs, outputs, 3)
-        self.norm2 = StyleNorm(outputs, style_width)
+        self.norm2 = AdaptiveInstanceNorm(outputs, style_width)
         self.conv2 = normed_conv(outputs, outputs, 3)
         self.conv1x1 = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, bias=False)
         if doubles:
             self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
         self.dropout = dropout
 
-    def forward(self, x: Tensor, style: Tensor, real: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
         """With `real`, (clips, n), no clip depends on its padding. What comes out there means nothing."""
         skip = self.conv1x1(x)
-        x = F.leaky_relu(self.norm1(x, style, real), 0.2)
+        x = F.leaky_relu(self.norm1(x, style, mask), 0.2)
         if self.doubles:
             skip = skip.repeat_interleave(2, dim=2)
             x = self.pool(x)
-            if real is not None:
-                real = real.repeat_interleave(2, dim=1)
-                x = x * real[:, None]
+            if mask is not None:
+                mask = mask.repeat_interleave(2, dim=1)
+                x = x * mask[:, None]
         x = self.conv1(dropout[1].channels_first(x, self.dropout))
-        x = F.leaky_relu(self.norm2(x, style, real), 0.2)
+        x = F.leaky_relu(self.norm2(x, style, mask), 0.2)
         return (skip + self.conv2(dropout[2].channels_first(x, self.dropout))) * 0.5**0.5
 
 
@@ -140,7 +141,9 @@ class SnakeBlock(nn.Module):
 
     def __init__(self, width: int, kernel: int, dilations: Sequence[int], style_width: int) -> None:
         super().__init__()
-        self.adain1, self.adain2 = (nn.ModuleList(StyleNorm(width, style_width) for _ in dilations) for _ in range(2))
+        self.adain1, self.adain2 = (
+            nn.ModuleList(AdaptiveInstanceNorm(width, style_width) for _ in dilations) for _ in range(2)
+        )
         self.alpha1, self.alpha2 = (Snakes([width] * len(dilations)) for _ in range(2))
         self.convs1 = nn.ModuleList(normed_conv(width, width, kernel, dilation) for dilation in dilations)
         self.convs2 = nn.ModuleList(normed_conv(width, width, kernel) for _ in dilations)

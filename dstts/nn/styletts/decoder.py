@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.families.styletts2.config import Networks
-from dstts.families.styletts2.networks.adain import FrameBlock, SnakeBlock, Snakes, normed_conv
+from dstts.nn.styletts.adain import FrameBlock, SnakeBlock, Snakes, normed_conv
+from dstts.nn.styletts.settings import NetworkSettings
 
 HARMONICS = 9  # the fundamental included
 VOICED_ABOVE = 10  # Hz
@@ -21,7 +21,7 @@ _LOUDEST = 10.0  # as a log magnitude. Far above any audio, and far below an ove
 
 
 class Decoder(nn.Module):
-    def __init__(self, settings: Networks) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         sizes = settings.decoder
         style_width = settings.style_width
@@ -42,20 +42,20 @@ class Decoder(nn.Module):
         energy: Tensor,
         style: Tensor,
         excitation: Tensor,
-        real: Tensor | None = None,
+        mask: Tensor | None = None,
         frames: Tensor | None = None,
     ) -> Tensor:
         """Returns fp32 audio, (clips, 2n * mel.hop).
 
         `text` is (clips, width, n), and `real`, (clips, n), is False in its padding. `pitch` and `energy` are
-        (clips, 2n), `style` is (clips, style_width), and `excitation` comes from `excite`. With `frames`,
+        (clips, 2n), `style` is (clips, style_width), and `excitation` comes from `harmonic_excitation`. With `frames`,
         (clips, any number), only those of the 2n are turned into sound, which is where most of the work lies.
         """
         prosody = [self.F0_conv(pitch[:, None]), self.N_conv(energy[:, None])]
-        x = self.encode(torch.cat([text, *prosody], dim=1), style, real)
+        x = self.encode(torch.cat([text, *prosody], dim=1), style, mask)
         skip = [self.asr_res(text), *prosody]
         for block in self.decode:
-            x = block(torch.cat([x, *skip], dim=1), style, real)
+            x = block(torch.cat([x, *skip], dim=1), style, mask)
         if frames is not None:
             x = x.take_along_dim(frames[:, None], dim=2)
         return self.generator(x, style, excitation)
@@ -71,7 +71,7 @@ class Generator(nn.Module):
     `forward` takes (clips, channels, frames), the style and the excitation, and returns fp32 (clips, samples).
     """
 
-    def __init__(self, settings: Networks, signal_width: int) -> None:
+    def __init__(self, settings: NetworkSettings, signal_width: int) -> None:
         """The source and the last layer's output both have `signal_width` channels."""
         super().__init__()
         sizes = settings.decoder
@@ -105,7 +105,7 @@ class Generator(nn.Module):
 
 
 class HifiGan(Generator):
-    def __init__(self, settings: Networks) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings, 1)
         self.alphas = Snakes(self.widths)
 
@@ -119,9 +119,9 @@ class HifiGan(Generator):
 class IstftNet(Generator):
     """Reads the source, and writes the audio, as short spectra."""
 
-    def __init__(self, settings: Networks) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings, settings.decoder.istft_fft + 2)
-        self.spectra = ShortSpectra(settings.decoder.istft_fft, settings.decoder.istft_hop)
+        self.spectra = Stft(settings.decoder.istft_fft, settings.decoder.istft_hop)
 
     def forward(self, x: Tensor, style: Tensor, excitation: Tensor) -> Tensor:
         with torch.no_grad():
@@ -135,7 +135,7 @@ class IstftNet(Generator):
         return self.spectra.synthesise(levels.clamp(max=_LOUDEST).exp(), angles.sin())
 
 
-class ShortSpectra:
+class Stft:
     """iSTFTNet's transform and its inverse."""
 
     def __init__(self, fft: int, hop: int) -> None:
@@ -169,17 +169,17 @@ class ShortSpectra:
 class SourceNoise:
     """The original also draws starting phases and a second noise, but neither reaches its output."""
 
-    hiss: Tensor  # (clips, samples, HARMONICS), standard normal
+    values: Tensor  # (clips, samples, HARMONICS), standard normal
 
     @classmethod
-    def draw(cls, settings: Networks, frames: int, generators: Sequence[torch.Generator]) -> "SourceNoise":
+    def draw(cls, settings: NetworkSettings, frames: int, generators: Sequence[torch.Generator]) -> "SourceNoise":
         """On the CPU, for this many mel frames, with one generator for each clip."""
         samples = frames * settings.mel.hop
         return cls(torch.stack([torch.randn(samples, HARMONICS, generator=each) for each in generators]))
 
 
 @torch.no_grad()
-def excite(settings: Networks, pitch: Tensor, noise: SourceNoise) -> Tensor:
+def harmonic_excitation(settings: NetworkSettings, pitch: Tensor, noise: SourceNoise) -> Tensor:
     """The pitch's harmonics as sines: (clips, frames) in Hz to (clips, frames * mel.hop, HARMONICS).
 
     Phases need fp32, so this runs outside an engine.
@@ -192,7 +192,7 @@ def excite(settings: Networks, pitch: Tensor, noise: SourceNoise) -> Tensor:
         # Phases reach tens of thousands, so another order of these factors would round to visibly other sines.
         phases = F.interpolate(turns_per_sample.cumsum(2) * math.tau * hop, scale_factor=hop, mode="linear")
     voiced = (pitch > VOICED_ABOVE).repeat_interleave(hop, dim=1)[..., None]
-    hiss = noise.hiss.to(pitch.device, non_blocking=True) * torch.where(voiced, _VOICED_NOISE, _UNVOICED_NOISE)
+    hiss = noise.values.to(pitch.device, non_blocking=True) * torch.where(voiced, _VOICED_NOISE, _UNVOICED_NOISE)
     return hiss.add_(phases.sin_().mT * (voiced * _SINE_LEVEL))
 
 

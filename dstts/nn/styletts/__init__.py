@@ -1,0 +1,1 @@
+"""Provide the networks, settings and losses that StyleTTS2 and Kokoro share."""

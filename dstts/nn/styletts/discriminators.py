@@ -1,0 +1,34 @@
+"""Build StyleTTS2's waveform discriminators and its speech language model (SLM) discriminator."""
+
+from itertools import pairwise
+from typing import Any
+
+from torch import nn
+
+from dstts.nn.discriminators import ConvCritic, WaveformDiscriminators
+from dstts.nn.slm import SlmDiscriminator
+from dstts.nn.styletts.settings import NetworkSettings
+
+
+def build_discriminators(settings: NetworkSettings) -> WaveformDiscriminators:
+    sizes = settings.discriminators
+    return WaveformDiscriminators(
+        sizes.periods,
+        sizes.period_channels,
+        [fft for fft, _, _ in sizes.resolutions],
+        sizes.fft_channels,
+        framings=[(hop, window) for _, hop, window in sizes.resolutions],
+        padding="reflect",
+        floor=1e-9,  # The published weights saw plain magnitudes. This only keeps the gradient finite in silence.
+        scores_are_features=True,
+    )
+
+
+def build_slm(backbone: dict[str, Any], settings: NetworkSettings) -> SlmDiscriminator:
+    return SlmDiscriminator(backbone, settings.slm.head_channels, _build_slm_head)
+
+
+def _build_slm_head(inputs: int, channels: int) -> ConvCritic:
+    widths = [channels * factor for factor in (1, 2, 4, 4)]
+    middle = [nn.Conv1d(a, b, 5, padding=2) for a, b in pairwise(widths)]
+    return ConvCritic([nn.Conv1d(inputs, channels, 1), *middle, nn.Conv1d(widths[-1], 1, 3, padding=1)], linear=1)
