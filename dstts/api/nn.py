@@ -13,9 +13,8 @@ from dstts.nn.packing import Packing
 from dstts.nn.packing import ranges as concat_ranges
 from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
-from dstts.nn.slm import SlmDiscriminator
+from dstts.nn.slm import SlmDiscriminator, slm_weights
 from dstts.nn.slm import backbone_of as slm_config
-from dstts.nn.slm import load_backbone as slm_weights
 from dstts.nn.slm import with_backbone as with_slm_config
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
 from dstts.storage.meta_init import for_inference, with_weights

@@ -1,1 +1,1 @@
-"""Networks and losses that the model families share."""
+"""Provide the networks and losses that several model families share."""

@@ -1,4 +1,4 @@
-"""Least-squares GAN losses. Each is a mean within a clip, summed over the clips and over the discriminators."""
+"""Compute least-squares GAN losses, each averaged within a clip and summed over the clips and the discriminators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from torch import Tensor
 from dstts.api.spec import Loss, Modules, Terms
 from dstts.audio.spectra import clip_means
 
-_RELATIVISTIC_CEILING = 0.04
+_MAX_RELATIVISTIC_LOSS = 0.04
 
 
 class Verdict(NamedTuple):
-    """Every tensor has the clips in its first dimension."""
+    """Hold the scores and intermediate feature maps that discriminators output. Every tensor is batch-first."""
 
     scores: list[Tensor]
     features: list[Tensor]
@@ -78,34 +78,39 @@ class AdversarialLosses:
 
 
 def generator_loss(generated: Verdict) -> Tensor:
-    return _total([(1 - score).square() for score in generated.scores])
+    """Return the generator's least-squares GAN loss, which pushes the scores of generated audio towards 1."""
+    return _sum_of_clip_means([(1 - score).square() for score in generated.scores])
 
 
 def discriminator_loss(both: Verdict) -> Tensor:
-    """For one verdict on the recorded clips followed by the generated ones."""
+    """Return the discriminators' least-squares GAN loss for real clips followed by as many generated ones."""
     halves = (score.chunk(2) for score in both.scores)
-    return _total([(1 - recorded).square() + generated.square() for recorded, generated in halves])
+    return _sum_of_clip_means([(1 - recorded).square() + generated.square() for recorded, generated in halves])
 
 
 def feature_distance(generated: Verdict, recorded: Verdict) -> Tensor:
-    return _total([(ours - theirs).abs() for ours, theirs in zip(generated.features, recorded.features, strict=True)])
+    """Return the feature-matching loss: the L1 distance between discriminator features of generated and real audio."""
+    return _sum_of_clip_means(
+        [(fake - real).abs() for fake, real in zip(generated.features, recorded.features, strict=True)]
+    )
 
 
 def relativistic_loss(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
-    """The truncated pointwise relativistic loss, on the scores of each discriminator.
+    """Return the truncated pointwise relativistic GAN loss between two lists of discriminator scores.
 
-    It is the mean squared shortfall where `first` leads `second` by less than the clip's median lead, up to a ceiling.
-    Discriminators put the recorded scores first, and a generator the generated ones.
+    The loss is the mean squared shortfall at the points where `first` leads `second` by less than the clip's median
+    lead, capped at a maximum. A discriminator passes the scores of real audio as `first`, and a generator passes those
+    of generated audio.
     """
     losses = []
     for ahead, behind in zip(first, second, strict=True):
         leads = (ahead.float() - behind.float()).flatten(1).sort().values
-        middle = (leads.shape[1] - 1) // 2  # the lower one of two
+        middle = (leads.shape[1] - 1) // 2  # Of two middle values, this takes the lower one.
         shortfalls = leads[:, middle, None] - leads[:, :middle]
         mean = shortfalls.square().sum(1) / (shortfalls > 0).sum(1).clamp(min=1)
-        losses.append(mean.clamp(max=_RELATIVISTIC_CEILING))
-    return _total(losses)
+        losses.append(mean.clamp(max=_MAX_RELATIVISTIC_LOSS))
+    return _sum_of_clip_means(losses)
 
 
-def _total(errors: Sequence[Tensor]) -> Tensor:
+def _sum_of_clip_means(errors: Sequence[Tensor]) -> Tensor:
     return torch.stack([clip_means(error) for error in errors]).sum()

@@ -1,6 +1,6 @@
-"""Batch norm over the unpadded frames of fixed groups of clips, whichever ranks have them.
+"""Implement batch norm over the unpadded frames of fixed groups of clips, whichever ranks hold those clips.
 
-Its running averages advance once a step, by the whole global batch.
+The running averages are updated once per optimizer step, from the whole global batch.
 """
 
 from collections.abc import Sequence
@@ -17,12 +17,16 @@ MOMENTUM = 0.1
 
 
 def memberships(draws: Sequence[Draw], clips: int, most: int) -> Tensor:
-    """(draws, groups): which of the groups of a global batch of `clips` each is in."""
-    groups = torch.tensor(norm_groups(clips, most))
-    return F.one_hot(groups)[[draw.slot for draw in draws]].float()
+    """Return a one-hot matrix, (draws, groups), of the batch norm group that each drawn clip belongs to.
+
+    The global batch has `clips` clips, and is split into groups of at most `most`.
+    """
+    return F.one_hot(torch.tensor(norm_groups(clips, most)))[[draw.slot for draw in draws]].float()
 
 
 class BatchNorm(nn.Module):
+    """Apply batch normalisation that ignores padding, and gives the same result however a batch is split over ranks."""
+
     running_mean: Tensor
     running_var: Tensor
 
@@ -32,20 +36,22 @@ class BatchNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
         self.register_buffer("running_mean", torch.zeros(channels))
         self.register_buffer("running_var", torch.ones(channels))
-        self.moments: Tensor | None = None  # of the last call: count, sum and sum of squares, about the running mean
+        # These are the last call's count, sum and sum of squares, taken after subtracting the running mean.
+        self.moments: Tensor | None = None
 
     def forward(self, x: Tensor, real: Tensor | None = None, groups: Tensor | None = None) -> Tensor:
-        """(clips, channels, time). `real` (clips, time) says which frames count. Frozen, it uses its averages.
+        """Normalise a tensor of shape (clips, channels, time). A frozen layer uses its running averages.
 
-        `groups` comes from `memberships`. Without it, the clips are one group. All arithmetic is in fp32 at least.
+        `real` is a mask of shape (clips, time) that selects the frames which count. `groups` comes from `memberships`,
+        and without it all clips form one group. The computation runs in at least fp32.
         """
-        centred = x - self.running_mean[:, None]  # so that the variance is no small difference of large sums
+        centred = x - self.running_mean[:, None]  # Centring avoids catastrophic cancellation in the variance.
         if self.training and self.weight.requires_grad:
             groups = (x.new_ones(len(x), 1) if groups is None else groups).double()
             by_clip = _moments(centred, real)
             self.moments = by_clip.detach().sum(1).to(centred.dtype)
-            of_group = groups @ pooled(groups.T @ by_clip)
-            mean, variance = (each.to(centred.dtype) for each in _mean_and_variance(of_group))
+            group_moments = groups @ pooled(groups.T @ by_clip)
+            mean, variance = (each.to(centred.dtype) for each in _mean_and_variance(group_moments))
         else:
             self.moments = centred.new_zeros(3, x.shape[1])
             mean = torch.zeros_like(self.running_mean)
@@ -54,15 +60,19 @@ class BatchNorm(nn.Module):
         return torch.addcmul((self.bias - mean * gain)[..., None], centred, gain[..., None]).to(x.dtype)
 
     def advance(self, moments: Tensor) -> None:
+        """Update the running mean and variance from the count, sum and sum of squares of one global batch."""
         count = moments[0]
-        (mean, variance) = _mean_and_variance(moments)
+        mean, variance = _mean_and_variance(moments)
         rate = MOMENTUM * (count > 1)
         self.running_mean += rate * mean
         self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)
 
 
 def _moments(x: Tensor, real: Tensor | None) -> Tensor:
-    """(3, clips, channels), in float64: a steady sound's variance is a small difference of these sums."""
+    """Return each clip's frame count, sum and sum of squares over time, with shape (3, clips, channels).
+
+    They are in float64, because the variance of a steady sound is a small difference between these sums.
+    """
     if real is None:
         count: Tensor | int = x.shape[2]
         variance, mean = torch.var_mean(x, dim=2, correction=0)
@@ -74,18 +84,21 @@ def _moments(x: Tensor, real: Tensor | None) -> Tensor:
 
 
 class _MaskedVarianceAndMean(torch.autograd.Function):
-    """Over time, by the frames' `shares` (clips, 1, time). Autograd would keep a second tensor as large as `x`."""
+    """Compute the weighted variance and mean over time, with a backward pass that saves memory.
+
+    The frames' weights have shape (clips, 1, time). Autograd would keep a second tensor as large as the input.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-        mean = (x * shares).sum(2)
-        ctx.save_for_backward(x, mean, shares)
-        return (x - mean[..., None]).square_().mul_(shares).sum(2), mean
+    def forward(ctx: Any, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (x * weights).sum(2)
+        ctx.save_for_backward(x, mean, weights)
+        return (x - mean[..., None]).square_().mul_(weights).sum(2), mean
 
     @staticmethod
-    def backward(ctx: Any, of_variance: Tensor, of_mean: Tensor) -> tuple[Tensor, None]:
-        x, mean, shares = ctx.saved_tensors
-        return (x - mean[..., None]).mul_(2 * of_variance[..., None]).add_(of_mean[..., None]).mul_(shares), None
+    def backward(ctx: Any, grad_variance: Tensor, grad_mean: Tensor) -> tuple[Tensor, None]:
+        x, mean, weights = ctx.saved_tensors
+        return (x - mean[..., None]).mul_(2 * grad_variance[..., None]).add_(grad_mean[..., None]).mul_(weights), None
 
 
 def _mean_and_variance(moments: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,13 +111,17 @@ def _norms(network: nn.Module) -> list[BatchNorm]:
 
 
 def moments_of(network: nn.Module) -> Tensor:
-    """What its norms have just seen, for a `Statistic`. The forward pass must have called each of them once."""
-    seen = [norm.moments for norm in _norms(network)]
-    return torch.cat([moments for moments in seen if moments is not None], dim=1)
+    """Collect the batch statistics from the last forward pass of a network's batch norm layers, for a `Statistic`.
+
+    That forward pass must have called each of the layers exactly once.
+    """
+    return torch.cat([norm.moments for norm in _norms(network) if norm.moments is not None], dim=1)
 
 
 def advance_norms(network: nn.Module, moments: Tensor) -> None:
-    """By the sum of `moments_of` over the global batch."""
+    """Update the running averages of a network's batch norm layers, given `moments_of` summed over the global batch."""
     norms = _norms(network)
-    for norm, own in zip(norms, moments.split([len(norm.running_mean) for norm in norms], dim=1), strict=True):
-        norm.advance(own)
+    for norm, layer_moments in zip(
+        norms, moments.split([len(norm.running_mean) for norm in norms], dim=1), strict=True
+    ):
+        norm.advance(layer_moments)

@@ -1,4 +1,4 @@
-"""Waveform discriminators: HiFi-GAN's over periods, and UnivNet's over spectrograms."""
+"""Define GAN discriminators for waveforms: HiFi-GAN's multi-period one and UnivNet's multi-resolution one."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,10 +14,13 @@ from dstts.nn.adversarial import Verdict
 
 
 class ConvCritic(nn.Module):
-    """Convolutions whose last gives the scores. Weight norm, unlike spectral norm, keeps no state between calls."""
+    """Run one discriminator's stack of convolutions, and return the last layer's scores and the earlier feature maps.
+
+    The layers use weight norm, which unlike spectral norm keeps no state between calls.
+    """
 
     def __init__(self, layers: Sequence[nn.Module], linear: int = 0) -> None:
-        """The first `linear` layers have no activation."""
+        """Apply weight norm to the layers. The first `linear` layers are not followed by an activation."""
         super().__init__()
         self.linear = linear
         self.layers = nn.ModuleList(map(weight_norm, layers))
@@ -25,19 +28,20 @@ class ConvCritic(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         features = []
         for index, layer in enumerate(self.layers[:-1]):
-            features.append(x := layer(x) if index < self.linear else F.leaky_relu(layer(x), 0.1))
+            x = layer(x) if index < self.linear else F.leaky_relu(layer(x), 0.1)
+            features.append(x)
         return self.layers[-1](x), features
 
 
 class _TimeLastConv(nn.Conv2d):
-    """Computes with time as the innermost axis, since a period is too short to fill a CPU's vectors."""
+    """Convolve with time as the innermost axis, because a period is too short to fill a CPU's vector registers."""
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x.mT, self.weight.mT, self.bias, self.stride[::-1], self.padding[::-1]).mT
 
 
 class _ChannelsLastConv(nn.Conv2d):
-    """Keeps its large maps in the layout that the kernels would otherwise copy them to and from."""
+    """Convolve and keep the output in channels-last layout, which saves copying large feature maps between layouts."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x).contiguous(memory_format=torch.channels_last)
@@ -58,6 +62,12 @@ def _spectrogram_critic(channels: int) -> ConvCritic:
 
 
 class WaveformDiscriminators(nn.Module):
+    """Score audio with one discriminator for each period and one for each spectrogram resolution.
+
+    `framings` gives the hop and window of each FFT, by default a quarter of its size and its whole size. `padding` is
+    the mode in which audio is padded to whole periods, and `floor` is the smallest spectrogram magnitude.
+    """
+
     def __init__(
         self,
         periods: Sequence[int],
@@ -65,9 +75,9 @@ class WaveformDiscriminators(nn.Module):
         fft_sizes: Sequence[int],
         fft_channels: int,
         *,
-        framings: Sequence[tuple[int, int]] | None = None,  # (hop, window) of each FFT. None: a quarter, and all of it
-        padding: str = "constant",  # how the audio is filled up to whole periods
-        floor: float = 1e-4,  # of the magnitudes
+        framings: Sequence[tuple[int, int]] | None = None,
+        padding: str = "constant",
+        floor: float = 1e-4,
         scores_are_features: bool = False,
     ) -> None:
         super().__init__()
@@ -83,7 +93,7 @@ class WaveformDiscriminators(nn.Module):
         self.by_spectrogram = nn.ModuleList(_spectrogram_critic(fft_channels) for _ in fft_sizes)
 
     def forward(self, audio: Tensor) -> Verdict:
-        """(clips, samples)"""
+        """Return every discriminator's scores and feature maps for audio of shape (clips, samples)."""
         folded = [
             rearrange(F.pad(audio, (0, -audio.shape[1] % p), self.padding), "b (t p) -> b 1 t p", p=p)
             for p in self.periods
@@ -92,5 +102,5 @@ class WaveformDiscriminators(nn.Module):
         critics = [*self.by_period, *self.by_spectrogram]
         results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
         scores = [score for score, _ in results]
-        features = [feature for _, own in results for feature in own]
+        features = [feature for _, maps in results for feature in maps]
         return Verdict(scores, features + scores if self.scores_are_features else features)

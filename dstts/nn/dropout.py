@@ -1,7 +1,8 @@
-"""Dropout that follows the clips: a clip's masks are the same in any micro-batch, on any rank and any device.
+"""Implement dropout whose masks for a clip are the same in any micro-batch, on any rank and on any device.
 
-Each place in time of a clip has a random 32-bit key, and each channel an odd one. An element is kept or dropped by
-their product, which wraps around. That takes no generator, so a recomputed block gets the same masks.
+Each time step of a clip has a random 32-bit key, and each channel has an odd one. Their product, which wraps around,
+decides whether an element is kept. This needs no random generator, so a block that activation checkpointing recomputes
+gets the same masks.
 """
 
 from collections.abc import Sequence
@@ -13,23 +14,27 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Draw, derive_seed
 
-_HALF = 2**31  # of the range of a key
+_HALF = 2**31  # This is half of the range of a 32-bit key.
 
 
 @dataclass(frozen=True)
 class Dropout:
-    """One dropout layer's randomness. `dropout["name"]` gives another, independent of it and of all other names."""
+    """Hold the random keys from which one dropout layer derives its masks, and apply dropout when called.
 
-    places: Tensor | None = None  # (clips, time), or (tokens,) for packed rows. None: nothing is dropped
+    `dropout["name"]` derives the keys of another layer, which are independent of these and of every other name's.
+    """
+
+    places: Tensor | None = None  # (clips, time), or (tokens,) for packed sequences. With None, nothing is dropped.
     channels: Tensor | None = None
 
     @classmethod
     def padded(cls, draws: Sequence[Draw], length: int, width: int) -> "Dropout":
-        """For tensors up to this long and wide."""
+        """Draw dropout keys for a padded batch, for tensors of up to `length` time steps and `width` channels."""
         return cls(torch.stack([_places(draw, length) for draw in draws]), _channels(width))
 
     @classmethod
     def packed(cls, draws: Sequence[Draw], lengths: Sequence[int], width: int) -> "Dropout":
+        """Draw dropout keys for sequences of the given lengths that are packed end to end."""
         return cls(torch.cat([_places(*each) for each in zip(draws, lengths, strict=True)]), _channels(width))
 
     def __getitem__(self, name: str | int) -> "Dropout":
@@ -39,14 +44,15 @@ class Dropout:
         return Dropout((self.places ^ flips) * factor, self.channels)
 
     def if_training(self, module: nn.Module) -> "Dropout":
+        """Return this dropout if the module is in training mode, and otherwise one that drops nothing."""
         return self if module.training else NO_DROPOUT
 
     def of_clips(self, clips: slice) -> "Dropout":
-        """Of packed rows, the slice counts tokens."""
+        """Return the dropout keys for a slice of the batch. For packed sequences, the slice counts tokens."""
         return self if self.places is None else Dropout(self.places[clips], self.channels)
 
     def kept(self, rate: float, length: int, width: int) -> Tensor:
-        """(clips, length, width)"""
+        """Return the boolean mask of the elements that dropout keeps, with shape (clips, length, width)."""
         assert self.places is not None and self.channels is not None
         return self.places.narrow(-1, 0, length)[..., None] * self.channels.narrow(0, 0, width) >= _threshold(rate)
 
@@ -54,18 +60,21 @@ class Dropout:
         return rate > 0 and self.places is not None
 
     def __call__(self, x: Tensor, rate: float) -> Tensor:
-        """(clips, time, width), or (tokens, width)"""
+        """Apply dropout to a tensor of shape (clips, time, width), or (tokens, width) for packed sequences."""
         return _masked(x, self.kept(rate, *x.shape[-2:]), rate) if self.drops(rate) else x
 
     def of_attention(self, weights: Tensor, rate: float) -> Tensor:
-        """(heads, queries, keys) of one packed row. It takes a channel for each pair of a key and a head."""
+        """Apply dropout to the attention weights of one sequence, which have shape (heads, queries, keys).
+
+        This needs one channel key for each pair of an attention key and a head.
+        """
         assert self.places is not None and self.channels is not None
         heads, _, keys = weights.shape
         channels = self.channels.narrow(0, 0, keys * heads).view(keys, 1, heads).permute(2, 1, 0).contiguous()
         return _masked(weights, self.places[:, None] * channels >= _threshold(rate), rate)
 
     def channels_first(self, x: Tensor, rate: float) -> Tensor:
-        """(clips, width, time)"""
+        """Apply dropout to a tensor of shape (clips, width, time)."""
         return self(x.mT, rate).mT
 
 
@@ -73,7 +82,7 @@ NO_DROPOUT = Dropout()
 
 
 def _masked(x: Tensor, kept: Tensor, rate: float) -> Tensor:
-    """x * kept / (1 - rate), which a GPU does in one kernel, and its gradient too."""
+    """Return `x * kept / (1 - rate)`, using an operator that takes one GPU kernel forward and one backward."""
     return torch.ops.aten.native_dropout_backward(x, kept, 1 / (1 - rate))
 
 
@@ -95,5 +104,5 @@ def _channels(width: int) -> Tensor:
 
 
 def _keys(count: int, generator: torch.Generator) -> Tensor:
-    """A longer row begins like a shorter one, so padding changes nothing."""
+    """Draw random 32-bit keys. A longer draw begins with the keys of a shorter one, so padding changes no mask."""
     return torch.randint(-_HALF, _HALF, (count,), generator=generator, dtype=torch.int32)

@@ -1,4 +1,4 @@
-"""The lengths of padded sequences, and recurrent layers that heed them."""
+"""Track the lengths of padded sequences, and run bidirectional recurrent layers without reading the padding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Lengths:
-    counts: tuple[int, ...]  # on the host, so that nothing waits for the device
-    real: Tensor  # (clips, longest): False in the padding
+    """Hold the lengths of the sequences in a padded batch, both as integers and as a mask."""
+
+    counts: tuple[int, ...]  # These stay on the host, so that reading them never waits for the device.
+    real: Tensor  # This mask has shape (clips, max length), and is False in the padding.
 
     @classmethod
     def of(cls, counts: Sequence[int], device: torch.device | None = None) -> "Lengths":
@@ -21,29 +23,34 @@ class Lengths:
 
     @classmethod
     def whole(cls, tokens: Tensor) -> "Lengths":
-        """Of (clips, longest) without padding. A traced graph then takes any length."""
+        """Return the lengths of a batch of tokens that has no padding, so that a traced graph accepts any length."""
         return cls((int(tokens.shape[1]),) * len(tokens), torch.ones_like(tokens, dtype=torch.bool))
 
 
 class BiLstm(nn.LSTM):
+    """Run a bidirectional LSTM whose two directions together output `outputs` channels."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs // 2, batch_first=True, bidirectional=True)
 
     def train(self, mode: bool = True) -> Self:
-        """It has no dropout, and cuDNN passes no gradient through an LSTM in eval mode."""
+        """Always stay in training mode, since cuDNN cannot backpropagate through an LSTM in eval mode.
+
+        The layer has no dropout, so its output is the same in both modes.
+        """
         return super().train(True)
 
     def forward(self, x: Any, hx: Any = None) -> Any:
-        """Without autocast: rounding adds up along a recurrence, and most CPUs have no 16-bit kernel for it."""
+        """Run the LSTM without autocast, since rounding errors add up over time and most CPUs have no 16-bit kernel."""
         with torch.autocast(x.device.type, enabled=False):
             return super().forward(x.to(self.weight_ih_l0.dtype), hx)
 
 
 def run_both_ways(layer: nn.LSTM | nn.GRU, x: Tensor, lengths: Lengths) -> Tensor:
-    """(clips, time, width). Neither direction reads the padding, which comes out as zeros.
+    """Run a bidirectional RNN over a padded batch, (clips, time, width), so that neither direction reads the padding.
 
-    The backward direction gets a copy with the padding in front. Packing would make the host wait for a GPU, and
-    keep a CPU from its fused kernel.
+    The output is zero in the padding. The backward direction reads a copy that has the padding in front. PyTorch's
+    packed sequences would make the host wait for a GPU, and would stop a CPU from using its fused kernel.
     """
     if min(lengths.counts) == x.shape[1]:
         return layer(x)[0]

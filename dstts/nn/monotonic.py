@@ -1,4 +1,4 @@
-"""Monotonic alignment search."""
+"""Find the best hard alignment between text tokens and audio frames with monotonic alignment search."""
 
 import numpy as np
 import torch
@@ -9,12 +9,12 @@ from dstts.errors import UserError
 
 
 def monotonic_path(scores: Tensor, token_counts: tuple[int, ...], frame_counts: tuple[int, ...]) -> Tensor:
-    """The path with the highest sum that takes the tokens in order and gives each at least one frame.
+    """Return the highest-scoring alignment that takes the tokens in order and gives each one at least one frame.
 
-    Scores and path are (clips, tokens, frames). The path is fp32: 1 on it, and 0 elsewhere and in the padding.
-    The search runs on the host.
+    The scores and the result have shape (clips, tokens, frames). The result is in fp32, with 1 on the path and 0
+    elsewhere, including the padding. The search runs on the host.
     """
-    if scores.untyped_storage().device.type == "meta":  # It has no values, as in `dstts plan`.
+    if scores.untyped_storage().device.type == "meta":  # The scores have no values, as in `dstts plan`.
         return torch.zeros_like(scores, dtype=torch.float32)
     # The compiled search checks no bounds.
     for _, tokens, frames in zip(range(len(scores)), token_counts, frame_counts, strict=True):
@@ -25,7 +25,7 @@ def monotonic_path(scores: Tensor, token_counts: tuple[int, ...], frame_counts: 
                 f"cannot align {tokens} tokens to {frames} frames: a clip needs a token, and each token a frame. "
                 "Check that the transcripts belong to their clips."
             )
-    sums = np.array(scores.detach().float().cpu().numpy(), np.float32, order="C")  # a copy, for the search to overwrite
+    sums = np.array(scores.detach().float().cpu().numpy(), np.float32, order="C")  # The search overwrites this copy.
     path = np.zeros(sums.shape, np.int32)
     maximum_path_c(path, sums, np.array(token_counts, np.int32), np.array(frame_counts, np.int32))
     return torch.from_numpy(path).to(scores.device).float()

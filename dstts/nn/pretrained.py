@@ -1,4 +1,4 @@
-"""Loading pretrained models through transformers."""
+"""Load pretrained models through the transformers library, with clear errors and an offline fallback to the cache."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from dstts.errors import UserError, first_line, some
 from dstts.storage import hub
 
-# Each evaluation loads its judges anew. They must stay the same models, and not wait for the Hub again.
+# Each evaluation loads its scoring models again. They must stay the same versions, and must not wait for the Hub again.
 _loaded: set[tuple[str, str, str]] = set()
 
 
@@ -30,14 +30,18 @@ def quieten_transformers() -> None:
 
 @contextmanager
 def loading(option: str, name: str, part: str = "settings") -> Iterator[None]:
-    """`option` is the flag or key by which the user named the model."""
+    """Wrap a call that loads the model `name` from a folder or the Hub, and turn its errors into a `UserError`.
+
+    `option` is the flag or config key with which the user named the model. If the Hub cannot be reached, the cached
+    copy is used, with a warning.
+    """
     quieten_transformers()
     # For a model without safetensors, such as WavLM, a thread would download them too, and hold up the exit.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    is_here = Path(name).exists() or (option, name, part) in _loaded
-    unreachable = None if is_here or hub.ask(name).reached else hub.ask(name).problem
+    is_local = Path(name).exists() or (option, name, part) in _loaded
+    unreachable = None if is_local or hub.ask(name).reached else hub.ask(name).problem
     try:
-        with hub.offline() if is_here or unreachable else nullcontext():
+        with hub.offline() if is_local or unreachable else nullcontext():
             yield
     except (OSError, ValueError, SafetensorError) as error:
         gated = hub.gate_problem(name, error)
@@ -54,8 +58,12 @@ def loading(option: str, name: str, part: str = "settings") -> Iterator[None]:
 
 
 def whole_model(kind: Any, option: str, name: str, **options: Any) -> Any:
-    """Transformers would fill a missing tensor with noise."""
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, so for each token that is decoded.
+    """Load a pretrained transformers model in eval mode, and raise an error if its files lack any weight.
+
+    Transformers itself would fill a missing tensor with random values.
+    """
+    # cuDNN's attention builds a new plan for each sequence length, and therefore for each decoded token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with loading(option, name, "weights"):
         model, report = kind.from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):

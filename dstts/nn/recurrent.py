@@ -1,8 +1,8 @@
-"""Recurrences for networks whose weights may have 16 bits, and which ZeRO-3 may have partitioned.
+"""Implement recurrent layers for networks whose weights may be in 16 bits, or sharded by ZeRO-3.
 
-In a loop written here, the products have the weights' precision and the state has fp32, since rounding would add up.
-A step multiplies only what depends on the step before, and a weight's gradient is one product over all steps. Autograd
-would make one for each step, as large as the weight, and add them up in 16 bits.
+In these loops, matrix products run in the weights' precision, but the state stays in fp32 so that rounding errors do
+not accumulate. Each step multiplies only what depends on the previous step, and a weight's gradient is one product over
+all steps. Autograd would instead make a gradient as large as the weight at each step, and sum those in 16 bits.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ State = tuple[Tensor, ...]
 
 
 class LayerWeights(nn.Module):
-    """A layer's weights, without its arithmetic. A call returns copies, which outlast ZeRO-3's release of them."""
+    """Hold a layer's parameters, and return copies of them when called, so that a loop can use them under ZeRO-3.
+
+    The copies remain valid after ZeRO-3 has released the gathered parameters.
+    """
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
@@ -30,10 +33,11 @@ class LayerWeights(nn.Module):
 
 
 class Steps:
-    """Which clips a loop works on at each step: all up to the last that has not ended. So put the longest first.
+    """Record which clips of a batch a recurrent loop processes at each time step, and pack tensors accordingly.
 
-    A packed tensor has a row for each of those clips, step after step. Unlike torch's packing, this never makes the
-    host wait for the device.
+    A step processes every clip up to the last one that has not ended, so put the longest clips first. A packed tensor
+    has one row for each of those clips, step after step. Unlike PyTorch's packed sequences, this never makes the host
+    wait for the device.
     """
 
     def __init__(self, lengths: Lengths) -> None:
@@ -45,28 +49,29 @@ class Steps:
         self._places = places % self._clips * steps + places // self._clips
 
     def pack(self, x: Tensor) -> Tensor:
-        """(clips, steps, width) -> (rows, width)"""
+        """Pack a padded tensor of shape (clips, steps, width) into (rows, width), ordered by time step."""
         return x.flatten(0, 1).index_select(0, self._places)
 
     def unpack(self, rows: Tensor) -> Tensor:
-        """With zeros where a clip has no row."""
-        whole = rows.new_zeros(self._clips * len(self.sizes), rows.shape[1])
-        return whole.index_copy_(0, self._places, rows).unflatten(0, (self._clips, -1))
+        """Turn packed rows back into a padded tensor of shape (clips, steps, width), with zeros as padding."""
+        padded = rows.new_zeros(self._clips * len(self.sizes), rows.shape[1])
+        return padded.index_copy_(0, self._places, rows).unflatten(0, (self._clips, -1))
 
     def split(self, rows: Tensor) -> Sequence[Tensor]:
         return rows.split(self.sizes)
 
 
 class StepProduct:
-    """`x @ matrix` in fp32, for an `x` that is known only at its step. There may be a matrix for each clip.
+    """Compute `x @ matrix` at each step of a recurrent loop, but the matrix's gradient only once for all steps.
 
-    It is added to that step's rows of `given`.
+    The matrix may be shared, or there may be one for each clip. The product is added to that step's rows of `given`,
+    and is returned in fp32.
     """
 
     def __init__(self, steps: Steps, matrix: Tensor, given: Tensor | None = None) -> None:
         if given is None:
             given = matrix.new_zeros(()).expand(sum(steps.sizes), matrix.shape[-1])
-        self._inputs: dict[int, Tensor] = {}  # by step, since a recomputed one comes twice
+        self._inputs: dict[int, Tensor] = {}  # These are keyed by step, since a recomputed step runs twice.
         given = _MatrixGradient.apply(given, matrix, self._inputs, steps)
         self._matrix = matrix.detach()
         self._given = steps.split(given if matrix.ndim == 2 else given[:, None])
@@ -80,7 +85,10 @@ class StepProduct:
 
 
 class _MatrixGradient(torch.autograd.Function):
-    """Passes `given` on. Its gradient is that of all steps' products, from which the matrix's follows."""
+    """Pass `given` through unchanged, and use its gradient to compute the matrix's gradient for all steps at once.
+
+    This works because `given` is added to every step's product, and so receives the gradients of all those products.
+    """
 
     @staticmethod
     def forward(ctx: Any, given: Tensor, matrix: Tensor, inputs: dict[int, Tensor], steps: Steps) -> Tensor:
@@ -96,14 +104,14 @@ class _MatrixGradient(torch.autograd.Function):
         inputs = torch.cat(list(ctx.inputs.values()))
         if ctx.by_clip:
             return gradient, ctx.steps.unpack(inputs).mT @ ctx.steps.unpack(gradient), None, None
-        return gradient, (gradient.T @ inputs).T, None, None  # laid out like the weight, whose transpose the matrix is
+        return gradient, (gradient.T @ inputs).T, None, None  # This has the layout of the untransposed weight.
 
 
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """From the gates before their activation to the next hidden state and cell."""
-    admit, keep, candidate, emit = gates.chunk(4, dim=-1)
-    cell = torch.addcmul(keep.sigmoid() * cell, admit.sigmoid(), candidate.tanh())
-    return emit.sigmoid() * cell.tanh(), cell
+    """Return an LSTM's next hidden state and cell state, given its gates before their activation functions."""
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=-1)
+    cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate.sigmoid(), candidate.tanh())
+    return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def lstm(
@@ -114,19 +122,22 @@ def lstm(
     gains: Tensor | None = None,
     held: Tensor | None = None,
 ) -> tuple[Tensor, State]:
-    """An `nn.LSTMCell` over packed rows, with noise in its hidden state, for which cuDNN has no kernel.
+    """Run an LSTM over packed time steps with dropout or zoneout on its hidden state, which cuDNN cannot do.
 
-    That state is multiplied by `gains`, which is dropout, and stays as it was where it is `held`, which is zoneout.
-    No gradient passes through the first or the last `state`.
+    Dropout multiplies the hidden state by `gains`. Zoneout keeps its previous value wherever `held` is true. No
+    gradient flows through the initial or the final `state`.
     """
-    from_input, from_state, *biases = weights
-    given = nn.functional.linear(x.to(from_input.dtype), from_input, biases[0] + biases[1])
-    hiddens, *last = _Lstm.apply(given, from_state, state, steps, gains, held)
+    input_weight, hidden_weight, *biases = weights
+    given = nn.functional.linear(x.to(input_weight.dtype), input_weight, biases[0] + biases[1])
+    hiddens, *last = _Lstm.apply(given, hidden_weight, state, steps, gains, held)
     return hiddens, tuple(last)
 
 
 class _Lstm(torch.autograd.Function):
-    """The backward pass takes the slopes of all steps at once, which leaves a third of autograd's kernels to each."""
+    """Run an LSTM loop with a hand-written backward pass, which computes the local derivatives of all steps at once.
+
+    Each step then launches a third as many kernels as it would under autograd.
+    """
 
     @staticmethod
     def forward(
@@ -134,12 +145,12 @@ class _Lstm(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         gates = given.clone()
         matrix = weight.T
-        (hidden, cell) = state
+        hidden, cell = state
         history = []
-        for own, gain, holds in _by_step(steps, gates, gains, held):
-            before = hidden[: len(own)]
-            cell_before = cell[: len(own)]
-            hidden, cell = lstm_cell(own.addmm_(before.to(own.dtype), matrix).float(), cell_before)
+        for step_gates, gain, holds in _by_step(steps, gates, gains, held):
+            before = hidden[: len(step_gates)]
+            cell_before = cell[: len(step_gates)]
+            hidden, cell = lstm_cell(step_gates.addmm_(before.to(step_gates.dtype), matrix).float(), cell_before)
             if gain is not None:
                 hidden *= gain
             if holds is not None:
@@ -152,21 +163,24 @@ class _Lstm(torch.autograd.Function):
         return hiddens, hidden, cell
 
     @staticmethod
-    def backward(ctx: Any, of_hiddens: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_hiddens: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         gates, weight, hiddens_before, cells_before, gains, held = ctx.saved_tensors
         slopes = _slopes(gates.float(), cells_before, gains, held)
-        of_gates = torch.empty_like(gates)
-        rows = _by_step(ctx.steps, of_gates, of_hiddens.clone(), held, *slopes)
-        of_cells = torch.zeros_like(rows[0][1])
-        for step, (of_own, of_hidden, holds, by_gates, by_cell, keep) in reversed(list(enumerate(rows))):
-            of_cell = of_cells[: len(of_own)].addcmul_(of_hidden, by_cell)
-            torch.mul(torch.cat([of_cell, of_cell, of_cell, of_hidden], dim=1), by_gates, out=of_own)
+        grad_gates = torch.empty_like(gates)
+        rows = _by_step(ctx.steps, grad_gates, grad_hiddens.clone(), held, *slopes)
+        grad_cells = torch.zeros_like(rows[0][1])
+        for step, (grad_step, grad_hidden, holds, gate_slopes, cell_slope, forget_gate) in reversed(
+            list(enumerate(rows))
+        ):
+            grad_cell = grad_cells[: len(grad_step)].addcmul_(grad_hidden, cell_slope)
+            torch.mul(torch.cat([grad_cell, grad_cell, grad_cell, grad_hidden], dim=1), gate_slopes, out=grad_step)
             if step:
-                of_cell *= keep
-                of_before = rows[step - 1][1][: len(of_own)].add_(of_own @ weight)
+                grad_cell *= forget_gate
+                grad_previous = rows[step - 1][1][: len(grad_step)].add_(grad_step @ weight)
                 if holds is not None:
-                    of_before.addcmul_(of_hidden, holds)
-        return of_gates, of_gates.T @ hiddens_before if ctx.needs_input_grad[1] else None, None, None, None, None
+                    grad_previous.addcmul_(grad_hidden, holds)
+        grad_weight = grad_gates.T @ hiddens_before if ctx.needs_input_grad[1] else None
+        return grad_gates, grad_weight, None, None, None, None
 
 
 def _by_step(steps: Steps, *packed: Tensor | None) -> list[tuple[Any, ...]]:
@@ -175,29 +189,37 @@ def _by_step(steps: Steps, *packed: Tensor | None) -> list[tuple[Any, ...]]:
 
 
 def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Tensor | None) -> tuple[Tensor, ...]:
-    """Of the cell by three gates and the hidden state by the fourth; of that by the cell; of the cell by the last."""
-    admit, keep, candidate, emit = gates.chunk(4, dim=1)
-    admit = admit.sigmoid()
-    keep = keep.sigmoid()
-    candidate = candidate.tanh()
-    emit = emit.sigmoid()
-    shown = torch.addcmul(keep * cells_before, admit, candidate).tanh()
-    # (factor, their result)
-    by_sigmoid = torch.ops.aten.sigmoid_backward
-    by_tanh = torch.ops.aten.tanh_backward
-    by_emit = by_sigmoid(shown, emit)
-    by_cell = by_tanh(emit, shown)
-    for slope in (by_emit, by_cell):
+    """Return the LSTM's local derivatives for all time steps at once.
+
+    The first result holds the derivatives of the cell state with respect to three gates, and of the hidden state with
+    respect to the output gate. The second is that of the hidden state with respect to the cell state. The third is that
+    of the cell state with respect to the previous one.
+    """
+    chunks = gates.chunk(4, dim=1)
+    input_gate, forget_gate, output_gate = (chunks[index].sigmoid() for index in (0, 1, 3))
+    candidate = chunks[2].tanh()
+    tanh_cell = torch.addcmul(forget_gate * cells_before, input_gate, candidate).tanh()
+    # Each of these takes an upstream factor and the activation's output.
+    sigmoid_backward = torch.ops.aten.sigmoid_backward
+    tanh_backward = torch.ops.aten.tanh_backward
+    output_slope = sigmoid_backward(tanh_cell, output_gate)
+    cell_slope = tanh_backward(output_gate, tanh_cell)
+    for slope in (output_slope, cell_slope):
         if gains is not None:
             slope *= gains
         if held is not None:
             slope.masked_fill_(held, 0)
-    by_gates = [by_sigmoid(candidate, admit), by_sigmoid(cells_before, keep), by_tanh(admit, candidate), by_emit]
-    return torch.cat(by_gates, dim=1), by_cell, keep
+    gate_slopes = [
+        sigmoid_backward(candidate, input_gate),
+        sigmoid_backward(cells_before, forget_gate),
+        tanh_backward(input_gate, candidate),
+        output_slope,
+    ]
+    return torch.cat(gate_slopes, dim=1), cell_slope, forget_gate
 
 
 class Fp32Lstm(nn.LSTM):
-    """Both ways over (clips, time, width), in fp32 whatever its weights: only the newest cuDNN has bf16."""
+    """Run a bidirectional LSTM in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__(inputs, width, batch_first=True, bidirectional=True)
@@ -207,7 +229,7 @@ class Fp32Lstm(nn.LSTM):
 
 
 class Fp32Gru(nn.GRU):
-    """Like `Fp32Lstm`."""
+    """Run a bidirectional GRU in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__(inputs, width, batch_first=True, bidirectional=True)
@@ -220,7 +242,7 @@ def _both_ways_in_fp32(layer: nn.LSTM | nn.GRU, x: Tensor) -> tuple[Tensor, Any]
     weights = [parameter.float() for parameter in layer.parameters()]
     first = weights[0].new_zeros(2, len(x), layer.hidden_size)
     run: Any = torch.lstm if isinstance(layer, nn.LSTM) else torch.gru
-    # With biases, one layer, no dropout; then both ways, and clips first.
+    # These are has_biases, num_layers, dropout, train, bidirectional and batch_first.
     options = (True, 1, 0.0, torch.is_grad_enabled(), True, True)
     output, *last = run(x.float(), (first, first) if run is torch.lstm else first, weights, *options)
     return output.to(x.dtype), last

@@ -1,4 +1,4 @@
-"""The speech language model (SLM) discriminator: a pretrained backbone, and a head over all its layers."""
+"""Define the speech language model (SLM) discriminator: a pretrained backbone such as WavLM, with a trainable head."""
 
 import json
 from collections.abc import Callable
@@ -15,12 +15,12 @@ from dstts.files import to_json
 from dstts.nn.adversarial import Verdict
 from dstts.nn.discriminators import ConvCritic
 from dstts.nn.pretrained import loading, whole_model
-from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
 
 SAMPLE_RATE = 16_000
 BACKBONES = ("wavlm", "wav2vec2", "hubert")
-RANDOM = "random-tiny"  # a small untrained WavLM, for tests and trials without a download
-RANDOM_BASE = "random-base"  # an untrained one of the default SLM's size, for benchmarks
+RANDOM = "random-tiny"  # This names a small untrained WavLM, for tests and trials without a download.
+RANDOM_BASE = "random-base"  # This names an untrained WavLM of the default SLM's size, for benchmarks.
 
 _KEY = "model.slm.name"
 _RANDOM_CONFIG = {
@@ -41,7 +41,7 @@ SLM_CONFIG = "slm.json"
 
 
 def backbone_config(name: str) -> dict[str, Any]:
-    """The architecture of a Hub model or a local folder, as JSON."""
+    """Return the transformers config of an SLM backbone, named by a Hub id or a local folder, as a dict."""
     if name in _UNTRAINED:
         return _UNTRAINED[name]
     from transformers import AutoConfig
@@ -54,7 +54,7 @@ def backbone_config(name: str) -> dict[str, Any]:
 
 
 def hidden_states(backbone: dict[str, Any]) -> int:
-    """How many layers a verdict's features are stacked from. All the backbones have 12, unless they say otherwise."""
+    """Return how many hidden states an SLM backbone outputs: one per layer, 12 by default, and one for its input."""
     return backbone.get("num_hidden_layers", 12) + 1
 
 
@@ -70,18 +70,20 @@ def _head(inputs: int, channels: int) -> ConvCritic:
 
 
 class SlmDiscriminator(nn.Module):
+    """Tell real from generated speech with a small head on all hidden states of a pretrained speech model."""
+
     sample_rate = SAMPLE_RATE
 
     def __init__(
         self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvCritic] = _head
     ) -> None:
-        """`head` builds the head from the width of the stacked layers and `head_channels`."""
+        """Build the frozen backbone from its config, and call `head(input width, head_channels)` to build the head."""
         from transformers import AutoConfig, AutoModel
 
         super().__init__()
         if backbone.get("model_type") not in BACKBONES:
             raise UserError(f"the SLM is a {backbone.get('model_type')} model. Use one of: {', '.join(BACKBONES)}.")
-        # This may come from a stranger's checkpoint, and such keys can name code on the Hub.
+        # The config may come from an untrusted checkpoint, and these keys could load code from the Hub.
         backbone = {key: value for key, value in backbone.items() if key != "auto_map" and "implementation" not in key}
         # Without masking, the backbone has no mask embedding, which published weights often lack.
         config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
@@ -96,7 +98,7 @@ class SlmDiscriminator(nn.Module):
         return self
 
     def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> Verdict:
-        """Judge (clips, samples) at 16 kHz, or the features of an earlier verdict, which skips the backbone."""
+        """Score 16 kHz audio of shape (clips, samples), or skip the backbone and score the features given."""
         if audio is not None:
             if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
                 audio = F.layer_norm(audio, audio.shape[1:], eps=1e-4)
@@ -109,22 +111,32 @@ class SlmDiscriminator(nn.Module):
         return list(self.backbone.encoder.layers)
 
 
-def load_backbone(name: str, slm: nn.Module) -> None:
+def slm_weights(name: str, slm: nn.Module) -> dict[str, Tensor]:
+    """Return the pretrained weights of an SLM discriminator's backbone, for `Component.pretrained`.
+
+    The head, and an untrained backbone, keep their random initial values.
+    """
     if name in _UNTRAINED:
-        return
+        return named_tensors(slm)
     from transformers import AutoModel
 
     assert isinstance(slm, SlmDiscriminator)
-    pretrained = whole_model(
-        AutoModel, _KEY, name, config=slm.backbone.config, trust_remote_code=False, weights_only=True
-    )
-    load_tensors(slm.backbone, named_tensors(pretrained), f"the SLM '{name}'")
+    model = whole_model(AutoModel, _KEY, name, config=slm.backbone.config, trust_remote_code=False, weights_only=True)
+    weights = named_tensors(model)
+    check_tensors(slm.backbone, weights, f"the SLM '{name}'")
+    return named_tensors(slm) | {f"backbone.{key}": tensor for key, tensor in weights.items()}
+
+
+def load_backbone(name: str, slm: nn.Module) -> None:
+    load_tensors(slm, slm_weights(name, slm), f"the SLM '{name}'")
 
 
 def with_backbone(name: str, assets: Assets) -> dict[str, bytes]:
+    """Return the assets with the SLM backbone's config added, so that a resumed run can build it without the Hub."""
     return {**assets, SLM_CONFIG: to_json({"name": name, "config": backbone_of(name, assets)})}
 
 
 def backbone_of(name: str, assets: Assets) -> dict[str, Any]:
+    """Return the config of the SLM backbone `name`: from the run's assets if it is there, or else by loading it."""
     known = json.loads(assets.get(SLM_CONFIG, "{}"))
     return known["config"] if known.get("name") == name else backbone_config(name)

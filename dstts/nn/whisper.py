@@ -1,4 +1,4 @@
-"""Transcribing clips with Whisper."""
+"""Transcribe audio clips with OpenAI's Whisper speech recogniser."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ from dstts.text.sentences import DIGITS
 SAMPLE_RATE = 16_000
 BATCH = 8
 PROMPT_TOKENS = 4
-# Far above any speech, in scripts that take several tokens for a letter too. It ends a decoder that goes in circles.
+# This stops a decoder that repeats itself. No real speech reaches it, even in scripts of several tokens a letter.
 TOKENS_PER_SECOND = 40
 SPARE_TOKENS = 16
 DIGIT_TOKENS_PER_SECOND = 4
@@ -28,11 +28,11 @@ DIGIT_TOKENS_PER_SECOND = 4
 
 class Transcript(NamedTuple):
     text: str
-    ended: bool  # False: it was cut off
+    ended: bool  # This is False if the transcript was cut off at the token limit.
 
 
 def language_code(language: str) -> str:
-    """Whisper's code for `pt`, `pt-BR` or `Portuguese`."""
+    """Return Whisper's code for a language that is given as a code or a name, such as `pt-BR` or `Portuguese`."""
     code = TO_LANGUAGE_CODE.get(language.lower()) or primary_language(language)
     if code not in LANGUAGES:
         choices = [*LANGUAGES, *TO_LANGUAGE_CODE]
@@ -41,24 +41,28 @@ def language_code(language: str) -> str:
 
 
 class Whisper:
+    """Transcribe 16 kHz audio and detect its language with a Whisper model, whose weights are loaded on first use."""
+
     def __init__(
         self, name: str, option: str, device: torch.device, digits_only: bool = False, in_words: bool = False
     ) -> None:
-        """Gets the model's small files, and checks it. The weights wait until they are needed.
+        """Load and check the model's config and tokenizer, but not yet its weights.
 
-        `option` is the flag or key that named it. With `digits_only` it may write nothing but English digits. With
-        `in_words` it may write none, and so has to spell numbers as they were said.
+        `option` is the flag or config key that named the model. `digits_only` restricts the output to English digits.
+        `in_words` forbids numerals, so that numbers are spelt out as they were spoken.
         """
         self._name = name
         self._option = option
         self.device = device
         with loading(option, name):
-            if (kind := AutoConfig.from_pretrained(name, trust_remote_code=False).model_type) != "whisper":
+            kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+            if kind != "whisper":
                 raise UserError(f"{option}: '{name}' is a {kind} model. Give a Whisper, such as openai/whisper-small.")
             self._processor = WhisperProcessor.from_pretrained(name)
             generation = GenerationConfig.from_pretrained(name)
         tokens = getattr(generation, "lang_to_id", {}) if getattr(generation, "is_multilingual", True) else {}
-        self._languages = {index: token.strip("<|>") for token, index in tokens.items()}  # none if it has only English
+        # This is empty for an English-only model.
+        self._languages = {index: token.strip("<|>") for token, index in tokens.items()}
         self.languages = list(self._languages.values()) or ["en"]
         self._digits_only = digits_only
         self._in_words = in_words
@@ -75,7 +79,7 @@ class Whisper:
 
     @torch.no_grad()
     def detect_language(self, sounds: Sequence[Tensor]) -> str:
-        """By a vote."""
+        """Detect the language of each recording, and return the most common one."""
         if not self._languages:
             return "en"
         votes = Counter(self.model.detect_language(self._features(sounds)).tolist())
@@ -88,13 +92,15 @@ class Whisper:
             options["suppress_tokens"] = self._all_but_digits()
         elif self._in_words:
             options["suppress_tokens"] = self._numerals
-        pace = DIGIT_TOKENS_PER_SECOND if self._digits_only else TOKENS_PER_SECOND
+        tokens_per_second = DIGIT_TOKENS_PER_SECOND if self._digits_only else TOKENS_PER_SECOND
         tokenizer = self._processor.tokenizer
-        room = self.model.config.max_target_positions - PROMPT_TOKENS
-        waiting = iter(sounds)
-        while batch := list(islice(waiting, BATCH)):
-            limits = [min(room, SPARE_TOKENS + round(pace * len(sound) / SAMPLE_RATE)) for sound in batch]
-            rows = self.model.generate(
+        max_tokens = self.model.config.max_target_positions - PROMPT_TOKENS
+        remaining = iter(sounds)
+        while batch := list(islice(remaining, BATCH)):
+            limits = [
+                min(max_tokens, SPARE_TOKENS + round(tokens_per_second * len(sound) / SAMPLE_RATE)) for sound in batch
+            ]
+            outputs = self.model.generate(
                 self._features(batch),
                 max_new_tokens=max(limits),
                 return_timestamps=False,
@@ -102,13 +108,15 @@ class Whisper:
                 force_unique_generate_call=True,
                 **options,
             )
-            for row, limit in zip(rows.tolist(), limits, strict=True):
-                words = [token for token in row if token < tokenizer.eos_token_id]  # All later ids are special.
-                yield Transcript(tokenizer.decode(words[:limit]), tokenizer.eos_token_id in row and len(words) < limit)
+            for output, limit in zip(outputs.tolist(), limits, strict=True):
+                words = [token for token in output if token < tokenizer.eos_token_id]  # All later ids are special.
+                yield Transcript(
+                    tokenizer.decode(words[:limit]), tokenizer.eos_token_id in output and len(words) < limit
+                )
 
     @cached_property
     def _numerals(self) -> list[int]:
-        """Beside the tokens that Whisper never writes anyway."""
+        """Return the ids of the tokens with digits, percent or currency signs, and those always suppressed."""
         tokenizer = self._processor.tokenizer
         texts = tokenizer.batch_decode([[token] for token in range(tokenizer.eos_token_id)])
         numerals = {token for token, text in enumerate(texts) if re.search("[0-9%$£€]", text)}
