@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dstts.api import UserError
+from dstts.api.lm import causal_lm
 from dstts.api.registry import family_of
 from dstts.families.llm.bases import BASES
-from dstts.families.llm.networks import causal_lm
 from tests.llm.test_bases import edited, first_weights
 from tests.support import llm
 

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM
 
 import dstts
 from dstts.api import InitOptions, UserError
+from dstts.api.lm import codec_geometry, open_codec
 from dstts.api.registry import family_of
 from dstts.api.testing import recipe_of
 from dstts.families.llm.bases import BASES
-from dstts.families.llm.codecs import geometry_of, open_codec
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.meta_init import build_shell
@@ -150,20 +150,20 @@ def test_a_text_or_a_name_never_becomes_one_of_the_models_own_tokens(tmp_path, d
 @pytest.mark.parametrize("write", [llm.write_mimi, llm.write_dac, llm.write_snac, llm.write_xcodec2])
 def test_a_codecs_frames_are_as_its_geometry_says(tmp_path, write):
     name = str(write(tmp_path / "codec"))
-    geometry = geometry_of(name, codebooks=2)
+    geometry = codec_geometry(name, codebooks=2)
     codec = open_codec(name, geometry)
     for samples in (4 * geometry.hop, 4 * geometry.hop + 1, 5 * geometry.hop - 1):
         with torch.no_grad():
             codes = codec.encode(torch.randn(samples))
-            assert geometry.frames(samples) - 1 <= len(codes) <= geometry.frames(samples)
-            assert codes.shape[1] == geometry.slots and len(codec.decode(codes)) == pytest.approx(
+            assert geometry.max_frames(samples) - 1 <= len(codes) <= geometry.max_frames(samples)
+            assert codes.shape[1] == geometry.codebooks and len(codec.decode(codes)) == pytest.approx(
                 len(codes) * geometry.hop, abs=16
             )
 
 
 def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path):
     name = str(llm.write_snac(tmp_path / "snac"))
-    codec = open_codec(name, geometry_of(name, 8))
+    codec = open_codec(name, codec_geometry(name, 8))
     audio = torch.randn(8192)
     sounds = []
     for round_trip in (

@@ -4,11 +4,10 @@ import pytest
 import torch
 import transformers
 
+from dstts.api.lm import Lora, SequenceBatch, can_pack, causal_lm, merge_lora, trainable_lm
 from dstts.api.nn import named_tensors
-from dstts.families.llm import loss
-from dstts.families.llm.config import Lora
-from dstts.families.llm.export import merged
-from dstts.families.llm.networks import PACKABLE, Rows, causal_lm, packs, trainable_lm
+from dstts.lm import loss
+from dstts.lm.causal_lm import PACKABLE
 from dstts.tools.plan.hollow import Hollow
 from tests.support.llm import SIZES
 
@@ -46,7 +45,7 @@ def some_rows():
 
 def ours(model, packed):
     inputs, targets = zip(*((row[:-1], row[-count:]) for row, count in some_rows()), strict=True)
-    return model.train()(Rows.of(inputs, targets, packed))
+    return model.train()(SequenceBatch.of(inputs, targets, packed))
 
 
 def theirs(model):
@@ -63,10 +62,10 @@ def assert_close(found, expected, name):
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_the_loss_and_the_gradients_are_transformers_own(kind, monkeypatch):
-    monkeypatch.setattr(loss, "LOGITS_AT_ONCE", 7 * VOCABULARY)
+    monkeypatch.setattr(loss, "LOGITS_PER_CHUNK", 7 * VOCABULARY)
     torch.manual_seed(0)
     reference = causal_lm(architecture(kind), attn_implementation="eager")
-    packed = packs(architecture(kind), 32)
+    packed = can_pack(architecture(kind), 32)
     assert packed == (kind in PACKABLE)
     model = trainable_lm(architecture(kind), packed, None)
     model.load_state_dict(reference.state_dict())
@@ -84,21 +83,21 @@ def test_the_loss_and_the_gradients_are_transformers_own(kind, monkeypatch):
 
 
 def test_rows_that_outlast_a_sliding_window_are_not_packed():
-    assert packs(architecture("mistral", sliding_window=32), 32)
-    assert not packs(architecture("mistral", sliding_window=31), 32)
+    assert can_pack(architecture("mistral", sliding_window=32), 32)
+    assert not can_pack(architecture("mistral", sliding_window=31), 32)
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "gpt2", "gemma"])
 def test_adapters_and_new_rows_compute_and_learn_as_the_merged_model_and_nothing_else_trains(kind):
     lora = Lora(rank=2, alpha=6)
-    model = trainable_lm(architecture(kind), True, lora, new_rows=20)
+    model = trainable_lm(architecture(kind), True, lora, new_tokens=20)
     plain = causal_lm(architecture(kind))
     for name, parameter in model.named_parameters():
         assert parameter.requires_grad == (".lora_" in name)
         torch.nn.init.normal_(parameter, std=0.2)
     weights = {name: tensor.detach() for name, tensor in named_tensors(model).items()}
-    assert merged(weights, lora.scale).keys() == named_tensors(plain).keys()
-    plain.load_state_dict(dict(merged(weights, lora.scale)), strict=False)
+    assert merge_lora(weights, lora).keys() == named_tensors(plain).keys()
+    plain.load_state_dict(dict(merge_lora(weights, lora)), strict=False)
     found = ours(model, True)
     expected = theirs(plain)
     assert_close(found, expected, "the loss")
@@ -114,13 +113,13 @@ def test_adapters_and_new_rows_compute_and_learn_as_the_merged_model_and_nothing
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_in_16_bits_the_gradients_are_near_those_in_fp32(monkeypatch, dtype):
-    monkeypatch.setattr(loss, "LOGITS_AT_ONCE", VOCABULARY)
+    monkeypatch.setattr(loss, "LOGITS_PER_CHUNK", VOCABULARY)
     torch.manual_seed(0)
     inputs = [torch.randn(shape).to(dtype) for shape in ((600, 8), (VOCABULARY, 8), (VOCABULARY,))]
     wide = [each.float().requires_grad_() for each in inputs]
     targets = torch.arange(600) % 3
     states, weight, bias = (each.requires_grad_() for each in inputs)
-    loss.summed_nll(states, targets, None, bias, weight).backward()
+    loss.chunked_cross_entropy(states, targets, weight, bias=bias).backward()
     torch.nn.functional.cross_entropy(torch.nn.functional.linear(*wide), targets, reduction="sum").backward()
     for found, expected in zip(inputs, wide, strict=True):
         assert (found.grad - expected.grad).norm() < 0.005 * expected.grad.norm()
@@ -130,5 +129,5 @@ def test_the_logits_are_never_there_all_at_once():
     with Hollow() as mode:
         states, weight = (torch.empty(rows, 64, requires_grad=True) for rows in (20_000, 157_000))
         mode.measure([weight])
-        loss.summed_nll(states, torch.zeros(20_000, dtype=torch.long), None, None, weight).backward()
+        loss.chunked_cross_entropy(states, torch.zeros(20_000, dtype=torch.long), weight).backward()
     assert mode.peak.total < 4 * 20_000 * 157_000 / 30

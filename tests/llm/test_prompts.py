@@ -7,11 +7,11 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from dstts.api import UserError
+from dstts.api.lm import CodecGeometry
 from dstts.families.llm.bases import BASES
-from dstts.families.llm.codecs import Geometry
 from dstts.families.llm.config import KNOWN
-from dstts.families.llm.rows import RowMaker
-from dstts.families.llm.vocabulary import settle, stored_facts
+from dstts.families.llm.sequences import SequenceBuilder
+from dstts.families.llm.vocabulary import build_vocabulary, stored_metadata
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from tests.support import llm
@@ -38,7 +38,7 @@ def test_special_tokens_are_trained_on_as_tags_unless_they_control_the_prompt(tm
     assets, read, _ = read_data(config, None)
 
     assert sorted(clip.text for clip in read.clips) == sorted(texts)
-    maker = RowMaker(BASES.settings(config.model).layout, stored_facts(assets), assets["tokenizer.json"])
+    maker = SequenceBuilder(BASES.settings(config.model).layout, stored_metadata(assets), assets["tokenizer.json"])
     for tag, text in zip(TAGS, texts, strict=True):
         assert maker.reading(text, "en") == reading.format(tag, tag)
         assert maker.prompt(maker.reading(text, "en"), "ann").count(tokenizer.convert_tokens_to_ids(tag)) == 2
@@ -49,7 +49,9 @@ def test_special_tokens_are_trained_on_as_tags_unless_they_control_the_prompt(tm
 
 def test_a_neutts_that_reads_text_gets_its_own_prompt(tmp_path, monkeypatch):
     added = [*llm.NEUTTS_MARKERS, *(f"<|speech_{n}|>" for n in range(4))]
-    monkeypatch.setattr("dstts.families.llm.vocabulary.geometry_of", lambda *_: Geometry(16_000, 24_000, 320, 1, 4))
+    monkeypatch.setattr(
+        "dstts.families.llm.vocabulary.codec_geometry", lambda *_: CodecGeometry(16_000, 24_000, 320, 1, 4)
+    )
     folders = {
         name: llm.write_base(
             tmp_path / name, llm.tokenizer_of(added=added, bos="<s>"), neuphonic={"input_format": name}
@@ -62,10 +64,10 @@ def test_a_neutts_that_reads_text_gets_its_own_prompt(tmp_path, monkeypatch):
     assert BASES.settings(given, resumed=older.model_dump(mode="json") | given).layout == older.layout
 
     settings = BASES.settings(given)
-    facts, files = settle(settings, BASES.read(given["base"]))
-    maker = RowMaker(settings.layout, facts, files["tokenizer.json"])
+    facts, files = build_vocabulary(settings, BASES.read(given["base"]))
+    maker = SequenceBuilder(settings.layout, facts, files["tokenizer.json"])
     prompt = maker.prompt(maker.reading("\u201cIt\u2019s 2 \ufb01sh\u2026\u201d", "en"), "ann")
     expected = '<|TEXT_PROMPT_START|>"It\'s 2 fish..."<|TEXT_PROMPT_END|><|SPEECH_GENERATION_START|>'
     assert prompt == AutoTokenizer.from_pretrained(folders["BPE"]).encode(expected)
-    assert Tokenizer.from_buffer(files["tokenizer.json"]).id_to_token(maker.stop) == "<|SPEECH_GENERATION_END|>"
+    assert Tokenizer.from_buffer(files["tokenizer.json"]).id_to_token(maker.stop_token) == "<|SPEECH_GENERATION_END|>"
     assert (settings.codec, settings.layout.clones) == ("neuphonic/neucodec", True)

@@ -116,7 +116,7 @@ def test_a_row_has_the_ids_and_the_targets_of_their_scripts(case):
     assert len(set(ids[-30:])) > 10, "the codec says too little"
     assert rows.tokens[0].tolist() == ids[:-1]
     assert rows.targets.tolist() == ids[first_target:] and plan.counts == {"targets": len(ids) - first_target}
-    assert rows.scored.tolist() == list(range(first_target - 1, len(ids) - 1))
+    assert rows.target_positions.tolist() == list(range(first_target - 1, len(ids) - 1))
 
 
 def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):

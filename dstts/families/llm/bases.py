@@ -9,11 +9,10 @@ from typing import Any
 
 from dstts import api
 from dstts.api.files import is_export, local, read_json, read_text
+from dstts.api.lm import codec_files, transformers_config, with_vocab_size
 from dstts.api.nn import named_tensors, whole_model
 from dstts.families.llm import adapters
-from dstts.families.llm.codecs import codec_files
 from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, Known, Settings
-from dstts.families.llm.networks import config_of, with_vocab_size
 
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -120,7 +119,7 @@ def read_transformers(folder: Path) -> api.Model:
         raise api.UserError(f"{stored} lacks its weights, or some of their shards.")
     architecture = model.config["architecture"]
     # Since this config has no precision, it takes that of the files. Any other would need a copy.
-    options = {"config": config_of(architecture), "dtype": "auto", "trust_remote_code": False}
+    options = {"config": transformers_config(architecture), "dtype": "auto", "trust_remote_code": False}
     network = whole_model(AutoModelForCausalLM, "model.base", str(stored), **options)
     if is_adapter:
         network = adapters.merge_adapter(network, folder)

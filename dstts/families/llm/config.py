@@ -15,15 +15,12 @@ from pydantic import (
 
 from dstts import api
 from dstts.api.files import located
+from dstts.api.lm import MIMI, NEUCODEC, SNAC, XCODEC2, Lora
 
-MIMI = "kyutai/mimi"
-SNAC = "hubertsiuzdak/snac_24khz"
-XCODEC2 = "HKUSTAudio/xcodec2-hf"
-NEUCODEC = "neuphonic/neucodec"
 _MARKER = r"<[^<>{}\s]+>"
 
 
-class Layout(api.Section):
+class SequenceLayout(api.Section):
     """How a text and its codes become a row of tokens. Whatever stands in angle brackets is one token."""
 
     row: str = "{bos}{speaker}: {text}<|speech_start|>{speech}<|speech_end|>"
@@ -56,15 +53,6 @@ class Layout(api.Section):
         return self.code.replace("{}", str(self.first_code + index))
 
 
-class Lora(api.Section):
-    rank: PositiveInt = 16
-    alpha: PositiveInt | None = None  # None: twice the rank
-
-    @property
-    def scale(self) -> float:
-        return (self.alpha or 2 * self.rank) / self.rank
-
-
 class Training(api.Section):
     code_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
@@ -79,7 +67,7 @@ class Decoding(api.Section):
 class Settings(api.ModelSettings):
     codec: Annotated[str, Field(pattern=r"\S"), AfterValidator(located)] | None = None  # None: it does not speak yet
     codebooks: PositiveInt = 8
-    layout: Layout = Layout()
+    layout: SequenceLayout = SequenceLayout()
     max_tokens: Annotated[int, Field(ge=16)] = 4096
     lora: Lora | None = None
     architecture: dict[str, Any] = {}  # over the preset's
@@ -108,7 +96,7 @@ KNOWN = {
     "Orpheus": Known(
         Settings(
             codec=SNAC,
-            layout=Layout(
+            layout=SequenceLayout(
                 row="<custom_token_3><|begin_of_text|>{speaker}: {text}<|eot_id|><custom_token_4><custom_token_5>"
                 "<custom_token_1>{speech}<custom_token_2><custom_token_6>",
                 code="<custom_token_{}>",
@@ -125,7 +113,7 @@ KNOWN = {
     "Llasa": Known(
         Settings(
             codec=XCODEC2,
-            layout=Layout(
+            layout=SequenceLayout(
                 chat="Convert the text to speech:<|TEXT_UNDERSTANDING_START|>{text}<|TEXT_UNDERSTANDING_END|>",
                 row="<|SPEECH_GENERATION_START|>{speech}<|SPEECH_GENERATION_END|>",
                 code="<|s_{}|>",
@@ -140,7 +128,7 @@ KNOWN = {
     "NeuTTS": Known(
         Settings(
             codec=NEUCODEC,
-            layout=Layout(
+            layout=SequenceLayout(
                 row="{bos}user: Convert the text to speech:<|TEXT_PROMPT_START|>{text}<|TEXT_PROMPT_END|>\n"
                 "assistant:<|SPEECH_GENERATION_START|>{speech}<|SPEECH_GENERATION_END|>",
                 code="<|speech_{}|>",
@@ -154,7 +142,7 @@ KNOWN = {
     ),
 }
 # NeuTTS's layout if `neuphonic.input_format` in its config.json is BPE.
-NEUTTS_BPE = Layout(
+NEUTTS_BPE = SequenceLayout(
     row="{bos}<|TEXT_PROMPT_START|>{text}<|TEXT_PROMPT_END|>"
     "<|SPEECH_GENERATION_START|>{speech}<|SPEECH_GENERATION_END|>",
     code="<|speech_{}|>",

@@ -10,8 +10,8 @@ from dstts.api import text as front_end
 from dstts.api.files import to_json
 from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
 from dstts.families.llm.config import Settings
-from dstts.families.llm.rows import RowMaker
-from dstts.families.llm.vocabulary import FACTS, LONGEST_SENTENCE, Facts, settle, stored_facts
+from dstts.families.llm.sequences import SequenceBuilder
+from dstts.families.llm.vocabulary import FACTS, LONGEST_SENTENCE, ModelMetadata, build_vocabulary, stored_metadata
 
 SHORTEST_CLIP = 0.1
 BEST_REFERENCE = 8  # seconds
@@ -23,27 +23,27 @@ def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, r
     settings = Settings.model_validate(config.model)
     notes = []
     if stored:
-        facts = stored_facts(stored)
+        facts = stored_metadata(stored)
         assets = dict(stored)
     else:
         base = BASES.at_hand(settings.base) if settings.base else None
-        facts, assets = settle(settings, base)
+        facts, assets = build_vocabulary(settings, base)
         if base and facts.new_rows and not base.speaks:
             facts.longest_sentence = 0
             notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
-    maker = RowMaker(settings.layout, facts, assets[TOKENIZER])
+    maker = SequenceBuilder(settings.layout, facts, assets[TOKENIZER])
     most = facts.max_tokens(settings)
     controls = f"{facts.row} {facts.control_tokens} {sorted(facts.control_ids)} {facts.vocab_size}"
     rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode(), facts.languages)
     assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
     rate = facts.geometry.input_rate
-    per_second = facts.geometry.slots * rate / facts.geometry.hop
+    per_second = facts.geometry.codebooks * rate / facts.geometry.hop
     limits = {"length": f"{most} tokens with the text, at {per_second:.0f} a second", "sample rate": f"{rate} Hz"}
     return api.Preparation(rate, assets, rejection_reason, notes, limits)
 
 
 def _clip_check(
-    config: api.Config, maker: RowMaker, most: int, vocabulary: bytes, trained: Sequence[str]
+    config: api.Config, maker: SequenceBuilder, most: int, vocabulary: bytes, trained: Sequence[str]
 ) -> Callable[[api.Clip], str | None]:
     def length_or_problem(speaker_and_text: str, language: str) -> str:
         speaker, text = speaker_and_text.split("\0", 1)
@@ -71,7 +71,7 @@ def _clip_check(
             return prompt
         if clip.audio.seconds < SHORTEST_CLIP:
             return f"it lasts {clip.audio.seconds:.2f} s, and the codec needs {SHORTEST_CLIP} s."
-        speech = geometry.slots * geometry.frames(clip.audio.samples(geometry.input_rate))
+        speech = geometry.codebooks * geometry.max_frames(clip.audio.samples(geometry.input_rate))
         tokens = int(prompt) + speech + len(maker.ending)
         return (
             f"its text and its {clip.audio.seconds:.1f} s are {tokens} tokens, and {most} fit."
@@ -82,7 +82,7 @@ def _clip_check(
     return rejection_reason
 
 
-def _with_voices(settings: Settings, facts: Facts, survey: api.Survey) -> dict[str, bytes]:
+def _with_voices(settings: Settings, facts: ModelMetadata, survey: api.Survey) -> dict[str, bytes]:
     """The facts with these clips' speakers. A model that clones knows no names, so it gets a clip of each."""
     if settings.layout.clones:
         references = {

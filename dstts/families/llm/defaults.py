@@ -8,9 +8,9 @@ import torch
 
 from dstts import api
 from dstts.api.files import located
+from dstts.api.lm import MIMI, causal_lm
 from dstts.families.llm.bases import BASES
-from dstts.families.llm.config import MIMI, Settings
-from dstts.families.llm.networks import causal_lm
+from dstts.families.llm.config import Settings
 
 LARGE = 400_000_000  # parameters. From here on, `init` keeps only one checkpoint of a full fine-tuning, to save disk.
 _LEARNING_TO_SPEAK = 5e-4

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dstts import api
 from dstts.api.files import to_json, write_tensors
+from dstts.api.lm import causal_lm, merge_lora, with_vocab_size
 from dstts.api.nn import LazyTensors, layout_of, release_pages
 from dstts.families.llm.bases import OURS, TOKENIZER, VOICES
 from dstts.families.llm.config import Settings
-from dstts.families.llm.networks import ADAPTERS, causal_lm, with_vocab_size
-from dstts.families.llm.rows import RowMaker
-from dstts.families.llm.vocabulary import FACTS, Facts, stored_facts
+from dstts.families.llm.sequences import SequenceBuilder
+from dstts.families.llm.vocabulary import FACTS, ModelMetadata, stored_metadata
 
 SHARD_BYTES = 5_000_000_000
 
@@ -24,8 +24,8 @@ SHARD_BYTES = 5_000_000_000
 def export(checkpoint: api.Checkpoint) -> api.Model:
     settings = Settings.model_validate(checkpoint.manifest.config["model"])
     assets = checkpoint.assets()
-    facts = stored_facts(assets)
-    weights = checkpoint.weights("lm")
+    facts = stored_metadata(assets)
+    weights = merge_lora(checkpoint.weights("lm"), settings.lora)
     config = {"model": settings.lasting(), **facts.model_dump(mode="json", exclude={"new_rows"})}
     files = {name: content for name, content in assets.items() if name not in (FACTS, VOICES)}
     recordings = None
@@ -34,28 +34,11 @@ def export(checkpoint: api.Checkpoint) -> api.Model:
         # Without a reference the model speaks as it was trained to. That is one voice only if it had one speaker.
         config["voices"] = dict.fromkeys(facts.voices, "") if len(facts.voices) == 1 else {}
         config["trained_speakers"] = list(facts.voices)
-    trained = merged(weights, settings.lora.scale) if settings.lora else weights
-    return api.Model(config, trained, files, recordings=recordings)
-
-
-def merged(weights: Mapping[str, Tensor], scale: float) -> LazyTensors:
-    def make(name: str) -> Tensor:
-        down, up, rows = (weights.get(name.removesuffix("weight") + adapter) for adapter in ADAPTERS)
-        if down is not None and up is not None:
-            result = torch.addmm(weights[name], up, down, alpha=scale)
-        elif rows is not None:
-            result = weights[name].clone()
-            result[-len(rows) :] += rows
-        else:
-            return weights[name]
-        release_pages(weights[name])
-        return result
-
-    return LazyTensors({name: each for name, each in weights.items() if not name.endswith(ADAPTERS)}, make)
+    return api.Model(config, weights, files, recordings=recordings)
 
 
 def to_transformers(model: api.Model) -> api.Folder:
-    facts = Facts.model_validate(model.config)
+    facts = ModelMetadata.model_validate(model.config)
     settings = Settings.model_validate(model.config["model"])
     # GGUF's converter, for one, insists that the tokenizer and the tables have one size.
     tokenizer = Tokenizer.from_buffer(model.file(TOKENIZER))
@@ -78,7 +61,7 @@ def to_transformers(model: api.Model) -> api.Folder:
     architecture = with_vocab_size(facts.architecture, tokenizer.get_vocab_size())
     with torch.device("meta"):
         kind = type(causal_lm(architecture)).__name__
-    stop = RowMaker(settings.layout, facts, model.file(TOKENIZER)).stop
+    stop = SequenceBuilder(settings.layout, facts, model.file(TOKENIZER)).stop_token
     sampling = settings.decoding.model_dump() | {"do_sample": True} if settings.decoding.temperature else {}
     ours = {key: value for key, value in model.config.items() if key not in ("architecture", "family")}
     config = {key: value for key, value in architecture.items() if key not in ("auto_map", "_name_or_path")}

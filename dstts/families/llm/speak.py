@@ -9,15 +9,14 @@ from safetensors.torch import load
 from torch import Tensor
 
 from dstts import api
+from dstts.api.lm import Codec, causal_lm, open_codec
 from dstts.api.nn import choose_code, for_inference
 from dstts.api.text import Readability, can_phonemize, transcript_of
 from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
-from dstts.families.llm.codecs import Codec, open_codec
 from dstts.families.llm.config import Decoding
 from dstts.families.llm.data import SHORTEST_CLIP
-from dstts.families.llm.networks import causal_lm
-from dstts.families.llm.rows import RowMaker
-from dstts.families.llm.vocabulary import Facts, settle
+from dstts.families.llm.sequences import SequenceBuilder
+from dstts.families.llm.vocabulary import ModelMetadata, build_vocabulary
 
 
 class Voice(NamedTuple):
@@ -38,13 +37,13 @@ class LlmSpeaker:
         self._device = device
         self._settings = settings = BASES.settings_of(model)
         if "row" in model.config:
-            self._facts = Facts.model_validate(model.config)
+            self._facts = ModelMetadata.model_validate(model.config)
             tokenizer = model.file(TOKENIZER)
         else:
-            self._facts, files = settle(settings, model)
+            self._facts, files = build_vocabulary(settings, model)
             tokenizer = files[TOKENIZER]
         facts = self._facts
-        self._maker = RowMaker(settings.layout, facts, tokenizer)
+        self._maker = SequenceBuilder(settings.layout, facts, tokenizer)
         self._max_tokens = facts.max_tokens(settings)
         self._reference: tuple[Tensor, Tensor] | None = None  # the last one, and its codes
         self.sample_rate = facts.geometry.output_rate
@@ -84,7 +83,7 @@ class LlmSpeaker:
             return next(iter(self.voices.values()))
         geometry = self._facts.geometry
         chosen = list[api.AudioFile]()
-        most = self._max_tokens / 2 / geometry.slots * geometry.hop / geometry.input_rate
+        most = self._max_tokens / 2 / geometry.codebooks * geometry.hop / geometry.input_rate
         for recording in recordings:
             if recording.seconds >= SHORTEST_CLIP and sum(each.seconds for each in [*chosen, recording]) <= most:
                 chosen.append(recording)
@@ -116,12 +115,12 @@ class LlmSpeaker:
         else:
             space = "" if reading.startswith("<|") else " "  # NeuTTS puts none before an emotion such as <|SAD|>.
             prompt = maker.prompt(f"{maker.reading(voice.transcript, language)}{space}{reading}", voice.name)
-            prompt += maker.speech(self._codes_of(voice.audio)).tolist()
-        frames = (self._max_tokens - len(prompt) - 1) // geometry.slots
+            prompt += maker.speech_tokens(self._codes_of(voice.audio)).tolist()
+        frames = (self._max_tokens - len(prompt) - 1) // geometry.codebooks
         if frames < 1:
             raise api.UserError(f"the text and the voice take {len(prompt)} tokens, which leaves no room for speech.")
         if most_seconds:
-            frames = min(frames, geometry.frames(most_seconds * geometry.input_rate))
+            frames = min(frames, geometry.max_frames(most_seconds * geometry.input_rate))
         if temperature is not None:
             decoding = decoding.model_copy(update={"temperature": temperature})
         codes, finished = generate(self._lm, maker, prompt, frames, decoding, generator)
@@ -132,16 +131,19 @@ class LlmSpeaker:
 
     def _codes_of(self, audio: Tensor) -> Tensor:
         if self._reference is None or self._reference[0] is not audio:
-            self._reference = audio, self._maker.kept(self._codec.encode(audio.to(self._device, torch.float32)).cpu())
+            self._reference = (
+                audio,
+                self._maker.drop_repeats(self._codec.encode(audio.to(self._device, torch.float32)).cpu()),
+            )
         return self._reference[1]
 
 
 def generate(
-    lm: Any, maker: RowMaker, prompt: list[int], frames: int, decoding: Decoding, generator: torch.Generator
+    lm: Any, maker: SequenceBuilder, prompt: list[int], frames: int, decoding: Decoding, generator: torch.Generator
 ) -> tuple[Tensor, bool]:
     """(frames, slots) of codes, and whether the model has stopped by itself. Transformers keeps the cache."""
-    slots = maker.geometry.slots
-    size = maker.geometry.codes
+    slots = maker.geometry.codebooks
+    size = maker.geometry.codebook_size
     codes = list[int]()
 
     def choose(tokens: Tensor, logits: Tensor) -> Tensor:
@@ -149,14 +151,14 @@ def generate(
         first = maker.first_code + slot * size
         allowed = [logits[0, first : first + size]]
         if codes and slot == 0:  # Only between two frames may it stop.
-            allowed.append(logits[0, maker.stop, None])
+            allowed.append(logits[0, maker.stop_token, None])
         # On the CPU, so that a seed draws alike on every device.
         codes.append(choose_code(torch.cat(allowed).float().cpu(), codes[slot::slots], decoding, generator))
         chosen = torch.full_like(logits, -torch.inf)
-        chosen[0, first + codes[-1] if codes[-1] < size else maker.stop] = 0
+        chosen[0, first + codes[-1] if codes[-1] < size else maker.stop_token] = 0
         return chosen
 
     tokens = torch.tensor([prompt], device=lm.device)
-    limits = {"max_new_tokens": frames * slots + 1, "eos_token_id": maker.stop, "pad_token_id": maker.stop}
+    limits = {"max_new_tokens": frames * slots + 1, "eos_token_id": maker.stop_token, "pad_token_id": maker.stop_token}
     lm.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], use_cache=True, **limits)
     return torch.tensor(codes[:-1]).view(-1, slots), codes[-1] == size

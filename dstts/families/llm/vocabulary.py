@@ -8,11 +8,10 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from dstts import api
 from dstts.api.files import blaming, to_json
+from dstts.api.lm import CodecGeometry, codec_geometry, transformers_config, with_vocab_size
 from dstts.api.nn import loading
 from dstts.families.llm.bases import BASES, TOKENIZER, TOKENIZER_CONFIG
-from dstts.families.llm.codecs import Geometry, geometry_of
-from dstts.families.llm.config import TINY, Layout, Settings
-from dstts.families.llm.networks import config_of, with_vocab_size
+from dstts.families.llm.config import TINY, SequenceLayout, Settings
 
 FACTS = "facts.json"
 LONGEST_SENTENCE = 200  # characters. That fits beside a reference into Llasa's and NeuTTS's rows.
@@ -20,11 +19,11 @@ LONGEST_SENTENCE = 200  # characters. That fits beside a reference into Llasa's 
 _DATE = "26 Jul 2024"
 
 
-class Facts(BaseModel):
+class ModelMetadata(BaseModel):
     """Stored with every checkpoint and export."""
 
     architecture: dict[str, Any]  # transformers' config.json
-    geometry: Geometry
+    geometry: CodecGeometry
     row: str  # the layout's, inside its chat template
     new_rows: int = 0  # at the end of the tables, which the base has not trained
     voices: dict[str, str] = {}  # each with the transcript of its reference, if the model clones
@@ -34,7 +33,7 @@ class Facts(BaseModel):
 
     @property
     def vocab_size(self) -> int:
-        return int(config_of(self.architecture).get_text_config().vocab_size)
+        return int(transformers_config(self.architecture).get_text_config().vocab_size)
 
     @property
     def control_ids(self) -> set[int]:
@@ -47,21 +46,21 @@ class Facts(BaseModel):
         return ids - {None}
 
     def max_tokens(self, settings: Settings) -> int:
-        positions = getattr(config_of(self.architecture).get_text_config(), "max_position_embeddings", None)
+        positions = getattr(transformers_config(self.architecture).get_text_config(), "max_position_embeddings", None)
         return min(settings.max_tokens, positions or settings.max_tokens)
 
 
-def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str, bytes]]:
+def build_vocabulary(settings: Settings, base: api.Model | None) -> tuple[ModelMetadata, dict[str, bytes]]:
     """The facts, and the tokenizer's files."""
     with blaming("codec"):
-        geometry = geometry_of(str(settings.codec), settings.codebooks)
+        geometry = codec_geometry(str(settings.codec), settings.codebooks)
     layout = settings.layout
     theirs = _read_tokenizer(base)
     tokenizer = theirs.backend_tokenizer if theirs is not None else _byte_tokenizer()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     known = tokenizer.get_vocab_size()
-    codes = [layout.code_token(index) for index in range(geometry.slots * geometry.codes)]
+    codes = [layout.code_token(index) for index in range(geometry.codebooks * geometry.codebook_size)]
     missing = [token for token in (*layout.markers, *codes) if tokenizer.token_to_id(token) is None]
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in missing])
     ids = [id_of(tokenizer, token) for token in codes]
@@ -72,7 +71,7 @@ def settle(settings: Settings, base: api.Model | None) -> tuple[Facts, dict[str,
             ("model", "layout", "code"), f"{codes[0]} to {codes[-1]} are not in a row in the tokenizer."
         )
 
-    facts = Facts(
+    facts = ModelMetadata(
         **{key: base.config[key] for key in ("voices", "languages", "longest_sentence") if base and key in base.config},
         architecture=base.config["architecture"] if base else TINY | settings.architecture,
         geometry=geometry,
@@ -122,18 +121,18 @@ def _byte_tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def _require_same_codes(settings: Settings, geometry: Geometry, base: api.Model) -> None:
+def _require_same_codes(settings: Settings, geometry: CodecGeometry, base: api.Model) -> None:
     theirs = BASES.settings_of(base)
-    learnt = Geometry(*base.config.get("geometry") or geometry_of(str(theirs.codec), theirs.codebooks))
-    if (learnt.slots, learnt.codes) != (geometry.slots, geometry.codes):
+    learnt = CodecGeometry(*base.config.get("geometry") or codec_geometry(str(theirs.codec), theirs.codebooks))
+    if (learnt.codebooks, learnt.codebook_size) != (geometry.codebooks, geometry.codebook_size):
         raise api.ConfigError(
             ("model", "codec"),
-            f"the base speaks in {learnt.slots} code(s) a frame, of {learnt.codes} each, as {theirs.codec} does. "
-            f"This codec and model.codebooks give {geometry.slots} of {geometry.codes}.",
+            f"the base speaks in {learnt.codebooks} code(s) a frame, of {learnt.codebook_size} each, as {theirs.codec} "
+            f"does. This codec and model.codebooks give {geometry.codebooks} of {geometry.codebook_size}.",
         )
 
 
-def _whole_row(layout: Layout, tokenizer: Any) -> str:
+def _whole_row(layout: SequenceLayout, tokenizer: Any) -> str:
     row = layout.row
     if layout.chat and tokenizer is None:
         row = layout.chat + row
@@ -164,5 +163,5 @@ def _tokenizer_config(tokenizer: Any) -> bytes:
     return to_json({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs} | given)
 
 
-def stored_facts(assets: api.Assets) -> Facts:
-    return Facts.model_validate(json.loads(assets[FACTS]))
+def stored_metadata(assets: api.Assets) -> ModelMetadata:
+    return ModelMetadata.model_validate(json.loads(assets[FACTS]))

@@ -9,22 +9,22 @@ from torch import Tensor
 
 from dstts import api
 from dstts.api.text import punctuated_ipa, spoken
-from dstts.families.llm.config import Layout
-from dstts.families.llm.vocabulary import Facts, id_of
+from dstts.families.llm.config import SequenceLayout
+from dstts.families.llm.vocabulary import ModelMetadata, id_of
 
 _TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
-class RowMaker:
-    def __init__(self, layout: Layout, facts: Facts, tokenizer: bytes) -> None:
+class SequenceBuilder:
+    def __init__(self, layout: SequenceLayout, facts: ModelMetadata, tokenizer: bytes) -> None:
         self.layout = layout
         self.geometry = facts.geometry
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
         self._prompt, ending = facts.row.split("{speech}")
         self.ending = self._encode(ending)
         self.first_code = id_of(self._tokenizer, layout.code_token(0))
-        self._offsets = self.first_code + self.geometry.codes * torch.arange(self.geometry.slots)
+        self._offsets = self.first_code + self.geometry.codebook_size * torch.arange(self.geometry.codebooks)
 
         # A text must not hold a control token. Any other added token, special or not, may be a tag such as <laugh>.
         added = self._tokenizer.get_added_tokens_decoder()
@@ -37,11 +37,13 @@ class RowMaker:
             or (token.special and (index in controls or token.content in facts.control_tokens))
         }
         self._reserved.update(id_of(self._tokenizer, marker) for marker in layout.markers)
-        self._reserved.update(range(self.first_code, self.first_code + self.geometry.slots * self.geometry.codes))
+        self._reserved.update(
+            range(self.first_code, self.first_code + self.geometry.codebooks * self.geometry.codebook_size)
+        )
         self._tags = {token.content for index, token in added.items() if index not in self._reserved}
 
     @property
-    def stop(self) -> int:
+    def stop_token(self) -> int:
         return self.ending[0]
 
     def reading(self, text: str, language: str) -> str:
@@ -80,13 +82,13 @@ class RowMaker:
                 raise api.UserError(f"the model would read {value!r:.80} as its own token {token}.")
         return self._encode(re.sub(r"\{text}|\{speaker}", lambda found: values[found[0]], self._prompt))
 
-    def kept(self, codes: Tensor) -> Tensor:
+    def drop_repeats(self, codes: Tensor) -> Tensor:
         """The frames that go into a row."""
         if not self.layout.drops_repeats:
             return codes
         return codes[codes[:, 0].diff(prepend=codes.new_full((1,), -1)) != 0]
 
-    def speech(self, codes: Tensor) -> Tensor:
+    def speech_tokens(self, codes: Tensor) -> Tensor:
         """(frames, slots) -> (tokens,)"""
         return (codes + self._offsets).flatten()
 

@@ -1,0 +1,230 @@
+"""Wrap neural audio codecs in one interface, which encodes audio to discrete codes and decodes codes to audio."""
+
+import math
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from dstts.api.bases import local
+from dstts.api.spec import Feature
+from dstts.data.dataset import Dataset
+from dstts.errors import UserError
+from dstts.files import read_json
+from dstts.nn.pretrained import loading, whole_model
+
+MIMI = "kyutai/mimi"
+SNAC = "hubertsiuzdak/snac_24khz"
+XCODEC2 = "HKUSTAudio/xcodec2-hf"
+NEUCODEC = "neuphonic/neucodec"
+_CODES_VERSION = 1  # Raise this when a change gives a clip different codes.
+_OPTION = "model.codec"
+_SMALL_FILES = ("config.json", "preprocessor_config.json", "LICENSE", "LICENSE.txt", "LICENSE.md")
+
+
+class CodecGeometry(NamedTuple):
+    """Describe a codec's sample rates, its frame length, and the number and size of its codebooks."""
+
+    input_rate: int
+    output_rate: int
+    hop: int  # input samples per frame
+    codebooks: int  # codes per frame. SNAC's finer levels count once for each code that they have in a frame.
+    codebook_size: int
+
+    @property
+    def codes_per_second(self) -> float:
+        return self.codebooks * self.input_rate / self.hop
+
+    def max_frames(self, samples: float) -> int:
+        """Return the most frames that this many samples can encode to, since some codecs add a frame of padding."""
+        return int(samples // self.hop) + 1
+
+
+class Codec(nn.Module, ABC):
+    """Define the interface of a pretrained neural audio codec, which handles one mono clip at a time."""
+
+    def __init__(self, folder: Path, geometry: CodecGeometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+        self.network = self.load(folder)
+
+    def load(self, folder: Path) -> Any:
+        from transformers import AutoModel
+
+        return whole_model(AutoModel, _OPTION, str(folder), dtype=torch.float32, trust_remote_code=False)
+
+    @staticmethod
+    @abstractmethod
+    def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
+        """Read a codec's geometry from its config.json. Where there is a choice, use at most `codebooks` codebooks."""
+
+    @abstractmethod
+    def encode(self, audio: Tensor) -> Tensor:
+        """Encode a (samples,) waveform at the input rate to (frames, codebooks) codes."""
+
+    @abstractmethod
+    def decode(self, codes: Tensor) -> Tensor:
+        """Decode (frames, codebooks) codes to a (samples,) waveform at the output rate."""
+
+
+class _Mimi(Codec):
+    @staticmethod
+    def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
+        mimi = _config_with_defaults(config)
+        codebooks = min(codebooks, mimi.num_quantizers)
+        return CodecGeometry(mimi.sampling_rate, mimi.sampling_rate, mimi.frame_size, codebooks, mimi.codebook_size)
+
+    def encode(self, audio: Tensor) -> Tensor:
+        return self.network.encode(audio[None, None], num_quantizers=self.geometry.codebooks).audio_codes[0].T
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self.network.decode(audio_codes=codes.T[None]).audio_values.flatten()
+
+
+class _Dac(_Mimi):
+    @staticmethod
+    def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
+        dac = _config_with_defaults(config)
+        hop = math.prod(dac.downsampling_ratios)
+        codebooks = min(codebooks, dac.n_codebooks)
+        return CodecGeometry(dac.sampling_rate, dac.sampling_rate, hop, codebooks, dac.codebook_size)
+
+    def encode(self, audio: Tensor) -> Tensor:
+        return self.network.encode(audio[None, None], n_quantizers=self.geometry.codebooks).audio_codes[0].T
+
+
+class _Xcodec2(_Mimi):
+    """Wrap XCodec2 and NeuCodec, which read filterbank features as well as samples, and have one large codebook."""
+
+    def load(self, folder: Path) -> Any:
+        from transformers import AutoFeatureExtractor
+
+        with loading(_OPTION, str(folder)):
+            self._extractor = AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
+        return super().load(folder)
+
+    @staticmethod
+    def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
+        codec = _config_with_defaults(config)
+        if codec.model_type == "neucodec":
+            rates = codec.input_sampling_rate, codec.output_sampling_rate
+        else:
+            rates = codec.sampling_rate, codec.sampling_rate
+        return CodecGeometry(*rates, math.prod(codec.downsampling_ratios), 1, math.prod(codec.quantization_levels))
+
+    def encode(self, audio: Tensor) -> Tensor:
+        inputs = self._extractor(audio=audio.cpu(), sampling_rate=self.geometry.input_rate, return_tensors="pt")
+        return self.network.encode(**inputs.to(audio.device)).audio_codes[0].T
+
+
+class _Snac(Codec):
+    """Wrap the SNAC codec, whose finer levels have several codes per frame.
+
+    The codes of a frame are ordered by time, and a coarser level comes first among codes that start together.
+    """
+
+    def load(self, folder: Path) -> Any:
+        try:
+            # snac compiles one function with TorchScript, which torch 2.16 lacks. It also runs as plain Python.
+            with patch.object(torch.jit, "script", lambda function: function, create=True):
+                import snac
+        except ImportError as error:
+            raise UserError("the codec SNAC needs `pip install snac`, or dstts's `snac` extra.") from error
+        with loading(_OPTION, str(folder)):
+            network = snac.SNAC.from_pretrained(str(folder))
+        strides = network.vq_strides
+        starts = torch.cat([torch.arange(0, strides[0], stride) for stride in strides])
+        self._order = starts.argsort(stable=True)
+        self._counts = [strides[0] // stride for stride in strides]
+        return network
+
+    @staticmethod
+    def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
+        rate = config["sampling_rate"]
+        strides = config["vq_strides"]
+        hop = math.prod(config["encoder_rates"]) * strides[0]
+        codes_per_frame = sum(strides[0] // stride for stride in strides)
+        return CodecGeometry(rate, rate, hop, codes_per_frame, config["codebook_size"])
+
+    def encode(self, audio: Tensor) -> Tensor:
+        levels = self.network.encode(audio[None, None])
+        return torch.cat([level.view(levels[0].shape[1], -1) for level in levels], dim=1)[:, self._order]
+
+    def decode(self, codes: Tensor) -> Tensor:
+        levels = codes[:, self._order.argsort()].split(self._counts, dim=1)
+        return self.network.decode([level.reshape(1, -1) for level in levels]).flatten()
+
+
+_KINDS: dict[str, type[Codec]] = {"mimi": _Mimi, "dac": _Dac, "xcodec2": _Xcodec2, "neucodec": _Xcodec2, "snac": _Snac}
+# With these known, `dstts plan` needs no download for the published models.
+_PUBLISHED = {
+    SNAC: CodecGeometry(24_000, 24_000, 2048, 7, 4096),
+    XCODEC2: CodecGeometry(16_000, 16_000, 320, 1, 65_536),
+    NEUCODEC: CodecGeometry(16_000, 24_000, 320, 1, 65_536),
+}
+
+
+def codec_geometry(name: str, codebooks: int) -> CodecGeometry:
+    """Return the geometry of the codec with this path or Hub id, without loading or downloading its weights."""
+    if name in _PUBLISHED:
+        return _PUBLISHED[name]
+    kind, config = _identify(name)
+    return kind.measure(config, codebooks)
+
+
+def open_codec(name: str, expected: CodecGeometry) -> Codec:
+    """Load a codec from a path or Hub id, and check that it has the geometry that the language model expects."""
+    try:
+        kind, config = _identify(name)
+        folder = local(name, ["*.json", "pytorch_model.bin" if kind is _Snac else "model*.safetensors"], refresh=False)
+    except UserError as error:
+        raise UserError(f"{_OPTION}: {error}") from error
+    found = kind.measure(config, expected.codebooks)
+    if found != expected:
+        raise UserError(f"{_OPTION}: the model has learnt a codec with {expected}, and {name} has {found}.")
+    return kind(folder, found).eval()
+
+
+def codes_feature(dataset: Dataset, geometry: CodecGeometry) -> Feature:
+    """Describe each clip's (frames, codebooks) codes as a cached feature, which the component "codec" computes."""
+    return Feature(
+        f"{_CODES_VERSION} {tuple(geometry)}",
+        lambda clip: dataset.clips[clip].audio.read(geometry.input_rate),
+        "codec",
+        lambda codec, audio: codec.encode(audio).int().contiguous(),
+        blank=lambda audio: torch.arange(geometry.max_frames(len(audio)))[:, None].repeat(1, geometry.codebooks) % 2,
+    )
+
+
+def codec_files(folder: Path) -> list[str]:
+    """List the files in a codec's folder that loading it reads, and its licence. Other files there may be private."""
+    kind, _ = _identify(str(folder))
+    stems = ["pytorch_model.bin"] if kind is _Snac else ["model.safetensors", "pytorch_model.bin"]
+    candidates = [name for stem in stems for name in (stem, f"{stem}.index.json")]
+    weights = next((name for name in candidates if (folder / name).is_file()), None)
+    if weights is None:
+        raise UserError(f"{_OPTION}: {folder} lacks its weights, {stems[0]}.")
+    shards = read_json(folder / weights).get("weight_map", {}).values() if weights.endswith(".json") else ()
+    wanted = {weights, *shards, *_SMALL_FILES}
+    return sorted(path.name for path in folder.iterdir() if path.name in wanted)
+
+
+def _identify(name: str) -> tuple[type[Codec], dict[str, Any]]:
+    config = read_json(local(name, ["*.json"], refresh=False) / "config.json")
+    kind = "snac" if "vq_strides" in config else config.get("model_type")
+    if kind not in _KINDS:
+        raise UserError(f"{name} is a model of the type {kind}. A codec is one of {', '.join(_KINDS)}.")
+    return _KINDS[kind], config
+
+
+def _config_with_defaults(config: dict[str, Any]) -> Any:
+    """Turn a codec's config.json into a transformers config, which fills in the keys that the file leaves out."""
+    import transformers
+
+    if config["model_type"] not in transformers.CONFIG_MAPPING:
+        version = transformers.__version__
+        raise UserError(f"transformers {version} lacks {config['model_type']}. Run `pip install -U transformers`.")
+    return transformers.CONFIG_MAPPING[config["model_type"]].from_dict(dict(config))
