@@ -1,1 +1,1 @@
-"""A run's config: its schema, and how it is read."""
+"""Define the schema of a run's config, and read and write config files."""

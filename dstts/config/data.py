@@ -1,4 +1,4 @@
-"""The `data` section. docs/configuration.md explains it."""
+"""Define the config's `data` section, which docs/configuration.md explains."""
 
 import codecs
 import os
@@ -52,15 +52,16 @@ _HUB_ID = re.compile(r"(\w[\w-]*)/(\w[\w.-]*)(:[\w.-]+){0,2}", re.ASCII)
 
 
 def is_hub_id(path: Path | str) -> bool:
-    """Tell whether this is `ORG/NAME[:SUBSET][:SPLIT]`. If ORG exists here, it is a local path, even a wrong one."""
+    """Tell whether a path is a Hub dataset id of the form `ORG/NAME[:SUBSET][:SPLIT]`.
+
+    If a local file or folder is named ORG, the path counts as local, even if the rest of it does not exist.
+    """
     found = _HUB_ID.fullmatch(str(path))
-    if not found or os.path.lexists(found[1]):
-        return False
-    return not found[2].lower().endswith(LIST_ENDINGS)
+    return found is not None and not os.path.lexists(found[1]) and not found[2].lower().endswith(LIST_ENDINGS)
 
 
 def dataset_path(path: Path | str) -> Path:
-    """Return a Hub id as it is, and a local path as an absolute one."""
+    """Make a dataset's local path absolute, and leave a Hub id unchanged."""
     return Path(path) if is_hub_id(path) else Path(path).expanduser().absolute()
 
 
@@ -69,13 +70,14 @@ def _dataset_path(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 
 def _format(name: str) -> str:
-    if (plain := "".join(filter(str.isalnum, name.lower()))) not in FORMATS:
+    plain = "".join(filter(str.isalnum, name.lower()))
+    if plain not in FORMATS:
         raise ValueError(f"unknown format '{name}'. {suggest(name, FORMATS).removesuffix('.')}")
     return plain
 
 
-def _pairs(columns: Any) -> Any:
-    """`audio=1,text=3` stands for a mapping."""
+def _parse_columns(columns: Any) -> Any:
+    """Convert a column mapping, which may be written as `audio=1,text=3`, to a dict with lower-case roles."""
     if isinstance(columns, str):
         if not all("=" in pair for pair in columns.split(",")):
             raise ValueError(f"write pairs such as audio=1,text=3, not '{columns}'")
@@ -85,7 +87,7 @@ def _pairs(columns: Any) -> Any:
     return columns
 
 
-def _roles(columns: dict[str, str]) -> dict[str, str]:
+def _check_columns(columns: dict[str, str]) -> dict[str, str]:
     for role, column in columns.items():
         if role not in ROLES:
             raise ValueError(f"unknown role '{role}'. {suggest(role, ROLES).removesuffix('.')}")
@@ -97,7 +99,8 @@ def _roles(columns: dict[str, str]) -> dict[str, str]:
 
 
 def _separator(name: str) -> str:
-    if len(separator := _SEPARATOR_NAMES.get(name.lower(), name)) != 1 or separator == '"':
+    separator = _SEPARATOR_NAMES.get(name.lower(), name)
+    if len(separator) != 1 or separator == '"':
         raise ValueError(f"give one character other than a quote, or `tab`, not '{name}'")
     return separator
 
@@ -118,14 +121,14 @@ def _workers(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 
 class Source(Section):
-    """One dataset."""
+    """Describe where one dataset is and how its list of clips is read."""
 
-    path: Annotated[Place, WrapValidator(_dataset_path)]  # absolute, unless it is a Hub id
+    path: Annotated[Place, WrapValidator(_dataset_path)]  # This is an absolute path or a Hub id.
     weight: PositiveFloat | None = None
     language: Language | None = None
     speaker: Annotated[str, Field(min_length=1)] | None = None
     format: Annotated[str, AfterValidator(_format)] | None = None
-    columns: Annotated[dict[str, str], BeforeValidator(_pairs), AfterValidator(_roles)] | None = None
+    columns: Annotated[dict[str, str], BeforeValidator(_parse_columns), AfterValidator(_check_columns)] | None = None
     separator: Annotated[str, AfterValidator(_separator)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     audio_dir: Place | None = None
@@ -135,7 +138,8 @@ class Source(Section):
         return not self.path.is_absolute()
 
     @model_serializer(mode="wrap")
-    def _as_short_as_given(self, serialise: SerializerFunctionWrapHandler) -> Any:
+    def _serialise_briefly(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        """Serialise only the keys that are set, or the bare path if no other key is."""
         fields = {key: value for key, value in serialise(self).items() if value is not None}
         return fields if len(fields) > 1 else fields["path"]
 
@@ -156,10 +160,12 @@ class Data(Section):
     held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
     max_rejected: Share = 0.25
     cache: Place | None = None
-    workers: Annotated[NonNegativeInt | Literal["auto"], WrapValidator(_workers)] = "auto"  # for each rank
+    # This is the number of data loader workers on each rank.
+    workers: Annotated[NonNegativeInt | Literal["auto"], WrapValidator(_workers)] = "auto"
 
     @property
     def sources(self) -> tuple[Source, ...]:
+        """Return all datasets: first the training sets, then the validation sets."""
         return self.train + (self.eval or ())
 
     @model_validator(mode="after")

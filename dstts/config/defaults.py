@@ -1,4 +1,4 @@
-"""Completing a user's config with the defaults of a family."""
+"""Complete a user's config with the defaults of its family."""
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
@@ -23,22 +23,28 @@ from dstts.errors import ConfigError, Key, suggest
 
 @dataclass(frozen=True)
 class Defaults:
-    model: Section  # with nothing left out
+    """Hold a family's default values for everything that a user's config may leave out."""
+
+    model: Section  # This is the complete `model` section.
     batch: BatchSize
-    optimizers: Mapping[str, OptimizerConfig]  # one for each component that can train
-    phases: Mapping[str, PhaseConfig]  # each kind of phase. Its `lr` names what it can train, its `losses` every term.
-    best: str  # the held-out loss, or sum of losses, that picks the best checkpoint
-    recipe: tuple[Mapping[str, Any], ...] = ()  # the phases of a config that lists none. Default: each kind once.
+    optimizers: Mapping[str, OptimizerConfig]  # There is one for each trainable component.
+    # There is one for each kind of phase. Its `lr` names every component that it can train, and its `losses` every loss
+    # term.
+    phases: Mapping[str, PhaseConfig]
+    best: str  # This validation loss, or sum of losses, selects the best checkpoint.
+    # These phases run if the config lists none. By default, each kind of phase runs once.
+    recipe: tuple[Mapping[str, Any], ...] = ()
     compiles: bool = False
-    check: Callable[[Config], None] = lambda config: None  # raises for a completed config that cannot work
+    check: Callable[[Config], None] = lambda config: None  # This raises if a completed config cannot work.
 
     @property
     def listed(self) -> list[dict[str, Any]]:
-        """As a config would list them."""
+        """Return the family's default phases in the form in which a config file would list them."""
         return [deepcopy(dict(phase)) for phase in self.recipe] or [{"name": name} for name in self.phases]
 
 
 def complete(config: Config, defaults: Defaults) -> Config:
+    """Fill in every value that a config leaves out from the family's defaults, and check the result."""
     _check_names(config.optimizers, defaults.optimizers, ("optimizers",), "component")
     optimizers = {
         name: default.model_copy(update=_given(config.optimizers[name])) if name in config.optimizers else default
@@ -46,25 +52,31 @@ def complete(config: Config, defaults: Defaults) -> Config:
     }
     listed = config.phases or tuple(map(AnyPhase.model_validate, defaults.listed))
     phases = tuple(_complete_phase(phase, defaults, ("phases", index)) for index, phase in enumerate(listed))
-    batch = config.batch.over(defaults.batch)
     save = config.save.model_copy(update={"best": config.save.best or defaults.best})
     _check_best(save.best or NO_BEST, config.evaluate, defaults)
     if config.compile and not defaults.compiles:
         raise ConfigError(("compile",), f"{config.family} has nothing that is compiled. Remove this key.")
-    model = defaults.model.model_dump(mode="json")
-    completed = {"model": model, "batch": batch, "optimizers": optimizers, "phases": phases, "save": save}
+    completed = {
+        "model": defaults.model.model_dump(mode="json"),
+        "batch": config.batch.over(defaults.batch),
+        "optimizers": optimizers,
+        "phases": phases,
+        "save": save,
+    }
     config = config.model_copy(update=completed)
     defaults.check(config)
     return config
 
 
 def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
+    """Check that `save.best` names a metric that the run measures."""
     known = dict.fromkeys([*(name for phase in defaults.phases.values() for name in phase.losses), *SCORES, NO_BEST])
-    for term in (terms := best.split("+")):
+    terms = best.split("+")
+    for term in terms:
         if term not in known:
             raise ConfigError(("save", "best"), f"unknown loss or score '{term}'. {suggest(term, known)}")
         if term in (*SCORES, NO_BEST) and len(terms) > 1:
-            raise ConfigError(("save", "best"), f"only losses can be added up, and '{term}' is none.")
+            raise ConfigError(("save", "best"), f"only losses can be added up, and '{term}' is not a loss.")
     if best in SCORES and not evaluate.speak:
         raise ConfigError(("save", "best"), f"'{best}' is measured on speech, and evaluate.speak is off.")
     if best in ERROR_RATES and not evaluate.recogniser:
@@ -74,17 +86,21 @@ def _check_best(best: str, evaluate: Evaluate, defaults: Defaults) -> None:
     if best == "naturalness" and not evaluate.naturalness:
         raise ConfigError(("save", "best"), "'naturalness' is not measured, since evaluate.naturalness is off.")
     if best == NO_BEST and evaluate.patience:
-        raise ConfigError(("evaluate", "patience"), "it waits for a new best, so save.best cannot be `none`.")
+        raise ConfigError(
+            ("evaluate", "patience"), "early stopping waits for a new best checkpoint, so save.best cannot be `none`."
+        )
 
 
 def _complete_phase(phase: AnyPhase, defaults: Defaults, at: Key) -> AnyPhase:
+    """Merge one phase of the user's config over the family's default phase of the same name."""
     if phase.name not in defaults.phases:
         raise ConfigError((*at, "name"), f"unknown phase '{phase.name}'. {suggest(phase.name, defaults.phases)}")
     default = defaults.phases[phase.name]
     _check_names(phase.losses, default.losses, (*at, "losses"), f"loss in the {phase.name} phase")
     for key in ("freeze", "unfreeze"):
         for index, pattern in enumerate(getattr(phase, key)):
-            if (component := pattern.split(".")[0]) not in defaults.optimizers:
+            component = pattern.split(".")[0]
+            if component not in defaults.optimizers:
                 problem = f"unknown component '{component}'. {suggest(component, defaults.optimizers)}"
                 raise ConfigError((*at, key, index), problem)
 
@@ -99,11 +115,12 @@ def _complete_phase(phase: AnyPhase, defaults: Defaults, at: Key) -> AnyPhase:
         given["schedule"].setdefault("warmup", 0)
     if not (phase.steps or phase.epochs):
         given |= {"steps": default.steps, "epochs": default.epochs}
-    whole = validate(type(default), overlay(default.model_dump() | {"steps": None, "epochs": None}, given), at)
-    return AnyPhase.model_validate(whole.model_dump())
+    merged = validate(type(default), overlay(default.model_dump() | {"steps": None, "epochs": None}, given), at)
+    return AnyPhase.model_validate(merged.model_dump())
 
 
 def _given(section: PhaseConfig | OptimizerConfig) -> dict[str, Any]:
+    """Return only the keys that the user has set explicitly in a section."""
     return section.model_dump(exclude_unset=True)
 
 

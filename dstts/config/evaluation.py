@@ -1,4 +1,4 @@
-"""The `evaluate` and `trackers` sections. docs/configuration.md explains them."""
+"""Define the config's `evaluate` and `trackers` sections, which docs/configuration.md explains."""
 
 from typing import Annotated, Any
 
@@ -6,9 +6,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from dstts.config.values import Language, Place, Section, one_or_many, shorthand_for
 
-ERROR_RATES = ("wer", "cer", "skipped", "inserted")  # They need a recogniser.
+ERROR_RATES = ("wer", "cer", "skipped", "inserted")  # These metrics need a speech recogniser.
 SIMILARITIES = ("similarity", "unseen_similarity")
-RATINGS = (*SIMILARITIES, "naturalness")  # These are no shares, and of them more is better.
+RATINGS = (*SIMILARITIES, "naturalness")  # These metrics are not fractions, and higher is better.
 SCORES = (*ERROR_RATES, "runaway", *RATINGS)
 NO_MODEL = "none"
 
@@ -23,13 +23,13 @@ class Sentence(Section):
 
 class Evaluate(Section):
     speak: bool = True
-    every: PositiveInt | None = None  # None: at every evaluation of the held-out losses
+    every: PositiveInt | None = None  # If this is None, samples are generated at every validation.
     clips: PositiveInt = 16
     sentences: Annotated[tuple[Annotated[Sentence, shorthand_for("text")], ...], one_or_many] = ()
     voices: Annotated[tuple[Place, ...], one_or_many] = ()
     recogniser: Text | None = None
     digits_only: bool = False
-    speaker_model: Text | None = None  # None: Resemblyzer. NO_MODEL: no similarities
+    speaker_model: Text | None = None  # None selects Resemblyzer, and NO_MODEL turns speaker similarity off.
     naturalness: bool = True
     ranked_clips: NonNegativeInt = 1000
     patience: PositiveInt | None = None
@@ -39,12 +39,13 @@ class Evaluate(Section):
 class Wandb(Section):
     project: Text = "dstts"
     entity: Text | None = None
-    name: Text | None = None  # None: that of the run's folder
+    name: Text | None = None  # The default is the name of the run's folder.
     tags: Annotated[tuple[Text, ...], one_or_many] = ()
     offline: bool = False
 
 
 def _switch_or_project(value: Any) -> Any:
+    """Interpret a single value under `trackers.wandb` as on, off or a project name."""
     if not isinstance(value, str | bool):
         return value
     switches: dict[str, Any] = {key: {} for key in ("true", "yes", "on")} | dict.fromkeys(("false", "no", "off"))

@@ -1,4 +1,4 @@
-"""Following a project whose folder has been moved or renamed since its run was saved."""
+"""Update a config's paths after its project folder has been moved or renamed."""
 
 import os
 from collections.abc import Callable
@@ -6,57 +6,59 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-TUNED = ".recordings.json"  # marks the folder of a `dstts tune`
+TUNED = ".recordings.json"  # This file marks the output folder of `dstts tune`.
 TUNED_DATASET = "dataset"
 
 
 @dataclass(frozen=True)
 class Relocation:
-    """The folder that has moved: what is left of the run's old and new paths without their common end."""
+    """Rewrite the paths under a folder that has moved from `old` to `new`."""
 
     old: Path
     new: Path
 
     @classmethod
     def of_run(cls, old: Path, new: Path) -> "Relocation":
+        """Infer which folder has moved, by removing the common ending of a run's old and new paths."""
         while old != new and old.name and old.name == new.name:
             old = old.parent
             new = new.parent
         return cls(old, new)
 
     def apply(self, tree: Any) -> Any:
-        """To every path in it."""
-        return _map_strings(self._moved, tree)
+        """Return a copy of a config tree in which every path under the old folder points to the new one."""
+        return _map_strings(self._move, tree)
 
     def mend(self, tree: Any) -> Any:
-        """Only the paths that lead nowhere now, and to something once they are moved."""
-        return _map_strings(self._mended, tree)
+        """Return a copy of a config tree in which broken paths are moved to the new folder, if they exist there."""
+        return _map_strings(self._move_if_broken, tree)
 
-    def _moved(self, path: str) -> str:
+    def _move(self, path: str) -> str:
         return str(self.new / Path(path).relative_to(self.old)) if Path(path).is_relative_to(self.old) else path
 
-    def _mended(self, path: str) -> str:
-        moved = self._moved(path)
+    def _move_if_broken(self, path: str) -> str:
+        moved = self._move(path)
         return moved if moved != path and os.path.exists(moved) and not os.path.exists(path) else path  # noqa: PTH110
 
 
 def is_tuned_dataset(folder: Path) -> bool:
-    """Tell whether this is the dataset of a `dstts tune`, which also keeps the audio of the clips that are left out."""
+    """Tell whether a folder is the dataset of `dstts tune`, which also keeps the audio of excluded clips."""
     real = Path(os.path.realpath(folder))
     return real.name == TUNED_DATASET and os.path.exists(real.parent / TUNED)  # noqa: PTH110
 
 
 def anchor_in_tuned_folder(tree: dict[str, Any], config: Path) -> None:
-    """Make a config inside the folder of a `dstts tune` mean that folder, even after a move or a copy.
+    """Point the paths of a config in a `dstts tune` folder at that folder, even after it was moved or copied.
 
-    Such a config says `run_dir: .` and `dataset/...`, or has the absolute paths of the place where it was written.
+    Such a config has either `run_dir: .` and `dataset/...`, or absolute paths into the folder where it was written. The
+    tree is changed in place.
     """
     folder = config.parent.absolute()
     if not (folder / TUNED).exists():
         return
     written = tree.get("run_dir")
     data = tree.get("data")
-    if not isinstance(written, str) or not isinstance(data, dict):  # Validation reports these.
+    if not isinstance(written, str) or not isinstance(data, dict):  # Validation will report these mistakes.
         return
     former = Path(written)
     dataset = folder / TUNED_DATASET

@@ -1,4 +1,4 @@
-"""The keys that all families share. docs/configuration.md explains each."""
+"""Define and validate the config keys that all families share. docs/configuration.md explains each key."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ S = TypeVar("S", bound=Section)
 
 
 def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    """One message, where pydantic would have one for each side of the union."""
+    """Accept a positive number or `auto`, with one error message in place of pydantic's two."""
     try:
         return check(value.lower() if isinstance(value, str) else value)
     except ValidationError as error:
@@ -44,6 +44,8 @@ def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 
 class BatchSize(Section):
+    """Define the size of the global batch, in seconds of audio or in clips, and how it is split up."""
+
     seconds: PositiveFloat | None = None
     clips: PositiveInt | None = None
     micro_seconds: Annotated[PositiveFloat | Literal["auto"] | None, WrapValidator(_number_or_auto)] = None
@@ -57,16 +59,14 @@ class BatchSize(Section):
 
     @property
     def given_micro_seconds(self) -> float | None:
-        """None if the size is to be found on the hardware."""
+        """Return the micro-batch size in seconds, or None if dstts has to measure what fits on the GPU."""
         return None if self.micro_seconds == "auto" else self.micro_seconds
 
     def over(self, default: "BatchSize") -> "BatchSize":
+        """Return these batch settings with each missing value taken from `default`."""
         size = self if self.seconds or self.clips else default
-        dealing = {
-            "micro_seconds": self.micro_seconds or default.micro_seconds,
-            "shares": self.shares or default.shares,
-        }
-        return size.model_copy(update=dealing)
+        update = {"micro_seconds": self.micro_seconds or default.micro_seconds, "shares": self.shares or default.shares}
+        return size.model_copy(update=update)
 
 
 class Save(Section):
@@ -74,7 +74,7 @@ class Save(Section):
     epochs: PositiveFloat | None = None
     minutes: PositiveFloat = 30
     keep: PositiveInt = 3
-    best: str | None = None  # None: the family's choice
+    best: str | None = None  # If this is None, the family chooses the metric.
     deepspeed: Literal["last", "always", "never"] = "last"
     check_space: bool = True
 
@@ -108,7 +108,7 @@ class LossWeight(Section):
 
 
 class PhaseConfig(Section):
-    """The keys of every phase. A family with more derives from this."""
+    """Define the keys of a training phase. A family adds keys of its own in a subclass."""
 
     name: str
     steps: PositiveInt | None = None
@@ -129,16 +129,18 @@ class PhaseConfig(Section):
 
 
 class AnyPhase(PhaseConfig):
-    """A phase of a family that is not known here. Completing the config checks its further keys."""
+    """Hold a training phase of any family. Its extra keys are validated when the family's defaults are applied."""
 
     model_config = ConfigDict(extra="allow")
 
     def settings(self, schema: type[S]) -> S:
-        """Return the phase as the family's subclass of `PhaseConfig`, which gives typed access to its own keys."""
+        """Return the phase as the family's subclass of `PhaseConfig`, for typed access to the family's keys."""
         return validate_cached(schema, self.model_dump(include=set(schema.model_fields)), ("phases", self.name))
 
 
 class Config(Section):
+    """Hold a run's whole configuration. `settings` gives typed access to the family's `model` section."""
+
     format_version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
     family: str = DEFAULT_FAMILY
     model: dict[str, Any] = {}
@@ -163,7 +165,7 @@ class Config(Section):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the user should know of how the file was read."""
+        """Return the warnings from reading the config file, such as settings that could not be converted."""
         return self._notes
 
     def settings(self, schema: type[S]) -> S:
@@ -176,26 +178,33 @@ class Config(Section):
         return copy
 
     def auto_or(self, seconds: float) -> float | Literal["auto"]:
-        """For a family's default `micro_seconds`. `auto` would bring back a trial that has been turned off."""
+        """Return a default for `batch.micro_seconds`: `auto` if the memory trial is on, and otherwise `seconds`.
+
+        Returning `auto` in both cases would run the trial although the user has turned it off.
+        """
         return "auto" if self.trial else seconds
 
     @property
     def phase_list(self) -> tuple[AnyPhase, ...]:
+        """Return the training phases of a config that has been completed with its family's defaults."""
         assert self.phases is not None, "the config has not been completed with its family's defaults"
         return self.phases
 
 
 def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
-    """Check a tree against a schema, and put the first problem into the user's terms."""
+    """Validate a tree against a schema, and raise the first problem as a readable `ConfigError`.
+
+    `at` is the key at which the tree stands in the config.
+    """
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        # A misspelt key is also a missing one. The misspelling says more.
+        # A misspelt key is reported as both unknown and missing. The first of these is more helpful.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         where = problem["loc"]
         match problem["type"]:
             case "extra_forbidden":
-                message = f"unknown key. {_meant(str(where[-1]), schema, where[:-1])}"
+                message = f"unknown key. {_suggest_key(str(where[-1]), schema, where[:-1])}"
             case "missing":
                 message = "this key is required. Add it."
             case "value_error":
@@ -226,15 +235,15 @@ def _validate_json(schema: type[Section], content: bytes, at: Key) -> Any:
 
 
 def not_a_section(key: Key, value: object) -> str:
-    """Say that a section was expected, and where a path that stands in its place belongs."""
+    """Return the error message for a single value that stands where a config section is expected."""
     message = f"expected a section of `key: value` pairs, not {value!r}."
     if isinstance(value, str) and value and key in _PATH_KEYS:
         message += f" Write `{_PATH_KEYS[key]}: {value}` on an indented line under `{key[0]}:`."
     return message
 
 
-def _meant(wrong: str, schema: type[Section], where: Key) -> str:
-    """A key that is spelt right may belong in a section further down."""
+def _suggest_key(wrong: str, schema: type[Section], where: Key) -> str:
+    """Return a hint for an unknown key: the nested section where it belongs, or else the most similar key."""
     section = _section_at(schema, where)
     if places := [dotted((*where, key)) for key in _keys_under(section) if key.endswith(f".{wrong}")]:
         return f"Did you mean {' or '.join(map(repr, places[:4]))}?"
@@ -242,6 +251,7 @@ def _meant(wrong: str, schema: type[Section], where: Key) -> str:
 
 
 def _keys_under(section: type[Section]) -> Iterator[str]:
+    """Yield the dotted names of all keys in a schema, including those of its nested sections."""
     for name, field in section.model_fields.items():
         yield name
         if inner := _section_in(field.annotation):
@@ -250,28 +260,26 @@ def _keys_under(section: type[Section]) -> Iterator[str]:
 
 
 def _section_at(schema: type[Section], where: Key) -> type[Section]:
+    """Return the schema of the nested section at a pydantic error location."""
     parts = iter(where)
     for part in parts:
         annotation = schema.model_fields[str(part)].annotation
-        if (inner := _section_in(annotation)) is not None:
-            if inner is not annotation and inner not in _optional(annotation):
-                next(parts)  # the index into a list, or the key of a mapping
+        if inner := _section_in(annotation):
+            if annotation not in (inner, inner | None):
+                next(parts)  # Skip the list index or the mapping key.
             schema = inner
     return schema
 
 
-def _optional(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if type(None) in get_args(annotation) else ()
-
-
 def _section_in(annotation: Any) -> type[Section] | None:
+    """Return the first `Section` class that appears in a type annotation, if there is one."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return annotation
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 
 
 def overlay(default: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` over `default`, section by section."""
+    """Merge two nested dicts recursively. Values in `given` replace those in `default`."""
     merged = dict(default)
     for key, value in given.items():
         both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)

@@ -1,7 +1,7 @@
-"""The defaults for cutting and transcribing. The commands show them without importing torch."""
+"""Hold the defaults for segmenting and transcribing recordings, so that `--help` can show them without torch."""
 
 WHISPER = "openai/whisper-large-v3-turbo"
-# seconds
+# These durations are in seconds.
 SHORTEST = 1.0
 LONGEST = 11.6
 PAUSE = 0.12

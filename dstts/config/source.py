@@ -1,4 +1,4 @@
-"""A YAML file and command-line overrides as one tree that remembers where each key came from."""
+"""Combine a YAML file and command-line overrides into one tree that remembers where each key came from."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
+from dstts import files
 from dstts.config.schema import not_a_section
-from dstts.config.spelling import plain_key, plain_value, plain_yaml
+from dstts.config.spelling import plain_key, plain_path, plain_value, plain_yaml
 from dstts.errors import ConfigError, Key, UserError, dotted, suggest
-from dstts.files import read_text, reading
 
 MAX_BYTES = 250_000
 MAX_DEPTH = 32
@@ -19,38 +19,60 @@ MAX_VALUES = 100_000
 _LIMITS = f"a config may have at most {MAX_DEPTH} levels and {MAX_VALUES:,} values."
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
-# Overriding one of a pair replaces the other.
-_RIVALS = {"steps": "epochs", "epochs": "steps", "seconds": "clips", "clips": "seconds"}
+# Overriding one key of such a pair removes the other one.
+_EXCLUSIVE_KEYS = {"steps": "epochs", "epochs": "steps", "seconds": "clips", "clips": "seconds"}
+_SHARED_PATH_KEYS = (
+    *("train", "eval", "path", "audio_dir", "cache", "lexicon", "run_dir", "start_from", "base", "deepspeed"),
+    *("voices", "recogniser", "speaker_model"),
+)
 
 
 @dataclass(frozen=True)
 class Translation:
-    """Another tool's config, in our keys."""
+    """Hold another tool's config file after its conversion to dstts's config keys."""
 
     tree: dict[str, Any]
-    origins: Mapping[Key, Key]  # from our keys to theirs
-    notes: tuple[str, ...]  # what is not honoured
+    origins: Mapping[Key, Key]  # This maps each dstts key to the key in the user's file.
+    notes: tuple[str, ...]  # These warn of the settings that could not be converted.
 
 
 class ConfigSource:
-    """Values stay text until the schema reads them, so `no` is a language and `1e-4` is a number."""
+    """Hold a parsed config file, with the line or the override that each key came from.
 
-    def __init__(self, path: Path, path_keys: Collection[str] | None = ()) -> None:
-        """`path_keys` are those of the family. None gives a first look, before that is known."""
-        self._path_keys = path_keys or ()
+    Values stay strings until the schema validates them, so `no` can be a language and `1e-4` a number.
+    """
+
+    def __init__(self, path: Path, _: object = None) -> None:
+        self._path_keys = set(_SHARED_PATH_KEYS)
         self._origins: dict[Key, str] = {(): str(path)}
         self._values = 0
-        with reading(path):
+        with files.reading(path):
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is too large for a config, which may have {MAX_BYTES:,} bytes.")
-        tree = self._parse(plain_yaml(read_text(path), path_keys), (), f"{_literal(str(path))}, line {{line}}")
-        if not isinstance(tree, dict):
+        text = plain_yaml(files.read_text(path))
+        self.tree: dict[str, Any] = self._parse(text, (), f"{_escape_braces(str(path))}, line {{line}}")
+        if not isinstance(self.tree, dict):
             raise UserError(f"{path} must hold `key: value` lines. See docs/configuration.md for an example.")
-        self._origins[()] = str(path)
-        self.tree: dict[str, Any] = tree
 
-    def override(self, assignment: str) -> None:
-        """Apply `dotted.key=value`. An item of a list is named by its index or its `name`."""
+    def add_path_keys(self, keys: Collection[str]) -> None:
+        """Treat the values of a family's explicit keys as paths too, both in the tree and in later overrides."""
+        self._path_keys.update(keys)
+        self.tree = self._with_plain_paths(self.tree, ())
+
+    def _with_plain_paths(self, node: Any, key: Key) -> Any:
+        if isinstance(node, dict):
+            return {name: self._with_plain_paths(item, (name,)) for name, item in node.items()}
+        if isinstance(node, list):
+            return [self._with_plain_paths(item, key) for item in node]
+        name = next((part for part in reversed(key) if isinstance(part, str)), None)
+        return plain_path(node) if isinstance(node, str) and name in self._path_keys else node
+
+    def override(self, *assignments: str) -> None:
+        """Apply overrides of the form `dotted.key=value`. A list item is addressed by its index or by its `name`."""
+        for assignment in assignments:
+            self._override(assignment)
+
+    def _override(self, assignment: str) -> None:
         name, equals, text = assignment.partition("=")
         if not equals or not all(name.split(".")):
             raise UserError(f"cannot understand the argument '{assignment}'. An override reads dotted.key=value.")
@@ -68,13 +90,13 @@ class ConfigSource:
         index = _index(node, last, key, origin)
         key = (*key, index)
         self._origins = {known: place for known, place in self._origins.items() if known[: len(key)] != key}
-        node[index] = self._parse(text, key, _literal(origin))
+        node[index] = self._parse(text, key, _escape_braces(origin))
         self._origins[key] = origin
-        if isinstance(node, dict) and node[index] is not None and last in _RIVALS:
-            node.pop(_RIVALS[last], None)
+        if isinstance(node, dict) and node[index] is not None and last in _EXCLUSIVE_KEYS:
+            node.pop(_EXCLUSIVE_KEYS[last], None)
 
     def section(self, *key: str) -> dict[str, Any]:
-        """Return a section of a config that has not been validated. One that is left out is empty."""
+        """Return a section of the config before validation, or an empty dict if the section is missing."""
         node: Any = self.tree
         with self.locating_errors():
             for depth, part in enumerate(key, start=1):
@@ -87,14 +109,18 @@ class ConfigSource:
         return self._origins.get(key, "").startswith("the override")
 
     def adopt(self, translation: Translation) -> None:
-        """From now on, an error also names the key that the user wrote."""
-        found = {ours: theirs for ours, theirs in translation.origins.items() if theirs in self._origins}
-        origins = {ours: f"{self._origins[theirs]} ({dotted(theirs)})" for ours, theirs in found.items()}
+        """Replace the tree with one converted from another tool's format, and keep the user's keys for errors."""
+        origins = {
+            key: f"{self._origins[written]} ({dotted(written)})"
+            for key, written in translation.origins.items()
+            if written in self._origins
+        }
         self.tree = translation.tree
         self._origins = origins | self._origins
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
+        """Prefix a `ConfigError` raised in this block with the file and line, or the override, of its key."""
         try:
             yield
         except ConfigError as error:
@@ -103,6 +129,7 @@ class ConfigSource:
             raise UserError(f"{origin}: {error}") from error
 
     def _parse(self, text: str, at: Key, origin: str) -> Any:
+        """Parse YAML text as the value of the key `at`. `origin` is a template for error locations."""
         try:
             root = yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -114,7 +141,7 @@ class ConfigSource:
             raise UserError(f"{place}: the character U+{error.character:04X} is not allowed. Delete it.") from error
         except RecursionError as error:
             raise UserError(f"{origin.format(line=1)}: {_LIMITS}") from error
-        return None if root is None else self._convert(root, at, origin)
+        return None if root is None else self._with_plain_paths(self._convert(root, at, origin), at)
 
     def _convert(self, node: yaml.Node, key: Key, origin: str) -> Any:
         here = origin.format(line=node.start_mark.line + 1)
@@ -123,30 +150,31 @@ class ConfigSource:
         if len(key) > MAX_DEPTH or self._values > MAX_VALUES:
             raise UserError(f"{here}: {_LIMITS}")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _NULL else plain_value(key, node.value, self._path_keys)
+            return None if node.tag == _NULL else plain_value(key, node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, index), origin) for index, item in enumerate(node.value)]
         inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         for name, value in node.value:
             place = origin.format(line=name.start_mark.line + 1)
             if name.tag == _MERGE and isinstance(value, yaml.MappingNode):
                 inherited |= self._convert(value, (*key, "<<"), origin)
             elif not isinstance(name, yaml.ScalarNode):
                 raise UserError(f"{place}: a key must be a plain word.")
-            elif (word := plain_key(name.value)) in own:
+            elif (word := plain_key(name.value)) in explicit:
                 raise UserError(f"{place}: {dotted((*key, word))} is given twice. Keep one.")
             else:
                 self._origins[(*key, word)] = place
-                own[word] = self._convert(value, (*key, word), origin)
-        return inherited | own
+                explicit[word] = self._convert(value, (*key, word), origin)
+        return inherited | explicit
 
 
-def _literal(text: str) -> str:
+def _escape_braces(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
 def _index(node: Any, part: str, key: Key, origin: str) -> str | int:
+    """Return the dict key or list index that one part of an override's dotted key refers to."""
     if isinstance(node, dict):
         return part
     if not isinstance(node, list):

@@ -1,4 +1,4 @@
-"""The kinds of value that config sections are made of."""
+"""Define the base class and the value types that config sections are built from."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ def _not_blank(value: Any) -> Any:
 
 
 def shorthand_for(key: str) -> BeforeValidator:
-    """Let a single value stand for a mapping with that one key."""
+    """Return a validator that accepts a single value as shorthand for the mapping `{key: value}`."""
     return BeforeValidator(lambda value: value if isinstance(value, Mapping | BaseModel) else {key: value})
 
 
@@ -39,12 +39,14 @@ Names = Annotated[tuple[str, ...], one_or_many]
 
 
 class Section(BaseModel):
+    """Serve as the base class of config sections, which are immutable and refuse unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     @field_validator("*", mode="before")
     @classmethod
     def _any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        """For a key with fixed choices."""
+        """Accept any letter case in the value of a key that has a fixed set of choices."""
         kind = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, str) and get_origin(kind) is Literal and plain_key(value) in get_args(kind):
             return plain_key(value)

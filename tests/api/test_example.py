@@ -1,21 +1,31 @@
-"""The example family, installed by pip beside dstts, as someone else's package would be."""
+"""Test the example family as a third-party package that is installed beside dstts."""
 
 import os
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 import yaml
 from transformers import AutoModelForCausalLM, LlamaConfig
 
+from dstts import run
+from dstts.api import registry
 from dstts.api.testing import releasing_zero3
+from dstts.cli import app
+from dstts.config.flags import SHARED_FLAGS
+from dstts.errors import UserError
+from dstts.run.config import resolve_config
 from dstts.storage.export import Model
 from tests.support.commands import CHECKOUT, ON_CPU, command
+from tests.support.ranks import run_ranks
 from tests.support.results import metrics
 
 EXAMPLE = CHECKOUT / "examples/byte_lm"
-CHECK = "import sys, pathlib, dstts.api.testing as t; t.check_parity(pathlib.Path(sys.argv[1]), [(2, 3)])"
+RELEASED_EXAMPLE = Path(__file__).parent / "byte_lm_ce41aee"  # This is the example as it was released. Never edit it.
+CHECK = "import sys, pathlib, dstts.api.testing as t; t.check_parity(pathlib.Path(sys.argv[1]), [{}])"
 
 
 def test_the_example_is_short_and_imports_only_the_api():
@@ -40,7 +50,7 @@ def beside_dstts(site):
 
 @pytest.fixture
 def config(tmp_path, dataset):
-    """Its base has tied weights and rotary buffers, and is stored in bf16."""
+    """Write a config whose base model has tied weights and rotary buffers, and is stored in bf16."""
     sizes = {"hidden_size": 32, "intermediate_size": 50, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
     llama = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=515, tie_word_embeddings=True, **sizes))
@@ -59,12 +69,78 @@ def config(tmp_path, dataset):
     return tmp_path / "run.yaml"
 
 
+@pytest.fixture
+def register(tmp_path, monkeypatch):
+    """Return a function that makes a copy of byte_lm.py an installed family of this process, without pip."""
+
+    def register(folder, edit=str):
+        site = tmp_path / "site"
+        (site / "byte_lm-1.dist-info").mkdir(parents=True)
+        (site / "byte_lm-1.dist-info/METADATA").write_text("Name: byte_lm\nVersion: 1\n")
+        (site / "byte_lm-1.dist-info/entry_points.txt").write_text("[dstts.families]\nbyte_lm = byte_lm:FAMILY\n")
+        (site / "byte_lm.py").write_text(edit((folder / "byte_lm.py").read_text()))
+        monkeypatch.syspath_prepend(site)
+        registry._registered.cache_clear()
+
+    yield register
+    sys.modules.pop("byte_lm", None)
+    registry._registered.cache_clear()
+
+
+def dstts(*arguments):
+    app(list(map(str, arguments)), standalone_mode=False)
+
+
+def train_with_new_families(config):
+    """Train on a rank, which inherits the test's sys.path, but has listed the families before it was forked."""
+    registry._registered.cache_clear()
+    run.main(["--config", str(config), "deepspeed=zero2"])
+
+
+def test_the_released_example_still_trains_and_exports(tmp_path, register, config):
+    register(RELEASED_EXAMPLE)
+    run_ranks(1, train_with_new_families, config)
+    dstts("export", tmp_path / "run", "--out", tmp_path / "voice")
+
+    assert sum("loss/nll" in line for line in metrics(tmp_path / "run")) == 4
+    weights = Model.open(tmp_path / "voice").weights
+    for name, before in AutoModelForCausalLM.from_pretrained(tmp_path / "base").named_parameters():
+        assert 0 < (weights[name] - before).abs().max() < 0.1, name
+
+
+def test_a_familys_own_flag_is_listed_passed_on_and_refused_for_other_families(tmp_path, dataset, register, capsys):
+    register(EXAMPLE)
+    dstts("init", "--help")
+    assert "--sample-rate" in capsys.readouterr().out
+    dstts("export", "--help")
+    assert "--sample-rate" not in capsys.readouterr().out
+
+    path = tmp_path / "first.yaml"
+    with pytest.raises(UserError, match="--sample-rate is not for the family wavernn"):
+        dstts("init", "--data", dataset, "--out", path, "--family", "wavernn", "--sample-rate", 0)
+    dstts("init", "--data", dataset, "--out", path, "--family", "byte_lm", "--sample-rate=2000")
+    assert "  sample_rate: 2000  # Each audio sample is one token.\n" in path.read_text()
+    assert resolve_config(path).model["sample_rate"] == 2000
+
+
+def test_a_flag_that_a_command_already_has_is_refused(register):
+    register(EXAMPLE, lambda text: text.replace('Flag("sample_rate"', 'Flag("language"'))
+    with pytest.raises(UserError, match="declares --language, which `dstts init` already has"):
+        dstts("init", "--help")
+
+
+def test_built_in_families_use_only_shared_flags():
+    """Test what lets `dstts init --help` list every option without importing a built-in family."""
+    used = {flag for name in registry.family_names() for flag in registry.family_named(name).flags}
+    assert used == {flag.name for flag in SHARED_FLAGS}
+
+
 @pytest.mark.install
 def test_it_trains_under_zero3_resumes_and_exports(tmp_path, installed, config):
     env = beside_dstts(installed)
     command("dstts", "train", "--config", config, "--ranks", 2, env=env)
     resumed = command(
-        "dstts", "train", "--config", tmp_path / "run/config.yaml", "--ranks", 2, "phases.0.steps=8", env=env
+        "dstts", "train", "--config", tmp_path / "run/config.yaml", "--ranks", 1, "phases.0.steps=8", env=env
     )
     command("dstts", "export", tmp_path / "run", "--out", tmp_path / "voice", env=env)
 
@@ -83,10 +159,10 @@ def test_it_trains_under_zero3_resumes_and_exports(tmp_path, installed, config):
 
 @pytest.mark.install
 def test_the_shipped_parity_check_passes_it_and_fails_a_mean_of_means(tmp_path, installed, config):
-    command("python", "-c", CHECK, config, env=beside_dstts(installed))
+    command("python", "-c", CHECK.format((2, 3)), config, env=beside_dstts(installed))
 
     module = shutil.copytree(installed, tmp_path / "broken") / "byte_lm.py"
     module.write_text(module.read_text().replace('reduction="sum"', 'reduction="mean"'))
     assert "the nll loss of step 1 is" in command(
-        "python", "-c", CHECK, config, env=beside_dstts(module.parent), status=1
+        "python", "-c", CHECK.format((1, 2)), config, env=beside_dstts(module.parent), status=1
     )

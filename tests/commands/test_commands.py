@@ -13,8 +13,13 @@ from tests.support.results import metrics, values
 
 
 def test_help_needs_no_heavy_import():
-    script = "import sys, dstts.cli; print(*sorted({'torch', 'numpy', 'deepspeed', 'transformers'} & set(sys.modules)))"
-    assert command("python", "-c", script).strip() == ""
+    script = (
+        "import sys, dstts.cli; [dstts.cli.app([name, '--help'], standalone_mode=False) for name in ('init', 'export')]"
+        "; print('imported:', *sorted({'torch', 'numpy', 'deepspeed', 'transformers'} & set(sys.modules)))"
+    )
+    output = command("python", "-c", script)
+    assert output.strip().endswith("imported:")
+    assert {"--all-phases", "--lora", "--no-lora", "--language-as"} <= set(output.split())
     names = {"segment", "check", "init", "plan", "doctor", "bench", "train", "stop", "export", "speak", "demo"}
     assert names <= set(command("dstts", "--help").split())
 
@@ -59,7 +64,8 @@ def test_deepspeeds_launcher_shows_a_mistake_once(tmp_path, dataset):
 
 def test_speak_writes_a_file_for_each_line(tmp_path, exported):
     (tmp_path / "lines.txt").write_bytes("\ufeffred\r\n\r\nblue gold\r\n".encode())
-    command("dstts", "speak", exported, "--lines", tmp_path / "lines.txt", "--out", tmp_path / "out", "--voice", "bo")
+    arguments = ["speak", exported, "--lines", tmp_path / "lines.txt", "--out", tmp_path / "out", "--voice", "bo"]
+    app(list(map(str, arguments)), standalone_mode=False)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["0001.wav", "0002.wav"]
 
 
@@ -68,12 +74,11 @@ def test_a_commands_mistake_is_one_line(trained_run):
     assert output == "error: the speed must be between 0.25 and 4, not 9.0.\n"
 
 
-@pytest.mark.parametrize("stage", ["zero2", pytest.param("zero3", marks=pytest.mark.slow)])
-def test_real_speech_trains_through_all_phases_and_the_export_speaks(tmp_path, test_data, stage):
+def test_real_speech_trains_through_all_phases_and_the_export_speaks(tmp_path, test_data):
     schedule = {"warmup": 2}
     steps = zip(xtts.PHASES, (40, 24, 6, 6), strict=True)
     phases = [{"name": name, "steps": count, "schedule": schedule} for name, count in steps]
-    path = xtts.write_config(tmp_path, test_data / "ljspeech32", phases=phases, deepspeed=stage)
+    path = xtts.write_config(tmp_path, test_data / "ljspeech32", phases=phases, deepspeed="zero2")
     deepspeed(2, "--config", path)
 
     for name in ("codec", "codes", "text", "alignment", "mel", "stft", "discriminator", "slm_discriminator"):

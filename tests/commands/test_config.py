@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from pathlib import Path
 
@@ -5,8 +6,11 @@ import pytest
 import yaml
 
 import dstts
+from dstts.api.registry import family_named
 from dstts.config.source import ConfigSource
+from dstts.config.writing import YamlWriter
 from dstts.errors import UserError
+from dstts.families.tacotron.config import TacotronPhase
 from dstts.run.config import resolve_config
 from dstts.storage.run_folder import write_config
 from tests.support import kokoro, llm, upstream
@@ -129,6 +133,46 @@ def test_a_config_as_people_save_it_is_the_clean_one(tmp_path, monkeypatch, cont
     Path("clean.yaml").write_bytes(CLEAN.encode())
     Path("{saved}.yaml").write_bytes(content)
     assert resolve_config(Path("{saved}.yaml")) == resolve_config(Path("clean.yaml"))
+
+
+@pytest.mark.parametrize("written", [r'"runs\Users\new\_a"', r'"runs\\Users\\new\\_a"', r"runs\Users\new\_a"])
+def test_backslashes_become_slashes_only_in_paths(tmp_path, written):
+    path = tmp_path / "run.yaml"
+    path.write_text(f'run_dir: {written}\nmodel:\n  codec: {written}\n  text: "a\\tb\\n"\n')
+    source = ConfigSource(path)
+    source.add_path_keys(["codec"])
+    assert source.tree == {"run_dir": "runs/Users/new/_a", "model": {"codec": "runs/Users/new/_a", "text": "a\tb\n"}}
+
+
+def test_typed_settings_are_parsed_once_and_never_stale(resolve):
+    schema = family_named("xtts").bases.schema
+    config = resolve()
+    settings = config.settings(schema)
+    copy = pickle.loads(pickle.dumps(config))
+    assert copy == config == resolve()
+    assert copy.settings(schema) is settings
+    assert settings == schema.model_validate(config.model)
+
+    changed = config.model_copy(update={"model": config.model | {"preset": "other"}})
+    assert (changed.settings(schema).preset, config.settings(schema).preset) == ("other", "tiny")
+    config.model["gpt"]["layers"] = 7
+    assert config.settings(schema).gpt.layers == 7
+
+
+def test_a_phases_own_keys_are_typed(resolve):
+    config = resolve("family: tacotron2\nphases: [{name: train, steps: 3, reduction: 2}]")
+    phase = config.phase_list[0].settings(TacotronPhase)
+    assert (phase.reduction, phase.steps) == (2, 3)
+
+
+def test_written_yaml_reads_back_with_and_without_its_disabled_keys():
+    texts = ["no", "", "1e3", "12", "null", "a: b # c", "C:\\new", 'say "hi"\n', "Zoë \U0001f600\u2028", "x" * 200]
+    phases = [{"name": "a", "lr": 1e-5}, {"name": "b", "texts": texts}]
+    tree = {"model": {"base": None, "lora": {"rank": 16}, "no": True}, "save": {}, "phases": phases}
+    text = "\n".join(YamlWriter({"phases.0.lr": "Why."}, ["model.lora", "phases.1"]).lines(tree))
+    assert "lr: 1.0e-05  # Why.\n" in text
+    assert yaml.safe_load(text) == tree | {"model": {"base": None, "no": True}, "phases": phases[:1]}
+    assert yaml.safe_load(text.replace("\n  # ", "\n  ")) == tree
 
 
 def test_yaml_anchors_work(resolve):
