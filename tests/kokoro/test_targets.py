@@ -8,11 +8,11 @@ from tests.support.kokoro import PAIR, RATE, TINY, tones
 
 def test_a_recording_gets_kokoros_silence_whatever_it_had():
     speech = tones([200], [40])
-    tight, loose = (data.framed(TINY, torch.nn.functional.pad(speech, (n, n)), 5) for n in (1200, 48000))
+    tight, loose = (data.pad_with_silence(TINY, torch.nn.functional.pad(speech, (n, n)), 5) for n in (1200, 48000))
     assert len(tight) % PAIR == 0
     assert abs(len(tight) - len(loose)) <= PAIR
     assert int(loose.abs().gt(0.01).nonzero()[0]) / RATE == pytest.approx(0.4, abs=0.04)
-    assert len(data.framed(TINY, speech, 500)) == 500 * PAIR
+    assert len(data.pad_with_silence(TINY, speech, 500)) == 500 * PAIR
 
 
 def test_the_pitch_runs_on_through_a_consonant_and_is_zero_in_a_pause():

@@ -38,8 +38,8 @@ def test_occupancy_is_the_mean_over_all_monotonic_paths():
         torch.testing.assert_close(occupancy(scores, batch)[0], expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(("offset", "frames_astray"), [(0, 0), (2, 0), (3, 2 * 9 + 2 * 5)])
-def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_astray):
+@pytest.mark.parametrize(("offset", "frames_off_path"), [(0, 0), (2, 0), (3, 2 * 9 + 2 * 5)])
+def test_only_attention_more_than_two_tokens_off_the_path_is_penalised(offset, frames_off_path):
     """Two frames a code, and a token for each code. The head looks `offset` tokens ahead, or at the last one."""
     counts = (12, 8)
     voice = 2
@@ -56,15 +56,15 @@ def test_only_attention_more_than_two_tokens_off_the_path_strays(offset, frames_
             qkv[first_token + n, 1, 0, n] = qkv[first_code + n, 0, 0, min(n + offset, count - 1)] = 20
         start += length
     path = AlignedPath.of(rows, utterances((12, 24), (8, 16)), on_path, frames_per_code=2, tolerance=2)
-    assert path.straying(qkv).item() == pytest.approx(frames_astray, abs=1e-3)
+    assert path.off_path(qkv).item() == pytest.approx(frames_off_path, abs=1e-3)
 
 
 def test_the_heads_that_already_follow_are_the_guided_ones():
     guide = Guide(all_heads=5, guided_heads=2)
-    straying = torch.ones(5, requires_grad=True)
-    assert guide(straying) == 0
+    off_path = torch.ones(5, requires_grad=True)
+    assert guide(off_path) == 0
     guide.advance(torch.tensor([9.0, 1, 8, 2, 7]))
-    assert torch.autograd.grad(guide(straying), straying)[0].tolist() == [0, 0.5, 0, 0.5, 0]
+    assert torch.autograd.grad(guide(off_path), off_path)[0].tolist() == [0, 0.5, 0, 0.5, 0]
 
 
 def test_guidance_alone_pulls_the_heads_in_under_zero3_with_recomputation_and_resumes(tmp_path, dataset, exported):

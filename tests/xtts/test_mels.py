@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dstts.families.xtts.config import Mel
-from dstts.families.xtts.mels import Mels, Utterances, distinct_frames
+from dstts.families.xtts.mels import AlignerAudio, Mels, distinct_frames
 from dstts.nn.aligner import AlignerBatch
 
 SETTINGS = [
@@ -20,7 +20,7 @@ def test_utterances_end_to_end_get_the_mels_that_they_have_alone(settings):
     lengths = [6400, 2047, 9001, 2048, 2049]
     sounds = [torch.randn(length) for length in lengths]
     tokens = [torch.arange(count) for count in (3, 1, 4, 1, 5)]
-    together = Utterances.join(settings, tokens, lengths, sounds).heard(mel)
+    together = AlignerAudio.join(settings, tokens, lengths, sounds).to_batch(mel)
     torch.testing.assert_close(vars(together), vars(AlignerBatch.pad(tokens, [mel(sound).T for sound in sounds])))
 
 

@@ -13,7 +13,7 @@ from dstts.families.xtts.config import PRESETS, Decoding, Settings
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.codec import Codebook
-from dstts.families.xtts.networks.conditioning import Folding
+from dstts.families.xtts.networks.conditioning import PaddingFold
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.families.xtts.networks.vocoder import FourierVocoder
@@ -124,7 +124,7 @@ def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients
     mels = torch.randn(3, 64, 30).double()
     torch.nn.init.normal_(gpt.conditioning_encoder.attn[0].proj_out.weight)
     mels[0, :, 20:] = mels[0, :, 5:8] = mels[2] = -1  # A pause inside a clip is not folded.
-    folding = Folding.of([21, 30, 1], frames=30)
+    folding = PaddingFold.of([21, 30, 1], frames=30)
     assert len(folding.distinct) == 21 + 30 + 1
 
     results = [gpt.voice(mels, each) for each in (None, folding)]

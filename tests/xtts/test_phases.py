@@ -163,7 +163,7 @@ def test_the_planned_counts_are_those_of_the_loaded_batch(setup):
         "clips": len(batch.references),
         "codes": (batch.sequences.codes.targets != IGNORE_INDEX).sum(),
         "tokens": (batch.sequences.text.targets != IGNORE_INDEX).sum(),
-        "frames": sum(batch.utterances.frame_counts),
+        "frames": sum(batch.aligner_audio.frame_counts),
     }
 
 

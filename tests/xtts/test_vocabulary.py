@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dstts.errors import UserError
-from dstts.families.xtts.text import TextTokenizer, extend_tokenizer, grow_rows, learn_tokenizer
+from dstts.families.xtts.text import TextTokenizer, extend_tokenizer, grow_embeddings, learn_tokenizer
 
 ENGLISH = [("One two three.", "en")] * 2
 BASE = learn_tokenizer(ENGLISH, ["en", "de"], size=100)
@@ -59,7 +59,7 @@ def test_embedding_head_and_bias_grow_together_from_related_rows():
     new = TextTokenizer(extend_tokenizer(BASE, old.size, NEW, 50))
     shapes = {"text_embedding.weight": (4,), "text_head.weight": (4,), "text_head.bias": ()}
     tables = {name: torch.randn(old.size, *shape) for name, shape in shapes.items()}
-    for name, grown in grow_rows(tables, old, new).items():
+    for name, grown in grow_embeddings(tables, old, new).items():
         table = tables[name]
         assert len(grown) == new.size
         assert torch.equal(grown[: old.size], table)

@@ -1,6 +1,9 @@
-"""Kokoro: StyleTTS2's five speaking networks, with a stored style for each voice and nothing that makes one."""
+"""Define the Kokoro family: StyleTTS2's five synthesis networks, with a stored style vector for each voice.
 
-from dstts.api.family import Family
+Unlike StyleTTS2, Kokoro has no style encoder or style diffusion, so it cannot make a style from a recording.
+"""
+
+from dstts.api import Family
 from dstts.families.kokoro import bases, data, defaults, export, recipe, speak
 from dstts.families.kokoro.convert import graph, makers
 
@@ -14,5 +17,6 @@ FAMILY = Family(
     formats={"kokoro": makers.to_kokoro, "onnx": graph.to_onnx},
     first_config=defaults.first_config,
     flags=("all_phases",),
-    auto_precision="fp32",  # In bf16 the decoder's gradient is noticeably off, and all quality figures are fp32's.
+    # In bf16 the decoder's gradient is noticeably inaccurate, and all quality measurements were made in fp32.
+    auto_precision="fp32",
 )

@@ -1,4 +1,8 @@
-"""Micro-batches. The predictor and the decoder's first half get whole clips, and the generator a montage of each."""
+"""Load Kokoro's micro-batches.
+
+The prosody predictor and the first half of the decoder get whole clips. The waveform generator, which is expensive,
+gets only a montage of short pieces from each clip.
+"""
 
 import json
 from collections.abc import Sequence
@@ -8,58 +12,62 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 import xxhash
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.api.family import Assets
-from dstts.api.spec import Draw, Feature, Features, Plan, Randomness
+from dstts.api import Assets, Dataset, Draw, Feature, Features, Plan, Randomness
+from dstts.api.files import METADATA_ASSET
+from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
 from dstts.api.styletts import PaddedTokens, SourceNoise
-from dstts.data.cache import KEY, Keys, text_key
-from dstts.data.dataset import Dataset
+from dstts.api.text import text_key
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_rows
-from dstts.families.references import FACTS
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import Lengths
 
 
 @dataclass(frozen=True)
 class Montage:
-    """Pieces from all over each clip, joined.
+    """Hold short pieces from all over each clip, joined together, on which Kokoro's waveform generator is trained.
 
-    The generator normalises over time. One short stretch would be normalised quite unlike a sentence, with its pauses.
+    The generator normalises over time, and one short crop would have very different statistics from a whole sentence
+    with its pauses.
     """
 
-    frames: Tensor  # (clips, frames): their places in the clips
-    fade: Tensor  # (samples,): it hides the joins
-    audio: Tensor  # (clips, samples), faded
+    frames: Tensor  # (clips, frames): each frame's index in its clip
+    fade: Tensor  # (samples,): this gain hides the joins between pieces
+    audio: Tensor  # (clips, samples): the recorded audio, with the fade applied
     noise: SourceNoise
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Hold one micro-batch for Kokoro: each clip's speaker, tokens, durations, pitch, energy and audio."""
+
     speakers: Tensor  # (clips,)
     texts: PaddedTokens
-    pairs: Lengths  # A pair is two frames.
-    token_of_pair: Tensor  # (clips, most pairs)
-    durations: Tensor  # (clips, most tokens), in pairs
-    pitch: Tensor  # (clips, most frames)
+    pairs: Lengths  # Durations are counted in pairs of mel frames.
+    token_of_pair: Tensor  # (clips, max pairs): the token that is spoken in each pair of frames
+    durations: Tensor  # (clips, max tokens), in pairs of frames
+    pitch: Tensor  # (clips, max frames)
     energy: Tensor
     montage: Montage
     dropout: Dropout
-    saved: dict[str, Tensor] = field(default_factory=dict)  # from the generator's update to the discriminators'
+    saved: dict[str, Tensor] = field(default_factory=dict)  # The generator's update leaves tensors here.
 
 
 class Batches:
+    """Plan and load Kokoro's training batches from a dataset."""
+
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
-        facts = json.loads(assets[FACTS])
+        metadata = json.loads(assets[METADATA_ASSET])
         self._settings = settings
         self._dataset = dataset
-        self._vocabulary = facts["vocabulary"]
-        self._rows = style_rows(facts)
+        self._vocabulary = metadata["vocabulary"]
+        self._rows = style_rows(metadata)
 
     def features(self) -> dict[str, Feature]:
+        """Declare the per-clip tensors that are computed once and cached: tokens, pitch and energy, and durations."""
         settings = f"{data.TARGETS_VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"
         feature = partial(Feature, settings, keys=lambda: self._keys)
         pair = 2 * self._settings.mel.hop
@@ -75,18 +83,18 @@ class Batches:
         }
 
     @cached_property
-    def _keys(self) -> Keys:
-        """Of each clip's audio and text together."""
+    def _keys(self) -> NDArray[np.bytes_]:
+        """Return a cache key for each clip that covers both its audio and its transcript."""
         both = zip(self._dataset.corpus().keys, self._dataset.clips, strict=True)
-        return np.fromiter((xxhash.xxh3_128_digest(key + text_key(c.text, c.language)) for key, c in both), KEY)
+        return np.fromiter((xxhash.xxh3_128_digest(key + text_key(c.text, c.language)) for key, c in both), "S16")
 
     def _tokens(self, clip: int) -> Tensor:
-        row = self._dataset.clips[clip]
-        return torch.tensor(text.tokens_of(text.phonemize(row.text, row.language), self._vocabulary))
+        source = self._dataset.clips[clip]
+        return torch.tensor(text.tokens_of(text.phonemize(source.text, source.language), self._vocabulary))
 
     def _audio(self, clip: int, tokens: int) -> Tensor:
         recording = self._dataset.clips[clip].audio.read(self._settings.mel.sample_rate)
-        return data.framed(self._settings, recording, tokens)
+        return data.pad_with_silence(self._settings, recording, tokens)
 
     def _recording(self, clip: int) -> data.Recording:
         tokens = self._tokens(clip)
@@ -100,11 +108,11 @@ class Batches:
         tokens = [features["tokens"](draw.clip) for draw in draws]
         paths = [features["durations"](draw.clip).long() for draw in draws]
         contours = [features["contours"](draw.clip) for draw in draws]
-        durations = [path.bincount(minlength=len(own)) for path, own in zip(paths, tokens, strict=True)]
+        durations = [path.bincount(minlength=len(ids)) for path, ids in zip(paths, tokens, strict=True)]
         pitch, energy = pad_sequence(contours, batch_first=True).unbind(2)
-        audio = [self._audio(draw.clip, len(own)) for draw, own in zip(draws, tokens, strict=True)]
+        audio = [self._audio(draw.clip, len(ids)) for draw, ids in zip(draws, tokens, strict=True)]
         return Batch(
-            # A speaker who is only in the held-out clips has no style, and is measured against the first.
+            # A speaker who appears only in the validation clips has no style, and is given the first speaker's.
             speakers=torch.tensor([self._rows.get(self._dataset.clips[draw.clip].speaker, 0) for draw in draws]),
             texts=PaddedTokens.pad(tokens),
             pairs=Lengths.of([len(path) for path in paths]),
@@ -120,15 +128,15 @@ class Batches:
         hop = self._settings.mel.hop
         training = self._settings.training
         by_frame = [each.view(-1, hop) for each in audio]
-        frames = torch.stack([self._pieces(draw, len(own)) for draw, own in zip(draws, by_frame, strict=True)])
+        frames = torch.stack([self._pieces(draw, len(clip)) for draw, clip in zip(draws, by_frame, strict=True)])
         rising = torch.arange(training.piece_frames * hop) / hop
         fade = torch.minimum(rising, rising.flip(0)).clamp(max=1).repeat(training.pieces)
-        recorded = torch.stack([own[chosen].flatten() for own, chosen in zip(by_frame, frames, strict=True)])
+        recorded = torch.stack([clip[chosen].flatten() for clip, chosen in zip(by_frame, frames, strict=True)])
         noise = SourceNoise.draw(self._settings, frames.shape[1], [draw.randomness.generator("hiss") for draw in draws])
         return Montage(frames, fade, recorded * fade, noise)
 
     def _pieces(self, draw: Draw, frames: int) -> Tensor:
-        """The frames of one piece from each equal part of the clip."""
+        """Return the frame indices of a clip's montage: one random piece from each equal part of the clip."""
         count = self._settings.training.pieces
         length = self._settings.training.piece_frames
         offsets = torch.rand(count, generator=draw.randomness.generator("pieces"))

@@ -1,13 +1,12 @@
-"""The `model` section of a Kokoro config. The sizes default to Kokoro-82M's."""
+"""Define the `model` section of a Kokoro config. The default sizes are those of Kokoro-82M."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from dstts.api import styletts
-from dstts.config.values import Probability, Section
+from dstts.api import Probability, Section, styletts
 
-LONGEST_FFT = 2048  # of the spectral losses
+MAX_FFT = 2048  # This is the largest FFT size in the spectral losses.
 SIZES = ("tokens", "width", "layers", "style_width", "longest_duration", "mel", "bert", "decoder")
 
 
@@ -18,7 +17,10 @@ class Decoder(styletts.DecoderSettings):
 
 
 class Discriminators(styletts.DiscriminatorSettings):
-    """Narrower than StyleTTS2's, since they start from nothing, on minutes of speech."""
+    """Set the sizes of Kokoro's discriminators, which are narrower than StyleTTS2's.
+
+    They are trained from scratch, on only minutes of speech.
+    """
 
     period_channels: styletts.Sizes = (16, 64, 128, 256)
     fft_channels: PositiveInt = 16
@@ -29,14 +31,14 @@ class Slm(styletts.SlmSettings):
 
 
 class Training(Section):
-    """In a step, the generator makes this much of each clip: pieces from all over it, joined."""
+    """Set how many pieces of each clip the waveform generator is trained on in one step, and how long a piece is."""
 
     pieces: PositiveInt = 5
     piece_frames: Annotated[int, Field(ge=8)] = 16
 
 
 class Settings(styletts.NetworkSettings):
-    voice: str | None = None  # the base's voice that new speakers start from. None: the nearest in pitch
+    voice: str | None = None  # New speakers start from this voice of the base, by default the nearest one in pitch.
     dropout: Probability = 0.0
     decoder: Decoder = Decoder()
     discriminators: Discriminators = Discriminators()
@@ -46,13 +48,13 @@ class Settings(styletts.NetworkSettings):
     @model_validator(mode="after")
     def _long_enough_for_the_losses(self) -> Self:
         samples = self.training.pieces * self.training.piece_frames * self.mel.hop
-        longest = max(LONGEST_FFT, *(fft for fft, _, _ in self.discriminators.resolutions))
+        longest = max(MAX_FFT, *(fft for fft, _, _ in self.discriminators.resolutions))
         if samples < longest:
             raise ValueError(f"training.pieces come to {samples} samples, and the losses need {longest}")
         return self
 
     def lasting(self) -> dict[str, Any]:
-        """Only what the weights depend on."""
+        """Return only the settings that determine the networks' sizes, which an export passes on to later runs."""
         return self.model_dump(mode="json", include=set(SIZES))
 
 

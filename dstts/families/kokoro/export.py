@@ -1,4 +1,4 @@
-"""From a checkpoint to an export, and what any model of this family holds."""
+"""Export a Kokoro checkpoint, and give typed access to an exported or published Kokoro model."""
 
 import json
 from collections.abc import Mapping
@@ -10,65 +10,65 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from dstts.config.schema import validate
-from dstts.errors import UserError
+from dstts.api import Checkpoint, Model, UserError, validate_settings
+from dstts.api.files import METADATA_ASSET
+from dstts.api.nn import submodule_tensors, with_weights
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.references import FACTS
-from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Model
-from dstts.storage.meta_init import with_weights
-from dstts.storage.tensors import under
 
-# Among an export's weights, a row for each of its config's voices. A published model has a tensor for each under it.
+# In an export, this tensor has one row per voice. In a published model, it is the prefix of one tensor per voice.
 VOICES = "voices"
-FIRST_STYLES = "first_styles.safetensors"  # among the assets
+FIRST_STYLES = "first_styles.safetensors"  # This asset holds each speaker's initial style.
 
 
 def export(checkpoint: Checkpoint) -> Model:
-    settings = Settings.model_validate(checkpoint.manifest.config["model"])
+    """Build an exported model from a Kokoro checkpoint: the five networks, and one style vector for each speaker."""
+    settings = checkpoint.config.settings(Settings)
     assets = checkpoint.assets()
-    facts = json.loads(assets[FACTS])
-    rows = style_rows(facts)
-    config = {key: facts[key] for key in ("languages", "vocabulary")} | {
+    metadata = json.loads(assets[METADATA_ASSET])
+    rows = style_rows(metadata)
+    config = {key: metadata[key] for key in ("languages", "vocabulary")} | {
         "voices": list(rows),
-        "voice_languages": {name: own for name, own in facts.get("voice_languages", {}).items() if name in rows},
+        "voice_languages": {name: code for name, code in metadata.get("voice_languages", {}).items() if name in rows},
         "model": settings.lasting(),
     }
     weights = {f"{name}.{inner}": each for name in BUILDERS for inner, each in checkpoint.weights(name).items()}
-    styles = checkpoint.weights("styles")["weight"]  # A speaker who has joined while they were frozen has no row.
+    styles = checkpoint.weights("styles")["weight"]  # A speaker added while styles were frozen has no row.
     weights[VOICES] = torch.cat([styles, load(assets[FIRST_STYLES])["weight"][len(styles) :]])[list(rows.values())]
     model = Model(config, weights, source=checkpoint.folder)
-    KokoroModel.of(model).network()  # It checks every name and shape.
+    KokoroModel.of(model).network()  # Building the network checks every tensor's name and shape.
     return model
 
 
-def style_rows(facts: Mapping[str, Any]) -> dict[str, int]:
-    """Map each speaker to their row of the styles. `voices` has the names under which the rows were first made."""
-    return dict(facts.get("rows") or {speaker: row for row, speaker in enumerate(facts["voices"])})
+def style_rows(metadata: Mapping[str, Any]) -> dict[str, int]:
+    """Map each speaker's name to their row in the matrix of style vectors.
+
+    A checkpoint without `rows` in its metadata uses the order of `voices`, the names that the rows were created under.
+    """
+    return dict(metadata.get("rows") or {speaker: row for row, speaker in enumerate(metadata["voices"])})
 
 
 @dataclass(frozen=True)
 class KokoroModel:
-    """A typed view of a `Model`."""
+    """Hold a Kokoro model's settings, vocabulary, network weights and voices, after they have been checked."""
 
     source: Path
     settings: Settings
     vocabulary: Mapping[str, int]
-    weights: Mapping[str, Tensor]  # as `Kokoro` names them
-    # (rows, 2 * style_width). A stock voice has a row for each number of phonemes, and a trained one just one.
+    weights: Mapping[str, Tensor]  # These have the names of the module `Kokoro`.
+    # Each is (rows, 2 * style_width). A published voice has a row for each number of phonemes, a trained voice one.
     voices: Mapping[str, Tensor]
 
     @classmethod
     def of(cls, model: Model) -> Self:
         config = model.config
         source = model.source
-        settings = validate(Settings, config["model"], (str(source), "model"))
+        settings = validate_settings(Settings, config["model"], (str(source), "model"))
         if missing := [key for key in ("voices", "vocabulary", "languages") if not config.get(key)]:
             raise UserError(f"{source} is damaged: its config lacks '{missing[0]}'.")
         styles = model.weights.get(VOICES)
         if model.published:
-            voices = under(VOICES, model.weights)
+            voices = submodule_tensors(VOICES, model.weights)
         elif styles is not None and styles.shape == (len(config["voices"]), 2 * settings.style_width):
             voices = dict(zip(config["voices"], styles.split(1), strict=True))
         else:
@@ -81,4 +81,5 @@ class KokoroModel:
 
 
 def style_for(voice: Tensor, phonemes: int) -> Tensor:
+    """Return a voice's style vector for a text with this many phonemes."""
     return voice[min(phonemes, len(voice)) - 1]

@@ -1,4 +1,4 @@
-"""Kokoro's networks, which are StyleTTS2's, and the way of a sentence through them."""
+"""Assemble Kokoro from StyleTTS2's networks, and synthesise a sentence with them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dstts.api.nn import Lengths
 from dstts.api.styletts import (
     AdaptiveInstanceNorm,
     AdaptiveLayerNorm,
@@ -18,9 +19,8 @@ from dstts.api.styletts import (
     harmonic_excitation,
 )
 from dstts.families.kokoro.config import Settings
-from dstts.nn.lengths import Lengths
 
-_NEUTRAL_RMS = 0.11  # about what the published voices have in that direction
+_NEUTRAL_RMS = 0.11  # The published voices have about this magnitude along the neutral style's direction.
 
 
 def _bert(settings: Settings) -> nn.Module:
@@ -39,15 +39,18 @@ BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
 
 
 class Prosody(NamedTuple):
-    """Of one sentence. A pair is two frames."""
+    """Hold the predicted timing, pitch and energy of one sentence."""
 
-    token_of_pair: Tensor  # (pairs,)
+    token_of_pair: Tensor  # (pairs,): the token that is spoken in each pair of mel frames
     pitch: Tensor  # (1, frames)
     energy: Tensor  # (1, frames)
 
 
 class Kokoro(nn.Module):
-    """All five, to speak with. A style is (2 * style_width,): the decoder's half, then the predictor's."""
+    """Combine Kokoro's five networks into one module that synthesises speech from phoneme tokens and a style vector.
+
+    A style has `2 * style_width` values. The first half is for the decoder, and the second for the prosody predictor.
+    """
 
     bert: Any
     bert_encoder: Any
@@ -62,13 +65,17 @@ class Kokoro(nn.Module):
             self.add_module(name, build(settings))
 
     def durations(self, tokens: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's, in pairs and not yet rounded, and what `contours` reads. `tokens` is (1, tokens)."""
+        """Predict each token's unrounded duration in pairs of frames, for tokens of shape (1, tokens).
+
+        The second result is the encoded text, from which the predictor then derives pitch and energy.
+        """
         lengths = Lengths.whole(tokens)
         text = self.bert_encoder(self.bert(tokens, lengths))
         logits, encoded = self.predictor.durations(style[None, self.settings.style_width :], text, lengths)
         return logits[0].sigmoid().sum(1), encoded
 
     def prosody(self, tokens: Tensor, style: Tensor, speed: Tensor | float = 1.0) -> Prosody:
+        """Predict the timing, pitch and energy of one sentence at the given speaking speed."""
         durations, encoded = self.durations(tokens, style)
         ends = (durations / speed).round().clamp(min=1).long().cumsum(0)
         # Unlike `repeat_interleave`, this becomes a few plain operators in ONNX.
@@ -78,7 +85,7 @@ class Kokoro(nn.Module):
         return Prosody(token_of_pair, *self.predictor.contours(prosodic, encoded.index_select(2, token_of_pair)))
 
     def sound(self, tokens: Tensor, style: Tensor, prosody: Prosody, noise: SourceNoise) -> Tensor:
-        """(1, samples)"""
+        """Decode one sentence's tokens and prosody into a waveform of shape (1, samples)."""
         text = self.text_encoder(tokens, Lengths.whole(tokens)).index_select(2, prosody.token_of_pair)
         excitation = harmonic_excitation(self.settings, prosody.pitch, noise)
         return self.decoder(text, prosody.pitch, prosody.energy, style[None, : self.settings.style_width], excitation)
@@ -92,10 +99,11 @@ class Kokoro(nn.Module):
 
     @torch.no_grad()
     def neutral_style(self) -> Tensor:
-        """A voice that needs no voice file. At a style of zeros, the published decoder makes only noise.
+        """Estimate an average voice's style vector from the weights alone, for a model that has no voice files.
 
-        In training, each step that a norm's bias took, its weights took too, times the style. So the biases point,
-        through the weights, at the mean of the styles that the network has seen.
+        A style of zeros does not work, since the published decoder then generates only noise. In training, each update
+        to the bias of an adaptive norm's linear layer was also applied to its weights, multiplied by the style. So the
+        bias times the weights points towards the mean of the styles that the network was trained on.
         """
         halves = []
         for network in (self.decoder, self.predictor):
@@ -110,11 +118,11 @@ class Kokoro(nn.Module):
 
 
 class Styles(nn.Module):
-    """One for each speaker."""
+    """Hold one trainable style vector for each speaker."""
 
-    def __init__(self, first: Tensor) -> None:
+    def __init__(self, initial: Tensor) -> None:
         super().__init__()
-        self.weight = nn.Parameter(first.clone())
+        self.weight = nn.Parameter(initial.clone())
 
     def forward(self, speakers: Tensor) -> Tensor:
         return self.weight.index_select(0, speakers)

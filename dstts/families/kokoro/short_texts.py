@@ -1,4 +1,4 @@
-"""Saying short texts with a style that was trained on whole sentences.
+"""Synthesise short texts correctly with a style vector that was trained on whole sentences.
 
 The predictor and the decoder use instance normalisation over time, so a style also encodes how much of an utterance is
 silence. One word is mostly silence. Normalised by its own statistics, that silence is amplified into extra syllables,
@@ -25,7 +25,7 @@ LONG = 80
 
 
 class Moments(NamedTuple):
-    """Holds each channel's mean and standard deviation over time, both (1, channels, 1)."""
+    """Hold each channel's mean and standard deviation over time, both with shape (1, channels, 1)."""
 
     mean: Tensor
     std: Tensor
@@ -36,18 +36,18 @@ class Moments(NamedTuple):
         return cls(mean, (variance + AdaptiveInstanceNorm.eps).sqrt())
 
 
-Statistics = dict[AdaptiveInstanceNorm, Moments]  # of each norm's input
+Statistics = dict[AdaptiveInstanceNorm, Moments]  # These describe each norm's input.
 
 
 def phoneme_tokens(network: Kokoro, phonemes: str, vocabulary: Mapping[str, int]) -> Tensor:
-    """Return (1, tokens) on the network's device, cut to the length that the network reads."""
+    """Return the token ids of a phoneme string, (1, tokens), on the network's device and cut to its maximum length."""
     tokens = text.tokens_of(phonemes, vocabulary)[: network.settings.bert.positions]
     return torch.tensor([tokens], device=next(network.parameters()).device)
 
 
 @torch.no_grad()
 def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str, int]) -> Statistics:
-    """Measure every norm's input while the voice says a sentence of a usual length."""
+    """Record the mean and deviation of every instance norm's input while a voice synthesises a typical sentence."""
     statistics: Statistics = {}
 
     def record(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -60,12 +60,15 @@ def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str,
 
 @contextmanager
 def normalising_by(network: nn.Module, statistics: Statistics, phonemes: int) -> Iterator[None]:
-    """Make the norms use these statistics instead of the input's own, as far as a text of this length needs it."""
+    """Make the network's instance norms use the given statistics for a short text, instead of their input's own.
+
+    The input's own statistics gradually take over as the number of phonemes grows from `SHORT` to `LONG`.
+    """
     weight = min(1.0, max(0.0, (LONG - phonemes) / (LONG - SHORT)))
 
     def normalise(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         x, style = inputs[:2]
-        mean, std = (own.lerp(given, weight) for own, given in zip(Moments.of(x), statistics[norm], strict=True))
+        mean, std = (local.lerp(given, weight) for local, given in zip(Moments.of(x), statistics[norm], strict=True))
         gain, shift = norm.fc(style)[..., None].chunk(2, dim=1)
         scale = (1 + gain) / std
         return torch.addcmul(shift - mean * scale, x, scale)
@@ -78,7 +81,7 @@ def normalising_by(network: nn.Module, statistics: Statistics, phonemes: int) ->
 def _hooked(network: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
     thread = threading.get_ident()
 
-    def hook_in_this_thread(*arguments: Any) -> Any:  # Another thread may be speaking with the same network.
+    def hook_in_this_thread(*arguments: Any) -> Any:  # Another thread may be generating with the same network.
         return hook(*arguments) if threading.get_ident() == thread else None
 
     with ExitStack() as hooks:

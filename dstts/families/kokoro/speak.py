@@ -1,4 +1,4 @@
-"""A Kokoro that speaks."""
+"""Synthesise speech with an exported or published Kokoro model."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,28 +10,30 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dstts.api.speaker import Utterance
+from dstts.api import AudioFile, Model, UserError, Utterance
+from dstts.api.audio import MIN_PITCH, estimate_pitch
 from dstts.api.styletts import phoneme_starts
-from dstts.audio.files import AudioFile
-from dstts.audio.pitch import LOWEST, yin
-from dstts.errors import UserError, some_symbols
+from dstts.api.text import (
+    Readability,
+    can_phonemize,
+    is_phonemes,
+    primary_language,
+    short_symbol_list,
+    split_sentences,
+    spoken,
+)
 from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
 from dstts.families.kokoro.short_texts import LONG, Statistics, normalising_by, sentence_statistics
-from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER, stock_language
-from dstts.storage.export import Model
-from dstts.text import spoken
-from dstts.text.languages import primary_language
-from dstts.text.phonemes import can_phonemize
-from dstts.text.pronunciations import is_phonemes
-from dstts.text.readability import Readability
-from dstts.text.sentences import split_sentences
+from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER, stock_languages
 
 _EARLY_SECONDS = 0.05  # Kokoro's sounds come this much before their tokens' predicted times.
-_REMEMBERED_STYLES = 64  # Each blend is a new style.
+_MAX_CACHED_STYLES = 64  # The cache is bounded, since each blend of voices is a new style.
 
 
 class KokoroSpeaker:
+    """Synthesise sentences with one of a Kokoro model's stored voices, or with a blend of them."""
+
     imitates = runs_away = False
     reads_phonemes = True
     longest_sentence = 250
@@ -41,7 +43,7 @@ class KokoroSpeaker:
         self._model = KokoroModel.of(model)
         self._device = device
         self._network = self._model.network().to(device)
-        self._statistics = lru_cache(_REMEMBERED_STYLES)(self._measure)
+        self._statistics = lru_cache(_MAX_CACHED_STYLES)(self._measure)
         self._symbols = {token: symbol for symbol, token in self._model.vocabulary.items()}
         self._readability = Readability(model.config["languages"], reads_cjk=True)
         self.sample_rate = self._model.settings.mel.sample_rate
@@ -49,9 +51,9 @@ class KokoroSpeaker:
         self.languages: Sequence[str] = list(
             dict.fromkeys([*model.config["languages"], *LANGUAGE_BY_LETTER.values(), "pt"])
         )
-        self.voice_languages: Mapping[str, str] = model.config.get("voice_languages", {})
-        if model.published:
-            self.voice_languages = {name: language for name in self.voices if (language := stock_language(name))}
+        self.voice_languages: Mapping[str, str] = (
+            stock_languages(self.voices) if model.published else model.config.get("voice_languages", {})
+        )
 
     def at_speed(self, speed: float) -> Self:
         paced = copy(self)
@@ -67,7 +69,7 @@ class KokoroSpeaker:
         return text.phonemize(words, language)
 
     def blend(self, voices: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-        """Average the styles, for each length of text."""
+        """Blend several voices by taking the weighted sum of their style vectors, for each length of text."""
         styles = torch.broadcast_tensors(*voices)
         return torch.stack([weight * style for weight, style in zip(weights, styles, strict=True)]).sum(0)
 
@@ -78,22 +80,26 @@ class KokoroSpeaker:
         return phonemes if is_phonemes(sentence, language) else f"{spoken(sentence, language)}  /{phonemes}/"
 
     def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
+        """Return the stored voice that is nearest in pitch to the recordings, since Kokoro cannot clone a voice."""
         return self.voices[self.nearest_voice(recordings, self.languages[0])]
 
     def nearest_voice(self, recordings: Sequence[AudioFile], language: str) -> str:
-        """In pitch, among the stock voices of the language if there are any."""
-        stock = {name: own for name in self.voices if (own := stock_language(name))}
-        names = [name for name, own in stock.items() if primary_language(own) == primary_language(language)]
+        """Return the name of the voice whose median pitch is nearest to the recordings'.
+
+        Published voices of the given language are preferred, if the model has any.
+        """
+        stock = stock_languages(self.voices)
+        names = [name for name, code in stock.items() if primary_language(code) == primary_language(language)]
         if "-" in language:
             names = [name for name in names if stock[name] == language] or names
         names = names or list(self.voices)
         if len(names) == 1:
             return names[0]
         hop = self._model.settings.mel.hop
-        wanted = _median_octave(
-            torch.cat([yin(each.read(self.sample_rate), self.sample_rate, hop) for each in recordings])
+        target = _median_octave(
+            torch.cat([estimate_pitch(each.read(self.sample_rate), self.sample_rate, hop) for each in recordings])
         )
-        return min(names, key=lambda name: abs(self._pitches[name] - wanted))
+        return min(names, key=lambda name: abs(self._pitches[name] - target))
 
     @cached_property
     @torch.no_grad()
@@ -103,7 +109,10 @@ class KokoroSpeaker:
         return {name: _median_octave(self._network.prosody(tokens, style).pitch) for name, style in styles.items()}
 
     def _normalisation(self, voice: Tensor, phonemes: int) -> AbstractContextManager[None]:
-        """Normalise a short text like a sentence, unless the voice has a style of its own for that length."""
+        """Return a context in which a short text is normalised with the statistics of a whole sentence.
+
+        It does nothing for a long text, or for a voice that has a separate style for each length of text.
+        """
         if len(voice) > 1 or phonemes >= LONG:
             return nullcontext()
         return normalising_by(self._network, self._statistics(tuple(voice[0].tolist())), phonemes)
@@ -133,27 +142,31 @@ class KokoroSpeaker:
                 raise UserError(
                     f"the pronunciation in {sentence!r:.80} has more phonemes than the model reads at once."
                 )
-            takes = [self.say(each, language, voice, temperature, generator, most_seconds) for each in pieces]
-            return Utterance.joined(takes)
+            utterances = [self.say(each, language, voice, temperature, generator, most_seconds) for each in pieces]
+            return Utterance.joined(utterances)
         if unknown := text.unknown_in(phonemes, vocabulary):
-            warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
+            warnings.warn(
+                f"the model has no token for {short_symbol_list(unknown)}, so that is left out.", stacklevel=3
+            )
         if not text.has_sound(phonemes, vocabulary):
             return Utterance(torch.zeros(0), True)
-        if temperature == 0:  # Only the decoder's hiss is drawn, and it still needs that.
+        if temperature == 0:  # The only randomness is the decoder's noise source, which cannot be left out.
             generator = torch.Generator().manual_seed(0)
         length = tokens.shape[1] - 2
         style = style_for(voice, length).to(self._device)
         with self._normalisation(voice, length):
             audio, prosody = self._network.speak(tokens, style, generator, self._speed)
-        most = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
+        max_samples = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
         symbols = [self._symbols[token] for token in tokens[0, 1:-1].tolist()]
         early = round(_EARLY_SECONDS * self.sample_rate / self._speed)
         starts = phoneme_starts(symbols, prosody.token_of_pair, self._model.settings.mel.hop, early)
-        # A voice whose recordings were at full scale overshoots it now and then.
-        return Utterance((audio[:most] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= most, starts)
+        # A voice whose recordings were at full scale sometimes overshoots it.
+        return Utterance(
+            (audio[:max_samples] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= max_samples, starts
+        )
 
 
 def _median_octave(pitch: Tensor) -> float:
-    """The median of what is voiced, in octaves."""
-    voiced = pitch[pitch > LOWEST]
+    """Return the median pitch of the voiced frames on a log2 scale, or 0 if no frame is voiced."""
+    voiced = pitch[pitch > MIN_PITCH]
     return voiced.median().log2().item() if len(voiced) else 0.0

@@ -1,29 +1,31 @@
-"""The distances between two waveforms that Kokoro is trained on."""
+"""Compute the spectral losses between generated and recorded audio that Kokoro is trained on."""
 
 import torch
 from torch import Tensor, nn
 from torchaudio.functional import create_dct
 
-from dstts.audio.spectra import MelSpectrogram, clip_means, magnitude
-from dstts.families.kokoro.config import LONGEST_FFT
+from dstts.api.audio import soft_magnitude, sum_clip_means
+from dstts.api.nn import MelSpectrogram
+from dstts.families.kokoro.config import MAX_FFT
 
-# (FFT, hop, window, bands)
-_VIEWS = ((LONGEST_FFT, 240, 1200, 128), (1024, 120, 600, 80), (512, 60, 240, 40))
-_FLOOR = 3e-3  # of the magnitudes, so that the hiss in a recording's pauses is not worth learning
+# Each entry is the FFT size, hop, window and number of bands of one mel spectrogram.
+_VIEWS = ((MAX_FFT, 240, 1200, 128), (1024, 120, 600, 80), (512, 60, 240, 40))
+_FLOOR = 3e-3  # This floor on the magnitudes keeps the model from learning the hiss in a recording's pauses.
 _CEPSTRA = 24
 _SLOPE_FRAMES = 4
 
 
 class _MelMagnitudes(MelSpectrogram):
     def forward(self, audio: Tensor) -> Tensor:
-        return magnitude(super().forward(audio) * (600 / len(self.power.window)), _FLOOR)  # one level for any window
+        # The scaling gives every window length the same level.
+        return soft_magnitude(super().forward(audio) * (600 / len(self.power.window)), _FLOOR)
 
 
 class SpectralDistances(nn.Module):
-    """How far generated speech is from a recording.
+    """Measure how far generated speech is from a recording, on mel spectrograms at three resolutions.
 
-    Compared frame by frame alone, a model blurs what it cannot know, and comes out too quiet and dull. So two
-    statistics over time are compared as well.
+    With a frame-by-frame loss alone, a model blurs what it cannot predict, and sounds too quiet and dull. So two
+    statistics over time are compared as well: the long-term spectrum and the variance.
     """
 
     to_cepstra: Tensor
@@ -34,11 +36,13 @@ class SpectralDistances(nn.Module):
         self.register_buffer("to_cepstra", create_dct(_CEPSTRA, _VIEWS[1][3], "ortho").T.contiguous(), persistent=False)
 
     def forward(self, generated: Tensor, recorded: Tensor) -> dict[str, Tensor]:
-        """Both are (clips, samples). Each distance is a mean within a clip, summed over the clips."""
-        ours = self._measures(generated)
-        theirs = self._measures(recorded)
-        errors = {name: [a - b for a, b in zip(ours[name], theirs[name], strict=True)] for name in ours}
-        return {name: torch.stack([clip_means(each.abs()) for each in own]).mean() for name, own in errors.items()}
+        """Return named spectral losses between two batches of audio, as sums of per-clip means."""
+        fake = self._measures(generated)
+        real = self._measures(recorded)
+        errors = {name: [a - b for a, b in zip(fake[name], real[name], strict=True)] for name in fake}
+        return {
+            name: torch.stack([sum_clip_means(each.abs()) for each in views]).mean() for name, views in errors.items()
+        }
 
     def _measures(self, audio: Tensor) -> dict[str, list[Tensor]]:
         mels = [view(audio) for view in self.views]
@@ -47,7 +51,7 @@ class SpectralDistances(nn.Module):
         return {
             "mel": [mel.log() for mel in mels],
             "peaks": [mel.sqrt() for mel in mels],
-            # The long-term spectrum is the colour of a voice, and blurring lowers the variance.
+            # The long-term spectrum is a voice's timbre, and blurring lowers the variance.
             "spectrum": [mel.norm(dim=2).log() for mel in mels],
             "variance": [(each.var(2) + 1e-3).log() for each in (cepstra, slopes)],
         }

@@ -1,12 +1,12 @@
-"""The names of Kokoro's published voices, which begin with a letter for the language and one for the sex."""
+"""Interpret the names of Kokoro's published voices, which begin with a letter for the language and one for the sex."""
 
 import re
+from collections.abc import Iterable
 
 LANGUAGE_BY_LETTER = dict(zip("abefhijpz", ["en", "en-gb", "es", "fr", "hi", "it", "ja", "pt-br", "zh"], strict=True))
-_NAME = re.compile("([a-z])[fm]_")
+_NAME = re.compile(f"[{''.join(LANGUAGE_BY_LETTER)}][fm]_")
 
 
-def stock_language(voice: str) -> str | None:
-    """Return the language that a voice's name stands for, or None if it is not named like a published voice."""
-    found = _NAME.match(voice)
-    return LANGUAGE_BY_LETTER.get(found[1]) if found else None
+def stock_languages(voices: Iterable[str]) -> dict[str, str]:
+    """Map each voice that is named like a published Kokoro voice, such as `af_heart`, to its language."""
+    return {name: LANGUAGE_BY_LETTER[name[0]] for name in voices if _NAME.match(name)}

@@ -1,4 +1,7 @@
-"""XTTS: a GPT writes a codec's codes from text and a reference clip, and HiFi-GAN turns its latents into sound."""
+"""Define the XTTS family, in which a GPT predicts audio codes from text and a reference clip of the voice.
+
+A HiFi-GAN vocoder turns the GPT's hidden states, called latents, into audio.
+"""
 
 from functools import partial
 

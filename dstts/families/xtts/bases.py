@@ -1,4 +1,4 @@
-"""What `model.base` can name: Coqui's folder or checkpoint, an earlier export, or a Hub id of either."""
+"""Load an XTTS base model from Coqui's folder or checkpoint, from a dstts export, or from the Hub."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,47 +13,48 @@ from dstts.families.xtts import convert
 from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.gpt import with_adapter_names
-from dstts.families.xtts.text import TOKENIZER, TextTokenizer, grow_rows
+from dstts.families.xtts.text import TOKENIZER, TextTokenizer, grow_embeddings
 
 
 class XttsBases(Bases[Settings]):
+    """Open XTTS base models, and check that their tensors and vocabulary fit their settings."""
+
     def open(self, base: str) -> Model:
         model = super().open(base)
         settings = self.settings_of(model)
-        weights = model.weights
-        source = model.source
         for name, prefix in PREFIXES.items():
             with torch.device("meta"):
                 module = BUILDERS[name](settings)
-            check_tensors(module, submodule_tensors(prefix, weights), str(source), prefix)
-        if "mel_stats" not in weights or weights["mel_stats"].shape != (settings.mel.bands,):
-            raise UserError(f"{source} needs the tensor mel_stats, with {settings.mel.bands} values.")
+            check_tensors(module, submodule_tensors(prefix, model.weights), str(model.source), prefix)
+        if "mel_stats" not in model.weights or model.weights["mel_stats"].shape != (settings.mel.bands,):
+            raise UserError(f"{model.source} needs the tensor mel_stats, with {settings.mel.bands} values.")
         known = (*(f"{prefix}." for prefix in PREFIXES.values()), "mel_stats")
-        if unexpected := [name for name in weights if not name.startswith(known)]:
-            raise UserError(f"{source} does not fit the model: it has the unexpected {short_list(unexpected)}.")
+        if unexpected := [name for name in model.weights if not name.startswith(known)]:
+            raise UserError(f"{model.source} does not fit the model: it has the unexpected {short_list(unexpected)}.")
         size = TextTokenizer(model.file(TOKENIZER)).size
         if size > settings.gpt.text_tokens:
             raise UserError(
-                f"the vocabulary beside {source} has {size} tokens, but gpt.text_embedding.weight has only "
+                f"the vocabulary beside {model.source} has {size} tokens, but gpt.text_embedding.weight has only "
                 f"{settings.gpt.text_tokens} rows. Use the vocabulary that the model was trained with."
             )
         return model
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
-        if resumed:  # Its codec has learnt the clips at this level.
+        if resumed:  # The checkpoint's codec was trained on clips at this level.
             given = merge_settings({"training": {"lowest_peak": resumed["training"].get("lowest_peak", 0)}}, given)
         return super().settings(given, resumed)
 
 
-_COQUI = Published(convert.read_coqui, convert.FILES, convert.recognises)
-BASES = XttsBases("xtts", Settings, PRESETS, sizes=ARCHITECTURE, published=_COQUI)
+BASES = XttsBases(
+    "xtts", Settings, PRESETS, ARCHITECTURE, Published(convert.read_coqui, convert.FILES, convert.recognises)
+)
 
 
 def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.Module) -> dict[str, Tensor]:
-    """`tokenizer` is the run's, which may have more tokens than the base's."""
+    """Return a base model's weights for one of XTTS's networks, with embeddings added for the run's new tokens."""
     base = BASES.read(location)
     weights = submodule_tensors(PREFIXES[name], base.weights)
     if name == "gpt":
-        grown = grow_rows(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
+        grown = grow_embeddings(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
         weights = with_adapter_names(module, grown)
     return weights

@@ -1,4 +1,4 @@
-"""The `model` section of an XTTS config. The defaults are XTTS-v2."""
+"""Define the `model` section of an XTTS config. The defaults are those of XTTS-v2."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -7,14 +7,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from dstts.api import Fraction, ModelSettings, PhaseConfig, Probability, Section
 
-STOP_TARGETS = 4  # XTTS learns to say "stop" this often after the last code
-ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # the sections that the exported weights depend on
+STOP_TARGETS = 4  # XTTS is trained to predict the stop code this many times after the last audio code.
+ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # Exported weights depend on these sections.
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class Mel(Section):
-    """The spectrograms that the codec and the conditioning encoder read."""
+    """Configure the mel spectrograms that XTTS's codec and conditioning encoder read."""
 
     sample_rate: PositiveInt = 22050
     bands: PositiveInt = 80
@@ -22,7 +22,7 @@ class Mel(Section):
     window: PositiveInt = 1024
     codec_fft: PositiveInt = 1024
     reference_fft: PositiveInt = 2048
-    reference_hop: PositiveInt | None = None  # None: as for the codec
+    reference_hop: PositiveInt | None = None  # By default, the hop and window are the codec's.
     reference_window: PositiveInt | None = None
     f_max: PositiveFloat = 8000
     floor: PositiveFloat = 1e-5
@@ -39,7 +39,7 @@ class Mel(Section):
 class Codec(Section):
     codes: PositiveInt = 1024
     code_width: PositiveInt = 512
-    channels: Sizes = (512, 1024)  # each halves the frame rate
+    channels: Sizes = (512, 1024)  # Each of these layers halves the frame rate.
     blocks: NonNegativeInt = 3
 
 
@@ -51,11 +51,11 @@ class Gpt(Section):
     text_positions: Annotated[int, Field(ge=8)] = 404
     code_positions: Annotated[int, Field(ge=8)] = 608
     encoder_layers: NonNegativeInt = 6
-    perceiver_layers: NonNegativeInt = 2  # 0 is XTTS v1.1: every frame of the reference is a latent
+    perceiver_layers: NonNegativeInt = 2  # With 0, as in XTTS v1.1, every frame of the reference is a latent.
     perceiver_latents: PositiveInt = 32
     perceiver_heads: PositiveInt = 8
     perceiver_head_width: PositiveInt = 64
-    # XTTS-v2 sees the text's stop token only when it speaks. A new model is better off seeing it in training too.
+    # XTTS-v2 sees the text's stop token only at inference. A new model does better if it sees it in training too.
     trains_on_text_stop: bool = False
 
     @model_validator(mode="after")
@@ -66,7 +66,7 @@ class Gpt(Section):
 
     @property
     def most_tokens(self) -> int:
-        """With the language's tag. The start and stop tokens take a position each."""
+        """Return the maximum number of text tokens, including the language tag but not the start and stop tokens."""
         return self.text_positions - 2
 
     @property
@@ -75,7 +75,7 @@ class Gpt(Section):
 
 
 class Vocoder(Section):
-    # `fourier` is no XTTS. It reads only `channels`, `block_kernels`, and the product of `upsample_rates`.
+    # `fourier` is not part of XTTS. It reads only `channels`, `block_kernels`, and the product of `upsample_rates`.
     kind: Literal["hifigan", "fourier"] = "hifigan"
     sample_rate: PositiveInt = 24000
     channels: PositiveInt = 512
@@ -127,8 +127,8 @@ class Aligner(Section):
 
 
 class Guidance(Section):
-    heads: PositiveInt = 4  # of all layers together
-    tolerance: NonNegativeInt = 2  # in tokens, to either side of the path
+    heads: PositiveInt = 4  # This many attention heads are guided, over all layers together.
+    tolerance: NonNegativeInt = 2  # A head may attend this many tokens to either side of the alignment.
 
 
 class Slm(Section):
@@ -137,9 +137,12 @@ class Slm(Section):
 
 
 class Training(Section):
-    """How clips are cut up and compared. No weight depends on these, so they may change between launches."""
+    """Configure how XTTS's training crops clips and compares audio.
 
-    reference_seconds: tuple[PositiveFloat, PositiveFloat] = (3.0, 6.0)  # shortest and longest
+    No weight's shape depends on these settings, so they may change when a run is resumed.
+    """
+
+    reference_seconds: tuple[PositiveFloat, PositiveFloat] = (3.0, 6.0)  # These are the minimum and maximum.
     speaker_seconds: Annotated[float, Field(ge=0.1)] = 3.0
     codec_crop_codes: PositiveInt = 32
     codebook_decay: Probability = 0.99
@@ -150,17 +153,17 @@ class Training(Section):
     loss_mel_fft: PositiveInt = 1024
     loss_mel_bands: PositiveInt = 80
     loss_floor: PositiveFloat = 1e-4
-    # A quieter clip is raised to it, or it would sink below the floors of the mels and losses.
+    # A quieter clip is amplified to this peak, or it would fall below the floors of the mels and losses.
     lowest_peak: Fraction = 0.0
 
 
 class Decoding(Section):
-    temperature: NonNegativeFloat = 0.75  # 0 takes the likeliest code
+    temperature: NonNegativeFloat = 0.75  # A temperature of 0 means greedy decoding.
     top_k: PositiveInt = 50
     top_p: Annotated[Fraction, Field(gt=0)] = 0.85
     repetition_penalty: Annotated[float, Field(ge=1)] = 5.0
     reference_chunk_seconds: Annotated[float, Field(ge=0.5)] = 4.0
-    reference_seconds: Annotated[float, Field(ge=0.5)] = 30.0  # the most of a voice's audio that the GPT hears
+    reference_seconds: Annotated[float, Field(ge=0.5)] = 30.0  # The GPT gets at most this much reference audio.
 
 
 class Lora(Section):
@@ -170,9 +173,9 @@ class Lora(Section):
 
 class Settings(ModelSettings):
     dropout: Probability = 0.1
-    attention_dropout: Probability | None = None  # Any rules out the fused kernels.
+    attention_dropout: Probability | None = None  # Any attention dropout rules out the fused kernels.
     lora: Lora | None = None
-    new_tokens: NonNegativeInt = 500  # the most merges to learn for languages that the base lacks
+    new_tokens: NonNegativeInt = 500  # At most this many BPE merges are learnt for languages that the base lacks.
     mel: Mel = Mel()
     codec: Codec = Codec()
     gpt: Gpt = Gpt()
@@ -199,7 +202,7 @@ class Settings(ModelSettings):
         return self
 
     def lasting(self) -> dict[str, Any]:
-        """A base hands on its sections, but neither its dropout nor its adapters, which an export has merged."""
+        """Return the settings that a base model passes on to a run, without its dropout and LoRA adapters."""
         return {key: value for key, value in super().lasting().items() if isinstance(value, dict) and key != "lora"}
 
     @property
@@ -216,7 +219,7 @@ class Settings(ModelSettings):
 
     @property
     def voice_latents(self) -> int:
-        """How many latents a reference becomes in training."""
+        """Return how many conditioning vectors the GPT gets from a reference clip in training."""
         samples = round(self.training.reference_seconds[1] * self.mel.sample_rate)
         frames = samples // (self.mel.reference_hop or self.mel.hop) + 1
         return self.gpt.perceiver_latents if self.gpt.perceiver_layers else frames

@@ -1,4 +1,4 @@
-"""Coqui's files: reading XTTS v2 and v1.1, writing a folder that Coqui loads, and converting its trainer's recipes."""
+"""Read Coqui's XTTS v2 and v1.1 files, export a folder that Coqui can load, and convert Coqui's training scripts."""
 
 import json
 import re
@@ -14,7 +14,6 @@ from dstts.api import Clue, Folder, Model, UserError
 from dstts.api.files import Script, read_json, read_pickle, read_text, unsupported_model_error, write_pickle
 from dstts.api.nn import submodule_tensors
 from dstts.api.text import short_list, suggest
-from dstts.families.first_config import left_behind
 from dstts.families.xtts.config import ARCHITECTURE, Settings
 from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Voice, exported_voices
@@ -27,7 +26,7 @@ CONFIG = "config.json"
 SPEAKERS = "speakers_xtts.pth"
 FILES = (MODEL, CODEC, MEL_STATS, VOCABULARY, CONFIG, SPEAKERS)
 
-# Our decoding settings by Coqui's names.
+# This maps Coqui's names for the decoding settings to dstts's.
 DECODING = {
     "temperature": "temperature",
     "top_k": "top_k",
@@ -38,9 +37,9 @@ DECODING = {
 }
 V1_MEL = {"reference_fft": 4096, "reference_window": 4096, "reference_hop": 1024}
 
-_NO_WEIGHTS = re.compile(
-    r"gpt\.gpt_inference\.|gpt\.gpt\.wte\."  # second names that a model gains when Coqui loads it to speak
-    r"|gpt\.gpt\.h\.\d+\.attn\.(masked_)?bias$"  # the causal masks that old versions of transformers stored
+_NOT_WEIGHTS = re.compile(
+    r"gpt\.gpt_inference\.|gpt\.gpt\.wte\."  # Coqui adds these aliases when it loads a model for inference.
+    r"|gpt\.gpt\.h\.\d+\.attn\.(masked_)?bias$"  # Old versions of transformers stored these causal masks.
     r"|torch_mel_spectrogram_|dvae\.discrete_loss\."
 )
 _OLD_WEIGHT_NORM = {
@@ -51,14 +50,14 @@ _OLD_WEIGHT_NORM = {
 FORMAT = "dstts-coqui-export"
 FORMAT_VERSION = 1
 LANGUAGES = ("en", "es", "fr", "de", "it", "pt", "pl", "tr", "ru", "nl", "cs", "ar", "zh-cn", "hu", "ko", "ja", "hi")
-# Coqui's code fixes every other size.
-_FREE = {
+# Coqui can load a model that differs in these settings. Its code fixes every other size.
+_ADJUSTABLE = {
     "codec": {"codes"},
     "gpt": {"layers", "width", "heads", "text_tokens", "text_positions", "code_positions", "trains_on_text_stop"},
 }
 
 _RECIPE_RATE = 22050  # A recipe gives lengths in samples.
-_OF_THE_BASE = ("gpt_", "mel_norm_file", "dvae_checkpoint", "tokenizer_file")
+_BASE_MODEL_KEYS = ("gpt_", "mel_norm_file", "dvae_checkpoint", "tokenizer_file")
 
 
 def recognises(clue: Clue) -> bool:
@@ -68,7 +67,7 @@ def recognises(clue: Clue) -> bool:
 
 
 def stock_voices(model: Model) -> dict[str, Voice]:
-    """Those beside a published model, if it comes with any."""
+    """Read the speakers that are stored beside a published XTTS model, if it comes with any."""
     path = model.source.parent / SPEAKERS
     if not path.is_file():
         return {}
@@ -80,34 +79,36 @@ def stock_voices(model: Model) -> dict[str, Voice]:
 
 
 def read_coqui(path: Path) -> Model:
-    """From a model's folder or file, or from a checkpoint of Coqui's trainer."""
+    """Read an XTTS model from Coqui's model folder, its weights file, or a checkpoint of Coqui's trainer."""
     file = _model_file(path)
     content = read_pickle(file)
-    weights = _tidy(content, file)
-    config = read_json(file.parent / CONFIG) if (file.parent / CONFIG).is_file() else _fields(content.get("config"))
-    arguments = _fields(config.get("model_args"))
+    weights = _canonical_tensors(content, file)
+    config = (
+        read_json(file.parent / CONFIG) if (file.parent / CONFIG).is_file() else _dict_or_empty(content.get("config"))
+    )
+    arguments = _dict_or_empty(config.get("model_args"))
     if "gpt_n_heads" not in arguments:
         raise UserError(f"{file} needs the {CONFIG} of an XTTS model beside it, with model_args.gpt_n_heads.")
 
-    home = "coqui/XTTS-v2" if "gpt.conditioning_perceiver.latents" in weights else "coqui/XTTS-v1"
+    hub_id = "coqui/XTTS-v2" if "gpt.conditioning_perceiver.latents" in weights else "coqui/XTTS-v1"
     if not any(name.startswith("dvae.") for name in weights):
-        codec = _companion(file, CODEC, arguments.get("dvae_checkpoint"), home)
-        weights |= _tidy(read_pickle(codec), codec, prefix="dvae.")
+        codec = _companion(file, CODEC, arguments.get("dvae_checkpoint"), hub_id)
+        weights |= _canonical_tensors(read_pickle(codec), codec, prefix="dvae.")
     # Coqui's trainer also prefers this file to the model's own copy.
     statistics = file.parent / MEL_STATS
     if statistics.is_file():
-        weights |= _tidy({"mel_stats": read_pickle(statistics)}, statistics)
-    vocabulary = read_text(_companion(file, VOCABULARY, arguments.get("tokenizer_file"), home)).encode()
-    ours = {
+        weights |= _canonical_tensors({"mel_stats": read_pickle(statistics)}, statistics)
+    vocabulary = read_text(_companion(file, VOCABULARY, arguments.get("tokenizer_file"), hub_id)).encode()
+    metadata = {
         "languages": sorted(TextTokenizer(vocabulary).languages, key=lambda language: language != "en"),
         "longest_sentence": LONGEST_SENTENCE,
         "model": _sections(weights, config, arguments, file),
     }
-    return Model(ours, weights, {TOKENIZER: vocabulary}, source=file, published=True)
+    return Model(metadata, weights, {TOKENIZER: vocabulary}, source=file, published=True)
 
 
 def _model_file(path: Path) -> Path:
-    """Of a trainer's folder, its best checkpoint, or else its newest."""
+    """Find the weights file at a path. In Coqui's training folder, that is the best checkpoint, or else the newest."""
     numbered = [file for file in path.glob("*.pth") if re.fullmatch(r"(best_model|checkpoint)_\d+", file.stem)]
     numbered.sort(key=lambda file: (file.name.startswith("best"), int(file.stem.rpartition("_")[2])), reverse=True)
     for candidate in (path, path / MODEL, path / "best_model.pth", *numbered):
@@ -116,23 +117,23 @@ def _model_file(path: Path) -> Path:
     raise unsupported_model_error(path)
 
 
-def _companion(model: Path, name: str, configured: str | None, home: str) -> Path:
-    """A file beside the model, or where the model's config says that it was."""
-    for candidate in (model.parent / name, *([Path(configured)] if configured else [])):
+def _companion(model: Path, name: str, configured: str | None, hub_id: str) -> Path:
+    """Find a file that belongs to a model, either beside its weights or at the path that its config gives."""
+    for candidate in (model.parent / name, Path(configured or model.parent / name)):
         if candidate.is_file():
             return candidate
     raise UserError(
         f"{model.parent} has no {name}, which training needs. Put the one that belongs to this model there: "
-        f"for the published model it is https://huggingface.co/{home}/resolve/main/{name}"
+        f"for the published model it is https://huggingface.co/{hub_id}/resolve/main/{name}"
     )
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _dict_or_empty(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _tidy(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:
-    """The tensors under today's names, without their aliases."""
+def _canonical_tensors(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:
+    """Return the tensors of a Coqui checkpoint under their current names, without aliases and stored masks."""
     stored = content.get("model", content) if isinstance(content, Mapping) else None
     if not isinstance(stored, Mapping) or not stored or not all(isinstance(t, Tensor) for t in stored.values()):
         raise UserError(f"{file} does not hold a model's tensors by name.")
@@ -141,7 +142,7 @@ def _tidy(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:
         name = prefix + re.sub(r"^(module\.)?(xtts\.)?", "", name)
         for old, new in _OLD_WEIGHT_NORM.items():
             name = name.removesuffix(old) + new if name.endswith(old) else name
-        if not _NO_WEIGHTS.match(name):
+        if not _NOT_WEIGHTS.match(name):
             weights[name] = tensor
     return weights
 
@@ -149,12 +150,14 @@ def _tidy(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:
 def _sections(
     weights: Mapping[str, Tensor], config: Mapping[str, Any], arguments: Mapping[str, Any], file: Path
 ) -> dict[str, Any]:
+    """Infer the `model` section of a dstts config from a Coqui model's tensor shapes and its own config."""
+
     def shape(name: str) -> tuple[int, ...]:
         if name not in weights or weights[name].ndim != 2:
             raise UserError(f"{file} does not fit the model: it lacks the matrix {name}.")
         return tuple(weights[name].shape)
 
-    # Fine-tunes are in use whose config does not tell their vocabulary's size, so the tables speak for themselves.
+    # Some fine-tuned models lack the vocabulary size in their config, so sizes come from the embedding matrices.
     text_tokens, width = shape("gpt.text_embedding.weight")
     has_perceiver = "gpt.prompt_embedding.weight" not in weights
     return {
@@ -169,11 +172,12 @@ def _sections(
             "code_positions": shape("gpt.mel_pos_embedding.emb.weight")[0],
         }
         | ({} if has_perceiver else {"perceiver_layers": 0}),
-        "decoding": {ours: config[theirs] for theirs, ours in DECODING.items() if theirs in config},
+        "decoding": {setting: config[key] for key, setting in DECODING.items() if key in config},
     }
 
 
 def to_coqui(model: Model, language_as: Mapping[str, str] | None = None) -> Folder:
+    """Convert an exported XTTS model to a folder that Coqui loads. `language_as` maps languages to Coqui's tags."""
     settings = Settings.model_validate(model.config["model"])
     language_as = language_as or {}
     _require_coquis_sizes(settings)
@@ -201,34 +205,36 @@ def to_coqui(model: Model, language_as: Mapping[str, str] | None = None) -> Fold
 
 def _require_coquis_sizes(settings: Settings) -> None:
     v1 = {"mel": V1_MEL, "gpt": {"perceiver_layers": 0}}
-    theirs = Settings.model_validate({} if settings.gpt.perceiver_layers else v1)
+    coqui = Settings.model_validate({} if settings.gpt.perceiver_layers else v1)
     for section in ARCHITECTURE:
         for key, value in getattr(settings, section):
-            fixed = getattr(getattr(theirs, section), key)
-            if value != fixed and key not in _FREE.get(section, ()):
+            fixed = getattr(getattr(coqui, section), key)
+            if value != fixed and key not in _ADJUSTABLE.get(section, ()):
                 raise UserError(
                     f"Coqui cannot load this model: its model.{section}.{key} is {value}, and Coqui's is always "
                     f"{fixed}. Export it with --format dstts."
                 )
 
 
-def _vocabulary(serialised: bytes, rows: int, language_as: Mapping[str, str]) -> tuple[bytes, list[str]]:
-    """vocab.json, and the languages that Coqui can speak with it."""
+def _vocabulary(serialised: bytes, embeddings: int, language_as: Mapping[str, str]) -> tuple[bytes, list[str]]:
+    """Return the content of Coqui's vocab.json, and the languages that Coqui can synthesise with it."""
     tokenizer = TextTokenizer(serialised)
     spec = json.loads(serialised)
     renamed: dict[str, str] = {}
-    for ours, theirs in language_as.items():
-        if ours not in tokenizer.languages:
-            raise UserError(f"--language-as: the model has no language '{ours}'. {suggest(ours, tokenizer.languages)}")
-        if theirs not in LANGUAGES:
-            raise UserError(f"--language-as: Coqui has no language '{theirs}'. {suggest(theirs, LANGUAGES)}")
-        if {f"[{ours}]", f"[{theirs}]"} & renamed.keys():
-            raise UserError(f"--language-as: '{ours}' or '{theirs}' is named twice.")
-        # The tags change places, so no row moves and none is lost.
-        renamed |= {f"[{ours}]": f"[{theirs}]", f"[{theirs}]": f"[{ours}]"}
+    for language, alias in language_as.items():
+        if language not in tokenizer.languages:
+            raise UserError(
+                f"--language-as: the model has no language '{language}'. {suggest(language, tokenizer.languages)}"
+            )
+        if alias not in LANGUAGES:
+            raise UserError(f"--language-as: Coqui has no language '{alias}'. {suggest(alias, LANGUAGES)}")
+        if {f"[{language}]", f"[{alias}]"} & renamed.keys():
+            raise UserError(f"--language-as: '{language}' or '{alias}' is named twice.")
+        # The two tags swap ids, so no embedding moves and none is lost.
+        renamed |= {f"[{language}]": f"[{alias}]", f"[{alias}]": f"[{language}]"}
     ids = {renamed.get(token, token): index for token, index in (spec["model"]["vocab"] | tokenizer.ids).items()}
-    if tokenizer.size < rows:  # Coqui sizes its tables by the largest id.
-        ids[f"[unused{rows - 1}]"] = rows - 1
+    if tokenizer.size < embeddings:  # Coqui sizes its embedding matrices by the largest id.
+        ids[f"[unused{embeddings - 1}]"] = embeddings - 1
     spec["model"]["vocab"] = ids
     for token in spec["added_tokens"]:
         token["content"] = renamed.get(token["content"], token["content"])
@@ -238,7 +244,7 @@ def _vocabulary(serialised: bytes, rows: int, language_as: Mapping[str, str]) ->
 def _config(settings: Settings, languages: list[str]) -> dict[str, Any]:
     gpt = settings.gpt
     codes = settings.codec.codes
-    decoding = {theirs: getattr(settings.decoding, ours) for theirs, ours in DECODING.items()}
+    decoding = {key: getattr(settings.decoding, setting) for key, setting in DECODING.items()}
     if not decoding["temperature"]:  # Coqui has no temperature of 0.
         decoding |= {"temperature": 1.0, "top_k": 1}
     lengths = {key: max(1, round(decoding[key])) for key in ("gpt_cond_len", "gpt_cond_chunk_len")}
@@ -267,7 +273,10 @@ def _config(settings: Settings, languages: list[str]) -> dict[str, Any]:
 
 
 def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """The keys of our config, and what the user should know. What the recipe leaves out has Coqui's default."""
+    """Convert a script for Coqui's XTTS trainer to dstts config values, and return them with notes for the user.
+
+    A setting that the script leaves out gets Coqui's default.
+    """
     script = Script(path)
     if not script.calls("GPTTrainerConfig"):
         raise UserError(f"{path} is no recipe for Coqui's XTTS: it makes no GPTTrainerConfig.")
@@ -299,5 +308,7 @@ def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
         raise UserError(f"{path} has a setting of the wrong kind ({error}). Compare it with Coqui's recipe.") from error
     if keys.get("optimizer") == "AdamW":
         del keys["optimizer"]
-    unread = [*keys, *(f"model_args.{key}" for key in model if not key.startswith(_OF_THE_BASE)), *trainer]
-    return config, [*notes, *left_behind([*unknown, *also_unknown, *unread])]
+    unread = [*keys, *(f"model_args.{key}" for key in model if not key.startswith(_BASE_MODEL_KEYS)), *trainer]
+    if dropped := dict.fromkeys([*unknown, *also_unknown, *unread]):
+        notes.append(f"Not carried over: {', '.join(dropped)}.")
+    return config, notes

@@ -1,4 +1,4 @@
-"""What a run takes from its clips or its base before step 1, and which clips it cannot use."""
+"""Prepare an XTTS run before its first step: build its tokenizer and mel statistics, and reject unusable clips."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dstts.api import Assets, Clip, Config, Preparation, Survey, merge_settings
 from dstts.api.audio import raise_peak, reference_assets
-from dstts.api.files import METADATA_ASSET
+from dstts.api.files import METADATA_ASSET, to_json
 from dstts.api.nn import with_slm_config
 from dstts.api.text import TextMemo, short_list
 from dstts.families.xtts.bases import BASES
@@ -21,30 +21,29 @@ from dstts.families.xtts.text import LONGEST_SENTENCE, TOKENIZER, TextTokenizer,
 
 SHORTEST_CLIP = 0.3
 CLIPS_FOR_STATISTICS = 500
-TEXT_CHECK_VERSION = 1  # Raise it when `text_check` refuses other texts, or words its reasons anew.
+TEXT_CHECK_VERSION = 1  # Raise this cache version when `text_check` changes what it rejects, or its messages.
 
 
 class Frontend:
-    """A run's tokenizer and mels, from its assets, and its settings with text tables that hold that vocabulary."""
+    """Hold an XTTS run's tokenizer and mel transforms, and its settings with that tokenizer's vocabulary size."""
 
     def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
-        self.facts = json.loads(assets[METADATA_ASSET])
+        self.metadata = json.loads(assets[METADATA_ASSET])
         self.tokenizer = TextTokenizer(assets[TOKENIZER])
         self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
         grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
         self.settings = Settings.model_validate(merge_settings(model, grown))
-        self.mels = Mels(self.settings.mel, torch.tensor(self.facts["mel_stats"]))
+        self.mels = Mels(self.settings.mel, torch.tensor(self.metadata["mel_stats"]))
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    settings = Settings.model_validate(config.model)
-    assets = dict(stored)
-    if not stored:
-        assets = _first_assets(settings, clips)
-    else:  # The tokenizer and the mel statistics belong to the weights, and stay.
-        assets |= _with_voices(
-            settings, Survey(clips, partial(_length_check, settings)), json.loads(stored[METADATA_ASSET])
-        )
+    settings = config.settings(Settings)
+    survey = Survey(clips, partial(_length_check, settings))
+    # A stored tokenizer and stored mel statistics belong to the weights, and stay.
+    assets = dict(stored or _first_assets(settings, clips, survey))
+    metadata = json.loads(assets[METADATA_ASSET])
+    metadata["longest_sentence"] = min(max(metadata["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
+    assets |= reference_assets(survey, settings.mel.sample_rate, metadata)
     if any(map(uses_slm, config.phase_list)):
         assets = with_slm_config(settings.slm.name, assets)
 
@@ -67,8 +66,8 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     )
 
 
-def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]:
-    survey = Survey(clips, partial(_length_check, settings))
+def _first_assets(settings: Settings, clips: Sequence[Clip], survey: Survey) -> dict[str, bytes]:
+    """Return a new run's tokenizer and metadata, taken from the base model or else learnt from the clips."""
     languages = list(dict.fromkeys(map(language_tag, survey.languages)))
     texts = ((clip.text, clip.language) for clip in map(clips.__getitem__, survey.usable))
     if settings.base:
@@ -87,18 +86,12 @@ def _first_assets(settings: Settings, clips: Sequence[Clip]) -> dict[str, bytes]
         statistics = _mel_statistics(settings, [clips[index] for index in sample])
         added = []
         longest = 0
-    facts = {"mel_stats": statistics.tolist(), "languages": languages, "added_languages": added}
-    return {TOKENIZER: tokenizer, **_with_voices(settings, survey, facts | {"longest_sentence": longest})}
-
-
-def _with_voices(settings: Settings, survey: Survey, facts: dict[str, Any]) -> dict[str, bytes]:
-    """The facts with these clips' speakers, and their recordings."""
-    longest = min(max(facts["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
-    return reference_assets(survey, settings.mel.sample_rate, facts | {"longest_sentence": longest})
+    metadata = {"mel_stats": statistics.tolist(), "languages": languages, "added_languages": added}
+    return {TOKENIZER: tokenizer, METADATA_ASSET: to_json(metadata | {"longest_sentence": longest})}
 
 
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
-    """Each band's root mean square, which the log-mels are divided by."""
+    """Return the root mean square of each log-mel band over some clips. XTTS divides its log-mels by these values."""
     raw = Mels(settings.mel, torch.ones(settings.mel.bands))
     sounds = (raise_peak(clip.audio.read(settings.mel.sample_rate), settings.training.lowest_peak) for clip in clips)
     frames = torch.cat([raw.for_codec(sound) for sound in sounds], dim=1)
@@ -106,11 +99,11 @@ def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:
 
 
 def _notes(config: Config, frontend: Frontend) -> list[str]:
-    if added := short_list(frontend.facts["added_languages"]):
+    if added := short_list(frontend.metadata["added_languages"]):
         return [
             f"the base does not know the language {added}, so it is added, with {frontend.added_tokens} new tokens."
         ]
-    if not (config.model["base"] or config.start_from) and config.phase_list[0].name != "codec":
+    if not (frontend.settings.base or config.start_from) and config.phase_list[0].name != "codec":
         return ["this run starts from scratch without a codec phase, so the GPT learns the codes of a random codec."]
     return []
 
@@ -123,8 +116,11 @@ def _length_check(settings: Settings, clip: Clip) -> str | None:
     return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."
 
 
-def text_check(config: Config, tokenizer: TextTokenizer, most_tokens: int) -> Callable[[str, str], str]:
-    """Says why the model cannot use a text in a language, or nothing. It is cached, since a million take minutes."""
+def text_check(config: Config, tokenizer: TextTokenizer, max_tokens: int) -> Callable[[str, str], str]:
+    """Return a function of a text and its language that says why XTTS cannot train on it, or returns "" if it can.
+
+    The results are cached, since checking a million texts takes minutes.
+    """
 
     def reason(text: str, language: str) -> str:
         if language_tag(language) not in tokenizer.languages:
@@ -132,12 +128,12 @@ def text_check(config: Config, tokenizer: TextTokenizer, most_tokens: int) -> Ca
         normalised = tokenizer.read(text, language)
         if unknown := tokenizer.lacks(normalised):
             return f"the model has no token for {short_list([repr(character) for character in unknown])}."
-        # A character is at most one token, so most texts need not be encoded here, on one rank.
-        if 0 < len(normalised) < most_tokens:
+        # A character is at most one token, so most texts need not be encoded here, on only one rank.
+        if 0 < len(normalised) < max_tokens:
             return ""
         tokens = len(tokenizer.encode(text, language))
-        if 1 < tokens <= most_tokens:
+        if 1 < tokens <= max_tokens:
             return ""
-        return f"its text has {tokens - 1} tokens, and the model takes 1 to {most_tokens - 1}."
+        return f"its text has {tokens - 1} tokens, and the model takes 1 to {max_tokens - 1}."
 
-    return TextMemo(config, "verdicts", f"{TEXT_CHECK_VERSION} {tokenizer.version} {most_tokens}", reason)
+    return TextMemo(config, "verdicts", f"{TEXT_CHECK_VERSION} {tokenizer.version} {max_tokens}", reason)

@@ -1,14 +1,22 @@
-"""What an XTTS config gets for the keys that it leaves out, which configs cannot work, and what `dstts init` writes."""
+"""Provide XTTS's default config values, reject configs that cannot work, and make the config for `dstts init`."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dstts.api import BatchSize, Clip, Config, ConfigError, Defaults, InitOptions, OptimizerConfig, PhaseConfig
-from dstts.api.family import quoted
+from dstts.api import (
+    BatchSize,
+    Clip,
+    Config,
+    ConfigError,
+    Defaults,
+    FirstConfig,
+    InitOptions,
+    OptimizerConfig,
+    PhaseConfig,
+)
 from dstts.api.files import located
-from dstts.families.first_config import as_yaml, remarks
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, is_guided
 from dstts.families.xtts.convert import convert_recipe
@@ -22,9 +30,9 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     if settings.lora and not settings.base:
         raise ConfigError(("model", "lora"), "adapters need a pretrained `base`.")
     tiny = settings.preset == "tiny"
-    # A tiny model has gradients that are pure rounding, which Adam's usual epsilon would blow up into steps.
+    # Some of a tiny model's gradients are pure rounding error, which Adam's usual epsilon would turn into full steps.
     eps = 1e-6 if tiny else 1e-8
-    for_gans = OptimizerConfig(betas=(0.8, 0.99), eps=eps)
+    gan_optimizer = OptimizerConfig(betas=(0.8, 0.99), eps=eps)
     return Defaults(
         model=settings,
         batch=BatchSize(seconds=40 if tiny else 240, micro_seconds=config.auto_or(60 if tiny else 30)),
@@ -32,29 +40,35 @@ def defaults(config: Config, settings: Settings) -> Defaults:
             "codec": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
             "gpt": OptimizerConfig(betas=(0.9, 0.96), eps=eps),
             "aligner": OptimizerConfig(betas=(0.9, 0.99), eps=eps),
-            **dict.fromkeys(("vocoder", "speaker_encoder", "discriminators", "slm"), for_gans),
+            **dict.fromkeys(("vocoder", "speaker_encoder", "discriminators", "slm"), gan_optimizer),
         },
         phases={name: PhaseConfig(name=name, **keys) for name, keys in _phases(settings, config).items()},
         recipe=tuple({"name": name} for name in (("pretrain",) if settings.base else PHASES)),
-        best="codes+mel",  # The first hears only the GPT, and the second the vocoder too.
+        best="codes+mel",  # The `codes` loss measures only the GPT, and `mel` measures the vocoder too.
         compiles=True,
         check=_check,
     )
 
 
-class _Scale(NamedTuple):
-    lengths: tuple[dict[str, int], ...]  # of each phase
+class _PhaseDefaults(NamedTuple):
+    """Hold the default lengths and learning rates of XTTS's four phases, for fine-tuning or for one preset."""
+
+    lengths: tuple[dict[str, int], ...]  # There is one for each phase.
     warmup: int
     codec_lr: float
-    gpt_lr: tuple[float, float]  # in pretrain, and after it
+    gpt_lr: tuple[float, float]  # The first rate is for `pretrain`, and the second for the later phases.
     vocoder_lr: tuple[float, float]
-    discriminator_lr: float  # also of the SLM's head
+    discriminator_lr: float  # This also applies to the SLM's head.
 
 
-_FINE_TUNING = _Scale(({}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}), 0, 0, (5e-6, 5e-6), (2e-5, 2e-5), 2e-4)
+_FINE_TUNING = _PhaseDefaults(
+    ({}, {"epochs": 10}, {"epochs": 5}, {"epochs": 2}), 0, 0, (5e-6, 5e-6), (2e-5, 2e-5), 2e-4
+)
 _FROM_SCRATCH = {
-    "tiny": _Scale(tuple({"steps": n} for n in (500, 2000, 50, 25)), 20, 3e-3, (8e-3, 1e-4), (4e-3, 1e-4), 1e-3),
-    "xtts-v2": _Scale(
+    "tiny": _PhaseDefaults(
+        tuple({"steps": n} for n in (500, 2000, 50, 25)), 20, 3e-3, (8e-3, 1e-4), (4e-3, 1e-4), 1e-3
+    ),
+    "xtts-v2": _PhaseDefaults(
         tuple({"steps": n} for n in (50_000, 200_000, 100_000, 20_000)), 1000, 3e-4, (1e-4, 2e-5), (2e-4, 2e-4), 2e-4
     ),
 }
@@ -64,24 +78,24 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
     scale = _FROM_SCRATCH[settings.preset] if settings.preset else _FINE_TUNING
     if settings.lora:
         scale = scale._replace(gpt_lr=(1e-4, 1e-4))
-    same = {"aligner": 3e-3 if settings.preset == "tiny" else 1e-3, "discriminators": scale.discriminator_lr}
+    shared_rates = {"aligner": 3e-3 if settings.preset == "tiny" else 1e-3, "discriminators": scale.discriminator_lr}
     first, later = (
-        {"gpt": gpt, "vocoder": vocoder, "speaker_encoder": vocoder} | same
+        {"gpt": gpt, "vocoder": vocoder, "speaker_encoder": vocoder} | shared_rates
         for gpt, vocoder in zip(scale.gpt_lr, scale.vocoder_lr, strict=True)
     )
     schedule = {} if settings.base else {"kind": "linear", "warmup": scale.warmup, "hold": 0.5, "floor": 0.05}
-    # A new discriminator or aligner learns alone at first, so that its noise never reaches pretrained weights.
-    easing_in = {"start": 100, "warmup": 100} if settings.base else {"warmup": scale.warmup}
+    # A new discriminator or aligner learns alone at first, so that its noisy gradients never reach pretrained weights.
+    warmup = {"start": 100, "warmup": 100} if settings.base else {"warmup": scale.warmup}
 
     pretrain: dict[str, Any] = {"codes": 1, "text": 0.01, "mel": 1, "stft": 0.5, "alignment": 1, "discriminator": 1}
-    pretrain["guidance"] = {"weight": 0} | easing_in
-    # HiFi-GAN's 45 : 1 : 2 for mel, adversarial and features, scaled so that they do not drown the GPT's own loss.
+    pretrain["guidance"] = {"weight": 0} | warmup
+    # This is HiFi-GAN's ratio of 45:1:2 for mel, adversarial and features, scaled so as not to drown the GPT's loss.
     gan = {"adversarial": 0.02, "features": 0.04}
     coupled = pretrain | gan | {"slm_features": 0.2}
-    joint = coupled | {name: {"weight": weight} | easing_in for name, weight in gan.items()}
+    joint = coupled | {name: {"weight": weight} | warmup for name, weight in gan.items()}
     gan_is_warm = any(phase.name == "joint" for phase in config.phases or ()) or not settings.base
     adversarial = (coupled if gan_is_warm else joint) | {
-        "slm_adversarial": {"weight": 0.02} | easing_in,
+        "slm_adversarial": {"weight": 0.02} | warmup,
         "slm_discriminator": 1,
     }
     phases: list[dict[str, Any]] = [
@@ -97,10 +111,9 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
 
 
 def _check(config: Config) -> None:
-    pretrained = config.model["base"] is not None
     names = [phase.name for phase in config.phase_list]
     for index, name in enumerate(names):
-        if name == "codec" and (pretrained or set(names[:index]) - {"codec"}):
+        if name == "codec" and (config.settings(Settings).base or set(names[:index]) - {"codec"}):
             raise ConfigError(
                 ("phases", index, "name"),
                 "training the codec would change the codes that the GPT has learnt. "
@@ -118,60 +131,53 @@ def _check(config: Config) -> None:
 
 def first_config(
     options: InitOptions, clips: Sequence[Clip], lora: bool | None = None, all_phases: bool = False
-) -> str:
+) -> FirstConfig:
+    """Return an XTTS config whose batch size, epochs and use of LoRA suit the dataset's length and languages."""
     if options.base_is_script:
         return _from_recipe(options, bool(lora), all_phases)
     location = located(options.required_base())
     base = BASES.open(location)
     minutes = sum(clip.audio.seconds for clip in clips) / 60
     known = set(base.config["languages"])
-    heard = {language_tag(clip.language) for clip in clips}
-    new_language = bool(heard - known)
+    languages = {language_tag(clip.language) for clip in clips}
+    new_language = bool(languages - known)
     notes = []
-    if lora is None and heard.isdisjoint(known):
+    if lora is None and languages.isdisjoint(known):
         lora = True
         notes.append(
-            "The data has none of the base's languages, so only adapters and the text's tables are trained, and the "
+            "The data has none of the base's languages, so only adapters and the text embeddings are trained, and the "
             "base's own weights stay. --no-lora trains all of them, which makes it forget those languages unless a "
             "second --data has some."
         )
-    # From 30 s and 10 epochs for ten minutes, to Coqui's own batch and 2 epochs for a thousand hours.
+    # These range from 30 s and 10 epochs for ten minutes of data, to Coqui's batch and 2 epochs for a thousand hours.
     size = max(1.0, minutes / 10)
     seconds = min(1600, 10 * round(3 * math.sqrt(size)))
     epochs = max(2, round(10 / size**0.2)) * (3 if new_language else 1)
     steps = math.ceil(epochs * minutes * 60 / seconds)
-    # Discriminators need 200 steps to ease in, however small the dataset.
-    later = [max(epochs // share, math.ceil(400 * seconds / (minutes * 60))) for share in (2, 4)]
-    off = "" if all_phases else "# "
-
-    lines = [
-        f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
-        f"# {LICENCE}" if base.published else None,
-        *remarks(notes),
-        "family: xtts",
-        "model:",
-        f"  base: {quoted(location)}",
-        f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole GPT",
-        *options.data_and_folder("new to this model: its tokens are learnt from the data" * new_language),
-        "batch:",
-        f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
-        "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",
-        f"save: {{every: {min(1000, max(10, steps // 5))}, keep: 5}}",
-        "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html.",
-        "  recogniser: openai/whisper-small  # downloaded once, to count the word errors; null does without",
-        "phases:",
-        f"  - {{name: pretrain, epochs: {epochs}}}  # the GPT alone, for about {steps} steps",
-        f"  {off}- {{name: joint, epochs: {later[0]}}}  # the vocoder too, with waveform discriminators",
-        f"  {off}- {{name: slm_adversarial, epochs: {later[1]}}}  # and against a speech language model",
-    ]
-    return "".join(f"{line}\n" for line in lines if line)
+    # Discriminators need 200 steps to warm up, however small the dataset.
+    later = [max(epochs // divisor, math.ceil(400 * seconds / (minutes * 60))) for divisor in (2, 4)]
+    values = {
+        "model": {"base": location, "lora": {"rank": 16}},
+        "batch": {"seconds": seconds, "micro_seconds": "auto"},
+        "save": {"every": min(1000, max(10, steps // 5)), "keep": 5},
+        "evaluate": {"recogniser": "openai/whisper-small"},
+        "phases": [{"name": name, "epochs": count} for name, count in zip(PHASES[1:], [epochs, *later], strict=True)],
+    }
+    comments = {
+        "data.language": "This language is new to the model. Its tokens are learnt from the data." * new_language,
+        "phases.0": f"Train only the GPT, for about {steps} steps.",
+        "phases.1": "Train the vocoder too, against waveform discriminators.",
+        "phases.2": "Train against a speech language model (SLM) too.",
+    }
+    enabled = {"model.lora": lora, "phases.1": all_phases, "phases.2": all_phases}
+    disabled = [key for key, on in enabled.items() if not on]
+    return FirstConfig(values, comments, disabled, header=[LICENCE] if base.published else [], warnings=notes)
 
 
-def _from_recipe(options: InitOptions, lora: bool, all_phases: bool) -> str:
+def _from_recipe(options: InitOptions, lora: bool, all_phases: bool) -> FirstConfig:
     config, notes = convert_recipe(Path(options.required_base()))
     if lora:
         config["model"]["lora"] = {"rank": 16}
     if all_phases:
         config["phases"] += [{"name": "joint"}, {"name": "slm_adversarial"}]
-    lines = [*remarks(notes), f"# {LICENCE}", "family: xtts", *options.data_and_folder(), as_yaml(config)]
-    return "".join(f"{line}\n" for line in lines)
+    return FirstConfig(config, header=[LICENCE], warnings=notes)

@@ -1,4 +1,4 @@
-"""From a checkpoint to an export, under XTTS-v2's tensor names."""
+"""Export an XTTS checkpoint under XTTS-v2's tensor names."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 
 
 def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
-    """A quick one can only speak: it has no codec and no voices."""
+    """Build an exported model from an XTTS checkpoint. A `quick` export omits the codec and the speakers' voices."""
     assets = checkpoint.assets()
     frontend = Frontend(checkpoint.manifest.config["model"], assets)
     settings = frontend.settings
@@ -27,9 +27,9 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
     clone = Cloner(settings, frontend.mels, networks["gpt"], networks["speaker_encoder"])
     voices = {} if quick else {speaker: clone(audio) for speaker, audio in load_references(assets).items()}
     config = {
-        "languages": frontend.facts["languages"],
+        "languages": frontend.metadata["languages"],
         "voices": list(voices),
-        "longest_sentence": frontend.facts["longest_sentence"],
+        "longest_sentence": frontend.metadata["longest_sentence"],
         "model": settings.model_dump(mode="json", exclude={"base", "preset", "lora"}),
     }
     files = {TOKENIZER: assets[TOKENIZER], VOICES: serialise_voices(voices)}

@@ -1,4 +1,4 @@
-"""The losses of XTTS's phases."""
+"""Compute the training losses of XTTS's phases."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 
 
 def codec_losses(parts: Modules, batch: CodecBatch) -> Terms:
+    """Return the codec's reconstruction and commitment losses, and the statistics that update its codebook."""
     mels = parts.codec_mel(batch.audio)
     mels = mels.narrow(2, 0, mels.shape[2] - 1)
     result = parts.codec(mels)
     vectors = result.vectors.detach().flatten(0, 1)
-    chosen = F.one_hot(result.codes.flatten(), len(batch.candidate_places)).float()  # (vectors, codes)
-    candidates = vectors.index_select(0, batch.candidate_places)
+    chosen = F.one_hot(result.codes.flatten(), len(batch.candidate_indices)).float()  # (vectors, codes)
+    candidates = vectors.index_select(0, batch.candidate_indices)
     jitter = batch.candidate_jitter * candidates.square().mean(dim=1, keepdim=True).sqrt()
     return {
         "codec": Loss(sum_clip_means((result.mels - mels).square()), per="clips"),
@@ -47,7 +48,10 @@ def advance_guide(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]
 
 
 def crop_latents(latents: Tensor, lengths: tuple[int, ...], crops: Crops, settings: Settings) -> Tensor:
-    """The packed latents of all clips -> (clips, width, frames), lined up with `crops.audio`."""
+    """Upsample the GPT's packed latents to the vocoder's frame rate, and cut out each clip's training crop.
+
+    The result has shape (clips, width, frames), and lines up with `crops.audio`.
+    """
     stretched = (to_vocoder_rate(clip, settings) for clip in latents.split(lengths))
     return torch.stack(
         [crop_and_pad(clip, start, crops.frames) for clip, start in zip(stretched, crops.starts, strict=True)]
@@ -56,10 +60,10 @@ def crop_latents(latents: Tensor, lengths: tuple[int, ...], crops: Crops, settin
 
 @dataclass(frozen=True)
 class Objective:
-    """The pretrain, joint and slm_adversarial phases differ only in these switches."""
+    """Compute the losses of XTTS's GPT, aligner and vocoder, with switches for the terms that a phase uses."""
 
     settings: Settings
-    coupled: bool  # The waveform losses reach the GPT, and the discriminators add theirs.
+    coupled: bool  # If true, the waveform losses backpropagate into the GPT, and include the adversarial ones.
     guided: bool
     slm_features: bool
     slm_gan: bool
@@ -69,23 +73,24 @@ class Objective:
         losses: dict[str, Loss | Statistic] = {}
         path = None
         crops = batch.crops
-        if batch.utterances:
-            utterances = batch.utterances.heard(parts.codec_mel)
-            scores = parts.aligner(utterances)
-            losses["alignment"] = Loss(utterances.forward_sum_loss(scores), per="frames")
+        if batch.aligner_audio:
+            aligner_batch = batch.aligner_audio.to_batch(parts.codec_mel)
+            scores = parts.aligner(aligner_batch)
+            losses["alignment"] = Loss(aligner_batch.forward_sum_loss(scores), per="frames")
             if self.guided:
-                per_code = self.settings.frames_per_code
-                tolerance = self.settings.guidance.tolerance
+                alignment = aligner_batch.soft_alignment(scores)
                 path = AlignedPath.of(
-                    batch.sequences, utterances, utterances.soft_alignment(scores), per_code, tolerance
+                    batch.sequences,
+                    aligner_batch,
+                    alignment,
+                    self.settings.frames_per_code,
+                    self.settings.guidance.tolerance,
                 )
-        predicted = parts.gpt(
-            parts.reference_mel(batch.references), batch.sequences, batch.folding, path, batch.dropout
-        )
+        predicted = parts.gpt(parts.reference_mel(batch.references), batch.sequences, batch.fold, path, batch.dropout)
         losses = {"codes": Loss(predicted.code_nll, "codes"), "text": Loss(predicted.text_nll, "tokens"), **losses}
         if path:
-            losses["guidance"] = Loss(parts.guide(predicted.straying), per="frames")
-            losses["straying"] = Statistic(predicted.straying)
+            losses["guidance"] = Loss(parts.guide(predicted.off_path), per="frames")
+            losses["straying"] = Statistic(predicted.off_path)
         if crops:
             latents = predicted.latents if self.coupled else predicted.latents.detach()
             frames = crop_latents(latents, batch.sequences.codes.lengths, crops, self.settings)

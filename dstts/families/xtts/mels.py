@@ -1,4 +1,4 @@
-"""XTTS's log-mels, and audio laid out so that the device can take them for a whole micro-batch at once."""
+"""Compute XTTS's log-mel spectrograms, and lay out audio so that the device computes a micro-batch's in one call."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dstts.families.xtts.config import Mel
 
 
 class LogMel(MelSpectrogram):
-    """(..., samples) -> (..., bands, frames), each band divided by its statistic."""
+    """Turn audio into a log-mel spectrogram, (..., bands, frames), with each band divided by its stored statistic."""
 
     statistics: Tensor
 
@@ -30,6 +30,8 @@ class LogMel(MelSpectrogram):
 
 
 class Mels:
+    """Hold XTTS's two log-mel transforms: one for the codec's input, and one for the reference audio."""
+
     def __init__(self, settings: Mel, statistics: Tensor) -> None:
         self.for_codec = LogMel(settings, settings.codec_fft, settings.hop, settings.window, statistics)
         self.for_reference = LogMel(settings, settings.reference_fft, *_reference_framing(settings), statistics)
@@ -37,10 +39,13 @@ class Mels:
 
 
 def distinct_frames(settings: Mel, lengths: Sequence[int], longest: int) -> tuple[list[int], int]:
-    """Of references that silence pads to the longest: each one's frames up to the first silent one, and all frames."""
+    """Count the mel frames of each silence-padded reference clip, up to and including its first silent frame.
+
+    The second result is the number of frames that every reference has after padding to `longest` samples.
+    """
     hop, window = _reference_framing(settings)
     frames = 1 + (longest - settings.reference_fft % 2) // hop
-    reach = window // 2 + 2  # The last frame hears a little further back, through the reflection at the end.
+    reach = window // 2 + 2  # Through reflection padding, the last frame reaches a little further back.
     return [min(frames, -(-(length + reach) // hop) + 1) for length in lengths], frames
 
 
@@ -49,26 +54,29 @@ def _reference_framing(settings: Mel) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Utterances:
-    """Whole clips for the aligner, end to end. Each has its own reflected edges, and so the mel that it has alone."""
+class AlignerAudio:
+    """Hold whole clips for the aligner, concatenated so that one call computes all their mel spectrograms.
+
+    Each clip has its own reflection padding, and so gets the same spectrogram as it would alone.
+    """
 
     audio: Tensor  # (samples,)
     first_frames: Tensor  # (clips,)
-    tokens: Tensor  # (clips, most tokens)
-    sizes: Tensor  # (2, clips): tokens and frames
+    tokens: Tensor  # (clips, max tokens)
+    sizes: Tensor  # (2, clips): each clip's number of tokens and of frames
     token_counts: tuple[int, ...]
     frame_counts: tuple[int, ...]
 
     @classmethod
     def join(
         cls, settings: Mel, tokens: Sequence[Tensor], lengths: Sequence[int], sounds: Iterable[Tensor]
-    ) -> "Utterances":
+    ) -> "AlignerAudio":
         hop = settings.hop
         edge = settings.codec_fft // 2
         before = -(-edge // hop)
-        room = np.array([before + -(-(length + edge) // hop) for length in lengths])
-        first_frames = room.cumsum() - room + before
-        audio = np.zeros(hop * _coarse(int(room.sum())), np.float32)
+        spans = np.array([before + -(-(length + edge) // hop) for length in lengths])
+        first_frames = spans.cumsum() - spans + before
+        audio = np.zeros(hop * _round_up_frames(int(spans.sum())), np.float32)
         for start, sound in zip(hop * first_frames, map(Tensor.numpy, sounds), strict=True):
             end = start + len(sound)
             audio[start - edge : start] = sound[edge:0:-1]
@@ -78,14 +86,15 @@ class Utterances:
         padded = pad_sequence(list(tokens), batch_first=True).long()
         return cls(torch.from_numpy(audio), torch.from_numpy(first_frames), padded, torch.tensor(counts), *counts)
 
-    def heard(self, mel: Callable[[Tensor], Tensor]) -> AlignerBatch:
+    def to_batch(self, mel: Callable[[Tensor], Tensor]) -> AlignerBatch:
+        """Compute the clips' mel spectrograms with the transform `mel`, and pad them into a batch for the aligner."""
         frames = torch.arange(max(self.frame_counts), device=self.audio.device)
-        real = frames < self.sizes.select(0, 1).unsqueeze(1)
-        mels = F.embedding((self.first_frames.unsqueeze(1) + frames) * real, mel(self.audio).T.contiguous())
-        return AlignerBatch(self.tokens, mels * real.unsqueeze(2), self.sizes, self.token_counts, self.frame_counts)
+        mask = frames < self.sizes.select(0, 1).unsqueeze(1)
+        mels = F.embedding((self.first_frames.unsqueeze(1) + frames) * mask, mel(self.audio).T.contiguous())
+        return AlignerBatch(self.tokens, mels * mask.unsqueeze(2), self.sizes, self.token_counts, self.frame_counts)
 
 
-def _coarse(frames: int) -> int:
-    """Up to 6% more, since cuFFT makes a new plan for each number of frames."""
+def _round_up_frames(frames: int) -> int:
+    """Round a frame count up by at most 6%, so that fewer sizes occur, since cuFFT makes a new plan for each size."""
     step = 1 << max(0, frames.bit_length() - 5)
     return -(-frames // step) * step

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""Spoken words as XTTS's byte-pair encoding expects them: in lower case, and some scripts romanised."""
+"""Normalise text for XTTS's tokenizer: spell out numbers, use lower case, and romanise Chinese, Japanese and Korean."""
 
 import importlib
 import re
@@ -33,7 +33,7 @@ _EXTRAS = {
 
 
 def language_tag(language: str) -> str:
-    """The code between the brackets of the language's token."""
+    """Return the code by which XTTS's vocabulary names a language, such as `zh-cn` for the token `[zh-cn]`."""
     code = primary_language(language)
     if code == "zh":
         return "zh-cn"
@@ -41,7 +41,7 @@ def language_tag(language: str) -> str:
 
 
 def normalise(text: str, language: str) -> str:
-    """The text as it goes to the byte-pair encoding, before the language's tag and the space tokens are put in."""
+    """Return a text as XTTS's byte-pair encoding expects it, before the language tag and space tokens are added."""
     code = primary_language(language)
     words = spoken(text, language, _WORDING)
     if code == "ja":
@@ -55,14 +55,14 @@ def normalise(text: str, language: str) -> str:
 
 
 def _pinyin(text: str) -> str:
-    """Without spaces, each syllable followed by its tone from 1 to 5."""
+    """Convert Chinese text to pinyin without spaces, with each syllable followed by its tone from 1 to 5."""
     pypinyin = _load("pypinyin", "zh")
     return "".join(pypinyin.lazy_pinyin(text, style=pypinyin.Style.TONE3, neutral_tone_with_five=True))
 
 
 @cache
 def _cutlet() -> Any:
-    # Named outright, since another installed dictionary would take precedence and change the tokens.
+    # The dictionary is named explicitly, since another installed one would take precedence and change the tokens.
     dictionary = Path(_load("unidic_lite", "ja").DICDIR)
     arguments = shlex.join(["-d", str(dictionary), "-r", str(dictionary / "mecabrc")])
     return _load("cutlet", "ja").Cutlet(mecab_args=arguments)

@@ -1,4 +1,4 @@
-"""XTTS's components, and what each phase trains, reads and loads."""
+"""Describe XTTS's components to the trainer, and which of them each phase trains, which it only runs, and its data."""
 
 import re
 from collections.abc import Callable
@@ -37,8 +37,8 @@ from dstts.families.xtts.networks.gpt import adapted_gpt
 from dstts.families.xtts.networks.guidance import Guide
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 
-FEATURES_VERSION = 1  # Raise it when a change gives a clip other codes or another speaker vector.
-# Biases, norms' gains, embeddings, and weight norm's lengths.
+FEATURES_VERSION = 1  # Raise this cache version when a change gives a clip other codes or another speaker embedding.
+# Weight decay skips biases, the gains of norms, embeddings, and the magnitudes of weight norm.
 _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm)\.weight$|original0$")
 
 
@@ -48,7 +48,7 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     return Recipe(
         components=_components(config, assets, frontend),
         phases=tuple(_phase(phase, frontend, batches) for phase in config.phase_list),
-        # Every clip brings a reference of this length, which costs a smaller network than the GPT.
+        # Every clip adds a reference of this length, but it goes through a smaller network than the GPT.
         clip_overhead=frontend.settings.training.reference_seconds[1] / 4,
     )
 
@@ -76,7 +76,6 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
     training = settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
     guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
-    load_slm = partial(slm_weights, settings.slm.name)
     blocks = methodcaller("blocks")
     mels = partial(Mels, settings.mel, frontend.mels.statistics)
     return {
@@ -87,7 +86,9 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         "aligner": trained("aligner", partial(build_aligner, settings)),
         "guide": Component(guide, fp32=True, stateful=True, identity={"model": {"gpt": config.model["gpt"]}}),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
-        "slm": trained("slm", build_slm, sharded=True, recomputed=blocks, pretrained=load_slm),
+        "slm": trained(
+            "slm", build_slm, sharded=True, recomputed=blocks, pretrained=partial(slm_weights, settings.slm.name)
+        ),
         "codec_mel": Component(lambda: mels().for_codec, fp32=True),
         "reference_mel": Component(lambda: mels().for_reference, fp32=True),
         "spectral_distance": Component(partial(SpectralDistance, rate, *distance_sizes), fp32=True),
@@ -97,10 +98,11 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
 
 def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     settings = frontend.settings
-    training = frontend.settings.training
+    training = settings.training
     if phase.name == "codec":
-        commit = partial(advance_codebook, training.codebook_decay)
-        update = Update(("codec",), codec_losses, ("codec_mel",), commit=commit)
+        update = Update(
+            ("codec",), codec_losses, ("codec_mel",), commit=partial(advance_codebook, training.codebook_decay)
+        )
         return Phase((update,), batches.plan_codec, scored=False)
 
     coupled = phase.name != "pretrain"
@@ -131,7 +133,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
         "slm_resampler": uses_slm(phase),
         "slm": uses_slm(phase),
     }
-    updates = [Update(_chosen(trains), objective.generator, _chosen(reads), commit=advance_guide if guided else None)]
+    updates = [Update(_enabled(trains), objective.generator, _enabled(reads), commit=advance_guide if guided else None)]
     if trains_discriminators:
         updates.append(Update(("discriminators",), objective.gan.discriminators))
     if objective.slm_gan:
@@ -159,5 +161,5 @@ def _speaker_vector(encoder: SpeakerEncoder, audio: Tensor) -> Tensor:
     return encoder(audio[None])[0]
 
 
-def _chosen(switches: dict[str, bool]) -> tuple[str, ...]:
+def _enabled(switches: dict[str, bool]) -> tuple[str, ...]:
     return tuple(name for name, on in switches.items() if on)

@@ -1,4 +1,4 @@
-"""From text to tokens, for training and synthesis alike. Also learning a vocabulary, and growing one."""
+"""Tokenize text for XTTS's training and synthesis, and learn or extend its byte-pair encoding (BPE) vocabulary."""
 
 import json
 import re
@@ -19,26 +19,37 @@ from dstts.api import text as front_end
 from dstts.api.text import first_line
 from dstts.families.xtts.normalisation import language_tag, normalise
 
-# Raise it when a change here or in normalisation.py gives any text other tokens. Cached ones are then made anew.
+# Raise this cache version when a change here or in normalisation.py gives any text different tokens.
 TOKENS_VERSION = 1
 TOKENIZER = "tokenizer.json"
-LONGEST_SENTENCE = 250  # in characters
+LONGEST_SENTENCE = 250  # This is in characters.
 
 STOP, UNKNOWN, SPACE, START = SPECIAL = "[STOP]", "[UNK]", "[SPACE]", "[START]"
-_PLAINER = {"\u2019": "'", "\u2018": "'", "\u2013": ",", "\u2014": ",", "\u2026": ".", ";": ",", ":": ",", "!": "."}
+_SIMPLER_MARKS = {
+    "\u2019": "'",
+    "\u2018": "'",
+    "\u2013": ",",
+    "\u2014": ",",
+    "\u2026": ".",
+    ";": ",",
+    ":": ",",
+    "!": ".",
+}
 _LIBRARIES = ("tokenizers", "pypinyin", "cutlet", "fugashi", "unidic-lite", "ko-speech-tools")
-_FIRST_SYMBOL = 0x20000  # From here on, code points are plenty and none is white space.
-_TABLES = ("text_embedding.weight", "text_head.weight", "text_head.bias")
+_FIRST_SYMBOL = 0x20000  # From here on, there are plenty of code points, and none is white space.
+_VOCABULARY_TENSORS = ("text_embedding.weight", "text_head.weight", "text_head.bias")
 
 Texts = Iterable[tuple[str, str]]  # (text, language)
 
 
 class TextTokenizer:
+    """Normalise text and encode it with XTTS's byte-pair encoding, which is loaded from a serialised tokenizer."""
+
     def __init__(self, serialised: bytes) -> None:
         self._serialised = serialised
         try:
             self._tokenizer = Tokenizer.from_buffer(serialised)
-        except Exception as error:  # tokenizers raises nothing more specific
+        except Exception as error:  # The tokenizers library raises nothing more specific.
             raise UserError(f"the model's vocabulary is damaged: {first_line(error)}.") from error
         self.ids: dict[str, int] = self._tokenizer.get_vocab()
         if missing := [token for token in SPECIAL if token not in self.ids]:
@@ -52,20 +63,20 @@ class TextTokenizer:
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever the tokens of a text might."""
+        """Return a hash of the vocabulary, code and libraries, which changes whenever a text's tokens might change."""
         code = f"{TOKENS_VERSION} {front_end.version()} {[_installed_version(name) for name in _LIBRARIES]}"
         return xxhash.xxh3_128_hexdigest(self._serialised + code.encode())
 
     def read(self, text: str, language: str) -> str:
-        """Normalised. A mark without a token gives way to a plainer one, or is dropped."""
+        """Normalise a text, and simplify or drop the punctuation marks that the vocabulary has no token for."""
 
         def known(character: str) -> str:
             if character in self.ids or unicodedata.category(character)[0] in "LMN":
                 return character
-            plainer = _PLAINER.get(character, " ")
-            if plainer in self.ids:
-                return plainer
-            return "" if "'" in (character, plainer) else " "
+            simpler = _SIMPLER_MARKS.get(character, " ")
+            if simpler in self.ids:
+                return simpler
+            return "" if "'" in (character, simpler) else " "
 
         normalised = normalise(text, language)
         if set(normalised) - {" "} <= self.ids.keys():
@@ -73,18 +84,18 @@ class TextTokenizer:
         return re.sub(" (?=[.,;:!?])", "", " ".join("".join(map(known, normalised)).split()))
 
     def unknown(self, text: str, language: str) -> list[str]:
-        """The letters and digits that have no token."""
+        """Return the letters and digits in a text that the vocabulary has no token for."""
         return self.lacks(self.read(text, language))
 
     def lacks(self, normalised: str) -> list[str]:
         return sorted(character for character in set(normalised) - {" "} if character not in self.ids)
 
     def encode(self, text: str, language: str) -> list[int]:
-        """The language's tag, then the text. No start or stop token."""
+        """Return the token ids of the language tag followed by the text, without a start or stop token."""
         return self._tagged(self.read(text, language), language)
 
     def encode_known(self, text: str, language: str) -> list[int]:
-        """The same without the unknown characters, which the model has never seen. Empty if no sound is left."""
+        """Encode a text without the characters that the vocabulary lacks. Return [] if no letter or digit is left."""
         normalised = self.read(text, language)
         if not self.has_sound(normalised):
             return []
@@ -97,7 +108,7 @@ class TextTokenizer:
         return self.pieces(f"[{language_tag(language)}]{normalised.replace(' ', SPACE)}")
 
     def pieces(self, text: str) -> list[int]:
-        """The ids of text as it stands."""
+        """Return the token ids of a string exactly as given, without normalising it or adding a language tag."""
         return list(self._tokenizer.encode(text).ids)
 
 
@@ -106,7 +117,7 @@ def _installed_version(library: str) -> str | None:
 
 
 def learn_tokenizer(texts: Texts, languages: Sequence[str], size: int) -> bytes:
-    """A byte-pair encoding in XTTS's form."""
+    """Train a byte-pair encoding with XTTS's special tokens on the texts, and return it serialised."""
     special = [*SPECIAL, *(f"[{language}]" for language in languages)]
     tokenizer = _train((normalise(*text) for text in texts), size, pre_tokenizers.Whitespace(), special)
     needed = tokenizer.get_vocab_size()
@@ -125,10 +136,11 @@ def _train(
     return tokenizer
 
 
-def extend_tokenizer(serialised: bytes, rows: int, texts: Texts, most_merges: int) -> bytes:
-    """Add a tag, the missing characters and new merges for each language that the vocabulary lacks.
+def extend_tokenizer(serialised: bytes, first_id: int, texts: Texts, max_merges: int) -> bytes:
+    """Extend a tokenizer with a tag, the missing characters and new merges for each language that it lacks.
 
-    Old tokens keep their ids, and the given texts in old languages keep their tokens. New ids begin at `rows`.
+    Existing tokens keep their ids, and the given texts in known languages keep their tokens. New ids begin at
+    `first_id`.
     """
     old = TextTokenizer(serialised)
     spec = json.loads(serialised)
@@ -147,7 +159,7 @@ def extend_tokenizer(serialised: bytes, rows: int, texts: Texts, most_merges: in
         return serialised
 
     ids = spec["model"]["vocab"] = spec["model"]["vocab"] | old.ids
-    first_free = rows - len(ids)
+    first_free = first_id - len(ids)
 
     def add(token: str) -> int:
         return int(ids.setdefault(token, first_free + len(ids)))
@@ -156,26 +168,26 @@ def extend_tokenizer(serialised: bytes, rows: int, texts: Texts, most_merges: in
         spec["added_tokens"].append(spec["added_tokens"][0] | {"id": add(tag), "content": tag})
     for character in sorted(set("".join(new_words))):
         add(character)
-    as_text = any(isinstance(merge, str) for merge in spec["model"]["merges"])  # the form of older files
+    as_text = any(isinstance(merge, str) for merge in spec["model"]["merges"])  # Older files store merges as strings.
     with_characters = TextTokenizer(json.dumps(spec).encode())
-    for left, right in _further_merges(with_characters, new_words, old_words, most_merges):
+    for left, right in _further_merges(with_characters, new_words, old_words, max_merges):
         add(left + right)
         spec["model"]["merges"].append(f"{left} {right}" if as_text else [left, right])
     return json.dumps(spec, ensure_ascii=False).encode()
 
 
 def _further_merges(
-    tokenizer: TextTokenizer, words: Counter[str], untouched: Iterable[str], most: int
+    tokenizer: TextTokenizer, words: Counter[str], protected_words: Iterable[str], max_merges: int
 ) -> list[tuple[str, str]]:
-    """Byte-pair encoding again, with each existing token as one symbol."""
+    """Learn more byte-pair merges on top of an existing vocabulary, by treating each existing token as one symbol."""
 
     def symbols(word: str) -> str:
         return "".join(chr(_FIRST_SYMBOL + index) for index in tokenizer.pieces(word))
 
     spelt = {symbols(word): count for word, count in words.items()}
     lines = (" ".join([word] * count) for word, count in spelt.items())
-    learnt = _train(lines, len(set("".join(spelt))) + most, pre_tokenizers.WhitespaceSplit())
-    forbidden = {pair for word in untouched for pair in pairwise(symbols(word))}
+    learnt = _train(lines, len(set("".join(spelt))) + max_merges, pre_tokenizers.WhitespaceSplit())
+    forbidden = {pair for word in protected_words for pair in pairwise(symbols(word))}
 
     tokens = {chr(_FIRST_SYMBOL + index): token for token, index in tokenizer.ids.items()}
     taken = set(tokenizer.ids)
@@ -191,13 +203,13 @@ def _further_merges(
     return merges
 
 
-def grow_rows(gpt: Mapping[str, Tensor], old: TextTokenizer, new: TextTokenizer) -> dict[str, Tensor]:
-    """The GPT's tensors with a row for each new token, in the embedding, the head and its bias alike.
+def grow_embeddings(gpt: Mapping[str, Tensor], old: TextTokenizer, new: TextTokenizer) -> dict[str, Tensor]:
+    """Return the GPT's tensors with a row for each new token in the text embedding, the output head and its bias.
 
-    A row starts as the mean of the old tokens that it resembles: its pieces, its letter without accents, or the other
-    languages' tags. One that resembles nothing is drawn like the old rows.
+    A new row starts as the mean of the existing tokens that it resembles: its pieces, its letter without accents, or
+    the other languages' tags. If it resembles none, it is drawn with the mean and deviation of the existing rows.
     """
-    rows = len(gpt[_TABLES[0]])
+    rows = len(gpt[_VOCABULARY_TENSORS[0]])
     added = sorted((index, token) for token, index in new.ids.items() if index >= rows)
     tags = [old.ids[f"[{language}]"] for language in old.languages]
     relatives = [
@@ -205,15 +217,15 @@ def grow_rows(gpt: Mapping[str, Tensor], old: TextTokenizer, new: TextTokenizer)
     ]
     grown = dict(gpt)
     generator = torch.Generator().manual_seed(0)
-    for name in _TABLES if added else ():
-        table = gpt[name].float()
-        mean = table.mean(0)
-        spread = table.std(0)
-        fresh = [
-            table[ids].mean(0) if ids else mean + spread * torch.randn(mean.shape, generator=generator)
+    for name in _VOCABULARY_TENSORS if added else ():
+        matrix = gpt[name].float()
+        mean = matrix.mean(0)
+        std = matrix.std(0)
+        new_rows = [
+            matrix[ids].mean(0) if ids else mean + std * torch.randn(mean.shape, generator=generator)
             for ids in relatives
         ]
-        grown[name] = torch.cat([table, torch.stack(fresh)])
+        grown[name] = torch.cat([matrix, torch.stack(new_rows)])
     return grown
 
 

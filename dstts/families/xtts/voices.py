@@ -1,4 +1,4 @@
-"""A voice: what the GPT and the vocoder each need to know of a speaker."""
+"""Compute, store and load XTTS voices, which condition the GPT and the vocoder on a speaker."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,16 @@ SHORTEST_CHUNK = 0.33
 
 
 class Voice(NamedTuple):
+    """Hold an XTTS voice: the conditioning latents for the GPT, and the speaker embedding for the vocoder."""
+
     latents: Tensor  # (latents, width)
     speaker: Tensor  # (width,)
 
 
 @dataclass(frozen=True)
 class Cloner:
+    """Clone a voice from reference recordings, using XTTS's conditioning encoder and speaker encoder."""
+
     settings: Settings
     mels: Mels
     gpt: Gpt
@@ -36,16 +40,19 @@ class Cloner:
 
     @torch.no_grad()
     def __call__(self, recordings: Sequence[Tensor]) -> Voice:
-        """From audio at the mel rate. The latents are averaged over chunks, the speaker vector over recordings."""
+        """Compute a voice from recordings at the mel sample rate.
+
+        The GPT's latents are averaged over chunks of the audio, and the speaker embedding over the recordings.
+        """
         rate = self.settings.mel.sample_rate
         device = self.gpt.mel_head.weight.device
         longest = round(LONGEST_REFERENCE * rate)
         decoding = self.settings.decoding
         recordings = [raise_peak(recording, self.settings.training.lowest_peak) for recording in recordings]
-        heard = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
+        audio = torch.cat(list(recordings))[: round(decoding.reference_seconds * rate)]
         # Without a perceiver, chunks of unequal length give unequally many latents, which cannot be averaged.
-        chunk = round(decoding.reference_chunk_seconds * rate) if self.settings.gpt.perceiver_layers else len(heard)
-        first, *rest = heard.split(chunk)
+        chunk = round(decoding.reference_chunk_seconds * rate) if self.settings.gpt.perceiver_layers else len(audio)
+        first, *rest = audio.split(chunk)
         chunks = [first, *(piece for piece in rest if len(piece) >= SHORTEST_CHUNK * rate)]
         mels = [self.mels.for_reference(piece[None]) for piece in chunks]
         sounds = [resample(recording[None, :longest], rate, speaker_encoder.SAMPLE_RATE) for recording in recordings]

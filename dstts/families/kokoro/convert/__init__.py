@@ -1,1 +1,1 @@
-"""Kokoro's two published forms, the makers' `.pth` and the ONNX graph: reading and writing them."""
+"""Read and write Kokoro's two published formats: the authors' `.pth` checkpoint and the ONNX graph."""

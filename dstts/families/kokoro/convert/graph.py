@@ -1,4 +1,4 @@
-"""Kokoro's ONNX graph: reading the weights out of it, and writing one that the PyPI package `kokoro-onnx` runs."""
+"""Read the weights from Kokoro's published ONNX graph, and export a graph that the package `kokoro-onnx` can run."""
 
 import io
 import json
@@ -17,32 +17,30 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from dstts import files
+from dstts.api import Folder, Model, UserError, files
 from dstts.api.styletts import HARMONICS, SourceNoise, Stft
-from dstts.errors import UserError
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
-from dstts.storage.export import Folder, Model
 
 OPSET = 17
 
-_REDUCED = {onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+_LOW_PRECISION = {onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 _ROOT = re.compile(r"^(encoder|decoder|kmodel)\.")
 # The graph's `F0.0/conv1` is `predictor.F0.0.conv1`, `cnn.0/cnn.0.0` is `cnn.0.0`, and `query_3` is `query` again.
-_RESPELT = {
+_NODE_RENAMES = {
     r"^(F0|N|shared)\b": r"predictor.\1",
     r"\b(cnn\.\d+|asr_res)\.\1\.": r"\1.",
     r"(albert_layer_groups\.0.*)": lambda found: re.sub(r"_\d+\b", "", found[1]),
 }
-_GATES = (0, 2, 3, 1)  # where torch's input, forget, cell and output gates stand in ONNX
+_GATES = (0, 2, 3, 1)  # These are the positions in ONNX of PyTorch's input, forget, cell and output gates.
 
 
 def read_graph(path: Path) -> dict[str, Tensor]:
-    """Under the names that the makers' `.pth` gives them."""
+    """Read the weights from a Kokoro ONNX graph, and name them as the authors' `.pth` checkpoint does."""
     graph = _load(path).graph
-    if any(each.data_type in _REDUCED for each in graph.initializer):
+    if any(each.data_type in _LOW_PRECISION for each in graph.initializer):
         raise UserError(
             f"{path} is quantised or in half precision, so its weights cannot be trained. "
             "Use the fp32 graph, onnx/model.onnx."
@@ -52,12 +50,12 @@ def read_graph(path: Path) -> dict[str, Tensor]:
         for each in graph.initializer
         if each.data_type == onnx.TensorProto.FLOAT
     }
-    # Of equal weights, the exporter stores one.
+    # The ONNX exporter stores identical weights only once.
     copies = ((node.output[0], node.input[0]) for node in graph.node if node.op_type == "Identity")
     stored |= {copy: stored[original].clone() for copy, original in copies if original in stored}
     named = {_ROOT.sub("", name): tensor for name, tensor in stored.items() if _ROOT.match(name)}
     tensors = {name: tensor for name, tensor in named.items() if ".stft." not in name}
-    # The exporter has computed the other weights, and so they have lost their names. Their nodes have not.
+    # The other weights lost their names in the exporter's constant folding, but their nodes still have names.
     for node in graph.node:
         if len(node.input) > 1 and node.input[1] in stored and not _ROOT.match(node.input[1]):
             weights = [stored[name] for name in node.input[1:4] if name in stored]
@@ -77,12 +75,13 @@ def _load(path: Path) -> onnx.ModelProto:
 
 def _module_of(node: str) -> str:
     name = ".".join(node.split("/")[2:-1])
-    for pattern, replacement in _RESPELT.items():
+    for pattern, replacement in _NODE_RENAMES.items():
         name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
     return name
 
 
 def _unfolded(operator: str, weights: list[Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """Recover a layer's PyTorch parameters from the constant-folded weights of its ONNX node."""
     if operator == "MatMul":
         yield "weight", weights[0].mT.contiguous()
     elif operator in ("Conv", "ConvTranspose"):  # Weight norm is folded in.
@@ -96,7 +95,7 @@ def _unfolded(operator: str, weights: list[Tensor]) -> Iterator[tuple[str, Tenso
 
 
 def to_onnx(export: Model) -> Folder:
-    """The graph has the inputs and the output of the published one."""
+    """Convert an exported Kokoro to an ONNX graph with the same inputs and output as the published graph."""
     model = KokoroModel.of(export)
     config = config_of(model, "dstts-onnx")
     contents = {"model.onnx": partial(_write_graph, model, config), "voices.bin": partial(_write_voices, model)}
@@ -107,7 +106,7 @@ def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -
     example = torch.zeros(1, 6, dtype=torch.long), next(iter(model.voices.values())), torch.ones(1)
     traced = io.BytesIO()
     torch.onnx.register_custom_op_symbolic("aten::mT", lambda g, x: g.op("Transpose", x, perm_i=[0, 2, 1]), OPSET)
-    with warnings.catch_warnings(action="ignore"):  # The tracer remarks on every check of a length.
+    with warnings.catch_warnings(action="ignore"):  # The tracer warns about every check of a length.
         torch.onnx.export(
             _Graph(model.network()).eval(),
             example,
@@ -126,7 +125,7 @@ def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -
 
 
 def _write_voices(model: KokoroModel, path: Path) -> None:
-    """As `np.savez` would, but for a speaker who is called `file`."""
+    """Write the voices as an `.npz` archive, without `np.savez`, which cannot store a speaker who is named `file`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, pack in voice_packs(model).items():
             with archive.open(f"{name}.npy", "w") as entry:
@@ -134,34 +133,36 @@ def _write_voices(model: KokoroModel, path: Path) -> None:
 
 
 class _Graph(nn.Module):
+    """Wrap Kokoro in a module that takes the published ONNX graph's inputs: token ids, a style and a speed."""
+
     def __init__(self, network: Kokoro) -> None:
         super().__init__()
-        # as the makers' own export script calls it
-        self.kmodel = network
+        self.kmodel = network  # The authors' export script uses this name, and so the weights get the same names.
         sizes = network.settings.decoder
         network.decoder.generator.spectra = _SpectraByConvolution(sizes.istft_fft, sizes.istft_hop)
 
     def forward(self, input_ids: Tensor, style: Tensor, speed: Tensor) -> Tensor:
         prosody = self.kmodel.prosody(input_ids, style[0], speed)
-        hiss = torch.randn(1, prosody.pitch.shape[1] * self.kmodel.settings.mel.hop, HARMONICS)
-        return self.kmodel.sound(input_ids, style[0], prosody, SourceNoise(hiss))
+        noise = torch.randn(1, prosody.pitch.shape[1] * self.kmodel.settings.mel.hop, HARMONICS)
+        return self.kmodel.sound(input_ids, style[0], prosody, SourceNoise(noise))
 
 
 class _SpectraByConvolution(Stft):
-    """ONNX has no complex numbers."""
+    """Compute the short-time Fourier transform and its inverse as convolutions, since ONNX has no complex numbers."""
 
     def _waves(self) -> Tensor:
-        """The windowed cosines above the negative sines: (2 * bins, 1, fft)."""
+        """Return the Fourier basis as convolution kernels, (2 * bins, 1, fft): windowed cosines, then negated sines."""
         turns = torch.arange(self.fft // 2 + 1, dtype=torch.float64)[:, None] * torch.arange(self.fft) / self.fft
-        # Exact zeros, or rounding would decide between the angles of pi and -pi in the first and last bin.
+        # Zeros must be exact, or rounding would decide between the angles pi and -pi in the first and last bin.
         waves = torch.cat([(2 * torch.pi * turns).cos(), -(2 * torch.pi * turns).sin()])
         waves = torch.where(waves.abs() < 1e-9, 0, waves)
         return (waves.float() * self.window(torch.device("cpu")))[:, None]
 
     def __init__(self, fft: int, hop: int) -> None:
         super().__init__(fft, hop)
-        self.waves, self.squares = self._waves(), self.window(torch.device("cpu")).square()[None, None]
-        mirrored = torch.tensor([1.0, *[2.0] * (fft // 2 - 1), 1.0]).repeat(2)  # Inner bins stand for two.
+        self.waves = self._waves()
+        self.squares = self.window(torch.device("cpu")).square()[None, None]
+        mirrored = torch.tensor([1.0, *[2.0] * (fft // 2 - 1), 1.0]).repeat(2)  # Inner bins count twice.
         self.inverse = self.waves * mirrored[:, None, None] / fft
 
     def analyse(self, signal: Tensor) -> Tensor:

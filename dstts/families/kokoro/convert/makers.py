@@ -1,4 +1,7 @@
-"""The makers' own form, which the PyPI package `kokoro` loads: a `.pth` file, `config.json` and `voices/NAME.pt`."""
+"""Read and write the format of Kokoro's authors, which the package `kokoro` loads.
+
+It consists of a `.pth` checkpoint, `config.json` and a file `voices/NAME.pt` for each voice.
+"""
 
 import zipfile
 from collections.abc import Mapping
@@ -10,70 +13,79 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dstts import files
+from dstts.api import Folder, Model, UserError, files, merge_settings, validate_settings
+from dstts.api.nn import submodule_tensors
 from dstts.api.styletts import BERT_KEYS, GENERATOR_KEYS, key_table, rename_keys, upstream_tensor_name
-from dstts.config.schema import overlay, validate
-from dstts.errors import UserError
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
-from dstts.families.renaming import only_tensors
-from dstts.storage.export import Folder, Model
-from dstts.storage.pickles import read_pickle, write_pickle
-from dstts.storage.tensors import under
 
+CONFIG = "config.json"
 WEIGHTS = "kokoro-v1_0.pth"
 
-_FIRST_VOICE = "af_heart"  # the makers' own default
+_FIRST_VOICE = "af_heart"  # This is the authors' default voice.
 
-_KEYS = {  # from those of config.json to ours
+_KEYS = {  # This maps the keys of the authors' config.json to dstts's settings.
     **key_table("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
     **key_table("", "", style_dim="style_width", max_dur="longest_duration"),
     **key_table("plbert", "bert", **BERT_KEYS),
     **key_table("istftnet", "decoder", **GENERATOR_KEYS),
 }
-_UNREAD = {"dim_in": 64, "max_conv_dim": 512, "n_mels": 80, "multispeaker": True}  # Loaders want them all the same.
+# Other tools require these keys in config.json, although no network reads them.
+_UNREAD = {"dim_in": 64, "max_conv_dim": 512, "n_mels": 80, "multispeaker": True}
 _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
 
 
 def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
-    """The sizes and the vocabulary. What the file does not say, as in the ONNX repository, is as in Kokoro-82M."""
+    """Read the network sizes and the vocabulary from Kokoro's config.json. Missing sizes default to Kokoro-82M's."""
     config = files.read_json(path) if path.is_file() else {}
-    sizes = overlay(config.get("dstts_model", {}), rename_keys(config, _KEYS))  # Ours has sizes that theirs cannot say.
+    # `dstts_model` holds the sizes that the authors' keys cannot express.
+    sizes = merge_settings(config.get("dstts_model", {}), rename_keys(config, _KEYS))
     vocabulary = config.get("vocab")
-    return validate(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
+    return validate_settings(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    content = read_pickle(path)
+    """Read the fp32 tensors from a Kokoro `.pth` checkpoint, and reject a quantised one or another model's."""
+    content = files.read_pickle(path)
     if not isinstance(content, Mapping) or set(content) != set(BUILDERS):
         raise UserError(f"{path} is another model than Kokoro, whose file holds just {', '.join(BUILDERS)}.")
-    states = {network: only_tensors(content[network], path, "Kokoro") for network in BUILDERS}
-    tensors = {f"{network}.{name}": tensor for network, state in states.items() for name, tensor in state.items()}
+    tensors = {}
+    for network in BUILDERS:
+        state = content[network]
+        if not isinstance(state, Mapping) or not all(isinstance(each, Tensor) for each in state.values()):
+            raise UserError(f"{path} does not hold the weights of a Kokoro.")
+        tensors |= {f"{network}.{str(name).removeprefix('module.')}": tensor for name, tensor in state.items()}
     if any(tensor.is_quantized or tensor.dtype in (torch.int8, torch.uint8) for tensor in tensors.values()):
         raise UserError(f"{path} is quantised, so its weights cannot be trained. Use the makers' own {WEIGHTS}.")
-    # The package gives its instance norms a gain and a shift that it never loads or trains.
-    idle = {".norm.weight": 1, ".norm.bias": 0}
+    # The `kokoro` package gives its instance norms a gain and a shift that it never loads or trains.
+    identity_values = {".norm.weight": 1, ".norm.bias": 0}
     return {
         name: tensor.float()
         for name, tensor in tensors.items()
-        if not any(name.endswith(ending) and (tensor == value).all() for ending, value in idle.items())
+        if not any(name.endswith(ending) and (tensor == value).all() for ending, value in identity_values.items())
     }
 
 
-def with_our_names(tensors: Mapping[str, Tensor], settings: Settings, source: Path) -> dict[str, Tensor]:
-    """Those that the networks lack keep their names, for the error."""
+def with_dstts_names(tensors: Mapping[str, Tensor], settings: Settings, source: Path) -> dict[str, Tensor]:
+    """Rename a published Kokoro's tensors to the names that dstts's networks use.
+
+    Unknown tensors keep their names, so that a later error can list them.
+    """
     with torch.device("meta"):
-        ours = {upstream_tensor_name(name): name for name in Kokoro(settings).state_dict()}
+        dstts_names = {upstream_tensor_name(name): name for name in Kokoro(settings).state_dict()}
     named = {upstream_tensor_name(name): tensor for name, tensor in tensors.items()}
-    if 2 * len(ours.keys() & named.keys()) < len(ours):
+    if 2 * len(dstts_names.keys() & named.keys()) < len(dstts_names):
         raise UserError(f"{source} is another model than Kokoro: most of Kokoro's tensors are not in it.")
-    return {ours.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
+    return {dstts_names.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
 
 
 def read_voices(folder: Path, width: int) -> dict[str, Tensor]:
-    """Each is (rows, width). The ONNX repository has `voices/NAME.bin`, and kokoro-onnx one archive."""
+    """Read all voices in a Kokoro model's folder, each as a matrix with one style vector per text length.
+
+    The authors store `voices/NAME.pt`, the ONNX repository has `voices/NAME.bin`, and kokoro-onnx has one archive.
+    """
     found: dict[str, tuple[Path, object]] = {}
     for path in sorted(folder.glob("voices*.bin")):
         found |= {name: (path, voice) for name, voice in _read_archive(path).items()}
@@ -81,14 +93,15 @@ def read_voices(folder: Path, width: int) -> dict[str, Tensor]:
         with files.reading(path):
             found[path.stem] = path, torch.from_numpy(np.fromfile(path, "<f4"))
     for path in sorted(folder.glob("voices/[!.]*.pt")):
-        found[path.stem] = path, read_pickle(path)
+        found[path.stem] = path, files.read_pickle(path)
     voices = {}
     for name in sorted(found, key=lambda name: name != _FIRST_VOICE):
         path, voice = found[name]
         if not isinstance(voice, Tensor) or not voice.numel() or voice.numel() % width:
             raise UserError(f"{path} is no voice of this model. It may be cut short: download it again, or remove it.")
         rows = voice.float().reshape(-1, width)
-        voices[name] = rows[:1] if (rows == rows[0]).all() else rows  # A repeated row is a style for sentences only.
+        # A pack that repeats one style was not fitted to short texts, so it is treated like a trained voice.
+        voices[name] = rows[:1] if (rows == rows[0]).all() else rows
     return voices
 
 
@@ -102,19 +115,24 @@ def _read_archive(path: Path) -> dict[str, Tensor]:
 
 
 def to_kokoro(export: Model) -> Folder:
+    """Convert an exported Kokoro to the files that the package `kokoro` loads."""
     model = KokoroModel.of(export)
     decoder = model.settings.decoder
     published = Settings().decoder
     if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
     named = {upstream_tensor_name(name): tensor for name, tensor in model.weights.items()}
-    # The loader's strict attempt always fails, and its second one cuts this prefix off unseen.
-    state = {network: {f"module.{name}": each for name, each in under(network, named).items()} for network in BUILDERS}
-    voices = {f"voices/{name}.pt": partial(write_pickle, pack) for name, pack in voice_packs(model).items()}
-    return Folder(config_of(model, "dstts-kokoro"), {WEIGHTS: partial(write_pickle, state), **voices})
+    # The package's strict load always fails, and its second attempt strips this prefix without checking for it.
+    state = {
+        network: {f"module.{name}": each for name, each in submodule_tensors(network, named).items()}
+        for network in BUILDERS
+    }
+    voices = {f"voices/{name}.pt": partial(files.write_pickle, pack) for name, pack in voice_packs(model).items()}
+    return Folder(config_of(model, "dstts-kokoro"), {WEIGHTS: partial(files.write_pickle, state), **voices})
 
 
 def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
-    theirs = rename_keys(model.settings.lasting(), {ours: theirs for theirs, ours in _KEYS.items()})
+    """Return the content of the config.json that other tools need in order to load this Kokoro model."""
+    sizes = rename_keys(model.settings.lasting(), {setting: key for key, setting in _KEYS.items()})
     fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
-    return {"format": format, "format_version": 1} | theirs | fixed | {"dstts_model": model.settings.lasting()}
+    return {"format": format, "format_version": 1} | sizes | fixed | {"dstts_model": model.settings.lasting()}

@@ -1,11 +1,13 @@
-"""Voice packs, which give other tools a style for each length of text.
+"""Build Kokoro voice packs, which give other tools one style vector for each length of text.
 
-Those tools normalise every text by its own statistics. The published voices make up for that with styles that change
-with the length, and so do these: the styles for short texts are fitted to what dstts says, see `short_texts.py`.
+Those tools normalise every text by its own statistics, which distorts short texts (see `short_texts.py`). The published
+voices compensate with styles that change with the length. These packs do the same: their styles for short texts are
+fitted so that those tools' output matches dstts's.
 """
 
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -14,8 +16,8 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
+from dstts.api.nn import Lengths
 from dstts.api.styletts import SourceNoise
-from dstts.console import Console
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.short_texts import (
@@ -26,11 +28,10 @@ from dstts.families.kokoro.short_texts import (
     sentence_statistics,
 )
 from dstts.families.kokoro.spectral import SpectralDistances
-from dstts.nn.lengths import Lengths
 
-ROWS = 510  # of a pack: one for each number of phonemes
+ROWS = 510  # A voice pack has one row for each number of phonemes.
 
-# Fish. Now? Look! Ready. Dogs. Not bad. All clear, then.
+# These are the phonemes of "Fish. Now? Look! Ready. Dogs. Not bad. All clear, then."
 _PROBES = ("fˈɪʃ.", "nˈW?", "lˈʊk!", "ɹˈɛdi.", "dˈɑɡz.", "nˌɑt bˈæd.", "ˈɔl klˈɪɹ, ðˈɛn.")
 _STEPS = 28
 _LEARNING_RATE = 0.04
@@ -39,20 +40,22 @@ _PEAKS_WEIGHT = 10  # Otherwise the silence around the word would count for most
 
 
 def voice_packs(model: KokoroModel) -> dict[str, Tensor]:
-    """Return each voice as (ROWS, 1, width), under a name that is safe for a file."""
+    """Return a voice pack of shape (ROWS, 1, width) for each voice, keyed by a name that is safe as a file name."""
     network = model.network()
     scales = _offset_scale(torch.arange(1, ROWS + 1))
     packs = []
-    console = Console(visible=True)
     for number, (style,) in enumerate(model.voices.values(), start=1):
-        console.say(f"fitting the styles for short texts, voice {number} of {len(model.voices)}")
+        print(f"fitting the styles for short texts, voice {number} of {len(model.voices)}", file=sys.stderr)
         offset = _short_text_offset(network, style, model.vocabulary)
         packs.append((style + scales[:, None] * offset)[:, None])
     return dict(zip(file_names(list(model.voices)), packs, strict=True))
 
 
 def file_names(speakers: Sequence[str]) -> list[str]:
-    """Make names that differ in any file system. The `kokoro` package would also split a name at its commas."""
+    """Turn speaker names into file names that are valid and distinct on any file system.
+
+    Commas are replaced too, since the `kokoro` package would split a voice's name at them.
+    """
     names: list[str] = []
     for speaker in speakers:
         name = re.sub(r"[^\w-]", "_", speaker)[:60]
@@ -63,14 +66,20 @@ def file_names(speakers: Sequence[str]) -> list[str]:
 
 
 def _offset_scale(phonemes: Tensor) -> Tensor:
-    """Fall with the logarithm of the length, as the published voices' offsets do, from 1 at four phonemes to 0."""
+    """Return how much of the short-text style offset applies to a text with this many phonemes.
+
+    As in the published voices, it falls with the logarithm of the length, from 1 at four phonemes to 0 at `LONG`.
+    """
     return ((LONG / phonemes).log() / math.log(LONG / 4)).clamp(0, 1)
 
 
 @parametrize.cached()
 @torch.no_grad()
 def _short_text_offset(network: Kokoro, style: Tensor, vocabulary: Mapping[str, int]) -> Tensor:
-    """Fit the predictor's half of the offset, and then the decoder's half to the prosody that this gives."""
+    """Fit an offset to a style vector, so that short texts sound right under ordinary instance normalisation.
+
+    The prosody predictor's half is fitted first, and then the decoder's half, using the resulting prosody.
+    """
     statistics = sentence_statistics(network, style, vocabulary)
     probes = [phoneme_tokens(network, probe, vocabulary) for probe in _PROBES]
     scales = _offset_scale(torch.tensor([tokens.shape[1] - 2 for tokens in probes]))[:, None]
@@ -80,7 +89,7 @@ def _short_text_offset(network: Kokoro, style: Tensor, vocabulary: Mapping[str, 
     prosodic_offset = _minimise(lambda offset, step: prosody_loss(prosodic + scales * offset), len(prosodic))
 
     styles = style + scales * F.pad(prosodic_offset, (len(acoustic), 0))
-    sound_losses = [_sound_loss(network, own, statistics, tokens) for own, tokens in zip(styles, probes, strict=True)]
+    sound_losses = [_sound_loss(network, row, statistics, tokens) for row, tokens in zip(styles, probes, strict=True)]
 
     def next_sound_loss(offset: Tensor, step: int) -> Tensor:  # The decoder is expensive, so a step takes one probe.
         probe = step % len(probes)
@@ -91,7 +100,7 @@ def _short_text_offset(network: Kokoro, style: Tensor, vocabulary: Mapping[str, 
 
 @torch.enable_grad()
 def _minimise(loss: Callable[[Tensor, int], Tensor], width: int) -> Tensor:
-    """Run Adam from a vector of zeros. `loss` takes the vector and the step."""
+    """Minimise `loss(vector, step)` with Adam, starting from a vector of zeros, and return the vector."""
     offset = torch.zeros(width, requires_grad=True)
     optimizer = torch.optim.Adam([offset], _LEARNING_RATE, betas=(0.8, 0.99))
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, _STEPS)
@@ -105,16 +114,16 @@ def _minimise(loss: Callable[[Tensor, int], Tensor], width: int) -> Tensor:
 def _prosody_loss(
     network: Kokoro, style: Tensor, statistics: Statistics, probes: Sequence[Tensor]
 ) -> Callable[[Tensor], Tensor]:
-    """Return a function of each probe's prosodic style: how far its durations and contours are from dstts's."""
+    """Return a loss on the probe texts' prosodic styles: how far durations, pitch and energy are from dstts's own."""
     with normalising_by(network, statistics, 0):
-        wanted = [network.prosody(tokens, style) for tokens in probes]
+        targets = [network.prosody(tokens, style) for tokens in probes]
     lengths = Lengths.of([tokens.shape[1] for tokens in probes])
     text = network.bert_encoder(network.bert(pad_sequence([each[0] for each in probes], batch_first=True), lengths))
-    durations = pad_sequence([each.token_of_pair.bincount() for each in wanted], batch_first=True)
-    token_of_pair = pad_sequence([each.token_of_pair for each in wanted], batch_first=True)
-    pitch = pad_sequence([each.pitch[0] for each in wanted], batch_first=True)
-    energy = pad_sequence([each.energy[0] for each in wanted], batch_first=True)
-    pairs = Lengths.of([len(each.token_of_pair) for each in wanted])
+    durations = pad_sequence([each.token_of_pair.bincount() for each in targets], batch_first=True)
+    token_of_pair = pad_sequence([each.token_of_pair for each in targets], batch_first=True)
+    pitch = pad_sequence([each.pitch[0] for each in targets], batch_first=True)
+    energy = pad_sequence([each.energy[0] for each in targets], batch_first=True)
+    pairs = Lengths.of([len(each.token_of_pair) for each in targets])
     real = pairs.real.repeat_interleave(2, dim=1)
 
     def loss(styles: Tensor) -> Tensor:
@@ -129,15 +138,15 @@ def _prosody_loss(
 
 
 def _sound_loss(network: Kokoro, style: Tensor, statistics: Statistics, tokens: Tensor) -> Callable[[Tensor], Tensor]:
-    """Return a function of the acoustic style: how far a probe's spectrogram is from dstts's."""
+    """Return a loss on the acoustic style: how far one probe text's spectrogram is from dstts's own."""
     prosody = network.prosody(tokens, style)
     noise = SourceNoise.draw(network.settings, prosody.pitch.shape[1], [torch.Generator().manual_seed(0)])
     with normalising_by(network, statistics, 0):
-        wanted = network.sound(tokens, style, prosody, noise)
+        targets = network.sound(tokens, style, prosody, noise)
     distances = SpectralDistances(network.settings.mel.sample_rate)
 
     def loss(acoustic: Tensor) -> Tensor:
-        terms = distances(network.sound(tokens, acoustic, prosody, noise), wanted)
+        terms = distances(network.sound(tokens, acoustic, prosody, noise), targets)
         return terms["mel"] + _PEAKS_WEIGHT * terms["peaks"]
 
     return loss

@@ -1,4 +1,4 @@
-"""XTTS's networks. Names and tensor layouts are those of the published weights."""
+"""Build XTTS's networks, whose tensor names and layouts match the published weights."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 from dstts.families.xtts.networks.vocoder import FourierVocoder, HifiGan
 
-# What an export holds, and the prefix of each network's tensors there.
+# An export holds these networks, and stores each one's tensors under its prefix.
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "codec": lambda model: Codec(model.codec, model.mel.bands),
     "gpt": Gpt,

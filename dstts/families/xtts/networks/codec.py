@@ -1,4 +1,4 @@
-"""The discrete VAE that turns mels into codes."""
+"""Define XTTS's codec, a vector-quantised autoencoder (VQ-VAE) that turns mel spectrograms into discrete codes."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dstts.families.xtts import config
 
-DEAD_BELOW = 0.03  # of the mean use of a code
+DEAD_BELOW = 0.03  # A code is dead if it is used less than this fraction of the average.
 
 
 class Residual(nn.Module):
@@ -22,17 +22,17 @@ class Residual(nn.Module):
         return x + self.net(x)
 
 
-class Doubling(nn.Module):
-    def __init__(self, before: int, after: int) -> None:
+class Upsample(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv = nn.Conv1d(before, after, 3, padding=1)
+        self.conv = nn.Conv1d(in_channels, out_channels, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x.repeat_interleave(2, dim=-1))
 
 
 class Codebook(nn.Module):
-    """Each code is the moving average of the vectors that chose it."""
+    """Hold a vector-quantisation codebook, whose entries are moving averages of the vectors assigned to them."""
 
     embed: Tensor  # (width, codes)
     embed_avg: Tensor
@@ -45,16 +45,19 @@ class Codebook(nn.Module):
         self.register_buffer("embed_avg", torch.zeros(width, codes))
 
     def nearest(self, vectors: Tensor) -> Tensor:
-        # In fp64: the two terms nearly cancel, and a code must not hang on how a batch's products were rounded.
+        # This needs fp64, since the two terms nearly cancel and the chosen code must not depend on rounding errors.
         embed = self.embed.double()
         return (embed.square().sum(0) - 2 * vectors.double() @ embed).argmin(-1)
 
     def advance(self, uses: Tensor, sums: Tensor, candidates: Tensor, decay: float) -> None:
-        """Take in one global batch. A code that has fallen out of use, as all have at first, moves to its candidate."""
+        """Update the codebook's moving averages from one global batch, and restart unused entries.
+
+        An entry that has fallen out of use, as all have at first, is replaced by its candidate vector.
+        """
         dead = self.cluster_size <= DEAD_BELOW * self.cluster_size.mean()
-        usual = uses.mean()
-        self.cluster_size.copy_(torch.where(dead, usual, self.cluster_size.lerp(uses, 1 - decay)))
-        self.embed_avg.copy_(torch.where(dead, candidates.T * usual, self.embed_avg.lerp(sums.T, 1 - decay)))
+        mean_uses = uses.mean()
+        self.cluster_size.copy_(torch.where(dead, mean_uses, self.cluster_size.lerp(uses, 1 - decay)))
+        self.embed_avg.copy_(torch.where(dead, candidates.T * mean_uses, self.embed_avg.lerp(sums.T, 1 - decay)))
         self.embed.copy_(self.embed_avg / self.cluster_size)
 
 
@@ -77,13 +80,13 @@ class Codec(nn.Module):
         self.decoder = nn.Sequential(
             nn.Conv1d(size.code_width, inner, 1),
             *(Residual(inner) for _ in range(size.blocks)),
-            *(nn.Sequential(Doubling(a, b), nn.ReLU()) for a, b in pairwise((inner, *reversed(size.channels)))),
+            *(nn.Sequential(Upsample(a, b), nn.ReLU()) for a, b in pairwise((inner, *reversed(size.channels)))),
             nn.Conv1d(size.channels[0], bands, 1),
         )
         self.codebook = Codebook(size.code_width, size.codes)
 
     def encode(self, mels: Tensor) -> Tensor:
-        """(clips, bands, frames) -> (clips, codes)"""
+        """Encode mel spectrograms of shape (clips, bands, frames) into code indices of shape (clips, codes)."""
         return self.codebook.nearest(self.encoder(mels).mT)
 
     def forward(self, mels: Tensor) -> Reconstruction:

@@ -1,4 +1,4 @@
-"""From a reference clip's mel to the few latents that tell the GPT how the voice sounds."""
+"""Encode a reference clip's mel spectrogram into the few latent vectors that condition XTTS's GPT on a voice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,37 +15,41 @@ from dstts.families.xtts import config
 
 
 @dataclass(frozen=True)
-class Folding:
-    """The encoder knows no positions, so the silent frames that pad a reference stay equal all through it.
+class PaddingFold:
+    """Save compute in the conditioning encoder by running its linear layers on only one of a clip's padding frames.
 
-    Its matrices therefore need to see only one of them. Norms and attention still see all, as the weights expect.
+    The encoder has no positional encoding, so the silent frames that pad a reference stay equal in every layer. Norms
+    and attention still see all frames, as the published weights expect.
     """
 
-    distinct: Tensor  # into the frames of all clips, end to end
-    sources: Tensor  # (clips, frames), into `distinct`
-    useful_attention: float  # the share of the pairs of frames that are both distinct
+    distinct: Tensor  # These are indices into the concatenated frames of all clips.
+    sources: Tensor  # (clips, frames): indices into `distinct`
+    useful_attention: float  # This is the fraction of frame pairs in which both frames are distinct.
 
     @classmethod
-    def of(cls, kept: Sequence[int], frames: int) -> "Folding":
-        """Each clip's frames are equal from the last kept one on. With nothing to fold, the graph is the same."""
-        counts = np.array(kept)
+    def of(cls, distinct_counts: Sequence[int], frames: int) -> "PaddingFold":
+        """Build the frame indices for padded clips, given how many of each clip's leading frames are distinct.
+
+        The computation graph is the same even if no clip has padding.
+        """
+        counts = np.array(distinct_counts)
         sources = np.minimum(np.arange(frames), counts[:, None] - 1) + (counts.cumsum() - counts)[:, None]
-        distinct = concat_ranges(frames * np.arange(len(kept)), counts)
+        distinct = concat_ranges(frames * np.arange(len(distinct_counts)), counts)
         return cls(torch.from_numpy(distinct), torch.from_numpy(sources), float(np.square(counts / frames).mean()))
 
 
-def _each_frame(layer: nn.Module, x: Tensor, folding: Folding | None) -> Tensor:
-    if folding is None:
+def _each_frame(layer: nn.Module, x: Tensor, fold: PaddingFold | None) -> Tensor:
+    if fold is None:
         return layer(x)
-    # A look-up, since the backward pass of index_select would add up a GPU's 16-bit gradients one by one.
-    return F.embedding(folding.sources, layer(x.flatten(0, 1).index_select(0, folding.distinct)))
+    # This uses an embedding look-up, since on a GPU the backward pass of index_select would accumulate in 16 bits.
+    return F.embedding(fold.sources, layer(x.flatten(0, 1).index_select(0, fold.distinct)))
 
 
 class Pointwise(nn.Conv1d):
-    """Stored as a convolution of width 1, run as the faster matrix product on (..., channels)."""
+    """Run a convolution of kernel size 1 as a faster matrix product over the last dimension."""
 
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__(before, after, 1)
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.squeeze(-1), self.bias)
@@ -55,20 +59,20 @@ class EncoderBlock(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        most_groups = 8 if width <= 16 else 16 if width <= 64 else 32
-        self.norm = nn.GroupNorm(next(n for n in (32, 16, 8, 4) if n <= most_groups and width % n == 0), width)
+        max_groups = next(groups for groups, max_width in ((8, 16), (16, 64), (32, width)) if width <= max_width)
+        self.norm = nn.GroupNorm(next(n for n in (32, 16, 8, 4) if n <= max_groups and width % n == 0), width)
         self.qkv = Pointwise(width, 3 * width)
         self.proj_out = Pointwise(width, width)
         for parameter in self.proj_out.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, x: Tensor, folding: Folding | None) -> Tensor:
+    def forward(self, x: Tensor, fold: PaddingFold | None) -> Tensor:
         x = self.norm(x.mT).mT  # The published weights expect the residual to start after the norm.
-        qkv = rearrange(_each_frame(self.qkv, x, folding), "b t (h three d) -> three b h t d", h=self.heads, three=3)
+        qkv = rearrange(_each_frame(self.qkv, x, fold), "b t (h three d) -> three b h t d", h=self.heads, three=3)
         query, key, value = qkv.unbind()
-        with partly_padding(folding.useful_attention if folding else 1.0):
-            mixed = F.scaled_dot_product_attention(query, key, value)
-        return x + _each_frame(self.proj_out, rearrange(mixed, "b h t d -> b t (h d)"), folding)
+        with partly_padding(fold.useful_attention if fold else 1.0):
+            attended = F.scaled_dot_product_attention(query, key, value)
+        return x + _each_frame(self.proj_out, rearrange(attended, "b h t d -> b t (h d)"), fold)
 
 
 class ConditioningEncoder(nn.Module):
@@ -77,11 +81,11 @@ class ConditioningEncoder(nn.Module):
         self.init = Pointwise(bands, size.width)
         self.attn = nn.ModuleList(EncoderBlock(size.width, size.heads) for _ in range(size.encoder_layers))
 
-    def forward(self, mels: Tensor, folding: Folding | None) -> Tensor:
-        """(clips, bands, frames) -> (clips, frames, width)"""
+    def forward(self, mels: Tensor, fold: PaddingFold | None) -> Tensor:
+        """Encode mel spectrograms of shape (clips, bands, frames) into vectors of shape (clips, frames, width)."""
         x = self.init(mels.mT)
         for block in self.attn:
-            x = block(x, folding)
+            x = block(x, fold)
         return x
 
 
@@ -136,7 +140,7 @@ class Perceiver(nn.Module):
         self.norm = RmsNorm(size.width)
 
     def forward(self, frames: Tensor) -> Tensor:
-        """(clips, frames, width) -> (clips, latents, width)"""
+        """Summarise any number of encoded frames as a fixed number of latent vectors, (clips, latents, width)."""
         latents = self.latents.repeat(len(frames), 1, 1)
         for layer in self.layers:
             latents = layer(latents, frames)

@@ -1,4 +1,4 @@
-"""GPT-2 over voice latents, text and codes, and low-rank adapters on its trunk through peft."""
+"""Define XTTS's GPT-2, which reads voice latents and text, and predicts audio codes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dstts.api.nn import NO_DROPOUT, Dropout, Packing
 from dstts.families.xtts import config
 from dstts.families.xtts.networks.attention import LayerCache
-from dstts.families.xtts.networks.conditioning import ConditioningEncoder, Folding, Perceiver
+from dstts.families.xtts.networks.conditioning import ConditioningEncoder, PaddingFold, Perceiver
 from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.families.xtts.networks.sequences import IGNORE_INDEX, GptSequences, PackedSegments
 
@@ -20,18 +20,21 @@ _WRAPPED = ".base_layer."  # in the name of a layer that has an adapter
 
 
 def _init_std(width: int) -> float:
-    """GPT-2's 0.02 at XTTS-v2's width. A narrow model learns much more slowly from weights as small as that."""
+    """Return the standard deviation of the initial weights, which is GPT-2's 0.02 at XTTS-v2's width.
+
+    It is larger for a narrow model, which would learn much more slowly from weights as small as that.
+    """
     return 0.02 * math.sqrt(1024 / width)
 
 
 class Projection(nn.Module):
-    """A linear layer whose matrix is stored (in, out), as GPT-2's are."""
+    """Apply a linear layer whose weight is stored as (in, out), as in GPT-2."""
 
-    def __init__(self, before: int, after: int, std: float) -> None:
+    def __init__(self, in_features: int, out_features: int, std: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(before, after))
+        self.weight = nn.Parameter(torch.empty(in_features, out_features))
         nn.init.normal_(self.weight, std=std)
-        self.bias = nn.Parameter(torch.zeros(after))
+        self.bias = nn.Parameter(torch.zeros(out_features))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
@@ -69,19 +72,22 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, attention: Attention, path: AlignedPath | None, dropout: Dropout
     ) -> tuple[Tensor, Tensor | None]:
-        """Straying is returned, not noted on the side, so that recomputation and ZeRO-3 see its gradient."""
-        qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
-        mixed = attention.attend(qkv, dropout, self.attention_dropout)
-        x = self.after_attention(x, mixed.flatten(1), dropout["attention"], dropout["mlp"])
-        return x, path.straying(qkv) if path else None
+        """Run one transformer block, and also return each head's attention outside the alignment `path`, if given.
 
-    # These two know nothing of rows, so one compilation serves every batch.
+        That value is returned instead of stored, so that activation checkpointing and ZeRO-3 see its gradient.
+        """
+        qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
+        attended = attention.attend(qkv, dropout, self.attention_dropout)
+        x = self.after_attention(x, attended.flatten(1), dropout["attention"], dropout["mlp"])
+        return x, path.off_path(qkv) if path else None
+
+    # These two methods do not depend on how sequences are packed, so one compilation serves every batch.
     def before_attention(self, x: Tensor) -> Tensor:
         return self.attn.c_attn(self.ln_1(x))
 
-    def after_attention(self, x: Tensor, mixed: Tensor, first: Dropout, second: Dropout) -> Tensor:
-        x = x + first(self.attn.c_proj(mixed), self.dropout)
-        return x + second(self.mlp(self.ln_2(x)), self.dropout)
+    def after_attention(self, x: Tensor, attended: Tensor, attention_dropout: Dropout, mlp_dropout: Dropout) -> Tensor:
+        x = x + attention_dropout(self.attn.c_proj(attended), self.dropout)
+        return x + mlp_dropout(self.mlp(self.ln_2(x)), self.dropout)
 
 
 class Trunk(nn.Module):
@@ -94,13 +100,16 @@ class Trunk(nn.Module):
     def forward(
         self, x: Tensor, by_layer: Sequence[Attention], path: AlignedPath | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
-        """(tokens, width), with no batch dimension. With a path, also how far each head of each layer strays."""
+        """Run the transformer on packed sequences of shape (tokens, width), with no batch dimension.
+
+        Given an alignment `path`, also return how much attention each head of each layer puts outside it.
+        """
         x = dropout(x, self.dropout)
-        straying = []
+        off_path = []
         for layer, (block, attention) in enumerate(zip(self.h, by_layer, strict=True)):
-            x, of_layer = block(x, attention, path, dropout[layer])
-            straying.append(of_layer)
-        return self.ln_f(x), torch.cat(straying) if path else None
+            x, layer_off_path = block(x, attention, path, dropout[layer])
+            off_path.append(layer_off_path)
+        return self.ln_f(x), torch.cat(off_path) if path else None
 
 
 def _embedding(count: int, width: int) -> nn.Embedding:
@@ -117,10 +126,10 @@ class Positions(nn.Module):
 
 
 class Prediction(NamedTuple):
-    text_nll: Tensor  # summed over the targets
+    text_nll: Tensor  # Both losses are summed over the target tokens.
     code_nll: Tensor
     latents: Tensor  # (code inputs of all clips, width). Latent n of a clip predicts its code n.
-    straying: Tensor | None  # (layers * heads,)
+    off_path: Tensor | None  # (layers * heads,)
 
 
 class Gpt(nn.Module):
@@ -138,13 +147,13 @@ class Gpt(nn.Module):
         self.final_norm = nn.LayerNorm(size.width)
         self.text_head = nn.Linear(size.width, size.text_tokens)
         self.mel_head = nn.Linear(size.width, self.stop_code + 1)
-        if not size.perceiver_layers:  # XTTS v1.1 stores two tables that nothing reads.
+        if not size.perceiver_layers:  # XTTS v1.1 stores two embedding matrices that nothing reads.
             self.prompt_embedding = _embedding(self.stop_code + 1, size.width).requires_grad_(False)
             self.prompt_pos_embedding = Positions(216, size.width).requires_grad_(False)
 
-    def voice(self, reference_mels: Tensor, folding: Folding | None = None) -> Tensor:
-        """(clips, bands, frames) -> (clips, latents, width)"""
-        return self.conditioning_perceiver(self.conditioning_encoder(reference_mels, folding))
+    def voice(self, reference_mels: Tensor, fold: PaddingFold | None = None) -> Tensor:
+        """Encode reference mel spectrograms into the latents that condition the GPT, (clips, latents, width)."""
+        return self.conditioning_perceiver(self.conditioning_encoder(reference_mels, fold))
 
     def embed_text(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.text_embedding(tokens) + self.text_pos_embedding(positions)
@@ -159,15 +168,15 @@ class Gpt(nn.Module):
         self,
         reference_mels: Tensor,
         sequences: GptSequences,
-        folding: Folding | None = None,
+        fold: PaddingFold | None = None,
         path: AlignedPath | None = None,
         dropout: Dropout = NO_DROPOUT,
     ) -> Prediction:
-        voice = self.voice(reference_mels, folding).flatten(0, 1)
+        voice = self.voice(reference_mels, fold).flatten(0, 1)
         text = self.embed_text(sequences.text.inputs, sequences.text.positions)
         codes = self.embed_codes(sequences.codes.inputs, sequences.codes.positions)
         packed = torch.cat([voice, text, codes]).index_select(0, sequences.order)
-        hidden, straying = self.gpt(packed, [sequences.packing] * self.size.layers, path, dropout.if_training(self))
+        hidden, off_path = self.gpt(packed, [sequences.packing] * self.size.layers, path, dropout.if_training(self))
         states = self.final_norm(hidden)
         text_states = states.index_select(0, sequences.text.indices)
         latents = states.index_select(0, sequences.codes.indices)
@@ -175,7 +184,7 @@ class Gpt(nn.Module):
             _nll(self.text_head(text_states), sequences.text),
             _nll(self.mel_head(latents), sequences.codes),
             latents,
-            straying,
+            off_path,
         )
 
     def blocks(self) -> list[nn.Module]:
@@ -186,7 +195,7 @@ class Gpt(nn.Module):
 
 
 def special_codes(model: config.Settings) -> tuple[int, int]:
-    """Start and stop, which follow the codec's own."""
+    """Return the ids of the start and stop tokens for audio, which come after the codec's own codes."""
     return model.codec.codes, model.codec.codes + 1
 
 

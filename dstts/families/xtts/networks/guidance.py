@@ -1,4 +1,7 @@
-"""Keeping a few of the GPT's attention heads on the aligner's path. The forward pass itself does not change."""
+"""Guide a few of the GPT's attention heads to follow the aligner's text-to-audio alignment, with an extra loss.
+
+The GPT's forward pass itself does not change.
+"""
 
 from dataclasses import dataclass
 
@@ -11,43 +14,47 @@ from dstts.api import partly_padding
 from dstts.api.nn import AlignerBatch
 from dstts.families.xtts.networks.sequences import GptSequences
 
-MEMORY = 0.95  # how much of a head's record is left after a step
+DECAY = 0.95  # Each step multiplies a head's running total of off-path attention by this.
 
 
 @dataclass(frozen=True)
 class AlignedPath:
-    """Where in its text each code should look."""
+    """Hold which text tokens each audio code should attend to, according to the aligner."""
 
-    queries: Tensor  # (clips, codes): places in the packed sequence
+    queries: Tensor  # (clips, codes): indices into the packed sequences
     keys: Tensor  # (clips, tokens)
     padding: Tensor  # (clips, tokens)
-    astray: Tensor  # (clips, codes, tokens): for how many of a code's frames that token is too far off
-    useful: float  # the share of `astray` that is no padding
+    penalty: Tensor  # (clips, codes, tokens): for how many of a code's frames that token is off the path
+    useful: float  # This is the fraction of `penalty` that is not padding.
 
     @classmethod
     def of(
-        cls, sequences: GptSequences, utterances: AlignerBatch, occupancy: Tensor, frames_per_code: int, tolerance: int
+        cls, sequences: GptSequences, batch: AlignerBatch, alignment: Tensor, frames_per_code: int, tolerance: int
     ) -> "AlignedPath":
-        """`occupancy` is the aligner's, (clips, frames, tokens). Rounding cannot move a soft path by a token."""
-        _, frames, tokens = occupancy.shape
-        by_code = F.pad(occupancy, (0, 0, 0, -frames % frames_per_code)).unflatten(1, (-1, frames_per_code)).sum(2)
-        order = torch.arange(tokens, device=occupancy.device)
+        """Build the attention targets from the aligner's soft alignment, which has shape (clips, frames, tokens).
+
+        A soft alignment is used because a rounding error could move a hard one by a whole token.
+        """
+        _, frames, tokens = alignment.shape
+        by_code = F.pad(alignment, (0, 0, 0, -frames % frames_per_code)).unflatten(1, (-1, frames_per_code)).sum(2)
+        order = torch.arange(tokens, device=alignment.device)
         queries, keys = (
             pad_sequence(list(s.indices.split(s.lengths)), True) for s in (sequences.codes, sequences.text)
         )
-        real = sum(f * t for f, t in zip(utterances.frame_counts, utterances.token_counts, strict=True))
+        real = sum(f * t for f, t in zip(batch.frame_counts, batch.token_counts, strict=True))
         return cls(
             queries=queries.narrow(1, 0, by_code.shape[1]),
-            keys=keys.narrow(1, 1, tokens),  # Heads rest on the start token when they need nothing, and still may.
-            padding=order >= utterances.sizes[0, :, None],
-            astray=by_code @ ((order[:, None] - order).abs() > tolerance).float(),
-            useful=real / occupancy.numel(),
+            keys=keys.narrow(1, 1, tokens),  # This skips the start token, which heads use as an attention sink.
+            padding=order >= batch.sizes[0, :, None],
+            penalty=by_code @ ((order[:, None] - order).abs() > tolerance).float(),
+            useful=real / alignment.numel(),
         )
 
-    def straying(self, qkv: Tensor) -> Tensor:
-        """(tokens, 3, heads, size) -> (heads,): the share of the attention on the text that is off the path.
+    def off_path(self, qkv: Tensor) -> Tensor:
+        """Return each head's fraction of attention to the text that misses the alignment, summed over frames.
 
-        It is summed over the frames. Fused attention never shows its scores, so these are computed on the side.
+        `qkv` has shape (tokens, 3, heads, size). Fused attention does not expose its scores, so they are recomputed
+        here.
         """
         query, key = (
             qkv.select(1, role).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)
@@ -56,11 +63,14 @@ class AlignedPath:
         with partly_padding(self.useful):
             scores = (query @ key.mT).float() / qkv.shape[-1] ** 0.5  # (clips, heads, codes, tokens)
         attention = scores.masked_fill(self.padding[:, None, None], -torch.inf).softmax(dim=-1)
-        return (attention * self.astray[:, None]).sum(dim=(0, 2, 3))
+        return (attention * self.penalty[:, None]).sum(dim=(0, 2, 3))
 
 
 class Guide(nn.Module):
-    """Chooses the heads that have strayed least of late. Once they are guided, they keep that lead."""
+    """Choose which attention heads get the guidance loss: those that have recently followed the alignment best.
+
+    Once a head is guided, it keeps its lead over the others.
+    """
 
     record: Tensor
 
@@ -69,10 +79,10 @@ class Guide(nn.Module):
         self.guided_heads = min(guided_heads, all_heads)
         self.register_buffer("record", torch.zeros(all_heads))
 
-    def forward(self, straying: Tensor) -> Tensor:
-        """The mean over the chosen heads. It is zero in the first step, which has nothing to choose by."""
+    def forward(self, off_path: Tensor) -> Tensor:
+        """Return the mean off-path attention of the chosen heads, or zero in the first step, which chooses none."""
         chosen = self.record.argsort(stable=True).narrow(0, 0, self.guided_heads)
-        return straying.index_select(0, chosen).mean() * self.record.any()
+        return off_path.index_select(0, chosen).mean() * self.record.any()
 
-    def advance(self, straying: Tensor) -> None:
-        self.record.mul_(MEMORY).add_(straying)
+    def advance(self, off_path: Tensor) -> None:
+        self.record.mul_(DECAY).add_(off_path)

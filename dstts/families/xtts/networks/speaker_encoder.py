@@ -1,4 +1,4 @@
-"""A squeeze-and-excitation ResNet that turns 16 kHz audio into a speaker vector."""
+"""Define XTTS's speaker encoder, a squeeze-and-excitation ResNet that turns 16 kHz audio into a speaker embedding."""
 
 from typing import Self
 
@@ -47,8 +47,8 @@ class Block(nn.Module):
             self.downsample = nn.Sequential(nn.Conv2d(before, width, 1, stride, bias=False), nn.BatchNorm2d(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        change = self.bn2(self.conv2(self.bn1(self.conv1(x).relu())))
-        return (self.se(change) + self.downsample(x)).relu()
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x).relu())))
+        return (self.se(residual) + self.downsample(x)).relu()
 
 
 class SpeakerEncoder(nn.Module):
@@ -77,13 +77,13 @@ class SpeakerEncoder(nn.Module):
         self.train()
 
     def train(self, mode: bool = True) -> Self:
-        # The batch norms keep their stored statistics, so that a clip's vector never depends on its batch.
+        # The batch norms keep their stored statistics, so that a clip's embedding never depends on its batch.
         super().train(False)
         self.training = mode
         return self
 
     def forward(self, audio: Tensor) -> Tensor:
-        """(clips, samples) -> unit vectors, (clips, width)"""
+        """Turn audio of shape (clips, samples) into speaker embeddings of unit length, (clips, width)."""
         with torch.autocast(audio.device.type, enabled=False):
             mels = F.instance_norm((self.torch_spec(audio) + 1e-6).log())
         x = self.bn1(self.conv1(mels[:, None]).relu())
@@ -93,5 +93,5 @@ class SpeakerEncoder(nn.Module):
         weights = self.attention(x).float().softmax(dim=2)
         x = x.float()
         mean = (x * weights).sum(2)
-        spread = ((x.square() * weights).sum(2) - mean.square()).clamp(min=1e-5).sqrt()
-        return F.normalize(self.fc(torch.cat([mean, spread], dim=1)).float())
+        std = ((x.square() * weights).sum(2) - mean.square()).clamp(min=1e-5).sqrt()
+        return F.normalize(self.fc(torch.cat([mean, std], dim=1)).float())

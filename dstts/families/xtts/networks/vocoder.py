@@ -1,4 +1,4 @@
-"""From the GPT's latents and a speaker vector to sound."""
+"""Define XTTS's vocoders, which turn the GPT's latents and a speaker embedding into audio."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,15 @@ from torch.nn.utils.parametrizations import weight_norm
 from dstts.families.xtts.config import Settings
 
 SLOPE = 0.1
-OVERLAP = 4  # the Fourier vocoder's frames that cover each sample
-LOUDEST = 5.0  # its largest log magnitude
+OVERLAP = 4  # This many of the Fourier vocoder's frames cover each sample.
+MAX_LOG_MAGNITUDE = 5.0
 
 
 def to_vocoder_rate(latents: Tensor, model: Settings) -> Tensor:
-    """(codes, width) -> (width, frames), in the two steps that the published weights were trained with.
+    """Upsample the GPT's latents, (codes, width), to the vocoder's frame rate, (width, frames).
 
-    A code is no whole number of frames long, so a crop is taken after this, never before.
+    This takes the two interpolation steps that the published weights were trained with. A code does not last a whole
+    number of frames, so crop only after upsampling.
     """
     frames = latents.T[None]
     for factor in (model.samples_per_code / model.vocoder.hop, model.vocoder.sample_rate / model.mel.sample_rate):
@@ -62,7 +63,7 @@ class HifiGan(nn.Module):
         self.conv_post = nn.Conv1d(width, 1, 7, padding=3, bias=False)
 
     def forward(self, frames: Tensor, speaker: Tensor) -> Tensor:
-        """(clips, width, frames) and (clips, speaker width) -> (clips, samples)"""
+        """Generate audio, (clips, samples), from latents of shape (clips, width, frames) and speaker embeddings."""
         speaker = speaker[..., None]
         x = self.conv_pre(frames) + self.cond_layer(speaker)
         stacks = iter(self.resblocks)
@@ -86,12 +87,14 @@ class ConvNextBlock(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        """(clips, frames, width)"""
         return x + self.mlp(self.mix(x.mT).mT)
 
 
 class FourierVocoder(nn.Module):
-    """Predicts a spectrogram, as Vocos does. At a small size it is far clearer and faster than HiFi-GAN."""
+    """Generate audio by predicting a spectrogram and inverting it, as Vocos does.
+
+    At a small size, this is far clearer and faster than HiFi-GAN.
+    """
 
     def __init__(self, model: Settings) -> None:
         super().__init__()
@@ -103,13 +106,13 @@ class FourierVocoder(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(size.channels), nn.Linear(size.channels, OVERLAP * self.hop + 2))
 
     def forward(self, frames: Tensor, speaker: Tensor) -> Tensor:
-        """(clips, width, frames) and (clips, speaker width) -> (clips, samples)"""
+        """Generate audio, (clips, samples), from latents of shape (clips, width, frames) and speaker embeddings."""
         x = self.conv_pre(frames).mT + self.cond_layer(speaker)[:, None]
         log_magnitude, phase = self.head(self.body(x)).float().chunk(2, dim=2)
-        pieces = torch.fft.irfft(torch.polar(log_magnitude.clamp(max=LOUDEST).exp(), phase))
+        pieces = torch.fft.irfft(torch.polar(log_magnitude.clamp(max=MAX_LOG_MAGNITUDE).exp(), phase))
         hops = (pieces * torch.hann_window(pieces.shape[2], device=pieces.device)).chunk(OVERLAP, dim=2)
         added = torch.stack([F.pad(hop, (0, 0, at, OVERLAP - 1 - at)) for at, hop in enumerate(hops)]).sum(dim=0)
-        start = (OVERLAP - 1) * self.hop // 2  # so that each piece is centred on its frame
+        start = (OVERLAP - 1) * self.hop // 2  # This centres each window on its frame.
         return added.flatten(1)[:, start : start + frames.shape[2] * self.hop].tanh()
 
     def blocks(self) -> list[nn.Module]:
