@@ -1,11 +1,11 @@
 """What a model family is written against. docs/adding-a-family.md explains these names.
 
-They are public, as are those of its modules `nn`, `files`, `text`, `audio` and `testing`.
+They are public, as are those of its modules `nn`, `files`, `text`, `audio`, `generation` and `testing`.
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
 from dstts.api.family import Align, Alignment, Assets, Family, FirstConfig, InitOptions, Preparation
-from dstts.api.speaker import Blends, MakesMels, Paced, Speaker, Timed, Utterance, Vocoder
+from dstts.api.speaker import BatchSpeaker, Blends, MakesMels, Paced, Request, Speaker, Timed, Utterance, Vocoder
 from dstts.api.spec import (
     Component,
     Draw,
@@ -50,6 +50,7 @@ __all__ = [
     "AudioFile",
     "Bases",
     "BatchSize",
+    "BatchSpeaker",
     "Blends",
     "Checkpoint",
     "Clip",
@@ -88,6 +89,7 @@ __all__ = [
     "Randomness",
     "Recipe",
     "Recordings",
+    "Request",
     "Rescale",
     "Section",
     "Speaker",

@@ -1,5 +1,6 @@
 """Define how dstts generates speech with a family's model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -10,14 +11,28 @@ from dstts.audio.files import AudioFile
 from dstts.audio.mels import Mel
 
 
+class Request(NamedTuple):
+    """Describe one sentence that a speaker is asked to generate as part of a batch."""
+
+    sentence: str
+    language: str
+    voice: Any
+    temperature: float | None  # None means the model's default.
+    seed: int
+    most_seconds: float | None = None  # The audio is cut off at this length if the model does not stop by itself.
+
+
 class Utterance(NamedTuple):
-    audio: Tensor  # on the CPU. It is empty if the sentence holds nothing to pronounce.
-    finished: bool  # False: the model was cut off
-    # From a `Timed` speaker: each phoneme, space and punctuation mark, with the sample at which it starts.
+    """Hold the audio that a speaker generated for one sentence."""
+
+    audio: Tensor  # This is on the CPU. It is empty if the sentence holds nothing to pronounce.
+    finished: bool  # This is False if the model was cut off before it stopped by itself.
+    # A `Timed` speaker lists each phoneme, space and punctuation mark, with the sample at which it starts.
     phonemes: Sequence[tuple[str, int]] = ()
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
+        """Concatenate utterances, and shift the start times of their phonemes accordingly."""
         phonemes: list[tuple[str, int]] = []
         offset = 0
         for piece in pieces:
@@ -27,23 +42,23 @@ class Utterance(NamedTuple):
 
 
 class Speaker(Protocol):
-    """A model, loaded and ready to talk."""
+    """Describe a model that is loaded for inference and turns sentences into audio."""
 
     sample_rate: int
     languages: Sequence[str]
     voices: Mapping[str, Any]
     longest_sentence: int  # in characters
-    imitates: bool  # False: it has only its `voices`, whatever `clone` is given
-    runs_away: bool  # True: it decides itself when to stop, and may never do so
+    imitates: bool  # This is True if the model can clone a voice from recordings.
+    runs_away: bool  # This is True if the model decides when to stop, and so may never stop.
 
     def knows(self, language: str) -> bool:
-        """Also by a dataset's name for it."""
+        """Return whether the model speaks a language, whose code may be written as a dataset writes it."""
 
     def reading(self, sentence: str, language: str) -> str:
-        """What the model gets of a sentence, for a person to check. Empty if it holds nothing to pronounce."""
+        """Return the normalised text or the phonemes that the model receives, or "" if there is nothing to say."""
 
     def clone(self, recordings: Sequence[AudioFile]) -> Any:
-        """A voice like those in `voices`."""
+        """Compute a voice from reference recordings, in the same form as the values of `voices`."""
 
     def say(
         self,
@@ -53,41 +68,63 @@ class Speaker(Protocol):
         temperature: float | None,
         generator: torch.Generator,
         most_seconds: float | None = None,
-    ) -> Utterance: ...
+    ) -> Utterance:
+        """Generate the audio for one sentence, and draw all random numbers from the generator."""
+
+
+class BatchSpeaker(ABC):
+    """Serve as the base class of a `Speaker` that generates several sentences at once."""
+
+    @abstractmethod
+    def say_batch(self, requests: Sequence[Request]) -> list[Utterance]:
+        """Generate the audio for each request. A result must not depend on the other requests in the batch."""
+
+    def say(
+        self,
+        sentence: str,
+        language: str,
+        voice: Any,
+        temperature: float | None,
+        generator: torch.Generator,
+        most_seconds: float | None = None,
+    ) -> Utterance:
+        """Generate the audio for one sentence, as a batch of one whose seed is drawn from the generator."""
+        seed = int(torch.randint(2**62, (), generator=generator))
+        return self.say_batch([Request(sentence, language, voice, temperature, seed, most_seconds)])[0]
 
 
 class Vocoder(Protocol):
-    """Makes sound for a model that makes mels."""
+    """Describe a model that turns mel spectrograms into audio."""
 
     mel: Mel
 
     def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
-        """From (frames, bands), as natural logarithms of magnitudes, to audio on the CPU."""
+        """Turn natural-log magnitudes of shape (frames, bands) into audio on the CPU."""
 
 
 def trained_speakers(speaker: Speaker) -> list[str]:
-    """Return the model's voices, and any further `trained_speakers` whose recordings its export leaves out."""
+    """List the speakers that a model was trained on, including those whose recordings its export leaves out."""
     return list(dict.fromkeys([*speaker.voices, *getattr(speaker, "trained_speakers", ())]))
 
 
 @runtime_checkable
 class MakesMels(Protocol):
-    """A `Speaker` that takes a trained vocoder."""
+    """Describe a `Speaker` that generates mel spectrograms, and can use a trained vocoder for them."""
 
     def use_vocoder(self, vocoder: Vocoder) -> None: ...
 
 
 @runtime_checkable
 class Paced(Protocol):
-    """A `Speaker` that predicts durations, and can scale them. The audio of any other is stretched."""
+    """Describe a `Speaker` that changes its speed by scaling durations. Other speakers' audio is time-stretched."""
 
     def at_speed(self, speed: float) -> Speaker:
-        """A copy that shares the weights."""
+        """Return a copy of the speaker that talks at this speed and shares its weights."""
 
 
 @runtime_checkable
 class Timed(Protocol):
-    """A `Speaker` whose utterances have the times of their phonemes, from which subtitles get those of the words."""
+    """Describe a `Speaker` that reports when each phoneme starts, from which subtitles get their word times."""
 
     def phonemize(self, text: str, language: str, /) -> str:
         """Return the phonemes of a text, in the symbols of `Utterance.phonemes`."""
@@ -95,7 +132,7 @@ class Timed(Protocol):
 
 @runtime_checkable
 class Blends(Protocol):
-    """A `Speaker` whose voices can be mixed."""
+    """Describe a `Speaker` whose voices can be mixed."""
 
     def blend(self, voices: Sequence[Any], weights: Sequence[float]) -> Any:
-        """Return a voice like those in `voices`. The weights add up to 1."""
+        """Return a weighted mix of several voices. The weights add up to 1."""

@@ -1,4 +1,4 @@
-"""The fixed sentences of an evaluation, who says each, and their audio: a model's, or the real speaker's."""
+"""Choose the fixed texts and speakers of an evaluation, and generate or load the audio that is scored."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -8,51 +8,53 @@ from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import xxhash
 from torch import Tensor
 
 from dstts.api.family import Align
-from dstts.api.speaker import Speaker
+from dstts.api.speaker import Request, Speaker
 from dstts.api.spec import derive_seed
 from dstts.audio.files import AudioFile, window
 from dstts.audio.pacing import SLOWEST_PACE, join_sentences, letters, most_seconds
+from dstts.batching import Batcher
 from dstts.config.evaluation import Evaluate
 from dstts.data.clips import Clip, Clips
 from dstts.errors import ConfigError, UserError, suggest
 from dstts.evaluation.records import Kind, Media, Prompt, make_media
-from dstts.text.languages import primary_language
+from dstts.text.languages import is_unspaced
 from dstts.text.lexicon import Lexicon
 from dstts.text.pronunciations import as_written, for_model
-from dstts.text.sentences import UNSPACED, split_sentences, spoken_words
+from dstts.text.sentences import split_sentences, spoken_words
 
 REFERENCE_SECONDS = 15
-EXAMPLES = 20  # clips of a language, for its pace and its words
+EXAMPLES = 20  # This many clips of a language give its speaking rate and the words for the hard cases.
 REPEATS = 4
 CONTENT_WORD_LETTERS = 4
-LONGER = 1.5
+LONG_TEXT_FACTOR = 1.5  # The long text is this much longer than the longest example.
 LONGEST_TEXT = 250
 SENTENCES_FOR_UNSEEN = 2
-SHORTEST = 0.5  # seconds. Less is padded, since the judges' windows would not fit.
+SHORTEST = 0.5  # seconds. Shorter audio is padded, since the scoring models' windows would not fit.
 
 
 @dataclass(frozen=True)
 class EvalItem:
-    """A sentence to say, and what it takes to say and to score it."""
+    """Hold one evaluation text, with the reference recordings that are needed to generate and to score it."""
 
     prompt: Prompt
     references: tuple[AudioFile, ...]  # what the speaker sounds like
     recording: AudioFile | None
-    pace: float  # seconds a letter
+    pace: float  # seconds per letter
     lexicon: Lexicon | None = None
 
     def for_model(self, text: str, reads_phonemes: bool = True) -> str:
-        """Return the prompt's text, or a part of it, as the model reads it. Scores go by the written words."""
+        """Apply the pronunciation lexicon to a text for the model. The scores still use the text as written."""
         language = self.prompt.language
         return for_model(Lexicon.of(self.lexicon).apply(text, language), reads_phonemes, language)
 
 
 class Sample(NamedTuple):
+    """Hold the generated or recorded audio for one evaluation text."""
+
     item: EvalItem
     audio: Tensor
     rate: int
@@ -67,7 +69,7 @@ class Sample(NamedTuple):
 
 
 class _Groups:
-    """The clips by speaker or by language. There may be millions, so only those that are asked for are made."""
+    """Group clips by speaker or by language. There may be millions, so `Clip` objects are created on demand."""
 
     def __init__(self, clips: Clips, field: str) -> None:
         self._clips = clips
@@ -98,8 +100,9 @@ class _ItemMaker:
             if clip.audio != recording:
                 references.append(replace(clip.audio, transcript=clip.text))
         prompt = _prompt(kind, text, speaker, language, speaker in self._trained)
-        heard = tuple(references) or ((replace(recording, transcript=text),) if recording else ())
-        return EvalItem(prompt, heard, recording, self.pace(language))
+        if recording and not references:
+            references.append(replace(recording, transcript=text))
+        return EvalItem(prompt, tuple(references), recording, self.pace(language))
 
     def pace(self, language: str) -> float:
         examples = self.examples(language)
@@ -110,11 +113,11 @@ class _ItemMaker:
 def choose_items(
     settings: Evaluate, held_out: Clips, training: Clips, also_trained: Collection[str] = ()
 ) -> list[EvalItem]:
-    """They depend on the config and the data alone, so that checkpoints can be compared."""
+    """Choose the texts to evaluate. They depend only on the config and the data, so checkpoints can be compared."""
     maker = _ItemMaker(held_out, training, also_trained)
-    chosen = _in_turn(held_out, settings.clips)
+    chosen = _round_robin(held_out, settings.clips)
     recorded = [maker.item("held-out", clip.transcript, clip.speaker, clip.language, clip.audio) for clip in chosen]
-    # The first speaker of each language says what has no recording, and a trained one goes first.
+    # Texts without a recording are spoken by each language's first speaker, preferably one seen in training.
     first_speakers: dict[str, str] = {}
     for item in sorted(recorded, key=lambda item: not item.prompt.trained):
         first_speakers.setdefault(item.prompt.language, item.prompt.speaker)
@@ -149,14 +152,14 @@ def choose_items(
     return list({item.prompt.key: replace(item, lexicon=held_out.lexicon) for item in items}.values())
 
 
-def _in_turn(clips: Clips, most: int) -> list[Clip]:
-    """Every language gets its turn, and within it every speaker."""
+def _round_robin(clips: Clips, limit: int) -> list[Clip]:
+    """Pick clips in round-robin order over the languages, and over the speakers within each language."""
     groups: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
     for clip in clips:
         group = groups[clip.language][clip.speaker]
-        if len(group) < most:
+        if len(group) < limit:
             group.append(clip)
-    return _interleaved([_interleaved(list(speakers.values())) for speakers in groups.values()])[:most]
+    return _interleaved([_interleaved(list(speakers.values())) for speakers in groups.values()])[:limit]
 
 
 def _interleaved(groups: Sequence[Sequence[Clip]]) -> list[Clip]:
@@ -164,8 +167,8 @@ def _interleaved(groups: Sequence[Sequence[Clip]]) -> list[Clip]:
 
 
 def _hard_cases(texts: Sequence[str], language: str) -> Iterator[tuple[Kind, str]]:
-    """Made of the data's own words, so that they exist in every language."""
-    space = "" if primary_language(language) in UNSPACED else " "
+    """Build one-word, repetitive and long test texts from the dataset's own words, which works in any language."""
+    space = "" if is_unspaced(language) else " "
     words = list(dict.fromkeys(word for text in texts for word in spoken_words(text, language)))
     words = [word for word in words if len(word) >= 3] or words
     if not words:
@@ -175,7 +178,7 @@ def _hard_cases(texts: Sequence[str], language: str) -> Iterator[tuple[Kind, str
     for word in (min(content_words, key=len), max(content_words, key=len)):
         yield "one-word", word
     yield "repeated", space.join([words[0], *[words[len(words) // 2]] * REPEATS, words[-1]])
-    wanted = LONGER * max(map(len, texts))
+    wanted = LONG_TEXT_FACTOR * max(map(len, texts))
     long = texts[0]
     for text in texts[1:]:
         if len(long) < wanted and len(long) + len(text) < LONGEST_TEXT:
@@ -190,32 +193,38 @@ def _prompt(kind: Kind, text: str, speaker: str, language: str, trained: bool) -
 
 
 def synthesise(speaker: Speaker, items: Sequence[EvalItem], seed: int, stored_voices: bool = False) -> Iterator[Sample]:
-    """Items in a language that the model lacks are left out. A sample does not depend on the other items."""
+    """Generate the audio for evaluation items in batches, and skip those in a language that the model lacks."""
     clone = cache(speaker.clone)
-    for item in items:
+    items = [item for item in items if speaker.knows(item.prompt.language)]
+
+    def requests(item: EvalItem) -> Iterator[Request]:
         prompt = item.prompt
-        if not speaker.knows(prompt.language):
-            continue
         prefers_stored = not speaker.imitates or (stored_voices and prompt.trained)
-        stored = prefers_stored and prompt.speaker in speaker.voices
-        voice = speaker.voices[prompt.speaker] if stored else clone(item.references)
-        generator = torch.Generator().manual_seed(derive_seed(seed, "evaluation", prompt.key))
-        sentences = split_sentences(prompt.text, speaker.longest_sentence, prompt.language)
-        if prompt.kind == "long":  # It is there to be said in one breath.
-            sentences = [prompt.text]
-        sentences = [item.for_model(each, getattr(speaker, "reads_phonemes", False)) for each in sentences]
-        said = [
-            speaker.say(each, prompt.language, voice, None, generator, most_seconds(each, prompt.language, item.pace))
-            for each in sentences
-        ]
-        audio = join_sentences([each.audio for each in said], speaker.sample_rate)
+        is_stored = prefers_stored and prompt.speaker in speaker.voices
+        voice = speaker.voices[prompt.speaker] if is_stored else clone(item.references)
+        for sentence in _sentences(prompt, speaker):
+            text = item.for_model(sentence, getattr(speaker, "reads_phonemes", False))
+            limit = most_seconds(text, prompt.language, item.pace)
+            yield Request(text, prompt.language, voice, None, derive_seed(seed, "evaluation", prompt.key), limit)
+
+    all_utterances = Batcher().utterances(speaker, map(requests, items))
+    for item in items:
+        utterances = list(islice(all_utterances, len(_sentences(item.prompt, speaker))))
+        audio = join_sentences([each.audio for each in utterances], speaker.sample_rate)
         if not audio.isfinite().all():
-            raise UserError(f"the audio for {prompt.text!r} is not finite.")
-        runaway = not all(each.finished for each in said)
+            raise UserError(f"the audio for {item.prompt.text!r} is not finite.")
+        runaway = not all(each.finished for each in utterances)
         yield Sample(item, _long_enough(audio, speaker.sample_rate), speaker.sample_rate, runaway)
 
 
+def _sentences(prompt: Prompt, speaker: Speaker) -> list[str]:
+    if prompt.kind == "long":  # This text tests how the model handles a long input, so it is not split.
+        return [prompt.text]
+    return split_sentences(prompt.text, speaker.longest_sentence, prompt.language)
+
+
 def recorded_samples(items: Sequence[EvalItem]) -> Iterator[Sample]:
+    """Load the real recording of each evaluation item that has one."""
     for item in items:
         recording = item.recording
         if recording:

@@ -1,16 +1,27 @@
-"""Choosing the next code from a language model's logits."""
+"""Sample tokens from a language model's logits, on the device that holds them."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
+from dstts.api.speaker import Request
+from dstts.api.spec import derive_seed
+
 # A lower temperature would overflow fp32 logits, and a higher one changes nothing that can be heard.
-COLDEST = 1e-6
-HOTTEST = 100.0
+MIN_TEMPERATURE = 1e-6
+MAX_TEMPERATURE = 100.0
+# The constants of the SplitMix64 generator, as signed 64-bit integers.
+_INCREMENT = 0x9E3779B97F4A7C15 - 2**64
+_MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_UNIFORM_BITS = 23  # With more, fp32 would round the largest values up to 1.
 
 
 class Sampling(Protocol):
+    """Describe the sampling settings, which mean the same as in transformers."""
+
     @property
     def temperature(self) -> float: ...
     @property
@@ -21,16 +32,67 @@ class Sampling(Protocol):
     def repetition_penalty(self) -> float: ...
 
 
+@dataclass(frozen=True)
+class Sampler:
+    """Sample the next token for a batch of sequences, each with its own seed and temperature.
+
+    The random number for a token is a hash of the seed, the step and the token's id. It is therefore the same in any
+    batch and on any device, and it stays the same when rounding swaps the order of two nearly equal logits.
+    """
+
+    settings: Sampling
+    seeds: Tensor  # (sequences, 1)
+    temperatures: Tensor  # (sequences, 1)
+
+    @classmethod
+    def for_requests(cls, settings: Sampling, requests: Sequence[Request], device: torch.device) -> Self:
+        """Make a sampler with each request's seed, and with its temperature if it has one."""
+        seeds = [[derive_seed(request.seed)] for request in requests]
+        temperatures = [[settings.temperature if each.temperature is None else each.temperature] for each in requests]
+        return cls(settings, torch.tensor(seeds).to(device), torch.tensor(temperatures).to(device, torch.float32))
+
+    def sample(self, logits: Tensor, penalised: Tensor, step: int) -> Tensor:
+        """Return one token id for each sequence. `penalised` marks the logits that get the repetition penalty."""
+        probabilities, tokens = _candidates(logits, penalised, self.temperatures, self.settings)
+        uniform = _uniform(self.seeds + (step * logits.shape[1] + tokens) * _INCREMENT)
+        # Dividing by exponential noise and taking the largest result samples from the distribution.
+        noise = torch.where(self.temperatures > 0, -uniform.log(), 1.0)
+        return tokens.gather(1, (probabilities / noise).argmax(1, keepdim=True))[:, 0]
+
+    def select(self, rows: Tensor) -> Self:
+        """Return a sampler for some of the sequences."""
+        return replace(self, seeds=self.seeds[rows], temperatures=self.temperatures[rows])
+
+
 def choose_code(logits: Tensor, earlier: list[int], decoding: Sampling, generator: torch.Generator) -> int:
-    """As transformers' logits processors choose. Importing those would delay the first sentence by half a second."""
-    penalty = torch.ones_like(logits)
-    penalty[earlier] = decoding.repetition_penalty
-    logits = torch.where(logits > 0, logits / penalty, logits * penalty)
+    """Sample one token for a single sequence with a torch generator. The `earlier` tokens are penalised."""
+    penalised = torch.zeros_like(logits, dtype=torch.bool)
+    penalised[earlier] = True
+    probabilities, tokens = _candidates(logits, penalised, torch.tensor(decoding.temperature), decoding)
     if decoding.temperature == 0:
-        return int(logits.argmax())
-    temperature = min(max(decoding.temperature, COLDEST), HOTTEST)
-    best = (logits / temperature).topk(min(decoding.top_k, len(logits)))
-    chances = best.values.softmax(dim=0)
-    in_nucleus = chances.cumsum(dim=0) - chances < decoding.top_p
-    in_nucleus[0] = True  # also if `top_p` rounds to zero
-    return int(best.indices[torch.multinomial(chances * in_nucleus, 1, generator=generator)])
+        return int(tokens[0])
+    return int(tokens[torch.multinomial(probabilities, 1, generator=generator)])
+
+
+def _candidates(logits: Tensor, penalised: Tensor, temperature: Tensor, settings: Sampling) -> tuple[Tensor, Tensor]:
+    """Return the probabilities and ids of the top-k tokens, in descending order. Those beyond top-p get zero."""
+    logits = logits.float()
+    penalty = torch.where(penalised, settings.repetition_penalty, 1.0)
+    logits = torch.where(logits > 0, logits / penalty, logits * penalty)
+    top = logits.topk(min(settings.top_k, logits.shape[-1]))
+    probabilities = (top.values / temperature.clamp(MIN_TEMPERATURE, MAX_TEMPERATURE)).softmax(dim=-1)
+    in_nucleus = probabilities.cumsum(dim=-1) - probabilities < settings.top_p
+    in_nucleus[..., 0] = True  # The likeliest token stays even if `top_p` rounds to zero.
+    return probabilities * in_nucleus, top.indices
+
+
+def _uniform(counters: Tensor) -> Tensor:
+    """Hash each 64-bit counter to a number that is uniform between 0 and 1, both excluded."""
+    for shift, multiplier in _MIXING_ROUNDS:
+        counters = (counters ^ _shift_right(counters, shift)) * multiplier
+    return (_shift_right(counters, 64 - _UNIFORM_BITS) + 0.5) / 2**_UNIFORM_BITS
+
+
+def _shift_right(values: Tensor, bits: int) -> Tensor:
+    """Shift the values as unsigned integers, since torch's `>>` copies the sign bit."""
+    return (values >> bits) & (2 ** (64 - bits) - 1)

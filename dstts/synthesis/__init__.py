@@ -1,49 +1,54 @@
-"""Speaking from an export, a run or a published model."""
+"""Generate speech with an export, a training run or a published model."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from dstts.api.speaker import Paced, Speaker
+from dstts.api.speaker import BatchSpeaker, Paced, Speaker
 from dstts.audio.loudness import require_loudness
+from dstts.batching import Batcher
 from dstts.devices import choose_device
 from dstts.errors import UserError, require_type, suggest
-from dstts.nn.sampling import COLDEST, HOTTEST
+from dstts.nn.sampling import MAX_TEMPERATURE, MIN_TEMPERATURE
 from dstts.storage.checkpoint import Step, require_step
 from dstts.synthesis.documents import read_document, record, require_outputs
 from dstts.synthesis.models import open_model
-from dstts.synthesis.narration import Narrator, NothingToSay, model_text
-from dstts.synthesis.script import LONGEST_SPOKEN, Script, ScriptWriter
+from dstts.synthesis.narration import Narrator, NothingToSay, model_text, nothing_to_say
+from dstts.synthesis.script import LONGEST_SPOKEN, Script, ScriptWriter, pieces_of
 from dstts.synthesis.speech import Speech, joined
 from dstts.synthesis.voice_choice import References, VoiceChoice
 from dstts.synthesis.voices import Voice
 from dstts.text.lexicon import Lexicon
+from dstts.text.pauses import Pause
 
 __all__ = ["NothingToSay", "Synthesizer", "load", "require_speakable", "require_speed"]
 
-LONGEST_TEXT = 300_000  # characters, or some five hours. The audio is held in memory.
+LONGEST_TEXT = 300_000  # characters, which is about five hours. The limit exists because the audio is held in memory.
 SLOWEST = 0.25
 FASTEST = 4.0
-_BY_DURATIONS = 0.5, 1.5  # A token lasts at least one frame, so a model cannot get much faster by itself.
-# oneDNN and torch would each keep a CPU's kernels for a thousand shapes, and nearly every sentence has new ones.
+# A token lasts at least one frame, so scaling durations works only in this range. Time-stretching does the rest.
+_NATIVE_SPEEDS = 0.5, 1.5
+# oneDNN and torch would each cache CPU kernels for a thousand input shapes, and nearly every sentence has new shapes.
 _NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
 
-Place = str | os.PathLike[str]
-Pronunciations = Place | Mapping[str, str] | Lexicon
+AnyPath = str | os.PathLike[str]
+Pronunciations = AnyPath | Mapping[str, str] | Lexicon
 OnSentence = Callable[[int, int], object]
 
 
 class Synthesizer:
-    """A model that speaks. Get one from `dstts.load`."""
+    """Turn text into speech with a loaded model. `dstts.load` returns one."""
 
     def __init__(self, speaker: Speaker, lexicon: Lexicon | None = None) -> None:
         self._speaker = speaker
         self._lexicon = Lexicon.of(lexicon)
         self._voices = VoiceChoice(speaker)
+        self._shared_batcher: Batcher | None = None
 
     @property
     def sample_rate(self) -> int:
@@ -56,15 +61,15 @@ class Synthesizer:
 
     @property
     def languages(self) -> list[str]:
-        """List the languages. The first is the default for a voice without one of its own."""
+        """List the model's languages. The first is the default for a voice that has no language of its own."""
         return list(self._speaker.languages)
 
     def has_voice(self, name: str) -> bool:
-        """Tell whether a name is one of `voices`, or a blend of them that the model can make."""
+        """Return whether a name is one of the model's voices, or a blend of them that the model supports."""
         return self._voices.has(name)
 
     def language_of(self, voice: References | None = None) -> str:
-        """Return the language that a voice speaks unless it is given another."""
+        """Return the default language of a voice."""
         return self._voices.language_of(voice)
 
     def read(
@@ -75,26 +80,26 @@ class Synthesizer:
         voice: References | None = None,
         lexicon: Pronunciations | None = None,
     ) -> list[str]:
-        """Return the pieces that `speak` would say, as the model reads them."""
+        """Return the normalised text or phonemes of each sentence that `speak` would generate, without any audio."""
         require_speakable(text)
         code = self._language(language, voice)
         return list(self._readings(self._script(text, code, lexicon), code))
 
     def read_file(
         self,
-        file: Place,
+        file: AnyPath,
         *,
         language: str | None = None,
         voice: References | None = None,
         lexicon: Pronunciations | None = None,
     ) -> list[str]:
-        """Return the pieces that `speak_file` would say, as the model reads them."""
+        """Return the normalised text or phonemes of each sentence that `speak_file` would generate."""
         code = self._language(language, voice)
         script = self._script(read_document(_path("file", file)), code, lexicon, is_document=True)
         return list(self._readings(script, code))
 
     def clone(self, references: References, *, transcript: str | None = None) -> Voice:
-        """Return a voice to use again, or to save. A language model needs the words of each reference."""
+        """Clone a voice from recordings, to reuse or save. A codec language model needs their transcripts."""
         require_type("transcript", transcript, str | None, "a string")
         return self._voices.clone(references, transcript)
 
@@ -111,17 +116,55 @@ class Synthesizer:
         lexicon: Pronunciations | None = None,
         loudness: float | None = None,
     ) -> Speech:
-        """Say a text, sentence by sentence.
+        """Generate the speech for a text of any number of sentences.
 
         `voice` is one of `voices`, or what to imitate: files, `(array, rate)`, or the result of `clone`. `temperature`
-        replaces the model's own; at 0 it always takes the likeliest sound. The same arguments give the same audio.
-        `on_sentence` is told how many sentences are done, and how many there are. `loudness` is in LUFS.
+        overrides the model's default, and 0 means greedy decoding. The same arguments give the same audio.
+        `on_sentence` is called with the number of finished sentences and their total. `loudness` is in LUFS.
         """
         require_speakable(text)
         require_loudness(loudness)
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
-        script = self._script(text, narrator.language, lexicon, speed)
-        return joined(list(narrator.narrate(script)), loudness)
+        (pieces,) = narrator.narrate([self._script(text, narrator.language, lexicon, speed)], Batcher())
+        return joined(list(pieces), loudness)
+
+    def speak_batch(self, texts: Iterable[str], **options: Any) -> list[Speech]:
+        """Generate several texts in batches, and return for each what `speak` returns with the same options."""
+        texts = _listed_texts(texts)
+        require_speakable("".join(texts))
+        return list(self.speak_each(texts, **options))
+
+    def speak_each(
+        self,
+        texts: Iterable[str],
+        *,
+        voice: References | None = None,
+        language: str | None = None,
+        temperature: float | None = None,
+        speed: float = 1.0,
+        seed: int = 0,
+        on_sentence: OnSentence | None = None,
+        lexicon: Pronunciations | None = None,
+        loudness: float | None = None,
+    ) -> Iterator[Speech]:
+        """Yield the results of `speak_batch` one at a time, so that any number of texts fits into memory."""
+        require_loudness(loudness)
+        narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
+        pronunciations = Lexicon.of(lexicon)
+        scripts = [self._script(text, narrator.language, pronunciations, speed) for text in _listed_texts(texts)]
+        for script in scripts:  # An empty text near the end should not cost the work on all the others.
+            has_pause_tag = any(isinstance(item, Pause) and item.tagged for item in script)
+            if not has_pause_tag and not any(self._readings(script, narrator.language)):
+                raise nothing_to_say(script)
+        return (joined(list(pieces), loudness) for pieces in narrator.narrate(scripts, Batcher()))
+
+    def share_batches(self) -> bool:
+        """Let all open streams fill the same batches, and return whether the model generates in batches at all.
+
+        After this call, all streams must be read from one thread.
+        """
+        self._shared_batcher = Batcher()
+        return isinstance(self._speaker, BatchSpeaker)
 
     def stream(
         self,
@@ -135,17 +178,18 @@ class Synthesizer:
         on_sentence: OnSentence | None = None,
         lexicon: Pronunciations | None = None,
     ) -> Iterator[Speech]:
-        """Yield what `speak` returns, a sentence at a time. Each is made when it is asked for."""
+        """Yield the audio that `speak` would return, one sentence at a time, generating only a little ahead."""
         require_speakable(text)
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
-        return narrator.narrate(self._script(text, narrator.language, lexicon, speed))
+        script = self._script(text, narrator.language, lexicon, speed)
+        return narrator.narrate([script], self._shared_batcher or Batcher(), streaming=True)[0]
 
     def speak_file(
         self,
-        file: Place,
-        out: Place,
+        file: AnyPath,
+        out: AnyPath,
         *,
-        subtitles: Place | None = None,
+        subtitles: AnyPath | None = None,
         overwrite: bool = False,
         voice: References | None = None,
         language: str | None = None,
@@ -156,17 +200,18 @@ class Synthesizer:
         lexicon: Pronunciations | None = None,
         loudness: float | None = None,
     ) -> None:
-        """Read a plain text or Markdown file into one recording, in memory that does not grow with the audio."""
+        """Generate one audio file from a plain text or Markdown file, without holding the audio in memory."""
         source = _path("file", file)
         recording = _path("out", out)
         subtitle_file = None if subtitles is None else _path("subtitles", subtitles)
         require_outputs(recording, subtitle_file, loudness, overwrite, inputs=[source, lexicon, voice])
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
         script = self._script(read_document(source), narrator.language, lexicon, speed, is_document=True)
-        # Reading every piece finds a mistake on the last page now, and not after hours.
+        # Normalising every piece first reports a mistake on the last page now, and not after hours.
         if not sum(1 for _ in self._readings(script, narrator.language)):
             raise NothingToSay(f"{source} holds nothing that the model can pronounce.")
-        record(narrator.narrate(script), self.sample_rate, recording, subtitle_file, loudness, overwrite)
+        (pieces,) = narrator.narrate([script], Batcher())
+        record(pieces, self.sample_rate, recording, subtitle_file, loudness, overwrite)
 
     def _narrator(
         self,
@@ -181,27 +226,27 @@ class Synthesizer:
         require_type("seed", seed, Integral, "a whole number")
         require_type("on_sentence", on_sentence, Callable | None, "a function")
         require_speed(speed)
-        if temperature is not None and not 0 <= temperature <= HOTTEST:
-            raise UserError(f"the temperature must be 0 or more, and at most {HOTTEST:g}, not {temperature}.")
+        if temperature is not None and not 0 <= temperature <= MAX_TEMPERATURE:
+            raise UserError(f"the temperature must be 0 or more, and at most {MAX_TEMPERATURE:g}, not {temperature}.")
         if temperature:
-            temperature = max(float(temperature), COLDEST)
+            temperature = max(float(temperature), MIN_TEMPERATURE)
         if not -(2**63) <= seed < 2**64:
             raise UserError(f"the seed must fit into 64 bits, and {seed} does not.")
-        own_speed = self._own_speed(speed)
+        native_speed = self._native_speed(speed)
         return Narrator(
-            speaker=self._speaker.at_speed(own_speed) if isinstance(self._speaker, Paced) else self._speaker,
+            speaker=self._speaker.at_speed(native_speed) if isinstance(self._speaker, Paced) else self._speaker,
             language=self._language(language, voice),
             voice=self._voices.resolve(voice),
             temperature=temperature,
-            generator=torch.Generator().manual_seed(int(seed)),
+            seed=int(seed),
             speed=speed,
-            stretch=speed / own_speed,
+            stretch=speed / native_speed,
             on_sentence=on_sentence,
         )
 
-    def _own_speed(self, speed: float) -> float:
-        """Return the part of a speed that the model applies to its durations."""
-        return float(np.clip(speed, *_BY_DURATIONS)) if isinstance(self._speaker, Paced) else 1.0
+    def _native_speed(self, speed: float) -> float:
+        """Return the part of a speed-up that the model applies itself, by scaling its predicted durations."""
+        return float(np.clip(speed, *_NATIVE_SPEEDS)) if isinstance(self._speaker, Paced) else 1.0
 
     def _language(self, language: str | None, voice: References | None) -> str:
         require_type("language", language, str | None, "a code such as 'en'")
@@ -217,22 +262,28 @@ class Synthesizer:
             language=language,
             lexicon=self._lexicon | Lexicon.of(lexicon),
             longest_written=self._speaker.longest_sentence,
-            longest_spoken=round(LONGEST_SPOKEN * min(1.0, self._own_speed(speed))),
+            longest_spoken=round(LONGEST_SPOKEN * min(1.0, self._native_speed(speed))),
             is_document=is_document,
         )
         return writer.script(text)
 
     def _readings(self, script: Script, language: str) -> Iterator[str]:
-        for item in script:
-            if not isinstance(item, str):
-                continue
-            if reading := self._speaker.reading(model_text(self._speaker, item, language), language):
-                yield reading
+        texts = (model_text(self._speaker, piece, language) for piece in pieces_of(script))
+        return filter(None, (self._speaker.reading(text, language) for text in texts))
 
 
-def _path(name: str, given: Place) -> Path:
+def _path(name: str, given: AnyPath) -> Path:
     require_type(name, given, str | os.PathLike, "a path")
     return Path(given)
+
+
+def _listed_texts(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise UserError(f"texts must be a list of strings, not {type(texts).__name__}. For one text, call `speak`.")
+    listed = list(texts)
+    for text in listed:
+        require_speakable(text)
+    return listed
 
 
 def require_speakable(text: str) -> None:
@@ -249,11 +300,13 @@ def require_speed(speed: float) -> None:
         raise UserError(f"the speed must be between {SLOWEST:g} and {FASTEST:g}, not {speed}.")
 
 
-def load(folder: Place, *, device: str | None = None, vocoder: Place | None = None, step: Step = None) -> Synthesizer:
-    """Open an export, a run, or anything that `model.base` takes. The device defaults to a GPU if there is one.
+def load(
+    folder: AnyPath, *, device: str | None = None, vocoder: AnyPath | None = None, step: Step = None
+) -> Synthesizer:
+    """Load an export, a run, or any model that `model.base` accepts. The device defaults to a GPU if there is one.
 
-    Of a run it takes `step`, or else the best checkpoint, or else the newest. A Tacotron speaks through `vocoder`, a
-    WaveRNN with the same mel settings, or else through Griffin-Lim.
+    From a run, it loads the checkpoint of `step`, or else the best one, or else the newest. A Tacotron uses `vocoder`,
+    which is a WaveRNN with the same mel settings, or else Griffin-Lim.
     """
     require_type("folder", folder, str | os.PathLike, "a path")
     require_type("device", device, str | torch.device | None, "a name such as 'cuda'")
@@ -261,5 +314,5 @@ def load(folder: Place, *, device: str | None = None, vocoder: Place | None = No
     require_step(step)
     for variable, value in _NO_KERNEL_CACHE.items():
         os.environ.setdefault(variable, value)
-    through = None if vocoder is None else os.fspath(vocoder)
-    return Synthesizer(*open_model(os.fspath(folder), choose_device(device), through, step))
+    vocoder_path = None if vocoder is None else os.fspath(vocoder)
+    return Synthesizer(*open_model(os.fspath(folder), choose_device(device), vocoder_path, step))

@@ -1,4 +1,4 @@
-"""Reading a document, and writing its speech as one recording without holding the audio in memory."""
+"""Read a document, and write its speech as one audio file without holding the audio in memory."""
 
 import os
 import pickle
@@ -23,11 +23,11 @@ from dstts.trainer.perf.memory import release_freed_memory
 LONGEST_DOCUMENT = 10_000_000  # characters, or three times "War and Peace"
 _OTHER_FORMATS = (".pdf", ".epub", ".mobi", ".doc", ".docx", ".odt", ".rtf", ".html", ".htm", ".xhtml", ".srt", ".vtt")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n[\w-]+:.*\n(?:(?:[\w-]+:|[ \t#-]).*\n|\n)*?(?:---|\.\.\.)[ \t]*\n")
-_LARGEST_WAV = 2**31 - 2**16  # 16-bit samples. The header states the size in 32 bits.
+_LARGEST_WAV = 2**31 - 2**16  # 16-bit samples. A WAV header stores the file's size in 32 bits.
 
 
 def require_document(path: Path) -> None:
-    """Check a document without reading it, since a pipe can be read only once."""
+    """Check a document's name and existence without reading it, since a pipe can be read only once."""
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UserError(f"{path} is neither plain text nor Markdown. Convert it first, for example with pandoc.")
     with files.reading(path):
@@ -50,7 +50,7 @@ def read_document(path: Path) -> str:
 def require_outputs(
     out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool, inputs: Sequence[object]
 ) -> None:
-    """Check what a recording is written to, before the hours that it may take. `inputs` may hold paths to protect."""
+    """Check before generation that the audio and subtitle files can be written, and that neither is an input."""
     given = [each for item in inputs for each in (item if isinstance(item, list | tuple) else [item])]
     sources = {Path(each).resolve() for each in given if isinstance(each, str | os.PathLike)}
     for path in filter(None, [out, subtitles]):
@@ -67,7 +67,7 @@ def require_outputs(
 def record(
     pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool
 ) -> None:
-    """Write the pieces as one recording. They wait in a file beside it, since its gain depends on all of them."""
+    """Write pieces of speech as one audio file. They are spooled to disk, since the gain depends on all of them."""
     with files.drafting(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         samples = 0
         for piece in pieces:
@@ -94,7 +94,7 @@ def record(
 
 
 def _replayed(spool: IO[bytes]) -> Iterator[Speech]:
-    """Yield what this process has pickled into its own unnamed file."""
+    """Read back the pieces of speech that `record` has pickled into its temporary file."""
     end = spool.seek(0, os.SEEK_END)
     spool.seek(0)
     while spool.tell() < end:

@@ -1,47 +1,55 @@
-"""Saying a script: each piece without the model's own silence, and with the script's pauses between the pieces."""
+"""Generate the audio for scripts, trim the model's own silence from each piece, and insert the scripts' pauses."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 
-from dstts.api.speaker import Speaker, Timed, Utterance
+from dstts.api.speaker import Request, Speaker, Timed, Utterance
 from dstts.audio.pacing import most_seconds, stretch
 from dstts.audio.silence import Audible, cut
+from dstts.batching import Batcher
 from dstts.errors import UserError
-from dstts.synthesis.script import Script, merged
+from dstts.synthesis.script import Script, merged, pieces_of
 from dstts.synthesis.speech import Speech
 from dstts.synthesis.timing import Sentence, Word, shown, word_spans
 from dstts.text import pauses
 from dstts.text.pauses import Pause
 from dstts.text.pronunciations import for_model
 
-_LEAD_SECONDS = 0.02  # kept before the first audible frame, for a soft onset
+_LEAD_SECONDS = 0.02  # This much is kept before the first audible frame, so that a soft onset is not cut.
 _SHORTEST_TAIL_SECONDS = 0.02
-_LONGEST_SILENCE = 10  # seconds in one `Speech`
+_LONGEST_SILENCE = 10  # A longer pause is split into several `Speech` objects of this many seconds.
 _REMEMBERED_WORDS = 4096
 
 
 class NothingToSay(UserError):
-    """The text has no word that the model can pronounce."""
+    """Signal that a text has no word that the model can pronounce."""
+
+
+def nothing_to_say(script: Script) -> NothingToSay:
+    """Return the error for a script that produces no audio, which quotes the start of its text."""
+    text = " ".join(pieces_of(script[:50]))
+    return NothingToSay(f"the text {text!r:.200} holds nothing that the model can pronounce.")
 
 
 def model_text(speaker: Speaker, piece: str, language: str) -> str:
-    """Return a piece as this model takes it: with respellings in place of their words."""
+    """Return the text that a model receives for a piece, in which respellings have replaced their words."""
     return for_model(piece, getattr(speaker, "reads_phonemes", False), language)
 
 
 @dataclass
 class Narrator:
+    """Turn scripts into speech, with one voice and one set of options."""
+
     speaker: Speaker
     language: str
     voice: Any
     temperature: float | None
-    generator: torch.Generator
+    seed: int
     speed: float
     stretch: float  # the part of the speed that the model does not apply itself
     on_sentence: Callable[[int, int], object] | None
@@ -49,28 +57,41 @@ class Narrator:
     def __post_init__(self) -> None:
         self._phonemes = lru_cache(_REMEMBERED_WORDS)(self._phonemize)
 
-    def narrate(self, script: Script) -> Iterator[Speech]:
-        """Yield a `Speech` for each piece, which begins with the pause before it. A tag's pause comes on its own."""
+    def narrate(self, scripts: Sequence[Script], batcher: Batcher, streaming: bool = False) -> list[Iterator[Speech]]:
+        """Return an iterator over each script's speech. They share their batches, so they must be read in order."""
+        utterances = batcher.utterances(self.speaker, map(self._requests, scripts), streaming)
+        counted = self._with_progress(utterances, sum(len(pieces_of(script)) for script in scripts))
+        return [self._with_pauses(script, counted) for script in scripts]
+
+    def _requests(self, script: Script) -> Iterator[Request]:
+        for piece in pieces_of(script):
+            text = model_text(self.speaker, piece, self.language)
+            limit = most_seconds(text, self.language) if self.speaker.runs_away else None
+            yield Request(text, self.language, self.voice, self.temperature, self.seed, limit)
+
+    def _with_progress(self, utterances: Iterator[Utterance], total: int) -> Iterator[Utterance]:
+        for done, utterance in enumerate(utterances, start=1):
+            if self.on_sentence:
+                self.on_sentence(done, total)
+            yield utterance
+
+    def _with_pauses(self, script: Script, utterances: Iterator[Utterance]) -> Iterator[Speech]:
+        """Yield a `Speech` for each piece, which begins with the pause before it. A pause tag gets its own `Speech`."""
         rate = self.speaker.sample_rate
-        total = sum(isinstance(item, str) for item in script)
-        done = 0
         pause = Pause(0)
         tail = None  # the samples of silence that the last piece ended with
         for index, item in enumerate(script):
             if isinstance(item, Pause):
                 pause = merged(pause, item)
                 continue
-            said = self._say(item)
-            done += 1
-            if self.on_sentence:
-                self.on_sentence(done, total)
-            if not len(said.audio):
+            utterance = self._checked_and_stretched(item, next(utterances))
+            if not len(utterance.audio):
                 continue
             following = script[index + 1] if index + 1 < len(script) else None
-            is_last = done == total
+            is_last = index + 2 == len(script)
             if not isinstance(following, Pause) or (is_last and not following.tagged):
                 following = pauses.SENTENCE  # A voice agent plays its answers back to back.
-            speech = self._trimmed(item, said, self._samples(following))
+            speech = self._trimmed(item, utterance, self._samples(following))
             (sentence,) = speech.sentences
             gap = max(0, self._samples(pause) - (tail or 0) - round(sentence.start * rate))
             if pause.tagged:
@@ -81,38 +102,35 @@ class Narrator:
             tail = len(speech.audio) - round(sentence.end * rate)
             pause = Pause(0)
         if tail is None and not (pause.tagged and self._samples(pause)):
-            text = " ".join(item for item in script[:50] if isinstance(item, str))
-            raise NothingToSay(f"the text {text!r:.200} holds nothing that the model can pronounce.")
+            raise nothing_to_say(script)
         if pause.tagged:
             yield from self._silence(self._samples(pause) - (tail or 0))
 
-    def _say(self, piece: str) -> Utterance:
-        text = model_text(self.speaker, piece, self.language)
-        most = most_seconds(text, self.language) if self.speaker.runs_away else None
-        said = self.speaker.say(text, self.language, self.voice, self.temperature, self.generator, most)
-        if not said.finished:
+    def _checked_and_stretched(self, piece: str, utterance: Utterance) -> Utterance:
+        text = shown(piece)
+        if not utterance.finished:
             warnings.warn(f"the model did not stop by itself, so the audio for {text!r} is cut off.", stacklevel=4)
-        if not said.audio.isfinite().all():
+        if not utterance.audio.isfinite().all():
             raise UserError(f"the model's audio for {text!r} is not finite. Its weights may be damaged.")
-        audio = stretch(said.audio, self.speaker.sample_rate, self.stretch)
-        phonemes = [(symbol, min(round(start / self.stretch), len(audio))) for symbol, start in said.phonemes]
-        return Utterance(audio, said.finished, phonemes)
+        audio = stretch(utterance.audio, self.speaker.sample_rate, self.stretch)
+        phonemes = [(symbol, min(round(start / self.stretch), len(audio))) for symbol, start in utterance.phonemes]
+        return Utterance(audio, utterance.finished, phonemes)
 
-    def _trimmed(self, piece: str, said: Utterance, longest_tail: int) -> Speech:
-        """Cut the silence before the first word. The model's own decay stays, as far as the next pause has room."""
+    def _trimmed(self, piece: str, utterance: Utterance, longest_tail: int) -> Speech:
+        """Trim the silence before the first word, and keep as much of the final decay as fits into the next pause."""
         rate = self.speaker.sample_rate
-        audible = Audible(said.audio, rate)
-        start, end = audible.within(0, len(said.audio))
+        audible = Audible(utterance.audio, rate)
+        start, end = audible.within(0, len(utterance.audio))
         lead = round(_LEAD_SECONDS * rate)
         first = max(0, start - lead)
         last = end + max(longest_tail - lead, round(_SHORTEST_TAIL_SECONDS * rate))
         words = []
-        if said.phonemes and isinstance(self.speaker, Timed):
-            for text, *span in word_spans(piece, said.phonemes, self._phonemes):
+        if utterance.phonemes and isinstance(self.speaker, Timed):
+            for text, *span in word_spans(piece, utterance.phonemes, self._phonemes):
                 word_start, word_end = audible.within(*np.clip(span, start, end).tolist())
                 words.append(Word(text, (word_start - first) / rate, (word_end - first) / rate))
         sentence = Sentence(shown(piece), (start - first) / rate, (end - first) / rate, tuple(words))
-        return Speech(cut(said.audio, first, last, rate).numpy(), rate, (sentence,))
+        return Speech(cut(utterance.audio, first, last, rate).numpy(), rate, (sentence,))
 
     def _phonemize(self, word: str) -> str:
         assert isinstance(self.speaker, Timed)

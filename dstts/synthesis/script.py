@@ -1,4 +1,4 @@
-"""From a text to its script: the pieces that a model says in one go, and the pauses between them."""
+"""Split a text into a script: the pieces that a model generates in one call each, and the pauses between them."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from dstts.text.pauses import Pause
 from dstts.text.sentences import TAGS, UNSPACED_LETTERS, continues, sentences_of, shorten
 from dstts.text.structure import Block, blocks
 
-# A piece's time and memory grow with its audio. This many letters take about 20 s to say.
+# The time and memory to generate a piece grow with its audio. This many letters take about 20 s to say.
 LONGEST_SPOKEN = 300
 _LETTERS_FOR_A_DIGIT = 6  # for a language whose digits only the phonemizer spells out
 _LETTERS_FOR_A_SYLLABLE = 3
@@ -23,11 +23,13 @@ Script = list[str | Pause]  # No two pauses follow each other.
 
 @dataclass(frozen=True)
 class ScriptWriter:
+    """Split texts into sentences that are short enough for a model, and choose the pauses between them."""
+
     language: str
     lexicon: Lexicon
     longest_written: int  # characters
     longest_spoken: int = LONGEST_SPOKEN
-    is_document: bool = False  # Its Markdown is removed even for a model that takes text as it is written.
+    is_document: bool = False  # A document's Markdown is removed even for a model that reads text as written.
 
     def script(self, text: str) -> Script:
         script: Script = []
@@ -62,7 +64,7 @@ class ScriptWriter:
                 yield piece
 
     def _pieces(self, sentence: str) -> list[str]:
-        # Cut as it stands, such a number would leave a short rest that is read as billions.
+        # Splitting a long digit string could leave a short remainder, which would be read as one large number.
         if _LONG_NUMBER.search(sentence) and self._is_too_long(sentence):
             sentence = _LONG_NUMBER.sub(lambda number: " ".join(number[0]), sentence)
         return [piece for each in shorten(sentence, self.longest_written) for piece in self._bounded(each)]
@@ -71,7 +73,7 @@ class ScriptWriter:
         return len(sentence) > self.longest_written or self._spoken_length(sentence) > self.longest_spoken
 
     def _bounded(self, piece: str) -> list[str]:
-        """Cut a piece that grows too long when its numbers are spelt out."""
+        """Split a piece that becomes too long when its numbers are spelt out."""
         length = self._spoken_length(piece)
         if length <= self.longest_spoken:
             return [piece]
@@ -87,8 +89,13 @@ class ScriptWriter:
         return len(words) + (_LETTERS_FOR_A_DIGIT - 1) * digits + (_LETTERS_FOR_A_SYLLABLE - 1) * syllables
 
 
+def pieces_of(script: Script) -> list[str]:
+    """Return a script's pieces of text, without the pauses."""
+    return [item for item in script if isinstance(item, str)]
+
+
 def merged(first: Pause, second: Pause) -> Pause:
-    """Return the one pause that two in a row make. Tags add up, and replace the pauses of the text's structure."""
+    """Merge two consecutive pauses. Pause tags add up, and they replace the pauses that punctuation implies."""
     if first.tagged and second.tagged:
         return Pause(first.seconds + second.seconds, tagged=True)
     return max(first, second, key=lambda pause: (pause.tagged, pause.seconds))
@@ -102,7 +109,7 @@ def _add_pause(script: Script, pause: Pause) -> None:
 
 
 def _add_piece(script: Script, piece: str) -> None:
-    """Add a piece. A tag such as <laugh> joins the piece before it, since on its own it generates noise."""
+    """Append a piece to a script. A lone tag such as <laugh> would generate noise, so it joins the piece before it."""
     last = next((index for index in reversed(range(len(script))) if isinstance(script[index], str)), None)
     if last is not None and TAGS.fullmatch(piece) and len(script[last]) < LONGEST_SPOKEN:
         script[last] = f"{script[last]} {piece}"

@@ -1,4 +1,4 @@
-"""What a model has said."""
+"""Define `Speech`, the generated audio that users receive, and join several pieces of it."""
 
 import base64
 import io
@@ -21,6 +21,8 @@ from dstts.synthesis.timing import Sentence
 
 @dataclass(frozen=True)
 class Speech:
+    """Hold generated audio, with its sample rate and the start and end times of its sentences."""
+
     audio: NDArray[np.float32]  # mono, between -1 and 1
     sample_rate: int
     sentences: tuple[Sentence, ...] = ()
@@ -28,14 +30,13 @@ class Speech:
     def save(
         self, path: str | os.PathLike[str] | BinaryIO, *, overwrite: bool = False, format: str | None = None
     ) -> None:
-        """Write a .wav, .flac, .ogg or .mp3 file. One that dstts did not make is replaced only with `overwrite`.
+        """Write a .wav, .flac, .ogg or .mp3 file. A file that dstts did not write is replaced only with `overwrite`.
 
-        A binary file object gets `format`, or else that of its name, or else WAV.
+        For a binary file object, the format is `format`, or else the extension of its name, or else WAV.
         """
         require_type("format", format, str | None, "a name such as 'mp3'")
-        ending = (
-            Path(str(path if isinstance(path, str | os.PathLike) else getattr(path, "name", ""))).suffix[1:].lower()
-        )
+        name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
+        ending = Path(str(name)).suffix[1:].lower()
         kind = (format or (ending if ending in WRITABLE else "wav")).lower()
         if kind not in WRITABLE:
             raise UserError(f"unknown format '{format}'. {suggest(kind, WRITABLE)}")
@@ -44,7 +45,7 @@ class Speech:
             return
         require_type("path", path, str | os.PathLike, "a path or a binary file")
         if format and kind != ending:
-            raise UserError(f"{path} does not end in .{kind}. Its ending chooses the format, so leave that out.")
+            raise UserError(f"{path} does not end in .{kind}. The extension chooses the format, so leave `format` out.")
         write_audio(Path(path), self.audio, self.sample_rate, overwrite)
 
     def save_subtitles(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -54,13 +55,13 @@ class Speech:
         write_subtitles(Path(path), self.sentences)
 
     def _repr_html_(self) -> str:
-        """A notebook shows a player."""
+        """Return an HTML audio player, which Jupyter notebooks display."""
         sound = base64.b64encode(encode_audio(self.audio, self.sample_rate, "flac")).decode()
         return f'<audio controls src="data:audio/flac;base64,{sound}"></audio>'
 
 
 def joined(pieces: Sequence[Speech], loudness: float | None) -> Speech:
-    """Join the pieces of one text, and bring them to a loudness in LUFS if one is given."""
+    """Concatenate the pieces of one text's speech, and normalise them to a loudness in LUFS if one is given."""
     rate = pieces[0].sample_rate
     chunks = [torch.from_numpy(piece.audio) for piece in pieces]
     if loudness is not None:

@@ -1,4 +1,4 @@
-"""Subtitles as SRT, WebVTT or JSON, written as their sentences come."""
+"""Write subtitles as SRT, WebVTT or JSON, one sentence at a time."""
 
 import html
 import json
@@ -12,14 +12,14 @@ from dstts.errors import UserError
 from dstts.synthesis.timing import Sentence
 
 ENDINGS = (".srt", ".vtt", ".json")
-_LINE = 42  # characters. Two such lines make a cue, as broadcasters have it.
+_LINE = 42  # characters. Broadcasters allow two such lines in a cue.
 _CLAUSE_ENDS = tuple(',;:—?!"”、\N{FULLWIDTH COMMA}')
 _USUAL_CUE = 70  # characters
 _CLAUSE_BONUS = 25  # A cue may be this many characters off its even length, in order to end with a clause.
 
 
 def require_subtitle_file(path: Path, overwrite: bool) -> None:
-    """Check that subtitles can be written to this path. Nothing marks a file as ours, and people edit subtitles."""
+    """Check that subtitles can be written to a path. An existing file needs `overwrite`, as it may hold edits."""
     if path.suffix.lower() not in ENDINGS:
         raise UserError(f"cannot write {path}: the name of subtitles must end in .srt, .vtt or .json.")
     files.require_place(path)
@@ -28,7 +28,7 @@ def require_subtitle_file(path: Path, overwrite: bool) -> None:
 
 
 def write_subtitles(path: Path, sentences: Iterable[Sentence]) -> None:
-    """Write the format that the path's ending names."""
+    """Write subtitles in the format that the path's extension names."""
     writer = {".srt": _srt, ".vtt": _vtt, ".json": _json}[path.suffix.lower()]
     with files.drafting(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(writer(sentences))
@@ -46,7 +46,7 @@ def _vtt(sentences: Iterable[Sentence]) -> Iterator[str]:
 
 
 def _json(sentences: Iterable[Sentence]) -> Iterator[str]:
-    """Yield the layout of Whisper's JSON, which many tools read."""
+    """Yield the subtitles as JSON text in Whisper's format, which many tools read."""
     yield '{"segments": ['
     separator = "\n"
     for sentence in sentences:
@@ -60,7 +60,7 @@ def _json(sentences: Iterable[Sentence]) -> Iterator[str]:
 
 
 def _cues(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
-    """Split each long sentence whose words have times into cues of about equal length."""
+    """Split each long sentence into subtitle cues of about equal length, if the times of its words are known."""
     for sentence in sentences:
         while len(sentence.words) > 1 and len(textwrap.wrap(sentence.text, _LINE)) > 2:
             text, _, _, words = sentence

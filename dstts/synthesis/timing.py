@@ -1,4 +1,4 @@
-"""When each sentence and each written word is heard."""
+"""Compute when each sentence and each written word starts and ends in generated audio."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _WORD = re.compile(rf"(?:(?:{MARKUP.pattern})|[^\s{_BREAKS}])+[\s{_BREAKS}]*|[\s
 
 
 class Word(NamedTuple):
-    """A word as it is written, with its punctuation. The times are seconds from the start of the audio."""
+    """Hold a written word with its punctuation, and its start and end in seconds from the start of the audio."""
 
     text: str
     start: float
@@ -23,7 +23,7 @@ class Word(NamedTuple):
 
 
 class Sentence(NamedTuple):
-    """A sentence, or a piece of a long one. It has `words` only if the model predicts durations."""
+    """Hold a sentence with its start and end in seconds. It has `words` only if the model predicts durations."""
 
     text: str
     start: float
@@ -53,23 +53,25 @@ def word_spans(
     texts, sounds = _words_with_phonemes(piece, phonemize)
     if not texts:
         return []
-    said = "".join(symbol for symbol, _ in phonemes)
+    in_sentence = "".join(symbol for symbol, _ in phonemes)
     alone = " ".join(sounds)
-    edits = Levenshtein.opcodes(alone, said)
+    edits = Levenshtein.opcodes(alone, in_sentence)
     firsts = np.cumsum([0, *(len(sound) + 1 for sound in sounds[:-1])])
     sources = [*(edit.src_start for edit in edits), len(alone)]
-    targets = [*(edit.dest_start for edit in edits), len(said)]
-    bounds = [0, *np.interp(firsts[1:], sources, targets).round().astype(int).tolist(), len(said)]
+    targets = [*(edit.dest_start for edit in edits), len(in_sentence)]
+    bounds = [0, *np.interp(firsts[1:], sources, targets).round().astype(int).tolist(), len(in_sentence)]
     starts = [*(start for _, start in phonemes), phonemes[-1][1]]
     spans = []
     for text, first, end in zip(texts, bounds, bounds[1:], strict=False):
-        voiced = [index for index in range(first, end) if said[index].isalpha()] or [min(first, len(said) - 1)]
+        voiced = [index for index in range(first, end) if in_sentence[index].isalpha()] or [
+            min(first, len(in_sentence) - 1)
+        ]
         spans.append((text, starts[voiced[0]], starts[voiced[-1] + 1]))
     return spans
 
 
 def _words_with_phonemes(piece: str, phonemize: Callable[[str], str]) -> tuple[list[str], list[str]]:
-    """Return the words and their phonemes. What has no sound, such as a lone dash, joins the word before it."""
+    """Split a text into words and phonemize each. A silent token, such as a lone dash, joins the word before it."""
     written: list[str] = []
     sounds: list[str] = []
     opening = ""

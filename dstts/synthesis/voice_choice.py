@@ -1,4 +1,4 @@
-"""From the `voice` that a user gives to the one that a model takes: by name, as a blend, or cloned from recordings."""
+"""Resolve a user's `voice` argument, which is a name, a blend of names or recordings, to the model's voice."""
 
 import os
 import re
@@ -23,6 +23,8 @@ _WEIGHTED = re.compile(rf"(?P<name>.+?)(?:\((?P<enclosed>{_WEIGHT})\)|[:*](?P<ap
 
 
 class VoiceChoice:
+    """Look up, blend or clone the voices of one model, and cache the cloned ones."""
+
     def __init__(self, speaker: Speaker) -> None:
         self._speaker = speaker
         self._cloned = lru_cache(maxsize=64)(lambda voice: speaker.clone(voice.recordings))
@@ -33,7 +35,7 @@ class VoiceChoice:
         return bool(weights) and (len(weights) == 1 or isinstance(self._speaker, Blends))
 
     def language_of(self, voice: References | None) -> str:
-        """Return a voice's own language. That of a blend is its heaviest voice's."""
+        """Return a voice's default language. A blend takes that of the voice with the largest weight."""
         weights = self._weights(_listed(voice) or list(self._speaker.voices)[:1])
         heaviest = max(weights, key=weights.__getitem__, default=None)
         return getattr(self._speaker, "voice_languages", {}).get(heaviest, self._speaker.languages[0])
@@ -41,7 +43,7 @@ class VoiceChoice:
     def clone(self, references: References, transcript: str | None) -> Voice:
         recordings = tuple(map(voices.in_memory, self._voice_of(_listed(references)).recordings))
         if transcript and len(recordings) > 1:
-            raise UserError("a transcript is that of one reference. Clone each with its own, and give those together.")
+            raise UserError("a transcript is that of one reference. Clone each with its own, then give all the voices.")
         voice = Voice((replace(recordings[0], transcript=transcript),) if transcript else recordings)
         self._cloned(voice)
         return voice
@@ -59,15 +61,15 @@ class VoiceChoice:
             total = sum(weights.values())
             return self._speaker.blend([known[name] for name in weights], [each / total for each in weights.values()])
         if names := [*weights, *(each for each in given if isinstance(each, str) and each in known)]:
-            remedy = "It can only be blended with others of those."
+            remedy = "It can be blended only with the model's other voices."
             if not isinstance(self._speaker, Blends):
                 remedy = "Only recordings can be given together, since this model cannot blend its voices."
             raise UserError(f"'{names[0]}' is a voice of the model. {remedy}")
         if all(isinstance(each, str | os.PathLike) for each in given):
             paths = tuple(self._file(Path(each)) for each in given)
             return self._cloned(self._from_files(paths, tuple(path.stat().st_mtime_ns for path in paths)))
-        whole = self._voice_of(given)
-        return self._cloned(whole) if whole is given[0] else self._speaker.clone(whole.recordings)
+        combined = self._voice_of(given)
+        return self._cloned(combined) if combined is given[0] else self._speaker.clone(combined.recordings)
 
     def _default(self) -> Any:
         if not self._speaker.voices:
@@ -78,7 +80,7 @@ class VoiceChoice:
         return next(iter(self._speaker.voices.values()))
 
     def _weights(self, given: Sequence[Any]) -> dict[str, float]:
-        """Return the weight of each voice in a blend such as `ann(2)+bo`. It is empty unless all are the model's."""
+        """Parse a blend such as `ann(2)+bo` into weights by name. The result is empty if any name is unknown."""
         known = self._speaker.voices
         weights: dict[str, float] = {}
         for each in given:
@@ -91,7 +93,7 @@ class VoiceChoice:
         return {name: weight for name, weight in weights.items() if weight}
 
     def _voice_of(self, references: Sequence[Any]) -> Voice:
-        def one(reference: Any) -> Voice:
+        def open_reference(reference: Any) -> Voice:
             if isinstance(reference, Voice) or voices.is_array(reference):
                 self._require_cloning("a recording")
                 return reference if isinstance(reference, Voice) else Voice((voices.from_array(reference),))
@@ -101,7 +103,7 @@ class VoiceChoice:
                 return Voice.open(path)
             return Voice((AudioFile.open(path, LONGEST_REFERENCE),))
 
-        parts = list(map(one, references))
+        parts = list(map(open_reference, references))
         if not parts:
             raise UserError("give at least one recording to take the voice from.")
         return parts[0] if len(parts) == 1 else Voice(tuple(each for part in parts for each in part.recordings))

@@ -1,4 +1,4 @@
-"""A voice to imitate: from files or arrays, and in a file of its own."""
+"""Hold the reference recordings of a cloned voice, and read and write them as a .voice file."""
 
 import json
 import os
@@ -23,15 +23,15 @@ from dstts.synthesis.speech import Speech
 FORMAT = "dstts-voice"
 FORMAT_VERSION = 1
 ENDING = ".voice"
-LONGEST_REFERENCE = 600  # seconds. No model listens to more.
+LONGEST_REFERENCE = 600  # seconds. No model uses more reference audio than this.
 _RATES = range(1000, 768_001)
-_MOST_CHANNELS = 8
-_LOUDEST = 16
+_MAX_CHANNELS = 8
+_MAX_AMPLITUDE = 16
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class _InMemory(AudioFile):
-    """`file` is only what messages call it."""
+    """Hold a recording's samples in memory. Its `file` is only a name for error messages."""
 
     sound: Tensor = field(default_factory=lambda: torch.zeros(0), compare=False)
 
@@ -42,12 +42,12 @@ class _InMemory(AudioFile):
 class _Header(BaseModel):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
-    recordings: list[tuple[PositiveInt, str]]  # each one's rate and transcript
+    recordings: list[tuple[PositiveInt, str]]  # the sample rate and the transcript of each recording
 
 
 @dataclass(frozen=True, eq=False)
 class Voice:
-    """What `Synthesizer.clone` returns. It holds the recordings, so it serves any model that clones."""
+    """Hold a cloned voice as its reference recordings, so that any model that clones can use it."""
 
     recordings: tuple[AudioFile, ...]
 
@@ -71,7 +71,12 @@ class Voice:
                 if content["format_version"] > FORMAT_VERSION:
                     raise UserError(f"{path} is of a later format version. Upgrade dstts.")
                 stored = enumerate(_Header.model_validate(content).recordings)
-                return cls(tuple(_held(file.get_tensor(str(n)), rate, str(path), text) for n, (rate, text) in stored))
+                return cls(
+                    tuple(
+                        _recording_in_memory(file.get_tensor(str(n)), rate, str(path), text)
+                        for n, (rate, text) in stored
+                    )
+                )
         except (SafetensorError, ValidationError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"{path} is no voice that dstts has saved, or is damaged ({first_line(error)}).") from error
 
@@ -88,7 +93,7 @@ def require_voice_file(path: Path, overwrite: bool) -> None:
 
 
 def is_array(given: object) -> bool:
-    """With its rate, or without."""
+    """Return whether a `voice` argument is an array of samples, with or without its sample rate."""
     if isinstance(given, tuple | list) and len(given) == 2:
         return any(isinstance(each, Integral) for each in given) and any(map(_has_samples, given))
     return isinstance(given, Speech) or _has_samples(given)
@@ -99,7 +104,7 @@ def _has_samples(given: object) -> bool:
 
 
 def from_array(given: Any) -> AudioFile:
-    """From a `Speech`, or samples and their rate in either order, as soundfile, torchaudio and SciPy return them."""
+    """Make a reference recording from a `Speech`, or from a pair of samples and sample rate in either order."""
     if _has_samples(given):
         raise UserError("an array does not tell its sample rate. Give the voice as (array, rate).")
     pair: Any = (given.audio, given.sample_rate) if isinstance(given, Speech) else given
@@ -111,24 +116,28 @@ def from_array(given: Any) -> AudioFile:
     channels = np.atleast_2d(samples)
     channels = channels.T if len(channels) < channels.shape[1] else channels
     is_samples = samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)
-    if channels.ndim > 2 or not 0 < channels.shape[1] <= _MOST_CHANNELS or not is_samples:
+    if channels.ndim > 2 or not 0 < channels.shape[1] <= _MAX_CHANNELS or not is_samples:
         raise UserError(
-            f"a voice is floats or 16- or 32-bit integers in up to {_MOST_CHANNELS} channels, and this array is "
+            f"a voice is floats or 16- or 32-bit integers in up to {_MAX_CHANNELS} channels, and this array is "
             f"{samples.dtype} of the shape {samples.shape}."
         )
     full_scale = 1 if samples.dtype.kind == "f" else -np.iinfo(samples.dtype).min
     channels = channels[: LONGEST_REFERENCE * rate].astype(np.float32) / np.float32(full_scale)
-    if not np.abs(channels).max() <= _LOUDEST:
+    if not np.abs(channels).max() <= _MAX_AMPLITUDE:
         raise UserError("the voice's samples must be numbers between -1 and 1. Divide 16-bit values by 32768.")
-    return _held(torch.from_numpy(np.ascontiguousarray(mono(channels))), int(rate), "the voice's array", "")
+    return _recording_in_memory(
+        torch.from_numpy(np.ascontiguousarray(mono(channels))), int(rate), "the voice's array", ""
+    )
 
 
 def in_memory(recording: AudioFile) -> AudioFile:
-    """With the transcript beside it, so that neither file is needed again."""
+    """Load a recording and its transcript into memory, so that their files are no longer needed."""
     if isinstance(recording, _InMemory):
         return recording
-    return _held(recording.read(recording.rate), recording.rate, str(recording.path), recording.known_transcript())
+    return _recording_in_memory(
+        recording.read(recording.rate), recording.rate, str(recording.path), recording.known_transcript()
+    )
 
 
-def _held(sound: Tensor, rate: int, name: str, transcript: str) -> AudioFile:
+def _recording_in_memory(sound: Tensor, rate: int, name: str, transcript: str) -> AudioFile:
     return _InMemory(name, len(sound), rate, transcript=transcript, sound=sound.float())

@@ -1,4 +1,4 @@
-"""What `dstts speak` writes: one file for a text or a document, or a folder of numbered takes for a script."""
+"""Implement `dstts speak`, which writes one audio file for a text or a document, or one for each line of a file."""
 
 import re
 import warnings
@@ -14,7 +14,6 @@ from dstts.console import Bar, Console
 from dstts.errors import UserError, some
 from dstts.synthesis import Synthesizer, require_speakable, require_speed
 from dstts.synthesis.documents import require_document, require_outputs
-from dstts.synthesis.speech import Speech
 from dstts.synthesis.voices import require_voice_file
 from dstts.text.lexicon import Lexicon
 
@@ -23,7 +22,7 @@ _FEWEST_FOR_A_BAR = 10  # sentences
 
 @dataclass
 class SpeakRequest:
-    """What to say: one of `text`, `file` and `lines`. All that needs no model is checked before the model is loaded."""
+    """Hold the input of `dstts speak`, which is one of `text`, `file` and `lines`."""
 
     text: str | None
     file: Path | None
@@ -33,6 +32,7 @@ class SpeakRequest:
     lexicon: Path | None
 
     def print_readings(self, load: Callable[[], Synthesizer]) -> None:
+        """Print the normalised text or phonemes of each sentence, without generating audio."""
         options = self._reading_options()
         if self.file:
             pieces = load().read_file(self.file, **options)
@@ -52,9 +52,10 @@ class SpeakRequest:
         overwrite: bool,
         options: dict[str, Any],
     ) -> None:
-        takes = plan_takes(self.lines, out) if self.lines else {out: self.text or ""}
+        """Generate and write the audio. Everything that needs no model is checked before the model is loaded."""
+        texts_by_path = _texts_by_output(self.lines, out) if self.lines else {out: self.text or ""}
         inputs = [self.voices, self.file, self.lexicon]
-        for path, text in takes.items():
+        for path, text in texts_by_path.items():
             require_outputs(path, subtitles, options["loudness"], overwrite, inputs)
             require_speakable(text)
         require_speed(options["speed"])
@@ -65,60 +66,63 @@ class SpeakRequest:
         options = options | self._reading_options()
         synthesizer = load()
         with ExitStack() as on_success:
-            if keep_voice:  # It gets its name only after the speech has been written.
+            if keep_voice:  # The voice file gets its final name only after the speech has been written.
                 draft = on_success.enter_context(files.drafting(keep_voice))
                 draft.write_bytes(synthesizer.clone(self.voices).to_bytes())
             if self.lines:
-                speak_script(synthesizer, takes, overwrite, **options)
+                _speak_lines(synthesizer, texts_by_path, overwrite, options)
                 return
-            if self.file:
-                with sentence_progress() as advance:
-                    options |= {"subtitles": subtitles, "overwrite": overwrite, "on_sentence": advance}
-                    synthesizer.speak_file(self.file, out, **options)
-            else:
-                speech = speak_with_progress(synthesizer, takes[out], **options)
-                speech.save(out, overwrite=overwrite)
-                if subtitles:
-                    speech.save_subtitles(subtitles, overwrite=overwrite)
+            with _sentence_progress() as advance:
+                if self.file:
+                    options |= {"subtitles": subtitles, "overwrite": overwrite}
+                    synthesizer.speak_file(self.file, out, on_sentence=advance, **options)
+                else:
+                    speech = synthesizer.speak(texts_by_path[out], on_sentence=advance, **options)
+                    speech.save(out, overwrite=overwrite)
+                    if subtitles:
+                        speech.save_subtitles(subtitles, overwrite=overwrite)
             print(*filter(None, [out, subtitles]), sep="\n")
 
     def _reading_options(self) -> dict[str, Any]:
         return {"voice": self.voices, "language": self.language, "lexicon": Lexicon.of(self.lexicon)}
 
 
-def plan_takes(script: Path, folder: Path) -> dict[Path, str]:
-    """Return each line of a script by the file that it becomes."""
+def _texts_by_output(script: Path, folder: Path) -> dict[Path, str]:
+    """Map each numbered output file to the line of the script that it will contain."""
     return {folder / f"{number:04}.wav": line for number, line in enumerate(files.read_lines(script), start=1)}
 
 
-def speak_script(synthesizer: Synthesizer, takes: Mapping[Path, str], overwrite: bool, **options: Any) -> None:
-    """Write a file for each line. Nothing is deleted, and earlier takes are replaced only once all lines are done."""
-    spoken = _with_something_to_say(synthesizer, takes, options)
-    folder = next(iter(takes)).parent
+def _speak_lines(
+    synthesizer: Synthesizer, texts_by_path: Mapping[Path, str], overwrite: bool, options: dict[str, Any]
+) -> None:
+    """Write an audio file for each line. Existing files are replaced only after all lines have been generated."""
+    spoken = _with_something_to_say(synthesizer, texts_by_path, options)
+    folder = next(iter(texts_by_path)).parent
+    speeches = zip(spoken, synthesizer.speak_each(spoken.values(), **options), strict=True)
     if any(path.exists() for path in spoken):
         with files.writing(folder), files.scratch(folder) as drafts:
             with Console(visible=True).progress("speaking, line", len(spoken)) as bar:
-                for path, line in spoken.items():
-                    synthesizer.speak(line, **options).save(drafts / path.name)
+                for path, speech in speeches:
+                    speech.save(drafts / path.name)
                     bar.advance(1)
             for path in spoken:
-                require_writable(path, overwrite)  # It may have changed in the meantime.
+                require_writable(path, overwrite)  # The file may have changed in the meantime.
             for path in spoken:
                 files.publish(drafts / path.name, path)
                 print(path, flush=True)
     else:
-        for path, line in spoken.items():
-            speak_with_progress(synthesizer, line, **options).save(path, overwrite=overwrite)
+        for path, speech in speeches:
+            speech.save(path, overwrite=overwrite)
             print(path, flush=True)
     if others := [path.name for path in _numbered_files(folder) if path not in spoken]:
         warnings.warn(f"{folder} also holds {some(others)}, which this script did not make.", stacklevel=1)
 
 
 def _with_something_to_say(
-    synthesizer: Synthesizer, takes: Mapping[Path, str], options: Mapping[str, Any]
+    synthesizer: Synthesizer, texts_by_path: Mapping[Path, str], options: Mapping[str, Any]
 ) -> dict[Path, str]:
     spoken = {}
-    for number, (path, line) in enumerate(takes.items(), start=1):
+    for number, (path, line) in enumerate(texts_by_path.items(), start=1):
         if synthesizer.read(line, language=options["language"], voice=options["voice"], lexicon=options["lexicon"]):
             spoken[path] = line
         else:
@@ -131,8 +135,8 @@ def _with_something_to_say(
 
 
 @contextmanager
-def sentence_progress() -> Iterator[Callable[[int, int], None]]:
-    """Yield an `on_sentence` that shows a progress bar if the text is long."""
+def _sentence_progress() -> Iterator[Callable[[int, int], None]]:
+    """Yield an `on_sentence` callback that shows a progress bar if the text is long."""
     with ExitStack() as stack:
         bars: list[Bar] = []
 
@@ -143,11 +147,6 @@ def sentence_progress() -> Iterator[Callable[[int, int], None]]:
                 bars[0].advance(1)
 
         yield advance
-
-
-def speak_with_progress(synthesizer: Synthesizer, text: str, **options: Any) -> Speech:
-    with sentence_progress() as advance:
-        return synthesizer.speak(text, on_sentence=advance, **options)
 
 
 def _numbered_files(folder: Path) -> list[Path]:

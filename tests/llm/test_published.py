@@ -128,10 +128,8 @@ def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
     assert len(transformers.AutoTokenizer.from_pretrained(tmp_path / "voice")) == len(model.lm_head.weight) == rows
 
     prompts = []
-    generate = speak.generate
-    monkeypatch.setattr(
-        speak, "generate", lambda lm, maker, *rest: prompts.append(rest[0]) or generate(lm, maker, *rest)
-    )
+    prompt_of = speak.LlmSpeaker._prompt
+    monkeypatch.setattr(speak.LlmSpeaker, "_prompt", lambda *given: prompts.append(prompt_of(*given)) or prompts[-1])
     voice = dstts.load(tmp_path / "voice")
     speech = voice.speak("a", voice="bo")
     assert speech.sample_rate == (16_000 if case.name == "llasa" else 24_000)

@@ -1,65 +1,86 @@
-from copy import copy
+"""Test generation with a codec language model, against a plain forward pass without a cache."""
 
 import pytest
 import torch
 
+from dstts.api import Request
+from dstts.api.generation import Sampler, cached_attention
 from dstts.api.lm import causal_lm
-from dstts.api.nn import choose_code
 from dstts.api.testing import recipe_of
 from dstts.families.llm.config import Decoding, SequenceLayout
+from dstts.families.llm.decoder import CodeDecoder, can_batch
 from dstts.families.llm.sequences import SequenceBuilder
-from dstts.families.llm.speak import generate
 from dstts.families.llm.vocabulary import stored_metadata
+from dstts.lm.causal_lm import PACKABLE
 from dstts.run.data import read_data
+from tests.llm.test_loss import ARCHITECTURES, architecture
 from tests.support import llm
 
+STOP_ID = 6
+FIRST_CODE_ID = 10
+CODEBOOKS = 3
+SIZE = 16
+PROMPTS = [torch.tensor([2, 3, 4, 7][: 1 + n % 4] * (1 + n // 4)) for n in range(16)]
 
-@pytest.fixture(scope="module")
-def parts(tmp_path_factory, dataset, base, mimi):
-    config, _, _ = recipe_of(llm.write_config(tmp_path_factory.mktemp("sampling"), dataset, base, mimi))
-    assets = read_data(config, None)[0]
-    return stored_metadata(assets), SequenceBuilder(SequenceLayout(), stored_metadata(assets), assets["tokenizer.json"])
 
-
-def say(parts, favourite=None, temperature=0.0):
-    facts, maker = parts
+def make_decoder(kind, **options):
     torch.manual_seed(1)
-    model = causal_lm(facts.architecture).eval()
-    prompt = maker.prompt("one", "ann")
-    lengths = []
-    bonus = 100.0 * (torch.arange(facts.vocab_size) == favourite) if favourite else 0
-    model.lm_head.register_forward_hook(lambda head, inputs, logits: logits + bonus)
-    model.model.embed_tokens.register_forward_hook(lambda table, inputs, _: lengths.append(inputs[0].shape[1]))
-    codes, finished = generate(model, maker, prompt, 6, Decoding(temperature=temperature), torch.Generator())
-    assert lengths == [len(prompt)] + [1] * codes.numel(), "each token is read once"
-    return model, prompt, codes, finished
+    return CodeDecoder(causal_lm(architecture(kind), **options).eval(), FIRST_CODE_ID, STOP_ID, CODEBOOKS, SIZE)
 
 
-def test_each_code_is_the_likeliest_of_its_slot_without_a_cache_too(parts):
-    model, prompt, codes, _ = say(parts)
-    maker = parts[1]
-    logits = model(torch.cat([torch.tensor(prompt), maker.speech_tokens(codes)])[None]).logits[0, len(prompt) - 1 : -1]
-    by_slot = logits[:, maker.first_code :].unflatten(1, (3, 16)).unflatten(0, (-1, 3)).diagonal(dim1=1, dim2=2)
-    assert len(codes) > 1 and torch.equal(by_slot.argmax(1), codes)
+def sampler(seeds, **settings):
+    requests = [Request("", "en", None, None, seed) for seed in seeds]
+    return Sampler.for_requests(Decoding(**settings), requests, torch.device("cpu"))
 
 
-def test_a_token_is_chosen_only_where_it_fits(parts):
-    maker = parts[1]
-    *_, codes, finished = say(parts, favourite=maker.stop_token, temperature=1)
-    assert finished and codes.shape == (1, 3)
-    *_, codes, _ = say(parts, favourite=maker.first_code + 16, temperature=1)  # code 0 of the second slot
-    assert (codes[:, 1] == 0).all() and codes.min() >= 0 and codes.max() < 16 and codes[:, 2].any()
+def generate(kind, prompts, seeds, **settings):
+    """Generate up to six frames for each prompt, in the way that the speaker chooses for this architecture."""
+    if can_batch(architecture(kind), 64):
+        decoder = make_decoder(kind, attn_implementation=cached_attention())
+        return decoder.generate_batch(prompts, [19] * len(prompts), sampler(seeds, **settings))
+    decoder = make_decoder(kind)
+    pairs = zip(prompts, seeds, strict=True)
+    return [decoder.generate_alone(prompt, 19, sampler([seed], **settings)) for prompt, seed in pairs]
 
 
-def test_orpheus_drops_a_frame_that_repeats_the_coarsest_code(parts):
-    maker = copy(parts[1])
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_greedy_decoding_takes_the_likeliest_code_of_each_codebook(kind):
+    prompts = PROMPTS[2:5]
+    results = generate(kind, prompts, range(3), temperature=0)
+    model = make_decoder(kind).lm
+    assert max(map(len, results)) > 4
+    for prompt, codes in zip(prompts, results, strict=True):
+        frames = torch.tensor(codes[:-1]).view(-1, CODEBOOKS)
+        tokens = (frames + FIRST_CODE_ID + SIZE * torch.arange(CODEBOOKS)).flatten()
+        logits = model(torch.cat([prompt, tokens])[None]).logits[0, len(prompt) - 1 : -1]
+        logits = logits[:, FIRST_CODE_ID:][:, : CODEBOOKS * SIZE].view(-1, CODEBOOKS, CODEBOOKS, SIZE)
+        assert torch.equal(logits.diagonal(dim1=1, dim2=2).argmax(1), frames)
+
+
+@torch.no_grad()
+def test_a_batch_of_16_samples_the_same_codes_as_each_prompt_alone_and_as_transformers_loop():
+    settings = {"temperature": 1, "top_p": 0.9, "repetition_penalty": 1.5}
+    batch = generate("llama", PROMPTS, range(16), **settings)
+    assert len(set(map(len, batch))) > 2, "sequences must leave the batch at different steps"
+    assert all(len(codes) % CODEBOOKS == 1 and len(codes) > 1 and SIZE not in codes[:-1] for codes in batch)
+    plain = make_decoder("llama")
+    for seed, prompt in enumerate(PROMPTS):
+        assert generate("llama", [prompt], [seed], **settings) == [batch[seed]]
+        assert plain.generate_alone(prompt, 19, sampler([seed], **settings)) == batch[seed]
+
+
+def test_only_models_whose_sequences_cannot_affect_each_other_are_batched():
+    assert [kind for kind in ARCHITECTURES if can_batch(architecture(kind), 64)] == list(PACKABLE)
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    assert not can_batch(architecture("llama", rope_parameters=rope), 64)
+
+
+def test_orpheus_drops_a_frame_that_repeats_the_coarsest_code(tmp_path, dataset, base, mimi):
+    config, _, _ = recipe_of(llm.write_config(tmp_path, dataset, base, mimi))
+    assets = read_data(config, None)[0]
+    builder = SequenceBuilder(SequenceLayout(), stored_metadata(assets), assets["tokenizer.json"])
     codes = torch.tensor([[0, 1, 1], [0, 2, 2], [0, 3, 3], [5, 3, 3], [0, 4, 4]])
-    assert torch.equal(maker.drop_repeats(codes), codes)
-    maker.layout = SequenceLayout(drops_repeats=True)
-    assert torch.equal(maker.drop_repeats(codes), codes[[0, 3, 4]])
-
-
-@pytest.mark.parametrize("keys", [{"temperature": 1e-39}, {"temperature": 1e-320}, {"top_p": 1e-50}])
-def test_a_setting_that_rounds_to_zero_takes_the_likeliest_code(keys):
-    logits = torch.tensor([3.0, 9.0, -torch.inf, 8.9])
-    assert {choose_code(logits, [], Decoding(**keys), torch.Generator().manual_seed(n)) for n in range(9)} == {1}
+    assert torch.equal(builder.drop_repeats(codes), codes)
+    builder.layout = SequenceLayout(drops_repeats=True)
+    assert torch.equal(builder.drop_repeats(codes), codes[[0, 3, 4]])

@@ -9,13 +9,15 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
+from dstts.api import Request
+from dstts.api.generation import Sampler, generate
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings
+from dstts.families.xtts.decoder import GptDecoder
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
-from dstts.families.xtts.speak import generate
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import Cloner
 from dstts.storage.tensors import load_tensors
@@ -110,10 +112,11 @@ def speaking_errors(settings, base, parts, paths, theirs):
     voice = clone([AudioFile.open(path).read(22050) for path in paths])
     tokenizer = TextTokenizer(base.file(TOKENIZER))
     text = [tokenizer.start, *tokenizer.encode(TEXTS[0], "en"), tokenizer.stop]
-    greedy = settings.decoding.model_copy(update={"temperature": 0})
-    generated = generate(parts.gpt, voice.latents, text, greedy, torch.Generator(), most=20)
-    assert generated.codes == theirs["greedy"].tolist()
-    waveform = parts.vocoder(to_vocoder_rate(generated.latents, settings)[None], voice.speaker[None])[0]
+    greedy = Sampler.for_requests(settings.decoding, [Request("", "en", voice, 0, seed=0)], voice.latents.device)
+    decoder = GptDecoder(parts.gpt)
+    (generated,) = generate(decoder, [decoder.prompt(voice.latents, text)], [20], greedy)
+    assert generated.tokens == theirs["greedy"].tolist()
+    waveform = parts.vocoder(to_vocoder_rate(generated.hidden_states, settings)[None], voice.speaker[None])[0]
     return {
         "conditioning latents": error(voice.latents, theirs["voice_latents"]),
         "speaker vector": error(voice.speaker, theirs["speaker"]),

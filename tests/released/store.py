@@ -1,9 +1,10 @@
-"""Stores what a release writes, for `test_released.py`. Run it with that release on PYTHONPATH:
+"""Store what a release writes, for `test_released.py`. Run this script with that release on PYTHONPATH:
 
-    python store.py /tmp/project COMMIT.tar.xz
+    python store.py /tmp/project NAME.tar.xz
 
-`ARCHIVES` says what the archive of each commit holds. For a family, that is a config, a run that is halfway, its
-export, and what the release made of them. "tune" is a finished `dstts tune` folder whose list was then edited.
+`ARCHIVES` lists the parts in each archive, whose name begins with the release's commit. A family's part holds a config,
+a run that is halfway done, its export, and the losses and audio that the release computed from them. The part "tune" is
+a finished `dstts tune` folder whose list of clips was then edited. The LoRA parts fine-tune the XTTS export of b85baab.
 """
 
 import json
@@ -12,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +24,12 @@ from safetensors.torch import save_file
 from scipy.signal import resample_poly
 
 import dstts
-from tests.support import kokoro, llm
-from tests.support.whisper import write_whisper
 
 ARCHIVES = {
     "b85baab": ("xtts", "styletts2", "tacotron2", "tacotron", "wavernn"),
+    "b85baab-lora": ("xtts-lora-1",),
     "ce41aee": ("kokoro", "llm", "tune"),
+    "ce41aee-lora": ("xtts-lora-2",),
 }
 TEXT = "Red green, blue. Gold!"
 LONG_TEXT = "Bring the red and the green cups of tea along to the garden today, and leave the blue ones in the kitchen."
@@ -47,6 +49,7 @@ STYLETTS2 = {
     "decoder": {"kind": "hifigan", "width": 8, "channels": 8, "upsample_rates": [20, 8], "upsample_kernels": [20, 8]},
     "aligner": {"width": 8},
 }
+LORA_LANGUAGES = {"xtts-lora-1": "en", "xtts-lora-2": "sv"}
 KOKORO = {"base": "kokoro/base"}
 LLM = {"base": "llm/base", "codec": "llm/codec", "max_tokens": 128, "lora": {"rank": 2}}
 RUNS = {  # the model, the phases, and the clips in a step
@@ -56,6 +59,8 @@ RUNS = {  # the model, the phases, and the clips in a step
     "tacotron": (SHORT | {"reduction": 3, "max_reduction": 3}, ("train",), 10),
     "wavernn": ({"decoding": {"piece": 300, "overlap": 40}}, ("train",), 40),
     "kokoro": (KOKORO, ("voice", "tune"), 3),
+    "xtts-lora-1": ({"base": "xtts-lora-1/base", "lora": {"rank": 2}, "dropout": 0}, ("pretrain",), 4),
+    "xtts-lora-2": ({"base": "xtts-lora-2/base", "lora": {"rank": 2, "alpha": 3}}, ("pretrain",), 4),
     "llm": (LLM | {"layout": {"clones": True}}, ("train",), 4),
 }
 TUNE = "tune recordings --base kokoro/base --out voice --whisper whisper --ranks 1 trial=false phases.voice.steps=1"
@@ -82,6 +87,8 @@ def command(*arguments):
 
 def write_kokoro_base(folder):
     """Write a tiny Kokoro that ignores the excitation's angles, which rounding wraps differently on each CPU."""
+    from tests.support import kokoro
+
     sizes = kokoro.TINY.model_dump()
     sizes["decoder"] |= {"width": 8, "channels": 8}
     sizes["bert"] |= {"width": 8, "inner_width": 8, "embedding_width": 4}
@@ -95,13 +102,25 @@ def write_kokoro_base(folder):
     torch.save(state, folder / "kokoro-v1_0.pth")
 
 
+def write_lora_base(part):
+    """Unpack the XTTS export of b85baab as a base, store its greedy speech, and return the config keys for the run."""
+    with tarfile.open(Path(__file__).with_name("b85baab.tar.xz")) as archive, tempfile.TemporaryDirectory() as folder:
+        archive.extractall(folder, filter="data")
+        shutil.move(f"{folder}/xtts/export", f"{part}/base")
+    np.save(f"{part}/base-speech.npy", greedy_speech(dstts.load(f"{part}/base")).astype(np.float16))
+    # A high learning rate makes the adapters audible after one step. A new language makes the text embeddings train.
+    phase = {"name": "pretrain", "steps": 4, "lr": {"gpt": 0.03}, "schedule": {"kind": "constant", "warmup": 0}}
+    return {"family": "xtts", "phases": [phase], "data": {"train": "data", "language": LORA_LANGUAGES[part]}}
+
+
 def plain_speech(model):
     return model.speak(TEXT).audio
 
 
 def greedy_speech(model, voice=None):
     """Decode greedily in fp32, since each kind of CPU rounds bf16 logits differently and so picks other tokens."""
-    model._speaker._lm.float()
+    if hasattr(model._speaker, "_lm"):
+        model._speaker._lm.float()
     return model.speak(TEXT, voice=voice, temperature=0).audio
 
 
@@ -150,6 +169,8 @@ def write_recordings(folder):
 
 
 def store_tune():
+    from tests.support.whisper import write_whisper
+
     write_recordings(Path("recordings"))
     write_whisper(Path("whisper"), " Red red.", multilingual=False)
     scoring = ["evaluate.recogniser=whisper", "evaluate.naturalness=false", "evaluate.clips=1", "evaluate.sentences=[]"]
@@ -179,7 +200,11 @@ def store(family, model, names, clips):
     if family == "kokoro":
         write_kokoro_base(Path(model["base"]))
         keys["optimizers"] = {name: {"eps": 0.01} for name in ("styles", "predictor", "decoder")}
+    if family.startswith("xtts-lora"):
+        keys |= write_lora_base(family)
     if family == "llm":
+        from tests.support import llm
+
         llm.write_base(Path(model["base"]))
         llm.write_mimi(Path(model["codec"]))
     Path(family, "run.yaml").write_text(yaml.safe_dump(QUICK | keys))
@@ -197,7 +222,8 @@ def store(family, model, names, clips):
         if family == "wavernn"
         else dstts.load(f"{family}/export")
     )
-    speech = {"kokoro": middle_second, "llm": greedy_speech}.get(family, plain_speech)(voice)
+    ways = {"kokoro": middle_second} | dict.fromkeys(["llm", *LORA_LANGUAGES], greedy_speech)
+    speech = ways.get(family, plain_speech)(voice)
     np.save(f"{family}/speech.npy", speech.astype(np.float16))
     if family == "kokoro":
         store_kokoro_outputs()

@@ -1,4 +1,4 @@
-"""What a release stored goes on as it did there, also in another folder. `store.py` made the archives."""
+"""Test that what a release stored resumes and speaks as it did there, also in another folder. See `store.py`."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from dstts.families.kokoro.export import KokoroModel
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.export import export_run
-from tests.released.store import ARCHIVES, CORRECTED, LONG_TEXT, RUNS, TEXT, TUNE, greedy_speech
+from tests.released.store import ARCHIVES, CORRECTED, LONG_TEXT, LORA_LANGUAGES, RUNS, TEXT, TUNE, greedy_speech
 from tests.support.commands import command
 from tests.support.results import metrics
 from tests.support.xtts import train
@@ -44,7 +44,7 @@ def unpack(tmp_path, monkeypatch):
 
 
 def without_pauses(audio):
-    """Drop the digital silence between sentences, whose length is no part of a model."""
+    """Drop the digital silence between sentences, whose length does not depend on the model."""
     return audio[~binary_opening(audio == 0, np.ones(1000))]
 
 
@@ -82,7 +82,24 @@ def test_the_config_that_a_run_wrote_finds_the_run_in_its_new_place(unpack, fami
     assert (config.run_dir, config.data.train[0].path) == (project / family / "run", project / "data")
 
 
-@pytest.mark.parametrize("family", ARCHIVES["b85baab"])
+@pytest.mark.parametrize("part", LORA_LANGUAGES)
+def test_an_xtts_lora_checkpoint_its_export_and_its_base_speak_as_they_did(unpack, part):
+    folder = unpack(part) / part
+    export_run(folder / "run", folder / "again")
+    for export, speech in (("export", "speech"), ("again", "speech"), ("base", "base-speech")):
+        assert_same_speech(greedy_speech(dstts.load(folder / export)), np.load(folder / f"{speech}.npy"))
+
+
+def test_an_xtts_export_and_a_checkpoint_speak_as_they_did(unpack):
+    """Compare greedy speech, since XTTS's sampler draws other random numbers from a seed than the release's did."""
+    folder = unpack("xtts") / "xtts"
+    expected = np.load(unpack("xtts-lora-1") / "xtts-lora-1/base-speech.npy")  # That base is this export.
+    export_run(folder / "run", folder / "again")
+    for export in ("export", "again"):
+        assert_same_speech(greedy_speech(dstts.load(folder / export)), expected)
+
+
+@pytest.mark.parametrize("family", ["styletts2", "tacotron2", "tacotron", "wavernn"])
 def test_an_export_and_a_checkpoint_speak_as_they_did(unpack, family):
     folder = unpack(family) / family
     export_run(folder / "run", folder / "again")

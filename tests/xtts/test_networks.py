@@ -7,9 +7,12 @@ import soundfile
 import torch
 import transformers
 
+from dstts.api import Request
+from dstts.api.generation import Sampler, generate
 from dstts.api.testing import recipe_of
 from dstts.audio.files import resample
 from dstts.families.xtts.config import PRESETS, Decoding, Settings
+from dstts.families.xtts.decoder import GptDecoder
 from dstts.families.xtts.losses import crop_latents
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.networks.codec import Codebook
@@ -17,7 +20,6 @@ from dstts.families.xtts.networks.conditioning import PaddingFold
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.families.xtts.networks.vocoder import FourierVocoder
-from dstts.families.xtts.speak import generate
 from dstts.nn.packing import Packing
 from dstts.nn.sampling import choose_code
 from dstts.storage.tensors import named_tensors
@@ -109,13 +111,17 @@ def test_the_key_value_cache_gives_the_latents_of_training():
     stop = torch.arange(gpt.stop_code + 1) == gpt.stop_code
     eagerness = iter([-99] * 8 + [99] * 2)
     gpt.mel_head.register_forward_hook(lambda _, __, logits: logits + stop * next(eagerness))
-    generated = generate(gpt, gpt.voice(mel)[0], [1, 9, 8, 7, 0], Decoding(), torch.Generator().manual_seed(0), most=20)
-    assert len(generated.codes) == 9
-    assert generated.codes[-1] == gpt.stop_code
+    decoder = GptDecoder(gpt)
+    sampler = Sampler.for_requests(Decoding(), [Request("", "en", None, None, seed=0)], mel.device)
+    (generated,) = generate(decoder, [decoder.prompt(gpt.voice(mel)[0], [1, 9, 8, 7, 0])], [20], sampler)
+    assert len(generated.tokens) == 9
+    assert generated.tokens[-1] == gpt.stop_code
 
     # Behind another row, which it must not see.
-    taught = gpt(torch.cat([torch.randn(1, 64, 30), mel]), rows([[4, 5], [9, 8, 7]], [[1, 2, 3], generated.codes[:-1]]))
-    torch.testing.assert_close(taught.latents[7:][: len(generated.codes)], generated.latents, atol=1e-5, rtol=0)
+    taught = gpt(
+        torch.cat([torch.randn(1, 64, 30), mel]), rows([[4, 5], [9, 8, 7]], [[1, 2, 3], generated.tokens[:-1]])
+    )
+    torch.testing.assert_close(taught.latents[7:][: len(generated.tokens)], generated.hidden_states, atol=1e-5, rtol=0)
 
 
 def test_folding_the_silence_of_references_changes_neither_latents_nor_gradients():

@@ -1,51 +1,45 @@
-"""Speaking: the GPT writes codes one at a time, and the vocoder hears its latents. Also a checkpoint's aligner."""
+"""Generate speech with XTTS: the GPT samples audio codes, and the vocoder turns its hidden states into audio."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from itertools import islice
 
 import torch
 from torch import Tensor
 
-from dstts.api.family import Align, Alignment
-from dstts.api.speaker import Utterance
-from dstts.audio.files import AudioFile, resample
-from dstts.audio.mels import raised
-from dstts.data.survey import reference_audio
-from dstts.errors import UserError, some
+from dstts import api
+from dstts.api.audio import raise_peak, resample
+from dstts.api.generation import Sampler, generate
+from dstts.api.nn import submodule_tensors, with_weights
+from dstts.api.text import short_list, split_sentences
 from dstts.families.xtts.bases import BASES
-from dstts.families.xtts.config import Decoding
 from dstts.families.xtts.convert import stock_voices
 from dstts.families.xtts.data import Frontend
+from dstts.families.xtts.decoder import GptDecoder
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING, build_aligner
-from dstts.families.xtts.networks.attention import LayerCache
-from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer
 from dstts.families.xtts.voices import LONGEST_REFERENCE, SHORTEST_REFERENCE, Cloner, Voice, exported_voices
-from dstts.nn.aligner import align
-from dstts.nn.sampling import choose_code
-from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Model
-from dstts.storage.meta_init import with_weights
-from dstts.storage.tensors import under
-from dstts.text.sentences import split_sentences
 
 
-class XttsSpeaker:
-    imitates = runs_away = True
+class XttsSpeaker(api.BatchSpeaker):
+    """Generate batches of sentences with an exported or published XTTS model."""
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    imitates = True
+    runs_away = True
+
+    def __init__(self, model: api.Model, device: torch.device) -> None:
         self._settings = settings = BASES.settings_of(model)
         self._device = device
         self._tokenizer = TextTokenizer(model.file(TOKENIZER))
+        weights = {name: submodule_tensors(PREFIXES[name], model.weights) for name in SPEAKING}
         self._gpt, self._vocoder, encoder = (
-            with_weights(BUILDERS[name], settings, under(PREFIXES[name], model.weights), str(model.source)).to(device)
-            for name in SPEAKING
+            with_weights(BUILDERS[name], settings, weights[name], str(model.source)).to(device) for name in SPEAKING
         )
+        self._decoder = GptDecoder(self._gpt)
         self._clone = Cloner(settings, Mels(settings.mel, model.weights["mel_stats"]), self._gpt, encoder)
         self.sample_rate: int = settings.vocoder.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
@@ -60,85 +54,67 @@ class XttsSpeaker:
         known = (each for each in normalised if each == " " or each in self._tokenizer.ids)
         return "".join(known) if self._tokenizer.has_sound(normalised) else ""
 
-    def clone(self, recordings: Sequence[AudioFile]) -> Voice:
+    def clone(self, recordings: Sequence[api.AudioFile]) -> Voice:
         shortest = min(recordings, key=lambda each: each.seconds)
         if shortest.seconds < SHORTEST_REFERENCE:
-            raise UserError(f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s.")
+            raise api.UserError(
+                f"{shortest.path} lasts {shortest.seconds:.2f} s. A voice needs {SHORTEST_REFERENCE} s."
+            )
         rate = self._settings.mel.sample_rate
         seconds = max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds)
-        return self._clone([reference_audio(recording, rate, seconds) for recording in recordings])
+        return self._clone([api.reference_audio(recording, rate, seconds) for recording in recordings])
 
     @torch.no_grad()
-    def say(
-        self,
-        sentence: str,
-        language: str,
-        voice: Voice,
-        temperature: float | None,
-        generator: torch.Generator,
-        most_seconds: float | None = None,
-    ) -> Utterance:
-        tokenizer = self._tokenizer
-        settings = self._settings
-        tokens = tokenizer.encode_known(sentence, language)
-        if len(tokens) > settings.gpt.most_tokens:  # Numbers grow when they are spelt out.
-            halves = split_sentences(sentence, max(1, len(sentence) * 2 // 3), language)
-            said = [self.say(half, language, voice, temperature, generator, most_seconds) for half in halves]
-            return Utterance.joined(said)
-        if unspoken := [repr(character) for character in tokenizer.unknown(sentence, language)]:
-            warnings.warn(f"the model has no token for {some(unspoken)}, so that is left out.", stacklevel=3)
-        if not tokens:
-            return Utterance(torch.zeros(0), True)
-        # and the stop code
-        decoding = settings.decoding
-        most = settings.gpt.most_codes + 1
-        if temperature is not None:
-            decoding = decoding.model_copy(update={"temperature": temperature})
-        if most_seconds:
-            most = min(most, math.ceil(most_seconds * settings.mel.sample_rate / settings.samples_per_code))
-        text = [tokenizer.start, *tokens, tokenizer.stop]
-        generated = generate(self._gpt, voice.latents.to(self._device), text, decoding, generator, most)
-        frames = to_vocoder_rate(generated.latents, settings)
-        audio = self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0].cpu()
-        return Utterance(audio, generated.codes[-1] == self._gpt.stop_code)
+    def say_batch(self, requests: Sequence[api.Request]) -> list[api.Utterance]:
+        parts = [self._tokenized_parts(request) for request in requests]
+        utterances = iter(self._generate([part for each in parts for part in each]))
+        silence = api.Utterance(torch.zeros(0), True)
+        return [api.Utterance.joined([silence, *islice(utterances, len(each))]) for each in parts]
+
+    def _tokenized_parts(self, request: api.Request) -> list[tuple[api.Request, list[int]]]:
+        """Tokenize a sentence, and split it if spelling out its numbers makes it too long for the GPT."""
+        tokens = self._tokenizer.encode_known(request.sentence, request.language)
+        if len(tokens) > self._settings.gpt.most_tokens:
+            parts = split_sentences(request.sentence, max(1, len(request.sentence) * 2 // 3), request.language)
+            shorter = [request._replace(sentence=part, seed=request.seed + n) for n, part in enumerate(parts)]
+            return [part for each in shorter for part in self._tokenized_parts(each)]
+        if unknown := [repr(character) for character in self._tokenizer.unknown(request.sentence, request.language)]:
+            warnings.warn(f"the model has no token for {short_list(unknown)}, so that is left out.", stacklevel=1)
+        return [(request, [self._tokenizer.start, *tokens, self._tokenizer.stop])] if tokens else []
+
+    def _generate(self, parts: Sequence[tuple[api.Request, list[int]]]) -> list[api.Utterance]:
+        if not parts:
+            return []
+        requests = [request for request, _ in parts]
+        prompts = [self._decoder.prompt(request.voice.latents.to(self._device), text) for request, text in parts]
+        sampler = Sampler.for_requests(self._settings.decoding, requests, self._device)
+        results = generate(self._decoder, prompts, list(map(self._max_codes, requests)), sampler)
+        utterances = []
+        for request, (codes, latents) in zip(requests, results, strict=True):
+            frames = to_vocoder_rate(latents, self._settings)
+            audio = self._vocoder(frames[None], request.voice.speaker.to(self._device)[None])[0]
+            utterances.append(api.Utterance(audio.cpu(), codes[-1] == self._decoder.stop_token))
+        return utterances
+
+    def _max_codes(self, request: api.Request) -> int:
+        limit = self._settings.gpt.most_codes + 1  # The stop code counts too.
+        if not request.most_seconds:
+            return limit
+        samples = request.most_seconds * self._settings.mel.sample_rate
+        return min(limit, math.ceil(samples / self._settings.samples_per_code))
 
 
-class Generated(NamedTuple):
-    codes: list[int]  # the stop code last, unless the model ran out of positions
-    latents: Tensor  # (codes, width)
-
-
-def generate(
-    gpt: Gpt, voice: Tensor, text: list[int], decoding: Decoding, generator: torch.Generator, most: int
-) -> Generated:
-    """`voice` is (latents, width), and `text` has its start and stop tokens."""
-    device = voice.device
-    positions = torch.arange(max(most, len(text)), device=device)
-    prompt = [voice, gpt.embed_text(torch.tensor(text, device=device), positions[: len(text)])]
-    caches = [LayerCache(len(voice) + len(text) + most) for _ in range(gpt.size.layers)]
-    codes = [gpt.start_code]
-    latents: list[Tensor] = []
-    while codes[-1] != gpt.stop_code and len(latents) < most:
-        newest = gpt.embed_codes(torch.tensor(codes[-1:], device=device), positions[len(latents), None])
-        latents.append(gpt.states(torch.cat([*prompt, newest]), caches)[-1])
-        prompt = []
-        # On the CPU, so that a seed picks the same codes on every device.
-        logits = gpt.mel_head(latents[-1]).float().cpu()
-        # Coqui fills its prompt with code 1, which its repetition penalty then counts. Ours agrees with it.
-        codes.append(choose_code(logits, [1, *codes], decoding, generator))
-    return Generated(codes[1:], torch.stack(latents))
-
-
-def aligner(checkpoint: Checkpoint) -> Align | None:
+def aligner(checkpoint: api.Checkpoint) -> api.Align | None:
+    """Return a function that aligns a text with audio by a checkpoint's aligner, or None if it has no aligner."""
     if not checkpoint.has("aligner"):
         return None
-    frontend = Frontend(checkpoint.manifest.config["model"], checkpoint.assets())
+    frontend = Frontend(checkpoint.config.model, checkpoint.assets())
     settings = frontend.settings
     network = with_weights(build_aligner, settings, checkpoint.weights("aligner"), f"'aligner' in {checkpoint.folder}")
 
-    def alignment(text: str, language: str, audio: Tensor, rate: int) -> Alignment:
-        audio = raised(resample(audio, rate, settings.mel.sample_rate), settings.training.lowest_peak)
+    def alignment(text: str, language: str, audio: Tensor, rate: int) -> api.Alignment:
+        audio = raise_peak(resample(audio, rate, settings.mel.sample_rate), settings.training.lowest_peak)
         tokens = torch.tensor(frontend.tokenizer.encode(text, language))
-        return align(network, tokens, frontend.mels.for_codec(audio).T)
+        return network.align(tokens, frontend.mels.for_codec(audio).T)
 
     return alignment

@@ -1,4 +1,4 @@
-"""`dstts serve`: a model behind OpenAI's speech API. docs/serving.md describes it."""
+"""Implement `dstts serve`, which puts a model behind OpenAI's speech API."""
 
 import warnings
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Who may use the server: clients with its key, or else local programs, and the web pages that are allowed."""
+"""Control access to the server with an API key, a check of the host name, and allowed CORS origins."""
 
 import ipaddress
 import re
@@ -24,7 +24,7 @@ class Access:
         self._origins = list(map(_as_browsers_send, origins))
 
     def require(self, request: Request) -> None:
-        """Raise an HTTPException unless the request may use the server."""
+        """Reject a request that lacks the API key or, if there is no key, is not addressed to localhost."""
         if self._key:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), self._key.encode()):
@@ -33,7 +33,7 @@ class Access:
             raise HTTPException(403, "without a key, the server answers only as localhost or a loopback address.")
 
     def with_cors(self, app: ASGIApp) -> ASGIApp:
-        """Wrap the whole app, so that the allowed pages can also read its errors."""
+        """Wrap the whole app in CORS middleware, so that allowed web pages can also read its error responses."""
         if not self._origins:
             return app
         return CORSMiddleware(

@@ -1,4 +1,4 @@
-"""Sending an answer: plain audio, OpenAI's server-sent events, or an error in OpenAI's form."""
+"""Send a response as plain audio, as OpenAI's server-sent events, or as an error in OpenAI's format."""
 
 import asyncio
 import base64
@@ -23,7 +23,7 @@ _EXPECTED = (HTTPException, UserError, ClientDisconnect)
 
 
 class AudioAnswer(Response):
-    """Sends audio as the model makes it. The status waits for the first bytes, so an early error can still set it."""
+    """Stream audio as it is generated. The status is sent with the first bytes, so an early error can still set it."""
 
     def __init__(self, turns: Turns, chunks: Chunks, media_type: str) -> None:
         self._turns = turns
@@ -71,11 +71,11 @@ class AudioAnswer(Response):
         return b""
 
     async def _report(self, error: Exception, send: Send) -> None:
-        """Tell the client why its answer ends early. Plain audio has no way to."""
+        """Tell the client why its response ends early. This does nothing for plain audio, which cannot carry errors."""
 
 
 class EventAnswer(AudioAnswer):
-    """Sends the same bytes in `speech.audio.delta` events, and then `speech.audio.done`."""
+    """Stream the audio as `speech.audio.delta` server-sent events, followed by one `speech.audio.done` event."""
 
     def __init__(self, turns: Turns, chunks: Chunks) -> None:
         super().__init__(turns, chunks, "text/event-stream")

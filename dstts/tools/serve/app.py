@@ -1,4 +1,4 @@
-"""The server's routes."""
+"""Define the HTTP routes of the speech server."""
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -19,6 +19,8 @@ _SPARE_BYTES = 20_000  # for the other fields, of which `instructions` can be lo
 
 
 class Service:
+    """Serve one model through OpenAI's speech API, as a Starlette application."""
+
     def __init__(self, model: ServedModel, name: str, access: Access, queue: int) -> None:
         self.name = name
         self.turns = Turns(queue)
@@ -40,11 +42,11 @@ class Service:
 
     async def _speech(self, request: Request) -> Response:
         self._access.require(request)
-        wanted = await self.turns.until_stopped(read_request(request))
-        chunks = self._model.answer(wanted)
-        if wanted.stream_format == "sse":
+        speech_request = await self.turns.until_stopped(read_request(request))
+        chunks = self._model.answer(speech_request)
+        if speech_request.stream_format == "sse":
             return EventAnswer(self.turns, chunks)
-        return AudioAnswer(self.turns, chunks, FORMATS[wanted.response_format].media_type)
+        return AudioAnswer(self.turns, chunks, FORMATS[speech_request.response_format].media_type)
 
     async def _list_voices(self, request: Request) -> Response:
         self._access.require(request)
@@ -53,7 +55,7 @@ class Service:
         return JSONResponse({"voices": voices, "languages": self._model.languages})
 
     async def _list_audio_models(self, request: Request) -> Response:
-        """List the model where Open WebUI looks for it."""
+        """List the served model at the URL where Open WebUI looks for speech models."""
         self._access.require(request)
         return JSONResponse({"models": [{"id": self.name, "name": self.name}]})
 

@@ -1,4 +1,4 @@
-"""Audio in the API's formats, encoded as it comes."""
+"""Encode audio incrementally, in the formats of the speech API."""
 
 import io
 import tempfile
@@ -13,7 +13,7 @@ from dstts.synthesis.speech import Speech
 LOWEST_RATE = 8_000
 HIGHEST_RATE = 48_000  # Every codec here has it.
 _BIT_RATE = 96_000
-_MOST_BITS_PER_SAMPLE = 6  # AAC's limit
+_MAX_BITS_PER_SAMPLE = 6  # AAC's limit
 _SHORT_PAGES = {"page_duration": "100000"}  # in microseconds. Ogg would hold back a second.
 _BLOCK_BYTES = 2**22  # A whole file moves to disk beyond this size, and is sent in blocks of this size.
 
@@ -22,12 +22,12 @@ class Format(NamedTuple):
     media_type: str
     container: str
     codec: str
-    default_rate: int | None = None  # None: the model's, if the codec has it
+    default_rate: int | None = None  # None means the model's sample rate, if the codec supports it.
     needs_length: bool = False
 
-    def choose_rate(self, requested: int | None, models_rate: int) -> int:
-        """Return the answer's sample rate, or raise a UserError if the codec lacks the requested one."""
-        rate = requested or self.default_rate or models_rate
+    def choose_rate(self, requested: int | None, model_rate: int) -> int:
+        """Choose the response's sample rate, or raise a UserError if the codec does not support the requested one."""
+        rate = requested or self.default_rate or model_rate
         possible = av.Codec(self.codec, "w").audio_rates
         if not possible or rate in possible:
             return rate
@@ -57,14 +57,14 @@ class _Pipe(io.BytesIO):
 
 
 class Encoder:
-    """Encodes one answer. A `whole` one states its length in its header, so its bytes come only after `finish`."""
+    """Encode one response. With `whole`, the header states the length, so no bytes are available before `finish`."""
 
     def __init__(self, format: Format, rate: int, whole: bool) -> None:
         self._whole = whole
         self._sink: Any = tempfile.SpooledTemporaryFile(_BLOCK_BYTES) if whole else _Pipe()  # noqa: SIM115
         at_once = {"flush_packets": "1"} | (_SHORT_PAGES if format.container == "ogg" else {})
         self._container = av.open(self._sink, "w", format.container, options=at_once)
-        bit_rate = min(_BIT_RATE, _MOST_BITS_PER_SAMPLE * rate)
+        bit_rate = min(_BIT_RATE, _MAX_BITS_PER_SAMPLE * rate)
         self._stream: Any = self._container.add_stream(format.codec, rate, layout="mono", bit_rate=bit_rate)
 
     def add(self, speech: Speech, gain: float = 1.0) -> None:
@@ -74,7 +74,7 @@ class Encoder:
         self._container.mux(self._stream.encode(frame))
 
     def take(self) -> bytes:
-        """Return the bytes that can be sent already."""
+        """Return the encoded bytes that are ready to be sent."""
         if self._whole:
             return b""
         content = self._sink.getvalue()
@@ -88,7 +88,7 @@ class Encoder:
         self._sink.seek(0)
 
     def read(self) -> tuple[bytes, bool]:
-        """Return the next block of a finished answer, and whether it is the last."""
+        """Return the next block of a fully encoded response, and whether it is the last block."""
         block = self._sink.read(_BLOCK_BYTES)
         return block, len(block) < _BLOCK_BYTES
 

@@ -1,4 +1,4 @@
-"""The server's socket, and how the process starts and stops serving on it."""
+"""Open the server's socket, and start and stop serving on it."""
 
 import asyncio
 import ipaddress
@@ -19,7 +19,7 @@ _FLUSH_SECONDS = 2  # for clients to read their error after that
 
 
 class Server(uvicorn.Server):
-    """Ends the open requests itself at shutdown, since uvicorn would cancel them with a traceback."""
+    """Run uvicorn, but end open requests cleanly at shutdown, where uvicorn would cancel them with a traceback."""
 
     def __init__(self, service: Service, grace_seconds: float = GRACE_SECONDS) -> None:
         timeout = round(grace_seconds) + _FLUSH_SECONDS
@@ -34,13 +34,13 @@ class Server(uvicorn.Server):
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    """Drop uvicorn's complaint about an answer that we broke off on purpose, with a warning of our own."""
+    """Filter out uvicorn's log message about a response that dstts aborted on purpose and has already reported."""
     return "without completing response" not in record.getMessage()
 
 
 @contextmanager
 def bind(host: str, port: int, key: str | None) -> Iterator[socket.socket]:
-    """Take the port without listening on it, so that it refuses connections while the model loads."""
+    """Bind the port without listening on it, so that connections are refused while the model loads."""
     with _explaining_failure(host, port):
         candidates = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     family, kind, protocol, _, address = candidates[0]

@@ -1,4 +1,4 @@
-"""The body of a speech request: OpenAI's fields, ours, and those that clients of similar servers send."""
+"""Parse the body of a speech request, with the fields of OpenAI, of dstts and of similar servers."""
 
 import asyncio
 import warnings
@@ -61,26 +61,26 @@ class SpeechRequest(BaseModel):
 
 
 async def read_request(request: Request) -> SpeechRequest:
-    """Receive the body, and check all that does not depend on the model."""
+    """Receive a request's JSON body, and validate everything that does not depend on the model."""
     # A web page may send any other type without the browser asking first.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "send JSON, with `Content-Type: application/json`.")
     try:
         async with asyncio.timeout(STALLED_SECONDS):
-            wanted = SpeechRequest.model_validate_json(await request.body())
+            body = SpeechRequest.model_validate_json(await request.body())
     except TimeoutError as error:
         raise HTTPException(408, f"the request did not arrive within {STALLED_SECONDS} s.") from error
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{dotted(problem['loc'][:1]) or 'the body'}: {problem['msg']}.") from error
-    if wanted.response_format not in FORMATS:
-        raise UserError(f"unknown response_format. {suggest(wanted.response_format, FORMATS)}")
-    unknown = [name for name, value in (wanted.model_extra or {}).items() if value]
+    if body.response_format not in FORMATS:
+        raise UserError(f"unknown response_format. {suggest(body.response_format, FORMATS)}")
+    unknown = [name for name, value in (body.model_extra or {}).items() if value]
     if unsupported := [name for name in unknown if name in _UNSUPPORTED]:
         raise UserError(f"this server does not support {some(unsupported)}. Leave that out.")
     if unknown:
         _warn_once(some([f"{name!r:.40}" for name in unknown]))
-    return wanted
+    return body
 
 
 @lru_cache(maxsize=64)

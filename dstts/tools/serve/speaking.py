@@ -1,4 +1,4 @@
-"""From a request to encoded audio. All that is slow here runs on the model's thread."""
+"""Turn a speech request into encoded audio. All slow work here runs on the model's thread."""
 
 import re
 import warnings
@@ -24,7 +24,7 @@ _WARM_UP_TEXT = "10"  # Every language reads a number in its own words and scrip
 
 
 class ServedModel:
-    """A model with the server's voices, lexicon and limits."""
+    """Combine a model with the server's voices, pronunciation lexicon and limits."""
 
     def __init__(self, synthesizer: Synthesizer, voices: VoiceTable, lexicon: Lexicon, longest_text: int) -> None:
         self.voices = voices
@@ -32,11 +32,12 @@ class ServedModel:
         self.longest_text = longest_text
         self._synthesizer = synthesizer
         self._lexicon = lexicon
+        self._is_batched = synthesizer.share_batches()
 
     def warm_up(self) -> None:
-        """Load what the first request would wait for: lazy weights, and the front end of each voice's language."""
+        """Load the weights and each voice's text front end now, so that the first request need not wait for them."""
         # A model that reads no phonemes should refuse them now, and not in the middle of a call.
-        in_phonemes = [word for word, said in self._lexicon.entries.items() if said.startswith("/")]
+        in_phonemes = [word for word, entry in self._lexicon.entries.items() if entry.startswith("/")]
         if in_phonemes:
             self._synthesizer.read(in_phonemes[0], lexicon=self._lexicon)
         with warnings.catch_warnings(action="ignore", category=UserWarning), suppress(NothingToSay):
@@ -47,23 +48,26 @@ class ServedModel:
             except UserError as error:  # The other voices still work.
                 warnings.warn(f"requests in the language '{language}' will be refused: {error}", stacklevel=1)
 
-    def answer(self, wanted: SpeechRequest) -> Chunks:
-        """Check a request at once, and return a generator that speaks one piece of its text in each step."""
-        if len(wanted.input) > self.longest_text:
-            raise UserError(f"the input has {len(wanted.input):,} characters, and may have {self.longest_text:,}.")
-        voice = self.voices.find(wanted.voice_name)
-        rate = FORMATS[wanted.response_format].choose_rate(wanted.sample_rate, self._synthesizer.sample_rate)
-        return self._encoded(wanted, voice, rate)
+    def answer(self, request: SpeechRequest) -> Chunks:
+        """Validate a request at once, and return a generator that produces the audio of one sentence in each step."""
+        if len(request.input) > self.longest_text:
+            raise UserError(f"the input has {len(request.input):,} characters, and may have {self.longest_text:,}.")
+        voice = self.voices.find(request.voice_name)
+        rate = FORMATS[request.response_format].choose_rate(request.sample_rate, self._synthesizer.sample_rate)
+        return self._encoded(request, voice, rate)
 
-    def _encoded(self, wanted: SpeechRequest, voice: str | Voice, rate: int) -> Chunks:
-        format = FORMATS[wanted.response_format]
+    def _encoded(self, request: SpeechRequest, voice: str | Voice, rate: int) -> Chunks:
+        format = FORMATS[request.response_format]
         encoder = None
         with ExitStack() as stack:
-            for piece, is_last in self._pieces(wanted, voice):
+            pieces = self._pieces(request, voice)
+            if self._is_batched:  # Requests that wait for their turn can now register, and join this one's batch.
+                yield Chunk(b"", is_last=False)
+            for piece, is_last in pieces:
                 if encoder is None:
-                    whole = is_last or format.needs_length or not wanted.stream
+                    whole = is_last or format.needs_length or not request.stream
                     encoder = stack.enter_context(closing(Encoder(format, rate, whole)))
-                encoder.add(piece, wanted.volume_multiplier)
+                encoder.add(piece, request.volume_multiplier)
                 if not is_last:
                     yield Chunk(encoder.take(), is_last=False)
             assert encoder is not None, "even a text without words has a piece"
@@ -71,52 +75,51 @@ class ServedModel:
             while True:
                 yield Chunk(*encoder.read())
 
-    def _pieces(self, wanted: SpeechRequest, voice: str | Voice) -> Iterator[tuple[Speech, bool]]:
-        """Yield each piece of speech, and whether it is known to be the last."""
-        language = wanted.chosen_language or self._synthesizer.language_of(voice)
-        length = _spoken_length(wanted.input, language)
-        self._require_short_enough(wanted, length)
+    def _pieces(self, request: SpeechRequest, voice: str | Voice) -> Iterator[tuple[Speech, bool]]:
+        """Open a request's stream, and return an iterator over pairs of speech and whether that speech is the last."""
+        language = request.chosen_language or self._synthesizer.language_of(voice)
+        length = _spoken_length(request.input, language)
+        self._require_short_enough(request, length)
         # A later sentence that the model cannot read should get status 400, and not break the answer off.
-        self._synthesizer.read(wanted.input, language=language, lexicon=self._lexicon)
-        is_all_said = False
+        self._synthesizer.read(request.input, language=language, lexicon=self._lexicon)
+        is_generated = False
 
         def note_progress(done: int, total: int) -> None:
-            nonlocal is_all_said
-            is_all_said = done == total
+            nonlocal is_generated
+            is_generated = done == total
 
-        options = wanted.model_dump(include={"temperature", "speed", "seed"})
-        try:
-            pieces = self._synthesizer.stream(
-                wanted.input,
-                voice=voice,
-                language=language,
-                lexicon=self._lexicon,
-                on_sentence=note_progress,
-                **options,
-            )
-            for piece in pieces:
-                # Only pauses can follow the last sentence, so looking ahead is cheap.
-                while is_all_said and (following := next(pieces, None)):
-                    yield piece, False
-                    piece = following
-                yield piece, is_all_said
-        except NothingToSay:
-            # If it was given words and made no sound, silence would hide that. Bare Markdown never reaches it.
-            if is_all_said and length and any(map(str.isalnum, wanted.input)):
-                raise
-            rate = self._synthesizer.sample_rate
-            yield Speech(np.zeros(round(WORDLESS_SECONDS * rate), np.float32), rate), True
+        options = request.model_dump(include={"temperature", "speed", "seed"})
+        stream = self._synthesizer.stream(
+            request.input, voice=voice, language=language, lexicon=self._lexicon, on_sentence=note_progress, **options
+        )
 
-    def _require_short_enough(self, wanted: SpeechRequest, length: int) -> None:
-        """Allow a second of audio for each character of the limit. Numbers and pauses can ask for much more."""
-        require_speed(wanted.speed)
-        seconds = length / _CHARACTERS_PER_SECOND / wanted.speed + pauses.tagged_seconds(wanted.input)
+        def marked_pieces() -> Iterator[tuple[Speech, bool]]:
+            try:
+                for piece in stream:
+                    # Only pauses can follow the last sentence, so looking ahead is cheap.
+                    while is_generated and (following := next(stream, None)):
+                        yield piece, False
+                        piece = following
+                    yield piece, is_generated
+            except NothingToSay:
+                # If the model was given words and made no sound, answering with silence would hide that fault.
+                if is_generated and length and any(map(str.isalnum, request.input)):
+                    raise
+                rate = self._synthesizer.sample_rate
+                yield Speech(np.zeros(round(WORDLESS_SECONDS * rate), np.float32), rate), True
+
+        return marked_pieces()
+
+    def _require_short_enough(self, request: SpeechRequest, length: int) -> None:
+        """Refuse a request whose audio would be too long, which numbers and pause tags can cause in a short text."""
+        require_speed(request.speed)
+        seconds = length / _CHARACTERS_PER_SECOND / request.speed + pauses.tagged_seconds(request.input)
         if seconds > self.longest_text:
             problem = f"the audio would last about {seconds:,.0f} s, and may last {self.longest_text:,} s."
             raise UserError(f"{problem} Split the input.")
 
 
 def _spoken_length(text: str, language: str) -> int:
-    """Count the characters of the words that are said, with a space after each."""
+    """Count the characters of a text after normalisation, with one space after each word."""
     without_tags = pauses.TAG.sub(" ", pauses.without_ssml_root(text))
     return sum(len(word) + 1 for word in re.findall(r"[^\W_]+", spoken(without_tags, language)))

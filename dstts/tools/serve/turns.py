@@ -1,4 +1,4 @@
-"""One thread runs the model, and the requests take turns on it."""
+"""Run the model on one thread, on which the server's requests take turns."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -10,13 +10,13 @@ from starlette.exceptions import HTTPException
 
 from dstts.trainer.perf.memory import release_freed_memory
 
-STALLED_SECONDS = 60  # A client that sends or reads nothing for so long loses its place.
+STALLED_SECONDS = 60  # A client that sends or reads nothing for so long is disconnected.
 
 T = TypeVar("T")
 
 
 class Chunk(NamedTuple):
-    """The result of one turn. The last one says so, or its client would wait another round just for the end."""
+    """Hold the audio of one turn. The last chunk is marked, which saves its client a wait for one more turn."""
 
     audio: bytes
     is_last: bool
@@ -26,18 +26,20 @@ Chunks = Generator[Chunk, None, None]
 
 
 class Turns:
+    """Limit the number of open requests, and run their steps on the model's thread in order of arrival."""
+
     def __init__(self, places: int) -> None:
         self._free_places = places
         self._thread = ThreadPoolExecutor(1, "speech")
         self._stopped = asyncio.Event()
 
     def run(self, work: Callable[[], None]) -> None:
-        """Run `work` on the model's thread and wait for it. Some of torch's caches belong to a thread."""
+        """Run a function on the model's thread and wait for it, so that it warms torch's thread-local caches."""
         self._thread.submit(work).result()
 
     @contextmanager
     def place_for(self, chunks: Chunks) -> Iterator[None]:
-        """Hold a place in the queue, and free it and the request's memory however the request ends."""
+        """Reserve a place in the request queue, and release the place and the request's memory when it ends."""
         if not self._free_places:
             raise HTTPException(429, "the server's queue is full. Try again soon.", {"Retry-After": "1"})
         self._free_places -= 1
@@ -49,11 +51,11 @@ class Turns:
             self._thread.submit(release_freed_memory)
 
     async def next_chunk(self, chunks: Chunks) -> Chunk:
-        """Wait for a turn. If this is cancelled before the turn begins, the model does not run."""
+        """Generate a request's next chunk when its turn comes. If it is cancelled earlier, the model does not run."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, next, chunks)
 
     def stop(self) -> None:
-        """End everything that waits in `until_stopped`."""
+        """Make all open requests fail with status 503, because the server is shutting down."""
         self._stopped.set()
 
     async def until_stopped(self, *rivals: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""The voices that requests may name."""
+"""Resolve the voice names in requests to the model's voices."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ _OPENAI_VOICE = re.compile("alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|o
 
 
 def parse_sources(options: Sequence[str]) -> dict[str, list[str]]:
-    """Group the values of `--voice NAME=SOURCE` by name. A name that is given twice has two recordings."""
+    """Group the values of `--voice NAME=SOURCE` by name, so that one voice can have several recordings."""
     sources: dict[str, list[str]] = {}
     for option in options:
         name, _, source = option.partition("=")
@@ -23,7 +23,7 @@ def parse_sources(options: Sequence[str]) -> dict[str, list[str]]:
 
 
 class VoiceTable:
-    """The model's voices and the added ones. The first is the default."""
+    """Hold the model's own voices and those added with `--voice`. The first is the default."""
 
     def __init__(self, synthesizer: Synthesizer, added: Mapping[str, Sequence[str]]) -> None:
         self._synthesizer = synthesizer
@@ -38,7 +38,7 @@ class VoiceTable:
         self.languages = {name: synthesizer.language_of(voice) for name, voice in self._voices.items()}
 
     def find(self, name: str | None) -> str | Voice:
-        """Return a listed voice or a blend. Other names never reach the model, which would take them for paths."""
+        """Return the voice or blend with this name. Unknown names are refused, so none is opened as a file path."""
         if not name:
             return next(iter(self._voices.values()))
         if name in self._voices:

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.api.generation import LayerCache
 from dstts.api.nn import NO_DROPOUT, Dropout, Packing
 from dstts.families.xtts import config
-from dstts.families.xtts.networks.attention import LayerCache
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, PaddingFold, Perceiver
 from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.families.xtts.networks.sequences import IGNORE_INDEX, GptSequences, PackedSegments

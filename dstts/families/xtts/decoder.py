@@ -1,0 +1,38 @@
+"""Adapt XTTS's GPT to the shared generation loop."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dstts.api.generation import KVCache, LayerCache
+from dstts.families.xtts.networks.gpt import Gpt
+
+
+class GptDecoder:
+    """Predict XTTS's audio codes one at a time, after a prompt of voice latents and text tokens."""
+
+    codebooks = 1
+
+    def __init__(self, gpt: Gpt) -> None:
+        self._gpt = gpt
+        self.stop_token = gpt.stop_code
+        self.vocab_size = gpt.stop_code + 1
+        # Coqui fills its prompt with code 1, which its repetition penalty then counts. Penalising it here matches that.
+        self.penalised_tokens: Sequence[int] = (1, gpt.start_code)
+
+    def prompt(self, voice_latents: Tensor, text: list[int]) -> Tensor:
+        """Embed a prompt: the voice, the text with its start and stop tokens, and the code that starts the audio."""
+        device = voice_latents.device
+        text_embeddings = self._gpt.embed_text(torch.tensor(text).to(device), torch.arange(len(text), device=device))
+        start = self.embed(torch.tensor([self._gpt.start_code]).to(device), step=-1)
+        return torch.cat([voice_latents, text_embeddings, start])
+
+    def hidden_states(self, embeddings: Tensor, caches: Sequence[KVCache]) -> Tensor:
+        return self._gpt.states(embeddings, [LayerCache(caches, layer) for layer in range(self._gpt.size.layers)])
+
+    def logits(self, hidden_states: Tensor, step: int) -> Tensor:
+        return self._gpt.mel_head(hidden_states)
+
+    def embed(self, tokens: Tensor, step: int) -> Tensor:
+        return self._gpt.embed_codes(tokens, torch.full_like(tokens, step + 1))
