@@ -1,6 +1,6 @@
 """Build the parts that a phase needs, in the same way whether the phase is starting or being resumed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.mapped import layout_of
+from dstts.storage.mapped import LazyTensors, layout_of
 from dstts.storage.meta_init import build_shell, build_sparingly, fill, in_fp32
 from dstts.storage.tensors import check_tensors, named_tensors
 from dstts.trainer.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.trainer.engine.optimizer import SteeredOptimizer
 from dstts.trainer.engine.part import Part, Replica
-from dstts.trainer.engine.precision import DTYPES, avoid_wrong_convolutions
+from dstts.trainer.engine.precision import DTYPES, avoid_wrong_convolutions, round_frozen
 from dstts.trainer.engine.zero import Engine
 from dstts.trainer.job import Job
 from dstts.trainer.perf.memory import release_freed_memory
@@ -142,7 +142,22 @@ def _make_part(
         recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision
     avoid_wrong_convolutions(module, precision, job.ranks.device)
-    if component.sharded and any(parameter.requires_grad for parameter in module.parameters()):
-        return Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, job.writer, weights)
-    fill(module, weights, job.ranks.device)
-    return Replica(module, make_optimizer, stored, DTYPES[precision], job.ranks)
+    is_trained = any(parameter.requires_grad for parameter in module.parameters())
+    part: Part
+    if component.sharded and is_trained:
+        # DeepSpeed keeps no fp32 master weights for frozen parameters.
+        inexact = [key for key, parameter in module.named_parameters() if not parameter.requires_grad]
+        part = Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, weights)
+    else:
+        inexact = [] if is_trained else round_frozen(module, DTYPES[precision])
+        fill(module, weights, job.ranks.device)
+        part = Replica(module, make_optimizer, stored, DTYPES[precision], job.ranks)
+    if job.writer and (component.optimizer or component.exported or component.stateful):  # No other is ever saved.
+        part.originals = _select(inexact, weights)
+    return part
+
+
+def _select(names: Sequence[str], tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Return the named tensors without computing any lazy ones, so that the other tensors can be freed."""
+    chosen = {name: layout_of(tensors)[name] for name in names}
+    return LazyTensors(chosen, tensors.__getitem__) if chosen and isinstance(tensors, LazyTensors) else chosen

@@ -12,6 +12,7 @@ from dstts.api.spec import Component, Recipe, Update, matches
 from dstts.errors import UserError
 from dstts.storage.meta_init import build_shell
 from dstts.trainer.engine.optimizer import state_kinds
+from dstts.trainer.engine.precision import weights_to_round
 from dstts.trainer.schedule import PlannedPhase
 
 
@@ -56,6 +57,7 @@ class Size:
     tensors: int
     at_once: int  # the most that passes through the host whole, in building or saving
     largest: int = 0  # tensor
+    rounded: int = 0  # This many are stored in 16 bits under mixed precision, because the whole component is frozen.
 
 
 def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:
@@ -97,4 +99,5 @@ def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> S
         tensors=len(sizes),
         at_once=2 * max(sizes, default=0) if component.pretrained else sum(sizes),
         largest=max(sizes, default=0),
+        rounded=0 if chosen or component.fp32 else sum(each.numel() for each in weights_to_round(shell).values()),
     )

@@ -220,6 +220,6 @@ def forget_modules(module: nn.Module) -> None:
     FWD_MODULE_STACK[:] = [each for each in FWD_MODULE_STACK if each not in own]
 
 
-def whole_shape(parameter: nn.Parameter) -> torch.Size:
+def whole_shape(parameter: Tensor) -> torch.Size:
     """Also of one that ZeRO-3 has partitioned."""
     return getattr(parameter, "ds_shape", parameter.shape)

@@ -1,7 +1,7 @@
 """Writing checkpoints: gathered tensor by tensor, written beside their place, synced, then renamed."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,6 @@ from dstts.storage.checkpoint import (
     saved_steps,
     step_folder,
 )
-from dstts.storage.mapped import layout_of
 from dstts.storage.run_folder import UNSAVED
 from dstts.storage.tensor_files import stream_tensors, tensor_names
 from dstts.storage.tensors import named_tensors, stored_buffers
@@ -91,6 +90,10 @@ class Saver:
             files.remove(job.config.run_dir / UNSAVED)
 
         draft.on_writers(finish)
+        for name, part in self._parts.items():
+            if not job.recipe.components[name].stateful:
+                # Later checkpoints link to this one's file. The tensors would hold on to memory, or to a pruned file.
+                part.originals = {}
         # Only now, when every node has the new one.
         if prune:
             _prune(job, position.best)
@@ -113,9 +116,7 @@ class Saver:
             if previous and file in previous.manifest.files and tensor_names(previous.folder / file) == frozen:
                 draft.link(file, previous)
             else:
-                draft.write(file, partial(_write_frozen, part))
-            if isinstance(part, Engine):
-                part.forget_frozen()
+                draft.write(file, partial(_write_unchanged, part, frozen))
         for kind, file in stored.optimizer.items():
             # A parameter that is frozen for this phase keeps its state for a later one.
             resting = len(stored.optimizer_steps) > len(part.trained)
@@ -124,19 +125,17 @@ class Saver:
         return stored
 
     def _write_untrained(self, name: str, path: Path) -> str:
-        if name in self._parts:
-            module = self._parts[name].module
-            weights: Mapping[str, Tensor] = named_tensors(module)
-        else:
-            module, weights = blueprint(self._job, name, None)
+        if part := self._parts.get(name):
+            return _write_unchanged(part, named_tensors(part.module), path)
+        module, weights = blueprint(self._job, name, None)
         return stream_tensors(path, dict(sorted(named_tensors(module).items())), weights.__getitem__)
 
 
-def _write_frozen(part: Part, path: Path) -> str:
-    frozen = part.frozen()
-    given = sorted(layout_of(frozen).items())
-    layout = {name: _blank(each.shape) if each.is_floating_point() else each for name, each in given}
-    return stream_tensors(path, layout, frozen.__getitem__)
+def _write_unchanged(part: Part, names: Collection[str], path: Path) -> str:
+    """Write a part's frozen parameters or buffers, taking the exact originals of any that are rounded or sharded."""
+    held = named_tensors(part.module)
+    layout = {name: _stored_layout(held[name]) if name in part.originals else held[name] for name in sorted(names)}
+    return stream_tensors(path, layout, lambda name: part.originals.get(name, held[name]))
 
 
 def _write_bytes(content: bytes, path: Path) -> str:
@@ -144,8 +143,10 @@ def _write_bytes(content: bytes, path: Path) -> str:
     return files.checksum(path)
 
 
-def _blank(shape: torch.Size) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="meta")
+def _stored_layout(parameter: Tensor) -> Tensor:
+    """Return a meta tensor with the shape and dtype that a parameter has in a checkpoint: unsharded, and in fp32."""
+    dtype = torch.float32 if parameter.is_floating_point() else parameter.dtype
+    return torch.empty(whole_shape(parameter), dtype=dtype, device="meta")
 
 
 def amend(job: Job, checkpoint: Checkpoint, position: Position, prune: bool) -> Checkpoint:
@@ -195,7 +196,7 @@ class _Draft:
         coming = part.gather(kind)
 
         def write(path: Path) -> str:
-            layout = {inner: _blank(whole_shape(parameter)) for inner, parameter in part.trained.items()}
+            layout = {inner: _stored_layout(parameter) for inner, parameter in part.trained.items()}
             rest = {inner: tensor for inner, tensor in sorted(others().items()) if inner not in layout}
 
             def fetch(inner: str) -> Tensor:

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import torch
 
-from dstts.api.spec import Feature
+from dstts.api.spec import Feature, derive_seed
 from dstts.data.corpus import Corpus
 from dstts.errors import UserError
 from dstts.trainer import features
-from dstts.trainer.assembly import build_module
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.cluster.supervision import supervise
 from dstts.trainer.job import Job
@@ -30,6 +29,7 @@ class Case:
     settings: str = "first"
     seed: int = 0
     disks: str = "aaa"  # the one that each rank sees
+    precision: str = "fp32"
     cached: bool = True
     killed_at: int | None = None
     unreadable: int | None = None
@@ -67,14 +67,15 @@ class Case:
         recipe = toy.recipe(config)
         count = len(self.contents)
         corpus = Corpus([1] * count, [content.to_bytes(16, "little") for content in self.contents], count, "toy")
-        job = Job(config, recipe, corpus, str, {}, {}, "fp32", context, ranks.rank == 0)
+        job = Job(config, recipe, corpus, str, {}, {}, self.precision, context, ranks.rank == 0)
         phase = replace(recipe.phases[0], features={"x": Feature(self.settings, load, "front", toy.Net.forward)})
         try:
             value = (features.cached_features if self.cached else features.uncached_features)(job, phase, None)["x"]
         except SharedError as error:
             print(f"rank {ranks.rank}: {error}\n", end="", flush=True)
         else:
-            net = build_module(job, "front", None)
+            torch.manual_seed(derive_seed(self.seed, "init", "front"))
+            net = toy.Net()
             assert all(torch.equal(value(clip), net(source(clip))) for clip in range(count))
             assert not value(0).requires_grad
 
@@ -91,6 +92,11 @@ def test_the_ranks_share_the_work_and_only_what_changed_is_made_again(tmp_path):
     assert replace(case, contents=(20, *CONTENTS[:2:-1], 21, 20)).computed(2) == [20, 21]
     assert replace(case, settings="second").computed(1) == list(CONTENTS)
     assert replace(case, seed=1).computed(1) == list(CONTENTS), "another seed gives other weights"
+
+
+def test_cached_features_do_not_depend_on_the_runs_precision(tmp_path):
+    assert Case(tmp_path, precision="bf16").computed(1) == list(CONTENTS)
+    assert Case(tmp_path, precision="fp32").computed(1) == []
 
 
 def test_nodes_without_a_shared_disk_each_get_all_and_copy_what_another_has(tmp_path):

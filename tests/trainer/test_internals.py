@@ -145,7 +145,7 @@ def on_ranks(context):
             {"zero_optimization": {"stage": stage, "stage3_param_persistence_threshold": 0}},
             precision,
             context.ranks,
-            keep_originals=False,
+            layer.state_dict(),
         )
         assert stage < 3 or internals.partition_size(layer.weight) == 4
         calls.clear()

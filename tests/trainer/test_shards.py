@@ -190,7 +190,7 @@ def in_shards(folder, context):
         checkpoint.verify()
         for name in components:
             assert_same(checkpoint.weights(name), expected)
-        assert not parts["net"].frozen()
+        assert not parts["net"].originals
         parts["net"].close()
 
 
@@ -218,7 +218,7 @@ def releases_what_it_has_gathered(context):
         zero,
         "fp32",
         context.ranks,
-        False,
+        net.state_dict(),
     )
     kept = []
     noting = torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each)
@@ -242,7 +242,7 @@ def leaves_nothing_behind(context):
         adamw = OptimizerSpec(torch.optim.AdamW)
         recompute_blocks(net, Component(nn.Identity, recomputed=list))
         optimizer = partial(SteeredOptimizer, adamw, "net", steps={}, scaled_patterns=())
-        engine = Engine(net, optimizer, lambda kind: {}, zero, "fp32", context.ranks, False)
+        engine = Engine(net, optimizer, lambda kind: {}, zero, "fp32", context.ranks, net.state_dict())
         output = engine.forward([torch.ones(5, 8)], {}, training=True)
         engine.backward([output], [torch.ones_like(output)], last=True)
         engine.close()

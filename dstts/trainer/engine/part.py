@@ -1,4 +1,4 @@
-"""A component as it lives on one rank during one phase. This is the data-parallel kind; zero.py has the other."""
+"""Define a part, which is a component on one rank during one phase, and implement the data-parallel kind of part."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -10,30 +10,37 @@ from dstts.trainer.cluster.ranks import Ranks
 from dstts.trainer.engine.optimizer import SteeredOptimizer, StepSettings
 from dstts.trainer.engine.reduction import AllReduce, squared_norm
 
-StoredState = Callable[[str], Mapping[str, Tensor]]  # kind of optimizer state -> its tensors by name
+StoredState = Callable[[str], Mapping[str, Tensor]]  # It returns one kind of optimizer state, by parameter name.
 
 
 class Part(Protocol):
+    """Run one component on one rank during one phase, either data-parallel (`Replica`) or under ZeRO (`Engine`)."""
+
     module: nn.Module
-    trained: dict[str, nn.Parameter]  # what this phase trains
+    trained: dict[str, nn.Parameter]  # These are the parameters that the phase trains.
     optimizer: SteeredOptimizer | None
+    # These are the exact values of frozen parameters that the module holds rounded or sharded, for the next checkpoint.
+    originals: Mapping[str, Tensor]
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any: ...
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
-        """Backward through one training call. `last` marks the final one before the step."""
+        """Run the backward pass of one forward call. `last` marks the final pass before the optimizer step."""
 
     def squared_norm(self) -> Tensor:
-        """Finish averaging the gradients. The ranks' results add up to their squared norm, which may not be finite."""
+        """Finish averaging the gradients over the ranks, and return this rank's portion of their squared L2 norm.
+
+        The portions of all ranks add up to the squared norm, which may be infinite or NaN.
+        """
 
     def step(self, settings: StepSettings | None) -> None:
-        """Apply the gradients, or with None discard them."""
+        """Take an optimizer step, or discard the gradients if `settings` is None."""
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
-        """The trained parameters in fp32, or one kind of their optimizer state. Every rank must run through it."""
+        """Yield each trained parameter unsharded and in fp32, or else its optimizer state of the given kind.
 
-    def frozen(self) -> Mapping[str, Tensor]:
-        """The other parameters, in fp32."""
+        Every rank must exhaust the iterator, since each tensor may be a collective operation.
+        """
 
     def close(self) -> None: ...
 
@@ -43,7 +50,7 @@ def backward_through(outputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> 
 
 
 class Replica:
-    """A whole fp32 copy on every rank, run under autocast. Its gradients are reduced once in a step."""
+    """Run an unsharded copy of a module on every rank under autocast, and all-reduce its gradients once per step."""
 
     def __init__(
         self,
@@ -56,6 +63,7 @@ class Replica:
         self.module = module.to(ranks.device)
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.optimizer = make_optimizer(self.trained)
+        self.originals: Mapping[str, Tensor] = {}
         self._dtype = dtype
         self._ranks = ranks
         self._reduction = AllReduce(list(self.trained.values()), ranks)
@@ -94,8 +102,5 @@ class Replica:
             assert self.optimizer is not None
             yield name, parameter if kind is None else self.optimizer.torch.state[parameter][kind]
 
-    def frozen(self) -> dict[str, Tensor]:
-        return {name: parameter for name, parameter in self.module.named_parameters() if name not in self.trained}
-
     def close(self) -> None:
-        """Nothing outside this object holds its memory."""
+        """Do nothing, since a replica's memory is freed together with the object."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -35,6 +36,43 @@ def avoid_wrong_convolutions(module: nn.Module, precision: str, device: torch.de
     kinds = nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d
     if precision == "bf16" and device.type == "cpu" and any(isinstance(each, kinds) for each in module.modules()):
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+
+
+def weights_to_round(module: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters that a frozen module stores in 16 bits under mixed precision, by name.
+
+    They belong to the layers that have a weight matrix, such as linear, convolution and embedding layers. Norms stay in
+    fp32, and so do recurrent layers, whose rounding errors add up, and layers that compute with fp32 buffers.
+    """
+    chosen: set[nn.Parameter] = set()
+    for layer in module.modules():
+        parameters = [each for each in layer.parameters(recurse=False) if each.dtype == torch.float32]
+        has_matrix = any(each.squeeze().ndim > 1 for each in parameters)
+        has_buffers = any(each.is_floating_point() for each in layer.buffers())
+        if has_matrix and not has_buffers and not isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            chosen.update(parameters)
+    return {name: parameter for name, parameter in module.named_parameters() if parameter in chosen}
+
+
+class _Upcasting(nn.Module):
+    """Give a layer fp32 copies of its 16-bit parameters wherever autocast is off, since its inputs are fp32 there."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        if not isinstance(value, nn.Parameter) or value.dtype not in (torch.bfloat16, torch.float16):
+            return value
+        return value if torch.is_autocast_enabled("cuda" if value.is_cuda else "cpu") else value.float()
+
+
+def round_frozen(module: nn.Module, dtype: torch.dtype) -> list[str]:
+    """Convert a frozen module's weight matrices and their biases to a 16-bit dtype, and return their names."""
+    rounded = weights_to_round(module) if dtype != torch.float32 else {}
+    for parameter in rounded.values():
+        parameter.data = parameter.data.to(dtype)
+    for layer in module.modules() if rounded else ():
+        if any(parameter.dtype == dtype for parameter in layer.parameters(recurse=False)):
+            layer.__class__ = type(type(layer).__name__, (_Upcasting, type(layer)), {})
+    return list(rounded)
 
 
 def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from dstts.errors import UserError, dotted, first_line
-from dstts.storage.mapped import LazyTensors, layout_of, release_pages
+from dstts.storage.mapped import release_pages
 from dstts.storage.meta_init import fill
-from dstts.storage.tensors import map_tensors, named_tensors
+from dstts.storage.tensors import map_tensors
 from dstts.trainer import internals
 from dstts.trainer.cluster import gloo
 from dstts.trainer.cluster.ranks import Ranks
@@ -51,12 +51,6 @@ def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
     return internals.releasing_linear(x, layer.weight, layer.bias)
 
 
-def _only(names: Sequence[str], tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """It holds on to none of the others."""
-    chosen = {name: layout_of(tensors)[name] for name in names}
-    return LazyTensors(chosen, tensors.__getitem__) if chosen and isinstance(tensors, LazyTensors) else chosen
-
-
 class Engine:
     def __init__(
         self,
@@ -66,27 +60,19 @@ class Engine:
         user_config: dict[str, Any],
         precision: str,
         ranks: Ranks,
-        keep_originals: bool,
-        weights: Mapping[str, Tensor] | None = None,
+        weights: Mapping[str, Tensor],
     ) -> None:
         """With `weights`, the module may be a shell. Under ZeRO-3, only one of them at a time is then whole."""
         self.module = module
         self._ranks = ranks
         self._dtype = DTYPES[precision]
-        if weights is None:
-            weights = {name: tensor.detach() for name, tensor in named_tensors(module).items()}
+        self.originals: Mapping[str, Tensor] = {}
         count = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
         self._mostly_frozen = 2 * count < sum(parameter.numel() for parameter in module.parameters())
         config = ds_config.for_engine(user_config, precision, count, ranks.device.type == "cuda")
         self._fill(weights, config)
 
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        # DeepSpeed makes its fp32 masters from weights rounded to 16 bits, and none for frozen parameters.
-        frozen = [name for name, _ in module.named_parameters() if name not in self.trained]
-        self._frozen = _only(frozen, weights) if keep_originals else {}
-        if self._dtype == torch.float32:
-            weights = {}
-
         self.optimizer = make_optimizer(self.trained)
         assert self.optimizer is not None, "a component that the phase does not train needs no engine"
         self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
@@ -97,7 +83,8 @@ class Engine:
             self._reduction = ReduceScatter(self._zero.partition, self.engine.zero_reduce_bucket_size(), ranks)
             self._zero.hand_over_gradients(self._reduction.take)
         self._zero.create_state(self.optimizer.create_state)
-        self._scatter(weights, None)
+        if self._dtype != torch.float32:  # DeepSpeed has made its fp32 master weights from the rounded ones.
+            self._scatter(weights, None)
         for kind in self.optimizer.kinds:
             self._scatter(stored(kind), kind)
 
@@ -135,14 +122,6 @@ class Engine:
                 yield name, ds_utils.safe_get_full_fp32_param(parameter)
             else:
                 yield name, ds_utils.safe_get_full_optimizer_state(parameter, kind)
-
-    def frozen(self) -> Mapping[str, Tensor]:
-        """As they were given, so mostly mapped from a file, and in that file's precision."""
-        return self._frozen
-
-    def forget_frozen(self) -> None:
-        """Once a checkpoint has them. They would hold on to memory, or to a file that is about to be removed."""
-        self._frozen = {}
 
     def save_native(self, folder: Path, tag: str) -> None:
         """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
