@@ -19,12 +19,12 @@ __version__ = "0.1.0"
 __all__ = ["Run", "Speech", "Synthesizer", "UserError", "Voice", "__version__", "load", "train"]
 
 # torch 2.14 runs some eager CUDA operators, such as an outer-product `bmm`, through Triton, which needs a C compiler.
-# It reads this variable when it is imported.
+# torch reads this variable when it is imported.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 def __getattr__(name: str) -> Any:
-    # Importing torch takes seconds, and `dstts --help` should not.
+    # Import lazily, because torch takes seconds to import and `dstts --help` must be fast.
     if name in __all__:
         return getattr(import_module("dstts.tools.runs" if name in ("Run", "train") else "dstts.synthesis"), name)
     raise AttributeError(f"module 'dstts' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Where a model comes from: `model.preset`, or the path, Hub id or earlier export that `model.base` names."""
+"""Find and read the model that a run starts from: a preset, or the path, Hub id or export in `model.base`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,22 +12,25 @@ from dstts.config.scripts import Script
 from dstts.config.values import Section
 from dstts.data.readers.locator import walk
 from dstts.errors import ConfigError, UserError, some, suggest
-from dstts.storage import hub
+from dstts.storage import hub, tensors
 from dstts.storage.export import CONFIG, INSIDE, Model, is_export, is_run
-from dstts.storage.tensors import not_finite
 
-CONFIGS = (CONFIG, "adapter_config.json", "*.yml", "*/*/config.yml")  # enough to tell what a model is
+# These files are enough to identify a model's family.
+CONFIGS = (CONFIG, "adapter_config.json", "*.yml", "*/*/config.yml")
 _AT = ("model",)
 
 
 class ModelSettings(Section):
-    """A family's `model` section derives from this."""
+    """Serve as the base class of a family's `model` section."""
 
     base: str | None = None
     preset: str | None = None
 
     def lasting(self) -> dict[str, Any]:
-        """What a model hands on when it serves as a base: not what belongs to one run."""
+        """Return the settings that a later run inherits when it uses this model as its base.
+
+        Settings that apply to only one run, such as `base` and `preset`, are left out.
+        """
         return self.model_dump(mode="json", exclude={"base", "preset"})
 
 
@@ -36,50 +39,57 @@ S = TypeVar("S", bound=ModelSettings)
 
 @dataclass(frozen=True)
 class Clue:
-    """One file of a model whose family is not known yet."""
+    """Describe one file of an unidentified model, from which a family can recognise its own models."""
 
     path: Path
-    text: str = ""  # of a config
-    tensors: Sequence[str] = ()  # the names in a file of weights
+    text: str = ""  # This is the content of a config file.
+    tensors: Sequence[str] = ()  # These are the tensor names in a weights file.
     script: Script | None = None
 
     def has_tensor(self, *starts: str) -> bool:
+        """Tell whether the name of any tensor in the file begins with one of these prefixes."""
         return any(name.startswith(starts) for name in self.tensors)
 
 
 @dataclass(frozen=True)
 class Published:
-    """The form in which a model's makers publish it."""
+    """Describe how to download, recognise and read a model in the format in which its authors publish it."""
 
-    read: Callable[[Path], Model]  # from a file or a folder, under the names of the family's exports
-    hub_files: Sequence[str]  # the patterns to download
+    read: Callable[[Path], Model]  # This reads a file or folder, and renames the tensors as in the family's exports.
+    hub_files: Sequence[str]  # These glob patterns select the files to download.
     recognises: Callable[[Clue], bool] = lambda clue: False
 
 
 @dataclass(frozen=True)
 class Bases(Generic[S]):
-    """What a family's runs can start from. A base is only ever read."""
+    """Describe the presets and pretrained models that a family's runs can start from, and read them.
+
+    dstts never writes to a base model.
+    """
 
     family: str
     schema: type[S]
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    sizes: Sequence[str] = ()  # the dotted keys or sections that a base's weights fix
-    published: Published | None = None  # None: only exports serve as bases
+    sizes: Sequence[str] = ()  # A base model's weights fix these dotted keys or sections.
+    published: Published | None = None  # If this is None, only dstts exports can be base models.
 
     def fetch(self, base: str, refresh: bool = True) -> Path:
-        """Where its files are. Of a Hub model, only those that the family reads are downloaded."""
+        """Return a base model's local path. For a Hub model, download only the files that the family reads."""
         path = local(base, CONFIGS, refresh)
         if is_export(path):
             return local(base, ["*"], refresh)
         return local(base, self.published.hub_files, refresh) if self.published else path
 
     def read(self, base: str) -> Model:
-        """Quick, since tensors are mapped and not looked at. Every rank calls it, so it leaves the Hub alone."""
+        """Open a base model with memory-mapped tensors, without inspecting them.
+
+        Every rank calls this, so it uses the downloaded copy and does not ask the Hub for a newer one.
+        """
         path = self.fetch(base, refresh=False)
         if is_export(path):
             model = Model.open(path)
-            if (family := model.config["family"]) != self.family:
-                raise UserError(f"{model.source} is a model of the family {family}, not {self.family}.")
+            if model.config["family"] != self.family:
+                raise UserError(f"{model.source} is a model of the family {model.config['family']}, not {self.family}.")
             return model
         if is_run(path):
             raise UserError(f"{path} is a dstts run. Export it with `dstts export`, and give that folder.")
@@ -88,49 +98,64 @@ class Bases(Generic[S]):
         return self.published.read(path)
 
     def open(self, base: str) -> Model:
-        """`read` at the newest version, with a look at every weight. A subclass adds its own checks here."""
+        """Download a base model's newest version, open it, and check that all its weights are finite.
+
+        A subclass adds its own checks here.
+        """
         self.fetch(base)
         model = self.read(base)
-        if broken := not_finite(model.weights):
+        if broken := tensors.not_finite(model.weights):
             raise UserError(f"{model.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
         return model
 
     def describe(self, base: str) -> Model:
-        """Enough of a base for its settings. A family with very large ones can leave the weights to `download`."""
+        """Open enough of a base model to read its settings.
+
+        A family with very large models can override this to skip the weights, and fetch them later in `download`.
+        """
         return self.open(base)
 
     def download(self, base: str) -> None:
-        """Get and check what `describe` has left out. One rank of each node calls it, before a run's first step."""
+        """Download and check the base model's files that `describe` skipped.
+
+        One rank on each node calls this before a run's first step.
+        """
 
     def files_to_copy(self, key: str, folder: Path) -> Iterable[str]:
-        """Return the files that an export takes from the folder that one of the family's `path_keys` names."""
+        """Return the files that an export copies from a folder that is named by one of the family's `path_keys`."""
         return walk(folder)
 
     def settings_of(self, model: Model) -> S:
+        """Return the settings stored in a model, with absolute paths for the folders inside its export."""
         given = model.config["model"]
         inside = {key: str(model.source / key) for key, value in given.items() if value == f"{INSIDE}{key}"}
         return validate(self.schema, given | inside, (str(model.source), "model"))
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
-        """The user's `model` section over that of the preset or the base. `resumed` is the checkpoint's."""
+        """Merge the user's `model` section over the settings of its preset or base model, and validate it.
+
+        `resumed` is the `model` section of the checkpoint that the run resumes from, if there is one.
+        """
         origin = self.origin(given)
         if not origin.base:
             return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
         if resumed and outlived(origin.base, resumed):
-            theirs = self.schema.model_validate(resumed)
+            inherited = self.schema.model_validate(resumed)
             location = resumed["base"]
             source = "the base"
         else:
+            location = located(origin.base)
             with blaming("base"):
-                model = self.describe(location := located(origin.base))
-                theirs = self.settings_of(model)
+                model = self.describe(location)
+                inherited = self.settings_of(model)
                 source = str(model.source)
-        ours = validate(self.schema, overlay(theirs.lasting(), {**given, "base": location}), _AT)
+        merged = validate(self.schema, overlay(inherited.lasting(), {**given, "base": location}), _AT)
         for key in self.sizes:
-            require_same_sizes(tuple(key.split(".")), theirs.model_dump(), ours.model_dump(), source)
-        return ours
+            require_same_sizes(tuple(key.split(".")), inherited.model_dump(), merged.model_dump(), source)
+        return merged
 
     def origin(self, given: Mapping[str, Any]) -> ModelSettings:
+        """Return the `base` and `preset` of a `model` section, after checking that exactly one is given."""
         origin = validate(ModelSettings, {key: given.get(key) for key in ModelSettings.model_fields}, _AT)
         if origin.preset is not None and origin.preset not in self.presets:
             raise ConfigError(
@@ -142,19 +167,21 @@ class Bases(Generic[S]):
         return origin
 
 
-def require_same_sizes(key: tuple[str, ...], theirs: Mapping[str, Any], ours: Mapping[str, Any], source: str) -> None:
-    """At one key of two `model` sections, and under it."""
-    fixed, wanted = (reduce(lambda section, name: section[name], key, tree) for tree in (theirs, ours))
+def require_same_sizes(
+    key: tuple[str, ...], inherited: Mapping[str, Any], merged: Mapping[str, Any], source: str
+) -> None:
+    """Raise an error if the user has changed a setting at or under `key` that the base model's weights fix."""
+    fixed, wanted = (reduce(lambda section, name: section[name], key, tree) for tree in (inherited, merged))
     if isinstance(fixed, Mapping) and isinstance(wanted, Mapping):
         for name in fixed:
-            require_same_sizes((*key, name), theirs, ours, source)
+            require_same_sizes((*key, name), inherited, merged, source)
     elif fixed != wanted:
         raise ConfigError((*_AT, *key), f"{source} has {fixed}, and its weights depend on that.")
 
 
 @contextmanager
 def blaming(*key: str) -> Iterator[None]:
-    """An error inside is one of this key of `model`."""
+    """Turn a `UserError` raised in this block into a `ConfigError` for the given key of the `model` section."""
     try:
         yield
     except UserError as error:
@@ -162,23 +189,27 @@ def blaming(*key: str) -> Iterator[None]:
 
 
 def outlived(base: str | None, resumed: Mapping[str, Any]) -> bool:
-    """A checkpoint has all the weights, so a run goes on without its base, and without the Hub."""
+    """Tell whether a resumed run can skip its base model, because that is a Hub id or a path that is gone.
+
+    A checkpoint holds all the weights, so resuming needs neither the base model nor the Hub.
+    """
     return bool(base and not Path(base).exists() and resumed["base"] in (base, str(Path(base).absolute())))
 
 
 def located(base: str) -> str:
-    """An absolute path, or a Hub id."""
+    """Return a base model's name unchanged if it looks like a Hub id, and otherwise as an absolute path."""
     path = Path(base).expanduser()
     is_path = path.exists() or path.suffix in (".pth", ".pyt", ".tar", ".onnx") or len(path.parts) != 2
     return str(path.absolute()) if is_path else base
 
 
 def local(base: str, hub_files: Sequence[str], refresh: bool = True) -> Path:
-    """The path itself, or a download of the Hub model's files that match these patterns.
+    """Return a model's local path. For a Hub id, first download the files that match the patterns `hub_files`.
 
-    Without `refresh`, an earlier download serves, and the Hub is not asked for a newer version.
+    Without `refresh`, an earlier download is used, and the Hub is not asked for a newer version.
     """
-    if (path := Path(located(base))).exists():
+    path = Path(located(base))
+    if path.exists():
         return path
     if path.is_absolute():
         raise UserError(f"there is nothing at {path}.")

@@ -1,4 +1,4 @@
-"""What a model family gives dstts. docs/adding-a-family.md is the guide."""
+"""Define the interface that a model family implements. docs/adding-a-family.md is the guide to it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,52 +23,61 @@ from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import Folder, Model
 
-Assets = Mapping[str, bytes]  # small files by name, such as a tokenizer
+Assets = Mapping[str, bytes]  # These are small files by name, such as a tokenizer.
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """What a family makes of a run's clips before step 1."""
+    """Hold what a family derives from the training clips before the first step, such as a tokenizer."""
 
-    sample_rate: int  # Recordings below it get a warning.
-    assets: Assets = field(default_factory=dict)  # stored in every checkpoint
-    rejection_reason: Callable[[Clip], str | None] = lambda clip: None  # why the model cannot train on a clip
-    notes: Sequence[str] = ()  # what the user should know
-    limits: Mapping[str, str] = field(default_factory=dict)  # for `dstts check`, such as "length": "0.3 to 28.0 s"
-    unknown_characters: Callable[[Clip], Sequence[str]] = lambda clip: ()  # those that have no token
-    reads_phonemes: bool = False  # True: it understands `[word](/phonemes/)` in a clip's text. See `spoken_spans`.
+    sample_rate: int  # Recordings with a lower sample rate get a warning.
+    assets: Assets = field(default_factory=dict)  # These files are stored in every checkpoint.
+    # This returns the reason why the model cannot train on a clip, if there is one.
+    rejection_reason: Callable[[Clip], str | None] = lambda clip: None
+    notes: Sequence[str] = ()  # These are shown to the user as warnings.
+    # `dstts check` shows these limits, such as "length": "0.3 to 28.0 s".
+    limits: Mapping[str, str] = field(default_factory=dict)
+    # This returns a clip's characters that the tokenizer does not know.
+    unknown_characters: Callable[[Clip], Sequence[str]] = lambda clip: ()
+    # Set this if the model understands `[word](/phonemes/)` in a text. See `spoken_spans`.
+    reads_phonemes: bool = False
 
 
 class Alignment(NamedTuple):
-    attention: Tensor  # (frames, tokens), by the sound alone
-    mismatch: float  # per frame, the likelihood by chance over that by the text. At 1 the text explains nothing.
+    """Hold the alignment between a clip's audio frames and its text tokens, with a score for how badly they match."""
+
+    attention: Tensor  # The shape is (frames, tokens). It is based on the audio alone.
+    # This is the likelihood per frame by chance, divided by that given the text. At 1, the text explains nothing.
+    mismatch: float
 
 
-Align = Callable[[str, str, Tensor, int], Alignment]  # (text, language, audio, its rate)
+Align = Callable[[str, str, Tensor, int], Alignment]  # The arguments are text, language, audio and sample rate.
 
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What `dstts init` was told."""
+    """Hold the options that the user gave to `dstts init`."""
 
     base: str | None
     data: Sequence[Path]
     language: str
     run_dir: Path
-    reading: Mapping[str, str] = field(default_factory=dict)  # the datasets' keys, such as `format` and `columns`
+    reading: Mapping[str, str] = field(default_factory=dict)  # These are dataset keys, such as `format` and `columns`.
     language_is_assumed: bool = False  # Neither the user nor the data has named it.
-    held_out: float | None = None  # None: the default share
+    held_out: float | None = None  # This is the validation fraction. None means the default.
 
     @property
     def base_is_script(self) -> bool:
+        """Tell whether `--base` names another tool's Python training script, which is to be converted."""
         return str(self.base).endswith(".py")
 
     @property
     def datasets(self) -> list[Any]:
-        """As a config lists them."""
+        """Return the training datasets in the form in which a config lists them."""
         return [{"path": path, **self.reading} if self.reading else path for path in map(str, self.data)]
 
     def required_base(self) -> str:
+        """Return the value of `--base`, or raise an error if the user gave none."""
         if not self.base:
             raise UserError(
                 "give --base, the model to fine-tune. To train from nothing, write a config with `model.preset`."
@@ -105,36 +114,36 @@ class FirstConfig:
 
 @dataclass(frozen=True)
 class Family:
-    """Where a model comes from, four functions that train it, and the abilities that it may have besides."""
+    """Define a model family: its base models, the four functions that train it, and its optional abilities."""
 
     bases: Bases[Any]
-    # (the user's config, its `model` as `bases` has completed it)
+    # This gets the user's config and its `model` section as completed by `bases`.
     defaults: Callable[[Config, Any], Defaults]
-    # (config, the training clips, stored assets, whether they are this run's or those of `start_from`). On one rank.
-    # A resumed run may have other clips than before.
+    # This gets the config, the training clips, the stored assets, and whether those belong to this run and not to
+    # `start_from`. It runs on one rank. A resumed run may have different clips than before.
     prepare: Callable[[Config, Sequence[Clip], Assets, bool], Preparation]
     recipe: Callable[[Config, Assets, Dataset], Recipe]
     export: Callable[[Checkpoint], Model]
 
     speaker: Callable[[Model, torch.device], Speaker] | None = None
     vocoder: Callable[[Model, torch.device], Vocoder] | None = None
-    # For the evaluations in a run, if `export` is slow. It may lack the voices of a model that clones.
+    # This replaces a slow `export` for evaluations during training. It may omit a cloning model's voices.
     quick_export: Callable[[Checkpoint], Model] | None = None
-    # The checkpoint's aligner, if it has one.
+    # This returns the checkpoint's aligner, if it has one.
     aligner: Callable[[Checkpoint], Align | None] = lambda checkpoint: None
-    # Other tools' formats by name: (the export, **flags)
+    # These write other tools' formats. Each gets the exported model, and the family's flags as keywords.
     formats: Mapping[str, Callable[..., Folder]] = field(default_factory=dict)
-    # (`InitOptions`, the training clips, **flags) -> the config that `dstts init` writes, as values or as YAML text
+    # This gets `InitOptions`, the training clips and the flags, and returns the config for `dstts init`.
     first_config: Callable[..., FirstConfig | str] | None = None
-    # A config file's tree in our keys, if it is in the format of the family's original.
+    # This converts a config file in the upstream project's format, and returns None for any other file.
     translate_config: Callable[[Mapping[str, Any]], Translation | None] = lambda tree: None
-    # Its options for `dstts init` and `dstts export`: a `Flag` of its own, or "lora", "all_phases" or "language_as".
+    # Each option for `dstts init` or `dstts export` is a `Flag`, or "lora", "all_phases" or "language_as".
     flags: Collection[Flag | str] = ()
-    path_keys: Collection[str] = ()  # the names of its own keys that hold paths, besides `base`
-    notice: str = ""  # for the card of every fine-tuned export: what the published weights' terms demand
-    # What `precision: auto` means for this family. "auto": the fastest precision that all GPUs have.
+    path_keys: Collection[str] = ()  # These keys of the family hold paths, in addition to `base`.
+    notice: str = ""  # The model card of every fine-tuned export includes this notice on the base model's licence.
+    # This is what `precision: auto` means. "auto" selects the fastest precision that all GPUs support.
     auto_precision: Literal["auto", "fp32"] = "auto"
-    # Raises if a model or package that a new run needs is missing. It is called before the base is downloaded.
+    # This raises if a new run lacks a model or package. It is called before the base model is downloaded.
     check_requirements: Callable[[Config], None] = lambda config: None
 
     def precision(self, config: Config) -> str:

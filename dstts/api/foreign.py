@@ -1,4 +1,4 @@
-"""Telling what a model is when no family reads it, so that the error can name it."""
+"""Identify a model that no family supports, so that the error message can name it."""
 
 import re
 from collections.abc import Sequence
@@ -11,16 +11,16 @@ from dstts.storage.export import CONFIG
 
 
 class ForeignModelError(UserError):
-    """No family reads this model."""
+    """Signal that no installed family can read a model."""
 
 
 class _Signature(NamedTuple):
-    """Describes a well-known TTS model. Any one of its marks identifies it."""
+    """Describe how to recognise a well-known TTS model. A match in any one field is enough."""
 
     title: str
-    hub_name: str  # a regex for its Hub id, since only a Hub model's config has been downloaded
-    config: str = ""  # a regex for its config.json
-    file_sets: Sequence[Sequence[str]] = ()  # glob patterns that all have to match
+    hub_name: str  # This regex matches its Hub id, since only the config of a Hub model is downloaded.
+    config: str = ""  # This regex matches its config.json.
+    file_sets: Sequence[Sequence[str]] = ()  # A set matches if each of its glob patterns finds a file.
 
 
 _SIGNATURES = (
@@ -55,7 +55,7 @@ def well_known_model(path: Path, hub_id: str = "") -> str | None:
 
 
 def describe_unknown(path: Path) -> str:
-    """Return a sentence on what the file or folder holds, or "" if there is nothing to tell."""
+    """Return a sentence that gives an unknown model's type or lists its files, or "" if it has neither."""
     if model_type := _MODEL_TYPE.search(_config_text(path)):
         return f"Its config has the model type '{model_type[1]}'."
     with files.reading(path):

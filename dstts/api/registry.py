@@ -1,4 +1,4 @@
-"""Finding a family: by its name among the entry points, or by the files of a model."""
+"""Find a model family by its entry point's name, or by inspecting a model's files."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -22,7 +22,8 @@ _GRAPHS = ("*.onnx", "onnx/*.onnx")
 
 @cache
 def _registered() -> EntryPoints:
-    if not (found := entry_points(group=ENTRY_POINTS)):
+    found = entry_points(group=ENTRY_POINTS)
+    if not found:
         raise UserError("no model family is registered, not even those of dstts. Install dstts again with pip.")
     return found
 
@@ -32,10 +33,13 @@ def family_names() -> list[str]:
 
 
 def family_named(name: str) -> Family:
-    if not (entries := _registered().select(name=name)):
+    """Import and return the family that is registered under a name."""
+    entries = _registered().select(name=name)
+    if not entries:
         remedy = f"{suggest(name, family_names())} One from another package has to be installed."
         raise ConfigError(("family",), f"unknown family '{name}'. {remedy}")
-    if len(places := sorted({entry.value for entry in entries})) > 1:
+    places = sorted({entry.value for entry in entries})
+    if len(places) > 1:
         raise UserError(f"the family {name} is registered more than once, by {some(places)}. Uninstall all but one.")
     try:
         return entries[name].load()
@@ -44,19 +48,20 @@ def family_named(name: str) -> Family:
 
 
 def family_of(base: str) -> str | None:
-    """Tell the family by the config, or else by the names of the tensors. Of a Hub model, only configs are downloaded.
+    """Identify a model's family from its config files or its tensor names, or return None if none recognises it.
 
-    Raises `ForeignModelError` for a well-known model that no family reads.
+    For a Hub model, only config files are downloaded. A well-known but unsupported model raises `ForeignModelError`.
     """
     path = local(base, CONFIGS)
     if is_export(path):
         return read_config(path)["family"]
     foreign = well_known_model(path, hub_id="" if Path(located(base)).exists() else base)
     for clue in _clues(path):
-        if foreign and clue.path.suffix.lower() == ".onnx":  # Otherwise any ONNX file is taken for Kokoro.
+        if foreign and clue.path.suffix.lower() == ".onnx":  # Kokoro would otherwise claim every ONNX file.
             continue
         for name in family_names():
-            if (published := family_named(name).bases.published) and published.recognises(clue):
+            published = family_named(name).bases.published
+            if published and published.recognises(clue):
                 return name
     if path.suffix == ".py":
         raise UserError(f"{path} is no recipe or hparams.py of a model that dstts knows.")
@@ -76,7 +81,7 @@ def require_family(base: str) -> str:
 
 
 def unsupported_model(base: str | Path, path: Path, title: str | None) -> ForeignModelError:
-    """Make the error for a model that no family reads. `title` names it if it is well known."""
+    """Return the error for a model that no family can read. `title` is the model's name, if it is well known."""
     problem = f"{base} is {title}, which dstts does not support."
     if title is None:
         problem = f"{base} is neither a dstts export nor the published weights of a model that dstts knows."
@@ -85,19 +90,18 @@ def unsupported_model(base: str | Path, path: Path, title: str | None) -> Foreig
 
 
 def _clues(path: Path) -> Iterator[Clue]:
+    """Yield a `Clue` for each config, weights file or script of an unidentified model, with the configs first."""
     if path.suffix == ".py":
         yield Clue(path, script=Script(path))
         return
     if path.is_dir():
         configs = _matching(path, CONFIGS)
         weights = _matching(path, _PICKLES + _GRAPHS)
-    elif path.suffix.lower() == ".json":
-        configs = [path]
-        weights = []
     else:
-        configs = _matching(path.parent, [CONFIG])
-        weights = [path]
-    for file in configs:  # As text, since some have comments and are no JSON.
+        is_config = path.suffix.lower() == ".json"
+        configs = [path] if is_config else _matching(path.parent, [CONFIG])
+        weights = [] if is_config else [path]
+    for file in configs:  # Configs are read as text, because some have comments and so are not valid JSON.
         yield Clue(file, text=files.read_text(file))
     for file in weights:
         yield Clue(file, tensors=() if file.suffix.lower() == ".onnx" else _tensor_names(read_pickle(file)))

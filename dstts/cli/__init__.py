@@ -1,4 +1,4 @@
-"""The `dstts` command. Each subcommand imports torch only once it runs, so that `--help` answers at once."""
+"""Define the `dstts` command. Each subcommand imports torch only when it runs, so that `--help` is fast."""
 
 import atexit
 import gc
@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from dstts import __version__
-from dstts.cli import data, models, runs, serving, tuning
+from dstts.cli import data, models, runs
 from dstts.cli.commands import Command, FamilyCommand
 from dstts.errors import EXIT_STATUS, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    tuning.tune,
+    runs.tune,
     data.segment,
     data.check,
     runs.init,
@@ -29,7 +29,7 @@ for command in (
     data.suspects,
     models.export,
     models.speak,
-    serving.serve,
+    models.serve,
     models.evaluate,
     runs.demo,
 ):
@@ -50,7 +50,7 @@ def _options(
 
 
 def main() -> None:
-    # Full garbage collections walk every object of torch and transformers. While importing those, and again at exit,
+    # Full garbage collections visit every object of torch and transformers. During imports and at exit,
     # they would take a third of a short command's time.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)

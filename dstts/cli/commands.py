@@ -24,7 +24,7 @@ class Command(TyperCommand):
 
 
 class FamilyCommand(Command):
-    """Add the families' flags to a command, whose function finds their values in `context.obj`."""
+    """Extend a command with the options that families declare, and pass their values in `context.obj`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The commands that make a dataset, and find its faults."""
+"""Define the commands that create a dataset and find problems in it."""
 
 import json
 from enum import StrEnum
@@ -17,7 +17,6 @@ from dstts.cli.options import (
     Step,
     Whisper,
     dataset_keys,
-    parse_step,
 )
 from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST, WHISPER
 
@@ -25,11 +24,11 @@ from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST, WHISPER
 def segment(
     recordings: Annotated[list[Path], Argument(metavar="LONG_AUDIO...", help="Recordings of one speaker.")],
     out: Annotated[Path, Option(help="The dataset's folder, for metadata.csv and wavs/.")],
-    language: Annotated[str | None, Option(help="A code such as en. Default: Whisper detects it.")] = None,
+    language: Annotated[str | None, Option(help="A language code such as en. Default: detected.")] = None,
     speaker: Annotated[str | None, Option(help="The voice's name. Default: the name of --out.")] = None,
     whisper: Whisper = WHISPER,
-    min_seconds: Annotated[float, Option(help="The shortest clip.")] = SHORTEST,
-    max_seconds: Annotated[float, Option(help="The longest clip, at most 30.")] = LONGEST,
+    min_seconds: Annotated[float, Option(help="The minimum length of a clip.")] = SHORTEST,
+    max_seconds: Annotated[float, Option(help="The maximum length of a clip, at most 30.")] = LONGEST,
     min_pause: Annotated[float, Option(help="The shortest pause to cut at, in seconds.")] = PAUSE,
 ) -> None:
     """Cut long recordings at their pauses, and transcribe them into a dataset."""
@@ -55,9 +54,12 @@ def check(
     encoding: Encoding = None,
     audio_dir: AudioDir = None,
     language: Annotated[str | None, Option(help="The recordings' language. Default: the list's, or en.")] = None,
-    cache: Annotated[Path | None, Option(help="A folder that remembers the audio between checks.")] = None,
+    cache: Annotated[Path | None, Option(help="A folder for caching the analysis of the audio.")] = None,
     screen: Annotated[
-        Screen, Option(help="The clips to screen for other speakers, music and noise. A sample is up to 20 minutes.")
+        Screen,
+        Option(
+            help="Which clips to screen for other speakers, music and noise. `sample` takes up to 20 minutes of audio."
+        ),
     ] = Screen.SAMPLE,
 ) -> None:
     """Show how a dataset is read, and what is wrong with it."""
@@ -69,17 +71,15 @@ def check(
 
 def suspects(
     run: Run,
-    top: Annotated[int | None, Option(min=1, help="How many to list. Default: 20, or with --json all.")] = None,
+    top: Annotated[int | None, Option(min=1, help="How many clips to list. Default: 20, or with --json all.")] = None,
     step: Step = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List the training clips that are least likely to say their transcripts, by the run's aligner."""
-    chosen = parse_step(step)
-
+    """List the training clips whose audio matches their transcript worst, according to the run's aligner."""
     from dstts.data.clips import position
     from dstts.tools.suspects import rank_run
 
-    ranking = rank_run(run, chosen, top or (None if as_json else 20))
+    ranking = rank_run(run, step, top or (None if as_json else 20))
     if as_json:
         print(json.dumps(ranking.model_dump(mode="json"), indent=2))
         return

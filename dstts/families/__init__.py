@@ -1,8 +1,8 @@
-"""The model families that come with dstts."""
+"""Provide the model families that come with dstts."""
 
 import torch
 
-# An older torch fails to import its compiler under `torch.device("meta")`, where a network's first use of transformers
-# would import it. So this does.
+# An older torch fails to import its compiler under `torch.device("meta")`, which happens when a model first uses
+# transformers there. This call imports the compiler in advance.
 if torch.__version__ < "2.11":
     torch.compiler.reset()

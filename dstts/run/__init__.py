@@ -1,4 +1,4 @@
-"""What each rank runs: it checks everything with the others, then hands the job to the trainer."""
+"""Run training on one rank: check the config and data together with the other ranks, then start the trainer."""
 
 import argparse
 from collections.abc import Collection, Sequence
@@ -7,17 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from dstts.api import Checkpoint, Config, UserError
 from dstts.api.registry import family_named
-from dstts.config.schema import Config
 from dstts.console import diverting
 from dstts.data.readers.hub import download_datasets
-from dstts.errors import UserError
 from dstts.evaluation.monitor import RunMonitor
 from dstts.run.config import resolve_config
 from dstts.run.data import describe_data, read_data
 from dstts.run.downloads import download_models
 from dstts.storage import run_folder, run_lock
-from dstts.storage.checkpoint import Checkpoint, find_checkpoint
+from dstts.storage.checkpoint import find_checkpoint
 from dstts.storage.origin import origin_of
 from dstts.trainer import resuming
 from dstts.trainer.cluster.ranks import Ranks, SharedError
@@ -41,39 +40,39 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Trainer":
+    """Prepare and run one rank's training from its command-line arguments, and return the finished trainer."""
     ranks = context.ranks
     console = context.console
     path, overrides = ranks.together(partial(_parse, arguments))
-    # Each node reads its own copy, so that its paths can be its own.
+    # Each node reads its own copy of the config, so that paths may differ between nodes.
     config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
     deepspeed = ranks.together(partial(ds_config.read, config.deepspeed))
-    _require_same("config", _apart_from_paths(config) | {"deepspeed": deepspeed}, ranks)
-    precision = choose_precision(family_named(config.family).precision(config), ranks)
+    _require_same("config", _config_without_paths(config) | {"deepspeed": deepspeed}, ranks)
+    family = family_named(config.family)
+    precision = choose_precision(family.precision(config), ranks)
     ranks.once(partial(download_datasets, config.data), per=ranks.nodes[ranks.rank])
     download_models(config, ranks)
     with ExitStack() as stack:
         writer = enter_run(config, context, stack)
         checkpoint = resuming.checkpoint_to_resume(config.run_dir, context, writer)
-        source = None if checkpoint else _source_of_weights(config, context)
+        source = None if checkpoint else _start_from_checkpoint(config, context)
 
-        places = [each.path for each in config.data.sources]
-        read = partial(read_data, config, checkpoint or source, console)
-        assets, dataset, corpus = ranks.once(read, per=tuple(places))
+        earlier = checkpoint or source
+        data_paths = tuple(each.path for each in config.data.sources)
+        assets, dataset, corpus = ranks.once(partial(read_data, config, earlier, console), per=data_paths)
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
 
         def clip_name(clip: int) -> str:
             return dataset.clips[clip].name
 
-        earlier = checkpoint or source
         origin = (earlier and earlier.manifest.origin) or ranks.once(partial(origin_of, config.model.get("base")))
-        family = family_named(config.family)
         warnings = list[str]()
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
             ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
-            go_on = partial(resuming.continue_run, checkpoint, config, corpus, clip_name)
-            continued, checkpoint, warnings = ranks.together(go_on)
+            resume = partial(resuming.continue_run, checkpoint, config, corpus, clip_name)
+            continued, checkpoint, warnings = ranks.together(resume)
             if continued != config:
                 config = continued
                 recipe = family.recipe(continued, assets, dataset)
@@ -93,21 +92,31 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
 
 
 def enter_run(config: Config, context: RankContext, stack: ExitStack) -> bool:
-    """Take the run's folder until the stack closes. Tells whether this rank writes there."""
+    """Lock the run's folder and redirect this rank's output to its log, until `stack` closes.
+
+    Return whether this rank is the one that writes to the folder.
+    """
     ranks = context.ranks
-    log = config.run_dir / "logs" / f"rank-{context.ranks.rank}.log"
+    log = config.run_dir / "logs" / f"rank-{ranks.rank}.log"
     stack.enter_context(context.watchdog.limiting(other_limit(config)))
     writer = ranks.claim(config.run_dir)
-    ranks.together(lambda: run_folder.require_ours(config.run_dir) if writer else None)
-    ranks.together(lambda: writer and stack.enter_context(run_lock.owning(config.run_dir)))
-    ranks.together(lambda: stack.enter_context(diverting(log)))
+
+    def take_folder() -> None:
+        if writer:
+            run_folder.require_ours(config.run_dir)
+            stack.enter_context(run_lock.owning(config.run_dir))
+
+    ranks.together(take_folder)
+    ranks.together(partial(stack.enter_context, diverting(log)))
     context.console.log_file = log
     context.watchdog.stops.file = config.run_dir / run_lock.STOP_FILE if writer else None
     return writer
 
 
-def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | None:
-    if (folder := config.start_from) is None:
+def _start_from_checkpoint(config: Config, context: RankContext) -> Checkpoint | None:
+    """Return the checkpoint that `start_from` names, after checking that all nodes see the same one."""
+    folder = config.start_from
+    if folder is None:
         return None
 
     def find() -> tuple[Checkpoint, list[str]]:
@@ -115,8 +124,10 @@ def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | Non
             source, damage = find_checkpoint(folder)
         except UserError as error:
             raise UserError(f"start_from: {error}") from error
-        if (family := source.manifest.config["family"]) != config.family:
-            raise UserError(f"start_from: {folder} is a run of the {family} family, not of {config.family}.")
+        if source.config.family != config.family:
+            raise UserError(
+                f"start_from: {folder} is a run of the {source.config.family} family, not of {config.family}."
+            )
         return source, damage
 
     source, damage = context.ranks.once(find, per=context.ranks.nodes[context.ranks.rank])
@@ -126,26 +137,30 @@ def _source_of_weights(config: Config, context: RankContext) -> Checkpoint | Non
     return source
 
 
-def _apart_from_paths(config: Config) -> dict[str, Any]:
+def _config_without_paths(config: Config) -> dict[str, Any]:
+    """Return the config as a tree without its paths, which is the part that must be equal on all nodes."""
     sources = [[each.model_copy(update={"path": Path()}) for each in config.data.train], len(config.data.eval or ())]
     paths: Any = {"run_dir": True, "start_from": True, "model": True, "data": {"train", "eval", "cache", "lexicon"}}
     paths["evaluate"] = {"voices", "recogniser", "speaker_model"}
     tree = config.model_dump(mode="json", exclude=paths)
-    tree["model"] = _without(config.model | {"base": None}, family_named(config.family).path_keys)
+    tree["model"] = _mask_paths(config.model | {"base": None}, family_named(config.family).path_keys)
     return tree | {"phases": dict(enumerate(tree["phases"])), "data.train": repr(sources)}
 
 
-def _without(section: dict[str, Any], path_keys: Collection[str]) -> dict[str, Any]:
-    """A key of the same name elsewhere may hold a setting, which stays."""
-    kept = {}
+def _mask_paths(section: dict[str, Any], path_keys: Collection[str]) -> dict[str, Any]:
+    """Replace the absolute paths under `path_keys` with a placeholder. Other values of such keys stay."""
+    masked = dict(section)
     for key, value in section.items():
-        is_path = key in path_keys and isinstance(value, str) and Path(value).is_absolute()
-        kept[key] = _without(value, path_keys) if isinstance(value, dict) else "a path" if is_path else value
-    return kept
+        if isinstance(value, dict):
+            masked[key] = _mask_paths(value, path_keys)
+        elif key in path_keys and isinstance(value, str) and Path(value).is_absolute():
+            masked[key] = "a path"
+    return masked
 
 
-def _require_same(what: str, own: dict[str, Any], ranks: Ranks) -> None:
-    first, *others = ranks.gather(own)
+def _require_same(what: str, local: dict[str, Any], ranks: Ranks) -> None:
+    """Raise an error on all ranks if any rank's dict differs from that of rank 0."""
+    first, *others = ranks.gather(local)
     for node, other in zip(ranks.nodes[1:], others, strict=True):
         if other != first:
             difference = next(resuming.changes(first, other), "it has more")
@@ -161,7 +176,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse(arguments: Sequence[str] | None) -> tuple[Path, list[str]]:
     parser = _Parser(description="Train, or resume, the run that a config describes.", allow_abbrev=False)
-    parser.add_argument("--config", "--config_path", type=Path, required=True, help="the run's YAML file")
+    parser.add_argument("--config", "--config_path", type=Path, required=True, help="The run's YAML file.")
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)  # DeepSpeed's launcher adds it.
     parser.add_argument("overrides", nargs="*", metavar="dotted.key=value")
     parsed = parser.parse_intermixed_args(arguments)

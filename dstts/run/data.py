@@ -1,4 +1,4 @@
-"""Reading and checking a run's data, before any model is built."""
+"""Read and check a run's datasets, before any model is built."""
 
 import os
 from collections import defaultdict
@@ -6,29 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstts import files
-from dstts.api.family import Assets, Preparation
+from dstts.api import Assets, Checkpoint, Config, Preparation, UserError
 from dstts.api.registry import family_named
 from dstts.config.data import Data
 from dstts.config.relocation import Relocation
-from dstts.config.schema import Config
 from dstts.console import Console
 from dstts.data.cache import cache_root
 from dstts.data.clips import Clips, Rejected
 from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings, unnamed_speakers
 from dstts.data.report import Report, examine, minutes_lost, reading_of
-from dstts.errors import UserError
 from dstts.run.lexicon import lexicon_changes, read_lexicon, require_no_phonemes
-from dstts.storage.checkpoint import Checkpoint
 from dstts.text.lexicon import STORED
 
 
 def read_data(
     config: Config, checkpoint: Checkpoint | None, console: Console | None = None
 ) -> tuple[Assets, Dataset, Corpus]:
-    listings = _read(config, checkpoint, console).require_enough(config.data.max_rejected)
-    prepared, listings = _fit_to_model(config, checkpoint, listings)
-    dataset = replace(make_dataset(listings, config.data), unnamed=tuple(_unnamed(config, checkpoint)))
+    """Read a run's datasets, drop the clips that the model cannot use, and split off the validation clips."""
+    listings = _read_listings(config, checkpoint, console).require_enough(config.data.max_rejected)
+    prepared, listings = _prepare(config, checkpoint, listings)
+    dataset = replace(make_dataset(listings, config.data), unnamed=tuple(_default_speakers(config, checkpoint)))
     findings = examine(dataset.clips, prepared.sample_rate)
     warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
     warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
@@ -41,6 +39,7 @@ def read_data(
 
 
 def describe_data(config: Config, dataset: Dataset, console: Console, writer: bool) -> None:
+    """Print a summary of the dataset with its warnings, and list the rejected rows in the run's rejected.txt."""
     for line in dataset.readings:
         console.say(line)
     minutes = dataset.training.seconds().sum() / 60
@@ -59,11 +58,14 @@ def describe_data(config: Config, dataset: Dataset, console: Console, writer: bo
 
 
 def report_data(config: Config, checkpoint: Checkpoint | None, console: Console) -> Report:
-    """The same check in full. What would stop training is a warning here, so that every row can be listed."""
-    read = _read(config, checkpoint, console)
+    """Return the full report on a run's datasets for `dstts check`.
+
+    A problem that would stop training is only a warning here, so that every bad row can be listed.
+    """
+    read = _read_listings(config, checkpoint, console)
     if not read.training_clips:
         return Report(list(read), read.training_clips, [])
-    prepared, listings = _fit_to_model(config, checkpoint, read)
+    prepared, listings = _prepare(config, checkpoint, read)
     warnings = [*config.notes, *prepared.notes]
     split = None
     try:
@@ -79,17 +81,21 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
     )
 
 
-def _read(config: Config, checkpoint: Checkpoint | None, console: Console | None) -> Listings:
-    progress = console.progress if console else None
-    lexicon = read_lexicon(config, checkpoint if checkpoint and _resumes(config, checkpoint) else None)
-    listings = read_listings(config.data, cache_root(config), progress, _unnamed(config, checkpoint))
+def _read_listings(config: Config, checkpoint: Checkpoint | None, console: Console | None) -> Listings:
+    lexicon = read_lexicon(config, checkpoint if _resumes(config, checkpoint) else None)
+    listings = read_listings(
+        config.data, cache_root(config), console.progress if console else None, _default_speakers(config, checkpoint)
+    )
     for listing in listings:
         listing.clips.use_lexicon(lexicon)
     return listings
 
 
-def _unnamed(config: Config, checkpoint: Checkpoint | None) -> list[str]:
-    """A nameless speaker stays who they were in this run, also when their dataset moves, or others come and go."""
+def _default_speakers(config: Config, checkpoint: Checkpoint | None) -> list[str]:
+    """Return, for each dataset, the speaker name for its rows that name no speaker.
+
+    A resumed run keeps its earlier names, even if a dataset has moved or other datasets were added or removed.
+    """
     usual = unnamed_speakers(config.data)
     if checkpoint is None or not _resumes(config, checkpoint):
         return usual
@@ -105,14 +111,16 @@ def _unnamed(config: Config, checkpoint: Checkpoint | None) -> list[str]:
     return [names.get(path, name) for path, name in zip(paths, usual, strict=True)]
 
 
-def _resumes(config: Config, checkpoint: Checkpoint) -> bool:
-    """The checkpoint is this run's, or that of `start_from`."""
-    return checkpoint.folder.parent == config.run_dir
+def _resumes(config: Config, checkpoint: Checkpoint | None) -> bool:
+    """Tell whether a checkpoint belongs to this run, and not to the run that `start_from` names."""
+    return checkpoint is not None and checkpoint.folder.parent == config.run_dir
 
 
-def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Preparation, Listings]:
-    stored, resuming = (checkpoint.assets(), _resumes(config, checkpoint)) if checkpoint else ({}, False)
-    stored.pop(STORED, None)  # The lexicon is the config's, and no family's business.
+def _prepare(config: Config, checkpoint: Checkpoint | None, listings: Listings) -> tuple[Preparation, Listings]:
+    """Call the family's `prepare`, and return its result with the listings minus the clips that it rejects."""
+    stored = checkpoint.assets() if checkpoint else {}
+    resuming = _resumes(config, checkpoint)
+    stored.pop(STORED, None)  # The lexicon comes from the config, so the family does not get the stored one.
     clips = listings.training_clips
     prepared = family_named(config.family).prepare(config, clips, stored, resuming)
     if not prepared.reads_phonemes:
@@ -122,10 +130,10 @@ def _fit_to_model(config: Config, checkpoint: Checkpoint | None, listings: Listi
     return prepared, listings.without(prepared.rejection_reason)
 
 
-def _unknown_characters(read: Listings, kept: Listings, prepared: Preparation) -> dict[str, list[Rejected]]:
-    """Only the clips that the model refused can have any."""
+def _unknown_characters(read: Listings, accepted: Listings, prepared: Preparation) -> dict[str, list[Rejected]]:
+    """Return the rejected rows for each character that the tokenizer lacks, most frequent character first."""
     rows = defaultdict(list)
-    for before, after in zip(read, kept, strict=True):
+    for before, after in zip(read, accepted, strict=True):
         refused = before.clips.apart_from(after.clips)
         for index, clip in enumerate(refused):
             for character in prepared.unknown_characters(clip):

@@ -1,4 +1,4 @@
-"""Downloading and checking a new run's pretrained models, with the largest last."""
+"""Download and check the pretrained models that a new run needs, with the largest one last."""
 
 import torch
 
@@ -10,7 +10,10 @@ from dstts.trainer.cluster.ranks import Ranks
 
 
 def download_models(config: Config, ranks: Ranks) -> None:
-    """Download on one rank of each node. Call it before the time limits begin, since it may take hours."""
+    """Download a new run's pretrained models on one rank of each node.
+
+    Call this before the watchdog's time limits begin, because it may take hours.
+    """
     has_saved = any(ranks.gather(bool(saved_steps(config.run_dir))))
     if not has_saved:  # Otherwise the checkpoint has the base's weights, and the trainer checks the rest.
         ranks.once(lambda: _download(config), per=ranks.nodes[ranks.rank])

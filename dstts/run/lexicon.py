@@ -1,4 +1,4 @@
-"""A run's lexicon: reading it, checking that the model can use it, and noticing that it has changed."""
+"""Read a run's pronunciation lexicon, check that the model can use it, and detect changes to it."""
 
 from dstts.config.schema import Config
 from dstts.data.clips import Clips, position
@@ -10,9 +10,8 @@ from dstts.text.pronunciations import for_model
 
 def read_lexicon(config: Config, resumed: Checkpoint | None) -> Lexicon:
     """Read `data.lexicon`. If the file is gone, the error points to the checkpoint's copy."""
-    path = config.data.lexicon
     try:
-        return Lexicon.of(path)
+        return Lexicon.of(config.data.lexicon)
     except UserError as error:
         copy = resumed and resumed.folder / ASSETS / STORED
         remedy = f" The checkpoint has a copy: {copy}." if copy and copy.exists() else ""
@@ -20,19 +19,25 @@ def read_lexicon(config: Config, resumed: Checkpoint | None) -> Lexicon:
 
 
 def require_no_phonemes(clips: Clips) -> None:
-    """Refuse phonemes for a model that reads none. Leaving those clips out would lose the very words in question."""
+    """Raise an error if a transcript has `[word](/phonemes/)` markup, for a model that cannot read phonemes.
+
+    Dropping those clips instead would lose exactly the words that the user wants the model to learn.
+    """
     for index, (_, _, text, _, _) in enumerate(clips.identities()):  # Making millions of `Clip`s takes seconds.
         if b"](" not in text:
             continue
-        clip = clips[index]
         try:
             for_model(text.decode(errors="replace"), reads_phonemes=False)
         except UserError as error:
+            clip = clips[index]
             raise UserError(f"{position(clip.source, clip.line, clip.name)}: {error}") from error
 
 
 def lexicon_changes(lexicon: Lexicon, resumed: Checkpoint | None) -> list[str]:
-    """Return a warning if the lexicon is not the checkpoint's. The trainer names the clips that this affects."""
+    """Return a warning if the lexicon differs from the one in the resumed checkpoint.
+
+    The trainer reports separately which clips this affects.
+    """
     if resumed is None:
         return []
     earlier = Lexicon.stored_in(resumed.assets())

@@ -1,1 +1,1 @@
-"""What dstts stores: checkpoints, exports and a run's folder."""
+"""Read and write what dstts stores: checkpoints, exports and a run's folder."""

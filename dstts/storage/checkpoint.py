@@ -1,4 +1,4 @@
-"""The checkpoint format, and reading it. It is the same whatever the ranks and the ZeRO stage were."""
+"""Define the checkpoint format and read checkpoints. The format is the same for every world size and ZeRO stage."""
 
 import re
 from dataclasses import dataclass
@@ -24,42 +24,46 @@ ASSETS = "assets"
 MARKS = "clips/training.bin"
 PIN = "pinned"
 
-Step = int | Literal["best"] | None  # None: the newest
+Step = int | Literal["best"] | None  # None selects the newest checkpoint.
 
-# One folder down and no further, so that a manifest cannot point outside its checkpoint.
+# A name is exactly one folder deep, so that a manifest cannot point outside its checkpoint.
 FileName = Annotated[str, Field(pattern=r"^\w+/\w[\w.-]*$")]
 
 
 class DamageError(UserError):
-    """A checkpoint is not what was written."""
+    """Signal that a checkpoint's files are missing or differ from what was written."""
 
 
 class Best(BaseModel):
-    """The checkpoint with the best value of `save.best` so far."""
+    """Record which checkpoint has the best value so far of the metric in `save.best`."""
 
     measure: str
     step: int
     value: float
-    judge: str | None = None  # Values by different judges cannot be compared.
-    phase: str | None = None  # Nor can the losses of different kinds of phase. None: it is a score.
+    judge: str | None = None  # Values from different scoring models cannot be compared.
+    # Losses of different kinds of phase cannot be compared either. This is None for a speech metric.
+    phase: str | None = None
 
 
 class Position(BaseModel):
-    """Where a run stands. With the weights and the optimizers' state, this is all that resuming needs."""
+    """Record a run's progress. Resuming needs only this, the weights and the optimizer state."""
 
     step: int = 0
-    cursor: int = 0  # clips drawn from the stream so far
-    phase_steps: list[tuple[str, int]] = []  # each phase begun, with the steps taken in it
-    phase_cursor: int = 0  # the cursor when the last of them began
-    loss_scale: float = 2.0**16  # used in fp16 only
+    cursor: int = 0  # This counts the clips drawn from the data stream so far.
+    phase_steps: list[tuple[str, int]] = []  # This lists each started phase with its number of steps so far.
+    phase_cursor: int = 0  # This is the cursor at the start of the current phase.
+    loss_scale: float = 2.0**16  # Only fp16 training uses this.
     steps_at_scale: int = 0
     best: Best | None = None
-    evaluations_since_best: int = 0  # in this phase
-    stopped_early: list[int] = []  # the indices of earlier phases that ran out of patience
-    unscored: bool = False  # A checkpoint is saved before it is scored. A run that ends in between catches up.
-    whole_warmups: bool = False  # True: a warm-up may outlast its phase, as it did when the run began
+    evaluations_since_best: int = 0  # This counts only within the current phase.
+    stopped_early: list[int] = []  # These are the indices of the earlier phases that stopped early.
+    # A checkpoint is saved before it is scored. If the run ends in between, it is scored on resuming.
+    unscored: bool = False
+    # If this is set, a warm-up may be longer than its phase, as in runs of format version 1.
+    whole_warmups: bool = False
 
     def phase_at(self, step: int) -> str:
+        """Return the name of the training phase that a past step belongs to."""
         ends = accumulate(steps for _, steps in self.phase_steps)
         return next(name for (name, _), end in zip(self.phase_steps, ends, strict=True) if step <= end)
 
@@ -67,8 +71,8 @@ class Position(BaseModel):
 class StoredComponent(BaseModel):
     identity: dict[str, Any]
     weights: list[FileName]
-    optimizer: dict[str, FileName] = {}  # by kind of state, such as "exp_avg"
-    optimizer_steps: dict[str, int] = {}  # by parameter
+    optimizer: dict[str, FileName] = {}  # The keys are kinds of optimizer state, such as "exp_avg".
+    optimizer_steps: dict[str, int] = {}  # The keys are parameter names.
 
 
 class StoredFile(BaseModel):
@@ -77,15 +81,19 @@ class StoredFile(BaseModel):
 
 
 class Lineage(BaseModel):
-    """The checkpoints that one descends from. It outlasts them, so that a run recognises its own earlier exports."""
+    """Record the weight hashes of a checkpoint's predecessors in its run.
+
+    The record remains after those checkpoints are deleted, so a run can recognise its own earlier exports.
+    """
 
     digests: list[str] = []
-    since: int = 0  # It is complete after this step. Earlier releases kept no lineage.
+    since: int = 0  # The record is complete after this step. Earlier releases kept no lineage.
 
     @classmethod
     def after(cls, previous: "Checkpoint | None") -> "Lineage":
         """Return the lineage of the checkpoint that follows `previous`."""
-        if previous is None or previous.manifest.position.step == 0:  # At step 0 it is another run's `start_from`.
+        # A step of 0 means that it comes from `start_from`.
+        if previous is None or previous.manifest.position.step == 0:
             return cls()
         manifest = previous.manifest
         earlier = manifest.lineage or cls(since=manifest.position.step)
@@ -93,17 +101,20 @@ class Lineage(BaseModel):
 
 
 class Manifest(BaseModel):
+    """Define the content of checkpoint.json: the run's progress and config, and a checksum for each file."""
+
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     position: Position
     config: dict[str, Any]
-    changes: list[tuple[int, str]] = []  # each with the last step before it
-    former_run_dirs: list[str] = []  # Configs may still have the paths of those days.
-    dataset: str  # the fingerprint of the training clips' names, lengths and texts
-    audio: str | None = None  # of their samples. None: from version 1, which also read some datasets differently
-    held_out: str | None = None  # of the other clips
-    first_dataset: str | None = None  # `dataset` at the run's start
-    unnamed: list[str] = []  # for each dataset, the speaker of the rows that name none
+    changes: list[tuple[int, str]] = []  # Each change to the config is stored with the last step before it.
+    former_run_dirs: list[str] = []  # A config may still have paths in these earlier locations of the run.
+    dataset: str  # This is a fingerprint of the training clips' names, lengths and texts.
+    # This is a fingerprint of their audio. It is None in version 1, which also read some datasets differently.
+    audio: str | None = None
+    held_out: str | None = None  # This is a fingerprint of the validation clips.
+    first_dataset: str | None = None  # This is the value of `dataset` when the run started.
+    unnamed: list[str] = []  # For each dataset, this is the speaker of the rows that name none.
     origin: Origin | None = None
     lineage: Lineage | None = None
     components: dict[str, StoredComponent]
@@ -119,18 +130,21 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Give access to the weights, optimizer state, assets and config in a checkpoint's folder."""
+
     folder: Path
     manifest: Manifest
 
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
+        """Read a checkpoint's manifest, and migrate it if it has an older format. No other file is checked."""
         path = folder / MANIFEST
         try:
             read_json(path)
         except UserError as error:
             raise DamageError(str(error)) from error
         try:
-            return cls(folder, _migrated(Manifest.model_validate(read_versioned(path, FORMAT, FORMAT_VERSION))))
+            return cls(folder, _migrate(Manifest.model_validate(read_versioned(path, FORMAT, FORMAT_VERSION))))
         except ValidationError as error:
             problem = error.errors()[0]
             raise DamageError(f"{path} is damaged: {dotted(problem['loc'])}: {problem['msg']}.") from error
@@ -141,7 +155,7 @@ class Checkpoint:
         return validate_cached(Config, self.manifest.config)
 
     def verify(self, skip: str | None = None) -> None:
-        """Check the files against the manifest, but for those whose names begin with `skip`."""
+        """Check each file's size and checksum against the manifest, except for names that begin with `skip`."""
         for name, stored in self.manifest.files.items():
             if skip is not None and name.startswith(skip):
                 continue
@@ -165,19 +179,19 @@ class Checkpoint:
         return {path.name: path.read_bytes() for path in paths}
 
     def marks(self) -> bytes:
-        """Of the clips that it was trained on. Version 1 has none."""
+        """Return the per-clip fingerprints of the training data, which are empty in format version 1."""
         return (self.folder / MARKS).read_bytes() if MARKS in self.manifest.files else b""
 
 
-def _migrated(manifest: Manifest) -> Manifest:
-    """A run of version 1 goes on as it began."""
+def _migrate(manifest: Manifest) -> Manifest:
+    """Upgrade a manifest of format version 1 in place, so that its run resumes with its original behaviour."""
     if manifest.format_version == 1:
         position = manifest.position
         config = manifest.config
         position.whole_warmups = True
-        if (best := position.best) and best.measure not in SCORES:
-            best.phase = position.phase_at(best.step)
-        # Batch norm took a whole step, unless smaller micro-batches had been asked for.
+        if position.best and position.best.measure not in SCORES:
+            position.best.phase = position.phase_at(position.best.step)
+        # Batch norm used a whole step's clips, unless the config asked for smaller micro-batches.
         if config["family"] in ("tacotron2", "tacotron", "wavernn") and config["batch"]["micro_seconds"] >= 720:
             config["model"]["norm_clips"] = 0
     manifest.format_version = FORMAT_VERSION
@@ -194,22 +208,24 @@ def saved_steps(run_dir: Path) -> list[int]:
 
 
 def pinned_steps(run_dir: Path) -> list[int]:
-    """A run never removes these."""
+    """Return the steps of the pinned checkpoints, which a run never deletes."""
     return [step for step in saved_steps(run_dir) if (step_folder(run_dir, step) / PIN).exists()]
 
 
 def require_step(step: object) -> None:
+    """Raise an error unless a `step` argument of the Python API is an integer, "best" or None."""
     if step != "best":
         require_type("step", step, int | None, "a whole number or 'best'")
 
 
 def best_or_newest(run: Path) -> Step:
+    """Return "best" if a run has a best checkpoint, and otherwise None, which selects the newest one."""
     newest = newest_checkpoint(run)
     return "best" if newest and newest.manifest.position.best else None
 
 
 def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
-    """The newest checkpoint that passes `verify`, and what is wrong with each newer one."""
+    """Return a run's newest undamaged checkpoint, and an error message for each newer, damaged one."""
     damage: list[str] = []
     for step in reversed(saved_steps(run_dir)):
         try:
@@ -222,22 +238,26 @@ def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | N
 
 
 def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
-    """A quick look, which checks no more than the manifest."""
+    """Return a run's newest checkpoint whose manifest is readable, without checking its other files."""
     return newest_sound(run_dir, skip="")[0]
 
 
 def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]]:
-    """A checkpoint with sound weights, from a run's folder or its own, and the damage that was passed over."""
+    """Return a checkpoint with undamaged weights, and a warning for each damaged one that was skipped.
+
+    `run` may be a run's folder or a checkpoint's own folder.
+    """
     skip = "optimizer/"
     damage = list[str]()
-    if step == "best" and saved_steps(run):
+    steps = saved_steps(run)
+    if step == "best" and steps:
         step, damage = _best_step(run)
     if (run / MANIFEST).is_file() and step is None:
         folder = run
-    elif not (steps := saved_steps(run)):
+    elif not steps:
         raise UserError(f"{run} holds no checkpoint. Give the run_dir of a run that has saved one.")
     elif step is None:
-        checkpoint, damage = _require_sound(run, skip)
+        checkpoint, damage = _require_intact(run, skip)
         return checkpoint, [f"{problem} Step {checkpoint.manifest.position.step} is used." for problem in damage]
     elif isinstance(step, int) and step in steps:
         folder = step_folder(run, step)
@@ -248,8 +268,8 @@ def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]
     return checkpoint, damage
 
 
-def _require_sound(run: Path, skip: str) -> tuple[Checkpoint, list[str]]:
-    """Of a run that has saved."""
+def _require_intact(run: Path, skip: str) -> tuple[Checkpoint, list[str]]:
+    """Return a run's newest undamaged checkpoint and the damage to newer ones, or raise if all are damaged."""
     checkpoint, damage = newest_sound(run, skip)
     if checkpoint is None:
         raise DamageError(f"{damage[0]} No other checkpoint is sound.")
@@ -257,7 +277,7 @@ def _require_sound(run: Path, skip: str) -> tuple[Checkpoint, list[str]]:
 
 
 def _best_step(run: Path) -> tuple[int, list[str]]:
-    newest, damage = _require_sound(run, skip="")
+    newest, damage = _require_intact(run, skip="")
     position = newest.manifest.position
     if position.best is None:
         raise UserError(f"{run} has no best checkpoint: it has not yet measured what its save.best names.")

@@ -1,6 +1,6 @@
-"""Download from the Hugging Face Hub. It is asked once, with a time limit, and the cache is used if it does not answer.
+"""Download from the Hugging Face Hub, and use the local cache if the Hub does not answer in time.
 
-A name is a model's id, or `datasets/ORG/NAME` as in the Hub's URLs.
+Each process queries a repository only once. A name is a model's id, or `datasets/ORG/NAME` as in the Hub's URLs.
 """
 
 import queue
@@ -17,27 +17,30 @@ Patterns = tuple[str, ...]
 
 
 class Answer(NamedTuple):
-    commit: str | None = None  # the newest
+    """Hold the Hub's metadata for a repository, or the reason why the request failed."""
+
+    commit: str | None = None  # This is the newest commit.
     problem: str = ""
     reached: bool = True
-    card: Mapping[str, Any] = {}  # the header of its model card
+    card: Mapping[str, Any] = {}  # This is the YAML header of its model card.
     files: tuple[str, ...] = ()
     gated: bool = False
 
 
-# A process keeps the commit that it has begun with, even if another one downloads a newer.
+# A process keeps using the commit that it started with, even if another process downloads a newer one.
 _answers: dict[str, Answer] = {}
 _folders: dict[tuple[str, Patterns], Path] = {}
 
 
 def ask(name: str) -> Answer:
+    """Return the Hub's metadata for a repository. Only the first call in a process sends a request."""
     if name not in _answers:
         _answers[name] = _request(name)
     return _answers[name]
 
 
 def forget(name: str) -> None:
-    """After a failure, since a notebook may try again: with a login, or a connection."""
+    """Drop a repository's cached metadata after a failure, so that a notebook can retry after logging in."""
     _answers.pop(name, None)
 
 
@@ -49,9 +52,12 @@ def _repository(name: str) -> tuple[str, str]:
 
 
 def _request(name: str) -> Answer:
-    """In a thread, since the client's own limit holds for each of a host's addresses, and not for looking them up."""
-    from huggingface_hub import HfApi, constants
-    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
+    """Request a repository's metadata from the Hub, with one overall time limit.
+
+    The request runs in a thread, because the client's own timeout applies to each of a host's addresses separately, and
+    does not cover the DNS lookup.
+    """
+    from huggingface_hub import HfApi, constants, errors
 
     answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
     repo_id, kind = _repository(name)
@@ -62,9 +68,9 @@ def _request(name: str) -> Answer:
             card = info.card_data.to_dict() if info.card_data else {}
             files = tuple(file.rfilename for file in info.siblings or ())
             answers.put(Answer(info.sha, card=card, files=files, gated=bool(info.gated)))
-        except GatedRepoError:
+        except errors.GatedRepoError:
             answers.put(Answer(None, "it is gated", gated=True))
-        except HfHubHTTPError as error:
+        except errors.HfHubHTTPError as error:
             answers.put(Answer(None, first_line(error), reached=error.response.status_code < 500))
         except Exception as error:  # noqa: BLE001 (the HTTP library, and so its errors, differ between versions)
             answers.put(Answer(None, first_line(error), reached=False))
@@ -79,7 +85,8 @@ def _request(name: str) -> Answer:
 def newest(name: str, patterns: Patterns) -> Path:
     """Return a folder with the repository's files that match, and download them unless the cache is up to date."""
     answer = ask(name)
-    if (known := _folders.get((name, patterns))) and answer.commit in (None, known.name):
+    known = _folders.get((name, patterns))
+    if known and answer.commit in (None, known.name):
         return known
     folder = _in_cache(name, patterns)
     if answer.commit:
@@ -93,32 +100,45 @@ def newest(name: str, patterns: Patterns) -> Path:
             raise UserError(_how_to_get_access(name))
         repo_id, kind = _repository(name)
         problem = f"'{repo_id}' is neither a path here nor a {kind} that the Hub serves ({answer.problem})."
-        raise UserError(problem + " If it is private, log in with `hf auth login`." * answer.reached)
+        hint = " If it is private, log in with `hf auth login`." if answer.reached else ""
+        raise UserError(problem + hint)
     _folders[name, patterns] = folder
     return folder
 
 
 def _is_up_to_date(folder: Path, answer: Answer, patterns: Patterns) -> bool:
-    """Check this here, because the client shows its progress bars even when it has nothing to download."""
+    """Tell whether a cached snapshot has the newest commit and all wanted files.
+
+    The Hub's client could check this too, but it shows progress bars even when there is nothing to download.
+    """
     from huggingface_hub.utils import filter_repo_objects
 
     wanted = filter_repo_objects(answer.files, allow_patterns=list(patterns))
     return folder.name == answer.commit and all((folder / file).exists() for file in wanted)
 
 
-def _download(name: str, patterns: Patterns) -> Path:
+def _snapshot(name: str, patterns: Patterns, **options: Any) -> Path:
     from huggingface_hub import snapshot_download
 
     repo_id, kind = _repository(name)
+    return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(patterns), **options))
+
+
+def _download(name: str, patterns: Patterns) -> Path:
     try:
-        return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(patterns)))
-    except Exception as error:  # as in `_request`
-        problem = gate_problem(name, error) or f"cannot download '{repo_id}' ({first_line(error)}). Try again."
+        return _snapshot(name, patterns)
+    except Exception as error:  # The HTTP library's errors differ between versions.
+        problem = (
+            gate_problem(name, error) or f"cannot download '{_repository(name)[0]}' ({first_line(error)}). Try again."
+        )
         raise UserError(problem) from error
 
 
 def gate_problem(name: str, error: BaseException | None) -> str | None:
-    """Say how to get access if the repository's gate caused this error. The client and transformers wrap that cause."""
+    """Return instructions for getting access if an error was caused by a gated Hub repository, or else None.
+
+    The Hub's client and transformers wrap the original error, so the whole chain of causes is searched.
+    """
     from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 
     while error is not None:
@@ -138,7 +158,7 @@ def _how_to_get_access(name: str) -> str:
 
 
 def downloaded(name: str, patterns: Patterns) -> Path:
-    """What `newest` gave, in this process or another. The Hub is asked only if that is gone."""
+    """Return the local folder of a repository that was downloaded earlier, and contact the Hub only if it is gone."""
     if (name, patterns) not in _folders:
         folder = None if name in _answers else _in_cache(name, patterns)
         _folders[name, patterns] = folder or newest(name, patterns)
@@ -146,16 +166,16 @@ def downloaded(name: str, patterns: Patterns) -> Path:
 
 
 def _in_cache(name: str, patterns: Patterns) -> Path | None:
-    from huggingface_hub import snapshot_download
-
-    repo_id, kind = _repository(name)
+    """Return the cached snapshot of a repository, or None if there is none."""
     try:
-        return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=list(patterns), local_files_only=True))
-    except (FileNotFoundError, ValueError):  # It lacks some of the files, or no model can have that name.
+        return _snapshot(name, patterns, local_files_only=True)
+    # The cache lacks some of the files, or the name is not a valid repository id.
+    except (FileNotFoundError, ValueError):
         return None
 
 
 def warn_of_cache(name: str) -> None:
+    """Warn that a cached copy is used because the Hub did not serve a repository, unless the user is offline."""
     from huggingface_hub import constants
 
     if not constants.HF_HUB_OFFLINE:
@@ -165,7 +185,7 @@ def warn_of_cache(name: str) -> None:
 
 @contextmanager
 def offline() -> Iterator[None]:
-    """In here the Hub's client, and transformers with it, reads only the cache."""
+    """Make the Hub's client, and therefore transformers, read only from the local cache inside this block."""
     from huggingface_hub import constants
 
     before = constants.HF_HUB_OFFLINE

@@ -1,4 +1,4 @@
-"""Other tools' `torch.save` files. Reading one runs none of its code."""
+"""Read and write other tools' `torch.save` files. Reading a file never runs code from it."""
 
 import pickle
 import re
@@ -16,12 +16,14 @@ import torch
 from dstts.errors import UserError, first_line
 from dstts.files import reading
 
-_MALFORMED = (OSError, RuntimeError, ValueError, EOFError, LookupError, TypeError, AttributeError, AssertionError)
-_MALFORMED += (pickle.UnpicklingError, zipfile.BadZipFile, struct.error)  # type: ignore[assignment]
+_MALFORMED = (
+    *(OSError, RuntimeError, ValueError, EOFError, LookupError, TypeError, AttributeError, AssertionError),
+    *(pickle.UnpicklingError, zipfile.BadZipFile, struct.error),
+)
 
 
 class Inert(dict[Any, Any]):
-    """Stands in for every class and function that the file names. It keeps their items and attributes as its items."""
+    """Replace any class or function that a pickle names with a harmless dict of its items and attributes."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -37,13 +39,13 @@ class Inert(dict[Any, Any]):
         return id(self)
 
     def extend(self, items: Any) -> None:
-        """For a list's subclass."""
+        """Discard the items that pickle adds to a subclass of `list`."""
 
     append = extend
 
 
 def _number(kind: Inert, raw: Any) -> Any:
-    """numpy's scalar."""
+    """Rebuild a pickled numpy scalar as a Python number, or return None if its dtype is not numeric."""
     code = kind.arguments[0]
     return np.frombuffer(raw, code).item() if re.fullmatch("[iufb][1248]", code) else None
 
@@ -66,11 +68,16 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
 
 
 class _Unpickler(pickle.Unpickler):
-    """Torch's own safe one takes no stand-ins for dictionaries, nor any in files from before its version 1.6."""
+    """Unpickle tensors and plain containers, and replace every other class with `Inert`.
+
+    Torch's own safe unpickler accepts no substitutes for dict subclasses, and none at all in files from before torch
+    1.6.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         if function := _HARMLESS.get(f"{module}.{name}"):
-            return lambda *arguments: function(*arguments)  # A new one, since a file can set its attributes.
+            # Return a new function each time, because a pickle can set attributes on it.
+            return lambda *arguments: function(*arguments)
         return type("Inert", (Inert,), {})
 
 
@@ -80,21 +87,22 @@ _PICKLE = SimpleNamespace(
 
 
 def read_pickle(path: Path) -> Any:
-    """Tensors are mapped, not read, so a look at a large file is quick."""
+    """Load a `torch.save` file without running its code. Tensors in the zip format are memory-mapped."""
     with reading(path), path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise UserError(f"{path} is a Git LFS pointer, not the weights themselves. Run `git lfs pull`.")
     if path.suffix == ".py":
         raise UserError(f"{path} is a program, and holds no weights. `dstts init --base {path}` makes a config of it.")
+    is_zip = start.startswith(b"PK")
     try:
-        if modern := start.startswith(b"PK"):
+        if is_zip:
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("constants.pkl") for name in archive.namelist()):
                     raise ValueError("it is a TorchScript program")
         elif not start.startswith(b"\x80"):
             raise ValueError("torch did not write it")
-        return torch.load(path, map_location="cpu", pickle_module=_PICKLE, weights_only=False, mmap=modern)
+        return torch.load(path, map_location="cpu", pickle_module=_PICKLE, weights_only=False, mmap=is_zip)
     except _MALFORMED as error:
         raise UserError(
             f"cannot read {path} as weights ({first_line(error)}). It may be cut short: download it again."
@@ -102,5 +110,5 @@ def read_pickle(path: Path) -> Any:
 
 
 def write_pickle(value: Any, path: Path) -> None:
-    with path.open("wb") as file:  # Through Python, a full disk is an OSError.
+    with path.open("wb") as file:  # With a Python file object, a full disk raises OSError.
         torch.save(value, file)

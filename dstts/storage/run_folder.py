@@ -1,8 +1,9 @@
-"""A run's own files, config.yaml and metrics.jsonl, in a folder that may also hold other people's."""
+"""Manage a run's config.yaml and metrics.jsonl, in a folder that may also hold the user's own files."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,27 @@ from dstts.storage.run_lock import LOCK_FILE
 
 METRICS = "metrics.jsonl"
 DROPPED = "logs/dropped-metrics.jsonl"
-UNSAVED = ".unsaved"  # It tells a run that has not saved yet from one whose checkpoints were taken away.
+UNSAVED = ".unsaved"  # This file distinguishes a run that has not saved yet from one whose checkpoints were removed.
 _CONFIG = "config.yaml"
-_CONFIG_BESIDE_ANOTHER = "dstts-config.yaml"
+_FALLBACK_CONFIG = "dstts-config.yaml"
 _HEADER = "# Written by dstts at each start, with every default filled in. It is itself valid for --config.\n"
-_REPLACED = (METRICS, _CONFIG_BESIDE_ANOTHER, "report.html", "rejected.txt", "evaluations")
+_REPLACED = (METRICS, _FALLBACK_CONFIG, "report.html", "rejected.txt", "evaluations")
 
 
 def config_path(run_dir: Path) -> Path:
+    """Return the path of a run's resolved config: config.yaml, or another name if the user has such a file there."""
     usual = run_dir / _CONFIG
-    return usual if not usual.exists() or is_record(usual) else run_dir / _CONFIG_BESIDE_ANOTHER
+    return usual if not usual.exists() or is_record(usual) else run_dir / _FALLBACK_CONFIG
 
 
 def is_record(path: Path) -> bool:
+    """Tell whether a file is a resolved config that dstts wrote into a run's folder."""
     with files.reading(path):
         return path.is_file() and path.read_bytes().startswith(_HEADER.strip().encode())
 
 
 def write_config(config: Config, changes: Sequence[tuple[int, str]]) -> None:
+    """Write the resolved config into the run's folder, with its history of changes as comments."""
     tree = config.model_dump(mode="json", exclude_none=True)
     text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     history = "".join(f"# After step {step}: {repr(change)[1:-1]}.\n" for step, change in changes)
@@ -41,7 +45,7 @@ def write_config(config: Config, changes: Sequence[tuple[int, str]]) -> None:
 
 
 def require_ours(run_dir: Path) -> None:
-    """A folder that dstts has never used must hold nothing that a run would replace."""
+    """Raise an error if a run would overwrite the user's files in a folder that dstts has never used."""
     with files.writing(run_dir):
         steps = [step_folder(run_dir, step) for step in saved_steps(run_dir)]
         traces = [run_dir / LOCK_FILE, *(folder / MANIFEST for folder in steps)]
@@ -52,7 +56,7 @@ def require_ours(run_dir: Path) -> None:
 
 
 def require_no_lost_run(run_dir: Path) -> None:
-    """For a folder without checkpoints."""
+    """Raise an error if a folder without checkpoints holds the metrics of a run that once saved some."""
     if (run_dir / METRICS).is_file() and not (run_dir / UNSAVED).exists() and next(read_metrics(run_dir), None):
         raise UserError(
             f"{run_dir} has the {METRICS} of a run, but none of its checkpoints. To go on, put a step-N folder back. "
@@ -61,14 +65,14 @@ def require_no_lost_run(run_dir: Path) -> None:
 
 
 class MetricsLog:
+    """Append training metrics to a run's metrics.jsonl."""
+
     def __init__(self, run_dir: Path, resumed_step: int) -> None:
-        """Opening moves the lines past the checkpoint to `DROPPED`, since their steps are taken again."""
+        """Open the log, and move the lines after the resumed step to `DROPPED`, because those steps run again."""
         self._path = run_dir / METRICS
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        kept = list[bytes]()
-        dropped = list[bytes]()
-        for line in lines:
-            (kept if _step_of(line) <= resumed_step else dropped).append(line)
+        is_kept = [_step_of(line) <= resumed_step for line in lines]
+        dropped = [line for line, keep in zip(lines, is_kept, strict=True) if not keep]
         with files.writing(run_dir):
             if dropped:
                 (run_dir / DROPPED).parent.mkdir(exist_ok=True)
@@ -78,7 +82,7 @@ class MetricsLog:
                 files.remove(run_dir / UNSAVED)
             else:
                 (run_dir / UNSAVED).touch()
-        files.write_bytes(self._path, b"".join(kept))
+        files.write_bytes(self._path, b"".join(compress(lines, is_kept)))
 
     def append(self, line: Mapping[str, Any]) -> None:
         # JSON has no NaN.
@@ -92,16 +96,19 @@ class MetricsLog:
 
 
 def read_metrics(run_dir: Path, start: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
-    """Each line from this byte on, and where it ends. The run may be writing its last one."""
-    with files.reading(path := run_dir / METRICS), path.open("rb") as file:
+    """Yield each complete line of metrics.jsonl from the byte offset `start`, with the offset at which it ends.
+
+    An incomplete last line is skipped, because the run may still be writing it.
+    """
+    with files.reading(run_dir / METRICS), (run_dir / METRICS).open("rb") as file:
         file.seek(start)
         for line in file:
             start += len(line)
-            if values := _parsed(line):
+            if values := _parse_line(line):
                 yield values, start
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _parse_line(line: bytes) -> dict[str, Any] | None:
     try:
         values = json.loads(line) if line.endswith(b"\n") else None
     except ValueError:
@@ -110,4 +117,5 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
 
 
 def _step_of(line: bytes) -> float:
-    return values["step"] if (values := _parsed(line)) else math.inf
+    """Return the step of a line in metrics.jsonl, or infinity if the line is damaged."""
+    return (_parse_line(line) or {}).get("step", math.inf)

@@ -1,1 +1,1 @@
-"""What the commands in `cli/` do, besides training."""
+"""Implement the commands in `cli/`, apart from training itself."""

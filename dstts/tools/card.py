@@ -1,4 +1,4 @@
-"""An export's README.md, in the form of the Hugging Face Hub's model cards. It names no path and no transcript."""
+"""Write an export's README.md as a Hugging Face model card, which reveals no local path and no transcript."""
 
 import re
 import shlex
@@ -10,21 +10,20 @@ import yaml
 
 from dstts.api.registry import family_named
 from dstts.errors import some
-from dstts.evaluation.records import FOLDER, before_and_after
-from dstts.evaluation.summary import summary_table
+from dstts.evaluation import records, summary
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import NATIVE, Model
 from dstts.storage.origin import Origin
 from dstts.text.languages import primary_language
 from dstts.text.lexicon import STORED
 
-_MOST_NAMED = 20
+_MAX_LISTED = 20
 
 
 def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings: bool) -> str:
-    """Write the card. `model.recordings` are those that the export leaves out."""
-    manifest = checkpoint.manifest
-    name = manifest.config["family"]
+    """Return the Markdown text of an export's model card. `model.recordings` are the clips that the export omits."""
+    name = checkpoint.config.family
+    step = checkpoint.manifest.position.step
     origin = _origin(checkpoint)
     languages = model.config.get("languages", ())
     voices = list(model.config.get("voices", ()))
@@ -34,14 +33,15 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
     header |= {"base_model": origin.name} if origin and origin.on_hub else {}
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
-        f"# A {_text(name)} model",
-        f"It was {heritage(checkpoint)} with dstts, for {manifest.position.step:,} step(s). Its weights are in fp32.",
+        f"# A {_escape(name)} model",
+        f"It was {heritage(checkpoint)} with dstts, for {step:,} step(s). Its weights are in fp32.",
         *_listed("Voices", voices),
         *_listed("Languages", languages),
         *_recordings(model, has_recordings),
         *_lexicon(model),
         "## Use",
         *_use(name, format, voices, needs_reference=bool(model.recordings) and not voices),
+        "## Scores",
         *_scores(checkpoint),
         "## Licence",
         *_licence(origin, family_named(name).notice),
@@ -50,13 +50,13 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
 
 
 def heritage(checkpoint: Checkpoint) -> str:
-    """Return the card's words for what the run started from."""
+    """Return the model card's phrase for how the run started: "fine-tuned from X" or "trained from scratch"."""
     origin = _origin(checkpoint)
-    return f"fine-tuned from {_text(origin.name)}" if origin else "trained from scratch"
+    return f"fine-tuned from {_escape(origin.name)}" if origin else "trained from scratch"
 
 
 def _origin(checkpoint: Checkpoint) -> Origin | None:
-    base = checkpoint.manifest.config["model"].get("base")
+    base = checkpoint.config.model.get("base")
     return checkpoint.manifest.origin or (Origin.named(base) if base else None)
 
 
@@ -76,12 +76,12 @@ def _lexicon(model: Model) -> Iterator[str]:
 
 
 def _listed(title: str, names: Sequence[str]) -> list[str]:
-    return [f"{title}: {some(list(map(_text, names)), _MOST_NAMED)}."] if names else []
+    return [f"{title}: {some(list(map(_escape, names)), _MAX_LISTED)}."] if names else []
 
 
 def _use(family: str, format: str, voices: Sequence[str], needs_reference: bool) -> Iterator[str]:
     if format != NATIVE:
-        yield f"It has the format `{format}`, and takes the place of the original's weights in its own tools."
+        yield f"It has the format `{format}`, and replaces the upstream model's weights in that project's own tools."
     elif family_named(family).speaker is None:
         yield "It reads no text itself. Give it to `dstts speak` as `--vocoder`."
     elif needs_reference:
@@ -95,24 +95,23 @@ def _use(family: str, format: str, voices: Sequence[str], needs_reference: bool)
 
 
 def _scores(checkpoint: Checkpoint) -> Iterator[str]:
-    yield "## Scores"
-    evaluations = before_and_after(checkpoint.folder.parent / FOLDER, checkpoint.manifest.position.step)
+    evaluations = records.before_and_after(checkpoint.folder.parent / records.FOLDER, checkpoint.manifest.position.step)
     after = evaluations.get("after")
     if after is None or not after.held_out:
         yield "This checkpoint has not been scored. `dstts evaluate` does that."
         return
-    heading, *rows = summary_table(evaluations)
-    yield "\n".join(f"| {' | '.join(map(_text, row))} |" for row in (heading, ["---"] * len(heading), *rows))
+    heading, *rows = summary.summary_table(evaluations)
+    yield "\n".join(f"| {' | '.join(map(_escape, row))} |" for row in (heading, ["---"] * len(heading), *rows))
     count = sum(take.prompt.kind == "held-out" for take in after.takes)
-    heard = f" The recogniser is {_text(Path(after.recogniser).name)}." if after.recogniser else ""
-    yield f"These are automatic scores, and {count} sentence(s) were held out of training for them.{heard}"
+    recogniser = f" The recogniser is {_escape(Path(after.recogniser).name)}." if after.recogniser else ""
+    yield f"These are automatic scores, and {count} sentence(s) were held out of training for them.{recogniser}"
 
 
 def _licence(origin: Origin | None, notice: str) -> Iterator[str]:
     if origin:
         stated = origin.licence.get("license_name") or origin.licence.get("license")
         if stated:
-            yield f"The base's licence is {_text(stated)}, and applies to these weights too."
+            yield f"The base's licence is {_escape(stated)}, and applies to these weights too."
         else:
             yield "The base's licence applies to these weights too. dstts has not found it: ask the base's makers."
         if notice:
@@ -120,6 +119,6 @@ def _licence(origin: Origin | None, notice: str) -> Iterator[str]:
     yield "The recordings' own terms apply as well, and so do the rights of the people whose voices these are."
 
 
-def _text(words: str) -> str:
-    """So that Markdown shows it as it is."""
+def _escape(words: str) -> str:
+    """Escape Markdown's special characters in a text, and put the text on one line."""
     return re.sub(r"([\\`*_\[\]<>|&#~$!])", r"\\\1", " ".join(words.split()))

@@ -1,4 +1,7 @@
-"""Check datasets, alone or against a run's model. torch is imported only for that model, or to screen speech."""
+"""Implement `dstts check`, which checks datasets alone or against the limits of a run's model.
+
+torch is imported only if a model is given, or if the audio is screened.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -33,6 +36,7 @@ def check_data(
 
 
 def show(report: Report, in_json: bool) -> None:
+    """Print a dataset report as text or JSON, and raise an error if no clip is usable."""
     if in_json:
         sys.stdout.writelines(as_json(report))
     else:
@@ -46,22 +50,20 @@ def show(report: Report, in_json: bool) -> None:
 def _against_model(
     data: Path | None, path: Path, options: Mapping[str, Any], cache: Path | None, console: Console
 ) -> tuple[Report, Path]:
-    """Return the report, and the run's cache folder."""
+    """Check a dataset against the model of a config, and return the report and the run's cache folder."""
     from dstts.run.config import resolve_config
     from dstts.run.data import report_data
     from dstts.storage.checkpoint import find_checkpoint, newest_checkpoint
 
     config = resolve_config(path, needs_data=data is None)
     train = config.data.train
-    evaluation = config.data.eval
     if data is not None:
-        same = [source for source in (*train, *(evaluation or ())) if source.path.resolve() == data.resolve()]
+        same = [source for source in config.data.sources if source.path.resolve() == data.resolve()]
         train = (same[0] if same else source_from_flags({"path": data}, {}),)
-        evaluation = None
     train = tuple(source_from_flags(dict(source), options) for source in train)
-    section = config.data.model_copy(update={"train": train, "eval": evaluation, "cache": cache or config.data.cache})
+    update = {"train": train, "eval": None if data else config.data.eval, "cache": cache or config.data.cache}
     checkpoint = newest_checkpoint(config.run_dir)
     if checkpoint is None and config.start_from:
         checkpoint, _ = find_checkpoint(config.start_from)
-    config = config.model_copy(update={"data": section})
+    config = config.model_copy(update={"data": config.data.model_copy(update=update)})
     return report_data(config, checkpoint, console), cache_root(config)

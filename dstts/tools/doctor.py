@@ -1,6 +1,6 @@
-"""`dstts doctor`: whether this machine, or each host of a hostfile, can train.
+"""Implement `dstts doctor`, which checks whether this machine, or each host of a hostfile, can train.
 
-It must be able to report that torch does not load, so whatever needs torch is imported late.
+It must be able to report that torch does not load, so everything that needs torch is imported late.
 """
 
 import json
@@ -22,8 +22,8 @@ from dstts.drivers import WHEELS, explain_unusable_gpus, older_build_remedy, tor
 from dstts.errors import UserError, some
 from dstts.tools.machine import BYSTANDERS, IMPORTING, Gpu, Machine
 
-_HEADLINE = ("dstts", "torch", "deepspeed", "transformers")
-_OLDEST_GPU = (5, 0)  # that any torch build has kernels for
+_MAIN_PACKAGES = ("dstts", "torch", "deepspeed", "transformers")
+_OLDEST_GPU = (5, 0)  # No torch build has kernels for an older compute capability.
 INSPECTION_SECONDS = 300
 
 
@@ -37,6 +37,7 @@ class Finding:
 
 
 def examine(hostfile: Path | None, port: int) -> Iterator[Finding]:
+    """Yield the findings on this machine or on all hosts, and then run a real all-reduce if nothing is wrong."""
     hosts = None
     if hostfile:
         from dstts.trainer.cluster.hostfile import read_hostfile
@@ -50,7 +51,10 @@ def examine(hostfile: Path | None, port: int) -> Iterator[Finding]:
 
 
 def diagnose_machine(machine: Machine) -> Iterator[Finding]:
-    yield Finding("ok", ", ".join([f"Python {machine.python}", *(f"{n} {machine.versions[n]}" for n in _HEADLINE)]))
+    """Yield the findings on one machine's package versions, failed imports and GPUs."""
+    yield Finding(
+        "ok", ", ".join([f"Python {machine.python}", *(f"{n} {machine.versions[n]}" for n in _MAIN_PACKAGES)])
+    )
     for name, wanted in machine.required.items():
         version = machine.versions[name]
         if version is None or not SpecifierSet(wanted).contains(version, prereleases=True):
@@ -92,7 +96,7 @@ def _diagnose_devices(machine: Machine) -> Iterator[Finding]:
         yield Finding("problem", f"{explanation} nvidia-smi lists '{machine.driver_sees[0]}'.")
     for index, gpu in enumerate(machine.gpus):
         card = f"GPU {index} ({gpu.name}, {gpu.gigabytes:.0f} GB, sm_{gpu.capability[0]}{gpu.capability[1]})"
-        if problem := _lacking_kernels(gpu, machine):
+        if problem := _missing_kernels(gpu, machine):
             yield Finding("problem", f"{card} {problem}")
         elif gpu.failure:
             yield Finding("problem", f"{card} cannot compute: {gpu.failure}")
@@ -103,8 +107,11 @@ def _diagnose_devices(machine: Machine) -> Iterator[Finding]:
         yield Finding("warning", "/dev/shm is under 1 GB, which NCCL may run out of. In Docker, add --shm-size=8g.")
 
 
-def _lacking_kernels(gpu: Gpu, machine: Machine) -> str | None:
-    """A binary (sm) runs on later cards of its own generation, and source (compute) on all later ones."""
+def _missing_kernels(gpu: Gpu, machine: Machine) -> str | None:
+    """Explain the problem if the installed torch has no kernels for a GPU, and otherwise return None.
+
+    A binary kernel (sm) runs on later GPUs of its own generation, and PTX (compute) runs on all later GPUs.
+    """
     names = re.findall(r"(sm|compute)_(\d+)", " ".join(machine.architectures))
     built = [(kind, divmod(int(number), 10)) for kind, number in names]
     older = [(kind, major) for kind, (major, minor) in built if (major, minor) <= gpu.capability]
@@ -125,13 +132,15 @@ def _precision(gpus: Sequence[Gpu]) -> str:
 
 
 def _diagnose_mixture(gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    """Warn if the GPUs support different precisions, because the oldest one then limits them all."""
     if len({_precision([gpu]) for gpu in gpus}) > 1:
         oldest = min(gpus, key=lambda gpu: gpu.capability)
         yield Finding("warning", f"together the GPUs train in {_precision(gpus)}, the best that the {oldest.name} has.")
 
 
 def diagnose_cluster(machines: Mapping[str, Machine], slots: Mapping[str, int]) -> Iterator[Finding]:
-    for name in _HEADLINE:
+    """Yield the problems between hosts: differing package versions, too few GPUs, and mixed precisions."""
+    for name in _MAIN_PACKAGES:
         versions = {host: (machine.versions[name] or "").partition("+")[0] for host, machine in machines.items()}
         if len(set(versions.values())) > 1:
             usual, _ = Counter(versions.values()).most_common(1)[0]
@@ -157,7 +166,7 @@ def _examine_hosts(hosts: Mapping[str, int]) -> Iterator[Finding]:
 
 
 def _inspect_host(host: str) -> Machine | Finding:
-    """As DeepSpeed will start it: with the same Python, in the same folder."""
+    """Collect a host's details in a subprocess, with the same Python and working folder that DeepSpeed will use."""
     command = [sys.executable, "-m", Machine.__module__]
     if host != "localhost":
         remote = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(command)}"
@@ -174,9 +183,9 @@ def _inspect_host(host: str) -> Machine | Finding:
         return Machine.model_validate_json(_last_line(done.stdout))
     _, begun, rest = done.stderr.rpartition(IMPORTING)
     if begun:
-        part, _, last_words = rest.partition("\n")
+        part, _, later_output = rest.partition("\n")
         crash = f"Python crashed with status {done.returncode} at {part}, which may not fit this torch or machine."
-        return Finding("problem", f"{crash} {_last_line(last_words)}".rstrip())
+        return Finding("problem", f"{crash} {_last_line(later_output)}".rstrip())
     if done.returncode == 255:
         return Finding("problem", f"ssh must log in without a password or a question. {_last_line(done.stderr)}")
     needs = f"it needs the folder {Path.cwd()}, and dstts in {sys.executable}."

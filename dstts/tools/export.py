@@ -1,4 +1,4 @@
-"""Exporting a run. This needs one checkpoint, and no GPU or DeepSpeed. Only including recordings needs the dataset."""
+"""Export a run's checkpoint as a model. This needs no GPU or DeepSpeed, and the dataset only to include recordings."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dstts import files
-from dstts.api.family import Assets, Family
+from dstts.api import Assets, Family
 from dstts.api.registry import family_named
 from dstts.config.data import Data
 from dstts.config.flags import option_name
@@ -24,8 +24,7 @@ from dstts.storage.export import INSIDE, NATIVE, SOURCE, Folder, Model
 from dstts.storage.run_folder import config_path
 from dstts.synthesis.models import checkpoint_at, model_of
 from dstts.text.lexicon import STORED, Lexicon
-from dstts.tools.card import model_card
-from dstts.tools.provenance import is_from_run, source_of
+from dstts.tools import card, provenance
 
 _PATH_KEY = re.compile(r"(^|_)(name|path|dir|folder|file|root|checkpoint|model|tokenizer)$")
 
@@ -41,17 +40,16 @@ def export_run(
     lexicon: Lexicon | None = None,
     **flags: Any,
 ) -> Position:
-    """Export from a run's folder or from one of its checkpoints, and return that checkpoint's position in the run.
+    """Export a checkpoint from a run's folder or a checkpoint's folder, and return its position in the run.
 
-    A `lexicon` takes the place of the checkpoint's.
+    A given `lexicon` replaces the one in the checkpoint. `flags` are the family's own export options.
     """
     checkpoint = checkpoint_at(run, step)
-    config = checkpoint.manifest.config
     out = out.resolve()
-    base = config["model"].get("base")
+    base = checkpoint.config.model.get("base")
     if base and out.is_relative_to(Path(base).resolve()):
         raise UserError(f"{base} is this run's base model, which dstts never writes to. Export to another folder.")
-    family = family_named(config["family"])
+    family = family_named(checkpoint.config.family)
     if format != NATIVE and format not in family.formats:
         raise UserError(f"unknown --format '{format}'. {suggest(format, [NATIVE, *family.formats])}")
     flags = family.own_flags(flags)
@@ -67,18 +65,18 @@ def export_run(
     settings, copies = _portable(model.config["model"], family)
     model = replace(model, config=_without_paths(model.config) | {"model": settings})
     folder = model.as_folder() if format == NATIVE else family.formats[format](model, **flags)
-    folder = Folder(folder.config | {SOURCE: source_of(checkpoint)}, {**folder.contents, **copies})
+    folder = Folder(folder.config | {SOURCE: provenance.source_of(checkpoint)}, {**folder.contents, **copies})
     earlier = folder.earlier_config(out)
-    if earlier and not overwrite and not is_from_run(out, earlier, checkpoint):
+    if earlier and not overwrite and not provenance.is_from_run(out, earlier, checkpoint):
         raise UserError(f"{out} holds the export of another run. Choose another --out, or replace it with --overwrite.")
-    folder.write(out, model_card(checkpoint, model, format, include_recordings))
-    _tell_of_recordings(model, include_recordings)
+    folder.write(out, card.model_card(checkpoint, model, format, include_recordings))
+    _warn_of_recordings(model, include_recordings)
     return checkpoint.manifest.position
 
 
 @dataclass(frozen=True)
 class _Refreshed(Checkpoint):
-    """A checkpoint with the assets that resuming it would give."""
+    """Present a checkpoint with its assets recomputed from the current dataset, as resuming the run would do."""
 
     current: Assets
 
@@ -87,15 +85,15 @@ class _Refreshed(Checkpoint):
 
 
 def _with_current_clips(checkpoint: Checkpoint) -> Checkpoint:
-    """Choose the reference clips anew, since the checkpoint's may have been deleted from the dataset or corrected."""
+    """Choose a checkpoint's reference clips again, because the user may have deleted or corrected the stored ones."""
     folder = checkpoint.folder.absolute()
     try:
         config = resolve_config(config_path(folder.parent), [f"run_dir={quoted(str(folder.parent))}"])
         # If the run was copied with its dataset, that copy is the one that the user has edited.
-        moved = Relocation.of_run(Path(checkpoint.manifest.config["run_dir"]), folder.parent)
-        beside = Data.model_validate(moved.apply(config.data.model_dump(mode="json")))
-        if all(source.path.exists() for source in beside.sources):
-            config = config.model_copy(update={"data": beside})
+        moved = Relocation.of_run(checkpoint.config.run_dir, folder.parent)
+        moved_data = Data.model_validate(moved.apply(config.data.model_dump(mode="json")))
+        if all(source.path.exists() for source in moved_data.sources):
+            config = config.model_copy(update={"data": moved_data})
         assets, _, _ = read_data(config, Checkpoint(folder, checkpoint.manifest))
     except UserError as error:
         raise UserError(f"--include-recordings takes its clips from the run's dataset as it is now: {error}") from error
@@ -103,7 +101,7 @@ def _with_current_clips(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _with_lexicon(model: Model, lexicon: Lexicon, format: str) -> Model:
-    """Put the lexicon among the model's files, unless they are for another tool, which would not read it."""
+    """Add the lexicon to the model's files, or warn that another tool's export format cannot hold it."""
     others = {name: content for name, content in model.files.items() if name != STORED}
     if format == NATIVE:
         return replace(model, files=others | lexicon.as_files())
@@ -113,7 +111,7 @@ def _with_lexicon(model: Model, lexicon: Lexicon, format: str) -> Model:
     return replace(model, files=others)
 
 
-def _tell_of_recordings(model: Model, included: bool) -> None:
+def _warn_of_recordings(model: Model, included: bool) -> None:
     voices = list(model.config.get("voices", ()))
     if included:
         note = f"the export holds a recording of {some(voices)}, with its transcript. Anyone who gets it can hear that."
@@ -129,7 +127,7 @@ def _tell_of_recordings(model: Model, included: bool) -> None:
 
 
 def _portable(settings: Mapping[str, Any], family: Family) -> tuple[dict[str, Any], dict[str, Callable[[Path], None]]]:
-    """Return the settings without local paths, and a writer for each file that they need, such as a codec's."""
+    """Return the settings without local paths, and a function that copies each file they need, such as a codec's."""
     portable = _without_paths(settings)
     copies: dict[str, Callable[[Path], None]] = {}
     for key in family.path_keys:
@@ -145,20 +143,23 @@ def _portable(settings: Mapping[str, Any], family: Family) -> tuple[dict[str, An
 
 
 def _without_paths(section: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the paths that speaking does not need, such as an SLM's, or those that other tools left in a config."""
-    kept = {key: value for key, value in section.items() if not _is_path(key, value)}
-    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in kept.items()}
+    """Remove the local paths that inference does not need from a config section, such as the SLM's path."""
+    settings = {key: value for key, value in section.items() if not _is_path(key, value)}
+    return {key: _without_paths(value) if isinstance(value, dict) else value for key, value in settings.items()}
 
 
 def _is_path(key: str, value: object) -> bool:
-    """Judge by the key too, since a symbol or a transcript may begin with a slash."""
+    """Tell whether a config value is a local path.
+
+    The key must suggest a path too, because a symbol or a transcript may also begin with a slash.
+    """
     if not isinstance(value, str) or not _PATH_KEY.search(key):
         return False
     return key == "_name_or_path" or value.startswith(("/", "~")) or PureWindowsPath(value).is_absolute()
 
 
 def _copy(source: Path, target: Path) -> None:
-    if source.name.endswith("config.json"):  # transformers notes in it where the model was loaded from.
+    if source.name.endswith("config.json"):  # transformers records the model's local path in this file.
         target.write_bytes(files.to_json(_without_paths(files.read_json(source))))
     else:
         shutil.copyfile(source, target)

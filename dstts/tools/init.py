@@ -1,4 +1,4 @@
-"""Writing a first config, from a look at the data, the base and the GPUs."""
+"""Implement `dstts init`, which writes a first config to suit the dataset, the base model and the GPUs."""
 
 import re
 import tempfile
@@ -11,14 +11,13 @@ from pathlib import Path
 import yaml
 
 from dstts import files
+from dstts.api import Clip, FirstConfig, InitOptions
 from dstts.api.bases import located
-from dstts.api.family import FirstConfig, InitOptions
 from dstts.api.registry import family_named, require_family
 from dstts.config.data import Data
 from dstts.config.schema import DEFAULT_FAMILY, Config, overlay, validate
 from dstts.config.writing import LINE_WIDTH, YamlWriter, quoted
 from dstts.console import Console
-from dstts.data.clips import Clip
 from dstts.data.dataset import read_listings
 from dstts.errors import UserError, describe
 from dstts.tools.plan import Hardware, make_recommendation
@@ -49,9 +48,9 @@ def write_first_config(
     gpu_memory: float | None = None,
     **flags: object,
 ) -> None:
-    """Write a family's config for a dataset, with the setting that `dstts plan` recommends for the GPUs.
+    """Write a family's config for a dataset, with the ZeRO settings that `dstts plan` recommends for the GPUs.
 
-    Without `gpu_memory` they are this machine's. If it has none, the config keeps the default setting.
+    Without `gpu_memory`, this machine's GPUs are used. If it has none, the config keeps the default settings.
     """
     if out.exists():
         raise UserError(f"{out} already exists. Choose another --out, or delete it.")
@@ -71,7 +70,7 @@ def write_first_config(
         options = replace(options, language=clips[0].language, language_is_assumed=clips[0].language == "en")
     first = (family.first_config or _bare_config)(options, clips, **flags)
     text = first if isinstance(first, str) else config_text(family.bases.family, first, options, clips)
-    validate(Config, yaml.safe_load(text), (str(options.base),))  # A converted setting may be one that cannot work.
+    validate(Config, yaml.safe_load(text), (str(options.base),))  # A setting from another tool may be invalid.
     if hardware:
         text = _fit_to_hardware(text, hardware, out)
     else:
@@ -101,7 +100,7 @@ def _bare_config(options: InitOptions, clips: Sequence[Clip], **flags: object) -
 
 
 def _fit_to_hardware(text: str, hardware: Hardware, out: Path) -> str:
-    """Return the config with the recommended setting, and tell the user about that."""
+    """Add the settings that `dstts plan` recommends for the GPUs to a config's text, and report them."""
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, out.name)
         files.write_bytes(draft, text.encode())
@@ -122,8 +121,8 @@ def _fit_to_hardware(text: str, hardware: Hardware, out: Path) -> str:
 
 
 def _with_setting(text: str, setting: Setting, comment: str) -> str:
-    """Put a setting into a config's text, in place of any that the family has written."""
-    if setting.micro_seconds:  # Only a family that does not default to `auto` needs this, which drops its comments.
+    """Write the ZeRO stage and activation checkpointing into a config's text, replacing the family's own values."""
+    if setting.micro_seconds:  # Only a family whose default is not `auto` needs this. Its comments are lost.
         tree = overlay(yaml.safe_load(text), {"batch": {"micro_seconds": setting.micro_seconds}})
         text = "".join(f"{line}\n" for line in YamlWriter().lines(tree))
     lines = [

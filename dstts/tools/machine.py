@@ -1,6 +1,6 @@
-"""The facts of this machine: its libraries, whether they load, and its GPUs.
+"""Collect this machine's package versions and GPUs, and test whether its libraries can be imported.
 
-`dstts doctor` runs it as a module, here or over ssh, and so outlives a library that crashes.
+`dstts doctor` runs this module in a subprocess, locally or over ssh, so that it survives a library that crashes.
 """
 
 import os
@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from dstts.drivers import gpus_are_hidden, nvidia_smi_gpus
 from dstts.errors import first_line
 
-# What a run imports, some of it hours after its start. Transformers and others load a class only when it is named.
+# A run imports these, some only hours after it starts. Transformers loads a class only on first access.
 _IMPORTS = {
     "torchaudio": "torchaudio.transforms",
     "soundfile": "soundfile",
@@ -37,7 +37,7 @@ _IMPORTS = {
     "the run": "dstts.run",
     "the trainer": "dstts.trainer.loop",
 }
-# Each is built for one torch, and imported by transformers, peft or DeepSpeed merely because it is installed.
+# These are built for one torch version. Transformers, peft or DeepSpeed import them whenever they are installed.
 BYSTANDERS = ("torchvision", "torchao", "torchcodec", "flash_attn", "xformers", "bitsandbytes", "apex", "timm")
 IMPORTING = "dstts doctor imports "
 
@@ -46,7 +46,7 @@ class Gpu(BaseModel):
     name: str
     capability: tuple[int, int]
     gigabytes: float
-    failure: str | None = None  # of a small matrix product
+    failure: str | None = None  # This is the error from a small test matrix multiplication.
 
 
 class Broken(BaseModel):
@@ -56,40 +56,40 @@ class Broken(BaseModel):
 
 class Machine(BaseModel):
     python: str
-    versions: dict[str, str | None]  # None: not installed
+    versions: dict[str, str | None]  # None means that the package is not installed.
     required: dict[str, str]
-    broken: dict[str, Broken] = {}  # by the package that is at fault
+    broken: dict[str, Broken] = {}  # The keys are the packages that failed to import.
     system: str = ""
     cpu: str = ""
     cores: int | None = None
     memory_gigabytes: float = 0
-    cuda: str | None = None  # that torch was built for
-    architectures: list[str] = []  # that it has kernels for
+    cuda: str | None = None  # This is the CUDA version that torch was built for.
+    architectures: list[str] = []  # torch has kernels for these GPU architectures.
     gpus: list[Gpu] = []
-    driver_sees: list[str] = []  # the GPUs that nvidia-smi lists
+    driver_sees: list[str] = []  # nvidia-smi lists these GPUs.
     gpus_are_hidden: bool = False
     shared_memory_gigabytes: float | None = None
 
 
 def describe_machine() -> Machine:
-    """Nothing in it names the user or the host."""
-    machine = _without_torch()
+    """Return this machine's package versions and hardware, without anything that names the user or the host."""
+    machine = _describe_without_torch()
     _add_gpus(machine)
     return machine
 
 
 def inspect_machine() -> Machine:
-    """With what fails to import."""
-    machine = _without_torch()
-    if _imports("torch", "torch", machine):
+    """Return this machine's package versions and hardware, along with each library that fails to import."""
+    machine = _describe_without_torch()
+    if _try_import("torch", "torch", machine):
         _add_gpus(machine)
         families = {f"the family {each.name}": each.value for each in metadata.entry_points(group="dstts.families")}
         for part, target in (_IMPORTS | families).items():
-            _imports(part, target, machine)
+            _try_import(part, target, machine)
     return machine
 
 
-def _without_torch() -> Machine:
+def _describe_without_torch() -> Machine:
     required = [each for each in map(Requirement, metadata.requires("dstts") or ()) if each.marker is None]
     cpu = re.search("model name.*: (.+)", Path("/proc/cpuinfo").read_text()) if sys.platform == "linux" else None
     return Machine(
@@ -106,19 +106,22 @@ def _without_torch() -> Machine:
     )
 
 
-def _imports(part: str, target: str, machine: Machine) -> bool:
-    print(f"{IMPORTING}{part}", file=sys.stderr, flush=True)  # After a crash, the last of these names the cause.
+def _try_import(part: str, target: str, machine: Machine) -> bool:
+    print(f"{IMPORTING}{part}", file=sys.stderr, flush=True)  # After a crash, the last such line names the cause.
     try:
         resolve_name(target)
     except Exception as error:  # noqa: BLE001 (a library that does not fit raises anything)
-        package, cause = _at_fault(error, target)
+        package, cause = _failing_package(error, target)
         machine.broken.setdefault(package, Broken(error=first_line(cause))).needed_by.append(part)
         return False
     return True
 
 
-def _at_fault(error: BaseException, target: str) -> tuple[str, BaseException]:
-    """The package whose import was under way. Transformers reports it as a class of its own that it cannot find."""
+def _failing_package(error: BaseException, target: str) -> tuple[str, BaseException]:
+    """Return the package whose import really failed, and the root cause of the error.
+
+    Transformers reports a failure in any dependency as if one of its own classes were missing.
+    """
     importing = [target]
     while True:
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))

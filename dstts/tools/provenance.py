@@ -1,4 +1,4 @@
-"""Telling whether an existing export came from a given run, which may then update it without `--overwrite`."""
+"""Decide whether an existing export came from a given run, which may then update it without `--overwrite`."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,7 @@ import torch
 from dstts import files
 from dstts.api.registry import family_named
 from dstts.errors import UserError
-from dstts.evaluation.records import FOLDER, before_and_after
-from dstts.evaluation.scores import format_score
+from dstts.evaluation import records, scores
 from dstts.storage.checkpoint import Checkpoint, Lineage, newest_checkpoint, saved_steps, step_folder
 from dstts.storage.export import SOURCE
 from dstts.storage.mapped import layout_of
@@ -19,11 +18,11 @@ from dstts.storage.origin import CARD
 from dstts.tools.card import heritage
 
 _STEP_IN_CARD = re.compile(r"with dstts, for ([\d,]+) step")
-_SCORES_IN_CARD = re.compile(r"^\| after \|(.*)$", re.MULTILINE)  # as cards had them before exports named their source
+_SCORES_IN_CARD = re.compile(r"^\| after \|(.*)$", re.MULTILINE)  # Older model cards have this row of scores.
 
 
 def source_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Return what an export records of its checkpoint. It holds no path, so the run may move."""
+    """Return the step and weight hash by which an export identifies its checkpoint, even after the run has moved."""
     return {"step": checkpoint.manifest.position.step, "digest": checkpoint.manifest.digest}
 
 
@@ -47,28 +46,34 @@ def is_from_run(export: Path, config: Mapping[str, Any], checkpoint: Checkpoint)
 
 
 def _unmarked_is_from_run(export: Path, config: Mapping[str, Any], checkpoint: Checkpoint, last_step: int) -> bool:
-    """Judge an export of an earlier release. Only a run of such a release, up to `last_step`, can have written it."""
+    """Tell whether an export of an earlier release, which names no checkpoint, came from this run.
+
+    Only the steps up to `last_step` were trained with such a release, so only they can have been exported that way.
+    """
     run = checkpoint.folder.resolve().parent
-    if last_step and export.is_relative_to(run):  # as `dstts tune` exports
+    if last_step and export.is_relative_to(run):  # `dstts tune` exports into the run's folder.
         return True
     in_card = _STEP_IN_CARD.search(_card(export))
     step = config.get("step") or (int(in_card[1].replace(",", "")) if in_card else None)
-    kept = {each: step_folder(run, each) for each in saved_steps(run) if each <= last_step}
+    saved = {each: step_folder(run, each) for each in saved_steps(run) if each <= last_step}
     if step is None:  # The format has no step, and the user has written the card.
-        return any(_has_weights_of(export, Checkpoint.open(folder)) for folder in kept.values())
+        return any(_has_weights_of(export, Checkpoint.open(folder)) for folder in saved.values())
     if step not in range(1, last_step + 1):
         return False
-    if step in kept and not _has_weights_of(export, Checkpoint.open(kept[step])):
+    if step in saved and not _has_weights_of(export, Checkpoint.open(saved[step])):
         return False
     return _could_be_from_run(export, config, checkpoint, step)
 
 
 def _has_weights_of(export: Path, checkpoint: Checkpoint) -> bool:
-    """Compare the tensors that the format stores unchanged. Some formats pad others, or leave them out."""
-    family = family_named(checkpoint.manifest.config["family"])
+    """Tell whether an export has the same weights as a checkpoint.
+
+    Only tensors with the same name and shape are compared, because some formats pad tensors or omit them.
+    """
+    family = family_named(checkpoint.config.family)
     try:
         found = family.bases.read(str(export)).weights
-    except UserError:  # It is of another family.
+    except UserError:  # The export belongs to another family.
         return False
     expected = family.export(checkpoint).weights
     shapes = {name: tensor.shape for name, tensor in layout_of(expected).items()}
@@ -78,9 +83,8 @@ def _has_weights_of(export: Path, checkpoint: Checkpoint) -> bool:
 
 
 def _could_be_from_run(export: Path, config: Mapping[str, Any], checkpoint: Checkpoint, step: int) -> bool:
-    """Compare what outlasts a pruned checkpoint: the family, the base, and the scores in the model card."""
-    family = checkpoint.manifest.config["family"]
-    if config.get("family", family) != family:
+    """Tell whether an export's family, base model and scores fit a run whose checkpoint may have been deleted."""
+    if config.get("family", checkpoint.config.family) != checkpoint.config.family:
         return False
     card = _card(export)
     if _STEP_IN_CARD.search(card) and f"{heritage(checkpoint)} with dstts" not in card:
@@ -88,9 +92,11 @@ def _could_be_from_run(export: Path, config: Mapping[str, Any], checkpoint: Chec
     row = _SCORES_IN_CARD.search(card)
     if row is None:
         return True
-    evaluation = before_and_after(checkpoint.folder.parent / FOLDER, step).get("after")
-    scores = {format_score(name, value) for name, value in evaluation.held_out.items()} if evaluation else set()
-    return set(row[1].replace("|", " ").split()) <= scores
+    evaluation = records.before_and_after(checkpoint.folder.parent / records.FOLDER, step).get("after")
+    measured = evaluation.held_out if evaluation else {}
+    return set(row[1].replace("|", " ").split()) <= {
+        scores.format_score(name, value) for name, value in measured.items()
+    }
 
 
 def _card(export: Path) -> str:

@@ -1,4 +1,4 @@
-"""`dstts.train` and `dstts.Run`: training from Python, and what a run's folder then offers."""
+"""Provide `dstts.train` and `dstts.Run`, the Python API for training and for working with a run's folder."""
 
 import json
 import os
@@ -26,7 +26,7 @@ Place = str | os.PathLike[str]
 
 @dataclass(init=False)
 class Run:
-    """A run's folder. `dstts.load` takes it too."""
+    """Represent a training run's folder. It can also be passed to `dstts.load`."""
 
     folder: Path
 
@@ -39,11 +39,12 @@ class Run:
 
     @property
     def steps(self) -> list[int]:
-        """Those that have a checkpoint."""
+        """Return the steps for which the run has a checkpoint, in ascending order."""
         return saved_steps(self.folder)
 
     @property
     def best_step(self) -> int | None:
+        """Return the step of the checkpoint with the best `save.best` value, or None if there is none yet."""
         newest = newest_checkpoint(self.folder)
         best = newest.manifest.position.best if newest else None
         return best.step if best else None
@@ -66,7 +67,7 @@ class Run:
         return Path(out)
 
     def pin(self, step: Step = None, *, pinned: bool = True) -> int:
-        """Keep a checkpoint whatever `save.keep` says, or stop doing so. Returns its step."""
+        """Protect a checkpoint from deletion under `save.keep`, or with `pinned=False` undo that. Return its step."""
         require_step(step)
         checkpoint = checkpoint_at(self.folder, step)
         with files.writing(checkpoint.folder):
@@ -77,13 +78,15 @@ class Run:
         return checkpoint.manifest.position.step
 
     def report(self) -> Path:
+        """Write the run's report.html, and return its path."""
         return write_report(self.folder)
 
 
 def train(config: Place | Mapping[str, Any], *overrides: str, ranks: int | None = None) -> Run:
-    """Train or resume, as `dstts train` does, and return when the run has ended. An override reads `dotted.key=value`.
+    """Train or resume a run as `dstts train` does, and return the `Run` when it has ended.
 
-    The ranks are processes of their own, so the caller may have used the GPU. An interrupt has them save and stop.
+    Each override has the form `dotted.key=value`. The ranks run in subprocesses, so the caller may already have used
+    the GPU. A keyboard interrupt makes them save a checkpoint and stop.
     """
     require_type("config", config, str | os.PathLike | Mapping, "a path or a dict")
     require_type("ranks", ranks, int | None, "a whole number")
@@ -103,6 +106,7 @@ def train(config: Place | Mapping[str, Any], *overrides: str, ranks: int | None 
 
 
 def _as_text(value: object) -> object:
+    """Convert a mapping or path in a config dict to a value that `json` can write."""
     if isinstance(value, Mapping):
         return dict(value)
     require_type("config", value, os.PathLike, "made of dicts, lists, numbers, strings and paths")
@@ -112,7 +116,7 @@ def _as_text(value: object) -> object:
 def _train(path: Path, overrides: Sequence[str], ranks: int | None) -> Run:
     run = Run(resolve_config(path, overrides).run_dir)
     command = [sys.executable, "-m", "dstts", "train", f"--config={path}", *([f"--ranks={ranks}"] if ranks else [])]
-    # Through a pipe, since a notebook may show only what its own process prints.
+    # Relay the output through a pipe, because a notebook may show only what its own process prints.
     piped: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
     failure = ""
     with subprocess.Popen([*command, "--", *overrides], **piped) as process:
