@@ -25,10 +25,9 @@ class YamlWriter:
 
     def lines(self, tree: Mapping[str, Any] | list[Any] | tuple[Any, ...], parent: str = "") -> Iterator[str]:
         """Yield the lines of a mapping or list, whose own dotted path is `parent` and ends with a dot."""
-        is_mapping = isinstance(tree, Mapping)
         for name, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             key = f"{parent}{name}"
-            label = f"{_inline(name)}:" if is_mapping else "-"
+            label = f"{_inline(name)}:" if isinstance(tree, Mapping) else "-"
             comment = f"  # {self.comments[key]}" if self.comments.get(key) else ""
             lines = [f"{label} {_inline(value)}{comment}"]
             if self._needs_block(key, value):

@@ -28,7 +28,7 @@ _IMPORTS = {
     "ALBERT": "transformers.models.albert.modeling_albert",
     "Whisper": "transformers.models.whisper.modeling_whisper",
     "Whisper's processor": "transformers:WhisperProcessor",
-    "LoRA": "peft",
+    "reading peft adapters": "peft",
     "the Hub's client": "huggingface_hub:snapshot_download",
     "Parquet": "pyarrow.parquet",
     "the report": "matplotlib.figure",

@@ -1,4 +1,4 @@
-"""What is asked of the Hub, counted by one on loopback."""
+"""Test which requests dstts sends to the Hub, by counting them on a fake Hub on loopback."""
 
 import hashlib
 import io
@@ -14,9 +14,9 @@ from huggingface_hub import constants
 
 import dstts
 from dstts.api.bases import Bases, ModelSettings, Published
+from dstts.api.lm import open_codec
 from dstts.api.registry import family_of
 from dstts.errors import UserError
-from dstts.families.llm.codecs import open_codec
 from dstts.nn import pretrained, slm
 from dstts.nn.whisper import Whisper
 from dstts.storage import hub as dstts_hub

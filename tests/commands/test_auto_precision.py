@@ -1,4 +1,4 @@
-"""What `precision: auto` means for a family on GPUs that have bf16."""
+"""Test which precision `precision: auto` selects for each family on GPUs that support bf16."""
 
 import pytest
 

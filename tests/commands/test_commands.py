@@ -1,4 +1,4 @@
-"""The real launchers and the `dstts` command, as processes."""
+"""Test the real launchers and the `dstts` command in subprocesses."""
 
 from statistics import mean
 

@@ -1,4 +1,4 @@
-"""A machine whose GPUs torch cannot use, and kernels that would need a compiler."""
+"""Test a machine whose GPUs torch cannot use, and the kernels that would need a compiler."""
 
 import os
 
@@ -89,7 +89,7 @@ PROBE = """
 import os
 del os.environ["TORCH_DISABLE_NATIVE_JIT"]
 {imports}
-from dstts.storage.tensors import choose_device
+from dstts.devices import choose_device
 def show():
     table = torch._C._dispatch_dump("aten::bmm").splitlines()
     print("python kernel:", any(line.startswith("CUDA:") and ".py" in line for line in table))

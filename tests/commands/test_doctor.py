@@ -1,4 +1,4 @@
-"""What the doctor makes of machines that are not at hand."""
+"""Test the diagnoses of `dstts doctor` on descriptions of machines that are not available here."""
 
 import pytest
 
@@ -94,7 +94,7 @@ def test_a_library_that_crashes_python_is_a_finding(tmp_path):
 
 @pytest.mark.slow
 def test_a_torchvision_that_was_built_for_another_torch_is_named_once_with_all_that_it_breaks(tmp_path):
-    """As on Colab, after pip has replaced torch."""
+    """Test the situation on Colab after pip has replaced torch."""
     (tmp_path / "torchvision-0.26.0.dist-info").mkdir()
     (tmp_path / "torchvision-0.26.0.dist-info/METADATA").write_text("Name: torchvision\nVersion: 0.26.0\n")
     (tmp_path / "torchvision.py").write_text("import torch\ntorch.library.register_fake('torchvision::nms', print)")

@@ -1,4 +1,4 @@
-"""An export holds nothing private, and replaces nothing that another run or the user has put there."""
+"""Test that an export holds nothing private, and never replaces files of the user or of another run."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A run that follows its user: datasets that change on the way, and checkpoints that are chosen."""
+"""Test resuming a run after its datasets have changed, and selecting and pinning its checkpoints."""
 
 import shutil
 

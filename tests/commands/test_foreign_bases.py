@@ -1,4 +1,4 @@
-"""A base that no family reads is named in the error."""
+"""Test that the error for an unsupported base model says which model it is."""
 
 import json
 

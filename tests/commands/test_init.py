@@ -1,9 +1,10 @@
-"""`dstts init`: what it carries over from other tools, and what it tells the user."""
+"""Test which settings `dstts init` converts from other tools, and what it tells the user."""
 
 import shutil
 import warnings
 
 import pytest
+import yaml
 
 from dstts.cli import app
 from dstts.errors import UserError
@@ -49,7 +50,7 @@ voc_test_samples = 50
 @pytest.fixture
 def init(tmp_path, dataset):
     def init(*arguments, script=None):
-        """The config's path, and all that the user was told."""
+        """Run `dstts init`, and return the config's path and all warnings as one string."""
         if script:
             (tmp_path / "script.py").write_text(script)
             arguments += ("--base", tmp_path / "script.py")
@@ -88,7 +89,7 @@ def test_a_coqui_recipe_for_xtts(init, exported):
         "Hello: there.",
     )
     path.with_name("model.pth").touch()
-    assert f"base: {path.with_name('model.pth')}" in init(script=XTTS)[0].read_text()
+    assert yaml.safe_load(init(script=XTTS)[0].read_text())["model"]["base"] == str(path.with_name("model.pth"))
 
 
 def test_hparams_alone_give_either_model(init):

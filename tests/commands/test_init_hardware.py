@@ -1,4 +1,4 @@
-"""`dstts init` writes the setting that `dstts plan` recommends."""
+"""Test that `dstts init` writes the settings that `dstts plan` recommends."""
 
 import json
 import re
@@ -25,7 +25,7 @@ KEYS = ("deepspeed", "activation_checkpointing")
 
 @pytest.fixture(autouse=True)
 def orpheus(tmp_path, monkeypatch):
-    """Orpheus 3B's config without weights, and with 4 of its 28 layers, which are quicker to trace."""
+    """Write Orpheus 3B's config without weights, and with only 4 of its 28 layers, so that tracing is fast."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.delenv("DS_ACCELERATOR", raising=False)

@@ -1,4 +1,4 @@
-"""The Python API beyond `load` and `speak`."""
+"""Test the Python API, apart from `load` and `speak`."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""On several ranks, a mistake gets one message, no traceback, and no model is built."""
+"""Test that a user's mistake on several ranks gives one message and no traceback, before any model is built."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""An export's model card, and that nothing in an export tells of the machine that made it."""
+"""Test an export's model card, and that an export reveals nothing about the machine that made it."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""`dstts speak` and `dstts.load` take the published weights of any family as they are."""
+"""Test that `dstts speak` and `dstts.load` accept each family's published weights unchanged."""
 
 import pytest
 import torch
