@@ -20,7 +20,7 @@ class KVCache:
 
     capacity: int
     length: int = 0  # The generation loop advances this after each forward pass.
-    _layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _layers: dict[int, tuple[Tensor, ...]] = field(default_factory=dict)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Store the new keys and values, and attend to all stored ones. Shapes are (1, heads, tokens, head size)."""

@@ -100,14 +100,15 @@ def test_a_script_that_fails_replaces_no_take(tmp_path, speak, monkeypatch):
     script.write_text("red")
     speak("--lines", script, "--out", takes)
     before = contents(takes)
-    say = dstts.Synthesizer.speak
+    speak_each = dstts.Synthesizer.speak_each
 
-    def fail_on_gold(model, text, **options):
-        return say(model, text, **options | {"speed": 99 if text == "gold" else 1})
+    def fail_after_the_first(model, texts, **options):
+        yield next(speak_each(model, texts, **options))
+        raise dstts.UserError("the second line failed.")
 
-    monkeypatch.setattr(dstts.Synthesizer, "speak", fail_on_gold)
+    monkeypatch.setattr(dstts.Synthesizer, "speak_each", fail_after_the_first)
     script.write_text("blue\ngold")
-    with pytest.raises(dstts.UserError, match="the speed"):
+    with pytest.raises(dstts.UserError, match="the second line"):
         speak("--lines", script, "--out", takes)
     assert contents(takes) == before
 
