@@ -8,7 +8,7 @@ RUN apt-get update \
 
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 
-# A layer of its own, since it is most of the image. docs/installing.md has the versions for older GPUs.
+# torch gets its own layer, because it makes up most of the image. docs/installing.md has the versions for older GPUs.
 ARG TORCH="torch==2.14.1 torchaudio==2.11.1"
 RUN pip install $TORCH
 
@@ -16,7 +16,7 @@ ARG EXTRAS=demo,segment,serve,tensorboard
 COPY . /opt/dstts
 RUN pip install "/opt/dstts[$EXTRAS]"
 
-# Downloads are kept under HOME, in the folder that is mounted. With `--user`, torch finds no name but USER.
+# Downloads go under HOME, which is the mounted folder. torch needs USER, because a `--user` id has no account name.
 ENV HOME=/work USER=dstts NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /work
 ENTRYPOINT ["dstts"]

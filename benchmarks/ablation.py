@@ -1,7 +1,8 @@
-"""What each of Kokoro's phases adds: python benchmarks/ablation.py DEMO
+"""Measure what each of Kokoro's phases adds: python benchmarks/ablation.py DEMO
 
-DEMO is the folder of a finished `dstts demo`. Its run goes on in three ways, for equally many steps on the same clips
-and at the same rates. Each result is judged as in voices.py, on the demo's held-out sentences.
+DEMO is the folder of a finished `dstts demo`. The demo's run is continued in three ways, each for the same number of
+steps, on the same clips and at the same learning rates. Every result is scored as in voices.py, on the demo's
+validation sentences.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import shutil
 from pathlib import Path
 
 import yaml
-from voices import Judges, run_dstts
+from voices import Scorer, run_dstts
 
 from dstts.data.listing import read_dataset
 from dstts.tools.demo.piper import SPEAKER
@@ -27,21 +28,23 @@ ARMS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("demo", type=lambda name: Path(name).absolute())
-    parser.add_argument("--steps", type=int, default=40, help="of each arm")
+    parser.add_argument(
+        "--steps", type=int, default=40, help="The number of further steps in each arm of the ablation."
+    )
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     options = parser.parse_args()
     demo = options.demo
     folder = options.demo / f"ablation-{options.steps}"
     config = yaml.safe_load((demo / "run.yaml").read_text())
-    judges = Judges()
+    scorer = Scorer()
     clips = list(read_dataset(demo / "held-out", "en").clips)
 
     def show(title: str, run: Path, step: int | None = None) -> None:
         export_run(run, folder / "export", step)
-        judges.show(title, folder / "export", clips, SPEAKER)
+        scorer.show(title, folder / "export", clips, SPEAKER)
 
-    judges.show("recordings", None, clips, SPEAKER)
-    judges.show("base", config["model"]["base"], clips, SPEAKER)
+    scorer.show("recordings", None, clips, SPEAKER)
+    scorer.show("base", config["model"]["base"], clips, SPEAKER)
     show("voice", demo, config["phases"][0]["steps"])
     show("tune", demo)
     last = f"step-{sum(phase['steps'] for phase in config['phases'])}"

@@ -1,7 +1,8 @@
-"""Each rank's peak memory with a random model of 1.3 billion parameters: `python -m benchmarks.billion DATASET`.
+"""Measure peak memory with a random model of 1.3 billion parameters: python -m benchmarks.billion DATASET
 
-It has Llama-3.2-1B's layers and Orpheus's tokens, or with `--mute` Llama's, to which Mimi's are added. It trains with
-LoRA under ZeRO-3 on 2 ranks, saves, speaks, resumes on 1 rank, and is exported. Its temporary folder needs 15 GB.
+The model has Llama-3.2-1B's layers and Orpheus's vocabulary. It trains with LoRA, ZeRO-3, bf16 and activation
+checkpointing on 2 ranks, saves, generates speech, resumes on 1 rank, and is exported. The documented figure used
+LJSpeech clips of up to 5 s. The temporary folder needs 15 GB.
 """
 
 import argparse
@@ -16,20 +17,20 @@ from pathlib import Path
 
 import psutil
 import torch
+from dstts.api.lm import causal_lm
 
 from dstts.api.files import write_tensors
 from dstts.api.nn import LazyTensors, named_tensors
-from dstts.families.llm.networks import causal_lm
 from tests.support import llm
 
 ARCHITECTURE = llm.ORPHEUS_3B | {"hidden_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 32}
 DSTTS = Path(sys.executable).parent / "dstts"
 GB = 2**30
-EMPTY = "import dstts.run, dstts.trainer.loop, dstts.families.llm, time; time.sleep(1)"
+IDLE_PROCESS = "import dstts.run, dstts.trainer.loop, dstts.families.llm, time; time.sleep(1)"
 
 
 def write_base(folder, tokenizer, architecture=ARCHITECTURE):
-    """Returns the number of parameters."""
+    """Write a random language model in bf16, and return its number of parameters."""
     architecture = architecture | {"vocab_size": len(tokenizer)}
     with torch.device("meta"):
         layout = named_tensors(causal_lm(architecture).bfloat16())
@@ -38,7 +39,7 @@ def write_base(folder, tokenizer, architecture=ARCHITECTURE):
 
     def draw(name):
         tensor = 0.02 * torch.randn(layout[name].shape) + ("norm" in name)
-        if "embed" in name:  # A large row for Orpheus's stop token, or each take would run away for minutes.
+        if "embed" in name:  # Enlarge the embedding of Orpheus's stop token, or generation would run for minutes.
             tensor[128_258:128_259] *= 20
         return tensor
 
@@ -46,8 +47,11 @@ def write_base(folder, tokenizer, architecture=ARCHITECTURE):
     return sum(tensor.numel() for tensor in layout.values())
 
 
-def peak_of(*command):
-    """The highest resident size of any of its processes, mapped files included. Ranks reset the kernel's own mark."""
+def peak_memory_of(*command):
+    """Run the command, and return the peak resident memory of its largest process, including mapped files.
+
+    The peak is polled, because the ranks reset the kernel's high-water mark while they run.
+    """
     process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
     peak = 0
     while process.poll() is None:
@@ -61,13 +65,13 @@ def peak_of(*command):
     return peak
 
 
-def main(dataset, mute, overrides):
+def main(dataset, text_only, overrides):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        tokenizer = llm.llama3_tokenizer([]) if mute else llm.orpheus_tokenizer()
-        codec = "kyutai/mimi" if mute else llm.write_snac(folder / "snac")
-        whole = 4 * write_base(folder / "base", tokenizer)
-        empty = peak_of(sys.executable, "-c", EMPTY)
+        tokenizer = llm.llama3_tokenizer([]) if text_only else llm.orpheus_tokenizer()
+        codec = "kyutai/mimi" if text_only else llm.write_snac(folder / "snac")
+        fp32_bytes = 4 * write_base(folder / "base", tokenizer)
+        idle = peak_memory_of(sys.executable, "-c", IDLE_PROCESS)
         keys = {
             "model": {"lora": {"rank": 16}},
             "deepspeed": "zero3",
@@ -86,10 +90,11 @@ def main(dataset, mute, overrides):
             "resuming and speaking on 1": (*train, "--ranks", 1, "phases.0.steps=2"),
             "exporting": (DSTTS, "export", folder / "run", "--out", folder / "voice", "--format", "transformers"),
         }
-        print(f"{whole / 4e9:.2f} billion parameters, {whole / GB:.2f} GB in fp32. Empty process: {empty / GB:.2f} GB")
+        print(f"The model has {fp32_bytes / 4e9:.2f} billion parameters, or {fp32_bytes / GB:.2f} GB in fp32.")
+        print(f"An idle process takes {idle / GB:.2f} GB. The percentages compare the rest with the model's size.")
         for step, command in steps.items():
-            peak = peak_of(*command)
-            print(f"{step:34} {peak / GB:.2f} GB, or {(peak - empty) / whole:.0%} of the model more", flush=True)
+            peak = peak_memory_of(*command)
+            print(f"{step:34} {peak / GB:.2f} GB ({(peak - idle) / fp32_bytes:.0%})", flush=True)
 
 
 if __name__ == "__main__":
@@ -97,5 +102,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=lambda path: Path(path).absolute())
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--mute", action="store_true")
+    parser.add_argument("--text-only", action="store_true", help="Start from Llama's vocabulary, and add Mimi's codes.")
     main(**vars(parser.parse_intermixed_args()))

@@ -1,7 +1,8 @@
-"""Loudness, word times, pauses and memory of `dstts speak --file`: python -m benchmarks.chapter MODEL FILE OUT.wav
+"""Measure `dstts speak --file` on a long text: python -m benchmarks.chapter MODEL FILE OUT.wav
 
-Further options go to `dstts speak`. The text must be English. FFmpeg measures the loudness, and wav2vec2's CTC
-alignment gives the reference for each word's start and end.
+The script prints the CPU time, the memory, the loudness and the error of the word times. Further options are passed to
+`dstts speak`, and the text must be English. FFmpeg measures the loudness, and a forced alignment by wav2vec 2.0 gives
+the reference for each word's start and end. The documented figures used Kokoro's voice af_heart and `--loudness -19`.
 """
 
 import argparse
@@ -26,11 +27,11 @@ from dstts.text.sentences import spoken_words
 ALIGNER = "facebook/wav2vec2-base-960h"
 ALIGNER_RATE = 16_000
 FRAME_SECONDS = 0.02
-MARGIN_SECONDS = 0.15  # of audio around each sentence. The pauses between sentences are longer.
+MARGIN_SECONDS = 0.15  # The audio kept around each sentence. It is shorter than the pause between sentences.
 
 
 def speak(arguments: list[str]) -> None:
-    """Run the command, and print its highest resident memory in each tenth of its time."""
+    """Run `dstts speak`, and print its peak resident memory in each tenth of its running time."""
     process = psutil.Popen([sys.executable, "-m", "dstts", "speak", *arguments])
     resident = []
     while process.poll() is None:
@@ -54,7 +55,7 @@ def print_loudness(recording: Path) -> None:
 
 @torch.no_grad()
 def timing_errors(recording: Path, segments: list[dict]) -> np.ndarray:
-    """Return (words, 2): by how many seconds each word starts and ends later than the aligner has it."""
+    """Return the seconds by which each word's start and end lag behind the forced alignment, as (words, 2)."""
     model = transformers.Wav2Vec2ForCTC.from_pretrained(ALIGNER)
     vocabulary = transformers.AutoTokenizer.from_pretrained(ALIGNER).get_vocab()
     rate = soundfile.info(recording).samplerate
@@ -93,7 +94,7 @@ def main() -> None:
     for name, column in zip(["starts", "ends"], errors.T, strict=True):
         median, high = np.percentile(abs(column), [50, 95])
         print(f"{len(column)} word {name}: {median:.0f} ms off at the median, {high:.0f} ms at the 95th percentile")
-        print(f"  with their sign, {np.median(column):+.0f} ms at the median")
+        print(f"  the median signed error is {np.median(column):+.0f} ms")
 
 
 if __name__ == "__main__":

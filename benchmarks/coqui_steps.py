@@ -1,6 +1,7 @@
-"""coqui_steps.py JOB.json: time Coqui's own training step on given clips. It runs under Coqui's Python, for speed.py.
+"""Time Coqui's XTTS training step on the clips that a job file lists: coqui_steps.py JOB.json
 
-The settings are those of Coqui's XTTS-v2 recipe. Its trainer's loop is left out, which can only flatter it.
+speed.py runs this script in Coqui's own Python environment. The settings are those of Coqui's XTTS-v2 recipe. Coqui's
+trainer loop is left out, which can only make Coqui look faster.
 """
 
 import json
@@ -14,7 +15,7 @@ import torch
 from TTS.tts.layers.xtts.trainer.dataset import XTTSDataset
 from TTS.tts.layers.xtts.trainer.gpt_trainer import GPTArgs, GPTTrainer, GPTTrainerConfig
 
-CLIPS_AT_ONCE = 3
+BATCH_CLIPS = 3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MEMORY = runpy.run_path(str(Path(__file__).parents[1] / "dstts/trainer/perf/memory.py"))  # dstts is not installed here.
 
@@ -34,10 +35,10 @@ def build(folder: Path) -> Any:
 
 
 def load(model: Any, clips: list[dict[str, str]]) -> list[dict[str, Any]]:
-    """Its dataset draws at random, so each clip gets one of its own."""
+    """Collate the clips into batches, using one dataset per clip because Coqui's dataset samples at random."""
     datasets = [XTTSDataset(model.config, [clip], model.xtts.tokenizer, 22050) for clip in clips]
     items = [dataset[0] for dataset in datasets]
-    return [datasets[0].collate_fn(items[at : at + CLIPS_AT_ONCE]) for at in range(0, len(items), CLIPS_AT_ONCE)]
+    return [datasets[0].collate_fn(items[at : at + BATCH_CLIPS]) for at in range(0, len(items), BATCH_CLIPS)]
 
 
 def timed_step(model: Any, optimizer: Any, batches: list[dict[str, Any]], precision: str) -> float:
@@ -50,7 +51,7 @@ def timed_step(model: Any, optimizer: Any, batches: list[dict[str, Any]], precis
         (losses["loss"] / len(batches)).backward()
     optimizer.step()
     optimizer.zero_grad()
-    losses["loss"].item()  # waits for a GPU
+    losses["loss"].item()  # Reading the loss waits for the GPU to finish.
     return time.perf_counter() - started
 
 

@@ -1,4 +1,4 @@
-"""`dstts bench` for each family at full size, with random weights: `python -m benchmarks.gpu DATASET [CASE ...]`."""
+"""Run `dstts bench` on full-size models with random weights: python -m benchmarks.gpu DATASET [CASE ...]"""
 
 import argparse
 import json

@@ -1,10 +1,11 @@
-"""What the host does in a step of XTTS's GPT, apart from arithmetic: python benchmarks/host.py [dotted.key=value ...]
+"""Measure the host's overhead in a training step of XTTS's GPT: python benchmarks/host.py [dotted.key=value ...]
 
-The model has XTTS-v2's layers and tensors, but is so narrow that its arithmetic is next to nothing. It trains in bf16
-through the real trainer. A micro-batch's time is the slope between steps of one and of nine micro-batches, on one rank.
+The model has XTTS-v2's layers and tensors, but is so narrow that its compute is negligible. It trains in bf16 through
+the real trainer. The overhead of a micro-batch is the slope between steps of one and of nine micro-batches on one rank.
 
-Waits are counted on two ranks: each read of a tensor's value, each tensor made from Python's numbers on a device, and
-each call of `synchronize`. DeepSpeed skips the last on a CPU, so it is told here that the CPU has streams.
+Device synchronisations are counted on two ranks. They are each read of a tensor's value, each tensor created on a
+device from Python numbers, and each call of `synchronize`. DeepSpeed skips `synchronize` on a CPU, so this script tells
+DeepSpeed that the CPU has streams.
 """
 
 import json
@@ -42,35 +43,37 @@ READS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero
 waits: Counter[str] = Counter()
 
 
-def note_wait() -> None:
+def count_wait() -> None:
     frames = [frame for frame in traceback.extract_stack() if "/torch/" not in frame.filename]
     place = next(frame for frame in reversed(frames) if frame.filename != __file__)
     waits[f"{Path(place.filename).name}:{place.name}"] += 1
 
 
-def noting(function: Callable[..., Any], when: Callable[..., bool] = lambda *_, **__: True) -> Callable[..., Any]:
-    def noted(*args: Any, **kwargs: Any) -> Any:
+def counting_waits(
+    function: Callable[..., Any], when: Callable[..., bool] = lambda *_, **__: True
+) -> Callable[..., Any]:
+    def counted(*args: Any, **kwargs: Any) -> Any:
         if when(*args, **kwargs):
-            note_wait()
+            count_wait()
         return function(*args, **kwargs)
 
-    return noted
+    return counted
 
 
-class Operators(TorchDispatchMode):
+class OperatorCounter(TorchDispatchMode):
     count = 0
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.count += not function.is_view
         if function.overloadpacket.__name__ in READS:
-            note_wait()
+            count_wait()
         return function(*args, **kwargs or {})
 
 
 class Stream:
-    """Or an event. It is always done."""
+    """Stand in for a CUDA stream or event whose work is always finished."""
 
-    synchronize = noting(lambda self: None)
+    synchronize = counting_waits(lambda self: None)
 
     def __init__(self, **options: Any) -> None:
         self.wait_stream = self.wait_event = self.record = self.query = lambda *_: True
@@ -85,14 +88,14 @@ def count_on_this_rank() -> None:
     for name in ("is_synchronized_device", "resolves_data_dependency", "handles_memory_backpressure"):
         setattr(accelerator, name, lambda: False)
     accelerator.current_stream = accelerator.default_stream = lambda *_: stream
-    accelerator.synchronize = noting(lambda *_: None)
+    accelerator.synchronize = counting_waits(lambda *_: None)
     type(accelerator).Stream = type(accelerator).Event = Stream
     torch.Tensor.record_stream = lambda *_: None
-    torch.Tensor.tolist = noting(torch.Tensor.tolist)
-    torch.tensor = noting(torch.tensor, lambda *_, **options: "device" in options)
+    torch.Tensor.tolist = counting_waits(torch.Tensor.tolist)
+    torch.tensor = counting_waits(torch.tensor, lambda *_, **options: "device" in options)
     data_arrived = Speedometer.data_arrived
     figures = Speedometer.figures
-    operators = Operators()
+    operators = OperatorCounter()
 
     def begin(meter: Speedometer) -> None:
         data_arrived(meter)
@@ -111,7 +114,7 @@ def count_on_this_rank() -> None:
 
 
 def train(folder: Path, ranks: int, clips: int, steps: int, module: str = "dstts.run") -> list[dict[str, Any]]:
-    """The lines of the steps after the first, each in micro-batches of one clip."""
+    """Train with micro-batches of one clip, and return the metrics of every step but the first."""
     run_dir = Path(tempfile.mkdtemp(dir=folder)) / "run"
     tree = {
         "model": NARROW,

@@ -1,11 +1,12 @@
-"""Make recordings as people really have them: python benchmarks/messy.py OUT [DATA]
+"""Make noisy recordings with a second speaker, to test `dstts tune`: python benchmarks/messy.py OUT [DATA]
 
-DATA, by default $DSTTS_TEST_DATA, holds the datasets voices/ws and ljspeech32. FFmpeg is needed. OUT gets:
+DATA is a folder with the datasets voices/ws and ljspeech32, and defaults to $DSTTS_TEST_DATA. The script needs FFmpeg,
+and writes these files into OUT:
 
-recs/       14 clean clips of ws, and interview.m4a, each with its transcript. The interview has more of his sentences,
-            an interviewer (LJSpeech) between them, a room's reverberation, and noise 22 dB below the speech.
-clean/      all those sentences of his as they were recorded, as a dataset
-truth.json  who speaks when in the interview
+recs/       14 clean clips of the speaker WS, and interview.m4a, each with a transcript. The interview has more of his
+            sentences, questions by the LJSpeech speaker, reverberation, and noise 22 dB below the speech.
+clean/      A dataset with the unaltered recordings of all his sentences in recs/.
+truth.json  The speaker and the times of each turn in the interview.
 """
 
 import argparse
@@ -52,13 +53,13 @@ def read_sentences(folder: Path, speaker: str) -> list[Sentence]:
 
 
 def speech_level(audio: Audio) -> float:
-    """Return the RMS without the pauses."""
+    """Return the RMS level of the audio, excluding its pauses."""
     power = np.square(audio[: len(audio) // 512 * 512]).reshape(-1, 512).mean(axis=1)
     return float(np.sqrt(power[power > power.mean() / 30].mean()))
 
 
 def reverberate(audio: Audio, rt60: float, direct_to_reverberant: float, random: np.random.Generator) -> Audio:
-    """Convolve with a synthetic room: the direct sound, then exponentially decaying noise."""
+    """Convolve the audio with a synthetic room response: an impulse followed by exponentially decaying noise."""
     time = np.arange(round(rt60 * RATE)) / RATE
     response = random.standard_normal(len(time)) * 10 ** (-3 * time / rt60) * (time > 0.005)
     response *= 10 ** (-direct_to_reverberant / 20) / np.linalg.norm(response)
@@ -68,7 +69,7 @@ def reverberate(audio: Audio, rt60: float, direct_to_reverberant: float, random:
 
 
 def add_noise(audio: Audio, snr: float, random: np.random.Generator) -> Audio:
-    """Add pink noise from 80 Hz up, like that of a fan, `snr` dB below the speech."""
+    """Add fan-like pink noise above 80 Hz to the audio, at a level `snr` dB below the speech."""
     frequencies = np.fft.rfftfreq(len(audio), 1 / RATE)
     spectrum = np.fft.rfft(random.standard_normal(len(audio))) * (frequencies >= 80) / np.sqrt(frequencies + 1)
     noise = np.fft.irfft(spectrum, len(audio))

@@ -1,4 +1,7 @@
-"""What `dstts plan` says of Orpheus 3B and Llasa 8B, from their sizes alone: `python -m benchmarks.needs DATASET`."""
+"""Print the GPU memory that `dstts plan` estimates for Orpheus 3B and Llasa 8B: python -m benchmarks.needs DATASET
+
+The columns are the GB per GPU under ZeRO-3 on 1, 2 and 8 GPUs, and then the GB of one GPU and its host with offload.
+"""
 
 import json
 import sys

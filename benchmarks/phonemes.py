@@ -1,7 +1,9 @@
-"""Compare Kokoro's English phonemes with misaki's: python -m benchmarks.phonemes SENTENCES PYTHON
+"""Compare dstts's English phonemes for Kokoro with misaki's: python -m benchmarks.phonemes SENTENCES PYTHON
 
-SENTENCES has one sentence on each line. PYTHON is an interpreter that has misaki[en] and spaCy's en_core_web_sm.
-A word counts as equal if all its phonemes and stress marks are.
+SENTENCES is a file with one sentence on each line. PYTHON is an interpreter that has misaki[en] and spaCy's
+en_core_web_sm. A word counts as equal if all its phonemes and stress marks are equal. The documented figure used 300
+sentences of 5 to 20 words from "The Great Gatsby", "The Time Machine" and "The Call of the Wild", none of which was
+used in development.
 """
 
 import argparse
@@ -39,33 +41,36 @@ def main() -> None:
     parser.add_argument("sentences", type=Path)
     parser.add_argument("python")
     parser.add_argument("--language", default="en")
-    parser.add_argument("--differences", type=int, default=20, help="how many of the commonest to print")
+    parser.add_argument("--differences", type=int, default=20, help="How many of the commonest differences to print.")
     options = parser.parse_args()
     sentences = options.sentences.read_text(encoding="utf-8").splitlines()
 
     request = json.dumps([sentences, is_british(options.language)])
     reply = subprocess.check_output([options.python, "-c", _REFERENCE], input=request, text=True)
-    theirs, their_loading, their_reading = json.loads(reply)
+    misaki_phonemes, misaki_loading, misaki_reading = json.loads(reply)
     start = time.process_time()
     phonemize("Hello, Zorblat.", options.language)
     loaded = time.process_time()
-    ours = [phonemize(sentence, options.language) for sentence in sentences]
+    dstts_phonemes = [phonemize(sentence, options.language) for sentence in sentences]
     reading = time.process_time() - loaded
 
-    result = jiwer.process_words([words_of(each) for each in theirs], [words_of(each) for each in ours])
+    result = jiwer.process_words(
+        [words_of(each) for each in misaki_phonemes], [words_of(each) for each in dstts_phonemes]
+    )
     differences: Counter[str] = Counter()
     for expected, found, chunks in zip(result.references, result.hypotheses, result.alignments, strict=True):
         for chunk in chunks:
             if chunk.type != "equal":
-                their_words = " ".join(expected[chunk.ref_start_idx : chunk.ref_end_idx])
-                our_words = " ".join(found[chunk.hyp_start_idx : chunk.hyp_end_idx])
-                differences[f"misaki {their_words}, dstts {our_words}"] += 1
+                misaki_words = " ".join(expected[chunk.ref_start_idx : chunk.ref_end_idx])
+                dstts_words = " ".join(found[chunk.hyp_start_idx : chunk.hyp_end_idx])
+                differences[f"misaki {misaki_words}, dstts {dstts_words}"] += 1
     for difference, count in differences.most_common(options.differences):
         print(count, difference)
     total = sum(map(len, result.references))
     print(f"{result.hits} of {total} words are equal: {result.hits / total:.2%}")
     print(f"dstts loads in {loaded - start:.2f} s, and takes {1000 * reading / len(sentences):.2f} ms a sentence")
-    print(f"misaki loads in {their_loading:.2f} s, and takes {1000 * their_reading / len(sentences):.2f} ms a sentence")
+    misaki_milliseconds = 1000 * misaki_reading / len(sentences)
+    print(f"misaki loads in {misaki_loading:.2f} s, and takes {misaki_milliseconds:.2f} ms a sentence")
 
 
 if __name__ == "__main__":

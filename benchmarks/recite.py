@@ -1,7 +1,7 @@
-"""SmolLM2-135M learns a dataset's three shortest clips by heart, and Whisper hears it say them.
+"""Make SmolLM2-135M memorise three short clips, and transcribe its speech: python benchmarks/recite.py DATASET FOLDER
 
-`python benchmarks/recite.py DATASET FOLDER` trains on 2 ranks under ZeRO-3, through Mimi. This shows that the whole way
-works on published weights. It does not show that the model can say anything else.
+The model trains on Mimi's codes on 2 ranks under ZeRO-3. This shows that training, export and generation work with
+published weights. It does not show that the model can say any other sentence.
 """
 
 import json
@@ -23,8 +23,8 @@ from dstts.tools.export import export_run
 def main(dataset, folder, *overrides):
     *clips, held_out = sorted(read_dataset(dataset, "en").clips, key=lambda clip: clip.audio.seconds)[:4]
     folder.mkdir(parents=True, exist_ok=True)
-    for name, own in {"train": clips, "eval": [held_out]}.items():
-        rows = ({"audio_filepath": str(clip.audio.path), "text": clip.text} for clip in own)
+    for name, split in {"train": clips, "eval": [held_out]}.items():
+        rows = ({"audio_filepath": str(clip.audio.path), "text": clip.text} for clip in split)
         (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     config = {
         "family": "llm",
@@ -47,8 +47,8 @@ def main(dataset, folder, *overrides):
     texts = [clip.text for clip in clips]
     sounds = [resample(torch.from_numpy(voice.speak(text).audio), voice.sample_rate, SAMPLE_RATE) for text in texts]
     whisper = Whisper("openai/whisper-base", "the recogniser", torch.device("cpu"))
-    for name, own in {"model": sounds, "recordings": [clip.audio.read(SAMPLE_RATE) for clip in clips]}.items():
-        heard = [each.text for each in whisper.transcribe(own, "en")]
+    for name, audio in {"model": sounds, "recordings": [clip.audio.read(SAMPLE_RATE) for clip in clips]}.items():
+        heard = [each.text for each in whisper.transcribe(audio, "en")]
         print(f"{name}: {word_error_rate(texts, heard):.1%} word errors in {heard}")
 
 

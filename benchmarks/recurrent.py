@@ -1,11 +1,13 @@
-"""A training step of Tacotron2 against Coqui's, or of WaveRNN against fatchord's, at full size on one CPU thread.
+"""Time a full-size training step of Tacotron2 against Coqui's, or of WaveRNN against fatchord's, on one CPU thread.
 
     python benchmarks/recurrent.py tacotron2
     python benchmarks/recurrent.py wavernn --original PATH    # a checkout of fatchord/WaveRNN
 
-Both sides get the same tensors, no dropout, and the allocator that the environment sets. Each takes its losses, their
-gradients, clipping and its optimizer's step, without a trainer around them. It needs DSTTS_TEST_DATA, and
-DSTTS_COQUI_PYTHON, whose packages serve both originals.
+Both implementations get the same batch and no dropout. Each computes its losses and gradients, clips the gradients and
+steps its optimizer, without a trainer. The script needs DSTTS_TEST_DATA, and DSTTS_COQUI_PYTHON, which is the
+interpreter that runs both original implementations. The documented figures were taken with these allocator settings:
+
+    GLIBC_TUNABLES=glibc.malloc.hugetlb=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000
 """
 
 import argparse
@@ -42,8 +44,8 @@ def write_config(folder: Path, family: str, reduction: int) -> Path:
     return folder / "run.yaml"
 
 
-def our_step(config: Config, recipe: Recipe, clips: list[int]) -> tuple[Step, Any]:
-    """And its batch."""
+def dstts_step(config: Config, recipe: Recipe, clips: list[int]) -> tuple[Step, Any]:
+    """Return a function that takes one dstts training step on the clips, and the batch that it uses."""
     (phase,) = recipe.phases
     (settings,) = config.phase_list
     component = recipe.components[config.family]
@@ -81,24 +83,24 @@ def as_tensors(family: str, batch: Any) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("family", choices=["tacotron2", "wavernn"])
-    parser.add_argument("--original", type=Path, help="a checkout of fatchord/WaveRNN")
-    parser.add_argument("--clips", type=int, default=8, help="in the batch")
-    parser.add_argument("--reduction", type=int, default=6, help="of Tacotron2")
-    parser.add_argument("--runs", type=int, default=3, help="of each side, after one that warms up")
-    parser.add_argument("--profile", action="store_true", help="list each side's costliest operators while warming up")
+    parser.add_argument("--original", type=Path, help="A checkout of fatchord/WaveRNN.")
+    parser.add_argument("--clips", type=int, default=8, help="The batch size.")
+    parser.add_argument("--reduction", type=int, default=6, help="Tacotron2's mel frames per decoder step.")
+    parser.add_argument("--runs", type=int, default=3, help="The number of timed steps, after one warm-up step.")
+    parser.add_argument("--profile", action="store_true", help="List the most expensive operators of the warm-up step.")
     options = parser.parse_args()
     if options.family == "wavernn" and not (options.original and options.original.is_dir()):
         parser.error("wavernn needs --original, the folder of a checkout of fatchord/WaveRNN")
 
     with tempfile.TemporaryDirectory() as scratch:
         config, recipe, corpus = recipe_of(write_config(Path(scratch), options.family, options.reduction))
-        step, batch = our_step(config, recipe, [clip % len(corpus.seconds) for clip in range(options.clips)])
+        step, batch = dstts_step(config, recipe, [clip % len(corpus.seconds) for clip in range(options.clips)])
         torch.save(as_tensors(options.family, batch), file := Path(scratch, "batch.pt"))
         script = Path(__file__).with_name("recurrent_originals.py")
         command = [os.environ["DSTTS_COQUI_PYTHON"], script, options.family, file, options.original or ""]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as original:
 
-            def theirs(profile: bool) -> float:
+            def time_original(profile: bool) -> float:
                 assert original.stdin and original.stdout
                 print(json.dumps(profile), file=original.stdin, flush=True)
                 if not (answer := original.stdout.readline()):
@@ -106,7 +108,7 @@ def main() -> None:
                 return float(answer)
 
             profiled = [options.profile, *[False] * options.runs]
-            _, *runs = [(theirs(profile), measure(step, "dstts", profile)) for profile in profiled]
+            _, *runs = [(time_original(profile), measure(step, "dstts", profile)) for profile in profiled]
     for name, seconds in zip(("original", "dstts"), sides := list(zip(*runs, strict=True)), strict=True):
         print(f"{name}: {median(seconds):.2f} s of CPU time a step ({min(seconds):.2f} to {max(seconds):.2f})")
     print(f"{options.family}, {options.clips} clips: {median(sides[0]) / median(sides[1]):.2f}x the original's speed")

@@ -1,4 +1,4 @@
-"""`dstts serve` under the client of OpenAI's package: `python -m benchmarks.serving MODEL`."""
+"""Measure the latency, concurrency and memory of `dstts serve`: python -m benchmarks.serving MODEL"""
 
 import argparse
 import io
@@ -28,7 +28,7 @@ AUDIBLE = 0.01  # -40 dB of full scale
 
 
 def timed(speech, text, format="pcm"):
-    """Return an answer, and the seconds until its first and its last byte."""
+    """Request speech for the text, and return the audio and the seconds until its first and its last byte."""
     began = time.monotonic()
     with speech.with_streaming_response.create(model="", voice="", input=text, response_format=format) as answer:
         chunks = answer.iter_bytes()
@@ -39,7 +39,7 @@ def timed(speech, text, format="pcm"):
 
 
 def leading_silence(content, format):
-    """Return the seconds that a client decodes before the first audible sample."""
+    """Return the seconds of silence before the first audible sample of the encoded audio."""
     raw = {"format": "s16le", "options": {"sample_rate": "24000"}} if format == "pcm" else {}
     with av.open(io.BytesIO(content), **raw) as container:
         as_floats = av.AudioResampler("flt")
@@ -64,7 +64,7 @@ def formats(speech):
         print(f"{format}: first audio after {first:.2f} s, with {1000 * silence:.0f} ms of silence", flush=True)
 
 
-def crowd(speech):
+def concurrent_clients(speech):
     texts = [f"Caller {number}. Go ahead." for number in range(CLIENTS)]
     start = threading.Barrier(CLIENTS)
 
@@ -82,9 +82,9 @@ def crowd(speech):
     with ThreadPoolExecutor(CLIENTS) as pool:
         answers = dict(zip(texts, pool.map(ask, texts), strict=True))
     waits = [each for each in answers.values() if isinstance(each, float)]
-    own = sum(isinstance(each, bytes) and each == say(text) for text, each in answers.items())
+    correct = sum(isinstance(each, bytes) and each == say(text) for text, each in answers.items())
     print(
-        f"of {CLIENTS} at once, {own} got their own audio, and {len(waits)} a refusal within {max(waits):.2f} s",
+        f"of {CLIENTS} at once, {correct} got their own audio, and {len(waits)} a refusal within {max(waits):.2f} s",
         flush=True,
     )
 
@@ -110,7 +110,7 @@ def main(model, requests):
         speech = openai.OpenAI(base_url=url, api_key="unused", max_retries=0).audio.speech
         first_audio(speech)
         formats(speech)
-        crowd(speech)
+        concurrent_clients(speech)
         memory(speech, psutil.Process(process.pid), requests)
 
 

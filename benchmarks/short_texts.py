@@ -1,7 +1,7 @@
-"""How many short texts each model says correctly: python -m benchmarks.short_texts MODEL [MODEL ...]
+"""Count the one-word and two-word texts that a model says correctly: python -m benchmarks.short_texts MODEL...
 
-A MODEL is anything that `dstts speak` takes, so it can be an export in the format `kokoro` or `onnx` too. A text counts
-if Whisper hears exactly its words. No export's styles are fitted to any of these texts.
+A MODEL is anything that `dstts speak` accepts, including an export in the format `kokoro` or `onnx`. A text counts as
+correct if Whisper transcribes exactly its words. The styles of those exports are not fitted to any of these texts.
 """
 
 import argparse
@@ -23,7 +23,7 @@ TEXTS = (
 
 
 def misheard(model: str, whisper: Whisper, texts: Sequence[str] = TEXTS) -> dict[str, str]:
-    """Return what Whisper hears for each text that it does not hear correctly."""
+    """Generate speech for the texts, and return Whisper's transcript of each text that it transcribes wrongly."""
     synthesizer = dstts.load(model)
     speeches = map(synthesizer.speak, texts)
     sounds = (resample(torch.from_numpy(each.audio), each.sample_rate, SAMPLE_RATE) for each in speeches)

@@ -1,8 +1,8 @@
-"""Coqui and dstts in turn, fine-tuning the GPT of a full-size XTTS-v2 on the same clips. `make bench` runs this.
+"""Time Coqui and dstts in turn as they fine-tune the GPT of a full-size XTTS-v2 on the same clips: make bench
 
-Both get the same weights, precision, dropout and allocator. On a CPU each rank has one thread. It needs
-DSTTS_COQUI_PYTHON, DSTTS_TEST_DATA, 24 GB of memory, and 20 GB in the folder. Beside each peak it sets the estimate of
-`dstts plan`.
+Both get the same random weights, precision, dropout and allocator settings, and micro-batches of about three clips. On
+a CPU, each rank has one thread. The script also prints the peak memory that `dstts plan` estimates. It needs
+DSTTS_COQUI_PYTHON, DSTTS_TEST_DATA, FFmpeg, 24 GB of memory and 20 GB of disk space.
 """
 
 import argparse
@@ -36,7 +36,7 @@ CASES = {
 }
 
 
-def under_coqui(script: Path, *arguments: object) -> str:
+def run_in_coqui_environment(script: Path, *arguments: object) -> str:
     command = [os.environ["DSTTS_COQUI_PYTHON"], script, *map(str, arguments)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -46,7 +46,7 @@ def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_se
     base = folder / f"base-{layers}"
     if not (base / "vocab.json").exists():
         maker = HERE.parent / "tests/peers/coqui_side/make_model.py"
-        under_coqui(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
+        run_in_coqui_environment(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
     tree = {
         "model": {"base": str(base), "dropout": 0.1, "attention_dropout": 0.1},
         "data": {"train": str(data / "ljspeech32"), "cache": str(folder / "cache")},
@@ -64,7 +64,7 @@ def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_se
 
 
 def measure_coqui(path: Path, steps: int) -> tuple[float, str]:
-    """On the clips of the steps that dstts times, which follow its warm-up."""
+    """Return Coqui's speed and peak memory on the clips that dstts trains on after its warm-up step."""
     config = resolve_config(path)
     _, dataset, corpus = read_data(config, None)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
@@ -73,13 +73,13 @@ def measure_coqui(path: Path, steps: int) -> tuple[float, str]:
     rows = [[{"audio_file": str(c.audio.path), "text": c.text, "language": "en"} for c in each] for each in batches]
     job = path.with_name("coqui.json")
     job.write_text(json.dumps({"base": config.model["base"], "precision": config.precision, "steps": rows}))
-    result = json.loads(under_coqui(HERE / "coqui_steps.py", job).splitlines()[-1])
+    result = json.loads(run_in_coqui_environment(HERE / "coqui_steps.py", job).splitlines()[-1])
     audio = sum(clip.audio.seconds for batch in batches for clip in batch)
     return audio / result["seconds"], f"peak {gigabytes(result['peak_memory_bytes'])}"
 
 
 def measure_dstts(path: Path, ranks: int, overrides: list[str]) -> tuple[float, str]:
-    """Started as the README starts it."""
+    """Train through the `deepspeed` launcher, and return the speed and a summary of the other metrics."""
     run_dir = path.with_name("run")
     shutil.rmtree(run_dir, ignore_errors=True)
     launcher = [Path(sys.executable).with_name("deepspeed"), "--num_gpus", str(ranks), HERE.parent / "launch/train.py"]
@@ -89,12 +89,13 @@ def measure_dstts(path: Path, ranks: int, overrides: list[str]) -> tuple[float, 
     shutil.rmtree(run_dir)
     seconds = sum(line["step_seconds"] for line in lines)
 
-    def share(name: str) -> str:
+    def fraction(name: str) -> str:
         return f"{sum(line[f'speed/{name}'] * line['step_seconds'] for line in lines) / seconds:.1%}"
 
     return sum(line["audio_seconds"] for line in lines) / seconds, (
-        f"peak {gigabytes(lines[-1]['peak_memory_bytes'])}, {share('matmul_share')} of the matmul rate, padding "
-        f"{share('padding')}, waiting {share('data_wait')} for data and {share('communication_wait')} for communication"
+        f"peak {gigabytes(lines[-1]['peak_memory_bytes'])}, {fraction('matmul_share')} of the matmul rate, padding "
+        f"{fraction('padding')}, waiting {fraction('data_wait')} for data and "
+        f"{fraction('communication_wait')} for communication"
     )
 
 
@@ -111,17 +112,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--steps", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=640 if ON_GPU else 80, help="of audio in a step")
-    parser.add_argument("--micro-seconds", type=float, default=22, help="for dstts; about Coqui's three clips")
+    parser.add_argument("--seconds", type=float, default=640 if ON_GPU else 80, help="The batch size in seconds.")
+    parser.add_argument("--micro-seconds", type=float, default=22, help="The micro-batch size of dstts.")
     options = parser.parse_args()
     folder = options.folder.absolute()
     steps = options.steps
     path = write_config(folder, options.layers, steps, options.seconds, options.micro_seconds)
-    most = torch.cuda.device_count() or 2
+    max_ranks = torch.cuda.device_count() or 2
     cases = {
         name: (ranks, [override.format(half=options.micro_seconds / 2) for override in overrides])
         for name, (ranks, overrides) in CASES.items()
-        if name in options.cases and ranks <= most
+        if name in options.cases and ranks <= max_ranks
     }
     speeds: dict[str, list[float]] = {name: [] for name in options.cases if name in ("coqui", *cases)}
     for _ in range(options.rounds):

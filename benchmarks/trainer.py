@@ -1,7 +1,8 @@
-"""dstts against transformers' Trainer on the same rows and 2 ranks: `python -m benchmarks.trainer DATASET`.
+"""Time dstts against transformers' Trainer on 2 ranks: python -m benchmarks.trainer DATASET
 
-The model is a random Llama with Orpheus's 156,939 tokens. Trainer gets each step's rows as dstts draws them, half on
-each rank, and pads only to the longest on that rank. Both use AdamW, clip the gradients, and run in fp32.
+The model is a random Llama with Orpheus's 156,939 tokens. Trainer gets the same sequences in each step as dstts, half
+of them on each rank, and pads only to that rank's longest sequence. Both use AdamW, clip the gradients and run in fp32.
+The first step is a warm-up, and is not timed.
 """
 
 import argparse
@@ -25,7 +26,6 @@ from tests.support import llm
 from tests.support.ranks import free_port
 
 SIZES = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 4, "initializer_range": 0.02}
-# The first step warms up.
 RANKS = 2
 CLIPS = 4
 STEPS = 5
@@ -34,20 +34,20 @@ BIN = Path(sys.executable).parent
 CPU = torch.device("cpu")
 
 
-def rows_of(config_path):
-    """In the order of training."""
+def sequences_of(config_path):
+    """Return the token sequences that dstts trains on, in training order."""
     config, recipe, corpus = recipe_of(config_path)
     (phase,) = recipe.phases
     codec = recipe.components["codec"].build()
     features = {"codes": computed(phase.features["codes"], {"codec": codec})}
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
-    rows = []
+    sequences = []
     for step in range(STEPS):
         draws, shared = draw(stream.batch(step * CLIPS, config.batch), config.seed, step + 1)
         plan = phase.plan(draws, shared, features)
-        for row in (plan.load([each]) for each in draws):
-            rows.append([row.tokens[0, 0].item(), *row.targets.tolist()])
-    return rows
+        for batch in (plan.load([each]) for each in draws):
+            sequences.append([batch.tokens[0, 0].item(), *batch.targets.tolist()])
+    return sequences
 
 
 def trainer_rank(folder, keeps_memory):
@@ -59,14 +59,16 @@ def trainer_rank(folder, keeps_memory):
         def on_step_end(self, *arguments, **options):
             seconds.append(time.perf_counter())
 
-    def pad(rows):
-        tokens = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=-100)
+    def pad(sequences):
+        tokens = torch.nn.utils.rnn.pad_sequence(
+            list(map(torch.tensor, sequences)), batch_first=True, padding_value=-100
+        )
         return {"input_ids": tokens.where(tokens >= 0, 128263), "attention_mask": tokens >= 0, "labels": tokens}
 
     if keeps_memory:
         tune_allocator(CPU, frugal=False)
     arguments = transformers.TrainingArguments(
-        folder / "theirs",
+        folder / "trainer",
         use_cpu=True,
         ddp_backend="gloo",
         ddp_find_unused_parameters=False,
@@ -83,24 +85,24 @@ def trainer_rank(folder, keeps_memory):
         disable_tqdm=True,
     )
     model = transformers.AutoModelForCausalLM.from_pretrained(folder / "base", use_cache=False)
-    rows = json.loads((folder / "rows.json").read_text())
-    trainer = transformers.Trainer(model, arguments, pad, rows, callbacks=[Clock()])
+    sequences = json.loads((folder / "sequences.json").read_text())
+    trainer = transformers.Trainer(model, arguments, pad, sequences, callbacks=[Clock()])
     trainer.train()
     losses = [line["loss"] for line in trainer.state.log_history if "loss" in line]
     figures = seconds[-1] - seconds[0], peak_memory(CPU), losses[-1]
-    (folder / f"theirs-{os.environ['RANK']}.json").write_text(json.dumps(figures))
+    (folder / f"trainer-{os.environ['RANK']}.json").write_text(json.dumps(figures))
 
 
-def theirs(folder, *flags):
-    """The seconds of all steps but the first, the highest peak of a rank, and the last loss."""
+def time_trainer(folder, *flags):
+    """Run Trainer, and return the seconds of its timed steps, the peak memory of a rank, and the last loss."""
     launch = BIN / "torchrun", "--nproc_per_node", RANKS, "--master_addr", "127.0.0.1", "--master_port", free_port()
     command = *launch, "-m", "benchmarks.trainer", folder, "--as-rank", *flags
     subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
-    ranks = [json.loads((folder / f"theirs-{rank}.json").read_text()) for rank in range(RANKS)]
+    ranks = [json.loads((folder / f"trainer-{rank}.json").read_text()) for rank in range(RANKS)]
     return tuple(map(max, zip(*ranks, strict=True)))
 
 
-def ours(folder, *overrides):
+def time_dstts(folder, *overrides):
     with tempfile.TemporaryDirectory() as run:
         command = BIN / "dstts", "train", "--config", folder / "run.yaml", "--ranks", RANKS, f"run_dir={run}/run"
         subprocess.run([*map(str, command), *overrides], check=True, stdout=sys.stderr)
@@ -119,16 +121,16 @@ def main(dataset, rounds):
             "optimizers": {"lm": {"eps": 1e-8}},
             "phases": [{"name": "train", "steps": STEPS, "lr": RATE, "schedule": "constant"}],
         }
-        rows = rows_of(llm.write_config(folder, dataset, base, codec, **keys))
-        (folder / "rows.json").write_text(json.dumps(rows))
+        sequences = sequences_of(llm.write_config(folder, dataset, base, codec, **keys))
+        (folder / "sequences.json").write_text(json.dumps(sequences))
         cases = {
-            "Trainer": lambda: theirs(folder),
-            "Trainer, keeping freed memory": lambda: theirs(folder, "--keep-memory"),
-            "dstts, ZeRO-2": lambda: ours(folder),
-            "dstts, ZeRO-3": lambda: ours(folder, "deepspeed=zero3"),
+            "Trainer": lambda: time_trainer(folder),
+            "Trainer, keeping freed memory": lambda: time_trainer(folder, "--keep-memory"),
+            "dstts, ZeRO-2": lambda: time_dstts(folder),
+            "dstts, ZeRO-3": lambda: time_dstts(folder, "deepspeed=zero3"),
         }
         results = [[run() for run in cases.values()] for _ in range(rounds)]
-    tokens = sum(map(len, rows[CLIPS:]))
+    tokens = sum(map(len, sequences[CLIPS:]))
     print(f"{tokens} tokens in {STEPS - 1} steps\n{'':32} {'tokens/s':>9} {'peak GB':>8} {'last loss':>10}")
     for case, figures in zip(cases, zip(*results, strict=True), strict=True):
         seconds, peak, loss = map(statistics.median, zip(*figures, strict=True))

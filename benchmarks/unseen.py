@@ -1,12 +1,12 @@
-"""Score voices on a dataset's last sentences: python -m benchmarks.unseen DATASET MODEL [MODEL ...]
+"""Score models on the last sentences of a dataset: python -m benchmarks.unseen DATASET MODEL...
 
-The scores are those of `benchmarks/voices.py`. The first line is for the recordings themselves.
+The scores are those of voices.py. The first line of the output scores the dataset's own recordings.
 """
 
 import argparse
 from pathlib import Path
 
-from benchmarks.voices import Judges
+from benchmarks.voices import Scorer
 from dstts.data.listing import read_dataset
 
 
@@ -17,9 +17,9 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=20)
     options = parser.parse_args()
     clips = list(read_dataset(options.dataset.absolute(), "en").clips)[-options.sentences :]
-    judges = Judges()
+    scorer = Scorer()
     for model in (None, *options.models):
-        judges.show(model or "recordings", model, clips, options.dataset.name)
+        scorer.show(model or "recordings", model, clips, options.dataset.name)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""How near Kokoro comes to real voices: python benchmarks/voices.py FOLDER DATASET [DATASET ...]
+"""Fine-tune Kokoro on real speakers, and score the result: python benchmarks/voices.py FOLDER DATASET...
 
-Of each dataset, every fifth clip is held out, six in all. The others train together, with the config that `dstts init`
-writes, on 2 ranks. The judges are the makers' own packages of Resemblyzer and Distill-MOS, and Whisper.
+Six clips of each dataset, namely every fifth of the first 30, are held out for scoring. The other clips train together
+on 2 ranks, with the config that `dstts init` writes. The scores come from whisper-base and from the original packages
+of Resemblyzer and Distill-MOS.
 """
 
 import argparse
@@ -28,9 +29,9 @@ from dstts.tools.demo.kokoro import BASE
 HELD_OUT = range(4, 30, 5)
 
 
-class Judges:
+class Scorer:
     def __init__(self) -> None:
-        # Resemblyzer's voice detector asks a module that setuptools has dropped for its own version.
+        # Resemblyzer's voice activity detector imports pkg_resources, which setuptools no longer provides.
         sys.modules["pkg_resources"] = SimpleNamespace(get_distribution=lambda name: SimpleNamespace(version=""))
         import distillmos
         import resemblyzer
@@ -38,17 +39,20 @@ class Judges:
         encoder = resemblyzer.VoiceEncoder("cpu", verbose=False)
         self._embed = lambda sound: encoder.embed_utterance(resemblyzer.preprocess_wav(sound.numpy()))
         self._mos = distillmos.ConvTransformerSQAModel().eval()
-        self._whisper = Whisper("openai/whisper-base", "the judge", torch.device("cpu"))
+        self._whisper = Whisper("openai/whisper-base", "the recogniser", torch.device("cpu"))
 
     @torch.no_grad()
     def show(self, title: str, model: str | Path | None, clips: Sequence[Clip], speaker: str) -> None:
-        """None stands for the recordings. A take's similarity is its mean cosine with those of the other sentences."""
+        """Print the scores of a model's speech for the clips' texts, or of the recordings if `model` is None.
+
+        A sample's similarity is its mean cosine similarity with the recordings of the other sentences.
+        """
         synthesizer = dstts.load(model) if model else None
         sounds = [_say(synthesizer, clip, speaker) for clip in clips]
-        ours = map(self._embed, sounds)
-        theirs = (self._embed(clip.audio.read(SAMPLE_RATE)) for clip in clips)
-        pairs = product(enumerate(ours), enumerate(theirs))
-        similarity = fmean(float(take @ other) for (i, take), (j, other) in pairs if i != j)
+        generated = map(self._embed, sounds)
+        recorded = (self._embed(clip.audio.read(SAMPLE_RATE)) for clip in clips)
+        pairs = product(enumerate(generated), enumerate(recorded))
+        similarity = fmean(float(sample @ other) for (i, sample), (j, other) in pairs if i != j)
         heard = [each.text for each in self._whisper.transcribe(sounds, "en")]
         errors = word_error_rate([clip.text for clip in clips], heard)
         naturalness = fmean(self._mos(sound[None]).item() for sound in sounds)
@@ -60,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda name: Path(name).absolute())
     parser.add_argument("datasets", nargs="+", type=lambda name: Path(name).absolute())
-    parser.add_argument("--cache", default="cache", help="a data.cache that several runs share")
+    parser.add_argument("--cache", default="cache", help="A feature cache folder that several runs can share.")
     options = parser.parse_args()
     folder = options.folder
     held_out = _split(options.datasets, folder)
@@ -69,14 +73,14 @@ def main() -> None:
     run_dstts(folder, "train", "--config", "run.yaml", "--ranks", 2, f"data.cache={options.cache}")
     print(f"trained in {time.monotonic() - started:.0f} s", flush=True)
     run_dstts(folder, "export", "checkpoints/run", "--out", "voice")
-    judges = Judges()
+    scorer = Scorer()
     for speaker, clips in held_out.items():
         for title, model in {"tuned": folder / "voice", "base": BASE, "recordings": None}.items():
-            judges.show(title, model, clips, speaker)
+            scorer.show(title, model, clips, speaker)
 
 
 def _split(datasets: Sequence[Path], folder: Path) -> dict[str, list[Clip]]:
-    """Writes the list to train on. Each dataset is a speaker."""
+    """Write the training list with each dataset as one speaker, and return each speaker's held-out clips."""
     held_out = {}
     rows = ["audio_file|text|speaker_name"]
     for dataset in datasets:

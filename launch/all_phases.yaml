@@ -1,4 +1,5 @@
-# The GPT first, then the vocoder with it. New discriminators learn alone for 100 steps before they count.
+# Fine-tune XTTS-v2 in three phases: the GPT alone, the GPT and the vocoder together, and then with the SLM discriminator.
+# New discriminators train alone for 100 steps before their losses affect the model.
 family: xtts
 model:
   base: coqui/XTTS-v2

@@ -1,4 +1,4 @@
-# XTTS-v2's size from scratch. The lengths and rates are starting points: no run of this length has been made.
+# Train a model of XTTS-v2's size from scratch. The numbers of steps are untested starting points.
 family: xtts
 model:
   preset: xtts-v2
@@ -6,10 +6,10 @@ data:
   train: path/to/dataset
   language: en
 run_dir: checkpoints/from-scratch
-deepspeed: zero2            # `dstts plan` names the fastest setting that fits your GPUs
+deepspeed: zero2            # `dstts plan` recommends the fastest setting that fits your GPUs.
 batch:
-  seconds: 960              # audio per optimizer step, over all ranks together
-  micro_seconds: auto       # the most in one forward pass on one rank; auto is what fits
+  seconds: 960              # The global batch size, in seconds of audio over all ranks.
+  micro_seconds: auto       # The micro-batch size for gradient accumulation. auto picks the largest that fits.
 save: {every: 2000, keep: 3}
 evaluate: {recogniser: openai/whisper-small}
 phases:

@@ -1,7 +1,7 @@
-# Fine-tune XTTS-v2's GPT on a new voice, as Coqui's recipe does. `dstts init` writes this, sized for your data.
+# Fine-tune XTTS-v2's GPT on a new voice, as Coqui's recipe does. `dstts init` writes such a config for your data.
 family: xtts
 model:
-  base: coqui/XTTS-v2       # or a folder, a best_model.pth or an export. The published weights are non-commercial.
+  base: coqui/XTTS-v2       # A folder, a best_model.pth or an export works too. Coqui's weights are non-commercial.
 data:
   train: path/to/dataset
   language: en

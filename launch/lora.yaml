@@ -1,4 +1,4 @@
-# Small adapters on the GPT's blocks. The export has them merged, so it loads like any other.
+# Fine-tune XTTS-v2's GPT with LoRA. `dstts export` merges the adapters into the weights.
 family: xtts
 model:
   base: coqui/XTTS-v2

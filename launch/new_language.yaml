@@ -1,5 +1,5 @@
-# Teach XTTS-v2 Swahili. A quarter of the clips are English, so that it does not forget that.
-# For stock Coqui: dstts export checkpoints/swahili --out swahili --format coqui --language-as sw=cs
+# Teach XTTS-v2 Swahili. A quarter of the clips are English, so that the model does not forget English.
+# To export for Coqui's code: dstts export checkpoints/swahili --out swahili --format coqui --language-as sw=cs
 family: xtts
 model:
   base: coqui/XTTS-v2

@@ -1,4 +1,5 @@
-# Adapters on Orpheus 3B, for GPUs with 24 GB. For smaller ones, see `dstts plan`. Its codec needs `pip install snac`.
+# Fine-tune Orpheus 3B with LoRA on GPUs with 24 GB. For smaller GPUs, `dstts plan` recommends other settings.
+# Orpheus's codec needs `pip install snac`.
 family: llm
 model:
   base: canopylabs/orpheus-3b-0.1-ft

@@ -1,4 +1,4 @@
-# Fine-tune StyleTTS2's LibriTTS model on a new voice. Its own config_ft.yml works as a --config too.
+# Fine-tune StyleTTS2's LibriTTS model on a new voice. StyleTTS2's own config_ft.yml also works as --config.
 family: styletts2
 model:
   base: path/to/epochs_2nd_00020.pth

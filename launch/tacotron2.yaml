@@ -1,8 +1,8 @@
-# Coqui's LJSpeech recipe for Tacotron2, from scratch. These are its default phases.
+# Train Tacotron2 from scratch with Coqui's LJSpeech recipe. The phases below are the defaults.
 family: tacotron2
 model:
   preset: ljspeech
-  text: {phonemizer: espeak}  # or gruut; none reads the letters
+  text: {phonemizer: espeak}  # The alternatives are gruut, and none for reading characters.
 data:
   train: path/to/dataset
   language: en

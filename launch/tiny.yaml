@@ -1,4 +1,4 @@
-# A trial that runs on a CPU in minutes: the tiny preset through all four phases.
+# Train a tiny XTTS through all four phases, to test a setup in a few minutes on a CPU.
 family: xtts
 model:
   preset: tiny

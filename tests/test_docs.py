@@ -1,9 +1,9 @@
-"""The manual against the product: its keys, defaults, commands, examples and links.
+"""Test that the manual's keys, defaults, commands, examples and links match the product.
 
-A table of keys has a header such as "Key under `model` of `xtts` and `kokoro` | Default", where both parts are
-optional. A row names keys, of which `.name` is a sibling of the one before, and has a default for each as YAML in
-backticks. A mapping there stands for the keys of a section. A default in words is only for a key that has none in the
-schema, or that each family sets.
+A table of keys has a header such as "Key under `model` of `xtts` and `kokoro` | Default", in which the section and the
+families are optional. Each table row names one or more keys, where `.name` is a sibling of the preceding key, and gives
+each key's default as YAML in backticks. A YAML mapping stands for all the keys of a section. A default may be described
+in words only if the schema has no default for the key, or if each family sets its own.
 """
 
 import re
@@ -43,8 +43,8 @@ FLAGS_OF_OTHER_TOOLS = """--help --num_gpus --no_ssh --node_rank --master_addr -
     --tts_weights --hp_file --arms --output --rm --shm-size --user --build-arg --seconds --curves --mute --rounds
     --private --local-dir --repo-type --ignore-requires-python"""
 
-# What the docs of releases b85baab and ce41aee showed. Users' scripts and configs rely on it,
-# so these lists only ever grow.
+# These are the flags and keys that the docs of releases b85baab and ce41aee showed.
+# Users' scripts and configs rely on them, so nothing may be removed from these lists.
 DATASET_FLAGS = "--format --columns --separator --encoding --audio-dir --language"
 RELEASED_FLAGS = {
     "bench": "--config --ranks --steps --json --parity --no-parity",
@@ -127,7 +127,7 @@ def section_in(annotation):
 
 
 def defaults_in(section, prefix="", values=None):
-    """By dotted key, without the indices of lists and mappings. A key that holds a section has None."""
+    """Return a config section's defaults by dotted key, with None for a key that holds a nested section."""
     found = {}
     for name, field in section.model_fields.items():
         default = None if field.is_required() else field.get_default(call_default_factory=True)
@@ -163,7 +163,7 @@ def flattened(key, value):
 
 
 def defaults_in_row(row):
-    """With the Default cell as it is written."""
+    """Return the key, the parsed default and the text of the Default cell for each key in a table row."""
     names, cell = (part.strip() for part in row.split("|")[1:3])
     keys = []
     for name in CODE.findall(names):
@@ -189,7 +189,7 @@ def flags_of(command):
 
 
 def code_in(text):
-    """Each span in backticks, and each line of a block without a language. An indented line continues a command."""
+    """Return a page's inline code spans and shell commands, joining indented lines to the command before them."""
     blocks = [block for language, block in FENCE.findall(text) if language in ("", "sh")]
     lines = [line for block in blocks for line in re.sub(r"\n +", " ", block).splitlines()]
     return lines + CODE.findall(FENCE.sub("", text))
@@ -207,7 +207,7 @@ def anchors_in(text):
 
 
 def expanded(keys):
-    """As a shell expands braces."""
+    """Yield the keys with their braces expanded as in a shell, so that `a.{b,c}` gives `a.b` and `a.c`."""
     for word in keys.split():
         prefix, _, names = word.removesuffix("}").rpartition("{")
         yield from (prefix + name for name in names.split(","))
@@ -271,9 +271,9 @@ def test_commands_and_flags_that_a_page_shows_exist(page):
     for name, arguments in commands_in(PAGES[page]):
         assert name in CLI.commands
         assert set(FLAG.findall(arguments)) <= flags_of(CLI.commands[name]).keys(), f"dstts {name}{arguments}"
-    ours = {flag for command in (CLI, *CLI.commands.values()) for flag in flags_of(command)}
+    dstts_flags = {flag for command in (CLI, *CLI.commands.values()) for flag in flags_of(command)}
     code = "\n".join(code_in(PAGES[page]))
-    assert set(FLAG.findall(code)) - ours - set(FLAGS_OF_OTHER_TOOLS.split()) == set()
+    assert set(FLAG.findall(code)) - dstts_flags - set(FLAGS_OF_OTHER_TOOLS.split()) == set()
     targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"\bmake ([a-z-]+)", code)) <= set(targets)
     assert [path for path in re.findall(r"\b(?:launch|benchmarks)/[\w.]+", code) if not (ROOT / path).exists()] == []

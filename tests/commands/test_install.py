@@ -1,4 +1,4 @@
-"""dstts as users get it: away from the checkout, in the notebook, and beside other versions of its dependencies."""
+"""Test dstts as users install it: outside the checkout, in the notebook, and with other dependency versions."""
 
 import io
 import json
@@ -38,7 +38,7 @@ COLAB = Path(__file__).with_name("colab.txt")
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    command("uv", "build", "--python", sys.executable, "--out-dir", folder, CHECKOUT)  # by way of the source archive
+    command("uv", "build", "--python", sys.executable, "--out-dir", folder, CHECKOUT)  # uv builds it from the sdist.
     return next(folder.glob("*.whl"))
 
 
@@ -50,7 +50,7 @@ def away_from_the_checkout(tmp_path, monkeypatch):
 
 def git_url():
     commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, check=True, capture_output=True, text=True)
-    return f"git+file://localhost{quote(str(CHECKOUT))}@{commit.stdout.strip()}"  # pip 23 wants a host after a name.
+    return f"git+file://localhost{quote(str(CHECKOUT))}@{commit.stdout.strip()}"  # pip 23 requires a host name.
 
 
 def packages_of(env):
@@ -62,16 +62,16 @@ def versions_in(env):
     return {canonicalize_name(each.name): Version(each.version) for each in found}
 
 
-def borrowing(lender=NEWEST):
-    """A new environment that sees the lender's packages."""
+def new_environment(shared=NEWEST):
+    """Create a virtual environment that can import the packages of the environment `shared`."""
     env = Path("env").absolute()
-    command(lender / "bin/python", "-m", "venv", "--without-pip", env)
-    (packages_of(env) / "borrowed.pth").write_text(str(packages_of(lender)))
+    command(shared / "bin/python", "-m", "venv", "--without-pip", env)
+    (packages_of(env) / "borrowed.pth").write_text(str(packages_of(shared)))
     return env
 
 
 def install(source, env):
-    """Returns the `dstts` command."""
+    """Install dstts into the environment, and return the path of its `dstts` command."""
     command("pip", "--python", env, "install", "--no-deps", source)
     where = command(env / "bin/python", "-c", "import dstts; print(dstts.__file__)")
     assert where.startswith(str(env))
@@ -79,7 +79,7 @@ def install(source, env):
 
 
 def check_two_ranks_export_and_speak(dstts, dataset):
-    """All of XTTS's phases, and so WavLM too."""
+    """Train all of XTTS's phases on two ranks, which also loads WavLM, and then export and generate speech."""
     config = xtts.write_config(Path("xtts").absolute(), dataset, deepspeed="zero3")
     assert "2 cpu rank(s)" in command(dstts, "train", "--config", config, "--ranks", 2)
     command(dstts, "export", "xtts/run", "--out", "voice")
@@ -89,7 +89,7 @@ def check_two_ranks_export_and_speak(dstts, dataset):
 
 
 def run_notebook(env, **parameters):
-    """In that environment's kernel. Returns what each cell showed, by the cell's id."""
+    """Run the demo notebook in the environment, and return each cell's output by the cell's id."""
     notebook = nbformat.read(CHECKOUT / "examples/demo.ipynb", as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     assert all(f"{name} = " in cell.source for name in parameters)
@@ -113,7 +113,7 @@ def execute(notebook, env):
 
 
 def check_notebook(env, wheel, dataset):
-    """It installs the wheel, trains a tiny Kokoro on 2 ranks, exports and speaks."""
+    """Check that the notebook installs the wheel, trains a tiny Kokoro on 2 ranks, exports it and plays speech."""
     options = ["--base", str(kokoro.write_base(Path("base"), {"af_heart": 3})), "--ranks", 2]
     options += ["phases.voice.steps=1", "phases.tune.steps=1", "evaluate.clips=1", "evaluate.naturalness=false"]
     options += [f"evaluate.recogniser={write_whisper(Path('whisper').absolute(), ' Red.')}"]
@@ -140,13 +140,13 @@ def check_demo(folder, output, strings, step):
 
 @pytest.mark.parametrize("source", ["git", pytest.param("wheel", marks=pytest.mark.environments)])
 def test_the_readmes_first_commands_work_as_written(source, wheel, dataset):
-    """With a tiny base, and only a step of each phase."""
+    """Run the README's quick start with a tiny base model and one step of each phase."""
     first = re.search("```\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
     first = first.replace("SOURCE", wheel.as_uri() if source == "wheel" else git_url())
     first = first.replace(BASE, str(kokoro.write_base(Path("base"), {"af_heart": 3})))
     (_, *install), (_, *tune), (_, *speak), (_, *read), (_, *serve) = map(shlex.split, first.splitlines())
     shutil.copytree(dataset, "my-recordings")
-    env = borrowing()
+    env = new_environment()
     command("pip", "--python", env, *install)
     assert (packages_of(env) / "dstts").is_dir()
 
@@ -175,7 +175,7 @@ def test_python_trains_on_two_ranks_in_a_notebook_and_plays(dataset):
 
 
 def test_the_notebook_installs_the_wheel_and_plays_a_new_voice(wheel, dataset):
-    check_notebook(borrowing(), wheel, dataset)
+    check_notebook(new_environment(), wheel, dataset)
 
 
 @pytest.mark.skipif(not LOWEST.is_dir(), reason="run `make test-install`")
@@ -186,9 +186,9 @@ def test_with_every_dependency_at_its_floor_two_ranks_export_and_speak(wheel, da
         for each in required
     }
     assert {name: version for name, version in versions_in(LOWEST).items() if name in floors} == floors
-    dstts = install(wheel, borrowing(LOWEST))
+    dstts = install(wheel, new_environment(LOWEST))
     check_two_ranks_export_and_speak(dstts, dataset)
-    base = kokoro.write_base(Path("base"), {"af_heart": 3})  # Opening it imports ALBERT, on the meta device.
+    base = kokoro.write_base(Path("base"), {"af_heart": 3})  # Loading Kokoro builds ALBERT on the meta device.
     command(dstts, "speak", base, "--text", "Red.", "--out", "base.wav")
     assert soundfile.read("base.wav")[0].std() > 0
 
@@ -213,8 +213,8 @@ def test_pip_keeps_what_an_environment_holds(tmp_path, wheel, dataset, python, h
 
 
 def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, wheel):
-    """A shorter run than the user's, with little evaluation on the way."""
-    dstts = install(wheel, borrowing())
+    """Run a shortened XTTS demo with few evaluations, and check its word error rate."""
+    dstts = install(wheel, new_environment())
     log = tmp_path / "log"
     demo = tmp_path / "checkpoints/demo"
     options = ["--family", "xtts", "--ranks", 1, "--clips", 1500, "--strings", 40, *steps(500, 1300, 1, 1)]
@@ -226,15 +226,15 @@ def test_from_a_wheel_the_demo_learns_to_say_unseen_digits(tmp_path, wheel):
     check_demo(demo, output, strings=40, step=1802)
     assert "warning: could not get" not in output
     assert "word error rate" in output
-    # The model makes 4 to 12%, and one of a few steps about 90%. The corpus and the rounding differ between runs.
+    # The word error rate varies from 4 to 12% between runs, and an untrained model has about 90%.
     rates = json.loads((demo / "scores.json").read_text())["word_error_rate"]
     assert rates["model"] < 0.3, rates
 
 
-def test_from_a_git_url_the_demo_does_without_the_slm_and_the_recogniser(tmp_path):
+def test_offline_the_demo_runs_without_the_slm_and_the_recogniser(tmp_path):
     offline = ON_CPU | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")}
     options = ["--family", "xtts", "--clips", 12, "--strings", 2, "batch.clips=4", *steps(1, 1, 1, 1)]
-    output = command(install(git_url(), borrowing()), "demo", *options, cwd=tmp_path, env=offline)
+    output = command("dstts", "demo", *options, "--ranks", 1, "trial=false", cwd=tmp_path, env=offline)
 
     check_demo(tmp_path / "checkpoints/demo", output, strings=2, step=3)
     assert output.count("warning: could not get") == 2
