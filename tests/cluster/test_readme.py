@@ -10,6 +10,8 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
+from dstts.tools.export import export_run
+from tests.support import xtts
 from tests.support.commands import CHECKOUT, TRAIN, command
 from tests.support.ranks import free_port
 from tests.support.results import metrics
@@ -24,12 +26,17 @@ def readme_config_and_commands():
     return yaml.safe_load(config), "".join(blocks).splitlines()
 
 
-def test_the_readmes_commands_train_three_phases_resume_from_a_hostfile_and_consolidate(
-    tmp_path, monkeypatch, dataset, exported
-):
+def write_tiny_base(folder, dataset):
+    phases = [{"name": "codec", "steps": 1}, {"name": "pretrain", "steps": 1}]
+    xtts.train(xtts.write_config(folder, dataset, phases=phases))
+    export_run(folder / "run", folder / "export")
+    return folder / "export"
+
+
+def test_the_readmes_commands_train_three_phases_resume_from_a_hostfile_and_consolidate(tmp_path, monkeypatch, dataset):
     config, (one_node, write_hostfile, many_nodes, export, consolidate) = readme_config_and_commands()
     last_checkpoint = f"step-{sum(phase['steps'] for phase in config['phases'])}"
-    config["model"]["base"] = str(exported)
+    config["model"]["base"] = str(write_tiny_base(tmp_path / "base", dataset))
     for phase in config["phases"]:
         phase["steps"] = 1
     monkeypatch.chdir(tmp_path)
