@@ -17,9 +17,9 @@ from pathlib import Path
 
 import psutil
 import torch
-from dstts.api.lm import causal_lm
 
 from dstts.api.files import write_tensors
+from dstts.api.lm import causal_lm
 from dstts.api.nn import LazyTensors, named_tensors
 from tests.support import llm
 
