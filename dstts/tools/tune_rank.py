@@ -1,6 +1,6 @@
-"""What each rank of `dstts tune` runs: training, which leaves a marker if it reaches its last step.
+"""Train on one rank for `dstts tune`, and leave a marker file if training reaches its last step.
 
-It is outside the `tune` package so that a rank does not import Whisper and the screening models.
+This module is outside the `tune` package so that a rank does not import Whisper and the screening models.
 """
 
 from pathlib import Path
@@ -8,7 +8,8 @@ from pathlib import Path
 from dstts.run import train_rank
 from dstts.trainer.cluster.supervision import RankContext, supervise
 
-FINISHED = ".finished"  # in the run's folder. The exit status cannot tell, since it is also 0 after `dstts stop`.
+# This file marks a finished run. The exit status cannot, since it is also 0 after `dstts stop`.
+FINISHED = ".finished"
 
 
 def _work(context: RankContext) -> None:

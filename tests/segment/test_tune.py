@@ -22,7 +22,7 @@ from dstts.storage.export import read_config
 from dstts.tools import tune
 from dstts.tools.demo.digits import Espeak
 from dstts.tools.tune.dataset import Options
-from dstts.tools.tune.transcripts import share_out
+from dstts.tools.tune.transcripts import split_transcript
 from dstts.tools.tune.validation import held_out_fraction
 from tests.support import kokoro
 from tests.support.commands import command, started
@@ -164,7 +164,7 @@ def test_a_long_recordings_own_transcript_is_shared_out_among_its_clips(folder, 
         "It sold well enough",
         "Thanks for listening.",
     ]
-    assert share_out(transcript, heard, "en") == [
+    assert split_transcript(transcript, heard, "en") == [
         None,
         "In 1455 Schoeffer printed it, at Maintz.",
         "It sold — well enough.",
@@ -213,4 +213,4 @@ def test_killed_on_two_ranks_the_same_command_finishes_the_voice(folder, whisper
 def test_a_transcript_without_spaces_is_shared_out_with_its_own_characters():
     written = ["今天早上水开了，请拿两个杯子。", "「茶很快就好」她说。", "我们用 iPhone 拍了一张照片。"]
     heard = ["今天早上水开了请拿两个被子", "茶很快就好他说", "我们用iPhone拍了一张照片"]
-    assert share_out("".join(written), heard, "zh") == written
+    assert split_transcript("".join(written), heard, "zh") == written

@@ -15,9 +15,9 @@ from dstts.console import Console
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
 from dstts.tools.segment.pieces import stamp
-from dstts.tools.tune import accounts, clips, journal
+from dstts.tools.tune import clips, journal, summary
+from dstts.tools.tune.audio_search import locate
 from dstts.tools.tune.run_config import lower_held_out
-from dstts.tools.tune.sounds import locate
 from dstts.tools.tune.validation import held_out_fraction
 from tests.api.test_hub import NAME, hub  # noqa: F401
 from tests.support import tuning
@@ -32,7 +32,7 @@ def test_a_retagged_and_renamed_recording_is_not_transcribed_again(edited, monke
     Path("recs/talk.wav").rename("recs/final.wav")
     before = LIST.read_bytes()
     monkeypatch.setattr(clips, "Whisper", None)
-    assert prepare("recs").seconds[accounts.BY_USER] == pytest.approx(2.3, abs=0.1)
+    assert prepare("recs").seconds[summary.LEFT_OUT_BY_USER] == pytest.approx(2.3, abs=0.1)
     assert LIST.read_bytes() == before
 
 
@@ -106,7 +106,7 @@ def test_a_clip_whose_file_the_user_edited_is_not_overwritten(edited):
 
 def test_a_lossy_copy_beside_its_original_is_left_out(edited):
     record("recs/talk.mp3", [0, 1, 2, 3])
-    assert prepare("recs").seconds[accounts.OTHER] >= 16
+    assert prepare("recs").seconds[summary.OTHER] >= 16
     assert texts() == edited
 
 
@@ -169,7 +169,7 @@ def test_every_file_is_accounted_for_also_inside_the_voices_own_folder():
     for _ in range(2):
         seconds = prepare("recs", out="recs/ann").seconds
         assert listed("recs/ann") == [(0, "Zero.", "ann"), (1, "One.", "ann")]
-        assert (seconds[accounts.OWN_WORDS], seconds[accounts.OTHER]) == (4, 2)
+        assert (seconds[summary.TRANSCRIBED_BY_USER], seconds[summary.OTHER]) == (4, 2)
     reasons = Path("recs/ann/dataset/left_out.txt").read_text()
     assert "hello.wav: dstts synthesised it" in reasons
     assert "talk.xyz: its ending" in reasons
@@ -219,7 +219,7 @@ def test_another_whisper_rewrites_only_its_own_unedited_words(edited):
 )
 def test_the_transcripts_language_is_detected(lines, language):
     transcribed("recs", lines)
-    assert prepare("recs").language == language
+    assert prepare("recs").state.language == language
     assert {row[3] for row in Table(LIST).rows} == {language}
 
 
@@ -242,9 +242,9 @@ def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
             **{"language": "en", "texts": {f"wavs/{name}.wav": text}, "left_out": []},
             **{"seconds": 2, "in_clips": 2, "by_whisper": 0},
         }
-    ledger = {"format": "dstts-recordings", "format_version": 1, "speaker": "voice", "language": "en"}
-    ledger |= {"entries": entries, "unlisted": list(entries)[3:], "outdated": []}
-    Path("voice/.recordings.json").write_text(json.dumps(ledger))
+    state = {"format": "dstts-recordings", "format_version": 1, "speaker": "voice", "language": "en"}
+    state |= {"entries": entries, "unlisted": list(entries)[3:], "outdated": []}
+    Path("voice/.recordings.json").write_text(json.dumps(state))
     rows = ['wavs/talk.wav|"Mine," I said.|Ann|en', "wavs/talk-3.wav|Line c.|Ann|en"]
     LIST.write_text("\n".join(["audio_file|text|speaker_name|language", *rows]))
 

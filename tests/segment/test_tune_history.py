@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from dstts.console import Console
 from dstts.data.spreadsheet import escape_cell
-from dstts.tools.tune import accounts
+from dstts.tools.tune import summary
 from tests.support import tuning
 from tests.support.tuning import GUESTS, SECONDS, SLOT, Table, heard, listed, record
 
@@ -238,7 +238,9 @@ class History(RuleBasedStateMachine):
         total = sum(source.seconds for source in self.sources) + SECONDS * len(self.by_hand - self.deleted)
         in_clips = sum(soundfile.info(self.out / "dataset" / row[0]).duration for row in self.table().rows)
         assert sum(seconds.values()) == pytest.approx(total, abs=0.01)
-        assert seconds[accounts.OWN_WORDS] + seconds[accounts.WHISPERS_WORDS] == pytest.approx(in_clips, abs=0.05)
+        assert seconds[summary.TRANSCRIBED_BY_USER] + seconds[summary.TRANSCRIBED_BY_WHISPER] == pytest.approx(
+            in_clips, abs=0.05
+        )
 
         listing = contents(self.out / "dataset")
         self.run()

@@ -122,6 +122,7 @@ def use_stand_ins(monkeypatch):
     monkeypatch.setattr(clips, "choose_device", lambda name: torch.device("cpu"))
     monkeypatch.setattr(Profiler, "profile_samples", profile)
     monkeypatch.setattr(files, "sync", lambda path: None)
+    monkeypatch.setattr("dstts.files.atomic.sync", lambda path: None)
 
 
 def prepare(*paths, out="voice", console=None, **options):

@@ -8,7 +8,7 @@ from dstts.families.styletts2 import text as styletts2
 from dstts.families.tacotron.text import Text
 from dstts.text import spoken
 from dstts.text.pronunciations import MARKUP, Span, for_model, is_phonemes, spoken_spans
-from dstts.tools.tune.transcripts import share_out
+from dstts.tools.tune.transcripts import split_transcript
 
 
 def shown(text, language="en"):
@@ -118,4 +118,4 @@ def test_a_tacotron_takes_pronunciations(phonemizer, language, text, symbols):
 def test_subtitles_and_long_transcripts_keep_their_markup():
     assert _without_sounds("[door] Ask [Niamh](/niv/) or [Eoin](OH-WIN).") == "Ask [Niamh](/niv/) or [Eoin](OH-WIN)."
     texts = ["We went to [Des Moines](/də mˈYn/).", "[New York](Noo York) came next."]
-    assert share_out(" ".join(texts), ["We went to Des Moines", "New York came next"], "en") == texts
+    assert split_transcript(" ".join(texts), ["We went to Des Moines", "New York came next"], "en") == texts

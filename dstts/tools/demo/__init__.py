@@ -1,1 +1,1 @@
-"""`dstts demo`: Kokoro learns a voice (kokoro.py), or a tiny model of another family learns digits (digits.py)."""
+"""Run `dstts demo`, in which Kokoro learns a voice (kokoro.py) or a tiny model learns to say digits (digits.py)."""

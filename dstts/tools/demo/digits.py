@@ -1,4 +1,4 @@
-"""From nothing to a scored voice: a corpus of digits spoken by espeak-ng, all phases, export, speech, word errors."""
+"""Train a tiny model from scratch on digits spoken by espeak-ng, then export it and measure its word error rate."""
 
 import ctypes
 import json
@@ -25,17 +25,20 @@ from dstts.errors import UserError, suggest
 from dstts.evaluation.report import REPORT
 from dstts.evaluation.scores import count_errors, error_rates
 from dstts.nn.whisper import SAMPLE_RATE, Whisper
+from dstts.run.config import resolve_config
+from dstts.run.launch import launch_ranks
 from dstts.synthesis import load
 from dstts.text.espeak import UTF8, Library, require
 from dstts.text.sentences import DIGITS, spoken_words
-from dstts.tools.demo.training import say, train
+from dstts.tools.demo.training import default_ranks, say, with_what_is_available
 from dstts.tools.export import export_run
 
-CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # by family
+CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}  # The keys are family names.
 VOICES = {"high": "en-us+f2", "low": "en-us+m3"}  # Whisper often mishears the default British voice.
-LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts on the first sample, as no recording does.
+LEAD_IN = torch.zeros(SAMPLE_RATE // 10)  # espeak-ng starts at the first sample, unlike a real recording.
 MIMI_RATE = 24_000
 MIMI_FRAME = 1920
+# These three are constants of espeak-ng's C interface.
 _RATE = 1
 _WORD_GAP = 7
 _BY_CHARACTER = 1
@@ -43,14 +46,14 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctype
 
 
 class Espeak:
-    """Speech from the espeak-ng library."""
+    """Synthesise speech with the espeak-ng library."""
 
     def __init__(self, words_per_minute: int, word_gap: int) -> None:
         self._library = Library("the demo makes its corpus", "demo")
         self.sample_rate = self._library.sample_rate
         self._settings = {_RATE: words_per_minute, _WORD_GAP: word_gap}
         self._chunks: list[bytes] = []
-        self._callback = _Callback(self._collect)  # The library holds no reference to it.
+        self._callback = _Callback(self._collect)  # This reference keeps the C callback alive.
 
     def say(self, text: str, voice: str) -> NDArray[np.float32]:
         self._chunks.clear()
@@ -70,9 +73,9 @@ class Espeak:
 def run_demo(
     family: str, out: Path, seed: int, ranks: int | None, clips: int, strings: int, overrides: Sequence[str]
 ) -> int:
+    """Make a corpus of digits, train on it, generate unseen digit strings and score them. Return the exit status."""
     if family not in CONFIGS:
         raise UserError(f"unknown family '{family}'. {suggest(family, ['kokoro', *CONFIGS])}")
-    path = CONFIGS[family]
     started = time.monotonic()
     say("1/4 making a corpus of spoken digits")
     espeak = Espeak(words_per_minute=150, word_gap=8)
@@ -83,39 +86,41 @@ def run_demo(
             raise UserError(f"{out} holds a demo with another seed or size. Delete it, or choose another --out.")
 
     say("2/4 training")
-    # As JSON, which is YAML too, so that any folder name survives.
-    places = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
-    status, config = train(path, [*places, f"seed={seed}", *overrides], ranks)
+    # JSON strings are valid YAML, so any folder name is quoted correctly.
+    paths = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
+    overrides = with_what_is_available(CONFIGS[family], [*paths, f"seed={seed}", *overrides])
+    status = launch_ranks(CONFIGS[family], overrides, ranks or default_ranks())
     if status:
         return status
 
     say(f"3/4 exporting to {out / 'export'}, and speaking {strings} unseen strings into {out / 'speech'}")
+    config = resolve_config(CONFIGS[family], overrides)
     export_run(config.run_dir, out / "export")
     synthesizer = load(out / "export")
     unseen = read_dataset(out / "unseen", "en").clips
-    spoken = []
+    generated = []
     for clip in unseen:
         speech = synthesizer.speak(clip.text, voice=clip.speaker)
         speech.save(out / "speech" / clip.audio.path.name, overwrite=True)
-        spoken.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE))
+        generated.append(resample(torch.from_numpy(speech.audio), speech.sample_rate, SAMPLE_RATE))
 
-    recogniser = config.evaluate.recogniser
-    if recogniser:
+    if recogniser := config.evaluate.recogniser:
         say(f"4/4 scoring with {recogniser}, limited to digits")
-        _score(recogniser, unseen, spoken, out / "scores.json")
+        _score(recogniser, unseen, generated, out / "scores.json")
     if config.report:
         say(f"Curves, scores and samples: {config.run_dir / REPORT}")
     say(f"done in {time.monotonic() - started:.0f} s. Try: dstts speak {out / 'export'} --text '3 1 4' --out pi.wav")
     return 0
 
 
-def _score(recogniser: str, unseen: Sequence[Clip], spoken: Sequence[torch.Tensor], report: Path) -> None:
+def _score(recogniser: str, unseen: Sequence[Clip], generated: Sequence[torch.Tensor], report: Path) -> None:
+    """Transcribe the generated speech and the real clips with Whisper, and report the word error rate of each."""
     whisper = Whisper(recogniser, "evaluate.recogniser", choose_device(None), digits_only=True)
     texts = [clip.text for clip in unseen]
     sounds = [clip.audio.read(SAMPLE_RATE) for clip in unseen]
     heard = {
-        name: [" ".join(spoken_words(each.text, "en", digit_by_digit=True)) for each in whisper.transcribe(own, "en")]
-        for name, own in {"model": spoken, "recordings": sounds}.items()
+        name: [" ".join(spoken_words(each.text, "en", digit_by_digit=True)) for each in whisper.transcribe(audio, "en")]
+        for name, audio in {"model": generated, "recordings": sounds}.items()
     }
     rates = {name: word_error_rate(texts, transcripts) for name, transcripts in heard.items()}
     files.write_bytes(report, files.to_json({"word_error_rate": rates, "texts": texts, "heard": heard}))
@@ -128,7 +133,7 @@ def word_error_rate(texts: Sequence[str], transcripts: Sequence[str]) -> float:
 
 
 def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[str]]:
-    """Training strings of 2 to 5 digits, and different test strings of 3 to 5."""
+    """Return random strings of 2 to 5 digit words for training, and other strings of 3 to 5 for testing."""
     rng = random.Random(seed)
 
     def string(shortest: int) -> str:
@@ -146,10 +151,10 @@ def digit_strings(seed: int, clips: int, unseen: int) -> tuple[list[str], list[s
 
 
 def write_corpus(folder: Path, texts: Sequence[str], espeak: Espeak, spliced: bool = False) -> None:
-    """An LJSpeech-style folder in which the voices take turns.
+    """Write a dataset in the LJSpeech layout, with the texts spoken by two espeak-ng voices in turn.
 
-    In a spliced one, a word always sounds the same and begins with a frame of Mimi. Otherwise it would have other codes
-    in every clip, and a language model would need hours of them.
+    With `spliced`, each word always has the same audio, and starts on a frame boundary of the Mimi codec. Otherwise the
+    word would have different audio tokens in every clip, and a codec language model would need hours of data.
     """
     rate = MIMI_RATE if spliced else SAMPLE_RATE
 

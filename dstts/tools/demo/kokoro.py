@@ -1,4 +1,4 @@
-"""`dstts tune` on recordings that need no microphone, and a sentence from before and after."""
+"""Demonstrate `dstts tune` by fine-tuning Kokoro on synthetic recordings, so that no microphone is needed."""
 
 import time
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ from dstts import files
 from dstts.api.family import quoted
 from dstts.synthesis import load
 from dstts.tools.demo import piper
-from dstts.tools.demo.training import say, usual_ranks, with_what_is_available
+from dstts.tools.demo.training import default_ranks, say, with_what_is_available
 from dstts.tools.tune import EXPORT, tune
 from dstts.tools.tune.dataset import Options
 
 BASE = "onnx-community/Kokoro-82M-v1.0-ONNX"
 SENTENCE = "This is how I sound. Nobody has ever recorded me saying these particular words."
-HELD_OUT = 6  # of the demo's own sentences
+HELD_OUT = 6  # This many of the demo's sentences are used for validation.
 
 _SETTINGS = (
     "evaluate.recogniser=openai/whisper-base",
@@ -34,19 +34,20 @@ def run_demo(
     ranks: int | None,
     overrides: Sequence[str],
 ) -> int:
+    """Fine-tune Kokoro, and save a sentence spoken before and after training. Return the exit status."""
     started = time.monotonic()
     base = base or BASE
     settings = [*_SETTINGS, f"seed={seed}"]
     if not data:
         say(f"making recordings. Without --data they are synthetic: Piper's voice {piper.VOICE} reads them")
         texts = files.read_lines(Path(__file__).with_name("sentences.txt"))
-        for name, own in {"recordings": texts[:-HELD_OUT], "held-out": texts[-HELD_OUT:]}.items():
+        for name, sentences in {"recordings": texts[:-HELD_OUT], "held-out": texts[-HELD_OUT:]}.items():
             if not (out / name).exists():
-                piper.write_recordings(out / name, own, seed)
+                piper.write_recordings(out / name, sentences, seed)
         data = out / "recordings"
         settings = [*settings, f"data.eval={quoted(str(out / 'held-out'))}"]
     options = Options(language=language)
-    status = tune([data], base, out, options, ranks or usual_ranks(), [*settings, *overrides], with_what_is_available)
+    status = tune([data], base, out, options, ranks or default_ranks(), [*settings, *overrides], with_what_is_available)
     if status:
         return status
     for name, model in {"before": base, "after": str(out / EXPORT)}.items():

@@ -8,7 +8,7 @@ batch: {clips: 16}
 optimizers:
   lm: {weight_decay: 0.1}
 save: {every: 500, keep: 1}
-# A free recogniser fails on espeak-ng's own voice, so it would say little about ours.
+# The recogniser is restricted to digits, since it otherwise mishears even espeak-ng's own recordings.
 evaluate: {recogniser: openai/whisper-base, digits_only: true, clips: 6}
 phases:
   - {name: train, steps: 1000}

@@ -1,4 +1,4 @@
-"""Recordings that any machine can get: sentences in the voice of another published model."""
+"""Make the demo's recordings by synthesising sentences with a published Piper voice."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ _PEAK = 0.95
 
 
 def write_recordings(folder: Path, texts: Sequence[str], seed: int) -> None:
-    """An LJSpeech-style folder."""
+    """Synthesise the texts with Piper, and write them to `folder` as a dataset in the LJSpeech layout."""
     try:
         import onnxruntime
     except ImportError as error:
@@ -31,7 +31,7 @@ def write_recordings(folder: Path, texts: Sequence[str], seed: int) -> None:
         ) from error
     downloaded = local(REPOSITORY, [_GRAPH, f"{_GRAPH}.json"])
     config = files.read_json(downloaded / f"{_GRAPH}.json")
-    ids = {symbol: own[0] for symbol, own in config["phoneme_id_map"].items()}
+    ids = {symbol: token_ids[0] for symbol, token_ids in config["phoneme_id_map"].items()}
     scales = np.array([config["inference"][key] for key in ("noise_scale", "length_scale", "noise_w")], np.float32)
     onnxruntime.set_seed(seed)
     session = onnxruntime.InferenceSession(downloaded / _GRAPH, providers=["CPUExecutionProvider"])
@@ -40,7 +40,7 @@ def write_recordings(folder: Path, texts: Sequence[str], seed: int) -> None:
         (draft / "wavs").mkdir(parents=True)
         for number, text in enumerate(texts, start=1):
             phonemes = phonemize(text, _DIALECT).replace(" ,", ",").replace(" .", ".").replace(" ?", "?")
-            symbols = [*"_".join(["^", *filter(ids.__contains__, phonemes), "$"])]  # a blank between all of them
+            symbols = [*"_".join(["^", *filter(ids.__contains__, phonemes), "$"])]  # Piper wants "_" between symbols.
             tokens = np.array([[ids[symbol] for symbol in symbols]])
             inputs = {"input": tokens, "input_lengths": np.array([len(symbols)]), "scales": scales}
             audio = session.run(None, inputs)[0].ravel()

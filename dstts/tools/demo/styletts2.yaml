@@ -7,7 +7,7 @@ evaluate: {recogniser: openai/whisper-tiny, digits_only: true, clips: 6, ranked_
 phases:
   - {name: stage1, steps: 2400}
   - {name: stage1_tma, steps: 30}
-  # Without the losses on audio, these two need not run the decoder.
+  # Without the losses on audio, these two phases do not have to run the decoder.
   - {name: stage2, steps: 600, losses: {mel: 0, slm_features: 0}}
   - {name: diffusion, steps: 300, losses: {mel: 0, generator: 0, slm_features: 0}}
   - {name: slm_adversarial, steps: 10}

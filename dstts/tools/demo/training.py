@@ -1,4 +1,4 @@
-"""A demo's run, which does without the helper models that it cannot download."""
+"""Adapt a demo's training run to this machine, and to the auxiliary models that can be downloaded."""
 
 import json
 from collections.abc import Sequence
@@ -6,32 +6,24 @@ from pathlib import Path
 
 import torch
 
-from dstts.config.schema import Config
 from dstts.errors import UserError, first_line
 from dstts.evaluation.judge import Judge
 from dstts.nn import slm
 from dstts.nn.styletts.training import uses_slm
 from dstts.run.config import resolve_config
-from dstts.run.launch import launch_ranks
 
 
 def say(message: str) -> None:
     print(message, flush=True)
 
 
-def usual_ranks() -> int:
+def default_ranks() -> int:
+    """Return the number of ranks that a demo trains on: one if there is exactly one GPU, and otherwise two."""
     return min(2, torch.cuda.device_count() or 2)
 
 
-def train(path: Path, overrides: Sequence[str], ranks: int | None) -> tuple[int, Config]:
-    """The ranks' exit status, and the config that they ran."""
-    overrides = with_what_is_available(path, overrides)
-    status = launch_ranks(path, overrides, ranks or usual_ranks())
-    return status, resolve_config(path, overrides)
-
-
 def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
-    """Download the recogniser and the SLM now, or change the overrides so that they leave them out."""
+    """Download the recogniser and the SLM discriminator's model, and return overrides that disable any that fail."""
     config = resolve_config(path, overrides)
     overrides = list(overrides)
     try:
@@ -50,7 +42,7 @@ def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
         for phase in phases:
             if "slm_features" in phase["losses"]:
                 phase["losses"]["slm_features"] = 0
-        # Those of single phases are in this list already, and may name the one that is gone.
+        # Overrides of single phases are already applied in `phases`, and may name the phase that was dropped.
         return [*(each for each in overrides if not each.lower().startswith("phases.")), f"phases={json.dumps(phases)}"]
     return overrides
 

@@ -13,11 +13,11 @@ batch: {clips: 12}
 optimizers:
   gpt: {weight_decay: 0.1}
 save: {every: 1000, keep: 1}
-# A free recogniser fails on espeak-ng's own voice, so it would say little about ours.
+# The recogniser is restricted to digits, since it otherwise mishears even espeak-ng's own recordings.
 evaluate: {recogniser: openai/whisper-tiny, digits_only: true, clips: 6, ranked_clips: 100}
 phases:
   - {name: codec, steps: 700}
   - {name: pretrain, steps: 2000}
-  # On a CPU, the SLM makes a clip cost thirty times as much, so these phases are only long enough to show them.
+  # The SLM makes a step thirty times slower on a CPU, so the demo runs only a few steps of these two phases.
   - {name: joint, steps: 6, batch: {clips: 4}, lr: {gpt: 5e-5, vocoder: 5e-5}, schedule: {warmup: 2}}
   - {name: slm_adversarial, steps: 6, batch: {clips: 4}, lr: {gpt: 5e-5, vocoder: 5e-5}, schedule: {warmup: 2}}

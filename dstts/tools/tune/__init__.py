@@ -1,4 +1,9 @@
-"""`dstts tune`: from recordings to an exported voice, through the steps that `init`, `train` and `export` take."""
+"""Run `dstts tune`, which builds a dataset from recordings, fine-tunes a model on it, and exports the voice.
+
+The dataset's list of clips, metadata.csv, belongs to the user, so a later run must merge new clips with the user's
+edits. `recordings` finds the input files, `matching` recognises those of earlier runs, `clips` cuts and transcribes
+them, and `merging` and `journal` change the list. `state` holds what one run remembers for the next.
+"""
 
 import gc
 import os
@@ -33,17 +38,16 @@ from dstts.text.lexicon import Lexicon
 from dstts.tools.export import export_run
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import speaker_name
+from dstts.tools.tune import run_config
 from dstts.tools.tune.dataset import Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
-from dstts.tools.tune.run_config import extend, for_repeated_phases, lower_held_out, set_lexicon, write_run_config
 from dstts.tools.tune_rank import FINISHED
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.stopping import COMMAND, Stopped
 
 RUN_CONFIG = "run.yaml"
 EXPORT = "export"
-STOPPED = os.EX_TEMPFAIL  # the exit status after `dstts stop`, since there is no new export
-_RANK_MODULE = "dstts.tools.tune_rank"
+STOPPED = os.EX_TEMPFAIL  # This is the exit status after `dstts stop`, since there is no new export.
 
 
 def tune(
@@ -56,38 +60,41 @@ def tune(
     adapt: Callable[[Path, Sequence[str]], Sequence[str]] = lambda path, overrides: overrides,
     lexicon: Path | None = None,
 ) -> int:
-    """Make the voice, and return the exit status. `adapt` may change the overrides once the config is written."""
+    """Prepare the dataset, train and export, and return the command's exit status.
+
+    `adapt` is called once the config file is written, and may change the config overrides.
+    """
     console = Console(visible=True)
     path = out / RUN_CONFIG
     base = located(base)
-    options = _checked(options)
-    Lexicon.of(lexicon)  # A mistake in it shows before the work.
-    training_gpus()  # A driver that is too old shows before the work.
-    _require_place(out, recordings, base)
+    options = _validated(options)
+    Lexicon.of(lexicon)  # This reports a mistake in the lexicon before the slow work starts.
+    training_gpus()  # This reports a GPU driver that is too old before the slow work starts.
+    _check_paths(out, recordings, base)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
     with run_lock.tuning(out):
         console.say("1/3 preparing the dataset")
         try:
-            with _heeding_stop(out, console):
+            with _stoppable(out, console):
                 dataset = prepare(recordings, Path(os.path.abspath(out)), options, console)  # noqa: PTH100
                 if not path.exists():
-                    write_run_config(path, base, dataset, ranks)
+                    run_config.write_run_config(path, base, dataset, ranks)
                 if lexicon:
-                    set_lexicon(path, lexicon)
-                lower_held_out(path, dataset, console)
-                extend(path, for_repeated_phases(path, overrides), console)
-                overrides = adapt(path, for_repeated_phases(path, overrides))
+                    run_config.set_lexicon(path, lexicon)
+                run_config.lower_held_out(path, dataset, console)
+                run_config.extend(path, run_config.for_repeated_phases(path, overrides), console)
+                overrides = adapt(path, run_config.for_repeated_phases(path, overrides))
         except Stopped as stopped:
             console.say(str(stopped))
             return STOPPED
         gc.collect()
-        torch.cuda.empty_cache()  # Whisper's memory is needed for training.
+        torch.cuda.empty_cache()  # Training needs the GPU memory that Whisper used.
 
         console.say(f"2/3 training, as {path} says")
         config = resolve_config(path, overrides)
         files.remove(config.run_dir / FINISHED)
-        if status := launch_ranks(path, overrides, ranks, _RANK_MODULE):
+        if status := launch_ranks(path, overrides, ranks, "dstts.tools.tune_rank"):
             return status
         if not (config.run_dir / FINISHED).exists():
             console.say("tune was stopped before the end, and has exported nothing. Run the same command to go on.")
@@ -98,45 +105,45 @@ def tune(
 
 
 def prepare(recordings: Sequence[Path], out: Path, options: Options, console: Console) -> TunedDataset:
-    """Bring the dataset in `out`, an absolute path, up to date with the recordings."""
+    """Create or update the dataset in the folder `out` from the recordings. `out` must be an absolute path."""
     dataset = TunedDataset(out, options, console)
-    findings = find_recordings(recordings, options.language, out / "cache", console.progress)
-    if not findings.recordings:
-        problem = f" {findings.unusable[0].reason}" if findings.unusable else ""
+    scan = find_recordings(recordings, options.language, out / "cache", console.progress)
+    if not scan.excerpts:
+        problem = f" {scan.unusable[0].reason}" if scan.unusable else ""
         raise UserError(f"there is no usable recording in {', '.join(map(str, recordings[:3]))}.{problem}")
-    dataset.update(findings)
+    dataset.update(scan)
     if len(dataset.clips) < 2:
         raise UserError("the recordings give fewer than two clips, and one is held out. Add some minutes of speech.")
     return dataset
 
 
 @contextmanager
-def _heeding_stop(out: Path, console: Console) -> Iterator[None]:
-    """Hold the run's lock, so that `dstts stop` also reaches the work before training."""
+def _stoppable(out: Path, console: Console) -> Iterator[None]:
+    """Hold the run's lock and watch for `dstts stop`, so that it can also interrupt the dataset's preparation."""
 
-    def look() -> None:
+    def raise_if_stopped() -> None:
         if (out / run_lock.STOP_FILE).exists():
             raise Stopped(COMMAND, "The recordings that are transcribed are kept.")
 
     with run_lock.owning(out):
-        console.on_progress = look
+        console.on_progress = raise_if_stopped
         try:
             yield
-            look()
+            raise_if_stopped()
         finally:
             console.on_progress = lambda: None
 
 
-def _checked(options: Options) -> Options:
+def _validated(options: Options) -> Options:
     language = options.language and language_code(options.language)
     if options.language is not None and not language:
         raise UserError(f"--language takes a code such as en, not '{options.language}'.")
-    speaker = None if options.speaker is None else speaker_name(options.speaker)
+    speaker = speaker_name(options.speaker) if options.speaker is not None else None
     return replace(options, language=language, speaker=speaker)
 
 
-def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
-    """Check the recordings, the output folder and the base. Nothing is written until all this holds."""
+def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
+    """Check the recordings' paths, the output folder and the base model, before anything is written."""
     for path in recordings:
         if is_hub_id(path):
             continue
@@ -146,8 +153,7 @@ def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
             raise UserError(f"{path} is where the voice and its dataset go. Give the recordings, and another --out.")
     if not (out / TUNED).exists():
         require_ours(out)
-        taken = [name for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, CONFIG) if (out / name).exists()]
-        if taken or is_run(out):
+        if is_run(out) or any((out / name).exists() for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, CONFIG)):
             raise UserError(
                 f"{out} holds a model, a run or a dataset that `dstts tune` did not make. Choose another --out."
             )
@@ -162,7 +168,7 @@ def _require_place(out: Path, recordings: Sequence[Path], base: str) -> None:
 
 
 def _step_to_export(run_dir: Path) -> Step:
-    """Choose the best checkpoint, unless it is from before the training clips last changed."""
+    """Choose the best checkpoint, or the newest if the training clips have changed since the best was saved."""
     if best_or_newest(run_dir) is None:
         return None
     best, newest = (find_checkpoint(run_dir, step)[0].manifest for step in ("best", None))
@@ -170,17 +176,18 @@ def _step_to_export(run_dir: Path) -> Step:
 
 
 def _conclude(config: Config, out: Path, console: Console) -> None:
+    """Export the trained model, and print its scores before and after training."""
     console.say(f"3/3 exporting to {out / EXPORT}")
     chosen = _step_to_export(config.run_dir)
-    # An entry for a word that no clip has needs no training, so the checkpoint may lack it.
+    # The checkpoint may have an older lexicon, since an entry for a word that no clip has needs no training.
     step = export_run(config.run_dir, out / EXPORT, chosen, lexicon=Lexicon.of(config.data.lexicon)).step
     console.say(f"It has the weights of step {step}, the {chosen or 'last'}.")
     evaluations = records.before_and_after(config.run_dir / records.FOLDER, step)
     if "after" in evaluations:
         console.say(format_table(summary_table(evaluations)))
     console.say(f"To improve it, correct {out / TUNED_DATASET / LIST} or add recordings, and run this again.")
-    # The export of a model that clones may have no voices, since their reference clips stay in the run.
+    # The export of a voice-cloning model may have no voices, since their reference clips stay in the run.
     model = out / EXPORT if files.read_json(out / EXPORT / CONFIG).get("voices") else config.run_dir
     console.say(f"Try: dstts speak {shlex.quote(str(model))} --text 'Hello there.' --out hello.wav")
     if config.report:
-        console.say(f"Scores, curves and takes: {config.run_dir / REPORT}")
+        console.say(f"Scores, curves and samples: {config.run_dir / REPORT}")

@@ -1,9 +1,9 @@
-"""From one recording to clips with texts. It is cut only if it is long, and transcribed only if it has to be."""
+"""Turn one recording into clips with texts, cutting it only if it is long and running Whisper only if needed."""
 
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,30 +22,34 @@ from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
 from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
 from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcribe, write_clip
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
-from dstts.tools.tune.ledger import Cells, Clip, Cue, Gap, Recipe
-from dstts.tools.tune.sheet import plain_text
-from dstts.tools.tune.sources import Given
-from dstts.tools.tune.transcripts import share_out
+from dstts.tools.tune.csv_list import plain_text
+from dstts.tools.tune.matching import InputRecording
+from dstts.tools.tune.state import Cells, Clip, ClipRecipe, Cue, Gap
+from dstts.tools.tune.transcripts import split_transcript
 
-LONGEST_UNCUT = 15  # seconds, which every family takes
-_VOTES = 3  # on the language
+MAX_UNCUT_SECONDS = 15  # Every model family can train on a clip of this length.
+_LANGUAGE_SAMPLES = 3  # The language is detected from this many windows of audio.
 _SLACK_SECONDS = 0.1
 _RESULT = "made.json"
 
 
-class Made(BaseModel):
-    """A recording's clips, whose files wait in the work folder. Their speaker is the transcript's label, if any."""
+class PendingClips(BaseModel):
+    """Hold one recording's new clips while their audio files are still in the work folder.
+
+    A clip's speaker is the label from its transcript, or empty if there is none.
+    """
 
     clips: list[Clip]
     gaps: list[Gap] = []
 
 
 class UnreadableRecording(UserError):
-    """One recording cannot be decoded, which does not stop the others."""
+    """Report that one recording cannot be decoded. The other recordings are still processed."""
 
 
 @contextmanager
 def _decoding() -> Iterator[None]:
+    """Turn a decoding error into an `UnreadableRecording`. A missing FFmpeg still ends the command."""
     try:
         yield
     except NoFfmpeg:
@@ -55,19 +59,20 @@ def _decoding() -> Iterator[None]:
 
 
 def is_cut_at_pauses(seconds: float, cues: Sequence[Cue]) -> bool:
-    return seconds > LONGEST_UNCUT and all(cue.end is None for cue in cues)
+    """Tell whether a recording has to be cut at its pauses, because it is long and its transcript has no times."""
+    return seconds > MAX_UNCUT_SECONDS and all(cue.end is None for cue in cues)
 
 
-def needs_whisper(given: Given) -> bool:
-    return not given.parts or is_cut_at_pauses(given.record.seconds, given.cues)
+def needs_whisper(recording: InputRecording) -> bool:
+    return not recording.parts or is_cut_at_pauses(recording.record.seconds, recording.cues)
 
 
-def final_file(waiting: Path, suffix: str, denoised: bool) -> Path:
-    """Return the file that joins the dataset for a clip. Every clip passes through here, after screening."""
-    if waiting.suffix == suffix and not denoised:
-        return waiting
-    converted = waiting.with_name(f"final-{waiting.stem}{suffix}")
-    _write(AudioFile.open(waiting), converted, denoised)
+def final_file(pending: Path, suffix: str, denoised: bool) -> Path:
+    """Return the audio file that goes into the dataset for a clip, converted to `suffix` and denoised if asked."""
+    if pending.suffix == suffix and not denoised:
+        return pending
+    converted = pending.with_name(f"final-{pending.stem}{suffix}")
+    _write(AudioFile.open(pending), converted, denoised)
     files.sync(converted)
     return converted
 
@@ -79,17 +84,17 @@ def _write(audio: AudioFile, path: Path, denoised: bool = False) -> None:
     write_clip(path, in_16_bits(samples.numpy()), audio.rate)
 
 
-def _unseen(count: int) -> None:
-    """Ignore progress that is too short to show."""
+def _ignore_progress(count: int) -> None:
+    """Ignore the progress reports of a task that is too short for a progress bar."""
 
 
+@dataclass
 class ClipMaker:
-    """Its models are loaded when a recording needs them."""
+    """Cut and transcribe recordings. Whisper and the speech detector are loaded only when a recording needs them."""
 
-    def __init__(self, work: Path, whisper: str, console: Console) -> None:
-        self._work = work
-        self._name = whisper
-        self._console = console
+    work_folder: Path
+    whisper_name: str
+    console: Console
 
     @cached_property
     def _detector(self) -> Detector:
@@ -97,16 +102,16 @@ class ClipMaker:
 
     @cached_property
     def _whisper(self) -> Whisper:
-        assert self._detector  # If its extra is missing, that shows before the download.
+        assert self._detector  # This reports a missing extra before Whisper is downloaded.
         device = choose_device(None)
-        self._console.say(f"loading {self._name} on the {'GPU' if device.type == 'cuda' else 'CPU'}")
-        return Whisper(self._name, "--whisper", device, in_words=True)
+        self.console.say(f"loading {self.whisper_name} on the {'GPU' if device.type == 'cuda' else 'CPU'}")
+        return Whisper(self.whisper_name, "--whisper", device, in_words=True)
 
     def language_of(self, recordings: Sequence[AudioFile]) -> str:
-        """Detect the language from a few windows, spread evenly over all the recordings."""
+        """Detect the spoken language with Whisper, from a few windows spread evenly over all the recordings."""
         ends = np.cumsum([audio.seconds for audio in recordings])
         sounds = []
-        for moment in ends[-1] * (np.arange(_VOTES) + 0.5) / _VOTES:
+        for moment in ends[-1] * (np.arange(_LANGUAGE_SAMPLES) + 0.5) / _LANGUAGE_SAMPLES:
             index = int(ends.searchsorted(moment))
             audio = recordings[index]
             start = max(0.0, audio.seconds - (ends[index] - moment) - WHISPERS_WINDOW)
@@ -114,55 +119,56 @@ class ClipMaker:
             sounds.append(replace(audio, offset=audio.offset + start, frames=frames).read(SAMPLE_RATE))
         return self._whisper.detect_language(sounds)
 
-    def __call__(self, given: Given, recipe: Recipe) -> Made:
-        """Make a recording's clips, or return those that an interrupted command has made by the same recipe."""
-        folder = self._work / xxhash.xxh3_128_hexdigest(f"{given.record.sound}{recipe}".encode())
+    def __call__(self, recording: InputRecording, recipe: ClipRecipe) -> PendingClips:
+        """Cut and transcribe a recording, or reuse the clips that an interrupted run made with the same settings."""
+        folder = self.work_folder / xxhash.xxh3_128_hexdigest(f"{recording.record.sound}{recipe}".encode())
         if (folder / _RESULT).exists():
-            made = Made.model_validate_json((folder / _RESULT).read_bytes())
-            if all((self._work / clip.file).exists() for clip in made.clips):
-                return made
+            pending = PendingClips.model_validate_json((folder / _RESULT).read_bytes())
+            if all((self.work_folder / clip.file).exists() for clip in pending.clips):
+                return pending
         files.remove(folder)
         (folder / CLIPS).mkdir(parents=True)
-        if recipe.cues and not is_cut_at_pauses(given.record.seconds, recipe.cues):
+        if recipe.cues and not is_cut_at_pauses(recording.record.seconds, recipe.cues):
             with _decoding():
-                made = self._from_cues(given, recipe, folder)
+                pending = self._from_cues(recording, recipe, folder)
         else:
-            made = self._with_whisper(given, recipe, folder)
-        for clip in made.clips:
-            files.sync(self._work / clip.file)
-        files.write_bytes(folder / _RESULT, made.model_dump_json().encode())
-        return made
+            pending = self._with_whisper(recording, recipe, folder)
+        for clip in pending.clips:
+            files.sync(self.work_folder / clip.file)
+        files.write_bytes(folder / _RESULT, pending.model_dump_json().encode())
+        return pending
 
-    def _from_cues(self, given: Given, recipe: Recipe, folder: Path) -> Made:
+    def _from_cues(self, recording: InputRecording, recipe: ClipRecipe, folder: Path) -> PendingClips:
+        """Make one clip for each cue of the transcript, without running Whisper."""
         clips = []
         for number, cue in enumerate(recipe.cues):
-            audio = given.parts[number].audio if given.parts else _stretch(given.audio, cue)
-            piece = _copied(audio, cue.end is None, folder, f"{CLIPS}/{number}")
-            piece = replace(piece, span=Span(cue.start, cue.end or given.record.seconds), text=cue.text)
+            audio = recording.parts[number].audio if recording.parts else _audio_of_cue(recording.audio, cue)
+            piece = _copy_audio(audio, cue.end is None, folder, f"{CLIPS}/{number}")
+            piece = replace(piece, span=Span(cue.start, cue.end or recording.record.seconds), text=cue.text)
             clips.append(_clip(piece, folder, recipe, number, by_whisper=False))
-        rest = given.record.seconds - sum(clip.seconds for clip in clips)
-        if rest > _SLACK_SECONDS:
-            return Made(clips=clips, gaps=[Gap(f": {rest:.1f} s are in none of its timed lines.", rest)])
-        return Made(clips=clips)
+        rest = recording.record.seconds - sum(clip.seconds for clip in clips)
+        gaps = [Gap(f": {rest:.1f} s are in none of its timed lines.", rest)] if rest > _SLACK_SECONDS else []
+        return PendingClips(clips=clips, gaps=gaps)
 
-    def _with_whisper(self, given: Given, recipe: Recipe, folder: Path) -> Made:
-        path = given.audio.path
+    def _with_whisper(self, recording: InputRecording, recipe: ClipRecipe, folder: Path) -> PendingClips:
+        """Transcribe a recording's clips with Whisper, and prefer the user's transcript wherever it matches."""
+        path = recording.audio.path
         code = language_code(recipe.language)
         self._whisper.require(code)
-        is_long = given.record.seconds > LONGEST_UNCUT
+        is_long = recording.record.seconds > MAX_UNCUT_SECONDS
         with _decoding():
             if is_long:
-                pieces = cut(path, "cut", self._detector, Limits(), folder, self._console)
+                pieces = cut(path, "cut", self._detector, Limits(), folder, self.console)
             else:
-                pieces = [self._if_speech(given.audio, folder)]
-        with self._console.progress(f"transcribing {path.name}, clip", len(clips_among(pieces))) as bar:
-            pieces = transcribe(pieces, self._whisper, code, folder, bar.advance if is_long else _unseen)
+                pieces = [self._whole_if_speech(recording.audio, folder)]
+        with self.console.progress(f"transcribing {path.name}, clip", len(clips_among(pieces))) as bar:
+            pieces = transcribe(pieces, self._whisper, code, folder, bar.advance if is_long else _ignore_progress)
 
         heard = clips_among(pieces)
         transcript = " ".join(cue.text for cue in recipe.cues)
-        texts = share_out(transcript, [piece.text for piece in heard], recipe.language)
+        texts = split_transcript(transcript, [piece.text for piece in heard], recipe.language)
         if transcript and not all(texts):
-            self._console.warn(
+            self.console.warn(
                 f"{texts.count(None)} of the {len(heard)} clips of {path} are not found in its transcript, and have "
                 f"Whisper's words. The first starts at {heard[texts.index(None)].span.start:.1f} s."
             )
@@ -171,25 +177,26 @@ class ClipMaker:
             for piece, text in zip(heard, texts, strict=True)
         ]
         gaps = [Gap(str(piece).removeprefix(str(path)), piece.seconds) for piece in pieces if piece.span.problem]
-        return Made(clips=clips, gaps=gaps)
+        return PendingClips(clips=clips, gaps=gaps)
 
-    def _if_speech(self, audio: AudioFile, folder: Path) -> Piece:
-        recording = Recording.decode(audio.path, folder / ".recording")
-        activity = self._detector(recording, _unseen)
-        recording.scratch.unlink()
+    def _whole_if_speech(self, audio: AudioFile, folder: Path) -> Piece:
+        """Return a short recording as one clip if it has speech. Whisper would invent words for one without."""
+        decoded = Recording.decode(audio.path, folder / ".recording")
+        activity = self._detector(decoded, _ignore_progress)
+        decoded.scratch.unlink()
         if has_speech(activity):
-            return _copied(audio, True, folder, f"{CLIPS}/0")
-        return Piece(audio.path, Span(0, audio.seconds, "no speech was found in it."), "")  # Whisper would invent it.
+            return _copy_audio(audio, True, folder, f"{CLIPS}/0")
+        return Piece(audio.path, Span(0, audio.seconds, "no speech was found in it."), "")
 
 
-def _stretch(audio: AudioFile, cue: Cue) -> AudioFile:
+def _audio_of_cue(audio: AudioFile, cue: Cue) -> AudioFile:
     if cue.end is None:
         return audio
     return replace(audio, offset=cue.start, frames=round((cue.end - cue.start) * audio.rate))
 
 
-def _copied(audio: AudioFile, is_whole: bool, folder: Path, name: str) -> Piece:
-    """Copy a lossless file as it is. Anything else becomes WAV, which is read faster, and without FFmpeg."""
+def _copy_audio(audio: AudioFile, is_whole: bool, folder: Path, name: str) -> Piece:
+    """Copy a whole WAV or FLAC file as it is. Write other audio as WAV, which loads faster and needs no FFmpeg."""
     ending = audio.path.suffix.lower()
     if is_whole and ending in (".wav", ".flac"):
         shutil.copyfile(audio.path, folder / f"{name}{ending}")
@@ -199,7 +206,7 @@ def _copied(audio: AudioFile, is_whole: bool, folder: Path, name: str) -> Piece:
     return Piece(audio.path, Span(0, audio.seconds), f"{name}{ending}")
 
 
-def _clip(piece: Piece, folder: Path, recipe: Recipe, cue: int, by_whisper: bool) -> Clip:
+def _clip(piece: Piece, folder: Path, recipe: ClipRecipe, cue: int, by_whisper: bool) -> Clip:
     speaker, language = recipe.labels[cue] if recipe.labels else ("", "")
     return Clip(
         file=f"{folder.name}/{piece.name}",

@@ -1,7 +1,7 @@
-"""Bringing the dataset of `dstts tune` up to date with the recordings. Its list belongs to the user.
+"""Update the dataset of `dstts tune` from the recordings, without losing the user's edits to its list.
 
-The slow work, cutting and transcribing, happens in a work folder. Only then are the lists read, merged with the new
-clips, and changed in one journalled step.
+The slow work of cutting and transcribing happens in a work folder. Only then are the lists read and merged with the new
+clips. A write-ahead journal makes that last step safe against a kill.
 """
 
 from collections import Counter
@@ -17,22 +17,19 @@ from dstts.errors import UserError, some
 from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
-from dstts.tools.tune import accounts, journal, merging
-from dstts.tools.tune.clips import ClipMaker, Made, UnreadableRecording, is_cut_at_pauses, needs_whisper
-from dstts.tools.tune.derived import attach_segments, leave_out_synthesised
-from dstts.tools.tune.language import language_of_texts
-from dstts.tools.tune.ledger import INCOMING, Clip, Finding, Gap, Recipe, Recording
+from dstts.tools.tune import derived, journal, matching, merging, migration, speakers, summary, transcripts
+from dstts.tools.tune.clips import ClipMaker, PendingClips, UnreadableRecording, is_cut_at_pauses, needs_whisper
+from dstts.tools.tune.csv_list import plain_text
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.migration import open_ledger
-from dstts.tools.tune.recordings import Findings
-from dstts.tools.tune.sheet import plain_text
-from dstts.tools.tune.sources import Given, identify, missing_records, trace_edits
-from dstts.tools.tune.speakers import Profiles, Voices, rename_speaker
+from dstts.tools.tune.recordings import Scan
+from dstts.tools.tune.state import INCOMING, Clip, ClipProblem, ClipRecipe, Gap, Record
 
 
 @dataclass(frozen=True)
 class Options:
-    whisper: str | None = None  # None: the one that the folder was made with, or else the default
+    """Hold the command-line options of `dstts tune` that affect the dataset."""
+
+    whisper: str | None = None  # None means the model of the last run, or else the default.
     language: str | None = None
     speaker: str | None = None
     keep_all: bool = False
@@ -40,203 +37,217 @@ class Options:
 
 
 class TunedDataset:
+    """Manage the `dataset/` folder that `dstts tune` builds from a user's recordings."""
+
     def __init__(self, out: Path, options: Options, console: Console) -> None:
         self.folder = out / TUNED_DATASET
-        self.clips: list[str] = []  # the files in the list, after `update`
-        self.seconds: dict[str, float] = {}  # the table of minutes, after `update`
+        self.clips: list[str] = []  # `update` sets this to the audio files in metadata.csv.
+        self.seconds: dict[str, float] = {}  # `update` sets this to the summary table's seconds by category.
         self._out = out
         self._options = options
         self._console = console
         with files.writing(out):
-            self._ledger = open_ledger(out)
+            self.state = migration.open_state(out)
             (self.folder / CLIPS).mkdir(parents=True, exist_ok=True)
-            if self._ledger.journal:
-                journal.finish(self._ledger, out, console, create_list=False)
-        self._whisper = options.whisper or self._ledger.whisper or WHISPER
-        self._profiles = Profiles(out / "cache")
-
-    @property
-    def language(self) -> str:
-        return self._ledger.language
-
-    @property
-    def held_out(self) -> float | None:
-        return self._ledger.held_out
+            if self.state.journal:
+                journal.finish(self.state, out, console, create_list=False)
+        self._whisper = options.whisper or self.state.whisper or WHISPER
+        self._profiles = speakers.Profiles(out / "cache")
 
     def remember_held_out(self, fraction: float) -> None:
-        self._ledger.held_out = fraction
-        self._ledger.save(self._out)
+        """Save the validation fraction that `tune` wrote to the config, so that a user's edit of it can be detected."""
+        self.state.held_out = fraction
+        self.state.save(self._out)
 
-    def update(self, findings: Findings) -> None:
-        """Take in the recordings that are new, or whose sound or transcript has changed."""
-        ledger = self._ledger
+    def update(self, scan: Scan) -> None:
+        """Add clips for the recordings that are new, and update those whose audio or transcript has changed."""
         if not self._options.keep_all:
-            leave_out_synthesised(findings)
-        attach_segments(findings)
+            derived.leave_out_synthesised(scan)
+        derived.attach_segments(scan)
         with files.writing(self.folder):
-            if not Lists(ledger, self._out).main.exists:  # A list that cannot be read shows here, before the work.
+            if not Lists(
+                self.state, self._out
+            ).main.exists:  # This also reports an unreadable list before the slow work.
                 self._forget_lost_clips()
-            if self._options.keep_noise and any(clip.is_denoised for clip in ledger.clips):
+            if self._options.keep_noise and any(clip.is_denoised for clip in self.state.clips):
                 raise UserError(f"{self.folder} has denoised clips already. For --keep-noise, choose another --out.")
-            ledger.keep_noise |= self._options.keep_noise
-            given = identify(findings, ledger, self._out, self._console)
-            trace_edits(given, ledger, self._out)
-            has_voice = any(not clip.left_out for clip in ledger.clips)
-            if has_voice and not any(each.is_known or each.located or each.replaces for each in given):
+            self.state.keep_noise |= self._options.keep_noise
+            inputs = matching.identify(scan, self.state, self._out, self._console)
+            matching.trace_edits(inputs, self.state, self._out)
+            has_voice = any(not clip.left_out for clip in self.state.clips)
+            if has_voice and not any(
+                recording.is_known or recording.located or recording.replaces for recording in inputs
+            ):
                 raise UserError(f"{self._out} was made from other recordings. Give those too, or another --out.")
-            made = self._make_clips(given, findings.unusable)
+            pending = self._make_clips(inputs, scan.unusable)
 
-            lists = Lists(ledger, self._out)
-            self._merge(given, made, lists)
-            journal.begin(ledger, lists.journal, self._out)
-            journal.finish(ledger, self._out, self._console, create_list=True)
+            lists = Lists(self.state, self._out)
+            self._merge(inputs, pending, lists)
+            journal.begin(self.state, lists.journal, self._out)
+            journal.finish(self.state, self._out, self._console, create_list=True)
             files.remove(self._out / INCOMING)
             self.clips = list(lists.main.rows)
-            self.seconds = accounts.report(ledger, lists, findings.unusable, self._console)
-        self._warn(given, lists)
+            self.seconds = summary.report(self.state, lists, scan.unusable, self._console)
+        self._warn(inputs, lists)
 
     def _forget_lost_clips(self) -> None:
-        """Have those recordings cut again whose clips were deleted along with the list."""
-        for record in self._ledger.recordings:
-            kept = [clip for clip in record.clips if (self.folder / clip.file).exists()]
-            if len(kept) < len(record.clips):
-                record.clips = kept
+        """Mark a recording to be cut again if its clips' files were deleted along with the list."""
+        for record in self.state.recordings:
+            remaining = [clip for clip in record.clips if (self.folder / clip.file).exists()]
+            if len(remaining) < len(record.clips):
+                record.clips = remaining
                 record.recipe = None
 
-    def _make_clips(self, given: Sequence[Given], unusable: list[Gap]) -> dict[Given, tuple[Recipe, Made]]:
+    def _make_clips(
+        self, inputs: Sequence[matching.InputRecording], unusable: list[Gap]
+    ) -> dict[matching.InputRecording, tuple[ClipRecipe, PendingClips]]:
+        """Cut and transcribe each new or changed recording. Those that cannot be decoded are added to `unusable`."""
         maker = ClipMaker(self._out / INCOMING, self._whisper, self._console)
-        self._settle_language(given, maker)
-        due = [each for each in given if self._is_due(each)]
-        made = {}
-        with self._console.progress("preparing recording", len(due)) as bar:
-            for each in due:
-                recipe = self._recipe(each)
+        self._choose_language(inputs, maker)
+        outdated = [recording for recording in inputs if self._needs_cutting(recording)]
+        pending = {}
+        with self._console.progress("preparing recording", len(outdated)) as bar:
+            for recording in outdated:
+                recipe = self._recipe(recording)
                 try:
-                    result = maker(each, recipe)
-                except UnreadableRecording as error:  # It is not recorded, so the next command tries it again.
-                    unusable.append(Gap(str(error), 0 if each.is_known else each.record.seconds))
+                    result = maker(recording, recipe)
+                except UnreadableRecording as error:  # It stays out of the state, so the next run tries it again.
+                    unusable.append(Gap(str(error), 0 if recording.is_known else recording.record.seconds))
                 else:
                     self._assess_noise(result.clips)
-                    made[each] = recipe, result
+                    pending[recording] = recipe, result
                 bar.advance(1)
-        return made
+        return pending
 
     def _assess_noise(self, clips: Sequence[Clip]) -> None:
-        """Note the noise in one recording's clips, and choose those to denoise."""
+        """Record the noise and reverberation of one recording's clips, and mark the clips to denoise."""
         for clip in clips:
-            profile = self._profiles(self._out / INCOMING / clip.file)
-            clip.flaws = [Finding(*flaw) for flaw in recording_problems(profile)]
+            profile = self._profiles.of(self._out / INCOMING / clip.file)
+            clip.flaws = [ClipProblem(*flaw) for flaw in recording_problems(profile)]
         # A clip without a pause can hide the noise that is heard in the rest of its recording.
         is_mostly_noisy = 2 * sum(bool(clip.flaws) for clip in clips) > len(clips)
         for clip in clips:
-            clip.is_denoised = not self._ledger.keep_noise and (is_mostly_noisy or bool(clip.flaws))
+            clip.is_denoised = not self.state.keep_noise and (is_mostly_noisy or bool(clip.flaws))
 
-    def _settle_language(self, given: Sequence[Given], maker: ClipMaker) -> None:
-        stated = Counter(language for each in given for _, language in each.labels if language)
-        language = self._options.language or self.language or max(stated, key=stated.__getitem__, default="")
-        if not language and given:
-            if to_hear := [each.audio for each in given if needs_whisper(each)]:
-                language = maker.language_of(to_hear)
+    def _choose_language(self, inputs: Sequence[matching.InputRecording], maker: ClipMaker) -> None:
+        """Take the dataset's language from --language, the last run or the transcripts' labels, or else detect it."""
+        stated = Counter(language for recording in inputs for _, language in recording.labels if language)
+        language = self._options.language or self.state.language or max(stated, key=stated.__getitem__, default="")
+        if not language and inputs:
+            if untranscribed := [recording.audio for recording in inputs if needs_whisper(recording)]:
+                language = maker.language_of(untranscribed)
             else:
-                language = language_of_texts([cue.text for each in given for cue in each.cues])
+                language = transcripts.language_of_texts([cue.text for recording in inputs for cue in recording.cues])
             self._console.say(f"the recordings are taken to be in '{language}'. If they are not, give --language.")
-        self._ledger.language = language
+        self.state.language = language
 
-    def _is_due(self, given: Given) -> bool:
-        recipe = given.record.recipe
+    def _needs_cutting(self, recording: matching.InputRecording) -> bool:
+        """Tell whether a recording is new, or its transcript, language or Whisper model calls for new clips."""
+        recipe = recording.record.recipe
         if recipe is None:
             return True
-        if given.parts and (set(given.cues) != set(recipe.cues) or recipe.labels not in (None, given.labels)):
+        if recording.parts and (
+            set(recording.cues) != set(recipe.cues) or recipe.labels not in (None, recording.labels)
+        ):
             return True
-        if recipe.cues and not any(clip.by_whisper for clip in given.record.clips):
+        if recipe.cues and not any(clip.by_whisper for clip in recording.record.clips):
             return False
         language = self._options.language or recipe.language
         has_other_language = primary_language(language) != primary_language(recipe.language)
         return has_other_language or self._options.whisper not in (None, recipe.whisper)
 
-    def _recipe(self, given: Given) -> Recipe:
-        earlier = given.record.recipe
-        language = self._options.language or next((code for _, code in given.labels if code), "")
-        language = language or (earlier.language if earlier else self.language)
-        if earlier and not given.parts:  # A transcript stays in use after its file is gone.
+    def _recipe(self, recording: matching.InputRecording) -> ClipRecipe:
+        earlier = recording.record.recipe
+        language = self._options.language or next((code for _, code in recording.labels if code), "")
+        language = language or (earlier.language if earlier else self.state.language)
+        if earlier and not recording.parts:  # A transcript stays in use after its file is gone.
             return earlier.model_copy(update={"whisper": self._whisper, "language": language})
-        return Recipe(cues=given.cues, labels=given.labels, whisper=self._whisper, language=language)
+        return ClipRecipe(cues=recording.cues, labels=recording.labels, whisper=self._whisper, language=language)
 
-    def _merge(self, given: Sequence[Given], made: dict[Given, tuple[Recipe, Made]], lists: Lists) -> None:
-        ledger = self._ledger
-        ledger.whisper = self._whisper
-        for clip in ledger.clips:
+    def _merge(
+        self,
+        inputs: Sequence[matching.InputRecording],
+        pending: dict[matching.InputRecording, tuple[ClipRecipe, PendingClips]],
+        lists: Lists,
+    ) -> None:
+        """Merge the new clips with the earlier ones, and collect the resulting list changes in `lists.journal`."""
+        self.state.whisper = self._whisper
+        for clip in self.state.clips:
             if not lists.main.exists and not lists.entry(clip):
                 lists.add(clip)
             elif clip.left_out and clip.file in lists.main.rows:
                 clip.brought_back = True
-        self._apply_labels(given, [clip for _, result in made.values() for clip in result.clips])
+        self._apply_labels(inputs, [clip for _, result in pending.values() for clip in result.clips])
 
-        owners = {clip.file: record for record in ledger.recordings for clip in record.clips}
-        for each in made:
-            merging.adopt(each, ledger, owners)
-        new: list[tuple[Given, Clip]] = []
-        for each, (recipe, result) in made.items():
-            each.record.recipe = recipe
-            each.record.gaps = result.gaps
-            earlier = [clip for record in each.replaces for clip in record.clips if clip.file in lists.main.rows]
-            new += [(each, clip) for clip in merging.merge(each, result.clips, earlier, lists)]
-            for record in each.replaces:
-                merging.retire(record, each, lists)
-        spent = {id(record) for record in missing_records(ledger, given) if not record.clips}
-        ledger.recordings = [record for record in ledger.recordings if id(record) not in spent]
+        owners = {clip.file: record for record in self.state.recordings for clip in record.clips}
+        for recording in pending:
+            merging.adopt_clips(recording, self.state, owners)
+        new: list[tuple[matching.InputRecording, Clip]] = []
+        for recording, (recipe, result) in pending.items():
+            recording.record.recipe = recipe
+            recording.record.gaps = result.gaps
+            earlier = [clip for record in recording.replaces for clip in record.clips if clip.file in lists.main.rows]
+            new += [(recording, clip) for clip in merging.merge(recording, result.clips, earlier, lists)]
+            for record in recording.replaces:
+                merging.retire(record, recording, lists)
+        empty = {id(record) for record in matching.missing_records(self.state, inputs) if not record.clips}
+        self.state.recordings = [record for record in self.state.recordings if id(record) not in empty]
         self._add(new, lists)
-        self._apply_options(lists, has_new_speaker=any(not each.is_known and not each.located for each, _ in new))
+        self._apply_options(
+            lists, has_new_speaker=any(not recording.is_known and not recording.located for recording, _ in new)
+        )
 
-    def _apply_labels(self, given: Sequence[Given], fresh: Sequence[Clip]) -> None:
-        """Keep the transcripts' speaker labels if they tell several people apart, and otherwise clear them."""
+    def _apply_labels(self, inputs: Sequence[matching.InputRecording], new_clips: Sequence[Clip]) -> None:
+        """Keep the transcripts' speaker labels on the new clips if they name several people, and else clear them."""
         wanted = self._options.speaker
-        labels = list(dict.fromkeys(plain_text(name) for each in given for name, _ in each.labels if name))
+        labels = list(dict.fromkeys(plain_text(name) for recording in inputs for name, _ in recording.labels if name))
         usual = labels[0] if len(labels) == 1 else self._out.name
-        self._ledger.speaker = self._ledger.speaker or speaker_name(wanted or usual)
+        self.state.speaker = self.state.speaker or speaker_name(wanted or usual)
         keeps_labels = len(labels) > 1 and (not wanted or wanted.casefold() in map(str.casefold, labels))
-        for clip in fresh:
+        for clip in new_clips:
             label = clip.cells.speaker if keeps_labels else ""
             if wanted and label.casefold() == wanted.casefold():
                 label = wanted
             if wanted and label not in ("", wanted) and not self._options.keep_all:
-                clip.left_out = Finding("other_speaker", f"its speaker is {label}, and --speaker is {wanted}.")
+                clip.left_out = ClipProblem("other_speaker", f"its speaker is {label}, and --speaker is {wanted}.")
             clip.cells = clip.cells._replace(speaker=label, language=self._options.language or clip.cells.language)
 
-    def _add(self, new: Sequence[tuple[Given, Clip]], lists: Lists) -> None:
+    def _add(self, new: Sequence[tuple[matching.InputRecording, Clip]], lists: Lists) -> None:
+        """Assign a speaker to each new clip, screen it, and give it a file name and a row in one of the lists."""
         if not new:
             return
-        voices = Voices(self._ledger, lists, self._profiles, self._console)
-        for each, clip in new:
-            speaker = clip.cells.speaker or _speaker_of(each.record) or self._options.speaker or ""
+        voices = speakers.Voices(self.state, lists, self._profiles, self._console)
+        for recording, clip in new:
+            speaker = clip.cells.speaker or _speaker_of(recording.record) or self._options.speaker or ""
             clip.cells = clip.cells._replace(speaker=speaker)
-        with_records = [(each.record, clip) for each, clip in new]
-        voices.name(with_records)
+        with_records = [(recording.record, clip) for recording, clip in new]
+        voices.assign_speakers(with_records)
         voices.screen(with_records, self._options.keep_all)
-        for each, clip in new:
-            assert each.record.recipe is not None
-            with_time = is_cut_at_pauses(each.record.seconds, each.record.recipe.cues)
-            lists.install(clip, lists.free_file(each.stem, clip, with_time))
+        for recording, clip in new:
+            assert recording.record.recipe is not None
+            with_time = is_cut_at_pauses(recording.record.seconds, recording.record.recipe.cues)
+            lists.install(clip, lists.unused_file_name(recording.stem, clip, with_time))
             lists.add(clip)
-            each.record.clips.append(clip)
+            recording.record.clips.append(clip)
         names = dict.fromkeys(lists.current_name(clip.cells.speaker) for _, clip in new if not clip.left_out)
         if names:
             self._console.say(f"the new clips' speaker(s): {some(list(names))}")
 
     def _apply_options(self, lists: Lists, has_new_speaker: bool) -> None:
+        """Apply --language, --keep-all and --speaker to the clips that are already in the lists."""
         options = self._options
-        for clip in self._ledger.clips:
+        for clip in self.state.clips:
             if options.language:
-                lists.offer(clip, clip.cells._replace(language=options.language))
+                lists.update_cells(clip, clip.cells._replace(language=options.language))
             entry = lists.left_out.rows.get(clip.file)
             if options.keep_all and entry and entry.cells.text and _is_screened_out(clip):
                 lists.bring_back(clip)
         if options.speaker and not has_new_speaker:
-            rename_speaker(options.speaker, self._ledger, lists)
-        if options.speaker and options.speaker not in self._ledger.asked_speakers:
-            self._ledger.asked_speakers.append(options.speaker)
+            speakers.rename_speaker(options.speaker, self.state, lists)
+        if options.speaker and options.speaker not in self.state.asked_speakers:
+            self.state.asked_speakers.append(options.speaker)
 
-    def _warn(self, given: Sequence[Given], lists: Lists) -> None:
+    def _warn(self, inputs: Sequence[matching.InputRecording], lists: Lists) -> None:
         for problem in self._profiles.profiler.skipped:
             self._console.warn(problem)
         if lists.conflicts:
@@ -244,8 +255,8 @@ class TunedDataset:
                 f"{some(lists.conflicts, 3)} now has another transcript, but keeps your text in {lists.main.path}."
             )
         gone = [
-            accounts.place_of(record, self._out)
-            for record in missing_records(self._ledger, given)
+            summary.path_of(record, self._out)
+            for record in matching.missing_records(self.state, inputs)
             if not record.is_replaced and any(clip.file in lists.main.rows for clip in record.clips)
         ]
         if gone:
@@ -255,13 +266,14 @@ class TunedDataset:
             )
 
 
-def _speaker_of(record: Recording) -> str:
+def _speaker_of(record: Record) -> str:
     """Return the speaker of a recording's earlier clips, if they all have the same one."""
     names = {clip.cells.speaker for clip in record.clips}
     return names.pop() if len(names) == 1 else ""
 
 
 def _is_screened_out(clip: Clip) -> bool:
+    """Tell whether screening left a clip out, and it has not been moved back to the training list since."""
     return bool(
         clip.left_out and clip.left_out.kind not in (merging.OVERLAP, merging.CUT_OUT) and not clip.brought_back
     )

@@ -1,107 +1,114 @@
-"""A three-way merge of a recording's new clips with its earlier ones and the user's edits to those.
+"""Merge a recording's new clips with its earlier clips and with the user's edits to them (a three-way merge).
 
-A new clip that is the same utterance as an earlier one takes over its file and its row. Otherwise an edited clip stays,
-and new clips make way for it. An unedited one is replaced.
+A new clip that is the same utterance as an earlier one takes over that clip's file and row. Any other earlier clip is
+removed, unless the user has edited it. In that case it stays, and the new clips that overlap it are left out.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from dstts.tools.tune.ledger import Clip, Finding, Ledger, Recording
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.sources import Given
+from dstts.tools.tune.matching import InputRecording
+from dstts.tools.tune.state import Clip, ClipProblem, Record, State
 
-OVERLAP = "overlap"  # the kinds of `Finding` for clips that the merge leaves out
+OVERLAP = "overlap"  # OVERLAP and CUT_OUT are the kinds of `ClipProblem` for which a merge leaves a clip out.
 CUT_OUT = "cut_out"
-_SAME_TIME = 0.25  # seconds
+_TOLERANCE_SECONDS = 0.25
 
 
-def merge(given: Given, fresh: Sequence[Clip], earlier: Sequence[Clip], lists: Lists) -> list[Clip]:
-    """Update the recording's record, and return those of `fresh` that need rows of their own.
+def merge(recording: InputRecording, new_clips: Sequence[Clip], unlocated: Sequence[Clip], lists: Lists) -> list[Clip]:
+    """Merge the new clips into the recording's record, and return the new clips that need a row of their own.
 
-    `earlier` has the clips of replaced recordings that are nowhere in this one's sound.
+    `unlocated` holds the clips from an earlier version of the recording that were not found in its new audio.
     """
-    record = given.record
-    successors = _pair_up(fresh, record.clips, earlier)
-    matched = {id(old) for old in successors.values()}
-    kept = []
-    for old in record.clips:
-        if id(old) in matched:
-            continue
+    record = recording.record
+    predecessors = _match_clips(new_clips, record.clips, unlocated)
+    matched = {id(old) for old in predecessors.values()}
+    edited = []
+    for old in (old for old in record.clips if id(old) not in matched):
         if lists.is_edited(old):
-            kept.append(old)
+            edited.append(old)
         else:
             lists.remove(old)
 
-    new = []
-    record.clips = list(kept)
-    for number, clip in enumerate(fresh):
-        if number in successors:
-            record.clips.append(_take_over(successors[number], clip, lists))
+    unmatched = []
+    record.clips = list(edited)
+    for number, clip in enumerate(new_clips):
+        if number in predecessors:
+            record.clips.append(_take_over(predecessors[number], clip, lists))
             continue
-        if rival := next((old for old in kept if _overlap(old, clip) > min(_SAME_TIME, clip.seconds / 2)), None):
-            clip.left_out = Finding(OVERLAP, f"it overlaps {rival.file}, which you have edited or deleted.")
-        new.append(clip)
-    return new
+        if rival := next(
+            (old for old in edited if _overlap(old, clip) > min(_TOLERANCE_SECONDS, clip.seconds / 2)), None
+        ):
+            clip.left_out = ClipProblem(OVERLAP, f"it overlaps {rival.file}, which you have edited or deleted.")
+        unmatched.append(clip)
+    return unmatched
 
 
-def adopt(given: Given, ledger: Ledger, owners: dict[str, Recording]) -> None:
-    """Move the clips that were found in a new recording to its record. `owners` has each clip's record."""
-    for file, start in given.located.items():
+def adopt_clips(recording: InputRecording, state: State, owners: dict[str, Record]) -> None:
+    """Move the earlier clips that were found in a new recording's audio to that recording's record.
+
+    `owners` maps each clip's file to the record that holds the clip now.
+    """
+    for file, start in recording.located.items():
         owner = owners[file]
         clip = next(clip for clip in owner.clips if clip.file == file)
         owner.clips.remove(clip)
         clip.end = start + clip.seconds
         clip.start = start
-        given.record.clips.append(clip)
-    if not given.is_known:
-        ledger.recordings.append(given.record)
+        recording.record.clips.append(clip)
+    if not recording.is_known:
+        state.recordings.append(recording.record)
 
 
-def retire(record: Recording, successor: Given, lists: Lists) -> None:
-    """Keep what an edit has cut out of a recording, since the clips may be its only copy, but stop training on it."""
+def retire(record: Record, successor: InputRecording, lists: Lists) -> None:
+    """Mark a recording as replaced by an edited version, and stop training on the clips that the edit cut out.
+
+    Their files stay, since they may be the only copy of that audio.
+    """
     taken_over = {id(clip) for clip in successor.record.clips}
     record.clips = [clip for clip in record.clips if id(clip) not in taken_over]
     record.gaps = []
     record.recipe = None
     record.is_replaced = True
-    record.sound = record.checksum = f"replaced {record.sound or record.checksum}"  # If it returns, it is an edit.
+    # The hashes no longer match any file, so the old version counts as another edit if it comes back.
+    record.sound = record.checksum = f"replaced {record.sound or record.checksum}"
     for clip in record.clips:
         if not (clip.left_out or lists.is_edited(clip)):
-            lists.leave_out(clip, Finding(CUT_OUT, f"it is no longer in {Path(successor.record.place).name}."))
+            lists.leave_out(clip, ClipProblem(CUT_OUT, f"it is no longer in {Path(successor.record.place).name}."))
 
 
-def _pair_up(fresh: Sequence[Clip], old: Sequence[Clip], unlocated: Sequence[Clip]) -> dict[int, Clip]:
-    """Return the earlier clip that each new one continues, by the new one's index."""
+def _match_clips(new_clips: Sequence[Clip], old: Sequence[Clip], unlocated: Sequence[Clip]) -> dict[int, Clip]:
+    """Map the index of each new clip to the earlier clip with the same utterance, going by their texts and times."""
     pairs: dict[int, Clip] = {}
     used: set[int] = set()
-    texts = Counter(clip.cells.text for clip in fresh)
+    texts = Counter(clip.cells.text for clip in new_clips)
 
     def pair(candidates: Iterable[Clip], key: Callable[[Clip], object], fits: Callable[[Clip, Clip], bool]) -> None:
         index: dict[object, list[Clip]] = {}
         for candidate in candidates:
             index.setdefault(key(candidate), []).append(candidate)
-        for number, clip in enumerate(fresh):
+        for number, clip in enumerate(new_clips):
             fitting = (each for each in index.get(key(clip), ()) if id(each) not in used and fits(each, clip))
             if number not in pairs and (best := min(fitting, key=lambda each: _shift(each, clip), default=None)):
                 pairs[number] = best
                 used.add(id(best))
 
-    pair(old, _text, lambda before, now: _shift(before, now) <= _SAME_TIME)
+    pair(old, _text, lambda before, now: _shift(before, now) <= _TOLERANCE_SECONDS)
     pair(old, _text, lambda before, now: _overlap(before, now) > max(before.seconds, now.seconds) / 2)
-    pair(old, lambda clip: None, lambda before, now: _shift(before, now) <= _SAME_TIME)
-    pair(old, _text, lambda before, now: texts[now.cells.text] == 1 and not now.by_whisper)  # a cue that was moved
-    pair(unlocated, _text, lambda before, now: texts[now.cells.text] == 1)  # a line that was recorded again
+    pair(old, lambda clip: None, lambda before, now: _shift(before, now) <= _TOLERANCE_SECONDS)
+    pair(old, _text, lambda before, now: texts[now.cells.text] == 1 and not now.by_whisper)  # A cue was moved.
+    pair(unlocated, _text, lambda before, now: texts[now.cells.text] == 1)  # A line was recorded again.
     return pairs
 
 
 def _take_over(old: Clip, clip: Clip, lists: Lists) -> Clip:
-    """Give an earlier clip the new audio and offer it the new cells. Its name stays, and so does its split."""
+    """Give an earlier clip the audio and text of a new one. Its file name stays, and so does its validation split."""
     if old.left_out and old.left_out.kind == CUT_OUT:  # The edit has been undone.
         lists.bring_back(old)
         old.left_out = None
-    if not lists.has_other_file(old):
+    if not lists.is_file_changed(old):
         lists.install(clip, old.file, replaces=old.checksum)
         old.checksum = clip.checksum
         old.flaws = clip.flaws
@@ -113,7 +120,7 @@ def _take_over(old: Clip, clip: Clip, lists: Lists) -> Clip:
         cells = cells._replace(text=old.cells.text)
     else:
         old.by_whisper = clip.by_whisper
-    lists.offer(old, cells)
+    lists.update_cells(old, cells)
     return old
 
 
@@ -122,6 +129,7 @@ def _text(clip: Clip) -> str:
 
 
 def _shift(one: Clip, other: Clip) -> float:
+    """Return the larger of the differences between two clips' start times and between their end times."""
     return max(abs(one.start - other.start), abs(one.end - other.end))
 
 

@@ -1,4 +1,4 @@
-"""Opening a ledger, also one of version 1, which had an entry for each file's bytes and each stretch of a file."""
+"""Open the saved state of `dstts tune`, and migrate it from version 1 of its format if necessary."""
 
 import os
 import re
@@ -13,31 +13,33 @@ from dstts.errors import UserError
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import one_cell, stamped
 from dstts.tools.tune.journal import begin
-from dstts.tools.tune.ledger import (
+from dstts.tools.tune.state import (
     FORMAT,
     FORMAT_VERSION,
     Cells,
     Change,
     Clip,
+    ClipRecipe,
     Cue,
     Gap,
     Journal,
-    Ledger,
-    Recipe,
-    Recording,
+    Record,
+    State,
 )
 from dstts.tools.tune.validation import held_out_fraction
 
-_STRETCH = re.compile(r", ([\d.]+) to ([\d.]+) s$")
+_TIME_RANGE = re.compile(r", ([\d.]+) to ([\d.]+) s$")
 
 
 class _Entry(BaseModel):
+    """Hold an entry of version 1, which had one for each distinct file and for each timed excerpt of a file."""
+
     place: str
     transcript: str
     name: str
     speaker: str
     language: str
-    texts: dict[str, str]  # by clip
+    texts: dict[str, str]  # The keys are the clips' files.
     left_out: list[Gap]
     seconds: float
     by_whisper: float
@@ -47,50 +49,51 @@ class _Version1(BaseModel):
     speaker: str
     language: str
     entries: dict[str, _Entry]
-    unlisted: list[str]  # the entries whose rows a killed command did not write
+    unlisted: list[str]  # A killed command did not write the rows of these entries.
 
 
-def open_ledger(out: Path) -> Ledger:
-    """Read the folder's ledger. If there is none, or the dataset has been deleted, begin a new one."""
+def open_state(out: Path) -> State:
+    """Read the folder's saved state. Start a new one if there is none, or if the dataset has been deleted."""
     path = out / TUNED
     if not (path.exists() and (out / TUNED_DATASET).exists()):
-        ledger = Ledger()
-        ledger.save(out)
-        return ledger
+        state = State()
+        state.save(out)
+        return state
     stored = files.read_versioned(path, FORMAT, FORMAT_VERSION)
     try:
         if stored["format_version"] == 1:
             return _migrate(_Version1.model_validate(stored), out)
-        return Ledger.model_validate(stored)
+        return State.model_validate(stored)
     except ValidationError as error:
         raise UserError(f"{path} is damaged. Choose another --out.") from error
 
 
-def _migrate(old: _Version1, out: Path) -> Ledger:
-    recordings: dict[str, Recording] = {}
+def _migrate(old: _Version1, out: Path) -> State:
+    recordings: dict[str, Record] = {}
     journal = Journal()
     for key, entry in old.entries.items():
         cue = Cue(entry.transcript)
-        if stretch := _STRETCH.search(key):
-            cue = Cue(entry.transcript, float(stretch[1]), float(stretch[2]))
-        checksum = _STRETCH.sub("", key)
-        place = os.path.relpath(_STRETCH.sub("", entry.place), out)
-        recording = recordings.setdefault(checksum, Recording(place=place, checksum=checksum, sound="", seconds=0))
-        recording.recipe = recording.recipe or Recipe(cues=[], labels=None, whisper="", language=entry.language)
+        if times := _TIME_RANGE.search(key):
+            cue = Cue(entry.transcript, float(times[1]), float(times[2]))
+        checksum = _TIME_RANGE.sub("", key)
+        place = os.path.relpath(_TIME_RANGE.sub("", entry.place), out)
+        record = recordings.setdefault(checksum, Record(place=place, checksum=checksum, sound="", seconds=0))
+        record.recipe = record.recipe or ClipRecipe(cues=[], labels=None, whisper="", language=entry.language)
         if cue.text:
-            recording.recipe.cues.append(cue)
+            record.recipe.cues.append(cue)
         clips = [_clip(file, entry, cue.start, out / TUNED_DATASET) for file in entry.texts]
-        recording.clips += clips
-        recording.gaps += [Gap(gap.reason.removeprefix(entry.place), gap.seconds) for gap in entry.left_out]
-        recording.seconds = max(recording.seconds, cue.start + entry.seconds)
+        record.clips += clips
+        record.gaps += [Gap(gap.reason.removeprefix(entry.place), gap.seconds) for gap in entry.left_out]
+        record.seconds = max(record.seconds, cue.start + entry.seconds)
         if key in old.unlisted:
             journal.changes += [Change(LIST, clip.file, None, clip.cells) for clip in clips]
-    ledger = Ledger(speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
-    ledger.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in ledger.clips))  # Any may have been.
-    if ledger.clips:
-        ledger.held_out = held_out_fraction([clip.file for clip in ledger.clips])
-    begin(ledger, journal, out)  # Finishing it also turns the list into CSV.
-    return ledger
+    state = State(speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
+    # Version 1 did not record --speaker, so any of the names may have come from it.
+    state.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in state.clips))
+    if state.clips:
+        state.held_out = held_out_fraction([clip.file for clip in state.clips])
+    begin(state, journal, out)  # Applying the journal also converts the list to CSV.
+    return state
 
 
 def _clip(file: str, entry: _Entry, start: float, dataset: Path) -> Clip:

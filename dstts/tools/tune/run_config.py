@@ -1,4 +1,4 @@
-"""The run.yaml of `dstts tune`. It is the user's once it is written, so later edits leave their own text alone."""
+"""Write the run.yaml of `dstts tune`, and edit it in later runs without disturbing the user's keys or comments."""
 
 import math
 import re
@@ -26,11 +26,11 @@ from dstts.trainer.schedule import plan_phases
 
 
 def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | None) -> None:
-    """Write the config that `dstts init` would, with paths that are relative to its folder."""
+    """Write the same config as `dstts init`, but with paths that are relative to the config's folder."""
     listed = dataset.folder / LIST
     out = dataset.folder.parent
     dataset.remember_held_out(held_out_fraction(dataset.clips))
-    options = InitOptions(base, [listed], dataset.language, out, held_out=dataset.held_out)
+    options = InitOptions(base, [listed], dataset.state.language, out, held_out=dataset.state.held_out)
     with files.drafting(path) as draft:
         write_first_config(None, options, draft, gpus=ranks)
         text = draft.read_text(encoding="utf-8")
@@ -40,33 +40,34 @@ def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | 
 
 
 def set_lexicon(path: Path, lexicon: Path) -> None:
-    """Make the config name this lexicon, so that later runs keep it. Comments and all other keys stay."""
-    place = str(lexicon.expanduser().absolute())
-    if ConfigSource(path).section("data").get("lexicon") == place:
+    """Set `data.lexicon` in the config file, so that later runs use it too. Comments and all other keys stay."""
+    lexicon_path = str(lexicon.expanduser().absolute())
+    if ConfigSource(path).section("data").get("lexicon") == lexicon_path:
         return
     text = plain_yaml(files.read_text(path), ())
     data = _value(yaml.compose(text, Loader=yaml.SafeLoader), "data")
     if not isinstance(data, yaml.MappingNode) or not data.value:  # Validation reports this.
         return
     if earlier := _value(data, "lexicon"):
-        text = f"{text[: earlier.start_mark.index].rstrip(' ')} {quoted(place)}{text[earlier.end_mark.index :]}"
+        text = f"{text[: earlier.start_mark.index].rstrip(' ')} {quoted(lexicon_path)}{text[earlier.end_mark.index :]}"
     else:
         first_key = data.value[0][0].start_mark
         separator = ", " if data.flow_style else "\n" + " " * first_key.column
-        text = f"{text[: first_key.index]}lexicon: {quoted(place)}{separator}{text[first_key.index :]}"
+        text = f"{text[: first_key.index]}lexicon: {quoted(lexicon_path)}{separator}{text[first_key.index :]}"
     files.write_bytes(path, text.encode())
 
 
 def lower_held_out(path: Path, dataset: TunedDataset, console: Console) -> None:
-    """Hold out a smaller fraction of a dataset that has grown, unless the user has chosen another one than tune did.
+    """Lower the validation fraction in the config when the dataset has grown, unless the user has edited it.
 
-    That only moves clips from validation to training, so no clip is ever scored that has been trained on.
+    This only moves clips from validation to training, so a clip that was trained on is never scored.
     """
     wanted = held_out_fraction(dataset.clips)
-    if dataset.held_out is None or 2 * wanted > dataset.held_out:
+    written = dataset.state.held_out
+    if written is None or 2 * wanted > written:
         return
     text = files.read_text(path)
-    line = re.compile(rf"^(\s+held_out: ){re.escape(f'{dataset.held_out:g}')}(?=\s)", re.MULTILINE)
+    line = re.compile(rf"^(\s+held_out: ){re.escape(f'{written:g}')}(?=\s)", re.MULTILINE)
     if line.search(text):
         files.write_bytes(path, line.sub(rf"\g<1>{wanted:g}", text).encode())
         dataset.remember_held_out(wanted)
@@ -74,30 +75,28 @@ def lower_held_out(path: Path, dataset: TunedDataset, console: Console) -> None:
 
 
 def for_repeated_phases(path: Path, overrides: Sequence[str]) -> list[str]:
-    """Make `phases.NAME.KEY=VALUE` mean every phase of that name, so that a command still works after `extend`."""
+    """Expand each override `phases.NAME.KEY=VALUE` to every phase of that name, since `extend` can repeat a phase."""
     phases = ConfigSource(path).tree.get("phases")
     names = [phase.get("name") for phase in phases if isinstance(phase, dict)] if isinstance(phases, list) else []
     expanded = []
     for override in overrides:
         section, _, rest = override.partition(".")
         name, _, assignment = rest.partition(".")
-        places = [index for index, each in enumerate(names) if each == plain_key(name)]
-        if plain_key(section) == "phases" and len(places) > 1:
-            expanded += [f"phases.{index}.{assignment}" for index in places]
+        indices = [index for index, each in enumerate(names) if each == plain_key(name)]
+        if plain_key(section) == "phases" and len(indices) > 1:
+            expanded += [f"phases.{index}.{assignment}" for index in indices]
         else:
             expanded.append(override)
     return expanded
 
 
 def extend(path: Path, overrides: Sequence[str], console: Console) -> None:
-    """Repeat the last phase if the run is finished and its training clips have changed since."""
+    """Append a copy of the last phase to the config if the run is finished but its training clips have changed."""
     config = resolve_config(path, overrides)
     checkpoint = newest_checkpoint(config.run_dir)
-    if checkpoint is None:
+    if checkpoint is None or len(checkpoint.manifest.position.phase_steps) < len(config.phase_list):
         return
     stored = checkpoint.manifest
-    if len(stored.position.phase_steps) < len(config.phase_list):
-        return
     _, _, corpus = read_data(config, checkpoint)
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
     is_finished = plan_phases(config, stream, stored.position)[-1].last_step <= stored.position.step
@@ -115,9 +114,10 @@ def extend(path: Path, overrides: Sequence[str], console: Console) -> None:
 
 
 def with_repeated_phase(text: str, names: Sequence[str], done: int, growth: float) -> str:
-    """Return a config's text with a copy of its last phase appended. Comments and all other keys stay.
+    """Return a config's YAML text with a copy of its last phase appended. Comments and all other keys stay.
 
-    `names` are the run's phases, `done` is the last one's steps, and `growth` is the ratio of clips now to clips then.
+    `names` are the names of the run's phases, `done` is the number of steps that the last phase took, and `growth` is
+    the number of training clips now, divided by their number then.
     """
     text = plain_yaml(text, ()).rstrip("\n") + "\n"
     phases = _value(yaml.compose(text, Loader=yaml.SafeLoader), "phases")
@@ -159,7 +159,7 @@ def _scalar(kind: str, value: str) -> yaml.ScalarNode:
 
 
 def _end(node: yaml.Node) -> int:
-    """Return where a node's own text ends. The mark of a block lies past the comments that follow it."""
+    """Return the offset where a YAML node's own text ends. PyYAML's end mark of a block includes later comments."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         last = node.value[-1]
         return _end(last[1] if isinstance(node, yaml.MappingNode) else last)

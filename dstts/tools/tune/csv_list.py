@@ -1,4 +1,4 @@
-"""A list that belongs to the user. Rows are added and changed in place, and every other line keeps its bytes."""
+"""Edit a CSV list of clips that the user also edits. Lines that need no change keep their exact bytes."""
 
 import codecs
 import io
@@ -21,32 +21,35 @@ from dstts.data.readers.spreadsheets import line_restorer
 from dstts.data.spreadsheet import escape_cell
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
-from dstts.tools.tune.ledger import Cells, Change, Ledger
+from dstts.tools.tune.state import Cells, Change, State
 
 HEADER = ("audio_file", "text", "speaker_name", "language")
 _BOM = "\ufeff"  # Without it, Excel reads UTF-8 as the system's code page.
-_CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1259)), "mac-roman")  # of a spreadsheet's plain "CSV"
+# A spreadsheet may save plain "CSV" in any of these encodings.
+_CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1259)), "mac-roman")
 
 
 def plain_text(text: str) -> str:
-    """Return a text as it reads back from a list."""
+    """Remove invisible characters and repeated spaces from a text, as reading it back from a list would."""
     return " ".join(without_invisible(text).split())
 
 
 @dataclass
 class Entry:
+    """Hold one parsed row of a list."""
+
     cells: Cells
-    line: int  # its place in `Sheet._lines`
-    notes: list[str]  # the cells of the user's own columns
+    line: int  # This is the row's index in `CsvList._lines`.
+    notes: list[str]  # These are the cells of the columns that the user has added.
     problem: str = ""
 
 
-class Sheet:
-    """The rows are read by the reader that training uses, so the two never disagree on what the list says."""
+class CsvList:
+    """Hold a list of clips for editing. It is parsed by the reader that training uses, so the two always agree."""
 
-    def __init__(self, path: Path, ledger: Ledger) -> None:
+    def __init__(self, path: Path, state: State) -> None:
         self.path = path
-        self.rows: dict[str, Entry] = {}  # by audio file, relative to the list
+        self.rows: dict[str, Entry] = {}  # The keys are audio paths, relative to the list.
         with files.reading(path):
             self._original = path.read_bytes() if path.exists() else b""
         self.exists = bool(self._original.removeprefix(codecs.BOM_UTF8).strip())
@@ -56,10 +59,10 @@ class Sheet:
         self._lines = [_BOM + ",".join(HEADER) + "\n"]
         self._is_converted = False
         if self.exists:
-            self._read(ledger)
+            self._read(state)
 
     def apply(self, change: Change) -> None:
-        """Make a change, except where the user's row is no longer what the change expects."""
+        """Add, remove or update a row, but keep any row or cell that the user has changed in the meantime."""
         entry = self.rows.get(change.file)
         if change.before is None:
             if entry is None and change.after:
@@ -71,10 +74,13 @@ class Sheet:
                 self._lines[self.rows.pop(change.file).line] = ""
         else:
             versions = zip(entry.cells, change.before, change.after, strict=True)
-            self._update(entry, Cells(*(new if own == old else own for own, old, new in versions)))
+            self._update(entry, Cells(*(new if current == old else current for current, old, new in versions)))
 
     def renames(self, earlier: Mapping[str, str]) -> dict[str, str]:
-        """Map each speaker whose rows have all been renamed to the new name. `earlier` has the names by file."""
+        """Map the old name of each speaker whom the user has renamed in every row to the new name.
+
+        `earlier` maps each audio file to the name that its speaker used to have.
+        """
         names: dict[str, Counter[str]] = defaultdict(Counter)
         for file, speaker in earlier.items():
             if file in self.rows and self.rows[file].cells.speaker:
@@ -82,7 +88,7 @@ class Sheet:
         return {old: counts.most_common(1)[0][0] for old, counts in names.items() if old not in counts}
 
     def save(self, draft: Path, console: Console) -> None:
-        """Write the list by way of a draft, unless nothing has changed."""
+        """Write the list to `draft` and rename that over the list's file, unless nothing has changed."""
         content = "".join(self._lines).encode()
         if content == self._original:
             return
@@ -94,27 +100,28 @@ class Sheet:
         draft.write_bytes(content)
         files.publish(draft, self.path)
 
-    def _read(self, ledger: Ledger) -> None:
+    def _read(self, state: State) -> None:
+        """Parse the list. Unless it is UTF-8 CSV with a header, convert it to that in memory."""
         text = self._original.decode(errors="replace")
         is_utf8 = text.encode() == self._original and "\0" not in text
         code_page = None
         if not is_utf8:
-            code_page = _code_page(self._original, (cell for clip in ledger.clips for cell in clip.cells))
+            code_page = _code_page(self._original, (cell for clip in state.clips for cell in clip.cells))
             text = self._original.decode(code_page) if code_page else files.read_text(self.path)
         lines = io.StringIO(text, newline="").readlines()
         bare = [without_invisible(line).strip("\r\n") for line in lines]
         restored = list(map(line_restorer(list(filter(None, bare))), bare))
-        if restored != bare:  # A spreadsheet did not know its separator.
+        if restored != bare:  # A spreadsheet saved the list without recognising its separator.
             lines = [f"{line}\n" for line in restored]
         has_header = self._find_header(restored)
         has_rows = sum(bool(line.strip()) for line in lines) > has_header
-        rows = self._listed(ledger.language or "en", code_page) if has_rows else []
+        rows = self._parse_rows(state.language or "en", code_page) if has_rows else []
         parsed = []
         for file, row in rows:
             cells = self._split(_join_wrapped(lines, row.line - 1, len(self._header), self._separator))
-            notes = [cells[place] for place in self._note_columns() if place < len(cells)]
-            own = Cells(plain_text(row.text), row.speaker, row.language)
-            parsed.append((file, row, Entry(own, row.line - 1, notes, row.problem)))
+            notes = [cells[column] for column in self._note_columns() if column < len(cells)]
+            entry = Entry(Cells(plain_text(row.text), row.speaker, row.language), row.line - 1, notes, row.problem)
+            parsed.append((file, row, entry))
 
         if is_utf8 and has_header and restored == bare and self._separator != "|":
             self._lines = lines
@@ -122,7 +129,7 @@ class Sheet:
             self.rows = {file: entry for file, _, entry in reversed(parsed)}
             return
         self._is_converted = True
-        self._header = [*HEADER, *(self._header[place] for place in self._note_columns())]
+        self._header = [*HEADER, *(self._header[column] for column in self._note_columns())]
         self._separator = ","
         self._lines = [_BOM + self._join(self._header)]
         for file, row, entry in parsed:
@@ -132,6 +139,7 @@ class Sheet:
             self._append(file, entry.cells, entry.notes)
 
     def _find_header(self, lines: Sequence[str]) -> bool:
+        """Take the columns and the separator from the header line, and tell whether the list has one."""
         for line in lines:
             for separator in SEPARATORS:
                 header = Dialect(separator).split(line)
@@ -141,7 +149,7 @@ class Sheet:
                     return True
         return False
 
-    def _listed(self, language: str, encoding: str | None) -> list[tuple[str, Row]]:
+    def _parse_rows(self, language: str, encoding: str | None) -> list[tuple[str, Row]]:
         (listed,) = open_dataset(Source(path=self.path, encoding=encoding), language).lists
         return [(self._file_of(row, listed), row) for row in listed.rows]
 
@@ -152,21 +160,21 @@ class Sheet:
                 return str(found.relative_to(self.path.parent))
         return row.audio
 
-    def _places(self) -> dict[str, int]:
+    def _columns(self) -> dict[str, int]:
         columns = columns_by_name(self._header, {})
         return {role: columns[role][0] for role in ("audio", *Cells._fields) if role in columns}
 
     def _note_columns(self) -> list[int]:
-        known = self._places().values()
-        return [place for place in range(len(self._header)) if place not in known]
+        known = self._columns().values()
+        return [column for column in range(len(self._header)) if column not in known]
 
     def _append(self, file: str, cells: Cells, notes: Sequence[str]) -> None:
         row = [""] * len(self._header)
         values = {"audio": file} | {role: escape_cell(cell) for role, cell in cells._asdict().items()}
-        for role, place in self._places().items():
-            row[place] = values[role]
-        for place, note in zip(self._note_columns(), notes, strict=False):
-            row[place] = note
+        for role, column in self._columns().items():
+            row[column] = values[role]
+        for column, note in zip(self._note_columns(), notes, strict=False):
+            row[column] = note
         if self._lines[-1] and not self._lines[-1].endswith(("\n", "\r")):
             self._lines[-1] += self._newline
         self.rows[file] = Entry(cells, len(self._lines), list(notes))
@@ -174,12 +182,12 @@ class Sheet:
 
     def _update(self, entry: Entry, cells: Cells) -> None:
         row = self._split(self._lines[entry.line])
-        if cells == entry.cells or len(row) != len(self._header):  # A row that was typed loosely is the user's.
+        if cells == entry.cells or len(row) != len(self._header):  # A row with missing or extra cells is left alone.
             return
-        places = self._places()
+        columns = self._columns()
         for role, old, new in zip(Cells._fields, entry.cells, cells, strict=True):
-            if new != old and role in places:
-                row[places[role]] = escape_cell(new)
+            if new != old and role in columns:
+                row[columns[role]] = escape_cell(new)
         entry.cells = cells
         self._lines[entry.line] = self._join(row)
 
@@ -191,7 +199,7 @@ class Sheet:
 
 
 def _code_page(content: bytes, earlier: Iterable[str]) -> str | None:
-    """Return the code page in which a saved list still has its earlier words, if they single one out."""
+    """Return the legacy encoding under which a list still has its `earlier` words, if exactly one fits best."""
     if not content.decode(errors="ignore").isascii():  # Some lines may be UTF-8.
         return None
     known = _words_outside_ascii(" ".join(earlier))
@@ -200,8 +208,10 @@ def _code_page(content: bytes, earlier: Iterable[str]) -> str | None:
         with suppress(UnicodeDecodeError):
             readings[content.decode(code_page)] = code_page
     words = {code_page: _words_outside_ascii(text) for text, code_page in readings.items()}
-    kept = {code_page: len(own & known) for code_page, own in words.items() if 2 * len(own & known) > len(own)}
-    best = [code_page for code_page, count in kept.items() if count == max(kept.values())]
+    matches = {
+        code_page: len(found & known) for code_page, found in words.items() if 2 * len(found & known) > len(found)
+    }
+    best = [code_page for code_page, count in matches.items() if count == max(matches.values())]
     return best[0] if len(best) == 1 else None
 
 
@@ -210,15 +220,14 @@ def _words_outside_ascii(text: str) -> set[str]:
 
 
 def _quoted(cell: str, separator: str) -> str:
-    """Quote more than the csv module would, since LibreOffice also splits a line at semicolons."""
-    is_plain = re.fullmatch(r'[^,"]*' if separator == "\t" else r"[\w./-]*", cell)
-    if is_plain:
+    """Quote a CSV cell, in more cases than the csv module does, since LibreOffice also splits at semicolons."""
+    if re.fullmatch(r'[^,"]*' if separator == "\t" else r"[\w./-]*", cell):
         return cell
     return '"' + cell.replace('"', '""') + '"'
 
 
 def _join_wrapped(lines: list[str], first: int, width: int, separator: str) -> str:
-    """Return a row's text. If a quoted cell has line breaks, move the row's other lines into its first one."""
+    """Return the CSV row that starts at line `first`. If it spans several lines, merge them in `lines` too."""
     whole = lines[first]
     for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
         whole += lines[last]
