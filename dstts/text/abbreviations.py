@@ -1,15 +1,14 @@
 # ruff: noqa: RUF001
-"""Writing out abbreviations, and telling whether their full stop also ends the sentence."""
+"""Write out abbreviations, and decide whether an abbreviation's full stop also ends its sentence."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dstts.text import roman
+from dstts.text import languages, roman
 from dstts.text.english import FUNCTION_WORDS, MONTHS, NEW_SENTENCE, WEEKDAYS, Wording
-from dstts.text.languages import conventions_of, primary_language
 
-_CONTEXT = 40  # characters on each side
+_CONTEXT = 40  # The rules look at this many characters on each side of an abbreviation.
 _CAPITAL = re.compile(r"\s?[A-ZÀ-Þ]")
 _AFTER_NAME = re.compile(rf"\b(?!(?i:{FUNCTION_WORDS}|dear|ask|call|see|thanks)\s)[A-Z][\w'’]+\s\Z")
 _STREET_NAMES = "Baker|Broad|Church|Elm|Fleet|High|Main|Maple|Market|Oak|Oxford|Park|Pine|Regent|State|Wall|Water"
@@ -34,7 +33,7 @@ _FULL_NAMES = {name[:3]: name for name in (*WEEKDAYS, *MONTHS)} | {"Apt": "apart
 _DAY = "(?:Mon|Tues?|Weds?|Thu(?:rs?)?|Fri|Sat|Sun)"
 _MONTH = "(?:Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec)"
 _JOINER = r"\.?(?: ?[-–/&] ?|,? (?:and|or|to|through) |, )"
-# These are also words and names, so they need a date, a time or another of their kind beside them.
+# These are also words and names, so they are expanded only beside a date, a time or another day or month.
 _SHORT_NAME = re.compile(rf"\b(?:(?P<day>{_DAY})|(?P<month>{_MONTH})|Apt|[Ee]xt)\b(?!['’])\.?")
 _BEFORE_DAY = re.compile(rf"(?:\b{_DAY}{_JOINER}|\b(?i:on|every|next|this|until|closed) )\Z")
 _AFTER_DAY = re.compile(rf"{_JOINER}{_DAY}\b|[,:]? (?:at )?(?:[0-9]|(?:{_MONTH}|{'|'.join(MONTHS)})\b)")
@@ -43,6 +42,8 @@ _AFTER_MONTH = re.compile(rf" [0-9]|[-–]{_MONTH}\b")
 
 
 class _Reading(NamedTuple):
+    """Hold an abbreviation's position in a text, its full words, and whether its full stop ends the sentence."""
+
     start: int
     end: int
     words: str
@@ -51,7 +52,7 @@ class _Reading(NamedTuple):
 
 def written_out(text: str, language: str, wording: Wording) -> str:
     """Replace the abbreviations by their words. A full stop stays only where it ends a sentence."""
-    if primary_language(language) == "en":
+    if languages.primary_language(language) == "en":
         text = _STREET_WITHOUT_STOP.sub(r"\1 street", text)
     pieces = []
     done = 0
@@ -64,14 +65,14 @@ def written_out(text: str, language: str, wording: Wording) -> str:
 
 
 def inner_stops(text: str, language: str) -> list[tuple[int, int]]:
-    """Return the spans of the abbreviations and Roman numerals in which no full stop ends a sentence."""
+    """Return the spans of the abbreviations and Roman numerals whose full stop does not end a sentence."""
     spans = [(each.start, each.end - each.ends_sentence) for each in _readings(text, language)]
     return spans + roman.inner_stops(text)
 
 
 def _readings(text: str, language: str) -> list[_Reading]:
-    """Return the readings in order. Where two start at one place, the language's own table wins."""
-    others = _short_names(text) if primary_language(language) == "en" else _english_titles(text)
+    """Find a text's abbreviations, in order. If two start at the same offset, the language's own table wins."""
+    others = _short_names(text) if languages.primary_language(language) == "en" else _english_titles(text)
     by_start = {reading.start: reading for reading in (*others, *_listed(text, language))}
     return sorted(by_start.values())
 
@@ -82,7 +83,7 @@ def _english_titles(text: str) -> Iterator[_Reading]:
 
 
 def _short_names(text: str) -> Iterator[_Reading]:
-    """Find the English weekdays, months and labels that may lack a full stop: `Mon-Fri`, `5 Jan`, `Apt 4`."""
+    """Find shortened English weekdays, months and labels, which may lack a full stop: `Mon-Fri`, `5 Jan`, `Apt 4`."""
     for found in _SHORT_NAME.finditer(text):
         before, after = _context(found)
         if found["day"]:
@@ -105,8 +106,8 @@ def _context(found: re.Match[str]) -> tuple[str, str]:
 
 
 def _listed(text: str, language: str) -> Iterator[_Reading]:
-    conventions = conventions_of(language)
-    is_english = primary_language(language) == "en"
+    conventions = languages.conventions_of(language)
+    is_english = languages.primary_language(language) == "en"
     for found in conventions.abbreviations.finditer(text):
         short = re.sub(r"\s|\.$", "", found[0].lower())
         words = conventions.titles.get(short) or conventions.phrases.get(short) or conventions.labels.get(short)
@@ -121,13 +122,16 @@ def _listed(text: str, language: str) -> Iterator[_Reading]:
 
 
 def _continues(after: str) -> bool:
-    """Tell whether the sentence goes on after an abbreviation that may end one."""
+    """Tell from the text after an abbreviation's full stop whether the same sentence continues."""
     following = re.match(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(«„¿¡*_]*+(\w))""", after)
     return not following or bool(following[1] and not following[1].isupper())
 
 
 def _in_english(written: str, short: str, before: str, after: str, usual: tuple[str, bool]) -> tuple[str, bool] | None:
-    """Choose between an abbreviation's readings. Return its words and whether it ends the sentence, or None."""
+    """Disambiguate an English abbreviation, such as "St.", from the text around it.
+
+    Return its words and whether it ends the sentence, or None if it is not an abbreviation here.
+    """
     ends_sentence = bool(NEW_SENTENCE.match(after))
     if short in _AFTER_PLACE and _follows_its_name(short, before, after):
         return _AFTER_PLACE[short], ends_sentence
@@ -155,7 +159,7 @@ def _in_english(written: str, short: str, before: str, after: str, usual: tuple[
 
 
 def _follows_its_name(short: str, before: str, after: str) -> bool:
-    """Tell "Baker St." and "Elm Dr." from "Mount St. Helens" and "Watch Dr. Who"."""
+    """Tell whether an abbreviation ends a place name, as in "Baker St.", or precedes a name, as in "St. Helens"."""
     has_name_after = bool(_CAPITAL.match(after)) and not NEW_SENTENCE.match(after)
     if _AFTER_STREET_NAME.search(before):
         return short == "st" or not has_name_after

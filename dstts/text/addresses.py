@@ -1,11 +1,10 @@
-"""URLs and e-mail addresses."""
+"""Rewrite URLs and e-mail addresses as they are read aloud."""
 
 import re
 
-from dstts.text.english import Wording
-from dstts.text.languages import primary_language
+from dstts.text import english, languages
 
-_PATH = r"(?:[.,;:!?*_'~]{0,8}+[A-Za-z0-9/#=&%@+-]|_?\([\w%-]{1,80}\))*+"  # without the punctuation that follows it
+_PATH = r"(?:[.,;:!?*_'~]{0,8}+[A-Za-z0-9/#=&%@+-]|_?\([\w%-]{1,80}\))*+"  # Trailing punctuation is left out.
 _ENDINGS = r"com|org|net|edu|gov|info|io|dev|app|ai|co\.uk|org\.uk|ac\.uk|gov\.uk"
 _LABEL = "[A-Za-z0-9-]{1,63}+"
 ADDRESS = re.compile(
@@ -13,9 +12,9 @@ ADDRESS = re.compile(
     rf"|(?:mailto:)?[A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}+@{_LABEL}(?:\.{_LABEL}){{1,8}}"
     rf"|(?:{_LABEL}\.){{1,8}}?(?:{_ENDINGS})(?![A-Za-z0-9]|\.[a-z])(?:/{_PATH})?)"
 )
-_UNSAID = re.compile(r"^(?:https?://|mailto:)|/?(?:[?#].*)?$")  # the scheme, the query and the fragment
+_UNSAID = re.compile(r"^(?:https?://|mailto:)|/?(?:[?#].*)?$")  # The scheme, query and fragment are not read aloud.
 _SIGNS = "./-_:"
-_WORDS = {  # for _SIGNS
+_WORDS = {  # Each language names the characters of _SIGNS, in their order.
     "de": "Punkt|Schrägstrich|Bindestrich|Unterstrich|Doppelpunkt",
     "en": "dot|slash|dash|underscore|colon",
     "es": "punto|barra|guion|guion bajo|dos puntos",
@@ -28,9 +27,9 @@ _WORDS = {  # for _SIGNS
 }
 
 
-def spell(text: str, language: str, wording: Wording) -> str:
-    """Put words in place of the punctuation inside each address. Digits and `@` are left to the later rules."""
-    names = _WORDS.get(primary_language(language))
+def spell(text: str, language: str, wording: english.Wording) -> str:
+    """Replace the punctuation in each URL or e-mail address by words such as "dot". Digits and `@` stay for later."""
+    names = _WORDS.get(languages.primary_language(language))
     if names is None:
         return text
     words = {ord(sign): f" {name} " for sign, name in zip(_SIGNS, names.split("|"), strict=True)}

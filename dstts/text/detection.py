@@ -1,11 +1,11 @@
-"""Detecting the language of texts."""
+"""Detect which language a set of texts is written in."""
 
 from collections.abc import Sequence
 from functools import cache
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-_SAMPLES = 200
+_MAX_TEXTS = 200
 
 
 @cache
@@ -14,6 +14,6 @@ def _identifier() -> LanguageIdentifier:
 
 
 def rank_languages(texts: Sequence[str]) -> list[tuple[str, float]]:
-    """Return the language codes with their probabilities for all the texts together, the likeliest first."""
-    sample = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _SAMPLES])
+    """Return language codes with their probabilities for a sample of the texts, the most likely first."""
+    sample = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _MAX_TEXTS])
     return _identifier().rank(sample)

@@ -1,4 +1,4 @@
-"""English has its own ways with years, times, prices and fractions."""
+"""Provide the English words for years, times and fractions, and word lists that the normalisation rules share."""
 
 import re
 from typing import NamedTuple
@@ -8,20 +8,20 @@ from num2words import num2words
 
 
 class Wording(NamedTuple):
-    """Where several readings are right. A published model knows the one that it was trained on."""
+    """Choose among equally correct English readings, so that a pretrained model gets the one it was trained on."""
 
-    with_and: bool = False  # one hundred and five
-    with_commas: bool = False  # one thousand, two hundred
+    with_and: bool = False  # Say "one hundred and five".
+    with_commas: bool = False  # Say "one thousand, two hundred".
     before_cents: str = " and "
-    sterling: bool = False
+    sterling: bool = False  # Say "pounds sterling".
     missus: str = "missus"
-    between_letters: str = ""  # of AM and PM
-    plain_domains: bool = False  # example.org stays as it is written, unless it is part of a URL
-    typeset: bool = False  # "--" and a spaced hyphen become a dash, which a model of letters may have no token for
+    between_letters: str = ""  # This separates the two letters of AM and PM.
+    plain_domains: bool = False  # Leave example.org as it is written, unless it is part of a URL.
+    typeset: bool = False  # Turn "--" and " - " into a dash, which a character-level model may have no token for.
 
 
 PLAIN = Wording(typeset=True)
-MONEY = {  # the whole unit and its hundredth, each in the singular and the plural
+MONEY = {  # Each currency has its unit and its hundredth, both in the singular and the plural.
     "USD": ("dollar", "dollars", "cent", "cents"),
     "GBP": ("pound", "pounds", "penny", "pence"),
     "EUR": ("euro", "euros", "cent", "cents"),
@@ -31,14 +31,14 @@ MONEY = {  # the whole unit and its hundredth, each in the singular and the plur
 MULTIPLES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion", "tn": "trillion"}
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MONTHS = tuple(get_month_names("wide", locale="en").values())
-# After these, or without a plural after it, a number of four digits is a year.
+# A four-digit number is a year if it follows one of these words, or if no plural noun follows it.
 BEFORE_A_YEAR = re.compile(r"\b(?:in|since|until|till|year|circa|during|early|late|mid|the)[ -]$", re.IGNORECASE)
 COUNTED = re.compile(
     r" (?!(?:was|is|has|as|his|its|this|us|thus|does|less)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 )
 # Alone, "5s." may be seconds, so shillings need their pounds or their pence.
 OLD_MONEY = r"(?:(£[0-9,]{1,12}|\bpounds)\.? |\b(?=\d\d?s\.? \d\d?d\b))(\d\d?)s\b\.?(?: (\d\d?)d\b\.?)?"
-# Words that are no names. With a capital, they show that a sentence starts there.
+# These words are never names, so one with a capital letter must start a sentence.
 FUNCTION_WORDS = (
     "a|about|after|all|also|although|an|and|any|are|as|at|be|because|before|both|but|by|can|could|did|do|does|during|"
     "each|even|every|for|from|had|has|have|he|her|here|his|how|however|i|if|in|is|it|its|just|later|let|many|maybe|"
@@ -51,6 +51,7 @@ _CAPITAL_OR_END = re.compile(r"""["”’')]*+(?:\s*+\Z|\s++["“‘'(]*+[A-Z])"
 
 
 def year(number: int) -> str:
+    """Return a year in English words, such as "nineteen oh five" for 1905."""
     century, rest = divmod(number, 100)
     if 2000 <= number < 2010:
         return num2words(number).replace(" and ", " ")
@@ -62,18 +63,23 @@ def decade(number: int) -> str:
 
 
 def clock(hour: int, minute: int, half: str, wording: Wording) -> str:
-    """`half` is a, p or nothing."""
-    rest = _second_pair(minute) if minute else "" if half else "o'clock" if 0 < hour <= 12 else "hundred"
+    """Return a time of day in English words. `half` is "a" for AM, "p" for PM, or empty."""
+    if minute:
+        rest = _second_pair(minute)
+    elif half:
+        rest = ""
+    else:
+        rest = "o'clock" if 0 < hour <= 12 else "hundred"
     return " ".join(filter(None, [num2words(hour), rest, half and f"{half.upper()}{wording.between_letters}M"]))
 
 
-def fraction(above: int, below: int) -> str:
-    part = {2: "half", 4: "quarter"}.get(below) or num2words(below, to="ordinal")
-    return f"{num2words(above)} {part if above == 1 else part.replace('half', 'halve') + 's'}"
+def fraction(numerator: int, denominator: int) -> str:
+    part = {2: "half", 4: "quarter"}.get(denominator) or num2words(denominator, to="ordinal")
+    return f"{num2words(numerator)} {part if numerator == 1 else part.replace('half', 'halve') + 's'}"
 
 
 def shillings_and_pence(found: re.Match[str]) -> str:
-    """Name the units in a match of OLD_MONEY. The digits are left to the later rules."""
+    """Write out the units in an old British price such as "2s. 6d.". Its digits are spelt out later."""
     pounds, shillings, pence = found.groups()
     parts = [pounds, f"{shillings} shilling{'s' * (shillings != '1')}"]
     if pence:
@@ -82,7 +88,7 @@ def shillings_and_pence(found: re.Match[str]) -> str:
 
 
 def ends_sentence(found: re.Match[str]) -> bool:
-    """Tell whether a match that ends in a unit's full stop also ends its sentence."""
+    """Tell whether the full stop at the end of a matched unit, as in "6d.", also ends the sentence."""
     return found[0].endswith(".") and bool(_CAPITAL_OR_END.match(found.string, found.end()))
 
 

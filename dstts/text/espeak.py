@@ -1,4 +1,4 @@
-"""The espeak-ng library, which is GPL and therefore an extra."""
+"""Call the espeak-ng library through ctypes. It has a GPL licence, so it is an optional dependency."""
 
 import ctypes
 import re
@@ -14,7 +14,7 @@ from anyascii import anyascii
 from dstts.errors import UserError
 from dstts.text.markup import normalized
 
-VERSION = 1  # for the caches. Raise it when `Library.ipa` gives any text other phonemes.
+VERSION = 1  # Raise this when `Library.ipa` changes the phonemes of any text, so that caches are rebuilt.
 UTF8 = 1
 _SYNCHRONOUS = 2
 _IPA = 2
@@ -25,26 +25,27 @@ _TIED = 0x80
 _LONG_WORD = regex.compile(
     r"(?:\p{N}{24}|[\p{Latin}\p{M}'\u2019]{64}|[[\p{L}\p{M}]--\p{Latin}]{36}\p{M}{0,4}+)(?=\w)", regex.V1
 )
-_MOST_BYTES = 600
-_MOST_PHONEMES = 560  # in characters of IPA
-_LONGEST_LETTER_NAME = 10
-# Letters that a voice may know only by their code: Latin ones with rare accents, and styled ones such as bold.
+_MAX_BYTES = 600
+_MAX_PHONEMES = 560  # This counts IPA characters.
+_MAX_LETTER_NAME_LENGTH = 10
+# A voice may read these letters by their code point: rare accented Latin ones, and styled ones such as bold.
 _RARE_LETTER = regex.compile(r"[[\p{Latin}\p{Common}]&&[\p{Lu}\p{Ll}]&&[^\x00-\u017f]]", regex.V1)
 
 
 class _Voice(ctypes.Structure):
-    """espeak_VOICE, of which only the languages are set."""
+    """Mirror the C struct espeak_VOICE. Only its `languages` field is used."""
 
     _fields_ = [("name", ctypes.c_char_p), ("languages", ctypes.c_char_p), ("others", ctypes.c_byte * 32)]
 
 
 class Library:
-    # The library has one voice for the whole process.
+    """Load espeak-ng, and serialise the calls to it, since it has one current voice for the whole process."""
+
     _lock: ClassVar[threading.Lock] = threading.Lock()
     _selected: ClassVar[object] = None
 
     def __init__(self, purpose: str, extra: str) -> None:
-        """The arguments tell a user who lacks the library why it is needed, and where to get it."""
+        """Load the library. If it is not installed, the error names its `purpose` and the `extra` that provides it."""
         try:
             import espeakng_loader
         except ImportError as error:
@@ -61,7 +62,7 @@ class Library:
 
     @contextmanager
     def voiced(self, voice: str, parameters: Mapping[int, int]) -> Iterator[ctypes.CDLL]:
-        """The library's functions, with this voice."""
+        """Lock espeak-ng, select a voice and its speech parameters, and yield the library's C functions."""
         with Library._lock:
             if Library._selected != (voice, parameters):
                 Library._selected = None
@@ -72,11 +73,15 @@ class Library:
             yield self._calls
 
     def speaks(self, language: str) -> bool:
+        """Tell whether espeak-ng has a voice for a language."""
         with Library._lock:
             return self._select(language)
 
     def ipa(self, text: str, language: str, tie: str = "") -> str:
-        """Return IPA with stress marks, and without punctuation. `tie` joins the letters of one phoneme."""
+        """Return a text's phonemes in IPA, with stress marks and without punctuation.
+
+        `tie` is put between the letters of a single phoneme, such as a diphthong.
+        """
         mode = _IPA | (_TIED | ord(tie) << 8 if tie else 0)
         with Library._lock:
             if not self._select(language):
@@ -85,22 +90,22 @@ class Library:
             return self._whole_ipa(_LONG_WORD.sub(r"\g<0> ", text), mode)
 
     def _readable(self, letter: str) -> str:
-        """Return the letter, or a plainer one if the voice would spell out its word and say "letter 1EC7" for it."""
+        """Return a rare letter, or an ASCII stand-in if espeak-ng would read out its code point ("letter 1EC7")."""
         plain = normalized("NFKC", letter)
         is_spelt_out = " " in self._clauses(f"ta{plain.lower()}ta", _IPA)[0].strip()
-        has_no_name = len(self._clauses(plain.lower(), _IPA)[0]) > _LONGEST_LETTER_NAME
+        has_no_name = len(self._clauses(plain.lower(), _IPA)[0]) > _MAX_LETTER_NAME_LENGTH
         return anyascii(plain) if is_spelt_out and has_no_name and regex.match(r"\p{Latin}", plain) else plain
 
     def _whole_ipa(self, text: str, mode: int) -> str:
-        """Read the text in halves if it might overflow a buffer."""
-        decomposed = unicodedata.normalize("NFD", text[: _MOST_BYTES + 1])  # as espeak-ng does to Hangul
-        if len(decomposed.encode(errors="replace")) <= _MOST_BYTES:
+        """Phonemize a text, and split it in halves recursively if it might overflow espeak-ng's fixed buffers."""
+        decomposed = unicodedata.normalize("NFD", text[: _MAX_BYTES + 1])  # espeak-ng decomposes Hangul too.
+        if len(decomposed.encode(errors="replace")) <= _MAX_BYTES:
             clauses = self._clauses(text, mode)
-            if len(text) == 1 or max(map(len, clauses)) <= _MOST_PHONEMES:
+            if len(text) == 1 or max(map(len, clauses)) <= _MAX_PHONEMES:
                 return " ".join(clauses)
         middle = len(text) // 2
         spaces = (space.end() for space in re.finditer(r"\s(?=.)", text))
-        cut = min(spaces, key=lambda place: abs(place - middle), default=middle)
+        cut = min(spaces, key=lambda offset: abs(offset - middle), default=middle)
         return f"{self._whole_ipa(text[:cut], mode)} {self._whole_ipa(text[cut:], mode)}"
 
     def _clauses(self, text: str, mode: int) -> list[str]:
@@ -120,5 +125,6 @@ class Library:
 
 
 def require(status: int, action: str) -> None:
+    """Raise a UserError if a call to espeak-ng returned an error status."""
     if status != 0:
         raise UserError(f"espeak-ng could not {action} (status {status}). Reinstall espeakng-loader.")

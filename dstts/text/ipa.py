@@ -1,10 +1,9 @@
-"""Telling phonemes from written words, for a whole text and for one word in a sentence."""
+"""Detect whether a text, or a single word in a sentence, is written in IPA phonemes or in ordinary spelling."""
 
 import re
 import unicodedata
 
-from dstts.text.inline import MARKUP
-from dstts.text.languages import primary_language
+from dstts.text import inline, languages
 
 _DIACRITICS = "\u0300-\u036f"
 WORD = re.compile(rf"(?:[^\W_]|[{_DIACRITICS}˞↓↑→↗↘])+")
@@ -20,28 +19,30 @@ _PLAIN_LETTERS = re.compile("[A-Za-z\u00c0-\u00ff]+")
 _CAPITALISED = re.compile("[A-Z][a-z]{2,}|[A-Z]{3,}")
 _ENGLISH_SPELLING = re.compile(r"[cqy]|[stw]h|([a-z])\1")
 _NOT_ENGLISH = re.compile("[ðθŋ]|^[^aeiou]*æ[^aeiou]*$")  # "Cæsar" and "larvæ" are English.
-# espeak-ng leaves its switches of language, and the digits of tones, in lists of phonemes.
-_ESPEAKS_NOTES = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)|(?<=[^\s0-9])[0-9](?![0-9])")
+# Phonemes that espeak-ng wrote can contain language tags such as "(en)", and digits for tones.
+_ESPEAK_TAGS = re.compile(r"\([a-z]{2,3}(?:-[a-z0-9]+)*\)|(?<=[^\s0-9])[0-9](?![0-9])")
 
 
 def is_phonemes(text: str, language: str) -> bool:
-    """Decide whether a whole text is phonemes: most words have IPA symbols, and hardly any is ordinary spelling."""
-    if text.isascii() or MARKUP.search(text):
+    """Tell whether a whole text is in phonemes: most words have IPA symbols, and hardly any has ordinary spelling."""
+    if text.isascii() or inline.MARKUP.search(text):
         return False
-    words = WORD.findall(_ESPEAKS_NOTES.sub("", text))
+    words = WORD.findall(_ESPEAK_TAGS.sub("", text))
     others = [word for word in words if not is_phoneme_word(word, language)]
     spelt = sum(_is_spelt(word, language) for word in others)
-    evident = len(words) - len(others)
-    if not evident or 10 * spelt >= len(words):
+    certain = len(words) - len(others)
+    if not certain or 10 * spelt >= len(words):
         return False
-    if primary_language(language) != "en" and evident >= 3:  # Unstressed words often look as written there: "de la".
+    if (
+        languages.primary_language(language) != "en" and certain >= 3
+    ):  # Unstressed words can look as spelt, as in "de la".
         return True
     undecided = sum(bool(_PLAIN_LETTERS.fullmatch(word)) for word in others)  # such as "wi" or "and"
     return 2 * undecided < len(words)
 
 
 def is_phoneme_word(word: str, language: str) -> bool:
-    """Decide whether a word can only be phonemes, such as "nˈiv". A lone letter is being talked about."""
+    """Tell whether a word can only be IPA phonemes, such as "nˈiv". A single letter never counts."""
     if word.isascii() or len(word) < 2:
         return False
     symbols = unicodedata.normalize("NFD", word)
@@ -54,16 +55,17 @@ def is_phoneme_word(word: str, language: str) -> bool:
         return False
     if _IN_NO_ALPHABET.search(symbols):
         return True
-    if primary_language(language) == "en" and _NOT_ENGLISH.search(symbols):
+    if languages.primary_language(language) == "en" and _NOT_ENGLISH.search(symbols):
         return word.islower()
-    return has_ipa_letter and (primary_language(language) in _ALPHABETS_WITHOUT_IPA or "ˈ" in symbols)
+    return has_ipa_letter and (languages.primary_language(language) in _ALPHABETS_WITHOUT_IPA or "ˈ" in symbols)
 
 
 def _is_spelt(word: str, language: str) -> bool:
+    """Tell whether a word is certainly in ordinary spelling, and cannot be phonemes."""
     if not _SYMBOLS.fullmatch(unicodedata.normalize("NFD", word)):
         return True
     return bool(_CAPITALISED.fullmatch(word)) or _has_english_spelling(word, language)
 
 
 def _has_english_spelling(word: str, language: str) -> bool:
-    return primary_language(language) == "en" and bool(_ENGLISH_SPELLING.search(word))
+    return languages.primary_language(language) == "en" and bool(_ENGLISH_SPELLING.search(word))

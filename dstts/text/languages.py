@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""What neither num2words nor the CLDR tells about a language."""
+"""Parse language codes, and list each language's abbreviations and the reading rules that our libraries lack."""
 
 import re
 from collections.abc import Mapping
@@ -11,30 +11,32 @@ from babel import Locale
 SYMBOLS = "&@%#$£°€+=×"
 _CANTONESE = re.compile(r"zh[-_](?:yue|(?:han[st][-_])?(?:hk|mo))\b")
 # Datasets sometimes give a country's code in place of the code of its language.
-_OF_COUNTRIES = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn": "vi", "dk": "da", "kr": "ko"}
-_NUMBER = r"\s?(?:[0-9]|(?-i:[IVXL]{2,9}|[ivxl]{2,9})\b|[IVX](?:[.,;:)]|\sof\b|\Z))"  # in digits or Roman
+_LANGUAGE_BY_COUNTRY = {"jp": "ja", "cn": "zh", "cz": "cs", "gr": "el", "ua": "uk", "vn": "vi", "dk": "da", "kr": "ko"}
+_NUMBER = r"\s?(?:[0-9]|(?-i:[IVXL]{2,9}|[ivxl]{2,9})\b|[IVX](?:[.,;:)]|\sof\b|\Z))"  # Arabic or Roman numerals
 
 
 @dataclass(frozen=True)
 class Conventions:
-    symbols: str = ""  # The words for SYMBOLS, with "|" between them.
-    ordinal: str = ""  # A pattern for what follows the digits of an ordinal.
-    dotted_ordinals: bool = False  # "5." may be one.
-    point: str = ""  # for the decimals that num2words gets wrong
-    to: str = ""  # between the ends of a range
-    number: str = ""  # for "n°"
-    clock: tuple[str, str] = ("{}", "{} {}")  # on the hour, and with minutes
+    """Hold one language's words and patterns for reading symbols, numbers, times, prices and abbreviations aloud."""
+
+    symbols: str = ""  # These are the words for SYMBOLS, separated by "|".
+    ordinal: str = ""  # This pattern matches the suffix of an ordinal, such as "th".
+    dotted_ordinals: bool = False  # A number with a full stop, such as "5.", may be an ordinal.
+    point: str = ""  # This word for the decimal point is used where num2words gets decimals wrong.
+    to: str = ""  # This word joins the two ends of a range.
+    number: str = ""  # This is the word for "n°".
+    clock: tuple[str, str] = ("{}", "{} {}")  # These format a time on the hour, and a time with minutes.
     before_cents: str = ", "
-    cents: str = ""  # their name, where num2words has no prices and a person would say it
-    of: str = ""  # between "million" and a currency
-    millions: str = ""  # A pattern for the words that multiply an amount.
-    titles: Mapping[str, str] = field(default_factory=dict)  # Their stop never ends a sentence.
-    phrases: Mapping[str, str] = field(default_factory=dict)  # These abbreviations may end one.
+    cents: str = ""  # This is the word for cents, for a language in which num2words cannot read prices.
+    of: str = ""  # This word stands between "million" and a currency.
+    millions: str = ""  # This pattern matches the words that multiply an amount, such as "million".
+    titles: Mapping[str, str] = field(default_factory=dict)  # The full stop of these never ends a sentence.
+    phrases: Mapping[str, str] = field(default_factory=dict)  # The full stop of these may also end a sentence.
     labels: Mapping[str, str] = field(default_factory=dict)  # These are abbreviations only before a number.
 
     @cached_property
     def abbreviations(self) -> re.Pattern[str]:
-        """Match any title or phrase, or a label before its number."""
+        """Return a pattern for all the language's abbreviations. A label such as "No." matches only before a number."""
 
         def any_of(table: Mapping[str, str]) -> str:
             spelt = (re.escape(short).replace(r"\.", r"\.\s?") for short in sorted(table, key=len, reverse=True))
@@ -237,6 +239,7 @@ LANGUAGES = {
     ),
     "zh": Conventions("和|在|百分之|号|美元|英镑|度|欧元|加|等于|乘"),  # Its numbers are in chinese.py.
 }
+# These languages have no entry above, but also write an ordinal as "5.".
 _DOTTED_ORDINALS = ("da", "et", "fi", "hr", "is", "lv", "no", "nb", "sk", "sl", "sr")
 
 
@@ -259,10 +262,10 @@ def is_unspaced(language: str) -> bool:
 
 
 def language_code(given: str) -> str:
-    """For a code, a country's code or an English name. Empty if it is none of those."""
+    """Return the language code for a code, a country's code or a language's English name, or "" if it is unknown."""
     plain = given.lower()
     if re.fullmatch(r"[a-z]{2,3}([-_][a-z]+)?", plain):
-        return _OF_COUNTRIES.get(plain, plain)
+        return _LANGUAGE_BY_COUNTRY.get(plain, plain)
     return next((code for code, name in Locale("en").languages.items() if name.lower() == plain), "").lower()
 
 

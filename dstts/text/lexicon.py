@@ -1,4 +1,4 @@
-"""A user's pronunciations of words and phrases, and finding those words in a text."""
+"""Apply a user's pronunciation lexicon, by finding its words and phrases in a text and marking them up."""
 
 import os
 import re
@@ -8,12 +8,9 @@ from pathlib import Path
 
 from dstts import files
 from dstts.errors import require_type
-from dstts.text.english import NEW_SENTENCE
-from dstts.text.inline import LONGEST, MARKUP, marked_up
-from dstts.text.ipa import is_phonemes
-from dstts.text.lexicon_file import checked_entries, plain_form, read_entries
+from dstts.text import english, inline, ipa, lexicon_file
 
-STORED = "lexicon.json"  # its name among a checkpoint's assets, and in an export
+STORED = "lexicon.json"  # This is the lexicon's file name in a checkpoint's assets and in an export.
 
 _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _HANGUL = "\u1100-\u11ff\uac00-\ud7af"
@@ -21,7 +18,7 @@ _KOREAN_PARTICLES = "[은는이가을를의에와과도로만씨님]|에서|에�
 # Combining marks, and the vowel signs of Indian scripts, belong to their word though `\w` leaves them out.
 _MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0971-\u0dff\u200c\u200d"
 _LETTER = rf"(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])"
-_LINK = rf"\[(?P<label>[^\[\]]{{0,{LONGEST}}}+)\]\([^()]{{0,2000}}+\)"
+_LINK = rf"\[(?P<label>[^\[\]]{{0,{inline.LONGEST}}}+)\]\([^()]{{0,2000}}+\)"
 # An entry matches whole tokens only, so nothing inside one of these is touched.
 _TOKEN = re.compile(
     "|".join(
@@ -42,48 +39,56 @@ _TOKEN = re.compile(
 
 
 class Lexicon:
-    """Pronunciations by word or phrase. Each is a respelling, or phonemes between slashes."""
+    """Map words and phrases to their pronunciations, each of which is a respelling or phonemes between slashes."""
 
     def __init__(self, entries: Mapping[str, str]) -> None:
-        """Take entries that are already checked. `Lexicon.of` checks them."""
+        """Wrap entries that have already been validated. Use `Lexicon.of` for any others."""
         self.entries = dict(entries)
 
     @classmethod
     def of(cls, source: "str | os.PathLike[str] | Mapping[str, str] | Lexicon | None") -> "Lexicon":
-        """Read a lexicon from a file or a mapping. None gives an empty one."""
+        """Read and validate a lexicon from a file or a mapping. None gives an empty lexicon."""
         if isinstance(source, Lexicon):
             return source
         if source is None:
             return cls({})
         if isinstance(source, Mapping):
-            return cls(checked_entries(source))
+            return cls(lexicon_file.checked_entries(source))
         require_type("lexicon", source, str | os.PathLike, "a file's path, or a mapping from words to pronunciations")
-        return cls(read_entries(Path(source).expanduser()))
+        return cls(lexicon_file.read_entries(Path(source).expanduser()))
 
     @classmethod
     def stored_in(cls, contents: Mapping[str, bytes]) -> "Lexicon":
-        """Read the lexicon among the files of a checkpoint or an export. Without one, it is empty."""
+        """Read the lexicon from the files of a checkpoint or an export. Return an empty one if they have none."""
         return cls.of(files.parse_json(contents.get(STORED, b"{}").decode(errors="replace"), Path(STORED)))
 
     def as_files(self) -> dict[str, bytes]:
-        """Return what `stored_in` reads. An empty lexicon needs no file."""
+        """Serialise the lexicon as the files to store in a checkpoint or an export. An empty lexicon needs none."""
         return {STORED: files.to_json(self.entries)} if self else {}
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def __or__(self, other: "Lexicon") -> "Lexicon":
-        """Merge two lexicons. The second wins, and its "niamh" replaces "Niamh", though its "us" leaves "US"."""
+        """Merge two lexicons, and prefer the second one's entries.
+
+        Its lower-case "niamh" also replaces "Niamh", but its "us" does not replace an acronym such as "US".
+        """
         if not self or not other:
             return self or other
         kept = {
-            word: said for word, said in self.entries.items() if word.isupper() or word.lower() not in other.entries
+            word: pronunciation
+            for word, pronunciation in self.entries.items()
+            if word.isupper() or word.lower() not in other.entries
         }
         return Lexicon(kept | other.entries)
 
     def apply(self, text: str, language: str = "") -> str:
-        """Add inline markup to the words that have an entry. Markup, tags and a text in phonemes stay as they are."""
-        if not self.entries or is_phonemes(text, language):
+        """Add inline pronunciation markup to each word of a text that is in the lexicon.
+
+        Existing markup and tags stay as they are, and so does a text that is written in phonemes.
+        """
+        if not self.entries or ipa.is_phonemes(text, language):
             return text
         tokens = list(_TOKEN.finditer(text))
         all_capitals = text.isupper()
@@ -103,33 +108,42 @@ class Lexicon:
         return "".join(pieces) + text[done:]
 
     def _link(self, link: re.Match[str]) -> str:
-        """Return a link's label with markup if it has an entry, since brackets cannot nest. Otherwise return ""."""
+        """Return a Markdown link's label with the lexicon applied, or "" if the lexicon has none of its words.
+
+        The label then replaces the whole link, since the brackets of markup cannot nest.
+        """
         label = self.apply(link["label"])
-        return "" if MARKUP.fullmatch(link[0]) or label == link["label"] else label
+        return "" if inline.MARKUP.fullmatch(link[0]) or label == link["label"] else label
 
     def _longest_match(self, text: str, tokens: list[re.Match[str]], first: int, all_capitals: bool) -> tuple[int, str]:
-        """Return the end of the longest entry that begins at a token, and its markup, or "" if there is none."""
+        """Find the longest lexicon entry that starts at token `first`, and return its end offset and its markup.
+
+        The markup is "" if no entry starts there.
+        """
         start = tokens[first].start()
         end = start
         pronunciation = None
         for last in range(first, len(tokens)):
             written = text[start : tokens[last].end()]
-            form = plain_form(written)
+            form = lexicon_file.plain_form(written)
             candidates = self._index.get(_folded(form))
-            if candidates is None or len(written) > LONGEST:
+            if candidates is None or len(written) > inline.LONGEST:
                 break
             if word := _best(candidates, form, all_capitals):
                 end = tokens[last].end()
                 pronunciation = self.entries[word]
         if pronunciation is None:
             return end, ""
-        if end - start > 1 and text[end - 1] == "." and NEW_SENTENCE.match(text, end):
+        if end - start > 1 and text[end - 1] == "." and english.NEW_SENTENCE.match(text, end):
             end -= 1  # The full stop of "etc." also ends the sentence.
-        return end, marked_up(text[start:end], pronunciation)
+        return end, inline.marked_up(text[start:end], pronunciation)
 
     @cached_property
     def _index(self) -> dict[str, list[str]]:
-        """Map each folded entry to its spellings, and the beginning of each phrase to a list that may be empty."""
+        """Map each case-folded word or phrase to the lexicon's spellings of it.
+
+        Every prefix of a phrase is a key too, possibly with no spellings, so that a search knows when to stop.
+        """
         index: dict[str, list[str]] = {}
         for word in self.entries:
             if not (word.isascii() and word.isalnum()):
@@ -140,12 +154,12 @@ class Lexicon:
 
 
 def _folded(word: str) -> str:
-    """Remove case. The Turkish dotted and dotless i both become i, since their capitals cannot be told apart."""
+    """Fold a word's case. Turkish dotted and dotless i both become i, since their capitals are ambiguous."""
     return word.casefold().replace("i\u0307", "i").replace("ı", "i")
 
 
 def _best(candidates: list[str], written: str, all_capitals: bool) -> str | None:
-    """Choose among the entries that differ from a written word in case only."""
+    """Choose the lexicon entry for a written word, among candidates that differ from it only in letter case."""
     if written in candidates:
         return written
     if not written.isupper():  # Folding has also merged "Maße" with "Masse", and Turkish "sık" with "sik".

@@ -1,4 +1,4 @@
-"""Reading and checking the entries of a lexicon."""
+"""Read and validate the entries of a pronunciation lexicon, from a TSV, CSV or JSON file or from a mapping."""
 
 import csv
 import re
@@ -7,8 +7,7 @@ from pathlib import Path
 
 from dstts.errors import UserError
 from dstts.files import read_json, read_text
-from dstts.text.inline import LONGEST, MARKUP, marked_up
-from dstts.text.markup import normalized, without_invisible
+from dstts.text import inline, markup
 
 MOST_ENTRIES = 1_000_000
 _FORMAT = "Write the word, a tab, and then a respelling or /phonemes/."
@@ -27,76 +26,78 @@ _TYPED_SEPARATOR = re.compile(r"\s+(?:=>?|->|→)\s+|\s*[=|]\s*|:\s+|\s{2,}|\s(?
 
 
 def plain_form(word: str) -> str:
-    """Return a word or phrase in NFC, with straight apostrophes and single spaces."""
+    """Normalise a word or phrase to Unicode NFC, with straight apostrophes and single spaces."""
     if not word.isascii():
-        word = normalized("NFC", without_invisible(word)).replace("’", "'").replace("\u2011", "-")
+        word = markup.normalized("NFC", markup.without_invisible(word)).replace("’", "'").replace("\u2011", "-")
     return " ".join(word.split())
 
 
 def checked_entries(entries: Mapping[str, str], source: str = "the lexicon") -> dict[str, str]:
-    """Check the entries of a mapping."""
+    """Validate a mapping from words to pronunciations, and return it with both normalised."""
     for word, pronunciation in entries.items():
         if not isinstance(word, str) or not isinstance(pronunciation, str):
             raise UserError(f"{source} must map text to text, not {word!r} to {pronunciation!r:.80}.")
-    return _collected(((f"entry {word!r}", word, said) for word, said in entries.items()), source)
+    return _validated(((f"entry {word!r}", word, pronunciation) for word, pronunciation in entries.items()), source)
 
 
 def read_entries(path: Path) -> dict[str, str]:
-    """Read the entries of a lexicon file."""
+    """Read a lexicon file, and return its validated mapping from words to pronunciations."""
     if path.suffix.lower() == ".json":
         return checked_entries(read_json(path), str(path))
     lines = read_text(path).split("\n")
     if len(lines) > MOST_ENTRIES + 1:
         raise UserError(f"{path} has more than {MOST_ENTRIES:,} lines, which is the limit for a lexicon.")
     numbered = {f"line {number}": line.strip(" \u00a0") for number, line in enumerate(lines, 1)}
-    kept = {
-        place: line for place, line in numbered.items() if line.strip('\t,;" ') and not _COMMENT.match(line.lstrip())
+    content = {
+        location: line
+        for location, line in numbered.items()
+        if line.strip('\t,;" ') and not _COMMENT.match(line.lstrip())
     }
-    return _collected(_rows(kept, path), str(path))
+    return _validated(_rows(content, path), str(path))
 
 
 def _rows(lines: dict[str, str], path: Path) -> Iterator[tuple[str, str, str]]:
-    """Yield each line's place, word and pronunciation. A header row says which columns those are."""
+    """Yield each line's location, word and pronunciation. A header row, if there is one, names their columns."""
     delimiter = _delimiter(list(lines.values()))
-    rows = [(place, _cells(line, delimiter)) for place, line in lines.items()]
+    rows = [(location, _cells(line, delimiter)) for location, line in lines.items()]
     for index, (_, cells) in enumerate(rows[:5]):
         if columns := _header(cells):
             yield from _under_header(rows[index + 1 :], columns)
             return
         if len(list(filter(None, cells))) > 1:  # Only a title may stand above a header.
             break
-    for place, cells in rows:
+    for location, cells in rows:
         filled = list(filter(None, cells))
         if len(filled) > 2:
             remedy = "Begin a note with #, or add a header row that has `word` and `pronunciation`."
-            raise UserError(f"{path}, {place}: {lines[place][:80]!r} has more than two columns. {remedy}")
+            raise UserError(f"{path}, {location}: {lines[location][:80]!r} has more than two columns. {remedy}")
         if len(filled) < 2:
-            raise UserError(f"{path}, {place}: {lines[place][:80]!r} has only one column. {_FORMAT}")
-        yield place, filled[0], filled[1]
+            raise UserError(f"{path}, {location}: {lines[location][:80]!r} has only one column. {_FORMAT}")
+        yield location, filled[0], filled[1]
 
 
 def _under_header(rows: list[tuple[str, list[str]]], columns: list[int]) -> Iterator[tuple[str, str, str]]:
-    for place, cells in rows:
+    for location, cells in rows:
         word, *pronunciations = ("".join(cells[column : column + 1]) for column in columns)
-        yield place, word, next(filter(None, pronunciations), "")
+        yield location, word, next(filter(None, pronunciations), "")
 
 
 def _header(cells: list[str]) -> list[int]:
-    """Return the column of the words and then those of the pronunciations, or nothing if the row is no header."""
+    """Return the indices of a header row's word column and pronunciation columns, or [] if the row is no header."""
     words = [index for index, cell in enumerate(cells) if _WORD_COLUMN.match(cell)]
     pronunciations = [index for index, cell in enumerate(cells) if _PRONUNCIATION_COLUMN.match(cell)]
     return [words[0], *pronunciations] if words and pronunciations else []
 
 
 def _delimiter(lines: list[str]) -> str:
-    """Return the tab, unless the file has none and was saved as CSV."""
+    """Return a lexicon file's column separator: a tab, or else a semicolon or comma if most lines have one."""
     if any("\t" in line for line in lines):
         return "\t"
     return next((mark for mark in ";," if 2 * sum(mark in line for line in lines) > len(lines)), "\t")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    line = line[: 20 * LONGEST]
+    line = line[: 20 * inline.LONGEST]
     if delimiter not in line:
         cells = _TYPED_SEPARATOR.split(re.sub(r"\s#\s.*", "", line).strip(), maxsplit=1)
     elif '"' in line:
@@ -106,34 +107,35 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cells[0].strip(), *(re.sub(r"(?:^|\s)#.*", "", cell).strip() for cell in cells[1:])]
 
 
-def _collected(rows: Iterable[tuple[str, str, str]], source: str) -> dict[str, str]:
+def _validated(rows: Iterable[tuple[str, str, str]], source: str) -> dict[str, str]:
     entries: dict[str, str] = {}
-    places: dict[str, str] = {}
-    for place, written, given in rows:
+    locations: dict[str, str] = {}
+    for location, written, given in rows:
         word = plain_form(written)
         pronunciation = plain_form(given)
         if problem := _problem(word, pronunciation):
-            raise UserError(f"{source}, {place}: {problem}")
+            raise UserError(f"{source}, {location}: {problem}")
         if entries.setdefault(word, pronunciation) != pronunciation:
             raise UserError(
-                f"{source}, {place}: '{word}' is '{pronunciation}' here, and '{entries[word]}' in {places[word]}. "
-                "Keep one, and give the other inline or as part of a phrase."
+                f"{source}, {location}: '{word}' is '{pronunciation}' here, and '{entries[word]}' in "
+                f"{locations[word]}. Keep one, and give the other inline or as part of a phrase."
             )
-        places.setdefault(word, place)
+        locations.setdefault(word, location)
     return entries
 
 
 def _problem(word: str, pronunciation: str) -> str | None:
+    """Return why a lexicon entry is invalid, or None if it is valid."""
     if not word:
         return f"the word is missing. {_FORMAT}"
     if re.fullmatch("/[^/]+/", word):
         return f"the phonemes {word} stand where the word belongs. {_FORMAT}"
-    if max(len(word), len(pronunciation)) > LONGEST:
-        return f"a word or its pronunciation may have at most {LONGEST} characters."
+    if max(len(word), len(pronunciation)) > inline.LONGEST:
+        return f"a word or its pronunciation may have at most {inline.LONGEST} characters."
     if not any(map(str.isalnum, pronunciation)):
         return f"'{word}' has no pronunciation. {_FORMAT}"
     if "/" in pronunciation and not re.fullmatch("/[^/]+/", pronunciation):
         return f"'{pronunciation}' must have one slash at each end if it is phonemes, and none if it is a respelling."
-    if not MARKUP.fullmatch(marked_up(word, pronunciation)):
+    if not inline.MARKUP.fullmatch(inline.marked_up(word, pronunciation)):
         return f"'{word}' as '{pronunciation}' has brackets, which an entry cannot have. Phonemes go between slashes."
     return None

@@ -1,4 +1,4 @@
-"""Which line breaks of a plain paragraph its author meant, and which only wrap the text."""
+"""Tell the deliberate line breaks in a plain-text paragraph from those that only wrap long lines."""
 
 import re
 import unicodedata
@@ -6,20 +6,20 @@ from itertools import pairwise
 
 from dstts.text.sentences import UNSPACED_LETTERS, ends_sentence
 
-WIDEST_WRAP = 100  # columns. A text with longer lines usually has a whole paragraph on each.
-_USUAL_WRAP = 75  # assumed where no line break is certainly a wrap, as in verse
-_FULL = 0.75  # of the width. A line that would still be shorter with the next word was ended on purpose.
+WIDEST_WRAP = 100  # A text with more columns than this usually has a whole paragraph on each line.
+_USUAL_WRAP = 75  # This width is assumed if no line break is certainly a wrap, as in verse.
+_FULL = 0.75  # A line was ended on purpose if even the next word would not fill this fraction of the width.
 _ITEM = re.compile(r"\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
 _NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{UNSPACED_LETTERS}。、\uff0c][{UNSPACED_LETTERS}])$")
 
 
 def columns(line: str) -> int:
-    """Return a line's width, in which a Chinese character takes two columns."""
+    """Return a line's display width, in which a Chinese character counts as two columns."""
     return len(line) if line.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in line)
 
 
 def unwrap(paragraph: str) -> list[str]:
-    """Join the lines that a hard wrap has split, and keep the others apart."""
+    """Undo a paragraph's hard wrapping, and return the lines that its author ended on purpose."""
     lines = [line.strip() for line in paragraph.split("\n") if line.strip()]
     if not lines:
         return []

@@ -1,4 +1,4 @@
-"""The words for one number, one price or one unit, in any language that num2words has, and in Hindi."""
+"""Write a single number, price or measurement as words, in Hindi or in any language that num2words supports."""
 
 import re
 from contextlib import suppress
@@ -11,17 +11,24 @@ from babel.numbers import get_currency_name, get_decimal_symbol
 from babel.units import format_unit
 from num2words import CONVERTER_CLASSES, num2words
 
-from dstts.text import english
-from dstts.text.english import Wording
-from dstts.text.languages import SYMBOLS, conventions_of, primary_language
+from dstts.text import english, languages
 
-# num2words has no error of its own: each language fails in its own way on a form or a size that it lacks.
-_REFUSALS = (ArithmeticError, AssertionError, LookupError, NotImplementedError, RecursionError, TypeError, ValueError)
-_WITH_PRICES = ("cs", "de", "es", "fr", "it", "nl", "pl", "pt", "ru")  # Elsewhere it names the wrong currency.
+# num2words has no exception of its own. Each language raises something else for a number that it cannot read.
+_NUM2WORDS_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    NotImplementedError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+# In other languages, num2words names the wrong currency.
+_WITH_PRICES = ("cs", "de", "es", "fr", "it", "nl", "pl", "pt", "ru")
 _WITH_WRONG_DECIMALS = ("ar", "en", "hi", "tr")
-_INFLECTED = ("cs", "pl", "ru")  # A unit's name follows its number there, so one word for a symbol will not do.
+_INFLECTED = ("cs", "pl", "ru")  # These inflect a unit by its number, so one word per symbol is not enough.
 _SIGNS = {"USD": "$", "GBP": "£", "EUR": "€", "concentr-percent": "%", "angle-degree": "°"}
-_LONGEST = 15  # digits. More are a code, and are read one by one.
+_MAX_DIGITS = 15  # A longer number is taken for a code, and read digit by digit.
 _HINDI_BELOW_HUNDRED = """
 शून्य एक दो तीन चार पाँच छह सात आठ नौ
 दस ग्यारह बारह तेरह चौदह पंद्रह सोलह सत्रह अठारह उन्नीस
@@ -39,13 +46,13 @@ _HINDI_ORDINALS = {1: "पहला", 2: "दूसरा", 3: "तीसरा"
 
 
 class Numbers:
-    """Every number is given as its digits, with a full stop before any decimals."""
+    """Write numbers as words in one language. Each number is passed as a string, with "." before any decimals."""
 
-    def __init__(self, language: str, wording: Wording) -> None:
-        self.code = primary_language(language)
-        self.conventions = conventions_of(language)
+    def __init__(self, language: str, wording: english.Wording) -> None:
+        self.code = languages.primary_language(language)
+        self.conventions = languages.conventions_of(language)
         self.wording = wording
-        # Left to itself, num2words would read Filipino ("fil") as Finnish ("fi").
+        # Without this check, num2words would read Filipino ("fil") as Finnish ("fi").
         self.known = self.code in CONVERTER_CLASSES or self.code == "hi"
         self.locale = _locale(language.replace("-", "_")) or _locale(self.code)
         self.decimal_mark = "," if self.locale and get_decimal_symbol(self.locale) == "," else "."
@@ -55,14 +62,15 @@ class Numbers:
         if fraction:
             return self._decimal(whole or "0", fraction)
         # In Amharic, num2words can loop for ever from a million up.
-        is_code = len(whole) > (6 if self.code == "am" else _LONGEST) or (len(whole) > 1 and whole[0] == "0")
-        return (not is_code and self._words(int(whole))) or self.one_by_one(whole)
+        is_code = len(whole) > (6 if self.code == "am" else _MAX_DIGITS) or (len(whole) > 1 and whole[0] == "0")
+        return (not is_code and self._words(int(whole))) or self.digit_by_digit(whole)
 
-    def one_by_one(self, digits: str) -> str:
+    def digit_by_digit(self, digits: str) -> str:
         return " ".join(self._words(int(digit)) or digit for digit in digits)
 
     def ordinal(self, digits: str, **options: str) -> str | None:
-        words = self._words(int(digits), to="ordinal", **options) if len(digits) <= _LONGEST else None
+        """Return a number as an ordinal in words, or None if it cannot be written in this language."""
+        words = self._words(int(digits), to="ordinal", **options) if len(digits) <= _MAX_DIGITS else None
         if words and self.code == "fr":  # num2words keeps the plural of "quatre-vingts".
             return re.sub("(vingt|cent|illion|illiard)sième", r"\1ième", words)
         return words
@@ -76,7 +84,7 @@ class Numbers:
 
     def price(self, amount: str, currency: str) -> str:
         whole, _, fraction = amount.partition(".")
-        if len(fraction) > 2 or len(whole) > _LONGEST:
+        if len(fraction) > 2 or len(whole) > _MAX_DIGITS:
             return f"{self.cardinal(amount)} {self.currency(currency, amount)}"
         units = int(whole or 0)
         cents = int(fraction.ljust(2, "0"))
@@ -90,8 +98,8 @@ class Numbers:
         return between.join(parts) if units and cents else parts[bool(cents)]
 
     def currency(self, currency: str, amount: str = "5") -> str:
-        """Its name after this amount."""
-        count = Decimal(amount[:_LONGEST])
+        """Return a currency's name in the grammatical form that follows `amount`, such as "dollar" or "dollars"."""
+        count = Decimal(amount[:_MAX_DIGITS])
         parts = self._price_parts(1 if count == 1 else 5, 0, currency)
         if parts:
             return parts[0].split(maxsplit=1)[1]
@@ -100,11 +108,11 @@ class Numbers:
         return self._symbol(currency) or (get_currency_name(currency, count, self.locale) if self.locale else currency)
 
     def measure(self, number: str, unit: str, singular: bool = False) -> str | None:
-        """`unit` is the CLDR's name for it."""
+        """Return a number and its unit in words. `unit` is a name from Unicode's locale data, such as "mass-gram"."""
         word = self._symbol(unit)
         if word and (self.code, unit) != ("en", "angle-degree"):
             return f"{word} {self.cardinal(number)}" if word == "yüzde" else f"{self.cardinal(number)} {word}"
-        if not self.locale or len(number) > _LONGEST:
+        if not self.locale or len(number) > _MAX_DIGITS:
             return None
         written = format_unit(Decimal(1 if singular else number), unit, "long", locale=self.locale)
         return re.sub(r"\d(?:[\d.,\s]*\d)?", lambda _: self.cardinal(number), written)
@@ -112,9 +120,10 @@ class Numbers:
     def _symbol(self, name: str) -> str:
         if name not in _SIGNS or self.code in _INFLECTED or not self.conventions.symbols:
             return ""
-        return self.conventions.symbols.split("|")[SYMBOLS.index(_SIGNS[name])]
+        return self.conventions.symbols.split("|")[languages.SYMBOLS.index(_SIGNS[name])]
 
     def _price_parts(self, units: int, cents: int, currency: str) -> list[str]:
+        """Return the words for a price's whole units and for its cents, or [] if the currency is not supported."""
         if self.code == "en" and currency in english.MONEY:
             names = english.MONEY[currency]
             sterling = " sterling" * (self.wording.sterling and currency == "GBP")
@@ -126,21 +135,21 @@ class Numbers:
         return [part.strip() for part in words.split("|")] if "|" in words else []
 
     def _decimal(self, whole: str, fraction: str) -> str:
-        fits = len(whole + fraction) < _LONGEST and int(fraction) and self.code not in _WITH_WRONG_DECIMALS
-        words = fits and self._words(float(f"{whole}.{fraction}"))
-        if words:
+        fits = len(whole + fraction) < _MAX_DIGITS and int(fraction) and self.code not in _WITH_WRONG_DECIMALS
+        if fits and (words := self._words(float(f"{whole}.{fraction}"))):
             return words
         point = self.conventions.point or self._without(self._without(self._words(1.1), "1"), "1")
-        return f"{self.cardinal(whole)} {point} {self.one_by_one(fraction)}"
+        return f"{self.cardinal(whole)} {point} {self.digit_by_digit(fraction)}"
 
     def _without(self, words: str | None, digit: str) -> str:
-        return (words or "").replace(self.one_by_one(digit), "", 1).strip()
+        """Remove the word for a digit from a number's words, which leaves the word for "minus" or "point"."""
+        return (words or "").replace(self.digit_by_digit(digit), "", 1).strip()
 
     def _words(self, number: float, **options: Any) -> str | None:
-        """None if the language has no words for this."""
+        """Return a number in words, or None if that number or form cannot be written in this language."""
         if self.code == "hi":
             return _hindi(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
-        with suppress(*_REFUSALS):
+        with suppress(*_NUM2WORDS_ERRORS):
             words = str(num2words(number, lang=self.code, **options))
             if self.code == "en" and not self.wording.with_and and options.get("to") != "ordinal":
                 words = words.replace(" and ", " ")
@@ -148,9 +157,12 @@ class Numbers:
         return None
 
 
-@cache
-def numbers_of(language: str, wording: Wording) -> Numbers:
-    return Numbers(language, wording)
+numbers_of = cache(Numbers)
+
+
+def feminine_ordinal(masculine: str) -> str:
+    """Return the feminine form of a Spanish, French, Italian or Portuguese ordinal."""
+    return re.sub(r"o\b", "a", masculine).replace("premier", "première")
 
 
 def _locale(name: str) -> Locale | None:
@@ -160,7 +172,7 @@ def _locale(name: str) -> Locale | None:
 
 
 def _hindi(number: int, to: str) -> str | None:
-    """A cardinal or an ordinal, since num2words lacks Hindi. None if the number is beyond the scales."""
+    """Return a Hindi cardinal or ordinal in words, which num2words cannot, or None if the number is too large."""
     if number >= 100 * max(_HINDI_SCALES):
         return None
     parts = []

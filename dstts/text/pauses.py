@@ -1,25 +1,25 @@
-"""How long a reader pauses, and the tags that ask for a pause."""
+"""Define the lengths of the pauses between parts of a text, and parse pause tags such as `[pause:1s]`."""
 
 import re
 from typing import NamedTuple
 
 from dstts.errors import UserError
 
-LONGEST_TAG = 60  # seconds
+MAX_TAG_SECONDS = 60
 
 
 class Pause(NamedTuple):
-    """A silence from the end of one word to the start of the next."""
+    """Describe a silence, measured from the end of one word to the start of the next."""
 
     seconds: float
-    tagged: bool = False  # A tag's pause replaces the one that the text's structure gives, and ignores the speed.
+    tagged: bool = False  # A pause from a tag overrides the automatic one, and does not scale with the speed.
 
 
 CLAUSE = Pause(0.2)  # within a sentence, and between a quotation and its attribution
 SENTENCE = Pause(0.45)
 LINE = Pause(0.6)  # after a list item, a table row or a line of verse
 PARAGRAPH = Pause(0.85)
-HEADING = Pause(1.25)  # after it
+HEADING = Pause(1.25)  # after a heading
 SECTION = Pause(1.6)  # before a heading, and at a scene break
 
 TAG = re.compile(
@@ -46,7 +46,7 @@ _OTHER_SSML = re.compile(
 
 
 def without_ssml_root(text: str) -> str:
-    """Remove SSML's `<speak>` element. Refuse the elements other than `<break>`, which would be read aloud."""
+    """Remove SSML's `<speak>` wrapper. Reject its other tags except `<break>`, since they would be read aloud."""
     if other := _OTHER_SSML.search(text):
         raise UserError(
             f"the SSML tag <{other[1] or other[2]}> is not supported. Of SSML, only <break> is. Remove the tag, or "
@@ -56,7 +56,7 @@ def without_ssml_root(text: str) -> str:
 
 
 def split_at_tags(text: str) -> list[str | Pause]:
-    """Return the pauses that the tags ask for, with the texts around them."""
+    """Split a text at its pause tags, and return the pieces of text with a `Pause` in place of each tag."""
     parts: list[str | Pause] = []
     start = 0
     for tag in TAG.finditer(text):
@@ -66,7 +66,7 @@ def split_at_tags(text: str) -> list[str | Pause]:
 
 
 def tagged_seconds(text: str) -> float:
-    """Return the total length of the pauses that a text's tags ask for."""
+    """Return the total duration in seconds of all the pause tags in a text."""
     return sum(map(_seconds, TAG.finditer(text)))
 
 
@@ -83,6 +83,6 @@ def _seconds(tag: re.Match[str]) -> float:
     seconds = float(found[1].replace(",", "."))
     if found[2] == "ms":
         seconds /= 1000
-    if seconds > LONGEST_TAG:
-        raise UserError(f"the pause {tag[0]} is longer than {LONGEST_TAG} s, which is the limit for one tag.")
+    if seconds > MAX_TAG_SECONDS:
+        raise UserError(f"the pause {tag[0]} is longer than {MAX_TAG_SECONDS} s, which is the limit for one tag.")
     return seconds

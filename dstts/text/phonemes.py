@@ -1,4 +1,4 @@
-"""IPA for a text, from espeak-ng."""
+"""Convert text to IPA phonemes with espeak-ng."""
 
 import re
 from functools import cache
@@ -6,30 +6,31 @@ from importlib import metadata
 
 from dstts.text import espeak, sounds
 
-_ANY_SWITCH = re.compile(r"\([^()]*\)")  # espeak-ng ties the letters of its tags too.
-_DIALECTS = {"en": "en-us"}  # that of the published models
+_LANGUAGE_TAG = re.compile(r"\([^()]*\)")  # It matches any characters, since espeak-ng puts ties inside a tag too.
+_DIALECTS = {"en": "en-us"}  # The published models were trained on American English.
 # The lookbehind keeps the search linear in a long run of spaces.
 _MARKS = re.compile(r'(?<!\s)((?:\s*+(?!(?<=\d)[.,]\d)[;:,.!?¡¿—…"«»“”(){}\[\]])+\s*)')
 
 
 def can_phonemize(language: str) -> bool:
+    """Tell whether espeak-ng has a voice for a language."""
     return _espeak().speaks(_dialect(language))
 
 
 def punctuated_ipa(text: str, language: str) -> str:
-    """Punctuation stays where it is, as in the `phonemizer` package."""
-    pieces = _MARKS.split(text)  # words and marks by turns
+    """Convert a text to IPA, and keep its punctuation in place as the `phonemizer` package does."""
+    pieces = _MARKS.split(text)  # Words and punctuation alternate.
     pieces[::2] = [ipa(words, language).strip() for words in pieces[::2]]
     return " ".join("".join(pieces).split())
 
 
 def ipa(words: str, language: str, tie: str = "") -> str:
-    """Without the tags that espeak-ng puts round a foreign word."""
+    """Convert words to IPA, without punctuation and without espeak-ng's language tags around foreign words."""
 
-    def say(words: str) -> str:
-        return _ANY_SWITCH.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
+    def call_espeak(words: str) -> str:
+        return _LANGUAGE_TAG.sub("", _espeak().ipa(words, _dialect(language), tie)) if words.strip() else ""
 
-    return sounds.phonemize(words, language, say)
+    return sounds.phonemize(words, language, call_espeak)
 
 
 def _dialect(language: str) -> str:
@@ -42,5 +43,5 @@ def _espeak() -> espeak.Library:
 
 
 def espeak_version() -> str | None:
-    """Return all that the phonemes depend on besides the text, for the keys of caches."""
+    """Return a cache key that changes whenever espeak-ng's phonemes might, or None if it is not installed."""
     return next((f"{found.version} {espeak.VERSION}" for found in metadata.distributions(name="espeakng-loader")), None)

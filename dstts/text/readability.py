@@ -1,4 +1,4 @@
-"""Which texts espeak-ng would garble, by dropping their tones or vowels, or by naming their letters one by one.
+"""Detect the texts that espeak-ng would garble, by dropping their tones or vowels or by spelling out their letters.
 
 The tables come from running espeak-ng 1.52 on words of each language and script.
 """
@@ -13,11 +13,7 @@ import regex
 from babel.core import get_global
 
 from dstts.errors import UserError, some_symbols
-from dstts.text.inline import MARKUP, respelt
-from dstts.text.ipa import is_phonemes
-from dstts.text.languages import base_language
-from dstts.text.markup import normalized, without_kaomoji
-from dstts.text.phonemes import can_phonemize
+from dstts.text import inline, ipa, languages, markup, phonemes
 
 # espeak-ng writes their tones as digits or signs, which only a model with tokens for those can learn.
 _TONAL = {"vi": "Vietnamese", "yue": "Cantonese", "hak": "Hakka", "pa": "Punjabi"}
@@ -35,7 +31,7 @@ _GARBLED = {
 
 # Scripts have their ISO 15924 codes. espeak-ng reads these in any language, by switching to a voice that knows them.
 _ALWAYS_READ = "Zyyy Latn Grek Armn Geor Hang Deva Beng Guru Gujr Taml Knda Mlym Sinh"
-# The CLDR gives the script of every other language.
+# The script of every other language comes from Unicode's locale data (CLDR).
 _SCRIPTS = dict.fromkeys(("bs", "hr", "hbs", "uz"), "Cyrl") | {"en": "Shaw", "yue": "Hani", "hak": "", "ko": ""}
 _CJK_SCRIPTS = {"ja": "Zyyy Latn Grek Hani Hira Kana", "zh": "Zyyy Latn Grek Hani"}
 # The English voice names Greek letters, which is right for a symbol and wrong for a word.
@@ -47,34 +43,35 @@ _ARABIC_VOWEL = re.compile("[\u064b-\u0652]")
 
 @dataclass(frozen=True)
 class Readability:
-    """Checks plain text for a model whose phonemes come from espeak-ng."""
+    """Check that a text can be phonemized correctly, for a model that gets its phonemes from espeak-ng."""
 
-    trained: Sequence[str] = ()  # A model that has already learnt a garbled language keeps it.
+    trained: Sequence[str] = ()  # These languages are allowed even if garbled, since the model was trained on them.
     keeps_tones: bool = False  # The model has tokens for espeak-ng's tone digits.
     reads_cjk: bool = False  # The model has its own front ends for Japanese and Mandarin.
 
     def problem(self, text: str, language: str) -> str | None:
-        """Return why the text would be garbled, with a remedy, or None if it can be read."""
-        code = base_language(language)
+        """Return a message that says why a text would be phonemized wrongly and what to do, or None if it is fine."""
+        code = languages.base_language(language)
         text = _without_given_phonemes(text, language)
         if not text:
             return None
         if self.reads_cjk and code in _CJK_SCRIPTS:
             return _script_problem(text, language, _unreadable(_CJK_SCRIPTS[code], names_greek=True))
-        if loss := self._loss(text, code):
-            return None if code in map(base_language, self.trained) else f"{loss}. {_remedy(code)}"
-        if not can_phonemize(language):
+        if defect := self._defect(text, code):
+            return None if code in map(languages.base_language, self.trained) else f"{defect}. {_remedy(code)}"
+        if not phonemes.can_phonemize(language):
             return f"espeak-ng has no voice for the language '{language}'. Give phonemes instead of plain text."
         return _script_problem(text, language, _unreadable(f"{_ALWAYS_READ} {_script_of(code)}", code == "en"))
 
     def require(self, text: str, language: str) -> None:
-        """Refuse a text that would be garbled. Only warn if the model was trained on that garbled reading."""
+        """Raise a UserError if a text would be phonemized wrongly, or only warn if the model was trained that way."""
         if problem := self.problem(text, language):
             raise UserError(problem)
-        if loss := self._loss(_without_given_phonemes(text, language), base_language(language)):
-            warnings.warn(f"{loss}. The model was trained that way, so some words will be wrong.", stacklevel=2)
+        if defect := self._defect(_without_given_phonemes(text, language), languages.base_language(language)):
+            warnings.warn(f"{defect}. The model was trained that way, so some words will be wrong.", stacklevel=2)
 
-    def _loss(self, text: str, code: str) -> str | None:
+    def _defect(self, text: str, code: str) -> str | None:
+        """Describe the sounds that this language loses on the way to the model's tokens, or return None."""
         if not text or (self.reads_cjk and code in _CJK_SCRIPTS):
             return None
         if code in _TONAL and not self.keeps_tones:
@@ -85,10 +82,10 @@ class Readability:
 
 
 def _without_given_phonemes(text: str, language: str) -> str:
-    """Return what espeak-ng has to read of the text."""
-    if is_phonemes(text, language):
+    """Return the part of a text that espeak-ng must phonemize, without the words whose phonemes are given."""
+    if ipa.is_phonemes(text, language):
         return ""
-    return without_kaomoji(MARKUP.sub(" ", respelt(text))).strip()
+    return markup.without_kaomoji(inline.MARKUP.sub(" ", inline.respelt(text))).strip()
 
 
 def _remedy(code: str) -> str:
@@ -106,14 +103,12 @@ def _lacks_vowel_marks(text: str) -> bool:
 
 
 def _script_of(code: str) -> str:
-    if code in _SCRIPTS:
-        return _SCRIPTS[code]
-    return get_global("likely_subtags").get(code, "und_Latn").split("_")[1]
+    return _SCRIPTS.get(code, get_global("likely_subtags").get(code, "und_Latn").split("_")[1])
 
 
 @cache
 def _unreadable(scripts: str, names_greek: bool) -> regex.Pattern[str]:
-    """Return a pattern for the letters of all other scripts."""
+    """Return a pattern for the letters that belong to none of `scripts`, and with `names_greek` for Greek words."""
     readable = "".join(rf"\p{{Script={script}}}" for script in scripts.split())
     pattern = rf"[\p{{L}}--[{readable}]]"
     if names_greek:
@@ -122,7 +117,7 @@ def _unreadable(scripts: str, names_greek: bool) -> regex.Pattern[str]:
 
 
 def _script_problem(text: str, language: str, unreadable: regex.Pattern[str]) -> str | None:
-    letters = "".join(unreadable.findall(normalized("NFKC", text)))
+    letters = "".join(unreadable.findall(markup.normalized("NFKC", text)))
     if not letters:
         return None
     likely = (f" (perhaps {code})" for script, code in _LIKELY_LANGUAGES.items() if regex.search(script, letters))

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""The shorthand of English messages: prices per month, ratings, opening hours, and numbers that are codes."""
+"""Write out the shorthand of English messages, such as prices per month, ratings, opening hours and numeric codes."""
 
 import re
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dstts.text.english import MONTHS, MULTIPLES, PLAIN, WEEKDAYS
 from dstts.text.numbers import numbers_of
 
+_NUMBERS = numbers_of("en", PLAIN)
 _START = r"(?<![0-9])(?<![0-9][.,:/-])"
 _END = r"(?![0-9A-Za-z%]|[.,:/-][0-9])"
 _AMOUNT = r"[0-9][0-9,]{0,15}+(?:\.[0-9]{1,4}+)?"
@@ -15,8 +16,10 @@ _DASH = r"(?: ?[-–] ?|—)"
 _HALF_DAY = r" ?(?i:[ap]\.?m\b\.?)"
 _CALENDAR_NAME = "|".join([*WEEKDAYS, *MONTHS])
 
-_SHORT_UNITS = {"mo": "month", "yr": "year", "wk": "week", "hr": "hour", "h": "hour", "min": "minute"}
-_SHORT_UNITS |= {"sec": "second", "s": "second", "lb": "pound", "kg": "kilogram", "gal": "gallon", "GB": "gigabyte"}
+_SHORT_UNITS = {
+    "mo": "month", "yr": "year", "wk": "week", "hr": "hour", "h": "hour", "min": "minute", "sec": "second",
+    "s": "second", "lb": "pound", "kg": "kilogram", "gal": "gallon", "GB": "gigabyte",
+}  # fmt: skip
 _PER = "|".join([*_SHORT_UNITS, *_SHORT_UNITS.values(), "day|night|person|user|seat|unit|item|mile|serving|share"])
 _COUNTED = "(?:customers|downloads|followers|likes|miles|people|points|steps|subscribers|tokens|users|views)"
 _RATED = re.compile(r"(?i:\b(?:rat(?:ed|ings?)|scor(?:e[ds]?|ing)|g[ai]ves? it|solid|step|question)\b[^.,;]{0,16})\Z")
@@ -35,18 +38,17 @@ _NO_QUANTITY = r"(?! (?:lines|characters|bytes|words|digits|years|days|times|uni
 
 
 def _digit_by_digit(found: re.Match[str]) -> str:
-    """Read the end of a match, which is its group `code`, with a comma between the groups of digits."""
+    """Write the match's group `code` digit by digit, with a comma between its blocks of digits."""
     groups = re.findall("[0-9]+", found["code"])
-    return found[0].removesuffix(found["code"]) + ", ".join(map(numbers_of("en", PLAIN).one_by_one, groups))
+    return found[0].removesuffix(found["code"]) + ", ".join(map(_NUMBERS.digit_by_digit, groups))
 
 
 def _identifier(found: re.Match[str]) -> str:
-    """Read the digits of 1Z999AA10 or ORD-48213 one by one. Shorter names, such as A380, keep their numbers."""
+    """Write the digits of an identifier such as ORD-48213 one by one. Short names such as A380 stay as they are."""
     runs = re.findall("[0-9]+", found[0])
     if not runs or (len(runs) == 1 and len(runs[0]) < 5) or re.search("USD|EUR|GBP|CHF|[0-9]X[0-9]+$", found[0]):
         return found[0]
-    say = numbers_of("en", PLAIN)
-    return re.sub("-?([0-9]+)-?", lambda digits: f" {say.one_by_one(digits[1])} ", found[0]).strip()
+    return re.sub("-?([0-9]+)-?", lambda digits: f" {_NUMBERS.digit_by_digit(digits[1])} ", found[0]).strip()
 
 
 def _per(found: re.Match[str]) -> str:
@@ -55,7 +57,7 @@ def _per(found: re.Match[str]) -> str:
 
 
 def _rating(found: re.Match[str]) -> str:
-    """Tell a rating from a fraction or a date, by its decimals, its scale or the words around it."""
+    """Write a rating such as 4.5/5 as "4.5 out of 5", if its decimals, scale or context show that it is one."""
     score, scale = found.groups()
     is_announced = _RATED.search(found.string[max(0, found.start() - 30) : found.start()])
     has_stars = found.string.startswith((" star", " rating", " points"), found.end())
@@ -65,14 +67,14 @@ def _rating(found: re.Match[str]) -> str:
 
 
 def _date(found: re.Match[str]) -> str:
-    """Read 3/15 as a date, where only one of its numbers can be the month."""
+    """Write 3/15 as "March 15". If the second number could also be a month, leave the text as it is."""
     if int(found[3]) <= 12:
         return found[0]
     return f"{found[0][: found.start(2) - found.start()]}{MONTHS[int(found[2]) - 1]} {found[3]}"
 
 
 def _price_range(found: re.Match[str]) -> str:
-    """Say the currency once, at the end, where the two amounts share it or their multiple."""
+    """Write a price range with "to". If both amounts share the currency or a word such as "million", say it once."""
     sign, low, high = found.group("sign", "low", "high")
     is_shared = not re.search(r"[A-Za-z]|\.\d\d", low) and (not found["again"] or high[-1].isalpha())
     return f"{'' if is_shared else sign}{low} to {sign}{high}"
@@ -129,7 +131,7 @@ _COMPILED = [(re.compile(pattern), words) for pattern, words in _RULES]
 
 
 def written_out(text: str) -> str:
-    """Replace the shorthand by words. The digits of quantities are left to the later rules."""
+    """Replace English shorthand by words. The digits of ordinary quantities stay, and are spelt out later."""
     for pattern, words in _COMPILED:
         text = pattern.sub(words, text)
     return text

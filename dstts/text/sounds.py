@@ -1,12 +1,12 @@
 # ruff: noqa: RUF001
-"""Words that espeak-ng would misread: interjections, stretched words, stutters, and letters that look like numerals."""
+"""Correct espeak-ng's reading of interjections, stretched words, stutters and letters that look like Roman numerals."""
 
 import re
 from collections.abc import Callable
 
 from dstts.text.languages import primary_language
 
-_LONGEST_WORD = 100
+_MAX_WORD_LENGTH = 100
 _EDGE = r"(?<![\w'’])"
 _RESPELLINGS = {
     "h'?m+|h+m{2,}": "hmm",
@@ -41,14 +41,14 @@ _WITH_DOUBLE_VOWEL = re.compile(
     r"(?:good|cool|too|soon|food|look|ooh|oops|boo|moo|woo|yahoo|\w*ee\w*)s?", re.IGNORECASE
 )
 _WITH_SINGLE_E = re.compile(r"\w*ee(?:a\w*|y|lp|ll\w*|s|w)|(?:m|h|sh|w)ee|neever|veery", re.IGNORECASE)
-# espeak-ng announces these as "roman four", even in "an IV drip". Real numerals are words by now.
+# espeak-ng reads these as "roman four", even in "an IV drip". Real numerals have already been written out.
 _LIKE_A_NUMERAL = re.compile(r"\b(?=[IVXL]{2}|[ivxl]{2})(?i:(?:XL|X{0,3})(?:I[XV]|V?I{0,3}))(?<=\w)(?P<plural>s)?\b")
 _WITH_ANNOUNCED_NUMERALS = ("de", "en", "fr", "hi", "ru")
 _ONSET = re.compile(r"[ˈˌ]?([td]\W?[ʃʒ]|.)([lɹwjptkmn]{0,2})")
 
 
 def with_usual_spelling(text: str) -> str:
-    """Give English interjections and stretched words their usual spelling, and hyphenate letters such as `IV`."""
+    """Respell English words such as "hmmmm" and "sooo" in their usual form, and hyphenate letters such as "IV"."""
     text = _RESPELT.sub(lambda found: _lookup(_RESPELLINGS, found[0]), text)
     return _STRETCHED.sub(_unstretched, _with_letters_apart(text))
 
@@ -58,21 +58,21 @@ def is_nonword(word: str) -> bool:
     return bool(_NONWORD.fullmatch(word))
 
 
-def phonemize(words: str, language: str, say: Callable[[str], str]) -> str:
-    """Return the phonemes of `words`. `say` calls espeak-ng, and is given only what that reads properly."""
+def phonemize(words: str, language: str, call_espeak: Callable[[str], str]) -> str:
+    """Phonemize words with `call_espeak`, but handle stutters and interjections here, since espeak-ng misreads them."""
     code = primary_language(language)
     if code != "en":
-        return say(_with_letters_apart(words) if code in _WITH_ANNOUNCED_NUMERALS else words)
+        return call_espeak(_with_letters_apart(words) if code in _WITH_ANNOUNCED_NUMERALS else words)
     words = with_usual_spelling(words)
     pieces = []
     done = 0
     for found in _NONWORD.finditer(words):
-        pieces.append(say(words[done : found.start()]))
-        pieces.append(_stuttered(found, say) if found["word"] else _lookup(_PHONEMES, found[0]))
+        pieces.append(call_espeak(words[done : found.start()]))
+        pieces.append(_stuttered(found, call_espeak) if found["word"] else _lookup(_PHONEMES, found[0]))
         done = found.end()
     if not pieces:
-        return say(words)
-    return " ".join(" ".join([*pieces, say(words[done:])]).split())
+        return call_espeak(words)
+    return " ".join(" ".join([*pieces, call_espeak(words[done:])]).split())
 
 
 def _lookup(table: dict[str, str], word: str) -> str:
@@ -81,7 +81,7 @@ def _lookup(table: dict[str, str], word: str) -> str:
 
 def _with_letters_apart(text: str) -> str:
     def apart(found: re.Match[str]) -> str:
-        if found[0] in ("xi", "xis", "vis"):  # words, which espeak-ng knows by their capital
+        if found[0] in ("xi", "xis", "vis"):  # espeak-ng reads these as words if they are capitalised.
             return found[0].title()
         return "-".join(found[0].removesuffix("s").upper()) + "'s" * bool(found["plural"])
 
@@ -90,11 +90,9 @@ def _with_letters_apart(text: str) -> str:
 
 def _unstretched(found: re.Match[str]) -> str:
     word = found[0]
-    if (
-        len(word) > _LONGEST_WORD or len(set(word.lower())) == 1 or not re.search("[aeiouy]", word, re.IGNORECASE)
-    ):  # AAA, www, Shhh
-        return word
-    if word.isupper() and len(word) < 5 and not word.endswith("OOO"):  # IEEE
+    is_no_word = len(set(word.lower())) == 1 or not re.search("[aeiouy]", word, re.IGNORECASE)  # AAA, www, Shhh
+    is_acronym = word.isupper() and len(word) < 5 and not word.endswith("OOO")  # IEEE
+    if len(word) > _MAX_WORD_LENGTH or is_no_word or is_acronym:
         return word
     doubled = re.sub(r"(.)\1{2,}", r"\1\1", word, flags=re.IGNORECASE)
     if _WITH_DOUBLE_VOWEL.fullmatch(doubled) and not _WITH_SINGLE_E.fullmatch(doubled):
@@ -103,9 +101,9 @@ def _unstretched(found: re.Match[str]) -> str:
     return re.sub(r"(.)\1{2,}", r"\1\1", word)
 
 
-def _stuttered(found: re.Match[str], say: Callable[[str], str]) -> str:
-    """Say the word's first sound once for each false start, and then the word."""
-    word = say(found["word"].lower()).strip()
+def _stuttered(found: re.Match[str], call_espeak: Callable[[str], str]) -> str:
+    """Phonemize a stutter such as "b-b-but", as the word's first sound for each false start and then the word."""
+    word = call_espeak(found["word"].lower()).strip()
     onset = _ONSET.match(word)
     if onset is None:
         return word

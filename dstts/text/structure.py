@@ -1,4 +1,4 @@
-"""The headings, paragraphs and list items of a text in Markdown, HTML's block tags or plain prose."""
+"""Split a document into headings, paragraphs and list items, from Markdown, HTML block tags or plain prose."""
 
 import re
 from collections.abc import Iterator
@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from dstts.errors import UserError
 from dstts.text import pauses, roman
 from dstts.text.lines import WIDEST_WRAP, columns, unwrap
-from dstts.text.pauses import Pause
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-_DEEPEST = 100  # levels of lists and quotations. The parser drops what lies deeper.
-_LONGEST_HEADING = 70  # characters, of one that has no markup
+_MAX_NESTING = 100  # The parser silently drops lists and quotations that are nested more deeply.
+_MAX_HEADING_LENGTH = 70  # A line without heading markup can be a heading only up to this many characters.
 _FIRST_LETTER_NUMERAL = 100  # From C on, a Roman numeral that opens a line is more likely a letter or a word.
 _LINK_TARGET = re.compile(r"^ {0,3}\[[^\[\]\n]{1,200}\]:[ \t]+<?(?:https?:|\.{0,2}/|#)\S*(?:[ \t]+\".*\")?$", re.M)
 _AS_MARKDOWN = (
@@ -36,12 +35,12 @@ _NUMERAL = re.compile(r"([IVXLC]+|[ivx]+)(?=[.):]?$|[.):] (?![A-Z]\.))")
 
 
 class Block(NamedTuple):
-    """A text that has a pause on either side."""
+    """Hold one heading, paragraph, list item or line of a document, with the pauses before and after it."""
 
     text: str
-    before: Pause
-    after: Pause
-    number: str = ""  # of an item in a numbered list
+    before: pauses.Pause
+    after: pauses.Pause
+    number: str = ""  # This is the item's number in a numbered list.
 
     @property
     def is_heading(self) -> bool:
@@ -62,9 +61,9 @@ def blocks(text: str) -> list[Block]:
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    # Prose indents its paragraphs without meaning code, and a line such as "[Ann]: Hello" defines no link.
+    # In prose, an indented paragraph is not code, and a line such as "[Ann]: Hello" does not define a link.
     unwanted = ["code", "html_block", "reference", "inline"]
-    return MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable("table").disable(unwanted)
+    return MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable("table").disable(unwanted)
 
 
 def _markdown_blocks(text: str) -> Iterator[Block]:
@@ -76,9 +75,11 @@ def _markdown_blocks(text: str) -> Iterator[Block]:
             open_tags.append(token.tag)
         elif token.nesting < 0:
             open_tags.pop()
-        if len(open_tags) >= _DEEPEST:
-            raise UserError(f"the text nests lists or quotations more than {_DEEPEST} levels deep, which is the limit.")
-        if number and token.type in ("list_item_open", "list_item_close"):  # The number is all that the item has.
+        if len(open_tags) >= _MAX_NESTING:
+            raise UserError(
+                f"the text nests lists or quotations more than {_MAX_NESTING} levels deep, which is the limit."
+            )
+        if number and token.type in ("list_item_open", "list_item_close"):  # This item has only its number.
             yield Block(number, pauses.LINE, pauses.LINE)
             number = ""
         if token.type == "list_item_open" and token.info:
@@ -122,8 +123,8 @@ def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
     return found
 
 
-def _numbered(line: str, before: Pause, after: Pause) -> Block:
-    """Set a line's number apart, so that its full stop ends no sentence."""
+def _numbered(line: str, before: pauses.Pause, after: pauses.Pause) -> Block:
+    """Make a block from a line, and separate a leading item number so that its full stop does not end a sentence."""
     number = _ITEM_NUMBER.match(line)
     if number is None:
         return Block(line, before, after)
@@ -136,7 +137,7 @@ def _heading(text: str) -> Block:
 
 def _is_plain_heading(line: str, stands_alone: bool) -> bool:
     bare = line.strip("*_")
-    if not bare or len(bare) > _LONGEST_HEADING or _OPENS_LIKE_PROSE.match(bare) or pauses.TAG.search(bare):
+    if not bare or len(bare) > _MAX_HEADING_LENGTH or _OPENS_LIKE_PROSE.match(bare) or pauses.TAG.search(bare):
         return False
     if _CHAPTER.match(bare):
         return True
@@ -145,7 +146,7 @@ def _is_plain_heading(line: str, stands_alone: bool) -> bool:
 
 
 def _with_arabic_numerals(found: list[Block]) -> list[Block]:
-    """Read the Roman numeral that opens a heading or an item as a number. Without that context, "I" is a pronoun."""
+    """Mark a Roman numeral that opens a heading or list item to be read as a number, so that "I" is no pronoun."""
     numerals = {index: numeral[1] for index, block in enumerate(found) if (numeral := _NUMERAL.match(block.text))}
     values = {index: value for index, numeral in numerals.items() if (value := roman.value(numeral.upper()))}
     counting = {index for pair in pairwise(values) if values[pair[1]] == values[pair[0]] + 1 for index in pair}

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""What a typewriter or a shouting writer makes of dashes, ellipses and ordinary words."""
+"""Normalise typewriter-style dashes and ellipses, and ordinary words that are written in capitals."""
 
 import re
 
@@ -7,7 +7,7 @@ _RANGE = re.compile(r"(?<![0-9.,])([0-9]{1,4})(?:--| - )(?=([0-9]{1,4})(?![0-9]|
 _DASH = re.compile(r"-{2,}+|(?<=\S\s)[-–](?=\s)|[―⸺⸻]")
 _SPACED_STOPS = re.compile(r"(?<=\S)\s?\.(?:\s\.){2,}+|\A\.(?:\s\.){2,}+")
 _CAPITALS = re.compile(r"\b[A-Z][A-Z'’]*+(?:,?\s[A-Z][A-Z'’]*+)++\b")
-# Alone, these capitals are initials. After an article or a preposition of place they still are: "THE US ARMY".
+# espeak-ng reads these words as initials. That is right only after an article, as in "THE US ARMY".
 _LIKE_INITIALS = re.compile(r"(?<!\bTHE\s)(?<!\bAN\s)(?<!\bA\s)\b(?:IT|US)\b|(?<=\bI\s)AM\b|\bAM(?=\sI\b)")
 _SHOUTED = re.compile(
     r"\b(?:[A-Z]+['’][A-Z]+|AND|ARE|AT|DID|DO|FOR|GET|GIVE|GOT|HELP|I|IS|JOIN|LEAVE|LET|LOVE|ME|NOT|NOW|OF|SAVE|STOP|TELL|"
@@ -16,7 +16,10 @@ _SHOUTED = re.compile(
 
 
 def with_plain_ranges(text: str) -> str:
-    """Give `1914--18` and `10 - 12` the dash that the rules for numbers know. `5 - 3` is no range."""
+    """Rewrite a range such as `1914--18` or `10 - 12` with an en dash, which the number rules read as "to".
+
+    `5 - 3` stays, since its numbers do not rise.
+    """
 
     def ranged(found: re.Match[str]) -> str:
         is_range = found[0].endswith("--") or int(found[1]) < int(found[2])
@@ -31,7 +34,7 @@ def typeset(text: str) -> str:
 
 
 def without_false_initials(text: str) -> str:
-    """Lower the English words in a phrase of capitals that would be read letter by letter, as in `STOP IT`."""
+    """Lower-case IT, US and AM in a shouted phrase such as "STOP IT", so that they are not read letter by letter."""
 
     def lowered(phrase: re.Match[str]) -> str:
         if not _SHOUTED.search(phrase[0]):

@@ -1,4 +1,4 @@
-"""Kokoro's Mandarin. The expected phonemes of whole sentences are those of misaki 0.9.4."""
+"""Test Kokoro's Mandarin phonemes. Those expected for whole sentences come from misaki 0.9.4."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Kokoro's Japanese. The expected phonemes of whole sentences are those of misaki 0.9.4."""
+"""Test Kokoro's Japanese phonemes. Those expected for whole sentences come from misaki 0.9.4."""
 
 import sys
 

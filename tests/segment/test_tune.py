@@ -1,4 +1,4 @@
-"""`dstts tune`, with the real detector on espeak-ng's speech, a tiny Whisper and a tiny Kokoro."""
+"""Test `dstts tune` with the real speech detector on espeak-ng's speech, a tiny Whisper and a tiny Kokoro."""
 
 import os
 import shutil
@@ -48,7 +48,7 @@ def sounds():
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, sounds):
-    """A talk of six sentences, and six clips of which two have transcripts."""
+    """Create a folder with a recording of six sentences, and six short clips of which two have transcripts."""
     monkeypatch.chdir(tmp_path)
     Path("recs/clips").mkdir(parents=True)
     soundfile.write("recs/talk.wav", np.concatenate([np.pad(each, (0, RATE)) for each in sounds]), RATE)
@@ -61,7 +61,7 @@ def folder(tmp_path, monkeypatch, sounds):
 
 @pytest.fixture
 def prepare(whisper, capfd, monkeypatch):
-    """Returns the dataset's texts by their clips' names, and notes what was printed and how often Whisper listened."""
+    """Return a function that prepares a dataset and returns its texts by clip, logging output and Whisper calls."""
     transcribe = Whisper.transcribe
 
     def counting(self, sounds, language):
@@ -153,7 +153,7 @@ def test_a_clip_in_eight_is_held_out_whatever_their_names(tmp_path, monkeypatch,
     assert make_dataset(read_listings(data), data).training_clips == 28
 
 
-def test_a_long_recordings_own_transcript_is_shared_out_among_its_clips(folder, prepare):
+def test_a_long_recordings_transcript_is_split_among_its_clips(folder, prepare):
     (folder / "talk.txt").write_text("RED, red!\n" * 6)
     assert set(prepare(folder / "talk.wav").values()) == {"RED, red!"}
 
@@ -210,7 +210,7 @@ def test_killed_on_two_ranks_the_same_command_finishes_the_voice(folder, whisper
     assert read_config(Path("voice/export"))["step"] == dstts.Run("voice").best_step
 
 
-def test_a_transcript_without_spaces_is_shared_out_with_its_own_characters():
+def test_a_transcript_without_spaces_is_split_without_changing_its_characters():
     written = ["今天早上水开了，请拿两个杯子。", "「茶很快就好」她说。", "我们用 iPhone 拍了一张照片。"]
     heard = ["今天早上水开了请拿两个被子", "茶很快就好他说", "我们用iPhone拍了一张照片"]
     assert split_transcript("".join(written), heard, "zh") == written

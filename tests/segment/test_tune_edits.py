@@ -1,4 +1,4 @@
-"""What `dstts tune` does to its dataset when the recordings, the list or the options change."""
+"""Test how `dstts tune` updates its dataset when the recordings, the list or the options change."""
 
 import json
 import shutil
@@ -229,7 +229,7 @@ def test_an_unclear_language_is_asked_for():
         prepare("recs")
 
 
-def test_a_version_1_folder_with_stretches_and_unwritten_rows_is_migrated():
+def test_a_version_1_folder_with_excerpts_and_unwritten_rows_is_migrated():
     record("recs/talk.wav", [0, 1, 2, 3])
     write_subtitles("recs/talk.srt", [(0.5 + 4 * n, 2.5 + 4 * n, f"Line {'abcd'[n]}.") for n in range(4)])
     entries = {}

@@ -1,4 +1,4 @@
-"""Random histories of a user's work on recordings and lists. No edit is lost, and every second is accounted for."""
+"""Test that random sequences of edits and reruns of `dstts tune` lose no edit, and count every second of audio."""
 
 import shutil
 import tempfile
@@ -28,8 +28,8 @@ class Source:
     path: Path
     numbers: list[int]
     delay: float = 0
-    version: int = 0  # of its transcript. 0: it has none.
-    margin: float = 0  # of its subtitles
+    version: int = 0  # This is its transcript's version, or 0 if it has none.
+    margin: float = 0  # Its subtitles have this margin around each utterance.
     exists: bool = True
 
     @property
@@ -152,7 +152,7 @@ class History(RuleBasedStateMachine):
     def delete_a_row(self, choice):
         with self.table() as table:
             place = choice % len(table.rows)
-            if place > 1:  # tune needs two.
+            if place > 1:  # `tune` needs at least two clips.
                 self.deleted.add(table.numbers()[place])
                 del table.rows[place]
 
@@ -202,7 +202,7 @@ class History(RuleBasedStateMachine):
 
     @rule(renames=st.integers(0, 12))
     def interrupt(self, renames):
-        """Kill the command just before one of its renames. Every write ends in one."""
+        """Kill the command just before one of its file renames, which is the last step of every write."""
         replace = Path.replace
         calls = count()
 

@@ -1,4 +1,4 @@
-"""The list of `dstts tune` as spreadsheets and editors save it."""
+"""Test that `dstts tune` reads and updates its list of clips after spreadsheets and editors have saved it."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""The run of `dstts tune`: its config, stopping it, and going on after the clips have changed."""
+"""Test the training run of `dstts tune`: its config, stopping it, and continuing after the clips have changed."""
 
 import shutil
 from functools import partial

@@ -1,4 +1,4 @@
-"""Which speakers `dstts tune` keeps, and what it does about music and noise."""
+"""Test which speakers `dstts tune` keeps, and how it handles music and noise."""
 
 from pathlib import Path
 

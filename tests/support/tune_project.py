@@ -1,4 +1,4 @@
-"""Paths and lookups for the tests of `dstts tune` that work in a folder with recs/ and voice/."""
+"""Provide paths and lookups for the tests of `dstts tune` that work in a folder with recs/ and voice/."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""Recordings for `dstts tune` whose every utterance can be told from its sound, and stand-ins for the models.
+"""Provide synthetic recordings and fake models for the tests of `dstts tune`.
 
-Utterance N is low-pitched noise from the seed N, plus a whistle whose pitch gives N away.
+Utterance N is low-pitched noise from the seed N, plus a whistle whose pitch identifies N.
 """
 
 import csv
@@ -52,7 +52,7 @@ def number_in(path):
 
 
 def record(path, numbers, gain=1.0, delay=0.0):
-    """Write one utterance, or a talk in which the first starts after 0.5 s and the delay."""
+    """Write a recording of one utterance, or of several, of which the first starts after 0.5 s plus the delay."""
     samples = utterance(numbers[0])
     if len(numbers) > 1:
         slots = [np.pad(utterance(number), (0, (SLOT - SECONDS) * RATE)) for number in numbers]
@@ -69,7 +69,7 @@ def retag(path, title):
 
 
 def write_subtitles(path, cues):
-    """Write (start, end, text) triples as SubRip."""
+    """Write (start, end, text) triples as an SRT subtitle file."""
 
     def clock(seconds):
         return f"00:{int(seconds // 60):02}:{seconds % 60:06.3f}".replace(".", ",")
@@ -83,7 +83,7 @@ def heard(number, whisper="small"):
 
 
 class Ear:
-    """Stands in for Whisper."""
+    """Stand in for Whisper, by identifying each synthetic utterance from the pitch of its whistle."""
 
     def __init__(self, name, *arguments, **options):
         self.name = name
@@ -131,14 +131,14 @@ def prepare(*paths, out="voice", console=None, **options):
 
 
 def listed(out="voice"):
-    """Return (utterance, text, speaker) for each row, as training reads the list."""
+    """Return (utterance, text, speaker) for each row of a list, using the same reader as training."""
     listing = read_dataset(Path(out, "dataset/metadata.csv").absolute(), "en")
     assert not listing.rejected
     return [(number_in(clip.audio.path), clip.text, clip.speaker) for clip in listing.clips]
 
 
 class Table:
-    """A list as a spreadsheet opens and saves it."""
+    """Open, edit and save a list of clips as a spreadsheet program would."""
 
     def __init__(self, path):
         self.path = Path(path)

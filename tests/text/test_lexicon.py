@@ -1,4 +1,4 @@
-"""Reading a lexicon, and finding its words in a text."""
+"""Test reading a pronunciation lexicon, and finding its words in a text."""
 
 import pytest
 

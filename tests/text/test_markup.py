@@ -1,4 +1,4 @@
-"""Inline Markdown, as books and language models write it."""
+"""Test the removal of inline Markdown, as books and language models write it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The notation of agents' replies and of old books, beside what only looks like it. The words are model-written."""
+"""Test how the shorthand of messages and the notation of old books are read. The expected words are model-written."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Inline pronunciations, and telling phonemes from plain text."""
+"""Test inline pronunciations, and the detection of text that is written in phonemes."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Abbreviations, addresses and typography, as books have them. The expected words are model-written."""
+"""Test how the abbreviations, addresses and typography of books are read. The expected words are model-written."""
 
 import pytest
 

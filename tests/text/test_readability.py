@@ -1,4 +1,4 @@
-"""What espeak-ng would garble is refused, and what it can read is read whole."""
+"""Test that a text which espeak-ng would garble is rejected, and that any other text is phonemized completely."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Long runs of one string. Each is so long that a quadratic search would take many minutes."""
+"""Test text normalisation on repetitive inputs, so long that a quadratic-time search would take many minutes."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Roman numerals. The expected words are model-written."""
+"""Test how Roman numerals are read. The expected words are model-written."""
 
 import pytest
 

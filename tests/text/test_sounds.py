@@ -1,4 +1,4 @@
-"""Interjections, stutters and look-alike numerals, in each family that reads phonemes."""
+"""Test the phonemes of interjections, stutters and letters that resemble numerals, in each phoneme-based family."""
 
 import re
 

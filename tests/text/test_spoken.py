@@ -1,4 +1,4 @@
-"""The expected words are model-written."""
+"""Test text normalisation and sentence splitting in every language. The expected words are model-written."""
 
 import re
 

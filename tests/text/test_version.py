@@ -1,4 +1,4 @@
-"""Caches keep readings under the version, so no reading may change unless it does."""
+"""Test that the output of `spoken` changes only with its version number, which is part of the caches' keys."""
 
 from importlib import metadata
 

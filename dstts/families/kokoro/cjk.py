@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""What Kokoro's Japanese and Mandarin front ends share: their optional packages, and their punctuation."""
+"""Provide the optional imports and the punctuation rules that Kokoro's Japanese and Mandarin phonemizers share."""
 
 import importlib
 import re
@@ -8,28 +8,29 @@ from functools import cache
 from importlib import metadata
 from types import ModuleType
 
-from dstts.errors import UserError, first_line
-from dstts.text.pronunciations import Span
+from dstts.api import UserError
+from dstts.api.text import Span, first_line
 
-VERSION = 1  # for the caches. Raise it when japanese.py, counters.py or chinese.py reads any text differently.
-# For the `regex` package: a phrase that is read as English. Greek letters count, since English names them.
+VERSION = 1  # Raise this when japanese.py, counters.py or chinese.py reads any text differently, to rebuild caches.
+# This `regex` pattern matches a phrase that is read as English. It includes Greek letters, which English can name.
 LATIN_WORDS = r"[\p{Latin}\p{Greek}]+(?:[ '’2-][\p{Latin}\p{Greek}]+)*"  # The 2 is that of "B2B".
-GIVEN = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands for a word whose phonemes are given
+PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"  # This is the placeholder for a word whose phonemes are given.
 
 _LANGUAGES = {"ja": "Japanese", "zh": "Mandarin"}
 _PACKAGES = ("fugashi", "unidic-lite", "opencc", "pypinyin", "rjieba")
 _MARKS = str.maketrans("。、「」『』〈〉‘’«»【】《》〔〕[]{}〜~―─–", ".,“”“”“”“”“”()()()()()—————")
-_UNSPOKEN = re.compile(rf"[^\w\s;:,.!?—…\"“”()→↗↓↘\u0303{GIVEN}]")
+_UNSPOKEN = re.compile(rf"[^\w\s;:,.!?—…\"“”()→↗↓↘\u0303{PLACEHOLDER}]")
 
 
 def version() -> str:
-    """Return all that the readings depend on besides the text, for the keys of caches."""
+    """Return a cache key that changes whenever the Japanese or Mandarin phonemes of a text might."""
     installed = [found.version for name in _PACKAGES for found in metadata.distributions(name=name)]
     return f"{VERSION} {installed}"
 
 
 @cache
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional module, or raise a UserError that names the extra which installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -40,10 +41,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def read_spans(spans: Sequence[Span], read: Callable[[str], str]) -> str:
-    """Read the spans as one text, so that は stays a particle after a word whose phonemes are given."""
+    """Phonemize the spans as one text, with a placeholder for each word whose phonemes are given.
+
+    That preserves the context, so that は is still read as a particle after such a word.
+    """
     given = (span.phonemes for span in spans if span.phonemes)
-    text = "".join(f" {GIVEN} " if span.phonemes else span.text.replace(GIVEN, " ") for span in spans)
-    return re.sub(GIVEN, lambda place: next(given), read(text))
+    text = "".join(f" {PLACEHOLDER} " if span.phonemes else span.text.replace(PLACEHOLDER, " ") for span in spans)
+    return re.sub(PLACEHOLDER, lambda found: next(given), read(text))
 
 
 def plain_marks(phonemes: str) -> str:

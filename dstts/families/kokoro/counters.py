@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""Japanese numbers in hiragana. A number and its counter change each other's sounds, as in いっぽん and さんぼん."""
+"""Read Japanese numbers in hiragana, with the sound changes between a number and its counter word, as in いっぽん."""
 
 import re
 
@@ -12,7 +12,7 @@ _NAMES = ("ぜろ", "いち", "に", "さん", "よん", "ご", "ろく", "な�
 _NAMES_OF_PLACES = ("じゅー", "ひゃく", "せん", "まん", "おく", "ちょー", "てん")
 _ONE_BY_ONE = str.maketrans(dict(zip("0123456789十百千万億兆.", _NAMES + _NAMES_OF_PLACES, strict=True)))
 _PLACES = {"兆": 10**12, "億": 10**8, "万": 10**4, "千": 1000, "百": 100, "十": 10}
-_LONGEST = 16  # A longer number is read digit by digit.
+_MAX_DIGITS = 16  # A longer number is read digit by digit.
 
 
 def _pairs(table: str) -> dict[str, str]:
@@ -47,8 +47,13 @@ _TO_P = str.maketrans(_H, _P)
 _TO_B = str.maketrans(_H, "ばびぶべぼ")
 _VOICED_AFTER_N = ("本", "匹", "杯")
 # The last sound of these numbers becomes a doubled consonant before the given kana.
-_GEMINATING = {"いち": _K + _S_OR_T + _H, "はち": _K + _S_OR_T + _H, "じゅー": _K + _S_OR_T + _H + _P}
-_GEMINATING |= dict.fromkeys(("ろく", "ゃく"), _K + _H)
+_GEMINATING = {
+    "いち": _K + _S_OR_T + _H,
+    "はち": _K + _S_OR_T + _H,
+    "じゅー": _K + _S_OR_T + _H + _P,
+    "ろく": _K + _H,
+    "ゃく": _K + _H,
+}
 
 _NOTATIONS = (
     (r"(?<![0-9,])[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])", lambda grouped: grouped[0].replace(",", "")),
@@ -68,14 +73,14 @@ _NOTATIONS = (
 
 
 def plain_numbers(text: str) -> str:
-    """Rewrite dates, times, prices, fractions, ranges and telephone numbers as plain numbers and words."""
+    """Rewrite Japanese dates, times, prices, fractions, ranges and telephone numbers as plain numbers and words."""
     for pattern, plain in _NOTATIONS:
         text = re.sub(pattern, plain, text)
     return text
 
 
 def number_reading(number: str) -> str:
-    """Return the reading of a number in digits or kanji, such as `3.14`, `二十` or `3万5000`."""
+    """Return the hiragana reading of a number in digits or kanji, such as `3.14`, `二十` or `3万5000`."""
     if number == "何":
         return "なん"
     digits = number.translate(_KANJI_DIGITS)
@@ -84,16 +89,16 @@ def number_reading(number: str) -> str:
         point = "れーてん" if whole == "0" else counted(whole, "点", COUNTERS["点"], sino_japanese=True)
         return point + (fraction + rest).translate(_ONE_BY_ONE)
     is_guess = number != digits and re.fullmatch("[1-9]{2}", digits)  # 二三日 means two or three days.
-    if is_guess or digits.startswith("0") or len(digits) > _LONGEST or not 0 < _value(digits) < 10**_LONGEST:
+    if is_guess or digits.startswith("0") or len(digits) > _MAX_DIGITS or not 0 < _value(digits) < 10**_MAX_DIGITS:
         return digits.translate(_ONE_BY_ONE)
     reading = num2words(_value(digits), lang="ja", reading=True, prefer=["よん", "なな", "きゅう"])
     return re.sub("(?<=[ゅょ])う", "ー", reading)
 
 
 def counted(number: str, counter: str, sound: str, sino_japanese: bool) -> str:
-    """Return the reading of a number with its counter. `sound` is how the counter is read alone."""
+    """Return the hiragana reading of a number and its counter word. `sound` is the counter's reading by itself."""
     head = number_reading(number)
-    if len(number) <= _LONGEST and "." not in number and number != "何":
+    if len(number) <= _MAX_DIGITS and "." not in number and number != "何":
         key = f"{_value(number.translate(_KANJI_DIGITS))}{counter.removesuffix('間')}"
         if key in _IRREGULAR:
             return _IRREGULAR[key] + "かん" * counter.endswith("間")
@@ -113,7 +118,7 @@ def counted(number: str, counter: str, sound: str, sino_japanese: bool) -> str:
 
 
 def _value(digits: str) -> int:
-    """Return the value of digits that are mixed with the kanji for places."""
+    """Return the integer value of digits that are mixed with kanji for powers of ten, such as `3万5000`."""
     for place, size in _PLACES.items():
         multiple, found, rest = digits.partition(place)
         if found:

@@ -1,49 +1,38 @@
 # ruff: noqa: RUF001
-"""From Japanese text to the phonemes that Kokoro learnt: MeCab's words, with UniDic's pronunciation of each, in IPA."""
+"""Convert Japanese text to Kokoro's phonemes: split it into words with MeCab, and turn their kana into IPA."""
 
 import re
 import shlex
 import string
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import regex
 
-from dstts.families.kokoro import counters
-from dstts.families.kokoro.cjk import GIVEN, LATIN_WORDS, import_extra, plain_marks
-from dstts.text import spoken
-from dstts.text.markup import normalized
+from dstts.api.text import normalise_unicode, spoken
+from dstts.families.kokoro import cjk, counters
 
-_ROWS = {
-    "": "あいうえお",
-    "k": "かきくけこ",
-    "ɡ": "がぎぐげご",
-    "s": "さしすせそ",
-    "ʣ": "ざじずぜぞ",
-    "t": "たちつてと",
-}
-_ROWS |= {
-    "d": "だぢづでど",
-    "n": "なにぬねの",
-    "h": "はひふへほ",
-    "b": "ばびぶべぼ",
-    "p": "ぱぴぷぺぽ",
-    "m": "まみむめも",
-}
-_ROWS |= {"ɾ": "らりるれろ"}
+_KANA_BY_ONSET = {
+    "": "あいうえお", "k": "かきくけこ", "ɡ": "がぎぐげご", "s": "さしすせそ", "ʣ": "ざじずぜぞ", "t": "たちつてと",
+    "d": "だぢづでど", "n": "なにぬねの", "h": "はひふへほ", "b": "ばびぶべぼ", "p": "ぱぴぷぺぽ", "m": "まみむめも",
+    "ɾ": "らりるれろ",
+}  # fmt: skip
 _SMALL = dict(zip("ぁぃぅぇぉゃゅょ", ("a", "i", "ɯ", "e", "o", "ja", "jɯ", "jo"), strict=True))
-_KANA = {kana: onset + vowel for onset, row in _ROWS.items() for kana, vowel in zip(row, "aiɯeo", strict=True)}
+_KANA = {kana: onset + vowel for onset, row in _KANA_BY_ONSET.items() for kana, vowel in zip(row, "aiɯeo", strict=True)}
 _KANA |= {kana: _KANA[kana][0] + "ʲi" for kana in "きぎびぴみり"}
-_KANA |= {"し": "ɕi", "じ": "ʥi", "ち": "ʨi", "ぢ": "ʥi", "に": "ɲi", "ひ": "çi", "ふ": "ɸɯ", "ゔ": "vɯ"}
-_KANA |= {"す": "sɨ", "ず": "zɨ", "つ": "ʦɨ", "づ": "zɨ", "や": "ja", "ゆ": "jɯ", "よ": "jo", "わ": "βa", "ゎ": "βa"}
-_KANA |= {"ゐ": "i", "ゑ": "e", "を": "o", "ゕ": "ka", "ゖ": "ke", "ん": "ɴ", "っ": "ʔ", "ー": "ː"} | _SMALL
+_KANA |= {
+    "し": "ɕi", "じ": "ʥi", "ち": "ʨi", "ぢ": "ʥi", "に": "ɲi", "ひ": "çi", "ふ": "ɸɯ", "ゔ": "vɯ",
+    "す": "sɨ", "ず": "zɨ", "つ": "ʦɨ", "づ": "zɨ", "や": "ja", "ゆ": "jɯ", "よ": "jo", "わ": "βa", "ゎ": "βa",
+    "ゐ": "i", "ゑ": "e", "を": "o", "ゕ": "ka", "ゖ": "ke", "ん": "ɴ", "っ": "ʔ", "ー": "ː", **_SMALL,
+}  # fmt: skip
 _ONSETS_BEFORE_SMALL_VOWEL = {"い": "j", "う": "β", "く": "kᵝ", "ぐ": "ɡᵝ"}
 _MORA = re.compile(f"([^んっー{''.join(_SMALL)}][{''.join(_SMALL)}]|.)")
-_NASALS = {"m": "[mpb]", "ŋ": "[kɡ]", "ɲ": "[ɲʨʥ]", "n": "[ntdɾz]"}  # what ん becomes before these sounds
+_NASALS = {"m": "[mpb]", "ŋ": "[kɡ]", "ɲ": "[ɲʨʥ]", "n": "[ntdɾz]"}  # ん becomes each key before these sounds.
 _HIRAGANA = {code: chr(code - 0x60) for code in (*range(ord("ァ"), ord("ヶ") + 1), ord("ヽ"), ord("ヾ"))}
 _HIRAGANA |= str.maketrans({"ヷ": "ゔぁ", "ヸ": "ゔぃ", "ヹ": "ゔぇ", "ヺ": "ゔぉ"})
 _FULL_WIDTH = {ord(letter): ord(letter) + 0xFEE0 for letter in string.ascii_letters}
@@ -65,45 +54,50 @@ _COMMON_READINGS = {
     "姉": ("ねー", "さ[んま]|ちゃん|様"),
 }
 _VERB_ENDINGS = ("ます", "ませ", "ない", "た", "だ", "て", "で", "ば", "ず", "れ", "れる", "られ", "られる", "せる")
-_FOREIGN = regex.compile(f"{LATIN_WORDS}|{GIVEN}")
-_STAND_IN = "Qzq"  # MeCab takes it for a noun.
+_FOREIGN = regex.compile(f"{cjk.LATIN_WORDS}|{cjk.PLACEHOLDER}")
+_STAND_IN = "Qzq"  # MeCab takes this placeholder for a noun.
 _TAGGER_LOCK = threading.Lock()  # MeCab reuses one lattice for every call.
 
 
 @dataclass
 class _Word:
+    """Hold one Japanese word from MeCab, with its reading and its part of speech."""
+
     written: str
     kana: str  # Latin letters, punctuation and unknown kanji stay as they are written.
-    tags: tuple[str, ...]  # UniDic's part of speech, from coarse to fine
+    tags: tuple[str, ...]  # These are UniDic's part-of-speech tags, from coarse to fine.
     sino_japanese: bool = False
     after_space: bool = False
 
 
 def phonemize(text: str, english: Callable[[str], str]) -> str:
-    """Return the phonemes, with the text's punctuation. `english` reads Latin words that the dictionary lacks.
+    """Convert Japanese text to phonemes, keeping its punctuation. `english` phonemizes unknown words in Latin letters.
 
     A kanji without a known reading stays as it is, so that the caller reports it as having no token.
     """
     text = text.encode(errors="ignore").decode()  # MeCab raises on the lone surrogates that JSON can hold.
-    written = counters.plain_numbers(spoken(normalized("NFKC", text), "ja")).translate(_SYMBOLS)
+    written = counters.plain_numbers(spoken(normalise_unicode("NFKC", text), "ja")).translate(_SYMBOLS)
     words = _with_numbers(_with_common_readings(_words_of(written.replace("...", "…"))))
-    kana = "".join(_spaced(words))
+    kana = "".join(word.kana for word in words[:1])
+    kana += "".join(" " * (not _attaches(before, word)) + word.kana for before, word in pairwise(words))
     # Latin words are cut out first, since the phonemes of kana are Latin letters too.
-    pieces = regex.split(f"({LATIN_WORDS})", kana)
+    pieces = regex.split(f"({cjk.LATIN_WORDS})", kana)
     pieces[::2] = map(_ipa, pieces[::2])
     pieces[1::2] = map(english, pieces[1::2])
-    return plain_marks("".join(pieces))
+    return cjk.plain_marks("".join(pieces))
 
 
 @cache
 def _tagger() -> Any:
-    # It is named outright, since another installed dictionary would take precedence and change the readings.
-    dictionary = Path(import_extra("unidic_lite", "ja").DICDIR)
-    return import_extra("fugashi", "ja").Tagger(shlex.join(["-d", str(dictionary), "-r", str(dictionary / "mecabrc")]))
+    # The dictionary is given explicitly, since another installed one would take precedence and change the readings.
+    dictionary = Path(cjk.import_extra("unidic_lite", "ja").DICDIR)
+    return cjk.import_extra("fugashi", "ja").Tagger(
+        shlex.join(["-d", str(dictionary), "-r", str(dictionary / "mecabrc")])
+    )
 
 
 def _words_of(text: str) -> list[_Word]:
-    """Cut the text into words. A Latin phrase counts as one, which MeCab would cut at apostrophes and accents."""
+    """Split Japanese text into words. A phrase in Latin letters stays whole, though MeCab would split it at accents."""
     phrases = iter(_FOREIGN.findall(text))
     words = _tagged(_FOREIGN.sub(_STAND_IN, text))
     for word in words:
@@ -138,7 +132,7 @@ def _with_common_readings(words: list[_Word]) -> list[_Word]:
 
 
 def _latin_reading(word: str) -> str:
-    """Return the kana of a known word or an acronym, and any other word unchanged."""
+    """Return the kana for a word in Latin letters if it is known or an acronym, and otherwise the word itself."""
     entries = _tagged(word.translate(_FULL_WIDTH))  # UniDic lists them in full width.
     if not re.fullmatch("[A-Za-z]", word) and len(entries) == 1 and re.fullmatch("[ぁ-ゖー]+", entries[0].kana):
         return entries[0].kana
@@ -148,7 +142,7 @@ def _latin_reading(word: str) -> str:
 
 
 def _with_numbers(words: list[_Word]) -> list[_Word]:
-    """Join each number and its counter into one word, with the reading that they have together."""
+    """Merge each number and its counter word into a single word, with their combined reading."""
     joined: list[_Word] = []
     index = 0
     while index < len(words):
@@ -165,7 +159,7 @@ def _with_numbers(words: list[_Word]) -> list[_Word]:
 
 
 def _end_of_number(words: list[_Word], start: int) -> int:
-    """Return the index after the number that begins at `start`, which is `start` itself if there is none."""
+    """Return the index of the first word after the number that begins at `start`, or `start` if none begins there."""
     if words[start].written == "何":
         is_counted = any(word.written in counters.COUNTERS for word in words[start + 1 : start + 2])
         return start + (is_counted or "数詞" in words[start].tags)
@@ -204,15 +198,11 @@ def _is_counter(word: _Word) -> bool:
     return listed or any("助数詞" in tag or tag == "接尾辞" for tag in word.tags)
 
 
-def _spaced(words: list[_Word]) -> Iterator[str]:
-    for index, word in enumerate(words):
-        if index and not _attaches(words[index - 1], word):
-            yield " "
-        yield word.kana
-
-
 def _attaches(before: _Word, word: _Word) -> bool:
-    """Tell whether Kokoro learnt the two as one word. UniDic's words are shorter than those of a common dictionary."""
+    """Tell whether two of MeCab's words are joined without a space, as they were in Kokoro's training data.
+
+    MeCab's dictionary, UniDic, splits words more finely than an ordinary dictionary does.
+    """
     if before.kana.endswith("っ") or word.kana[0] in "っーゝゞ" or word.kana[0] in _SMALL:
         return True
     if "記号" in before.tags[0] + word.tags[0] or word.kana.isascii() or before.kana.isascii():
@@ -226,7 +216,7 @@ def _attaches(before: _Word, word: _Word) -> bool:
 
 
 def _ipa(kana: str) -> str:
-    kana = normalized("NFC", re.sub("(.)ゞ", "\\1\\1\u3099", re.sub("(.)ゝ", r"\1\1", kana)))
+    kana = normalise_unicode("NFC", re.sub("(.)ゞ", "\\1\\1\u3099", re.sub("(.)ゝ", r"\1\1", kana)))
     phonemes = "".join(map(_mora, _MORA.findall(kana)))
     for nasal, following in _NASALS.items():
         phonemes = re.sub(f"ɴ(?={following})", nasal, phonemes)

@@ -1,14 +1,13 @@
-"""Converting IPA to Kokoro's spelling, which is misaki's: one letter stands for a diphthong or an affricate."""
+"""Convert IPA to Kokoro's phoneme alphabet, which comes from misaki and has one letter per diphthong or affricate."""
 
 import re
 from collections.abc import Mapping
 
-from dstts.text.languages import primary_language
-from dstts.text.phonemes import ipa
+from dstts.api.text import ipa, primary_language
 
-VOWELS = "AIOQWYaiuæɑɒɔəɛɜɪʊʌᵻ"  # of English
+VOWELS = "AIOQWYaiuæɑɒɔəɛɜɪʊʌᵻ"  # These are the English vowels.
 
-_TIE = "^"  # between the letters of one phoneme
+_TIE = "^"  # espeak-ng is asked to put this between the letters of one phoneme.
 _JOINED = {"e^ɪ": "A", "a^ɪ": "I", "o^ʊ": "O", "ə^ʊ": "Q", "a^ʊ": "W", "ɔ^ɪ": "Y", "t^ʃ": "ʧ", "d^ʒ": "ʤ"}
 _ENGLISH = _JOINED | {
     "ʔˌn\u0329": "tn",
@@ -51,12 +50,12 @@ _STRESS_BEFORE_ONSET = re.compile(rf"([ˈˌ])([^{VOWELS}ɐeoyøœᵊˈˌ ]+)(?=[
 
 
 def is_british(language: str) -> bool:
-    """Tell whether a variety of English gets the British reading, as all but American do."""
+    """Tell whether a variety of English gets British pronunciations, as every one except American does."""
     return language not in ("en", "en-us", "en_us")
 
 
 def from_espeak(words: str, language: str) -> str:
-    """Return espeak-ng's reading of words without punctuation."""
+    """Phonemize words with espeak-ng, and return the result in Kokoro's phoneme alphabet, without punctuation."""
     table = _OTHERS
     if primary_language(language) == "en":
         table = _BRITISH if is_british(language) else _AMERICAN
@@ -65,12 +64,12 @@ def from_espeak(words: str, language: str) -> str:
 
 
 def from_ipa(phonemes: str, language: str) -> str:
-    """Respell a pronunciation as dictionaries print it. One in Kokoro's spelling stays as it is."""
+    """Convert a pronunciation from dictionary-style IPA to Kokoro's phoneme alphabet. Kokoro's own symbols stay."""
     table = _TYPED
     if primary_language(language) == "en":
         table = _TYPED_BRITISH if is_british(language) else _TYPED_AMERICAN
     respelt = _replaced(phonemes, table)
-    return _STRESS_BEFORE_ONSET.sub(r"\2\1", respelt)  # Kokoro has the mark before the vowel, not the syllable.
+    return _STRESS_BEFORE_ONSET.sub(r"\2\1", respelt)  # Kokoro marks stress before the vowel, not the syllable.
 
 
 def _replaced(phonemes: str, table: Mapping[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Roman numerals: `Henry VIII`, `Chapter IV`, `XIXe siècle`."""
+"""Write out Roman numerals as words, as in `Henry VIII`, `Chapter IV` and `XIXe siècle`."""
 
 import re
 
@@ -15,18 +15,18 @@ _SYMBOLS = re.compile("[\u2160-\u216b\u2170-\u217b]+")
 
 
 def inner_stops(text: str) -> list[tuple[int, int]]:
-    """Return the spans of numerals, and of initials that look like one, whose full stop ends no sentence."""
+    """Return the spans of the Roman numerals, and of initials like them, whose full stop does not end a sentence."""
     return [found.span() for pattern in (_WITH_INNER_STOP, english.MIDDLE_INITIAL) for found in pattern.finditer(text)]
 
 
 def spell(text: str, language: str, wording: Wording) -> str:
-    """Write out the Roman numerals. A language without rules of its own gets digits for symbols such as Ⅳ."""
+    """Write out a text's Roman numerals. In a language without rules, only symbols such as Ⅳ change, into digits."""
     code = primary_language(language)
-    say = numbers_of(language, wording)
+    numbers = numbers_of(language, wording)
     if code == "en":
         text = re.sub(r"\bWW ?(II?|[12])\b", r"World War \1", text)
-        return replace_numerals(text, english.Reader(say, text).read, "and|or|to|through", say.conventions.to)
+        return replace_numerals(text, english.Reader(numbers, text).read, "and|or|to|through", numbers.conventions.to)
     if code in european.USAGES:
         joiners = european.USAGES[code].joiners
-        return replace_numerals(text, european.Reader(say).read, joiners, say.conventions.to)
+        return replace_numerals(text, european.Reader(numbers).read, joiners, numbers.conventions.to)
     return _SYMBOLS.sub(lambda found: str(value(found[0]) or found[0]), text)

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""Telling an English Roman numeral from a pronoun, a letter or an abbreviation, by the words around it."""
+"""Tell a Roman numeral in English from a pronoun, a letter or an abbreviation, by the words around it."""
 
 import re
 
@@ -9,7 +9,7 @@ from dstts.text.roman.numeral import Numeral
 
 
 def _ending(pattern: str) -> re.Pattern[str]:
-    """Compile a pattern for the words just before a numeral."""
+    """Compile a pattern that matches the words directly before a numeral."""
     return re.compile(rf"(?:{pattern})\s\Z")
 
 
@@ -62,7 +62,7 @@ _AFTER_PERSON = _ending(
 )
 _AFTER_TWO_NAMES = _ending(rf"\b{_NAME}\s{_NAME}")
 _AFTER_NAME = _ending(rf"\b{_NAME}")
-# Where "Charles I" can be the subject, or follows a word about a reign. In "I told Charles I was ill" it does neither.
+# This matches where "Charles I" opens a clause or follows a word about a reign, unlike in "I told Charles I was ill".
 _AFTER_OPENING_RULER = _ending(
     r"""(?:\A\s*|[.!?:;]\s|["“(]|[0-9],?\s|\b(?i:when|while|after|before|until|because|that|under|"""
     rf"(?:reign|death|son|daughter|wife|court|time|execution)s? of)\s)(?:{_NAME}\s)??(?i:{_RULERS})"
@@ -76,7 +76,7 @@ _PAST_VERBS = (
 _PAST_VERB = re.compile(rf"\s(?:(?:also|then|later|never|\w+ly)\s)?(?:{_PAST_VERBS})\b", re.IGNORECASE)
 _COUNTED_NOUNS = "diabet|error|cancer|tumou?r|trial|stud(?:y|ies)|clinical|exam\\b|drug|school|collagen|hypertension"
 _COUNTED_NOUN = re.compile(rf"\s(?:{_COUNTED_NOUNS})|(?:,?\s(?:and|or|to|through)\s|,\s|[-–/])I[IV]", re.IGNORECASE)
-# What cannot follow the pronoun as the subject of a clause.
+# These cannot follow the pronoun "I" when it is the subject of a clause.
 _NO_VERB = re.compile(
     r"""['’]s\b|\s*(?:\Z|[,;:!?)"”]|\.(?!\.|\s\.)|\()|\s(?:of|is|has|and|or|in|on|at|to|for|the|we|you|he|who|from)\b"""
     r"|\s(?!always|sometimes|perhaps|afterwards|besides|thus|focus)[a-z]{3,}(?<!s)s\b",  # a verb in the third person
@@ -95,94 +95,105 @@ _ORDINAL_NOUN = re.compile(
 
 
 class Reader:
-    """Reads the numerals of one text, in order."""
+    """Read the Roman numerals of one English text in order, since one numeral can decide how the next is read."""
 
-    def __init__(self, say: Numbers, text: str) -> None:
-        self._say = say
+    def __init__(self, numbers: Numbers, text: str) -> None:
+        self._numbers = numbers
         self._enumerated = {letter for letter, item in (("i", "(ii)"), ("v", "(iv)"), ("x", "(ix)")) if item in text}
         self._last_was_regnal = False
 
     def read(self, numeral: Numeral) -> str | None:
-        """Return the numeral's words, or None if the letters are something else."""
+        """Return a numeral in words, or None if its letters are not a numeral in this context."""
         digits = str(numeral.number)
         if numeral.suffix:
             is_ordinal = numeral.suffix in ("th", "nd", "rd") and numeral.letters.isupper() and numeral.number < 40
-            return self._say.ordinal(digits) if is_ordinal else None
+            return self._numbers.ordinal(digits) if is_ordinal else None
         if _is_regnal(numeral) or (numeral.continues and self._last_was_regnal):
             self._last_was_regnal = True
-            return f"the {self._say.ordinal(digits)}"
+            return f"the {self._numbers.ordinal(digits)}"
         is_enumerated = numeral.before.endswith("(") and numeral.after.startswith(")")
         if not (_is_cardinal(numeral) or (is_enumerated and numeral.letters in self._enumerated)):
             return None
         self._last_was_regnal = False
         if _AFTER_NAME_AND_THE.search(numeral.before) or _ORDINAL_NOUN.match(numeral.after):
-            return self._say.ordinal(digits)
-        return self._say.year(digits) if 1100 <= numeral.number < 2100 else self._say.cardinal(digits)
+            return self._numbers.ordinal(digits)
+        return self._numbers.year(digits) if 1100 <= numeral.number < 2100 else self._numbers.cardinal(digits)
 
 
 def _is_regnal(numeral: Numeral) -> bool:
-    """Tell whether it follows the name of a ruler, or of someone who is named after his father."""
-    letters = numeral.letters
-    before = numeral.before
-    after = numeral.after
-    if numeral.number >= 40 or letters.islower():
+    """Tell whether a numeral follows the name of a ruler or of a namesake son, as in "Henry VIII"."""
+    if numeral.number >= 40 or numeral.letters.islower():
         return False
-    if not _AFTER_RULER.search(before):
-        return 1 < numeral.number < 5 and bool(_AFTER_PERSON.search(before)) and not _AFTER_SERIES.search(before)
-    if len(letters) > 1 or numeral.is_certain:
+    if not _AFTER_RULER.search(numeral.before):
+        return (
+            1 < numeral.number < 5
+            and bool(_AFTER_PERSON.search(numeral.before))
+            and not _AFTER_SERIES.search(numeral.before)
+        )
+    if len(numeral.letters) > 1 or numeral.is_certain:
         return True
-    if _FIRST_PERSON.match(after) or (_LETTER_IN_WORD.match(after) and not _COUNTED_NOUN.match(after)):
+    if _FIRST_PERSON.match(numeral.after) or (
+        _LETTER_IN_WORD.match(numeral.after) and not _COUNTED_NOUN.match(numeral.after)
+    ):
         return False
-    is_titled = _AFTER_TITLED.search(before)
-    if _INITIAL.match(after) and not (is_titled or NEW_SENTENCE.match(after.removeprefix("."))):
+    is_titled = _AFTER_TITLED.search(numeral.before)
+    if _INITIAL.match(numeral.after) and not (is_titled or NEW_SENTENCE.match(numeral.after.removeprefix("."))):
         return False  # James I. Smith
-    if letters != "I":
-        return letters == "V" or bool(_AFTER_TENTH.search(before))
-    if _NO_VERB.match(after):
+    if numeral.letters != "I":
+        return numeral.letters == "V" or bool(_AFTER_TENTH.search(numeral.before))
+    if _NO_VERB.match(numeral.after):
         return True
-    return bool(is_titled or (_AFTER_OPENING_RULER.search(before) and _PAST_VERB.match(after)))
+    return bool(is_titled or (_AFTER_OPENING_RULER.search(numeral.before) and _PAST_VERB.match(numeral.after)))
 
 
 def _is_cardinal(numeral: Numeral) -> bool:
-    letters = numeral.letters
-    before = numeral.before
-    after = numeral.after
+    """Tell whether letters are a Roman numeral that counts something, as in "Chapter IV"."""
     if numeral.is_certain or numeral.continues:
         return True
-    if letters in ("I", "i"):
+    if numeral.letters in ("I", "i"):
         return _is_first_of_series(numeral)
-    if len(letters) == 1 and _LETTER_IN_WORD.match(after) and not re.match(r"-[IVXivx]+\b", after):
+    if (
+        len(numeral.letters) == 1
+        and _LETTER_IN_WORD.match(numeral.after)
+        and not re.match(r"-[IVXivx]+\b", numeral.after)
+    ):
         return False
-    if _AFTER_LONG_SERIES.search(before):
-        return letters not in ("c", "l", "D", "M") and numeral.number < 200
+    if _AFTER_LONG_SERIES.search(numeral.before):
+        return numeral.letters not in ("c", "l", "D", "M") and numeral.number < 200
     if numeral.number >= 40:
-        return bool(re.fullmatch("XL|XC|L[IVX]+", letters) and _AFTER_PART_OF_A_BOOK.search(before))
-    if len(letters) > 1 and _AFTER_RULER.search(before.removesuffix("the ")):  # Henry the IV
-        return letters.isupper()
-    if series := _AFTER_SERIES.search(before):
-        return len(letters) > 1 or series[0][0].isupper() or series[1] in ("act", "scene", "book", "volume", "part")
-    if len(letters) == 1:  # Grand Theft Auto V, but not Anna Maria V. Smith
-        return letters == "V" and bool(_AFTER_TWO_NAMES.search(before)) and not _INITIAL.match(after)
-    if re.fullmatch(r"\W*", before) and re.match(r"[.)]|\s*\Z", after):  # a heading or an item
-        return letters != "XXX" or after.startswith(".")
-    if letters.islower():
-        return after.startswith(")")
-    return letters != "XXX" and bool(_AFTER_NAME.search(before)) and not _MEDICAL.match(after)
+        return bool(re.fullmatch("XL|XC|L[IVX]+", numeral.letters) and _AFTER_PART_OF_A_BOOK.search(numeral.before))
+    if len(numeral.letters) > 1 and _AFTER_RULER.search(numeral.before.removesuffix("the ")):  # Henry the IV
+        return numeral.letters.isupper()
+    if series := _AFTER_SERIES.search(numeral.before):
+        return (
+            len(numeral.letters) > 1
+            or series[0][0].isupper()
+            or series[1] in ("act", "scene", "book", "volume", "part")
+        )
+    if len(numeral.letters) == 1:  # Grand Theft Auto V, but not Anna Maria V. Smith
+        return (
+            numeral.letters == "V"
+            and bool(_AFTER_TWO_NAMES.search(numeral.before))
+            and not _INITIAL.match(numeral.after)
+        )
+    if re.fullmatch(r"\W*", numeral.before) and re.match(r"[.)]|\s*\Z", numeral.after):  # a heading or an item
+        return numeral.letters != "XXX" or numeral.after.startswith(".")
+    if numeral.letters.islower():
+        return numeral.after.startswith(")")
+    return numeral.letters != "XXX" and bool(_AFTER_NAME.search(numeral.before)) and not _MEDICAL.match(numeral.after)
 
 
 def _is_first_of_series(numeral: Numeral) -> bool:
-    """Tell "Part I" from "the part I played"."""
-    before = numeral.before
-    after = numeral.after
-    if re.match(r"(?:\s(?:and|or)\s|[-–])(?:II|ii)", after):
+    """Tell whether "I" is the numeral, as in "Part I", and not the pronoun, as in "the part I played"."""
+    if re.match(r"(?:\s(?:and|or)\s|[-–])(?:II|ii)", numeral.after):
         return True
-    series = _AFTER_SERIES.search(before)
-    if not series or _FIRST_PERSON.match(after):
+    series = _AFTER_SERIES.search(numeral.before)
+    if not series or _FIRST_PERSON.match(numeral.after):
         return False
-    if series[1].lower() in ("world war", "vatican") or _COUNTED_NOUN.match(after):
+    if series[1].lower() in ("world war", "vatican") or _COUNTED_NOUN.match(numeral.after):
         return True
-    if _AFTER_DETERMINER.search(before):
-        return series[0][0].isupper() and bool(_NO_VERB.match(after))
+    if _AFTER_DETERMINER.search(numeral.before):
+        return series[0][0].isupper() and bool(_NO_VERB.match(numeral.after))
     if series[1] in ("Mark", "Rocky"):  # They are also people.
-        return bool(_NO_VERB.match(after))
-    return series[0][0].isupper() or bool(_NO_VERB.match(after))
+        return bool(_NO_VERB.match(numeral.after))
+    return series[0][0].isupper() or bool(_NO_VERB.match(numeral.after))

@@ -1,22 +1,21 @@
 # ruff: noqa: RUF001
-"""Roman numerals in other European languages, where they mostly number rulers, centuries and a book's parts."""
+"""Write out Roman numerals in European languages other than English, mostly for rulers, centuries and chapters."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from dstts.text.numbers import Numbers
+from dstts.text.numbers import Numbers, feminine_ordinal
 from dstts.text.roman.numeral import Numeral
 
 
 class Usage(NamedTuple):
-    """Each field is a pattern of whole words. Those for women's names and feminine nouns decide an ordinal's gender."""
+    """Hold one language's patterns for the words that show a Roman numeral, and that decide an ordinal's gender."""
 
     kings: str
     queens: str
-    series: str  # what a numeral follows
-    nouns: str  # what follows a numeral, which is an ordinal there
-    joiners: str
+    series: str  # A numeral follows these words.
+    nouns: str  # A numeral before these words is an ordinal.
+    joiners: str  # These words join the numerals of a list or a range.
     feminine: str = "(?!)"
 
 
@@ -91,10 +90,10 @@ USAGES = {
         "глава|книга|сцена|часть",
     ),
 }
-# Names take the endings of their cases.
+# In these languages, a name has an ending for its grammatical case.
 _NAME_ENDINGS = {"de": "s?", "pl": "(?:a|owi|em)?", "ru": "(?:ий|ией|ии|ию|ия|ем|ом|ой|[аейуыюя])?"}
 _ORDINAL_SUFFIXES = {"fr": "er?|ème|[èe]?re", "nl": "e", "es": r"\.?[ºª]", "pt": r"\.?[ºª]", "it": "[ºª°]"}
-# The cases that a noun's ending shows, in num2words's letters.
+# These map a Russian noun's ending to num2words's letter for its grammatical case.
 _RUSSIAN_CASES = {
     "ом": "i",
     "ем": "i",
@@ -115,29 +114,30 @@ _GERMAN_ACCUSATIVE = re.compile(r"\b(?:für|gegen|durch|ohne|um)(?: [A-ZÄÖÜ]\
 
 
 class Reader:
-    """Reads the numerals of one text."""
+    """Read the Roman numerals of a text in one of the languages in USAGES."""
 
-    def __init__(self, say: Numbers) -> None:
-        self._say = say
-        self._code = say.code
-        self._usage = USAGES[say.code]
+    def __init__(self, numbers: Numbers) -> None:
+        self._numbers = numbers
+        self._code = numbers.code
+        self._usage = USAGES[numbers.code]
 
     def read(self, numeral: Numeral) -> str | None:
-        """Return the numeral's words, or digits that the later rules read, or None if it is no numeral."""
-        usage = self._usage
+        """Return a numeral in words, or in digits to be spelt out later, or None if its letters are not a numeral."""
         # In "XIX и XX веках" both numerals belong to the noun.
-        joined = rf"(?:\.?(?: (?:{usage.joiners}) |[-–])[IVX]+)?"
-        noun = re.match(rf"{joined}\.?\s((?i:{usage.nouns}))\b", numeral.after)
+        joined = rf"(?:\.?(?: (?:{self._usage.joiners}) |[-–])[IVX]+)?"
+        noun = re.match(rf"{joined}\.?\s((?i:{self._usage.nouns}))\b", numeral.after)
         if numeral.suffix:
             return self._with_suffix(numeral, has_noun=bool(noun))
         is_small = numeral.number < 40 and numeral.letters.isupper()
         ending = _NAME_ENDINGS.get(self._code, "")
-        ruler = re.search(rf"\b(?i:(?:{usage.kings}|(?P<queen>{usage.queens}))({ending}))\s\Z", numeral.before)
+        ruler = re.search(
+            rf"\b(?i:(?:{self._usage.kings}|(?P<queen>{self._usage.queens}))({ending}))\s\Z", numeral.before
+        )
         if ruler and is_small and not self._is_initial(numeral):
             return self._regnal(numeral, is_queen=bool(ruler["queen"]), ending=ruler[2].lower())
         if noun and is_small and not self._is_word(numeral):
             return self._before_noun(numeral, noun[1])
-        series = re.search(rf"\b((?i:{usage.series}))\s\Z", numeral.before)
+        series = re.search(rf"\b((?i:{self._usage.series}))\s\Z", numeral.before)
         is_numbered = series and (is_small or (len(numeral.letters) > 1 and numeral.letters not in ("vi", "li", "ci")))
         if is_numbered and series and numeral.number < 200:
             return self._after_noun(numeral, series[1])
@@ -147,11 +147,11 @@ class Reader:
         return None
 
     def _is_initial(self, numeral: Numeral) -> bool:
-        """Tell "Juan V. Gómez" from a king. In German a king has the stop too."""
+        """Tell whether a letter is a middle initial, as in "Juan V. Gómez". A German king's numeral has a stop too."""
         return len(numeral.letters) == 1 and self._code != "de" and bool(re.match(r"\. [A-ZÀ-Þ]\w{3}", numeral.after))
 
     def _is_word(self, numeral: Numeral) -> bool:
-        """At the start of a sentence, `I` is Polish for "and", and an Italian article."""
+        """Tell whether `I` opens a sentence as a word: the Polish "and", or the Italian plural article."""
         opens = not numeral.before.strip() or numeral.before.rstrip()[-1] in ".!?"
         return numeral.letters == "I" and opens and self._code in ("pl", "it") and not numeral.after.startswith(" wojn")
 
@@ -163,10 +163,9 @@ class Reader:
         return f"{numeral.number}{numeral.suffix.replace('°', 'º')}" if has_noun or is_first or is_plain else None
 
     def _regnal(self, numeral: Numeral, is_queen: bool, ending: str) -> str:
-        number = numeral.number
-        if (self._code == "fr" and number > 1) or (self._code in ("es", "pt") and number > 10):
-            return self._say.cardinal(str(number))
-        ordinal = self._ordinal(number, is_queen, ending)
+        if (self._code == "fr" and numeral.number > 1) or (self._code in ("es", "pt") and numeral.number > 10):
+            return self._numbers.cardinal(str(numeral.number))
+        ordinal = self._ordinal(numeral.number, is_queen, ending)
         if self._code == "nl":
             return f"de {ordinal}"
         if self._code != "de":
@@ -199,20 +198,20 @@ class Reader:
     def _after_noun(self, numeral: Numeral, noun: str) -> str:
         is_ordinal = self._code in ("it", "pl", "ru") and (noun or numeral.continues) and numeral.number < 200
         if not is_ordinal:
-            return self._say.cardinal(str(numeral.number))
+            return self._numbers.cardinal(str(numeral.number))
         return self._ordinal(numeral.number, bool(re.fullmatch(self._usage.feminine, noun, re.IGNORECASE)), "")
 
     def _ordinal(self, number: int, is_feminine: bool, ending: str) -> str:
-        """Return the ordinal that agrees with a noun of this gender and with this ending."""
+        """Return an ordinal in words, inflected to agree with a noun of the given gender and case ending."""
         if self._code == "ru":
-            cases: Mapping[str, str] = _RUSSIAN_FEMININE_CASES if is_feminine else _RUSSIAN_CASES
+            cases = _RUSSIAN_FEMININE_CASES if is_feminine else _RUSSIAN_CASES
             case = cases.get(ending[-2:]) or cases.get(ending[-1:], "n")
-            return self._say.ordinal(str(number), gender="f" if is_feminine else "m", case=case) or str(number)
-        words = self._say.ordinal(str(number)) or str(number)
+            return self._numbers.ordinal(str(number), gender="f" if is_feminine else "m", case=case) or str(number)
+        words = self._numbers.ordinal(str(number)) or str(number)
         if self._code == "pl":
             return " ".join(_polish_adjective(word, is_feminine, ending) for word in words.split())
         if is_feminine and self._code in ("es", "fr", "it", "pt"):
-            return re.sub(r"o\b", "a", words).replace("premier", "première")
+            return feminine_ordinal(words)
         return words
 
 

@@ -1,5 +1,5 @@
 # ruff: noqa: RUF001
-"""Parsing a Roman numeral, and finding the candidates in a text."""
+"""Parse Roman numerals, and find the sequences of letters in a text that could be one."""
 
 import re
 import unicodedata
@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 _LETTERS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _WELL_FORMED = re.compile("(?=.)M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})")
-_TITLES = "mister|missus|miz|doctor|saint"  # Written out by now, they have no capital even where a sentence starts.
+_TITLES = (
+    "mister|missus|miz|doctor|saint"  # These were expanded earlier, so they lack a capital even at a sentence's start.
+)
 # Older books, and German, put a stop after a numeral in the middle of a sentence: "Charles II. was".
 INNER_STOP = rf"\.(?=[,;:]|['’]s\b|\s(?!{_TITLES})[a-zà-ÿ]|\s(?:Jahrh|Weltkrieg|Kapitel\b|Buch\b|Akt\b|Teil\b))"
 _CANDIDATE = re.compile(
@@ -18,18 +20,18 @@ _CANDIDATE = re.compile(
     r"(?P<suffix>th|[nr]d|er?|ème|[èe]?re|\.?[ºª°])?(?![\w&>|\]])"
     rf"(?P<stop>{INNER_STOP})?"
 )
-_CONTEXT = 60  # characters on each side. A fixed window keeps the time linear.
-# Well-formed numerals that are more often a word, a size or an abbreviation.
+_CONTEXT = 60  # The context is this many characters on each side. A fixed window keeps the time linear.
+# These valid numerals are more often a word, a size or an abbreviation.
 _ALSO_WORDS = re.compile("(?i:.|iv|xxx?|[ivx]*[lcdm].{0,2}|mmxx)|vi|xi")
 _LONG_BUT_PLAIN = re.compile("(?i:XL[IV]+|L[VX]I+|LXV)")
 
 
 class Numeral(NamedTuple):
-    """Letters that may be a Roman numeral, with the text around them."""
+    """Hold letters that may be a Roman numeral, with their value and the text around them."""
 
     letters: str
     number: int
-    suffix: str  # of an ordinal, as in XIXe
+    suffix: str  # This is an ordinal's suffix, as in XIXe.
     before: str
     after: str
     is_certain: bool  # The letters alone show that it is a numeral.
@@ -48,7 +50,7 @@ def value(text: str) -> int | None:
 
 
 def replace_numerals(text: str, read: Callable[[Numeral], str | None], joiners: str, to: str) -> str:
-    """Replace each candidate for which `read` has words.
+    """Replace each possible Roman numeral in a text by the words that `read` returns, unless it returns None.
 
     `joiners` is a pattern for the words between the numerals of a list, and `to` replaces the dash of a range.
     """

@@ -7,8 +7,7 @@ from pathlib import Path
 from dstts import files
 from dstts.api.family import quoted
 from dstts.synthesis import load
-from dstts.tools.demo import piper
-from dstts.tools.demo.training import default_ranks, say, with_what_is_available
+from dstts.tools.demo import piper, training
 from dstts.tools.tune import EXPORT, tune
 from dstts.tools.tune.dataset import Options
 
@@ -39,18 +38,26 @@ def run_demo(
     base = base or BASE
     settings = [*_SETTINGS, f"seed={seed}"]
     if not data:
-        say(f"making recordings. Without --data they are synthetic: Piper's voice {piper.VOICE} reads them")
+        training.say(f"making recordings. Without --data they are synthetic: Piper's voice {piper.VOICE} reads them")
         texts = files.read_lines(Path(__file__).with_name("sentences.txt"))
         for name, sentences in {"recordings": texts[:-HELD_OUT], "held-out": texts[-HELD_OUT:]}.items():
             if not (out / name).exists():
                 piper.write_recordings(out / name, sentences, seed)
         data = out / "recordings"
-        settings = [*settings, f"data.eval={quoted(str(out / 'held-out'))}"]
+        settings.append(f"data.eval={quoted(str(out / 'held-out'))}")
     options = Options(language=language)
-    status = tune([data], base, out, options, ranks or default_ranks(), [*settings, *overrides], with_what_is_available)
+    status = tune(
+        [data],
+        base,
+        out,
+        options,
+        ranks or training.default_ranks(),
+        [*settings, *overrides],
+        training.with_what_is_available,
+    )
     if status:
         return status
     for name, model in {"before": base, "after": str(out / EXPORT)}.items():
         load(model).speak(SENTENCE, language="en").save(out / f"{name}.wav", overwrite=True)
-    say(f"done in {time.monotonic() - started:.0f} s. Compare {out / 'before.wav'} with {out / 'after.wav'}")
+    training.say(f"done in {time.monotonic() - started:.0f} s. Compare {out / 'before.wav'} with {out / 'after.wav'}")
     return 0

@@ -24,15 +24,11 @@ from dstts.config.schema import Config
 from dstts.config.source import ConfigSource
 from dstts.console import Console, format_table
 from dstts.errors import UserError
-from dstts.evaluation import records
-from dstts.evaluation.report import REPORT
+from dstts.evaluation import records, report
 from dstts.evaluation.summary import summary_table
 from dstts.run.config import resolve_config
 from dstts.run.launch import launch_ranks
-from dstts.storage import run_lock
-from dstts.storage.checkpoint import Step, best_or_newest, find_checkpoint
-from dstts.storage.export import CONFIG, is_run
-from dstts.storage.run_folder import require_ours
+from dstts.storage import checkpoint, export, run_folder, run_lock
 from dstts.text.languages import language_code
 from dstts.text.lexicon import Lexicon
 from dstts.tools.export import export_run
@@ -42,8 +38,7 @@ from dstts.tools.tune import run_config
 from dstts.tools.tune.dataset import Options, TunedDataset
 from dstts.tools.tune.recordings import find_recordings
 from dstts.tools.tune_rank import FINISHED
-from dstts.trainer.cluster.placement import training_gpus
-from dstts.trainer.cluster.stopping import COMMAND, Stopped
+from dstts.trainer.cluster import placement, stopping
 
 RUN_CONFIG = "run.yaml"
 EXPORT = "export"
@@ -69,7 +64,7 @@ def tune(
     base = located(base)
     options = _validated(options)
     Lexicon.of(lexicon)  # This reports a mistake in the lexicon before the slow work starts.
-    training_gpus()  # This reports a GPU driver that is too old before the slow work starts.
+    placement.training_gpus()  # This reports a GPU driver that is too old before the slow work starts.
     _check_paths(out, recordings, base)
     with files.writing(out):
         out.mkdir(parents=True, exist_ok=True)
@@ -85,7 +80,7 @@ def tune(
                 run_config.lower_held_out(path, dataset, console)
                 run_config.extend(path, run_config.for_repeated_phases(path, overrides), console)
                 overrides = adapt(path, run_config.for_repeated_phases(path, overrides))
-        except Stopped as stopped:
+        except stopping.Stopped as stopped:
             console.say(str(stopped))
             return STOPPED
         gc.collect()
@@ -123,7 +118,7 @@ def _stoppable(out: Path, console: Console) -> Iterator[None]:
 
     def raise_if_stopped() -> None:
         if (out / run_lock.STOP_FILE).exists():
-            raise Stopped(COMMAND, "The recordings that are transcribed are kept.")
+            raise stopping.Stopped(stopping.COMMAND, "The recordings that are transcribed are kept.")
 
     with run_lock.owning(out):
         console.on_progress = raise_if_stopped
@@ -152,8 +147,10 @@ def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
         if path.resolve() == out.resolve() or path.resolve().is_relative_to(out.resolve() / TUNED_DATASET):
             raise UserError(f"{path} is where the voice and its dataset go. Give the recordings, and another --out.")
     if not (out / TUNED).exists():
-        require_ours(out)
-        if is_run(out) or any((out / name).exists() for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, CONFIG)):
+        run_folder.require_ours(out)
+        if export.is_run(out) or any(
+            (out / name).exists() for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, export.CONFIG)
+        ):
             raise UserError(
                 f"{out} holds a model, a run or a dataset that `dstts tune` did not make. Choose another --out."
             )
@@ -161,17 +158,17 @@ def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
         earlier = ConfigSource(out / RUN_CONFIG).section("model").get("base")
         if earlier and located(earlier) != base and (Path(earlier).exists() or not Path(earlier).is_absolute()):
             raise UserError(f"{out / RUN_CONFIG} has the base {earlier}. Give that, or choose another --out.")
-    elif is_run(Path(base)):
+    elif export.is_run(Path(base)):
         raise UserError(f"--base: {base} is a dstts run. Give its export.")
     else:
         require_family(base)
 
 
-def _step_to_export(run_dir: Path) -> Step:
+def _step_to_export(run_dir: Path) -> checkpoint.Step:
     """Choose the best checkpoint, or the newest if the training clips have changed since the best was saved."""
-    if best_or_newest(run_dir) is None:
+    if checkpoint.best_or_newest(run_dir) is None:
         return None
-    best, newest = (find_checkpoint(run_dir, step)[0].manifest for step in ("best", None))
+    best, newest = (checkpoint.find_checkpoint(run_dir, step)[0].manifest for step in ("best", None))
     return "best" if (best.dataset, best.audio) == (newest.dataset, newest.audio) else None
 
 
@@ -187,7 +184,7 @@ def _conclude(config: Config, out: Path, console: Console) -> None:
         console.say(format_table(summary_table(evaluations)))
     console.say(f"To improve it, correct {out / TUNED_DATASET / LIST} or add recordings, and run this again.")
     # The export of a voice-cloning model may have no voices, since their reference clips stay in the run.
-    model = out / EXPORT if files.read_json(out / EXPORT / CONFIG).get("voices") else config.run_dir
+    model = out / EXPORT if files.read_json(out / EXPORT / export.CONFIG).get("voices") else config.run_dir
     console.say(f"Try: dstts speak {shlex.quote(str(model))} --text 'Hello there.' --out hello.wav")
     if config.report:
-        console.say(f"Scores, curves and samples: {config.run_dir / REPORT}")
+        console.say(f"Scores, curves and samples: {config.run_dir / report.REPORT}")

@@ -22,10 +22,9 @@ from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
 from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
 from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcribe, write_clip
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
-from dstts.tools.tune.csv_list import plain_text
+from dstts.tools.tune import csv_list, transcripts
 from dstts.tools.tune.matching import InputRecording
 from dstts.tools.tune.state import Cells, Clip, ClipRecipe, Cue, Gap
-from dstts.tools.tune.transcripts import split_transcript
 
 MAX_UNCUT_SECONDS = 15  # Every model family can train on a clip of this length.
 _LANGUAGE_SAMPLES = 3  # The language is detected from this many windows of audio.
@@ -166,7 +165,7 @@ class ClipMaker:
 
         heard = clips_among(pieces)
         transcript = " ".join(cue.text for cue in recipe.cues)
-        texts = split_transcript(transcript, [piece.text for piece in heard], recipe.language)
+        texts = transcripts.split_transcript(transcript, [piece.text for piece in heard], recipe.language)
         if transcript and not all(texts):
             self.console.warn(
                 f"{texts.count(None)} of the {len(heard)} clips of {path} are not found in its transcript, and have "
@@ -212,7 +211,7 @@ def _clip(piece: Piece, folder: Path, recipe: ClipRecipe, cue: int, by_whisper: 
         file=f"{folder.name}/{piece.name}",
         start=piece.span.start,
         end=piece.span.end,
-        cells=Cells(plain_text(piece.text), plain_text(speaker), language or recipe.language),
+        cells=Cells(csv_list.plain_text(piece.text), csv_list.plain_text(speaker), language or recipe.language),
         by_whisper=by_whisper,
         checksum="",
     )

@@ -13,11 +13,9 @@ from pathlib import Path
 from dstts import files
 from dstts.config.data import Source
 from dstts.console import Console
-from dstts.data.readers import open_dataset
+from dstts.data.readers import delimited, open_dataset, spreadsheets
 from dstts.data.readers.columns import columns_by_name
-from dstts.data.readers.delimited import SEPARATORS, Dialect
 from dstts.data.readers.rows import ListFile, Row
-from dstts.data.readers.spreadsheets import line_restorer
 from dstts.data.spreadsheet import escape_cell
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
@@ -110,7 +108,7 @@ class CsvList:
             text = self._original.decode(code_page) if code_page else files.read_text(self.path)
         lines = io.StringIO(text, newline="").readlines()
         bare = [without_invisible(line).strip("\r\n") for line in lines]
-        restored = list(map(line_restorer(list(filter(None, bare))), bare))
+        restored = list(map(spreadsheets.line_restorer(list(filter(None, bare))), bare))
         if restored != bare:  # A spreadsheet saved the list without recognising its separator.
             lines = [f"{line}\n" for line in restored]
         has_header = self._find_header(restored)
@@ -141,8 +139,8 @@ class CsvList:
     def _find_header(self, lines: Sequence[str]) -> bool:
         """Take the columns and the separator from the header line, and tell whether the list has one."""
         for line in lines:
-            for separator in SEPARATORS:
-                header = Dialect(separator).split(line)
+            for separator in delimited.SEPARATORS:
+                header = delimited.Dialect(separator).split(line)
                 if {"audio", "text"} <= columns_by_name(header, {}).keys():
                     self._header = header
                     self._separator = separator
@@ -192,7 +190,7 @@ class CsvList:
         self._lines[entry.line] = self._join(row)
 
     def _split(self, line: str) -> list[str]:
-        return Dialect(self._separator).split(line.strip("\r\n"))
+        return delimited.Dialect(self._separator).split(line.strip("\r\n"))
 
     def _join(self, cells: Iterable[str]) -> str:
         return self._separator.join(_quoted(cell, self._separator) for cell in cells) + self._newline
@@ -232,7 +230,7 @@ def _join_wrapped(lines: list[str], first: int, width: int, separator: str) -> s
     for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
         whole += lines[last]
         if '"' in lines[last]:
-            if whole.count('"') % 2 == 0 and len(Dialect(separator).split(whole.strip("\r\n"))) == width:
+            if whole.count('"') % 2 == 0 and len(delimited.Dialect(separator).split(whole.strip("\r\n"))) == width:
                 lines[first : last + 1] = [whole, *[""] * (last - first)]
             break
     return lines[first]

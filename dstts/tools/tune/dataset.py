@@ -17,9 +17,8 @@ from dstts.errors import UserError, some
 from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
-from dstts.tools.tune import derived, journal, matching, merging, migration, speakers, summary, transcripts
+from dstts.tools.tune import csv_list, derived, journal, matching, merging, migration, speakers, summary, transcripts
 from dstts.tools.tune.clips import ClipMaker, PendingClips, UnreadableRecording, is_cut_at_pauses, needs_whisper
-from dstts.tools.tune.csv_list import plain_text
 from dstts.tools.tune.lists import Lists
 from dstts.tools.tune.recordings import Scan
 from dstts.tools.tune.state import INCOMING, Clip, ClipProblem, ClipRecipe, Gap, Record
@@ -200,7 +199,9 @@ class TunedDataset:
     def _apply_labels(self, inputs: Sequence[matching.InputRecording], new_clips: Sequence[Clip]) -> None:
         """Keep the transcripts' speaker labels on the new clips if they name several people, and else clear them."""
         wanted = self._options.speaker
-        labels = list(dict.fromkeys(plain_text(name) for recording in inputs for name, _ in recording.labels if name))
+        labels = list(
+            dict.fromkeys(csv_list.plain_text(name) for recording in inputs for name, _ in recording.labels if name)
+        )
         usual = labels[0] if len(labels) == 1 else self._out.name
         self.state.speaker = self.state.speaker or speaker_name(wanted or usual)
         keeps_labels = len(labels) > 1 and (not wanted or wanted.casefold() in map(str.casefold, labels))

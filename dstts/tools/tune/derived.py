@@ -31,23 +31,21 @@ def attach_segments(scan: Scan) -> None:
         path = excerpt.whole.path
         if excerpt.cue.end is None and (stamp := stamped(path.stem)):
             groups[path.parent, stamp[0]].append((excerpt, stamp[1]))
-        elif not excerpt.whole.embedded:
-            same_name = by_name[free_name(path.stem, ())]
-            if excerpt.whole not in same_name:
-                same_name.append(excerpt.whole)
+        elif not excerpt.whole.embedded and excerpt.whole not in by_name[free_name(path.stem, ())]:
+            by_name[free_name(path.stem, ())].append(excerpt.whole)
 
     absorbed: set[Path] = set()
     lines = []
     for (_, name), clips in groups.items():
-        listed = [(excerpt, start) for excerpt, start in clips if excerpt.text]
+        listed = [(excerpt, start) for excerpt, start in clips if excerpt.cue.text]
         whole = next((audio for audio in by_name[name] if listed and _contains(audio, listed)), None)
         if whole:
             absorbed |= {whole.path, *(excerpt.whole.path for excerpt, _ in clips)}
             for excerpt, start in listed:
-                cue = Cue(excerpt.text, round(start, 3), round(start + excerpt.audio.seconds, 3))
+                cue = Cue(excerpt.cue.text, round(start, 3), round(start + excerpt.audio.seconds, 3))
                 lines.append(replace(excerpt, whole=whole, cue=cue))
         elif listed:
-            deleted = [excerpt.whole for excerpt, _ in clips if not excerpt.text]
+            deleted = [excerpt.whole for excerpt, _ in clips if not excerpt.cue.text]
             absorbed |= {audio.path for audio in deleted}
             scan.unusable += [Gap(f"{audio.path}: its row was deleted.", audio.seconds) for audio in deleted]
     scan.excerpts = [excerpt for excerpt in scan.excerpts if excerpt.whole.path not in absorbed] + lines

@@ -74,7 +74,7 @@ def identify(scan: Scan, state: State, out: Path, console: Console) -> list[Inpu
                 known.sound = sound
             place = os.fsencode(os.path.relpath(audio.path, out)).decode(errors="replace") + row  # It must be UTF-8.
             record = Record(place=place, checksum=checksum, sound=sound, seconds=seconds)
-            transcribed = {part.cue[1:]: part for part in reversed(parts) if part.text}
+            transcribed = {part.cue[1:]: part for part in reversed(parts) if part.cue.text}
             by_sound[sound].append(
                 InputRecording(audio, sorted(transcribed.values(), key=lambda part: part.cue.start), record)
             )
@@ -194,12 +194,12 @@ class _Search:
         clips = [clip for clip in unfound if (self._dataset / clip.file).exists()]
         if not clips:
             return
-        signals = [(self._read_clip(clip.file), clip.start) for clip in clips]
+        clip_signals = [(self._read_clip(clip.file), clip.start) for clip in clips]
         try:
-            recording = low_band(recording.audio)
+            signal = low_band(recording.audio)
         except UserError:  # Cutting the recording will fail in the same way, and report the error.
             return
-        for clip, start in zip(clips, locate(signals, recording), strict=True):
+        for clip, start in zip(clips, locate(clip_signals, signal), strict=True):
             if start is not None:
                 recording.located[clip.file] = start
                 self.found.add(clip.file)

@@ -26,7 +26,9 @@ def merge(recording: InputRecording, new_clips: Sequence[Clip], unlocated: Seque
     predecessors = _match_clips(new_clips, record.clips, unlocated)
     matched = {id(old) for old in predecessors.values()}
     edited = []
-    for old in (old for old in record.clips if id(old) not in matched):
+    for old in record.clips:
+        if id(old) in matched:
+            continue
         if lists.is_edited(old):
             edited.append(old)
         else:

@@ -12,6 +12,7 @@ from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.errors import UserError
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import one_cell, stamped
+from dstts.tools.tune import validation
 from dstts.tools.tune.journal import begin
 from dstts.tools.tune.state import (
     FORMAT,
@@ -26,7 +27,6 @@ from dstts.tools.tune.state import (
     Record,
     State,
 )
-from dstts.tools.tune.validation import held_out_fraction
 
 _TIME_RANGE = re.compile(r", ([\d.]+) to ([\d.]+) s$")
 
@@ -91,7 +91,7 @@ def _migrate(old: _Version1, out: Path) -> State:
     # Version 1 did not record --speaker, so any of the names may have come from it.
     state.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in state.clips))
     if state.clips:
-        state.held_out = held_out_fraction([clip.file for clip in state.clips])
+        state.held_out = validation.held_out_fraction([clip.file for clip in state.clips])
     begin(state, journal, out)  # Applying the journal also converts the list to CSV.
     return state
 

@@ -17,12 +17,7 @@ from dstts.config.relocation import TUNED, TUNED_DATASET, is_tuned_dataset
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.data.listing import Listing, read_opened
 from dstts.data.measures import Progress
-from dstts.data.readers import OpenDataset, open_dataset
-from dstts.data.readers.discovery import discover
-from dstts.data.readers.hub import download
-from dstts.data.readers.locator import audio_ending, walk
-from dstts.data.readers.sidecar import BY_FOLDER, Pairs, pair_up, read_sidecars, unpaired_texts
-from dstts.data.readers.tables import is_table
+from dstts.data.readers import OpenDataset, discovery, hub, locator, open_dataset, sidecar, tables
 from dstts.errors import UserError, some
 from dstts.tools.tune.state import Cue, Gap
 
@@ -48,10 +43,6 @@ class Excerpt:
     speaker: str = ""
     language: str = ""
 
-    @property
-    def text(self) -> str:
-        return self.cue.text
-
 
 @dataclass
 class Scan:
@@ -73,7 +64,7 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
     for path in dict.fromkeys(local):
         if path.is_dir() and not is_tuned_dataset(path):
             folders.append(path)
-        elif audio_ending(path.name):
+        elif locator.audio_ending(path.name):
             audio_names.setdefault(path.parent, []).append(path.name)
         else:
             others.append(path)
@@ -89,16 +80,18 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
     return finder.scan
 
 
-def _with_texts(folder: Path, names: Sequence[str]) -> Pairs:
+def _with_texts(folder: Path, names: Sequence[str]) -> sidecar.Pairs:
     """Pair the named recordings in a folder with the text files beside them."""
     with files.reading(folder):
         return _without_unpaired_texts(
-            pair_up([*names, *(p.name for p in folder.iterdir() if not audio_ending(p.name))])
+            sidecar.pair_up([*names, *(p.name for p in folder.iterdir() if not locator.audio_ending(p.name))])
         )
 
 
-def _without_unpaired_texts(pairs: Pairs) -> Pairs:
-    return Pairs(pairs.format, pairs.audio, {key: pairs.texts[key] for key, _ in pairs.audio if key in pairs.texts})
+def _without_unpaired_texts(pairs: sidecar.Pairs) -> sidecar.Pairs:
+    return sidecar.Pairs(
+        pairs.format, pairs.audio, {key: pairs.texts[key] for key, _ in pairs.audio if key in pairs.texts}
+    )
 
 
 def _voice_folders_in(folder: Path) -> Iterator[Path]:
@@ -109,26 +102,26 @@ def _voice_folders_in(folder: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
+@dataclass
 class _Finder:
     """Collect excerpts from lists, folders and Hub datasets, and skip any audio file that was already added."""
 
-    def __init__(self, language: str | None, cache: Path, progress: Progress) -> None:
-        self.scan = Scan()
-        self._language = language
-        self._cache = cache
-        self._progress = progress
-        self._seen: set[Path] = set()
+    language: str | None
+    cache_folder: Path
+    progress: Progress
+    seen: set[Path] = field(default_factory=set)
+    scan: Scan = field(default_factory=Scan)
 
     def add_list(self, path: Path) -> None:
         source = Source(path=path)
-        self._add_listing(self._read(open_dataset(source, self._language or "en"), source), listed=True)
+        self._add_listing(self._read(open_dataset(source, self.language or "en"), source), listed=True)
 
     def add_from_hub(self, hub_id: Path) -> None:
-        folder, paths = download(hub_id)
-        if any(is_table(path) or _SURELY_A_LIST.search(path) for path in paths):
+        folder, paths = hub.download(hub_id)
+        if any(tables.is_table(path) or _SURELY_A_LIST.search(path) for path in paths):
             self.add_list(hub_id)
         else:
-            self.add_pairs(folder, _without_unpaired_texts(pair_up(paths)))
+            self.add_pairs(folder, _without_unpaired_texts(sidecar.pair_up(paths)))
 
     def add_folder(self, folder: Path) -> None:
         if (folder / TUNED).exists():
@@ -139,9 +132,9 @@ class _Finder:
                 )
             return
         with files.reading(folder):
-            paths = sorted(walk(folder))
+            paths = sorted(locator.walk(folder))
         for path in paths:
-            if not audio_ending(path) and not _DOCUMENT.search(path):
+            if not locator.audio_ending(path) and not _DOCUMENT.search(path):
                 self.scan.unusable.append(Gap(f"{folder / path}: its ending is not that of a recording.", 0))
         self._add_files(folder, paths)
         for voice in _voice_folders_in(folder):
@@ -149,17 +142,17 @@ class _Finder:
 
     def _add_voice_folder(self, voice: Path) -> bool:
         """Add the user's recordings inside an output folder of `dstts tune`, and tell whether there are any."""
-        user_files = [path for path in sorted(walk(voice)) if not _WRITTEN_BY_TUNE.match(path)]
+        user_files = [path for path in sorted(locator.walk(voice)) if not _WRITTEN_BY_TUNE.match(path)]
         for name in user_files:
             if name.lower() in ("metadata.csv", "metadata.tsv", "metadata.txt"):
                 self.add_list(voice / name)
-        self.add_pairs(voice, _without_unpaired_texts(pair_up(user_files)))
-        return any(map(audio_ending, user_files))
+        self.add_pairs(voice, _without_unpaired_texts(sidecar.pair_up(user_files)))
+        return any(map(locator.audio_ending, user_files))
 
     def _add_files(self, folder: Path, paths: Sequence[str]) -> None:
-        pairs = pair_up(paths)
+        pairs = sidecar.pair_up(paths)
         try:
-            contents = discover(folder, None)
+            contents = discovery.discover(folder, None)
             if contents.lists:
                 self.add_list(folder)
         except UserError:
@@ -167,7 +160,7 @@ class _Finder:
             if any(map(_SURELY_A_LIST.search, paths)):
                 raise
             contents = None
-        if not (contents and contents.lists) and (strays := unpaired_texts(pairs)):
+        if not (contents and contents.lists) and (strays := sidecar.unpaired_texts(pairs)):
             named = some([pairs.texts[key] for key in strays], 3)
             warnings.warn(f"no recording in {folder} has the name of {named}, so that is not read.", stacklevel=1)
         if contents and contents.notes:
@@ -176,34 +169,34 @@ class _Finder:
         else:
             self.add_pairs(folder, _without_unpaired_texts(pairs))
 
-    def add_pairs(self, folder: Path, pairs: Pairs) -> None:
+    def add_pairs(self, folder: Path, pairs: sidecar.Pairs) -> None:
         unseen = set(self._unseen(folder, pairs))
         described = [(key, path) for key, path in pairs.audio if key in pairs.texts and folder / path in unseen]
         if described:
             source = Source(path=folder)
-            paired = _without_unpaired_texts(Pairs(pairs.format, described, pairs.texts))
-            sidecars = read_sidecars(folder, paired, source, self._language or "en", cuts=True)
+            paired = _without_unpaired_texts(sidecar.Pairs(pairs.format, described, pairs.texts))
+            sidecars = sidecar.read_sidecars(folder, paired, source, self.language or "en", cuts=True)
             self._add_listing(self._read(OpenDataset(folder, folder, [sidecars], []), source), listed=False)
         for path in self._unseen(folder, pairs):
             self._add_untranscribed(path)
 
-    def _unseen(self, folder: Path, pairs: Pairs) -> Iterator[Path]:
-        return (folder / path for _, path in pairs.audio if (folder / path).resolve() not in self._seen)
+    def _unseen(self, folder: Path, pairs: sidecar.Pairs) -> Iterator[Path]:
+        return (folder / path for _, path in pairs.audio if (folder / path).resolve() not in self.seen)
 
     def _read(self, opened: OpenDataset, source: Source) -> Listing:
         opened = replace(opened, lists_all=False)  # Unlisted recordings are used too, so nothing may warn of them.
-        return read_opened(opened, source, _UNSTATED, cache=self._cache, progress=self._progress, longest=math.inf)
+        return read_opened(opened, source, _UNSTATED, cache=self.cache_folder, progress=self.progress, longest=math.inf)
 
     def _add_listing(self, listing: Listing, listed: bool) -> None:
         for note in listing.notes:
             warnings.warn(note, stacklevel=1)
-        names_speakers = listing.mapping.get("speaker", BY_FOLDER) != BY_FOLDER
+        names_speakers = listing.mapping.get("speaker", sidecar.BY_FOLDER) != sidecar.BY_FOLDER
         resolved = cache(Path.resolve)
         opened = cache(self._open_or_report)
-        new = [clip for clip in listing.clips if resolved(clip.audio.path) not in self._seen]
+        new = [clip for clip in listing.clips if resolved(clip.audio.path) not in self.seen]
         for clip in new:
             audio = clip.audio
-            self._seen.add(resolved(audio.path))
+            self.seen.add(resolved(audio.path))
             whole = replace(audio, offset=0.0) if audio.embedded else opened(audio.path)
             if whole is None:
                 continue
@@ -220,7 +213,7 @@ class _Finder:
             )
 
     def _add_untranscribed(self, path: Path, problem: str = "") -> None:
-        self._seen.add(path.resolve())
+        self.seen.add(path.resolve())
         audio = self._open_or_report(path)
         if audio and problem:
             self.scan.unusable.append(Gap(f"{path}: {problem}", audio.seconds))

@@ -21,8 +21,7 @@ from dstts.tools.init import write_first_config
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.tune.dataset import TunedDataset
 from dstts.tools.tune.validation import held_out_fraction
-from dstts.trainer.sampler import ClipStream
-from dstts.trainer.schedule import plan_phases
+from dstts.trainer import sampler, schedule
 
 
 def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | None) -> None:
@@ -98,8 +97,8 @@ def extend(path: Path, overrides: Sequence[str], console: Console) -> None:
         return
     stored = checkpoint.manifest
     _, _, corpus = read_data(config, checkpoint)
-    stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
-    is_finished = plan_phases(config, stream, stored.position)[-1].last_step <= stored.position.step
+    stream = sampler.ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
+    is_finished = schedule.plan_phases(config, stream, stored.position)[-1].last_step <= stored.position.step
     has_same_clips = (stored.dataset, stored.audio) == (corpus.fingerprint, corpus.audio)
     if has_same_clips or not is_finished:
         return

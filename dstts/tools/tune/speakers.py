@@ -14,10 +14,9 @@ from dstts.errors import UserError
 from dstts.tools.screening.problems import screen
 from dstts.tools.screening.profile import VERSION, Profile, Profiler
 from dstts.tools.screening.speakers import Speaker, main_speaker
-from dstts.tools.tune.csv_list import plain_text
+from dstts.tools.tune import csv_list, summary
 from dstts.tools.tune.lists import Lists
 from dstts.tools.tune.state import Clip, ClipProblem, Record, State
-from dstts.tools.tune.summary import path_of
 
 _MAX_REFERENCES = 100  # At most this many listed clips are measured to characterise a known speaker.
 _MIN_FRACTION = 0.1  # A subfolder needs this fraction of the largest one's duration to become a second voice.
@@ -105,7 +104,7 @@ class Voices:
             speaker = self._speaker(clips)
             names[folder] = self._recognise(speaker, people)
             if speaker and not names[folder] and _seconds(clips) >= _MIN_FRACTION * largest:
-                names[folder] = plain_text(folder.strip(".")) or self._state.speaker
+                names[folder] = csv_list.plain_text(folder.strip(".")) or self._state.speaker
                 people[names[folder]] = speaker
         if len(people) < 2:
             return {}
@@ -161,7 +160,7 @@ class Voices:
         return [self._profiles.of(path) for path in paths[:: 1 + len(paths) // _MAX_REFERENCES]]
 
     def _folder(self, record: Record) -> str:
-        return str(Path(path_of(record, self._lists.folder.parent)).parent)
+        return str(Path(summary.path_of(record, self._lists.folder.parent)).parent)
 
 
 def _seconds(clips: Sequence[Clip]) -> float:

@@ -9,23 +9,21 @@ import jiwer
 
 from dstts.errors import UserError
 from dstts.evaluation.scores import count_errors
-from dstts.text.detection import rank_languages
-from dstts.text.inline import MARKUP, as_written
-from dstts.text.sentences import UNSPACED_LETTERS
+from dstts.text import detection, inline, sentences
 
 _MAX_ERROR_RATE = 0.25  # With more character errors than this, a piece of transcript does not belong to the clip.
 _MIN_LANGUAGE_PROBABILITY = 0.7
 _ODDS_AGAINST_ENGLISH = 100  # A few names or numbers fit any language a little, so they count as English.
 _SHIFTS = (0, -1, 1, -2, 2)  # Each end of a clip's text may move by this many words.
 _OPENING = "\u201c\u300a\u300c\u300e\uff08"  # opening quotation marks and brackets
-_CHARACTER = f"[{_OPENING}]{{0,3}}[{UNSPACED_LETTERS}]"
+_CHARACTER = f"[{_OPENING}]{{0,3}}[{sentences.UNSPACED_LETTERS}]"
 # In a script without spaces, each character is a word. A word keeps the punctuation and the space after it.
-_WORD = re.compile(rf"(?:{_CHARACTER}[^\w\s\[{_OPENING}]*|(?:{MARKUP.pattern}|(?!{_CHARACTER})\S)+) ?")
+_WORD = re.compile(rf"(?:{_CHARACTER}[^\w\s\[{_OPENING}]*|(?:{inline.MARKUP.pattern}|(?!{_CHARACTER})\S)+) ?")
 
 
 def language_of_texts(texts: Sequence[str]) -> str:
     """Detect the language of the transcripts. Ask for --language if it is not English and remains unclear."""
-    ranking = rank_languages(texts)
+    ranking = detection.rank_languages(texts)
     likeliest, probability = ranking[0]
     if probability < _ODDS_AGAINST_ENGLISH * dict(ranking)["en"]:
         return "en"
@@ -57,7 +55,7 @@ def _words(text: str) -> list[str]:
 
 
 def _bare(word: str) -> str:
-    return "".join(filter(str.isalnum, as_written(word).casefold())) or "-"
+    return "".join(filter(str.isalnum, inline.as_written(word).casefold())) or "-"
 
 
 def _closest(written: Sequence[str], positions: Sequence[int], heard: str, language: str) -> str | None:

@@ -1,42 +1,42 @@
-"""English phonemes as Kokoro learnt them: misaki's lexicon and conventions, with espeak-ng for unknown words."""
+"""Convert English text to Kokoro's phonemes with misaki's lexicon and rules, and with espeak-ng for unknown words."""
 
 import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise
 
-from dstts.families.kokoro.english import tagger
+from dstts.api.text import Span
+from dstts.families.kokoro.english import heteronyms, tagger
 from dstts.families.kokoro.english.dictionary import BEFORE_PAUSE, MISAKI, Dictionary
-from dstts.families.kokoro.english.heteronyms import Context, choose
 from dstts.families.kokoro.english.tokens import MARKS, PAUSES, Token, tokenize
 from dstts.families.kokoro.english.words import CONTRACTION, PRIMARY, Pronouncer, stressed
 from dstts.families.kokoro.spelling import VOWELS
-from dstts.text.pronunciations import Span
 
-# In capitals, these are emphasised words. Any other two capitals within ordinary text are an initialism.
+# In capitals, these are emphasised words. Any other two capitals in ordinary text are read as letters.
 _SHORT_WORDS = re.compile("A[HNST]|B[EY]|[DGNST]O|[HMW]E|HI|I[FNS]|MY|O[FHNR]|UP")
-_CONTEXT = 12  # tokens on each side that can decide a heteronym
+_CONTEXT = 12  # This many tokens on each side are used to disambiguate a heteronym.
 
 
 def version() -> str:
-    """Return the versions of the data that the phonemes depend on."""
+    """Return the versions of the lexicon and the part-of-speech tagger, for use in cache keys."""
     return f"{MISAKI.version} {tagger.GRUUT.version}"
 
 
 def phonemize(spans: Sequence[Span], language: str) -> str:
-    """Return the phonemes of spoken text. A span that has phonemes keeps them."""
+    """Convert normalised English text to phonemes. A span whose phonemes are given keeps them."""
     pronouncer = Pronouncer(language)
     tokens = tokenize(spans, pronouncer.dictionary)
     written = [token.text for token in tokens]
     words = _in_ordinary_case(written, pronouncer.dictionary)
-    tags = cache(lambda: tagger.tag(_for_tagger(words, pronouncer.dictionary)))  # Many sentences need none.
+    tags = cache(lambda: tagger.tag(_for_tagger(words, pronouncer.dictionary)))  # Tagging is often unneeded.
 
-    def context_at(index: int) -> Context:
+    def context_at(index: int) -> heteronyms.Context:
         window = slice(max(0, index - _CONTEXT), index + _CONTEXT + 1)
-        return Context([word.lower() for word in words[window]], tags()[window], index - window.start)
+        return heteronyms.Context([word.lower() for word in words[window]], tags()[window], index - window.start)
 
-    is_emphasis = not _is_heading(written)  # That is what capitals mean in ordinary text.
-    next_sound = ""  # Weak forms depend on it, so the sentence is read from its end. It is empty before a pause.
+    is_emphasis = not _is_heading(written)  # Outside a heading, a word in capitals is emphasised.
+    # Weak forms, such as that of "the", depend on the next sound, so the sentence is phonemized backwards.
+    next_sound = ""  # It is empty before a pause.
     for index, token in reversed(list(enumerate(tokens))):
         if token.phonemes is None and token.text in MARKS:
             token.phonemes = token.text
@@ -51,23 +51,23 @@ def phonemize(spans: Sequence[Span], language: str) -> str:
     return _joined(tokens)
 
 
-def _pronounce(word: str, context: Callable[[], Context], next_sound: str, pronouncer: Pronouncer) -> str:
+def _pronounce(word: str, context: Callable[[], heteronyms.Context], next_sound: str, pronouncer: Pronouncer) -> str:
     if weak := _function_word(word, context, next_sound):
         return weak
     if word.isupper():
-        return pronouncer.word(word, "NOUN")  # For IT and WHO, that means the initialism.
+        return pronouncer.word(word, "NOUN")  # The lexicon lists the initialisms IT and WHO as nouns.
     if len(pronouncer.dictionary.entry(word)) == 1 and word != "Polish":
         return pronouncer.word(word)
     if not next_sound and BEFORE_PAUSE in pronouncer.dictionary.entry(word):
         return pronouncer.word(word, BEFORE_PAUSE)
-    key = choose(context())
+    key = heteronyms.choose(context())
     if word == "Polish" and key == "VERB":
         word = "polish"
     return pronouncer.word(word, key)
 
 
-def _function_word(word: str, context: Callable[[], Context], next_sound: str) -> str | None:
-    """Return the form of a function word that the lexicon does not give."""
+def _function_word(word: str, context: Callable[[], heteronyms.Context], next_sound: str) -> str | None:
+    """Return the phonemes of a function word such as "the" or "to" in its context, or None for any other word."""
     before_vowel = bool(next_sound) and next_sound in VOWELS
     match word:
         case "I":
@@ -90,13 +90,13 @@ def _function_word(word: str, context: Callable[[], Context], next_sound: str) -
 
 
 def _is_heading(words: Sequence[str]) -> bool:
-    """Tell whether a text is written in capitals. `spoken` has already lower-cased its IT, US and AM."""
+    """Tell whether a text is mostly in capitals. It may not be wholly so, since `spoken` lower-cases IT, US and AM."""
     capitals = sum(map(str.isupper, words))
     return capitals > max(2, 2 * sum(map(str.islower, words)))
 
 
 def _in_ordinary_case(words: Sequence[str], dictionary: Dictionary) -> list[str]:
-    """Take the capitals off headings and emphasised words, and leave them on initialisms."""
+    """Lower-case the words that are in capitals for emphasis or in a heading, and leave initialisms in capitals."""
     result = list(words)
     all_capitals = _is_heading(words)
     for index, word in enumerate(words):
@@ -111,6 +111,7 @@ def _in_ordinary_case(words: Sequence[str], dictionary: Dictionary) -> list[str]
 
 
 def _is_word(capitals: str, dictionary: Dictionary, in_heading: bool) -> bool:
+    """Tell whether a token in capitals is an ordinary word, and not an initialism or an acronym."""
     stem = CONTRACTION.sub(r"\1", capitals)
     if len(stem) <= 2:
         is_contraction = stem != capitals and bool(dictionary.entry(capitals.lower()))
@@ -125,7 +126,10 @@ def _is_word(capitals: str, dictionary: Dictionary, in_heading: bool) -> bool:
 
 
 def _for_tagger(words: Sequence[str], dictionary: Dictionary) -> list[str]:
-    """Return the words as the tagger reads them best. It would take a heteronym that opens a sentence for a name."""
+    """Prepare words for the part-of-speech tagger, with straight quotes and with opening heteronyms in lower case.
+
+    The tagger would take a capitalised heteronym at the start of a sentence for a name.
+    """
     result = []
     for previous, word in pairwise([".", *words]):
         if previous in MARKS and word.istitle() and {"VERB", "NOUN", "ADJ"} & dictionary.entry(word).keys():

@@ -1,15 +1,15 @@
-"""misaki's English lexicons (hexgrad, Apache-2.0), and the regular inflections that they leave out."""
+"""Look words up in misaki's English lexicons (hexgrad, Apache-2.0), and derive the regular inflections they lack."""
 
 import json
 import re
 from collections.abc import Iterator
 from functools import cache
 
+from dstts.api.files import PackageRelease
+from dstts.api.text import s_ending
 from dstts.families.kokoro.spelling import VOWELS
-from dstts.storage.packages import Release
-from dstts.text.english import s_ending
 
-MISAKI = Release(
+MISAKI = PackageRelease(
     "misaki",
     "0.9.4",
     "https://files.pythonhosted.org/packages/82/ec/0ee4110ddb54278b8f21c40a140370ae8f687036c4edf578316602697c56/"
@@ -20,9 +20,9 @@ MISAKI = Release(
 Entry = dict[str, str | None]
 BEFORE_PAUSE = "None"
 
-# The keys to try for a tag. Nouns and adjectives mostly sound alike, and the lexicon then lists only one of them.
+# A tag falls back to these keys. A noun and an adjective mostly sound alike, so the lexicon often lists only one.
 _WORD_CLASSES = {"VB": ("VERB",), "NN": ("NOUN", "ADJ"), "JJ": ("ADJ", "NOUN"), "RB": ("ADV",)}
-# The second pronunciations that misaki lacks. heteronyms.py chooses them.
+# misaki lacks these second pronunciations. heteronyms.py decides when they apply.
 _ADDED: dict[str, Entry] = {
     "aged": {"ADJ": "ˈAʤɪd"},
     "blessed": {"ADJ": "blˈɛsɪd"},
@@ -31,7 +31,7 @@ _ADDED: dict[str, Entry] = {
     "resumes": {"NOUN": "ɹˈɛzəmˌAz"},
     "row": {"QUARREL": "ɹˈW"},
 }
-# Words that the lexicons get wrong, found by comparing frequent words with espeak-ng's readings.
+# The lexicons get these words wrong. They were found by comparing frequent words with espeak-ng's readings.
 _AMERICAN_CORRECTIONS = {
     "drawing": "dɹˈɔɪŋ",
     "eighth": "ˈAtθ",  # The lexicon has the casual form without the t.
@@ -57,18 +57,18 @@ _CLITICS = {"d": "d", "m": "m", "ll": "əl", "ve": "əv", "re": "əɹ"}
 
 
 class Dictionary:
-    """Looks up American or British words."""
+    """Look up the pronunciations of American or British English words."""
 
     def __init__(self, british: bool) -> None:
         self._british = british
-        self._gold = _load(british, "gold")  # the entries that misaki's makers have checked
+        self._gold = _load(british, "gold")  # misaki's authors have checked these entries.
         self._silver = _load(british, "silver")
         self._gold |= _BRITISH_CORRECTIONS if british else _AMERICAN_CORRECTIONS
         for word, added in _ADDED.items():
             self._gold[word] = self.entry(word) | added
 
     def entry(self, word: str) -> Entry:
-        """Return a word's pronunciations, or none if it is not listed. Its first letter has either case."""
+        """Return all the pronunciations of a word, or {} if it is not listed. Its first letter may have either case."""
         other_case = re.sub(r"\w", lambda letter: letter[0].swapcase(), word, count=1)
         for table in (self._gold, self._silver):
             found = table.get(word) or table.get(other_case)
@@ -79,11 +79,11 @@ class Dictionary:
         return {}
 
     def is_common(self, word: str) -> bool:
-        """Tell whether the checked lexicon has exactly this spelling."""
+        """Tell whether misaki's checked ("gold") lexicon has a word with exactly this spelling and case."""
         return word in self._gold
 
     def listed(self, word: str, key: str = "DEFAULT") -> str | None:
-        """Return the listed pronunciation for a key or a part-of-speech tag."""
+        """Return a word's pronunciation for a part-of-speech tag or another lexicon key, or None if it has none."""
         entry = self.entry(word)
         for each in (key, *_WORD_CLASSES.get(key[:2], ()), "DEFAULT"):
             if each in entry:
@@ -91,14 +91,14 @@ class Dictionary:
         return None
 
     def hidden_plural(self, word: str) -> str | None:
-        """Return a regular plural that a name's entry would hide, as that of the city Tours hides "tours"."""
+        """Return the phonemes of a plural that the lexicon lists only as a name, such as "tours" and the city Tours."""
         is_plural = word.islower() and word.endswith("s") and self.is_common(word[:-1])
         if is_plural and self.is_common(word.title()) and not self.is_common(word):
             return self.inflected(word)
         return None
 
     def inflected(self, word: str, key: str = "DEFAULT") -> str | None:
-        """Return the pronunciation of a listed word with -s, -ed or -ing."""
+        """Derive the phonemes of a word in -s, -ed or -ing from its stem in the lexicon, or return None."""
         # A rare stem or a name must not beat a common word: "bowed" is not "Bowe" with a d.
         for stem, ending in sorted(_stems(word), key=lambda split: not self.is_common(split[0].lower())):
             is_verb = ending != "s" or key.startswith("V")
@@ -107,7 +107,7 @@ class Dictionary:
         return None
 
     def with_ending(self, phonemes: str, ending: str) -> str:
-        """Add s, ed, ing, or what follows the apostrophe of a contraction."""
+        """Append the phonemes of an ending to a word: "s", "ed", "ing", or a contraction such as "ll"."""
         last = phonemes[-1]
         vowel = "ɪ" if self._british else "ᵻ"
         if ending == "s":
@@ -124,9 +124,7 @@ class Dictionary:
         return phonemes + (f"{vowel}d" if ending == "ed" else "ɪŋ")
 
 
-@cache
-def dictionary(british: bool) -> Dictionary:
-    return Dictionary(british)
+load_dictionary = cache(Dictionary)
 
 
 def _load(british: bool, grade: str) -> dict[str, str | Entry]:
@@ -136,7 +134,7 @@ def _load(british: bool, grade: str) -> dict[str, str | Entry]:
 
 
 def _stems(word: str) -> Iterator[tuple[str, str]]:
-    """Yield each stem and ending that the spelling allows, the likeliest first."""
+    """Yield each way to split an English word into a stem and -s, -ed or -ing, the most likely first."""
     rules = (
         (r"(..+)ies", "y", "s"),
         (r"(..+)ied", "y", "ed"),

@@ -1,7 +1,7 @@
-"""Choosing a heteronym's pronunciation: by its meaning where words nearby give that away, and else by its word class.
+"""Choose the pronunciation of an English heteronym, such as "lead", from nearby words or from its part of speech.
 
-The tagger learnt from web text, and is weakest on the short commands that people try first. So neighbours that settle
-the word class overrule it.
+The part-of-speech tagger was trained on web text, and is weakest on the short commands that people try first. So it is
+overruled wherever the neighbouring words settle the part of speech.
 """
 
 import re
@@ -18,9 +18,11 @@ _BE = r"am|is|are|was|were|be|been|being|(?:is|are|was|were)n't|\w+'(?:m|re)|(?:
 _HAVE = r"(?:have|has|had)(?:n't)?|having|\w+'ve"
 _ADVERBS = r"(?: (?:not|never|ever|also|just|always|already|often|still|even|all|both|then|once|now|only|\w{3,}ly))*"
 _START = r"(?:^|[.!?;:“—] )"
-_QUESTION = rf"{_START}(?:(?:what|why|when|where|how) )?(?:do|does|did|can|could|will|would|should)"  # then its subject
+_QUESTION = (
+    rf"{_START}(?:(?:what|why|when|where|how) )?(?:do|does|did|can|could|will|would|should)"  # Its subject follows.
+)
 _NUMBER = r"one|two|three|four|five|six|seven|eight|nine|ten|twelve|\w+teen|\w+ty(?:-\w+)?|hundred|thousand"
-_BEFORE_VERB = ("NNS", "NNP", "WDT", "TO")  # the tags of subjects that seldom modify a noun, and of "to"
+_BEFORE_VERB = ("NNS", "NNP", "WDT", "TO")  # These tag subjects that seldom modify a noun, and the word "to".
 
 
 def _near(words: str) -> str:
@@ -151,7 +153,7 @@ _SENSES_BY_WORD = {word: senses for words, senses in _SENSES.items() for word in
 
 
 class Context(NamedTuple):
-    """Holds a word among its neighbours, in lower case, with their Penn Treebank tags."""
+    """Hold a word and its neighbours in lower case, with their Penn Treebank part-of-speech tags."""
 
     words: Sequence[str]
     tags: Sequence[str]
@@ -165,22 +167,22 @@ class Context(NamedTuple):
         return self.tags[self.position + offset] if self.word(offset) else ""
 
     def has(self, pattern: str) -> bool:
-        """Search the text, in which `_` stands for the word, and a space follows each word or mark."""
+        """Search the words for a regex, with `_` in place of the target word and spaces between all tokens."""
         words = [*self.words[: self.position], "_", *self.words[self.position + 1 :], "."]
         return bool(re.search(pattern, " ".join(words)))
 
     def follows_plural(self) -> bool:
-        """Tell whether the word before is a plural. The tagger often misreads one that opens a sentence."""
+        """Tell whether the previous word is a plural noun, even at a sentence's start, where the tagger often errs."""
         looks_plural = self.has(rf"{_START}(?!does|always|perhaps)(?:\w+[^\Wsuia]s|children|people|men|women) _")
         return self.tag(-1) == "NNS" or looks_plural
 
     def is_article(self) -> bool:
-        """Tell the article "A" from the letter, as in "plan A failed"."""
+        """Tell whether "A" is the article, and not the letter as in "plan A failed"."""
         return self.has(rf"(?:{_START}|[,(] )_ (?!(?:is|and|or|to|was|[b-z]) )")
 
 
 def choose(context: Context) -> str:
-    """Return the key or the tag under which the lexicon has the word's pronunciation."""
+    """Return the key, such as a part-of-speech tag, under which the lexicon lists a heteronym's right pronunciation."""
     if context.word() in ("read", "reread"):
         return "VBD" if _is_past(context) else "DEFAULT"
     for pattern, key in _SENSES_BY_WORD.get(context.word(), ()):
@@ -193,12 +195,10 @@ def choose(context: Context) -> str:
 
 
 def _word_class(context: Context) -> str:
-    """Return the tagger's tag, unless a neighbour shows that the word is a verb, or that it is none."""
+    """Return a word's part-of-speech tag, and correct the tagger if the neighbours show whether it is a verb."""
     tag = context.tag()
     if context.has(rf"\b(?:{_DETERMINERS}|{_PREPOSITIONS}) _") or (context.tag(-1) == "JJ" and context.tag(1) != "DT"):
-        if not tag.startswith("VB"):
-            return tag
-        return "JJ"
+        return "JJ" if tag.startswith("VB") else tag
     follows_modal = context.has(rf"\b(?:{_MODALS}|{_NEGATED_MODALS}){_ADVERBS} _") and not context.has(f"{_QUESTION} _")
     if follows_modal or context.has(rf"\b(?:i|we|they|he|she|who){_ADVERBS} _"):
         return "VERB"
@@ -220,7 +220,7 @@ def _word_class(context: Context) -> str:
 
 
 def _is_past(context: Context) -> bool:
-    """Decide the tense of "read", which its spelling does not show."""
+    """Tell from the words around "read" whether it is a past form, which is pronounced "red"."""
     in_past_tense = "VBD" in [*context.tags[: context.position], *context.tags[context.position + 1 :]]
     subject = rf"(?: (?:{_SUBJECTS}|it|anyone|anybody|(?:{_DETERMINERS}) \w+))?"
     if context.has(rf"\b(?:to|{_MODALS}|{_NEGATED_MODALS}|rather|better|let|lets|make|made|help){subject}{_ADVERBS} _"):

@@ -1,4 +1,4 @@
-"""Part-of-speech tagging with gruut's English CRF, which gives Penn Treebank tags."""
+"""Tag English words with their Penn Treebank part of speech, using gruut's conditional random field (CRF)."""
 
 import base64
 import re
@@ -9,9 +9,9 @@ from functools import cache, lru_cache
 
 import pycrfsuite
 
-from dstts.storage.packages import Release
+from dstts.api.files import PackageRelease
 
-GRUUT = Release(
+GRUUT = PackageRelease(
     "gruut-lang-en",
     "2.0.1",
     "https://files.pythonhosted.org/packages/a4/e3/22748996c573c6a7d5326ef0292956afac089c73f14e3dfee0a94661e631/"
@@ -19,12 +19,12 @@ GRUUT = Release(
     "a3d748bca5b31bf89d26b00ba76809532187696ce3ddf76b35889fe25f94ea30",
 )
 _CLITIC = re.compile(r"(?<=\w)(?=(?:n't|'s|'d|'m|'ll|'re|'ve)$)", re.IGNORECASE)
-_NEIGHBOURS = {-2: "-2:", -1: "-1:", 0: "", 1: "+1:", 2: "+2:"}  # the prefixes of their features
-_lock = threading.Lock()  # The tagger holds the sentence that it works on.
+_NEIGHBOURS = {-2: "-2:", -1: "-1:", 0: "", 1: "+1:", 2: "+2:"}  # Each neighbour's features get this prefix.
+_lock = threading.Lock()  # The tagger keeps the current sentence as state, so it is not thread-safe.
 
 
 def tag(words: Sequence[str]) -> list[str]:
-    """Return a tag for each word or punctuation mark. A contraction gets the tag of its first part."""
+    """Return a part-of-speech tag for each word or punctuation mark. A contraction gets the tag of its first part."""
     tokens: list[str] = []
     starts = []
     for word in words:
@@ -44,7 +44,7 @@ def _tagger() -> pycrfsuite.Tagger:
 
 
 def _features_at(tokens: Sequence[str], index: int) -> dict[str, str | float]:
-    """Compute the features that the model was trained on. gruut itself would bring many pinned dependencies."""
+    """Compute the CRF's input features for one token. Importing gruut for this would add many pinned dependencies."""
     features: dict[str, str | float] = {"BOS": index == 0, "EOS": index == len(tokens) - 1}
     for offset, prefix in _NEIGHBOURS.items():
         if 0 <= index + offset < len(tokens):

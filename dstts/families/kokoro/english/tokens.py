@@ -1,13 +1,12 @@
-"""Splitting English text into words and punctuation marks."""
+"""Split English text into words and punctuation marks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import regex  # Its \w includes the vowel signs of Indic scripts.
 
+from dstts.api.text import Span, with_usual_spelling
 from dstts.families.kokoro.english.dictionary import Dictionary
-from dstts.text.pronunciations import Span
-from dstts.text.sounds import with_usual_spelling
 
 PAUSES = frozenset(";:,.!?—…")
 MARKS = PAUSES | frozenset("“”()")
@@ -28,7 +27,7 @@ _APOSTROPHES = str.maketrans("’ʼ‘_", "''' ")
 
 @dataclass
 class Token:
-    """Holds a word or a mark. `phonemes` is None until it has been pronounced."""
+    """Hold one word or punctuation mark. Its `phonemes` are None until it has been phonemized."""
 
     text: str
     phonemes: str | None = None
@@ -36,7 +35,7 @@ class Token:
 
 
 def tokenize(spans: Sequence[Span], dictionary: Dictionary) -> list[Token]:
-    """Return the tokens, with every kind of quotation mark as “ or ”, and every dash as —."""
+    """Split spans into words and punctuation, and write every quotation mark as “ or ” and every dash as —."""
     tokens = []
     space = False
     for span in spans:
@@ -53,7 +52,7 @@ def tokenize(spans: Sequence[Span], dictionary: Dictionary) -> list[Token]:
 
 
 def _with_single_quotes_apart(tokens: Sequence[Token], dictionary: Dictionary) -> list[Token]:
-    """Tell the quotes of 'yes' from the apostrophes of 'tis, goin' and dogs'."""
+    """Split single quotation marks off their words, as in 'yes', but keep the apostrophes of 'tis, goin' and dogs'."""
     result: list[Token] = []
     quoting = False
     last_quote = max((index for index, token in enumerate(tokens) if token.text == "'"), default=0)
