@@ -1,7 +1,7 @@
 """Normalise written text into the words that a person would say. All families use this to train and to generate.
 
 The words for numbers come from num2words. Each language's number format, months, units and currencies come from
-Unicode's locale data (CLDR), through Babel. docs/text.md lists the rules.
+Unicode's locale data (CLDR), through Babel. docs/text.md gives examples.
 """
 
 import re

@@ -100,7 +100,7 @@ def _short_names(text: str) -> Iterator[_Reading]:
 
 
 def _context(found: re.Match[str]) -> tuple[str, str]:
-    """Return the text just before a match, and just after it."""
+    """Return the characters of a text just before a regex match, and those just after it."""
     start, end = found.span()
     return found.string[max(0, start - _CONTEXT) : start], found.string[end : end + _CONTEXT]
 

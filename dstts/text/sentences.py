@@ -9,7 +9,6 @@ from dstts.text import abbreviations, english, languages, markup, notation, spok
 from dstts.text.pronunciations import MARKUP, as_written
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-UNSPACED = ("zh", "cmn", "yue", "ja", "th", "lo", "km", "my", "bo")  # Their characters count as words.
 UNSPACED_LETTERS = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # These are the ranges of Thai, Lao, kana and Chinese.
 _MASK = "ǂ"  # This placeholder letter has no case, and occurs in no ordinary text.
 _APOSTROPHES = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dstts import files
-from dstts.api.family import quoted
+from dstts.config.writing import quoted
 from dstts.synthesis import load
 from dstts.tools.demo import piper, training
 from dstts.tools.tune import EXPORT, tune

@@ -48,8 +48,7 @@ class TunedDataset:
         with files.writing(out):
             self.state = migration.open_state(out)
             (self.folder / CLIPS).mkdir(parents=True, exist_ok=True)
-            if self.state.journal:
-                journal.finish(self.state, out, console, create_list=False)
+            journal.finish(self.state, out, console, create_list=False)  # A killed run may have left changes undone.
         self._whisper = options.whisper or self.state.whisper or WHISPER
         self._profiles = speakers.Profiles(out / "cache")
 

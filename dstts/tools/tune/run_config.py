@@ -8,10 +8,11 @@ from pathlib import Path
 import yaml
 
 from dstts import files
-from dstts.api.family import InitOptions, quoted
+from dstts.api.family import InitOptions
 from dstts.config.relocation import TUNED_DATASET
 from dstts.config.source import ConfigSource
 from dstts.config.spelling import plain_key, plain_yaml
+from dstts.config.writing import quoted
 from dstts.console import Console
 from dstts.data.corpus import MARK
 from dstts.run.config import resolve_config
@@ -43,7 +44,7 @@ def set_lexicon(path: Path, lexicon: Path) -> None:
     lexicon_path = str(lexicon.expanduser().absolute())
     if ConfigSource(path).section("data").get("lexicon") == lexicon_path:
         return
-    text = plain_yaml(files.read_text(path), ())
+    text = plain_yaml(files.read_text(path))
     data = _value(yaml.compose(text, Loader=yaml.SafeLoader), "data")
     if not isinstance(data, yaml.MappingNode) or not data.value:  # Validation reports this.
         return
@@ -118,7 +119,7 @@ def with_repeated_phase(text: str, names: Sequence[str], done: int, growth: floa
     `names` are the names of the run's phases, `done` is the number of steps that the last phase took, and `growth` is
     the number of training clips now, divided by their number then.
     """
-    text = plain_yaml(text, ()).rstrip("\n") + "\n"
+    text = plain_yaml(text).rstrip("\n") + "\n"
     phases = _value(yaml.compose(text, Loader=yaml.SafeLoader), "phases")
     if not isinstance(phases, yaml.SequenceNode):  # The family's own phases are in use.
         listed = "".join(f"  - {{name: {name}}}\n" for name in names)
