@@ -48,17 +48,22 @@ class _ChannelsLastConv(nn.Conv2d):
 
 
 def _period_critic(channels: Sequence[int]) -> ConvCritic:
-    conv = _TimeLastConv
     last = channels[-1]
-    strided = [conv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
-    return ConvCritic([*strided, conv(last, last, (5, 1), 1, (2, 0)), conv(last, 1, (3, 1), 1, (1, 0))])
+    strided = [_TimeLastConv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
+    return ConvCritic(
+        [*strided, _TimeLastConv(last, last, (5, 1), 1, (2, 0)), _TimeLastConv(last, 1, (3, 1), 1, (1, 0))]
+    )
 
 
 def _spectrogram_critic(channels: int) -> ConvCritic:
-    conv = _ChannelsLastConv
-    first = conv(1, channels, (3, 9), 1, (1, 4))
-    strided = [conv(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
-    return ConvCritic([first, *strided, conv(channels, channels, 3, 1, 1), conv(channels, 1, 3, 1, 1)])
+    return ConvCritic(
+        [
+            _ChannelsLastConv(1, channels, (3, 9), 1, (1, 4)),
+            *(_ChannelsLastConv(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)),
+            _ChannelsLastConv(channels, channels, 3, 1, 1),
+            _ChannelsLastConv(channels, 1, 3, 1, 1),
+        ]
+    )
 
 
 class WaveformDiscriminators(nn.Module):

@@ -34,7 +34,7 @@ class BiLstm(nn.LSTM):
         super().__init__(inputs, outputs // 2, batch_first=True, bidirectional=True)
 
     def train(self, mode: bool = True) -> Self:
-        """Always stay in training mode, since cuDNN cannot backpropagate through an LSTM in eval mode.
+        """Stay in training mode at all times, since cuDNN cannot backpropagate through an LSTM in eval mode.
 
         The layer has no dropout, so its output is the same in both modes.
         """

@@ -218,31 +218,25 @@ def _slopes(gates: Tensor, cells_before: Tensor, gains: Tensor | None, held: Ten
     return torch.cat(gate_slopes, dim=1), cell_slope, forget_gate
 
 
-class Fp32Lstm(nn.LSTM):
-    """Run a bidirectional LSTM in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
+class _Fp32Rnn(nn.RNNBase):
+    """Run a bidirectional RNN in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(inputs, width, batch_first=True, bidirectional=True)
+        super().__init__(inputs, width, batch_first=True, bidirectional=True)  # type: ignore[call-overload]
 
     def forward(self, x: Any, hx: Any = None) -> Any:
-        return _both_ways_in_fp32(self, x)
+        weights = [parameter.float() for parameter in self.parameters()]
+        first = weights[0].new_zeros(2, len(x), self.hidden_size)
+        run: Any = torch.lstm if isinstance(self, nn.LSTM) else torch.gru
+        # These are has_biases, num_layers, dropout, train, bidirectional and batch_first.
+        options = (True, 1, 0.0, torch.is_grad_enabled(), True, True)
+        output, *last = run(x.float(), (first, first) if run is torch.lstm else first, weights, *options)
+        return output.to(x.dtype), last
 
 
-class Fp32Gru(nn.GRU):
-    """Run a bidirectional GRU in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
-
-    def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(inputs, width, batch_first=True, bidirectional=True)
-
-    def forward(self, x: Any, hx: Any = None) -> Any:
-        return _both_ways_in_fp32(self, x)
+class Fp32Lstm(_Fp32Rnn, nn.LSTM):
+    """Run a bidirectional LSTM over a batch of shape (clips, time, width), always in fp32."""
 
 
-def _both_ways_in_fp32(layer: nn.LSTM | nn.GRU, x: Tensor) -> tuple[Tensor, Any]:
-    weights = [parameter.float() for parameter in layer.parameters()]
-    first = weights[0].new_zeros(2, len(x), layer.hidden_size)
-    run: Any = torch.lstm if isinstance(layer, nn.LSTM) else torch.gru
-    # These are has_biases, num_layers, dropout, train, bidirectional and batch_first.
-    options = (True, 1, 0.0, torch.is_grad_enabled(), True, True)
-    output, *last = run(x.float(), (first, first) if run is torch.lstm else first, weights, *options)
-    return output.to(x.dtype), last
+class Fp32Gru(_Fp32Rnn, nn.GRU):
+    """Run a bidirectional GRU over a batch of shape (clips, time, width), always in fp32."""

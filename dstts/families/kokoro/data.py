@@ -78,8 +78,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
 def _notes(metadata: Mapping[str, Any]) -> list[str]:
     notes = []
     origins = [(speaker, voice) for speaker, voice in metadata["origins"].items() if speaker in metadata["rows"]]
-    stock = [f"{speaker} from {voice}" for speaker, voice in origins if voice not in (NEUTRAL, speaker)]
-    if stock:
+    if stock := [f"{speaker} from {voice}" for speaker, voice in origins if voice not in (NEUTRAL, speaker)]:
         notes.append(f"the styles start from the base's voices: {short_list(stock)}. model.voice chooses another.")
     if metadata["in_ipa"]:
         notes.append(

@@ -62,19 +62,18 @@ class KokoroModel:
     @classmethod
     def of(cls, model: Model) -> Self:
         config = model.config
-        source = model.source
-        settings = validate_settings(Settings, config["model"], (str(source), "model"))
+        settings = validate_settings(Settings, config["model"], (str(model.source), "model"))
         if missing := [key for key in ("voices", "vocabulary", "languages") if not config.get(key)]:
-            raise UserError(f"{source} is damaged: its config lacks '{missing[0]}'.")
+            raise UserError(f"{model.source} is damaged: its config lacks '{missing[0]}'.")
         styles = model.weights.get(VOICES)
         if model.published:
             voices = submodule_tensors(VOICES, model.weights)
         elif styles is not None and styles.shape == (len(config["voices"]), 2 * settings.style_width):
             voices = dict(zip(config["voices"], styles.split(1), strict=True))
         else:
-            raise UserError(f"{source} is damaged: its weights do not hold one style for each of its voices.")
+            raise UserError(f"{model.source} is damaged: its weights do not hold one style for each of its voices.")
         weights = {name: tensor for name, tensor in model.weights.items() if name.split(".")[0] != VOICES}
-        return cls(source, settings, config["vocabulary"], weights, voices)
+        return cls(model.source, settings, config["vocabulary"], weights, voices)
 
     def network(self) -> Kokoro:
         return with_weights(Kokoro, self.settings, self.weights, str(self.source))

@@ -39,9 +39,8 @@ class Objective:
 
     def _prosody(self, parts: Modules, batch: Batch, style: Tensor) -> dict[str, Tensor]:
         """Return the losses on the predicted durations, speaking rate, pitch and energy, each summed over the clips."""
-        tokens = batch.texts.tokens
         lengths = batch.texts.lengths
-        text = parts.bert_encoder(parts.bert(tokens, lengths))
+        text = parts.bert_encoder(parts.bert(batch.texts.tokens, lengths))
         logits, encoded = parts.predictor(style, text=text, lengths=lengths, dropout=batch.dropout)
         pitch, energy = parts.predictor(
             style, frames=_expand_to_pairs(encoded, batch), lengths=batch.pairs, dropout=batch.dropout

@@ -128,12 +128,10 @@ class Batches:
             return self._read(clip, rate)[start : start + length]
         return self._clips[clip].audio.piece(rate, start, length)
 
-    def code_count(self, clip: int) -> int:
-        return -(-self._lengths.item(clip) // self._settings.samples_per_code)
-
     def codec_input(self, clip: int) -> Tensor:
         """Return the mel spectrogram of a whole clip followed by silence, which the codec encodes into audio codes."""
-        length = (self.code_count(clip) + TRAILING_CODES) * self._settings.samples_per_code
+        codes = -(-self._lengths.item(clip) // self._settings.samples_per_code)
+        length = (codes + TRAILING_CODES) * self._settings.samples_per_code
         return self._mels.for_codec(crop_and_pad(self._read(clip, self._settings.mel.sample_rate), 0, length))[:, :-1]
 
     def plan_codec(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
@@ -266,20 +264,19 @@ class Batches:
 
         A short clip is repeated, since padding with silence would change the speaker embedding.
         """
-        clip = reference.clip
         rate = speaker_encoder.SAMPLE_RATE
         start = reference.start * rate // self._settings.mel.sample_rate
         length = round(self._settings.training.speaker_seconds * rate)
-        if start + length <= self._clips[clip].audio.samples(rate):
-            return self._piece(clip, rate, start, length)
-        audio = self._read(clip, rate)
+        if start + length <= self._clips[reference.clip].audio.samples(rate):
+            return self._piece(reference.clip, rate, start, length)
+        audio = self._read(reference.clip, rate)
         return audio.repeat(-(-(start + length) // len(audio)))[start : start + length]
 
 
 def _padded(pieces: Iterable[Tensor], clips: int, samples: int) -> Tensor:
     """Stack pieces of audio into a zero-padded batch, copying each while it is still in the CPU's cache."""
-    rows = np.empty((clips, samples), np.float32)
-    for row, piece in zip(rows, map(Tensor.numpy, pieces), strict=True):
+    batch = np.empty((clips, samples), np.float32)
+    for row, piece in zip(batch, map(Tensor.numpy, pieces), strict=True):
         row[: len(piece)] = piece
         row[len(piece) :] = 0
-    return torch.from_numpy(rows)
+    return torch.from_numpy(batch)

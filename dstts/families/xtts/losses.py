@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dstts.api import Loss, Modules, Statistic, Terms
 from dstts.api.audio import crop_and_pad, low_pass, sum_clip_means
 from dstts.api.nn import AdversarialLosses
 from dstts.families.xtts.batches import CodecBatch, Crops, SpeechBatch
 from dstts.families.xtts.config import Settings
-from dstts.families.xtts.networks.codec import Codec
-from dstts.families.xtts.networks.guidance import AlignedPath, Guide
+from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 
 
@@ -35,16 +35,12 @@ def codec_losses(parts: Modules, batch: CodecBatch) -> Terms:
     }
 
 
-def advance_codebook(decay: float, modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
-    codec = modules["codec"]
-    assert isinstance(codec, Codec)
-    codec.codebook.advance(totals["uses"], totals["sums"], totals["candidates"], decay)
+def advance_codebook(decay: float, modules: Mapping[str, Any], totals: Mapping[str, Tensor]) -> None:
+    modules["codec"].codebook.advance(totals["uses"], totals["sums"], totals["candidates"], decay)
 
 
-def advance_guide(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
-    guide = modules["guide"]
-    assert isinstance(guide, Guide)
-    guide.advance(totals["straying"])
+def advance_guide(modules: Mapping[str, Any], totals: Mapping[str, Tensor]) -> None:
+    modules["guide"].advance(totals["straying"])
 
 
 def crop_latents(latents: Tensor, lengths: tuple[int, ...], crops: Crops, settings: Settings) -> Tensor:

@@ -35,7 +35,6 @@ from dstts.families.xtts.networks import BUILDERS, build_aligner
 from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.gpt import adapted_gpt
 from dstts.families.xtts.networks.guidance import Guide
-from dstts.families.xtts.networks.speaker_encoder import SpeakerEncoder
 
 FEATURES_VERSION = 1  # Raise this cache version when a change gives a clip other codes or another speaker embedding.
 # Weight decay skips biases, the gains of norms, embeddings, and the magnitudes of weight norm.
@@ -75,7 +74,6 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
     rate = settings.vocoder.sample_rate
     training = settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
-    guide = partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads)
     blocks = methodcaller("blocks")
     mels = partial(Mels, settings.mel, frontend.mels.statistics)
     return {
@@ -84,7 +82,12 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         "vocoder": exported("vocoder", recomputed=blocks),
         "speaker_encoder": exported("speaker_encoder"),
         "aligner": trained("aligner", partial(build_aligner, settings)),
-        "guide": Component(guide, fp32=True, stateful=True, identity={"model": {"gpt": config.model["gpt"]}}),
+        "guide": Component(
+            partial(Guide, settings.gpt.layers * settings.gpt.heads, settings.guidance.heads),
+            fp32=True,
+            stateful=True,
+            identity={"model": {"gpt": config.model["gpt"]}},
+        ),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
         "slm": trained(
             "slm", build_slm, sharded=True, recomputed=blocks, pretrained=partial(slm_weights, settings.slm.name)
@@ -148,7 +151,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
         "codes": Feature(codes_key, batches.codec_input, "codec", _encode),
     }
     if vocodes and not trains_speakers:
-        features["speakers"] = Feature(audio_key, batches.speaker_input, "speaker_encoder", _speaker_vector)
+        features["speakers"] = Feature(audio_key, batches.speaker_input, "speaker_encoder", _speaker_embedding)
     plan = partial(batches.plan_speech, crop_frames=crop_frames, aligned=aligns or guided)
     return Phase(tuple(updates), plan, features)
 
@@ -157,7 +160,7 @@ def _encode(codec: Codec, mel: Tensor) -> Tensor:
     return codec.encode(mel[None])[0, :-TRAILING_CODES].int()
 
 
-def _speaker_vector(encoder: SpeakerEncoder, audio: Tensor) -> Tensor:
+def _speaker_embedding(encoder: nn.Module, audio: Tensor) -> Tensor:
     return encoder(audio[None])[0]
 
 

@@ -24,7 +24,8 @@ TOKENS_VERSION = 1
 TOKENIZER = "tokenizer.json"
 LONGEST_SENTENCE = 250  # This is in characters.
 
-STOP, UNKNOWN, SPACE, START = SPECIAL = "[STOP]", "[UNK]", "[SPACE]", "[START]"
+SPECIAL = ("[STOP]", "[UNK]", "[SPACE]", "[START]")
+STOP, UNKNOWN, SPACE, START = SPECIAL
 _SIMPLER_MARKS = {
     "\u2019": "'",
     "\u2018": "'",
@@ -158,7 +159,8 @@ def extend_tokenizer(serialised: bytes, first_id: int, texts: Texts, max_merges:
     if not new_tags:
         return serialised
 
-    ids = spec["model"]["vocab"] = spec["model"]["vocab"] | old.ids
+    ids = spec["model"]["vocab"]
+    ids |= old.ids
     first_free = first_id - len(ids)
 
     def add(token: str) -> int:
@@ -194,12 +196,11 @@ def _further_merges(
     merges = []
     for left, right in json.loads(learnt.to_str())["model"]["merges"]:
         if left in tokens and right in tokens and (left, right) not in forbidden:
-            pair = tokens[left], tokens[right]
-            token = "".join(pair)
+            token = tokens[left] + tokens[right]
             if token not in taken:
                 taken.add(token)
                 tokens[left + right] = token
-                merges.append(pair)
+                merges.append((tokens[left], tokens[right]))
     return merges
 
 

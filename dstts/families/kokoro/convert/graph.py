@@ -98,8 +98,9 @@ def to_onnx(export: Model) -> Folder:
     """Convert an exported Kokoro to an ONNX graph with the same inputs and output as the published graph."""
     model = KokoroModel.of(export)
     config = config_of(model, "dstts-onnx")
-    contents = {"model.onnx": partial(_write_graph, model, config), "voices.bin": partial(_write_voices, model)}
-    return Folder(config, contents)
+    return Folder(
+        config, {"model.onnx": partial(_write_graph, model, config), "voices.bin": partial(_write_voices, model)}
+    )
 
 
 def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -> None:

@@ -118,8 +118,7 @@ def to_kokoro(export: Model) -> Folder:
     """Convert an exported Kokoro to the files that the package `kokoro` loads."""
     model = KokoroModel.of(export)
     decoder = model.settings.decoder
-    published = Settings().decoder
-    if any(getattr(decoder, key) != getattr(published, key) for key in ("width", "text_width", "channels")):
+    if any(getattr(decoder, key) != getattr(Settings().decoder, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
     named = {upstream_tensor_name(name): tensor for name, tensor in model.weights.items()}
     # The package's strict load always fails, and its second attempt strips this prefix without checking for it.

@@ -1,5 +1,6 @@
 """Define XTTS's codec, a vector-quantised autoencoder (VQ-VAE) that turns mel spectrograms into discrete codes."""
 
+from collections import OrderedDict
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,13 +23,9 @@ class Residual(nn.Module):
         return x + self.net(x)
 
 
-class Upsample(nn.Module):
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv1d(in_channels, out_channels, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x.repeat_interleave(2, dim=-1))
+def _upsample(in_channels: int, out_channels: int) -> nn.Module:
+    conv = nn.Conv1d(in_channels, out_channels, 3, padding=1)
+    return nn.Sequential(OrderedDict(repeat=nn.Upsample(scale_factor=2), conv=conv))
 
 
 class Codebook(nn.Module):
@@ -80,7 +77,7 @@ class Codec(nn.Module):
         self.decoder = nn.Sequential(
             nn.Conv1d(size.code_width, inner, 1),
             *(Residual(inner) for _ in range(size.blocks)),
-            *(nn.Sequential(Upsample(a, b), nn.ReLU()) for a, b in pairwise((inner, *reversed(size.channels)))),
+            *(nn.Sequential(_upsample(a, b), nn.ReLU()) for a, b in pairwise((inner, *reversed(size.channels)))),
             nn.Conv1d(size.channels[0], bands, 1),
         )
         self.codebook = Codebook(size.code_width, size.codes)

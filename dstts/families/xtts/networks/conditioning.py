@@ -48,9 +48,6 @@ def _each_frame(layer: nn.Module, x: Tensor, fold: PaddingFold | None) -> Tensor
 class Pointwise(nn.Conv1d):
     """Run a convolution of kernel size 1 as a faster matrix product over the last dimension."""
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__(in_channels, out_channels, 1)
-
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.squeeze(-1), self.bias)
 
@@ -61,8 +58,8 @@ class EncoderBlock(nn.Module):
         self.heads = heads
         max_groups = next(groups for groups, max_width in ((8, 16), (16, 64), (32, width)) if width <= max_width)
         self.norm = nn.GroupNorm(next(n for n in (32, 16, 8, 4) if n <= max_groups and width % n == 0), width)
-        self.qkv = Pointwise(width, 3 * width)
-        self.proj_out = Pointwise(width, width)
+        self.qkv = Pointwise(width, 3 * width, 1)
+        self.proj_out = Pointwise(width, width, 1)
         for parameter in self.proj_out.parameters():
             nn.init.zeros_(parameter)
 
@@ -78,7 +75,7 @@ class EncoderBlock(nn.Module):
 class ConditioningEncoder(nn.Module):
     def __init__(self, size: config.Gpt, bands: int) -> None:
         super().__init__()
-        self.init = Pointwise(bands, size.width)
+        self.init = Pointwise(bands, size.width, 1)
         self.attn = nn.ModuleList(EncoderBlock(size.width, size.heads) for _ in range(size.encoder_layers))
 
     def forward(self, mels: Tensor, fold: PaddingFold | None) -> Tensor:

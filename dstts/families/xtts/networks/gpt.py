@@ -1,6 +1,7 @@
 """Define XTTS's GPT-2, which reads voice latents and text, and predicts audio codes."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -40,34 +41,26 @@ class Projection(nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
 
-class AttentionWeights(nn.Module):
-    def __init__(self, width: int, output_std: float) -> None:
-        super().__init__()
-        self.c_attn = Projection(width, 3 * width, _init_std(width))
-        self.c_proj = Projection(width, width, output_std)
-
-
-class FeedForward(nn.Module):
-    def __init__(self, width: int, output_std: float) -> None:
-        super().__init__()
-        self.c_fc = Projection(width, 4 * width, _init_std(width))
-        self.c_proj = Projection(4 * width, width, output_std)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.c_proj(F.gelu(self.c_fc(x), approximate="tanh"))
-
-
 class Block(nn.Module):
     def __init__(self, size: config.Gpt, dropout: float, attention_dropout: float) -> None:
         super().__init__()
-        output_std = _init_std(size.width) / math.sqrt(2 * size.layers)
+        width = size.width
+        output_std = _init_std(width) / math.sqrt(2 * size.layers)
         self.heads = size.heads
         self.dropout = dropout
         self.attention_dropout = attention_dropout
-        self.ln_1 = nn.LayerNorm(size.width)
-        self.attn = AttentionWeights(size.width, output_std)
-        self.ln_2 = nn.LayerNorm(size.width)
-        self.mlp = FeedForward(size.width, output_std)
+        self.ln_1 = nn.LayerNorm(width)
+        self.attn = nn.ModuleDict(
+            {"c_attn": Projection(width, 3 * width, _init_std(width)), "c_proj": Projection(width, width, output_std)}
+        )
+        self.ln_2 = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            OrderedDict(
+                c_fc=Projection(width, 4 * width, _init_std(width)),
+                activation=nn.GELU(approximate="tanh"),
+                c_proj=Projection(4 * width, width, output_std),
+            )
+        )
 
     def forward(
         self, x: Tensor, attention: Attention, path: AlignedPath | None, dropout: Dropout
@@ -83,10 +76,10 @@ class Block(nn.Module):
 
     # These two methods do not depend on how sequences are packed, so one compilation serves every batch.
     def before_attention(self, x: Tensor) -> Tensor:
-        return self.attn.c_attn(self.ln_1(x))
+        return self.attn["c_attn"](self.ln_1(x))
 
     def after_attention(self, x: Tensor, attended: Tensor, attention_dropout: Dropout, mlp_dropout: Dropout) -> Tensor:
-        x = x + attention_dropout(self.attn.c_proj(attended), self.dropout)
+        x = x + attention_dropout(self.attn["c_proj"](attended), self.dropout)
         return x + mlp_dropout(self.mlp(self.ln_2(x)), self.dropout)
 
 
@@ -116,13 +109,8 @@ def _embedding(count: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(torch.randn(count, width) * _init_std(width), freeze=False)
 
 
-class Positions(nn.Module):
-    def __init__(self, count: int, width: int) -> None:
-        super().__init__()
-        self.emb = _embedding(count, width)
-
-    def forward(self, positions: Tensor) -> Tensor:
-        return self.emb(positions)
+def _position_embedding(count: int, width: int) -> nn.Module:
+    return nn.Sequential(OrderedDict(emb=_embedding(count, width)))
 
 
 class Prediction(NamedTuple):
@@ -140,16 +128,16 @@ class Gpt(nn.Module):
         self.conditioning_encoder = ConditioningEncoder(size, model.mel.bands)
         self.conditioning_perceiver = Perceiver(size) if size.perceiver_layers else nn.Identity()
         self.text_embedding = _embedding(size.text_tokens, size.width)
-        self.text_pos_embedding = Positions(size.text_positions, size.width)
+        self.text_pos_embedding = _position_embedding(size.text_positions, size.width)
         self.mel_embedding = _embedding(self.stop_code + 1, size.width)
-        self.mel_pos_embedding = Positions(size.code_positions, size.width)
+        self.mel_pos_embedding = _position_embedding(size.code_positions, size.width)
         self.gpt = Trunk(size, model.dropout, model.attention_dropout or 0.0)
         self.final_norm = nn.LayerNorm(size.width)
         self.text_head = nn.Linear(size.width, size.text_tokens)
         self.mel_head = nn.Linear(size.width, self.stop_code + 1)
         if not size.perceiver_layers:  # XTTS v1.1 stores two embedding matrices that nothing reads.
             self.prompt_embedding = _embedding(self.stop_code + 1, size.width).requires_grad_(False)
-            self.prompt_pos_embedding = Positions(216, size.width).requires_grad_(False)
+            self.prompt_pos_embedding = _position_embedding(216, size.width).requires_grad_(False)
 
     def voice(self, reference_mels: Tensor, fold: PaddingFold | None = None) -> Tensor:
         """Encode reference mel spectrograms into the latents that condition the GPT, (clips, latents, width)."""

@@ -99,7 +99,7 @@ class FourierVocoder(nn.Module):
     def __init__(self, model: Settings) -> None:
         super().__init__()
         size = model.vocoder
-        self.hop = model.vocoder.hop
+        self.hop = size.hop
         self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
         self.cond_layer = nn.Linear(model.speaker_encoder.vector_width, size.channels)
         self.body = nn.Sequential(*(ConvNextBlock(size.channels, kernel) for kernel in size.block_kernels))
