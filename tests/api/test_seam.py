@@ -1,4 +1,4 @@
-"""What the core does for any family: finding it, its own keys, and transformers models as its networks."""
+"""Test what dstts does for any family: finding it, its own config keys, and its use of the public API."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Kokoro's bases, good and bad, and the commands around them."""
+"""Test loading valid and broken Kokoro base models, and the commands that use them."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Kokoro-82M's real weights: against onnxruntime, and exported into the packages that people run it with."""
+"""Test Kokoro-82M's real weights against onnxruntime, and its exports in the packages that people run it with."""
 
 import json
 import sys
@@ -51,7 +51,7 @@ def published():
 
 @pytest.fixture(scope="module")
 def tuned(published):
-    """Return other weights and another voice than the base's."""
+    """Return a model whose weights and voice differ from the base's."""
     generator = torch.Generator().manual_seed(0)
     weights = {
         name: tensor + 0.03 * torch.randn(tensor.shape, generator=generator) if name.endswith("fc.bias") else tensor
@@ -75,7 +75,7 @@ def exported(model, format, folder):
 
 
 def assert_sounds_like(theirs, model, style):
-    """Compare with our networks' speech in that style. The hiss differs, so the samples do."""
+    """Check that audio resembles dstts's own speech in a given style. The random noise makes the samples differ."""
     ours = model.network().speak(TOKENS, torch.as_tensor(style).flatten(), torch.Generator())[0]
     theirs = torch.as_tensor(theirs)
     assert theirs.shape == ours.shape

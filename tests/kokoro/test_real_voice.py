@@ -1,4 +1,4 @@
-"""A short fine-tune of Kokoro-82M's real weights on a real speaker."""
+"""Test a short fine-tune of Kokoro-82M's real weights on a real speaker."""
 
 import pytest
 import torch

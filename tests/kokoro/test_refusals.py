@@ -1,4 +1,4 @@
-"""A Kokoro refuses to speak, and to train on, what espeak-ng would garble."""
+"""Test that Kokoro refuses to synthesise or train on text that espeak-ng would garble."""
 
 import json
 

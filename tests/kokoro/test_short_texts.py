@@ -1,4 +1,4 @@
-"""Short texts on a tiny Kokoro. `test_published.py` has the real weights."""
+"""Test the synthesis of short texts on a tiny Kokoro. `test_published.py` does so with the real weights."""
 
 from dataclasses import replace
 

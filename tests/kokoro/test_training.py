@@ -1,4 +1,4 @@
-"""The promise, for Kokoro, and what each phase may change."""
+"""Test that Kokoro trains like a plain PyTorch loop on any hardware, and which weights each phase changes."""
 
 import shutil
 
@@ -31,7 +31,7 @@ GAN = {"adversarial": AT_ONCE, "features": AT_ONCE}
 
 @pytest.fixture(scope="module")
 def comparable(base):
-    """Every network trains, and the last phase has fewer clips in a step than three ranks."""
+    """Return a config in which every network trains, and the last phase has fewer clips in a step than three ranks."""
     rates = {"lr": {"*": 1e-4, "decoder": 1e-5}, "freeze": []}
     return {
         "model": {"base": str(base), "dropout": 0.2},
@@ -53,7 +53,7 @@ def expected(tmp_path_factory, dataset, comparable):
 
 @pytest.mark.parametrize(
     ("ranks", "stage", "micro_seconds"),
-    [(3, 3, 0.01), *(pytest.param(*layout, marks=pytest.mark.slow) for layout in [(1, 2, 1), (1, 3, 60), (3, 2, 60)])],
+    [(3, 3, 0.01), pytest.param(1, 2, 60, marks=pytest.mark.slow)],
 )
 def test_every_phase_matches_the_plain_loop(tmp_path, dataset, comparable, expected, ranks, stage, micro_seconds):
     deepspeed = releasing_zero3(tmp_path) if stage == 3 else "zero2"

@@ -1,4 +1,4 @@
-"""Blending Kokoro's voices, and each voice's own language."""
+"""Test blending Kokoro's voices, each voice's default language, and word timestamps."""
 
 import numpy as np
 import pytest

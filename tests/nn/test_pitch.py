@@ -7,7 +7,7 @@ from tests.support.seeded import expectations, noise
 
 
 def sound(hertz, rate, overtones):
-    """`hertz` has a value for each sample."""
+    """Synthesise a tone whose pitch follows `hertz`, which has one value for each sample."""
     phase = 2 * torch.pi * hertz.double().cumsum(0) / rate
     return 0.1 * sum(level * (number * phase).sin() for number, level in enumerate(overtones, 1)).float()
 
@@ -37,7 +37,7 @@ def test_what_has_no_pitch_is_unvoiced(audio):
 
 
 def test_speech_agrees_with_another_tracker(test_data):
-    """The expectation is from librosa 0.11's pYIN, between 60 and 600 Hz, with frames of 1024 samples."""
+    """Compare with the pitch from librosa 0.11's pYIN, between 60 and 600 Hz, with frames of 1024 samples."""
     close = []
     for clip, expected in expectations("pyin").items():
         audio, rate = soundfile.read(test_data / "ljspeech32/wavs" / clip, dtype="float32")

@@ -1,4 +1,4 @@
-"""The gradients that are written by hand, against autograd's over each clip by itself."""
+"""Test the recurrent layers' hand-written gradients against autograd's on each clip alone."""
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ WIDTH = 6
 
 
 def assert_same_with_gradients(ours, theirs, leaves):
-    """`theirs` has a list of steps for each clip."""
+    """Check that an output and its gradients match a reference, which has a list of steps for each clip."""
     results = ours[LENGTHS.real], torch.stack([step for clip in theirs for step in clip])
     torch.testing.assert_close(*results)
     slope = torch.randn_like(results[0])
@@ -69,7 +69,7 @@ def test_a_matrix_gets_the_gradient_of_all_steps(by_clip):
 
 
 def test_a_bf16_matrixs_gradient_is_not_added_up_in_bf16():
-    """There 256 + 1 is 256."""
+    """Check that gradients are not summed in bf16, where 256 + 1 rounds to 256."""
     matrix = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True)
     steps = Steps(Lengths.of([512]))
     product = StepProduct(steps, matrix)

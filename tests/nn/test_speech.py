@@ -8,7 +8,8 @@ from dstts.audio.spectra import SpectralDistance, keep_band
 from dstts.errors import UserError
 from dstts.nn import slm
 from dstts.nn.adversarial import Verdict, discriminator_loss, generator_loss
-from dstts.nn.aligner import Aligner, AlignerBatch, align, forward_sum
+from dstts.nn.aligner import Aligner, AlignerBatch
+from dstts.storage.tensors import load_tensors
 from dstts.text.sentences import split_sentences
 
 
@@ -45,16 +46,16 @@ def test_the_aligner_finds_uneven_durations_and_wrong_transcripts_by_itself():
     optimizer = torch.optim.Adam(aligner.parameters(), 1e-2)
     for _ in range(60):
         optimizer.zero_grad()
-        forward_sum(aligner(batch), batch).backward()
+        batch.forward_sum_loss(aligner(batch)).backward()
         optimizer.step()
     rows = zip(aligner(batch), texts, paths, strict=True)
     right = torch.cat([scores[: len(path), : len(text)].argmax(1) == path for scores, text, path in rows])
     assert right.float().mean() > 0.9
 
     mels = [mel[:frames] for mel, frames in zip(batch.mels, batch.frame_counts, strict=True)]
-    own, swapped = ([align(aligner, texts[n - shift], mel).mismatch for n, mel in enumerate(mels)] for shift in (0, 1))
+    own, swapped = ([aligner.align(texts[n - shift], mel).mismatch for n, mel in enumerate(mels)] for shift in (0, 1))
     assert (torch.tensor(swapped)[:, None] > torch.tensor(own)).float().mean() > 0.9
-    assert align(aligner, texts[0], mels[0][:2]).mismatch > max(own)
+    assert aligner.align(texts[0], mels[0][:2]).mismatch > max(own)
 
 
 @pytest.mark.parametrize("kind", slm.BACKBONES)
@@ -64,7 +65,7 @@ def test_each_kind_of_backbone_loads_from_a_folder_and_passes_gradients_to_the_a
     published.save_pretrained(tmp_path)
 
     ours = slm.SlmDiscriminator(slm.backbone_config(str(tmp_path)), head_channels=4).train()
-    slm.load_backbone(str(tmp_path), ours)
+    load_tensors(ours, slm.slm_weights(str(tmp_path), ours), "the SLM")
     audio = torch.randn(2, 4000, requires_grad=True)
     verdict = ours(audio)
 
@@ -101,7 +102,7 @@ def test_splitting_loses_nothing(text, longest):
     assert "".join("".join(sentences).split()) == "".join(text.split())
 
 
-def test_a_strangers_slm_config_cannot_name_code():
+def test_an_untrusted_slm_config_cannot_name_code():
     foreign = {"auto_map": {"AutoModel": "missing.Model"}, "_attn_implementation": "nobody/missing-kernel"}
     config = slm.SlmDiscriminator(slm.backbone_config(slm.RANDOM) | foreign, head_channels=4).backbone.config
     assert "missing" not in f"{config.to_dict()} {config._attn_implementation}"

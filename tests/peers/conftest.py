@@ -1,4 +1,4 @@
-"""Live comparisons with the PyPI package coqui-tts, which runs in an environment of its own."""
+"""Set up live comparisons with the PyPI package coqui-tts, which runs in its own virtual environment."""
 
 import os
 import subprocess
@@ -11,7 +11,10 @@ SCRIPTS = Path(__file__).parent / "coqui_side"
 
 @pytest.fixture(scope="session")
 def coqui():
-    """Runs a script under Coqui's Python, and returns what it printed. A bare name is a script in coqui_side/."""
+    """Return a function that runs a script under Coqui's Python and returns its output.
+
+    A bare name refers to a script in coqui_side/.
+    """
     if not (python := os.environ.get("DSTTS_COQUI_PYTHON")):
         pytest.skip("needs DSTTS_COQUI_PYTHON: run `make test-peers`")
 

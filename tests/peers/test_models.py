@@ -1,4 +1,4 @@
-"""The same weights and inputs through dstts and Coqui, and a fine-tune handed back."""
+"""Compare XTTS in dstts and in Coqui on the same weights and inputs, and load a fine-tuned export in Coqui."""
 
 import os
 import shutil

@@ -1,4 +1,7 @@
-"""Tacotron2 against Coqui's, at full size with random weights. Importing Coqui is slow, so it does all jobs at once."""
+"""Compare Tacotron2 with Coqui's, at full size with random weights.
+
+Importing Coqui is slow, so one process runs all of its jobs.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""The same strings and token ids as Coqui's tokenizer. A vocabulary may lack a script, so the ids alone say little."""
+"""Test that XTTS's text processing gives the same strings and token ids as Coqui's tokenizer.
+
+A vocabulary may lack a script, so equal ids alone would prove little.
+"""
 
 import json
 import random
@@ -19,7 +22,7 @@ MISREAD = yaml.safe_load((Path(__file__).parent / "misread.yaml").read_text(enco
 
 
 def whole_numbers(language):
-    """Of every length, but for those that may be a year."""
+    """Return whole numbers of every length, except those that could be read as a year."""
     randomness = random.Random(language)
     return [str(randomness.randrange(10 ** (size - 1), 10**size)) for size in (1, 2, 3, 5, 6, 7, 8) for _ in range(12)]
 
@@ -66,5 +69,5 @@ def test_whole_numbers_give_the_same_words(answers, language):
 
 
 def test_coqui_fails_on_hindi_digits(answers):
-    """Once it reads them, our Hindi numbers have something to match."""
+    """Notice when Coqui learns to read Hindi digits, so that dstts's Hindi numbers can then be compared."""
     assert all(answers[text, "hi"] == {"error": "NotImplementedError"} for text in whole_numbers("hi"))

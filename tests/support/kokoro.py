@@ -1,4 +1,4 @@
-"""Tiny Kokoro runs on the made-up sound of the XTTS tests, and tiny Kokoros in the makers' form."""
+"""Set up tiny Kokoro runs on the XTTS tests' synthetic audio, and write tiny base models in the published format."""
 
 import json
 
@@ -42,7 +42,7 @@ def write_config(folder, dataset, **keys):
 
 
 def write_base(folder, voices=(), settings=TINY):
-    """Its tokens last about two pairs, and the first number of a prosodic style sets the pitch."""
+    """Write a tiny Kokoro whose tokens last about two frame pairs, and whose pitch follows one value of the style."""
     torch.manual_seed(0)
     network = Kokoro(settings).requires_grad_(False)
     network.predictor.duration_proj["linear_layer"].bias.fill_(-2.5)

@@ -1,4 +1,4 @@
-"""Small XTTS runs on made-up sound."""
+"""Set up small XTTS runs on synthetic audio."""
 
 import random
 
@@ -49,7 +49,10 @@ COMPARABLE = {
 
 
 def write_dataset(folder):
-    """Ten clips of unequal length. One is shorter than the SLM's crop, one has a low rate, one speaker has one clip."""
+    """Write a dataset of ten clips of unequal length.
+
+    One clip is shorter than the SLM's crop, one has a low sample rate, and one speaker has only one clip.
+    """
     generator = random.Random(0)
     noise = np.random.default_rng(0)
     (folder / "wavs").mkdir(parents=True)

@@ -1,7 +1,7 @@
-"""Every phase in bf16, with a micro-batch for each clip.
+"""Test every XTTS phase in bf16, with one micro-batch for each clip.
 
-Adam makes full steps of rounding, so the gradients themselves are compared: at a rate of 0, which keeps all weights
-the same, and with a first beta of 0, which makes Adam's stored mean the last gradient.
+Adam turns rounding errors into full steps, so the gradients themselves are compared. A learning rate of 0 keeps all
+weights the same, and a first beta of 0 makes Adam's stored mean equal the last gradient.
 """
 
 from collections import defaultdict
@@ -33,13 +33,13 @@ KEYS = {
 
 
 def error(ours, theirs):
-    """Over all of a component's tensors, as a share of their norm."""
+    """Return the error over all of a component's tensors, as a fraction of their norm."""
     norm = torch.nn.utils.get_total_norm
     return (norm([ours[name] - theirs[name] for name in theirs]) / norm(theirs.values())).item()
 
 
 def gradients_of(run):
-    """By component, for each resting step that trains it."""
+    """Return each component's gradients for every step that trains it at a learning rate of 0."""
     gradients = defaultdict(list)
     for step, trained in enumerate(values(run, "grad_norm")[:RESTING], start=1):
         for name in trained:
@@ -55,7 +55,7 @@ def worst_errors(run, expected):
 
 @pytest.fixture(scope="module")
 def in_fp32(tmp_path_factory, dataset):
-    """The plain loop's result, and its gradients."""
+    """Return the result of a plain fp32 loop, and its gradients."""
     config, recipe, corpus = recipe_of(xtts.write_config(tmp_path_factory.mktemp("plain"), dataset, **KEYS))
     gradients = defaultdict(list)
 
@@ -96,7 +96,7 @@ def test_gradients_are_those_of_the_plain_loop_in_fp32(run, in_fp32):
 
 
 def test_gradients_are_added_up_in_fp32(run, train):
-    """Each clip's gradient is rounded alike in both runs. Only the order of the sums differs."""
+    """Compare two runs that round each clip's gradient alike, and differ only in the order of the sums."""
     alone = train(ranks=1, phases=KEYS["phases"][:RESTING])
     errors = worst_errors(run, gradients_of(alone))
     assert max(errors.values()) < 1e-6, errors  # That gives 5e-8, and one sum in bf16 over 1e-3.

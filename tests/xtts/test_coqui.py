@@ -1,4 +1,4 @@
-"""Coqui's formats, in and out. tests/peers holds the comparisons with Coqui itself."""
+"""Test reading and writing Coqui's formats. The comparisons with Coqui itself are in tests/peers."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def folder(tmp_path_factory, weights):
 
 @pytest.fixture
 def variant(tmp_path, folder):
-    """The folder with one file replaced, or with None removed."""
+    """Copy a model's folder with one file replaced, or removed if the new content is None."""
 
     def variant(name, content):
         copy = shutil.copytree(folder, tmp_path / "base", copy_function=os.link)

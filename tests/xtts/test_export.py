@@ -83,7 +83,7 @@ def test_export_falls_back_from_a_truncated_checkpoint_with_a_warning(tmp_path, 
         assert export_run(tmp_path, tmp_path / "export").step == 7
 
 
-def test_the_best_step_is_of_the_last_phase_and_hears_the_vocoder_too(tmp_path, trained_run, capsys):
+def test_the_best_step_is_of_the_last_phase_and_measures_the_vocoder_too(tmp_path, trained_run, capsys):
     lines = [line for line in metrics(trained_run) if "eval/codes" in line and line["phase"] == "slm_adversarial"]
     best = min(lines, key=lambda line: line["eval/codes"] + line["eval/mel"])
     app(["export", str(trained_run), "--step", "best", "--out", str(tmp_path / "export")], standalone_mode=False)
@@ -169,7 +169,7 @@ def test_a_base_hands_on_its_sections_but_not_its_dropout(tmp_path, exported):
 
 @pytest.fixture(scope="module")
 def voice(tmp_path_factory, exported):
-    """A moved export, made likelier to stop."""
+    """Load an export that was moved to another folder, and was made likelier to predict the stop code."""
     folder = shutil.copytree(exported, tmp_path_factory.mktemp("moved") / "voice")
     weights = load_file(exported / "model.safetensors")
     weights["gpt.mel_head.bias"][-1] = 2

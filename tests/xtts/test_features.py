@@ -1,4 +1,4 @@
-"""What XTTS keeps in the cache, and what that depends on."""
+"""Test what XTTS stores in the feature cache, and which changes invalidate it."""
 
 import shutil
 from dataclasses import replace
@@ -22,7 +22,7 @@ from tests.support import xtts
 VOCABULARY = learn_tokenizer([("red green red green", "en")], ["en"], 30)
 
 
-def test_a_speaker_encoder_that_rests_between_two_phases_is_cached_anew_and_matches_the_plain_loop(tmp_path, dataset):
+def test_a_speaker_encoder_that_is_frozen_in_one_phase_is_cached_again_and_matches_the_plain_loop(tmp_path, dataset):
     phases = [xtts.steady("pretrain", steps=1, freeze=freeze) for freeze in (["speaker_encoder"], [])] * 2
     path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE | {"phases": phases})
     xtts.train(path, ranks=2)
@@ -53,7 +53,7 @@ def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
     assert any("speaker_encoder" in update.trains + update.reads for update in phase.updates) == built
 
 
-def test_a_row_gets_the_vector_of_another_clip_of_its_speaker(tmp_path, dataset):
+def test_a_clip_gets_the_embedding_of_another_clip_of_its_speaker(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
     config, recipe, _ = recipe_of(path)
     (phase,) = recipe.phases
@@ -136,7 +136,7 @@ def check_of(tmp_path, dataset, most_tokens=7, **keys):
     return text_check(config, TextTokenizer(VOCABULARY), most_tokens)
 
 
-def test_a_restart_gives_the_same_verdicts_without_normalising_again(tmp_path, dataset, monkeypatch):
+def test_a_restart_gives_the_same_rejections_without_normalising_again(tmp_path, dataset, monkeypatch):
     normalised = []
     lacks = TextTokenizer.lacks
     monkeypatch.setattr(cache, "TEXTS_PER_FILE", 4)

@@ -7,7 +7,7 @@ from dstts.api.testing import releasing_zero3
 from dstts.errors import UserError
 from dstts.families.xtts.networks.guidance import AlignedPath, Guide
 from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
-from dstts.nn.aligner import AlignerBatch, _with_prior, occupancy
+from dstts.nn.aligner import AlignerBatch, _with_prior
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.export import Model
@@ -22,7 +22,7 @@ def utterances(*sizes):
     )
 
 
-def test_occupancy_is_the_mean_over_all_monotonic_paths():
+def test_the_soft_alignment_is_the_mean_over_all_monotonic_paths():
     torch.manual_seed(0)
     batch = utterances((3, 6), (4, 9))
     scores = torch.randn(2, 9, 4)
@@ -35,12 +35,12 @@ def test_occupancy_is_the_mean_over_all_monotonic_paths():
     for path, chance in zip(paths, chances, strict=True):
         expected[range(6), path] += chance
     with torch.no_grad():
-        torch.testing.assert_close(occupancy(scores, batch)[0], expected, atol=1e-5, rtol=0)
+        torch.testing.assert_close(batch.soft_alignment(scores)[0], expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("offset", "frames_off_path"), [(0, 0), (2, 0), (3, 2 * 9 + 2 * 5)])
 def test_only_attention_more_than_two_tokens_off_the_path_is_penalised(offset, frames_off_path):
-    """Two frames a code, and a token for each code. The head looks `offset` tokens ahead, or at the last one."""
+    """Use two frames and one token per code, and a head that attends `offset` tokens ahead or to the last token."""
     counts = (12, 8)
     voice = 2
     texts = [text_segment(range(count), 0, 0, with_stop=True) for count in counts]

@@ -1,4 +1,4 @@
-"""LoRA and a new language, on an export of the tiny preset."""
+"""Test LoRA and adding a new language, on an export of the tiny XTTS preset."""
 
 import shutil
 

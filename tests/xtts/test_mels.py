@@ -1,4 +1,4 @@
-"""The mels that the device takes for a whole micro-batch are those of each clip alone."""
+"""Test that mel spectrograms computed for a whole micro-batch equal those of each clip alone."""
 
 import pytest
 import torch
@@ -15,7 +15,7 @@ SETTINGS = [
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-def test_utterances_end_to_end_get_the_mels_that_they_have_alone(settings):
+def test_concatenated_clips_get_the_mels_that_they_have_alone(settings):
     mel = Mels(settings, torch.rand(settings.bands) + 1).for_codec
     lengths = [6400, 2047, 9001, 2048, 2049]
     sounds = [torch.randn(length) for length in lengths]

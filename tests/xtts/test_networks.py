@@ -54,7 +54,7 @@ def test_the_full_size_has_xtts_v2s_names_shapes_and_types(test_data):
 
 
 def test_a_crop_of_the_latents_lines_up_with_its_audio_at_xtts_v2s_rates(tmp_path):
-    """The audio is a ramp that tells the time, and so are the latents. Both crops must tell the same time."""
+    """Make both the audio and the latents a ramp of the time, and check that their crops cover the same times."""
     seconds = 11
     rate = 22050
     (tmp_path / "wavs").mkdir()
@@ -94,7 +94,7 @@ def rows(texts, codes):
     return GptSequences.pack(TINY.gpt.perceiver_latents, texts, [code_segment(each, each, 64, 65) for each in codes])
 
 
-def test_a_row_is_laid_out_as_xtts_expects():
+def test_a_sequence_is_laid_out_as_xtts_expects():
     packed = GptSequences.pack(2, [text_segment([7, 8], 261, 0, with_stop=False)], [code_segment([5], [5], 1024, 1025)])
     assert (packed.text.inputs.tolist(), packed.text.targets.tolist()) == ([261, 7, 8], [7, 8, 0])
     assert packed.codes.inputs.tolist() == [1024, 5, 1025, 1025, 1025]

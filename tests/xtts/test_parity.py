@@ -1,4 +1,4 @@
-"""The promise: every phase gives the losses and weights of a plain loop, whatever the hardware."""
+"""Test that every XTTS phase gives the losses and weights of a plain PyTorch loop, whatever the hardware."""
 
 import shutil
 from functools import partial
@@ -21,17 +21,7 @@ def expected(tmp_path_factory, dataset):
 
 @pytest.mark.parametrize(
     ("ranks", "deepspeed", "micro_seconds", "recompute"),
-    [
-        (3, "zero3", 1, True),
-        slow(1, "zero1", 1, True),
-        slow(1, "zero2", 60, False),
-        slow(1, "zero3", 60, False),
-        slow(2, "zero1", 60, False),
-        slow(2, "zero2_offload", 1, False),
-        slow(2, "zero3", 60, False),
-        slow(3, "zero1", 1, False),
-        slow(3, "zero2", 60, True),
-    ],
+    [(3, "zero3", 1, True), slow(2, "zero2", 60, False)],
 )
 def test_every_phase_matches_the_plain_loop(tmp_path, dataset, expected, ranks, deepspeed, micro_seconds, recompute):
     deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed

@@ -1,4 +1,4 @@
-"""What each phase trains, and where its gradients go."""
+"""Test which components each XTTS phase trains, and which ones each loss sends gradients to."""
 
 import shutil
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ GENERATOR = {"gpt", "aligner", "vocoder", "speaker_encoder"}
 
 
 def changed(before, after):
-    """The tensors that differ, as `component.name`. A component that is new counts as changed."""
+    """Return the names of the tensors that differ between two checkpoints. A new component counts as changed."""
     return {
         f"{component}.{name}"
         for component in after.manifest.components
@@ -102,7 +102,7 @@ def test_optimizer_state_carries_over_from_phase_to_phase(trained_run):
 
 @pytest.fixture(scope="module")
 def setup(tmp_path_factory, dataset):
-    """Each phase with a batch of all the clips, and fresh modules."""
+    """Return each phase with a batch of all the clips, and freshly built modules."""
     path = xtts.write_config(tmp_path_factory.mktemp("phases"), dataset)
     _, recipe, corpus = recipe_of(path, "phases.joint.losses.guidance=1")
     torch.manual_seed(0)
@@ -185,7 +185,7 @@ def test_the_fake_gpu_notices_a_tensor_on_the_cpu(setup, buffer):
         on_fake_gpu(setup, "pretrain", left_behind=buffer)
 
 
-def test_a_new_vocoder_hears_quiet_narrow_recordings_at_a_fair_level_and_over_its_whole_band(tmp_path, dataset):
+def test_a_new_vocoder_trains_on_quiet_narrow_recordings_at_a_raised_level_and_over_its_whole_band(tmp_path, dataset):
     def crops(data):
         _, recipe, _ = recipe_of(xtts.write_config(tmp_path / "run", data, model={"training": {"crop_seconds": 0.4}}))
         phase = recipe.phases[1]

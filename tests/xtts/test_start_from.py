@@ -1,4 +1,4 @@
-"""A new run, on other data, from another run's weights."""
+"""Test starting a new run on other data from an earlier run's weights."""
 
 import shutil
 

@@ -28,7 +28,7 @@ def test_an_alphabet_larger_than_the_vocabulary_is_refused():
         learn_tokenizer([("abcdefghijklmnop", "en")], ["en"], size=10)
 
 
-def test_a_new_language_gets_tokens_after_the_old_rows_and_old_ids_stay():
+def test_a_new_language_gets_tokens_after_the_old_embeddings_and_old_ids_stay():
     old = TextTokenizer(BASE)
     new = TextTokenizer(extend_tokenizer(BASE, 60, NEW, most_merges=50))
     added = {token: index for token, index in new.ids.items() if token not in old.ids}

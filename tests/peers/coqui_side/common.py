@@ -13,7 +13,7 @@ def build_codec(codes):
 
 
 def load(folder):
-    """Strictly, and from a copy: Coqui rewrites a model.pth that holds objects."""
+    """Load an XTTS model strictly, from a copy of its folder, since Coqui rewrites a model.pth that holds objects."""
     config = XttsConfig()
     config.load_json(str(folder / "config.json"))
     model = Xtts(config)

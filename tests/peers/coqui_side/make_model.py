@@ -1,4 +1,7 @@
-"""make_model.py FOLDER VOCABULARY LAYERS WIDTH HEADS v2|v1: a folder of random weights, built by Coqui's classes."""
+"""Write an XTTS folder with random weights, built by Coqui's classes.
+
+Usage: make_model.py FOLDER VOCABULARY LAYERS WIDTH HEADS v2|v1
+"""
 
 import json
 import shutil

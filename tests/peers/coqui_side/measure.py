@@ -1,4 +1,7 @@
-"""measure.py FOLDER OUT TEXT AUDIO TEXT AUDIO: what Coqui computes for two clips, each the other's reference."""
+"""Save what Coqui's XTTS computes for two clips, each of which serves as the other's reference.
+
+Usage: measure.py FOLDER OUT TEXT AUDIO TEXT AUDIO
+"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""speak.py FOLDER LANGUAGE SPEAKER ...: load each folder strictly, and speak with one of its stored speakers."""
+"""Load each XTTS folder strictly in Coqui, and synthesise speech with one of its stored speakers.
+
+Usage: speak.py FOLDER LANGUAGE SPEAKER ...
+"""
 
 import sys
 from pathlib import Path

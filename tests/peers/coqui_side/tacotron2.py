@@ -1,4 +1,4 @@
-"""Coqui's side of test_tacotron2.py: JOBS.json names what to do, and each result goes into its job's folder."""
+"""Run Coqui's side of test_tacotron2.py. JOBS.json lists the jobs, and each result goes into its job's folder."""
 
 import contextlib
 import json

@@ -1,4 +1,7 @@
-"""Usage: tokenize_text.py VOCAB CASES ANSWERS. For each [text, language], Coqui's string and ids, or its error."""
+"""Write Coqui's normalised string and token ids, or its error, for each pair of a text and a language.
+
+Usage: tokenize_text.py VOCAB CASES ANSWERS
+"""
 
 import json
 import sys
