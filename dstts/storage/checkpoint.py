@@ -15,6 +15,7 @@ from dstts.config.schema import Config, validate_cached
 from dstts.errors import UserError, dotted, require_type, some
 from dstts.files import checksum, read_json, read_versioned
 from dstts.storage.origin import Origin
+from dstts.storage.peft_names import without_peft_names
 from dstts.storage.tensor_files import read_tensors
 
 FORMAT = "dstts-checkpoint"
@@ -168,11 +169,12 @@ class Checkpoint:
 
     def weights(self, component: str) -> dict[str, Tensor]:
         files = self.manifest.components[component].weights
-        return {name: tensor for file in files for name, tensor in read_tensors(self.folder / file).items()}
+        tensors = {name: tensor for file in files for name, tensor in read_tensors(self.folder / file).items()}
+        return without_peft_names(self.manifest.config["family"], tensors)
 
     def optimizer_state(self, component: str, kind: str) -> dict[str, Tensor]:
         file = self.manifest.components[component].optimizer.get(kind)
-        return read_tensors(self.folder / file) if file else {}
+        return without_peft_names(self.manifest.config["family"], read_tensors(self.folder / file) if file else {})
 
     def assets(self) -> dict[str, bytes]:
         paths = (self.folder / name for name in self.manifest.files if name.startswith(f"{ASSETS}/"))
@@ -194,6 +196,8 @@ def _migrate(manifest: Manifest) -> Manifest:
         # Batch norm used a whole step's clips, unless the config asked for smaller micro-batches.
         if config["family"] in ("tacotron2", "tacotron", "wavernn") and config["batch"]["micro_seconds"] >= 720:
             config["model"]["norm_clips"] = 0
+    for component in manifest.components.values():
+        component.optimizer_steps = without_peft_names(manifest.config["family"], component.optimizer_steps)
     manifest.format_version = FORMAT_VERSION
     return manifest
 

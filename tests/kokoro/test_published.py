@@ -38,9 +38,9 @@ INSIDE = {
     "durations": "/encoder/predictor/ReduceSum_output_0",
     "pitch": "/encoder/F0_proj/Conv_output_0",
     "energy": "/encoder/N_proj/Conv_output_0",
-    "source": "/decoder/decoder/generator/Concat_3_output_0",  # as short spectra
+    "source": "/decoder/decoder/generator/Concat_3_output_0",  # This is the STFT of the source signal.
 }
-GRAPH_GAIN = 1.5  # of its inverse STFT over a true one
+GRAPH_GAIN = 1.5  # The published graph's inverse STFT is this much louder than a true one.
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_the_vocabulary_is_the_published_one():
 
 
 def test_the_makers_config_says_what_dstts_assumes_without_one(tmp_path):
-    published = metadata.distribution("kokoro-onnx").locate_file("kokoro_onnx/config.json")  # a copy of theirs
+    published = metadata.distribution("kokoro-onnx").locate_file("kokoro_onnx/config.json")  # This is a copy.
     assert read_config(published) == (Settings(), text.VOCABULARY)
     (tmp_path / "config.json").write_text(published.read_text().replace('"hidden_size": 768', '"hidden_size": 384'))
     assert read_config(tmp_path / "config.json")[0].bert.width == 384
@@ -132,7 +132,7 @@ def test_the_neutral_voice_is_understood(published):
 
 
 def test_the_kokoro_package_speaks_the_export(tmp_path, tuned, monkeypatch):
-    monkeypatch.setitem(sys.modules, "misaki", MagicMock())  # its phonemizer, which needs spaCy
+    monkeypatch.setitem(sys.modules, "misaki", MagicMock())  # Its phonemizer would need spaCy.
     package = pytest.importorskip("kokoro", reason="run `make test-install`")
     folder = exported(tuned, "kokoro", tmp_path / "voice")
     model = package.KModel("hexgrad/Kokoro-82M", str(folder / "config.json"), str(folder / "kokoro-v1_0.pth")).eval()

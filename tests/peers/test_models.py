@@ -69,7 +69,7 @@ def test_every_stage_agrees_with_coqui(tmp_path, coqui, make, test_data, version
 
 
 def error(ours, theirs):
-    """The largest difference, as a share of the largest value."""
+    """Return the largest difference between two tensors, as a fraction of the largest value."""
     assert ours.shape == theirs.shape
     return ((ours - theirs).abs().max() / theirs.abs().max()).item()
 

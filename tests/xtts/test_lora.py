@@ -7,10 +7,11 @@ import torch
 from safetensors.torch import load_file
 
 import dstts
+from dstts.api.lm import merge_lora
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.xtts.config import PRESETS, Settings
-from dstts.families.xtts.networks.gpt import Gpt, adapted_gpt, merged
+from dstts.families.xtts.networks.gpt import Gpt, adapted_gpt
 from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint
 from dstts.storage.tensors import load_tensors
@@ -35,7 +36,7 @@ def test_merging_the_adapters_changes_no_output():
         parameter.normal_(std=0.1)
     trained = adapted(*inputs).latents
 
-    load_tensors(plain, merged(adapted), "merged")
+    load_tensors(plain, merge_lora(dict(adapted.named_parameters()), settings.lora), "merged")
     torch.testing.assert_close(plain(*inputs).latents, trained, atol=1e-4, rtol=0)
     assert not torch.allclose(trained, untrained, atol=0.01)
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from dstts.api import Bases, Model, Published, UserError, merge_settings
+from dstts.api.lm import is_lora
 from dstts.api.nn import check_tensors, submodule_tensors
 from dstts.api.text import short_list
 from dstts.families.xtts import convert
 from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
-from dstts.families.xtts.networks.gpt import with_adapter_names
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer, grow_embeddings
 
 
@@ -56,5 +56,5 @@ def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.
     weights = submodule_tensors(PREFIXES[name], base.weights)
     if name == "gpt":
         grown = grow_embeddings(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
-        weights = with_adapter_names(module, grown)
+        weights = {inner: fresh if is_lora(inner) else grown[inner] for inner, fresh in module.named_parameters()}
     return weights

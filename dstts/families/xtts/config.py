@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from dstts.api import Fraction, ModelSettings, PhaseConfig, Probability, Section
+from dstts.api.lm import Lora
 
 STOP_TARGETS = 4  # XTTS is trained to predict the stop code this many times after the last audio code.
 ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # Exported weights depend on these sections.
@@ -164,11 +165,6 @@ class Decoding(Section):
     repetition_penalty: Annotated[float, Field(ge=1)] = 5.0
     reference_chunk_seconds: Annotated[float, Field(ge=0.5)] = 4.0
     reference_seconds: Annotated[float, Field(ge=0.5)] = 30.0  # The GPT gets at most this much reference audio.
-
-
-class Lora(Section):
-    rank: PositiveInt = 16
-    alpha: PositiveInt | None = None  # None: twice the rank
 
 
 class Settings(ModelSettings):

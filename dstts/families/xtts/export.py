@@ -4,11 +4,11 @@ from typing import Any
 
 from dstts.api import Checkpoint, Model
 from dstts.api.audio import load_references
+from dstts.api.lm import merge_lora
 from dstts.api.nn import named_tensors, with_weights
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING
-from dstts.families.xtts.networks.gpt import adapted_gpt, merged
 from dstts.families.xtts.text import TOKENIZER
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 
@@ -37,8 +37,6 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
 
 
 def _network(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
-    weights = checkpoint.weights(name)
+    weights = dict(merge_lora(checkpoint.weights(name), settings.lora))
     source = f"'{name}' in {checkpoint.folder}"
-    if name == "gpt" and settings.lora:
-        weights = merged(with_weights(adapted_gpt, settings, weights, source))
     return with_weights(BUILDERS[name], settings, weights, source)

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.api.generation import LayerCache
+from dstts.api.lm import add_lora
 from dstts.api.nn import NO_DROPOUT, Dropout, Packing
 from dstts.families.xtts import config
 from dstts.families.xtts.networks.conditioning import ConditioningEncoder, PaddingFold, Perceiver
@@ -17,7 +18,6 @@ from dstts.families.xtts.networks.guidance import AlignedPath
 from dstts.families.xtts.networks.sequences import IGNORE_INDEX, GptSequences, PackedSegments
 
 Attention = Packing | LayerCache
-_WRAPPED = ".base_layer."  # in the name of a layer that has an adapter
 
 
 def _init_std(width: int) -> float:
@@ -192,42 +192,13 @@ def _nll(logits: Tensor, segments: PackedSegments) -> Tensor:
 
 
 def adapted_gpt(model: config.Settings, trains_vocabulary: bool = False) -> Gpt:
-    """Only the adapters train, and the text tables if they have new tokens."""
-    from peft import LoraConfig, inject_adapter_in_model
-    from transformers.pytorch_utils import Conv1D
-
+    """Build a frozen GPT with trainable LoRA adapters. With `trains_vocabulary`, its text embeddings train too."""
     assert model.lora is not None
     gpt = Gpt(model)
-    projections = {name: module for name, module in gpt.named_modules() if isinstance(module, Projection)}
-    for name, projection in projections.items():
-        # The same layer under the class that peft knows.
-        twin = Conv1D(1, 1)
-        twin.nx, twin.nf = projection.weight.shape
-        twin.weight = projection.weight
-        twin.bias = projection.bias
-        gpt.set_submodule(name, twin)
-    rank = model.lora.rank
-    alpha = model.lora.alpha or 2 * model.lora.rank
-    inject_adapter_in_model(
-        LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(projections), fan_in_fan_out=True), gpt
-    )
-    for table in (gpt.text_embedding, gpt.text_head):
-        table.requires_grad_(trains_vocabulary)
+    projections = [module for module in gpt.modules() if isinstance(module, Projection)]
+    for _ in projections:
+        torch.randn(1)  # A seed's adapters depend on these draws, so they stay although nothing uses the values.
+    add_lora(gpt, model.lora, projections)
+    for layer in (gpt.text_embedding, gpt.text_head):
+        layer.requires_grad_(trains_vocabulary)
     return gpt
-
-
-def with_adapter_names(gpt: nn.Module, plain: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A plain GPT's tensors as this one names them, with its own fresh adapters if it has any."""
-    return {
-        name: own if ".lora_" in name else plain[name.replace(_WRAPPED, ".")] for name, own in gpt.named_parameters()
-    }
-
-
-def merged(gpt: nn.Module) -> dict[str, Tensor]:
-    """The tensors of a plain GPT that computes the same."""
-    from peft.tuners.lora import LoraLayer
-
-    for module in gpt.modules():
-        if isinstance(module, LoraLayer):
-            module.merge()
-    return {name.replace(_WRAPPED, "."): tensor for name, tensor in gpt.named_parameters() if ".lora_" not in name}
