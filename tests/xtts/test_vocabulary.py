@@ -30,12 +30,12 @@ def test_an_alphabet_larger_than_the_vocabulary_is_refused():
 
 def test_a_new_language_gets_tokens_after_the_old_embeddings_and_old_ids_stay():
     old = TextTokenizer(BASE)
-    new = TextTokenizer(extend_tokenizer(BASE, 60, NEW, most_merges=50))
+    new = TextTokenizer(extend_tokenizer(BASE, 60, NEW, max_merges=50))
     added = {token: index for token, index in new.ids.items() if token not in old.ids}
     assert old.ids.items() <= new.ids.items()
     assert sorted(added.values()) == list(range(60, new.size))
     assert new.encode("мир héro", "xx") == [new.ids[token] for token in ("[xx]", "мир", "[SPACE]", "héro")]
-    assert extend_tokenizer(BASE, 60, ENGLISH, most_merges=50) == BASE
+    assert extend_tokenizer(BASE, 60, ENGLISH, max_merges=50) == BASE
 
 
 def test_texts_of_old_languages_in_the_run_keep_their_tokens():

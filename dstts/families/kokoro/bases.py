@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from dstts.api import Bases, Clue, ConfigError, Model, Published, UserError
-from dstts.api.files import resumes_without_base
+from dstts.api import Bases, Clue, ConfigError, Model, Published, UserError, files
 from dstts.api.nn import check_tensors, with_weights
 from dstts.api.text import short_list, suggest
 from dstts.families.kokoro.config import PRESETS, SIZES, Settings
@@ -40,7 +39,7 @@ class KokoroBases(Bases[Settings]):
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         settings = super().settings(given, resumed)
-        if not settings.voice or (resumed and resumes_without_base(settings.base, resumed)):
+        if not settings.voice or (resumed and files.resumes_without_base(settings.base, resumed)):
             return settings
         if not settings.base:
             raise ConfigError(("model", "voice"), "it names a voice of model.base, and a preset has none.")

@@ -16,10 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.api import Assets, Dataset, Draw, Feature, Features, Plan, Randomness
-from dstts.api.files import METADATA_ASSET
+from dstts.api import Assets, Dataset, Draw, Feature, Features, Plan, Randomness, files, styletts
 from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
-from dstts.api.styletts import PaddedTokens, SourceNoise
 from dstts.api.text import text_key
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.config import Settings
@@ -37,7 +35,7 @@ class Montage:
     frames: Tensor  # (clips, frames): each frame's index in its clip
     fade: Tensor  # (samples,): this gain hides the joins between pieces
     audio: Tensor  # (clips, samples): the recorded audio, with the fade applied
-    noise: SourceNoise
+    noise: styletts.SourceNoise
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Batch:
     """Hold one micro-batch for Kokoro: each clip's speaker, tokens, durations, pitch, energy and audio."""
 
     speakers: Tensor  # (clips,)
-    texts: PaddedTokens
+    texts: styletts.PaddedTokens
     pairs: Lengths  # Durations are counted in pairs of mel frames.
     token_of_pair: Tensor  # (clips, max pairs): the token that is spoken in each pair of frames
     durations: Tensor  # (clips, max tokens), in pairs of frames
@@ -60,7 +58,7 @@ class Batches:
     """Plan and load Kokoro's training batches from a dataset."""
 
     def __init__(self, settings: Settings, dataset: Dataset, assets: Assets) -> None:
-        metadata = json.loads(assets[METADATA_ASSET])
+        metadata = json.loads(assets[files.METADATA_ASSET])
         self._settings = settings
         self._dataset = dataset
         self._vocabulary = metadata["vocabulary"]
@@ -114,7 +112,7 @@ class Batches:
         return Batch(
             # A speaker who appears only in the validation clips has no style, and is given the first speaker's.
             speakers=torch.tensor([self._rows.get(self._dataset.clips[draw.clip].speaker, 0) for draw in draws]),
-            texts=PaddedTokens.pad(tokens),
+            texts=styletts.PaddedTokens.pad(tokens),
             pairs=Lengths.of([len(path) for path in paths]),
             token_of_pair=pad_sequence(paths, batch_first=True),
             durations=pad_sequence(durations, batch_first=True),
@@ -132,7 +130,9 @@ class Batches:
         rising = torch.arange(training.piece_frames * hop) / hop
         fade = torch.minimum(rising, rising.flip(0)).clamp(max=1).repeat(training.pieces)
         recorded = torch.stack([clip[chosen].flatten() for clip, chosen in zip(by_frame, frames, strict=True)])
-        noise = SourceNoise.draw(self._settings, frames.shape[1], [draw.randomness.generator("hiss") for draw in draws])
+        noise = styletts.SourceNoise.draw(
+            self._settings, frames.shape[1], [draw.randomness.generator("hiss") for draw in draws]
+        )
         return Montage(frames, fade, recorded * fade, noise)
 
     def _pieces(self, draw: Draw, frames: int) -> Tensor:

@@ -14,11 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchaudio.functional import compute_deltas, create_dct
 
-from dstts.api import Assets, Clip, Config, Mel, Preparation, Survey
+from dstts.api import Assets, Clip, Config, Mel, Preparation, Survey, files, styletts
 from dstts.api.audio import estimate_pitch, trim_silence
-from dstts.api.files import METADATA_ASSET, renamed_speakers, to_json
 from dstts.api.nn import monotonic_path, with_slm_config
-from dstts.api.styletts import MEL_BANDS, LogMel, frame_energy, mostly_phonemes, uses_slm
 from dstts.api.text import Readability, TextMemo, short_list, short_symbol_list
 from dstts.families.kokoro import text
 from dstts.families.kokoro.bases import BASES, NEUTRAL
@@ -45,7 +43,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     """Set up a Kokoro run's vocabulary and initial speaker styles, and decide which clips it must reject."""
     settings = config.settings(Settings)
     base = BASES.read(settings.base) if settings.base and not resuming else None
-    metadata = json.loads(stored.get(METADATA_ASSET, b"{}"))
+    metadata = json.loads(stored.get(files.METADATA_ASSET, b"{}"))
     vocabulary = metadata.setdefault("vocabulary", base.config["vocabulary"] if base else text.VOCABULARY)
     phonemize = TextMemo(config, "phonemes", text.version(), text.phonemize)
     # A resumed run keeps the languages that it has been learning.
@@ -54,17 +52,17 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     survey = Survey(clips, rejection_reason)
     if resuming:
         rows = style_rows(metadata)
-        metadata["rows"] = rows_after_renames(rows, renamed_speakers(rows, clips, config.run_dir))
+        metadata["rows"] = rows_after_renames(rows, files.renamed_speakers(rows, clips, config.run_dir))
     else:
         metadata |= NO_SPEAKERS
     metadata["languages"] = list(dict.fromkeys([*survey.languages, *metadata.get("languages", ())]))
-    metadata["in_ipa"] = mostly_phonemes(clips, survey)
-    assets = with_speakers(settings, {**stored, METADATA_ASSET: to_json(metadata)}, survey.first_clips())
+    metadata["in_ipa"] = styletts.mostly_phonemes(clips, survey)
+    assets = with_speakers(settings, {**stored, files.METADATA_ASSET: files.to_json(metadata)}, survey.first_clips())
     return Preparation(
         sample_rate=settings.mel.sample_rate,
-        assets=with_slm_config(settings.slm.name, assets) if any(map(uses_slm, config.phase_list)) else assets,
+        assets=with_slm_config(settings.slm.name, assets) if any(map(styletts.uses_slm, config.phase_list)) else assets,
         rejection_reason=rejection_reason,
-        notes=_notes(json.loads(assets[METADATA_ASSET])),
+        notes=_notes(json.loads(assets[files.METADATA_ASSET])),
         limits={
             "length": f"at most {MAX_CLIP_SECONDS} s",
             "text": f"at most {settings.bert.positions - 2} phonemes, and {_pairs_per_second(settings):g} a second",
@@ -142,7 +140,7 @@ def contours(settings: Settings, audio: Tensor) -> Tensor:
     As Kokoro expects, the pitch is interpolated through unvoiced consonants, and is 0 only in pauses.
     """
     frames = len(audio) // settings.mel.hop
-    loudness = frame_energy(LogMel(settings)(audio))[:frames]
+    loudness = styletts.frame_energy(styletts.LogMel(settings)(audio))[:frames]
     pitch = estimate_pitch(audio, settings.mel.sample_rate, settings.mel.hop)[:frames]
     voiced = pitch.nonzero()[:, 0]
     if len(voiced):
@@ -185,8 +183,8 @@ def _cepstra(settings: Settings, audio: Tensor) -> Tensor:
 
     Subtracting the mean removes what a voice or a microphone adds to all frames alike.
     """
-    mel = LogMel(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
-    cepstra = create_dct(_CEPSTRA, MEL_BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
+    mel = styletts.LogMel(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
+    cepstra = create_dct(_CEPSTRA, styletts.MEL_BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
     cepstra = cepstra - cepstra.mean(1, keepdim=True)
     cepstra = cepstra / cepstra.std(1, keepdim=True).clamp(min=1e-6).sqrt()
     return torch.cat([cepstra, 2 * compute_deltas(cepstra)]).T

@@ -10,8 +10,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from dstts.api import Checkpoint, Model, UserError, validate_settings
-from dstts.api.files import METADATA_ASSET
+from dstts.api import Checkpoint, Model, UserError, files, validate_settings
 from dstts.api.nn import submodule_tensors, with_weights
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
@@ -25,7 +24,7 @@ def export(checkpoint: Checkpoint) -> Model:
     """Build an exported model from a Kokoro checkpoint: the five networks, and one style vector for each speaker."""
     settings = checkpoint.config.settings(Settings)
     assets = checkpoint.assets()
-    metadata = json.loads(assets[METADATA_ASSET])
+    metadata = json.loads(assets[files.METADATA_ASSET])
     rows = style_rows(metadata)
     config = {key: metadata[key] for key in ("languages", "vocabulary")} | {
         "voices": list(rows),

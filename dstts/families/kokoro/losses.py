@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api import Loss, Modules, Terms
+from dstts.api import Loss, Modules, Terms, styletts
 from dstts.api.audio import MIN_PITCH
 from dstts.api.nn import AdversarialLosses
-from dstts.api.styletts import duration_losses, harmonic_excitation, masked_means
 from dstts.families.kokoro.batches import Batch
 from dstts.families.kokoro.config import Settings
 
@@ -48,21 +47,21 @@ class Objective:
         mask = batch.pairs.real.repeat_interleave(2, dim=1)
         # Most tokens are short and a few are long, so a per-token loss alone would favour speech that is too fast.
         pace = (logits.sigmoid().sum(2) * lengths.real).sum(1) / batch.pairs.real.sum(1)
-        return duration_losses(logits, batch.durations, lengths) | {
+        return styletts.duration_losses(logits, batch.durations, lengths) | {
             "pace": pace.log().abs().sum(),
-            "pitch": masked_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), mask),
+            "pitch": styletts.masked_means(F.smooth_l1_loss(pitch, batch.pitch, reduction="none"), mask),
             "pitch_range": (_pitch_range(pitch, batch.pitch > 0) / _pitch_range(batch.pitch, batch.pitch > 0))
             .log()
             .abs()
             .sum(),
-            "energy": masked_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), mask),
+            "energy": styletts.masked_means(F.smooth_l1_loss(energy, batch.energy, reduction="none"), mask),
         }
 
     def _decode(self, parts: Modules, batch: Batch, style: Tensor) -> Tensor:
         """Generate the audio of each clip's montage from the recording's own durations, pitch and energy."""
         montage = batch.montage
         text = parts.text_encoder(batch.texts.tokens, batch.texts.lengths, batch.dropout)
-        excitation = harmonic_excitation(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
+        excitation = styletts.harmonic_excitation(self.settings, batch.pitch.gather(1, montage.frames), montage.noise)
         inputs = _expand_to_pairs(text, batch), batch.pitch, batch.energy, style, excitation
         return parts.decoder(*inputs, batch.pairs.real, montage.frames) * montage.fade
 

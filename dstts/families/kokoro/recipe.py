@@ -22,8 +22,9 @@ from dstts.api import (
     PhaseConfig,
     Recipe,
     Update,
+    files,
+    styletts,
 )
-from dstts.api.files import METADATA_ASSET
 from dstts.api.nn import (
     AdversarialLosses,
     SlmDiscriminator,
@@ -33,7 +34,6 @@ from dstts.api.nn import (
     slm_weights,
     submodule_tensors,
 )
-from dstts.api.styletts import build_discriminators, build_slm, has_loss
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.batches import Batches
 from dstts.families.kokoro.config import Settings
@@ -61,7 +61,9 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 def _phase(phase: PhaseConfig, settings: Settings, batches: Batches) -> Phase:
     # A discriminator whose losses all have a weight of 0 is not run.
-    adversaries = tuple(name for name, losses in _ADVERSARIES.items() if any(has_loss(phase, loss) for loss in losses))
+    adversaries = tuple(
+        name for name, losses in _ADVERSARIES.items() if any(styletts.has_loss(phase, loss) for loss in losses)
+    )
     objective = Objective(settings, adversaries, AdversarialLosses())
     trains = tuple(name for name in phase.lr if name not in _ADVERSARIES)
     used = (*BUILDERS, "spectral_distances", *adversaries, *(["slm_resampler"] if "slm" in adversaries else []))
@@ -97,7 +99,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
     first_styles = load(assets[FIRST_STYLES])["weight"]
-    speakers = {"speakers": json.loads(assets[METADATA_ASSET])["voices"], "model.voice": settings.voice}
+    speakers = {"speakers": json.loads(assets[files.METADATA_ASSET])["voices"], "model.voice": settings.voice}
     return {
         "styles": trained("styles", partial(Styles, first_styles), origin | speakers, fp32=True, grows=True),
         **{name: network(name) for name in BUILDERS if name != "decoder"},
@@ -106,12 +108,12 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         "aligner": Component(partial(Kokoro, settings), pretrained=pretrained(""), exported=True, identity=origin),
         "discriminators": trained(
             "discriminators",
-            partial(build_discriminators, settings),
+            partial(styletts.build_discriminators, settings),
             {"model": {"discriminators": config.model["discriminators"]}},
         ),
         "slm": trained(
             "slm",
-            lambda: build_slm(slm_config(settings.slm.name, assets), settings),
+            lambda: styletts.build_slm(slm_config(settings.slm.name, assets), settings),
             {"model": {"slm": config.model["slm"]}},
             pretrained=partial(slm_weights, settings.slm.name),
             **large,

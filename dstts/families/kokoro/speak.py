@@ -10,9 +10,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dstts.api import AudioFile, Model, UserError, Utterance
+from dstts.api import AudioFile, Model, UserError, Utterance, styletts
 from dstts.api.audio import MIN_PITCH, estimate_pitch
-from dstts.api.styletts import phoneme_starts
 from dstts.api.text import (
     Readability,
     can_phonemize,
@@ -159,7 +158,7 @@ class KokoroSpeaker:
         max_samples = round(most_seconds * self.sample_rate) if most_seconds else len(audio)
         symbols = [self._symbols[token] for token in tokens[0, 1:-1].tolist()]
         early = round(_EARLY_SECONDS * self.sample_rate / self._speed)
-        starts = phoneme_starts(symbols, prosody.token_of_pair, self._model.settings.mel.hop, early)
+        starts = styletts.phoneme_starts(symbols, prosody.token_of_pair, self._model.settings.mel.hop, early)
         # A voice whose recordings were at full scale sometimes overshoots it.
         return Utterance(
             (audio[:max_samples] / audio.abs().max().clamp(min=1)).cpu(), len(audio) <= max_samples, starts

@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dstts.api import Assets, Clip
-from dstts.api.files import METADATA_ASSET, to_json
+from dstts.api import Assets, Clip, files
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import FIRST_STYLES, style_for, style_rows
@@ -24,7 +23,7 @@ def with_speakers(settings: Settings, assets: Assets, first_clips: Mapping[str, 
 
     Existing speakers keep their rows in the matrix of styles.
     """
-    metadata = json.loads(assets[METADATA_ASSET])
+    metadata = json.loads(assets[files.METADATA_ASSET])
     rows = style_rows(metadata)
     newcomers = {speaker: clips for speaker, clips in first_clips.items() if speaker not in rows}
     changed = {}
@@ -40,7 +39,7 @@ def with_speakers(settings: Settings, assets: Assets, first_clips: Mapping[str, 
     metadata["voice_languages"] = metadata.get("voice_languages", {}) | languages
     # The first voice is an export's default, so it must be one that still trains.
     metadata["rows"] = dict(sorted(rows.items(), key=lambda item: item[0] not in first_clips))
-    return {**assets, **changed, METADATA_ASSET: to_json(metadata)}
+    return {**assets, **changed, files.METADATA_ASSET: files.to_json(metadata)}
 
 
 def rows_after_renames(rows: Mapping[str, int], new_names: Mapping[str, str]) -> dict[str, int]:

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api import Bases, Model, Published, UserError, merge_settings
-from dstts.api.lm import is_lora
+from dstts.api import Bases, Model, Published, UserError, lm, merge_settings
 from dstts.api.nn import check_tensors, submodule_tensors
 from dstts.api.text import short_list
 from dstts.families.xtts import convert
@@ -56,5 +55,5 @@ def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.
     weights = submodule_tensors(PREFIXES[name], base.weights)
     if name == "gpt":
         grown = grow_embeddings(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
-        weights = {inner: fresh if is_lora(inner) else grown[inner] for inner, fresh in module.named_parameters()}
+        weights = {inner: fresh if lm.is_lora(inner) else grown[inner] for inner, fresh in module.named_parameters()}
     return weights

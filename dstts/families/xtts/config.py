@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from dstts.api import Fraction, ModelSettings, PhaseConfig, Probability, Section
-from dstts.api.lm import Lora
+from dstts.api import Fraction, ModelSettings, PhaseConfig, Probability, Section, lm
 
 STOP_TARGETS = 4  # XTTS is trained to predict the stop code this many times after the last audio code.
 ARCHITECTURE = ("mel", "codec", "gpt", "vocoder", "speaker_encoder")  # Exported weights depend on these sections.
@@ -170,7 +169,7 @@ class Decoding(Section):
 class Settings(ModelSettings):
     dropout: Probability = 0.1
     attention_dropout: Probability | None = None  # Any attention dropout rules out the fused kernels.
-    lora: Lora | None = None
+    lora: lm.Lora | None = None
     new_tokens: NonNegativeInt = 500  # At most this many BPE merges are learnt for languages that the base lacks.
     mel: Mel = Mel()
     codec: Codec = Codec()

@@ -10,8 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dstts.api import Clue, Folder, Model, UserError
-from dstts.api.files import Script, read_json, read_pickle, read_text, unsupported_model_error, write_pickle
+from dstts.api import Clue, Folder, Model, UserError, files
 from dstts.api.nn import submodule_tensors
 from dstts.api.text import short_list, suggest
 from dstts.families.xtts.config import ARCHITECTURE, Settings
@@ -72,7 +71,7 @@ def stock_voices(model: Model) -> dict[str, Voice]:
     if not path.is_file():
         return {}
     try:
-        stored = read_pickle(path).items()
+        stored = files.read_pickle(path).items()
         return {name: Voice(each["gpt_cond_latent"][0], each["speaker_embedding"].flatten()) for name, each in stored}
     except (AttributeError, KeyError, TypeError, IndexError) as error:
         raise UserError(f"{path} does not hold XTTS's voices. Download it again, or remove it.") from error
@@ -81,10 +80,12 @@ def stock_voices(model: Model) -> dict[str, Voice]:
 def read_coqui(path: Path) -> Model:
     """Read an XTTS model from Coqui's model folder, its weights file, or a checkpoint of Coqui's trainer."""
     file = _model_file(path)
-    content = read_pickle(file)
+    content = files.read_pickle(file)
     weights = _canonical_tensors(content, file)
     config = (
-        read_json(file.parent / CONFIG) if (file.parent / CONFIG).is_file() else _dict_or_empty(content.get("config"))
+        files.read_json(file.parent / CONFIG)
+        if (file.parent / CONFIG).is_file()
+        else _dict_or_empty(content.get("config"))
     )
     arguments = _dict_or_empty(config.get("model_args"))
     if "gpt_n_heads" not in arguments:
@@ -93,12 +94,12 @@ def read_coqui(path: Path) -> Model:
     hub_id = "coqui/XTTS-v2" if "gpt.conditioning_perceiver.latents" in weights else "coqui/XTTS-v1"
     if not any(name.startswith("dvae.") for name in weights):
         codec = _companion(file, CODEC, arguments.get("dvae_checkpoint"), hub_id)
-        weights |= _canonical_tensors(read_pickle(codec), codec, prefix="dvae.")
+        weights |= _canonical_tensors(files.read_pickle(codec), codec, prefix="dvae.")
     # Coqui's trainer also prefers this file to the model's own copy.
     statistics = file.parent / MEL_STATS
     if statistics.is_file():
-        weights |= _canonical_tensors({"mel_stats": read_pickle(statistics)}, statistics)
-    vocabulary = read_text(_companion(file, VOCABULARY, arguments.get("tokenizer_file"), hub_id)).encode()
+        weights |= _canonical_tensors({"mel_stats": files.read_pickle(statistics)}, statistics)
+    vocabulary = files.read_text(_companion(file, VOCABULARY, arguments.get("tokenizer_file"), hub_id)).encode()
     metadata = {
         "languages": sorted(TextTokenizer(vocabulary).languages, key=lambda language: language != "en"),
         "longest_sentence": LONGEST_SENTENCE,
@@ -114,7 +115,7 @@ def _model_file(path: Path) -> Path:
     for candidate in (path, path / MODEL, path / "best_model.pth", *numbered):
         if candidate.is_file():
             return candidate
-    raise unsupported_model_error(path)
+    raise files.unsupported_model_error(path)
 
 
 def _companion(model: Path, name: str, configured: str | None, hub_id: str) -> Path:
@@ -199,7 +200,7 @@ def to_coqui(model: Model, language_as: Mapping[str, str] | None = None) -> Fold
             for name, voice in exported_voices(model).items()
         },
     }
-    writers = {name: partial(write_pickle, value) for name, value in pickles.items()}
+    writers = {name: partial(files.write_pickle, value) for name, value in pickles.items()}
     return Folder(config, {VOCABULARY: vocabulary, **writers})
 
 
@@ -277,7 +278,7 @@ def convert_recipe(path: Path) -> tuple[dict[str, Any], list[str]]:
 
     A setting that the script leaves out gets Coqui's default.
     """
-    script = Script(path)
+    script = files.Script(path)
     if not script.calls("GPTTrainerConfig"):
         raise UserError(f"{path} is no recipe for Coqui's XTTS: it makes no GPTTrainerConfig.")
     keys, unknown = script.keywords("GPTTrainerConfig")

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.api import Assets, Clip, Config, Preparation, Survey, merge_settings
+from dstts.api import Assets, Clip, Config, Preparation, Survey, files, merge_settings
 from dstts.api.audio import raise_peak, reference_assets
-from dstts.api.files import METADATA_ASSET, to_json
 from dstts.api.nn import with_slm_config
 from dstts.api.text import TextMemo, short_list
 from dstts.families.xtts.bases import BASES
@@ -28,7 +27,7 @@ class Frontend:
     """Hold an XTTS run's tokenizer and mel transforms, and its settings with that tokenizer's vocabulary size."""
 
     def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
-        self.metadata = json.loads(assets[METADATA_ASSET])
+        self.metadata = json.loads(assets[files.METADATA_ASSET])
         self.tokenizer = TextTokenizer(assets[TOKENIZER])
         self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
         grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
@@ -41,7 +40,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     survey = Survey(clips, partial(_length_check, settings))
     # A stored tokenizer and stored mel statistics belong to the weights, and stay.
     assets = dict(stored or _first_assets(settings, clips, survey))
-    metadata = json.loads(assets[METADATA_ASSET])
+    metadata = json.loads(assets[files.METADATA_ASSET])
     metadata["longest_sentence"] = min(max(metadata["longest_sentence"], survey.longest_text), LONGEST_SENTENCE)
     assets |= reference_assets(survey, settings.mel.sample_rate, metadata)
     if any(map(uses_slm, config.phase_list)):
@@ -87,7 +86,7 @@ def _first_assets(settings: Settings, clips: Sequence[Clip], survey: Survey) -> 
         added = []
         longest = 0
     metadata = {"mel_stats": statistics.tolist(), "languages": languages, "added_languages": added}
-    return {TOKENIZER: tokenizer, METADATA_ASSET: to_json(metadata | {"longest_sentence": longest})}
+    return {TOKENIZER: tokenizer, files.METADATA_ASSET: files.to_json(metadata | {"longest_sentence": longest})}
 
 
 def _mel_statistics(settings: Settings, clips: Sequence[Clip]) -> Tensor:

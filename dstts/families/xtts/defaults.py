@@ -15,8 +15,8 @@ from dstts.api import (
     InitOptions,
     OptimizerConfig,
     PhaseConfig,
+    files,
 )
-from dstts.api.files import located
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings, is_guided
 from dstts.families.xtts.convert import convert_recipe
@@ -135,7 +135,7 @@ def first_config(
     """Return an XTTS config whose batch size, epochs and use of LoRA suit the dataset's length and languages."""
     if options.base_is_script:
         return _from_recipe(options, bool(lora), all_phases)
-    location = located(options.required_base())
+    location = files.located(options.required_base())
     base = BASES.open(location)
     minutes = sum(clip.audio.seconds for clip in clips) / 60
     known = set(base.config["languages"])

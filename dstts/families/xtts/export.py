@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from dstts.api import Checkpoint, Model
+from dstts.api import Checkpoint, Model, lm
 from dstts.api.audio import load_references
-from dstts.api.lm import merge_lora
 from dstts.api.nn import named_tensors, with_weights
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.data import Frontend
@@ -37,6 +36,6 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
 
 
 def _network(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
-    weights = dict(merge_lora(checkpoint.weights(name), settings.lora))
+    weights = dict(lm.merge_lora(checkpoint.weights(name), settings.lora))
     source = f"'{name}' in {checkpoint.folder}"
     return with_weights(BUILDERS[name], settings, weights, source)

@@ -17,8 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from dstts.api import Folder, Model, UserError, files
-from dstts.api.styletts import HARMONICS, SourceNoise, Stft
+from dstts.api import Folder, Model, UserError, files, styletts
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
@@ -144,11 +143,11 @@ class _Graph(nn.Module):
 
     def forward(self, input_ids: Tensor, style: Tensor, speed: Tensor) -> Tensor:
         prosody = self.kmodel.prosody(input_ids, style[0], speed)
-        noise = torch.randn(1, prosody.pitch.shape[1] * self.kmodel.settings.mel.hop, HARMONICS)
-        return self.kmodel.sound(input_ids, style[0], prosody, SourceNoise(noise))
+        noise = torch.randn(1, prosody.pitch.shape[1] * self.kmodel.settings.mel.hop, styletts.HARMONICS)
+        return self.kmodel.sound(input_ids, style[0], prosody, styletts.SourceNoise(noise))
 
 
-class _SpectraByConvolution(Stft):
+class _SpectraByConvolution(styletts.Stft):
     """Compute the short-time Fourier transform and its inverse as convolutions, since ONNX has no complex numbers."""
 
     def _waves(self) -> Tensor:

@@ -13,9 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dstts.api import Folder, Model, UserError, files, merge_settings, validate_settings
+from dstts.api import Folder, Model, UserError, files, merge_settings, styletts, validate_settings
 from dstts.api.nn import submodule_tensors
-from dstts.api.styletts import BERT_KEYS, GENERATOR_KEYS, key_table, rename_keys, upstream_tensor_name
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
@@ -27,10 +26,10 @@ WEIGHTS = "kokoro-v1_0.pth"
 _FIRST_VOICE = "af_heart"  # This is the authors' default voice.
 
 _KEYS = {  # This maps the keys of the authors' config.json to dstts's settings.
-    **key_table("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
-    **key_table("", "", style_dim="style_width", max_dur="longest_duration"),
-    **key_table("plbert", "bert", **BERT_KEYS),
-    **key_table("istftnet", "decoder", **GENERATOR_KEYS),
+    **styletts.key_table("", "", n_token="tokens", hidden_dim="width", n_layer="layers"),
+    **styletts.key_table("", "", style_dim="style_width", max_dur="longest_duration"),
+    **styletts.key_table("plbert", "bert", **styletts.BERT_KEYS),
+    **styletts.key_table("istftnet", "decoder", **styletts.GENERATOR_KEYS),
 }
 # Other tools require these keys in config.json, although no network reads them.
 _UNREAD = {"dim_in": 64, "max_conv_dim": 512, "n_mels": 80, "multispeaker": True}
@@ -41,7 +40,7 @@ def read_config(path: Path) -> tuple[Settings, dict[str, int] | None]:
     """Read the network sizes and the vocabulary from Kokoro's config.json. Missing sizes default to Kokoro-82M's."""
     config = files.read_json(path) if path.is_file() else {}
     # `dstts_model` holds the sizes that the authors' keys cannot express.
-    sizes = merge_settings(config.get("dstts_model", {}), rename_keys(config, _KEYS))
+    sizes = merge_settings(config.get("dstts_model", {}), styletts.rename_keys(config, _KEYS))
     vocabulary = config.get("vocab")
     return validate_settings(Settings, sizes, (str(path),)), vocabulary if isinstance(vocabulary, dict) else None
 
@@ -74,8 +73,8 @@ def with_dstts_names(tensors: Mapping[str, Tensor], settings: Settings, source: 
     Unknown tensors keep their names, so that a later error can list them.
     """
     with torch.device("meta"):
-        dstts_names = {upstream_tensor_name(name): name for name in Kokoro(settings).state_dict()}
-    named = {upstream_tensor_name(name): tensor for name, tensor in tensors.items()}
+        dstts_names = {styletts.upstream_tensor_name(name): name for name in Kokoro(settings).state_dict()}
+    named = {styletts.upstream_tensor_name(name): tensor for name, tensor in tensors.items()}
     if 2 * len(dstts_names.keys() & named.keys()) < len(dstts_names):
         raise UserError(f"{source} is another model than Kokoro: most of Kokoro's tensors are not in it.")
     return {dstts_names.get(name, name): tensor for name, tensor in named.items() if not name.startswith(_UNUSED)}
@@ -120,7 +119,7 @@ def to_kokoro(export: Model) -> Folder:
     decoder = model.settings.decoder
     if any(getattr(decoder, key) != getattr(Settings().decoder, key) for key in ("width", "text_width", "channels")):
         raise UserError("the `kokoro` package builds its decoder at Kokoro-82M's widths only. Use --format onnx.")
-    named = {upstream_tensor_name(name): tensor for name, tensor in model.weights.items()}
+    named = {styletts.upstream_tensor_name(name): tensor for name, tensor in model.weights.items()}
     # The package's strict load always fails, and its second attempt strips this prefix without checking for it.
     state = {
         network: {f"module.{name}": each for name, each in submodule_tensors(network, named).items()}
@@ -132,6 +131,6 @@ def to_kokoro(export: Model) -> Folder:
 
 def config_of(model: KokoroModel, format: str) -> dict[str, Any]:
     """Return the content of the config.json that other tools need in order to load this Kokoro model."""
-    sizes = rename_keys(model.settings.lasting(), {setting: key for key, setting in _KEYS.items()})
+    sizes = styletts.rename_keys(model.settings.lasting(), {setting: key for key, setting in _KEYS.items()})
     fixed = _UNREAD | {"dropout": 0.2, "text_encoder_kernel_size": 5, "vocab": model.vocabulary}
     return {"format": format, "format_version": 1} | sizes | fixed | {"dstts_model": model.settings.lasting()}
