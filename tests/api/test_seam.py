@@ -1,5 +1,6 @@
 """Test what dstts does for any family: finding it, its own config keys, and its use of the public API."""
 
+import ast
 import re
 from dataclasses import dataclass
 from importlib import import_module
@@ -15,6 +16,8 @@ from dstts.api.nn import named_tensors, with_weights
 from dstts.run.config import resolve_config
 from dstts.storage.tensors import map_tensors
 from tests.support.commands import CHECKOUT
+
+PUBLIC_MODULES = ["api", "api.nn", "api.files", "api.text", "api.audio", "api.lm", "api.styletts", "api.testing"]
 
 
 @pytest.fixture
@@ -98,11 +101,30 @@ def test_tensors_are_mapped_through_dataclasses_and_what_has_none_stays():
     assert map_tensors(torch.neg, mapped, in_dataclasses=False) is mapped
 
 
-@pytest.mark.parametrize("module", ["api", "api.nn", "api.files", "api.text", "api.audio", "api.testing"])
+@pytest.mark.parametrize("module", PUBLIC_MODULES)
 def test_every_public_name_is_in_the_guide(module):
     guide = (CHECKOUT / "docs/adding-a-family.md").read_text()
     shown = set(re.findall(r"`(\w+)", guide))
     assert not set(import_module(f"dstts.{module}").__all__) - shown
+
+
+def imported_names(path):
+    """Yield the dotted name of everything that a Python file imports."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("family", ["llm", "xtts", "kokoro"])
+def test_a_family_imports_only_public_names_and_its_own_modules(family):
+    public = {f"dstts.{module}" for module in PUBLIC_MODULES}
+    public |= {f"{module}.{name}" for module in public for name in import_module(module).__all__}
+    imported = {name for path in (CHECKOUT / "dstts/families" / family).rglob("*.py") for name in imported_names(path)}
+    outside = {name for name in imported if name.startswith("dstts") and f".families.{family}." not in name}
+    assert outside
+    assert not outside - public
 
 
 def test_the_architecture_page_shows_the_way_of_a_batch_in_the_codes_own_names():

@@ -22,14 +22,13 @@ FIRST_STYLES = "first_styles.safetensors"  # This asset holds each speaker's ini
 
 def export(checkpoint: Checkpoint) -> Model:
     """Build an exported model from a Kokoro checkpoint: the five networks, and one style vector for each speaker."""
-    settings = checkpoint.config.settings(Settings)
     assets = checkpoint.assets()
     metadata = json.loads(assets[files.METADATA_ASSET])
     rows = style_rows(metadata)
     config = {key: metadata[key] for key in ("languages", "vocabulary")} | {
         "voices": list(rows),
         "voice_languages": {name: code for name, code in metadata.get("voice_languages", {}).items() if name in rows},
-        "model": settings.lasting(),
+        "model": checkpoint.config.settings(Settings).lasting(),
     }
     weights = {f"{name}.{inner}": each for name in BUILDERS for inner, each in checkpoint.weights(name).items()}
     styles = checkpoint.weights("styles")["weight"]  # A speaker added while styles were frozen has no row.

@@ -54,6 +54,5 @@ def base_weights(location: str, tokenizer: TextTokenizer, name: str, module: nn.
     base = BASES.read(location)
     weights = submodule_tensors(PREFIXES[name], base.weights)
     if name == "gpt":
-        grown = grow_embeddings(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
-        weights = {inner: fresh if lm.is_lora(inner) else grown[inner] for inner, fresh in module.named_parameters()}
-    return weights
+        weights = grow_embeddings(weights, TextTokenizer(base.file(TOKENIZER)), tokenizer)
+    return weights | {inner: initial for inner, initial in module.named_parameters() if lm.is_lora(inner)}

@@ -111,16 +111,16 @@ def _phases(settings: Settings, config: Config) -> dict[str, dict[str, Any]]:
 
 
 def _check(config: Config) -> None:
-    names = [phase.name for phase in config.phase_list]
-    for index, name in enumerate(names):
-        if name == "codec" and (config.settings(Settings).base or set(names[:index]) - {"codec"}):
+    aligner_is_trained = config.start_from is not None
+    gpt_is_trained = config.settings(Settings).base is not None
+    for index, phase in enumerate(config.phase_list):
+        if phase.name == "codec" and gpt_is_trained:
             raise ConfigError(
                 ("phases", index, "name"),
                 "training the codec would change the codes that the GPT has learnt. "
                 "The codec phase belongs first, and only in a run from scratch.",
             )
-    aligner_is_trained = config.start_from is not None
-    for index, phase in enumerate(config.phase_list):
+        gpt_is_trained |= phase.name != "codec"
         aligner_is_trained |= phase.name != "codec" and "aligner" not in phase.freeze
         if is_guided(phase) and not aligner_is_trained:
             raise ConfigError(

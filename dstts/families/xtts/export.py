@@ -37,5 +37,4 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
 
 def _network(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
     weights = dict(lm.merge_lora(checkpoint.weights(name), settings.lora))
-    source = f"'{name}' in {checkpoint.folder}"
-    return with_weights(BUILDERS[name], settings, weights, source)
+    return with_weights(BUILDERS[name], settings, weights, f"'{name}' in {checkpoint.folder}")

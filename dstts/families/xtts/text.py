@@ -171,8 +171,7 @@ def extend_tokenizer(serialised: bytes, first_id: int, texts: Texts, max_merges:
     for character in sorted(set("".join(new_words))):
         add(character)
     as_text = any(isinstance(merge, str) for merge in spec["model"]["merges"])  # Older files store merges as strings.
-    with_characters = TextTokenizer(json.dumps(spec).encode())
-    for left, right in _further_merges(with_characters, new_words, old_words, max_merges):
+    for left, right in _further_merges(TextTokenizer(json.dumps(spec).encode()), new_words, old_words, max_merges):
         add(left + right)
         spec["model"]["merges"].append(f"{left} {right}" if as_text else [left, right])
     return json.dumps(spec, ensure_ascii=False).encode()

@@ -166,10 +166,9 @@ class Gpt(nn.Module):
         packed = torch.cat([voice, text, codes]).index_select(0, sequences.order)
         hidden, off_path = self.gpt(packed, [sequences.packing] * self.size.layers, path, dropout.if_training(self))
         states = self.final_norm(hidden)
-        text_states = states.index_select(0, sequences.text.indices)
         latents = states.index_select(0, sequences.codes.indices)
         return Prediction(
-            _nll(self.text_head(text_states), sequences.text),
+            _nll(self.text_head(states.index_select(0, sequences.text.indices)), sequences.text),
             _nll(self.mel_head(latents), sequences.codes),
             latents,
             off_path,
@@ -197,7 +196,7 @@ def adapted_gpt(model: config.Settings, trains_vocabulary: bool = False) -> Gpt:
     gpt = Gpt(model)
     projections = [module for module in gpt.modules() if isinstance(module, Projection)]
     for _ in projections:
-        torch.randn(1)  # A seed's adapters depend on these draws, so they stay although nothing uses the values.
+        torch.randn(1)  # These draws advance the generator, and so decide which adapters a given seed starts with.
     add_lora(gpt, model.lora, projections)
     for layer in (gpt.text_embedding, gpt.text_head):
         layer.requires_grad_(trains_vocabulary)
