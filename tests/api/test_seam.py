@@ -17,7 +17,10 @@ from dstts.run.config import resolve_config
 from dstts.storage.tensors import map_tensors
 from tests.support.commands import CHECKOUT
 
-PUBLIC_MODULES = ["api", "api.nn", "api.files", "api.text", "api.audio", "api.lm", "api.styletts", "api.testing"]
+PUBLIC_MODULES = [
+    "api",
+    *(f"api.{name}" for name in ("nn", "files", "text", "audio", "lm", "generation", "styletts", "testing")),
+]
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
 """Prepare an XTTS run before its first step: build its tokenizer and mel statistics, and reject unusable clips."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dstts.api import Assets, Clip, Config, Preparation, Survey, files, merge_settings
+from dstts.api import Assets, Clip, Config, Preparation, Survey, files
 from dstts.api.audio import raise_peak, reference_assets
 from dstts.api.nn import with_slm_config
 from dstts.api.text import TextMemo, short_list
@@ -26,12 +26,13 @@ TEXT_CHECK_VERSION = 1  # Raise this cache version when `text_check` changes wha
 class Frontend:
     """Hold an XTTS run's tokenizer and mel transforms, and its settings with that tokenizer's vocabulary size."""
 
-    def __init__(self, model: Mapping[str, Any], assets: Assets) -> None:
+    def __init__(self, settings: Any, assets: Assets) -> None:
+        settings = Settings.model_validate(settings)
         self.metadata = json.loads(assets[files.METADATA_ASSET])
         self.tokenizer = TextTokenizer(assets[TOKENIZER])
-        self.added_tokens = max(0, self.tokenizer.size - model["gpt"]["text_tokens"])
-        grown = {"gpt": {"text_tokens": model["gpt"]["text_tokens"] + self.added_tokens}}
-        self.settings = Settings.model_validate(merge_settings(model, grown))
+        self.added_tokens = max(0, self.tokenizer.size - settings.gpt.text_tokens)
+        gpt = settings.gpt.model_copy(update={"text_tokens": settings.gpt.text_tokens + self.added_tokens})
+        self.settings: Settings = settings.model_copy(update={"gpt": gpt})
         self.mels = Mels(self.settings.mel, torch.tensor(self.metadata["mel_stats"]))
 
 
@@ -46,7 +47,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     if any(map(uses_slm, config.phase_list)):
         assets = with_slm_config(settings.slm.name, assets)
 
-    frontend = Frontend(config.model, assets)
+    frontend = Frontend(settings, assets)
     tokenizer = frontend.tokenizer
     rate = settings.mel.sample_rate
     check_text = text_check(config, tokenizer, settings.gpt.most_tokens)

@@ -15,7 +15,7 @@ from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
     """Build an exported model from an XTTS checkpoint. A `quick` export omits the codec and the speakers' voices."""
     assets = checkpoint.assets()
-    frontend = Frontend(checkpoint.manifest.config["model"], assets)
+    frontend = Frontend(checkpoint.config.settings(Settings), assets)
     settings = frontend.settings
     networks = {name: _network(checkpoint, settings, name) for name in (SPEAKING if quick else BUILDERS)}
     weights = {

@@ -27,7 +27,7 @@ from dstts.api.audio import SpectralDistance
 from dstts.api.nn import AdversarialLosses, SlmDiscriminator, WaveformDiscriminators, slm_config, slm_weights
 from dstts.families.xtts.bases import base_weights
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
-from dstts.families.xtts.config import is_guided, uses_slm
+from dstts.families.xtts.config import Settings, is_guided, uses_slm
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
 from dstts.families.xtts.mels import Mels
@@ -42,7 +42,7 @@ _NOT_DECAYED = re.compile(r"bias$|embedding|(^|[._])(ln_\w+|bn\d|norm|layer_norm
 
 
 def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    frontend = Frontend(config.model, assets)
+    frontend = Frontend(config.settings(Settings), assets)
     batches = Batches(frontend, dataset)
     return Recipe(
         components=_components(config, assets, frontend),
