@@ -1,11 +1,11 @@
-"""What the user sees: messages, tables and one progress display, from the first rank. All else goes to a log file."""
+"""Show messages, tables and a progress bar on the first rank's terminal, and send other output to a log file."""
 
 import io
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ _SHOW_CURSOR = "\x1b[?25h"
 
 
 class _Terminal(io.FileIO):
-    """A run must still save when its terminal or its launcher's pipe has gone."""
+    """Ignore write errors, so that a run can still save a checkpoint after its terminal or pipe has closed."""
 
     def write(self, data: Any) -> int:
         with suppress(OSError):
@@ -32,8 +32,10 @@ class _Terminal(io.FileIO):
 
 
 class Console:
+    """Print messages and progress bars to standard error, unless `visible` is false, as on all ranks but the first."""
+
     def __init__(self, visible: bool) -> None:
-        # A descriptor of its own, which still reaches the user while `diverting` is on.
+        # A duplicate of the descriptor still reaches the user while `diverting` redirects standard error.
         self._terminal = io.TextIOWrapper(_Terminal(os.dup(_STDERR), "w"), errors="replace", write_through=True)
         self._rich = rich.console.Console(file=self._terminal, quiet=not visible, markup=False, highlight=False)
         self._live = False
@@ -47,7 +49,10 @@ class Console:
         self.say(f"warning: {message}")
 
     def last_words(self, message: str) -> None:
-        """From any rank and any thread. It takes no lock, since a stuck thread may hold the display's."""
+        """Print and log a fatal error from any rank or thread, and silence all later messages.
+
+        It takes no lock, since a stuck thread may hold the progress display's lock.
+        """
         self._terminal.write(f"\n{_SHOW_CURSOR}{message}\n" if self._live else f"{message}\n")
         self._rich.quiet = True
         if self.log_file:
@@ -55,7 +60,7 @@ class Console:
                 file.write(f"{message}\n")
 
     def log(self, text: str) -> None:
-        """To this rank's log file. Without one that can be written, to the terminal."""
+        """Append text to this rank's log file, or write it to the terminal if there is no writable log file."""
         if self.log_file:
             with suppress(OSError), self.log_file.open("a") as file:
                 file.write(text)
@@ -64,15 +69,12 @@ class Console:
 
     @contextmanager
     def progress(self, title: str, total: int, done: int = 0) -> Iterator["Bar"]:
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[detail]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-        )
         # Notebooks set FORCE_COLOR, for which rich takes a pipe for a terminal.
         live = self._rich.is_terminal and self._terminal.isatty() and not self._rich.quiet
         display = Progress(
-            *columns,
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[detail]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
             console=self._rich,
             auto_refresh=live,
             refresh_per_second=2,
@@ -90,14 +92,14 @@ class Console:
 
 
 class Bar:
-    """On a terminal a bar; in a file or a batch job's output, a plain line now and then."""
+    """Show progress as a live bar on a terminal, or as an occasional plain line when the output goes to a file."""
 
     def __init__(self, console: Console, display: Progress, title: str, total: int, done: int) -> None:
         self._console = console
         self._display = display
         self._title = title
         self._total = total
-        self._first = self._done = done
+        self._initial = self._done = done
         self._started = self._last_line = time.monotonic()
         self._task = display.add_task(title, total=total, completed=done, detail="")
 
@@ -105,8 +107,8 @@ class Bar:
         self._console.on_progress()
         now = time.monotonic()
         self._done = min(self._total, self._done + count)
-        left = (now - self._started) / (self._done - self._first) * (self._total - self._done)
-        status = f"{self._title} {self._done}/{self._total}, {timedelta(seconds=round(left))} left"
+        seconds_left = (now - self._started) / (self._done - self._initial) * (self._total - self._done)
+        status = f"{self._title} {self._done}/{self._total}, {timedelta(seconds=round(seconds_left))} left"
         self._display.update(self._task, description=status, completed=self._done, detail=detail)
         if self._display.disable and (now - self._last_line >= PLAIN_LINE_SECONDS or self._done == self._total):
             self._last_line = now
@@ -114,7 +116,10 @@ class Bar:
 
 
 def format_table(rows: Iterable[Sequence[str]]) -> str:
-    """As plain text, names to the left and figures to the right. No row is wrapped or cut, whatever the terminal."""
+    """Format rows as a plain-text table, with the first column aligned left and the others right.
+
+    No row is wrapped or truncated, however narrow the terminal is.
+    """
     table = Table.grid(padding=(0, 2))
     for row in rows:
         table.add_row(*row)
@@ -127,24 +132,22 @@ def format_table(rows: Iterable[Sequence[str]]) -> str:
 
 @contextmanager
 def diverting(log: Path) -> Iterator[None]:
-    """Send everything that this process prints to a file, also what DeepSpeed and its C++ libraries print."""
+    """Redirect this process's standard output and error to a log file, including what C++ libraries print."""
     with writing(log):
         log.parent.mkdir(exist_ok=True)
         file = log.open("a")
-    saved = {descriptor: os.dup(descriptor) for descriptor in (_STDOUT, _STDERR)}
+    with file, ExitStack() as restore:
+        _flush()
+        for descriptor in (_STDOUT, _STDERR):
+            saved = os.dup(descriptor)
+            restore.callback(os.close, saved)
+            restore.callback(os.dup2, saved, descriptor)
+            os.dup2(file.fileno(), descriptor)
+        restore.callback(_flush)
+        yield
 
-    def point(targets: dict[int, int]) -> None:
-        with suppress(OSError):  # The log's disk is full, or the terminal is gone.
-            sys.stdout.flush()
-            sys.stderr.flush()
-        for descriptor, target in targets.items():
-            os.dup2(target, descriptor)
 
-    with file:
-        point(dict.fromkeys(saved, file.fileno()))
-        try:
-            yield
-        finally:
-            point(saved)
-            for descriptor in saved.values():
-                os.close(descriptor)
+def _flush() -> None:
+    with suppress(OSError):  # The log's disk is full, or the terminal is gone.
+        sys.stdout.flush()
+        sys.stderr.flush()

@@ -1,1 +1,1 @@
-"""Sound files and signal processing. Nothing here knows a model or a dataset."""
+"""Read and write audio files, and process signals, independently of any model or dataset."""

@@ -1,11 +1,10 @@
-"""From an audio file to its samples: by libsndfile, or by FFmpeg for the formats that it lacks."""
+"""Decode audio files with libsndfile, or with FFmpeg for the formats that libsndfile cannot read."""
 
 import io
 import math
 import os
 import re
 import shutil
-import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -22,32 +21,32 @@ from dstts.errors import UserError
 from dstts.files import reading
 
 RATES = range(1000, 768_001)
-_LOUDEST = 16  # A mix in floats can overshoot full scale, but not by this much.
+_MAX_AMPLITUDE = 16  # A floating-point mix can overshoot full scale, but not by this much.
 _BLOCK_FRAMES = 1 << 19
-_UNKNOWN_LENGTH = 1 << 62  # libsndfile's answer for a FLAC file that was written to a pipe
-_ENDLESS_WAV = 0x7FFF0000
-_MISSING_BYTES = 1024  # Some programs count the header among the samples.
-_MP3_RUN_UP = 16 * 1152  # A frame's data may begin in the frames before it.
+_UNKNOWN_LENGTH = 1 << 62  # libsndfile reports at least this for a FLAC file that was written to a pipe.
+_PIPED_WAV_BYTES = 0x7FFF0000
+_MAX_MISSING_BYTES = 1024  # Some programs include the header in the size of a WAV file's samples.
+_MP3_WARM_UP_FRAMES = 16 * 1152  # An MP3 frame's data may begin in the frames before it.
 _LOSSLESS = ("PCM_16", "PCM_24", "PCM_32", "FLOAT")
-_AU_HEADER = struct.Struct(">4s5I")
+
 
 Channels = NDArray[np.float32]  # (frames, channels)
 
 
 class NoFfmpeg(UserError):
-    """The file may be sound, but this machine cannot read it."""
+    """Signal that an audio file may be valid, but needs FFmpeg, which is not installed."""
 
 
 class Stream(NamedTuple):
     rate: int
-    frames: int | None  # if the header tells
+    frames: int | None  # None if the header does not give the length
     blocks: Iterator[Channels]
 
 
 class Sound(NamedTuple):
     rate: int
     frames: int
-    channels: Channels  # empty if the sound was too long to be wanted
+    channels: Channels  # empty if the audio is longer than the caller's limit
 
 
 def decode(
@@ -57,52 +56,60 @@ def decode(
     seconds: float | None = None,
     longest: float = math.inf,
 ) -> Sound:
-    """A sound of more than `longest` seconds is only measured."""
+    """Decode an audio file, or `seconds` of it from `offset` on, and check that the samples are valid.
+
+    If `content` is given, those bytes are decoded in place of the file. For audio of more than `longest` seconds, only
+    the length is returned.
+    """
     frames = 0
-    kept = []
-    nothing = np.zeros((0, 1), np.float32)
-    with streaming(path, content, offset, seconds) as (rate, stated, blocks):
-        if stated is not None and stated > longest * rate:
-            return Sound(rate, stated, nothing)
+    decoded = []
+    with streaming(path, content, offset, seconds) as (rate, header_frames, blocks):
+        if header_frames is not None and header_frames > longest * rate:
+            return Sound(rate, header_frames, np.zeros((0, 1), np.float32))
         for block in blocks:
             frames += len(block)
             if frames <= longest * rate:
-                kept.append(block)
-    channels = np.concatenate(kept) if 0 < frames <= longest * rate else nothing
+                decoded.append(block)
+    channels = np.concatenate(decoded) if 0 < frames <= longest * rate else np.zeros((0, 1), np.float32)
     if not np.isfinite(channels).all():
-        raise UserError(f"{_name(path, content)} holds samples that are not numbers. Export it again, or leave it out.")
-    peak = np.abs(channels).max(initial=0)
-    if peak > _LOUDEST:
         raise UserError(
-            f"{_name(path, content)} has samples of up to {peak:.0f}, where full scale is 1. They may be 16-bit "
-            "values that were saved as floats: divide them by 32768."
+            f"{_display_name(path, content)} holds samples that are not numbers. Export it again, or leave it out."
+        )
+    peak = np.abs(channels).max(initial=0)
+    if peak > _MAX_AMPLITUDE:
+        raise UserError(
+            f"{_display_name(path, content)} has samples of up to {peak:.0f}, where full scale is 1. "
+            "They may be 16-bit values that were saved as floats: divide them by 32768."
         )
     return Sound(rate, frames, channels)
 
 
 def excerpt(path: str, content: bytes | None, rate: int, start: int, frames: int) -> NDArray[np.float32] | None:
-    """These frames alone, or None unless they are sure to be what `decode` and `mono` make of the whole.
+    """Read only a range of an audio file, or return None if that could differ from decoding the whole file.
 
-    A lossy format sounds a little different after a seek, and how two channels are mixed depends on all of them.
+    Only mono lossless files qualify. A lossy format decodes slightly differently after a seek, and the way in which two
+    channels are mixed depends on all of their samples.
     """
     try:
-        with _Forward(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
-            subtype = file.subtype
-            if (file.channels, file.samplerate) != (1, rate) or subtype not in _LOSSLESS:
+        with _SequentialFile(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
+            if file.channels != 1 or file.samplerate != rate or file.subtype not in _LOSSLESS:
                 return None
             if start:
                 file.seek(start)
-            samples = file.read(frames, dtype="int16" if subtype == "PCM_16" else "float32")
+            samples = file.read(frames, dtype="int16" if file.subtype == "PCM_16" else "float32")
     except (soundfile.LibsndfileError, TypeError):  # `decode` finds another way, or says what is wrong.
         return None
-    if len(samples) < frames or (subtype == "FLOAT" and not np.abs(samples).max(initial=0) <= _LOUDEST):
+    if len(samples) < frames or (file.subtype == "FLOAT" and not np.abs(samples).max(initial=0) <= _MAX_AMPLITUDE):
         return None
-    # libsndfile would take three times as long to convert them.
-    return np.multiply(samples, np.float32(2**-15), dtype=np.float32) if subtype == "PCM_16" else samples
+    # libsndfile would take three times as long to convert 16-bit samples to floats.
+    return np.multiply(samples, np.float32(2**-15), dtype=np.float32) if samples.dtype == np.int16 else samples
 
 
 def mono(channels: Channels) -> NDArray[np.float32]:
-    """The mean. A miswired cable inverts one channel, and then the two would cancel."""
+    """Mix audio down to one channel by averaging the channels.
+
+    A miswired cable inverts one of two channels, and their average would be silent. Such a channel is inverted back.
+    """
     if channels.shape[1] > 2:
         return channels.mean(axis=1)
     if channels.shape[1] == 1:
@@ -110,76 +117,94 @@ def mono(channels: Channels) -> NDArray[np.float32]:
     left, right = channels.T
     if left @ right < -0.25 * np.square(channels).sum():
         return (left - right) / 2
-    return (left + right + 0.0) / 2  # `mean` to the bit, which never gives -0.0, and ten times as fast
+    return (left + right + 0.0) / 2  # This equals `mean`, which never gives -0.0, and is ten times as fast.
 
 
 @contextmanager
 def streaming(
     path: str, content: bytes | None = None, offset: float = 0.0, seconds: float | None = None
 ) -> Iterator[Stream]:
-    """`content` stands in for the file."""
-    name = _name(path, content)
+    """Open an audio file, or its bytes `content`, and yield its sample rate, its length and its blocks of samples."""
+    name = _display_name(path, content)
     cause = "Its header gives no length."
     with ExitStack() as stack:
         try:
-            file, exact, skipped = _open(path, content, offset, seconds, stack)
-        except (soundfile.LibsndfileError, TypeError) as error:  # A name that ends in .raw gives the second.
+            file, has_length, skipped = _open(path, content, offset, seconds, stack)
+        except (soundfile.LibsndfileError, TypeError) as error:  # A name that ends in .raw gives a TypeError.
             _require_content(name, path, content)
             file = None
             cause = getattr(error, "error_string", "It has no header.")
         if file is not None and file.frames < _UNKNOWN_LENGTH:
             start = min(round(offset * file.samplerate), file.frames)
             frames = min(file.frames - start, file.frames if seconds is None else round(seconds * file.samplerate))
-            stream = Stream(file.samplerate, frames if exact else None, _blocks(name, file, start - skipped, frames))
+            stream = Stream(
+                file.samplerate, frames if has_length else None, _read_blocks(name, file, start - skipped, frames)
+            )
         else:
-            stream = _by_ffmpeg(name, _on_disk(path, content, stack), offset, seconds, cause, stack)
+            if content is not None:  # FFmpeg cannot read an M4A file from a pipe.
+                copy = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))
+                copy.write(content)
+                path = copy.name
+            stream = _stream_with_ffmpeg(name, path, offset, seconds, cause, stack)
         if stream.rate not in RATES:
             raise UserError(f"{name} claims a sample rate of {stream.rate} Hz. Export it again, or leave it out.")
         yield stream
 
 
-class _Forward(soundfile.SoundFile):
+class _SequentialFile(soundfile.SoundFile):
+    """Stop soundfile from seeking after each read, which garbles the next frames of an MP3."""
+
     def seekable(self) -> bool:
-        return False  # Or soundfile seeks after each read, which garbles the next frames of an MP3.
+        return False
 
 
 def _open(
     path: str, content: bytes | None, offset: float, seconds: float | None, stack: ExitStack
 ) -> tuple[soundfile.SoundFile, bool, int]:
-    """Return the file, whether its header's length can be trusted, and how many frames it lacks before `offset`."""
-    file = stack.enter_context(_Forward(os.fsencode(path) if content is None else io.BytesIO(content)))
+    """Open audio with libsndfile, working around its problems with WAV and MP3 files.
+
+    Return the open file, whether the length in its header can be trusted, and the number of audio frames before
+    `offset` that were cut out of it.
+    """
+    file = stack.enter_context(_SequentialFile(os.fsencode(path) if content is None else io.BytesIO(content)))
     if file.format in ("WAV", "WAVEX"):
-        return _whole_wav(file, path, content, stack), True, 0
+        return _complete_wav(file, path, content, stack), True, 0
     if file.format != "MP3":
         return file, True, 0
     frames = None if seconds is None else round(seconds * file.samplerate)
-    stream, exact, skipped = mp3.reopen(path, content, round(offset * file.samplerate), frames)
+    stream, has_length, skipped = mp3.reopen(path, content, round(offset * file.samplerate), frames)
     if stream is not None:
-        file = stack.enter_context(_Forward(stream))
-    return file, exact, skipped
+        file = stack.enter_context(_SequentialFile(stream))
+    return file, has_length, skipped
 
 
-def _whole_wav(file: soundfile.SoundFile, path: str, content: bytes | None, stack: ExitStack) -> soundfile.SoundFile:
-    """libsndfile takes whichever is less: the samples that the header promises, or those that are there."""
+def _complete_wav(file: soundfile.SoundFile, path: str, content: bytes | None, stack: ExitStack) -> soundfile.SoundFile:
+    """Refuse a truncated WAV file, and repair in memory a header that wrongly says that there are no samples.
+
+    libsndfile would silently read whichever is less: the samples that the header promises, or those that are there.
+    """
     sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-    # A program that writes to a pipe promises the most that it can.
-    if sizes and int(sizes[2]) + _MISSING_BYTES < int(sizes[1]) < _ENDLESS_WAV:
-        raise UserError(f"cannot read {_name(path, content)} to its end: it is cut off. Copy or export it again.")
+    # A program that writes to a pipe does not know the size, and puts the largest possible one in the header.
+    if sizes and int(sizes[2]) + _MAX_MISSING_BYTES < int(sizes[1]) < _PIPED_WAV_BYTES:
+        raise UserError(
+            f"cannot read {_display_name(path, content)} to its end: it is cut off. Copy or export it again."
+        )
     if file.frames:
         return file
     with reading(path):  # A recorder that was interrupted leaves the header as it wrote it before the first sample.
         raw = bytearray(Path(path).read_bytes() if content is None else content)
     start = raw.find(b"data") + 8
-    raw[4:8], raw[start - 4 : start] = (struct.pack("<I", min(len(raw) - at, 2**32 - 1)) for at in (8, start))
-    return stack.enter_context(_Forward(io.BytesIO(raw)))
+    for chunk_start in (8, start):  # The sizes of the RIFF chunk and of the data chunk precede their contents.
+        raw[chunk_start - 4 : chunk_start] = min(len(raw) - chunk_start, 2**32 - 1).to_bytes(4, "little")
+    return stack.enter_context(_SequentialFile(io.BytesIO(raw)))
 
 
-def _blocks(name: str, file: soundfile.SoundFile, start: int, frames: int) -> Iterator[Channels]:
+def _read_blocks(name: str, file: soundfile.SoundFile, start: int, frames: int) -> Iterator[Channels]:
     try:
         if start and frames:
-            run_up = min(start, _MP3_RUN_UP) if file.format == "MP3" else 0
-            file.seek(start - run_up)
-            file.read(run_up, dtype="float32")
+            warm_up = min(start, _MP3_WARM_UP_FRAMES) if file.format == "MP3" else 0
+            file.seek(start - warm_up)
+            file.read(warm_up, dtype="float32")
         while frames and len(block := file.read(min(frames, _BLOCK_FRAMES), dtype="float32", always_2d=True)):
             frames -= len(block)
             yield block
@@ -189,11 +214,12 @@ def _blocks(name: str, file: soundfile.SoundFile, start: int, frames: int) -> It
         raise UserError(f"cannot read {name} to its end: {error.error_string} Copy or export it again.") from error
 
 
-def _name(path: str, content: bytes | None) -> str:
+def _display_name(path: str, content: bytes | None) -> str:
     return path if content is None else f"this row of {path}"
 
 
 def _require_content(name: str, path: str, content: bytes | None) -> None:
+    """Raise a specific error if an unreadable audio file is empty or is a Git LFS pointer."""
     if content is None:
         with reading(path), open(path, "rb") as file:  # noqa: PTH123
             content = file.read(64)
@@ -203,16 +229,10 @@ def _require_content(name: str, path: str, content: bytes | None) -> None:
         raise UserError(f"cannot read {name} as audio: it is a Git LFS pointer. Run `git lfs pull`.")
 
 
-def _on_disk(path: str, content: bytes | None, stack: ExitStack) -> str:
-    """An M4A file cannot be read from a pipe."""
-    if content is None:
-        return path
-    copy = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))  # noqa: SIM115
-    copy.write(content)
-    return copy.name
-
-
-def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause: str, stack: ExitStack) -> Stream:
+def _stream_with_ffmpeg(
+    name: str, path: str, offset: float, seconds: float | None, cause: str, stack: ExitStack
+) -> Stream:
+    """Decode audio through an FFmpeg process. `cause` says why libsndfile could not read the file."""
     program = shutil.which("ffmpeg")
     if not program:
         raise NoFfmpeg(
@@ -222,31 +242,28 @@ def _by_ffmpeg(name: str, path: str, offset: float, seconds: float | None, cause
     command = [
         *(program, "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file"),
         *(("-ss", f"{offset:.6f}") if offset else ()),
-        *("-i", f"file:{path}", "-map", "0:a:0"),
+        *("-i", f"file:{path}", "-map", "0:a:0", "-map_metadata", "-1"),
         *(("-t", f"{seconds:.6f}") if seconds is not None else ()),
         *("-c:a", "pcm_f32be", "-f", "au", "pipe:1"),  # Sun's format, whose header needs no length
     ]
     errors = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors))
-    pipe = process.stdout
-    assert pipe is not None
-    header = pipe.read(_AU_HEADER.size)
-    if len(header) < _AU_HEADER.size:
-        process.wait()
-        raise _failure(name, errors)
-    _, start, _, _, rate, channels = _AU_HEADER.unpack(header)
-    pipe.read(start - _AU_HEADER.size)
+    assert process.stdout is not None
+    try:  # libsndfile gets a duplicate descriptor, since it closes one that it fails to open.
+        file = stack.enter_context(_SequentialFile(os.dup(process.stdout.fileno())))
+    except soundfile.LibsndfileError as error:
+        process.communicate()
+        raise _ffmpeg_error(name, errors) from error
 
     def blocks() -> Iterator[Channels]:
-        while frames := len(block := pipe.read(4 * channels * _BLOCK_FRAMES)) // (4 * channels):
-            yield np.frombuffer(block, ">f4", frames * channels).astype(np.float32).reshape(-1, channels)
+        yield from _read_blocks(name, file, 0, file.frames)
         if process.wait():
-            raise _failure(name, errors)
+            raise _ffmpeg_error(name, errors)
 
-    return Stream(rate, None, blocks())
+    return Stream(file.samplerate, None, blocks())
 
 
-def _failure(name: str, errors: IO[bytes]) -> UserError:
+def _ffmpeg_error(name: str, errors: IO[bytes]) -> UserError:
     errors.seek(0)
-    last = (errors.read().decode(errors="replace").strip().splitlines() or ["it failed"])[-1]
-    return UserError(f"cannot read {name} as audio. FFmpeg says: {last.rpartition(': ')[2].rstrip('.')}.")
+    last_line = (errors.read().decode(errors="replace").strip().splitlines() or ["it failed"])[-1]
+    return UserError(f"cannot read {name} as audio. FFmpeg says: {last_line.rpartition(': ')[2].rstrip('.')}.")

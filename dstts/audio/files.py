@@ -1,4 +1,7 @@
-"""Reading and writing audio files. torch is imported only for samples, so that checking a dataset starts at once."""
+"""Read, resample and write audio files.
+
+torch is imported only when samples are needed, so that checking a dataset starts at once.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from dstts.audio.decoding import decode, excerpt, mono
-from dstts.audio.parquet import Embedded
+from dstts.audio.embedded import Embedded
 from dstts.errors import UserError
 from dstts.files import read_text, require_place, write_bytes, writing
 
@@ -32,28 +35,31 @@ ENDINGS = (
     *(".mpga", ".mts", ".mxf", ".ogv", ".rf64", ".spx", ".ts", ".vob", ".weba", ".wmv"),
 )
 WRITABLE = ("wav", "flac", "ogg", "mp3")
-_MOST_PHASES = 1500
-_FEWEST_IN_A_BLOCK = 32  # samples that the resampler makes at once. A narrower matrix product is slow.
-_SIGNATURE = "Synthesised by dstts"  # in the file's comment
+_MAX_PHASES = 1500
+_MIN_BLOCK_SAMPLES = 32  # The resampler makes this many samples at once, since a narrower matrix product is slow.
+_SIGNATURE = "Synthesised by dstts"  # Every written file has this in its comment tag.
 # Players seek by the bit rate, so a variable one would move a long recording away from its subtitles.
 _CONSTANT_BIT_RATE = {"bitrate_mode": "CONSTANT", "compression_level": 0.2}
-_BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
+_WRITE_BLOCK = 1 << 16  # The Vorbis encoder keeps a whole block on the stack.
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class AudioFile:
-    """A recording, or a stretch of one."""
+    """Refer to an audio file, or to the part of one that starts `offset` seconds in, without holding its samples."""
 
     file: str | Path
     frames: int
     rate: int
     offset: float = 0.0  # in seconds
-    embedded: Embedded | None = None  # where it is in the file, if that is a Parquet table
-    transcript: str = field(default="", compare=False)  # of a recording to imitate, where a dataset gives it
+    embedded: Embedded | None = None  # the audio's cell, if the file is a Parquet or Arrow table
+    transcript: str = field(default="", compare=False)  # a reference recording's text, if a dataset gives it
 
     @classmethod
     def open(cls, path: Path, seconds: float | None = None) -> AudioFile:
-        """All of it, or its first `seconds`. Reads the header only, unless the format needs FFmpeg."""
+        """Return an `AudioFile` for a whole file, or for its first `seconds`.
+
+        Only the file's header is read, unless the format needs FFmpeg.
+        """
         sound = decode(str(path), seconds=seconds, longest=0)
         return cls(path, sound.frames, sound.rate)
 
@@ -66,19 +72,27 @@ class AudioFile:
         return self.frames / self.rate
 
     def known_transcript(self) -> str:
-        """Its own, or that of the .txt file beside it."""
+        """Return the recording's transcript from its dataset or from the .txt file beside it, or an empty string."""
         beside = self.path.with_suffix(".txt")
         return self.transcript or (" ".join(read_text(beside).split()) if beside.is_file() else "")
 
+    def embedded_bytes(self) -> bytes | None:
+        """Return the encoded audio if it is embedded in a Parquet or Arrow table, or None for an ordinary file."""
+        return self.embedded.read(str(self.file)) if self.embedded else None
+
     def samples(self, rate: int) -> int:
+        """Return the number of samples that the audio has after resampling to `rate`."""
         return -(-self.frames * rate // self.rate)
 
     def read(self, rate: int) -> Tensor:
-        """Mono, at this rate, and exactly `samples(rate)` long, although an MP3's header may be a little off."""
+        """Return the audio as mono samples at `rate`, padded or cropped to exactly `samples(rate)`.
+
+        That is necessary because the length in an MP3's header may be slightly wrong.
+        """
         return self.piece(rate, 0, self.samples(rate))
 
     def piece(self, rate: int, start: int, length: int) -> Tensor:
-        """`read(rate)[start : start + length]`. It resamples no more than that, and if it can, decodes no more."""
+        """Return `read(rate)[start : start + length]`, resampling and, if possible, decoding only that range."""
         import torch
 
         end = min(start + length, self.samples(rate))
@@ -96,7 +110,7 @@ class AudioFile:
         import torch
 
         path = str(self.file)
-        content = self.embedded.read(path) if self.embedded else None
+        content = self.embedded_bytes()
         audio = excerpt(path, content, self.rate, round(self.offset * self.rate) + start, end - start)
         if audio is not None:
             return torch.from_numpy(audio)
@@ -105,7 +119,10 @@ class AudioFile:
 
 
 def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
-    """Torchaudio's filter as a matrix product. Its convolution would first build a kernel for each new length."""
+    """Resample audio with torchaudio's sinc filter, applied as a matrix product.
+
+    torchaudio's own convolution would first build a kernel for each new length of audio.
+    """
     import torch
 
     if source_rate == target_rate or not audio.numel():
@@ -117,7 +134,7 @@ def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
 
 
 def window(audio: Tensor, start: int, length: int) -> Tensor:
-    """A piece of the last dimension, with zeros where it runs past the end."""
+    """Return `length` samples of the last dimension from `start` on, padded with zeros where the audio ends earlier."""
     import torch
 
     piece = audio[..., start : start + length]
@@ -125,7 +142,7 @@ def window(audio: Tensor, start: int, length: int) -> Tensor:
 
 
 def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bool = False) -> None:
-    """The file's ending chooses the format."""
+    """Write mono audio to a file atomically, in the format that the file's extension names."""
     require_writable(path, overwrite)
     write_bytes(path, encode_audio(audio, rate, path.suffix[1:]))
 
@@ -138,7 +155,7 @@ def encode_audio(audio: NDArray[np.float32], rate: int, format: str) -> bytes:
 
 
 def open_for_writing(target: BinaryIO | bytes, rate: int, format: str) -> soundfile.SoundFile:
-    """Open a mono audio file that carries dstts's signature."""
+    """Open a mono audio file for writing, with tags that mark it as synthesised by dstts."""
     options = _CONSTANT_BIT_RATE if format.lower() == "mp3" else {}
     file = soundfile.SoundFile(target, "w", rate, 1, format=format.upper(), **options)
     file.comment = _SIGNATURE
@@ -148,11 +165,12 @@ def open_for_writing(target: BinaryIO | bytes, rate: int, format: str) -> soundf
 
 
 def write_samples(file: soundfile.SoundFile, audio: NDArray[np.float32]) -> None:
-    for start in range(0, len(audio), _BLOCK):
-        file.write(audio[start : start + _BLOCK])
+    for start in range(0, len(audio), _WRITE_BLOCK):
+        file.write(audio[start : start + _WRITE_BLOCK])
 
 
 def require_writable(path: Path, overwrite: bool = False) -> None:
+    """Raise an error if audio cannot be written to `path`, or would replace a file that dstts did not synthesise."""
     if path.suffix.lower()[1:] not in WRITABLE:
         raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
     require_place(path)
@@ -162,14 +180,20 @@ def require_writable(path: Path, overwrite: bool = False) -> None:
 
 
 def is_synthesised(path: Path) -> bool:
-    """By dstts. An editor may keep the comment, but then names itself as the software."""
+    """Tell from its tags whether dstts wrote an audio file.
+
+    An audio editor may keep dstts's comment, but then names itself in the software tag.
+    """
     with suppress(soundfile.LibsndfileError), soundfile.SoundFile(os.fsencode(path)) as file:
         return file.comment == _SIGNATURE and (file.format == "MP3" or file.software.startswith("dstts"))
     return False
 
 
 class _Filter(NamedTuple):
-    """Makes a block of samples from a block of frames, and hears `reach` frames to either side."""
+    """Hold the resampling matrix that turns `frames` input samples into `samples` output samples.
+
+    The matrix also reads `reach` input samples on either side of its block.
+    """
 
     frames: int
     samples: int
@@ -182,12 +206,12 @@ def _filter(source_rate: int, target_rate: int) -> _Filter:
     import torch
     from torchaudio.transforms import Resample
 
-    # The filter has a row for each phase: gigabytes for 44,056 Hz. The usual rates keep their exact ratio.
-    frames, samples = Fraction(source_rate, target_rate).limit_denominator(_MOST_PHASES).as_integer_ratio()
+    # The filter has a row for each phase, which would take gigabytes for 44,056 Hz. Common rates stay exact.
+    frames, samples = Fraction(source_rate, target_rate).limit_denominator(_MAX_PHASES).as_integer_ratio()
     if frames == samples:
         return _Filter(1, 1, 0, torch.ones(1, 1))
     sinc = Resample(frames, samples)
-    copies = -(-_FEWEST_IN_A_BLOCK // samples)
+    copies = -(-_MIN_BLOCK_SAMPLES // samples)
     shifts = ((copy * frames, (copies - 1 - copy) * frames) for copy in range(copies))
     rows = torch.cat([torch.nn.functional.pad(sinc.kernel[:, 0], shift) for shift in shifts])
     return _Filter(copies * frames, copies * samples, sinc.width, rows.T.contiguous())

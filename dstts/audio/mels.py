@@ -1,4 +1,4 @@
-"""Mels that one model makes and another turns into sound: their measure and scale, levelling, and Griffin-Lim."""
+"""Define the mel spectrograms that acoustic models and vocoders exchange, their scaling, and Griffin-Lim."""
 
 import math
 from functools import cache
@@ -15,11 +15,14 @@ from dstts.config.values import Probability, Section
 
 _MARGIN_SECONDS = 0.01  # Coqui cuts this off each end first, in case of a click.
 _SILENCE = 1e-5
-_LOUDEST = 10.0  # a level that no recording reaches. An untrained model's would overflow.
+_MAX_LOG_MEL = 10.0  # No recording reaches this, and an untrained model's larger values would overflow.
 
 
 class Mel(Section):
-    """Magnitudes in Slaney's bands, as librosa makes them. A vocoder needs the very same as its acoustic model."""
+    """Configure a mel spectrogram of magnitudes with Slaney's filters, as librosa computes it.
+
+    A vocoder needs exactly the same settings as its acoustic model.
+    """
 
     sample_rate: PositiveInt = 22050
     fft: PositiveInt = 1024
@@ -31,7 +34,7 @@ class Mel(Section):
     preemphasis: Probability = 0
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_sizes(self) -> Self:
         if not self.hop < self.window <= self.fft:
             raise ValueError(f"hop < window <= fft must hold, and they are {self.hop}, {self.window} and {self.fft}")
         if not self.lowest < self.top <= self.sample_rate / 2:
@@ -40,17 +43,20 @@ class Mel(Section):
 
     @property
     def top(self) -> float:
+        """Return the upper frequency limit of the mel bands, in Hz."""
         return self.highest or self.sample_rate / 2
 
     def frames(self, samples: int) -> int:
+        """Return the number of spectrogram frames for audio of this many samples."""
         return 1 + max(samples, self.fft) // self.hop
 
     def differences(self, other: "Mel") -> list[str]:
-        ours, theirs = (each.model_dump() | {"highest": each.top} for each in (self, other))
-        return [f"{key} {value:g} against {theirs[key]:g}" for key, value in ours.items() if value != theirs[key]]
+        """Describe each setting in which this mel configuration differs from `other`."""
+        first, second = (mel.model_dump() | {"highest": mel.top} for mel in (self, other))
+        return [f"{key} {value:g} against {second[key]:g}" for key, value in first.items() if value != second[key]]
 
     def levels(self, audio: Tensor) -> Tensor:
-        """(samples) -> (frames, bands), as natural logarithms."""
+        """Return the natural-log mel spectrogram of mono audio, with the shape (frames, bands)."""
         audio = F.pad(preemphasis(audio, self.preemphasis), (0, max(0, self.fft - len(audio))))
         power = PowerSpectrogram(self.fft, self.hop, self.window)
         power.window = torch.hann_window(self.window, dtype=torch.float64)  # In fp32, quiet bands differ between CPUs.
@@ -59,12 +65,15 @@ class Mel(Section):
 
 @cache
 def filters(mel: Mel) -> Tensor:
-    """(bins, bands)"""
+    """Return the mel filter bank for these settings, with the shape (bins, bands)."""
     return mel_filters(mel.sample_rate, mel.fft, mel.bands, mel.lowest, mel.top, "slaney", equal_area=True).T
 
 
 class Span(Section):
-    """The levels from `reference + depth` to `reference` become -limit (or 0) to limit."""
+    """Configure a linear map of log-mel values onto the range that a network works with.
+
+    The values from `reference + depth` to `reference` map onto -limit to limit, or 0 to limit unless `symmetric`.
+    """
 
     reference: float = 20
     depth: NegativeFloat = -100
@@ -81,7 +90,11 @@ class Span(Section):
 
 
 class Scale(Section):
-    """A gain times a logarithm, and then perhaps a span, or a mean and a deviation for each band."""
+    """Configure how log-mel spectrograms are normalised for a network.
+
+    The logarithm is multiplied by `gain`. It may then be mapped onto a `span`, or be standardised with a mean and a
+    standard deviation for each band.
+    """
 
     log: Literal["ln", "log10"] = "ln"
     gain: PositiveFloat = 1
@@ -91,7 +104,7 @@ class Scale(Section):
     deviation: tuple[PositiveFloat, ...] = ()
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _check_normalisation(self) -> Self:
         if len(self.mean) != len(self.deviation) or (self.mean and self.span):
             raise ValueError("give either a `span`, or equally many values for `mean` and `deviation`")
         return self
@@ -105,17 +118,17 @@ class Scale(Section):
         return self.gain / (math.log(10) if self.log == "log10" else 1)
 
     def write(self, levels: Tensor) -> Tensor:
-        """From natural logarithms (..., bands) to what a network sees."""
+        """Normalise a natural-log mel spectrogram of the shape (..., bands) into the values that the network sees."""
         values = self._factor * levels.clamp(min=math.log(self.floor))
-        span = self.span
-        if span:
+        if span := self.span:
             return span.clipped(span.limit + (span.reference - values) / span.depth * (span.limit - span.bottom))
-        return (values - values.new_tensor(self.mean)) / values.new_tensor(self.deviation) if self.mean else values
+        if self.mean:
+            return (values - values.new_tensor(self.mean)) / values.new_tensor(self.deviation)
+        return values
 
     def read(self, values: Tensor) -> Tensor:
-        """The reverse."""
-        span = self.span
-        if span:
+        """Convert a network's normalised mel values back to a natural-log mel spectrogram."""
+        if span := self.span:
             values = span.reference - (span.clipped(values) - span.limit) * span.depth / (span.limit - span.bottom)
         elif self.mean:
             values = values * values.new_tensor(self.deviation) + values.new_tensor(self.mean)
@@ -123,7 +136,9 @@ class Scale(Section):
 
 
 class Levelling(Section):
-    trim_db: PositiveFloat | None = None  # The ends go where they are this much quieter than the loudest frame.
+    """Configure how a clip's silent ends are trimmed and how its peak or RMS level is normalised."""
+
+    trim_db: PositiveFloat | None = None  # Ends that are this much quieter than the loudest frame are trimmed.
     peak: Annotated[float, Field(gt=0, le=1)] | None = None
     rms_db: NegativeFloat | None = None
 
@@ -138,39 +153,58 @@ class Levelling(Section):
 
 
 def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
+    """Trim the audio's start and end where they are more than `decibels` quieter than its loudest frame."""
     margin = int(_MARGIN_SECONDS * mel.sample_rate)
-    half = mel.window // 2
     if len(audio) < 2 * margin + mel.fft:
         return audio
     audio = audio[margin : len(audio) - margin]
-    power = F.pad(audio.square(), (half, half)).unfold(0, mel.window, mel.hop).mean(1).clamp(min=_SILENCE**2)
-    heard = (power > power.max() * 10 ** (-decibels / 10)).nonzero()[:, 0].tolist()
-    return audio[min(heard[0] * mel.hop, len(audio) - 1) : (heard[-1] + 1) * mel.hop]
+    power = (
+        F.pad(audio.square(), (mel.window // 2, mel.window // 2))
+        .unfold(0, mel.window, mel.hop)
+        .mean(1)
+        .clamp(min=_SILENCE**2)
+    )
+    audible = (power > power.max() * 10 ** (-decibels / 10)).nonzero()[:, 0].tolist()
+    return audio[min(audible[0] * mel.hop, len(audio) - 1) : (audible[-1] + 1) * mel.hop]
 
 
 def raised(audio: Tensor, lowest_peak: float) -> Tensor:
+    """Amplify quiet audio so that its peak is at least `lowest_peak`, and leave louder audio unchanged."""
     return audio * (lowest_peak / audio.abs().max().clamp(min=_SILENCE)).clamp(min=1) if lowest_peak else audio
 
 
 class GriffinLim:
+    """Turn mel spectrograms into audio with the Griffin-Lim algorithm, which needs no trained vocoder.
+
+    The magnitudes are raised to the power `sharpening`, which hides the hiss between the harmonics.
+    """
+
     def __init__(self, mel: Mel, iterations: int, sharpening: float) -> None:
-        """The magnitudes are raised to the power `sharpening`, which hides the hiss between the harmonics."""
         self.mel = mel
         self._iterations = iterations
         self._sharpening = sharpening
         self._to_bins = torch.linalg.pinv(filters(mel))
 
     def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
-        """It runs on the CPU, and starts from the same phases every time."""
+        """Return the audio for a log-mel spectrogram, computed on the CPU from the same initial phases every time."""
         mel = self.mel
-        frames = len(levels)
-        plain = (levels.cpu().clamp(max=_LOUDEST).exp() @ self._to_bins).clamp(min=1e-10).T
-        sharp = plain**self._sharpening
-        sharp = F.pad(sharp * plain.norm() / sharp.norm().clamp(min=1e-20), (0, mel.fft // mel.hop + 1))
-        window = torch.hann_window(mel.window)
+        magnitudes = (levels.cpu().clamp(max=_MAX_LOG_MEL).exp() @ self._to_bins).clamp(min=1e-10).T
+        sharp = magnitudes**self._sharpening
+        sharp = F.pad(sharp * magnitudes.norm() / sharp.norm().clamp(min=1e-20), (0, mel.fft // mel.hop + 1))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            audio = griffinlim(sharp, window, mel.fft, mel.hop, mel.window, 1, self._iterations, 0.99, None, True)
+            audio = griffinlim(
+                sharp,
+                torch.hann_window(mel.window),
+                mel.fft,
+                mel.hop,
+                mel.window,
+                power=1,
+                n_iter=self._iterations,
+                momentum=0.99,
+                length=None,
+                rand_init=True,
+            )
         if mel.preemphasis:
             audio = lfilter(audio, torch.tensor([1, -mel.preemphasis]), torch.tensor([1.0, 0]), clamp=False)
-        return audio[: frames * mel.hop] / audio.abs().max().clamp(min=1)
+        return audio[: len(levels) * mel.hop] / audio.abs().max().clamp(min=1)

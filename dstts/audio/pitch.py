@@ -1,4 +1,4 @@
-"""Pitch without a trained network: YIN (de Cheveigné and Kawahara, 2002)."""
+"""Estimate pitch without a trained network, by the YIN algorithm (de Cheveigné and Kawahara, 2002)."""
 
 import math
 
@@ -6,18 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Hz
+# The range of pitches, in Hz.
 LOWEST = 60
 HIGHEST = 600
 
-_PERIODS = 2.5  # of the lowest pitch in a frame
-_VOICED = 0.35  # the most aperiodicity in a voiced frame
+_PERIODS = 2.5  # A frame holds this many periods of the lowest pitch.
+_MAX_APERIODICITY = 0.35  # A frame above this is unvoiced.
 _MARGIN = 0.1  # A shorter period wins if it is at most this much less periodic than the best.
 _SILENCE = 1e-4  # RMS
 
 
 def yin(audio: Tensor, rate: int, hop: int) -> Tensor:
-    """(samples,) -> (samples // hop + 1,) in Hz, and 0 where unvoiced. Frame n is centred on sample n * hop."""
+    """Return the pitch of mono audio in Hz for each frame, or 0 where the frame is unvoiced.
+
+    There are `samples // hop + 1` frames, and frame n is centred on sample `n * hop`.
+    """
     shortest = rate // HIGHEST
     longest = math.ceil(rate / LOWEST)
     reach = round(_PERIODS * longest / 2)
@@ -32,16 +35,17 @@ def yin(audio: Tensor, rate: int, hop: int) -> Tensor:
     before, here, after = (values.gather(1, first)[:, 0] for values in (before, here, after))
     period = shortest + first[:, 0] + (before - after) / (2 * (before + after - 2 * here))  # a parabola's vertex
 
-    voiced = (best[:, 0] < _VOICED) & (frames.square().mean(1) > _SILENCE**2)
+    voiced = (best[:, 0] < _MAX_APERIODICITY) & (frames.square().mean(1) > _SILENCE**2)
     pitch = torch.where(voiced, (rate / period).clamp(LOWEST, HIGHEST), 0.0)
     # A median of three removes lone octave errors, gaps and blips.
     return torch.cat([pitch[:1], pitch, pitch[-1:]]).unfold(0, 3, 1).sort().values[:, 1]
 
 
 def _aperiodicity(frames: Tensor, lags: int) -> Tensor:
-    """(frames, samples) -> (frames, lags), from lag 1: near 0 at a period, and near 1 for noise.
+    """Return YIN's normalised difference function, which is near 0 at a pitch period and near 1 for noise.
 
-    Each lag compares the whole overlap of the frame with its shifted self, so that all lags share the frame's centre.
+    The input is (frames, samples) and the result is (frames, lags), from lag 1. Each lag compares the whole overlap of
+    the frame with its shifted copy, so that all lags share the frame's centre.
     """
     samples = frames.shape[1]
     size = 256 * math.ceil((samples + lags) / 256)

@@ -1,4 +1,4 @@
-"""Spectrograms, and the losses that compare two waveforms through them. All of it runs in fp32."""
+"""Compute spectrograms, and the spectral losses that compare two waveforms, always in fp32."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,19 +20,18 @@ class PowerSpectrogram(nn.Module):
         self.register_buffer("window", torch.hann_window(window, device="cpu"), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
-        """(..., samples) -> (..., bins, frames)"""
-        rows = audio.reshape(-1, audio.shape[-1]).to(self.window.dtype)
-        window = self.window
+        """Return the power spectrogram of audio (..., samples), with the shape (..., bins, frames)."""
+        waveforms = audio.reshape(-1, audio.shape[-1]).to(self.window.dtype)
         spectrum = torch.stft(
-            rows, self.n_fft, self.hop, len(window), window, pad_mode=self.padding, return_complex=True
+            waveforms, self.n_fft, self.hop, len(self.window), self.window, pad_mode=self.padding, return_complex=True
         )
         return (spectrum.real.square() + spectrum.imag.square()).reshape(*audio.shape[:-1], *spectrum.shape[1:])
 
 
 class MelSpectrogram(nn.Module):
-    """The power in each band. Models differ in their conventions, which `mel_filters` takes.
+    """Compute a mel power spectrogram, passing a model's own `conventions` on to `mel_filters`.
 
-    Torchaudio's module would store its filters among the weights, and could not be built on the meta device.
+    torchaudio's module would store its filters among the weights, and could not be built on the meta device.
     """
 
     filters: Tensor
@@ -45,7 +44,7 @@ class MelSpectrogram(nn.Module):
         self.register_buffer("filters", mel_filters(rate, fft, bands, **conventions), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
-        """(..., samples) -> (..., bands, frames)"""
+        """Return the mel power spectrogram of audio (..., samples), with the shape (..., bands, frames)."""
         with torch.autocast(audio.device.type, enabled=False):
             return self.filters @ self.power(audio)
 
@@ -59,26 +58,32 @@ def mel_filters(
     scale: str = "htk",
     equal_area: bool = False,
 ) -> Tensor:
-    """(bands, bins). A short FFT leaves low bands empty. They stay, since published weights count them."""
+    """Return a mel filter bank with the shape (bands, bins).
+
+    A short FFT leaves the lowest bands empty. They are kept, since published weights expect that many bands.
+    """
     with torch.device("cpu"), warnings.catch_warnings(action="ignore"):
         norm = "slaney" if equal_area else None
         return melscale_fbanks(fft // 2 + 1, lowest, highest or rate / 2, bands, rate, norm, scale).T.contiguous()
 
 
 def magnitude(power: Tensor, floor: float) -> Tensor:
-    """With a soft floor: the square root has no slope at zero, and a clamp would pass no gradient to silence."""
+    """Convert a power spectrogram to magnitudes that approach `floor` smoothly in silence.
+
+    A plain square root has no finite gradient at zero, and a clamp would pass no gradient to silent bins.
+    """
     return (power + floor**2).sqrt()
 
 
 class Distances(NamedTuple):
-    """Each is a mean within a clip, summed over the clips."""
+    """Hold the mel loss and the STFT loss, each averaged within every clip and then summed over the clips."""
 
     mel: Tensor
     stft: Tensor
 
 
 class SpectralDistance(nn.Module):
-    """L1 between log-mel magnitudes, and between log and linear magnitudes at several resolutions."""
+    """Compute the L1 log-mel loss and the multi-resolution STFT loss, which compares log and linear magnitudes."""
 
     filters: Tensor
 
@@ -92,29 +97,30 @@ class SpectralDistance(nn.Module):
         self.register_buffer("filters", mel_filters(rate, mel_fft, bands), persistent=False)
 
     def forward(self, generated: Tensor, recorded: Tensor) -> Distances:
-        """Both are (clips, samples)."""
-        ours, theirs = (
+        """Return the spectral losses between generated and recorded audio, both of the shape (clips, samples)."""
+        fake, real = (
             {int(size): magnitude(power(audio), self.floor) for size, power in self.powers.items()}
             for audio in (generated, recorded)
         )
-        mel = clip_means(((self.filters @ ours[self.mel_fft]) / (self.filters @ theirs[self.mel_fft])).log().abs())
-        # No spectral convergence: its division by the target's energy explodes on a silent crop.
-        stft = [clip_means((ours[n] / theirs[n]).log().abs() + (ours[n] - theirs[n]).abs()) for n in self.fft_sizes]
+        mel = clip_means(((self.filters @ fake[self.mel_fft]) / (self.filters @ real[self.mel_fft])).log().abs())
+        # There is no spectral convergence term, since its division by the target's energy explodes on a silent crop.
+        stft = [clip_means((fake[n] / real[n]).log().abs() + (fake[n] - real[n]).abs()) for n in self.fft_sizes]
         return Distances(mel, torch.stack(stft).mean())
 
 
 def clip_means(values: Tensor) -> Tensor:
-    """The mean of each clip (the first dimension), summed."""
+    """Average the values within each clip, which is the first dimension, and sum those averages over the clips."""
     return values.mean() * len(values)
 
 
 def keep_band(audio: Tensor, band: Tensor) -> Tensor:
-    """Low-pass each clip of (clips, samples) at its own share of the Nyquist frequency. A share of 1 changes nothing.
+    """Low-pass filter each clip of a batch (clips, samples) at its own fraction `band` of the Nyquist frequency.
 
-    Applied to both sides of a loss, this keeps a model from learning that a low-rate recording's missing top is silent.
+    A fraction of 1 changes nothing. Applied to both sides of a loss, this keeps a model from learning that the high
+    frequencies which a low-rate recording lacks are silent.
     """
     samples = audio.shape[-1]
-    slope = 0.03
+    slope = 0.03  # The filter fades out over this fraction of the Nyquist frequency.
     spectrum = torch.fft.rfft(audio, 2 * samples)  # padded, so that the end does not wrap round to the start
     frequency = torch.linspace(0, 1, samples + 1, device=audio.device)
     gain = ((band[:, None] - frequency) / slope).clamp(0, 1)

@@ -1,1 +1,1 @@
-"""Datasets, from their lists to their clips, and the cache. Nothing here knows a model."""
+"""Read datasets into clips and cache what is computed from them, independently of any model."""

@@ -1,13 +1,15 @@
-"""Arrays by 16-byte key, memory-mapped from a few large files. docs/cache.md gives the format.
+"""Cache arrays under 16-byte keys, in a few large memory-mapped files.
 
-A file is named by its checksum and never changes, so an interrupted run leaves a valid cache, and runs can share one.
+A file is named after its checksum and never changes. So an interrupted run leaves a valid cache, and several runs can
+share one. Each write adds a small file, and the small files are merged once they are many or large together.
+docs/formats.md describes the format.
 """
 
 import errno
 import time
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -28,11 +30,11 @@ KEY = np.dtype("S16")
 ABSENT = -1
 # Only smaller files are merged and deleted. Those are read whole: on NFS, deleting a mapped file kills its readers.
 LARGE_BYTES = 32 << 20
-MOST_SMALL_FILES = 32
+MAX_SMALL_FILES = 32
 ABANDONED_SECONDS = 3600
-# Nothing says when the last text has been checked. Fewer than these are left over, and checked again at each start.
+# `TextMemo` is not told which text is the last, so fewer than this many stay unsaved and are computed at each start.
 TEXTS_PER_FILE = 2048
-_KEYS_AT_ONCE = 1 << 16
+_KEYS_PER_BATCH = 1 << 16
 
 Keys = NDArray[np.bytes_]
 Rows = NDArray[np.int64]
@@ -43,35 +45,39 @@ def as_keys(keys: Collection[bytes]) -> Keys:
 
 
 class _File(NamedTuple):
-    keys: Any  # These two are arrays, or slices of a mapped file.
+    keys: Any  # `keys` and `values` are arrays, or slices of a memory-mapped file.
     values: Any
     bounds: Rows
 
 
 class Index:
-    """From keys to rows."""
+    """Map 16-byte keys to their row numbers by binary search."""
 
     def __init__(self, keys: Keys) -> None:
-        self._rows = _order(keys)
+        self._rows = _argsort_keys(keys)
         self._keys = keys[self._rows]
 
     def find(self, keys: Keys) -> Rows:
+        """Return the row number of each key, or `ABSENT` for a key that is not in the index."""
         if not len(self._keys):
             return np.full(len(keys), ABSENT)
-        places = self._keys.searchsorted(keys)
-        return np.where(self._keys.take(places, mode="clip") == keys, self._rows.take(places, mode="clip"), ABSENT)
+        positions = self._keys.searchsorted(keys)
+        return np.where(
+            self._keys.take(positions, mode="clip") == keys, self._rows.take(positions, mode="clip"), ABSENT
+        )
 
     def row(self, key: bytes) -> int:
-        place = self._keys.searchsorted(key)
-        return self._rows.item(place) if self._keys[place : place + 1].tobytes() == key else ABSENT
+        """Return the row number of one key, or `ABSENT` if it is not in the index."""
+        position = self._keys.searchsorted(key)
+        return self._rows.item(position) if self._keys[position : position + 1].tobytes() == key else ABSENT
 
     def repeats(self) -> Rows:
-        """The rows that are never found, since another has the same key."""
+        """Return the rows whose key repeats that of an earlier row, so that a lookup never finds them."""
         return self._rows[1:][self._keys[1:] == self._keys[:-1]]
 
 
 class Entries:
-    """What a cache held at one moment, by row. Nothing that other runs do to the cache changes it."""
+    """Read cached arrays by row number, from a snapshot of the cache that other runs cannot change."""
 
     def __init__(self, opened: Sequence[_File]) -> None:
         self._files = opened
@@ -90,26 +96,32 @@ class Entries:
 
 
 class FeatureCache:
+    """Store the arrays of one kind of feature, such as a codec's tokens, in a folder that runs can share."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
     def of(cls, config: Config, name: str, settings: str) -> "FeatureCache":
+        """Return the cache for the feature `name` inside a run's cache folder."""
         return cls.under(cache_root(config), name, settings)
 
     @classmethod
     def under(cls, root: Path, name: str, settings: str) -> "FeatureCache":
-        """`settings` is all that a value depends on, besides its key."""
+        """Return the cache for the feature `name` inside the folder `root`.
+
+        `settings` must describe everything that a cached value depends on, apart from its key.
+        """
         return cls(root / f"{name}-v{FORMAT_VERSION}-{xxhash.xxh3_64_hexdigest(settings.encode())}")
 
     def repair(self) -> list[str]:
-        """Delete damaged files, with a warning for each, and the drafts of runs that were killed."""
+        """Delete damaged cache files and what killed runs left behind, and return a warning for each damaged file."""
         damaged = [path for path in self._paths() if _is_damaged(path)]
         with files.writing(self.folder):
             for path in damaged:
                 files.remove(path)
             for draft in self.folder.glob(f".*{files.PARTIAL}"):
-                with suppress(FileNotFoundError):  # Its run is alive, and has just given it its name.
+                with suppress(FileNotFoundError):  # A live run has just renamed this file.
                     if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                         files.remove(draft)
         return [
@@ -121,11 +133,14 @@ class FeatureCache:
             warnings.warn(warning, stacklevel=2)
 
     def read_into(self, table: NDArray[Any], keys: Keys) -> None:
-        """For millions of entries of one length: fill the rows of the keys that are held, with little memory."""
+        """Copy the cached value of each key into the matching row of `table`, and skip the keys that are not cached.
+
+        All values must have the same length. This takes little memory, even for millions of entries.
+        """
         wanted = Index(keys)
         for file in filter(None, map(_open, self._paths())):
             count = len(file.bounds) - 1
-            for start, end in pairwise([*range(0, count, _KEYS_AT_ONCE), count]):
+            for start, end in pairwise([*range(0, count, _KEYS_PER_BATCH), count]):
                 rows = wanted.find(file.keys[start:end].view(KEY)[:, 0])
                 values = file.values[file.bounds[start] : file.bounds[end]].reshape(len(rows), -1)
                 table[rows[rows != ABSENT]] = values[rows != ABSENT]
@@ -133,6 +148,7 @@ class FeatureCache:
         table[repeats] = table[wanted.find(keys[repeats])]
 
     def open(self) -> Entries:
+        """Return a snapshot of the cache's current entries."""
         while True:  # Another run may be merging files at this moment.
             paths = self._paths()
             opened = [file for path in paths if (file := _open(path))]
@@ -140,15 +156,15 @@ class FeatureCache:
                 return Entries(opened)
 
     def add(self, keys: Keys, values: Sequence[NDArray[Any]]) -> None:
-        """The arrays may differ in their first dimension."""
+        """Store one array for each key in a new cache file. The arrays may differ in their first dimension."""
         if len(keys):
             self._write(keys, np.concatenate(values), np.fromiter(map(len, values), np.int64))
         small = self._small_files()
-        if len(small) > MOST_SMALL_FILES or sum(small.values()) >= LARGE_BYTES:
+        if len(small) > MAX_SMALL_FILES or sum(small.values()) >= LARGE_BYTES:
             self.merge()
 
     def merge(self) -> None:
-        """Join the small files into one, with each key once."""
+        """Merge the small cache files into one, and drop duplicate keys."""
         small = self._small_files()
         if len(small) < 2:
             return
@@ -161,16 +177,14 @@ class FeatureCache:
         values = np.concatenate([file.values for file in parts.values()])
         lengths = np.concatenate([np.diff(file.bounds) for file in parts.values()])
         del parts
-        kept = np.ones(len(keys), bool)
-        kept[Index(keys).repeats()] = False
-        keys = keys[kept]
-        values = values[kept.repeat(lengths)]
-        lengths = lengths[kept]
-        merged = self._write(keys, values, lengths)
+        is_first = np.ones(len(keys), bool)
+        is_first[Index(keys).repeats()] = False
+        values = values[is_first.repeat(lengths)]
+        merged = self._write(keys[is_first], values, lengths[is_first])
         with files.writing(self.folder):
-            # Files give way in one fixed order, or two runs could each delete the one that the other keeps.
+            # Only files that sort before the merged one are deleted, or two runs could delete each other's.
             for path, count in counts.items():
-                if (count, path) < (len(keys), merged):
+                if (count, path) < (int(is_first.sum()), merged):
                     files.remove(path)
 
     def _write(self, keys: Keys, values: NDArray[Any], lengths: Rows) -> Path:
@@ -184,33 +198,35 @@ class FeatureCache:
         return sorted(self.folder.glob(f"{'[0-9a-f]' * 32}.safetensors"))
 
     def _small_files(self) -> dict[Path, int]:
-        return {path: size for path, size in _sizes(self._paths()) if size < LARGE_BYTES}
+        sizes = {}
+        for path in self._paths():
+            with _skip_if_deleted(path):
+                sizes[path] = path.stat().st_size
+        return {path: size for path, size in sizes.items() if size < LARGE_BYTES}
 
 
 def cache_root(config: Config) -> Path:
     return config.data.cache or config.run_dir / "cache"
 
 
-def _order(keys: Keys) -> Rows:
-    """Sorting by the first half, as a number, leaves the slow comparison of bytes little to do."""
+def _argsort_keys(keys: Keys) -> Rows:
+    """Return the indices that sort 16-byte keys.
+
+    The keys are first sorted by their leading 8 bytes as integers, which leaves little for the slow comparison of
+    bytes.
+    """
     rough = np.ascontiguousarray(keys).view(">u8")[::2].argsort(kind="stable")
     return rough[keys[rough].argsort(kind="stable")]
 
 
-def _sizes(paths: Iterable[Path]) -> Iterable[tuple[Path, int]]:
-    for path in paths:
-        with _reading(path):
-            yield path, path.stat().st_size
-
-
 def _is_damaged(path: Path) -> bool:
-    with _reading(path):
+    with _skip_if_deleted(path):
         return files.checksum(path) != path.stem
     return False
 
 
 def _open(path: Path) -> _File | None:
-    with _reading(path):
+    with _skip_if_deleted(path):
         if path.stat().st_size < LARGE_BYTES:
             return _File(**load(path.read_bytes()))
         file = safe_open(path, framework="numpy")
@@ -220,8 +236,8 @@ def _open(path: Path) -> _File | None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Skips the rest of the block if the file is gone, which means that another run has merged it into a new one."""
+def _skip_if_deleted(path: Path) -> Iterator[None]:
+    """Skip the rest of the `with` block if a cache file is gone because another run has merged it into a new one."""
     try:
         yield
     except OSError as error:
@@ -230,40 +246,52 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def text_key(text: str, language: str) -> bytes:
-    """Names a text in the cache."""
+    """Return the 16-byte cache key for a text in a language."""
     return xxhash.xxh3_128_digest(f"{language}|{text}".encode())
 
 
+class StringCache:
+    """Keep strings in a feature cache, and only warn if that cache cannot be written."""
+
+    def __init__(self, cache: FeatureCache, consequence: str) -> None:
+        """Repair and open the cache. `consequence` tells the user what happens if the strings cannot be saved."""
+        cache.repair_and_warn()
+        self._cache: FeatureCache | None = cache
+        self._consequence = consequence
+        self._entries = cache.open()
+        self._index = self._entries.index()
+
+    def get(self, key: bytes) -> str | None:
+        """Return the string that the cache had for a key when it was opened, or None."""
+        row = self._index.row(key)
+        return None if row == ABSENT else self._entries[row].tobytes().decode()
+
+    def add(self, strings: dict[bytes, str]) -> None:
+        try:
+            if self._cache:
+                self._cache.add(as_keys(strings), [np.frombuffer(text.encode(), np.uint8) for text in strings.values()])
+        except UserError as error:  # A shared cache may be read-only, or the config may be for another machine.
+            self._cache = None
+            warnings.warn(f"{self._consequence}: {error}", stacklevel=1)
+
+
 class TextMemo:
-    """What a slow function makes of each text, cached, since a million texts take minutes."""
+    """Cache on disk what a slow function, such as a phonemiser, returns for each text."""
 
     def __init__(self, config: Config, name: str, version: str, work: Callable[[str, str], str]) -> None:
-        """`work` takes a text and its language. `version` is all else that its result depends on."""
+        """Wrap `work(text, language)`. `version` must describe everything else that its result depends on."""
         self._work = work
-        self._cache = FeatureCache.of(config, name, version)
-        self._cache.repair_and_warn()
-        self._stored = self._cache.open()
-        self._index = self._stored.index()
-        self._new: dict[bytes, str] = {}
-        self._writable = True
+        self._cache = StringCache(
+            FeatureCache.of(config, name, version), "the texts will have to be checked again next time"
+        )
+        self._unsaved: dict[bytes, str] = {}
 
     def __call__(self, text: str, language: str) -> str:
         key = text_key(text, language)
-        row = self._index.row(key)
-        if row != ABSENT:
-            return self._stored[row].tobytes().decode()
-        result = self._new[key] = self._work(text, language)
-        if len(self._new) == TEXTS_PER_FILE:
-            self._store()
+        result = self._cache.get(key)
+        if result is None:
+            result = self._unsaved[key] = self._work(text, language)
+        if len(self._unsaved) == TEXTS_PER_FILE:
+            self._cache.add(self._unsaved)
+            self._unsaved = {}
         return result
-
-    def _store(self) -> None:
-        new = self._new
-        self._new = {}
-        if not self._writable:
-            return
-        try:
-            self._cache.add(as_keys(new), [np.frombuffer(result.encode(), np.uint8) for result in new.values()])
-        except UserError as error:  # A config may be checked on another machine than the one that it is for.
-            self._writable = False
-            warnings.warn(f"the texts will have to be checked again next time: {error}", stacklevel=1)

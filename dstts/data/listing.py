@@ -1,4 +1,4 @@
-"""Reading one dataset. Every row ends as a clip, or as a rejection with its reason."""
+"""Read one dataset, and turn each of its rows into a usable clip or a rejection with a reason."""
 
 import os
 import re
@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from dstts import files
-from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.config.schema import validate
 from dstts.data.cache import KEY
@@ -24,7 +23,7 @@ from dstts.data.clips import DEFAULT_SPEAKER, Clips, Rejected, Table, TableWrite
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
 from dstts.data.readers import OpenDataset, open_dataset
 from dstts.data.readers.locator import audio_ending, walk
-from dstts.data.readers.rows import ListFile, Row, seconds_of, spoken_length
+from dstts.data.readers.rows import SLACK_SECONDS, ListFile, Row, seconds_of, spoken_length
 from dstts.data.readers.speakers import with_true_speakers
 from dstts.errors import ConfigError, UserError
 from dstts.text.detection import rank_languages
@@ -32,9 +31,8 @@ from dstts.text.inline import as_written
 from dstts.text.languages import language_code, primary_language
 from dstts.text.markup import without_html
 
-_SLACK_SECONDS = 0.1  # Lists round their durations.
-_MOST_NOTES = 5
-_ROWS_TO_LOOK_AT = 20
+_MAX_NOTES = 5
+_SAMPLE_ROWS = 20
 _ODDS_OF_ANOTHER_LANGUAGE = 100  # A few names or numbers fit any language a little.
 _DAMAGED = re.compile("[\0\ud800-\udfff\ufffd]")
 _SPOKEN = re.compile(r"[^\W_]")
@@ -42,10 +40,12 @@ _SPOKEN = re.compile(r"[^\W_]")
 
 @dataclass(frozen=True)
 class Listing:
+    """Hold one dataset as it was read: its format, its usable clips and its rejected rows."""
+
     source: Path
     format: str
-    mapping: Mapping[str, str]  # by role: where it is taken from
-    notes: list[str]  # what was assumed or passed over
+    mapping: Mapping[str, str]  # where the audio, the text and each other field were taken from
+    notes: list[str]  # warnings about what was assumed or skipped
     clips: Clips
     rejected: list[Rejected]
 
@@ -54,14 +54,16 @@ class Listing:
         return len(self.clips) + len(self.rejected)
 
     def without(self, reasons: Mapping[int, str]) -> "Listing":
-        kept = np.ones(len(self.clips), bool)
-        kept[list(reasons)] = False
+        """Return a copy in which the clips whose indices are keys of `reasons` are rejected for those reasons."""
+        is_kept = np.ones(len(self.clips), bool)
+        is_kept[list(reasons)] = False
         rejected = self.rejected + [self.clips.rejection(index, reason) for index, reason in reasons.items()]
         rejected.sort(key=lambda row: (str(row.source), row.line))
-        return replace(self, clips=self.clips.select(kept), rejected=rejected)
+        return replace(self, clips=self.clips.select(is_kept), rejected=rejected)
 
 
 def source_from_flags(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
+    """Validate a dataset's settings, with the command-line `options` that are not None overriding `keys`."""
     try:
         return validate(Source, {**keys, **{key: value for key, value in options.items() if value is not None}})
     except ConfigError as error:
@@ -76,9 +78,10 @@ def read_dataset(
     progress: Progress | None = None,
     spellings: dict[str, str] | None = None,
 ) -> Listing:
-    """`language` and `speaker` are for the rows that get none from their list or from `dataset`.
+    """Read a dataset, measure its audio, and return its clips and its rejected rows.
 
-    Names that differ only in case are one speaker. `spellings` remembers the first of each, from dataset to dataset.
+    `language` and `speaker` apply to the rows that get none from their list or from the dataset's settings. Speaker
+    names that differ only in case are one speaker, and `spellings` remembers the first spelling across datasets.
     """
     source = dataset if isinstance(dataset, Source) else Source(path=dataset)
     found = open_dataset(source, source.language or language)
@@ -95,51 +98,56 @@ def read_opened(
     spellings: dict[str, str] | None = None,
     longest: float = LONGEST_CLIP,
 ) -> Listing:
+    """Do the work of `read_dataset` for an opened dataset, and reject clips of more than `longest` seconds."""
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
-    collected = _Collector(table, source, language, {} if spellings is None else spellings)
-    collected.take(found.lists)
-    if not collected.format:
+    collector = _Collector(table, source, language, {} if spellings is None else spellings)
+    collector.add_lists(found.lists)
+    if not collector.format:
         raise UserError(f"{found.source} lists no clips.")
 
     def measure_row(row: int) -> Measure:
-        file, offset, embedded = table.location(row)
-        return measure(file, embedded.read(file) if embedded else None, offset, collected.durations[row] or None)
+        audio = table.clip(table.rows.item(row), 0, 0).audio
+        return measure(str(audio.file), audio.embedded_bytes(), audio.offset, collector.durations[row] or None)
 
-    table.measures, failures = measure_all(np.frombuffer(collected.keys, KEY), measure_row, cache, progress)
-    unlisted = _unlisted(found.root, collected.files) if found.lists_all else []
+    table.measures, failures = measure_all(np.frombuffer(collector.keys, KEY), measure_row, cache, progress)
+    unlisted = _note_on_unlisted_audio(found.root, collector.files) if found.lists_all else []
     clips = Clips.of(table)
-    notes = list(dict.fromkeys(unlisted + found.notes + collected.notes))
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more remarks on {found.source} are not shown."]
-    listing = Listing(found.source, collected.format, collected.mapping, notes, clips, collected.rejected)
-    reasons = collected.in_other_languages(clips) | _wrong_lengths(clips, collected.durations, longest)
-    return listing.without(reasons | failures | collected.problems)
+    notes = list(dict.fromkeys(unlisted + found.notes + collector.notes))
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES} more remarks on {found.source} are not shown."]
+    listing = Listing(found.source, collector.format, collector.mapping, notes, clips, collector.rejected)
+    reasons = collector.language_mismatches(clips) | _wrong_lengths(clips, collector.durations, longest)
+    return listing.without(reasons | failures | collector.problems)
 
 
 class _Collector:
+    """Find the audio file, speaker and language of each row of a dataset's lists, and write the rows to a table."""
+
     def __init__(self, table: Table, source: Source, language: str, spellings: dict[str, str]) -> None:
         self._spellings = spellings
         self._table = table
         self._source = source
         self._language = language
-        self._writer, self._inside = TableWriter(table), os.path.join(table.root, "")  # noqa: PTH118
-        self._no_code = defaultdict[tuple[str, str], list[int]](list)  # rows, by their cell and the assumed language
-        self.files = array("q")  # hashes of the paths of those that the rows name
-        # of the first list that has rows
+        self._writer = TableWriter(table)
+        self._root_prefix = os.path.join(table.root, "")  # noqa: PTH118
+        # the rows whose language cell is no known code, by that cell and by the language that is assumed instead
+        self._unknown_languages = defaultdict[tuple[str, str], list[int]](list)
+        self.files = array("q")  # hashes of the paths of the audio files that the rows name
+        # The format and the mapping are those of the first list that has rows.
         self.format = ""
         self.mapping = dict[str, str]()
         self.keys = bytearray()
         self.durations = array("d")
-        self.problems: dict[int, str] = {}  # of rows that are measured only to count the minutes lost
+        self.problems: dict[int, str] = {}  # These rows are measured only to count the minutes that are lost.
         self.rejected: list[Rejected] = []
         self.notes: list[str] = []
 
-    def take(self, lists: Iterable[ListFile]) -> None:
+    def add_lists(self, lists: Iterable[ListFile]) -> None:
         for listed in (with_true_speakers(each, self._source) for each in lists):
             self._table.lists.append((listed.source, listed.embedded))
             with files.reading(listed.source):
                 status = listed.source.stat()
-            for row in self._with_true_times(listed):
+            for row in self._without_stale_times(listed):
                 self._add(listed, row, status)
             if not self.format and (self.keys or self.rejected):
                 self.format = listed.format
@@ -147,35 +155,35 @@ class _Collector:
             self.notes += listed.notes + listed.locator.notes()
         self._writer.close()
 
-    def in_other_languages(self, clips: Clips) -> dict[int, str]:
-        """Return the rows whose language cell is no code, unless their texts fit the language assumed for them."""
+    def language_mismatches(self, clips: Clips) -> dict[int, str]:
+        """Return rejection reasons for rows whose language code is invalid and whose text is in another language."""
         reasons: dict[int, str] = {}
-        for (cell, assumed), rows in self._no_code.items():
-            ranking = rank_languages([clips[row].text for row in rows[:_ROWS_TO_LOOK_AT]])
+        for (cell, assumed), rows in self._unknown_languages.items():
+            ranking = rank_languages([clips[row].text for row in rows[:_SAMPLE_ROWS]])
             likeliest, probability = ranking[0]
             if probability > _ODDS_OF_ANOTHER_LANGUAGE * dict(ranking).get(primary_language(assumed), 1):
-                reason = (
+                reasons |= dict.fromkeys(
+                    rows,
                     f"its language, '{cell[:40]}', is no code, and its text looks like {likeliest}, not {assumed}. "
-                    "Write a code there, or set the dataset's `language`."
+                    "Write a code there, or set the dataset's `language`.",
                 )
-                reasons |= dict.fromkeys(rows, reason)
         return reasons
 
-    def _with_true_times(self, listed: ListFile) -> Iterator[Row]:
-        """Some lists say where each clip began and ended in the recording that it has already been cut from."""
-        rows = iter(listed.rows)
-        first = list(islice(rows, _ROWS_TO_LOOK_AT))
+    def _without_stale_times(self, listed: ListFile) -> Iterator[Row]:
+        """Return a list's rows, without start times that refer to a recording from which the clips were already cut."""
+        rest = iter(listed.rows)
+        first = list(islice(rest, _SAMPLE_ROWS))
         has_starts = "'offset'" not in listed.mapping.get("offset", "'offset'").lower()  # An `offset` is always meant.
         if has_starts and listed.format not in ("sidecar", "kaldi") and _already_cut(listed, first):
             self.notes.append(f"the clips of {listed.source} are cut already, so its times are not used.")
-            return (row._replace(offset="") for row in chain(first, rows))
-        return chain(first, rows)
+            return (row._replace(offset="") for row in chain(first, rest))
+        return chain(first, rest)
 
     def _add(self, listed: ListFile, row: Row, list_status: os.stat_result) -> None:
         text = unicodedata.normalize("NFC", without_html(row.text))
         problem = row.problem or _text_problem(text)
         try:
-            offset, duration = _stretch(row)
+            offset, duration = _time_range(row)
             if listed.embedded:
                 name = row.audio
                 file = ""
@@ -184,7 +192,9 @@ class _Collector:
                 file, status = listed.locator.find(row.audio)
                 self.files.append(hash(file))
                 key = audio_key(file, status, f"{offset}|{duration}" if row.offset else "")
-                name = file[len(self._inside) :] if file.startswith(self._inside) else listed.locator.name(file)
+                name = (
+                    file[len(self._root_prefix) :] if file.startswith(self._root_prefix) else listed.locator.name(file)
+                )
                 name = unicodedata.normalize("NFC", name)
         except UserError as error:
             self.rejected.append(Rejected(listed.source, row.line, row.audio[:200], row.problem or str(error)))
@@ -194,21 +204,20 @@ class _Collector:
         if problem:
             self.problems[len(self.durations)] = problem
             text = ""
-        code = row.language and _code(row.language)
-        speaker = _speaker(row.speaker) or listed.speaker or self._table.unnamed
+        code = row.language and _cached_language_code(row.language)
+        speaker = _speaker_name(row.speaker) or listed.speaker or self._table.unnamed
         speaker = self._spellings.setdefault(speaker.casefold(), speaker)
         language = self._source.language or code or listed.language or self._language
         if row.language and not (code or problem or self._source.language):
-            self._no_code[row.language, language].append(len(self.durations))
-        file = "" if file == self._inside + name else file
-        letters = spoken_length(as_written(text))
-        self._writer.add(row.line, name, file, offset, text, letters, speaker, language)
+            self._unknown_languages[row.language, language].append(len(self.durations))
+        file = "" if file == self._root_prefix + name else file
+        self._writer.add(row.line, name, file, offset, text, spoken_length(as_written(text)), speaker, language)
         self.keys += key
         self.durations.append(duration)
 
 
-def _stretch(row: Row) -> tuple[float, float]:
-    """Its offset and its duration, which is 0 for all the rest."""
+def _time_range(row: Row) -> tuple[float, float]:
+    """Return a row's offset and duration in seconds. A duration of 0 means the rest of the recording."""
     if not row.offset:
         return 0.0, 0.0
     offset = seconds_of(row.offset)
@@ -218,21 +227,23 @@ def _stretch(row: Row) -> tuple[float, float]:
 
 
 def _already_cut(listed: ListFile, rows: list[Row]) -> bool:
-    """Whether no two rows share a file, and most files end before their rows do."""
+    """Tell whether the rows name clips that were already cut out, so that their start and end times do not apply.
+
+    That is so if no two rows share a file, and most files are shorter than their row's end time.
+    """
     if len({row.audio for row in rows}) < len(rows):
         return False
     if listed.embedded:
         return True
     too_short = []
     for row in rows:
-        with suppress(UserError):  # It is rejected in its turn.
-            recording = AudioFile.open(Path(listed.locator.find(row.audio)[0]))
-            too_short.append(recording.seconds < sum(_stretch(row)) - _SLACK_SECONDS)
+        with suppress(UserError):  # Such a row is rejected later.
+            too_short.append(listed.locator.seconds(row.audio) < sum(_time_range(row)) - SLACK_SECONDS)
     return 2 * sum(too_short) >= len(too_short) > 0
 
 
-def _unlisted(root: Path, named: "array[int]") -> list[str]:
-    """A note on the recordings that no row names."""
+def _note_on_unlisted_audio(root: Path, named: "array[int]") -> list[str]:
+    """Return a warning about the audio files under `root` that no row of the dataset names, if there are any."""
     known = np.unique(named)
     paths = filter(audio_ending, walk(root))
     count = 0
@@ -240,15 +251,19 @@ def _unlisted(root: Path, named: "array[int]") -> list[str]:
     while len(known) and (batch := list(islice(paths, 4096))):
         hashes = np.array([hash(f"{root}/{path}") for path in batch])
         lacking = np.flatnonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
-        count = count + len(lacking)
-        example = example or (batch[lacking[0]] if len(lacking) else "")
+        if len(lacking) and not count:
+            example = batch[lacking[0]]
+        count += len(lacking)
     if not count:
         return []
-    remedy = "Add rows for them, or have `dstts segment` transcribe them."
-    return [f"{count} recording(s) in {root}, such as {example}, have no transcript and are left out. {remedy}"]
+    return [
+        f"{count} recording(s) in {root}, such as {example}, have no transcript and are left out. "
+        "Add rows for them, or have `dstts segment` transcribe them."
+    ]
 
 
 def _text_problem(text: str) -> str:
+    """Return the reason why a transcript cannot be used, or an empty string if it can."""
     if not text:
         return "it has no text."
     if ("\0" in text or not text.isascii()) and (damaged := _DAMAGED.search(text)):
@@ -256,26 +271,28 @@ def _text_problem(text: str) -> str:
     return "" if _SPOKEN.search(text) else "its text has nothing to pronounce."
 
 
-_code = lru_cache(maxsize=1024)(language_code)
+_cached_language_code = lru_cache(maxsize=1024)(language_code)
 
 
 @lru_cache(maxsize=1024)
-def _speaker(cell: str) -> str:
-    name = re.sub(r"^(\d+)\.0+$", r"\1", cell)  # pandas turns a column of numbers with a gap into fractions.
+def _speaker_name(cell: str) -> str:
+    name = re.sub(r"^(\d+)\.0+$", r"\1", cell)  # pandas turns a column of numbers with a gap into floats.
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
 
 
 def _wrong_lengths(clips: Clips, durations: "array[float]", longest: float) -> dict[int, str]:
+    """Return rejection reasons for the clips that are too short, too long, or run past the end of their recording."""
     seconds = clips.seconds()
     wanted = np.frombuffer(durations)
     offsets = clips.column("offset")
-    cut_short = (seconds < wanted - _SLACK_SECONDS) | ((offsets > 0) & (seconds == 0))
+    cut_short = (seconds < wanted - SLACK_SECONDS) | ((offsets > 0) & (seconds == 0))
     reasons = {}
     for row in np.flatnonzero(cut_short | (seconds < SHORTEST_CLIP) | (seconds > longest)).tolist():
         if cut_short[row]:
             reasons[row] = f"it runs to {offsets[row] + wanted[row]:.2f} s, past the end of its recording."
         else:
             remedy = " Cut it with `dstts segment`." if seconds[row] > LONGEST_CLIP else ""
-            limits = f"a clip takes {SHORTEST_CLIP} to {LONGEST_CLIP} s"
-            reasons[row] = f"it lasts {seconds[row]:.2f} s, and {limits}.{remedy}"
+            reasons[row] = (
+                f"it lasts {seconds[row]:.2f} s, and a clip takes {SHORTEST_CLIP} to {LONGEST_CLIP} s.{remedy}"
+            )
     return reasons

@@ -1,4 +1,4 @@
-"""Recognising a speaker whom the user has renamed since a checkpoint."""
+"""Recognise a speaker whom the user has renamed since a checkpoint was saved."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from dstts.data.corpus import MARK, label_hash
 
 
 def new_speaker_name(old_name: str, clips: Clips, earlier_marks: bytes) -> str | None:
-    """Return the speaker who now has most of the clips that had `old_name`, or None if those clips are gone."""
+    """Return the speaker who now has most of the clips that belonged to `old_name`, or None if those clips are gone."""
     marks = np.frombuffer(earlier_marks, MARK)
     earlier = set(zip(marks["audio"].tolist(), marks["label"].tolist(), strict=True))
     sounds = clips.column("digest").view("<u8")[::2].tolist()

@@ -1,4 +1,4 @@
-"""What `dstts check` says about datasets, as text and as JSON, with the clips that a person should listen to first."""
+"""Format the report of `dstts check` as text and as JSON, and flag the clips that a person should listen to."""
 
 import json
 import math
@@ -16,16 +16,16 @@ from dstts.data.listing import Listing
 USUAL_RATE = 22_050
 _FULL_BAND_RATE = 32_000  # Speech has nothing audible above half of this.
 _AUDIBLY_LOWER = 0.9
-MOST_CLIPPED = 0.001
-MOST_SILENT = 0.6
+_MAX_CLIPPED = 0.001
+_MAX_SILENT = 0.6
 LONGEST_PAUSE = 2.0
-# characters a second
-SLOWEST = 3
-FASTEST = 30
-_FEWEST_FOR_A_MEDIAN = 8
+# Speaking rates are in characters per second.
+_MIN_SPEAKING_RATE = 3
+_MAX_SPEAKING_RATE = 30
+_MIN_CLIPS_FOR_MEDIAN = 8
 _SPARE_LETTERS = 5  # Very short clips vary more.
 
-# By kind: what the clips are, and how one clip's value reads.
+# Each kind of finding has a summary for all its clips, and a format for one clip's value.
 _KINDS = {
     "clipping": ("are clipped", "{:.1%} of its samples are at full scale"),
     "silence": ("are mostly silent or have a long pause", "{:.0%} of it is silent"),
@@ -40,14 +40,16 @@ _KINDS = {
     "reverb": ("are reverberant, and a model would learn that room", "{}"),
 }
 JSON_VERSION = 1
-_MOST_GROUPS = 20
-_MOST_EXAMPLES = 5
-_BOUNDS = (0, 1, 2, 4, 6, 8, 10, 12, 15, 20, 30, 60, 300)
+_MAX_GROUPS = 20
+_MAX_EXAMPLES = 5
+_HISTOGRAM_EDGES = (0, 1, 2, 4, 6, 8, 10, 12, 15, 20, 30, 60, 300)
 _BAR_WIDTH = 40
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Hold the clips that share one suspected problem, such as clipping, with each clip's measured value."""
+
     kind: str
     summary: str
     clips: Clips
@@ -58,17 +60,20 @@ class Finding:
         return cls(kind, f"{len(clips)} clip(s) {_KINDS[kind][0].format(rate=rate)}.", clips, values)
 
     def example(self, index: int) -> Rejected:
+        """Describe the problem of the finding's clip at `index`, together with that clip's place in its dataset."""
+        value: Any = self.values[index]
         if isinstance(self.values, Clips):
             earlier = self.values.rejection(index, "")
             same_list = earlier.source == self.clips.rejection(index, "").source
             value = earlier.audio if same_list else position(earlier.source, earlier.line, earlier.audio)
-        else:
-            value = self.values[index]
         return self.clips.rejection(index, _KINDS[self.kind][1].format(value) + ".")
 
 
 def examine(clips: Clips, rate: int = USUAL_RATE) -> list[Finding]:
-    """`rate` is the model's."""
+    """Find the clips with clipping, long silences, a low sample rate, duplicate audio or an odd speaking rate.
+
+    `rate` is the model's sample rate.
+    """
     findings = []
 
     def add(kind: str, hit: NDArray[np.bool_], values: NDArray[Any] | Clips) -> None:
@@ -77,17 +82,18 @@ def examine(clips: Clips, rate: int = USUAL_RATE) -> list[Finding]:
             findings.append(Finding.of(kind, clips.select(hit), chosen, rate))
 
     clipped, silent, pauses, rates, letters = map(clips.column, ("clipped", "silent", "pause", "rate", "letters"))
-    add("clipping", clipped > MOST_CLIPPED, clipped)
-    add("silence", (silent > MOST_SILENT) | (pauses >= LONGEST_PAUSE), silent)
+    add("clipping", clipped > _MAX_CLIPPED, clipped)
+    add("silence", (silent > _MAX_SILENT) | (pauses >= LONGEST_PAUSE), silent)
     add("low_rate", rates < _AUDIBLY_LOWER * min(rate, _FULL_BAND_RATE), rates)
     first = _first_with_the_same_audio(clips)
     add("duplicate", first != np.arange(len(clips), dtype=np.uint32), clips.select(first))
     speech = np.maximum(clips.seconds().astype(np.float32) - pauses, 0.1)
-    add("speaking_rate", _odd_pace(clips, letters, speech) & (silent < 1), letters / speech)
+    add("speaking_rate", _has_odd_speaking_rate(clips, letters, speech) & (silent < 1), letters / speech)
     return findings
 
 
 def _first_with_the_same_audio(clips: Clips) -> NDArray[np.uint32]:
+    """Return, for each clip, the index of the first clip that has identical audio."""
     hashes = clips.column("digest").view(np.uint64)[::2].copy()
     order = np.argsort(hashes, kind="stable").astype(np.uint32)
     hashes.sort()
@@ -98,39 +104,41 @@ def _first_with_the_same_audio(clips: Clips) -> NDArray[np.uint32]:
     return first
 
 
-def _odd_pace(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.bool_]:
-    """Beyond what anyone speaks, or over twice or under half of what is usual in the clip's language."""
-    slowest = np.full(len(clips), SLOWEST, np.float32)
-    fastest = np.full(len(clips), FASTEST, np.float32)
+def _has_odd_speaking_rate(clips: Clips, letters: NDArray[Any], seconds: NDArray[Any]) -> NDArray[np.bool_]:
+    """Flag the clips whose speaking rate is implausible, or is over twice or under half their language's median."""
+    slowest = np.full(len(clips), _MIN_SPEAKING_RATE, np.float32)
+    fastest = np.full(len(clips), _MAX_SPEAKING_RATE, np.float32)
     names, languages = clips.groups("language")
     for language in range(len(names)):
-        own = languages == language
-        if np.count_nonzero(own) >= _FEWEST_FOR_A_MEDIAN:
-            usual = float(np.median(letters[own] / seconds[own]))
-            slowest[own] = max(SLOWEST, min(usual, FASTEST / 2) / 2)
-            fastest[own] = min(FASTEST, 2 * max(usual, SLOWEST))
+        in_language = languages == language
+        if np.count_nonzero(in_language) >= _MIN_CLIPS_FOR_MEDIAN:
+            median = float(np.median(letters[in_language] / seconds[in_language]))
+            slowest[in_language] = max(_MIN_SPEAKING_RATE, min(median, _MAX_SPEAKING_RATE / 2) / 2)
+            fastest[in_language] = min(_MAX_SPEAKING_RATE, 2 * max(median, _MIN_SPEAKING_RATE))
     return (letters < slowest * seconds - _SPARE_LETTERS) | (letters > fastest * seconds + _SPARE_LETTERS)
 
 
 @dataclass(frozen=True)
 class Screening:
-    """What the search for other speakers, music and noise covered and measured."""
+    """Hold the noise and reverberation that screening measured, and say how many clips it covered."""
 
     clips: int
     snr: NDArray[np.float32]  # in dB, for each clip of the report. NaN if it was not screened, or is not speech.
-    reverb: NDArray[np.float32]  # in seconds, likewise
+    reverb: NDArray[np.float32]  # the reverberation time in seconds, with NaN for the same clips
     skipped: Sequence[str]  # what could not be looked for, and why
 
 
 @dataclass(frozen=True)
 class Report:
+    """Hold everything that `dstts check` reports about a run's datasets."""
+
     listings: Sequence[Listing]
-    clips: Clips  # of all listings
+    clips: Clips  # the clips of all datasets
     findings: list[Finding]
-    limits: Mapping[str, str] = field(default_factory=dict)  # the model's
-    unknown: Mapping[str, list[Rejected]] = field(default_factory=dict)  # by character: the rows that have it
+    limits: Mapping[str, str] = field(default_factory=dict)  # the model's limits on clips, in words
+    unknown: Mapping[str, list[Rejected]] = field(default_factory=dict)  # the rows with each unknown character
     warnings: Sequence[str] = ()  # about the run
-    split: tuple[int, int] | None = None  # the numbers of training and held-out clips
+    split: tuple[int, int] | None = None  # the numbers of training and validation clips
     screening: Screening | None = None
 
     @property
@@ -144,25 +152,29 @@ class Report:
 
 
 def reading_of(listing: Listing) -> list[str]:
-    """How a dataset was understood, with its first clip as proof."""
+    """Return lines that say which format and columns a dataset was read with, and that show its first clip."""
     roles = "; ".join(f"{role}: {column}" for role, column in listing.mapping.items())
-    lines = [f"{listing.source} is read as {listing.format} ({roles})"]
-    for clip in listing.clips[:1]:
-        lines.append(f"  first clip: {clip.name} | speaker {clip.speaker} | {clip.language} | {clip.text[:200]}")
-    return lines
+    return [
+        f"{listing.source} is read as {listing.format} ({roles})",
+        *(
+            f"  first clip: {clip.name} | speaker {clip.speaker} | {clip.language} | {clip.text[:200]}"
+            for clip in listing.clips[:1]
+        ),
+    ]
 
 
 def as_text(report: Report) -> Iterator[str]:
+    """Yield the lines of the human-readable report."""
     for listing in report.listings:
         yield from reading_of(listing)
     if report.clips:
         for column in ("speaker", "language"):
             groups = _hours(report.clips, column)
             yield f"\n{column.capitalize():<26}{'clips':>9}{'hours':>10}"
-            for name, total in list(groups.items())[:_MOST_GROUPS]:
+            for name, total in list(groups.items())[:_MAX_GROUPS]:
                 yield f"  {name[:23]:<24}{total['clips']:>9}{total['hours']:>10.3f}"
-            if len(groups) > _MOST_GROUPS:
-                yield f"  and {len(groups) - _MOST_GROUPS} more, which --json lists"
+            if len(groups) > _MAX_GROUPS:
+                yield f"  and {len(groups) - _MAX_GROUPS} more, which --json lists"
         yield "\nLengths"
         bins = _histogram(report.clips)
         for low, high, count in bins:
@@ -187,13 +199,12 @@ def as_text(report: Report) -> Iterator[str]:
     yield from (f"warning: {note}" for note in report.notes)
     for finding in report.findings:
         yield f"warning: {finding.summary}"
-        yield from (f"  {finding.example(index)}" for index in range(min(_MOST_EXAMPLES, len(finding.clips))))
-        if len(finding.clips) > _MOST_EXAMPLES:
-            yield f"  and {len(finding.clips) - _MOST_EXAMPLES} more, which --json lists"
-    kept = len(report.clips)
-    minutes = report.clips.seconds().sum() / 60
+        yield from (f"  {finding.example(index)}" for index in range(min(_MAX_EXAMPLES, len(finding.clips))))
+        if len(finding.clips) > _MAX_EXAMPLES:
+            yield f"  and {len(finding.clips) - _MAX_EXAMPLES} more, which --json lists"
     yield (
-        f"\n{kept + len(rejected)} rows: {kept} kept ({minutes:.1f} minutes), "
+        f"\n{len(report.clips) + len(rejected)} rows: "
+        f"{len(report.clips)} kept ({report.clips.seconds().sum() / 60:.1f} minutes), "
         f"{len(rejected)} rejected ({minutes_lost(rejected):.1f} minutes lost)"
     )
     if report.split:
@@ -224,7 +235,7 @@ def _screening_json(screening: Screening | None, clip: int) -> dict[str, float |
 
 
 def as_json(report: Report) -> Iterator[str]:
-    """In pieces, so that a million clips are never in memory as objects."""
+    """Yield the JSON report in pieces, so that a million clips are never in memory as objects at once."""
     rejected = report.rejected
     head = {
         "format": report.listings[0].format,
@@ -250,12 +261,12 @@ def as_json(report: Report) -> Iterator[str]:
         for index, clip in enumerate(report.clips)
     )
     warnings = (
-        {"kind": finding.kind} | _row(finding.example(index))
+        {"kind": finding.kind} | _rejection_json(finding.example(index))
         for finding in report.findings
         for index in range(len(finding.clips))
     )
     yield json.dumps(head).removesuffix("}")
-    for key, items in (("clips", clips), ("rejected", map(_row, rejected)), ("warnings", warnings)):
+    for key, items in (("clips", clips), ("rejected", map(_rejection_json, rejected)), ("warnings", warnings)):
         yield f',\n"{key}": ['
         yield from (f"{',' if number else ''}\n{json.dumps(item)}" for number, item in enumerate(items))
         yield "]"
@@ -266,20 +277,22 @@ def minutes_lost(rejected: Iterable[Rejected]) -> float:
     return sum(row.seconds for row in rejected) / 60
 
 
-def _row(row: Rejected) -> dict[str, Any]:
+def _rejection_json(row: Rejected) -> dict[str, Any]:
     return {key: getattr(row, key) for key in ("line", "audio", "reason", "seconds")} | {"source": str(row.source)}
 
 
 def _hours(clips: Clips, column: str) -> dict[str, dict[str, float]]:
-    """Each speaker's or language's clips and hours, the largest first."""
-    names, places = clips.groups(column)
-    counts = np.bincount(places)
-    seconds = np.bincount(places, clips.seconds())
+    """Return the number of clips and the hours of audio for each speaker or language, with the most hours first."""
+    names, indices = clips.groups(column)
+    counts = np.bincount(indices)
+    seconds = np.bincount(indices, clips.seconds())
     order = np.argsort(-seconds, kind="stable")
     return {names[n]: {"clips": int(counts[n]), "hours": float(seconds[n] / 3600)} for n in order if counts[n]}
 
 
 def _histogram(clips: Clips) -> list[tuple[int, int, int]]:
-    counts, _ = np.histogram(clips.seconds(), _BOUNDS)
+    """Return the lower edge, the upper edge and the clip count of each bin in a histogram of the clips' durations."""
+    counts, _ = np.histogram(clips.seconds(), _HISTOGRAM_EDGES)
     filled = np.flatnonzero(counts)
-    return [(_BOUNDS[n], _BOUNDS[n + 1], int(counts[n])) for n in range(filled[0], filled[-1] + 1)] if clips else []
+    bins = range(filled[0], filled[-1] + 1) if clips else ()
+    return [(_HISTOGRAM_EDGES[n], _HISTOGRAM_EDGES[n + 1], int(counts[n])) for n in bins]

@@ -1,6 +1,6 @@
-"""Escaping the CSV cells that a spreadsheet would turn into a formula, a number, a date or a truth value.
+"""Escape the CSV cells that a spreadsheet would turn into a formula, a number, a date or a boolean.
 
-Quotes do not prevent that. A leading apostrophe does, and Excel and LibreOffice both save it back.
+Quotes do not prevent that conversion. A leading apostrophe does, and Excel and LibreOffice both save it back.
 """
 
 import re
@@ -18,14 +18,17 @@ _CONVERTED = re.compile(
 
 
 def escape_cell(text: str) -> str:
-    """Prefix an apostrophe if a spreadsheet would not keep this as text, or if `unescape_cell` would remove one."""
+    """Prefix a CSV cell with an apostrophe if a spreadsheet would convert its text to another type, such as a date.
+
+    A text from which `unescape_cell` would remove an apostrophe gets one too.
+    """
     if _CONVERTED.fullmatch(text.lstrip("'")):
         return f"'{text}"
     return text
 
 
 def unescape_cell(cell: str) -> str:
-    """Undo `escape_cell`. An apostrophe that belongs to the text, as in 'Tis, stays."""
+    """Remove the apostrophe that `escape_cell` put before a CSV cell, but keep one that belongs to the text."""
     if cell.startswith("'") and _CONVERTED.fullmatch(cell.lstrip("'")):
         return cell[1:]
     return cell

@@ -1,4 +1,8 @@
-"""Finding the encoding of a text file, and checking that all of the file decodes."""
+"""Detect the encoding of a text file, and check that the whole file decodes.
+
+chardet ranks the encodings. Its first choice garbles some short files, such as `Proprietà figlie` in cp1252, so a guess
+that is poorly supported or tied with another one is refused.
+"""
 
 import codecs
 import io
@@ -14,21 +18,21 @@ from chardet.registry import REGISTRY
 from dstts.errors import UserError
 
 _BLOCK = 1 << 17
-# What editors and spreadsheets save. Among all of chardet's encodings, a short file often fits an exotic one best.
+# Editors and spreadsheets save these. Among all of chardet's encodings, a short file often fits an exotic one best.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *(f"cp{number}" for number in (*range(1250, 1259), 866, 874, 932, 949)),
     *("big5hkscs", "euc_jis_2004", "gb18030", "iso8859-2", "koi8-r", "mac-roman"),
 )
-_TIE = 0.995  # as a fraction of the best confidence
-_NO_FIT = 0.01  # a confidence below which the text resembles no language
-# A guess is weak if it finds an unexpected language in a short text with few accents. It then needs more to pass.
-_SHORT = 200  # bytes
+_TIE = 0.995  # Encodings with at least this fraction of the best confidence count as tied.
+_MIN_CONFIDENCE = 0.01  # Below this, the decoded text resembles no language.
+# A guess is weak if it finds an unexpected language in a short text with few accents. Stricter limits then apply.
+_SHORT_BYTES = 200
 _FEW_ACCENTS = 3
 _TIE_IF_WEAK = 0.9
-_NO_FIT_IF_WEAK = 0.025
+_MIN_CONFIDENCE_IF_WEAK = 0.025
 _OTHER_SCRIPT = re.compile("[\u0370-\u06ff\u0e00-\u0e7f]")  # from Greek to Arabic, and Thai
-_SHOWN = 60  # characters of a line
+_EXAMPLE_LENGTH = 60
 
 codecs.register_error("dstts.zero", lambda error: ("\0", error.end))
 
@@ -36,39 +40,51 @@ codecs.register_error("dstts.zero", lambda error: ("\0", error.end))
 def open_text(
     raw: BinaryIO, path: Path, encoding: str | None = None, language: str = "en", remedy: str = "save it as UTF-8"
 ) -> tuple[io.TextIOWrapper, str]:
-    """Return the file as text that is known to decode, and a note if its encoding was detected and is not Unicode."""
-    note = ""
+    """Wrap a binary file as text, after detecting its encoding if none is given and checking that all of it decodes.
+
+    The second result is a warning for the user if a legacy code page was detected, and is empty otherwise.
+    """
+    warning = ""
     if not encoding:
-        sample = _sample(raw)
-        found = chardet.detect_all(
-            sample, include_encodings=_candidates(language), compat_names=False, no_match_encoding=None
-        )
-        encoding = found[0]["encoding"]
-        if encoding in (None, "ascii"):  # None means binary data, whose first bad line is reported below.
-            encoding = "utf-8"
-        if not encoding.startswith("utf"):
-            _require_unmixed(raw, path, remedy)
-            is_weak = _is_short(sample) and found[0]["language"] != _primary(language)
-            fits = found[0]["confidence"] >= (_NO_FIT_IF_WEAK if is_weak else _NO_FIT)
-            if not fits or _has_stray_script(sample.decode(encoding, "replace")):
-                guess = f"the best guess, {encoding}, gives '{_example(sample, encoding)}'"
-                raise UserError(f"{path} is not UTF-8, and its encoding is ambiguous: {guess}. Please {remedy}.")
-            tie = _TIE_IF_WEAK if is_weak else _TIE
-            tied = [str(each["encoding"]) for each in found if each["confidence"] >= tie * found[0]["confidence"]]
-            encoding = _only_reading(sample, tied, path, remedy)
-            example = _example(sample, encoding)
-            note = f"{path} is not UTF-8, and is read as {encoding}. If it does not say '{example}', {remedy}."
+        encoding, warning = _detect(raw, path, language, remedy)
     text = io.TextIOWrapper(raw, encoding, errors="dstts.zero")
-    bad_line = _first_bad_line(text)
-    if bad_line:
+    if bad_line := _first_bad_line(text):
         name = encoding.removesuffix("-sig").upper()
         raise UserError(f"{path}, line {bad_line}: this is not {name} text. Please {remedy}.")
     text.seek(0)
-    return text, note
+    return text, warning
+
+
+def _detect(raw: BinaryIO, path: Path, language: str, remedy: str) -> tuple[str, str]:
+    """Return a file's encoding and a warning if that is not Unicode, or raise an error if it is ambiguous."""
+    sample = _sample(raw)
+    guesses = chardet.detect_all(
+        sample, include_encodings=_candidates(language), compat_names=False, no_match_encoding=None
+    )
+    best = guesses[0]
+    encoding = best["encoding"]
+    if encoding in (None, "ascii"):  # None means binary data, whose first bad line `open_text` reports.
+        return "utf-8", ""
+    if encoding.startswith("utf"):
+        return encoding, ""
+    _require_unmixed(raw, path, remedy)
+    is_short = len(sample) < _SHORT_BYTES and sum(byte > 0x7F for byte in sample) <= _FEW_ACCENTS
+    is_weak = is_short and best["language"] != _primary_language(language)
+    min_confidence = _MIN_CONFIDENCE_IF_WEAK if is_weak else _MIN_CONFIDENCE
+    if best["confidence"] < min_confidence or _has_stray_script(sample.decode(encoding, "replace")):
+        raise UserError(
+            f"{path} is not UTF-8, and its encoding is ambiguous: the best guess, {encoding}, "
+            f"gives '{_example(sample, encoding)}'. Please {remedy}."
+        )
+    tie = _TIE_IF_WEAK if is_weak else _TIE
+    tied = [str(guess["encoding"]) for guess in guesses if guess["confidence"] >= tie * best["confidence"]]
+    encoding = _break_tie(sample, tied, path, remedy)
+    example = _example(sample, encoding)
+    return encoding, f"{path} is not UTF-8, and is read as {encoding}. If it does not say '{example}', {remedy}."
 
 
 def _sample(raw: BinaryIO) -> bytes:
-    """Return the first block that is not plain ASCII, and the next one. A list may not fit in memory."""
+    """Return the file's first block that is not plain ASCII and the block after it, without reading all of the file."""
     while block := raw.read(_BLOCK):
         if not block.isascii() or b"\0" in block:
             return block + raw.read(_BLOCK)
@@ -76,7 +92,7 @@ def _sample(raw: BinaryIO) -> bytes:
 
 
 def _require_unmixed(raw: BinaryIO, path: Path, remedy: str) -> None:
-    """Refuse a file that is partly UTF-8, since a code page would garble those lines."""
+    """Refuse a file that is partly UTF-8, since decoding it with a legacy code page would garble those lines."""
     raw.seek(0)
     counts = Counter[bool]()
     first_line: dict[bool, int] = {}
@@ -90,21 +106,17 @@ def _require_unmixed(raw: BinaryIO, path: Path, remedy: str) -> None:
         raise UserError(f"{path} mixes encodings: {lines}. Please {remedy}.")
 
 
-def _is_short(sample: bytes) -> bool:
-    return len(sample) < _SHORT and sum(byte > 0x7F for byte in sample) <= _FEW_ACCENTS
-
-
 def _has_stray_script(text: str) -> bool:
-    """Tell whether single letters of another script are scattered over Latin text."""
+    """Tell whether single letters of another script are scattered over Latin text, which suggests a wrong encoding."""
     return bool(_OTHER_SCRIPT.search(text)) and not re.search(r"[^\0-\x7f]{2}", text)
 
 
-def _primary(language: str) -> str:
+def _primary_language(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
 
 
-def _only_reading(sample: bytes, tied: list[str], path: Path, remedy: str) -> str:
-    """Return the one of chardet's best encodings that gives sound words, or refuse the file as ambiguous."""
+def _break_tie(sample: bytes, tied: list[str], path: Path, remedy: str) -> str:
+    """Return the only one of several equally likely encodings that gives plausible words, or else raise an error."""
     readings = {sample.decode(encoding, "replace"): encoding for encoding in reversed(tied)}
     plausible = [encoding for text, encoding in readings.items() if not _has_broken_word(text)]
     if len(readings) == 1:
@@ -121,8 +133,8 @@ def _only_reading(sample: bytes, tied: list[str], path: Path, remedy: str) -> st
 
 
 def _candidates(language: str) -> list[str]:
-    """Return the encodings that can hold this language. English is only the default, so it rules out none."""
-    code = _primary(language)
+    """Return the encodings that can represent a language. English is only the default, so it rules out none."""
+    code = _primary_language(language)
     written_in = {name: REGISTRY[name].languages for name in _ENCODINGS}
     if code == "en" or not any(code in languages for languages in written_in.values()):
         return list(written_in)
@@ -130,7 +142,7 @@ def _candidates(language: str) -> list[str]:
 
 
 def _has_broken_word(text: str) -> bool:
-    """Tell whether a capital or a symbol outside ASCII is inside a word, as in `cafŽ` and `na•ve`."""
+    """Tell whether a word contains a non-ASCII capital or symbol, as the wrongly decoded `cafŽ` and `na•ve` do."""
     if re.search(r"[a-z][.,][^\W\0-\x7f](?!\w)", text):  # A closing quote has become a letter, as in `done.î`.
         return True
     for found in re.finditer(r"(?<=[a-z])([^\0-\x7f])(?=([a-z]?))", text):
@@ -141,14 +153,14 @@ def _has_broken_word(text: str) -> bool:
 
 
 def _example(content: bytes, encoding: str) -> str:
-    """Return the text around the first character outside ASCII."""
+    """Decode bytes, and return a short excerpt around the first non-ASCII character to show in a message."""
     line = next((line for line in content.decode(encoding, "replace").splitlines() if not line.isascii()), "")
     place = next((place for place, character in enumerate(line) if not character.isascii()), 0)
-    return line[max(0, place - _SHOWN // 2) :][:_SHOWN].strip()
+    return line[max(0, place - _EXAMPLE_LENGTH // 2) :][:_EXAMPLE_LENGTH].strip()
 
 
 def _first_bad_line(text: io.TextIOWrapper) -> int | None:
-    """Return the first line with a zero, which also stands for bytes that do not decode."""
+    """Return the number of the first line with a NUL character or undecodable bytes, or None if there is none."""
     text.seek(0)
     line = 1
     try:

@@ -9,4 +9,4 @@ import xxhash
 def checksum(path: Path) -> str:
     """Return the 128-bit XXH3 hash of a file's contents, in hexadecimal."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

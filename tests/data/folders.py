@@ -1,4 +1,4 @@
-"""Small datasets, written from a mapping of paths to contents."""
+"""Write small test datasets from a mapping of paths to contents."""
 
 import io
 from dataclasses import dataclass

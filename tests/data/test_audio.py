@@ -60,7 +60,7 @@ def test_audio_is_mixed_down_and_resampled_without_ffmpeg(tmp_path, monkeypatch,
     ],
 )
 @pytest.mark.parametrize("offset", [0, 0.25])
-def test_a_piece_is_that_of_the_whole_clip(tmp_path, name, subtype, rate, gains, offset):
+def test_reading_a_piece_equals_slicing_the_whole_clip(tmp_path, name, subtype, rate, gains, offset):
     soundfile.write(tmp_path / name, np.random.default_rng(0).uniform(-0.5, 0.5, (rate, 1)) * gains, rate, subtype)
     file = AudioFile(tmp_path / name, rate // 2 + 1, rate, offset)
     decoded = torch.from_numpy(mono(decode(str(file.path), None, offset, file.seconds).channels))
@@ -93,7 +93,7 @@ def test_an_odd_rate_needs_no_huge_filter():
 
 @pytest.mark.parametrize("rates", [(22050, 24000), (44100, 22050), (8000, 24000), (48000, 22050), (24000, 16000)])
 @pytest.mark.parametrize("shape", [(1,), (2, 641), (152_641,)])
-def test_resampling_is_torchaudios(rates, shape):
+def test_resampling_matches_torchaudio(rates, shape):
     audio = torch.rand(shape) - 0.5
     torch.testing.assert_close(resample(audio, *rates), Resample(*rates)(audio), atol=1e-6, rtol=0)
 
@@ -161,6 +161,16 @@ def test_a_video_is_a_recording(tmp_path, name):
     subprocess.run(["ffmpeg", "-v", "error", "-i", "a.wav", f"videos/{name}"], cwd=tmp_path, check=True)
     (clip,) = read(tmp_path / "videos").clips
     assert (clip.name, clip.audio.seconds) == (name, pytest.approx(1, abs=0.15))
+
+
+@needs_ffmpeg
+def test_ffmpegs_samples_arrive_unchanged_and_its_errors_are_reported(tmp_path):
+    path = converted(tmp_path, "a.m4a", "-metadata", f"title={'long ' * 20_000}", seconds=0.5)
+    raw = subprocess.check_output(["ffmpeg", "-v", "error", "-i", path, "-f", "f32le", "pipe:1"])
+    assert decode(str(path)).channels.tobytes() == decode("table", path.read_bytes()).channels.tobytes() == raw
+    assert decode(str(path), offset=9).frames == 0
+    with pytest.raises(UserError, match=r"as audio\. FFmpeg says: Invalid data"):
+        decode("table", path.read_bytes()[:500])
 
 
 def test_without_ffmpeg_the_message_says_what_to_install(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from dstts.data.cache import ABSENT, FeatureCache, as_keys
 
 
 def key(number):
-    """Ends in zero bytes, which numpy would strip from a string."""
+    """Return a cache key that ends in zero bytes, which NumPy would strip from a string."""
     return number.to_bytes(16, "little")
 
 
@@ -24,7 +24,7 @@ def add(folder, numbers):
 
 
 def held(entries, most=400):
-    """The numbers that are there, each with the right value."""
+    """Return the numbers whose keys are in the cache, after checking that each has the right value."""
     index = entries.index()
     rows = index.find(as_keys(list(map(key, range(most))))).tolist()
     assert rows == [index.row(key(number)) for number in range(most)]

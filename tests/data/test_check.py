@@ -34,7 +34,7 @@ def check(monkeypatch, capfd):
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
-    """Eight good clips, then one of each fault."""
+    """Write a dataset of eight good clips, followed by one clip with each kind of fault."""
     folder = tmp_path_factory.mktemp("faulty")
     write(folder, {f"{n}.wav": Sound(2, 22050, n) for n in range(8)} | {"low.wav": Sound(2, 8000)})
     write(folder, {"copy.flac": Sound(2, 22050, 3), "fast.wav": Sound(2, 22050, 8), "slow.wav": Sound(6, 22050)})

@@ -23,7 +23,7 @@ def dataset_of(train, cache=None, **keys):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The names of the audio files that have been read."""
+    """Record the names of the audio files that are decoded during a test."""
     names = []
     measure = listing.measure
     monkeypatch.setattr(
@@ -101,7 +101,7 @@ def test_a_second_start_reads_only_what_changed_and_the_dataset_is_never_written
 @pytest.mark.parametrize("large", [0, 1 << 25])
 def test_rows_that_share_a_file_or_a_cache_each_get_their_own_measure(tmp_path, opened, monkeypatch, large):
     monkeypatch.setattr("dstts.data.cache.LARGE_BYTES", large)
-    monkeypatch.setattr("dstts.data.cache._KEYS_AT_ONCE", 2)
+    monkeypatch.setattr("dstts.data.cache._KEYS_PER_BATCH", 2)
     folder = numbered(tmp_path / "data", 5)
     cache = tmp_path / "cache"
     dataset_of(folder, cache)
@@ -132,7 +132,7 @@ def test_the_index_is_merged_when_it_has_many_files_and_mended_when_damaged(tmp_
     folder = numbered(tmp_path / "data", 6)
     cache = tmp_path / "cache"
     monkeypatch.setattr(measures, "SAVE_EVERY_SECONDS", -1)
-    monkeypatch.setattr("dstts.data.cache.MOST_SMALL_FILES", 5)
+    monkeypatch.setattr("dstts.data.cache.MAX_SMALL_FILES", 5)
     expected = [list(dataset_of(folder, cache).corpus().keys) for _ in range(3)][-1]
     (merged,) = cache.rglob("*.safetensors")
     assert len(opened) == 6

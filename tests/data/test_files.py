@@ -1,4 +1,4 @@
-"""Text files in the encodings that people save them in, and the lock."""
+"""Test reading text files in the encodings that people save them in, and test file locks."""
 
 import errno
 import fcntl
@@ -105,7 +105,7 @@ def test_an_endless_file_is_refused(tmp_path):
     ],
     ids=["bad-byte", "cut-off", "zero", "zero-in-a-short-file", "cut-off-utf-16", "mixed"],
 )
-def test_what_is_no_text_is_refused(saved, content, message):
+def test_bytes_that_do_not_decode_are_refused(saved, content, message):
     with pytest.raises(UserError, match=f"{message}. Please save it as UTF-8"):
         files.read_text(saved(content))
 
@@ -176,6 +176,6 @@ def test_a_line_too_short_to_tell_its_encoding_is_refused_and_not_garbled(saved,
         files.read_text(saved(f"wavs/0.wav|{text}\n".encode(encoding)))
 
 
-def test_windowss_apostrophe_in_a_tiny_file_never_becomes_a_letter(saved):
+def test_a_cp1252_apostrophe_in_a_tiny_file_never_becomes_a_letter(saved):
     with pytest.raises(UserError, match=r"It’s hot\.' in cp1252"):
         files.read_text(saved("It’s hot.".encode("cp1252")))

@@ -1,4 +1,4 @@
-"""Folders of the public corpora, JSON lines and Parquet."""
+"""Test the folder layouts of public corpora, JSON lines and Parquet tables."""
 
 import json
 import pickle
@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from dstts.audio import parquet
+from dstts.audio import embedded
 from dstts.data.listing import read_dataset
 from dstts.errors import UserError
 from tests.data.folders import TEXTS, Sound, read, rows, sounds, write
@@ -158,7 +158,7 @@ def test_offsets_cut_clips_from_a_long_recording(tmp_path):
 
 
 def write_parquet(path, audio):
-    """Write a Parquet file, or for the ending .arrow what `save_to_disk` writes."""
+    """Write a table as Parquet or, if the path ends in .arrow, in the format of `save_to_disk`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     table = {"path": ["/elsewhere/x.wav"] * 3, "audio": audio, "sentence": TEXTS, "speaker_id": [7, None, 7]}
     table = pyarrow.table(table)
@@ -204,8 +204,8 @@ def test_a_node_with_an_empty_cache_unpacks_each_row_group_once(tmp_path, monkey
     assert ["row 3" in str(row) and "empty" in row.reason for row in listing.rejected] == [True]
     shutil.rmtree(tmp_path / "cache")
     groups = []
-    group = parquet._group
-    monkeypatch.setattr(parquet, "_group", lambda *where: groups.append(where[-1]) or group(*where))
+    group = embedded._group
+    monkeypatch.setattr(embedded, "_group", lambda *where: groups.append(where[-1]) or group(*where))
     clips = pickle.loads(pickle.dumps(listing.clips))
     for number in (1, 0, 1):
         np.testing.assert_allclose(clips[number].audio.read(8000), Sound(seed=number).samples(), atol=1e-4)

@@ -1,5 +1,5 @@
 # ruff: noqa: F811 (the fixture `hub` is imported)
-"""Datasets from a Hub on loopback."""
+"""Test downloading datasets from a stand-in Hugging Face Hub on the loopback interface."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Lists with separators, as programs write them and as people save them."""
+"""Test delimited dataset lists, as programs write them and as people save them."""
 
 import csv
 import io

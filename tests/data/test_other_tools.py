@@ -1,4 +1,4 @@
-"""Datasets as other tools write them, and recordings with the faults that those leave."""
+"""Test datasets as other tools write them, and recordings with the faults that those tools leave."""
 
 import json
 import struct

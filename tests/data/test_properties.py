@@ -1,4 +1,4 @@
-"""The readers against generated lists. The examples are the same in every run."""
+"""Test the dataset readers on generated lists, with the same examples in every run."""
 
 import csv
 import io
@@ -32,7 +32,7 @@ paths = st.sampled_from(["{}", "{}.wav", "wavs/{}.wav", ".\\wavs\\{}.wav", "D:\\
 
 @st.composite
 def saving(draw):
-    """From a text to the bytes that some editor would write."""
+    """Return a strategy for functions that encode a text as some editor would save it."""
     encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]))
     end = draw(st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))
     form = draw(st.sampled_from(["NFC", "NFD"]))

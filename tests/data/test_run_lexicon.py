@@ -1,4 +1,4 @@
-"""A lexicon in training: what the model reads, what is stored, and what a change does."""
+"""Test a pronunciation lexicon in training: what the model reads, what is stored, and what an edit changes."""
 
 import json
 import shutil

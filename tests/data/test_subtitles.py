@@ -1,4 +1,4 @@
-"""Subtitles as YouTube, Whisper, meeting tools and people write them."""
+"""Test subtitles as YouTube, Whisper, meeting tools and people write them."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def stamp(seconds, kind):
 
 
 def subtitles(cues, kind="srt"):
-    """A cue is a start, an end and a text, or just a text that lasts a second."""
+    """Format cues as subtitles. Each cue is a start, an end and a text, or just a text that lasts one second."""
     timed = [cue if isinstance(cue, tuple) else (n, n + 1, cue) for n, cue in enumerate(cues)]
     blocks = [f"{stamp(start, kind)} --> {stamp(end, kind)}\n{text}\n\n" for start, end, text in timed]
     if kind == "vtt":

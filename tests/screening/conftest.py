@@ -13,7 +13,7 @@ def profile():
 
 @pytest.fixture(scope="session")
 def his_audio(test_data):
-    """The last clips of ws, which are the liveliest."""
+    """Return the audio of the male reader's last clips, in which his voice varies most."""
     return [sentence.read() for sentence in read_sentences(test_data / "voices/ws", "ws")[60:]]
 
 

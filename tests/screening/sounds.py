@@ -4,7 +4,7 @@ from benchmarks.messy import RATE, speech_level
 
 
 def melody(seconds=5.0, note=0.5, harmonics=1, parts=3, seed=0):
-    """Return struck notes. The defaults make a chime that Silero's detector takes for speech."""
+    """Synthesise a melody of struck notes. The defaults make a chime that Silero's detector mistakes for speech."""
     time = np.arange(round(seconds * RATE)) / RATE
     random = np.random.default_rng(seed)
     audio = np.zeros(len(time))

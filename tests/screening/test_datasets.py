@@ -19,7 +19,7 @@ SCREENED = ("other_speaker", "no_speech", "music", "noise", "reverb")
 
 
 def write_dataset(folder, clips):
-    """`clips` maps each name to its speaker and audio."""
+    """Write a dataset from `clips`, which maps each clip's name to its speaker and audio."""
     for name, (_, audio) in clips.items():
         soundfile.write(folder / f"{name}.wav", audio, RATE)
     rows = [f"{name}.wav|red and blue|{speaker}\n" for name, (speaker, _) in clips.items()]
@@ -89,7 +89,7 @@ def test_a_few_seconds_of_speech_are_measured_without_the_models(his_audio, tmp_
 
 def test_a_large_dataset_is_sampled_from_each_speaker(tmp_path, monkeypatch):
     monkeypatch.setattr(dataset, "SAMPLE_SECONDS", 6)
-    monkeypatch.setattr(dataset, "_CLIPS_AT_ONCE", 4)
+    monkeypatch.setattr(dataset, "_CLIPS_PER_BATCH", 4)
     write_dataset(tmp_path, {f"{'ab'[n > 9]}{n}": ("ab"[n > 9], melody(1, seed=n)) for n in range(15)})
     report, text = check(tmp_path)
     assert sorted(name[0] for _, name in found(report)) == list("aaabbb")

@@ -11,7 +11,7 @@ from benchmarks.messy import RATE, add_noise, reverberate
 from dstts.audio.files import AudioFile, resample
 from dstts.tools.screening.problems import recording_problems, screen
 from dstts.tools.screening.profile import Profile, Profiler
-from dstts.tools.screening.speakers import main_speaker, same_person
+from dstts.tools.screening.speakers import main_speaker
 from dstts.tools.segment.cuts import Limits, choose_cuts
 from dstts.tools.segment.recording import FULL_SCALE, Detector, Recording
 
@@ -55,6 +55,10 @@ def test_one_second_of_someone_else_inside_a_clip_is_found(his, his_audio, her_a
     *others, problem = screen([*his, profile(mixed)])
     assert not any(others)
     assert problem.reason.startswith("someone else seems to speak in about")
+
+
+def same_person(first, second):
+    return main_speaker(first).voice.resembles(main_speaker(second).voice)
 
 
 def test_a_lively_speaker_loses_no_clip(his, his_audio, profile):

@@ -11,7 +11,7 @@ LIMITS = Limits(shortest=1, longest=11, pause=0.12)
 
 
 def activity(*seconds):
-    """A pause, then speech, then a pause, and so on."""
+    """Build a voice activity result from durations that alternate between a pause and speech."""
     frames = [round(each / FRAME_SECONDS) for each in seconds]
     speech = (np.arange(len(frames)) % 2).repeat(frames).astype(np.float32)
     return Activity(speech, speech.copy(), len(speech) * FRAME_SECONDS)

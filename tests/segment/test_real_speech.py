@@ -1,4 +1,4 @@
-"""Real speech and a real Whisper, from the recording to a trained step. docs/measurements.md quotes the figure."""
+"""Test segmenting real speech with a real Whisper, from the recording to a training step."""
 
 import re
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.install
 
 
 def words(texts):
-    """As XTTS reads them, with numbers spelt out, and without punctuation."""
+    """Return a text's words as XTTS reads them, with numbers spelt out and without punctuation."""
     return " ".join(re.findall(r"[a-z']+", normalise(" ".join(texts), "en")))
 
 

@@ -1,4 +1,4 @@
-"""The command, with the real detector on espeak-ng's speech, and a tiny Whisper."""
+"""Test `dstts segment` with the real voice activity detector, speech from espeak-ng and a tiny Whisper."""
 
 import re
 import shutil
@@ -39,7 +39,7 @@ def sentences():
 
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory, sentences):
-    """Three sentences, with a long silence before the last."""
+    """Write a recording of three sentences, with a long silence before the last."""
     pauses = [np.zeros(round(seconds * RATE)) for seconds in (0.5, 0.8, 3)]
     path = tmp_path_factory.mktemp("talk") / "talk.wav"
     soundfile.write(path, np.concatenate([part for pair in zip(pauses, sentences, strict=True) for part in pair]), RATE)

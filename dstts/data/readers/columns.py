@@ -1,4 +1,4 @@
-"""Which column plays which role: by the names that datasets give them, or else from what they hold."""
+"""Decide which column of a list holds the audio, the text and each other field, by its name or its contents."""
 
 import re
 import unicodedata
@@ -12,12 +12,14 @@ from dstts.data.readers.rows import seconds_of, spoken_length
 from dstts.errors import UserError, some
 from dstts.text.sentences import UNSPACED_LETTERS
 
-Columns = dict[str, tuple[int, ...]]  # by role. Only the text has several, and the first that is not empty counts.
+Columns = dict[
+    str, tuple[int, ...]
+]  # column indices by role. Only the text has several: its first non-empty one counts.
 
 COLUMNS_HINT = "Name them with `columns`, as in `--columns audio=1,text=2,speaker=3`."
 SOURCE_COLUMN = "source"  # Orpheus's datasets name the speaker in it.
 _NORMALISED = "normalizedtext normalisedtext textnormalized textnormalised normalizedtranscription normalizedtranscript"
-# Without case, spaces and punctuation. The earlier name wins.
+# These are each role's column names in order of preference, without case, spaces and punctuation.
 _NAMES = {
     "audio": "audiofilepath audiofile filename audiofilename audiopath filepath wavfilename wavfile wavpath audio wav "
     "path file clip recording clipid fileid audioid utteranceid uttid id name basename stem",
@@ -53,6 +55,7 @@ Column = dict[int, str]  # the cells that are not empty, by row
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
+    """Reduce a column name to lower-case letters and digits, so that `File_Name` matches `filename`."""
     return "".join(filter(str.isalnum, fold(name)))
 
 
@@ -61,7 +64,10 @@ def is_name_of(role: str, cell: str) -> bool:
 
 
 def columns_by_name(header: Sequence[str], given: Mapping[str, str]) -> Columns:
-    """The roles that a header has. `given` holds the user's choices: a name, a number from 1, or nothing."""
+    """Map each role, such as audio or text, to its column indices, going by the names in a header.
+
+    `given` holds the user's choice for a role: a column name, a column number from 1, or an empty string for none.
+    """
     names = list(map(plain_name, header))
 
     def first(choices: str) -> tuple[int, ...]:
@@ -74,14 +80,15 @@ def columns_by_name(header: Sequence[str], given: Mapping[str, str]) -> Columns:
             columns[role] = (int(column) - 1,) if int(column) <= len(header) else ()
         else:
             columns[role] = first(plain_name(column))
-    if columns["offset"] and names[columns["offset"][0]] != "offset" and not (columns["end"] or columns["duration"]):
-        columns["offset"] = columns["offset"] if "offset" in given else ()  # A start alone may be anything's.
+    has_lone_start = columns["offset"] and not (columns["end"] or columns["duration"] or "offset" in given)
+    if has_lone_start and names[columns["offset"][0]] != "offset":  # A column such as `start` alone may mean anything.
+        columns["offset"] = ()
     chosen = {columns[role] for role in given}
     return {role: places for role, places in columns.items() if places and (role in given or places not in chosen)}
 
 
 def with_source_column(columns: Columns, header: Sequence[str], given: Mapping[str, str]) -> Columns:
-    """Take a column `source` for the speaker, if it has no other role and no other column has that one."""
+    """Use a column named `source` as the speaker, if it has no other role and there is no speaker column."""
     names = list(map(plain_name, header))
     if "speaker" in columns or "speaker" in given or names.count(SOURCE_COLUMN) != 1:
         return columns
@@ -90,11 +97,12 @@ def with_source_column(columns: Columns, header: Sequence[str], given: Mapping[s
 
 
 def time_unit(header: Sequence[str], columns: Columns) -> str:
-    """What follows the cells of times, so that they say their unit."""
+    """Return "ms" if the name of the start-time column says that times are in milliseconds, or else an empty string."""
     return "ms" if header and "offset" in columns and plain_name(header[columns["offset"][0]]).endswith("ms") else ""
 
 
 def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
+    """Raise an error if the audio column, the text column or a column that the user named is missing or ambiguous."""
     listed = some([name for name in header if name], 20) or "none"
     for role, column in given.items():
         if column and role not in columns:
@@ -109,6 +117,7 @@ def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str
 
 
 def describe_columns(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
+    """Describe for the user which column each role is read from, by its name or else by its number."""
     return {
         role: ", else ".join(f"'{header[n]}'" if n < len(header) and header[n] else f"column {n + 1}" for n in places)
         for role, places in columns.items()
@@ -117,27 +126,31 @@ def describe_columns(columns: Columns, header: Sequence[str] = ()) -> dict[str, 
 
 
 def format_of(header: Sequence[str]) -> str:
+    """Return the name of the dataset format that a header's column names point to."""
     names = set(map(plain_name, header))
     marks = {"clientid": "commonvoice", "audiofilepath": "nemo", "audiofile": "coqui", "filename": "audiofolder"}
     return next((kind for name, kind in marks.items() if name in names), "table")
 
 
 def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -> tuple[str, Columns]:
-    """The format's name and its columns, for a list without a header. It refuses if two readings are plausible."""
+    """Guess the format and the columns' roles of a list without a header, or raise an error if they are ambiguous."""
     cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
     if audio == 0 and width >= 6 and _are_phones_and_tones(cells[4], cells[5]):
         return "melotts", LAYOUTS["melotts"]
     others = [n for n, column in cells.items() if n != audio and column]
-    times = _times(others, audio, cells) if len(others) > 2 else {}
+    times = _time_columns(others, audio, cells) if len(others) > 2 else {}
     others = [n for n in others if (n,) not in times.values()]
     if len(others) > 1:
-        others = [n for n in others if not _are_measurements(cells[n]) and not _numbers_the_rows(n, audio, cells)]
-        others = [n for n in others if not _measures_a_text(n, cells)]
-    roles = _roles(others, cells) if others else {"text": (audio + 1,)}
+        others = [
+            n
+            for n in others
+            if not (_are_measurements(cells[n]) or _are_row_numbers(n, audio, cells) or _are_text_lengths(n, cells))
+        ]
+    roles = _guess_roles(others, cells) if others else {"text": (audio + 1,)}
     if roles is None or (len(others) == 1 and width > 2 and are_labels(list(cells[others[0]].values()))):
-        shown = " | ".join(rows[0])[:200]
         raise UserError(
-            f"{source}: it is unclear which column has the text and which a speaker, in '{shown}'. {COLUMNS_HINT}"
+            f"{source}: it is unclear which column has the text and which a speaker, "
+            f"in '{' | '.join(rows[0])[:200]}'. {COLUMNS_HINT}"
         )
     columns = {"audio": (audio,), **roles, **times}
     if columns == {"audio": (0,), "text": (1,)} and width >= 3 and not cells[2]:
@@ -147,12 +160,13 @@ def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width
 
 
 def are_labels(cells: Sequence[str]) -> bool:
-    """Numbers, or a few single words over and over."""
+    """Tell whether cells look like labels and not transcripts: all numbers, or a few single words that repeat."""
     repeated = 2 * len(set(cells)) <= len(cells) and all(could_be_name(cell) and " " not in cell for cell in cells)
     return bool(cells) and (repeated or all(map(str.isdecimal, cells)))
 
 
 def resembles(raw: str, normalised: str) -> bool:
+    """Tell whether a raw text and a normalised text share enough words to be versions of the same transcript."""
     words = _words(raw)
     others = _words(normalised)
     shared = sum(map(set(others).__contains__, words))
@@ -160,14 +174,14 @@ def resembles(raw: str, normalised: str) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    """Without accents and vowel marks. In a script without spaces, each character is one."""
+    """Split a text into lower-case words without accents. In a script without spaces, each character is one word."""
     bare = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
     return _WORDS.findall(unicodedata.normalize("NFC", bare))
 
 
-def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
-    """Two neighbouring columns of times, of which the second is always later, for recordings with several rows."""
-    if _variety(cells[audio]) < len(cells[audio]):
+def _time_columns(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
+    """Find adjacent start-time and end-time columns, in a list in which several rows share a recording."""
+    if _count_distinct(cells[audio]) < len(cells[audio]):
         timed = [n for n in places if _mostly(cells[n], _TIME.fullmatch)]
         for first in (n for n in timed if n + 1 in timed):
             pairs = ((start, cells[first + 1].get(row, "")) for row, start in cells[first].items())
@@ -178,21 +192,21 @@ def _times(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
 
 
 def _are_phones_and_tones(phones: Column, tones: Column) -> bool:
-    """Tell whether the second column has a number for each word of the first, as in MeloTTS and Bert-VITS2."""
+    """Tell whether the column `tones` has a number for each phone in the column `phones`, as in MeloTTS's lists."""
     paired = sum(len(phones.get(row, "").split()) == len(cell.split()) for row, cell in tones.items())
     return bool(tones) and _mostly(tones, _TONES.fullmatch) and 2 * paired > len(tones)
 
 
 def _are_measurements(column: Column) -> bool:
-    """Tell whether these are durations or scores, or Piper's phoneme ids."""
+    """Tell whether a column holds durations, scores or Piper's phoneme ids, and so neither text nor speakers."""
     numbers = list(filter(_NUMBER.fullmatch, column.values()))
     if 2 * len(numbers) > len(column) and any(map(_FRACTION.search, numbers)):
         return True
     return _mostly(column, _PHONEME_IDS.fullmatch)
 
 
-def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
-    """Whole numbers that follow the length of another column, as a count of characters, words or frames does."""
+def _are_text_lengths(place: int, cells: dict[int, Column]) -> bool:
+    """Tell whether a column's integers track the length of another column, as counts of words or frames do."""
     numbers = {row: int(cell) for row, cell in cells[place].items() if cell.isdecimal() and len(cell) < 12}
     values = list(numbers.values())
     if len(numbers) < len(cells[place]) or len(set(values)) < 2:
@@ -207,26 +221,29 @@ def _measures_a_text(place: int, cells: dict[int, Column]) -> bool:
     return False
 
 
-def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
+def _guess_roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
+    """Assign the text, speaker and language roles to columns by their contents, or return None if that is ambiguous."""
     if len(places) == 1:
         return {"text": (places[0],)}
-    if len(places) == 2 and _alike(*(cells[n] for n in places)):
+    if len(places) == 2 and _are_same_text(*(cells[n] for n in places)):
         return {"text": (places[1], places[0])}
     labels = [n for n in places if _mostly(cells[n], could_be_name)]
     if len(labels) == len(places):  # The texts are single words.
-        most = max(_variety(cells[n]) for n in places)
+        max_distinct = max(_count_distinct(cells[n]) for n in places)
         numbers = [n for n in places[1:] if _mostly(cells[n], str.isdecimal)]
-        labels = [n for n in places if 2 * _variety(cells[n]) <= most] or numbers
+        labels = [n for n in places if 2 * _count_distinct(cells[n]) <= max_distinct] or numbers
         if not labels:
             return None
     texts = [n for n in places if n not in labels]
-    if len(texts) > 2 and _alike(cells[texts[0]], cells[texts[1]]):  # The rest are other spellings, or translations.
+    if len(texts) > 2 and _are_same_text(
+        cells[texts[0]], cells[texts[1]]
+    ):  # The rest are other spellings, or translations.
         del texts[2:]
-    if len(texts) == 2 and not _alike(*(cells[n] for n in texts)):
+    if len(texts) == 2 and not _are_same_text(*(cells[n] for n in texts)):
         first, second = (cells[n] for n in texts)
         if _mostly(second, _PHONETIC.search) and not _mostly(first, _PHONETIC.search):
             texts.pop()
-        elif 2 * _variety(first) > _variety(second):  # Only a placeholder is surely not the transcript.
+        elif 2 * _count_distinct(first) > _count_distinct(second):  # Only a placeholder is surely not the transcript.
             return None
     if not 1 <= len(texts) <= 2:
         return None
@@ -241,23 +258,26 @@ def _roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
 
 
 def could_be_name(cell: str) -> bool:
+    """Tell whether a cell could be a speaker's name or id: short or one word, and without sentence punctuation."""
     is_hash = cell.isascii() and len(cell.split()) == 1
     return not _SENTENCE_MARKS.search(cell) and (is_hash or (len(cell.split()) <= 3 and spoken_length(cell) <= 30))
 
 
-def _alike(first: Column, second: Column) -> bool:
+def _are_same_text(first: Column, second: Column) -> bool:
+    """Tell whether two columns hold versions of the same transcript in at least half of their rows."""
     both = first.keys() & second.keys()
     return 2 * sum(resembles(first[row], second[row]) for row in both) >= len(both) > 0
 
 
-def _numbers_the_rows(place: int, audio: int, cells: dict[int, Column]) -> bool:
-    """A column of row numbers, as a spreadsheet or pandas puts in front."""
-    return place < audio and _mostly(cells[place], str.isdecimal) and _variety(cells[place]) == len(cells[place])
+def _are_row_numbers(place: int, audio: int, cells: dict[int, Column]) -> bool:
+    """Tell whether a column holds the row numbers that a spreadsheet or pandas puts before the audio column."""
+    return place < audio and _mostly(cells[place], str.isdecimal) and _count_distinct(cells[place]) == len(cells[place])
 
 
-def _variety(column: Column) -> int:
+def _count_distinct(column: Column) -> int:
     return len(set(column.values()))
 
 
 def _mostly(column: Column, test: Callable[[str], object]) -> bool:
+    """Tell whether at least 80% of a column's non-empty cells pass a test."""
     return sum(bool(test(cell)) for cell in column.values()) >= 0.8 * len(column)

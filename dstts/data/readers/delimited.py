@@ -1,4 +1,4 @@
-"""Lists with a separator between their columns: LJSpeech, Coqui, StyleTTS2, Piper, Common Voice, spreadsheets."""
+"""Read lists whose columns are split by a separator, such as those of LJSpeech, Coqui, Piper and Common Voice."""
 
 import re
 from collections import Counter, deque
@@ -32,41 +32,46 @@ from dstts.errors import UserError, some
 
 SEPARATORS = ("|", "\t", ";", ",")
 PUNCTUATION = (";", ",")
-_HEADER_WITHIN = 30  # lines
+_MAX_LINES_BEFORE_HEADER = 30
 _LINES_TO_LOOK_UP = 50
 _CELLS_TO_LOOK_UP = 12
-_MOST_LINES_IN_A_CELL = 8
+_MAX_LINES_IN_A_CELL = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """Splits a line into cells.
+    """Split a line of a list into cells, treating a quote as special only if it encloses a whole cell.
 
-    The csv module will not do: after one unclosed quote it fuses the following rows, and such quotes are common in
-    transcripts. Here a quote is special only if it encloses a whole cell.
+    The csv module cannot be used: after one unclosed quote it merges the following rows, and such quotes are common in
+    transcripts.
     """
 
     separator: str
-    quoting: bool = True  # False: quotes around a cell belong to its text, unless it could not do without them
+    quoting: bool = True  # If false, the quotes around a cell are part of its text, unless the cell needs quoting.
 
     def split(self, line: str, tight: bool = False) -> list[str]:
-        """With `tight`, a comma or semicolon before a space is part of a sentence."""
+        """Return a line's cells. With `tight`, a comma or semicolon before a space does not separate cells."""
         if self.separator == " ":
             return line.split(maxsplit=1)
         if '"' not in line and not tight:
             return [cell.strip() for cell in line.split(self.separator)]
         cells = []
-        for match in _cell(self.separator, tight and self.separator in PUNCTUATION).finditer(self.separator + line):
+        for match in _cell_pattern(self.separator, tight and self.separator in PUNCTUATION).finditer(
+            self.separator + line
+        ):
+            cell = match[0][1:]
             inside = match[1]
             if inside is not None and (self.quoting or any(mark in inside for mark in ('""', "\n", self.separator))):
-                cells.append(inside.replace('""', '"').replace("\n", " ").strip())
-            else:
-                cells.append(match[0][1:].replace("\n", " ").strip())
+                cell = inside.replace('""', '"')
+            cells.append(cell.replace("\n", " ").strip())
         return cells
 
 
 def _dialect_of(separator: str, lines: Sequence[str]) -> Dialect:
-    """Lists with `|` or tabs mostly come from programs that know no quoting."""
+    """Decide from sample lines whether a list with this separator quotes its cells.
+
+    Lists with `|` or tabs mostly come from programs that do no quoting.
+    """
     if separator in PUNCTUATION:
         return Dialect(separator)
     cells = [cell.strip() for line in lines for cell in line.split(separator)]
@@ -83,7 +88,7 @@ def _dialect_of(separator: str, lines: Sequence[str]) -> Dialect:
 
 
 @cache
-def _cell(separator: str, tight: bool) -> re.Pattern[str]:
+def _cell_pattern(separator: str, tight: bool) -> re.Pattern[str]:
     mark = re.escape(separator)
     bare = f"(?:[^{mark}]|{mark}(?= ))*+" if tight else f"[^{mark}]*+"
     return re.compile(f'{mark}(?: *+"((?:[^"]|"")*+)" *+(?={mark}|$)|{bare})')
@@ -91,6 +96,8 @@ def _cell(separator: str, tight: bool) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Layout:
+    """Hold how a delimited list is laid out: its separator, its header and the roles of its columns."""
+
     format: str
     dialect: Dialect
     columns: Columns
@@ -100,16 +107,14 @@ class Layout:
     tight: bool = False
 
 
-def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> Layout:
-    """A list's separator, header and columns, from its first lines."""
+def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> Layout:
+    """Detect a list's separator, header and column roles from its first lines."""
     given = source.columns or {}
     texts = [text for _, text in sample]
     dialects = [_dialect_of(mark, texts) for mark in ([source.separator] if source.separator else SEPARATORS)]
-    layout = _by_header(path, sample, dialects, source, locator)
-    if layout:
+    if layout := _layout_from_header(path, sample, dialects, source, locator):
         return layout
-    named = [column for column in given.values() if column and not column.isdecimal()]
-    if named:
+    if named := _named_columns(source):
         raise UserError(f"{path} has no header with the column '{named[0]}'. Check the name, or give its number.")
 
     dialect, audio = _separator_and_audio(path, texts, dialects, source, locator)
@@ -126,10 +131,9 @@ def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locat
     if beyond:
         raise UserError(f"{path} has no column {beyond[0] + 1}: its lines have {width}.")
 
-    columns: Columns
     if "text" in chosen:
         kind = "table"
-        columns = {"audio": (audio,)}
+        columns: Columns = {"audio": (audio,)}
     elif source.format in LAYOUTS:
         kind = source.format
         columns = LAYOUTS["ljspeech" if width == 2 else source.format]
@@ -145,24 +149,28 @@ def _learn_layout(path: Path, sample: list[Line], source: Source, locator: Locat
     return Layout(kind, dialect, columns, max(width, *(place + 1 for place in used), 0), tight=tight)
 
 
-def _by_header(
+def _named_columns(source: Source) -> list[str]:
+    """Return the columns that the user has chosen by name and not by number."""
+    return [column for column in (source.columns or {}).values() if column and not column.isdecimal()]
+
+
+def _layout_from_header(
     path: Path, sample: list[Line], dialects: list[Dialect], source: Source, locator: Locator
 ) -> Layout | None:
+    """Return the layout that a list's header line gives, or None if the first lines contain no header."""
     given = source.columns or {}
-    named = [plain_name(column) for column in given.values() if column and not column.isdecimal()]
-    for place, (number, text) in enumerate(sample[:_HEADER_WITHIN]):
+    named = set(map(plain_name, _named_columns(source)))
+    for place, (number, text) in enumerate(sample[:_MAX_LINES_BEFORE_HEADER]):
         for dialect in dialects:
             header = tuple(Dialect(dialect.separator).split(text))
             known = columns_by_name(header, {})
-            is_header = {"audio", "text"} <= known.keys() or set(named) & set(map(plain_name, header))
+            is_header = {"audio", "text"} <= known.keys() or named & set(map(plain_name, header))
             # A header may name only some of its columns in known words, but then it names no recording.
             partly = place == 0 and known and len(header) > 1 and not any(map(audio_ending, header))
             if len(header) < 2 or not (is_header or (partly and not any(map(locator.has, header)))):
                 continue
-            if dialect.separator == "\t" and {"audio_file", "language"} <= set(
-                header
-            ):  # `dstts tune` quotes its cells.
-                dialect = Dialect("\t")
+            if dialect.separator == "\t" and {"audio_file", "language"} <= set(header):
+                dialect = Dialect("\t")  # `dstts tune` quotes its cells.
             columns = columns_by_name(header, given)
             below = [text for _, text in sample[place + 1 :]]
             rows = list(map(dialect.split, below))
@@ -173,7 +181,7 @@ def _by_header(
                 for role, other in (("audio", "text"), ("text", "audio")):
                     if role not in columns and role not in given and len(columns) == 1 and other in columns:
                         columns[role] = tuple(n for n in filled if n not in columns[other])
-            if "audio" not in columns and "audio" not in given:  # Then its cells tell.
+            if "audio" not in columns and "audio" not in given:  # The cells then show which column it is.
                 count, found = _best_column(dialect, below[:_LINES_TO_LOOK_UP], locator.has)
                 columns |= {"audio": (found,)} if count and (found,) not in columns.values() else {}
             columns = with_source_column(columns, header, given)
@@ -185,12 +193,12 @@ def _by_header(
 def _separator_and_audio(
     path: Path, texts: list[str], dialects: list[Dialect], source: Source, locator: Locator
 ) -> tuple[Dialect, int]:
-    """The reading under which one column names the most recordings."""
+    """Return the dialect and the column index under which the most cells name existing audio files."""
     lines = texts[:: max(1, len(texts) // _LINES_TO_LOOK_UP)]
     tests: list[Callable[[str], object]] = [locator.exactly, locator.has, audio_ending]
     for test in tests:
-        scores = [(*_best_column(dialect, lines, test), dialect) for dialect in dialects]
-        count, audio, dialect = max(scores, key=lambda score: score[0])
+        candidates = [(*_best_column(dialect, lines, test), dialect) for dialect in dialects]
+        count, audio, dialect = max(candidates, key=lambda score: score[0])
         if not source.separator and 2 * count < _best_column(Dialect(" "), lines, test, columns=1)[0]:
             return Dialect(" "), 0
         if 2 * count >= len(lines) or (count and test is not tests[0]):
@@ -207,7 +215,7 @@ def _separator_and_audio(
 def _best_column(
     dialect: Dialect, lines: list[str], test: Callable[[str], object], columns: int = _CELLS_TO_LOOK_UP
 ) -> tuple[int, int]:
-    """How many different recordings it names, and its place."""
+    """Return the highest number of distinct cells that pass `test` in any one column, and that column's index."""
     rows = [cells for cells in map(dialect.split, lines) if len(cells) > 1]
     hits = [{row[n] for row in rows if n < len(row) and row[n] and test(row[n])} for n in range(columns)]
     best = max(range(columns), key=lambda n: (len(hits[n]), sum(map(bool, map(audio_ending, hits[n]))), -n))
@@ -219,34 +227,35 @@ def _is_audio(row: list[str], place: int, locator: Locator) -> bool:
 
 
 def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
+    """Read a delimited list, after detecting its layout from the lines in `sample`."""
     restore = line_restorer([text for _, text in sample])
-
-    def lines() -> Iterator[Line]:
-        return ((number, restore(text)) for number, text in file)
-
     sample = [(number, restore(text)) for number, text in sample]
-    layout = _learn_layout(file.path, sample, source, locator)
-    titles = _titles(sample, layout, locator)
+    layout = _detect_layout(file.path, sample, source, locator)
+    titles = _title_lines(sample, layout, locator)
+
+    def rows() -> Iterator[Row]:
+        lines = ((number, restore(text)) for number, text in file)
+        return _rows(lines, layout, locator, {*titles, layout.header_line})
+
     notes = list(file.notes)
     if titles:
         notes.append(f"{file.path}: line {some(list(map(str, titles)))} is taken as a title, not as a row.")
-    first_rows = islice(_rows(lines(), layout, locator, {*titles, layout.header_line}), len(sample))
-    if not layout.header and are_labels([row.text for row in first_rows if row.text]):
+    if not layout.header and are_labels([row.text for row in islice(rows(), len(sample)) if row.text]):
         notes.append(f"{file.path}: its texts look like speakers or labels. If they are, set its columns.")
-    rows = _rows(lines(), layout, locator, {*titles, layout.header_line})
-    return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows, locator, notes)
+    return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows(), locator, notes)
 
 
-def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
-    """The lines above the header. Without one, the first lines that have one cell and name no recording."""
+def _title_lines(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
+    """Return the numbers of the title lines at the top of a list, which are not data.
+
+    These are the lines above the header or, without a header, the leading lines with one cell that name no recording.
+    """
     titles = []
-    (audio,) = layout.columns["audio"]
     for number, text in sample:
         cells = layout.dialect.split(text, layout.tight)
-        name = cells[audio] if audio < len(cells) else ""
-        alone = sum(map(bool, cells)) <= 1 or text.startswith("#")
-        is_title = number < layout.header_line if layout.header else alone
-        if not is_title or audio_ending(name) or locator.has(name):
+        is_single_cell = sum(map(bool, cells)) <= 1 or text.startswith("#")
+        is_title = number < layout.header_line if layout.header else is_single_cell
+        if not is_title or _is_audio(cells, layout.columns["audio"][0], locator):
             break
         if any(cells):
             titles.append(number)
@@ -254,40 +263,36 @@ def _titles(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
 
 
 def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
-    split = layout.dialect.split
-    width = layout.width
-    tight = layout.tight
     header = list(layout.header)
-    # An absent role points at the empty cell that is put behind the others.
+    # An absent role gets the index -1, which points at an empty cell that is appended to each row.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
-    other_text = layout.columns["text"][-1]
     unit = time_unit(header, layout.columns)
     is_escaped = "audio_file" in header and layout.dialect.separator != "|"  # as `dstts tune` writes its list
-    for number, line in _unwrapped(lines, layout, locator):
+    for number, line in _join_multiline_cells(lines, layout, locator):
         if len(line) > LONGEST_LINE:
             yield Row(number, line[:40], problem=TOO_LONG)
             continue
-        cells = split(line, tight)
+        cells = layout.dialect.split(line, layout.tight)
         problem = ""
         if number in skipped or not any(cells):
             continue
-        if len(cells) != width:
-            cells, problem = _fitted(line, cells, layout)
+        if len(cells) != layout.width:
+            cells, problem = _fit_to_width(line, cells, layout)
         elif cells == header:
             problem = "it repeats the header."
         cells.append("")
         start = cells[offset] or ("0" if offset >= 0 else "")
-        words = cells[text] or cells[other_text]
-        who = cells[speaker]
+        transcript = cells[text] or cells[layout.columns["text"][-1]]
+        speaker_name = cells[speaker]
         if is_escaped:
-            words = unescape_cell(words)
-            who = unescape_cell(who)
+            transcript = unescape_cell(transcript)
+            speaker_name = unescape_cell(speaker_name)
         times = (cell and cell + unit for cell in (start, cells[duration], cells[end]))
-        yield Row(number, cells[audio], words, who, cells[language], *times, problem=problem)  # type: ignore[misc]
+        yield Row(number, cells[audio], transcript, speaker_name, cells[language], *times, problem=problem)  # type: ignore[misc]
 
 
-def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:
-    """A row with too few or too many cells, and what is wrong with it."""
+def _fit_to_width(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:
+    """Pad or rejoin a row that has too few or too many cells, and return it with its problem, if one remains."""
     width = layout.width
     mark = layout.dialect.separator
     if len(cells) < width:
@@ -301,13 +306,10 @@ def _fitted(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str
     return cells, f"it has {len(cells)} columns, where {width} are expected. Put a text with {mark!r} in quotes."
 
 
-def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Iterator[Line]:
-    """Join the lines of a quoted cell that has line breaks, but never one that could be a row of its own."""
+def _join_multiline_cells(lines: Iterator[Line], layout: Layout, locator: Locator) -> Iterator[Line]:
+    """Join the lines of a quoted cell that contains line breaks, unless one of them could be a row by itself."""
     split = layout.dialect.split
     (audio,) = layout.columns["audio"]
-
-    def is_open(text: str) -> bool:
-        return text.count('"') % 2 == 1 and any(cell.startswith('"') for cell in split(text))
 
     def could_be_row(text: str) -> bool:
         cells = split(text, tight=True)
@@ -318,8 +320,8 @@ def _unwrapped(lines: Iterator[Line], layout: Layout, locator: Locator) -> Itera
     ahead: deque[Line] = deque()
     while line := (ahead.popleft() if ahead else next(lines, None)):
         number, whole = line
-        if '"' in whole and is_open(whole):
-            ahead.extend(islice(lines, _MOST_LINES_IN_A_CELL - len(ahead)))
+        if whole.count('"') % 2 and any(cell.startswith('"') for cell in split(whole)):  # A quoted cell is open.
+            ahead.extend(islice(lines, _MAX_LINES_IN_A_CELL - len(ahead)))
             for count, (_, text) in enumerate(ahead, start=1):
                 if could_be_row(text):
                     break

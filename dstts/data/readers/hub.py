@@ -1,30 +1,23 @@
-"""Datasets on the Hugging Face Hub, named `ORG/NAME[:SUBSET][:SPLIT]`."""
+"""Download datasets from the Hugging Face Hub, which are named `ORG/NAME[:SUBSET][:SPLIT]`."""
 
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from dstts.audio.files import ENDINGS
 from dstts.config.data import LIST_ENDINGS, Data
-from dstts.data.readers.locator import audio_ending, walk
-from dstts.data.readers.sidecar import TEXT_ENDINGS
-from dstts.data.readers.tables import embeds_audio, is_table
+from dstts.data.readers import locator, sidecar, tables
 from dstts.errors import UserError, first_line, some
 from dstts.storage import hub
 
 _CARD = "README.md"
-_ENDINGS = (*ENDINGS, *LIST_ENDINGS, *TEXT_ENDINGS)
+_ENDINGS = (*ENDINGS, *LIST_ENDINGS, *sidecar.TEXT_ENDINGS)
 # Archives and scripts are never downloaded. The names without an ending are Kaldi's.
 _READABLE = (*(f"*{each}" for end in _ENDINGS for each in (end, end.upper())), "*text", "*utt2spk", "*segments")
-
-
-class Download(NamedTuple):
-    folder: Path  # in the Hub's cache, where it may also hold other subsets and splits
-    paths: list[str]  # the files of the subset and split that were asked for
 
 
 def download_datasets(config: Data) -> None:
@@ -33,21 +26,25 @@ def download_datasets(config: Data) -> None:
             download(source.path)
 
 
-def download(hub_id: Path) -> Download:
-    """Download a dataset, unless the cache is up to date. Of tables that hold their audio, only one split is taken."""
+def download(hub_id: Path) -> tuple[Path, list[str]]:
+    """Download a Hub dataset if necessary, and return its cache folder and the files of the chosen subset and split.
+
+    The folder may also hold other subsets and splits. If the dataset's tables embed their audio, only the chosen split
+    is downloaded.
+    """
     repository, *choices = str(hub_id).split(":")
     name = f"datasets/{repository}"
     subsets = _subsets(hub.newest(name, (_CARD,)) / _CARD, repository)
     patterns = _patterns(repository, subsets, choices) if subsets else ()
     if patterns:
         folder = hub.newest(name, patterns)
-        tables = list(filter(is_table, _matching(folder, patterns)))
-        if tables and embeds_audio(folder / tables[0]):
-            return Download(folder, tables)
+        paths = list(filter(tables.is_table, _matching(folder, patterns)))
+        if paths and tables.embeds_audio(folder / paths[0]):
+            return folder, paths
 
     folder = hub.newest(name, _READABLE)
     everything = _matching(folder, _READABLE)
-    if not any(audio_ending(path) or is_table(path) for path in everything):
+    if not any(locator.audio_ending(path) or tables.is_table(path) for path in everything):
         raise UserError(
             f"{repository} on the Hub has no audio files and no Parquet or Arrow tables. Archives and loading scripts "
             "are not read: download and unpack the dataset, and give its folder."
@@ -55,14 +52,14 @@ def download(hub_id: Path) -> Download:
     if patterns:
         paths = _matching(folder, patterns)
     else:
-        paths = [path for path in everything if all(_names(path, choice) for choice in choices)]
+        paths = [path for path in everything if all(_mentions(path, choice) for choice in choices)]
     if not paths:
         raise UserError(f"{hub_id} names none of the files of {repository}, which are {some(everything)}.")
-    return Download(folder, paths)
+    return folder, paths
 
 
 def _subsets(card: Path, repository: str) -> dict[str, Mapping[str, Any]]:
-    """Return the subsets that the dataset card lists, by name."""
+    """Return the subsets that a Hub dataset's README lists in its YAML header, by name."""
     from huggingface_hub import metadata_load
 
     try:
@@ -74,14 +71,15 @@ def _subsets(card: Path, repository: str) -> dict[str, Mapping[str, Any]]:
 
 
 def _patterns(repository: str, subsets: Mapping[str, Mapping[str, Any]], choices: Sequence[str]) -> tuple[str, ...]:
-    """Return the patterns of the chosen subset's and split's files."""
+    """Return the glob patterns for the files of the subset and split that the user chose, or of the default ones."""
     if choices and choices[0] in subsets:
         name, *choices = choices
     else:
         defaults = [name for name, subset in subsets.items() if name == "default" or subset.get("default")]
         if not defaults and len(subsets) > 1:
-            listed = some(list(subsets), 20)
-            raise UserError(f"{repository} has the subsets {listed}. Name one, as in {repository}:{min(subsets)}.")
+            raise UserError(
+                f"{repository} has the subsets {some(list(subsets), 20)}. Name one, as in {repository}:{min(subsets)}."
+            )
         name = (defaults or list(subsets))[0]
 
     splits = _splits(subsets[name])
@@ -97,7 +95,7 @@ def _patterns(repository: str, subsets: Mapping[str, Mapping[str, Any]], choices
 
 
 def _splits(subset: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Return each split's patterns. Those that name no split are for training."""
+    """Return the file patterns of each split of a subset. Patterns that name no split count as `train`."""
     splits: dict[str, list[str]] = {}
     for entry in _as_list(subset.get("data_files") or "*"):
         described = entry if isinstance(entry, dict) else {"path": entry}
@@ -110,9 +108,9 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[str]:
-    return sorted(path for path in walk(folder) if any(fnmatchcase(path, pattern) for pattern in patterns))
+    return sorted(path for path in locator.walk(folder) if any(fnmatchcase(path, pattern) for pattern in patterns))
 
 
-def _names(path: str, choice: str) -> bool:
-    """Tell whether a folder or file in this path is called after a subset or a split."""
+def _mentions(path: str, choice: str) -> bool:
+    """Tell whether a folder or file name in `path` contains the name of a subset or split as a whole word."""
     return bool(re.search(rf"(?<![a-z0-9]){re.escape(choice)}(?![a-z])", path, re.IGNORECASE))

@@ -1,4 +1,4 @@
-"""Lists in the forms of older speech toolkits: Kaldi's tables, Festival's prompts, and Multilingual LibriSpeech."""
+"""Read the lists of older speech toolkits: Kaldi's tables, Festival's prompts and Multilingual LibriSpeech."""
 
 import re
 from collections.abc import Iterator
@@ -17,9 +17,11 @@ _PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 
 
 def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) -> ListFile:
+    """Read a Kaldi data folder: its `text` and `wav.scp`, and its `utt2spk` and `segments` if it has them."""
+
     def table(name: str) -> dict[str, str]:
         lines = TextFile(folder / name, source.encoding, language) if (folder / name).is_file() else ()
-        return dict(_keyed(text) for _, text in lines)
+        return dict(_split_key(text) for _, text in lines)
 
     texts = TextFile(folder / KALDI_TEXT, source.encoding, language)
     recordings = table(KALDI_AUDIO)
@@ -28,12 +30,12 @@ def read_kaldi(folder: Path, source: Source, language: str, locator: Locator) ->
 
     def rows() -> Iterator[Row]:
         for number, line in texts:
-            name, text = _keyed(line)
-            recording, start, end, *_ = *segments.get(name, name).split(), "", ""
+            name, text = _split_key(line)
+            recording, start, end, *_ = [*segments.get(name, name).split(), "", ""]
             audio = recordings.get(recording, "")
-            if audio.endswith("|"):  # A command, which is never run. The file that it converts can be read directly.
+            if audio.endswith("|"):  # This is a command. It is never run, but its input file can be read directly.
                 audio = next(filter(audio_ending, audio.split()), "")
-            # Without speakers, Kaldi wants each utterance to be its own.
+            # Where the speakers are unknown, Kaldi lists each utterance as its own speaker.
             speaker = "" if speakers.get(name) == name else speakers.get(name, "")
             problem = "" if audio else f"{KALDI_AUDIO} names no audio file for {recording}."
             yield Row(number, audio, text, speaker, offset=start, end="" if end == "-1" else end, problem=problem)
@@ -49,8 +51,7 @@ def is_festival(sample: list[Line]) -> bool:
 
 def read_festival(file: TextFile, locator: Locator) -> ListFile:
     def row(number: int, line: str) -> Row:
-        found = _PROMPT.fullmatch(line)
-        if found:
+        if found := _PROMPT.fullmatch(line):
             return Row(number, found[1], found[2].replace('\\"', '"').strip())
         return Row(number, line[:40], problem='it is not of the form ( name "text" ).')
 
@@ -64,14 +65,13 @@ def is_mls(path: Path, sample: list[Line]) -> bool:
 
 
 def read_mls(file: TextFile, locator: Locator) -> ListFile:
-    """Read Multilingual LibriSpeech, whose language is in the name of a folder such as mls_german_opus."""
+    """Read a list of Multilingual LibriSpeech, taking the language from a folder name such as mls_german_opus."""
     folders = re.findall(r"/mls_([a-z]+)", str(file.path))
     language = language_code(folders[-1]) if folders else ""
 
     def row(number: int, line: str) -> Row:
-        name, text = _keyed(line)
-        found = _MLS_ID.fullmatch(name)
-        if found:
+        name, text = _split_key(line)
+        if found := _MLS_ID.fullmatch(name):
             return Row(number, f"audio/{found[1]}/{found[2]}/{name}", text, found[1], language)
         return Row(number, line[:40], problem="it does not begin with an id of the form SPEAKER_BOOK_CLIP.")
 
@@ -79,6 +79,6 @@ def read_mls(file: TextFile, locator: Locator) -> ListFile:
     return ListFile("mls", file.path, mapping, (row(*line) for line in file), locator, file.notes)
 
 
-def _keyed(line: str) -> tuple[str, str]:
+def _split_key(line: str) -> tuple[str, str]:
     key, *rest = line.split(maxsplit=1)
     return key, "".join(rest).strip()

@@ -1,4 +1,4 @@
-"""Speakers' names in front of a text, as in `ann: Good day.` or `[SPEAKER_00]: Good day.`"""
+"""Recognise a speaker's name at the start of a transcript, as in `ann: Good day.` or `[SPEAKER_00]: Good day.`."""
 
 import re
 from collections import Counter
@@ -23,33 +23,39 @@ _NEARLY_ALL = 0.9
 
 
 def is_numbered(label: str) -> bool:
-    """Tell whether a diarisation tool made up this label. It then holds only within one recording."""
+    """Tell whether a speaker label is a diarisation tool's, such as SPEAKER_00, and so valid in one recording only."""
     return bool(re.fullmatch(NUMBERED, label, re.IGNORECASE))
 
 
 def split_label(text: str) -> tuple[str, str]:
-    """Split a text into what could be a speaker's name, which may be empty, and the rest."""
+    """Split a text into the possible speaker name at its start, which is empty if there is none, and the rest."""
     if found := _MARKED.match(text):
         return next(filter(None, found.groups())), text[found.end() :]
     found = _PLAIN.match(text)
     if not found or _HEADING.fullmatch(found[1]):
         return "", text
     words = found[1].split()
-    if len(words) > 1 and (words[-1][0].islower() and (len(words) > 2 or not words[0].islower())):  # `She said: ...`
+    if len(words) > 1 and words[-1][0].islower() and (len(words) > 2 or not words[0].islower()):  # `She said: ...`
         return "", text
     return found[1], text[found.end() :]
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Which names in front of a colon are speakers. One text alone cannot tell, but a whole list can."""
+    """Hold the names that count as speakers when they start a transcript, as `Ann` does in `Ann: Good day.`.
+
+    One text alone cannot show whether a word before a colon is a name, so the names are learnt from a whole list.
+    """
 
     names: frozenset[str] = frozenset()  # in lower case
-    any_name: bool = False  # Nearly every text has one.
+    any_name: bool = False  # If true, nearly every text starts with a name, so unseen names count too.
 
     @classmethod
     def of_list(cls, texts: Sequence[str]) -> "Labels":
-        """Learn from a list's texts. Most must begin with a name, and half with one that recurs or cannot be a word."""
+        """Learn which speaker names start the transcripts of a list.
+
+        None count unless most texts start with a name, and half with a name that recurs or cannot be an ordinary word.
+        """
         counts = _count_labels(texts)
         names = {name for name, count in counts.items() if count > 1}
         for text in texts:
@@ -62,10 +68,9 @@ class Labels:
 
     @classmethod
     def of_subtitles(cls, cues: Sequence[Sequence[str]]) -> "Labels":
-        """Learn from the lines of subtitles, which often name a speaker only when the turn changes."""
+        """Learn which speaker names start the lines of subtitles, which may name a speaker only at a change of turn."""
         lines = [line for cue in cues for line in cue]
-        counts = _count_labels(lines)
-        names = {name for name, count in counts.items() if count > 1}
+        names = {name for name, count in _count_labels(lines).items() if count > 1}
         openings = _count_labels([cue[0] for cue in cues])
         if lines and (first := split_label(lines[0])[0]) and names:
             names.add(first.lower())
@@ -82,14 +87,14 @@ class Labels:
         return cls(frozenset(names))
 
     def split(self, text: str) -> tuple[str, str]:
-        """Split a text into its speaker, who may be empty, and the spoken words."""
+        """Split a transcript into the speaker's name at its start, which may be empty, and the spoken words."""
         label, rest = split_label(text)
         if self.any_name or label.lower() in self.names:
             return label, rest
         return "", text
 
     def changes_speaker(self, words: str) -> bool:
-        """Tell whether a later sentence of these words begins with a speaker's name."""
+        """Tell whether any sentence after a transcript's first one begins with a known speaker's name."""
         starts = (found.end() for found in re.finditer(r"[.!?…\"”] +", words))
         return any(split_label(words[start : start + 200])[0].lower() in self.names for start in starts)
 

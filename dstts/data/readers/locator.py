@@ -1,4 +1,4 @@
-"""From what a list calls a recording to its file, with names compared as a forgiving file system does."""
+"""Find the audio file that a list's row refers to, even if its case, folder or extension differs."""
 
 import os
 import re
@@ -11,28 +11,28 @@ from pathlib import Path
 
 import numpy as np
 
-from dstts.audio.files import COMMON_ENDINGS, ENDINGS
+from dstts.audio.files import COMMON_ENDINGS, ENDINGS, AudioFile
 from dstts.config.relocation import TUNED
 from dstts.errors import UserError
 from dstts.files import reading
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48", "wav48_silence_trimmed")
-DEEPEST = 8
+_MAX_DEPTH = 8
 _ENDINGS = frozenset(ENDINGS)
 FoundFile = tuple[str, os.stat_result]  # a file that exists, by its path
-_MOST_NAMESAKES = 64  # More files that fit one name would only make it as ambiguous.
+_MAX_MATCHES = 64  # A name that fits this many files is already ambiguous.
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
 
 
 def walk(folder: Path | str, _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Relative paths, in no order. Links are followed; hidden files and closed folders are passed over.
+    """Yield the relative paths of all files under a folder, in no particular order.
 
-    So is what `dstts tune` has made inside the folder of its recordings.
+    Symbolic links are followed. Hidden files, unreadable folders and the output folders of `dstts tune` are skipped.
     """
     real = os.path.realpath(folder)
     if _above and os.path.exists(f"{real}/{TUNED}"):  # noqa: PTH110
         return
-    if real in _above or len(_above) > DEEPEST or not os.access(real, os.R_OK | os.X_OK):
+    if real in _above or len(_above) > _MAX_DEPTH or not os.access(real, os.R_OK | os.X_OK):
         return
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -45,51 +45,60 @@ def walk(folder: Path | str, _above: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def fold(name: str) -> str:
+    """Normalise a name's case and Unicode form, so that different spellings of one file name compare equal."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name.casefold())
 
 
 def audio_ending(name: str) -> str:
-    """In lower case, or empty if the name has none."""
+    """Return a file name's extension in lower case if it is that of an audio file, or else an empty string."""
     ending = name[name.rfind(".") :].lower()
     return ending if ending in _ENDINGS else ""
 
 
 class Locator:
-    """Looks in the usual places first. Only if that fails are all files under the folder listed and compared."""
+    """Resolve the audio file names in a list to paths.
+
+    The usual folders are tried first. Only if that fails are all files under the list's folder indexed and searched.
+    """
 
     def __init__(self, folder: Path, audio_dir: Path | None = None, root: Path | None = None) -> None:
-        """`root` is the dataset's folder. It is searched if the list's own holds no audio."""
+        """Look under `audio_dir` or the list's `folder`, and under the dataset's `root` if that folder has no audio."""
         self._root = Locator(root) if root and root != folder and not audio_dir else None
         self._folder = audio_dir or folder
-        self._given = audio_dir is not None
+        self._has_audio_dir = audio_dir is not None
         places = [*(self._folder / name for name in AUDIO_FOLDERS), self._folder]
         self._places = [f"{place}/".replace("//", "/") for place in places if os.path.isdir(place)]  # noqa: PTH112
-        self._last = (f"{self._folder}/", "")  # what came before and after the name that was last found
+        self._last = (f"{self._folder}/", "")  # the prefix and suffix that completed the last name found
         self._outside_folders: dict[str, str] = {}
-        self._loose: list[str] = []
+        self._loose_matches: list[str] = []
 
     def find(self, name: str) -> FoundFile:
+        """Return the path and `os.stat` result of the audio file that a row names, or raise an error."""
         if not name:
             raise UserError("it names no audio file.")
-        found = self.exactly(name) or self._loosely(name.replace("\\", "/"))
-        if found:
+        if found := self.exactly(name) or self._search(name.replace("\\", "/")):
             return found
         raise UserError(f"its audio file is not under {self._folder}. Add it, or set audio_dir.")
 
+    def seconds(self, name: str) -> float:
+        """Return the duration of the audio file that a row names."""
+        return AudioFile.open(Path(self.find(name)[0])).seconds
+
     def has(self, name: str) -> bool:
         try:
-            return bool(name and (self.exactly(name) or self._loosely(name.replace("\\", "/"), remember=False)))
+            return bool(name and (self.exactly(name) or self._search(name.replace("\\", "/"), remember=False)))
         except UserError:  # Several files fit.
             return True
 
     def exactly(self, name: str) -> FoundFile | None:
+        """Look for an audio file under exactly this name in the usual folders, adding an extension if it has none."""
         name = name.replace("\\", "/")
         if name.startswith("/"):
             return _first_file(("",), name)
-        return _file(f"{self._last[0]}{name}{self._last[1]}") or self._remembering(self._places, name)
+        return _file(f"{self._last[0]}{name}{self._last[1]}") or self._find_and_remember(self._places, name)
 
     def name(self, path: str) -> str:
-        """For a file outside the dataset: a name that stays when the dataset is copied."""
+        """Name an audio file that lies outside the dataset's folder, so that the name survives copying the dataset."""
         folder, _, file = path.rpartition("/")
         if folder not in self._outside_folders:
             parts = folder.split("/")
@@ -99,53 +108,55 @@ class Locator:
         return self._outside_folders[folder] + file
 
     def notes(self) -> list[str]:
-        examples = self._loose or (self._root._loose if self._root else [])
+        examples = self._loose_matches or (self._root._loose_matches if self._root else [])
         return [f"some audio files are not quite where the list says, such as {example}." for example in examples]
 
-    def _remembering(self, places: list[str], name: str) -> FoundFile | None:
-        found = _first_file(places, name)
-        if found:
+    def _find_and_remember(self, places: list[str], name: str) -> FoundFile | None:
+        if found := _first_file(places, name):
             before, listed, after = found[0].rpartition(name)
             self._last = (before, after) if listed else self._last
         return found
 
-    def _loosely(self, name: str, remember: bool = True) -> FoundFile | None:
-        if not self._inventory.size and not self._given:  # Lists often have a folder of their own.
+    def _search(self, name: str, remember: bool = True) -> FoundFile | None:
+        """Search all audio files under the folder for the best match to a name, and raise an error if several tie."""
+        if not self._index.size and not self._has_audio_dir:  # Lists often have a folder of their own.
             above = self._folder.parent
             places = [f"{place}/" for place in (above, above / "wavs", above / "audio", above.parent)]
-            return self._remembering(places, name) or (self._root._loosely(name, remember) if self._root else None)
+            return self._find_and_remember(places, name) or (self._root._search(name, remember) if self._root else None)
         wanted = _folders(name)
         elsewhere = bool(_ABSOLUTE.match(name)) or fold(self._folder.name) in wanted
         ranked = []
-        for path in self._inventory.named(wanted, _stem(name)):
+        for path in self._index.named(wanted, _stem(name)):
             folders = _folders(path)
             shared = min(len(wanted), len(folders))
-            # ann/1.wav is never bo/1.wav, and a file that wavs/ lacks is not taken from a backup.
+            # ann/1.wav never matches bo/1.wav, and a file that wavs/ lacks is not taken from a backup.
             if shared:
                 fits = wanted[-shared:] == folders[-shared:]
             else:
-                fits = elsewhere if wanted else not (folders and self._inventory.mostly_in_usual_places)
+                fits = elsewhere if wanted else not (folders and self._index.mostly_in_usual_places)
             if fits:
-                spelt = fold(path).removesuffix(audio_ending(path)).endswith(fold(_without_ending(name.split("/")[-1])))
-                ranked.append(((-shared, not spelt, audio_ending(path) != audio_ending(name)), path))
-        first = min((rank for rank, _ in ranked), default=None)
-        best = [path for rank, path in ranked if rank == first]
+                same_spelling = (
+                    fold(path).removesuffix(audio_ending(path)).endswith(fold(_without_ending(name.split("/")[-1])))
+                )
+                ranked.append(((-shared, not same_spelling, audio_ending(path) != audio_ending(name)), path))
+        best_rank = min((rank for rank, _ in ranked), default=None)
+        best = [path for rank, path in ranked if rank == best_rank]
         best.sort(key=lambda path: (ENDINGS.index(audio_ending(path)), path))
         if len(set(map(_without_ending, best))) > 1:
             raise UserError(f"its audio could be {best[0]} or {best[1]}. Write the whole path.")
         found = _file(f"{self._folder}/{best[0]}") if best else None
-        if found and remember and not self._loose and fold(_without_ending(name)) not in fold(best[0]):
-            self._loose.append(f"{name}, which is taken to be {found[0]}")
+        if found and remember and not self._loose_matches and fold(_without_ending(name)) not in fold(best[0]):
+            self._loose_matches.append(f"{name}, which is taken to be {found[0]}")
         return found
 
     @cached_property
-    def _inventory(self) -> "_Inventory":
+    def _index(self) -> "_AudioIndex":
         with reading(self._folder):
-            return _Inventory(self._folder)
+            return _AudioIndex(self._folder)
 
 
-class _Inventory:
-    """The audio files under a folder by the ends of their paths, in a few bytes more than those paths."""
+class _AudioIndex:
+    """Index the audio files under a folder by their stem and last folders, in little more memory than their paths."""
 
     def __init__(self, folder: Path) -> None:
         self._paths = bytearray()
@@ -169,10 +180,13 @@ class _Inventory:
         self.mostly_in_usual_places = 3 * usual >= self.size
 
     def named(self, folders: list[str], stem: str) -> list[str]:
-        """Those with this stem whose folders end in these, or are the end of these. Thousands may share a stem."""
+        """Return the paths that have this stem and whose folders end in `folders`, or are the last of `folders`.
+
+        The folders are part of the lookup because thousands of files may share a stem.
+        """
         keys = [hash((False, *folders, stem)), *(hash((True, *folders[n:], stem)) for n in range(len(folders) + 1))]
         spans = (self._files[self._hashes.searchsorted(key) : self._hashes.searchsorted(key, "right")] for key in keys)
-        numbers = [number for span in spans for number in span[:_MOST_NAMESAKES].tolist()]
+        numbers = [number for span in spans for number in span[:_MAX_MATCHES].tolist()]
         return [os.fsdecode(bytes(self._paths[self._ends[n] : self._ends[n + 1]])) for n in numbers]
 
 
@@ -203,5 +217,5 @@ def _stem(path: str) -> str:
 
 
 def _folders(path: str) -> list[str]:
-    """Those that tell recordings apart."""
+    """Return the folder names in a path, without generic ones such as `wavs` that do not distinguish recordings."""
     return [part for part in fold(path).split("/")[:-1] if part not in ("", ".", "..", *AUDIO_FOLDERS)]

@@ -1,4 +1,4 @@
-"""Records with named fields: JSON lines, such as NeMo's manifests, and JSON arrays."""
+"""Read lists of JSON objects, either one on each line, as in NeMo's manifests, or in an array."""
 
 import json
 import re
@@ -23,12 +23,13 @@ from dstts.data.readers.rows import LONGEST_LINE, SAMPLE_LINES, TOO_LONG, Line, 
 from dstts.errors import UserError
 
 _NO_OBJECT = "it is not a JSON object."
-_FORM = 'Write an object on each line, such as {"audio_filepath": "wavs/0001.wav", "text": "The text."}.'
+_FORMAT_HINT = 'Write an object on each line, such as {"audio_filepath": "wavs/0001.wav", "text": "The text."}.'
 _BETWEEN_OBJECTS = re.compile(r"(?:[][,\s\ufeff\x1a]|```.*)*+")
-Records = Iterator[tuple[int, dict[str, Any] | str]]  # by line: an object, or why there is none
+Records = Iterator[tuple[int, dict[str, Any] | str]]  # each line's number, with its object or an error message
 
 
 def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool, unit: str = "") -> Row:
+    """Convert the values of one JSON object or table record to a `Row`, using `columns` to find each field."""
     cells = dict.fromkeys(ROLES, "")
     problem = ""
     for role, places in columns.items():
@@ -39,13 +40,13 @@ def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool
             if isinstance(value, list | dict | bytes):
                 problem = f"its {role} is not a single word, text or number."
             elif not cells[role]:
-                cells[role] = _cell(value)
+                cells[role] = _cell_text(value)
     cells["offset"] = cells["offset"] or ("0" if has_offsets else "")
     cells |= {role: cells[role] + unit for role in ("offset", "duration", "end") if cells[role]}
     return Row(line, **cells, problem=problem)
 
 
-def _cell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if isinstance(value, str):
         text = value.strip()
         return " ".join(map(str.strip, text.splitlines())) if "\n" in text or "\r" in text else text
@@ -61,20 +62,20 @@ def is_json(file: TextFile, sample: list[Line]) -> bool:
 
 def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
     given = dict(source.columns or {})
-    records = (
-        _objects_in_array if sample[0][1].lstrip().startswith("[") or sample[0][1].strip() == "{" else _objects_by_line
-    )
+    first_line = sample[0][1].strip()
+    records = _objects_in_array if first_line.startswith("[") or first_line == "{" else _objects_by_line
     parsed = list(islice(records(file), SAMPLE_LINES))
     keys = list(dict.fromkeys(key for _, record in parsed if isinstance(record, dict) for key in record))
     if parsed and not keys:
-        raise UserError(f"{file.path}, line {parsed[0][0]}: {parsed[0][1]} {_FORM}")
+        raise UserError(f"{file.path}, line {parsed[0][0]}: {parsed[0][1]} {_FORMAT_HINT}")
     keys = list({plain_name(key): key for key in reversed(keys)}.values())[::-1]
     if "audio" not in given and "audio" not in columns_by_name(keys, given):
         first = next((record for _, record in parsed if isinstance(record, dict)), {})
         found = [key for key, cell in first.items() if isinstance(cell, str) and locator.has(cell)]
         given |= {"audio": found[0]} if found else {}
     columns = columns_by_name(keys, given)
-    if (extended := with_source_column(columns, keys, given)) != columns:
+    extended = with_source_column(columns, keys, given)
+    if extended != columns:
         columns = extended
         given["speaker"] = keys[columns["speaker"][0]]
     if parsed:
@@ -95,30 +96,33 @@ def _json_rows(records: Records, given: dict[str, str], has_offsets: bool, unit:
 
 
 def _objects_by_line(file: TextFile) -> Records:
-    return ((number, _parse(text)) for number, text in file)
+    return ((number, _parse_line(text)) for number, text in file)
 
 
 def _objects_in_array(file: TextFile) -> Records:
-    """Objects that span or share lines. After a mistake it cannot be known where the next one begins."""
+    """Yield the JSON objects of a file in which they span or share lines, each with its line number.
+
+    A syntax error ends the reading, since it cannot be known where the next object begins.
+    """
     decoder = json.JSONDecoder()
     text = file.whole()
-    place = 0
+    position = 0
     line = 1
     counted = 0
-    while (place := _BETWEEN_OBJECTS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-        line = line + text.count("\n", counted, place)
-        counted = place
+    while (position := _BETWEEN_OBJECTS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", counted, position)
+        counted = position
         try:
-            record, place = decoder.raw_decode(text, place)
+            record, position = decoder.raw_decode(text, position)
         except (RecursionError, ValueError) as error:
             raise UserError(
-                f"{file.path}, line {line}: what begins here is not a valid JSON object. {_FORM}"
+                f"{file.path}, line {line}: what begins here is not a valid JSON object. {_FORMAT_HINT}"
             ) from error
         yield line, record if isinstance(record, dict) else _NO_OBJECT
 
 
-def _parse(text: str) -> dict[str, Any] | str:
-    """The object, or why there is none."""
+def _parse_line(text: str) -> dict[str, Any] | str:
+    """Return the JSON object on a line, or an error message if the line does not hold one."""
     if len(text) > LONGEST_LINE:
         return TOO_LONG
     try:

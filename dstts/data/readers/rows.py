@@ -1,4 +1,4 @@
-"""What all readers share: a list's lines, in whichever encoding it was saved, and the rows that they become."""
+"""Define what all dataset readers share: a text file's lines in any encoding, and the rows that they become."""
 
 import math
 import re
@@ -19,7 +19,8 @@ LONGEST_LINE = 100_000
 TOO_LONG = f"the line has more than {LONGEST_LINE:,} characters. Give each clip a line of its own."
 SEVERAL_SPEAKERS = "several people speak in it. Give each of them a clip of their own."
 SAMPLE_LINES = 1000
-LARGEST_LIST = 16_000_000_000  # bytes
+SLACK_SECONDS = 0.1  # Lists round their durations.
+_MAX_LIST_BYTES = 16_000_000_000
 
 Line = tuple[int, str]  # (number, text)
 _SYLLABIC = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
@@ -36,17 +37,19 @@ def require_plain_file(path: Path, largest: float = math.inf) -> None:
 
 
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None, language: str, largest: int = LARGEST_LIST) -> None:
+    """Read a possibly huge text file line by line, in its given or detected encoding."""
+
+    def __init__(self, path: Path, encoding: str | None, language: str, largest: int = _MAX_LIST_BYTES) -> None:
         require_plain_file(path, largest)
         self.path = path
         remedy = "set another encoding" if encoding else "save it as UTF-8, or set its encoding"
         with files.reading(path), path.open("rb") as raw:
-            text, guess = open_text(raw, path, encoding, language, remedy)
+            text, warning = open_text(raw, path, encoding, language, remedy)
         self._encoding = text.encoding
-        self.notes = [guess] if guess else []
+        self.notes = [warning] if warning else []
 
     def __iter__(self) -> Iterator[Line]:
-        """Those that are not blank. One that is too long is cut off just beyond the limit."""
+        """Yield each non-blank line with its number. An overlong line is truncated just beyond the length limit."""
         with files.reading(self.path), self.path.open(encoding=self._encoding) as file:
             for number in count(1):
                 text = rest = file.readline(LONGEST_LINE + 1)
@@ -64,7 +67,7 @@ class TextFile:
             return without_invisible(self.path.read_text(self._encoding))
 
     def sample(self) -> list[Line]:
-        """The first lines, from which the layout is learnt."""
+        """Return the file's first lines, from which the layout of the list is detected."""
         lines = list(islice(self, SAMPLE_LINES))
         usable = [line for line in lines if len(line[1]) <= LONGEST_LINE]
         if lines and lines[0][1].lstrip().startswith('[{"'):  # json.dump writes a whole list on one line.
@@ -75,7 +78,7 @@ class TextFile:
 
 
 class Row(NamedTuple):
-    """Cells as they were written, trimmed. An absent one is empty."""
+    """Hold the cells of one dataset row as stripped strings, with an empty string for each missing cell."""
 
     line: int
     audio: str
@@ -83,33 +86,33 @@ class Row(NamedTuple):
     speaker: str = ""
     language: str = ""
     offset: str = ""
-    duration: str = ""  # counts only beside an offset
-    end: str = ""  # likewise
+    duration: str = ""  # The duration and the end are used only if there is an offset.
+    end: str = ""
     problem: str = ""
 
 
 @dataclass(frozen=True)
 class ListFile:
-    """One list of a dataset."""
+    """Hold the rows of one of a dataset's lists, with its format and the means to find its audio files."""
 
     format: str
     source: Path
-    mapping: dict[str, str]  # by role: where it is taken from, in the user's terms
+    mapping: dict[str, str]  # where the audio, the text and each other field come from, in the user's terms
     rows: Iterable[Row]
     locator: Locator
     notes: list[str] = field(default_factory=list)
     embedded: str | None = None  # the Parquet column that holds the audio itself
-    speaker: str = ""  # for the rows that name none
+    speaker: str = ""  # the default for rows that name no speaker
     language: str = ""
 
 
 def spoken_length(text: str) -> int:
-    """In characters. One that stands for a syllable counts as three."""
+    """Return a text's length in characters, counting each Chinese, Japanese or Korean syllable as three."""
     return len(text) if text.isascii() else len(text) + 2 * len(_SYLLABIC.findall(text))
 
 
 def seconds_of(cell: str) -> float:
-    """From 90.5, 1:30.5, 00:01:30,500 or 90500ms."""
+    """Parse a time such as `90.5`, `1:30.5`, `00:01:30,500` or `90500ms` into seconds."""
     try:
         parts = [float(part) for part in (cell.removesuffix("ms").replace(",", ".") or "0").split(":")]
     except ValueError:

@@ -1,42 +1,41 @@
-"""A file for each recording, beside it or in a parallel folder: plain text, JSON, subtitles or Audacity's labels."""
+"""Read datasets that have one transcript file for each recording: plain text, JSON, subtitles or Audacity labels."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from babel.core import Locale, get_global
 
 from dstts.config.data import Source
-from dstts.data.readers.columns import columns_by_name
-from dstts.data.readers.labels import is_numbered
+from dstts.data.readers import columns, labels, records, subtitles
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
-from dstts.data.readers.records import row_of
 from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile, seconds_of
-from dstts.data.readers.subtitles import read_timed
 from dstts.errors import UserError, some
 from dstts.files import parse_json, reading
 from dstts.text.languages import language_code, primary_language
 
-# The earlier one wins.
+# These are in order of preference.
 TEXT_ENDINGS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".srt", ".vtt", ".json", ".ass", ".ssa")
 _PARALLEL_FOLDERS = {*AUDIO_FOLDERS, "txt", "txts", "text", "texts", "transcripts", "transcriptions", "lab", "labels"}
 _MICROPHONE = re.compile(r"_mic([12])$")
 _LIBRITTS = re.compile(r"(\d+)_\d+_\d+_\d+")
 _DOCUMENTS = re.compile(r"lang$|readme|licen[cs]e|copying|notes?$|speaker|update|change", re.IGNORECASE)
 
-BY_FOLDER = "its folder"  # in a mapping, as the source of the speaker
-_LARGEST = 50_000_000  # bytes
-_LONGEST_UNCUT = 60  # seconds. No model trains on a longer clip.
-# As yt-dlp and media players name subtitles: talk.en.vtt, talk.pt-BR.srt, talk.en-orig.vtt, talk.eng.sdh.srt.
+BY_FOLDER = "its folder"  # The report shows this as the speaker's source if a folder names the speaker.
+_MAX_BYTES = 50_000_000
+_MAX_UNCUT_SECONDS = 60  # No model trains on a longer clip.
+# yt-dlp and media players name subtitles talk.en.vtt, talk.pt-BR.srt, talk.en-orig.vtt, talk.eng.sdh.srt.
 _LANGUAGE_SUFFIX = re.compile(r"(.+?)\.([a-z]{2,12})((?:[-_][\w-]+)?)(?:\.(?:sdh|cc|hi|default))?", re.IGNORECASE)
 
-Key = tuple[str, str]  # (the folders that tell recordings apart, the stem)
+Key = tuple[str, str]  # a file's distinguishing folders and its stem, which a recording shares with its transcript
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Hold a folder's audio files and transcript files, each under the key that pairs the two."""
+
     format: str
     audio: list[tuple[Key, str]]
     texts: dict[Key, str]
@@ -47,13 +46,14 @@ class Pairs:
 
 
 def pair_up(paths: Sequence[str]) -> Pairs:
-    audio = [(_key(path, ending), path) for path in paths if (ending := audio_ending(path))]
+    """Pair audio files with the transcript files of the same name, and recognise the VCTK and LibriTTS layouts."""
+    audio = [(_pairing_key(path, ending), path) for path in paths if (ending := audio_ending(path))]
     texts: dict[Key, str] = {}
     for ending in TEXT_ENDINGS:
         for path in paths:
             if _text_ending(path) == ending:
                 stem = path[: -len(ending)]
-                texts.setdefault(_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
+                texts.setdefault(_pairing_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
     recorded = {key for key, _ in audio}
     for key in [key for key in texts if key not in recorded]:
         stem, language = _split_language(key[1])
@@ -65,27 +65,34 @@ def pair_up(paths: Sequence[str]) -> Pairs:
         kind = "vctk"
     elif audio and all(_LIBRITTS.fullmatch(stem) for (_, stem), _ in audio):
         kind = "libritts"
-    # VCTK 0.92 has every take from two microphones.
-    takes = [(found[1], key, path) for key, path in audio if key not in texts and (found := _MICROPHONE.search(key[1]))]
-    if takes:
+    # VCTK 0.92 has every utterance from two microphones.
+    by_microphone = [
+        (found[1], key, path) for key, path in audio if key not in texts and (found := _MICROPHONE.search(key[1]))
+    ]
+    if by_microphone:
         kind = "vctk"
-        first = min(takes)[0]
+        first = min(by_microphone)[0]
         audio = [(key, path) for key, path in audio if key in texts or not _MICROPHONE.search(key[1])]
-        audio += [((folder, _MICROPHONE.sub("", stem)), path) for mic, (folder, stem), path in takes if mic == first]
+        audio += [
+            ((folder, _MICROPHONE.sub("", stem)), path) for mic, (folder, stem), path in by_microphone if mic == first
+        ]
     return Pairs(kind, audio, texts)
 
 
 def unpaired_texts(pairs: Pairs) -> list[Key]:
-    """Those that look like the transcripts of recordings which are not there."""
+    """Return the keys of the text files that look like transcripts but have no recording."""
     recorded = {key for key, _ in pairs.audio}
     texts = (key for key, path in pairs.texts.items() if not path.lower().endswith(".json"))
     return [key for key in texts if key not in recorded and not _DOCUMENTS.match(key[1])]
 
 
 def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str, cuts: bool = False) -> ListFile:
-    """Read each recording's text file. `cuts` says that the caller can cut a long recording by its plain text."""
+    """Read the transcript file of each recording in a folder into rows.
+
+    If `cuts` is true, the caller cuts long recordings itself, so a plain transcript is preferred to equal subtitles.
+    """
     orphans = [(key, "") for key in unpaired_texts(pairs)]
-    entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural("/".join(entry[0])), entry[1]))
+    entries = sorted(pairs.audio + orphans, key=lambda entry: (_natural_sort_key("/".join(entry[0])), entry[1]))
     folders = speakers_by_folder({key[0] for key, _ in pairs.audio})
     mapping = {"audio": "each audio file", "text": "the text file of the same name"}
     if pairs.format != "sidecar" or folders:
@@ -113,18 +120,25 @@ def read_sidecars(folder: Path, pairs: Pairs, source: Source, language: str, cut
 
 
 def _speakers_of(transcript: Sequence[Row], folder_speaker: str, recording: str) -> dict[str, str]:
-    """Return the speaker for each label. SPEAKER_00 of one conversation need not be SPEAKER_00 of the next."""
-    labels = {row.speaker for row in transcript if row.speaker}
-    numbered = {row.speaker for row in transcript if row.offset and is_numbered(row.speaker)}
-    if len(labels) == len(numbered) == 1 and folder_speaker:
+    """Map a transcript's speaker labels to speaker names.
+
+    SPEAKER_00 of one conversation need not be SPEAKER_00 of the next, so such labels get the recording's name as a
+    prefix.
+    """
+    names = {row.speaker for row in transcript if row.speaker}
+    numbered = {row.speaker for row in transcript if row.offset and labels.is_numbered(row.speaker)}
+    if len(names) == len(numbered) == 1 and folder_speaker:
         return {}
-    if len(labels) > 1 and recording:
-        return {label: f"{recording}-{label}" if label in numbered else label for label in labels}
-    return {label: label for label in labels}
+    if len(names) > 1 and recording:
+        return {label: f"{recording}-{label}" if label in numbered else label for label in names}
+    return {label: label for label in names}
 
 
 def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
-    """Each folder's name at the first level at which they differ. Empty if there is only one."""
+    """Map each folder path to a speaker name, which is its component at the first level where the paths differ.
+
+    The result is empty if there is only one folder.
+    """
     split = {folder: folder.split("/") for folder in folders}
     for level in range(max(map(len, split.values()), default=0)):
         names = {folder: parts[level] if level < len(parts) else "" for folder, parts in split.items()}
@@ -133,16 +147,16 @@ def speakers_by_folder(folders: Iterable[str]) -> dict[str, str]:
     return {}
 
 
+@dataclass
 class _TranscriptReader:
-    def __init__(self, source: Source, language: str, cuts: bool) -> None:
-        self._source = source
-        self._language = language
-        self._cuts = cuts
-        self._by_language = cache(_texts_by_language)
-        self.notes: list[str] = []
+    source: Source
+    language: str
+    cuts: bool
+    notes: list[str] = field(default_factory=list)
+    by_language: Callable[[Path], dict[str, dict[str, Path]]] = field(default_factory=lambda: cache(_texts_by_language))
 
     def read(self, path: Path, stem: str) -> list[Row]:
-        """Return a row for the whole recording, or one for each timed stretch. They lack their line and their audio."""
+        """Read a transcript file into one row, or one row for each subtitle cue, leaving the audio paths empty."""
         try:
             path, language = self._in_spoken_language(path, stem)
             rows = self._rows(path, language)
@@ -153,46 +167,51 @@ class _TranscriptReader:
         return [row._replace(language=row.language or language) for row in rows]
 
     def _text_or_subtitles(self, path: Path, rows: list[Row], language: str) -> list[Row]:
-        """Choose between talk.txt and talk.srt, which Whisper writes side by side."""
-        subtitles = next(filter(Path.is_file, map(path.with_suffix, (".srt", ".vtt"))), None)
-        if subtitles is None:
+        """Choose between the rows of talk.txt and those of talk.srt, which Whisper writes side by side.
+
+        The subtitles win if they have the same words and the recording is too long to be one clip.
+        """
+        subtitle_file = next(filter(Path.is_file, map(path.with_suffix, (".srt", ".vtt"))), None)
+        if subtitle_file is None:
             return rows
         try:
-            cues = self._rows(subtitles, language)
-            is_long = seconds_of(cues[-1].offset or "0") > _LONGEST_UNCUT
+            cues = self._rows(subtitle_file, language)
+            is_long = seconds_of(cues[-1].offset or "0") > _MAX_UNCUT_SECONDS
         except UserError as error:
             self.notes.append(f"{path} is read, and not its subtitles: {error}")
             return rows
         if _letters(cues) != _letters(rows):
-            self.notes.append(f"{path} is read, and {subtitles.name} has other words. Remove one of them.")
+            self.notes.append(f"{path} is read, and {subtitle_file.name} has other words. Remove one of them.")
             return rows
-        return cues if is_long and not (self._cuts or rows[0].offset) else rows
+        return cues if is_long and not (self.cuts or rows[0].offset) else rows
 
     def _in_spoken_language(self, path: Path, stem: str) -> tuple[Path, str]:
-        """Choose among talk.en.vtt, talk.de.vtt and so on, all but one of which are translations."""
+        """Choose the transcript in the spoken language among talk.en.vtt, talk.de.vtt and other translations."""
         name, language = _split_language(_text_stem(path.name))
         if not language or _text_stem(path.name) == stem:
             return path, ""
-        versions = self._by_language(path.parent)[name]
+        versions = self.by_language(path.parent)[name]
         originals = [code for code, other in versions.items() if "-orig." in other.name]
-        stated = self._source.language or ("" if self._language == "en" else self._language)  # en is the default.
+        stated = self.source.language or ("" if self.language == "en" else self.language)  # en is the default.
         wanted = [code for code in versions if primary_language(code) == primary_language(stated)]
         choices = originals or wanted or list(versions)
         if len(set(map(primary_language, choices))) > 1:
-            names = some([versions[code].name for code in choices])
-            raise UserError(f"it has texts in several languages: {names}. Keep only the one that is spoken.")
+            raise UserError(
+                f"it has texts in several languages: {some([versions[code].name for code in choices])}. "
+                "Keep only the one that is spoken."
+            )
         return versions[choices[0]], choices[0]
 
     def _rows(self, path: Path, language: str) -> list[Row]:
-        file = TextFile(path, self._source.encoding, language or self._language, _LARGEST)
+        file = TextFile(path, self.source.encoding, language or self.language, _MAX_BYTES)
         self.notes += file.notes
         if path.suffix.lower() == ".json":
             record = parse_json(file.whole(), path)
-            columns = columns_by_name(list(record), self._source.columns or {})
-            # Times in such a file tell where its clip was cut from.
-            wanted = {role: places for role, places in columns.items() if role in ("text", "speaker", "language")}
-            return [row_of(0, list(record.values()), wanted, has_offsets=False)]
-        if timed := read_timed(file.whole().rstrip("\x1a"), path):
+            found = columns.columns_by_name(list(record), self.source.columns or {})
+            # Any times in such a file refer to the recording that the clip was cut from, so they are ignored.
+            wanted = {role: places for role, places in found.items() if role in ("text", "speaker", "language")}
+            return [records.row_of(0, list(record.values()), wanted, has_offsets=False)]
+        if timed := subtitles.read_timed(file.whole().rstrip("\x1a"), path):
             return timed
         text = " ".join(line.strip() for _, line in file)
         if len(text) > LONGEST_LINE:
@@ -201,7 +220,7 @@ class _TranscriptReader:
 
 
 def _letters(rows: Sequence[Row]) -> str:
-    """Return the rows' letters and digits, without sound descriptions, which only subtitles lose."""
+    """Return only the letters and digits of the rows' texts, without sound descriptions, to compare transcripts."""
     return re.sub(r"\[[^][]*\]|\([^()]*\)|\W", "", " ".join(row.text for row in rows))
 
 
@@ -219,12 +238,12 @@ def _texts_by_language(folder: Path) -> dict[str, dict[str, Path]]:
 
 
 def _split_language(stem: str) -> tuple[str, str]:
-    """Split `talk.pt-br` into `talk` and `pt-br`. The language is empty if the stem does not end in one."""
+    """Split a file stem such as `talk.pt-br` into `talk` and the language `pt-br`, which is empty if there is none."""
     found = _LANGUAGE_SUFFIX.fullmatch(stem)
     if not found:
         return stem, ""
     code = language_code(found[2])
-    code = get_global("language_aliases").get(code, code) if len(code) == 3 else code  # eng and ger, say
+    code = get_global("language_aliases").get(code, code) if len(code) == 3 else code  # such as eng or ger
     if len(code) != 2 or code not in Locale("en").languages:
         return stem, ""
     region = found[3] if re.fullmatch("[-_][a-z]{2}", found[3]) and found[3][1:] != code else ""
@@ -239,11 +258,11 @@ def _text_ending(path: str) -> str:
     return max((ending for ending in TEXT_ENDINGS if path.lower().endswith(ending)), key=len, default="")
 
 
-def _key(path: str, ending: str) -> Key:
+def _pairing_key(path: str, ending: str) -> Key:
     *folders, stem = fold(path[: len(path) - len(ending)]).split("/")
     return "/".join(folder for folder in folders if folder not in _PARALLEL_FOLDERS), stem
 
 
-def _natural(name: str) -> str:
-    """So that 2 comes before 10."""
+def _natural_sort_key(name: str) -> str:
+    """Pad the numbers in a name with zeros, so that 2 sorts before 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name)

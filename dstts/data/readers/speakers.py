@@ -1,25 +1,22 @@
-"""Who speaks, where a list has no column that is named for it. Its first rows decide."""
+"""Work out the speakers of a list that has no column named for them, from the list's first rows."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 
-from dstts.audio.files import AudioFile
 from dstts.config.data import Source
 from dstts.data.readers.columns import SOURCE_COLUMN, could_be_name, plain_name
 from dstts.data.readers.labels import Labels
 from dstts.data.readers.locator import Locator, audio_ending
-from dstts.data.readers.rows import SAMPLE_LINES, SEVERAL_SPEAKERS, ListFile, Row
+from dstts.data.readers.rows import SAMPLE_LINES, SEVERAL_SPEAKERS, SLACK_SECONDS, ListFile, Row
 from dstts.errors import UserError
 from dstts.text.markup import without_html
 
 _IN_TEXT = "the name in front of its text"
-_RECORDINGS_TO_OPEN = 10
-_SLACK_SECONDS = 0.1
-# What a `source` column holds when it tells where a recording came from.
+_MAX_RECORDINGS_TO_OPEN = 10
+# A `source` column with such values says where a recording came from, and not who speaks.
 _ORIGIN = re.compile(
     r"[/\\]|\.(com|org|net)\b|youtube|podcast|audiobook|radio|^libri|common.?voice|wikipedia|ljspeech|vctk|emilia|"
     r"^(books?|web|tv|news|studio|synthetic|original|human|manual|whisper|tts|asr)$",
@@ -28,7 +25,7 @@ _ORIGIN = re.compile(
 
 
 def with_true_speakers(listed: ListFile, source: Source) -> ListFile:
-    """Drop a guessed column of speakers that holds something else, and take speakers from the front of the texts."""
+    """Correct a list's speakers: ignore a wrongly guessed speaker column, and take names from the texts' starts."""
     if "speaker" in (source.columns or {}):
         return listed
     rest = iter(listed.rows)
@@ -59,6 +56,7 @@ def _without_label(row: Row, labels: Labels) -> Row:
 
 
 def _are_names(cells: Sequence[str]) -> bool:
+    """Tell whether a column's cells look like speaker names, and not like row ids, file names or recording sources."""
     filled = [cell for cell in cells if cell]
     if len(filled) > 10 and len(set(filled)) == len(filled):  # an id for each row
         return False
@@ -66,13 +64,12 @@ def _are_names(cells: Sequence[str]) -> bool:
 
 
 def _are_durations(rows: Sequence[Row], locator: Locator) -> bool:
-    """Tell whether the speaker cells hold their recordings' lengths, as `2.0` seconds or `2000` milliseconds."""
+    """Tell whether the supposed speaker cells really hold the recordings' durations, in seconds or milliseconds."""
     matches = []
-    for row in rows[:_RECORDINGS_TO_OPEN]:
+    for row in rows[:_MAX_RECORDINGS_TO_OPEN]:
         if not re.fullmatch(r"\d{1,3}[.,]0+|[1-9]\d{2,5}", row.speaker):
             return False
         stated = int(row.speaker) / 1000 if row.speaker.isdecimal() else float(row.speaker.replace(",", "."))
-        with suppress(UserError):  # The row is rejected in its turn.
-            recording = AudioFile.open(Path(locator.find(row.audio)[0]))
-            matches.append(abs(recording.seconds - stated) <= _SLACK_SECONDS)
+        with suppress(UserError):  # Such a row is rejected later.
+            matches.append(abs(locator.seconds(row.audio) - stated) <= SLACK_SECONDS)
     return bool(matches) and all(matches)

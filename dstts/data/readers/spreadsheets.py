@@ -1,4 +1,4 @@
-"""Undoing what a spreadsheet does to a list whose separator it does not know, or has changed."""
+"""Undo the damage that a spreadsheet does to a list when it does not recognise the list's separator."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ _ROW = re.compile(r'"?([^,;\t|"]++)"?([,;\t])')
 
 
 def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
-    """Return a function that gives a line back as it was before a spreadsheet opened and saved the list.
+    """Return a function that restores a line to what it was before a spreadsheet opened and saved the list.
 
     The spreadsheet either kept each line in one cell, or split the texts at their commas. On saving, it put quotes
     around some cells, doubled the quotes inside them, and padded the short rows.
@@ -25,10 +25,8 @@ def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
             return partial(_rejoined, separator)
     wrapped = [found[1] for found in map(_WRAPPED.fullmatch, sample) if found]
     cells = (cell for line in wrapped for cell in re.split("[,;]", line.strip('"'))[:-1])
-    if any("|" in line or "\t" in line for line in wrapped) or any(map(audio_ending, cells)):
-        restore: Callable[[str], str] = _unwrapped
-    else:
-        restore = str
+    is_wrapped = any("|" in line or "\t" in line for line in wrapped) or any(map(audio_ending, cells))
+    restore: Callable[[str], str] = _unwrapped if is_wrapped else str
     if sample and (header := _HEADER.match(sample[0])):
         width = len(_cells(header[1], sample[0]))
         return lambda line: _with_separator(header[1], width, restore(line))
@@ -36,7 +34,10 @@ def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
 
 
 def _with_separator(separator: str, width: int, line: str) -> str:
-    """Rewrite a row that was pasted from a list with another separator, such as `dstts tune`'s left-out clips."""
+    """Rewrite a row with this list's separator if it was pasted from a list that has another one.
+
+    Users paste such rows from the list of clips that `dstts tune` left out.
+    """
     start = _ROW.match(line)
     if not start or start[2] == separator or not audio_ending(start[1]):
         return line
@@ -49,7 +50,7 @@ def _with_separator(separator: str, width: int, line: str) -> str:
 
 
 def _was_split_at(separator: str, sample: Sequence[str]) -> bool:
-    """Tell whether these lines of a `|` list are also a well-formed table with this separator."""
+    """Tell whether a spreadsheet has split the lines of a `|` list at this separator and saved them as a table."""
     if 2 * sum("|" in line.partition(separator)[0] for line in sample) <= len(sample):
         return False
     rows = [cells for line in sample if (cells := _cells(separator, line))]
@@ -61,7 +62,7 @@ def _was_split_at(separator: str, sample: Sequence[str]) -> bool:
 
 
 def _cells(separator: str, line: str) -> list[str]:
-    """Return the cells, or none if a spreadsheet cannot have written this line."""
+    """Split a line as strict CSV, or return an empty list if a spreadsheet cannot have written the line."""
     cell = f'(?:{_QUOTED}|[^"{separator}]*+)'
     if len(line) >= csv.field_size_limit() or not re.fullmatch(f"{cell}(?:{separator}{cell})*+", line):
         return []

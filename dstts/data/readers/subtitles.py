@@ -1,4 +1,4 @@
-"""Timed transcripts: subtitles, Audacity's labels, and what Whisper prints. Each cue with spoken words is a row."""
+"""Read timed transcripts, such as subtitles, Audacity labels and Whisper's output, into one row for each cue."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _TIMING = rf" *{_TIME} *--> *{_TIME}"
 _TIMING_LINE = re.compile(rf"^{_TIMING}", re.MULTILINE)
 _CUE_START = re.compile(rf"^(?: *\d+ *\n|(?<=\n\n)(?!{_TIMING}).+\n)?({_TIMING})", re.MULTILINE)
 _SPEAKER_AS_ID = re.compile(rf"(?<=\n\n)({NUMBERED})\n({_TIMING}.*\n)", re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in what was copied from a terminal
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # Text that was copied from a terminal has these colour codes.
 _WORD_TIME = re.compile(r"<\d[\d:.]{4,15}>")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]{0,80})?\s+([^<>]{1,80})>")
 _VTT_TAG = re.compile(r"<rt>[^<]*|</?(?:c|v|lang|ruby|rt)(?:[.\s][^<>]{0,200})?>")
@@ -38,8 +38,8 @@ _SOUND = re.compile(
     rf"(?=[(*][\w ]{{0,20}}(?i:{_SOUND_WORDS})){_ASIDE}"
 )
 _MISSING_WORDS = re.compile(r"[\[(]\s*(inaudible|unintelligible|indistinct|crosstalk|bleep|_+)[\s\d:]*[\])]", re.I)
-_LONGEST_CUE = 20_000  # characters. The longest clip holds a quarter of that.
-_LONGEST_TRANSITION = 0.05  # seconds. YouTube's rolling captions have a cue of 10 ms between two lines.
+_MAX_CUE_LENGTH = 20_000  # characters. The longest clip holds a quarter of that.
+_MAX_TRANSITION_SECONDS = 0.05  # YouTube's rolling captions have a cue of 10 ms between two lines.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Cue:
 
 
 def read_timed(text: str, path: Path) -> list[Row] | None:
-    """Return a row for each cue with spoken words, or None if the text has no times."""
+    """Parse a timed transcript into a row for each cue with spoken words, or return None if the text has no times."""
     text = _COLOUR.sub("", text).replace("\xa0", " ")
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if any(len(line) > LONGEST_LINE for line in lines):
@@ -68,14 +68,14 @@ def read_timed(text: str, path: Path) -> list[Row] | None:
         cues = []
     else:
         return None
-    rows = list(_spoken(cues))
+    rows = list(_spoken_rows(cues))
     if not rows:
         raise UserError(f"{path.name} has no cue with spoken words.")
     return rows
 
 
 def _parse_whisper(lines: Sequence[str]) -> list[Cue]:
-    """Return the timed lines, with what a terminal has wrapped. The program's own messages are skipped."""
+    """Parse Whisper's console output into cues, rejoining wrapped lines and skipping its log messages."""
     timed: list[tuple[str, str, list[str]]] = []
     for line in lines:
         if found := _WHISPER.match(line):
@@ -86,6 +86,7 @@ def _parse_whisper(lines: Sequence[str]) -> list[Cue]:
 
 
 def _parse_subtitles(text: str, path: Path) -> list[Cue]:
+    """Parse SRT, WebVTT or ASS subtitles into cues of plain text."""
     timings = _TIMING_LINE.findall(text)
     kind = "ass"
     if timings:
@@ -103,15 +104,16 @@ def _parse_subtitles(text: str, path: Path) -> list[Cue]:
 
     cues: list[Cue] = []
     for event in events:
-        if len(event.text) > _LONGEST_CUE:
-            raise UserError(f"{path.name} has a cue of more than {_LONGEST_CUE:,} characters.")
+        if len(event.text) > _MAX_CUE_LENGTH:
+            raise UserError(f"{path.name} has a cue of more than {_MAX_CUE_LENGTH:,} characters.")
         if not event.is_text:  # a comment or a drawing
             continue
         shown = event.plaintext
         if kind == "vtt":  # Comments and styles follow a blank line.
             shown = shown.partition("\n\n")[0]
         shown = re.sub(r"\n\n\d+\s*$", "", shown)  # the next cue's counter, in a double-spaced file
-        lines = (_plain_line(line) for line in shown.split("\n"))
+        labelled = (_VOICE.sub(r"[\1]: ", line) for line in shown.split("\n"))
+        lines = (" ".join(without_html(_VTT_TAG.sub("", line)).split()) for line in labelled)
         start, end = map(SubripFormat.ms_to_timestamp, (event.start, event.end))
         cue = Cue(start, end, tuple(filter(None, lines)), event.name.strip())
         if cues and "<u>" in event.text and (cues[-1].lines, cues[-1].end) == (cue.lines, start):
@@ -121,13 +123,8 @@ def _parse_subtitles(text: str, path: Path) -> list[Cue]:
     return cues
 
 
-def _plain_line(line: str) -> str:
-    labelled = _VOICE.sub(r"[\1]: ", line)
-    return " ".join(without_html(_VTT_TAG.sub("", labelled)).split())
-
-
 def _without_repeats(cues: list[Cue]) -> list[Cue]:
-    """Give each line of rolling captions once. There a cue first shows the last lines of the one before it."""
+    """Remove the repeated lines of rolling captions, in which each cue first shows the end of the previous cue."""
     repeats = [0, *(_repeated_lines(before, cue) for before, cue in pairwise(cues))][: len(cues)]
     rolling = sum(count > 0 and len(cue.lines) > 1 for cue, count in zip(cues, repeats, strict=True))
     if 5 * rolling < len(cues):
@@ -137,20 +134,21 @@ def _without_repeats(cues: list[Cue]) -> list[Cue]:
 
 
 def _repeated_lines(before: Cue, cue: Cue) -> int:
+    """Count the lines at the start of a cue that repeat the end of the previous cue."""
     if _is_transition(cue):
         return len(cue.lines)
-    if _is_transition(before) and len(cue.lines) > len(before.lines):  # Also if only one copy has been corrected.
+    if _is_transition(before) and len(cue.lines) > len(before.lines):  # The copies may differ after an edit.
         return len(before.lines)
     counts = range(min(max(1, len(cue.lines) - 1), len(cue.lines), 4), 0, -1)
     return next((count for count in counts if before.lines[-count:] == cue.lines[:count]), 0)
 
 
 def _is_transition(cue: Cue) -> bool:
-    return 0 < seconds_of(cue.end) - seconds_of(cue.start) <= _LONGEST_TRANSITION
+    return 0 < seconds_of(cue.end) - seconds_of(cue.start) <= _MAX_TRANSITION_SECONDS
 
 
 def _without_overlaps(cues: list[Cue]) -> list[Cue]:
-    """End each cue where the next one begins, if most stay on screen beyond that, as YouTube's own SRT files do."""
+    """End each subtitle cue where the next one begins if most cues overlap, as they do in YouTube's SRT files."""
     overlaps = [seconds_of(cue.start) < seconds_of(after.start) < seconds_of(cue.end) for cue, after in pairwise(cues)]
     if 2 * sum(overlaps) <= len(overlaps):
         return cues
@@ -158,8 +156,11 @@ def _without_overlaps(cues: list[Cue]) -> list[Cue]:
     return [*ended, cues[-1]]
 
 
-def _spoken(cues: Sequence[Cue]) -> Iterator[Row]:
-    """Separate the words from labels and sound descriptions. A speaker stays until the turn changes."""
+def _spoken_rows(cues: Sequence[Cue]) -> Iterator[Row]:
+    """Turn subtitle cues into rows, without speaker labels and sound descriptions in their text.
+
+    A speaker carries over to the following cues until the turn changes.
+    """
     with_words = (cue for cue in cues if _without_sounds(" ".join(cue.lines)))
     labels = Labels.of_subtitles([[_TURN.sub("", line) for line in cue.lines] for cue in with_words])
     speaker = ""
@@ -176,22 +177,22 @@ def _spoken(cues: Sequence[Cue]) -> Iterator[Row]:
             if words.strip(_NOTES + " "):
                 turns[-1][1].append(words)
 
-        said = [(who, words) for who, lines in turns if (words := _without_sounds(" ".join(lines)))]
-        if not said:
+        spoken_turns = [(name, words) for name, lines in turns if (words := _without_sounds(" ".join(lines)))]
+        if not spoken_turns:
             continue
-        text = " ".join(words for _, words in said)
+        text = " ".join(words for _, words in spoken_turns)
         problem = ""
-        if len(said) > 1 or ">>" in text or "]: " in " ".join(turns[-1][1]) or labels.changes_speaker(text):
+        if len(spoken_turns) > 1 or ">>" in text or "]: " in " ".join(turns[-1][1]) or labels.changes_speaker(text):
             problem = SEVERAL_SPEAKERS
         elif any(note in text for note in _NOTES):
             problem = "a music note marks it as sung."
         elif missing := _MISSING_WORDS.search(" ".join(cue.lines)):
             problem = f"its text lacks some words: {missing[0]}."
-        yield Row(0, "", text, said[0][0], offset=cue.start, end=cue.end, problem=problem)
+        yield Row(0, "", text, spoken_turns[0][0], offset=cue.start, end=cue.end, problem=problem)
 
 
 def _without_sounds(text: str) -> str:
-    """Return the words, or nothing if only marks are left."""
+    """Remove sound descriptions such as `[laughs]` from a subtitle, and return an empty string if no words remain."""
     spoken, count = _SOUND.subn(" ", text)
     if count:
         spoken = re.sub(r" (?=[,.])", "", " ".join(spoken.split()))

@@ -1,6 +1,4 @@
-"""Measure noise, reverberation and musical tones in a clip. This needs only numpy, so it runs before any model."""
-
-from typing import NamedTuple
+"""Measure noise, reverberation and musical tones in a clip, with NumPy alone and before any model is loaded."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,7 +6,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-BEST_SNR = 60.0  # in dB. Anything cleaner is reported as this.
+_MAX_SNR = 60.0  # in dB. Anything cleaner is reported as this.
 _LOWEST_HZ = 70  # Below this is rumble, which is hardly heard.
 _TINY = 1e-14
 
@@ -30,26 +28,21 @@ _VALLEY_BINS = 4
 _PROMINENCE = 6  # the power of a spectral peak over that of the valleys beside it
 _LOWEST_NOTE_HZ = 300
 _FAINTEST_NOTE = 3e-4  # relative to the clip's power
-_FEWEST_PAUSE_FRAMES = 20  # so that one long vowel is not enough in a short clip
+_MIN_PAUSE_FRAMES = 20  # so that one long vowel is not enough in a short clip
 
 
-class Acoustics(NamedTuple):
-    snr: float
-    reverb: float | None
-    tonal: float
-    music: float
+def measure_acoustics(audio: Floats, rate: int) -> tuple[float, float | None, float, float]:
+    """Measure mono audio's signal-to-noise ratio, reverberation time, fraction of tones and fraction of music.
 
-
-def measure_acoustics(audio: Floats, rate: int) -> Acoustics:
-    """Measure mono audio at its own sample rate. `Profile` explains the results."""
+    The fields of `Profile` explain these four results.
+    """
     bands = _band_powers(audio, rate)
     floor = _noise_floor(_without_digital_silence(bands))
-    tonal, music = _tones(audio, rate)
-    return Acoustics(_snr(bands, floor), _reverb(bands, floor), tonal, music)
+    return _snr(bands, floor), _reverb(bands, floor), *_tones(audio, rate)
 
 
 def _spectrogram(audio: Floats, rate: int, frame: float, hop: float) -> Floats:
-    """Return the power by frame and bin. The bins are 1 / `frame` Hz apart, whatever the sample rate."""
+    """Return a power spectrogram (frames, bins) whose bins are 1 / `frame` Hz apart, whatever the sample rate."""
     width = round(frame * rate)
     audio = np.pad(audio - audio.mean(), (0, max(0, width - len(audio))))
     frames = sliding_window_view(audio, width)[:: round(hop * rate)]
@@ -64,15 +57,15 @@ def _band_powers(audio: Floats, rate: int) -> Floats:
 
 
 def _without_digital_silence(bands: Floats) -> Floats:
-    """Drop the frames that touch padding or a noise gate's silence, which would hide the noise behind the speech."""
+    """Drop the frames at or next to digital silence, such as padding, which would hide the noise behind the speech."""
     power = bands.sum(axis=1)
     silent = np.pad(power < _DIGITAL_SILENCE * power.mean(), 2)
-    kept = ~sliding_window_view(silent, 5).any(axis=1)
-    return bands[kept] if kept.any() else bands
+    is_kept = ~sliding_window_view(silent, 5).any(axis=1)
+    return bands[is_kept] if is_kept.any() else bands
 
 
 def _noise_floor(bands: Floats) -> Floats:
-    """Estimate each band's noise power by minimum statistics: speech leaves every band empty now and then."""
+    """Estimate each frequency band's noise power from its quietest moments, which the pauses in speech provide."""
     smooth = sliding_window_view(bands, min(_FLOOR_FRAMES, len(bands)), axis=0).mean(axis=2)
     lowest, low = np.percentile(smooth, [2, 15], axis=0)
     # Steady noise makes a plateau of low values. Without one, the band's quietest stretches are still speech.
@@ -80,15 +73,17 @@ def _noise_floor(bands: Floats) -> Floats:
 
 
 def _snr(bands: Floats, floor: Floats) -> float:
-    noise = floor.sum()
     power = bands.sum(axis=1)
     active = power >= power.mean() / 30  # so that long pauses do not lower the speech's level
-    ratio = max(power[active].mean() / noise - 1, 1)
-    return min(BEST_SNR, float(10 * np.log10(ratio)))
+    ratio = max(power[active].mean() / floor.sum() - 1, 1)
+    return min(_MAX_SNR, float(10 * np.log10(ratio)))
 
 
 def _reverb(bands: Floats, floor: Floats) -> float | None:
-    """Estimate the reverberation time from the steepest decays, since no sound dies faster than its room allows."""
+    """Estimate the reverberation time in seconds from the steepest decays, or return None if noise hides them.
+
+    No sound dies away faster than its room allows.
+    """
     levels = 10 * np.log10(bands[:, 2:8])
     drops = levels[:-_DECAY_FRAMES] - levels[_DECAY_FRAMES:]
     clear = bands[:-_DECAY_FRAMES, 2:8] > 300 * floor[2:8]  # Noise would hide the end of a quieter sound's decay.
@@ -98,7 +93,7 @@ def _reverb(bands: Floats, floor: Floats) -> float | None:
 
 
 def _tones(audio: Floats, rate: int) -> tuple[float, float]:
-    """Return the fraction of the energy that is in steady tones, and the fraction of the pauses that notes fill."""
+    """Return the fraction of a clip's energy in steady tones, and the fraction of its pauses filled by notes."""
     power = _spectrogram(audio, rate, _TONE_FRAME, _TONE_HOP)[:, : round(_HIGHEST_TONE_HZ * _TONE_FRAME)]
     power[:, : round(_LOWEST_HZ * _TONE_FRAME) - _VALLEY_BINS] = 0
     power += _TINY
@@ -114,11 +109,11 @@ def _tones(audio: Floats, rate: int) -> tuple[float, float]:
     notes = _over_whole_notes(tones).sum(axis=1)
     pauses = loudness <= np.percentile(loudness, 20)
     filled = pauses & (notes > 0.05 * loudness) & (notes > _FAINTEST_NOTE * loudness.mean())
-    return float(tonal), float(filled.sum() / max(pauses.sum(), _FEWEST_PAUSE_FRAMES))
+    return float(tonal), float(filled.sum() / max(pauses.sum(), _MIN_PAUSE_FRAMES))
 
 
 def _held_peaks(power: Floats) -> Floats:
-    """Return the power of each spectral peak that keeps its frequency for a note's length, by its first frame."""
+    """Return the power of each spectral peak that keeps its frequency for a note's length, at its first frame."""
     padded = np.pad(power, ((0, 0), (_VALLEY_BINS, _VALLEY_BINS)), mode="edge")
     neighbours = sliding_window_view(padded, power.shape[1], axis=1)
     below = neighbours[:, : _VALLEY_BINS - 1].min(axis=1)
@@ -129,6 +124,6 @@ def _held_peaks(power: Floats) -> Floats:
 
 
 def _over_whole_notes(tones: Floats) -> Floats:
-    """Spread each tone from its first frame over all of its frames."""
+    """Extend each detected tone from the frame where it starts over all frames of a note's length."""
     padded = np.pad(tones, ((_NOTE_FRAMES - 1, _NOTE_FRAMES - 1), (0, 0)))
     return sliding_window_view(padded, _NOTE_FRAMES, axis=0).max(axis=2)

@@ -1,6 +1,6 @@
 """Compute speaker embeddings for short windows of a clip, with Resemblyzer's network.
 
-That network takes another room or another pitch for another person. So noise and reverberation are subtracted first,
+That network mistakes another room or another pitch for another person. So noise and reverberation are subtracted first,
 and the clip is also embedded as it would sound at other pitches and in a hall.
 """
 
@@ -19,19 +19,20 @@ _HOP = round(HOP_SECONDS * _FRAMES_PER_SECOND)
 _LEVEL = 0.02  # the mean mel power of speech at -26 dB of full scale
 _PITCH_RATIOS = (0.82, 1.2, 1.45)
 _VARIANT_WINDOWS = 2
-_HALL_FRAMES = 60  # its reverberation time
-_LATE_REVERB = 0.15  # the part of the power of 40 to 80 ms earlier that is subtracted
+_HALL_FRAMES = 60  # the reverberation time of the simulated hall
+_LATE_REVERB = 0.15  # This fraction of the power from 40 to 80 ms earlier is subtracted.
 _AROUND_SPEECH = 6  # frames
 
 
 class WindowEncoder(Resemblyzer):
     @torch.no_grad()
     def embed(self, audio: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Return an embedding for each window of 16 kHz audio, and how each variant of the voice shifts them."""
+        """Return a speaker embedding for each window of 16 kHz audio, and how pitch shifts and reverb move them."""
         power = self.mel.power(audio)
         speech = _speech_frames(self.mel.filters @ power)
         windows = self._windows(power, speech)
-        chosen = _spread(len(windows), min(len(windows), _VARIANT_WINDOWS))
+        count = min(len(windows), _VARIANT_WINDOWS)
+        chosen = ((np.arange(count) + 0.5) * len(windows) / count).astype(np.int64)  # evenly spaced
         variants = [*(_shift_pitch(power, ratio) for ratio in _PITCH_RATIOS), _add_reverb(power)]
         batch = torch.cat([windows, *(self._windows(variant, speech)[chosen] for variant in variants)])
         batch = batch * _LEVEL / batch.mean(dim=(1, 2), keepdim=True).clamp(min=1e-20)
@@ -41,16 +42,12 @@ class WindowEncoder(Resemblyzer):
         return plain.numpy(), shifts.mean(dim=1).numpy()
 
     def _windows(self, power: Tensor, speech: Tensor) -> Tensor:
-        """Return (windows, frames, bands) of the cleaned mel spectrogram, without its pauses."""
+        """Return overlapping windows (windows, frames, bands) of the denoised mel spectrogram without its pauses."""
         mel = self.mel.filters @ power
         late = F.avg_pool1d(F.pad(mel, (8, 0)), 5, 1)[:, : mel.shape[1]]
         mel = torch.maximum(mel - 1.5 * _noise_floor(mel) - _LATE_REVERB * late, 0.02 * mel)[:, speech]
         windows = mel.unfold(1, min(_WINDOW, mel.shape[1]), 1).permute(1, 2, 0)
         return windows[np.linspace(0, len(windows) - 1, 1 + round(len(windows) / _HOP)).astype(int)]
-
-
-def _spread(total: int, count: int) -> NDArray[np.int64]:
-    return ((np.arange(count) + 0.5) * total / count).astype(np.int64)
 
 
 def _noise_floor(mel: Tensor) -> Tensor:
@@ -65,7 +62,7 @@ def _speech_frames(mel: Tensor) -> Tensor:
 
 
 def _shift_pitch(power: Tensor, ratio: float) -> Tensor:
-    """Move the harmonics of a (bins, frames) spectrogram and keep its envelope, as a speaker does."""
+    """Shift the pitch of a (bins, frames) spectrogram by moving its harmonics and keeping its spectral envelope."""
     kernel = torch.hann_window(15, periodic=False)[None, None, 1:-1] / 7
     envelope = F.conv1d(F.pad(power.T[:, None].sqrt(), (6, 6), mode="reflect"), kernel)[:, 0].T.square() + 1e-12
     harmonics = power / envelope

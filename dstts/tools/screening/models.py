@@ -20,7 +20,7 @@ from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 
 class Models:
     def __init__(self, report: Callable[[str], None]) -> None:
-        """Load the models, and `report` what cannot be screened because one is missing."""
+        """Load the voice activity detector and the speaker encoder, and pass `report` a warning if one is missing."""
         self._detector: Detector | None = None
         self._encoder: WindowEncoder | None = None
         try:
@@ -33,7 +33,7 @@ class Models:
             report(f"other speakers were not looked for: {error}")
 
     def complete(self, profile: Profile, samples: NDArray[np.float32], rate: int) -> Profile:
-        """Add the fraction of the time that is speech, and the speaker embeddings."""
+        """Add the measurements that need a model to a clip's profile: its fraction of speech and speaker embeddings."""
         audio = resample(torch.from_numpy(samples), rate, RATE)
         audio = audio / audio.abs().max().clamp(min=1e-8)
         if self._detector:

@@ -1,4 +1,4 @@
-"""Judge clips by their profiles, and say what is wrong with each in words for the user."""
+"""Decide from the clips' acoustic profiles what is wrong with each, and word that for the user."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ NOISY_BELOW = 25  # dB
 _SHORT_CLIP = 2  # seconds
 _SHORT_CLIP_NOISY_BELOW = 15
 REVERBERANT_ABOVE = 0.3  # seconds
-_MOST_MUSIC = 0.35
+_MAX_MUSIC = 0.35
 _NEARLY_ALL = 0.8
 
 
@@ -26,18 +26,18 @@ class Problem(NamedTuple):
 
 
 def screen(profiles: Sequence[Profile], speaker: Speaker | None = None) -> list[Problem | None]:
-    """Return each clip's reason not to train on it, or None. `speaker` defaults to these clips' main speaker."""
+    """Return for each clip a reason not to train on it (no speech, another speaker or music), or None.
+
+    `speaker` defaults to the main speaker of these clips.
+    """
     speaker = speaker or main_speaker(profiles)
     if speaker is None:
-        return [_no_speech(profile) or _music(profile) for profile in profiles]
-    return [
-        _no_speech(profile) or _other_speaker(foreign) or _music(profile)
-        for profile, foreign in zip(profiles, foreign_windows(profiles, speaker), strict=True)
-    ]
+        return [_problem(profile, np.zeros(0, bool)) for profile in profiles]
+    return list(map(_problem, profiles, foreign_windows(profiles, speaker)))
 
 
 def recording_problems(profile: Profile) -> list[Problem]:
-    """Return a clip's noise and reverberation, where they are audible. Such a clip can still be trained on."""
+    """Return warnings about a clip's audible noise and reverberation, which do not exclude it from training."""
     if not profile.may_be_speech:
         return []
     problems = []
@@ -52,25 +52,18 @@ def _is_reverberant(profile: Profile) -> bool:
     return profile.reverb is not None and profile.reverb > REVERBERANT_ABOVE
 
 
-def _no_speech(profile: Profile) -> Problem | None:
-    if profile.may_be_speech:
-        return None
-    if profile.tonal >= MOSTLY_TONES or profile.music > _MOST_MUSIC:
-        return Problem("no_speech", "it is music or a tone, not speech.")
-    return Problem("no_speech", "no speech was found in it.")
-
-
-def _other_speaker(foreign: NDArray[np.bool_]) -> Problem | None:
-    if not foreign.any():
-        return None
-    if foreign.mean() >= _NEARLY_ALL:
-        return Problem("other_speaker", "it sounds like someone other than the main speaker.")
-    seconds = max(1, foreign.sum() * HOP_SECONDS)
-    return Problem("other_speaker", f"someone else seems to speak in about {seconds:.0f} s of it.")
-
-
-def _music(profile: Profile) -> Problem | None:
-    # A long echo also fills the pauses with steady tones, and is reported as what it is.
-    if profile.music > _MOST_MUSIC and not _is_reverberant(profile):
+def _problem(profile: Profile, foreign: NDArray[np.bool_]) -> Problem | None:
+    """Return the most serious reason not to train on a clip. `foreign` marks its windows with another speaker."""
+    if not profile.may_be_speech:
+        if profile.tonal >= MOSTLY_TONES or profile.music > _MAX_MUSIC:
+            return Problem("no_speech", "it is music or a tone, not speech.")
+        return Problem("no_speech", "no speech was found in it.")
+    if foreign.any():
+        if foreign.mean() >= _NEARLY_ALL:
+            return Problem("other_speaker", "it sounds like someone other than the main speaker.")
+        seconds = max(1, foreign.sum() * HOP_SECONDS)
+        return Problem("other_speaker", f"someone else seems to speak in about {seconds:.0f} s of it.")
+    # A long echo also fills the pauses with steady tones, and is reported as reverberation instead.
+    if profile.music > _MAX_MUSIC and not _is_reverberant(profile):
         return Problem("music", "music plays behind the speech.")
     return None

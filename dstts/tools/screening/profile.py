@@ -1,4 +1,4 @@
-"""Measure one clip for screening. The result is small and can be stored, so a clip is measured only once."""
+"""Measure the acoustic profile of one clip for screening. Profiles are small, so that they can be cached."""
 
 import base64
 import math
@@ -20,18 +20,20 @@ VERSION = 3  # Raise it when a measure changes its meaning, so that stored profi
 WINDOW_SECONDS = 1.2
 HOP_SECONDS = 0.4
 MOSTLY_TONES = 0.8
-_STEADY_BELOW = 3  # dB. The level of such a sound hardly changes.
-_LEAST_SPEECH = 0.1
-_SHORTEST_FOR_MODELS = 0.6  # seconds. Less tells nothing about the speaker.
-_LEAST_AUDIO = 15  # seconds
+_MIN_SPEECH_SNR = 3  # dB. Below this, the level hardly changes, which is not so in speech.
+_MIN_SPEECH = 0.1
+_MIN_CLIP_SECONDS = 0.6  # A shorter clip tells nothing about the speaker.
+_MIN_TOTAL_SECONDS = 15
 _EMBEDDING_SIZE = 256
-_SCALE = 255  # of the embeddings in 8 bits. Their components stay below 0.5.
+_SCALE = 255  # Embeddings are multiplied by this to be stored in 8 bits. Their components stay below 0.5.
 
 Vectors = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class Profile:
+    """Hold a clip's noise, reverberation, music and speech measurements, and its speaker embeddings."""
+
     seconds: float
     snr: float  # the signal-to-noise ratio, in dB
     reverb: float | None  # the estimated reverberation time (RT60) in seconds. None if noise hides it.
@@ -43,18 +45,18 @@ class Profile:
 
     @property
     def may_be_speech(self) -> bool:
-        if self.tonal >= MOSTLY_TONES or self.snr < _STEADY_BELOW:
+        if self.tonal >= MOSTLY_TONES or self.snr < _MIN_SPEECH_SNR:
             return False
-        return self.speech is None or self.speech >= _LEAST_SPEECH
+        return self.speech is None or self.speech >= _MIN_SPEECH
 
     @property
     def embeddings(self) -> Vectors:
-        """Return a speaker embedding for each window, in the order of time."""
+        """Return a speaker embedding for each short window of the clip, in the order of time."""
         return _unpack(self.voice)
 
     @property
     def shifts(self) -> Vectors:
-        """Return how the embeddings would move at other pitches and in another room."""
+        """Return the vectors by which the clip's speaker embeddings would move at other pitches and with reverb."""
         return _unpack(self.variants)
 
     def with_voice(self, embeddings: Vectors, shifts: Vectors) -> Self:
@@ -78,11 +80,11 @@ def _unpack(packed: bytes) -> Vectors:
 
 
 class Profiler:
-    """Computes profiles. The models, and torch with them, are loaded by the first clip that may hold speech."""
+    """Compute acoustic profiles of clips, loading torch and the models only once a clip may contain speech."""
 
     def __init__(self, seconds: float = math.inf) -> None:
-        """Take the `seconds` of all clips that are to come, if known. Too few are not worth loading the models."""
-        self._has_enough = seconds >= _LEAST_AUDIO
+        """Note whether the clips' total duration, `seconds`, is long enough to be worth loading the models for."""
+        self._has_enough = seconds >= _MIN_TOTAL_SECONDS
         self.skipped: list[str] = []  # a sentence for each thing that could not be screened
 
     @cached_property
@@ -92,17 +94,17 @@ class Profiler:
         return Models(self.skipped.append)
 
     def __call__(self, audio: AudioFile) -> Profile:
-        path = str(audio.file)
-        content = audio.embedded.read(path) if audio.embedded else None
-        samples = mono(decode(path, content, audio.offset, audio.seconds).channels)
+        samples = mono(decode(str(audio.file), audio.embedded_bytes(), audio.offset, audio.seconds).channels)
         return self.profile_samples(samples, audio.rate)
 
     def profile_samples(self, samples: NDArray[np.float32], rate: int) -> Profile:
-        """Profile mono audio that is in memory."""
+        """Compute the acoustic profile of mono audio samples that are already in memory."""
         profile = Profile(len(samples) / rate, *measure_acoustics(samples, rate))
-        if not profile.may_be_speech or profile.seconds < _SHORTEST_FOR_MODELS:
+        if not profile.may_be_speech or profile.seconds < _MIN_CLIP_SECONDS:
             return profile
         if not self._has_enough:
-            self.skipped[:] = [f"other voices were not looked for, since that takes {_LEAST_AUDIO} s of audio or more."]
+            self.skipped[:] = [
+                f"other voices were not looked for, since that takes {_MIN_TOTAL_SECONDS} s of audio or more."
+            ]
             return profile
         return self._models.complete(profile, samples, rate)

@@ -1,1 +1,1 @@
-"""From long recordings to a dataset. docs/segmenting.md describes the steps."""
+"""Cut long recordings into clips and transcribe them, to make a dataset."""

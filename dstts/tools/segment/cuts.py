@@ -1,4 +1,4 @@
-"""Choosing where to cut: only at pauses, and at the longest ones that keep the clips within their limits."""
+"""Choose where to cut a recording: only at pauses, and at the longest ones that keep the clips within limits."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,19 +13,19 @@ from dstts.config.segmenting import LONGEST, PAUSE, SHORTEST
 from dstts.errors import UserError
 
 FRAME_SECONDS = 0.032
-# probabilities
+# A stretch of speech must reach the first probability, and lasts while it stays above the second.
 SPEECH_BEGINS = 0.5
 SPEECH_ENDS = 0.35
-MARGIN = 0.15  # the most of a pause that a clip keeps at each end
-CLEAR_PAUSE = 0.4  # a cut is welcome at a longer pause, and avoided at a shorter one
-LONGEST_PAUSE = 1.5  # inside a clip
+MARGIN = 0.15  # A clip keeps at most this many seconds of a pause at each end.
+CLEAR_PAUSE = 0.4  # A cut is rewarded at a longer pause, and penalised at a shorter one.
+LONGEST_PAUSE = 1.5  # No clip contains a longer pause.
 WHISPERS_WINDOW = 30
-_COST_OF_LOSS = 1000  # per second; more than any choice of pauses
+_LOST_SPEECH_COST = 1000  # This cost per second outweighs any choice of pauses.
 
 
 @dataclass(frozen=True)
 class Limits:
-    """In seconds."""
+    """Hold the shortest and longest allowed clip and the shortest pause to cut at, all in seconds."""
 
     shortest: float = SHORTEST
     longest: float = LONGEST
@@ -43,7 +43,9 @@ class Limits:
 
 
 class Activity(NamedTuple):
-    speech: NDArray[np.float32]  # each frame's probability
+    """Hold a recording's speech probability and power for each frame, from the voice activity detector."""
+
+    speech: NDArray[np.float32]
     power: NDArray[np.float32]
     seconds: float
 
@@ -51,11 +53,11 @@ class Activity(NamedTuple):
 class Span(NamedTuple):
     start: float
     end: float
-    problem: str = ""  # why it is no clip
+    problem: str = ""  # why this span cannot be a clip; empty if it can
 
 
 class _Phrase(NamedTuple):
-    """Speech with no pause in it, and its margins."""
+    """Hold the times of a stretch of speech without pauses, including its margins of silence."""
 
     start: float
     end: float
@@ -63,8 +65,11 @@ class _Phrase(NamedTuple):
 
 
 def choose_cuts(activity: Activity, limits: Limits) -> list[Span]:
-    """In order. All that they leave uncovered is pauses, and the margins of those no longer than LONGEST_PAUSE."""
-    spans = _group(list(_phrases(activity, limits.pause)), limits)
+    """Divide a recording into clips and rejected spans, in the order of time.
+
+    Only pauses of at most `LONGEST_PAUSE` seconds, not counting the clips' margins, are covered by neither.
+    """
+    spans = _group_into_clips(list(_phrases(activity, limits.pause)), limits)
     edges = [Span(0, 0), *spans, Span(activity.seconds, activity.seconds)]
     gaps = [Span(before.end, after.start, "no speech was found in it.") for before, after in pairwise(edges)]
     return sorted(spans + [gap for gap in gaps if gap.end - gap.start > LONGEST_PAUSE or not spans])
@@ -75,7 +80,7 @@ def has_speech(activity: Activity) -> bool:
 
 
 def _speech_runs(speech: NDArray[np.float32], shortest_pause: float) -> list[tuple[int, int]]:
-    """The first frame of each, and the one after its last."""
+    """Return the start and end frame of each stretch of speech, bridging pauses shorter than `shortest_pause`."""
     edges = np.diff(speech >= SPEECH_ENDS, prepend=False, append=False).nonzero()[0].tolist()
     runs: list[tuple[int, int]] = []
     for first, last in zip(edges[::2], edges[1::2], strict=True):
@@ -100,9 +105,9 @@ def _phrases(activity: Activity, shortest_pause: float) -> Iterator[_Phrase]:
     yield _Phrase(start, min(activity.seconds, runs[-1][1] * FRAME_SECONDS + MARGIN), math.inf)
 
 
-def _group(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
-    """Join phrases into clips, by dynamic programming: lose the least speech, and then cut at the best pauses."""
-    # by phrase: the least cost before it, and where the span that ends with it begins
+def _group_into_clips(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
+    """Join phrases into clips by dynamic programming, to lose the least speech and to cut at the longest pauses."""
+    # For each phrase, these hold the least cost before it, and the first phrase of the span that ends with it.
     costs = [0.0]
     firsts = []
     for last, phrase in enumerate(phrases):
@@ -111,7 +116,9 @@ def _group(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
             seconds = phrase.end - phrases[first].start
             if first < last and (seconds > limits.longest or phrases[first].pause_after > LONGEST_PAUSE):
                 break
-            options.append((costs[first] + (_COST_OF_LOSS * seconds if _problem(seconds, limits) else 0), first))
+            options.append(
+                (costs[first] + (_LOST_SPEECH_COST * seconds if _length_problem(seconds, limits) else 0), first)
+            )
         cost, first = min(options)
         costs.append(cost + CLEAR_PAUSE / min(phrase.pause_after, LONGEST_PAUSE) - 1)
         firsts.append(first)
@@ -120,12 +127,12 @@ def _group(phrases: Sequence[_Phrase], limits: Limits) -> list[Span]:
     while last >= 0:
         start = phrases[firsts[last]].start
         end = phrases[last].end
-        spans.append(Span(start, end, _problem(end - start, limits)))
+        spans.append(Span(start, end, _length_problem(end - start, limits)))
         last = firsts[last] - 1
     return spans[::-1]
 
 
-def _problem(seconds: float, limits: Limits) -> str:
+def _length_problem(seconds: float, limits: Limits) -> str:
     if seconds > limits.longest:
         return f"it has no pause in {seconds:.1f} s. Raise --max-seconds, or lower --min-pause."
     if seconds < limits.shortest:

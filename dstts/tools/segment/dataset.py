@@ -1,4 +1,4 @@
-"""What `dstts segment` does: check, cut, transcribe, and account for every second."""
+"""Run `dstts segment`: cut recordings into clips, transcribe them, and report every part that is left out."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,6 @@ from dstts.tools.segment.pieces import (
 )
 from dstts.tools.segment.recording import Detector
 
-HEADER = "audio_file|text|speaker_name"
 LEFT_OUT = "left_out.txt"
 LIST = "metadata.csv"
 OUTPUTS = CLIPS, LEFT_OUT, LIST
@@ -35,9 +34,10 @@ _LOCK = ".lock"
 def make_dataset(
     paths: Sequence[Path], out: Path, limits: Limits, model: str, language: str | None, speaker: str | None
 ) -> None:
+    """Cut the recordings into clips, transcribe them with the Whisper `model`, and write the dataset to `out`."""
     speaker = speaker_name(out.resolve().name if speaker is None else speaker)
     language = None if language is None else language_code(language)
-    _require_unused(out)
+    _require_no_outputs(out)
     recordings = _open_all(paths)
     console = Console(visible=True)
     with drafting_dataset(out) as draft:
@@ -51,7 +51,7 @@ def make_dataset(
         pieces = [piece for pieces in cuts for piece in _transcribe(pieces, whisper, language, draft, console)]
         clips = _require_clips(pieces)
         left_out = [piece for piece in pieces if piece.span.problem]
-        rows = [HEADER, *(f"{clip.name}|{clip.text}|{speaker}" for clip in clips)]
+        rows = ["audio_file|text|speaker_name", *(f"{clip.name}|{clip.text}|{speaker}" for clip in clips)]
         (draft / LIST).write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
         if left_out:
             (draft / LEFT_OUT).write_bytes(os.fsencode("".join(f"{piece}\n" for piece in left_out)))
@@ -60,15 +60,15 @@ def make_dataset(
     pauses = max(0, sum(audio.seconds for audio in recordings.values()) - kept - lost)
     console.say(f"{len(clips)} clips ({kept / 60:.1f} minutes), with {pauses / 60:.1f} minutes of pauses between them")
     if left_out:
-        report = out / LEFT_OUT
-        console.warn(f"{len(left_out)} part(s) ({lost:.1f} s) are left out, all listed in {report}. {left_out[0]}")
+        console.warn(
+            f"{len(left_out)} part(s) ({lost:.1f} s) are left out, all listed in {out / LEFT_OUT}. {left_out[0]}"
+        )
     console.say(f"Next: correct the texts in {out / LIST}, then run: dstts check {out}")
 
 
 def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
-    """By the name that each one's clips begin with. The names differ also where letter case does not count."""
-    recordings = {}
-    taken = set[str]()
+    """Open the recordings, and return each under a name for its clips that is unique even when case is ignored."""
+    recordings: dict[str, AudioFile] = {}
     seen = set()
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises under a folder that cannot be entered)
@@ -76,9 +76,7 @@ def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
         audio = AudioFile.open(path)
         if path.resolve() in seen:
             raise UserError(f"{path} is given twice, and its clips would be too. Give it once.")
-        name = free_name(path.stem, taken)
-        recordings[name] = audio
-        taken.add(name.casefold())
+        recordings[free_name(path.stem, set(map(str.casefold, recordings)))] = audio
         seen.add(path.resolve())
     return recordings
 
@@ -86,7 +84,7 @@ def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
 def _transcribe(
     pieces: Sequence[Piece], whisper: Whisper, language: str | None, draft: Path, console: Console
 ) -> list[Piece]:
-    """The pieces of one recording."""
+    """Transcribe the clips of one recording, and first detect its language if none is given."""
     clips = clips_among(pieces)
     if not clips:
         return list(pieces)
@@ -106,7 +104,7 @@ def _require_clips(pieces: Sequence[Piece]) -> list[Piece]:
     return clips
 
 
-def _require_unused(out: Path) -> None:
+def _require_no_outputs(out: Path) -> None:
     for name in reversed(OUTPUTS):
         if os.path.lexists(out / name):
             raise UserError(f"{out / name} exists, and is never overwritten. Choose another --out, or move it away.")
@@ -114,9 +112,10 @@ def _require_unused(out: Path) -> None:
 
 @contextmanager
 def drafting_dataset(out: Path) -> Iterator[Path]:
-    """A folder to write the OUTPUTS to. `out` gets its list last, and loses nothing that it held.
+    """Yield a temporary folder for a new dataset, and move the dataset into `out` if the `with` block succeeds.
 
-    The draft lies inside `out`, which may be a mount point and so cannot be replaced.
+    The list is moved last, and `out` loses nothing that it held. The temporary folder lies inside `out`, which may be a
+    mount point and so cannot be replaced.
     """
     draft = out / _DRAFT
     is_new = not os.path.lexists(out)
@@ -125,11 +124,17 @@ def drafting_dataset(out: Path) -> Iterator[Path]:
         draft.mkdir(parents=True, exist_ok=True)
         lock.enter_context(files.locked(draft / _LOCK, refusal))
         try:
-            _clear(draft)  # of what a killed command left
+            _clear(draft)  # A killed command may have left files here.
             (draft / CLIPS).mkdir()
             yield draft
-            _require_unused(out)
-            _publish(draft, out)
+            _require_no_outputs(out)
+            # Everything is flushed to disk before the first rename, so that the renames follow each other at once.
+            for path in draft.rglob("*"):
+                files.sync(path)
+            for name in OUTPUTS:
+                if (draft / name).exists():
+                    (draft / name).rename(out / name)
+            files.sync(out)
         finally:
             _clear(draft)
             files.remove(draft / _LOCK)
@@ -143,13 +148,3 @@ def _clear(draft: Path) -> None:
     for path in draft.iterdir():
         if path.name != _LOCK:
             files.remove(path)
-
-
-def _publish(draft: Path, out: Path) -> None:
-    # All is on the disk before the first rename, so that the renames follow each other at once.
-    for path in draft.rglob("*"):
-        files.sync(path)
-    for name in OUTPUTS:
-        if (draft / name).exists():
-            (draft / name).rename(out / name)
-    files.sync(out)

@@ -1,4 +1,4 @@
-"""One recording's way to clips: cutting it, writing the pieces, and having Whisper transcribe them."""
+"""Cut one recording into clips, write their files, and transcribe them with Whisper."""
 
 import io
 import math
@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,16 @@ from dstts.tools.segment.cuts import Limits, Span, choose_cuts
 from dstts.tools.segment.recording import Detector, Recording
 
 CLIPS = "wavs"
-LONGEST_NAME = 40
+_MAX_NAME_LENGTH = 40
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A clip, or with a problem, a part that is left out."""
+    """Hold one part of a recording: a clip, or a part that is left out if its span has a problem."""
 
     recording: Path
     span: Span
-    name: str  # of its file, inside the dataset
+    name: str  # the path of the clip's file inside the dataset
     text: str = ""
 
     @property
@@ -42,27 +43,29 @@ class Piece:
 
 
 def speaker_name(name: str) -> str:
+    """Return a speaker's name without surrounding spaces, or raise an error if a list's cell cannot hold it."""
     if not name.strip() or "|" in name or not name.isprintable():
         raise UserError(f"{name!r} cannot name the speaker. Give --speaker a name on one line, without `|`.")
     return name.strip()
 
 
 def free_name(wanted: str, taken: Container[str]) -> str:
-    """What a recording's clips begin with. `taken` is in lower case, since not every file system tells cases apart."""
-    stem = name = re.sub(r"\W+", "-", unicodedata.normalize("NFC", wanted))[:LONGEST_NAME].strip("-") or "clip"
-    number = 1
-    while name.casefold() in taken:
-        number += 1
-        name = f"{stem}-{number}"
-    return name
+    """Turn `wanted` into a safe prefix for clip file names, adding a number if that prefix is already `taken`.
+
+    The names in `taken` must be in lower case, since some file systems ignore case.
+    """
+    stem = re.sub(r"\W+", "-", unicodedata.normalize("NFC", wanted))[:_MAX_NAME_LENGTH].strip("-") or "clip"
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(name for name in names if name.casefold() not in taken)
 
 
 def one_cell(text: str) -> str:
+    """Replace line breaks and `|` in a text with spaces, so that it fits into one cell of a list."""
     return " ".join(text.replace("|", " ").split())
 
 
 def cut(path: Path, name: str, detector: Detector, limits: Limits, folder: Path, console: Console) -> list[Piece]:
-    """Writes the clips' files into the dataset's folder."""
+    """Cut a recording at its pauses, write the clips into the dataset's `folder`, and return all of its pieces."""
     recording = Recording.decode(path, folder / ".recording")
     with console.progress(f"finding the pauses of {path.name}, second", math.ceil(recording.seconds)) as bar:
         spans = choose_cuts(detector(recording, bar.advance), limits)
@@ -80,29 +83,30 @@ def write_clip(path: Path, samples: NDArray[np.int16], rate: int) -> None:
 
 
 def detect_language(pieces: Sequence[Piece], whisper: Whisper, folder: Path) -> str:
+    """Detect a recording's language from its longest clips."""
     longest = sorted(clips_among(pieces), key=lambda clip: -clip.seconds)[:BATCH]
-    return whisper.detect_language(list(_sounds(longest, folder)))
+    return whisper.detect_language(list(_read_clips(longest, folder)))
 
 
 def transcribe(
     pieces: Sequence[Piece], whisper: Whisper, language: str, folder: Path, advance: Callable[[int], None]
 ) -> list[Piece]:
-    """With their texts. A clip that gets none becomes a part that is left out."""
+    """Return the pieces with Whisper's transcript for each clip. A clip that gets no usable text is left out."""
     clips = clips_among(pieces)
-    done = {}
-    for clip, heard in zip(clips, whisper.transcribe(_sounds(clips, folder), language), strict=True):
-        text = one_cell(heard.text)
-        if heard.ended and any(map(str.isalnum, text)):
-            done[clip] = replace(clip, text=text)
+    transcribed = {}
+    for clip, result in zip(clips, whisper.transcribe(_read_clips(clips, folder), language), strict=True):
+        text = one_cell(result.text)
+        if result.ended and any(map(str.isalnum, text)):
+            transcribed[clip] = replace(clip, text=text)
         else:
-            problem = "Whisper heard no words in it." if heard.ended else "Whisper's text for it did not end."
-            done[clip] = replace(clip, span=clip.span._replace(problem=problem))
+            problem = "Whisper heard no words in it." if result.ended else "Whisper's text for it did not end."
+            transcribed[clip] = replace(clip, span=clip.span._replace(problem=problem))
             (folder / clip.name).unlink()
         advance(1)
-    return [done.get(piece, piece) for piece in pieces]
+    return [transcribed.get(piece, piece) for piece in pieces]
 
 
-def _sounds(clips: Sequence[Piece], folder: Path) -> Iterator[Tensor]:
+def _read_clips(clips: Sequence[Piece], folder: Path) -> Iterator[Tensor]:
     return (AudioFile.open(folder / clip.name).read(SAMPLE_RATE) for clip in clips)
 
 
@@ -116,12 +120,12 @@ def _clock(seconds: float, form: str = "{}:{:02}:{:02}.{:03}") -> str:
 
 
 def stamp(seconds: float) -> str:
-    """Format a clip's start for its file name."""
+    """Format a clip's start time for its file name, as in `00h01m02s500`."""
     return _clock(seconds, "{:02}h{:02}m{:02}s{:03}")
 
 
 def stamped(stem: str) -> tuple[str, float] | None:
-    """Split the name of a clip that `cut` wrote into its recording's name and its start."""
+    """Parse a clip's file stem into its recording's name and its start in seconds, or return None for another name."""
     found = re.fullmatch(r"(.+)_(\d+)h(\d\d)m(\d\d)s(\d{3})", stem)
     if not found:
         return None

@@ -1,6 +1,6 @@
-"""A long recording, and where Silero's voice activity detector finds speech in it.
+"""Decode a long recording to a temporary file, and find its speech with Silero's voice activity detector.
 
-It is decoded once into a file from which any piece can be read exactly, and is never in memory whole.
+Any part of that file can be read exactly, and the whole recording is never in memory.
 """
 
 import math
@@ -23,7 +23,7 @@ FULL_SCALE = 32768
 SAMPLE_RATE = 16_000
 FRAME = round(FRAME_SECONDS * SAMPLE_RATE)
 BLOCK_SECONDS = 32  # a whole number of frames, and of samples at any rate
-MOST_GAIN = 100
+_MAX_GAIN = 100
 
 
 def in_16_bits(audio: NDArray[np.float32]) -> NDArray[np.int16]:
@@ -32,7 +32,9 @@ def in_16_bits(audio: NDArray[np.float32]) -> NDArray[np.int16]:
 
 @dataclass(frozen=True)
 class Recording:
-    scratch: Path  # mono 16-bit samples, and nothing else
+    """Give random access to a long recording that has been decoded to a temporary file of mono 16-bit samples."""
+
+    scratch: Path
     rate: int
     frames: int
     peak: float
@@ -46,7 +48,7 @@ class Recording:
                 if not np.isfinite(block).all():
                     raise UserError(f"{path} holds samples that are not numbers. Export it again.")
                 file.write(in_16_bits(block).tobytes())
-                frames = frames + len(block)
+                frames += len(block)
                 peak = max(peak, float(np.abs(block).max()))
         return cls(scratch, stream.rate, frames, peak)
 
@@ -55,15 +57,17 @@ class Recording:
         return self.frames / self.rate
 
     def piece(self, start: float, end: float) -> NDArray[np.int16]:
-        """Between two times in seconds."""
+        """Return the samples between two times, which are given in seconds."""
         first = round(start * self.rate)
-        last = round(end * self.rate)
-        return np.fromfile(self.scratch, np.int16, count=last - first, offset=2 * first)
+        return np.fromfile(self.scratch, np.int16, count=round(end * self.rate) - first, offset=2 * first)
 
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """More would only slow so small a model. Importing it sets this too, and for good, which would slow Whisper."""
+    """Limit torch to one thread for the voice activity detector, and restore the thread count afterwards.
+
+    More threads only slow down so small a model. Importing Silero also sets one thread, which would slow down Whisper.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -73,13 +77,14 @@ def _on_one_thread() -> Iterator[None]:
 
 
 class Detector:
+    """Run Silero's voice activity detector over recordings."""
+
     @_on_one_thread()
     def __init__(self) -> None:
         try:
             from silero_vad import load_silero_vad
 
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about the deprecated calls that it makes
+            with warnings.catch_warnings(action="ignore"):  # Silero makes deprecated calls.
                 self._model = load_silero_vad(onnx=True)  # Its other form is TorchScript, which torch 2.16 cannot load.
         except ImportError as error:
             raise UserError(
@@ -90,9 +95,9 @@ class Detector:
     @_on_one_thread()
     @torch.no_grad()
     def __call__(self, recording: Recording, advance: Callable[[int], None]) -> Activity:
-        """`advance` is told the seconds that are done."""
+        """Return each frame's speech probability and power, and report progress in seconds to `advance`."""
         self._model.reset_states()
-        gain = 1 / max(recording.peak, 1 / MOST_GAIN)  # The detector misses quiet speech.
+        gain = 1 / max(recording.peak, 1 / _MAX_GAIN)  # The detector misses quiet speech.
         speech = [np.empty(0, np.float32)]
         power = [np.empty(0, np.float32)]
         for start in range(0, math.ceil(recording.seconds), BLOCK_SECONDS):
