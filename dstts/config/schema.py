@@ -226,7 +226,7 @@ def validate_cached(schema: type[S], tree: Mapping[str, Any], at: Key = ()) -> S
     The cache is keyed by content and is kept outside the configs, so copying, pickling, comparing or changing a config
     cannot produce a stale result. Callers share the result and must not modify it.
     """
-    return _validate_json(schema, to_json(tree), at)  # type: ignore[arg-type]
+    return _validate_json(schema, to_json(tree), at)
 
 
 @lru_cache(maxsize=64)
