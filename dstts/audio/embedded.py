@@ -51,7 +51,7 @@ class Embedded:
         unpacked = self.cache / _CACHE_FOLDER / f"{name}.bin"
         with _unpacking:
             if not unpacked.exists():
-                _unpack(_group(path, self.column, group), unpacked)
+                _unpack(_group(path, version, self.column, group), unpacked)
         return _read_unpacked(unpacked, row)
 
 
@@ -101,15 +101,14 @@ def _group_starts(path: str, version: str) -> list[int]:
         return [0, *accumulate(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))]
 
 
-@lru_cache(maxsize=2)
-def _recent_group(path: str, version: str, column: str, group: int) -> list[bytes]:
-    return _group(path, column, group)
-
-
-def _group(path: str, column: str, group: int) -> list[bytes]:
+def _group(path: str, version: str, column: str, group: int) -> list[bytes]:
+    """Return the audio of each row in a Parquet row group. `version` only serves as a cache key."""
     with opened(path) as file:
         batches = file.iter_batches(16, row_groups=[group], columns=[column], use_threads=False)
         return [_encoded(cell) for batch in batches for cell in batch.column(0).to_pylist()]
+
+
+_recent_group = lru_cache(maxsize=2)(_group)
 
 
 def _encoded(cell: Any) -> bytes:

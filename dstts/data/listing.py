@@ -129,7 +129,7 @@ class _Collector:
         self._source = source
         self._language = language
         self._writer = TableWriter(table)
-        self._root_prefix = os.path.join(table.root, "")  # noqa: PTH118
+        self._root = os.path.join(table.root, "")  # noqa: PTH118
         # the rows whose language cell is no known code, by that cell and by the language that is assumed instead
         self._unknown_languages = defaultdict[tuple[str, str], list[int]](list)
         self.files = array("q")  # hashes of the paths of the audio files that the rows name
@@ -192,9 +192,7 @@ class _Collector:
                 file, status = listed.locator.find(row.audio)
                 self.files.append(hash(file))
                 key = audio_key(file, status, f"{offset}|{duration}" if row.offset else "")
-                name = (
-                    file[len(self._root_prefix) :] if file.startswith(self._root_prefix) else listed.locator.name(file)
-                )
+                name = file.removeprefix(self._root) if file.startswith(self._root) else listed.locator.name(file)
                 name = unicodedata.normalize("NFC", name)
         except UserError as error:
             self.rejected.append(Rejected(listed.source, row.line, row.audio[:200], row.problem or str(error)))
@@ -210,7 +208,7 @@ class _Collector:
         language = self._source.language or code or listed.language or self._language
         if row.language and not (code or problem or self._source.language):
             self._unknown_languages[row.language, language].append(len(self.durations))
-        file = "" if file == self._root_prefix + name else file
+        file = "" if file == self._root + name else file
         self._writer.add(row.line, name, file, offset, text, spoken_length(as_written(text)), speaker, language)
         self.keys += key
         self.durations.append(duration)

@@ -236,7 +236,6 @@ def _screening_json(screening: Screening | None, clip: int) -> dict[str, float |
 
 def as_json(report: Report) -> Iterator[str]:
     """Yield the JSON report in pieces, so that a million clips are never in memory as objects at once."""
-    rejected = report.rejected
     head = {
         "format": report.listings[0].format,
         "format_version": JSON_VERSION,
@@ -245,7 +244,7 @@ def as_json(report: Report) -> Iterator[str]:
             for listing in report.listings
         ],
         "minutes": float(report.clips.seconds().sum() / 60),
-        "minutes_lost": minutes_lost(rejected),
+        "minutes_lost": minutes_lost(report.rejected),
         "speakers": _hours(report.clips, "speaker"),
         "languages": _hours(report.clips, "language"),
         "lengths": [{"from": low, "to": high, "clips": count} for low, high, count in _histogram(report.clips)],
@@ -266,7 +265,7 @@ def as_json(report: Report) -> Iterator[str]:
         for index in range(len(finding.clips))
     )
     yield json.dumps(head).removesuffix("}")
-    for key, items in (("clips", clips), ("rejected", map(_rejection_json, rejected)), ("warnings", warnings)):
+    for key, items in (("clips", clips), ("rejected", map(_rejection_json, report.rejected)), ("warnings", warnings)):
         yield f',\n"{key}": ['
         yield from (f"{',' if number else ''}\n{json.dumps(item)}" for number, item in enumerate(items))
         yield "]"

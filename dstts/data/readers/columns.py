@@ -116,7 +116,7 @@ def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str
             raise UserError(f"{source} has several columns named '{header[place]}'. {COLUMNS_HINT}")
 
 
-def describe_columns(columns: Columns, header: Sequence[str] = ()) -> dict[str, str]:
+def describe_columns(columns: Columns, header: Sequence[str]) -> dict[str, str]:
     """Describe for the user which column each role is read from, by its name or else by its number."""
     return {
         role: ", else ".join(f"'{header[n]}'" if n < len(header) and header[n] else f"column {n + 1}" for n in places)

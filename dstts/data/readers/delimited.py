@@ -95,7 +95,7 @@ def _cell_pattern(separator: str, tight: bool) -> re.Pattern[str]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ListLayout:
     """Hold how a delimited list is laid out: its separator, its header and the roles of its columns."""
 
     format: str
@@ -107,7 +107,7 @@ class Layout:
     tight: bool = False
 
 
-def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> Layout:
+def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> ListLayout:
     """Detect a list's separator, header and column roles from its first lines."""
     given = source.columns or {}
     texts = [text for _, text in sample]
@@ -127,8 +127,7 @@ def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Loca
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda count: (widths[count], count), default=2)
     chosen: Columns = {role: (int(column) - 1,) for role, column in given.items() if column}
-    beyond = [place for (place,) in chosen.values() if place >= max(widths, default=2)]
-    if beyond:
+    if beyond := [place for (place,) in chosen.values() if place >= max(widths, default=2)]:
         raise UserError(f"{path} has no column {beyond[0] + 1}: its lines have {width}.")
 
     if "text" in chosen:
@@ -146,7 +145,7 @@ def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Loca
     columns = {role: places for role, places in free.items() if places and role not in given} | chosen
     if not {"audio", "text"} <= columns.keys():
         raise UserError(f"{path}: it is unclear which columns have the audio and the text. {COLUMNS_HINT}")
-    return Layout(kind, dialect, columns, max(width, *(place + 1 for place in used), 0), tight=tight)
+    return ListLayout(kind, dialect, columns, max(width, *(place + 1 for place in used), 0), tight=tight)
 
 
 def _named_columns(source: Source) -> list[str]:
@@ -156,7 +155,7 @@ def _named_columns(source: Source) -> list[str]:
 
 def _layout_from_header(
     path: Path, sample: list[Line], dialects: list[Dialect], source: Source, locator: Locator
-) -> Layout | None:
+) -> ListLayout | None:
     """Return the layout that a list's header line gives, or None if the first lines contain no header."""
     given = source.columns or {}
     named = set(map(plain_name, _named_columns(source)))
@@ -186,7 +185,7 @@ def _layout_from_header(
                 columns |= {"audio": (found,)} if count and (found,) not in columns.values() else {}
             columns = with_source_column(columns, header, given)
             require_columns(path, header, given, columns)
-            return Layout(format_of(header), dialect, columns, len(header), header, number)
+            return ListLayout(format_of(header), dialect, columns, len(header), header, number)
     return None
 
 
@@ -245,7 +244,7 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
     return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows(), locator, notes)
 
 
-def _title_lines(sample: list[Line], layout: Layout, locator: Locator) -> list[int]:
+def _title_lines(sample: list[Line], layout: ListLayout, locator: Locator) -> list[int]:
     """Return the numbers of the title lines at the top of a list, which are not data.
 
     These are the lines above the header or, without a header, the leading lines with one cell that name no recording.
@@ -262,7 +261,7 @@ def _title_lines(sample: list[Line], layout: Layout, locator: Locator) -> list[i
     return titles
 
 
-def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
+def _rows(lines: Iterator[Line], layout: ListLayout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
     header = list(layout.header)
     # An absent role gets the index -1, which points at an empty cell that is appended to each row.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
@@ -291,7 +290,7 @@ def _rows(lines: Iterator[Line], layout: Layout, locator: Locator, skipped: set[
         yield Row(number, cells[audio], transcript, speaker_name, cells[language], *times, problem=problem)  # type: ignore[misc]
 
 
-def _fit_to_width(line: str, cells: list[str], layout: Layout) -> tuple[list[str], str]:
+def _fit_to_width(line: str, cells: list[str], layout: ListLayout) -> tuple[list[str], str]:
     """Pad or rejoin a row that has too few or too many cells, and return it with its problem, if one remains."""
     width = layout.width
     mark = layout.dialect.separator
@@ -306,7 +305,7 @@ def _fit_to_width(line: str, cells: list[str], layout: Layout) -> tuple[list[str
     return cells, f"it has {len(cells)} columns, where {width} are expected. Put a text with {mark!r} in quotes."
 
 
-def _join_multiline_cells(lines: Iterator[Line], layout: Layout, locator: Locator) -> Iterator[Line]:
+def _join_multiline_cells(lines: Iterator[Line], layout: ListLayout, locator: Locator) -> Iterator[Line]:
     """Join the lines of a quoted cell that contains line breaks, unless one of them could be a row by itself."""
     split = layout.dialect.split
     (audio,) = layout.columns["audio"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from babel.core import Locale, get_global
 
 from dstts.config.data import Source
-from dstts.data.readers import columns, labels, records, subtitles
+from dstts.data.readers import columns, records, speakers, subtitles
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile, seconds_of
 from dstts.errors import UserError, some
@@ -126,7 +126,7 @@ def _speakers_of(transcript: Sequence[Row], folder_speaker: str, recording: str)
     prefix.
     """
     names = {row.speaker for row in transcript if row.speaker}
-    numbered = {row.speaker for row in transcript if row.offset and labels.is_numbered(row.speaker)}
+    numbered = {row.speaker for row in transcript if row.offset and speakers.is_numbered(row.speaker)}
     if len(names) == len(numbered) == 1 and folder_speaker:
         return {}
     if len(names) > 1 and recording:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pysubs2
 from pysubs2.formats import SubripFormat
 
-from dstts.data.readers.labels import NUMBERED, Labels
 from dstts.data.readers.rows import LONGEST_LINE, SEVERAL_SPEAKERS, TOO_LONG, Row, seconds_of
+from dstts.data.readers.speakers import NUMBERED, Labels
 from dstts.errors import UserError, first_line
 from dstts.text.inline import MARKUP
 from dstts.text.markup import without_html
