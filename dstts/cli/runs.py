@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
+import dstts
 from dstts.cli.options import (
     AudioDir,
     Columns,
@@ -20,7 +21,6 @@ from dstts.cli.options import (
     dataset_keys,
 )
 from dstts.config.segmenting import WHISPER
-from dstts.errors import UserError
 
 ConfigFile = Annotated[Path, Option("--config", "--config_path", help="The run's YAML file.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[dotted.key=value]...", help="Override keys of the config.")]
@@ -74,7 +74,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Estimate a run's memory, disk and updates, and recommend settings. Needs no GPU."""
-    from dstts.config.reading import check_shared_keys
+    from dstts.config.source import check_shared_keys
 
     check_shared_keys(config, overrides or [])
     from dstts.tools.plan import Hardware, make_plan
@@ -119,9 +119,9 @@ def train(
 ) -> None:
     """Train on this machine, or on the hosts of a hostfile. Run the same command again to resume."""
     if hostfile and ranks:
-        raise UserError("the hostfile's slots say how many ranks there are. Leave --ranks out.")
+        raise dstts.UserError("the hostfile's slots say how many ranks there are. Leave --ranks out.")
 
-    from dstts.config.reading import check_shared_keys
+    from dstts.config.source import check_shared_keys
 
     check_shared_keys(config, overrides or [])
     from dstts.run.launch import launch_hosts, launch_ranks
@@ -154,9 +154,7 @@ def pin(
     remove: Annotated[bool, Option("--remove", help="Unpin the checkpoint, so that it may be deleted.")] = False,
 ) -> None:
     """Protect a checkpoint from deletion, whatever save.keep says."""
-    from dstts.tools import runs
-
-    print(f"step {runs.Run(run).pin(step, pinned=not remove)} is {'no longer ' if remove else ''}pinned")
+    print(f"step {dstts.Run(run).pin(step, pinned=not remove)} is {'no longer ' if remove else ''}pinned")
 
 
 def report(
@@ -194,14 +192,14 @@ def demo(
     """Fine-tune Kokoro on a few minutes of speech, and hear it before and after."""
     if family != "kokoro":
         if data or base or language:
-            raise UserError("--data, --base and --language are for Kokoro's demo. Leave --family out.")
+            raise dstts.UserError("--data, --base and --language are for Kokoro's demo. Leave --family out.")
         from dstts.tools.demo import digits
 
         raise Exit(digits.run_demo(family, out, seed, ranks, clips or 2000, strings or 50, overrides or []))
     if clips or strings:
-        raise UserError("--clips and --strings are for the demos that learn digits. Add --family xtts.")
+        raise dstts.UserError("--clips and --strings are for the demos that learn digits. Add --family xtts.")
     if language and not data:
-        raise UserError("--language is that of your own recordings. Give them with --data.")
+        raise dstts.UserError("--language is that of your own recordings. Give them with --data.")
     from dstts.tools.demo import kokoro
 
     raise Exit(kokoro.run_demo(data, base, language, out, seed, ranks, overrides or []))
@@ -238,7 +236,7 @@ def tune(
     overrides = [word for word in recordings if re.match(r"[\w.-]+=", word) and not os.path.lexists(word)]
     paths = [Path(word).expanduser() for word in recordings if word not in overrides]
     if not paths:
-        raise UserError("give the recordings: folders, or audio files.")
+        raise dstts.UserError("give the recordings: folders, or audio files.")
     from dstts.tools import tune
     from dstts.tools.tune.dataset import Options
 

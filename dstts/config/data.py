@@ -13,7 +13,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     SerializerFunctionWrapHandler,
-    ValidationError,
     ValidatorFunctionWrapHandler,
     WrapSerializer,
     WrapValidator,
@@ -21,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from dstts.config.values import Language, Place, Section, Share, one_or_many, shorthand_for
+from dstts.config.values import Language, Place, Section, Share, number_or_auto, one_or_many, shorthand_for
 from dstts.errors import suggest
 
 FORMATS = (
@@ -113,13 +112,6 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def _workers(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return check(value.lower() if isinstance(value, str) else value)
-    except ValidationError as error:
-        raise ValueError(f"give a whole number from 0 on, or `auto`, not {value!r}") from error
-
-
 class Source(Section):
     """Describe where one dataset is and how its list of clips is read."""
 
@@ -161,7 +153,7 @@ class Data(Section):
     max_rejected: Share = 0.25
     cache: Place | None = None
     # This is the number of data loader workers on each rank.
-    workers: Annotated[NonNegativeInt | Literal["auto"], WrapValidator(_workers)] = "auto"
+    workers: Annotated[NonNegativeInt | Literal["auto"], number_or_auto("a whole number from 0 on,")] = "auto"
 
     @property
     def sources(self) -> tuple[Source, ...]:

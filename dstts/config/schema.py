@@ -15,15 +15,13 @@ from pydantic import (
     PositiveInt,
     PrivateAttr,
     ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 from pydantic_core import to_json
 
 from dstts.config.data import Data
 from dstts.config.evaluation import Evaluate, Trackers
-from dstts.config.values import Names, Place, Probability, Section, Share, shorthand_for
+from dstts.config.values import Names, Place, Probability, Section, Share, number_or_auto, shorthand_for
 from dstts.errors import ConfigError, Key, dotted, suggest
 
 FORMAT_VERSION = 1
@@ -35,20 +33,12 @@ _PATH_KEYS: dict[Key, str] = {("model",): "base", ("data",): "train"}
 S = TypeVar("S", bound=Section)
 
 
-def _number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    """Accept a positive number or `auto`, with one error message in place of pydantic's two."""
-    try:
-        return check(value.lower() if isinstance(value, str) else value)
-    except ValidationError as error:
-        raise ValueError(f"give a number above 0 or `auto`, not {value!r}") from error
-
-
 class BatchSize(Section):
     """Define the size of the global batch, in seconds of audio or in clips, and how it is split up."""
 
     seconds: PositiveFloat | None = None
     clips: PositiveInt | None = None
-    micro_seconds: Annotated[PositiveFloat | Literal["auto"] | None, WrapValidator(_number_or_auto)] = None
+    micro_seconds: Annotated[PositiveFloat | Literal["auto"] | None, number_or_auto("a number above 0")] = None
     shares: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
@@ -162,6 +152,15 @@ class Config(Section):
     timeouts: Timeouts = Timeouts()
     phases: Annotated[tuple[AnyPhase, ...], Field(min_length=1)] | None = None
     _notes: tuple[str, ...] = PrivateAttr(())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_format(cls, tree: Any) -> Any:
+        """Refuse a config for a newer dstts first, because validating its keys would only report unknown ones."""
+        version = tree.get("format_version") if isinstance(tree, Mapping) else None
+        if isinstance(version, str) and version.isdecimal() and int(version) > FORMAT_VERSION:
+            raise ConfigError(("format_version",), f"this dstts reads up to version {FORMAT_VERSION}. Upgrade dstts.")
+        return tree
 
     @property
     def notes(self) -> tuple[str, ...]:

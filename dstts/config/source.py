@@ -1,6 +1,6 @@
 """Combine a YAML file and command-line overrides into one tree that remembers where each key came from."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from dstts import files
-from dstts.config.schema import not_a_section
+from dstts.config.relocation import anchor_in_tuned_folder
+from dstts.config.schema import Config, not_a_section, validate
 from dstts.config.spelling import plain_key, plain_path, plain_value, plain_yaml
 from dstts.errors import ConfigError, Key, UserError, dotted, suggest
 
@@ -188,3 +189,27 @@ def _index(node: Any, part: str, key: Key, origin: str) -> str | int:
         choices = [*(str(name) for name in names if name), *map(str, range(len(node)))]
         raise UserError(f"{origin}: {dotted(key)} has no item '{part}'. {suggest(part, choices)}")
     return names.index(part)
+
+
+def read_source(path: Path, overrides: Sequence[str]) -> tuple[ConfigSource, list[str]]:
+    """Parse a config file and apply the command-line overrides, and return it with the overrides that have to wait.
+
+    If the config lists no phases, an override such as `phases.joint.steps=9` refers to the family's default phases,
+    which are not known yet.
+    """
+    source = ConfigSource(path)
+    anchor_in_tuned_folder(source.tree, path)
+    phase_overrides = [override for override in overrides if override.lower().startswith("phases.")]
+    source.override(*(override for override in overrides if override not in phase_overrides))
+    if source.tree.get("phases") is None:
+        return source, phase_overrides
+    source.override(*phase_overrides)
+    return source, []
+
+
+def check_shared_keys(path: Path, overrides: Sequence[str]) -> None:
+    """Validate the config keys that all families share, without importing torch."""
+    source, _ = read_source(path, overrides)
+    if isinstance(source.tree.get("data"), dict):  # Otherwise it may be another tool's config, for a family to convert.
+        with source.locating_errors():
+            validate(Config, source.tree)

@@ -17,7 +17,7 @@ _BACKSLASH = re.compile(r'(\\[\\"0abtnvfreNLP/]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]
 _TO_SLASHES = str.maketrans({yaml.SafeLoader.ESCAPE_REPLACEMENTS[letter]: f"/{letter}" for letter in "0abtnvfreNLP"})
 
 
-def plain_yaml(text: str, _: object = None) -> str:
+def plain_yaml(text: str) -> str:
     """Make hand-typed or pasted text valid YAML, without changing any line's number.
 
     This removes Markdown fences, replaces tabs and no-break spaces where YAML needs spaces, and escapes the stray

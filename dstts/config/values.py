@@ -10,7 +10,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
 )
 
@@ -21,6 +24,18 @@ def _not_blank(value: Any) -> Any:
     if isinstance(value, str) and not value.strip():
         raise ValueError("give a path")
     return value
+
+
+def number_or_auto(number: str) -> WrapValidator:
+    """Return a validator for a key that takes a number or `auto`, with one error message instead of pydantic's two."""
+
+    def validator(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(value.lower() if isinstance(value, str) else value)
+        except ValidationError as error:
+            raise ValueError(f"give {number} or `auto`, not {value!r}") from error
+
+    return WrapValidator(validator)
 
 
 def shorthand_for(key: str) -> BeforeValidator:

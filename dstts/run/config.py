@@ -11,10 +11,9 @@ from dstts.api.foreign import ForeignModelError
 from dstts.api.registry import family_named, family_names, family_of
 from dstts.config.defaults import complete
 from dstts.config.evaluation import SCORES
-from dstts.config.reading import check_version, read_source
 from dstts.config.relocation import Relocation
 from dstts.config.schema import DEFAULT_FAMILY, Config, validate
-from dstts.config.source import ConfigSource
+from dstts.config.source import ConfigSource, read_source
 from dstts.config.values import Place
 from dstts.data.readers import require_dataset
 from dstts.storage.checkpoint import newest_checkpoint
@@ -33,7 +32,6 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
     source, phase_overrides = read_source(path, overrides)
     with source.locating_errors():
         notes = _adapt_to_family(source)
-        check_version(source.tree.get("format_version"))
         stored = _inherit_from_run(source, path)
         config = validate(Config, source.tree)
         defaults = _family_defaults(config, stored)

@@ -1,4 +1,4 @@
-"""Read and check a run's datasets, before any model is built."""
+"""Read and check a run's datasets and pronunciation lexicon, before any model is built."""
 
 import os
 from collections import defaultdict
@@ -6,18 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstts import files
-from dstts.api import Assets, Checkpoint, Config, Preparation, UserError
+from dstts.api import Assets, Config, Preparation
 from dstts.api.registry import family_named
 from dstts.config.data import Data
 from dstts.config.relocation import Relocation
 from dstts.console import Console
 from dstts.data.cache import cache_root
-from dstts.data.clips import Clips, Rejected
+from dstts.data.clips import Clips, Rejected, position
 from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings, unnamed_speakers
 from dstts.data.report import Report, examine, minutes_lost, reading_of
-from dstts.run.lexicon import lexicon_changes, read_lexicon, require_no_phonemes
-from dstts.text.lexicon import STORED
+from dstts.errors import ConfigError, UserError, some
+from dstts.storage.checkpoint import ASSETS, Checkpoint
+from dstts.text.lexicon import STORED, Lexicon
+from dstts.text.pronunciations import for_model
 
 
 def read_data(
@@ -82,7 +84,7 @@ def report_data(config: Config, checkpoint: Checkpoint | None, console: Console)
 
 
 def _read_listings(config: Config, checkpoint: Checkpoint | None, console: Console | None) -> Listings:
-    lexicon = read_lexicon(config, checkpoint if _resumes(config, checkpoint) else None)
+    lexicon = _read_lexicon(config, checkpoint if _resumes(config, checkpoint) else None)
     listings = read_listings(
         config.data, cache_root(config), console.progress if console else None, _default_speakers(config, checkpoint)
     )
@@ -124,8 +126,8 @@ def _prepare(config: Config, checkpoint: Checkpoint | None, listings: Listings) 
     clips = listings.training_clips
     prepared = family_named(config.family).prepare(config, clips, stored, resuming)
     if not prepared.reads_phonemes:
-        require_no_phonemes(Clips.joined(listing.clips for listing in listings))
-    notes = [*prepared.notes, *lexicon_changes(clips.lexicon, checkpoint if resuming else None)]
+        _require_no_phonemes(Clips.joined(listing.clips for listing in listings))
+    notes = [*prepared.notes, *_lexicon_changes(clips.lexicon, checkpoint if resuming else None)]
     prepared = replace(prepared, assets={**prepared.assets, **clips.lexicon.as_files()}, notes=notes)
     return prepared, listings.without(prepared.rejection_reason)
 
@@ -139,3 +141,41 @@ def _unknown_characters(read: Listings, accepted: Listings, prepared: Preparatio
             for character in prepared.unknown_characters(clip):
                 rows[character].append(refused.rejection(index, ""))
     return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
+
+
+def _read_lexicon(config: Config, resumed: Checkpoint | None) -> Lexicon:
+    """Read `data.lexicon`. If the file is gone, the error points to the checkpoint's copy."""
+    try:
+        return Lexicon.of(config.data.lexicon)
+    except UserError as error:
+        copy = resumed and resumed.folder / ASSETS / STORED
+        remedy = f" The checkpoint has a copy: {copy}." if copy and copy.exists() else ""
+        raise ConfigError(("data", "lexicon"), f"{error}{remedy}") from error
+
+
+def _require_no_phonemes(clips: Clips) -> None:
+    """Raise an error if a transcript has `[word](/phonemes/)` markup, for a model that cannot read phonemes.
+
+    Dropping those clips instead would lose exactly the words that the user wants the model to learn.
+    """
+    for index, (_, _, text, _, _) in enumerate(clips.identities()):  # Making millions of `Clip`s takes seconds.
+        if b"](" not in text:
+            continue
+        try:
+            for_model(text.decode(errors="replace"), reads_phonemes=False)
+        except UserError as error:
+            clip = clips[index]
+            raise UserError(f"{position(clip.source, clip.line, clip.name)}: {error}") from error
+
+
+def _lexicon_changes(lexicon: Lexicon, resumed: Checkpoint | None) -> list[str]:
+    """Return a warning if the lexicon differs from the one in the resumed checkpoint.
+
+    The trainer reports separately which clips this affects.
+    """
+    if resumed is None:
+        return []
+    earlier = Lexicon.stored_in(resumed.assets())
+    words = sorted({word for word, _ in earlier.entries.items() ^ lexicon.entries.items()})
+    change = f"the lexicon has changed since step {resumed.manifest.position.step}, for {some(words)}."
+    return [f"{change} Only later checkpoints get the new one."] if words else []

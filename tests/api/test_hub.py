@@ -170,7 +170,7 @@ def test_a_wavlm_without_safetensors_is_downloaded_once_and_then_needs_no_hub(hu
 
     def load():
         ours = slm.SlmDiscriminator(slm.backbone_config(NAME), 1)
-        slm.load_backbone(NAME, ours)
+        ours.load_state_dict(slm.slm_weights(NAME, ours))
         torch.testing.assert_close(ours.backbone.state_dict(), published.state_dict())
 
     torch.backends.cuda.enable_cudnn_sdp(True)

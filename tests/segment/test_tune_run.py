@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import dstts
-from dstts.config.reading import read_source
+from dstts.config.source import read_source
 from dstts.errors import UserError
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
