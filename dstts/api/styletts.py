@@ -18,7 +18,7 @@ from dstts.nn.styletts.settings import (
 )
 from dstts.nn.styletts.symbols import SYMBOL_IDS, WIDE_MARKS, tokenizer_version
 from dstts.nn.styletts.text_encoders import BertProjection, PaddedTokens, PlBert, TextEncoder
-from dstts.nn.styletts.training import evaluate_section, has_loss, mostly_phonemes, uses_slm
+from dstts.nn.styletts.training import has_loss, mostly_phonemes, uses_slm
 
 __all__ = [
     "BERT_KEYS",
@@ -47,7 +47,6 @@ __all__ = [
     "build_discriminators",
     "build_slm",
     "duration_losses",
-    "evaluate_section",
     "frame_energy",
     "harmonic_excitation",
     "has_loss",

@@ -1,6 +1,6 @@
-"""The files of fatchord/WaveRNN, which has both a Tacotron and the vocoder: its hparams.py, and its weights."""
+"""Read and write the hparams.py and weights of the fatchord/WaveRNN repository, which has a Tacotron and a vocoder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,20 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dstts.api.bases import Bases, Clue
-from dstts.api.family import InitOptions
-from dstts.config.scripts import Script
-from dstts.data.clips import Clip
-from dstts.errors import UserError
-from dstts.families.first_config import as_yaml, left_behind, remarks
-from dstts.families.mel_models import config_text, model_section, names_family
+from dstts.api import Bases, Clue, FirstConfig, Folder, InitOptions, UserError
+from dstts.api.files import Script, read_pickle, write_pickle
+from dstts.families.first_config import left_behind
+from dstts.families.mel_models import model_section, names_family
 from dstts.families.renaming import only_tensors
-from dstts.storage.export import Folder
-from dstts.storage.pickles import read_pickle, write_pickle
 
 HPARAMS = "hparams.py"
 WEIGHTS = "latest_weights.pyt"
-# The settings that it comes with. Its scripts read them all, whichever model they are for.
+# These are the repository's default settings. Its scripts read all of them, whichever model they train.
 DEFAULTS: dict[str, Any] = {
     **{"wav_path": "wavs/", "data_path": "data/"},
     **{"voc_model_id": "dstts", "tts_model_id": "dstts", "ignore_tts": False},
@@ -37,22 +32,24 @@ DEFAULTS: dict[str, Any] = {
     **{"tts_lstm_dims": 512, "tts_encoder_K": 16, "tts_postnet_K": 8, "tts_num_highways": 4, "tts_dropout": 0.5},
     **{"tts_cleaner_names": ["english_cleaners"], "tts_stop_threshold": -3.4, "tts_max_mel_len": 1250},
     **{"tts_bin_lengths": True, "tts_clip_grad_norm": 1.0, "tts_checkpoint_every": 2000},
-    # (reduction, rate, last step, clips)
+    # Each entry is (reduction factor, learning rate, last step, batch size).
     "tts_schedule": [(7, 1e-3, 10_000, 32), (5, 1e-4, 100_000, 32), (2, 1e-4, 180_000, 16), (2, 1e-4, 350_000, 8)],
 }
-_OPTIONAL = ("tts_stop_threshold", "tts_dropout", "voc_seq_len")  # Its weights can be read without these.
+_OPTIONAL = ("tts_stop_threshold", "tts_dropout", "voc_seq_len")  # Weights can be read without these.
 _MEL = {
     **{"sample_rate": "sample_rate", "fft": "n_fft", "window": "win_length", "hop": "hop_length"},
     **{"bands": "num_mels", "lowest": "fmin"},
 }
-MEL = {ours: DEFAULTS[theirs] for ours, theirs in _MEL.items()} | {"highest": None}
+MEL = {key: DEFAULTS[upstream] for key, upstream in _MEL.items()} | {"highest": None}
 
 _TENSORS = {"tacotron": "encoder.cbhg.", "wavernn": "upsample.resnet."}
 _COQUI_RECIPES = ("Tacotron2Config", "GPTTrainerConfig")  # These may set a hop_length too.
-_OTHER_MODEL = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")}  # and how its settings begin
+# Each entry also gives the prefix of that other model's settings.
+_OTHER_MODEL = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")}
 
 
 def recognises(family: str, clue: Clue) -> bool:
+    """Return whether a config, script or weights file belongs to the given family, `tacotron` or `wavernn`."""
     if clue.script is None:
         return names_family(clue, family) or clue.has_tensor(_TENSORS[family])
     if any(map(clue.script.calls, _COQUI_RECIPES)):
@@ -66,56 +63,61 @@ def recognises(family: str, clue: Clue) -> bool:
 
 
 class Hparams:
-    """A hparams.py is a program, which is read without running it."""
+    """Look up the settings of a fatchord/WaveRNN hparams.py by parsing the file, without running it."""
 
-    def __init__(self, path: Path | None, of_weights: bool = True) -> None:
-        """Without a file, it has the defaults. One that describes weights must not rely on them."""
+    def __init__(self, path: Path | None, describes_weights: bool = True) -> None:
+        """Open a hparams.py, or use only the defaults if `path` is None.
+
+        If the file `describes_weights`, a missing setting is an error instead of taking its default.
+        """
         self._script = Script(path) if path else None
-        self._of_weights = of_weights
-        self._asked: set[str] = set()
+        self._describes_weights = describes_weights
+        self._looked_up: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
-        self._asked.add(name)
+        self._looked_up.add(name)
         if self._script and name in self._script.names:
             return self._script.value(name)
-        if self._script and self._of_weights and name not in _OPTIONAL:
+        if self._script and self._describes_weights and name not in _OPTIONAL:
             raise UserError(
                 f"{self._script.path} does not set {name}. Put the hparams.py of these weights beside them."
             )
         return DEFAULTS[name]
 
     def unread(self, ignored_prefix: str) -> list[str]:
-        """The settings that nobody has asked for."""
+        """Return the names of the file's settings that were never looked up, except those with the given prefix."""
         names = self._script.names if self._script else []
-        return [name for name in names if name not in self._asked and not name.startswith(ignored_prefix)]
+        return [name for name in names if name not in self._looked_up and not name.startswith(ignored_prefix)]
 
 
 def audio_settings(hparams: Hparams) -> dict[str, Any]:
+    """Translate the audio settings of a hparams.py into keys of the `model` section."""
     return {
-        "mel": {ours: hparams[theirs] for ours, theirs in _MEL.items()} | {"highest": None},
+        "mel": {key: hparams[upstream] for key, upstream in _MEL.items()} | {"highest": None},
         "depth_db": hparams["min_level_db"],
         "audio": {"peak": 1 if hparams["peak_norm"] else None},
     }
 
 
 def config_from_hparams(
-    bases: Bases[Any], config_of: Callable[[Hparams], dict[str, Any]], options: InitOptions, clips: Sequence[Clip]
-) -> str:
-    """What `dstts init` writes for a hparams.py alone."""
+    bases: Bases[Any],
+    config_of: Callable[[Hparams], dict[str, Any]],
+    options: InitOptions,
+) -> FirstConfig:
+    """Convert a hparams.py without weights into the config that `dstts init` writes for training from scratch."""
     path = Path(options.required_base())
-    other, its_prefix = _OTHER_MODEL[bases.family]
-    hparams = Hparams(path, of_weights=False)
+    other, other_prefix = _OTHER_MODEL[bases.family]
+    hparams = Hparams(path, describes_weights=False)
     try:
         config = config_of(hparams)
     except (TypeError, ValueError, ArithmeticError) as error:
-        raise UserError(f"{path} has a setting of the wrong kind ({error}). Compare it with the original's.") from error
+        raise UserError(f"{path} has a setting of the wrong kind ({error}). Compare it with upstream's.") from error
     notes = [
-        f"Converted from {path}. It trains from nothing: to fine-tune, give the weights as --base.",
-        f"The settings that begin with {its_prefix} are for `--family {other}`.",
-        *left_behind(hparams.unread(its_prefix)),
+        f"Converted from {path}. It trains from scratch. To fine-tune, give the weights as --base.",
+        f"The settings that begin with {other_prefix} are for `--family {other}`.",
+        *left_behind(hparams.unread(other_prefix)),
     ]
-    model = as_yaml({"model": model_section(bases, config.pop("model"), path)})
-    return config_text(bases.family, clips, *remarks(notes), model, *options.data_and_folder(), as_yaml(config))
+    return FirstConfig(config | {"model": model_section(bases, config["model"], path)}, warnings=notes)
 
 
 class WeightsFile(NamedTuple):
@@ -125,31 +127,32 @@ class WeightsFile(NamedTuple):
     notes: list[str]
 
 
-def read_weights(path: Path, what: str) -> WeightsFile:
+def read_weights(path: Path, description: str) -> WeightsFile:
+    """Read a fatchord/WaveRNN weights file, together with the hparams.py in its folder or up to two folders above."""
     file = (path / WEIGHTS if path.is_dir() else path).absolute()
     if not file.is_file() or file.suffix.lower() == ".zip":
         raise UserError(
-            f"{path} is no {what} of fatchord/WaveRNN. Give its {WEIGHTS}, unpacked, or that file's folder."
+            f"{path} is no {description} of fatchord/WaveRNN. Give its {WEIGHTS}, unpacked, or that file's folder."
         )
-    tensors = only_tensors(read_pickle(file), file, what)
+    tensors = only_tensors(read_pickle(file), file, description)
     tensors.pop("step", None)
-    # In a checkout, the weights are two folders down.
+    # In a checkout of the repository, the weights are two folders below hparams.py.
     found = next(filter(Path.is_file, (folder / HPARAMS for folder in file.parents[:3])), None)
-    notes = [] if found else [f"there is no {HPARAMS} near {file}, so the settings that it comes with are assumed."]
+    notes = [] if found else [f"there is no {HPARAMS} near {file}, so the upstream defaults are assumed."]
     return WeightsFile(file, tensors, Hparams(found), notes)
 
 
 def as_folder(
     settings: Any, tensors: Mapping[str, Tensor], hparams: Mapping[str, Any], config: Mapping[str, Any]
 ) -> Folder:
-    """`config` is that of our own export."""
+    """Return the weights file and hparams.py that fatchord/WaveRNN loads. `config` is the dstts export's config."""
     mel = settings.mel
     if mel.preemphasis or mel.top != mel.sample_rate / 2:
         raise UserError(
             "fatchord/WaveRNN's mels have no pre-emphasis and reach to half the sample rate, and this model's differ. "
             "Use --format dstts."
         )
-    audio = {theirs: getattr(mel, ours) for ours, theirs in _MEL.items()} | {"fft_bins": mel.fft // 2 + 1}
+    audio = {upstream: getattr(mel, key) for key, upstream in _MEL.items()} | {"fft_bins": mel.fft // 2 + 1}
     audio |= {"min_level_db": settings.depth_db, "peak_norm": bool(settings.audio.peak)}
     state = {**tensors, "step": torch.tensor([config["step"]])}
     marker = {"format": f"dstts-fatchord-{config['family']}", "format_version": 1}

@@ -1,8 +1,8 @@
-"""What the Tacotrons and WaveRNN share. Each is one network with batch norm, which makes mels or reads them."""
+"""Provide what the Tacotrons and WaveRNN share. Each is one network with batch norm that writes or reads mels."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,31 +10,44 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from dstts.api.bases import Bases, Clue, ModelSettings
-from dstts.api.family import InitOptions, quoted
-from dstts.api.spec import Batch, Component, Modules, OptimizerSpec, Terms, Update
-from dstts.audio.mels import Levelling, Mel
-from dstts.config.schema import Config, overlay, validate
-from dstts.config.values import Probability
-from dstts.data.clips import Clip
-from dstts.families.first_config import as_yaml, remarks
-from dstts.nn.batch_norm import advance_norms
+from dstts.api import (
+    Bases,
+    Clip,
+    Clue,
+    Component,
+    Config,
+    FirstConfig,
+    InitOptions,
+    Mel,
+    ModelSettings,
+    Modules,
+    OptimizerSpec,
+    Probability,
+    Terms,
+    Update,
+    merge_settings,
+    validate_settings,
+)
+from dstts.api.nn import advance_norms
+from dstts.api.spec import Batch
+from dstts.audio.mels import Levelling
 
-# Mels and labels are cached. Raise this when the same audio and settings give other ones.
+# Mels and labels are cached. Raise this version whenever the same audio and settings would give different ones.
 FEATURES_VERSION = 1
-FACTS = "facts.json"  # their one asset
-MOMENTS = "moments"  # the `Statistic` of the batch norms
+MOMENTS = "moments"  # This names the `Statistic` that carries the batch norms' moments.
 HUB_FILES = ("*.json", "*.safetensors", "*.pth", "*.pth.tar", "*.pyt", "*.npy", "hparams.py")
-# The `tiny` and `small` presets all have it, so that any two of them make a pair.
+# All `tiny` and `small` presets use these mel settings, so that any such Tacotron fits any such WaveRNN.
 SMALL_MEL = {"sample_rate": 16000, "fft": 1024, "window": 800, "hop": 200, "lowest": 0, "highest": None}
 
-_LJSPEECH_CLIPS = 13_100  # The originals' schedules are made for these.
-_FEWEST_STEPS = 100
+_LJSPEECH_CLIPS = 13_100  # The upstream training schedules are made for this many clips.
+_MIN_STEPS = 100
 
 
 class MelSettings(ModelSettings):
+    """Define the `model` keys that the Tacotrons and WaveRNN have in common."""
+
     dropout: Probability = 0.5  # WaveRNN has no layer for it, but its stored configs have the key.
-    norm_clips: NonNegativeInt = 8  # the most clips that batch norm takes together. 0: the whole step
+    norm_clips: NonNegativeInt = 8  # Batch norm normalises at most this many clips together. 0 means the whole batch.
     mel: Mel = Mel()
     audio: Levelling = Levelling()
 
@@ -51,16 +64,19 @@ S = TypeVar("S", bound=MelSettings)
 
 @dataclass(frozen=True, kw_only=True)
 class MelBases(Bases[S]):
-    meanings: Sequence[str]  # the settings that do not shape the weights, but decide what they stand for
+    """Read the base models of a Tacotron or WaveRNN, and keep a resumed run's batch norm group size."""
+
+    # These settings change no weight's shape, but the weights are only valid with their values.
+    meanings: Sequence[str]
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
-        if resumed and "norm_clips" in resumed:  # A run keeps its own, since the losses depend on it.
+        if resumed and "norm_clips" in resumed:  # A resumed run keeps its value, since the losses depend on it.
             given = {"norm_clips": resumed["norm_clips"], **given}
         return super().settings(given, resumed)
 
 
 def names_family(clue: Clue, family: str) -> bool:
-    """Coqui's config names its model, and an export's its family."""
+    """Return whether a config file names this family, as Coqui's `model` key or a dstts export's `family` key."""
     return bool(re.search(rf'"(model|family)"\s*:\s*"{family}"', clue.text, re.IGNORECASE))
 
 
@@ -71,13 +87,15 @@ def trained_component(
     build: Callable[[], nn.Module],
     **options: Any,
 ) -> Component:
-    """It has the name of its family."""
+    """Describe the single trained network of a Tacotron or WaveRNN run as a ZeRO-sharded component."""
     identity = {"model": {key: config.model[key] for key in (*bases.sizes, *bases.meanings, "mel", "base")}}
     spec = OptimizerSpec(optimizer, config.optimizers[bases.family].model_dump())
     return Component(build, spec, sharded=True, identity=identity, **options)
 
 
 def update_with_norms(component: str, losses: Callable[[Modules, Batch], Terms]) -> Update:
+    """Return an update that trains one component, and then advances its batch norms' running statistics."""
+
     def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
         advance_norms(modules[component], totals[MOMENTS])
 
@@ -85,7 +103,7 @@ def update_with_norms(component: str, losses: Callable[[Modules, Batch], Terms])
 
 
 class ScheduledPhase(NamedTuple):
-    """A row of an original's schedule. What is 0 is left to the config's defaults."""
+    """Describe one phase of an upstream training schedule. A value of 0 is left to the config's defaults."""
 
     reduction: int
     steps: int
@@ -93,47 +111,54 @@ class ScheduledPhase(NamedTuple):
     lr: float = 0
 
     def as_keys(self) -> dict[str, Any]:
+        """Return this phase as an entry of a config's `phases` list."""
         batch = {"clips": self.clips} if self.clips else None
         keys = {"name": "train", "reduction": self.reduction, "steps": self.steps, "batch": batch, "lr": self.lr}
         return {key: value for key, value in keys.items() if value}
 
 
-def config_text(family: str, clips: Sequence[Clip], *lines: str) -> str:
-    """What `dstts init` writes: these lines, under a heading."""
-    heading = f"# {len(clips)} clips, {sum(clip.audio.seconds for clip in clips) / 60:.1f} minutes."
-    return "".join(f"{line}\n" for line in (heading, f"family: {family}", *lines))
-
-
 def plain_config(
-    bases: Bases[Any], schedule: Sequence[ScheduledPhase], options: InitOptions, clips: Sequence[Clip], *model_keys: str
-) -> str:
-    """A config that converts nothing. Without a base, it has the original's `schedule` and the lines `model_keys`."""
+    bases: Bases[Any], schedule: Sequence[ScheduledPhase], options: InitOptions, clips: Sequence[Clip], **model: Any
+) -> FirstConfig:
+    """Return a first config that fine-tunes `--base`, or trains from scratch if no base was given.
+
+    Training from scratch follows the upstream `schedule`, scaled to the dataset, and adds the keys in `model`.
+    """
+    save = {"every": 1000, "keep": 5}
     if options.base:
-        model = [f"  base: {quoted(bases.settings({'base': options.base}).base)}"]
-        steps = min(10_000, max(_FEWEST_STEPS, 30 * len(clips)))
-        phases = ["phases:", f"  - {{name: train, steps: {steps}}}  # a starting point"]
-    else:
-        model = ["  preset: ljspeech  # the original's sizes", *model_keys]
-        share = min(1.0, len(clips) / _LJSPEECH_CLIPS)
-        scaled = [
-            row._replace(steps=max(_FEWEST_STEPS, round(share * row.steps)), clips=min(row.clips, len(clips))).as_keys()
-            for row in schedule
-        ]
-        phases = ["# The original's schedule, for this many clips.", as_yaml({"phases": scaled})]
-        if sum(clip.audio.seconds for clip in clips) < 3600:
-            phases += remarks(["It takes hours of speech to learn from nothing. With less, give a --base."])
-    saving = "save: {every: 1000, keep: 5}"
-    return config_text(bases.family, clips, "model:", *model, *options.data_and_folder(), saving, *phases)
+        phases = [{"name": "train", "steps": min(10_000, max(_MIN_STEPS, 30 * len(clips)))}]
+        base = bases.settings({"base": options.base}).base
+        return FirstConfig({"model": {"base": base}, "save": save, "phases": phases})
+    fraction = min(1.0, len(clips) / _LJSPEECH_CLIPS)
+    phases = [
+        row._replace(steps=max(_MIN_STEPS, round(fraction * row.steps)), clips=min(row.clips, len(clips))).as_keys()
+        for row in schedule
+    ]
+    too_little = sum(clip.audio.seconds for clip in clips) < 3600
+    return FirstConfig(
+        values={"model": {"preset": "ljspeech", **model}, "save": save, "phases": phases},
+        comments={
+            "model.preset": "This preset has the sizes of the upstream model.",
+            "phases": "This is the upstream schedule, scaled to the size of the dataset.",
+        },
+        warnings=["Training from scratch takes hours of speech. With less, give a --base."] if too_little else [],
+    )
+
+
+def with_comment(first: FirstConfig, key: str, comment: str) -> FirstConfig:
+    """Return a first config with one more comment, which is written only if the config has that key."""
+    return replace(first, comments={**first.comments, key: comment})
 
 
 def model_section(bases: Bases[Any], given: Mapping[str, Any], source: Path) -> dict[str, Any]:
-    """The original's preset, and what differs from it."""
+    """Return a config's `model` section as the `ljspeech` preset plus the given settings that differ from it."""
     preset = bases.presets["ljspeech"]
-    settings = validate(bases.schema, overlay(preset, given), (str(source),))
+    settings = validate_settings(bases.schema, merge_settings(preset, given), (str(source),))
     return {"preset": "ljspeech"} | _changes(bases.schema.model_validate(preset).lasting(), settings.lasting())
 
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parts of a nested config that differ from an earlier version of it."""
     return {
         key: _changes(before[key], value) if isinstance(value, dict) and before[key] else value
         for key, value in now.items()

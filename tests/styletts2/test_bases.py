@@ -1,4 +1,4 @@
-"""StyleTTS2's checkpoints, and its ASR, JDC and PL-BERT files."""
+"""Test reading upstream StyleTTS2's checkpoints, and its ASR, JDC and PL-BERT files."""
 
 import math
 
@@ -7,9 +7,9 @@ import torch
 
 from dstts.api.testing import recipe_of
 from dstts.errors import UserError
-from dstts.families.styletts2.bases import BASES, load_pretrained
+from dstts.families.styletts2.bases import BASES, pretrained_weights
 from dstts.families.styletts2.config import ARCHITECTURE
-from dstts.families.styletts2.convert.names import with_our_names, with_their_names
+from dstts.families.styletts2.convert.names import to_dstts_names, to_upstream_names
 from dstts.families.styletts2.networks import STORED
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
@@ -17,12 +17,13 @@ from tests.support import styletts2, upstream
 from tests.support.seeded_networks import NETWORKS, build, narrow, seeded, under_key
 from tests.support.xtts import train
 
-BERT = {"bert": {"layers": 2, "heads": 2}}  # No tensor shows these.
+BERT = {"bert": {"layers": 2, "heads": 2}}  # These cannot be inferred from the tensors.
 
 
 def assert_loads(settings, names):
     for name in names:
-        load_pretrained(settings, name, module := build(name, settings))
+        module = build(name, settings)
+        module.load_state_dict(pretrained_weights(settings, name, module))
         torch.testing.assert_close(module.state_dict(), seeded(name, upstream.SETTINGS).state_dict(), rtol=0, atol=0)
 
 
@@ -45,9 +46,9 @@ def test_every_tensor_gets_its_own_name_back_from_the_originals(period_channels)
     with torch.device("meta"):
         modules = {name: build(name, settings) for name in STORED} | {"slm": build("slm", settings).head}
     ours = {name: tensor for key, module in modules.items() for name, tensor in under_key(key, module).items()}
-    theirs = with_their_names(ours)
+    theirs = to_upstream_names(ours)
     assert f"mpd.discriminators.4.convs.{len(period_channels)}.weight_g" in theirs
-    assert list(with_our_names(theirs)) == list(ours)
+    assert list(to_dstts_names(theirs)) == list(ours)
 
 
 def test_the_three_helper_files_load(helpers):
@@ -98,7 +99,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused_before_training(tmp_path, dat
 def test_a_first_stage_gives_only_its_own_networks(tmp_path, dataset):
     path = config_of(tmp_path, dataset, upstream.write_checkpoint(tmp_path / "base/first_stage.pth"))
     config, recipe, _ = recipe_of(path, "model.adversarial.shortest_text=5")
-    loaded = {name for name, each in recipe.components.items() if each.load_pretrained} - {"slm"}
+    loaded = {name for name, each in recipe.components.items() if each.pretrained} - {"slm"}
     assert loaded == {"text_encoder", "style_encoder", "decoder", "text_aligner", "pitch_extractor"}
     assert not config.model["training"]["fine_tune"]
 
@@ -109,7 +110,7 @@ def test_a_first_stage_is_taken_from_a_checkpoint_whose_second_has_diverged(tmp_
     content["net"]["predictor"]["module.F0_proj.bias"].fill_(math.nan)
     torch.save(content, path)
     recipe = recipe_of(config_of(tmp_path, dataset, path), "model.base_stage=first", "model.adversarial.texts=null")[1]
-    assert recipe.components["decoder"].load_pretrained and not recipe.components["predictor"].load_pretrained
+    assert recipe.components["decoder"].pretrained and not recipe.components["predictor"].pretrained
 
 
 def test_a_run_starts_from_the_bases_weights_and_goes_on_without_it(tmp_path, dataset):

@@ -1,4 +1,4 @@
-"""From a run to sound: exports in both formats, and the commands that read them."""
+"""Test StyleTTS2's exports in both formats, and the commands that generate speech from them."""
 
 import json
 
@@ -13,7 +13,7 @@ import dstts
 from dstts.cli import app
 from dstts.errors import UserError
 from dstts.families.styletts2 import FAMILY
-from dstts.families.styletts2.bases import BASES, load_pretrained
+from dstts.families.styletts2.bases import BASES, pretrained_weights
 from dstts.families.styletts2.config import PRESETS, Settings
 from dstts.families.styletts2.phases import PHASES
 from dstts.run.config import resolve_config
@@ -34,7 +34,7 @@ def command(*arguments):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, dataset):
-    """All phases on 2 ranks under ZeRO-3, speaking at the end of each that can."""
+    """Train all phases on 2 ranks under ZeRO-3, and generate samples after each phase whose model can."""
     folder = tmp_path_factory.mktemp("styletts2")
     keys = {"evaluate": {"speak": True, "clips": 1}, "save": {"keep": 9}, "deepspeed": "zero3", "batch": {"clips": 2}}
     keys["phases"] = [{"name": name, "steps": 1} for name in PHASES]
@@ -80,7 +80,7 @@ def test_a_checkpoint_speaks_in_a_run_as_its_export_does(run, voice):
 
 
 def test_a_sentence_with_more_phonemes_than_pl_bert_reads_is_said_in_pieces(published):
-    speaker = FAMILY.speaker(BASES.open(str(published)), torch.device("cpu"))  # It has 64 positions.
+    speaker = FAMILY.speaker(BASES.open(str(published)), torch.device("cpu"))  # Its PL-BERT has 64 positions.
     said = speaker.say("777777 777777 777777", "en", torch.zeros(16), None, torch.Generator())
     cut = speaker.say("seven", "en", torch.zeros(16), None, torch.Generator(), most_seconds=0.1)
     assert said.finished and len(said.audio) > 64 * 600
@@ -166,5 +166,6 @@ def test_the_originals_format_reads_back(tmp_path):
     again = BASES.settings({"base": str(tmp_path / "out"), "bert": {"layers": 2, "heads": 2}})
     assert again.lasting() == settings.lasting()
     for key, module in modules.items():
-        load_pretrained(again, key, copy := build(key, again))
+        copy = build(key, again)
+        copy.load_state_dict(pretrained_weights(again, key, copy))
         torch.testing.assert_close(copy.state_dict(), module.state_dict(), rtol=0, atol=0)

@@ -1,4 +1,4 @@
-"""Whole steps against the original's three training scripts: every loss term, and each gradient that is stepped.
+"""Compare the losses and gradients of whole training steps with those of upstream's three training scripts.
 
 The original got one clip twice, these draws, and no dropout, and changed no weight. Its decoder and discriminators were
 rebuilt with fewer channels; test_networks.py has their real widths.
@@ -24,7 +24,7 @@ from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.recipe import make_phase
 from dstts.nn import slm
 from dstts.nn.lengths import Lengths
-from dstts.nn.styletts.decoder import SourceNoise, smoothed
+from dstts.nn.styletts.decoder import SourceNoise, moving_average
 from dstts.nn.styletts.mels import LogMel, frame_energy
 from dstts.nn.styletts.text_encoders import PaddedTokens
 from tests.support.rounding import in_float64
@@ -34,12 +34,12 @@ from tests.support.seeded_networks import NARROW, original_tensors, seeded
 CASES = expectations("steps")
 SIZES = {
     "preset": "libritts",
-    "style_width": 128,  # which the original's adversarial step takes for granted
+    "style_width": 128,  # Upstream's adversarial step assumes this width.
     "style_channels": 2,
     "decoder": {"width": 16, "text_width": 4, "channels": 32, "block_kernels": [3], "block_dilations": [[1, 3, 5]]},
     "discriminators": {"period_channels": [4, 8], "fft_channels": 2},
 }
-PAIR = 600  # samples
+PAIR = 600  # A pair of frames has this many samples.
 
 
 def defaults_of(case):
@@ -66,9 +66,9 @@ def modules_of(case, settings):
     keys = [*BUILDERS.keys() - {"pitch_extractor", "style_spread"}, "slm"]
     modules = {key: network(key, settings) for key in keys}
     modules["style_spread"] = spread = BUILDERS["style_spread"](settings)
-    # The original uses this batch's own. With so little weight, the step's measurement then replaces it.
+    # Upstream uses this batch's own sigma_data. The mean has so little weight that the step's measurement replaces it.
     spread.advance(torch.tensor(1e-6 * case.get("sigma_data", 1)), torch.tensor(1e-6))
-    if case["script"] == "first":  # The original advances them before the call, and we after the step.
+    if case["script"] == "first":  # Upstream advances them before the call, and dstts after the step.
         modules["style_encoder"].advance()
     return modules | {"mel_distance": MelDistance(settings), "slm_resampler": Resample(24000, slm.SAMPLE_RATE)}
 
@@ -108,8 +108,8 @@ def batch_of(case, settings):
         starts=(7,),
         pairs=40,
         audio=sound[:, 7 * PAIR : 47 * PAIR],
-        pitch=smoothed(pitch, 3 * first),
-        energy=smoothed(frame_energy(cropped), 7 * first),
+        pitch=moving_average(pitch, 3 * first),
+        energy=moving_average(frame_energy(cropped), 7 * first),
         style_mels=mels[..., :98] if case["many"] and case["script"] != "finetune" else cropped,
         noise=SourceNoise(noise("hiss", 1, 40 * PAIR, 9)),
     )
@@ -142,7 +142,7 @@ def test_a_step_has_the_originals_losses_and_gradients(name):
     given = defaults_of(case)
     settings = Settings.model_validate(given.model)
     config = given.phases[case["phase"]]
-    if case["phase"] == "stage1":  # The original leaves its only loss unweighted, which is all the same to Adam.
+    if case["phase"] == "stage1":  # Upstream does not weight its only loss, which makes no difference to Adam.
         config = config.model_copy(update={"losses": {}})
     modules = modules_of(case, settings)
     batch = batch_of(case, settings)
@@ -156,7 +156,7 @@ def test_a_step_has_the_originals_losses_and_gradients(name):
         for update, norms in zip(updates, case["gradients"], strict=True):
             losses |= run_update(update, batch, counts, config, modules, idle, trainable)
             assert set(update.trains) == {path.split(".")[0] for path in norms}
-            # The original ran in fp32, where one feature's error changing its sign moves a norm by some 2e-3.
+            # Upstream ran in fp32, where a sign change in one feature's error moves a norm by about 2e-3.
             assert {path: gradient_norm(modules, path) for path in norms} == pytest.approx(norms, rel=1e-2)
     assert losses.pop("too_short", 0) == 0
     assert losses == pytest.approx(case["losses"], rel=1e-4)

@@ -1,4 +1,4 @@
-"""Each network against what the original computed from the same seeded weights and inputs."""
+"""Compare each StyleTTS2 network with what upstream computed from the same seeded weights and inputs."""
 
 import math
 
@@ -13,7 +13,7 @@ from dstts.nn import slm
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
-from dstts.nn.styletts.decoder import SourceNoise, Stft, harmonic_excitation, smoothed
+from dstts.nn.styletts.decoder import SourceNoise, Stft, harmonic_excitation, moving_average
 from dstts.nn.styletts.mels import LogMel, frame_energy
 from tests.support.seeded import assert_agrees, expectations, layout, noise, tokens, voice
 from tests.support.seeded_networks import build, narrow, original_tensors, seeded, settle_angles
@@ -122,7 +122,8 @@ def test_the_excitation():
 def test_the_decoder(kind, monkeypatch):
     settle_angles(monkeypatch)
     blocks = {"block_kernels": [3, 5], "block_dilations": [[1, 3, 5], [1, 2, 4]]}
-    settings = narrow(width=512, decoder=blocks | (ISTFTNET if kind == "istftnet" else {}))  # It fixes the widths.
+    # Upstream hard-codes the widths.
+    settings = narrow(width=512, decoder=blocks | (ISTFTNET if kind == "istftnet" else {}))
     decoder = seeded("decoder", settings)
     loudness = noise("energy", 1, 16)
     text, style, pitch = (x.clone().requires_grad_() for x in (noise("text", 1, 512, 8), STYLE, PITCH))
@@ -131,8 +132,8 @@ def test_the_decoder(kind, monkeypatch):
     alpha = decoder.get_parameter("generator.resblocks.1.alpha1.2")
     check_gradients(kind, audio, text=text, style=style, pitch=pitch, alpha=alpha)
 
-    pitch = smoothed(pitch, 3)
-    loudness = smoothed(loudness, 15)
+    pitch = moving_average(pitch, 3)
+    loudness = moving_average(loudness, 15)
     check(f"{kind}.smoothed", decoder(text, pitch, loudness, style, harmonic_excitation(settings, pitch, HISS)))
 
 
@@ -172,7 +173,7 @@ def test_the_mel_loss():
 
 
 def test_the_waveform_discriminators_and_their_losses():
-    """The original's relativistic loss got fp64 scores: in fp32, rounding decides whether it counts the median."""
+    """Compare with upstream's relativistic loss in fp64, since fp32 rounding decides whether it counts the median."""
     judge = seeded("discriminators", narrow()).requires_grad_(False)
     recorded, generated = recorded_and_generated()
     real = judge(recorded)

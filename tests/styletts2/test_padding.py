@@ -1,4 +1,4 @@
-"""A clip's result depends neither on its batch mates nor on what stands in its padding."""
+"""Test that a clip's result depends neither on the other clips in its batch nor on the values in its padding."""
 
 import pytest
 import torch
@@ -19,7 +19,7 @@ STYLES = noise("styles", 3, 8)
 
 
 def assert_alone_as_together(run):
-    """`run` takes the clips' numbers. Each of its results has the clips first, and zeros in any padding."""
+    """Check that `run`, given clip indices, returns the same zero-padded results for each clip as in a batch."""
     with torch.no_grad():
         together = run([0, 1, 2])
         for clip in range(3):
@@ -30,7 +30,7 @@ def assert_alone_as_together(run):
 
 
 def cut(tensor, clips):
-    """These clips of (clips, tokens, ...), and their lengths. The padding keeps its noise."""
+    """Select clips from a (clips, tokens, ...) tensor with noise in its padding, and return their lengths too."""
     lengths = Lengths.of([COUNTS[clip] for clip in clips])
     return tensor[clips, : max(lengths.counts)], lengths
 

@@ -11,7 +11,7 @@ def test_many_clips_stay_within_cudas_grid_and_are_each_normalised_alone(monkeyp
     group_norm = torch.group_norm
     monkeypatch.setattr(torch, "group_norm", lambda x, n, *rest: groups.append(n) or group_norm(x, n, *rest))
     torch.manual_seed(0)
-    norm = AdaptiveInstanceNorm(1090, 4).double()  # the decoder's width
+    norm = AdaptiveInstanceNorm(1090, 4).double()  # This is the decoder's width.
     x, style = (torch.randn(61, *shape, dtype=torch.float64, requires_grad=True) for shape in [(1090, 5), (4,)])
     gain, shift = norm.fc(style)[..., None].chunk(2, dim=1)
     ours = norm(x, style)

@@ -1,4 +1,4 @@
-"""Phonemes, tokens, and out-of-distribution texts."""
+"""Test StyleTTS2's phonemes, tokens and out-of-distribution texts."""
 
 import pytest
 

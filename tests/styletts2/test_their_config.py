@@ -1,10 +1,10 @@
-"""StyleTTS2's own YAML as `--config`."""
+"""Test training from an upstream StyleTTS2 YAML file that is given as `--config`."""
 
 import pytest
 import yaml
 
 from dstts.errors import UserError
-from dstts.families.styletts2.bases import load_pretrained
+from dstts.families.styletts2.bases import pretrained_weights
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks import BUILDERS
 from dstts.families.styletts2.phases import PHASES
@@ -16,7 +16,7 @@ from tests.support import upstream
 from tests.support.results import metrics
 from tests.support.xtts import train
 
-# Their config has no key for the size of the discriminators.
+# Upstream's config has no key for the size of the discriminators.
 SMALL = "model.discriminators={period_channels: [4, 8], fft_channels: 2}"
 QUICK = [SMALL, "evaluate.speak=false", "report=false", "trial=false"]
 
@@ -77,7 +77,7 @@ def test_every_key_changes_the_run_or_is_refused_or_is_named(fine_tuning, tmp_pa
             continue
         if after.model_dump() == before.model_dump() and name.lower() not in " ".join(after.notes):
             silent.append(name)
-    assert silent == ["model_params.diffusion.dist.sigma_data"]  # the placeholder
+    assert silent == ["model_params.diffusion.dist.sigma_data"]  # Its value there is only a placeholder.
 
 
 def test_one_run_goes_through_both_stages(two_stages):
@@ -153,8 +153,8 @@ def test_one_voice_takes_all_of_a_base_with_many_but_the_denoisers_norms(fine_tu
     assert any("the denoiser's norms start anew" in warning for warning in read_data(config, None)[1].warnings)
     settings = Settings.model_validate(config.model)
     one, many = (BUILDERS["diffusion"](settings.model_copy(update={"multispeaker": each})) for each in (False, True))
-    load_pretrained(settings, "diffusion", one)
-    load_pretrained(settings.model_copy(update={"multispeaker": True}), "diffusion", many)
+    one.load_state_dict(pretrained_weights(settings, "diffusion", one))
+    many.load_state_dict(pretrained_weights(settings.model_copy(update={"multispeaker": True}), "diffusion", many))
     shared = one.state_dict().keys() & many.state_dict().keys()
     assert len(one.state_dict()) - len(shared) == 4 * settings.diffusion.layers
     assert all(one.state_dict()[name].equal(many.state_dict()[name]) for name in shared)

@@ -1,4 +1,4 @@
-"""What StyleTTS2's phases train, and how its steps are planned."""
+"""Test which components StyleTTS2's phases train, and how its steps are planned."""
 
 from dataclasses import replace
 
@@ -82,7 +82,7 @@ def test_the_head_learns_against_reconstructions_too(setup, equal_lengths):
 
 
 def moved(run_dir, before, after):
-    """The components whose weights differ between two steps."""
+    """Return the components whose weights differ between two steps."""
     old, new = (Checkpoint.open(run_dir / f"step-{step}") for step in (before, after))
 
     def differs(name):

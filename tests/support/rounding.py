@@ -1,4 +1,4 @@
-"""Keeps a comparison from depending on how the CPU at hand rounds."""
+"""Provide helpers that keep a numerical comparison from depending on how a particular CPU rounds."""
 
 from contextlib import contextmanager
 from functools import partial
@@ -18,9 +18,9 @@ from tests.support.xtts import train
 
 @contextmanager
 def without_kinks():
-    """The relativistic term of the generator and of the discriminators loses its gradient: rounding picks its median.
+    """Smooth the kinks of ReLUs and absolute values, and detach the relativistic loss, whose median rounding picks.
 
-    tests/styletts2/test_precision.py has those gradients, in float64.
+    tests/styletts2/test_precision.py checks that loss's gradients in float64.
     """
     with (
         testing.without_kinks(),
@@ -44,7 +44,7 @@ def plain_loop_without_kinks(path):
 
 @contextmanager
 def in_float64(modules, batch):
-    """Converts the modules in place, and yields the batch. What asks for fp32 gets float64 too."""
+    """Convert the modules to float64 in place, and yield the batch in float64. Casts to fp32 give float64 too."""
     for module in modules.values():
         module.double()
     torch.set_default_dtype(torch.float64)

@@ -1,9 +1,9 @@
-"""StyleTTS2's networks, with the weights that the original had when it computed tests/styletts2/expected/."""
+"""Build StyleTTS2's networks with the seeded weights from which upstream computed tests/styletts2/expected/."""
 
 import torch
 
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.convert.names import with_their_names
+from dstts.families.styletts2.convert.names import to_upstream_names
 from dstts.families.styletts2.networks import BUILDERS, STORED
 from dstts.nn import slm
 from dstts.nn.styletts.discriminators import build_slm
@@ -40,11 +40,11 @@ def under_key(key, module):
 
 
 def original_tensors(key, module):
-    """By their place in the original's checkpoint, such as `mpd.discriminators.0.conv_post.weight_g`."""
-    if key == "slm":  # Only its head is there.
+    """Return tensors under their upstream names, such as `mpd.discriminators.0.conv_post.weight_g`."""
+    if key == "slm":  # Upstream's checkpoints hold only its head.
         backbone = {name: tensor for name, tensor in named_tensors(module).items() if not name.startswith("head.")}
-        return backbone | with_their_names(under_key(key, module.head))
-    return with_their_names(under_key(key, module))
+        return backbone | to_upstream_names(under_key(key, module.head))
+    return to_upstream_names(under_key(key, module))
 
 
 def seeded(key, settings):
@@ -54,6 +54,6 @@ def seeded(key, settings):
 
 
 def settle_angles(monkeypatch):
-    """iSTFTNet reads angles of which some are pi or -pi as rounding has it. The original was run with this too."""
+    """Remove the choice between pi and -pi that rounding makes in iSTFTNet's phases, as was done for upstream."""
     angle = torch.Tensor.angle
     monkeypatch.setattr(torch.Tensor, "angle", lambda z: torch.where(angle(z) < 1e-3 - torch.pi, torch.pi, angle(z)))

@@ -1,4 +1,4 @@
-"""Small StyleTTS2 runs on the made-up sound of the XTTS tests."""
+"""Configure small StyleTTS2 runs on the synthetic audio of the XTTS tests."""
 
 from types import SimpleNamespace
 
@@ -17,7 +17,7 @@ COMPONENTS = (
     *("predictor_encoder", "diffusion", "discriminators", "slm"),
 )
 OTHER_TEXTS = ("ðə kwˈɪk bɹˈaʊn fˈɑːks|0", "dʒˈʌmps ˌoʊvɚ ɐ dˈɑːɡ .|0", "nˈoʊ|0")
-# The original's aligner and its other decoder, as they are fine-tuned.
+# These settings fine-tune upstream's aligner and its HiFi-GAN decoder.
 FINE_TUNING = {
     "aligner": {"kind": "asr", "width": 16, "embedding_width": 8},
     "decoder": {"kind": "hifigan", "upsample_rates": [20, 8], "upsample_kernels": [20, 8], "channels": 8},
@@ -26,12 +26,15 @@ FINE_TUNING = {
 
 
 def steady(name, **keys):
-    """At the original's rate. At ten times that, a rounding error in the untrained predictor grows tenfold a step."""
+    """Return a short phase at upstream's constant learning rate.
+
+    At ten times that rate, a rounding error in the untrained predictor grows tenfold with each step.
+    """
     return {"name": name, "steps": 2, "lr": 1e-4, "schedule": {"kind": "constant", "warmup": 0}} | keys
 
 
 def comparable(model=None, phases=PHASES, steps=2, eps=1e-3):
-    """A run that a plain loop can follow. Its last phase has three clips a step, so one for each of three ranks."""
+    """Return config keys for a run that a plain loop can reproduce. Its last phase has one clip for each of 3 ranks."""
     return {
         # Every adversarial step is rescaled.
         "model": overlay({"adversarial": {"norm_threshold": 1e-9}}, model or {}),
@@ -60,7 +63,7 @@ def write_config(folder, dataset, **keys):
 
 
 class Setup:
-    """A recipe and its untrained modules, in this process."""
+    """Hold a StyleTTS2 recipe and its untrained modules, built in the test's own process."""
 
     def __init__(self, folder, dataset, **keys):
         self.config, self.recipe, _ = recipe_of(write_config(folder, dataset, **keys))

@@ -1,4 +1,4 @@
-"""Tiny runs of Tacotron2, Tacotron and WaveRNN on the made-up sound of the XTTS tests."""
+"""Configure tiny runs of Tacotron2, Tacotron and WaveRNN on the synthetic audio of the XTTS tests."""
 
 from types import SimpleNamespace
 
@@ -11,7 +11,7 @@ FAMILIES = ("tacotron2", "tacotron", "wavernn")
 
 
 def write_config(folder, dataset, family, **keys):
-    """The Tacotrons change their reduction factor. The last phase has fewer clips in a step than three ranks."""
+    """Write a config with three phases, in which the Tacotrons' reduction factor falls. The last has only 2 clips."""
     steady = {"name": "train", "steps": 2, "lr": 3e-3, "schedule": {"kind": "constant", "warmup": 0}}
     reductions = [{}] * 3 if family == "wavernn" else [{"reduction": each} for each in (5, 3, 2)]
     phases = [steady | each for each in reductions]
@@ -34,7 +34,7 @@ def write_config(folder, dataset, family, **keys):
 
 
 def mean_losses(recipe, settings, network, batch):
-    """As the trainer divides them. `recipe` is the module of either Tacotron."""
+    """Return a Tacotron's losses, divided by their counts as the trainer does. `recipe` is its recipe module."""
     sizes = zip(batch.text.counts, batch.recorded.sum(1).tolist(), batch.steps.counts, strict=True)
     counts = [recipe.counts(*own, batch.reduction) for own in sizes]
     terms = recipe.losses(settings, SimpleNamespace(tacotron=network, tacotron2=network), batch)

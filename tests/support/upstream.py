@@ -1,4 +1,4 @@
-"""Files as the original StyleTTS2 writes them, with random weights in small networks."""
+"""Write files in upstream StyleTTS2's formats, with random weights in small networks."""
 
 import torch
 import yaml
@@ -30,7 +30,7 @@ WEIGHTS = dict(zip("mel gen slm mono s2s F0 norm dur ce sty diff".split(), range
 
 
 def states(*components):
-    """By the checkpoint's keys."""
+    """Return seeded weights, grouped by the keys that an upstream checkpoint uses."""
     found = {}
     for component in components:
         for name, tensor in original_tensors(component, seeded(component, SETTINGS)).items():
@@ -45,7 +45,7 @@ def prefixed(prefix, state):
 
 
 def write_checkpoint(path, prefix="module.", sigma_data=SIGMA_DATA):
-    """With its config beside it. The discriminators are left out, since they have only one size, of 160 MB."""
+    """Write an upstream checkpoint and its config, without the discriminators, whose only size is 160 MB."""
     networks = states(*(name for name in STORED if name != "discriminators"))
     networks["diffusion"] |= {f"diffusion.net.{name[5:]}": t for name, t in networks["diffusion"].items()}
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def write_checkpoint(path, prefix="module.", sigma_data=SIGMA_DATA):
 
 
 def write_helpers(folder):
-    """Returns the config's keys for them."""
+    """Write the ASR, JDC and PL-BERT files, and return the upstream config keys that name them."""
     (folder / "PLBERT").mkdir(parents=True)
     networks = states("text_aligner", "pitch_extractor", "bert")
     torch.save({"model": networks["text_aligner"]}, folder / "asr.pth")
@@ -71,7 +71,7 @@ def write_helpers(folder):
 
 
 def write_config(folder, dataset, stages=False, **keys):
-    """It has every key of the original's fine-tuning config, or with `stages` of the one for its two stages."""
+    """Write a config with every key of upstream's fine-tuning config, or with `stages` of its two-stage config."""
     folder.mkdir(parents=True, exist_ok=True)
     lines = [f"{number}.wav|ɹˈɛd {'blˈuː ' * (number % 2)}.|{number % 2}" for number in range(10)]
     (folder / "train.txt").write_text("\n".join(lines[2:]))

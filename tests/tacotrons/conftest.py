@@ -9,7 +9,7 @@ from tests.support.xtts import train
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, dataset):
-    """A family's folder with a `run` and its `export`, for tests that only read. WaveRNN learns from the Tacotron2."""
+    """Return a function that gives a family's shared, read-only `run` and `export`. WaveRNN learns from Tacotron2."""
 
     @cache
     def of(family):

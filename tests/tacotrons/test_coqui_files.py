@@ -1,4 +1,4 @@
-"""Coqui's config and weights, without Coqui. tests/peers compares with the real one."""
+"""Test reading and writing Coqui's Tacotron2 files without Coqui. tests/peers compares with the real package."""
 
 import json
 import pickle

@@ -1,4 +1,4 @@
-"""Against fatchord/WaveRNN. fatchord.json holds what it (83c08fd) computed from the same seeded weights and inputs."""
+"""Compare with fatchord/WaveRNN. fatchord.json holds what its commit 83c08fd computed from the same seeded data."""
 
 import json
 from pathlib import Path
@@ -35,14 +35,14 @@ VOCODER = {"rnn_width": 48, "head_width": 40, "resnet_width": 24, "feature_width
 
 
 def as_theirs(folder, family, settings, network, expected, **facts):
-    """Our export must have exactly their tensors. These then get the values that theirs had."""
+    """Check that the export has exactly upstream's tensors, and fill them with the seeded values that upstream had."""
     config = {"family": family, "step": 7, "model": settings.lasting(), **facts}
     family_named(family).formats["wavernn"](Model(config, network.state_dict())).write(folder)
     tensors = torch.load(folder / WEIGHTS)
     assert seeded.layout(tensors) == expected["layout"]
     seeded.fill({name: tensor for name, tensor in tensors.items() if name != "stop_threshold"})
     if len(tensors.get("fc3.bias", ())) == 30:
-        tensors["fc3.bias"][20:] -= 3  # narrow logistics
+        tensors["fc3.bias"][20:] -= 3  # This makes the logistics narrow.
     torch.save(tensors, folder / WEIGHTS)
     return str(folder)
 
@@ -88,7 +88,7 @@ def test_tacotron_agrees(tmp_path):
         for name in ("mels", "refined", "attention"):
             assert_agrees(getattr(network.train()(batch), name), expected[name])
     found = mean_losses(recipe, settings, network, batch)
-    del found["guidance"]  # The original has none, and its weight is 0 by default.
+    del found["guidance"]  # Upstream has no such loss, and its default weight is 0.
     assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected["losses"], rel=1e-4)
     assert_same_step("tacotron", settings, network, sum(found.values()), expected, **facts)
 
@@ -128,7 +128,7 @@ def test_mels_samples_and_pieces_agree():
 @pytest.mark.parametrize("sentence", THEIRS["tokens"])
 def test_tokens_agree(sentence):
     text = Text(cleaner="english_ascii", arpabet=True)
-    said = sentence.replace("3.14", "three point fourteen")  # The original misreads decimals.
+    said = sentence.replace("3.14", "three point fourteen")  # Upstream misreads decimals.
     assert INVENTORY.tokens(text.spell(said, "en"), text) == THEIRS["tokens"][sentence]
 
 

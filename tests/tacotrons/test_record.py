@@ -1,4 +1,4 @@
-"""What may change between launches, what the run then records, and what it never deletes."""
+"""Test which settings may change between launches, what a run records about them, and what it never deletes."""
 
 import json
 import re
@@ -25,7 +25,7 @@ PHASES = [{"name": "train", "steps": 3, "reduction": 5}, {"name": "train", "step
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory, dataset, trained):
-    """A finished fine-tune, with its base and its data in its own folder."""
+    """Return a finished fine-tuning project, with its base and its data in its own folder."""
     folder = tmp_path_factory.mktemp("project")
     shutil.copytree(dataset, folder / "data")
     shutil.copytree(trained("tacotron2") / "export", folder / "base")
@@ -40,7 +40,7 @@ def original(tmp_path_factory, dataset, trained):
 
 @pytest.fixture
 def project(original, tmp_path):
-    """The same in another place. Its config still names the old one for all but the run."""
+    """Copy the project to another folder. Its config still has the old paths for everything but the run."""
     for name in ("data", "base", "run"):
         shutil.copytree(original / f"{name}-moved", tmp_path / name)
     tree = yaml.safe_load((original / "run.yaml").read_text()) | {"run_dir": str(tmp_path / "run")}

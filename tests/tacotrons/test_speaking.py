@@ -8,7 +8,7 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import computed, initial_module
 from dstts.api.testing import recipe_of
 from dstts.audio.mels import GriffinLim, Mel, Scale, Span
 from dstts.cli import app
@@ -83,9 +83,7 @@ def test_a_vocoder_takes_its_teachers_settings_and_trains_on_its_mels(tmp_path, 
     crops = []
     for model in ({"mels_from": str(teacher)}, {"mel": {"hop": 160}}):
         config, recipe, _ = recipe_of(write_config(tmp_path, dataset, "wavernn", model=model))
-        modules = {name: component.build().eval() for name, component in recipe.components.items()}
-        if "teacher" in modules:
-            recipe.components["teacher"].load_pretrained(modules["teacher"])
+        modules = {name: initial_module(component).eval() for name, component in recipe.components.items()}
         features = {name: computed(each, modules) for name, each in recipe.phases[0].features.items()}
         draws, shared = draw(range(3), seed=0, step=1)
         crops.append((recipe.phases[0].plan(draws, shared, features).load(draws), features["mel"](0)))
@@ -114,8 +112,7 @@ def test_a_base_grows_rows_for_new_letters_and_speakers(tmp_path, trained, datas
         (data / "metadata.csv").read_text().replace("gold", "gकाld!").replace("solo", "cy")
     )
     _, recipe, _ = recipe_of(write_config(tmp_path, data, "tacotron2", model={"base": str(base)}))
-    network = recipe.components["tacotron2"].build()
-    recipe.components["tacotron2"].load_pretrained(network)
+    network = initial_module(recipe.components["tacotron2"])
     for name, tensor in Model.open(base).weights.items():
         grown = named_tensors(network)[name]
         assert torch.equal(grown[: len(tensor)], tensor)

@@ -1,6 +1,6 @@
-"""StyleTTS2: a decoder makes sound from aligned phonemes, pitch and energy, steered by a style that is diffused."""
+"""Define the StyleTTS2 family, which generates speech from phonemes and a style vector sampled by diffusion."""
 
-from dstts.api.family import Family
+from dstts.api import Family
 from dstts.families.styletts2 import bases, data, defaults, export, recipe, speak
 from dstts.families.styletts2.convert.checkpoints import to_styletts2
 from dstts.families.styletts2.convert.config import PATH_KEYS, translate
@@ -18,5 +18,6 @@ FAMILY = Family(
     first_config=defaults.first_config,
     translate_config=translate,
     path_keys=("texts", *bases.HELPERS.values(), *PATH_KEYS),
-    auto_precision="fp32",  # the original's. Its decoder is Kokoro's, whose gradient is noticeably off in bf16.
+    # Upstream trains in fp32. The decoder is the same as Kokoro's, whose gradient is noticeably wrong in bf16.
+    auto_precision="fp32",
 )

@@ -1,4 +1,4 @@
-"""The pretrained weights of a run: `model.base`, and the three files of `model.pretrained`."""
+"""Find and check a StyleTTS2 run's pretrained weights, in `model.base` and the three files of `model.pretrained`."""
 
 import re
 from collections.abc import Mapping
@@ -8,23 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api.bases import Bases, ModelSettings, Published, blaming, located, outlived
-from dstts.config.schema import overlay, validate
-from dstts.errors import ConfigError, Key, UserError, some
+from dstts.api import Bases, ConfigError, Model, ModelSettings, Published, UserError, merge_settings, validate_settings
+from dstts.api.files import blaming, located, resumes_without_base
+from dstts.api.nn import check_tensors, named_tensors, submodule_tensors
+from dstts.api.styletts import build_slm
+from dstts.api.text import short_list
+from dstts.errors import Key
 from dstts.families.styletts2.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.styletts2.convert import checkpoints
 from dstts.families.styletts2.networks import BUILDERS, FIRST_STAGE, STORED, networks_in
 from dstts.families.styletts2.text import SYMBOLS
-from dstts.nn.slm import SlmDiscriminator
-from dstts.nn.styletts.discriminators import build_slm
 from dstts.nn.styletts.names import leaves
-from dstts.storage.export import Model
-from dstts.storage.tensors import check_tensors, load_tensors, named_tensors, not_finite, under
+from dstts.storage.tensors import not_finite
 
-HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}  # to their keys in `pretrained`
+# This maps each helper network to its key in `model.pretrained`.
+HELPERS = {"text_aligner": "aligner", "pitch_extractor": "pitch", "bert": "bert"}
 
 _AT = ("model",)
-# The settings that only one network depends on. A base that lacks the network leaves them open.
+# Only one network depends on each of these settings. They stay free if the base lacks that network.
 _OWNERS = {
     "multispeaker": "diffusion",
     "diffusion": "diffusion",
@@ -34,39 +35,43 @@ _OWNERS = {
     "discriminators": "discriminators",
     "slm": "slm",
 }
-# Between one speaker and many, the denoiser's norms and its layer for the reference differ, and nothing else.
-_OF_SPEAKERS = re.compile(r"to_features\.|\.norm(_context)?\.")
+# A single-speaker and a multi-speaker denoiser differ only in their norms and their layer for the reference style.
+_SPEAKER_SPECIFIC = re.compile(r"to_features\.|\.norm(_context)?\.")
 
 
 class StyleBases(Bases[Settings]):
-    """A base may hold only some of the networks, and up to three more files may add to it."""
+    """Read StyleTTS2 base models, which may hold only some networks and be completed by up to three helper files."""
 
     def read(self, base: str, stage: str = "all") -> Model:
         model = super().read(base)
         if unexpected := [name for name in model.weights if name.split(".")[0] not in STORED]:
-            raise UserError(f"{model.source} does not fit the model: it has the unexpected {some(unexpected)}.")
-        kept = FIRST_STAGE if stage == "first" else STORED
-        return replace(model, weights={name: t for name, t in model.weights.items() if name.split(".")[0] in kept})
+            raise UserError(f"{model.source} does not fit the model: it has the unexpected {short_list(unexpected)}.")
+        networks = FIRST_STAGE if stage == "first" else STORED
+        return replace(model, weights={name: t for name, t in model.weights.items() if name.split(".")[0] in networks})
 
     def settings_of(self, model: Model) -> Settings:
         if not model.published:
             return super().settings_of(model)
-        return validate(Settings, overlay(*checkpoints.implied_settings(model)), (str(model.source),))
+        return validate_settings(Settings, merge_settings(*checkpoints.implied_settings(model)), (str(model.source),))
 
     def origin(self, given: Mapping[str, Any]) -> ModelSettings:
-        """The original's configs need neither a base nor a preset, since they spell out the sizes."""
+        """Return a `model` section's `base` and `preset`. Upstream configs list all sizes, so they need neither."""
         if "width" in given and not (given.get("base") or given.get("preset")):
             return ModelSettings()
         return super().origin(given)
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         origin = self.origin(given)
-        chosen = validate(Settings, {key: given[key] for key in ("base_stage", "pretrained") if key in given}, _AT)
-        if resumed and outlived(origin.base, resumed):
-            return super().settings(overlay({key: resumed[key] for key in ("base_stage", "training")}, given), resumed)
+        chosen = validate_settings(
+            Settings, {key: given[key] for key in ("base_stage", "pretrained") if key in given}, _AT
+        )
+        if resumed and resumes_without_base(origin.base, resumed):
+            return super().settings(
+                merge_settings({key: resumed[key] for key in ("base_stage", "training")}, given), resumed
+            )
 
         start = PRESETS[origin.preset] if origin.preset else {}
-        sources: dict[Key, Model] = {}  # by the key that names each
+        sources: dict[Key, Model] = {}  # Each is stored under the config key that names it.
         in_base: set[str] = set()
         if origin.base:
             location = located(origin.base)
@@ -85,15 +90,16 @@ class StyleBases(Bases[Settings]):
                 continue
             with blaming("pretrained", key):
                 if name in in_base:
-                    start = overlay(start, checkpoints.bert_sizes(path) if name == "bert" else {})
+                    start = merge_settings(start, checkpoints.bert_sizes(path) if name == "bert" else {})
                 elif resumed and not path.exists() and resumed["pretrained"][key] == str(path):
-                    start = overlay(start, {key: resumed[key]})
+                    start = merge_settings(start, {key: resumed[key]})
                 else:
                     sources["pretrained", key] = checkpoints.read_helper(name, path)
         if "pitch_extractor" not in in_base and chosen.pretrained.pitch is None:
-            # JDC is never trained, so without its weights it gives noise. A resumed run keeps what it has used.
+            # JDC is never trained, so without pretrained weights it outputs noise. A resumed run keeps its pitch
+            # extractor.
             given = {"pitch": resumed["pitch"] if resumed else "yin", **given}
-        settings = _fitted(start, given, sources)
+        settings = _merge_with_sources(start, given, sources)
         _check_text_settings(settings, resumed)
         return settings
 
@@ -108,40 +114,40 @@ BASES = StyleBases(
 
 
 def _implied_settings(source: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that the user may change, and those that its weights fix."""
+    """Return all settings that a pretrained model implies, and separately those that its weights make unchangeable."""
     if source.published:
-        likely, sizes = checkpoints.implied_settings(source)
+        guessed, sizes = checkpoints.implied_settings(source)
     else:
-        likely = BASES.settings_of(source).lasting()
-        sizes = {key: likely[key] for key in (*ARCHITECTURE, "aligner", "discriminators")}
+        guessed = BASES.settings_of(source).lasting()
+        sizes = {key: guessed[key] for key in (*ARCHITECTURE, "aligner", "discriminators")}
     present = networks_in(source.weights)
     fixed = {key: size for key, size in sizes.items() if _OWNERS.get(key, "decoder") in present}
-    return overlay(likely, sizes), fixed
+    return merge_settings(guessed, sizes), fixed
 
 
-def _fitted(start: Mapping[str, Any], given: Mapping[str, Any], sources: Mapping[Key, Model]) -> Settings:
-    """The user's settings over those of the sources. None may contradict their weights."""
+def _merge_with_sources(start: Mapping[str, Any], given: Mapping[str, Any], sources: Mapping[Key, Model]) -> Settings:
+    """Apply the user's settings over those of the pretrained models, and refuse any that contradict their weights."""
     fixed = {}
     for at, source in sources.items():
         with blaming(*map(str, at)):
-            likely, fixed[at] = _implied_settings(source)
-        start = overlay(start, likely)
+            guessed, fixed[at] = _implied_settings(source)
+        start = merge_settings(start, guessed)
     if ("pretrained", "aligner") in sources:
-        start = overlay(start, {"aligner": {"kind": "asr"}})
+        start = merge_settings(start, {"aligner": {"kind": "asr"}})
     if ("pretrained", "pitch") in sources:
-        start = overlay(start, {"pitch": "jdc"})
-    settings = validate(Settings, overlay(start, given), _AT)
-    ours = dict(leaves(settings.model_dump(mode="json")))
+        start = merge_settings(start, {"pitch": "jdc"})
+    settings = validate_settings(Settings, merge_settings(start, given), _AT)
+    values = dict(leaves(settings.model_dump(mode="json")))
     for at, source in sources.items():
         for key, size in leaves(fixed[at]):
-            if _as_text(ours[key]) != _as_text(size) and key[0] not in ("slm", "multispeaker"):
+            if _as_text(values[key]) != _as_text(size) and key[0] not in ("slm", "multispeaker"):
                 problem = f"{source.source} has {key[-1]} {_as_text(size)}, and its weights depend on that."
                 raise ConfigError((*_AT, *(key if key in dict(leaves(given)) else at)), problem)
     return settings
 
 
 def _as_text(value: object) -> str:
-    """A config's values are still text."""
+    """Normalise a setting to a string for comparison, since values read from a config file are still strings."""
     return str(value).replace("'", "").lower()
 
 
@@ -155,7 +161,7 @@ def _check_text_settings(settings: Settings, resumed: Mapping[str, Any] | None) 
 
 
 def source_of(settings: Settings, name: str) -> Model | None:
-    """What holds a component's pretrained weights."""
+    """Return the base model or helper file that holds a component's pretrained weights, or None if neither does."""
     if name == "pitch_extractor" and settings.pitch != "jdc":
         return None
     base = BASES.read(settings.base, settings.base_stage) if settings.base else None
@@ -166,40 +172,44 @@ def source_of(settings: Settings, name: str) -> Model | None:
 
 
 def changes_speakers(settings: Settings, source: Model) -> bool:
+    """Return whether `model.multispeaker` differs from the value that a pretrained model was trained with."""
     _, fixed = _implied_settings(source)
     return _as_text(fixed.get("multispeaker", settings.multispeaker)) != _as_text(settings.multispeaker)
 
 
 def check_pretrained(settings: Settings, name: str, source: Model, backbone: dict[str, Any]) -> bool:
-    """Raises unless the weights fit. An SLM head of another size, or for another SLM, only gives False."""
+    """Raise an error unless a component's pretrained weights are finite and fit its architecture.
+
+    Return False instead of raising for an SLM head that has another size or was trained for another SLM.
+    """
     with torch.device("meta"):
         module = build_slm(backbone, settings).head if name == "slm" else BUILDERS[name](settings)
-    stored, fresh = _stored_and_fresh(settings, name, source, module)
+    stored, initial = _stored_and_initial(settings, name, source, module)
     wanted = named_tensors(module)
     if name == "slm" and stored.keys() == wanted.keys() and any(stored[n].shape != wanted[n].shape for n in wanted):
         return False
-    check_tensors(module, stored | fresh, f"'{name}' in {source.source}")
+    check_tensors(module, stored | initial, f"'{name}' in {source.source}")
     if broken := not_finite(stored):
-        raise UserError(f"'{name}' in {source.source} is not finite: {some(broken)}. Use an earlier checkpoint.")
+        raise UserError(f"'{name}' in {source.source} is not finite: {short_list(broken)}. Use an earlier checkpoint.")
     return True
 
 
-def load_pretrained(settings: Settings, name: str, module: nn.Module) -> None:
-    """Of the SLM, only the head."""
+def pretrained_weights(settings: Settings, name: str, module: nn.Module) -> dict[str, Tensor]:
+    """Return the pretrained tensors for a component's module. For the SLM, `module` must be its head."""
     source = source_of(settings, name)
     if source is None:
         raise UserError(f"neither model.base nor model.pretrained has weights for '{name}' any more. Put them back.")
-    module = module.head if isinstance(module, SlmDiscriminator) else module
-    stored, fresh = _stored_and_fresh(settings, name, source, module)
-    load_tensors(module, stored | fresh, f"'{name}' in {source.source}")
+    stored, initial = _stored_and_initial(settings, name, source, module)
+    check_tensors(module, stored | initial, f"'{name}' in {source.source}")
+    return stored | initial
 
 
-def _stored_and_fresh(
+def _stored_and_initial(
     settings: Settings, name: str, source: Model, module: nn.Module
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """The source's tensors, and the module's own that stay as they are."""
-    stored = under(name, source.weights)
+    """Return a component's pretrained tensors, and the module's tensors that keep their random initial values."""
+    stored = submodule_tensors(name, source.weights)
     if name != "diffusion" or not changes_speakers(settings, source):
         return stored, {}
-    fresh = {inner: tensor for inner, tensor in named_tensors(module).items() if _OF_SPEAKERS.search(inner)}
-    return {inner: tensor for inner, tensor in stored.items() if not _OF_SPEAKERS.search(inner)}, fresh
+    initial = {inner: tensor for inner, tensor in named_tensors(module).items() if _SPEAKER_SPECIFIC.search(inner)}
+    return {inner: tensor for inner, tensor in stored.items() if not _SPEAKER_SPECIFIC.search(inner)}, initial

@@ -1,14 +1,15 @@
-"""The `model` section of a StyleTTS2 config. The defaults are those of its LibriTTS model."""
+"""Define the `model` section of a StyleTTS2 config. The defaults are those of the published LibriTTS model."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from dstts.config.values import Place, Probability, Section, Share
-from dstts.nn.styletts.settings import TINY_SIZES, NetworkSettings
+from dstts.api import Probability, Section
+from dstts.api.styletts import TINY_SIZES, NetworkSettings
+from dstts.config.values import Place, Share
 
-FEWEST_FRAMES = 80  # of a mel that a style encoder can read
-LONGEST_SENTENCE = 250  # characters
+MIN_FRAMES = 80  # A style encoder cannot read a mel spectrogram with fewer frames.
+MAX_SENTENCE_LENGTH = 250  # Longer sentences, counted in characters, are split before generation.
 
 
 class Diffusion(Section):
@@ -19,9 +20,9 @@ class Diffusion(Section):
 
 
 class Noise(Section):
-    """Of the style diffusion. No weight's shape depends on these."""
+    """Configure the noise levels and text dropout of the style diffusion. These do not affect any weight's shape."""
 
-    sigma_data: PositiveFloat = 0.2  # until a step has measured it
+    sigma_data: PositiveFloat = 0.2  # This is used until a training step has measured it.
     estimate_sigma_data: bool = True
     log_sigma_mean: float = -3.0
     log_sigma_std: PositiveFloat = 1.0
@@ -29,31 +30,32 @@ class Noise(Section):
 
 
 class Aligner(Section):
-    # `asr` is StyleTTS2's, which needs pretrained weights. `forward_sum` learns from nothing, and reads only `width`.
+    # `asr` is upstream's aligner, which needs pretrained weights. `forward_sum` trains from scratch, and uses only
+    # `width`.
     kind: Literal["asr", "forward_sum"] = "asr"
     width: PositiveInt = 256
     embedding_width: PositiveInt = 512
 
 
 class Pretrained(Section):
-    """StyleTTS2's three helper networks. A `base` that holds one of them wins."""
+    """Name the files of StyleTTS2's three pretrained helper networks. Weights in `model.base` take precedence."""
 
-    aligner: Place | None = None  # the ASR checkpoint
-    pitch: Place | None = None  # the JDC checkpoint
-    bert: Place | None = None  # PL-BERT's folder
+    aligner: Place | None = None  # This is the text aligner's ASR checkpoint.
+    pitch: Place | None = None  # This is the pitch extractor's JDC checkpoint.
+    bert: Place | None = None  # This is PL-BERT's folder.
 
 
 class Training(Section):
-    fine_tune: bool = False  # True: the phases from stage2 on also train the acoustic networks and the aligner
-    crop_frames: Annotated[int, Field(ge=FEWEST_FRAMES)] = 400
+    fine_tune: bool = False  # If True, the phases from stage2 on also train the acoustic networks and the aligner.
+    crop_frames: Annotated[int, Field(ge=MIN_FRAMES)] = 400
 
 
 class Adversarial(Section):
-    """The slm_adversarial phase."""
+    """Configure the `slm_adversarial` phase, in which a speech language model discriminates generated speech."""
 
-    texts: Place | None = None  # out-of-distribution texts. None: only the dataset's
+    texts: Place | None = None  # This file holds out-of-distribution texts. With None, only the dataset's are used.
     shortest_text: NonNegativeInt = 50
-    crop_frames: tuple[PositiveInt, PositiveInt] = (400, 500)  # shortest and longest
+    crop_frames: tuple[PositiveInt, PositiveInt] = (400, 500)  # These are the shortest and the longest crop.
     batch_share: Annotated[Share, Field(gt=0)] = 0.5
     discriminator_every: PositiveInt = 10
     norm_threshold: PositiveFloat = 5.0
@@ -64,15 +66,15 @@ class Adversarial(Section):
 class Decoding(Section):
     diffusion_steps: Annotated[int, Field(ge=2)] = 5
     guidance_scale: PositiveFloat = 1.0
-    # With many speakers: the share of the style that is sampled. The rest is the voice's own.
+    # For a multi-speaker model, these are the fractions of the style that are sampled. The rest comes from the voice.
     timbre: Share = 0.3
     prosody: Share = 0.7
 
 
 class Settings(NetworkSettings):
-    base_stage: Literal["all", "first"] = "all"  # `first` takes only the networks of stage 1 from `base`
+    base_stage: Literal["all", "first"] = "all"  # `first` loads only the networks of stage 1 from `base`.
     pretrained: Pretrained = Pretrained()
-    text: Literal["auto", "phonemes", "plain"] = "auto"  # what the dataset's transcripts are
+    text: Literal["auto", "phonemes", "plain"] = "auto"  # This says how the dataset's transcripts are written.
     multispeaker: bool = True
     style_channels: PositiveInt = 64
     pitch: Literal["jdc", "yin"] = "jdc"
@@ -90,12 +92,12 @@ class Settings(NetworkSettings):
         return self
 
     def lasting(self) -> dict[str, Any]:
-        of_one_run: Any = dict.fromkeys(("base", "base_stage", "preset", "pretrained", "text"), True)
-        of_one_run |= {"training": {"fine_tune"}, "adversarial": {"texts"}}
-        return self.model_dump(mode="json", exclude=of_one_run)
+        run_specific: Any = dict.fromkeys(("base", "base_stage", "preset", "pretrained", "text"), True)
+        run_specific |= {"training": {"fine_tune"}, "adversarial": {"texts"}}
+        return self.model_dump(mode="json", exclude=run_specific)
 
 
-# The keys that the exported weights depend on.
+# The exported weights depend on these keys.
 ARCHITECTURE = (
     *("multispeaker", "tokens", "width", "layers", "style_width", "style_channels", "longest_duration"),
     *("mel", "bert", "decoder", "diffusion"),
@@ -109,7 +111,7 @@ _TINY: dict[str, Any] = TINY_SIZES | {
     "decoder": TINY_SIZES["decoder"] | {"upsample_rates": [8, 4], "upsample_kernels": [16, 8]},
     "diffusion": {"layers": 1, "heads": 2, "head_width": 16},
     "aligner": {"kind": "forward_sum", "width": 64},
-    "training": {"crop_frames": FEWEST_FRAMES},
+    "training": {"crop_frames": MIN_FRAMES},
     "adversarial": {"crop_frames": [40, 60], "shortest_text": 5, "discriminator_every": 2},
 }
 PRESETS: dict[str, dict[str, Any]] = {

@@ -1,4 +1,4 @@
-"""StyleTTS2's objective: reconstructing a crop of each clip, and passing off speech from text alone to an SLM."""
+"""Compute StyleTTS2's losses: reconstructing a crop of each clip, and fooling an SLM discriminator."""
 
 from dataclasses import dataclass
 
@@ -6,46 +6,43 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api.spec import Loss, Modules, Statistic, Terms
-from dstts.audio.spectra import clip_means
+from dstts.api import Loss, Modules, Statistic, Terms
+from dstts.api.audio import sum_clip_means
+from dstts.api.nn import Lengths, monotonic_path
+from dstts.api.styletts import duration_losses, harmonic_excitation, masked_means
 from dstts.families.styletts2.batches import Batch, StyleDraws
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.diffusion import RealStyles
 from dstts.families.styletts2.phases import Switches
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
-from dstts.nn.aligner import forward_sum, occupancy
-from dstts.nn.lengths import Lengths
-from dstts.nn.monotonic import monotonic_path
-from dstts.nn.styletts.decoder import harmonic_excitation
-from dstts.nn.styletts.durations import duration_losses, masked_means
 
 Sums = dict[str, Loss | Statistic]
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The updates that reconstruct: the generator's, and the waveform discriminators'."""
+    """Compute the losses of StyleTTS2's generator and waveform discriminators on reconstructed training clips."""
 
     settings: Settings
     on: Switches
-    slm_layers: int  # the SLM's hidden states
+    slm_layers: int  # This is the number of the SLM's hidden states.
 
     def generator(self, parts: Modules, batch: Batch) -> Terms:
         crops = batch.crops
-        texts = batch.texts
         attention, path, terms = self._align(parts, batch)
         if not self.on.decodes:
             return terms | self._predict(parts, batch, path)[2]
-        text = parts.text_encoder(texts.tokens, texts.lengths, batch.dropout) @ crops.of(attention)
+        text = parts.text_encoder(batch.texts.tokens, batch.texts.lengths, batch.dropout) @ crops.of(attention)
         style = parts.style_encoder(crops.style_mels)
         pitch = crops.pitch
         energy = crops.energy
         batch.saved.update(text=text.detach(), style=style.detach())
         if self.on.prosody:
-            pitch, energy, more = self._predict(parts, batch, path)
-            terms |= more
+            pitch, energy, prosody_terms = self._predict(parts, batch, path)
+            terms |= prosody_terms
         audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(self.settings, pitch, crops.noise))
-        # A frozen decoder cannot come closer to the recording than its own copy of it.
+        # A frozen decoder cannot do better than its reconstruction from the real pitch and energy, so that is the
+        # target.
         target = crops.audio if self.on.trains_decoder else self.reconstruction(parts, batch)
         batch.saved["audio"] = torch.cat([target, audio.detach()])
         return self._compare(parts, audio, target) | terms
@@ -57,36 +54,38 @@ class Objective:
 
     @torch.no_grad()
     def reconstruction(self, parts: Modules, batch: Batch, clips: Tensor | slice = slice(None)) -> Tensor:
-        """The decoder's copy of the crops, from their real pitch and energy."""
+        """Decode the crops from their real pitch and energy, without gradients."""
         crops = batch.crops
-        saved = batch.saved
         excitation = harmonic_excitation(self.settings, crops.pitch, crops.noise)
-        inputs = saved["text"], crops.pitch, crops.energy, saved["style"], excitation
+        inputs = batch.saved["text"], crops.pitch, crops.energy, batch.saved["style"], excitation
         return parts.decoder(*(each[clips] for each in inputs))
 
     def _align(self, parts: Modules, batch: Batch) -> tuple[Tensor, Tensor, Sums]:
-        """What the decoder follows, and the monotonic path. Both are (clips, tokens, pairs)."""
+        """Return the alignment that the decoder uses, the hard monotonic alignment, and the aligner's losses.
+
+        Both alignments have the shape (clips, tokens, pairs).
+        """
         tokens = batch.texts.tokens
         lengths = batch.texts.lengths
-        trains = self.on.trains_aligner
-        utterances = batch.utterances
-        if utterances:
-            scores = parts.text_aligner(utterances)
-            path = monotonic_path(occupancy(scores, utterances).mT, lengths.counts, batch.pairs.counts)
-            return path, path, {"alignment": Loss(forward_sum(scores, utterances), per="pairs")} if trains else {}
+        terms: Sums = {}
+        if batch.utterances:
+            scores = parts.text_aligner(batch.utterances)
+            path = monotonic_path(batch.utterances.soft_alignment(scores).mT, lengths.counts, batch.pairs.counts)
+            if self.on.trains_aligner:
+                terms["alignment"] = Loss(batch.utterances.forward_sum_loss(scores), per="pairs")
+            return path, path, terms
         logits, attention = parts.text_aligner(batch.mels, batch.pairs, tokens, lengths, batch.hidden, batch.dropout)
         path = monotonic_path(attention, lengths.counts, batch.pairs.counts)
-        terms = {}
-        if trains:
-            straying = (attention - path).abs().sum(2) / batch.pairs.real.sum(1, keepdim=True)
+        if self.on.trains_aligner:
+            deviation = (attention - path).abs().sum(2) / batch.pairs.real.sum(1, keepdim=True)
             terms = _per_clip(
-                monotonic=10 * masked_means(straying, lengths.real),
+                monotonic=10 * masked_means(deviation, lengths.real),
                 s2s=masked_means(F.cross_entropy(logits.mT, tokens, reduction="none"), lengths.real),
             )
         return torch.where(batch.soft[:, None, None], attention, path), path, terms
 
     def _predict(self, parts: Modules, batch: Batch, path: Tensor) -> tuple[Tensor, Tensor, Sums]:
-        """The crops' pitch and energy."""
+        """Return the predicted pitch and energy of the crops, and the losses of the prosody and diffusion networks."""
         crops = batch.crops
         lengths = batch.texts.lengths
         frames = tuple(2 * n for n in batch.pairs.counts)
@@ -94,11 +93,11 @@ class Objective:
         prosody = parts.predictor_encoder(batch.mels, frames)
         projected = parts.bert_encoder(embeddings)
         logits, encoded = parts.predictor(prosody, text=projected, lengths=lengths, dropout=batch.dropout)
-        of_crop = parts.predictor_encoder(crops.style_mels)
-        pitch, energy = parts.predictor(of_crop, frames=encoded @ crops.of(path), dropout=batch.dropout)
+        crop_prosody = parts.predictor_encoder(crops.style_mels)
+        pitch, energy = parts.predictor(crop_prosody, frames=encoded @ crops.of(path), dropout=batch.dropout)
         terms = _per_clip(
-            pitch=clip_means(F.smooth_l1_loss(pitch, crops.pitch, reduction="none")) / 10,
-            energy=clip_means(F.smooth_l1_loss(energy, crops.energy, reduction="none")),
+            pitch=sum_clip_means(F.smooth_l1_loss(pitch, crops.pitch, reduction="none")) / 10,
+            energy=sum_clip_means(F.smooth_l1_loss(energy, crops.energy, reduction="none")),
             **duration_losses(logits, path.sum(2), lengths),
         )
         if batch.styles:
@@ -108,51 +107,50 @@ class Objective:
         return pitch, energy, terms
 
     def _diffuse(self, parts: Modules, batch: Batch, draws: StyleDraws, embeddings: Tensor, styles: Tensor) -> Sums:
-        saved = batch.saved
-        saved["styles"] = styles
+        """Return the style diffusion's losses, and save the real and the reference styles for the SLM's update."""
+        batch.saved["styles"] = styles
         mels = draws.reference_mels
         if mels is not None:
             with torch.no_grad():
-                saved["reference"] = torch.cat([parts.style_encoder(mels), parts.predictor_encoder(mels)], dim=1)
+                batch.saved["reference"] = torch.cat([parts.style_encoder(mels), parts.predictor_encoder(mels)], dim=1)
         real_styles = RealStyles(parts.style_spread(), styles)
         result = parts.diffusion(
-            embeddings, batch.texts.lengths, saved.get("reference"), real_styles, draws.sampling, draws.denoising
+            embeddings, batch.texts.lengths, batch.saved.get("reference"), real_styles, draws.sampling, draws.denoising
         )
         spread = torch.stack([styles.std(1).sum(), styles.new_ones(len(styles)).sum()])
-        terms = _per_clip(style=clip_means((result.sampled - styles).abs()), diffusion=result.loss.sum())
+        terms = _per_clip(style=sum_clip_means((result.sampled - styles).abs()), diffusion=result.loss.sum())
         return terms | {"spread": Statistic(spread)}
 
     def _compare(self, parts: Modules, audio: Tensor, target: Tensor) -> Sums:
+        """Return the mel, adversarial and SLM feature losses between the generated and the target waveforms."""
         totals = {"mel": parts.mel_distance(audio, target)}
         if self.on.gan:
-            ours = parts.discriminators(audio)
-            theirs = parts.discriminators(target)
-            relative = relativistic_loss(ours.scores, theirs.scores)
-            totals["generator"] = generator_loss(ours) + 2 * feature_distance(ours, theirs) + relative
+            fake = parts.discriminators(audio)
+            real_output = parts.discriminators(target)
+            relative = relativistic_loss(fake.scores, real_output.scores)
+            totals["generator"] = generator_loss(fake) + 2 * feature_distance(fake, real_output) + relative
         if self.on.slm_features:
-            ours, theirs = (parts.slm(parts.slm_resampler(each)) for each in (audio, target))
-            totals["slm_features"] = self.slm_layers * feature_distance(ours, theirs)
+            fake, real_output = (parts.slm(parts.slm_resampler(each)) for each in (audio, target))
+            totals["slm_features"] = self.slm_layers * feature_distance(fake, real_output)
         return _per_clip(**totals)
 
 
 @dataclass(frozen=True)
 class SlmObjective:
-    """The adversarial updates: the model says texts with its own durations, and the SLM's head judges them."""
+    """Compute the SLM-adversarial losses, on speech that the model generates from text with its own durations."""
 
     objective: Objective
 
     def generator(self, parts: Modules, batch: Batch) -> Terms:
         settings = self.objective.settings
         slm = batch.slm
-        saved = batch.saved
         assert slm is not None
-        tokens = slm.texts.tokens
         lengths = slm.texts.lengths
-        embeddings = parts.bert(tokens, lengths)
-        reference = saved["reference"][slm.clips] if settings.multispeaker else None
+        embeddings = parts.bert(slm.texts.tokens, lengths)
+        reference = batch.saved["reference"][slm.clips] if settings.multispeaker else None
         real_styles = RealStyles(parts.style_spread())
         sampled = parts.diffusion(embeddings, lengths, reference, real_styles, slm.sampling).sampled
-        style, prosody = torch.where(slm.own_style[:, None], saved["styles"][slm.clips], sampled).chunk(2, dim=1)
+        style, prosody = torch.where(slm.own_style[:, None], batch.saved["styles"][slm.clips], sampled).chunk(2, dim=1)
 
         projected = parts.bert_encoder(embeddings)
         logits, encoded = parts.predictor(prosody, text=projected, lengths=lengths, dropout=slm.dropout)
@@ -160,13 +158,15 @@ class SlmObjective:
             logits, lengths, slm.position, slm.pairs, settings.adversarial.sigma
         )
         pitch, energy = parts.predictor(prosody, frames=encoded @ attention, dropout=slm.dropout)
-        text = parts.text_encoder(tokens, lengths) @ attention
+        text = parts.text_encoder(slm.texts.tokens, lengths) @ attention
         audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(settings, pitch, slm.noise))
 
-        saved.update(generated=audio.detach(), judged=slm.weight * long_enough)
+        batch.saved.update(generated=audio.detach(), judged=slm.weight * long_enough)
         return {
-            "slm_adversarial": Loss((1 - _scores(parts, audio)).square().mean(1) @ saved["judged"], per="slm_clips"),
-            # Nothing learns from this. It shows how much of the phase is wasted.
+            "slm_adversarial": Loss(
+                (1 - _scores(parts, audio)).square().mean(1) @ batch.saved["judged"], per="slm_clips"
+            ),
+            # This term has no gradient. It reports the fraction of the generated speech that is too short to be used.
             "too_short": Loss((slm.weight * ~long_enough).sum(), per="slm_clips"),
         }
 
@@ -179,7 +179,7 @@ class SlmObjective:
         else:
             sounds = [self.objective.reconstruction(parts, batch, slm.clips), generated]
             scores = [_scores(parts, sound) for sound in sounds]
-            # The head should mind neither the decoder's artefacts nor the length of a crop.
+            # The discriminator should be invariant to the decoder's artefacts and to the length of a crop.
             errors = (_scores(parts, batch.crops.audio[slm.clips]) - scores[0]).abs().mean(1)
             longer = int(slm.pairs >= batch.crops.pairs)
             cut = _scores(parts, sounds[longer][:, : sounds[1 - longer].shape[1]])
@@ -193,19 +193,20 @@ class SlmObjective:
 def differentiable_attention(
     logits: Tensor, lengths: Lengths, position: Tensor, pairs: int, sigma: float
 ) -> tuple[Tensor, Tensor]:
-    """Which token each pair of a crop belongs to, (clips, tokens, pairs), and whose speech is longer than the crop.
+    """Turn duration logits into a differentiable alignment for a crop, and say which clips are longer than the crop.
 
-    Each token's logits are laid out from its centre on, and blurred by a Gaussian. Only the crop is computed.
+    The alignment is (clips, tokens, pairs). Each token's logits are laid out in time from the token's centre, and
+    blurred by a Gaussian. Only the crop is computed.
     """
     durations = logits.sigmoid().sum(2) * lengths.real
     centres = durations.cumsum(1) - durations / 2
-    spare = durations.detach().sum(1).round() - pairs
-    times = (position * spare.clamp(min=0)).floor()[:, None] + torch.arange(pairs, device=logits.device)
+    slack = durations.detach().sum(1).round() - pairs
+    times = (position * slack.clamp(min=0)).floor()[:, None] + torch.arange(pairs, device=logits.device)
     lag = times[:, None] - torch.arange(logits.shape[2], device=logits.device)[:, None]  # (clips, longest, pairs)
-    # Far out, the bell would fall into subnormal numbers, which a CPU computes very slowly.
+    # Without the clamp, the Gaussian's tails would be subnormal numbers, which are very slow on a CPU.
     distance = ((centres[..., None, None] - 1 - lag[:, None]) / sigma).clamp(-8, 8)
     scores = torch.einsum("ctk,ctkp->ctp", logits, (-0.5 * distance.square()).exp() * (lag >= 0)[:, None])
-    return scores.masked_fill(~lengths.real[..., None], -torch.inf).softmax(1), spare > 0
+    return scores.masked_fill(~lengths.real[..., None], -torch.inf).softmax(1), slack > 0
 
 
 def _per_clip(**totals: Tensor) -> Sums:
@@ -213,7 +214,7 @@ def _per_clip(**totals: Tensor) -> Sums:
 
 
 def _scores(parts: Modules, audio: Tensor) -> Tensor:
-    """(clips, samples) to (clips, the SLM's frames)"""
+    """Score (clips, samples) waveforms with the SLM discriminator, which gives one score for each of its frames."""
     return parts.slm(parts.slm_resampler(audio)).scores[0].flatten(1)
 
 

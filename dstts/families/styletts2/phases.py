@@ -1,4 +1,4 @@
-"""StyleTTS2's five phases are one objective, with more or fewer of its parts switched on."""
+"""Describe StyleTTS2's five training phases as one objective whose parts are switched on or off."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ PHASES = ("stage1", "stage1_tma", "stage2", "diffusion", "slm_adversarial")
 
 @dataclass(frozen=True)
 class Switches:
+    """Record which networks a StyleTTS2 training phase updates, and which of its losses are active."""
+
     trains_text_encoder: bool
-    trains_decoder: bool  # and the acoustic style encoder
+    trains_decoder: bool  # This includes the acoustic style encoder.
     trains_aligner: bool
-    soft_attention: bool  # Half of the clips follow the aligner's attention instead of its monotonic path.
-    decodes: bool  # False saves the decoder, when no loss reads its audio.
+    soft_attention: bool  # Half of the clips use the aligner's soft attention instead of its monotonic path.
+    decodes: bool  # If False, the decoder is skipped, because no loss needs its audio.
     gan: bool
     slm_features: bool
-    prosody: bool  # Pitch and energy are predicted, and durations are learnt.
+    prosody: bool  # The predictors of pitch, energy and duration are trained.
     diffusion: bool
     slm_adversarial: bool
 
@@ -26,12 +28,12 @@ class Switches:
     def of(cls, phase: str, settings: Settings) -> "Switches":
         tma, stage2, diffusion, slm_adversarial = (PHASES.index(phase) >= index for index in range(1, 5))
         acoustic = not stage2 or settings.training.fine_tune
-        by_asr = settings.aligner.kind == "asr"
+        uses_asr = settings.aligner.kind == "asr"
         return cls(
             trains_text_encoder=acoustic,
             trains_decoder=acoustic or slm_adversarial,
-            trains_aligner=acoustic and (tma or not by_asr),
-            soft_attention=acoustic and by_asr,
+            trains_aligner=acoustic and (tma or not uses_asr),
+            soft_attention=acoustic and uses_asr,
             decodes=True,
             gan=diffusion or (tma and acoustic),
             slm_features=tma,
@@ -42,10 +44,12 @@ class Switches:
 
 
 def chosen(groups: Mapping[tuple[str, ...], bool]) -> tuple[str, ...]:
+    """Concatenate the groups of names whose flag is True."""
     return tuple(name for names, on in groups.items() if on for name in names)
 
 
 def generator_trains(on: Switches) -> tuple[str, ...]:
+    """Return the components that a phase's generator update trains."""
     return chosen(
         {
             ("text_encoder",): on.trains_text_encoder,
@@ -58,11 +62,13 @@ def generator_trains(on: Switches) -> tuple[str, ...]:
 
 
 def trained_in(phase: str, settings: Settings) -> tuple[str, ...]:
+    """Return all components that a phase trains, including the discriminators."""
     on = Switches.of(phase, settings)
     return generator_trains(on) + chosen({("discriminators",): on.gan, ("slm",): on.slm_adversarial})
 
 
 def losses_of(phase: str, settings: Settings) -> tuple[str, ...]:
+    """Return the names of the losses that a phase has."""
     on = Switches.of(phase, settings)
     return chosen(
         {

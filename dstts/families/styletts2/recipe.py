@@ -1,4 +1,4 @@
-"""StyleTTS2's components, and what each phase trains and reads."""
+"""Describe StyleTTS2's components to the trainer, and what each training phase updates and reads."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -11,32 +11,26 @@ import torch
 from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
-from dstts.api.family import Assets
-from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Rescale, Update
-from dstts.config.schema import Config, PhaseConfig
-from dstts.data.dataset import Dataset
-from dstts.families.references import FACTS
-from dstts.families.styletts2.bases import load_pretrained
+from dstts.api import Assets, Component, Config, Dataset, OptimizerSpec, Phase, PhaseConfig, Recipe, Rescale, Update
+from dstts.api.files import METADATA_ASSET
+from dstts.api.styletts import build_discriminators, build_slm, has_loss, uses_slm
+from dstts.families.styletts2.bases import pretrained_weights
 from dstts.families.styletts2.batches import Batches
 from dstts.families.styletts2.config import ARCHITECTURE, Settings
 from dstts.families.styletts2.losses import Objective, SlmObjective
 from dstts.families.styletts2.mels import MelDistance
 from dstts.families.styletts2.networks import BUILDERS
-from dstts.families.styletts2.networks.diffusion import StyleSpread
-from dstts.families.styletts2.networks.encoders import StyleEncoder
 from dstts.families.styletts2.phases import Switches, chosen, generator_trains
 from dstts.nn import slm
-from dstts.nn.styletts.discriminators import build_discriminators, build_slm
-from dstts.nn.styletts.training import has_loss, uses_slm
 
 _SLM_ADVERSARIAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")
-# The SLM's gradient is far larger in these than in the rest.
+# The gradient from the SLM is far larger in these modules than in the others, so it is scaled down.
 _DAMPED = ("predictor.duration_proj", "predictor.lstm", "diffusion")
 _SLM = ("slm_resampler", "slm")
 
 
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    settings = Settings.model_validate(config.model)
+    settings = config.settings(Settings)
     batches = Batches(settings, dataset, assets)
     with_slm = any(map(uses_slm, config.phase_list))
     slm_layers = slm.hidden_states(slm.backbone_of(settings.slm.name, assets)) if with_slm else 0
@@ -44,14 +38,14 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     return Recipe(
         components=_components(config, settings, assets),
         phases=tuple(make_phase(phase, settings, batches, slm_layers) for phase in config.phase_list),
-        # Most of the work is done on a crop, which is equally long for all clips.
+        # Most of the compute goes into a crop, which is equally long for all clips.
         clip_overhead=10 * crop_seconds,
     )
 
 
 def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_layers: int) -> Phase:
     on = Switches.of(phase.name, settings)
-    # A weight of 0 saves running these networks.
+    # If a loss has a weight of 0, its networks are not run.
     on = replace(on, gan=has_loss(phase, "generator"), slm_features=has_loss(phase, "slm_features"))
     on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or has_loss(phase, "mel"))
     objective = Objective(settings, on, slm_layers)
@@ -67,7 +61,7 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
         }
     )
     commit = _advance_spread if on.diffusion else None
-    # Later phases leave the spectral norms alone, as the original does: the published ones would jump.
+    # As upstream, later phases do not advance the spectral norms, because those of the published weights would jump.
     if not on.prosody and "style_encoder" not in phase.freeze:
         commit = _advance_spectral_norms
     updates = [Update(trains, objective.generator, tuple(name for name in used if name not in trains), commit=commit)]
@@ -75,39 +69,39 @@ def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_lay
         updates.append(Update(("discriminators",), objective.discriminators))
     if on.slm_adversarial:
         losses = SlmObjective(objective)
-        adversarial = settings.adversarial
         updates += [
             Update(
                 _SLM_ADVERSARIAL_TRAINS,
                 losses.generator,
                 reads=("style_spread", "text_encoder", "decoder", *_SLM),
-                rescale=Rescale(by="predictor", above=adversarial.norm_threshold),
-                gradient_scales=dict.fromkeys(_DAMPED, adversarial.gradient_scale),
+                rescale=Rescale(by="predictor", above=settings.adversarial.norm_threshold),
+                gradient_scales=dict.fromkeys(_DAMPED, settings.adversarial.gradient_scale),
             ),
-            Update(("slm",), losses.discriminator, ("decoder", "slm_resampler"), every=adversarial.discriminator_every),
+            Update(
+                ("slm",),
+                losses.discriminator,
+                ("decoder", "slm_resampler"),
+                every=settings.adversarial.discriminator_every,
+            ),
         ]
     return Phase(tuple(updates), partial(batches.plan, on), batches.features(), scored=on.prosody)
 
 
-def _advance_spectral_norms(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
-    encoder = modules["style_encoder"]
-    assert isinstance(encoder, StyleEncoder)
-    encoder.advance()
+def _advance_spectral_norms(modules: Mapping[str, Any], totals: Mapping[str, Tensor]) -> None:
+    modules["style_encoder"].advance()
 
 
-def _advance_spread(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
-    spread = modules["style_spread"]
-    assert isinstance(spread, StyleSpread)
-    spread.advance(*totals["spread"])
+def _advance_spread(modules: Mapping[str, Any], totals: Mapping[str, Tensor]) -> None:
+    modules["style_spread"].advance(*totals["spread"])
 
 
 def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
-    pretrained = json.loads(assets[FACTS])["pretrained"]  # Of the SLM, that means its head.
+    pretrained = json.loads(assets[METADATA_ASSET])["pretrained"]  # For the SLM, this refers to its head.
 
     def component(name: str, build: Callable[[], nn.Module], keys: tuple[str, ...], **options: Any) -> Component:
         adam = config.optimizers.get(name)
         if name in pretrained:
-            options = {"load_pretrained": partial(load_pretrained, settings, name), "exported": True} | options
+            options = {"pretrained": partial(pretrained_weights, settings, name), "exported": True} | options
         identity = {"model": {key: config.model[key] for key in keys}}
         optimizer = OptimizerSpec(torch.optim.AdamW, adam.model_dump()) if adam else None
         return Component(build, optimizer, identity=identity, **options)
@@ -115,10 +109,9 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
     def network(name: str, keys: tuple[str, ...] = (), **options: Any) -> Component:
         return component(name, partial(BUILDERS[name], settings), (*ARCHITECTURE, "base", *keys), **options)
 
-    def load_slm(module: nn.Module) -> None:
-        slm.load_backbone(settings.slm.name, module)
-        if "slm" in pretrained:
-            load_pretrained(settings, "slm", module)
+    def slm_weights(shell: Any) -> dict[str, Tensor]:
+        head = pretrained_weights(settings, "slm", shell.head) if "slm" in pretrained else {}
+        return slm.slm_weights(settings.slm.name, shell) | {f"head.{name}": tensor for name, tensor in head.items()}
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
     return {
@@ -138,8 +131,8 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
             "slm",
             lambda: build_slm(slm.backbone_of(settings.slm.name, assets), settings),
             ("slm",),
-            load_pretrained=load_slm,
-            exported=False,  # A run that never uses it should not have to download it.
+            pretrained=slm_weights,
+            exported=False,  # A run that never uses the SLM should not have to download it.
             **large,
         ),
         "mel_distance": Component(partial(MelDistance, settings), fp32=True),

@@ -1,8 +1,8 @@
-"""Tacotron, with CBHG modules before and after its decoder, as fatchord/WaveRNN has it. Tacotron2 builds on this."""
+"""Define the Tacotron family, as implemented in fatchord/WaveRNN. The Tacotron2 family reuses much of this package."""
 
 from functools import partial
 
-from dstts.api.family import Family
+from dstts.api import Family
 from dstts.families.tacotron import bases, convert, data, defaults, recipe, speak
 
 FAMILY = Family(

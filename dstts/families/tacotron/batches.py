@@ -1,4 +1,4 @@
-"""Clips as a Tacotron reads them, and a micro-batch of those."""
+"""Load clips as tokens and mel spectrograms for a Tacotron, and pad them into micro-batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.data.cache import text_key
-from dstts.data.dataset import Dataset
+from dstts.api import Clip
+from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
+from dstts.api.text import text_key
 from dstts.families.mel_models import FEATURES_VERSION
 from dstts.families.tacotron.config import SharedSettings
 from dstts.families.tacotron.text import Inventory
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import Lengths
 
 
 class Example(NamedTuple):
@@ -27,37 +26,40 @@ class Example(NamedTuple):
         return Example(self.tokens.to(device), self.mel.to(device), self.speaker)
 
 
+@dataclass
 class Examples:
-    def __init__(self, settings: SharedSettings, inventory: Inventory, dataset: Dataset) -> None:
-        self._settings = settings
-        self._inventory = inventory
-        self._clips = dataset.clips
-        self.text_version = f"{settings.text.version()} {inventory.symbols}"
-        self.audio_version = f"{FEATURES_VERSION} {settings.mel!r} {settings.audio!r} {settings.scale!r}"
+    """Compute the tokens, speaker index and mel spectrogram of each clip in a Tacotron's dataset."""
+
+    settings: SharedSettings
+    inventory: Inventory
+    clips: Sequence[Clip]
+
+    def __post_init__(self) -> None:
+        self.text_version = f"{self.settings.text.version()} {self.inventory.symbols}"
+        self.audio_version = f"{FEATURES_VERSION} {self.settings.mel!r} {self.settings.audio!r} {self.settings.scale!r}"
 
     def text_keys(self) -> list[bytes]:
-        return [text_key(clip.text, clip.language) for clip in self._clips]
+        return [text_key(clip.text, clip.language) for clip in self.clips]
 
     def tokens(self, clip: int) -> Tensor:
-        row = self._clips[clip]
-        text = self._settings.text
-        return torch.tensor(self._inventory.tokens(text.spell(row.text, row.language), text), dtype=torch.int32)
+        symbols = self.settings.text.spell(self.clips[clip].text, self.clips[clip].language)
+        return torch.tensor(self.inventory.tokens(symbols, self.settings.text), dtype=torch.int32)
 
     def speaker(self, clip: int) -> int:
-        return self._inventory.speaker_rows.get(self._clips[clip].speaker, 0)
+        return self.inventory.speaker_rows.get(self.clips[clip].speaker, 0)
 
     def mel(self, clip: int) -> Tensor:
-        return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))
+        return self.settings.scale.write(self.settings.mel.levels(self._audio(clip)))
 
     def frames(self, clip: int) -> Tensor:
-        mel = self._settings.mel
-        trimmed = self._settings.audio.trim_db
-        samples = len(self._audio(clip)) if trimmed else self._clips[clip].audio.samples(mel.sample_rate)
+        """Return a clip's number of mel frames. The audio is read only if its silence has to be trimmed."""
+        mel = self.settings.mel
+        trimmed = self.settings.audio.trim_db
+        samples = len(self._audio(clip)) if trimmed else self.clips[clip].audio.samples(mel.sample_rate)
         return torch.tensor([mel.frames(samples)])
 
     def _audio(self, clip: int) -> Tensor:
-        mel = self._settings.mel
-        return self._settings.audio.apply(self._clips[clip].audio.read(mel.sample_rate), mel)
+        return self.settings.audio.apply(self.clips[clip].audio.read(self.settings.mel.sample_rate), self.settings.mel)
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,12 @@ class Batch:
     tokens: Tensor  # (clips, tokens)
     text: Lengths
     speakers: Tensor  # (clips)
-    mels: Tensor  # (clips, frames, bands), in whole steps
+    mels: Tensor  # (clips, frames, bands), padded to a whole number of decoder steps
     recorded: Tensor  # (clips, frames): False after the recording's end
-    steps: Lengths  # of the decoder
+    steps: Lengths  # These are the numbers of decoder steps.
     reduction: int
     dropout: Dropout = NO_DROPOUT
-    groups: Tensor | None = None  # of batch norm
+    groups: Tensor | None = None  # This assigns the clips to batch norm groups.
 
     @classmethod
     def of(cls, examples: Sequence[Example], settings: SharedSettings, reduction: int) -> Self:
@@ -91,11 +93,11 @@ class Batch:
 
     @property
     def decoded(self) -> Lengths:
-        """The frames of each clip's own steps. They are all that the originals would see of it, were it alone."""
+        """Return each clip's length in frames, padded to its last decoder step, as upstream sees a clip alone."""
         real = self.steps.real[..., None].expand(-1, -1, self.reduction).flatten(1)
         return Lengths(tuple(count * self.reduction for count in self.steps.counts), real)
 
     @property
     def cells(self) -> Tensor:
-        """(clips, steps, tokens): where the attention is no padding."""
+        """Return a (clips, steps, tokens) mask that is True where the attention matrix is not padding."""
         return self.steps.real[:, :, None] & self.text.real[:, None]

@@ -1,31 +1,24 @@
-"""The keys that both Tacotrons have, and those of the original one, whose defaults are fatchord/WaveRNN's."""
+"""Define the `model` keys that both Tacotrons share, and those of Tacotron 1 with fatchord/WaveRNN's defaults."""
 
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dstts.api import PhaseConfig, Probability, Section
 from dstts.audio.mels import Scale, Span
-from dstts.config.schema import Config, PhaseConfig
-from dstts.config.values import Probability, Section
 from dstts.families.fatchord import MEL
 from dstts.families.mel_models import SMALL_MEL, MelSettings
 from dstts.families.tacotron.text import Text
 
-LIMIT = 4.0  # of the original's mels, either way
+LIMIT = 4.0  # Tacotron's mel values lie between -LIMIT and LIMIT.
 
 
 class TacotronPhase(PhaseConfig):
-    reduction: PositiveInt | None = None  # frames that the decoder makes in one step
-
-
-def reductions(config: Config) -> list[int | None]:
-    """Of each phase."""
-    phases = (phase.model_dump(include={"name", "reduction"}) for phase in config.phase_list)
-    return [TacotronPhase.model_validate(phase).reduction for phase in phases]
+    reduction: PositiveInt | None = None  # The decoder generates this many frames per step.
 
 
 class Decoding(Section):
-    longest_seconds: PositiveFloat = 30  # of one sentence
+    longest_seconds: PositiveFloat = 30  # This limits the audio of one sentence.
     griffin_lim_iterations: PositiveInt = 60
     sharpening: float = Field(1.5, ge=1, le=5)
 
@@ -33,10 +26,10 @@ class Decoding(Section):
 class SharedSettings(MelSettings):
     text: Text = Text()
     decoding: Decoding = Decoding()
-    max_reduction: PositiveInt = 6  # the frames that the decoder's last layer has room for
-    reduction: PositiveInt | None = None  # of a phase that names none. None: `max_reduction`
-    recurrent_dropout: Probability | None = None  # None: a fifth of `dropout`
-    longest_clip: PositiveFloat = 30  # seconds
+    max_reduction: PositiveInt = 6  # The decoder's last layer has outputs for this many frames.
+    reduction: PositiveInt | None = None  # This applies to phases that set none. None means `max_reduction`.
+    recurrent_dropout: Probability | None = None  # None means a fifth of `dropout`.
+    longest_clip: PositiveFloat = 30  # This is in seconds.
 
     if TYPE_CHECKING:
 
@@ -44,17 +37,17 @@ class SharedSettings(MelSettings):
         def scale(self) -> Scale: ...
 
         @property
-        def widest(self) -> int:
-            """No layer with dropout is wider."""
+        def max_dropout_width(self) -> int:
+            """Return the width of the widest layer that uses dropout, or an upper bound on it."""
 
     @model_validator(mode="after")
     def _reduction_fits(self) -> Self:
-        if self.usual_reduction > self.max_reduction:
+        if self.default_reduction > self.max_reduction:
             raise ValueError(f"reduction {self.reduction} is more than max_reduction, {self.max_reduction}")
         return self
 
     @property
-    def usual_reduction(self) -> int:
+    def default_reduction(self) -> int:
         return self.reduction or self.max_reduction
 
     @property
@@ -63,33 +56,33 @@ class SharedSettings(MelSettings):
 
     @property
     def speaker_embedding_width(self) -> int:
-        """0: it has one voice, whoever speaks in the data."""
+        """Return the width of the speaker embeddings, or 0 for a model that has only one voice."""
         return 0
 
     def steps(self, frames: int, reduction: int) -> int:
-        """How many the decoder takes for a recording."""
+        """Return the number of decoder steps for a recording with this many mel frames."""
         return -(-frames // reduction)
 
     @property
     def silence(self) -> float:
-        """What follows a recording, up to the end of its last step."""
+        """Return the mel value that pads a recording up to the end of its last decoder step."""
         return 0.0
 
 
 class Settings(SharedSettings):
-    depth_db: NegativeFloat = -100  # the level that counts as silence
+    depth_db: NegativeFloat = -100  # This level counts as silence.
     max_reduction: PositiveInt = 20
     embedding_width: PositiveInt = 256
     encoder_width: PositiveInt = 128  # The prenets and the attention have twice that.
     decoder_width: PositiveInt = 512
     postnet_width: PositiveInt = 128
-    projection_width: PositiveInt = 256  # in the postnet
+    projection_width: PositiveInt = 256  # This is the width of the postnet's projection.
     location_filters: PositiveInt = 32
     encoder_kernels: PositiveInt = 16
     postnet_kernels: PositiveInt = 8
     highways: PositiveInt = 4
-    stop_level: float = -3.4  # It stops at the first step that is all below this.
-    # It learns to stop from the silence after a recording. The original gets that from its batches' padding.
+    stop_level: float = -3.4  # Generation stops at the first step whose frames are all below this.
+    # The model learns to stop from this many silent steps after each recording. Upstream gets them from batch padding.
     silent_steps: NonNegativeInt = 3
 
     @property
@@ -97,7 +90,7 @@ class Settings(SharedSettings):
         return Scale.decibels(Span(reference=0, depth=self.depth_db, limit=LIMIT))
 
     @property
-    def widest(self) -> int:
+    def max_dropout_width(self) -> int:
         return 2 * max(self.encoder_width, self.decoder_width)
 
     @property

@@ -1,4 +1,4 @@
-"""Reading and writing the Tacotron of fatchord/WaveRNN."""
+"""Read and write Tacotron weights and settings in the format of fatchord/WaveRNN."""
 
 import string
 from functools import partial
@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dstts.api.bases import Published
-from dstts.config.schema import validate
-from dstts.errors import UserError, some_symbols
+from dstts.api import Folder, Model, Published, UserError, validate_settings
+from dstts.api.text import short_symbol_list
 from dstts.families.fatchord import Hparams, as_folder, audio_settings, read_weights, recognises
 from dstts.families.mel_models import HUB_FILES
 from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
@@ -18,9 +17,8 @@ from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
 from dstts.families.tacotron.config import PRESETS, SIZES, Settings
 from dstts.families.tacotron.networks import Tacotron
 from dstts.families.tacotron.text import ARPABET, SPECIALS, Inventory
-from dstts.storage.export import Folder, Model
 
-_WHAT = "Tacotron"
+_DESCRIPTION = "Tacotron"
 _VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"
 _CONSONANTS = "B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH"
 _PHONEMES = sorted([*_CONSONANTS.split(), *(vowel + stress for vowel in _VOWELS.split() for stress in ("", *"012"))])
@@ -37,7 +35,7 @@ _SIZES = {
 _FIXED = {
     key: getattr(Settings(), key) for key in ("encoder_width", "projection_width", "location_filters", "max_reduction")
 }
-_FILTERS = "decoder.attention.filters.weight"  # Its two inputs stand the other way round there.
+_FILTERS = "decoder.attention.filters.weight"  # Upstream has its two input channels in the opposite order.
 
 _NAMES: Rules = {
     r"^encoder\.": "encoder.cbhg.",
@@ -68,12 +66,12 @@ _NAMES: Rules = {
 
 def _settings(hparams: Hparams) -> dict[str, Any]:
     cleaners = hparams["tts_cleaner_names"]
-    cleaner = next((ours for name, ours in _CLEANERS.items() if cleaners in ([name], (name,))), None)
+    cleaner = next((key for name, key in _CLEANERS.items() if cleaners in ([name], (name,))), None)
     if cleaner is None:
         raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
     return {
         **audio_settings(hparams),
-        **{ours: hparams[theirs] for ours, theirs in _SIZES.items()},
+        **{key: hparams[upstream] for key, upstream in _SIZES.items()},
         "text": {"cleaner": cleaner, "arpabet": True},
         "stop_level": hparams["tts_stop_threshold"],
         "dropout": hparams["tts_dropout"],
@@ -81,29 +79,29 @@ def _settings(hparams: Hparams) -> dict[str, Any]:
 
 
 def config_of(hparams: Hparams) -> dict[str, Any]:
-    """For training from nothing."""
+    """Translate the Tacotron settings of a hparams.py into a config for training from scratch."""
     model = _settings(hparams)
     phases = []
-    done = 0
+    previous_step = 0
     frames = hparams["tts_max_mel_len"]
     if frames:
         model["longest_clip"] = round(frames * model["mel"]["hop"] / model["mel"]["sample_rate"], 2)
     for reduction, rate, last_step, clips in hparams["tts_schedule"]:
-        keys = {"reduction": reduction, "steps": last_step - done, "lr": rate, "batch": {"clips": clips}}
+        keys = {"reduction": reduction, "steps": last_step - previous_step, "lr": rate, "batch": {"clips": clips}}
         phases.append({"name": "train", **keys, "clip_norm": hparams["tts_clip_grad_norm"] or 0})
-        done = last_step
+        previous_step = last_step
     return {"model": model, "save": {"every": hparams["tts_checkpoint_every"]}, "phases": phases}
 
 
 def read_published(path: Path) -> Model:
-    file, tensors, hparams, notes = read_weights(path, _WHAT)
-    rows = shape_of(tensors, "encoder.embedding.weight", 2, file, _WHAT)[0]
+    file, tensors, hparams, notes = read_weights(path, _DESCRIPTION)
+    rows = shape_of(tensors, "encoder.embedding.weight", 2, file, _DESCRIPTION)[0]
     if rows != len(INVENTORY.symbols):
         raise UserError(f"{file} has {rows} symbols, and dstts knows only the original's {len(INVENTORY.symbols)}.")
     old_r, r, level = (tensors.pop(name, None) for name in ("r", "decoder.r", "stop_threshold"))
     model = _settings(hparams) | ({} if level is None else {"stop_level": round(level.item(), 6)})
     model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
-    settings = validate(Settings, model, (str(file),))
+    settings = validate_settings(Settings, model, (str(file),))
     with torch.device("meta"):
         weights = _filters_swapped(to_ours(tensors, Tacotron(settings, INVENTORY), _NAMES))
     config = Facts.of_published(INVENTORY, "en").export_config(settings)
@@ -117,29 +115,30 @@ BASES = TacotronBases("tacotron", Settings, PRESETS, SIZES, _PUBLISHED, meanings
 def to_fatchord(export: Model) -> Folder:
     model = BASES.view(export)
     settings = model.settings
-    text = model.settings.text
+    text = settings.text
     inventory = model.facts.inventory
-    cleaner = next((theirs for theirs, ours in _CLEANERS.items() if ours == text.cleaner), None)
+    cleaner = next((upstream for upstream, key in _CLEANERS.items() if key == text.cleaner), None)
     unknown = INVENTORY.unknown(inventory.symbols)
     lacking = {
         "phonemes, blanks or end tokens": text.phonemizer != "none" or text.blanks or text.ends,
         f"cleaner `{text.cleaner}`": cleaner is None,
-        f"tokens for {some_symbols(unknown)}": unknown,
+        f"tokens for {short_symbol_list(unknown)}": unknown,
         "other number of bands than 80": settings.mel.bands != 80,
     }
     for problem, applies in lacking.items():
         if applies:
             raise UserError(f"the Tacotron of fatchord/WaveRNN has no {problem}. Use --format dstts.")
     weights = _filters_swapped(model.widened(_FIXED, _blocks, "the Tacotron of fatchord/WaveRNN"))
-    own = model.weights["embedding.weight"]
-    rows = (own[inventory.rows[each]] if each in inventory.rows else 0 * own[0] for each in INVENTORY.symbols)
-    weights["embedding.weight"] = torch.stack(list(rows))
+    embeddings = model.weights["embedding.weight"]
+    rows = [
+        embeddings[inventory.rows[each]] if each in inventory.rows else 0 * embeddings[0] for each in INVENTORY.symbols
+    ]
+    weights["embedding.weight"] = torch.stack(rows)
     tensors = to_theirs(weights, _NAMES, export.config["step"]) | {
-        "decoder.r": torch.tensor(settings.usual_reduction, dtype=torch.int32),
+        "decoder.r": torch.tensor(settings.default_reduction, dtype=torch.int32),
         "stop_threshold": torch.tensor(settings.stop_level),
     }
-    hparams = {theirs: getattr(settings, ours) for ours, theirs in _SIZES.items()}
-    hparams |= {
+    hparams = {upstream: getattr(settings, key) for key, upstream in _SIZES.items()} | {
         "tts_cleaner_names": [cleaner],
         "tts_stop_threshold": settings.stop_level,
         "tts_dropout": settings.dropout,
@@ -152,6 +151,7 @@ def _filters_swapped(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _blocks(settings: Settings) -> Blocks:
+    """Describe the Tacotron tensors that concatenate several blocks, each of which is zero-padded separately."""
     width = settings.encoder_width
     return {
         "encoder.narrow.conv": ([], [width] * (settings.encoder_kernels - 1)),

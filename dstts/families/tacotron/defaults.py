@@ -1,19 +1,15 @@
-"""What a Tacotron config gets for the keys that it leaves out: the schedule of fatchord/WaveRNN."""
+"""Provide the defaults of a Tacotron config, which follow fatchord/WaveRNN's schedule, and its first config."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dstts.api.family import InitOptions
-from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig
-from dstts.data.clips import Clip
-from dstts.errors import ConfigError
+from dstts.api import BatchSize, Clip, Config, ConfigError, Defaults, FirstConfig, InitOptions, OptimizerConfig
+from dstts.api.text import primary_language
 from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import ScheduledPhase, plain_config
-from dstts.families.tacotron.config import Settings, SharedSettings, TacotronPhase, reductions
+from dstts.families.mel_models import ScheduledPhase, plain_config, with_comment
+from dstts.families.tacotron.config import Settings, SharedSettings, TacotronPhase
 from dstts.families.tacotron.convert import BASES, config_of
-from dstts.text.languages import primary_language
 
 GRADUAL = (
     ScheduledPhase(reduction=7, steps=10_000, clips=32, lr=1e-3),
@@ -29,7 +25,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     phase = {
         "name": "train",
         "steps": 1000 if small else 10_000,
-        "reduction": settings.usual_reduction,
+        "reduction": settings.default_reduction,
         "lr": {"tacotron": 3e-3 if small else 1e-4},
         "clip_norm": {"tacotron": 1.0},
         "losses": {"decoder": 1.0, "postnet": 1.0, "guidance": 10.0 if small else 0.0},
@@ -46,7 +42,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
 
 
 def with_cleaner(settings: SharedSettings, language: str, for_english_letters: str) -> SharedSettings:
-    """The cleaner `auto` becomes the one that suits the language."""
+    """Return the settings with the text cleaner `auto` replaced by the one that suits the language."""
     if settings.text.cleaner != "auto":
         return settings
     english = primary_language(language) == "en"
@@ -58,24 +54,29 @@ def with_cleaner(settings: SharedSettings, language: str, for_english_letters: s
 
 
 def gradual(config: Config, settings: SharedSettings, schedule: Sequence[ScheduledPhase]) -> tuple[dict[str, Any], ...]:
-    """The phases of a config that lists none. Trained weights are past that. The user's `batch` stands in all."""
+    """Return the default phases: gradual training with falling reduction factors, or one phase for trained weights.
+
+    If the user has set a batch size, that replaces the schedule's in every phase.
+    """
     if settings.base or config.start_from or config.model.get("reduction"):
         return ({"name": "train"},)
-    own_batch = config.batch.clips or config.batch.seconds
+    has_batch_size = config.batch.clips or config.batch.seconds
     fitted = (row._replace(reduction=min(row.reduction, settings.max_reduction)) for row in schedule)
-    return tuple(row._replace(clips=0 if own_batch else row.clips).as_keys() for row in fitted)
+    return tuple(row._replace(clips=0 if has_batch_size else row.clips).as_keys() for row in fitted)
 
 
-def check_reductions(most: int, config: Config) -> None:
-    for index, reduction in enumerate(reductions(config)):
-        if reduction and reduction > most:
-            problem = f"the decoder makes at most {most} frames a step (model.max_reduction), not {reduction}."
+def check_reductions(max_reduction: int, config: Config) -> None:
+    """Raise an error if a phase's reduction factor is larger than the decoder supports."""
+    for index, reduction in enumerate(phase.settings(TacotronPhase).reduction for phase in config.phase_list):
+        if reduction and reduction > max_reduction:
+            problem = f"the decoder makes at most {max_reduction} frames a step (model.max_reduction), not {reduction}."
             raise ConfigError(("phases", index, "reduction"), problem)
 
 
-def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
     if options.base_is_script:
-        return config_from_hparams(BASES, config_of, options, clips)
+        return config_from_hparams(BASES, config_of, options)
     if all(primary_language(clip.language) == "en" for clip in clips):
         return plain_config(BASES, GRADUAL, options, clips)
-    return plain_config(BASES, GRADUAL, options, clips, "  text: {cleaner: multilingual}  # not all clips are English")
+    first = plain_config(BASES, GRADUAL, options, clips, text={"cleaner": "multilingual"})
+    return with_comment(first, "model.text", "This cleaner is needed because not all clips are in English.")

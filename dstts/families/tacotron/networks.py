@@ -1,4 +1,4 @@
-"""Tacotron (Wang et al., 2017) as fatchord/WaveRNN has it."""
+"""Define the Tacotron network (Wang et al., 2017), as implemented in fatchord/WaveRNN."""
 
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -8,45 +8,47 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dstts.api.spec import partly_padding
+from dstts.api import partly_padding
+from dstts.api.nn import NO_DROPOUT, BatchNorm, Dropout, Lengths, moments_of
 from dstts.families.tacotron.attention import LocationAttention, Loop
 from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.config import Settings
 from dstts.families.tacotron.text import Inventory
-from dstts.nn.batch_norm import BatchNorm, moments_of
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import Lengths, run_both_ways
+from dstts.nn.lengths import run_both_ways
 from dstts.nn.recurrent import Fp32Gru, LayerWeights, State, Steps, lstm
 
-FEWEST_FRAMES = 10  # Silence before these is the lead-in.
+MIN_FRAMES = 10  # Silence within this many frames of the start does not stop the generation.
 
-# A decoder that goes on where it last stopped: (steps, the prenet's output for them, which units dropout keeps)
-# -> (what their frames are made from, their attention). All are packed.
+# This is a stateful decoder that continues from its last call. It maps (steps, prenet outputs, dropout mask) to
+# (decoder outputs, attention weights). All tensors are packed over the steps.
 Decode = Callable[[Steps, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
-def teacher_forced(decode: Decode, lengths: Lengths, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Here all are (clips, steps, ...). What it returns after a clip's end means nothing."""
+def teacher_forced(decode: Decode, lengths: Lengths, inputs: Tensor, keep_mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Run a decoder on padded (clips, steps, ...) ground-truth inputs. Outputs after a clip's end are undefined."""
     steps = Steps(lengths)
     with partly_padding(sum(lengths.counts) / sum(steps.sizes)):
-        outputs, attention = decode(steps, steps.pack(inputs), None if kept is None else steps.pack(kept))
+        outputs, attention = decode(steps, steps.pack(inputs), None if keep_mask is None else steps.pack(keep_mask))
     return steps.unpack(outputs), steps.unpack(attention)
 
 
 def previous_frames(mels: Tensor, reduction: int) -> Tensor:
-    """Zeros for the first step, and then the last frame of each step. So there is one more than there are steps."""
+    """Return the decoder's teacher-forcing inputs: a frame of zeros, and then the last mel frame of each step.
+
+    There is therefore one more frame than there are steps.
+    """
     whole_steps = F.pad(mels, (0, 0, 0, -mels.shape[1] % reduction))
     return F.pad(whole_steps[:, reduction - 1 :: reduction], (0, 0, 1, 0))
 
 
-def until_stopped(steps: Iterator[tuple[Tensor, bool]], most: int) -> tuple[Tensor, bool]:
-    """From each step's (1, frames, bands) and whether it is the last, to all frames and whether it did stop."""
-    made = []
+def until_stopped(steps: Iterator[tuple[Tensor, bool]], max_steps: int) -> tuple[Tensor, bool]:
+    """Concatenate generated mel frames until the decoder stops or `max_steps` is reached, and say if it stopped."""
+    generated = []
     for frames, last in steps:
-        made.append(frames)
-        if last or len(made) >= most:
+        generated.append(frames)
+        if last or len(generated) >= max_steps:
             break
-    return torch.cat(made, dim=1), last
+    return torch.cat(generated, dim=1), last
 
 
 class NormedConvolution(nn.Module):
@@ -57,10 +59,10 @@ class NormedConvolution(nn.Module):
         self.relu = relu
         self.even = kernel % 2 == 0
 
-    def forward(self, x: Tensor, real: Tensor, groups: Tensor | None) -> Tensor:
-        y = self.conv(x * real[:, None])
-        # An even kernel makes one frame more, which the original's norm counts.
-        counted = F.pad(real, (1, 0), value=True) if self.even else real
+    def forward(self, x: Tensor, mask: Tensor, groups: Tensor | None) -> Tensor:
+        y = self.conv(x * mask[:, None])
+        # An even kernel gives one extra frame, which upstream includes in the batch norm statistics.
+        counted = F.pad(mask, (1, 0), value=True) if self.even else mask
         return self.norm(y.relu() if self.relu else y, counted, groups)[..., : x.shape[2]]
 
 
@@ -76,7 +78,7 @@ class Highway(nn.Module):
 
 
 class Cbhg(nn.Module):
-    """A bank of convolutions, highway layers and a bidirectional GRU."""
+    """Apply Tacotron's CBHG module: a convolution bank, highway layers and a bidirectional GRU."""
 
     def __init__(self, inputs: int, width: int, projection: int, kernels: int, highways: int) -> None:
         super().__init__()
@@ -88,7 +90,7 @@ class Cbhg(nn.Module):
         self.rnn = Fp32Gru(width, width)
 
     def forward(self, x: Tensor, lengths: Lengths, groups: Tensor | None = None) -> Tensor:
-        """(clips, time, inputs) -> (clips, time, 2 * width)"""
+        """Encode a (clips, time, inputs) sequence as (clips, time, 2 * width)."""
         banked = torch.cat([layer(x.mT, lengths.real, groups) for layer in self.bank], dim=1)
         pooled = F.max_pool1d(banked, 2, stride=1, padding=1)[..., :-1]
         x = x + self.restore(self.narrow(pooled, lengths.real, groups), lengths.real, groups).mT
@@ -97,7 +99,7 @@ class Cbhg(nn.Module):
 
 class Prediction(NamedTuple):
     mels: Tensor  # (clips, frames, bands)
-    refined: Tensor  # after the postnet
+    refined: Tensor  # These are the mels after the postnet.
     attention: Tensor  # (clips, steps, tokens)
     moments: Tensor
 
@@ -105,7 +107,8 @@ class Prediction(NamedTuple):
 class Prenet(nn.ModuleDict):
     def __init__(self, inputs: int, settings: Settings) -> None:
         width = settings.encoder_width
-        super().__init__({"0": nn.Linear(inputs, 2 * width), "3": nn.Linear(2 * width, width)})  # as they are stored
+        # Checkpoints use these keys.
+        super().__init__({"0": nn.Linear(inputs, 2 * width), "3": nn.Linear(2 * width, width)})
         self.dropout = settings.dropout
 
     def forward(self, x: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
@@ -139,31 +142,34 @@ class Decoder(nn.Module):
         return self._frames(outputs, batch.reduction), attention
 
     def free_run(self, memory: Tensor, reduction: int) -> Iterator[tuple[Tensor, bool]]:
+        """Generate mel frames autoregressively, and yield each step's frames and whether they are silent."""
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.settings.mel.bands)
         one_step = Steps(Lengths.of([1], memory.device))
         for before in count(step=reduction):
             output, _ = decode(one_step, self.prenet(frames[:, -1]), None)
             frames = self._frames(output[:, None], reduction)
-            yield frames, before > FEWEST_FRAMES and bool(frames.max() < self.settings.stop_level)
+            yield frames, before > MIN_FRAMES and bool(frames.max() < self.settings.stop_level)
 
     def _frames(self, outputs: Tensor, reduction: int) -> Tensor:
         return self.frames(outputs).unflatten(2, (self.settings.mel.bands, -1))[..., :reduction].mT.flatten(1, 2)
 
-    def _begin(self, memory: Tensor, real: Tensor) -> Decode:
-        attention_rnn = self.attention_rnn(torch.float32)  # It is small, and the fused cell has one precision.
-        attending, unattended = self.attention.begin(memory, real)
-        (to_rnns, bias) = self.to_rnns()
+    def _begin(self, memory: Tensor, mask: Tensor) -> Decode:
+        """Return a function that runs decoder steps over the encoded text, and keeps its state between calls."""
+        # This cell is small, and the fused kernel needs a single dtype.
+        attention_rnn = self.attention_rnn(torch.float32)
+        make_attend, initial = self.attention.begin(memory, mask)
+        to_rnns, bias = self.to_rnns()
         rnns = [rnn() for rnn in self.rnns]
-        to_rnns = to_rnns.roll(memory.shape[2], dims=1)  # It is stored for the context before the query.
-        at_rest = unattended.context.new_zeros(len(memory), self.settings.decoder_width)
-        state: State = (torch.zeros_like(unattended.context), *unattended)
-        above: list[State] = [(at_rest, at_rest)] * len(rnns)
+        to_rnns = to_rnns.roll(memory.shape[2], dims=1)  # Checkpoints store the context's columns before the query's.
+        zeros = initial.context.new_zeros(len(memory), self.settings.decoder_width)
+        state: State = (torch.zeros_like(initial.context), *initial)
+        rnn_states: list[State] = [(zeros, zeros)] * len(rnns)
 
         def decode(steps: Steps, inputs: Tensor, renewed: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state
             previous = steps.split(inputs.float())
-            attend = attending(steps)
+            attend = make_attend(steps)
 
             def step(number: int, state: State) -> State:
                 query, context, latest, total = state
@@ -172,9 +178,9 @@ class Decoder(nn.Module):
 
             attended, attention, state = self.loop.run(step, state, steps)
             x = F.linear(attended.to(inputs.dtype), to_rnns, bias)
-            for layer, rnn in enumerate(rnns):  # The attention does not hear from these, so they follow the loop.
+            for layer, rnn in enumerate(rnns):  # These layers do not feed the attention, so they run after the loop.
                 held = None if renewed is None else ~renewed.chunk(2, dim=1)[layer]
-                change, above[layer] = lstm(steps, x, above[layer], rnn, held=held)
+                change, rnn_states[layer] = lstm(steps, x, rnn_states[layer], rnn, held=held)
                 x = x + change
             return x.to(inputs.dtype), attention
 
@@ -186,13 +192,12 @@ class Tacotron(nn.Module):
         super().__init__()
         width = settings.encoder_width
         bands = settings.mel.bands
-        highways = settings.highways
         self.embedding = nn.Embedding(len(inventory.symbols), settings.embedding_width)
         self.prenet = Prenet(settings.embedding_width, settings)
-        self.encoder = Cbhg(width, width, width, settings.encoder_kernels, highways)
+        self.encoder = Cbhg(width, width, width, settings.encoder_kernels, settings.highways)
         self.decoder = Decoder(settings)
         self.postnet = Cbhg(
-            bands, settings.postnet_width, settings.projection_width, settings.postnet_kernels, highways
+            bands, settings.postnet_width, settings.projection_width, settings.postnet_kernels, settings.highways
         )
         self.to_mels = nn.Linear(2 * settings.postnet_width, bands, bias=False)
         for parameter in self.parameters():
@@ -208,8 +213,9 @@ class Tacotron(nn.Module):
         )
 
     def speak(
-        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, generator: torch.Generator
+        self, tokens: Tensor, speaker: int, reduction: int, max_steps: int, generator: torch.Generator
     ) -> tuple[Tensor, bool]:
+        """Generate the mel spectrogram of one token sequence, and say whether the decoder stopped by itself."""
         memory = self.encoder(self.prenet(self.embedding(tokens[None])), Lengths.of([len(tokens)], tokens.device))
-        mels, finished = until_stopped(self.decoder.free_run(memory, reduction), most_steps)
+        mels, finished = until_stopped(self.decoder.free_run(memory, reduction), max_steps)
         return self.to_mels(self.postnet(mels, Lengths.of([mels.shape[1]], mels.device)))[0], finished

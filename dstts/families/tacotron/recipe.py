@@ -1,4 +1,7 @@
-"""How both Tacotrons train, and the original's losses. Gradual training is phases with other reduction factors."""
+"""Build the training recipe that both Tacotrons share, and compute the losses of Tacotron 1.
+
+Gradual training is a sequence of phases with different reduction factors.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api.family import Assets
-from dstts.api.spec import (
+from dstts.api import (
+    Assets,
+    Config,
+    Dataset,
     Draw,
     Feature,
     Features,
@@ -23,20 +28,16 @@ from dstts.api.spec import (
     Recipe,
     Statistic,
     Terms,
+    UserError,
     partly_padding,
 )
-from dstts.config.schema import Config
-from dstts.data.dataset import Dataset
-from dstts.errors import UserError
+from dstts.api.nn import Dropout, memberships, named_tensors
 from dstts.families.mel_models import MOMENTS, trained_component, update_with_norms
 from dstts.families.tacotron.attention import Loop
 from dstts.families.tacotron.bases import Facts, TacotronBases
 from dstts.families.tacotron.batches import Batch, Example, Examples
-from dstts.families.tacotron.config import Settings, reductions
+from dstts.families.tacotron.config import Settings, TacotronPhase
 from dstts.families.tacotron.convert import BASES
-from dstts.nn.batch_norm import memberships
-from dstts.nn.dropout import Dropout
-from dstts.storage.tensors import load_tensors, named_tensors
 
 GUIDANCE_WIDTH = 0.4
 
@@ -46,6 +47,7 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
+    """Return one clip's contributions to the denominators of Tacotron's losses."""
     return {"frames": steps * reduction, "cells": steps * tokens}
 
 
@@ -55,14 +57,19 @@ def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
     return {
         "decoder": Loss(decoder, "frames"),
         "postnet": Loss(postnet, "frames"),
-        "guidance": Loss(off_diagonal(predicted.attention, batch), "cells"),
+        "guidance": Loss(guided_attention_loss(predicted.attention, batch), "cells"),
         MOMENTS: Statistic(predicted.moments),
     }
 
 
-def off_diagonal(attention: Tensor, batch: Batch) -> Tensor:
-    """Guided attention (Tachibana et al., 2018): text and recording should advance together. Summed over `cells`."""
-    in_time, in_text = ((own.real.cumsum(1) - 1) / own.real.sum(1, keepdim=True) for own in (batch.steps, batch.text))
+def guided_attention_loss(attention: Tensor, batch: Batch) -> Tensor:
+    """Return the guided attention loss (Tachibana et al., 2018), which penalises attention far from the diagonal.
+
+    It is summed over the unpadded cells of the attention matrices.
+    """
+    in_time, in_text = (
+        (lengths.real.cumsum(1) - 1) / lengths.real.sum(1, keepdim=True) for lengths in (batch.steps, batch.text)
+    )
     penalty = 1 - torch.exp(-(in_time[:, :, None] - in_text[:, None]).square() / (2 * GUIDANCE_WIDTH**2))
     return (attention * penalty * batch.cells).sum()
 
@@ -70,25 +77,28 @@ def off_diagonal(attention: Tensor, batch: Batch) -> Tensor:
 def make_recipe(
     bases: TacotronBases[Any],
     optimizer: type[torch.optim.Optimizer],
-    losses: Callable[[Any, Modules, Batch], Terms],  # (settings, ...)
-    counts: Callable[[int, int, int, int], Mapping[str, int]],  # of a clip's (tokens, frames, steps, reduction)
+    losses: Callable[[Any, Modules, Batch], Terms],  # The first argument is the settings.
+    # This takes a clip's (tokens, frames, steps, reduction).
+    counts: Callable[[int, int, int, int], Mapping[str, int]],
     config: Config,
     assets: Assets,
     dataset: Dataset,
 ) -> Recipe:
-    settings = bases.schema.model_validate(config.model)
+    settings = config.settings(bases.schema)
     inventory = Facts.of(assets).inventory
-    examples = Examples(settings, inventory, dataset)
+    examples = Examples(settings, inventory, dataset.clips)
 
     def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         def load(micro_batch: Sequence[Draw]) -> Batch:
-            # With the longest first, the decoder's loop leaves each clip behind at its end.
+            # With the longest clip first, the decoder's loop can drop each clip when it ends.
             micro_batch = sorted(micro_batch, key=lambda draw: -int(features["frames"](draw.clip)))
             clips = (draw.clip for draw in micro_batch)
-            own = [Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips]
-            batch = Batch.of(own, settings, reduction)
+            loaded = [
+                Example(features["tokens"](clip), features["mel"](clip), examples.speaker(clip)) for clip in clips
+            ]
+            batch = Batch.of(loaded, settings, reduction)
             longest = max(batch.tokens.shape[1], batch.mels.shape[1] + 1)
-            dropout = Dropout.padded(micro_batch, longest, settings.widest)
+            dropout = Dropout.padded(micro_batch, longest, settings.max_dropout_width)
             return replace(batch, dropout=dropout, groups=memberships(micro_batch, len(draws), settings.norm_clips))
 
         totals: Counter[str] = Counter()
@@ -104,7 +114,7 @@ def make_recipe(
 
     features = {
         "tokens": Feature(examples.text_version, examples.tokens, keys=examples.text_keys),
-        "frames": Feature(examples.audio_version, examples.frames),  # Every rank needs those of the whole batch.
+        "frames": Feature(examples.audio_version, examples.frames),  # Every rank needs these for the whole batch.
         "mel": Feature(examples.audio_version, examples.mel),
     }
     network = trained_component(
@@ -112,23 +122,27 @@ def make_recipe(
         bases,
         optimizer,
         partial(bases.network, settings, inventory),
-        load_pretrained=partial(_load_base, bases, settings.base) if settings.base else None,
+        pretrained=partial(_base_weights, bases, settings.base) if settings.base else None,
         recomputed=lambda network: [module for module in network.modules() if isinstance(module, Loop)],
     )
     updates = (update_with_norms(bases.family, padded_losses),)
-    plans = (partial(plan, reduction or settings.usual_reduction) for reduction in reductions(config))
-    phases = tuple(Phase(updates, each, features) for each in plans)
+    reductions = (phase.settings(TacotronPhase).reduction or settings.default_reduction for phase in config.phase_list)
+    phases = tuple(Phase(updates, partial(plan, reduction), features) for reduction in reductions)
     return Recipe({bases.family: network}, phases, norm_clips=settings.norm_clips)
 
 
-def _load_base(bases: TacotronBases[Any], location: str, network: nn.Module) -> None:
-    """New symbols and speakers keep their first rows, which are brought to the size of the trained ones."""
+def _base_weights(bases: TacotronBases[Any], location: str, shell: nn.Module) -> dict[str, Any]:
+    """Return the base model's weights, with its embedding matrices extended for new symbols and speakers."""
     base = bases.read(location)
-    own = named_tensors(network)
-    tensors = dict(base.weights)
-    for name in {"embedding.weight", "speakers.weight"} & tensors.keys() & own.keys():
-        trained = tensors[name]
-        if len(trained) > len(own[name]):
+    shapes = named_tensors(shell)
+    weights: dict[str, Any] = dict(base.weights)
+    for name in {"embedding.weight", "speakers.weight"} & weights.keys() & shapes.keys():
+        if len(weights[name]) > len(shapes[name]):
             raise UserError(f"{base.source} has changed since the run began.")
-        tensors[name] = torch.cat([trained, own[name][len(trained) :] * trained.std() / own[name].std()])
-    load_tensors(network, tensors, str(base.source))
+        weights[name] = partial(_extend_embeddings, weights[name])
+    return weights
+
+
+def _extend_embeddings(trained: Tensor, initial: Tensor) -> Tensor:
+    """Append random initial embeddings to the trained ones, rescaled to the trained ones' standard deviation."""
+    return torch.cat([trained, initial[len(trained) :] * trained.std() / initial.std()])

@@ -1,4 +1,4 @@
-"""A Tacotron that speaks, through a vocoder or Griffin-Lim."""
+"""Generate speech with a Tacotron, and turn its mel spectrograms into audio with a vocoder or Griffin-Lim."""
 
 import math
 import warnings
@@ -7,37 +7,35 @@ from typing import Any
 
 import torch
 
-from dstts.api.speaker import Utterance, Vocoder
-from dstts.audio.files import AudioFile
+from dstts.api import AudioFile, Model, UserError, Utterance, Vocoder
+from dstts.api.text import Readability, primary_language, short_symbol_list
 from dstts.audio.mels import GriffinLim
-from dstts.errors import UserError, some_symbols
 from dstts.families.tacotron.bases import TacotronBases
 from dstts.families.tacotron.config import SharedSettings
 from dstts.families.tacotron.text import is_pronounced
-from dstts.storage.export import Model
-from dstts.text.languages import primary_language
-from dstts.text.readability import Readability
 
 
 class TacotronSpeaker:
+    """Generate speech with Tacotron or Tacotron2, one sentence at a time."""
+
     imitates = False
     runs_away = True
 
     def __init__(self, bases: TacotronBases[Any], model: Model, device: torch.device) -> None:
         tacotron = bases.view(model)
         self._settings: SharedSettings = tacotron.settings
-        facts = tacotron.facts
-        mel = self._settings.mel
         decoding = self._settings.decoding
-        self._inventory = facts.inventory
+        self._inventory = tacotron.facts.inventory
         self._source = model.source
         self._device = device
         self._network = tacotron.network().to(device)
-        self._vocoder: Vocoder = GriffinLim(mel, decoding.griffin_lim_iterations, decoding.sharpening)
-        self.voices: Mapping[str, Any] = {name: facts.inventory.speaker_rows.get(name, 0) for name in facts.voices}
-        self.sample_rate = mel.sample_rate
-        self.longest_sentence = facts.longest_sentence
-        self.languages: Sequence[str] = facts.languages
+        self._vocoder: Vocoder = GriffinLim(self._settings.mel, decoding.griffin_lim_iterations, decoding.sharpening)
+        self.voices: Mapping[str, Any] = {
+            name: self._inventory.speaker_rows.get(name, 0) for name in tacotron.facts.voices
+        }
+        self.sample_rate = self._settings.mel.sample_rate
+        self.longest_sentence = tacotron.facts.longest_sentence
+        self.languages: Sequence[str] = tacotron.facts.languages
         self.reads_phonemes = self._settings.text.reads_phonemes
 
     def use_vocoder(self, vocoder: Vocoder) -> None:
@@ -82,17 +80,18 @@ class TacotronSpeaker:
         most_seconds: float | None = None,
     ) -> Utterance:
         settings = self._settings
-        inventory = self._inventory
         symbols = self._symbols(sentence, language)
-        if unknown := inventory.unknown(symbols):
-            warnings.warn(f"the model has no token for {some_symbols(unknown)}, so that is left out.", stacklevel=3)
-        if not any(is_pronounced(symbol) and symbol in inventory.rows for symbol in symbols):
+        if unknown := self._inventory.unknown(symbols):
+            warnings.warn(
+                f"the model has no token for {short_symbol_list(unknown)}, so that is left out.", stacklevel=3
+            )
+        if not any(is_pronounced(symbol) and symbol in self._inventory.rows for symbol in symbols):
             return Utterance(torch.zeros(0), True)
-        if temperature == 0:  # A prenet may need its dropout, and a vocoder its noise.
+        if temperature == 0:  # The prenet may still need its dropout, and a vocoder its noise.
             generator = torch.Generator().manual_seed(0)
-        tokens = torch.tensor(inventory.tokens(symbols, settings.text), device=self._device)
-        reduction = settings.usual_reduction
+        tokens = torch.tensor(self._inventory.tokens(symbols, settings.text), device=self._device)
+        reduction = settings.default_reduction
         seconds = min(most_seconds or math.inf, settings.decoding.longest_seconds)
-        most_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
-        mel, finished = self._network.speak(tokens, voice, reduction, most_steps, generator)
+        max_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
+        mel, finished = self._network.speak(tokens, voice, reduction, max_steps, generator)
         return Utterance(self._vocoder(settings.scale.read(mel), temperature or None, generator), finished)

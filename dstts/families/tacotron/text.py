@@ -1,4 +1,7 @@
-"""From text to tokens, for training and speaking alike: a cleaner, perhaps a phonemizer, and a table of symbols."""
+"""Convert text to a Tacotron's tokens with a cleaner, an optional phonemizer and a vocabulary of symbols.
+
+Training and generation use the same functions.
+"""
 
 import re
 import unicodedata
@@ -11,19 +14,18 @@ from anyascii import anyascii
 from pydantic import field_validator
 
 from dstts import text as front_end
-from dstts.config.values import Keyword, Section
-from dstts.errors import UserError, suggest
+from dstts.api import Section, UserError
+from dstts.api.text import Readability, Span, Wording, phonemes_around, primary_language, suggest
+from dstts.config.values import Keyword
 from dstts.text import espeak, sounds
-from dstts.text.english import Wording
-from dstts.text.languages import primary_language
-from dstts.text.pronunciations import Span, phonemes_around, respelt_in_context, spans_of
-from dstts.text.readability import Readability
+from dstts.text.pronunciations import respelt_in_context, spans_of
 
-# Spelt texts are cached. Raise this when a change here, or in `dstts.text.espeak`, gives any text other symbols.
+# Converted texts are cached. Raise this version whenever a change here or in `dstts.text.espeak` changes any symbols.
 VERSION = 3
 
-SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}  # in the order of their rows
-ARPABET = "@"  # begins the symbol of such a phoneme
+# These are in the order of their token ids.
+SPECIALS = {"pad": "<PAD>", "eos": "<EOS>", "bos": "<BOS>", "blank": "<BLNK>"}
+ARPABET = "@"  # This prefix marks the symbol of an ARPAbet phoneme.
 _IN_BRACES = re.compile(r"\{([A-Z]{1,2}[0-2]?(?: +[A-Z]{1,2}[0-2]?)*)\}")
 _PUNCTUATION = re.compile(r'([;:,.!?¡¿—…"«»“”][\s;:,.!?¡¿—…"«»“”]*)')
 _LANGUAGE_SWITCH = re.compile(r"\([^)]+\)")
@@ -37,23 +39,23 @@ def _plain_marks(ampersand: str = "&") -> Callable[[str], str]:
 
 
 def _ascii(text: str) -> str:
-    return anyascii(text.replace("\N{EM DASH}", "--"))  # The published Tacotron knows a dash as two hyphens.
+    return anyascii(text.replace("\N{EM DASH}", "--"))  # The published Tacotron reads a dash as two hyphens.
 
 
-_COQUIS = Wording(with_commas=True, before_cents=" ", sterling=True, missus="misess", between_letters=" ")
-_FATCHORDS = _COQUIS._replace(before_cents=", ", sterling=False)
-# A trained model needs the one that it was trained with.
+_COQUI_WORDING = Wording(with_commas=True, before_cents=" ", sterling=True, missus="misess", between_letters=" ")
+_FATCHORD_WORDING = _COQUI_WORDING._replace(before_cents=", ", sterling=False)
+# A trained model needs the cleaner that it was trained with.
 CLEANERS: dict[str, tuple[Callable[[str], str], ...]] = {
     "none": (),
     "basic": (str.lower,),
-    # Coqui's.
+    # These are Coqui's cleaners.
     "english": (str.lower, _plain_marks(" and ")),
     "phoneme": (_plain_marks(" and "),),
     "multilingual": (str.lower, _plain_marks()),
     "multilingual_phoneme": (_plain_marks(),),
     "portuguese": (str.lower, _plain_marks(" e ")),
     "basic_turkish": (lambda text: text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}"), str.lower),
-    # Those of fatchord/WaveRNN.
+    # These are fatchord/WaveRNN's cleaners.
     "ascii": (_ascii, str.lower),
     "english_ascii": (_ascii, str.lower),
 }
@@ -61,13 +63,13 @@ _FOR_OTHER_LANGUAGES = {"english": "multilingual", "phoneme": "multilingual_phon
 
 
 def cleaner_for(language: str, cleaner: str) -> str:
-    """Return the cleaner, or for a language other than English its counterpart without English words."""
+    """Return the text cleaner to use for a language: outside English, a variant that inserts no English words."""
     return cleaner if primary_language(language) == "en" else _FOR_OTHER_LANGUAGES.get(cleaner, cleaner)
 
 
 def clean(text: str, cleaner: str, language: str = "en") -> str:
-    """`none` takes the text as it is written, so it can also be phonemes."""
-    wording = _FATCHORDS if "ascii" in cleaner else _COQUIS
+    """Normalise a text with the named cleaner. The cleaner `none` spells nothing out, so it also suits phonemes."""
+    wording = _FATCHORD_WORDING if "ascii" in cleaner else _COQUI_WORDING
     if "phoneme" in cleaner:
         wording = wording._replace(between_letters="")
     text = unicodedata.normalize("NFC", text) if cleaner == "none" else front_end.spoken(text, language, wording)
@@ -77,19 +79,20 @@ def clean(text: str, cleaner: str, language: str = "en") -> str:
 
 
 def phonemize(text: str, language: str, phonemizer: str) -> str:
-    """IPA in the form that Coqui gives its models. The punctuation stays where it is, with the spaces around it."""
+    """Convert text to IPA as Coqui does for its models, and keep the punctuation and the spaces around it."""
     if problem := _language_problem(language, phonemizer):
         raise UserError(problem)
-    say = _by_espeak if phonemizer == "espeak" else _by_gruut
-    pieces = _PUNCTUATION.split(text)  # words and marks by turns
-    pieces[::2] = [_between_its_spaces(words, partial(say, language=language)) for words in pieces[::2]]
+    to_ipa = _by_espeak if phonemizer == "espeak" else _by_gruut
+    pieces = _PUNCTUATION.split(text)  # Words and punctuation alternate.
+    pieces[::2] = [_keeping_spaces(words, partial(to_ipa, language=language)) for words in pieces[::2]]
     return "".join(pieces)
 
 
-def _between_its_spaces(words: str, say: Callable[[str], str]) -> str:
+def _keeping_spaces(words: str, to_ipa: Callable[[str], str]) -> str:
+    """Phonemize a piece of text, and keep a leading or trailing space if it has one."""
     if not words.strip():
         return words
-    return " " * words.startswith(" ") + say(words.strip()) + " " * words.endswith(" ")
+    return " " * words.startswith(" ") + to_ipa(words.strip()) + " " * words.endswith(" ")
 
 
 @cache
@@ -118,7 +121,7 @@ def _by_espeak(words: str, language: str) -> str:
 
 
 def _by_gruut(words: str, language: str) -> str:
-    """Without stress."""
+    """Convert words to IPA with gruut, without stress marks."""
     from gruut_ipa import IPA
 
     spoken: list[str] = []
@@ -143,12 +146,14 @@ def _gruut() -> Any:
 
 
 class Text(Section):
+    """Configure how a Tacotron turns text into symbols, and carry out that conversion."""
+
     cleaner: Keyword = "auto"
     phonemizer: Literal["none", "espeak", "gruut"] = "none"
-    dialect: Keyword | None = None  # such as en-gb: what the phonemizer makes of that language
-    arpabet: bool = False  # {HH AH0 L OW1} stands for those phonemes
-    blanks: bool = False  # around every symbol
-    ends: bool = False  # a token at each end
+    dialect: Keyword | None = None  # The phonemizer uses this dialect, such as en-gb, for texts in that language.
+    arpabet: bool = False  # If True, {HH AH0 L OW1} in a text stands for those ARPAbet phonemes.
+    blanks: bool = False  # If True, a blank token surrounds every symbol.
+    ends: bool = False  # If True, a start token and an end token are added.
 
     @field_validator("cleaner")
     @classmethod
@@ -162,6 +167,7 @@ class Text(Section):
         return self.phonemizer != "none"
 
     def pronounced_as(self, language: str) -> str:
+        """Return the configured dialect if it belongs to the given language, and otherwise the language itself."""
         if self.dialect and primary_language(self.dialect) == primary_language(language):
             return self.dialect
         return language
@@ -170,16 +176,17 @@ class Text(Section):
         return None if self.phonemizer == "none" else _language_problem(self.pronounced_as(language), self.phonemizer)
 
     def problem(self, text: str, language: str, trained: Sequence[str]) -> str | None:
-        """Return why the phonemizer cannot read a text, for a model that knows the `trained` languages."""
+        """Return the reason why the phonemizer cannot read a text, or None. `trained` lists the model's languages."""
         problem = self.language_problem(language)
         if problem or self.phonemizer != "espeak":
             return problem
         return Readability(trained, keeps_tones=True).problem(text, self.pronounced_as(language))
 
     def spell(self, text: str, language: str) -> list[str]:
+        """Convert a text into the model's input symbols: letters, IPA characters or ARPAbet phonemes."""
         symbols: list[str] = []
-        for place, piece in enumerate(_IN_BRACES.split(text.strip()) if self.arpabet else [text.strip()]):
-            if place % 2:
+        for index, piece in enumerate(_IN_BRACES.split(text.strip()) if self.arpabet else [text.strip()]):
+            if index % 2:
                 symbols += [ARPABET + phoneme for phoneme in piece.split()]
             elif words := self._spell_words(piece, language):
                 symbols += " " * piece[0].isspace() + words + " " * piece[-1].isspace()
@@ -188,7 +195,7 @@ class Text(Section):
         return symbols
 
     def spans(self, text: str, language: str) -> list[Span]:
-        """Return the cleaned text, cut where phonemes are given."""
+        """Clean a text, and split it into spans at the words for which the user has given phonemes."""
         if not self.reads_phonemes:
             return [Span(clean(respelt_in_context(text, language), self.cleaner, language))]
         return spans_of(text, language, lambda written: clean(written, self.cleaner, language))
@@ -197,23 +204,24 @@ class Text(Section):
         spans = self.spans(text, language)
         if not self.reads_phonemes:
             return spans[0].text
-        say = partial(phonemize, language=self.pronounced_as(language), phonemizer=self.phonemizer)
-        phonemes = "".join(phonemes_around(spans, say))
-        return re.sub("[\u02c8\u02cc]", "", phonemes) if self.phonemizer == "gruut" else phonemes  # It has no stress.
+        to_ipa = partial(phonemize, language=self.pronounced_as(language), phonemizer=self.phonemizer)
+        phonemes = "".join(phonemes_around(spans, to_ipa))
+        # gruut's models have no stress marks.
+        return re.sub("[\u02c8\u02cc]", "", phonemes) if self.phonemizer == "gruut" else phonemes
 
     def version(self) -> str:
-        """Changes whenever the symbols of a text might."""
+        """Return a cache key that changes whenever the symbols of a text might."""
         packages = ["anyascii"] if self.phonemizer == "none" else ["anyascii", _PACKAGES[self.phonemizer]]
         libraries = [found.version for name in packages for found in metadata.distributions(name=name)]
         return f"{self!r} {VERSION} {libraries} {front_end.version()}"
 
 
 class Inventory(Section):
-    """What the rows of a model's embeddings stand for."""
+    """List the symbols and speakers that a Tacotron has embeddings for, in the order of those embeddings."""
 
-    symbols: tuple[str, ...] = tuple(SPECIALS.values())  # Of a symbol that stands twice, the later row is used.
+    symbols: tuple[str, ...] = tuple(SPECIALS.values())  # If a symbol occurs twice, the later id is used.
     specials: dict[str, str] = SPECIALS
-    speakers: tuple[str, ...] = ()  # none: the model has one voice
+    speakers: tuple[str, ...] = ()  # This is empty if the model has one voice.
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -224,7 +232,7 @@ class Inventory(Section):
         return {name: row for row, name in enumerate(self.speakers)}
 
     def unknown(self, symbols: Iterable[str]) -> list[str]:
-        """Those that are pronounced. Punctuation and diacritics without a row are merely left out."""
+        """Return the pronounced symbols that have no token. Unknown punctuation and diacritics do not count."""
         return sorted({symbol for symbol in symbols if symbol not in self.rows and is_pronounced(symbol)})
 
     def tokens(self, symbols: Sequence[str], text: Text) -> list[int]:
@@ -238,4 +246,5 @@ class Inventory(Section):
 
 
 def is_pronounced(symbol: str) -> bool:
+    """Return whether a symbol is a letter, a digit or a phoneme, rather than punctuation or a modifier."""
     return symbol[-1].isalnum() and unicodedata.category(symbol[-1]) != "Lm"

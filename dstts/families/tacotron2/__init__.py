@@ -1,8 +1,8 @@
-"""Tacotron2 as Coqui trains it. It has Tacotron's text, batches, attention and speaker."""
+"""Define the Tacotron2 family, as Coqui trains it. It reuses Tacotron's text, batches, attention and speaker."""
 
 from functools import partial
 
-from dstts.api.family import Family
+from dstts.api import Family
 from dstts.families.tacotron import bases, data, speak
 from dstts.families.tacotron2 import convert, defaults, recipe
 

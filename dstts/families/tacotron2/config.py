@@ -1,11 +1,11 @@
-"""A Tacotron2's `model` section and loss weights. The defaults are those of Coqui's LJSpeech recipe."""
+"""Define Tacotron2's `model` section and loss weights. The defaults are those of Coqui's LJSpeech recipe."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dstts.api import Probability
 from dstts.audio.mels import Scale
-from dstts.config.values import Probability
 from dstts.families.mel_models import SMALL_MEL
 from dstts.families.tacotron.config import SharedSettings
 
@@ -17,20 +17,20 @@ COARSE_LOSS_WEIGHTS = {"coarse": 0.25, "consistency": 0.25}
 class Settings(SharedSettings):
     scale: Scale = Scale()
     encoder_width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
-    speaker_width: NonNegativeInt = 512  # It counts only with several speakers.
+    speaker_width: NonNegativeInt = 512  # This is used only with several speakers.
     prenet_width: PositiveInt = 256
     decoder_width: PositiveInt = 1024
     attention_width: PositiveInt = 128
     location_filters: PositiveInt = 32
     postnet_width: PositiveInt = 512
-    coarse_reduction: NonNegativeInt = 6  # of the second decoder. 0: there is none.
+    coarse_reduction: NonNegativeInt = 6  # This is the second decoder's reduction factor. 0 removes that decoder.
     attention_norm: Literal["sigmoid", "softmax"] = "sigmoid"
     prenet_norm: bool = False
-    prenet_dropout: Probability | None = None  # None: as `dropout`
-    speak_with_dropout: bool = False  # in the prenet
-    separate_stop_net: bool = True  # The stop loss trains nothing else.
-    stop_weight: PositiveFloat = 0.2  # of the one step that should stop, against each that should not
-    equal_clips: bool = False  # Each clip weighs the same in the mel losses, not each frame.
+    prenet_dropout: Probability | None = None  # None means the same as `dropout`.
+    speak_with_dropout: bool = False  # If True, the prenet's dropout stays on during generation.
+    separate_stop_net: bool = True  # If True, the stop loss trains only the stop net.
+    stop_weight: PositiveFloat = 0.2  # This weights the step that should stop, relative to each step that should not.
+    equal_clips: bool = False  # If True, the mel losses weight every clip equally, instead of every frame.
 
     @model_validator(mode="after")
     def _statistics_fit(self) -> Self:
@@ -39,7 +39,7 @@ class Settings(SharedSettings):
         return self
 
     @property
-    def widest(self) -> int:
+    def max_dropout_width(self) -> int:
         in_decoder = max(3 * self.decoder_width, self.decoder_width + self.mel.bands * self.max_reduction)
         return max(in_decoder, self.encoder_width, self.prenet_width, self.postnet_width)
 

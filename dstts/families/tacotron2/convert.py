@@ -1,4 +1,4 @@
-"""Reading Coqui's Tacotron2, and writing one that stock Coqui loads."""
+"""Read Coqui's Tacotron2 checkpoints, and write ones that unmodified Coqui can load."""
 
 import io
 import pickle
@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from dstts import files
-from dstts.api.bases import Clue, Published
-from dstts.config.schema import validate
-from dstts.errors import UserError, first_line, some, suggest
+from dstts.api import Clue, Folder, Model, Published, UserError, validate_settings
+from dstts.api.files import read_pickle, write_pickle
+from dstts.api.text import first_line, short_list, suggest
 from dstts.families.mel_models import HUB_FILES, names_family
 from dstts.families.renaming import Rules, only_tensors, shape_of, to_ours, to_theirs
 from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
@@ -21,15 +21,13 @@ from dstts.families.tacotron.text import SPECIALS, Inventory, Text, cleaner_for,
 from dstts.families.tacotron2.config import PRESETS, SIZES, WIDTHS, Settings
 from dstts.families.tacotron2.coqui_config import Audio, CoquiConfig, checked, read_config
 from dstts.families.tacotron2.networks import Tacotron2
-from dstts.storage.export import Folder, Model
-from dstts.storage.pickles import read_pickle, write_pickle
 
 CONFIG = "config.json"
 MODEL = "model.pth"
 SPEAKERS = "speakers.json"
 STATISTICS = "scale_stats.npy"
 _FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}
-_WHAT = "Coqui Tacotron2"
+_DESCRIPTION = "Coqui Tacotron2"
 _ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
 
 NAMES: Rules = {
@@ -48,7 +46,7 @@ NAMES: Rules = {
     r"\.frames\.": ".linear_projection.linear_layer.",
     r"\.stop\.": ".stopnet.1.linear_layer.",
 }
-CLEANERS = {  # The first name for one of ours is the one that is exported.
+CLEANERS = {  # Where several Coqui cleaners map to one dstts cleaner, the first is exported.
     **{f"{name}_cleaners": name for name in ("basic", "english", "phoneme", "portuguese", "basic_turkish")},
     **{"multilingual_cleaners": "multilingual", "multilingual_phoneme_cleaners": "multilingual_phoneme"},
     **{"no_cleaners": "none", "transliteration_cleaners": "basic", "basic_german_cleaners": "basic"},
@@ -62,7 +60,7 @@ def recognises(clue: Clue) -> bool:
 
 
 def find_weights(path: Path) -> Path | None:
-    """A released model, or else the best checkpoint of a run, or else its newest."""
+    """Return the weights file in a Coqui folder: a released model, else a run's best checkpoint, else its newest."""
     if not path.is_dir():
         return None if path.suffix.lower() == ".json" else path
     named = [f"{stem}{ending}" for stem in ("model", "model_file", "best_model") for ending in (".pth", ".pth.tar")]
@@ -73,14 +71,14 @@ def find_weights(path: Path) -> Path | None:
 
 
 def config_beside(file: Path) -> tuple[CoquiConfig, Path]:
-    """Of a checkpoint, which may also hold its own."""
+    """Return a Coqui checkpoint's config and its path, from the config.json beside it or else from the checkpoint."""
     source = file.with_name(CONFIG)
     if source.is_file():
         return read_config(source), source
     content = read_pickle(file)
     if isinstance(content, dict) and isinstance(content.get("config"), dict):
         return checked(content["config"], file), file
-    raise UserError(f"{file} needs the {CONFIG} of its {_WHAT} beside it.")
+    raise UserError(f"{file} needs the {CONFIG} of its {_DESCRIPTION} beside it.")
 
 
 def read_published(path: Path) -> Model:
@@ -92,22 +90,22 @@ def read_published(path: Path) -> Model:
     config, source = config_beside(file)
     content = read_pickle(file)
     state = content if isinstance(content, dict) and "model" in content else {"model": content}
-    tensors = only_tensors(state["model"], file, _WHAT)
+    tensors = only_tensors(state["model"], file, _DESCRIPTION)
     model, notes = model_of(config, source)
-    outputs = shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _WHAT)[0]
+    outputs = shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _DESCRIPTION)[0]
     trained_with = state["config"] if isinstance(state.get("config"), dict) else {}
     model["max_reduction"] = outputs // max(1, config.audio.num_mels)
     model["reduction"] = state.get("r", trained_with.get("r", config.r))
-    if config.use_speaker_embedding:  # Coqui's releases differ in the key that they take this from.
-        model["speaker_width"] = shape_of(tensors, "speaker_embedding.weight", 2, file, _WHAT)[1]
+    if config.use_speaker_embedding:  # Coqui's releases read this width from different config keys.
+        model["speaker_width"] = shape_of(tensors, "speaker_embedding.weight", 2, file, _DESCRIPTION)[1]
     symbols, specials = config.symbols(source)
-    rows = shape_of(tensors, "embedding.weight", 2, file, _WHAT)[0]
+    rows = shape_of(tensors, "embedding.weight", 2, file, _DESCRIPTION)[0]
     if rows != len(symbols):
         raise UserError(
             f"{file} has {rows} symbols, and `characters` in {source} has {len(symbols)}. They do not belong together."
         )
     inventory = Inventory(symbols=tuple(symbols), specials=specials, speakers=_speakers(config, source))
-    settings = validate(Settings, model, (str(source),))
+    settings = validate_settings(Settings, model, (str(source),))
     with torch.device("meta"):
         weights = to_ours(tensors, Tacotron2(settings, inventory), NAMES)
     languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
@@ -120,7 +118,7 @@ BASES = TacotronBases("tacotron2", Settings, PRESETS, SIZES, _PUBLISHED, meaning
 
 
 def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:
-    """Our `model` section, and what is not honoured."""
+    """Translate a Coqui config into a dstts `model` section, and return it with notes on unsupported settings."""
     audio = config.audio
     notes = []
     cleaner = config.text_cleaner or "no_cleaners"
@@ -170,9 +168,16 @@ def _mel(audio: Audio, source: Path) -> dict[str, Any]:
             raise UserError(f"{source}: audio: give hop_length, or frame_length_ms and frame_shift_ms.")
         window = int(audio.frame_length_ms / 1000 * audio.sample_rate)
         hop = int(window / (audio.frame_length_ms / audio.frame_shift_ms))
-    framing = {"sample_rate": audio.sample_rate, "fft": audio.fft_size, "window": window, "hop": hop}
-    bands = {"bands": audio.num_mels, "lowest": audio.mel_fmin or 0, "highest": audio.mel_fmax}
-    return framing | bands | {"preemphasis": audio.preemphasis}
+    return {
+        "sample_rate": audio.sample_rate,
+        "fft": audio.fft_size,
+        "window": window,
+        "hop": hop,
+        "bands": audio.num_mels,
+        "lowest": audio.mel_fmin or 0,
+        "highest": audio.mel_fmax,
+        "preemphasis": audio.preemphasis,
+    }
 
 
 def _scale(audio: Audio, source: Path) -> dict[str, Any]:
@@ -196,7 +201,7 @@ def _speakers(config: CoquiConfig, source: Path) -> tuple[str, ...]:
 
 
 def _named_file(source: Path, key: str, named: str, *other_names: str) -> Path:
-    """Coqui stores the path that it had on the machine that trained. The file itself travels beside the config."""
+    """Find a file that a Coqui config names. Look beside the config first, since the path is from another machine."""
     places = [*(source.parent / name for name in (PureWindowsPath(named).name, *other_names)), Path(named)]
     found = next(filter(Path.is_file, places), None)
     if found is None:
@@ -205,7 +210,7 @@ def _named_file(source: Path, key: str, named: str, *other_names: str) -> Path:
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """`np.load` would run whatever code a file names."""
+    """Unpickle only NumPy arrays, because `np.load` with pickles would run any code that a file names."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] != "numpy" or name not in _ARRAY_PARTS:
@@ -214,7 +219,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def read_statistics(path: Path) -> dict[str, list[float]]:
-    """The mean and deviation of each band, which Coqui keeps in a pickled dictionary."""
+    """Read each mel band's mean and standard deviation from Coqui's pickled statistics file."""
     with files.reading(path):
         file = io.BytesIO(path.read_bytes())
     try:
@@ -227,7 +232,10 @@ def read_statistics(path: Path) -> dict[str, list[float]]:
 
 
 def statistics_file(mean: tuple[float, ...], deviation: tuple[float, ...], bins: int) -> bytes:
-    """Coqui asks for those of the linear spectrogram too, which its Tacotron2 does not use."""
+    """Return the bytes of Coqui's mel statistics file.
+
+    Coqui also requires statistics of the linear spectrogram. Its Tacotron2 never uses them, so they are placeholders.
+    """
     stored: Any = {"mel_mean": np.array(mean), "mel_std": np.array(deviation), "audio_config": {}}
     file = io.BytesIO()
     np.save(file, stored | {"linear_mean": np.zeros(bins), "linear_std": np.ones(bins)})
@@ -236,7 +244,6 @@ def statistics_file(mean: tuple[float, ...], deviation: tuple[float, ...], bins:
 
 def to_coqui(export: Model) -> Folder:
     model = BASES.view(export)
-    step = export.config["step"]
     settings = model.settings
     speakers = model.facts.inventory.speakers
     if len(speakers) == 1:
@@ -248,7 +255,7 @@ def to_coqui(export: Model) -> Folder:
         "audio": _audio_keys(settings),
         **_text_keys(settings.text, model.facts),
         **dict.fromkeys(("out_channels", "decoder_output_dim"), settings.mel.bands),
-        "r": settings.max_reduction,  # Coqui builds the network for this one, and speaks with the checkpoint's.
+        "r": settings.max_reduction,  # Coqui sizes the network by this value, and generates with the checkpoint's `r`.
         "double_decoder_consistency": bool(settings.coarse_reduction),
         "ddc_r": settings.coarse_reduction or 6,
         "attention_norm": settings.attention_norm,
@@ -259,8 +266,8 @@ def to_coqui(export: Model) -> Folder:
         "stopnet_pos_weight": settings.stop_weight,
         "seq_len_norm": settings.equal_clips,
     }
-    weights = to_theirs(model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, step)
-    state = {"model": weights, "r": settings.usual_reduction, "step": step, "epoch": 0}
+    weights = to_theirs(model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, export.config["step"])
+    state = {"model": weights, "r": settings.default_reduction, "step": export.config["step"], "epoch": 0}
     contents: dict[str, Any] = {MODEL: partial(write_pickle, state)}
     if speakers:
         config |= {"use_speaker_embedding": True, "num_speakers": len(speakers), "speakers_file": SPEAKERS}
@@ -273,7 +280,7 @@ def to_coqui(export: Model) -> Folder:
 def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
     inventory = facts.inventory
     used = cleaner_for(facts.languages[0], text.cleaner)
-    cleaner = next((theirs for theirs, ours in CLEANERS.items() if ours == used), None)
+    cleaner = next((upstream for upstream, name in CLEANERS.items() if name == used), None)
     if cleaner is None or text.arpabet:
         lacking = "ARPAbet symbols" if cleaner else f"the cleaner `{text.cleaner}`"
         raise UserError(f"Coqui does not have {lacking}, which this model was trained with. Use --format dstts.")
@@ -295,12 +302,15 @@ def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
 def _audio_keys(settings: Settings) -> dict[str, Any]:
     mel = settings.mel
     scale = settings.scale
-    span = settings.scale.span
+    span = scale.span
     levelling = settings.audio
-    whole = {"scale.gain": scale.gain, "scale.span.reference": span and span.reference}
-    whole["scale.span.depth"] = span and span.depth
-    if broken := [key for key, value in whole.items() if value and value % 1]:
-        raise UserError(f"Coqui takes only whole numbers for model.{some(broken)}. Use --format dstts.")
+    integers = {
+        "scale.gain": scale.gain,
+        "scale.span.reference": span and span.reference,
+        "scale.span.depth": span and span.depth,
+    }
+    if fractional := [key for key, value in integers.items() if value and value % 1]:
+        raise UserError(f"Coqui takes only whole numbers for model.{short_list(fractional)}. Use --format dstts.")
     audio = {
         **{"sample_rate": mel.sample_rate, "fft_size": mel.fft, "win_length": mel.window, "hop_length": mel.hop},
         **{"num_mels": mel.bands, "mel_fmin": mel.lowest, "mel_fmax": mel.highest, "preemphasis": mel.preemphasis},
@@ -311,15 +321,21 @@ def _audio_keys(settings: Settings) -> dict[str, Any]:
         **{"power": settings.decoding.sharpening, "griffin_lim_iters": settings.decoding.griffin_lim_iterations},
     }
     if span:
-        audio |= {"ref_level_db": int(span.reference), "min_level_db": int(span.depth), "max_norm": span.limit}
-        audio |= {"symmetric_norm": span.symmetric, "clip_norm": span.clip}
+        audio |= {
+            "ref_level_db": int(span.reference),
+            "min_level_db": int(span.depth),
+            "max_norm": span.limit,
+            "symmetric_norm": span.symmetric,
+            "clip_norm": span.clip,
+        }
     return audio
 
 
 def _blocks(settings: Settings) -> Blocks:
+    """Describe the Tacotron2 tensors that concatenate several blocks, each of which is zero-padded separately."""
     half = settings.encoder_width // 2
     width = settings.decoder_width
-    # The speaker follows the two directions.
+    # The speaker embedding comes after the encoder's two directions.
     gates = [width] * 3
     memory = [half, half]
     return {

@@ -1,4 +1,4 @@
-"""The keys of Coqui's config that dstts reads, with Coqui's defaults, and our keys for those that concern training."""
+"""Parse Coqui's Tacotron2 configs and recipes, and translate their training settings into dstts keys."""
 
 import json
 import math
@@ -19,21 +19,22 @@ from pydantic import (
     ValidationError,
 )
 
-from dstts.config.scripts import Script
-from dstts.errors import UserError, dotted
+from dstts.api import UserError
+from dstts.api.files import Script, read_text
+from dstts.errors import dotted
 from dstts.families.tacotron.text import SPECIALS
 from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS
-from dstts.files import parse_json, read_text
+from dstts.files import parse_json
 
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older configs have them.
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*')  # Older Coqui configs contain comments.
 _PUNCTUATION = "!'(),-.:;? "
 _PHONEMES = (
     "abcdefhijklmnopqrstuvwxyzæçðøħŋœǀǁǂǃɐɑɒɓɔɕɖɗɘəɚɛɜɞɟɠɡɢɣɤɥɦɧɨɪɫɬɭɮɯɰɱɲɳɴɵɶɸɹɺɻɽɾʀʁʂʃʄʈʉʊʋʌʍʎʏʐʑʒʔʕʘʙʛʜʝʟʡʢʲˈˌːˑ˞"  # noqa: RUF001
     "\N{COMBINING TILDE}βθχᵻⱱ"
 )
-_USUAL_BATCH = 32
-# The value that each of these must have. The others make another network.
-_ONLY = {
+_DEFAULT_BATCH = 32
+# Each of these keys must have this value, because any other selects a different architecture.
+_REQUIRED_VALUES = {
     "attention_type": "original",
     "location_attn": True,
     "stopnet": True,
@@ -101,6 +102,8 @@ class SchedulerKeys(_Keys):
 
 
 class CoquiConfig(_Keys):
+    """Hold the keys of a Coqui Tacotron2 config that dstts reads, with Coqui's defaults."""
+
     audio: Audio = Audio()
     characters: Characters | None = None
     text_cleaner: str | None = None
@@ -126,7 +129,7 @@ class CoquiConfig(_Keys):
     speaker_embedding_dim: int = 512
 
     gradual_training: list[tuple[NonNegativeInt, PositiveInt, PositiveInt]] | None = None
-    batch_size: PositiveInt | None = None  # Gradual training does without it.
+    batch_size: PositiveInt | None = None  # A config with gradual training may omit this.
     epochs: PositiveInt = 1000
     max_audio_len: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = math.inf
     optimizer: str = "RAdam"
@@ -151,7 +154,7 @@ class CoquiConfig(_Keys):
     ga_alpha: NonNegativeFloat = 5
 
     def symbols(self, source: Path) -> tuple[list[str], dict[str, str]]:
-        """The rows of the embedding, and the special ones among them."""
+        """Return a Coqui model's vocabulary in the order of its token ids, and its special symbols by role."""
         usual = _PHONEMES if self.use_phonemes else string.ascii_letters
         table = self.characters or Characters.model_validate(
             SPECIALS | {"characters": usual, "punctuations": _PUNCTUATION}
@@ -172,24 +175,25 @@ def read_config(path: Path) -> CoquiConfig:
 
 
 def read_recipe(path: Path) -> tuple[CoquiConfig, list[str]]:
-    """Also the settings that are left behind."""
+    """Parse a Coqui Tacotron2 training script. Return its config, and the names of the settings that are ignored."""
     script = Script(path)
     if not script.calls("Tacotron2Config"):
         raise UserError(f"{path} is no recipe for Coqui's Tacotron2: it makes no Tacotron2Config.")
     tree, unknown = script.keywords("Tacotron2Config")
-    unread = [key for key in tree if key not in {*CoquiConfig.model_fields, *_ONLY} - {"datasets"}]
+    unread = [key for key in tree if key not in {*CoquiConfig.model_fields, *_REQUIRED_VALUES} - {"datasets"}]
     audio = tree["audio"] if isinstance(tree.get("audio"), dict) else {}
     unread += [f"audio.{key}" for key in audio if key not in Audio.model_fields]
     return checked(tree | {"model": "tacotron2"}, path), [*unknown, *unread]
 
 
 def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:
+    """Validate a parsed Coqui config, and raise an error unless it describes a Tacotron2 that dstts supports."""
     kind = tree.get("model")
     if str(kind).lower() != "tacotron2":
         raise UserError(
             f"{source} is not the config of a Coqui Tacotron2: its `model` is {json.dumps(kind, default=str)}."
         )
-    for key, value in _ONLY.items():
+    for key, value in _REQUIRED_VALUES.items():
         if tree.get(key) not in (value, None):
             raise UserError(f"{source}: {key}: dstts has only the Tacotron2 where this is {json.dumps(value)}.")
     try:
@@ -201,16 +205,21 @@ def checked(tree: dict[str, Any], source: Path) -> CoquiConfig:
 
 
 def phases_of(config: CoquiConfig, clips: int, trained_reduction: int | None) -> list[dict[str, Any]]:
-    """With the steps and batches of one GPU. Trained weights go on with the reduction factor that they have."""
-    schedule = sorted(config.gradual_training or [(0, config.r, config.batch_size or _USUAL_BATCH)])
+    """Convert Coqui's gradual training schedule into phases, with the steps and batch sizes of a one-GPU run.
+
+    Trained weights instead get one phase with the reduction factor that they already have.
+    """
+    schedule = sorted(config.gradual_training or [(0, config.r, config.batch_size or _DEFAULT_BATCH)])
     if trained_reduction:
         sizes = [size for _, reduction, size in schedule if reduction == trained_reduction]
         batch = sizes[-1] if sizes else config.batch_size or schedule[-1][2]
         schedule = [(0, trained_reduction, batch)]
     spans = [end - start for start, end in pairwise([0, *(start for start, _, _ in schedule[1:])])]
-    undrawn = config.epochs * clips - sum(steps * batch for steps, (_, _, batch) in zip(spans, schedule, strict=False))
-    # A small dataset may be through its epochs before the last phase. That is then as long as the longest other.
-    spans.append(math.ceil(undrawn / schedule[-1][2]) if undrawn > 0 else max(spans))
+    remaining_clips = config.epochs * clips - sum(
+        steps * batch for steps, (_, _, batch) in zip(spans, schedule, strict=False)
+    )
+    # A small dataset may finish its epochs before the last phase, which then gets the length of the longest other one.
+    spans.append(math.ceil(remaining_clips / schedule[-1][2]) if remaining_clips > 0 else max(spans))
     return [
         {"name": "train", "reduction": reduction, "steps": steps, "batch": {"clips": batch}} | _rates(config)
         for steps, (_, reduction, batch) in zip(spans, schedule, strict=True)
@@ -223,6 +232,7 @@ def _warmup(config: CoquiConfig) -> int:
 
 
 def _rates(config: CoquiConfig) -> dict[str, Any]:
+    """Translate Coqui's learning rate, schedule, gradient clipping and loss weights into the keys of a phase."""
     noam = config.lr_scheduler == "NoamLR"
     schedule = {"kind": "noam", "warmup": _warmup(config)} if noam else {"kind": "constant", "warmup": 0}
     weights = {
@@ -239,6 +249,7 @@ def _rates(config: CoquiConfig) -> dict[str, Any]:
 
 
 def run_keys(config: CoquiConfig) -> dict[str, Any]:
+    """Translate Coqui's seed, optimizer and checkpoint settings into top-level dstts config keys."""
     optimizer = (config.optimizer_params or OptimizerKeys()).model_dump(mode="json")
     return {
         "seed": config.training_seed,
@@ -253,7 +264,7 @@ def sentences_of(config: CoquiConfig) -> list[str]:
 
 
 def training_notes(config: CoquiConfig, steps: int) -> list[str]:
-    """What is not honoured, or will not work well in so many steps."""
+    """Return warnings about Coqui training settings that dstts ignores, or that do not suit a run of this length."""
     noam = config.lr_scheduler == "NoamLR"
     by_epoch = noam and config.scheduler_after_epoch
     notes = {

@@ -1,25 +1,20 @@
-"""What a Tacotron2 config gets for the keys that it leaves out, and the one that `dstts init` writes."""
+"""Provide the defaults of a Tacotron2 config, and the config that `dstts init` writes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dstts.api.bases import local
-from dstts.api.family import InitOptions, quoted
-from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig
-from dstts.data.clips import Clip
-from dstts.errors import UserError
-from dstts.families.first_config import as_yaml, left_behind, remarks
-from dstts.families.mel_models import HUB_FILES, ScheduledPhase, config_text, model_section, plain_config
+from dstts.api import BatchSize, Clip, Config, Defaults, FirstConfig, InitOptions, OptimizerConfig, UserError
+from dstts.api.files import is_export, local
+from dstts.api.text import primary_language
+from dstts.families.first_config import left_behind
+from dstts.families.mel_models import HUB_FILES, ScheduledPhase, model_section, plain_config, with_comment
 from dstts.families.tacotron.config import TacotronPhase
 from dstts.families.tacotron.defaults import check_reductions, gradual, with_cleaner
 from dstts.families.tacotron2 import coqui_config
 from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS, Settings
 from dstts.families.tacotron2.convert import BASES, CONFIG, config_beside, find_weights, model_of
-from dstts.storage.export import is_export, is_run
-from dstts.text.languages import primary_language
+from dstts.storage.export import is_run
 
 GRADUAL = (
     ScheduledPhase(reduction=6, steps=10_000, clips=64),
@@ -31,12 +26,12 @@ _SMALL_GRADUAL = (ScheduledPhase(6, 600, 16), ScheduledPhase(4, 1000, 16))
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
-    """Those of Coqui's LJSpeech recipe."""
+    """Return the default batch size, optimizer and phases of Tacotron2, which follow Coqui's LJSpeech recipe."""
     small = settings.is_small
     phase = {
         "name": "train",
         "steps": 1000 if small else 10_000,
-        "reduction": settings.usual_reduction,
+        "reduction": settings.default_reduction,
         "lr": {"tacotron2": 5e-3 if small else 1e-4},
         "schedule": {"kind": "noam", "warmup": 200 if small else 4000},
         "clip_norm": {"tacotron2": 5.0},
@@ -53,19 +48,22 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     )
 
 
-def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
-    """From nothing, for an export, for Coqui's weights, or from Coqui's config or recipe alone."""
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
+    """Return the config that `dstts init` writes for Tacotron2.
+
+    The base may be absent, a dstts export, Coqui's weights, or a Coqui config or recipe without weights.
+    """
     path = local(options.base, HUB_FILES) if options.base else None
     if path is None or is_export(path) or is_run(path):
-        phonemes = "  text: {phonemizer: espeak}  # or gruut; none reads the letters"
-        return plain_config(BASES, GRADUAL, options, clips, phonemes)
+        first = plain_config(BASES, GRADUAL, options, clips, text={"phonemizer": "espeak"})
+        return with_comment(first, "model.text", "The phonemizer can also be gruut, or none to read the letters.")
     notes: list[str] = []
     weights = None if options.base_is_script else find_weights(path)
     if weights:
         config, source = config_beside(weights)
         settings = BASES.settings({"base": options.base})
         model: dict[str, Any] = {"base": settings.base}
-        reduction = settings.usual_reduction
+        reduction = settings.default_reduction
     else:
         source = path / CONFIG if path.is_dir() else path
         if options.base_is_script:
@@ -77,23 +75,17 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
         model = model_section(BASES, given, source)
         reduction = None
         notes += left_behind(unread)
-        notes.append("It trains from nothing, and takes its symbols from the data.")
+        notes.append("It trains from scratch, and takes its symbols from the data.")
         if find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
-    if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
-        options = replace(options, language=primary_language(config.phoneme_language))
     phases = coqui_config.phases_of(config, len(clips), reduction)
-    sentences = coqui_config.sentences_of(config)
+    values = {"model": model, **coqui_config.run_keys(config), "phases": phases}
+    if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
+        values["data"] = {"language": primary_language(config.phoneme_language)}
+    if sentences := coqui_config.sentences_of(config):
+        values["evaluate"] = {"sentences": sentences}
     notes += coqui_config.training_notes(config, sum(phase["steps"] for phase in phases))
-    return config_text(
-        "tacotron2",
-        clips,
-        *remarks([f"Converted from {source}.", *notes]),
-        as_yaml({"model": model}),
-        *options.data_and_folder(),
-        as_yaml(coqui_config.run_keys(config) | {"phases": phases}),
-        *(["evaluate:", "  sentences:", *(f"  - {quoted(text)}" for text in sentences)] if sentences else []),
-    )
+    return FirstConfig(values, warnings=[f"Converted from {source}.", *notes])
 
 
 def refuse_coqui_config(tree: Mapping[str, Any]) -> None:

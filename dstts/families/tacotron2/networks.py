@@ -1,4 +1,4 @@
-"""Tacotron2 (Shen et al., 2018), with Coqui's stop net and its second, coarser decoder."""
+"""Define the Tacotron2 network (Shen et al., 2018), with Coqui's stop net and its second, coarser decoder."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dstts.api.nn import NO_DROPOUT, BatchNorm, Dropout, Lengths, moments_of
 from dstts.families.tacotron.attention import LocationAttention, Loop, xavier
 from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.networks import Decode, previous_frames, teacher_forced, until_stopped
 from dstts.families.tacotron.text import Inventory
 from dstts.families.tacotron2.config import Settings
-from dstts.nn.batch_norm import BatchNorm, moments_of
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import Lengths, run_both_ways
+from dstts.nn.lengths import run_both_ways
 from dstts.nn.recurrent import Fp32Lstm, LayerWeights, State, StepProduct, Steps, lstm, lstm_cell
 
 KERNEL = 5
@@ -28,7 +27,7 @@ class Decoded(NamedTuple):
 
 class Prediction(NamedTuple):
     fine: Decoded
-    refined: Tensor  # after the postnet
+    refined: Tensor  # These are the mels after the postnet.
     stops: Tensor  # (clips, steps), as logits
     coarse: Decoded | None
     moments: Tensor
@@ -43,12 +42,20 @@ class Convolutions(nn.Module):
         self.dropout = dropout
 
     def forward(
-        self, x: Tensor, seen: Tensor, counted: Tensor, groups: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+        self,
+        x: Tensor,
+        input_mask: Tensor,
+        norm_mask: Tensor,
+        groups: Tensor | None = None,
+        dropout: Dropout = NO_DROPOUT,
     ) -> Tensor:
-        """(clips, time, width). The convolutions read only what is `seen`, and the norms only what is `counted`."""
+        """Apply convolutions with batch norm to (clips, time, width) features.
+
+        The convolutions read only the frames in `input_mask`, and the norms measure only those in `norm_mask`.
+        """
         x = x.mT
         for index, (layer, norm, activation) in enumerate(zip(self.layers, self.norms, self.activations, strict=True)):
-            x = activation(norm(layer(x * seen[:, None]), counted, groups))
+            x = activation(norm(layer(x * input_mask[:, None]), norm_mask, groups))
             x = dropout[index].channels_first(x, self.dropout)
         return x.mT
 
@@ -64,14 +71,14 @@ class Prenet(nn.Module):
     def forward(
         self,
         x: Tensor,
-        real: Tensor | None = None,
+        mask: Tensor | None = None,
         groups: Tensor | None = None,
         dropout: Dropout = NO_DROPOUT,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """With a `generator`, it drops out while speaking too."""
+        """Apply the prenet to previous mel frames. If a `generator` is given, dropout is applied at inference too."""
         for index, layer in enumerate(self.layers):
-            x = (self.norms[index](layer(x).mT, real, groups).mT if self.norms else layer(x)).relu()
+            x = (self.norms[index](layer(x).mT, mask, groups).mT if self.norms else layer(x)).relu()
             if generator:
                 x = x * (torch.rand(x.shape, generator=generator) >= self.dropout).to(x.device) / (1 - self.dropout)
             x = dropout[index](x, self.dropout)
@@ -99,52 +106,54 @@ class Decoder(nn.Module):
     def forward(
         self, memory: Tensor, batch: Batch, reduction: int, steps: Lengths, dropout: Dropout
     ) -> tuple[Decoded, Tensor, Tensor]:
-        """Also what the stop net reads."""
+        """Decode with teacher forcing. Return the mels and attention, and the two tensors that the stop net reads."""
         previous = previous_frames(batch.mels, reduction).to(memory.dtype)
-        real = F.pad(steps.real, (1, 0), value=True)
-        inputs = self.prenet(previous, real, batch.groups, dropout["prenet"])[:, :-1]
-        kept = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
-        outputs, attention = teacher_forced(self._begin(memory, batch.text.real), steps, inputs, kept)
+        mask = F.pad(steps.real, (1, 0), value=True)
+        inputs = self.prenet(previous, mask, batch.groups, dropout["prenet"])[:, :-1]
+        keep_mask = dropout.kept(self.dropout, inputs.shape[1], 3 * self.width) if dropout.drops(self.dropout) else None
+        outputs, attention = teacher_forced(self._begin(memory, batch.text.real), steps, inputs, keep_mask)
         projected = self.frames(outputs)
         mels = self._in_frames(projected, reduction)[:, : batch.mels.shape[1]] * batch.recorded[..., None]
         return Decoded(mels, attention), outputs, projected
 
     def stops(self, outputs: Tensor, projected: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
-        read = torch.cat([outputs[..., : self.width], projected], dim=2)
-        read = dropout(read.detach() if self.separate_stop_net else read, self.dropout)
-        return self.stop(read).squeeze(2)
+        """Return the stop net's logit for each decoder step."""
+        inputs = torch.cat([outputs[..., : self.width], projected], dim=2)
+        inputs = dropout(inputs.detach() if self.separate_stop_net else inputs, self.dropout)
+        return self.stop(inputs).squeeze(2)
 
     def free_run(
         self, memory: Tensor, reduction: int, generator: torch.Generator | None
     ) -> Iterator[tuple[Tensor, bool]]:
+        """Generate mel frames autoregressively, and yield each step's frames with whether the stop net fired."""
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.bands)
         one_step = Steps(Lengths.of([1], memory.device))
-        for done in count():
+        for step in count():
             output, _ = decode(one_step, self.prenet(frames[:, -1:], generator=generator)[:, 0], None)
             projected = self.frames(output[:, None])
             frames = self._in_frames(projected, reduction)
-            yield frames, done > 0 and bool(self.stops(output[:, None], projected) > 0)
+            yield frames, step > 0 and bool(self.stops(output[:, None], projected) > 0)
 
     def _in_frames(self, projected: Tensor, reduction: int) -> Tensor:
         return projected[..., : reduction * self.bands].reshape(len(projected), -1, self.bands)
 
-    def _begin(self, memory: Tensor, real: Tensor) -> Decode:
-        from_input, from_query, *biases = self.attention_rnn()
+    def _begin(self, memory: Tensor, mask: Tensor) -> Decode:
+        """Return a function that runs decoder steps over the encoded text, and keeps its state between calls."""
+        from_input, from_query, input_bias, state_bias = self.attention_rnn()
         from_prenet, from_context = from_input.split([from_input.shape[1] - memory.shape[2], memory.shape[2]], dim=1)
         from_state = torch.cat([from_query, from_context], dim=1).T
-        bias = biases[0] + biases[1]
-        attending, unattended = self.attention.begin(memory, real)
+        make_attend, initial = self.attention.begin(memory, mask)
         rnn = self.rnn()
-        at_rest = unattended.context.new_zeros(len(memory), self.width)
-        state: State = (at_rest, *unattended, at_rest)
-        above: State = (at_rest, at_rest)
+        zeros = initial.context.new_zeros(len(memory), self.width)
+        state: State = (zeros, *initial, zeros)
+        rnn_state: State = (zeros, zeros)
 
-        def decode(steps: Steps, inputs: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
-            nonlocal state, above
-            gates = StepProduct(steps, from_state, F.linear(inputs, from_prenet, bias))
-            attend = attending(steps)
-            gains = () if kept is None else (kept / (1 - self.dropout)).chunk(3, dim=1)
+        def decode(steps: Steps, inputs: Tensor, keep_mask: Tensor | None) -> tuple[Tensor, Tensor]:
+            nonlocal state, rnn_state
+            gates = StepProduct(steps, from_state, F.linear(inputs, from_prenet, input_bias + state_bias))
+            attend = make_attend(steps)
+            gains = () if keep_mask is None else (keep_mask / (1 - self.dropout)).chunk(3, dim=1)
             by_step = list(map(steps.split, gains[:2]))
 
             def step(number: int, state: State) -> State:
@@ -156,8 +165,8 @@ class Decoder(nn.Module):
                 return query, *attend(number, query, latest, total), cell
 
             attended, attention, state = self.loop.run(step, state, steps)
-            # The attention does not hear from the second layer, so that follows the loop.
-            hidden, above = lstm(steps, attended, above, rnn, gains[2] if gains else None)
+            # The second LSTM does not feed the attention, so it runs after the loop.
+            hidden, rnn_state = lstm(steps, attended, rnn_state, rnn, gains[2] if gains else None)
             return torch.cat([hidden, attended[:, self.width :]], dim=1).to(inputs.dtype), attention
 
         return decode
@@ -181,14 +190,14 @@ class Tacotron2(nn.Module):
         self.postnet = Convolutions(postnet_widths, [*[nn.Tanh()] * 4, nn.Identity()], settings.dropout)
         self.coarse_decoder = Decoder(settings, width, settings.coarse_reduction) if settings.coarse_reduction else None
         if self.coarse_decoder:
-            self.coarse_decoder.stop.requires_grad_(False)  # Coqui's files have it, and no loss reaches it.
+            self.coarse_decoder.stop.requires_grad_(False)  # Coqui's checkpoints have this layer, but no loss uses it.
 
     def forward(self, batch: Batch) -> Prediction:
         dropout = batch.dropout.if_training(self)
         memory = self._encode(batch.tokens, batch.text, batch.speakers, batch.groups, dropout["encoder"])
         fine, outputs, projected = self.decoder(memory, batch, batch.reduction, batch.steps, dropout["decoder"])
-        detail = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
-        refined = (fine.mels.float() + detail) * batch.recorded[..., None]
+        residual = self.postnet(fine.mels, batch.decoded.real, batch.recorded, batch.groups, dropout["postnet"])
+        refined = (fine.mels.float() + residual) * batch.recorded[..., None]
         stops = self.decoder.stops(outputs, projected, dropout["stop"])
         coarse = None
         if self.coarse_decoder:
@@ -198,13 +207,14 @@ class Tacotron2(nn.Module):
         return Prediction(fine, refined, stops, coarse, moments_of(self))
 
     def speak(
-        self, tokens: Tensor, speaker: int, reduction: int, most_steps: int, generator: torch.Generator
+        self, tokens: Tensor, speaker: int, reduction: int, max_steps: int, generator: torch.Generator
     ) -> tuple[Tensor, bool]:
+        """Generate the mel spectrogram of one token sequence, and say whether the decoder stopped by itself."""
         memory = self._encode(tokens[None], Lengths.of([len(tokens)], tokens.device), tokens.new_tensor([speaker]))
         steps = self.decoder.free_run(memory, reduction, generator if self.settings.speak_with_dropout else None)
-        mels, finished = until_stopped(steps, most_steps)
-        everything = torch.ones_like(mels[..., 0], dtype=torch.bool)
-        return (mels + self.postnet(mels, everything, everything))[0], finished
+        mels, finished = until_stopped(steps, max_steps)
+        mask = torch.ones_like(mels[..., 0], dtype=torch.bool)
+        return (mels + self.postnet(mels, mask, mask))[0], finished
 
     def _encode(
         self,
@@ -222,5 +232,6 @@ class Tacotron2(nn.Module):
 
 
 def coarse_steps(batch: Batch, reduction: int) -> Lengths:
+    """Return each clip's number of decoder steps at the coarse decoder's reduction factor."""
     frames = batch.decoded
     return Lengths(tuple(-(-count // reduction) for count in frames.counts), frames.real[:, ::reduction])

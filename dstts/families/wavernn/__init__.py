@@ -1,6 +1,6 @@
-"""WaveRNN: a vocoder that turns a Tacotron's mels into sound, one sample after another."""
+"""Define the WaveRNN family, an autoregressive vocoder that turns a Tacotron's mel spectrograms into audio."""
 
-from dstts.api.family import Family
+from dstts.api import Family
 from dstts.families.wavernn import bases, convert, defaults, recipe, speak
 
 FAMILY = Family(

@@ -1,13 +1,13 @@
-"""Where a WaveRNN comes from: its base, and its teacher, the Tacotron that `model.mels_from` names."""
+"""Open and export WaveRNN models, and open the teacher: the Tacotron that `model.mels_from` names."""
 
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dstts.api.bases import Published, blaming
-from dstts.config.schema import overlay, validate
-from dstts.errors import ConfigError, UserError
+from dstts.api import Checkpoint, ConfigError, Model, Published, UserError, merge_settings, validate_settings
+from dstts.api.files import blaming, is_export
+from dstts.api.nn import with_weights
 from dstts.families import fatchord
 from dstts.families.mel_models import HUB_FILES, MelBases
 from dstts.families.tacotron.bases import TacotronBases, TacotronModel
@@ -16,15 +16,13 @@ from dstts.families.tacotron2.convert import BASES as TACOTRON2
 from dstts.families.wavernn.config import PRESETS, SIZES, Settings
 from dstts.families.wavernn.convert import read_published
 from dstts.families.wavernn.networks import WaveRnn
-from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.export import Model, is_export, read_config
-from dstts.storage.meta_init import with_weights
+from dstts.storage.export import read_config
 
 TEACHERS: dict[str, TacotronBases[Any]] = {"tacotron": TACOTRON, "tacotron2": TACOTRON2}
 
 
 def open_teacher(path: Path) -> TacotronModel[Any]:
-    """An export, or the files of either original."""
+    """Open the Tacotron whose mels a WaveRNN trains on, from a dstts export or from upstream's files."""
     if is_export(path):
         family = read_config(path)["family"]
     else:
@@ -36,14 +34,17 @@ def open_teacher(path: Path) -> TacotronModel[Any]:
 
 class WaveRnnBases(MelBases[Settings]):
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
-        """A new vocoder takes the mel settings of its teacher. Any vocoder gets the recordings as its teacher does."""
-        source = validate(Settings, {"mels_from": given.get("mels_from")}, ("model",)).mels_from
+        """Return a WaveRNN's settings, with the audio preprocessing of its teacher Tacotron if it has one.
+
+        A vocoder that is trained from scratch also adopts the teacher's mel settings.
+        """
+        source = validate_settings(Settings, {"mels_from": given.get("mels_from")}, ("model",)).mels_from
         if source is None:
             return super().settings(given, resumed)
         with blaming("mels_from"):
             teacher = open_teacher(source).settings
         adopted = teacher.model_dump(mode="json", include={"audio"} if given.get("base") else {"audio", "mel"})
-        settings = super().settings(overlay(adopted, given), resumed)
+        settings = super().settings(merge_settings(adopted, given), resumed)
         if differences := teacher.mel.differences(settings.mel):
             problem = f"the mel settings of {source} are not those of this vocoder: {', '.join(differences)}."
             raise ConfigError(("model", "mels_from"), problem)
@@ -58,6 +59,6 @@ BASES = WaveRnnBases("wavernn", Settings, PRESETS, SIZES, _PUBLISHED, meanings=(
 
 
 def export(checkpoint: Checkpoint) -> Model:
-    settings = Settings.model_validate(checkpoint.manifest.config["model"])
+    settings = checkpoint.config.settings(Settings)
     network = with_weights(WaveRnn, settings, checkpoint.weights("wavernn"), str(checkpoint.folder))
     return Model({"model": settings.lasting()}, network.state_dict(), source=checkpoint.folder)

@@ -1,36 +1,39 @@
-"""The `model` section of a WaveRNN config. The defaults are those of fatchord/WaveRNN."""
+"""Define the `model` section of a WaveRNN config. The defaults are those of fatchord/WaveRNN."""
 
 import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from dstts.api import Section
 from dstts.audio.mels import Scale, Span
-from dstts.config.values import Place, Section
+from dstts.config.values import Place
 from dstts.families.fatchord import MEL
 from dstts.families.mel_models import SMALL_MEL, MelSettings
 
 
 class Decoding(Section):
-    """A sentence is cut into pieces that are generated side by side. Both are in samples."""
+    """Configure how WaveRNN splits a sentence into overlapping pieces, counted in samples, that form one batch."""
 
-    piece: NonNegativeInt = 11_000  # 0: in one piece
+    piece: NonNegativeInt = 11_000  # 0 generates the sentence in one piece.
     overlap: NonNegativeInt = 550
 
 
 class Settings(MelSettings):
-    mels_from: Place | None = None  # a Tacotron, whose teacher-forced mels it trains on
-    norm_clips: NonNegativeInt = 32  # A clip gives only a few frames.
-    depth_db: NegativeFloat = -100  # the level that counts as silence
+    mels_from: Place | None = None  # The vocoder trains on this Tacotron's teacher-forced mels.
+    # This is larger than the Tacotrons' default because each clip contributes only a few frames.
+    norm_clips: NonNegativeInt = 32
+    depth_db: NegativeFloat = -100  # This level counts as silence.
     output: Literal["mixture", "mu_law", "linear"] = "mixture"
-    bits: Annotated[int, Field(ge=2, le=16)] = 9  # of mu_law and linear
+    bits: Annotated[int, Field(ge=2, le=16)] = 9  # This applies to the outputs `mu_law` and `linear`.
     rnn_width: PositiveInt = 512
     head_width: PositiveInt = 512
     resnet_width: PositiveInt = 128
     resnet_blocks: PositiveInt = 10
-    feature_width: Annotated[int, Field(gt=0, multiple_of=4)] = 128  # what the resnet tells the four layers
-    context: PositiveInt = 2  # frames on each side
-    upsampling: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None  # None: three factors of the hop
+    feature_width: Annotated[int, Field(gt=0, multiple_of=4)] = 128  # The resnet's output is split among four layers.
+    context: PositiveInt = 2  # The network sees this many frames on each side.
+    # None splits the hop into three factors.
+    upsampling: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     crop_frames: PositiveInt = 5
     decoding: Decoding = Decoding()
 
@@ -46,11 +49,12 @@ class Settings(MelSettings):
 
     @property
     def needs_fp32(self) -> bool:
-        """The samples that it reads, and a mixture's means, are finer than bf16, which has 9 bits with its sign."""
+        """Return whether the model's audio samples are finer than bf16 can represent, which is 9 bits with the sign."""
         return self.output == "mixture" or self.bits > 9
 
     @property
     def factors(self) -> tuple[int, ...]:
+        """Return the upsampling factors: the configured ones, or three roughly equal factors of the hop length."""
         if self.upsampling:
             return self.upsampling
         factors = [1, 1, 1]
@@ -58,7 +62,7 @@ class Settings(MelSettings):
         while rest > 1:
             prime = next(each for each in range(rest, 1, -1) if rest % each == 0 and _is_prime(each))
             factors = sorted([factors[0] * prime, *factors[1:]])
-            rest = rest // prime
+            rest //= prime
         return tuple(factors)
 
 

@@ -1,28 +1,27 @@
-"""What a WaveRNN config gets for the keys that it leaves out, and the one that `dstts init` writes."""
+"""Provide the defaults of a WaveRNN config, and the config that `dstts init` writes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dstts.api.family import InitOptions, quoted
-from dstts.config.defaults import Defaults
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.data.clips import Clip
+from dstts.api import BatchSize, Clip, Config, Defaults, FirstConfig, InitOptions, OptimizerConfig, PhaseConfig
+from dstts.api.files import is_export
 from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import ScheduledPhase, plain_config
+from dstts.families.mel_models import ScheduledPhase, plain_config, with_comment
 from dstts.families.wavernn.bases import BASES, TEACHERS
 from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.convert import config_of
-from dstts.storage.export import is_export, read_config
+from dstts.storage.export import read_config
 
 SCHEDULE = ScheduledPhase(reduction=0, steps=1_000_000, clips=32)
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
     small = settings.is_small
+    steps = 100_000 if settings.base else SCHEDULE.steps
     phase = {
         "name": "train",
-        "steps": 1500 if small else 100_000 if settings.base else SCHEDULE.steps,
+        "steps": 1500 if small else steps,
         "lr": {"wavernn": 3e-3 if small else 1e-4},
         "schedule": {"kind": "linear", "warmup": 20, "hold": 0.5, "floor": 0.05} if small else {},
         "clip_norm": {"wavernn": 4.0},
@@ -38,13 +37,14 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     )
 
 
-def first_config(options: InitOptions, clips: Sequence[Clip]) -> str:
-    """A Tacotron's export as the base means a new vocoder for it."""
+def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
+    """Return the config that `dstts init` writes for WaveRNN. If the base is a Tacotron, it trains a vocoder for it."""
     if options.base_is_script:
-        return config_from_hparams(BASES, config_of, options, clips)
-    teacher = "  # mels_from: my-tacotron  # an export, whose mels it learns"
+        return config_from_hparams(BASES, config_of, options)
     base = Path(options.base).absolute() if options.base else None
     if base and is_export(base) and read_config(base)["family"] in TEACHERS:
-        teacher = f"  mels_from: {quoted(str(base))}  # It takes this model's mel settings too."
-        options = replace(options, base=None)
-    return plain_config(BASES, [SCHEDULE], options, clips, teacher)
+        first = plain_config(BASES, [SCHEDULE], replace(options, base=None), clips, mels_from=str(base))
+    else:
+        first = plain_config(BASES, [SCHEDULE], options, clips, mels_from="my-tacotron")
+        first = replace(first, disabled=["model.mels_from"])
+    return with_comment(first, "model.mels_from", "Train on this Tacotron export's mels, with its mel settings.")

@@ -1,7 +1,8 @@
-"""How WaveRNN trains. Each clip of a step gives one short crop, with its own mels or those of a teacher."""
+"""Train WaveRNN on one short crop of each clip, conditioned on the clip's real mels or a teacher Tacotron's."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ import xxhash
 from torch import Tensor, nn
 
 from dstts import files
-from dstts.api.family import Assets, Preparation
-from dstts.api.spec import (
+from dstts.api import (
+    Assets,
+    Clip,
     Component,
+    Config,
+    Dataset,
     Draw,
     Feature,
     Features,
@@ -21,47 +25,45 @@ from dstts.api.spec import (
     Modules,
     Phase,
     Plan,
+    Preparation,
     Randomness,
     Recipe,
     Statistic,
     Terms,
 )
-from dstts.audio.files import window
+from dstts.api.audio import crop_and_pad
+from dstts.api.files import METADATA_ASSET
+from dstts.api.nn import check_tensors, memberships
 from dstts.audio.mels import Scale
-from dstts.config.schema import Config
-from dstts.data.clips import Clip
-from dstts.data.dataset import Dataset
-from dstts.families.mel_models import FACTS, FEATURES_VERSION, MOMENTS, trained_component, update_with_norms
+from dstts.families.mel_models import FEATURES_VERSION, MOMENTS, trained_component, update_with_norms
 from dstts.families.tacotron.bases import TacotronModel
 from dstts.families.tacotron.batches import Batch, Example, Examples
-from dstts.families.tacotron.data import unreadable
+from dstts.families.tacotron.data import make_text_check
 from dstts.families.wavernn.bases import BASES, open_teacher
 from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.networks import WaveRnn, output_of
-from dstts.nn.batch_norm import memberships
-from dstts.storage.tensors import check_tensors, load_tensors
 
-_INT16 = 2**15  # Labels are cached as 16-bit numbers, less this.
+_INT16 = 2**15  # This is subtracted from the labels, so that they can be cached as int16.
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    """All that is stored is the notes on how the base was read."""
-    settings = Settings.model_validate(config.model)
+    """Check a WaveRNN run's base model and teacher before training. The only asset holds notes about the base."""
+    settings = config.settings(Settings)
     assets = stored if resuming else {}
     if settings.base and not stored:
         base = BASES.read(settings.base)
         with torch.device("meta"):
             check_tensors(WaveRnn(settings), base.weights, str(base.source))
-        assets = {FACTS: files.to_json({"notes": base.notes})}
+        assets = {METADATA_ASSET: files.to_json({"notes": base.notes})}
     teacher = open_teacher(settings.mels_from) if settings.mels_from else None
-    text_problem = unreadable(config, teacher.settings.text, teacher.facts) if teacher else None
+    text_problem = make_text_check(config, teacher.settings.text, teacher.facts) if teacher else None
 
     def rejection_reason(clip: Clip) -> str | None:
         problem = text_problem(clip) if text_problem else None
         return problem and f"for model.mels_from, {problem}"
 
     rate = settings.mel.sample_rate
-    notes = json.loads(assets[FACTS])["notes"] if assets else []
+    notes = json.loads(assets[METADATA_ASSET])["notes"] if assets else []
     if settings.needs_fp32 and config.precision in ("bf16", "fp16"):
         notes.append(f"this WaveRNN trains in fp32, not {config.precision}: its samples have more than 9 bits.")
     limits = {"sample rate": f"{rate} Hz"}
@@ -70,46 +72,52 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
 
 
 class Crops(NamedTuple):
-    mels: Tensor  # (clips, frames with the context at both ends, bands)
+    mels: Tensor  # (clips, frames, bands), including the context frames at both ends
     labels: Tensor  # (clips, samples + 1)
-    groups: Tensor | None = None  # of batch norm
+    groups: Tensor | None = None  # This assigns the clips to batch norm groups.
 
 
+@dataclass
 class Cropper:
-    def __init__(self, settings: Settings, dataset: Dataset) -> None:
-        self._settings = settings
-        self._clips = dataset.clips
-        self._output = output_of(settings)
-        self._samples = settings.crop_frames * settings.mel.hop
+    """Compute each clip's mels and quantised samples for WaveRNN, and cut a random crop of them for each step."""
+
+    settings: Settings
+    clips: Sequence[Clip]
+
+    @property
+    def _samples(self) -> int:
+        return self.settings.crop_frames * self.settings.mel.hop
 
     def labels(self, clip: int) -> Tensor:
         audio = self._audio(clip)
-        return (self._output.labels(window(audio, 0, max(len(audio), self._samples + 1))) - _INT16).short()
+        padded = crop_and_pad(audio, 0, max(len(audio), self._samples + 1))
+        return (output_of(self.settings).labels(padded) - _INT16).short()
 
     def mel(self, clip: int) -> Tensor:
-        return self._settings.scale.write(self._settings.mel.levels(self._audio(clip)))
+        return self.settings.scale.write(self.settings.mel.levels(self._audio(clip)))
 
     def _audio(self, clip: int) -> Tensor:
-        mel = self._settings.mel
-        audio = self._settings.audio.apply(self._clips[clip].audio.read(mel.sample_rate), mel)
+        mel = self.settings.mel
+        audio = self.settings.audio.apply(self.clips[clip].audio.read(mel.sample_rate), mel)
         return audio / audio.abs().max().clamp(min=1)
 
     def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         def load(micro_batch: Sequence[Draw]) -> Crops:
             mels, labels = map(torch.stack, zip(*(self._crop(draw, features) for draw in micro_batch), strict=True))
-            return Crops(mels, labels, memberships(micro_batch, len(draws), self._settings.norm_clips))
+            return Crops(mels, labels, memberships(micro_batch, len(draws), self.settings.norm_clips))
 
         return Plan({"samples": len(draws) * self._samples}, load)
 
     def _crop(self, draw: Draw, features: Features) -> tuple[Tensor, Tensor]:
-        settings = self._settings
         labels = features["labels"](draw.clip)
-        hop = settings.mel.hop
-        context = settings.context
+        hop = self.settings.mel.hop
+        context = self.settings.context
         start = draw.randomness.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
-        # Beyond its ends a clip is silent, as when speaking.
-        mel = window(F.pad(features["mel"](draw.clip).T, (context, 0)), start, settings.crop_frames + 2 * context).T
-        return mel, labels[start * hop :][: self._samples + 1].long() + _INT16
+        # A clip is padded with silence at both ends, as in generation.
+        mel = crop_and_pad(
+            F.pad(features["mel"](draw.clip).T, (context, 0)), start, self.settings.crop_frames + 2 * context
+        )
+        return mel.T, labels[start * hop :][: self._samples + 1].long() + _INT16
 
 
 def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
@@ -119,21 +127,16 @@ def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
 
 
 def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    settings = Settings.model_validate(config.model)
-    cropper = Cropper(settings, dataset)
+    settings = config.settings(Settings)
+    cropper = Cropper(settings, dataset.clips)
     audio_version = f"wavernn {FEATURES_VERSION} {settings.mel!r} {settings.audio!r}"
-
-    def load_base(network: nn.Module) -> None:
-        base = BASES.read(str(settings.base))
-        load_tensors(network, base.weights, str(base.source))
-
     components = {
         "wavernn": trained_component(
             config,
             BASES,
             torch.optim.Adam,
             partial(WaveRnn, settings),
-            load_pretrained=load_base if settings.base else None,
+            pretrained=partial(_base_weights, settings.base) if settings.base else None,
             fp32=settings.needs_fp32,
             recomputed=lambda network: [network.rnn1, network.rnn2],
         )
@@ -146,25 +149,32 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
         teacher = open_teacher(settings.mels_from)
         components["teacher"] = Component(
             partial(teacher.build, teacher.settings, teacher.facts.inventory),
-            load_pretrained=partial(load_tensors, tensors=teacher.weights, source=str(teacher.source)),
+            pretrained=lambda shell: teacher.network().state_dict(),
         )
         features["mel"] = _teacher_forced_mels(teacher, dataset, settings.scale)
     phase = Phase((update_with_norms("wavernn", partial(losses, settings)),), cropper.plan, features, scored=False)
-    # A clip costs the same whatever its length.
+    # Every clip costs the same compute, whatever its length.
     return Recipe(components, (phase,) * len(config.phase_list), clip_overhead=1000, norm_clips=settings.norm_clips)
 
 
+def _base_weights(location: str, shell: nn.Module) -> Mapping[str, Tensor]:
+    return BASES.read(location).weights
+
+
 def _teacher_forced_mels(teacher: TacotronModel[Any], dataset: Dataset, scale: Scale) -> Feature:
-    """They have the teacher's blur, and still match the recording frame by frame."""
+    """Return a cached feature with a Tacotron's teacher-forced (ground-truth-aligned) mels for each clip.
+
+    These mels are as blurred as the Tacotron's generated ones, but still match the recording frame by frame.
+    """
     settings = teacher.settings
-    examples = Examples(teacher.settings, teacher.facts.inventory, dataset)
+    examples = Examples(teacher.settings, teacher.facts.inventory, dataset.clips)
 
     def keys() -> Collection[bytes]:
         parts = enumerate(zip(dataset.corpus().keys, examples.text_keys(), strict=True))
         return [xxhash.xxh3_128_digest(bytes(audio) + text, examples.speaker(clip)) for clip, (audio, text) in parts]
 
     def compute(network: nn.Module, example: Example) -> Tensor:
-        refined = network(Batch.of([example], settings, settings.usual_reduction)).refined
+        refined = network(Batch.of([example], settings, settings.default_reduction)).refined
         return scale.write(settings.scale.read(refined[0, : len(example.mel)]))
 
     return Feature(

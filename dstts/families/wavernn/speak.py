@@ -1,4 +1,4 @@
-"""Generating sound. Sample by sample is slow, so the pieces of a sentence are generated as one batch."""
+"""Generate audio with WaveRNN. Sampling is sequential and slow, so a sentence is cut into pieces that form a batch."""
 
 import math
 
@@ -6,13 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dstts.api import Model
+from dstts.api.nn import with_weights
 from dstts.families.wavernn.bases import BASES
 from dstts.families.wavernn.networks import Hidden, WaveRnn, output_of
-from dstts.storage.export import Model
-from dstts.storage.meta_init import with_weights
 
 
 class WaveRnnVocoder:
+    """Turn a mel spectrogram into a waveform with a trained WaveRNN."""
+
     def __init__(self, model: Model, device: torch.device) -> None:
         self._settings = BASES.settings_of(model)
         self._device = device
@@ -22,9 +24,9 @@ class WaveRnnVocoder:
 
     @torch.no_grad()
     def __call__(self, levels: Tensor, temperature: float | None, generator: torch.Generator) -> Tensor:
-        settings = self._settings
         decoding = self._settings.decoding
-        mels = F.pad(settings.scale.write(levels.to(self._device)), (0, 0, settings.context, settings.context))
+        context = self._settings.context
+        mels = F.pad(self._settings.scale.write(levels.to(self._device)), (0, 0, context, context))
         conditions = self._network.conditions(mels[None])[0]
         pieces = fold(conditions, decoding.piece or len(conditions), decoding.overlap)
         sounds = self._output.audio(self._generate(pieces, temperature or 1.0, generator)).cpu()
@@ -41,21 +43,24 @@ class WaveRnnVocoder:
 
 
 def fold(conditions: Tensor, piece: int, overlap: int) -> Tensor:
-    """(samples, width) -> (pieces, piece + 2 * overlap, width). Each piece shares `overlap` with the next."""
+    """Cut (samples, width) conditioning into overlapping pieces of shape (pieces, piece + 2 * overlap, width)."""
     size = piece + 2 * overlap
     stride = piece + overlap
     if len(conditions) <= size:
         return conditions[None]
-    lacking = -(len(conditions) - size) % stride
-    return F.pad(conditions, (0, 0, 0, lacking)).unfold(0, size, stride).mT
+    padding = -(len(conditions) - size) % stride
+    return F.pad(conditions, (0, 0, 0, padding)).unfold(0, size, stride).mT
 
 
 def unfold(sounds: Tensor, overlap: int) -> Tensor:
-    """A piece warms up during the first half of an overlap, and fades in at constant power during the second."""
-    turned = F.pad(torch.linspace(0, math.pi / 2, overlap - overlap // 2), (overlap // 2, 0))
+    """Join overlapping pieces of generated audio into one waveform with an equal-power crossfade.
+
+    Each piece warms up silently during the first half of an overlap, and fades in during the second half.
+    """
+    angles = F.pad(torch.linspace(0, math.pi / 2, overlap - overlap // 2), (overlap // 2, 0))
     joined = [sounds[0]]
     for sound in sounds[1:]:
         before = joined.pop()
-        kept = len(before) - overlap
-        joined += [before[:kept], before[kept:] * turned.cos() + sound[:overlap] * turned.sin(), sound[overlap:]]
+        cut = len(before) - overlap
+        joined += [before[:cut], before[cut:] * angles.cos() + sound[:overlap] * angles.sin(), sound[overlap:]]
     return torch.cat(joined)

@@ -1,4 +1,4 @@
-"""Layers that a style steers through adaptive instance normalisation (AdaIN)."""
+"""Define the layers that are conditioned on a style vector through adaptive normalisation (AdaIN)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +10,19 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
-_MOST_GROUPS = 65_535  # A group norm's backward pass lays them along the second axis of a CUDA grid, which ends there.
+# The backward pass of `group_norm` lays the groups along a CUDA grid's second axis, which has this limit.
+_MAX_GROUPS = 65_535
 
 
 def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True) -> nn.Module:
-    """Keeps the length."""
-    padding = dilation * (kernel // 2)
-    return weight_norm(nn.Conv1d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias))
+    """Return a weight-normalised 1D convolution that is padded to keep the sequence length."""
+    return weight_norm(
+        nn.Conv1d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=bias)
+    )
 
 
 class AdaptiveInstanceNorm(nn.Module):
-    """Normalises each channel of (clips, width, time) over time, to a gain and shift that the style chooses."""
+    """Normalise each channel of (clips, width, time) over time, and apply a gain and shift predicted from a style."""
 
     eps = 1e-5  # This is torch's default.
 
@@ -29,36 +31,37 @@ class AdaptiveInstanceNorm(nn.Module):
         self.fc = nn.Linear(style_width, 2 * width)
 
     def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`real`, (clips, time), is False in the padding, which then counts for nothing and comes out as zeros."""
+        """Apply AdaIN. Frames where the (clips, time) `mask` is False are padding: they are ignored and set to zero."""
         gain, shift = self.fc(style).to(x.dtype).chunk(2, dim=1)
         if mask is not None:
-            return (_standardised(x, mask) * (1 + gain[..., None]) + shift[..., None]) * mask[:, None]
-        if torch.onnx.is_in_onnx_export():  # ONNX's own norm must know the width, which a trace loses.
+            return (_masked_standardise(x, mask) * (1 + gain[..., None]) + shift[..., None]) * mask[:, None]
+        if torch.onnx.is_in_onnx_export():  # ONNX's instance norm must know the width, which tracing loses.
             centred = x - x.mean(2, keepdim=True)
             scale = (1 + gain[..., None]) * (centred.square().mean(2, keepdim=True) + AdaptiveInstanceNorm.eps).rsqrt()
             return centred * scale + shift[..., None]
-        # With the clips side by side as channels, one kernel does it all and keeps only its input.
-        rows = x.reshape(1, -1, x.shape[2])
-        gain = (1 + gain).flatten()
-        shift = shift.flatten()
-        if len(gain) <= _MOST_GROUPS:
-            return _norm_rows(rows, gain, shift).view_as(x)
-        pieces = map(_norm_rows, rows.split(_MOST_GROUPS, dim=1), gain.split(_MOST_GROUPS), shift.split(_MOST_GROUPS))
+        # With the clips concatenated as channels, one fused kernel does all the work and saves only its input.
+        channels = x.reshape(1, -1, x.shape[2])
+        if gain.numel() <= _MAX_GROUPS:
+            return _instance_norm(channels, gain.flatten(), shift.flatten()).view_as(x)
+        gains = gain.flatten().split(_MAX_GROUPS)
+        pieces = map(_instance_norm, channels.split(_MAX_GROUPS, dim=1), gains, shift.flatten().split(_MAX_GROUPS))
         return torch.cat(list(pieces), dim=1).view_as(x)
 
 
-def _norm_rows(rows: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    return torch.group_norm(rows, rows.shape[1], gain, shift)
+def _instance_norm(channels: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    return torch.group_norm(channels, channels.shape[1], 1 + gain, shift)
 
 
-def _standardised(x: Tensor, mask: Tensor) -> Tensor:
-    shares = (mask / mask.sum(1, keepdim=True))[:, None]  # in fp32, and so is all that follows
-    centred = x - (x * shares).sum(2, keepdim=True)
-    return (centred * ((centred.square() * shares).sum(2, keepdim=True) + AdaptiveInstanceNorm.eps).rsqrt()).to(x.dtype)
+def _masked_standardise(x: Tensor, mask: Tensor) -> Tensor:
+    weights = (mask / mask.sum(1, keepdim=True))[:, None]  # These are fp32, which promotes the statistics to fp32 too.
+    centred = x - (x * weights).sum(2, keepdim=True)
+    return (centred * ((centred.square() * weights).sum(2, keepdim=True) + AdaptiveInstanceNorm.eps).rsqrt()).to(
+        x.dtype
+    )
 
 
 class AdaptiveLayerNorm(nn.Module):
-    """Normalises each token of (clips, tokens, width), to a gain and shift that the style chooses."""
+    """Apply layer norm to (clips, tokens, width), with a gain and shift that are predicted from a style vector."""
 
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
@@ -71,7 +74,10 @@ class AdaptiveLayerNorm(nn.Module):
 
 
 class _Snake(torch.autograd.Function):
-    """y = x + sin(ax)² / a. It keeps only x, and y, which the convolution after it keeps anyway."""
+    """Compute the snake activation y = x + sin(ax)² / a, with a backward pass that needs little memory.
+
+    Only x and y are saved for the backward pass, and the next convolution saves y anyway.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, alpha: Tensor) -> Tensor:
@@ -81,18 +87,21 @@ class _Snake(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor, Tensor | None]:
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor, Tensor | None]:
         x, alpha, y = ctx.saved_tensors
-        by_x = (x * (2 * alpha)).sin_()
-        torch.addcmul(by_y, by_y, by_x, out=by_x)
+        grad_x = (x * (2 * alpha)).sin_()
+        torch.addcmul(grad_y, grad_y, grad_x, out=grad_x)
         if not ctx.needs_input_grad[1]:
-            return by_x, None
+            return grad_x, None
         # dy/da = (x dy/dx - y) / a
-        return by_x, (by_x * x).addcmul_(by_y, y, value=-1).sum((0, 2), keepdim=True) / alpha
+        return grad_x, (grad_x * x).addcmul_(grad_y, y, value=-1).sum((0, 2), keepdim=True) / alpha
 
 
 class Snakes(nn.Module):
-    """Numbered snake activations. Unlike a ParameterList it is called, so ZeRO-3 gathers its frequencies."""
+    """Hold several snake activations, which are selected by index.
+
+    This is a module rather than a ParameterList because ZeRO-3 gathers only the parameters of modules that are called.
+    """
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -107,25 +116,30 @@ class Snakes(nn.Module):
 
 
 class FrameBlock(nn.Module):
-    """A residual block at the rate of frames: (clips, inputs, n) to (clips, outputs, n), or to 2n if it `doubles`."""
+    """Apply a residual AdaIN block at the frame rate, from (clips, inputs, n) to (clips, outputs, n).
 
-    def __init__(self, inputs: int, outputs: int, style_width: int, doubles: bool = False, dropout: float = 0) -> None:
+    A block that `upsamples` returns 2n frames.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, style_width: int, upsamples: bool = False, dropout: float = 0
+    ) -> None:
         super().__init__()
-        self.doubles = doubles
+        self.upsamples = upsamples
         self.norm1 = AdaptiveInstanceNorm(inputs, style_width)
         self.conv1 = normed_conv(inputs, outputs, 3)
         self.norm2 = AdaptiveInstanceNorm(outputs, style_width)
         self.conv2 = normed_conv(outputs, outputs, 3)
         self.conv1x1 = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, bias=False)
-        if doubles:
+        if upsamples:
             self.pool = weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
         self.dropout = dropout
 
     def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
-        """With `real`, (clips, n), no clip depends on its padding. What comes out there means nothing."""
+        """Apply the block. With a (clips, n) `mask`, padding affects no real frame, and its outputs are undefined."""
         skip = self.conv1x1(x)
         x = F.leaky_relu(self.norm1(x, style, mask), 0.2)
-        if self.doubles:
+        if self.upsamples:
             skip = skip.repeat_interleave(2, dim=2)
             x = self.pool(x)
             if mask is not None:
@@ -137,19 +151,19 @@ class FrameBlock(nn.Module):
 
 
 class SnakeBlock(nn.Module):
-    """A generator's residual layers, one for each dilation. Keeps the shape (clips, width, time)."""
+    """Apply the waveform generator's dilated residual convolutions, each preceded by AdaIN and a snake activation."""
 
     def __init__(self, width: int, kernel: int, dilations: Sequence[int], style_width: int) -> None:
         super().__init__()
-        self.adain1, self.adain2 = (
-            nn.ModuleList(AdaptiveInstanceNorm(width, style_width) for _ in dilations) for _ in range(2)
-        )
-        self.alpha1, self.alpha2 = (Snakes([width] * len(dilations)) for _ in range(2))
+        self.adain1 = nn.ModuleList(AdaptiveInstanceNorm(width, style_width) for _ in dilations)
+        self.adain2 = nn.ModuleList(AdaptiveInstanceNorm(width, style_width) for _ in dilations)
+        self.alpha1 = Snakes([width] * len(dilations))
+        self.alpha2 = Snakes([width] * len(dilations))
         self.convs1 = nn.ModuleList(normed_conv(width, width, kernel, dilation) for dilation in dilations)
         self.convs2 = nn.ModuleList(normed_conv(width, width, kernel) for _ in dilations)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         for layer in range(len(self.convs1)):
-            wide = self.convs1[layer](self.alpha1(self.adain1[layer](x, style), layer))
-            x = x + self.convs2[layer](self.alpha2(self.adain2[layer](wide, style), layer))
+            dilated = self.convs1[layer](self.alpha1(self.adain1[layer](x, style), layer))
+            x = x + self.convs2[layer](self.alpha2(self.adain2[layer](dilated, style), layer))
         return x

@@ -11,6 +11,7 @@ from dstts.nn.styletts.settings import NetworkSettings
 
 
 def build_discriminators(settings: NetworkSettings) -> WaveformDiscriminators:
+    """Build StyleTTS2's multi-period and multi-resolution spectrogram discriminators."""
     sizes = settings.discriminators
     return WaveformDiscriminators(
         sizes.periods,
@@ -19,12 +20,14 @@ def build_discriminators(settings: NetworkSettings) -> WaveformDiscriminators:
         sizes.fft_channels,
         framings=[(hop, window) for _, hop, window in sizes.resolutions],
         padding="reflect",
-        floor=1e-9,  # The published weights saw plain magnitudes. This only keeps the gradient finite in silence.
+        # The published weights were trained on plain magnitudes. This floor only keeps the gradient finite in silence.
+        floor=1e-9,
         scores_are_features=True,
     )
 
 
 def build_slm(backbone: dict[str, Any], settings: NetworkSettings) -> SlmDiscriminator:
+    """Build the SLM discriminator with StyleTTS2's head. `backbone` is the speech model's transformers config."""
     return SlmDiscriminator(backbone, settings.slm.head_channels, _build_slm_head)
 
 

@@ -7,13 +7,15 @@ from dstts.errors import Key
 
 
 def key_table(upstream_section: str, dstts_section: str, **names: str) -> dict[Key, Key]:
+    """Return a table from dotted upstream config keys to dstts keys. Each keyword is `upstream_name="dstts_name"`."""
+
     def key(section: str, name: str) -> Key:
         return (*filter(None, section.split(".")), name)
 
     return {key(upstream_section, name): key(dstts_section, new_name) for name, new_name in names.items()}
 
 
-# Kokoro's config has these two sections too.
+# StyleTTS2's and Kokoro's upstream configs both have these two sections.
 GENERATOR_KEYS = {
     "upsample_rates": "upsample_rates",
     "upsample_kernel_sizes": "upsample_kernels",
@@ -35,6 +37,7 @@ WEIGHT_NORM_NAMES = {"weight_g": "parametrizations.weight.original0", "weight_v"
 
 
 def leaves(tree: Mapping[str, Any], at: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Yield each value of a nested config, together with the tuple of keys that leads to it."""
     for name, value in tree.items():
         if isinstance(value, Mapping):
             yield from leaves(value, (*at, name))
@@ -43,6 +46,7 @@ def leaves(tree: Mapping[str, Any], at: Key = ()) -> Iterator[tuple[Key, Any]]:
 
 
 def nested(values: Mapping[Key, Any]) -> dict[str, Any]:
+    """Build a nested config from a flat mapping whose keys are tuples of names."""
     tree: dict[Any, Any] = {}
     for (*sections, name), value in values.items():
         node = tree
@@ -53,12 +57,12 @@ def nested(values: Mapping[Key, Any]) -> dict[str, Any]:
 
 
 def rename_keys(tree: Mapping[str, Any], table: Mapping[Key, Key]) -> dict[str, Any]:
-    """Only what the table names."""
+    """Return a nested config with its keys renamed by a table. Keys that the table lacks are dropped."""
     return nested({table[key]: value for key, value in leaves(tree) if key in table})
 
 
 def upstream_tensor_name(dstts_name: str) -> str:
-    """Of a tensor outside the discriminators and the SLM's head."""
+    """Return the name that upstream checkpoints use for a dstts tensor, unless it belongs to a discriminator."""
     for upstream, new_name in WEIGHT_NORM_NAMES.items():
         dstts_name = dstts_name.replace(new_name, upstream)
     return dstts_name.replace("bert.albert.", "bert.")

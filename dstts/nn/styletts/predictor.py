@@ -1,4 +1,4 @@
-"""Predicts each token's duration, and each frame's pitch and energy, from the text and the prosodic style."""
+"""Predict each token's duration, and each frame's pitch and energy, from the text and the prosodic style."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from dstts.nn.styletts.settings import NetworkSettings
 
 
 class Durations(NamedTuple):
-    logits: Tensor  # (clips, tokens, longest_duration): their sigmoids add up to a token's duration
+    logits: Tensor  # (clips, tokens, longest_duration). Their sigmoids add up to a token's duration.
     encoded: Tensor  # (clips, width + style_width, tokens), zero in the padding
 
 
@@ -29,11 +29,14 @@ def _contour_blocks(settings: NetworkSettings) -> nn.ModuleList:
     full = settings.width
     half = settings.width // 2
     shapes = ((full, full, False), (full, half, True), (half, half, False))
-    return nn.ModuleList(FrameBlock(a, b, settings.style_width, doubles, settings.dropout) for a, b, doubles in shapes)
+    return nn.ModuleList(
+        FrameBlock(inputs, outputs, settings.style_width, upsamples, settings.dropout)
+        for inputs, outputs, upsamples in shapes
+    )
 
 
-class _StyledText(nn.Module):
-    """(clips, tokens, width) to (clips, tokens, width + style_width). Every layer reads the style beside the text."""
+class _DurationEncoder(nn.Module):
+    """Encode (clips, tokens, width) as (clips, tokens, width + style_width), giving every LSTM layer the style too."""
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -43,19 +46,23 @@ class _StyledText(nn.Module):
         self.dropout = settings.dropout
 
     def forward(self, text: Tensor, style: Tensor, lengths: Lengths, dropout: Dropout) -> Tensor:
-        beside = style[:, None].expand(-1, text.shape[1], -1)
+        repeated_style = style[:, None].expand(-1, text.shape[1], -1)
         for index, layer in enumerate(self.lstms):
             if isinstance(layer, nn.LSTM):
-                text = dropout[index](run_both_ways(layer, torch.cat([text, beside], dim=2), lengths), self.dropout)
+                text = dropout[index](
+                    run_both_ways(layer, torch.cat([text, repeated_style], dim=2), lengths), self.dropout
+                )
             else:
                 text = layer(text, style)
-        return torch.cat([text, beside], dim=2) * lengths.real[..., None]
+        return torch.cat([text, repeated_style], dim=2) * lengths.real[..., None]
 
 
 class ProsodyPredictor(nn.Module):
+    """Predict phoneme durations and frame-level pitch and energy contours, conditioned on a prosodic style."""
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
-        self.text_encoder = _StyledText(settings)
+        self.text_encoder = _DurationEncoder(settings)
         self.lstm = _lstm(settings)
         self.shared = _lstm(settings)
         self.dropout = settings.fixed_dropout(0.5)
@@ -76,7 +83,7 @@ class ProsodyPredictor(nn.Module):
         frames: Tensor | None = None,
         dropout: Dropout = NO_DROPOUT,
     ) -> Durations | Contours:
-        """The trainer calls only this, so it leads to both `durations` and `contours`."""
+        """Predict durations from `text`, or pitch and energy from `frames`. The trainer calls only `forward`."""
         dropout = dropout.if_training(self)
         if text is not None and lengths is not None and frames is None:
             return self.durations(style, text, lengths, dropout["durations"])
@@ -85,7 +92,7 @@ class ProsodyPredictor(nn.Module):
         raise TypeError("the predictor takes either `text` with `lengths`, or `frames`")
 
     def durations(self, style: Tensor, text: Tensor, lengths: Lengths, dropout: Dropout = NO_DROPOUT) -> Durations:
-        """`style` is (clips, style_width), and `text` is (clips, tokens, width)."""
+        """Predict each token's duration logits from a (clips, style_width) style and (clips, tokens, width) text."""
         encoded = self.text_encoder(text, style, lengths, dropout)
         logits = self.duration_proj["linear_layer"](dropout(run_both_ways(self.lstm, encoded, lengths), self.dropout))
         return Durations(logits, encoded.mT)
@@ -93,13 +100,17 @@ class ProsodyPredictor(nn.Module):
     def contours(
         self, style: Tensor, frames: Tensor, lengths: Lengths | None = None, dropout: Dropout = NO_DROPOUT
     ) -> Contours:
-        """`frames` is `Durations.encoded` spread over time: (clips, width + style_width, n). `lengths` if padded."""
+        """Predict the pitch and energy contours from text features that are aligned to the frames.
+
+        `frames` is `Durations.encoded`, repeated by the durations to (clips, width + style_width, n). Pass `lengths` if
+        it is padded.
+        """
         shared = run_both_ways(self.shared, frames.mT, lengths) if lengths else self.shared(frames.mT)[0]
         pitch = energy = shared.mT.contiguous()
-        real = lengths.real if lengths else None
+        mask = lengths.real if lengths else None
         for index, (pitch_block, energy_block) in enumerate(zip(self.F0, self.N, strict=True)):
-            pitch = pitch_block(pitch, style, real, dropout[f"pitch {index}"])
-            energy = energy_block(energy, style, real, dropout[f"energy {index}"])
-            if real is not None and pitch_block.doubles:
-                real = real.repeat_interleave(2, dim=1)
+            pitch = pitch_block(pitch, style, mask, dropout[f"pitch {index}"])
+            energy = energy_block(energy, style, mask, dropout[f"energy {index}"])
+            if mask is not None and pitch_block.upsamples:
+                mask = mask.repeat_interleave(2, dim=1)
         return Contours(self.F0_proj(pitch)[:, 0], self.N_proj(energy)[:, 0])

@@ -11,19 +11,21 @@ from dstts.nn import slm
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
-MEL_BANDS = 80  # The style encoders and the pitch extractor fit no other number.
+MEL_BANDS = 80  # The style encoders and the pitch extractor work only with this number of bands.
 
 
 class Mel(Section):
+    """Configure the mel spectrogram, and the silence that is added to each training clip."""
+
     sample_rate: PositiveInt = 24000
     fft: PositiveInt = 2048
     window: PositiveInt = 1200
     hop: PositiveInt = 300
-    silence: NonNegativeInt = 5000  # samples at each end of a clip
+    silence: NonNegativeInt = 5000  # This many silent samples are added at each end of a clip.
 
 
 class Bert(Section):
-    """PL-BERT, an ALBERT."""
+    """Configure the sizes of PL-BERT, the phoneme-level ALBERT encoder."""
 
     layers: PositiveInt = 12
     width: PositiveInt = 768
@@ -34,9 +36,11 @@ class Bert(Section):
 
 
 class DecoderSettings(Section):
+    """Configure the sizes of the waveform decoder, whose generator is HiFi-GAN or iSTFTNet."""
+
     kind: Literal["hifigan", "istftnet"] = "hifigan"
-    width: PositiveInt = 1024  # of the blocks before the upsampling
-    text_width: PositiveInt = 64  # of the text that each of those blocks sees again
+    width: PositiveInt = 1024  # This is the width of the blocks before the upsampling.
+    text_width: PositiveInt = 64  # Each of those blocks also gets the text features, projected to this width.
     channels: PositiveInt = 512
     upsample_rates: Sizes = (10, 5, 3, 2)
     upsample_kernels: Sizes = (20, 10, 6, 4)
@@ -54,7 +58,7 @@ class DiscriminatorSettings(Section):
     periods: Sizes = (2, 3, 5, 7, 11)
     period_channels: Sizes = (32, 128, 512, 1024)
     fft_channels: PositiveInt = 32
-    # (FFT, hop, window), for the mel loss too
+    # Each resolution is (FFT size, hop, window). The mel loss uses them too.
     resolutions: Annotated[tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...], Field(min_length=1)] = (
         (1024, 120, 600),
         (2048, 240, 1200),
@@ -68,12 +72,12 @@ class SlmSettings(Section):
 
 
 class NetworkSettings(ModelSettings):
-    """What the networks that speak, and their discriminators, are built from. Kokoro has the same."""
+    """Configure the synthesis networks and discriminators that StyleTTS2 and Kokoro have in common."""
 
     dropout: Probability = 0.2
     tokens: PositiveInt = 178
     width: PositiveInt = 512
-    layers: PositiveInt = 3  # of the text encoder, and of the duration encoder
+    layers: PositiveInt = 3  # The text encoder and the duration encoder both have this many layers.
     style_width: PositiveInt = 128
     longest_duration: PositiveInt = 50
     mel: Mel = Mel()
@@ -96,7 +100,7 @@ class NetworkSettings(ModelSettings):
         return self
 
     def fixed_dropout(self, rate: float) -> float:
-        """`dropout` is the predictor's rate. The others are fixed, but 0 turns them off too."""
+        """Return a layer's hard-coded dropout rate, or 0 if `model.dropout`, the predictor's rate, is 0."""
         return rate if self.dropout else 0.0
 
 

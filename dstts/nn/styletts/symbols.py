@@ -13,7 +13,7 @@ _IPA = (
     "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃ"
     "ˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\N{COMBINING VERTICAL LINE BELOW}'ᵻ"
 )
-# The order is that of the published weights' rows. The apostrophe has two, and the later is the trained one.
+# The order matches the published embedding matrix. The apostrophe occurs twice, and the later one is trained.
 SYMBOLS = f"${MARKS} {string.ascii_uppercase}{string.ascii_lowercase}{_IPA}"
 SYMBOL_IDS = {symbol: index for index, symbol in enumerate(SYMBOLS)}
 WIDE_MARKS = str.maketrans("\u3002\u3001\uff0c\uff01\uff1f\uff1b\uff1a\u061f\u060c\u0964\u2013", ".,,!?;:?,.—")

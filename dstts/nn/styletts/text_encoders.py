@@ -17,7 +17,9 @@ from dstts.nn.styletts.settings import NetworkSettings
 
 @dataclass(frozen=True)
 class PaddedTokens:
-    tokens: Tensor  # (clips, most tokens)
+    """Hold a batch of token sequences, padded to the same length, together with their true lengths."""
+
+    tokens: Tensor  # (clips, max tokens)
     lengths: Lengths
 
     @classmethod
@@ -26,7 +28,7 @@ class PaddedTokens:
 
 
 class ChannelNorm(nn.Module):
-    """Layer norm for (clips, width, tokens), under the names that checkpoints give its tensors."""
+    """Apply layer norm over the channels of (clips, width, tokens). The parameters have StyleTTS2's names."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -38,6 +40,8 @@ class ChannelNorm(nn.Module):
 
 
 class TextEncoder(nn.Module):
+    """Encode phonemes for the waveform decoder, with convolutions followed by a bidirectional LSTM."""
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         width = settings.width
@@ -50,7 +54,7 @@ class TextEncoder(nn.Module):
         self.lstm = BiLstm(width, width)
 
     def forward(self, tokens: Tensor, lengths: Lengths, dropout: Dropout = NO_DROPOUT) -> Tensor:
-        """(clips, tokens) to (clips, width, tokens), with zeros in the padding."""
+        """Encode (clips, tokens) token ids as (clips, width, tokens) features, with zeros in the padding."""
         x = self.embedding(tokens).mT
         dropout = dropout.if_training(self)["text encoder"]
         for index, layer in enumerate(self.cnn):
@@ -60,15 +64,15 @@ class TextEncoder(nn.Module):
 
 
 class PlBert(nn.Module):
-    """The phoneme-level ALBERT that the predictor and the style diffusion read."""
+    """Encode phonemes with PL-BERT, a phoneme-level ALBERT, for the prosody predictor and the style diffusion."""
 
     def __init__(self, settings: NetworkSettings) -> None:
-        from transformers import AlbertConfig, AlbertModel  # takes seconds to import
+        from transformers import AlbertConfig, AlbertModel  # Importing transformers takes seconds.
 
         super().__init__()
         size = settings.bert
         self.positions = size.positions
-        # No dropout: PL-BERT's config has a `dropout` key, but ALBERT has never read it.
+        # There is no dropout. PL-BERT's config has a `dropout` key, but ALBERT has never read it.
         config = AlbertConfig(
             vocab_size=settings.tokens,
             embedding_size=size.embedding_width,
@@ -79,28 +83,28 @@ class PlBert(nn.Module):
             max_position_embeddings=size.positions,
         )
         self.albert = AlbertModel(config)
-        # No checkpoint holds these buffers, so a network that is built around stored weights would have them empty.
+        # No checkpoint holds these buffers, so they would stay empty in a network built from stored weights.
         del self.albert.embeddings.position_ids, self.albert.embeddings.token_type_ids
         for name, parameter in self.albert.named_parameters():
-            parameter.requires_grad_(not name.startswith("pooler."))  # Checkpoints hold it, and nothing reads it.
+            parameter.requires_grad_(not name.startswith("pooler."))  # Checkpoints hold the pooler, but it is unused.
 
     def forward(self, tokens: Tensor, lengths: Lengths) -> Tensor:
-        """(clips, tokens) to (clips, tokens, bert.width). What stands in the padding means nothing."""
-        longest = tokens.shape[1]
-        if longest > self.positions:
-            raise UserError(f"a text has {longest} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
-        # ALBERT's own masking waits for the device.
+        """Encode (clips, tokens) token ids as (clips, tokens, bert.width). The outputs in the padding are undefined."""
+        length = tokens.shape[1]
+        if length > self.positions:
+            raise UserError(f"a text has {length} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
+        # ALBERT's own `forward` would synchronise with the GPU to build its attention mask.
         x = self.albert.embeddings(
             input_ids=tokens,
             token_type_ids=torch.zeros_like(tokens),
-            position_ids=torch.arange(longest, device=tokens.device)[None],
+            position_ids=torch.arange(length, device=tokens.device)[None],
         )
         bias = x.new_zeros(tokens.shape).masked_fill(~lengths.real, -torch.inf)
         return self.albert.encoder(x, attention_mask=bias[:, None, None])[0]
 
 
 class BertProjection(nn.Linear):
-    """From PL-BERT's width to the predictor's."""
+    """Project PL-BERT's hidden states to the width of the prosody predictor."""
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings.bert.width, settings.width)

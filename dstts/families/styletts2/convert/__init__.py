@@ -1,1 +1,1 @@
-"""The files of the original StyleTTS2: its configs, checkpoints and pretrained helpers."""
+"""Read and write the configs, checkpoints and pretrained helper networks of the upstream StyleTTS2 code."""

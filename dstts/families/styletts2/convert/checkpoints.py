@@ -1,4 +1,4 @@
-"""Reading StyleTTS2's checkpoints and its ASR, JDC and PL-BERT files, and writing a checkpoint that it loads."""
+"""Read upstream StyleTTS2 checkpoints and its ASR, JDC and PL-BERT files, and write checkpoints in that format."""
 
 import math
 import re
@@ -14,21 +14,20 @@ import torch
 import yaml
 from torch import Tensor
 
-from dstts.api.bases import Clue
-from dstts.config.schema import overlay
+from dstts.api import Clue, Folder, Model, UserError, merge_settings
+from dstts.api.files import read_pickle, reading, write_pickle
+from dstts.api.nn import submodule_tensors
+from dstts.api.styletts import MEL_BANDS, rename_keys
+from dstts.api.text import short_list
 from dstts.config.source import ConfigSource
-from dstts.errors import Key, UserError, dotted, some
-from dstts.families.styletts2.config import LONGEST_SENTENCE, Settings
+from dstts.errors import Key, dotted
+from dstts.families.styletts2.config import MAX_SENTENCE_LENGTH, Settings
 from dstts.families.styletts2.convert import names
-from dstts.families.styletts2.convert.names import DENOISER, DENOISER_AGAIN
+from dstts.families.styletts2.convert.names import DENOISER, DENOISER_ALIAS
 from dstts.families.styletts2.networks import ACOUSTIC, STORED
-from dstts.files import reading
 from dstts.nn import slm
-from dstts.nn.styletts.names import leaves, nested, rename_keys
-from dstts.nn.styletts.settings import MEL_BANDS, Mel
-from dstts.storage.export import Folder, Model
-from dstts.storage.pickles import read_pickle, write_pickle
-from dstts.storage.tensors import under
+from dstts.nn.styletts.names import leaves, nested
+from dstts.nn.styletts.settings import Mel
 
 FORMAT = "dstts-styletts2-export"
 FORMAT_VERSION = 1
@@ -36,17 +35,18 @@ CONFIG = "config.yml"
 SECOND_STAGE = "epoch_2nd_00000.pth"
 FIRST_STAGE = "first_stage.pth"
 
-_OF_THE_PUBLISHED = {"languages": ["en"], "voices": [], "longest_sentence": LONGEST_SENTENCE, "text": "auto"}
+_PUBLISHED_METADATA = {"languages": ["en"], "voices": [], "longest_sentence": MAX_SENTENCE_LENGTH, "text": "auto"}
 _NET_KEYS = [key for name in STORED for key in names.NET_KEYS.get(name, (name,))]
 
-_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of DataParallel and DDP, and of torch.compile
-_BERT_INDICES = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # Older transformers stored them.
-_BERT_HEADS = ("mask_predictor.", "word_predictor.")  # PL-BERT's own training objectives
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # DataParallel, DDP and torch.compile add these prefixes.
+# Older versions of transformers stored these buffers.
+_BERT_INDICES = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")
+_BERT_HEADS = ("mask_predictor.", "word_predictor.")  # Only PL-BERT's pretraining uses these heads.
 _FIRST_STAGE = re.compile(r"first_stage|epochs?_1st")
 
 _LAYER = "bert.encoder.albert_layer_groups.0.albert_layers.0"
 _GENERATOR = "decoder.generator"
-# setting: (tensor, axis)
+# Each setting equals the size of a (tensor, axis).
 _AXES: dict[Key, tuple[str, int]] = {
     ("tokens",): ("text_encoder.embedding.weight", 0),
     ("width",): ("text_encoder.embedding.weight", 1),
@@ -65,21 +65,21 @@ _AXES: dict[Key, tuple[str, int]] = {
     ("slm", "head_channels"): ("wd.pre.weight_v", 0),
 }
 
-_STOCK = Settings()
-# The original's code has these sizes written in.
+_DEFAULTS = Settings()
+# These sizes are hard-coded upstream.
 _FIXED = (
     ("width",),
     *(("decoder", key) for key in ("width", "text_width", "channels")),
     *(("mel", key) for key in ("sample_rate", "fft", "window", "hop")),
 )
-# It builds three networks from these files of its repository, and the checkpoint then replaces their weights.
+# Upstream builds three networks from these files of its repository, and a checkpoint then replaces their weights.
 _HELPERS = {
     "ASR_config": "Utils/ASR/config.yml",
     "ASR_path": "Utils/ASR/epoch_00080.pth",
     "F0_path": "Utils/JDC/bst.t7",
     "PLBERT_dir": "Utils/PLBERT/",
 }
-_NEVER_WRAPPED = ("mpd", "msd", "wd")  # The others have DataParallel's prefix in the published checkpoints.
+_NEVER_WRAPPED = ("mpd", "msd", "wd")  # In the published checkpoints, all other networks have DataParallel's prefix.
 
 
 def recognises(clue: Clue) -> bool:
@@ -87,30 +87,36 @@ def recognises(clue: Clue) -> bool:
 
 
 def is_first_stage(path: Path) -> bool:
-    """Such a file holds every network, the untrained ones too, so only its name tells."""
+    """Return whether a checkpoint's file name marks it as from stage 1.
+
+    The contents cannot tell, because upstream saves the untrained networks too.
+    """
     return bool(_FIRST_STAGE.match(path.name))
 
 
 def is_unmeasured(sigma_data: object) -> bool:
-    """StyleTTS2 saves NaN until the diffusion has trained."""
+    """Return whether a config's `sigma_data` is NaN, which upstream saves until the diffusion has been trained."""
     return str(sigma_data).lower() in (".nan", "nan")
 
 
 def read_checkpoint(path: Path) -> Model:
-    """Its config has only what the file beside it says: the settings under `model`, and the `sizes` apart."""
+    """Read an upstream StyleTTS2 checkpoint, or the newest one in a folder.
+
+    The model's config holds only what the YAML file beside the checkpoint says, split into `model` options and `sizes`.
+    """
     path = _newest_in(path) if path.is_dir() else path
     networks = _entry(path, "net")
     if not all(isinstance(networks.get(name), Mapping) for name in ACOUSTIC):
-        raise UserError(f"{path} is not a StyleTTS2 checkpoint: its `net` must hold {some(ACOUSTIC)}.")
+        raise UserError(f"{path} is not a StyleTTS2 checkpoint: its `net` must hold {short_list(ACOUSTIC)}.")
     if unknown := [str(key) for key in networks if key not in _NET_KEYS]:
-        raise UserError(f"{path} has networks that StyleTTS2 lacks: {some(unknown)}. It may be from a fork.")
+        raise UserError(f"{path} has networks that StyleTTS2 lacks: {short_list(unknown)}. It may be from a fork.")
     tensors: dict[str, Tensor] = {}
     for key, stored in networks.items():
         state = _unwrapped(stored, path)
         tensors |= _prefixed(key, _one_denoiser(state, path) if key == "diffusion" else state)
 
     beside = _config_beside(path)
-    tree = ConfigSource(beside, None).tree if beside else {}
+    tree = ConfigSource(beside).tree if beside else {}
     options = rename_keys(tree, names.OPTIONS)
     notes = []
     if beside is None:
@@ -118,12 +124,12 @@ def read_checkpoint(path: Path) -> Model:
     elif is_unmeasured(options.get("noise", {}).get("sigma_data")):
         del options["noise"]["sigma_data"]
         notes = [f"{beside} was saved before its run had trained the diffusion, so sigma_data is unknown."]
-    config = _OF_THE_PUBLISHED | {"model": options, "sizes": rename_keys(tree, names.SIZES)}
-    return Model(config, names.with_our_names(tensors), source=path, published=True, notes=notes)
+    config = _PUBLISHED_METADATA | {"model": options, "sizes": rename_keys(tree, names.SIZES)}
+    return Model(config, names.to_dstts_names(tensors), source=path, published=True, notes=notes)
 
 
 def read_helper(name: str, path: Path) -> Model:
-    """The ASR file for `text_aligner`, the JDC file for `pitch_extractor`, or PL-BERT's folder for `bert`."""
+    """Read a pretrained helper: the ASR file for `text_aligner`, JDC for `pitch_extractor`, or PL-BERT for `bert`."""
     sizes = {}
     if name == "bert":
         sizes = bert_sizes(path)
@@ -135,20 +141,22 @@ def read_helper(name: str, path: Path) -> Model:
     state = _unwrapped(_entry(path, "model" if name == "text_aligner" else "net"), path)
     if name == "bert" and any(tensor.startswith("encoder.embeddings.") for tensor in state):
         others = {key: tensor for key, tensor in state.items() if not key.startswith(("encoder.", *_BERT_HEADS))}
-        state = under("encoder", state) | others
-    weights = names.with_our_names(_prefixed(name, state))
+        state = submodule_tensors("encoder", state) | others
+    weights = names.to_dstts_names(_prefixed(name, state))
     return Model({"model": {}, "sizes": sizes}, weights, source=path, published=True)
 
 
 def bert_sizes(path: Path) -> dict[str, Any]:
-    """No tensor shows how many heads PL-BERT has, or how often it repeats its one layer."""
+    """Read PL-BERT's sizes from its config file, because its tensors do not show its numbers of heads and layers."""
     config = (path if path.is_dir() else path.parent) / CONFIG
-    return rename_keys(ConfigSource(config, None).tree, names.BERT) if config.is_file() else {}
+    return rename_keys(ConfigSource(config).tree, names.BERT) if config.is_file() else {}
 
 
 def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of a published model, those that are likely, and the sizes that its config and its tensors make certain."""
-    tensors = names.with_their_names(model.weights)  # The strict check names one that is missing.
+    """Infer an upstream checkpoint's settings. Return the guessed ones, and those that its config and tensors prove."""
+    tensors = names.to_upstream_names(
+        model.weights
+    )  # A missing tensor is reported later, when the weights are checked.
 
     def axis(name: str, number: int) -> int:
         return tensors[name].shape[number] if name in tensors and tensors[name].dim() > number else 0
@@ -157,7 +165,7 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         return list(takewhile(bool, (axis(pattern.format(index), number) for index in count())))
 
     known: dict[Key, Any] = {key: axis(*place) for key, place in _AXES.items()}
-    likely: dict[Key, Any] = {}
+    guessed: dict[Key, Any] = {}
     known["layers",] = len(series("text_encoder.cnn.{}.0.weight_v", 0))
     kernels = series(_GENERATOR + ".ups.{}.weight_v", 2)
     if kernels:
@@ -168,11 +176,11 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         known["decoder", "kind"] = "hifigan" if hifigan else "istftnet"
         known["decoder", "upsample_kernels"] = kernels
         known["decoder", "block_kernels"] = blocks
-        likely["decoder", "upsample_rates"] = rates
-        likely["decoder", "block_dilations"] = [[1, 3, 5]] * len(blocks)
+        guessed["decoder", "upsample_rates"] = rates
+        guessed["decoder", "block_dilations"] = [[1, 3, 5]] * len(blocks)
         if not hifigan:
             known["decoder", "istft_fft"] = max(0, axis(f"{_GENERATOR}.conv_post.weight_v", 0) - 2)
-            likely["decoder", "istft_hop"] = max(1, Mel().hop // math.prod(rates))
+            guessed["decoder", "istft_hop"] = max(1, Mel().hop // math.prod(rates))
     known = {key: size for key, size in known.items() if size}
     feed_forward = "diffusion.unet.blocks.{}.feed_forward.0.weight"
     widths = series(feed_forward, 1)
@@ -180,11 +188,11 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         known["diffusion", "layers"] = len(widths)
         known["diffusion", "multiplier"] = axis(feed_forward.format(0), 0) // widths[0]
         known["multispeaker",] = "diffusion.unet.to_features.0.weight" in tensors
-    return overlay(nested(likely), model.config["model"]), overlay(model.config["sizes"], nested(known))
+    return merge_settings(nested(guessed), model.config["model"]), merge_settings(model.config["sizes"], nested(known))
 
 
 def _newest_in(folder: Path) -> Path:
-    """The last checkpoint of the last stage. A Hub repository keeps it some folders down."""
+    """Return the newest checkpoint of the latest stage in a folder, or in its subfolders as on the Hub."""
     found = list(folder.glob("*.pth")) or [path for path in folder.rglob("*.pth") if path.parent.name != "ASR"]
     if not found:
         raise UserError(f"{folder} is neither a dstts export nor a folder with a StyleTTS2 checkpoint (*.pth).")
@@ -193,12 +201,15 @@ def _newest_in(folder: Path) -> Path:
     last = next(filter(None, by_stage), [])
     if len(found) > 1 and (not last or len({path.parent for path in found}) > 1):
         listed = sorted(str(path.relative_to(folder)) for path in found)
-        raise UserError(f"{folder} holds several checkpoints: {some(listed)}. Give the path of one.")
+        raise UserError(f"{folder} holds several checkpoints: {short_list(listed)}. Give the path of one.")
     return max(last or found, key=_number)
 
 
 def _config_beside(checkpoint: Path) -> Path | None:
-    """Of several, the one saved with it: training rewrites its config at each checkpoint."""
+    """Return the StyleTTS2 config in a checkpoint's folder that was modified closest in time to the checkpoint.
+
+    Upstream's training rewrites its config at each checkpoint.
+    """
     with reading(checkpoint.parent):
         configs = [path for path in sorted(checkpoint.parent.glob("*.yml")) if b"style_dim" in path.read_bytes()]
         return min(configs, key=lambda path: abs(path.stat().st_mtime - checkpoint.stat().st_mtime), default=None)
@@ -209,6 +220,7 @@ def _number(path: Path) -> int:
 
 
 def _entry(path: Path, key: str) -> Mapping[str, Any]:
+    """Return the weights that a pickled checkpoint file holds under the given key."""
     with reading(path):
         status = path.stat()
     content = _content(path.absolute(), status.st_mtime_ns, status.st_size)
@@ -217,7 +229,7 @@ def _entry(path: Path, key: str) -> Mapping[str, Any]:
     return content[key]
 
 
-@lru_cache(maxsize=4)  # Every network asks for the file again. Its tensors are only mapped.
+@lru_cache(maxsize=4)  # Every network asks for the file again, and its tensors are only memory-mapped.
 def _content(path: Path, modified: int, size: int) -> Any:
     return read_pickle(path)
 
@@ -233,55 +245,60 @@ def _prefixed(key: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _one_denoiser(state: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
+    """Merge the two copies of the denoiser in an upstream checkpoint, and raise an error if they differ."""
     merged: dict[str, Tensor] = {}
     for name, tensor in state.items():
-        plain = DENOISER + name.removeprefix(DENOISER_AGAIN) if name.startswith(DENOISER_AGAIN) else name
+        plain = DENOISER + name.removeprefix(DENOISER_ALIAS) if name.startswith(DENOISER_ALIAS) else name
         other = merged.setdefault(plain, tensor)
         if not other.is_set_to(tensor) and not torch.equal(other, tensor):
-            raise UserError(f"{path} holds two different denoisers, under `{DENOISER}` and `{DENOISER_AGAIN}`.")
+            raise UserError(f"{path} holds two different denoisers, under `{DENOISER}` and `{DENOISER_ALIAS}`.")
     return merged
 
 
 def to_styletts2(model: Model) -> Folder:
     settings = Settings.model_validate(model.config["model"])
-    ours, stock = (dict(leaves(each.model_dump(mode="json"))) for each in (settings, _STOCK))
+    values, default_values = (dict(leaves(each.model_dump(mode="json"))) for each in (settings, _DEFAULTS))
     for key in _FIXED:
-        if ours[key] != stock[key]:
+        if values[key] != default_values[key]:
             raise UserError(
-                f"StyleTTS2's code cannot load this model: its model.{dotted(key)} is {ours[key]}, and that code's is "
-                f"always {stock[key]}. Export it with --format dstts."
+                f"StyleTTS2's code cannot load this model: its model.{dotted(key)} is {values[key]}, and that code's "
+                f"is always {default_values[key]}. Export it with --format dstts."
             )
-    for section, theirs in (("bert", "PLBERT_dir"), ("aligner", "ASR_config and ASR_path")):
-        if getattr(settings, section) != getattr(_STOCK, section) and ours.get((section, "kind")) != "forward_sum":
-            warnings.warn(f"model.{section} is not of the published size. In {CONFIG}, correct {theirs}.", stacklevel=1)
-    networks = _their_networks(model.weights, settings)
+    for section, upstream_keys in (("bert", "PLBERT_dir"), ("aligner", "ASR_config and ASR_path")):
+        if getattr(settings, section) != getattr(_DEFAULTS, section) and values.get((section, "kind")) != "forward_sum":
+            warnings.warn(
+                f"model.{section} is not of the published size. In {CONFIG}, correct {upstream_keys}.", stacklevel=1
+            )
+    networks = _upstream_networks(model.weights, settings)
     name = SECOND_STAGE if "predictor" in networks else FIRST_STAGE
     if name == SECOND_STAGE and "diffusion" not in networks:
         warnings.warn("the style diffusion has not been trained yet, and StyleTTS2's inference needs it.", stacklevel=1)
-    config = yaml.safe_dump(_their_config(ours, networks, model.config.get("slm_layers")), default_flow_style=None)
+    config = yaml.safe_dump(_upstream_config(values, networks, model.config.get("slm_layers")), default_flow_style=None)
     checkpoint = {"net": networks, "epoch": 0, "iters": model.config["step"]}
     marker = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": model.config["step"]}
     return Folder(marker, {CONFIG: config.encode(), name: partial(write_pickle, checkpoint)})
 
 
-def _their_networks(weights: Mapping[str, Tensor], settings: Settings) -> dict[str, dict[str, Tensor]]:
-    # Speaking needs neither, and its code has no place for these.
-    foreign = {"text_aligner": settings.aligner.kind != "asr"}
-    foreign["discriminators"] = settings.discriminators != _STOCK.discriminators
-    kept = {name: tensor.detach() for name, tensor in weights.items() if not foreign.get(name.split(".")[0])}
+def _upstream_networks(weights: Mapping[str, Tensor], settings: Settings) -> dict[str, dict[str, Tensor]]:
+    # Upstream's code cannot load these two variants, and generation needs neither.
+    unsupported = {"text_aligner": settings.aligner.kind != "asr"}
+    unsupported["discriminators"] = settings.discriminators != _DEFAULTS.discriminators
+    kept = {name: tensor.detach() for name, tensor in weights.items() if not unsupported.get(name.split(".")[0])}
     networks: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in names.with_their_names(kept).items():
+    for name, tensor in names.to_upstream_names(kept).items():
         key, _, inner = name.partition(".")
         prefix = "" if key in _NEVER_WRAPPED else "module."
         networks[key][prefix + inner] = tensor
         if key == "diffusion":
-            networks[key][prefix + DENOISER_AGAIN + inner.removeprefix(DENOISER)] = tensor
+            networks[key][prefix + DENOISER_ALIAS + inner.removeprefix(DENOISER)] = tensor
     return dict(networks)
 
 
-def _their_config(ours: Mapping[Any, Any], networks: Mapping[str, Mapping[str, Tensor]], layers: int | None) -> Any:
-    config = nested({theirs: ours[own] for theirs, own in (names.SIZES | names.OPTIONS).items()})
+def _upstream_config(
+    values: Mapping[Any, Any], networks: Mapping[str, Mapping[str, Tensor]], layers: int | None
+) -> Any:
+    config = nested({upstream: values[key] for upstream, key in (names.SIZES | names.OPTIONS).items()})
     hidden, layers = (networks["wd"]["pre.weight_v"].shape[1] // layers, layers) if layers else (768, 13)
-    of_slm = {"sr": slm.SAMPLE_RATE, "hidden": hidden, "nlayers": layers}
-    fixed = {"n_mels": MEL_BANDS, "max_conv_dim": ours["width",], "slm": of_slm}
-    return _HELPERS | overlay(config, {"model_params": fixed})
+    slm_params = {"sr": slm.SAMPLE_RATE, "hidden": hidden, "nlayers": layers}
+    fixed = {"n_mels": MEL_BANDS, "max_conv_dim": values["width",], "slm": slm_params}
+    return _HELPERS | merge_settings(config, {"model_params": fixed})

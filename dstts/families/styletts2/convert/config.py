@@ -1,22 +1,22 @@
-"""StyleTTS2's own training configs, read as ours. docs/styletts2-migration.md has the table of keys."""
+"""Translate upstream StyleTTS2 training configs into dstts configs, as docs/styletts2.md describes."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from dstts.config.schema import Config, overlay, validate
-from dstts.config.source import Translation
-from dstts.config.values import Section
-from dstts.errors import ConfigError, Key, dotted, suggest
+from dstts.api import Config, ConfigError, Section, Translation, merge_settings, validate_settings
+from dstts.api.styletts import MEL_BANDS
+from dstts.api.text import suggest
+from dstts.errors import Key, dotted
 from dstts.families.styletts2.config import PRESETS, Settings
 from dstts.families.styletts2.convert import names
 from dstts.families.styletts2.convert.checkpoints import is_first_stage, is_unmeasured
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.nn import slm
 from dstts.nn.styletts.names import leaves, nested
-from dstts.nn.styletts.settings import MEL_BANDS
 
 PATH_KEYS = (
     *("log_dir", "train_data", "val_data", "root_path", "ood_data", "pretrained_model", "first_stage_path"),
@@ -40,16 +40,16 @@ _NUMBERS = (
         scale="gradient_scale",
         sig="sigma",
     )
-    | {theirs: ("model", *ours) for theirs, ours in names.OPTIONS.items()}
+    | {upstream: ("model", *target) for upstream, target in names.OPTIONS.items()}
 )
-_SIZES: dict[Key, Key] = {theirs: ("model", *ours) for theirs, ours in names.SIZES.items()}
+_SIZES: dict[Key, Key] = {upstream: ("model", *target) for upstream, target in names.SIZES.items()}
 _WEIGHTS = {
     **{"mel": "mel", "generator": "gen", "slm_features": "slm", "monotonic": "mono", "s2s": "s2s", "pitch": "f0"},
     **{"energy": "norm", "duration": "dur", "duration_ce": "ce", "style": "sty", "diffusion": "diff"},
 }
-_RATES = {"bert": "bert_lr", "decoder": "ft_lr", "style_encoder": "ft_lr"}  # from stage 2 on
+_RATES = {"bert": "bert_lr", "decoder": "ft_lr", "style_encoder": "ft_lr"}  # These apply from stage 2 on.
 _FIXED: dict[Key, int] = {("model_params", "n_mels"): MEL_BANDS, ("model_params", "slm", "sr"): slm.SAMPLE_RATE}
-_UNREAD: dict[Key, str] = {
+_IGNORED: dict[Key, str] = {
     ("device",): "the launcher chooses it",
     ("log_interval",): "every step is logged",
     ("asr_config",): "the aligner's tensors give its sizes",
@@ -69,7 +69,7 @@ class _PhaseStarts(Section):
 
 
 class _Schedule(Section):
-    """The keys that say where a run starts and how long it is. The defaults are the original's."""
+    """Hold the upstream config keys that set a run's starting weights and its length, with upstream's defaults."""
 
     epochs: NonNegativeFloat | None = None
     epochs_1st: NonNegativeFloat = 200
@@ -83,60 +83,61 @@ class _Schedule(Section):
 
 _SCHEDULE: tuple[Key, ...] = tuple(key for key, _ in leaves(_Schedule().model_dump()))
 _KNOWN: tuple[Key, ...] = (
-    *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_UNREAD, *_SLM_CROP, *_SCHEDULE),
+    *(*_PLACES, *_HELPERS, *_NUMBERS, *_SIZES, *_FIXED, *_IGNORED, *_SLM_CROP, *_SCHEDULE),
     *(_ROOT, ("data_params", "train_data"), ("data_params", "val_data")),
     *(("loss_params", f"lambda_{name}") for name in _WEIGHTS.values()),
     *(("optimizer_params", name) for name in ("lr", *_RATES.values())),
 )
 
 
+@dataclass
 class _Draft:
-    """Our config as it grows, with the key of theirs that each value came from."""
+    """Collect the values of a translated config, and record which upstream key each one came from."""
 
-    def __init__(self, given: Mapping[Key, Any]) -> None:
-        self.given = given
-        self.values: dict[Key, Any] = {("family",): "styletts2"}
-        self.origins: dict[Key, Key] = {}
-        self.notes: list[str] = []
+    given: Mapping[Key, Any]
+    values: dict[Key, Any] = field(default_factory=lambda: {("family",): "styletts2"})
+    origins: dict[Key, Key] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
-    def put(self, ours: Key, value: Any, theirs: Key) -> None:
-        self.values[ours] = value
-        self.origins[ours] = theirs
+    def put(self, target: Key, value: Any, upstream: Key) -> None:
+        self.values[target] = value
+        self.origins[target] = upstream
 
     def copy(self, table: Mapping[Key, Key]) -> None:
-        for theirs, ours in table.items():
-            if theirs in self.given:
-                self.put(ours, self.given[theirs], theirs)
+        for upstream, target in table.items():
+            if upstream in self.given:
+                self.put(target, self.given[upstream], upstream)
 
 
 def translate(tree: Mapping[str, Any]) -> Translation | None:
-    """None unless the tree is StyleTTS2's. Keys of ours may stand among its own, and win."""
+    """Translate an upstream StyleTTS2 config, or return None for any other. Any dstts keys in it take precedence."""
     if not tree.keys() & {"model_params", "data_params"}:
         return None
-    own = {key: value for key, value in tree.items() if key in Config.model_fields}
-    given = {key: value for key, value in leaves(tree) if key[0] not in own and value not in (None, "")}
+    dstts_keys = {key: value for key, value in tree.items() if key in Config.model_fields}
+    given = {key: value for key, value in leaves(tree) if key[0] not in dstts_keys and value not in (None, "")}
     _check_keys(given)
-    schedule = validate(_Schedule, nested({key: given[key] for key in _SCHEDULE if key in given}))
-    own_model = own["model"] if isinstance(own.get("model"), Mapping) else {}
+    schedule = validate_settings(_Schedule, nested({key: given[key] for key in _SCHEDULE if key in given}))
+    dstts_model = dstts_keys["model"] if isinstance(dstts_keys.get("model"), Mapping) else {}
     draft = _Draft(given)
-    _copy_data(draft, has_own="data" in own)
-    _copy_model(draft, by_preset=bool(own_model.get("preset")))
+    _copy_data(draft, has_dstts_data="data" in dstts_keys)
+    _copy_model(draft, by_preset=bool(dstts_model.get("preset")))
     draft.put(("model", "training", "fine_tune"), schedule.epochs is not None, ("epochs",))
-    if own_model.get("preset") or own_model.get("base"):
-        from_nothing = not own_model.get("base")
+    if dstts_model.get("preset") or dstts_model.get("base"):
+        from_scratch = not dstts_model.get("base")
     else:
-        from_nothing = _choose_base(draft, schedule)
-    _drop_placeholder(draft, has_base=("model", "base") in draft.values or bool(own_model.get("base")))
-    if not own.get("phases"):
-        _add_phases(draft, schedule, with_first_stage=from_nothing and schedule.epochs is None, own_model=own_model)
-    if isinstance(own.get("batch"), Mapping) and own["batch"].get("seconds"):
+        from_scratch = _choose_base(draft, schedule)
+    _drop_stale_sigma_data(draft, has_base=("model", "base") in draft.values or bool(dstts_model.get("base")))
+    if not dstts_keys.get("phases"):
+        _add_phases(draft, schedule, with_first_stage=from_scratch and schedule.epochs is None, dstts_model=dstts_model)
+    if isinstance(dstts_keys.get("batch"), Mapping) and dstts_keys["batch"].get("seconds"):
         draft.values.pop(("batch", "clips"), None)
-    if unread := [f"{dotted(key)} ({reason})" for key, reason in _UNREAD.items() if key in given]:
-        draft.notes.append(f"these keys of the StyleTTS2 config have no effect: {'; '.join(unread)}.")
-    return Translation(overlay(nested(draft.values), own), draft.origins, tuple(draft.notes))
+    if ignored := [f"{dotted(key)} ({reason})" for key, reason in _IGNORED.items() if key in given]:
+        draft.notes.append(f"these keys of the StyleTTS2 config have no effect: {'; '.join(ignored)}.")
+    return Translation(merge_settings(nested(draft.values), dstts_keys), draft.origins, tuple(draft.notes))
 
 
 def _check_keys(given: Mapping[Key, Any]) -> None:
+    """Raise an error for an unknown key in an upstream config, or for a value that dstts cannot change."""
     for key, value in given.items():
         if key in _FIXED and value != str(_FIXED[key]):
             raise ConfigError(key, f"the networks fit only {_FIXED[key]}, not {value}.")
@@ -152,14 +153,14 @@ def _check_keys(given: Mapping[Key, Any]) -> None:
         raise ConfigError(key[: depth + 1], f"unknown key. {suggest(str(key[depth]), dict.fromkeys(choices))}")
 
 
-def _copy_data(draft: _Draft, has_own: bool) -> None:
+def _copy_data(draft: _Draft, has_dstts_data: bool) -> None:
     draft.copy(_PLACES)
-    for ours, theirs in (("train", "train_data"), ("eval", "val_data")):
-        key = ("data_params", theirs)
+    for target, upstream in (("train", "train_data"), ("eval", "val_data")):
+        key = ("data_params", upstream)
         if key in draft.given:
-            draft.copy({key: ("data", ours, "path"), _ROOT: ("data", ours, "audio_dir")})
-            draft.origins["data", ours] = key
-        elif ours == "train" and not has_own:
+            draft.copy({key: ("data", target, "path"), _ROOT: ("data", target, "audio_dir")})
+            draft.origins["data", target] = key
+        elif target == "train" and not has_dstts_data:
             raise ConfigError(key, "give the list of the training clips.")
 
 
@@ -178,9 +179,9 @@ def _copy_model(draft: _Draft, by_preset: bool) -> None:
 
 
 def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
-    """As the original's three scripts would. Tells whether stage 1 is still to be trained."""
+    """Choose the base model as upstream's three training scripts would. Return whether stage 1 must be trained."""
     pretrained = schedule.pretrained_model and Path(schedule.pretrained_model)
-    whole = pretrained and schedule.second_stage_load_pretrained and not is_first_stage(pretrained)
+    loads_all_stages = pretrained and schedule.second_stage_load_pretrained and not is_first_stage(pretrained)
     folder = Path(str(draft.values.get(("run_dir",), "")))
     first_stage = schedule.first_stage_path and folder / schedule.first_stage_path
     past_first_stage = schedule.epochs is not None or not schedule.epochs_1st
@@ -192,14 +193,14 @@ def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
         raise ConfigError(
             ("epochs_1st",), f"0 leaves out stage 1, and no trained one is {where}. Give one, or some epochs."
         )
-    if not whole and first_stage and (past_first_stage or first_stage.expanduser().exists()):
+    if not loads_all_stages and first_stage and (past_first_stage or first_stage.expanduser().exists()):
         draft.put(("model", "base"), str(first_stage.expanduser().absolute()), ("first_stage_path",))
         draft.put(("model", "base_stage"), "first", ("first_stage_path",))
         draft.notes.append(f"stage 1 is taken from {first_stage}, and not trained. first_stage_path= trains it.")
         return False
     if pretrained:
         draft.put(("model", "base"), str(pretrained), ("pretrained_model",))
-        draft.put(("model", "base_stage"), "all" if whole else "first", ("pretrained_model",))
+        draft.put(("model", "base_stage"), "all" if loads_all_stages else "first", ("pretrained_model",))
         if not schedule.load_only_params:
             draft.notes.append(
                 f"load_only_params: false is not honoured. Only the weights of {pretrained} are loaded, not its "
@@ -207,17 +208,18 @@ def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
             )
     elif schedule.epochs is not None:
         draft.notes.append("pretrained_model is empty, so the fine-tuning starts from random weights.")
-    return not whole
+    return not loads_all_stages
 
 
-def _drop_placeholder(draft: _Draft, has_base: bool) -> None:
-    """While `sigma_data` is estimated, the config's says nothing, and the base's is the better start."""
+def _drop_stale_sigma_data(draft: _Draft, has_base: bool) -> None:
+    """Drop the config's `sigma_data` if it is NaN, or if it is estimated anyway and the base has a better start."""
     estimated = str(draft.values.get(("model", "noise", "estimate_sigma_data"))).lower() not in ("false", "no", "off")
     if is_unmeasured(draft.given.get(_SIGMA_DATA)) or (has_base and estimated):
         draft.values.pop(_NUMBERS[_SIGMA_DATA], None)
 
 
-def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, own_model: Mapping[str, Any]) -> None:
+def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, dstts_model: Mapping[str, Any]) -> None:
+    """Convert upstream's epoch thresholds, learning rates and loss weights into a list of dstts phases."""
     starts = schedule.loss_params
     first = schedule.epochs_1st if with_first_stage else 0
     second = schedule.epochs_2nd if schedule.epochs is None else schedule.epochs
@@ -232,25 +234,27 @@ def _add_phases(draft: _Draft, schedule: _Schedule, with_first_stage: bool, own_
     if not any(lengths.values()):
         raise ConfigError(("epochs_2nd" if schedule.epochs is None else "epochs",), "0 epochs leave nothing to train.")
 
-    kinds = _deciding_settings(draft, own_model)
+    settings = _phase_settings(draft, dstts_model)
     phases = []
     for index, name in enumerate(name for name in PHASES if lengths[name]):
         rates = _RATES if name in PHASES[2:] else {}
         tables = {
-            "lr": {each: ("optimizer_params", rates.get(each, "lr")) for each in trained_in(name, kinds)},
-            "losses": {n: ("loss_params", f"lambda_{_WEIGHTS[n]}") for n in losses_of(name, kinds) if n in _WEIGHTS},
+            "lr": {each: ("optimizer_params", rates.get(each, "lr")) for each in trained_in(name, settings)},
+            "losses": {n: ("loss_params", f"lambda_{_WEIGHTS[n]}") for n in losses_of(name, settings) if n in _WEIGHTS},
         }
         phase: dict[str, Any] = {"name": name, "epochs": lengths[name]}
         for section, table in tables.items():
-            phase[section] = {ours: draft.given[theirs] for ours, theirs in table.items() if theirs in draft.given}
-            draft.origins |= {("phases", index, section, ours): theirs for ours, theirs in table.items()}
+            phase[section] = {
+                target: draft.given[upstream] for target, upstream in table.items() if upstream in draft.given
+            }
+            draft.origins |= {("phases", index, section, target): upstream for target, upstream in table.items()}
         phases.append(phase)
     draft.values["phases",] = phases
 
 
-def _deciding_settings(draft: _Draft, own_model: Mapping[str, Any]) -> Settings:
-    """Only the two that say which losses and components a phase has."""
-    preset = PRESETS.get(str(own_model.get("preset")), {})
-    merged = dict(leaves(overlay(overlay(preset, nested(draft.values)["model"]), own_model)))
+def _phase_settings(draft: _Draft, dstts_model: Mapping[str, Any]) -> Settings:
+    """Return settings with only `aligner.kind` and `fine_tune` set, which decide a phase's losses and components."""
+    preset = PRESETS.get(str(dstts_model.get("preset")), {})
+    merged = dict(leaves(merge_settings(merge_settings(preset, nested(draft.values)["model"]), dstts_model)))
     deciding: tuple[Key, ...] = (("aligner", "kind"), ("training", "fine_tune"))
-    return validate(Settings, nested({key: merged[key] for key in deciding if key in merged}), ("model",))
+    return validate_settings(Settings, nested({key: merged[key] for key in deciding if key in merged}), ("model",))

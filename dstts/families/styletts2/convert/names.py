@@ -1,11 +1,12 @@
-"""StyleTTS2's names for our settings and tensors, and ours for its."""
+"""Map the names of config keys and tensors between dstts and the upstream StyleTTS2 code."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
-from dstts.nn.styletts.names import BERT_KEYS, GENERATOR_KEYS, WEIGHT_NORM_NAMES, key_table, upstream_tensor_name
+from dstts.api.styletts import BERT_KEYS, GENERATOR_KEYS, key_table, upstream_tensor_name
+from dstts.nn.styletts.names import WEIGHT_NORM_NAMES
 
 SIZES = {
     **key_table("preprocess_params", "mel", sr="sample_rate"),
@@ -37,38 +38,40 @@ OPTIONS = {
         std="log_sigma_std",
     ),
 }
-BERT = key_table("model_params", "bert", **BERT_KEYS)  # in the config.yml of PL-BERT's folder
+BERT = key_table("model_params", "bert", **BERT_KEYS)  # These keys are in the config.yml of PL-BERT's folder.
 
-# The keys under a checkpoint's `net`, where they are not a component's name.
+# These components have other keys under the `net` entry of an upstream checkpoint.
 NET_KEYS = {"discriminators": ("mpd", "msd"), "slm": ("wd",)}
-# one network under two names
+# Upstream stores the same denoiser under both of these prefixes.
 DENOISER = "unet."
-DENOISER_AGAIN = "diffusion.net."
+DENOISER_ALIAS = "diffusion.net."
 
-_SPECTRAL_NORM = ("style_encoder", "predictor_encoder")  # Their `weight_v` is a buffer, and we call it so too.
+# Their `weight_v` is a spectral norm's buffer, which dstts does not rename.
+_SPECTRAL_NORM = ("style_encoder", "predictor_encoder")
 _HEAD_LAYERS = ("pre", "convs.0", "convs.1", "convs.2", "conv_post")
 _SPECTROGRAM_LAYERS = (*(f"discriminators.{index}" for index in range(5)), "out")
 
 
-def with_their_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Each of those begins with its key under the checkpoint's `net`."""
+def to_upstream_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Rename dstts tensors to upstream StyleTTS2's names, each prefixed with its key under a checkpoint's `net`."""
     layers = _discriminator_layers(_count(r"discriminators\.by_period\.0\.layers\.(\d+)", tensors) - 1)
-    return {_moved(upstream_tensor_name(name), layers): tensor for name, tensor in tensors.items()}
+    return {_rename_layer(upstream_tensor_name(name), layers): tensor for name, tensor in tensors.items()}
 
 
-def with_our_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def to_dstts_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Rename the tensors of an upstream StyleTTS2 checkpoint to the names that dstts uses."""
     layers = _discriminator_layers(_count(r"mpd\.discriminators\.0\.convs\.(\d+)", tensors))
-    inverse = {theirs: ours for ours, theirs in layers.items()}
+    inverse = {upstream: dstts_name for dstts_name, upstream in layers.items()}
     named = {}
     for name, tensor in tensors.items():
-        module, _, last = _moved(name, inverse).rpartition(".")
+        module, _, last = _rename_layer(name, inverse).rpartition(".")
         last = last if module.startswith(_SPECTRAL_NORM) else WEIGHT_NORM_NAMES.get(last, last)
         named[re.sub(r"^bert\.", "bert.albert.", f"{module}.{last}")] = tensor
     return named
 
 
 def _discriminator_layers(period_convs: int) -> dict[str, str]:
-    """From our names to theirs. The number of a waveform discriminator stands as {}."""
+    """Map dstts's names of discriminator layers to upstream's. `{}` stands for a sub-discriminator's index."""
     by_period = (*(f"convs.{index}" for index in range(period_convs)), "conv_post")
     groups = (
         ("discriminators.by_period.{}", "mpd.discriminators.{}", by_period),
@@ -76,13 +79,14 @@ def _discriminator_layers(period_convs: int) -> dict[str, str]:
         ("slm", "wd", _HEAD_LAYERS),
     )
     return {
-        f"{ours}.layers.{index}": f"{theirs}.{layer}"
-        for ours, theirs, layers in groups
+        f"{dstts_name}.layers.{index}": f"{upstream}.{layer}"
+        for dstts_name, upstream, layers in groups
         for index, layer in enumerate(layers)
     }
 
 
-def _moved(name: str, layers: Mapping[str, str]) -> str:
+def _rename_layer(name: str, layers: Mapping[str, str]) -> str:
+    """Replace the layer in a tensor's name according to a table of discriminator layers, if the table has it."""
     layer, _, tensor = name.rpartition(".")
     numbered = re.fullmatch(r"(\w+\.\w+\.)(\d+)(\..+)", layer)
     pattern, number = (f"{numbered[1]}{{}}{numbered[3]}", numbered[2]) if numbered else (layer, "")
@@ -90,5 +94,5 @@ def _moved(name: str, layers: Mapping[str, str]) -> str:
 
 
 def _count(pattern: str, names: Iterable[str]) -> int:
-    """How many different numbers the pattern's group finds."""
+    """Count the distinct values that a regular expression's group matches in the given tensor names."""
     return len({number for name in names for number in re.findall(pattern, name)})

@@ -1,20 +1,27 @@
-"""StyleTTS2's networks, under the names that its checkpoints give them. None draws a number or sees its padding."""
+"""List StyleTTS2's networks under the names that its checkpoints use.
+
+No network draws random numbers itself, and padding never affects a clip's result.
+"""
 
 from collections.abc import Callable, Mapping
 
 from torch import Tensor, nn
 
+from dstts.api.nn import Aligner
+from dstts.api.styletts import (
+    MEL_BANDS,
+    BertProjection,
+    Decoder,
+    PlBert,
+    ProsodyPredictor,
+    TextEncoder,
+    build_discriminators,
+)
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.diffusion import StyleDiffusion, StyleSpread
 from dstts.families.styletts2.networks.encoders import StyleEncoder
 from dstts.families.styletts2.networks.pitch_extractor import PitchExtractor
 from dstts.families.styletts2.networks.text_aligner import TextAligner
-from dstts.nn.aligner import Aligner
-from dstts.nn.styletts.decoder import Decoder
-from dstts.nn.styletts.discriminators import build_discriminators
-from dstts.nn.styletts.predictor import ProsodyPredictor
-from dstts.nn.styletts.settings import MEL_BANDS
-from dstts.nn.styletts.text_encoders import BertProjection, PlBert, TextEncoder
 
 
 def _build_aligner(settings: Settings) -> nn.Module:
@@ -37,13 +44,14 @@ BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "style_spread": StyleSpread,
     "discriminators": build_discriminators,
 }
-ACOUSTIC = ("text_encoder", "style_encoder", "decoder")  # what stage 1 makes
-PROSODIC = ("bert", "bert_encoder", "predictor", "predictor_encoder")  # what stage 2 adds
+ACOUSTIC = ("text_encoder", "style_encoder", "decoder")  # Stage 1 trains these.
+PROSODIC = ("bert", "bert_encoder", "predictor", "predictor_encoder")  # Stage 2 adds these.
 SPEAKING = (*ACOUSTIC, *PROSODIC, "diffusion")
 FIRST_STAGE = (*ACOUSTIC, "text_aligner", "pitch_extractor")
-# What a base or an export can hold. Of the SLM that is only the head, and `sigma_data` travels in the config.
+# A base or an export can hold these. It holds only the head of the SLM, and `sigma_data` is in its config.
 STORED = (*FIRST_STAGE, *PROSODIC, "diffusion", "discriminators", "slm")
 
 
 def networks_in(weights: Mapping[str, Tensor]) -> set[str]:
+    """Return the names of the networks that have tensors in a model's weights."""
     return {name.split(".")[0] for name in weights}

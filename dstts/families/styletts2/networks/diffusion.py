@@ -1,8 +1,8 @@
-"""Style diffusion: the EDM loss (Karras et al. 2022), an ancestral second-order sampler (ADPM2), and the denoiser.
+"""Define the style diffusion: its denoiser, the EDM loss (Karras et al. 2022), and the ADPM2 ancestral sampler.
 
-A style here is the acoustic and the prosodic one together. Only the denoiser runs in 16 bits: what must stay in fp32
-arrives in dataclasses, which an engine does not cast. The keys of the ModuleDicts, and the nesting of the Sequentials,
-give the tensors the names that checkpoints use.
+A style here is the acoustic and the prosodic style, concatenated. Only the denoiser runs in 16 bits. Tensors that must
+stay in fp32 arrive in dataclasses, which a DeepSpeed engine does not cast. The keys of the ModuleDicts and the nesting
+of the Sequentials reproduce the tensor names of upstream's checkpoints.
 """
 
 import math
@@ -15,24 +15,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dstts.errors import UserError
+from dstts.api import UserError
+from dstts.api.nn import Lengths
 from dstts.families.styletts2.config import Settings
-from dstts.nn.lengths import Lengths
 
-HIGHEST_SIGMA = 3.0
-LOWEST_SIGMA = 1e-4
+MAX_SIGMA = 3.0
+MIN_SIGMA = 1e-4
 RHO = 9.0
-POSITIONS = 512  # in the original's checkpoints, however many PL-BERT has
+POSITIONS = 512  # Upstream's checkpoints have this many, whatever the number of PL-BERT's positions.
 
-Estimate = Callable[[Tensor, Tensor, Tensor], Tensor]  # (noisy styles, sigmas, whose text is dropped) to clean styles
+# This maps (noisy styles, sigmas, which clips have their text dropped) to denoised styles.
+Estimate = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """All that is random in sampling styles."""
+    """Hold the random draws that sampling styles from the diffusion model needs."""
 
-    noise: Tensor  # (steps, clips, 2 * style_width): the start, then what each step to the next sigma adds
-    text_dropped: Tensor  # (2 * (steps - 1), clips): a step makes two estimates
+    noise: Tensor  # (steps, clips, 2 * style_width). The first is the initial noise, and each step adds the next.
+    text_dropped: Tensor  # (2 * (steps - 1), clips), because each step calls the denoiser twice.
     guidance_scale: float = 1.0
 
     @classmethod
@@ -44,17 +45,17 @@ class Sampling:
         text_dropout: float,
         guidance_scale: float = 1.0,
     ) -> "Sampling":
-        """There is a generator for each clip."""
+        """Draw the noise and the text dropout for sampling styles, with one random generator for each clip."""
         if steps < 2:
             raise UserError(f"the style diffusion cannot sample in {steps} step(s). Use at least 2.")
-        noise = [torch.randn(steps, 2 * settings.style_width, generator=each) for each in generators]
-        rolls = [torch.rand(2 * (steps - 1), generator=each) for each in generators]
-        return cls(torch.stack(noise, dim=1), torch.stack(rolls, dim=1) < text_dropout, guidance_scale)
+        noise = [torch.randn(steps, 2 * settings.style_width, generator=generator) for generator in generators]
+        uniforms = [torch.rand(2 * (steps - 1), generator=generator) for generator in generators]
+        return cls(torch.stack(noise, dim=1), torch.stack(uniforms, dim=1) < text_dropout, guidance_scale)
 
 
 @dataclass(frozen=True)
 class Denoising:
-    """All that is random in the loss."""
+    """Hold the random draws that the diffusion's training loss needs."""
 
     sigma: Tensor  # (clips,)
     noise: Tensor  # (clips, 2 * style_width)
@@ -62,19 +63,20 @@ class Denoising:
 
     @classmethod
     def draw(cls, settings: Settings, generators: Sequence[torch.Generator], text_dropout: float) -> "Denoising":
-        """There is a generator for each clip."""
-        mean = settings.noise.log_sigma_mean
-        deviation = settings.noise.log_sigma_std
-        sigmas = [(mean + deviation * torch.randn((), generator=each)).exp() for each in generators]
-        noise = [torch.randn(2 * settings.style_width, generator=each) for each in generators]
-        rolls = [torch.rand((), generator=each) for each in generators]
-        return cls(torch.stack(sigmas), torch.stack(noise), torch.stack(rolls) < text_dropout)
+        """Draw the noise level, noise and text dropout for the diffusion loss, with one random generator per clip."""
+        normals = [torch.randn((), generator=generator) for generator in generators]
+        sigmas = [(settings.noise.log_sigma_mean + settings.noise.log_sigma_std * normal).exp() for normal in normals]
+        noise = [torch.randn(2 * settings.style_width, generator=generator) for generator in generators]
+        uniforms = [torch.rand((), generator=generator) for generator in generators]
+        return cls(torch.stack(sigmas), torch.stack(noise), torch.stack(uniforms) < text_dropout)
 
 
 @dataclass(frozen=True)
 class RealStyles:
-    sigma_data: Tensor  # a scalar: the standard deviation of real styles
-    target: Tensor | None = None  # (clips, 2 * style_width): the real styles, for the loss
+    """Hold what the diffusion model needs to know about the styles of real recordings."""
+
+    sigma_data: Tensor  # This scalar is the standard deviation of real styles.
+    target: Tensor | None = None  # (clips, 2 * style_width). Only the loss needs these real styles.
 
 
 class Styles(NamedTuple):
@@ -85,7 +87,7 @@ class Styles(NamedTuple):
 class StyleDiffusion(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.unet = Denoiser(settings)  # the name in checkpoints
+        self.unet = Denoiser(settings)  # Upstream's checkpoints use this name.
 
     def blocks(self) -> list[nn.Module]:
         return list(self.unet.blocks)
@@ -99,16 +101,17 @@ class StyleDiffusion(nn.Module):
         sampling: Sampling | None = None,
         denoising: Denoising | None = None,
     ) -> Styles:
-        """`sampling` asks for styles and `denoising` for the loss. Both are differentiable, and in fp32.
+        """Sample styles if `sampling` is given, and compute the diffusion loss if `denoising` is given.
 
-        `text` is PL-BERT's (clips, tokens, bert.width). `reference` is a style of each clip's speaker.
+        Both results are differentiable and in fp32. `text` is PL-BERT's output, of shape (clips, tokens, bert.width).
+        `reference` is a style vector of each clip's speaker.
         """
 
         def estimate(noisy: Tensor, sigma: Tensor, dropped: Tensor) -> Tensor:
-            """EDM's preconditioning, which gives the network's input and its target unit variance."""
-            spread = torch.hypot(sigma, real_styles.sigma_data)
-            signal = real_styles.sigma_data / spread
-            predicted = self.unet(noisy / spread, sigma.log() / 4, text, lengths, dropped, reference)
+            """Denoise styles with EDM's preconditioning, which gives the network's input and target unit variance."""
+            total_sigma = torch.hypot(sigma, real_styles.sigma_data)
+            signal = real_styles.sigma_data / total_sigma
+            predicted = self.unet(noisy / total_sigma, sigma.log() / 4, text, lengths, dropped, reference)
             return signal * (signal * noisy + sigma * predicted.float())
 
         return Styles(
@@ -133,26 +136,29 @@ def _sample(estimate: Estimate, sampling: Sampling) -> Tensor:
             clean = torch.lerp(estimate(x, sigmas, torch.ones_like(dropped)), clean, sampling.guidance_scale)
         return (x - clean) / sigma
 
-    x = HIGHEST_SIGMA * sampling.noise[0]
-    for step, (sigma, following) in enumerate(pairwise(_schedule(len(sampling.noise)))):
-        # The midpoint rule goes below the following sigma, and fresh noise makes up the difference.
-        below = following**2 / sigma
-        stride = below - sigma
-        halfway = x + stride / 2 * slope(x, sigma, sampling.text_dropped[2 * step])
-        x = x + stride * slope(halfway, sigma + stride / 2, sampling.text_dropped[2 * step + 1])
-        x = x + math.sqrt(following**2 - below**2) * sampling.noise[step + 1]
+    x = MAX_SIGMA * sampling.noise[0]
+    for step, (sigma, next_sigma) in enumerate(pairwise(_schedule(len(sampling.noise)))):
+        # The midpoint step goes below the next sigma, and fresh noise makes up the difference.
+        sigma_down = next_sigma**2 / sigma
+        stride = sigma_down - sigma
+        midpoint = x + stride / 2 * slope(x, sigma, sampling.text_dropped[2 * step])
+        x = x + stride * slope(midpoint, sigma + stride / 2, sampling.text_dropped[2 * step + 1])
+        x = x + math.sqrt(next_sigma**2 - sigma_down**2) * sampling.noise[step + 1]
     return x
 
 
 def _schedule(steps: int) -> list[float]:
-    """Falling sigmas, whose RHO-th roots are evenly spaced."""
-    first = HIGHEST_SIGMA ** (1 / RHO)
-    last = LOWEST_SIGMA ** (1 / RHO)
+    """Return the sampler's decreasing noise levels (the Karras schedule), whose RHO-th roots are evenly spaced."""
+    first = MAX_SIGMA ** (1 / RHO)
+    last = MIN_SIGMA ** (1 / RHO)
     return [(first + (last - first) * step / (steps - 1)) ** RHO for step in range(steps)]
 
 
 class StyleSpread(nn.Module):
-    """`sigma_data`: how far the styles of all clips so far spread, on average. Before the first, it is the setting."""
+    """Track the diffusion's `sigma_data`: the mean standard deviation of the styles of all clips seen so far.
+
+    Before the first clip, the configured value is returned.
+    """
 
     mean: Tensor
     clips: Tensor
@@ -168,13 +174,13 @@ class StyleSpread(nn.Module):
         return torch.where((self.clips > 0) & self.estimated, self.mean, self.given)
 
     def advance(self, total: Tensor, clips: Tensor) -> None:
-        """`total` is the sum of each clip's standard deviation."""
+        """Update the running mean with a batch. `total` is the sum of the standard deviations of its clips' styles."""
         self.clips += clips
         self.mean += (total - clips * self.mean) / self.clips
 
 
 class Denoiser(nn.Module):
-    """A transformer over the text, with the noisy style beside every token."""
+    """Denoise a style vector with a transformer over the text, in which every token also gets the noisy style."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -191,10 +197,10 @@ class Denoiser(nn.Module):
     def forward(
         self, noisy: Tensor, level: Tensor, text: Tensor, lengths: Lengths, dropped: Tensor, reference: Tensor | None
     ) -> Tensor:
-        """Returns (clips, 2 * style_width), which is also the shape of `noisy` and `reference`.
+        """Return the denoiser's prediction, of shape (clips, 2 * style_width) like `noisy` and `reference`.
 
-        `level` is the noise's, (clips, 1) in fp32. `text` is (clips, tokens, bert.width), and the clips that are
-        `dropped` read a learned stand-in for it. A model of one speaker does not read `reference`.
+        `level` is the noise level, of shape (clips, 1) in fp32. `text` is (clips, tokens, bert.width), and clips that
+        are `dropped` read a learned null embedding instead. A single-speaker model ignores `reference`.
         """
         tokens = text.shape[1]
         if tokens > POSITIONS:
@@ -208,16 +214,19 @@ class Denoiser(nn.Module):
             reference = reference.to(text.dtype)
             condition = condition + self.to_features(reference)
         condition = self.to_mapping(condition)[:, None]
-        stand_in = self.fixed_embedding["embedding"](torch.arange(tokens, device=text.device))
-        beside = noisy.to(text.dtype)[:, None].expand(-1, tokens, -1)
-        x = torch.cat([beside, torch.where(dropped[:, None, None], stand_in, text)], dim=2)
+        null_text = self.fixed_embedding["embedding"](torch.arange(tokens, device=text.device))
+        repeated_style = noisy.to(text.dtype)[:, None].expand(-1, tokens, -1)
+        x = torch.cat([repeated_style, torch.where(dropped[:, None, None], null_text, text)], dim=2)
         for block in self.blocks:
             x = block(x + condition, lengths.real, reference)
         return self.to_out["1"](x[..., None])[..., 0]
 
 
 class Block(nn.Module):
-    """One that `pools` returns the mean over the tokens. Taking it before the last linear layer saves a third."""
+    """Apply one transformer block of the denoiser. A block that `pools` returns the mean over the tokens.
+
+    Pooling before the last linear layer saves a third of the compute.
+    """
 
     def __init__(self, settings: Settings, pools: bool) -> None:
         super().__init__()
@@ -227,12 +236,12 @@ class Block(nn.Module):
         self.attention = SelfAttention(settings)
         self.feed_forward = nn.ModuleDict({"0": nn.Linear(width, inner), "2": nn.Linear(inner, width)})
 
-    def forward(self, x: Tensor, real: Tensor, reference: Tensor | None) -> Tensor:
-        x = x + self.attention(x, real, reference)
+    def forward(self, x: Tensor, mask: Tensor, reference: Tensor | None) -> Tensor:
+        x = x + self.attention(x, mask, reference)
         inner = functional.gelu(self.feed_forward["0"](x))
         if self.pools:
-            x = _mean_token(x, real)
-            inner = _mean_token(inner, real)
+            x = _mean_token(x, mask)
+            inner = _mean_token(inner, mask)
         return x + self.feed_forward["2"](inner)
 
 
@@ -248,11 +257,11 @@ class SelfAttention(nn.Module):
         self.to_kv = nn.Linear(width, 2 * inner, bias=False)
         self.attention = nn.ModuleDict({"to_out": nn.Linear(inner, width)})
 
-    def forward(self, x: Tensor, real: Tensor, reference: Tensor | None) -> Tensor:
-        normal = functional.layer_norm(x, x.shape[2:])
-        queries = self._heads(self.to_q(self.norm(normal, reference)))
-        keys, values = self._heads(self.to_kv(self.norm_context(normal, reference))).chunk(2, dim=1)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, real[:, None, None])
+    def forward(self, x: Tensor, mask: Tensor, reference: Tensor | None) -> Tensor:
+        normalised = functional.layer_norm(x, x.shape[2:])
+        queries = self._heads(self.to_q(self.norm(normalised, reference)))
+        keys, values = self._heads(self.to_kv(self.norm_context(normalised, reference))).chunk(2, dim=1)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask[:, None, None])
         return self.attention["to_out"](mixed.transpose(1, 2).flatten(2))
 
     def _heads(self, x: Tensor) -> Tensor:
@@ -260,7 +269,7 @@ class SelfAttention(nn.Module):
 
 
 class Affine(nn.Module):
-    """A layer norm's scale and shift: learned for one speaker, and computed from the reference for many."""
+    """Apply a layer norm's scale and shift, which are learned for one speaker or predicted from a reference style."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -272,11 +281,11 @@ class Affine(nn.Module):
             self.weight = nn.Parameter(torch.ones(width))
             self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, normal: Tensor, reference: Tensor | None) -> Tensor:
+    def forward(self, normalised: Tensor, reference: Tensor | None) -> Tensor:
         if not self.adaptive:
-            return torch.addcmul(self.bias, normal, self.weight)
+            return torch.addcmul(self.bias, normalised, self.weight)
         gain, shift = self.fc(reference)[:, None].chunk(2, dim=2)
-        return torch.addcmul(shift, normal, 1 + gain)
+        return torch.addcmul(shift, normalised, 1 + gain)
 
 
 class FourierFeatures(nn.Module):
@@ -285,7 +294,7 @@ class FourierFeatures(nn.Module):
         self.weights = nn.Parameter(torch.randn(frequencies))
 
     def forward(self, level: Tensor) -> Tensor:
-        """(clips, 1) in fp32, which the phases need, to (clips, 1 + 2 * frequencies)."""
+        """Embed (clips, 1) noise levels as (clips, 1 + 2 * frequencies) features. The phases need an fp32 input."""
         phases = math.tau * level * self.weights.float()
         return torch.cat([level, phases.sin(), phases.cos()], dim=1).to(self.weights.dtype)
 
@@ -294,6 +303,6 @@ def _width(settings: Settings) -> int:
     return 2 * settings.style_width + settings.bert.width
 
 
-def _mean_token(x: Tensor, real: Tensor) -> Tensor:
-    """(clips, tokens, width) to (clips, width). The sum could overflow in fp16."""
-    return ((x * real[..., None]).sum(1, dtype=torch.float32) / real.sum(1, keepdim=True)).to(x.dtype)
+def _mean_token(x: Tensor, mask: Tensor) -> Tensor:
+    """Average (clips, tokens, width) over the unpadded tokens. The sum uses fp32, since it could overflow in fp16."""
+    return ((x * mask[..., None]).sum(1, dtype=torch.float32) / mask.sum(1, keepdim=True)).to(x.dtype)

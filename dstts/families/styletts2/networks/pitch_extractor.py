@@ -1,4 +1,4 @@
-"""The pitch half of a joint detection and classification (JDC) network. It is pretrained, and never trained here."""
+"""Define the pitch extractor, a pretrained joint detection and classification (JDC) network that stays frozen."""
 
 import torch
 import torch.nn.functional as F
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from dstts.families.styletts2.config import Settings
 
 
-class _StoredNorm(nn.BatchNorm2d):
-    """Batch norm with its stored statistics in training mode too, and the activation that always follows it."""
+class _FrozenBatchNorm(nn.BatchNorm2d):
+    """Apply batch norm with the stored statistics, even in training mode, followed by a leaky ReLU."""
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
@@ -18,15 +18,16 @@ class _StoredNorm(nn.BatchNorm2d):
 
 def _two_convs(inputs: int, outputs: int) -> nn.Sequential:
     first, second = (nn.Conv2d(channels, outputs, 3, padding=1, bias=False) for channels in (inputs, outputs))
-    return nn.Sequential(first, _StoredNorm(outputs), nn.Identity(), second)  # Checkpoints number the second 3.
+    # Checkpoints store the second convolution at index 3.
+    return nn.Sequential(first, _FrozenBatchNorm(outputs), nn.Identity(), second)
 
 
 def _pool(channels: int, bands: int) -> nn.Sequential:
-    return nn.Sequential(_StoredNorm(channels), nn.MaxPool2d((1, bands)))
+    return nn.Sequential(_FrozenBatchNorm(channels), nn.MaxPool2d((1, bands)))
 
 
 class _Stage(nn.Module):
-    """Halves the bands."""
+    """Apply a residual block that halves the number of mel bands."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class _Stage(nn.Module):
 
 class PitchExtractor(nn.Module):
     def __init__(self, settings: Settings) -> None:
-        """No setting applies: only the published sizes have weights."""
+        """Build the network at its published size. No setting applies, because no other size has weights."""
         super().__init__()
         self.conv_block = _two_convs(1, 64)
         self.res_block1 = _Stage(64, 128)
@@ -51,14 +52,15 @@ class PitchExtractor(nn.Module):
         self.bilstm_classifier = nn.LSTM(512, 256, batch_first=True, bidirectional=True)
         self.classifier = nn.Linear(512, 1)
         # The voicing detector is never run, but checkpoints hold it.
-        self.detector_conv = nn.Sequential(nn.Conv2d(640, 256, 1, bias=False), _StoredNorm(256))
+        self.detector_conv = nn.Sequential(nn.Conv2d(640, 256, 1, bias=False), _FrozenBatchNorm(256))
         self.bilstm_detector = nn.LSTM(512, 256, bidirectional=True)
         self.detector = nn.Linear(512, 2)
 
     def forward(self, mels: Tensor) -> Tensor:
-        """(clips, 80, frames), without padding -> (clips, frames) in Hz"""
-        x = self.conv_block(mels.mT[:, None]).contiguous(memory_format=torch.channels_last)  # the faster layout
+        """Estimate the pitch in Hz, as (clips, frames), from unpadded (clips, 80, frames) mel spectrograms."""
+        # This memory layout is faster.
+        x = self.conv_block(mels.mT[:, None]).contiguous(memory_format=torch.channels_last)
         x = self.pool_block(self.res_block3(self.res_block2(self.res_block1(x))))
-        with torch.autocast(mels.device.type, enabled=False):  # bf16 would round to whole hertz
+        with torch.autocast(mels.device.type, enabled=False):  # bf16 would round the pitch to whole hertz.
             x = rearrange(x.float(), "clips channels frames bands -> clips frames (channels bands)")
             return self.classifier(self.bilstm_classifier(x)[0]).squeeze(2).abs()

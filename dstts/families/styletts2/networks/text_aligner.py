@@ -1,4 +1,4 @@
-"""A speech recogniser that is told the text. Where it attends while reading each token is the alignment."""
+"""Define StyleTTS2's text aligner, a teacher-forced speech recogniser whose attention gives the alignment."""
 
 from collections import OrderedDict
 from typing import NamedTuple
@@ -9,15 +9,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
-from dstts.errors import UserError
+from dstts.api import UserError
+from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
+from dstts.api.styletts import MEL_BANDS
 from dstts.families.styletts2.config import Settings
-from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import Lengths
-from dstts.nn.styletts.settings import MEL_BANDS
 
-HIDDEN_SHARE = 0.1  # of the input tokens, which the caller draws
+MASKED_FRACTION = 0.1  # This fraction of the input tokens is masked. The caller draws which ones.
 
-# tokens
+# These two are token ids.
 _START = 1
 _UNKNOWN = 3
 _CEPSTRA = 40
@@ -29,12 +28,12 @@ _LOCATION_REACH = 31
 
 
 class Aligned(NamedTuple):
-    logits: Tensor  # (clips, tokens, vocabulary): each token as guessed from those before it
-    attention: Tensor  # (clips, tokens, halved frames): just after reading each token. Zero in all padding
+    logits: Tensor  # (clips, tokens, vocabulary). Each token is predicted from those before it.
+    attention: Tensor  # (clips, tokens, frame pairs), just after reading each token. It is zero in all padding.
 
 
 def _named(**modules: nn.Module) -> nn.Sequential:
-    """Checkpoints keep most layers one level down."""
+    """Wrap modules in a named container, to reproduce the nested tensor names of upstream's checkpoints."""
     return nn.Sequential(OrderedDict(modules))
 
 
@@ -47,6 +46,8 @@ def _linear(inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
 
 
 class _Cepstra(nn.Module):
+    """Convert log-mel spectrograms to mel-frequency cepstral coefficients (MFCCs)."""
+
     dct_mat: Tensor
 
     def __init__(self) -> None:
@@ -82,7 +83,7 @@ class _Residuals(nn.Module):
 
 
 class _AttentionDecoder(nn.Module):
-    """An LSTM over the tokens, with location-sensitive attention to the frames."""
+    """Run an LSTM decoder over the tokens, with location-sensitive attention over the audio frames."""
 
     def __init__(self, vocabulary: int, embedding_width: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -103,37 +104,40 @@ class _AttentionDecoder(nn.Module):
         self.dropout = dropout
         self.project_to_n_symbols = nn.Linear(width, vocabulary)
 
-    def forward(self, encoded: Tensor, real: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
-        """`encoded` is (clips, frames, width), and `real` (clips, frames)."""
+    def forward(self, encoded: Tensor, mask: Tensor, tokens: Tensor, dropout: Dropout) -> Aligned:
+        """Return the token logits and the attention for (clips, frames, width) audio features and their mask."""
         rnn = self.decoder_rnn
         layers = self.attention_layer
         width = encoded.shape[2]
         locate, widen = layers["location_layer"].children()
-        # Only the recurrence stays in the loop: the tokens' share of the gates comes before it, the logits after.
+        # Only the recurrence is in the loop. The tokens' contribution to the gates is computed before it, and the
+        # logits after it.
         from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
-        driven = F.linear(self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh)
+        token_gates = F.linear(
+            self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh
+        )
         recurrent = torch.cat([rnn.weight_hh, from_context], 1).T
         keys = layers["memory_layer"](encoded)
-        mask = torch.where(real, 0.0, -torch.inf)
+        padding_bias = torch.where(mask, 0.0, -torch.inf)
 
         state = encoded.new_zeros(len(encoded), 2 * width)
         cell = encoded.new_zeros(len(encoded), width)
-        attention = cumulative = torch.zeros_like(mask)
+        attention = cumulative = torch.zeros_like(padding_bias)
         states = []
-        rows = []
-        for drive in driven.unbind(1):
-            input_gate, forget_gate, candidate, output_gate = torch.addmm(drive, state, recurrent).chunk(4, 1)
+        attentions = []
+        for token_gate in token_gates.unbind(1):
+            input_gate, forget_gate, candidate, output_gate = torch.addmm(token_gate, state, recurrent).chunk(4, 1)
             cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
             output = output_gate.sigmoid() * cell.tanh()
-            places = widen(locate(torch.stack([attention, cumulative], 1)).mT)
-            match = (keys + places + layers["query_layer"](output)[:, None]).tanh()
-            attention = (layers["v"](match).squeeze(2) + mask).softmax(1)
+            location_features = widen(locate(torch.stack([attention, cumulative], 1)).mT)
+            energies = (keys + location_features + layers["query_layer"](output)[:, None]).tanh()
+            attention = (layers["v"](energies).squeeze(2) + padding_bias).softmax(1)
             cumulative = cumulative + attention
             state = torch.cat([output, (attention[:, None] @ encoded).squeeze(1)], 1)
             states.append(state)
-            rows.append(attention)
+            attentions.append(attention)
         logits = self.project_to_n_symbols(dropout(self.project_to_hidden(torch.stack(states[:-1], 1)), self.dropout))
-        return Aligned(logits, torch.stack(rows[1:], 1))
+        return Aligned(logits, torch.stack(attentions[1:], 1))
 
 
 class TextAligner(nn.Module):
@@ -159,24 +163,27 @@ class TextAligner(nn.Module):
         frames: Lengths,
         tokens: Tensor,
         lengths: Lengths,
-        hidden: Tensor,
+        masked_tokens: Tensor,
         dropout: Dropout = NO_DROPOUT,
     ) -> Aligned:
-        """`mels` is (clips, 80, frames), of which `frames` counts pairs. `hidden` marks tokens to read as unknown."""
+        """Align the tokens with (clips, 80, frames) mel spectrograms, and predict each token from the audio.
+
+        `frames` counts pairs of mel frames. Where `masked_tokens` is True, the decoder reads the unknown token instead.
+        """
         dropout = dropout.if_training(self)["aligner"]
-        # Clip by clip, since the group norms would measure the padding.
+        # Each clip is encoded separately, since the group norms would otherwise include the padding.
         clips = [
             self._encode(mel[None, :, : 2 * count], dropout.of_clips(slice(clip, clip + 1)))
             for clip, (mel, count) in enumerate(zip(mels, frames.counts, strict=True))
         ]
         encoded = pad_sequence(clips, batch_first=True).float()
-        # The loop's operations are too small to gain from 16 bits, and its running sum would lose by them.
+        # The loop's operations are too small to gain from 16 bits, and its cumulative attention would lose precision.
         with torch.autocast(mels.device.type, enabled=False):
-            logits, attention = self.asr_s2s(encoded, frames.real, tokens.masked_fill(hidden, _UNKNOWN), dropout)
+            logits, attention = self.asr_s2s(encoded, frames.real, tokens.masked_fill(masked_tokens, _UNKNOWN), dropout)
         return Aligned(logits, attention * lengths.real[:, :, None])
 
     def _encode(self, mel: Tensor, dropout: Dropout) -> Tensor:
-        """(1, 80, frames) -> (halved frames, width)"""
+        """Encode one (1, 80, frames) mel spectrogram as (frame pairs, width) features."""
         x = self.init_cnn(self.to_mfcc(mel))
         for index, stage in enumerate(self.cnns):
             residuals, norm = stage.children()
