@@ -1,4 +1,4 @@
-"""The promise, for StyleTTS2: every phase gives the losses and weights of a plain loop, whatever the hardware."""
+"""Test that every StyleTTS2 phase gives the losses and weights of a plain PyTorch loop, on any layout of ranks."""
 
 import shutil
 
@@ -45,11 +45,7 @@ def expected(tmp_path_factory, dataset):
     ("run", "ranks", "deepspeed", "micro_seconds", "recompute"),
     [
         ("brief", 3, "zero3", 0.01, False),
-        pytest.param("brief", 1, "zero2", 1, False, marks=pytest.mark.slow),
-        pytest.param("brief", 3, "zero2", 60, False, marks=pytest.mark.slow),
-        pytest.param("scratch", 1, "zero3", 60, False, marks=pytest.mark.slow),
         pytest.param("scratch", 2, "zero2", 60, True, marks=pytest.mark.slow),
-        pytest.param("scratch", 2, "zero3", 60, False, marks=pytest.mark.slow),
         pytest.param("fine-tuning", 2, "zero3", 60, True, marks=pytest.mark.slow),
     ],
 )

@@ -1,4 +1,4 @@
-"""StyleTTS2's gradients in float64, where rounding hides nothing, and its updates in 16 bits."""
+"""Test StyleTTS2's gradient accumulation exactly in float64, and compare its 16-bit updates with those in fp32."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -30,10 +30,13 @@ ALONE = Ranks(0, ("here",), torch.device("cpu"))
 # Their lengths differ, so the padding does too.
 CLIPS = [2, 1, 6]
 SPLIT = ([0, 1], [2])
-# How far an update in bf16 may be off, as a share of its length: about twice what was measured. fp16 gets half of it.
-# An untrained decoder magnifies rounding in all that it reaches. Of the text encoder, bf16 shows little but the size.
+# These limit the relative error of a bf16 update, at 1.5 to 3 times what was measured.
+# An untrained decoder amplifies rounding errors in every component whose gradient passes through it.
 LIMIT = 0.1
-LIMITS = {"text_encoder": 1.2, "decoder": 0.5, "style_encoder": 0.4, "slm": 0.3}
+LIMITS = {"text_encoder": 0.8, "decoder": 0.5, "style_encoder": 0.4, "slm": 0.3}
+assert max(LIMITS.values()) < 1, "a component that is not updated at all has a relative error of 1"
+# Rounding changes an update's direction far more than its norm, so the norm has this tighter limit.
+NORM_LIMIT = 0.2
 
 
 def take_gradients(module):
@@ -43,7 +46,7 @@ def take_gradients(module):
 
 
 class Recording(Replica):
-    """Keeps the gradients of each update, and changes no weight."""
+    """Record the gradients of each update instead of changing any weight."""
 
     def __init__(self, module):
         super().__init__(module, lambda parameters: None, dict, torch.float32, ALONE)
@@ -55,7 +58,7 @@ class Recording(Replica):
 
 
 def whole_gradients(modules, updates, batch, counts, config):
-    """By plain autograd. For each component, those of each update that trains it."""
+    """Return each component's gradients on the whole batch by plain autograd, for each update that trains it."""
     gradients = {name: [] for name in modules}
     for update in updates:
         for name, module in modules.items():
@@ -73,7 +76,7 @@ def whole_gradients(modules, updates, batch, counts, config):
 
 @pytest.mark.parametrize("name", PHASES)
 def test_micro_batches_add_up_to_the_gradients_of_the_whole_batch(setup, name):
-    """No loss is detached and no kink is smoothed, as they must be where DeepSpeed is compared in fp32."""
+    """Check every loss with its true gradient, whereas the fp32 comparisons detach one loss and smooth the kinks."""
     phase, plan, whole = setup.planned(name, CLIPS)
     pieces = [setup.planned(name, CLIPS, slots)[2] for slots in SPLIT]
     modules = deepcopy(setup.modules)
@@ -102,7 +105,7 @@ def in_16_bits(arguments):
 
 
 def at_a_settled_scale(arguments):
-    """A step that fp16 skipped would put the run behind that in fp32."""
+    """Train with a low initial loss scale, since a skipped fp16 step would put the run behind the fp32 run."""
     with patch.object(loop, "LossScale", lambda active, scale, steps: LossScale(active, 16, steps)):
         in_16_bits(arguments)
 
@@ -117,28 +120,35 @@ def assert_same_losses(ours, exact, tolerance):
 
 
 def updates_of(run_dir):
-    """By step and component, how far the parameters have moved since the checkpoint before."""
+    """Return the update of each component in each step that trains it, as one vector.
+
+    No checkpoint has a component's weights from before its first step. Adam's first moment stands in for that update,
+    which is proportional to it.
+    """
     updates = {}
-    for step in range(2, len(PHASES) + 1):
-        before, after = (Checkpoint.open(run_dir / f"step-{each}") for each in (step - 1, step))
-        for name in filter(before.has, styletts2.COMPONENTS):
-            old = before.weights(name)
-            new = after.weights(name)
-            moves = [(new[key] - old[key]).flatten() for key in sorted(after.optimizer_state(name, "exp_avg"))]
-            if any(move.any() for move in moves):
-                updates[step, name] = torch.cat(moves)
+    before = None
+    for step, line in enumerate(steps_of(run_dir), start=1):
+        after = Checkpoint.open(run_dir / f"step-{step}")
+        for name in styletts2.COMPONENTS:
+            if f"grad_norm/{name}" not in line:
+                continue
+            changes = after.optimizer_state(name, "exp_avg")
+            if before and before.has(name):
+                changes = {key: after.weights(name)[key] - before.weights(name)[key] for key in changes}
+            updates[step, name] = torch.cat([changes[key].flatten() for key in sorted(changes)])
+        before = after
     return updates
 
 
 @pytest.fixture(scope="module")
 def in_fp32(tmp_path_factory, dataset):
-    """With HiFi-GAN: iSTFTNet reads angles, which rounding turns so far that its gradients cannot be compared."""
+    """Train each phase for one step in fp32, with HiFi-GAN, as iSTFTNet's gradients are too sensitive to rounding."""
     folder = tmp_path_factory.mktemp("fp32")
     keys = {
         "model": {"decoder": styletts2.FINE_TUNING["decoder"]},
         "batch": {"clips": 2},
         "save": {"keep": 9},
-        # With so large an epsilon, a step follows the size of its gradient, and not just the sign.
+        # With such a large epsilon, Adam's step is proportional to the gradient, instead of following only its sign.
         "optimizers": {name: {"eps": 1, "weight_decay": 0} for name in styletts2.COMPONENTS},
         "phases": [styletts2.steady(name, steps=1) for name in PHASES],
     }
@@ -146,23 +156,30 @@ def in_fp32(tmp_path_factory, dataset):
     return folder
 
 
-@pytest.mark.parametrize(("precision", "share"), [("fp16", 0.5), pytest.param("bf16", 1, marks=pytest.mark.slow)])
-def test_every_phase_has_the_losses_and_takes_the_updates_of_fp32_in_16_bits(tmp_path, in_fp32, precision, share):
+@pytest.mark.parametrize(("precision", "fraction"), [("fp16", 0.5), pytest.param("bf16", 1, marks=pytest.mark.slow)])
+def test_every_phase_has_the_losses_and_takes_the_updates_of_fp32_in_16_bits(tmp_path, in_fp32, precision, fraction):
     overrides = f"precision={precision}", f"run_dir={tmp_path / 'run'}", f"deepspeed={releasing_zero3(tmp_path)}"
     train(in_fp32 / "run.yaml", *overrides, ranks=2, main=at_a_settled_scale)
-    ours = updates_of(tmp_path / "run")
-    exact = updates_of(in_fp32 / "run")
-    assert {name for _, name in exact} == set(styletts2.COMPONENTS)
-    errors = {key: ((ours[key] - update).norm() / update.norm()).item() for key, update in exact.items()}
     for lines in zip(steps_of(tmp_path / "run"), steps_of(in_fp32 / "run"), strict=True):
         assert_same_losses(*lines, tolerance=0.05)
-    assert {key: error for key, error in errors.items() if not error <= share * LIMITS.get(key[1], LIMIT)} == {}
+
+    rounded = updates_of(tmp_path / "run")
+    exact = updates_of(in_fp32 / "run")
+    assert {step for step, _ in exact} == set(range(1, len(PHASES) + 1))
+    assert {name for _, name in exact} == set(styletts2.COMPONENTS)
+    assert rounded.keys() == exact.keys()
+    errors = {key: ((rounded[key] - update).norm() / update.norm()).item() for key, update in exact.items()}
+    norms = {key: (rounded[key].norm() / update.norm()).item() for key, update in exact.items()}
+    for (step, name), error in errors.items():
+        # fp16 is usually twice as accurate, but not in the first step.
+        assert error <= LIMITS.get(name, LIMIT) * (fraction if step > 1 else 1), (step, name)
+    assert norms == pytest.approx(dict.fromkeys(exact, 1), abs=NORM_LIMIT)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("precision", "counts"), [("fp16", (12, 3, 4, 3, 3)), ("bf16", (1,) * 5)])
 def test_istftnet_has_the_losses_of_fp32_and_fp16_finds_a_loss_scale(tmp_path, dataset, precision, counts):
-    """At a rate of 0, so that the steps that are skipped meanwhile make no difference."""
+    """Use a learning rate of 0, so that steps that are skipped while the loss scale settles make no difference."""
     phases = [styletts2.steady(name, steps=steps, lr=0) for name, steps in zip(PHASES, counts, strict=True)]
     path = styletts2.write_config(tmp_path, dataset, model={"dropout": 0}, batch={"clips": 1}, phases=phases)
     train(path, f"precision={precision}", main=in_16_bits)

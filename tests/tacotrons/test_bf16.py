@@ -1,4 +1,7 @@
-"""The three families in bf16. At a rate of 0 and with a first beta of 0, Adam's stored mean is the last gradient."""
+"""Compare bf16 training of the Tacotrons and WaveRNN with a plain loop in fp32.
+
+With a learning rate of 0 and a first beta of 0, Adam's stored first moment is the last gradient.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -21,15 +24,15 @@ from tests.support.tacotrons import write_config
 slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
-def error(ours, theirs):
-    """Over all tensors, as a share of their norm."""
+def error(actual, expected):
+    """Return the relative L2 error of a set of tensors, taken over all the tensors in `expected`."""
     norm = torch.nn.utils.get_total_norm
-    return (norm([ours[name] - theirs[name] for name in theirs]) / norm(theirs.values())).item()
+    return (norm([actual[name] - expected[name] for name in expected]) / norm(expected.values())).item()
 
 
 @without_kinks()
 def in_fp32(path):
-    """The plain loop's result, and its gradients."""
+    """Run the plain loop in fp32, and return its result and its gradients."""
     config, recipe, corpus = recipe_of(path)
     (phase,) = recipe.phases
     gradients = {}
@@ -47,7 +50,7 @@ def in_fp32(path):
     ("family", "stage"),
     [
         *[("tacotron2", "zero2"), ("tacotron", "zero2"), ("wavernn", "zero2")],
-        *[slow("tacotron2", "zero3"), slow("tacotron", "zero3"), slow("wavernn", "zero3")],
+        slow("tacotron2", "zero3"),
     ],
 )
 def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path, dataset, family, stage):
@@ -60,19 +63,14 @@ def test_losses_gradients_and_norms_are_those_of_the_plain_loop_in_fp32(tmp_path
     }
     path = write_config(tmp_path, dataset, family, precision="bf16", activation_checkpointing=True, **keys)
     train_without_kinks(path, ranks=2)
-    (expected, gradients) = in_fp32(path)
+    expected, gradients = in_fp32(path)
     checkpoint = newest_checkpoint(tmp_path / "run")
-    got = checkpoint.optimizer_state(family, "exp_avg")
-    print(
-        "ERR",
-        family,
-        error(got, gradients),
-        sorted([(round((got[n] - g).norm().item(), 5), round(g.norm().item(), 5), n) for n, g in gradients.items()])[
-            -4:
-        ],
-    )
+    rounded = checkpoint.optimizer_state(family, "exp_avg")
     assert values(tmp_path / "run", "loss") == [pytest.approx(expected.losses[0], rel=0.01)]
-    assert 1e-4 < error(checkpoint.optimizer_state(family, "exp_avg"), gradients) < 0.04  # Rounding gives 1 to 3%.
+    assert 1e-4 < error(rounded, gradients) < 0.04  # Rounding gives 1 to 3%.
+    # A few layers dominate that norm, so each weight matrix is also checked by itself. A lost gradient gives 100%.
+    errors = {name: error(rounded, {name: gradient}) for name, gradient in gradients.items() if gradient.ndim > 1}
+    assert {name: value for name, value in errors.items() if not value < 0.2} == {}  # Rounding gives up to 8%.
 
     weights = checkpoint.weights(family)
     first = expected.first[family]

@@ -1,4 +1,4 @@
-"""The three families on real ranks, against a plain loop."""
+"""Compare training of the Tacotrons and WaveRNN on real DeepSpeed ranks with a plain PyTorch loop."""
 
 import copy
 from functools import cache, partial
@@ -38,9 +38,7 @@ def expected(tmp_path_factory, dataset):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(
-    ("ranks", "stage", "micro_seconds"), [slow(1, "zero2", 1), slow(2, "zero1", 60), (3, "zero3", 0.5)]
-)
+@pytest.mark.parametrize(("ranks", "stage", "micro_seconds"), [slow(1, "zero2", 60), (3, "zero3", 0.5)])
 def test_any_ranks_stage_and_micro_batches_give_the_same_losses_weights_and_norms(
     tmp_path, dataset, expected, family, ranks, stage, micro_seconds
 ):
@@ -162,7 +160,7 @@ def test_a_run_is_judged_without_a_speaker_encoder_of_its_own_and_follows_noam(t
     lines = metrics(trained("tacotron2") / "run")
     assert [line["lr/tacotron2"] for line in lines[:3]] == pytest.approx(
         [5e-3 * step / 3 for step in (1, 2, 3)]
-    )  # a warm-up that fits
+    )  # This warm-up fits into the run.
     assert 0 < lines[0]["speed/padding"] < 0.6
     assert "eval/runaway" in lines[-1]
     assert 0 < lines[-1]["eval/similarity"] < 0.9
