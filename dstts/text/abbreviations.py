@@ -72,14 +72,10 @@ def inner_stops(text: str, language: str) -> list[tuple[int, int]]:
 
 def _readings(text: str, language: str) -> list[_Reading]:
     """Find a text's abbreviations, in order. If two start at the same offset, the language's own table wins."""
-    others = _short_names(text) if languages.primary_language(language) == "en" else _english_titles(text)
+    titles = (_Reading(*found.span(), _ENGLISH_TITLES[found[1]], False) for found in _ENGLISH_TITLE.finditer(text))
+    others = _short_names(text) if languages.primary_language(language) == "en" else titles
     by_start = {reading.start: reading for reading in (*others, *_listed(text, language))}
     return sorted(by_start.values())
-
-
-def _english_titles(text: str) -> Iterator[_Reading]:
-    for found in _ENGLISH_TITLE.finditer(text):
-        yield _Reading(*found.span(), _ENGLISH_TITLES[found[1]], ends_sentence=False)
 
 
 def _short_names(text: str) -> Iterator[_Reading]:

@@ -62,9 +62,8 @@ def is_phoneme_word(word: str, language: str) -> bool:
 
 def _is_spelt(word: str, language: str) -> bool:
     """Tell whether a word is certainly in ordinary spelling, and cannot be phonemes."""
-    if not _SYMBOLS.fullmatch(unicodedata.normalize("NFD", word)):
-        return True
-    return bool(_CAPITALISED.fullmatch(word)) or _has_english_spelling(word, language)
+    has_other_letters = not _SYMBOLS.fullmatch(unicodedata.normalize("NFD", word))
+    return has_other_letters or bool(_CAPITALISED.fullmatch(word)) or _has_english_spelling(word, language)
 
 
 def _has_english_spelling(word: str, language: str) -> bool:

@@ -50,10 +50,8 @@ class Lexicon:
         """Read and validate a lexicon from a file or a mapping. None gives an empty lexicon."""
         if isinstance(source, Lexicon):
             return source
-        if source is None:
-            return cls({})
-        if isinstance(source, Mapping):
-            return cls(lexicon_file.checked_entries(source))
+        if source is None or isinstance(source, Mapping):
+            return cls(lexicon_file.checked_entries(source or {}))
         require_type("lexicon", source, str | os.PathLike, "a file's path, or a mapping from words to pronunciations")
         return cls(lexicon_file.read_entries(Path(source).expanduser()))
 

@@ -62,7 +62,9 @@ def _rows(lines: dict[str, str], path: Path) -> Iterator[tuple[str, str, str]]:
     rows = [(location, _cells(line, delimiter)) for location, line in lines.items()]
     for index, (_, cells) in enumerate(rows[:5]):
         if columns := _header(cells):
-            yield from _under_header(rows[index + 1 :], columns)
+            for location, entry in rows[index + 1 :]:
+                word, *pronunciations = ("".join(entry[column : column + 1]) for column in columns)
+                yield location, word, next(filter(None, pronunciations), "")
             return
         if len(list(filter(None, cells))) > 1:  # Only a title may stand above a header.
             break
@@ -74,12 +76,6 @@ def _rows(lines: dict[str, str], path: Path) -> Iterator[tuple[str, str, str]]:
         if len(filled) < 2:
             raise UserError(f"{path}, {location}: {lines[location][:80]!r} has only one column. {_FORMAT}")
         yield location, filled[0], filled[1]
-
-
-def _under_header(rows: list[tuple[str, list[str]]], columns: list[int]) -> Iterator[tuple[str, str, str]]:
-    for location, cells in rows:
-        word, *pronunciations = ("".join(cells[column : column + 1]) for column in columns)
-        yield location, word, next(filter(None, pronunciations), "")
 
 
 def _header(cells: list[str]) -> list[int]:

@@ -11,7 +11,7 @@ from functools import cache
 from babel.dates import format_date, get_month_names
 
 from dstts.text import english
-from dstts.text.numbers import Numbers, feminine_ordinal
+from dstts.text.numbers import feminine_ordinal, numbers_of
 
 _CURRENCIES = {
     "R$": "BRL", "US$": "USD", "$": "USD", "£": "GBP", "€": "EUR", "¥": "JPY", "₹": "INR", "₽": "RUB", "₩": "KRW",
@@ -51,8 +51,8 @@ Rule = tuple[str, Callable[[re.Match[str]], str | None]]  # A function returns N
 class NumberSpeller:
     """Write out all the digits in a text as words of one language, using an ordered list of rules."""
 
-    def __init__(self, language: str, wording: english.Wording) -> None:
-        self._numbers = numbers = Numbers(language, wording)
+    def __init__(self, language: str, wording: english.Wording = english.PLAIN) -> None:
+        self._numbers = numbers = numbers_of(language, wording)
         self._code = numbers.code
         self._conventions = numbers.conventions
         names = (
@@ -135,7 +135,10 @@ class NumberSpeller:
             ]
             rules += [
                 (rf"{_ALONE}(1[0-2]|0?[1-9])()(){self._after_a_time()}(?<=[mM.])", self._time),
-                (rf"\b({self._months}) {_DAY}(?: to {_DAY})?{_END}\b", self._month_first),
+                (
+                    rf"\b({self._months}) {_DAY}(?: to {_DAY})?{_END}\b",
+                    lambda found: f"{found[1]} {self._days(found, ' to ')}",
+                ),
                 (rf"{_START}['’]?((?:1\d|20)\d0|[2-9]0)['’]?s\b", lambda found: english.decade(int(found[1]))),
             ]
         if self._code in ("en", "de", "nl"):
@@ -199,11 +202,11 @@ class NumberSpeller:
         is_label = re.search(r"(?i:chapter|number|page|part|step|top) \Z", _before(found, 8))
         if is_label or re.match(rf" be\b| {_DAY}\b(?!:)", _after(found, 6)):
             return None
-        days = " to the ".join(str(self._numbers.ordinal(day)) for day in found.group(2, 3) if day)
-        return f"{found[1] or 'the '}{days} of {found[4]}"
+        return f"{found[1] or 'the '}{self._days(found, ' to the ')} of {found[4]}"
 
-    def _month_first(self, found: re.Match[str]) -> str:
-        return f"{found[1]} " + " to ".join(str(self._numbers.ordinal(day)) for day in found.group(2, 3) if day)
+    def _days(self, found: re.Match[str], to: str) -> str:
+        """Return a matched day of the month as an ordinal, or a range of two days with `to` between them."""
+        return to.join(str(self._numbers.ordinal(day)) for day in found.group(2, 3) if day)
 
     def _telephone(self, found: re.Match[str]) -> str:
         plus = "+" * found[0].startswith("+")
@@ -312,6 +315,4 @@ def _after(found: re.Match[str], characters: int) -> str:
     return found.string[found.end() : found.end() + characters]
 
 
-@cache
-def speller_of(language: str, wording: english.Wording = english.PLAIN) -> NumberSpeller:
-    return NumberSpeller(language, wording)
+speller_of = cache(NumberSpeller)

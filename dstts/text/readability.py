@@ -61,7 +61,8 @@ class Readability:
             return None if code in map(languages.base_language, self.trained) else f"{defect}. {_remedy(code)}"
         if not phonemes.can_phonemize(language):
             return f"espeak-ng has no voice for the language '{language}'. Give phonemes instead of plain text."
-        return _script_problem(text, language, _unreadable(f"{_ALWAYS_READ} {_script_of(code)}", code == "en"))
+        script = _SCRIPTS.get(code, get_global("likely_subtags").get(code, "und_Latn").split("_")[1])
+        return _script_problem(text, language, _unreadable(f"{_ALWAYS_READ} {script}", code == "en"))
 
     def require(self, text: str, language: str) -> None:
         """Raise a UserError if a text would be phonemized wrongly, or only warn if the model was trained that way."""
@@ -100,10 +101,6 @@ def _lacks_vowel_marks(text: str) -> bool:
     words = _ARABIC_WORD.findall(text)
     marked = sum(1 for word in words if _ARABIC_VOWEL.search(word))
     return 2 * marked < len(words)
-
-
-def _script_of(code: str) -> str:
-    return _SCRIPTS.get(code, get_global("likely_subtags").get(code, "und_Latn").split("_")[1])
 
 
 @cache

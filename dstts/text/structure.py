@@ -1,6 +1,7 @@
 """Split a document into headings, paragraphs and list items, from Markdown, HTML block tags or plain prose."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
@@ -8,11 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dstts.errors import UserError
 from dstts.text import pauses, roman
-from dstts.text.lines import WIDEST_WRAP, columns, unwrap
+from dstts.text.sentences import UNSPACED_LETTERS, ends_sentence
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
+_WIDEST_WRAP = 100  # A text with more columns than this usually has a whole paragraph on each line.
+_USUAL_WRAP = 75  # This width is assumed if no line break is certainly a wrap, as in verse.
+_FULL = 0.75  # A line was ended on purpose if even the next word would not fill this fraction of the width.
+_ITEM = re.compile(r"\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
+_NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{UNSPACED_LETTERS}。、\uff0c][{UNSPACED_LETTERS}])$")
 _MAX_NESTING = 100  # The parser silently drops lists and quotations that are nested more deeply.
 _MAX_HEADING_LENGTH = 70  # A line without heading markup can be a heading only up to this many characters.
 _FIRST_LETTER_NUMERAL = 100  # From C on, a Roman numeral that opens a line is more likely a letter or a word.
@@ -104,10 +110,10 @@ def _markdown_blocks(text: str) -> Iterator[Block]:
 def _inline_blocks(content: str, open_tags: list[str]) -> list[Block]:
     if open_tags[-1] != "p":
         return [_heading(content)]
-    lines = unwrap(content)
+    lines = _unwrap(content)
     if "li" in open_tags:
         return [_numbered(line, pauses.LINE, pauses.LINE) for line in lines]
-    has_paragraph_lines = any(columns(line) > WIDEST_WRAP for line in set(lines) & set(content.split("\n")))
+    has_paragraph_lines = any(_columns(line) > _WIDEST_WRAP for line in set(lines) & set(content.split("\n")))
     found: list[Block] = []
     for index, line in enumerate(lines):
         is_subtitle = len(lines) == 2 and index == 1 and found[0].is_heading
@@ -157,3 +163,34 @@ def _with_arabic_numerals(found: list[Block]) -> list[Block]:
             respelt = f"[{numerals[index]}]({value})"  # Subtitles still show the numeral.
             found[index] = block._replace(number=respelt + rest[:1], text=rest[1:].strip())
     return found
+
+
+def _columns(line: str) -> int:
+    """Return a line's display width, in which a Chinese character counts as two columns."""
+    return len(line) if line.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in line)
+
+
+def _unwrap(paragraph: str) -> list[str]:
+    """Undo a paragraph's hard wrapping, and return the lines that its author ended on purpose."""
+    lines = [line.strip() for line in paragraph.split("\n") if line.strip()]
+    if not lines:
+        return []
+    width = max(map(_columns, lines))
+    is_wrapped = any(after[0].islower() and not ends_sentence(line) for line, after in pairwise(lines))
+    if not is_wrapped:
+        width = max(width, _USUAL_WRAP)
+    has_list = sum(bool(_ITEM.match(line)) for line in lines) > 1
+    parts = [lines[0]]
+    for line, after in pairwise(lines):
+        is_short = _columns(line) + 1 + _columns(after.split()[0]) < _FULL * width
+        is_whole_paragraph = width > _WIDEST_WRAP and not is_wrapped and ends_sentence(line)
+        starts_item = _ITEM.match(after) and (has_list or line.endswith(":") or "\t" in after[:7])
+        has_hard_break = line.endswith("\\")
+        if has_hard_break:
+            parts[-1] = line.removesuffix("\\")
+        if has_hard_break or starts_item or is_whole_paragraph or (is_short and not after[0].islower()):
+            parts.append("\n")
+        elif not _NEEDS_NO_SPACE.search(line[-2:] + after[0]):
+            parts.append(" ")
+        parts.append(after)
+    return "".join(parts).split("\n")

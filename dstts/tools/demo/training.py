@@ -35,7 +35,7 @@ def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
         return overrides
     name = config.model["slm"]["name"]
     try:
-        slm.load_backbone(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))
+        slm.slm_weights(name, slm.SlmDiscriminator(slm.backbone_config(name), head_channels=1))
     except UserError as error:
         say(f"warning: could not get the SLM {name}, so the demo goes on without it. ({_cause(error)})")
         phases = [phase.model_dump(mode="json") for phase in config.phase_list if phase.name != "slm_adversarial"]

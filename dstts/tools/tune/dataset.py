@@ -17,11 +17,10 @@ from dstts.errors import UserError, some
 from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
-from dstts.tools.tune import csv_list, derived, journal, matching, merging, migration, speakers, summary, transcripts
+from dstts.tools.tune import csv_list, journal, matching, merging, migration, recordings, speakers, summary, transcripts
 from dstts.tools.tune.clips import ClipMaker, PendingClips, UnreadableRecording, is_cut_at_pauses, needs_whisper
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.recordings import Scan
-from dstts.tools.tune.state import INCOMING, Clip, ClipProblem, ClipRecipe, Gap, Record
+from dstts.tools.tune.state import INCOMING, Clip, ClipProblem, ClipRecipe, Gap
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,13 @@ class TunedDataset:
         self.state.held_out = fraction
         self.state.save(self._out)
 
-    def update(self, scan: Scan) -> None:
+    def update(self, scan: recordings.Scan) -> None:
         """Add clips for the recordings that are new, and update those whose audio or transcript has changed."""
         if not self._options.keep_all:
-            derived.leave_out_synthesised(scan)
-        derived.attach_segments(scan)
+            recordings.leave_out_synthesised(scan)
+        recordings.attach_segments(scan)
         with files.writing(self.folder):
-            if not Lists(
-                self.state, self._out
-            ).main.exists:  # This also reports an unreadable list before the slow work.
+            if not Lists(self.state, self._out).main.exists:  # An unreadable list fails here, before the slow work.
                 self._forget_lost_clips()
             if self._options.keep_noise and any(clip.is_denoised for clip in self.state.clips):
                 raise UserError(f"{self.folder} has denoised clips already. For --keep-noise, choose another --out.")
@@ -218,7 +215,9 @@ class TunedDataset:
             return
         voices = speakers.Voices(self.state, lists, self._profiles, self._console)
         for recording, clip in new:
-            speaker = clip.cells.speaker or _speaker_of(recording.record) or self._options.speaker or ""
+            earlier = {old.cells.speaker for old in recording.record.clips}
+            inherited = earlier.pop() if len(earlier) == 1 else ""  # A recording with one speaker so far keeps them.
+            speaker = clip.cells.speaker or inherited or self._options.speaker or ""
             clip.cells = clip.cells._replace(speaker=speaker)
         with_records = [(recording.record, clip) for recording, clip in new]
         voices.assign_speakers(with_records)
@@ -240,7 +239,8 @@ class TunedDataset:
             if options.language:
                 lists.update_cells(clip, clip.cells._replace(language=options.language))
             entry = lists.left_out.rows.get(clip.file)
-            if options.keep_all and entry and entry.cells.text and _is_screened_out(clip):
+            is_screened_out = clip.left_out and clip.left_out.kind not in (merging.OVERLAP, merging.CUT_OUT)
+            if options.keep_all and entry and entry.cells.text and is_screened_out and not clip.brought_back:
                 lists.bring_back(clip)
         if options.speaker and not has_new_speaker:
             speakers.rename_speaker(options.speaker, self.state, lists)
@@ -264,16 +264,3 @@ class TunedDataset:
                 f"{some(gone, 3)} is no longer among the recordings, but its clips stay. To drop them, delete their "
                 f"rows from {lists.main.path}."
             )
-
-
-def _speaker_of(record: Record) -> str:
-    """Return the speaker of a recording's earlier clips, if they all have the same one."""
-    names = {clip.cells.speaker for clip in record.clips}
-    return names.pop() if len(names) == 1 else ""
-
-
-def _is_screened_out(clip: Clip) -> bool:
-    """Tell whether screening left a clip out, and it has not been moved back to the training list since."""
-    return bool(
-        clip.left_out and clip.left_out.kind not in (merging.OVERLAP, merging.CUT_OUT) and not clip.brought_back
-    )

@@ -78,13 +78,9 @@ def _move_clips(state: State, journal: Journal, out: Path) -> None:
             source.replace(target)
         elif not pending.replaces:
             other = str(Path(file).with_stem(f"{target.stem}-{uuid.uuid4().hex[:8]}"))
-            _rename_clip(file, other, state, journal)
+            next(clip for clip in state.clips if clip.file == file).file = other
+            journal.arrivals[other] = journal.arrivals.pop(file)
+            journal.changes = [each._replace(file=other) if each.file == file else each for each in journal.changes]
             state.save(out)
             source.replace(dataset / other)
     files.sync(dataset / CLIPS)
-
-
-def _rename_clip(old: str, new: str, state: State, journal: Journal) -> None:
-    next(clip for clip in state.clips if clip.file == old).file = new
-    journal.arrivals[new] = journal.arrivals.pop(old)
-    journal.changes = [change._replace(file=new) if change.file == old else change for change in journal.changes]

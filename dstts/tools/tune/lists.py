@@ -51,11 +51,10 @@ class Lists:
         entry = self.entry(clip)
         if entry is None or entry.problem or any(entry.notes) or self.is_file_changed(clip):
             return True
-        if (clip.file in self.main.rows) == bool(clip.left_out):
-            return True
+        was_moved = (clip.file in self.main.rows) == bool(clip.left_out)
         text, speaker, language = clip.cells
         has_other_speaker = entry.cells.speaker not in ("", speaker, self.current_name(speaker))
-        return entry.cells.text != text or entry.cells.language not in ("", language) or has_other_speaker
+        return was_moved or entry.cells.text != text or entry.cells.language not in ("", language) or has_other_speaker
 
     def is_file_changed(self, clip: Clip) -> bool:
         """Tell whether the user has deleted or replaced a clip's audio file."""

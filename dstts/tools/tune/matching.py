@@ -162,39 +162,15 @@ def trace_edits(inputs: Sequence[InputRecording], state: State, out: Path) -> No
     by_name = defaultdict(list)
     for record in missing:
         by_name[_name(record)].append(record)
-    search = _Search(out / TUNED_DATASET)
-    for recording in new:
-        search.search_in(recording, by_name[_name(recording.record)])
-    rest = [recording for recording in new if not recording.located]
-    lost = sum(clip.file not in search.found for record in missing for clip in record.clips)
-    if lost * sum(recording.record.seconds for recording in rest) <= _MAX_SEARCH_SIZE:
-        for recording in rest:
-            search.search_in(recording, missing)
+    read_clip = cache(lambda file: low_band(AudioFile.open(out / TUNED_DATASET / file)))
+    finders: dict[str, InputRecording] = {}  # This maps each clip that was found to the recording that has it.
 
-    finders = {file: recording for recording in new for file in recording.located}
-    places = {recording.record.place: recording for recording in new}
-    for record in missing:
-        found = [finders[clip.file] for clip in record.clips if clip.file in finders]
-        if 2 * len(found) > len(record.clips):
-            found[0].replaces.append(record)
-        elif record.place in places:
-            places[record.place].replaces.append(record)
-
-
-class _Search:
-    """Search recordings for earlier clips, and remember which clips have been found."""
-
-    def __init__(self, dataset: Path) -> None:
-        self.found: set[str] = set()
-        self._dataset = dataset
-        self._read_clip = cache(lambda file: low_band(AudioFile.open(dataset / file)))
-
-    def search_in(self, recording: InputRecording, records: Sequence[Record]) -> None:
-        unfound = (clip for record in records for clip in record.clips if clip.file not in self.found)
-        clips = [clip for clip in unfound if (self._dataset / clip.file).exists()]
+    def search(recording: InputRecording, records: Sequence[Record]) -> None:
+        unfound = (clip for record in records for clip in record.clips if clip.file not in finders)
+        clips = [clip for clip in unfound if (out / TUNED_DATASET / clip.file).exists()]
         if not clips:
             return
-        clip_signals = [(self._read_clip(clip.file), clip.start) for clip in clips]
+        clip_signals = [(read_clip(clip.file), clip.start) for clip in clips]
         try:
             signal = low_band(recording.audio)
         except UserError:  # Cutting the recording will fail in the same way, and report the error.
@@ -202,7 +178,23 @@ class _Search:
         for clip, start in zip(clips, locate(clip_signals, signal), strict=True):
             if start is not None:
                 recording.located[clip.file] = start
-                self.found.add(clip.file)
+                finders[clip.file] = recording
+
+    for recording in new:
+        search(recording, by_name[_name(recording.record)])
+    rest = [recording for recording in new if not recording.located]
+    lost = sum(clip.file not in finders for record in missing for clip in record.clips)
+    if lost * sum(recording.record.seconds for recording in rest) <= _MAX_SEARCH_SIZE:
+        for recording in rest:
+            search(recording, missing)
+
+    places = {recording.record.place: recording for recording in new}
+    for record in missing:
+        found = [finders[clip.file] for clip in record.clips if clip.file in finders]
+        if 2 * len(found) > len(record.clips):
+            found[0].replaces.append(record)
+        elif record.place in places:
+            places[record.place].replaces.append(record)
 
 
 def _name(record: Record) -> str:

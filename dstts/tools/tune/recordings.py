@@ -1,9 +1,10 @@
-"""Find the recordings in the files, folders and datasets given to `dstts tune`, along with any transcripts."""
+"""Find the usable recordings in the files, folders and datasets given to `dstts tune`, with any transcripts."""
 
 import math
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,14 +12,16 @@ from pathlib import Path
 
 from dstts import files
 from dstts.audio.decoding import NoFfmpeg
-from dstts.audio.files import AudioFile
+from dstts.audio.files import AudioFile, is_synthesised
 from dstts.config.data import Source, is_hub_id
 from dstts.config.relocation import TUNED, TUNED_DATASET, is_tuned_dataset
 from dstts.data.clips import DEFAULT_SPEAKER
-from dstts.data.listing import Listing, read_opened
+from dstts.data.listing import read_opened
 from dstts.data.measures import Progress
 from dstts.data.readers import OpenDataset, discovery, hub, locator, open_dataset, sidecar, tables
 from dstts.errors import UserError, some
+from dstts.tools.segment.pieces import free_name, stamped
+from dstts.tools.tune.audio_search import have_same_start
 from dstts.tools.tune.state import Cue, Gap
 
 _UNSTATED = "und"  # This is the ISO 639 code for an undetermined language.
@@ -114,14 +117,14 @@ class _Finder:
 
     def add_list(self, path: Path) -> None:
         source = Source(path=path)
-        self._add_listing(self._read(open_dataset(source, self.language or "en"), source), listed=True)
+        self._add_rows(open_dataset(source, self.language or "en"), source, listed=True)
 
     def add_from_hub(self, hub_id: Path) -> None:
         folder, paths = hub.download(hub_id)
         if any(tables.is_table(path) or _SURELY_A_LIST.search(path) for path in paths):
             self.add_list(hub_id)
         else:
-            self.add_pairs(folder, _without_unpaired_texts(sidecar.pair_up(paths)))
+            self.add_pairs(folder, sidecar.pair_up(paths))
 
     def add_folder(self, folder: Path) -> None:
         if (folder / TUNED).exists():
@@ -146,7 +149,7 @@ class _Finder:
         for name in user_files:
             if name.lower() in ("metadata.csv", "metadata.tsv", "metadata.txt"):
                 self.add_list(voice / name)
-        self.add_pairs(voice, _without_unpaired_texts(sidecar.pair_up(user_files)))
+        self.add_pairs(voice, sidecar.pair_up(user_files))
         return any(map(locator.audio_ending, user_files))
 
     def _add_files(self, folder: Path, paths: Sequence[str]) -> None:
@@ -167,7 +170,7 @@ class _Finder:
             for path in self._unseen(folder, pairs):
                 self._add_untranscribed(path, "it is in no list that was read, and may belong to another split.")
         else:
-            self.add_pairs(folder, _without_unpaired_texts(pairs))
+            self.add_pairs(folder, pairs)
 
     def add_pairs(self, folder: Path, pairs: sidecar.Pairs) -> None:
         unseen = set(self._unseen(folder, pairs))
@@ -176,18 +179,19 @@ class _Finder:
             source = Source(path=folder)
             paired = _without_unpaired_texts(sidecar.Pairs(pairs.format, described, pairs.texts))
             sidecars = sidecar.read_sidecars(folder, paired, source, self.language or "en", cuts=True)
-            self._add_listing(self._read(OpenDataset(folder, folder, [sidecars], []), source), listed=False)
+            self._add_rows(OpenDataset(folder, folder, [sidecars], []), source, listed=False)
         for path in self._unseen(folder, pairs):
             self._add_untranscribed(path)
 
     def _unseen(self, folder: Path, pairs: sidecar.Pairs) -> Iterator[Path]:
         return (folder / path for _, path in pairs.audio if (folder / path).resolve() not in self.seen)
 
-    def _read(self, opened: OpenDataset, source: Source) -> Listing:
-        opened = replace(opened, lists_all=False)  # Unlisted recordings are used too, so nothing may warn of them.
-        return read_opened(opened, source, _UNSTATED, cache=self.cache_folder, progress=self.progress, longest=math.inf)
-
-    def _add_listing(self, listing: Listing, listed: bool) -> None:
+    def _add_rows(self, dataset: OpenDataset, source: Source, listed: bool) -> None:
+        """Add an excerpt for each row of a dataset. `listed` says that the rows come from a list, not text files."""
+        dataset = replace(dataset, lists_all=False)  # Unlisted recordings are used too, so nothing may warn of them.
+        listing = read_opened(
+            dataset, source, _UNSTATED, cache=self.cache_folder, progress=self.progress, longest=math.inf
+        )
         for note in listing.notes:
             warnings.warn(note, stacklevel=1)
         names_speakers = listing.mapping.get("speaker", sidecar.BY_FOLDER) != sidecar.BY_FOLDER
@@ -228,3 +232,51 @@ class _Finder:
         except UserError as error:
             self.scan.unusable.append(Gap(str(error), 0))
             return None
+
+
+def leave_out_synthesised(scan: Scan) -> None:
+    """Leave out the recordings that `dstts speak` wrote, which carry a metadata tag that says so."""
+    wholes = {excerpt.whole.path: excerpt.whole for excerpt in scan.excerpts if not excerpt.whole.embedded}
+    synthesised = {path: audio for path, audio in wholes.items() if is_synthesised(path)}
+    scan.excerpts = [excerpt for excerpt in scan.excerpts if excerpt.whole.path not in synthesised]
+    scan.unusable += [Gap(f"{path}: dstts synthesised it.", audio.seconds) for path, audio in synthesised.items()]
+
+
+def attach_segments(scan: Scan) -> None:
+    """Turn the clips from `dstts segment` into timed cues of their source recording, so no audio is used twice.
+
+    A clip that is missing from the list of `dstts segment` is dropped, since the user has deleted its row.
+    """
+    groups: dict[tuple[Path, str], list[tuple[Excerpt, float]]] = defaultdict(list)
+    by_name: dict[str, list[AudioFile]] = defaultdict(list)
+    for excerpt in scan.excerpts:
+        path = excerpt.whole.path
+        if excerpt.cue.end is None and (stamp := stamped(path.stem)):
+            groups[path.parent, stamp[0]].append((excerpt, stamp[1]))
+        elif not excerpt.whole.embedded and excerpt.whole not in by_name[free_name(path.stem, ())]:
+            by_name[free_name(path.stem, ())].append(excerpt.whole)
+
+    absorbed: set[Path] = set()
+    lines = []
+    for (_, name), clips in groups.items():
+        listed = [(excerpt, start) for excerpt, start in clips if excerpt.cue.text]
+        whole = next((audio for audio in by_name[name] if listed and _contains(audio, listed)), None)
+        if whole:
+            absorbed |= {whole.path, *(excerpt.whole.path for excerpt, _ in clips)}
+            for excerpt, start in listed:
+                cue = Cue(excerpt.cue.text, round(start, 3), round(start + excerpt.audio.seconds, 3))
+                lines.append(replace(excerpt, whole=whole, cue=cue))
+        elif listed:
+            deleted = [excerpt.whole for excerpt, _ in clips if not excerpt.cue.text]
+            absorbed |= {audio.path for audio in deleted}
+            scan.unusable += [Gap(f"{audio.path}: its row was deleted.", audio.seconds) for audio in deleted]
+    scan.excerpts = [excerpt for excerpt in scan.excerpts if excerpt.whole.path not in absorbed] + lines
+
+
+def _contains(recording: AudioFile, clips: Sequence[tuple[Excerpt, float]]) -> bool:
+    """Tell whether the longest of the clips is found in the recording at the time that its file name gives."""
+    excerpt, start = max(clips, key=lambda clip: clip[0].audio.seconds)
+    if start >= recording.seconds:
+        return False
+    stretch = replace(recording, offset=start, frames=round(excerpt.audio.seconds * recording.rate))
+    return have_same_start(excerpt.audio, stretch)
