@@ -61,8 +61,7 @@ class Numbers:
         whole, _, fraction = number.partition(".")
         if fraction:
             return self._decimal(whole or "0", fraction)
-        # In Amharic, num2words can loop for ever from a million up.
-        is_code = len(whole) > (6 if self.code == "am" else _MAX_DIGITS) or (len(whole) > 1 and whole[0] == "0")
+        is_code = len(whole) > _MAX_DIGITS or (len(whole) > 1 and whole[0] == "0")
         return (not is_code and self._words(int(whole))) or self.digit_by_digit(whole)
 
     def digit_by_digit(self, digits: str) -> str:
@@ -149,6 +148,8 @@ class Numbers:
         """Return a number in words, or None if that number or form cannot be written in this language."""
         if self.code == "hi":
             return _hindi(number, options.get("to", "")) if isinstance(number, int) and number >= 0 else None
+        if self.code == "am" and abs(number) >= 1_000_000:  # num2words can loop for ever on these.
+            return None
         with suppress(*_NUM2WORDS_ERRORS):
             words = str(num2words(number, lang=self.code, **options))
             if self.code == "en" and not self.wording.with_and and options.get("to") != "ordinal":

@@ -132,3 +132,7 @@ def test_a_long_sentence_is_not_cut_inside_a_number():
 def test_no_jumble_of_digits_and_signs_fails_or_keeps_a_digit(text, language):
     assume(not (language == "zh" and re.search("[a-z]2[a-z]", text, re.IGNORECASE)))  # B2B stays, as in Coqui.
     assert not set(spoken(text, language)) & set("0123456789")
+
+
+def test_a_large_amharic_decimal_is_read_digit_by_digit():
+    assert spoken("1234567.5", "am").startswith(spoken("1 2 3 4 5 6 7", "am"))
