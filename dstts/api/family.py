@@ -16,7 +16,6 @@ from dstts.config.flags import Flag, option_name
 from dstts.config.schema import Config
 from dstts.config.source import Translation
 from dstts.config.writing import YamlWriter
-from dstts.config.writing import quoted as quoted
 from dstts.data.clips import Clip
 from dstts.data.dataset import Dataset
 from dstts.errors import UserError

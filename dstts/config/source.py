@@ -43,7 +43,7 @@ class ConfigSource:
     Values stay strings until the schema validates them, so `no` can be a language and `1e-4` a number.
     """
 
-    def __init__(self, path: Path, _: object = None) -> None:
+    def __init__(self, path: Path) -> None:
         self._path_keys = set(_SHARED_PATH_KEYS)
         self._origins: dict[Key, str] = {(): str(path)}
         self._values = 0

@@ -113,7 +113,12 @@ def test_without_a_gpu_nothing_is_planned_and_a_count_needs_its_memory(init, mon
 def test_a_familys_own_setting_is_replaced(monkeypatch, tmp_path, dataset):
     family = family_named("llm")
     keys = "deepspeed: zero3\nactivation_checkpointing: true\n"
-    other = replace(family, first_config=lambda *arguments: keys + family.first_config(*arguments))
+
+    def as_text(options, clips):
+        """Return the config as YAML text, as a third-party family may."""
+        return keys + "\n".join(["family: llm", "model: {base: base}", *options.data_and_folder()])
+
+    other = replace(family, first_config=as_text)
     monkeypatch.setattr(init_module, "family_named", lambda name: other)
     options = InitOptions("base", [dataset], "en", tmp_path / "run")
     init_module.write_first_config("llm", options, tmp_path / "run.yaml", gpu_memory=80)
