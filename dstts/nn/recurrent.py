@@ -222,7 +222,7 @@ class _Fp32Rnn(nn.RNNBase):
     """Run a bidirectional RNN in fp32 whatever its weights' dtype, since only the newest cuDNN supports bf16."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(inputs, width, batch_first=True, bidirectional=True)  # type: ignore[call-overload]
+        super().__init__(inputs, width, batch_first=True, bidirectional=True)  # type: ignore[call-arg, arg-type]
 
     def forward(self, x: Any, hx: Any = None) -> Any:
         weights = [parameter.float() for parameter in self.parameters()]

@@ -50,7 +50,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     content = files.read_pickle(path)
     if not isinstance(content, Mapping) or set(content) != set(BUILDERS):
         raise UserError(f"{path} is another model than Kokoro, whose file holds just {', '.join(BUILDERS)}.")
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for network in BUILDERS:
         state = content[network]
         if not isinstance(state, Mapping) or not all(isinstance(each, Tensor) for each in state.values()):
