@@ -85,18 +85,6 @@ class Aligner(nn.Module):
         return Alignment(attention, min(NO_PATH, ((by_chance - log_likelihood) / len(mel)).exp().item()))
 
 
-def forward_sum(scores: Tensor, batch: AlignerBatch) -> Tensor:
-    return batch.forward_sum_loss(scores)
-
-
-def occupancy(scores: Tensor, batch: AlignerBatch) -> Tensor:
-    return batch.soft_alignment(scores)
-
-
-def align(aligner: Aligner, tokens: Tensor, mel: Tensor) -> Alignment:
-    return aligner.align(tokens, mel)
-
-
 def _standardised(batch: AlignerBatch) -> Tensor:
     """Normalise each clip's mel spectrogram to zero mean and unit variance.
 

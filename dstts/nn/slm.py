@@ -15,7 +15,7 @@ from dstts.files import to_json
 from dstts.nn.adversarial import Verdict
 from dstts.nn.discriminators import ConvCritic
 from dstts.nn.pretrained import loading, whole_model
-from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
+from dstts.storage.tensors import check_tensors, named_tensors
 
 SAMPLE_RATE = 16_000
 BACKBONES = ("wavlm", "wav2vec2", "hubert")
@@ -125,10 +125,6 @@ def slm_weights(name: str, slm: nn.Module) -> dict[str, Tensor]:
     weights = named_tensors(model)
     check_tensors(slm.backbone, weights, f"the SLM '{name}'")
     return named_tensors(slm) | {f"backbone.{key}": tensor for key, tensor in weights.items()}
-
-
-def load_backbone(name: str, slm: nn.Module) -> None:
-    load_tensors(slm, slm_weights(name, slm), f"the SLM '{name}'")
 
 
 def with_backbone(name: str, assets: Assets) -> dict[str, bytes]:

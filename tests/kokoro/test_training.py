@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import computed, initial_module
 from dstts.api.spec import Loss
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.kokoro import data, text
@@ -95,8 +95,7 @@ def test_voice_trains_only_styles_and_a_new_discriminator_reaches_no_weights_at_
 
 def test_no_phase_leaves_a_tensor_on_the_cpu_or_has_a_loss_that_a_config_cannot_set(tmp_path, dataset, base):
     config, recipe, _ = recipe_of(kokoro.write_config(tmp_path, dataset, model={"base": str(base)}))
-    aligner = recipe.components["aligner"].build().eval()
-    recipe.components["aligner"].load_pretrained(aligner)
+    aligner = initial_module(recipe.components["aligner"]).eval()
     for settings, phase in zip(config.phases, recipe.phases, strict=True):
         features = {name: computed(feature, {"aligner": aligner}) for name, feature in phase.features.items()}
         draws, shared = draw([0, 1], 0, 1)

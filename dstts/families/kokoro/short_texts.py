@@ -8,7 +8,7 @@ and "No." becomes "I know". So a short text is normalised by the statistics of a
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,19 +24,13 @@ SHORT = 30
 LONG = 80
 
 
-class Moments(NamedTuple):
-    """Hold each channel's mean and standard deviation over time, both with shape (1, channels, 1)."""
-
-    mean: Tensor
-    std: Tensor
-
-    @classmethod
-    def of(cls, x: Tensor) -> "Moments":
-        variance, mean = torch.var_mean(x, dim=2, correction=0, keepdim=True)
-        return cls(mean, (variance + AdaptiveInstanceNorm.eps).sqrt())
+Statistics = dict[AdaptiveInstanceNorm, tuple[Tensor, Tensor]]  # These are the `_moments` of each norm's input.
 
 
-Statistics = dict[AdaptiveInstanceNorm, Moments]  # These describe each norm's input.
+def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each channel's mean and standard deviation over time, both with shape (1, channels, 1)."""
+    variance, mean = torch.var_mean(x, dim=2, correction=0, keepdim=True)
+    return mean, (variance + AdaptiveInstanceNorm.eps).sqrt()
 
 
 def phoneme_tokens(network: Kokoro, phonemes: str, vocabulary: Mapping[str, int]) -> Tensor:
@@ -51,7 +45,7 @@ def sentence_statistics(network: Kokoro, style: Tensor, vocabulary: Mapping[str,
     statistics: Statistics = {}
 
     def record(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        statistics[norm] = Moments.of(inputs[0])
+        statistics[norm] = _moments(inputs[0])
 
     with _hooked(network, record):
         network.speak(phoneme_tokens(network, _SENTENCE, vocabulary), style, torch.Generator().manual_seed(0))
@@ -68,7 +62,7 @@ def normalising_by(network: nn.Module, statistics: Statistics, phonemes: int) ->
 
     def normalise(norm: AdaptiveInstanceNorm, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         x, style = inputs[:2]
-        mean, std = (local.lerp(given, weight) for local, given in zip(Moments.of(x), statistics[norm], strict=True))
+        mean, std = (local.lerp(given, weight) for local, given in zip(_moments(x), statistics[norm], strict=True))
         gain, shift = norm.fc(style)[..., None].chunk(2, dim=1)
         scale = (1 + gain) / std
         return torch.addcmul(shift - mean * scale, x, scale)

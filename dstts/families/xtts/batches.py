@@ -4,7 +4,7 @@ Every random choice comes from a clip's `Draw`. The host only reads samples, and
 the device.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -87,7 +87,7 @@ class Batches:
         self._training_clips = dataset.training_clips
 
     @cached_property
-    def _index(self) -> ClipIndex:
+    def index(self) -> ClipIndex:
         return ClipIndex(self._clips, self._training_clips)
 
     @cached_property
@@ -107,9 +107,6 @@ class Batches:
         """
         rate = self._clips[clip].audio.rate
         return rate / self._settings.vocoder.sample_rate if self._settings.base or rate < self._highest_rate else 1.0
-
-    def text_keys(self) -> Collection[bytes]:
-        return self._index.text_keys
 
     def tokens(self, clip: int) -> Tensor:
         source = self._clips[clip]
@@ -163,7 +160,7 @@ class Batches:
         # Every rank plans the whole global batch, so a reference is drawn here only where it changes a count.
         clips = np.array([draw.clip for draw in draws])
         samples = self._lengths[clips]
-        only_clips = np.flatnonzero(self._index.sibling_counts(clips) < 2)
+        only_clips = np.flatnonzero(self.index.sibling_counts(clips) < 2)
         hidden = sum(len(self._reference(draws[index]).hidden_codes) for index in only_clips.tolist())
         counts = {
             "clips": len(draws),
@@ -213,7 +210,7 @@ class Batches:
         """
         rng = draw.randomness.random("reference")
         settings = self._settings
-        siblings = self._index.siblings(draw.clip)
+        siblings = self.index.siblings(draw.clip)
         candidates = siblings[rng.sample(range(len(siblings)), min(2, len(siblings)))].tolist()
         clip = next((other for other in candidates if other != draw.clip), draw.clip)
         samples = self._lengths.item(clip)

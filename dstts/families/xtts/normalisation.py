@@ -50,14 +50,11 @@ def normalise(text: str, language: str) -> str:
         words = words.replace("İ", "i")
     words = " ".join(words.replace('"', "").lower().split())
     if code == "zh":
-        return _pinyin(_CHINESE_PAUSES.sub(",", words))
+        # Chinese becomes pinyin without spaces, in which each syllable is followed by its tone from 1 to 5.
+        pypinyin = _load("pypinyin", "zh")
+        words = _CHINESE_PAUSES.sub(",", words)
+        return "".join(pypinyin.lazy_pinyin(words, style=pypinyin.Style.TONE3, neutral_tone_with_five=True))
     return _load("ko_speech_tools", "ko").hangul_romanize(words) if code == "ko" else words
-
-
-def _pinyin(text: str) -> str:
-    """Convert Chinese text to pinyin without spaces, with each syllable followed by its tone from 1 to 5."""
-    pypinyin = _load("pypinyin", "zh")
-    return "".join(pypinyin.lazy_pinyin(text, style=pypinyin.Style.TONE3, neutral_tone_with_five=True))
 
 
 @cache

@@ -32,7 +32,6 @@ from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.losses import Objective, advance_codebook, advance_guide, codec_losses
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import BUILDERS, build_aligner
-from dstts.families.xtts.networks.codec import Codec
 from dstts.families.xtts.networks.gpt import adapted_gpt
 from dstts.families.xtts.networks.guidance import Guide
 
@@ -68,9 +67,6 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
             build = partial(adapted_gpt, settings, trains_vocabulary=frontend.added_tokens > 0)
         return trained(name, build, ("mel", "base", "lora"), exported=True, pretrained=from_base, **options)
 
-    def build_slm() -> nn.Module:
-        return SlmDiscriminator(slm_config(settings.slm.name, assets), settings.slm.head_channels)
-
     rate = settings.vocoder.sample_rate
     training = settings.training
     distance_sizes = training.loss_fft_sizes, training.loss_mel_fft, training.loss_mel_bands, training.loss_floor
@@ -90,7 +86,11 @@ def _components(config: Config, assets: Assets, frontend: Frontend) -> dict[str,
         ),
         "discriminators": trained("discriminators", partial(WaveformDiscriminators, **dict(settings.discriminators))),
         "slm": trained(
-            "slm", build_slm, sharded=True, recomputed=blocks, pretrained=partial(slm_weights, settings.slm.name)
+            "slm",
+            lambda: SlmDiscriminator(slm_config(settings.slm.name, assets), settings.slm.head_channels),
+            sharded=True,
+            recomputed=blocks,
+            pretrained=partial(slm_weights, settings.slm.name),
         ),
         "codec_mel": Component(lambda: mels().for_codec, fp32=True),
         "reference_mel": Component(lambda: mels().for_reference, fp32=True),
@@ -147,7 +147,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     audio_key = f"{FEATURES_VERSION} {training.lowest_peak}"
     codes_key = f"{audio_key} {settings.mel!r} {frontend.mels.statistics.tolist()} {TRAILING_CODES}"
     features = {
-        "tokens": Feature(frontend.tokenizer.version, batches.tokens, keys=batches.text_keys),
+        "tokens": Feature(frontend.tokenizer.version, batches.tokens, keys=lambda: batches.index.text_keys),
         "codes": Feature(codes_key, batches.codec_input, "codec", _encode),
     }
     if vocodes and not trains_speakers:
@@ -156,7 +156,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     return Phase(tuple(updates), plan, features)
 
 
-def _encode(codec: Codec, mel: Tensor) -> Tensor:
+def _encode(codec: Any, mel: Tensor) -> Tensor:
     return codec.encode(mel[None])[0, :-TRAILING_CODES].int()
 
 

@@ -38,7 +38,13 @@ _GATES = (0, 2, 3, 1)  # These are the positions in ONNX of PyTorch's input, for
 
 def read_graph(path: Path) -> dict[str, Tensor]:
     """Read the weights from a Kokoro ONNX graph, and name them as the authors' `.pth` checkpoint does."""
-    graph = _load(path).graph
+    try:
+        with files.reading(path):
+            graph = onnx.load(path, format="protobuf").graph
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise UserError(
+            f"cannot read {path} as an ONNX graph. It may be cut short, or a Git LFS pointer: download it again."
+        ) from error
     if any(each.data_type in _LOW_PRECISION for each in graph.initializer):
         raise UserError(
             f"{path} is quantised or in half precision, so its weights cannot be trained. "
@@ -60,16 +66,6 @@ def read_graph(path: Path) -> dict[str, Tensor]:
             weights = [stored[name] for name in node.input[1:4] if name in stored]
             tensors |= {f"{_module_of(node.name)}.{name}": tensor for name, tensor in _unfolded(node.op_type, weights)}
     return tensors
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    with files.reading(path):
-        try:
-            return onnx.load(path, format="protobuf")
-        except (DecodeError, onnx.checker.ValidationError) as error:
-            raise UserError(
-                f"cannot read {path} as an ONNX graph. It may be cut short, or a Git LFS pointer: download it again."
-            ) from error
 
 
 def _module_of(node: str) -> str:
@@ -150,17 +146,14 @@ class _Graph(nn.Module):
 class _SpectraByConvolution(styletts.Stft):
     """Compute the short-time Fourier transform and its inverse as convolutions, since ONNX has no complex numbers."""
 
-    def _waves(self) -> Tensor:
-        """Return the Fourier basis as convolution kernels, (2 * bins, 1, fft): windowed cosines, then negated sines."""
-        turns = torch.arange(self.fft // 2 + 1, dtype=torch.float64)[:, None] * torch.arange(self.fft) / self.fft
-        # Zeros must be exact, or rounding would decide between the angles pi and -pi in the first and last bin.
-        waves = torch.cat([(2 * torch.pi * turns).cos(), -(2 * torch.pi * turns).sin()])
-        waves = torch.where(waves.abs() < 1e-9, 0, waves)
-        return (waves.float() * self.window(torch.device("cpu")))[:, None]
-
     def __init__(self, fft: int, hop: int) -> None:
         super().__init__(fft, hop)
-        self.waves = self._waves()
+        # The kernels have shape (2 * bins, 1, fft): the windowed cosines, followed by the negated sines.
+        turns = torch.arange(fft // 2 + 1, dtype=torch.float64)[:, None] * torch.arange(fft) / fft
+        waves = torch.cat([(2 * torch.pi * turns).cos(), -(2 * torch.pi * turns).sin()])
+        # Zeros must be exact, or rounding would decide between the angles pi and -pi in the first and last bin.
+        waves = torch.where(waves.abs() < 1e-9, 0, waves)
+        self.waves = (waves.float() * self.window(torch.device("cpu")))[:, None]
         self.squares = self.window(torch.device("cpu")).square()[None, None]
         mirrored = torch.tensor([1.0, *[2.0] * (fft // 2 - 1), 1.0]).repeat(2)  # Inner bins count twice.
         self.inverse = self.waves * mirrored[:, None, None] / fft

@@ -117,28 +117,23 @@ class RmsNorm(nn.Module):
         return F.normalize(x, dim=-1) * x.shape[-1] ** 0.5 * self.gamma
 
 
-class PerceiverLayer(nn.Sequential):
-    def __init__(self, size: config.Gpt) -> None:
-        inner = size.width * 8 // 3
-        feed_forward = nn.Sequential(nn.Linear(size.width, 2 * inner), GatedGelu(), nn.Linear(inner, size.width))
-        super().__init__(PerceiverAttention(size), feed_forward)
-
-    def forward(self, latents: Tensor, frames: Tensor) -> Tensor:  # type: ignore[override]
-        attention, feed_forward = self
-        latents = latents + attention(latents, frames)
-        return latents + feed_forward(latents)
+def _perceiver_layer(size: config.Gpt) -> nn.Module:
+    inner = size.width * 8 // 3
+    feed_forward = nn.Sequential(nn.Linear(size.width, 2 * inner), GatedGelu(), nn.Linear(inner, size.width))
+    return nn.ModuleList([PerceiverAttention(size), feed_forward])
 
 
 class Perceiver(nn.Module):
     def __init__(self, size: config.Gpt) -> None:
         super().__init__()
         self.latents = nn.Parameter(torch.randn(size.perceiver_latents, size.width) * 0.02)
-        self.layers = nn.ModuleList(PerceiverLayer(size) for _ in range(size.perceiver_layers))
+        self.layers = nn.ModuleList(_perceiver_layer(size) for _ in range(size.perceiver_layers))
         self.norm = RmsNorm(size.width)
 
     def forward(self, frames: Tensor) -> Tensor:
         """Summarise any number of encoded frames as a fixed number of latent vectors, (clips, latents, width)."""
         latents = self.latents.repeat(len(frames), 1, 1)
-        for layer in self.layers:
-            latents = layer(latents, frames)
+        for attention, feed_forward in map(nn.Module.children, self.layers):
+            latents = latents + attention(latents, frames)
+            latents = latents + feed_forward(latents)
         return self.norm(latents)
