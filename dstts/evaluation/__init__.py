@@ -1,1 +1,1 @@
-"""Hearing and measuring what a model says, in a run and for an export. docs/evaluation.md defines the scores."""
+"""Generate speech samples from a checkpoint or an export, and score them. docs/evaluation.md defines the metrics."""

@@ -1,4 +1,4 @@
-"""A run's metrics.jsonl as series, and small charts of them with the phases as bands."""
+"""Read a run's metrics.jsonl into time series, and draw them as small SVG charts."""
 
 import io
 import math
@@ -12,14 +12,14 @@ import numpy as np
 
 from dstts.storage.run_folder import read_metrics
 
-_KEPT = ("loss/", "eval/", "lr/", "grad_norm/", "speed/", "peak_memory_bytes")
+_CHARTED = ("loss/", "eval/", "lr/", "grad_norm/", "speed/", "peak_memory_bytes")
 CURVE = "#2a63b8"
 DOTS = "#d9631e"
 LEVELS = {"recordings": "#23864f", "base": "#7a4fb5"}
 RUN_COLOURS = (CURVE, DOTS, "#23864f", "#7a4fb5", "#b3261e", "#0f8b9e", "#8a6d1a", "#5b6472")
-Unit = Literal["", "share", "GB"]
+Unit = Literal["", "fraction", "GB"]
 _BANDS = ("#eceff3", "#ffffff", "#fdf0d5", "#e3f1e8", "#f1e6f6", "#e1eff9")
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dstts",
@@ -40,7 +40,7 @@ class Series:
 
 @dataclass
 class Span:
-    """A phase, as far as it has come."""
+    """Hold the first step of a training phase, and the last step that it has taken so far."""
 
     name: str
     first: int
@@ -49,6 +49,8 @@ class Span:
 
 @dataclass
 class History:
+    """Hold a run's logged metrics as time series, with its phases and its total training time."""
+
     series: dict[str, Series] = field(default_factory=dict)
     phases: list[Span] = field(default_factory=list)
     seconds: float = 0.0
@@ -61,6 +63,7 @@ class History:
         return self.phases[-1].last if self.phases else 0
 
     def under(self, prefix: str) -> dict[str, Series]:
+        """Return the series whose names start with a prefix such as `loss/`, keyed by the rest of the name."""
         return {name.removeprefix(prefix): each for name, each in self.series.items() if name.startswith(prefix)}
 
     def phase_at(self, step: int) -> str:
@@ -68,7 +71,7 @@ class History:
 
 
 def read_history(run_dir: Path, so_far: History | None = None) -> History:
-    """With `so_far`, only the lines since then are read into it."""
+    """Read a run's metrics.jsonl. If an earlier result is given as `so_far`, add only the new lines to it."""
     history = so_far or History()
     for line, history.bytes_read in read_metrics(run_dir, history.bytes_read):  # noqa: B020
         step = line["step"]
@@ -80,7 +83,7 @@ def read_history(run_dir: Path, so_far: History | None = None) -> History:
         history.audio_seconds += line.get("audio_seconds") or 0
         history.skipped += bool(line.get("skipped"))
         for name, value in line.items():
-            if name.startswith(_KEPT) and isinstance(value, int | float) and math.isfinite(value):
+            if name.startswith(_CHARTED) and isinstance(value, int | float) and math.isfinite(value):
                 history.series.setdefault(name, Series()).steps.append(step)
                 history.series[name].values.append(value)
     return history
@@ -92,7 +95,7 @@ def band_colours(phases: Sequence[Span]) -> dict[str, str]:
 
 
 class Line(NamedTuple):
-    """One run's part of a chart."""
+    """Hold one run's data for a chart: a training curve, validation points, or both."""
 
     colour: str
     curve: Series | None
@@ -101,7 +104,7 @@ class Line(NamedTuple):
 
     @property
     def shown(self) -> list[Span]:
-        """The phases from its first value to its last."""
+        """List the training phases from the line's first value to its last."""
         ends = [step for each in (self.curve, self.dots) if each for step in (each.steps[0], each.steps[-1])]
         return [span for span in self.phases if ends and span.last >= min(ends) and span.first <= max(ends)]
 
@@ -114,7 +117,10 @@ def chart(
     unit: Unit = "",
     marks: Sequence[int] = (),
 ) -> bytes:
-    """Of one run. A dotted line stands at each of the `marks`."""
+    """Draw one metric of one run as an SVG chart, with a coloured band for each training phase.
+
+    Each of `levels` is a dashed horizontal line, and each step in `marks` is a dotted vertical line.
+    """
     line = Line(CURVE, curve, dots, phases)
     colours = band_colours(phases)
 
@@ -129,12 +135,13 @@ def chart(
     return _svg([line], unit, background, DOTS)
 
 
-def compared(lines: Sequence[Line], unit: Unit = "") -> bytes:
+def comparison_chart(lines: Sequence[Line], unit: Unit = "") -> bytes:
+    """Draw one metric of several runs as an SVG chart."""
     return _svg([line for line in lines if line.shown], unit, lambda axes: None, None)
 
 
-def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], of_dots: str | None) -> bytes:
-    """Of the steps that have values. A long curve is averaged down, and a wide range gets a log scale."""
+def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], dot_colour: str | None) -> bytes:
+    """Draw lines as an SVG chart. Long curves are downsampled, and a wide range of values gets a log scale."""
     # Importing matplotlib takes a second.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -156,14 +163,14 @@ def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], o
                 if not unit and 0 < 30 * np.nanmin(values) < np.nanmax(values):
                     axes.set_yscale("log")
             if line.dots:
-                style: Any = {"color": of_dots or line.colour, "markersize": 4, "linewidth": 1.2, "clip_on": False}
+                style: Any = {"color": dot_colour or line.colour, "markersize": 4, "linewidth": 1.2, "clip_on": False}
                 axes.plot(line.dots.steps, line.dots.values, "o" if line.curve else "o-", **style)
         if axes.get_yscale() == "linear":
             axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_formatter("{x:.4g}")  # The usual one puts a factor above the frame, out of sight.
+            axes.yaxis.set_major_formatter("{x:.4g}")  # The default's scale factor would be cut off.
         if unit:
             axes.set_ylim(0, max(1.05 * axes.get_ylim()[1], 0.1))
-        if unit == "share":
+        if unit == "fraction":
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.set_xlim(start, last)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -175,11 +182,14 @@ def _svg(lines: Sequence[Line], unit: Unit, background: Callable[[Any], None], o
 
 
 def _averaged(series: Series, phases: Sequence[Span]) -> tuple[np.ndarray, np.ndarray]:
-    """No mean reaches across two phases, and a NaN breaks the line in a phase that has no values."""
+    """Downsample a series by averaging neighbouring points, but never across two training phases.
+
+    A NaN is inserted for each phase that has no values, which breaks the plotted line there.
+    """
     steps = np.asarray(series.steps)
     values = np.asarray(series.values)
     borders = steps.searchsorted([span.first for span in phases])
-    starts = np.union1d(np.arange(0, len(steps), -(-len(steps) // _MOST_POINTS)), borders[borders < len(steps)])
+    starts = np.union1d(np.arange(0, len(steps), -(-len(steps) // _MAX_POINTS)), borders[borders < len(steps)])
     counts = np.diff([*starts, len(steps)])
     centres = np.add.reduceat(steps, starts) / counts
     means = np.add.reduceat(values, starts) / counts

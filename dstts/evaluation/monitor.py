@@ -1,4 +1,4 @@
-"""What follows a run: the evaluation of its checkpoints, its trackers and its report."""
+"""Monitor a training run: evaluate its checkpoints, feed its experiment trackers and update its HTML report."""
 
 import gc
 import traceback
@@ -6,19 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import torch
 
 from dstts import files
-from dstts.api.family import Align
+from dstts.api import Align, Checkpoint, Config, ConfigError, Dataset, Model, Speaker, UserError
 from dstts.api.registry import family_named
-from dstts.api.speaker import Speaker
 from dstts.config.evaluation import SIMILARITIES
-from dstts.config.schema import Config
-from dstts.data.dataset import Dataset
-from dstts.errors import ConfigError, UserError, describe, some
+from dstts.errors import describe, some
 from dstts.evaluation import suspects
 from dstts.evaluation.curves import History
 from dstts.evaluation.judge import Judge
@@ -28,8 +24,7 @@ from dstts.evaluation.report import write_report
 from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
 from dstts.evaluation.scores import describe_best, format_scores, summarise
 from dstts.evaluation.trackers import Trackers
-from dstts.storage.checkpoint import Checkpoint, Position, find_checkpoint
-from dstts.storage.export import Model
+from dstts.storage.checkpoint import Position, find_checkpoint
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.cluster.stopping import Stopped
 from dstts.trainer.cluster.supervision import RankContext
@@ -40,6 +35,8 @@ _SCORED_AT_ONCE = 8  # one batch of the recogniser
 
 
 class RunMonitor:
+    """Receive metrics and checkpoints from the trainer, and pass them to the evaluator, the trackers and the report."""
+
     def __init__(
         self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed: Checkpoint | None
     ) -> None:
@@ -57,7 +54,7 @@ class RunMonitor:
             self._trackers = Trackers(self._config, self._resumed_step, self._context.console)
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, where: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, where: object) -> None:
         if self._trackers:
             self._trackers.close(failed=error is not None and not isinstance(error, Stopped))
 
@@ -69,6 +66,7 @@ class RunMonitor:
         return self._evaluator.score(checkpoint) if self._evaluator else {}
 
     def publish(self, position: Position) -> None:
+        """Announce the best checkpoint so far, send the new samples to the trackers and rewrite the report."""
         if position.best:
             self._context.console.say(f"the best so far is {describe_best(position.best)}")
         if self._trackers:
@@ -79,7 +77,7 @@ class RunMonitor:
         try:
             if self._writer:
                 write_report(self._config.run_dir, self._history)
-        except Exception as error:  # noqa: BLE001 (a page is not worth the run)
+        except Exception as error:  # noqa: BLE001 (a failed report must not end the run)
             self._context.console.log(traceback.format_exc())
             problem = describe(error)
         problem = self._context.ranks.first_problem(problem)
@@ -88,10 +86,13 @@ class RunMonitor:
 
 
 class Evaluator:
-    """The ranks share the items, and each says its own with a whole copy of the model. Every rank makes each call."""
+    """Evaluate checkpoints by splitting the texts among the ranks, each of which generates with a full model copy.
+
+    Every method is a collective, so all ranks must call it.
+    """
 
     def __init__(self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed_step: int) -> None:
-        """What is wrong with the `evaluate` section shows here, before step 1."""
+        """Choose the texts and check the scoring models, so that a bad `evaluate` section fails before training."""
         self._config = config
         self._training = dataset.training
         self._context = context
@@ -101,7 +102,7 @@ class Evaluator:
         ranks = context.ranks
         self._export = self._family.quick_export or self._family.export
         self._all_items = ranks.together(partial(self._choose_items, dataset))
-        self._own_items = self._all_items[ranks.rank :: ranks.size]
+        self._local_items = self._all_items[ranks.rank :: ranks.size]
         self._recorded_takes: list[Take] = []
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
@@ -112,9 +113,10 @@ class Evaluator:
             context.console.warn(warning)
         if any(ranks.gather(self._judge_settings != config.evaluate)) and config.save.best in SIMILARITIES:
             raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
-        ranks.together(partial(self._forget_after, resumed_step))
+        ranks.together(partial(self._remove_evaluations_after, resumed_step))
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
+        """Evaluate a checkpoint and return its metrics. The first call also evaluates the base model."""
         ranks = self._context.ranks
         step = checkpoint.manifest.position.step
         model_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("weights/*"))
@@ -123,11 +125,13 @@ class Evaluator:
             self._base_is_due = False
             self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
             self._attempt("the evaluation of the base", partial(self._score_base, place))
-            gc.collect()  # The checkpoint needs its memory.
+            gc.collect()  # Free the base model before the checkpoint is loaded.
         self._context.console.say(f"evaluating step {step} on {len(self._all_items)} texts")
         scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, place))
         if any(ranks.gather(place.moved)):
-            self._context.console.say("a GPU had no room for that evaluation, so its share ran on the CPU")
+            self._context.console.say(
+                "a GPU ran out of memory in that evaluation, so its samples were generated on the CPU"
+            )
         if self._config.evaluate.ranked_clips:
             self._attempt(f"the ranking of the clips at step {step}", partial(self._rank_clips, checkpoint))
         return scores or {}
@@ -137,40 +141,39 @@ class Evaluator:
         return self._family.speaker(model, place.device)
 
     def _score_base(self, place: Placement) -> None:
-        def own_share() -> Results:
-            if not self._own_items:
+        def local_work() -> Results:
+            if not self._local_items:
                 return {}
-            if self._config.start_from:
-                model = self._export(find_checkpoint(self._config.start_from)[0])
-            else:
-                model = self._base()
+            model = self._base()
             return self._speak(self._speaker(model, place), place.judge, None) if model.speaks else {}
 
-        shares = self._on_all_ranks(partial(place.run, own_share))
-        if any(shares):
-            self._store(BASE, shares)
+        by_rank = self._on_all_ranks(partial(place.run, local_work))
+        if any(by_rank):
+            self._store(BASE, by_rank)
 
     def _base(self) -> Model:
-        """What it names and does not hold, such as a codec, is taken from where the run's config has it."""
+        """Read the model that the run started from. The run's config gives the paths of parts such as its codec."""
+        if self._config.start_from:
+            return self._export(find_checkpoint(self._config.start_from)[0])
         model = self._family.bases.read(self._config.model["base"])
         given = {key: self._config.model.get(key) for key in self._family.path_keys}
         paths = {key: path for key, path in given.items() if isinstance(path, str) and Path(path).is_absolute()}
         return replace(model, config=model.config | {"model": model.config["model"] | paths})
 
     def _score_checkpoint(self, checkpoint: Checkpoint, place: Placement) -> Mapping[str, float]:
-        def own_share() -> tuple[Results, Results]:
-            if not self._own_items:
+        def local_work() -> tuple[Results, Results]:
+            if not self._local_items:
                 return {}, {}
             speaker = self._speaker(self._export(checkpoint), place)
             aligner = self._family.aligner(checkpoint)
-            recordings = list(recorded_samples(self._own_items))
-            # The recordings' scores stay the same, but the aligner that pictures them may not.
+            recordings = list(recorded_samples(self._local_items))
+            # The recordings' scores stay the same, but their alignments change as the aligner trains.
             self._recorded_takes = self._recorded_takes or place.judge.score(recordings)
             return self._speak(speaker, place.judge, aligner), _results(recordings, self._recorded_takes, aligner)
 
-        spoken, recorded = zip(*self._on_all_ranks(partial(place.run, own_share)), strict=True)
-        said = set().union(*spoken)
-        unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in said})
+        spoken, recorded = zip(*self._on_all_ranks(partial(place.run, local_work)), strict=True)
+        generated = set().union(*spoken)
+        unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in generated})
         if unspoken:
             self._context.console.warn(f"the model does not speak {some(unspoken)}, so those sentences are left out.")
         self._store(RECORDINGS, recorded)
@@ -179,9 +182,9 @@ class Evaluator:
     def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Results:
         """Generate and score this rank's samples in batches, since on a CPU all of them take minutes."""
         results: Results = {}
-        total = len(self._own_items)
+        total = len(self._local_items)
         batch: list[Sample] = []
-        for sample in synthesise(speaker, self._own_items, self._config.seed):
+        for sample in synthesise(speaker, self._local_items, self._config.seed):
             batch.append(sample)
             self._context.watchdog.progress()
             if len(batch) == _SCORED_AT_ONCE:
@@ -190,28 +193,28 @@ class Evaluator:
                 self._context.console.say(f"  {len(results) / total:.0%} of the samples are scored")
         return results | _results(batch, judge.score(batch), aligner)
 
-    def _store(self, name: str, shares: Iterable[Results]) -> Mapping[str, float]:
-        found = {key: result for share in shares for key, result in share.items()}
+    def _store(self, name: str, by_rank: Iterable[Results]) -> Mapping[str, float]:
+        """Combine all ranks' scored samples into one evaluation, save it, print it and return its metrics."""
+        found = {key: result for results in by_rank for key, result in results.items()}
         takes = [found[item.prompt.key][0] for item in self._all_items if item.prompt.key in found]
         evaluation = summarise(takes, self._config.evaluate.recogniser)
         media = {key: media for key, (_, media) in found.items()}
         self._on_all_ranks(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
         if name != RECORDINGS and takes:
-            say = self._context.console.say
-            say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
+            self._context.console.say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
             if evaluation.held_out:
-                say(f"  on the held-out sentences: {format_scores(evaluation.held_out)}")
+                self._context.console.say(f"  on the held-out sentences: {format_scores(evaluation.held_out)}")
         return evaluation.flat()
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:
         ranks = self._context.ranks
         clips = self._training
 
-        def own_share() -> dict[int, float]:
+        def local_work() -> dict[int, float]:
             aligner = self._family.aligner(checkpoint)
-            mismatches = {}
             if aligner is None:
                 return {}
+            mismatches = {}
             chosen = suspects.choose_clips(len(clips), self._config.evaluate.ranked_clips)
             for index in chosen[ranks.rank :: ranks.size]:
                 mismatches[index] = suspects.align_clip(aligner, clips[index]).mismatch
@@ -224,22 +227,23 @@ class Evaluator:
                 ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
                 write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, aligner))
 
-        mismatches = {index: value for share in self._on_all_ranks(own_share) for index, value in share.items()}
+        mismatches = {index: value for found in self._on_all_ranks(local_work) for index, value in found.items()}
         self._on_all_ranks(write)
 
     def _on_all_ranks(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. Whatever goes wrong on one is raised on all."""
+        """Run a function on every rank and gather the results. An exception on any rank is raised on all of them."""
 
         def guarded() -> T:
             try:
                 return work()
-            except Exception as error:  # noqa: BLE001 (whatever an evaluation does, training goes on)
+            except Exception as error:  # noqa: BLE001 (a failed evaluation must not end the run)
                 self._context.console.log(traceback.format_exc())
                 raise UserError(describe(error)) from None
 
         return self._context.ranks.gather(self._context.ranks.together(guarded))
 
     def _attempt(self, what: str, work: Callable[[], T]) -> T | None:
+        """Run one part of an evaluation, and turn its failure into a warning so that training continues."""
         try:
             return work()
         except SharedError as error:
@@ -252,8 +256,8 @@ class Evaluator:
             raise ConfigError(("save", "best"), "every speaker is in the training set. Add evaluate.voices.")
         return items
 
-    def _forget_after(self, step: int) -> None:
-        """Those of checkpoints that were set aside, and what a kill left half written."""
+    def _remove_evaluations_after(self, step: int) -> None:
+        """Delete the evaluations of steps after the resumed one, and any that a killed run left half written."""
         if self._writer:
             later = [folder for number, folder in evaluated_steps(self._config.run_dir).items() if number > step]
             with files.writing(self._folder):

@@ -1,4 +1,4 @@
-"""Choosing the device of a rank's evaluation: its GPU, or the CPU if the GPU runs out of memory."""
+"""Run a rank's evaluation on its GPU, or on the CPU if the GPU runs out of memory."""
 
 import gc
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _CPU = torch.device("cpu")
 
 
 class Placement:
-    """Holds the device and the scoring models for the evaluation of one checkpoint."""
+    """Hold the device and the scoring models for the evaluation of one checkpoint."""
 
     def __init__(self, settings: Evaluate, device: torch.device, model_bytes: int, ranks_on_node: int) -> None:
         self._settings = settings
@@ -30,14 +30,14 @@ class Placement:
         return Judge(self._settings, self.device)
 
     def run(self, work: Callable[[], T]) -> T:
-        """Do work that has no collective, and do it again on the CPU if the GPU has no room for it."""
+        """Run a function, and retry it on the CPU if the GPU runs out of memory. It must not call any collective."""
         try:
             return work()
         except torch.OutOfMemoryError:
             # Running out of the host's memory would kill the run, which is worse than missing scores.
             if self.device == _CPU or free_memory(_CPU, self._ranks_on_node) < self._model_bytes:
                 raise
-        # Only here has the traceback let go of the failed attempt's tensors.
+        # Retry outside the `except` block, whose traceback keeps the failed attempt's tensors alive.
         self.device = _CPU
         self.moved = True
         self.__dict__.pop("judge", None)

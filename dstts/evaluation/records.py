@@ -1,4 +1,4 @@
-"""What an evaluation stores: a folder with `scores.json`, and a sound and a picture for each entry."""
+"""Store an evaluation as a folder with `scores.json`, and with an MP3 file and a spectrogram for each sample."""
 
 import io
 import re
@@ -28,21 +28,25 @@ SOUND = ".mp3"
 PICTURE = ".png"
 
 Kind = Literal["yours", "held-out", "one-word", "repeated", "long", "unseen voice"]
-Key = Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]  # the stem of its files, so it must not lead anywhere else
+Key = Annotated[str, Field(pattern=r"^[0-9a-z-]+$")]  # It is used as a file name, so it must not be a path.
 Scores = dict[str, float]
 _MP3_RATES = (16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 _BANDS = 80
 _ALIGNMENT_ROWS = 64
-_MOST_COLUMNS = 640
-_DEPTH = 16.0  # from the loudest to black, in nats of power: about 70 dB
+_MAX_COLUMNS = 640
+_DYNAMIC_RANGE = 16.0  # This spans from the loudest value to black, in nats of power. It is about 70 dB.
 
 
 class Media(NamedTuple):
+    """Hold a sample's audio as MP3 bytes and its spectrogram as PNG bytes."""
+
     sound: bytes
     picture: bytes
 
 
 class Prompt(BaseModel, frozen=True):
+    """Describe one text of an evaluation, with the speaker and the language to generate it in."""
+
     key: Key  # the same in every evaluation
     kind: Kind
     text: str
@@ -52,6 +56,8 @@ class Prompt(BaseModel, frozen=True):
 
 
 class Errors(BaseModel):
+    """Count the word and character errors in the recogniser's transcript of one sample."""
+
     words: int
     substituted: int
     skipped: int
@@ -61,6 +67,8 @@ class Errors(BaseModel):
 
 
 class Take(BaseModel):
+    """Hold the metrics of one generated or recorded sample, and the recogniser's transcript of it."""
+
     prompt: Prompt
     seconds: float
     runaway: bool
@@ -76,7 +84,7 @@ class _Stored(BaseModel):
 
 
 class Evaluation(_Stored):
-    """Of one model, or of the recordings."""
+    """Hold the overall, per-group and per-sample metrics of one model's samples, or of the real recordings."""
 
     recogniser: str | None
     scores: Scores
@@ -85,15 +93,18 @@ class Evaluation(_Stored):
 
     @property
     def held_out(self) -> Scores:
-        """Of the sentences that have a recording to compare with."""
+        """Return the metrics of the held-out sentences, which are the ones that have a real recording."""
         return self.by["kind"].get("held-out", {})
 
     def flat(self) -> Scores:
+        """Return all metrics in one dict, with keys such as `wer` and `speaker/ann/wer`."""
         grouped = ((f"{field}/{name}", scores) for field, groups in self.by.items() for name, scores in groups.items())
         return self.scores | {f"{group}/{key}": value for group, scores in grouped for key, value in scores.items()}
 
 
 class Suspect(BaseModel):
+    """Describe a training clip whose audio may not match its transcript."""
+
     key: Key
     audio: str
     source: str
@@ -104,11 +115,13 @@ class Suspect(BaseModel):
 
 
 class Ranking(_Stored):
+    """List the training clips whose audio aligns worst with their transcripts, at one training step."""
+
     step: int
-    ranked: int  # clips, of `training_clips`
+    ranked: int  # how many of the training clips were checked
     training_clips: int
     median: float
-    clips: list[Suspect]  # the least trusted first
+    clips: list[Suspect]  # worst first
 
 
 Record = TypeVar("Record", Evaluation, Ranking)
@@ -125,6 +138,7 @@ def write_record(folder: Path, record: Evaluation | Ranking, media: Mapping[str,
 
 
 def read_record(kind: type[Record], folder: Path) -> Record | None:
+    """Read a stored evaluation or ranking, or return None if its folder does not exist."""
     if not folder.exists():
         return None
     try:
@@ -135,22 +149,23 @@ def read_record(kind: type[Record], folder: Path) -> Record | None:
 
 
 def before_and_after(folder: Path, step: int) -> dict[str, Evaluation]:
-    """Those of the base, of this step and of the recordings that a run's folder of evaluations has."""
+    """Read a run's evaluations of its base model, of one step and of the recordings, omitting any that it lacks."""
     names = {"before": BASE, "after": f"step-{step}", RECORDINGS: RECORDINGS}
     found = ((title, read_record(Evaluation, folder / name)) for title, name in names.items())
     return {title: evaluation for title, evaluation in found if evaluation}
 
 
 def evaluated_steps(run_dir: Path) -> dict[int, Path]:
+    """Map each step that a run has evaluated to the folder of that evaluation, in ascending order."""
     found = (re.fullmatch(r"step-([0-9]+)", path.name) for path in (run_dir / FOLDER).glob("step-*"))
     return dict(sorted((int(match[1]), run_dir / FOLDER / match[0]) for match in found if match))
 
 
 def make_media(audio: Tensor, rate: int, attention: Tensor | None) -> Media:
-    return Media(_sound(audio, rate), _picture(audio, rate, attention))
+    return Media(_encode_mp3(audio, rate), _draw_png(audio, rate, attention))
 
 
-def _sound(audio: Tensor, rate: int) -> bytes:
+def _encode_mp3(audio: Tensor, rate: int) -> bytes:
     stored_rate = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
     encoded = io.BytesIO()
     samples = resample(audio, rate, stored_rate).clamp(-1, 1).numpy()
@@ -158,16 +173,19 @@ def _sound(audio: Tensor, rate: int) -> bytes:
     return encoded.getvalue()
 
 
-def _picture(audio: Tensor, rate: int, attention: Tensor | None) -> bytes:
-    """The spectrogram up to 8 kHz. Below it the aligner's attention, with the first token at the bottom."""
+def _draw_png(audio: Tensor, rate: int, attention: Tensor | None) -> bytes:
+    """Draw a PNG of the mel spectrogram up to 8 kHz, above the aligner's attention.
+
+    The first token of the attention is at the bottom.
+    """
     from matplotlib import colormaps
 
     spectrogram = MelSpectrogram(16_000, 512, 160, 512, _BANDS, equal_area=True)
     mel = spectrogram(resample(audio, rate, 16_000)).clamp(min=1e-9).log()
-    panels = [((mel - mel.max().clamp(min=0)) / _DEPTH + 1, _BANDS)]
+    panels = [((mel - mel.max().clamp(min=0)) / _DYNAMIC_RANGE + 1, _BANDS)]
     if attention is not None:
         panels.append((attention.T / attention.max(), _ALIGNMENT_ROWS))
-    width = min(mel.shape[1], _MOST_COLUMNS)
+    width = min(mel.shape[1], _MAX_COLUMNS)
     shades = [
         Image.fromarray((255 * values.clamp(0, 1).flip(0)).byte().numpy()).resize((width, rows), Image.Resampling.BOX)
         for values, rows in panels

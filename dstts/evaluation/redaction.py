@@ -1,4 +1,4 @@
-"""Remove paths from what a report shows. People mail these pages, and a path names users, clients and projects."""
+"""Remove file paths from reports, because people share reports and paths can name users, clients and projects."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _CHANGED_KEY = re.compile(r"(?P<key>[\w.]+) was (?P<before>.*) and is now (?P<no
 
 
 def file_name(path: str) -> str:
-    """Return the last part of a path, which a list from Windows may spell with backslashes."""
+    """Return the last part of a path, which may use Windows backslashes."""
     return PureWindowsPath(path).name
 
 
@@ -25,7 +25,10 @@ def without_folders(value: str) -> str:
 
 
 def redact_config(tree: Any, key: str = "") -> Any:
-    """Shorten every path in a config. Any key may hold one, as families add their own, unless it is for free text."""
+    """Shorten every path in a config to its last part.
+
+    Families add their own keys, so every value may be a path, except under the keys that hold free text.
+    """
     if isinstance(tree, dict):
         return {name: redact_config(item, name) for name, item in tree.items()}
     if isinstance(tree, list):
@@ -34,11 +37,11 @@ def redact_config(tree: Any, key: str = "") -> Any:
 
 
 def redact_change(change: str) -> str:
-    """Remove the paths from a change between launches, which a checkpoint stores as a sentence."""
+    """Remove the file paths from a sentence that describes how a run's config or data changed when it resumed."""
     if not _SEPARATOR.search(change):
         return change
     found = _CHANGED_KEY.fullmatch(change)
-    if found is None:  # It lists clips after a colon.
+    if found is None:  # A change of data lists clip names after a colon.
         return change.partition(":")[0]
     values = found.group("before", "now")
     if any(value.startswith(("[", "{")) for value in values):

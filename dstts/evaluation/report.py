@@ -1,4 +1,4 @@
-"""`dstts report`: a run on one HTML page that needs no other file, no network and no script."""
+"""Write a run's report as one HTML page that needs no other file, no network and no JavaScript."""
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,23 +21,23 @@ from dstts.storage.checkpoint import Best, newest_checkpoint, pinned_steps, save
 from dstts.storage.run_folder import METRICS, config_path
 
 REPORT = "report.html"
-# These keep the page to some megabytes.
-MOST_CHECKPOINTS = 4
-MOST_OF_A_KIND = 8
+# These limits keep the page down to a few megabytes.
+MAX_CHECKPOINTS = 4
+MAX_PROMPTS_PER_KIND = 8
 _TYPES = {records.SOUND: "audio/mpeg", records.PICTURE: "image/png", ".svg": "image/svg+xml"}
 _COLOURS = {"curve": CURVE, "dots": DOTS}
 _SIGNATURE = b'<meta name="generator" content="dstts">'
 _SPEED = {
     "speed/audio_per_second": ("seconds of audio a second", ""),
-    "speed/matmul_share": ("share of the matmul rate", "share"),
-    "speed/data_wait": ("waiting for data", "share"),
-    "speed/communication_wait": ("waiting for communication", "share"),
+    "speed/matmul_share": ("fraction of the peak matmul rate", "fraction"),
+    "speed/data_wait": ("waiting for data", "fraction"),
+    "speed/communication_wait": ("waiting for communication", "fraction"),
     "peak_memory_bytes": ("peak memory of a rank, GB", "GB"),
 }
 
 
 class Subject(NamedTuple):
-    """A checkpoint, the base, or the recordings."""
+    """Hold the stored evaluation of one checkpoint, of the base model, or of the real recordings."""
 
     title: str
     folder: Path
@@ -49,13 +49,13 @@ class Subject(NamedTuple):
 
     @property
     def voice_files(self) -> set[str]:
-        """Return the speakers that are named after the path of a recording in `evaluate.voices`."""
+        """Return the speaker names that are really file paths, because they come from `evaluate.voices`."""
         return {take.prompt.speaker for take in self.evaluation.takes if take.prompt.kind == "unseen voice"}
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    """What the pages show of a run."""
+    """Hold what the HTML reports show of a run: its metrics over time, its evaluations and its config changes."""
 
     history: History
     best: Best | None
@@ -82,11 +82,12 @@ class RunRecord:
 
     @property
     def featured(self) -> Subject | None:
-        """The best checkpoint that has spoken, or else the newest."""
+        """Return the evaluation of the best checkpoint, or the newest evaluation if the best has none."""
         return next(filter(self.is_best, self.checkpoints), self.checkpoints[-1] if self.checkpoints else None)
 
 
 def write_report(run_dir: Path, so_far: History | None = None, out: Path | None = None) -> Path:
+    """Write a run's HTML report and return its path. Pass the same `so_far` each time to read only new metrics."""
     run = RunRecord.read(run_dir, so_far)
     suspects = run_dir / records.FOLDER / records.SUSPECTS
     checkpoints = run.checkpoints
@@ -106,7 +107,7 @@ def write_report(run_dir: Path, so_far: History | None = None, out: Path | None 
         "holds_recordings": bool(ranking) or any(each.title == RECORDINGS for each in run.baselines),
         "config": _as_yaml(redact_config(read_settings(run_dir))),
     }
-    return write_page("report.html", content, out or run_dir / REPORT, is_ours=out is None)
+    return write_page("report.html", content, out or run_dir / REPORT, overwrite=out is None)
 
 
 def read_settings(run_dir: Path) -> dict[str, Any]:
@@ -115,7 +116,7 @@ def read_settings(run_dir: Path) -> dict[str, Any]:
 
 
 class _PlainDumper(yaml.SafeDumper):
-    """Write a number that is held as text without quotes."""
+    """Dump YAML without putting quotes around strings that look like numbers."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)
@@ -126,12 +127,12 @@ def _as_yaml(tree: Mapping[str, Any]) -> str:
     return yaml.dump(tree, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
-def write_page(template: str, content: Mapping[str, Any], path: Path, is_ours: bool) -> Path:
-    """Unless the place is known to be ours, only an earlier page is replaced."""
+def write_page(template: str, content: Mapping[str, Any], path: Path, overwrite: bool) -> Path:
+    """Render an HTML template to a file. Without `overwrite`, refuse to replace a file that dstts did not write."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     with files.writing(path):
-        if not is_ours and path.exists() and not (path.is_file() and _SIGNATURE in path.read_bytes()):
+        if not overwrite and path.exists() and not (path.is_file() and _SIGNATURE in path.read_bytes()):
             raise UserError(f"dstts did not make {path}, and keeps it. Choose another --out.")
     pages = Environment(loader=PackageLoader(__package__, "pages"), autoescape=True, undefined=StrictUndefined)
     pages.filters.update(file_name=file_name, without_folders=without_folders)
@@ -141,51 +142,53 @@ def write_page(template: str, content: Mapping[str, Any], path: Path, is_ours: b
 
 
 def _subjects(places: Iterable[tuple[str, Path, int | None]]) -> list[Subject]:
-    """Those that have been evaluated."""
+    """Read the evaluation in each of the given folders, skipping the folders that do not exist."""
     found = ((title, folder, read_record(Evaluation, folder), step) for title, folder, step in places)
     return [Subject(title, folder, evaluation, step) for title, folder, evaluation, step in found if evaluation]
 
 
 def _charts(run: RunRecord) -> Mapping[str, Mapping[str, str]]:
     history = run.history
-    baselines = run.baselines
-    marks = [step for step, _ in run.changes]
 
     def drawn(**keys: Any) -> str:
-        return svg_url(chart(history.phases, marks=marks, **keys))
+        return svg_url(chart(history.phases, marks=[step for step, _ in run.changes], **keys))
 
     def levels(name: str) -> dict[str, float]:
-        return {each.title: each.evaluation.scores[name] for each in baselines if name in each.evaluation.scores}
+        return {each.title: each.evaluation.scores[name] for each in run.baselines if name in each.evaluation.scores}
 
-    held_out = history.under("eval/")
-    series = history.series
+    validation = history.under("eval/")
     return {
         "scores": {
-            TITLES[name]: drawn(dots=held_out[name], levels=levels(name), unit="" if name in RATINGS else "share")
+            TITLES[name]: drawn(dots=validation[name], levels=levels(name), unit="" if name in RATINGS else "fraction")
             for name in SCORES
-            if name in held_out
+            if name in validation
         },
-        "losses": {name: drawn(curve=each, dots=held_out.get(name)) for name, each in history.under("loss/").items()},
+        "losses": {name: drawn(curve=each, dots=validation.get(name)) for name, each in history.under("loss/").items()},
         "updates": {
             f"{name}, {title}": drawn(curve=each)
             for prefix, title in {"lr/": "learning rate", "grad_norm/": "gradient norm"}.items()
             for name, each in history.under(prefix).items()
         },
-        "speed": {title: drawn(curve=series[key], unit=unit) for key, (title, unit) in _SPEED.items() if key in series},
+        "speed": {
+            title: drawn(curve=history.series[key], unit=unit)
+            for key, (title, unit) in _SPEED.items()
+            if key in history.series
+        },
     }
 
 
 def _spread(checkpoints: Sequence[Subject], featured: Subject | None) -> list[Subject]:
-    """From the first to the last in even strides, and the featured one."""
+    """Choose a few evenly spaced checkpoints from the first to the last, and add the featured checkpoint."""
     last = len(checkpoints) - 1
-    places = {round(last * index / (MOST_CHECKPOINTS - 1)) for index in range(MOST_CHECKPOINTS)}
+    places = {round(last * index / (MAX_CHECKPOINTS - 1)) for index in range(MAX_CHECKPOINTS)}
     return [each for index, each in enumerate(checkpoints) if index in places or each is featured]
 
 
 def first_of_each_kind(prompts: Iterable[Prompt]) -> list[Prompt]:
+    """Remove duplicate prompts, and keep only the first few of each kind, such as held-out or one-word."""
     chosen: list[Prompt] = []
     for prompt in {prompt.key: prompt for prompt in prompts}.values():
-        if sum(each.kind == prompt.kind for each in chosen) < MOST_OF_A_KIND:
+        if sum(each.kind == prompt.kind for each in chosen) < MAX_PROMPTS_PER_KIND:
             chosen.append(prompt)
     return chosen
 

@@ -1,6 +1,5 @@
-"""From transcripts to counts of errors, and from takes to scores."""
+"""Count the errors in transcripts, aggregate per-sample results into metrics, and format those metrics."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -12,6 +11,7 @@ from dstts.storage.checkpoint import Best
 from dstts.text.sentences import spoken_words
 
 SPARE_WORDS = 3
+_FORMATS = {**dict.fromkeys(SIMILARITIES, ".3f"), "naturalness": ".2f"}  # All other metrics are percentages.
 TITLES = {
     "wer": "word errors",
     "cer": "character errors",
@@ -25,11 +25,12 @@ TITLES = {
 
 
 def count_errors(text: str, heard: str, language: str, digits_only: bool = False) -> Errors | None:
+    """Count the word and character errors of a transcript against its text. Return None if the text has no words."""
     wanted, got = (spoken_words(each, language, digits_only) for each in (text, heard))
     if not wanted:
         return None
-    # A recogniser that goes in circles on one clip would otherwise decide the score of all.
     reference = " ".join(wanted)
+    # Truncate the transcript, or a recogniser that loops on one clip would dominate the overall error rate.
     hypothesis = " ".join(got[: 2 * len(wanted) + SPARE_WORDS])
     words = jiwer.process_words(reference, hypothesis)
     letters = jiwer.process_characters(reference, hypothesis)
@@ -44,6 +45,7 @@ def count_errors(text: str, heard: str, language: str, digits_only: bool = False
 
 
 def error_rates(errors: Sequence[Errors]) -> Scores:
+    """Pool the error counts of several samples into word, character, deletion and insertion error rates."""
     if not errors:
         return {}
     total = Errors(**{name: sum(getattr(each, name) for each in errors) for name in Errors.model_fields})
@@ -56,7 +58,7 @@ def error_rates(errors: Sequence[Errors]) -> Scores:
 
 
 def score(takes: Sequence[Take]) -> Scores:
-    """What no take tells is left out."""
+    """Aggregate scored samples into overall metrics, omitting each metric that no sample has."""
     means = {"runaway": [float(take.runaway) for take in takes]}
     for name, trained in zip(SIMILARITIES, (True, False), strict=True):
         means[name] = [t.similarity for t in takes if t.similarity is not None and t.prompt.trained == trained]
@@ -66,19 +68,18 @@ def score(takes: Sequence[Take]) -> Scores:
 
 
 def summarise(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
+    """Aggregate scored samples into overall metrics, and into metrics by speaker, language and kind of text."""
     by = {}
     for field in ("speaker", "language", "kind"):
-        groups = defaultdict(list)
-        for take in takes:
-            groups[getattr(take.prompt, field)].append(take)
-        by[field] = {name: score(group) for name, group in groups.items()}
+        names = dict.fromkeys(getattr(take.prompt, field) for take in takes)
+        by[field] = {name: score([take for take in takes if getattr(take.prompt, field) == name]) for name in names}
     return Evaluation(recogniser=recogniser, scores=score(takes), by=by, takes=list(takes))
 
 
 def format_score(name: str, value: float | None) -> str:
     if value is None:
         return ""
-    return format(value, ".3f" if name in SIMILARITIES else ".2f" if name == "naturalness" else ".1%")
+    return format(value, _FORMATS.get(name, ".1%"))
 
 
 def format_scores(scores: Mapping[str, float]) -> str:
@@ -88,4 +89,4 @@ def format_scores(scores: Mapping[str, float]) -> str:
 def describe_best(best: Best) -> str:
     if best.measure in SCORES:
         return f"step {best.step}, with {format_scores({best.measure: best.value})}"
-    return f"step {best.step}, with a held-out {best.measure} loss of {best.value:.4g}"
+    return f"step {best.step}, with a validation {best.measure} loss of {best.value:.4g}"

@@ -1,4 +1,4 @@
-"""The table of scores before and after training, which `dstts tune` and the model card show."""
+"""Build the table of metrics before and after training, which `dstts tune` and the model card show."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -7,8 +7,8 @@ from dstts.config.evaluation import RATINGS
 from dstts.evaluation.records import Evaluation
 from dstts.evaluation.scores import TITLES, format_score
 
-# A score that has lost more than this is much worse. The other error rates would only repeat the word errors.
-_TOLERATED_LOSS = {"wer": 0.1, "runaway": 0.1, "similarity": 0.05, "unseen_similarity": 0.05, "naturalness": 0.5}
+# A metric that worsens by more than this is flagged. The other error rates would only repeat the word errors.
+_TOLERANCES = {"wer": 0.1, "runaway": 0.1, "similarity": 0.05, "unseen_similarity": 0.05, "naturalness": 0.5}
 _KINDS = {
     "held-out": "held-out sentences",
     "one-word": "one-word texts",
@@ -20,7 +20,7 @@ _KINDS = {
 
 
 class _Row(NamedTuple):
-    """Names one score of one group of samples."""
+    """Identify one metric of one group of samples, such as the word error rate of one speaker."""
 
     field: str  # "kind", "speaker" or "language"
     group: str
@@ -43,7 +43,7 @@ _ALWAYS_SHOWN = (
 
 
 def summary_table(evaluations: Mapping[str, Evaluation]) -> list[list[str]]:
-    """Return a heading, a row for each main score, and a row for every other score that got much worse.
+    """Tabulate the main metrics before and after training, and any other metric that got much worse.
 
     `evaluations` has the key "after", and may have "before" and "recordings".
     """
@@ -51,22 +51,19 @@ def summary_table(evaluations: Mapping[str, Evaluation]) -> list[list[str]]:
     worse = list(_much_worse(evaluations["before"], after)) if "before" in evaluations else []
     table = [["", *evaluations]]
     for row in dict.fromkeys([*_ALWAYS_SHOWN, *worse]):
-        if row.value(after) is None:
-            continue
-        title = f"{row.title()} (much worse)" if row in worse else row.title()
-        table.append([title, *(format_score(row.score, row.value(each)) for each in evaluations.values())])
+        if row.value(after) is not None:
+            title = f"{row.title()} (much worse)" if row in worse else row.title()
+            table.append([title, *(format_score(row.score, row.value(each)) for each in evaluations.values())])
     return table
 
 
 def _much_worse(before: Evaluation, after: Evaluation) -> Iterator[_Row]:
     for field, groups in after.by.items():
-        if len(groups) == 1 and field != "kind":  # An only speaker or language is the mean of the kinds.
+        if len(groups) == 1 and field != "kind":  # A single speaker or language only averages the kinds.
             continue
-        for row in (_Row(field, group, score) for group in groups for score in _TOLERATED_LOSS):
+        for row in (_Row(field, group, score) for group in groups for score in _TOLERANCES):
             old = row.value(before)
             new = row.value(after)
-            if old is None or new is None:
-                continue
-            loss = old - new if row.score in RATINGS else new - old
-            if loss > _TOLERATED_LOSS[row.score]:
+            sign = -1 if row.score in RATINGS else 1  # A rating gets worse by falling, and an error rate by rising.
+            if old is not None and new is not None and sign * (new - old) > _TOLERANCES[row.score]:
                 yield row

@@ -1,4 +1,4 @@
-"""Weights & Biases and TensorBoard. They work in threads of their own, so that neither can hold up the training."""
+"""Log metrics and samples to Weights & Biases and TensorBoard, from background threads that cannot stall training."""
 
 import os
 import queue
@@ -24,7 +24,7 @@ from dstts.evaluation.records import BASE, FOLDER, PICTURE, RECORDINGS, SOUND, E
 from dstts.evaluation.redaction import redact_config
 
 WANDB_ID = "wandb-id.txt"
-MOST_WAITING = 100_000  # lines, behind a tracker that hangs
+MAX_QUEUED_CALLS = 100_000  # A tracker that falls further behind is taken to hang.
 SECONDS_TO_FINISH = 120
 
 
@@ -47,8 +47,8 @@ class _Wandb:
     def __init__(self, config: Config, resumed_step: int) -> None:
         settings = config.trackers.wandb
         assert settings is not None
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # It would report to its makers, even offline.
-        os.environ.setdefault("WANDB_LOGIN_TIMEOUT", "1")  # Its prompt ignores the setting of that name in `init`.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # Otherwise wandb reports errors, even offline.
+        os.environ.setdefault("WANDB_LOGIN_TIMEOUT", "1")  # The login prompt ignores `init`'s own timeout.
         import wandb
 
         path = config.run_dir / WANDB_ID
@@ -65,14 +65,14 @@ class _Wandb:
             mode="offline" if settings.offline else None,
             dir=config.run_dir,
             config=redact_config(config.model_dump(mode="json")),
-            # Its metadata would hold the command line, the working folder and the path of Python.
+            # wandb's metadata would hold the command line, the working folder and the path of Python.
             settings=wandb.Settings(console="off", save_code=False, disable_git=True, x_disable_meta=True),
         )
-        if self._run.disabled:  # It would take every call, and keep nothing.
+        if self._run.disabled:  # A disabled run would silently discard everything.
             raise UserError(
                 "it has no login, or WANDB_MODE disables it. Run `wandb login`, or set trackers.wandb.offline=true."
             )
-        # wandb's own step can only rise, and a resumed run takes again the steps since its checkpoint.
+        # wandb's built-in step can only increase, but a resumed run repeats the steps since its checkpoint.
         self._run.define_metric("*", step_metric="step")
 
     def scalars(self, line: Mapping[str, Any]) -> None:
@@ -111,7 +111,9 @@ class _TensorBoard:
             self._writer.add_audio(f"audio/{name}", audio.clip(-1, 1), step, sample_rate=rate)
             with Image.open(picture) as image:
                 self._writer.add_image(f"pictures/{name}", np.array(image.convert("RGB")), step, dataformats="HWC")
-            self._writer.add_text(f"texts/{name}", f"    {' '.join(caption.split())}", step)  # indented, so no Markdown
+            self._writer.add_text(
+                f"texts/{name}", f"    {' '.join(caption.split())}", step
+            )  # Indent to avoid Markdown.
         self._writer.flush()
 
     def close(self, failed: bool) -> None:
@@ -119,46 +121,46 @@ class _TensorBoard:
 
 
 class _Worker:
-    """Passes calls on to one tracker. After its first failure it says so, and drops the rest."""
+    """Forward calls to one experiment tracker in a background thread. After a failure, warn once and drop the rest."""
 
     def __init__(self, name: str, start: Callable[[], Tracker], console: Console) -> None:
         self._name = name
         self._console = console
-        self._given_up = False
+        self._disabled = False
         self._calls: queue.SimpleQueue[Callable[[Tracker], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, args=(start,), name=name, daemon=True)
         self._thread.start()
 
     def send(self, call: Callable[[Tracker], None]) -> None:
-        if self._calls.qsize() > MOST_WAITING:
-            self._give_up("it does not answer.")
-        if not self._given_up:
+        if self._calls.qsize() > MAX_QUEUED_CALLS:
+            self._disable("it does not answer.")
+        if not self._disabled:
             self._calls.put(call)
 
     def close(self, failed: bool) -> None:
         self.send(methodcaller("close", failed))
         self._calls.put(None)
-        self._thread.join(0 if self._given_up else SECONDS_TO_FINISH)
+        self._thread.join(0 if self._disabled else SECONDS_TO_FINISH)
         if self._thread.is_alive():
-            self._give_up(f"it did not finish within {SECONDS_TO_FINISH} s.")
+            self._disable(f"it did not finish within {SECONDS_TO_FINISH} s.")
 
     def _work(self, start: Callable[[], Tracker]) -> None:
         try:
             tracker = start()
             while call := self._calls.get():
                 call(tracker)
-        except Exception as error:  # noqa: BLE001 (whatever a tracker does, training goes on)
+        except Exception as error:  # noqa: BLE001 (a failed tracker must not end the run)
             self._console.log(traceback.format_exc())
-            self._give_up(describe(error))
+            self._disable(describe(error))
 
-    def _give_up(self, reason: str) -> None:
-        if not self._given_up:
-            self._given_up = True
+    def _disable(self, reason: str) -> None:
+        if not self._disabled:
+            self._disabled = True
             self._console.warn(f"the run goes on without {self._name}: {reason}")
 
 
 class Trackers:
-    """Those that the config asks for."""
+    """Send metrics and audio samples to every experiment tracker that the config enables."""
 
     def __init__(self, config: Config, resumed_step: int, console: Console) -> None:
         wanted = {
@@ -176,7 +178,7 @@ class Trackers:
             worker.send(methodcaller("scalars", line))
 
     def samples(self, step: int) -> None:
-        """Those of this step's evaluation. The first time, also the recordings and the base's."""
+        """Send the samples of one step's evaluation. The first call also sends the recordings and the base model's."""
         if not (self._folder / f"step-{step}").exists():
             return
         names = [f"step-{step}", *self._unsent]

@@ -1,4 +1,4 @@
-"""What the ranks of `dstts doctor` run: they connect as in training, and add up a tensor."""
+"""Check for `dstts doctor` that the ranks can connect as in training, and measure their all-reduce bandwidth."""
 
 import json
 import time
@@ -15,7 +15,7 @@ _ROUNDS = 3
 
 def _probe(context: RankContext) -> None:
     ranks = context.ranks
-    # Large enough for the bandwidth to matter, and not the latency.
+    # The tensor is large enough that bandwidth, not latency, decides the time.
     numbers = torch.empty(2**25 if ranks.device.type == "cuda" else 2**22, device=ranks.device)
     seconds = []
     with context.watchdog.limiting(
@@ -25,14 +25,14 @@ def _probe(context: RankContext) -> None:
             numbers.fill_(ranks.rank + 1)
             ranks.barrier()
             started = time.perf_counter()
-            right = bool((ranks.sum_in_place(numbers) == ranks.size * (ranks.size + 1) / 2).all())
+            is_correct = bool((ranks.sum_in_place(numbers) == ranks.size * (ranks.size + 1) / 2).all())
             seconds.append(time.perf_counter() - started)
-            if not right:
+            if not is_correct:
                 raise UserError("an all-reduce gave a wrong sum. Try NCCL_P2P_DISABLE=1.")
         ranks.barrier()
-    moved = 2 * numbers.nbytes * (ranks.size - 1) / ranks.size
+    bytes_sent = 2 * numbers.nbytes * (ranks.size - 1) / ranks.size
     if ranks.rank == 0:
-        result = {"ranks": ranks.size, "device": ranks.device.type, "bandwidth": moved / min(seconds) / 2**30}
+        result = {"ranks": ranks.size, "device": ranks.device.type, "bandwidth": bytes_sent / min(seconds) / 2**30}
         print(f"{MARK}{json.dumps(result)}", flush=True)
 
 

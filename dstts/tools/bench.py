@@ -1,4 +1,4 @@
-"""`dstts bench`: a few steps of each phase through the real trainer, in a run folder that is thrown away."""
+"""Implement `dstts bench`, which times a few steps of each phase with the real trainer in a temporary run folder."""
 
 import json
 import math
@@ -28,16 +28,18 @@ from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.supervision import RankContext, supervise
 from dstts.trainer.preflight import gigabytes
 
-ABOUT = "bench.json"  # what the ranks know, and metrics.jsonl does not hold
-# of the made-up corpus
+ABOUT = "bench.json"  # The ranks write here what metrics.jsonl does not hold.
+# These describe the synthetic dataset.
 CLIPS = 64
 RATE = 22050
 WORDS_PER_SECOND = 2.6
-Lines = Sequence[Mapping[str, Any]]  # of metrics.jsonl
+Lines = Sequence[Mapping[str, Any]]  # lines of metrics.jsonl
 
 
 @dataclass(frozen=True)
 class PhaseFigures:
+    """Hold the measured speed and memory of one training phase."""
+
     name: str
     step_seconds: float
     audio_per_second: float
@@ -48,24 +50,26 @@ class PhaseFigures:
     communication_wait: float
     peak_memory_bytes: int
     save_seconds: float
-    save_share: float  # of a long run, at the config's intervals
+    save_share: float  # the fraction of a long run that saving would take, at the config's intervals
     micro_seconds: float
     shares: Sequence[float] | None
 
 
 @dataclass(frozen=True)
 class Parity:
-    """A phase on all ranks against the same steps on one. Each difference is the largest, relative to its value."""
+    """Compare a phase on all ranks with the same steps on one rank, by speed-up and largest relative differences."""
 
     name: str
     speedup: float
-    first_losses: float | None  # Later steps add what the differences of earlier ones have done to the weights.
-    first_gradient_norms: float | None  # None: nothing was finite, as when fp16's loss scale starts too high
+    first_losses: float | None  # of the first step, before rounding differences have changed the weights
+    first_gradient_norms: float | None  # None if none was finite, as when fp16's loss scale starts too high
     losses: float | None
 
 
 @dataclass(frozen=True)
 class Bench:
+    """Hold the results of `dstts bench`, and format them as text or JSON."""
+
     model: str
     ranks: int
     device: str
@@ -79,12 +83,12 @@ class Bench:
     def as_text(self) -> str:
         rows = [["phase", "audio s/s", "matmul rate", "padding", "data wait", "comm. wait", "saving", "peak memory"]]
         for phase in self.phases:
-            shares = (phase.matmul_share, phase.padding, phase.data_wait, phase.communication_wait, phase.save_share)
+            fractions = (phase.matmul_share, phase.padding, phase.data_wait, phase.communication_wait, phase.save_share)
             speed = f"{phase.audio_per_second:.{3 if phase.audio_per_second < 10 else 1}f}"
-            rows.append([phase.name, speed, *(f"{share:.1%}" for share in shares), gigabytes(phase.peak_memory_bytes)])
+            rows.append([phase.name, speed, *(f"{each:.1%}" for each in fractions), gigabytes(phase.peak_memory_bytes)])
         title = (
             f"{self.model} on {self.ranks} x {self.device}, {self.deepspeed}, {self.precision}. "
-            f"Over {self.steps} step(s) of each phase, after warming up."
+            f"Measured over {self.steps} step(s) of each phase, after warming up."
         )
         blocks = [title, format_table(rows)]
         if self.parity:
@@ -104,16 +108,19 @@ class Bench:
 def run_bench(
     path: Path | None, overrides: Sequence[str], ranks: int | None, steps: int, parity: bool = False
 ) -> Bench:
-    """If the ranks fail, it exits with their status, and their folder stays for its logs."""
+    """Benchmark a config, or a synthetic run if there is none. With `parity`, also compare it with a single rank.
+
+    If the ranks fail, exit with their status and keep the temporary folder, which holds their logs.
+    """
     config = resolve_config(path, overrides) if path else None
-    # On the disk of the real run, since saving is timed too.
+    # Use the disk of the real run, because saving is timed too.
     disk = next(folder for folder in config.run_dir.parents if folder.is_dir()) if config else Path.cwd()
     with files.writing(disk):
         scratch = Path(tempfile.mkdtemp(prefix="dstts-bench-", dir=disk))
     status = 0
     try:
-        config = config or resolve_config(_made_up_run(scratch), overrides)
-        warm_up = 2 if config.compile else 1  # The first step is counted, and so cannot be the one that compiles.
+        config = config or resolve_config(_synthetic_run(scratch), overrides)
+        warm_up = 2 if config.compile else 1  # The first step counts FLOPs, so only the second one compiles.
         tree = _shortened(config, scratch, warm_up + steps)
         status, lines = _train(tree, scratch / "run", ranks)
         if status:
@@ -135,7 +142,7 @@ def run_bench(
 
 
 def _train(tree: Mapping[str, Any], run_dir: Path, ranks: int | None) -> tuple[int, Lines]:
-    """The exit status, and a line for each step."""
+    """Launch the ranks on a config, and return their exit status and each step's line of metrics."""
     path = run_dir.with_suffix(".yaml")
     files.write_bytes(path, yaml.safe_dump({**tree, "run_dir": str(run_dir)}).encode())
     status = launch_ranks(path, [], ranks, __name__)
@@ -157,8 +164,11 @@ def _compare(many: Lines, one: Lines, warm_up: int) -> Parity:
     return Parity(many[0]["phase"], seconds[0] / seconds[1], *differences)
 
 
-def _made_up_run(folder: Path) -> Path:
-    """It needs no download. Random weights and noise take as long as trained weights and speech."""
+def _synthetic_run(folder: Path) -> Path:
+    """Write a dataset of noise and a config for an untrained XTTS, and return the config's path.
+
+    Nothing is downloaded. Random weights and noise take as long to train on as real weights and speech.
+    """
     write_corpus(folder / "corpus")
     full_size = {"preset": "xtts-v2", "slm": {"name": RANDOM_BASE}}
     tree = {
@@ -176,26 +186,27 @@ def _made_up_run(folder: Path) -> Path:
 
 
 def _shortened(config: Config, scratch: Path, steps: int) -> dict[str, Any]:
+    """Return a copy of a config with only a few steps per phase, and with no evaluation, report or trackers."""
     tree = config.model_dump(mode="json", exclude_none=True)
     for phase in tree["phases"]:
         phase.pop("epochs", None)
         phase["steps"] = steps
         phase["losses"] = {name: loss | {"start": 0} for name, loss in phase["losses"].items()}
-    if config.run_dir.exists():  # Then its features need not be computed again.
+    if config.run_dir.exists():  # Reuse the real run's cached features.
         tree["data"]["cache"] = str(cache_root(config))
     tree["data"].setdefault("cache", str(scratch / "cache"))
     never = 10**9
     tree["save"] |= {"every": never, "epochs": None, "minutes": never, "keep": 1, "best": "none", "deepspeed": "never"}
-    unmonitored = {"evaluate": {"speak": False}, "report": False, "trackers": {}}
-    return tree | unmonitored
+    return tree | {"evaluate": {"speak": False}, "report": False, "trackers": {}}
 
 
 def clip_seconds(rng: random.Random) -> float:
+    """Draw a random clip length from a distribution like that of LJSpeech."""
     return rng.triangular(1.1, 10.1, 8.5)
 
 
 def write_corpus(folder: Path) -> None:
-    """Clips of noise with made-up words, as long and as wordy as those of LJSpeech."""
+    """Write a dataset of noise clips with nonsense transcripts, matching LJSpeech's durations and word counts."""
     rng = random.Random(0)
     noise = np.random.default_rng(0)
     (folder / "wavs").mkdir(parents=True)

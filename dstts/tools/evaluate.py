@@ -1,4 +1,4 @@
-"""`dstts evaluate`: an export, beside the recordings and perhaps its base."""
+"""Implement `dstts evaluate`, which scores an export against the real recordings and, optionally, its base model."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,10 @@ def evaluate_export(
     vocoder: str | None = None,
     step: Step = None,
 ) -> dict[str, Evaluation]:
-    """`datasets` and `settings` have the keys of a config's datasets and of its `evaluate` section."""
+    """Generate and score samples, and return one evaluation each for the model, its base and the recordings.
+
+    `datasets` has the keys of a config's datasets, and `settings` those of its `evaluate` section.
+    """
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Choose a new or empty folder.")
     console = Console(visible=True)
@@ -52,17 +55,17 @@ def evaluate_export(
     languages = list(dict.fromkeys(item.prompt.language for item in items))
     unknown = [language for language in languages if not speaker.knows(language)]
     if unknown:
-        known = some(speaker.languages, 20)
-        raise UserError(f"the model does not speak {some(unknown)}, only {known}. See --language.")
+        raise UserError(
+            f"the model does not speak {some(unknown)}, only {some(speaker.languages, 20)}. See --language."
+        )
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
     base_speaker = open_model(base, place)[0] if base else None
     judge = Judge(chosen, place, flags=True)
-    _, warnings = judge.check(languages)
-    for warning in warnings:
+    for warning in judge.check(languages)[1]:
         console.warn(warning)
 
-    def judged(name: str, pending: Iterable[Sample]) -> Evaluation:
+    def evaluate(name: str, pending: Iterable[Sample]) -> Evaluation:
         samples = []
         with console.progress(f"{name}, sentence", len(items)) as bar:
             for sample in pending:
@@ -77,11 +80,11 @@ def evaluate_export(
     if base_speaker:
         subjects[BASE] = synthesise(base_speaker, items, seed)
     subjects[RECORDINGS] = recorded_samples(items)
-    return {name: judged(name, pending) for name, pending in subjects.items()}
+    return {name: evaluate(name, pending) for name, pending in subjects.items()}
 
 
 def _read(dataset: Mapping[str, Any], speaker: Speaker, console: Console) -> Clips:
-    """Read a dataset with the model's names for its speakers. Rows that name none are of the model's only voice."""
+    """Read a dataset, spelling speaker names as the model does. If the model has one voice, unnamed clips get it."""
     unnamed = next(iter(speaker.voices)) if len(speaker.voices) == 1 else DEFAULT_SPEAKER
     spellings = {name.casefold(): name for name in trained_speakers(speaker)}
     source = source_from_flags({}, dataset)
@@ -100,6 +103,7 @@ def scores_as_json(results: Mapping[str, Evaluation]) -> str:
 
 
 def scores_as_text(results: Mapping[str, Evaluation]) -> str:
+    """Format evaluations as a table, with overall metrics first and then those of each group of samples."""
     names = [name for name in SCORES if any(name in each.scores for each in results.values())]
     groups = {"all": {subject: each.scores for subject, each in results.items()}}
     for field, by_name in results[MODEL].by.items():

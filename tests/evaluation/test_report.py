@@ -111,7 +111,7 @@ def test_the_command_reports_a_run_that_never_spoke_and_is_still_writing(tmp_pat
     lines = (trained_run / "metrics.jsonl").read_text()
     (tmp_path / "metrics.jsonl").write_text(lines + json.dumps({"step": 9, "loss/codes": None}) + '\n{"step": 10, "lo')
     assert command("dstts", "report", tmp_path).strip() == str(tmp_path / "report.html")
-    assert "No checkpoint has spoken yet" in (text := (tmp_path / "report.html").read_text())
+    assert "No checkpoint has been evaluated yet" in (text := (tmp_path / "report.html").read_text())
     assert 'alt="slm_adversarial by step"' in text
 
     (tmp_path / "metrics.jsonl").write_text("")

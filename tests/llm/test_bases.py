@@ -1,4 +1,4 @@
-"""What can be a base and a codec, and what is refused."""
+"""Test which base models and codecs the family `llm` accepts, and how it refuses the others."""
 
 import json
 import re
@@ -71,8 +71,8 @@ def test_code_beside_an_architecture_that_transformers_has_is_not_run(tmp_path, 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ({"codec": None}, "model.codec: .* does not speak yet"),
-        ({"architecture": {"hidden_size": 8}}, "model.architecture: it sizes a preset"),
+        ({"codec": None}, "model.codec: .* has no audio tokens"),
+        ({"architecture": {"hidden_size": 8}}, "model.architecture: it applies only to a preset"),
         ({"layout": {"row": "{text}{speech}"}}, "model.layout: it needs {text}, and then {speech} between two tokens"),
         ({"layout": {"code": "<code>"}}, "`code` needs {}"),
         ({"layout": {"chat": "Say:"}}, "has no chat template"),
@@ -87,7 +87,7 @@ def test_a_config_that_cannot_work_says_why(tmp_path, dataset, base, mimi, model
 
 def test_a_voice_keeps_its_kind_of_codec_and_a_base_needs_its_files(tmp_path, dataset, base, mimi):
     orpheus = llm.write_base(tmp_path / "orpheus", llm.llama3_tokenizer([f"<custom_token_{n}>" for n in range(11)]))
-    with pytest.raises(UserError, match=r"speaks in 7 code\(s\) a frame, of 4096 each.* give 3 of 16"):
+    with pytest.raises(UserError, match=r"uses 7 codebook\(s\) of size 4096.* give 3 of size 16"):
         recipe_of(llm.write_config(tmp_path, dataset, orpheus, mimi))
     with pytest.raises(UserError, match=r"model.codec: .* of the type llama\. A codec is one of mimi"):
         recipe_of(llm.write_config(tmp_path, dataset, base, base))
@@ -98,7 +98,7 @@ def test_a_voice_keeps_its_kind_of_codec_and_a_base_needs_its_files(tmp_path, da
         recipe_of(llm.write_config(tmp_path, dataset, bare, mimi))
 
 
-def test_new_tokens_get_new_rows_and_the_old_ones_stay(tmp_path, dataset, base, mimi):
+def test_new_tokens_get_new_embeddings_and_the_old_ones_stay(tmp_path, dataset, base, mimi):
     weights = first_weights(llm.write_config(tmp_path, dataset, base, mimi))
     before = load_file(base / "model.safetensors")
     for name, old in before.items():
@@ -110,8 +110,8 @@ def test_new_tokens_get_new_rows_and_the_old_ones_stay(tmp_path, dataset, base, 
         assert 0.8 < new.std() / kept.std() < 1.2 and torch.equal(weights[name][260:], new)
 
 
-def test_tables_that_differ_stay_apart_although_the_config_ties_them(tmp_path, dataset, base, mimi):
-    """So peft leaves a model whose tables it has trained, as Orpheus's script has it do."""
+def test_embedding_matrices_that_differ_stay_apart_although_the_config_ties_them(tmp_path, dataset, base, mimi):
+    """Test the state in which peft leaves a model after training its embeddings, as Orpheus's script does."""
     weights = first_weights(
         llm.write_config(tmp_path, dataset, edited(base, tmp_path / "base", tie_word_embeddings=True), mimi)
     )

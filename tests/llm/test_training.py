@@ -116,7 +116,7 @@ def run(tmp_path_factory, dataset, base, mimi):
         "phases": [{"name": "train", "steps": 4, "lr": 0.01}],
     }
     output = train(llm.write_config(folder, dataset, base, mimi, **keys), ranks=2).output
-    assert "failed" not in output and "does not speak yet" in output
+    assert "failed" not in output and "has no audio tokens" in output
     return folder / "run"
 
 

@@ -1,4 +1,4 @@
-"""Any causal language model of transformers, which reads a text and goes on with a codec's tokens."""
+"""Fine-tune any causal language model from transformers to continue a text with the audio tokens of a codec."""
 
 from dstts import api
 from dstts.families.llm import bases, data, defaults, export, recipe, speak

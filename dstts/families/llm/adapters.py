@@ -1,4 +1,4 @@
-"""A peft adapter as a base. It names the model that it was trained on, and is merged into that."""
+"""Read a peft adapter as a base model, by merging it into the model that it was trained on."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def is_adapter(folder: Path) -> bool:
 
 
 def base_of(folder: Path) -> str:
-    """Return the path or Hub id of the model that the adapter was trained on."""
+    """Return the path or Hub id of the model that a peft adapter was trained on."""
     base = read_json(folder / CONFIG).get(BASE_KEY)
     if not base or not isinstance(base, str):
         raise api.UserError(f"{folder} is a peft adapter that names no base. Set {BASE_KEY} in its {CONFIG}.")
@@ -30,7 +30,7 @@ def base_of(folder: Path) -> str:
 
 
 def merge_adapter(network: Any, folder: Path) -> Any:
-    """Return the network with the adapter merged into its weights. The base's files are not changed."""
+    """Merge the peft adapter in a folder into a network's weights in memory, and return the merged network."""
     import peft
 
     if not any((folder / name).is_file() for name in WEIGHTS):
@@ -45,8 +45,8 @@ def merge_adapter(network: Any, folder: Path) -> Any:
         report = adapted.load_adapter(str(folder), "default", torch_device="cpu", strict_adapter_check="ignore")
         # With a resized vocabulary, peft saves each of `modules_to_save` again under a name that it does not load.
         unused = [key for key in report.unexpected_keys if not _SECOND_COPY.search(key)]
-        if misfits := [*unused, *report.missing_keys]:
-            raise ValueError(f"its tensors do not match its config and that model, such as {misfits[0]}.")
+        if mismatched := [*unused, *report.missing_keys]:
+            raise ValueError(f"its tensors do not match its config and that model, such as {mismatched[0]}.")
         return adapted.merge_and_unload()
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         cause = " ".join(str(error).split())[:300]
@@ -54,7 +54,10 @@ def merge_adapter(network: Any, folder: Path) -> Any:
 
 
 def _resize_embeddings(network: Any, adapter: Mapping[str, Tensor]) -> None:
-    """Match the adapter's vocabulary. peft saves the whole embedding matrix if training has resized it."""
+    """Resize a network's embedding matrix to the vocabulary size of a peft adapter.
+
+    peft saves the whole embedding matrix with the adapter if training has resized it.
+    """
     embeddings = network.get_input_embeddings()
     name = next(name for name, module in network.named_modules() if module is embeddings)
     for key, tensor in adapter.items():

@@ -1,4 +1,4 @@
-"""What `model.base` can name: a causal language model in transformers' format, or an earlier export."""
+"""Read the base model of an `llm` run: a transformers causal language model, a peft adapter, or an earlier export."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,16 +12,16 @@ from dstts.api.files import is_export, local, read_json, read_text
 from dstts.api.lm import codec_files, transformers_config, with_vocab_size
 from dstts.api.nn import named_tensors, whole_model
 from dstts.families.llm import adapters
-from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, Known, Settings
+from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, PublishedModel, Settings
 
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 VOICES = "voices.safetensors"
-OURS = "dstts"  # In config.json, this key holds what an export in transformers' format has besides.
+DSTTS_KEY = "dstts"  # An export in transformers' format stores dstts's own settings under this key of config.json.
 _SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "tokenizer.model", VOICES)
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _HUB_FILES = (*_SMALL_FILES, _WEIGHTS[0], adapters.WEIGHTS[0], "codec/*")
-_KEYS_OF_AN_EXPORT = (OURS, "format", "files", "exported_from")
+_KEYS_OF_AN_EXPORT = (DSTTS_KEY, "format", "files", "exported_from")
 
 
 def describe(folder: Path) -> api.Model:
@@ -30,25 +30,28 @@ def describe(folder: Path) -> api.Model:
         return _describe(folder, folder)
     with _blaming_adapter(folder):
         base = _adapted_model(folder)
-        # The adapter's tokenizer may have more tokens. An export's is settled, and its codec and voices lie beside it.
-        has_tokenizer = (folder / TOKENIZER).is_file() and OURS not in read_json(base / "config.json")
+        # The adapter's tokenizer may have more tokens than its base's. If the base is an export, use the export's
+        # tokenizer, which is final and has the codec and the voices beside it.
+        has_tokenizer = (folder / TOKENIZER).is_file() and DSTTS_KEY not in read_json(base / "config.json")
         return _describe(base, folder if has_tokenizer else base)
 
 
 def _describe(folder: Path, tokenizer_folder: Path) -> api.Model:
     architecture = read_json(folder / "config.json")
     _require_transformers_code(architecture, folder)
-    ours = architecture.get(OURS)
-    if ours is None:
+    config = architecture.get(DSTTS_KEY)
+    if config is None:
         known = _recognise(tokenizer_folder, architecture)
-        ours = {"model": known.settings.lasting(), "voices": dict.fromkeys(known.voices, "")}
+        config = {"model": known.settings.lasting(), "voices": dict.fromkeys(known.voices, "")}
     architecture = {key: value for key, value in architecture.items() if key not in _KEYS_OF_AN_EXPORT}
-    speaks = ours["model"]["codec"] is not None
-    return api.Model(ours | {"architecture": architecture}, {}, source=tokenizer_folder, published=True, speaks=speaks)
+    speaks = config["model"]["codec"] is not None
+    return api.Model(
+        config | {"architecture": architecture}, {}, source=tokenizer_folder, published=True, speaks=speaks
+    )
 
 
 def _adapted_model(adapter: Path) -> Path:
-    """Return the folder of the model that the adapter was trained on."""
+    """Return the folder of the model that a peft adapter was trained on."""
     folder = local(adapters.base_of(adapter), _SMALL_FILES, refresh=False)
     if adapters.is_adapter(folder):
         raise api.UserError(f"{folder} is an adapter itself.")
@@ -57,7 +60,7 @@ def _adapted_model(adapter: Path) -> Path:
 
 @contextmanager
 def _blaming_adapter(adapter: Path) -> Iterator[None]:
-    """Explain an error about a model that the user has not named."""
+    """Rephrase errors about a peft adapter's base model, which the user never named, to mention the adapter."""
     base = adapters.base_of(adapter)
     try:
         yield
@@ -71,10 +74,10 @@ def _require_transformers_code(architecture: Mapping[str, Any], folder: Path) ->
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     kind = architecture.get("model_type")
-    own_class = architecture.get("auto_map", {}).get("AutoModelForCausalLM", "").rpartition(".")[2]
-    if own_class and not (kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and hasattr(transformers, own_class)):
+    custom_class = architecture.get("auto_map", {}).get("AutoModelForCausalLM", "").rpartition(".")[2]
+    if custom_class and not (kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and hasattr(transformers, custom_class)):
         raise api.UserError(
-            f"{folder} is a {own_class} ({kind}), whose code is in its folder and not in transformers "
+            f"{folder} is a {custom_class} ({kind}), whose code is in its folder and not in transformers "
             f"{transformers.__version__}. dstts runs nothing from a model's folder."
         )
     if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
@@ -86,10 +89,11 @@ def _require_transformers_code(architecture: Mapping[str, Any], folder: Path) ->
         raise api.UserError(f"{folder} is quantised. Give the same model with 16 or 32 bits.")
 
 
-def _recognise(folder: Path, architecture: Mapping[str, Any]) -> Known:
+def _recognise(folder: Path, architecture: Mapping[str, Any]) -> PublishedModel:
+    """Identify a published codec language model by its tokens or vocabulary size, or else return default settings."""
     neuphonic = architecture.get("neuphonic")
     if isinstance(neuphonic, dict) and neuphonic.get("input_format", "phonemes") != "phonemes":
-        return Known(KNOWN["NeuTTS"].settings.model_copy(update={"layout": NEUTTS_BPE}), ())
+        return PublishedModel(KNOWN["NeuTTS"].settings.model_copy(update={"layout": NEUTTS_BPE}), ())
     tokenizer = read_text(folder / TOKENIZER) if (folder / TOKENIZER).is_file() else None
     for known in KNOWN.values():
         layout = known.settings.layout
@@ -97,11 +101,11 @@ def _recognise(folder: Path, architecture: Mapping[str, Any]) -> Known:
             return known
         if tokenizer and all(json.dumps(token) in tokenizer for token in (*layout.markers, layout.code_token(0))):
             return known
-    return Known(Settings(), ())
+    return PublishedModel(Settings(), ())
 
 
 def has_weights(folder: Path) -> bool:
-    """All of them, which a download that was interrupted has not."""
+    """Return whether a folder holds all of a model's weight files. An interrupted download may lack some shards."""
     for index in folder.glob("*.index.json"):
         if all((folder / name).is_file() for name in read_json(index).get("weight_map", {"": ""}).values()):
             return True
@@ -109,7 +113,7 @@ def has_weights(folder: Path) -> bool:
 
 
 def read_transformers(folder: Path) -> api.Model:
-    """Transformers knows how each architecture's files name their tensors, and it leaves them mapped."""
+    """Read a model with its weights through transformers, which translates tensor names and memory-maps the files."""
     from transformers import AutoModelForCausalLM
 
     model = describe(folder)
@@ -118,13 +122,13 @@ def read_transformers(folder: Path) -> api.Model:
     if not has_weights(stored):
         raise api.UserError(f"{stored} lacks its weights, or some of their shards.")
     architecture = model.config["architecture"]
-    # Since this config has no precision, it takes that of the files. Any other would need a copy.
+    # The config names no dtype, so "auto" takes that of the files. Any other dtype would copy the weights.
     options = {"config": transformers_config(architecture), "dtype": "auto", "trust_remote_code": False}
     network = whole_model(AutoModelForCausalLM, "model.base", str(stored), **options)
     if is_adapter:
         network = adapters.merge_adapter(network, folder)
         architecture = with_vocab_size(architecture, len(network.get_input_embeddings().weight))
-    # Some configs claim tied tables although the files have two that differ.
+    # Some configs claim tied embeddings, although their files hold two different matrices.
     tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
     config = model.config | {"architecture": architecture | {"tie_word_embeddings": tied}}
     return replace(model, config=config, weights={name: each.detach() for name, each in named_tensors(network).items()})
@@ -132,7 +136,7 @@ def read_transformers(folder: Path) -> api.Model:
 
 class LlmBases(api.Bases[Settings]):
     def fetch(self, base: str, refresh: bool = True) -> Path:
-        """Of a Hub model that has both kinds of weights, only the safetensors."""
+        """Return a base model's folder. From the Hub, download pickled weights only if there are no safetensors."""
         folder = super().fetch(base, refresh)
         if has_weights(folder) or (folder / adapters.WEIGHTS[0]).is_file():
             return folder
@@ -145,8 +149,8 @@ class LlmBases(api.Bases[Settings]):
         is_published = (folder / "config.json").is_file() and not is_export(folder)
         return describe(folder) if is_published or adapters.is_adapter(folder) else self.read(base)
 
-    def at_hand(self, base: str) -> api.Model:
-        """With its weights if they are here. `dstts plan` and `dstts check` do without."""
+    def read_available(self, base: str) -> api.Model:
+        """Read a base model, with its weights only if they are on disk. `dstts plan` and `dstts check` need none."""
         folder = local(base, _SMALL_FILES, refresh=False)
         if adapters.is_adapter(folder):
             folder = _adapted_model(folder)
@@ -160,14 +164,16 @@ class LlmBases(api.Bases[Settings]):
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> Settings:
         settings = super().settings(given, resumed)
-        older = KNOWN["NeuTTS"].settings.layout
-        if resumed and settings.layout == NEUTTS_BPE and resumed["layout"] == older.model_dump(mode="json"):
-            settings = settings.model_copy(update={"layout": older})  # The run has learnt from phonemes.
+        phoneme_layout = KNOWN["NeuTTS"].settings.layout
+        if resumed and settings.layout == NEUTTS_BPE and resumed["layout"] == phoneme_layout.model_dump(mode="json"):
+            settings = settings.model_copy(update={"layout": phoneme_layout})  # This run began on phonemes.
         if settings.codec is None:
-            problem = f"{settings.base} does not speak yet. Give the codec that it shall learn, such as kyutai/mimi."
+            problem = f"{settings.base} has no audio tokens. Set this key to a codec, such as kyutai/mimi."
             raise api.ConfigError(("model", "codec"), problem)
         if settings.base and settings.architecture:
-            raise api.ConfigError(("model", "architecture"), "it sizes a preset. A base has its own.")
+            raise api.ConfigError(
+                ("model", "architecture"), "it applies only to a preset. A base model keeps its own architecture."
+            )
         if settings.lora and not settings.base:
             raise api.ConfigError(("model", "lora"), "adapters need a pretrained `base`.")
         return settings

@@ -1,4 +1,7 @@
-"""The `model` section, and the layouts of the published voices. docs/llm.md explains the keys."""
+"""Define the `model` settings of the family `llm`, and their values for Orpheus, Llasa and NeuTTS.
+
+docs/llm.md explains the keys.
+"""
 
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -21,12 +24,12 @@ _MARKER = r"<[^<>{}\s]+>"
 
 
 class SequenceLayout(api.Section):
-    """How a text and its codes become a row of tokens. Whatever stands in angle brackets is one token."""
+    """Describe how a text and its audio codes form one token sequence. Anything in angle brackets is a single token."""
 
     row: str = "{bos}{speaker}: {text}<|speech_start|>{speech}<|speech_end|>"
-    chat: str | None = None  # the user's turn in the tokenizer's chat template. `row` is then the answer.
+    chat: str | None = None  # This is the user's turn in the chat template. `row` is then the assistant's.
     code: str = "<|code_{}|>"
-    first_code: NonNegativeInt = 0  # the number in the name of the first slot's code 0
+    first_code: NonNegativeInt = 0  # This number is in the token name of the first codebook's code 0.
     text: Literal["spoken", "written", "normalised", "phonemes"] = "spoken"
     loss: Literal["speech", "row"] = "speech"
     clones: bool = False
@@ -34,27 +37,28 @@ class SequenceLayout(api.Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if not re.fullmatch(rf".*\{{text}}.*{_MARKER}\{{speech}}{_MARKER}[^{{]*", self._whole, re.DOTALL):
+        if not re.fullmatch(rf".*\{{text}}.*{_MARKER}\{{speech}}{_MARKER}[^{{]*", self._template, re.DOTALL):
             raise ValueError("it needs {text}, and then {speech} between two tokens such as <|start|> and <|end|>")
         if self.code.count("{}") != 1:
             raise ValueError("`code` needs {} where the number goes, as in <|code_{}|>")
         return self
 
     @property
-    def _whole(self) -> str:
+    def _template(self) -> str:
         return f"{self.chat or ''}{self.row}"
 
     @property
     def markers(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(_MARKER, self._whole)))
+        """List the special tokens that the sequence template contains, such as <|speech_start|>."""
+        return list(dict.fromkeys(re.findall(_MARKER, self._template)))
 
     def code_token(self, index: int) -> str:
-        """The codes of all slots are counted through."""
+        """Return the name of an audio code's token. The index runs through all codebooks, one after another."""
         return self.code.replace("{}", str(self.first_code + index))
 
 
 class Training(api.Section):
-    code_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    code_noise: api.Probability = 0.0
 
 
 class Decoding(api.Section):
@@ -65,12 +69,12 @@ class Decoding(api.Section):
 
 
 class Settings(api.ModelSettings):
-    codec: Annotated[str, Field(pattern=r"\S"), AfterValidator(located)] | None = None  # None: it does not speak yet
+    codec: Annotated[str, Field(pattern=r"\S"), AfterValidator(located)] | None = None  # None means no audio tokens.
     codebooks: PositiveInt = 8
     layout: SequenceLayout = SequenceLayout()
     max_tokens: Annotated[int, Field(ge=16)] = 4096
     lora: Lora | None = None
-    architecture: dict[str, Any] = {}  # over the preset's
+    architecture: dict[str, Any] = {}  # These keys override the preset's config.json.
     training: Training = Training()
     decoding: Decoding = Decoding()
 
@@ -78,22 +82,31 @@ class Settings(api.ModelSettings):
         return self.model_dump(mode="json", exclude={"base", "preset", "lora", "architecture", "training"})
 
 
-TINY = {"model_type": "llama", "vocab_size": 0, "tie_word_embeddings": True, "max_position_embeddings": 4096}
-TINY |= {"num_hidden_layers": 3, "hidden_size": 128, "intermediate_size": 384, "num_attention_heads": 4}
-TINY |= {"bos_token_id": None, "eos_token_id": None}
+TINY = {
+    "model_type": "llama",
+    "vocab_size": 0,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 4096,
+    "num_hidden_layers": 3,
+    "hidden_size": 128,
+    "intermediate_size": 384,
+    "num_attention_heads": 4,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
 PRESETS = {"tiny": {"codec": MIMI, "codebooks": 4, "training": {"code_noise": 0.1}}}
 
 
-class Known(NamedTuple):
-    """A published voice, and all that were trained from it."""
+class PublishedModel(NamedTuple):
+    """Hold the settings of a published codec language model, which also apply to the models fine-tuned from it."""
 
     settings: Settings
-    vocab_sizes: tuple[int, ...]  # They tell it where there is a config and no tokenizer.
+    vocab_sizes: tuple[int, ...]  # These identify the model in a folder that has no tokenizer.
     voices: tuple[str, ...] = ()
 
 
 KNOWN = {
-    "Orpheus": Known(
+    "Orpheus": PublishedModel(
         Settings(
             codec=SNAC,
             layout=SequenceLayout(
@@ -110,7 +123,7 @@ KNOWN = {
         vocab_sizes=(156_939, 156_940),
         voices=("tara", "leah", "jess", "leo", "dan", "mia", "zac", "zoe"),
     ),
-    "Llasa": Known(
+    "Llasa": PublishedModel(
         Settings(
             codec=XCODEC2,
             layout=SequenceLayout(
@@ -125,7 +138,7 @@ KNOWN = {
         ),
         vocab_sizes=(193_800,),
     ),
-    "NeuTTS": Known(
+    "NeuTTS": PublishedModel(
         Settings(
             codec=NEUCODEC,
             layout=SequenceLayout(
@@ -141,7 +154,7 @@ KNOWN = {
         vocab_sizes=(217_652,),
     ),
 }
-# NeuTTS's layout if `neuphonic.input_format` in its config.json is BPE.
+# NeuTTS uses this layout if `neuphonic.input_format` in its config.json is BPE.
 NEUTTS_BPE = SequenceLayout(
     row="{bos}<|TEXT_PROMPT_START|>{text}<|TEXT_PROMPT_END|>"
     "<|SPEECH_GENERATION_START|>{speech}<|SPEECH_GENERATION_END|>",

@@ -1,4 +1,4 @@
-"""What a run takes from its base and its clips before step 1, and which clips it cannot use."""
+"""Prepare an `llm` run: build its tokenizer, choose its voices, and reject the clips that the model cannot train on."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -11,45 +11,48 @@ from dstts.api.files import to_json
 from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
 from dstts.families.llm.config import Settings
 from dstts.families.llm.sequences import SequenceBuilder
-from dstts.families.llm.vocabulary import FACTS, LONGEST_SENTENCE, ModelMetadata, build_vocabulary, stored_metadata
+from dstts.families.llm.vocabulary import LONGEST_SENTENCE, METADATA, ModelMetadata, build_vocabulary, stored_metadata
 
 SHORTEST_CLIP = 0.1
-BEST_REFERENCE = 8  # seconds
-MOST_REFERENCES = 100
-TEXT_CHECK_VERSION = 2  # Raise it when a text gets other tokens, or other texts are refused.
+REFERENCE_SECONDS = 8  # The clip that is closest to this length becomes a speaker's reference.
+MAX_REFERENCE_CANDIDATES = 100  # for each speaker
+TEXT_CHECK_VERSION = 2  # Raise this when a change gives a text different tokens, or rejects different texts.
 
 
 def prepare(config: api.Config, clips: Sequence[api.Clip], stored: api.Assets, resuming: bool) -> api.Preparation:
-    settings = Settings.model_validate(config.model)
+    settings = config.settings(Settings)
     notes = []
     if stored:
-        facts = stored_metadata(stored)
+        metadata = stored_metadata(stored)
         assets = dict(stored)
     else:
-        base = BASES.at_hand(settings.base) if settings.base else None
-        facts, assets = build_vocabulary(settings, base)
-        if base and facts.new_rows and not base.speaks:
-            facts.longest_sentence = 0
-            notes.append(f"the base does not speak yet, and learning {settings.codec}'s codes takes hours of speech.")
-    maker = SequenceBuilder(settings.layout, facts, assets[TOKENIZER])
-    most = facts.max_tokens(settings)
-    controls = f"{facts.row} {facts.control_tokens} {sorted(facts.control_ids)} {facts.vocab_size}"
-    rejection_reason = _clip_check(config, maker, most, assets[TOKENIZER] + controls.encode(), facts.languages)
-    assets |= _with_voices(settings, facts, api.Survey(clips, rejection_reason))
-    rate = facts.geometry.input_rate
-    per_second = facts.geometry.codebooks * rate / facts.geometry.hop
-    limits = {"length": f"{most} tokens with the text, at {per_second:.0f} a second", "sample rate": f"{rate} Hz"}
-    return api.Preparation(rate, assets, rejection_reason, notes, limits)
+        base = BASES.read_available(settings.base) if settings.base else None
+        metadata, assets = build_vocabulary(settings, base)
+        if base and metadata.new_rows and not base.speaks:
+            metadata.longest_sentence = 0
+            notes.append(f"the base has no audio tokens, and learning those of {settings.codec} takes hours of speech.")
+    builder = SequenceBuilder(settings.layout, metadata, assets[TOKENIZER])
+    max_tokens = metadata.max_tokens(settings)
+    controls = f"{metadata.row} {metadata.control_tokens} {sorted(metadata.control_ids)} {metadata.vocab_size}"
+    rejection_reason = _clip_check(
+        config, builder, max_tokens, assets[TOKENIZER] + controls.encode(), metadata.languages
+    )
+    assets |= _voice_assets(settings, metadata, api.Survey(clips, rejection_reason))
+    rate = metadata.geometry.input_rate
+    length = f"{max_tokens} tokens including the text, at {metadata.geometry.codes_per_second:.0f} tokens a second"
+    return api.Preparation(rate, assets, rejection_reason, notes, {"length": length, "sample rate": f"{rate} Hz"})
 
 
 def _clip_check(
-    config: api.Config, maker: SequenceBuilder, most: int, vocabulary: bytes, trained: Sequence[str]
+    config: api.Config, builder: SequenceBuilder, max_tokens: int, vocabulary: bytes, languages: Sequence[str]
 ) -> Callable[[api.Clip], str | None]:
+    """Return a function that gives the reason why a clip cannot be trained on, or None for a usable clip."""
+
     def length_or_problem(speaker_and_text: str, language: str) -> str:
         speaker, text = speaker_and_text.split("\0", 1)
-        reading = maker.reading(text, language)
+        reading = builder.reading(text, language)
         try:
-            return str(len(maker.prompt(reading, speaker))) if reading else "its text holds nothing to pronounce."
+            return str(len(builder.prompt(reading, speaker))) if reading else "its text holds nothing to pronounce."
         except api.UserError as error:
             return str(error)
 
@@ -59,42 +62,43 @@ def _clip_check(
         front_end.espeak_version(),
         hashlib.sha256(vocabulary).hexdigest(),
     )
-    prompts = front_end.TextMemo(config, "prompts", f"{versions} {maker.layout.text}", length_or_problem)
-    readability = front_end.Readability(trained, keeps_tones=True)
+    prompts = front_end.TextMemo(config, "prompts", f"{versions} {builder.layout.text}", length_or_problem)
+    readability = front_end.Readability(languages, keeps_tones=True)
 
     def rejection_reason(clip: api.Clip) -> str | None:
-        if maker.layout.text == "phonemes" and (problem := readability.problem(clip.text, clip.language)):
+        if builder.layout.text == "phonemes" and (problem := readability.problem(clip.text, clip.language)):
             return problem
         prompt = prompts(f"{clip.speaker}\0{clip.text}", clip.language)
-        geometry = maker.geometry
         if not prompt.isdecimal():
             return prompt
         if clip.audio.seconds < SHORTEST_CLIP:
             return f"it lasts {clip.audio.seconds:.2f} s, and the codec needs {SHORTEST_CLIP} s."
-        speech = geometry.codebooks * geometry.max_frames(clip.audio.samples(geometry.input_rate))
-        tokens = int(prompt) + speech + len(maker.ending)
-        return (
-            f"its text and its {clip.audio.seconds:.1f} s are {tokens} tokens, and {most} fit."
-            if tokens > most
-            else None
+        speech = builder.geometry.codebooks * builder.geometry.max_frames(
+            clip.audio.samples(builder.geometry.input_rate)
         )
+        tokens = int(prompt) + speech + len(builder.ending)
+        problem = f"its text and its {clip.audio.seconds:.1f} s of audio are {tokens} tokens, and {max_tokens} fit."
+        return problem if tokens > max_tokens else None
 
     return rejection_reason
 
 
-def _with_voices(settings: Settings, facts: ModelMetadata, survey: api.Survey) -> dict[str, bytes]:
-    """The facts with these clips' speakers. A model that clones knows no names, so it gets a clip of each."""
+def _voice_assets(settings: Settings, metadata: ModelMetadata, survey: api.Survey) -> dict[str, bytes]:
+    """Return the run's stored metadata, updated with the dataset's speakers and languages.
+
+    A voice-cloning model is not told speakers' names, so a reference clip of each speaker is stored too.
+    """
     if settings.layout.clones:
         references = {
-            speaker: min(clips, key=lambda clip: abs(clip.audio.seconds - BEST_REFERENCE))
-            for speaker, clips in survey.first_clips(MOST_REFERENCES).items()
+            speaker: min(clips, key=lambda clip: abs(clip.audio.seconds - REFERENCE_SECONDS))
+            for speaker, clips in survey.first_clips(MAX_REFERENCE_CANDIDATES).items()
         }
         voices = {speaker: clip.text for speaker, clip in references.items()}
     else:
         references = {}
-        voices = dict.fromkeys([*survey.first_clips(), *facts.voices], "")
-    sounds = (clip.audio.read(facts.geometry.input_rate).half() for clip in references.values())
-    longest = min(max(facts.longest_sentence if settings.base else 0, survey.longest_text), LONGEST_SENTENCE)
-    known = {"voices": voices, "languages": list(survey.languages), "longest_sentence": longest}
-    assets = {FACTS: to_json(facts.model_dump(mode="json") | known)}
+        voices = dict.fromkeys([*survey.first_clips(), *metadata.voices], "")
+    sounds = (clip.audio.read(metadata.geometry.input_rate).half() for clip in references.values())
+    longest = min(max(metadata.longest_sentence if settings.base else 0, survey.longest_text), LONGEST_SENTENCE)
+    updates = {"voices": voices, "languages": list(survey.languages), "longest_sentence": longest}
+    assets = {METADATA: to_json(metadata.model_dump(mode="json") | updates)}
     return assets | {VOICES: save({str(n): sound for n, sound in enumerate(sounds)})} if references else assets

@@ -1,6 +1,5 @@
-"""What a config gets for the keys that it leaves out, and what `dstts init` writes."""
+"""Provide the default training settings of the family `llm`, and the config that `dstts init` writes for it."""
 
-import json
 import math
 from collections.abc import Sequence
 
@@ -12,8 +11,8 @@ from dstts.api.lm import MIMI, causal_lm
 from dstts.families.llm.bases import BASES
 from dstts.families.llm.config import Settings
 
-LARGE = 400_000_000  # parameters. From here on, `init` keeps only one checkpoint of a full fine-tuning, to save disk.
-_LEARNING_TO_SPEAK = 5e-4
+_LARGE_MODEL = 400_000_000  # With this many parameters, a full fine-tune keeps only one checkpoint, to save disk space.
+_NEW_CODEC_LR = 5e-4  # for a base model that has no audio tokens yet
 
 
 def defaults(config: api.Config, settings: Settings) -> api.Defaults:
@@ -36,33 +35,28 @@ def defaults(config: api.Config, settings: Settings) -> api.Defaults:
     )
 
 
-def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool | None = None) -> str:
+def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool | None = None) -> api.FirstConfig:
     location = located(options.required_base())
     base = BASES.describe(location)
     minutes = sum(clip.audio.seconds for clip in clips) / 60
     with torch.device("meta"):
         parameters = causal_lm(base.config["architecture"]).num_parameters()
-    # From 30 s for ten minutes to 1,600 s for a thousand hours.
+    # The batch size grows from 30 s for ten minutes of data to 1,600 s for a thousand hours.
     seconds = min(1600, 10 * round(3 * math.sqrt(max(1.0, minutes / 10))))
     epochs = 3 if base.speaks else 10
     steps = math.ceil(epochs * minutes * 60 / seconds)
-    large = parameters >= LARGE
-    rate = "" if base.speaks else f", lr: {_LEARNING_TO_SPEAK}"
-    lines = [
-        f"# {len(clips)} clips, {minutes:.1f} minutes. The batch and the epochs are starting points for that size.",
-        "family: llm",
-        "model:",
-        f"  base: {json.dumps(location, ensure_ascii=False)}  # {parameters / 1e9:.2g} billion parameters",
-        None if base.speaks else f"  codec: {MIMI}  # The base does not speak yet. That takes hours of speech.",
-        f"  {'' if lora else '# '}lora: {{rank: 16}}  # train small adapters, not the whole model",
-        *options.data_and_folder(),
-        "batch:",
-        f"  seconds: {seconds}  # audio per optimizer step, over all GPUs together",
-        "  micro_seconds: auto  # the most in one forward pass on one GPU; auto is what fits",
-        f"save: {{every: {min(1000, max(10, steps // 5))}, keep: {1 if large and not lora else 3}}}",
-        "evaluate:  # At each checkpoint the model speaks. Listen in the run's report.html.",
-        "  recogniser: openai/whisper-small  # downloaded once, to count the word errors; null does without",
-        "phases:",
-        f"  - {{name: train, epochs: {epochs}{rate}}}  # about {steps} steps",
-    ]
-    return "".join(f"{line}\n" for line in lines if line)
+    return api.FirstConfig(
+        values={
+            "model": {"base": location, **({} if base.speaks else {"codec": MIMI}), "lora": {"rank": 16}},
+            "batch": {"seconds": seconds, "micro_seconds": "auto"},
+            "save": {"every": min(1000, max(10, steps // 5)), "keep": 3 if lora or parameters < _LARGE_MODEL else 1},
+            "evaluate": {"recogniser": "openai/whisper-small"},
+            "phases": [{"name": "train", "epochs": epochs, **({} if base.speaks else {"lr": _NEW_CODEC_LR})}],
+        },
+        comments={
+            "model.base": f"It has {parameters / 1e9:.2g} billion parameters.",
+            "model.codec": "The base model has no audio tokens, and learning them takes hours of speech.",
+            "phases.0": f"This takes about {steps} steps.",
+        },
+        disabled=[] if lora else ["model.lora"],
+    )

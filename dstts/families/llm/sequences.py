@@ -1,4 +1,4 @@
-"""From a text, a speaker and codes to the tokens of a row. Training and synthesis both go through here."""
+"""Turn a text, a speaker and audio codes into a token sequence, in the same way for training and for generation."""
 
 import re
 import unicodedata
@@ -17,24 +17,26 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 class SequenceBuilder:
-    def __init__(self, layout: SequenceLayout, facts: ModelMetadata, tokenizer: bytes) -> None:
+    """Tokenize the prompt and the audio codes of a sequence, following a model's sequence layout."""
+
+    def __init__(self, layout: SequenceLayout, metadata: ModelMetadata, tokenizer: bytes) -> None:
         self.layout = layout
-        self.geometry = facts.geometry
+        self.geometry = metadata.geometry
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
-        self._prompt, ending = facts.row.split("{speech}")
+        self._prompt, ending = metadata.row.split("{speech}")
         self.ending = self._encode(ending)
         self.first_code = id_of(self._tokenizer, layout.code_token(0))
         self._offsets = self.first_code + self.geometry.codebook_size * torch.arange(self.geometry.codebooks)
 
         # A text must not hold a control token. Any other added token, special or not, may be a tag such as <laugh>.
         added = self._tokenizer.get_added_tokens_decoder()
-        controls = facts.control_ids | {*self._encode(self._prompt), *self.ending}
-        self._vocab_size = facts.vocab_size
+        controls = metadata.control_ids | {*self._encode(self._prompt), *self.ending}
+        self._vocab_size = metadata.vocab_size
         self._reserved = {
             index
             for index, token in added.items()
             if index >= self._vocab_size
-            or (token.special and (index in controls or token.content in facts.control_tokens))
+            or (token.special and (index in controls or token.content in metadata.control_tokens))
         }
         self._reserved.update(id_of(self._tokenizer, marker) for marker in layout.markers)
         self._reserved.update(
@@ -44,10 +46,14 @@ class SequenceBuilder:
 
     @property
     def stop_token(self) -> int:
+        """Return the id of the token that ends the speech."""
         return self.ending[0]
 
     def reading(self, text: str, language: str) -> str:
-        """Return the text as the model reads it, or "" if it holds nothing to pronounce. Tags stay as they are."""
+        """Normalise or phonemize a text for the model, keeping tags such as <laugh>.
+
+        The result is empty if the text holds nothing to pronounce.
+        """
         if self.layout.text == "normalised":
             text = unicodedata.normalize("NFKC", text.translate(_STRAIGHT_QUOTES))
         elif self.layout.text != "written":
@@ -55,7 +61,7 @@ class SequenceBuilder:
         return text if any(map(str.isalnum, text)) else ""
 
     def _around_tags(self, text: str, language: str) -> str:
-        """Spell out or phonemize the text between the model's tags."""
+        """Spell out or phonemize a text, but leave the tags that the model knows, such as <laugh>, unchanged."""
         tags = [tag for tag in _TAG.finditer(text) if tag[0] in self._tags]
         starts = [tag.start() for tag in tags] + [len(text)]
         reading = self._pronounced(text[: starts[0]], language)
@@ -69,10 +75,10 @@ class SequenceBuilder:
         if self.layout.text == "spoken":
             return spoken(text, language)
         phonemes = punctuated_ipa(text, language)
-        return phonemes.replace("-", "") if language.startswith("fr") else phonemes  # as NeuTTS has learnt it
+        return phonemes.replace("-", "") if language.startswith("fr") else phonemes  # NeuTTS was trained that way.
 
     def prompt(self, reading: str, speaker: str) -> list[int]:
-        """Up to the token that starts the speech."""
+        """Tokenize the prompt, up to the token that starts the speech. Refuse a text that contains a control token."""
         values = {"{text}": reading, "{speaker}": speaker if "{speaker}" in self._prompt else ""}
         for value in values.values():
             for index in filter(self._reserved.__contains__, self._encode(value)):
@@ -83,13 +89,13 @@ class SequenceBuilder:
         return self._encode(re.sub(r"\{text}|\{speaker}", lambda found: values[found[0]], self._prompt))
 
     def drop_repeats(self, codes: Tensor) -> Tensor:
-        """The frames that go into a row."""
+        """Drop each frame that repeats the previous frame's first code, if the sequence layout asks for that."""
         if not self.layout.drops_repeats:
             return codes
         return codes[codes[:, 0].diff(prepend=codes.new_full((1,), -1)) != 0]
 
     def speech_tokens(self, codes: Tensor) -> Tensor:
-        """(frames, slots) -> (tokens,)"""
+        """Convert (frames, codebooks) audio codes to a flat tensor of token ids, frame by frame."""
         return (codes + self._offsets).flatten()
 
     def _encode(self, text: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""What is settled before step 1: a tokenizer with the layout's tokens, and an architecture with a row for each."""
+"""Add the audio and marker tokens to a model's tokenizer, and resize its vocabulary to match, before training."""
 
 import json
 from typing import Any
@@ -13,20 +13,20 @@ from dstts.api.nn import loading
 from dstts.families.llm.bases import BASES, TOKENIZER, TOKENIZER_CONFIG
 from dstts.families.llm.config import TINY, SequenceLayout, Settings
 
-FACTS = "facts.json"
-LONGEST_SENTENCE = 200  # characters. That fits beside a reference into Llasa's and NeuTTS's rows.
-# Llama's chat template would put the day's date into every row. This is the one that it has without a clock.
+METADATA = "facts.json"
+LONGEST_SENTENCE = 200  # This many characters fit beside a reference in Llasa's and NeuTTS's sequences.
+# Llama's chat template would put today's date into every sequence. This is the date that it falls back on.
 _DATE = "26 Jul 2024"
 
 
 class ModelMetadata(BaseModel):
-    """Stored with every checkpoint and export."""
+    """Hold a language model's architecture, codec geometry and voices, which every checkpoint and export stores."""
 
     architecture: dict[str, Any]  # transformers' config.json
     geometry: CodecGeometry
-    row: str  # the layout's, inside its chat template
-    new_rows: int = 0  # at the end of the tables, which the base has not trained
-    voices: dict[str, str] = {}  # each with the transcript of its reference, if the model clones
+    row: str  # the sequence template, with the chat template applied
+    new_rows: int = 0  # the number of embeddings, at the end of the matrix, that the base model has not trained
+    voices: dict[str, str] = {}  # If the model clones voices, each name maps to its reference's transcript.
     control_tokens: list[str] = []  # the tokenizer's bos, eos, pad and unk, and the tokens of its chat template
     languages: list[str] = ["en"]
     longest_sentence: int = LONGEST_SENTENCE
@@ -37,7 +37,7 @@ class ModelMetadata(BaseModel):
 
     @property
     def control_ids(self) -> set[int]:
-        """Return the ids that the architecture has for the beginning and end of a sequence, and for padding."""
+        """Return the token ids that config.json gives for the beginning and end of a sequence, and for padding."""
         section = self.architecture.get("text_config", self.architecture)
         ids = set()
         for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
@@ -46,47 +46,49 @@ class ModelMetadata(BaseModel):
         return ids - {None}
 
     def max_tokens(self, settings: Settings) -> int:
+        """Return the longest sequence that both `model.max_tokens` and the model's position embeddings allow."""
         positions = getattr(transformers_config(self.architecture).get_text_config(), "max_position_embeddings", None)
         return min(settings.max_tokens, positions or settings.max_tokens)
 
 
 def build_vocabulary(settings: Settings, base: api.Model | None) -> tuple[ModelMetadata, dict[str, bytes]]:
-    """The facts, and the tokenizer's files."""
+    """Extend the base model's tokenizer with any missing audio tokens, and return the metadata and tokenizer files."""
     with blaming("codec"):
         geometry = codec_geometry(str(settings.codec), settings.codebooks)
     layout = settings.layout
-    theirs = _read_tokenizer(base)
-    tokenizer = theirs.backend_tokenizer if theirs is not None else _byte_tokenizer()
+    original = _read_tokenizer(base)
+    tokenizer = original.backend_tokenizer if original is not None else _byte_tokenizer()
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    known = tokenizer.get_vocab_size()
+    original_size = tokenizer.get_vocab_size()
     codes = [layout.code_token(index) for index in range(geometry.codebooks * geometry.codebook_size)]
     missing = [token for token in (*layout.markers, *codes) if tokenizer.token_to_id(token) is None]
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in missing])
     ids = [id_of(tokenizer, token) for token in codes]
     if base and base.speaks:
-        _require_same_codes(settings, geometry, base)
+        _require_same_codebooks(geometry, base)
     if ids != list(range(ids[0], ids[0] + len(ids))):
         raise api.ConfigError(
-            ("model", "layout", "code"), f"{codes[0]} to {codes[-1]} are not in a row in the tokenizer."
+            ("model", "layout", "code"), f"{codes[0]} to {codes[-1]} do not have consecutive ids in the tokenizer."
         )
 
-    facts = ModelMetadata(
+    metadata = ModelMetadata(
         **{key: base.config[key] for key in ("voices", "languages", "longest_sentence") if base and key in base.config},
         architecture=base.config["architecture"] if base else TINY | settings.architecture,
         geometry=geometry,
-        row=_whole_row(layout, theirs),
-        control_tokens=_control_tokens(theirs),
+        row=_sequence_template(layout, original),
+        control_tokens=_control_tokens(original),
     )
-    rows = facts.vocab_size
-    if base and theirs is None:  # The bytes stand in for a plan, which needs the tables' size and no more.
-        facts.new_rows = 0 if base.speaks else len(missing)
-        rows += facts.new_rows
+    vocab_size = metadata.vocab_size
+    if base and original is None:  # The byte tokenizer stands in for `dstts plan`, which needs only the sizes.
+        metadata.new_rows = 0 if base.speaks else len(missing)
+        vocab_size += metadata.new_rows
     elif missing:
-        rows, known = max(rows, tokenizer.get_vocab_size()), min(rows, known)
-        facts.new_rows = rows - known
-    facts.architecture = with_vocab_size(facts.architecture, rows)
-    return facts, {TOKENIZER: tokenizer.to_str().encode(), TOKENIZER_CONFIG: _tokenizer_config(theirs)}
+        trained_tokens = min(vocab_size, original_size)
+        vocab_size = max(vocab_size, tokenizer.get_vocab_size())
+        metadata.new_rows = vocab_size - trained_tokens
+    metadata.architecture = with_vocab_size(metadata.architecture, vocab_size)
+    return metadata, {TOKENIZER: tokenizer.to_str().encode(), TOKENIZER_CONFIG: _tokenizer_config(original)}
 
 
 def id_of(tokenizer: Tokenizer, token: str) -> int:
@@ -121,18 +123,20 @@ def _byte_tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def _require_same_codes(settings: Settings, geometry: CodecGeometry, base: api.Model) -> None:
-    theirs = BASES.settings_of(base)
-    learnt = CodecGeometry(*base.config.get("geometry") or codec_geometry(str(theirs.codec), theirs.codebooks))
+def _require_same_codebooks(geometry: CodecGeometry, base: api.Model) -> None:
+    """Refuse a codec whose codebooks differ in number or size from those that the base model was trained on."""
+    trained = BASES.settings_of(base)
+    learnt = CodecGeometry(*base.config.get("geometry") or codec_geometry(str(trained.codec), trained.codebooks))
     if (learnt.codebooks, learnt.codebook_size) != (geometry.codebooks, geometry.codebook_size):
         raise api.ConfigError(
             ("model", "codec"),
-            f"the base speaks in {learnt.codebooks} code(s) a frame, of {learnt.codebook_size} each, as {theirs.codec} "
-            f"does. This codec and model.codebooks give {geometry.codebooks} of {geometry.codebook_size}.",
+            f"the base model uses {learnt.codebooks} codebook(s) of size {learnt.codebook_size}, from {trained.codec}. "
+            f"This codec and model.codebooks give {geometry.codebooks} of size {geometry.codebook_size}.",
         )
 
 
-def _whole_row(layout: SequenceLayout, tokenizer: Any) -> str:
+def _sequence_template(layout: SequenceLayout, tokenizer: Any) -> str:
+    """Return the layout's sequence template, with the tokenizer's chat template and BOS token filled in."""
     row = layout.row
     if layout.chat and tokenizer is None:
         row = layout.chat + row
@@ -146,6 +150,7 @@ def _whole_row(layout: SequenceLayout, tokenizer: Any) -> str:
 
 
 def _control_tokens(tokenizer: Any) -> list[str]:
+    """List a tokenizer's BOS, EOS, padding and unknown tokens, and the special tokens in its chat template."""
     if tokenizer is None:
         return []
     named = [tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token]
@@ -156,12 +161,13 @@ def _control_tokens(tokenizer: Any) -> list[str]:
 
 
 def _tokenizer_config(tokenizer: Any) -> bytes:
-    """Only what every version of transformers reads alike."""
+    """Build a tokenizer_config.json with only the keys that all versions of transformers read in the same way."""
     keys = ("bos_token", "eos_token", "pad_token", "unk_token", "chat_template")
     given = {key: getattr(tokenizer, key) for key in keys if getattr(tokenizer, key, None)}
-    inputs = ["input_ids", "attention_mask"]
-    return to_json({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs} | given)
+    return to_json(
+        {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": ["input_ids", "attention_mask"]} | given
+    )
 
 
 def stored_metadata(assets: api.Assets) -> ModelMetadata:
-    return ModelMetadata.model_validate(json.loads(assets[FACTS]))
+    return ModelMetadata.model_validate(json.loads(assets[METADATA]))
