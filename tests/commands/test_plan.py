@@ -1,4 +1,4 @@
-"""`dstts plan` against the run that it describes. Memory at full size is compared in benchmarks/speed.py."""
+"""Test the step counts, disk space, timing and advice of `dstts plan`. test_plan_memory.py measures its memory."""
 
 import json
 import math
@@ -8,8 +8,8 @@ import torch
 
 from dstts.errors import UserError
 from dstts.tools.plan import Hardware, make_plan
-from dstts.tools.plan.budget import GB, PROCESS, Zero, memory
-from dstts.tools.plan.hollow import Hollow
+from dstts.tools.plan.budget import GB, ZeroConfig, memory
+from dstts.tools.plan.fake_tensors import FakeTensors
 from dstts.tools.plan.timing import Work, step_time
 from dstts.trainer.components import Size
 from dstts.trainer.sampler import Assignment
@@ -35,7 +35,7 @@ def test_it_foresees_the_updates_and_the_disk_and_creates_nothing(tmp_path, data
 
 @pytest.fixture
 def wide(tmp_path, dataset):
-    """Two billion parameters, none of which is ever allocated."""
+    """Write the config of a model with two billion parameters, none of which is ever allocated."""
     return xtts.write_config(tmp_path, dataset, phases=GPT_ONLY, model={"gpt": {"width": 8192, "heads": 64}})
 
 
@@ -52,16 +52,9 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
     assert "No setting fits" in make_plan(wide, [], gpus(8, gigabytes=1)).as_text()
 
 
-@pytest.mark.parametrize(("stage", "width", "each"), [(2, 4, 12), (2, 2, 10), (3, 4, 8), (3, 2, 9)])
-def test_the_bytes_that_each_of_two_ranks_holds_for_a_parameter(stage, width, each):
-    size = Size(total=GB, trained=GB, state_kinds=2, sharded=True, tensors=1, at_once=0)
-    zero = Zero.of({"zero_optimization": {"stage": stage}}, on_gpu=False)
-    assert memory({"gpt": size}, zero, 2, width, 0, False, False).at_rest == pytest.approx(PROCESS + each * GB)
-
-
 def test_frozen_weights_are_held_once_while_zero2_builds_its_flat_buffer():
     size = Size(total=GB, trained=0, state_kinds=2, sharded=True, tensors=1, at_once=0)
-    zero = Zero.of({"zero_optimization": {"stage": 2}}, on_gpu=True)
+    zero = ZeroConfig.of({"zero_optimization": {"stage": 2}}, on_gpu=True)
     held = memory({"lm": size}, zero, 1, 2, 0, True, False)
     assert held.device == held.at_rest
 
@@ -78,8 +71,8 @@ def test_auto_is_expected_to_take_a_whole_share_or_what_fits(wide):
     assert "micro_seconds" not in str(tight.recommended)
 
 
-def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
-    with Hollow() as mode:
+def test_fake_tensors_are_counted_while_they_live_and_views_are_not():
+    with FakeTensors() as mode:
         weight = torch.empty(1000, 3000, requires_grad=True)
         mode.measure([weight])
         for _ in range(2):  # The second time, the shapes are remembered.
@@ -87,8 +80,8 @@ def test_hollow_tensors_are_counted_while_they_live_and_views_are_not():
             hidden = (torch.ones(10**5, 1000) @ doubled).relu_().T.contiguous()
             assert hidden.shape == (3000, 10**5)
             del hidden, doubled
-    of_clips = 4 * 10**5 * (1000 + 2 * 3000)
-    assert mode.peak == (of_clips + weight.nbytes, of_clips)
+    activations = 4 * 10**5 * (1000 + 2 * 3000)
+    assert mode.peak == (activations + weight.nbytes, activations)
 
 
 def test_too_little_work_for_the_link_gets_a_warning(wide):
@@ -104,16 +97,16 @@ def test_too_little_work_for_the_link_gets_a_warning(wide):
     [(2, 30, True, 5, 31.5), (2, 3, True, 5, 6), (2, 30, False, 5, 35), (1, 30, True, 5, 35), (3, 3, True, 8, 8)],
 )
 def test_communication_hides_behind_the_passes_that_it_can_overlap(stage, arithmetic, on_gpu, sent, total):
-    """Two micro-batches on each of two ranks. Sending half of the gradients takes 2 s, and of the weights 1 s."""
+    """Time two micro-batches on each of two ranks. Sending half of the gradients takes 2 s, and of the weights 1 s."""
     size = Size(total=1000, trained=1000, state_kinds=2, sharded=True, tensors=0, at_once=0)
-    zero = Zero.of({"zero_optimization": {"stage": stage, "reduce_bucket_size": 250}}, on_gpu)
+    zero = ZeroConfig.of({"zero_optimization": {"stage": stage, "reduce_bucket_size": 250}}, on_gpu)
     time = step_time({"gpt": size}, zero, Work(arithmetic, arithmetic, 2), 2, 2, 1000, on_gpu)
     assert (time.communication, time.total) == pytest.approx((sent, total))
 
 
-def test_a_round_lasts_as_long_as_its_dearest_micro_batch():
+def test_a_round_lasts_as_long_as_its_slowest_micro_batch():
     dealt = [[Assignment((0,)), Assignment((2,))], [Assignment((1,)), Assignment((2,), weight=0)]]
-    assert Work.of([([6, 4, 2], dealt)], speeds=[2, 2], flops=sum) == Work(even=3, dealt=4, micro_batches=2)
+    assert Work.of([([6, 4, 2], dealt)], speeds=[2, 2], flops=sum) == Work(even=3, actual=4, micro_batches=2)
 
 
 def test_recomputing_costs_most_of_another_forward_pass(wide):

@@ -1,13 +1,16 @@
-"""`dstts evaluate` and `dstts suspects`."""
+"""Test `dstts evaluate` and `dstts suspects`."""
 
 import json
 
 import pytest
+import torch.nn.functional as F
 import transformers
 from typer.testing import CliRunner
 
 from dstts.cli import app
+from dstts.data.listing import read_dataset
 from dstts.errors import UserError
+from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.nn import slm
 from dstts.tools.evaluate import evaluate_export
 from tests.support import kokoro
@@ -29,7 +32,14 @@ def test_evaluate_scores_an_export_beside_its_base_and_the_recordings(tmp_path, 
     assert result["model"]["by"]["speaker"].keys() == {"ann", "bo", "solo"}
     similarity = {take["prompt"]["speaker"]: take["similarity"] for take in result["recordings"]["takes"]}
     assert similarity["solo"] is None, "a speaker's only clip has nothing to be compared with"
-    assert 0 < similarity["ann"] <= 1
+    held_out = next(take["prompt"] for take in result["recordings"]["takes"] if take["prompt"]["speaker"] == "ann")
+    clips = [clip for clip in read_dataset(dataset, "en").clips if clip.speaker == "ann"]
+    recording = next(clip for clip in clips if clip.transcript == held_out["text"])
+    encoder = Resemblyzer()
+    sounds = [clip.audio.read(16_000) for clip in clips]
+    vectors = [encoder(F.pad(sound, (0, max(0, 8000 - len(sound))))) for sound in sounds]  # Half a second at least.
+    vector = vectors.pop(clips.index(recording))
+    assert similarity["ann"] == pytest.approx(F.cosine_similarity(vector, sum(vectors), dim=0).item(), abs=1e-4)
     assert len(list(tmp_path.glob("out/model/*.mp3"))) == len(result["model"]["takes"])
 
 

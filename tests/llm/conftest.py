@@ -11,5 +11,5 @@ def mimi(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
-    """It does not speak. As Qwen's, its table has spare rows."""
+    """Write a text model without audio tokens, whose embedding matrix has unused rows, as Qwen's has."""
     return llm.write_base(tmp_path_factory.mktemp("base"), dtype=torch.bfloat16, vocab_size=270)

@@ -91,7 +91,7 @@ def test_a_voice_keeps_its_kind_of_codec_and_a_base_needs_its_files(tmp_path, da
         recipe_of(llm.write_config(tmp_path, dataset, orpheus, mimi))
     with pytest.raises(UserError, match=r"model.codec: .* of the type llama\. A codec is one of mimi"):
         recipe_of(llm.write_config(tmp_path, dataset, base, base))
-    with pytest.raises(UserError, match="does not speak yet"):
+    with pytest.raises(UserError, match="has no audio tokens"):
         dstts.load(base)
     bare = shutil.copytree(base, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
     with pytest.raises(UserError, match="has no tokenizer"):

@@ -1,4 +1,4 @@
-"""Orpheus, Llasa and NeuTTS: tiny models with their real token layouts, against their scripts' ids."""
+"""Test tiny models with the real token layouts of Orpheus, Llasa and NeuTTS against the ids of their own scripts."""
 
 import json
 from typing import NamedTuple
@@ -40,7 +40,7 @@ def phonemizers(text, language="en-us"):
     return " ".join(backend.phonemize([text])[0].split())
 
 
-def orpheus_row(tokenizer, codec, clip):
+def orpheus_sequence(tokenizer, codec, clip):
     from snac import SNAC
 
     coarse, middle, fine = (
@@ -62,7 +62,7 @@ def single_codes(codec, clip):
     return transformers.AutoModel.from_pretrained(codec).encode(**inputs).audio_codes.flatten().tolist()
 
 
-def llasa_row(tokenizer, codec, clip):
+def llasa_sequence(tokenizer, codec, clip):
     question = f"Convert the text to speech:<|TEXT_UNDERSTANDING_START|>{clip.text}<|TEXT_UNDERSTANDING_END|>"
     turns = [{"role": "user", "content": question}, {"role": "assistant", "content": "<|SPEECH_GENERATION_START|>"}]
     *prompt, end_of_turn = tokenizer.apply_chat_template(turns, date_string="26 Jul 2024")["input_ids"]
@@ -70,7 +70,7 @@ def llasa_row(tokenizer, codec, clip):
     return [*prompt, *(128264 + code for code in single_codes(codec, clip)), 128261, 128009], len(prompt) - 1
 
 
-def neutts_row(tokenizer, codec, clip):
+def neutts_sequence(tokenizer, codec, clip):
     before = tokenizer.encode("user: Convert the text to speech:")
     after = tokenizer.encode("\nassistant:")
     prompt = [*before, 151666, *tokenizer.encode(phonemizers(clip.text)), 151667, *after, 151669]
@@ -96,14 +96,14 @@ def case(request, tmp_path_factory, dataset):
     return Case(request.param, base, codec, llm.write_config(folder, dataset, base, codec, **keys))
 
 
-def their_row(case, clip):
-    """Its ids, and the place of the first that is scored."""
-    make = {"orpheus": orpheus_row, "llasa": llasa_row, "neutts": neutts_row}[case.name]
+def published_sequence(case, clip):
+    """Return the token ids that the model's own script makes of a clip, and the position of the first target."""
+    make = {"orpheus": orpheus_sequence, "llasa": llasa_sequence, "neutts": neutts_sequence}[case.name]
     with torch.no_grad():
         return make(transformers.AutoTokenizer.from_pretrained(case.base), case.codec, clip)
 
 
-def test_a_row_has_the_ids_and_the_targets_of_their_scripts(case):
+def test_a_sequence_has_the_ids_and_the_targets_of_the_published_script(case):
     config, recipe, _ = recipe_of(case.config)
     (phase,) = recipe.phases
     (draws, shared) = draw([1], 0, 1)
@@ -111,7 +111,7 @@ def test_a_row_has_the_ids_and_the_targets_of_their_scripts(case):
         draws, shared, {"codes": computed(phase.features["codes"], {"codec": recipe.components["codec"].build()})}
     )
     rows = plan.load(draws)
-    (ids, first_target) = their_row(case, read_data(config, None)[1].clips[1])
+    (ids, first_target) = published_sequence(case, read_data(config, None)[1].clips[1])
 
     assert len(set(ids[-30:])) > 10, "the codec says too little"
     assert rows.tokens[0].tolist() == ids[:-1]
@@ -145,7 +145,7 @@ def test_it_trains_exports_and_speaks(tmp_path, case, dataset, monkeypatch):
     reference.with_suffix(".txt").write_text("One, two.\r\n", encoding="utf-8-sig")
     voice.speak("a", voice=reference)
     clip = dstts.api.Clip("", dstts.api.AudioFile.open(reference), "One, two. a", "", "en", reference, 0)
-    ids, _ = their_row(case, clip)
+    ids, _ = published_sequence(case, clip)
     assert prompts[1] == ids[: -2 if case.name == "llasa" else -1]
 
 

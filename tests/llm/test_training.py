@@ -1,14 +1,16 @@
-"""The promise for this family, and the way from a base that does not speak to an export that does."""
+"""Test that distributed `llm` training matches a plain loop, and that a text model becomes an export that speaks."""
 
 import shutil
 from functools import cache, partial
-from itertools import product
+from unittest.mock import patch
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import dstts
+import dstts.run
+from dstts.api import Loss
 from dstts.api.testing import assert_matches_plain_loop, plain_loop, recipe_of, releasing_zero3
 from dstts.families.llm import export
 from dstts.storage.checkpoint import newest_checkpoint
@@ -27,7 +29,7 @@ LORA = {"rank": 2}
 
 @pytest.fixture(scope="module")
 def comparable(tmp_path_factory, dataset, mimi):
-    """A config, and what a plain loop makes of it. The base gets new rows."""
+    """Return a function that writes a config and trains it in a plain loop. The base model gets new tokens."""
 
     @cache
     def make(tied, lora):
@@ -40,25 +42,37 @@ def comparable(tmp_path_factory, dataset, mimi):
     return make
 
 
-def layouts():
-    for ranks, stage, tied, lora in product((1, 2, 3), (2, 3), (True, False), (True, False)):
-        quick = (ranks, stage, tied, lora) in [(3, 3, True, False), (2, 3, False, True), (2, 2, True, True)]
-        yield (pytest.param if quick else slow)(ranks, f"zero{stage}", tied, lora)
-    yield from (slow(2, "zero2_offload", True, False), slow(2, "zero3_offload", True, True))
+def main_with_log_probs(arguments):
+    """Train on the sequences' log-probabilities, whose negated sum is the usual loss."""
+
+    def losses(parts, batch):
+        return {"tokens": Loss(-parts.lm(batch, log_probs="sequence").sum(), per="targets")}
+
+    with patch("dstts.families.llm.recipe.losses", losses):
+        dstts.run.main(arguments)
 
 
-@pytest.mark.parametrize(("ranks", "deepspeed", "tied", "lora"), list(layouts()))
-def test_every_layout_matches_the_plain_loop(tmp_path, comparable, ranks, deepspeed, tied, lora):
+# tests/trainer has the full matrix of world sizes, ZeRO stages and offload.
+@pytest.mark.parametrize(
+    ("ranks", "deepspeed", "tied", "lora", "main"),
+    [
+        (3, "zero3", True, False, dstts.run.main),  # The head and the embedding layer gather the same shards.
+        (2, "zero3", False, True, dstts.run.main),  # Each layer gathers a frozen weight and its adapter.
+        (2, "zero2", True, True, dstts.run.main),  # Two layers share the new tokens' trainable embeddings.
+        (2, "zero3", True, True, main_with_log_probs),  # The backward pass needs the head's weight again.
+    ],
+)
+def test_tied_embeddings_lora_and_the_chunked_loss_match_the_plain_loop(
+    tmp_path, comparable, ranks, deepspeed, tied, lora, main
+):
     path, expected = comparable(tied, lora)
     deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
     keys = [f"run_dir={tmp_path / 'run'}", f"deepspeed={deepspeed}", f"batch.micro_seconds={1 if ranks != 2 else 60}"]
-    train(path, *keys, f"activation_checkpointing={ranks > 1 and tied}", ranks=ranks)
+    train(path, *keys, f"activation_checkpointing={tied}", ranks=ranks, main=main)
     assert_matches_plain_loop(tmp_path / "run", expected, loss_tolerance=1e-5, update_tolerance=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("deepspeed", "lora"), [("zero3", True), slow("zero3", False), slow("zero2", False), slow("zero2_offload", True)]
-)
+@pytest.mark.parametrize(("deepspeed", "lora"), [("zero3", True), slow("zero2", False)])
 def test_bf16_follows_fp32_and_leaves_frozen_weights_exact(tmp_path, comparable, deepspeed, lora):
     path, expected = comparable(True, lora)
     deepspeed = releasing_zero3(tmp_path) if deepspeed == "zero3" else deepspeed
@@ -104,7 +118,7 @@ def test_the_loss_stays_on_the_gpu(tmp_path, dataset, mimi):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, dataset, base, mimi):
-    """With adapters and new rows, on 2 ranks under ZeRO-3. It speaks at steps 2 and 4."""
+    """Train LoRA adapters and new embeddings on 2 ranks under ZeRO-3, generating samples at steps 2 and 4."""
     folder = tmp_path_factory.mktemp("llm")
     keys = {
         "model": {"lora": LORA, "max_tokens": 128},
@@ -156,15 +170,15 @@ def test_transformers_loads_the_export_in_shards_with_the_adapters_merged(tmp_pa
 
 @pytest.mark.filterwarnings("ignore:the model did not stop")
 def test_both_formats_speak_alike_and_serve_as_bases(tmp_path, run, dataset, mimi):
-    takes = []
+    samples = []
     for form in ("dstts", "transformers"):
         export_run(run, tmp_path / form, format=form)
         voice = dstts.load(tmp_path / form)
         assert sorted(voice.voices) == ["ann", "bo", "solo"] and voice.read("3 cats") == ["three cats"]
-        takes.append([voice.speak("one two", voice=name).audio.tolist() for name in ("ann", "bo")])
+        samples.append([voice.speak("one two", voice=name).audio.tolist() for name in ("ann", "bo")])
 
         config, recipe, corpus = recipe_of(llm.write_config(tmp_path / f"from-{form}", dataset, tmp_path / form, mimi))
         assert config.model["lora"] is None and config.model["max_tokens"] == 128
         first = plain_loop(config, recipe, corpus).first["lm"]
         torch.testing.assert_close(first, Model.open(tmp_path / "dstts").weights, rtol=0, atol=0)
-    assert takes[0] == takes[1] and takes[0][0] != takes[0][1]
+    assert samples[0] == samples[1] and samples[0][0] != samples[0][1]

@@ -1,4 +1,4 @@
-"""Tiny random language models and codecs. Those of the published voices have the real tokens at the real ids."""
+"""Write tiny random language models and codecs. The stand-ins for published models have those models' token ids."""
 
 import json
 
@@ -19,14 +19,14 @@ NEUTTS_MARKERS = [
     *("<|TEXT_REPLACE|>", "<|TEXT_PROMPT_START|>", "<|TEXT_PROMPT_END|>", "<|SPEECH_REPLACE|>"),
     *("<|SPEECH_GENERATION_START|>", "<|SPEECH_GENERATION_END|>"),
 ]
-# Llama 3.2's, as far as a chat without tools goes. It too reads the clock.
+# This matches Llama 3.2's chat template for a chat without tools, including its use of today's date.
 CHAT = (
     "{{ bos_token }}<|start_header_id|>system<|end_header_id|>\n\n"
     "Today Date: {{ date_string or strftime_now('%d %b %Y') }}\n\n<|eot_id|>"
     "{% for turn in messages %}<|start_header_id|>{{ turn.role }}<|end_header_id|>\n\n"
     "{{ turn.content | trim }}<|eot_id|>{% endfor %}"
 )
-# Their config.json files, as far as a model's size goes.
+# These are the keys of the published config.json files that decide a model's size.
 _LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "max_position_embeddings": 131_072}
 ORPHEUS_3B = _LLAMA | {"vocab_size": 156_940, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28}
 ORPHEUS_3B |= {"num_attention_heads": 24, "num_key_value_heads": 8, "tie_word_embeddings": True}
@@ -35,7 +35,7 @@ LLASA_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embe
 
 
 def tokenizer_of(words=256, special=("<s>", "</s>"), added=(), bos=None, **options):
-    """Bytes, "on" and "one", and fillers up to `words`."""
+    """Build a byte-level tokenizer with the merges "on" and "one", and pad its vocabulary to `words` tokens."""
     vocabulary = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "on", "one"]
     vocabulary += [f"filler{index}" for index in range(len(vocabulary), words)]
     tokenizer = Tokenizer(models.BPE({word: n for n, word in enumerate(vocabulary)}, [("o", "n"), ("on", "e")]))
@@ -71,7 +71,7 @@ def orpheus_tokenizer():
 
 
 def write_orpheus(folder, **keys):
-    """As published, its tokenizer has one token more than its table has rows."""
+    """Write a tiny Orpheus whose tokenizer, like the published one, has one more token than there are embeddings."""
     return write_base(folder, orpheus_tokenizer(), vocab_size=156_939, tie_word_embeddings=True, **keys)
 
 
@@ -87,7 +87,7 @@ def write_neutts(folder):
 
 
 def write_mimi(folder):
-    """Three codebooks of 16, at the real frame rate."""
+    """Write a tiny Mimi codec with three codebooks of 16 codes, at the real frame rate."""
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_filters": 2, "head_dim": 8}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "upsample_groups": 16, "num_quantizers": 3}
     torch.manual_seed(0)

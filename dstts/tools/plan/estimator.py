@@ -1,4 +1,4 @@
-"""A run's memory and compute under a given setting, estimated without building its weights."""
+"""Estimate a run's memory and compute under a given DeepSpeed setting, without allocating its weights."""
 
 import gc
 import tempfile
@@ -9,14 +9,12 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-import torch
-
 from dstts.api.registry import family_named
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
 from dstts.tools.plan import budget
-from dstts.tools.plan.budget import GB, Memory, Zero
+from dstts.tools.plan.budget import GB, Memory, ZeroConfig
 from dstts.tools.plan.hardware import Hardware
 from dstts.tools.plan.timing import Work
 from dstts.tools.plan.trace import Cost, Tracer
@@ -29,26 +27,26 @@ from dstts.trainer.sampler import ClipStream, MicroBatching, deal, relative
 from dstts.trainer.schedule import PlannedPhase, plan_phases
 from dstts.trainer.sizing import Search, Sizes
 
-CLIPS_LOOKED_AT = 3000  # for the largest micro-batches, of each size
-STEPS_LOOKED_AT = 20  # for how evenly they are dealt
+SAMPLED_CLIPS = 3000  # The largest micro-batch of each size is sought among this many clips.
+SAMPLED_STEPS = 20  # The load balance between ranks is averaged over this many steps.
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The keys that change memory and speed, but not the result."""
+    """Hold the config keys that change a run's memory and speed but not its result, such as the ZeRO stage."""
 
     deepspeed: str
     activation_checkpointing: bool
-    micro_seconds: float | None = None  # None: as in the config
+    micro_seconds: float | None = None  # None keeps the config's value.
 
     def __str__(self) -> str:
-        """Return the setting as overrides."""
+        """Format the setting as command-line overrides, such as `deepspeed=zero2`."""
         keys = f"deepspeed={self.deepspeed} activation_checkpointing={str(self.activation_checkpointing).lower()}"
         return f"{keys} batch.micro_seconds={self.micro_seconds:g}" if self.micro_seconds else keys
 
 
 class Workload:
-    """A run's data, phases and components, which are the same on any hardware."""
+    """Load the parts of a run that do not depend on the hardware: its data, its phases and its component sizes."""
 
     def __init__(self, path: Path, overrides: Sequence[str], scratch: Path) -> None:
         self.path = path
@@ -62,13 +60,10 @@ class Workload:
         self.stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed, corpus.mix)
         self.phases = plan_phases(config, self.stream, Position())
         self.recipe = family_named(config.family).recipe(config, assets, dataset)
-        self._tracer = Tracer(self.recipe, self.stream, config.seed)
-        self.components = measure_phases(self._tracer.recipe, self.phases)
-        self.cost = cache(self._cost)
-        gc.freeze()  # Or tracing would spend much of its time in collections that walk all the libraries.
-
-    def _cost(self, phase: int, recompute: bool, dtype: torch.dtype) -> Cost:
-        return self._tracer.cost(self.phases[phase], recompute, dtype)
+        tracer = Tracer(self.recipe, self.stream, config.seed)
+        self.components = measure_phases(tracer.recipe, self.phases)
+        self.cost = cache(lambda phase, recompute, dtype: tracer.cost(self.phases[phase], recompute, dtype))
+        gc.freeze()  # Otherwise garbage collection would walk all the libraries' objects many times during a trace.
 
     def used(self, phase: PlannedPhase) -> dict[str, Size]:
         """Return the sizes of the components that a phase holds in memory."""
@@ -78,7 +73,7 @@ class Workload:
 
 
 class Estimator:
-    """A workload on given hardware."""
+    """Estimate the memory, micro-batch size and compute of a training run on given hardware."""
 
     def __init__(self, workload: Workload, hardware: Hardware) -> None:
         check_shares(workload.phases, hardware.ranks)
@@ -88,11 +83,11 @@ class Estimator:
         self.precision = hardware.auto_precision if wanted == "auto" else wanted
         self.dtype = DTYPES[self.precision]
         self.sizes = [
-            Sizes(workload.stream, phase, workload.recipe, hardware.ranks, CLIPS_LOOKED_AT) for phase in workload.phases
+            Sizes(workload.stream, phase, workload.recipe, hardware.ranks, SAMPLED_CLIPS) for phase in workload.phases
         ]
 
-    def zero(self, setting: Setting) -> Zero:
-        return Zero.of(ds_config.read(setting.deepspeed), self.hardware.on_gpu)
+    def zero(self, setting: Setting) -> ZeroConfig:
+        return ZeroConfig.of(ds_config.read(setting.deepspeed), self.hardware.on_gpu)
 
     def peak(self, setting: Setting) -> Memory:
         """Return a rank's memory in the phase that needs the most."""
@@ -101,11 +96,10 @@ class Estimator:
         return max(peaks, key=self.hardware.used)
 
     def memory(self, phase: PlannedPhase, setting: Setting, size: MicroBatching | None) -> Memory:
-        """Return a rank's memory in a phase. Without a size of micro-batches, leave out the activations."""
+        """Return a rank's memory in a phase. Without a micro-batch size, leave out the activations."""
         hardware = self.hardware
-        activations = 0
-        if size:
-            activations = max(map(self._cost(phase, setting).activation_bytes, self._largest_piles(phase, size)))
+        micro_batches = self._largest_micro_batches(phase, size) if size else []
+        activations = max((self._cost(phase, setting).activation_bytes(each) for each in micro_batches), default=0)
         used = self.workload.used(phase)
         memory = budget.memory(
             used,
@@ -118,18 +112,18 @@ class Estimator:
         )
         evaluate = self.workload.config.evaluate
         if self.workload.recipe.speaks_alone and evaluate.speak and not (evaluate.on_cpu and hardware.on_gpu):
-            return budget.with_speaker(memory, sum(each.total for each in used.values()), hardware.on_gpu)
+            return budget.with_generation(memory, sum(each.total for each in used.values()), hardware.on_gpu)
         return memory
 
     def micro_batching(self, phase: PlannedPhase, setting: Setting) -> MicroBatching:
-        """Return the given size of micro-batches, or for `auto` run the trial's own search on estimates."""
+        """Return the configured micro-batch size. For `auto`, run the trainer's search on estimated memory."""
         hardware = self.hardware
 
         def probe(size: MicroBatching) -> list[float]:
             memory = self.memory(phase, setting, size)
             free = hardware.gigabytes * GB - memory.at_rest
             used = hardware.used(memory) - memory.at_rest
-            flops = fmean(map(self._cost(phase, setting).flops, self._largest_piles(phase, size)))
+            flops = fmean(map(self._cost(phase, setting).flops, self._largest_micro_batches(phase, size)))
             return [safe_growth(free, used, flops, hardware.on_gpu)] * hardware.ranks
 
         if given := setting.micro_seconds or phase.batch.given_micro_seconds:
@@ -137,13 +131,13 @@ class Estimator:
         return Search(self.sizes[phase.index], probe).most_that_fits(phase.batch.shares)
 
     def work(self, phase: PlannedPhase, setting: Setting, size: MicroBatching) -> Work:
-        """Return the compute of a typical step."""
+        """Estimate the compute time of a typical training step."""
         ranks = self.hardware.ranks
         recipe = self.workload.recipe
         stream = self.workload.stream
         cursor = phase.cursor
         steps = []
-        for _ in range(min(phase.steps, STEPS_LOOKED_AT)):
+        for _ in range(min(phase.steps, SAMPLED_STEPS)):
             lengths = [stream.seconds[clip] for clip in stream.batch(cursor, phase.batch)]
             cursor += len(lengths)
             dealt = deal(lengths, recipe.clip_overhead, ranks, size.seconds, size.shares, recipe.norm_clips)
@@ -154,11 +148,11 @@ class Estimator:
     def _cost(self, phase: PlannedPhase, setting: Setting) -> Cost:
         return self.workload.cost(phase.index, setting.activation_checkpointing, self.dtype)
 
-    def _largest_piles(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
-        """Return the clip lengths of the largest micro-batches, on the rank with the largest share."""
+    def _largest_micro_batches(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
+        """Return the clip lengths of the largest micro-batches, on the rank that gets the most work."""
         rank = size.shares.index(max(size.shares)) if size.shares else 0
-        piles = self.sizes[phase.index].largest(size).piles(rank)
-        return [[self.workload.stream.seconds[clip] for clip in pile] for pile in piles]
+        micro_batches = self.sizes[phase.index].largest(size).piles(rank)
+        return [[self.workload.stream.seconds[clip] for clip in clips] for clips in micro_batches]
 
 
 @contextmanager

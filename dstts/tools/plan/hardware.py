@@ -1,6 +1,6 @@
-"""The hardware that a run is planned for: as the user describes it, or this machine's."""
+"""Describe the hardware that a run is planned for, from the user's flags or from this machine's GPUs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import psutil
@@ -12,24 +12,26 @@ from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.engine.precision import best_precision
 from dstts.trainer.perf.room import free_in_cgroups
 
-HEADROOM = 0.9  # of the memory that a recommendation may fill
+HEADROOM = 0.9  # A recommended setting may fill this fraction of the memory.
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """Hold the number, memory and speed of the GPUs or CPU ranks that a run is planned for."""
+
     ranks: int
     gigabytes: float  # of each rank
     tflops: float = 100
     bandwidth: float = 12
     on_gpu: bool = True
-    gpu_precision: str = "bf16"  # the fastest that all GPUs have
-    host_gigabytes: float | None = None  # for each rank to offload to. None: unknown, and taken to be enough
+    gpu_precision: str = "bf16"  # the fastest precision that all the GPUs support
+    host_gigabytes: float | None = None  # for each rank to offload to. None means that there is enough.
 
     @classmethod
     def described(
         cls, ranks: int | None, gigabytes: float | None, tflops: float = 100, bandwidth: float = 12, cpu: bool = False
     ) -> Self:
-        """Complete the user's description with this machine's GPUs."""
+        """Build a hardware description from the user's flags, and fill in what they omit from this machine's GPUs."""
         if gigabytes is not None:
             ranks = ranks or (1 if cpu else max(1, torch.cuda.device_count()))
             return cls(ranks, gigabytes, tflops, bandwidth, on_gpu=not cpu)
@@ -60,15 +62,11 @@ class Hardware:
         return self.gpu_precision if self.on_gpu else "fp32"
 
     def used(self, memory: Memory) -> float:
-        """Return the bytes that count against `gigabytes`."""
+        """Return the part of a memory estimate that must fit on the device: GPU memory, or host memory on a CPU."""
         return memory.device if self.on_gpu else memory.host
 
     def holds(self, memory: Memory, offloaded: bool) -> bool:
-        """Tell whether a rank's memory fits with headroom, on the host too if the setting offloads."""
+        """Return whether a rank's memory fits with headroom, on the host too if the setting offloads."""
         if offloaded and self.host_gigabytes and memory.host > HEADROOM * self.host_gigabytes * GB:
             return False
         return self.used(memory) <= HEADROOM * self.gigabytes * GB
-
-    def with_ranks(self, ranks: int) -> Self:
-        """Return as many GPUs of the same kind, in machines whose host memory is unknown."""
-        return replace(self, ranks=ranks, host_gigabytes=None)

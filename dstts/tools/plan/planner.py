@@ -1,4 +1,4 @@
-"""The report of `dstts plan`: each phase's memory and time under each DeepSpeed config, and a recommendation."""
+"""Build the report of `dstts plan`: each phase's memory under each DeepSpeed config, and a recommended setting."""
 
 import json
 import math
@@ -20,21 +20,25 @@ SHOWN = ("zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
 
 @dataclass(frozen=True)
 class PhasePlan:
+    """Hold the estimated memory and step time of one training phase."""
+
     name: str
     steps: int
     memory: dict[str, Memory]  # by DeepSpeed config
-    expected_micro_seconds: dict[str, float]  # likewise, what `auto` will choose. Empty if the config gives a number.
+    expected_micro_seconds: dict[str, float]  # what `auto` will choose, by DeepSpeed config, if it is used
     seconds_of_audio: float  # for one rank in one step
     compute_seconds: float
     communication_seconds: float
     host_seconds: float
     step_seconds: float
     efficiency: float  # the fraction of the step that is useful compute
-    larger_batch: str | None  # If communication outlasts compute, the overrides that would even them out.
+    larger_batch: str | None  # If communication takes longer than compute, these overrides balance the two.
 
 
 @dataclass(frozen=True)
 class RunPlan:
+    """Hold the results of `dstts plan`, and format them as text or JSON."""
+
     hardware: Hardware
     precision: str
     configured: Setting
@@ -59,13 +63,13 @@ class RunPlan:
         auto = any(phase.expected_micro_seconds for phase in self.phases)
         lines = [
             f"Estimated GB on each of {hardware.ranks} {hardware.kind}(s), in {self.precision}, {recomputing} "
-            f"activation checkpointing. * is the config's; ! is over {hardware.gigabytes:g} GB.",
-            *["In brackets is the batch.micro_seconds that `auto` is expected to choose."] * auto,
+            f"activation checkpointing. * marks the configured setting, and ! needs over {hardware.gigabytes:g} GB.",
+            *["Brackets show the batch.micro_seconds that `auto` is expected to choose."] * auto,
             "",
             format_table(rows),
             "",
             f"{sum(phase.steps for phase in self.phases)} updates in all.",
-            f"Disk: {gigabytes(self.disk.checkpoint)} for a checkpoint, and {gigabytes(self.disk.peak)} at the most.",
+            f"Disk: {gigabytes(self.disk.checkpoint)} for a checkpoint, and {gigabytes(self.disk.peak)} at the peak.",
             self.advice,
         ]
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings())])
@@ -88,6 +92,7 @@ class RunPlan:
 
 
 def make_plan(path: Path, overrides: Sequence[str], hardware: Hardware) -> RunPlan:
+    """Estimate the memory, time and disk space of a config's run on given hardware, and recommend a setting."""
     with estimating(path, overrides, hardware) as estimator:
         workload = estimator.workload
         configured = Setting(workload.config.deepspeed, workload.config.activation_checkpointing)
@@ -105,7 +110,7 @@ def make_plan(path: Path, overrides: Sequence[str], hardware: Hardware) -> RunPl
 
 
 def make_recommendation(path: Path, overrides: Sequence[str], hardware: Hardware) -> Recommendation:
-    """Return what `make_plan` recommends, without the rest of its report."""
+    """Find the fastest DeepSpeed setting that fits a config's run on given hardware, without making a full plan."""
     with estimating(path, overrides, hardware) as estimator:
         return recommend(estimator)
 
@@ -144,8 +149,7 @@ def _larger_batch(phase: PlannedPhase, factor: float) -> str | None:
     """Return the overrides that multiply a phase's batch size by a factor, if that is above 1."""
     if factor <= 1:
         return None
-    own = phase.config.batch
-    section = f"phases.{phase.index}.batch" if own.clips or own.seconds else "batch"
+    section = f"phases.{phase.index}.batch" if phase.config.batch.clips or phase.config.batch.seconds else "batch"
     unit = "clips" if phase.batch.clips else "seconds"
     override = f"{section}.{unit}={math.ceil(factor * getattr(phase.batch, unit))}"
     # ZeRO-2 and 3 communicate in every micro-batch, so those have to grow too.

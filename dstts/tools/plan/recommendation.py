@@ -1,4 +1,4 @@
-"""The fastest setting that fits given hardware. `dstts plan` prints it, and `dstts init` writes it."""
+"""Find the fastest DeepSpeed setting that fits given hardware. `dstts plan` prints it, and `dstts init` writes it."""
 
 import math
 from collections.abc import Iterator
@@ -11,15 +11,17 @@ from dstts.tools.plan.hardware import HEADROOM, Hardware
 from dstts.trainer.preflight import gigabytes
 from dstts.trainer.sampler import MicroBatching
 
-USEFUL_SECONDS = 30  # Under `auto`, a setting that leaves less for a micro-batch is worth trading for a slower one.
-MOST_RANKS = 64  # that the advice suggests
+USEFUL_SECONDS = 30  # Under `auto`, a setting counts as fitting only if it has memory for micro-batches this large.
+MAX_RANKS = 64  # The advice suggests no larger world size.
 _LORA = "model.lora.rank=16"
 
 
 @dataclass(frozen=True)
 class Recommendation:
+    """Hold the recommended DeepSpeed setting and its peak memory, or the remedies if no setting fits."""
+
     hardware: Hardware
-    setting: Setting  # If none fits, the one that needs the least memory.
+    setting: Setting  # If none fits, this is the one that needs the least memory.
     peak: Memory
     fits: bool
     remedies: tuple[str, ...] = ()  # what would fit instead
@@ -58,19 +60,17 @@ def fastest_setting(estimator: Estimator) -> Setting | None:
 
 
 def _as_configured(estimator: Estimator, setting: Setting) -> Setting:
-    """Leave the size of micro-batches to the trial, unless the config gives a number."""
+    """Remove the micro-batch size from a setting if the config has `auto`, so that the trainer finds it."""
     if any(phase.batch.given_micro_seconds for phase in estimator.workload.phases):
         return setting
     return replace(setting, micro_seconds=None)
 
 
 def _candidates(estimator: Estimator) -> Iterator[Setting]:
-    """Yield settings from fastest to slowest. Checkpointing costs a third more compute, and offload far more."""
+    """Yield settings from fastest to slowest. Activation checkpointing adds a third, and offload far more."""
     hardware = estimator.hardware
     allows_zero3 = not estimator.workload.config.compile
-    on_device = ["zero2"]
-    if allows_zero3 and hardware.ranks > 1:
-        on_device.append("zero3")
+    on_device = ["zero2", "zero3"] if allows_zero3 and hardware.ranks > 1 else ["zero2"]
     offloaded = []
     if hardware.on_gpu:
         offloaded = ["zero2_offload", "zero3_offload"] if allows_zero3 else ["zero2_offload"]
@@ -96,7 +96,7 @@ def _fits(estimator: Estimator, setting: Setting) -> bool:
 
 
 def _with_other_keys(estimator: Estimator) -> Iterator[str]:
-    """Yield the overrides that would fit: LoRA, generating the evaluation's samples on the CPU, or LoRA with that."""
+    """Yield config overrides that would make a run fit in memory: LoRA, evaluation on the CPU, or both."""
     workload = estimator.workload
     config = workload.config
     overrides = []
@@ -120,18 +120,20 @@ def _with_other_keys(estimator: Estimator) -> Iterator[str]:
 
 
 def _with_more_ranks(estimator: Estimator) -> Iterator[str]:
-    if any(phase.batch.shares for phase in estimator.workload.phases):  # They fix the number of ranks.
+    """Double the number of GPUs until the run fits, and yield that advice. Their host memory is assumed to suffice."""
+    if any(phase.batch.shares for phase in estimator.workload.phases):  # `batch.shares` fixes the world size.
         return
     ranks = 2 * estimator.hardware.ranks
-    while ranks <= MOST_RANKS:
-        if setting := fastest_setting(Estimator(estimator.workload, estimator.hardware.with_ranks(ranks))):
+    while ranks <= MAX_RANKS:
+        hardware = replace(estimator.hardware, ranks=ranks, host_gigabytes=None)
+        if setting := fastest_setting(Estimator(estimator.workload, hardware)):
             yield f"--gpus {ranks}, with {setting}"
             return
         ranks *= 2
 
 
 def _with_more_memory(hardware: Hardware, peak: Memory) -> Iterator[str]:
-    """Yield the memory that the smallest setting needs."""
+    """Yield advice on how much GPU and host memory the smallest setting would need."""
     needs = []
     device = hardware.used(peak) / GB / HEADROOM
     host = peak.host / GB / HEADROOM

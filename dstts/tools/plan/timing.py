@@ -1,24 +1,28 @@
-"""How long a step takes on many ranks. docs/performance.md gives the model, and docs/measurements.md its check."""
+"""Estimate how long a training step takes on many ranks.
+
+A micro-batch lasts as long as the slowest rank's, or as long as the host needs to launch its kernels. Communication
+that does not overlap with the forward and backward passes is added, and so is the last gradient bucket.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dstts.tools.plan.budget import Zero
+from dstts.tools.plan.budget import ZeroConfig
 from dstts.trainer.components import Size
 from dstts.trainer.engine.reduction import REPLICA_BUCKET
 from dstts.trainer.preflight import FP32
 from dstts.trainer.sampler import Assignment
 
-HOST_SECONDS = 60e-6  # for each tensor of weights in a micro-batch. benchmarks/host.py measures it on XTTS's GPT.
-FORWARD = 1 / 3  # of a micro-batch's time
+HOST_SECONDS = 60e-6  # This is the launch time per weight tensor and micro-batch, measured on XTTS's GPT.
+FORWARD = 1 / 3  # The forward pass takes this fraction of a micro-batch's time.
 
 
 @dataclass(frozen=True)
 class Work:
-    """A usual step's arithmetic, in seconds."""
+    """Hold the compute time of a typical step in seconds, both with perfect load balance and as really split."""
 
-    even: float  # if it were split perfectly
-    dealt: float  # Ranks wait for each other, so every micro-batch lasts as long as the dearest of its round.
+    even: float  # with perfect load balance
+    actual: float  # Ranks wait for each other, so each round of micro-batches lasts as long as its slowest one.
     micro_batches: float
 
     @classmethod
@@ -28,11 +32,11 @@ class Work:
         speeds: Sequence[float],
         flops: Callable[[Sequence[float]], float],
     ) -> "Work":
-        """From each step's lengths of clips and how they are dealt, and each rank's operations in a second."""
+        """Average the compute time, given each step's clip lengths and micro-batches, and each rank's FLOP/s."""
         rounds = [
-            max(flops([lengths[slot] for slot in own.slots]) / speed for own, speed in zip(each, speeds, strict=True))
-            for lengths, dealt in steps
-            for each in zip(*dealt, strict=True)
+            max(flops([lengths[slot] for slot in part.slots]) / speed for part, speed in zip(each, speeds, strict=True))
+            for lengths, by_rank in steps
+            for each in zip(*by_rank, strict=True)
         ]
         even = sum(flops(lengths) for lengths, _ in steps) / sum(speeds)
         return cls(even / len(steps), sum(rounds) / len(steps), len(rounds) / len(steps))
@@ -40,18 +44,24 @@ class Work:
 
 @dataclass(frozen=True)
 class StepTime:
-    """In seconds."""
+    """Hold the estimated duration of a training step and of its overheads, in seconds."""
 
-    host: float  # Python and launching kernels, beside the arithmetic
+    host: float  # running Python and launching kernels
     communication: float
     total: float
 
 
 def step_time(
-    sizes: Mapping[str, Size], zero: Zero, work: Work, ranks: int, width: int, bytes_per_second: float, on_gpu: bool
+    sizes: Mapping[str, Size],
+    zero: ZeroConfig,
+    work: Work,
+    ranks: int,
+    width: int,
+    bytes_per_second: float,
+    on_gpu: bool,
 ) -> StepTime:
-    """With ring collectives. The optimizer is left out, since its work is split evenly."""
-    forward = backward = after = 0.0  # bytes that can travel beside either pass, and beside neither
+    """Estimate a step's duration with ring collectives. The optimizer is left out, since its work is split evenly."""
+    forward = backward = after = 0.0  # These bytes overlap with the forward pass, the backward pass, or neither.
     for size in sizes.values():
         gradients = FP32 * size.trained
         weights = width * size.total
@@ -70,7 +80,7 @@ def step_time(
     forward, backward, after = (sent * (ranks - 1) / ranks / bytes_per_second for sent in (forward, backward, after))
     host = HOST_SECONDS * work.micro_batches * sum(size.tensors for size in sizes.values())
     communication = forward + backward + after
-    if not on_gpu:  # The same cores do all three.
-        return StepTime(host, communication, work.dealt + host + communication)
-    passes = max(work.dealt, host)
+    if not on_gpu:  # On a CPU, the same cores compute, launch and communicate, so nothing overlaps.
+        return StepTime(host, communication, work.actual + host + communication)
+    passes = max(work.actual, host)
     return StepTime(host, communication, max(FORWARD * passes, forward) + max((1 - FORWARD) * passes, backward) + after)
