@@ -4,6 +4,7 @@ from dstts.lm.causal_lm import (
     can_pack,
     causal_lm,
     decoder_layers,
+    initial_weights,
     linear_layers,
     trainable_lm,
     transformers_config,
@@ -24,7 +25,6 @@ from dstts.lm.codecs import (
 from dstts.lm.lora import Lora, add_lora, is_lora, merge_lora, train_new_embeddings
 from dstts.lm.loss import LogitSoftcap, chunked_cross_entropy, chunked_log_probs, use_chunked_loss
 from dstts.lm.sequences import SequenceBatch, packed_attention
-from dstts.lm.weights import initial_weights
 
 __all__ = [
     "MIMI",

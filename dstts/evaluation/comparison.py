@@ -11,10 +11,8 @@ from dstts.errors import UserError
 from dstts.evaluation.curves import RUN_COLOURS, Line, Unit, comparison_chart
 from dstts.evaluation.records import RECORDINGS
 from dstts.evaluation.redaction import redact_config
-from dstts.evaluation.report import RunRecord, first_of_each_kind, read_settings, svg_url, write_page
+from dstts.evaluation.report import RunRecord, data_url, first_of_each_kind, read_settings, write_page
 from dstts.evaluation.scores import TITLES
-
-COMPARISON = "comparison.html"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def write_comparison(run_dirs: Sequence[Path], out: Path | None = None) -> Path:
         "holds_recordings": bool(recordings),
         "charts": _charts(runs),
     }
-    return write_page("comparison.html", content, out or Path(COMPARISON), overwrite=False)
+    return write_page("comparison.html", content, out or Path("comparison.html"), overwrite=False)
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
@@ -86,7 +84,7 @@ def _charts(runs: Sequence[ComparedRun]) -> dict[str, dict[str, str]]:
             Line(colour, history.series.get(curve), history.series.get(dots), history.phases)
             for colour, history in histories
         ]
-        return svg_url(comparison_chart(lines, unit))
+        return data_url(comparison_chart(lines, unit))
 
     scored = [name for name in SCORES if name in names("eval/")]
     return {

@@ -3,14 +3,15 @@
 Each metric comes from a separate pretrained model, which no training loss uses.
 """
 
+import gc
 import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -20,16 +21,18 @@ from dstts.audio.files import AudioFile, resample, window
 from dstts.config.evaluation import NO_MODEL, Evaluate
 from dstts.errors import UserError, some
 from dstts.evaluation.records import Take
-from dstts.evaluation.resemblyzer import Resemblyzer
+from dstts.evaluation.resemblyzer import RATE, Resemblyzer
 from dstts.evaluation.samples import SHORTEST, Sample
 from dstts.evaluation.scores import count_errors
 from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
+from dstts.trainer.perf.room import free_memory
 
 if TYPE_CHECKING:
     from dstts.nn.whisper import Whisper
 
-RATE = 16_000
+T = TypeVar("T")
+CPU = torch.device("cpu")
 WINDOW = 30 * RATE  # This is Whisper's longest input, and it is enough for a speaker embedding.
 
 
@@ -55,8 +58,7 @@ class Judge:
             warnings.append(f"there will be no similarities: {error}")
         if self._whisper:
             assert self._whisper.model is not None
-            unknown = [each for each in languages if primary_language(each) not in self._whisper.languages]
-            if unknown:
+            if unknown := [each for each in languages if primary_language(each) not in self._whisper.languages]:
                 warnings.append(f"{self.settings.recogniser} does not know {some(unknown)}, which gets no error rates.")
         return self.settings, warnings
 
@@ -155,3 +157,28 @@ class Judge:
 
     def _option(self, key: str) -> str:
         return f"--{key.replace('_', '-')}" if self.flags else f"evaluate.{key}"
+
+
+@dataclass
+class Placement:
+    """Hold the scoring models of one evaluation, and move that evaluation to the CPU if the GPU runs out of memory."""
+
+    judge: Judge
+    model_bytes: int
+    ranks_on_node: int
+    moved: bool = False
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Run a function, and retry it on the CPU if the GPU runs out of memory. It must not call any collective."""
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            # Running out of the host's memory would kill the run, which is worse than missing scores.
+            if self.judge.device == CPU or free_memory(CPU, self.ranks_on_node) < self.model_bytes:
+                raise
+        # Retry outside the `except` block, whose traceback keeps the failed attempt's tensors alive.
+        self.judge = replace(self.judge, device=CPU)
+        self.moved = True
+        gc.collect()
+        torch.cuda.empty_cache()
+        return work()

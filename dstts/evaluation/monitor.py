@@ -3,12 +3,11 @@
 import gc
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-import torch
+from typing import Any, TypeVar
 
 from dstts import files
 from dstts.api import Align, Checkpoint, Config, ConfigError, Dataset, Model, Speaker, UserError
@@ -17,8 +16,7 @@ from dstts.config.evaluation import SIMILARITIES
 from dstts.errors import describe, some
 from dstts.evaluation import suspects
 from dstts.evaluation.curves import History
-from dstts.evaluation.judge import Judge
-from dstts.evaluation.placement import Placement
+from dstts.evaluation.judge import CPU, Judge, Placement
 from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
 from dstts.evaluation.report import write_report
 from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
@@ -34,7 +32,7 @@ Results = dict[str, tuple[Take, Media]]  # by the prompt's key
 _SCORED_AT_ONCE = 8  # one batch of the recogniser
 
 
-class RunMonitor:
+class RunMonitor(AbstractContextManager["RunMonitor"]):
     """Receive metrics and checkpoints from the trainer, and pass them to the evaluator, the trackers and the report."""
 
     def __init__(
@@ -43,24 +41,17 @@ class RunMonitor:
         self._config = config
         self._context = context
         self._writer = writer
-        self._resumed_step = step = resumed.manifest.position.step if resumed else 0
+        step = resumed.manifest.position.step if resumed else 0
         speaks = config.evaluate.speak and family_named(config.family).speaker
         self._evaluator = Evaluator(config, dataset, context, writer, step) if speaks else None
-        self._trackers: Trackers | None = None
+        self._trackers = Trackers(config, step, context.console, context.ranks.rank)
         self._history = History()
 
-    def __enter__(self) -> Self:
-        if self._context.ranks.rank == 0:
-            self._trackers = Trackers(self._config, self._resumed_step, self._context.console)
-        return self
-
     def __exit__(self, kind: object, error: BaseException | None, where: object) -> None:
-        if self._trackers:
-            self._trackers.close(failed=error is not None and not isinstance(error, Stopped))
+        self._trackers.close(failed=error is not None and not isinstance(error, Stopped))
 
     def log_metrics(self, line: Mapping[str, Any]) -> None:
-        if self._trackers:
-            self._trackers.scalars(line)
+        self._trackers.scalars(line)
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
         return self._evaluator.score(checkpoint) if self._evaluator else {}
@@ -69,8 +60,7 @@ class RunMonitor:
         """Announce the best checkpoint so far, send the new samples to the trackers and rewrite the report."""
         if position.best:
             self._context.console.say(f"the best so far is {describe_best(position.best)}")
-        if self._trackers:
-            self._trackers.samples(position.step)
+        self._trackers.samples(position.step)
         if not self._config.report:
             return
         problem = None
@@ -80,15 +70,14 @@ class RunMonitor:
         except Exception as error:  # noqa: BLE001 (a failed report must not end the run)
             self._context.console.log(traceback.format_exc())
             problem = describe(error)
-        problem = self._context.ranks.first_problem(problem)
-        if problem:
+        if problem := self._context.ranks.first_problem(problem):
             self._context.console.warn(f"the report was not written, and training goes on: {problem}")
 
 
 class Evaluator:
     """Evaluate checkpoints by splitting the texts among the ranks, each of which generates with a full model copy.
 
-    Every method is a collective, so all ranks must call it.
+    The constructor and `score` are collectives, so all ranks must call them.
     """
 
     def __init__(self, config: Config, dataset: Dataset, context: RankContext, writer: bool, resumed_step: int) -> None:
@@ -107,7 +96,7 @@ class Evaluator:
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
         languages = list(dict.fromkeys(item.prompt.language for item in self._all_items))
-        check = partial(Judge(config.evaluate, torch.device("cpu")).check, languages)
+        check = partial(Judge(config.evaluate, CPU).check, languages)
         self._judge_settings, warnings = ranks.once(check, per=ranks.nodes[ranks.rank])
         for warning in warnings:
             context.console.warn(warning)
@@ -120,7 +109,8 @@ class Evaluator:
         ranks = self._context.ranks
         step = checkpoint.manifest.position.step
         model_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("weights/*"))
-        place = Placement(self._judge_settings, ranks.device, model_bytes, ranks.nodes.count(ranks.nodes[ranks.rank]))
+        device = CPU if self._judge_settings.on_cpu else ranks.device
+        place = Placement(Judge(self._judge_settings, device), model_bytes, ranks.nodes.count(ranks.nodes[ranks.rank]))
         if self._base_is_due:
             self._base_is_due = False
             self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
@@ -138,7 +128,7 @@ class Evaluator:
 
     def _speaker(self, model: Model, place: Placement) -> Speaker:
         assert self._family.speaker is not None
-        return self._family.speaker(model, place.device)
+        return self._family.speaker(model, place.judge.device)
 
     def _score_base(self, place: Placement) -> None:
         def local_work() -> Results:
@@ -182,7 +172,6 @@ class Evaluator:
     def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Results:
         """Generate and score this rank's samples in batches, since on a CPU all of them take minutes."""
         results: Results = {}
-        total = len(self._local_items)
         batch: list[Sample] = []
         for sample in synthesise(speaker, self._local_items, self._config.seed):
             batch.append(sample)
@@ -190,7 +179,7 @@ class Evaluator:
             if len(batch) == _SCORED_AT_ONCE:
                 results |= _results(batch, judge.score(batch), aligner)
                 batch = []
-                self._context.console.say(f"  {len(results) / total:.0%} of the samples are scored")
+                self._context.console.say(f"  {len(results) / len(self._local_items):.0%} of the samples are scored")
         return results | _results(batch, judge.score(batch), aligner)
 
     def _store(self, name: str, by_rank: Iterable[Results]) -> Mapping[str, float]:
@@ -207,25 +196,22 @@ class Evaluator:
         return evaluation.flat()
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:
-        ranks = self._context.ranks
-        clips = self._training
-
         def local_work() -> dict[int, float]:
             aligner = self._family.aligner(checkpoint)
             if aligner is None:
                 return {}
             mismatches = {}
-            chosen = suspects.choose_clips(len(clips), self._config.evaluate.ranked_clips)
-            for index in chosen[ranks.rank :: ranks.size]:
-                mismatches[index] = suspects.align_clip(aligner, clips[index]).mismatch
+            chosen = suspects.choose_clips(len(self._training), self._config.evaluate.ranked_clips)
+            for index in chosen[self._context.ranks.rank :: self._context.ranks.size]:
+                mismatches[index] = suspects.align_clip(aligner, self._training[index]).mismatch
                 self._context.watchdog.progress()
             return mismatches
 
         def write() -> None:
             aligner = self._family.aligner(checkpoint) if self._writer else None
             if aligner:
-                ranking = suspects.rank(clips, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
-                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, clips, aligner))
+                ranking = suspects.rank(self._training, mismatches, checkpoint.manifest.position.step, suspects.SHOWN)
+                write_record(self._folder / SUSPECTS, ranking, suspects.illustrate(ranking, self._training, aligner))
 
         mismatches = {index: value for found in self._on_all_ranks(local_work) for index, value in found.items()}
         self._on_all_ranks(write)

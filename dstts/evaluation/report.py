@@ -12,9 +12,21 @@ from dstts import files
 from dstts.config.evaluation import RATINGS, SCORES
 from dstts.config.source import ConfigSource
 from dstts.errors import UserError
-from dstts.evaluation import records
 from dstts.evaluation.curves import CURVE, DOTS, LEVELS, History, band_colours, chart, read_history
-from dstts.evaluation.records import BASE, RECORDINGS, Evaluation, Prompt, Ranking, Take, read_record
+from dstts.evaluation.records import (
+    BASE,
+    FOLDER,
+    PICTURE,
+    RECORDINGS,
+    SOUND,
+    SUSPECTS,
+    Evaluation,
+    Prompt,
+    Ranking,
+    Take,
+    evaluated_steps,
+    read_record,
+)
 from dstts.evaluation.redaction import file_name, redact_change, redact_config, without_folders
 from dstts.evaluation.scores import TITLES, format_score
 from dstts.storage.checkpoint import Best, newest_checkpoint, pinned_steps, saved_steps
@@ -24,7 +36,7 @@ REPORT = "report.html"
 # These limits keep the page down to a few megabytes.
 MAX_CHECKPOINTS = 4
 MAX_PROMPTS_PER_KIND = 8
-_TYPES = {records.SOUND: "audio/mpeg", records.PICTURE: "image/png", ".svg": "image/svg+xml"}
+_TYPES = {SOUND: "audio/mpeg", PICTURE: "image/png", ".svg": "image/svg+xml"}
 _COLOURS = {"curve": CURVE, "dots": DOTS}
 _SIGNATURE = b'<meta name="generator" content="dstts">'
 _SPEED = {
@@ -67,14 +79,14 @@ class RunRecord:
     def read(cls, run_dir: Path, so_far: History | None = None) -> "RunRecord":
         if not (run_dir / METRICS).is_file():
             raise UserError(f"{run_dir} is not a run's folder: it has no {METRICS}. Give the config's run_dir.")
-        folder = run_dir / records.FOLDER
+        folder = run_dir / FOLDER
         newest = newest_checkpoint(run_dir)
         return cls(
             read_history(run_dir, so_far),
             newest.manifest.position.best if newest else None,
             [(step, redact_change(change)) for step, change in newest.manifest.changes] if newest else [],
             _subjects((name, folder / name, None) for name in (RECORDINGS, BASE)),
-            _subjects((f"step {step}", place, step) for step, place in records.evaluated_steps(run_dir).items()),
+            _subjects((f"step {step}", place, step) for step, place in evaluated_steps(run_dir).items()),
         )
 
     def is_best(self, subject: Subject) -> bool:
@@ -89,8 +101,7 @@ class RunRecord:
 def write_report(run_dir: Path, so_far: History | None = None, out: Path | None = None) -> Path:
     """Write a run's HTML report and return its path. Pass the same `so_far` each time to read only new metrics."""
     run = RunRecord.read(run_dir, so_far)
-    suspects = run_dir / records.FOLDER / records.SUSPECTS
-    checkpoints = run.checkpoints
+    suspects = run_dir / FOLDER / SUSPECTS
     ranking = read_record(Ranking, suspects)
     content = vars(run) | {
         "name": run_dir.resolve().name,
@@ -98,10 +109,10 @@ def write_report(run_dir: Path, so_far: History | None = None, out: Path | None 
         "pinned": pinned_steps(run_dir),
         "colours": band_colours(run.history.phases) | LEVELS | _COLOURS,
         "charts": _charts(run),
-        "score_names": [name for name in SCORES if any(name in each.evaluation.scores for each in checkpoints)],
+        "score_names": [name for name in SCORES if any(name in each.evaluation.scores for each in run.checkpoints)],
         "featured": run.featured,
-        "columns": run.baselines + _spread(checkpoints, run.featured),
-        "prompts": first_of_each_kind(take.prompt for each in checkpoints[-1:] for take in each.evaluation.takes),
+        "columns": run.baselines + _spread(run.checkpoints, run.featured),
+        "prompts": first_of_each_kind(take.prompt for each in run.checkpoints[-1:] for take in each.evaluation.takes),
         "ranking": ranking,
         "suspects": suspects,
         "holds_recordings": bool(ranking) or any(each.title == RECORDINGS for each in run.baselines),
@@ -151,7 +162,7 @@ def _charts(run: RunRecord) -> Mapping[str, Mapping[str, str]]:
     history = run.history
 
     def drawn(**keys: Any) -> str:
-        return svg_url(chart(history.phases, marks=[step for step, _ in run.changes], **keys))
+        return data_url(chart(history.phases, marks=[step for step, _ in run.changes], **keys))
 
     def levels(name: str) -> dict[str, float]:
         return {each.title: each.evaluation.scores[name] for each in run.baselines if name in each.evaluation.scores}
@@ -196,12 +207,9 @@ def first_of_each_kind(prompts: Iterable[Prompt]) -> list[Prompt]:
 def _embedded(folder: Path, key: str, ending: str) -> str:
     path = folder / f"{key}{ending}"
     with files.reading(path):
-        return _data_url(path.read_bytes(), ending)
+        return data_url(path.read_bytes(), ending)
 
 
-def svg_url(content: bytes) -> str:
-    return _data_url(content, ".svg")
-
-
-def _data_url(content: bytes, ending: str) -> str:
+def data_url(content: bytes, ending: str = ".svg") -> str:
+    """Encode the content of a file as a data URL, so that an HTML page can embed it."""
     return f"data:{_TYPES[ending]};base64,{base64.b64encode(content).decode()}"

@@ -4,8 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from dstts.api.family import Align, Alignment
-from dstts.data.clips import Clip
+from dstts.api import Align, Alignment, Clip
 from dstts.evaluation.records import Media, Ranking, Suspect, make_media
 
 SHOWN = 12  # A run's report shows this many of the worst clips, with their audio.
@@ -35,8 +34,9 @@ def rank(clips: Sequence[Clip], mismatches: Mapping[int, float], step: int, limi
         )
         for index, clip in zip(indices, map(clips.__getitem__, indices), strict=True)
     ]
-    middle = median(mismatches.values())
-    return Ranking(step=step, ranked=len(mismatches), training_clips=len(clips), median=middle, clips=suspects)
+    return Ranking(
+        step=step, ranked=len(mismatches), training_clips=len(clips), median=median(mismatches.values()), clips=suspects
+    )
 
 
 def illustrate(ranking: Ranking, clips: Sequence[Clip], aligner: Align) -> dict[str, Media]:

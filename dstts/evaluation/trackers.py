@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -17,9 +17,9 @@ import yaml
 from PIL import Image
 
 from dstts import files
-from dstts.config.schema import Config
+from dstts.api import Config, UserError
 from dstts.console import Console
-from dstts.errors import UserError, describe
+from dstts.errors import describe
 from dstts.evaluation.records import BASE, FOLDER, PICTURE, RECORDINGS, SOUND, Evaluation, read_record
 from dstts.evaluation.redaction import redact_config
 
@@ -33,14 +33,6 @@ class SampleFiles(NamedTuple):
     caption: str
     sound: Path
     picture: Path
-
-
-class Tracker(Protocol):
-    def scalars(self, line: Mapping[str, Any]) -> None: ...
-
-    def samples(self, step: int, samples: list[SampleFiles]) -> None: ...
-
-    def close(self, failed: bool) -> None: ...
 
 
 class _Wandb:
@@ -120,6 +112,9 @@ class _TensorBoard:
         self._writer.close()
 
 
+Tracker = _Wandb | _TensorBoard
+
+
 class _Worker:
     """Forward calls to one experiment tracker in a background thread. After a failure, warn once and drop the rest."""
 
@@ -160,15 +155,14 @@ class _Worker:
 
 
 class Trackers:
-    """Send metrics and audio samples to every experiment tracker that the config enables."""
+    """Send metrics and audio samples to each experiment tracker that the config enables, on rank 0 only."""
 
-    def __init__(self, config: Config, resumed_step: int, console: Console) -> None:
-        wanted = {
-            "wandb": config.trackers.wandb and _Wandb,
-            "tensorboard": config.trackers.tensorboard and _TensorBoard,
-        }
+    def __init__(self, config: Config, resumed_step: int, console: Console, rank: int = 0) -> None:
+        kinds: dict[str, Callable[..., Tracker]] = {"wandb": _Wandb, "tensorboard": _TensorBoard}
         self._workers = [
-            _Worker(name, partial(kind, config, resumed_step), console) for name, kind in wanted.items() if kind
+            _Worker(name, partial(kind, config, resumed_step), console)
+            for name, kind in kinds.items()
+            if rank == 0 and getattr(config.trackers, name)
         ]
         self._folder = config.run_dir / FOLDER
         self._unsent = [RECORDINGS, BASE]

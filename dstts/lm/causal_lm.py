@@ -1,4 +1,4 @@
-"""Build transformers' causal language models, and adapt them to train with sequence packing and the chunked loss.
+"""Build causal language models to train with sequence packing and the chunked loss, and initialise them.
 
 An `architecture` is the content of a model's config.json.
 """
@@ -11,7 +11,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dstts.lm.lora import Lora, add_lora, train_new_embeddings
+from dstts.api import Randomness, UserError
+from dstts.api.nn import LazyTensors, named_tensors, release_pages
+from dstts.lm.lora import Lora, add_lora, is_lora, train_new_embeddings
 from dstts.lm.loss import LogitSoftcap, use_chunked_loss
 from dstts.lm.sequences import SequenceBatch, packed_attention
 
@@ -21,6 +23,7 @@ PACKABLE = ("llama", "qwen2", "qwen3", "mistral", "smollm3", "gemma", "phi3", "o
 _IGNORED_KEYS = ("dtype", "torch_dtype", "attn_implementation", "_attn_implementation", "experts_implementation")
 # What a model makes of a tiny logit reveals its scaling, and what it makes of a huge one reveals its cap.
 _PROBE_LOGITS = (2.0**-20, 2.0**60)
+_ROWS_FOR_STATISTICS = 8192
 
 
 def transformers_config(architecture: Mapping[str, Any]) -> Any:
@@ -101,13 +104,14 @@ def _forward(
     probe = _HeadProbe(next(model.parameters()).dtype)
     model.set_submodule(head_name, probe)
     try:
-        options = {"use_cache": False, "return_dict": True, **batch.attention_inputs}
-        logits = type(model).forward(model, input_ids=batch.tokens, **options).logits
+        output = type(model).forward(
+            model, input_ids=batch.tokens, use_cache=False, return_dict=True, **batch.attention_inputs
+        )
     finally:
         model.set_submodule(head_name, head)
     softcap = None
-    if logits is not probe.logits:
-        small, large = logits.detach().flatten()
+    if output.logits is not probe.logits:
+        small, large = output.logits.detach().flatten()
         softcap = LogitSoftcap(small / _PROBE_LOGITS[0], large)
     result = head(batch.target_states(probe.states.pop()), batch.targets, softcap, log_probs is not None)
     return batch.sum_per_sequence(result) if log_probs == "sequence" else result
@@ -128,3 +132,46 @@ class _HeadProbe(nn.Module):
         self.states.append(states)
         self.logits = torch.stack([torch.full((1, 1), value, device=states.device) for value in _PROBE_LOGITS], dim=2)
         return self.logits
+
+
+def initial_weights(
+    model: nn.Module,
+    base: Mapping[str, Tensor],
+    source: str,
+    randomness: Randomness,
+    vocab_size: int = 0,
+    new_tokens: int = 0,
+) -> LazyTensors:
+    """Return a model's initial tensors for `Component.pretrained`: the base model's, and freshly drawn LoRA adapters.
+
+    If `base` is empty, every tensor is drawn. In each tensor with `vocab_size` rows, the last `new_tokens` rows are
+    drawn too. `source` names the base model in error messages.
+    """
+    wanted = named_tensors(model)
+    shapes = {name: tensor.shape for name, tensor in wanted.items()}
+    missing = [name for name in wanted if name not in base and not is_lora(name)]
+    if base and missing:
+        raise UserError(f"model.base: {source} lacks {missing[0]}.")
+
+    def make(name: str) -> Tensor:
+        shape = shapes[name]
+        if name in base and new_tokens and shape[:1] == (vocab_size,):
+            return _extend_embeddings(base[name][: vocab_size - new_tokens], vocab_size, randomness.generator(name))
+        if name in base:
+            return base[name]
+        if name.endswith(("lora_B", "lora_rows", "bias")):
+            return torch.zeros(shape)
+        if len(shape) == 1:
+            return torch.ones(shape)
+        return torch.randn(shape, generator=randomness.generator(name)).mul_((3 * shape[1]) ** -0.5)
+
+    return LazyTensors(wanted, make)
+
+
+def _extend_embeddings(matrix: Tensor, rows: int, generator: torch.Generator) -> Tensor:
+    """Append random embeddings with the old ones' mean and deviation, so that their logits start in the same range."""
+    sample = matrix[:: max(1, len(matrix) // _ROWS_FOR_STATISTICS)].float()
+    noise = torch.randn(rows - len(matrix), *matrix.shape[1:], generator=generator)
+    extended = torch.cat([matrix, noise.mul_(sample.std(0)).add_(sample.mean(0)).to(matrix.dtype)])
+    release_pages(matrix)
+    return extended

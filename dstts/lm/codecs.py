@@ -9,12 +9,9 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from dstts.api.bases import local
-from dstts.api.spec import Feature
-from dstts.data.dataset import Dataset
-from dstts.errors import UserError
-from dstts.files import read_json
-from dstts.nn.pretrained import loading, whole_model
+from dstts.api import Dataset, Feature, UserError
+from dstts.api.files import local, read_json
+from dstts.api.nn import loading, whole_model
 
 MIMI = "kyutai/mimi"
 SNAC = "hubertsiuzdak/snac_24khz"
@@ -74,8 +71,13 @@ class _Mimi(Codec):
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
         mimi = _config_with_defaults(config)
-        codebooks = min(codebooks, mimi.num_quantizers)
-        return CodecGeometry(mimi.sampling_rate, mimi.sampling_rate, mimi.frame_size, codebooks, mimi.codebook_size)
+        return CodecGeometry(
+            mimi.sampling_rate,
+            mimi.sampling_rate,
+            mimi.frame_size,
+            min(codebooks, mimi.num_quantizers),
+            mimi.codebook_size,
+        )
 
     def encode(self, audio: Tensor) -> Tensor:
         return self.network.encode(audio[None, None], num_quantizers=self.geometry.codebooks).audio_codes[0].T
@@ -89,8 +91,9 @@ class _Dac(_Mimi):
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
         dac = _config_with_defaults(config)
         hop = math.prod(dac.downsampling_ratios)
-        codebooks = min(codebooks, dac.n_codebooks)
-        return CodecGeometry(dac.sampling_rate, dac.sampling_rate, hop, codebooks, dac.codebook_size)
+        return CodecGeometry(
+            dac.sampling_rate, dac.sampling_rate, hop, min(codebooks, dac.n_codebooks), dac.codebook_size
+        )
 
     def encode(self, audio: Tensor) -> Tensor:
         return self.network.encode(audio[None, None], n_quantizers=self.geometry.codebooks).audio_codes[0].T

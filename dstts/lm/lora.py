@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from dstts.config.values import Section
-from dstts.storage.mapped import LazyTensors, layout_of, release_pages
+from dstts.api import Section
+from dstts.api.nn import LazyTensors, layout_of, release_pages
 
 _PARAMETERS = ("lora_A", "lora_B", "lora_rows")
 

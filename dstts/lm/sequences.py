@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.nn.packing import Packing
+from dstts.api.nn import Packing
 
 _PACKED_ATTENTION = "dstts_packed"
 

@@ -53,8 +53,7 @@ def evaluate_export(
     except ConfigError as error:
         raise UserError(str(error).removeprefix("evaluate.")) from error
     languages = list(dict.fromkeys(item.prompt.language for item in items))
-    unknown = [language for language in languages if not speaker.knows(language)]
-    if unknown:
+    if unknown := [language for language in languages if not speaker.knows(language)]:
         raise UserError(
             f"the model does not speak {some(unknown)}, only {some(speaker.languages, 20)}. See --language."
         )

@@ -8,7 +8,7 @@ import torch
 
 from dstts.errors import UserError
 from dstts.tools.plan import Hardware, make_plan
-from dstts.tools.plan.budget import GB, ZeroConfig, memory
+from dstts.tools.plan.budget import GB, ZeroConfig, rank_memory
 from dstts.tools.plan.fake_tensors import FakeTensors
 from dstts.tools.plan.timing import Work, step_time
 from dstts.trainer.components import Size
@@ -55,7 +55,7 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
 def test_frozen_weights_are_held_once_while_zero2_builds_its_flat_buffer():
     size = Size(total=GB, trained=0, state_kinds=2, sharded=True, tensors=1, at_once=0)
     zero = ZeroConfig.of({"zero_optimization": {"stage": 2}}, on_gpu=True)
-    held = memory({"lm": size}, zero, 1, 2, 0, True, False)
+    held = rank_memory({"lm": size}, zero, 1, 2, 0, True, False)
     assert held.device == held.at_rest
 
 

@@ -14,7 +14,7 @@ def whisper(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def watched(tmp_path_factory, dataset, whisper):
-    """`trained_run` again, with all that can watch it, and stopped once on the way. Tests only read it."""
+    """Repeat `trained_run` with evaluation, trackers and a report, and resume it once. Tests must not change it."""
     folder = tmp_path_factory.mktemp("watched")
     stranger = shutil.copy(dataset / "wavs/4.wav", folder / "<i>stranger.wav")
     sentences = [xtts.MARKUP, {"text": "red gold", "speaker": "solo"}]

@@ -1,4 +1,4 @@
-"""The default judges of similarity and naturalness, on real speech."""
+"""Test the default scoring models for similarity and naturalness on real speech."""
 
 import sys
 from importlib import metadata

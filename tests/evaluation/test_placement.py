@@ -1,21 +1,21 @@
-"""The meta device stands in for a GPU that has no room."""
+"""Test that an evaluation moves to the CPU. The meta device stands in for a GPU that is out of memory."""
 
 import pytest
 import torch
 
 from dstts.config.evaluation import Evaluate
-from dstts.evaluation.placement import Placement
+from dstts.evaluation.judge import Judge, Placement
 
 
 def attempt(place, tried):
-    tried.append((place.device.type, place.judge))
-    if place.device.type != "cpu":
+    tried.append((place.judge.device.type, place.judge))
+    if place.judge.device.type != "cpu":
         raise torch.OutOfMemoryError("CUDA out of memory.")
     return "scores"
 
 
 def test_an_evaluation_that_does_not_fit_the_gpu_is_done_on_the_cpu_with_new_scoring_models():
-    place = Placement(Evaluate(), torch.device("meta"), 1000, 8)
+    place = Placement(Judge(Evaluate(), torch.device("meta")), 1000, 8)
     tried = []
     assert place.run(lambda: attempt(place, tried)) == "scores"
     (first, gpu_judge), (second, cpu_judge) = tried
@@ -24,7 +24,7 @@ def test_an_evaluation_that_does_not_fit_the_gpu_is_done_on_the_cpu_with_new_sco
 
 
 def test_a_model_that_would_not_fit_the_host_either_is_not_tried_there():
-    place = Placement(Evaluate(), torch.device("meta"), 2**60, 1)
+    place = Placement(Judge(Evaluate(), torch.device("meta")), 2**60, 1)
     tried = []
     with pytest.raises(torch.OutOfMemoryError):
         place.run(lambda: attempt(place, tried))

@@ -57,7 +57,7 @@ def test_a_best_similarity_by_a_models_own_encoder_gives_way_to_resemblyzers(tmp
 
 @pytest.fixture
 def clips(tmp_path):
-    """Ten to train on, and seven held out. Nobody trains `cy`."""
+    """Make ten training clips and seven held-out ones. The speaker `cy` has no training clips."""
     rows = [("ann", "en")] * 9 + [("bo", "de")] + [("ann", "en")] * 4 + [("cy", "en")] * 2 + [("bo", "de")]
     lines = ["audio_file|text|speaker_name|language"]
     for number, (speaker, language) in enumerate(rows):
@@ -83,7 +83,7 @@ def test_the_items_cover_every_speaker_and_language_and_the_hard_cases(clips):
 
 def test_a_take_that_outlasts_its_text_is_cut_off_and_counted(clips):
     class Babbler:
-        """It talks for 4 s, whatever the text."""
+        """Stand in for a model that generates 4 s of audio, whatever the text."""
 
         sample_rate = 1000
         longest_sentence = 250

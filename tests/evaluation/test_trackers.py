@@ -1,4 +1,4 @@
-"""What the real clients wrote, read back with their own readers."""
+"""Test the trackers by reading back what the real wandb and TensorBoard clients wrote."""
 
 import json
 import os
@@ -23,7 +23,7 @@ HEADER = 7
 
 
 def wandb_records(path):
-    """The file is a LevelDB log after a header of its own. A record may span blocks."""
+    """Read wandb's run file, which is a header followed by a LevelDB log whose records may span blocks."""
     content = path.read_bytes()
     at = HEADER
     pending = b""

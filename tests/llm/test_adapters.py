@@ -1,4 +1,4 @@
-"""A peft adapter as a base."""
+"""Test a peft adapter as the base model of a run."""
 
 import json
 import shutil

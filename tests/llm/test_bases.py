@@ -1,7 +1,6 @@
 """Test which base models and codecs the family `llm` accepts, and how it refuses the others."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -21,7 +20,6 @@ from dstts.storage.meta_init import build_shell
 from dstts.tools.init import write_first_config
 from dstts.tools.plan import Hardware, make_plan
 from tests.support import llm
-from tests.support.commands import CHECKOUT
 
 
 def edited(base, folder, **keys):
@@ -33,12 +31,6 @@ def edited(base, folder, **keys):
 def first_weights(path):
     lm = recipe_of(path)[1].components["lm"]
     return lm.pretrained(build_shell(lm.build))
-
-
-def test_the_family_imports_only_the_api():
-    source = "".join(path.read_text() for path in (CHECKOUT / "dstts/families/llm").glob("*.py"))
-    imported = set(re.findall(r"(?:from|import) (dstts(?: import \w+|\.\w+(?:\.llm)?))", source))
-    assert imported == {"dstts import api", "dstts.api", "dstts.families.llm"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tags in a text, and NeuTTS's two prompts."""
+"""Test tags such as <laugh> in a text, and the two prompt formats of NeuTTS."""
 
 import shutil
 

@@ -175,7 +175,12 @@ def test_both_formats_speak_alike_and_serve_as_bases(tmp_path, run, dataset, mim
         export_run(run, tmp_path / form, format=form)
         voice = dstts.load(tmp_path / form)
         assert sorted(voice.voices) == ["ann", "bo", "solo"] and voice.read("3 cats") == ["three cats"]
-        samples.append([voice.speak("one two", voice=name).audio.tolist() for name in ("ann", "bo")])
+        samples.append(
+            [
+                [voice.speak("one two", voice=name, seed=seed).audio.tolist() for seed in range(4)]
+                for name in ("ann", "bo")
+            ]
+        )
 
         config, recipe, corpus = recipe_of(llm.write_config(tmp_path / f"from-{form}", dataset, tmp_path / form, mimi))
         assert config.model["lora"] is None and config.model["max_tokens"] == 128

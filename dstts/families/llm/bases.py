@@ -106,10 +106,9 @@ def _recognise(folder: Path, architecture: Mapping[str, Any]) -> PublishedModel:
 
 def has_weights(folder: Path) -> bool:
     """Return whether a folder holds all of a model's weight files. An interrupted download may lack some shards."""
-    for index in folder.glob("*.index.json"):
-        if all((folder / name).is_file() for name in read_json(index).get("weight_map", {"": ""}).values()):
-            return True
-    return any((folder / pattern.replace("*", "")).is_file() for pattern in _WEIGHTS)
+    sharded = [read_json(index).get("weight_map", {"": ""}).values() for index in folder.glob("*.index.json")]
+    unsharded = [[pattern.replace("*", "")] for pattern in _WEIGHTS]
+    return any(all((folder / name).is_file() for name in names) for names in [*sharded, *unsharded])
 
 
 def read_transformers(folder: Path) -> api.Model:

@@ -16,19 +16,14 @@ _NEW_CODEC_LR = 5e-4  # for a base model that has no audio tokens yet
 
 
 def defaults(config: api.Config, settings: Settings) -> api.Defaults:
-    if settings.preset:
-        length = {"steps": 1000}
-        lr = 3e-3
-        seconds = 40
-    else:
-        length = {"epochs": 3}
-        lr = 2e-4 if settings.lora else 5e-5
-        seconds = 120
+    length = {"steps": 1000} if settings.preset else {"epochs": 3}
+    fine_tuning_lr = 2e-4 if settings.lora else 5e-5
+    lr = 3e-3 if settings.preset else fine_tuning_lr
     phase = {"name": "train", "lr": {"lm": lr}, "clip_norm": {"lm": 1.0}, "losses": {"tokens": 1}}
     schedule = {"kind": "linear", "warmup": 20, "hold": 0.5, "floor": 0.05}
     return api.Defaults(
         model=settings,
-        batch=api.BatchSize(seconds=seconds, micro_seconds=config.auto_or(30)),
+        batch=api.BatchSize(seconds=40 if settings.preset else 120, micro_seconds=config.auto_or(30)),
         optimizers={"lm": api.OptimizerConfig(betas=(0.9, 0.95))},
         phases={"train": api.PhaseConfig.model_validate(phase | length | {"schedule": schedule})},
         best="tokens",

@@ -43,8 +43,10 @@ def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.
         }
 
         def load(micro_batch: Sequence[api.Draw]) -> lm.SequenceBatch:
-            noise = settings.training.code_noise
-            pairs = (examples[draw.slot].tokens(builder, noise, draw.randomness) for draw in micro_batch)
+            pairs = (
+                examples[draw.slot].tokens(builder, settings.training.code_noise, draw.randomness)
+                for draw in micro_batch
+            )
             inputs, targets = zip(*pairs, strict=True)
             return lm.SequenceBatch.of(inputs, targets, packed)
 

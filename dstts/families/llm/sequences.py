@@ -90,9 +90,8 @@ class SequenceBuilder:
 
     def drop_repeats(self, codes: Tensor) -> Tensor:
         """Drop each frame that repeats the previous frame's first code, if the sequence layout asks for that."""
-        if not self.layout.drops_repeats:
-            return codes
-        return codes[codes[:, 0].diff(prepend=codes.new_full((1,), -1)) != 0]
+        is_new = codes[:, 0].diff(prepend=codes.new_full((1,), -1)) != 0
+        return codes[is_new] if self.layout.drops_repeats else codes
 
     def speech_tokens(self, codes: Tensor) -> Tensor:
         """Convert (frames, codebooks) audio codes to a flat tensor of token ids, frame by frame."""

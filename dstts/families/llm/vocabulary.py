@@ -1,6 +1,5 @@
 """Add the audio and marker tokens to a model's tokenizer, and resize its vocabulary to match, before training."""
 
-import json
 from typing import Any
 
 from pydantic import BaseModel
@@ -39,11 +38,8 @@ class ModelMetadata(BaseModel):
     def control_ids(self) -> set[int]:
         """Return the token ids that config.json gives for the beginning and end of a sequence, and for padding."""
         section = self.architecture.get("text_config", self.architecture)
-        ids = set()
-        for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
-            value = section.get(key)
-            ids.update(value if isinstance(value, list) else [value])
-        return ids - {None}
+        values = (section.get(key) for key in ("bos_token_id", "eos_token_id", "pad_token_id"))
+        return {index for value in values for index in (value if isinstance(value, list) else [value])} - {None}
 
     def max_tokens(self, settings: Settings) -> int:
         """Return the longest sequence that both `model.max_tokens` and the model's position embeddings allow."""
@@ -170,4 +166,4 @@ def _tokenizer_config(tokenizer: Any) -> bytes:
 
 
 def stored_metadata(assets: api.Assets) -> ModelMetadata:
-    return ModelMetadata.model_validate(json.loads(assets[METADATA]))
+    return ModelMetadata.model_validate_json(assets[METADATA])

@@ -61,7 +61,7 @@ class _ComponentMemory:
     in_building: float = 0
 
 
-def memory(
+def rank_memory(
     sizes: Mapping[str, Size], zero: ZeroConfig, ranks: int, width: int, activations: int, on_gpu: bool, recompute: bool
 ) -> Memory:
     """Estimate a rank's peak memory in one phase. `width` is the bytes per number in the compute precision."""

@@ -13,8 +13,7 @@ from dstts.api.registry import family_named
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import Position
-from dstts.tools.plan import budget
-from dstts.tools.plan.budget import GB, Memory, ZeroConfig
+from dstts.tools.plan.budget import GB, Memory, ZeroConfig, rank_memory, with_generation
 from dstts.tools.plan.hardware import Hardware
 from dstts.tools.plan.timing import Work
 from dstts.tools.plan.trace import Cost, Tracer
@@ -91,40 +90,37 @@ class Estimator:
 
     def peak(self, setting: Setting) -> Memory:
         """Return a rank's memory in the phase that needs the most."""
-        phases = self.workload.phases
-        peaks = [self.memory(phase, setting, self.micro_batching(phase, setting)) for phase in phases]
+        peaks = [self.memory(phase, setting, self.micro_batching(phase, setting)) for phase in self.workload.phases]
         return max(peaks, key=self.hardware.used)
 
     def memory(self, phase: PlannedPhase, setting: Setting, size: MicroBatching | None) -> Memory:
         """Return a rank's memory in a phase. Without a micro-batch size, leave out the activations."""
-        hardware = self.hardware
         micro_batches = self._largest_micro_batches(phase, size) if size else []
         activations = max((self._cost(phase, setting).activation_bytes(each) for each in micro_batches), default=0)
         used = self.workload.used(phase)
-        memory = budget.memory(
+        memory = rank_memory(
             used,
             self.zero(setting),
-            hardware.ranks,
+            self.hardware.ranks,
             self.dtype.itemsize,
             activations,
-            hardware.on_gpu,
+            self.hardware.on_gpu,
             setting.activation_checkpointing,
         )
         evaluate = self.workload.config.evaluate
-        if self.workload.recipe.speaks_alone and evaluate.speak and not (evaluate.on_cpu and hardware.on_gpu):
-            return budget.with_generation(memory, sum(each.total for each in used.values()), hardware.on_gpu)
+        if self.workload.recipe.speaks_alone and evaluate.speak and not (evaluate.on_cpu and self.hardware.on_gpu):
+            return with_generation(memory, sum(each.total for each in used.values()), self.hardware.on_gpu)
         return memory
 
     def micro_batching(self, phase: PlannedPhase, setting: Setting) -> MicroBatching:
         """Return the configured micro-batch size. For `auto`, run the trainer's search on estimated memory."""
-        hardware = self.hardware
 
         def probe(size: MicroBatching) -> list[float]:
             memory = self.memory(phase, setting, size)
-            free = hardware.gigabytes * GB - memory.at_rest
-            used = hardware.used(memory) - memory.at_rest
+            free = self.hardware.gigabytes * GB - memory.at_rest
+            used = self.hardware.used(memory) - memory.at_rest
             flops = fmean(map(self._cost(phase, setting).flops, self._largest_micro_batches(phase, size)))
-            return [safe_growth(free, used, flops, hardware.on_gpu)] * hardware.ranks
+            return [safe_growth(free, used, flops, self.hardware.on_gpu)] * self.hardware.ranks
 
         if given := setting.micro_seconds or phase.batch.given_micro_seconds:
             return MicroBatching(given, phase.batch.shares)
@@ -134,11 +130,10 @@ class Estimator:
         """Estimate the compute time of a typical training step."""
         ranks = self.hardware.ranks
         recipe = self.workload.recipe
-        stream = self.workload.stream
         cursor = phase.cursor
         steps = []
         for _ in range(min(phase.steps, SAMPLED_STEPS)):
-            lengths = [stream.seconds[clip] for clip in stream.batch(cursor, phase.batch)]
+            lengths = [self.workload.stream.seconds[clip] for clip in self.workload.stream.batch(cursor, phase.batch)]
             cursor += len(lengths)
             dealt = deal(lengths, recipe.clip_overhead, ranks, size.seconds, size.shares, recipe.norm_clips)
             steps.append((lengths, dealt))

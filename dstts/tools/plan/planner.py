@@ -80,11 +80,10 @@ class RunPlan:
         return f"{'!' * (used > self.hardware.gigabytes)}{used:.1f}{f' ({size:g} s)' if size else ''}"
 
     def warnings(self) -> list[str]:
-        hardware = self.hardware
         return [
             f"in {phase.name}, each rank gets {phase.seconds_of_audio:.1f} s of audio a step. That is about "
-            f"{phase.compute_seconds:.2g} s of work at {hardware.tflops:g} TFLOP/s, against "
-            f"{phase.communication_seconds:.2g} s of communication at {hardware.bandwidth:g} GB/s. "
+            f"{phase.compute_seconds:.2g} s of work at {self.hardware.tflops:g} TFLOP/s, against "
+            f"{phase.communication_seconds:.2g} s of communication at {self.hardware.bandwidth:g} GB/s. "
             f"Raise the batch's size with {phase.larger_batch}, which changes the result, or use fewer GPUs."
             for phase in self.phases
             if phase.larger_batch

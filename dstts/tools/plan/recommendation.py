@@ -10,6 +10,7 @@ from dstts.tools.plan.estimator import Estimator, Setting, Workload
 from dstts.tools.plan.hardware import HEADROOM, Hardware
 from dstts.trainer.preflight import gigabytes
 from dstts.trainer.sampler import MicroBatching
+from dstts.trainer.schedule import PlannedPhase
 
 USEFUL_SECONDS = 30  # Under `auto`, a setting counts as fitting only if it has memory for micro-batches this large.
 MAX_RANKS = 64  # The advice suggests no larger world size.
@@ -39,8 +40,7 @@ class Recommendation:
 
 def recommend(estimator: Estimator) -> Recommendation:
     """Return the fastest setting that fits, or else the smallest one and what would make the run fit."""
-    setting = fastest_setting(estimator)
-    if setting:
+    if setting := fastest_setting(estimator):
         return Recommendation(estimator.hardware, setting, estimator.peak(setting), fits=True)
     *_, smallest = _candidates(estimator)
     peak = estimator.peak(smallest)
@@ -53,10 +53,8 @@ def recommend(estimator: Estimator) -> Recommendation:
 
 
 def fastest_setting(estimator: Estimator) -> Setting | None:
-    for setting in _candidates(estimator):
-        if _fits(estimator, setting):
-            return _as_configured(estimator, setting)
-    return None
+    """Return the fastest DeepSpeed setting whose memory fits the hardware, or None if there is none."""
+    return next((_as_configured(estimator, each) for each in _candidates(estimator) if _fits(estimator, each)), None)
 
 
 def _as_configured(estimator: Estimator, setting: Setting) -> Setting:
@@ -68,12 +66,9 @@ def _as_configured(estimator: Estimator, setting: Setting) -> Setting:
 
 def _candidates(estimator: Estimator) -> Iterator[Setting]:
     """Yield settings from fastest to slowest. Activation checkpointing adds a third, and offload far more."""
-    hardware = estimator.hardware
-    allows_zero3 = not estimator.workload.config.compile
-    on_device = ["zero2", "zero3"] if allows_zero3 and hardware.ranks > 1 else ["zero2"]
-    offloaded = []
-    if hardware.on_gpu:
-        offloaded = ["zero2_offload", "zero3_offload"] if allows_zero3 else ["zero2_offload"]
+    stages = ["zero2"] if estimator.workload.config.compile else ["zero2", "zero3"]  # `compile` rules out ZeRO-3.
+    on_device = stages if estimator.hardware.ranks > 1 else ["zero2"]
+    offloaded = [f"{name}_offload" for name in stages] if estimator.hardware.on_gpu else []
     half = max(phase.batch.given_micro_seconds or USEFUL_SECONDS for phase in estimator.workload.phases) / 2
     one_clip = 1
     yield from (Setting(name, recompute) for name in on_device for recompute in (False, True))
@@ -83,16 +78,13 @@ def _candidates(estimator: Estimator) -> Iterator[Setting]:
 
 def _fits(estimator: Estimator, setting: Setting) -> bool:
     phases = estimator.workload.phases[::-1]  # The later phases tend to be the larger.
-    holds = estimator.hardware.holds
     offloaded = setting.deepspeed.endswith("_offload")
     # Tracing the activations is slow, so it waits until the weights alone fit.
-    if not all(holds(estimator.memory(phase, setting, None), offloaded) for phase in phases):
-        return False
+    cases: list[tuple[PlannedPhase, MicroBatching | None]] = [(phase, None) for phase in phases]
     for phase in phases:
         seconds = setting.micro_seconds or phase.batch.given_micro_seconds or USEFUL_SECONDS
-        if not holds(estimator.memory(phase, setting, MicroBatching(seconds, phase.batch.shares)), offloaded):
-            return False
-    return True
+        cases.append((phase, MicroBatching(seconds, phase.batch.shares)))
+    return all(estimator.hardware.holds(estimator.memory(phase, setting, size), offloaded) for phase, size in cases)
 
 
 def _with_other_keys(estimator: Estimator) -> Iterator[str]:
