@@ -1,6 +1,9 @@
-"""These need real GPUs, and skip without them."""
+"""Test training and generation on real GPUs. These tests are skipped without one.
 
-import shutil
+With DSTTS_TEST_DEVICE=cpu, the comparisons with the plain loop run on CPU ranks instead, which checks the tests.
+"""
+
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,8 +11,8 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.plain_loop import computed, plain_loop
-from dstts.api.testing import recipe_of, releasing_zero3
+from dstts.api.plain_loop import computed
+from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.nn.packing import Packing
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.export import export_run
@@ -17,29 +20,68 @@ from dstts.trainer.batches import to_device
 from dstts.trainer.perf.flops import FlopCounter
 from dstts.trainer.sampler import draw
 from tests.support import kokoro, llm, styletts2, tacotrons, xtts
-from tests.support.commands import command, deepspeed
+from tests.support.commands import CHECKOUT, command
+from tests.support.ranks import free_port
 from tests.support.results import metrics, values
+from tests.support.rounding import plain_loop_without_kinks, train_without_kinks
 from tests.support.whisper import write_whisper
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:the model did not stop")]
+DEVICE = os.environ.get("DSTTS_TEST_DEVICE", "cuda")
+pytestmark = [pytest.mark.filterwarnings("ignore:the model did not stop"), *[pytest.mark.gpu] * (DEVICE == "cuda")]
 
 
-def train_on_gpus(path, *overrides):
-    output = deepspeed(min(2, torch.cuda.device_count()), "--config", path, *overrides, env={})
-    assert "cuda rank" in output and "failed" not in output, output
-    return output
+def train_on_device(path, *overrides):
+    """Train on up to two ranks, with the kinks of ReLUs smoothed as in `plain_loop_without_kinks`."""
+    if DEVICE == "cpu":
+        output = train_without_kinks(path, *overrides, ranks=2).output
+    else:
+        ranks = min(2, torch.cuda.device_count())
+        launcher = ["--num_gpus", ranks, "--master_port", free_port(), "--module", "tests.support.rounding"]
+        output = command("deepspeed", *launcher, "--config", path, *overrides, cwd=CHECKOUT, env={})
+    assert f"{DEVICE} rank" in output and "failed" not in output, output
 
 
-def assert_losses(run_dir, expected, tolerance):
-    assert values(run_dir, "loss") == [pytest.approx(step, rel=tolerance) for step in expected]
+def assert_trains_like_the_plain_loop(path, precision, loss_tolerance, *overrides, noisy=()):
+    """Train a config on the device, and compare its losses and weights with a plain fp32 loop on the CPU.
+
+    In fp32, every tensor's update is compared. In bf16, each component's update is compared as one vector, whose error
+    would be 1 if the component had not been updated. Rounding dominates the direction of the `noisy` components'
+    updates, so only their lengths are compared.
+    """
+    if precision == "bf16" and DEVICE == "cuda" and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs an Ampere GPU or newer")
+    train_on_device(path, f"precision={precision}", *overrides)
+    expected = plain_loop_without_kinks(path)
+    run_dir = path.parent / "run"
+    if precision == "fp32":
+        assert_matches_plain_loop(run_dir, expected, loss_tolerance, update_tolerance=0.05)
+        return
+
+    assert values(run_dir, "loss") == [pytest.approx(step, rel=loss_tolerance, abs=0.02) for step in expected.losses]
+    checkpoint = newest_checkpoint(run_dir)
+    for name, stored in checkpoint.manifest.components.items():
+        initial = expected.first[name]
+        # Buffers are compared apart, since batch norm's statistics move far enough to hide any error in the weights.
+        for keys in filter(None, [list(stored.optimizer_steps), list(initial.keys() - stored.optimizer_steps.keys())]):
+            found = update_of(checkpoint.weights(name), initial, keys)
+            wanted = update_of(expected.last[name], initial, keys)
+            if name in noisy:
+                assert wanted.norm() / 2 <= found.norm() <= 2 * wanted.norm(), name
+            else:
+                assert (found - wanted).norm() <= 0.5 * wanted.norm(), name
+
+
+def update_of(weights, initial, keys):
+    return torch.cat([(weights[key] - initial[key]).flatten().float() for key in keys])
 
 
 def assert_speaks(folder, **options):
     export_run(folder / "run", folder / "voice")
-    audio = dstts.load(folder / "voice", device="cuda", **options).speak("red").audio
+    audio = dstts.load(folder / "voice", device=DEVICE, **options).speak("red").audio
     assert len(audio) and np.isfinite(audio).all()
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
     if torch.cuda.get_device_capability() < (8, 0):
@@ -52,6 +94,7 @@ def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
     torch.testing.assert_close(*(torch.autograd.grad(result.sum(), qkv) for result in results), atol=0.1, rtol=0.05)
 
 
+@pytest.mark.gpu
 def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
     def flops(attention_dropout):
         model = {"attention_dropout": attention_dropout}
@@ -78,63 +121,61 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
 
 
 @pytest.mark.parametrize(
-    ("stage", "keys", "tolerance"),
+    ("stage", "precision", "option", "tolerance"),
     [
-        ("zero2", {"precision": "fp32"}, 0.01),
-        ("zero1", {}, 0.1),
-        ("zero2_offload", {}, 0.1),
-        ("zero3", {"activation_checkpointing": True}, 0.1),
-        ("zero3_offload", {}, 0.1),
-        ("zero2", {"compile": True}, 0.1),
+        ("zero2", "fp32", "compile=false", 0.01),
+        ("zero1", "bf16", "compile=false", 0.1),
+        ("zero2_offload", "bf16", "compile=false", 0.1),
+        ("zero3", "bf16", "activation_checkpointing=true", 0.1),
+        ("zero3_offload", "bf16", "compile=false", 0.1),
+        ("zero2", "bf16", "compile=true", 0.1),
     ],
-    ids=str,
 )
-def test_xtts_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, keys, tolerance):
-    path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=stage, **keys)
-    train_on_gpus(path, "batch.micro_seconds=2")
-    assert_losses(tmp_path / "run", plain_loop(*recipe_of(path, "compile=false")).losses, tolerance)
+def test_xtts_matches_the_plain_loop_and_speaks(tmp_path, dataset, stage, precision, option, tolerance):
+    path = xtts.write_config(tmp_path, dataset, **xtts.COMPARABLE, deepspeed=stage)
+    assert_trains_like_the_plain_loop(
+        path, precision, tolerance, "batch.micro_seconds=2", option, noisy=["speaker_encoder"]
+    )
     assert_speaks(tmp_path)
 
 
-@pytest.mark.parametrize("model", [{}, styletts2.FINE_TUNING], ids=["scratch", "fine-tuning"])
-@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
-def test_styletts2_gives_the_cpus_losses_and_speaks(tmp_path, dataset, model, stage, precision, tolerance):
-    keys = styletts2.comparable(model) | {"deepspeed": stage, "precision": precision}
-    path = styletts2.write_config(tmp_path, dataset, **keys)
-    train_on_gpus(path)
-    assert_losses(tmp_path / "run", plain_loop(*recipe_of(path)).losses, tolerance)
+@pytest.mark.parametrize("fine_tunes", [False, True], ids=["scratch", "fine-tuning"])
+@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "bf16", 0.2)])
+def test_styletts2_matches_the_plain_loop_and_speaks(tmp_path, dataset, fine_tunes, stage, precision, tolerance):
+    # An untrained decoder's gradients are large, and so is their rounding error.
+    keys = styletts2.comparable(styletts2.FINE_TUNING if fine_tunes else {}, steps=1, eps=0.1)
+    path = styletts2.write_config(tmp_path, dataset, **keys, deepspeed=stage)
+    assert_trains_like_the_plain_loop(path, precision, tolerance, noisy=["text_encoder", "text_aligner", "decoder"])
     assert_speaks(tmp_path)
 
 
 @pytest.mark.parametrize("family", tacotrons.FAMILIES)
-@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.01), ("zero3", "auto", 0.1)])
-def test_the_recurrent_families_give_the_cpus_losses_and_speak(tmp_path, dataset, family, stage, precision, tolerance):
-    keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage, "precision": precision}
+@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.01), ("zero3", "bf16", 0.1)])
+def test_the_recurrent_families_match_the_plain_loop_and_speak(tmp_path, dataset, family, stage, precision, tolerance):
+    keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage}
     voice = tmp_path / "tacotron2/voice"
     if family == "wavernn":
         xtts.train(tacotrons.write_config(voice.parent, dataset, "tacotron2"))
         export_run(voice.parent / "run", voice)
-        keys["model"] = {"mels_from": str(voice)}
+        keys["model"] = {"mels_from": str(voice), "crop_frames": 4}
     path = tacotrons.write_config(tmp_path, dataset, family, optimizers={family: {"eps": 1e-4}}, **keys)
-    train_on_gpus(path)
-    assert_losses(tmp_path / "run", plain_loop(*recipe_of(path)).losses, tolerance)
+    assert_trains_like_the_plain_loop(path, precision, tolerance)
     if family == "wavernn":
         export_run(tmp_path / "run", tmp_path / "vocoder")
-        assert np.isfinite(dstts.load(voice, device="cuda", vocoder=tmp_path / "vocoder").speak("red").audio).all()
+        assert np.isfinite(dstts.load(voice, device=DEVICE, vocoder=tmp_path / "vocoder").speak("red").audio).all()
     else:
         assert_speaks(tmp_path)
 
 
-@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "auto", 0.2)])
-def test_kokoro_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, precision, tolerance):
+@pytest.mark.parametrize(("stage", "precision", "tolerance"), [("zero2", "fp32", 0.02), ("zero3", "bf16", 0.2)])
+def test_kokoro_matches_the_plain_loop_and_speaks(tmp_path, dataset, stage, precision, tolerance):
     model = {"base": str(kokoro.write_base(tmp_path / "base"))}
-    phases = list(map(styletts2.steady, kokoro.PHASES))
+    phases = [styletts2.steady(name, steps=1) for name in kokoro.PHASES]
+    for phase, losses in zip(phases[2:], [("adversarial", "features"), ("slm_adversarial",)], strict=True):
+        phase["losses"] = {name: {"start": 0, "warmup": 0} for name in losses}
     optimizers = {name: {"eps": 1e-2} for name in kokoro.COMPONENTS}
-    keys = {"model": model, "phases": phases, "optimizers": optimizers, "deepspeed": stage, "precision": precision}
-    path = kokoro.write_config(tmp_path, dataset, **keys)
-    train_on_gpus(path)
-    expected = plain_loop(*recipe_of(path)).losses
-    assert values(tmp_path / "run", "loss")[0] == pytest.approx(expected[0], rel=tolerance, abs=0.02)
+    path = kokoro.write_config(tmp_path, dataset, model=model, phases=phases, optimizers=optimizers, deepspeed=stage)
+    assert_trains_like_the_plain_loop(path, precision, tolerance, noisy=["decoder"])
     assert_speaks(tmp_path)
 
 
@@ -142,27 +183,28 @@ def test_kokoro_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, preci
     ("stage", "precision", "lora", "codec", "tolerance"),
     [
         ("zero2", "fp32", None, llm.write_mimi, 1e-4),
-        ("zero2", "auto", {"rank": 2}, llm.write_snac, 0.02),
-        ("zero3", "auto", None, llm.write_xcodec2, 0.02),
-        ("zero3_offload", "auto", {"rank": 2}, llm.write_dac, 0.02),
+        ("zero2", "bf16", {"rank": 2}, llm.write_snac, 0.02),
+        ("zero3", "bf16", None, llm.write_xcodec2, 0.02),
+        ("zero3_offload", "bf16", {"rank": 2}, llm.write_dac, 0.02),
     ],
 )
-def test_a_language_model_gives_the_cpus_losses_and_speaks(tmp_path, dataset, stage, precision, lora, codec, tolerance):
-    base = llm.write_base(tmp_path / "base", hidden_size=32, tie_word_embeddings=True)  # with heads that flash takes
-    keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage, "precision": precision}
+def test_an_llm_matches_the_plain_loop_and_speaks(tmp_path, dataset, stage, precision, lora, codec, tolerance):
+    # FlashAttention takes attention heads of this size.
+    base = llm.write_base(tmp_path / "base", hidden_size=32, tie_word_embeddings=True)
+    keys = {"deepspeed": releasing_zero3(tmp_path) if stage == "zero3" else stage}
     keys |= {"model": {"lora": lora, "max_tokens": 512}, "activation_checkpointing": stage != "zero2", "trial": True}
     path = llm.write_config(tmp_path, dataset, base, codec(tmp_path / "codec"), **keys)
-    train_on_gpus(path)
-    assert_losses(tmp_path / "run", plain_loop(*recipe_of(path)).losses, tolerance)
+    assert_trains_like_the_plain_loop(path, precision, tolerance)
     assert_speaks(tmp_path)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("stage", ["zero2", "zero3"])
 def test_fp16_backs_off_until_its_gradients_are_those_of_fp32(tmp_path, dataset, stage):
     phases = [xtts.steady(name, steps=16, lr=0) for name in ("pretrain", "slm_adversarial")]
     path = xtts.write_config(tmp_path, dataset, phases=phases, deepspeed=stage)
-    train_on_gpus(path, "precision=fp16")
-    xtts.train(path, f"run_dir={tmp_path / 'cpu'}")
+    train_on_device(path, "precision=fp16")
+    train_without_kinks(path, f"run_dir={tmp_path / 'cpu'}")
     assert values(tmp_path / "run", "grad_norm")[-1] == pytest.approx(
         values(tmp_path / "cpu", "grad_norm")[-1], rel=0.1
     )
@@ -170,16 +212,14 @@ def test_fp16_backs_off_until_its_gradients_are_those_of_fp32(tmp_path, dataset,
 
 def test_a_run_moves_from_cpu_ranks_to_gpus_and_back(tmp_path, dataset):
     keys = xtts.COMPARABLE | {"phases": [xtts.steady("pretrain", steps=6)], "precision": "fp32"}
-    path = xtts.write_config(tmp_path, dataset, **keys, save={"every": 2, "keep": 9})
-    xtts.train(path, ranks=2)
-    run_dir = shutil.copytree(tmp_path / "run", tmp_path / "moved", ignore=shutil.ignore_patterns("step-[46]"))
-    train_on_gpus(path, f"run_dir={run_dir}", "deepspeed=zero3", "phases.0.steps=4")
-    xtts.train(path, f"run_dir={run_dir}", ranks=3)
-    assert_losses(run_dir, values(tmp_path / "run", "loss"), 1e-3)
-    found, expected = (newest_checkpoint(each).weights("gpt") for each in (run_dir, tmp_path / "run"))
-    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
+    path = xtts.write_config(tmp_path, dataset, **keys)
+    train_without_kinks(path, "phases.0.steps=2", ranks=2)
+    train_on_device(path, "deepspeed=zero3", "phases.0.steps=4")
+    train_without_kinks(path, ranks=3)
+    assert_matches_plain_loop(tmp_path / "run", plain_loop_without_kinks(path), 1e-3, update_tolerance=0.05)
 
 
+@pytest.mark.gpu
 def test_the_defaults_choose_micro_batches_and_evaluate_on_the_gpu(tmp_path, dataset):
     evaluate = {"speak": True, "clips": 1, "recogniser": str(write_whisper(tmp_path / "whisper", " Red red."))}
     phases = [{"name": name, "steps": 2} for name in ("codec", "pretrain")]

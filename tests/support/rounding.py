@@ -53,3 +53,7 @@ def in_float64(modules, batch):
             yield map_tensors(lambda each: each.double() if each.is_floating_point() else each, batch)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+if __name__ == "__main__":  # This is a rank that a real launcher has started.
+    _main(None)
