@@ -1,6 +1,9 @@
+"""Define the fixtures that tests of several areas share."""
+
+import gc
 import os
 
-# Before torch is imported: ranks are forked, and each gets one thread.
+# These must be set before torch is imported, since ranks are forked and each gets one thread.
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", GLOO_SOCKET_IFNAME="lo", TOKENIZERS_PARALLELISM="false")
 
 from pathlib import Path
@@ -11,6 +14,10 @@ import torch
 from dstts.api.testing import releasing_zero3
 from dstts.tools.export import export_run
 from tests.support import xtts
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full garbage collection would walk all of torch and transformers.
 
 
 def pytest_runtest_setup(item):
@@ -32,7 +39,7 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory, dataset):
-    """All four phases on 2 ranks under ZeRO-3, with dropout, and every checkpoint kept. Tests only read it."""
+    """Train XTTS through all four phases on 2 ranks under ZeRO-3, keeping every checkpoint. Tests only read the run."""
     folder = tmp_path_factory.mktemp("trained")
     path = xtts.write_config(folder, dataset, deepspeed=releasing_zero3(folder), save={"every": 1, "keep": 99})
     xtts.train(path, "trial=true", ranks=2)
