@@ -1,4 +1,4 @@
-"""Finding the GPUs that torch can use, without ever falling back to the CPU unasked."""
+"""Find the GPUs that torch can use, and never fall back to the CPU unless the user asks for it."""
 
 import os
 

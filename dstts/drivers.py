@@ -1,6 +1,6 @@
-"""What the NVIDIA driver reports, and the remedies for a torch build that does not fit it.
+"""Query the NVIDIA driver, and suggest remedies when the installed torch build does not match it.
 
-It does not import torch, because `dstts doctor` uses it where torch may not load.
+This module does not import torch, because `dstts doctor` uses it where torch may fail to load.
 """
 
 import os
@@ -13,7 +13,7 @@ from packaging.version import Version
 WHEELS = "https://download.pytorch.org/whl"
 _OLDER_CUDA = Version("12.6")
 _LAST_TORCH_FOR_OLDER_CUDA = Version("2.14.1")
-_STABLE_TORCHAUDIO = Version("2.11")  # From here on it serves later versions of torch too.
+_STABLE_TORCHAUDIO = Version("2.11")  # From this version on, torchaudio also works with later versions of torch.
 
 
 def nvidia_smi_gpus() -> list[str]:
@@ -26,7 +26,7 @@ def nvidia_smi_gpus() -> list[str]:
 
 
 def gpus_are_hidden() -> bool:
-    """Tell whether CUDA_VISIBLE_DEVICES hides all GPUs on purpose, as "", -1 and Slurm's NoDevFiles do."""
+    """Return whether CUDA_VISIBLE_DEVICES hides all GPUs on purpose, as "", -1 and Slurm's NoDevFiles do."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible is not None and not re.match(r"\s*(\d|GPU-|MIG-)", visible)
 

@@ -1,4 +1,4 @@
-"""deepspeed --num_gpus 8 launch/train.py --config run.yaml [dotted.key=value ...]"""
+"""Run one training rank: deepspeed --num_gpus 8 launch/train.py --config run.yaml [dotted.key=value ...]"""
 
 from dstts.run import main
 

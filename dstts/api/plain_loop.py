@@ -1,4 +1,4 @@
-"""What a recipe means, in plain PyTorch: one process, one batch per step, one backward pass per update."""
+"""Train a recipe in plain PyTorch, in one process and without micro-batches, as the reference for the trainer."""
 
 from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
@@ -10,36 +10,41 @@ from torch import Tensor, nn
 from dstts.api.spec import Batch, Component, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
-from dstts.storage.mapped import layout_of
-from dstts.storage.meta_init import in_fp32
-from dstts.storage.tensors import load_tensors, named_tensors
+from dstts.storage import mapped, meta_init, tensors
 from dstts.trainer.sampler import ClipStream, draw
 
 Networks = Mapping[str, nn.Module]
-Weights = dict[str, dict[str, Tensor]]  # by component
+Weights = dict[str, dict[str, Tensor]]  # The outer key is the component's name.
 
 
 class Reference(NamedTuple):
-    losses: list[dict[str, float]]  # of each step
+    """Hold the reference loop's losses at each step, and each component's weights before and after training."""
+
+    losses: list[dict[str, float]]
     first: Weights
     last: Weights
 
 
 def initial_module(component: Component, name: str = "the component") -> nn.Module:
     """Build a component in fp32 with torch's current random state, and load its pretrained weights if it has any."""
-    module = in_fp32(component.build())
+    module = meta_init.in_fp32(component.build())
     if component.load_pretrained:
         component.load_pretrained(module)
     if component.pretrained:
-        initial = named_tensors(module)
+        initial = tensors.named_tensors(module)
         weights: Mapping[str, Any] = component.pretrained(module)
-        derived = {key: derive(initial[key].detach()) for key, derive in layout_of(weights).items() if callable(derive)}
-        load_tensors(module, {**weights, **derived} if derived else weights, name)
+        derived = {
+            key: derive(initial[key].detach()) for key, derive in mapped.layout_of(weights).items() if callable(derive)
+        }
+        tensors.load_tensors(module, {**weights, **derived} if derived else weights, name)
     return module
 
 
 def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
-    """Each phase must give its `steps`, and have constant rates and loss weights."""
+    """Train a recipe in a single-process PyTorch loop, and return the losses and weights to compare a run with.
+
+    Each phase must set `steps`, and must have constant learning rates and loss weights.
+    """
     modules = {}
     optimizers = {}
     for name, component in recipe.components.items():
@@ -55,13 +60,15 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
     cursor = 0
     history: list[dict[str, float]] = []
     unloaded = {name: each for name, each in recipe.components.items() if not (each.load_pretrained or each.pretrained)}
-    twins = {name: each.starts_as for name, each in unloaded.items()}
+    to_copy = {name: each.starts_as for name, each in unloaded.items()}
     for settings, phase in zip(config.phase_list, recipe.phases, strict=True):
         assert settings.steps, f"give the {settings.name} phase its steps"
         for name in (name for update in phase.updates for name in update.trains + update.reads):
-            if twin := twins.pop(name, None):
-                modules[name].load_state_dict(modules[twin].state_dict())
+            if source := to_copy.pop(name, None):
+                modules[name].load_state_dict(modules[source].state_dict())
                 first |= _snapshot({name: modules[name]})
+        for module in modules.values():
+            module.eval()  # The trainer computes features without dropout. Each update sets the modes that it needs.
         features = {name: computed(feature, modules) for name, feature in phase.features.items()}
         trainable = {
             name
@@ -91,6 +98,7 @@ def _update(
     optimizers: Mapping[str, torch.optim.Optimizer],
     trainable: Collection[str],
 ) -> dict[str, float]:
+    """Run one update's forward pass, backward pass and optimizer steps, and return its unweighted losses."""
     for name, module in modules.items():
         module.train(name in update.trains)
     for name, parameter in _parameters(modules):
@@ -128,7 +136,7 @@ def _group(spec: OptimizerSpec, name: str, parameter: nn.Parameter) -> dict[str,
 
 
 def computed(feature: Feature, modules: Networks) -> Callable[[int], Tensor]:
-    """Without the cache."""
+    """Return a function that computes a feature for a clip on demand, without using the cache."""
     return torch.no_grad()(lambda clip: feature.compute(modules.get(feature.component or ""), feature.load(clip)))
 
 
@@ -137,4 +145,4 @@ def _parameters(modules: Networks) -> list[tuple[str, nn.Parameter]]:
 
 
 def _snapshot(modules: Networks) -> Weights:
-    return {name: {k: v.detach().clone() for k, v in named_tensors(m).items()} for name, m in modules.items()}
+    return {name: {k: v.detach().clone() for k, v in tensors.named_tensors(m).items()} for name, m in modules.items()}

@@ -1,6 +1,6 @@
-"""The seam between model families and the trainer. A family describes training as data; the trainer carries it out.
+"""Define the dataclasses with which a model family describes its training, which the trainer then carries out.
 
-docs/adding-a-family.md gives the rules that a family must keep.
+docs/adding-a-family.md gives the rules that a family must follow.
 """
 
 import hashlib
@@ -15,14 +15,17 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-Batch = Any  # The family's own type: tensors, nested in dataclasses, tuples, lists and dicts.
+Batch = Any  # A family defines this type, as tensors nested in dataclasses, tuples, lists and dicts.
 USEFUL_SHARE = ContextVar("useful_share", default=1.0)
-POOL: ContextVar[Callable[[Tensor], Tensor]] = ContextVar("pool", default=lambda own: own)
+POOL: ContextVar[Callable[[Tensor], Tensor]] = ContextVar("pool", default=lambda local: local)
 
 
 @contextmanager
 def partly_padding(useful: float) -> Iterator[None]:
-    """Says that only this share of the arithmetic inside is useful. It changes nothing but the figures of speed."""
+    """Declare that only the given fraction of the compute inside this block is useful, and the rest is padding.
+
+    This affects only the reported speed metrics.
+    """
     token = USEFUL_SHARE.set(useful)
     try:
         yield
@@ -31,33 +34,39 @@ def partly_padding(useful: float) -> Iterator[None]:
 
 
 def pooled(own: Tensor) -> Tensor:
-    """The sum over the micro-batches that the ranks are training on at this moment. Gradients pass through it.
+    """Sum a tensor over the micro-batches that all ranks are processing at this moment, differentiably.
 
-    It is for batch norm, and may not be called in a recomputed block.
+    This is meant for synchronised batch norm, and must not be called in a block that uses activation checkpointing.
     """
     return POOL.get()(own)
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Whether a dotted name is the pattern or lies under it. Shell wildcards work."""
+    """Return whether a dotted name equals a pattern or is nested under it. The pattern may use shell wildcards."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
 def norm_groups(clips: int, most: int) -> list[int]:
-    """For each place in a global batch, the group that batch norm takes it with. A `most` of 0 makes one group."""
+    """Split a global batch evenly into batch-norm groups of at most `most` clips, and return each clip's group.
+
+    If `most` is 0, the whole batch is one group.
+    """
     count = -(-clips // (most or clips))
     return [slot * count // clips for slot in range(clips)]
 
 
 def derive_seed(*parts: object) -> int:
-    """A seed that depends on the parts alone: not on the process, the platform or any library's version."""
+    """Hash the arguments into a random seed that is the same in every process, platform and library version."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
 
 @dataclass(frozen=True)
 class Randomness:
-    """The only source of randomness for a family. Each purpose gets a stream of its own."""
+    """Provide a family with reproducible random number generators, an independent one for each named purpose.
+
+    A family must use no other source of randomness.
+    """
 
     seed: int
 
@@ -70,16 +79,19 @@ class Randomness:
 
 @dataclass(frozen=True)
 class Draw:
-    """One clip's appearance in one step."""
+    """Identify one occurrence of a clip in a training step, and carry the random state for that occurrence."""
 
     clip: int
-    slot: int  # its place in the global batch
+    slot: int  # This is the clip's index in the global batch.
     randomness: Randomness
 
 
 @dataclass(frozen=True)
 class ParameterGroup:
-    """Parameters that the optimizer treats apart. The first group that selects a parameter gets it."""
+    """Give the selected parameters their own learning-rate factor and optimizer options.
+
+    A parameter belongs to the first group that selects its name.
+    """
 
     selects: Callable[[str], bool]
     lr_scale: float = 1.0
@@ -88,7 +100,7 @@ class ParameterGroup:
 
 @dataclass(frozen=True)
 class OptimizerSpec:
-    """Any elementwise torch optimizer whose state starts at zero: AdamW, Adam, RAdam, SGD."""
+    """Describe a torch optimizer whose state is elementwise and starts at zero, such as AdamW, Adam, RAdam or SGD."""
 
     kind: type[torch.optim.Optimizer]
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -97,24 +109,25 @@ class OptimizerSpec:
 
 @dataclass(frozen=True)
 class Component:
-    """One module, one optimizer. It is built when a phase needs it, and dropped when that phase ends."""
+    """Describe one module and its optimizer. The trainer builds it for each phase that uses it, and then frees it."""
 
     build: Callable[[], nn.Module]
-    optimizer: OptimizerSpec | None = None  # None: never trained
-    sharded: bool = False  # True: trains in a ZeRO engine of its own. False: data-parallel.
-    fp32: bool = False  # True: stays out of mixed precision
-    load_pretrained: Callable[[nn.Module], None] | None = None  # called unless a checkpoint has the weights
-    starts_as: str | None = None  # Without weights of its own, it gets a copy of that component's newest.
-    recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # the blocks for activation checkpointing
-    compiled: Callable[[nn.Module], Sequence[tuple[nn.Module, str]]] | None = None  # methods for torch.compile
-    exported: bool = False  # True: is in every checkpoint, also before any phase has used it
-    stateful: bool = False  # True: is never trained, but has buffers that a commit advances
-    identity: Mapping[str, Any] = field(default_factory=dict)  # JSON; stored weights are refused when it changes
+    optimizer: OptimizerSpec | None = None  # A component without an optimizer is never trained.
+    sharded: bool = False  # Train it in a ZeRO engine of its own, instead of data-parallel.
+    fp32: bool = False  # Keep its weights and its compute in fp32 under mixed precision.
+    # This loads weights into the whole module, unless a checkpoint has them.
+    load_pretrained: Callable[[nn.Module], None] | None = None
+    starts_as: str | None = None  # If it has no weights yet, copy the newest weights of the named component.
+    recomputed: Callable[[nn.Module], Sequence[nn.Module]] | None = None  # Checkpoint these blocks' activations.
+    compiled: Callable[[nn.Module], Sequence[tuple[nn.Module, str]]] | None = None  # Compile these methods.
+    exported: bool = False  # Store it in every checkpoint, even before any phase has used it.
+    stateful: bool = False  # It is never trained, but `Update.commit` changes its buffers.
+    identity: Mapping[str, Any] = field(default_factory=dict)  # Stored weights are refused when this JSON changes.
     # This replaces `load_pretrained`, so that no rank has to hold the whole module. It gets the module on the meta
     # device, and returns all its tensors by name, ideally memory-mapped. A tensor of the module itself stands for its
     # random initial value. A function in place of a tensor gets that initial value, and returns the tensor to use.
     pretrained: Callable[[nn.Module], Mapping[str, Tensor | Callable[[Tensor], Tensor]]] | None = None
-    # True: a list in `identity`, such as the speakers, may get longer during a run, and its tensors get further rows.
+    # Allow a list in `identity`, such as the speakers, to get longer during a run. Its tensors then get more rows.
     grows: bool = False
 
     def __post_init__(self) -> None:
@@ -124,13 +137,15 @@ class Component:
 
 @dataclass(frozen=True)
 class Loss:
-    total: Tensor  # a sum, never a mean
-    per: str  # the key in `Plan.counts` to divide by
+    """Hold a loss summed over a micro-batch, and name the global count that the trainer divides it by."""
+
+    total: Tensor  # This is a sum, never a mean.
+    per: str  # This is the key of the denominator in `Plan.counts`.
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """A tensor of fixed shape, summed over the global batch and handed to `Update.commit`."""
+    """Hold a tensor of fixed shape that the trainer sums over the global batch and passes to `Update.commit`."""
 
     total: Tensor
 
@@ -139,14 +154,14 @@ Terms = Mapping[str, Loss | Statistic]
 
 
 class Modules(Protocol):
-    """`parts.gpt(...)` calls the component named "gpt". Floating-point results come back in fp32."""
+    """Let a loss function call components by name, as in `parts.gpt(...)`, and return float results in fp32."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
 @dataclass(frozen=True)
 class Rescale:
-    """When one component's gradient norm over the global batch is above a threshold, divide all gradients by it."""
+    """Divide all of an update's gradients by one component's gradient norm whenever that norm exceeds a threshold."""
 
     by: str
     above: float
@@ -154,38 +169,44 @@ class Rescale:
 
 @dataclass(frozen=True)
 class Update:
-    """A backward pass per micro-batch, then one optimizer step. A GAN is two updates.
+    """Describe one optimizer step: the components that it trains, and the losses that it computes per micro-batch.
 
-    The updates of a step get the same batch objects, so one can leave detached tensors there for the next.
+    A GAN has two updates. All updates of a training step receive the same batch objects, so one update can leave
+    detached tensors there for the next.
     """
 
     trains: tuple[str, ...]
     losses: Callable[[Modules, Batch], Terms]
-    reads: tuple[str, ...] = ()  # read-only meanwhile, though gradients pass through them
+    reads: tuple[str, ...] = ()  # These components are not updated, but gradients pass through them.
     every: int = 1
-    rescale: Rescale | None = None  # applied before clipping
-    gradient_scales: Mapping[str, float] = field(default_factory=dict)  # by name pattern; applied after clipping
-    commit: Callable[[Mapping[str, nn.Module], Mapping[str, Tensor]], None] | None = None  # advances buffers
+    rescale: Rescale | None = None  # This is applied before gradient clipping.
+    gradient_scales: Mapping[str, float] = field(default_factory=dict)  # These apply by name pattern, after clipping.
+    commit: Callable[[Mapping[str, nn.Module], Mapping[str, Tensor]], None] | None = None  # This updates buffers.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a family decides after seeing the global batch, alike on all ranks."""
+    """Hold one global batch's loss denominators and micro-batch loader, which must be the same on all ranks."""
 
-    counts: Mapping[str, float]  # the denominators of the losses
-    load: Callable[[Sequence[Draw]], Batch]  # makes a micro-batch, on the CPU
+    counts: Mapping[str, float]  # These are the denominators of the losses.
+    load: Callable[[Sequence[Draw]], Batch]  # This builds a micro-batch on the CPU.
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A tensor per clip, of any length in its first dimension. All ranks compute it together, and it is cached."""
+    """Describe a tensor that is computed once per clip and cached on disk. Its first dimension may have any length.
 
-    settings: str  # all that it depends on, besides the clip's key and the component's weights
-    load: Callable[[int], Any]  # a clip's input on the CPU, which has `to(device)`; without a component, its value
-    component: str | None = None  # one that the phase does not train
+    The ranks divide the clips among themselves.
+    """
+
+    settings: str  # This must name everything that the value depends on, except the clip's key and the weights.
+    # This returns a clip's input on the CPU, which must have `to(device)`. Without a component, it returns the value.
+    load: Callable[[int], Any]
+    component: str | None = None  # The phase must not train this component.
     compute: Callable[[Any, Any], Tensor] = lambda module, loaded: loaded
-    keys: Callable[[], Collection[bytes]] | None = None  # 16 bytes for each clip. None: `Corpus.keys`
-    blank: Callable[[Any], Tensor] | None = None  # from the input, a value of that shape, for plans and the trial
+    keys: Callable[[], Collection[bytes]] | None = None  # A key has 16 bytes. The default is `Corpus.keys`.
+    # This turns an input into a placeholder with the value's shape, for `dstts plan` and the trial steps.
+    blank: Callable[[Any], Tensor] | None = None
 
 
 Features = Mapping[str, Callable[[int], Tensor]]
@@ -193,16 +214,20 @@ Features = Mapping[str, Callable[[int], Tensor]]
 
 @dataclass(frozen=True)
 class Phase:
+    """Describe one training phase: its updates, the function that plans each batch, and the features to cache."""
+
     updates: tuple[Update, ...]
-    plan: Callable[[Sequence[Draw], Randomness, Features], Plan]  # (global batch, what its clips share, ...)
+    plan: Callable[[Sequence[Draw], Randomness, Features], Plan]  # This receives the whole global batch.
     features: Mapping[str, Feature] = field(default_factory=dict)
-    scored: bool = True  # False: the model cannot be used yet, so only its held-out losses are measured
+    scored: bool = True  # Set this to False if the model cannot generate yet. Only validation losses are then measured.
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """Describe a family's whole training procedure, as its components and its phases."""
+
     components: Mapping[str, Component]
-    phases: tuple[Phase, ...]  # one for each phase of the config
-    clip_overhead: float = 0.0  # the work that a clip costs whatever its length, in seconds of audio
-    norm_clips: int | None = None  # With batch norm, the size of its `norm_groups`. Each is trained on at one moment.
-    speaks_alone: bool = False  # True: too large to be there twice, so the engines go while a checkpoint speaks
+    phases: tuple[Phase, ...]  # There is one for each phase of the config.
+    clip_overhead: float = 0.0  # This is each clip's fixed compute cost, expressed in seconds of audio.
+    norm_clips: int | None = None  # This limits a batch-norm group, whose clips the ranks process simultaneously.
+    speaks_alone: bool = False  # Free the training engines during generation, if two copies of the model do not fit.

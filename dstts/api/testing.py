@@ -1,4 +1,4 @@
-"""Checks that a family keeps the promise: real DeepSpeed ranks give the losses and weights of a plain loop."""
+"""Check that a family gets the same losses and weights on real DeepSpeed ranks as in a plain PyTorch loop."""
 
 import json
 import math
@@ -18,21 +18,23 @@ from dstts.api.registry import family_named
 from dstts.api.spec import Recipe
 from dstts.config.schema import Config
 from dstts.data.corpus import Corpus
+from dstts.run import data, launch
 from dstts.run.config import resolve_config
-from dstts.run.data import read_data
-from dstts.run.launch import launch_ranks
 from dstts.storage.checkpoint import find_checkpoint
 from dstts.storage.run_folder import read_metrics
 
 __all__ = ["assert_matches_plain_loop", "check_parity", "plain_loop", "recipe_of", "releasing_zero3", "without_kinks"]
 
-# With DeepSpeed's thresholds, a tiny model would never be partitioned, and ZeRO-3's faults would stay hidden.
+# With DeepSpeed's default thresholds, a tiny model would never be sharded, which would hide bugs under ZeRO-3.
 RELEASING = {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 10}
-_BEND = 0.1
+_SMOOTHING_WIDTH = 0.1
 
 
 def check_parity(config: Path, layouts: Sequence[tuple[int, int]] = ((1, 2), (3, 3))) -> None:
-    """Train a config in fp32 on each layout, a number of ranks and a ZeRO stage, with a micro-batch for each clip."""
+    """Train a config in fp32 on each (world size, ZeRO stage) pair, and compare each run with the plain loop.
+
+    Every clip forms its own micro-batch, so that gradient accumulation is tested too.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         with without_kinks():
             expected = plain_loop(*recipe_of(config, f"run_dir={Path(scratch, 'plain')}"))
@@ -41,19 +43,21 @@ def check_parity(config: Path, layouts: Sequence[tuple[int, int]] = ((1, 2), (3,
             keys = {"run_dir": run_dir, "deepspeed": releasing_zero3(Path(scratch)) if stage == 3 else f"zero{stage}"}
             overrides = [f"{key}={json.dumps(str(value))}" for key, value in keys.items()]
             overrides += ["precision=fp32", "batch.micro_seconds=0.01", "evaluate.speak=false", "report=false"]
-            assert launch_ranks(config, overrides, ranks, __name__) == 0, f"{ranks} rank(s) failed under ZeRO-{stage}"
+            assert launch.launch_ranks(config, overrides, ranks, __name__) == 0, (
+                f"{ranks} rank(s) failed under ZeRO-{stage}"
+            )
             assert_matches_plain_loop(run_dir, expected)
 
 
 def recipe_of(path: Path, *overrides: str) -> tuple[Config, Recipe, Corpus]:
-    """What `plain_loop` takes."""
+    """Load a config file and its data, and return the config, recipe and corpus that `plain_loop` takes."""
     config = resolve_config(path, overrides)
-    assets, dataset, corpus = read_data(config, None)
+    assets, dataset, corpus = data.read_data(config, None)
     return config, family_named(config.family).recipe(config, assets, dataset), corpus
 
 
 def releasing_zero3(folder: Path, **options: object) -> str:
-    """Writes a config for the key `deepspeed`, under which even the smallest weight is partitioned."""
+    """Write a ZeRO-3 config that shards even the smallest weight, and return its path for the `deepspeed` key."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "zero3.json").write_text(json.dumps({"zero_optimization": {"stage": 3, **RELEASING, **options}}))
     return str(folder / "zero3.json")
@@ -62,7 +66,11 @@ def releasing_zero3(folder: Path, **options: object) -> str:
 def assert_matches_plain_loop(
     run_dir: Path, expected: Reference, loss_tolerance: float = 1e-4, update_tolerance: float = 5e-3
 ) -> None:
-    """Weights are judged by how far they moved, so that a wrong update cannot hide behind large weights."""
+    """Assert that a finished run has the same losses and weights as the plain PyTorch loop.
+
+    A weight's error is measured relative to how far training moved it, so that large weights cannot hide a wrong
+    update.
+    """
     lines = [line for line, _ in read_metrics(run_dir) if "clips" in line]
     assert len(lines) == len(expected.losses), f"the run took {len(lines)} steps, not {len(expected.losses)}"
     for line, wanted in zip(lines, expected.losses, strict=True):
@@ -75,10 +83,11 @@ def assert_matches_plain_loop(
     assert checkpoint.manifest.components, "the run has stored no weights"
     for component in checkpoint.manifest.components:
         weights = checkpoint.weights(component)
-        first = expected.first[component]
         last = expected.last[component]
         assert weights.keys() == last.keys(), f"{component} has other tensors"
-        moved = {name: (last[name] - tensor).float().norm().item() for name, tensor in first.items()}
+        moved = {
+            name: (last[name] - tensor).float().norm().item() for name, tensor in expected.first[component].items()
+        }
         typical = sum(moved.values()) / len(moved)
         for name, tensor in weights.items():
             error = (tensor - last[name]).float().norm().item()
@@ -88,16 +97,16 @@ def assert_matches_plain_loop(
 
 @contextmanager
 def without_kinks() -> Iterator[None]:
-    """Every value stays, but the slopes of ReLUs and absolute values change gradually, and not at once.
+    """Smooth the gradients of ReLU, leaky ReLU and abs around zero, while leaving their outputs unchanged.
 
-    Where a unit lies within rounding of a kink, either slope is right. In a small model, that one choice can move a
-    tensor's gradient by several percent, between two plain loops too.
+    When an input lies within rounding error of zero, either slope is right. In a small model, that one choice can
+    change a tensor's gradient by several percent, even between two plain loops.
     """
 
     def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-        held = x.detach()
-        slope = negative_slope + (1 - negative_slope) * (held / _BEND).sigmoid()
-        return torch.where(held > 0, held, held * negative_slope) + (x - held) * slope
+        detached = x.detach()
+        slope = negative_slope + (1 - negative_slope) * (detached / _SMOOTHING_WIDTH).sigmoid()
+        return torch.where(detached > 0, detached, detached * negative_slope) + (x - detached) * slope
 
     def relu(x: Tensor, inplace: bool = False) -> Tensor:
         return leaky_relu(x, 0)
@@ -109,6 +118,6 @@ def without_kinks() -> Iterator[None]:
         yield
 
 
-if __name__ == "__main__":  # a rank of `check_parity`
+if __name__ == "__main__":  # `check_parity` starts its ranks with this module.
     with without_kinks():
         run.main()

@@ -1,6 +1,6 @@
-"""Weights that take no memory until they are used: mapped from files, or made on demand.
+"""Handle weights that take no memory until they are used, because they are memory-mapped or computed on demand.
 
-A mapped page that has been read counts as the process's memory until it is released.
+Once a mapped page has been read, it counts towards the process's memory until it is released.
 """
 
 import ctypes
@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_PAGE_MAP = "/proc/self/pagemap"  # Linux's, with 64 bits for each page
+_PAGE_MAP = "/proc/self/pagemap"  # Linux lists 64 bits of flags for each page here.
 _PRESENT_OR_SWAPPED = np.uint64(0b11 << 62)
-_OF_A_FILE = np.uint64(1 << 61)
-_SMALL = 1 << 16  # bytes
+_FILE_BACKED = np.uint64(1 << 61)
+_MIN_BYTES = 1 << 16
 
 
 class LazyTensors(Mapping[str, Tensor]):
-    """Tensors by name, of which each is made whenever it is asked for, and not kept."""
+    """Map names to tensors that are computed on every access and never cached, to keep peak memory low."""
 
     def __init__(self, like: Mapping[str, Tensor], make: Callable[[str], Tensor]) -> None:
-        """`like` gives the names, and the shapes and types in which they are stored."""
+        """Take the names, shapes and dtypes from `like`, and call `make` with a name to compute that tensor."""
         self.layout = {name: torch.empty(each.shape, dtype=each.dtype, device="meta") for name, each in like.items()}
         self._make = make
 
@@ -42,23 +42,23 @@ class LazyTensors(Mapping[str, Tensor]):
 
 
 def layout_of(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """For a look at the shapes and types, which makes no tensor."""
+    """Return tensors with the same names, shapes and dtypes as the given ones, without computing any lazy tensor."""
     return tensors.layout if isinstance(tensors, LazyTensors) else tensors
 
 
 def release_pages(tensor: Tensor) -> None:
-    """Hand a mapped tensor's pages back. It stays valid, and is read from its file again if it is used again.
+    """Evict a memory-mapped tensor's pages from RAM. The tensor stays valid, and is read again from its file.
 
-    Any other tensor is left alone, and so is one that was changed in place, since the file lacks that change.
+    Any other tensor is left alone, and so is a mapped one that was modified in place, since the file lacks that change.
     """
     storage = tensor.untyped_storage()
-    if not tensor.is_cpu or storage.nbytes() < _SMALL:
+    if not tensor.is_cpu or storage.nbytes() < _MIN_BYTES:
         return
     first = -(-storage.data_ptr() // mmap.PAGESIZE)
     count = (storage.data_ptr() + storage.nbytes()) // mmap.PAGESIZE - first
-    with suppress(OSError):  # Without that map they stay, until the system needs them.
+    with suppress(OSError):  # Without the page map, the pages stay until the system needs the memory.
         pages = np.fromfile(_PAGE_MAP, np.uint64, count, offset=8 * first)
-        if len(pages) == count and (pages[pages & _PRESENT_OR_SWAPPED != 0] & _OF_A_FILE).all():
+        if len(pages) == count and (pages[pages & _PRESENT_OR_SWAPPED != 0] & _FILE_BACKED).all():
             start = ctypes.c_void_p(first * mmap.PAGESIZE)
             length = ctypes.c_size_t(count * mmap.PAGESIZE)
             ctypes.CDLL(None).madvise(start, length, mmap.MADV_DONTNEED)

@@ -15,37 +15,38 @@ S = TypeVar("S")
 
 
 def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
-    """Parameters on the meta device, since drawing them would take seconds.
+    """Build a module with its parameters on the meta device, which skips their slow random initialisation.
 
     Buffers stay real, since filterbanks and rotary frequencies are computed and never stored. Accelerate's helper for
     this would untie tied weights.
     """
     with torch.random.fork_rng(devices=[]):
-        return _build_around(build, lambda data: data.to("meta"))
+        return _build_replacing_parameters(build, lambda data: data.to("meta"))
 
 
-def build_sparingly(build: Callable[[], nn.Module], wanted: Collection[torch.Size]) -> nn.Module:
-    """Only the parameters of the wanted shapes get their first values. All others of one shape share their memory.
+def build_selectively(build: Callable[[], nn.Module], wanted: Collection[torch.Size]) -> nn.Module:
+    """Build a module in little memory, so that only parameters of the wanted shapes keep their initial values.
 
-    Those are drawn all the same, since the generator must stand where it would in a whole build.
+    All other parameters of the same shape share one tensor. They are still initialised, so that the random number
+    generator advances exactly as it would in a normal build.
     """
     shared: dict[object, Tensor] = {}
 
     def share(data: Tensor) -> Tensor:
         return data if data.shape in wanted else shared.setdefault((data.shape, data.stride(), data.dtype), data)
 
-    return _build_around(build, share)
+    return _build_replacing_parameters(build, share)
 
 
-def _build_around(build: Callable[[], nn.Module], stand_in: Callable[[Tensor], Tensor]) -> nn.Module:
-    """Each parameter is replaced as soon as its module gets it. One that several modules get stays one."""
+def _build_replacing_parameters(build: Callable[[], nn.Module], substitute: Callable[[Tensor], Tensor]) -> nn.Module:
+    """Build a module while replacing each parameter's data as it is registered. Tied parameters stay tied."""
     replaced = WeakIdKeyDictionary()
 
     def replace(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
-        if parameter.is_meta:  # A second replacement, by a shell around this one, would untie it.
+        if parameter.is_meta:  # In nested builds, replacing it a second time would untie it.
             return parameter
         if parameter not in replaced:
-            new = nn.Parameter(stand_in(parameter.data), parameter.requires_grad)
+            new = nn.Parameter(substitute(parameter.data), parameter.requires_grad)
             replaced[parameter] = replaced[new] = new
         return replaced[parameter]
 
@@ -60,21 +61,23 @@ def fill(
     dtype: torch.dtype | None = None,
     after_each: Callable[[nn.Parameter], None] | None = None,
 ) -> None:
-    """Give a shell copies of its tensors, one at a time. `dtype` and `after_each` are for the parameters."""
-    own = named_tensors(module)
-    addresses = {name: tensor.data_ptr() for name, tensor in own.items()}
-    largest_first = sorted(own, key=lambda name: -own[name].numel())
-    real = {id(each): _emptied(each, device) for each in own.values()}
+    """Load tensors into a module one at a time, allocating each on the device. The module may be on the meta device.
+
+    Floating-point parameters are converted to `dtype`, and `after_each` is called on every parameter once it is loaded.
+    """
+    current = named_tensors(module)
+    addresses = {name: tensor.data_ptr() for name, tensor in current.items()}
+    largest_first = sorted(current, key=lambda name: -current[name].numel())
+    real = {id(each): _emptied(each, device) for each in current.values()}
     for owner in module.modules():
         for members in (owner.named_parameters, owner.named_buffers):
             for name, each in list(members(recurse=False, remove_duplicate=False)):
                 setattr(owner, name, real.get(id(each), each))
     filled = named_tensors(module.to(device))
-    for name in largest_first:  # so that the copies which pass meanwhile find the most room
+    for name in largest_first:  # The largest temporary copies are then made while the most memory is free.
         tensor = filled[name]
         is_weight = isinstance(tensor, nn.Parameter) and tensor.is_floating_point()
-        kind = dtype if dtype and is_weight else tensor.dtype
-        tensor.data = _loaded(tensors[name], device, kind, addresses[name])
+        tensor.data = _loaded(tensors[name], device, dtype if dtype and is_weight else tensor.dtype, addresses[name])
         if after_each and isinstance(tensor, nn.Parameter):
             after_each(tensor)
 
@@ -88,7 +91,7 @@ def _loaded(tensor: Tensor, device: torch.device, dtype: torch.dtype, own_addres
 
 
 def _emptied(tensor: Tensor, device: torch.device) -> Tensor:
-    """The same object if it can be, which one on the meta device cannot."""
+    """Shrink a tensor to zero elements on the device. A meta tensor cannot be moved, so a new one replaces it."""
     empty = torch.empty(0, dtype=tensor.dtype, device=device)
     if tensor.is_meta:
         return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
@@ -97,19 +100,19 @@ def _emptied(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def in_fp32(module: nn.Module) -> nn.Module:
-    """Transformers builds a model in the precision that its files have."""
+    """Convert a module with 16-bit parameters to fp32, since transformers builds a model in the dtype of its files."""
     return module.float() if any(parameter.element_size() < 4 for parameter in module.parameters()) else module
 
 
 def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[str, Tensor], source: str) -> Any:
-    """A network for inference around these tensors, after checking every name and shape."""
+    """Build a network for inference that uses the given tensors without copying, after checking names and shapes."""
     module = in_fp32(build_shell(lambda: build(settings)))
     check_tensors(module, weights, source)
     real = {}
     for name, shell in named_tensors(module).items():
         tensor = weights[name].to(shell.dtype)
         real[id(shell)] = nn.Parameter(tensor) if isinstance(shell, nn.Parameter) else tensor
-    # By identity, so that tied weights stay tied.
+    # Tensors are matched by identity, so that tied weights stay tied.
     module.load_state_dict(
         {name: real[id(each)] for name, each in module.state_dict(keep_vars=True).items()}, assign=True
     )
@@ -119,7 +122,7 @@ def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[
 def for_inference(
     build: Callable[[], nn.Module], weights: Mapping[str, Tensor], source: str, device: torch.device, dtype: torch.dtype
 ) -> Any:
-    """Like `with_weights`, for a large network: its tensors go to the device one at a time, and in this precision."""
+    """Build a large network for inference, copying its weights to the device one at a time in the given dtype."""
     module = build_shell(build)
     check_tensors(module, weights, source)
     fill(module, weights, device, dtype)

@@ -15,7 +15,7 @@ from torch import Tensor
 from dstts.errors import UserError
 from dstts.storage.mapped import layout_of, release_pages
 
-_CONVERTED_AT_ONCE = 1 << 24  # numbers, in writing
+_CONVERTED_AT_ONCE = 1 << 24  # This many elements are converted to the file's dtype at a time.
 _SAFETENSORS_TYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -32,7 +32,7 @@ _SAFETENSORS_TYPES = {
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """They are mapped, so each is read when it is used."""
+    """Memory-map the tensors of a safetensors file, so that each is read from disk only when it is used."""
     try:
         return load_file(path)
     except (OSError, SafetensorError) as error:
@@ -49,11 +49,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def stream_tensors(path: Path, layout: Mapping[str, Tensor], fetch: Callable[[str], Tensor]) -> str:
-    """Write a safetensors file with one tensor in memory at a time, which its library cannot. Returns the checksum.
+    """Write a safetensors file with only one tensor in memory at a time, and return the file's checksum.
 
-    `layout` gives only shapes and types. Tensors whose numbers are equally wide are fetched in its order.
+    The safetensors library cannot do that. `layout` gives only the shapes and dtypes. Tensors with the same element
+    size are fetched in the layout's order.
     """
-    names = sorted(layout, key=lambda name: -layout[name].element_size())  # so that each is aligned
+    names = sorted(layout, key=lambda name: -layout[name].element_size())  # This order keeps every tensor aligned.
     entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}  # Older transformers refuse a file without it.
     end = 0
     for name in names:

@@ -1,4 +1,4 @@
-"""Tensors by name: taking them out of a module, putting them back, and storing them."""
+"""List, check and load a module's tensors by name, and transform tensors inside nested containers."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
@@ -13,17 +13,21 @@ from dstts.storage.mapped import layout_of, release_pages
 
 
 def stored_buffers(module: nn.Module) -> dict[str, Tensor]:
+    """Return a module's persistent buffers by name."""
     persistent = module.state_dict().keys()
     return {name: buffer for name, buffer in module.named_buffers() if name in persistent}
 
 
 def named_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Like `state_dict`, but a tied parameter appears once."""
+    """Return a module's parameters and persistent buffers by name, listing each tied parameter only once."""
     return {**dict(module.named_parameters()), **stored_buffers(module)}
 
 
 def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str, prefix: str = "") -> None:
-    """Require exactly the module's names and shapes. The prefix is where the module stands in the source."""
+    """Raise a `UserError` unless the tensors have exactly the module's names and shapes.
+
+    The message names the `source`, and puts `prefix`, the module's location in that source, before each tensor's name.
+    """
     start = f"{prefix}." if prefix else ""
     expected = {start + name: tensor for name, tensor in named_tensors(module).items()}
     tensors = {start + name: tensor for name, tensor in layout_of(tensors).items()}
@@ -42,6 +46,7 @@ def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str,
 
 @torch.no_grad()
 def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) -> None:
+    """Copy tensors into a module's parameters and buffers, after checking their names and shapes."""
     check_tensors(module, tensors, source)
     for name, tensor in named_tensors(module).items():
         given = tensors[name]
@@ -50,7 +55,10 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str) 
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], value: Any, in_dataclasses: bool = True) -> Any:
-    """Through dictionaries, lists, tuples and dataclasses. What holds no changed tensor stays the same object."""
+    """Apply a function to every tensor in nested dicts, lists, tuples and dataclasses.
+
+    A container in which no tensor changes is returned as the same object.
+    """
     if isinstance(value, Tensor):
         return change(value)
     if is_dataclass(value) and not isinstance(value, type):
@@ -68,11 +76,12 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any, in_dataclasses: 
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors of one submodule, named as that submodule names them."""
+    """Select the tensors whose names start with a submodule's prefix, and remove that prefix from their names."""
     return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
 
 
 def not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Return the names of the tensors that contain an infinity or a NaN."""
     found = []
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
@@ -82,6 +91,7 @@ def not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
 
 
 def fingerprint(module: nn.Module) -> str:
+    """Return a hash of the names and values of a module's parameters and persistent buffers."""
     digest = xxhash.xxh3_128()
     for name, tensor in named_tensors(module).items():
         digest.update(name.encode())

@@ -1,1 +1,1 @@
-"""The trainer. It knows ranks, engines, steps and checkpoints, and nothing of speech."""
+"""Train a recipe on many ranks. The trainer handles engines, steps and checkpoints, and knows nothing about speech."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.mapped import LazyTensors, layout_of
-from dstts.storage.meta_init import build_shell, build_sparingly, fill, in_fp32
+from dstts.storage.meta_init import build_selectively, build_shell, fill, in_fp32
 from dstts.storage.tensors import check_tensors, named_tensors
 from dstts.trainer.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.trainer.engine.optimizer import SteeredOptimizer
@@ -80,7 +80,7 @@ def _checked(job: Job, name: str, shell: nn.Module, weights: Mapping[str, Any], 
         return Blueprint(shell, weights)
 
     with _seeded(job, name):
-        initialised = build_sparingly(job.recipe.components[name].build, set(shapes.values()))
+        initialised = build_selectively(job.recipe.components[name].build, set(shapes.values()))
     for key, buffer in meta_buffers.items():
         owner, _, attribute = key.rpartition(".")
         setattr(shell.get_submodule(owner), attribute, initialised.get_buffer(key).to(buffer.dtype))
@@ -122,9 +122,7 @@ def _make_part(
     module, weights = built
     earlier = checkpoint if checkpoint and checkpoint.has(name) else None
 
-    def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer | None:
-        if not parameters:
-            return None
+    def make_optimizer(parameters: Mapping[str, nn.Parameter]) -> SteeredOptimizer:
         assert component.optimizer is not None, f"an update trains '{name}', which has no optimizer"
         steps = earlier.manifest.components[name].optimizer_steps if earlier else {}
         patterns = {pattern for update in updates for pattern in update.gradient_scales}

@@ -1,14 +1,15 @@
-"""Turning global batches into this rank's micro-batches, ahead of their use."""
+"""Load this rank's micro-batches of each global batch, ahead of the step that uses them."""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from dstts.api.spec import Batch, Features, Phase
 from dstts.errors import UserError
+from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.job import Job
 from dstts.trainer.packing import to_device
 from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, deal, draw
@@ -19,22 +20,24 @@ from dstts.trainer.workers import default_workers, in_workers
 @dataclass(frozen=True)
 class MicroBatch:
     batch: Batch
-    weight: float  # 1, or 0 for a filler
+    weight: float  # This is 0 for a filler that only keeps the ranks in step, and otherwise 1.
     clips: Sequence[int]
 
 
 @dataclass(frozen=True)
 class StepBatch:
-    """This rank's part of one global batch."""
+    """Hold this rank's micro-batches for one training step, together with the global batch's clips and counts."""
 
-    clips: Sequence[int]  # of all ranks
+    clips: Sequence[int]  # These are the clips of all ranks.
     counts: Mapping[str, float]
     micro_batches: list[MicroBatch]
-    problem: str | None = None  # why it could not be loaded
+    problem: str | None = None  # This says why the batch could not be loaded.
 
 
 @dataclass(frozen=True)
 class BatchLoader:
+    """Load this rank's micro-batches for one phase, and move them to the device."""
+
     job: Job
     phase: Phase
     features: Features
@@ -42,55 +45,55 @@ class BatchLoader:
 
     @contextmanager
     def steps(self, stream: ClipStream, phase: PlannedPhase, done: int, cursor: int) -> Iterator[Iterator[StepBatch]]:
-        """The phase's batches after step `done`."""
-        ranks = self.job.ranks
+        """Yield an iterator over the phase's batches after step `done`, prefetched by any worker processes."""
         wanted = self.job.config.data.workers
         steps = range(done + 1, phase.last_step + 1)
-        workers = min(default_workers(ranks) if wanted == "auto" else wanted, len(steps))
+        workers = min(default_workers(self.job.ranks) if wanted == "auto" else wanted, len(steps))
 
         def every(nth: int, first: int) -> Iterator[StepBatch]:
             start = stream.after(cursor, first, phase.batch)
             for step in steps[first::nth]:
-                # An array, since the rank would search a list of all ranks' clips for tensors.
+                # The clips go in an array, since `map_tensors` would search a long list item by item.
                 yield self._on_host(array("q", stream.batch(start, phase.batch)), step)
                 start = stream.after(start, nth, phase.batch)
 
         if workers:
-            with in_workers(partial(every, workers), workers, ranks.device) as batches:
+            with in_workers(partial(every, workers), workers, self.job.ranks.device) as batches:
                 yield islice(batches, len(steps))
         else:
-            yield map(self._to_device, every(1, 0))
+            yield (to_device(batch, self.job.ranks.device) for batch in every(1, 0))
 
-    def load(self, clips: Sequence[int], step: int | str) -> StepBatch:
-        return self._to_device(self._on_host(clips, step))
+    def load(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment] = ()) -> StepBatch:
+        """Load this rank's micro-batches of a global batch onto the device. Every rank must call this.
 
-    def load_assigned(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
-        return self._to_device(self._assigned_on_host(clips, step, assignments))
+        The clips are divided among the ranks as in training, unless `assignments` gives this rank's micro-batches.
+        """
+        batch = self._on_host(clips, step, assignments)
+        if problem := self.job.ranks.first_problem(batch.problem):
+            raise SharedError(problem)
+        return to_device(batch, self.job.ranks.device)
 
-    def _to_device(self, batch: StepBatch) -> StepBatch:
-        return replace(batch, micro_batches=to_device(batch.micro_batches, self.job.ranks.device))
-
-    def _on_host(self, clips: Sequence[int], step: int | str) -> StepBatch:
+    def _on_host(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment] = ()) -> StepBatch:
         job = self.job
-        size = self.size
-        seconds = [job.corpus.seconds[clip] for clip in clips]
-        assignments = deal(
-            seconds, job.recipe.clip_overhead, job.ranks.size, size.seconds, size.shares, job.recipe.norm_clips
-        )
+        if not assignments:
+            seconds = [job.corpus.seconds[clip] for clip in clips]
+            assignments = deal(
+                seconds,
+                job.recipe.clip_overhead,
+                job.ranks.size,
+                self.size.seconds,
+                self.size.shares,
+                job.recipe.norm_clips,
+            )[job.ranks.rank]
+        draws, shared = draw(clips, job.config.seed, step)
         try:
-            return self._assigned_on_host(clips, step, assignments[job.ranks.rank])
-        except UserError as error:  # Only this rank knows, so it must not act alone.
+            plan = self.phase.plan(draws, shared, self.features)
+            micro_batches = [
+                MicroBatch(
+                    plan.load([draws[slot] for slot in each.slots]), each.weight, [clips[slot] for slot in each.slots]
+                )
+                for each in assignments
+            ]
+        except UserError as error:  # Only this rank knows of the error, and all ranks must skip the step together.
             return StepBatch(clips, {}, [], problem=str(error))
-
-    def _assigned_on_host(self, clips: Sequence[int], step: int | str, assignments: Sequence[Assignment]) -> StepBatch:
-        draws, shared = draw(clips, self.job.config.seed, step)
-        plan = self.phase.plan(draws, shared, self.features)
-        micro_batches = [
-            MicroBatch(
-                plan.load([draws[slot] for slot in assignment.slots]),
-                assignment.weight,
-                [clips[slot] for slot in assignment.slots],
-            )
-            for assignment in assignments
-        ]
         return StepBatch(clips, plan.counts, micro_batches)

@@ -1,4 +1,4 @@
-"""What a phase trains of each component, and how large that is. It needs no DeepSpeed, so `dstts plan` shares it."""
+"""Decide which parameters a phase trains, and count them. `dstts plan` shares this code, so it avoids DeepSpeed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +11,19 @@ from torch.utils.checkpoint import checkpoint as recompute
 from dstts.api.spec import Component, Recipe, Update, matches
 from dstts.errors import UserError
 from dstts.storage.meta_init import build_shell
-from dstts.trainer.engine.optimizer import state_kinds
-from dstts.trainer.engine.precision import weights_to_round
+from dstts.trainer.engine import optimizer, precision
 from dstts.trainer.schedule import PlannedPhase
 
 
 def without_frozen(updates: Sequence[Update], trained: Collection[str]) -> list[Update]:
+    """Rewrite a phase's updates so that they only read the components that have no trainable parameters."""
+
     def narrowed(update: Update) -> Update:
         trains = tuple(name for name in update.trains if name in trained)
         reads = tuple(name for name in update.trains + update.reads if name not in trains)
         return replace(update, trains=trains, reads=reads, commit=update.commit if trains else None)
 
-    # An update with nothing left to train still runs if a later one may need what it hands on.
+    # An update with nothing left to train still runs if a later one may need the tensors that it leaves in the batch.
     remaining = list(map(narrowed, updates))
     while not remaining[-1].trains:
         remaining.pop()
@@ -30,12 +31,14 @@ def without_frozen(updates: Sequence[Update], trained: Collection[str]) -> list[
 
 
 def choose_trained(module: nn.Module, name: str, phase: PlannedPhase, updates: Sequence[Update]) -> None:
+    """Set `requires_grad` on a component's parameters according to the phase's updates, `freeze` and `unfreeze`."""
     trains = any(name in update.trains for update in updates)
     for inner, parameter in module.named_parameters():
         parameter.requires_grad_(trains and phase.trains(f"{name}.{inner}", parameter.requires_grad))
 
 
 def recompute_blocks(module: nn.Module, component: Component) -> None:
+    """Turn on activation checkpointing for the blocks that a component lists in `recomputed`."""
     for block in component.recomputed(module) if component.recomputed else ():
         # ZeRO-3 has released the weights by the time that torch would compare their shapes.
         block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
@@ -48,20 +51,20 @@ def compile_methods(module: nn.Module, component: Component) -> None:
 
 @dataclass(frozen=True)
 class Size:
-    """A component in one phase, in parameters."""
+    """Hold the parameter counts of one component in one phase, for estimating memory and disk use."""
 
     total: int
     trained: int
-    state_kinds: int  # how many numbers the optimizer keeps for each trained one
+    state_kinds: int  # The optimizer keeps this many numbers for each trained parameter.
     sharded: bool
     tensors: int
-    at_once: int  # the most that passes through the host whole, in building or saving
-    largest: int = 0  # tensor
+    at_once: int  # At most this many are unsharded in host memory at once, while building or saving.
+    largest: int = 0  # This is the size of the largest tensor.
     rounded: int = 0  # This many are stored in 16 bits under mixed precision, because the whole component is frozen.
 
 
 def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:
-    """The components that each phase uses, and those that are in every checkpoint. Finds mistakes in `freeze`."""
+    """Count the parameters of each component that each phase uses or must store, and check the `freeze` patterns."""
     shells: dict[str, nn.Module] = {}
     measured = []
     for phase in phases:
@@ -94,10 +97,12 @@ def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> S
     return Size(
         total=sum(sizes),
         trained=sum(parameter.numel() for parameter in chosen),
-        state_kinds=len(state_kinds(component.optimizer)[0]) if component.optimizer else 0,
+        state_kinds=len(optimizer.state_kinds(component.optimizer)[0]) if component.optimizer else 0,
         sharded=component.sharded and bool(chosen),
         tensors=len(sizes),
         at_once=2 * max(sizes, default=0) if component.pretrained else sum(sizes),
         largest=max(sizes, default=0),
-        rounded=0 if chosen or component.fp32 else sum(each.numel() for each in weights_to_round(shell).values()),
+        rounded=0
+        if chosen or component.fp32
+        else sum(each.numel() for each in precision.weights_to_round(shell).values()),
     )

@@ -1,4 +1,4 @@
-"""A phase's features: from the cache, which all ranks fill together, or computed on demand."""
+"""Provide a phase's per-clip features, either from a disk cache that all ranks fill together or on demand."""
 
 import time
 from collections import deque
@@ -20,33 +20,33 @@ from dstts.trainer.assembly import build_module
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.job import Job
 
-# The ranks store what they have made after this long, or this many clips between them. An interruption loses no more.
+# The ranks store their results after this many seconds or this many clips in total, so an interruption loses no more.
 ROUND_SECONDS = 10.0
 ROUND_CLIPS = 16_384
 
-Values = dict[int, NDArray[Any]]  # by clip
+Values = dict[int, NDArray[Any]]  # The key is the clip's index.
 
 
 def uncached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Features:
-    """Every rank calls this. Nothing is stored, and the components stay on the device while the result lives.
+    """Return functions that compute a phase's features on demand, without caching. Every rank must call this.
 
-    Blanks serve where a feature has them, so that a large codec does not count towards the phase's memory.
+    The components involved stay on the device for as long as the result exists. A feature that has a placeholder uses
+    it, so that a large codec does not count towards the phase's memory.
     """
 
     def values(feature: Feature) -> Callable[[int], Tensor]:
-        if feature.blank:
-            return partial(_blank, feature.blank, feature)
+        if blank := feature.blank:
+            return lambda clip: blank(feature.load(clip))
         return partial(_compute, job, feature, job.ranks.together(partial(_module, job, feature, checkpoint)))
 
     return {name: values(feature) for name, feature in phase.features.items()}
 
 
-def _blank(blank: Callable[[Any], Tensor], feature: Feature, clip: int) -> Tensor:
-    return blank(feature.load(clip))
-
-
 def cached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Features:
-    """Every rank calls this, and gets the values of all clips."""
+    """Fill the cache with any missing features of a phase, and return functions that read them by clip.
+
+    Every rank must call this, and can then read the features of all clips.
+    """
     writer = bool(phase.features) and job.ranks.claim(cache_root(job.config))
     return {name: _cached(job, name, feature, checkpoint, writer) for name, feature in phase.features.items()}
 
@@ -65,27 +65,27 @@ def _cached(
     keys = as_keys(feature.keys() if feature.keys else job.corpus.keys)
     entries, rows = ranks.together(partial(_look_up, store, keys))
     lacking = rows == ABSENT
-    share, total = _share_out(job, keys, lacking)
+    assigned, total = _divide_work(job, keys, lacking)
     if total:
 
         def value(clip: int) -> NDArray[Any]:
             return _compute(job, feature, module(), clip).numpy() if lacking[clip] else entries[rows[clip]]
 
-        def keep(made: list[Values]) -> None:
+        def store_round(results: list[Values]) -> None:
             if writer:
-                new = {clip: array for values in made for clip, array in values.items() if lacking[clip]}
+                new = {clip: array for values in results for clip, array in values.items() if lacking[clip]}
                 store.add(keys[list(new)], list(new.values()))
 
         with job.console.progress(f"caching {name}", total) as bar:
-            _fill(job, share, total, value, keep, bar)
-        ranks.together(lambda: store.merge() if writer else None)
+            _fill(job, assigned, total, value, store_round, bar)
+        ranks.run_where(writer, store.merge)
         entries, rows = ranks.together(partial(_look_up, store, keys))
         if any(ranks.gather(ABSENT in rows)):
             raise SharedError(
                 f"files have vanished from {store.folder}, or a node cannot see them. Start again, and if this "
                 "comes back, set data.cache to a folder on each node's own disk."
             )
-    return partial(_read, entries, rows)
+    return lambda clip: torch.from_numpy(entries[rows[clip]])
 
 
 def _look_up(store: FeatureCache, keys: Keys) -> tuple[Entries, Rows]:
@@ -93,48 +93,52 @@ def _look_up(store: FeatureCache, keys: Keys) -> tuple[Entries, Rows]:
     return entries, entries.index().find(keys)
 
 
-def _share_out(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[deque[int], int]:
-    """This rank's part of the clips that some rank lacks, and how many those are.
+def _divide_work(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[deque[int], int]:
+    """Return the clips whose features this rank must supply, and the total number of clips that any rank lacks.
 
-    What one node has and another lacks is copied, so that it is not made twice. Clips with one key count as one.
+    A value that one node has and another lacks is copied instead of being computed twice. Clips with the same key count
+    as one.
     """
     ranks = job.ranks
     wanted = np.zeros(len(keys), bool)
-    givers = np.full(len(keys), ABSENT, np.int32)
+    holders = np.full(len(keys), ABSENT, np.int32)
     if any(ranks.gather(bool(lacking.any()))):
         for rank, packed in enumerate(ranks.gather(np.packbits(lacking))):
             lacks = np.unpackbits(packed, count=len(keys)).view(bool)
             wanted |= lacks
-            givers[~lacks] = rank
+            holders[~lacks] = rank
     clips = wanted.nonzero()[0]
     clips = np.sort(clips[np.unique(keys[clips], return_index=True)[1]])
-    copied = clips[givers[clips] == ranks.rank]
-    computed = clips[givers[clips] == ABSENT][ranks.rank :: ranks.size]
+    copied = clips[holders[clips] == ranks.rank]
+    computed = clips[holders[clips] == ABSENT][ranks.rank :: ranks.size]
     return deque([*copied.tolist(), *computed.tolist()]), len(clips)
 
 
 def _fill(
     job: Job,
-    share: deque[int],
+    assigned: deque[int],
     total: int,
     value: Callable[[int], NDArray[Any]],
-    keep: Callable[[list[Values]], None],
+    store_round: Callable[[list[Values]], None],
     bar: Bar,
 ) -> None:
+    """Compute features in rounds, sending each round's values to all ranks and storing them before the next round."""
+
     def one_round() -> Values:
-        own: Values = {}
+        values: Values = {}
         deadline = time.monotonic() + ROUND_SECONDS
-        while share and len(own) * job.ranks.size < ROUND_CLIPS:
-            clip = share.popleft()
-            own[clip] = value(clip)
+        while assigned and len(values) * job.ranks.size < ROUND_CLIPS:
+            clip = assigned.popleft()
+            values[clip] = value(clip)
             if time.monotonic() >= deadline:
                 break
-        return own
+        return values
 
     while total:
-        made = job.ranks.gather(job.ranks.together(one_round))
-        job.ranks.together(partial(keep, made))
-        total -= (count := sum(map(len, made)))
+        results = job.ranks.gather(job.ranks.together(one_round))
+        job.ranks.together(partial(store_round, results))
+        count = sum(map(len, results))
+        total -= count
         bar.advance(count)
 
 
@@ -146,10 +150,6 @@ def _module(job: Job, feature: Feature, checkpoint: Checkpoint | None) -> nn.Mod
 
 @torch.no_grad()
 def _compute(job: Job, feature: Feature, module: nn.Module, clip: int) -> Tensor:
-    # Clip by clip, so that a value does not depend on which rank made it, or on its neighbours.
+    # Clips are not batched, so that a value depends neither on the rank that computes it nor on other clips.
     loaded = feature.load(clip)
     return feature.compute(module, loaded.to(job.ranks.device)).cpu() if feature.component else loaded
-
-
-def _read(entries: Entries, rows: Rows, clip: int) -> Tensor:
-    return torch.from_numpy(entries[rows[clip]])

@@ -1,6 +1,6 @@
-"""Every use of a private name of torch or DeepSpeed. tests/trainer/test_internals.py has a test for each.
+"""Isolate every use of a private name of torch or DeepSpeed. tests/trainer/test_internals.py tests each use.
 
-DeepSpeed is imported where it is needed, since that takes seconds and prints.
+DeepSpeed is imported only inside functions, because importing it takes seconds and prints messages.
 """
 
 import base64
@@ -37,43 +37,54 @@ def add_in_place(sums: list[Tensor], terms: Sequence[Tensor], factor: float) -> 
 
 def skip_graph_capture_check(optimizer: torch.optim.Optimizer) -> None:
     """Keep a CPU optimizer's step from asking CUDA about its stream, which would create a context on the first GPU."""
-    for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):  # newer, older torch
+    # Newer versions of torch use the first name, and older ones the second.
+    for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
         setattr(optimizer, name, lambda: None)
 
 
 def collectives_begun() -> int:
-    """In all process groups, DeepSpeed's too. When a job is stuck, the rank at fault has the lowest count."""
+    """Count the collectives that this rank has started in all process groups, including DeepSpeed's.
+
+    When a job hangs, the rank at fault has the lowest count.
+    """
     groups = list(dist.distributed_c10d._world.pg_map)
     return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
 
 
 def node_command(devices: Sequence[str], port: int, module: str) -> list[str]:
-    """What the `deepspeed` command starts on a node, with a rank for each device."""
+    """Return the command that `deepspeed` would run on a node to start one rank per device."""
     world = base64.urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
     command = [sys.executable, "-m", NODE_LAUNCHER, f"--world_info={world}", "--no_local_rank", "--log_level=info"]
     return [*command, "--master_addr=127.0.0.1", f"--master_port={port}", "--module", module]
 
 
 def has_parent_launcher(command: Sequence[str]) -> bool:
-    """Whether the `deepspeed` command or `dstts train` started this node's launcher. Only they pass that option."""
+    """Return whether a node launcher's command line shows that `deepspeed` or `dstts train` started it.
+
+    Only those two pass the `--log_level` option.
+    """
     return NODE_LAUNCHER in command and any(word.startswith("--log_level=") for word in command)
 
 
 def skip_operator_probes() -> None:
-    """On a CPU, DeepSpeed would probe the compiler for every operator, and then build one that only inference uses."""
+    """Stop DeepSpeed from probing the compiler for each custom operator, and from building one meant for inference."""
     import deepspeed
 
     deepspeed.ops.__compatible_ops__ = {}
 
 
 def use_world_group() -> None:
-    """DeepSpeed would make a copy of it with torch's time-out, after which NCCL aborts whatever the config says."""
+    """Make DeepSpeed use the run's own process group instead of a copy.
+
+    A copy would have torch's default time-out, after which NCCL aborts whatever the config says.
+    """
     from deepspeed.utils import groups
 
     groups._WORLD_GROUP = dist.group.WORLD
 
 
 def replace_collectives(reduce_scatter: Callable[..., Any], all_gather: Callable[..., Any]) -> None:
+    """Replace the reduce-scatter and all-gather functions of DeepSpeed's communication backend."""
     from deepspeed.comm.comm import cdb
 
     cdb.reduce_scatter_function = reduce_scatter
@@ -81,7 +92,7 @@ def replace_collectives(reduce_scatter: Callable[..., Any], all_gather: Callable
 
 
 def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
-    """Those that the engines call."""
+    """Apply a decorator to each collective operation that DeepSpeed's engines call."""
     from deepspeed.comm.comm import cdb
 
     for name in _COLLECTIVES:
@@ -89,29 +100,29 @@ def wrap_collectives(wrap: Callable[[Any], Any]) -> None:
 
 
 def parse_config(config: dict[str, Any]) -> None:
-    """Raises what `deepspeed.initialize` would raise for it."""
+    """Validate a DeepSpeed config, raising the same errors as `deepspeed.initialize` would."""
     from deepspeed.runtime.config import DeepSpeedConfig
 
     DeepSpeedConfig(config)
 
 
 def is_full_disk(error: RuntimeError) -> bool:
-    """For an error of `torch.save`."""
+    """Return whether an error from `torch.save` means that the disk is full."""
     return "inline_container" in str(error)
 
 
 class Slice(NamedTuple):
-    """Of a flattened parameter under ZeRO-2."""
+    """Locate the piece of a flattened parameter that one rank owns under ZeRO-2."""
 
     start: int
     size: int
-    owner: int  # the rank
-    group: int  # of the optimizer
-    place: int  # in the owner's partition of that group
+    owner: int  # This is a rank.
+    group: int  # This is the index of the optimizer's parameter group.
+    place: int  # This is the offset in the owner's shard of that group.
 
 
 class ZeroOptimizer:
-    """What DeepSpeed wraps around a torch optimizer."""
+    """Access the internals of the ZeRO optimizer that a DeepSpeed engine wraps around a torch optimizer."""
 
     def __init__(self, engine: Any, inner: torch.optim.Optimizer) -> None:
         self._engine = engine
@@ -120,7 +131,7 @@ class ZeroOptimizer:
         self._stage3 = engine.zero_optimization_stage() == 3
 
     def create_state(self, create: Callable[[Tensor, int], None]) -> None:
-        """`create` gets this rank's flat fp32 masters, each with the index of its group."""
+        """Call `create` with each of this rank's flat fp32 master weight shards and its parameter group's index."""
         if self._stage3:
             for index, flat in enumerate(self._zero.fp32_partitioned_groups_flat):
                 create(flat, self._zero.sub_group_to_group_id[index])
@@ -129,8 +140,11 @@ class ZeroOptimizer:
                 create(group["params"][0], index)
             self._zero._lazy_init_hp_params_optimizer_state()
 
-    def hand_over_gradients(self, take: Callable[[Tensor, Sequence[Slice]], None]) -> None:
-        """ZeRO-2 then leaves each gradient to `take`, and steps with what has been added to `partition`."""
+    def intercept_gradients(self, take: Callable[[Tensor, Sequence[Slice]], None]) -> None:
+        """Replace ZeRO-2's gradient reduction with hooks that pass each new gradient to `take`.
+
+        DeepSpeed then steps with whatever has been added to the buffers that `partition` returns.
+        """
         zero = self._zero
 
         def hand_over(slices: Sequence[Slice], parameter: Tensor) -> None:
@@ -145,11 +159,11 @@ class ZeroOptimizer:
             for group, members in enumerate(zero.bit16_groups)
             for parameter in members
         ]
-        zero._use_compact_grad_partition_buffer = lambda group: True  # By itself it does so only in 16 bits.
+        zero._use_compact_grad_partition_buffer = lambda group: True  # By default, only 16-bit runs use this buffer.
 
     def _slices(self, parameter: nn.Parameter, group: int) -> list[Slice]:
         zero = self._zero
-        key = self._zero.get_param_id(parameter)
+        key = zero.get_param_id(parameter)
         slices = []
         for owner in zero.param_to_partition_ids[group].get(key, ()):
             start = int(zero.grad_start_offset[group][owner][key])
@@ -159,22 +173,25 @@ class ZeroOptimizer:
         return slices
 
     def partition(self, group: int) -> Tensor:
-        """This rank's flat fp32 share of a group's gradients. It is zero after a step."""
+        """Return this rank's flat fp32 shard of a parameter group's gradients, which is zero after each step."""
         return self._zero._get_compact_grad_partition_buffer(group).flat_partition
 
     def gradient_norm(self) -> Tensor:
-        """Where DeepSpeed has reduced the gradients itself."""
+        """Return the global gradient norm, for the configurations in which DeepSpeed reduces the gradients itself."""
         from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
         from deepspeed.runtime.utils import combine_grad_norm_groups
 
         if self._stage3:
             return combine_grad_norm_groups(self._zero._get_norm_groups())
-        if isinstance(self._zero, BF16_Optimizer):  # stands in for ZeRO-1 in bf16, and holds whole gradients
+        if isinstance(self._zero, BF16_Optimizer):  # It replaces ZeRO-1 in bf16, and holds unsharded gradients.
             return torch.nn.utils.get_total_norm(self._zero.get_grads_for_norm(for_clipping=True))
         return self._zero.scaled_global_norm()
 
     def step(self, known_finite: bool) -> None:
-        """DeepSpeed would measure the gradients again, and wait for the result, only to discard bad ones."""
+        """Take the engine's optimizer step, without DeepSpeed's overflow check if the gradients are `known_finite`.
+
+        That check would compute the gradient norm a second time, and synchronise the device.
+        """
         zero = self._zero
         zero.compute_grad_norm = zero.check_grad_overflow = not known_finite
         if known_finite and self._stage3:
@@ -187,14 +204,15 @@ class ZeroOptimizer:
 
 
 def partition_size(parameter: nn.Parameter) -> int:
-    """The elements that each rank holds under ZeRO-3, with padding."""
+    """Return the number of a parameter's elements that each rank holds under ZeRO-3, including padding."""
     return parameter.ds_tensor.numel()  # type: ignore[attr-defined]
 
 
 def partitioner(config: dict[str, Any], dtype: torch.dtype) -> Callable[[nn.Parameter], None]:
-    """Cuts one parameter down to this rank's share, as a ZeRO-3 engine would. Every rank makes each call.
+    """Return a function that shards one parameter as a ZeRO-3 engine would. Every rank must make each call to it.
 
-    As a context, `zero.Init` would do so inside the constructors, and break weight norm and their first weights.
+    Used as a context manager, `zero.Init` would shard inside the constructors, which breaks weight norm and weight
+    initialisation.
     """
     from deepspeed import zero
     from deepspeed.utils import groups
@@ -204,22 +222,28 @@ def partitioner(config: dict[str, Any], dtype: torch.dtype) -> Callable[[nn.Para
     return lambda parameter: init._convert_to_zero_parameters([parameter])
 
 
-@wrap_torch_function(lambda x, weight, bias: (x,))  # so that its products can be counted
+@wrap_torch_function(lambda x, weight, bias: (x,))  # This lets the FLOP counter see the function.
 def releasing_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Torch's keeps a view of the weight for the backward pass, and with it all that ZeRO-3 has gathered."""
+    """Apply a linear layer without keeping its gathered ZeRO-3 weight alive until the backward pass.
+
+    Torch's own function saves a view of the weight, which prevents ZeRO-3 from freeing it.
+    """
     from deepspeed.runtime.zero.linear import zero3_linear_wrap
 
     return zero3_linear_wrap(x, weight, bias)
 
 
 def forget_modules(module: nn.Module) -> None:
-    """Recomputing ends in the midst of a block. ZeRO-3 then keeps that on its stack, and so all the shares alive."""
+    """Remove a module's layers from ZeRO-3's global stack of running modules, so that their shards can be freed.
+
+    Activation checkpointing stops recomputing in the middle of a block, which leaves that block on the stack.
+    """
     from deepspeed.runtime.zero.parameter_offload import FWD_MODULE_STACK
 
-    own = set(module.modules())
-    FWD_MODULE_STACK[:] = [each for each in FWD_MODULE_STACK if each not in own]
+    layers = set(module.modules())
+    FWD_MODULE_STACK[:] = [each for each in FWD_MODULE_STACK if each not in layers]
 
 
-def whole_shape(parameter: Tensor) -> torch.Size:
-    """Also of one that ZeRO-3 has partitioned."""
+def unsharded_shape(parameter: Tensor) -> torch.Size:
+    """Return a parameter's unsharded shape, even if ZeRO-3 has sharded it."""
     return getattr(parameter, "ds_shape", parameter.shape)

@@ -1,4 +1,4 @@
-"""Checks of what a run would otherwise first miss after the trial, or in a later phase."""
+"""Check at the start of a run for the models and tools that it would otherwise first need much later."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def check_requirements(job: Job, phases: Sequence[PlannedPhase], checkpoint: Che
             if not (checkpoint and checkpoint.has(name)):
                 blueprint(job, name, None)
 
-    job.ranks.once(check, per=job.ranks.nodes[job.ranks.rank])
+    job.ranks.once(check, per=job.ranks.node)
 
 
 def _loaded_late(job: Job, phases: Sequence[PlannedPhase]) -> Iterator[str]:
@@ -30,7 +30,7 @@ def _loaded_late(job: Job, phases: Sequence[PlannedPhase]) -> Iterator[str]:
     at_once = {name for update in specs[0].updates for name in update.trains + update.reads}
     for spec in specs:
         for feature in spec.features.values():
-            # The trial takes blank values in place of a codec's. An exported component is part of the base.
+            # The trial steps use placeholders and load no codec. An exported component is part of the base.
             if feature.component and feature.blank and not job.recipe.components[feature.component].exported:
                 yield feature.component
         for name in (name for update in spec.updates for name in update.trains + update.reads):

@@ -1,8 +1,9 @@
-"""Writing checkpoints: gathered tensor by tensor, written beside their place, synced, then renamed."""
+"""Write checkpoints atomically: gather them tensor by tensor into a temporary folder, sync it, and rename it."""
 
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -28,24 +29,25 @@ from dstts.storage.checkpoint import (
 from dstts.storage.run_folder import UNSAVED
 from dstts.storage.tensor_files import stream_tensors, tensor_names
 from dstts.storage.tensors import named_tensors, stored_buffers
-from dstts.trainer.assembly import blueprint
+from dstts.trainer import assembly, internals
 from dstts.trainer.cluster.transfer import pool_files
 from dstts.trainer.engine.part import Part
 from dstts.trainer.engine.zero import Engine
-from dstts.trainer.internals import whole_shape
 from dstts.trainer.job import Job
 
+_WEIGHTS = "weights/{}.safetensors"
 
+
+@dataclass
 class Saver:
-    """Saves during one phase. What has not changed since the last checkpoint is linked, not written again."""
+    """Save the checkpoints of one phase, hard-linking the files that have not changed since the previous checkpoint."""
 
-    def __init__(self, job: Job, parts: Mapping[str, Part], previous: Checkpoint | None) -> None:
-        self._job = job
-        self._parts = parts
-        self._previous = previous
+    _job: Job
+    _parts: Mapping[str, Part]
+    _previous: Checkpoint | None
 
     def save(self, position: Position, native: bool, prune: bool) -> Checkpoint:
-        """Every rank calls this. `native` adds DeepSpeed's own checkpoint of each engine."""
+        """Save a checkpoint, adding DeepSpeed's own for each engine if `native` is set. Every rank must call this."""
         job = self._job
         previous = self._previous
         target = step_folder(job.config.run_dir, position.step)
@@ -60,8 +62,8 @@ class Saver:
                 for file in [*stored.weights, *stored.optimizer.values()]:
                     draft.link(file, previous)
             elif component.exported or (part and (component.optimizer or component.stateful)):
-                components[name] = StoredComponent(identity=dict(component.identity), weights=[_weights_file(name)])
-                draft.write(_weights_file(name), partial(self._write_untrained, name))
+                components[name] = StoredComponent(identity=dict(component.identity), weights=[_WEIGHTS.format(name)])
+                draft.write(_WEIGHTS.format(name), partial(self._write_untrained, name))
         for name, content in job.assets.items():
             draft.write(f"{ASSETS}/{name}", partial(_write_bytes, content))
         draft.write(MARKS, partial(_write_bytes, job.corpus.marks))
@@ -94,7 +96,7 @@ class Saver:
             if not job.recipe.components[name].stateful:
                 # Later checkpoints link to this one's file. The tensors would hold on to memory, or to a pruned file.
                 part.originals = {}
-        # Only now, when every node has the new one.
+        # Old checkpoints are removed only now that every node has the new one.
         if prune:
             _prune(job, position.best)
         self._previous = job.ranks.together(partial(Checkpoint.open, target))
@@ -105,37 +107,40 @@ class Saver:
         previous = self._previous if self._previous and self._previous.has(name) else None
         stored = StoredComponent(
             identity=dict(self._job.recipe.components[name].identity),
-            weights=[_weights_file(name)],
+            weights=[_WEIGHTS.format(name)],
             optimizer={kind: f"optimizer/{name}.{kind}.safetensors" for kind in part.optimizer.kinds},
             optimizer_steps=(previous.manifest.components[name].optimizer_steps if previous else {})
             | part.optimizer.steps,
         )
         draft.gathered(stored.weights[0], part, None, partial(stored_buffers, part.module))
-        if frozen := {inner for inner, _ in part.module.named_parameters() if inner not in part.trained}:
-            stored.weights.append(file := f"weights/{name}.frozen.safetensors")
+        if frozen := {key for key, _ in part.module.named_parameters() if key not in part.trained}:
+            file = f"weights/{name}.frozen.safetensors"
+            stored.weights.append(file)
             if previous and file in previous.manifest.files and tensor_names(previous.folder / file) == frozen:
                 draft.link(file, previous)
             else:
                 draft.write(file, partial(_write_unchanged, part, frozen))
         for kind, file in stored.optimizer.items():
             # A parameter that is frozen for this phase keeps its state for a later one.
-            resting = len(stored.optimizer_steps) > len(part.trained)
-            others = partial(previous.optimizer_state, name, kind) if previous and resting else dict
+            has_frozen_state = len(stored.optimizer_steps) > len(part.trained)
+            others = partial(previous.optimizer_state, name, kind) if previous and has_frozen_state else dict
             draft.gathered(file, part, kind, others)
         return stored
 
     def _write_untrained(self, name: str, path: Path) -> str:
         if part := self._parts.get(name):
             return _write_unchanged(part, named_tensors(part.module), path)
-        module, weights = blueprint(self._job, name, None)
+        module, weights = assembly.blueprint(self._job, name, None)
         return stream_tensors(path, dict(sorted(named_tensors(module).items())), weights.__getitem__)
 
 
 def _write_unchanged(part: Part, names: Collection[str], path: Path) -> str:
     """Write a part's frozen parameters or buffers, taking the exact originals of any that are rounded or sharded."""
-    held = named_tensors(part.module)
-    layout = {name: _stored_layout(held[name]) if name in part.originals else held[name] for name in sorted(names)}
-    return stream_tensors(path, layout, lambda name: part.originals.get(name, held[name]))
+    tensors = named_tensors(part.module)
+    layout = {
+        name: _stored_layout(tensors[name]) if name in part.originals else tensors[name] for name in sorted(names)
+    }
+    return stream_tensors(path, layout, lambda name: part.originals.get(name, tensors[name]))
 
 
 def _write_bytes(content: bytes, path: Path) -> str:
@@ -146,29 +151,32 @@ def _write_bytes(content: bytes, path: Path) -> str:
 def _stored_layout(parameter: Tensor) -> Tensor:
     """Return a meta tensor with the shape and dtype that a parameter has in a checkpoint: unsharded, and in fp32."""
     dtype = torch.float32 if parameter.is_floating_point() else parameter.dtype
-    return torch.empty(whole_shape(parameter), dtype=dtype, device="meta")
+    return torch.empty(internals.unsharded_shape(parameter), dtype=dtype, device="meta")
 
 
 def amend(job: Job, checkpoint: Checkpoint, position: Position, prune: bool) -> Checkpoint:
-    """Record what scoring a checkpoint has shown. Every rank calls this."""
+    """Rewrite a checkpoint's manifest with the results of its evaluation. Every rank must call this."""
     manifest = checkpoint.manifest.model_copy(update={"position": position.model_copy(deep=True)})
     content = files.to_json(manifest.model_dump(mode="json"))
-    job.ranks.together(lambda: files.write_bytes(checkpoint.folder / MANIFEST, content) if job.writer else None)
+    job.ranks.run_where(job.writer, partial(files.write_bytes, checkpoint.folder / MANIFEST, content))
     if prune:
         _prune(job, position.best)
     return Checkpoint(checkpoint.folder, manifest)
 
 
+@dataclass
 class _Draft:
-    """The folder of a checkpoint in the making. Every rank makes each call, and those that write do the work."""
+    """Manage the temporary folder of a checkpoint that is being written.
 
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._job = job
-        self.folder = folder
-        self.files: dict[str, StoredFile] = {}
+    Every rank must call each method, but only the writing ranks touch the disk.
+    """
+
+    _job: Job
+    folder: Path
+    files: dict[str, StoredFile] = field(default_factory=dict)
 
     def on_writers(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
-        """Every rank does `then`, also a writer whose work has failed."""
+        """Run `work` on the writing ranks, and then `then` on every rank, even on a writer whose work has failed."""
 
         def guarded() -> None:
             try:
@@ -181,7 +189,7 @@ class _Draft:
         self._job.ranks.together(guarded)
 
     def write(self, name: str, write: Callable[[Path], str], then: Callable[[], None] = lambda: None) -> None:
-        """`write` returns the file's checksum."""
+        """Create one file of the checkpoint with a function that writes it and returns its checksum."""
 
         def work() -> None:
             path = self.folder / name
@@ -192,42 +200,45 @@ class _Draft:
         self.on_writers(work, then)
 
     def gathered(self, name: str, part: Part, kind: str | None, others: Callable[[], Mapping[str, Tensor]]) -> None:
-        """A file of what `Part.gather` gives, each tensor written as it comes, and of the `others` that it lacks."""
-        coming = part.gather(kind)
+        """Write a part's trained weights or optimizer state to a file, gathering one tensor at a time from the ranks.
+
+        The file also gets any tensors of `others` that the part does not train.
+        """
+        gathering = part.gather(kind)
 
         def write(path: Path) -> str:
-            layout = {inner: _stored_layout(parameter) for inner, parameter in part.trained.items()}
-            rest = {inner: tensor for inner, tensor in sorted(others().items()) if inner not in layout}
+            layout = {key: _stored_layout(parameter) for key, parameter in part.trained.items()}
+            rest = {key: tensor for key, tensor in sorted(others().items()) if key not in layout}
 
-            def fetch(inner: str) -> Tensor:
-                given, tensor = (inner, rest[inner]) if inner in rest else next(coming)
-                assert given == inner, "a part gathers its parameters in the order of `trained`"
+            def fetch(key: str) -> Tensor:
+                given, tensor = (key, rest[key]) if key in rest else next(gathering)
+                assert given == key, "a part gathers its parameters in the order of `trained`"
                 return tensor
 
             return stream_tensors(path, layout | rest, fetch)
 
-        def take_part() -> None:
-            """Each tensor is a collective, in which the other ranks wait for this one."""
-            for _, tensor in coming:
-                if tensor.is_cuda:  # Or this rank would run ahead of the writer, and allocate them all.
+        def finish_gathering() -> None:
+            """Gather the remaining tensors, since each is a collective in which the other ranks wait for this one."""
+            for _, tensor in gathering:
+                if tensor.is_cuda:  # Otherwise this rank would run ahead of the writer and allocate them all.
                     torch.cuda.synchronize(tensor.device)
                 del tensor
 
-        self.write(name, write, then=take_part)
+        self.write(name, write, then=finish_gathering)
 
     def native(self, name: str, engine: Engine, step: int) -> None:
-        """Each rank writes its own shard, and DeepSpeed's converter needs them all on one disk."""
+        """Save an engine in DeepSpeed's own format, and copy all shards to each node, as its converter needs."""
         folder = self.folder / name
         tag = f"global_step{step}"
         self.on_writers(partial((folder / tag).mkdir, parents=True))
-        with self._cleaning_up():  # Not together: the other ranks wait inside DeepSpeed.
+        with self._cleaning_up():  # An error cannot be shared here, because the other ranks wait inside DeepSpeed.
             engine.save_native(folder, tag)
         self._job.ranks.barrier()
         pool_files(self._job.ranks, folder, self._job.writer)
 
     @contextmanager
     def _cleaning_up(self) -> Iterator[None]:
-        """Give a full disk its room back."""
+        """Delete the unfinished checkpoint if a write fails, so that a full disk gets its space back."""
         with files.writing(self._job.config.run_dir):
             try:
                 yield
@@ -243,19 +254,16 @@ class _Draft:
         self.write(name, link)
 
 
-def _weights_file(component: str) -> str:
-    return f"weights/{component}.safetensors"
-
-
 def _prune(job: Job, best: Best | None) -> None:
+    """Delete old checkpoints, except for the newest `save.keep`, the best one and any that are pinned."""
+    run_dir = job.config.run_dir
+
     def remove_old() -> None:
-        with files.writing(run_dir := job.config.run_dir):
-            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - {
-                best and best.step,
-                *pinned_steps(run_dir),
-            }:
-                # Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
+        with files.writing(run_dir):
+            protected = {best and best.step, *pinned_steps(run_dir)}
+            for step in set(saved_steps(run_dir)[: -job.config.save.keep]) - protected:
+                # The folder is renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
                 folder = step_folder(run_dir, step)
                 files.remove(folder.rename(folder.with_name(f".{folder.name}{files.PARTIAL}")))
 
-    job.ranks.together(lambda: remove_old() if job.writer else None)
+    job.ranks.run_where(job.writer, remove_old)

@@ -1,4 +1,4 @@
-"""The scheduler: which steps each phase covers, and the rates and loss weights at each step."""
+"""Work out which steps each phase covers, and the learning rates and loss weights at each step."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,15 +12,15 @@ from dstts.trainer.sampler import ClipStream
 
 @dataclass(frozen=True)
 class PlannedPhase:
-    """A phase of the config, placed in the run. Steps count from 1 through all phases."""
+    """Hold a phase's config together with its range of steps in the run. Steps count from 1 across all phases."""
 
     index: int
     config: PhaseConfig
     batch: BatchSize
     steps_before: int
     steps: int
-    cursor: int  # into the stream of clips, where the steps that remain begin
-    longest_warmup: float | None = None  # None: its own length
+    cursor: int  # The phase's remaining steps begin at this position in the stream of clips.
+    longest_warmup: float | None = None  # None limits the warm-up to the length of the phase.
 
     @property
     def last_step(self) -> int:
@@ -28,15 +28,17 @@ class PlannedPhase:
 
     @property
     def warmup(self) -> int:
+        """Return the number of learning-rate warm-up steps, shortened if necessary so that the warm-up ends in time."""
         return int(min(self.config.schedule.warmup, self.longest_warmup or self.steps))
 
     def trains(self, parameter: str, by_default: bool) -> bool:
-        """After the phase's `unfreeze`, then its `freeze`."""
-        # A bare component name switches the component on. It does not reach what that component keeps frozen.
+        """Return whether this phase trains a parameter, after applying its `unfreeze` patterns and then `freeze`."""
+        # A bare component name switches the component on. It does not unfreeze what the component itself freezes.
         thawed = any("." in pattern and matches(parameter, pattern) for pattern in self.config.unfreeze)
         return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.config.freeze)
 
     def lr(self, component: str, step: int) -> float:
+        """Return a component's learning rate at a step of the run."""
         schedule = self.config.schedule
         done = step - self.steps_before - 1
         if schedule.kind == "noam":  # It counts from the run's first step, so that it goes on through the phases.
@@ -50,19 +52,20 @@ class PlannedPhase:
         return self.config.lr[component] * (schedule.floor + (1 - schedule.floor) * left)
 
     def loss_weight(self, name: str, step: int) -> float:
+        """Return a loss's weight at a step of the run, after its delayed start and its linear warm-up."""
         loss = self.config.losses.get(name) or LossWeight()
         active = step - self.steps_before - loss.start
         return loss.weight * min(1.0, max(0.0, active / max(loss.warmup, 1)))
 
 
 def out_of_patience(config: Config, position: Position, one_more: bool = False) -> bool:
-    """Whether the current phase ends early, or would after one more evaluation without a new best."""
+    """Return whether early stopping ends the current phase, or would after `one_more` unimproved evaluation."""
     patience = config.evaluate.patience
     return patience is not None and position.evaluations_since_best + one_more >= patience
 
 
 def plan_phases(config: Config, stream: ClipStream, position: Position) -> list[PlannedPhase]:
-    """All phases of the run. Those that lie behind the position keep the length that they had."""
+    """Assign a range of steps to every phase of the config. Finished phases keep the length that they had."""
     listed = config.phase_list
     begun = position.phase_steps
     if [name for name, _ in begun] != [phase.name for phase in listed[: len(begun)]]:

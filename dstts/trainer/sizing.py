@@ -1,121 +1,228 @@
-"""The search behind `batch.micro_seconds: auto`. The trial measures for it, and `dstts plan` estimates.
+"""Search for the largest micro-batch size that fits in memory, for `batch.micro_seconds: auto`.
 
-A rank that runs out of memory in a collective takes the job with it. So the search begins with single clips, and
-tries only what the last probe shows to be safe.
+Training measures the memory with trial steps, and `dstts plan` estimates it. A rank that runs out of memory during a
+collective ends the whole job. So the search begins with single clips, and tries only sizes that the previous probe has
+shown to be safe.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 
 from dstts.api.spec import Recipe
-from dstts.trainer.largest import CLIPS_LOOKED_AT, LargestBatch, Load, largest_batch
-from dstts.trainer.sampler import ClipStream, MicroBatching, Shares, deal, relative
+from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, Shares, deal, relative
 from dstts.trainer.schedule import PlannedPhase
 
-# Sizes come from a coarse ladder, so that a little more or less free memory seldom cuts a step up otherwise.
+# Sizes come from a coarse geometric series, so that small changes in free memory seldom change how batches are split.
 LADDER = [float(f"{2 ** (rung / 4):.2g}") for rung in range(-40, 100)]
 STEPS_FOR_A_WHOLE_SHARE = 100
-WORTH_A_PROBE = 0.9  # of the micro-batches in a step
+WORTH_A_PROBE = 0.9  # A larger size is worth probing if it needs at most this fraction of the micro-batches.
+MAX_SIMULATED_CLIPS = 50_000
+Clips = list[int]
 
-# Runs or estimates the largest batch of a size. For each rank, it tells by what factor that may grow.
+# A probe runs or estimates the worst-case batch of a size, and returns the factor by which each rank's may grow.
 Probe = Callable[[MicroBatching], Sequence[float]]
 
 
+class Load(NamedTuple):
+    """Hold three measures of a micro-batch's size. Which of them determines its memory use depends on the family."""
+
+    seconds: float
+    clips: int
+    padded_seconds: float
+
+    @classmethod
+    def of(cls, lengths: Sequence[float]) -> "Load":
+        return cls(sum(lengths), len(lengths), len(lengths) * max(lengths))
+
+    def memory_ratio(self, other: "Load") -> float:
+        """Return an upper bound on the ratio of this micro-batch's memory use to another's."""
+        return max(size / other_size for size, other_size in zip(self, other, strict=True))
+
+
+@dataclass(frozen=True)
+class LargestBatch:
+    """Hold a synthetic global batch that gives every rank the phase's most memory-hungry micro-batches."""
+
+    clips: Clips
+    assignments: list[list[Assignment]]  # Each rank has equally many, with the most expensive first.
+    loads: list[Load]  # These hold each rank's maximum of each measure.
+    micro_batches: float  # One rank processes this many in an average step.
+    seconds: float  # An average step has this much audio.
+
+    def piles(self, rank: int) -> list[Clips]:
+        """Return the clips of each of one rank's micro-batches."""
+        return [[self.clips[slot] for slot in assignment.slots] for assignment in self.assignments[rank]]
+
+
+def largest_batch(
+    stream: ClipStream,
+    phase: PlannedPhase,
+    size: MicroBatching,
+    overhead: float,
+    ranks: int,
+    norm_clips: int | None = None,
+    looked_at: int = MAX_SIMULATED_CLIPS,
+) -> LargestBatch:
+    """Simulate a phase's sampling, and build a batch from its worst-case micro-batches.
+
+    Those are the micro-batches with the most compute, the most clips and the largest padded size, and the longest clip.
+    """
+    seconds = stream.seconds
+    shares = size.shares or (1,) * ranks
+    measures: Sequence[Callable[[Load], tuple[float, ...]]] = (
+        lambda load: (load.seconds + overhead * load.clips,),
+        lambda load: (load.clips, load.seconds),
+        lambda load: (load.padded_seconds, load.seconds),
+    )
+    candidates: dict[float, dict[Load, Clips]] = {share: {} for share in shares}
+    drawn: Clips = []
+    steps = rounds = 0
+    while steps < phase.steps and len(drawn) < min(looked_at, 10 * len(stream)):
+        clips = stream.batch(phase.cursor + len(drawn), phase.batch)
+        lengths = [seconds[clip] for clip in clips]
+        dealt = deal(lengths, overhead, ranks, size.seconds, shares, norm_clips)
+        for share, assigned in zip(shares, dealt, strict=True):
+            for slots in (assignment.slots for assignment in assigned):
+                candidates[share][Load.of([lengths[slot] for slot in slots])] = [clips[slot] for slot in slots]
+        drawn += clips
+        steps += 1
+        rounds += len(dealt[0])
+
+    # Each worst case holds one micro-batch for each distinct value in `shares`.
+    worst_cases = [
+        {share: by_load[max(by_load, key=measure)] for share, by_load in candidates.items()} for measure in measures
+    ]
+    longest = stream.longest if steps < phase.steps else max(drawn, key=seconds.__getitem__)
+    if not any(all(longest in micro_batch for micro_batch in worst_case.values()) for worst_case in worst_cases):
+        worst_cases.append({share: [longest] for share in candidates})
+    batch: Clips = []
+    assignments: dict[float, list[Assignment]] = {share: [] for share in candidates}
+    for index, worst_case in enumerate(worst_cases):
+        for share, micro_batch in worst_case.items() if worst_case not in worst_cases[:index] else ():
+            assignments[share].append(Assignment(tuple(range(len(batch), len(batch) + len(micro_batch)))))
+            batch += micro_batch
+
+    def max_load(share: float) -> Load:
+        loads = (Load.of([seconds[clip] for clip in worst_case[share]]) for worst_case in worst_cases)
+        return Load(*map(max, zip(*loads, strict=True)))
+
+    audio = sum(seconds[clip] for clip in drawn)
+    by_rank = [assignments[share] for share in shares]
+    return LargestBatch(batch, by_rank, list(map(max_load, shares)), rounds / steps, audio / steps)
+
+
 class Sizes:
-    """The ways to cut up the steps of one phase."""
+    """Compute and cache how one phase's batches are split at each candidate micro-batch size."""
 
     def __init__(
-        self, stream: ClipStream, phase: PlannedPhase, recipe: Recipe, ranks: int, looked_at: int = CLIPS_LOOKED_AT
+        self, stream: ClipStream, phase: PlannedPhase, recipe: Recipe, ranks: int, looked_at: int = MAX_SIMULATED_CLIPS
     ) -> None:
         self._stream = stream
         self._phase = phase
         self._recipe = recipe
         self._ranks = ranks
-        self._looked_at = looked_at
-        self.largest = cache(self._largest)
+        self.largest = cache(
+            partial(
+                largest_batch,
+                stream,
+                phase,
+                overhead=recipe.clip_overhead,
+                ranks=ranks,
+                norm_clips=recipe.norm_clips,
+                looked_at=looked_at,
+            )
+        )
         self.whole_share = cache(self._whole_share)
-        self.smallest = _below(stream.seconds[stream.shortest])  # Every clip, or group of batch norm, goes alone.
+        # At this size, each clip or batch-norm group is a micro-batch of its own.
+        self.smallest = _next_size_below(stream.seconds[stream.shortest])
 
     def tightened(self, size: MicroBatching) -> MicroBatching:
-        """Steps of 240 s are halved by any size from 120 to 239. Only the lowest is safe for an odd step of 230 s."""
+        """Lower a micro-batch size to the smallest one that splits the phase's batches in the same way.
+
+        Any size from 120 s to 239 s halves a batch of 240 s, but only the lowest is safe for an unusual batch of 230 s.
+        """
         if size.seconds == self.whole_share(size.shares):
             return size
         pairs = zip(self.largest(size).loads, relative(size.shares, self._ranks), strict=True)
-        return MicroBatching(min(size.seconds, _above(max(load.seconds / part for load, part in pairs))), size.shares)
-
-    def _largest(self, size: MicroBatching) -> LargestBatch:
-        overhead = self._recipe.clip_overhead
-        norm_clips = self._recipe.norm_clips
-        return largest_batch(self._stream, self._phase, size, overhead, self._ranks, norm_clips, self._looked_at)
+        return MicroBatching(
+            min(size.seconds, _next_size_above(max(load.seconds / part for load, part in pairs))), size.shares
+        )
 
     def _whole_share(self, shares: Shares) -> float:
-        """The size that makes a step one micro-batch. It ignores where the run stands, so resuming keeps it."""
+        """Return the micro-batch size at which no gradient accumulation is needed.
+
+        It does not depend on the run's position, so a resumed run finds the same size.
+        """
         cursor = 0
-        most = 0.0
+        max_seconds = 0.0
         for _ in range(STEPS_FOR_A_WHOLE_SHARE):
             lengths = [self._stream.seconds[clip] for clip in self._stream.batch(cursor, self._phase.batch)]
             dealt = deal(lengths, self._recipe.clip_overhead, self._ranks, math.inf, shares)
-            for part, (own,) in zip(relative(shares, self._ranks), dealt, strict=True):
-                alone = len(own.slots) == 1  # which any size allows
-                most = max(most, sum(lengths[slot] for slot in own.slots) / (1 if alone else part))
+            for part, (assignment,) in zip(relative(shares, self._ranks), dealt, strict=True):
+                alone = len(assignment.slots) == 1  # A single clip is allowed at any size.
+                max_seconds = max(max_seconds, sum(lengths[slot] for slot in assignment.slots) / (1 if alone else part))
             cursor += len(lengths)
-        return _above(most)
+        return _next_size_above(max_seconds)
 
 
 class Search:
-    """It remembers its last probe, so a second search with other shares does not begin anew."""
+    """Search for a micro-batch size by probing memory use. A later search with other shares reuses the last probe."""
 
     def __init__(self, sizes: Sizes, probe: Probe) -> None:
         self._sizes = sizes
         self._probe = probe
-        self._last: list[tuple[Load, float]] = []  # what each rank was given, and by what factor that may grow
+        self._last: list[tuple[Load, float]] = []  # This holds each rank's last load and its safe growth factor.
 
     def most_that_fits(self, shares: Shares) -> MicroBatching:
-        """Or the smallest size, if none does."""
-        sizes = self._sizes
+        """Return the largest micro-batch size that fits in memory on every rank, or the smallest size if none does."""
         fitting = None
-        limit = sizes.whole_share(shares)
+        limit = self._sizes.whole_share(shares)
         while True:
             size = self._expected_to_fit(limit, shares)
             if fitting and not self._is_worth_a_probe(size, fitting):
                 return fitting
-            loads = sizes.largest(size).loads
+            loads = self._sizes.largest(size).loads
             if loads != [load for load, _ in self._last]:
                 self._last = list(zip(loads, self._probe(size), strict=True))
             if all(growth >= 1 for _, growth in self._last):
                 fitting = size
-            elif size.seconds == sizes.smallest:
+            elif size.seconds == self._sizes.smallest:
                 return size
             else:
-                limit = _below(size.seconds)
+                limit = _next_size_below(size.seconds)
 
     def _expected_to_fit(self, limit: float, shares: Shares) -> MicroBatching:
-        """Finding a size's largest batch takes a while, so this guesses in proportion, and then corrects the guess."""
+        """Return the largest size up to `limit` that the last probe shows to be safe.
+
+        Finding the worst-case batch for a size is slow, so this extrapolates linearly first and then corrects the
+        guess.
+        """
 
         def excess(seconds: float) -> float:
             pairs = zip(self._sizes.largest(MicroBatching(seconds, shares)).loads, self._last, strict=True)
-            return max(load.times(tried) / max(growth, 1e-9) for load, (tried, growth) in pairs)
+            return max(load.memory_ratio(tried) / max(growth, 1e-9) for load, (tried, growth) in pairs)
 
         seconds = limit if self._last else self._sizes.smallest
         while seconds > self._sizes.smallest and excess(seconds) > 1:
-            seconds = max(_below(seconds / excess(seconds)), self._sizes.smallest)
-        while self._last and seconds < limit and excess(_above(seconds)) <= 1:
-            seconds = _above(seconds)
+            seconds = max(_next_size_below(seconds / excess(seconds)), self._sizes.smallest)
+        while self._last and seconds < limit and excess(_next_size_above(seconds)) <= 1:
+            seconds = _next_size_above(seconds)
         return self._sizes.tightened(MicroBatching(seconds, shares))
 
     def _is_worth_a_probe(self, size: MicroBatching, fitting: MicroBatching) -> bool:
         if size.seconds <= fitting.seconds:
             return False
-        sizes = self._sizes
         far_from_full = all(growth > 2 for _, growth in self._last)
-        fewer = sizes.largest(size).micro_batches <= WORTH_A_PROBE * sizes.largest(fitting).micro_batches
-        return fewer or far_from_full or size.seconds == sizes.whole_share(size.shares)
+        fewer = self._sizes.largest(size).micro_batches <= WORTH_A_PROBE * self._sizes.largest(fitting).micro_batches
+        return fewer or far_from_full or size.seconds == self._sizes.whole_share(size.shares)
 
 
-def _above(seconds: float) -> float:
+def _next_size_above(seconds: float) -> float:
     return next(rung for rung in LADDER if rung > seconds)
 
 
-def _below(seconds: float) -> float:
+def _next_size_below(seconds: float) -> float:
     return max((rung for rung in LADDER if rung < seconds), default=LADDER[0])

@@ -1,4 +1,4 @@
-"""One training step: all backward passes, one global check, then all optimizers step or none does."""
+"""Take one training step: run all backward passes, check all gradients, and then step every optimizer or none."""
 
 import math
 from collections import Counter
@@ -19,20 +19,24 @@ from dstts.trainer.engine.tape import Tape, backward
 from dstts.trainer.perf.flops import FlopCounter
 from dstts.trainer.schedule import PlannedPhase
 
-Readings = Callable[[], Sequence[float]]  # of a rank's speed. They travel with the losses, which saves a wait.
+# This returns a rank's speed measurements. They are all-reduced together with the losses, which saves a collective.
+Readings = Callable[[], Sequence[float]]
 
 
 @dataclass
 class StepResult:
-    losses: dict[str, float] = field(default_factory=dict)  # unweighted, over the global batch
+    """Hold the losses, gradient norms and speed readings of one training step."""
+
+    losses: dict[str, float] = field(default_factory=dict)  # These are unweighted means over the global batch.
     gradient_norms: dict[str, float] = field(default_factory=dict)
-    suspect_clips: set[int] = field(default_factory=set)  # of this rank's micro-batches whose loss was not finite
-    readings: list[float] = field(default_factory=list)  # of all ranks, end to end
+    suspect_clips: set[int] = field(default_factory=set)  # These were in local micro-batches with a non-finite loss.
+    readings: list[float] = field(default_factory=list)  # The readings of all ranks are concatenated.
 
     def losses_are_finite(self) -> bool:
         return all(map(math.isfinite, self.losses.values()))
 
     def not_finite(self) -> list[str]:
+        """Describe the losses that are infinite or NaN, or if there are none, the gradient norms that are."""
         losses = [f"the {name} loss" for name, value in self.losses.items() if not math.isfinite(value)]
         norms = [f"the gradient of {name}" for name, value in self.gradient_norms.items() if not math.isfinite(value)]
         return losses or norms
@@ -40,7 +44,7 @@ class StepResult:
 
 @dataclass
 class _Pending:
-    """An update whose gradients are ready, with this rank's sums."""
+    """Hold this rank's summed losses and statistics for an update whose gradients await the optimizer step."""
 
     update: Update
     losses: dict[str, Tensor] = field(default_factory=dict)
@@ -50,6 +54,8 @@ class _Pending:
 
 @dataclass(frozen=True)
 class Stepper:
+    """Take the training steps of one phase, and compute its validation losses."""
+
     phase: PlannedPhase
     updates: Sequence[Update]
     parts: Mapping[str, Part]
@@ -65,7 +71,8 @@ class Stepper:
         for update in self.updates:
             if (step - self.phase.steps_before - 1) % update.every:
                 continue
-            # An update that needs new weights gets them. A GAN's second update does not, so both stand or fall as one.
+            # An update that uses a component with pending gradients waits for that optimizer step. A GAN's second
+            # update does not, so both of its updates are applied or skipped together.
             if any(name in waiting.update.trains for waiting in pending for name in update.trains + update.reads):
                 if not self._apply(pending, step, result, readings):
                     return result
@@ -79,6 +86,7 @@ class Stepper:
     def _backward(
         self, update: Update, parts: Mapping[str, Part], batch: StepBatch, step: int, counter: FlopCounter | None
     ) -> _Pending:
+        """Run an update's forward and backward passes over this rank's micro-batches, accumulating the gradients."""
         sums = _Pending(update)
         for micro in batch.micro_batches:
             tape = Tape(parts, update.trains)
@@ -87,25 +95,28 @@ class Stepper:
             weighted = []
             for name, term in terms.items():
                 if isinstance(term, Loss):
-                    share = term.total * (micro.weight / max(batch.counts[term.per], 1))
-                    weighted.append(share * self.phase.loss_weight(name, step))
-                    sums.losses[name] = sums.losses.get(name, 0) + share.detach()
+                    normalised = term.total * (micro.weight / max(batch.counts[term.per], 1))
+                    weighted.append(normalised * self.phase.loss_weight(name, step))
+                    sums.losses[name] = sums.losses.get(name, 0) + normalised.detach()
                 else:
                     sums.statistics[name] = sums.statistics.get(name, 0) + term.total.detach() * micro.weight
             loss = torch.stack(weighted).sum()
             sums.by_micro_batch.append((micro.clips, loss.detach()))
             if update.trains:
-                # Gradients are averaged over the ranks, and these shares are meant to add up.
+                # Gradients are averaged over the ranks, but the ranks' losses are meant to add up.
                 scaled = loss * (self.ranks.size * self.loss_scale.factor)
                 backward(tape, scaled, last_micro_batch=micro is batch.micro_batches[-1])
             self.on_progress()
         return sums
 
     def _apply(self, pending: Sequence[_Pending], step: int, result: StepResult, readings: Readings) -> bool:
-        """The one place where a step waits for the device."""
+        """All-reduce the pending updates' losses and gradient norms, and step the optimizers if all are finite.
+
+        Return whether they were. This is the only place where a training step waits for the device.
+        """
         squares = {name: self.parts[name].squared_norm() for sums in pending for name in sums.update.trains}
         losses = {name: loss for sums in pending for name, loss in sums.losses.items()}
-        rows = self.ranks.own_row(readings())
+        rows = self.ranks.local_row(readings())
         statistics = [sums.statistics for sums in pending]
         numbers = iter(self._sum_over_ranks([*losses.values(), *squares.values(), rows], statistics))
         result.losses |= {name: next(numbers) for name in losses}
@@ -123,18 +134,18 @@ class Stepper:
         return finite
 
     def _settings(self, name: str, update: Update, step: int, result: StepResult) -> StepSettings:
+        """Return a component's learning rate for a step, and the factor that unscales and clips its gradients."""
         norms = result.gradient_norms
-        rescale = update.rescale
         factor = 1.0
-        if rescale and rescale.by in update.trains and norms[rescale.by] > rescale.above:
-            factor /= norms[rescale.by]
+        if update.rescale and update.rescale.by in update.trains and norms[update.rescale.by] > update.rescale.above:
+            factor /= norms[update.rescale.by]
         if limit := self.phase.config.clip_norm.get(name):
             factor *= min(1.0, limit / (factor * norms[name] + 1e-6))
         return StepSettings(self.phase.lr(name, step), factor / self.loss_scale.factor, update.gradient_scales)
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[StepBatch]) -> dict[str, float]:
-        """The losses over held-out batches, without dropout. Nothing changes."""
+        """Return the validation losses over the given batches, without dropout and without changing any state."""
         totals: dict[str, Tensor] = {}
         per: dict[str, str] = {}
         counts: Counter[str] = Counter()
@@ -154,7 +165,7 @@ class Stepper:
 
     @contextmanager
     def _using(self, update: Update, trains: Collection[str]) -> Iterator[dict[str, Part]]:
-        """The update's parts. Those that it does not train have no dropout, and get no weight gradients."""
+        """Yield an update's parts, with those outside `trains` in eval mode and their weight gradients turned off."""
         parts = {name: self.parts[name] for name in update.trains + update.reads}
         read_only = [p for name, part in parts.items() if name not in trains for p in part.trained.values()]
         for name, part in parts.items():
@@ -167,7 +178,10 @@ class Stepper:
             parameter.requires_grad_(True)
 
     def _sum_over_ranks(self, fetched: Sequence[Tensor], tables: Sequence[dict[str, Tensor]] = ()) -> list[float]:
-        """In one all-reduce. It returns the elements of `fetched`, and the tables get their sums on the device."""
+        """Sum tensors over the ranks in a single all-reduce, and return the elements of `fetched` as a flat list.
+
+        The tensors in the `tables` are replaced by their sums, and stay on the device.
+        """
         places = [(table, name) for table in tables for name in table]
         tensors = [tensor.flatten().double() for tensor in (*fetched, *(table[name] for table, name in places))]
         flat = self.ranks.sum_in_place(torch.cat(tensors))

@@ -1,6 +1,6 @@
-"""Steps of each phase on its largest batches before the run begins. They settle how its steps are cut up.
+"""Run trial steps on each phase's worst-case batches before training, to choose micro-batch sizes that fit.
 
-Their parts are thrown away, so they leave no trace.
+The models used for the trial are discarded, so it does not affect the run.
 """
 
 import gc
@@ -16,24 +16,21 @@ from torch import Tensor
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import map_tensors
-from dstts.trainer.assembly import assemble
+from dstts.trainer import assembly, preflight
 from dstts.trainer.batches import BatchLoader, StepBatch
 from dstts.trainer.engine.precision import LossScale
 from dstts.trainer.features import uncached_features
 from dstts.trainer.job import Job
-from dstts.trainer.largest import Clips
+from dstts.trainer.perf import memory, room
 from dstts.trainer.perf.flops import FlopCounter
-from dstts.trainer.perf.memory import forget_peak, peak_memory
-from dstts.trainer.perf.room import free_memory, held_memory, safe_growth
-from dstts.trainer.preflight import gigabytes
 from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, Shares
 from dstts.trainer.schedule import PlannedPhase
 from dstts.trainer.shares import device_kind, measure_shares
-from dstts.trainer.sizing import Search, Sizes
+from dstts.trainer.sizing import Clips, Search, Sizes
 from dstts.trainer.step import Stepper
 
-STEPS_ON_THE_DEVICE = 2  # All micro-batches of a step are there at once, and those of the next.
-# A turn counts with its best time. A slow one is not repeated.
+STEPS_ON_THE_DEVICE = 2  # The device holds all micro-batches of the current step and of the next.
+# Each device kind is timed this often, and its best time counts. A slow measurement is not repeated.
 TIMINGS = 3
 ENOUGH_SECONDS = 5.0
 
@@ -41,12 +38,14 @@ ENOUGH_SECONDS = 5.0
 def size_micro_batches(
     job: Job, stream: ClipStream, phases: Sequence[PlannedPhase], checkpoint: Checkpoint | None
 ) -> dict[int, MicroBatching]:
-    """By the index of the phase. `auto` needs the trial, so only a phase with a number can do without."""
+    """Return the micro-batching for each phase by index, running trial steps unless the config makes that needless.
+
+    A phase can skip the trial only if `trial` is off and its `batch.micro_seconds` is a number.
+    """
     sizes = {}
     for phase in phases:
-        given = phase.batch.given_micro_seconds
-        if given and not job.config.trial:
-            sizes[phase.index] = MicroBatching(given, phase.batch.shares)
+        if phase.batch.given_micro_seconds and not job.config.trial:
+            sizes[phase.index] = MicroBatching(phase.batch.given_micro_seconds, phase.batch.shares)
         else:
             sizes[phase.index] = _Trial(job, stream, phase, checkpoint).run()
             gc.collect()
@@ -54,23 +53,22 @@ def size_micro_batches(
 
 
 class _Trial:
-    """Of one phase. Every rank makes each call, and all come to the same answers."""
+    """Run the trial steps of one phase. Every rank makes each call, and all ranks reach the same result."""
 
     def __init__(self, job: Job, stream: ClipStream, phase: PlannedPhase, checkpoint: Checkpoint | None) -> None:
         self._job = job
-        self._ranks = job.ranks
         self._stream = stream
         self._phase = phase
         self._sizes = Sizes(stream, phase, job.recipe, job.ranks.size)
         spec = job.recipe.phases[phase.index]
         smallest = MicroBatching(self._sizes.smallest)
-        forget_peak(job.ranks.device)
+        memory.forget_peak(job.ranks.device)
         with explaining_out_of_memory(job, phase, smallest):
             features = {name: cache(value) for name, value in uncached_features(job, spec, checkpoint).items()}
-            parts, updates = assemble(job, phase, checkpoint)
+            parts, updates = assembly.assemble(job, phase, checkpoint)
         self._loader = BatchLoader(job, spec, features, smallest)
-        self._stepper = Stepper(phase, updates, parts, LossScale(False, 1, 0), job.ranks, job.context.watchdog.progress)
-        self._peak = peak_memory(job.ranks.device)
+        self._stepper = Stepper(phase, updates, parts, LossScale(False, 1, 0), job.ranks, job.watchdog.progress)
+        self._peak = memory.peak_memory(job.ranks.device)
 
     def run(self) -> MicroBatching:
         batch = self._phase.batch
@@ -79,11 +77,12 @@ class _Trial:
         def settle(shares: Shares) -> MicroBatching:
             if batch.given_micro_seconds is None:
                 return search.most_that_fits(shares)
-            self._probe(size := MicroBatching(batch.given_micro_seconds, shares))
+            size = MicroBatching(batch.given_micro_seconds, shares)
+            self._probe(size)
             return size
 
         size = settle(batch.shares)
-        kinds = self._ranks.gather(device_kind(self._ranks.device))
+        kinds = self._job.ranks.gather(device_kind(self._job.ranks.device))
         if batch.shares is None and len(set(kinds)) > 1 and (shares := self._measure_shares(kinds, size)):
             size = settle(shares)
         self._report(size, kinds)
@@ -92,58 +91,55 @@ class _Trial:
         return size
 
     def _probe(self, size: MicroBatching) -> list[float]:
-        """A step on the largest batch of that size. By what factor could each rank's micro-batches grow?"""
-        ranks = self._ranks
+        """Take a step on the worst-case batch of a size, and return the factor by which each rank's may grow."""
+        ranks = self._job.ranks
         largest = self._sizes.largest(size)
         counter = FlopCounter()
-        forget_peak(ranks.device)
-        # A run's counted steps are not compiled either, and they need the most memory.
+        memory.forget_peak(ranks.device)
+        # The steps whose FLOPs are counted run uncompiled during training too, and they need the most memory.
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
-            batch = self._load(largest.clips, largest.assignments[ranks.rank])
+            batch = self._loader.load(largest.clips, "trial", largest.assignments[ranks.rank])
             with counter:
                 self._step(batch)
-        peak = peak_memory(ranks.device)
+        peak = memory.peak_memory(ranks.device)
         count = len(batch.micro_batches)
         self._peak = max(self._peak, peak)
         waiting = STEPS_ON_THE_DEVICE * math.ceil(largest.micro_batches) * _bytes(batch) / count
         del batch
-        forget_peak(ranks.device)
-        ranks.barrier()  # A node's ranks share its memory, so all must have given theirs back.
-        free = free_memory(ranks.device, ranks.nodes.count(ranks.nodes[ranks.rank])) - waiting
-        used = peak - held_memory(ranks.device)
-        on_gpu = ranks.device.type == "cuda"
-        return ranks.gather(safe_growth(free, used, counter.total / count, on_gpu))
+        memory.forget_peak(ranks.device)
+        ranks.barrier()  # A node's ranks share its memory, so all must have released their caches.
+        free = room.free_memory(ranks.device, ranks.nodes.count(ranks.node)) - waiting
+        used = peak - room.held_memory(ranks.device)
+        return ranks.gather(room.safe_growth(free, used, counter.total / count, on_gpu=ranks.device.type == "cuda"))
 
     def _measure_shares(self, kinds: Sequence[str], size: MicroBatching) -> Shares:
         def time_turn(kind: str, clips: Clips) -> float:
-            slots = range(len(clips)) if kinds[self._ranks.rank] == kind else [len(clips)]
-            batch = self._load([*clips, self._stream.shortest], [Assignment(tuple(slots))])
+            slots = range(len(clips)) if kinds[self._job.ranks.rank] == kind else [len(clips)]
+            batch = self._loader.load([*clips, self._stream.shortest], "trial", [Assignment(tuple(slots))])
             times: list[float] = []
             while len(times) < TIMINGS and sum(times) < ENOUGH_SECONDS:
                 started = time.perf_counter()
                 self._step(batch)
-                self._ranks.highest(0)  # waits for every rank's device
-                times.append(max(self._ranks.gather(time.perf_counter() - started)))
+                self._job.ranks.all_reduce_max(0)  # This waits for every rank's device.
+                times.append(max(self._job.ranks.gather(time.perf_counter() - started)))
             return min(times)
 
-        pile = self._sizes.largest(size).piles(rank=0)[0]
-        overhead = self._job.recipe.clip_overhead
+        probe_clips = self._sizes.largest(size).piles(rank=0)[0]
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
-            return measure_shares(kinds, pile, lambda clip: self._stream.seconds[clip] + overhead, time_turn)
-
-    def _load(self, clips: Clips, assignments: Sequence[Assignment]) -> StepBatch:
-        return self._ranks.together(lambda: self._loader.load_assigned(clips, "trial", assignments))
+            return measure_shares(
+                kinds, probe_clips, lambda clip: self._stream.seconds[clip] + self._job.recipe.clip_overhead, time_turn
+            )
 
     def _step(self, batch: StepBatch) -> None:
-        with self._job.context.watchdog.limiting(self._job.step_limit):
+        with self._job.watchdog.limiting(self._job.step_limit):
             self._stepper.step(batch, self._phase.steps_before + 1)
 
     def _report(self, size: MicroBatching, kinds: Sequence[str]) -> None:
         phase = self._phase
         say = self._job.console.say
-        peak = max(self._ranks.gather(self._peak))
+        peak = max(self._job.ranks.gather(self._peak))
         count = self._sizes.largest(size).micro_batches
-        say(f"tried {phase.config.name} (phase {phase.index + 1}) on its worst batch: {gigabytes(peak)}")
+        say(f"tried {phase.config.name} (phase {phase.index + 1}) on its worst batch: {preflight.gigabytes(peak)}")
         if phase.batch.given_micro_seconds is None:
             say(f"  chose batch.micro_seconds={size.seconds:g}: {count:.3g} micro-batch(es) in a step on each rank")
         if size.shares and phase.batch.shares is None:
@@ -153,6 +149,7 @@ class _Trial:
 
 
 def _bytes(batch: StepBatch) -> int:
+    """Return the total size of the tensors in a step's micro-batches."""
     sizes = []
 
     def note(tensor: Tensor) -> Tensor:
@@ -165,6 +162,7 @@ def _bytes(batch: StepBatch) -> int:
 
 @contextmanager
 def explaining_out_of_memory(job: Job, phase: PlannedPhase, size: MicroBatching) -> Iterator[None]:
+    """Turn an out-of-memory error inside this block into a `UserError` that lists the settings which would help."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -178,11 +176,9 @@ def explaining_out_of_memory(job: Job, phase: PlannedPhase, size: MicroBatching)
             "deepspeed=zero3": zero["stage"] < 3 and job.ranks.size > 1,
             "deepspeed=zero3_offload": "offload_param" not in zero and job.ranks.device.type == "cuda",
         }
-        advice = ", or ".join(remedy for remedy, open_ in remedies.items() if open_) or "a machine with more memory"
-        smaller_groups = (
-            "" if job.recipe.norm_clips is None else " A lower model.norm_clips allows smaller micro-batches."
-        )
+        advice = ", or ".join(remedy for remedy, applies in remedies.items() if applies) or "a machine with more memory"
+        hint = "" if job.recipe.norm_clips is None else " A lower model.norm_clips allows smaller micro-batches."
         raise UserError(
-            f"{job.context.watchdog.name(job.ranks.rank)} ran out of memory in the {phase.config.name} phase. Try "
-            f"{advice}. None of that changes the result, and `dstts plan` shows what fits.{smaller_groups}"
+            f"{job.watchdog.name(job.ranks.rank)} ran out of memory in the {phase.config.name} phase. Try "
+            f"{advice}. None of that changes the result, and `dstts plan` shows what fits.{hint}"
         ) from error

@@ -1,8 +1,8 @@
-"""Processes that load ahead of a rank, so that neither their work nor Python's lock holds up its kernels.
+"""Prefetch batches in worker processes, so that neither data loading nor Python's GIL delays a rank's kernels.
 
-They are forked, since a recipe is made of closures, and never touch the GPU or the other ranks. Torch's DataLoader
-does not fit: its workers die of a SIGTERM that the rank must outlive to save, they keep a killed rank's lock and
-connections open for seconds, and they need more of /dev/shm than a container has.
+The workers are forked, since a recipe is made of closures, and they never touch the GPU or the other ranks. Torch's
+DataLoader does not fit: its workers die of a SIGTERM that the rank must survive in order to save, they keep a killed
+rank's lock and connections open for seconds, and they need more of /dev/shm than a container has.
 """
 
 import gc
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,50 +30,46 @@ from dstts.errors import UserError, first_line
 from dstts.trainer.cluster.ranks import Ranks
 from dstts.trainer.cluster.stopping import SIGNALS
 from dstts.trainer.cluster.watchdog import RESUMING
-from dstts.trainer.packing import put_together, staging_buffer, take_apart
+from dstts.trainer.packing import flatten_batch, staging_buffer, unflatten_batch
 from dstts.trainer.perf.memory import tune_allocator
 
-MOST_BY_DEFAULT = 8
-_SIZES = struct.Struct("<QQ")  # of a message's pickle, and of its tensors
+MAX_DEFAULT_WORKERS = 8
+_SIZES = struct.Struct("<QQ")  # A message starts with the sizes of its pickle and of its tensors.
 _SOCKET_BYTES = 4 << 20
 
 
 def default_workers(ranks: Ranks) -> int:
-    """One core stays with the rank. On a CPU it needs them all."""
+    """Choose the number of loader processes: one per spare core of a GPU rank, up to a limit, and none on a CPU."""
     if ranks.device.type == "cpu":
         return 0
-    share = (os.cpu_count() or 1) // ranks.nodes.count(ranks.nodes[ranks.rank])
+    cores = (os.cpu_count() or 1) // ranks.nodes.count(ranks.node)
     # A scheduler may have bound this rank to fewer. Too many do little harm, since a worker that is ahead sleeps.
-    return max(1, min(share - 1, len(os.sched_getaffinity(0)) - 1, MOST_BY_DEFAULT))
+    return max(1, min(cores - 1, len(os.sched_getaffinity(0)) - 1, MAX_DEFAULT_WORKERS))
 
 
 @contextmanager
 def in_workers(work: Callable[[int], Iterable[Any]], count: int, device: torch.device) -> Iterator[Iterator[Any]]:
-    """The items of `work(0)` to `work(count - 1)` in turn, without end, and with their tensors on the device.
+    """Run `work(0)` to `work(count - 1)` in forked processes, and iterate over their items in round-robin order.
 
-    The caller must not ask for more than there are. Each worker holds one item at most, and the rank one more.
+    Tensors arrive on the device. The caller must not ask for more items than there are. Each worker holds at most one
+    item, and the rank holds one more.
     """
     with ExitStack() as stack:
         connections = stack.enter_context(ExitStack())
         held, watched = map(connections.enter_context, socket.socketpair())
-        # The thread starts after the forks, and is awaited after the kills, which end its reading.
-        own_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
-        thread = stack.enter_context(ThreadPoolExecutor(1, "loader", own_gpu))
+        # The reader thread starts after the forks. It is joined after the workers are killed, which ends its reads.
+        select_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
+        thread = stack.enter_context(ThreadPoolExecutor(1, "loader", select_gpu))
         workers = []
         for number in range(count):
-            ours, theirs = socket.socketpair()
-            connections.enter_context(ours)
-            with theirs:
-                process = _fork(partial(_serve, partial(work, number), theirs, held, watched))
+            rank_end, worker_end = socket.socketpair()
+            connections.enter_context(rank_end)
+            with worker_end:
+                process = _fork(partial(_serve, partial(work, number), worker_end, held, watched))
             stack.callback(process.join)
             stack.callback(process.kill)
-            workers.append(_Worker(process, ours))
-        yield _in_turn(workers, thread, device)
-
-
-class _Message(NamedTuple):
-    outline: Any  # or the exception that the worker met
-    buffer: Tensor
+            workers.append(_Worker(process, rank_end))
+        yield _round_robin(workers, thread, device)
 
 
 @dataclass(frozen=True)
@@ -81,16 +77,17 @@ class _Worker:
     process: BaseProcess
     connection: socket.socket
 
-    def receive(self, device: torch.device) -> _Message:
+    def receive(self, device: torch.device) -> tuple[Any, Tensor]:
+        """Read the next item's outline, or the exception that the worker raised, and the bytes of its tensors."""
         pickled, tensors = _SIZES.unpack(self._read(bytearray(_SIZES.size)))
         outline = pickle.loads(self._read(bytearray(pickled)))
         buffer = staging_buffer(tensors, device)
         self._read(buffer.numpy())
-        return _Message(outline, buffer)
+        return outline, buffer
 
     def _read(self, target: Any) -> Any:
         rest = memoryview(target)
-        while rest:  # One call as a rule, and Python's lock is free meanwhile.
+        while rest:  # One call is usually enough, and it releases the GIL.
             count = self.connection.recv_into(rest, min(len(rest), 1 << 30), socket.MSG_WAITALL)
             if not count:
                 raise EOFError
@@ -107,7 +104,7 @@ class _Worker:
         )
 
 
-def _in_turn(workers: list[_Worker], thread: ThreadPoolExecutor, device: torch.device) -> Iterator[Any]:
+def _round_robin(workers: list[_Worker], thread: ThreadPoolExecutor, device: torch.device) -> Iterator[Any]:
     upcoming = thread.submit(workers[0].receive, device)
     for worker, following in cycle(zip(workers, workers[1:] + workers[:1], strict=True)):
         try:
@@ -117,15 +114,15 @@ def _in_turn(workers: list[_Worker], thread: ThreadPoolExecutor, device: torch.d
         if isinstance(outline, Exception):
             raise outline
         upcoming = thread.submit(following.receive, device)
-        yield put_together(outline, buffer, device)  # Only now, so that the device holds no step but its own.
+        yield unflatten_batch(outline, buffer, device)  # Copying only now keeps later batches off the device.
 
 
 def _fork(target: Callable[[], None]) -> BaseProcess:
     process = multiprocessing.get_context("fork").Process(target=target)
-    # The worker inherits this mask, and so hears no signal to its group: the rank decides when to stop.
+    # The worker inherits this mask, and so ignores signals to its group: the rank decides when to stop.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     collecting = gc.isenabled()
-    gc.disable()  # It must not collect the rank's garbage either, since freeing a GPU's tensor would abort it.
+    gc.disable()  # The worker must not collect the rank's garbage either, since freeing a GPU's tensor would abort it.
     try:
         process.start()
     except OSError as error:
@@ -140,6 +137,7 @@ def _fork(target: Callable[[], None]) -> BaseProcess:
 def _serve(
     work: Callable[[], Iterable[Any]], connection: socket.socket, held: socket.socket, watched: socket.socket
 ) -> None:
+    """Run in a worker process, sending each item of `work`, or the error that it raises, to the rank."""
     gc.freeze()
     gc.enable()
     held.close()  # Now only the rank holds that end.
@@ -150,7 +148,7 @@ def _serve(
     try:
         for item in work():
             _send(connection, item)
-            del item  # before the next one is made
+            del item  # Free it before the next one is loaded.
     except Exception as error:  # noqa: BLE001 (the rank raises it, when it comes to that item)
         failure = RuntimeError(f"a worker that loads batches met {type(error).__name__}: {first_line(error)}")
         failure.add_note(traceback.format_exc())
@@ -158,7 +156,7 @@ def _serve(
 
 
 def _send(connection: socket.socket, item: Any) -> None:
-    outline, pieces = take_apart(item)
+    outline, pieces = flatten_batch(item)
     pickled = pickle.dumps(outline)
     connection.sendall(_SIZES.pack(len(pickled), sum(map(len, pieces))) + pickled)
     for piece in filter(len, pieces):
@@ -166,6 +164,9 @@ def _send(connection: socket.socket, item: Any) -> None:
 
 
 def _end_with_the_rank(watched: socket.socket) -> None:
-    """At once, also if it is killed: this process shares its lock, and the connections whose end tells the others."""
+    """Exit this worker as soon as its rank ends, even if the rank is killed.
+
+    The worker shares the rank's file lock, and the connections whose closing tells the other ranks of its death.
+    """
     watched.recv(1)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""The body of test_a_full_disk."""
+"""Train on a disk that fills up. `test_a_full_disk` runs this script in a mount namespace of its own."""
 
 import shutil
 import subprocess

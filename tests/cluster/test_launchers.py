@@ -1,4 +1,4 @@
-"""The real launchers, with every host on loopback."""
+"""Test training through the real launchers, with every host on loopback."""
 
 import os
 import signal
@@ -25,28 +25,26 @@ pytestmark = pytest.mark.cluster
 ENDLESS = [{"name": "pretrain", "steps": 100_000}]
 
 
+def train_in_the_nodes_folder(nodes, path):
+    os.chdir(nodes[int(os.environ["CROSS_RANK"])])
+    run.main(["--config", str(path)])
+
+
 def test_two_unequal_nodes_with_their_own_folders_train_resume_and_export(tmp_path, dataset):
     keys = xtts.COMPARABLE | {"deepspeed": releasing_zero3(tmp_path), "run_dir": "run"}
     path = xtts.write_config(tmp_path, dataset, **keys)
     nodes = [tmp_path / "a", tmp_path / "b"]
     (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=2\n")
-    for overrides, said in [(["phases.4.steps=1"], "3 cpu rank(s) on 2 nodes"), ([], "resuming from")]:
-        options = [
-            "--hostfile",
-            tmp_path / "hostfile",
-            "--no_ssh",
-            "--master_addr=127.0.0.1",
-            "--master_port",
-            free_port(),
-        ]
-        with ExitStack() as stack:
-            launchers = []
-            for index, node in enumerate(nodes):
-                node.mkdir(exist_ok=True)
-                line = ["deepspeed", *options, "--node_rank", index, TRAIN, "--config", path, *overrides]
-                launchers.append(stack.enter_context(started(*line, log=node / "output", cwd=node)))
-            assert [each.wait(600) for each in launchers] == [0, 0], (nodes[0] / "output").read_text()
-        assert said in (nodes[0] / "output").read_text()
+    options = ["--hostfile", tmp_path / "hostfile", "--no_ssh", "--master_addr=127.0.0.1", "--master_port", free_port()]
+    with ExitStack() as stack:
+        launchers = []
+        for index, node in enumerate(nodes):
+            node.mkdir()
+            line = ["deepspeed", *options, "--node_rank", index, TRAIN, "--config", path, "phases.4.steps=1"]
+            launchers.append(stack.enter_context(started(*line, log=node / "output", cwd=node)))
+        assert [each.wait(600) for each in launchers] == [0, 0], (nodes[0] / "output").read_text()
+    assert "3 cpu rank(s) on 2 nodes" in (nodes[0] / "output").read_text()
+    assert "resuming from" in run_ranks([1, 2], train_in_the_nodes_folder, nodes, path).output
 
     expected = plain_loop(*recipe_of(path, f"run_dir={tmp_path / 'plain'}"))
     for node in nodes:
@@ -101,13 +99,6 @@ def gone(process):
         return True
 
 
-def test_accelerate_starts_it(tmp_path, dataset):
-    path = xtts.write_config(tmp_path, dataset, phases=[{"name": "pretrain", "steps": 1}])
-    options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
-    assert "2 cpu rank(s)" in command("accelerate", "launch", *options, TRAIN, "--config", path)
-    assert saved_steps(tmp_path / "run") == [1]
-
-
 def test_accelerate_starts_styletts2_from_its_own_config_on_three_ranks(tmp_path, dataset):
     path = upstream.write_config(tmp_path, dataset, epochs=3, batch_size=8, loss_params={"joint_epoch": 2})
     options = ["--multi_gpu", "--num_processes=3", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
@@ -141,7 +132,7 @@ def train_for_a_job_script(variables, config, fault):
 @pytest.mark.parametrize(
     ("kind", "step", "status", "requeues"),
     [
-        ("SIGUSR1", 2, 143, True),  # as when srun's SIGTERM reaches a rank that is still exiting
+        ("SIGUSR1", 2, 143, True),  # srun's SIGTERM can reach a rank that is still exiting.
         ("SIGUSR1", "trial", 138, True),
         ("SIGUSR1", 3, 0, False),  # The run finishes all the same.
         ("SIGTERM", 2, 143, False),
@@ -149,7 +140,7 @@ def train_for_a_job_script(variables, config, fault):
     ],
 )
 def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, kind, step, status, requeues):
-    """Its srun hands the environment to real ranks, and then returns what the real one might."""
+    """Run the job script with a stand-in for srun, which passes its environment to real ranks and returns a status."""
     for name, body in {"srun": "env | grep ^DSTTS_REQ; read status; exit $status", "scontrol": 'echo "$@"'}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
@@ -167,7 +158,7 @@ def test_the_slurm_script_requeues_only_after_the_warning(tmp_path, kind, step, 
 
 def fail_to_save_after_the_warning(path):
     def work(context):
-        with context.watchdog.training():
+        with context.watchdog.unsaved_work(True):
             os.kill(os.getpid(), signal.SIGUSR1)
             wait_until(lambda: context.watchdog.stops.cause)
             assert path.read_text()

@@ -1,4 +1,4 @@
-"""XTTS through stops, kills and failing disks. Each ends with the weights of a run that nothing happened to."""
+"""Test that XTTS runs survive stops, kills and failing disks, and end with the weights of an undisturbed run."""
 
 import random
 import shutil
@@ -75,7 +75,7 @@ def test_a_clip_that_vanishes_is_named_and_its_steps_are_skipped(tmp_path, datas
 
 
 def test_a_full_disk(tmp_path):
-    """In a mount namespace of its own, which lets it mount a small disk."""
+    """Run the test in a mount namespace of its own, where it may mount a small disk."""
     private = ["unshare", "--user", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "mount", "-t", "tmpfs", "none", tmp_path]).returncode:
         pytest.skip("needs user namespaces")

@@ -1,4 +1,4 @@
-"""A hostfile over pdsh, against an sshd that only this test knows."""
+"""Test launching from a hostfile over pdsh, against a private sshd on loopback."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ pytestmark = [
 
 @pytest.fixture
 def environment(tmp_path):
-    """In it, `ssh` reaches the private server and nothing else."""
+    """Yield environment variables under which `ssh` reaches the private server and nothing else."""
     port = free_port()
     for key in ("host_key", "user_key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)

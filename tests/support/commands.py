@@ -1,4 +1,4 @@
-"""Running the installed commands as a user would."""
+"""Run the installed commands in subprocesses, as a user would."""
 
 import os
 import shutil
@@ -16,12 +16,12 @@ ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
 
 
 def installed(program):
-    """A bare name is a program of this environment, which `pip install --target` does not put beside Python."""
+    """Find a program of this environment, also on PATH, since `pip install --target` does not put it beside Python."""
     return shutil.which(program, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
 def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
-    """Returns all that it printed."""
+    """Run a program, assert its exit status, and return all that it printed."""
     line = [installed(program), *map(str, arguments)]
     done = subprocess.run(
         line, cwd=cwd, env=os.environ | env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600
@@ -32,7 +32,7 @@ def command(program, *arguments, status=0, cwd=None, env=ON_CPU):
 
 @contextmanager
 def started(program, *arguments, log, cwd=None, env=ON_CPU):
-    """In the background, in a process group of its own, which does not outlive the block."""
+    """Start a program in the background, in a process group of its own that is killed when the block ends."""
     line = [installed(program), *map(str, arguments)]
     with log.open("w") as output:
         process = subprocess.Popen(line, cwd=cwd, env=os.environ | env, stdout=output, stderr=output, process_group=0)

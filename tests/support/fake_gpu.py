@@ -1,4 +1,4 @@
-"""A phase's losses with every tensor on a CUDA device that need not exist."""
+"""Compute a phase's losses with fake tensors on a CUDA device that need not exist."""
 
 from types import SimpleNamespace
 
@@ -11,7 +11,7 @@ from dstts.trainer.batches import to_device
 
 
 class ShapeOnlyKernels(TorchFunctionMode):
-    """Torch has no fake kernels for CTC and the GRU cell. These still fail on tensors of different devices."""
+    """Replace CTC and the GRU cell, which have no fake kernels, with code that still fails on mixed devices."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function is torch.nn.functional.ctc_loss:

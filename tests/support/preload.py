@@ -1,4 +1,4 @@
-"""What the fork server imports. Its ranks run on the CPU, also on a machine with GPUs."""
+"""Import the slow modules once in the fork server. Its ranks run on the CPU, even on a machine with GPUs."""
 
 import gc
 import os

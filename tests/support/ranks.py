@@ -1,4 +1,4 @@
-"""Real ranks for tests: processes forked from a server that has done the slow imports once."""
+"""Start real ranks for tests, by forking them from a server that has done the slow imports once."""
 
 import multiprocessing
 import os
@@ -11,14 +11,14 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 
-TIMEOUT = 300  # seconds without a sign of life: how long a whole run takes depends on the machine and its load
+TIMEOUT = 300  # This limits the seconds without any output, since a whole run's time depends on the machine's load.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preload"])
 
 
 class Outcome(NamedTuple):
-    statuses: list[int | None]  # None: it had not ended by itself
-    output: str  # of all ranks
+    statuses: list[int | None]  # None means that the rank had not exited by itself.
+    output: str  # This is the combined output of all ranks.
 
     def errors(self):
         return [line for line in self.output.splitlines() if line.startswith("error: ")]
@@ -51,7 +51,7 @@ def wait_until(condition):
 
 @contextmanager
 def start_ranks(slots, function, *arguments):
-    """`slots` is a number of ranks, or a list with the number on each node."""
+    """Start ranks that each call a function. `slots` is their number, or a list with the number on each node."""
     slots = [slots] if isinstance(slots, int) else slots
     places = [(node, local) for node, count in enumerate(slots) for local in range(count)]
     shared = {"WORLD_SIZE": len(places), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

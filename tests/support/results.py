@@ -1,4 +1,4 @@
-"""Reading what a run wrote, and comparing it."""
+"""Read and compare the metrics and checkpoints that a run has written."""
 
 import json
 
@@ -13,13 +13,13 @@ def timeless_metrics(run_dir):
 
 
 def values(run_dir, kind):
-    """For each line that has `kind/NAME` keys, those values by NAME."""
+    """Return the `kind/NAME` metrics by NAME, for each line of the log that has any."""
     lines = ({k.split("/")[1]: v for k, v in line.items() if k.startswith(f"{kind}/")} for line in metrics(run_dir))
     return [line for line in lines if line]
 
 
 def assert_same_checkpoint(ours, theirs):
-    """Bit for bit: the manifests hold a checksum of every file."""
+    """Assert that two checkpoints are bit-identical, using the checksums in their manifests."""
     ours.verify()
     assert ours.manifest.files == theirs.manifest.files
     assert ours.manifest.position == theirs.manifest.position

@@ -1,4 +1,4 @@
-"""A family without speech that uses everything in the seam."""
+"""Define a toy family without speech, which uses every feature of the interface between families and the trainer."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from dstts.api.spec import Component, Loss, OptimizerSpec, ParameterGroup, Phase
 from dstts.config.schema import Config
 from dstts.data.corpus import Corpus
 
-WIDTH = 7  # so that no tensor divides evenly among 2 or 3 ranks
+WIDTH = 7  # No tensor of this width divides evenly among 2 or 3 ranks.
 CORPUS = Corpus([1 + (7 * clip) % 5 for clip in range(13)], [bytes([clip] * 16) for clip in range(13)], 11, "toy")
 
 
@@ -32,7 +32,7 @@ class Batch:
 
 
 def generator_losses(parts, batch):
-    """Two engines in series, the second called twice, and a data-parallel part that feeds an engine and a loss."""
+    """Call two engines in series, the second one twice, with a data-parallel part that feeds an engine and a loss."""
     hidden = parts.bridge(parts.front(batch.x)).sin()
     made = parts.back(parts.back(hidden) + hidden)
     batch.handed_on["made"] = made.detach()
@@ -54,8 +54,8 @@ def critic_losses(parts, batch):
     return {"critic": Loss(total + (total * 0 + 1 - batch.poison).sqrt() * 0.0, per="rows")}
 
 
-def second_helping(parts, batch):
-    """Trains `front` a second time in the step, against the critic's new weights."""
+def second_update(parts, batch):
+    """Train `front` a second time in the step, against the critic's new weights."""
     return {"again": Loss(parts.critic(parts.front(batch.x)).square().sum(), per="rows")}
 
 
@@ -81,7 +81,7 @@ def recipe(config):
     updates = (
         Update(("front", "bridge", "back"), generator_losses, reads=("critic",), commit=move_centre),
         Update(("critic",), critic_losses),
-        Update(("front",), second_helping, reads=("critic",), every=2, gradient_scales={"front.second": 0.1}),
+        Update(("front",), second_update, reads=("critic",), every=2, gradient_scales={"front.second": 0.1}),
     )
     return Recipe(components, (Phase(updates, plan),) * len(config.phases))
 

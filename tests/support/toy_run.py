@@ -1,4 +1,4 @@
-"""The toy family on real ranks, supervised as any run is, and with faults to order."""
+"""Train the toy family on real, supervised ranks, optionally with an injected fault."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ from tests.support import toy
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that happens to one rank in some steps. The trial is the step "trial"."""
+    """Describe a fault to inject on one rank in certain steps. The trial steps are named "trial"."""
 
     kind: str
     steps: tuple
@@ -49,14 +49,14 @@ class Fault:
 
 
 def allow_fp16_on_a_cpu():
-    """DeepSpeed refuses it, though the arithmetic works."""
+    """Make DeepSpeed accept fp16 on a CPU, which it refuses although the operators work."""
     import deepspeed
 
     type(deepspeed.get_accelerator()).is_fp16_supported = lambda self: True
 
 
 def train(config, fault=None):
-    """Runs on each rank. Several configs are those of as many nodes."""
+    """Train on this rank. A list of configs has one for each node."""
     if isinstance(config, list):
         config = config[int(os.environ["CROSS_RANK"])]
     if config.precision == "fp16":

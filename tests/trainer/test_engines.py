@@ -1,4 +1,4 @@
-"""The trainer against a plain PyTorch loop, on a toy family with three engines."""
+"""Compare the trainer with a plain PyTorch loop, on a toy family with three engines."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""Whatever goes wrong on one rank, all ranks act together, the user gets one message, and nothing saved is lost."""
+"""Test that after any fault on one rank, all ranks act together, one message appears, and no checkpoint is lost."""
 
 import json
 import re

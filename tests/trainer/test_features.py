@@ -1,4 +1,4 @@
-"""The feature cache on real ranks. Each computation leaves a line in a log."""
+"""Test the feature cache on real ranks. Each computation of a feature leaves a line in a log."""
 
 import os
 import signal
@@ -35,7 +35,7 @@ class Case:
     unreadable: int | None = None
 
     def run(self, ranks, check=True):
-        """Returns which rank computed which content, and the output."""
+        """Return the pairs of a rank and the content that it computed, and the ranks' output."""
         (self.folder / "log").write_text("")
         output = run_ranks(ranks, self.on_rank, check=check).output
         return [tuple(map(int, line.split())) for line in (self.folder / "log").read_text().splitlines()], output

@@ -1,4 +1,4 @@
-"""Each private name of torch and DeepSpeed that dstts uses. Run these before raising the bound of either."""
+"""Test each private name of torch and DeepSpeed that dstts uses. Run these before raising either's version bound."""
 
 import ast
 import json

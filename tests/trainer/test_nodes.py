@@ -1,4 +1,4 @@
-"""Nodes that share no disk."""
+"""Test training on nodes that do not share a disk."""
 
 import shutil
 
@@ -6,7 +6,7 @@ import pytest
 
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import assert_matches_plain_loop
-from dstts.run import _apart_from_paths
+from dstts.run import _config_without_paths
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.trainer.cluster import transfer
 from tests.support import toy
@@ -61,7 +61,7 @@ def test_when_a_node_is_lost_each_of_the_others_says_which(tmp_path):
 def test_nodes_may_differ_in_a_familys_paths_but_not_in_a_setting_of_the_same_name(tmp_path):
     def compared(base, pitch, path):
         model = {"base": base, "pitch": pitch, "pretrained": {"pitch": path}}
-        return _apart_from_paths(toy.config(tmp_path, family="styletts2", model=model))
+        return _config_without_paths(toy.config(tmp_path, family="styletts2", model=model))
 
     assert compared("/a", "jdc", "/a/f0") == compared("some/hub-id", "jdc", "/b/f0")
     assert compared("/a", "jdc", "/a/f0") != compared("/a", "yin", "/a/f0")

@@ -1,4 +1,4 @@
-"""From a launcher's environment, or a hostfile, to ranks and devices."""
+"""Test how a launcher's environment variables, or a hostfile, determine the ranks and their devices."""
 
 from types import SimpleNamespace
 
@@ -24,7 +24,7 @@ def test_srun_places_a_rank_and_a_batch_script_alone_is_one_process():
 
 
 def gpus_taken(monkeypatch, views, **variables):
-    """Each task of a node sees the GPUs of its view, and counts them from 0."""
+    """Simulate Slurm tasks that each see only the GPUs of their view, numbered from 0."""
     store = HashStore()
     taken = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

@@ -1,4 +1,4 @@
-"""What a run needs only later is missed at its start."""
+"""Test that a model or tool which a run needs only later is reported as missing at the start."""
 
 import pytest
 from transformers import WavLMConfig

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
-from dstts.trainer.largest import largest_batch
 from dstts.trainer.sampler import ClipStream, MicroBatching, deal, draw
 from dstts.trainer.schedule import PlannedPhase
+from dstts.trainer.sizing import largest_batch
 
 
 def test_every_epoch_holds_each_clip_once_in_a_new_order():
@@ -20,7 +20,7 @@ def test_every_epoch_holds_each_clip_once_in_a_new_order():
 
 
 def test_the_order_and_the_draws_never_change_between_releases():
-    """A checkpoint stores only a cursor, so these numbers are part of its format."""
+    """Pin the order of the clips, which is part of the checkpoint format since a checkpoint stores only a cursor."""
     stream = ClipStream([1.0] * 8, seed=0)
     assert [stream[cursor] for cursor in range(10)] == [6, 7, 1, 4, 2, 5, 3, 0, 7, 2]
     assert draw([5], seed=0, step=1)[0][0].randomness.random("crop").randint(0, 999) == 163
@@ -51,7 +51,7 @@ def test_a_clip_that_comes_twice_in_a_step_gets_two_draws():
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.floats(0.3, 20), min_size=1, max_size=60), st.integers(1, 9), st.floats(1, 60))
-def test_dealing_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro_batches(seconds, ranks, micro_seconds):
+def test_assignment_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro_batches(seconds, ranks, micro_seconds):
     dealt = deal(seconds, 0.5, ranks, micro_seconds)
     assignments = [assignment for own in dealt for assignment in own]
     assert len(dealt) == ranks
@@ -101,7 +101,7 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
 
 
 @pytest.mark.parametrize(("ranks", "micro_seconds", "rounds"), [(1, 1, 5), (1, 1000, 1), (3, 40, 2), (64, 1, 1)])
-def test_a_group_of_batch_norm_is_trained_on_at_one_moment(ranks, micro_seconds, rounds):
+def test_a_group_of_batch_norm_stays_within_one_accumulation_round(ranks, micro_seconds, rounds):
     seconds = [3 + slot % 5 for slot in range(37)]
     groups = norm_groups(37, 8)
     dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)

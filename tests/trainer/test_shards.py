@@ -1,4 +1,4 @@
-"""Building from files and saving to them, one tensor at a time."""
+"""Test that weights are loaded from files and saved to them one tensor at a time."""
 
 import gc
 import resource
@@ -17,7 +17,7 @@ from dstts.api.spec import Component, OptimizerSpec, Phase, Recipe, Update, deri
 from dstts.api.testing import RELEASING
 from dstts.storage.checkpoint import Position
 from dstts.storage.mapped import release_pages
-from dstts.storage.meta_init import build_sparingly
+from dstts.storage.meta_init import build_selectively
 from dstts.storage.pickles import read_pickle
 from dstts.storage.tensor_files import read_tensors, stream_tensors, write_tensors
 from dstts.storage.tensors import named_tensors, not_finite
@@ -64,14 +64,14 @@ def test_a_stream_drops_each_tensor_before_it_fetches_the_next(tmp_path):
 
 
 def resident(path):
-    """The kilobytes of a file that this process holds."""
+    """Return how many kilobytes of a mapped file are resident in this process."""
     mappings = Path("/proc/self/smaps").read_text().split(f"{path}\n")[1:]
     return sum(int(mapping.partition("Rss:")[2].split()[0]) for mapping in mappings)
 
 
 @on_linux
 @pytest.mark.parametrize(("write", "read"), [(save_file, read_tensors), (torch.save, read_pickle)])
-def test_a_look_at_mapped_tensors_leaves_them_out_of_memory_and_valid(tmp_path, write, read):
+def test_reading_mapped_tensors_leaves_them_out_of_memory_and_valid(tmp_path, write, read):
     write(tensors := {"a": torch.rand(1 << 22)}, path := tmp_path / "file")
     mapped = read(path)
     assert not_finite(mapped) == []
@@ -81,7 +81,7 @@ def test_a_look_at_mapped_tensors_leaves_them_out_of_memory_and_valid(tmp_path, 
 
 
 @on_linux
-def test_what_no_file_has_is_not_released(tmp_path):
+def test_pages_that_no_file_backs_are_not_released(tmp_path):
     write_tensors(tmp_path / "file", {"a": torch.ones(1 << 20)})
     for tensor in (read_tensors(tmp_path / "file")["a"], torch.ones(1 << 20)):
         tensor[1 << 19] = 2
@@ -109,11 +109,11 @@ class Awkward(nn.Module):
         return self.head(x).sum(1) + self.adapter(x).sum(1)
 
 
-def test_a_sparing_build_draws_what_a_whole_one_does():
+def test_a_selective_build_gives_the_initial_values_of_a_full_build():
     torch.manual_seed(0)
     whole = Awkward()
     torch.manual_seed(0)
-    spared = build_sparingly(Awkward, [(2, 7)])
+    spared = build_selectively(Awkward, [(2, 7)])
     assert_same(spared.adapter.weight, whole.adapter.weight)
     assert spared.lstm.weight_ih_l0.data_ptr() == spared.lstm.weight_hh_l0.data_ptr()
     assert named_tensors(spared).keys() == named_tensors(whole).keys()
@@ -133,7 +133,7 @@ def with_a_buffer_like_a_parameter():
 def in_shards(folder, context):
     from dstts.trainer.assembly import assemble, blueprint
     from dstts.trainer.engine.zero import start_deepspeed
-    from dstts.trainer.internals import whole_shape
+    from dstts.trainer.internals import unsharded_shape
     from dstts.trainer.saving import Saver
 
     def pretrained(shell):
@@ -168,7 +168,7 @@ def in_shards(folder, context):
 
         net = parts["net"].module
         assert net.head.weight is net.table.weight and net.gain is net.same_gain
-        assert whole_shape(net.table.weight) == (9, 7) and net.table.weight.numel() == (0 if stage == 3 else 63)
+        assert unsharded_shape(net.table.weight) == (9, 7) and net.table.weight.numel() == (0 if stage == 3 else 63)
         assert parts["twin"].module.ones.tolist() == [1] * 7
         with torch.no_grad():
             tolerance = 0.2 if precision == "bf16" else 0
@@ -194,7 +194,7 @@ def in_shards(folder, context):
         parts["net"].close()
 
 
-def test_a_shell_gets_the_stored_values_at_each_stage_and_a_full_disk_leaves_the_ranks_in_step(tmp_path):
+def test_a_meta_module_gets_the_stored_values_at_each_stage_and_a_full_disk_leaves_the_ranks_in_step(tmp_path):
     base = named_tensors(Awkward()) | {"count": torch.tensor(5)}
     del base["adapter.weight"]
     # A frozen and a trained one are published in 16 bits.

@@ -1,4 +1,4 @@
-"""`batch.micro_seconds: auto`, and the shares of unequal devices."""
+"""Test `batch.micro_seconds: auto`, and the division of a batch among devices of different speeds."""
 
 import os
 import random
@@ -33,7 +33,7 @@ LIMITED = {"batch": AUTO, "deepspeed": "zero3", "activation_checkpointing": True
 
 
 def train_with(burden, config):
-    """The toy family, which calls `burden(rank, seconds of audio)` in each micro-batch."""
+    """Train the toy family with a loss function that calls `burden(rank, seconds of audio)` in each micro-batch."""
     honest = toy.generator_losses
 
     def losses(parts, batch):
@@ -51,7 +51,7 @@ def little_memory_on_rank_1(rank, seconds):
 
 
 def slow_on_rank_1(rank, seconds):
-    """By a clock of the trial's own, since the machine's load would drown the difference."""
+    """Make rank 1 slower on a simulated clock, since the machine's load would drown a real difference."""
     from dstts.trainer import trial
 
     CLOCK.append(seconds * (0.004 if rank == 1 else 0.001))

@@ -1,4 +1,4 @@
-"""The figures of speed, and what makes a step fast. Nothing here depends on how long anything takes."""
+"""Test the speed metrics and the optimisations of a training step, without depending on any measured time."""
 
 import json
 import os
@@ -109,7 +109,7 @@ def test_zero1_and_the_data_parallel_parts_reduce_once_however_many_micro_batche
 
 
 def train_and_list_events(path):
-    """Of the last step: each read of a tensor's value, each reduction that starts, and each weight's gradient."""
+    """Record the last step's reads of tensor values, starts of reductions, and weight gradients, in order."""
     events = []
     arrived = Speedometer.data_arrived
     start_sum = Ranks.start_sum

@@ -1,4 +1,4 @@
-"""How many threads each rank of a node computes with."""
+"""Test how many CPU threads each rank of a node uses."""
 
 import os
 

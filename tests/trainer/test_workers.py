@@ -1,11 +1,10 @@
-"""The processes that load batches. test_faults.py has them under real ranks."""
+"""Test the worker processes that load batches. test_faults.py tests them under real ranks."""
 
 import multiprocessing
 import os
 import signal
 import time
 from itertools import count, islice
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,8 +13,9 @@ import torch
 from dstts.config.data import Data
 from dstts.errors import UserError
 from dstts.storage import run_lock
+from dstts.trainer.cluster.ranks import Ranks
 from dstts.trainer.cluster.stopping import SIGNALS
-from dstts.trainer.packing import put_together, take_apart
+from dstts.trainer.packing import flatten_batch, unflatten_batch
 from dstts.trainer.workers import default_workers, in_workers
 from tests.support import toy
 from tests.support.ranks import wait_until
@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def large(number):
-    """Each is more than a socket holds."""
+    """Yield items that are each larger than a socket's buffer."""
     return ((os.getpid(), torch.full((3 << 20,), index)) for index in count(number, 2))
 
 
@@ -32,8 +32,8 @@ def test_tensors_of_any_kind_come_out_of_one_buffer_as_they_went_in():
     grid = torch.arange(12).view(3, 4)
     tensors = [grid.T, grid[1:, 2], grid[:1, 2], grid[0, 0].expand(3), torch.tensor([True, False, True]), grid[:0]]
     tensors += [torch.tensor(0.5), torch.randn(5).bfloat16(), torch.randn(2, dtype=torch.complex64)]
-    outline, pieces = take_apart(toy.Batch(tensors, None, {"name": "kept"}))
-    batch = put_together(outline, buffer := torch.cat(pieces), CPU)
+    outline, pieces = flatten_batch(toy.Batch(tensors, None, {"name": "kept"}))
+    batch = unflatten_batch(outline, buffer := torch.cat(pieces), CPU)
     torch.testing.assert_close(batch.x, tensors, rtol=0, atol=0)
     assert batch.handed_on == {"name": "kept"}
     assert {(each.data_ptr() - buffer.data_ptr()) % 256 for each in batch.x if each.numel()} == {0}
@@ -118,7 +118,7 @@ def test_the_workers_of_a_killed_rank_end_and_free_its_lock(tmp_path):
 def test_a_rank_on_a_gpu_has_a_worker_for_each_further_core(monkeypatch, device, cores, bound_to, nodes, expected):
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(bound_to)), raising=False)
-    assert default_workers(SimpleNamespace(rank=0, nodes=tuple(nodes), device=torch.device(device))) == expected
+    assert default_workers(Ranks(0, tuple(nodes), torch.device(device))) == expected
 
 
 @pytest.mark.parametrize("workers", [-1, 1.5, "many"])

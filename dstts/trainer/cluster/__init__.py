@@ -1,1 +1,1 @@
-"""The processes of a run: starting them, joining them, and ending them together."""
+"""Start the processes of a distributed run, connect them to each other, and shut them down together."""

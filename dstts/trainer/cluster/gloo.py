@@ -1,4 +1,4 @@
-"""The collectives of ZeRO for ranks on CPUs. Gloo's own move the whole tensor both ways, through copies of it."""
+"""Implement ZeRO's collectives for CPU ranks so that only shards travel, since gloo's versions move whole tensors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Works:
-    """One handle for several collectives, and for what is left to do after them."""
+    """Combine several asynchronous collectives, and a function to call after them, into one handle to wait on."""
 
     works: Sequence[Any]
-    conclude: Callable[[], object] = lambda: None
+    afterwards: Callable[[], object] = lambda: None
 
     def wait(self) -> None:
         for work in self.works:
             work.wait()
-        self.conclude()
+        self.afterwards()
 
 
 def start_reduce(tensor: Tensor, owner: int) -> Works:
-    """Sum a flat tensor into the owner's."""
+    """Start summing a flat tensor over all ranks, with the result going into the owning rank's tensor only."""
     size = dist.get_world_size()
     owns = dist.get_rank() == owner
     others = tensor.new_empty((size - 1) * owns, len(tensor))
@@ -33,21 +33,21 @@ def start_reduce(tensor: Tensor, owner: int) -> Works:
 
 
 def reduce_scatter(output_tensor: Tensor, input_tensor: Tensor, op: Any, group: Any, async_op: bool) -> Works | None:
-    shares = input_tensor.new_empty(dist.get_world_size(group), output_tensor.numel())
-    work = dist.all_to_all_single(shares.view(-1), input_tensor.view(-1), group=group, async_op=True)
+    shards = input_tensor.new_empty(dist.get_world_size(group), output_tensor.numel())
+    work = dist.all_to_all_single(shards.view(-1), input_tensor.view(-1), group=group, async_op=True)
 
     def add_up() -> None:
-        output_tensor.view(-1).copy_(shares[0])
-        for share in shares[1:]:
-            output_tensor.view(-1).add_(share)
+        output_tensor.view(-1).copy_(shards[0])
+        for shard in shards[1:]:
+            output_tensor.view(-1).add_(shard)
 
     return _finished(Works([work], add_up), async_op)
 
 
 def all_gather(output_tensor: Tensor, input_tensor: Tensor, group: Any, async_op: bool) -> Works | None:
-    shares = output_tensor.detach().view(dist.get_world_size(group), -1)
-    shares[dist.get_rank(group)].copy_(input_tensor.detach().view(-1))
-    works = [dist.broadcast(share, group=group, async_op=True, group_src=rank) for rank, share in enumerate(shares)]
+    shards = output_tensor.detach().view(dist.get_world_size(group), -1)
+    shards[dist.get_rank(group)].copy_(input_tensor.detach().view(-1))
+    works = [dist.broadcast(shard, group=group, async_op=True, group_src=rank) for rank, shard in enumerate(shards)]
     return _finished(Works(works), async_op)
 
 

@@ -1,4 +1,4 @@
-"""DeepSpeed's hostfile, as people write it."""
+"""Parse a DeepSpeed hostfile, tolerating the variations in spacing, case and punctuation that people type."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ LONGEST_LINE = 1000
 
 
 def read_hostfile(path: Path) -> dict[str, int]:
-    """Each host's number of ranks, in the file's order."""
+    """Return the number of ranks on each host of a hostfile, in the file's order."""
     hosts: dict[str, int] = {}
     for number, line in enumerate(unicodedata.normalize("NFKC", read_text(path)).split("\n"), start=1):
         visible = "".join(character for character in line if unicodedata.category(character) != "Cf")

@@ -1,4 +1,4 @@
-"""Starting ranks with DeepSpeed's launchers: on this machine, or on the hosts of a hostfile."""
+"""Start training processes with DeepSpeed's launchers, on this machine or on the hosts of a hostfile."""
 
 import ipaddress
 import os
@@ -22,44 +22,45 @@ from dstts.trainer.internals import CLUSTER_LAUNCHER, node_command
 
 
 def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) -> int:
-    """Run `python -m module` once per rank, and return the exit status. The default is a rank per GPU, or one."""
+    """Run `python -m module` once per rank, and return the exit status. By default, start one rank per GPU, or one."""
     devices = choose_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), training_gpus(), ranks)
     # The `deepspeed` command would start this same module, but it ignores CUDA_VISIBLE_DEVICES beside --num_gpus,
     # and does not pass signals on.
-    command = [*node_command(devices, _free_port(), module), *arguments]
+    with socket.create_server(("127.0.0.1", 0)) as probe:  # The system picks a free port.
+        command = [*node_command(devices, probe.getsockname()[1], module), *arguments]
     with files.writing(log):
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("a")
-    heard: list[int] = []
+    received: list[int] = []
 
-    def pass_on(number: int, frame: object) -> None:
-        heard.append(number)
+    def forward_signal(number: int, frame: object) -> None:
+        received.append(number)
         if not _signal_ranks(launcher.pid, module, number):
             launcher.kill()
 
-    # The launcher inherits this mask, and so hears no signal. It would give the ranks only 30 s to save.
+    # The launcher inherits this mask, and so receives no signal. It would give the ranks only 30 s to save.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     wanted = [number for number in SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
     handlers = {}
     try:
         with output, subprocess.Popen(command, stdout=output) as launcher:
-            handlers = {number: signal.signal(number, pass_on) for number in wanted}
+            handlers = {number: signal.signal(number, forward_signal) for number in wanted}
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             status = launcher.wait()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    return 128 + heard[0] if heard and status < 0 else status
+    return 128 + received[0] if received and status < 0 else status
 
 
 def explained(status: int) -> bool:
-    """Whether ranks that end with this status have said why."""
+    """Return whether ranks that exit with this status have succeeded or already printed the reason."""
     return status in (0, FAILED, EXIT_STATUS) or status - 128 in SIGNALS
 
 
 def choose_devices(visible: str | None, count: int, ranks: int | None) -> list[str]:
-    """What the ranks' CUDA_VISIBLE_DEVICES will list. `count` is how many GPUs CUDA finds under `visible`."""
+    """Return the entries of CUDA_VISIBLE_DEVICES for the ranks, one each, given that `count` GPUs are visible."""
     if count == 0:
         return ["-1"] * (ranks or 1)  # An index would bring back the GPUs that the user has hidden.
     if ranks and ranks > count:
@@ -69,7 +70,7 @@ def choose_devices(visible: str | None, count: int, ranks: int | None) -> list[s
 
 
 def cluster_command(hosts: Mapping[str, int], clean_copy: Path, port: int, module: str) -> list[str]:
-    """The `deepspeed` command that runs a module on the hosts. It gets a hostfile in the one form that it reads."""
+    """Return the `deepspeed` command that runs a module on several hosts, and write a hostfile that it can parse."""
     if len(hosts) > 1 and not shutil.which("pdsh"):
         raise UserError("starting on several hosts needs pdsh. Install it on this one, or use --no_ssh on each.")
     files.write_bytes(clean_copy, "".join(f"{host} slots={slots}\n" for host, slots in hosts.items()).encode())
@@ -83,6 +84,7 @@ def cluster_command(hosts: Mapping[str, int], clean_copy: Path, port: int, modul
 
 
 def _signal_ranks(launcher: int, module: str, number: int) -> bool:
+    """Send a signal to each rank that the launcher has started, and return whether there was any."""
     reached = False
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(launcher).children():
@@ -91,8 +93,3 @@ def _signal_ranks(launcher: int, module: str, number: int) -> bool:
                     child.send_signal(number)
                     reached = True
     return reached
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]

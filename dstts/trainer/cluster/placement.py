@@ -1,4 +1,4 @@
-"""Where this process stands in its job, as its launcher tells it through the environment."""
+"""Find this process's rank, node and GPU from the environment variables that its launcher has set."""
 
 import os
 import re
@@ -17,16 +17,20 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Placement:
+    """Hold this process's rank, the world size, its node, and the address at which rank 0 listens."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
     node: int = 0
-    address: str = LOOPBACK  # of the first rank
+    address: str = LOOPBACK  # Rank 0 listens here.
     port: int = 0
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Placement":
+        """Read the placement from the variables of deepspeed, torchrun or srun. Without them, there is one rank."""
+
         def text(name: str) -> str:
             if not environment.get(name):
                 raise UserError(
@@ -58,7 +62,6 @@ class Placement:
         # A batch script has SLURM_NTASKS too, but only srun starts the other tasks, and only it sets this.
         if (size := number("SLURM_STEP_NUM_TASKS", default=1)) == 1:
             return cls()
-        node = number("SLURM_NODEID")
         nodes = number("SLURM_STEP_NUM_NODES")
         first = first_host(text("SLURM_STEP_NODELIST")) if nodes > 1 else LOOPBACK
         return cls(
@@ -66,9 +69,9 @@ class Placement:
             size=size,
             local_rank=number("SLURM_LOCALID"),
             local_size=-(-size // nodes),
-            node=node,
+            node=number("SLURM_NODEID"),
             address=environment.get("MASTER_ADDR") or first,
-            # By job, since two jobs may share a node, and below the ports that Linux hands out by itself.
+            # The port depends on the job, since two jobs may share a node, and lies below Linux's ephemeral ports.
             port=number("MASTER_PORT", default=20000 + number("SLURM_JOB_ID") % 10000),
         )
 
@@ -78,7 +81,7 @@ class Placement:
 
     @property
     def listening_address(self) -> str:
-        """A job on one machine listens on loopback only."""
+        """Return the address to bind to, which is loopback for a job on one machine, and otherwise any interface."""
         return self.address.replace("localhost", LOOPBACK) if self.on_loopback else ""
 
     @property
@@ -87,7 +90,7 @@ class Placement:
 
 
 def first_host(hosts: str) -> str:
-    """Of a list in Slurm's short form: `gpu[07-09,12],login` begins with gpu07."""
+    """Return the first host of a node list in Slurm's compressed form, such as gpu07 for `gpu[07-09,12],login`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
 
 
@@ -105,7 +108,10 @@ def training_gpus() -> int:
 
 
 def own_device(place: Placement) -> torch.device:
-    """A rank may see all GPUs of its node, those of its socket, or only its own. No variable of Slurm tells which."""
+    """Select and return this rank's device, which is its local rank modulo the number of visible GPUs, or the CPU.
+
+    A rank may see all GPUs of its node, those of its socket, or only its own, and no Slurm variable says which.
+    """
     count = training_gpus()
     if not count:
         return torch.device("cpu")
@@ -116,7 +122,10 @@ def own_device(place: Placement) -> torch.device:
 
 
 def claim_device(place: Placement, store: Store) -> None:
-    """Refuse a GPU that another rank has taken. Its index says nothing, since each rank counts what it sees."""
+    """Raise a `UserError` if another rank already uses this rank's GPU.
+
+    GPUs are compared by UUID, because each rank numbers only the GPUs that it can see.
+    """
     if (device := own_device(place)).type == "cpu":
         return
     if store.add(f"gpu/{place.node}/{torch.cuda.get_device_properties(device).uuid}", 1) > 1:

@@ -1,4 +1,4 @@
-"""The processes of a run, and the few things that they do together."""
+"""Provide the collective operations through which the processes of a run exchange tensors, objects and errors."""
 
 import os
 import pickle
@@ -25,25 +25,29 @@ from dstts.trainer.perf.stopwatch import Stopwatch
 T = TypeVar("T")
 
 # The watchdog ends a job that is stuck. It can say which rank is at fault, which a time-out here could not.
-_NEVER = timedelta(days=7)
-_PIECE = 1 << 22  # bytes
+_NO_TIMEOUT = timedelta(days=7)
+_CHUNK_BYTES = 1 << 22
 
 
 class SharedError(UserError):
-    """A user error that all ranks raise together, so that only one needs to show it."""
+    """Report a user error that all ranks raise at the same time, so that only one of them needs to print it."""
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """Represent this process's place in the process group, and run collective operations on that group."""
+
     rank: int
-    nodes: tuple[str, ...]  # of each rank
+    nodes: tuple[str, ...]  # This names the node of each rank.
     device: torch.device
-    waiting: Stopwatch = field(default_factory=Stopwatch)  # runs during a step's collectives
+    waiting: Stopwatch = field(default_factory=Stopwatch)  # This times a step's collectives.
 
     @classmethod
     def connect(cls, place: Placement, rendezvous: Rendezvous) -> "Ranks":
         device = own_device(place)
-        _schedule_as_batch(device)
+        if device.type == "cpu" and hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # Gloo's polling thread would otherwise pre-empt the thread that it waits for, and slow every collective.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         # DeepSpeed reads these, whichever launcher there was.
         os.environ.update(RANK=str(place.rank), WORLD_SIZE=str(place.size), LOCAL_SIZE=str(place.local_size))
         os.environ["LOCAL_RANK"] = str(place.local_rank if device.type == "cpu" else device.index)
@@ -52,7 +56,7 @@ class Ranks:
             store=rendezvous.store,
             rank=place.rank,
             world_size=place.size,
-            timeout=_NEVER,
+            timeout=_NO_TIMEOUT,
             device_id=device if device.type == "cuda" else None,
         )
         ranks = cls(place.rank, rendezvous.nodes, device)
@@ -64,8 +68,13 @@ class Ranks:
         return len(self.nodes)
 
     @property
+    def node(self) -> str:
+        return self.nodes[self.rank]
+
+    @property
     def leads_node(self) -> bool:
-        return self.nodes.index(self.nodes[self.rank]) == self.rank
+        """Return whether this process has the lowest rank on its node."""
+        return self.nodes.index(self.node) == self.rank
 
     def barrier(self) -> None:
         dist.barrier()
@@ -81,7 +90,10 @@ class Ranks:
         return tensor
 
     def start_sum(self, tensor: Tensor, owner: int | None = None) -> Callable[[], None]:
-        """Begin to sum a flat tensor in place, on all ranks or on its owner alone. What is returned waits for that."""
+        """Start summing a flat tensor over the ranks in place, and return a function that waits for the result.
+
+        If an `owner` is given, only that rank receives the sum.
+        """
         if self.size == 1:
             return lambda: None
         work: Any
@@ -91,15 +103,10 @@ class Ranks:
             work = gloo.start_reduce(tensor, owner)
         else:
             work = dist.reduce(tensor, owner, async_op=True)
+        return self.waiting.running()(work.wait)
 
-        def wait() -> None:
-            with self.waiting.running():
-                work.wait()
-
-        return wait
-
-    def highest(self, *values: int) -> list[int]:
-        """Of each value, over the ranks."""
+    def all_reduce_max(self, *values: int) -> list[int]:
+        """Return the maximum of each integer over all ranks."""
         if self.size == 1:
             return list(values)
         tensor = self._on_device(torch.tensor(values, dtype=torch.int32))
@@ -107,35 +114,36 @@ class Ranks:
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor.tolist()
 
-    def table(self, own: Sequence[float]) -> Tensor:
-        """Every rank's numbers as a row, on the CPU. It is quicker than `gather`."""
-        return self.sum_in_place(self.own_row(own)).cpu()
+    def gather_rows(self, local: Sequence[float]) -> Tensor:
+        """Gather every rank's numbers into a CPU tensor with one row per rank. This is faster than `gather`."""
+        return self.sum_in_place(self.local_row(local)).cpu()
 
-    def own_row(self, own: Sequence[float]) -> Tensor:
-        """A table with a row for each rank, of which summing over the ranks fills in the others."""
-        rows = torch.zeros(self.size, len(own), dtype=torch.float64)
-        rows[self.rank] = torch.tensor(own, dtype=torch.float64)
+    def local_row(self, local: Sequence[float]) -> Tensor:
+        """Return a matrix that has the numbers in this rank's row and zeros elsewhere, for an all-reduce to fill."""
+        rows = torch.zeros(self.size, len(local), dtype=torch.float64)
+        rows[self.rank] = torch.tensor(local, dtype=torch.float64)
         return self._on_device(rows)
 
     def _on_device(self, tensor: Tensor) -> Tensor:
-        """A copy from memory that is not pinned would wait for all that the GPU has yet to do."""
+        """Copy a tensor to this rank's device through pinned memory, so that the copy does not wait for the GPU."""
         return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Collect a picklable value from every rank, and return the list of them on every rank."""
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T | None, source: int) -> T:
+        """Send a picklable value from the `source` rank to all ranks."""
         sends = self.rank == source
-        # Arrays travel beside the pickle, in pieces. Inside it, a dataset would be in memory three times.
+        # Arrays are sent in chunks outside the pickle, which would hold a dataset in memory three times.
         arrays: list[pickle.PickleBuffer] = []
         pickled = pickle.dumps(value if sends else None, 5, buffer_callback=arrays.append)
         box: list[Any] = [pickled, [len(array.raw()) for array in arrays]]
         dist.broadcast_object_list(box, source)
         views = [array.raw() for array in arrays] if sends else [memoryview(bytearray(size)) for size in box[1]]
-        for part in (view[start : start + _PIECE] for view in views for start in range(0, len(view), _PIECE)):
+        for part in (view[at : at + _CHUNK_BYTES] for view in views for at in range(0, len(view), _CHUNK_BYTES)):
             piece = torch.frombuffer(bytearray(part), dtype=torch.uint8).to(self.device)
             dist.broadcast(piece, source)
             if not sends:
@@ -143,7 +151,7 @@ class Ranks:
         return value if sends and value is not None else pickle.loads(box[0], buffers=views)
 
     def together(self, work: Callable[[], T]) -> T:
-        """Do local work on every rank, and wait for all. A user error on any of them is raised on all."""
+        """Run a function on every rank, and wait for all. If it raises a `UserError` on any rank, raise it on all."""
         try:
             result = work()
         except UserError as error:
@@ -152,9 +160,16 @@ class Ranks:
             raise SharedError(problem)
         return result
 
-    def first_problem(self, own: str | None) -> str | None:
-        """Of all ranks. It names its node, unless every node has it."""
-        found = [(node, problem) for node, problem in zip(self.nodes, self.gather(own), strict=True) if problem]
+    def run_where(self, condition: object, work: Callable[[], object]) -> None:
+        """Run a function only on the ranks where a condition holds. If it raises a `UserError`, raise it on all."""
+        self.together(work if condition else lambda: None)
+
+    def first_problem(self, local: str | None) -> str | None:
+        """Collect each rank's error message or None, and return the first message on every rank.
+
+        The message names its node, unless every node has reported it.
+        """
+        found = [(node, problem) for node, problem in zip(self.nodes, self.gather(local), strict=True) if problem]
         if not found:
             return None
         node, first = found[0]
@@ -162,7 +177,10 @@ class Ranks:
         return first if everywhere else f"on {node}: {first}"
 
     def once(self, work: Callable[[], T], per: Hashable = None) -> T:
-        """Do work on the first of the ranks that pass the same `per`. They get its result, and all its user error."""
+        """Run a function on only the lowest of the ranks that pass the same `per`, and send its result to them all.
+
+        A `UserError` is raised on every rank.
+        """
         keys = self.gather(per)
         leader = keys.index(per)
         result = self.together(lambda: work() if self.rank == leader else None)
@@ -173,7 +191,7 @@ class Ranks:
         return result  # type: ignore[return-value]
 
     def claim(self, folder: Path) -> bool:
-        """Create a folder, and tell whether this rank writes there: the first of those that see the same one does."""
+        """Create a folder, and return whether this rank writes there, as the lowest rank on each disk does."""
         token = self.once(lambda: uuid.uuid4().hex)
         marker = folder / f".{token}-{self.rank}"
 
@@ -188,30 +206,22 @@ class Ranks:
         return first
 
 
-def _schedule_as_batch(device: torch.device) -> None:
-    if device.type == "cpu" and hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        # Gloo's polling thread would otherwise pre-empt the very thread that it waits for, and slow every collective.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
 def _share_cores(ranks: Ranks) -> None:
-    """Divide this rank's threads among the ranks that run on the same cores. A launcher may bind each to its own."""
+    """Divide the CPU threads among the ranks that run on the same cores. A launcher may bind each to its own."""
     cores = os.sched_getaffinity(0)
-    node = ranks.nodes[ranks.rank]
     bindings = zip(ranks.nodes, ranks.gather(cores), strict=True)
-    sharing = sum(other_node == node and bool(other_cores & cores) for other_node, other_cores in bindings)
+    sharing = sum(node == ranks.node and bool(other_cores & cores) for node, other_cores in bindings)
     if "OMP_NUM_THREADS" not in os.environ:
-        threads = min(torch.get_num_threads(), len(cores))
-        torch.set_num_threads(max(1, threads // sharing))
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), len(cores)) // sharing))
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """Every rank's loss depends on every rank's share, so the gradients are summed too."""
+    """All-reduce a tensor differentiably. Every rank's loss depends on the sum, so the gradients are summed too."""
 
     @staticmethod
-    def forward(context: Any, own: Tensor, ranks: Ranks) -> Tensor:
+    def forward(context: Any, local: Tensor, ranks: Ranks) -> Tensor:
         context.ranks = ranks
-        return ranks.sum_in_place(own.clone(memory_format=torch.contiguous_format))
+        return ranks.sum_in_place(local.clone(memory_format=torch.contiguous_format))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -220,8 +230,11 @@ class _SumOverRanks(torch.autograd.Function):
 
 @contextmanager
 def pooling(ranks: Ranks, weight: float) -> Iterator[None]:
-    """Makes `spec.pooled` span the ranks. A filler's weight is 0, so it takes part and adds nothing."""
-    token = POOL.set(lambda own: _SumOverRanks.apply(own * weight, ranks))
+    """Make `api.pooled` sum over all ranks inside this block, with this rank's tensors multiplied by `weight`.
+
+    A filler micro-batch has the weight 0, so it takes part in the collective and adds nothing.
+    """
+    token = POOL.set(lambda local: _SumOverRanks.apply(local * weight, ranks))
     try:
         yield
     finally:

@@ -1,6 +1,6 @@
-"""How the ranks find each other. Besides the store for torch, each gets a plain connection to the first rank.
+"""Connect the ranks at start-up, through torch's key-value store and a plain TCP connection from each to rank 0.
 
-That connection tells what the process group cannot: the kernel closes it the moment a rank dies.
+The TCP connection reveals what the process group cannot, because the kernel closes it the moment a rank dies.
 """
 
 import json
@@ -26,7 +26,7 @@ Message = dict[str, Any]
 
 
 class Link:
-    """Lines of JSON over TCP."""
+    """Send and receive JSON messages over a TCP connection, one message per line."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -42,7 +42,10 @@ class Link:
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self) -> Message | None:
-        """The next message, or None if the other end is gone. It reads no further, so `select` stays truthful."""
+        """Return the next message, or None if the other end has gone.
+
+        Nothing beyond that message is read, so that `select` still reports any further one.
+        """
         line = b""
         try:
             while not line.endswith(b"\n") and len(line) < 1 << 20:
@@ -57,19 +60,24 @@ class Link:
 
 @dataclass(frozen=True)
 class Rendezvous:
+    """Hold what a rank has after joining its job: torch's store, its TCP links, and the node name of every rank."""
+
     store: dist.Store
-    links: dict[int, Link]  # by the rank at the other end
-    nodes: tuple[str, ...]  # of each rank
+    links: dict[int, Link]  # The key is the rank at the other end.
+    nodes: tuple[str, ...]  # This names the node of each rank.
 
 
 def join(place: Placement, patience: float = JOIN_SECONDS) -> Rendezvous:
+    """Connect this rank to the other ranks of its job, waiting up to `patience` seconds for them to start."""
     if place.on_loopback:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     if place.size == 1:
         return Rendezvous(dist.HashStore(), {}, (place.node_name,))
     try:
         store = _store(place, patience)
-        return _host(place, store, patience) if place.rank == 0 else _visit(place, store, patience)
+        return (
+            _accept_ranks(place, store, patience) if place.rank == 0 else _connect_to_rank_zero(place, store, patience)
+        )
     except (OSError, dist.DistError) as error:
         raise UserError(
             f"cannot reach rank 0 at {place.address}:{place.port} ({first_line(error)}). Check that its node has "
@@ -78,7 +86,8 @@ def join(place: Placement, patience: float = JOIN_SECONDS) -> Rendezvous:
 
 
 def _store(place: Placement, patience: float) -> dist.Store:
-    serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"  # else torchrun does
+    # Under torchrun, the launcher serves the store.
+    serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     store = dist.TCPStore(
         place.listening_address or place.address,
         place.port,
@@ -93,18 +102,20 @@ def _store(place: Placement, patience: float) -> dist.Store:
 
 
 def _listen(place: Placement, port: int) -> socket.socket:
-    both = not place.on_loopback and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
+    dual_stack = not place.on_loopback and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if dual_stack else socket.AF_INET
     try:
-        address = (place.listening_address, port)
-        return socket.create_server(address, family=family, dualstack_ipv6=both, backlog=place.size)
+        return socket.create_server(
+            (place.listening_address, port), family=family, dualstack_ipv6=dual_stack, backlog=place.size
+        )
     except OSError as error:
         raise UserError(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give the launcher another --master_port."
         ) from error
 
 
-def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+def _accept_ranks(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+    """Accept a TCP connection from every other rank on rank 0, and then send each the list of nodes."""
     token = secrets.token_hex(16)
     deadline = time.monotonic() + patience
     links = {}
@@ -116,7 +127,8 @@ def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
             with suppress(TimeoutError):
                 connection, _ = listener.accept()
                 connection.settimeout(UNREACHABLE_SECONDS)
-                hello = (link := Link(connection)).receive()
+                link = Link(connection)
+                hello = link.receive()
                 if hello and hello.get("token") == token:
                     if hello["rank"] in nodes or hello["size"] != place.size:
                         raise UserError(
@@ -133,7 +145,8 @@ def _host(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
     return Rendezvous(store, links, ordered)
 
 
-def _visit(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+def _connect_to_rank_zero(place: Placement, store: dist.Store, patience: float) -> Rendezvous:
+    """Connect to rank 0, announce this rank, and wait until all ranks have joined."""
     port, token = json.loads(store.get("host"))
     link = Link(socket.create_connection((place.listening_address or place.address, port), patience))
     link.send({"token": token, "rank": place.rank, "size": place.size, "node": place.node_name})

@@ -1,4 +1,4 @@
-"""The life of a rank: it joins the others and works. Whatever happens then, the job ends with one message."""
+"""Run a rank from joining its job to exiting, so that any failure ends the whole job with a single message."""
 
 import atexit
 import os
@@ -21,13 +21,15 @@ _CONNECTING = Limit(300, "The nodes cannot connect: check NCCL_SOCKET_IFNAME and
 
 @dataclass(frozen=True)
 class RankContext:
+    """Hold what a rank's work needs from its process: the process group, the console and the watchdog."""
+
     ranks: Ranks
     console: Console
     watchdog: Watchdog
 
 
 def supervise(work: Callable[[RankContext], object]) -> None:
-    """Exits the process, unless the work succeeds on all ranks."""
+    """Join the other ranks, run `work`, and exit the process with an error status unless it succeeds on all ranks."""
     try:
         place = Placement.read(os.environ)
     except UserError as error:
@@ -37,7 +39,8 @@ def supervise(work: Callable[[RankContext], object]) -> None:
     watchdog = Watchdog(place.rank, console)
     console.on_progress = watchdog.progress
     try:
-        watchdog.link(rendezvous := join(place))
+        rendezvous = join(place)
+        watchdog.link(rendezvous)
         with watchdog.limiting(_CONNECTING):
             claim_device(place, rendezvous.store)
             ranks = Ranks.connect(place, rendezvous)
@@ -60,12 +63,13 @@ def supervise(work: Callable[[RankContext], object]) -> None:
 
 
 def _work_together(work: Callable[[RankContext], object], context: RankContext) -> int:
+    """Run `work`, print the message of a stop or an error that all ranks share, and return the exit status."""
     try:
         work(context)
     except SharedError as error:
         message = f"error: {error}"
         status = EXIT_STATUS
-        set_requeue(False)  # The next job would end the same way, on a full disk for one.
+        set_requeue(False)  # The next job would fail in the same way, for example on a full disk.
     except Stopped as stopped:
         message = str(stopped)
         status = stopped.status

@@ -1,6 +1,7 @@
-"""Ending the whole job, with one message, when a rank dies, fails or is stuck.
+"""End the whole job with a single message when a rank dies, fails or hangs.
 
-Each rank has a thread that reports to the first rank's, which gives the verdict. If that one is gone, each gives it.
+Each rank has a thread that reports to the thread on rank 0, which decides how the job ends. If rank 0 is gone, each
+rank decides for itself.
 """
 
 import faulthandler
@@ -29,7 +30,7 @@ RESUMING = "The same command resumes from the newest checkpoint."
 
 
 class Limit(NamedTuple):
-    """How long the job may make no progress."""
+    """Hold the number of seconds that a job may go without progress, and the advice to show if it times out."""
 
     seconds: float
     remedy: str
@@ -40,19 +41,23 @@ UNLIMITED = Limit(float("inf"), "")
 
 @dataclass(frozen=True)
 class Verdict:
+    """Hold the message and the exit status with which the watchdog ends a job."""
+
     message: str
     status: int = FAILED
-    absent: Sequence[int] = ()  # the ranks that cannot show it
+    absent: Sequence[int] = ()  # These ranks cannot print the message.
 
 
 @dataclass(frozen=True)
 class _Report:
     collectives: int
     where: str
-    heard: float
+    received_at: float
 
 
 class Watchdog:
+    """Monitor the other ranks from a background thread, and exit this process if any rank dies, fails or hangs."""
+
     def __init__(self, rank: int, console: Console) -> None:
         self.stops = StopRequests()
         self._rank = rank
@@ -61,7 +66,7 @@ class Watchdog:
         self._nodes: Sequence[str] = ()
         self._reports: dict[int, _Report] = {}
         self._limit = UNLIMITED
-        self._moved = time.monotonic()
+        self._last_progress = time.monotonic()
         self._unsaved_work = self._closed = False
         self._own_verdict: Verdict | None = None
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
@@ -72,10 +77,12 @@ class Watchdog:
         self._links = rendezvous.links
 
     def progress(self) -> None:
-        self._moved = time.monotonic()
+        """Reset the time-out, because this rank has made progress."""
+        self._last_progress = time.monotonic()
 
     @contextmanager
     def limiting(self, limit: Limit) -> Iterator[None]:
+        """Apply a different time-out for making progress inside this block."""
         self.progress()
         outer = self._limit
         self._limit = limit
@@ -86,22 +93,18 @@ class Watchdog:
             self._limit = outer
 
     @contextmanager
-    def training(self) -> Iterator[None]:
-        """In here, the trainer answers a request to stop. Elsewhere all is on disk, so the job just ends."""
-        self._unsaved_work = True
-        yield
-        self._unsaved_work = False  # Not after an exception, whose own message should be the one that is shown.
+    def unsaved_work(self, exists: bool) -> Iterator[None]:
+        """Declare whether there is unsaved training progress inside this block.
 
-    @contextmanager
-    def all_saved(self) -> Iterator[None]:
-        """For long work just after a checkpoint, which a request to stop need not wait for."""
+        If there is, the trainer answers a request to stop by saving first. If not, such a request ends the job at once.
+        """
         outer = self._unsaved_work
-        self._unsaved_work = False
+        self._unsaved_work = exists
         yield
-        self._unsaved_work = outer
+        self._unsaved_work = outer  # An exception skips this, so that its own message is the one shown.
 
     def fail(self, problem: str, status: int = FAILED) -> NoReturn:
-        """End the job for something that only this rank knows of."""
+        """End the whole job because of an error that only this rank knows about."""
         self._own_verdict = Verdict(f"error: {problem}", status)
         self._thread.join()
         sys.exit(status)  # The thread ends the process, unless it has been closed.
@@ -111,8 +114,9 @@ class Watchdog:
         self._thread.join()
 
     def name(self, *ranks: int) -> str:
-        apart = len(set(self._nodes)) > 1
-        return some([f"rank {rank} on {self._nodes[rank]}" if apart else f"rank {rank}" for rank in ranks])
+        """Describe ranks for a message, adding their nodes if the job has more than one node."""
+        many_nodes = len(set(self._nodes)) > 1
+        return some([f"rank {rank} on {self._nodes[rank]}" if many_nodes else f"rank {rank}" for rank in ranks])
 
     def _watch(self) -> None:
         next_report = 0.0
@@ -122,7 +126,8 @@ class Watchdog:
             if time.monotonic() >= next_report:
                 next_report = time.monotonic() + _TICK
                 self._report()
-            if verdict := verdict or self._ask_first_rank(self._own_reason()) or self._stuck():
+            verdict = verdict or self._ask_first_rank(self._own_reason()) or self._stuck()
+            if verdict:
                 self._end(verdict)
 
     def _listen(self, ready: Sequence[Link]) -> Verdict | None:
@@ -141,12 +146,12 @@ class Watchdog:
         return None
 
     def _report(self) -> None:
-        own = _Report(collectives_begun(), _where(), time.monotonic())
-        if self._rank in self._reports and own.collectives != self._reports[self._rank].collectives:
+        report = _Report(collectives_begun(), _where(), time.monotonic())
+        if self._rank in self._reports and report.collectives != self._reports[self._rank].collectives:
             self.progress()
-        self._reports[self._rank] = own
+        self._reports[self._rank] = report
         for link in self._links.values():
-            link.send({"collectives": own.collectives, "where": own.where})
+            link.send({"collectives": report.collectives, "where": report.where})
 
     def _own_reason(self) -> Verdict | None:
         if self._own_verdict:
@@ -158,7 +163,10 @@ class Watchdog:
         return None
 
     def _ask_first_rank(self, reason: Verdict | None) -> Verdict | None:
-        """Several ranks may have a reason at once, and the user should see one."""
+        """Send this rank's reason for ending the job to rank 0, and return the decision of rank 0.
+
+        Several ranks may have a reason at the same time, and the user should see only one.
+        """
         if reason is None or self._rank == 0 or not self._links:
             return reason
         self._links[0].send({"verdict": asdict(reason)})
@@ -169,11 +177,12 @@ class Watchdog:
         return Verdict(reason.message, reason.status, absent=[0])
 
     def _stuck(self) -> Verdict | None:
-        (seconds, remedy) = self._limit
+        """Return a verdict that names the rank at fault if the job has exceeded its time-out, and otherwise None."""
+        seconds, remedy = self._limit
         now = time.monotonic()
-        if now - self._moved < seconds:
+        if now - self._last_progress < seconds:
             return None
-        silent = [r for r in self._links if r not in self._reports or now - self._reports[r].heard > seconds / 2]
+        silent = [r for r in self._links if r not in self._reports or now - self._reports[r].received_at > seconds / 2]
         if silent:
             problem = f"{self.name(*silent)} does not answer"
         elif self._rank > 0:
@@ -184,9 +193,8 @@ class Watchdog:
             problem = f"{self.name(*behind)} is stuck in {self._reports[behind[0]].where}"
             if len(behind) == len(self._reports) > 1:
                 problem = f"all ranks wait, the first in {self._reports[0].where}. Suspect the network or a shared disk"
-        message = f"error: no progress for {seconds:g} s: {problem}. {remedy} {RESUMING}"
         faulthandler.dump_traceback()
-        return Verdict(message, absent=silent)
+        return Verdict(f"error: no progress for {seconds:g} s: {problem}. {remedy} {RESUMING}", absent=silent)
 
     def _end(self, verdict: Verdict) -> NoReturn:
         if self._rank == 0:
@@ -197,12 +205,12 @@ class Watchdog:
         if self._rank == next((rank for rank in neighbours if rank not in verdict.absent), self._rank):
             self._console.last_words(verdict.message)
         if self._links:
-            time.sleep(2 * _TICK)  # Else a rank might see this one's exit before it sees the verdict.
+            time.sleep(2 * _TICK)  # Otherwise a rank might see this one's exit before it sees the verdict.
         os._exit(verdict.status)  # The main thread may be in a call that never returns.
 
 
 def _where() -> str:
-    """The line of dstts that the main thread has reached."""
+    """Return the function, file and line of dstts that the main thread is executing."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     for each, line in traceback.walk_stack(frame) if frame else ():
         if (file := each.f_code.co_filename).startswith(str(_PACKAGE)):

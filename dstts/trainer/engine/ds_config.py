@@ -1,4 +1,4 @@
-"""DeepSpeed's JSON configs: finding one, checking it, and adding what the run's config decides."""
+"""Find and validate a DeepSpeed JSON config, and add the settings that follow from the run's own config."""
 
 import copy
 from pathlib import Path
@@ -11,9 +11,10 @@ _PACKAGE = Path(__file__).parents[2]
 # A wheel has the folder inside the package; a checkout has it alongside.
 SHIPPED = next(folder for folder in (_PACKAGE / "ds_configs", _PACKAGE.parent / "ds_configs") if folder.is_dir())
 
-CPU_BUCKET = 4_000_000  # elements, at the most
+CPU_BUCKET = 4_000_000  # A gradient bucket on a CPU holds at most this many elements.
 
-# Keys that would make the result depend on this file. "auto" is accepted, as in files written for transformers.
+# These keys would make the result depend on DeepSpeed's config.
+# The value "auto" is accepted, because files written for transformers use it.
 _SET_BY_THE_RUN = {
     "train_batch_size": "batch",
     "train_micro_batch_size_per_gpu": "batch.micro_seconds",
@@ -32,7 +33,7 @@ _SET_BY_THE_RUN = {
 
 
 def locate(name: str) -> str:
-    """The name of a shipped config, or the absolute path of the user's own."""
+    """Resolve the `deepspeed` setting to the name of a built-in config or the absolute path of the user's file."""
     shipped = sorted(path.stem for path in SHIPPED.glob("*.json"))
     if (path := Path(name).expanduser()).is_file() and name not in shipped:
         return str(path.absolute())
@@ -42,6 +43,7 @@ def locate(name: str) -> str:
 
 
 def read(name: str) -> dict[str, Any]:
+    """Read a DeepSpeed config, and refuse any key that would override the run's config or change its result."""
     path = Path(name) if Path(name).is_absolute() else SHIPPED / f"{name}.json"
     content = _without_auto(read_json(path))
     for key, remedy in _SET_BY_THE_RUN.items():
@@ -56,41 +58,42 @@ def read(name: str) -> dict[str, Any]:
 
 
 def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
-    """Drop each "auto", each section that it leaves empty, and each section whose `enabled` is "auto"."""
-    kept = {key: _without_auto(value) if isinstance(value, dict) else value for key, value in section.items()}
-    if kept.get("enabled") == "auto":
+    """Remove every "auto" value, every section that becomes empty, and every section whose `enabled` is "auto"."""
+    cleaned = {key: _without_auto(value) if isinstance(value, dict) else value for key, value in section.items()}
+    if cleaned.get("enabled") == "auto":
         return {}
-    return {key: value for key, value in kept.items() if value not in ("auto", {})}
+    return {key: value for key, value in cleaned.items() if value not in ("auto", {})}
 
 
-def leaves_reduction_to_us(config: dict[str, Any]) -> bool:
-    """ZeRO-2 without offload."""
+def uses_custom_reduction(config: dict[str, Any]) -> bool:
+    """Return whether dstts, rather than DeepSpeed, reduces the gradients, as under ZeRO-2 without offload."""
     zero = config["zero_optimization"]
     offloads = zero.get("cpu_offload") or zero.get("offload_optimizer", {}).get("device", "none") != "none"
     return zero["stage"] == 2 and not offloads
 
 
 def for_engine(user: dict[str, Any], precision: str, parameters: int, on_gpu: bool) -> dict[str, Any]:
+    """Complete the user's DeepSpeed config for one engine that trains the given number of parameters."""
     config: dict[str, Any] = copy.deepcopy(user) | {
-        # The trainer divides the losses and says where accumulation ends, so DeepSpeed must not.
+        # The trainer normalises the losses and controls gradient accumulation, so DeepSpeed must not.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
         "gradient_clipping": 0.0,
         "bf16": {"enabled": precision == "bf16"},
         "fp16": {"enabled": precision == "fp16", "loss_scale": 1.0},
-        # ZeRO-3 would take some of transformers' weights back to fp32 after they have been rounded.
+        # ZeRO-3 would convert some of transformers' weights back to fp32 after they have been rounded.
         "data_types": {"grad_accum_dtype": "fp32", "keep_in_fp32_modules": []},
         "communication_data_type": "fp32",
         # Torch's optimizers, unlike DeepSpeed's own, need no compiler.
         "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
-        "timers": {"throughput": {"enabled": False}},  # It waits for the device in every pass.
+        "timers": {"throughput": {"enabled": False}},  # This timer synchronises the device in every pass.
     }
     zero = config["zero_optimization"]
     # A bucket is allocated whole in every backward pass, however small the model.
     if isinstance(bucket := zero.get("reduce_bucket_size", 5e8), int | float):
         zero["reduce_bucket_size"] = int(min(bucket, 2 * parameters))
-    if leaves_reduction_to_us(config):  # DeepSpeed then needs no buckets and no stream of its own.
+    if uses_custom_reduction(config):  # DeepSpeed then needs no buckets and no stream of its own.
         zero |= {"overlap_comm": False, "contiguous_gradients": False}
     if not on_gpu:
         if isinstance(bucket, int | float):  # A CPU's latency is low, and its cache is small.

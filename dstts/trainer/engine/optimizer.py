@@ -1,6 +1,7 @@
-"""A torch optimizer that the trainer steers, also from inside a DeepSpeed engine."""
+"""Wrap a torch optimizer so that the trainer controls each of its steps, even inside a DeepSpeed engine."""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,20 +12,23 @@ from torch import Tensor, nn
 from dstts.api.spec import OptimizerSpec, ParameterGroup, matches
 from dstts.trainer.internals import scale_in_place, skip_graph_capture_check
 
-_REST = ParameterGroup(selects=lambda name: True)
+_DEFAULT_GROUP = ParameterGroup(selects=lambda name: True)
 
 
 @dataclass(frozen=True)
 class StepSettings:
-    """How to apply the gradients of one update."""
+    """Hold the learning rate and the gradient scaling factors for one optimizer step."""
 
     lr: float
-    gradient_factor: float  # unscaling and clipping
-    gradient_scales: Mapping[str, float]  # by name pattern
+    gradient_factor: float  # This undoes the loss scale and applies gradient clipping.
+    gradient_scales: Mapping[str, float]  # These are further factors, by parameter name pattern.
 
 
 class SteeredOptimizer:
-    """DeepSpeed calls `optimizer.step()` deep inside its own. Scaling and skipping there works at every ZeRO stage."""
+    """Wrap a torch optimizer's `step` so that the trainer can scale its gradients or skip the step.
+
+    DeepSpeed calls `optimizer.step()` deep inside its own step, so this works the same at every ZeRO stage.
+    """
 
     def __init__(
         self,
@@ -36,17 +40,15 @@ class SteeredOptimizer:
     ) -> None:
         # ZeRO flattens a group into one tensor, so whatever differs between parameters must split their groups.
         # That includes the step count, which differs once a parameter has been frozen for a phase.
-        groups = (*spec.groups, _REST)
+        groups = (*spec.groups, _DEFAULT_GROUP)
         patterns = sorted(scaled_patterns)
         members = defaultdict(list)
         for name, parameter in parameters.items():
             group = next(index for index, group in enumerate(groups) if group.selects(name))
             scaled_by = tuple(pattern for pattern in patterns if matches(f"{component}.{name}", pattern))
             members[group, scaled_by, steps.get(name, 0)].append(parameter)
-        options = dict(spec.options)
         self._fused = "fused" in inspect.signature(spec.kind).parameters
-        if self._fused:
-            options["fused"] = True
+        options = {**spec.options, "fused": True} if self._fused else spec.options
         self.torch = spec.kind(
             [
                 {"params": params, "lr_scale": groups[group].lr_scale, "scaled_by": scaled_by, "steps_before": before}
@@ -64,10 +66,11 @@ class SteeredOptimizer:
 
     @property
     def steps(self) -> dict[str, int]:
+        """Return the number of optimizer steps that each parameter has taken, including those of earlier phases."""
         return {name: before + self._steps_taken for name, before in self._steps_before.items()}
 
     def create_state(self, tensor: Tensor, group: int) -> None:
-        """Torch would wait for the first step, which leaves nothing to restore a checkpoint into."""
+        """Allocate a tensor's optimizer state now, so that a checkpoint can be restored into it before any step."""
         state = {kind: torch.zeros_like(tensor) for kind in self.kinds}
         if self._counts_steps:
             before = float(self.torch.param_groups[group]["steps_before"])
@@ -75,29 +78,28 @@ class SteeredOptimizer:
         self.torch.state[tensor] = state
 
     def prepare(self, settings: StepSettings | None) -> None:
-        """Say what the next step does. With None it changes nothing."""
+        """Set the learning rate and gradient factors of the next step. With None, that step changes nothing."""
         self._settings = settings
         self._steps_taken += settings is not None
 
     def _step(self) -> None:
-        if (settings := self._settings) is None:
+        if self._settings is None:
             return
         for group in self.torch.param_groups:
-            group["lr"] = settings.lr * group["lr_scale"]
-            factor = settings.gradient_factor
-            for pattern in group["scaled_by"]:
-                factor *= settings.gradient_scales.get(pattern, 1.0)
+            group["lr"] = self._settings.lr * group["lr_scale"]
+            scales = (self._settings.gradient_scales.get(pattern, 1.0) for pattern in group["scaled_by"])
+            factor = math.prod(scales, start=self._settings.gradient_factor)
             if factor != 1 and group["params"]:
                 scale_in_place([tensor.grad for tensor in group["params"]], factor)
         self._real_step()
 
 
 def state_kinds(spec: OptimizerSpec) -> tuple[tuple[str, ...], bool]:
-    """What the optimizer keeps for each element, and whether it counts its steps."""
+    """Return the names of an optimizer's per-element state tensors, and whether it also keeps a step count."""
     probe = nn.Parameter(torch.zeros(2))
     probe.grad = torch.zeros(2)
     optimizer = spec.kind([probe], **spec.options)
-    skip_graph_capture_check(optimizer)  # `dstts tune` plans in a process that stays beside the ranks.
+    skip_graph_capture_check(optimizer)  # `dstts tune` calls this in a process that must not occupy a GPU.
     optimizer.step()
     state = optimizer.state[probe]
     kinds = tuple(kind for kind in state if kind != "step")

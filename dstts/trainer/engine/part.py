@@ -18,9 +18,11 @@ class Part(Protocol):
 
     module: nn.Module
     trained: dict[str, nn.Parameter]  # These are the parameters that the phase trains.
-    optimizer: SteeredOptimizer | None
     # These are the exact values of frozen parameters that the module holds rounded or sharded, for the next checkpoint.
     originals: Mapping[str, Tensor]
+
+    @property
+    def optimizer(self) -> SteeredOptimizer | None: ...
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any: ...
 
@@ -62,7 +64,7 @@ class Replica:
     ) -> None:
         self.module = module.to(ranks.device)
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        self.optimizer = make_optimizer(self.trained)
+        self.optimizer = make_optimizer(self.trained) if self.trained else None
         self.originals: Mapping[str, Tensor] = {}
         self._dtype = dtype
         self._ranks = ranks
@@ -83,9 +85,9 @@ class Replica:
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
         if last:
-            self._reduction.during(lambda: backward_through(outputs, gradients))
+            self._reduction.during(lambda: torch.autograd.backward(outputs, gradients))
         else:
-            backward_through(outputs, gradients)
+            torch.autograd.backward(outputs, gradients)
 
     def squared_norm(self) -> Tensor:
         self._reduction.finish()

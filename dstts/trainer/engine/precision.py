@@ -1,4 +1,4 @@
-"""The compute precision, and fp16's one loss scale."""
+"""Choose a run's floating-point precision, store frozen weights in it, and manage the loss scale for fp16."""
 
 import os
 from collections.abc import Iterable
@@ -15,16 +15,19 @@ GROWTH_INTERVAL = 1000
 
 
 def best_precision(capabilities: Iterable[tuple[int, int]]) -> str:
-    """That all these GPUs have. DeepSpeed refuses fp16 on those without tensor cores, such as GTX 10 cards."""
+    """Return the best precision that GPUs of all the given compute capabilities support.
+
+    DeepSpeed refuses fp16 on GPUs without tensor cores, such as GTX 10 cards.
+    """
     oldest = min(capabilities)
     return "bf16" if oldest >= (8, 0) else "fp16" if oldest >= (7, 0) else "fp32"
 
 
 def choose_precision(wanted: str, ranks: Ranks) -> str:
-    """It also rules out the kernels that are wrong or slow for a run."""
-    # What asks for fp32 gets it on every card: cuDNN would round a convolution's inputs to 10 bits on newer ones.
+    """Choose the precision for all ranks, and turn off the cuDNN kernels that are inexact or slow for training."""
+    # On newer GPUs, cuDNN would round the inputs of an fp32 convolution to TF32, which has a 10-bit mantissa.
     torch.backends.cudnn.allow_tf32 = False
-    # Newer cards prefer cuDNN's attention, which plans anew for each shape, and nearly every step brings a new one.
+    # Newer GPUs prefer cuDNN's attention, which builds a plan for each shape, and nearly every step has a new shape.
     torch.backends.cuda.enable_cudnn_sdp(False)
     on_gpu = ranks.device.type == "cuda"
     capabilities = ranks.gather(torch.cuda.get_device_capability(ranks.device) if on_gpu else None)
@@ -32,7 +35,10 @@ def choose_precision(wanted: str, ranks: Ranks) -> str:
 
 
 def avoid_wrong_convolutions(module: nn.Module, precision: str, device: torch.device) -> None:
-    """oneDNN's in bf16 are wrong for some shapes on CPUs with AMX. Without it, products are up to 300 times as slow."""
+    """Turn off oneDNN if a module runs bf16 convolutions on a CPU, since it gets some shapes wrong under AMX.
+
+    oneDNN stays on for other modules, because matrix products are up to 300 times slower without it.
+    """
     kinds = nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d
     if precision == "bf16" and device.type == "cpu" and any(isinstance(each, kinds) for each in module.modules()):
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
@@ -76,13 +82,14 @@ def round_frozen(module: nn.Module, dtype: torch.dtype) -> list[str]:
 
 
 def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:
-    """`capabilities` are those of all GPUs of the run."""
+    """Resolve `auto` to a precision, or check a named precision, given the compute capability of every GPU."""
     if not capabilities:
         return "fp32" if wanted == "auto" else wanted
     best = best_precision(capabilities)
     if wanted == "auto":
         return best
-    insists = os.environ.get("DS_ALLOW_DEPRECATED_FP16") == "1" and min(capabilities) >= (6, 0)  # DeepSpeed's switch
+    # This variable is DeepSpeed's own switch for fp16 on older GPUs.
+    insists = os.environ.get("DS_ALLOW_DEPRECATED_FP16") == "1" and min(capabilities) >= (6, 0)
     if (wanted == "bf16" and best != "bf16") or (wanted == "fp16" and best == "fp32" and not insists):
         raise SharedError(f"precision: not every GPU of this run supports {wanted}. Use {best}, or auto.")
     return wanted
@@ -90,7 +97,7 @@ def precision_for(wanted: str, capabilities: list[tuple[int, int]]) -> str:
 
 @dataclass
 class LossScale:
-    """One scale for all engines and data-parallel parts, since one loss passes through several of them."""
+    """Track the dynamic loss scale for fp16. All components share it, since one loss passes through several."""
 
     active: bool
     scale: float
@@ -101,16 +108,17 @@ class LossScale:
         return self.scale if self.active else 1.0
 
     def after_success(self) -> None:
+        """Count a step without overflow, and double the loss scale after enough such steps in a row."""
         if self.active:
             self.steps_at_scale += 1
             if self.steps_at_scale >= GROWTH_INTERVAL:
-                self.scale = self.scale * 2
+                self.scale *= 2
                 self.steps_at_scale = 0
 
     def back_off(self) -> bool:
-        """Halve the scale. False if the scale cannot have caused the overflow."""
+        """Halve the loss scale after an overflow. Return False instead if the scale cannot have caused the overflow."""
         if self.factor <= 1:
             return False
-        self.scale = self.scale / 2
+        self.scale /= 2
         self.steps_at_scale = 0
         return True

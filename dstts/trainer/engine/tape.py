@@ -1,7 +1,8 @@
-"""One micro-batch's calls to components, recorded so that each gets a backward pass of its own.
+"""Record a micro-batch's calls to components, so that each call gets a backward pass of its own.
 
-DeepSpeed expects one backward pass per forward pass, started by the engine itself. So the graph is cut at the inputs
-and outputs of every call, and the pieces are walked in reverse. That is exact for any number of engines and calls.
+DeepSpeed expects one backward pass per forward pass, started by the engine itself. So the autograd graph is cut at the
+inputs and outputs of every call, and the pieces are differentiated in reverse order. This is exact for any number of
+engines and calls.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -13,12 +14,12 @@ import torch
 from torch import Tensor
 
 from dstts.storage.tensors import map_tensors
-from dstts.trainer.engine.part import Part, backward_through
+from dstts.trainer.engine.part import Part
 
 
 @dataclass
 class _Cut:
-    """Tensors of one piece of the graph, and the leaves that stand for them in the next."""
+    """Cut the autograd graph by replacing tensors with detached leaves, and remember each (tensor, leaf) pair."""
 
     pairs: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
@@ -29,13 +30,13 @@ class _Cut:
         return self.pairs[-1][1]
 
     def reached(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The tensors whose leaves got a gradient, and those gradients."""
+        """Return the original tensors whose detached leaves have received a gradient, and those gradients."""
         pairs = [(tensor, leaf.grad) for tensor, leaf in self.pairs if leaf.grad is not None]
         return [tensor for tensor, _ in pairs], [gradient for _, gradient in pairs]
 
 
 class Tape:
-    """What a family's loss function gets as `parts`."""
+    """Forward a loss function's calls, such as `parts.gpt(...)`, to the components, and record them for `backward`."""
 
     def __init__(self, parts: Mapping[str, Part], trains: Collection[str]) -> None:
         self._parts = parts
@@ -59,11 +60,14 @@ class Tape:
 
 
 def backward(tape: Tape, loss: Tensor, last_micro_batch: bool) -> None:
-    """Not a method, since any name on a tape could be a component's."""
+    """Backpropagate a loss through the calls recorded on a tape, in reverse order and one call at a time.
+
+    This is not a method, because any attribute name on a tape could be the name of a component.
+    """
     calls = tape._calls
     if idle := set(tape._trains) - {name for name, _, _ in calls}:
         raise RuntimeError(f"the update trains {sorted(idle)}, but its losses never call them")
-    # Only the family's own arithmetic between the calls is retained: it may feed both a loss and another call.
+    # Only the graph between the calls is retained, because it may feed both a loss and another call.
     loss.backward(retain_graph=True)
     while calls:
         name, inputs, outputs = calls.pop()
@@ -75,5 +79,5 @@ def backward(tape: Tape, loss: Tensor, last_micro_batch: bool) -> None:
             last = last_micro_batch and all(name != earlier for earlier, _, _ in calls)
             tape._parts[name].backward(tensors, gradients, last)
         else:
-            backward_through(tensors, gradients)
+            torch.autograd.backward(tensors, gradients)
         torch.autograd.backward(*inputs.reached(), retain_graph=True)

@@ -1,4 +1,4 @@
-"""A component in a DeepSpeed engine under ZeRO-1, 2 or 3."""
+"""Train a component in a DeepSpeed engine under ZeRO-1, ZeRO-2 or ZeRO-3."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,8 +13,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from dstts.errors import UserError, dotted, first_line
-from dstts.storage.mapped import release_pages
-from dstts.storage.meta_init import fill
+from dstts.storage import mapped, meta_init
 from dstts.storage.tensors import map_tensors
 from dstts.trainer import internals
 from dstts.trainer.cluster import gloo
@@ -28,7 +27,7 @@ from dstts.trainer.perf.memory import release_freed_memory
 
 
 def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -> None:
-    """Hand DeepSpeed the process group, and let it judge the config before any model is built."""
+    """Initialise DeepSpeed with the run's process group, and have it validate its config before any model is built."""
     internals.skip_operator_probes()
     deepspeed.init_distributed()
     internals.use_world_group()
@@ -52,17 +51,22 @@ def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
 
 
 class Engine:
+    """Train a module in its own DeepSpeed engine, behind the interface of `Part`."""
+
     def __init__(
         self,
         module: nn.Module,
-        make_optimizer: Callable[[Mapping[str, nn.Parameter]], SteeredOptimizer | None],
+        make_optimizer: Callable[[Mapping[str, nn.Parameter]], SteeredOptimizer],
         stored: StoredState,
         user_config: dict[str, Any],
         precision: str,
         ranks: Ranks,
         weights: Mapping[str, Tensor],
     ) -> None:
-        """With `weights`, the module may be a shell. Under ZeRO-3, only one of them at a time is then whole."""
+        """Load the weights into the module, which may be on the meta device, and create its engine.
+
+        Under ZeRO-3, only one weight at a time is held unsharded.
+        """
         self.module = module
         self._ranks = ranks
         self._dtype = DTYPES[precision]
@@ -74,14 +78,13 @@ class Engine:
 
         self.trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.optimizer = make_optimizer(self.trained)
-        assert self.optimizer is not None, "a component that the phase does not train needs no engine"
         self.engine, *_ = deepspeed.initialize(model=module, optimizer=self.optimizer.torch, config=config)
         release_freed_memory()  # DeepSpeed has moved the parameters into flat buffers.
         self._zero = internals.ZeroOptimizer(self.engine, self.optimizer.torch)
         self._reduction: ReduceScatter | None = None
-        if ds_config.leaves_reduction_to_us(config):
+        if ds_config.uses_custom_reduction(config):
             self._reduction = ReduceScatter(self._zero.partition, self.engine.zero_reduce_bucket_size(), ranks)
-            self._zero.hand_over_gradients(self._reduction.take)
+            self._zero.intercept_gradients(self._reduction.take)
         self._zero.create_state(self.optimizer.create_state)
         if self._dtype != torch.float32:  # DeepSpeed has made its fp32 master weights from the rounded ones.
             self._scatter(weights, None)
@@ -95,7 +98,7 @@ class Engine:
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
         self.engine.set_gradient_accumulation_boundary(last)
-        # An engine wants a scalar. This one has the given gradients.
+        # An engine needs a scalar loss. The gradients of this one are exactly the given gradients.
         pairs = zip(outputs, gradients, strict=True)
         self.engine.backward(torch.stack([(output * gradient).sum() for output, gradient in pairs]).sum())
         if self._reduction:
@@ -104,18 +107,16 @@ class Engine:
     def squared_norm(self) -> Tensor:
         if self._reduction is None:
             return self._zero.gradient_norm().to(self._ranks.device, torch.float64).square() / self._ranks.size
-        assert self.optimizer is not None
         self._reduction.finish()
         groups = range(len(self.optimizer.torch.param_groups))
         return torch.stack([squared_norm(self._zero.partition(group)) for group in groups]).sum()
 
     def step(self, settings: StepSettings | None) -> None:
-        assert self.optimizer is not None
         self.optimizer.prepare(settings)
         self._zero.step(known_finite=settings is not None)
 
     def gather(self, kind: str | None) -> Iterator[tuple[str, Tensor]]:
-        if kind is None:  # The held-out losses leave whole what a backward pass would have needed first.
+        if kind is None:  # Validation leaves some weights gathered, for a backward pass that never comes.
             self.engine.empty_partition_cache()
         for name, parameter in self.trained.items():
             if kind is None:
@@ -124,7 +125,10 @@ class Engine:
                 yield name, ds_utils.safe_get_full_optimizer_state(parameter, kind)
 
     def save_native(self, folder: Path, tag: str) -> None:
-        """DeepSpeed's own checkpoint, with a copy of its zero_to_fp32.py. Under LoRA it holds just what trains."""
+        """Save a checkpoint in DeepSpeed's own format, together with its zero_to_fp32.py script.
+
+        If most parameters are frozen, as under LoRA, only the trained ones are saved.
+        """
         try:
             self.engine.save_checkpoint(str(folder), tag, exclude_frozen_parameters=self._mostly_frozen)
         except RuntimeError as error:
@@ -141,21 +145,21 @@ class Engine:
 
     def _fill(self, weights: Mapping[str, Tensor], config: dict[str, Any]) -> None:
         if config["zero_optimization"]["stage"] < 3:
-            fill(self.module, weights, self._ranks.device, self._dtype)
+            meta_init.fill(self.module, weights, self._ranks.device, self._dtype)
             return
         for layer in self.module.modules():
             if type(layer) is nn.Linear and "forward" not in vars(layer):
                 layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
         partition = internals.partitioner(config, self._dtype)
 
-        def keep_own_share(parameter: nn.Parameter) -> None:
+        def keep_local_shard(parameter: nn.Parameter) -> None:
             partition(parameter)
-            release_freed_memory()  # On a CPU, each whole tensor would leave a hole between two shares.
+            release_freed_memory()  # On a CPU, each unsharded tensor would leave a hole in the heap between two shards.
 
-        fill(self.module, weights, self._ranks.device, self._dtype, after_each=keep_own_share)
+        meta_init.fill(self.module, weights, self._ranks.device, self._dtype, after_each=keep_local_shard)
 
     def _scatter(self, tensors: Mapping[str, Tensor], kind: str | None) -> None:
-        """Set this rank's share of the fp32 masters, or of one kind of optimizer state."""
+        """Copy this rank's shard of each tensor into the fp32 master weights, or into one kind of optimizer state."""
         for name, parameter in self.trained.items():
             if name not in tensors:
                 continue
@@ -163,8 +167,8 @@ class Engine:
             if self.engine.zero_optimization_stage() == 3:
                 # `safe_set_full_*` fails there when the size does not divide by the number of ranks.
                 size = internals.partition_size(parameter)
-                share = value.flatten()[self._ranks.rank * size : (self._ranks.rank + 1) * size]
-                value = F.pad(share, (0, size - len(share)))
+                shard = value.flatten()[self._ranks.rank * size : (self._ranks.rank + 1) * size]
+                value = F.pad(shard, (0, size - len(shard)))
                 set_weight = ds_utils.safe_set_local_fp32_param
                 set_state = ds_utils.safe_set_local_optimizer_state
             else:
@@ -174,4 +178,4 @@ class Engine:
                 set_weight(parameter, value)
             else:
                 set_state(parameter, value, kind)
-            release_pages(given)
+            mapped.release_pages(given)

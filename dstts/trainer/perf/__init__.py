@@ -1,1 +1,1 @@
-"""Measuring a rank's speed and memory."""
+"""Measure a rank's training speed and memory use."""

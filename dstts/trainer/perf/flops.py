@@ -1,4 +1,4 @@
-"""Counting the matrix products of a step, and measuring how fast a device can do them."""
+"""Count the FLOPs of a training step's matrix products, and measure a device's peak rate for such products."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,9 +17,10 @@ _LARGEST_MATRIX = 8192
 
 
 class FlopCounter(TorchFunctionMode):
-    """Sees only forward passes, and adds the backward pass that each product will need. So recomputing never counts.
+    """Count the FLOPs of forward passes, adding those of the backward pass that each matrix product will need.
 
-    Torch's own counter works below autograd, where its presence changes the choice of kernels, and so the rounding.
+    Activations that are recomputed in the backward pass are therefore never counted. Torch's own counter works below
+    autograd, where it changes the choice of kernels and so the rounding.
     """
 
     def __init__(self, forward_only: bool = False) -> None:
@@ -29,7 +30,7 @@ class FlopCounter(TorchFunctionMode):
         self._forward_only = forward_only
 
     def weighing(self, weight: float) -> Self:
-        """For a micro-batch of this weight. A filler's is 0, so all its arithmetic is padding."""
+        """Set the weight of the next micro-batch. A filler has the weight 0, so all its compute counts as padding."""
         self._weight = weight
         return self
 
@@ -45,7 +46,7 @@ class FlopCounter(TorchFunctionMode):
 
 
 def _passes(*factors: Tensor) -> int:
-    """The product itself, and one as large for each factor's gradient."""
+    """Count the matrix products that one forward product implies: itself, and one for each factor's gradient."""
     return 1 + torch.is_grad_enabled() * sum(factor.requires_grad for factor in factors)
 
 
@@ -72,9 +73,8 @@ def _packed_attention(result: Any, query: Tensor, key: Tensor, value: Tensor, bo
 
 
 def _attention_layer(result: Any, query: Tensor, key: Tensor, *_: Any, **options: Any) -> float:
-    """Self-attention over (time, clips, width) with its four projections, as WavLM calls it."""
-    weight = options["q_proj_weight"]
-    projections = 8 * query.shape[-1] * _passes(query, weight)
+    """Count the FLOPs of self-attention and its four projections on (time, clips, width), as WavLM calls it."""
+    projections = 8 * query.shape[-1] * _passes(query, options["q_proj_weight"])
     return query.numel() * (projections + 4 * len(key) * _passes(result[0], result[0]))
 
 
@@ -103,12 +103,12 @@ _FORMULAS: dict[Any, Callable[..., float]] = {
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype, budget: float) -> float:
-    """Operations a second in the fastest of ever larger square products, tried for about `budget` seconds."""
+    """Measure a device's peak FLOPs per second, by timing ever larger matrix products for about `budget` seconds."""
 
     def seconds(matrix: Tensor, result: Tensor) -> float:
         started = time.perf_counter()
         torch.mm(matrix, matrix, out=result)
-        result[0, 0].item()  # waits for a GPU
+        result[0, 0].item()  # Reading a value waits for the GPU.
         return time.perf_counter() - started
 
     generator = torch.Generator(device)

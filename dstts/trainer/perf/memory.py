@@ -1,4 +1,4 @@
-"""A rank's memory: its peak, and the C library's allocator, which holds its tensors when it trains on a CPU."""
+"""Measure a rank's peak memory, and tune glibc's allocator, which holds the tensors when training on a CPU."""
 
 import ctypes
 import platform
@@ -12,11 +12,11 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
-_LARGE = 1 << 20  # bytes
+_LARGE_BYTES = 1 << 20
 
 
 def peak_memory(device: torch.device) -> int:
-    """Bytes since `forget_peak`: a GPU's tensors, or the whole resident process on a CPU."""
+    """Return the peak bytes since the last reset: of the tensors on a GPU, or of the whole process on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     with suppress(OSError):  # Only Linux has a peak that can be reset.
@@ -25,6 +25,7 @@ def peak_memory(device: torch.device) -> int:
 
 
 def forget_peak(device: torch.device) -> None:
+    """Release cached memory, and reset the device's peak memory statistic."""
     release_freed_memory()
     if device.type == "cuda":
         torch.cuda.empty_cache()
@@ -35,17 +36,20 @@ def forget_peak(device: torch.device) -> None:
 
 
 def tune_allocator(device: torch.device, frugal: bool) -> None:
-    """By default the kernel takes back and clears the same pages in every micro-batch, and the heap still has holes."""
+    """Configure glibc's allocator on a CPU to free large tensors at once if `frugal`, and otherwise to keep them.
+
+    By default, the kernel takes back and clears the same pages in every micro-batch, and the heap still fragments.
+    """
     if _GLIBC is None or device.type != "cpu":
         return
-    if frugal:  # Every large tensor goes back at once.
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE)
-    else:  # Nothing goes back, as on a GPU.
+    if frugal:  # Return every large tensor's memory to the system at once.
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+    else:  # Cache all freed memory, as torch does on a GPU.
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def release_freed_memory() -> None:
-    """For when what comes next has other sizes, and could not use it."""
+    """Return the heap's free memory to the operating system, before work that needs blocks of other sizes."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -1,4 +1,4 @@
-"""Timing collectives without making the host wait for a GPU."""
+"""Time collective operations without making the host wait for a GPU."""
 
 import time
 from collections import deque
@@ -10,7 +10,10 @@ import torch
 
 
 class Stopwatch:
-    """On a GPU it times the current stream, so it also counts the collectives on ZeRO-3's side streams."""
+    """Accumulate the time spent in timed blocks, using CUDA events on a GPU and the wall clock on a CPU.
+
+    On a GPU it times the current stream, so it also counts the collectives on ZeRO-3's side streams.
+    """
 
     def __init__(self) -> None:
         self._on_gpu = torch.cuda.is_available()
@@ -32,7 +35,10 @@ class Stopwatch:
             self._seconds += time.perf_counter() - started
 
     def take(self, wait: bool = True) -> float:
-        """The seconds since the last call. Without waiting, what a GPU has not reached is left for the next."""
+        """Return the seconds accumulated since the last call, and reset the count.
+
+        Unless `wait` is set, blocks that the GPU has not finished yet are left for the next call.
+        """
         seconds = self._seconds
         self._seconds = 0.0
         while self._events and (wait or self._events[0][1].query()):
@@ -42,6 +48,8 @@ class Stopwatch:
         return seconds
 
     def timing(self, collective: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a collective operation so that both the call and any later wait on its handle are timed."""
+
         def timed(*args: Any, **kwargs: Any) -> Any:
             with self.running():
                 handle = collective(*args, **kwargs)
@@ -51,7 +59,7 @@ class Stopwatch:
 
 
 class _TimedHandle:
-    """Of an asynchronous collective."""
+    """Wrap the handle of an asynchronous collective so that waiting on it is timed."""
 
     def __init__(self, handle: Any, stopwatch: Stopwatch) -> None:
         self._handle = handle
