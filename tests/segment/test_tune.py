@@ -22,8 +22,8 @@ from dstts.storage.export import read_config
 from dstts.tools import tune
 from dstts.tools.demo.digits import Espeak
 from dstts.tools.tune.dataset import Options
+from dstts.tools.tune.run_config import held_out_fraction
 from dstts.tools.tune.transcripts import split_transcript
-from dstts.tools.tune.validation import held_out_fraction
 from tests.support import kokoro
 from tests.support.commands import command, started
 from tests.support.ranks import wait_until
@@ -149,7 +149,7 @@ def test_a_clip_in_eight_is_held_out_whatever_their_names(tmp_path, monkeypatch,
         soundfile.write(f"recs/{stem}{number}.wav", np.random.default_rng(number).normal(0, 0.1, 4000), 16000)
         Path(f"recs/{stem}{number}.txt").write_text("red")
     dataset = tune.prepare([Path("recs")], tmp_path / "voice", Options("no Whisper is needed"), Console(False))
-    data = Data(train=dataset.folder, held_out=held_out_fraction(dataset.clips))
+    data = Data(train=dataset.state.folder, held_out=held_out_fraction(dataset.clips))
     assert make_dataset(read_listings(data), data).training_clips == 28
 
 

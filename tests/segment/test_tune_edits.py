@@ -17,8 +17,7 @@ from dstts.errors import UserError
 from dstts.tools.segment.pieces import stamp
 from dstts.tools.tune import clips, journal, summary
 from dstts.tools.tune.audio_search import locate
-from dstts.tools.tune.run_config import lower_held_out
-from dstts.tools.tune.validation import held_out_fraction
+from dstts.tools.tune.run_config import held_out_fraction, lower_held_out
 from tests.api.test_hub import NAME, hub  # noqa: F401
 from tests.support import tuning
 from tests.support.tune_project import LEFT_OUT, LIST, speakers, texts, transcribed
@@ -287,13 +286,15 @@ def test_rows_deleted_from_the_list_of_segment_stay_deleted_without_its_recordin
 @pytest.mark.parametrize("is_tunes_own", [True, False])
 def test_a_grown_dataset_holds_out_a_smaller_fraction_unless_the_user_chose_it(is_tunes_own):
     transcribed("recs", ["One.", "Two."])
-    prepare("recs").remember_held_out(0.3)
+    state = prepare("recs").state
+    state.held_out = 0.3
+    state.save()
     written = 0.3 if is_tunes_own else 0.35
     config = Path("voice/run.yaml")
     config.write_text(f"data:\n  held_out: {written}  # a comment\n")
     dataset = prepare("recs")
     dataset.clips = [f"wavs/{number}.wav" for number in range(400)]
-    lower_held_out(config, dataset, Console(False))
+    lower_held_out(config, dataset.state, dataset.clips, Console(False))
     assert held_out_fraction(dataset.clips) < 0.08
     expected = held_out_fraction(dataset.clips) if is_tunes_own else written
     assert config.read_text() == f"data:\n  held_out: {expected}  # a comment\n"

@@ -1,7 +1,6 @@
 """Train a tiny model from scratch on digits spoken by espeak-ng, then export it and measure its word error rate."""
 
 import ctypes
-import json
 import random
 import time
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from dstts import files
 from dstts.audio.files import resample
+from dstts.config.writing import quoted
 from dstts.data.clips import Clip
 from dstts.data.listing import read_dataset
 from dstts.data.readers import LIST_NAME
@@ -86,8 +86,7 @@ def run_demo(
             raise UserError(f"{out} holds a demo with another seed or size. Delete it, or choose another --out.")
 
     say("2/4 training")
-    # JSON strings are valid YAML, so any folder name is quoted correctly.
-    paths = [f"run_dir={json.dumps(str(out))}", f"data.train={json.dumps(str(out / 'corpus'))}"]
+    paths = [f"run_dir={quoted(str(out))}", f"data.train={quoted(str(out / 'corpus'))}"]
     overrides = with_what_is_available(CONFIGS[family], [*paths, f"seed={seed}", *overrides])
     status = launch_ranks(CONFIGS[family], overrides, ranks or default_ranks())
     if status:

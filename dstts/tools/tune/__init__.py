@@ -74,10 +74,10 @@ def tune(
             with _stoppable(out, console):
                 dataset = prepare(recordings, Path(os.path.abspath(out)), options, console)  # noqa: PTH100
                 if not path.exists():
-                    run_config.write_run_config(path, base, dataset, ranks)
+                    run_config.write_run_config(path, base, dataset.state, dataset.clips, ranks)
                 if lexicon:
                     run_config.set_lexicon(path, lexicon)
-                run_config.lower_held_out(path, dataset, console)
+                run_config.lower_held_out(path, dataset.state, dataset.clips, console)
                 run_config.extend(path, run_config.for_repeated_phases(path, overrides), console)
                 overrides = adapt(path, run_config.for_repeated_phases(path, overrides))
         except stopping.Stopped as stopped:
@@ -165,7 +165,10 @@ def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
 
 
 def _step_to_export(run_dir: Path) -> checkpoint.Step:
-    """Choose the best checkpoint, or the newest if the training clips have changed since the best was saved."""
+    """Return "best" to export the best checkpoint, or None to export the newest.
+
+    The newest is chosen if the training clips have changed since the best checkpoint was saved.
+    """
     if checkpoint.best_or_newest(run_dir) is None:
         return None
     best, newest = (checkpoint.find_checkpoint(run_dir, step)[0].manifest for step in ("best", None))

@@ -26,10 +26,8 @@ def hash_sound(audio: AudioFile) -> tuple[str, float]:
 
     Metadata tags, the file's name and the choice of lossless format do not affect the hash.
     """
-    path = str(audio.file)
-    content = audio.embedded.read(path) if audio.embedded else None
     frames = 0
-    with streaming(path, content) as stream:
+    with streaming(str(audio.file), audio.embedded_bytes()) as stream:
         digest = xxhash.xxh3_128(str(stream.rate).encode())
         for block in stream.blocks:
             digest.update(block.tobytes())

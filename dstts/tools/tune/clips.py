@@ -1,8 +1,7 @@
 """Turn one recording into clips with texts, cutting it only if it is long and running Whisper only if needed."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,18 +11,17 @@ import xxhash
 from pydantic import BaseModel
 
 from dstts import files
-from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.denoising import denoise
 from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.devices import choose_device
-from dstts.errors import UserError
 from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
 from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
 from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcribe, write_clip
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 from dstts.tools.tune import csv_list, transcripts
 from dstts.tools.tune.matching import InputRecording
+from dstts.tools.tune.recordings import decoding
 from dstts.tools.tune.state import Cells, Clip, ClipRecipe, Cue, Gap
 
 MAX_UNCUT_SECONDS = 15  # Every model family can train on a clip of this length.
@@ -40,21 +38,6 @@ class PendingClips(BaseModel):
 
     clips: list[Clip]
     gaps: list[Gap] = []
-
-
-class UnreadableRecording(UserError):
-    """Report that one recording cannot be decoded. The other recordings are still processed."""
-
-
-@contextmanager
-def _decoding() -> Iterator[None]:
-    """Turn a decoding error into an `UnreadableRecording`. A missing FFmpeg still ends the command."""
-    try:
-        yield
-    except NoFfmpeg:
-        raise
-    except UserError as error:
-        raise UnreadableRecording(str(error)) from error
 
 
 def is_cut_at_pauses(seconds: float, cues: Sequence[Cue]) -> bool:
@@ -128,7 +111,7 @@ class ClipMaker:
         files.remove(folder)
         (folder / CLIPS).mkdir(parents=True)
         if recipe.cues and not is_cut_at_pauses(recording.record.seconds, recipe.cues):
-            with _decoding():
+            with decoding():
                 pending = self._from_cues(recording, recipe, folder)
         else:
             pending = self._with_whisper(recording, recipe, folder)
@@ -155,7 +138,7 @@ class ClipMaker:
         code = language_code(recipe.language)
         self._whisper.require(code)
         is_long = recording.record.seconds > MAX_UNCUT_SECONDS
-        with _decoding():
+        with decoding():
             if is_long:
                 pieces = cut(path, "cut", self._detector, Limits(), folder, self.console)
             else:

@@ -45,16 +45,16 @@ class Entry:
 class CsvList:
     """Hold a list of clips for editing. It is parsed by the reader that training uses, so the two always agree."""
 
-    def __init__(self, path: Path, state: State) -> None:
-        self.path = path
+    def __init__(self, name: str, state: State) -> None:
+        self.path = state.folder / name
         self.rows: dict[str, Entry] = {}  # The keys are audio paths, relative to the list.
-        with files.reading(path):
-            self._original = path.read_bytes() if path.exists() else b""
+        with files.reading(self.path):
+            self._original = self.path.read_bytes() if self.path.exists() else b""
         self.exists = bool(self._original.removeprefix(codecs.BOM_UTF8).strip())
         self._header = list(HEADER)
         self._separator = ","
         self._newline = "\n"
-        self._lines = [_BOM + ",".join(HEADER) + "\n"]
+        self._lines = [_BOM + self._join(HEADER)]
         self._is_converted = False
         if self.exists:
             self._read(state)
@@ -116,7 +116,7 @@ class CsvList:
         rows = self._parse_rows(state.language or "en", code_page) if has_rows else []
         parsed = []
         for file, row in rows:
-            cells = self._split(_join_wrapped(lines, row.line - 1, len(self._header), self._separator))
+            cells = self._split(self._join_wrapped(lines, row.line - 1))
             notes = [cells[column] for column in self._note_columns() if column < len(cells)]
             entry = Entry(Cells(plain_text(row.text), row.speaker, row.language), row.line - 1, notes, row.problem)
             parsed.append((file, row, entry))
@@ -195,9 +195,23 @@ class CsvList:
     def _join(self, cells: Iterable[str]) -> str:
         return self._separator.join(_quoted(cell, self._separator) for cell in cells) + self._newline
 
+    def _join_wrapped(self, lines: list[str], first: int) -> str:
+        """Return the CSV row that starts at line `first`. If it spans several lines, merge them in `lines` too."""
+        whole = lines[first]
+        for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
+            whole += lines[last]
+            if '"' in lines[last]:
+                if whole.count('"') % 2 == 0 and len(self._split(whole)) == len(self._header):
+                    lines[first : last + 1] = [whole, *[""] * (last - first)]
+                break
+        return lines[first]
+
 
 def _code_page(content: bytes, earlier: Iterable[str]) -> str | None:
-    """Return the legacy encoding under which a list still has its `earlier` words, if exactly one fits best."""
+    """Return the legacy encoding of a list, or None if it is unclear.
+
+    The right encoding is the one that decodes the most non-ASCII words of the cells that `tune` wrote `earlier`.
+    """
     if not content.decode(errors="ignore").isascii():  # Some lines may be UTF-8.
         return None
     known = _words_outside_ascii(" ".join(earlier))
@@ -222,15 +236,3 @@ def _quoted(cell: str, separator: str) -> str:
     if re.fullmatch(r'[^,"]*' if separator == "\t" else r"[\w./-]*", cell):
         return cell
     return '"' + cell.replace('"', '""') + '"'
-
-
-def _join_wrapped(lines: list[str], first: int, width: int, separator: str) -> str:
-    """Return the CSV row that starts at line `first`. If it spans several lines, merge them in `lines` too."""
-    whole = lines[first]
-    for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
-        whole += lines[last]
-        if '"' in lines[last]:
-            if whole.count('"') % 2 == 0 and len(delimited.Dialect(separator).split(whole.strip("\r\n"))) == width:
-                lines[first : last + 1] = [whole, *[""] * (last - first)]
-            break
-    return lines[first]

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dstts import files
-from dstts.config.relocation import TUNED_DATASET
 from dstts.config.segmenting import WHISPER
 from dstts.console import Console
 from dstts.errors import UserError, some
@@ -18,9 +17,10 @@ from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
 from dstts.tools.tune import csv_list, journal, matching, merging, migration, recordings, speakers, summary, transcripts
-from dstts.tools.tune.clips import ClipMaker, PendingClips, UnreadableRecording, is_cut_at_pauses, needs_whisper
+from dstts.tools.tune.clips import ClipMaker, is_cut_at_pauses, needs_whisper
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.state import INCOMING, Clip, ClipProblem, ClipRecipe, Gap
+from dstts.tools.tune.matching import InputRecording
+from dstts.tools.tune.state import Clip, ClipProblem, ClipRecipe, Gap
 
 
 @dataclass(frozen=True)
@@ -38,66 +38,56 @@ class TunedDataset:
     """Manage the `dataset/` folder that `dstts tune` builds from a user's recordings."""
 
     def __init__(self, out: Path, options: Options, console: Console) -> None:
-        self.folder = out / TUNED_DATASET
         self.clips: list[str] = []  # `update` sets this to the audio files in metadata.csv.
         self.seconds: dict[str, float] = {}  # `update` sets this to the summary table's seconds by category.
-        self._out = out
         self._options = options
         self._console = console
         with files.writing(out):
             self.state = migration.open_state(out)
-            (self.folder / CLIPS).mkdir(parents=True, exist_ok=True)
-            journal.finish(self.state, out, console, create_list=False)  # A killed run may have left changes undone.
-        self._whisper = options.whisper or self.state.whisper or WHISPER
+            (self.state.folder / CLIPS).mkdir(parents=True, exist_ok=True)
+            journal.finish(self.state, console, create_list=False)  # A killed run may have left changes undone.
+        self.state.whisper = options.whisper or self.state.whisper or WHISPER
         self._profiles = speakers.Profiles(out / "cache")
-
-    def remember_held_out(self, fraction: float) -> None:
-        """Save the validation fraction that `tune` wrote to the config, so that a user's edit of it can be detected."""
-        self.state.held_out = fraction
-        self.state.save(self._out)
 
     def update(self, scan: recordings.Scan) -> None:
         """Add clips for the recordings that are new, and update those whose audio or transcript has changed."""
+        state = self.state
         if not self._options.keep_all:
             recordings.leave_out_synthesised(scan)
         recordings.attach_segments(scan)
-        with files.writing(self.folder):
-            if not Lists(self.state, self._out).main.exists:  # An unreadable list fails here, before the slow work.
+        with files.writing(state.folder):
+            if not Lists(state).main.exists:  # An unreadable list fails here, before the slow work.
                 self._forget_lost_clips()
-            if self._options.keep_noise and any(clip.is_denoised for clip in self.state.clips):
-                raise UserError(f"{self.folder} has denoised clips already. For --keep-noise, choose another --out.")
-            self.state.keep_noise |= self._options.keep_noise
-            inputs = matching.identify(scan, self.state, self._out, self._console)
-            matching.trace_edits(inputs, self.state, self._out)
-            has_voice = any(not clip.left_out for clip in self.state.clips)
-            if has_voice and not any(
-                recording.is_known or recording.located or recording.replaces for recording in inputs
-            ):
-                raise UserError(f"{self._out} was made from other recordings. Give those too, or another --out.")
+            if self._options.keep_noise and any(clip.is_denoised for clip in state.clips):
+                raise UserError(f"{state.folder} has denoised clips already. For --keep-noise, choose another --out.")
+            state.keep_noise |= self._options.keep_noise
+            inputs = matching.identify(scan, state, self._console)
+            matching.trace_edits(inputs, state)
+            has_voice = any(not clip.left_out for clip in state.clips)
+            if has_voice and not any(each.is_known or each.located or each.replaces for each in inputs):
+                raise UserError(f"{state.out} was made from other recordings. Give those too, or another --out.")
             pending = self._make_clips(inputs, scan.unusable)
 
-            lists = Lists(self.state, self._out)
+            lists = Lists(state)
             self._merge(inputs, pending, lists)
-            journal.begin(self.state, lists.journal, self._out)
-            journal.finish(self.state, self._out, self._console, create_list=True)
-            files.remove(self._out / INCOMING)
+            journal.begin(state, lists.journal)
+            journal.finish(state, self._console, create_list=True)
+            files.remove(state.work)
             self.clips = list(lists.main.rows)
-            self.seconds = summary.report(self.state, lists, scan.unusable, self._console)
+            self.seconds = summary.report(lists, scan.unusable, self._console)
         self._warn(inputs, lists)
 
     def _forget_lost_clips(self) -> None:
         """Mark a recording to be cut again if its clips' files were deleted along with the list."""
         for record in self.state.recordings:
-            remaining = [clip for clip in record.clips if (self.folder / clip.file).exists()]
+            remaining = [clip for clip in record.clips if (self.state.folder / clip.file).exists()]
             if len(remaining) < len(record.clips):
                 record.clips = remaining
                 record.recipe = None
 
-    def _make_clips(
-        self, inputs: Sequence[matching.InputRecording], unusable: list[Gap]
-    ) -> dict[matching.InputRecording, tuple[ClipRecipe, PendingClips]]:
+    def _make_clips(self, inputs: Sequence[InputRecording], unusable: list[Gap]) -> dict[InputRecording, list[Clip]]:
         """Cut and transcribe each new or changed recording. Those that cannot be decoded are added to `unusable`."""
-        maker = ClipMaker(self._out / INCOMING, self._whisper, self._console)
+        maker = ClipMaker(self.state.work, self.state.whisper, self._console)
         self._choose_language(inputs, maker)
         outdated = [recording for recording in inputs if self._needs_cutting(recording)]
         pending = {}
@@ -106,25 +96,27 @@ class TunedDataset:
                 recipe = self._recipe(recording)
                 try:
                     result = maker(recording, recipe)
-                except UnreadableRecording as error:  # It stays out of the state, so the next run tries it again.
+                except recordings.UnreadableRecording as error:  # It stays out of the state, so the next run retries.
                     unusable.append(Gap(str(error), 0 if recording.is_known else recording.record.seconds))
                 else:
                     self._assess_noise(result.clips)
-                    pending[recording] = recipe, result
+                    recording.record.recipe = recipe
+                    recording.record.gaps = result.gaps
+                    pending[recording] = result.clips
                 bar.advance(1)
         return pending
 
     def _assess_noise(self, clips: Sequence[Clip]) -> None:
         """Record the noise and reverberation of one recording's clips, and mark the clips to denoise."""
         for clip in clips:
-            profile = self._profiles.of(self._out / INCOMING / clip.file)
+            profile = self._profiles.of(self.state.work / clip.file)
             clip.flaws = [ClipProblem(*flaw) for flaw in recording_problems(profile)]
         # A clip without a pause can hide the noise that is heard in the rest of its recording.
         is_mostly_noisy = 2 * sum(bool(clip.flaws) for clip in clips) > len(clips)
         for clip in clips:
             clip.is_denoised = not self.state.keep_noise and (is_mostly_noisy or bool(clip.flaws))
 
-    def _choose_language(self, inputs: Sequence[matching.InputRecording], maker: ClipMaker) -> None:
+    def _choose_language(self, inputs: Sequence[InputRecording], maker: ClipMaker) -> None:
         """Take the dataset's language from --language, the last run or the transcripts' labels, or else detect it."""
         stated = Counter(language for recording in inputs for _, language in recording.labels if language)
         language = self._options.language or self.state.language or max(stated, key=stated.__getitem__, default="")
@@ -136,7 +128,7 @@ class TunedDataset:
             self._console.say(f"the recordings are taken to be in '{language}'. If they are not, give --language.")
         self.state.language = language
 
-    def _needs_cutting(self, recording: matching.InputRecording) -> bool:
+    def _needs_cutting(self, recording: InputRecording) -> bool:
         """Tell whether a recording is new, or its transcript, language or Whisper model calls for new clips."""
         recipe = recording.record.recipe
         if recipe is None:
@@ -151,38 +143,30 @@ class TunedDataset:
         has_other_language = primary_language(language) != primary_language(recipe.language)
         return has_other_language or self._options.whisper not in (None, recipe.whisper)
 
-    def _recipe(self, recording: matching.InputRecording) -> ClipRecipe:
+    def _recipe(self, recording: InputRecording) -> ClipRecipe:
         earlier = recording.record.recipe
         language = self._options.language or next((code for _, code in recording.labels if code), "")
         language = language or (earlier.language if earlier else self.state.language)
         if earlier and not recording.parts:  # A transcript stays in use after its file is gone.
-            return earlier.model_copy(update={"whisper": self._whisper, "language": language})
-        return ClipRecipe(cues=recording.cues, labels=recording.labels, whisper=self._whisper, language=language)
+            return earlier.model_copy(update={"whisper": self.state.whisper, "language": language})
+        return ClipRecipe(cues=recording.cues, labels=recording.labels, whisper=self.state.whisper, language=language)
 
-    def _merge(
-        self,
-        inputs: Sequence[matching.InputRecording],
-        pending: dict[matching.InputRecording, tuple[ClipRecipe, PendingClips]],
-        lists: Lists,
-    ) -> None:
+    def _merge(self, inputs: Sequence[InputRecording], pending: dict[InputRecording, list[Clip]], lists: Lists) -> None:
         """Merge the new clips with the earlier ones, and collect the resulting list changes in `lists.journal`."""
-        self.state.whisper = self._whisper
         for clip in self.state.clips:
             if not lists.main.exists and not lists.entry(clip):
                 lists.add(clip)
             elif clip.left_out and clip.file in lists.main.rows:
                 clip.brought_back = True
-        self._apply_labels(inputs, [clip for _, result in pending.values() for clip in result.clips])
+        self._apply_labels(inputs, [clip for clips in pending.values() for clip in clips])
 
         owners = {clip.file: record for record in self.state.recordings for clip in record.clips}
         for recording in pending:
             merging.adopt_clips(recording, self.state, owners)
-        new: list[tuple[matching.InputRecording, Clip]] = []
-        for recording, (recipe, result) in pending.items():
-            recording.record.recipe = recipe
-            recording.record.gaps = result.gaps
+        new: list[tuple[InputRecording, Clip]] = []
+        for recording, clips in pending.items():
             earlier = [clip for record in recording.replaces for clip in record.clips if clip.file in lists.main.rows]
-            new += [(recording, clip) for clip in merging.merge(recording, result.clips, earlier, lists)]
+            new += [(recording, clip) for clip in merging.merge(recording.record, clips, earlier, lists)]
             for record in recording.replaces:
                 merging.retire(record, recording, lists)
         empty = {id(record) for record in matching.missing_records(self.state, inputs) if not record.clips}
@@ -192,13 +176,13 @@ class TunedDataset:
             lists, has_new_speaker=any(not recording.is_known and not recording.located for recording, _ in new)
         )
 
-    def _apply_labels(self, inputs: Sequence[matching.InputRecording], new_clips: Sequence[Clip]) -> None:
+    def _apply_labels(self, inputs: Sequence[InputRecording], new_clips: Sequence[Clip]) -> None:
         """Keep the transcripts' speaker labels on the new clips if they name several people, and else clear them."""
         wanted = self._options.speaker
         labels = list(
             dict.fromkeys(csv_list.plain_text(name) for recording in inputs for name, _ in recording.labels if name)
         )
-        usual = labels[0] if len(labels) == 1 else self._out.name
+        usual = labels[0] if len(labels) == 1 else self.state.out.name
         self.state.speaker = self.state.speaker or speaker_name(wanted or usual)
         keeps_labels = len(labels) > 1 and (not wanted or wanted.casefold() in map(str.casefold, labels))
         for clip in new_clips:
@@ -209,11 +193,11 @@ class TunedDataset:
                 clip.left_out = ClipProblem("other_speaker", f"its speaker is {label}, and --speaker is {wanted}.")
             clip.cells = clip.cells._replace(speaker=label, language=self._options.language or clip.cells.language)
 
-    def _add(self, new: Sequence[tuple[matching.InputRecording, Clip]], lists: Lists) -> None:
+    def _add(self, new: Sequence[tuple[InputRecording, Clip]], lists: Lists) -> None:
         """Assign a speaker to each new clip, screen it, and give it a file name and a row in one of the lists."""
         if not new:
             return
-        voices = speakers.Voices(self.state, lists, self._profiles, self._console)
+        voices = speakers.Voices(lists, self._profiles, self._console)
         for recording, clip in new:
             earlier = {old.cells.speaker for old in recording.record.clips}
             inherited = earlier.pop() if len(earlier) == 1 else ""  # A recording with one speaker so far keeps them.
@@ -243,11 +227,11 @@ class TunedDataset:
             if options.keep_all and entry and entry.cells.text and is_screened_out and not clip.brought_back:
                 lists.bring_back(clip)
         if options.speaker and not has_new_speaker:
-            speakers.rename_speaker(options.speaker, self.state, lists)
+            speakers.rename_speaker(options.speaker, lists)
         if options.speaker and options.speaker not in self.state.asked_speakers:
             self.state.asked_speakers.append(options.speaker)
 
-    def _warn(self, inputs: Sequence[matching.InputRecording], lists: Lists) -> None:
+    def _warn(self, inputs: Sequence[InputRecording], lists: Lists) -> None:
         for problem in self._profiles.profiler.skipped:
             self._console.warn(problem)
         if lists.conflicts:
@@ -255,7 +239,7 @@ class TunedDataset:
                 f"{some(lists.conflicts, 3)} now has another transcript, but keeps your text in {lists.main.path}."
             )
         gone = [
-            summary.path_of(record, self._out)
+            self.state.path_of(record)
             for record in matching.missing_records(self.state, inputs)
             if not record.is_replaced and any(clip.file in lists.main.rows for clip in record.clips)
         ]

@@ -9,25 +9,24 @@ import uuid
 from pathlib import Path
 
 from dstts import files
-from dstts.config.relocation import TUNED_DATASET
 from dstts.console import Console
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import CLIPS
 from dstts.tools.tune.csv_list import CsvList
-from dstts.tools.tune.state import INCOMING, LEFT_OUT_LIST, Cells, Change, Journal, State
+from dstts.tools.tune.state import LEFT_OUT_LIST, Cells, Change, Journal, State
 
 
-def begin(state: State, journal: Journal, out: Path) -> None:
+def begin(state: State, journal: Journal) -> None:
     """Save the state together with the journal of changes that `finish` will apply to the dataset."""
-    (out / INCOMING).mkdir(exist_ok=True)
+    state.work.mkdir(exist_ok=True)
     for name in {LIST, *(change.list_name for change in journal.changes)}:
-        (out / INCOMING / name).touch()
-    files.sync(out / INCOMING)
+        (state.work / name).touch()
+    files.sync(state.work)
     state.journal = journal
-    state.save(out)
+    state.save()
 
 
-def finish(state: State, out: Path, console: Console, create_list: bool) -> None:
+def finish(state: State, console: Console, create_list: bool) -> None:
     """Apply the saved journal: move the new clips into the dataset, rewrite the lists, and delete obsolete clips.
 
     Without `create_list`, a deleted metadata.csv stays missing, so that the caller rebuilds it with all its rows.
@@ -35,13 +34,12 @@ def finish(state: State, out: Path, console: Console, create_list: bool) -> None
     journal = state.journal
     if journal is None:
         return
-    dataset = out / TUNED_DATASET
-    _move_clips(state, journal, out)
-    csv_lists = [CsvList(dataset / name, state) for name in (LIST, LEFT_OUT_LIST)]
+    _move_clips(state, journal)
+    csv_lists = [CsvList(name, state) for name in (LIST, LEFT_OUT_LIST)]
     renamed = csv_lists[0].renames(journal.speakers)
     for csv_list in csv_lists:
         name = csv_list.path.name
-        draft = out / INCOMING / name
+        draft = state.work / name
         if draft.exists() and (create_list or csv_list.exists or name != LIST):
             for change in journal.changes:
                 if change.list_name == name:
@@ -50,9 +48,9 @@ def finish(state: State, out: Path, console: Console, create_list: bool) -> None
         draft.unlink(missing_ok=True)
     for file in journal.removals:
         if not any(file in csv_list.rows for csv_list in csv_lists):
-            files.remove(dataset / file)
+            files.remove(state.folder / file)
     state.journal = None
-    state.save(out)
+    state.save()
 
 
 def _with_new_names(change: Change, renamed: dict[str, str]) -> Change:
@@ -66,14 +64,13 @@ def _with_new_names(change: Change, renamed: dict[str, str]) -> Change:
     return change._replace(before=rename(change.before), after=rename(change.after))
 
 
-def _move_clips(state: State, journal: Journal, out: Path) -> None:
+def _move_clips(state: State, journal: Journal) -> None:
     """Move the pending clips into the dataset, but never over a file that the user has put there since a kill."""
-    dataset = out / TUNED_DATASET
     for file, pending in list(journal.arrivals.items()):
-        source = out / INCOMING / pending.source
+        source = state.work / pending.source
         if not source.exists():
             continue
-        target = dataset / file
+        target = state.folder / file
         if not target.exists() or files.checksum(target) == pending.replaces:
             source.replace(target)
         elif not pending.replaces:
@@ -81,6 +78,6 @@ def _move_clips(state: State, journal: Journal, out: Path) -> None:
             next(clip for clip in state.clips if clip.file == file).file = other
             journal.arrivals[other] = journal.arrivals.pop(file)
             journal.changes = [each._replace(file=other) if each.file == file else each for each in journal.changes]
-            state.save(out)
-            source.replace(dataset / other)
-    files.sync(dataset / CLIPS)
+            state.save()
+            source.replace(state.folder / other)
+    files.sync(state.folder / CLIPS)

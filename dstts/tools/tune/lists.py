@@ -6,35 +6,22 @@ from functools import cached_property
 from pathlib import Path
 
 from dstts import files
-from dstts.config.relocation import TUNED_DATASET
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import CLIPS, free_name, stamp
 from dstts.tools.tune.clips import final_file
 from dstts.tools.tune.csv_list import CsvList, Entry
-from dstts.tools.tune.state import (
-    INCOMING,
-    LEFT_OUT_LIST,
-    Cells,
-    Change,
-    Clip,
-    ClipProblem,
-    Journal,
-    PendingFile,
-    State,
-)
+from dstts.tools.tune.state import LEFT_OUT_LIST, Cells, Change, Clip, ClipProblem, Journal, PendingFile, State
 
 
 class Lists:
     """Edit metadata.csv and left_out.csv in memory. The changes collect in `journal`, which is applied later."""
 
-    def __init__(self, state: State, out: Path) -> None:
-        self.folder = out / TUNED_DATASET
-        self.work = out / INCOMING
-        self.main = CsvList(self.folder / LIST, state)
-        self.left_out = CsvList(self.folder / LEFT_OUT_LIST, state)
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.main = CsvList(LIST, state)
+        self.left_out = CsvList(LEFT_OUT_LIST, state)
         self.journal = Journal(speakers={file: entry.cells.speaker for file, entry in self.main.rows.items()})
         self.conflicts: list[str] = []  # These clips' texts changed both in their transcript and in the list.
-        self._state = state
         self._renamed = self.main.renames({clip.file: clip.cells.speaker for clip in state.clips if not clip.left_out})
         self._next_number: Counter[str] = Counter()
 
@@ -58,7 +45,7 @@ class Lists:
 
     def is_file_changed(self, clip: Clip) -> bool:
         """Tell whether the user has deleted or replaced a clip's audio file."""
-        path = self.folder / clip.file
+        path = self.state.folder / clip.file
         return not path.exists() or files.checksum(path) != clip.checksum
 
     def add(self, clip: Clip) -> None:
@@ -94,8 +81,8 @@ class Lists:
 
     def install(self, clip: Clip, file: str, replaces: str = "") -> None:
         """Schedule a pending clip's audio to be moved to `file`. `replaces` is the checksum of the file there now."""
-        final = final_file(self.work / clip.file, Path(file).suffix, clip.is_denoised)
-        self.journal.arrivals[file] = PendingFile(str(final.relative_to(self.work)), replaces)
+        final = final_file(self.state.work / clip.file, Path(file).suffix, clip.is_denoised)
+        self.journal.arrivals[file] = PendingFile(str(final.relative_to(self.state.work)), replaces)
         clip.file = file
         clip.checksum = files.checksum(final)
 
@@ -112,8 +99,8 @@ class Lists:
 
     @cached_property
     def _taken(self) -> set[str]:
-        names = [*self.main.rows, *self.left_out.rows, *(clip.file for clip in self._state.clips)]
-        names += [path.name for path in (self.folder / CLIPS).iterdir()]
+        names = [*self.main.rows, *self.left_out.rows, *(clip.file for clip in self.state.clips)]
+        names += [path.name for path in (self.state.folder / CLIPS).iterdir()]
         return {Path(re.split(r"[/\\]", name)[-1]).stem.casefold() for name in names}
 
     def _lists_with(self, clip: Clip) -> list[CsvList]:

@@ -8,14 +8,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from dstts import files
-from dstts.audio.decoding import NoFfmpeg
 from dstts.audio.files import AudioFile
-from dstts.config.relocation import TUNED_DATASET
 from dstts.console import Console
 from dstts.data.readers.locator import audio_ending
 from dstts.errors import UserError
 from dstts.tools.tune.audio_search import hash_sound, have_same_start, locate, low_band
-from dstts.tools.tune.recordings import Excerpt, Scan
+from dstts.tools.tune.recordings import Excerpt, Scan, UnreadableRecording, decoding
 from dstts.tools.tune.state import Cue, Gap, Record, State
 
 _MAX_PADDING_SECONDS = 0.25  # A lossy encoder adds at most this much silence.
@@ -48,7 +46,7 @@ class InputRecording:
         return _stem(self.audio.path.name)
 
 
-def identify(scan: Scan, state: State, out: Path, console: Console) -> list[InputRecording]:
+def identify(scan: Scan, state: State, console: Console) -> list[InputRecording]:
     """Return one `InputRecording` for each distinct recording. Copies and unreadable files go to `scan.unusable`."""
     by_file: dict[tuple[Path, object], list[Excerpt]] = defaultdict(list)
     for excerpt in scan.excerpts:
@@ -61,18 +59,18 @@ def identify(scan: Scan, state: State, out: Path, console: Console) -> list[Inpu
             audio = parts[0].whole
             row = f", row {audio.embedded.row + 1}" if audio.embedded else ""
             try:
-                with files.reading(audio.path):
-                    checksum = checksum_of(audio.path) + row
-                known = by_checksum.get(checksum)
-                sound, seconds = (known.sound, known.seconds) if known and known.sound else hash_sound(audio)
-            except NoFfmpeg:
-                raise
-            except UserError as error:
+                with decoding():
+                    with files.reading(audio.path):
+                        checksum = checksum_of(audio.path) + row
+                    known = by_checksum.get(checksum)
+                    sound, seconds = (known.sound, known.seconds) if known and known.sound else hash_sound(audio)
+            except UnreadableRecording as error:
                 scan.unusable.append(Gap(str(error), audio.seconds))
                 continue
             if known:
                 known.sound = sound
-            place = os.fsencode(os.path.relpath(audio.path, out)).decode(errors="replace") + row  # It must be UTF-8.
+            # The state is stored as UTF-8, which a file's name need not be.
+            place = os.fsencode(os.path.relpath(audio.path, state.out)).decode(errors="replace") + row
             record = Record(place=place, checksum=checksum, sound=sound, seconds=seconds)
             transcribed = {part.cue[1:]: part for part in reversed(parts) if part.cue.text}
             by_sound[sound].append(
@@ -155,19 +153,19 @@ def missing_records(state: State, inputs: Iterable[InputRecording]) -> list[Reco
     return [record for record in state.recordings if id(record) not in present]
 
 
-def trace_edits(inputs: Sequence[InputRecording], state: State, out: Path) -> None:
+def trace_edits(inputs: Sequence[InputRecording], state: State) -> None:
     """Search the new recordings for the clips of missing ones, to find out which are edited or converted versions."""
     missing = missing_records(state, inputs)
     new = [recording for recording in inputs if not recording.is_known]
     by_name = defaultdict(list)
     for record in missing:
         by_name[_name(record)].append(record)
-    read_clip = cache(lambda file: low_band(AudioFile.open(out / TUNED_DATASET / file)))
+    read_clip = cache(lambda file: low_band(AudioFile.open(state.folder / file)))
     finders: dict[str, InputRecording] = {}  # This maps each clip that was found to the recording that has it.
 
     def search(recording: InputRecording, records: Sequence[Record]) -> None:
         unfound = (clip for record in records for clip in record.clips if clip.file not in finders)
-        clips = [clip for clip in unfound if (out / TUNED_DATASET / clip.file).exists()]
+        clips = [clip for clip in unfound if (state.folder / clip.file).exists()]
         if not clips:
             return
         clip_signals = [(read_clip(clip.file), clip.start) for clip in clips]

@@ -17,34 +17,25 @@ CUT_OUT = "cut_out"
 _TOLERANCE_SECONDS = 0.25
 
 
-def merge(recording: InputRecording, new_clips: Sequence[Clip], unlocated: Sequence[Clip], lists: Lists) -> list[Clip]:
-    """Merge the new clips into the recording's record, and return the new clips that need a row of their own.
+def merge(record: Record, new_clips: Sequence[Clip], unlocated: Sequence[Clip], lists: Lists) -> list[Clip]:
+    """Merge a recording's new clips into its record, and return the new clips that need a row of their own.
 
     `unlocated` holds the clips from an earlier version of the recording that were not found in its new audio.
     """
-    record = recording.record
     predecessors = _match_clips(new_clips, record.clips, unlocated)
     matched = {id(old) for old in predecessors.values()}
     edited = []
-    for old in record.clips:
-        if id(old) in matched:
-            continue
+    for old in [clip for clip in record.clips if id(clip) not in matched]:
         if lists.is_edited(old):
             edited.append(old)
         else:
             lists.remove(old)
 
-    unmatched = []
-    record.clips = list(edited)
-    for number, clip in enumerate(new_clips):
-        if number in predecessors:
-            record.clips.append(_take_over(predecessors[number], clip, lists))
-            continue
-        if rival := next(
-            (old for old in edited if _overlap(old, clip) > min(_TOLERANCE_SECONDS, clip.seconds / 2)), None
-        ):
-            clip.left_out = ClipProblem(OVERLAP, f"it overlaps {rival.file}, which you have edited or deleted.")
-        unmatched.append(clip)
+    record.clips = edited + [_take_over(predecessors[index], new_clips[index], lists) for index in sorted(predecessors)]
+    unmatched = [clip for index, clip in enumerate(new_clips) if index not in predecessors]
+    for clip in unmatched:
+        if rivals := [old for old in edited if _overlap(old, clip) > min(_TOLERANCE_SECONDS, clip.seconds / 2)]:
+            clip.left_out = ClipProblem(OVERLAP, f"it overlaps {rivals[0].file}, which you have edited or deleted.")
     return unmatched
 
 

@@ -12,8 +12,7 @@ from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.errors import UserError
 from dstts.tools.segment.dataset import LIST
 from dstts.tools.segment.pieces import one_cell, stamped
-from dstts.tools.tune import validation
-from dstts.tools.tune.journal import begin
+from dstts.tools.tune import journal, run_config
 from dstts.tools.tune.state import (
     FORMAT,
     FORMAT_VERSION,
@@ -56,21 +55,21 @@ def open_state(out: Path) -> State:
     """Read the folder's saved state. Start a new one if there is none, or if the dataset has been deleted."""
     path = out / TUNED
     if not (path.exists() and (out / TUNED_DATASET).exists()):
-        state = State()
-        state.save(out)
+        state = State(out=out)
+        state.save()
         return state
     stored = files.read_versioned(path, FORMAT, FORMAT_VERSION)
     try:
         if stored["format_version"] == 1:
             return _migrate(_Version1.model_validate(stored), out)
-        return State.model_validate(stored)
+        return State.model_validate(stored | {"out": out})
     except ValidationError as error:
         raise UserError(f"{path} is damaged. Choose another --out.") from error
 
 
 def _migrate(old: _Version1, out: Path) -> State:
     recordings: dict[str, Record] = {}
-    journal = Journal()
+    unlisted = []
     for key, entry in old.entries.items():
         cue = Cue(entry.transcript)
         if times := _TIME_RANGE.search(key):
@@ -86,13 +85,13 @@ def _migrate(old: _Version1, out: Path) -> State:
         record.gaps += [Gap(gap.reason.removeprefix(entry.place), gap.seconds) for gap in entry.left_out]
         record.seconds = max(record.seconds, cue.start + entry.seconds)
         if key in old.unlisted:
-            journal.changes += [Change(LIST, clip.file, None, clip.cells) for clip in clips]
-    state = State(speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
+            unlisted += [Change(LIST, clip.file, None, clip.cells) for clip in clips]
+    state = State(out=out, speaker=old.speaker, language=old.language, recordings=list(recordings.values()))
     # Version 1 did not record --speaker, so any of the names may have come from it.
     state.asked_speakers = list(dict.fromkeys(clip.cells.speaker for clip in state.clips))
     if state.clips:
-        state.held_out = validation.held_out_fraction([clip.file for clip in state.clips])
-    begin(state, journal, out)  # Applying the journal also converts the list to CSV.
+        state.held_out = run_config.held_out_fraction([clip.file for clip in state.clips])
+    journal.begin(state, Journal(changes=unlisted))  # Applying the journal also converts the list to CSV.
     return state
 
 

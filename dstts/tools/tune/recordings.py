@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -55,6 +56,21 @@ class Scan:
     unusable: list[Gap] = field(default_factory=list)  # A duration is 0 where it is not known.
 
 
+class UnreadableRecording(UserError):
+    """Report that one recording cannot be decoded. The other recordings are still processed."""
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Turn an error in reading a recording into an `UnreadableRecording`. A missing FFmpeg still ends the command."""
+    try:
+        yield
+    except NoFfmpeg:
+        raise
+    except UserError as error:
+        raise UnreadableRecording(str(error)) from error
+
+
 def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, progress: Progress) -> Scan:
     """Find each recording once, and take its transcript from a list or else from a text file with the same name."""
     finder = _Finder(language, cache, progress)
@@ -72,7 +88,12 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
         else:
             others.append(path)
     with_texts = {folder: _with_texts(folder, names) for folder, names in audio_names.items()}
-    sidecars = {folder / pairs.texts[key] for folder, pairs in with_texts.items() for key in pairs.texts}
+    sidecars = {
+        folder / pairs.texts[key]
+        for folder, pairs in with_texts.items()
+        for key, _ in pairs.audio
+        if key in pairs.texts
+    }
     for path in others:
         if path not in sidecars:
             finder.add_list(path)
@@ -86,15 +107,8 @@ def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, pr
 def _with_texts(folder: Path, names: Sequence[str]) -> sidecar.Pairs:
     """Pair the named recordings in a folder with the text files beside them."""
     with files.reading(folder):
-        return _without_unpaired_texts(
-            sidecar.pair_up([*names, *(p.name for p in folder.iterdir() if not locator.audio_ending(p.name))])
-        )
-
-
-def _without_unpaired_texts(pairs: sidecar.Pairs) -> sidecar.Pairs:
-    return sidecar.Pairs(
-        pairs.format, pairs.audio, {key: pairs.texts[key] for key, _ in pairs.audio if key in pairs.texts}
-    )
+        others = [path.name for path in folder.iterdir() if not locator.audio_ending(path.name)]
+    return sidecar.pair_up([*names, *others])
 
 
 def _voice_folders_in(folder: Path) -> Iterator[Path]:
@@ -136,9 +150,8 @@ class _Finder:
             return
         with files.reading(folder):
             paths = sorted(locator.walk(folder))
-        for path in paths:
-            if not locator.audio_ending(path) and not _DOCUMENT.search(path):
-                self.scan.unusable.append(Gap(f"{folder / path}: its ending is not that of a recording.", 0))
+        strays = [path for path in paths if not locator.audio_ending(path) and not _DOCUMENT.search(path)]
+        self.scan.unusable += [Gap(f"{folder / path}: its ending is not that of a recording.", 0) for path in strays]
         self._add_files(folder, paths)
         for voice in _voice_folders_in(folder):
             self._add_voice_folder(voice)
@@ -177,7 +190,7 @@ class _Finder:
         described = [(key, path) for key, path in pairs.audio if key in pairs.texts and folder / path in unseen]
         if described:
             source = Source(path=folder)
-            paired = _without_unpaired_texts(sidecar.Pairs(pairs.format, described, pairs.texts))
+            paired = sidecar.Pairs(pairs.format, described, {key: pairs.texts[key] for key, _ in described})
             sidecars = sidecar.read_sidecars(folder, paired, source, self.language or "en", cuts=True)
             self._add_rows(OpenDataset(folder, folder, [sidecars], []), source, listed=False)
         for path in self._unseen(folder, pairs):
@@ -226,10 +239,9 @@ class _Finder:
 
     def _open_or_report(self, path: Path) -> AudioFile | None:
         try:
-            return AudioFile.open(path)
-        except NoFfmpeg:
-            raise
-        except UserError as error:
+            with decoding():
+                return AudioFile.open(path)
+        except UnreadableRecording as error:
             self.scan.unusable.append(Gap(str(error), 0))
             return None
 

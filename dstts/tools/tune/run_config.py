@@ -9,33 +9,47 @@ import yaml
 
 from dstts import files
 from dstts.api.family import InitOptions
+from dstts.config.data import Data
 from dstts.config.relocation import TUNED_DATASET
 from dstts.config.source import ConfigSource
 from dstts.config.spelling import plain_key, plain_yaml
 from dstts.config.writing import quoted
 from dstts.console import Console
 from dstts.data.corpus import MARK
+from dstts.data.dataset import share_holding_out
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.init import write_first_config
 from dstts.tools.segment.dataset import LIST
-from dstts.tools.tune.dataset import TunedDataset
-from dstts.tools.tune.validation import held_out_fraction
+from dstts.tools.tune.state import State
 from dstts.trainer import sampler, schedule
 
+_ENOUGH_HELD_OUT_CLIPS = 16
+_MAX_HELD_OUT_FRACTION = 0.3
 
-def write_run_config(path: Path, base: str, dataset: TunedDataset, ranks: int | None) -> None:
+
+def held_out_fraction(clips: Sequence[str]) -> float:
+    """Return the validation fraction that holds out one clip in eight, up to 16 clips.
+
+    The config's default fraction is the minimum. Alone, it would often hold out a single clip of a small dataset.
+    """
+    count = min(_ENOUGH_HELD_OUT_CLIPS, math.ceil(len(clips) / 8))
+    fraction = math.ceil(1000 * share_holding_out(count, clips)) / 1000
+    return min(_MAX_HELD_OUT_FRACTION, max(fraction, Data.model_fields["held_out"].default))
+
+
+def write_run_config(path: Path, base: str, state: State, clips: Sequence[str], ranks: int | None) -> None:
     """Write the same config as `dstts init`, but with paths that are relative to the config's folder."""
-    listed = dataset.folder / LIST
-    out = dataset.folder.parent
-    dataset.remember_held_out(held_out_fraction(dataset.clips))
-    options = InitOptions(base, [listed], dataset.state.language, out, held_out=dataset.state.held_out)
+    state.held_out = held_out_fraction(clips)
+    state.save()
+    listed = state.folder / LIST
+    options = InitOptions(base, [listed], state.language, state.out, held_out=state.held_out)
     with files.drafting(path) as draft:
         write_first_config(None, options, draft, gpus=ranks)
         text = draft.read_text(encoding="utf-8")
         text = text.replace(quoted(str(listed)), quoted(f"{TUNED_DATASET}/{LIST}"))
-        text = text.replace(f"run_dir: {quoted(str(out))}", 'run_dir: "."  # the folder of this file')
+        text = text.replace(f"run_dir: {quoted(str(state.out))}", 'run_dir: "."  # the folder of this file')
         draft.write_text(text, encoding="utf-8")
 
 
@@ -57,20 +71,20 @@ def set_lexicon(path: Path, lexicon: Path) -> None:
     files.write_bytes(path, text.encode())
 
 
-def lower_held_out(path: Path, dataset: TunedDataset, console: Console) -> None:
+def lower_held_out(path: Path, state: State, clips: Sequence[str], console: Console) -> None:
     """Lower the validation fraction in the config when the dataset has grown, unless the user has edited it.
 
     This only moves clips from validation to training, so a clip that was trained on is never scored.
     """
-    wanted = held_out_fraction(dataset.clips)
-    written = dataset.state.held_out
-    if written is None or 2 * wanted > written:
+    wanted = held_out_fraction(clips)
+    if state.held_out is None or 2 * wanted > state.held_out:
         return
     text = files.read_text(path)
-    line = re.compile(rf"^(\s+held_out: ){re.escape(f'{written:g}')}(?=\s)", re.MULTILINE)
+    line = re.compile(rf"^(\s+held_out: ){re.escape(f'{state.held_out:g}')}(?=\s)", re.MULTILINE)
     if line.search(text):
         files.write_bytes(path, line.sub(rf"\g<1>{wanted:g}", text).encode())
-        dataset.remember_held_out(wanted)
+        state.held_out = wanted
+        state.save()
         console.say(f"the dataset has grown, so {path} now holds out {wanted:.1%} of it")
 
 

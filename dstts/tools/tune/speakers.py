@@ -14,9 +14,9 @@ from dstts.errors import UserError
 from dstts.tools.screening.problems import screen
 from dstts.tools.screening.profile import VERSION, Profile, Profiler
 from dstts.tools.screening.speakers import Speaker, main_speaker
-from dstts.tools.tune import csv_list, summary
+from dstts.tools.tune.csv_list import plain_text
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.state import Clip, ClipProblem, Record, State
+from dstts.tools.tune.state import Clip, ClipProblem, Record
 
 _MAX_REFERENCES = 100  # At most this many listed clips are measured to characterise a known speaker.
 _MIN_FRACTION = 0.1  # A subfolder needs this fraction of the largest one's duration to become a second voice.
@@ -40,29 +40,29 @@ class Profiles:
         return profile
 
 
-def rename_speaker(name: str, state: State, lists: Lists) -> None:
+def rename_speaker(name: str, lists: Lists) -> None:
     """Rename the dataset's only speaker to the --speaker name, in a run that adds no new recordings."""
-    written = {clip.cells.speaker for clip in state.clips}
+    written = {clip.cells.speaker for clip in lists.state.clips}
     listed = {entry.cells.speaker for entry in lists.main.rows.values()}
     is_known = name.casefold() in map(str.casefold, written | listed)
-    if listed == {name} or (name in written | listed and name in state.asked_speakers):
+    if listed == {name} or (name in written | listed and name in lists.state.asked_speakers):
         return
     names = f"--speaker is '{name}', but {lists.main.path} names {', '.join(sorted(listed))}."
     if is_known and {speaker.casefold() for speaker in listed} != {name.casefold()}:
         raise UserError(f"{names} For that speaker alone, edit the rows there, or choose another --out.")
     if len(listed) > 1 or not listed <= written:
         raise UserError(f"{names} Rename them there.")
-    for clip in state.clips:
+    for clip in lists.state.clips:
         if clip.cells.speaker in listed:
             lists.update_cells(clip, clip.cells._replace(speaker=name))
-    state.speaker = name
+    lists.state.speaker = name
 
 
 class Voices:
     """Compare the voices in new clips with the speakers that the dataset already has."""
 
-    def __init__(self, state: State, lists: Lists, profiles: Profiles, console: Console) -> None:
-        self._state = state
+    def __init__(self, lists: Lists, profiles: Profiles, console: Console) -> None:
+        self._state = state = lists.state
         self._lists = lists
         self._profiles = profiles
         self._console = console
@@ -71,8 +71,8 @@ class Voices:
         guests = {clip.file: lists.current_name(clip.cells.speaker) for clip in state.clips if clip.brought_back}
         for file, entry in lists.main.rows.items():
             # Another person's clip that the user restored under this name must not define the speaker's voice.
-            if (lists.folder / file).is_file() and guests.get(file) != entry.cells.speaker:
-                self._listed[entry.cells.speaker or lists.current_name(state.speaker)].append(lists.folder / file)
+            if (state.folder / file).is_file() and guests.get(file) != entry.cells.speaker:
+                self._listed[entry.cells.speaker or lists.current_name(state.speaker)].append(state.folder / file)
 
     def assign_speakers(self, new: Sequence[tuple[Record, Clip]]) -> None:
         """Give each unlabelled clip the known speaker that its folder sounds like, or else the default speaker."""
@@ -104,7 +104,7 @@ class Voices:
             speaker = self._speaker(clips)
             names[folder] = self._recognise(speaker, people)
             if speaker and not names[folder] and _seconds(clips) >= _MIN_FRACTION * largest:
-                names[folder] = csv_list.plain_text(folder.strip(".")) or self._state.speaker
+                names[folder] = plain_text(folder.strip(".")) or self._state.speaker
                 people[names[folder]] = speaker
         if len(people) < 2:
             return {}
@@ -122,13 +122,12 @@ class Voices:
             if self._subfolders.get(self._folder(record), "").casefold() == name.casefold():
                 in_own_folder[name].append(clip)
         for name, clips in groups.items():
-            profiles = [self._profile(clip) for clip in clips]
             references = self._references(name)
             established = main_speaker(references) or self._speaker(in_own_folder[name])
-            problems = screen(profiles, established)
+            problems = screen([self._profile(clip) for clip in clips], established)
             kinds = Counter(problem.kind for problem in problems + screen(references, established) if problem)
             # A problem that most clips have is tolerated, since little would be left to train on otherwise.
-            tolerated = [kind for kind in ("music", "no_speech") if 2 * kinds[kind] > len(profiles + references)]
+            tolerated = [kind for kind in ("music", "no_speech") if 2 * kinds[kind] > len(clips) + len(references)]
             for clip, problem in zip(clips, problems, strict=True):
                 if problem is None or clip.left_out:
                     continue
@@ -152,7 +151,7 @@ class Voices:
         return main_speaker([self._profile(clip) for clip in clips])
 
     def _profile(self, clip: Clip) -> Profile:
-        return self._profiles.of(self._lists.work / clip.file)
+        return self._profiles.of(self._state.work / clip.file)
 
     def _references(self, name: str) -> list[Profile]:
         """Return the profiles of an evenly spaced sample of a speaker's clips in metadata.csv."""
@@ -160,7 +159,7 @@ class Voices:
         return [self._profiles.of(path) for path in paths[:: 1 + len(paths) // _MAX_REFERENCES]]
 
     def _folder(self, record: Record) -> str:
-        return str(Path(summary.path_of(record, self._lists.folder.parent)).parent)
+        return str(Path(self._state.path_of(record)).parent)
 
 
 def _seconds(clips: Sequence[Clip]) -> float:

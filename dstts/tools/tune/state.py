@@ -3,18 +3,18 @@
 Wherever a list differs from the rows in this state, the user has edited it.
 """
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dstts import files
-from dstts.config.relocation import TUNED
+from dstts.config.relocation import TUNED, TUNED_DATASET
 
 FORMAT = "dstts-recordings"
 FORMAT_VERSION = 2
 LEFT_OUT_LIST = "left_out.csv"
-INCOMING = ".incoming"  # This work folder holds the clips and lists that are not in the dataset yet.
 
 
 class Cells(NamedTuple):
@@ -103,7 +103,7 @@ class Change(NamedTuple):
 class PendingFile(NamedTuple):
     """Describe a clip's audio file that has yet to be moved from the work folder into the dataset."""
 
-    source: str  # The path is relative to the work folder, INCOMING.
+    source: str  # The path is relative to the work folder.
     replaces: str  # This is the checksum of the file to overwrite, or empty for a new clip.
 
 
@@ -119,6 +119,7 @@ class Journal(BaseModel):
 class State(BaseModel):
     """Store all that `dstts tune` remembers about a dataset from one run to the next."""
 
+    out: Path = Field(exclude=True)  # The output folder is not stored, since the user may move it.
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     speaker: str = ""  # This speaker is used for the recordings that name none.
@@ -134,5 +135,19 @@ class State(BaseModel):
     def clips(self) -> list[Clip]:
         return [clip for record in self.recordings for clip in record.clips]
 
-    def save(self, out: Path) -> None:
-        files.write_bytes(out / TUNED, files.to_json(self.model_dump(mode="json")))
+    @property
+    def folder(self) -> Path:
+        """Return the dataset's folder, which holds the clips and their lists."""
+        return self.out / TUNED_DATASET
+
+    @property
+    def work(self) -> Path:
+        """Return the work folder, which holds the clips and lists that are not in the dataset yet."""
+        return self.out / ".incoming"
+
+    def path_of(self, record: Record) -> str:
+        """Return the last known path of a source recording."""
+        return os.path.normpath(self.out / record.place)
+
+    def save(self) -> None:
+        files.write_bytes(self.out / TUNED, files.to_json(self.model_dump(mode="json")))

@@ -13,7 +13,7 @@ from dstts.console import Console, format_table
 from dstts.errors import UserError
 from dstts.tools.segment.dataset import LEFT_OUT
 from dstts.tools.tune.lists import Lists
-from dstts.tools.tune.state import Clip, Gap, Record, State
+from dstts.tools.tune.state import Clip, Gap, Record
 
 FLAWS = "noisy.txt"
 TRANSCRIBED_BY_USER = "in clips, with your transcripts"
@@ -37,15 +37,15 @@ _ORDER = (
 _ALWAYS_SHOWN = (TRANSCRIBED_BY_USER, TRANSCRIBED_BY_WHISPER, PAUSES, OTHER)
 
 
-def count_seconds(state: State, lists: Lists, unusable: Sequence[Gap]) -> dict[str, float]:
+def _count_seconds(lists: Lists, unusable: Sequence[Gap]) -> dict[str, float]:
     """Return the seconds of audio in each category of the summary table. Every second is counted exactly once."""
     seconds = dict.fromkeys(_ORDER, 0.0)
-    for record in state.recordings:
+    for record in lists.state.recordings:
         _count_recording(record, lists, seconds)
     seconds[OTHER] += sum(gap.seconds for gap in unusable)
-    for file in lists.main.rows.keys() - {clip.file for clip in state.clips}:  # The user has added these rows.
+    for file in lists.main.rows.keys() - {clip.file for clip in lists.state.clips}:  # The user has added these rows.
         with suppress(UserError):  # Training reports a row whose audio cannot be read.
-            seconds[TRANSCRIBED_BY_USER] += AudioFile.open(lists.folder / file).seconds
+            seconds[TRANSCRIBED_BY_USER] += AudioFile.open(lists.state.folder / file).seconds
     return seconds
 
 
@@ -74,29 +74,30 @@ def _category(clip: Clip, lists: Lists) -> str:
     return LEFT_OUT_BY_USER
 
 
-def report(state: State, lists: Lists, unusable: Sequence[Gap], console: Console) -> dict[str, float]:
+def report(lists: Lists, unusable: Sequence[Gap], console: Console) -> dict[str, float]:
     """Print the table of minutes, write why clips are left out or noisy, and return the seconds by category."""
-    seconds = count_seconds(state, lists, unusable)
+    state = lists.state
+    seconds = _count_seconds(lists, unusable)
     shown = {category: value for category, value in seconds.items() if value or category in _ALWAYS_SHOWN}
     rows = [[category, f"{value / 60:.1f}"] for category, value in (shown | {"all": sum(seconds.values())}).items()]
     count = sum(not record.is_replaced for record in state.recordings)
     console.say(format_table([[f"{count} recording(s) gave {len(lists.main.rows)} clip(s)", "minutes"], *rows]))
 
     parts = [gap.reason for gap in unusable]
-    parts += [path_of(record, lists.folder.parent) + gap.reason for record in state.recordings for gap in record.gaps]
+    parts += [state.path_of(record) + gap.reason for record in state.recordings for gap in record.gaps]
     left_out = [clip for clip in state.clips if clip.file in lists.left_out.rows and clip.file not in lists.main.rows]
     screened = [f"{clip.file}: {clip.left_out.reason}" for clip in left_out if clip.left_out and not clip.brought_back]
-    _write_or_remove(lists.folder / LEFT_OUT, screened + parts)
+    _write_or_remove(state.folder / LEFT_OUT, screened + parts)
     if parts:
-        console.warn(f"{len(parts)} part(s) are left out, all listed in {lists.folder / LEFT_OUT}. {parts[0]}")
+        console.warn(f"{len(parts)} part(s) are left out, all listed in {state.folder / LEFT_OUT}. {parts[0]}")
     if screened:
         console.warn(
-            f"{len(screened)} clip(s) are not trained on, for the reasons in {lists.folder / LEFT_OUT}. {screened[0]} "
+            f"{len(screened)} clip(s) are not trained on, for the reasons in {state.folder / LEFT_OUT}. {screened[0]} "
             f"To bring one back, move its row from {lists.left_out.path.name} to {lists.main.path.name}, or give "
             "--keep-all."
         )
 
-    _report_flaws([clip for clip in state.clips if clip.file in lists.main.rows], lists.folder / FLAWS, console)
+    _report_flaws([clip for clip in state.clips if clip.file in lists.main.rows], state.folder / FLAWS, console)
     return seconds
 
 
@@ -116,10 +117,6 @@ def _report_flaws(clips: Sequence[Clip], path: Path, console: Console) -> None:
         console.say(f"{count} clip(s) are denoised, for the reasons in {path}. The recordings are unchanged.{example}")
     if untreated:
         console.warn(f"some clips are trained on despite a flaw, listed in {path}. {untreated[0]}")
-
-
-def path_of(record: Record, out: Path) -> str:
-    return os.path.normpath(out / record.place)
 
 
 def _write_or_remove(path: Path, lines: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Work with the transcripts that come with recordings: detect their language, and split them among clips."""
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import product
@@ -63,16 +62,10 @@ def _closest(written: Sequence[str], positions: Sequence[int], heard: str, langu
 
     Words align poorly where a number is spelt out, so each end of the range may move a little.
     """
-    best = None
-    fewest = math.inf
+    close = {}  # This maps each text that is close enough to its number of wrong characters.
     for before, after in product(_SHIFTS, repeat=2) if positions else ():
         text = "".join(written[max(0, positions[0] + before) : max(0, positions[-1] + 1 + after)]).rstrip()
         errors = count_errors(text, heard, language)
-        if (
-            errors
-            and errors.wrong_characters < fewest
-            and errors.wrong_characters <= _MAX_ERROR_RATE * errors.characters
-        ):
-            best = text
-            fewest = errors.wrong_characters
-    return best
+        if errors and errors.wrong_characters <= _MAX_ERROR_RATE * errors.characters:
+            close[text] = errors.wrong_characters
+    return min(close, key=close.__getitem__, default=None)
