@@ -14,6 +14,6 @@ def _identifier() -> LanguageIdentifier:
 
 
 def rank_languages(texts: Sequence[str]) -> list[tuple[str, float]]:
-    """Return language codes with their probabilities for a sample of the texts, the most likely first."""
+    """Detect the language of some texts, and return each language code with its probability, the likeliest first."""
     sample = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _MAX_TEXTS])
     return _identifier().rank(sample)

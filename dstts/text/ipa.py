@@ -33,9 +33,8 @@ def is_phonemes(text: str, language: str) -> bool:
     certain = len(words) - len(others)
     if not certain or 10 * spelt >= len(words):
         return False
-    if (
-        languages.primary_language(language) != "en" and certain >= 3
-    ):  # Unstressed words can look as spelt, as in "de la".
+    # In other languages, the phonemes of unstressed words can look like their spelling, as in "de la".
+    if languages.primary_language(language) != "en" and certain >= 3:
         return True
     undecided = sum(bool(_PLAIN_LETTERS.fullmatch(word)) for word in others)  # such as "wi" or "and"
     return 2 * undecided < len(words)

@@ -70,7 +70,7 @@ class Lexicon:
     def __or__(self, other: "Lexicon") -> "Lexicon":
         """Merge two lexicons, and prefer the second one's entries.
 
-        Its lower-case "niamh" also replaces "Niamh", but its "us" does not replace an acronym such as "US".
+        An entry "niamh" in the second also replaces "Niamh" in the first, but "us" does not replace the acronym "US".
         """
         if not self or not other:
             return self or other

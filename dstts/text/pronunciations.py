@@ -88,9 +88,8 @@ def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]
     text = markup.without_kaomoji(text)  # Some emoticons contain IPA letters.
     if is_phonemes(text, language):
         return [Span(" ".join(text.split()), " ".join(text.split()))]
-    pieces = MARKUP.split(
-        _with_bare_phonemes_marked(respelt_in_context(markup.normalized("NFC", text), language), language)
-    )
+    text = respelt_in_context(markup.normalized("NFC", text), language)
+    pieces = MARKUP.split(_with_bare_phonemes_marked(text, language))
     step = MARKUP.groups + 1
     words = [" ".join(word.split()) for word in pieces[1::step]]
     between = _spoken_around(pieces[::step], words, read)
@@ -145,9 +144,10 @@ def _with_bare_phonemes_marked(text: str, language: str) -> str:
 
 
 def _spoken_around(between: list[str], words: list[str], read: Callable[[str], str]) -> list[str]:
-    """Normalise the pieces of text `between` the `words` as one text, and return the normalised pieces.
+    """Normalise a text with `read`, and return only its pieces around the words whose pronunciation is given.
 
-    The words are context for the rules, so "Louis XIV" is still read as a king when "Louis" has given phonemes.
+    The text alternates `between` and `words`. The words are context for the rules, so "Louis XIV" is still read as a
+    king when "Louis" has given phonemes.
     """
     written = between[0]
     earlier = []  # This counts how often each word also occurs earlier in the text.
@@ -155,9 +155,8 @@ def _spoken_around(between: list[str], words: list[str], read: Callable[[str], s
         earlier.append(written.count(word))
         written += word + after
     normalised = read(written)
-    if not all(
-        word and normalised.count(word) == written.count(word) for word in words
-    ):  # The rules rewrote one of them.
+    # If the rules have rewritten one of the words, it cannot be found again, so placeholders stand in for them all.
+    if not all(word and normalised.count(word) == written.count(word) for word in words):
         return re.split(_STAND_IN, read(_STAND_IN.join(between)), flags=re.IGNORECASE)
     pieces = []
     start = 0

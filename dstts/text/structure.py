@@ -3,22 +3,19 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
 
 from dstts.errors import UserError
-from dstts.text import pauses, roman
-from dstts.text.sentences import UNSPACED_LETTERS, ends_sentence
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
+from dstts.text import pauses, roman, sentences
 
 _WIDEST_WRAP = 100  # A text with more columns than this usually has a whole paragraph on each line.
 _USUAL_WRAP = 75  # This width is assumed if no line break is certainly a wrap, as in verse.
 _FULL = 0.75  # A line was ended on purpose if even the next word would not fill this fraction of the width.
 _ITEM = re.compile(r"\(?(?:[0-9]{1,3}|[A-Za-z]|[ivx]{2,4}|[IVX]{2,5})[.)]\s")
-_NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{UNSPACED_LETTERS}。、\uff0c][{UNSPACED_LETTERS}])$")
+_NEEDS_NO_SPACE = re.compile(rf"(?:\w[-—]\w|[{sentences.UNSPACED_LETTERS}。、\uff0c][{sentences.UNSPACED_LETTERS}])$")
 _MAX_NESTING = 100  # The parser silently drops lists and quotations that are nested more deeply.
 _MAX_HEADING_LENGTH = 70  # A line without heading markup can be a heading only up to this many characters.
 _FIRST_LETTER_NUMERAL = 100  # From C on, a Roman numeral that opens a line is more likely a letter or a word.
@@ -32,6 +29,9 @@ _AS_MARKDOWN = (
     (re.compile(r"</(?:h[1-6]|li)>|</?(?:p|div|ul|ol|blockquote)(?:\s[^<>]{0,500})?>", re.IGNORECASE), "\n\n"),
     (re.compile(r"<br\s*/?>\n?", re.IGNORECASE), "\\\\\n"),
 )
+# In prose, an indented paragraph is not code, and a line such as "[Ann]: Hello" does not define a link.
+_UNWANTED_RULES = ["code", "html_block", "reference", "inline"]
+_PARSER = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable("table").disable(_UNWANTED_RULES)
 _SCENE_BREAK = re.compile(r"[*#~=⁂•· ]+")
 _CHAPTER = re.compile(r"(?:chapter|part|book|volume|act|section) \w+\.?(?:$|[:.—] )", re.IGNORECASE)
 _OPENS_LIKE_PROSE = re.compile("[\"'“„«「•—\N{LEFT SINGLE QUOTATION MARK}]")
@@ -63,20 +63,11 @@ def blocks(text: str) -> list[Block]:
     return _with_arabic_numerals(found)
 
 
-@cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
-    # In prose, an indented paragraph is not code, and a line such as "[Ann]: Hello" does not define a link.
-    unwanted = ["code", "html_block", "reference", "inline"]
-    return MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable("table").disable(unwanted)
-
-
 def _markdown_blocks(text: str) -> Iterator[Block]:
     open_tags: list[str] = []
     cells: list[str] = []
     number = ""
-    for token in _parser().parse(text):
+    for token in _PARSER.parse(text):
         if token.nesting > 0:
             open_tags.append(token.tag)
         elif token.nesting < 0:
@@ -176,14 +167,14 @@ def _unwrap(paragraph: str) -> list[str]:
     if not lines:
         return []
     width = max(map(_columns, lines))
-    is_wrapped = any(after[0].islower() and not ends_sentence(line) for line, after in pairwise(lines))
+    is_wrapped = any(after[0].islower() and not sentences.ends_sentence(line) for line, after in pairwise(lines))
     if not is_wrapped:
         width = max(width, _USUAL_WRAP)
     has_list = sum(bool(_ITEM.match(line)) for line in lines) > 1
     parts = [lines[0]]
     for line, after in pairwise(lines):
         is_short = _columns(line) + 1 + _columns(after.split()[0]) < _FULL * width
-        is_whole_paragraph = width > _WIDEST_WRAP and not is_wrapped and ends_sentence(line)
+        is_whole_paragraph = width > _WIDEST_WRAP and not is_wrapped and sentences.ends_sentence(line)
         starts_item = _ITEM.match(after) and (has_list or line.endswith(":") or "\t" in after[:7])
         has_hard_break = line.endswith("\\")
         if has_hard_break:

@@ -26,9 +26,11 @@ _ENGLISH = _JOINED | {
     "ɾ": "T",
     "o": "ɔ",
 }
-_AMERICAN = _ENGLISH | {"ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ɪ^ə": "iə", "ɪə": "iə", "ː": ""}
-_BRITISH = _ENGLISH | {"e^ə": "ɛː", "i^ə": "iə"}
-_OTHERS = _JOINED | {"t^s": "ʦ", "d^z": "ʣ", "t^ɕ": "ʨ", "d^ʑ": "ʥ", "s^s": "S"}
+_FROM_ESPEAK = {
+    "american": _ENGLISH | {"ɜːɹ": "ɜɹ", "ɜː": "ɜɹ", "ɪ^ə": "iə", "ɪə": "iə", "ː": ""},
+    "british": _ENGLISH | {"e^ə": "ɛː", "i^ə": "iə"},
+    "other": _JOINED | {"t^s": "ʦ", "d^z": "ʣ", "t^ɕ": "ʨ", "d^ʑ": "ʥ", "s^s": "S"},
+}
 
 # Dictionaries write no ties, and English ones have "e" for the vowel of "bed".
 _TYPED = {pair.replace(_TIE, ""): letter for pair, letter in _JOINED.items()}
@@ -44,8 +46,11 @@ _TYPED_ENGLISH = _TYPED | {
     "m\u0329": "ᵊm",
     "n\u0329": "ᵊn",
 }
-_TYPED_AMERICAN = _TYPED_ENGLISH | {"ː": "", "əʊ": "O", "ɒ": "ɑ"}
-_TYPED_BRITISH = _TYPED_ENGLISH | {"oʊ": "Q", "æ": "a", "eə": "ɛː", "ɛə": "ɛː"}
+_FROM_TYPED = {
+    "american": _TYPED_ENGLISH | {"ː": "", "əʊ": "O", "ɒ": "ɑ"},
+    "british": _TYPED_ENGLISH | {"oʊ": "Q", "æ": "a", "eə": "ɛː", "ɛə": "ɛː"},
+    "other": _TYPED,
+}
 _STRESS_BEFORE_ONSET = re.compile(rf"([ˈˌ])([^{VOWELS}ɐeoyøœᵊˈˌ ]+)(?=[{VOWELS}ɐeoyøœ])")
 
 
@@ -56,22 +61,20 @@ def is_british(language: str) -> bool:
 
 def from_espeak(words: str, language: str) -> str:
     """Phonemize words with espeak-ng, and return the result in Kokoro's phoneme alphabet, without punctuation."""
-    table = _OTHERS
-    if primary_language(language) == "en":
-        table = _BRITISH if is_british(language) else _AMERICAN
-    respelt = _replaced(ipa(words, language, _TIE), table)
+    respelt = _replaced(ipa(words, language, _TIE), language, _FROM_ESPEAK)
     return re.sub(rf"[{re.escape(_TIE)}\d-]", "", respelt).strip()
 
 
 def from_ipa(phonemes: str, language: str) -> str:
     """Convert a pronunciation from dictionary-style IPA to Kokoro's phoneme alphabet. Kokoro's own symbols stay."""
-    table = _TYPED
-    if primary_language(language) == "en":
-        table = _TYPED_BRITISH if is_british(language) else _TYPED_AMERICAN
-    respelt = _replaced(phonemes, table)
+    respelt = _replaced(phonemes, language, _FROM_TYPED)
     return _STRESS_BEFORE_ONSET.sub(r"\2\1", respelt)  # Kokoro marks stress before the vowel, not the syllable.
 
 
-def _replaced(phonemes: str, table: Mapping[str, str]) -> str:
+def _replaced(phonemes: str, language: str, tables: Mapping[str, Mapping[str, str]]) -> str:
+    """Replace phoneme symbols, using the table for American English, British English or any other language."""
+    table = tables["other"]
+    if primary_language(language) == "en":
+        table = tables["british" if is_british(language) else "american"]
     longest_first = "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
     return re.sub(longest_first, lambda found: table[found[0]], phonemes)

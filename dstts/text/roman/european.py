@@ -138,8 +138,8 @@ class Reader:
         if noun and is_small and not self._is_word(numeral):
             return self._before_noun(numeral, noun[1])
         series = re.search(rf"\b((?i:{self._usage.series}))\s\Z", numeral.before)
-        is_numbered = series and (is_small or (len(numeral.letters) > 1 and numeral.letters not in ("vi", "li", "ci")))
-        if is_numbered and series and numeral.number < 200:
+        is_numeral = is_small or (len(numeral.letters) > 1 and numeral.letters not in ("vi", "li", "ci"))
+        if series and is_numeral and numeral.number < 200:
             return self._after_noun(numeral, series[1])
         is_heading = not numeral.before.strip() and numeral.after.strip() in ("", ".") and len(numeral.letters) > 1
         if numeral.continues or (numeral.is_certain and numeral.letters.isupper()) or (is_heading and is_small):

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 _LETTERS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _WELL_FORMED = re.compile("(?=.)M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})")
-_TITLES = (
-    "mister|missus|miz|doctor|saint"  # These were expanded earlier, so they lack a capital even at a sentence's start.
-)
+# These abbreviations were expanded earlier, so they lack a capital even at a sentence's start.
+_TITLES = "mister|missus|miz|doctor|saint"
 # Older books, and German, put a stop after a numeral in the middle of a sentence: "Charles II. was".
 INNER_STOP = rf"\.(?=[,;:]|['’]s\b|\s(?!{_TITLES})[a-zà-ÿ]|\s(?:Jahrh|Weltkrieg|Kapitel\b|Buch\b|Akt\b|Teil\b))"
 _CANDIDATE = re.compile(

@@ -45,12 +45,11 @@ def run_demo(
                 piper.write_recordings(out / name, sentences, seed)
         data = out / "recordings"
         settings.append(f"data.eval={quoted(str(out / 'held-out'))}")
-    options = Options(language=language)
     status = tune(
         [data],
         base,
         out,
-        options,
+        Options(language=language),
         ranks or training.default_ranks(),
         [*settings, *overrides],
         training.with_what_is_available,

@@ -16,8 +16,7 @@ from pathlib import Path
 import torch
 
 from dstts import files
-from dstts.api.bases import located
-from dstts.api.registry import require_family
+from dstts.api import bases, registry
 from dstts.config.data import is_hub_id
 from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.config.schema import Config
@@ -61,7 +60,7 @@ def tune(
     """
     console = Console(visible=True)
     path = out / RUN_CONFIG
-    base = located(base)
+    base = bases.located(base)
     options = _validated(options)
     Lexicon.of(lexicon)  # This reports a mistake in the lexicon before the slow work starts.
     placement.training_gpus()  # This reports a GPU driver that is too old before the slow work starts.
@@ -156,12 +155,12 @@ def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
             )
     if (out / RUN_CONFIG).exists():
         earlier = ConfigSource(out / RUN_CONFIG).section("model").get("base")
-        if earlier and located(earlier) != base and (Path(earlier).exists() or not Path(earlier).is_absolute()):
+        if earlier and bases.located(earlier) != base and (Path(earlier).exists() or not Path(earlier).is_absolute()):
             raise UserError(f"{out / RUN_CONFIG} has the base {earlier}. Give that, or choose another --out.")
     elif export.is_run(Path(base)):
         raise UserError(f"--base: {base} is a dstts run. Give its export.")
     else:
-        require_family(base)
+        registry.require_family(base)
 
 
 def _step_to_export(run_dir: Path) -> checkpoint.Step:

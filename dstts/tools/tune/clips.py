@@ -21,12 +21,11 @@ from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcrib
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 from dstts.tools.tune import csv_list, transcripts
 from dstts.tools.tune.matching import InputRecording
-from dstts.tools.tune.recordings import decoding
+from dstts.tools.tune.recordings import SLACK_SECONDS, decoding
 from dstts.tools.tune.state import Cells, Clip, ClipRecipe, Cue, Gap
 
 MAX_UNCUT_SECONDS = 15  # Every model family can train on a clip of this length.
 _LANGUAGE_SAMPLES = 3  # The language is detected from this many windows of audio.
-_SLACK_SECONDS = 0.1
 _RESULT = "made.json"
 
 
@@ -129,7 +128,7 @@ class ClipMaker:
             piece = replace(piece, span=Span(cue.start, cue.end or recording.record.seconds), text=cue.text)
             clips.append(_clip(piece, folder, recipe, number, by_whisper=False))
         rest = recording.record.seconds - sum(clip.seconds for clip in clips)
-        gaps = [Gap(f": {rest:.1f} s are in none of its timed lines.", rest)] if rest > _SLACK_SECONDS else []
+        gaps = [Gap(f": {rest:.1f} s are in none of its timed lines.", rest)] if rest > SLACK_SECONDS else []
         return PendingClips(clips=clips, gaps=gaps)
 
     def _with_whisper(self, recording: InputRecording, recipe: ClipRecipe, folder: Path) -> PendingClips:

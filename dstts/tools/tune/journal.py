@@ -1,4 +1,4 @@
-"""Change the dataset through a write-ahead journal, so that a kill neither loses a change nor repeats one.
+"""Change the dataset through a write-ahead journal, so that killing `tune` neither loses nor repeats a change.
 
 An empty draft of each list is created before the journal is saved. Later the new list is written to the draft, which is
 renamed over the old list. A draft therefore exists exactly as long as its list lacks the journal's changes, whatever
@@ -54,7 +54,7 @@ def finish(state: State, console: Console, create_list: bool) -> None:
 
 
 def _with_new_names(change: Change, renamed: dict[str, str]) -> Change:
-    """Return a row change that uses the new names of the speakers whom the user has renamed since a kill."""
+    """Return a row change that uses the speakers' current names, which the user may have edited after a crash."""
 
     def rename(cells: Cells | None) -> Cells | None:
         return cells and cells._replace(speaker=renamed.get(cells.speaker, cells.speaker))
@@ -65,7 +65,7 @@ def _with_new_names(change: Change, renamed: dict[str, str]) -> Change:
 
 
 def _move_clips(state: State, journal: Journal) -> None:
-    """Move the pending clips into the dataset, but never over a file that the user has put there since a kill."""
+    """Move the pending clips into the dataset, but never over a file that the user has put there after a crash."""
     for file, pending in list(journal.arrivals.items()):
         source = state.work / pending.source
         if not source.exists():

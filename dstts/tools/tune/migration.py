@@ -31,7 +31,7 @@ _TIME_RANGE = re.compile(r", ([\d.]+) to ([\d.]+) s$")
 
 
 class _Entry(BaseModel):
-    """Hold an entry of version 1, which had one for each distinct file and for each timed excerpt of a file."""
+    """Hold one entry of the version 1 state, which describes a whole recording or a timed excerpt of one."""
 
     place: str
     transcript: str

@@ -26,7 +26,7 @@ from dstts.tools.tune.audio_search import have_same_start
 from dstts.tools.tune.state import Cue, Gap
 
 _UNSTATED = "und"  # This is the ISO 639 code for an undetermined language.
-_SLACK_SECONDS = 0.1
+SLACK_SECONDS = 0.1  # A transcript that misses no more than this covers its whole recording.
 _SURELY_A_LIST = re.compile(
     r"(\.([ctp]sv|jsonl|list|scp|parquet|xlsx?|ods)|(^|/)(metadata|train)\.txt)$", re.IGNORECASE
 )
@@ -218,7 +218,7 @@ class _Finder:
             if whole is None:
                 continue
             cue = Cue(clip.text)
-            if audio.embedded or whole.seconds - audio.seconds > _SLACK_SECONDS:
+            if audio.embedded or whole.seconds - audio.seconds > SLACK_SECONDS:
                 cue = Cue(clip.text, round(audio.offset, 3), round(audio.offset + audio.seconds, 3))
             speaker = clip.speaker if names_speakers and clip.speaker != DEFAULT_SPEAKER else ""
             language = "" if clip.language == _UNSTATED else clip.language

@@ -100,11 +100,9 @@ def _in_ordinary_case(words: Sequence[str], dictionary: Dictionary) -> list[str]
     result = list(words)
     all_capitals = _is_heading(words)
     for index, word in enumerate(words):
-        neighbours = [*words[max(0, index - 1) : index], *words[index + 1 : index + 2]]
         if word.isupper():
-            in_heading = all_capitals or any(
-                each.isupper() and _is_word(each, dictionary, False) for each in neighbours
-            )
+            neighbours = filter(str.isupper, [*words[max(0, index - 1) : index], *words[index + 1 : index + 2]])
+            in_heading = all_capitals or any(_is_word(each, dictionary, in_heading=False) for each in neighbours)
             if _is_word(word, dictionary, in_heading):
                 result[index] = word.capitalize() if word.startswith("I'") else word.lower()
     return result
