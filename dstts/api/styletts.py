@@ -3,10 +3,9 @@
 from dstts.nn.styletts.adain import AdaptiveInstanceNorm, AdaptiveLayerNorm
 from dstts.nn.styletts.decoder import HARMONICS, Decoder, SourceNoise, Stft, harmonic_excitation
 from dstts.nn.styletts.discriminators import build_discriminators, build_slm
-from dstts.nn.styletts.durations import duration_losses, masked_means, phoneme_starts
 from dstts.nn.styletts.mels import LogMel, frame_energy
 from dstts.nn.styletts.names import BERT_KEYS, GENERATOR_KEYS, key_table, rename_keys, upstream_tensor_name
-from dstts.nn.styletts.predictor import ProsodyPredictor
+from dstts.nn.styletts.predictor import ProsodyPredictor, duration_losses, masked_means, phoneme_starts
 from dstts.nn.styletts.settings import (
     MEL_BANDS,
     TINY_SIZES,

@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dstts.api import Bases, Clue, FirstConfig, Folder, InitOptions, UserError
-from dstts.api.files import Script, read_pickle, write_pickle
-from dstts.families.first_config import left_behind
-from dstts.families.mel_models import model_section, names_family
-from dstts.families.renaming import only_tensors
+from dstts.api import Bases, Clue, FirstConfig, Folder, InitOptions, UserError, files
+from dstts.families import mel_models, renaming
 
 HPARAMS = "hparams.py"
 WEIGHTS = "latest_weights.pyt"
@@ -51,7 +48,7 @@ _OTHER_MODEL = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")
 def recognises(family: str, clue: Clue) -> bool:
     """Return whether a config, script or weights file belongs to the given family, `tacotron` or `wavernn`."""
     if clue.script is None:
-        return names_family(clue, family) or clue.has_tensor(_TENSORS[family])
+        return mel_models.names_family(clue, family) or clue.has_tensor(_TENSORS[family])
     if any(map(clue.script.calls, _COQUI_RECIPES)):
         return False
     names = set(clue.script.names)
@@ -70,7 +67,7 @@ class Hparams:
 
         If the file `describes_weights`, a missing setting is an error instead of taking its default.
         """
-        self._script = Script(path) if path else None
+        self._script = files.Script(path) if path else None
         self._describes_weights = describes_weights
         self._looked_up: set[str] = set()
 
@@ -115,9 +112,9 @@ def config_from_hparams(
     notes = [
         f"Converted from {path}. It trains from scratch. To fine-tune, give the weights as --base.",
         f"The settings that begin with {other_prefix} are for `--family {other}`.",
-        *left_behind(hparams.unread(other_prefix)),
+        *mel_models.ignored_settings_note(hparams.unread(other_prefix)),
     ]
-    return FirstConfig(config | {"model": model_section(bases, config["model"], path)}, warnings=notes)
+    return FirstConfig(config | {"model": mel_models.model_section(bases, config["model"], path)}, warnings=notes)
 
 
 class WeightsFile(NamedTuple):
@@ -134,7 +131,7 @@ def read_weights(path: Path, description: str) -> WeightsFile:
         raise UserError(
             f"{path} is no {description} of fatchord/WaveRNN. Give its {WEIGHTS}, unpacked, or that file's folder."
         )
-    tensors = only_tensors(read_pickle(file), file, description)
+    tensors = renaming.only_tensors(files.read_pickle(file), file, description)
     tensors.pop("step", None)
     # In a checkout of the repository, the weights are two folders below hparams.py.
     found = next(filter(Path.is_file, (folder / HPARAMS for folder in file.parents[:3])), None)
@@ -152,9 +149,9 @@ def as_folder(
             "fatchord/WaveRNN's mels have no pre-emphasis and reach to half the sample rate, and this model's differ. "
             "Use --format dstts."
         )
-    audio = {upstream: getattr(mel, key) for key, upstream in _MEL.items()} | {"fft_bins": mel.fft // 2 + 1}
-    audio |= {"min_level_db": settings.depth_db, "peak_norm": bool(settings.audio.peak)}
+    audio = {upstream: getattr(mel, key) for key, upstream in _MEL.items()}
+    audio |= {"fft_bins": mel.fft // 2 + 1, "min_level_db": settings.depth_db, "peak_norm": bool(settings.audio.peak)}
     state = {**tensors, "step": torch.tensor([config["step"]])}
     marker = {"format": f"dstts-fatchord-{config['family']}", "format_version": 1}
     script = "".join(f"{name} = {value!r}\n" for name, value in (DEFAULTS | audio | dict(hparams)).items())
-    return Folder(marker, {WEIGHTS: partial(write_pickle, state), HPARAMS: script.encode()})
+    return Folder(marker, {WEIGHTS: partial(files.write_pickle, state), HPARAMS: script.encode()})

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,7 +29,6 @@ from dstts.api import (
     validate_settings,
 )
 from dstts.api.nn import advance_norms
-from dstts.api.spec import Batch
 from dstts.audio.mels import Levelling
 
 # Mels and labels are cached. Raise this version whenever the same audio and settings would give different ones.
@@ -93,7 +92,7 @@ def trained_component(
     return Component(build, spec, sharded=True, identity=identity, **options)
 
 
-def update_with_norms(component: str, losses: Callable[[Modules, Batch], Terms]) -> Update:
+def update_with_norms(component: str, losses: Callable[[Modules, Any], Terms]) -> Update:
     """Return an update that trains one component, and then advances its batch norms' running statistics."""
 
     def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
@@ -118,11 +117,17 @@ class ScheduledPhase(NamedTuple):
 
 
 def plain_config(
-    bases: Bases[Any], schedule: Sequence[ScheduledPhase], options: InitOptions, clips: Sequence[Clip], **model: Any
+    bases: Bases[Any],
+    schedule: Sequence[ScheduledPhase],
+    options: InitOptions,
+    clips: Sequence[Clip],
+    comment: str = "",
+    **model: Any,
 ) -> FirstConfig:
     """Return a first config that fine-tunes `--base`, or trains from scratch if no base was given.
 
-    Training from scratch follows the upstream `schedule`, scaled to the dataset, and adds the keys in `model`.
+    Training from scratch follows the upstream `schedule`, scaled to the dataset. It also adds the keys in `model` to
+    the `model` section, with `comment` beside them.
     """
     save = {"every": 1000, "keep": 5}
     if options.base:
@@ -139,15 +144,16 @@ def plain_config(
         values={"model": {"preset": "ljspeech", **model}, "save": save, "phases": phases},
         comments={
             "model.preset": "This preset has the sizes of the upstream model.",
+            **{f"model.{key}": comment for key in model},
             "phases": "This is the upstream schedule, scaled to the size of the dataset.",
         },
         warnings=["Training from scratch takes hours of speech. With less, give a --base."] if too_little else [],
     )
 
 
-def with_comment(first: FirstConfig, key: str, comment: str) -> FirstConfig:
-    """Return a first config with one more comment, which is written only if the config has that key."""
-    return replace(first, comments={**first.comments, key: comment})
+def ignored_settings_note(names: Sequence[str]) -> list[str]:
+    """Return a warning that lists the upstream settings which a converted config ignores, if there are any."""
+    return [f"Not carried over: {', '.join(dict.fromkeys(names))}."] if names else []
 
 
 def model_section(bases: Bases[Any], given: Mapping[str, Any], source: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.nn.styletts.durations import phoneme_starts
+from dstts.nn.styletts.predictor import phoneme_starts
 from tests.support import kokoro
 
 TEXT = "Better water."

@@ -1,6 +1,7 @@
 """Test StyleTTS2's exports in both formats, and the commands that generate speech from them."""
 
 import json
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -110,9 +111,13 @@ def test_a_model_of_one_speaker_refuses_to_imitate(tmp_path, dataset):
 def test_speak_evaluate_suspects_and_report_work(run, voice, dataset, tmp_path):
     command("speak", voice, "--text", "blue", "--out", tmp_path / "a.wav")
     assert soundfile.info(tmp_path / "a.wav").samplerate == 16000
-    options = ["--data", dataset, "--clips", 2, "--recogniser", "none", "--base", voice, "--json"]
+    options = ["--data", dataset, "--clips", 2, "--recogniser", "none", "--base", voice, "--clone", "--json"]
     scores = json.loads(command("evaluate", voice, *options))
-    assert all(-1 <= scores[name]["scores"]["similarity"] <= 1 for name in ("model", "base"))
+    # The base is the same export, so both clone the same references with the same seeds.
+    found = {name: [take["similarity"] for take in scores[name]["takes"]] for name in ("model", "base")}
+    assert found["model"] == pytest.approx(found["base"], abs=1e-6)
+    assert len(set(found["model"])) == len(found["model"]) > 1
+    assert scores["model"]["scores"]["unseen_similarity"] == pytest.approx(fmean(found["model"]))
     assert json.loads(command("suspects", run, "--json"))["ranked"] == 9
     assert [line["step"] for line in metrics(run) if "eval/runaway" in line] == [3, 4, 5]
     command("report", run)

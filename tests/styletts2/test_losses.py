@@ -18,7 +18,7 @@ from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.batches import Batch, Crops, SlmBatch, StyleDraws
 from dstts.families.styletts2.config import ISTFTNET, Settings
 from dstts.families.styletts2.defaults import defaults
-from dstts.families.styletts2.mels import MelDistance, with_silence
+from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks import BUILDERS
 from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
 from dstts.families.styletts2.recipe import make_phase
@@ -99,7 +99,7 @@ def slm_batch_of(choices, sound):
 
 
 def batch_of(case, settings):
-    sound = with_silence(settings, voice("clip", 19900))[None]
+    sound = settings.with_silence(voice("clip", 19900))[None]
     mels = LogMel(settings)(sound)
     first = case["script"] == "first"
     cropped = mels[..., 14:94]

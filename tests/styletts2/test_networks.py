@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dstts.families.styletts2.config import ISTFTNET, PRESETS, Settings
-from dstts.families.styletts2.mels import MelDistance
+from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks import STORED
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn import slm

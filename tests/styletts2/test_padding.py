@@ -5,7 +5,7 @@ import torch
 
 from dstts.errors import UserError
 from dstts.families.styletts2.config import ISTFTNET
-from dstts.families.styletts2.mels import MelDistance
+from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths

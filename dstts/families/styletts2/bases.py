@@ -8,16 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dstts.api import Bases, ConfigError, Model, ModelSettings, Published, UserError, merge_settings, validate_settings
-from dstts.api.files import blaming, located, resumes_without_base
+from dstts.api import (
+    Bases,
+    ConfigError,
+    Model,
+    ModelSettings,
+    Published,
+    UserError,
+    files,
+    merge_settings,
+    styletts,
+    validate_settings,
+)
 from dstts.api.nn import check_tensors, named_tensors, submodule_tensors
-from dstts.api.styletts import build_slm
 from dstts.api.text import short_list
 from dstts.errors import Key
+from dstts.families.styletts2 import text
 from dstts.families.styletts2.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.styletts2.convert import checkpoints
 from dstts.families.styletts2.networks import BUILDERS, FIRST_STAGE, STORED, networks_in
-from dstts.families.styletts2.text import SYMBOLS
 from dstts.nn.styletts.names import leaves
 from dstts.storage.tensors import not_finite
 
@@ -65,7 +74,7 @@ class StyleBases(Bases[Settings]):
         chosen = validate_settings(
             Settings, {key: given[key] for key in ("base_stage", "pretrained") if key in given}, _AT
         )
-        if resumed and resumes_without_base(origin.base, resumed):
+        if resumed and files.resumes_without_base(origin.base, resumed):
             return super().settings(
                 merge_settings({key: resumed[key] for key in ("base_stage", "training")}, given), resumed
             )
@@ -74,9 +83,9 @@ class StyleBases(Bases[Settings]):
         sources: dict[Key, Model] = {}  # Each is stored under the config key that names it.
         in_base: set[str] = set()
         if origin.base:
-            location = located(origin.base)
+            location = files.located(origin.base)
             stage = chosen.base_stage
-            with blaming("base"):
+            with files.blaming("base"):
                 self.fetch(location)
                 if "base_stage" not in given and checkpoints.is_first_stage(self.read(location).source):
                     stage = "first"
@@ -88,7 +97,7 @@ class StyleBases(Bases[Settings]):
             path = getattr(chosen.pretrained, key)
             if path is None:
                 continue
-            with blaming("pretrained", key):
+            with files.blaming("pretrained", key):
                 if name in in_base:
                     start = merge_settings(start, checkpoints.bert_sizes(path) if name == "bert" else {})
                 elif resumed and not path.exists() and resumed["pretrained"][key] == str(path):
@@ -120,8 +129,7 @@ def _implied_settings(source: Model) -> tuple[dict[str, Any], dict[str, Any]]:
     else:
         guessed = BASES.settings_of(source).lasting()
         sizes = {key: guessed[key] for key in (*ARCHITECTURE, "aligner", "discriminators")}
-    present = networks_in(source.weights)
-    fixed = {key: size for key, size in sizes.items() if _OWNERS.get(key, "decoder") in present}
+    fixed = {key: size for key, size in sizes.items() if _OWNERS.get(key, "decoder") in networks_in(source.weights)}
     return merge_settings(guessed, sizes), fixed
 
 
@@ -129,7 +137,7 @@ def _merge_with_sources(start: Mapping[str, Any], given: Mapping[str, Any], sour
     """Apply the user's settings over those of the pretrained models, and refuse any that contradict their weights."""
     fixed = {}
     for at, source in sources.items():
-        with blaming(*map(str, at)):
+        with files.blaming(*map(str, at)):
             guessed, fixed[at] = _implied_settings(source)
         start = merge_settings(start, guessed)
     if ("pretrained", "aligner") in sources:
@@ -152,8 +160,8 @@ def _as_text(value: object) -> str:
 
 
 def _check_text_settings(settings: Settings, resumed: Mapping[str, Any] | None) -> None:
-    if settings.tokens < len(SYMBOLS):
-        raise ConfigError((*_AT, "tokens"), f"StyleTTS2's symbol table needs at least {len(SYMBOLS)}.")
+    if settings.tokens < len(text.SYMBOLS):
+        raise ConfigError((*_AT, "tokens"), f"StyleTTS2's symbol table needs at least {len(text.SYMBOLS)}.")
     texts = settings.adversarial.texts
     if texts and not texts.is_file() and not (resumed and resumed["adversarial"]["texts"] == str(texts)):
         problem = f"there is no file at {texts}. Give out-of-distribution texts, or null to use only the dataset's."
@@ -183,7 +191,7 @@ def check_pretrained(settings: Settings, name: str, source: Model, backbone: dic
     Return False instead of raising for an SLM head that has another size or was trained for another SLM.
     """
     with torch.device("meta"):
-        module = build_slm(backbone, settings).head if name == "slm" else BUILDERS[name](settings)
+        module = styletts.build_slm(backbone, settings).head if name == "slm" else BUILDERS[name](settings)
     stored, initial = _stored_and_initial(settings, name, source, module)
     wanted = named_tensors(module)
     if name == "slm" and stored.keys() == wanted.keys() and any(stored[n].shape != wanted[n].shape for n in wanted):

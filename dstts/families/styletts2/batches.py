@@ -12,16 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dstts.api import Assets, ClipIndex, Dataset, Draw, Feature, Features, Plan, Randomness
+from dstts.api import Assets, ClipIndex, Dataset, Draw, Feature, Features, Plan, Randomness, styletts
 from dstts.api.audio import crop_and_pad, estimate_pitch
 from dstts.api.nn import NO_DROPOUT, AlignerBatch, Dropout, Lengths
-from dstts.api.styletts import LogMel, PaddedTokens, SourceNoise, frame_energy
+from dstts.families.styletts2 import data, phases
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.data import OOD_TEXTS, PackedTexts
-from dstts.families.styletts2.mels import pair_count, paired, with_silence
-from dstts.families.styletts2.networks.diffusion import Denoising, Sampling
-from dstts.families.styletts2.networks.text_aligner import MASKED_FRACTION
-from dstts.families.styletts2.phases import Switches
+from dstts.families.styletts2.networks import diffusion, text_aligner
 from dstts.families.styletts2.text import Tokenizer
 from dstts.nn.styletts.decoder import moving_average
 
@@ -45,7 +41,7 @@ class Crops:
     pitch: Tensor  # (clips, frames)
     energy: Tensor  # (clips, frames)
     style_mels: Tensor  # (clips, bands, frames), from this segment or another one of the same clip
-    noise: SourceNoise
+    noise: styletts.SourceNoise
 
     def of(self, by_pair: Tensor) -> Tensor:
         """Slice each clip's segment out of a (clips, ..., all pairs) tensor, which gives (clips, ..., pairs)."""
@@ -58,8 +54,8 @@ class StyleDraws:
 
     # (clips, bands, frames), from a clip of the same speaker. It is None for a single-speaker model.
     reference_mels: Tensor | None
-    sampling: Sampling
-    denoising: Denoising
+    sampling: diffusion.Sampling
+    denoising: diffusion.Denoising
 
 
 @dataclass(frozen=True)
@@ -71,12 +67,12 @@ class SlmBatch:
 
     clips: Tensor  # (SLM clips,). These are indices into the micro-batch.
     weight: Tensor  # (SLM clips,). It is 1, or 0 for the placeholder in a micro-batch that has no SLM clip.
-    texts: PaddedTokens
+    texts: styletts.PaddedTokens
     own_style: Tensor  # (SLM clips,). True selects the recording's style, and False a sampled one.
-    sampling: Sampling
+    sampling: diffusion.Sampling
     position: Tensor  # (SLM clips,). This is the crop's relative position in the speech, from 0 to 1.
     pairs: int  # This is the crop's length.
-    noise: SourceNoise
+    noise: styletts.SourceNoise
     recorded: Tensor  # (SLM clips, samples). This is an equally long crop of each recording.
     against_reconstruction: bool  # The discriminator's real example is the decoder's reconstruction of a recording.
     equal_lengths: bool  # In that case, the longer of the real and the generated example is cut to the shorter.
@@ -85,7 +81,7 @@ class SlmBatch:
 
 @dataclass(frozen=True)
 class Batch:
-    texts: PaddedTokens
+    texts: styletts.PaddedTokens
     mels: Tensor  # (clips, bands, 2 * max pairs)
     pairs: Lengths
     hidden: Tensor  # (clips, max tokens). The `asr` aligner may not read these tokens.
@@ -102,7 +98,7 @@ class Batch:
 class _Step:
     """Hold the values that all micro-batches of a training step have in common."""
 
-    on: Switches
+    on: phases.Switches
     features: Features
     shared: Randomness
     shortest: int  # This is the length of the shortest clip, in pairs.
@@ -118,9 +114,9 @@ class Batches:
     dataset: Dataset
     assets: Assets
 
-    def __post_init__(self) -> None:
-        self._mels = LogMel(self.settings)
-        self._tokenizer = Tokenizer(self.settings.text)
+    @cached_property
+    def _mels(self) -> styletts.LogMel:
+        return styletts.LogMel(self.settings)
 
     @cached_property
     def _index(self) -> ClipIndex:
@@ -128,8 +124,8 @@ class Batches:
 
     @cached_property
     def _ood_texts(self) -> Sequence[Sequence[int]]:
-        packed = self.assets.get(OOD_TEXTS)
-        return PackedTexts(packed) if packed and self.settings.adversarial.texts else ()
+        packed = self.assets.get(data.OOD_TEXTS)
+        return data.PackedTexts(packed) if packed and self.settings.adversarial.texts else ()
 
     def features(self) -> dict[str, Feature]:
         mel = self.settings.mel
@@ -143,23 +139,25 @@ class Batches:
                 "pitch_extractor",
                 lambda extractor, mels: extractor(mels[None])[0],
             )
-        tokens = Feature(self._tokenizer.version, self._tokens, keys=lambda: self._index.text_keys)
+        tokens = Feature(
+            styletts.tokenizer_version(self.settings.text), self._tokens, keys=lambda: self._index.text_keys
+        )
         return {"tokens": tokens, "pitch": pitch}
 
     def _tokens(self, clip: int) -> Tensor:
         row = self.dataset.clips[clip]
-        return torch.tensor(self._tokenizer.encode(row.text, row.language), dtype=torch.int32)
+        return torch.tensor(Tokenizer(self.settings.text).encode(row.text, row.language), dtype=torch.int32)
 
     def _sound(self, clip: int) -> Tensor:
-        return with_silence(self.settings, self.dataset.clips[clip].audio.read(self.settings.mel.sample_rate))
+        return self.settings.with_silence(self.dataset.clips[clip].audio.read(self.settings.mel.sample_rate))
 
     def _mel_of(self, clip: int, sound: Tensor) -> Tensor:
         return self._mels(sound)[:, : 2 * self._pairs(clip)]
 
     def _pairs(self, clip: int) -> int:
-        return pair_count(self.settings, self.dataset.clips[clip].audio.samples(self.settings.mel.sample_rate))
+        return self.settings.pair_count(self.dataset.clips[clip].audio.samples(self.settings.mel.sample_rate))
 
-    def plan(self, on: Switches, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
+    def plan(self, on: phases.Switches, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         pairs = {draw.slot: self._pairs(draw.clip) for draw in draws}
         shortest = min(pairs.values())
         longest_first = sorted(pairs, key=pairs.__getitem__, reverse=True)
@@ -179,12 +177,12 @@ class Batches:
         mels = [mel(draw.clip) for draw in draws]
         hidden = [
             torch.rand(len(text), generator=draw.randomness.generator("hidden"))
-            < MASKED_FRACTION * (step.on.trains_aligner and draw.clip < self.dataset.training_clips)
+            < text_aligner.MASKED_FRACTION * (step.on.trains_aligner and draw.clip < self.dataset.training_clips)
             for draw, text in zip(draws, tokens, strict=True)
         ]
         uses_forward_sum = self.settings.aligner.kind == "forward_sum"
         return Batch(
-            texts=PaddedTokens.pad(tokens),
+            texts=styletts.PaddedTokens.pad(tokens),
             mels=pad_sequence([each.T for each in mels], batch_first=True).mT,
             pairs=Lengths.of([self._pairs(draw.clip) for draw in draws]),
             hidden=pad_sequence(hidden, batch_first=True),
@@ -227,9 +225,9 @@ class Batches:
             pairs=pairs,
             audio=torch.stack([self._audio(sound(d.clip), at, pairs) for d, at in zip(draws, starts, strict=True)]),
             pitch=blurred(frames(step.features["pitch"], "crop", pairs), "pitch blur", PITCH_BLURS),
-            energy=blurred(frame_energy(mels), "energy blur", ENERGY_BLURS),
+            energy=blurred(styletts.frame_energy(mels), "energy blur", ENERGY_BLURS),
             style_mels=frames(mel, "style crop", step.shortest - 1) if separate_style_crop else mels,
-            noise=SourceNoise.draw(self.settings, 2 * pairs, _generators(draws, "hiss")),
+            noise=styletts.SourceNoise.draw(self.settings, 2 * pairs, _generators(draws, "hiss")),
         )
 
     def _style_draws(self, step: _Step, draws: Sequence[Draw], mel: Callable[[int], Tensor]) -> StyleDraws:
@@ -242,12 +240,16 @@ class Batches:
         return StyleDraws(
             reference_mels=torch.stack([reference(draw) for draw in draws]) if self.settings.multispeaker else None,
             sampling=self._sampling(step, draws, "style"),
-            denoising=Denoising.draw(self.settings, _generators(draws, "denoising"), self.settings.noise.text_dropout),
+            denoising=diffusion.Denoising.draw(
+                self.settings, _generators(draws, "denoising"), self.settings.noise.text_dropout
+            ),
         )
 
-    def _sampling(self, step: _Step, draws: Sequence[Draw], purpose: str) -> Sampling:
+    def _sampling(self, step: _Step, draws: Sequence[Draw], purpose: str) -> diffusion.Sampling:
         steps = step.shared.random(f"{purpose} steps").choice(SAMPLING_STEPS)
-        return Sampling.draw(self.settings, steps, _generators(draws, purpose), self.settings.noise.text_dropout)
+        return diffusion.Sampling.draw(
+            self.settings, steps, _generators(draws, purpose), self.settings.noise.text_dropout
+        )
 
     def _slm_batch(
         self, step: _Step, all_draws: Sequence[Draw], tokens: Sequence[Tensor], sound: Callable[[int], Tensor]
@@ -265,13 +267,13 @@ class Batches:
         return SlmBatch(
             clips=torch.tensor(indices),
             weight=torch.tensor([float(draw.slot in step.slm_slots) for draw in draws]),
-            texts=PaddedTokens.pad(texts),
+            texts=styletts.PaddedTokens.pad(texts),
             own_style=torch.tensor(uses_transcript)
             & torch.tensor([_coin_flip(draw.randomness, "own style") for draw in draws]),
             sampling=self._sampling(step, draws, "recited style"),
             position=torch.tensor([draw.randomness.random("recited crop").random() for draw in draws]),
             pairs=pairs,
-            noise=SourceNoise.draw(self.settings, 2 * pairs, _generators(draws, "recited hiss")),
+            noise=styletts.SourceNoise.draw(self.settings, 2 * pairs, _generators(draws, "recited hiss")),
             recorded=torch.stack([self._audio(sound(d.clip), self._start(d, "recorded", pairs), pairs) for d in draws]),
             against_reconstruction=_coin_flip(step.shared, "reconstruction"),
             equal_lengths=_coin_flip(step.shared, "equal lengths"),
@@ -285,3 +287,8 @@ def _coin_flip(randomness: Randomness, purpose: str) -> bool:
 
 def _generators(draws: Sequence[Draw], purpose: str) -> list[torch.Generator]:
     return [draw.randomness.generator(purpose) for draw in draws]
+
+
+def paired(mel: Tensor) -> Tensor:
+    """Average each two adjacent frames of a (bands, 2n) mel into (n, bands), the forward-sum aligner's input."""
+    return mel.unflatten(1, (-1, 2)).mean(2).T

@@ -2,13 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
 
-from dstts.api import Probability, Section
-from dstts.api.styletts import TINY_SIZES, NetworkSettings
+from dstts.api import Probability, Section, styletts
 from dstts.config.values import Place, Share
 
 MIN_FRAMES = 80  # A style encoder cannot read a mel spectrogram with fewer frames.
+# The aligner, the predictor and the decoder work on pairs of mel frames. A crop is at least one pair shorter than its
+# clip, and must still be long enough for a style encoder.
+MIN_PAIRS = MIN_FRAMES // 2 + 1
 MAX_SENTENCE_LENGTH = 250  # Longer sentences, counted in characters, are split before generation.
 
 
@@ -71,7 +75,7 @@ class Decoding(Section):
     prosody: Share = 0.7
 
 
-class Settings(NetworkSettings):
+class Settings(styletts.NetworkSettings):
     base_stage: Literal["all", "first"] = "all"  # `first` loads only the networks of stage 1 from `base`.
     pretrained: Pretrained = Pretrained()
     text: Literal["auto", "phonemes", "plain"] = "auto"  # This says how the dataset's transcripts are written.
@@ -91,6 +95,16 @@ class Settings(NetworkSettings):
             raise ValueError("adversarial.crop_frames is [shortest, longest]")
         return self
 
+    def pair_count(self, samples: int) -> int:
+        """Return the number of mel frame pairs in a recording of this many samples, after padding it with silence."""
+        return max(MIN_PAIRS, ((samples + 2 * self.mel.silence) // self.mel.hop + 1) // 2)
+
+    def with_silence(self, audio: Tensor) -> Tensor:
+        """Pad a waveform with equal silence at both ends, and with more at the end if it would still be too short."""
+        silence = self.mel.silence
+        shortest = (2 * MIN_PAIRS - 1) * self.mel.hop
+        return F.pad(audio, (silence, max(silence, shortest - silence - len(audio))))
+
     def lasting(self) -> dict[str, Any]:
         run_specific: Any = dict.fromkeys(("base", "base_stage", "preset", "pretrained", "text"), True)
         run_specific |= {"training": {"fine_tune"}, "adversarial": {"texts"}}
@@ -104,11 +118,11 @@ ARCHITECTURE = (
 )
 
 ISTFTNET = {"kind": "istftnet", "upsample_rates": [10, 6], "upsample_kernels": [20, 12]}
-_TINY: dict[str, Any] = TINY_SIZES | {
+_TINY: dict[str, Any] = styletts.TINY_SIZES | {
     "style_channels": 2,
     "pitch": "yin",
     "mel": {"sample_rate": 16000, "fft": 1024, "window": 640, "hop": 160, "silence": 800},
-    "decoder": TINY_SIZES["decoder"] | {"upsample_rates": [8, 4], "upsample_kernels": [16, 8]},
+    "decoder": styletts.TINY_SIZES["decoder"] | {"upsample_rates": [8, 4], "upsample_kernels": [16, 8]},
     "diffusion": {"layers": 1, "heads": 2, "head_width": 16},
     "aligner": {"kind": "forward_sum", "width": 64},
     "training": {"crop_frames": MIN_FRAMES},

@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 
 from dstts import files
-from dstts.api import Assets, Clip, Config, Preparation, Survey, UserError
-from dstts.api.audio import reference_assets
+from dstts.api import Assets, Clip, Config, Preparation, Survey, UserError, audio, styletts
 from dstts.api.files import METADATA_ASSET
 from dstts.api.nn import slm_config, with_slm_config
-from dstts.api.styletts import mostly_phonemes, uses_slm
 from dstts.api.text import Readability, TextMemo, is_phonemes, short_symbol_list
 from dstts.audio.files import ENDINGS
 from dstts.data.readers.rows import TextFile
-from dstts.families.styletts2 import bases, text
+from dstts.families.styletts2 import bases, networks, text
 from dstts.families.styletts2.config import MAX_SENTENCE_LENGTH, Settings
-from dstts.families.styletts2.mels import pair_count
-from dstts.families.styletts2.networks import STORED
 
 OOD_TEXTS = "outside_texts.bin"  # This asset holds the out-of-distribution texts for slm_adversarial.
 
@@ -33,7 +29,6 @@ _Check = Callable[[Clip], str | None]
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
     settings = config.settings(Settings)
     assets = dict(stored)
-    mel = settings.mel
     metadata = json.loads(stored.get(METADATA_ASSET, b"{}"))
     survey = Survey(clips, lambda clip: None)
     trained = metadata.get("languages", ())
@@ -42,9 +37,9 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     metadata["languages"] = list(dict.fromkeys([*readable, *trained]))
     longest = MAX_SENTENCE_LENGTH if settings.base else max(survey.longest_text, metadata.get("longest_sentence", 0))
     metadata["longest_sentence"] = min(longest, MAX_SENTENCE_LENGTH)
-    metadata["in_ipa"] = mostly_phonemes(clips, survey)
+    metadata["in_ipa"] = styletts.mostly_phonemes(clips, survey)
     backbone = {}
-    if any(map(uses_slm, config.phase_list)):
+    if any(map(styletts.uses_slm, config.phase_list)):
         assets = dict(with_slm_config(settings.slm.name, assets))
         backbone = slm_config(settings.slm.name, assets)
     metadata["pretrained"], notes = _find_pretrained(settings, metadata.get("pretrained"), backbone)
@@ -53,14 +48,16 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         metadata["notes"] += _add_ood_texts(
             settings.adversarial.texts, settings, config.data.language, assets, metadata
         )
+    cached = text.Tokenizer(settings.text, TextMemo(config, "phonemes", styletts.tokenizer_version(), text.phonemize))
     return Preparation(
-        sample_rate=mel.sample_rate,
-        assets=assets | reference_assets(survey, mel.sample_rate, metadata),
-        rejection_reason=partial(_rejection_reason, settings, text_problem, _caching_tokenizer(config, settings)),
+        sample_rate=settings.mel.sample_rate,
+        assets=assets | audio.reference_assets(survey, settings.mel.sample_rate, metadata),
+        rejection_reason=partial(_rejection_reason, settings, text_problem, cached),
         notes=metadata["notes"] + _config_notes(config, settings, metadata),
         limits={
-            "text": f"at most {settings.bert.positions - 2} symbols, and {mel.sample_rate / mel.hop / 2:g} a second",
-            "sample rate": f"{mel.sample_rate} Hz",
+            "text": f"at most {settings.bert.positions - 2} symbols, "
+            f"and {settings.mel.sample_rate / settings.mel.hop / 2:g} a second",
+            "sample rate": f"{settings.mel.sample_rate} Hz",
         },
         unknown_characters=partial(_unknown_characters, text_problem, text.Tokenizer(settings.text, text.phonemize)),
         reads_phonemes=settings.text != "phonemes" or metadata["in_ipa"],
@@ -78,7 +75,7 @@ def _find_pretrained(
     notes = []
     if earlier is not None and settings.base and not Path(settings.base).exists():
         settings = settings.model_copy(update={"base": None})
-    for name in STORED:
+    for name in networks.STORED:
         needed = name not in found and (name != "slm" or backbone)
         source = bases.source_of(settings, name) if needed else None
         if source is None:
@@ -97,10 +94,6 @@ def _find_pretrained(
             "encoder, diffusion, discriminators and SLM head are not loaded. model.base_stage: all loads them."
         )
     return found, notes
-
-
-def _caching_tokenizer(config: Config, settings: Settings) -> text.Tokenizer:
-    return text.Tokenizer(settings.text, TextMemo(config, "phonemes", text.Tokenizer("plain").version, text.phonemize))
 
 
 def _text_problem(tokenizer: text.Tokenizer, readability: Readability, clip: Clip) -> str | None:
@@ -125,7 +118,7 @@ def _rejection_reason(settings: Settings, text_problem: _Check, tokenizer: text.
     positions = settings.bert.positions
     if tokens > positions:
         return f"its text has {tokens - 2} symbols, and PL-BERT reads at most {positions - 2}. Split the clip."
-    pairs = pair_count(settings, clip.audio.samples(settings.mel.sample_rate))
+    pairs = settings.pair_count(clip.audio.samples(settings.mel.sample_rate))
     if tokens > pairs:
         return f"its text has {tokens - 2} symbols, and {clip.audio.seconds:.2f} s have room for {pairs - 2}."
     return None
@@ -188,7 +181,7 @@ def _add_ood_texts(
         return []
     with files.reading(path):
         checksum = files.checksum(path)
-    origin = [checksum, text.Tokenizer(settings.text).version, language, settings.adversarial.shortest_text]
+    origin = [checksum, styletts.tokenizer_version(settings.text), language, settings.adversarial.shortest_text]
     if metadata.get("outside_texts") == origin:
         return []
     assets[OOD_TEXTS], notes = pack_texts(path, settings, language)

@@ -14,33 +14,31 @@ from dstts.api import (
     InitOptions,
     OptimizerConfig,
     PhaseConfig,
+    text,
 )
-from dstts.api.text import is_phonemes
-from dstts.families.styletts2.bases import BASES
+from dstts.families.styletts2 import bases, networks, phases
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC
-from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 
-_FIRST_STAGE = PHASES[:2]
-_SECOND_STAGE = PHASES[2:]
-_TRAINABLE = (*ACOUSTIC, "text_aligner", *PROSODIC, "diffusion", "discriminators", "slm")
+_FIRST_STAGE = phases.PHASES[:2]
+_SECOND_STAGE = phases.PHASES[2:]
+_TRAINABLE = (*networks.ACOUSTIC, "text_aligner", *networks.PROSODIC, "diffusion", "discriminators", "slm")
 _WEIGHTS = {"mel": 5.0, "duration_ce": 20.0}
-_EPOCHS = dict(zip(PHASES, (50, 150, 20, 30, 50), strict=True))
+_EPOCHS = dict(zip(phases.PHASES, (50, 150, 20, 30, 50), strict=True))
 _FINE_TUNING_EPOCHS = _EPOCHS | dict(zip(_SECOND_STAGE, (10, 20, 20), strict=True))
-_SMALL_STEPS = dict(zip(PHASES, (3000, 100, 1000, 300, 20), strict=True))
+_SMALL_STEPS = dict(zip(phases.PHASES, (3000, 100, 1000, 300, 20), strict=True))
 _CLIPS = 8  # This is the batch size for fine-tuning.
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
     small = settings.preset in ("tiny", "small")
     fine_tune = settings.training.fine_tune
-    recipe = _SECOND_STAGE if settings.base else PHASES
+    recipe = _SECOND_STAGE if settings.base else phases.PHASES
     first = config.phases[0].name if config.phases else recipe[0]
     return Defaults(
         model=settings,
         batch=BatchSize(clips=_CLIPS if small or fine_tune else 16, micro_seconds=config.auto_or(60 if small else 15)),
         optimizers={name: _optimizer(name, small, first in _FIRST_STAGE) for name in _TRAINABLE},
-        phases={name: _phase(name, settings, small) for name in PHASES},
+        phases={name: _phase(name, settings, small) for name in phases.PHASES},
         recipe=tuple({"name": name} for name in recipe),
         # The mel losses of the two stages are not comparable, and only a second-stage model can generate speech.
         best="mel" if fine_tune and first in _SECOND_STAGE else "duration",
@@ -62,17 +60,20 @@ def _optimizer(name: str, small: bool, from_first_stage: bool) -> OptimizerConfi
 
 
 def _phase(name: str, settings: Settings, small: bool) -> PhaseConfig:
-    trained = trained_in(name, settings)
-    fine_tune = settings.training.fine_tune
-    keys: dict[str, Any] = {"losses": {loss: _WEIGHTS.get(loss, 1.0) for loss in losses_of(name, settings)}}
+    trained = phases.trained_in(name, settings)
+    keys: dict[str, Any] = {"losses": {loss: _WEIGHTS.get(loss, 1.0) for loss in phases.losses_of(name, settings)}}
     if small:
         rate = {"stage1": 3e-3, "stage2": 3e-3, "diffusion": 1e-3}.get(name, 1e-4)
         schedule = {"kind": "linear", "warmup": 20, "hold": 0.5, "floor": 0.05}
         keys |= {"steps": _SMALL_STEPS[name], "lr": dict.fromkeys(trained, rate), "schedule": schedule}
     else:
-        low_rate = ("bert", "decoder", "style_encoder") if name in _SECOND_STAGE and not fine_tune else ("bert",)
+        low_rate = (
+            ("bert", "decoder", "style_encoder")
+            if name in _SECOND_STAGE and not settings.training.fine_tune
+            else ("bert",)
+        )
         rates = {component: 1e-5 if component in low_rate else 1e-4 for component in trained}
-        keys |= {"epochs": (_FINE_TUNING_EPOCHS if fine_tune else _EPOCHS)[name], "lr": rates}
+        keys |= {"epochs": (_FINE_TUNING_EPOCHS if settings.training.fine_tune else _EPOCHS)[name], "lr": rates}
     return PhaseConfig.model_validate({"name": name} | keys)
 
 
@@ -89,7 +90,7 @@ def _check(config: Config) -> None:
 def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
     hours = sum(clip.audio.seconds for clip in clips) / 3600
     epochs = max(5, round(50 / max(1.0, hours) ** 0.4))  # Upstream recommends 50 epochs for an hour of speech.
-    in_phonemes = is_phonemes(clips[0].text, clips[0].language)
+    in_phonemes = text.is_phonemes(clips[0].text, clips[0].language)
     comments = {
         "model.adversarial": "These texts need no recordings, and are used in the last phase.",
         "phases.0": "Train the prediction of durations, pitch and energy.",
@@ -101,7 +102,7 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
     return FirstConfig(
         values={
             "model": {
-                "base": BASES.settings({"base": options.required_base()}).base,
+                "base": bases.BASES.settings({"base": options.required_base()}).base,
                 "adversarial": {"texts": "Data/OOD_texts.txt"},
             },
             "batch": {"clips": _CLIPS, "micro_seconds": "auto"},

@@ -9,13 +9,10 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from dstts.api import Checkpoint, Model, merge_settings
+from dstts.api import Checkpoint, Model, files, merge_settings, styletts
 from dstts.api.audio import load_references
-from dstts.api.files import METADATA_ASSET
 from dstts.api.nn import submodule_tensors, with_weights
-from dstts.api.styletts import LogMel
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.mels import with_silence
 from dstts.families.styletts2.networks import BUILDERS, SPEAKING, STORED, networks_in
 from dstts.nn import slm
 
@@ -25,7 +22,7 @@ MAX_REFERENCE_SECONDS = 30  # A reference recording is cut to this many seconds.
 
 def quick_export(checkpoint: Checkpoint, names: Iterable[str] = SPEAKING) -> Model:
     """Export those of the named networks that a checkpoint has, without computing any voices."""
-    metadata = json.loads(checkpoint.assets()[METADATA_ASSET])
+    metadata = json.loads(checkpoint.assets()[files.METADATA_ASSET])
     settings = checkpoint.config.settings(Settings)
     if checkpoint.has("style_spread"):
         state = checkpoint.weights("style_spread")
@@ -67,13 +64,11 @@ def export(checkpoint: Checkpoint) -> Model:
 
 def load_networks(model: Model, settings: Settings, names: Iterable[str]) -> dict[str, Any]:
     """Build those of the named networks that a model has weights for, and check every tensor's name and shape."""
-    present = networks_in(model.weights)
     return {
         name: with_weights(
             BUILDERS[name], settings, submodule_tensors(name, model.weights), f"'{name}' in {model.source}"
         )
-        for name in names
-        if name in present
+        for name in sorted(networks_in(model.weights) & set(names))
     }
 
 
@@ -83,12 +78,11 @@ def voice_of(settings: Settings, networks: Mapping[str, Any], recordings: Sequen
 
     The audio is padded with silence as in training.
     """
-    acoustic = networks["style_encoder"]
-    prosodic = networks["predictor_encoder"]
-    device = next(acoustic.parameters()).device
+    encoders = [networks["style_encoder"], networks["predictor_encoder"]]
+    device = next(encoders[0].parameters()).device
     styles = []
     for audio in recordings:
-        framed = with_silence(settings, audio[: MAX_REFERENCE_SECONDS * settings.mel.sample_rate])
-        mels = LogMel(settings)(framed)[None].to(device)
-        styles.append(torch.cat([acoustic(mels)[0], prosodic(mels)[0]]).cpu())
+        framed = settings.with_silence(audio[: MAX_REFERENCE_SECONDS * settings.mel.sample_rate])
+        mels = styletts.LogMel(settings)(framed)[None].to(device)
+        styles.append(torch.cat([encoder(mels)[0] for encoder in encoders]).cpu())
     return torch.stack(styles).mean(0)

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from dstts.api import Loss, Modules, Statistic, Terms
+from dstts.api import Loss, Modules, Statistic, Terms, styletts
 from dstts.api.audio import sum_clip_means
 from dstts.api.nn import Lengths, monotonic_path
-from dstts.api.styletts import duration_losses, harmonic_excitation, masked_means
-from dstts.families.styletts2.batches import Batch, StyleDraws
+from dstts.families.styletts2 import batches, phases
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.diffusion import RealStyles
-from dstts.families.styletts2.phases import Switches
 from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.styletts.mels import NormalisedLogMel
 
+_LOSS_BANDS = 128
 Sums = dict[str, Loss | Statistic]
 
 
@@ -24,10 +24,10 @@ class Objective:
     """Compute the losses of StyleTTS2's generator and waveform discriminators on reconstructed training clips."""
 
     settings: Settings
-    on: Switches
+    on: phases.Switches
     slm_layers: int  # This is the number of the SLM's hidden states.
 
-    def generator(self, parts: Modules, batch: Batch) -> Terms:
+    def generator(self, parts: Modules, batch: batches.Batch) -> Terms:
         crops = batch.crops
         attention, path, terms = self._align(parts, batch)
         if not self.on.decodes:
@@ -40,27 +40,28 @@ class Objective:
         if self.on.prosody:
             pitch, energy, prosody_terms = self._predict(parts, batch, path)
             terms |= prosody_terms
-        audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(self.settings, pitch, crops.noise))
+        audio = parts.decoder(
+            text, pitch, energy, style, styletts.harmonic_excitation(self.settings, pitch, crops.noise)
+        )
         # A frozen decoder cannot do better than its reconstruction from the real pitch and energy, so that is the
         # target.
         target = crops.audio if self.on.trains_decoder else self.reconstruction(parts, batch)
         batch.saved["audio"] = torch.cat([target, audio.detach()])
         return self._compare(parts, audio, target) | terms
 
-    def discriminators(self, parts: Modules, batch: Batch) -> Terms:
+    def discriminators(self, parts: Modules, batch: batches.Batch) -> Terms:
         both = parts.discriminators(batch.saved["audio"])
         recorded, generated = zip(*(scores.chunk(2) for scores in both.scores), strict=True)
         return _per_clip(discriminator=discriminator_loss(both) + relativistic_loss(recorded, generated))
 
     @torch.no_grad()
-    def reconstruction(self, parts: Modules, batch: Batch, clips: Tensor | slice = slice(None)) -> Tensor:
+    def reconstruction(self, parts: Modules, batch: batches.Batch, clips: Tensor | slice = slice(None)) -> Tensor:
         """Decode the crops from their real pitch and energy, without gradients."""
-        crops = batch.crops
-        excitation = harmonic_excitation(self.settings, crops.pitch, crops.noise)
-        inputs = batch.saved["text"], crops.pitch, crops.energy, batch.saved["style"], excitation
+        excitation = styletts.harmonic_excitation(self.settings, batch.crops.pitch, batch.crops.noise)
+        inputs = batch.saved["text"], batch.crops.pitch, batch.crops.energy, batch.saved["style"], excitation
         return parts.decoder(*(each[clips] for each in inputs))
 
-    def _align(self, parts: Modules, batch: Batch) -> tuple[Tensor, Tensor, Sums]:
+    def _align(self, parts: Modules, batch: batches.Batch) -> tuple[Tensor, Tensor, Sums]:
         """Return the alignment that the decoder uses, the hard monotonic alignment, and the aligner's losses.
 
         Both alignments have the shape (clips, tokens, pairs).
@@ -79,12 +80,12 @@ class Objective:
         if self.on.trains_aligner:
             deviation = (attention - path).abs().sum(2) / batch.pairs.real.sum(1, keepdim=True)
             terms = _per_clip(
-                monotonic=10 * masked_means(deviation, lengths.real),
-                s2s=masked_means(F.cross_entropy(logits.mT, tokens, reduction="none"), lengths.real),
+                monotonic=10 * styletts.masked_means(deviation, lengths.real),
+                s2s=styletts.masked_means(F.cross_entropy(logits.mT, tokens, reduction="none"), lengths.real),
             )
         return torch.where(batch.soft[:, None, None], attention, path), path, terms
 
-    def _predict(self, parts: Modules, batch: Batch, path: Tensor) -> tuple[Tensor, Tensor, Sums]:
+    def _predict(self, parts: Modules, batch: batches.Batch, path: Tensor) -> tuple[Tensor, Tensor, Sums]:
         """Return the predicted pitch and energy of the crops, and the losses of the prosody and diffusion networks."""
         crops = batch.crops
         lengths = batch.texts.lengths
@@ -98,7 +99,7 @@ class Objective:
         terms = _per_clip(
             pitch=sum_clip_means(F.smooth_l1_loss(pitch, crops.pitch, reduction="none")) / 10,
             energy=sum_clip_means(F.smooth_l1_loss(energy, crops.energy, reduction="none")),
-            **duration_losses(logits, path.sum(2), lengths),
+            **styletts.duration_losses(logits, path.sum(2), lengths),
         )
         if batch.styles:
             with torch.no_grad():
@@ -106,7 +107,9 @@ class Objective:
             terms |= self._diffuse(parts, batch, batch.styles, embeddings, styles)
         return pitch, energy, terms
 
-    def _diffuse(self, parts: Modules, batch: Batch, draws: StyleDraws, embeddings: Tensor, styles: Tensor) -> Sums:
+    def _diffuse(
+        self, parts: Modules, batch: batches.Batch, draws: batches.StyleDraws, embeddings: Tensor, styles: Tensor
+    ) -> Sums:
         """Return the style diffusion's losses, and save the real and the reference styles for the SLM's update."""
         batch.saved["styles"] = styles
         mels = draws.reference_mels
@@ -141,7 +144,7 @@ class SlmObjective:
 
     objective: Objective
 
-    def generator(self, parts: Modules, batch: Batch) -> Terms:
+    def generator(self, parts: Modules, batch: batches.Batch) -> Terms:
         settings = self.objective.settings
         slm = batch.slm
         assert slm is not None
@@ -159,7 +162,7 @@ class SlmObjective:
         )
         pitch, energy = parts.predictor(prosody, frames=encoded @ attention, dropout=slm.dropout)
         text = parts.text_encoder(slm.texts.tokens, lengths) @ attention
-        audio = parts.decoder(text, pitch, energy, style, harmonic_excitation(settings, pitch, slm.noise))
+        audio = parts.decoder(text, pitch, energy, style, styletts.harmonic_excitation(settings, pitch, slm.noise))
 
         batch.saved.update(generated=audio.detach(), judged=slm.weight * long_enough)
         return {
@@ -170,7 +173,7 @@ class SlmObjective:
             "too_short": Loss((slm.weight * ~long_enough).sum(), per="slm_clips"),
         }
 
-    def discriminator(self, parts: Modules, batch: Batch) -> Terms:
+    def discriminator(self, parts: Modules, batch: batches.Batch) -> Terms:
         slm = batch.slm
         generated = batch.saved["generated"]
         assert slm is not None
@@ -220,3 +223,20 @@ def _scores(parts: Modules, audio: Tensor) -> Tensor:
 
 def _least_squares(real: Tensor, generated: Tensor) -> Tensor:
     return (1 - real).square().mean(1) + generated.square().mean(1)
+
+
+class MelDistance(nn.Module):
+    """Compute the L1 distance between log-mels relative to the recording's L1 norm, averaged over resolutions."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.transforms = nn.ModuleList(
+            NormalisedLogMel(settings.mel.sample_rate, *resolution, _LOSS_BANDS)
+            for resolution in settings.discriminators.resolutions
+        )
+
+    def forward(self, generated: Tensor, recorded: Tensor) -> Tensor:
+        """Return the mel loss between two (clips, samples) waveforms, summed over the clips."""
+        pairs = ((transform(generated), transform(recorded)) for transform in self.transforms)
+        errors = [(mel - target).abs().sum((1, 2)) / target.abs().sum((1, 2)) for mel, target in pairs]
+        return torch.stack(errors).mean(0).sum()

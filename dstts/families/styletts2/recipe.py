@@ -11,16 +11,24 @@ import torch
 from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
-from dstts.api import Assets, Component, Config, Dataset, OptimizerSpec, Phase, PhaseConfig, Recipe, Rescale, Update
-from dstts.api.files import METADATA_ASSET
-from dstts.api.styletts import build_discriminators, build_slm, has_loss, uses_slm
-from dstts.families.styletts2.bases import pretrained_weights
+from dstts.api import (
+    Assets,
+    Component,
+    Config,
+    Dataset,
+    OptimizerSpec,
+    Phase,
+    PhaseConfig,
+    Recipe,
+    Rescale,
+    Update,
+    files,
+    styletts,
+)
+from dstts.families.styletts2 import bases, networks, phases
 from dstts.families.styletts2.batches import Batches
 from dstts.families.styletts2.config import ARCHITECTURE, Settings
-from dstts.families.styletts2.losses import Objective, SlmObjective
-from dstts.families.styletts2.mels import MelDistance
-from dstts.families.styletts2.networks import BUILDERS
-from dstts.families.styletts2.phases import Switches, chosen, generator_trains
+from dstts.families.styletts2.losses import MelDistance, Objective, SlmObjective
 from dstts.nn import slm
 
 _SLM_ADVERSARIAL_TRAINS = ("bert", "bert_encoder", "predictor", "diffusion")
@@ -32,7 +40,7 @@ _SLM = ("slm_resampler", "slm")
 def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     settings = config.settings(Settings)
     batches = Batches(settings, dataset, assets)
-    with_slm = any(map(uses_slm, config.phase_list))
+    with_slm = any(map(styletts.uses_slm, config.phase_list))
     slm_layers = slm.hidden_states(slm.backbone_of(settings.slm.name, assets)) if with_slm else 0
     crop_seconds = settings.training.crop_frames * settings.mel.hop / settings.mel.sample_rate
     return Recipe(
@@ -44,13 +52,13 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
 
 
 def make_phase(phase: PhaseConfig, settings: Settings, batches: Batches, slm_layers: int) -> Phase:
-    on = Switches.of(phase.name, settings)
+    on = phases.Switches.of(phase.name, settings)
     # If a loss has a weight of 0, its networks are not run.
-    on = replace(on, gan=has_loss(phase, "generator"), slm_features=has_loss(phase, "slm_features"))
-    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or has_loss(phase, "mel"))
+    on = replace(on, gan=styletts.has_loss(phase, "generator"), slm_features=styletts.has_loss(phase, "slm_features"))
+    on = replace(on, decodes=on.trains_decoder or on.gan or on.slm_features or styletts.has_loss(phase, "mel"))
     objective = Objective(settings, on, slm_layers)
-    trains = generator_trains(on)
-    used = chosen(
+    trains = phases.generator_trains(on)
+    used = phases.chosen(
         {
             ("text_aligner",): True,
             ("style_encoder",): on.decodes or on.diffusion,
@@ -96,21 +104,21 @@ def _advance_spread(modules: Mapping[str, Any], totals: Mapping[str, Tensor]) ->
 
 
 def _components(config: Config, settings: Settings, assets: Assets) -> dict[str, Component]:
-    pretrained = json.loads(assets[METADATA_ASSET])["pretrained"]  # For the SLM, this refers to its head.
+    pretrained = json.loads(assets[files.METADATA_ASSET])["pretrained"]  # For the SLM, this refers to its head.
 
     def component(name: str, build: Callable[[], nn.Module], keys: tuple[str, ...], **options: Any) -> Component:
         adam = config.optimizers.get(name)
         if name in pretrained:
-            options = {"pretrained": partial(pretrained_weights, settings, name), "exported": True} | options
+            options = {"pretrained": partial(bases.pretrained_weights, settings, name), "exported": True} | options
         identity = {"model": {key: config.model[key] for key in keys}}
         optimizer = OptimizerSpec(torch.optim.AdamW, adam.model_dump()) if adam else None
         return Component(build, optimizer, identity=identity, **options)
 
     def network(name: str, keys: tuple[str, ...] = (), **options: Any) -> Component:
-        return component(name, partial(BUILDERS[name], settings), (*ARCHITECTURE, "base", *keys), **options)
+        return component(name, partial(networks.BUILDERS[name], settings), (*ARCHITECTURE, "base", *keys), **options)
 
     def slm_weights(shell: Any) -> dict[str, Tensor]:
-        head = pretrained_weights(settings, "slm", shell.head) if "slm" in pretrained else {}
+        head = bases.pretrained_weights(settings, "slm", shell.head) if "slm" in pretrained else {}
         return slm.slm_weights(settings.slm.name, shell) | {f"head.{name}": tensor for name, tensor in head.items()}
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
@@ -126,10 +134,12 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         "predictor_encoder": network("predictor_encoder", starts_as="style_encoder"),
         "diffusion": network("diffusion", **large),
         "style_spread": network("style_spread", fp32=True, stateful=True),
-        "discriminators": component("discriminators", partial(build_discriminators, settings), ("discriminators",)),
+        "discriminators": component(
+            "discriminators", partial(styletts.build_discriminators, settings), ("discriminators",)
+        ),
         "slm": component(
             "slm",
-            lambda: build_slm(slm.backbone_of(settings.slm.name, assets), settings),
+            lambda: styletts.build_slm(slm.backbone_of(settings.slm.name, assets), settings),
             ("slm",),
             pretrained=slm_weights,
             exported=False,  # A run that never uses the SLM should not have to download it.

@@ -11,19 +11,15 @@ import torch.nn.functional as F
 from safetensors.torch import load
 from torch import Tensor
 
-from dstts.api import Align, Alignment, AudioFile, Checkpoint, Model, UserError, Utterance, reference_audio
+from dstts.api import Align, Alignment, AudioFile, Checkpoint, Model, UserError, Utterance, reference_audio, styletts
 from dstts.api.audio import resample
 from dstts.api.nn import Lengths
-from dstts.api.styletts import LogMel, SourceNoise, harmonic_excitation, phoneme_starts
 from dstts.api.text import Readability, short_symbol_list, split_sentences, spoken
 from dstts.data.clips import DEFAULT_SPEAKER
-from dstts.families.styletts2 import text
-from dstts.families.styletts2.bases import BASES
+from dstts.families.styletts2 import bases, export, text
+from dstts.families.styletts2.batches import paired
 from dstts.families.styletts2.convert.checkpoints import is_first_stage
-from dstts.families.styletts2.export import MAX_REFERENCE_SECONDS, VOICES, load_networks, quick_export, voice_of
-from dstts.families.styletts2.mels import pair_count, paired, with_silence
-from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING, networks_in
-from dstts.families.styletts2.networks.diffusion import RealStyles, Sampling
+from dstts.families.styletts2.networks import ACOUSTIC, PROSODIC, SPEAKING, diffusion, networks_in
 from dstts.nn.aligner import NO_PATH
 from dstts.storage.tensor_files import read_tensors
 
@@ -40,11 +36,11 @@ class StyleSpeaker:
             raise UserError(
                 f"{model.source} has only been through stage 1, so it cannot speak yet. Train stage2 from it."
             )
-        self.settings = BASES.settings_of(model)
+        self.settings = bases.BASES.settings_of(model)
         self._device = device
         self._tokenizer = text.Tokenizer(model.config["text"])
         self._networks = {
-            name: network.to(device) for name, network in load_networks(model, self.settings, SPEAKING).items()
+            name: network.to(device) for name, network in export.load_networks(model, self.settings, SPEAKING).items()
         }
         self.sample_rate: int = self.settings.mel.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
@@ -54,7 +50,11 @@ class StyleSpeaker:
         self.imitates = self.settings.multispeaker or "diffusion" not in self._networks
         self.voices: Mapping[str, Any] = {}
         if model.config["voices"]:
-            stored = load(model.files[VOICES]) if VOICES in model.files else read_tensors(model.source / VOICES)
+            stored = (
+                load(model.files[export.VOICES])
+                if export.VOICES in model.files
+                else read_tensors(model.source / export.VOICES)
+            )
             self.voices = {name: stored[name] for name in model.config["voices"]}
         elif model.published and not self.imitates:  # A single-speaker model's diffusion generates the whole style.
             self.voices = {DEFAULT_SPEAKER: torch.zeros(2 * self.settings.style_width)}
@@ -80,8 +80,8 @@ class StyleSpeaker:
         return f"{spoken(sentence, language)}  /{read}/" if self._tokenizer.is_plain(sentence, language) else read
 
     def clone(self, recordings: Sequence[AudioFile]) -> Tensor:
-        audio = [reference_audio(each, self.sample_rate, MAX_REFERENCE_SECONDS) for each in recordings]
-        return voice_of(self.settings, self._networks, audio)
+        audio = [reference_audio(each, self.sample_rate, export.MAX_REFERENCE_SECONDS) for each in recordings]
+        return export.voice_of(self.settings, self._networks, audio)
 
     @torch.no_grad()
     def say(
@@ -125,10 +125,12 @@ class StyleSpeaker:
         )
         spoken_pairs = token_of_pair[:max_pairs]
         pitch, energy = networks["predictor"].contours(prosody, encoded[..., spoken_pairs])
-        excitation = harmonic_excitation(settings, pitch, SourceNoise.draw(settings, pitch.shape[1], [generator]))
+        excitation = styletts.harmonic_excitation(
+            settings, pitch, styletts.SourceNoise.draw(settings, pitch.shape[1], [generator])
+        )
         aligned_text = networks["text_encoder"](tokens, lengths)[..., spoken_pairs]
         audio = networks["decoder"](aligned_text, pitch, energy, style, excitation)
-        starts = phoneme_starts([text.SYMBOLS[token] for token in ids[1:-1]], spoken_pairs, settings.mel.hop)
+        starts = styletts.phoneme_starts([text.SYMBOLS[token] for token in ids[1:-1]], spoken_pairs, settings.mel.hop)
         return Utterance(audio[0].clamp(-1, 1).cpu(), len(spoken_pairs) == len(token_of_pair), starts)
 
     def _style(
@@ -138,10 +140,12 @@ class StyleSpeaker:
         decoding = self.settings.decoding
         if "diffusion" not in self._networks:
             return voice
-        draws = Sampling.draw(self.settings, decoding.diffusion_steps, [generator], 0.0, decoding.guidance_scale)
+        draws = diffusion.Sampling.draw(
+            self.settings, decoding.diffusion_steps, [generator], 0.0, decoding.guidance_scale
+        )
         noise = draws.noise * (1.0 if temperature is None else temperature)
         draws = replace(draws, noise=noise.to(self._device), text_dropped=draws.text_dropped.to(self._device))
-        real_styles = RealStyles(voice.new_tensor(self.settings.noise.sigma_data))
+        real_styles = diffusion.RealStyles(voice.new_tensor(self.settings.noise.sigma_data))
         sampled = self._networks["diffusion"](embeddings, lengths, voice, real_styles, draws).sampled
         if not self.settings.multispeaker:
             return sampled
@@ -153,18 +157,18 @@ def aligner(checkpoint: Checkpoint) -> Align | None:
     """Return a function that aligns a transcript with audio using a checkpoint's aligner, or None if it has none."""
     if not checkpoint.has("text_aligner"):
         return None
-    model = quick_export(checkpoint, ["text_aligner"])
-    settings = BASES.settings_of(model)
-    (network,) = load_networks(model, settings, ["text_aligner"]).values()
+    model = export.quick_export(checkpoint, ["text_aligner"])
+    settings = bases.BASES.settings_of(model)
+    (network,) = export.load_networks(model, settings, ["text_aligner"]).values()
     tokenizer = text.Tokenizer(model.config["text"])
-    mels = LogMel(settings)
+    mels = styletts.LogMel(settings)
 
     @torch.no_grad()
     def align_clip(transcript: str, language: str, audio: Tensor, rate: int) -> Alignment:
         audio = resample(audio, rate, settings.mel.sample_rate)
         tokens = torch.tensor(text.tokens_of(tokenizer.phonemes(transcript, language)))
-        pairs = pair_count(settings, len(audio))
-        mel = mels(with_silence(settings, audio))[:, : 2 * pairs]
+        pairs = settings.pair_count(len(audio))
+        mel = mels(settings.with_silence(audio))[:, : 2 * pairs]
         if settings.aligner.kind == "forward_sum":
             return network.align(tokens, paired(mel))
         hidden = torch.zeros(1, len(tokens), dtype=torch.bool)

@@ -4,10 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
-from dstts.api import UserError
-from dstts.api.styletts import SYMBOL_IDS, WIDE_MARKS, tokenizer_version
+from dstts.api import UserError, styletts
 from dstts.api.text import ipa, is_phonemes, phonemes_around, short_symbol_list, spoken_spans
 from dstts.nn.styletts.symbols import MARKS, SYMBOLS
 from dstts.text.pronunciations import MARKUP
@@ -27,7 +25,7 @@ def phonemize(text: str, language: str) -> str:
 
 
 def _by_espeak(words: str, language: str) -> str:
-    pieces = _PUNCTUATION.split(words.translate(WIDE_MARKS))  # Words and punctuation alternate.
+    pieces = _PUNCTUATION.split(words.translate(styletts.WIDE_MARKS))  # Words and punctuation alternate.
     pieces[::2] = [ipa(each, language) for each in pieces[::2]]
     return " ".join(filter(None, pieces))
 
@@ -62,12 +60,12 @@ def lost_in(phonemes: str) -> list[str]:
 
 def tokens_of(phonemes: str) -> list[int]:
     """Return the token ids of a phoneme string, with a pad token at both ends. Unknown symbols are dropped."""
-    return [PAD, *map(SYMBOL_IDS.__getitem__, _NOT_IN_VOCABULARY.sub("", _normalised(phonemes))), PAD]
+    return [PAD, *map(styletts.SYMBOL_IDS.__getitem__, _NOT_IN_VOCABULARY.sub("", _normalised(phonemes))), PAD]
 
 
 def has_sound(phonemes: str) -> bool:
     """Return whether a phoneme string has at least one letter that is in StyleTTS2's vocabulary."""
-    return any(symbol.isalpha() and symbol in SYMBOL_IDS for symbol in _normalised(phonemes))
+    return any(symbol.isalpha() and symbol in styletts.SYMBOL_IDS for symbol in _normalised(phonemes))
 
 
 def _normalised(phonemes: str) -> str:
@@ -87,11 +85,6 @@ class Tokenizer:
 
     mode: str  # This is `model.text`.
     phonemizer: Callable[[str, str], str] = _phonemize_or_refuse
-
-    @cached_property
-    def version(self) -> str:
-        """Return a cache key that changes whenever the tokens of a text might."""
-        return tokenizer_version(self.mode)
 
     def is_plain(self, text: str, language: str) -> bool:
         """Return whether a text is treated as ordinary words, which must be phonemized."""

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from torch.optim import Adam
+
 from dstts.api import Family
 from dstts.families.tacotron import bases, convert, data, defaults, recipe, speak
 
@@ -9,7 +11,7 @@ FAMILY = Family(
     bases=convert.BASES,
     defaults=defaults.defaults,
     prepare=partial(data.prepare, convert.BASES),
-    recipe=recipe.recipe,
+    recipe=partial(recipe.make_recipe, convert.BASES, Adam, recipe.losses, recipe.counts),
     export=partial(bases.export, convert.BASES),
     speaker=partial(speak.TacotronSpeaker, convert.BASES),
     formats={"wavernn": convert.to_fatchord},

@@ -10,10 +10,8 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from dstts.api import Assets, Checkpoint, Model, Section, UserError
-from dstts.api.files import METADATA_ASSET
+from dstts.api import Assets, Checkpoint, Model, Section, UserError, files, text
 from dstts.api.nn import name_matches, with_weights
-from dstts.api.text import primary_language
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.errors import dotted
 from dstts.families.mel_models import MelBases
@@ -42,13 +40,13 @@ class Facts(Section):
 
     @classmethod
     def of(cls, assets: Assets) -> Self:
-        return cls.model_validate_json(assets[METADATA_ASSET])
+        return cls.model_validate_json(assets[files.METADATA_ASSET])
 
     @classmethod
     def of_published(cls, inventory: Inventory, language: str) -> Self:
         """Return the metadata of an upstream model, which stores only its symbols, speakers and language."""
         voices = inventory.speakers or (DEFAULT_SPEAKER,)
-        languages = (primary_language(language),)
+        languages = (text.primary_language(language),)
         return cls(inventory=inventory, languages=languages, voices=voices, longest_sentence=MAX_SENTENCE_LENGTH)
 
     def export_config(self, settings: SharedSettings) -> dict[str, Any]:

@@ -53,10 +53,11 @@ class Examples:
 
     def frames(self, clip: int) -> Tensor:
         """Return a clip's number of mel frames. The audio is read only if its silence has to be trimmed."""
-        mel = self.settings.mel
-        trimmed = self.settings.audio.trim_db
-        samples = len(self._audio(clip)) if trimmed else self.clips[clip].audio.samples(mel.sample_rate)
-        return torch.tensor([mel.frames(samples)])
+        if self.settings.audio.trim_db:
+            samples = len(self._audio(clip))
+        else:
+            samples = self.clips[clip].audio.samples(self.settings.mel.sample_rate)
+        return torch.tensor([self.settings.mel.frames(samples)])
 
     def _audio(self, clip: int) -> Tensor:
         return self.settings.audio.apply(self.clips[clip].audio.read(self.settings.mel.sample_rate), self.settings.mel)

@@ -6,8 +6,7 @@ from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveFloat, Positi
 
 from dstts.api import PhaseConfig, Probability, Section
 from dstts.audio.mels import Scale, Span
-from dstts.families.fatchord import MEL
-from dstts.families.mel_models import SMALL_MEL, MelSettings
+from dstts.families import fatchord, mel_models
 from dstts.families.tacotron.text import Text
 
 LIMIT = 4.0  # Tacotron's mel values lie between -LIMIT and LIMIT.
@@ -23,7 +22,7 @@ class Decoding(Section):
     sharpening: float = Field(1.5, ge=1, le=5)
 
 
-class SharedSettings(MelSettings):
+class SharedSettings(mel_models.MelSettings):
     text: Text = Text()
     decoding: Decoding = Decoding()
     max_reduction: PositiveInt = 6  # The decoder's last layer has outputs for this many frames.
@@ -53,11 +52,6 @@ class SharedSettings(MelSettings):
     @property
     def state_dropout(self) -> float:
         return self.dropout / 5 if self.recurrent_dropout is None else self.recurrent_dropout
-
-    @property
-    def speaker_embedding_width(self) -> int:
-        """Return the width of the speaker embeddings, or 0 for a model that has only one voice."""
-        return 0
 
     def steps(self, frames: int, reduction: int) -> int:
         """Return the number of decoder steps for a recording with this many mel frames."""
@@ -107,9 +101,9 @@ _SHAPES = (
 )
 SIZES = (*_SHAPES, "max_reduction")
 
-_SMALL: dict[str, Any] = {"mel": SMALL_MEL, "max_reduction": 7, "reduction": 5}
+_SMALL: dict[str, Any] = {"mel": mel_models.SMALL_MEL, "max_reduction": 7, "reduction": 5}
 PRESETS: dict[str, dict[str, Any]] = {
-    "ljspeech": {"mel": MEL, "reduction": 2, "longest_clip": 15.6},
+    "ljspeech": {"mel": fatchord.MEL, "reduction": 2, "longest_clip": 15.6},
     "small": _SMALL | dict(zip(_SHAPES, (32, 48, 96, 32, 32, 8, 4, 3, 2), strict=True)) | {"dropout": 0.3},
     "tiny": _SMALL | dict(zip(_SHAPES, (8, 6, 16, 8, 8, 4, 3, 2, 1), strict=True)),
 }

@@ -10,12 +10,9 @@ from torch import Tensor
 
 from dstts.api import Folder, Model, Published, UserError, validate_settings
 from dstts.api.text import short_symbol_list
-from dstts.families.fatchord import Hparams, as_folder, audio_settings, read_weights, recognises
-from dstts.families.mel_models import HUB_FILES
-from dstts.families.renaming import Rules, shape_of, to_ours, to_theirs
-from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
+from dstts.families import fatchord, mel_models, renaming
+from dstts.families.tacotron import bases, networks
 from dstts.families.tacotron.config import PRESETS, SIZES, Settings
-from dstts.families.tacotron.networks import Tacotron
 from dstts.families.tacotron.text import ARPABET, SPECIALS, Inventory
 
 _DESCRIPTION = "Tacotron"
@@ -37,7 +34,7 @@ _FIXED = {
 }
 _FILTERS = "decoder.attention.filters.weight"  # Upstream has its two input channels in the opposite order.
 
-_NAMES: Rules = {
+_NAMES: renaming.Rules = {
     r"^encoder\.": "encoder.cbhg.",
     r"^embedding": "encoder.embedding",
     r"prenet\.0": "prenet.fc1",
@@ -64,13 +61,13 @@ _NAMES: Rules = {
 }
 
 
-def _settings(hparams: Hparams) -> dict[str, Any]:
+def _settings(hparams: fatchord.Hparams) -> dict[str, Any]:
     cleaners = hparams["tts_cleaner_names"]
     cleaner = next((key for name, key in _CLEANERS.items() if cleaners in ([name], (name,))), None)
     if cleaner is None:
         raise UserError(f"tts_cleaner_names must list one of {', '.join(_CLEANERS)}, not {cleaners!r}.")
     return {
-        **audio_settings(hparams),
+        **fatchord.audio_settings(hparams),
         **{key: hparams[upstream] for key, upstream in _SIZES.items()},
         "text": {"cleaner": cleaner, "arpabet": True},
         "stop_level": hparams["tts_stop_threshold"],
@@ -78,7 +75,7 @@ def _settings(hparams: Hparams) -> dict[str, Any]:
     }
 
 
-def config_of(hparams: Hparams) -> dict[str, Any]:
+def config_of(hparams: fatchord.Hparams) -> dict[str, Any]:
     """Translate the Tacotron settings of a hparams.py into a config for training from scratch."""
     model = _settings(hparams)
     phases = []
@@ -94,8 +91,8 @@ def config_of(hparams: Hparams) -> dict[str, Any]:
 
 
 def read_published(path: Path) -> Model:
-    file, tensors, hparams, notes = read_weights(path, _DESCRIPTION)
-    rows = shape_of(tensors, "encoder.embedding.weight", 2, file, _DESCRIPTION)[0]
+    file, tensors, hparams, notes = fatchord.read_weights(path, _DESCRIPTION)
+    rows = renaming.shape_of(tensors, "encoder.embedding.weight", 2, file, _DESCRIPTION)[0]
     if rows != len(INVENTORY.symbols):
         raise UserError(f"{file} has {rows} symbols, and dstts knows only the original's {len(INVENTORY.symbols)}.")
     old_r, r, level = (tensors.pop(name, None) for name in ("r", "decoder.r", "stop_threshold"))
@@ -103,13 +100,15 @@ def read_published(path: Path) -> Model:
     model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
     settings = validate_settings(Settings, model, (str(file),))
     with torch.device("meta"):
-        weights = _filters_swapped(to_ours(tensors, Tacotron(settings, INVENTORY), _NAMES))
-    config = Facts.of_published(INVENTORY, "en").export_config(settings)
+        weights = _filters_swapped(renaming.to_ours(tensors, networks.Tacotron(settings, INVENTORY), _NAMES))
+    config = bases.Facts.of_published(INVENTORY, "en").export_config(settings)
     return Model(config, weights, source=file, published=True, notes=notes)
 
 
-_PUBLISHED = Published(read_published, HUB_FILES, partial(recognises, "tacotron"))
-BASES = TacotronBases("tacotron", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "depth_db"), network=Tacotron)
+_PUBLISHED = Published(read_published, mel_models.HUB_FILES, partial(fatchord.recognises, "tacotron"))
+BASES = bases.TacotronBases(
+    "tacotron", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "depth_db"), network=networks.Tacotron
+)
 
 
 def to_fatchord(export: Model) -> Folder:
@@ -134,7 +133,7 @@ def to_fatchord(export: Model) -> Folder:
         embeddings[inventory.rows[each]] if each in inventory.rows else 0 * embeddings[0] for each in INVENTORY.symbols
     ]
     weights["embedding.weight"] = torch.stack(rows)
-    tensors = to_theirs(weights, _NAMES, export.config["step"]) | {
+    tensors = renaming.to_theirs(weights, _NAMES, export.config["step"]) | {
         "decoder.r": torch.tensor(settings.default_reduction, dtype=torch.int32),
         "stop_threshold": torch.tensor(settings.stop_level),
     }
@@ -143,14 +142,14 @@ def to_fatchord(export: Model) -> Folder:
         "tts_stop_threshold": settings.stop_level,
         "tts_dropout": settings.dropout,
     }
-    return as_folder(settings, tensors, hparams, export.config)
+    return fatchord.as_folder(settings, tensors, hparams, export.config)
 
 
 def _filters_swapped(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: each.flip(1) if name == _FILTERS and each.ndim == 3 else each for name, each in weights.items()}
 
 
-def _blocks(settings: Settings) -> Blocks:
+def _blocks(settings: Settings) -> bases.Blocks:
     """Describe the Tacotron tensors that concatenate several blocks, each of which is zero-padded separately."""
     width = settings.encoder_width
     return {

@@ -7,9 +7,7 @@ from unicodedata import category
 
 import torch
 
-from dstts import files
-from dstts.api import Assets, Clip, Config, ConfigError, Preparation
-from dstts.api.files import METADATA_ASSET
+from dstts.api import Assets, Clip, Config, ConfigError, Preparation, files
 from dstts.api.nn import check_tensors
 from dstts.api.text import TextMemo, as_written, primary_language, short_list, short_symbol_list
 from dstts.families.tacotron.bases import MAX_SENTENCE_LENGTH, Facts, TacotronBases
@@ -31,9 +29,8 @@ def prepare(
         metadata = Facts.of(stored).model_copy(update={} if resuming else {"notes": ()})
     _require_fitting_cleaner(settings.text, metadata, clips)
     text = settings.text
-    rate = settings.mel.sample_rate
     text_problem = make_text_check(config, text, metadata)
-    trained_languages = metadata.languages
+    trained_languages = metadata.languages  # `metadata` gets the new languages below.
     readable = (clip for clip in clips if not text.problem(clip.text, clip.language, trained_languages))
     asked_to_blend = config.model.get("speaker_width") == 0 and not settings.base
     metadata = _with_voices(
@@ -50,9 +47,17 @@ def prepare(
             return []
         return metadata.inventory.unknown(text.spell(clip.text, clip.language))
 
-    assets = {METADATA_ASSET: files.to_json(metadata.model_dump(mode="json"))}
-    limits = {"length": f"up to {settings.longest_clip:g} s", "sample rate": f"{rate} Hz"}
-    return Preparation(rate, assets, rejection_reason, metadata.notes, limits, unknown_characters, text.reads_phonemes)
+    assets = {files.METADATA_ASSET: files.to_json(metadata.model_dump(mode="json"))}
+    limits = {"length": f"up to {settings.longest_clip:g} s", "sample rate": f"{settings.mel.sample_rate} Hz"}
+    return Preparation(
+        settings.mel.sample_rate,
+        assets,
+        rejection_reason,
+        metadata.notes,
+        limits,
+        unknown_characters,
+        text.reads_phonemes,
+    )
 
 
 def _require_fitting_cleaner(text: Text, metadata: Facts, clips: Sequence[Clip]) -> None:
@@ -96,7 +101,7 @@ def _with_new_symbols(metadata: Facts, config: Config, settings: SharedSettings,
         if symbols:
             notes += (f"the base gets new tokens for {short_symbol_list(symbols)}.",)
     speakers = sorted({clip.speaker for clip in clips} - set(known.speakers))
-    embeds_speakers = known.speakers if settings.base else len(speakers) > 1 and settings.speaker_embedding_width
+    embeds_speakers = known.speakers if settings.base else len(speakers) > 1 and config.model.get("speaker_width")
     all_speakers = (*known.speakers, *speakers) if embeds_speakers else ()
     inventory = Inventory(symbols=(*known.symbols, *symbols), specials=known.specials, speakers=all_speakers)
     return metadata.model_copy(update={"inventory": inventory, "notes": notes})

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dstts.api import BatchSize, Clip, Config, ConfigError, Defaults, FirstConfig, InitOptions, OptimizerConfig
-from dstts.api.text import primary_language
-from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import ScheduledPhase, plain_config, with_comment
+from dstts.api import BatchSize, Clip, Config, ConfigError, Defaults, FirstConfig, InitOptions, OptimizerConfig, text
+from dstts.families import fatchord, mel_models
 from dstts.families.tacotron.config import Settings, SharedSettings, TacotronPhase
 from dstts.families.tacotron.convert import BASES, config_of
 
 GRADUAL = (
-    ScheduledPhase(reduction=7, steps=10_000, clips=32, lr=1e-3),
-    ScheduledPhase(reduction=5, steps=90_000, clips=32),
-    ScheduledPhase(reduction=2, steps=80_000, clips=16),
-    ScheduledPhase(reduction=2, steps=170_000, clips=8),
+    mel_models.ScheduledPhase(reduction=7, steps=10_000, clips=32, lr=1e-3),
+    mel_models.ScheduledPhase(reduction=5, steps=90_000, clips=32),
+    mel_models.ScheduledPhase(reduction=2, steps=80_000, clips=16),
+    mel_models.ScheduledPhase(reduction=2, steps=170_000, clips=8),
 )
-_SMALL_GRADUAL = (ScheduledPhase(7, 1200, 16), ScheduledPhase(5, 600, 16, 1e-3))
+_SMALL_GRADUAL = (mel_models.ScheduledPhase(7, 1200, 16), mel_models.ScheduledPhase(5, 600, 16, 1e-3))
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
@@ -45,7 +43,7 @@ def with_cleaner(settings: SharedSettings, language: str, for_english_letters: s
     """Return the settings with the text cleaner `auto` replaced by the one that suits the language."""
     if settings.text.cleaner != "auto":
         return settings
-    english = primary_language(language) == "en"
+    english = text.primary_language(language) == "en"
     if settings.text.phonemizer == "none":
         cleaner = for_english_letters if english else "multilingual"
     else:
@@ -53,7 +51,9 @@ def with_cleaner(settings: SharedSettings, language: str, for_english_letters: s
     return settings.model_copy(update={"text": settings.text.model_copy(update={"cleaner": cleaner})})
 
 
-def gradual(config: Config, settings: SharedSettings, schedule: Sequence[ScheduledPhase]) -> tuple[dict[str, Any], ...]:
+def gradual(
+    config: Config, settings: SharedSettings, schedule: Sequence[mel_models.ScheduledPhase]
+) -> tuple[dict[str, Any], ...]:
     """Return the default phases: gradual training with falling reduction factors, or one phase for trained weights.
 
     If the user has set a batch size, that replaces the schedule's in every phase.
@@ -75,8 +75,8 @@ def check_reductions(max_reduction: int, config: Config) -> None:
 
 def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
     if options.base_is_script:
-        return config_from_hparams(BASES, config_of, options)
-    if all(primary_language(clip.language) == "en" for clip in clips):
-        return plain_config(BASES, GRADUAL, options, clips)
-    first = plain_config(BASES, GRADUAL, options, clips, text={"cleaner": "multilingual"})
-    return with_comment(first, "model.text", "This cleaner is needed because not all clips are in English.")
+        return fatchord.config_from_hparams(BASES, config_of, options)
+    if all(text.primary_language(clip.language) == "en" for clip in clips):
+        return mel_models.plain_config(BASES, GRADUAL, options, clips)
+    comment = "This cleaner is needed because not all clips are in English."
+    return mel_models.plain_config(BASES, GRADUAL, options, clips, comment, text={"cleaner": "multilingual"})

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from dstts.api import partly_padding
 from dstts.api.nn import NO_DROPOUT, BatchNorm, Dropout, Lengths, moments_of
+from dstts.families.tacotron import batches, text
 from dstts.families.tacotron.attention import LocationAttention, Loop
-from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.config import Settings
-from dstts.families.tacotron.text import Inventory
 from dstts.nn.lengths import run_both_ways
 from dstts.nn.recurrent import Fp32Gru, LayerWeights, State, Steps, lstm
 
@@ -133,7 +132,7 @@ class Decoder(nn.Module):
         self.loop = Loop()
         self.frames = nn.Linear(width, settings.mel.bands * settings.max_reduction, bias=False)
 
-    def forward(self, memory: Tensor, batch: Batch, dropout: Dropout) -> tuple[Tensor, Tensor]:
+    def forward(self, memory: Tensor, batch: batches.Batch, dropout: Dropout) -> tuple[Tensor, Tensor]:
         inputs = self.prenet(previous_frames(batch.mels, batch.reduction)[:, :-1].to(memory.dtype), dropout["prenet"])
         zoneout = self.settings.state_dropout
         width = 2 * self.settings.decoder_width
@@ -188,23 +187,26 @@ class Decoder(nn.Module):
 
 
 class Tacotron(nn.Module):
-    def __init__(self, settings: Settings, inventory: Inventory) -> None:
+    def __init__(self, settings: Settings, inventory: text.Inventory) -> None:
         super().__init__()
         width = settings.encoder_width
-        bands = settings.mel.bands
         self.embedding = nn.Embedding(len(inventory.symbols), settings.embedding_width)
         self.prenet = Prenet(settings.embedding_width, settings)
         self.encoder = Cbhg(width, width, width, settings.encoder_kernels, settings.highways)
         self.decoder = Decoder(settings)
         self.postnet = Cbhg(
-            bands, settings.postnet_width, settings.projection_width, settings.postnet_kernels, settings.highways
+            settings.mel.bands,
+            settings.postnet_width,
+            settings.projection_width,
+            settings.postnet_kernels,
+            settings.highways,
         )
-        self.to_mels = nn.Linear(2 * settings.postnet_width, bands, bias=False)
+        self.to_mels = nn.Linear(2 * settings.postnet_width, settings.mel.bands, bias=False)
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 nn.init.xavier_uniform_(parameter)
 
-    def forward(self, batch: Batch) -> Prediction:
+    def forward(self, batch: batches.Batch) -> Prediction:
         dropout = batch.dropout.if_training(self)
         memory = self.encoder(self.prenet(self.embedding(batch.tokens), dropout["encoder"]), batch.text, batch.groups)
         mels, attention = self.decoder(memory, batch, dropout["decoder"])

@@ -37,13 +37,8 @@ from dstts.families.tacotron.attention import Loop
 from dstts.families.tacotron.bases import Facts, TacotronBases
 from dstts.families.tacotron.batches import Batch, Example, Examples
 from dstts.families.tacotron.config import Settings, TacotronPhase
-from dstts.families.tacotron.convert import BASES
 
 GUIDANCE_WIDTH = 0.4
-
-
-def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    return make_recipe(BASES, torch.optim.Adam, losses, counts, config, assets, dataset)
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:

@@ -50,13 +50,12 @@ class TacotronSpeaker:
         return primary_language(language) in map(primary_language, self.languages)
 
     def reading(self, sentence: str, language: str) -> str:
-        text = self._settings.text
         known = [symbol for symbol in self._symbols(sentence, language) if symbol in self._inventory.rows]
         if not any(map(is_pronounced, known)):
             return ""
         read = "".join(known)
-        words = "".join(span.text for span in text.spans(sentence, language))
-        return f"{words}  /{read}/" if text.reads_phonemes else read
+        words = "".join(span.text for span in self._settings.text.spans(sentence, language))
+        return f"{words}  /{read}/" if self.reads_phonemes else read
 
     def _symbols(self, sentence: str, language: str) -> list[str]:
         text = self._settings.text
@@ -90,8 +89,7 @@ class TacotronSpeaker:
         if temperature == 0:  # The prenet may still need its dropout, and a vocoder its noise.
             generator = torch.Generator().manual_seed(0)
         tokens = torch.tensor(self._inventory.tokens(symbols, settings.text), device=self._device)
-        reduction = settings.default_reduction
         seconds = min(most_seconds or math.inf, settings.decoding.longest_seconds)
-        max_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * reduction))
-        mel, finished = self._network.speak(tokens, voice, reduction, max_steps, generator)
+        max_steps = math.ceil(seconds * self.sample_rate / (settings.mel.hop * settings.default_reduction))
+        mel, finished = self._network.speak(tokens, voice, settings.default_reduction, max_steps, generator)
         return Utterance(self._vocoder(settings.scale.read(mel), temperature or None, generator), finished)

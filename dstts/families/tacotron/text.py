@@ -17,8 +17,7 @@ from dstts import text as front_end
 from dstts.api import Section, UserError
 from dstts.api.text import Readability, Span, Wording, phonemes_around, primary_language, suggest
 from dstts.config.values import Keyword
-from dstts.text import espeak, sounds
-from dstts.text.pronunciations import respelt_in_context, spans_of
+from dstts.text import espeak, pronunciations, sounds
 
 # Converted texts are cached. Raise this version whenever a change here or in `dstts.text.espeak` changes any symbols.
 VERSION = 3
@@ -197,8 +196,8 @@ class Text(Section):
     def spans(self, text: str, language: str) -> list[Span]:
         """Clean a text, and split it into spans at the words for which the user has given phonemes."""
         if not self.reads_phonemes:
-            return [Span(clean(respelt_in_context(text, language), self.cleaner, language))]
-        return spans_of(text, language, lambda written: clean(written, self.cleaner, language))
+            return [Span(clean(pronunciations.respelt_in_context(text, language), self.cleaner, language))]
+        return pronunciations.spans_of(text, language, lambda written: clean(written, self.cleaner, language))
 
     def _spell_words(self, text: str, language: str) -> str:
         spans = self.spans(text, language)

@@ -47,10 +47,6 @@ class Settings(SharedSettings):
     def dropout_in_prenet(self) -> float:
         return self.dropout if self.prenet_dropout is None else self.prenet_dropout
 
-    @property
-    def speaker_embedding_width(self) -> int:
-        return self.speaker_width
-
 
 WIDTHS = (
     *("encoder_width", "speaker_width", "prenet_width", "decoder_width", "attention_width", "location_filters"),

@@ -10,17 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from dstts import files
-from dstts.api import Clue, Folder, Model, Published, UserError, validate_settings
-from dstts.api.files import read_pickle, write_pickle
+from dstts.api import Clue, Folder, Model, Published, UserError, files, validate_settings
 from dstts.api.text import first_line, short_list, suggest
-from dstts.families.mel_models import HUB_FILES, names_family
-from dstts.families.renaming import Rules, only_tensors, shape_of, to_ours, to_theirs
+from dstts.families import mel_models, renaming
 from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
 from dstts.families.tacotron.text import SPECIALS, Inventory, Text, cleaner_for, espeak_name
+from dstts.families.tacotron2 import coqui_config, networks
 from dstts.families.tacotron2.config import PRESETS, SIZES, WIDTHS, Settings
-from dstts.families.tacotron2.coqui_config import Audio, CoquiConfig, checked, read_config
-from dstts.families.tacotron2.networks import Tacotron2
 
 CONFIG = "config.json"
 MODEL = "model.pth"
@@ -30,7 +26,7 @@ _FIXED_WIDTHS = {key: getattr(Settings(), key) for key in WIDTHS}
 _DESCRIPTION = "Coqui Tacotron2"
 _ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
 
-NAMES: Rules = {
+NAMES: renaming.Rules = {
     r"^(encoder|postnet)\.layers\.(\d+)": r"\1.convolutions.\2.convolution1d",
     r"^(encoder|postnet)\.norms\.(\d+)": r"\1.convolutions.\2.batch_normalization",
     r"^encoder_rnn": "encoder.lstm",
@@ -56,7 +52,7 @@ CLEANERS = {  # Where several Coqui cleaners map to one dstts cleaner, the first
 def recognises(clue: Clue) -> bool:
     if clue.script:
         return clue.script.calls("Tacotron2Config")
-    return names_family(clue, "tacotron2") or clue.has_tensor("decoder.attention_rnn.")
+    return mel_models.names_family(clue, "tacotron2") or clue.has_tensor("decoder.attention_rnn.")
 
 
 def find_weights(path: Path) -> Path | None:
@@ -70,14 +66,14 @@ def find_weights(path: Path) -> Path | None:
     return next((path / name for name in named if (path / name).is_file()), newest)
 
 
-def config_beside(file: Path) -> tuple[CoquiConfig, Path]:
+def config_beside(file: Path) -> tuple[coqui_config.CoquiConfig, Path]:
     """Return a Coqui checkpoint's config and its path, from the config.json beside it or else from the checkpoint."""
     source = file.with_name(CONFIG)
     if source.is_file():
-        return read_config(source), source
-    content = read_pickle(file)
+        return coqui_config.read_config(source), source
+    content = files.read_pickle(file)
     if isinstance(content, dict) and isinstance(content.get("config"), dict):
-        return checked(content["config"], file), file
+        return coqui_config.checked(content["config"], file), file
     raise UserError(f"{file} needs the {CONFIG} of its {_DESCRIPTION} beside it.")
 
 
@@ -88,18 +84,18 @@ def read_published(path: Path) -> Model:
             f"{path} has no weights. Give a {MODEL} or its folder, or convert a lone config with `dstts init`."
         )
     config, source = config_beside(file)
-    content = read_pickle(file)
+    content = files.read_pickle(file)
     state = content if isinstance(content, dict) and "model" in content else {"model": content}
-    tensors = only_tensors(state["model"], file, _DESCRIPTION)
+    tensors = renaming.only_tensors(state["model"], file, _DESCRIPTION)
     model, notes = model_of(config, source)
-    outputs = shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _DESCRIPTION)[0]
+    outputs = renaming.shape_of(tensors, "decoder.linear_projection.linear_layer.weight", 2, file, _DESCRIPTION)[0]
     trained_with = state["config"] if isinstance(state.get("config"), dict) else {}
     model["max_reduction"] = outputs // max(1, config.audio.num_mels)
     model["reduction"] = state.get("r", trained_with.get("r", config.r))
     if config.use_speaker_embedding:  # Coqui's releases read this width from different config keys.
-        model["speaker_width"] = shape_of(tensors, "speaker_embedding.weight", 2, file, _DESCRIPTION)[1]
+        model["speaker_width"] = renaming.shape_of(tensors, "speaker_embedding.weight", 2, file, _DESCRIPTION)[1]
     symbols, specials = config.symbols(source)
-    rows = shape_of(tensors, "embedding.weight", 2, file, _DESCRIPTION)[0]
+    rows = renaming.shape_of(tensors, "embedding.weight", 2, file, _DESCRIPTION)[0]
     if rows != len(symbols):
         raise UserError(
             f"{file} has {rows} symbols, and `characters` in {source} has {len(symbols)}. They do not belong together."
@@ -107,17 +103,19 @@ def read_published(path: Path) -> Model:
     inventory = Inventory(symbols=tuple(symbols), specials=specials, speakers=_speakers(config, source))
     settings = validate_settings(Settings, model, (str(source),))
     with torch.device("meta"):
-        weights = to_ours(tensors, Tacotron2(settings, inventory), NAMES)
+        weights = renaming.to_ours(tensors, networks.Tacotron2(settings, inventory), NAMES)
     languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
     facts = Facts.of_published(inventory, str(next(filter(None, languages), "en")))
     return Model(facts.export_config(settings), weights, source=file, published=True, notes=notes)
 
 
-_PUBLISHED = Published(read_published, HUB_FILES, recognises)
-BASES = TacotronBases("tacotron2", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "scale"), network=Tacotron2)
+_PUBLISHED = Published(read_published, mel_models.HUB_FILES, recognises)
+BASES = TacotronBases(
+    "tacotron2", Settings, PRESETS, SIZES, _PUBLISHED, meanings=("text", "scale"), network=networks.Tacotron2
+)
 
 
-def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:
+def model_of(config: coqui_config.CoquiConfig, source: Path) -> tuple[dict[str, Any], list[str]]:
     """Translate a Coqui config into a dstts `model` section, and return it with notes on unsupported settings."""
     audio = config.audio
     notes = []
@@ -160,7 +158,7 @@ def model_of(config: CoquiConfig, source: Path) -> tuple[dict[str, Any], list[st
     return model, notes
 
 
-def _mel(audio: Audio, source: Path) -> dict[str, Any]:
+def _mel(audio: coqui_config.Audio, source: Path) -> dict[str, Any]:
     window = audio.win_length
     hop = audio.hop_length
     if hop is None:
@@ -180,7 +178,7 @@ def _mel(audio: Audio, source: Path) -> dict[str, Any]:
     }
 
 
-def _scale(audio: Audio, source: Path) -> dict[str, Any]:
+def _scale(audio: coqui_config.Audio, source: Path) -> dict[str, Any]:
     scale = {"log": "ln" if audio.log_func == "np.log" else "log10", "gain": audio.spec_gain}
     if not audio.signal_norm:
         return scale
@@ -190,11 +188,11 @@ def _scale(audio: Audio, source: Path) -> dict[str, Any]:
     return scale | {"span": span | {"symmetric": audio.symmetric_norm, "clip": audio.clip_norm}}
 
 
-def _speakers(config: CoquiConfig, source: Path) -> tuple[str, ...]:
+def _speakers(config: coqui_config.CoquiConfig, source: Path) -> tuple[str, ...]:
     if not config.use_speaker_embedding:
         return ()
     file = _named_file(source, "speakers_file", config.speakers_file or "speakers.pth", SPEAKERS)
-    rows = files.read_json(file) if file.suffix == ".json" else read_pickle(file)
+    rows = files.read_json(file) if file.suffix == ".json" else files.read_pickle(file)
     if not isinstance(rows, dict) or not all(row in rows.values() for row in range(len(rows))):
         raise UserError(f"{file} must number the speakers' names from 0.")
     return tuple(map(str, sorted(rows, key=rows.__getitem__)))
@@ -266,9 +264,11 @@ def to_coqui(export: Model) -> Folder:
         "stopnet_pos_weight": settings.stop_weight,
         "seq_len_norm": settings.equal_clips,
     }
-    weights = to_theirs(model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, export.config["step"])
+    weights = renaming.to_theirs(
+        model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, export.config["step"]
+    )
     state = {"model": weights, "r": settings.default_reduction, "step": export.config["step"], "epoch": 0}
-    contents: dict[str, Any] = {MODEL: partial(write_pickle, state)}
+    contents: dict[str, Any] = {MODEL: partial(files.write_pickle, state)}
     if speakers:
         config |= {"use_speaker_embedding": True, "num_speakers": len(speakers), "speakers_file": SPEAKERS}
         contents[SPEAKERS] = files.to_json(model.facts.inventory.speaker_rows)
@@ -278,7 +278,6 @@ def to_coqui(export: Model) -> Folder:
 
 
 def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
-    inventory = facts.inventory
     used = cleaner_for(facts.languages[0], text.cleaner)
     cleaner = next((upstream for upstream, name in CLEANERS.items() if name == used), None)
     if cleaner is None or text.arpabet:
@@ -286,8 +285,8 @@ def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
         raise UserError(f"Coqui does not have {lacking}, which this model was trained with. Use --format dstts.")
     table = {
         "characters_class": "TTS.tts.utils.text.characters.Graphemes",
-        **{role: inventory.specials.get(role) for role in SPECIALS},
-        **{"characters": "".join(inventory.symbols[len(inventory.specials) :]), "punctuations": ""},
+        **{role: facts.inventory.specials.get(role) for role in SPECIALS},
+        **{"characters": "".join(facts.inventory.symbols[len(facts.inventory.specials) :]), "punctuations": ""},
         **{"is_unique": False, "is_sorted": False},
     }
     keys = {"text_cleaner": cleaner, "characters": table, "add_blank": text.blanks, "enable_eos_bos_chars": text.ends}

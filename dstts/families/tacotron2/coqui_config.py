@@ -19,8 +19,7 @@ from pydantic import (
     ValidationError,
 )
 
-from dstts.api import UserError
-from dstts.api.files import Script, read_text
+from dstts.api import UserError, files
 from dstts.errors import dotted
 from dstts.families.tacotron.text import SPECIALS
 from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS
@@ -171,12 +170,12 @@ class CoquiConfig(_Keys):
 
 
 def read_config(path: Path) -> CoquiConfig:
-    return checked(parse_json(_COMMENT.sub(lambda found: found[1] or "", read_text(path)), path), path)
+    return checked(parse_json(_COMMENT.sub(lambda found: found[1] or "", files.read_text(path)), path), path)
 
 
 def read_recipe(path: Path) -> tuple[CoquiConfig, list[str]]:
     """Parse a Coqui Tacotron2 training script. Return its config, and the names of the settings that are ignored."""
-    script = Script(path)
+    script = files.Script(path)
     if not script.calls("Tacotron2Config"):
         raise UserError(f"{path} is no recipe for Coqui's Tacotron2: it makes no Tacotron2Config.")
     tree, unknown = script.keywords("Tacotron2Config")

@@ -4,16 +4,29 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from dstts.api import BatchSize, Clip, Config, Defaults, FirstConfig, InitOptions, OptimizerConfig, UserError
-from dstts.api.files import is_export, local
-from dstts.api.text import primary_language
-from dstts.families.first_config import left_behind
-from dstts.families.mel_models import HUB_FILES, ScheduledPhase, model_section, plain_config, with_comment
+from dstts.api import (
+    BatchSize,
+    Clip,
+    Config,
+    Defaults,
+    FirstConfig,
+    InitOptions,
+    OptimizerConfig,
+    UserError,
+    files,
+    text,
+)
+from dstts.families.mel_models import (
+    HUB_FILES,
+    ScheduledPhase,
+    ignored_settings_note,
+    model_section,
+    plain_config,
+)
 from dstts.families.tacotron.config import TacotronPhase
 from dstts.families.tacotron.defaults import check_reductions, gradual, with_cleaner
-from dstts.families.tacotron2 import coqui_config
+from dstts.families.tacotron2 import convert, coqui_config
 from dstts.families.tacotron2.config import COARSE_LOSS_WEIGHTS, LOSS_WEIGHTS, Settings
-from dstts.families.tacotron2.convert import BASES, CONFIG, config_beside, find_weights, model_of
 from dstts.storage.export import is_run
 
 GRADUAL = (
@@ -53,35 +66,34 @@ def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
 
     The base may be absent, a dstts export, Coqui's weights, or a Coqui config or recipe without weights.
     """
-    path = local(options.base, HUB_FILES) if options.base else None
-    if path is None or is_export(path) or is_run(path):
-        first = plain_config(BASES, GRADUAL, options, clips, text={"phonemizer": "espeak"})
-        return with_comment(first, "model.text", "The phonemizer can also be gruut, or none to read the letters.")
+    path = files.local(options.base, HUB_FILES) if options.base else None
+    if path is None or files.is_export(path) or is_run(path):
+        comment = "The phonemizer can also be gruut, or none to read the letters."
+        return plain_config(convert.BASES, GRADUAL, options, clips, comment, text={"phonemizer": "espeak"})
     notes: list[str] = []
-    weights = None if options.base_is_script else find_weights(path)
+    weights = None if options.base_is_script else convert.find_weights(path)
     if weights:
-        config, source = config_beside(weights)
-        settings = BASES.settings({"base": options.base})
+        config, source = convert.config_beside(weights)
+        settings = convert.BASES.settings({"base": options.base})
         model: dict[str, Any] = {"base": settings.base}
         reduction = settings.default_reduction
     else:
-        source = path / CONFIG if path.is_dir() else path
+        source = path / convert.CONFIG if path.is_dir() else path
+        unread: list[str] = []
         if options.base_is_script:
             config, unread = coqui_config.read_recipe(source)
         else:
             config = coqui_config.read_config(source)
-            unread = []
-        given, notes = model_of(config, source)
-        model = model_section(BASES, given, source)
+        given, notes = convert.model_of(config, source)
+        model = model_section(convert.BASES, given, source)
         reduction = None
-        notes += left_behind(unread)
-        notes.append("It trains from scratch, and takes its symbols from the data.")
-        if find_weights(source.parent):
+        notes += [*ignored_settings_note(unread), "It trains from scratch, and takes its symbols from the data."]
+        if convert.find_weights(source.parent):
             notes.append("To fine-tune the weights beside that config, give their folder as --base.")
     phases = coqui_config.phases_of(config, len(clips), reduction)
     values = {"model": model, **coqui_config.run_keys(config), "phases": phases}
     if options.language_is_assumed and config.use_phonemes and config.phoneme_language:
-        values["data"] = {"language": primary_language(config.phoneme_language)}
+        values["data"] = {"language": text.primary_language(config.phoneme_language)}
     if sentences := coqui_config.sentences_of(config):
         values["evaluate"] = {"sentences": sentences}
     notes += coqui_config.training_notes(config, sum(phase["steps"] for phase in phases))

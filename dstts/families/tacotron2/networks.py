@@ -14,8 +14,7 @@ from dstts.families.tacotron.batches import Batch
 from dstts.families.tacotron.networks import Decode, previous_frames, teacher_forced, until_stopped
 from dstts.families.tacotron.text import Inventory
 from dstts.families.tacotron2.config import Settings
-from dstts.nn.lengths import run_both_ways
-from dstts.nn.recurrent import Fp32Lstm, LayerWeights, State, StepProduct, Steps, lstm, lstm_cell
+from dstts.nn import lengths, recurrent
 
 KERNEL = 5
 
@@ -94,11 +93,11 @@ class Decoder(nn.Module):
         self.separate_stop_net = settings.separate_stop_net
         softmax = settings.attention_norm == "softmax"
         self.prenet = Prenet(settings)
-        self.attention_rnn = LayerWeights(nn.LSTMCell(settings.prenet_width + memory, self.width))
+        self.attention_rnn = recurrent.LayerWeights(nn.LSTMCell(settings.prenet_width + memory, self.width))
         self.attention = LocationAttention(
             self.width, memory, settings.attention_width, settings.location_filters, inner_bias=False, softmax=softmax
         )
-        self.rnn = LayerWeights(nn.LSTMCell(self.width + memory, self.width))
+        self.rnn = recurrent.LayerWeights(nn.LSTMCell(self.width + memory, self.width))
         self.loop = Loop()
         self.frames = xavier(self.width + memory, self.bands * max_reduction)
         self.stop = xavier(self.width + self.bands * max_reduction, 1)
@@ -128,7 +127,7 @@ class Decoder(nn.Module):
         """Generate mel frames autoregressively, and yield each step's frames with whether the stop net fired."""
         decode = self._begin(memory, torch.ones_like(memory[..., 0], dtype=torch.bool))
         frames = memory.new_zeros(1, 1, self.bands)
-        one_step = Steps(Lengths.of([1], memory.device))
+        one_step = recurrent.Steps(Lengths.of([1], memory.device))
         for step in count():
             output, _ = decode(one_step, self.prenet(frames[:, -1:], generator=generator)[:, 0], None)
             projected = self.frames(output[:, None])
@@ -146,19 +145,19 @@ class Decoder(nn.Module):
         make_attend, initial = self.attention.begin(memory, mask)
         rnn = self.rnn()
         zeros = initial.context.new_zeros(len(memory), self.width)
-        state: State = (zeros, *initial, zeros)
-        rnn_state: State = (zeros, zeros)
+        state: recurrent.State = (zeros, *initial, zeros)
+        rnn_state: recurrent.State = (zeros, zeros)
 
-        def decode(steps: Steps, inputs: Tensor, keep_mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        def decode(steps: recurrent.Steps, inputs: Tensor, keep_mask: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal state, rnn_state
-            gates = StepProduct(steps, from_state, F.linear(inputs, from_prenet, input_bias + state_bias))
+            gates = recurrent.StepProduct(steps, from_state, F.linear(inputs, from_prenet, input_bias + state_bias))
             attend = make_attend(steps)
             gains = () if keep_mask is None else (keep_mask / (1 - self.dropout)).chunk(3, dim=1)
             by_step = list(map(steps.split, gains[:2]))
 
-            def step(number: int, state: State) -> State:
+            def step(number: int, state: recurrent.State) -> recurrent.State:
                 query, context, latest, total, cell = state
-                query, cell = lstm_cell(gates(number, torch.cat([query, context], 1)), cell)
+                query, cell = recurrent.lstm_cell(gates(number, torch.cat([query, context], 1)), cell)
                 if gains:
                     query = query * by_step[0][number]
                     cell = cell * by_step[1][number]
@@ -166,7 +165,7 @@ class Decoder(nn.Module):
 
             attended, attention, state = self.loop.run(step, state, steps)
             # The second LSTM does not feed the attention, so it runs after the loop.
-            hidden, rnn_state = lstm(steps, attended, rnn_state, rnn, gains[2] if gains else None)
+            hidden, rnn_state = recurrent.lstm(steps, attended, rnn_state, rnn, gains[2] if gains else None)
             return torch.cat([hidden, attended[:, self.width :]], dim=1).to(inputs.dtype), attention
 
         return decode
@@ -177,16 +176,15 @@ class Tacotron2(nn.Module):
         super().__init__()
         self.settings = settings
         width = settings.encoder_width
-        bands = settings.mel.bands
         self.embedding = nn.Embedding(len(inventory.symbols), width, padding_idx=0)
         self.encoder = Convolutions([width] * 4, [nn.ReLU()] * 3, settings.dropout)
-        self.encoder_rnn = Fp32Lstm(width, width // 2)
+        self.encoder_rnn = recurrent.Fp32Lstm(width, width // 2)
         self.speakers = nn.Embedding(len(inventory.speakers), settings.speaker_width) if inventory.speakers else None
         if self.speakers:
             nn.init.normal_(self.speakers.weight, std=0.3)
             width += settings.speaker_width
         self.decoder = Decoder(settings, width, settings.max_reduction)
-        postnet_widths = [bands, *[settings.postnet_width] * 4, bands]
+        postnet_widths = [settings.mel.bands, *[settings.postnet_width] * 4, settings.mel.bands]
         self.postnet = Convolutions(postnet_widths, [*[nn.Tanh()] * 4, nn.Identity()], settings.dropout)
         self.coarse_decoder = Decoder(settings, width, settings.coarse_reduction) if settings.coarse_reduction else None
         if self.coarse_decoder:
@@ -225,7 +223,7 @@ class Tacotron2(nn.Module):
         dropout: Dropout = NO_DROPOUT,
     ) -> Tensor:
         convolved = self.encoder(self.embedding(tokens), text.real, text.real, groups, dropout)
-        memory = run_both_ways(self.encoder_rnn, convolved, text)
+        memory = lengths.run_both_ways(self.encoder_rnn, convolved, text)
         if self.speakers:
             memory = torch.cat([memory, self.speakers(speakers)[:, None].expand(-1, memory.shape[1], -1)], dim=2)
         return memory

@@ -4,20 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.api import Assets, Config, Dataset, Loss, Modules, Recipe, Statistic, Terms
+from dstts.api import Loss, Modules, Statistic, Terms
 from dstts.families.mel_models import MOMENTS
 from dstts.families.tacotron.batches import Batch
-from dstts.families.tacotron.recipe import guided_attention_loss, make_recipe
+from dstts.families.tacotron.recipe import guided_attention_loss
 from dstts.families.tacotron2.config import Settings
-from dstts.families.tacotron2.convert import BASES
 from dstts.families.tacotron2.networks import coarse_steps
 
 SSIM_WINDOW = 11
 SSIM_SIGMA = 1.5
-
-
-def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
-    return make_recipe(BASES, torch.optim.RAdam, losses, counts, config, assets, dataset)
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Define the WaveRNN family, an autoregressive vocoder that turns a Tacotron's mel spectrograms into audio."""
 
 from dstts.api import Family
-from dstts.families.wavernn import bases, convert, defaults, recipe, speak
+from dstts.families.wavernn import bases, defaults, recipe, speak
 
 FAMILY = Family(
     bases=bases.BASES,
@@ -10,7 +10,7 @@ FAMILY = Family(
     recipe=recipe.recipe,
     export=bases.export,
     vocoder=speak.WaveRnnVocoder,
-    formats={"wavernn": convert.to_fatchord},
+    formats={"wavernn": bases.to_fatchord},
     first_config=defaults.first_config,
     path_keys=("mels_from",),
 )

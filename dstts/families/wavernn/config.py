@@ -8,8 +8,7 @@ from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_va
 from dstts.api import Section
 from dstts.audio.mels import Scale, Span
 from dstts.config.values import Place
-from dstts.families.fatchord import MEL
-from dstts.families.mel_models import SMALL_MEL, MelSettings
+from dstts.families import fatchord, mel_models
 
 
 class Decoding(Section):
@@ -19,7 +18,7 @@ class Decoding(Section):
     overlap: NonNegativeInt = 550
 
 
-class Settings(MelSettings):
+class Settings(mel_models.MelSettings):
     mels_from: Place | None = None  # The vocoder trains on this Tacotron's teacher-forced mels.
     # This is larger than the Tacotrons' default because each clip contributes only a few frames.
     norm_clips: NonNegativeInt = 32
@@ -58,24 +57,23 @@ class Settings(MelSettings):
         if self.upsampling:
             return self.upsampling
         factors = [1, 1, 1]
-        rest = self.mel.hop
-        while rest > 1:
-            prime = next(each for each in range(rest, 1, -1) if rest % each == 0 and _is_prime(each))
+        for prime in reversed(_prime_factors(self.mel.hop)):
             factors = sorted([factors[0] * prime, *factors[1:]])
-            rest //= prime
         return tuple(factors)
 
 
-def _is_prime(number: int) -> bool:
-    return all(number % divisor for divisor in range(2, math.isqrt(number) + 1))
+def _prime_factors(number: int) -> list[int]:
+    """Return the prime factors of a number in ascending order, with repetitions."""
+    smallest = next((divisor for divisor in range(2, number + 1) if number % divisor == 0), None)
+    return [smallest, *_prime_factors(number // smallest)] if smallest else []
 
 
 _WIDTHS = ("rnn_width", "head_width", "resnet_width", "resnet_blocks", "feature_width")
 SIZES = (*_WIDTHS, "output", "bits", "context", "upsampling")
 
-_SMALL: dict[str, Any] = {"mel": SMALL_MEL, "decoding": {"piece": 2000, "overlap": 200}}
+_SMALL: dict[str, Any] = {"mel": mel_models.SMALL_MEL, "decoding": {"piece": 2000, "overlap": 200}}
 PRESETS: dict[str, dict[str, Any]] = {
-    "ljspeech": {"mel": MEL},
+    "ljspeech": {"mel": fatchord.MEL},
     "small": _SMALL | dict(zip(_WIDTHS, (96, 96, 64, 3, 64), strict=True)) | {"crop_frames": 2, "output": "mu_law"},
     "tiny": _SMALL | dict(zip(_WIDTHS, (16, 16, 8, 1, 8), strict=True)) | {"crop_frames": 1},
 }

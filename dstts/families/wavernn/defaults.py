@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dstts.api import BatchSize, Clip, Config, Defaults, FirstConfig, InitOptions, OptimizerConfig, PhaseConfig
-from dstts.api.files import is_export
-from dstts.families.fatchord import config_from_hparams
-from dstts.families.mel_models import ScheduledPhase, plain_config, with_comment
-from dstts.families.wavernn.bases import BASES, TEACHERS
+from dstts.api import BatchSize, Clip, Config, Defaults, FirstConfig, InitOptions, OptimizerConfig, PhaseConfig, files
+from dstts.families import fatchord, mel_models
+from dstts.families.wavernn import bases
 from dstts.families.wavernn.config import Settings
-from dstts.families.wavernn.convert import config_of
 from dstts.storage.export import read_config
 
-SCHEDULE = ScheduledPhase(reduction=0, steps=1_000_000, clips=32)
+SCHEDULE = mel_models.ScheduledPhase(reduction=0, steps=1_000_000, clips=32)
 
 
 def defaults(config: Config, settings: Settings) -> Defaults:
@@ -40,11 +37,12 @@ def defaults(config: Config, settings: Settings) -> Defaults:
 def first_config(options: InitOptions, clips: Sequence[Clip]) -> FirstConfig:
     """Return the config that `dstts init` writes for WaveRNN. If the base is a Tacotron, it trains a vocoder for it."""
     if options.base_is_script:
-        return config_from_hparams(BASES, config_of, options)
+        return fatchord.config_from_hparams(bases.BASES, bases.config_of, options)
     base = Path(options.base).absolute() if options.base else None
-    if base and is_export(base) and read_config(base)["family"] in TEACHERS:
-        first = plain_config(BASES, [SCHEDULE], replace(options, base=None), clips, mels_from=str(base))
-    else:
-        first = plain_config(BASES, [SCHEDULE], options, clips, mels_from="my-tacotron")
-        first = replace(first, disabled=["model.mels_from"])
-    return with_comment(first, "model.mels_from", "Train on this Tacotron export's mels, with its mel settings.")
+    comment = "Train on this Tacotron export's mels, with its mel settings."
+    if base and files.is_export(base) and read_config(base)["family"] in bases.TEACHERS:
+        return mel_models.plain_config(
+            bases.BASES, [SCHEDULE], replace(options, base=None), clips, comment, mels_from=str(base)
+        )
+    first = mel_models.plain_config(bases.BASES, [SCHEDULE], options, clips, comment, mels_from="my-tacotron")
+    return replace(first, disabled=["model.mels_from"])

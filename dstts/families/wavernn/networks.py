@@ -83,16 +83,15 @@ class WaveRnn(nn.Module):
         super().__init__()
         self.hop = settings.mel.hop
         self.context = settings.context
-        bands = settings.mel.bands
         width = settings.rnn_width
         inner = settings.resnet_width
         self.part_width = settings.feature_width // 4
-        self.resnet_in = Fp32Conv(bands, inner, 2 * settings.context + 1, bias=False)
+        self.resnet_in = Fp32Conv(settings.mel.bands, inner, 2 * settings.context + 1, bias=False)
         self.resnet_norm = BatchNorm(inner)
         self.resnet = nn.ModuleList(Residual(inner) for _ in range(settings.resnet_blocks))
         self.resnet_out = Fp32Conv(inner, settings.feature_width, 1)
         self.upsamplers = nn.Sequential(*map(Upsampler, settings.factors))
-        self.to_rnns = LayerWeights(nn.Linear(1 + bands + self.part_width, width))
+        self.to_rnns = LayerWeights(nn.Linear(1 + settings.mel.bands + self.part_width, width))
         self.rnn1 = Gru(width, width)
         self.rnn2 = Gru(width + self.part_width, width)
         self.fc1 = nn.Linear(width + self.part_width, settings.head_width)
@@ -117,10 +116,9 @@ class WaveRnn(nn.Module):
 
     def predict(self, previous: Tensor, conditions: Tensor, hidden: Hidden) -> tuple[Tensor, Hidden]:
         # Time goes first, or each GRU would make a transposed copy.
-        previous = previous.T
         conditions = conditions.transpose(0, 1)
         for_input, *parts = conditions.split([conditions.shape[2] - 3 * self.part_width, *[self.part_width] * 3], dim=2)
-        narrow = torch.cat([previous[..., None], for_input], dim=2)
+        narrow = torch.cat([previous.T[..., None], for_input], dim=2)
         widening = self.to_rnns()
         x = F.linear(narrow, *widening)
         # Merging the input layer into the GRU saves a sixth of all compute, but does not pay off for a single sample.

@@ -1,7 +1,7 @@
 """Train WaveRNN on one short crop of each clip, conditioned on the clip's real mels or a teacher Tacotron's."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ import torch.nn.functional as F
 import xxhash
 from torch import Tensor, nn
 
-from dstts import files
 from dstts.api import (
     Assets,
     Clip,
@@ -30,15 +29,14 @@ from dstts.api import (
     Recipe,
     Statistic,
     Terms,
+    files,
 )
 from dstts.api.audio import crop_and_pad
-from dstts.api.files import METADATA_ASSET
 from dstts.api.nn import check_tensors, memberships
 from dstts.audio.mels import Scale
 from dstts.families.mel_models import FEATURES_VERSION, MOMENTS, trained_component, update_with_norms
+from dstts.families.tacotron import batches, data
 from dstts.families.tacotron.bases import TacotronModel
-from dstts.families.tacotron.batches import Batch, Example, Examples
-from dstts.families.tacotron.data import make_text_check
 from dstts.families.wavernn.bases import BASES, open_teacher
 from dstts.families.wavernn.config import Settings
 from dstts.families.wavernn.networks import WaveRnn, output_of
@@ -54,21 +52,20 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         base = BASES.read(settings.base)
         with torch.device("meta"):
             check_tensors(WaveRnn(settings), base.weights, str(base.source))
-        assets = {METADATA_ASSET: files.to_json({"notes": base.notes})}
+        assets = {files.METADATA_ASSET: files.to_json({"notes": base.notes})}
     teacher = open_teacher(settings.mels_from) if settings.mels_from else None
-    text_problem = make_text_check(config, teacher.settings.text, teacher.facts) if teacher else None
+    text_problem = data.make_text_check(config, teacher.settings.text, teacher.facts) if teacher else None
 
     def rejection_reason(clip: Clip) -> str | None:
         problem = text_problem(clip) if text_problem else None
         return problem and f"for model.mels_from, {problem}"
 
-    rate = settings.mel.sample_rate
-    notes = json.loads(assets[METADATA_ASSET])["notes"] if assets else []
+    notes = json.loads(assets[files.METADATA_ASSET])["notes"] if assets else []
     if settings.needs_fp32 and config.precision in ("bf16", "fp16"):
         notes.append(f"this WaveRNN trains in fp32, not {config.precision}: its samples have more than 9 bits.")
-    limits = {"sample rate": f"{rate} Hz"}
+    limits = {"sample rate": f"{settings.mel.sample_rate} Hz"}
     takes_phonemes = teacher is None or teacher.settings.text.reads_phonemes  # Only a teacher reads the texts.
-    return Preparation(rate, assets, rejection_reason, notes, limits, reads_phonemes=takes_phonemes)
+    return Preparation(settings.mel.sample_rate, assets, rejection_reason, notes, limits, reads_phonemes=takes_phonemes)
 
 
 class Crops(NamedTuple):
@@ -97,8 +94,7 @@ class Cropper:
         return self.settings.scale.write(self.settings.mel.levels(self._audio(clip)))
 
     def _audio(self, clip: int) -> Tensor:
-        mel = self.settings.mel
-        audio = self.settings.audio.apply(self.clips[clip].audio.read(mel.sample_rate), mel)
+        audio = self.settings.audio.apply(self.clips[clip].audio.read(self.settings.mel.sample_rate), self.settings.mel)
         return audio / audio.abs().max().clamp(min=1)
 
     def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
@@ -110,14 +106,13 @@ class Cropper:
 
     def _crop(self, draw: Draw, features: Features) -> tuple[Tensor, Tensor]:
         labels = features["labels"](draw.clip)
-        hop = self.settings.mel.hop
         context = self.settings.context
-        start = draw.randomness.random("crop").randint(0, (len(labels) - 1 - self._samples) // hop)
+        start = draw.randomness.random("crop").randint(0, (len(labels) - 1 - self._samples) // self.settings.mel.hop)
         # A clip is padded with silence at both ends, as in generation.
         mel = crop_and_pad(
             F.pad(features["mel"](draw.clip).T, (context, 0)), start, self.settings.crop_frames + 2 * context
         )
-        return mel.T, labels[start * hop :][: self._samples + 1].long() + _INT16
+        return mel.T, labels[start * self.settings.mel.hop :][: self._samples + 1].long() + _INT16
 
 
 def losses(settings: Settings, parts: Modules, crops: Crops) -> Terms:
@@ -136,7 +131,7 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
             BASES,
             torch.optim.Adam,
             partial(WaveRnn, settings),
-            pretrained=partial(_base_weights, settings.base) if settings.base else None,
+            pretrained=(lambda shell: BASES.read(str(settings.base)).weights) if settings.base else None,
             fp32=settings.needs_fp32,
             recomputed=lambda network: [network.rnn1, network.rnn2],
         )
@@ -157,29 +152,25 @@ def recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     return Recipe(components, (phase,) * len(config.phase_list), clip_overhead=1000, norm_clips=settings.norm_clips)
 
 
-def _base_weights(location: str, shell: nn.Module) -> Mapping[str, Tensor]:
-    return BASES.read(location).weights
-
-
 def _teacher_forced_mels(teacher: TacotronModel[Any], dataset: Dataset, scale: Scale) -> Feature:
     """Return a cached feature with a Tacotron's teacher-forced (ground-truth-aligned) mels for each clip.
 
     These mels are as blurred as the Tacotron's generated ones, but still match the recording frame by frame.
     """
     settings = teacher.settings
-    examples = Examples(teacher.settings, teacher.facts.inventory, dataset.clips)
+    examples = batches.Examples(teacher.settings, teacher.facts.inventory, dataset.clips)
 
     def keys() -> Collection[bytes]:
         parts = enumerate(zip(dataset.corpus().keys, examples.text_keys(), strict=True))
         return [xxhash.xxh3_128_digest(bytes(audio) + text, examples.speaker(clip)) for clip, (audio, text) in parts]
 
-    def compute(network: nn.Module, example: Example) -> Tensor:
-        refined = network(Batch.of([example], settings, settings.default_reduction)).refined
+    def compute(network: nn.Module, example: batches.Example) -> Tensor:
+        refined = network(batches.Batch.of([example], settings, settings.default_reduction)).refined
         return scale.write(settings.scale.read(refined[0, : len(example.mel)]))
 
     return Feature(
         f"{examples.text_version} {examples.audio_version} {settings!r} {scale!r}",
-        lambda clip: Example(examples.tokens(clip), examples.mel(clip), examples.speaker(clip)),
+        lambda clip: batches.Example(examples.tokens(clip), examples.mel(clip), examples.speaker(clip)),
         "teacher",
         compute,
         keys,

@@ -8,18 +8,17 @@ from torch import Tensor
 
 from dstts.api import Model
 from dstts.api.nn import with_weights
-from dstts.families.wavernn.bases import BASES
-from dstts.families.wavernn.networks import Hidden, WaveRnn, output_of
+from dstts.families.wavernn import bases, networks
 
 
 class WaveRnnVocoder:
     """Turn a mel spectrogram into a waveform with a trained WaveRNN."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        self._settings = BASES.settings_of(model)
+        self._settings = bases.BASES.settings_of(model)
         self._device = device
-        self._network = with_weights(WaveRnn, self._settings, model.weights, str(model.source)).to(device)
-        self._output = output_of(self._settings)
+        self._network = with_weights(networks.WaveRnn, self._settings, model.weights, str(model.source)).to(device)
+        self._output = networks.output_of(self._settings)
         self.mel = self._settings.mel
 
     @torch.no_grad()
@@ -35,7 +34,7 @@ class WaveRnnVocoder:
     def _generate(self, pieces: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
         draws = torch.rand(pieces.shape[1], len(pieces), 2, generator=generator).to(self._device)
         samples = [pieces.new_zeros(len(pieces))]
-        hidden: Hidden = (None, None)
+        hidden: networks.Hidden = (None, None)
         for conditions, uniform in zip(pieces.split(1, dim=1), draws, strict=True):
             predicted, hidden = self._network.predict(samples[-1][:, None], conditions, hidden)
             samples.append(self._output.sample(predicted[:, 0], uniform, temperature))

@@ -14,20 +14,15 @@ import torch
 import yaml
 from torch import Tensor
 
-from dstts.api import Clue, Folder, Model, UserError, merge_settings
-from dstts.api.files import read_pickle, reading, write_pickle
+from dstts.api import Clue, Folder, Model, UserError, files, merge_settings, styletts, text
 from dstts.api.nn import submodule_tensors
-from dstts.api.styletts import MEL_BANDS, rename_keys
-from dstts.api.text import short_list
 from dstts.config.source import ConfigSource
 from dstts.errors import Key, dotted
 from dstts.families.styletts2.config import MAX_SENTENCE_LENGTH, Settings
 from dstts.families.styletts2.convert import names
-from dstts.families.styletts2.convert.names import DENOISER, DENOISER_ALIAS
 from dstts.families.styletts2.networks import ACOUSTIC, STORED
 from dstts.nn import slm
 from dstts.nn.styletts.names import leaves, nested
-from dstts.nn.styletts.settings import Mel
 
 FORMAT = "dstts-styletts2-export"
 FORMAT_VERSION = 1
@@ -38,6 +33,9 @@ FIRST_STAGE = "first_stage.pth"
 _PUBLISHED_METADATA = {"languages": ["en"], "voices": [], "longest_sentence": MAX_SENTENCE_LENGTH, "text": "auto"}
 _NET_KEYS = [key for name in STORED for key in names.NET_KEYS.get(name, (name,))]
 
+# Upstream stores the same denoiser under both of these prefixes.
+_DENOISER = "unet."
+_DENOISER_ALIAS = "diffusion.net."
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # DataParallel, DDP and torch.compile add these prefixes.
 # Older versions of transformers stored these buffers.
 _BERT_INDICES = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")
@@ -107,9 +105,9 @@ def read_checkpoint(path: Path) -> Model:
     path = _newest_in(path) if path.is_dir() else path
     networks = _entry(path, "net")
     if not all(isinstance(networks.get(name), Mapping) for name in ACOUSTIC):
-        raise UserError(f"{path} is not a StyleTTS2 checkpoint: its `net` must hold {short_list(ACOUSTIC)}.")
+        raise UserError(f"{path} is not a StyleTTS2 checkpoint: its `net` must hold {text.short_list(ACOUSTIC)}.")
     if unknown := [str(key) for key in networks if key not in _NET_KEYS]:
-        raise UserError(f"{path} has networks that StyleTTS2 lacks: {short_list(unknown)}. It may be from a fork.")
+        raise UserError(f"{path} has networks that StyleTTS2 lacks: {text.short_list(unknown)}. It may be from a fork.")
     tensors: dict[str, Tensor] = {}
     for key, stored in networks.items():
         state = _unwrapped(stored, path)
@@ -117,14 +115,14 @@ def read_checkpoint(path: Path) -> Model:
 
     beside = _config_beside(path)
     tree = ConfigSource(beside).tree if beside else {}
-    options = rename_keys(tree, names.OPTIONS)
+    options = styletts.rename_keys(tree, names.OPTIONS)
     notes = []
     if beside is None:
         notes = [f"there is no config beside {path}, so its sizes come from its tensors, and sigma_data is unknown."]
     elif is_unmeasured(options.get("noise", {}).get("sigma_data")):
         del options["noise"]["sigma_data"]
         notes = [f"{beside} was saved before its run had trained the diffusion, so sigma_data is unknown."]
-    config = _PUBLISHED_METADATA | {"model": options, "sizes": rename_keys(tree, names.SIZES)}
+    config = _PUBLISHED_METADATA | {"model": options, "sizes": styletts.rename_keys(tree, names.SIZES)}
     return Model(config, names.to_dstts_names(tensors), source=path, published=True, notes=notes)
 
 
@@ -149,7 +147,7 @@ def read_helper(name: str, path: Path) -> Model:
 def bert_sizes(path: Path) -> dict[str, Any]:
     """Read PL-BERT's sizes from its config file, because its tensors do not show its numbers of heads and layers."""
     config = (path if path.is_dir() else path.parent) / CONFIG
-    return rename_keys(ConfigSource(config).tree, names.BERT) if config.is_file() else {}
+    return styletts.rename_keys(ConfigSource(config).tree, names.BERT) if config.is_file() else {}
 
 
 def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -180,7 +178,7 @@ def implied_settings(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         guessed["decoder", "block_dilations"] = [[1, 3, 5]] * len(blocks)
         if not hifigan:
             known["decoder", "istft_fft"] = max(0, axis(f"{_GENERATOR}.conv_post.weight_v", 0) - 2)
-            guessed["decoder", "istft_hop"] = max(1, Mel().hop // math.prod(rates))
+            guessed["decoder", "istft_hop"] = max(1, _DEFAULTS.mel.hop // math.prod(rates))
     known = {key: size for key, size in known.items() if size}
     feed_forward = "diffusion.unet.blocks.{}.feed_forward.0.weight"
     widths = series(feed_forward, 1)
@@ -201,7 +199,7 @@ def _newest_in(folder: Path) -> Path:
     last = next(filter(None, by_stage), [])
     if len(found) > 1 and (not last or len({path.parent for path in found}) > 1):
         listed = sorted(str(path.relative_to(folder)) for path in found)
-        raise UserError(f"{folder} holds several checkpoints: {short_list(listed)}. Give the path of one.")
+        raise UserError(f"{folder} holds several checkpoints: {text.short_list(listed)}. Give the path of one.")
     return max(last or found, key=_number)
 
 
@@ -210,7 +208,7 @@ def _config_beside(checkpoint: Path) -> Path | None:
 
     Upstream's training rewrites its config at each checkpoint.
     """
-    with reading(checkpoint.parent):
+    with files.reading(checkpoint.parent):
         configs = [path for path in sorted(checkpoint.parent.glob("*.yml")) if b"style_dim" in path.read_bytes()]
         return min(configs, key=lambda path: abs(path.stat().st_mtime - checkpoint.stat().st_mtime), default=None)
 
@@ -221,7 +219,7 @@ def _number(path: Path) -> int:
 
 def _entry(path: Path, key: str) -> Mapping[str, Any]:
     """Return the weights that a pickled checkpoint file holds under the given key."""
-    with reading(path):
+    with files.reading(path):
         status = path.stat()
     content = _content(path.absolute(), status.st_mtime_ns, status.st_size)
     if not isinstance(content, Mapping) or not isinstance(content.get(key), Mapping):
@@ -231,7 +229,7 @@ def _entry(path: Path, key: str) -> Mapping[str, Any]:
 
 @lru_cache(maxsize=4)  # Every network asks for the file again, and its tensors are only memory-mapped.
 def _content(path: Path, modified: int, size: int) -> Any:
-    return read_pickle(path)
+    return files.read_pickle(path)
 
 
 def _unwrapped(state: Any, path: Path) -> dict[str, Tensor]:
@@ -248,10 +246,10 @@ def _one_denoiser(state: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
     """Merge the two copies of the denoiser in an upstream checkpoint, and raise an error if they differ."""
     merged: dict[str, Tensor] = {}
     for name, tensor in state.items():
-        plain = DENOISER + name.removeprefix(DENOISER_ALIAS) if name.startswith(DENOISER_ALIAS) else name
+        plain = _DENOISER + name.removeprefix(_DENOISER_ALIAS) if name.startswith(_DENOISER_ALIAS) else name
         other = merged.setdefault(plain, tensor)
         if not other.is_set_to(tensor) and not torch.equal(other, tensor):
-            raise UserError(f"{path} holds two different denoisers, under `{DENOISER}` and `{DENOISER_ALIAS}`.")
+            raise UserError(f"{path} holds two different denoisers, under `{_DENOISER}` and `{_DENOISER_ALIAS}`.")
     return merged
 
 
@@ -276,7 +274,7 @@ def to_styletts2(model: Model) -> Folder:
     config = yaml.safe_dump(_upstream_config(values, networks, model.config.get("slm_layers")), default_flow_style=None)
     checkpoint = {"net": networks, "epoch": 0, "iters": model.config["step"]}
     marker = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": model.config["step"]}
-    return Folder(marker, {CONFIG: config.encode(), name: partial(write_pickle, checkpoint)})
+    return Folder(marker, {CONFIG: config.encode(), name: partial(files.write_pickle, checkpoint)})
 
 
 def _upstream_networks(weights: Mapping[str, Tensor], settings: Settings) -> dict[str, dict[str, Tensor]]:
@@ -290,7 +288,7 @@ def _upstream_networks(weights: Mapping[str, Tensor], settings: Settings) -> dic
         prefix = "" if key in _NEVER_WRAPPED else "module."
         networks[key][prefix + inner] = tensor
         if key == "diffusion":
-            networks[key][prefix + DENOISER_ALIAS + inner.removeprefix(DENOISER)] = tensor
+            networks[key][prefix + _DENOISER_ALIAS + inner.removeprefix(_DENOISER)] = tensor
     return dict(networks)
 
 
@@ -300,5 +298,5 @@ def _upstream_config(
     config = nested({upstream: values[key] for upstream, key in (names.SIZES | names.OPTIONS).items()})
     hidden, layers = (networks["wd"]["pre.weight_v"].shape[1] // layers, layers) if layers else (768, 13)
     slm_params = {"sr": slm.SAMPLE_RATE, "hidden": hidden, "nlayers": layers}
-    fixed = {"n_mels": MEL_BANDS, "max_conv_dim": values["width",], "slm": slm_params}
+    fixed = {"n_mels": styletts.MEL_BANDS, "max_conv_dim": values["width",], "slm": slm_params}
     return _HELPERS | merge_settings(config, {"model_params": fixed})

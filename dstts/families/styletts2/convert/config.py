@@ -7,13 +7,10 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from dstts.api import Config, ConfigError, Section, Translation, merge_settings, validate_settings
-from dstts.api.styletts import MEL_BANDS
-from dstts.api.text import suggest
+from dstts.api import Config, ConfigError, Section, Translation, merge_settings, styletts, text, validate_settings
 from dstts.errors import Key, dotted
 from dstts.families.styletts2.config import PRESETS, Settings
-from dstts.families.styletts2.convert import names
-from dstts.families.styletts2.convert.checkpoints import is_first_stage, is_unmeasured
+from dstts.families.styletts2.convert import checkpoints, names
 from dstts.families.styletts2.phases import PHASES, losses_of, trained_in
 from dstts.nn import slm
 from dstts.nn.styletts.names import leaves, nested
@@ -48,7 +45,10 @@ _WEIGHTS = {
     **{"energy": "norm", "duration": "dur", "duration_ce": "ce", "style": "sty", "diffusion": "diff"},
 }
 _RATES = {"bert": "bert_lr", "decoder": "ft_lr", "style_encoder": "ft_lr"}  # These apply from stage 2 on.
-_FIXED: dict[Key, int] = {("model_params", "n_mels"): MEL_BANDS, ("model_params", "slm", "sr"): slm.SAMPLE_RATE}
+_FIXED: dict[Key, int] = {
+    ("model_params", "n_mels"): styletts.MEL_BANDS,
+    ("model_params", "slm", "sr"): slm.SAMPLE_RATE,
+}
 _IGNORED: dict[Key, str] = {
     ("device",): "the launcher chooses it",
     ("log_interval",): "every step is logged",
@@ -150,7 +150,7 @@ def _check_keys(given: Mapping[Key, Any]) -> None:
         if not choices:
             raise ConfigError(key[:depth], "expected a single value, not a section.")
         choices += [] if depth else list(Config.model_fields)
-        raise ConfigError(key[: depth + 1], f"unknown key. {suggest(str(key[depth]), dict.fromkeys(choices))}")
+        raise ConfigError(key[: depth + 1], f"unknown key. {text.suggest(str(key[depth]), dict.fromkeys(choices))}")
 
 
 def _copy_data(draft: _Draft, has_dstts_data: bool) -> None:
@@ -181,7 +181,9 @@ def _copy_model(draft: _Draft, by_preset: bool) -> None:
 def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
     """Choose the base model as upstream's three training scripts would. Return whether stage 1 must be trained."""
     pretrained = schedule.pretrained_model and Path(schedule.pretrained_model)
-    loads_all_stages = pretrained and schedule.second_stage_load_pretrained and not is_first_stage(pretrained)
+    loads_all_stages = (
+        pretrained and schedule.second_stage_load_pretrained and not checkpoints.is_first_stage(pretrained)
+    )
     folder = Path(str(draft.values.get(("run_dir",), "")))
     first_stage = schedule.first_stage_path and folder / schedule.first_stage_path
     past_first_stage = schedule.epochs is not None or not schedule.epochs_1st
@@ -214,7 +216,7 @@ def _choose_base(draft: _Draft, schedule: _Schedule) -> bool:
 def _drop_stale_sigma_data(draft: _Draft, has_base: bool) -> None:
     """Drop the config's `sigma_data` if it is NaN, or if it is estimated anyway and the base has a better start."""
     estimated = str(draft.values.get(("model", "noise", "estimate_sigma_data"))).lower() not in ("false", "no", "off")
-    if is_unmeasured(draft.given.get(_SIGMA_DATA)) or (has_base and estimated):
+    if checkpoints.is_unmeasured(draft.given.get(_SIGMA_DATA)) or (has_base and estimated):
         draft.values.pop(_NUMBERS[_SIGMA_DATA], None)
 
 

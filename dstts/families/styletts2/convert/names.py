@@ -42,8 +42,6 @@ BERT = key_table("model_params", "bert", **BERT_KEYS)  # These keys are in the c
 
 # These components have other keys under the `net` entry of an upstream checkpoint.
 NET_KEYS = {"discriminators": ("mpd", "msd"), "slm": ("wd",)}
-# Upstream stores the same denoiser under both of these prefixes.
-DENOISER = "unet."
 DENOISER_ALIAS = "diffusion.net."
 
 # Their `weight_v` is a spectral norm's buffer, which dstts does not rename.

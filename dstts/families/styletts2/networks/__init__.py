@@ -18,30 +18,27 @@ from dstts.api.styletts import (
     build_discriminators,
 )
 from dstts.families.styletts2.config import Settings
-from dstts.families.styletts2.networks.diffusion import StyleDiffusion, StyleSpread
-from dstts.families.styletts2.networks.encoders import StyleEncoder
-from dstts.families.styletts2.networks.pitch_extractor import PitchExtractor
-from dstts.families.styletts2.networks.text_aligner import TextAligner
+from dstts.families.styletts2.networks import diffusion, encoders, pitch_extractor, text_aligner
 
 
 def _build_aligner(settings: Settings) -> nn.Module:
     if settings.aligner.kind == "asr":
-        return TextAligner(settings)
+        return text_aligner.TextAligner(settings)
     return Aligner(settings.tokens, MEL_BANDS, settings.aligner.width)
 
 
 BUILDERS: dict[str, Callable[[Settings], nn.Module]] = {
     "text_encoder": TextEncoder,
-    "style_encoder": StyleEncoder,
+    "style_encoder": encoders.StyleEncoder,
     "decoder": Decoder,
     "text_aligner": _build_aligner,
-    "pitch_extractor": PitchExtractor,
+    "pitch_extractor": pitch_extractor.PitchExtractor,
     "bert": PlBert,
     "bert_encoder": BertProjection,
     "predictor": ProsodyPredictor,
-    "predictor_encoder": StyleEncoder,
-    "diffusion": StyleDiffusion,
-    "style_spread": StyleSpread,
+    "predictor_encoder": encoders.StyleEncoder,
+    "diffusion": diffusion.StyleDiffusion,
+    "style_spread": diffusion.StyleSpread,
     "discriminators": build_discriminators,
 }
 ACOUSTIC = ("text_encoder", "style_encoder", "decoder")  # Stage 1 trains these.

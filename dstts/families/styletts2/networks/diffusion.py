@@ -90,6 +90,7 @@ class StyleDiffusion(nn.Module):
         self.unet = Denoiser(settings)  # Upstream's checkpoints use this name.
 
     def blocks(self) -> list[nn.Module]:
+        """Return the blocks that activation checkpointing recomputes."""
         return list(self.unet.blocks)
 
     def forward(

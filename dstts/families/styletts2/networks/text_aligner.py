@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
-from dstts.api import UserError
+from dstts.api import UserError, styletts
 from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
-from dstts.api.styletts import MEL_BANDS
 from dstts.families.styletts2.config import Settings
 
 MASKED_FRACTION = 0.1  # This fraction of the input tokens is masked. The caller draws which ones.
@@ -53,7 +52,7 @@ class _Cepstra(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         with torch.device("cpu"):
-            self.register_buffer("dct_mat", create_dct(_CEPSTRA, MEL_BANDS, "ortho").contiguous())
+            self.register_buffer("dct_mat", create_dct(_CEPSTRA, styletts.MEL_BANDS, "ortho").contiguous())
 
     def forward(self, mels: Tensor) -> Tensor:
         return self.dct_mat.T @ mels
