@@ -16,7 +16,6 @@ from dstts.storage.meta_init import build_shell
 from dstts.storage.tensors import map_tensors
 from dstts.tools.plan.fake_tensors import FakeTensors, Peak
 from dstts.trainer.components import choose_trained, recompute_blocks, without_frozen
-from dstts.trainer.engine.part import backward_through
 from dstts.trainer.engine.precision import round_frozen
 from dstts.trainer.engine.tape import Tape, backward
 from dstts.trainer.perf.flops import FlopCounter
@@ -162,7 +161,7 @@ class _FakePart:
             return self._module(*args, **kwargs)
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor], last: bool) -> None:
-        backward_through(outputs, gradients)
+        torch.autograd.backward(outputs, gradients)
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
