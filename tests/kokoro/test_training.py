@@ -7,7 +7,7 @@ import torch
 
 import dstts
 from dstts.api.plain_loop import computed, initial_module
-from dstts.api.spec import Loss
+from dstts.api.spec import Loss, derive_seed
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.kokoro import data, text
 from dstts.families.kokoro.bases import BASES
@@ -124,7 +124,14 @@ def test_the_tiny_preset_is_planned_trained_in_16_bits_and_exported(tmp_path, da
     (tmp_path / "list.csv").write_text("\n".join([f"{header}|language", *rows]))
     path = kokoro.write_config(tmp_path, tmp_path / "list.csv", precision="bf16", phases=[{"name": "tune", "steps": 1}])
     assert make_plan(path, [], Hardware(2, 24, tflops=100, bandwidth=12, on_gpu=True)).phases[0].compute_seconds > 0
+    config, recipe, _ = recipe_of(path)
     assert "skipped" not in train(path).output
+    for name in ("styles", *BUILDERS):
+        torch.manual_seed(derive_seed(config.seed, "init", name))
+        initial = initial_module(recipe.components[name]).named_parameters()
+        trained = Checkpoint.open(tmp_path / "run/step-1").weights(name)
+        largest_change = max((trained[key] - tensor).abs().max() for key, tensor in initial)
+        assert 0 < largest_change < 0.02, name  # One step of Adam moves a weight by at most the learning rate.
     export_run(tmp_path / "run", tmp_path / "voice")
     model = dstts.load(tmp_path / "voice")
     assert [(voice, model.language_of(voice)) for voice in model.voices] == [
