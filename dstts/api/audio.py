@@ -10,7 +10,7 @@ from dstts.audio.spectra import SpectralDistance
 from dstts.audio.spectra import clip_means as sum_clip_means
 from dstts.audio.spectra import keep_band as low_pass
 from dstts.audio.spectra import magnitude as soft_magnitude
-from dstts.data.references import load_references, reference_assets
+from dstts.data.survey import load_references, reference_assets
 
 __all__ = [
     "MIN_PITCH",

@@ -9,8 +9,8 @@ from dstts.api.bases import blaming, local, located
 from dstts.api.bases import outlived as resumes_without_base
 from dstts.config.scripts import Script
 from dstts.data.clips import Clip, Clips
-from dstts.data.references import METADATA_ASSET
 from dstts.data.renames import new_speaker_name
+from dstts.data.survey import METADATA_ASSET
 from dstts.errors import UserError
 from dstts.files import read_json, read_text, reading, to_json
 from dstts.storage.checkpoint import newest_checkpoint

@@ -21,7 +21,7 @@ from dstts.errors import UserError
 from dstts.files import reading
 
 RATES = range(1000, 768_001)
-_MAX_AMPLITUDE = 16  # A floating-point mix can overshoot full scale, but not by this much.
+MAX_AMPLITUDE = 16  # A floating-point mix can overshoot full scale, but not by this much.
 _BLOCK_FRAMES = 1 << 19
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile reports at least this for a FLAC file that was written to a pipe.
 _PIPED_WAV_BYTES = 0x7FFF0000
@@ -76,7 +76,7 @@ def decode(
             f"{_display_name(path, content)} holds samples that are not numbers. Export it again, or leave it out."
         )
     peak = np.abs(channels).max(initial=0)
-    if peak > _MAX_AMPLITUDE:
+    if peak > MAX_AMPLITUDE:
         raise UserError(
             f"{_display_name(path, content)} has samples of up to {peak:.0f}, where full scale is 1. "
             "They may be 16-bit values that were saved as floats: divide them by 32768."
@@ -99,7 +99,7 @@ def excerpt(path: str, content: bytes | None, rate: int, start: int, frames: int
             samples = file.read(frames, dtype="int16" if file.subtype == "PCM_16" else "float32")
     except (soundfile.LibsndfileError, TypeError):  # `decode` finds another way, or says what is wrong.
         return None
-    if len(samples) < frames or (file.subtype == "FLOAT" and not np.abs(samples).max(initial=0) <= _MAX_AMPLITUDE):
+    if len(samples) < frames or (file.subtype == "FLOAT" and not np.abs(samples).max(initial=0) <= MAX_AMPLITUDE):
         return None
     # libsndfile would take three times as long to convert 16-bit samples to floats.
     return np.multiply(samples, np.float32(2**-15), dtype=np.float32) if samples.dtype == np.int16 else samples

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -149,24 +150,20 @@ def write_audio(path: Path, audio: NDArray[np.float32], rate: int, overwrite: bo
 
 def encode_audio(audio: NDArray[np.float32], rate: int, format: str) -> bytes:
     encoded = io.BytesIO()
-    with open_for_writing(encoded, rate, format) as file:
-        write_samples(file, audio)
+    write_chunks(encoded, [audio], rate, format)
     return encoded.getvalue()
 
 
-def open_for_writing(target: BinaryIO | bytes, rate: int, format: str) -> soundfile.SoundFile:
-    """Open a mono audio file for writing, with tags that mark it as synthesised by dstts."""
+def write_chunks(target: BinaryIO | bytes, chunks: Iterable[NDArray[np.float32]], rate: int, format: str) -> None:
+    """Write consecutive chunks of mono audio as one file, with tags that mark it as synthesised by dstts."""
     options = _CONSTANT_BIT_RATE if format.lower() == "mp3" else {}
-    file = soundfile.SoundFile(target, "w", rate, 1, format=format.upper(), **options)
-    file.comment = _SIGNATURE
-    if file.format != "MP3":
-        file.software = "dstts"
-    return file
-
-
-def write_samples(file: soundfile.SoundFile, audio: NDArray[np.float32]) -> None:
-    for start in range(0, len(audio), _WRITE_BLOCK):
-        file.write(audio[start : start + _WRITE_BLOCK])
+    with soundfile.SoundFile(target, "w", rate, 1, format=format.upper(), **options) as file:
+        file.comment = _SIGNATURE
+        if file.format != "MP3":
+            file.software = "dstts"
+        for chunk in chunks:
+            for start in range(0, len(chunk), _WRITE_BLOCK):
+                file.write(chunk[start : start + _WRITE_BLOCK])
 
 
 def require_writable(path: Path, overwrite: bool = False) -> None:

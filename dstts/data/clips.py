@@ -255,8 +255,7 @@ class Clips(Sequence[Clip]):
         return values
 
     def seconds(self) -> NDArray[np.float64]:
-        runs = (table.measures[rows] for table, rows in self._batches())
-        return np.concatenate([np.zeros(0), *(run["frames"] / run["rate"].clip(min=1) for run in runs)])
+        return self.column("frames") / self.column("rate").clip(min=1)
 
     def groups(self, field: str) -> tuple[list[str], NDArray[np.uint32]]:
         """Return the distinct speakers or languages, as `field` says, and each clip's index into that list."""

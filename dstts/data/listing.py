@@ -98,7 +98,10 @@ def read_opened(
     spellings: dict[str, str] | None = None,
     longest: float = LONGEST_CLIP,
 ) -> Listing:
-    """Do the work of `read_dataset` for an opened dataset, and reject clips of more than `longest` seconds."""
+    """Measure the audio of a dataset whose lists have been found, and return its clips and its rejected rows.
+
+    Clips of more than `longest` seconds are rejected. `read_dataset` explains the other arguments.
+    """
     table = Table(found.source, str(found.root), source.speaker or speaker, cache)
     collector = _Collector(table, source, language, {} if spellings is None else spellings)
     collector.add_lists(found.lists)

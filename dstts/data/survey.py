@@ -1,21 +1,31 @@
-"""Find the speakers of a dataset and the reference audio from which a model takes their voices."""
+"""Find the speakers of a dataset and the reference audio from which a model takes their voices.
 
+Some of that audio is stored among a run's assets, so that a checkpoint can be exported without its dataset.
+"""
+
+import json
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from safetensors.torch import load, save
 from torch import Tensor
 
 from dstts.audio.files import AudioFile
 from dstts.data.clips import Clip
 from dstts.data.measures import MIN_PEAK_TO_PEAK
 from dstts.errors import UserError
+from dstts.files import to_json
 from dstts.text.inline import as_written
 
 MOST_VOICES = 100
 SECONDS_PER_VOICE = 15
+
+METADATA_ASSET = "facts.json"  # This holds `speakers`, and whatever else a family needs to keep.
+_RECORDINGS = "recordings.safetensors"  # This maps "SPEAKER/N" to 16-bit audio. SPEAKER is an index into `speakers`.
 
 
 class Survey:
@@ -57,3 +67,24 @@ def reference_audio(recording: AudioFile, rate: int, seconds: float) -> Tensor:
         subject = f"its first {seconds:g} s are" if recording.seconds > seconds else "it is"
         raise UserError(f"no voice can be taken from {recording.path}: {subject} silent.")
     return audio
+
+
+def reference_assets(survey: Survey, rate: int, metadata: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return two assets: a few recordings of the speakers who have the most audio, and `metadata` with their names."""
+    by_speaker = survey.first_clips(MOST_VOICES)
+    recordings = {
+        f"{index}/{number}": (clip.audio.read(rate).clamp(-1, 1) * 32767).round().short()
+        for index, clips in enumerate(by_speaker.values())
+        for number, clip in enumerate(clips)
+    }
+    return {METADATA_ASSET: to_json({**metadata, "speakers": list(by_speaker)}), _RECORDINGS: save(recordings)}
+
+
+def load_references(assets: Mapping[str, bytes]) -> dict[str, list[Tensor]]:
+    """Return each speaker's reference recordings from the assets that `reference_assets` made."""
+    speakers = json.loads(assets[METADATA_ASSET])["speakers"]
+    stored = load(assets[_RECORDINGS])
+    recordings: dict[str, list[Tensor]] = {speaker: [] for speaker in speakers}
+    for index, number in sorted(tuple(map(int, key.split("/"))) for key in stored):
+        recordings[speakers[index]].append(stored[f"{index}/{number}"] / 32767)
+    return recordings

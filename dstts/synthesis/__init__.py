@@ -21,8 +21,7 @@ from dstts.synthesis.models import open_model
 from dstts.synthesis.narration import Narrator, NothingToSay, model_text, nothing_to_say
 from dstts.synthesis.script import LONGEST_SPOKEN, Script, ScriptWriter, pieces_of
 from dstts.synthesis.speech import Speech, joined
-from dstts.synthesis.voice_choice import References, VoiceChoice
-from dstts.synthesis.voices import Voice
+from dstts.synthesis.voices import References, Voice, VoiceChoice
 from dstts.text.lexicon import Lexicon
 from dstts.text.pauses import Pause
 
@@ -287,6 +286,7 @@ def _listed_texts(texts: Iterable[str]) -> list[str]:
 
 
 def require_speakable(text: str) -> None:
+    """Raise an error unless a text is a string that is short enough for its audio to be held in memory."""
     require_type("text", text, str, "a string")
     if len(text) > LONGEST_TEXT:
         raise UserError(

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dstts import files
-from dstts.audio.files import open_for_writing, require_writable, write_samples
+from dstts.audio.files import require_writable, write_chunks
 from dstts.audio.loudness import normaliser, require_loudness
 from dstts.errors import UserError
 from dstts.synthesis.speech import Speech, sentences_in
@@ -67,7 +67,10 @@ def require_outputs(
 def record(
     pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool
 ) -> None:
-    """Write pieces of speech as one audio file. They are spooled to disk, since the gain depends on all of them."""
+    """Write pieces of generated speech as one audio file, with optional subtitles and loudness normalisation.
+
+    The pieces are first spooled to a temporary file, since the gain depends on all of them.
+    """
     with files.drafting(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         samples = 0
         for piece in pieces:
@@ -83,9 +86,7 @@ def record(
         if format == "wav" and samples > _LARGEST_WAV:
             format = "rf64"
         try:
-            with open_for_writing(os.fsencode(draft), rate, format) as file:
-                for chunk in audio:
-                    write_samples(file, chunk.numpy())
+            write_chunks(os.fsencode(draft), map(Tensor.numpy, audio), rate, format)
         except soundfile.LibsndfileError as error:
             raise UserError(f"cannot write to {out}: {error.error_string} Check the free space.") from error
         require_outputs(out, subtitles, loudness, overwrite, inputs=[])  # A file may have been put there meanwhile.

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from dstts.api.speaker import Request, Speaker, Timed, Utterance
-from dstts.audio.pacing import most_seconds, stretch
-from dstts.audio.silence import Audible, cut
+from dstts.audio.pacing import Audible, cut, most_seconds, stretch
 from dstts.batching import Batcher
 from dstts.errors import UserError
 from dstts.synthesis.script import Script, merged, pieces_of
@@ -58,7 +57,10 @@ class Narrator:
         self._phonemes = lru_cache(_REMEMBERED_WORDS)(self._phonemize)
 
     def narrate(self, scripts: Sequence[Script], batcher: Batcher, streaming: bool = False) -> list[Iterator[Speech]]:
-        """Return an iterator over each script's speech. They share their batches, so they must be read in order."""
+        """Return an iterator over each script's speech.
+
+        The scripts' sentences are generated in shared batches, so the iterators must be read in order.
+        """
         utterances = batcher.utterances(self.speaker, map(self._requests, scripts), streaming)
         counted = self._with_progress(utterances, sum(len(pieces_of(script)) for script in scripts))
         return [self._with_pauses(script, counted) for script in scripts]
@@ -76,7 +78,10 @@ class Narrator:
             yield utterance
 
     def _with_pauses(self, script: Script, utterances: Iterator[Utterance]) -> Iterator[Speech]:
-        """Yield a `Speech` for each piece, which begins with the pause before it. A pause tag gets its own `Speech`."""
+        """Yield a script's audio as one `Speech` for each piece of text, starting with the pause before that piece.
+
+        The silence for a pause tag is yielded separately.
+        """
         rate = self.speaker.sample_rate
         pause = Pause(0)
         tail = None  # the samples of silence that the last piece ended with

@@ -36,17 +36,14 @@ class ScriptWriter:
         after_heading = False
         for block in blocks(pauses.without_ssml_root(text)):
             if not after_heading:  # A subtitle follows its title as closely as a paragraph would.
-                _add_pause(script, block.before)
-            for item in self._items(block):
-                if isinstance(item, Pause):
-                    _add_pause(script, item)
-                else:
-                    _add_piece(script, item)
-            _add_pause(script, block.after)
+                _append(script, block.before)
+            for item in (*self._items(block), block.after):
+                _append(script, item)
             after_heading = block.is_heading
         return script
 
     def _items(self, block: Block) -> Iterator[str | Pause]:
+        """Yield the pieces of text in one block, such as a paragraph, and the pauses between them."""
         number = block.number
         for part in pauses.split_at_tags(block.text):
             if isinstance(part, Pause):
@@ -64,6 +61,7 @@ class ScriptWriter:
                 yield piece
 
     def _pieces(self, sentence: str) -> list[str]:
+        """Split a sentence into pieces that are short enough for the model, both as written and as spoken."""
         # Splitting a long digit string could leave a short remainder, which would be read as one large number.
         if _LONG_NUMBER.search(sentence) and self._is_too_long(sentence):
             sentence = _LONG_NUMBER.sub(lambda number: " ".join(number[0]), sentence)
@@ -101,17 +99,15 @@ def merged(first: Pause, second: Pause) -> Pause:
     return max(first, second, key=lambda pause: (pause.tagged, pause.seconds))
 
 
-def _add_pause(script: Script, pause: Pause) -> None:
-    if script and isinstance(script[-1], Pause):
-        script[-1] = merged(script[-1], pause)
-    else:
-        script.append(pause)
+def _append(script: Script, item: str | Pause) -> None:
+    """Append a piece of text or a pause to a script, and merge a pause with one directly before it.
 
-
-def _add_piece(script: Script, piece: str) -> None:
-    """Append a piece to a script. A lone tag such as <laugh> would generate noise, so it joins the piece before it."""
+    A lone tag such as <laugh> would generate noise, so it joins the piece before it.
+    """
     last = next((index for index in reversed(range(len(script))) if isinstance(script[index], str)), None)
-    if last is not None and TAGS.fullmatch(piece) and len(script[last]) < LONGEST_SPOKEN:
-        script[last] = f"{script[last]} {piece}"
+    if isinstance(item, Pause) and script and isinstance(script[-1], Pause):
+        script[-1] = merged(script[-1], item)
+    elif isinstance(item, str) and last is not None and TAGS.fullmatch(item) and len(script[last]) < LONGEST_SPOKEN:
+        script[last] = f"{script[last]} {item}"
     else:
-        script.append(piece)
+        script.append(item)

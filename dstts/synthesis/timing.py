@@ -63,9 +63,8 @@ def word_spans(
     starts = [*(start for _, start in phonemes), phonemes[-1][1]]
     spans = []
     for text, first, end in zip(texts, bounds, bounds[1:], strict=False):
-        voiced = [index for index in range(first, end) if in_sentence[index].isalpha()] or [
-            min(first, len(in_sentence) - 1)
-        ]
+        fallback = [min(first, len(in_sentence) - 1)]
+        voiced = [index for index in range(first, end) if in_sentence[index].isalpha()] or fallback
         spans.append((text, starts[voiced[0]], starts[voiced[-1] + 1]))
     return spans
 

@@ -22,7 +22,7 @@ _FEWEST_FOR_A_BAR = 10  # sentences
 
 @dataclass
 class SpeakRequest:
-    """Hold the input of `dstts speak`, which is one of `text`, `file` and `lines`."""
+    """Hold what `dstts speak` is asked to say, and in which voice. Exactly one of `text`, `file` and `lines` is set."""
 
     text: str | None
     file: Path | None
@@ -121,6 +121,7 @@ def _speak_lines(
 def _with_something_to_say(
     synthesizer: Synthesizer, texts_by_path: Mapping[Path, str], options: Mapping[str, Any]
 ) -> dict[Path, str]:
+    """Return the lines that the model can pronounce, and warn about each of the others."""
     spoken = {}
     for number, (path, line) in enumerate(texts_by_path.items(), start=1):
         if synthesizer.read(line, language=options["language"], voice=options["voice"], lexicon=options["lexicon"]):

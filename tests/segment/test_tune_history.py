@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from dstts.console import Console
-from dstts.data.spreadsheet import escape_cell
+from dstts.data.readers.spreadsheets import escape_cell
 from dstts.tools.tune import summary
 from tests.support import tuning
 from tests.support.tuning import GUESTS, SECONDS, SLOT, Table, heard, listed, record

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstts.data.listing import read_dataset
-from dstts.data.spreadsheet import escape_cell, unescape_cell
+from dstts.data.readers.spreadsheets import escape_cell, unescape_cell
 from dstts.errors import UserError
 from tests.support.tune_project import LEFT_OUT, LIST, texts, transcribed
 from tests.support.tuning import GUESTS, Table, listed, prepare

@@ -2,19 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from statistics import correlation
 
 from dstts.data.readers.locator import fold
-from dstts.data.readers.rows import seconds_of, spoken_length
+from dstts.data.readers.rows import Row, seconds_of, spoken_length
 from dstts.errors import UserError, some
 from dstts.text.sentences import UNSPACED_LETTERS
 
-Columns = dict[
-    str, tuple[int, ...]
-]  # column indices by role. Only the text has several: its first non-empty one counts.
+# This maps each role to its column indices. Only the text has several, and its first non-empty cell counts.
+Columns = dict[str, tuple[int, ...]]
 
 COLUMNS_HINT = "Name them with `columns`, as in `--columns audio=1,text=2,speaker=3`."
 SOURCE_COLUMN = "source"  # Orpheus's datasets name the speaker in it.
@@ -96,9 +95,22 @@ def with_source_column(columns: Columns, header: Sequence[str], given: Mapping[s
     return columns if place in columns.values() else columns | {"speaker": place}
 
 
-def time_unit(header: Sequence[str], columns: Columns) -> str:
-    """Return "ms" if the name of the start-time column says that times are in milliseconds, or else an empty string."""
-    return "ms" if header and "offset" in columns and plain_name(header[columns["offset"][0]]).endswith("ms") else ""
+def with_explicit_times(rows: Iterator[Row], header: Sequence[str], columns: Columns) -> Iterator[Row]:
+    """Complete the times of a list's rows, if the list has a column of start times.
+
+    An empty start becomes 0, and each time gets the unit "ms" if that column's name ends in it.
+    """
+    if "offset" not in columns:
+        return rows
+    unit = "ms" if header and plain_name(header[columns["offset"][0]]).endswith("ms") else ""
+    return (
+        row._replace(
+            offset=(row.offset or "0") + unit,
+            duration=row.duration and row.duration + unit,
+            end=row.end and row.end + unit,
+        )
+        for row in rows
+    )
 
 
 def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
@@ -235,10 +247,8 @@ def _guess_roles(places: list[int], cells: dict[int, Column]) -> Columns | None:
         if not labels:
             return None
     texts = [n for n in places if n not in labels]
-    if len(texts) > 2 and _are_same_text(
-        cells[texts[0]], cells[texts[1]]
-    ):  # The rest are other spellings, or translations.
-        del texts[2:]
+    if len(texts) > 2 and _are_same_text(cells[texts[0]], cells[texts[1]]):
+        del texts[2:]  # These are other spellings, or translations.
     if len(texts) == 2 and not _are_same_text(*(cells[n] for n in texts)):
         first, second = (cells[n] for n in texts)
         if _mostly(second, _PHONETIC.search) and not _mostly(first, _PHONETIC.search):

@@ -21,13 +21,12 @@ from dstts.data.readers.columns import (
     plain_name,
     require_columns,
     resembles,
-    time_unit,
+    with_explicit_times,
     with_source_column,
 )
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import LONGEST_LINE, TOO_LONG, Line, ListFile, Row, TextFile
-from dstts.data.readers.spreadsheets import line_restorer
-from dstts.data.spreadsheet import unescape_cell
+from dstts.data.readers.spreadsheets import line_restorer, unescape_cell
 from dstts.errors import UserError, some
 
 SEPARATORS = ("|", "\t", ";", ",")
@@ -56,9 +55,8 @@ class Dialect:
         if '"' not in line and not tight:
             return [cell.strip() for cell in line.split(self.separator)]
         cells = []
-        for match in _cell_pattern(self.separator, tight and self.separator in PUNCTUATION).finditer(
-            self.separator + line
-        ):
+        pattern = _cell_pattern(self.separator, tight and self.separator in PUNCTUATION)
+        for match in pattern.finditer(self.separator + line):
             cell = match[0][1:]
             inside = match[1]
             if inside is not None and (self.quoting or any(mark in inside for mark in ('""', "\n", self.separator))):
@@ -234,7 +232,8 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
 
     def rows() -> Iterator[Row]:
         lines = ((number, restore(text)) for number, text in file)
-        return _rows(lines, layout, locator, {*titles, layout.header_line})
+        parsed = _rows(lines, layout, locator, {*titles, layout.header_line})
+        return with_explicit_times(parsed, layout.header, layout.columns)
 
     notes = list(file.notes)
     if titles:
@@ -262,10 +261,10 @@ def _title_lines(sample: list[Line], layout: ListLayout, locator: Locator) -> li
 
 
 def _rows(lines: Iterator[Line], layout: ListLayout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
+    """Split a delimited list's lines into rows, leaving out empty lines and those whose numbers are in `skipped`."""
     header = list(layout.header)
     # An absent role gets the index -1, which points at an empty cell that is appended to each row.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)
-    unit = time_unit(header, layout.columns)
     is_escaped = "audio_file" in header and layout.dialect.separator != "|"  # as `dstts tune` writes its list
     for number, line in _join_multiline_cells(lines, layout, locator):
         if len(line) > LONGEST_LINE:
@@ -280,14 +279,13 @@ def _rows(lines: Iterator[Line], layout: ListLayout, locator: Locator, skipped: 
         elif cells == header:
             problem = "it repeats the header."
         cells.append("")
-        start = cells[offset] or ("0" if offset >= 0 else "")
         transcript = cells[text] or cells[layout.columns["text"][-1]]
         speaker_name = cells[speaker]
         if is_escaped:
             transcript = unescape_cell(transcript)
             speaker_name = unescape_cell(speaker_name)
-        times = (cell and cell + unit for cell in (start, cells[duration], cells[end]))
-        yield Row(number, cells[audio], transcript, speaker_name, cells[language], *times, problem=problem)  # type: ignore[misc]
+        times = cells[offset], cells[duration], cells[end]
+        yield Row(number, cells[audio], transcript, speaker_name, cells[language], *times, problem)
 
 
 def _fit_to_width(line: str, cells: list[str], layout: ListLayout) -> tuple[list[str], str]:

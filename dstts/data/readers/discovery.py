@@ -14,14 +14,26 @@ from dstts.errors import UserError, some
 # These are the usual names of a list, in order of preference.
 _STEMS = ("metadata", "train", "metadata_train", "train_list", "train_manifest", "manifest", "validated")
 _NOT_LISTS = re.compile(
-    r"(cache-\w+|tmp\w+)\.arrow|left_out\.|"
+    r"(cache-\w+|tmp\w+)\.arrow|left_out\.|~\$|"
     r"lang\.txt|(?!wav\.).*\.scp$|readme|licen[cs]e|copying|config|dataset_(info|dict)|state\.|speaker|notes?\.|requirements|ood_|clip_durations"
 )
 _KNOWN_LISTS = (
-    *(r".*\.trans\.tsv", r".*\.trans\.txt", r"(.*/)?metadata\.(csv|jsonl|tsv|txt)", r".*\.parquet"),
+    r".*\.trans\.tsv",
+    r".*\.trans\.txt",
+    r"(.*/)?metadata\.(csv|jsonl|tsv|txt)",
+    r".*\.parquet",
     r".*\.arrow",
-    *(r"(.*/)?wav\.scp", r"(.*/)?txt\.done\.data"),
+    r"(.*/)?wav\.scp",
+    r"(.*/)?txt\.done\.data",
 )
+_ENDINGS_BY_FORMAT: dict[str | None, tuple[str, ...]] = {
+    "parquet": (".parquet",),
+    "arrow": (".arrow",),
+    "nemo": (".json", ".jsonl"),
+    "commonvoice": (".tsv", ".csv"),
+    "kaldi": (".scp",),
+    "librispeech": (".trans.txt",),
+}
 _MLS_AUDIO = re.compile(r"(.*/)?audio/(\d+)/(\d+)/\2_\3_\d+\.\w+")
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _OTHER_SPLIT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval|other|invalidated)(?![a-z])")
@@ -45,7 +57,7 @@ def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Conten
         names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
     if only:
         names = sorted(set(names).intersection(only))
-    top_level = [name for name in names if _could_be_list(name) and _fits_format(name, kind)]
+    top_level = [name for name in names if _could_be_list(name, kind)]
     usual = [name for stem in _STEMS for ending in LIST_ENDINGS for name in top_level if name.lower() == stem + ending]
     usual = [name for name in usual if not any((folder / name).with_suffix(end).exists() for end in COMMON_ENDINGS)]
     usual.sort(key=lambda name: name.lower() == "metadata.json")  # That often only describes the dataset.
@@ -55,7 +67,7 @@ def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Conten
 
     with files.reading(folder):
         paths = sorted(only or locator.walk(folder))
-    candidates = [path for path in paths if _could_be_list(path.rpartition("/")[2]) and _fits_format(path, kind)]
+    candidates = [path for path in paths if _could_be_list(path, kind)]
     if kind not in ("sidecar", "vctk"):
         for pattern in _KNOWN_LISTS:
             if lists := [path for path in candidates if re.fullmatch(pattern, path, re.IGNORECASE)]:
@@ -79,20 +91,10 @@ def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Conten
     return _contents(folder, lists, shallowest)
 
 
-def _could_be_list(name: str) -> bool:
-    return name.lower().endswith(LIST_ENDINGS) and not _NOT_LISTS.match(name.lower()) and not name.startswith("~$")
-
-
-def _fits_format(name: str, kind: str | None) -> bool:
-    endings = {
-        "parquet": (".parquet",),
-        "arrow": (".arrow",),
-        "nemo": (".json", ".jsonl"),
-        "commonvoice": (".tsv", ".csv"),
-        "kaldi": (".scp",),
-        "librispeech": (".trans.txt",),
-    }
-    return name.lower().endswith(endings.get(kind or "", LIST_ENDINGS))
+def _could_be_list(path: str, kind: str | None) -> bool:
+    """Tell from its name whether a file could be a dataset's list in the format `kind`, or in any if that is None."""
+    name = path.rpartition("/")[2].lower()
+    return name.endswith(_ENDINGS_BY_FORMAT.get(kind, LIST_ENDINGS)) and not _NOT_LISTS.match(name)
 
 
 def _training_part(lists: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from dstts.data.readers.columns import (
     format_of,
     plain_name,
     require_columns,
-    time_unit,
+    with_explicit_times,
     with_source_column,
 )
 from dstts.data.readers.locator import Locator
@@ -28,7 +28,7 @@ _BETWEEN_OBJECTS = re.compile(r"(?:[][,\s\ufeff\x1a]|```.*)*+")
 Records = Iterator[tuple[int, dict[str, Any] | str]]  # each line's number, with its object or an error message
 
 
-def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool, unit: str = "") -> Row:
+def row_of(line: int, values: Sequence[Any], columns: Columns) -> Row:
     """Convert the values of one JSON object or table record to a `Row`, using `columns` to find each field."""
     cells = dict.fromkeys(ROLES, "")
     problem = ""
@@ -41,8 +41,6 @@ def row_of(line: int, values: Sequence[Any], columns: Columns, has_offsets: bool
                 problem = f"its {role} is not a single word, text or number."
             elif not cells[role]:
                 cells[role] = _cell_text(value)
-    cells["offset"] = cells["offset"] or ("0" if has_offsets else "")
-    cells |= {role: cells[role] + unit for role in ("offset", "duration", "end") if cells[role]}
     return Row(line, **cells, problem=problem)
 
 
@@ -81,16 +79,16 @@ def read_json_lines(file: TextFile, sample: list[Line], source: Source, locator:
     if parsed:
         require_columns(file.path, keys, given, columns)
     by_name = {role: keys[columns[role][0]] if column and parsed else "" for role, column in given.items()}
-    rows = _json_rows(records(file), by_name, "offset" in columns, time_unit(keys, columns))
+    rows = with_explicit_times(_json_rows(records(file), by_name), keys, columns)
     kind = "audiofolder" if format_of(keys) == "audiofolder" else "nemo"
     return ListFile(kind, file.path, describe_columns(columns, keys), rows, locator, file.notes)
 
 
-def _json_rows(records: Records, given: dict[str, str], has_offsets: bool, unit: str) -> Iterator[Row]:
+def _json_rows(records: Records, given: dict[str, str]) -> Iterator[Row]:
     columns_of = lru_cache(maxsize=256)(lambda keys: columns_by_name(keys, given))
     for number, record in records:
         if isinstance(record, dict):
-            yield row_of(number, list(record.values()), columns_of(tuple(record)), has_offsets, unit)
+            yield row_of(number, list(record.values()), columns_of(tuple(record)))
         else:
             yield Row(number, "", problem=record)
 

@@ -49,11 +49,9 @@ def pair_up(paths: Sequence[str]) -> Pairs:
     """Pair audio files with the transcript files of the same name, and recognise the VCTK and LibriTTS layouts."""
     audio = [(_pairing_key(path, ending), path) for path in paths if (ending := audio_ending(path))]
     texts: dict[Key, str] = {}
-    for ending in TEXT_ENDINGS:
-        for path in paths:
-            if _text_ending(path) == ending:
-                stem = path[: -len(ending)]
-                texts.setdefault(_pairing_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
+    for path in sorted(filter(_text_ending, paths), key=_preference):
+        stem = path[: -len(_text_ending(path))]
+        texts.setdefault(_pairing_key(stem, audio_ending(stem)), path)  # a.txt or a.wav.txt
     recorded = {key for key, _ in audio}
     for key in [key for key in texts if key not in recorded]:
         stem, language = _split_language(key[1])
@@ -210,7 +208,7 @@ class _TranscriptReader:
             found = columns.columns_by_name(list(record), self.source.columns or {})
             # Any times in such a file refer to the recording that the clip was cut from, so they are ignored.
             wanted = {role: places for role, places in found.items() if role in ("text", "speaker", "language")}
-            return [records.row_of(0, list(record.values()), wanted, has_offsets=False)]
+            return [records.row_of(0, list(record.values()), wanted)]
         if timed := subtitles.read_timed(file.whole().rstrip("\x1a"), path):
             return timed
         text = " ".join(line.strip() for _, line in file)
@@ -228,7 +226,7 @@ def _texts_by_language(folder: Path) -> dict[str, dict[str, Path]]:
     """Return a folder's text files that have a language in their name, by their stem and that language."""
     with reading(folder):
         paths = sorted(path for path in folder.iterdir() if _text_ending(path.name))
-    paths.sort(key=lambda path: ("-orig." not in path.name, TEXT_ENDINGS.index(_text_ending(path.name))))
+    paths.sort(key=lambda path: ("-orig." not in path.name, _preference(path.name)))
     versions: dict[str, dict[str, Path]] = {}
     for path in paths:
         stem, language = _split_language(_text_stem(path.name))
@@ -256,6 +254,11 @@ def _text_stem(name: str) -> str:
 
 def _text_ending(path: str) -> str:
     return max((ending for ending in TEXT_ENDINGS if path.lower().endswith(ending)), key=len, default="")
+
+
+def _preference(path: str) -> int:
+    """Return a sort key that puts the preferred kinds of transcript file first."""
+    return TEXT_ENDINGS.index(_text_ending(path))
 
 
 def _pairing_key(path: str, ending: str) -> Key:

@@ -1,4 +1,4 @@
-"""Undo the damage that a spreadsheet does to a list when it does not recognise the list's separator."""
+"""Protect a dataset's list from spreadsheet programs, and undo the damage that they do on opening and saving it."""
 
 import csv
 import io
@@ -8,10 +8,37 @@ from functools import partial
 
 from dstts.data.readers.locator import audio_ending
 
+_LETTERS = r"[^\W\d_]"
+_CONVERTED = re.compile(
+    rf"""
+    [=+@\#-].*                                                      # a formula, or an error such as #N/A
+    | [\W_]*+ \d [\d\W_]*+ (?:{_LETTERS}++ [\d\W_]*+){{0,3}}        # 007, 1/2, $5, 1e5, 5 PM, 5 May 2020
+    | {_LETTERS}{{3,10}}+ [-./ ]*+ \d [\d\W]*+ (?:[ap]m)?           # May 5, MARCH1
+    | true|false|wahr|falsch|vrai|faux|vero|falso|verdadero|verdadeiro|waar|onwaar|prawda|fałsz|истина|ложь
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+
 _QUOTED = r'"(?:[^"]|"")*+"'
 _WRAPPED = re.compile(rf"({_QUOTED})[,;\t]*+")
 _HEADER = re.compile(r'"?audio_file"?([,;\t])')
 _ROW = re.compile(r'"?([^,;\t|"]++)"?([,;\t])')
+
+
+def escape_cell(text: str) -> str:
+    """Prefix a CSV cell with an apostrophe if a spreadsheet would convert its text to another type, such as a date.
+
+    Quotes do not prevent that conversion. A leading apostrophe does, and Excel and LibreOffice both save it back. A
+    text from which `unescape_cell` would remove an apostrophe gets one too.
+    """
+    return f"'{text}" if _CONVERTED.fullmatch(text.lstrip("'")) else text
+
+
+def unescape_cell(cell: str) -> str:
+    """Remove the apostrophe that `escape_cell` put before a CSV cell, but keep one that belongs to the text."""
+    if cell.startswith("'") and _CONVERTED.fullmatch(cell.lstrip("'")):
+        return cell[1:]
+    return cell
 
 
 def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
@@ -70,10 +97,12 @@ def _cells(separator: str, line: str) -> list[str]:
 
 
 def _rejoined(separator: str, line: str) -> str:
+    """Rejoin a line of a `|` list that a spreadsheet has split into cells at this separator."""
     cells = _cells(separator, line)
     return separator.join(cells).rstrip(separator) if cells else line
 
 
 def _unwrapped(line: str) -> str:
+    """Remove the quotes and the padding from a line that a spreadsheet has saved as a single cell."""
     found = _WRAPPED.fullmatch(line)
     return found[1][1:-1].replace('""', '"') if found else line

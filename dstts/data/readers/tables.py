@@ -11,7 +11,7 @@ from dstts.data.readers.columns import (
     describe_columns,
     is_name_of,
     require_columns,
-    time_unit,
+    with_explicit_times,
     with_source_column,
 )
 from dstts.data.readers.locator import Locator
@@ -47,11 +47,8 @@ def read_table(path: Path, root: Path, source: Source, locator: Locator) -> List
     elif embedded:
         del wanted[audio]
     records = (record for batch in _batches(path, list(wanted.values())) for record in batch.to_pylist())
-    unit = time_unit(header, columns)
-    rows: Iterator[Row] = (
-        row_of(number, [record.get(name) for name in header], columns, "offset" in columns, unit)
-        for number, record in enumerate(records, start=1)
-    )
+    values = ([record.get(name) for name in header] for record in records)
+    rows = with_explicit_times((row_of(n, cells, columns) for n, cells in enumerate(values, start=1)), header, columns)
     if embedded:
         rows = _with_clip_names(rows, str(path.relative_to(root)))
     kind = "arrow" if is_arrow(path) else "parquet"

@@ -21,21 +21,17 @@ def serve(
     longest_text: int,
     queue: int,
 ) -> None:
-    """Serve until a signal arrives. Everything that can be checked without the model is checked before `load`."""
+    """Serve a model over HTTP until a signal arrives. Options that need no model are checked before `load` runs."""
     try:
-        from dstts.tools.serve import listening
-        from dstts.tools.serve.access import Access
-        from dstts.tools.serve.app import Service
-        from dstts.tools.serve.speaking import ServedModel
-        from dstts.tools.serve.voices import VoiceTable, parse_sources
+        from dstts.tools.serve import access, app, listening, speaking
     except ImportError as error:
         raise UserError(f"dstts serve needs the extra 'serve' ({first_line(error)}). Install dstts[serve].") from error
-    access = Access(key, origins)
-    sources = parse_sources(added_voices)
+    guard = access.Access(key, origins)
+    sources = speaking.parse_sources(added_voices)
     with listening.bind(host, port, key) as listener:
         synthesizer = load()
-        model = ServedModel(synthesizer, VoiceTable(synthesizer, sources), lexicon, longest_text)
-        service = Service(model, name, access, queue)
+        model = speaking.ServedModel(synthesizer, speaking.VoiceTable(synthesizer, sources), lexicon, longest_text)
+        service = app.Service(model, name, guard, queue)
         warnings.simplefilter("always", UserWarning)  # Or Python would remember each one, with the text that it quotes.
         with listening.ending_on_ctrl_c():
             service.turns.run(model.warm_up)

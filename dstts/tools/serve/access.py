@@ -17,6 +17,8 @@ _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^\s/?#*,@]+")
 
 
 class Access:
+    """Decide which HTTP requests the server answers, by their API key, their host name and their CORS origin."""
+
     def __init__(self, key: str | None, origins: Sequence[str] = ()) -> None:
         if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
             raise UserError("the key must be printable ASCII, with no space at either end, and not empty.")

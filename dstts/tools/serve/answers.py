@@ -77,9 +77,6 @@ class AudioAnswer(Response):
 class EventAnswer(AudioAnswer):
     """Stream the audio as `speech.audio.delta` server-sent events, followed by one `speech.audio.done` event."""
 
-    def __init__(self, turns: Turns, chunks: Chunks) -> None:
-        super().__init__(turns, chunks, "text/event-stream")
-
     def _framed(self, audio: bytes) -> bytes:
         return _event("speech.audio.delta", audio=base64.b64encode(audio).decode())
 

@@ -1,5 +1,7 @@
 """Define the HTTP routes of the speech server."""
 
+from functools import partial
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -26,12 +28,19 @@ class Service:
         self.turns = Turns(queue)
         self._model = model
         self._access = access
+        voices = [{"id": voice, "name": voice, "language": code} for voice, code in model.voices.languages.items()]
+        lists = {
+            "/v1/audio/voices": {"voices": voices, "languages": model.languages},
+            "/v1/audio/models": {"models": [{"id": name, "name": name}]},  # Open WebUI looks for speech models here.
+            "/v1/models": {
+                "object": "list",
+                "data": [{"id": name, "object": "model", "created": 0, "owned_by": "dstts"}],
+            },
+        }
         routes = [
             Route("/health", _health),
             Route("/v1/audio/speech", self._speech, methods=["POST"]),
-            Route("/v1/audio/voices", self._list_voices),
-            Route("/v1/audio/models", self._list_audio_models),
-            Route("/v1/models", self._list_models),
+            *(Route(path, partial(self._list, content)) for path, content in lists.items()),
         ]
         app = Starlette(
             routes=routes,
@@ -45,24 +54,12 @@ class Service:
         speech_request = await self.turns.until_stopped(read_request(request))
         chunks = self._model.answer(speech_request)
         if speech_request.stream_format == "sse":
-            return EventAnswer(self.turns, chunks)
+            return EventAnswer(self.turns, chunks, "text/event-stream")
         return AudioAnswer(self.turns, chunks, FORMATS[speech_request.response_format].media_type)
 
-    async def _list_voices(self, request: Request) -> Response:
+    async def _list(self, content: object, request: Request) -> Response:
         self._access.require(request)
-        languages = self._model.voices.languages
-        voices = [{"id": name, "name": name, "language": language} for name, language in languages.items()]
-        return JSONResponse({"voices": voices, "languages": self._model.languages})
-
-    async def _list_audio_models(self, request: Request) -> Response:
-        """List the served model at the URL where Open WebUI looks for speech models."""
-        self._access.require(request)
-        return JSONResponse({"models": [{"id": self.name, "name": self.name}]})
-
-    async def _list_models(self, request: Request) -> Response:
-        self._access.require(request)
-        model = {"id": self.name, "object": "model", "created": 0, "owned_by": "dstts"}
-        return JSONResponse({"object": "list", "data": [model]})
+        return JSONResponse(content)
 
 
 async def _health(request: Request) -> Response:

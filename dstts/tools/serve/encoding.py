@@ -19,6 +19,8 @@ _BLOCK_BYTES = 2**22  # A whole file moves to disk beyond this size, and is sent
 
 
 class Format(NamedTuple):
+    """Describe one `response_format` of the speech API: its media type, and FFmpeg's container and codec for it."""
+
     media_type: str
     container: str
     codec: str

@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
@@ -41,15 +41,13 @@ def _is_unexpected(record: logging.LogRecord) -> bool:
 @contextmanager
 def bind(host: str, port: int, key: str | None) -> Iterator[socket.socket]:
     """Bind the port without listening on it, so that connections are refused while the model loads."""
-    with _explaining_failure(host, port):
-        candidates = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-    family, kind, protocol, _, address = candidates[0]
-    if key is None and not ipaddress.ip_address(address[0]).is_loopback:
-        raise UserError(f"other machines could reach '{host}', so it needs a key. Set {KEY_VARIABLE}.")
-    with _explaining_failure(host, port):
-        listener = socket.socket(family, kind, protocol)
-    with listener:
+    with ExitStack() as stack:
         with _explaining_failure(host, port):
+            candidates = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+            family, kind, protocol, _, address = candidates[0]
+            if key is None and not ipaddress.ip_address(address[0]).is_loopback:
+                raise UserError(f"other machines could reach '{host}', so it needs a key. Set {KEY_VARIABLE}.")
+            listener = stack.enter_context(socket.socket(family, kind, protocol))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             if family == socket.AF_INET6:
                 listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)

@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class Chunk(NamedTuple):
-    """Hold the audio of one turn. The last chunk is marked, which saves its client a wait for one more turn."""
+    """Hold the encoded audio that one step of a request produces on the model's thread.
+
+    The last chunk is marked, so that its client need not wait for another turn to learn that the response has ended.
+    """
 
     audio: bytes
     is_last: bool

@@ -16,7 +16,7 @@ from dstts.console import Console
 from dstts.data.readers import delimited, open_dataset, spreadsheets
 from dstts.data.readers.columns import columns_by_name
 from dstts.data.readers.rows import ListFile, Row
-from dstts.data.spreadsheet import escape_cell
+from dstts.data.readers.spreadsheets import escape_cell
 from dstts.errors import UserError
 from dstts.text.markup import without_invisible
 from dstts.tools.tune.state import Cells, Change, State
