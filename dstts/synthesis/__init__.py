@@ -33,7 +33,8 @@ FASTEST = 4.0
 # A token lasts at least one frame, so scaling durations works only in this range. Time-stretching does the rest.
 _NATIVE_SPEEDS = 0.5, 1.5
 # oneDNN and torch would each cache CPU kernels for a thousand input shapes, and nearly every sentence has new shapes.
-_NO_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
+# A few kernels must stay, or a language model would compile its bf16 matrix products again for every token.
+_SMALL_KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "1"}
 
 AnyPath = str | os.PathLike[str]
 Pronunciations = AnyPath | Mapping[str, str] | Lexicon
@@ -312,7 +313,7 @@ def load(
     require_type("device", device, str | torch.device | None, "a name such as 'cuda'")
     require_type("vocoder", vocoder, str | os.PathLike | None, "a path")
     require_step(step)
-    for variable, value in _NO_KERNEL_CACHE.items():
+    for variable, value in _SMALL_KERNEL_CACHE.items():
         os.environ.setdefault(variable, value)
     vocoder_path = None if vocoder is None else os.fspath(vocoder)
     return Synthesizer(*open_model(os.fspath(folder), choose_device(device), vocoder_path, step))
