@@ -60,19 +60,21 @@ def assert_trains_like_the_plain_loop(path, precision, loss_tolerance, *override
     assert values(run_dir, "loss") == [pytest.approx(step, rel=loss_tolerance, abs=0.02) for step in expected.losses]
     checkpoint = newest_checkpoint(run_dir)
     for name, stored in checkpoint.manifest.components.items():
-        initial = expected.first[name]
+        versions = expected.first[name], expected.last[name], checkpoint.weights(name)
+        trained = list(stored.optimizer_steps)
         # Buffers are compared apart, since batch norm's statistics move far enough to hide any error in the weights.
-        for keys in filter(None, [list(stored.optimizer_steps), list(initial.keys() - stored.optimizer_steps.keys())]):
-            found = update_of(checkpoint.weights(name), initial, keys)
-            wanted = update_of(expected.last[name], initial, keys)
+        # They get some slack, because those copied through `starts_as` inherit an error without ever moving.
+        for keys, slack in [(trained, 0), (list(expected.first[name].keys() - trained), 1e-4)]:
+            initial, wanted, found = (flattened(tensors, keys) for tensors in versions)
+            moved = (wanted - initial).norm()
             if name in noisy:
-                assert wanted.norm() / 2 <= found.norm() <= 2 * wanted.norm(), name
+                assert moved / 2 <= (found - initial).norm() <= 2 * moved, name
             else:
-                assert (found - wanted).norm() <= 0.5 * wanted.norm(), name
+                assert (found - wanted).norm() <= moved / 2 + slack * initial.norm(), name
 
 
-def update_of(weights, initial, keys):
-    return torch.cat([(weights[key] - initial[key]).flatten().float() for key in keys])
+def flattened(tensors, keys):
+    return torch.cat([torch.empty(0), *(tensors[key].flatten().float() for key in keys)])
 
 
 def assert_speaks(folder, **options):
