@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,8 +25,7 @@ TEXT_CHECK_VERSION = 1  # Raise this cache version when `text_check` changes wha
 class Frontend:
     """Hold an XTTS run's tokenizer and mel transforms, and its settings with that tokenizer's vocabulary size."""
 
-    def __init__(self, settings: Any, assets: Assets) -> None:
-        settings = Settings.model_validate(settings)
+    def __init__(self, settings: Settings, assets: Assets) -> None:
         self.metadata = json.loads(assets[files.METADATA_ASSET])
         self.tokenizer = TextTokenizer(assets[TOKENIZER])
         self.added_tokens = max(0, self.tokenizer.size - settings.gpt.text_tokens)

@@ -14,6 +14,7 @@ from dstts.api.generation import Sampler, generate
 from dstts.api.nn import submodule_tensors, with_weights
 from dstts.api.text import short_list, split_sentences
 from dstts.families.xtts.bases import BASES
+from dstts.families.xtts.config import Settings
 from dstts.families.xtts.convert import stock_voices
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.decoder import GptDecoder
@@ -108,7 +109,7 @@ def aligner(checkpoint: api.Checkpoint) -> api.Align | None:
     """Return a function that aligns a text with audio by a checkpoint's aligner, or None if it has no aligner."""
     if not checkpoint.has("aligner"):
         return None
-    frontend = Frontend(checkpoint.config.model, checkpoint.assets())
+    frontend = Frontend(checkpoint.config.settings(Settings), checkpoint.assets())
     settings = frontend.settings
     network = with_weights(build_aligner, settings, checkpoint.weights("aligner"), f"'aligner' in {checkpoint.folder}")
 
