@@ -1,12 +1,9 @@
-"""Checksum files, and turn the operating system's file errors into messages that name the file and the cause."""
+"""Turn the operating system's file errors into messages that name the file and the cause."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import xxhash
 
 from dstts.errors import UserError
 
@@ -37,9 +34,3 @@ def require_place(path: Path) -> None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
             raise UserError(f"cannot write to {path}. Choose another place, or check permissions.")
-
-
-def checksum(path: Path) -> str:
-    """Return the 128-bit XXH3 hash of a file's contents, in hexadecimal."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

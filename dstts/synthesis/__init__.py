@@ -21,7 +21,8 @@ from dstts.synthesis.models import open_model
 from dstts.synthesis.narration import Narrator, NothingToSay, model_text, nothing_to_say
 from dstts.synthesis.script import LONGEST_SPOKEN, Script, ScriptWriter, pieces_of
 from dstts.synthesis.speech import Speech, joined
-from dstts.synthesis.voices import References, Voice, VoiceChoice
+from dstts.synthesis.voice_choice import References, VoiceChoice
+from dstts.synthesis.voices import Voice
 from dstts.text.lexicon import Lexicon
 from dstts.text.pauses import Pause
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dstts.api.speaker import Request, Speaker, Timed, Utterance
-from dstts.audio.pacing import Audible, cut, most_seconds, stretch
+from dstts.audio.pacing import most_seconds, stretch
+from dstts.audio.silence import Audible, cut
 from dstts.batching import Batcher
 from dstts.errors import UserError
 from dstts.synthesis.script import Script, merged, pieces_of

@@ -17,7 +17,8 @@ from dstts.text.lexicon import Lexicon
 from dstts.tools.serve import listening
 from dstts.tools.serve.access import Access
 from dstts.tools.serve.app import Service
-from dstts.tools.serve.speaking import ServedModel, VoiceTable
+from dstts.tools.serve.speaking import ServedModel
+from dstts.tools.serve.voices import VoiceTable
 
 TEXT = "Red and green. Blue is next. Then comes grey."
 VOICES = {"af_heart": 3, "am_low": -3, "bm_george": 0}  # with their pitches

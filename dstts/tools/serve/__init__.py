@@ -23,14 +23,14 @@ def serve(
 ) -> None:
     """Serve a model over HTTP until a signal arrives. Options that need no model are checked before `load` runs."""
     try:
-        from dstts.tools.serve import access, app, listening, speaking
+        from dstts.tools.serve import access, app, listening, speaking, voices
     except ImportError as error:
         raise UserError(f"dstts serve needs the extra 'serve' ({first_line(error)}). Install dstts[serve].") from error
     guard = access.Access(key, origins)
-    sources = speaking.parse_sources(added_voices)
+    sources = voices.parse_sources(added_voices)
     with listening.bind(host, port, key) as listener:
         synthesizer = load()
-        model = speaking.ServedModel(synthesizer, speaking.VoiceTable(synthesizer, sources), lexicon, longest_text)
+        model = speaking.ServedModel(synthesizer, voices.VoiceTable(synthesizer, sources), lexicon, longest_text)
         service = app.Service(model, name, guard, queue)
         warnings.simplefilter("always", UserWarning)  # Or Python would remember each one, with the text that it quotes.
         with listening.ending_on_ctrl_c():

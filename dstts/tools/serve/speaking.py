@@ -1,13 +1,13 @@
-"""Turn a request to the server into encoded audio, in the voice that it names. Slow work runs on the model's thread."""
+"""Turn a speech request into encoded audio. All slow work here runs on the model's thread."""
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
-from dstts.errors import UserError, suggest
+from dstts.errors import UserError
 from dstts.synthesis import NothingToSay, Synthesizer, require_speed
 from dstts.synthesis.speech import Speech
 from dstts.synthesis.voices import Voice
@@ -16,52 +16,11 @@ from dstts.text.lexicon import Lexicon
 from dstts.tools.serve.encoding import FORMATS, Encoder
 from dstts.tools.serve.request import SpeechRequest
 from dstts.tools.serve.turns import Chunk, Chunks
-
-# Many clients offer only these.
-_OPENAI_VOICE = re.compile("alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse")
+from dstts.tools.serve.voices import VoiceTable
 
 WORDLESS_SECONDS = 0.25  # of silence, for a text such as "..."
 _CHARACTERS_PER_SECOND = 15  # at a usual pace
 _WARM_UP_TEXT = "10"  # Every language reads a number in its own words and script.
-
-
-def parse_sources(options: Sequence[str]) -> dict[str, list[str]]:
-    """Group the values of `--voice NAME=SOURCE` by name, so that one voice can have several recordings."""
-    sources: dict[str, list[str]] = {}
-    for option in options:
-        name, _, source = option.partition("=")
-        if not name or not source:
-            raise UserError("--voice takes a name and its source, such as ann=ann.wav.")
-        sources.setdefault(name, []).append(source)
-    return sources
-
-
-class VoiceTable:
-    """Hold the model's own voices and those added with `--voice`. The first is the default."""
-
-    def __init__(self, synthesizer: Synthesizer, added: Mapping[str, Sequence[str]]) -> None:
-        self._synthesizer = synthesizer
-        self._voices: dict[str, str | Voice] = {name: name for name in synthesizer.voices}
-        for name, sources in added.items():
-            if len(sources) == 1 and synthesizer.has_voice(sources[0]):
-                self._voices[name] = sources[0]
-            else:
-                self._voices[name] = synthesizer.clone(sources)
-        if not self._voices:
-            raise UserError("the model comes without voices. Add one, such as --voice ann=ann.wav.")
-        self.languages = {name: synthesizer.language_of(voice) for name, voice in self._voices.items()}
-
-    def find(self, name: str | None) -> str | Voice:
-        """Return the voice or blend with this name. Unknown names are refused, so none is opened as a file path."""
-        if not name:
-            return next(iter(self._voices.values()))
-        if name in self._voices:
-            return self._voices[name]
-        if self._synthesizer.has_voice(name):
-            return name
-        if _OPENAI_VOICE.fullmatch(name.lower()):
-            return self._voices.get(name.lower()) or self.find(None)
-        raise UserError(f"unknown voice {name!r:.80}. {suggest(name[:80], self._voices)}")
 
 
 class ServedModel:
