@@ -7,7 +7,7 @@ UV := $(BIN)/uv
 INSTALLER ?= pip
 into = $(if $(filter uv,$(INSTALLER)),$(UV) pip install --python $(1),$(1)/bin/pip install) --quiet
 
-.PHONY: install demo test test-slow test-with-slow test-cluster test-install test-environments test-peers bench lint
+.PHONY: install demo test test-slow test-cluster test-install test-environments test-peers bench lint
 
 install: $(INSTALLED)
 
@@ -22,15 +22,12 @@ $(INSTALLED): pyproject.toml | $(UV)
 demo: install
 	$(BIN)/dstts demo $(ARGS)
 
+# SLOW=1 adds the tests of test-slow, which then share imports and fixtures with the others.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster and not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster$(if $(SLOW),, and not slow)" $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not install" $(ARGS)
-
-# This runs the two targets above in one session, so that they share their imports and fixtures.
-test-with-slow: install
-	$(BIN)/pytest -n 2 --dist worksteal -m "not install and not peers and not cluster" $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)

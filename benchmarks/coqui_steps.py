@@ -61,7 +61,7 @@ def main() -> None:
     optimizer = model.get_optimizer()
     steps = [load(model, clips) for clips in job["steps"]]
     MEMORY["tune_allocator"](torch.device(DEVICE), frugal=False)
-    MEMORY["forget_peak"](torch.device(DEVICE))
+    MEMORY["reset_peak_memory"](torch.device(DEVICE))
     timed_step(model, optimizer, steps[0][:1], job["precision"])
     seconds = sum(timed_step(model, optimizer, batches, job["precision"]) for batches in steps)
     peak = MEMORY["peak_memory"](torch.device(DEVICE))

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.billion import ARCHITECTURE, write_base
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from dstts.families.kokoro.config import Settings
 from dstts.nn.slm import RANDOM_BASE
 from dstts.tools.bench import run_bench
@@ -29,7 +29,9 @@ def language_model(architecture, **keys):
     def config(folder):
         write_base(folder / "base", llm.orpheus_tokenizer(), architecture)
         model = {"base": str(folder / "base"), "codec": str(llm.write_snac(folder / "snac"))}
-        return overlay({"family": "llm", "model": model, "batch": {"seconds": 240}, "phases": phases("train")}, keys)
+        return merge_settings(
+            {"family": "llm", "model": model, "batch": {"seconds": 240}, "phases": phases("train")}, keys
+        )
 
     return config
 
@@ -71,7 +73,7 @@ CASES = {
 
 def write_config(case, folder, dataset):
     common = {"data": {"train": str(dataset)}, "run_dir": str(folder / "run"), "batch": {"micro_seconds": "auto"}}
-    (folder / "run.yaml").write_text(json.dumps(overlay(common, CASES[case](folder))))
+    (folder / "run.yaml").write_text(json.dumps(merge_settings(common, CASES[case](folder))))
     return folder / "run.yaml"
 
 

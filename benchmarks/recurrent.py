@@ -25,7 +25,7 @@ os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", TRAINER_TELEMETR
 import torch
 from recurrent_originals import Step, measure
 
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.spec import Loss, Recipe
 from dstts.api.testing import recipe_of
 from dstts.config.schema import Config
@@ -50,7 +50,7 @@ def dstts_step(config: Config, recipe: Recipe, clips: list[int]) -> tuple[Step, 
     (settings,) = config.phase_list
     component = recipe.components[config.family]
     draws, shared = draw(clips, config.seed, 1)
-    plan = phase.plan(draws, shared, {name: computed(each, {}) for name, each in phase.features.items()})
+    plan = phase.plan(draws, shared, {name: uncached_feature(each, {}) for name, each in phase.features.items()})
     batch = plan.load(draws)
     (update,) = phase.updates
     network = component.build()

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.testing import recipe_of
 from dstts.storage.run_folder import read_metrics
 from dstts.trainer.perf.memory import peak_memory, tune_allocator
@@ -39,7 +39,7 @@ def sequences_of(config_path):
     config, recipe, corpus = recipe_of(config_path)
     (phase,) = recipe.phases
     codec = recipe.components["codec"].build()
-    features = {"codes": computed(phase.features["codes"], {"codec": codec})}
+    features = {"codes": uncached_feature(phase.features["codes"], {"codec": codec})}
     stream = ClipStream(corpus.seconds[: corpus.training_clips], config.seed)
     sequences = []
     for step in range(STEPS):

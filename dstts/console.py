@@ -35,7 +35,7 @@ class Console:
     """Print messages and progress bars to standard error, unless `visible` is false, as on all ranks but the first."""
 
     def __init__(self, visible: bool) -> None:
-        # A duplicate of the descriptor still reaches the user while `diverting` redirects standard error.
+        # A duplicate of the descriptor still reaches the user while `redirect_output` redirects standard error.
         self._terminal = io.TextIOWrapper(_Terminal(os.dup(_STDERR), "w"), errors="replace", write_through=True)
         self._rich = rich.console.Console(file=self._terminal, quiet=not visible, markup=False, highlight=False)
         self._live = False
@@ -48,7 +48,7 @@ class Console:
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}")
 
-    def last_words(self, message: str) -> None:
+    def print_fatal_error(self, message: str) -> None:
         """Print and log a fatal error from any rank or thread, and silence all later messages.
 
         It takes no lock, since a stuck thread may hold the progress display's lock.
@@ -131,7 +131,7 @@ def format_table(rows: Iterable[Sequence[str]]) -> str:
 
 
 @contextmanager
-def diverting(log: Path) -> Iterator[None]:
+def redirect_output(log: Path) -> Iterator[None]:
     """Redirect this process's standard output and error to a log file, including what C++ libraries print."""
     with writing(log):
         log.parent.mkdir(exist_ok=True)

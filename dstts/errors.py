@@ -32,18 +32,18 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     options = list(choices)
     if nearest := difflib.get_close_matches(wrong.lower(), options, n=1):
         return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {some(options, 20)}."
+    return f"Choose from: {short_list(options, 20)}."
 
 
-def some(names: Sequence[str], most: int = 5) -> str:
+def short_list(names: Sequence[str], most: int = 5) -> str:
     """Join names with commas for a message, and replace all after the first `most` with their count."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
-def some_symbols(symbols: Sequence[str]) -> str:
+def short_symbol_list(symbols: Sequence[str]) -> str:
     """List a few characters for a message, showing a combining mark by its code point so that it stays legible."""
-    return some([f"U+{ord(each):04X}" if unicodedata.combining(each[0]) else repr(each) for each in symbols])
+    return short_list([f"U+{ord(each):04X}" if unicodedata.combining(each[0]) else repr(each) for each in symbols])
 
 
 def first_line(error: BaseException) -> str:

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
-from dstts.nn.packing import Packing
+from dstts.nn.packed_attention import Packing
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.export import export_run
 from dstts.trainer.batches import to_device
@@ -105,7 +105,9 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
         phase = recipe.phases[0]
         modules = {name: recipe.components[name].build() for name in ("codec", "gpt")}
         draws, shared = draw(range(5), seed=0, step=1)
-        plan = phase.plan(draws, shared, {name: computed(each, modules) for name, each in phase.features.items()})
+        plan = phase.plan(
+            draws, shared, {name: uncached_feature(each, modules) for name, each in phase.features.items()}
+        )
         batch = plan.load(draws)
         mel = recipe.components["reference_mel"].build()
         parts = SimpleNamespace(gpt=modules["gpt"].cuda(), reference_mel=mel.cuda())

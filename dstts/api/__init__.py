@@ -30,12 +30,9 @@ from dstts.audio.files import AudioFile
 from dstts.audio.mels import Mel
 from dstts.config.defaults import Defaults
 from dstts.config.flags import Flag
-from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig
-from dstts.config.schema import overlay as merge_settings
-from dstts.config.schema import validate as validate_settings
+from dstts.config.schema import BatchSize, Config, OptimizerConfig, PhaseConfig, merge_settings, validate_settings
 from dstts.config.source import Translation
-from dstts.config.values import Probability, Section
-from dstts.config.values import Share as Fraction
+from dstts.config.values import Fraction, Probability, Section
 from dstts.data.clips import Clip, ClipIndex
 from dstts.data.dataset import Dataset
 from dstts.data.survey import Survey, reference_audio

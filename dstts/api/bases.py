@@ -7,11 +7,11 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from dstts.config.schema import overlay, validate
+from dstts.config.schema import merge_settings, validate_settings
 from dstts.config.scripts import Script
 from dstts.config.values import Section
 from dstts.data.readers.locator import walk
-from dstts.errors import ConfigError, UserError, some, suggest
+from dstts.errors import ConfigError, UserError, short_list, suggest
 from dstts.storage import hub, tensors
 from dstts.storage.export import CONFIG, INSIDE, Model, is_export, is_run
 
@@ -105,7 +105,9 @@ class Bases(Generic[S]):
         self.fetch(base)
         model = self.read(base)
         if broken := tensors.not_finite(model.weights):
-            raise UserError(f"{model.source} has weights that are not finite: {some(broken)}. Use an earlier one.")
+            raise UserError(
+                f"{model.source} has weights that are not finite: {short_list(broken)}. Use an earlier one."
+            )
         return model
 
     def describe(self, base: str) -> Model:
@@ -129,7 +131,7 @@ class Bases(Generic[S]):
         """Return the settings stored in a model, with absolute paths for the folders inside its export."""
         given = model.config["model"]
         inside = {key: str(model.source / key) for key, value in given.items() if value == f"{INSIDE}{key}"}
-        return validate(self.schema, given | inside, (str(model.source), "model"))
+        return validate_settings(self.schema, given | inside, (str(model.source), "model"))
 
     def settings(self, given: Mapping[str, Any], resumed: Mapping[str, Any] | None = None) -> S:
         """Merge the user's `model` section over the settings of its preset or base model, and validate it.
@@ -138,8 +140,8 @@ class Bases(Generic[S]):
         """
         origin = self.origin(given)
         if not origin.base:
-            return validate(self.schema, overlay(self.presets[str(origin.preset)], given), _AT)
-        if resumed and outlived(origin.base, resumed):
+            return validate_settings(self.schema, merge_settings(self.presets[str(origin.preset)], given), _AT)
+        if resumed and resumes_without_base(origin.base, resumed):
             inherited = self.schema.model_validate(resumed)
             location = resumed["base"]
             source = "the base"
@@ -149,14 +151,14 @@ class Bases(Generic[S]):
                 model = self.describe(location)
                 inherited = self.settings_of(model)
                 source = str(model.source)
-        merged = validate(self.schema, overlay(inherited.lasting(), {**given, "base": location}), _AT)
+        merged = validate_settings(self.schema, merge_settings(inherited.lasting(), {**given, "base": location}), _AT)
         for key in self.sizes:
             require_same_sizes(tuple(key.split(".")), inherited.model_dump(), merged.model_dump(), source)
         return merged
 
     def origin(self, given: Mapping[str, Any]) -> ModelSettings:
         """Return the `base` and `preset` of a `model` section, after checking that exactly one is given."""
-        origin = validate(ModelSettings, {key: given.get(key) for key in ModelSettings.model_fields}, _AT)
+        origin = validate_settings(ModelSettings, {key: given.get(key) for key in ModelSettings.model_fields}, _AT)
         if origin.preset is not None and origin.preset not in self.presets:
             raise ConfigError(
                 (*_AT, "preset"), f"unknown preset '{origin.preset}'. {suggest(origin.preset, self.presets)}"
@@ -188,7 +190,7 @@ def blaming(*key: str) -> Iterator[None]:
         raise ConfigError((*_AT, *key), str(error)) from error
 
 
-def outlived(base: str | None, resumed: Mapping[str, Any]) -> bool:
+def resumes_without_base(base: str | None, resumed: Mapping[str, Any]) -> bool:
     """Tell whether a resumed run can skip its base model, because that is a Hub id or a path that is gone.
 
     A checkpoint holds all the weights, so resuming needs neither the base model nor the Hub.

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from dstts.api import foreign, registry
-from dstts.api.bases import blaming, local, located
-from dstts.api.bases import outlived as resumes_without_base
+from dstts.api.bases import blaming, local, located, resumes_without_base
 from dstts.config.scripts import Script
 from dstts.data.clips import Clip, Clips
 from dstts.data.renames import new_speaker_name
@@ -15,7 +14,7 @@ from dstts.errors import UserError
 from dstts.files import read_json, read_text, reading, to_json
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import is_export
-from dstts.storage.packages import Release as PackageRelease
+from dstts.storage.packages import PackageRelease
 from dstts.storage.pickles import read_pickle, write_pickle
 from dstts.storage.tensor_files import write_tensors
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dstts import files
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.storage.export import CONFIG
 
 
@@ -60,7 +60,7 @@ def describe_unknown(path: Path) -> str:
         return f"Its config has the model type '{model_type[1]}'."
     with files.reading(path):
         names = sorted(each.name for each in path.glob("[!.]*"))
-    return f"It holds {some(names)}." if names else ""
+    return f"It holds {short_list(names)}." if names else ""
 
 
 def _config_text(path: Path) -> str:

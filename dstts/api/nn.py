@@ -1,6 +1,6 @@
 """Export the building blocks for a family's networks. They give the same results on any hardware."""
 
-from dstts.api.spec import matches as name_matches
+from dstts.api.spec import name_matches
 from dstts.audio.spectra import MelSpectrogram
 from dstts.nn.adversarial import AdversarialLosses
 from dstts.nn.aligner import Aligner, AlignerBatch
@@ -9,17 +9,13 @@ from dstts.nn.discriminators import WaveformDiscriminators
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
-from dstts.nn.packing import Packing
-from dstts.nn.packing import ranges as concat_ranges
+from dstts.nn.packed_attention import Packing, concat_ranges
 from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
-from dstts.nn.slm import SlmDiscriminator, slm_weights
-from dstts.nn.slm import backbone_of as slm_config
-from dstts.nn.slm import with_backbone as with_slm_config
+from dstts.nn.slm import SlmDiscriminator, slm_config, slm_weights, with_slm_config
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
 from dstts.storage.meta_init import for_inference, with_weights
-from dstts.storage.tensors import check_tensors, load_tensors, named_tensors
-from dstts.storage.tensors import under as submodule_tensors
+from dstts.storage.tensors import check_tensors, load_tensors, named_tensors, submodule_tensors
 
 __all__ = [
     "NO_DROPOUT",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dstts.api.spec import Batch, Component, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, matches
+from dstts.api.spec import Batch, Component, Feature, Loss, OptimizerSpec, Recipe, Update, derive_seed, name_matches
 from dstts.config.schema import Config, LossWeight, PhaseConfig
 from dstts.data.corpus import Corpus
 from dstts.storage import mapped, meta_init, tensors
@@ -69,12 +69,12 @@ def plain_loop(config: Config, recipe: Recipe, corpus: Corpus) -> Reference:
                 first |= _snapshot({name: modules[name]})
         for module in modules.values():
             module.eval()  # The trainer computes features without dropout. Each update sets the modes that it needs.
-        features = {name: computed(feature, modules) for name, feature in phase.features.items()}
+        features = {name: uncached_feature(feature, modules) for name, feature in phase.features.items()}
         trainable = {
             name
             for name, _ in _parameters(modules)
-            if name in trains_by_default or any("." in p and matches(name, p) for p in settings.unfreeze)
-            if not any(matches(name, pattern) for pattern in settings.freeze)
+            if name in trains_by_default or any("." in p and name_matches(name, p) for p in settings.unfreeze)
+            if not any(name_matches(name, pattern) for pattern in settings.freeze)
         }
         for done in range(settings.steps):
             clips = stream.batch(cursor, settings.batch.over(config.batch))
@@ -111,14 +111,14 @@ def _update(
     torch.stack(weighted).sum().backward()
     gradients = {name: parameter.grad for name, parameter in _parameters(modules) if parameter.grad is not None}
     if rescale := update.rescale:
-        norm = torch.nn.utils.get_total_norm([g for name, g in gradients.items() if matches(name, rescale.by)])
+        norm = torch.nn.utils.get_total_norm([g for name, g in gradients.items() if name_matches(name, rescale.by)])
         for gradient in gradients.values() if norm > rescale.above else ():
             gradient /= norm
     for component in update.trains:
         if limit := settings.clip_norm.get(component):
             torch.nn.utils.clip_grad_norm_(modules[component].parameters(), limit)
     for pattern, scale in update.gradient_scales.items():
-        for name in filter(lambda name: matches(name, pattern), gradients):
+        for name in filter(lambda name: name_matches(name, pattern), gradients):
             gradients[name] *= scale
     for component in update.trains:
         for group in optimizers[component].param_groups:
@@ -135,7 +135,7 @@ def _group(spec: OptimizerSpec, name: str, parameter: nn.Parameter) -> dict[str,
     return {"params": [parameter], "lr_scale": group.lr_scale if group else 1, **(group.options if group else {})}
 
 
-def computed(feature: Feature, modules: Networks) -> Callable[[int], Tensor]:
+def uncached_feature(feature: Feature, modules: Networks) -> Callable[[int], Tensor]:
     """Return a function that computes a feature for a clip on demand, without using the cache."""
     return torch.no_grad()(lambda clip: feature.compute(modules.get(feature.component or ""), feature.load(clip)))
 

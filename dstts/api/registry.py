@@ -10,7 +10,7 @@ from dstts.api.bases import CONFIGS, Clue, local, located
 from dstts.api.family import Family
 from dstts.api.foreign import ForeignModelError, describe_unknown, well_known_model
 from dstts.config.scripts import Script
-from dstts.errors import ConfigError, UserError, first_line, some, suggest
+from dstts.errors import ConfigError, UserError, first_line, short_list, suggest
 from dstts.storage.export import CONFIG, is_export, is_run, read_config
 from dstts.storage.pickles import read_pickle
 
@@ -40,7 +40,9 @@ def family_named(name: str) -> Family:
         raise ConfigError(("family",), f"unknown family '{name}'. {remedy}")
     places = sorted({entry.value for entry in entries})
     if len(places) > 1:
-        raise UserError(f"the family {name} is registered more than once, by {some(places)}. Uninstall all but one.")
+        raise UserError(
+            f"the family {name} is registered more than once, by {short_list(places)}. Uninstall all but one."
+        )
     try:
         return entries[name].load()
     except ImportError as error:

@@ -41,7 +41,7 @@ def pooled(own: Tensor) -> Tensor:
     return POOL.get()(own)
 
 
-def matches(name: str, pattern: str) -> bool:
+def name_matches(name: str, pattern: str) -> bool:
     """Return whether a dotted name equals a pattern or is nested under it. The pattern may use shell wildcards."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 

@@ -6,15 +6,12 @@ import torch
 
 from dstts.audio.files import ENDINGS, AudioFile
 from dstts.data.cache import TextMemo, text_key
-from dstts.errors import UserError, first_line, suggest
-from dstts.errors import some as short_list
-from dstts.errors import some_symbols as short_symbol_list
+from dstts.errors import UserError, first_line, short_list, short_symbol_list, suggest
 from dstts.text import spoken, version
 from dstts.text.english import Wording, s_ending
 from dstts.text.inline import respelt
-from dstts.text.languages import LANGUAGES as SPOKEN_LANGUAGES
-from dstts.text.languages import base_language, primary_language
-from dstts.text.markup import normalized as normalise_unicode
+from dstts.text.languages import SPOKEN_LANGUAGES, base_language, primary_language
+from dstts.text.markup import normalise_unicode
 from dstts.text.phonemes import can_phonemize, espeak_version, ipa, punctuated_ipa
 from dstts.text.pronunciations import Span, as_written, is_phonemes, phonemes_around, spoken_spans
 from dstts.text.readability import Readability

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from dstts.audio.decoding import decode, excerpt, mono
 from dstts.audio.embedded import Embedded
 from dstts.errors import UserError
-from dstts.files import read_text, require_place, write_bytes, writing
+from dstts.files import read_text, require_writable_path, write_bytes, writing
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -105,7 +105,7 @@ class AudioFile:
         first = max(0, min(start // samples, (self.frames - 1) // frames) - -(-reach // frames))
         last = self.frames if end == self.samples(rate) else min(self.frames, -(-end // samples) * frames + reach)
         audio = resample(self._frames(first * frames, last), self.rate, rate)
-        return window(audio, start - first * samples, end - start)
+        return crop_and_pad(audio, start - first * samples, end - start)
 
     def _frames(self, start: int, end: int) -> Tensor:
         import torch
@@ -116,7 +116,7 @@ class AudioFile:
         if audio is not None:
             return torch.from_numpy(audio)
         whole = mono(decode(path, content, self.offset, self.seconds).channels)
-        return window(torch.from_numpy(whole), start, end - start)
+        return crop_and_pad(torch.from_numpy(whole), start, end - start)
 
 
 def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
@@ -134,7 +134,7 @@ def resample(audio: Tensor, source_rate: int, target_rate: int) -> Tensor:
     return (blocks @ matrix).flatten(-2)[..., :length]
 
 
-def window(audio: Tensor, start: int, length: int) -> Tensor:
+def crop_and_pad(audio: Tensor, start: int, length: int) -> Tensor:
     """Return `length` samples of the last dimension from `start` on, padded with zeros where the audio ends earlier."""
     import torch
 
@@ -170,7 +170,7 @@ def require_writable(path: Path, overwrite: bool = False) -> None:
     """Raise an error if audio cannot be written to `path`, or would replace a file that dstts did not synthesise."""
     if path.suffix.lower()[1:] not in WRITABLE:
         raise UserError(f"cannot write {path}: its name must end in .wav, .flac, .ogg or .mp3.")
-    require_place(path)
+    require_writable_path(path)
     with writing(path):
         if not overwrite and path.exists() and path.stat().st_size and not is_synthesised(path):
             raise UserError(f"dstts did not make {path}, and keeps it. Choose another name, or ask to overwrite it.")

@@ -144,7 +144,7 @@ class Levelling(Section):
 
     def apply(self, audio: Tensor, mel: Mel) -> Tensor:
         if self.trim_db:
-            audio = trimmed(audio, self.trim_db, mel)
+            audio = trim_silence(audio, self.trim_db, mel)
         if self.peak:
             audio = audio * self.peak / audio.abs().max().clamp(min=_SILENCE)
         if self.rms_db:
@@ -152,7 +152,7 @@ class Levelling(Section):
         return audio
 
 
-def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
+def trim_silence(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
     """Trim the audio's start and end where they are more than `decibels` quieter than its loudest frame."""
     margin = int(_MARGIN_SECONDS * mel.sample_rate)
     if len(audio) < 2 * margin + mel.fft:
@@ -168,7 +168,7 @@ def trimmed(audio: Tensor, decibels: float, mel: Mel) -> Tensor:
     return audio[min(audible[0] * mel.hop, len(audio) - 1) : (audible[-1] + 1) * mel.hop]
 
 
-def raised(audio: Tensor, lowest_peak: float) -> Tensor:
+def raise_peak(audio: Tensor, lowest_peak: float) -> Tensor:
     """Amplify quiet audio so that its peak is at least `lowest_peak`, and leave louder audio unchanged."""
     return audio * (lowest_peak / audio.abs().max().clamp(min=_SILENCE)).clamp(min=1) if lowest_peak else audio
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from dstts.text.sentences import spoken_words
 
 PAUSE_SECONDS = 0.15
-SLOWEST_PACE = 0.3  # seconds per letter
+MAX_SECONDS_PER_LETTER = 0.3  # seconds per letter
 # Generation is cut off when it has lasted this many times the text's expected duration, plus these seconds.
 RUNAWAY_FACTOR = 2.0
 RUNAWAY_SECONDS = 1.5
@@ -22,7 +22,7 @@ def letters(text: str, language: str) -> int:
     return sum(map(len, spoken_words(text, language)))
 
 
-def most_seconds(sentence: str, language: str, pace: float = SLOWEST_PACE) -> float:
+def most_seconds(sentence: str, language: str, pace: float = MAX_SECONDS_PER_LETTER) -> float:
     """Return the duration after which generating a sentence is cut off, for a `pace` in seconds per letter."""
     return RUNAWAY_FACTOR * pace * letters(sentence, language) + RUNAWAY_SECONDS
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # The range of pitches, in Hz.
-LOWEST = 60
+MIN_PITCH = 60
 HIGHEST = 600
 
 _PERIODS = 2.5  # A frame holds this many periods of the lowest pitch.
@@ -16,13 +16,13 @@ _MARGIN = 0.1  # A shorter period wins if it is at most this much less periodic 
 _SILENCE = 1e-4  # RMS
 
 
-def yin(audio: Tensor, rate: int, hop: int) -> Tensor:
+def estimate_pitch(audio: Tensor, rate: int, hop: int) -> Tensor:
     """Return the pitch of mono audio in Hz for each frame, or 0 where the frame is unvoiced.
 
     There are `samples // hop + 1` frames, and frame n is centred on sample `n * hop`.
     """
     shortest = rate // HIGHEST
-    longest = math.ceil(rate / LOWEST)
+    longest = math.ceil(rate / MIN_PITCH)
     reach = round(_PERIODS * longest / 2)
     frames = F.pad(audio.float(), (reach, reach)).unfold(0, 2 * reach, hop)
     frames = frames - frames.mean(1, keepdim=True)
@@ -36,7 +36,7 @@ def yin(audio: Tensor, rate: int, hop: int) -> Tensor:
     period = shortest + first[:, 0] + (before - after) / (2 * (before + after - 2 * here))  # a parabola's vertex
 
     voiced = (best[:, 0] < _MAX_APERIODICITY) & (frames.square().mean(1) > _SILENCE**2)
-    pitch = torch.where(voiced, (rate / period).clamp(LOWEST, HIGHEST), 0.0)
+    pitch = torch.where(voiced, (rate / period).clamp(MIN_PITCH, HIGHEST), 0.0)
     # A median of three removes lone octave errors, gaps and blips.
     return torch.cat([pitch[:1], pitch, pitch[-1:]]).unfold(0, 3, 1).sort().values[:, 1]
 

@@ -67,7 +67,7 @@ def mel_filters(
         return melscale_fbanks(fft // 2 + 1, lowest, highest or rate / 2, bands, rate, norm, scale).T.contiguous()
 
 
-def magnitude(power: Tensor, floor: float) -> Tensor:
+def soft_magnitude(power: Tensor, floor: float) -> Tensor:
     """Convert a power spectrogram to magnitudes that approach `floor` smoothly in silence.
 
     A plain square root has no finite gradient at zero, and a clamp would pass no gradient to silent bins.
@@ -99,21 +99,21 @@ class SpectralDistance(nn.Module):
     def forward(self, generated: Tensor, recorded: Tensor) -> Distances:
         """Return the spectral losses between generated and recorded audio, both of the shape (clips, samples)."""
         fake, real = (
-            {int(size): magnitude(power(audio), self.floor) for size, power in self.powers.items()}
+            {int(size): soft_magnitude(power(audio), self.floor) for size, power in self.powers.items()}
             for audio in (generated, recorded)
         )
-        mel = clip_means(((self.filters @ fake[self.mel_fft]) / (self.filters @ real[self.mel_fft])).log().abs())
+        mel = sum_clip_means(((self.filters @ fake[self.mel_fft]) / (self.filters @ real[self.mel_fft])).log().abs())
         # There is no spectral convergence term, since its division by the target's energy explodes on a silent crop.
-        stft = [clip_means((fake[n] / real[n]).log().abs() + (fake[n] - real[n]).abs()) for n in self.fft_sizes]
+        stft = [sum_clip_means((fake[n] / real[n]).log().abs() + (fake[n] - real[n]).abs()) for n in self.fft_sizes]
         return Distances(mel, torch.stack(stft).mean())
 
 
-def clip_means(values: Tensor) -> Tensor:
+def sum_clip_means(values: Tensor) -> Tensor:
     """Average the values within each clip, which is the first dimension, and sum those averages over the clips."""
     return values.mean() * len(values)
 
 
-def keep_band(audio: Tensor, band: Tensor) -> Tensor:
+def low_pass(audio: Tensor, band: Tensor) -> Tensor:
     """Low-pass filter each clip of a batch (clips, samples) at its own fraction `band` of the Nyquist frequency.
 
     A fraction of 1 changes nothing. Applied to both sides of a loss, this keeps a model from learning that the high

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from dstts.config.values import Language, Place, Section, Share, number_or_auto, one_or_many, shorthand_for
+from dstts.config.values import AbsolutePath, Fraction, Language, Section, number_or_auto, one_or_many, shorthand_for
 from dstts.errors import suggest
 
 FORMATS = (
@@ -115,7 +115,7 @@ def _encoding(name: str) -> str:
 class Source(Section):
     """Describe where one dataset is and how its list of clips is read."""
 
-    path: Annotated[Place, WrapValidator(_dataset_path)]  # This is an absolute path or a Hub id.
+    path: Annotated[AbsolutePath, WrapValidator(_dataset_path)]  # This is an absolute path or a Hub id.
     weight: PositiveFloat | None = None
     language: Language | None = None
     speaker: Annotated[str, Field(min_length=1)] | None = None
@@ -123,7 +123,7 @@ class Source(Section):
     columns: Annotated[dict[str, str], BeforeValidator(_parse_columns), AfterValidator(_check_columns)] | None = None
     separator: Annotated[str, AfterValidator(_separator)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    audio_dir: Place | None = None
+    audio_dir: AbsolutePath | None = None
 
     @property
     def on_hub(self) -> bool:
@@ -148,10 +148,10 @@ class Data(Section):
     train: Sources
     eval: Sources | None = None
     language: Language = "en"
-    lexicon: Place | None = None
+    lexicon: AbsolutePath | None = None
     held_out: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    max_rejected: Share = 0.25
-    cache: Place | None = None
+    max_rejected: Fraction = 0.25
+    cache: AbsolutePath | None = None
     # This is the number of data loader workers on each rank.
     workers: Annotated[NonNegativeInt | Literal["auto"], number_or_auto("a whole number from 0 on,")] = "auto"
 

@@ -14,8 +14,8 @@ from dstts.config.schema import (
     Config,
     OptimizerConfig,
     PhaseConfig,
-    overlay,
-    validate,
+    merge_settings,
+    validate_settings,
 )
 from dstts.config.values import Section
 from dstts.errors import ConfigError, Key, suggest
@@ -115,7 +115,9 @@ def _complete_phase(phase: AnyPhase, defaults: Defaults, at: Key) -> AnyPhase:
         given["schedule"].setdefault("warmup", 0)
     if not (phase.steps or phase.epochs):
         given |= {"steps": default.steps, "epochs": default.epochs}
-    merged = validate(type(default), overlay(default.model_dump() | {"steps": None, "epochs": None}, given), at)
+    merged = validate_settings(
+        type(default), merge_settings(default.model_dump() | {"steps": None, "epochs": None}, given), at
+    )
     return AnyPhase.model_validate(merged.model_dump())
 
 

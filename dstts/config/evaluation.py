@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from dstts.config.values import Language, Place, Section, one_or_many, shorthand_for
+from dstts.config.values import AbsolutePath, Language, Section, one_or_many, shorthand_for
 
 ERROR_RATES = ("wer", "cer", "skipped", "inserted")  # These metrics need a speech recogniser.
 SIMILARITIES = ("similarity", "unseen_similarity")
@@ -26,7 +26,7 @@ class Evaluate(Section):
     every: PositiveInt | None = None  # If this is None, samples are generated at every validation.
     clips: PositiveInt = 16
     sentences: Annotated[tuple[Annotated[Sentence, shorthand_for("text")], ...], one_or_many] = ()
-    voices: Annotated[tuple[Place, ...], one_or_many] = ()
+    voices: Annotated[tuple[AbsolutePath, ...], one_or_many] = ()
     recogniser: Text | None = None
     digits_only: bool = False
     speaker_model: Text | None = None  # None selects Resemblyzer, and NO_MODEL turns speaker similarity off.

@@ -21,7 +21,7 @@ from pydantic_core import to_json
 
 from dstts.config.data import Data
 from dstts.config.evaluation import Evaluate, Trackers
-from dstts.config.values import Names, Place, Probability, Section, Share, number_or_auto, shorthand_for
+from dstts.config.values import AbsolutePath, Fraction, Names, Probability, Section, number_or_auto, shorthand_for
 from dstts.errors import ConfigError, Key, dotted, suggest
 
 FORMAT_VERSION = 1
@@ -87,8 +87,8 @@ class OptimizerConfig(Section):
 class RateSchedule(Section):
     kind: Literal["constant", "linear", "cosine", "noam"] = "constant"
     warmup: NonNegativeInt = 0
-    hold: Share = 0.0
-    floor: Share = 0.0
+    hold: Fraction = 0.0
+    floor: Fraction = 0.0
 
 
 class LossWeight(Section):
@@ -135,8 +135,8 @@ class Config(Section):
     family: str = DEFAULT_FAMILY
     model: dict[str, Any] = {}
     data: Data
-    run_dir: Place = Path("checkpoints/run")
-    start_from: Place | None = None
+    run_dir: AbsolutePath = Path("checkpoints/run")
+    start_from: AbsolutePath | None = None
     seed: NonNegativeInt = 0
     deepspeed: str = "zero2"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -190,7 +190,7 @@ class Config(Section):
         return self.phases
 
 
-def validate(schema: type[S], tree: Any, at: Key = ()) -> S:
+def validate_settings(schema: type[S], tree: Any, at: Key = ()) -> S:
     """Validate a tree against a schema, and raise the first problem as a readable `ConfigError`.
 
     `at` is the key at which the tree stands in the config.
@@ -230,7 +230,7 @@ def validate_cached(schema: type[S], tree: Mapping[str, Any], at: Key = ()) -> S
 
 @lru_cache(maxsize=64)
 def _validate_json(schema: type[Section], content: bytes, at: Key) -> Any:
-    return validate(schema, json.loads(content), at)
+    return validate_settings(schema, json.loads(content), at)
 
 
 def not_a_section(key: Key, value: object) -> str:
@@ -277,10 +277,10 @@ def _section_in(annotation: Any) -> type[Section] | None:
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 
 
-def overlay(default: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def merge_settings(default: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Merge two nested dicts recursively. Values in `given` replace those in `default`."""
     merged = dict(default)
     for key, value in given.items():
         both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = overlay(merged[key], value) if both_sections else value
+        merged[key] = merge_settings(merged[key], value) if both_sections else value
     return merged

@@ -10,7 +10,7 @@ import yaml
 
 from dstts import files
 from dstts.config.relocation import anchor_in_tuned_folder
-from dstts.config.schema import Config, not_a_section, validate
+from dstts.config.schema import Config, not_a_section, validate_settings
 from dstts.config.spelling import plain_key, plain_path, plain_value, plain_yaml
 from dstts.errors import ConfigError, Key, UserError, dotted, suggest
 
@@ -212,4 +212,4 @@ def check_shared_keys(path: Path, overrides: Sequence[str]) -> None:
     source, _ = read_source(path, overrides)
     if isinstance(source.tree.get("data"), dict):  # Otherwise it may be another tool's config, for a family to convert.
         with source.locating_errors():
-            validate(Config, source.tree)
+            validate_settings(Config, source.tree)

@@ -45,9 +45,9 @@ def shorthand_for(key: str) -> BeforeValidator:
 
 one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
-Place = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(lambda path: path.expanduser().absolute())]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z]+)?$"), AfterValidator(str.lower)]
 Keyword = Annotated[str, AfterValidator(plain_key)]
 Names = Annotated[tuple[str, ...], one_or_many]

@@ -37,7 +37,7 @@ TEXTS_PER_FILE = 2048
 _KEYS_PER_BATCH = 1 << 16
 
 Keys = NDArray[np.bytes_]
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 
 
 def as_keys(keys: Collection[bytes]) -> Keys:
@@ -47,7 +47,7 @@ def as_keys(keys: Collection[bytes]) -> Keys:
 class _File(NamedTuple):
     keys: Any  # `keys` and `values` are arrays, or slices of a memory-mapped file.
     values: Any
-    bounds: Rows
+    bounds: RowNumbers
 
 
 class Index:
@@ -57,7 +57,7 @@ class Index:
         self._rows = _argsort_keys(keys)
         self._keys = keys[self._rows]
 
-    def find(self, keys: Keys) -> Rows:
+    def find(self, keys: Keys) -> RowNumbers:
         """Return the row number of each key, or `ABSENT` for a key that is not in the index."""
         if not len(self._keys):
             return np.full(len(keys), ABSENT)
@@ -71,7 +71,7 @@ class Index:
         position = self._keys.searchsorted(key)
         return self._rows.item(position) if self._keys[position : position + 1].tobytes() == key else ABSENT
 
-    def repeats(self) -> Rows:
+    def repeats(self) -> RowNumbers:
         """Return the rows whose key repeats that of an earlier row, so that a lookup never finds them."""
         return self._rows[1:][self._keys[1:] == self._keys[:-1]]
 
@@ -187,7 +187,7 @@ class FeatureCache:
                 if (count, path) < (int(is_first.sum()), merged):
                     files.remove(path)
 
-    def _write(self, keys: Keys, values: NDArray[Any], lengths: Rows) -> Path:
+    def _write(self, keys: Keys, values: NDArray[Any], lengths: RowNumbers) -> Path:
         raw_keys = np.ascontiguousarray(keys).view(np.uint8).reshape(-1, KEY.itemsize)
         content = save({"keys": raw_keys, "values": values, "bounds": np.concatenate([[0], lengths.cumsum()])})
         path = self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors"
@@ -209,7 +209,7 @@ def cache_root(config: Config) -> Path:
     return config.data.cache or config.run_dir / "cache"
 
 
-def _argsort_keys(keys: Keys) -> Rows:
+def _argsort_keys(keys: Keys) -> RowNumbers:
     """Return the indices that sort 16-byte keys.
 
     The keys are first sorted by their leading 8 bytes as integers, which leaves little for the slow comparison of

@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from dstts.errors import some
+from dstts.errors import short_list
 
 # Hashes of a clip's name, of its samples, and of its text with its speaker and language.
 MARK = np.dtype([("name", "<u8"), ("audio", "<u8"), ("label", "<u8")])
@@ -70,6 +70,6 @@ class Revision:
             clips = np.flatnonzero(chosen)
             if len(clips):
                 names = [*map(clip_name, clips[:_MAX_EXAMPLES].tolist()), *[""] * (len(clips) - _MAX_EXAMPLES)]
-                yield f"{len(clips)} training clip(s) {kind}: {some(names, _MAX_EXAMPLES)}"
+                yield f"{len(clips)} training clip(s) {kind}: {short_list(names, _MAX_EXAMPLES)}"
         if self._removed:
             yield f"{self._removed} clip(s) are no longer trained on"

@@ -170,7 +170,7 @@ def make_dataset(listings: Listings, config: Data) -> Dataset:
     )
 
 
-def share_holding_out(count: int, names: Iterable[str]) -> float:
+def fraction_to_hold_out(count: int, names: Iterable[str]) -> float:
     """Return the value of `data.held_out` that puts `count` of these clip names into the validation set.
 
     In a small dataset, a fixed fraction would leave that number to chance.

@@ -17,7 +17,7 @@ import numpy as np
 
 from dstts import files
 from dstts.config.data import Source
-from dstts.config.schema import validate
+from dstts.config.schema import validate_settings
 from dstts.data.cache import KEY
 from dstts.data.clips import DEFAULT_SPEAKER, Clips, Rejected, Table, TableWriter
 from dstts.data.measures import LONGEST_CLIP, SHORTEST_CLIP, Measure, Progress, audio_key, measure, measure_all
@@ -65,7 +65,9 @@ class Listing:
 def source_from_flags(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
     """Validate a dataset's settings, with the command-line `options` that are not None overriding `keys`."""
     try:
-        return validate(Source, {**keys, **{key: value for key, value in options.items() if value is not None}})
+        return validate_settings(
+            Source, {**keys, **{key: value for key, value in options.items() if value is not None}}
+        )
     except ConfigError as error:
         raise UserError(f"--{error}") from error
 

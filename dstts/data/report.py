@@ -151,7 +151,7 @@ class Report:
         return [*(note for listing in self.listings for note in listing.notes), *self.warnings, *skipped]
 
 
-def reading_of(listing: Listing) -> list[str]:
+def describe_dataset(listing: Listing) -> list[str]:
     """Return lines that say which format and columns a dataset was read with, and that show its first clip."""
     roles = "; ".join(f"{role}: {column}" for role, column in listing.mapping.items())
     return [
@@ -166,7 +166,7 @@ def reading_of(listing: Listing) -> list[str]:
 def as_text(report: Report) -> Iterator[str]:
     """Yield the lines of the human-readable report."""
     for listing in report.listings:
-        yield from reading_of(listing)
+        yield from describe_dataset(listing)
     if report.clips:
         for column in ("speaker", "language"):
             groups = _hours(report.clips, column)

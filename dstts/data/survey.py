@@ -21,7 +21,7 @@ from dstts.errors import UserError
 from dstts.files import to_json
 from dstts.text.inline import as_written
 
-MOST_VOICES = 100
+MAX_VOICES = 100
 SECONDS_PER_VOICE = 15
 
 METADATA_ASSET = "facts.json"  # This holds `speakers`, and whatever else a family needs to keep.
@@ -71,7 +71,7 @@ def reference_audio(recording: AudioFile, rate: int, seconds: float) -> Tensor:
 
 def reference_assets(survey: Survey, rate: int, metadata: Mapping[str, Any]) -> dict[str, bytes]:
     """Return two assets: a few recordings of the speakers who have the most audio, and `metadata` with their names."""
-    by_speaker = survey.first_clips(MOST_VOICES)
+    by_speaker = survey.first_clips(MAX_VOICES)
     recordings = {
         f"{index}/{number}": (clip.audio.read(rate).clamp(-1, 1) * 32767).round().short()
         for index, clips in enumerate(by_speaker.values())

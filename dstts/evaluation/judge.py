@@ -17,16 +17,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dstts.audio.files import AudioFile, resample, window
+from dstts.audio.files import AudioFile, crop_and_pad, resample
 from dstts.config.evaluation import NO_MODEL, Evaluate
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.evaluation.records import Take
 from dstts.evaluation.resemblyzer import RATE, Resemblyzer
 from dstts.evaluation.samples import SHORTEST, Sample
 from dstts.evaluation.scores import count_errors
 from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
-from dstts.trainer.perf.room import free_memory
+from dstts.trainer.perf.headroom import free_memory
 
 if TYPE_CHECKING:
     from dstts.nn.whisper import Whisper
@@ -59,7 +59,9 @@ class Judge:
         if self._whisper:
             assert self._whisper.model is not None
             if unknown := [each for each in languages if primary_language(each) not in self._whisper.languages]:
-                warnings.append(f"{self.settings.recogniser} does not know {some(unknown)}, which gets no error rates.")
+                warnings.append(
+                    f"{self.settings.recogniser} does not know {short_list(unknown)}, which gets no error rates."
+                )
         return self.settings, warnings
 
     def score(self, samples: Sequence[Sample]) -> list[Take]:
@@ -69,7 +71,9 @@ class Judge:
 
         def embed(audio: Tensor) -> Tensor:
             assert encoder is not None
-            return F.normalize(encoder(window(audio, 0, min(WINDOW, max(len(audio), round(SHORTEST * RATE))))), dim=0)
+            return F.normalize(
+                encoder(crop_and_pad(audio, 0, min(WINDOW, max(len(audio), round(SHORTEST * RATE))))), dim=0
+            )
 
         @cache
         def embed_reference(reference: AudioFile) -> Tensor:

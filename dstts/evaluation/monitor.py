@@ -13,7 +13,7 @@ from dstts import files
 from dstts.api import Align, Checkpoint, Config, ConfigError, Dataset, Model, Speaker, UserError
 from dstts.api.registry import family_named
 from dstts.config.evaluation import SIMILARITIES
-from dstts.errors import describe, some
+from dstts.errors import describe, short_list
 from dstts.evaluation import suspects
 from dstts.evaluation.curves import History
 from dstts.evaluation.judge import CPU, Judge, Placement
@@ -90,19 +90,19 @@ class Evaluator:
         self._folder = config.run_dir / FOLDER
         ranks = context.ranks
         self._export = self._family.quick_export or self._family.export
-        self._all_items = ranks.together(partial(self._choose_items, dataset))
+        self._all_items = ranks.run_on_all_ranks(partial(self._choose_items, dataset))
         self._local_items = self._all_items[ranks.rank :: ranks.size]
         self._recorded_takes: list[Take] = []
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
         languages = list(dict.fromkeys(item.prompt.language for item in self._all_items))
         check = partial(Judge(config.evaluate, CPU).check, languages)
-        self._judge_settings, warnings = ranks.once(check, per=ranks.nodes[ranks.rank])
+        self._judge_settings, warnings = ranks.run_once(check, per=ranks.nodes[ranks.rank])
         for warning in warnings:
             context.console.warn(warning)
         if any(ranks.gather(self._judge_settings != config.evaluate)) and config.save.best in SIMILARITIES:
             raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
-        ranks.together(partial(self._remove_evaluations_after, resumed_step))
+        ranks.run_on_all_ranks(partial(self._remove_evaluations_after, resumed_step))
 
     def score(self, checkpoint: Checkpoint) -> Mapping[str, float]:
         """Evaluate a checkpoint and return its metrics. The first call also evaluates the base model."""
@@ -165,7 +165,9 @@ class Evaluator:
         generated = set().union(*spoken)
         unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in generated})
         if unspoken:
-            self._context.console.warn(f"the model does not speak {some(unspoken)}, so those sentences are left out.")
+            self._context.console.warn(
+                f"the model does not speak {short_list(unspoken)}, so those sentences are left out."
+            )
         self._store(RECORDINGS, recorded)
         return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
 
@@ -226,7 +228,7 @@ class Evaluator:
                 self._context.console.log(traceback.format_exc())
                 raise UserError(describe(error)) from None
 
-        return self._context.ranks.gather(self._context.ranks.together(guarded))
+        return self._context.ranks.gather(self._context.ranks.run_on_all_ranks(guarded))
 
     def _attempt(self, what: str, work: Callable[[], T]) -> T | None:
         """Run one part of an evaluation, and turn its failure into a warning so that training continues."""

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.audio.spectra import MelSpectrogram
-from dstts.storage.packages import Release
+from dstts.storage.packages import PackageRelease
 from dstts.storage.pickles import read_pickle
 
 RATE = 16_000
 
-_RELEASE = Release(
+_RELEASE = PackageRelease(
     "resemblyzer",
     "0.1.4",
     "https://files.pythonhosted.org/packages/d9/b5/d897d5de5b2123a1ad5d32e8e007d83f76582f5c32c60992577263bd7c7e/"

@@ -14,8 +14,8 @@ from torch import Tensor
 from dstts.api.family import Align
 from dstts.api.speaker import Request, Speaker
 from dstts.api.spec import derive_seed
-from dstts.audio.files import AudioFile, window
-from dstts.audio.pacing import SLOWEST_PACE, join_sentences, letters, most_seconds
+from dstts.audio.files import AudioFile, crop_and_pad
+from dstts.audio.pacing import MAX_SECONDS_PER_LETTER, join_sentences, letters, most_seconds
 from dstts.batching import Batcher
 from dstts.config.evaluation import Evaluate
 from dstts.data.clips import Clip, Clips
@@ -107,7 +107,7 @@ class _ItemMaker:
     def pace(self, language: str) -> float:
         examples = self.examples(language)
         count = sum(letters(clip.text, language) for clip in examples)
-        return sum(clip.audio.seconds for clip in examples) / count if count else SLOWEST_PACE
+        return sum(clip.audio.seconds for clip in examples) / count if count else MAX_SECONDS_PER_LETTER
 
 
 def choose_items(
@@ -233,4 +233,4 @@ def recorded_samples(items: Sequence[EvalItem]) -> Iterator[Sample]:
 
 
 def _long_enough(audio: Tensor, rate: int) -> Tensor:
-    return window(audio, 0, max(len(audio), round(SHORTEST * rate)))
+    return crop_and_pad(audio, 0, max(len(audio), round(SHORTEST * rate)))

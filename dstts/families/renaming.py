@@ -14,26 +14,26 @@ Rules = Mapping[str, str]
 _COUNTER = "num_batches_tracked"  # Torch's batch norm stores this buffer, but never reads it.
 
 
-def their_name(name: str, rules: Rules) -> str:
+def upstream_name(name: str, rules: Rules) -> str:
     """Return the upstream implementation's name for a dstts tensor, by applying each regex rule in order."""
     for pattern, replacement in rules.items():
         name = re.sub(pattern, replacement, name)
     return name
 
 
-def to_theirs(tensors: Mapping[str, Tensor], rules: Rules, step: int) -> dict[str, Tensor]:
+def to_upstream_names(tensors: Mapping[str, Tensor], rules: Rules, step: int) -> dict[str, Tensor]:
     """Return a state dict under upstream names, with the step counter that torch's batch norm expects."""
-    named = {their_name(name, rules): tensor.contiguous() for name, tensor in tensors.items()}
+    named = {upstream_name(name, rules): tensor.contiguous() for name, tensor in tensors.items()}
     norms = (name.removesuffix("running_mean") for name in named if name.endswith("running_mean"))
     return named | {norm + _COUNTER: torch.tensor(step) for norm in norms}
 
 
-def to_ours(tensors: Mapping[str, Tensor], network: torch.nn.Module, rules: Rules) -> dict[str, Tensor]:
+def from_upstream_names(tensors: Mapping[str, Tensor], network: torch.nn.Module, rules: Rules) -> dict[str, Tensor]:
     """Return an upstream state dict in fp32, under the tensor names of a dstts module.
 
     A tensor that the module lacks keeps its upstream name, so that the later error can show it.
     """
-    local = {their_name(name, rules): name for name in network.state_dict()}
+    local = {upstream_name(name, rules): name for name in network.state_dict()}
     return {local.get(name, name): tensor.float() for name, tensor in tensors.items() if not name.endswith(_COUNTER)}
 
 

@@ -1,6 +1,6 @@
 """Read text files in any encoding, write files atomically, and take file locks."""
 
-from dstts.files.access import reading, require_place, writing
+from dstts.files.access import reading, require_writable_path, writing
 from dstts.files.atomic import PARTIAL, drafting, drafts_in, link_or_copy, publish, remove, scratch, sync, write_bytes
 from dstts.files.checksums import checksum
 from dstts.files.json_files import parse_json, read_json, read_versioned, to_json
@@ -23,7 +23,7 @@ __all__ = [
     "read_versioned",
     "reading",
     "remove",
-    "require_place",
+    "require_writable_path",
     "scratch",
     "sync",
     "to_json",

@@ -28,7 +28,7 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def require_place(path: Path) -> None:
+def require_writable_path(path: Path) -> None:
     """Raise a `UserError` unless a file can be written at `path`."""
     with writing(path):
         folder = next(parent for parent in path.absolute().parents if parent.exists())

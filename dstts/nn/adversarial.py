@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from dstts.api.spec import Loss, Modules, Terms
-from dstts.audio.spectra import clip_means
+from dstts.audio.spectra import sum_clip_means
 
 _MAX_RELATIVISTIC_LOSS = 0.04
 
 
-class Verdict(NamedTuple):
+class DiscriminatorOutput(NamedTuple):
     """Hold the scores and intermediate feature maps that discriminators output. Every tensor is batch-first."""
 
     scores: list[Tensor]
@@ -48,7 +48,7 @@ class AdversarialLosses:
         real = parts.discriminators(recorded)
         return {
             "adversarial": Loss(generator_loss(fake), per="clips"),
-            "features": Loss(feature_distance(fake, real), per="clips"),
+            "features": Loss(feature_matching_loss(fake, real), per="clips"),
         }
 
     def slm_terms(
@@ -64,7 +64,7 @@ class AdversarialLosses:
             terms["slm_adversarial"] = Loss(generator_loss(fake), per="clips")
             inputs = (real.features[0], fake.features[0]) if self.reuse_slm_features else (recorded, generated)
             batch.saved["slm"] = torch.cat(inputs).detach()
-        return terms | {"slm_features": Loss(feature_distance(fake, real), per="clips")}
+        return terms | {"slm_features": Loss(feature_matching_loss(fake, real), per="clips")}
 
     def discriminators(self, parts: Modules, batch: _Batch) -> Terms:
         """Return the waveform discriminators' loss on the audio that the generator's update has saved."""
@@ -77,18 +77,18 @@ class AdversarialLosses:
         return {"slm_discriminator": Loss(discriminator_loss(output), per="clips")}
 
 
-def generator_loss(generated: Verdict) -> Tensor:
+def generator_loss(generated: DiscriminatorOutput) -> Tensor:
     """Return the generator's least-squares GAN loss, which pushes the scores of generated audio towards 1."""
     return _sum_of_clip_means([(1 - score).square() for score in generated.scores])
 
 
-def discriminator_loss(both: Verdict) -> Tensor:
+def discriminator_loss(both: DiscriminatorOutput) -> Tensor:
     """Return the discriminators' least-squares GAN loss for real clips followed by as many generated ones."""
     halves = (score.chunk(2) for score in both.scores)
     return _sum_of_clip_means([(1 - recorded).square() + generated.square() for recorded, generated in halves])
 
 
-def feature_distance(generated: Verdict, recorded: Verdict) -> Tensor:
+def feature_matching_loss(generated: DiscriminatorOutput, recorded: DiscriminatorOutput) -> Tensor:
     """Return the feature-matching loss: the L1 distance between discriminator features of generated and real audio."""
     return _sum_of_clip_means(
         [(fake - real).abs() for fake, real in zip(generated.features, recorded.features, strict=True)]
@@ -113,4 +113,4 @@ def relativistic_loss(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tens
 
 
 def _sum_of_clip_means(errors: Sequence[Tensor]) -> Tensor:
-    return torch.stack([clip_means(error) for error in errors]).sum()
+    return torch.stack([sum_clip_means(error) for error in errors]).sum()

@@ -9,11 +9,11 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.audio.spectra import PowerSpectrogram, magnitude
-from dstts.nn.adversarial import Verdict
+from dstts.audio.spectra import PowerSpectrogram, soft_magnitude
+from dstts.nn.adversarial import DiscriminatorOutput
 
 
-class ConvCritic(nn.Module):
+class ConvDiscriminator(nn.Module):
     """Run one discriminator's stack of convolutions, and return the last layer's scores and the earlier feature maps.
 
     The layers use weight norm, which unlike spectral norm keeps no state between calls.
@@ -47,16 +47,16 @@ class _ChannelsLastConv(nn.Conv2d):
         return super().forward(x).contiguous(memory_format=torch.channels_last)
 
 
-def _period_critic(channels: Sequence[int]) -> ConvCritic:
+def _period_critic(channels: Sequence[int]) -> ConvDiscriminator:
     last = channels[-1]
     strided = [_TimeLastConv(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise((1, *channels))]
-    return ConvCritic(
+    return ConvDiscriminator(
         [*strided, _TimeLastConv(last, last, (5, 1), 1, (2, 0)), _TimeLastConv(last, 1, (3, 1), 1, (1, 0))]
     )
 
 
-def _spectrogram_critic(channels: int) -> ConvCritic:
-    return ConvCritic(
+def _spectrogram_critic(channels: int) -> ConvDiscriminator:
+    return ConvDiscriminator(
         [
             _ChannelsLastConv(1, channels, (3, 9), 1, (1, 4)),
             *(_ChannelsLastConv(channels, channels, (3, 9), (1, 2), (1, 4)) for _ in range(3)),
@@ -97,15 +97,15 @@ class WaveformDiscriminators(nn.Module):
         )
         self.by_spectrogram = nn.ModuleList(_spectrogram_critic(fft_channels) for _ in fft_sizes)
 
-    def forward(self, audio: Tensor) -> Verdict:
+    def forward(self, audio: Tensor) -> DiscriminatorOutput:
         """Return every discriminator's scores and feature maps for audio of shape (clips, samples)."""
         folded = [
             rearrange(F.pad(audio, (0, -audio.shape[1] % p), self.padding), "b (t p) -> b 1 t p", p=p)
             for p in self.periods
         ]
-        spectra = [rearrange(magnitude(power(audio), self.floor), "b f t -> b 1 t f") for power in self.powers]
+        spectra = [rearrange(soft_magnitude(power(audio), self.floor), "b f t -> b 1 t f") for power in self.powers]
         critics = [*self.by_period, *self.by_spectrogram]
         results = [critic(view) for critic, view in zip(critics, folded + spectra, strict=True)]
         scores = [score for score, _ in results]
         features = [feature for _, maps in results for feature in maps]
-        return Verdict(scores, features + scores if self.scores_are_features else features)
+        return DiscriminatorOutput(scores, features + scores if self.scores_are_features else features)

@@ -46,7 +46,7 @@ class BiLstm(nn.LSTM):
             return super().forward(x.to(self.weight_ih_l0.dtype), hx)
 
 
-def run_both_ways(layer: nn.LSTM | nn.GRU, x: Tensor, lengths: Lengths) -> Tensor:
+def run_bidirectional(layer: nn.LSTM | nn.GRU, x: Tensor, lengths: Lengths) -> Tensor:
     """Run a bidirectional RNN over a padded batch, (clips, time, width), so that neither direction reads the padding.
 
     The output is zero in the padding. The backward direction reads a copy that has the padding in front. PyTorch's

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from dstts.errors import UserError, first_line, some
+from dstts.errors import UserError, first_line, short_list
 from dstts.storage import hub
 
 # Each evaluation loads its scoring models again. They must stay the same versions, and must not wait for the Hub again.
@@ -67,5 +67,5 @@ def whole_model(kind: Any, option: str, name: str, **options: Any) -> Any:
     with loading(option, name, "weights"):
         model, report = kind.from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{option}: the weights of '{name}' lack {some(missing)}.")
+        raise UserError(f"{option}: the weights of '{name}' lack {short_list(missing)}.")
     return model.eval()

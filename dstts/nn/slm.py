@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from dstts.api.family import Assets
 from dstts.errors import UserError
 from dstts.files import to_json
-from dstts.nn.adversarial import Verdict
-from dstts.nn.discriminators import ConvCritic
+from dstts.nn.adversarial import DiscriminatorOutput
+from dstts.nn.discriminators import ConvDiscriminator
 from dstts.nn.pretrained import loading, whole_model
 from dstts.storage.tensors import check_tensors, named_tensors
 
@@ -58,8 +58,8 @@ def hidden_states(backbone: dict[str, Any]) -> int:
     return backbone.get("num_hidden_layers", 12) + 1
 
 
-def _head(inputs: int, channels: int) -> ConvCritic:
-    return ConvCritic(
+def _head(inputs: int, channels: int) -> ConvDiscriminator:
+    return ConvDiscriminator(
         [
             nn.Conv1d(inputs, channels, 1),
             nn.Conv1d(channels, 2 * channels, 5, padding=2),
@@ -75,7 +75,7 @@ class SlmDiscriminator(nn.Module):
     sample_rate = SAMPLE_RATE
 
     def __init__(
-        self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvCritic] = _head
+        self, backbone: dict[str, Any], head_channels: int, head: Callable[[int, int], ConvDiscriminator] = _head
     ) -> None:
         """Build the frozen backbone from its config, and call `head(input width, head_channels)` to build the head."""
         from transformers import AutoConfig, AutoModel
@@ -97,7 +97,7 @@ class SlmDiscriminator(nn.Module):
         self.head.train(mode)
         return self
 
-    def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> Verdict:
+    def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> DiscriminatorOutput:
         """Score 16 kHz audio of shape (clips, samples), or skip the backbone and score the features given."""
         if audio is not None:
             if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
@@ -105,7 +105,7 @@ class SlmDiscriminator(nn.Module):
             layers = self.backbone(audio, output_hidden_states=True).hidden_states
             features = rearrange(list(layers), "layers clips frames width -> clips (layers width) frames")
         assert features is not None
-        return Verdict([self.head(features)[0]], [features])
+        return DiscriminatorOutput([self.head(features)[0]], [features])
 
     def blocks(self) -> list[nn.Module]:
         return list(self.backbone.encoder.layers)
@@ -127,12 +127,12 @@ def slm_weights(name: str, slm: nn.Module) -> dict[str, Tensor]:
     return named_tensors(slm) | {f"backbone.{key}": tensor for key, tensor in weights.items()}
 
 
-def with_backbone(name: str, assets: Assets) -> dict[str, bytes]:
+def with_slm_config(name: str, assets: Assets) -> dict[str, bytes]:
     """Return the assets with the SLM backbone's config added, so that a resumed run can build it without the Hub."""
-    return {**assets, SLM_CONFIG: to_json({"name": name, "config": backbone_of(name, assets)})}
+    return {**assets, SLM_CONFIG: to_json({"name": name, "config": slm_config(name, assets)})}
 
 
-def backbone_of(name: str, assets: Assets) -> dict[str, Any]:
+def slm_config(name: str, assets: Assets) -> dict[str, Any]:
     """Return the config of the SLM backbone `name`: from the run's assets if it is there, or else by loading it."""
     known = json.loads(assets.get(SLM_CONFIG, "{}"))
     return known["config"] if known.get("name") == name else backbone_config(name)

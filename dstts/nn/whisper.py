@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import AutoConfig, GenerationConfig, WhisperForConditionalGeneration, WhisperProcessor
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from dstts.errors import UserError, some, suggest
+from dstts.errors import UserError, short_list, suggest
 from dstts.nn.pretrained import loading, whole_model
 from dstts.text.languages import primary_language
 from dstts.text.sentences import DIGITS
@@ -69,7 +69,7 @@ class Whisper:
 
     def require(self, language: str) -> None:
         if language not in self.languages:
-            known = some(self.languages)
+            known = short_list(self.languages)
             raise UserError(f"{self._option}: '{self._name}' does not know '{language}', only {known}. Choose another.")
 
     @cached_property

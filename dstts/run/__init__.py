@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from dstts.api import Checkpoint, Config, UserError
 from dstts.api.registry import family_named
-from dstts.console import diverting
+from dstts.console import redirect_output
 from dstts.data.readers.hub import download_datasets
 from dstts.evaluation.monitor import RunMonitor
 from dstts.run.config import resolve_config
@@ -23,7 +23,7 @@ from dstts.trainer.cluster.ranks import Ranks, SharedError
 from dstts.trainer.cluster.supervision import RankContext, supervise
 from dstts.trainer.engine import ds_config
 from dstts.trainer.engine.precision import choose_precision
-from dstts.trainer.job import Job, other_limit
+from dstts.trainer.job import Job, non_step_limit
 
 if TYPE_CHECKING:
     from dstts.trainer.loop import Trainer
@@ -43,14 +43,14 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
     """Prepare and run one rank's training from its command-line arguments, and return the finished trainer."""
     ranks = context.ranks
     console = context.console
-    path, overrides = ranks.together(partial(_parse, arguments))
+    path, overrides = ranks.run_on_all_ranks(partial(_parse, arguments))
     # Each node reads its own copy of the config, so that paths may differ between nodes.
-    config = ranks.once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
-    deepspeed = ranks.together(partial(ds_config.read, config.deepspeed))
+    config = ranks.run_once(partial(resolve_config, path, overrides), per=ranks.nodes[ranks.rank])
+    deepspeed = ranks.run_on_all_ranks(partial(ds_config.read, config.deepspeed))
     _require_same("config", _config_without_paths(config) | {"deepspeed": deepspeed}, ranks)
     family = family_named(config.family)
     precision = choose_precision(family.precision(config), ranks)
-    ranks.once(partial(download_datasets, config.data), per=ranks.nodes[ranks.rank])
+    ranks.run_once(partial(download_datasets, config.data), per=ranks.nodes[ranks.rank])
     download_models(config, ranks)
     with ExitStack() as stack:
         writer = enter_run(config, context, stack)
@@ -59,28 +59,28 @@ def train_rank(arguments: Sequence[str] | None, context: RankContext) -> "Traine
 
         earlier = checkpoint or source
         data_paths = tuple(each.path for each in config.data.sources)
-        assets, dataset, corpus = ranks.once(partial(read_data, config, earlier, console), per=data_paths)
+        assets, dataset, corpus = ranks.run_once(partial(read_data, config, earlier, console), per=data_paths)
         _require_same("dataset", {"its fingerprint": corpus.fingerprint, "clips": len(corpus.seconds)}, ranks)
         assets = ranks.broadcast(assets, 0)  # Nodes may round the same statistics differently.
 
         def clip_name(clip: int) -> str:
             return dataset.clips[clip].name
 
-        origin = (earlier and earlier.manifest.origin) or ranks.once(partial(origin_of, config.model.get("base")))
+        origin = (earlier and earlier.manifest.origin) or ranks.run_once(partial(origin_of, config.model.get("base")))
         warnings = list[str]()
         recipe = family.recipe(config, assets, dataset)
         if checkpoint:
-            ranks.together(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
+            ranks.run_on_all_ranks(partial(resuming.check_same_run, checkpoint, config, corpus, recipe))
             resume = partial(resuming.continue_run, checkpoint, config, corpus, clip_name)
-            continued, checkpoint, warnings = ranks.together(resume)
+            continued, checkpoint, warnings = ranks.run_on_all_ranks(resume)
             if continued != config:
                 config = continued
                 recipe = family.recipe(continued, assets, dataset)
         elif source:
-            checkpoint, warnings = ranks.together(partial(resuming.weights_only, source, recipe))
+            checkpoint, warnings = ranks.run_on_all_ranks(partial(resuming.weights_only, source, recipe))
         for warning in warnings:
             console.warn(warning)
-        ranks.together(partial(describe_data, config, dataset, console, writer))
+        ranks.run_on_all_ranks(partial(describe_data, config, dataset, console, writer))
 
         from dstts.trainer.loop import Trainer  # Importing DeepSpeed takes seconds, and it prints.
 
@@ -98,16 +98,16 @@ def enter_run(config: Config, context: RankContext, stack: ExitStack) -> bool:
     """
     ranks = context.ranks
     log = config.run_dir / "logs" / f"rank-{ranks.rank}.log"
-    stack.enter_context(context.watchdog.limiting(other_limit(config)))
-    writer = ranks.claim(config.run_dir)
+    stack.enter_context(context.watchdog.limiting(non_step_limit(config)))
+    writer = ranks.elect_writer(config.run_dir)
 
     def take_folder() -> None:
         if writer:
-            run_folder.require_ours(config.run_dir)
+            run_folder.require_no_foreign_files(config.run_dir)
             stack.enter_context(run_lock.owning(config.run_dir))
 
-    ranks.together(take_folder)
-    ranks.together(partial(stack.enter_context, diverting(log)))
+    ranks.run_on_all_ranks(take_folder)
+    ranks.run_on_all_ranks(partial(stack.enter_context, redirect_output(log)))
     context.console.log_file = log
     context.watchdog.stops.file = config.run_dir / run_lock.STOP_FILE if writer else None
     return writer
@@ -130,7 +130,7 @@ def _start_from_checkpoint(config: Config, context: RankContext) -> Checkpoint |
             )
         return source, damage
 
-    source, damage = context.ranks.once(find, per=context.ranks.nodes[context.ranks.rank])
+    source, damage = context.ranks.run_once(find, per=context.ranks.nodes[context.ranks.rank])
     _require_same("start_from", {name: file.xxh3_128 for name, file in source.manifest.files.items()}, context.ranks)
     for problem in damage:
         context.console.warn(problem)

@@ -12,19 +12,19 @@ from dstts.api.registry import family_named, family_names, family_of
 from dstts.config.defaults import complete
 from dstts.config.evaluation import SCORES
 from dstts.config.relocation import Relocation
-from dstts.config.schema import DEFAULT_FAMILY, Config, validate
+from dstts.config.schema import DEFAULT_FAMILY, Config, validate_settings
 from dstts.config.source import ConfigSource, read_source
-from dstts.config.values import Place
+from dstts.config.values import AbsolutePath
 from dstts.data.readers import require_dataset
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.storage.run_folder import is_record
+from dstts.storage.run_folder import is_resolved_config
 from dstts.trainer.engine import ds_config
 
 
 class _RunDir(Section, extra="ignore"):
     """Read only `run_dir` from a config, because the run in that folder may change the other keys before validation."""
 
-    run_dir: Place = Config.model_fields["run_dir"].default
+    run_dir: AbsolutePath = Config.model_fields["run_dir"].default
 
 
 def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool = True) -> Config:
@@ -33,12 +33,12 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
     with source.locating_errors():
         notes = _adapt_to_family(source)
         stored = _inherit_from_run(source, path)
-        config = validate(Config, source.tree)
+        config = validate_settings(Config, source.tree)
         defaults = _family_defaults(config, stored)
         if phase_overrides:  # They change phases that the file does not list, so they could not be applied earlier.
             source.tree["phases"] = source.tree.get("phases") or defaults.listed
             source.override(*phase_overrides)
-            config = validate(Config, source.tree)
+            config = validate_settings(Config, source.tree)
 
         config = complete(config, defaults)
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
@@ -85,8 +85,8 @@ def _inherit_from_run(source: ConfigSource, path: Path) -> dict[str, Any]:
     This also updates `source`: it repairs paths that have moved with the run, and carries over the stored values that
     must not fall back to their defaults.
     """
-    run_dir = validate(_RunDir, source.tree).run_dir
-    if not os.path.exists(run_dir) and is_record(path) and not source.is_overridden(("run_dir",)):  # noqa: PTH110
+    run_dir = validate_settings(_RunDir, source.tree).run_dir
+    if not os.path.exists(run_dir) and is_resolved_config(path) and not source.is_overridden(("run_dir",)):  # noqa: PTH110
         run_dir = path.parent.absolute() if newest_checkpoint(path.parent) else run_dir
         source.tree["run_dir"] = str(run_dir)
     with files.writing(run_dir):

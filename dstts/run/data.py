@@ -15,8 +15,8 @@ from dstts.data.cache import cache_root
 from dstts.data.clips import Clips, Rejected, position
 from dstts.data.corpus import Corpus
 from dstts.data.dataset import Dataset, Listings, make_dataset, read_listings, unnamed_speakers
-from dstts.data.report import Report, examine, minutes_lost, reading_of
-from dstts.errors import ConfigError, UserError, some
+from dstts.data.report import Report, describe_dataset, examine, minutes_lost
+from dstts.errors import ConfigError, UserError, short_list
 from dstts.storage.checkpoint import ASSETS, Checkpoint
 from dstts.text.lexicon import STORED, Lexicon
 from dstts.text.pronunciations import for_model
@@ -32,7 +32,7 @@ def read_data(
     findings = examine(dataset.clips, prepared.sample_rate)
     warnings = [*(note for listing in listings for note in listing.notes), *dataset.warnings]
     warnings += [f"{finding.summary} The first: {finding.example(0)}" for finding in findings]
-    readings = [line for listing in listings for line in reading_of(listing)]
+    readings = [line for listing in listings for line in describe_dataset(listing)]
     return (
         prepared.assets,
         replace(dataset, readings=tuple(readings), warnings=(*warnings, *prepared.notes)),
@@ -177,5 +177,5 @@ def _lexicon_changes(lexicon: Lexicon, resumed: Checkpoint | None) -> list[str]:
         return []
     earlier = Lexicon.stored_in(resumed.assets())
     words = sorted({word for word, _ in earlier.entries.items() ^ lexicon.entries.items()})
-    change = f"the lexicon has changed since step {resumed.manifest.position.step}, for {some(words)}."
+    change = f"the lexicon has changed since step {resumed.manifest.position.step}, for {short_list(words)}."
     return [f"{change} Only later checkpoints get the new one."] if words else []

@@ -16,7 +16,7 @@ def download_models(config: Config, ranks: Ranks) -> None:
     """
     has_saved = any(ranks.gather(bool(saved_steps(config.run_dir))))
     if not has_saved:  # Otherwise the checkpoint has the base's weights, and the trainer checks the rest.
-        ranks.once(lambda: _download(config), per=ranks.nodes[ranks.rank])
+        ranks.run_once(lambda: _download(config), per=ranks.nodes[ranks.rank])
 
 
 def _download(config: Config) -> None:

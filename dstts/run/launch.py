@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from dstts.run.config import resolve_config
 from dstts.trainer.cluster.hostfile import read_hostfile
-from dstts.trainer.cluster.launcher import cluster_command, explained, launch
+from dstts.trainer.cluster.launcher import cluster_command, launch, status_is_explained
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.cluster.watchdog import FAILED, RESUMING
 
@@ -20,7 +20,7 @@ def launch_ranks(path: Path, overrides: Sequence[str], ranks: int | None, module
     gpus = training_gpus()  # Check the GPUs first, because resolving the config may download the base model.
     log = resolve_config(path, overrides).run_dir / "logs" / "launcher.log"
     status = launch(module, ["--config", str(path), *overrides], ranks, log)
-    if explained(status):
+    if status_is_explained(status):
         return status
     if (ranks or gpus) <= 1:  # With several ranks, the surviving ones have already reported this.
         print(f"error: rank 0 has died. It was killed, perhaps for lack of memory. {RESUMING}", file=sys.stderr)

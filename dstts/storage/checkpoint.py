@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dstts.config.evaluation import SCORES
 from dstts.config.schema import Config, validate_cached
-from dstts.errors import UserError, dotted, require_type, some
+from dstts.errors import UserError, dotted, require_type, short_list
 from dstts.files import checksum, read_json, read_versioned
 from dstts.storage.origin import Origin
 from dstts.storage.peft_names import without_peft_names
@@ -228,7 +228,7 @@ def best_or_newest(run: Path) -> Step:
     return "best" if newest and newest.manifest.position.best else None
 
 
-def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
+def newest_intact(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | None, list[str]]:
     """Return a run's newest undamaged checkpoint, and an error message for each newer, damaged one."""
     damage: list[str] = []
     for step in reversed(saved_steps(run_dir)):
@@ -243,7 +243,7 @@ def newest_sound(run_dir: Path, skip: str | None = None) -> tuple[Checkpoint | N
 
 def newest_checkpoint(run_dir: Path) -> Checkpoint | None:
     """Return a run's newest checkpoint whose manifest is readable, without checking its other files."""
-    return newest_sound(run_dir, skip="")[0]
+    return newest_intact(run_dir, skip="")[0]
 
 
 def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]]:
@@ -266,7 +266,7 @@ def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]
     elif isinstance(step, int) and step in steps:
         folder = step_folder(run, step)
     else:
-        raise UserError(f"{run} has no checkpoint at step {step}. It has: {some(list(map(str, steps)), 20)}.")
+        raise UserError(f"{run} has no checkpoint at step {step}. It has: {short_list(list(map(str, steps)), 20)}.")
     checkpoint = Checkpoint.open(folder)
     checkpoint.verify(skip)
     return checkpoint, damage
@@ -274,7 +274,7 @@ def find_checkpoint(run: Path, step: Step = None) -> tuple[Checkpoint, list[str]
 
 def _require_intact(run: Path, skip: str) -> tuple[Checkpoint, list[str]]:
     """Return a run's newest undamaged checkpoint and the damage to newer ones, or raise if all are damaged."""
-    checkpoint, damage = newest_sound(run, skip)
+    checkpoint, damage = newest_intact(run, skip)
     if checkpoint is None:
         raise DamageError(f"{damage[0]} No other checkpoint is sound.")
     return checkpoint, damage

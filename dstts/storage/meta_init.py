@@ -14,7 +14,7 @@ from dstts.storage.tensors import check_tensors, named_tensors
 S = TypeVar("S")
 
 
-def build_shell(build: Callable[[], nn.Module]) -> nn.Module:
+def build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
     """Build a module with its parameters on the meta device, which skips their slow random initialisation.
 
     Buffers stay real, since filterbanks and rotary frequencies are computed and never stored. Accelerate's helper for
@@ -106,7 +106,7 @@ def in_fp32(module: nn.Module) -> nn.Module:
 
 def with_weights(build: Callable[[S], nn.Module], settings: S, weights: Mapping[str, Tensor], source: str) -> Any:
     """Build a network for inference that uses the given tensors without copying, after checking names and shapes."""
-    module = in_fp32(build_shell(lambda: build(settings)))
+    module = in_fp32(build_on_meta(lambda: build(settings)))
     check_tensors(module, weights, source)
     real = {}
     for name, shell in named_tensors(module).items():
@@ -123,7 +123,7 @@ def for_inference(
     build: Callable[[], nn.Module], weights: Mapping[str, Tensor], source: str, device: torch.device, dtype: torch.dtype
 ) -> Any:
     """Build a large network for inference, copying its weights to the device one at a time in the given dtype."""
-    module = build_shell(build)
+    module = build_on_meta(build)
     check_tensors(module, weights, source)
     fill(module, weights, device, dtype)
     return module.eval().requires_grad_(False)

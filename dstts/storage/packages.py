@@ -10,7 +10,7 @@ from dstts import files
 from dstts.errors import UserError, first_line
 
 
-class Release(NamedTuple):
+class PackageRelease(NamedTuple):
     """Identify one release of a PyPI package, from which data files can be read."""
 
     package: str

@@ -27,10 +27,10 @@ _REPLACED = (METRICS, _FALLBACK_CONFIG, "report.html", "rejected.txt", "evaluati
 def config_path(run_dir: Path) -> Path:
     """Return the path of a run's resolved config: config.yaml, or another name if the user has such a file there."""
     usual = run_dir / _CONFIG
-    return usual if not usual.exists() or is_record(usual) else run_dir / _FALLBACK_CONFIG
+    return usual if not usual.exists() or is_resolved_config(usual) else run_dir / _FALLBACK_CONFIG
 
 
-def is_record(path: Path) -> bool:
+def is_resolved_config(path: Path) -> bool:
     """Tell whether a file is a resolved config that dstts wrote into a run's folder."""
     with files.reading(path):
         return path.is_file() and path.read_bytes().startswith(_HEADER.strip().encode())
@@ -44,12 +44,12 @@ def write_config(config: Config, changes: Sequence[tuple[int, str]]) -> None:
     files.write_bytes(config_path(config.run_dir), (_HEADER + history + text).encode())
 
 
-def require_ours(run_dir: Path) -> None:
+def require_no_foreign_files(run_dir: Path) -> None:
     """Raise an error if a run would overwrite the user's files in a folder that dstts has never used."""
     with files.writing(run_dir):
         steps = [step_folder(run_dir, step) for step in saved_steps(run_dir)]
         traces = [run_dir / LOCK_FILE, *(folder / MANIFEST for folder in steps)]
-        if any(map(Path.exists, traces)) or is_record(config_path(run_dir)):
+        if any(map(Path.exists, traces)) or is_resolved_config(config_path(run_dir)):
             return
         if taken := next(filter(Path.exists, [*(run_dir / name for name in _REPLACED), *steps]), None):
             raise UserError(f"dstts did not make {taken}, and a run would replace it. Choose another run_dir.")

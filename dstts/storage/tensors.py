@@ -8,7 +8,7 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.storage.mapped import layout_of, release_pages
 
 
@@ -40,7 +40,7 @@ def check_tensors(module: nn.Module, tensors: Mapping[str, Tensor], source: str,
             if name in tensors and tensors[name].shape != tensor.shape
         ],
     }
-    if found := [f"{problem} {some(names)}" for problem, names in problems.items() if names]:
+    if found := [f"{problem} {short_list(names)}" for problem, names in problems.items() if names]:
         raise UserError(f"{source} does not fit the model: it {'; it '.join(found)}.")
 
 
@@ -75,7 +75,7 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any, in_dataclasses: 
     return replace(value, **mapped) if is_dataclass(value) and not isinstance(value, type) else mapped
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def submodule_tensors(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Select the tensors whose names start with a submodule's prefix, and remove that prefix from their names."""
     return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
 

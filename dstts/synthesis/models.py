@@ -10,12 +10,12 @@ from pydantic import ValidationError
 from dstts.api.bases import located
 from dstts.api.registry import family_named, family_of, require_family
 from dstts.api.speaker import MakesMels, Speaker, Vocoder
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from dstts.config.source import ConfigSource
-from dstts.errors import ConfigError, UserError, dotted, some
+from dstts.errors import ConfigError, UserError, dotted, short_list
 from dstts.storage.checkpoint import Checkpoint, Step, best_or_newest, find_checkpoint
 from dstts.storage.export import Model, is_run
-from dstts.storage.run_folder import config_path, is_record
+from dstts.storage.run_folder import config_path, is_resolved_config
 from dstts.storage.tensors import not_finite
 from dstts.text.lexicon import STORED, Lexicon
 
@@ -35,8 +35,10 @@ def model_of(checkpoint: Checkpoint) -> Model:
     config = checkpoint.manifest.config
     record = config_path(checkpoint.folder.parent)
     # No weight depends on the decoding settings, so the run's current ones apply to all its checkpoints.
-    if is_record(record) and "decoding" in config["model"]:
-        config["model"] = overlay(config["model"], {"decoding": ConfigSource(record).section("model", "decoding")})
+    if is_resolved_config(record) and "decoding" in config["model"]:
+        config["model"] = merge_settings(
+            config["model"], {"decoding": ConfigSource(record).section("model", "decoding")}
+        )
     try:
         model = family_named(config["family"]).export(checkpoint)
     except ValidationError as error:
@@ -46,7 +48,9 @@ def model_of(checkpoint: Checkpoint) -> Model:
         raise UserError(f"{record}: {error}") from error
     broken = not_finite(model.weights)
     if broken:
-        raise UserError(f"{checkpoint.folder} has weights that are not finite: {some(broken)}. Export an earlier step.")
+        raise UserError(
+            f"{checkpoint.folder} has weights that are not finite: {short_list(broken)}. Export an earlier step."
+        )
     heading = {"family": config["family"], "step": checkpoint.manifest.position.step}
     lexicon = Lexicon.stored_in(checkpoint.assets())
     return replace(model, config=heading | model.config, files={**model.files, **lexicon.as_files()})

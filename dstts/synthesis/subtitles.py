@@ -22,7 +22,7 @@ def require_subtitle_file(path: Path, overwrite: bool) -> None:
     """Check that subtitles can be written to a path. An existing file needs `overwrite`, as it may hold edits."""
     if path.suffix.lower() not in ENDINGS:
         raise UserError(f"cannot write {path}: the name of subtitles must end in .srt, .vtt or .json.")
-    files.require_place(path)
+    files.require_writable_path(path)
     if path.exists() and path.stat().st_size and not overwrite:
         raise UserError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
 

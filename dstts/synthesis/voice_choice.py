@@ -10,7 +10,7 @@ from typing import Any
 
 from dstts.api.speaker import Blends, Speaker, trained_speakers
 from dstts.audio.files import ENDINGS, AudioFile
-from dstts.errors import UserError, require_type, some, suggest
+from dstts.errors import UserError, require_type, short_list, suggest
 from dstts.synthesis.speech import Speech
 from dstts.synthesis.voices import ENDING, LONGEST_REFERENCE, Voice, from_array, is_array, loaded
 
@@ -74,7 +74,9 @@ class VoiceChoice:
         if not self._speaker.voices:
             problem = "the model comes without voices. Give one: a recording to imitate, with --voice."
             if trained := trained_speakers(self._speaker):
-                problem += f" For {some(trained)} by name, speak from the run, or export with --include-recordings."
+                problem += (
+                    f" For {short_list(trained)} by name, speak from the run, or export with --include-recordings."
+                )
             raise UserError(problem)
         return next(iter(self._speaker.voices.values()))
 

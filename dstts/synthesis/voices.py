@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dstts import files
 from dstts.audio.decoding import MAX_AMPLITUDE, RATES, mono
-from dstts.audio.files import AudioFile, window
+from dstts.audio.files import AudioFile, crop_and_pad
 from dstts.errors import UserError, first_line, require_type
 from dstts.synthesis.speech import Speech
 
@@ -34,7 +34,7 @@ class _InMemory(AudioFile):
     sound: Tensor = field(default_factory=lambda: torch.zeros(0), compare=False)
 
     def _frames(self, start: int, end: int) -> Tensor:
-        return window(self.sound, start, end - start)
+        return crop_and_pad(self.sound, start, end - start)
 
 
 class _Header(BaseModel):

@@ -34,7 +34,7 @@ def spoken(text: str, language: str, wording: english.Wording = english.PLAIN) -
     """
     language = "zh" if languages.base_language(language) == "zh" else language
     code = languages.primary_language(language)
-    text = markup.without_decoration(markup.normalized("NFC", text))
+    text = markup.without_decoration(markup.normalise_unicode("NFC", text))
     text = addresses.spell(text, language, wording)
     text = abbreviations.written_out(text, language, wording)
     text = roman.spell(text, language, wording)

@@ -12,7 +12,7 @@ import regex
 from anyascii import anyascii
 
 from dstts.errors import UserError
-from dstts.text.markup import normalized
+from dstts.text.markup import normalise_unicode
 
 VERSION = 1  # Raise this when `Library.ipa` changes the phonemes of any text, so that caches are rebuilt.
 UTF8 = 1
@@ -91,7 +91,7 @@ class Library:
 
     def _readable(self, letter: str) -> str:
         """Return a rare letter, or an ASCII stand-in if espeak-ng would read out its code point ("letter 1EC7")."""
-        plain = normalized("NFKC", letter)
+        plain = normalise_unicode("NFKC", letter)
         is_spelt_out = " " in self._clauses(f"ta{plain.lower()}ta", _IPA)[0].strip()
         has_no_name = len(self._clauses(plain.lower(), _IPA)[0]) > _MAX_LETTER_NAME_LENGTH
         return anyascii(plain) if is_spelt_out and has_no_name and regex.match(r"\p{Latin}", plain) else plain

@@ -51,7 +51,7 @@ def _pairs(table: str) -> dict[str, str]:
 
 
 _ENGLISH_ORDINAL = "st|nd|rd|th|ST|ND|RD|TH"
-LANGUAGES = {
+SPOKEN_LANGUAGES = {
     "ar": Conventions(
         "و|على|في المئة|رقم|دولار|جنيه|درجة|يورو|زائد|يساوي|في",
         "ون|ين|[ثرى]",
@@ -272,4 +272,4 @@ def language_code(given: str) -> str:
 @cache
 def conventions_of(language: str) -> Conventions:
     code = primary_language(language)
-    return LANGUAGES.get(code) or Conventions(dotted_ordinals=code in _DOTTED_ORDINALS)
+    return SPOKEN_LANGUAGES.get(code) or Conventions(dotted_ordinals=code in _DOTTED_ORDINALS)

@@ -28,7 +28,7 @@ _TYPED_SEPARATOR = re.compile(r"\s+(?:=>?|->|→)\s+|\s*[=|]\s*|:\s+|\s{2,}|\s(?
 def plain_form(word: str) -> str:
     """Normalise a word or phrase to Unicode NFC, with straight apostrophes and single spaces."""
     if not word.isascii():
-        word = markup.normalized("NFC", markup.without_invisible(word)).replace("’", "'").replace("\u2011", "-")
+        word = markup.normalise_unicode("NFC", markup.without_invisible(word)).replace("’", "'").replace("\u2011", "-")
     return " ".join(word.split())
 
 

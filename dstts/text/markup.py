@@ -79,7 +79,7 @@ _GAP_BEFORE_PUNCTUATION = re.compile(f" ?(?<!{_GAP}){_GAP}++(?=[.,;:!?])")
 _MANY_MARKS = re.compile(r"[^\w\x00-\x7f]{32,}")
 
 
-def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+def normalise_unicode(form: Literal["NFC", "NFKC"], text: str) -> str:
     """Apply Unicode normalisation, in a way that stays fast on a long run of combining marks.
 
     Such runs are sorted beforehand, since `unicodedata.normalize` takes quadratic time to sort them.

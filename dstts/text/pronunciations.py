@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from dstts.errors import UserError, some_symbols
+from dstts.errors import UserError, short_symbol_list
 from dstts.text import languages, markup, roman, spoken
 from dstts.text.english import PLAIN, Wording, s_ending
 from dstts.text.inline import MARKUP, as_written, marked_up, respelt
@@ -40,7 +40,7 @@ class Span(NamedTuple):
         """Raise a UserError that names this word if `lacking` lists any phonemes that the model has no token for."""
         if lacking:
             raise UserError(
-                f"the model has no token for {some_symbols(lacking)} in the phonemes /{self.phonemes}/ of "
+                f"the model has no token for {short_symbol_list(lacking)} in the phonemes /{self.phonemes}/ of "
                 f"'{self.text}'. Use the nearest sounds that it has, or a respelling."
             )
 
@@ -88,7 +88,7 @@ def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]
     text = markup.without_kaomoji(text)  # Some emoticons contain IPA letters.
     if is_phonemes(text, language):
         return [Span(" ".join(text.split()), " ".join(text.split()))]
-    text = respelt_in_context(markup.normalized("NFC", text), language)
+    text = respelt_in_context(markup.normalise_unicode("NFC", text), language)
     pieces = MARKUP.split(_with_bare_phonemes_marked(text, language))
     step = MARKUP.groups + 1
     words = [" ".join(word.split()) for word in pieces[1::step]]

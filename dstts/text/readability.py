@@ -12,7 +12,7 @@ from functools import cache
 import regex
 from babel.core import get_global
 
-from dstts.errors import UserError, some_symbols
+from dstts.errors import UserError, short_symbol_list
 from dstts.text import inline, ipa, languages, markup, phonemes
 
 # espeak-ng writes their tones as digits or signs, which only a model with tokens for those can learn.
@@ -114,11 +114,11 @@ def _unreadable(scripts: str, names_greek: bool) -> regex.Pattern[str]:
 
 
 def _script_problem(text: str, language: str, unreadable: regex.Pattern[str]) -> str | None:
-    letters = "".join(unreadable.findall(markup.normalized("NFKC", text)))
+    letters = "".join(unreadable.findall(markup.normalise_unicode("NFKC", text)))
     if not letters:
         return None
     likely = (f" (perhaps {code})" for script, code in _LIKELY_LANGUAGES.items() if regex.search(script, letters))
     return (
-        f"the language '{language}' cannot read {some_symbols(list(dict.fromkeys(letters)))}. "
+        f"the language '{language}' cannot read {short_symbol_list(list(dict.fromkeys(letters)))}. "
         f"Set the language to the text's own{next(likely, '')}, or respell those words, as in [Niamh](Neev)."
     )

@@ -47,7 +47,7 @@ def spoken_words(text: str, language: str, digit_by_digit: bool = False) -> list
     """
     if digit_by_digit:
         text = re.sub("[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text)
-    text = _APOSTROPHES.sub("", markup.normalized("NFKC", spoken(text, language)))
+    text = _APOSTROPHES.sub("", markup.normalise_unicode("NFKC", spoken(text, language)))
     words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in text.lower()).split()
     return list("".join(words)) if languages.is_unspaced(language) else words
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from dstts.api.registry import family_named
-from dstts.errors import some
+from dstts.errors import short_list
 from dstts.evaluation import records, summary
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.export import NATIVE, Model
@@ -34,7 +34,7 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
         f"# A {_escape(name)} model",
-        f"It was {heritage(checkpoint)} with dstts, for {step:,} step(s). Its weights are in fp32.",
+        f"It was {origin_phrase(checkpoint)} with dstts, for {step:,} step(s). Its weights are in fp32.",
         *_listed("Voices", voices),
         *_listed("Languages", languages),
         *_recordings(model, has_recordings),
@@ -49,7 +49,7 @@ def model_card(checkpoint: Checkpoint, model: Model, format: str, has_recordings
     return "\n\n".join(blocks) + "\n"
 
 
-def heritage(checkpoint: Checkpoint) -> str:
+def origin_phrase(checkpoint: Checkpoint) -> str:
     """Return the model card's phrase for how the run started: "fine-tuned from X" or "trained from scratch"."""
     origin = _origin(checkpoint)
     return f"fine-tuned from {_escape(origin.name)}" if origin else "trained from scratch"
@@ -76,7 +76,7 @@ def _lexicon(model: Model) -> Iterator[str]:
 
 
 def _listed(title: str, names: Sequence[str]) -> list[str]:
-    return [f"{title}: {some(list(map(_escape, names)), _MAX_LISTED)}."] if names else []
+    return [f"{title}: {short_list(list(map(_escape, names)), _MAX_LISTED)}."] if names else []
 
 
 def _use(family: str, format: str, voices: Sequence[str], needs_reference: bool) -> Iterator[str]:

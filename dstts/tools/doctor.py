@@ -19,7 +19,7 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 
 from dstts.drivers import WHEELS, explain_unusable_gpus, older_build_remedy, torchaudio_for
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.tools.machine import BYSTANDERS, IMPORTING, Gpu, Machine
 
 _MAIN_PACKAGES = ("dstts", "torch", "deepspeed", "transformers")
@@ -62,7 +62,7 @@ def diagnose_machine(machine: Machine) -> Iterator[Finding]:
             yield Finding("problem", f"{name} {found}, and dstts needs {wanted}. Run: pip install '{name}{wanted}'")
     for package, broken in machine.broken.items():
         others = [part for part in broken.needed_by if part.lower() != package]
-        effect = f" That breaks {some(others)}." if others else ""
+        effect = f" That breaks {short_list(others)}." if others else ""
         problem = f"{package} does not load: {broken.error.rstrip('.')}.{effect}"
         yield Finding("problem", f"{problem} {_remedy(package, machine)}")
     if "torch" not in machine.broken:

@@ -7,12 +7,12 @@ from typing import Any
 
 from dstts.api.speaker import Speaker, trained_speakers
 from dstts.config.evaluation import SCORES, Evaluate
-from dstts.config.schema import validate
+from dstts.config.schema import validate_settings
 from dstts.console import Console, format_table
 from dstts.data.clips import DEFAULT_SPEAKER, Clips
 from dstts.data.listing import read_dataset, source_from_flags
 from dstts.devices import choose_device
-from dstts.errors import ConfigError, UserError, some
+from dstts.errors import ConfigError, UserError, short_list
 from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
 from dstts.evaluation.samples import Sample, choose_items, recorded_samples, synthesise
@@ -48,14 +48,14 @@ def evaluate_export(
     clips = Clips.joined(_read(dataset, speaker, console) for dataset in datasets)
     clips.use_lexicon(lexicon)
     try:
-        chosen = validate(Evaluate, settings)
+        chosen = validate_settings(Evaluate, settings)
         items = choose_items(chosen, clips, clips[:0], also_trained=() if clone else trained_speakers(speaker))
     except ConfigError as error:
         raise UserError(str(error).removeprefix("evaluate.")) from error
     languages = list(dict.fromkeys(item.prompt.language for item in items))
     if unknown := [language for language in languages if not speaker.knows(language)]:
         raise UserError(
-            f"the model does not speak {some(unknown)}, only {some(speaker.languages, 20)}. See --language."
+            f"the model does not speak {short_list(unknown)}, only {short_list(speaker.languages, 20)}. See --language."
         )
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")

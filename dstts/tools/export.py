@@ -16,7 +16,7 @@ from dstts.config.data import Data
 from dstts.config.flags import option_name
 from dstts.config.relocation import Relocation
 from dstts.config.writing import quoted
-from dstts.errors import UserError, some, suggest
+from dstts.errors import UserError, short_list, suggest
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import Checkpoint, Position, Step
@@ -114,7 +114,10 @@ def _with_lexicon(model: Model, lexicon: Lexicon, format: str) -> Model:
 def _warn_of_recordings(model: Model, included: bool) -> None:
     voices = list(model.config.get("voices", ()))
     if included:
-        note = f"the export holds a recording of {some(voices)}, with its transcript. Anyone who gets it can hear that."
+        note = (
+            f"the export holds a recording of {short_list(voices)}, with its transcript. "
+            "Anyone who gets it can hear that."
+        )
     elif model.recordings:
         effect = "speaks without a reference clip" if voices else "has no voices of its own"
         note = (

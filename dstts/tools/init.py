@@ -15,7 +15,7 @@ from dstts.api import Clip, FirstConfig, InitOptions
 from dstts.api.bases import located
 from dstts.api.registry import family_named, require_family
 from dstts.config.data import Data
-from dstts.config.schema import DEFAULT_FAMILY, Config, overlay, validate
+from dstts.config.schema import DEFAULT_FAMILY, Config, merge_settings, validate_settings
 from dstts.config.writing import LINE_WIDTH, YamlWriter, quoted
 from dstts.console import Console
 from dstts.data.dataset import read_listings
@@ -57,7 +57,7 @@ def write_first_config(
     hardware = Hardware.described(gpus, gpu_memory) if gpu_memory or training_gpus() else None
     family = family_named(name or (options.base and require_family(options.base)) or DEFAULT_FAMILY)
     flags = family.own_flags(flags)
-    data = validate(Data, {"train": options.datasets, "language": options.language or "en"}, ("data",))
+    data = validate_settings(Data, {"train": options.datasets, "language": options.language or "en"}, ("data",))
     listings = read_listings(data, progress=Console(visible=True).progress).require_enough(data.max_rejected)
     for listing in listings:
         for note in listing.notes:
@@ -70,7 +70,7 @@ def write_first_config(
         options = replace(options, language=clips[0].language, language_is_assumed=clips[0].language == "en")
     first = (family.first_config or _bare_config)(options, clips, **flags)
     text = first if isinstance(first, str) else config_text(family.bases.family, first, options, clips)
-    validate(Config, yaml.safe_load(text), (str(options.base),))  # A setting from another tool may be invalid.
+    validate_settings(Config, yaml.safe_load(text), (str(options.base),))  # A setting from another tool may be invalid.
     if hardware:
         text = _fit_to_hardware(text, hardware, out)
     else:
@@ -89,7 +89,7 @@ def config_text(family: str, first: FirstConfig, options: InitOptions, clips: Se
         for paragraph in (summary, *first.header, *first.warnings)
         for line in textwrap.wrap(paragraph, LINE_WIDTH - 2, break_long_words=False, break_on_hyphens=False)
     ]
-    tree = overlay({"family": family, "model": {}, **options.shared_values}, first.values)
+    tree = merge_settings({"family": family, "model": {}, **options.shared_values}, first.values)
     lines += YamlWriter({**_COMMENTS, **first.comments}, first.disabled).lines(tree)
     return "".join(f"{line}\n" for line in lines)
 
@@ -123,7 +123,7 @@ def _fit_to_hardware(text: str, hardware: Hardware, out: Path) -> str:
 def _with_setting(text: str, setting: Setting, comment: str) -> str:
     """Write the ZeRO stage and activation checkpointing into a config's text, replacing the family's own values."""
     if setting.micro_seconds:  # Only a family whose default is not `auto` needs this. Its comments are lost.
-        tree = overlay(yaml.safe_load(text), {"batch": {"micro_seconds": setting.micro_seconds}})
+        tree = merge_settings(yaml.safe_load(text), {"batch": {"micro_seconds": setting.micro_seconds}})
         text = "".join(f"{line}\n" for line in YamlWriter().lines(tree))
     lines = [
         _SETTING_LINES.sub("", text).rstrip(),

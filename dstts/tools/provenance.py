@@ -15,7 +15,7 @@ from dstts.storage.checkpoint import Checkpoint, Lineage, newest_checkpoint, sav
 from dstts.storage.export import SOURCE
 from dstts.storage.mapped import layout_of
 from dstts.storage.origin import CARD
-from dstts.tools.card import heritage
+from dstts.tools.card import origin_phrase
 
 _STEP_IN_CARD = re.compile(r"with dstts, for ([\d,]+) step")
 _SCORES_IN_CARD = re.compile(r"^\| after \|(.*)$", re.MULTILINE)  # Older model cards have this row of scores.
@@ -87,7 +87,7 @@ def _could_be_from_run(export: Path, config: Mapping[str, Any], checkpoint: Chec
     if config.get("family", checkpoint.config.family) != checkpoint.config.family:
         return False
     card = _card(export)
-    if _STEP_IN_CARD.search(card) and f"{heritage(checkpoint)} with dstts" not in card:
+    if _STEP_IN_CARD.search(card) and f"{origin_phrase(checkpoint)} with dstts" not in card:
         return False
     row = _SCORES_IN_CARD.search(card)
     if row is None:

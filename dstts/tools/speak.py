@@ -11,7 +11,7 @@ from typing import Any
 from dstts import files
 from dstts.audio.files import require_writable
 from dstts.console import Bar, Console
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.synthesis import Synthesizer, require_speakable, require_speed
 from dstts.synthesis.documents import require_document, require_outputs
 from dstts.synthesis.voices import require_voice_file
@@ -115,7 +115,7 @@ def _speak_lines(
             speech.save(path, overwrite=overwrite)
             print(path, flush=True)
     if others := [path.name for path in _numbered_files(folder) if path not in spoken]:
-        warnings.warn(f"{folder} also holds {some(others)}, which this script did not make.", stacklevel=1)
+        warnings.warn(f"{folder} also holds {short_list(others)}, which this script did not make.", stacklevel=1)
 
 
 def _with_something_to_say(

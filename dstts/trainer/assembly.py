@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dstts.api.spec import Update, derive_seed
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.mapped import LazyTensors, layout_of
-from dstts.storage.meta_init import build_selectively, build_shell, fill, in_fp32
+from dstts.storage.meta_init import build_on_meta, build_selectively, fill, in_fp32
 from dstts.storage.tensors import check_tensors, named_tensors
 from dstts.trainer.components import choose_trained, compile_methods, recompute_blocks, without_frozen
 from dstts.trainer.engine.optimizer import SteeredOptimizer
@@ -57,7 +57,7 @@ def blueprint(job: Job, name: str, checkpoint: Checkpoint | None) -> Blueprint:
 
 def _shell(job: Job, name: str) -> nn.Module:
     with _seeded(job, name):
-        return in_fp32(build_shell(job.recipe.components[name].build))
+        return in_fp32(build_on_meta(job.recipe.components[name].build))
 
 
 def _with_new_rows(stored: Mapping[str, Tensor], initial: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -108,7 +108,7 @@ def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tu
     updates = job.recipe.phases[phase.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):
-        built = job.ranks.together(partial(blueprint, job, name, checkpoint))
+        built = job.ranks.run_on_all_ranks(partial(blueprint, job, name, checkpoint))
         choose_trained(built.module.train(), name, phase, updates)
         parts[name] = _make_part(job, name, built, checkpoint, updates)
         release_freed_memory()

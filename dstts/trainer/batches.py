@@ -12,7 +12,7 @@ from dstts.errors import UserError
 from dstts.trainer.cluster.ranks import SharedError
 from dstts.trainer.job import Job
 from dstts.trainer.packing import to_device
-from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, deal, draw
+from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, assign_micro_batches, draw
 from dstts.trainer.schedule import PlannedPhase
 from dstts.trainer.workers import default_workers, in_workers
 
@@ -77,7 +77,7 @@ class BatchLoader:
         job = self.job
         if not assignments:
             seconds = [job.corpus.seconds[clip] for clip in clips]
-            assignments = deal(
+            assignments = assign_micro_batches(
                 seconds,
                 job.recipe.clip_overhead,
                 job.ranks.size,

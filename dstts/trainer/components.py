@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint as recompute
 
-from dstts.api.spec import Component, Recipe, Update, matches
+from dstts.api.spec import Component, Recipe, Update, name_matches
 from dstts.errors import UserError
-from dstts.storage.meta_init import build_shell
+from dstts.storage.meta_init import build_on_meta
 from dstts.trainer.engine import optimizer, precision
 from dstts.trainer.schedule import PlannedPhase
 
@@ -50,7 +50,7 @@ def compile_methods(module: nn.Module, component: Component) -> None:
 
 
 @dataclass(frozen=True)
-class Size:
+class ComponentSize:
     """Hold the parameter counts of one component in one phase, for estimating memory and disk use."""
 
     total: int
@@ -63,7 +63,7 @@ class Size:
     rounded: int = 0  # This many are stored in 16 bits under mixed precision, because the whole component is frozen.
 
 
-def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, Size]]:
+def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[str, ComponentSize]]:
     """Count the parameters of each component that each phase uses or must store, and check the `freeze` patterns."""
     shells: dict[str, nn.Module] = {}
     measured = []
@@ -73,7 +73,7 @@ def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[
         names = [name for update in updates for name in update.trains + update.reads]
         names += [name for name, component in recipe.components.items() if component.exported]
         for name in {*names, *(pattern.split(".")[0] for pattern in patterns)} - set(shells):
-            shells[name] = build_shell(recipe.components[name].build)
+            shells[name] = build_on_meta(recipe.components[name].build)
         _check_patterns(phase, patterns, shells)
         sizes = {name: _size(recipe, phase, name, shells[name]) for name in names}
         if not any(size.trained for size in sizes.values()):
@@ -85,16 +85,16 @@ def measure_phases(recipe: Recipe, phases: Sequence[PlannedPhase]) -> list[dict[
 def _check_patterns(phase: PlannedPhase, patterns: Sequence[str], shells: Mapping[str, nn.Module]) -> None:
     names = [f"{name}.{inner}" for name, shell in shells.items() for inner, _ in shell.named_parameters()]
     for pattern in patterns:
-        if not any(matches(name, pattern) for name in names):
+        if not any(name_matches(name, pattern) for name in names):
             raise UserError(f"phases.{phase.index}: '{pattern}' matches no parameter. Check its spelling.")
 
 
-def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> Size:
+def _size(recipe: Recipe, phase: PlannedPhase, name: str, shell: nn.Module) -> ComponentSize:
     component = recipe.components[name]
     trains = any(name in update.trains for update in recipe.phases[phase.index].updates)
     chosen = [p for inner, p in shell.named_parameters() if trains and phase.trains(f"{name}.{inner}", p.requires_grad)]
     sizes = [parameter.numel() for parameter in shell.parameters()]
-    return Size(
+    return ComponentSize(
         total=sum(sizes),
         trained=sum(parameter.numel() for parameter in chosen),
         state_kinds=len(optimizer.state_kinds(component.optimizer)[0]) if component.optimizer else 0,

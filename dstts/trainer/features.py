@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dstts.api.spec import Feature, Features, Phase
 from dstts.console import Bar
-from dstts.data.cache import ABSENT, Entries, FeatureCache, Keys, Rows, as_keys, cache_root
+from dstts.data.cache import ABSENT, Entries, FeatureCache, Keys, RowNumbers, as_keys, cache_root
 from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import fingerprint
 from dstts.trainer.assembly import build_module
@@ -37,7 +37,7 @@ def uncached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> 
     def values(feature: Feature) -> Callable[[int], Tensor]:
         if blank := feature.blank:
             return lambda clip: blank(feature.load(clip))
-        return partial(_compute, job, feature, job.ranks.together(partial(_module, job, feature, checkpoint)))
+        return partial(_compute, job, feature, job.ranks.run_on_all_ranks(partial(_module, job, feature, checkpoint)))
 
     return {name: values(feature) for name, feature in phase.features.items()}
 
@@ -47,7 +47,7 @@ def cached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> Fe
 
     Every rank must call this, and can then read the features of all clips.
     """
-    writer = bool(phase.features) and job.ranks.claim(cache_root(job.config))
+    writer = bool(phase.features) and job.ranks.elect_writer(cache_root(job.config))
     return {name: _cached(job, name, feature, checkpoint, writer) for name, feature in phase.features.items()}
 
 
@@ -56,14 +56,14 @@ def _cached(
 ) -> Callable[[int], Tensor]:
     ranks = job.ranks
     module = cache(partial(_module, job, feature, checkpoint))
-    settings = ranks.once(lambda: f"{feature.settings} {fingerprint(module())}")
+    settings = ranks.run_once(lambda: f"{feature.settings} {fingerprint(module())}")
     store = FeatureCache.of(job.config, name, settings)
-    for warnings in ranks.gather(ranks.together(lambda: store.repair() if writer else [])):
+    for warnings in ranks.gather(ranks.run_on_all_ranks(lambda: store.repair() if writer else [])):
         for warning in warnings:
             job.console.warn(warning)
 
     keys = as_keys(feature.keys() if feature.keys else job.corpus.keys)
-    entries, rows = ranks.together(partial(_look_up, store, keys))
+    entries, rows = ranks.run_on_all_ranks(partial(_look_up, store, keys))
     lacking = rows == ABSENT
     assigned, total = _divide_work(job, keys, lacking)
     if total:
@@ -79,7 +79,7 @@ def _cached(
         with job.console.progress(f"caching {name}", total) as bar:
             _fill(job, assigned, total, value, store_round, bar)
         ranks.run_where(writer, store.merge)
-        entries, rows = ranks.together(partial(_look_up, store, keys))
+        entries, rows = ranks.run_on_all_ranks(partial(_look_up, store, keys))
         if any(ranks.gather(ABSENT in rows)):
             raise SharedError(
                 f"files have vanished from {store.folder}, or a node cannot see them. Start again, and if this "
@@ -88,7 +88,7 @@ def _cached(
     return lambda clip: torch.from_numpy(entries[rows[clip]])
 
 
-def _look_up(store: FeatureCache, keys: Keys) -> tuple[Entries, Rows]:
+def _look_up(store: FeatureCache, keys: Keys) -> tuple[Entries, RowNumbers]:
     entries = store.open()
     return entries, entries.index().find(keys)
 
@@ -135,8 +135,8 @@ def _fill(
         return values
 
     while total:
-        results = job.ranks.gather(job.ranks.together(one_round))
-        job.ranks.together(partial(store_round, results))
+        results = job.ranks.gather(job.ranks.run_on_all_ranks(one_round))
+        job.ranks.run_on_all_ranks(partial(store_round, results))
         count = sum(map(len, results))
         total -= count
         bar.advance(count)

@@ -64,6 +64,6 @@ class Job:
         return Limit(self.config.timeouts.step, "If a micro-batch can take that long, raise timeouts.step.")
 
 
-def other_limit(config: Config) -> Limit:
+def non_step_limit(config: Config) -> Limit:
     """Return the time-out for work other than training steps, such as reading data and saving checkpoints."""
     return Limit(config.timeouts.other, "If reading or saving can take that long, raise timeouts.other.")

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from dstts.config.relocation import Relocation
 from dstts.config.schema import Config
-from dstts.errors import some
+from dstts.errors import short_list
 from dstts.storage.checkpoint import Checkpoint, Position
 from dstts.storage.run_folder import MetricsLog, write_config
 from dstts.trainer import assembly, preflight, requirements, scoring, trial
@@ -21,8 +21,8 @@ from dstts.trainer.cluster.stopping import Stopped
 from dstts.trainer.engine.precision import LossScale
 from dstts.trainer.engine.zero import start_deepspeed
 from dstts.trainer.features import cached_features
-from dstts.trainer.job import Job, other_limit
-from dstts.trainer.perf.memory import forget_peak, release_freed_memory, tune_allocator
+from dstts.trainer.job import Job, non_step_limit
+from dstts.trainer.perf.memory import release_freed_memory, reset_peak_memory, tune_allocator
 from dstts.trainer.perf.speed import Speedometer
 from dstts.trainer.sampler import ClipStream, MicroBatching
 from dstts.trainer.saving import Saver, amend
@@ -51,9 +51,9 @@ class Trainer:
         self.position = checkpoint.manifest.position.model_copy(deep=True) if checkpoint else Position()
         self.stream = ClipStream(job.corpus.seconds[: job.corpus.training_clips], job.config.seed, job.corpus.mix)
         self.phases = self._plan()
-        job.ranks.together(partial(preflight.check_phases, job, self.remaining, self.position.step))
-        job.ranks.together(partial(start_deepspeed, job.deepspeed, job.precision, job.ranks))
-        self.metrics = job.ranks.together(self._open_folder)
+        job.ranks.run_on_all_ranks(partial(preflight.check_phases, job, self.remaining, self.position.step))
+        job.ranks.run_on_all_ranks(partial(start_deepspeed, job.deepspeed, job.precision, job.ranks))
+        self.metrics = job.ranks.run_on_all_ranks(self._open_folder)
         self.loss_scale = LossScale(job.precision == "fp16", self.position.loss_scale, self.position.steps_at_scale)
         self.streak: Streak | None = None
         self.saved_step = self.position.step
@@ -86,11 +86,11 @@ class Trainer:
                 self._run_phase(phase)
             gc.collect()  # An engine is full of reference cycles, and what comes next needs its memory.
             if self.position.unscored:
-                forget_peak(job.ranks.device)
+                reset_peak_memory(job.ranks.device)
                 self._conclude_evaluation()
 
     def _plan(self) -> list[PlannedPhase]:
-        return self.job.ranks.together(partial(plan_phases, self.job.config, self.stream, self.position))
+        return self.job.ranks.run_on_all_ranks(partial(plan_phases, self.job.config, self.stream, self.position))
 
     def _run_phase(self, phase: PlannedPhase) -> None:
         spec = self.job.recipe.phases[phase.index]
@@ -103,7 +103,7 @@ class Trainer:
     def _train(self, phase: PlannedPhase, loader: BatchLoader, batches: Iterator[StepBatch]) -> None:
         job = self.job
         position = self.position
-        forget_peak(job.ranks.device)
+        reset_peak_memory(job.ranks.device)
         parts, updates = assembly.assemble(job, phase, self.checkpoint)
         stepper = Stepper(phase, updates, parts, self.loss_scale, job.ranks, job.watchdog.progress)
         saver = Saver(job, parts, self.checkpoint)
@@ -214,12 +214,12 @@ class Trainer:
         job = self.job
         position = self.position
         assert self.checkpoint is not None
-        with job.watchdog.limiting(other_limit(job.config)):
+        with job.watchdog.limiting(non_step_limit(job.config)):
             if position.unscored:
                 with job.watchdog.unsaved_work(False):
                     scores = job.monitor.score(self.checkpoint) if job.monitor else {}
                 gc.collect()
-                forget_peak(job.ranks.device)
+                reset_peak_memory(job.ranks.device)
                 self._record(scores)
                 self._sync_metrics()
                 position.unscored = False
@@ -236,7 +236,7 @@ class Trainer:
     def _record(self, values: Mapping[str, float]) -> None:
         if values:
             self._log({f"eval/{name}": value for name, value in values.items()})
-        scoring.keep_best(self.position, self.job.config.save.best, values, scoring.judge_of_best(self.job.config))
+        scoring.keep_best(self.position, self.job.config.save.best, values, scoring.best_metric_model(self.job.config))
 
     def _validation_batches(self, loader: BatchLoader) -> Iterator[StepBatch]:
         """Yield the validation batches, with the same crops and references each time so that losses are comparable."""
@@ -270,7 +270,7 @@ class Trainer:
                 and out_of_patience(job.config, position, position.unscored)
             )
             native = when == "always" or (when == "last" and may_be_last)
-            with job.watchdog.limiting(other_limit(job.config)):
+            with job.watchdog.limiting(non_step_limit(job.config)):
                 self._sync_metrics()
                 # While steps are failing, the older checkpoints may be the good ones.
                 self.checkpoint = saver.save(position, native, prune=self.streak is None)
@@ -280,7 +280,7 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def _sync_metrics(self) -> None:
-        self.job.ranks.together(lambda: self.metrics.sync() if self.metrics else None)
+        self.job.ranks.run_on_all_ranks(lambda: self.metrics.sync() if self.metrics else None)
 
     def _log(self, values: dict[str, Any]) -> None:
         line = {"step": self.position.step, "phase": self.position.phase_steps[-1][0]} | values
@@ -317,4 +317,4 @@ def _describe_fault(job: Job, batch: StepBatch, result: StepResult) -> str:
     names = list(dict.fromkeys(map(job.clip_name, suspects)))
     problem = f"{' and '.join(result.not_finite())} was not finite"
     job.console.log(f"{problem}, with the clips {', '.join(names)}\n")
-    return f"{problem}, with the clips {some(names, 8)}."
+    return f"{problem}, with the clips {short_list(names, 8)}."

@@ -9,7 +9,7 @@ from statistics import fmean
 from dstts.config.schema import Config, Save
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Checkpoint, pinned_steps, saved_steps, step_folder
-from dstts.trainer.components import Size, measure_phases
+from dstts.trainer.components import ComponentSize, measure_phases
 from dstts.trainer.job import Job
 from dstts.trainer.schedule import PlannedPhase
 
@@ -79,7 +79,9 @@ class DiskUse:
     peak: int
 
 
-def disk_use(save: Save, phases: Sequence[PlannedPhase], sizes: Sequence[Mapping[str, Size]], done: int = 0) -> DiskUse:
+def disk_use(
+    save: Save, phases: Sequence[PlannedPhase], sizes: Sequence[Mapping[str, ComponentSize]], done: int = 0
+) -> DiskUse:
     """Estimate the size of the largest checkpoint, and the peak disk use over all planned saves.
 
     A file that has not changed since the previous checkpoint is a hard link, and takes no space.

@@ -21,7 +21,7 @@ def check_requirements(job: Job, phases: Sequence[PlannedPhase], checkpoint: Che
             if not (checkpoint and checkpoint.has(name)):
                 blueprint(job, name, None)
 
-    job.ranks.once(check, per=job.ranks.node)
+    job.ranks.run_once(check, per=job.ranks.node)
 
 
 def _loaded_late(job: Job, phases: Sequence[PlannedPhase]) -> Iterator[str]:

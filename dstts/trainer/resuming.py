@@ -17,8 +17,8 @@ from dstts.config.evaluation import SCORES
 from dstts.config.relocation import Relocation
 from dstts.config.schema import AnyPhase, Config
 from dstts.data.corpus import Corpus, Revision
-from dstts.errors import UserError, some
-from dstts.storage.checkpoint import Checkpoint, Manifest, Position, newest_sound, saved_steps, step_folder
+from dstts.errors import UserError, short_list
+from dstts.storage.checkpoint import Checkpoint, Manifest, Position, newest_intact, saved_steps, step_folder
 from dstts.storage.run_folder import METRICS, require_no_lost_run
 from dstts.trainer.cluster.ranks import Ranks, SharedError
 from dstts.trainer.cluster.supervision import RankContext
@@ -42,7 +42,7 @@ _KEYS_AFFECTING_SCORES = (
 def checkpoint_to_resume(run_dir: Path, context: RankContext, writer: bool) -> Checkpoint | None:
     """Find the newest undamaged checkpoint on any node, and copy it to the nodes that lack it."""
     ranks = context.ranks
-    local, damage = ranks.together(lambda: newest_sound(run_dir) if writer else (None, []))
+    local, damage = ranks.run_on_all_ranks(lambda: newest_intact(run_dir) if writer else (None, []))
     manifests = ranks.gather(local.manifest if local else None)
     by_rank = {rank: manifest for rank, manifest in enumerate(manifests) if manifest}
     problems = [problem for each in ranks.gather(damage) for problem in each]
@@ -66,9 +66,9 @@ def checkpoint_to_resume(run_dir: Path, context: RankContext, writer: bool) -> C
     ranks.run_where(writer, partial(_set_aside, run_dir, after=local_step))
     behind = writer and local_step < step
     if lacking := [node for node, lacks in zip(ranks.nodes, ranks.gather(behind), strict=True) if lacks]:
-        context.console.say(f"copying step {step} from {ranks.nodes[sender]} to {some(lacking)}")
+        context.console.say(f"copying step {step} from {ranks.nodes[sender]} to {short_list(lacking)}")
         _copy_checkpoint(ranks, sender, step_folder(run_dir, step), behind)
-    return ranks.together(partial(Checkpoint.open, step_folder(run_dir, step)))
+    return ranks.run_on_all_ranks(partial(Checkpoint.open, step_folder(run_dir, step)))
 
 
 def _same_history(one: Manifest, other: Manifest) -> bool:
@@ -219,7 +219,7 @@ def continue_run(
     manifest.changes += [(position.step, change) for change in reported]
     warnings = [f"changed since step {position.step}: {change}." for change in reported]
     if unused:
-        warnings.append(f"these changes have no effect, since their steps are over: {some(unused, 10)}.")
+        warnings.append(f"these changes have no effect, since their steps are over: {short_list(unused, 10)}.")
     if position.best and not finished and _best_is_stale(manifest, corpus, effective):
         warnings.append(f"the best checkpoint, step {position.best.step}, was measured otherwise. It is chosen anew.")
         position.best = None

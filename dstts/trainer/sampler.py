@@ -138,12 +138,12 @@ class MicroBatching:
     shares: Shares = None
 
 
-def relative(shares: Sequence[float] | None, ranks: int) -> list[float]:
+def relative_shares(shares: Sequence[float] | None, ranks: int) -> list[float]:
     """Scale the ranks' shares of the batch so that the largest is 1. Without shares, every rank gets 1."""
     return [share / max(shares) for share in shares] if shares else [1.0] * ranks
 
 
-def deal(
+def assign_micro_batches(
     seconds: Sequence[float],
     overhead: float,
     ranks: int,
@@ -156,7 +156,7 @@ def deal(
     Under ZeRO-2 and ZeRO-3 the ranks wait for each other in every micro-batch, so each micro-batch is balanced, not
     just the totals.
     """
-    capacities = relative(shares, ranks)
+    capacities = relative_shares(shares, ranks)
     costs = {slot: length + overhead for slot, length in enumerate(seconds)}
     groups = [0] * len(seconds) if norm_clips is None else norm_groups(len(seconds), norm_clips)
     min_rounds = math.ceil(sum(min(length, micro_seconds) for length in seconds) / (sum(capacities) * micro_seconds))

@@ -99,7 +99,7 @@ class Saver:
         # Old checkpoints are removed only now that every node has the new one.
         if prune:
             _prune(job, position.best)
-        self._previous = job.ranks.together(partial(Checkpoint.open, target))
+        self._previous = job.ranks.run_on_all_ranks(partial(Checkpoint.open, target))
         return self._previous
 
     def _save_trained(self, draft: "_Draft", name: str, part: Part) -> StoredComponent:
@@ -186,7 +186,7 @@ class _Draft:
             finally:
                 then()
 
-        self._job.ranks.together(guarded)
+        self._job.ranks.run_on_all_ranks(guarded)
 
     def write(self, name: str, write: Callable[[Path], str], then: Callable[[], None] = lambda: None) -> None:
         """Create one file of the checkpoint with a function that writes it and returns its checksum."""

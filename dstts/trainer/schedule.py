@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from dstts.api.spec import matches
+from dstts.api.spec import name_matches
 from dstts.config.schema import BatchSize, Config, LossWeight, PhaseConfig
 from dstts.errors import UserError
 from dstts.storage.checkpoint import Position
@@ -34,8 +34,8 @@ class PlannedPhase:
     def trains(self, parameter: str, by_default: bool) -> bool:
         """Return whether this phase trains a parameter, after applying its `unfreeze` patterns and then `freeze`."""
         # A bare component name switches the component on. It does not unfreeze what the component itself freezes.
-        thawed = any("." in pattern and matches(parameter, pattern) for pattern in self.config.unfreeze)
-        return (by_default or thawed) and not any(matches(parameter, pattern) for pattern in self.config.freeze)
+        thawed = any("." in pattern and name_matches(parameter, pattern) for pattern in self.config.unfreeze)
+        return (by_default or thawed) and not any(name_matches(parameter, pattern) for pattern in self.config.freeze)
 
     def lr(self, component: str, step: int) -> float:
         """Return a component's learning rate at a step of the run."""

@@ -18,7 +18,7 @@ def scoring_is_due(config: Config, phase: PlannedPhase, step: int) -> bool:
     return config.evaluate.speak and (step == phase.last_step or step % every < config.save.every)
 
 
-def judge_of_best(config: Config) -> str | None:
+def best_metric_model(config: Config) -> str | None:
     """Return the name of the default speaker model if it computes the `save.best` metric, and otherwise None.
 
     A model that the config names may move to another path between launches, so its name is not recorded.

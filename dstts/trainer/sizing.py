@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from dstts.api.spec import Recipe
-from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, Shares, deal, relative
+from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, Shares, assign_micro_batches, relative_shares
 from dstts.trainer.schedule import PlannedPhase
 
 # Sizes come from a coarse geometric series, so that small changes in free memory seldom change how batches are split.
@@ -52,7 +52,7 @@ class LargestBatch:
     micro_batches: float  # One rank processes this many in an average step.
     seconds: float  # An average step has this much audio.
 
-    def piles(self, rank: int) -> list[Clips]:
+    def clips_by_micro_batch(self, rank: int) -> list[Clips]:
         """Return the clips of each of one rank's micro-batches."""
         return [[self.clips[slot] for slot in assignment.slots] for assignment in self.assignments[rank]]
 
@@ -83,7 +83,7 @@ def largest_batch(
     while steps < phase.steps and len(drawn) < min(looked_at, 10 * len(stream)):
         clips = stream.batch(phase.cursor + len(drawn), phase.batch)
         lengths = [seconds[clip] for clip in clips]
-        dealt = deal(lengths, overhead, ranks, size.seconds, shares, norm_clips)
+        dealt = assign_micro_batches(lengths, overhead, ranks, size.seconds, shares, norm_clips)
         for share, assigned in zip(shares, dealt, strict=True):
             for slots in (assignment.slots for assignment in assigned):
                 candidates[share][Load.of([lengths[slot] for slot in slots])] = [clips[slot] for slot in slots]
@@ -114,7 +114,7 @@ def largest_batch(
     return LargestBatch(batch, by_rank, list(map(max_load, shares)), rounds / steps, audio / steps)
 
 
-class Sizes:
+class MicroBatchSizes:
     """Compute and cache how one phase's batches are split at each candidate micro-batch size."""
 
     def __init__(
@@ -146,7 +146,7 @@ class Sizes:
         """
         if size.seconds == self.whole_share(size.shares):
             return size
-        pairs = zip(self.largest(size).loads, relative(size.shares, self._ranks), strict=True)
+        pairs = zip(self.largest(size).loads, relative_shares(size.shares, self._ranks), strict=True)
         return MicroBatching(
             min(size.seconds, _next_size_above(max(load.seconds / part for load, part in pairs))), size.shares
         )
@@ -160,23 +160,23 @@ class Sizes:
         max_seconds = 0.0
         for _ in range(STEPS_FOR_A_WHOLE_SHARE):
             lengths = [self._stream.seconds[clip] for clip in self._stream.batch(cursor, self._phase.batch)]
-            dealt = deal(lengths, self._recipe.clip_overhead, self._ranks, math.inf, shares)
-            for part, (assignment,) in zip(relative(shares, self._ranks), dealt, strict=True):
+            dealt = assign_micro_batches(lengths, self._recipe.clip_overhead, self._ranks, math.inf, shares)
+            for part, (assignment,) in zip(relative_shares(shares, self._ranks), dealt, strict=True):
                 alone = len(assignment.slots) == 1  # A single clip is allowed at any size.
                 max_seconds = max(max_seconds, sum(lengths[slot] for slot in assignment.slots) / (1 if alone else part))
             cursor += len(lengths)
         return _next_size_above(max_seconds)
 
 
-class Search:
+class MicroBatchSearch:
     """Search for a micro-batch size by probing memory use. A later search with other shares reuses the last probe."""
 
-    def __init__(self, sizes: Sizes, probe: Probe) -> None:
+    def __init__(self, sizes: MicroBatchSizes, probe: Probe) -> None:
         self._sizes = sizes
         self._probe = probe
         self._last: list[tuple[Load, float]] = []  # This holds each rank's last load and its safe growth factor.
 
-    def most_that_fits(self, shares: Shares) -> MicroBatching:
+    def largest_that_fits(self, shares: Shares) -> MicroBatching:
         """Return the largest micro-batch size that fits in memory on every rank, or the smallest size if none does."""
         fitting = None
         limit = self._sizes.whole_share(shares)

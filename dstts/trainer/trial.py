@@ -21,12 +21,12 @@ from dstts.trainer.batches import BatchLoader, StepBatch
 from dstts.trainer.engine.precision import LossScale
 from dstts.trainer.features import uncached_features
 from dstts.trainer.job import Job
-from dstts.trainer.perf import memory, room
+from dstts.trainer.perf import headroom, memory
 from dstts.trainer.perf.flops import FlopCounter
 from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, Shares
 from dstts.trainer.schedule import PlannedPhase
 from dstts.trainer.shares import device_kind, measure_shares
-from dstts.trainer.sizing import Clips, Search, Sizes
+from dstts.trainer.sizing import Clips, MicroBatchSearch, MicroBatchSizes
 from dstts.trainer.step import Stepper
 
 STEPS_ON_THE_DEVICE = 2  # The device holds all micro-batches of the current step and of the next.
@@ -59,10 +59,10 @@ class _Trial:
         self._job = job
         self._stream = stream
         self._phase = phase
-        self._sizes = Sizes(stream, phase, job.recipe, job.ranks.size)
+        self._sizes = MicroBatchSizes(stream, phase, job.recipe, job.ranks.size)
         spec = job.recipe.phases[phase.index]
         smallest = MicroBatching(self._sizes.smallest)
-        memory.forget_peak(job.ranks.device)
+        memory.reset_peak_memory(job.ranks.device)
         with explaining_out_of_memory(job, phase, smallest):
             features = {name: cache(value) for name, value in uncached_features(job, spec, checkpoint).items()}
             parts, updates = assembly.assemble(job, phase, checkpoint)
@@ -72,11 +72,11 @@ class _Trial:
 
     def run(self) -> MicroBatching:
         batch = self._phase.batch
-        search = Search(self._sizes, self._probe)
+        search = MicroBatchSearch(self._sizes, self._probe)
 
         def settle(shares: Shares) -> MicroBatching:
             if batch.given_micro_seconds is None:
-                return search.most_that_fits(shares)
+                return search.largest_that_fits(shares)
             size = MicroBatching(batch.given_micro_seconds, shares)
             self._probe(size)
             return size
@@ -95,7 +95,7 @@ class _Trial:
         ranks = self._job.ranks
         largest = self._sizes.largest(size)
         counter = FlopCounter()
-        memory.forget_peak(ranks.device)
+        memory.reset_peak_memory(ranks.device)
         # The steps whose FLOPs are counted run uncompiled during training too, and they need the most memory.
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
             batch = self._loader.load(largest.clips, "trial", largest.assignments[ranks.rank])
@@ -106,11 +106,11 @@ class _Trial:
         self._peak = max(self._peak, peak)
         waiting = STEPS_ON_THE_DEVICE * math.ceil(largest.micro_batches) * _bytes(batch) / count
         del batch
-        memory.forget_peak(ranks.device)
+        memory.reset_peak_memory(ranks.device)
         ranks.barrier()  # A node's ranks share its memory, so all must have released their caches.
-        free = room.free_memory(ranks.device, ranks.nodes.count(ranks.node)) - waiting
-        used = peak - room.held_memory(ranks.device)
-        return ranks.gather(room.safe_growth(free, used, counter.total / count, on_gpu=ranks.device.type == "cuda"))
+        free = headroom.free_memory(ranks.device, ranks.nodes.count(ranks.node)) - waiting
+        used = peak - headroom.held_memory(ranks.device)
+        return ranks.gather(headroom.safe_growth(free, used, counter.total / count, on_gpu=ranks.device.type == "cuda"))
 
     def _measure_shares(self, kinds: Sequence[str], size: MicroBatching) -> Shares:
         def time_turn(kind: str, clips: Clips) -> float:
@@ -124,7 +124,7 @@ class _Trial:
                 times.append(max(self._job.ranks.gather(time.perf_counter() - started)))
             return min(times)
 
-        probe_clips = self._sizes.largest(size).piles(rank=0)[0]
+        probe_clips = self._sizes.largest(size).clips_by_micro_batch(rank=0)[0]
         with explaining_out_of_memory(self._job, self._phase, size), torch.compiler.set_stance("force_eager"):
             return measure_shares(
                 kinds, probe_clips, lambda clip: self._stream.seconds[clip] + self._job.recipe.clip_overhead, time_turn

@@ -11,7 +11,7 @@ from dstts.tools.plan import Hardware, make_plan
 from dstts.tools.plan.budget import GB, ZeroConfig, rank_memory
 from dstts.tools.plan.fake_tensors import FakeTensors
 from dstts.tools.plan.timing import Work, step_time
-from dstts.trainer.components import Size
+from dstts.trainer.components import ComponentSize
 from dstts.trainer.sampler import Assignment
 from tests.support import xtts
 from tests.support.commands import command
@@ -53,7 +53,7 @@ def test_each_stage_saves_memory_and_the_fastest_that_fits_is_recommended(wide):
 
 
 def test_frozen_weights_are_held_once_while_zero2_builds_its_flat_buffer():
-    size = Size(total=GB, trained=0, state_kinds=2, sharded=True, tensors=1, at_once=0)
+    size = ComponentSize(total=GB, trained=0, state_kinds=2, sharded=True, tensors=1, at_once=0)
     zero = ZeroConfig.of({"zero_optimization": {"stage": 2}}, on_gpu=True)
     held = rank_memory({"lm": size}, zero, 1, 2, 0, True, False)
     assert held.device == held.at_rest
@@ -98,7 +98,7 @@ def test_too_little_work_for_the_link_gets_a_warning(wide):
 )
 def test_communication_hides_behind_the_passes_that_it_can_overlap(stage, arithmetic, on_gpu, sent, total):
     """Time two micro-batches on each of two ranks. Sending half of the gradients takes 2 s, and of the weights 1 s."""
-    size = Size(total=1000, trained=1000, state_kinds=2, sharded=True, tensors=0, at_once=0)
+    size = ComponentSize(total=1000, trained=1000, state_kinds=2, sharded=True, tensors=0, at_once=0)
     zero = ZeroConfig.of({"zero_optimization": {"stage": stage, "reduce_bucket_size": 250}}, on_gpu)
     time = step_time({"gpt": size}, zero, Work(arithmetic, arithmetic, 2), 2, 2, 1000, on_gpu)
     assert (time.communication, time.total) == pytest.approx((sent, total))

@@ -12,7 +12,7 @@ import yaml
 
 import dstts
 from dstts.audio.pacing import stretch
-from dstts.audio.pitch import yin
+from dstts.audio.pitch import estimate_pitch
 from dstts.cli import app
 from tests.support import kokoro, xtts
 
@@ -60,7 +60,7 @@ def test_stretching_keeps_the_pitch_the_level_and_the_order(speed):
     audio = kokoro.tones([110, 220], [60, 60])
     stretched = stretch(audio, kokoro.RATE, speed)
     assert len(stretched) == round(len(audio) / speed)
-    assert [yin(half, kokoro.RATE, 300).median().item() for half in stretched.chunk(2)] == pytest.approx(
+    assert [estimate_pitch(half, kokoro.RATE, 300).median().item() for half in stretched.chunk(2)] == pytest.approx(
         [110, 220], rel=0.01
     )
     assert stretched.std().item() == pytest.approx(audio.std().item(), rel=0.03)

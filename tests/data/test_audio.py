@@ -9,7 +9,7 @@ from torchaudio.transforms import Resample
 
 from dstts.audio import mp3
 from dstts.audio.decoding import decode, mono
-from dstts.audio.files import AudioFile, _filter, resample, window
+from dstts.audio.files import AudioFile, _filter, crop_and_pad, resample
 from dstts.errors import UserError
 from tests.data.folders import Sound, read, write
 
@@ -66,7 +66,7 @@ def test_reading_a_piece_equals_slicing_the_whole_clip(tmp_path, name, subtype, 
     decoded = torch.from_numpy(mono(decode(str(file.path), None, offset, file.seconds).channels))
     for target in (rate, 16000):
         samples = file.samples(target)
-        whole = window(resample(decoded, rate, target), 0, samples)
+        whole = crop_and_pad(resample(decoded, rate, target), 0, samples)
         assert torch.equal(file.read(target), whole)
         for start, length in [(0, 1), (3, 700), (1280, 960), (2345, 1001), (samples - 9, 99), (samples, 5)]:
             torch.testing.assert_close(file.piece(target, start, length), whole[start : start + length])

@@ -10,7 +10,7 @@ from importlib import metadata
 import pytest
 
 from dstts.errors import UserError
-from dstts.storage.packages import Release
+from dstts.storage.packages import PackageRelease
 
 
 @pytest.fixture(params=["served.whl", "served-1.tar.gz"])
@@ -26,7 +26,7 @@ def release(request, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{server.server_port}/{path.name}"
-        yield Release("pooch", "0.0.1", url, hashlib.sha256(path.read_bytes()).hexdigest())
+        yield PackageRelease("pooch", "0.0.1", url, hashlib.sha256(path.read_bytes()).hexdigest())
         server.shutdown()
 
 

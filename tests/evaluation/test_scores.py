@@ -11,7 +11,7 @@ from dstts.evaluation.scores import count_errors, error_rates
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import Position
 from dstts.text.sentences import spoken_words
-from dstts.trainer.scoring import judge_of_best, keep_best
+from dstts.trainer.scoring import best_metric_model, keep_best
 from tests.support import xtts
 
 
@@ -51,7 +51,7 @@ def test_the_best_is_the_lowest_error_or_the_highest_similarity():
 def test_a_best_similarity_by_a_models_own_encoder_gives_way_to_resemblyzers(tmp_path, dataset):
     config = resolve_config(xtts.write_config(tmp_path, dataset, evaluate={"speak": True}), ["save.best=similarity"])
     position = Position(step=2, best={"measure": "similarity", "step": 1, "value": 0.99})
-    keep_best(position, "similarity", {"similarity": 0.7}, judge_of_best(config))
+    keep_best(position, "similarity", {"similarity": 0.7}, best_metric_model(config))
     assert (position.best.step, position.best.value) == (2, 0.7)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dstts
-from dstts.api.plain_loop import computed, initial_module
+from dstts.api.plain_loop import initial_module, uncached_feature
 from dstts.api.spec import Loss, derive_seed
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
 from dstts.families.kokoro import data, text
@@ -15,7 +15,7 @@ from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS
 from dstts.nn.styletts import symbols
 from dstts.storage.checkpoint import Checkpoint
-from dstts.storage.tensors import under
+from dstts.storage.tensors import submodule_tensors
 from dstts.tools.export import export_run
 from dstts.tools.plan import Hardware, make_plan
 from dstts.trainer.sampler import draw
@@ -85,7 +85,7 @@ def test_voice_trains_only_styles_and_a_new_discriminator_reaches_no_weights_at_
     (_, without) = run("off", adversarial=0, features=0, slm_adversarial=0)
     published = BASES.open(str(base))
     for name in BUILDERS:
-        torch.testing.assert_close(voiced.weights(name), under(name, published.weights), rtol=0, atol=0)
+        torch.testing.assert_close(voiced.weights(name), submodule_tensors(name, published.weights), rtol=0, atol=0)
         torch.testing.assert_close(warming.weights(name), without.weights(name), rtol=0, atol=0)
     changed = {name for name in BUILDERS if warming.manifest.components[name].optimizer}
     assert changed == {"predictor", "decoder"}
@@ -97,7 +97,7 @@ def test_no_phase_leaves_a_tensor_on_the_cpu_or_has_a_loss_that_a_config_cannot_
     config, recipe, _ = recipe_of(kokoro.write_config(tmp_path, dataset, model={"base": str(base)}))
     aligner = initial_module(recipe.components["aligner"]).eval()
     for settings, phase in zip(config.phases, recipe.phases, strict=True):
-        features = {name: computed(feature, {"aligner": aligner}) for name, feature in phase.features.items()}
+        features = {name: uncached_feature(feature, {"aligner": aligner}) for name, feature in phase.features.items()}
         draws, shared = draw([0, 1], 0, 1)
         terms = terms_on_fake_gpu(recipe, phase, phase.plan(draws, shared, features).load(draws))
         assert {term.total.device.type for term in terms.values()} == {"cuda"}

@@ -16,7 +16,7 @@ from dstts.api.testing import recipe_of
 from dstts.families.llm.bases import BASES
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
-from dstts.storage.meta_init import build_shell
+from dstts.storage.meta_init import build_on_meta
 from dstts.tools.init import write_first_config
 from dstts.tools.plan import Hardware, make_plan
 from tests.support import llm
@@ -30,7 +30,7 @@ def edited(base, folder, **keys):
 
 def first_weights(path):
     lm = recipe_of(path)[1].components["lm"]
-    return lm.pretrained(build_shell(lm.build))
+    return lm.pretrained(build_on_meta(lm.build))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import dstts
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.errors import UserError
 from dstts.families.llm import speak
@@ -108,7 +108,9 @@ def test_a_sequence_has_the_ids_and_the_targets_of_the_published_script(case):
     (phase,) = recipe.phases
     (draws, shared) = draw([1], 0, 1)
     plan = phase.plan(
-        draws, shared, {"codes": computed(phase.features["codes"], {"codec": recipe.components["codec"].build()})}
+        draws,
+        shared,
+        {"codes": uncached_feature(phase.features["codes"], {"codec": recipe.components["codec"].build()})},
     )
     rows = plan.load(draws)
     (ids, first_target) = published_sequence(case, read_data(config, None)[1].clips[1])

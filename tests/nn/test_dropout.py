@@ -4,7 +4,7 @@ import torch
 from dstts.api.plain_loop import plain_loop
 from dstts.api.testing import recipe_of
 from dstts.nn.dropout import Dropout
-from dstts.nn.packing import Packing
+from dstts.nn.packed_attention import Packing
 from dstts.trainer.sampler import draw
 from tests.support import styletts2, tacotrons, xtts
 

@@ -2,7 +2,7 @@ import pytest
 import soundfile
 import torch
 
-from dstts.audio.pitch import yin
+from dstts.audio.pitch import estimate_pitch
 from tests.support.seeded import expectations, noise
 
 
@@ -16,14 +16,14 @@ def sound(hertz, rate, overtones):
 @pytest.mark.parametrize("hertz", [65, 110, 233, 440, 580])
 @pytest.mark.parametrize("overtones", [(1,), (1, 0.5, 0.3), (0, 1, 1, 1)], ids=["sine", "rich", "no fundamental"])
 def test_steady_tones(rate, hertz, overtones):
-    pitch = yin(sound(torch.full((rate // 4,), hertz), rate, overtones), rate, rate // 100)
+    pitch = estimate_pitch(sound(torch.full((rate // 4,), hertz), rate, overtones), rate, rate // 100)
     assert len(pitch) == 26
     assert (pitch[3:-3] / hertz - 1).abs().max() < 0.01
 
 
 def test_a_glide_is_followed_without_delay():
     hertz = torch.linspace(100, 300, 12000)
-    pitch = yin(sound(hertz, 24000, (1, 0.5)) + 0.003 * noise("hiss", 12000), 24000, 300)
+    pitch = estimate_pitch(sound(hertz, 24000, (1, 0.5)) + 0.003 * noise("hiss", 12000), 24000, 300)
     assert (pitch[3:38] - hertz[900:11400:300]).abs().max() < 1.5  # A frame earlier or later is 5 Hz off.
 
 
@@ -33,7 +33,7 @@ def test_a_glide_is_followed_without_delay():
     ids=["silence", "offset", "noise", "one sample"],
 )
 def test_what_has_no_pitch_is_unvoiced(audio):
-    assert yin(audio, 16000, 160).tolist() == [0] * (len(audio) // 160 + 1)
+    assert estimate_pitch(audio, 16000, 160).tolist() == [0] * (len(audio) // 160 + 1)
 
 
 def test_speech_agrees_with_another_tracker(test_data):
@@ -41,7 +41,7 @@ def test_speech_agrees_with_another_tracker(test_data):
     close = []
     for clip, expected in expectations("pyin").items():
         audio, rate = soundfile.read(test_data / "ljspeech32/wavs" / clip, dtype="float32")
-        ours = yin(torch.from_numpy(audio), rate, 256)
+        ours = estimate_pitch(torch.from_numpy(audio), rate, 256)
         theirs = torch.tensor(expected)
         both = (ours > 0) & (theirs > 0)
         assert ((ours > 0) == (theirs > 0)).float().mean() > 0.8

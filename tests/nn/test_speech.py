@@ -4,10 +4,10 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dstts.audio.spectra import SpectralDistance, keep_band
+from dstts.audio.spectra import SpectralDistance, low_pass
 from dstts.errors import UserError
 from dstts.nn import slm
-from dstts.nn.adversarial import Verdict, discriminator_loss, generator_loss
+from dstts.nn.adversarial import DiscriminatorOutput, discriminator_loss, generator_loss
 from dstts.nn.aligner import Aligner, AlignerBatch
 from dstts.storage.tensors import load_tensors
 from dstts.text.sentences import split_sentences
@@ -22,7 +22,7 @@ def test_waveform_losses_ignore_what_lies_above_the_recordings_band():
 
     def loss(extra, band):
         band = torch.tensor([band])
-        return sum(distance(keep_band(tone(440) + extra, band), keep_band(tone(440), band)))
+        return sum(distance(low_pass(tone(440) + extra, band), low_pass(tone(440), band)))
 
     assert loss(tone(9000), 16000 / 24000) < 1e-3
     assert min(loss(tone(7000), 16000 / 24000), loss(tone(11900), 1.0), loss(tone(9000), 2.0)) > 0.1
@@ -30,7 +30,7 @@ def test_waveform_losses_ignore_what_lies_above_the_recordings_band():
 
 def test_the_gan_losses_want_opposite_things():
     def verdict(*scores):
-        return Verdict([torch.tensor(scores)[:, None]], [])
+        return DiscriminatorOutput([torch.tensor(scores)[:, None]], [])
 
     assert (discriminator_loss(verdict(1.0, 0.0)), discriminator_loss(verdict(0.0, 1.0))) == (0, 2)
     assert (generator_loss(verdict(1.0, 1.0)), generator_loss(verdict(0.0, 0.0))) == (0, 2)

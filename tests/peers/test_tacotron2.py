@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from dstts.audio.files import AudioFile
-from dstts.families.renaming import their_name
-from dstts.families.tacotron.bases import Facts
+from dstts.families.renaming import upstream_name
+from dstts.families.tacotron.bases import ModelMetadata
 from dstts.families.tacotron.batches import Batch, Example
 from dstts.families.tacotron.text import Inventory, clean, phonemize
 from dstts.families.tacotron2 import recipe
@@ -77,7 +77,7 @@ def narrow_model():
     scale = {"span": None, "mean": [-50] * 80, "deviation": [15] * 80}
     settings = BASES.settings({"preset": "tiny", "reduction": 4, "text": {"cleaner": "basic"}, "scale": scale})
     inventory = Inventory(symbols=(*Inventory().symbols, *" .дор"), speakers=("ann", "bo"))
-    facts = Facts(inventory=inventory, languages=["ru"], voices=["ann"], longest_sentence=9)
+    facts = ModelMetadata(inventory=inventory, languages=["ru"], voices=["ann"], longest_sentence=9)
     return Model(facts.export_config(settings) | {"step": 1}, Tacotron2(settings, inventory).state_dict())
 
 
@@ -139,7 +139,7 @@ def test_tokens_mels_outputs_losses_and_gradients_agree(theirs, test_data, name)
         network.zero_grad()
         total.backward()
         norms = {
-            their_name(key, NAMES): each.grad.norm()
+            upstream_name(key, NAMES): each.grad.norm()
             for key, each in network.named_parameters()
             if each.grad is not None
         }

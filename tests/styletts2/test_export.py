@@ -20,7 +20,7 @@ from dstts.families.styletts2.phases import PHASES
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import Model
-from dstts.storage.tensors import under
+from dstts.storage.tensors import submodule_tensors
 from dstts.tools.export import export_run
 from tests.support import styletts2
 from tests.support.results import metrics
@@ -53,7 +53,7 @@ def test_the_export_has_the_runs_weights_and_its_measured_sigma_data(run, voice)
     export = Model.open(voice)
     last = newest_checkpoint(run)
     for name in ("decoder", "diffusion", "predictor", "discriminators"):
-        torch.testing.assert_close(under(name, export.weights), last.weights(name), rtol=0, atol=0)
+        torch.testing.assert_close(submodule_tensors(name, export.weights), last.weights(name), rtol=0, atol=0)
     assert export.config["model"]["noise"]["sigma_data"] == last.weights("style_spread")["mean"].item() != 0.2
 
 

@@ -13,7 +13,7 @@ import torch
 from torchaudio.transforms import Resample
 
 from dstts.api.plain_loop import _update as run_update
-from dstts.config.schema import Config, overlay
+from dstts.config.schema import Config, merge_settings
 from dstts.families.styletts2.bases import BASES
 from dstts.families.styletts2.batches import Batch, Crops, SlmBatch, StyleDraws
 from dstts.families.styletts2.config import ISTFTNET, Settings
@@ -49,7 +49,7 @@ def defaults_of(case):
         "training": {"fine_tune": case["script"] == "finetune"},
         "adversarial": {"norm_threshold": case["recital"]["threshold"]} if "recital" in case else {},
     }
-    model = overlay(NARROW | SIZES, choices)
+    model = merge_settings(NARROW | SIZES, choices)
     phases = [{"name": case["phase"]}]
     return defaults(
         Config(family="styletts2", model=model, data={"train": "unread"}, phases=phases), BASES.settings(model)

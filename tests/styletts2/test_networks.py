@@ -10,7 +10,7 @@ from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks import STORED
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn import slm
-from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.adversarial import discriminator_loss, feature_matching_loss, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.styletts.decoder import SourceNoise, Stft, harmonic_excitation, moving_average
@@ -179,7 +179,7 @@ def test_the_waveform_discriminators_and_their_losses():
     real = judge(recorded)
     fake = judge(generated)
     check("scores", torch.cat([score.flatten() for score in fake.scores]))
-    check("features", features := feature_distance(fake, real))
+    check("features", features := feature_matching_loss(fake, real))
     check("generator", fooling := generator_loss(fake))
     check("relativistic.generator", relative := relativistic_loss(fake.scores, real.scores))
     check_gradients("gan", fooling + 2 * features + relative, audio=generated)

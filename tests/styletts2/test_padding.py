@@ -7,7 +7,7 @@ from dstts.errors import UserError
 from dstts.families.styletts2.config import ISTFTNET
 from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
-from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.adversarial import discriminator_loss, feature_matching_loss, generator_loss, relativistic_loss
 from dstts.nn.lengths import Lengths
 from dstts.nn.styletts.decoder import SourceNoise, harmonic_excitation
 from tests.support.seeded import noise, tokens
@@ -131,7 +131,7 @@ def test_the_waveform_losses_are_sums_over_clips():
         fake = judge(generated)
         both = judge(torch.cat([recorded, generated]))
         adversarial = generator_loss(fake), discriminator_loss(both), relativistic_loss(real.scores, fake.scores)
-        features = feature_distance(fake, real), feature_distance(slm(generated), slm(recorded))
+        features = feature_matching_loss(fake, real), feature_matching_loss(slm(generated), slm(recorded))
         return torch.stack([distance(generated, recorded), *adversarial, *features])
 
     torch.testing.assert_close(losses([0, 1, 2]), sum(losses([clip]) for clip in range(3)), rtol=1e-4, atol=0)

@@ -8,7 +8,7 @@ from dstts.families.xtts.config import Settings
 from dstts.families.xtts.convert import V1_MEL
 from dstts.families.xtts.networks import BUILDERS, PREFIXES
 from dstts.families.xtts.text import TextTokenizer, learn_tokenizer
-from dstts.storage.tensors import named_tensors, under
+from dstts.storage.tensors import named_tensors, submodule_tensors
 from tests.support.xtts import WORDS
 
 VOCABULARY = learn_tokenizer([(" ".join(WORDS), "en")] * 2, ["en", "cs"], size=100)
@@ -33,7 +33,7 @@ def without_codec(weights):
 def write_folder(folder, weights):
     folder.mkdir(parents=True, exist_ok=True)
     torch.save({"model": without_codec(weights)}, folder / "model.pth")
-    torch.save(under("dvae", weights), folder / "dvae.pth")
+    torch.save(submodule_tensors("dvae", weights), folder / "dvae.pth")
     (folder / "vocab.json").write_bytes(VOCABULARY)
     (folder / "config.json").write_text(json.dumps(CONFIG))
     return folder

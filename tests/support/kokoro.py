@@ -5,11 +5,11 @@ import json
 import torch
 import yaml
 
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from dstts.families.kokoro.config import PRESETS, Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 from dstts.nn.styletts.names import upstream_tensor_name
-from dstts.storage.tensors import under
+from dstts.storage.tensors import submodule_tensors
 
 PHASES = ("voice", "tune", "waveform", "slm_adversarial")
 COMPONENTS = ("styles", *BUILDERS, "discriminators", "slm")
@@ -37,7 +37,7 @@ def write_config(folder, dataset, **keys):
         "phases": [{"name": name, "steps": 2} for name in PHASES],
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "run.yaml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "run.yaml"
 
 
@@ -53,7 +53,9 @@ def write_base(folder, voices=(), settings=TINY):
     last.conv2.parametrizations.weight.original1.abs_()
     network.decoder.generator.conv_post.bias[:11] = -2
     named = {upstream_tensor_name(name): tensor for name, tensor in network.state_dict().items()}
-    state = {name: {f"module.{inner}": each for inner, each in under(name, named).items()} for name in BUILDERS}
+    state = {
+        name: {f"module.{inner}": each for inner, each in submodule_tensors(name, named).items()} for name in BUILDERS
+    }
     state["bert"]["module.pooler.bias"] = torch.zeros(settings.bert.width)
     (folder / "voices").mkdir(parents=True)
     torch.save(state, folder / "kokoro-v1_0.pth")

@@ -7,7 +7,7 @@ import transformers
 import yaml
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 
 SIZES = {"hidden_size": 16, "intermediate_size": 26, "num_hidden_layers": 2, "num_attention_heads": 4}
 LLASA_MARKERS = [
@@ -146,5 +146,5 @@ def write_config(folder, dataset, base, codec, **keys):
         "phases": [{"name": "train", "steps": 3, "lr": 0.01, "schedule": "constant"}],
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "run.yaml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "run.yaml"

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import torch
 import yaml
 
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.testing import recipe_of
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.phases import PHASES
 from dstts.trainer.sampler import draw
@@ -37,7 +37,7 @@ def comparable(model=None, phases=PHASES, steps=2, eps=1e-3):
     """Return config keys for a run that a plain loop can reproduce. Its last phase has one clip for each of 3 ranks."""
     return {
         # Every adversarial step is rescaled.
-        "model": overlay({"adversarial": {"norm_threshold": 1e-9}}, model or {}),
+        "model": merge_settings({"adversarial": {"norm_threshold": 1e-9}}, model or {}),
         # Adam turns a gradient that is only rounding into a full step, unless its epsilon is well above that.
         "optimizers": {name: {"eps": eps} for name in COMPONENTS},
         "phases": [*(steady(name, steps=steps) for name in phases), steady("slm_adversarial", batch={"clips": 3})],
@@ -58,7 +58,7 @@ def write_config(folder, dataset, **keys):
         "report": False,
         "phases": [{"name": name, "steps": 2} for name in PHASES],
     }
-    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "run.yaml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "run.yaml"
 
 
@@ -74,7 +74,9 @@ class Setup:
     def planned(self, name, clips=range(4), slots=None):
         phase = self.recipe.phases[PHASES.index(name)]
         draws, shared = draw(clips, seed=0, step=1)
-        plan = phase.plan(draws, shared, {key: computed(each, self.modules) for key, each in phase.features.items()})
+        plan = phase.plan(
+            draws, shared, {key: uncached_feature(each, self.modules) for key, each in phase.features.items()}
+        )
         return phase, plan, plan.load([draws[slot] for slot in slots or range(len(draws))])
 
     def terms(self, phase, batch):

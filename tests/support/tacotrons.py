@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import yaml
 
 from dstts.api.spec import Loss
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 
 FAMILIES = ("tacotron2", "tacotron", "wavernn")
 
@@ -29,7 +29,7 @@ def write_config(folder, dataset, family, **keys):
         "phases": phases,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "run.yaml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "run.yaml"
 
 

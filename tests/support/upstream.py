@@ -3,7 +3,7 @@
 import torch
 import yaml
 
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks import STORED
 from tests.support.seeded_networks import NARROW, original_tensors, seeded
@@ -50,7 +50,7 @@ def write_checkpoint(path, prefix="module.", sigma_data=SIGMA_DATA):
     networks["diffusion"] |= {f"diffusion.net.{name[5:]}": t for name, t in networks["diffusion"].items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save({"net": {key: prefixed(prefix, state) for key, state in networks.items()}, "epoch": 3}, path)
-    params = overlay(MODEL_PARAMS, {"diffusion": {"dist": {"sigma_data": sigma_data}}})
+    params = merge_settings(MODEL_PARAMS, {"diffusion": {"dist": {"sigma_data": sigma_data}}})
     (path.parent / "config.yml").write_text(yaml.dump({"model_params": params}, default_flow_style=True))
     return path
 
@@ -93,5 +93,5 @@ def write_config(folder, dataset, stages=False, **keys):
         "slmadv_params": {"min_len": 20, "max_len": 30, "batch_percentage": 0.6, "iter": 3}
         | {"thresh": 4, "scale": 0.02, "sig": 1.4},
     }
-    (folder / "config_ft.yml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "config_ft.yml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "config_ft.yml"

@@ -7,7 +7,7 @@ import soundfile
 import yaml
 
 from dstts import run
-from dstts.config.schema import overlay
+from dstts.config.schema import merge_settings
 from tests.support.ranks import run_ranks
 
 PHASES = ("codec", "pretrain", "joint", "slm_adversarial")
@@ -80,7 +80,7 @@ def write_config(folder, dataset, **keys):
         "phases": [{"name": name, "steps": 2} for name in PHASES],
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "run.yaml").write_text(yaml.safe_dump(overlay(tree, keys)))
+    (folder / "run.yaml").write_text(yaml.safe_dump(merge_settings(tree, keys)))
     return folder / "run.yaml"
 
 

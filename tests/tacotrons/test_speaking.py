@@ -8,7 +8,7 @@ import torch
 from typer.testing import CliRunner
 
 import dstts
-from dstts.api.plain_loop import computed, initial_module
+from dstts.api.plain_loop import initial_module, uncached_feature
 from dstts.api.testing import recipe_of
 from dstts.audio.mels import GriffinLim, Mel, Scale, Span
 from dstts.cli import app
@@ -84,7 +84,7 @@ def test_a_vocoder_takes_its_teachers_settings_and_trains_on_its_mels(tmp_path, 
     for model in ({"mels_from": str(teacher)}, {"mel": {"hop": 160}}):
         config, recipe, _ = recipe_of(write_config(tmp_path, dataset, "wavernn", model=model))
         modules = {name: initial_module(component).eval() for name, component in recipe.components.items()}
-        features = {name: computed(each, modules) for name, each in recipe.phases[0].features.items()}
+        features = {name: uncached_feature(each, modules) for name, each in recipe.phases[0].features.items()}
         draws, shared = draw(range(3), seed=0, step=1)
         crops.append((recipe.phases[0].plan(draws, shared, features).load(draws), features["mel"](0)))
         assert config.model["mel"]["hop"] == 160

@@ -4,7 +4,7 @@ import pytest
 
 from dstts.api.family import InitOptions
 from dstts.errors import UserError
-from dstts.families.tacotron.bases import Facts
+from dstts.families.tacotron.bases import ModelMetadata
 from dstts.families.tacotron.text import Inventory, Text, clean
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
@@ -63,13 +63,13 @@ def test_a_russian_dataset_gives_its_own_symbols(tmp_path, dataset, phonemizer, 
     listing.write_text("\n".join(rows), encoding="utf-8")
     keys = {"model": {"text": {"phonemizer": phonemizer}}, "data": {"language": "ru", "max_rejected": 0.5}}
     assets, clips, _ = read_data(resolve_config(write_config(tmp_path, listing, "tacotron2", **keys)), None)
-    assert symbol in Facts.of(assets).inventory.symbols
+    assert symbol in ModelMetadata.of(assets).inventory.symbols
     assert [row.line for row in clips.rejected] == [11]
 
 
 def test_a_new_model_with_one_voice_refuses_several_speakers(tmp_path, dataset):
     path = write_config(tmp_path, dataset, "tacotron")
-    assert Facts.of(read_data(resolve_config(path), None)[0]).voices == ("default",)
+    assert ModelMetadata.of(read_data(resolve_config(path), None)[0]).voices == ("default",)
     with pytest.raises(UserError, match=r"has the speakers .*ann.*, and the model has one voice"):
         read_data(resolve_config(path, [f"data.train={dataset}"]), None)
 
@@ -84,4 +84,4 @@ def test_a_row_in_another_language_is_never_cleaned_as_english(tmp_path, dataset
 
     with pytest.warns(UserWarning, match="hours of speech"):
         write_first_config("tacotron", InitOptions(None, [listing], "", tmp_path / "run"), tmp_path / "first.yaml")
-    assert "ü" in Facts.of(read_data(resolve_config(tmp_path / "first.yaml"), None)[0]).inventory.symbols
+    assert "ü" in ModelMetadata.of(read_data(resolve_config(tmp_path / "first.yaml"), None)[0]).inventory.symbols

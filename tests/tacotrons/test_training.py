@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.registry import family_named
 from dstts.api.spec import Loss
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
@@ -108,7 +108,7 @@ class Setup:
         self.family = family
         self.draws, shared = draw(range(4), seed=0, step=1)
         self.plan = self.phase.plan(
-            self.draws, shared, {name: computed(each, {}) for name, each in self.phase.features.items()}
+            self.draws, shared, {name: uncached_feature(each, {}) for name, each in self.phase.features.items()}
         )
         torch.manual_seed(0)
         self.network = self.recipe.components[family].build()

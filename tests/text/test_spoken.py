@@ -11,7 +11,7 @@ from dstts.families.styletts2 import text as styletts2
 from dstts.families.tacotron.text import clean
 from dstts.families.xtts.normalisation import normalise
 from dstts.text import spoken
-from dstts.text.languages import LANGUAGES
+from dstts.text.languages import SPOKEN_LANGUAGES
 from dstts.text.sentences import split_sentences
 
 READINGS = {
@@ -127,7 +127,7 @@ def test_a_long_sentence_is_not_cut_inside_a_number():
     st.lists(st.sampled_from([*"0123456789.,:/- $€%°½²'", "000", "19", "th", "e", "Dr.", "am ", "km", "pm"])).map(
         "".join
     ),
-    st.sampled_from(sorted({*LANGUAGES, "sv", "am", "vi"})),
+    st.sampled_from(sorted({*SPOKEN_LANGUAGES, "sv", "am", "vi"})),
 )
 def test_no_jumble_of_digits_and_signs_fails_or_keeps_a_digit(text, language):
     assume(not (language == "zh" and re.search("[a-z]2[a-z]", text, re.IGNORECASE)))  # B2B stays, as in Coqui.

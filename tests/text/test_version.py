@@ -6,7 +6,7 @@ import xxhash
 
 from dstts import text
 from dstts.text.english import PLAIN, Wording
-from dstts.text.languages import LANGUAGES
+from dstts.text.languages import SPOKEN_LANGUAGES
 
 # A digest of all readings, by version. Add a line for a new version, and change none.
 DIGESTS = {1: "df450850db7f33ec", 2: "8e7b9f06da45e9cf"}
@@ -26,8 +26,8 @@ WORDINGS = (PLAIN, Wording(True, True, ", ", True, "misess", " "))
 
 
 def readings():
-    for language in (*LANGUAGES, "en-gb", "ja", "fi", "sw"):
-        known = LANGUAGES.get(language)
+    for language in (*SPOKEN_LANGUAGES, "en-gb", "ja", "fi", "sw"):
+        known = SPOKEN_LANGUAGES.get(language)
         abbreviations = ". ".join([*known.titles, *known.phrases, ""]) if known else ""
         for sentence in (*SENTENCES, abbreviations, " ; ".join(map(str, range(100)))):
             for wording in WORDINGS if language == "en" else [PLAIN]:

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from dstts.storage.checkpoint import Checkpoint, newest_checkpoint, saved_steps
-from dstts.trainer.sampler import ClipStream, deal
+from dstts.trainer.sampler import ClipStream, assign_micro_batches
 from tests.support import toy
 from tests.support.ranks import run_ranks
 from tests.support.results import assert_same_checkpoint, metrics, values
@@ -40,7 +40,7 @@ def test_a_nan_on_one_rank_names_its_term_and_that_ranks_clips(tmp_path):
     outcome = run_ranks(2, train, config(tmp_path), Fault("nan", (3,), rank=1))
 
     clips = ClipStream(toy.CORPUS.seconds[:11], seed=0).batch(10, config(tmp_path).batch)
-    _, (hand,) = deal([toy.CORPUS.seconds[clip] for clip in clips], 0, 2, 99)
+    _, (hand,) = assign_micro_batches([toy.CORPUS.seconds[clip] for clip in clips], 0, 2, 99)
     (warning,) = (line for line in outcome.output.splitlines() if line.startswith("warning"))
     assert "step 3 was skipped: the hidden loss was not finite" in warning
     assert set(re.findall(r"clip-(\d+)", warning)) == {str(clips[slot]) for slot in hand.slots}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dstts.api.spec import norm_groups
 from dstts.config.schema import BatchSize, PhaseConfig
-from dstts.trainer.sampler import ClipStream, MicroBatching, deal, draw
+from dstts.trainer.sampler import ClipStream, MicroBatching, assign_micro_batches, draw
 from dstts.trainer.schedule import PlannedPhase
 from dstts.trainer.sizing import largest_batch
 
@@ -52,7 +52,7 @@ def test_a_clip_that_comes_twice_in_a_step_gets_two_draws():
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.floats(0.3, 20), min_size=1, max_size=60), st.integers(1, 9), st.floats(1, 60))
 def test_assignment_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro_batches(seconds, ranks, micro_seconds):
-    dealt = deal(seconds, 0.5, ranks, micro_seconds)
+    dealt = assign_micro_batches(seconds, 0.5, ranks, micro_seconds)
     assignments = [assignment for own in dealt for assignment in own]
     assert len(dealt) == ranks
     assert len({len(own) for own in dealt}) == 1
@@ -68,7 +68,10 @@ def test_assignment_gives_each_clip_to_one_rank_and_all_ranks_equally_many_micro
 def test_ranks_get_nearly_equal_work():
     generator = random.Random(0)
     seconds = [generator.uniform(1, 10) for _ in range(128)]
-    loads = [sum(seconds[slot] for assignment in own for slot in assignment.slots) for own in deal(seconds, 0, 8, 30)]
+    loads = [
+        sum(seconds[slot] for assignment in own for slot in assignment.slots)
+        for own in assign_micro_batches(seconds, 0, 8, 30)
+    ]
     assert max(loads) < 1.03 * sum(loads) / len(loads)
 
 
@@ -76,7 +79,7 @@ def test_a_rank_with_a_larger_share_gets_more_work_in_larger_micro_batches():
     generator = random.Random(0)
     seconds = [generator.uniform(1, 10) for _ in range(128)]
     shares = [3, 1, 3, 2]
-    dealt = deal(seconds, 0, 4, 60, shares)
+    dealt = assign_micro_batches(seconds, 0, 4, 60, shares)
     loads = [[sum(seconds[slot] for slot in assignment.slots) for assignment in own] for own in dealt]
     assert sorted(slot for own in dealt for assignment in own for slot in assignment.slots) == list(range(128))
     assert [sum(own) / sum(seconds) for own in loads] == pytest.approx([share / 9 for share in shares], rel=0.05)
@@ -91,11 +94,13 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
     cursor = 0
     for _ in range(phase.steps):
         cursor += len(clips := stream.batch(cursor, phase.batch))
-        dealt = deal([seconds[clip] for clip in clips], 2, 2, 30)
+        dealt = assign_micro_batches([seconds[clip] for clip in clips], 2, 2, 30)
         piles += [[clips[slot] for slot in assignment.slots] for own in dealt for assignment in own]
 
     largest = largest_batch(stream, phase, MicroBatching(30), 2, 2)
-    tried, dealt = ([[seconds[clip] for clip in pile] for pile in each] for each in (largest.piles(rank=1), piles))
+    tried, dealt = (
+        [[seconds[clip] for clip in pile] for pile in each] for each in (largest.clips_by_micro_batch(rank=1), piles)
+    )
     for measure in (len, max, lambda pile: sum(pile) + 2 * len(pile), lambda pile: len(pile) * max(pile)):
         assert max(map(measure, tried)) == max(map(measure, dealt))
 
@@ -104,7 +109,7 @@ def test_the_worst_batch_holds_the_heaviest_micro_batch_of_its_phase_and_the_lon
 def test_a_group_of_batch_norm_stays_within_one_accumulation_round(ranks, micro_seconds, rounds):
     seconds = [3 + slot % 5 for slot in range(37)]
     groups = norm_groups(37, 8)
-    dealt = deal(seconds, 0, ranks, micro_seconds, norm_clips=8)
+    dealt = assign_micro_batches(seconds, 0, ranks, micro_seconds, norm_clips=8)
     by_round = [
         [slot for assignment in assignments if assignment.weight for slot in assignment.slots]
         for assignments in zip(*dealt, strict=True)

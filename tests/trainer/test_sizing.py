@@ -14,13 +14,13 @@ import torch
 from dstts.api.plain_loop import plain_loop
 from dstts.api.spec import Recipe
 from dstts.api.testing import assert_matches_plain_loop
-from dstts.config.schema import BatchSize, PhaseConfig, validate
+from dstts.config.schema import BatchSize, PhaseConfig, validate_settings
 from dstts.errors import ConfigError
-from dstts.trainer.perf.room import CPU_FLOPS, free_in_cgroups, safe_growth
+from dstts.trainer.perf.headroom import CPU_FLOPS, free_in_cgroups, safe_growth
 from dstts.trainer.sampler import ClipStream
 from dstts.trainer.schedule import PlannedPhase
 from dstts.trainer.shares import measure_shares
-from dstts.trainer.sizing import Search, Sizes
+from dstts.trainer.sizing import MicroBatchSearch, MicroBatchSizes
 from tests.support import toy
 from tests.support.ranks import run_ranks
 from tests.support.toy_run import train
@@ -123,7 +123,7 @@ def sizes_of(batch, ranks, norm_clips=None, **place):
     generator = random.Random(0)
     stream = ClipStream([min(25, 1 + generator.expovariate(0.25)) for _ in range(500)], seed=0)
     phase = replace(PlannedPhase(0, PhaseConfig(name="any"), batch, 0, 20, 0), **place)
-    return stream, Sizes(stream, phase, Recipe({}, (), 1.5, norm_clips), ranks)
+    return stream, MicroBatchSizes(stream, phase, Recipe({}, (), 1.5, norm_clips), ranks)
 
 
 @pytest.mark.parametrize("kind", MEMORY)
@@ -135,12 +135,15 @@ def test_no_probe_runs_out_of_memory_and_the_last_fills_much_of_it(kind, free, s
     filled = {}
 
     def probe(size):
-        piles = [[[stream.seconds[clip] for clip in pile] for pile in sizes.largest(size).piles(r)] for r in (0, 1)]
+        piles = [
+            [[stream.seconds[clip] for clip in pile] for pile in sizes.largest(size).clips_by_micro_batch(r)]
+            for r in (0, 1)
+        ]
         used = [20 + max(map(MEMORY[kind], own)) for own in piles]
         filled[size] = max(own / room for own, room in zip(used, free, strict=True))
         return [safe_growth(room, own, 0, on_gpu=True) for own, room in zip(used, free, strict=True)]
 
-    size = Search(sizes, probe).most_that_fits(shares)
+    size = MicroBatchSearch(sizes, probe).largest_that_fits(shares)
     assert 0.5 < filled[size] <= max(filled.values()) <= 0.8
     assert len(filled) <= 6, filled
     assert shares or size.seconds < 1.25 * sizes.largest(size).loads[0].seconds  # No more is allowed than was tried.
@@ -150,7 +153,7 @@ def test_with_room_to_spare_two_probes_find_one_size_wherever_the_run_stands():
     def search(**place):
         _, sizes = sizes_of(BatchSize(clips=16), 3, **place)
         probed = []
-        size = Search(sizes, lambda size: probed.append(size) or [1000] * 3).most_that_fits(None)
+        size = MicroBatchSearch(sizes, lambda size: probed.append(size) or [1000] * 3).largest_that_fits(None)
         assert (len(probed), sizes.largest(size).micro_batches) == (2, 1)
         return size
 
@@ -159,9 +162,9 @@ def test_with_room_to_spare_two_probes_find_one_size_wherever_the_run_stands():
 
 def test_a_probe_that_overshoots_is_not_kept_and_single_clips_are_the_last_resort():
     _, sizes = sizes_of(BatchSize(clips=64), 1)
-    size = Search(sizes, lambda size: [1000 if size.seconds < 100 else 0.9]).most_that_fits(None)
+    size = MicroBatchSearch(sizes, lambda size: [1000 if size.seconds < 100 else 0.9]).largest_that_fits(None)
     assert 50 < size.seconds < 100
-    size = Search(sizes, lambda size: [-1]).most_that_fits(None)
+    size = MicroBatchSearch(sizes, lambda size: [-1]).largest_that_fits(None)
     assert sizes.largest(size).micro_batches == 64
 
 
@@ -192,4 +195,4 @@ def test_the_limit_of_a_cgroup_above_counts_and_its_idle_cache_is_free(tmp_path,
 @pytest.mark.parametrize("wrong", [0, "most", [30], float("inf")])
 def test_a_size_is_a_number_or_auto(wrong):
     with pytest.raises(ConfigError, match="micro_seconds: give a number above 0 or `auto`, not"):
-        validate(BatchSize, {"micro_seconds": wrong})
+        validate_settings(BatchSize, {"micro_seconds": wrong})

@@ -17,11 +17,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from dstts import run
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of
 from dstts.errors import UserError
-from dstts.nn.packing import Packing
+from dstts.nn.packed_attention import Packing
 from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.bench import Parity, run_bench
@@ -47,9 +47,9 @@ def test_the_count_from_the_forward_pass_is_torchs_count_of_both_passes(tmp_path
     phase = recipe.phases[0]
     modules = {name: component.build() for name, component in recipe.components.items()}
     draws, shared = draw(range(4), seed=0, step=1)
-    batch = phase.plan(draws, shared, {key: computed(each, modules) for key, each in phase.features.items()}).load(
-        draws
-    )
+    batch = phase.plan(
+        draws, shared, {key: uncached_feature(each, modules) for key, each in phase.features.items()}
+    ).load(draws)
     for update in phase.updates:
         with FlopCounterMode(display=False) as theirs, sdpa_kernel(SDPBackend.MATH):
             with FlopCounter() as ours:

@@ -14,7 +14,7 @@ import dstts
 from dstts.cli import app
 from dstts.families.xtts.bases import BASES
 from dstts.storage.checkpoint import newest_checkpoint
-from dstts.storage.tensors import under
+from dstts.storage.tensors import submodule_tensors
 from dstts.tools.export import export_run
 from tests.support import xtts
 from tests.support.results import metrics
@@ -38,7 +38,9 @@ def test_deepspeeds_own_converter_gives_the_exports_numbers(tmp_path, dataset, d
 
     ours = load_file(tmp_path / "export/model.safetensors")
     assert {tensor.dtype for tensor in ours.values() if tensor.is_floating_point()} == {torch.float32}
-    torch.testing.assert_close(under("gpt", ours), load_file(tmp_path / "theirs/model.safetensors"), rtol=0, atol=0)
+    torch.testing.assert_close(
+        submodule_tensors("gpt", ours), load_file(tmp_path / "theirs/model.safetensors"), rtol=0, atol=0
+    )
 
 
 def test_one_checkpoint_is_enough_to_export(tmp_path, trained_run, exported):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dstts.api.plain_loop import computed, plain_loop
+from dstts.api.plain_loop import plain_loop, uncached_feature
 from dstts.api.testing import assert_matches_plain_loop, recipe_of
 from dstts.data import cache
 from dstts.data.cache import text_key
@@ -59,7 +59,7 @@ def test_a_clip_gets_the_embedding_of_another_clip_of_its_speaker(tmp_path, data
     (phase,) = recipe.phases
     clips = data.read_data(config, None)[1].clips
     modules = {"codec": recipe.components["codec"].build()}
-    features = {name: computed(feature, modules) for name, feature in phase.features.items()}
+    features = {name: uncached_feature(feature, modules) for name, feature in phase.features.items()}
     draws, shared = draw(range(len(clips)), seed=0, step=1)
     batch = phase.plan(draws, shared, features | {"speakers": torch.tensor}).load(draws)
     for clip, reference in enumerate(batch.crops.speakers.tolist()):
@@ -131,9 +131,9 @@ TEXTS = {
 }
 
 
-def check_of(tmp_path, dataset, most_tokens=7, **keys):
+def check_of(tmp_path, dataset, max_tokens=7, **keys):
     config = resolve_config(xtts.write_config(tmp_path, dataset, **keys), [])
-    return text_check(config, TextTokenizer(VOCABULARY), most_tokens)
+    return text_check(config, TextTokenizer(VOCABULARY), max_tokens)
 
 
 def test_a_restart_gives_the_same_rejections_without_normalising_again(tmp_path, dataset, monkeypatch):
@@ -146,7 +146,7 @@ def test_a_restart_gives_the_same_rejections_without_normalising_again(tmp_path,
         assert {text: check(*text) for text in TEXTS} == TEXTS
         assert len(normalised) == expected
         normalised.clear()
-    assert check_of(tmp_path, dataset, most_tokens=8)("r r r r", "en") == ""
+    assert check_of(tmp_path, dataset, max_tokens=8)("r r r r", "en") == ""
     monkeypatch.setattr("dstts.families.xtts.data.TEXT_CHECK_VERSION", 0)
     normalised.clear()
     assert (check_of(tmp_path, dataset)("red green", "en"), normalised) == ("", ["red green"])

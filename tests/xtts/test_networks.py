@@ -20,7 +20,7 @@ from dstts.families.xtts.networks.conditioning import PaddingFold
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.families.xtts.networks.sequences import GptSequences, code_segment, text_segment
 from dstts.families.xtts.networks.vocoder import FourierVocoder
-from dstts.nn.packing import Packing
+from dstts.nn.packed_attention import Packing
 from dstts.nn.sampling import choose_code
 from dstts.storage.tensors import named_tensors
 from dstts.trainer.sampler import draw

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 import torch
 
-from dstts.api.plain_loop import computed
+from dstts.api.plain_loop import uncached_feature
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.families.xtts.networks.sequences import IGNORE_INDEX
@@ -111,7 +111,7 @@ def setup(tmp_path_factory, dataset):
 
     def planned(name):
         phase = recipe.phases[xtts.PHASES.index(name)]
-        features = {key: computed(feature, modules) for key, feature in phase.features.items()}
+        features = {key: uncached_feature(feature, modules) for key, feature in phase.features.items()}
         draws, shared = draw(range(len(corpus.seconds)), seed=0, step=1)
         plan = phase.plan(draws, shared, features)
         return phase, plan, plan.load(draws)
@@ -191,7 +191,7 @@ def test_a_new_vocoder_trains_on_quiet_narrow_recordings_at_a_raised_level_and_o
         phase = recipe.phases[1]
         modules = {"codec": recipe.components["codec"].build()}
         draws, shared = draw(range(9), seed=0, step=1)
-        features = {name: computed(each, modules) for name, each in phase.features.items()}
+        features = {name: uncached_feature(each, modules) for name, each in phase.features.items()}
         return phase.plan(draws, shared, features).load(draws).crops
 
     quiet = shutil.copytree(dataset, tmp_path / "quiet")

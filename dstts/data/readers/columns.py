@@ -9,7 +9,7 @@ from statistics import correlation
 
 from dstts.data.readers.locator import fold
 from dstts.data.readers.rows import Row, seconds_of, spoken_length
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.text.sentences import UNSPACED_LETTERS
 
 # This maps each role to its column indices. Only the text has several, and its first non-empty cell counts.
@@ -115,7 +115,7 @@ def with_explicit_times(rows: Iterator[Row], header: Sequence[str], columns: Col
 
 def require_columns(source: Path, header: Sequence[str], given: Mapping[str, str], columns: Columns) -> None:
     """Raise an error if the audio column, the text column or a column that the user named is missing or ambiguous."""
-    listed = some([name for name in header if name], 20) or "none"
+    listed = short_list([name for name in header if name], 20) or "none"
     for role, column in given.items():
         if column and role not in columns:
             raise UserError(f"{source} has no column '{column}' for the {role}. Its columns are: {listed}.")

@@ -27,7 +27,7 @@ from dstts.data.readers.columns import (
 from dstts.data.readers.locator import Locator, audio_ending
 from dstts.data.readers.rows import LONGEST_LINE, TOO_LONG, Line, ListFile, Row, TextFile
 from dstts.data.readers.spreadsheets import line_restorer, unescape_cell
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 
 SEPARATORS = ("|", "\t", ";", ",")
 PUNCTUATION = (";", ",")
@@ -237,7 +237,7 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
 
     notes = list(file.notes)
     if titles:
-        notes.append(f"{file.path}: line {some(list(map(str, titles)))} is taken as a title, not as a row.")
+        notes.append(f"{file.path}: line {short_list(list(map(str, titles)))} is taken as a title, not as a row.")
     if not layout.header and are_labels([row.text for row in islice(rows(), len(sample)) if row.text]):
         notes.append(f"{file.path}: its texts look like speakers or labels. If they are, set its columns.")
     return ListFile(layout.format, file.path, describe_columns(layout.columns, layout.header), rows(), locator, notes)

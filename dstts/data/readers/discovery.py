@@ -9,7 +9,7 @@ from dstts import files
 from dstts.audio.files import COMMON_ENDINGS
 from dstts.config.data import LIST_ENDINGS
 from dstts.data.readers import kaldi_festival, locator, sidecar
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 
 # These are the usual names of a list, in order of preference.
 _STEMS = ("metadata", "train", "metadata_train", "train_list", "train_manifest", "manifest", "validated")
@@ -87,7 +87,9 @@ def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Conten
     shallowest = [path for path in candidates if path.count("/") == min(path.count("/") for path in candidates)]
     lists = _training_part(shallowest)
     if len(lists) > 1:
-        raise UserError(f"{folder} has several files that could be its list: {some(lists)}. Give the path of one.")
+        raise UserError(
+            f"{folder} has several files that could be its list: {short_list(lists)}. Give the path of one."
+        )
     return _contents(folder, lists, shallowest)
 
 
@@ -112,7 +114,7 @@ def _one_in_each_folder(lists: list[str]) -> list[str]:
 def _contents(folder: Path, lists: list[str], candidates: list[str]) -> Contents:
     """Return the chosen lists, with a warning that names the other candidates, which are not read."""
     unread = sorted(set(candidates) - set(lists))
-    notes = [f"{folder} also has {some(unread, 3)}, not read. Give a list's path to use it."] if unread else []
+    notes = [f"{folder} also has {short_list(unread, 3)}, not read. Give a list's path to use it."] if unread else []
     return Contents([folder / path for path in lists], notes=notes)
 
 

@@ -11,7 +11,7 @@ import yaml
 from dstts.audio.files import ENDINGS
 from dstts.config.data import LIST_ENDINGS, Data
 from dstts.data.readers import locator, sidecar, tables
-from dstts.errors import UserError, first_line, some
+from dstts.errors import UserError, first_line, short_list
 from dstts.storage import hub
 
 _CARD = "README.md"
@@ -54,7 +54,7 @@ def download(hub_id: Path) -> tuple[Path, list[str]]:
     else:
         paths = [path for path in everything if all(_mentions(path, choice) for choice in choices)]
     if not paths:
-        raise UserError(f"{hub_id} names none of the files of {repository}, which are {some(everything)}.")
+        raise UserError(f"{hub_id} names none of the files of {repository}, which are {short_list(everything)}.")
     return folder, paths
 
 
@@ -78,7 +78,8 @@ def _patterns(repository: str, subsets: Mapping[str, Mapping[str, Any]], choices
         defaults = [name for name, subset in subsets.items() if name == "default" or subset.get("default")]
         if not defaults and len(subsets) > 1:
             raise UserError(
-                f"{repository} has the subsets {some(list(subsets), 20)}. Name one, as in {repository}:{min(subsets)}."
+                f"{repository} has the subsets {short_list(list(subsets), 20)}. "
+                f"Name one, as in {repository}:{min(subsets)}."
             )
         name = (defaults or list(subsets))[0]
 
@@ -87,7 +88,7 @@ def _patterns(repository: str, subsets: Mapping[str, Mapping[str, Any]], choices
     if wanted not in splits:
         start = f"{repository}:{name}" if len(subsets) > 1 else repository
         raise UserError(
-            f"{start} has no split '{wanted}'. Name one of {some(list(splits), 20)}, as in {start}:{min(splits)}."
+            f"{start} has no split '{wanted}'. Name one of {short_list(list(splits), 20)}, as in {start}:{min(splits)}."
         )
     folder = str(subsets[name].get("data_dir") or "")
     patterns = [str(Path(folder, pattern)) for pattern in splits[wanted]]

@@ -12,7 +12,7 @@ from dstts.config.data import Source
 from dstts.data.readers import columns, records, speakers, subtitles
 from dstts.data.readers.locator import AUDIO_FOLDERS, Locator, audio_ending, fold
 from dstts.data.readers.rows import LONGEST_LINE, ListFile, Row, TextFile, seconds_of
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.files import parse_json, reading
 from dstts.text.languages import language_code, primary_language
 
@@ -195,7 +195,7 @@ class _TranscriptReader:
         choices = originals or wanted or list(versions)
         if len(set(map(primary_language, choices))) > 1:
             raise UserError(
-                f"it has texts in several languages: {some([versions[code].name for code in choices])}. "
+                f"it has texts in several languages: {short_list([versions[code].name for code in choices])}. "
                 "Keep only the one that is spoken."
             )
         return versions[choices[0]], choices[0]

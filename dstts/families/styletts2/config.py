@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from dstts.api import Probability, Section, styletts
-from dstts.config.values import Place, Share
+from dstts.config.values import AbsolutePath, Fraction
 
 MIN_FRAMES = 80  # A style encoder cannot read a mel spectrogram with fewer frames.
 # The aligner, the predictor and the decoder work on pairs of mel frames. A crop is at least one pair shorter than its
@@ -44,9 +44,9 @@ class Aligner(Section):
 class Pretrained(Section):
     """Name the files of StyleTTS2's three pretrained helper networks. Weights in `model.base` take precedence."""
 
-    aligner: Place | None = None  # This is the text aligner's ASR checkpoint.
-    pitch: Place | None = None  # This is the pitch extractor's JDC checkpoint.
-    bert: Place | None = None  # This is PL-BERT's folder.
+    aligner: AbsolutePath | None = None  # This is the text aligner's ASR checkpoint.
+    pitch: AbsolutePath | None = None  # This is the pitch extractor's JDC checkpoint.
+    bert: AbsolutePath | None = None  # This is PL-BERT's folder.
 
 
 class Training(Section):
@@ -57,10 +57,12 @@ class Training(Section):
 class Adversarial(Section):
     """Configure the `slm_adversarial` phase, in which a speech language model discriminates generated speech."""
 
-    texts: Place | None = None  # This file holds out-of-distribution texts. With None, only the dataset's are used.
+    texts: AbsolutePath | None = (
+        None  # This file holds out-of-distribution texts. With None, only the dataset's are used.
+    )
     shortest_text: NonNegativeInt = 50
     crop_frames: tuple[PositiveInt, PositiveInt] = (400, 500)  # These are the shortest and the longest crop.
-    batch_share: Annotated[Share, Field(gt=0)] = 0.5
+    batch_share: Annotated[Fraction, Field(gt=0)] = 0.5
     discriminator_every: PositiveInt = 10
     norm_threshold: PositiveFloat = 5.0
     gradient_scale: NonNegativeFloat = 0.01
@@ -71,8 +73,8 @@ class Decoding(Section):
     diffusion_steps: Annotated[int, Field(ge=2)] = 5
     guidance_scale: PositiveFloat = 1.0
     # For a multi-speaker model, these are the fractions of the style that are sampled. The rest comes from the voice.
-    timbre: Share = 0.3
-    prosody: Share = 0.7
+    timbre: Fraction = 0.3
+    prosody: Fraction = 0.7
 
 
 class Settings(styletts.NetworkSettings):

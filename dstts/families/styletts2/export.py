@@ -58,7 +58,7 @@ def export(checkpoint: Checkpoint) -> Model:
         weights |= {
             f"slm.{name}": tensor for name, tensor in submodule_tensors("head", checkpoint.weights("slm")).items()
         }
-        config["slm_layers"] = slm.hidden_states(slm.backbone_of(settings.slm.name, assets))
+        config["slm_layers"] = slm.hidden_states(slm.slm_config(settings.slm.name, assets))
     return replace(model, config=config, weights=weights, files={VOICES: save(voices)})
 
 

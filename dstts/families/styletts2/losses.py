@@ -12,7 +12,7 @@ from dstts.api.nn import Lengths, monotonic_path
 from dstts.families.styletts2 import batches, phases
 from dstts.families.styletts2.config import Settings
 from dstts.families.styletts2.networks.diffusion import RealStyles
-from dstts.nn.adversarial import discriminator_loss, feature_distance, generator_loss, relativistic_loss
+from dstts.nn.adversarial import discriminator_loss, feature_matching_loss, generator_loss, relativistic_loss
 from dstts.nn.styletts.mels import NormalisedLogMel
 
 _LOSS_BANDS = 128
@@ -131,10 +131,10 @@ class Objective:
             fake = parts.discriminators(audio)
             real_output = parts.discriminators(target)
             relative = relativistic_loss(fake.scores, real_output.scores)
-            totals["generator"] = generator_loss(fake) + 2 * feature_distance(fake, real_output) + relative
+            totals["generator"] = generator_loss(fake) + 2 * feature_matching_loss(fake, real_output) + relative
         if self.on.slm_features:
             fake, real_output = (parts.slm(parts.slm_resampler(each)) for each in (audio, target))
-            totals["slm_features"] = self.slm_layers * feature_distance(fake, real_output)
+            totals["slm_features"] = self.slm_layers * feature_matching_loss(fake, real_output)
         return _per_clip(**totals)
 
 

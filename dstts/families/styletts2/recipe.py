@@ -41,7 +41,7 @@ def make_recipe(config: Config, assets: Assets, dataset: Dataset) -> Recipe:
     settings = config.settings(Settings)
     batches = Batches(settings, dataset, assets)
     with_slm = any(map(styletts.uses_slm, config.phase_list))
-    slm_layers = slm.hidden_states(slm.backbone_of(settings.slm.name, assets)) if with_slm else 0
+    slm_layers = slm.hidden_states(slm.slm_config(settings.slm.name, assets)) if with_slm else 0
     crop_seconds = settings.training.crop_frames * settings.mel.hop / settings.mel.sample_rate
     return Recipe(
         components=_components(config, settings, assets),
@@ -139,7 +139,7 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         ),
         "slm": component(
             "slm",
-            lambda: styletts.build_slm(slm.backbone_of(settings.slm.name, assets), settings),
+            lambda: styletts.build_slm(slm.slm_config(settings.slm.name, assets), settings),
             ("slm",),
             pretrained=slm_weights,
             exported=False,  # A run that never uses the SLM should not have to download it.

@@ -26,7 +26,7 @@ S = TypeVar("S", bound=SharedSettings)
 Blocks = Mapping[str, tuple[Sequence[int], ...]]
 
 
-class Facts(Section):
+class ModelMetadata(Section):
     """Hold the symbols, languages and voices that a Tacotron has from its training data.
 
     A run stores them as an asset, and an export stores them in its config.
@@ -58,7 +58,7 @@ class TacotronModel(Generic[S]):
     """Give typed access to the settings, metadata and weights of a stored Tacotron or Tacotron2."""
 
     settings: S
-    facts: Facts
+    facts: ModelMetadata
     weights: Mapping[str, Tensor]
     source: Path
     build: Callable[[S, Inventory], Any]
@@ -112,9 +112,9 @@ class TacotronBases(MelBases[S]):
 
     def view(self, model: Model) -> TacotronModel[S]:
         """Validate a stored model's config, and return the model with typed settings and metadata."""
-        stored = {key: value for key, value in model.config.items() if key in Facts.model_fields}
+        stored = {key: value for key, value in model.config.items() if key in ModelMetadata.model_fields}
         try:
-            facts = Facts.model_validate(stored | {"notes": model.notes})
+            facts = ModelMetadata.model_validate(stored | {"notes": model.notes})
         except ValidationError as error:
             raise UserError(f"{model.source} is damaged at '{dotted(error.errors()[0]['loc'])}'.") from error
         if not (facts.voices and facts.languages and facts.longest_sentence > 0):
@@ -126,6 +126,6 @@ def export(bases: TacotronBases[Any], checkpoint: Checkpoint) -> Model:
     """Export a Tacotron checkpoint, set to generate with the reduction factor of its latest training phase."""
     phase = checkpoint.config.phase_list[len(checkpoint.manifest.position.phase_steps) - 1].settings(TacotronPhase)
     settings = bases.schema.model_validate(checkpoint.config.model | {"reduction": phase.reduction})
-    facts = Facts.of(checkpoint.assets())
+    facts = ModelMetadata.of(checkpoint.assets())
     model = TacotronModel(settings, facts, checkpoint.weights(bases.family), checkpoint.folder, bases.network)
     return Model(facts.export_config(settings), model.network().state_dict(), source=checkpoint.folder)

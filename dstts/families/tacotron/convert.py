@@ -100,8 +100,10 @@ def read_published(path: Path) -> Model:
     model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
     settings = validate_settings(Settings, model, (str(file),))
     with torch.device("meta"):
-        weights = _filters_swapped(renaming.to_ours(tensors, networks.Tacotron(settings, INVENTORY), _NAMES))
-    config = bases.Facts.of_published(INVENTORY, "en").export_config(settings)
+        weights = _filters_swapped(
+            renaming.from_upstream_names(tensors, networks.Tacotron(settings, INVENTORY), _NAMES)
+        )
+    config = bases.ModelMetadata.of_published(INVENTORY, "en").export_config(settings)
     return Model(config, weights, source=file, published=True, notes=notes)
 
 
@@ -133,7 +135,7 @@ def to_fatchord(export: Model) -> Folder:
         embeddings[inventory.rows[each]] if each in inventory.rows else 0 * embeddings[0] for each in INVENTORY.symbols
     ]
     weights["embedding.weight"] = torch.stack(rows)
-    tensors = renaming.to_theirs(weights, _NAMES, export.config["step"]) | {
+    tensors = renaming.to_upstream_names(weights, _NAMES, export.config["step"]) | {
         "decoder.r": torch.tensor(settings.default_reduction, dtype=torch.int32),
         "stop_threshold": torch.tensor(settings.stop_level),
     }

@@ -10,7 +10,7 @@ import torch
 from dstts.api import Assets, Clip, Config, ConfigError, Preparation, files
 from dstts.api.nn import check_tensors
 from dstts.api.text import TextMemo, as_written, primary_language, short_list, short_symbol_list
-from dstts.families.tacotron.bases import MAX_SENTENCE_LENGTH, Facts, TacotronBases
+from dstts.families.tacotron.bases import MAX_SENTENCE_LENGTH, ModelMetadata, TacotronBases
 from dstts.families.tacotron.config import SharedSettings
 from dstts.families.tacotron.text import Inventory, Text, is_pronounced
 
@@ -26,7 +26,7 @@ def prepare(
     if not stored:
         metadata = _with_new_symbols(_base_metadata(bases, settings), config, settings, clips)
     else:
-        metadata = Facts.of(stored).model_copy(update={} if resuming else {"notes": ()})
+        metadata = ModelMetadata.of(stored).model_copy(update={} if resuming else {"notes": ()})
     _require_fitting_cleaner(settings.text, metadata, clips)
     text = settings.text
     text_problem = make_text_check(config, text, metadata)
@@ -60,7 +60,7 @@ def prepare(
     )
 
 
-def _require_fitting_cleaner(text: Text, metadata: Facts, clips: Sequence[Clip]) -> None:
+def _require_fitting_cleaner(text: Text, metadata: ModelMetadata, clips: Sequence[Clip]) -> None:
     """Raise an error if the English-only text cleaner would strip the accents or script of a newly added language."""
     if text.cleaner != "english_ascii":
         return
@@ -73,10 +73,10 @@ def _require_fitting_cleaner(text: Text, metadata: Facts, clips: Sequence[Clip])
         )
 
 
-def _base_metadata(bases: TacotronBases[Any], settings: SharedSettings) -> Facts:
+def _base_metadata(bases: TacotronBases[Any], settings: SharedSettings) -> ModelMetadata:
     """Check that the base model fits the settings, and return its metadata. Without a base, that is empty."""
     if not settings.base:
-        return Facts()
+        return ModelMetadata()
     base = bases.view(bases.read(settings.base))
     with torch.device("meta"):
         check_tensors(bases.network(settings, base.facts.inventory), base.weights, str(base.source))
@@ -86,7 +86,9 @@ def _base_metadata(bases: TacotronBases[Any], settings: SharedSettings) -> Facts
     return base.facts
 
 
-def _with_new_symbols(metadata: Facts, config: Config, settings: SharedSettings, clips: Sequence[Clip]) -> Facts:
+def _with_new_symbols(
+    metadata: ModelMetadata, config: Config, settings: SharedSettings, clips: Sequence[Clip]
+) -> ModelMetadata:
     """Return the model's metadata, with its vocabulary and speaker list extended by those of the training clips."""
     known = metadata.inventory
     spell = _speller(config, settings.text)
@@ -107,7 +109,7 @@ def _with_new_symbols(metadata: Facts, config: Config, settings: SharedSettings,
     return metadata.model_copy(update={"inventory": inventory, "notes": notes})
 
 
-def _with_voices(metadata: Facts, clips: Iterable[Clip], may_blend: bool) -> Facts:
+def _with_voices(metadata: ModelMetadata, clips: Iterable[Clip], may_blend: bool) -> ModelMetadata:
     """Return the model's metadata, with the voices, languages and longest sentence of the training clips.
 
     Raise an error if a single-voice model would blend several speakers, unless `may_blend` is set.
@@ -131,7 +133,7 @@ def _with_voices(metadata: Facts, clips: Iterable[Clip], may_blend: bool) -> Fac
                 '`columns: {speaker: ""}`. A new Tacotron2 learns a voice for each speaker.',
             )
         notes += (f"{_BLENDS} {short_list(voices)}. Train on one of them.",)
-    return Facts(
+    return ModelMetadata(
         inventory=metadata.inventory,
         languages=tuple(dict.fromkeys([*languages, *metadata.languages])),
         voices=tuple(name for name in dict.fromkeys([*voices, *embedded_speakers]) if name in embedded_speakers)
@@ -141,7 +143,7 @@ def _with_voices(metadata: Facts, clips: Iterable[Clip], may_blend: bool) -> Fac
     )
 
 
-def make_text_check(config: Config, text: Text, metadata: Facts) -> Callable[[Clip], str | None]:
+def make_text_check(config: Config, text: Text, metadata: ModelMetadata) -> Callable[[Clip], str | None]:
     """Return a function that gives the reason why a model cannot read a clip's text in its speaker's voice, or None."""
     spell = _speller(config, text)
     speakers = set(metadata.inventory.speakers)

@@ -13,7 +13,7 @@ from dstts.api.nn import NO_DROPOUT, BatchNorm, Dropout, Lengths, moments_of
 from dstts.families.tacotron import batches, text
 from dstts.families.tacotron.attention import LocationAttention, Loop
 from dstts.families.tacotron.config import Settings
-from dstts.nn.lengths import run_both_ways
+from dstts.nn.lengths import run_bidirectional
 from dstts.nn.recurrent import Fp32Gru, LayerWeights, State, Steps, lstm
 
 MIN_FRAMES = 10  # Silence within this many frames of the start does not stop the generation.
@@ -93,7 +93,7 @@ class Cbhg(nn.Module):
         banked = torch.cat([layer(x.mT, lengths.real, groups) for layer in self.bank], dim=1)
         pooled = F.max_pool1d(banked, 2, stride=1, padding=1)[..., :-1]
         x = x + self.restore(self.narrow(pooled, lengths.real, groups), lengths.real, groups).mT
-        return run_both_ways(self.rnn, self.highways(self.to_highways(x)), lengths)
+        return run_bidirectional(self.rnn, self.highways(self.to_highways(x)), lengths)
 
 
 class Prediction(NamedTuple):

@@ -34,7 +34,7 @@ from dstts.api import (
 from dstts.api.nn import Dropout, memberships, named_tensors
 from dstts.families.mel_models import MOMENTS, trained_component, update_with_norms
 from dstts.families.tacotron.attention import Loop
-from dstts.families.tacotron.bases import Facts, TacotronBases
+from dstts.families.tacotron.bases import ModelMetadata, TacotronBases
 from dstts.families.tacotron.batches import Batch, Example, Examples
 from dstts.families.tacotron.config import Settings, TacotronPhase
 
@@ -80,7 +80,7 @@ def make_recipe(
     dataset: Dataset,
 ) -> Recipe:
     settings = config.settings(bases.schema)
-    inventory = Facts.of(assets).inventory
+    inventory = ModelMetadata.of(assets).inventory
     examples = Examples(settings, inventory, dataset.clips)
 
     def plan(reduction: int, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:

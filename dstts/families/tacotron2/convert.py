@@ -13,7 +13,7 @@ import torch
 from dstts.api import Clue, Folder, Model, Published, UserError, files, validate_settings
 from dstts.api.text import first_line, short_list, suggest
 from dstts.families import mel_models, renaming
-from dstts.families.tacotron.bases import Blocks, Facts, TacotronBases
+from dstts.families.tacotron.bases import Blocks, ModelMetadata, TacotronBases
 from dstts.families.tacotron.text import SPECIALS, Inventory, Text, cleaner_for, espeak_name
 from dstts.families.tacotron2 import coqui_config, networks
 from dstts.families.tacotron2.config import PRESETS, SIZES, WIDTHS, Settings
@@ -103,9 +103,9 @@ def read_published(path: Path) -> Model:
     inventory = Inventory(symbols=tuple(symbols), specials=specials, speakers=_speakers(config, source))
     settings = validate_settings(Settings, model, (str(source),))
     with torch.device("meta"):
-        weights = renaming.to_ours(tensors, networks.Tacotron2(settings, inventory), NAMES)
+        weights = renaming.from_upstream_names(tensors, networks.Tacotron2(settings, inventory), NAMES)
     languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
-    facts = Facts.of_published(inventory, str(next(filter(None, languages), "en")))
+    facts = ModelMetadata.of_published(inventory, str(next(filter(None, languages), "en")))
     return Model(facts.export_config(settings), weights, source=file, published=True, notes=notes)
 
 
@@ -264,7 +264,7 @@ def to_coqui(export: Model) -> Folder:
         "stopnet_pos_weight": settings.stop_weight,
         "seq_len_norm": settings.equal_clips,
     }
-    weights = renaming.to_theirs(
+    weights = renaming.to_upstream_names(
         model.widened(_FIXED_WIDTHS, _blocks, "Coqui's Tacotron2"), NAMES, export.config["step"]
     )
     state = {"model": weights, "r": settings.default_reduction, "step": export.config["step"], "epoch": 0}
@@ -277,7 +277,7 @@ def to_coqui(export: Model) -> Folder:
     return Folder(config, contents)
 
 
-def _text_keys(text: Text, facts: Facts) -> dict[str, Any]:
+def _text_keys(text: Text, facts: ModelMetadata) -> dict[str, Any]:
     used = cleaner_for(facts.languages[0], text.cleaner)
     cleaner = next((upstream for upstream, name in CLEANERS.items() if name == used), None)
     if cleaner is None or text.arpabet:

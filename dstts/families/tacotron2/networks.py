@@ -223,7 +223,7 @@ class Tacotron2(nn.Module):
         dropout: Dropout = NO_DROPOUT,
     ) -> Tensor:
         convolved = self.encoder(self.embedding(tokens), text.real, text.real, groups, dropout)
-        memory = lengths.run_both_ways(self.encoder_rnn, convolved, text)
+        memory = lengths.run_bidirectional(self.encoder_rnn, convolved, text)
         if self.speakers:
             memory = torch.cat([memory, self.speakers(speakers)[:, None].expand(-1, memory.shape[1], -1)], dim=2)
         return memory

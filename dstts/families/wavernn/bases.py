@@ -86,7 +86,7 @@ def read_published(path: Path) -> Model:
     outputs = renaming.shape_of(tensors, "fc3.weight", 2, file, _DESCRIPTION)[0]
     settings = validate_settings(Settings, _settings(hparams, is_mixture=outputs == Mixture().width), (str(file),))
     with torch.device("meta"):
-        weights = renaming.to_ours(tensors, WaveRnn(settings), _names(settings))
+        weights = renaming.from_upstream_names(tensors, WaveRnn(settings), _names(settings))
     return Model({"model": settings.lasting()}, weights, source=file, published=True, notes=notes)
 
 
@@ -98,7 +98,7 @@ def to_fatchord(export: Model) -> Folder:
         **{"voc_gen_batched": bool(settings.decoding.piece), "voc_overlap": settings.decoding.overlap},
         **({"voc_target": settings.decoding.piece} if settings.decoding.piece else {}),
     }
-    tensors = renaming.to_theirs(export.weights, _names(settings), export.config["step"])
+    tensors = renaming.to_upstream_names(export.weights, _names(settings), export.config["step"])
     return fatchord.as_folder(settings, tensors, hparams, export.config)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, NegativeFloat, NonNegativeInt, PositiveInt, model_va
 
 from dstts.api import Section
 from dstts.audio.mels import Scale, Span
-from dstts.config.values import Place
+from dstts.config.values import AbsolutePath
 from dstts.families import fatchord, mel_models
 
 
@@ -19,7 +19,7 @@ class Decoding(Section):
 
 
 class Settings(mel_models.MelSettings):
-    mels_from: Place | None = None  # The vocoder trains on this Tacotron's teacher-forced mels.
+    mels_from: AbsolutePath | None = None  # The vocoder trains on this Tacotron's teacher-forced mels.
     # This is larger than the Tacotrons' default because each clip contributes only a few frames.
     norm_clips: NonNegativeInt = 32
     depth_db: NegativeFloat = -100  # This level counts as silence.

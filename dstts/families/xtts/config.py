@@ -65,12 +65,12 @@ class Gpt(Section):
         return self
 
     @property
-    def most_tokens(self) -> int:
+    def max_tokens(self) -> int:
         """Return the maximum number of text tokens, including the language tag but not the start and stop tokens."""
         return self.text_positions - 2
 
     @property
-    def most_codes(self) -> int:
+    def max_codes(self) -> int:
         return self.code_positions - STOP_TARGETS
 
 
@@ -209,8 +209,8 @@ class Settings(ModelSettings):
         return self.mel.hop * self.frames_per_code
 
     @property
-    def most_samples(self) -> int:
-        return self.gpt.most_codes * self.samples_per_code
+    def max_samples(self) -> int:
+        return self.gpt.max_codes * self.samples_per_code
 
     @property
     def voice_latents(self) -> int:

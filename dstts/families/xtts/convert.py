@@ -259,7 +259,7 @@ def _config(settings: Settings, languages: list[str]) -> dict[str, Any]:
             "gpt_n_model_channels": gpt.width,
             "gpt_n_heads": gpt.heads,
             "gpt_number_text_tokens": gpt.text_tokens,
-            "gpt_max_text_tokens": gpt.most_tokens,
+            "gpt_max_text_tokens": gpt.max_tokens,
             "gpt_max_audio_tokens": gpt.code_positions - 3,
             "gpt_num_audio_tokens": codes + 2,
             "gpt_start_audio_token": codes,

@@ -48,15 +48,15 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     frontend = Frontend(settings, assets)
     tokenizer = frontend.tokenizer
     rate = settings.mel.sample_rate
-    check_text = text_check(config, tokenizer, settings.gpt.most_tokens)
+    check_text = text_check(config, tokenizer, settings.gpt.max_tokens)
     return Preparation(
         rate,
         assets,
         rejection_reason=lambda clip: _length_check(settings, clip) or check_text(clip.text, clip.language) or None,
         notes=_notes(config, frontend),
         limits={
-            "length": f"{SHORTEST_CLIP} to {settings.most_samples / rate:.1f} s",
-            "text": f"at most {settings.gpt.most_tokens - 1} tokens",
+            "length": f"{SHORTEST_CLIP} to {settings.max_samples / rate:.1f} s",
+            "text": f"at most {settings.gpt.max_tokens - 1} tokens",
             "sample rate": f"{rate} Hz",
             "languages": short_list(tokenizer.languages, 30),
         },
@@ -108,7 +108,7 @@ def _notes(config: Config, frontend: Frontend) -> list[str]:
 
 def _length_check(settings: Settings, clip: Clip) -> str | None:
     rate = settings.mel.sample_rate
-    longest = settings.most_samples
+    longest = settings.max_samples
     if SHORTEST_CLIP * rate <= clip.audio.samples(rate) <= longest:
         return None
     return f"it lasts {clip.audio.seconds:.2f} s, and the model takes {SHORTEST_CLIP} to {longest / rate:.1f} s."

@@ -7,7 +7,7 @@ from dstts.api.audio import load_references
 from dstts.api.nn import named_tensors, with_weights
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.data import Frontend
-from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING
+from dstts.families.xtts.networks import BUILDERS, INFERENCE_NETWORKS, PREFIXES
 from dstts.families.xtts.text import TOKENIZER
 from dstts.families.xtts.voices import VOICES, Cloner, serialise_voices
 
@@ -17,7 +17,7 @@ def export(checkpoint: Checkpoint, quick: bool = False) -> Model:
     assets = checkpoint.assets()
     frontend = Frontend(checkpoint.config.settings(Settings), assets)
     settings = frontend.settings
-    networks = {name: _network(checkpoint, settings, name) for name in (SPEAKING if quick else BUILDERS)}
+    networks = {name: _network(checkpoint, settings, name) for name in (INFERENCE_NETWORKS if quick else BUILDERS)}
     weights = {
         f"{PREFIXES[name]}.{inner}": tensor
         for name, network in networks.items()

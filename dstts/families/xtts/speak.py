@@ -19,7 +19,7 @@ from dstts.families.xtts.convert import stock_voices
 from dstts.families.xtts.data import Frontend
 from dstts.families.xtts.decoder import GptDecoder
 from dstts.families.xtts.mels import Mels
-from dstts.families.xtts.networks import BUILDERS, PREFIXES, SPEAKING, build_aligner
+from dstts.families.xtts.networks import BUILDERS, INFERENCE_NETWORKS, PREFIXES, build_aligner
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
 from dstts.families.xtts.normalisation import language_tag
 from dstts.families.xtts.text import TOKENIZER, TextTokenizer
@@ -36,9 +36,10 @@ class XttsSpeaker(api.BatchSpeaker):
         self._settings = settings = BASES.settings_of(model)
         self._device = device
         self._tokenizer = TextTokenizer(model.file(TOKENIZER))
-        weights = {name: submodule_tensors(PREFIXES[name], model.weights) for name in SPEAKING}
+        weights = {name: submodule_tensors(PREFIXES[name], model.weights) for name in INFERENCE_NETWORKS}
         self._gpt, self._vocoder, encoder = (
-            with_weights(BUILDERS[name], settings, weights[name], str(model.source)).to(device) for name in SPEAKING
+            with_weights(BUILDERS[name], settings, weights[name], str(model.source)).to(device)
+            for name in INFERENCE_NETWORKS
         )
         self._decoder = GptDecoder(self._gpt)
         self._clone = Cloner(settings, Mels(settings.mel, model.weights["mel_stats"]), self._gpt, encoder)
@@ -75,7 +76,7 @@ class XttsSpeaker(api.BatchSpeaker):
     def _tokenized_parts(self, request: api.Request) -> list[tuple[api.Request, list[int]]]:
         """Tokenize a sentence, and split it if spelling out its numbers makes it too long for the GPT."""
         tokens = self._tokenizer.encode_known(request.sentence, request.language)
-        if len(tokens) > self._settings.gpt.most_tokens:
+        if len(tokens) > self._settings.gpt.max_tokens:
             parts = split_sentences(request.sentence, max(1, len(request.sentence) * 2 // 3), request.language)
             shorter = [request._replace(sentence=part, seed=request.seed + n) for n, part in enumerate(parts)]
             return [part for each in shorter for part in self._tokenized_parts(each)]
@@ -98,7 +99,7 @@ class XttsSpeaker(api.BatchSpeaker):
         return utterances
 
     def _max_codes(self, request: api.Request) -> int:
-        limit = self._settings.gpt.most_codes + 1  # The stop code counts too.
+        limit = self._settings.gpt.max_codes + 1  # The stop code counts too.
         if not request.most_seconds:
             return limit
         samples = request.most_seconds * self._settings.mel.sample_rate

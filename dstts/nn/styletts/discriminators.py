@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from dstts.nn.discriminators import ConvCritic, WaveformDiscriminators
+from dstts.nn.discriminators import ConvDiscriminator, WaveformDiscriminators
 from dstts.nn.slm import SlmDiscriminator
 from dstts.nn.styletts.settings import NetworkSettings
 
@@ -31,7 +31,9 @@ def build_slm(backbone: dict[str, Any], settings: NetworkSettings) -> SlmDiscrim
     return SlmDiscriminator(backbone, settings.slm.head_channels, _build_slm_head)
 
 
-def _build_slm_head(inputs: int, channels: int) -> ConvCritic:
+def _build_slm_head(inputs: int, channels: int) -> ConvDiscriminator:
     widths = [channels * factor for factor in (1, 2, 4, 4)]
     middle = [nn.Conv1d(a, b, 5, padding=2) for a, b in pairwise(widths)]
-    return ConvCritic([nn.Conv1d(inputs, channels, 1), *middle, nn.Conv1d(widths[-1], 1, 3, padding=1)], linear=1)
+    return ConvDiscriminator(
+        [nn.Conv1d(inputs, channels, 1), *middle, nn.Conv1d(widths[-1], 1, 3, padding=1)], linear=1
+    )

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.lengths import BiLstm, Lengths, run_bidirectional
 from dstts.nn.styletts.adain import AdaptiveLayerNorm, FrameBlock
 from dstts.nn.styletts.settings import NetworkSettings
 
@@ -51,7 +51,7 @@ class _DurationEncoder(nn.Module):
         for index, layer in enumerate(self.lstms):
             if isinstance(layer, nn.LSTM):
                 text = dropout[index](
-                    run_both_ways(layer, torch.cat([text, repeated_style], dim=2), lengths), self.dropout
+                    run_bidirectional(layer, torch.cat([text, repeated_style], dim=2), lengths), self.dropout
                 )
             else:
                 text = layer(text, style)
@@ -95,7 +95,9 @@ class ProsodyPredictor(nn.Module):
     def durations(self, style: Tensor, text: Tensor, lengths: Lengths, dropout: Dropout = NO_DROPOUT) -> Durations:
         """Predict each token's duration logits from a (clips, style_width) style and (clips, tokens, width) text."""
         encoded = self.text_encoder(text, style, lengths, dropout)
-        logits = self.duration_proj["linear_layer"](dropout(run_both_ways(self.lstm, encoded, lengths), self.dropout))
+        logits = self.duration_proj["linear_layer"](
+            dropout(run_bidirectional(self.lstm, encoded, lengths), self.dropout)
+        )
         return Durations(logits, encoded.mT)
 
     def contours(
@@ -106,7 +108,7 @@ class ProsodyPredictor(nn.Module):
         `frames` is `Durations.encoded`, repeated by the durations to (clips, width + style_width, n). Pass `lengths` if
         it is padded.
         """
-        shared = run_both_ways(self.shared, frames.mT, lengths) if lengths else self.shared(frames.mT)[0]
+        shared = run_bidirectional(self.shared, frames.mT, lengths) if lengths else self.shared(frames.mT)[0]
         pitch = energy = shared.mT.contiguous()
         mask = lengths.real if lengths else None
         for index, (pitch_block, energy_block) in enumerate(zip(self.F0, self.N, strict=True)):

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dstts.errors import UserError
 from dstts.nn.dropout import NO_DROPOUT, Dropout
-from dstts.nn.lengths import BiLstm, Lengths, run_both_ways
+from dstts.nn.lengths import BiLstm, Lengths, run_bidirectional
 from dstts.nn.styletts.settings import NetworkSettings
 
 
@@ -60,7 +60,7 @@ class TextEncoder(nn.Module):
         for index, layer in enumerate(self.cnn):
             x = functional.leaky_relu(layer(x * lengths.real[:, None]), 0.2)
             x = dropout[index].channels_first(x, self.dropout)
-        return run_both_ways(self.lstm, x.mT, lengths).mT
+        return run_bidirectional(self.lstm, x.mT, lengths).mT
 
 
 class PlBert(nn.Module):

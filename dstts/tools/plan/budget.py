@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dstts.trainer.components import Size
+from dstts.trainer.components import ComponentSize
 from dstts.trainer.engine.ds_config import CPU_BUCKET
 from dstts.trainer.preflight import FP32
 
@@ -62,7 +62,13 @@ class _ComponentMemory:
 
 
 def rank_memory(
-    sizes: Mapping[str, Size], zero: ZeroConfig, ranks: int, width: int, activations: int, on_gpu: bool, recompute: bool
+    sizes: Mapping[str, ComponentSize],
+    zero: ZeroConfig,
+    ranks: int,
+    width: int,
+    activations: int,
+    on_gpu: bool,
+    recompute: bool,
 ) -> Memory:
     """Estimate a rank's peak memory in one phase. `width` is the bytes per number in the compute precision."""
     held = [_engine(size, zero, ranks, width) if size.sharded else _replica(size, width) for size in sizes.values()]
@@ -90,13 +96,13 @@ def with_generation(training: Memory, parameters: int, on_gpu: bool) -> Memory:
     return replace(training, host=max(training.host, PROCESS + weights))
 
 
-def _replica(size: Size, width: int) -> _ComponentMemory:
+def _replica(size: ComponentSize, width: int) -> _ComponentMemory:
     """Estimate the memory of a data-parallel or frozen component, of which every rank holds a full copy."""
     weights = FP32 * (size.total - size.rounded) + width * size.rounded
     return _ComponentMemory(weights + FP32 * size.trained * (1 + size.state_kinds))
 
 
-def _engine(size: Size, zero: ZeroConfig, ranks: int, width: int) -> _ComponentMemory:
+def _engine(size: ComponentSize, zero: ZeroConfig, ranks: int, width: int) -> _ComponentMemory:
     """Estimate the memory that one rank needs for a component that a ZeRO engine shards."""
     shard = FP32 * size.trained / ranks
     optimizer = shard * (2 + size.state_kinds)  # master weights, gradients and optimizer state

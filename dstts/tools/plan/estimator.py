@@ -17,14 +17,14 @@ from dstts.tools.plan.budget import GB, Memory, ZeroConfig, rank_memory, with_ge
 from dstts.tools.plan.hardware import Hardware
 from dstts.tools.plan.timing import Work
 from dstts.tools.plan.trace import Cost, Tracer
-from dstts.trainer.components import Size, measure_phases
+from dstts.trainer.components import ComponentSize, measure_phases
 from dstts.trainer.engine import ds_config
 from dstts.trainer.engine.precision import DTYPES
-from dstts.trainer.perf.room import safe_growth
+from dstts.trainer.perf.headroom import safe_growth
 from dstts.trainer.preflight import check_shares
-from dstts.trainer.sampler import ClipStream, MicroBatching, deal, relative
+from dstts.trainer.sampler import ClipStream, MicroBatching, assign_micro_batches, relative_shares
 from dstts.trainer.schedule import PlannedPhase, plan_phases
-from dstts.trainer.sizing import Search, Sizes
+from dstts.trainer.sizing import MicroBatchSearch, MicroBatchSizes
 
 SAMPLED_CLIPS = 3000  # The largest micro-batch of each size is sought among this many clips.
 SAMPLED_STEPS = 20  # The load balance between ranks is averaged over this many steps.
@@ -64,7 +64,7 @@ class Workload:
         self.cost = cache(lambda phase, recompute, dtype: tracer.cost(self.phases[phase], recompute, dtype))
         gc.freeze()  # Otherwise garbage collection would walk all the libraries' objects many times during a trace.
 
-    def used(self, phase: PlannedPhase) -> dict[str, Size]:
+    def used(self, phase: PlannedPhase) -> dict[str, ComponentSize]:
         """Return the sizes of the components that a phase holds in memory."""
         sizes = self.components[phase.index]
         updates = self.recipe.phases[phase.index].updates
@@ -82,7 +82,8 @@ class Estimator:
         self.precision = hardware.auto_precision if wanted == "auto" else wanted
         self.dtype = DTYPES[self.precision]
         self.sizes = [
-            Sizes(workload.stream, phase, workload.recipe, hardware.ranks, SAMPLED_CLIPS) for phase in workload.phases
+            MicroBatchSizes(workload.stream, phase, workload.recipe, hardware.ranks, SAMPLED_CLIPS)
+            for phase in workload.phases
         ]
 
     def zero(self, setting: Setting) -> ZeroConfig:
@@ -124,7 +125,7 @@ class Estimator:
 
         if given := setting.micro_seconds or phase.batch.given_micro_seconds:
             return MicroBatching(given, phase.batch.shares)
-        return Search(self.sizes[phase.index], probe).most_that_fits(phase.batch.shares)
+        return MicroBatchSearch(self.sizes[phase.index], probe).largest_that_fits(phase.batch.shares)
 
     def work(self, phase: PlannedPhase, setting: Setting, size: MicroBatching) -> Work:
         """Estimate the compute time of a typical training step."""
@@ -135,9 +136,11 @@ class Estimator:
         for _ in range(min(phase.steps, SAMPLED_STEPS)):
             lengths = [self.workload.stream.seconds[clip] for clip in self.workload.stream.batch(cursor, phase.batch)]
             cursor += len(lengths)
-            dealt = deal(lengths, recipe.clip_overhead, ranks, size.seconds, size.shares, recipe.norm_clips)
+            dealt = assign_micro_batches(
+                lengths, recipe.clip_overhead, ranks, size.seconds, size.shares, recipe.norm_clips
+            )
             steps.append((lengths, dealt))
-        speeds = [part * self.hardware.tflops * 1e12 for part in relative(size.shares, ranks)]
+        speeds = [part * self.hardware.tflops * 1e12 for part in relative_shares(size.shares, ranks)]
         return Work.of(steps, speeds, self._cost(phase, setting).flops)
 
     def _cost(self, phase: PlannedPhase, setting: Setting) -> Cost:
@@ -146,7 +149,7 @@ class Estimator:
     def _largest_micro_batches(self, phase: PlannedPhase, size: MicroBatching) -> list[list[float]]:
         """Return the clip lengths of the largest micro-batches, on the rank that gets the most work."""
         rank = size.shares.index(max(size.shares)) if size.shares else 0
-        micro_batches = self.sizes[phase.index].largest(size).piles(rank)
+        micro_batches = self.sizes[phase.index].largest(size).clips_by_micro_batch(rank)
         return [[self.workload.stream.seconds[clip] for clip in clips] for clips in micro_batches]
 
 

@@ -10,7 +10,7 @@ from dstts.errors import UserError
 from dstts.tools.plan.budget import GB, Memory
 from dstts.trainer.cluster.placement import training_gpus
 from dstts.trainer.engine.precision import best_precision
-from dstts.trainer.perf.room import free_in_cgroups
+from dstts.trainer.perf.headroom import free_in_cgroups
 
 HEADROOM = 0.9  # A recommended setting may fill this fraction of the memory.
 

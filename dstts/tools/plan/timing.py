@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dstts.tools.plan.budget import ZeroConfig
-from dstts.trainer.components import Size
+from dstts.trainer.components import ComponentSize
 from dstts.trainer.engine.reduction import REPLICA_BUCKET
 from dstts.trainer.preflight import FP32
 from dstts.trainer.sampler import Assignment
@@ -52,7 +52,7 @@ class StepTime:
 
 
 def step_time(
-    sizes: Mapping[str, Size],
+    sizes: Mapping[str, ComponentSize],
     zero: ZeroConfig,
     work: Work,
     ranks: int,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import Batch, Component, Feature, Loss, Recipe
-from dstts.storage.meta_init import build_shell
+from dstts.storage.meta_init import build_on_meta
 from dstts.storage.tensors import map_tensors
 from dstts.tools.plan.fake_tensors import FakeTensors, Peak
 from dstts.trainer.components import choose_trained, recompute_blocks, without_frozen
@@ -62,7 +62,7 @@ class Tracer:
     """Measure what a recipe's micro-batches cost by running its losses on fake tensors."""
 
     def __init__(self, recipe: Recipe, stream: ClipStream, seed: int) -> None:
-        shells = {name: cache(partial(build_shell, each.build)) for name, each in recipe.components.items()}
+        shells = {name: cache(partial(build_on_meta, each.build)) for name, each in recipe.components.items()}
         # This copy of the recipe builds each component only once, and without its weights.
         self.recipe = replace(recipe, components={n: replace(c, build=shells[n]) for n, c in recipe.components.items()})
         self._stream = stream

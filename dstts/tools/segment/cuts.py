@@ -19,7 +19,7 @@ SPEECH_ENDS = 0.35
 MARGIN = 0.15  # A clip keeps at most this many seconds of a pause at each end.
 CLEAR_PAUSE = 0.4  # A cut is rewarded at a longer pause, and penalised at a shorter one.
 LONGEST_PAUSE = 1.5  # No clip contains a longer pause.
-WHISPERS_WINDOW = 30
+WHISPER_WINDOW_SECONDS = 30
 _LOST_SPEECH_COST = 1000  # This cost per second outweighs any choice of pauses.
 
 
@@ -32,9 +32,9 @@ class Limits:
     pause: float = PAUSE
 
     def __post_init__(self) -> None:
-        if not 0 < self.longest <= WHISPERS_WINDOW:
+        if not 0 < self.longest <= WHISPER_WINDOW_SECONDS:
             raise UserError(
-                f"--max-seconds must be above 0 and at most {WHISPERS_WINDOW}, which Whisper hears at once."
+                f"--max-seconds must be above 0 and at most {WHISPER_WINDOW_SECONDS}, which Whisper hears at once."
             )
         if not 0 <= self.shortest < self.longest:
             raise UserError(f"--min-seconds must be 0 or more, and less than --max-seconds ({self.longest:g}).")

@@ -18,9 +18,9 @@ from dstts.tools.segment.pieces import (
     clips_among,
     cut,
     detect_language,
-    free_name,
     speaker_name,
     transcribe,
+    unique_name,
 )
 from dstts.tools.segment.recording import Detector
 
@@ -76,7 +76,7 @@ def _open_all(paths: Sequence[Path]) -> dict[str, AudioFile]:
         audio = AudioFile.open(path)
         if path.resolve() in seen:
             raise UserError(f"{path} is given twice, and its clips would be too. Give it once.")
-        recordings[free_name(path.stem, set(map(str.casefold, recordings)))] = audio
+        recordings[unique_name(path.stem, set(map(str.casefold, recordings)))] = audio
         seen.add(path.resolve())
     return recordings
 

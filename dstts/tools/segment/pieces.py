@@ -49,7 +49,7 @@ def speaker_name(name: str) -> str:
     return name.strip()
 
 
-def free_name(wanted: str, taken: Container[str]) -> str:
+def unique_name(wanted: str, taken: Container[str]) -> str:
     """Turn `wanted` into a safe prefix for clip file names, adding a number if that prefix is already `taken`.
 
     The names in `taken` must be in lower case, since some file systems ignore case.
@@ -124,7 +124,7 @@ def stamp(seconds: float) -> str:
     return _clock(seconds, "{:02}h{:02}m{:02}s{:03}")
 
 
-def stamped(stem: str) -> tuple[str, float] | None:
+def parse_clip_name(stem: str) -> tuple[str, float] | None:
     """Parse a clip's file stem into its recording's name and its start in seconds, or return None for another name."""
     found = re.fullmatch(r"(.+)_(\d+)h(\d\d)m(\d\d)s(\d{3})", stem)
     if not found:

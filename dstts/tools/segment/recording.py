@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from dstts.audio.decoding import mono, streaming
-from dstts.audio.files import resample, window
+from dstts.audio.files import crop_and_pad, resample
 from dstts.errors import UserError, first_line
 from dstts.tools.segment.cuts import FRAME_SECONDS, Activity
 
@@ -103,7 +103,7 @@ class Detector:
         for start in range(0, math.ceil(recording.seconds), BLOCK_SECONDS):
             piece = torch.from_numpy(recording.piece(start, start + BLOCK_SECONDS)) * (gain / FULL_SCALE)
             audio = resample(piece, recording.rate, SAMPLE_RATE)
-            frames = window(audio, 0, math.ceil(len(audio) / FRAME) * FRAME).view(-1, FRAME)
+            frames = crop_and_pad(audio, 0, math.ceil(len(audio) / FRAME) * FRAME).view(-1, FRAME)
             speech.append(np.array([self._model(frame, SAMPLE_RATE).item() for frame in frames], np.float32))
             power.append(frames.square().mean(dim=1).numpy())
             advance(BLOCK_SECONDS)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from dstts.errors import UserError, dotted, some, suggest
+from dstts.errors import UserError, dotted, short_list, suggest
 from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER
 from dstts.tools.serve.encoding import FORMATS, HIGHEST_RATE, LOWEST_RATE
 from dstts.tools.serve.turns import STALLED_SECONDS
@@ -77,9 +77,9 @@ async def read_request(request: Request) -> SpeechRequest:
         raise UserError(f"unknown response_format. {suggest(body.response_format, FORMATS)}")
     unknown = [name for name, value in (body.model_extra or {}).items() if value]
     if unsupported := [name for name in unknown if name in _UNSUPPORTED]:
-        raise UserError(f"this server does not support {some(unsupported)}. Leave that out.")
+        raise UserError(f"this server does not support {short_list(unsupported)}. Leave that out.")
     if unknown:
-        _warn_once(some([f"{name!r:.40}" for name in unknown]))
+        _warn_once(short_list([f"{name!r:.40}" for name in unknown]))
     return body
 
 

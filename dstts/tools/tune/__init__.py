@@ -146,7 +146,7 @@ def _check_paths(out: Path, recordings: Sequence[Path], base: str) -> None:
         if path.resolve() == out.resolve() or path.resolve().is_relative_to(out.resolve() / TUNED_DATASET):
             raise UserError(f"{path} is where the voice and its dataset go. Give the recordings, and another --out.")
     if not (out / TUNED).exists():
-        run_folder.require_ours(out)
+        run_folder.require_no_foreign_files(out)
         if export.is_run(out) or any(
             (out / name).exists() for name in (RUN_CONFIG, TUNED_DATASET, EXPORT, export.CONFIG)
         ):

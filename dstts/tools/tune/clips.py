@@ -16,7 +16,7 @@ from dstts.audio.files import AudioFile
 from dstts.console import Console
 from dstts.devices import choose_device
 from dstts.nn.whisper import SAMPLE_RATE, Whisper, language_code
-from dstts.tools.segment.cuts import WHISPERS_WINDOW, Limits, Span, has_speech
+from dstts.tools.segment.cuts import WHISPER_WINDOW_SECONDS, Limits, Span, has_speech
 from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcribe, write_clip
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 from dstts.tools.tune import csv_list, transcripts
@@ -95,8 +95,8 @@ class ClipMaker:
         for moment in ends[-1] * (np.arange(_LANGUAGE_SAMPLES) + 0.5) / _LANGUAGE_SAMPLES:
             index = int(ends.searchsorted(moment))
             audio = recordings[index]
-            start = max(0.0, audio.seconds - (ends[index] - moment) - WHISPERS_WINDOW)
-            frames = min(audio.frames, WHISPERS_WINDOW * audio.rate)
+            start = max(0.0, audio.seconds - (ends[index] - moment) - WHISPER_WINDOW_SECONDS)
+            frames = min(audio.frames, WHISPER_WINDOW_SECONDS * audio.rate)
             sounds.append(replace(audio, offset=audio.offset + start, frames=frames).read(SAMPLE_RATE))
         return self._whisper.detect_language(sounds)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from dstts import files
 from dstts.config.segmenting import WHISPER
 from dstts.console import Console
-from dstts.errors import UserError, some
+from dstts.errors import UserError, short_list
 from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
@@ -214,7 +214,7 @@ class TunedDataset:
             recording.record.clips.append(clip)
         names = dict.fromkeys(lists.current_name(clip.cells.speaker) for _, clip in new if not clip.left_out)
         if names:
-            self._console.say(f"the new clips' speaker(s): {some(list(names))}")
+            self._console.say(f"the new clips' speaker(s): {short_list(list(names))}")
 
     def _apply_options(self, lists: Lists, has_new_speaker: bool) -> None:
         """Apply --language, --keep-all and --speaker to the clips that are already in the lists."""
@@ -236,7 +236,8 @@ class TunedDataset:
             self._console.warn(problem)
         if lists.conflicts:
             self._console.warn(
-                f"{some(lists.conflicts, 3)} now has another transcript, but keeps your text in {lists.main.path}."
+                f"{short_list(lists.conflicts, 3)} now has another transcript, "
+                f"but keeps your text in {lists.main.path}."
             )
         gone = [
             self.state.path_of(record)
@@ -245,6 +246,7 @@ class TunedDataset:
         ]
         if gone:
             self._console.warn(
-                f"{some(gone, 3)} is no longer among the recordings, but its clips stay. To drop them, delete their "
+                f"{short_list(gone, 3)} is no longer among the recordings, but its clips stay. "
+                "To drop them, delete their "
                 f"rows from {lists.main.path}."
             )

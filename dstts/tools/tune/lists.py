@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dstts import files
 from dstts.tools.segment.dataset import LIST
-from dstts.tools.segment.pieces import CLIPS, free_name, stamp
+from dstts.tools.segment.pieces import CLIPS, stamp, unique_name
 from dstts.tools.tune.clips import final_file
 from dstts.tools.tune.csv_list import CsvList, Entry
 from dstts.tools.tune.state import LEFT_OUT_LIST, Cells, Change, Clip, ClipProblem, Journal, PendingFile, State
@@ -88,7 +88,7 @@ class Lists:
 
     def unused_file_name(self, stem: str, clip: Clip, with_time: bool) -> str:
         """Choose a clip's file name that no file, row or earlier clip has, ignoring letter case and extension."""
-        stem = free_name(stem, ())
+        stem = unique_name(stem, ())
         ending = f"_{stamp(clip.start)}" if with_time else ""
         name = stem + ending
         while name.casefold() in self._taken:

@@ -11,7 +11,7 @@ from dstts.audio.files import AudioFile
 from dstts.config.relocation import TUNED, TUNED_DATASET
 from dstts.errors import UserError
 from dstts.tools.segment.dataset import LIST
-from dstts.tools.segment.pieces import one_cell, stamped
+from dstts.tools.segment.pieces import one_cell, parse_clip_name
 from dstts.tools.tune import journal, run_config
 from dstts.tools.tune.state import (
     FORMAT,
@@ -98,7 +98,7 @@ def _migrate(old: _Version1, out: Path) -> State:
 def _clip(file: str, entry: _Entry, start: float, dataset: Path) -> Clip:
     path = dataset / file
     seconds = entry.seconds
-    if path.stem != entry.name and (stamp := stamped(path.stem)):  # It was cut from a long recording.
+    if path.stem != entry.name and (stamp := parse_clip_name(path.stem)):  # It was cut from a long recording.
         start = stamp[1]
         seconds = AudioFile.open(path).seconds if path.exists() else 0
     text = entry.texts[file]

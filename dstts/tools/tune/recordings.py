@@ -20,8 +20,8 @@ from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.data.listing import read_opened
 from dstts.data.measures import Progress
 from dstts.data.readers import OpenDataset, discovery, hub, locator, open_dataset, sidecar, tables
-from dstts.errors import UserError, some
-from dstts.tools.segment.pieces import free_name, stamped
+from dstts.errors import UserError, short_list
+from dstts.tools.segment.pieces import parse_clip_name, unique_name
 from dstts.tools.tune.audio_search import have_same_start
 from dstts.tools.tune.state import Cue, Gap
 
@@ -177,7 +177,7 @@ class _Finder:
                 raise
             contents = None
         if not (contents and contents.lists) and (strays := sidecar.unpaired_texts(pairs)):
-            named = some([pairs.texts[key] for key in strays], 3)
+            named = short_list([pairs.texts[key] for key in strays], 3)
             warnings.warn(f"no recording in {folder} has the name of {named}, so that is not read.", stacklevel=1)
         if contents and contents.notes:
             for path in self._unseen(folder, pairs):
@@ -263,10 +263,10 @@ def attach_segments(scan: Scan) -> None:
     by_name: dict[str, list[AudioFile]] = defaultdict(list)
     for excerpt in scan.excerpts:
         path = excerpt.whole.path
-        if excerpt.cue.end is None and (stamp := stamped(path.stem)):
+        if excerpt.cue.end is None and (stamp := parse_clip_name(path.stem)):
             groups[path.parent, stamp[0]].append((excerpt, stamp[1]))
-        elif not excerpt.whole.embedded and excerpt.whole not in by_name[free_name(path.stem, ())]:
-            by_name[free_name(path.stem, ())].append(excerpt.whole)
+        elif not excerpt.whole.embedded and excerpt.whole not in by_name[unique_name(path.stem, ())]:
+            by_name[unique_name(path.stem, ())].append(excerpt.whole)
 
     absorbed: set[Path] = set()
     lines = []

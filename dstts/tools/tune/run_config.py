@@ -16,7 +16,7 @@ from dstts.config.spelling import plain_key, plain_yaml
 from dstts.config.writing import quoted
 from dstts.console import Console
 from dstts.data.corpus import MARK
-from dstts.data.dataset import share_holding_out
+from dstts.data.dataset import fraction_to_hold_out
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import newest_checkpoint
@@ -35,7 +35,7 @@ def held_out_fraction(clips: Sequence[str]) -> float:
     The config's default fraction is the minimum. Alone, it would often hold out a single clip of a small dataset.
     """
     count = min(_ENOUGH_HELD_OUT_CLIPS, math.ceil(len(clips) / 8))
-    fraction = math.ceil(1000 * share_holding_out(count, clips)) / 1000
+    fraction = math.ceil(1000 * fraction_to_hold_out(count, clips)) / 1000
     return min(_MAX_HELD_OUT_FRACTION, max(fraction, Data.model_fields["held_out"].default))
 
 

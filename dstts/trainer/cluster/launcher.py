@@ -54,7 +54,7 @@ def launch(module: str, arguments: Sequence[str], ranks: int | None, log: Path) 
     return 128 + received[0] if received and status < 0 else status
 
 
-def explained(status: int) -> bool:
+def status_is_explained(status: int) -> bool:
     """Return whether ranks that exit with this status have succeeded or already printed the reason."""
     return status in (0, FAILED, EXIT_STATUS) or status - 128 in SIGNALS
 

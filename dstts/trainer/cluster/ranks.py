@@ -150,7 +150,7 @@ class Ranks:
                 part[:] = piece.cpu().numpy().data
         return value if sends and value is not None else pickle.loads(box[0], buffers=views)
 
-    def together(self, work: Callable[[], T]) -> T:
+    def run_on_all_ranks(self, work: Callable[[], T]) -> T:
         """Run a function on every rank, and wait for all. If it raises a `UserError` on any rank, raise it on all."""
         try:
             result = work()
@@ -162,7 +162,7 @@ class Ranks:
 
     def run_where(self, condition: object, work: Callable[[], object]) -> None:
         """Run a function only on the ranks where a condition holds. If it raises a `UserError`, raise it on all."""
-        self.together(work if condition else lambda: None)
+        self.run_on_all_ranks(work if condition else lambda: None)
 
     def first_problem(self, local: str | None) -> str | None:
         """Collect each rank's error message or None, and return the first message on every rank.
@@ -176,23 +176,23 @@ class Ranks:
         everywhere = {node for node, problem in found if problem == first} == set(self.nodes)
         return first if everywhere else f"on {node}: {first}"
 
-    def once(self, work: Callable[[], T], per: Hashable = None) -> T:
+    def run_once(self, work: Callable[[], T], per: Hashable = None) -> T:
         """Run a function on only the lowest of the ranks that pass the same `per`, and send its result to them all.
 
         A `UserError` is raised on every rank.
         """
         keys = self.gather(per)
         leader = keys.index(per)
-        result = self.together(lambda: work() if self.rank == leader else None)
+        result = self.run_on_all_ranks(lambda: work() if self.rank == leader else None)
         for source in sorted(set(map(keys.index, keys))):
             received = self.broadcast(result if self.rank == source else None, source)
             if source == leader:
                 result = received
         return result  # type: ignore[return-value]
 
-    def claim(self, folder: Path) -> bool:
+    def elect_writer(self, folder: Path) -> bool:
         """Create a folder, and return whether this rank writes there, as the lowest rank on each disk does."""
-        token = self.once(lambda: uuid.uuid4().hex)
+        token = self.run_once(lambda: uuid.uuid4().hex)
         marker = folder / f".{token}-{self.rank}"
 
         def mark() -> None:
@@ -200,8 +200,10 @@ class Ranks:
                 folder.mkdir(parents=True, exist_ok=True)
                 marker.touch()
 
-        self.together(mark)
-        first = self.together(lambda: not any((folder / f".{token}-{other}").exists() for other in range(self.rank)))
+        self.run_on_all_ranks(mark)
+        first = self.run_on_all_ranks(
+            lambda: not any((folder / f".{token}-{other}").exists() for other in range(self.rank))
+        )
         marker.unlink()
         return first
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dstts.errors import UserError, first_line, some
+from dstts.errors import UserError, first_line, short_list
 from dstts.trainer.cluster.placement import Placement
 
 JOIN_SECONDS = 900  # Nodes that are started by hand, or from a cold network disk, come minutes apart.
@@ -138,7 +138,7 @@ def _accept_ranks(place: Placement, store: dist.Store, patience: float) -> Rende
                     links[hello["rank"]] = link
                     nodes[hello["rank"]] = hello["node"]
     if missing := [str(rank) for rank in range(place.size) if rank not in nodes]:
-        raise UserError(f"rank {some(missing)} did not join within {patience:.0f} s. See that node's own output.")
+        raise UserError(f"rank {short_list(missing)} did not join within {patience:.0f} s. See that node's own output.")
     ordered = tuple(nodes[rank] for rank in range(place.size))
     for link in links.values():
         link.send({"nodes": ordered})

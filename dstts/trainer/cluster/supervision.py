@@ -76,5 +76,5 @@ def _work_together(work: Callable[[RankContext], object], context: RankContext) 
     else:
         return 0
     if context.ranks.leads_node:
-        context.console.last_words(message)
+        context.console.print_fatal_error(message)
     return status

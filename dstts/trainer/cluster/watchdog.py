@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from dstts.console import Console
-from dstts.errors import some
+from dstts.errors import short_list
 from dstts.trainer.cluster.rendezvous import Link, Rendezvous
 from dstts.trainer.cluster.stopping import Stopped, StopRequests
 from dstts.trainer.internals import collectives_begun
@@ -116,7 +116,7 @@ class Watchdog:
     def name(self, *ranks: int) -> str:
         """Describe ranks for a message, adding their nodes if the job has more than one node."""
         many_nodes = len(set(self._nodes)) > 1
-        return some([f"rank {rank} on {self._nodes[rank]}" if many_nodes else f"rank {rank}" for rank in ranks])
+        return short_list([f"rank {rank} on {self._nodes[rank]}" if many_nodes else f"rank {rank}" for rank in ranks])
 
     def _watch(self) -> None:
         next_report = 0.0
@@ -203,7 +203,7 @@ class Watchdog:
         # Each node may have a terminal of its own, so the first rank that is left on each shows the message.
         neighbours = (rank for rank, node in enumerate(self._nodes) if node == self._nodes[self._rank])
         if self._rank == next((rank for rank in neighbours if rank not in verdict.absent), self._rank):
-            self._console.last_words(verdict.message)
+            self._console.print_fatal_error(verdict.message)
         if self._links:
             time.sleep(2 * _TICK)  # Otherwise a rank might see this one's exit before it sees the verdict.
         os._exit(verdict.status)  # The main thread may be in a call that never returns.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from dstts.api.spec import OptimizerSpec, ParameterGroup, matches
+from dstts.api.spec import OptimizerSpec, ParameterGroup, name_matches
 from dstts.trainer.internals import scale_in_place, skip_graph_capture_check
 
 _DEFAULT_GROUP = ParameterGroup(selects=lambda name: True)
@@ -45,7 +45,7 @@ class SteeredOptimizer:
         members = defaultdict(list)
         for name, parameter in parameters.items():
             group = next(index for index, group in enumerate(groups) if group.selects(name))
-            scaled_by = tuple(pattern for pattern in patterns if matches(f"{component}.{name}", pattern))
+            scaled_by = tuple(pattern for pattern in patterns if name_matches(f"{component}.{name}", pattern))
             members[group, scaled_by, steps.get(name, 0)].append(parameter)
         self._fused = "fused" in inspect.signature(spec.kind).parameters
         options = {**spec.options, "fused": True} if self._fused else spec.options

@@ -47,10 +47,6 @@ class Part(Protocol):
     def close(self) -> None: ...
 
 
-def backward_through(outputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-    torch.autograd.backward(list(outputs), list(gradients))
-
-
 class Replica:
     """Run an unsharded copy of a module on every rank under autocast, and all-reduce its gradients once per step."""
 

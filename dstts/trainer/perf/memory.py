@@ -24,7 +24,7 @@ def peak_memory(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def forget_peak(device: torch.device) -> None:
+def reset_peak_memory(device: torch.device) -> None:
     """Release cached memory, and reset the device's peak memory statistic."""
     release_freed_memory()
     if device.type == "cuda":

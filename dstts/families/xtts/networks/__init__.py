@@ -24,7 +24,7 @@ PREFIXES = {
     "vocoder": "hifigan_decoder.waveform_decoder",
     "speaker_encoder": "hifigan_decoder.speaker_encoder",
 }
-SPEAKING = ("gpt", "vocoder", "speaker_encoder")
+INFERENCE_NETWORKS = ("gpt", "vocoder", "speaker_encoder")
 
 
 def build_aligner(model: Settings) -> Aligner:

@@ -18,7 +18,7 @@ MIN_LENGTH_IN_BUCKET = 0.75  # This is a fraction of the length of the bucket's 
 Numbers = Sequence[int] | NDArray[np.integer]
 
 
-def ranges(starts: Numbers, lengths: Numbers) -> NDArray[np.int64]:
+def concat_ranges(starts: Numbers, lengths: Numbers) -> NDArray[np.int64]:
     """Return the concatenation of `range(start, start + length)` for each pair of a start and a length."""
     ends = np.cumsum(lengths)
     return np.arange(ends[-1]) + np.repeat(np.add(starts, lengths) - ends, lengths)
@@ -46,8 +46,10 @@ class Packing:
             buckets[-1].append(lengths[sequence])
         padded = np.array([bucket[0] for bucket in buckets for _ in bucket])
         # Padding repeats a sequence's last token.
-        to_buckets = np.minimum(ranges(bounds[longest_first], padded), np.repeat(bounds[longest_first + 1] - 1, padded))
-        from_buckets = ranges((padded.cumsum() - padded)[longest_first.argsort()], lengths)
+        to_buckets = np.minimum(
+            concat_ranges(bounds[longest_first], padded), np.repeat(bounds[longest_first + 1] - 1, padded)
+        )
+        from_buckets = concat_ranges((padded.cumsum() - padded)[longest_first.argsort()], lengths)
         indices = map(torch.from_numpy, (to_buckets, from_buckets))
         return cls(tuple(lengths), torch.from_numpy(bounds).int(), tuple(map(tuple, buckets)), *indices)
 
