@@ -1,1 +1,1 @@
-"""A dependency of gruut installs a package called `tests`, which would hide a folder without this file."""
+"""Make this folder a package, since a dependency of gruut installs another `tests` that would hide it."""

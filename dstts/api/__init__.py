@@ -1,6 +1,6 @@
-"""What a model family is written against. docs/adding-a-family.md explains these names.
+"""Export the public names that a model family is written against, which docs/adding-a-family.md explains.
 
-They are public, as are those of its modules `nn`, `files`, `text`, `audio`, `generation` and `testing`.
+The modules `audio`, `files`, `generation`, `lm`, `nn`, `styletts`, `testing` and `text` are public too.
 """
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published

@@ -16,10 +16,19 @@ from dstts.config.evaluation import SIMILARITIES
 from dstts.errors import describe, short_list
 from dstts.evaluation import suspects
 from dstts.evaluation.curves import History
-from dstts.evaluation.judge import CPU, Judge, Placement
-from dstts.evaluation.records import BASE, FOLDER, RECORDINGS, SUSPECTS, Media, Take, evaluated_steps, write_record
+from dstts.evaluation.records import (
+    BASE,
+    FOLDER,
+    RECORDINGS,
+    SUSPECTS,
+    Media,
+    ScoredSample,
+    evaluated_steps,
+    write_record,
+)
 from dstts.evaluation.report import write_report
 from dstts.evaluation.samples import EvalItem, Sample, choose_items, recorded_samples, synthesise
+from dstts.evaluation.scorer import CPU, Placement, Scorer
 from dstts.evaluation.scores import describe_best, format_scores, summarise
 from dstts.evaluation.trackers import Trackers
 from dstts.storage.checkpoint import Position, find_checkpoint
@@ -28,7 +37,7 @@ from dstts.trainer.cluster.stopping import Stopped
 from dstts.trainer.cluster.supervision import RankContext
 
 T = TypeVar("T")
-Results = dict[str, tuple[Take, Media]]  # by the prompt's key
+Results = dict[str, tuple[ScoredSample, Media]]  # by the prompt's key
 _SCORED_AT_ONCE = 8  # one batch of the recogniser
 
 
@@ -92,15 +101,15 @@ class Evaluator:
         self._export = self._family.quick_export or self._family.export
         self._all_items = ranks.run_on_all_ranks(partial(self._choose_items, dataset))
         self._local_items = self._all_items[ranks.rank :: ranks.size]
-        self._recorded_takes: list[Take] = []
+        self._recorded_takes: list[ScoredSample] = []
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
         languages = list(dict.fromkeys(item.prompt.language for item in self._all_items))
-        check = partial(Judge(config.evaluate, CPU).check, languages)
-        self._judge_settings, warnings = ranks.run_once(check, per=ranks.nodes[ranks.rank])
+        check = partial(Scorer(config.evaluate, CPU).check, languages)
+        self._scorer_settings, warnings = ranks.run_once(check, per=ranks.nodes[ranks.rank])
         for warning in warnings:
             context.console.warn(warning)
-        if any(ranks.gather(self._judge_settings != config.evaluate)) and config.save.best in SIMILARITIES:
+        if any(ranks.gather(self._scorer_settings != config.evaluate)) and config.save.best in SIMILARITIES:
             raise SharedError(f"save.best is '{config.save.best}', and there is no speaker model to measure that.")
         ranks.run_on_all_ranks(partial(self._remove_evaluations_after, resumed_step))
 
@@ -109,8 +118,10 @@ class Evaluator:
         ranks = self._context.ranks
         step = checkpoint.manifest.position.step
         model_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("weights/*"))
-        device = CPU if self._judge_settings.on_cpu else ranks.device
-        place = Placement(Judge(self._judge_settings, device), model_bytes, ranks.nodes.count(ranks.nodes[ranks.rank]))
+        device = CPU if self._scorer_settings.on_cpu else ranks.device
+        place = Placement(
+            Scorer(self._scorer_settings, device), model_bytes, ranks.nodes.count(ranks.nodes[ranks.rank])
+        )
         if self._base_is_due:
             self._base_is_due = False
             self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
@@ -128,14 +139,14 @@ class Evaluator:
 
     def _speaker(self, model: Model, place: Placement) -> Speaker:
         assert self._family.speaker is not None
-        return self._family.speaker(model, place.judge.device)
+        return self._family.speaker(model, place.scorer.device)
 
     def _score_base(self, place: Placement) -> None:
         def local_work() -> Results:
             if not self._local_items:
                 return {}
             model = self._base()
-            return self._speak(self._speaker(model, place), place.judge, None) if model.speaks else {}
+            return self._speak(self._speaker(model, place), place.scorer, None) if model.speaks else {}
 
         by_rank = self._on_all_ranks(partial(place.run, local_work))
         if any(by_rank):
@@ -158,8 +169,8 @@ class Evaluator:
             aligner = self._family.aligner(checkpoint)
             recordings = list(recorded_samples(self._local_items))
             # The recordings' scores stay the same, but their alignments change as the aligner trains.
-            self._recorded_takes = self._recorded_takes or place.judge.score(recordings)
-            return self._speak(speaker, place.judge, aligner), _results(recordings, self._recorded_takes, aligner)
+            self._recorded_takes = self._recorded_takes or place.scorer.score(recordings)
+            return self._speak(speaker, place.scorer, aligner), _results(recordings, self._recorded_takes, aligner)
 
         spoken, recorded = zip(*self._on_all_ranks(partial(place.run, local_work)), strict=True)
         generated = set().union(*spoken)
@@ -171,7 +182,7 @@ class Evaluator:
         self._store(RECORDINGS, recorded)
         return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
 
-    def _speak(self, speaker: Speaker, judge: Judge, aligner: Align | None) -> Results:
+    def _speak(self, speaker: Speaker, scorer: Scorer, aligner: Align | None) -> Results:
         """Generate and score this rank's samples in batches, since on a CPU all of them take minutes."""
         results: Results = {}
         batch: list[Sample] = []
@@ -179,10 +190,10 @@ class Evaluator:
             batch.append(sample)
             self._context.watchdog.progress()
             if len(batch) == _SCORED_AT_ONCE:
-                results |= _results(batch, judge.score(batch), aligner)
+                results |= _results(batch, scorer.score(batch), aligner)
                 batch = []
                 self._context.console.say(f"  {len(results) / len(self._local_items):.0%} of the samples are scored")
-        return results | _results(batch, judge.score(batch), aligner)
+        return results | _results(batch, scorer.score(batch), aligner)
 
     def _store(self, name: str, by_rank: Iterable[Results]) -> Mapping[str, float]:
         """Combine all ranks' scored samples into one evaluation, save it, print it and return its metrics."""
@@ -253,5 +264,5 @@ class Evaluator:
                     files.remove(folder)
 
 
-def _results(samples: list[Sample], takes: list[Take], aligner: Align | None) -> Results:
+def _results(samples: list[Sample], takes: list[ScoredSample], aligner: Align | None) -> Results:
     return {take.prompt.key: (take, each.media(aligner)) for take, each in zip(takes, samples, strict=True)}

@@ -66,7 +66,7 @@ class Errors(BaseModel):
     wrong_characters: int
 
 
-class Take(BaseModel):
+class ScoredSample(BaseModel):
     """Hold the metrics of one generated or recorded sample, and the recogniser's transcript of it."""
 
     prompt: Prompt
@@ -89,7 +89,7 @@ class Evaluation(_Stored):
     recogniser: str | None
     scores: Scores
     by: dict[str, dict[str, Scores]]  # "speaker", "language" or "kind" -> its name -> scores
-    takes: list[Take]
+    takes: list[ScoredSample]
 
     @property
     def held_out(self) -> Scores:

@@ -23,7 +23,7 @@ from dstts.evaluation.records import (
     Evaluation,
     Prompt,
     Ranking,
-    Take,
+    ScoredSample,
     evaluated_steps,
     read_record,
 )
@@ -56,7 +56,7 @@ class Subject(NamedTuple):
     evaluation: Evaluation
     step: int | None = None
 
-    def take(self, key: str) -> Take | None:
+    def take(self, key: str) -> ScoredSample | None:
         return next((take for take in self.evaluation.takes if take.prompt.key == key), None)
 
     @property

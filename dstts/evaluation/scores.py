@@ -6,7 +6,7 @@ from statistics import fmean
 import jiwer
 
 from dstts.config.evaluation import SCORES, SIMILARITIES
-from dstts.evaluation.records import Errors, Evaluation, Scores, Take
+from dstts.evaluation.records import Errors, Evaluation, ScoredSample, Scores
 from dstts.storage.checkpoint import Best
 from dstts.text.sentences import spoken_words
 
@@ -57,7 +57,7 @@ def error_rates(errors: Sequence[Errors]) -> Scores:
     }
 
 
-def score(takes: Sequence[Take]) -> Scores:
+def score(takes: Sequence[ScoredSample]) -> Scores:
     """Aggregate scored samples into overall metrics, omitting each metric that no sample has."""
     means = {"runaway": [float(take.runaway) for take in takes]}
     for name, trained in zip(SIMILARITIES, (True, False), strict=True):
@@ -67,7 +67,7 @@ def score(takes: Sequence[Take]) -> Scores:
     return rates | {name: fmean(values) for name, values in means.items() if values}
 
 
-def summarise(takes: Sequence[Take], recogniser: str | None) -> Evaluation:
+def summarise(takes: Sequence[ScoredSample], recogniser: str | None) -> Evaluation:
     """Aggregate scored samples into overall metrics, and into metrics by speaker, language and kind of text."""
     by = {}
     for field in ("speaker", "language", "kind"):

@@ -13,9 +13,9 @@ from dstts.data.clips import DEFAULT_SPEAKER, Clips
 from dstts.data.listing import read_dataset, source_from_flags
 from dstts.devices import choose_device
 from dstts.errors import ConfigError, UserError, short_list
-from dstts.evaluation.judge import Judge
 from dstts.evaluation.records import BASE, FORMAT, FORMAT_VERSION, RECORDINGS, Evaluation, write_record
 from dstts.evaluation.samples import Sample, choose_items, recorded_samples, synthesise
+from dstts.evaluation.scorer import Scorer
 from dstts.evaluation.scores import TITLES, format_score, summarise
 from dstts.storage.checkpoint import Step
 from dstts.synthesis.models import open_model
@@ -60,8 +60,8 @@ def evaluate_export(
     if base and not Path(base).exists() and base.count("/") != 1:
         raise UserError(f"--base: there is nothing at {base}.")
     base_speaker = open_model(base, place)[0] if base else None
-    judge = Judge(chosen, place, flags=True)
-    for warning in judge.check(languages)[1]:
+    scorer = Scorer(chosen, place, flags=True)
+    for warning in scorer.check(languages)[1]:
         console.warn(warning)
 
     def evaluate(name: str, pending: Iterable[Sample]) -> Evaluation:
@@ -70,7 +70,7 @@ def evaluate_export(
             for sample in pending:
                 samples.append(sample)
                 bar.advance(1)
-        evaluation = summarise(judge.score(samples), chosen.recogniser)
+        evaluation = summarise(scorer.score(samples), chosen.recogniser)
         if out:
             write_record(out / name, evaluation, {each.item.prompt.key: each.media(None) for each in samples})
         return evaluation

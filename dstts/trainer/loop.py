@@ -195,7 +195,7 @@ class Trainer:
             losses = stepper.evaluate(self._validation_batches(loader))
             self._record(losses)
             shown = ", ".join(f"{name} {value:.4g}" for name, value in losses.items())
-            self.job.console.say(f"step {self.position.step}, held-out losses: {shown}")
+            self.job.console.say(f"step {self.position.step}, validation losses: {shown}")
         except SharedError as error:
             self.job.console.warn(f"the evaluation at step {self.position.step} was left out: {error}")
         self.position.unscored = loader.phase.scored and scoring.scoring_is_due(

@@ -22,7 +22,7 @@ def begun(tmp_path_factory, dataset):
     folder = tmp_path_factory.mktemp("begun")
     data = shutil.copytree(dataset, folder / "data")
     output = xtts.train(xtts.write_config(folder, data, **STEADY, save={"every": 1}, report=True)).output
-    assert "step 2, held-out losses: " in output and "the best so far is step " in output
+    assert "step 2, validation losses: " in output and "the best so far is step " in output
     return folder
 
 

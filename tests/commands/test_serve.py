@@ -1,4 +1,4 @@
-"""`dstts serve`: its formats, voices, fields and access."""
+"""Test the formats, voices, request fields and access control of `dstts serve`."""
 
 import io
 import threading

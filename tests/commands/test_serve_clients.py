@@ -1,4 +1,4 @@
-"""The requests of real clients, with nothing set but the base URL, and what each reads from the answer.
+"""Replay the requests of real clients that set only the base URL, and check what each reads from the response.
 
 LiveKit's and Pipecat's were recorded from the running packages. The others are read from the clients' source.
 """
@@ -91,7 +91,7 @@ def test_open_webui_can_list_the_voices_and_the_model(url):
 
 
 def test_the_home_assistant_component_can_check_its_key_with_a_full_stop(url):
-    """sfortis/openai_tts does this when it is set up."""
+    """Send the request with which sfortis/openai_tts checks its key during setup."""
     answer = send(url, {"model": "tts-1", "voice": "alloy", "response_format": "mp3"}, ".")
     audio, rate = decoded(answer.content, "mp3")
     assert (rate, audio.any()) == (RATE, False)

@@ -1,4 +1,4 @@
-"""`dstts serve` from start to end: warming up, taking turns, clients that leave, failures and signals."""
+"""Test how `dstts serve` warms up, schedules requests, and handles disconnects, failures and signals."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""What `dstts speak` writes, keeps and refuses."""
+"""Test what `dstts speak` writes, keeps and refuses."""
 
 import numpy as np
 import pytest

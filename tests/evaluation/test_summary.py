@@ -1,4 +1,4 @@
-from dstts.evaluation.records import Prompt, Take
+from dstts.evaluation.records import Prompt, ScoredSample
 from dstts.evaluation.scores import count_errors, summarise
 from dstts.evaluation.summary import summary_table
 
@@ -8,7 +8,7 @@ SENTENCE = "the boat came home at dusk"
 def take(kind, text, heard, speaker="ann", similarity=0.9, runaway=False):
     prompt = Prompt(key="key", kind=kind, text=text, speaker=speaker, language="en", trained=True)
     errors = count_errors(text, heard, "en")
-    return Take(prompt=prompt, seconds=1, runaway=runaway, heard=heard, errors=errors, similarity=similarity)
+    return ScoredSample(prompt=prompt, seconds=1, runaway=runaway, heard=heard, errors=errors, similarity=similarity)
 
 
 def table(before, after):

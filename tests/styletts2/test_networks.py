@@ -174,16 +174,16 @@ def test_the_mel_loss():
 
 def test_the_waveform_discriminators_and_their_losses():
     """Compare with upstream's relativistic loss in fp64, since fp32 rounding decides whether it counts the median."""
-    judge = seeded("discriminators", narrow()).requires_grad_(False)
+    discriminators = seeded("discriminators", narrow()).requires_grad_(False)
     recorded, generated = recorded_and_generated()
-    real = judge(recorded)
-    fake = judge(generated)
+    real = discriminators(recorded)
+    fake = discriminators(generated)
     check("scores", torch.cat([score.flatten() for score in fake.scores]))
     check("features", features := feature_matching_loss(fake, real))
     check("generator", fooling := generator_loss(fake))
     check("relativistic.generator", relative := relativistic_loss(fake.scores, real.scores))
     check_gradients("gan", fooling + 2 * features + relative, audio=generated)
-    check("discriminator", discriminator_loss(judge(torch.cat([recorded, generated]))))
+    check("discriminator", discriminator_loss(discriminators(torch.cat([recorded, generated]))))
     check("relativistic.discriminator", relativistic_loss(real.scores, fake.scores))
 
 

@@ -120,16 +120,16 @@ def test_the_pitch_extractor_in_training_mode():
 
 def test_the_waveform_losses_are_sums_over_clips():
     settings = narrow(discriminators={"period_channels": [4, 8], "fft_channels": 4})
-    judge = seeded("discriminators", settings)
+    discriminators = seeded("discriminators", settings)
     slm = seeded("slm", settings)
     distance = MelDistance(settings)
     levels = torch.tensor([[0.01], [0.1], [0.3]])
 
     def losses(clips):
         recorded, generated = ((levels * noise(name, 3, 2400))[clips] for name in ("recorded", "generated"))
-        real = judge(recorded)
-        fake = judge(generated)
-        both = judge(torch.cat([recorded, generated]))
+        real = discriminators(recorded)
+        fake = discriminators(generated)
+        both = discriminators(torch.cat([recorded, generated]))
         adversarial = generator_loss(fake), discriminator_loss(both), relativistic_loss(real.scores, fake.scores)
         features = feature_matching_loss(fake, real), feature_matching_loss(slm(generated), slm(recorded))
         return torch.stack([distance(generated, recorded), *adversarial, *features])

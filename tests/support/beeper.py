@@ -1,4 +1,4 @@
-"""A speaker whose words are beeps, so that a test can find each word and pause in the audio."""
+"""Provide a speaker whose words are beeps, so that a test can find each word and pause in the audio."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ TAIL = 0.6
 
 
 class Beeper:
-    """Each letter of the spoken text is a phoneme."""
+    """Beep once for each word, and report each letter of the normalised text as a phoneme."""
 
     sample_rate = RATE
     languages = ("en", "de")

@@ -1,4 +1,4 @@
-"""A Coqui folder with random weights, made without Coqui. Its GPT is small; its other sizes cannot be."""
+"""Write an XTTS folder in Coqui's format with random weights. Only its GPT can be made small."""
 
 import json
 
@@ -40,6 +40,6 @@ def write_folder(folder, weights):
 
 
 def read_folder(folder):
-    """Its tensors under an export's names. Files with pickled objects need dstts's reader, which is under test."""
+    """Return the folder's tensors under an export's names. Pickled objects need dstts's own reader."""
     codec = torch.load(folder / "dvae.pth", weights_only=True)
     return torch.load(folder / "model.pth", weights_only=True)["model"] | {f"dvae.{k}": v for k, v in codec.items()}

@@ -1,4 +1,4 @@
-"""Tensors that depend on their names alone, so that another implementation can be given the very same."""
+"""Generate tensors from their names alone, so that another implementation can be given identical values."""
 
 import json
 import zlib
@@ -14,7 +14,7 @@ def noise(name, *shape):
 
 @torch.no_grad()
 def fill(tensors):
-    """In place, by the original's names, at sizes that keep a deep network's signal alive."""
+    """Fill tensors in place, seeded by their upstream names, at scales that keep activations from vanishing."""
     for name, tensor in tensors.items():
         values = noise(name, *tensor.shape)
         last = name.rpartition(".")[2]
@@ -39,7 +39,7 @@ def fill(tensors):
 
 @torch.no_grad()
 def balance(tensors):
-    """For whole steps, after `fill`: the decoder hears the text beside the pitch, and both attentions have a shape.
+    """Rescale filled weights, so that the decoder depends on the text and neither attention is uniform.
 
     The predicted pitch stays unvoiced, since the phases of its sines would magnify its rounding a thousandfold.
     The relativistic loss is at its ceiling: below that, rounding picks the median, and the gradient jumps with it.
@@ -63,7 +63,7 @@ def tokens(name, count):
 
 
 def voice(name, samples):
-    """A gliding tone with overtones over some noise, so that no band is empty."""
+    """Return a gliding tone with overtones and some noise, so that no mel band is empty."""
     time = torch.arange(samples, dtype=torch.float64) / 24000
     phase = 2 * torch.pi * (140 + 30 * time) * time
     overtones = sum((n * phase).sin() / n for n in range(1, 6)) * (1.2 + (9 * time).sin())
@@ -71,21 +71,21 @@ def voice(name, samples):
 
 
 def layout(tensors):
-    """Their names and shapes, in a few bytes."""
+    """Summarise the names and shapes of tensors in a few bytes."""
     lines = sorted(f"{name} {list(tensor.shape)}" for name, tensor in tensors.items())
     values = sum(tensor.numel() for tensor in tensors.values())
     return {"tensors": len(lines), "values": values, "crc": zlib.crc32("\n".join(lines).encode())}
 
 
 def digest(tensor, count=48):
-    """Its size, its largest value, and values from all over it."""
+    """Summarise a tensor by its size, its largest value, and a sample of its values."""
     flat = tensor.detach().flatten().double()
     places = torch.linspace(0, len(flat) - 1, min(count, len(flat))).long()
     return {"size": len(flat), "largest": flat.abs().max().item(), "values": [float(f"{v:.7g}") for v in flat[places]]}
 
 
 def assert_agrees(tensor, expected, tolerance=1e-4):
-    """Within this share of the largest value."""
+    """Compare a tensor with a stored digest, within a tolerance relative to the largest value."""
     ours = digest(tensor, len(expected["values"]))
     assert ours["size"] == expected["size"]
     error = np.abs(np.subtract([ours["largest"], *ours["values"]], [expected["largest"], *expected["values"]])).max()
@@ -93,5 +93,5 @@ def assert_agrees(tensor, expected, tolerance=1e-4):
 
 
 def expectations(name):
-    """What yl4579/StyleTTS2 at 5cedc71 computed from the same seeded weights and inputs."""
+    """Return what yl4579/StyleTTS2 at 5cedc71 computed from the same seeded weights and inputs."""
     return json.loads((Path(__file__).parents[1] / "styletts2/expected" / f"{name}.json").read_text())

@@ -1,4 +1,4 @@
-"""`dstts serve` in the test's own process, so that a test can hold the model up, and clients for it."""
+"""Run `dstts serve` in the test's own process, where a test can block the model, and provide clients for it."""
 
 import io
 import socket
@@ -47,7 +47,7 @@ def serving(synthesizer, **options):
 
 
 class Gate:
-    """Lets a Kokoro speak `allowed` pieces, and holds the next ones until it is opened."""
+    """Let a Kokoro generate `allowed` sentences, and block the next ones until the gate is opened."""
 
     def __init__(self, model, allowed):
         self.entered = 0

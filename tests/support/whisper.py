@@ -1,4 +1,4 @@
-"""A real, tiny Whisper that needs no download. Its weights are set so that it writes one text, whatever it hears."""
+"""Build a tiny Whisper that needs no download, with weights that transcribe any audio as one fixed text."""
 
 import torch
 from transformers import (
@@ -17,7 +17,7 @@ POSITIONS = 32
 
 
 def write_whisper(folder, text, multilingual=True):
-    """It takes all speech for German."""
+    """Write a Whisper that detects all speech as German."""
     as_bytes = LETTERS.replace(" ", "Ġ").replace("\n", "Ċ")
     ids = {token: index for index, token in enumerate([*as_bytes, *SPECIAL])}
     end, start, english, german, transcribe, plain = (ids[token] for token in SPECIAL)

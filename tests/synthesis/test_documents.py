@@ -1,4 +1,4 @@
-"""A document as one recording, with its subtitles."""
+"""Test reading a document into one audio file with subtitles."""
 
 import json
 import weakref

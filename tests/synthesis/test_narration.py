@@ -1,4 +1,4 @@
-"""The pauses and the times of words, as they are found in the audio."""
+"""Test the pauses and the word times against the generated audio."""
 
 import numpy as np
 import pytest

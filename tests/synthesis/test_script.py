@@ -1,4 +1,4 @@
-"""How a text becomes pieces and pauses."""
+"""Test how a text is split into pieces and pauses."""
 
 import pytest
 

@@ -70,7 +70,8 @@ class Gru(nn.GRU):
         from_input, from_state, bias, state_bias = (parameter.to(dtype) for parameter in self.parameters())
         if input_layer:
             weight, shift = (tensor.to(dtype) for tensor in input_layer)
-            from_input, bias = from_input @ weight, torch.addmv(bias, from_input, shift)
+            bias = torch.addmv(bias, from_input, shift)
+            from_input = from_input @ weight
         hidden = from_state.new_zeros(1, x.shape[1], self.hidden_size) if hidden is None else hidden
         weights = [from_input, from_state, bias, state_bias]
         # The flags mean: biases, one layer, no dropout, the training mode, one direction, and time first.

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from dstts.errors import UserError, first_line
-from dstts.evaluation.judge import Judge
+from dstts.evaluation.scorer import Scorer
 from dstts.nn import slm
 from dstts.nn.styletts.training import uses_slm
 from dstts.run.config import resolve_config
@@ -27,7 +27,7 @@ def with_what_is_available(path: Path, overrides: Sequence[str]) -> list[str]:
     config = resolve_config(path, overrides)
     overrides = list(overrides)
     try:
-        Judge(config.evaluate, torch.device("cpu")).check([])
+        Scorer(config.evaluate, torch.device("cpu")).check([])
     except UserError as error:
         say(f"warning: could not get {config.evaluate.recogniser}, so there is no score. ({_cause(error)})")
         overrides.append("evaluate.recogniser=null")

@@ -20,7 +20,9 @@ def best_precision(capabilities: Iterable[tuple[int, int]]) -> str:
     DeepSpeed refuses fp16 on GPUs without tensor cores, such as GTX 10 cards.
     """
     oldest = min(capabilities)
-    return "bf16" if oldest >= (8, 0) else "fp16" if oldest >= (7, 0) else "fp32"
+    if oldest >= (8, 0):
+        return "bf16"
+    return "fp16" if oldest >= (7, 0) else "fp32"
 
 
 def choose_precision(wanted: str, ranks: Ranks) -> str:

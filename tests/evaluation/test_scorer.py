@@ -11,9 +11,9 @@ import torch
 from dstts.audio.files import resample
 from dstts.config.evaluation import Evaluate
 from dstts.data.listing import read_dataset
-from dstts.evaluation.judge import RATE, Judge
 from dstts.evaluation.resemblyzer import Resemblyzer
 from dstts.evaluation.samples import Sample, choose_items, recorded_samples
+from dstts.evaluation.scorer import RATE, Scorer
 from dstts.synthesis import load
 from dstts.tools.demo.digits import Espeak
 
@@ -33,7 +33,7 @@ def test_a_recording_scores_far_above_another_voice_and_above_babble(clips, expo
         Sample(item, torch.from_numpy(espeak.say(item.prompt.text, "en-us+f2")), espeak.sample_rate),
         Sample(item, torch.from_numpy(babble.audio), babble.sample_rate),
     ]
-    recording, *others = Judge(Evaluate(), torch.device("cpu")).score(samples)
+    recording, *others = Scorer(Evaluate(), torch.device("cpu")).score(samples)
     assert recording.similarity > 0.9
     assert max(take.similarity for take in others) < 0.65
     assert recording.naturalness > 4
@@ -60,11 +60,11 @@ def test_without_the_default_speaker_model_a_run_is_warned_and_goes_without(monk
 
     monkeypatch.setattr(metadata, "distributions", lambda name: [])
     monkeypatch.setattr(pooch, "retrieve", unreachable)
-    judge = Judge(Evaluate(naturalness=False), torch.device("cpu"))
-    settings, (warning,) = judge.check(["en"])
+    scorer = Scorer(Evaluate(naturalness=False), torch.device("cpu"))
+    settings, (warning,) = scorer.check(["en"])
     assert settings.speaker_model == "none"
     assert "no similarities" in warning
     assert "pip install --no-deps resemblyzer" in warning
     clips = read_dataset(dataset, "en").clips
-    (take,) = judge.score(list(recorded_samples(choose_items(Evaluate(clips=1), clips[:1], clips[1:]))))
+    (take,) = scorer.score(list(recorded_samples(choose_items(Evaluate(clips=1), clips[:1], clips[1:]))))
     assert take.similarity is None

@@ -20,7 +20,7 @@ from torch import Tensor
 from dstts.audio.files import AudioFile, crop_and_pad, resample
 from dstts.config.evaluation import NO_MODEL, Evaluate
 from dstts.errors import UserError, short_list
-from dstts.evaluation.records import Take
+from dstts.evaluation.records import ScoredSample
 from dstts.evaluation.resemblyzer import RATE, Resemblyzer
 from dstts.evaluation.samples import SHORTEST, Sample
 from dstts.evaluation.scores import count_errors
@@ -37,7 +37,7 @@ WINDOW = 30 * RATE  # This is Whisper's longest input, and it is enough for a sp
 
 
 @dataclass(eq=False)
-class Judge:
+class Scorer:
     """Score speech samples with a recogniser, a speaker encoder and a MOS predictor, each loaded on first use."""
 
     settings: Evaluate
@@ -64,7 +64,7 @@ class Judge:
                 )
         return self.settings, warnings
 
-    def score(self, samples: Sequence[Sample]) -> list[Take]:
+    def score(self, samples: Sequence[Sample]) -> list[ScoredSample]:
         """Compute the word errors, the speaker similarity and the naturalness of each sample."""
         encoder = self._speaker_encoder
         heard = self._transcribe(samples)
@@ -79,7 +79,7 @@ class Judge:
         def embed_reference(reference: AudioFile) -> Tensor:
             return embed(reference.read(RATE))
 
-        def score_sample(sample: Sample) -> Take:
+        def score_sample(sample: Sample) -> ScoredSample:
             item, audio, rate, runaway, recorded = sample
             prompt = item.prompt
             similarity = None
@@ -91,7 +91,7 @@ class Judge:
             errors = (
                 None if text is None else count_errors(prompt.text, text, prompt.language, self.settings.digits_only)
             )
-            return Take(
+            return ScoredSample(
                 prompt=prompt,
                 seconds=len(audio) / rate,
                 runaway=runaway,
@@ -167,7 +167,7 @@ class Judge:
 class Placement:
     """Hold the scoring models of one evaluation, and move that evaluation to the CPU if the GPU runs out of memory."""
 
-    judge: Judge
+    scorer: Scorer
     model_bytes: int
     ranks_on_node: int
     moved: bool = False
@@ -178,10 +178,10 @@ class Placement:
             return work()
         except torch.OutOfMemoryError:
             # Running out of the host's memory would kill the run, which is worse than missing scores.
-            if self.judge.device == CPU or free_memory(CPU, self.ranks_on_node) < self.model_bytes:
+            if self.scorer.device == CPU or free_memory(CPU, self.ranks_on_node) < self.model_bytes:
                 raise
         # Retry outside the `except` block, whose traceback keeps the failed attempt's tensors alive.
-        self.judge = replace(self.judge, device=CPU)
+        self.scorer = replace(self.scorer, device=CPU)
         self.moved = True
         gc.collect()
         torch.cuda.empty_cache()
