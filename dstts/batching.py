@@ -10,7 +10,6 @@ import torch
 
 from dstts.api.speaker import BatchSpeaker, Request, Speaker, Utterance
 from dstts.api.spec import derive_seed
-from dstts.errors import UserError
 
 BATCH_SIZE = 16  # sentences
 # A stream's listener may hang up, and a new request waits for the running batch. So a stream looks less far ahead.
@@ -28,7 +27,7 @@ class _Queue:
     waiting: Iterator[Request]
     lookahead: int  # the most sentences that this queue puts into the next batch
     max_lookahead: int
-    results: deque[Utterance | UserError] = field(default_factory=deque)
+    results: deque[Utterance | Exception] = field(default_factory=deque)
 
 
 class Batcher:
@@ -54,7 +53,7 @@ class Batcher:
     def _read(self, queue: _Queue) -> Iterator[Utterance]:
         while queue.results or self._generate_batch(queue):
             result = queue.results.popleft()
-            if isinstance(result, UserError):
+            if isinstance(result, Exception):
                 raise result
             yield result
 
@@ -75,16 +74,13 @@ class Batcher:
         return True
 
 
-def _say_batch(speaker: BatchSpeaker, requests: Sequence[Request]) -> list[Utterance | UserError]:
-    """Generate a batch. It is split in two if it runs out of GPU memory, or to isolate a request that is invalid."""
+def _say_batch(speaker: BatchSpeaker, requests: Sequence[Request]) -> list[Utterance | Exception]:
+    """Generate a batch, and retry its halves if it fails, so that it fits into memory or only a bad request fails."""
     try:
         return list(speaker.say_batch(requests))
-    except UserError as error:
+    except Exception as error:  # noqa: BLE001 (The reader of the failing request raises it.)
         if len(requests) == 1:
             return [error]
-    except torch.OutOfMemoryError:
-        if len(requests) == 1:
-            raise
     half = len(requests) // 2
     return _say_batch(speaker, requests[:half]) + _say_batch(speaker, requests[half:])
 

@@ -35,6 +35,8 @@ class BatchBeeper(BatchSpeaker, Beeper):
             raise torch.OutOfMemoryError
         if any("Grey" in each.sentence for each in requests):
             raise UserError("grey is not a colour.")
+        if any("Black" in each.sentence for each in requests):
+            raise RuntimeError("the model has crashed.")
         self.batches.append([each.sentence for each in requests])
         volumes = [each.voice + each.seed % 1000 / 2000 for each in requests]
         return [Beeper.say(self, *each[:2], volume, None, None) for each, volume in zip(requests, volumes, strict=True)]
@@ -129,6 +131,16 @@ def test_shared_batches_leave_out_a_closed_stream_and_one_that_is_not_being_read
     assert len(list(fast)) == 4
     assert speaker.batches == [["One.", "Red."], ["Two.", "Three."], ["Four."]]
     assert len(list(slow)) == 3
+
+
+def test_a_crash_in_a_shared_batch_reaches_only_its_own_stream_and_loses_no_sentence_of_another():
+    model = Synthesizer(BatchBeeper())
+    model.share_batches()
+    crashing = model.stream("Black.")
+    other = model.stream("Red. Green.")
+    with pytest.raises(RuntimeError, match="crashed"):
+        next(crashing)
+    assert_same(list(other), list(Synthesizer(BatchBeeper()).stream("Red. Green.")))
 
 
 def test_the_server_batches_concurrent_requests_and_fails_only_the_bad_one(monkeypatch):
