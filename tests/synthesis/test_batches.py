@@ -144,7 +144,7 @@ def test_a_crash_in_a_shared_batch_reaches_only_its_own_stream_and_loses_no_sent
 
 
 def test_the_server_batches_concurrent_requests_and_fails_only_the_bad_one(monkeypatch):
-    texts = ["Red.", "Green. Gold.", "Grey.", "Blue."]
+    texts = ["Red.", "Green and gold.", "Grey.", "Blue."]
     speaker = BatchBeeper()
     all_waiting = threading.Event()
     waiting = set()
