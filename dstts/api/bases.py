@@ -21,7 +21,7 @@ _AT = ("model",)
 
 
 class ModelSettings(Section):
-    """Serve as the base class of a family's `model` section."""
+    """Serve as the base class of a family's settings, which users write in the `model` section of a config."""
 
     base: str | None = None
     preset: str | None = None
@@ -172,7 +172,10 @@ class Bases(Generic[S]):
 def require_same_sizes(
     key: tuple[str, ...], inherited: Mapping[str, Any], merged: Mapping[str, Any], source: str
 ) -> None:
-    """Raise an error if the user has changed a setting at or under `key` that the base model's weights fix."""
+    """Raise an error if the user's config changes an architecture size that the base model's weights depend on.
+
+    Only the setting at the path `key`, and those nested under it, are compared.
+    """
     fixed, wanted = (reduce(lambda section, name: section[name], key, tree) for tree in (inherited, merged))
     if isinstance(fixed, Mapping) and isinstance(wanted, Mapping):
         for name in fixed:

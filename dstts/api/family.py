@@ -92,7 +92,10 @@ class InitOptions:
         return {"data": data, "run_dir": str(self.run_dir)}
 
     def data_and_folder(self, on_language: str = "") -> list[str]:
-        """Return the YAML lines for `data` and `run_dir`, with the comment `on_language` beside the language."""
+        """Return the YAML lines that name the dataset and the run's folder in the config that `dstts init` writes.
+
+        `on_language` is the comment to put beside `data.language`.
+        """
         return list(YamlWriter({"data.language": on_language}).lines(self.shared_values))
 
 
@@ -146,11 +149,17 @@ class Family:
     check_requirements: Callable[[Config], None] = lambda config: None
 
     def precision(self, config: Config) -> str:
-        """Return the precision that a config asks for. "auto" remains only where the hardware decides."""
+        """Return the config's training precision, with "auto" replaced by this family's default precision.
+
+        That default is itself "auto" if the hardware is to decide.
+        """
         return self.auto_precision if config.precision == "auto" else config.precision
 
     def own_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the given flags that this family takes, and refuse any other flag unless it is turned off."""
+        """Keep the command-line flags that this family accepts, and raise an error if the user has set any other one.
+
+        A flag whose value is None or False may belong to another family.
+        """
         names = {flag.name if isinstance(flag, Flag) else flag for flag in self.flags}
         for name, value in given.items():
             if name not in names and value is not None and value is not False:

@@ -40,7 +40,10 @@ __all__ = [
 
 
 def unsupported_model_error(path: Path) -> UserError:
-    """Return the error for a file or folder that holds no supported model. It names a well-known model."""
+    """Return the error for a file or folder that holds no supported model.
+
+    If it holds a well-known model of another project, the message names that model.
+    """
     return registry.unsupported_model(path, path, foreign.well_known_model(path))
 
 

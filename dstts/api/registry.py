@@ -73,7 +73,7 @@ def family_of(base: str) -> str | None:
 
 
 def require_family(base: str) -> str:
-    """Return the model's family, or raise an error that says what the model is."""
+    """Return the name of the family that can read a model, or raise an error that says what the files hold instead."""
     if family := family_of(base):
         return family
     path = local(base, CONFIGS)

@@ -42,7 +42,7 @@ class Utterance(NamedTuple):
 
 
 class Speaker(Protocol):
-    """Describe a model that is loaded for inference and turns sentences into audio."""
+    """Define the interface of a TTS model that is loaded for inference and turns sentences into audio."""
 
     sample_rate: int
     languages: Sequence[str]
@@ -73,7 +73,7 @@ class Speaker(Protocol):
 
 
 class BatchSpeaker(ABC):
-    """Serve as the base class of a `Speaker` that generates several sentences at once."""
+    """Serve as the base class of a loaded TTS model that generates the audio of several sentences in one batch."""
 
     @abstractmethod
     def say_batch(self, requests: Sequence[Request]) -> list[Utterance]:
@@ -94,7 +94,7 @@ class BatchSpeaker(ABC):
 
 
 class Vocoder(Protocol):
-    """Describe a model that turns mel spectrograms into audio."""
+    """Define the interface of a vocoder, which turns mel spectrograms into audio."""
 
     mel: Mel
 
@@ -109,22 +109,25 @@ def trained_speakers(speaker: Speaker) -> list[str]:
 
 @runtime_checkable
 class MakesMels(Protocol):
-    """Describe a `Speaker` that generates mel spectrograms, and can use a trained vocoder for them."""
+    """Define the interface of a TTS model that generates mel spectrograms, and accepts a trained vocoder for them."""
 
     def use_vocoder(self, vocoder: Vocoder) -> None: ...
 
 
 @runtime_checkable
 class Paced(Protocol):
-    """Describe a `Speaker` that changes its speed by scaling durations. Other speakers' audio is time-stretched."""
+    """Define the interface of a TTS model that changes its speaking rate by scaling its predicted durations.
+
+    The audio of other models is time-stretched instead.
+    """
 
     def at_speed(self, speed: float) -> Speaker:
-        """Return a copy of the speaker that talks at this speed and shares its weights."""
+        """Return a copy of this TTS model that talks at the given speed and shares the same weights."""
 
 
 @runtime_checkable
 class Timed(Protocol):
-    """Describe a `Speaker` that reports when each phoneme starts, from which subtitles get their word times."""
+    """Define the interface of a TTS model that reports when each phoneme starts, which gives subtitles their timing."""
 
     def phonemize(self, text: str, language: str, /) -> str:
         """Return the phonemes of a text, in the symbols of `Utterance.phonemes`."""
@@ -132,7 +135,7 @@ class Timed(Protocol):
 
 @runtime_checkable
 class Blends(Protocol):
-    """Describe a `Speaker` whose voices can be mixed."""
+    """Define the interface of a TTS model that can mix several of its voices into a new one."""
 
     def blend(self, voices: Sequence[Any], weights: Sequence[float]) -> Any:
         """Return a weighted mix of several voices. The weights add up to 1."""

@@ -79,7 +79,7 @@ class Randomness:
 
 @dataclass(frozen=True)
 class Draw:
-    """Identify one occurrence of a clip in a training step, and carry the random state for that occurrence."""
+    """Identify one sampled training clip and its index in the global batch, and carry its own random generators."""
 
     clip: int
     slot: int  # This is the clip's index in the global batch.
@@ -154,7 +154,7 @@ Terms = Mapping[str, Loss | Statistic]
 
 
 class Modules(Protocol):
-    """Let a loss function call components by name, as in `parts.gpt(...)`, and return float results in fp32."""
+    """Give a loss function access to the run's networks by name, as in `parts.gpt(...)`, with float outputs in fp32."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
@@ -186,7 +186,10 @@ class Update:
 
 @dataclass(frozen=True)
 class Plan:
-    """Hold one global batch's loss denominators and micro-batch loader, which must be the same on all ranks."""
+    """Hold one training step's loss denominators, and the function that loads its micro-batches.
+
+    All ranks must make the same plan for a step.
+    """
 
     counts: Mapping[str, float]  # These are the denominators of the losses.
     load: Callable[[Sequence[Draw]], Batch]  # This builds a micro-batch on the CPU.

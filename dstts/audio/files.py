@@ -93,7 +93,11 @@ class AudioFile:
         return self.piece(rate, 0, self.samples(rate))
 
     def piece(self, rate: int, start: int, length: int) -> Tensor:
-        """Return `read(rate)[start : start + length]`, resampling and, if possible, decoding only that range."""
+        """Return `length` mono samples of the audio from sample `start` on, at the sample rate `rate`.
+
+        The result equals `read(rate)[start : start + length]`, but only that range is resampled and, if possible,
+        decoded.
+        """
         import torch
 
         end = min(start + length, self.samples(rate))

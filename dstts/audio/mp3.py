@@ -100,9 +100,10 @@ def _id3v2_size(header: bytes) -> int:
 
 
 def _cut(raw: BinaryIO, table: _SeekTable, start: int, samples: int | None) -> tuple[bytes, int] | None:
-    """Return an MP3's first frames joined to the frames around a range, and the number of samples cut out between.
+    """Shorten an MP3 for fast seeking, by keeping only its first frames and the frames around a range of samples.
 
-    The first frames stay because the decoder reads them on opening. For a range near the start, return None.
+    Return the shortened bytes and the number of samples cut out before the range, or None for a range near the start.
+    The first frames stay because the decoder reads them on opening.
     """
     offsets = table.offsets
     point_samples = _FRAMES_PER_SEEK_POINT * table.frame_samples

@@ -23,7 +23,10 @@ def letters(text: str, language: str) -> int:
 
 
 def most_seconds(sentence: str, language: str, pace: float = MAX_SECONDS_PER_LETTER) -> float:
-    """Return the duration after which generating a sentence is cut off, for a `pace` in seconds per letter."""
+    """Return the time limit for a sentence's generated audio, in seconds, which stops a model that never ends.
+
+    The limit grows with the number of letters. `pace` is the speaking rate in seconds per letter.
+    """
     return RUNAWAY_FACTOR * pace * letters(sentence, language) + RUNAWAY_SECONDS
 
 

@@ -46,7 +46,7 @@ _OTHER_MODEL = {"tacotron": ("wavernn", "voc_"), "wavernn": ("tacotron", "tts_")
 
 
 def recognises(family: str, clue: Clue) -> bool:
-    """Return whether a config, script or weights file belongs to the given family, `tacotron` or `wavernn`."""
+    """Tell whether a config, script or weights file is for a model of the given family, Tacotron or WaveRNN."""
     if clue.script is None:
         return mel_models.names_family(clue, family) or clue.has_tensor(_TENSORS[family])
     if any(map(clue.script.calls, _COQUI_RECIPES)):
@@ -142,7 +142,10 @@ def read_weights(path: Path, description: str) -> WeightsFile:
 def as_folder(
     settings: Any, tensors: Mapping[str, Tensor], hparams: Mapping[str, Any], config: Mapping[str, Any]
 ) -> Folder:
-    """Return the weights file and hparams.py that fatchord/WaveRNN loads. `config` is the dstts export's config."""
+    """Return the files of an export in fatchord/WaveRNN's format: a weights file and a hparams.py.
+
+    `config` is the config of the dstts export that is being converted.
+    """
     mel = settings.mel
     if mel.preemphasis or mel.top != mel.sample_rate / 2:
         raise UserError(

@@ -1,4 +1,7 @@
-"""Provide what the Tacotrons and WaveRNN share. Each is one network with batch norm that writes or reads mels."""
+"""Provide the settings, training steps and config helpers that the Tacotron and WaveRNN families share.
+
+Each of these models is one network with batch norm that predicts or reads mel spectrograms.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +66,10 @@ S = TypeVar("S", bound=MelSettings)
 
 @dataclass(frozen=True, kw_only=True)
 class MelBases(Bases[S]):
-    """Read the base models of a Tacotron or WaveRNN, and keep a resumed run's batch norm group size."""
+    """Read the pretrained model and the settings that a Tacotron or WaveRNN run starts from.
+
+    A resumed run keeps its earlier `norm_clips`, the number of clips that share batch norm statistics.
+    """
 
     # These settings change no weight's shape, but the weights are only valid with their values.
     meanings: Sequence[str]
@@ -93,7 +99,7 @@ def trained_component(
 
 
 def update_with_norms(component: str, losses: Callable[[Modules, Any], Terms]) -> Update:
-    """Return an update that trains one component, and then advances its batch norms' running statistics."""
+    """Return an optimizer step that trains one network, and then updates its batch norm layers' running statistics."""
 
     def commit(modules: Mapping[str, nn.Module], totals: Mapping[str, Tensor]) -> None:
         advance_norms(modules[component], totals[MOMENTS])
@@ -102,7 +108,10 @@ def update_with_norms(component: str, losses: Callable[[Modules, Any], Terms]) -
 
 
 class ScheduledPhase(NamedTuple):
-    """Describe one phase of an upstream training schedule. A value of 0 is left to the config's defaults."""
+    """Hold the reduction factor, steps, batch size and learning rate of one phase of an upstream training schedule.
+
+    A value of 0 is left to the config's defaults.
+    """
 
     reduction: int
     steps: int

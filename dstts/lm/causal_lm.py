@@ -45,7 +45,10 @@ def with_vocab_size(architecture: dict[str, Any], size: int) -> dict[str, Any]:
 
 
 def can_pack(architecture: Mapping[str, Any], max_tokens: int) -> bool:
-    """Return whether a model computes the same on packed sequences of up to `max_tokens` as on separate ones."""
+    """Return whether a model gives the same outputs when sequences are packed end to end as when they run separately.
+
+    The sequences may have up to `max_tokens` tokens each.
+    """
     window = getattr(transformers_config(architecture), "sliding_window", None)
     return architecture["model_type"] in PACKABLE and (window or max_tokens) >= max_tokens
 

@@ -56,7 +56,10 @@ class Codec(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
-        """Read a codec's geometry from its config.json. Where there is a choice, use at most `codebooks` codebooks."""
+        """Read a codec's sample rates, frame length and codebook sizes from its config.json.
+
+        If the codec can run with fewer codebooks than it has, at most `codebooks` are used.
+        """
 
     @abstractmethod
     def encode(self, audio: Tensor) -> Tensor:
@@ -192,7 +195,10 @@ def open_codec(name: str, expected: CodecGeometry) -> Codec:
 
 
 def codes_feature(dataset: Dataset, geometry: CodecGeometry) -> Feature:
-    """Describe each clip's (frames, codebooks) codes as a cached feature, which the component "codec" computes."""
+    """Tell the trainer to encode each clip into (frames, codebooks) audio codes once, and to cache them on disk.
+
+    The recipe's component "codec" does the encoding.
+    """
     return Feature(
         f"{_CODES_VERSION} {tuple(geometry)}",
         lambda clip: dataset.clips[clip].audio.read(geometry.input_rate),

@@ -28,9 +28,10 @@ class SequenceBatch:
 
     @classmethod
     def of(cls, inputs: Sequence[Tensor], targets: Sequence[Tensor], packed: bool) -> Self:
-        """Build a batch in which a sequence with n targets predicts them from its last n input positions.
+        """Build a padded or packed batch from token sequences and the target tokens that each one must predict.
 
-        Padding needs no attention mask, because it comes last and the attention is causal.
+        A sequence with n targets predicts them from its last n positions. Padding needs no attention mask, because it
+        comes last and the attention is causal.
         """
         lengths = torch.tensor([len(sequence) for sequence in inputs])
         attention_inputs = {}

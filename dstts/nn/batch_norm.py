@@ -17,9 +17,9 @@ MOMENTUM = 0.1
 
 
 def memberships(draws: Sequence[Draw], clips: int, most: int) -> Tensor:
-    """Return a one-hot matrix, (draws, groups), of the batch norm group that each drawn clip belongs to.
+    """Return a one-hot matrix that assigns a micro-batch's clips to the groups that share batch norm statistics.
 
-    The global batch has `clips` clips, and is split into groups of at most `most`.
+    Its shape is (draws, groups). The global batch has `clips` clips, and is split into groups of at most `most`.
     """
     return F.one_hot(torch.tensor(norm_groups(clips, most)))[[draw.slot for draw in draws]].float()
 
@@ -119,7 +119,10 @@ def moments_of(network: nn.Module) -> Tensor:
 
 
 def advance_norms(network: nn.Module, moments: Tensor) -> None:
-    """Update the running averages of a network's batch norm layers, given `moments_of` summed over the global batch."""
+    """Update the running mean and variance of every batch norm layer in a network, from one global batch's statistics.
+
+    `moments` is the result of `moments_of`, summed over that batch.
+    """
     norms = _norms(network)
     for norm, layer_moments in zip(
         norms, moments.split([len(norm.running_mean) for norm in norms], dim=1), strict=True

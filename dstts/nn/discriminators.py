@@ -20,7 +20,10 @@ class ConvDiscriminator(nn.Module):
     """
 
     def __init__(self, layers: Sequence[nn.Module], linear: int = 0) -> None:
-        """Apply weight norm to the layers. The first `linear` layers are not followed by an activation."""
+        """Build a discriminator from the given convolutions, and apply weight normalisation to each.
+
+        The first `linear` layers are not followed by an activation.
+        """
         super().__init__()
         self.linear = linear
         self.layers = nn.ModuleList(map(weight_norm, layers))
@@ -34,7 +37,10 @@ class ConvDiscriminator(nn.Module):
 
 
 class _TimeLastConv(nn.Conv2d):
-    """Convolve with time as the innermost axis, because a period is too short to fill a CPU's vector registers."""
+    """Apply a 2D convolution to audio that is folded by a period, transposed for speed so that time is the last axis.
+
+    The period's axis is too short to fill a CPU's vector registers.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x.mT, self.weight.mT, self.bias, self.stride[::-1], self.padding[::-1]).mT

@@ -48,7 +48,10 @@ class Dropout:
         return self if module.training else NO_DROPOUT
 
     def of_clips(self, clips: slice) -> "Dropout":
-        """Return the dropout keys for a slice of the batch. For packed sequences, the slice counts tokens."""
+        """Return a dropout that gives a slice of the batch the same masks as those clips get in the whole batch.
+
+        For packed sequences, the slice counts tokens.
+        """
         return self if self.places is None else Dropout(self.places[clips], self.channels)
 
     def kept(self, rate: float, length: int, width: int) -> Tensor:
@@ -82,7 +85,10 @@ NO_DROPOUT = Dropout()
 
 
 def _masked(x: Tensor, kept: Tensor, rate: float) -> Tensor:
-    """Return `x * kept / (1 - rate)`, using an operator that takes one GPU kernel forward and one backward."""
+    """Apply a dropout mask: zero the elements that are not `kept`, and scale the others by 1 / (1 - rate).
+
+    The operator that is used takes one GPU kernel forward and one backward.
+    """
     return torch.ops.aten.native_dropout_backward(x, kept, 1 / (1 - rate))
 
 

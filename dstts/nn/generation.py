@@ -14,7 +14,7 @@ GPU_STEPS_BETWEEN_CHECKS = 16
 
 
 class Decoder(Protocol):
-    """Describe a causal transformer to `generate`."""
+    """Define the interface that a causal transformer needs for the batched autoregressive decoding loop, `generate`."""
 
     stop_token: int
     vocab_size: int  # the number of logits at each step
@@ -22,17 +22,20 @@ class Decoder(Protocol):
     penalised_tokens: Sequence[int]  # These get the repetition penalty from the first step on.
 
     def hidden_states(self, embeddings: Tensor, caches: Sequence[KVCache]) -> Tensor:
-        """Run the transformer on (tokens, width): one sequence's prompt, or the newest token of every sequence."""
+        """Run the transformer with KV caches on (tokens, width) input embeddings, and return its final hidden states.
+
+        The input is either one sequence's prompt or the newest token of every sequence.
+        """
 
     def logits(self, hidden_states: Tensor, step: int) -> Tensor:
-        """Return the logits for a step, with minus infinity for the tokens that are not allowed there."""
+        """Return the next token's logits at a decoding step, with minus infinity for each disallowed token."""
 
     def embed(self, tokens: Tensor, step: int) -> Tensor:
         """Return the input embeddings of the tokens that were sampled at a step."""
 
 
 class Generated(NamedTuple):
-    """Hold the result of generating one sequence."""
+    """Hold one generated sequence's tokens, and the hidden state from which each was sampled."""
 
     tokens: list[int]  # The last one is the stop token, unless the sequence has reached its length limit.
     hidden_states: Tensor  # (tokens, width): the state from which each token was sampled
@@ -92,7 +95,10 @@ def _forward(decoder: Decoder, embeddings: Tensor, caches: Sequence[KVCache]) ->
 
 
 def _until_stop(tokens: list[int], hidden_states: Tensor, stop_token: int) -> Generated:
-    """Drop the tokens that a sequence sampled between its stop token and the next check."""
+    """Cut a generated sequence's tokens and hidden states off after its first stop token.
+
+    On a GPU, the decoding loop checks for that token only every few steps, so more may have been sampled.
+    """
     if stop_token in tokens:
         tokens = tokens[: tokens.index(stop_token) + 1]
     return Generated(tokens, hidden_states[: len(tokens)])

@@ -23,7 +23,10 @@ class KVCache:
     _layers: dict[int, tuple[Tensor, ...]] = field(default_factory=dict)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Store the new keys and values, and attend to all stored ones. Shapes are (1, heads, tokens, head size)."""
+        """Append new keys and values to one layer's cache, and compute causal attention over all the cached ones.
+
+        All tensors have the shape (1, heads, tokens, head size).
+        """
         _, heads, tokens, size = key.shape
         is_prompt = self.length == 0
         if is_prompt:
@@ -45,12 +48,19 @@ class LayerCache:
     layer: int
 
     def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
-        """Map (tokens, 3, heads, head size) to (tokens, heads, head size), as `Packing.attend` does in training."""
+        """Compute causal self-attention with the KV caches, from queries, keys and values stacked in one tensor.
+
+        `qkv` is (tokens, 3, heads, head size), and the result is (tokens, heads, head size). The dropout arguments are
+        ignored: they only match the signature of `Packing.attend`, which training uses.
+        """
         query, key, value = qkv.permute(1, 2, 0, 3)[:, None]
         return self.attend_by_head(query, key, value)[0]
 
     def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
-        """Map three tensors of shape (1, heads, tokens, head size) to one of shape (1, tokens, heads, head size)."""
+        """Compute causal self-attention over each sequence's own KV cache, from separate queries, keys and values.
+
+        Each input is (1, heads, tokens, head size), and the result is (1, tokens, heads, head size).
+        """
         chunks = (tensor.chunk(len(self.caches), dim=2) for tensor in (query, key, value))
         outputs = [
             cache.attend(self.layer, q, k, v, scale) for cache, q, k, v in zip(self.caches, *chunks, strict=True)

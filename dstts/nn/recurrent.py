@@ -62,10 +62,10 @@ class Steps:
 
 
 class StepProduct:
-    """Compute `x @ matrix` at each step of a recurrent loop, but the matrix's gradient only once for all steps.
+    """Multiply a recurrent loop's input by a weight matrix at each step, but compute the matrix's gradient only once.
 
-    The matrix may be shared, or there may be one for each clip. The product is added to that step's rows of `given`,
-    and is returned in fp32.
+    That gradient is one product over all steps. The matrix may be shared, or there may be one for each clip. Each
+    step's product is added to that step's rows of `given`, and is returned in fp32.
     """
 
     def __init__(self, steps: Steps, matrix: Tensor, given: Tensor | None = None) -> None:
@@ -85,9 +85,10 @@ class StepProduct:
 
 
 class _MatrixGradient(torch.autograd.Function):
-    """Pass `given` through unchanged, and use its gradient to compute the matrix's gradient for all steps at once.
+    """Compute the gradient of a recurrent loop's weight matrix in one matrix product over all time steps.
 
-    This works because `given` is added to every step's product, and so receives the gradients of all those products.
+    The forward pass returns `given` unchanged. That tensor is added to every step's product, and so receives the
+    gradients of all those products.
     """
 
     @staticmethod

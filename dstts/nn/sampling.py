@@ -46,7 +46,7 @@ class Sampler:
 
     @classmethod
     def for_requests(cls, settings: Sampling, requests: Sequence[Request], device: torch.device) -> Self:
-        """Make a sampler with each request's seed, and with its temperature if it has one."""
+        """Make a token sampler for a batch of sentences, with each one's own random seed and, if given, temperature."""
         seeds = [[derive_seed(request.seed)] for request in requests]
         temperatures = [[settings.temperature if each.temperature is None else each.temperature] for each in requests]
         return cls(settings, torch.tensor(seeds).to(device), torch.tensor(temperatures).to(device, torch.float32))
@@ -60,12 +60,15 @@ class Sampler:
         return tokens.gather(1, (probabilities / noise).argmax(1, keepdim=True))[:, 0]
 
     def select(self, rows: Tensor) -> Self:
-        """Return a sampler for some of the sequences."""
+        """Return a sampler that keeps only the seeds and temperatures of the given rows of the batch."""
         return replace(self, seeds=self.seeds[rows], temperatures=self.temperatures[rows])
 
 
 def choose_code(logits: Tensor, earlier: list[int], decoding: Sampling, generator: torch.Generator) -> int:
-    """Sample one token for a single sequence with a torch generator. The `earlier` tokens are penalised."""
+    """Sample one sequence's next token from its logits with top-k and top-p sampling, using a torch generator.
+
+    The tokens in `earlier` get the repetition penalty.
+    """
     penalised = torch.zeros_like(logits, dtype=torch.bool)
     penalised[earlier] = True
     probabilities, tokens = _candidates(logits, penalised, torch.tensor(decoding.temperature), decoding)

@@ -98,7 +98,10 @@ class SlmDiscriminator(nn.Module):
         return self
 
     def forward(self, audio: Tensor | None = None, features: Tensor | None = None) -> DiscriminatorOutput:
-        """Score 16 kHz audio of shape (clips, samples), or skip the backbone and score the features given."""
+        """Score 16 kHz audio of shape (clips, samples) as real or generated, from the speech model's hidden states.
+
+        If those hidden states are passed as `features` in place of the audio, only the head runs.
+        """
         if audio is not None:
             if self.normalises:  # Backbones without a group norm were trained on audio of unit variance.
                 audio = F.layer_norm(audio, audio.shape[1:], eps=1e-4)

@@ -116,7 +116,10 @@ class Whisper:
 
     @cached_property
     def _numerals(self) -> list[int]:
-        """Return the ids of the tokens with digits, percent or currency signs, and those always suppressed."""
+        """Return the token ids to suppress so that Whisper spells numbers out: those with digits, % or currency signs.
+
+        The tokens that the model's generation config always suppresses are included.
+        """
         tokenizer = self._processor.tokenizer
         texts = tokenizer.batch_decode([[token] for token in range(tokenizer.eos_token_id)])
         numerals = {token for token, text in enumerate(texts) if re.search("[0-9%$£€]", text)}

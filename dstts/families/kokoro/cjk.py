@@ -41,9 +41,10 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def read_spans(spans: Sequence[Span], read: Callable[[str], str]) -> str:
-    """Phonemize the spans as one text, with a placeholder for each word whose phonemes are given.
+    """Phonemize the pieces of a text in one pass, keeping any pronunciations that the user gave for single words.
 
-    That preserves the context, so that は is still read as a particle after such a word.
+    A placeholder stands in for each such word. That preserves the context, so that は is still read as a particle after
+    it.
     """
     given = (span.phonemes for span in spans if span.phonemes)
     text = "".join(f" {PLACEHOLDER} " if span.phonemes else span.text.replace(PLACEHOLDER, " ") for span in spans)

@@ -41,7 +41,7 @@ def export(checkpoint: Checkpoint) -> Model:
 def style_rows(metadata: Mapping[str, Any]) -> dict[str, int]:
     """Map each speaker's name to their row in the matrix of style vectors.
 
-    A checkpoint without `rows` in its metadata uses the order of `voices`, the names that the rows were created under.
+    If a checkpoint's metadata stores no such map, the speakers are numbered in the order of its `voices` list.
     """
     return dict(metadata.get("rows") or {speaker: row for row, speaker in enumerate(metadata["voices"])})
 

@@ -36,7 +36,10 @@ class SpectralDistances(nn.Module):
         self.register_buffer("to_cepstra", create_dct(_CEPSTRA, _VIEWS[1][3], "ortho").T.contiguous(), persistent=False)
 
     def forward(self, generated: Tensor, recorded: Tensor) -> dict[str, Tensor]:
-        """Return named spectral losses between two batches of audio, as sums of per-clip means."""
+        """Return the L1 spectral losses between generated and recorded audio, by name.
+
+        Each is averaged within a clip and summed over the clips.
+        """
         fake = self._measures(generated)
         real = self._measures(recorded)
         errors = {name: [a - b for a, b in zip(fake[name], real[name], strict=True)] for name in fake}

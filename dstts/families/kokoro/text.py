@@ -92,5 +92,8 @@ def has_sound(phonemes: str, vocabulary: Mapping[str, int]) -> bool:
 
 
 def _symbols(phonemes: str, vocabulary: Mapping[str, int]) -> str:
-    """Decompose the characters that are not in the vocabulary, such as a nasal vowel that NFC merged with its tilde."""
+    """Split each phoneme character that the vocabulary lacks into its base letter and diacritics (Unicode NFD).
+
+    An example is a nasal vowel that NFC has merged with its tilde.
+    """
     return "".join(each if each in vocabulary else unicodedata.normalize("NFD", each) for each in phonemes)

@@ -15,7 +15,7 @@ from dstts.families.llm.vocabulary import LONGEST_SENTENCE, METADATA, ModelMetad
 
 SHORTEST_CLIP = 0.1
 REFERENCE_SECONDS = 8  # The clip that is closest to this length becomes a speaker's reference.
-MAX_REFERENCE_CANDIDATES = 100  # for each speaker
+MAX_REFERENCE_CANDIDATES = 100  # Only this many speakers, those with the most audio, get a stored reference clip.
 TEXT_CHECK_VERSION = 2  # Raise this when a change gives a text different tokens, or rejects different texts.
 
 

@@ -23,7 +23,10 @@ def can_batch(architecture: Mapping[str, Any], max_tokens: int) -> bool:
 
 @dataclass
 class CodeDecoder:
-    """Predict a codec's codes one at a time. The sampler sees the current codebook's logits and then the stop token."""
+    """Generate a codec's audio codes one at a time with a language model, cycling through the codebooks.
+
+    At each step, only the current codebook's codes and the stop token can be sampled.
+    """
 
     lm: Any
     first_code_id: int  # the id, in the model's vocabulary, of the first code of the first codebook

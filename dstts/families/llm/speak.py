@@ -78,7 +78,10 @@ class LlmSpeaker(api.BatchSpeaker):
         return open_codec(str(self._settings.codec), self._geometry).to(self._device)
 
     def knows(self, language: str) -> bool:
-        """Accept any language that can be phonemized or needs no phonemes, since a prompt has no language tag."""
+        """Return whether the model accepts a language: it always does, unless it reads phonemes and no phonemizer fits.
+
+        The prompt has no language tag, so nothing else limits the languages.
+        """
         return self._settings.layout.text != "phonemes" or can_phonemize(language)
 
     def reading(self, sentence: str, language: str) -> str:
@@ -87,7 +90,11 @@ class LlmSpeaker(api.BatchSpeaker):
         return self._builder.reading(sentence, language)
 
     def clone(self, recordings: Sequence[api.AudioFile]) -> Voice:
-        """Join as many whole recordings as fit into half of the context. A cut one would not match its transcript."""
+        """Build a voice-cloning prompt by joining reference recordings and their transcripts.
+
+        It takes as many whole recordings as fit into half of the context, since a cut one would not match its
+        transcript. A model that cannot clone returns its first stored voice instead.
+        """
         if not self.imitates:
             return next(iter(self.voices.values()))
         chosen = list[api.AudioFile]()

@@ -49,7 +49,10 @@ _SPEAKER_SPECIFIC = re.compile(r"to_features\.|\.norm(_context)?\.")
 
 
 class StyleBases(Bases[Settings]):
-    """Read StyleTTS2 base models, which may hold only some networks and be completed by up to three helper files."""
+    """Read the pretrained StyleTTS2 model that a run starts from, which may hold only some of the networks.
+
+    Separate files may supply the text aligner, the pitch extractor and PL-BERT.
+    """
 
     def read(self, base: str, stage: str = "all") -> Model:
         model = super().read(base)
@@ -64,7 +67,10 @@ class StyleBases(Bases[Settings]):
         return validate_settings(Settings, merge_settings(*checkpoints.implied_settings(model)), (str(model.source),))
 
     def origin(self, given: Mapping[str, Any]) -> ModelSettings:
-        """Return a `model` section's `base` and `preset`. Upstream configs list all sizes, so they need neither."""
+        """Return which base model or preset a config starts from, as given by `model.base` and `model.preset`.
+
+        A config that lists the network's sizes itself, as upstream's do, needs neither.
+        """
         if "width" in given and not (given.get("base") or given.get("preset")):
             return ModelSettings()
         return super().origin(given)
@@ -123,7 +129,7 @@ BASES = StyleBases(
 
 
 def _implied_settings(source: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return all settings that a pretrained model implies, and separately those that its weights make unchangeable."""
+    """Return all settings of a pretrained StyleTTS2, and separately those that cannot change without new weights."""
     if source.published:
         guessed, sizes = checkpoints.implied_settings(source)
     else:

@@ -44,7 +44,7 @@ class Crops:
     noise: styletts.SourceNoise
 
     def of(self, by_pair: Tensor) -> Tensor:
-        """Slice each clip's segment out of a (clips, ..., all pairs) tensor, which gives (clips, ..., pairs)."""
+        """Cut each clip's training crop out of the last dimension, which is time in pairs of mel frames."""
         return torch.stack([clip.narrow(-1, at, self.pairs) for clip, at in zip(by_pair, self.starts, strict=True)])
 
 

@@ -21,7 +21,10 @@ MAX_REFERENCE_SECONDS = 30  # A reference recording is cut to this many seconds.
 
 
 def quick_export(checkpoint: Checkpoint, names: Iterable[str] = SPEAKING) -> Model:
-    """Export those of the named networks that a checkpoint has, without computing any voices."""
+    """Export the settings and network weights of a StyleTTS2 checkpoint, without computing any speakers' voices.
+
+    `names` selects the networks. Any that the checkpoint lacks are skipped.
+    """
     metadata = json.loads(checkpoint.assets()[files.METADATA_ASSET])
     settings = checkpoint.config.settings(Settings)
     if checkpoint.has("style_spread"):

@@ -56,7 +56,7 @@ class Objective:
 
     @torch.no_grad()
     def reconstruction(self, parts: Modules, batch: batches.Batch, clips: Tensor | slice = slice(None)) -> Tensor:
-        """Decode the crops from their real pitch and energy, without gradients."""
+        """Generate the waveform of each clip's training crop from its recorded pitch and energy, without gradients."""
         excitation = styletts.harmonic_excitation(self.settings, batch.crops.pitch, batch.crops.noise)
         inputs = batch.saved["text"], batch.crops.pitch, batch.crops.energy, batch.saved["style"], excitation
         return parts.decoder(*(each[clips] for each in inputs))
@@ -110,7 +110,10 @@ class Objective:
     def _diffuse(
         self, parts: Modules, batch: batches.Batch, draws: batches.StyleDraws, embeddings: Tensor, styles: Tensor
     ) -> Sums:
-        """Return the style diffusion's losses, and save the real and the reference styles for the SLM's update."""
+        """Return the style diffusion's denoising loss, and the L1 loss between its sampled styles and the real ones.
+
+        The real and the reference styles are also saved in the batch, for the SLM-adversarial update.
+        """
         batch.saved["styles"] = styles
         mels = draws.reference_mels
         if mels is not None:

@@ -44,7 +44,7 @@ class Switches:
 
 
 def chosen(groups: Mapping[tuple[str, ...], bool]) -> tuple[str, ...]:
-    """Concatenate the groups of names whose flag is True."""
+    """Return the names from every group that is switched on, given a map from tuples of names to booleans."""
     return tuple(name for names, on in groups.items() if on for name in names)
 
 

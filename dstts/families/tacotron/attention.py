@@ -46,7 +46,10 @@ class LocationAttention(nn.Module):
     """
 
     def __init__(self, query: int, memory: int, width: int, filters: int, inner_bias: bool, softmax: bool) -> None:
-        """Build the layers. With `inner_bias` the biases precede the tanh (Tacotron); otherwise one follows it."""
+        """Build the layers of location-sensitive attention.
+
+        With `inner_bias`, the biases are added before the tanh, as in Tacotron. Otherwise, one is added after it.
+        """
         super().__init__()
         self.softmax = softmax
         self.keys = xavier(memory, width, False, "tanh")
@@ -57,7 +60,11 @@ class LocationAttention(nn.Module):
         self.score = LayerWeights(xavier(width, 1, not inner_bias))
 
     def begin(self, memory: Tensor, mask: Tensor) -> tuple[Callable[[Steps], Attend], Attended]:
-        """Return a factory for the attention function of a range of decoder steps, and the initial attention state."""
+        """Prepare attention over the encoded text, by projecting its keys and fetching the layers' weights once.
+
+        Return a factory that makes the attention function for a range of decoder steps, and the initial attention
+        state.
+        """
         keys = self.keys(memory).float()
         memory = memory.float()
         layers = (layer(memory.dtype) for layer in (self.query, self.filters, self.location, self.score))
@@ -97,10 +104,10 @@ class Loop(nn.Module):
     """Run a decoder's recurrence. This is a module only so that activation checkpointing can wrap its `forward`."""
 
     def run(self, step: Step, state: State, steps: Steps) -> tuple[Tensor, Tensor, State]:
-        """Run all decoder steps from a state that starts with the query, the context and the attention weights.
+        """Run the attention decoder's recurrence over all steps, and return its outputs, attention and final state.
 
-        Return the queries concatenated with the contexts, the attention weights, and the final state. The first two are
-        packed over the steps.
+        The state starts with the query, the context and the attention weights. An output is a query concatenated with
+        its context. The outputs and the attention weights are packed over the steps.
         """
         outputs: list[State] = []
         numbered = list(enumerate(steps.sizes))

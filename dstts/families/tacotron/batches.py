@@ -94,7 +94,10 @@ class Batch:
 
     @property
     def decoded(self) -> Lengths:
-        """Return each clip's length in frames, padded to its last decoder step, as upstream sees a clip alone."""
+        """Return each clip's number of mel frames, rounded up to a whole number of decoder steps.
+
+        That is the length to which upstream pads a clip in a batch of one.
+        """
         real = self.steps.real[..., None].expand(-1, -1, self.reduction).flatten(1)
         return Lengths(tuple(count * self.reduction for count in self.steps.counts), real)
 

@@ -152,7 +152,10 @@ def _filters_swapped(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _blocks(settings: Settings) -> bases.Blocks:
-    """Describe the Tacotron tensors that concatenate several blocks, each of which is zero-padded separately."""
+    """Return where to insert zeros in the Tacotron weights that concatenate several parts, such as a GRU's gates.
+
+    The table gives the parts' sizes along each axis, so that each is padded separately to upstream's layer widths.
+    """
     width = settings.encoder_width
     return {
         "encoder.narrow.conv": ([], [width] * (settings.encoder_kernels - 1)),

@@ -74,7 +74,10 @@ def _require_fitting_cleaner(text: Text, metadata: ModelMetadata, clips: Sequenc
 
 
 def _base_metadata(bases: TacotronBases[Any], settings: SharedSettings) -> ModelMetadata:
-    """Check that the base model fits the settings, and return its metadata. Without a base, that is empty."""
+    """Check the base model against the run's settings, and return its metadata: its symbols, speakers and languages.
+
+    A run without a base model gets empty metadata.
+    """
     if not settings.base:
         return ModelMetadata()
     base = bases.view(bases.read(settings.base))

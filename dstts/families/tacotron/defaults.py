@@ -54,9 +54,10 @@ def with_cleaner(settings: SharedSettings, language: str, for_english_letters: s
 def gradual(
     config: Config, settings: SharedSettings, schedule: Sequence[mel_models.ScheduledPhase]
 ) -> tuple[dict[str, Any], ...]:
-    """Return the default phases: gradual training with falling reduction factors, or one phase for trained weights.
+    """Return Tacotron's default training phases, whose reduction factor (mel frames per decoder step) falls gradually.
 
-    If the user has set a batch size, that replaces the schedule's in every phase.
+    A run that starts from trained weights, or sets its own reduction factor, gets a single phase. If the user has set a
+    batch size, that replaces the schedule's in every phase.
     """
     if settings.base or config.start_from or config.model.get("reduction"):
         return ({"name": "train"},)

@@ -24,7 +24,10 @@ Decode = Callable[[Steps, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
 def teacher_forced(decode: Decode, lengths: Lengths, inputs: Tensor, keep_mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Run a decoder on padded (clips, steps, ...) ground-truth inputs. Outputs after a clip's end are undefined."""
+    """Run a decoder with teacher forcing on padded (clips, steps, ...) inputs, and return its outputs and attention.
+
+    Outputs after a clip's end are undefined.
+    """
     steps = Steps(lengths)
     with partly_padding(sum(lengths.counts) / sum(steps.sizes)):
         outputs, attention = decode(steps, steps.pack(inputs), None if keep_mask is None else steps.pack(keep_mask))

@@ -42,7 +42,7 @@ GUIDANCE_WIDTH = 0.4
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
-    """Return one clip's contributions to the denominators of Tacotron's losses."""
+    """Count one clip's mel frames and attention matrix cells, whose totals over a batch divide Tacotron's losses."""
     return {"frames": steps * reduction, "cells": steps * tokens}
 
 

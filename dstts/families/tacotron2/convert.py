@@ -331,7 +331,10 @@ def _audio_keys(settings: Settings) -> dict[str, Any]:
 
 
 def _blocks(settings: Settings) -> Blocks:
-    """Describe the Tacotron2 tensors that concatenate several blocks, each of which is zero-padded separately."""
+    """Return where to insert zeros in the Tacotron2 weights that concatenate several parts, such as an LSTM's gates.
+
+    The table gives the parts' sizes along each axis, so that each is padded separately to Coqui's layer widths.
+    """
     half = settings.encoder_width // 2
     width = settings.decoder_width
     # The speaker embedding comes after the encoder's two directions.

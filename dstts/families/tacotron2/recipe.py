@@ -16,7 +16,7 @@ SSIM_SIGMA = 1.5
 
 
 def counts(tokens: int, frames: int, steps: int, reduction: int) -> dict[str, int]:
-    """Return one clip's contributions to the denominators of Tacotron2's losses."""
+    """Count one clip's frames, decoder steps and other units, whose totals over a batch divide Tacotron2's losses."""
     windows = max(0, steps * reduction - SSIM_WINDOW + 1)
     return {
         "clips": 1,
@@ -50,7 +50,10 @@ def losses(settings: Settings, parts: Modules, batch: Batch) -> Terms:
 
 
 def _stop_error(logits: Tensor, batch: Batch, weight: float) -> Tensor:
-    """Return the stop net's summed binary cross-entropy, in which each clip's last step has the given weight."""
+    """Return the summed binary cross-entropy of predicting, at each decoder step, whether the speech ends there.
+
+    Each clip's last step is the only positive example, and has the given weight.
+    """
     mask = batch.steps.real
     last = mask & ~F.pad(mask[:, 1:], (0, 1))
     return (torch.where(last, weight * F.softplus(-logits), F.softplus(logits)) * mask).sum()
@@ -83,7 +86,10 @@ def dissimilarity(mels: Tensor, batch: Batch) -> Tensor:
 
 
 def _min_max_normalised(mels: Tensor, recorded: Tensor, decoded: Tensor) -> Tensor:
-    """Min-max normalise each clip's mels. As in Coqui, the zeros in its last step count only for the maximum."""
+    """Scale each clip's mel spectrogram to the range from 0 to 1 by its minimum and maximum, for the SSIM loss.
+
+    As in Coqui, the zeros that pad a clip's last decoder step count for the maximum but not for the minimum.
+    """
     lowest = mels.masked_fill(~recorded[..., None], torch.inf).amin((1, 2), keepdim=True)
     highest = mels.masked_fill(~decoded[..., None], -torch.inf).amax((1, 2), keepdim=True)
     return (mels - lowest) / (highest - lowest + 1e-8) * recorded[..., None]

@@ -12,7 +12,7 @@ from dstts.families import fatchord, mel_models
 
 
 class Decoding(Section):
-    """Configure how WaveRNN splits a sentence into overlapping pieces, counted in samples, that form one batch."""
+    """Configure the length and overlap, in samples, of the pieces of a sentence that WaveRNN generates in parallel."""
 
     piece: NonNegativeInt = 11_000  # 0 generates the sentence in one piece.
     overlap: NonNegativeInt = 550

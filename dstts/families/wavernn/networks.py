@@ -48,7 +48,10 @@ class Upsampler(nn.Module):
         self.weight = nn.Parameter(torch.full((1, 1, 1, taps), 1 / taps))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Upsample the last dimension. Each output is a weighted sum of three frames, which is the filter's reach."""
+        """Upsample features in time, their last dimension, as if by repeating each frame and applying a learned filter.
+
+        The filter spans three frames, so each output is computed directly as a weighted sum of three.
+        """
         taps = torch.arange(2 * self.factor + 1, device=x.device)
         positions = torch.arange(self.factor, device=x.device)[:, None] + taps
         frames = positions[..., None] // self.factor == torch.arange(3, device=x.device)  # (phases, taps, 3)
@@ -100,7 +103,10 @@ class WaveRnn(nn.Module):
         self.fc3 = nn.Linear(settings.head_width, output_of(settings).width)
 
     def forward(self, previous: Tensor, mels: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Return the predicted distribution of the sample after each of `previous`, and the batch norms' moments."""
+        """Predict the distribution of each next audio sample from earlier samples and the mels, by teacher forcing.
+
+        The batch statistics of the batch norm layers are returned too.
+        """
         return self.predict(previous, self.conditions(mels, groups), (None, None))[0], moments_of(self)
 
     def conditions(self, mels: Tensor, groups: Tensor | None = None) -> Tensor:
@@ -146,11 +152,11 @@ class Output:
         return ((companded + 1) * self._mu / 2 + 0.5).long()
 
     def scaled(self, labels: Tensor) -> Tensor:
-        """Map class labels linearly to the range from -1 to 1, which is the form that the network reads."""
+        """Map the class labels of quantised audio samples linearly to the range [-1, 1], as the network's input."""
         return 2 * labels / (self.levels - 1) - 1
 
     def audio(self, scaled: Tensor) -> Tensor:
-        """Convert scaled labels back into a waveform by undoing the mu-law companding, if any."""
+        """Convert quantised samples in the range [-1, 1] back into a waveform, by undoing any mu-law companding."""
         return scaled.sign() * (scaled.abs() * math.log1p(self._mu)).expm1() / self._mu if self._mu else scaled
 
     def nll(self, predicted: Tensor, labels: Tensor) -> Tensor:
@@ -158,7 +164,11 @@ class Output:
         return -predicted.log_softmax(-1).gather(-1, labels[..., None]).squeeze(-1)
 
     def sample(self, predicted: Tensor, uniform: Tensor, temperature: float) -> Tensor:
-        """Sample a scaled label for each piece from (pieces, width) predictions and (pieces, 2) uniform numbers."""
+        """Draw the next audio sample, from -1 to 1, for each piece of a sentence.
+
+        The pieces are generated in parallel. `predicted` holds the (pieces, width) logits, and `uniform` holds (pieces,
+        2) uniform random numbers.
+        """
         return self.scaled(_sample_class(predicted, uniform[:, 0], temperature))
 
 

@@ -45,7 +45,10 @@ _INT16 = 2**15  # This is subtracted from the labels, so that they can be cached
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
-    """Check a WaveRNN run's base model and teacher before training. The only asset holds notes about the base."""
+    """Check a WaveRNN run's base model, and the Tacotron that supplies its mels if there is one, before training.
+
+    The only file that this adds to the checkpoints holds the warnings about the base model.
+    """
     settings = config.settings(Settings)
     assets = stored if resuming else {}
     if settings.base and not stored:

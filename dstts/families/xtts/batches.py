@@ -113,7 +113,7 @@ class Batches:
         return torch.tensor(self._tokenizer.encode(source.text, source.language), dtype=torch.int32)
 
     def speaker_input(self, clip: int) -> Tensor:
-        """Return a whole clip at the speaker encoder's sample rate, which is also its input when cloning."""
+        """Return a whole clip's audio at the speaker encoder's sample rate, in the same form as for voice cloning."""
         return self._read(clip, speaker_encoder.SAMPLE_RATE)
 
     def _read(self, clip: int, rate: int) -> Tensor:
@@ -204,7 +204,7 @@ class Batches:
         return SpeechBatch(sequences, _padded(pieces, len(draws), longest), fold, crops, aligner_audio, dropout)
 
     def _reference(self, draw: Draw) -> _Reference:
-        """Draw the reference audio for a clip from another clip of the same speaker.
+        """Choose a random piece of another clip by the same speaker, which conditions the GPT on this clip's voice.
 
         If the speaker has no other clip, up to half of the clip itself is used, and that part gives no loss.
         """

@@ -134,7 +134,10 @@ def _dict_or_empty(value: Any) -> dict[str, Any]:
 
 
 def _canonical_tensors(content: Any, file: Path, prefix: str = "") -> dict[str, Tensor]:
-    """Return the tensors of a Coqui checkpoint under their current names, without aliases and stored masks."""
+    """Return a Coqui checkpoint's weights, with wrapper prefixes removed and old weight norm names updated.
+
+    Tensors that are not weights, such as aliases and stored attention masks, are dropped.
+    """
     stored = content.get("model", content) if isinstance(content, Mapping) else None
     if not isinstance(stored, Mapping) or not stored or not all(isinstance(t, Tensor) for t in stored.values()):
         raise UserError(f"{file} does not hold a model's tensors by name.")

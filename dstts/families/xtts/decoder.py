@@ -22,7 +22,10 @@ class GptDecoder:
         self.penalised_tokens: Sequence[int] = (1, gpt.start_code)
 
     def prompt(self, voice_latents: Tensor, text: list[int]) -> Tensor:
-        """Embed a prompt: the voice, the text with its start and stop tokens, and the code that starts the audio."""
+        """Return the GPT's input embeddings for a prompt: the voice latents, the text tokens and the audio start token.
+
+        `text` must already have its start and stop tokens.
+        """
         device = voice_latents.device
         text_embeddings = self._gpt.embed_text(torch.tensor(text).to(device), torch.arange(len(text), device=device))
         start = self.embed(torch.tensor([self._gpt.start_code]).to(device), step=-1)

@@ -1,4 +1,4 @@
-"""Describe XTTS's components to the trainer, and which of them each phase trains, which it only runs, and its data."""
+"""Describe XTTS's networks to the trainer, and each phase's trained networks, frozen networks and batches."""
 
 import re
 from collections.abc import Callable

@@ -136,7 +136,10 @@ class FrameBlock(nn.Module):
         self.dropout = dropout
 
     def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None, dropout: Dropout = NO_DROPOUT) -> Tensor:
-        """Apply the block. With a (clips, n) `mask`, padding affects no real frame, and its outputs are undefined."""
+        """Apply a style-conditioned residual block of two convolutions, each after AdaIN and a leaky ReLU.
+
+        With a (clips, n) `mask`, padding affects no real frame, and the outputs in the padding are undefined.
+        """
         skip = self.conv1x1(x)
         x = F.leaky_relu(self.norm1(x, style, mask), 0.2)
         if self.upsamples:

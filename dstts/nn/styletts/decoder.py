@@ -81,7 +81,10 @@ class Generator(nn.Module):
     """
 
     def __init__(self, settings: NetworkSettings, signal_width: int) -> None:
-        """Build the stages. The harmonic source and the last layer's output both have `signal_width` channels."""
+        """Build the waveform generator's upsampling convolutions and residual blocks.
+
+        The harmonic source and the last layer's output both have `signal_width` channels.
+        """
         super().__init__()
         sizes = settings.decoder
         self.widths = [sizes.channels >> stage for stage in range(len(sizes.upsample_rates) + 1)]

@@ -37,7 +37,10 @@ def _contour_blocks(settings: NetworkSettings) -> nn.ModuleList:
 
 
 class _DurationEncoder(nn.Module):
-    """Encode (clips, tokens, width) as (clips, tokens, width + style_width), giving every LSTM layer the style too."""
+    """Encode text features for duration prediction, with bidirectional LSTMs that also read the style vector.
+
+    The input is (clips, tokens, width), and the output is (clips, tokens, width + style_width).
+    """
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -84,7 +87,11 @@ class ProsodyPredictor(nn.Module):
         frames: Tensor | None = None,
         dropout: Dropout = NO_DROPOUT,
     ) -> Durations | Contours:
-        """Predict durations from `text`, or pitch and energy from `frames`. The trainer calls only `forward`."""
+        """Predict phoneme durations from token features, or pitch and energy from frame-aligned features.
+
+        Pass `text` for the former and `frames` for the latter. One method does both, since the trainer calls only
+        `forward`.
+        """
         dropout = dropout.if_training(self)
         if text is not None and lengths is not None and frames is None:
             return self.durations(style, text, lengths, dropout["durations"])

@@ -1,4 +1,4 @@
-"""Define the settings of the shared networks. The defaults are those of StyleTTS2's LibriTTS model."""
+"""Define the settings of the networks that StyleTTS2 and Kokoro share, with the defaults of the LibriTTS model."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -100,7 +100,7 @@ class NetworkSettings(ModelSettings):
         return self
 
     def fixed_dropout(self, rate: float) -> float:
-        """Return a layer's hard-coded dropout rate, or 0 if `model.dropout`, the predictor's rate, is 0."""
+        """Return a layer's hard-coded dropout rate, or 0 if the user has turned dropout off with `model.dropout: 0`."""
         return rate if self.dropout else 0.0
 
 

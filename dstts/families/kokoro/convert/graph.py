@@ -121,7 +121,10 @@ def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -
 
 
 def _write_voices(model: KokoroModel, path: Path) -> None:
-    """Write the voices as an `.npz` archive, without `np.savez`, which cannot store a speaker who is named `file`."""
+    """Write Kokoro's voices to an `.npz` archive, with one array of style vectors for each voice.
+
+    `np.savez` is not used, since it cannot store a speaker who is named `file`.
+    """
     with zipfile.ZipFile(path, "w") as archive:
         for name, pack in voice_packs(model).items():
             with archive.open(f"{name}.npy", "w") as entry:

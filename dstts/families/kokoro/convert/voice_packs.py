@@ -66,7 +66,7 @@ def file_names(speakers: Sequence[str]) -> list[str]:
 
 
 def _offset_scale(phonemes: Tensor) -> Tensor:
-    """Return how much of the short-text style offset applies to a text with this many phonemes.
+    """Return the factor, from 0 to 1, on the correction that is added to a style vector for a short text.
 
     As in the published voices, it falls with the logarithm of the length, from 1 at four phonemes to 0 at `LONG`.
     """
@@ -114,7 +114,11 @@ def _minimise(loss: Callable[[Tensor, int], Tensor], width: int) -> Tensor:
 def _prosody_loss(
     network: Kokoro, style: Tensor, statistics: Statistics, probes: Sequence[Tensor]
 ) -> Callable[[Tensor], Tensor]:
-    """Return a loss on the probe texts' prosodic styles: how far durations, pitch and energy are from dstts's own."""
+    """Return the loss function for fitting prosodic style vectors to a few short test texts.
+
+    It is the L1 error of the durations, pitch and energy under ordinary instance normalisation. The targets are what
+    the network predicts when it is normalised with the statistics of a whole sentence.
+    """
     with normalising_by(network, statistics, 0):
         targets = [network.prosody(tokens, style) for tokens in probes]
     lengths = Lengths.of([tokens.shape[1] for tokens in probes])
@@ -138,7 +142,11 @@ def _prosody_loss(
 
 
 def _sound_loss(network: Kokoro, style: Tensor, statistics: Statistics, tokens: Tensor) -> Callable[[Tensor], Tensor]:
-    """Return a loss on the acoustic style: how far one probe text's spectrogram is from dstts's own."""
+    """Return the loss function for fitting an acoustic style vector to one short test text.
+
+    It is the spectral error of the audio under ordinary instance normalisation. The target is what the network
+    generates when it is normalised with the statistics of a whole sentence.
+    """
     prosody = network.prosody(tokens, style)
     noise = SourceNoise.draw(network.settings, prosody.pitch.shape[1], [torch.Generator().manual_seed(0)])
     with normalising_by(network, statistics, 0):

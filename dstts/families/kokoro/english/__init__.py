@@ -90,7 +90,10 @@ def _function_word(word: str, context: Callable[[], heteronyms.Context], next_so
 
 
 def _is_heading(words: Sequence[str]) -> bool:
-    """Tell whether a text is mostly in capitals. It may not be wholly so, since `spoken` lower-cases IT, US and AM."""
+    """Tell whether most of a text's words are in capitals, as in a heading.
+
+    Not all need be, since text normalisation lower-cases IT, US and AM.
+    """
     capitals = sum(map(str.isupper, words))
     return capitals > max(2, 2 * sum(map(str.islower, words)))
 

@@ -167,7 +167,7 @@ class Context(NamedTuple):
         return self.tags[self.position + offset] if self.word(offset) else ""
 
     def has(self, pattern: str) -> bool:
-        """Search the words for a regex, with `_` in place of the target word and spaces between all tokens."""
+        """Tell whether a regex matches the words around a heteronym, joined by spaces, with `_` for the heteronym."""
         words = [*self.words[: self.position], "_", *self.words[self.position + 1 :], "."]
         return bool(re.search(pattern, " ".join(words)))
 

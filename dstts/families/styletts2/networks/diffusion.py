@@ -73,7 +73,7 @@ class Denoising:
 
 @dataclass(frozen=True)
 class RealStyles:
-    """Hold what the diffusion model needs to know about the styles of real recordings."""
+    """Hold the standard deviation of real recordings' style vectors and, in training, those vectors as targets."""
 
     sigma_data: Tensor  # This scalar is the standard deviation of real styles.
     target: Tensor | None = None  # (clips, 2 * style_width). Only the loss needs these real styles.
@@ -295,7 +295,10 @@ class FourierFeatures(nn.Module):
         self.weights = nn.Parameter(torch.randn(frequencies))
 
     def forward(self, level: Tensor) -> Tensor:
-        """Embed (clips, 1) noise levels as (clips, 1 + 2 * frequencies) features. The phases need an fp32 input."""
+        """Embed (clips, 1) diffusion noise levels as themselves and their sines and cosines at learned frequencies.
+
+        The result is (clips, 1 + 2 * frequencies). The input must be in fp32, to keep the angles accurate.
+        """
         phases = math.tau * level * self.weights.float()
         return torch.cat([level, phases.sin(), phases.cos()], dim=1).to(self.weights.dtype)
 

@@ -42,7 +42,7 @@ class _Stage(nn.Module):
 
 class PitchExtractor(nn.Module):
     def __init__(self, settings: Settings) -> None:
-        """Build the network at its published size. No setting applies, because no other size has weights."""
+        """Build the pitch extractor at its published size, ignoring `settings`, since no other size has weights."""
         super().__init__()
         self.conv_block = _two_convs(1, 64)
         self.res_block1 = _Stage(64, 128)

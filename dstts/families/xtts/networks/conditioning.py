@@ -28,9 +28,10 @@ class PaddingFold:
 
     @classmethod
     def of(cls, distinct_counts: Sequence[int], frames: int) -> "PaddingFold":
-        """Build the frame indices for padded clips, given how many of each clip's leading frames are distinct.
+        """Build the indices that drop the repeated padding frames from a batch of clips, and later restore them.
 
-        The computation graph is the same even if no clip has padding.
+        `distinct_counts` gives how many leading frames of each clip to keep. The computation graph is the same even if
+        no clip has padding.
         """
         counts = np.array(distinct_counts)
         sources = np.minimum(np.arange(frames), counts[:, None] - 1) + (counts.cumsum() - counts)[:, None]

@@ -65,9 +65,10 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, attention: Attention, path: AlignedPath | None, dropout: Dropout
     ) -> tuple[Tensor, Tensor | None]:
-        """Run one transformer block, and also return each head's attention outside the alignment `path`, if given.
+        """Run one transformer block, and optionally measure how far each head's attention strays from a text alignment.
 
-        That value is returned instead of stored, so that activation checkpointing and ZeRO-3 see its gradient.
+        The second result is each head's attention on text tokens that the alignment `path` does not assign to the
+        audio. It is returned instead of stored, so that activation checkpointing and ZeRO-3 see its gradient.
         """
         qkv = self.before_attention(x).unflatten(1, (3, self.heads, -1))
         attended = attention.attend(qkv, dropout, self.attention_dropout)
@@ -93,9 +94,10 @@ class Trunk(nn.Module):
     def forward(
         self, x: Tensor, by_layer: Sequence[Attention], path: AlignedPath | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor | None]:
-        """Run the transformer on packed sequences of shape (tokens, width), with no batch dimension.
+        """Run the transformer on packed sequences of shape (tokens, width), and return its final hidden states.
 
-        Given an alignment `path`, also return how much attention each head of each layer puts outside it.
+        Given a text-to-audio alignment `path`, also return how much attention each head of each layer puts on text
+        tokens that are not being spoken at that moment.
         """
         x = dropout(x, self.dropout)
         off_path = []

@@ -51,10 +51,10 @@ class AlignedPath:
         )
 
     def off_path(self, qkv: Tensor) -> Tensor:
-        """Return each head's fraction of attention to the text that misses the alignment, summed over frames.
+        """Return how much of each head's audio-to-text attention falls on tokens far from the one that is being spoken.
 
-        `qkv` has shape (tokens, 3, heads, size). Fused attention does not expose its scores, so they are recomputed
-        here.
+        That fraction is summed over all audio frames. `qkv` stacks the queries, keys and values as (tokens, 3, heads,
+        size). Fused attention does not expose its scores, so they are recomputed here.
         """
         query, key = (
             qkv.select(1, role).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)
@@ -80,7 +80,11 @@ class Guide(nn.Module):
         self.register_buffer("record", torch.zeros(all_heads))
 
     def forward(self, off_path: Tensor) -> Tensor:
-        """Return the mean off-path attention of the chosen heads, or zero in the first step, which chooses none."""
+        """Return the guided attention loss: the attention on wrong text tokens, averaged over the best-aligned heads.
+
+        `off_path` holds that amount for every head. The heads are ranked by a moving average of it over earlier
+        training steps, so the loss is zero in the first step.
+        """
         chosen = self.record.argsort(stable=True).narrow(0, 0, self.guided_heads)
         return off_path.index_select(0, chosen).mean() * self.record.any()
 

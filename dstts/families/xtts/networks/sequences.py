@@ -52,7 +52,10 @@ class PackedSegments:
 
     @classmethod
     def join(cls, segments: Sequence[Segment], starts: Integers) -> Self:
-        """Concatenate the clips' segments, given the index at which each one starts in the packed sequences."""
+        """Concatenate all clips' text tokens, or all their audio codes, and record their indices in the packed batch.
+
+        `starts` gives the index at which each clip's segment begins there.
+        """
         lengths = tuple(len(segment.inputs) for segment in segments)
         return cls(
             inputs=torch.from_numpy(_concat(*(segment.inputs for segment in segments))),
@@ -74,7 +77,10 @@ class GptSequences:
 
     @classmethod
     def pack(cls, voice_latents: int, texts: Sequence[Segment], codes: Sequence[Segment]) -> Self:
-        """Lay out each clip as `voice_latents` positions for its voice, then its text, and then its audio codes."""
+        """Pack the clips into one unpadded batch for the GPT, each as its voice latents, its text and its audio codes.
+
+        `voice_latents` is the number of positions to reserve for the voice.
+        """
         packing = Packing.of([voice_latents + len(t.inputs) + len(c.inputs) for t, c in zip(texts, codes, strict=True)])
         starts = packing.bounds[:-1].numpy()
         all_text = PackedSegments.join(texts, starts + voice_latents)
