@@ -1,4 +1,4 @@
-"""Group the sentences that wait for a model into batches, and hand the results back in order."""
+"""Group the sentences that callers want spoken into batches for the model, and return their audio in order."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +31,10 @@ class _Queue:
 
 
 class Batcher:
-    """Fill each batch from all iterators that `utterances` has returned, which one thread must read."""
+    """Combine the sentences of several callers into shared batches for speech generation.
+
+    Each caller gets an iterator from `utterances`. All those iterators must be read from one thread.
+    """
 
     def __init__(self) -> None:
         # This is an ordered set, from which an abandoned iterator's queue disappears by itself.
@@ -58,7 +61,10 @@ class Batcher:
             yield result
 
     def _generate_batch(self, first: _Queue) -> bool:
-        """Generate a batch for a queue and for others that have run dry. Return False if that queue is finished."""
+        """Generate one batch from a caller's waiting sentences and those of other callers who have no audio ready.
+
+        Return False if the first caller has no sentences left.
+        """
         others = [each for each in self._queues if each is not first and each.speaker is first.speaker]
         queues = [first, *(each for each in others if not each.results)][:BATCH_SIZE]
         batch = []
@@ -91,7 +97,7 @@ def _with_sentence_seeds(text: Text) -> Iterator[Request]:
 
 
 def _one_by_one(speaker: Speaker, text: Text) -> Iterator[Utterance]:
-    """Generate a text's sentences in turn with one random generator, for a speaker that takes no batches."""
+    """Generate a text's sentences in turn with one random generator, for a model that cannot generate batches."""
     generator = None
     for sentence, language, voice, temperature, seed, most_seconds in text:
         generator = generator or torch.Generator().manual_seed(seed)

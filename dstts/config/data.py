@@ -113,7 +113,7 @@ def _encoding(name: str) -> str:
 
 
 class Source(Section):
-    """Describe where one dataset is and how its list of clips is read."""
+    """Describe where one dataset is, and how to read its transcript file, such as metadata.csv."""
 
     path: Annotated[AbsolutePath, WrapValidator(_dataset_path)]  # This is an absolute path or a Hub id.
     weight: PositiveFloat | None = None

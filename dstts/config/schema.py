@@ -177,9 +177,10 @@ class Config(Section):
         return copy
 
     def auto_or(self, seconds: float) -> float | Literal["auto"]:
-        """Return a default for `batch.micro_seconds`: `auto` if the memory trial is on, and otherwise `seconds`.
+        """Return a default for `batch.micro_seconds`: "auto" if trial steps are enabled, or else the given size.
 
-        Returning `auto` in both cases would run the trial although the user has turned it off.
+        Trial steps measure what fits in memory. Returning "auto" in both cases would run them although the user has
+        turned them off.
         """
         return "auto" if self.trial else seconds
 

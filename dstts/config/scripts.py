@@ -85,7 +85,11 @@ class Script:
         return settings
 
     def _value(self, node: ast.expr, unknown: list[str] | None = None, prefix: str = "") -> Any:
-        """Evaluate an expression statically. If `unknown` is given, a call becomes the dict of its keywords."""
+        """Evaluate a Python expression without running it.
+
+        If the caller passes a list to collect unreadable names, a function call evaluates to a dict of its keyword
+        arguments.
+        """
         match node:
             case ast.Name("__file__"):
                 return str(self.path.absolute())

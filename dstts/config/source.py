@@ -56,7 +56,7 @@ class ConfigSource:
             raise UserError(f"{path} must hold `key: value` lines. See docs/configuration.md for an example.")
 
     def add_path_keys(self, keys: Collection[str]) -> None:
-        """Treat the values of a family's explicit keys as paths too, both in the tree and in later overrides."""
+        """Declare more config keys to be file paths, so that their values are normalised now and in later overrides."""
         self._path_keys.update(keys)
         self.tree = self._with_plain_paths(self.tree, ())
 
@@ -110,7 +110,10 @@ class ConfigSource:
         return self._origins.get(key, "").startswith("the override")
 
     def adopt(self, translation: Translation) -> None:
-        """Replace the tree with one converted from another tool's format, and keep the user's keys for errors."""
+        """Replace the parsed config with its conversion from another tool's format.
+
+        Error messages still point to the keys and lines that the user wrote.
+        """
         origins = {
             key: f"{self._origins[written]} ({dotted(written)})"
             for key, written in translation.origins.items()
@@ -192,7 +195,7 @@ def _index(node: Any, part: str, key: Key, origin: str) -> str | int:
 
 
 def read_source(path: Path, overrides: Sequence[str]) -> tuple[ConfigSource, list[str]]:
-    """Parse a config file and apply the command-line overrides, and return it with the overrides that have to wait.
+    """Parse a config file, apply the command-line overrides, and also return those that cannot be applied yet.
 
     If the config lists no phases, an override such as `phases.joint.steps=9` refers to the family's default phases,
     which are not known yet.

@@ -279,7 +279,10 @@ class TextMemo:
     """Cache on disk what a slow function, such as a phonemiser, returns for each text."""
 
     def __init__(self, config: Config, name: str, version: str, work: Callable[[str, str], str]) -> None:
-        """Wrap `work(text, language)`. `version` must describe everything else that its result depends on."""
+        """Open a disk cache for the results of a slow function that takes a text and its language.
+
+        `version` must describe everything else that those results depend on.
+        """
         self._work = work
         self._cache = StringCache(
             FeatureCache.of(config, name, version), "the texts will have to be checked again next time"

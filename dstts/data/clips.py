@@ -143,7 +143,10 @@ class TableWriter:
     def add(
         self, line: int, name: str, file: str, offset: float, text: str, letters: int, speaker: str, language: str
     ) -> None:
-        """Append a row that belongs to the table's latest list. `file` is empty if the path follows from `name`."""
+        """Append one clip to the table, as a row of the transcript file that is currently being read.
+
+        `file` is empty if the audio path follows from the clip's name.
+        """
         strings = f"{name}\0{file}\0{text}".encode(errors="surrogatepass")
         speaker_index = self._speakers.setdefault(speaker, len(self._speakers))
         language_index = self._languages.setdefault(language, len(self._languages))

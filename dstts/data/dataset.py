@@ -94,7 +94,7 @@ class Listings:
         return Clips.joined(listing.clips for listing in self.train)
 
     def without(self, rejection_reason: Callable[[Clip], str | None]) -> "Listings":
-        """Return a copy in which every clip is rejected for which `rejection_reason` returns a reason."""
+        """Return a copy of the datasets that rejects each clip for which the given function returns a reason."""
 
         def filtered(listing: Listing) -> Listing:
             reasons = enumerate(map(rejection_reason, listing.clips))

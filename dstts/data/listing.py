@@ -54,7 +54,7 @@ class Listing:
         return len(self.clips) + len(self.rejected)
 
     def without(self, reasons: Mapping[int, str]) -> "Listing":
-        """Return a copy in which the clips whose indices are keys of `reasons` are rejected for those reasons."""
+        """Return a copy of the dataset with more clips rejected, given a dict from clip index to rejection reason."""
         is_kept = np.ones(len(self.clips), bool)
         is_kept[list(reasons)] = False
         rejected = self.rejected + [self.clips.rejection(index, reason) for index, reason in reasons.items()]
@@ -63,7 +63,7 @@ class Listing:
 
 
 def source_from_flags(keys: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
-    """Validate a dataset's settings, with the command-line `options` that are not None overriding `keys`."""
+    """Merge the command-line options that the user gave over a dataset's config keys, and validate the result."""
     try:
         return validate_settings(
             Source, {**keys, **{key: value for key, value in options.items() if value is not None}}
@@ -82,8 +82,9 @@ def read_dataset(
 ) -> Listing:
     """Read a dataset, measure its audio, and return its clips and its rejected rows.
 
-    `language` and `speaker` apply to the rows that get none from their list or from the dataset's settings. Speaker
-    names that differ only in case are one speaker, and `spellings` remembers the first spelling across datasets.
+    `language` and `speaker` apply to the rows that get none from their transcript file or from the dataset's settings.
+    Speaker names that differ only in case are one speaker, and `spellings` remembers the first spelling across
+    datasets.
     """
     source = dataset if isinstance(dataset, Source) else Source(path=dataset)
     found = open_dataset(source, source.language or language)
@@ -100,7 +101,7 @@ def read_opened(
     spellings: dict[str, str] | None = None,
     longest: float = LONGEST_CLIP,
 ) -> Listing:
-    """Measure the audio of a dataset whose lists have been found, and return its clips and its rejected rows.
+    """Measure the audio of a dataset whose transcript files have been found, and return its clips and rejected rows.
 
     Clips of more than `longest` seconds are rejected. `read_dataset` explains the other arguments.
     """
@@ -126,7 +127,7 @@ def read_opened(
 
 
 class _Collector:
-    """Find the audio file, speaker and language of each row of a dataset's lists, and write the rows to a table."""
+    """Find the audio file, speaker and language for each row of a dataset's transcript files, and store them."""
 
     def __init__(self, table: Table, source: Source, language: str, spellings: dict[str, str]) -> None:
         self._spellings = spellings
@@ -175,7 +176,7 @@ class _Collector:
         return reasons
 
     def _without_stale_times(self, listed: ListFile) -> Iterator[Row]:
-        """Return a list's rows, without start times that refer to a recording from which the clips were already cut."""
+        """Return a transcript file's rows, and drop their start times if the clips are already separate files."""
         rest = iter(listed.rows)
         first = list(islice(rest, _SAMPLE_ROWS))
         has_starts = "'offset'" not in listed.mapping.get("offset", "'offset'").lower()  # An `offset` is always meant.

@@ -44,7 +44,7 @@ _CLIPS_PER_BATCH = 256
 
 
 def measure(path: str, content: bytes | None, offset: float, seconds: float | None) -> Measure:
-    """Decode a clip and return its `MEASURE` record, or raise an error if the clip is silent."""
+    """Decode a clip, and return its audio hash, length, sample rate, clipping and silence. Raise if it is silent."""
     rate, frames, channels = decode(path, content, offset, seconds, LONGEST_CLIP)
     if len(channels) < SHORTEST_CLIP * rate:
         return bytes(16), frames, rate, 0, 0, 0

@@ -55,7 +55,7 @@ class Survey:
             raise UserError(f"no clip of {first.source} fits the model. Line {first.line}: {rejection_reason(first)}")
 
     def first_clips(self, most: int | None = None) -> dict[str, list[Clip]]:
-        """Return about 15 seconds of each speaker's first clips, for the `most` speakers who have the most audio."""
+        """Return about 15 seconds of each speaker's first clips, optionally only for those with the most audio."""
         speakers = sorted(self._seconds, key=lambda name: -self._seconds[name])[:most]
         return {speaker: [self._clips[index] for index in self._first_clips[speaker]] for speaker in speakers}
 
@@ -70,7 +70,10 @@ def reference_audio(recording: AudioFile, rate: int, seconds: float) -> Tensor:
 
 
 def reference_assets(survey: Survey, rate: int, metadata: Mapping[str, Any]) -> dict[str, bytes]:
-    """Return two assets: a few recordings of the speakers who have the most audio, and `metadata` with their names."""
+    """Build two files to store in checkpoints: a few recordings of the main speakers, and JSON with their names.
+
+    The main speakers are those who have the most audio. The JSON also holds the given metadata.
+    """
     by_speaker = survey.first_clips(MAX_VOICES)
     recordings = {
         f"{index}/{number}": (clip.audio.read(rate).clamp(-1, 1) * 32767).round().short()
@@ -81,7 +84,7 @@ def reference_assets(survey: Survey, rate: int, metadata: Mapping[str, Any]) -> 
 
 
 def load_references(assets: Mapping[str, bytes]) -> dict[str, list[Tensor]]:
-    """Return each speaker's reference recordings from the assets that `reference_assets` made."""
+    """Return each speaker's reference recordings from the checkpoint files that `reference_assets` made."""
     speakers = json.loads(assets[METADATA_ASSET])["speakers"]
     stored = load(assets[_RECORDINGS])
     recordings: dict[str, list[Tensor]] = {speaker: [] for speaker in speakers}

@@ -104,7 +104,7 @@ class Line(NamedTuple):
 
     @property
     def shown(self) -> list[Span]:
-        """List the training phases from the line's first value to its last."""
+        """List the training phases that overlap the range of steps that this chart line covers."""
         ends = [step for each in (self.curve, self.dots) if each for step in (each.steps[0], each.steps[-1])]
         return [span for span in self.phases if ends and span.last >= min(ends) and span.first <= max(ends)]
 

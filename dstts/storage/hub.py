@@ -83,7 +83,7 @@ def _request(name: str) -> Answer:
 
 
 def newest(name: str, patterns: Patterns) -> Path:
-    """Return a folder with the repository's files that match, and download them unless the cache is up to date."""
+    """Return a local folder with a Hub repository's files that match glob patterns, downloading any newer version."""
     answer = ask(name)
     known = _folders.get((name, patterns))
     if known and answer.commit in (None, known.name):

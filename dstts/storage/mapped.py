@@ -22,7 +22,7 @@ class LazyTensors(Mapping[str, Tensor]):
     """Map names to tensors that are computed on every access and never cached, to keep peak memory low."""
 
     def __init__(self, like: Mapping[str, Tensor], make: Callable[[str], Tensor]) -> None:
-        """Take the names, shapes and dtypes from `like`, and call `make` with a name to compute that tensor."""
+        """Record the names, shapes and dtypes of template tensors, and a function that computes a tensor by name."""
         self.layout = {name: torch.empty(each.shape, dtype=each.dtype, device="meta") for name, each in like.items()}
         self._make = make
 

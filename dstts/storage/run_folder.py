@@ -68,7 +68,7 @@ class MetricsLog:
     """Append training metrics to a run's metrics.jsonl."""
 
     def __init__(self, run_dir: Path, resumed_step: int) -> None:
-        """Open the log, and move the lines after the resumed step to `DROPPED`, because those steps run again."""
+        """Open the metrics log, and move the lines after the resumed step to another file, as those steps run again."""
         self._path = run_dir / METRICS
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
         is_kept = [_step_of(line) <= resumed_step for line in lines]

@@ -160,7 +160,7 @@ class Synthesizer:
         return (joined(list(pieces), loudness) for pieces in narrator.narrate(scripts, Batcher()))
 
     def share_batches(self) -> bool:
-        """Let all open streams fill the same batches, and return whether the model generates in batches at all.
+        """Batch the sentences of concurrent `stream` calls together, and return whether the model supports batching.
 
         After this call, all streams must be read from one thread.
         """

@@ -67,9 +67,10 @@ def require_outputs(
 def record(
     pieces: Iterable[Speech], rate: int, out: Path, subtitles: Path | None, loudness: float | None, overwrite: bool
 ) -> None:
-    """Write pieces of generated speech as one audio file, with optional subtitles and loudness normalisation.
+    """Write consecutive chunks of generated speech as one audio file, with optional subtitles and loudness control.
 
-    The pieces are first spooled to a temporary file, since the gain depends on all of them.
+    The chunks are first spooled to a temporary file, since the gain that normalises the loudness depends on all of
+    them.
     """
     with files.drafting(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         samples = 0

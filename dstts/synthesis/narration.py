@@ -1,4 +1,4 @@
-"""Generate the audio for scripts, trim the model's own silence from each piece, and insert the scripts' pauses."""
+"""Generate audio sentence by sentence, trim the model's own silence, and insert the planned pauses in between."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -31,19 +31,19 @@ class NothingToSay(UserError):
 
 
 def nothing_to_say(script: Script) -> NothingToSay:
-    """Return the error for a script that produces no audio, which quotes the start of its text."""
+    """Return the error for a text that produces no audio. Its message quotes the start of the text."""
     text = " ".join(pieces_of(script[:50]))
     return NothingToSay(f"the text {text!r:.200} holds nothing that the model can pronounce.")
 
 
 def model_text(speaker: Speaker, piece: str, language: str) -> str:
-    """Return the text that a model receives for a piece, in which respellings have replaced their words."""
+    """Return a sentence as the model receives it, with words replaced by the user's phonetic respellings of them."""
     return for_model(piece, getattr(speaker, "reads_phonemes", False), language)
 
 
 @dataclass
 class Narrator:
-    """Turn scripts into speech, with one voice and one set of options."""
+    """Generate speech for texts that have been split into sentences and pauses, with one voice and set of options."""
 
     speaker: Speaker
     language: str
@@ -58,7 +58,7 @@ class Narrator:
         self._phonemes = lru_cache(_REMEMBERED_WORDS)(self._phonemize)
 
     def narrate(self, scripts: Sequence[Script], batcher: Batcher, streaming: bool = False) -> list[Iterator[Speech]]:
-        """Return an iterator over each script's speech.
+        """Return an iterator over the speech of each script, which is a text split into sentences and pauses.
 
         The scripts' sentences are generated in shared batches, so the iterators must be read in order.
         """
@@ -79,7 +79,7 @@ class Narrator:
             yield utterance
 
     def _with_pauses(self, script: Script, utterances: Iterator[Utterance]) -> Iterator[Speech]:
-        """Yield a script's audio as one `Speech` for each piece of text, starting with the pause before that piece.
+        """Yield a text's audio one sentence or sentence fragment at a time, each starting with the pause before it.
 
         The silence for a pause tag is yielded separately.
         """

@@ -71,7 +71,7 @@ class ScriptWriter:
         return len(sentence) > self.longest_written or self._spoken_length(sentence) > self.longest_spoken
 
     def _bounded(self, piece: str) -> list[str]:
-        """Split a piece that becomes too long when its numbers are spelt out."""
+        """Split a sentence or fragment further if it becomes too long for the model when its numbers are spelt out."""
         length = self._spoken_length(piece)
         if length <= self.longest_spoken:
             return [piece]
@@ -88,7 +88,7 @@ class ScriptWriter:
 
 
 def pieces_of(script: Script) -> list[str]:
-    """Return a script's pieces of text, without the pauses."""
+    """Return the sentences and sentence fragments that a text was split into, without the pauses between them."""
     return [item for item in script if isinstance(item, str)]
 
 

@@ -43,7 +43,7 @@ def shown(text: str) -> str:
 def word_spans(
     piece: str, phonemes: Sequence[tuple[str, int]], phonemize: Callable[[str], str]
 ) -> list[tuple[str, int, int]]:
-    """Return each written word of a piece, with the samples at which it starts and ends.
+    """Return each written word of a generated sentence, with the audio samples at which it starts and ends.
 
     One written word may be several spoken ones, as "1984" is, and a phonemizer may merge two. So each word is
     phonemized on its own, and those phonemes are aligned with the sentence's by their edit distance.

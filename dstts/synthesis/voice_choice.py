@@ -48,7 +48,7 @@ class VoiceChoice:
         return voice
 
     def resolve(self, voice: References | None) -> Any:
-        """Return the voice in the form that the model's `say` takes."""
+        """Convert a voice name, a blend of names or recordings to the voice object that the model generates with."""
         known = self._speaker.voices
         given = _listed(voice)
         if not given:

@@ -42,7 +42,7 @@ class Lexicon:
     """Map words and phrases to their pronunciations, each of which is a respelling or phonemes between slashes."""
 
     def __init__(self, entries: Mapping[str, str]) -> None:
-        """Wrap entries that have already been validated. Use `Lexicon.of` for any others."""
+        """Create a lexicon from already validated words and pronunciations. Use `Lexicon.of` for any others."""
         self.entries = dict(entries)
 
     @classmethod

@@ -205,7 +205,7 @@ class NumberSpeller:
         return f"{found[1] or 'the '}{self._days(found, ' to the ')} of {found[4]}"
 
     def _days(self, found: re.Match[str], to: str) -> str:
-        """Return a matched day of the month as an ordinal, or a range of two days with `to` between them."""
+        """Write a matched day of the month as an ordinal, or a range of days as two ordinals joined by a given word."""
         return to.join(str(self._numbers.ordinal(day)) for day in found.group(2, 3) if day)
 
     def _telephone(self, found: re.Match[str]) -> str:
@@ -300,7 +300,7 @@ class NumberSpeller:
 
 
 def _digit_groups(marks: str, max_groups: int | str = "") -> str:
-    """Return a pattern for an integer with thousands separators from `marks`, and at most `max_groups` groups."""
+    """Return a regex for an integer with thousands separators, given the separators and a limit on its digit groups."""
     # Foreign separators count too where they cannot be decimals: 1,00,000, 1.000.000, 1,250.75 and 1.250,75.
     foreign = rf"(?:,\d\d){{1,{max_groups}}},\d{{3}}|(?:,\d{{3}}){{2,{max_groups}}}|(?:\.\d{{3}}){{2,{max_groups}}}"
     foreign += r"|,000(?!,)|,\d{3}(?=\.\d)|\.\d{3}(?=,\d\d?(?!\d))"

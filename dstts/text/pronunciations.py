@@ -37,7 +37,7 @@ class Span(NamedTuple):
         return (self.phonemes or "").translate(_KOKORO_TO_IPA)
 
     def require_tokens(self, lacking: Sequence[str]) -> None:
-        """Raise a UserError that names this word if `lacking` lists any phonemes that the model has no token for."""
+        """Raise a UserError that names this word if any of its phonemes were found to have no token in the model."""
         if lacking:
             raise UserError(
                 f"the model has no token for {short_symbol_list(lacking)} in the phonemes /{self.phonemes}/ of "
@@ -76,7 +76,7 @@ def respelt_in_context(text: str, language: str) -> str:
 
 
 def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Span]:
-    """Normalise a text with `spoken`, and split it into spans at the words whose phonemes are given.
+    """Normalise a text for speech, and split it into spans at the words whose phonemes the user has given.
 
     The spans' texts include the spaces between them.
     """
@@ -84,7 +84,7 @@ def spoken_spans(text: str, language: str, wording: Wording = PLAIN) -> list[Spa
 
 
 def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]:
-    """Split a text into spans at the words whose phonemes are given, and normalise the other spans with `read`."""
+    """Split a text into spans at the words with user-given phonemes, and apply a text normaliser to the other spans."""
     text = markup.without_kaomoji(text)  # Some emoticons contain IPA letters.
     if is_phonemes(text, language):
         return [Span(" ".join(text.split()), " ".join(text.split()))]
@@ -103,7 +103,7 @@ def spans_of(text: str, language: str, read: Callable[[str], str]) -> list[Span]
 
 
 def phonemes_around(spans: Sequence[Span], phonemize: Callable[[str], str]) -> list[str]:
-    """Return each span's phonemes: those that the user gave, or else the result of `phonemize` on its text."""
+    """Return the phonemes of each span of a text: those that the user gave, or else those from the given phonemizer."""
     pieces = []
     for span, following in zip_longest(spans, spans[1:]):
         if span.phonemes is not None:
@@ -144,7 +144,7 @@ def _with_bare_phonemes_marked(text: str, language: str) -> str:
 
 
 def _spoken_around(between: list[str], words: list[str], read: Callable[[str], str]) -> list[str]:
-    """Normalise a text with `read`, and return only its pieces around the words whose pronunciation is given.
+    """Normalise a whole text, and return only the stretches between the words whose phonemes the user has given.
 
     The text alternates `between` and `words`. The words are context for the rules, so "Louis XIV" is still read as a
     king when "Louis" has given phonemes.

@@ -72,7 +72,7 @@ class Readability:
             warnings.warn(f"{defect}. The model was trained that way, so some words will be wrong.", stacklevel=2)
 
     def _defect(self, text: str, code: str) -> str | None:
-        """Describe the sounds that this language loses on the way to the model's tokens, or return None."""
+        """Describe the sounds, such as tones, that espeak-ng or the model's tokens would lose, or return None."""
         if not text or (self.reads_cjk and code in _CJK_SCRIPTS):
             return None
         if code in _TONAL and not self.keeps_tones:
@@ -105,7 +105,7 @@ def _lacks_vowel_marks(text: str) -> bool:
 
 @cache
 def _unreadable(scripts: str, names_greek: bool) -> regex.Pattern[str]:
-    """Return a pattern for the letters that belong to none of `scripts`, and with `names_greek` for Greek words."""
+    """Return a regex that matches letters outside the given writing systems, and optionally Greek words too."""
     readable = "".join(rf"\p{{Script={script}}}" for script in scripts.split())
     pattern = rf"[\p{{L}}--[{readable}]]"
     if names_greek:

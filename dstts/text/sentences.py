@@ -76,7 +76,7 @@ def ends_sentence(text: str) -> bool:
 
 
 def continues(piece: str, following: str) -> bool:
-    """Tell whether `following` continues the sentence in `piece`, as "she said" does after a quotation."""
+    """Tell whether a text continues the sentence of the text before it, as "she said" does after a quotation."""
     piece = TAGS.sub("", piece).rstrip()
     if not ends_sentence(piece) or piece.endswith(":"):
         return True

@@ -38,7 +38,7 @@ _NO_QUANTITY = r"(?! (?:lines|characters|bytes|words|digits|years|days|times|uni
 
 
 def _digit_by_digit(found: re.Match[str]) -> str:
-    """Write the match's group `code` digit by digit, with a comma between its blocks of digits."""
+    """Write out a matched numeric code digit by digit, with a comma between its blocks of digits."""
     groups = re.findall("[0-9]+", found["code"])
     return found[0].removesuffix(found["code"]) + ", ".join(map(_NUMBERS.digit_by_digit, groups))
 

@@ -59,7 +59,7 @@ def is_nonword(word: str) -> bool:
 
 
 def phonemize(words: str, language: str, call_espeak: Callable[[str], str]) -> str:
-    """Phonemize words with `call_espeak`, but handle stutters and interjections here, since espeak-ng misreads them."""
+    """Phonemize words with espeak-ng, except for English stutters and interjections, which espeak-ng misreads."""
     code = primary_language(language)
     if code != "en":
         return call_espeak(_with_letters_apart(words) if code in _WITH_ANNOUNCED_NUMERALS else words)

@@ -20,7 +20,11 @@ from dstts.tools.screening.dataset import screen_dataset
 def check_data(
     data: Path | None, config: Path | None, options: Mapping[str, Any], cache: Path | None, screen: str
 ) -> Report:
-    """Check a dataset. `options` replace the keys that the config gives it. `screen` is sample, all or none."""
+    """Check a dataset for problems, and return the report that `dstts check` shows.
+
+    `options` override the dataset's settings in the config. `screen` is "sample", "all" or "none", and says which clips
+    are checked for other speakers, music and noise.
+    """
     console = Console(visible=True)
     if config:
         report, cache = _against_model(data, config, options, cache, console)

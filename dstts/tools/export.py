@@ -130,7 +130,10 @@ def _warn_of_recordings(model: Model, included: bool) -> None:
 
 
 def _portable(settings: Mapping[str, Any], family: Family) -> tuple[dict[str, Any], dict[str, Callable[[Path], None]]]:
-    """Return the settings without local paths, and a function that copies each file they need, such as a codec's."""
+    """Remove local paths from a model's settings, and also return functions that copy the needed files to the export.
+
+    Such files are, for example, those of a codec.
+    """
     portable = _without_paths(settings)
     copies: dict[str, Callable[[Path], None]] = {}
     for key in family.path_keys:

@@ -1,4 +1,4 @@
-"""Build the parts that a phase needs, in the same way whether the phase is starting or being resumed."""
+"""Build the networks that a training phase needs, in the same way whether the phase is starting or being resumed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -104,7 +104,10 @@ def _seeded(job: Job, name: str) -> Iterator[None]:
 
 
 def assemble(job: Job, phase: PlannedPhase, checkpoint: Checkpoint | None) -> tuple[dict[str, Part], list[Update]]:
-    """Build a phase's parts, and return them with the phase's updates, which skip what the config has frozen."""
+    """Build the networks that a training phase uses, and wrap each for ZeRO or data-parallel execution.
+
+    Also return the phase's optimizer updates, adjusted so that they do not train what the config has frozen.
+    """
     updates = job.recipe.phases[phase.index].updates
     parts = {}
     for name in dict.fromkeys(name for update in updates for name in update.trains + update.reads):

@@ -16,7 +16,7 @@ from dstts.trainer.schedule import PlannedPhase
 
 
 def without_frozen(updates: Sequence[Update], trained: Collection[str]) -> list[Update]:
-    """Rewrite a phase's updates so that they only read the components that have no trainable parameters."""
+    """Rewrite a phase's optimizer updates so that fully frozen networks are still run but are no longer trained."""
 
     def narrowed(update: Update) -> Update:
         trains = tuple(name for name in update.trains if name in trained)

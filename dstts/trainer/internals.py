@@ -131,7 +131,10 @@ class ZeroOptimizer:
         self._stage3 = engine.zero_optimization_stage() == 3
 
     def create_state(self, create: Callable[[Tensor, int], None]) -> None:
-        """Call `create` with each of this rank's flat fp32 master weight shards and its parameter group's index."""
+        """Allocate ZeRO's optimizer state, by calling a function on each of this rank's flat fp32 master weight shards.
+
+        The function also gets the index of the shard's parameter group.
+        """
         if self._stage3:
             for index, flat in enumerate(self._zero.fp32_partitioned_groups_flat):
                 create(flat, self._zero.sub_group_to_group_id[index])
@@ -141,7 +144,7 @@ class ZeroOptimizer:
             self._zero._lazy_init_hp_params_optimizer_state()
 
     def intercept_gradients(self, take: Callable[[Tensor, Sequence[Slice]], None]) -> None:
-        """Replace ZeRO-2's gradient reduction with hooks that pass each new gradient to `take`.
+        """Replace ZeRO-2's gradient reduction with hooks that pass each new gradient to the given callback.
 
         DeepSpeed then steps with whatever has been added to the buffers that `partition` returns.
         """

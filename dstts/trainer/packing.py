@@ -11,7 +11,7 @@ _ALIGNMENT = 256  # CUDA aligns its own allocations to this many bytes, and the 
 
 
 def flatten_batch(value: Any) -> tuple[Any, list[Tensor]]:
-    """Split a batch into an outline whose tensors are on the meta device, and the tensors' aligned bytes."""
+    """Split a nested batch into a copy whose tensors are on the meta device, and the tensors' aligned bytes."""
     pieces: list[Tensor] = []
 
     def to_meta(tensor: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ def staging_buffer(size: int, device: torch.device) -> Tensor:
 
 
 def unflatten_batch(outline: Any, buffer: Tensor, device: torch.device) -> Any:
-    """Copy a byte buffer to the device, and rebuild a batch from its outline with tensors that view that buffer."""
+    """Copy a packed byte buffer to the device, and rebuild the nested batch with tensors that view that buffer."""
     buffer = buffer.to(device, non_blocking=True)
     start = 0
 

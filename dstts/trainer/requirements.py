@@ -40,7 +40,10 @@ def _loaded_late(job: Job, phases: Sequence[PlannedPhase]) -> Iterator[str]:
 
 
 def _require_compiler(device: str) -> None:
-    """Look for the compiler as Triton does on a GPU, and as Inductor does on a CPU."""
+    """Raise an error if the C or C++ compiler that `torch.compile` needs is missing.
+
+    The compiler is looked up as Triton does on a GPU, and as Inductor does on a CPU.
+    """
     variable, defaults = ("CC", ["gcc", "clang"]) if device == "cuda" else ("CXX", ["g++"])
     candidates = os.environ.get(variable, "").split()[:1] or defaults
     if not any(map(shutil.which, candidates)):

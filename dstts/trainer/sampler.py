@@ -198,7 +198,10 @@ def _deal_groups(
 
 
 def _deal_rounds(costs: Mapping[int, float], capacities: Sequence[float], rounds: int) -> list[list[Assignment]]:
-    """Assign clips to `rounds` micro-batches per rank, with a filler wherever a micro-batch would be empty."""
+    """Distribute clips over a fixed number of micro-batches per rank, balancing their compute costs.
+
+    A micro-batch that would be empty gets the cheapest clip as a dummy, with a loss weight of 0.
+    """
     filler = Assignment((min(costs, key=costs.__getitem__),), weight=0.0)
     dealt: list[list[Assignment]] = [[] for _ in capacities]
     for capacity, bins in _balance(costs, [*capacities] * rounds).items():

@@ -135,7 +135,10 @@ class Saver:
 
 
 def _write_unchanged(part: Part, names: Collection[str], path: Path) -> str:
-    """Write a part's frozen parameters or buffers, taking the exact originals of any that are rounded or sharded."""
+    """Write a network's frozen parameters or buffers to a file, and return the file's checksum.
+
+    For a tensor that training holds rounded to 16 bits or sharded, the exact value that it was loaded from is written.
+    """
     tensors = named_tensors(part.module)
     layout = {
         name: _stored_layout(tensors[name]) if name in part.originals else tensors[name] for name in sorted(names)
@@ -176,7 +179,10 @@ class _Draft:
     files: dict[str, StoredFile] = field(default_factory=dict)
 
     def on_writers(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
-        """Run `work` on the writing ranks, and then `then` on every rank, even on a writer whose work has failed."""
+        """Run one function on the ranks that write checkpoints, and then a second function on every rank.
+
+        The second function runs even on a rank where the first has failed.
+        """
 
         def guarded() -> None:
             try:
@@ -200,9 +206,9 @@ class _Draft:
         self.on_writers(work, then)
 
     def gathered(self, name: str, part: Part, kind: str | None, others: Callable[[], Mapping[str, Tensor]]) -> None:
-        """Write a part's trained weights or optimizer state to a file, gathering one tensor at a time from the ranks.
+        """Write a network's trained weights or optimizer state to a file, gathering each tensor from the ranks in turn.
 
-        The file also gets any tensors of `others` that the part does not train.
+        The file also gets those tensors from the `others` callback that this phase does not train.
         """
         gathering = part.gather(kind)
 

@@ -59,7 +59,7 @@ class PlannedPhase:
 
 
 def out_of_patience(config: Config, position: Position, one_more: bool = False) -> bool:
-    """Return whether early stopping ends the current phase, or would after `one_more` unimproved evaluation."""
+    """Return whether early stopping ends the current phase, optionally assuming one more unimproved evaluation."""
     patience = config.evaluate.patience
     return patience is not None and position.evaluations_since_best + one_more >= patience
 

@@ -27,7 +27,10 @@ Probe = Callable[[MicroBatching], Sequence[float]]
 
 
 class Load(NamedTuple):
-    """Hold three measures of a micro-batch's size. Which of them determines its memory use depends on the family."""
+    """Hold a micro-batch's size as seconds of audio, as a number of clips, and as seconds including padding.
+
+    Which of the three determines its memory use depends on the model family.
+    """
 
     seconds: float
     clips: int

@@ -165,7 +165,7 @@ class Stepper:
 
     @contextmanager
     def _using(self, update: Update, trains: Collection[str]) -> Iterator[dict[str, Part]]:
-        """Yield an update's parts, with those outside `trains` in eval mode and their weight gradients turned off."""
+        """Yield the networks that an optimizer update uses, with those not being trained in eval mode and frozen."""
         parts = {name: self.parts[name] for name in update.trains + update.reads}
         read_only = [p for name, part in parts.items() if name not in trains for p in part.trained.values()]
         for name, part in parts.items():
@@ -178,9 +178,10 @@ class Stepper:
             parameter.requires_grad_(True)
 
     def _sum_over_ranks(self, fetched: Sequence[Tensor], tables: Sequence[dict[str, Tensor]] = ()) -> list[float]:
-        """Sum tensors over the ranks in a single all-reduce, and return the elements of `fetched` as a flat list.
+        """Sum a list of tensors and some dicts of tensors over the ranks, in a single all-reduce.
 
-        The tensors in the `tables` are replaced by their sums, and stay on the device.
+        The list's sums are returned as a flat list of Python floats. The dicts' tensors are replaced by their sums, and
+        stay on the device.
         """
         places = [(table, name) for table in tables for name in table]
         tensors = [tensor.flatten().double() for tensor in (*fetched, *(table[name] for table, name in places))]

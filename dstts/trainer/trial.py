@@ -91,7 +91,10 @@ class _Trial:
         return size
 
     def _probe(self, size: MicroBatching) -> list[float]:
-        """Take a step on the worst-case batch of a size, and return the factor by which each rank's may grow."""
+        """Take a trial step on the worst-case batch for a micro-batch size, to measure its memory use.
+
+        Return, for each rank, the factor by which its micro-batch could safely grow.
+        """
         ranks = self._job.ranks
         largest = self._sizes.largest(size)
         counter = FlopCounter()

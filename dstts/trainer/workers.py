@@ -49,10 +49,10 @@ def default_workers(ranks: Ranks) -> int:
 
 @contextmanager
 def in_workers(work: Callable[[int], Iterable[Any]], count: int, device: torch.device) -> Iterator[Iterator[Any]]:
-    """Run `work(0)` to `work(count - 1)` in forked processes, and iterate over their items in round-robin order.
+    """Fork worker processes that each produce batches, and yield an iterator that reads them in round-robin order.
 
-    Tensors arrive on the device. The caller must not ask for more items than there are. Each worker holds at most one
-    item, and the rank holds one more.
+    Each worker calls `work` with its own index. Tensors arrive on the device. The caller must not ask for more items
+    than there are. Each worker holds at most one item, and the rank holds one more.
     """
     with ExitStack() as stack:
         connections = stack.enter_context(ExitStack())
@@ -78,7 +78,10 @@ class _Worker:
     connection: socket.socket
 
     def receive(self, device: torch.device) -> tuple[Any, Tensor]:
-        """Read the next item's outline, or the exception that the worker raised, and the bytes of its tensors."""
+        """Receive a worker's next batch, as its structure without tensor data and a buffer with the tensors' bytes.
+
+        If the worker has failed, its exception takes the place of the structure.
+        """
         pickled, tensors = _SIZES.unpack(self._read(bytearray(_SIZES.size)))
         outline = pickle.loads(self._read(bytearray(pickled)))
         buffer = staging_buffer(tensors, device)
@@ -137,7 +140,7 @@ def _fork(target: Callable[[], None]) -> BaseProcess:
 def _serve(
     work: Callable[[], Iterable[Any]], connection: socket.socket, held: socket.socket, watched: socket.socket
 ) -> None:
-    """Run in a worker process, sending each item of `work`, or the error that it raises, to the rank."""
+    """Run a loader worker's main loop, which sends each batch, or the error in loading it, to the training process."""
     gc.freeze()
     gc.enable()
     held.close()  # Now only the rank holds that end.

@@ -1,4 +1,4 @@
-"""Detect a dataset's format, and hand each of its lists to the reader that turns it into rows."""
+"""Detect a dataset's format, and parse each of its transcript files, such as metadata.csv, with a suitable reader."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @dataclass(frozen=True)
 class OpenDataset:
-    """Hold a dataset whose lists have been found but whose audio has not been read yet."""
+    """Hold a dataset whose transcript files have been found but whose audio has not been read yet."""
 
     source: Path  # the list, or the folder if there is not just one list
     root: Path
@@ -43,7 +43,7 @@ def require_dataset(path: Path) -> None:
 
 
 def open_dataset(source: Source, language: str) -> OpenDataset:
-    """Find the lists of a dataset that is given as a file, a folder or a Hub id, downloading it if necessary."""
+    """Find the transcript files of a dataset that is a file, a folder or a Hub id, downloading it if necessary."""
     path = source.path
     require_dataset(path)
     if source.audio_dir and not os.path.isdir(source.audio_dir):  # noqa: PTH112
@@ -76,7 +76,7 @@ def _open_folder(path: Path, source: Source, language: str, only: Sequence[str] 
 
 
 def _read_lists(lists: list[Path], root: Path, source: Source, language: str) -> Iterator[ListFile]:
-    """Read each list of a dataset, with the default speaker and language that the list's path implies."""
+    """Read each transcript file of a dataset, with the default speaker and language that the file's path implies."""
     folders = {path: str(path.parent.relative_to(root)) for path in lists}
     speakers = sidecar.speakers_by_folder(folders.values())
     for folder, paths in groupby(lists, key=lambda path: path.parent):
@@ -97,7 +97,7 @@ def _read_lists(lists: list[Path], root: Path, source: Source, language: str) ->
 
 
 def _implied_by_path(path: Path, folder_speaker: str) -> tuple[str | None, str, str]:
-    """Return the format, speaker and language that a list's path implies in LibriTTS, LibriSpeech or M-AILABS."""
+    """Infer the format, speaker and language from a transcript file's path in LibriTTS, LibriSpeech or M-AILABS."""
     if path.name.lower().endswith(".trans.tsv"):
         return "libritts", re.split("[_.]", path.name)[0], ""
     if path.name.lower().endswith(".trans.txt"):
@@ -108,13 +108,13 @@ def _implied_by_path(path: Path, folder_speaker: str) -> tuple[str | None, str, 
 
 
 def _stated_language(folder: Path) -> str:
-    """Return the language in a folder's lang.txt, which the tools for fine-tuning XTTS write beside their lists."""
+    """Return the language in a folder's lang.txt, which the tools for fine-tuning XTTS write into their datasets."""
     path = folder / "lang.txt"
     return language_code(files.read_text(path).strip()) if path.is_file() else ""
 
 
 def _read(path: Path, root: Path, source: Source, language: str, locator: Locator) -> ListFile:
-    """Read one list with the reader that suits its name and its first bytes or lines."""
+    """Parse one transcript file of a dataset, with the reader that suits its name and its first bytes or lines."""
     require_plain_file(path)
     with files.reading(path), path.open("rb") as raw:
         start = raw.read(32)

@@ -1,4 +1,4 @@
-"""Decide which column of a list holds the audio, the text and each other field, by its name or its contents."""
+"""Decide which columns of a dataset's transcript file hold the audio, the text and other fields, by name or content."""
 
 import re
 import unicodedata
@@ -96,7 +96,7 @@ def with_source_column(columns: Columns, header: Sequence[str], given: Mapping[s
 
 
 def with_explicit_times(rows: Iterator[Row], header: Sequence[str], columns: Columns) -> Iterator[Row]:
-    """Complete the times of a list's rows, if the list has a column of start times.
+    """Fill in the start times and the time unit of a transcript file's rows, if it has a column of start times.
 
     An empty start becomes 0, and each time gets the unit "ms" if that column's name ends in it.
     """
@@ -145,7 +145,7 @@ def format_of(header: Sequence[str]) -> str:
 
 
 def guess_columns(source: Path, rows: Sequence[Sequence[str]], audio: int, width: int) -> tuple[str, Columns]:
-    """Guess the format and the columns' roles of a list without a header, or raise an error if they are ambiguous."""
+    """Guess a headerless transcript file's format and what each column holds, or raise an error if it is ambiguous."""
     cells = {n: {r: row[n] for r, row in enumerate(rows) if n < len(row) and row[n]} for n in range(width)}
     if audio == 0 and width >= 6 and _are_phones_and_tones(cells[4], cells[5]):
         return "melotts", LAYOUTS["melotts"]
@@ -192,7 +192,7 @@ def _words(text: str) -> list[str]:
 
 
 def _time_columns(places: list[int], audio: int, cells: dict[int, Column]) -> Columns:
-    """Find adjacent start-time and end-time columns, in a list in which several rows share a recording."""
+    """Find adjacent start-time and end-time columns, in a transcript file in which several rows share a recording."""
     if _count_distinct(cells[audio]) < len(cells[audio]):
         timed = [n for n in places if _mostly(cells[n], _TIME.fullmatch)]
         for first in (n for n in timed if n + 1 in timed):
@@ -204,7 +204,7 @@ def _time_columns(places: list[int], audio: int, cells: dict[int, Column]) -> Co
 
 
 def _are_phones_and_tones(phones: Column, tones: Column) -> bool:
-    """Tell whether the column `tones` has a number for each phone in the column `phones`, as in MeloTTS's lists."""
+    """Tell whether one column has a tone number for each phoneme in another column, as in MeloTTS's datasets."""
     paired = sum(len(phones.get(row, "").split()) == len(cell.split()) for row, cell in tones.items())
     return bool(tones) and _mostly(tones, _TONES.fullmatch) and 2 * paired > len(tones)
 

@@ -1,4 +1,4 @@
-"""Read lists whose columns are split by a separator, such as those of LJSpeech, Coqui, Piper and Common Voice."""
+"""Read CSV-like transcript files, such as those of LJSpeech, Coqui, Piper and Common Voice."""
 
 import re
 from collections import Counter, deque
@@ -39,7 +39,7 @@ _MAX_LINES_IN_A_CELL = 8
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """Split a line of a list into cells, treating a quote as special only if it encloses a whole cell.
+    """Split a line of a CSV-like transcript file into cells, treating quotes as special only around a whole cell.
 
     The csv module cannot be used: after one unclosed quote it merges the following rows, and such quotes are common in
     transcripts.
@@ -66,9 +66,9 @@ class Dialect:
 
 
 def _dialect_of(separator: str, lines: Sequence[str]) -> Dialect:
-    """Decide from sample lines whether a list with this separator quotes its cells.
+    """Decide from sample lines whether a transcript file with this separator puts its cells in quotes.
 
-    Lists with `|` or tabs mostly come from programs that do no quoting.
+    Files separated by `|` or tabs mostly come from programs that do no quoting.
     """
     if separator in PUNCTUATION:
         return Dialect(separator)
@@ -94,7 +94,7 @@ def _cell_pattern(separator: str, tight: bool) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class ListLayout:
-    """Hold how a delimited list is laid out: its separator, its header and the roles of its columns."""
+    """Hold the layout of a CSV-like transcript file: its separator, its header and what each column contains."""
 
     format: str
     dialect: Dialect
@@ -106,7 +106,7 @@ class ListLayout:
 
 
 def _detect_layout(path: Path, sample: list[Line], source: Source, locator: Locator) -> ListLayout:
-    """Detect a list's separator, header and column roles from its first lines."""
+    """Detect a transcript file's separator, its header and what each column contains, from its first lines."""
     given = source.columns or {}
     texts = [text for _, text in sample]
     dialects = [_dialect_of(mark, texts) for mark in ([source.separator] if source.separator else SEPARATORS)]
@@ -154,7 +154,7 @@ def _named_columns(source: Source) -> list[str]:
 def _layout_from_header(
     path: Path, sample: list[Line], dialects: list[Dialect], source: Source, locator: Locator
 ) -> ListLayout | None:
-    """Return the layout that a list's header line gives, or None if the first lines contain no header."""
+    """Return the column layout that a transcript file's header gives, or None if its first lines have no header."""
     given = source.columns or {}
     named = set(map(plain_name, _named_columns(source)))
     for place, (number, text) in enumerate(sample[:_MAX_LINES_BEFORE_HEADER]):
@@ -190,7 +190,7 @@ def _layout_from_header(
 def _separator_and_audio(
     path: Path, texts: list[str], dialects: list[Dialect], source: Source, locator: Locator
 ) -> tuple[Dialect, int]:
-    """Return the dialect and the column index under which the most cells name existing audio files."""
+    """Find a transcript file's separator and audio column, as those for which the most cells name audio files."""
     lines = texts[:: max(1, len(texts) // _LINES_TO_LOOK_UP)]
     tests: list[Callable[[str], object]] = [locator.exactly, locator.has, audio_ending]
     for test in tests:
@@ -212,7 +212,7 @@ def _separator_and_audio(
 def _best_column(
     dialect: Dialect, lines: list[str], test: Callable[[str], object], columns: int = _CELLS_TO_LOOK_UP
 ) -> tuple[int, int]:
-    """Return the highest number of distinct cells that pass `test` in any one column, and that column's index."""
+    """Find the column in which the most distinct cells satisfy a predicate, and return that count and its index."""
     rows = [cells for cells in map(dialect.split, lines) if len(cells) > 1]
     hits = [{row[n] for row in rows if n < len(row) and row[n] and test(row[n])} for n in range(columns)]
     best = max(range(columns), key=lambda n: (len(hits[n]), sum(map(bool, map(audio_ending, hits[n]))), -n))
@@ -224,7 +224,7 @@ def _is_audio(row: list[str], place: int, locator: Locator) -> bool:
 
 
 def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: Locator) -> ListFile:
-    """Read a delimited list, after detecting its layout from the lines in `sample`."""
+    """Read a CSV-like transcript file, after detecting its separator and columns from its first lines."""
     restore = line_restorer([text for _, text in sample])
     sample = [(number, restore(text)) for number, text in sample]
     layout = _detect_layout(file.path, sample, source, locator)
@@ -244,7 +244,7 @@ def read_delimited(file: TextFile, sample: list[Line], source: Source, locator: 
 
 
 def _title_lines(sample: list[Line], layout: ListLayout, locator: Locator) -> list[int]:
-    """Return the numbers of the title lines at the top of a list, which are not data.
+    """Return the numbers of the title lines at the top of a transcript file, which are not data.
 
     These are the lines above the header or, without a header, the leading lines with one cell that name no recording.
     """
@@ -261,7 +261,7 @@ def _title_lines(sample: list[Line], layout: ListLayout, locator: Locator) -> li
 
 
 def _rows(lines: Iterator[Line], layout: ListLayout, locator: Locator, skipped: set[int]) -> Iterator[Row]:
-    """Split a delimited list's lines into rows, leaving out empty lines and those whose numbers are in `skipped`."""
+    """Parse the lines of a CSV-like transcript file into rows, leaving out empty lines and the given line numbers."""
     header = list(layout.header)
     # An absent role gets the index -1, which points at an empty cell that is appended to each row.
     audio, text, speaker, language, offset, duration, end = (layout.columns.get(role, (-1,))[0] for role in ROLES)

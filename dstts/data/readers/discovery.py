@@ -41,7 +41,7 @@ _OTHER_SPLIT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval|other|
 
 @dataclass(frozen=True)
 class Contents:
-    """Hold a folder's dataset files: either its lists, or its pairs of audio and text files."""
+    """Hold a folder's dataset files: transcript tables such as metadata.csv, or pairs of audio and text files."""
 
     lists: list[Path] = field(default_factory=list)
     pairs: sidecar.Pairs | None = None
@@ -49,7 +49,7 @@ class Contents:
 
 
 def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Contents:
-    """Find a folder's dataset lists, or else its pairs of audio and text files.
+    """Find a folder's transcript tables, such as metadata.csv, or else its pairs of audio and text files.
 
     `kind` is the format that the user has set, if any. If `only` is given, no other files are considered.
     """
@@ -94,25 +94,25 @@ def discover(folder: Path, kind: str | None, only: Sequence[str] = ()) -> Conten
 
 
 def _could_be_list(path: str, kind: str | None) -> bool:
-    """Tell from its name whether a file could be a dataset's list in the format `kind`, or in any if that is None."""
+    """Tell from its name whether a file could be a dataset's transcript table, in the given format or else in any."""
     name = path.rpartition("/")[2].lower()
     return name.endswith(_ENDINGS_BY_FORMAT.get(kind, LIST_ENDINGS)) and not _NOT_LISTS.match(name)
 
 
 def _training_part(lists: list[str]) -> list[str]:
-    """Return only the training lists if the lists' names show training and test splits, and otherwise all of them."""
+    """Keep only the training split's transcript files if the file names show splits, and otherwise keep them all."""
     has_splits = any(_OTHER_SPLIT.search(path.lower()) and "by_book/" not in path for path in lists)
     training = [path for path in lists if _TRAINING.search(path.lower())]
     return training if has_splits and training else lists
 
 
 def _one_in_each_folder(lists: list[str]) -> list[str]:
-    """Keep one of the lists that differ only in their extension, such as metadata.csv and metadata.jsonl."""
+    """Keep one of the transcript files that differ only in their extension, such as metadata.csv and metadata.jsonl."""
     return sorted({PurePosixPath(path.lower()).with_suffix(""): path for path in reversed(lists)}.values())
 
 
 def _contents(folder: Path, lists: list[str], candidates: list[str]) -> Contents:
-    """Return the chosen lists, with a warning that names the other candidates, which are not read."""
+    """Return the chosen transcript files, with a warning that names the other candidates, which are not read."""
     unread = sorted(set(candidates) - set(lists))
     notes = [f"{folder} also has {short_list(unread, 3)}, not read. Give a list's path to use it."] if unread else []
     return Contents([folder / path for path in lists], notes=notes)

@@ -1,4 +1,4 @@
-"""Read the lists of older speech toolkits: Kaldi's tables, Festival's prompts and Multilingual LibriSpeech."""
+"""Read the transcript files of Kaldi, Festival and Multilingual LibriSpeech."""
 
 import re
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def is_mls(path: Path, sample: list[Line]) -> bool:
 
 
 def read_mls(file: TextFile, locator: Locator) -> ListFile:
-    """Read a list of Multilingual LibriSpeech, taking the language from a folder name such as mls_german_opus."""
+    """Read a Multilingual LibriSpeech transcript file, taking the language from a folder name like mls_german_opus."""
     folders = re.findall(r"/mls_([a-z]+)", str(file.path))
     language = language_code(folders[-1]) if folders else ""
 

@@ -1,4 +1,4 @@
-"""Find the audio file that a list's row refers to, even if its case, folder or extension differs."""
+"""Find the audio file that a row of a transcript file names, even if its case, folder or extension differs."""
 
 import os
 import re
@@ -56,13 +56,17 @@ def audio_ending(name: str) -> str:
 
 
 class Locator:
-    """Resolve the audio file names in a list to paths.
+    """Resolve the audio file names in a dataset's transcript file to paths on disk.
 
-    The usual folders are tried first. Only if that fails are all files under the list's folder indexed and searched.
+    The usual folders are tried first. Only if that fails are all files under the transcript file's folder indexed and
+    searched.
     """
 
     def __init__(self, folder: Path, audio_dir: Path | None = None, root: Path | None = None) -> None:
-        """Look under `audio_dir` or the list's `folder`, and under the dataset's `root` if that folder has no audio."""
+        """Choose where to look for audio files: in the configured audio folder, or else beside the transcript file.
+
+        The dataset's root folder is searched too if the transcript file's folder has no audio.
+        """
         self._root = Locator(root) if root and root != folder and not audio_dir else None
         self._folder = audio_dir or folder
         self._has_audio_dir = audio_dir is not None
@@ -180,7 +184,7 @@ class _AudioIndex:
         self.mostly_in_usual_places = 3 * usual >= self.size
 
     def named(self, folders: list[str], stem: str) -> list[str]:
-        """Return the paths that have this stem and whose folders end in `folders`, or are the last of `folders`.
+        """Return the audio paths that have this file stem and whose last folders agree with the given folder names.
 
         The folders are part of the lookup because thousands of files may share a stem.
         """

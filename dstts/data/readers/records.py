@@ -1,4 +1,4 @@
-"""Read lists of JSON objects, either one on each line, as in NeMo's manifests, or in an array."""
+"""Read JSON transcript files, which hold either one object on each line, as NeMo's manifests do, or an array."""
 
 import json
 import re

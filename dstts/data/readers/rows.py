@@ -67,7 +67,7 @@ class TextFile:
             return without_invisible(self.path.read_text(self._encoding))
 
     def sample(self) -> list[Line]:
-        """Return the file's first lines, from which the layout of the list is detected."""
+        """Return the file's first lines, from which its format and columns are detected."""
         lines = list(islice(self, SAMPLE_LINES))
         usable = [line for line in lines if len(line[1]) <= LONGEST_LINE]
         if lines and lines[0][1].lstrip().startswith('[{"'):  # json.dump writes a whole list on one line.
@@ -93,7 +93,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class ListFile:
-    """Hold the rows of one of a dataset's lists, with its format and the means to find its audio files."""
+    """Hold the rows of one transcript file of a dataset, with its format and the means to find its audio files."""
 
     format: str
     source: Path

@@ -1,4 +1,4 @@
-"""Find the speakers of a list that has no column named for them, such as from `ann:` at the start of a text."""
+"""Find the speakers in a transcript file without a named speaker column, such as from `ann:` at a text's start."""
 
 import re
 from collections import Counter
@@ -62,7 +62,8 @@ def split_label(text: str) -> tuple[str, str]:
 class Labels:
     """Hold the names that count as speakers when they start a transcript, as `Ann` does in `Ann: Good day.`.
 
-    One text alone cannot show whether a word before a colon is a name, so the names are learnt from a whole list.
+    One text alone cannot show whether a word before a colon is a name, so the names are learnt from all texts of a
+    transcript file.
     """
 
     names: frozenset[str] = frozenset()  # in lower case
@@ -70,7 +71,7 @@ class Labels:
 
     @classmethod
     def of_list(cls, texts: Sequence[str]) -> "Labels":
-        """Learn which speaker names start the transcripts of a list.
+        """Learn which speaker names, such as `Ann:`, start the texts in a dataset's transcript file.
 
         None count unless most texts start with a name, and half with a name that recurs or cannot be an ordinary word.
         """
@@ -122,7 +123,7 @@ def _count_labels(texts: Sequence[str]) -> Counter[str]:
 
 
 def with_true_speakers(listed: ListFile, source: Source) -> ListFile:
-    """Correct a list's speakers: ignore a wrongly guessed speaker column, and take names from the texts' starts."""
+    """Correct a transcript file's speakers: drop a wrongly guessed speaker column, and use prefixes such as `Ann:`."""
     if "speaker" in (source.columns or {}):
         return listed
     rest = iter(listed.rows)

@@ -1,4 +1,4 @@
-"""Protect a dataset's list from spreadsheet programs, and undo the damage that they do on opening and saving it."""
+"""Protect a dataset's transcript file from spreadsheet programs, and undo the damage that they do on saving it."""
 
 import csv
 import io
@@ -42,7 +42,7 @@ def unescape_cell(cell: str) -> str:
 
 
 def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
-    """Return a function that restores a line to what it was before a spreadsheet opened and saved the list.
+    """Return a function that restores a transcript file's line to what it was before a spreadsheet saved the file.
 
     The spreadsheet either kept each line in one cell, or split the texts at their commas. On saving, it put quotes
     around some cells, doubled the quotes inside them, and padded the short rows.
@@ -61,9 +61,9 @@ def line_restorer(sample: Sequence[str]) -> Callable[[str], str]:
 
 
 def _with_separator(separator: str, width: int, line: str) -> str:
-    """Rewrite a row with this list's separator if it was pasted from a list that has another one.
+    """Convert a row to its transcript file's separator, if the row was pasted from a file that has another one.
 
-    Users paste such rows from the list of clips that `dstts tune` left out.
+    Users paste such rows from left_out.csv, which holds the clips that `dstts tune` left out.
     """
     start = _ROW.match(line)
     if not start or start[2] == separator or not audio_ending(start[1]):
@@ -77,7 +77,7 @@ def _with_separator(separator: str, width: int, line: str) -> str:
 
 
 def _was_split_at(separator: str, sample: Sequence[str]) -> bool:
-    """Tell whether a spreadsheet has split the lines of a `|` list at this separator and saved them as a table."""
+    """Tell whether a spreadsheet has wrongly split the lines of a `|`-separated file at another separator."""
     if 2 * sum("|" in line.partition(separator)[0] for line in sample) <= len(sample):
         return False
     rows = [cells for line in sample if (cells := _cells(separator, line))]
@@ -97,7 +97,7 @@ def _cells(separator: str, line: str) -> list[str]:
 
 
 def _rejoined(separator: str, line: str) -> str:
-    """Rejoin a line of a `|` list that a spreadsheet has split into cells at this separator."""
+    """Rejoin a line of a `|`-separated transcript file that a spreadsheet has split into cells at another separator."""
     cells = _cells(separator, line)
     return separator.join(cells).rstrip(separator) if cells else line
 

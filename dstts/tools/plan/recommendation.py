@@ -65,7 +65,10 @@ def _as_configured(estimator: Estimator, setting: Setting) -> Setting:
 
 
 def _candidates(estimator: Estimator) -> Iterator[Setting]:
-    """Yield settings from fastest to slowest. Activation checkpointing adds a third, and offload far more."""
+    """Yield DeepSpeed settings to try, from the fastest to the slowest.
+
+    Activation checkpointing makes a step about a third slower, and offloading to the CPU slows it far more.
+    """
     stages = ["zero2"] if estimator.workload.config.compile else ["zero2", "zero3"]  # `compile` rules out ZeRO-3.
     on_device = stages if estimator.hardware.ranks > 1 else ["zero2"]
     offloaded = [f"{name}_offload" for name in stages] if estimator.hardware.on_gpu else []

@@ -87,7 +87,7 @@ def _by_speaker(clips: Clips, budget: float) -> Iterator[Indices]:
 
 
 def _profile(clips: Clips, profiler: Profiler, store: StringCache | None, bar: Bar | None) -> list[Profile]:
-    """Return the clips' profiles, computing and caching those that are not in the cache yet."""
+    """Return each clip's acoustic measurements and speaker embeddings, computing and caching those not yet cached."""
     profiles = []
     new = {}
     for clip, digest in zip(clips, map(bytes, clips.column("digest")), strict=True):

@@ -83,7 +83,7 @@ class Profiler:
     """Compute acoustic profiles of clips, loading torch and the models only once a clip may contain speech."""
 
     def __init__(self, seconds: float = math.inf) -> None:
-        """Note whether the clips' total duration, `seconds`, is long enough to be worth loading the models for."""
+        """Decide from the clips' total duration whether it is worth loading the screening models."""
         self._has_enough = seconds >= _MIN_TOTAL_SECONDS
         self.skipped: list[str] = []  # a sentence for each thing that could not be screened
 

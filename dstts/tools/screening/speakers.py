@@ -1,7 +1,7 @@
 """Find the main speaker of some clips, and the parts of clips in which someone else speaks.
 
-The windows of all clips are clustered into voices. One person can have several voices, such as one for each room.
-The main speaker is the voice that, together with the voices that resemble it, has the most time.
+Speaker embeddings of short windows of all clips are clustered into voices. One person can have several voices, such as
+one for each room. The main speaker is the voice that, together with the voices that resemble it, has the most time.
 """
 
 from collections.abc import Sequence
@@ -55,10 +55,10 @@ class Speaker:
         return [voice for voice in self.voices if voice is self.voice or voice.seconds >= _WELL_KNOWN_SECONDS]
 
     def owns(self, voice: Voice) -> bool:
-        """Tell whether a voice cluster belongs to this speaker.
+        """Tell whether a cluster of speaker embeddings belongs to this speaker.
 
-        A few odd windows may resemble any of the speaker's well-known voices. More speech must resemble the most
-        typical one, or a chain of similar voices could lead to another person.
+        A cluster with little speech may resemble any of the speaker's large clusters. A larger one must resemble the
+        speaker's most typical cluster, or a chain of similar clusters could lead to another person.
         """
         if self.voice.resembles(voice):
             return True

@@ -112,10 +112,10 @@ def _require_no_outputs(out: Path) -> None:
 
 @contextmanager
 def drafting_dataset(out: Path) -> Iterator[Path]:
-    """Yield a temporary folder for a new dataset, and move the dataset into `out` if the `with` block succeeds.
+    """Yield a temporary folder for a new dataset, and move the dataset into place if the `with` block succeeds.
 
-    The list is moved last, and `out` loses nothing that it held. The temporary folder lies inside `out`, which may be a
-    mount point and so cannot be replaced.
+    The transcript file is moved last, and the output folder loses nothing that it held. The temporary folder lies
+    inside the output folder, which may be a mount point and so cannot be replaced.
     """
     draft = out / _DRAFT
     is_new = not os.path.lexists(out)

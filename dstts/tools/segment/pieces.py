@@ -27,7 +27,7 @@ _MAX_NAME_LENGTH = 40
 
 @dataclass(frozen=True)
 class Piece:
-    """Hold one part of a recording: a clip, or a part that is left out if its span has a problem."""
+    """Hold one time range of a long recording: either a clip with its transcript, or a range that was rejected."""
 
     recording: Path
     span: Span
@@ -43,14 +43,14 @@ class Piece:
 
 
 def speaker_name(name: str) -> str:
-    """Return a speaker's name without surrounding spaces, or raise an error if a list's cell cannot hold it."""
+    """Return a speaker's name without surrounding spaces, or raise an error if metadata.csv cannot hold it."""
     if not name.strip() or "|" in name or not name.isprintable():
         raise UserError(f"{name!r} cannot name the speaker. Give --speaker a name on one line, without `|`.")
     return name.strip()
 
 
 def unique_name(wanted: str, taken: Container[str]) -> str:
-    """Turn `wanted` into a safe prefix for clip file names, adding a number if that prefix is already `taken`.
+    """Turn a name into a safe prefix for clip file names, adding a number if that prefix is already in use.
 
     The names in `taken` must be in lower case, since some file systems ignore case.
     """
@@ -60,12 +60,12 @@ def unique_name(wanted: str, taken: Container[str]) -> str:
 
 
 def one_cell(text: str) -> str:
-    """Replace line breaks and `|` in a text with spaces, so that it fits into one cell of a list."""
+    """Replace line breaks and `|` in a text with spaces, so that it fits into one cell of metadata.csv."""
     return " ".join(text.replace("|", " ").split())
 
 
 def cut(path: Path, name: str, detector: Detector, limits: Limits, folder: Path, console: Console) -> list[Piece]:
-    """Cut a recording at its pauses, write the clips into the dataset's `folder`, and return all of its pieces."""
+    """Cut a recording at its pauses, write the clips' audio files, and return the clips and rejected time ranges."""
     recording = Recording.decode(path, folder / ".recording")
     with console.progress(f"finding the pauses of {path.name}, second", math.ceil(recording.seconds)) as bar:
         spans = choose_cuts(detector(recording, bar.advance), limits)
@@ -91,7 +91,7 @@ def detect_language(pieces: Sequence[Piece], whisper: Whisper, folder: Path) -> 
 def transcribe(
     pieces: Sequence[Piece], whisper: Whisper, language: str, folder: Path, advance: Callable[[int], None]
 ) -> list[Piece]:
-    """Return the pieces with Whisper's transcript for each clip. A clip that gets no usable text is left out."""
+    """Add Whisper's transcript to each clip of a recording, and reject and delete any clip that gets no usable text."""
     clips = clips_among(pieces)
     transcribed = {}
     for clip, result in zip(clips, whisper.transcribe(_read_clips(clips, folder), language), strict=True):

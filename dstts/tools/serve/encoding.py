@@ -59,7 +59,10 @@ class _Pipe(io.BytesIO):
 
 
 class Encoder:
-    """Encode one response. With `whole`, the header states the length, so no bytes are available before `finish`."""
+    """Encode the audio of one HTTP response, either as a stream or as a complete file.
+
+    A complete file's header states its length, so none of its bytes are available before `finish`.
+    """
 
     def __init__(self, format: Format, rate: int, whole: bool) -> None:
         self._whole = whole

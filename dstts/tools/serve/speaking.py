@@ -76,7 +76,7 @@ class ServedModel:
                 yield Chunk(*encoder.read())
 
     def _pieces(self, request: SpeechRequest, voice: str | Voice) -> Iterator[tuple[Speech, bool]]:
-        """Open a request's stream, and return an iterator over pairs of speech and whether that speech is the last."""
+        """Return an iterator that generates a request's speech in chunks, each with a flag that marks the last one."""
         language = request.chosen_language or self._synthesizer.language_of(voice)
         length = _spoken_length(request.input, language)
         require_speed(request.speed)

@@ -62,7 +62,10 @@ class Turns:
         self._stopped.set()
 
     async def until_stopped(self, *rivals: Coroutine[Any, Any, T]) -> T:
-        """Return the result of the coroutine that ends first, and cancel the others. Raise a 503 on `stop`."""
+        """Race several coroutines, return the result of the first to end, and cancel the others.
+
+        Raise an HTTP 503 error if the server begins to shut down first.
+        """
         tasks = [asyncio.create_task(each) for each in (*rivals, self._fail_on_stop())]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

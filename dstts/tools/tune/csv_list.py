@@ -1,4 +1,4 @@
-"""Edit a CSV list of clips that the user also edits. Lines that need no change keep their exact bytes."""
+"""Edit a CSV file of clips and transcripts that the user also edits. Unchanged lines keep their exact bytes."""
 
 import codecs
 import io
@@ -28,13 +28,13 @@ _CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1259)), "mac-roman")
 
 
 def plain_text(text: str) -> str:
-    """Remove invisible characters and repeated spaces from a text, as reading it back from a list would."""
+    """Remove invisible characters and repeated spaces from a text, as reading it back from metadata.csv would."""
     return " ".join(without_invisible(text).split())
 
 
 @dataclass
 class Entry:
-    """Hold one parsed row of a list."""
+    """Hold one parsed row of a CSV file of clips and transcripts."""
 
     cells: Cells
     line: int  # This is the row's index in `CsvList._lines`.
@@ -43,7 +43,7 @@ class Entry:
 
 
 class CsvList:
-    """Hold a list of clips for editing. It is parsed by the reader that training uses, so the two always agree."""
+    """Hold a CSV file of clips and transcripts for editing, parsed by training's own reader so that the two agree."""
 
     def __init__(self, name: str, state: State) -> None:
         self.path = state.folder / name
@@ -86,7 +86,7 @@ class CsvList:
         return {old: counts.most_common(1)[0][0] for old, counts in names.items() if old not in counts}
 
     def save(self, draft: Path, console: Console) -> None:
-        """Write the list to `draft` and rename that over the list's file, unless nothing has changed."""
+        """Write the CSV file atomically, by renaming the given temporary file over it, unless nothing has changed."""
         content = "".join(self._lines).encode()
         if content == self._original:
             return
@@ -99,7 +99,7 @@ class CsvList:
         files.publish(draft, self.path)
 
     def _read(self, state: State) -> None:
-        """Parse the list. Unless it is UTF-8 CSV with a header, convert it to that in memory."""
+        """Parse the file of transcripts. Unless it is UTF-8 CSV with a header, convert it to that in memory."""
         text = self._original.decode(errors="replace")
         is_utf8 = text.encode() == self._original and "\0" not in text
         code_page = None
@@ -137,7 +137,7 @@ class CsvList:
             self._append(file, entry.cells, entry.notes)
 
     def _find_header(self, lines: Sequence[str]) -> bool:
-        """Take the columns and the separator from the header line, and tell whether the list has one."""
+        """Take the columns and the separator from the CSV file's header line, and tell whether the file has one."""
         for line in lines:
             for separator in delimited.SEPARATORS:
                 header = delimited.Dialect(separator).split(line)
@@ -196,7 +196,7 @@ class CsvList:
         return self._separator.join(_quoted(cell, self._separator) for cell in cells) + self._newline
 
     def _join_wrapped(self, lines: list[str], first: int) -> str:
-        """Return the CSV row that starts at line `first`. If it spans several lines, merge them in `lines` too."""
+        """Return the CSV row that starts at a given line. If the row spans several lines, also merge those in place."""
         whole = lines[first]
         for last in range(first + 1, len(lines) if whole.count('"') % 2 else 0):
             whole += lines[last]
@@ -208,9 +208,10 @@ class CsvList:
 
 
 def _code_page(content: bytes, earlier: Iterable[str]) -> str | None:
-    """Return the legacy encoding of a list, or None if it is unclear.
+    """Detect the legacy encoding in which a CSV file of transcripts was saved, or return None if it is unclear.
 
-    The right encoding is the one that decodes the most non-ASCII words of the cells that `tune` wrote `earlier`.
+    The right encoding is the one that reproduces the most non-ASCII words that `dstts tune` previously wrote to the
+    file.
     """
     if not content.decode(errors="ignore").isascii():  # Some lines may be UTF-8.
         return None

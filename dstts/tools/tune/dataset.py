@@ -1,7 +1,7 @@
-"""Update the dataset of `dstts tune` from the recordings, without losing the user's edits to its list.
+"""Update the dataset of `dstts tune` from the recordings, without losing the user's edits to its metadata.csv.
 
-The slow work of cutting and transcribing happens in a work folder. Only then are the lists read and merged with the new
-clips. A write-ahead journal makes that last step safe against a kill.
+The slow work of cutting and transcribing happens in a work folder. Only then are metadata.csv and left_out.csv read and
+merged with the new clips. A write-ahead journal makes that last step safe against a kill.
 """
 
 from collections import Counter
@@ -78,7 +78,7 @@ class TunedDataset:
         self._warn(inputs, lists)
 
     def _forget_lost_clips(self) -> None:
-        """Mark a recording to be cut again if its clips' files were deleted along with the list."""
+        """Mark a recording to be cut again if its clips' audio files were deleted along with metadata.csv."""
         for record in self.state.recordings:
             remaining = [clip for clip in record.clips if (self.state.folder / clip.file).exists()]
             if len(remaining) < len(record.clips):
@@ -152,7 +152,7 @@ class TunedDataset:
         return ClipRecipe(cues=recording.cues, labels=recording.labels, whisper=self.state.whisper, language=language)
 
     def _merge(self, inputs: Sequence[InputRecording], pending: dict[InputRecording, list[Clip]], lists: Lists) -> None:
-        """Merge the new clips with the earlier ones, and collect the resulting list changes in `lists.journal`."""
+        """Merge the new clips with those of earlier runs, and queue the changes to the dataset's CSV files."""
         for clip in self.state.clips:
             if not lists.main.exists and not lists.entry(clip):
                 lists.add(clip)
@@ -194,7 +194,7 @@ class TunedDataset:
             clip.cells = clip.cells._replace(speaker=label, language=self._options.language or clip.cells.language)
 
     def _add(self, new: Sequence[tuple[InputRecording, Clip]], lists: Lists) -> None:
-        """Assign a speaker to each new clip, screen it, and give it a file name and a row in one of the lists."""
+        """Give each new clip a speaker, a file name and a row in metadata.csv or, if rejected, in left_out.csv."""
         if not new:
             return
         voices = speakers.Voices(lists, self._profiles, self._console)
@@ -217,7 +217,7 @@ class TunedDataset:
             self._console.say(f"the new clips' speaker(s): {short_list(list(names))}")
 
     def _apply_options(self, lists: Lists, has_new_speaker: bool) -> None:
-        """Apply --language, --keep-all and --speaker to the clips that are already in the lists."""
+        """Apply --language, --keep-all and --speaker to the clips that are already in metadata.csv or left_out.csv."""
         options = self._options
         for clip in self.state.clips:
             if options.language:

@@ -1,8 +1,8 @@
 """Change the dataset through a write-ahead journal, so that killing `tune` neither loses nor repeats a change.
 
-An empty draft of each list is created before the journal is saved. Later the new list is written to the draft, which is
-renamed over the old list. A draft therefore exists exactly as long as its list lacks the journal's changes, whatever
-the user does to the list in between.
+An empty draft of each CSV file of transcripts is created before the journal is saved. Later the new content is written
+to the draft, which is renamed over the old file. A draft therefore exists exactly as long as its CSV file lacks the
+journal's changes, whatever the user does to that file in between.
 """
 
 import uuid
@@ -27,7 +27,7 @@ def begin(state: State, journal: Journal) -> None:
 
 
 def finish(state: State, console: Console, create_list: bool) -> None:
-    """Apply the saved journal: move the new clips into the dataset, rewrite the lists, and delete obsolete clips.
+    """Apply the saved journal: move the new clips into the dataset, rewrite its CSV files, and delete obsolete clips.
 
     Without `create_list`, a deleted metadata.csv stays missing, so that the caller rebuilds it with all its rows.
     """

@@ -26,7 +26,7 @@ class Lists:
         self._next_number: Counter[str] = Counter()
 
     def entry(self, clip: Clip) -> Entry | None:
-        """Return a clip's row from whichever list has it, or None if the user has deleted it."""
+        """Return a clip's row from metadata.csv or left_out.csv, or None if the user has deleted it."""
         return self.main.rows.get(clip.file) or self.left_out.rows.get(clip.file)
 
     def current_name(self, speaker: str) -> str:
@@ -80,7 +80,10 @@ class Lists:
         self._move(clip.file, self.left_out, self.main)
 
     def install(self, clip: Clip, file: str, replaces: str = "") -> None:
-        """Schedule a pending clip's audio to be moved to `file`. `replaces` is the checksum of the file there now."""
+        """Schedule a new clip's audio file to be moved from the work folder to a given path in the dataset.
+
+        `replaces` is the checksum of the file that is at that path now.
+        """
         final = final_file(self.state.work / clip.file, Path(file).suffix, clip.is_denoised)
         self.journal.arrivals[file] = PendingFile(str(final.relative_to(self.state.work)), replaces)
         clip.file = file

@@ -47,7 +47,10 @@ class InputRecording:
 
 
 def identify(scan: Scan, state: State, console: Console) -> list[InputRecording]:
-    """Return one `InputRecording` for each distinct recording. Copies and unreadable files go to `scan.unusable`."""
+    """Hash the input audio to find the distinct recordings, and match each with its record from earlier runs, if any.
+
+    Duplicates and unreadable files are added to `scan.unusable`.
+    """
     by_file: dict[tuple[Path, object], list[Excerpt]] = defaultdict(list)
     for excerpt in scan.excerpts:
         by_file[excerpt.whole.path, excerpt.whole.embedded].append(excerpt)
@@ -154,7 +157,10 @@ def missing_records(state: State, inputs: Iterable[InputRecording]) -> list[Reco
 
 
 def trace_edits(inputs: Sequence[InputRecording], state: State) -> None:
-    """Search the new recordings for the clips of missing ones, to find out which are edited or converted versions."""
+    """Find out which new recordings are edited or converted versions of earlier ones that are no longer in the input.
+
+    The audio of each new recording is searched for the clips that were cut from those earlier recordings.
+    """
     missing = missing_records(state, inputs)
     new = [recording for recording in inputs if not recording.is_known]
     by_name = defaultdict(list)

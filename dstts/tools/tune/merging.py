@@ -18,7 +18,7 @@ _TOLERANCE_SECONDS = 0.25
 
 
 def merge(record: Record, new_clips: Sequence[Clip], unlocated: Sequence[Clip], lists: Lists) -> list[Clip]:
-    """Merge a recording's new clips into its record, and return the new clips that need a row of their own.
+    """Merge a recording's new clips with those of earlier runs, and return the new clips that need their own CSV row.
 
     `unlocated` holds the clips from an earlier version of the recording that were not found in its new audio.
     """
@@ -40,7 +40,7 @@ def merge(record: Record, new_clips: Sequence[Clip], unlocated: Sequence[Clip], 
 
 
 def adopt_clips(recording: InputRecording, state: State, owners: dict[str, Record]) -> None:
-    """Move the earlier clips that were found in a new recording's audio to that recording's record.
+    """Reassign clips of earlier runs to the new recording in whose audio they were found, and update their times.
 
     `owners` maps each clip's file to the record that holds the clip now.
     """

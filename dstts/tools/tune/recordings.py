@@ -39,7 +39,7 @@ _WRITTEN_BY_TUNE = re.compile(r"(dataset|export|evaluations|cache|logs|held-out|
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Hold a whole recording, or the part of one that a list's row or a subtitle refers to, with its transcript."""
+    """Hold a whole recording, or the time range of one that a dataset row or a subtitle gives, with its transcript."""
 
     audio: AudioFile
     whole: AudioFile  # This is the whole recording that `audio` comes from.
@@ -72,7 +72,7 @@ def decoding() -> Iterator[None]:
 
 
 def find_recordings(paths: Sequence[Path], language: str | None, cache: Path, progress: Progress) -> Scan:
-    """Find each recording once, and take its transcript from a list or else from a text file with the same name."""
+    """Find each recording once, with its transcript from a table such as metadata.csv or a text file of its name."""
     finder = _Finder(language, cache, progress)
     folders: list[Path] = []
     audio_names: dict[Path, list[str]] = {}
@@ -121,7 +121,7 @@ def _voice_folders_in(folder: Path) -> Iterator[Path]:
 
 @dataclass
 class _Finder:
-    """Collect excerpts from lists, folders and Hub datasets, and skip any audio file that was already added."""
+    """Collect audio and transcripts from transcript tables, folders and Hub datasets, adding each audio file once."""
 
     language: str | None
     cache_folder: Path
@@ -200,7 +200,11 @@ class _Finder:
         return (folder / path for _, path in pairs.audio if (folder / path).resolve() not in self.seen)
 
     def _add_rows(self, dataset: OpenDataset, source: Source, listed: bool) -> None:
-        """Add an excerpt for each row of a dataset. `listed` says that the rows come from a list, not text files."""
+        """Collect the audio and the transcript of each clip of a dataset, unless its audio file was already collected.
+
+        `listed` is true if the transcripts come from a table such as metadata.csv, and not from one text file per
+        recording.
+        """
         dataset = replace(dataset, lists_all=False)  # Unlisted recordings are used too, so nothing may warn of them.
         listing = read_opened(
             dataset, source, _UNSTATED, cache=self.cache_folder, progress=self.progress, longest=math.inf
@@ -257,7 +261,7 @@ def leave_out_synthesised(scan: Scan) -> None:
 def attach_segments(scan: Scan) -> None:
     """Turn the clips from `dstts segment` into timed cues of their source recording, so no audio is used twice.
 
-    A clip that is missing from the list of `dstts segment` is dropped, since the user has deleted its row.
+    A clip that is missing from the metadata.csv of `dstts segment` is dropped, since the user has deleted its row.
     """
     groups: dict[tuple[Path, str], list[tuple[Excerpt, float]]] = defaultdict(list)
     by_name: dict[str, list[AudioFile]] = defaultdict(list)

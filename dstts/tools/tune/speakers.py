@@ -154,7 +154,7 @@ class Voices:
         return self._profiles.of(self._state.work / clip.file)
 
     def _references(self, name: str) -> list[Profile]:
-        """Return the profiles of an evenly spaced sample of a speaker's clips in metadata.csv."""
+        """Return the acoustic measurements of an evenly spaced sample of a speaker's clips in metadata.csv."""
         paths = self._listed.get(name, [])
         return [self._profiles.of(path) for path in paths[:: 1 + len(paths) // _MAX_REFERENCES]]
 

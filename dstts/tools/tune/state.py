@@ -1,6 +1,6 @@
-"""Define the state that `dstts tune` saves between runs: its recordings, their clips, and the rows it wrote.
+"""Define the state that `dstts tune` saves between runs: its recordings, their clips, and the CSV rows it wrote.
 
-Wherever a list differs from the rows in this state, the user has edited it.
+Wherever metadata.csv or left_out.csv differs from the rows in this state, the user has edited it.
 """
 
 import os
@@ -18,7 +18,7 @@ LEFT_OUT_LIST = "left_out.csv"
 
 
 class Cells(NamedTuple):
-    """Hold the text, speaker and language of one clip, as they stand in its row of a list."""
+    """Hold the text, speaker and language of one clip, as they stand in its row of metadata.csv or left_out.csv."""
 
     text: str
     speaker: str
@@ -89,7 +89,7 @@ class Record(BaseModel):
 
 
 class Change(NamedTuple):
-    """Describe one change to a row of a list.
+    """Describe one change to a row of metadata.csv or left_out.csv.
 
     The row is added if `before` is None, and removed if `after` is None. Otherwise its unedited cells are updated.
     """
@@ -137,12 +137,12 @@ class State(BaseModel):
 
     @property
     def folder(self) -> Path:
-        """Return the dataset's folder, which holds the clips and their lists."""
+        """Return the dataset's folder, which holds the clips' audio files and the CSV files of their transcripts."""
         return self.out / TUNED_DATASET
 
     @property
     def work(self) -> Path:
-        """Return the work folder, which holds the clips and lists that are not in the dataset yet."""
+        """Return the work folder, which holds the clips and the drafts of CSV files that are not in the dataset yet."""
         return self.out / ".incoming"
 
     def path_of(self, record: Record) -> str:

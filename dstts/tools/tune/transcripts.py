@@ -58,9 +58,10 @@ def _bare(word: str) -> str:
 
 
 def _closest(written: Sequence[str], positions: Sequence[int], heard: str, language: str) -> str | None:
-    """Return the transcript's words around `positions` that best match what was heard, or None if none are close.
+    """Return the stretch of a transcript near given word indices that best matches Whisper's text for a clip.
 
-    Words align poorly where a number is spelt out, so each end of the range may move a little.
+    Return None if no stretch is close. Words align poorly where a number is spelt out, so each end of the range may
+    move a little.
     """
     close = {}  # This maps each text that is close enough to its number of wrong characters.
     for before, after in product(_SHIFTS, repeat=2) if positions else ():

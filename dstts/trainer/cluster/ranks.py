@@ -177,9 +177,9 @@ class Ranks:
         return first if everywhere else f"on {node}: {first}"
 
     def run_once(self, work: Callable[[], T], per: Hashable = None) -> T:
-        """Run a function on only the lowest of the ranks that pass the same `per`, and send its result to them all.
+        """Run a function once for each group of ranks, on the group's lowest rank, and send the result to that group.
 
-        A `UserError` is raised on every rank.
+        Ranks that pass the same `per` value form a group. A `UserError` is raised on every rank.
         """
         keys = self.gather(per)
         leader = keys.index(per)
@@ -232,9 +232,10 @@ class _SumOverRanks(torch.autograd.Function):
 
 @contextmanager
 def pooling(ranks: Ranks, weight: float) -> Iterator[None]:
-    """Make `api.pooled` sum over all ranks inside this block, with this rank's tensors multiplied by `weight`.
+    """Make `api.pooled` sum tensors over all ranks inside this block, with this rank's multiplied by a weight.
 
-    A filler micro-batch has the weight 0, so it takes part in the collective and adds nothing.
+    A dummy micro-batch, which only keeps a rank in step with the others, has the weight 0. It takes part in the
+    collective and adds nothing.
     """
     token = POOL.set(lambda local: _SumOverRanks.apply(local * weight, ranks))
     try:

@@ -29,7 +29,7 @@ class RankContext:
 
 
 def supervise(work: Callable[[RankContext], object]) -> None:
-    """Join the other ranks, run `work`, and exit the process with an error status unless it succeeds on all ranks."""
+    """Join the other ranks, run this rank's main function, and exit with an error status unless all ranks succeed."""
     try:
         place = Placement.read(os.environ)
     except UserError as error:
@@ -63,7 +63,7 @@ def supervise(work: Callable[[RankContext], object]) -> None:
 
 
 def _work_together(work: Callable[[RankContext], object], context: RankContext) -> int:
-    """Run `work`, print the message of a stop or an error that all ranks share, and return the exit status."""
+    """Run this rank's main function, print any stop message or error that all ranks share, and return an exit code."""
     try:
         work(context)
     except SharedError as error:

@@ -30,7 +30,11 @@ class FlopCounter(TorchFunctionMode):
         self._forward_only = forward_only
 
     def weighing(self, weight: float) -> Self:
-        """Set the weight of the next micro-batch. A filler has the weight 0, so all its compute counts as padding."""
+        """Set the weight with which the next micro-batch's FLOPs count as useful work.
+
+        A dummy micro-batch, which only keeps a rank in step with the others, has the weight 0, so all its compute
+        counts as padding.
+        """
         self._weight = weight
         return self
 
