@@ -80,6 +80,7 @@ class Batcher:
         return True
 
 
+@torch.no_grad()
 def _say_batch(speaker: BatchSpeaker, requests: Sequence[Request]) -> list[Utterance | Exception]:
     """Generate a batch, and retry its halves if it fails, so that it fits into memory or only a bad request fails."""
     try:

@@ -148,15 +148,16 @@ class Synthesizer:
         lexicon: Pronunciations | None = None,
         loudness: float | None = None,
     ) -> Iterator[Speech]:
-        """Yield the results of `speak_batch` one at a time, so that any number of texts fits into memory."""
+        """Check all texts, and then yield the results of `speak_batch` one at a time, so that little audio is held."""
         require_loudness(loudness)
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
         pronunciations = Lexicon.of(lexicon)
         scripts = [self._script(text, narrator.language, pronunciations, speed) for text in _listed_texts(texts)]
-        for script in scripts:  # An empty text near the end should not cost the work on all the others.
+        # An empty text near the end should not cost the work on all the others.
+        for index, script in enumerate(scripts):
             has_pause_tag = any(isinstance(item, Pause) and item.tagged for item in script)
             if not has_pause_tag and not any(self._readings(script, narrator.language)):
-                raise nothing_to_say(script)
+                raise NothingToSay(f"texts[{index}]: {nothing_to_say(script)}")
         return (joined(list(pieces), loudness) for pieces in narrator.narrate(scripts, Batcher()))
 
     def share_batches(self) -> bool:

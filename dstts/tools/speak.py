@@ -123,13 +123,11 @@ def _with_something_to_say(
 ) -> dict[Path, str]:
     """Return the lines that the model can pronounce, and warn about each of the others."""
     spoken = {}
-    for number, (path, line) in enumerate(texts_by_path.items(), start=1):
+    for path, line in texts_by_path.items():
         if synthesizer.read(line, language=options["language"], voice=options["voice"], lexicon=options["lexicon"]):
             spoken[path] = line
         else:
-            warnings.warn(
-                f"line {number} has nothing to pronounce, and gets no {path.name}: {line!r:.80}", stacklevel=1
-            )
+            warnings.warn(f"the line {line!r:.80} has nothing to pronounce, and gets no {path.name}.", stacklevel=1)
     if not spoken:
         raise UserError("no line holds anything that the model can pronounce.")
     return spoken

@@ -88,7 +88,9 @@ def test_a_shorter_script_deletes_nothing_and_names_what_it_did_not_make(tmp_pat
     with pytest.warns(UserWarning, match="line 2|also holds") as caught:
         speak("--lines", script, "--out", takes, *flags)
     said = " ".join(str(each.message) for each in caught)
-    assert "line 2 has nothing to pronounce" in said and "also holds 0002.wav, 0003.wav, 2024.wav" in said
+    assert (
+        "has nothing to pronounce, and gets no 0002.wav" in said and "also holds 0002.wav, 0003.wav, 2024.wav" in said
+    )
     after = contents(takes)
     assert after.pop("0001.wav") != before.pop("0001.wav")
     assert after == before

@@ -77,7 +77,7 @@ def test_speak_batch_takes_the_options_of_speak(speaker):
 def test_a_bad_text_is_refused_before_any_is_generated():
     speaker = BatchBeeper()
     model = Synthesizer(speaker)
-    with pytest.raises(NothingToSay, match=r"'\.\.\.' holds nothing"):
+    with pytest.raises(NothingToSay, match=r"texts\[16]: the text '\.\.\.' holds nothing"):
         model.speak_batch([*TEXTS, "..."])
     for texts, problem in (("One.", "list of strings"), (["One.", None], "a string"), (["a " * 80_000] * 2, "at most")):
         with pytest.raises(UserError, match=problem):

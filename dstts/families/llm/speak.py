@@ -149,7 +149,10 @@ class LlmSpeaker(api.BatchSpeaker):
         """Return how many tokens a request may generate: a whole number of frames, and then the stop token."""
         frames = (self._max_tokens - len(prompt) - 1) // self._geometry.codebooks
         if frames < 1:
-            raise api.UserError(f"the text and the voice take {len(prompt)} tokens, which leaves no room for speech.")
+            raise api.UserError(
+                f"the text {request.sentence!r:.80} and the voice take {len(prompt)} of the model's {self._max_tokens} "
+                "tokens, which leaves no room for speech. Shorten the text or the reference."
+            )
         if request.most_seconds:
             frames = min(frames, self._geometry.max_frames(request.most_seconds * self._geometry.input_rate))
         return frames * self._geometry.codebooks + 1
