@@ -85,7 +85,7 @@ def test_a_shorter_script_deletes_nothing_and_names_what_it_did_not_make(tmp_pat
     soundfile.write(takes / "2024.wav", np.zeros(100), 8000)
     before = contents(takes)
     script.write_text("blue\n...")
-    with pytest.warns(UserWarning, match="line 2|also holds") as caught:
+    with pytest.warns(UserWarning, match="nothing to pronounce|also holds") as caught:
         speak("--lines", script, "--out", takes, *flags)
     said = " ".join(str(each.message) for each in caught)
     assert (

@@ -15,7 +15,7 @@ from dstts.families.llm.vocabulary import LONGEST_SENTENCE, METADATA, ModelMetad
 
 SHORTEST_CLIP = 0.1
 REFERENCE_SECONDS = 8  # The clip that is closest to this length becomes a speaker's reference.
-MAX_REFERENCE_CANDIDATES = 100  # Only this many speakers, those with the most audio, get a stored reference clip.
+MAX_REFERENCE_SPEAKERS = 100  # Only this many speakers, those with the most audio, get a stored reference clip.
 TEXT_CHECK_VERSION = 2  # Raise this when a change gives a text different tokens, or rejects different texts.
 
 
@@ -91,7 +91,7 @@ def _voice_assets(settings: Settings, metadata: ModelMetadata, survey: api.Surve
     if settings.layout.clones:
         references = {
             speaker: min(clips, key=lambda clip: abs(clip.audio.seconds - REFERENCE_SECONDS))
-            for speaker, clips in survey.first_clips(MAX_REFERENCE_CANDIDATES).items()
+            for speaker, clips in survey.first_clips(MAX_REFERENCE_SPEAKERS).items()
         }
         voices = {speaker: clip.text for speaker, clip in references.items()}
     else:
