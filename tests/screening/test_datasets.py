@@ -8,7 +8,7 @@ import soundfile
 from benchmarks.messy import RATE, add_noise
 from dstts.data.report import as_json, as_text
 from dstts.errors import UserError
-from dstts.evaluation import resemblyzer
+from dstts.storage.packages import PackageRelease
 from dstts.tools.check import check_data
 from dstts.tools.screening import dataset
 from dstts.tools.screening.profile import Profiler
@@ -68,11 +68,11 @@ def test_a_config_is_screened_too_in_the_runs_cache(mixed, tmp_path):
 
 
 def test_without_the_models_check_says_what_it_could_not_screen(mixed, tmp_path, monkeypatch):
-    def offline():
+    def offline(*_):
         raise UserError("cannot download Resemblyzer's weights.")
 
     monkeypatch.setitem(sys.modules, "silero_vad", None)
-    monkeypatch.setattr(resemblyzer, "_weights", offline)
+    monkeypatch.setattr(PackageRelease, "file", offline)
     report, text = check(mixed, cache=tmp_path)
     assert found(report) == {("no_speech", "chime.wav"), ("noise", "fan.wav")}
     assert "warning: other speakers were not looked for: cannot download" in text
