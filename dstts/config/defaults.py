@@ -28,8 +28,8 @@ class Defaults:
     model: Section  # This is the complete `model` section.
     batch: BatchSize
     optimizers: Mapping[str, OptimizerConfig]  # There is one for each trainable component.
-    # There is one for each kind of phase. Its `lr` names every component that it can train, and its `losses` every loss
-    # term.
+    # There is one for each kind of phase. Its `losses` name every loss term. Its `lr` names every component that it can
+    # train, or is one number if it trains them all.
     phases: Mapping[str, PhaseConfig]
     best: str  # This validation loss, or sum of losses, selects the best checkpoint.
     # These phases run if the config lists none. By default, each kind of phase runs once.
@@ -106,19 +106,24 @@ def _complete_phase(phase: AnyPhase, defaults: Defaults, at: Key) -> AnyPhase:
 
     blank = {key for key, value in (phase.model_extra or {}).items() if value is None}
     given = {key: value for key, value in _given(phase).items() if key not in blank}
+    trained = _by_component(default.lr, defaults.optimizers)
     for key in ("lr", "clip_norm"):
-        values = given.get(key, {})
-        if EVERY_COMPONENT in values:
-            given[key] = dict.fromkeys(default.lr, values.pop(EVERY_COMPONENT)) | values
-        _check_names(values, default.lr, (*at, key), f"component in the {phase.name} phase")
+        values = _by_component(given.get(key, {}), trained)
+        _check_names(values, trained, (*at, key), f"component in the {phase.name} phase")
+        given[key] = _by_component(getattr(default, key), trained) | values
     if given.get("schedule", {}).get("kind") == "constant":
         given["schedule"].setdefault("warmup", 0)
     if not (phase.steps or phase.epochs):
         given |= {"steps": default.steps, "epochs": default.epochs}
-    merged = validate_settings(
-        type(default), merge_settings(default.model_dump() | {"steps": None, "epochs": None}, given), at
-    )
+    inherited = default.model_dump(exclude={"lr", "clip_norm"}) | {"steps": None, "epochs": None}
+    merged = validate_settings(type(default), merge_settings(inherited, given), at)
     return AnyPhase.model_validate(merged.model_dump())
+
+
+def _by_component(values: Mapping[str, float], components: Iterable[str]) -> dict[str, float]:
+    """Expand a setting that was given as one number for all components into a number for each component."""
+    shared = dict.fromkeys(components, values[EVERY_COMPONENT]) if EVERY_COMPONENT in values else {}
+    return shared | {name: value for name, value in values.items() if name != EVERY_COMPONENT}
 
 
 def _given(section: PhaseConfig | OptimizerConfig) -> dict[str, Any]:
