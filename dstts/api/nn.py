@@ -10,6 +10,7 @@ from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 from dstts.nn.monotonic import monotonic_path
 from dstts.nn.packed_attention import Packing, concat_ranges
+from dstts.nn.padded_convolutions import masking_padding, wide_convolutions
 from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
 from dstts.nn.slm import SlmDiscriminator, slm_config, slm_weights, with_slm_config
@@ -38,6 +39,7 @@ __all__ = [
     "layout_of",
     "load_tensors",
     "loading",
+    "masking_padding",
     "memberships",
     "moments_of",
     "monotonic_path",
@@ -48,6 +50,7 @@ __all__ = [
     "slm_weights",
     "submodule_tensors",
     "whole_model",
+    "wide_convolutions",
     "with_slm_config",
     "with_weights",
 ]

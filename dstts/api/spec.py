@@ -199,7 +199,7 @@ class Plan:
 class Feature:
     """Describe a tensor that is computed once per clip and cached on disk. Its first dimension may have any length.
 
-    The ranks divide the clips among themselves.
+    The ranks divide the clips among themselves. `load` may run in a worker process, so its result must be picklable.
     """
 
     settings: str  # This must name everything that the value depends on, except the clip's key and the weights.
@@ -210,6 +210,9 @@ class Feature:
     keys: Callable[[], Collection[bytes]] | None = None  # A key has 16 bytes. The default is `Corpus.keys`.
     # This turns an input into a placeholder with the value's shape, for `dstts plan` and the trial steps.
     blank: Callable[[Any], Tensor] | None = None
+    # On a GPU this replaces `compute`, and must return the same values. It gets the module, a batch of input tensors
+    # that are zero-padded along their last dimension, and their lengths. Rows without a length only fill the batch.
+    compute_padded: Callable[[Any, Tensor, Sequence[int]], Sequence[Tensor]] | None = None
 
 
 Features = Mapping[str, Callable[[int], Tensor]]

@@ -2,16 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.api import Dataset, Feature, UserError
 from dstts.api.files import local, read_json
-from dstts.api.nn import loading, whole_model
+from dstts.api.nn import loading, masking_padding, whole_model, wide_convolutions
 
 MIMI = "kyutai/mimi"
 SNAC = "hubertsiuzdak/snac_24khz"
@@ -65,6 +67,10 @@ class Codec(nn.Module, ABC):
     def encode(self, audio: Tensor) -> Tensor:
         """Encode a (samples,) waveform at the input rate to (frames, codebooks) codes."""
 
+    def encode_padded(self, audio: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+        """Encode the first rows of a zero-padded (rows, samples) batch, giving each the codes that it gets alone."""
+        return [self.encode(audio[row, :length]) for row, length in enumerate(lengths)]
+
     @abstractmethod
     def decode(self, codes: Tensor) -> Tensor:
         """Decode (frames, codebooks) codes to a (samples,) waveform at the output rate."""
@@ -84,6 +90,20 @@ class _Mimi(Codec):
 
     def encode(self, audio: Tensor) -> Tensor:
         return self.network.encode(audio[None, None], num_quantizers=self.geometry.codebooks).audio_codes[0].T
+
+    def encode_padded(self, audio: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+        config = self.network.config
+        if not (config.model_type == "mimi" and config.use_causal_conv and config.pad_mode == "constant"):
+            return super().encode_padded(audio, lengths)
+        hop = self.geometry.hop
+        audio = F.pad(audio, (0, -audio.shape[1] % hop))
+        # The layers are causal, so only those that complete a last partial stride read beyond the end of a clip.
+        strided = [layer for layer in self.network.modules() if hasattr(layer, "pad_mode") and layer.conv.stride[0] > 1]
+        zero_padded = [layer for layer in strided if layer.pad_mode == "constant"]
+        edge_padded = [layer for layer in strided if layer.pad_mode == "replicate"]
+        with masking_padding(audio, lengths, zero_padded, edge_padded):
+            codes = self.network.encode(audio[:, None], num_quantizers=self.geometry.codebooks).audio_codes
+        return [codes[row, :, : math.ceil(length / hop)].T for row, length in enumerate(lengths)]
 
     def decode(self, codes: Tensor) -> Tensor:
         return self.network.decode(audio_codes=codes.T[None]).audio_values.flatten()
@@ -156,8 +176,21 @@ class _Snac(Codec):
         return CodecGeometry(rate, rate, hop, codes_per_frame, config["codebook_size"])
 
     def encode(self, audio: Tensor) -> Tensor:
-        levels = self.network.encode(audio[None, None])
-        return torch.cat([level.view(levels[0].shape[1], -1) for level in levels], dim=1)[:, self._order]
+        return self._encode_rows(audio[None])[0]
+
+    def encode_padded(self, audio: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+        network = self.network
+        # SNAC itself pads a clip with silence to a multiple of this many samples, and encodes that silence too.
+        block = int(network.hop_length) * math.lcm(network.vq_strides[0], network.attn_window_size or 1)
+        lengths = [length + -length % block for length in lengths]
+        audio = network.preprocess(audio)
+        with masking_padding(audio, lengths, wide_convolutions(network.encoder)):
+            codes = self._encode_rows(audio)
+        return [codes[row, : length // self.geometry.hop] for row, length in enumerate(lengths)]
+
+    def _encode_rows(self, audio: Tensor) -> Tensor:
+        levels = self.network.encode(audio[:, None])
+        return torch.cat([level.view(*levels[0].shape, -1) for level in levels], dim=2)[..., self._order]
 
     def decode(self, codes: Tensor) -> Tensor:
         levels = codes[:, self._order.argsort()].split(self._counts, dim=1)
@@ -205,6 +238,7 @@ def codes_feature(dataset: Dataset, geometry: CodecGeometry) -> Feature:
         "codec",
         lambda codec, audio: codec.encode(audio).int().contiguous(),
         blank=lambda audio: torch.arange(geometry.max_frames(len(audio)))[:, None].repeat(1, geometry.codebooks) % 2,
+        compute_padded=lambda codec, *batch: [codes.int().contiguous() for codes in codec.encode_padded(*batch)],
     )
 
 

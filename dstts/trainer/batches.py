@@ -14,7 +14,7 @@ from dstts.trainer.job import Job
 from dstts.trainer.packing import to_device
 from dstts.trainer.sampler import Assignment, ClipStream, MicroBatching, assign_micro_batches, draw
 from dstts.trainer.schedule import PlannedPhase
-from dstts.trainer.workers import default_workers, in_workers
+from dstts.trainer.workers import in_workers, worker_count
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,8 @@ class BatchLoader:
     @contextmanager
     def steps(self, stream: ClipStream, phase: PlannedPhase, done: int, cursor: int) -> Iterator[Iterator[StepBatch]]:
         """Yield an iterator over the phase's batches after step `done`, prefetched by any worker processes."""
-        wanted = self.job.config.data.workers
         steps = range(done + 1, phase.last_step + 1)
-        workers = min(default_workers(self.job.ranks) if wanted == "auto" else wanted, len(steps))
+        workers = min(worker_count(self.job.config.data.workers, self.job.ranks), len(steps))
 
         def every(nth: int, first: int) -> Iterator[StepBatch]:
             start = stream.after(cursor, first, phase.batch)

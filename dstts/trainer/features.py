@@ -1,8 +1,8 @@
 """Provide a phase's per-clip features, either from a disk cache that all ranks fill together or on demand."""
 
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from dstts.storage.checkpoint import Checkpoint
 from dstts.storage.tensors import fingerprint
 from dstts.trainer.assembly import build_module
 from dstts.trainer.cluster.ranks import SharedError
+from dstts.trainer.feature_values import compute_value, compute_values
 from dstts.trainer.job import Job
 
 # The ranks store their results after this many seconds or this many clips in total, so an interruption loses no more.
@@ -37,7 +38,8 @@ def uncached_features(job: Job, phase: Phase, checkpoint: Checkpoint | None) -> 
     def values(feature: Feature) -> Callable[[int], Tensor]:
         if blank := feature.blank:
             return lambda clip: blank(feature.load(clip))
-        return partial(_compute, job, feature, job.ranks.run_on_all_ranks(partial(_module, job, feature, checkpoint)))
+        module = job.ranks.run_on_all_ranks(partial(_module, job, feature, checkpoint))
+        return lambda clip: compute_value(feature, module, feature.load(clip), job.ranks.device).cpu()
 
     return {name: values(feature) for name, feature in phase.features.items()}
 
@@ -65,19 +67,21 @@ def _cached(
     keys = as_keys(feature.keys() if feature.keys else job.corpus.keys)
     entries, rows = ranks.run_on_all_ranks(partial(_look_up, store, keys))
     lacking = rows == ABSENT
-    assigned, total = _divide_work(job, keys, lacking)
+    copied, computed, total = _divide_work(job, keys, lacking)
     if total:
 
-        def value(clip: int) -> NDArray[Any]:
-            return _compute(job, feature, module(), clip).numpy() if lacking[clip] else entries[rows[clip]]
+        def supply() -> Generator[tuple[int, Tensor], None, None]:
+            yield from ((clip, torch.from_numpy(entries[rows[clip]])) for clip in copied)
+            if computed:
+                yield from compute_values(job, feature, module(), computed)
 
         def store_round(results: list[Values]) -> None:
             if writer:
                 new = {clip: array for values in results for clip, array in values.items() if lacking[clip]}
                 store.add(keys[list(new)], list(new.values()))
 
-        with job.console.progress(f"caching {name}", total) as bar:
-            _fill(job, assigned, total, value, store_round, bar)
+        with job.console.progress(f"caching {name}", total) as bar, closing(supply()) as supplied:
+            _fill(job, supplied, total, store_round, bar)
         ranks.run_where(writer, store.merge)
         entries, rows = ranks.run_on_all_ranks(partial(_look_up, store, keys))
         if any(ranks.gather(ABSENT in rows)):
@@ -93,8 +97,8 @@ def _look_up(store: FeatureCache, keys: Keys) -> tuple[Entries, RowNumbers]:
     return entries, entries.index().find(keys)
 
 
-def _divide_work(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[deque[int], int]:
-    """Return the clips whose features this rank must supply, and the total number of clips that any rank lacks.
+def _divide_work(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[list[int], list[int], int]:
+    """Return the clips whose values this rank must copy, those it must compute, and how many clips any rank lacks.
 
     A value that one node has and another lacks is copied instead of being computed twice. Clips with the same key count
     as one.
@@ -111,28 +115,24 @@ def _divide_work(job: Job, keys: Keys, lacking: NDArray[np.bool_]) -> tuple[dequ
     clips = np.sort(clips[np.unique(keys[clips], return_index=True)[1]])
     copied = clips[holders[clips] == ranks.rank]
     computed = clips[holders[clips] == ABSENT][ranks.rank :: ranks.size]
-    return deque([*copied.tolist(), *computed.tolist()]), len(clips)
+    return copied.tolist(), computed.tolist(), len(clips)
 
 
 def _fill(
-    job: Job,
-    assigned: deque[int],
-    total: int,
-    value: Callable[[int], NDArray[Any]],
-    store_round: Callable[[list[Values]], None],
-    bar: Bar,
+    job: Job, supplied: Iterator[tuple[int, Tensor]], total: int, store_round: Callable[[list[Values]], None], bar: Bar
 ) -> None:
     """Compute features in rounds, sending each round's values to all ranks and storing them before the next round."""
 
     def one_round() -> Values:
-        values: Values = {}
+        values = {}
         deadline = time.monotonic() + ROUND_SECONDS
-        while assigned and len(values) * job.ranks.size < ROUND_CLIPS:
-            clip = assigned.popleft()
-            values[clip] = value(clip)
-            if time.monotonic() >= deadline:
+        for clip, value in supplied:
+            values[clip] = value
+            if len(values) * job.ranks.size >= ROUND_CLIPS or time.monotonic() >= deadline:
                 break
-        return values
+        if job.ranks.device.type == "cuda":  # This is the round's only wait for the device.
+            torch.cuda.synchronize(job.ranks.device)
+        return {clip: value.numpy() for clip, value in values.items()}
 
     while total:
         results = job.ranks.gather(job.ranks.run_on_all_ranks(one_round))
@@ -146,10 +146,3 @@ def _module(job: Job, feature: Feature, checkpoint: Checkpoint | None) -> nn.Mod
     if feature.component is None:
         return nn.Identity()
     return build_module(job, feature.component, checkpoint).to(job.ranks.device).eval()
-
-
-@torch.no_grad()
-def _compute(job: Job, feature: Feature, module: nn.Module, clip: int) -> Tensor:
-    # Clips are not batched, so that a value depends neither on the rank that computes it nor on other clips.
-    loaded = feature.load(clip)
-    return feature.compute(module, loaded.to(job.ranks.device)).cpu() if feature.component else loaded

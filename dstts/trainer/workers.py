@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -45,6 +45,11 @@ def default_workers(ranks: Ranks) -> int:
     cores = (os.cpu_count() or 1) // ranks.nodes.count(ranks.node)
     # A scheduler may have bound this rank to fewer. Too many do little harm, since a worker that is ahead sleeps.
     return max(1, min(cores - 1, len(os.sched_getaffinity(0)) - 1, MAX_DEFAULT_WORKERS))
+
+
+def worker_count(wanted: int | Literal["auto"], ranks: Ranks) -> int:
+    """Return the number of loader processes for a value of the config's `data.workers`."""
+    return default_workers(ranks) if wanted == "auto" else wanted
 
 
 @contextmanager

@@ -153,6 +153,27 @@ def test_a_codecs_frames_are_as_its_geometry_says(tmp_path, write):
             )
 
 
+@pytest.mark.parametrize("write", [llm.write_mimi, llm.write_dac, llm.write_snac])
+def test_a_clip_in_a_padded_batch_gets_the_codes_that_it_gets_alone(tmp_path, write):
+    name = str(write(tmp_path / "codec"))
+    codec = open_codec(name, codec_geometry(name, codebooks=3))
+    hop = codec.geometry.hop
+    torch.manual_seed(0)
+    lengths = [5 * hop + 7, 4 * hop, 3 * hop + 1, 2 * hop + hop // 3, 2 * hop - 1]
+    audio = torch.randn(len(lengths) + 1, max(lengths))
+    audio *= torch.arange(max(lengths)) < torch.tensor([*lengths, 0])[:, None]
+    latents = []  # These are more sensitive than the codes of so small a codec.
+    downsamplers = (layer for key, layer in codec.network.named_modules() if key.endswith("downsample"))
+    encoder = next(downsamplers, codec.network.encoder)
+    encoder.register_forward_hook(lambda layer, inputs, output: latents.extend(output))
+    with torch.no_grad():
+        alone = [codec.encode(audio[row, :length]) for row, length in enumerate(lengths)]
+        together = codec.encode_padded(audio, lengths)
+    assert [codes.tolist() for codes in together] == [codes.tolist() for codes in alone]
+    for expected, padded in zip(latents[: len(lengths)], latents[len(lengths) :], strict=False):
+        torch.testing.assert_close(padded[:, : expected.shape[1]], expected, rtol=0, atol=1e-4 * expected.abs().max())
+
+
 def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path):
     name = str(llm.write_snac(tmp_path / "snac"))
     codec = open_codec(name, codec_geometry(name, 8))

@@ -6,14 +6,16 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 import torch
 
 from dstts.api.spec import Feature, derive_seed
 from dstts.data.corpus import Corpus
 from dstts.errors import UserError
-from dstts.trainer import features
-from dstts.trainer.cluster.ranks import SharedError
+from dstts.trainer import feature_values, features
+from dstts.trainer.cluster.ranks import Ranks, SharedError
 from dstts.trainer.cluster.supervision import supervise
 from dstts.trainer.job import Job
 from tests.support import toy
@@ -33,6 +35,7 @@ class Case:
     cached: bool = True
     killed_at: int | None = None
     unreadable: int | None = None
+    workers: int = 0
 
     def run(self, ranks, check=True):
         """Return the pairs of a rank and the content that it computed, and the ranks' output."""
@@ -63,7 +66,8 @@ class Case:
             return source(clip)
 
         cache = self.folder / self.disks[ranks.rank]
-        config = toy.config(self.folder / "run", seed=self.seed, data={"train": "unused", "cache": cache})
+        data = {"train": "unused", "cache": cache, "workers": self.workers}
+        config = toy.config(self.folder / "run", seed=self.seed, data=data)
         recipe = toy.recipe(config)
         count = len(self.contents)
         corpus = Corpus([1] * count, [content.to_bytes(16, "little") for content in self.contents], count, "toy")
@@ -111,8 +115,9 @@ def test_a_killed_run_loses_only_its_last_round(tmp_path):
     assert Case(tmp_path).computed(2) == [9, 10, 11, 12]
 
 
-def test_a_clip_that_cannot_be_read_stops_all_ranks_and_keeps_the_earlier_rounds(tmp_path):
-    _, output = Case(tmp_path, unreadable=6).run(2)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_clip_that_cannot_be_read_stops_all_ranks_and_keeps_the_earlier_rounds(tmp_path, workers):
+    _, output = Case(tmp_path, unreadable=6, workers=workers).run(2)
     assert sorted(output.splitlines()) == ["rank 0: cannot read it.", "rank 1: cannot read it."]
     assert Case(tmp_path).computed(1) == list(CONTENTS[4:])
 
@@ -136,3 +141,35 @@ def test_two_runs_can_fill_one_cache_at_once(tmp_path):
 def test_uncached_features_compute_on_demand_and_store_nothing(tmp_path):
     assert Case(tmp_path, (5, 6), cached=False).computed(2) == [5, 5, 5, 5, 6, 6]
     assert [path.name for path in tmp_path.iterdir()] == ["log"]
+
+
+def values_of(feature, clips, seconds, workers):
+    job = SimpleNamespace(
+        config=toy.config(Path("unused"), data={"train": "unused", "workers": workers}),
+        corpus=SimpleNamespace(seconds=seconds),
+        ranks=Ranks(0, ("node",), torch.device("cpu")),
+    )
+    return {clip: value.tolist() for clip, value in feature_values.compute_values(job, feature, None, clips)}
+
+
+def test_workers_take_turns_in_loading_the_clips():
+    feature = Feature("", lambda clip: torch.tensor([clip, os.getpid()]))
+    values = values_of(feature, [4, 0, 3, 1, 2], [1] * 5, workers=2)
+    assert [value[0] for value in values.values()] == list(values) == [4, 0, 3, 1, 2]
+    assert len({value[1] for value in values.values()} - {os.getpid()}) == 2
+
+
+def test_the_shape_of_a_clips_batch_does_not_depend_on_the_other_clips(monkeypatch):
+    monkeypatch.setitem(feature_values.BATCH_ELEMENTS, "cpu", 2 * 3 * 72)
+    lengths = [65, 5, 70, 300, 72, 66, 5]
+    calls = []
+
+    def sums_and_shapes(module, batch, counts):
+        calls.append(list(counts))
+        return [torch.tensor([batch[row].sum(), *batch.shape]) for row in range(len(counts))]
+
+    feature = Feature("", lambda clip: torch.ones(2, lengths[clip]), "front", compute_padded=sums_and_shapes)
+    together = values_of(feature, range(len(lengths)), lengths, workers=0)
+    assert calls == [[300], [72, 70, 66], [65], [5, 5]]
+    assert together[0] == [130, 3, 2, 72]
+    assert together == {clip: values_of(feature, [clip], lengths, workers=0)[clip] for clip in together}

@@ -53,6 +53,22 @@ def test_speaker_vectors_are_cached_in_place_of_a_frozen_encoder(
     assert any("speaker_encoder" in update.trains + update.reads for update in phase.updates) == built
 
 
+@torch.no_grad()
+def test_a_clip_in_a_padded_batch_gets_the_codes_that_it_gets_alone(tmp_path, dataset):
+    recipe = recipe_of(xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain")]))[1]
+    feature = recipe.phases[0].features["codes"]
+    codec = recipe.components["codec"].build()
+    latents = []  # These are more sensitive than the codes of a random codec.
+    codec.encoder.register_forward_hook(lambda layer, inputs, output: latents.extend(output))
+    mels = [feature.load(clip) for clip in range(4)]
+    lengths = [mel.shape[1] for mel in mels]
+    alone = [feature.compute(codec, mel).tolist() for mel in mels]
+    batch = torch.stack([torch.nn.functional.pad(mel, (0, max(lengths) + 8 - mel.shape[1])) for mel in mels])
+    assert [codes.tolist() for codes in feature.compute_padded(codec, batch, lengths)] == alone
+    for expected, padded in zip(latents[:4], latents[4:], strict=True):
+        torch.testing.assert_close(padded[:, : expected.shape[1]], expected)
+
+
 def test_a_clip_gets_the_embedding_of_another_clip_of_its_speaker(tmp_path, dataset):
     path = xtts.write_config(tmp_path, dataset, phases=[xtts.steady("pretrain", freeze=["speaker_encoder"])])
     config, recipe, _ = recipe_of(path)

@@ -1,7 +1,7 @@
 """Describe XTTS's networks to the trainer, and each phase's trained networks, frozen networks and batches."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -24,7 +24,15 @@ from dstts.api import (
     Update,
 )
 from dstts.api.audio import SpectralDistance
-from dstts.api.nn import AdversarialLosses, SlmDiscriminator, WaveformDiscriminators, slm_config, slm_weights
+from dstts.api.nn import (
+    AdversarialLosses,
+    SlmDiscriminator,
+    WaveformDiscriminators,
+    masking_padding,
+    slm_config,
+    slm_weights,
+    wide_convolutions,
+)
 from dstts.families.xtts.bases import base_weights
 from dstts.families.xtts.batches import TRAILING_CODES, Batches
 from dstts.families.xtts.config import Settings, is_guided, uses_slm
@@ -148,7 +156,7 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
     codes_key = f"{audio_key} {settings.mel!r} {frontend.mels.statistics.tolist()} {TRAILING_CODES}"
     features = {
         "tokens": Feature(frontend.tokenizer.version, batches.tokens, keys=lambda: batches.index.text_keys),
-        "codes": Feature(codes_key, batches.codec_input, "codec", _encode),
+        "codes": Feature(codes_key, batches.codec_input, "codec", _encode, compute_padded=_encode_padded),
     }
     if vocodes and not trains_speakers:
         features["speakers"] = Feature(audio_key, batches.speaker_input, "speaker_encoder", _speaker_embedding)
@@ -158,6 +166,13 @@ def _phase(phase: PhaseConfig, frontend: Frontend, batches: Batches) -> Phase:
 
 def _encode(codec: Any, mel: Tensor) -> Tensor:
     return codec.encode(mel[None])[0, :-TRAILING_CODES].int()
+
+
+def _encode_padded(codec: Any, mels: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+    with masking_padding(mels, lengths, wide_convolutions(codec.encoder)):
+        codes = codec.encode(mels).int()
+    stride = mels.shape[2] // codes.shape[1]
+    return [codes[row, : length // stride - TRAILING_CODES] for row, length in enumerate(lengths)]
 
 
 def _speaker_embedding(encoder: nn.Module, audio: Tensor) -> Tensor:
