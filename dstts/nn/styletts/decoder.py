@@ -58,14 +58,21 @@ class Decoder(nn.Module):
         (clips, any number) indices into the 2n frames, only those go through the waveform generator, which does most of
         the compute.
         """
+        x = self.frame_features(text, pitch, energy, style, mask)
+        if frames is not None:
+            x = x.take_along_dim(frames[:, None], dim=2)
+        return self.generator(x, style, excitation)
+
+    def frame_features(
+        self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        """Run the blocks at the frame rate, and return the waveform generator's input, (clips, channels, 2n)."""
         prosody = [self.F0_conv(pitch[:, None]), self.N_conv(energy[:, None])]
         x = self.encode(torch.cat([text, *prosody], dim=1), style, mask)
         skip = [self.asr_res(text), *prosody]
         for block in self.decode:
             x = block(torch.cat([x, *skip], dim=1), style, mask)
-        if frames is not None:
-            x = x.take_along_dim(frames[:, None], dim=2)
-        return self.generator(x, style, excitation)
+        return x
 
     def blocks(self) -> list[nn.Module]:
         """Return the blocks that activation checkpointing recomputes."""
