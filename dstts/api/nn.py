@@ -15,7 +15,7 @@ from dstts.nn.pretrained import loading, whole_model
 from dstts.nn.sampling import choose_code
 from dstts.nn.slm import SlmDiscriminator, slm_config, slm_weights, with_slm_config
 from dstts.storage.mapped import LazyTensors, layout_of, release_pages
-from dstts.storage.meta_init import for_inference, with_weights
+from dstts.storage.meta_init import build_on_meta, for_inference, with_weights
 from dstts.storage.tensors import check_tensors, load_tensors, named_tensors, submodule_tensors
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "SlmDiscriminator",
     "WaveformDiscriminators",
     "advance_norms",
+    "build_on_meta",
     "check_tensors",
     "choose_code",
     "concat_ranges",

@@ -12,9 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import chardet
-from chardet.registry import REGISTRY
-
 from dstts.errors import UserError
 
 _BLOCK = 1 << 17
@@ -58,6 +55,10 @@ def open_text(
 def _detect(raw: BinaryIO, path: Path, language: str, remedy: str) -> tuple[str, str]:
     """Return a file's encoding and a warning if that is not Unicode, or raise an error if it is ambiguous."""
     sample = _sample(raw)
+    if not sample:  # The file is plain ASCII.
+        return "utf-8", ""
+    import chardet
+
     guesses = chardet.detect_all(
         sample, include_encodings=_candidates(language), compat_names=False, no_match_encoding=None
     )
@@ -134,6 +135,8 @@ def _break_tie(sample: bytes, tied: list[str], path: Path, remedy: str) -> str:
 
 def _candidates(language: str) -> list[str]:
     """Return the encodings that can represent a language. English is only the default, so it rules out none."""
+    from chardet.registry import REGISTRY
+
     code = _primary_language(language)
     written_in = {name: REGISTRY[name].languages for name in _ENCODINGS}
     if code == "en" or not any(code in languages for languages in written_in.values()):

@@ -6,22 +6,48 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dstts.storage.mapped import release_pages
 from dstts.storage.tensors import check_tensors, named_tensors
 
 S = TypeVar("S")
+M = TypeVar("M", bound=nn.Module)
+
+_INITIALISERS = (
+    *(nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_, nn.init.constant_),
+    *(Tensor.normal_, Tensor.uniform_, Tensor.fill_, Tensor.zero_),
+)
 
 
-def build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
+def build_on_meta(build: Callable[[], M]) -> M:
     """Build a module with its parameters on the meta device, which skips their slow random initialisation.
 
     Buffers stay real, since filterbanks and rotary frequencies are computed and never stored. Accelerate's helper for
     this would untie tied weights.
     """
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _SkipMetaInitialisation():
         return _build_replacing_parameters(build, lambda data: data.to("meta"))
+
+
+class _SkipMetaInitialisation(TorchFunctionMode):
+    """Skip the operators that initialise a meta tensor, and give only the shapes of a weight norm's results.
+
+    Torch implements them for the meta device in Python, and imports its compiler for that, which takes over a second.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensor = args[0] if args else kwargs.get("tensor")
+        if isinstance(tensor, Tensor) and tensor.is_meta:
+            if function in _INITIALISERS:
+                return tensor
+            if function is torch._weight_norm:
+                return tensor.new_empty(tensor.shape)
+            if function is torch.norm_except_dim and args[2:] == (0,):
+                return tensor.new_empty(len(tensor), *[1] * (tensor.ndim - 1))
+        return function(*args, **kwargs)
 
 
 def build_selectively(build: Callable[[], nn.Module], wanted: Collection[torch.Size]) -> nn.Module:
@@ -38,7 +64,7 @@ def build_selectively(build: Callable[[], nn.Module], wanted: Collection[torch.S
     return _build_replacing_parameters(build, share)
 
 
-def _build_replacing_parameters(build: Callable[[], nn.Module], substitute: Callable[[Tensor], Tensor]) -> nn.Module:
+def _build_replacing_parameters(build: Callable[[], M], substitute: Callable[[Tensor], Tensor]) -> M:
     """Build a module while replacing each parameter's data as it is registered. Tied parameters stay tied."""
     replaced = WeakIdKeyDictionary()
 

@@ -84,7 +84,8 @@ def not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
     """Return the names of the tensors that contain an infinity or a NaN."""
     found = []
     for name, tensor in tensors.items():
-        if not tensor.isfinite().all():
+        # A sum is ten times as fast, and is finite only if all its terms are. But it can also overflow.
+        if not tensor.sum().isfinite() and not tensor.isfinite().all():
             found.append(name)
         release_pages(tensor)
     return found

@@ -25,7 +25,6 @@ _IMPORTS = {
     "soundfile": "soundfile",
     "DeepSpeed": "deepspeed",
     "WavLM": "transformers.models.wavlm.modeling_wavlm",
-    "ALBERT": "transformers.models.albert.modeling_albert",
     "Whisper": "transformers.models.whisper.modeling_whisper",
     "Whisper's processor": "transformers:WhisperProcessor",
     "reading peft adapters": "peft",

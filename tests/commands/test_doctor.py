@@ -101,4 +101,4 @@ def test_a_torchvision_that_was_built_for_another_torch_is_named_once_with_all_t
     output = command("python", "-m", "dstts", "doctor", cwd=tmp_path, status=1)
     (problem,) = (line for line in output.splitlines() if line.startswith("problem"))
     assert "torchvision does not load: operator torchvision::nms does not exist." in problem
-    assert all(part in problem for part in ("WavLM", "ALBERT", "Whisper", "pip uninstall torchvision"))
+    assert all(part in problem for part in ("WavLM", "Whisper", "pip uninstall torchvision"))

@@ -188,7 +188,7 @@ def test_with_every_dependency_at_its_floor_two_ranks_export_and_speak(wheel, da
     assert {name: version for name, version in versions_in(LOWEST).items() if name in floors} == floors
     dstts = install(wheel, new_environment(LOWEST))
     check_two_ranks_export_and_speak(dstts, dataset)
-    base = kokoro.write_base(Path("base"), {"af_heart": 3})  # Loading Kokoro builds ALBERT on the meta device.
+    base = kokoro.write_base(Path("base"), {"af_heart": 3})  # Loading Kokoro builds it on the meta device.
     command(dstts, "speak", base, "--text", "Red.", "--out", "base.wav")
     assert soundfile.read("base.wav")[0].std() > 0
 

@@ -9,7 +9,6 @@ os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
 for name in (
     "dstts.run",
     "dstts.trainer.loop",
-    "transformers.models.albert.modeling_albert",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # The first engine would import it, and torch's compiler with it.
     "deepspeed.module_inject.auto_ep_layer",
     "transformers.models.wavlm.modeling_wavlm",

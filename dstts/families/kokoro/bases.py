@@ -6,10 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dstts.api import Bases, Clue, ConfigError, Model, Published, UserError, files
-from dstts.api.nn import check_tensors, with_weights
+from dstts.api.nn import build_on_meta, check_tensors, with_weights
 from dstts.api.text import short_list, suggest
 from dstts.families.kokoro.config import PRESETS, SIZES, Settings
 from dstts.families.kokoro.convert import makers
@@ -31,8 +29,7 @@ class KokoroBases(Bases[Settings]):
     def open(self, base: str) -> Model:
         model = super().open(base)
         view = KokoroModel.of(model)
-        with torch.device("meta"):
-            check_tensors(Kokoro(view.settings), view.weights, str(model.source))
+        check_tensors(build_on_meta(lambda: Kokoro(view.settings)), view.weights, str(model.source))
         if not all(isinstance(token, int) and 0 <= token < view.settings.tokens for token in view.vocabulary.values()):
             raise UserError(f"the vocabulary of {model.source} does not fit its {view.settings.tokens} tokens.")
         return model

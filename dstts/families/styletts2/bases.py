@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from dstts.api import (
@@ -20,7 +19,7 @@ from dstts.api import (
     styletts,
     validate_settings,
 )
-from dstts.api.nn import check_tensors, named_tensors, submodule_tensors
+from dstts.api.nn import build_on_meta, check_tensors, named_tensors, submodule_tensors
 from dstts.api.text import short_list
 from dstts.errors import Key
 from dstts.families.styletts2 import text
@@ -196,8 +195,10 @@ def check_pretrained(settings: Settings, name: str, source: Model, backbone: dic
 
     Return False instead of raising for an SLM head that has another size or was trained for another SLM.
     """
-    with torch.device("meta"):
-        module = styletts.build_slm(backbone, settings).head if name == "slm" else BUILDERS[name](settings)
+    if name == "slm":
+        module = build_on_meta(lambda: styletts.build_slm(backbone, settings).head)
+    else:
+        module = build_on_meta(lambda: BUILDERS[name](settings))
     stored, initial = _stored_and_initial(settings, name, source, module)
     wanted = named_tensors(module)
     if name == "slm" and stored.keys() == wanted.keys() and any(stored[n].shape != wanted[n].shape for n in wanted):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dstts.api import Folder, Model, Published, UserError, validate_settings
+from dstts.api.nn import build_on_meta
 from dstts.api.text import short_symbol_list
 from dstts.families import fatchord, mel_models, renaming
 from dstts.families.tacotron import bases, networks
@@ -99,10 +100,8 @@ def read_published(path: Path) -> Model:
     model = _settings(hparams) | ({} if level is None else {"stop_level": round(level.item(), 6)})
     model["reduction"] = next((each.flatten().tolist()[0] for each in (r, old_r) if each is not None), 1)
     settings = validate_settings(Settings, model, (str(file),))
-    with torch.device("meta"):
-        weights = _filters_swapped(
-            renaming.from_upstream_names(tensors, networks.Tacotron(settings, INVENTORY), _NAMES)
-        )
+    network = build_on_meta(lambda: networks.Tacotron(settings, INVENTORY))
+    weights = _filters_swapped(renaming.from_upstream_names(tensors, network, _NAMES))
     config = bases.ModelMetadata.of_published(INVENTORY, "en").export_config(settings)
     return Model(config, weights, source=file, published=True, notes=notes)
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from unicodedata import category
 
-import torch
-
 from dstts.api import Assets, Clip, Config, ConfigError, Preparation, files
-from dstts.api.nn import check_tensors
+from dstts.api.nn import build_on_meta, check_tensors
 from dstts.api.text import TextMemo, as_written, primary_language, short_list, short_symbol_list
 from dstts.families.tacotron.bases import MAX_SENTENCE_LENGTH, ModelMetadata, TacotronBases
 from dstts.families.tacotron.config import SharedSettings
@@ -81,8 +79,8 @@ def _base_metadata(bases: TacotronBases[Any], settings: SharedSettings) -> Model
     if not settings.base:
         return ModelMetadata()
     base = bases.view(bases.read(settings.base))
-    with torch.device("meta"):
-        check_tensors(bases.network(settings, base.facts.inventory), base.weights, str(base.source))
+    network = build_on_meta(lambda: bases.network(settings, base.facts.inventory))
+    check_tensors(network, base.weights, str(base.source))
     for key, specials in {"blanks": {"blank"}, "ends": {"bos", "eos"}}.items():
         if getattr(settings.text, key) and not specials <= base.facts.inventory.specials.keys():
             raise ConfigError(("model", "text", key), "the base has no token for that.")

@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import torch
 
 from dstts.api import Clue, Folder, Model, Published, UserError, files, validate_settings
+from dstts.api.nn import build_on_meta
 from dstts.api.text import first_line, short_list, suggest
 from dstts.families import mel_models, renaming
 from dstts.families.tacotron.bases import Blocks, ModelMetadata, TacotronBases
@@ -102,8 +102,8 @@ def read_published(path: Path) -> Model:
         )
     inventory = Inventory(symbols=tuple(symbols), specials=specials, speakers=_speakers(config, source))
     settings = validate_settings(Settings, model, (str(source),))
-    with torch.device("meta"):
-        weights = renaming.from_upstream_names(tensors, networks.Tacotron2(settings, inventory), NAMES)
+    network = build_on_meta(lambda: networks.Tacotron2(settings, inventory))
+    weights = renaming.from_upstream_names(tensors, network, NAMES)
     languages = [config.phoneme_language] if config.use_phonemes else [each.get("language") for each in config.datasets]
     facts = ModelMetadata.of_published(inventory, str(next(filter(None, languages), "en")))
     return Model(facts.export_config(settings), weights, source=file, published=True, notes=notes)

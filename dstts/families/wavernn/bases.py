@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dstts.api import (
     Checkpoint,
     ConfigError,
@@ -18,7 +16,7 @@ from dstts.api import (
     merge_settings,
     validate_settings,
 )
-from dstts.api.nn import with_weights
+from dstts.api.nn import build_on_meta, with_weights
 from dstts.families import fatchord, mel_models, renaming
 from dstts.families.tacotron.bases import TacotronBases, TacotronModel
 from dstts.families.tacotron.convert import BASES as TACOTRON
@@ -85,8 +83,7 @@ def read_published(path: Path) -> Model:
     # Weights often do not match the `voc_mode` that hparams.py was last set to, so the output layer decides.
     outputs = renaming.shape_of(tensors, "fc3.weight", 2, file, _DESCRIPTION)[0]
     settings = validate_settings(Settings, _settings(hparams, is_mixture=outputs == Mixture().width), (str(file),))
-    with torch.device("meta"):
-        weights = renaming.from_upstream_names(tensors, WaveRnn(settings), _names(settings))
+    weights = renaming.from_upstream_names(tensors, build_on_meta(lambda: WaveRnn(settings)), _names(settings))
     return Model({"model": settings.lasting()}, weights, source=file, published=True, notes=notes)
 
 

@@ -32,7 +32,7 @@ from dstts.api import (
     files,
 )
 from dstts.api.audio import crop_and_pad
-from dstts.api.nn import check_tensors, memberships
+from dstts.api.nn import build_on_meta, check_tensors, memberships
 from dstts.audio.mels import Scale
 from dstts.families.mel_models import FEATURES_VERSION, MOMENTS, trained_component, update_with_norms
 from dstts.families.tacotron import batches, data
@@ -53,8 +53,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
     assets = stored if resuming else {}
     if settings.base and not stored:
         base = BASES.read(settings.base)
-        with torch.device("meta"):
-            check_tensors(WaveRnn(settings), base.weights, str(base.source))
+        check_tensors(build_on_meta(lambda: WaveRnn(settings)), base.weights, str(base.source))
         assets = {files.METADATA_ASSET: files.to_json({"notes": base.notes})}
     teacher = open_teacher(settings.mels_from) if settings.mels_from else None
     text_problem = data.make_text_check(config, teacher.settings.text, teacher.facts) if teacher else None

@@ -1,13 +1,13 @@
 """Load an XTTS base model from Coqui's folder or checkpoint, from a dstts export, or from the Hub."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from dstts.api import Bases, Model, Published, UserError, lm, merge_settings
-from dstts.api.nn import check_tensors, submodule_tensors
+from dstts.api.nn import build_on_meta, check_tensors, submodule_tensors
 from dstts.api.text import short_list
 from dstts.families.xtts import convert
 from dstts.families.xtts.config import ARCHITECTURE, PRESETS, Settings
@@ -22,8 +22,7 @@ class XttsBases(Bases[Settings]):
         model = super().open(base)
         settings = self.settings_of(model)
         for name, prefix in PREFIXES.items():
-            with torch.device("meta"):
-                module = BUILDERS[name](settings)
+            module = build_on_meta(partial(BUILDERS[name], settings))
             check_tensors(module, submodule_tensors(prefix, model.weights), str(model.source), prefix)
         if "mel_stats" not in model.weights or model.weights["mel_stats"].shape != (settings.mel.bands,):
             raise UserError(f"{model.source} needs the tensor mel_stats, with {settings.mel.bands} values.")

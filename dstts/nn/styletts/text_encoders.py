@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dstts.errors import UserError
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_bidirectional
+from dstts.nn.styletts.albert import Albert
 from dstts.nn.styletts.settings import NetworkSettings
 
 
@@ -67,40 +68,16 @@ class PlBert(nn.Module):
     """Encode phonemes with PL-BERT, a phoneme-level ALBERT, for the prosody predictor and the style diffusion."""
 
     def __init__(self, settings: NetworkSettings) -> None:
-        from transformers import AlbertConfig, AlbertModel  # Importing transformers takes seconds.
-
         super().__init__()
-        size = settings.bert
-        self.positions = size.positions
-        # There is no dropout. PL-BERT's config has a `dropout` key, but ALBERT has never read it.
-        config = AlbertConfig(
-            vocab_size=settings.tokens,
-            embedding_size=size.embedding_width,
-            hidden_size=size.width,
-            num_hidden_layers=size.layers,
-            num_attention_heads=size.heads,
-            intermediate_size=size.inner_width,
-            max_position_embeddings=size.positions,
-        )
-        self.albert = AlbertModel(config)
-        # No checkpoint holds these buffers, so they would stay empty in a network built from stored weights.
-        del self.albert.embeddings.position_ids, self.albert.embeddings.token_type_ids
-        for name, parameter in self.albert.named_parameters():
-            parameter.requires_grad_(not name.startswith("pooler."))  # Checkpoints hold the pooler, but it is unused.
+        self.positions = settings.bert.positions
+        self.albert = Albert(settings.tokens, settings.bert)
 
     def forward(self, tokens: Tensor, lengths: Lengths) -> Tensor:
         """Encode (clips, tokens) token ids as (clips, tokens, bert.width). The outputs in the padding are undefined."""
         length = tokens.shape[1]
         if length > self.positions:
             raise UserError(f"a text has {length} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
-        # ALBERT's own `forward` would synchronise with the GPU to build its attention mask.
-        x = self.albert.embeddings(
-            input_ids=tokens,
-            token_type_ids=torch.zeros_like(tokens),
-            position_ids=torch.arange(length, device=tokens.device)[None],
-        )
-        bias = x.new_zeros(tokens.shape).masked_fill(~lengths.real, -torch.inf)
-        return self.albert.encoder(x, attention_mask=bias[:, None, None])[0]
+        return self.albert(tokens, lengths.real)
 
 
 class BertProjection(nn.Linear):

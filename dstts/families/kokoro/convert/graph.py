@@ -10,14 +10,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 import torch.nn.functional as F
-from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 from torch import Tensor, nn
 
 from dstts.api import Folder, Model, UserError, files, styletts
+from dstts.families.kokoro.convert import onnx_file
 from dstts.families.kokoro.convert.makers import config_of
 from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
@@ -25,7 +23,7 @@ from dstts.families.kokoro.networks import Kokoro
 
 OPSET = 17
 
-_LOW_PRECISION = {onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+_LOW_PRECISION = {onnx_file.INT8, onnx_file.UINT8, onnx_file.FLOAT16, onnx_file.BFLOAT16}
 _ROOT = re.compile(r"^(encoder|decoder|kmodel)\.")
 # The graph's `F0.0/conv1` is `predictor.F0.0.conv1`, `cnn.0/cnn.0.0` is `cnn.0.0`, and `query_3` is `query` again.
 _NODE_RENAMES = {
@@ -40,28 +38,24 @@ def read_graph(path: Path) -> dict[str, Tensor]:
     """Read the weights from a Kokoro ONNX graph, and name them as the authors' `.pth` checkpoint does."""
     try:
         with files.reading(path):
-            graph = onnx.load(path, format="protobuf").graph
-    except (DecodeError, onnx.checker.ValidationError) as error:
+            graph = onnx_file.read_onnx(path)
+    except ValueError as error:
         raise UserError(
             f"cannot read {path} as an ONNX graph. It may be cut short, or a Git LFS pointer: download it again."
         ) from error
-    if any(each.data_type in _LOW_PRECISION for each in graph.initializer):
+    if graph.data_types & _LOW_PRECISION:
         raise UserError(
             f"{path} is quantised or in half precision, so its weights cannot be trained. "
             "Use the fp32 graph, onnx/model.onnx."
         )
-    stored = {
-        each.name: torch.tensor(numpy_helper.to_array(each))
-        for each in graph.initializer
-        if each.data_type == onnx.TensorProto.FLOAT
-    }
+    stored = graph.weights
     # The ONNX exporter stores identical weights only once.
-    copies = ((node.output[0], node.input[0]) for node in graph.node if node.op_type == "Identity")
+    copies = ((node.output[0], node.input[0]) for node in graph.nodes if node.op_type == "Identity")
     stored |= {copy: stored[original].clone() for copy, original in copies if original in stored}
     named = {_ROOT.sub("", name): tensor for name, tensor in stored.items() if _ROOT.match(name)}
     tensors = {name: tensor for name, tensor in named.items() if ".stft." not in name}
     # The other weights lost their names in the exporter's constant folding, but their nodes still have names.
-    for node in graph.node:
+    for node in graph.nodes:
         if len(node.input) > 1 and node.input[1] in stored and not _ROOT.match(node.input[1]):
             weights = [stored[name] for name in node.input[1:4] if name in stored]
             tensors |= {f"{_module_of(node.name)}.{name}": tensor for name, tensor in _unfolded(node.op_type, weights)}
@@ -99,6 +93,8 @@ def to_onnx(export: Model) -> Folder:
 
 
 def _write_graph(model: KokoroModel, config: Mapping[str, object], path: Path) -> None:
+    import onnx  # It is slow to import.
+
     example = torch.zeros(1, 6, dtype=torch.long), next(iter(model.voices.values())), torch.ones(1)
     traced = io.BytesIO()
     torch.onnx.register_custom_op_symbolic("aten::mT", lambda g, x: g.op("Transpose", x, perm_i=[0, 2, 1]), OPSET)
