@@ -16,7 +16,7 @@ from dstts.storage.checkpoint import newest_checkpoint
 from dstts.storage.export import is_export
 from dstts.storage.packages import PackageRelease
 from dstts.storage.pickles import read_pickle, write_pickle
-from dstts.storage.tensor_files import write_tensors
+from dstts.storage.tensor_files import read_tensors, write_tensors
 
 __all__ = [
     "METADATA_ASSET",
@@ -28,6 +28,7 @@ __all__ = [
     "located",
     "read_json",
     "read_pickle",
+    "read_tensors",
     "read_text",
     "reading",
     "renamed_speakers",

@@ -79,14 +79,11 @@ class Codec(nn.Module, ABC):
 class _Mimi(Codec):
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
-        mimi = _config_with_defaults(config)
-        return CodecGeometry(
-            mimi.sampling_rate,
-            mimi.sampling_rate,
-            mimi.frame_size,
-            min(codebooks, mimi.num_quantizers),
-            mimi.codebook_size,
-        )
+        # These are the defaults of transformers' MimiConfig, which takes as long to import as torch.
+        rate = config.get("sampling_rate", 24_000)
+        hop = 2 * math.prod(config.get("upsampling_ratios") or (8, 6, 5, 4))
+        codebooks = min(codebooks, config.get("num_quantizers", 32))
+        return CodecGeometry(rate, rate, hop, codebooks, config.get("codebook_size", 2048))
 
     def encode(self, audio: Tensor) -> Tensor:
         return self.network.encode(audio[None, None], num_quantizers=self.geometry.codebooks).audio_codes[0].T

@@ -58,6 +58,11 @@ def hidden_states(backbone: dict[str, Any]) -> int:
     return backbone.get("num_hidden_layers", 12) + 1
 
 
+def feature_width(backbone: dict[str, Any]) -> int:
+    """Return the width of all of an SLM backbone's hidden states side by side. Each has 768 channels by default."""
+    return hidden_states(backbone) * backbone.get("hidden_size", 768)
+
+
 def _head(inputs: int, channels: int) -> ConvDiscriminator:
     return ConvDiscriminator(
         [
@@ -89,7 +94,7 @@ class SlmDiscriminator(nn.Module):
         config = AutoConfig.for_model(**backbone | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0})
         self.backbone = AutoModel.from_config(config, dtype=torch.float32).requires_grad_(False).eval()
         self.normalises = getattr(config, "feat_extract_norm", "group") == "layer"
-        self.head = head((config.num_hidden_layers + 1) * config.hidden_size, head_channels)
+        self.head = head(feature_width(backbone), head_channels)
 
     def train(self, mode: bool = True) -> Self:
         # In training mode the backbone drops layers at random, and the ranks would then gather different weights.

@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -17,14 +18,17 @@ from torch.overrides import wrap_torch_function
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 ITEM = torch.ops.aten._local_scalar_dense.default
-PACKED_ATTENTION = None
-if torch.__version__ >= "2.11":
-    import torch.nn.attention.varlen  # It registers the operator.
-
-    PACKED_ATTENTION = torch.ops.torch_attn._varlen_attn
 NODE_LAUNCHER = "deepspeed.launcher.launch"
 CLUSTER_LAUNCHER = "deepspeed.launcher.runner"
 _COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather", "all_gather_into_tensor", "broadcast")
+
+
+def packed_attention_operator() -> Any:
+    """Return the operator behind torch's attention over packed sequences, or None if torch is too old to have it."""
+    if torch.__version__ < "2.11":
+        return None
+    import_module("torch.nn.attention.varlen")  # It registers the operator, and imports torch's compiler.
+    return torch.ops.torch_attn._varlen_attn
 
 
 def scale_in_place(tensors: list[Tensor], factor: float) -> None:

@@ -81,7 +81,8 @@ def test_packed_attention_goes_through_the_operator_that_is_counted():
         bounds = torch.empty(3, dtype=torch.int32, device="cuda")
         with Watch():
             varlen_attn(rows, rows, rows, bounds, bounds, 6, 6)
-    assert {internals.PACKED_ATTENTION, internals.PACKED_ATTENTION.default} & set(seen)
+    operator = internals.packed_attention_operator()
+    assert {operator, operator.default} & set(seen)
 
 
 def test_tensors_are_scaled_in_place():

@@ -7,12 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from dstts import api
 from dstts.api.files import is_export, local, read_json, read_text
 from dstts.api.lm import codec_files, transformers_config, with_vocab_size
 from dstts.api.nn import named_tensors, whole_model
 from dstts.families.llm import adapters
 from dstts.families.llm.config import KNOWN, NEUTTS_BPE, PRESETS, PublishedModel, Settings
+from dstts.families.llm.llama import HEAD, PlainLlama
 
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -38,7 +41,10 @@ def describe(folder: Path) -> api.Model:
 
 def _describe(folder: Path, tokenizer_folder: Path) -> api.Model:
     architecture = read_json(folder / "config.json")
-    _require_transformers_code(architecture, folder)
+    if not PlainLlama.of(architecture):
+        _require_transformers_code(architecture, folder)
+    if architecture.get("quantization_config"):
+        raise api.UserError(f"{folder} is quantised. Give the same model with 16 or 32 bits.")
     config = architecture.get(DSTTS_KEY)
     if config is None:
         known = _recognise(tokenizer_folder, architecture)
@@ -85,8 +91,6 @@ def _require_transformers_code(architecture: Mapping[str, Any], folder: Path) ->
             f"{folder} is a model of the type {kind}, which transformers {transformers.__version__} does not know as a "
             "causal language model."
         )
-    if architecture.get("quantization_config"):
-        raise api.UserError(f"{folder} is quantised. Give the same model with 16 or 32 bits.")
 
 
 def _recognise(folder: Path, architecture: Mapping[str, Any]) -> PublishedModel:
@@ -112,15 +116,18 @@ def has_weights(folder: Path) -> bool:
 
 
 def read_transformers(folder: Path) -> api.Model:
-    """Read a model with its weights through transformers, which translates tensor names and memory-maps the files."""
-    from transformers import AutoModelForCausalLM
-
+    """Read a model with its memory-mapped weights. Transformers translates the tensor names of any unusual model."""
     model = describe(folder)
     is_adapter = adapters.is_adapter(folder)
     stored = BASES.fetch(adapters.base_of(folder), refresh=False) if is_adapter else folder
     if not has_weights(stored):
         raise api.UserError(f"{stored} lacks its weights, or some of their shards.")
     architecture = model.config["architecture"]
+    llama = None if is_adapter else PlainLlama.of(architecture)
+    if llama and (weights := llama.read_weights(folder)):
+        return _with_weights(model, architecture, weights, tied=HEAD not in weights)
+    from transformers import AutoModelForCausalLM
+
     # The config names no dtype, so "auto" takes that of the files. Any other dtype would copy the weights.
     options = {"config": transformers_config(architecture), "dtype": "auto", "trust_remote_code": False}
     network = whole_model(AutoModelForCausalLM, "model.base", str(stored), **options)
@@ -129,8 +136,12 @@ def read_transformers(folder: Path) -> api.Model:
         architecture = with_vocab_size(architecture, len(network.get_input_embeddings().weight))
     # Some configs claim tied embeddings, although their files hold two different matrices.
     tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
+    return _with_weights(model, architecture, {name: t.detach() for name, t in named_tensors(network).items()}, tied)
+
+
+def _with_weights(model: api.Model, architecture: dict[str, Any], weights: dict[str, Tensor], tied: bool) -> api.Model:
     config = model.config | {"architecture": architecture | {"tie_word_embeddings": tied}}
-    return replace(model, config=config, weights={name: each.detach() for name, each in named_tensors(network).items()})
+    return replace(model, config=config, weights=weights)
 
 
 class LlmBases(api.Bases[Settings]):

@@ -1,7 +1,8 @@
 """Provide the default training settings of the family `llm`, and the config that `dstts init` writes for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -10,6 +11,7 @@ from dstts.api.files import located
 from dstts.api.lm import MIMI, causal_lm
 from dstts.families.llm.bases import BASES
 from dstts.families.llm.config import Settings
+from dstts.families.llm.llama import PlainLlama
 
 _LARGE_MODEL = 400_000_000  # With this many parameters, a full fine-tune keeps only one checkpoint, to save disk space.
 _NEW_CODEC_LR = 5e-4  # for a base model that has no audio tokens yet
@@ -30,12 +32,18 @@ def defaults(config: api.Config, settings: Settings) -> api.Defaults:
     )
 
 
+def _count_parameters(architecture: Mapping[str, Any]) -> int:
+    if llama := PlainLlama.of(architecture):
+        return sum(shape.numel() for shape in llama.shapes().values())
+    with torch.device("meta"):
+        return causal_lm(architecture).num_parameters()
+
+
 def first_config(options: api.InitOptions, clips: Sequence[api.Clip], lora: bool | None = None) -> api.FirstConfig:
     location = located(options.required_base())
     base = BASES.describe(location)
     minutes = sum(clip.audio.seconds for clip in clips) / 60
-    with torch.device("meta"):
-        parameters = causal_lm(base.config["architecture"]).num_parameters()
+    parameters = _count_parameters(base.config["architecture"])
     # The batch size grows from 30 s for ten minutes of data to 1,600 s for a thousand hours.
     seconds = min(1600, 10 * round(3 * math.sqrt(max(1.0, minutes / 10))))
     epochs = 3 if base.speaks else 10

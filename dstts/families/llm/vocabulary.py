@@ -1,16 +1,18 @@
 """Add the audio and marker tokens to a model's tokenizer, and resize its vocabulary to match, before training."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from dstts import api
-from dstts.api.files import blaming, to_json
+from dstts.api.files import blaming, read_json, to_json
 from dstts.api.lm import CodecGeometry, codec_geometry, transformers_config, with_vocab_size
 from dstts.api.nn import loading
 from dstts.families.llm.bases import BASES, TOKENIZER, TOKENIZER_CONFIG
 from dstts.families.llm.config import TINY, SequenceLayout, Settings
+from dstts.families.llm.llama import PlainLlama
 
 METADATA = "facts.json"
 LONGEST_SENTENCE = 200  # This many characters fit beside a reference in Llasa's and NeuTTS's sequences.
@@ -32,7 +34,7 @@ class ModelMetadata(BaseModel):
 
     @property
     def vocab_size(self) -> int:
-        return int(transformers_config(self.architecture).get_text_config().vocab_size)
+        return int(self._text_config().vocab_size)
 
     @property
     def control_ids(self) -> set[int]:
@@ -43,8 +45,11 @@ class ModelMetadata(BaseModel):
 
     def max_tokens(self, settings: Settings) -> int:
         """Return the longest sequence that both `model.max_tokens` and the model's position embeddings allow."""
-        positions = getattr(transformers_config(self.architecture).get_text_config(), "max_position_embeddings", None)
+        positions = getattr(self._text_config(), "max_position_embeddings", None)
         return min(settings.max_tokens, positions or settings.max_tokens)
+
+    def _text_config(self) -> Any:
+        return PlainLlama.of(self.architecture) or transformers_config(self.architecture).get_text_config()
 
 
 def build_vocabulary(settings: Settings, base: api.Model | None) -> tuple[ModelMetadata, dict[str, bytes]]:
@@ -95,20 +100,32 @@ def id_of(tokenizer: Tokenizer, token: str) -> int:
 
 
 def _read_tokenizer(base: api.Model | None) -> Any:
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
     if base is None:
         return None
     if not any((base.source / name).is_file() for name in (TOKENIZER, "vocab.json", "tokenizer.model")):
         if base.weights:
             raise api.UserError(f"{base.source} has no tokenizer. Put the model's {TOKENIZER} there.")
         return None
-    kind: Any = AutoTokenizer if base.published else PreTrainedTokenizerFast
+    import transformers
+
+    kind: Any = transformers.AutoTokenizer if base.published else transformers.PreTrainedTokenizerFast
+    llama = PlainLlama.of(base.config["architecture"])
+    options = {}
     with loading("model.base", str(base.source)):
-        tokenizer = kind.from_pretrained(base.source, trust_remote_code=False)
+        if base.published and llama and _names_tokenizer_class(base.source):
+            # AutoTokenizer would import the model's own config class, and half of transformers with it.
+            options["config"] = transformers.PreTrainedConfig(
+                name_or_path=str(base.source), model_type=llama.model_type
+            )
+        tokenizer = kind.from_pretrained(base.source, trust_remote_code=False, **options)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise api.UserError(f"{base.source} has a {type(tokenizer).__name__}, which has no form as a {TOKENIZER}.")
     return tokenizer
+
+
+def _names_tokenizer_class(folder: Path) -> bool:
+    path = folder / TOKENIZER_CONFIG
+    return path.is_file() and bool(read_json(path).get("tokenizer_class"))
 
 
 def _byte_tokenizer() -> Tokenizer:

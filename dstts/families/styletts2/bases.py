@@ -16,7 +16,6 @@ from dstts.api import (
     UserError,
     files,
     merge_settings,
-    styletts,
     validate_settings,
 )
 from dstts.api.nn import build_on_meta, check_tensors, named_tensors, submodule_tensors
@@ -26,6 +25,7 @@ from dstts.families.styletts2 import text
 from dstts.families.styletts2.config import ARCHITECTURE, PRESETS, Settings
 from dstts.families.styletts2.convert import checkpoints
 from dstts.families.styletts2.networks import BUILDERS, FIRST_STAGE, STORED, networks_in
+from dstts.nn.styletts.discriminators import build_slm_head
 from dstts.nn.styletts.names import leaves
 from dstts.storage.tensors import not_finite
 
@@ -196,7 +196,7 @@ def check_pretrained(settings: Settings, name: str, source: Model, backbone: dic
     Return False instead of raising for an SLM head that has another size or was trained for another SLM.
     """
     if name == "slm":
-        module = build_on_meta(lambda: styletts.build_slm(backbone, settings).head)
+        module = build_on_meta(lambda: build_slm_head(backbone, settings))
     else:
         module = build_on_meta(lambda: BUILDERS[name](settings))
     stored, initial = _stored_and_initial(settings, name, source, module)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from dstts.nn.discriminators import ConvDiscriminator, WaveformDiscriminators
-from dstts.nn.slm import SlmDiscriminator
+from dstts.nn.slm import SlmDiscriminator, feature_width
 from dstts.nn.styletts.settings import NetworkSettings
 
 
@@ -29,6 +29,11 @@ def build_discriminators(settings: NetworkSettings) -> WaveformDiscriminators:
 def build_slm(backbone: dict[str, Any], settings: NetworkSettings) -> SlmDiscriminator:
     """Build the SLM discriminator with StyleTTS2's head. `backbone` is the speech model's transformers config."""
     return SlmDiscriminator(backbone, settings.slm.head_channels, _build_slm_head)
+
+
+def build_slm_head(backbone: dict[str, Any], settings: NetworkSettings) -> ConvDiscriminator:
+    """Build only the head of the SLM discriminator, which needs nothing from transformers."""
+    return _build_slm_head(feature_width(backbone), settings.slm.head_channels)
 
 
 def _build_slm_head(inputs: int, channels: int) -> ConvDiscriminator:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import USEFUL_SHARE
-from dstts.trainer.internals import PACKED_ATTENTION, releasing_linear
+from dstts.trainer.internals import packed_attention_operator, releasing_linear
 
 _LARGEST_MATRIX = 8192
 
@@ -28,6 +28,7 @@ class FlopCounter(TorchFunctionMode):
         self.useful = self.total = 0.0
         self._weight = 1.0
         self._forward_only = forward_only
+        self._formulas = _FORMULAS | {packed_attention_operator(): _packed_attention}
 
     def weighing(self, weight: float) -> Self:
         """Set the weight with which the next micro-batch's FLOPs count as useful work.
@@ -41,9 +42,9 @@ class FlopCounter(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
-        if function in _FORMULAS:
+        if function in self._formulas:
             with torch.no_grad() if self._forward_only else nullcontext():
-                flops = _FORMULAS[function](result, *args, **kwargs)
+                flops = self._formulas[function](result, *args, **kwargs)
             self.total += flops
             self.useful += flops * USEFUL_SHARE.get() * self._weight
         return result
@@ -99,7 +100,6 @@ _FORMULAS: dict[Any, Callable[..., float]] = {
     **dict.fromkeys((F.conv1d, F.conv2d), _convolution),
     F.conv_transpose1d: _transposed_convolution,
     F.scaled_dot_product_attention: _attention,
-    PACKED_ATTENTION: _packed_attention,
     F.multi_head_attention_forward: _attention_layer,
     **dict.fromkeys((torch.lstm, torch.gru), _recurrent),
     **dict.fromkeys((torch.lstm_cell, torch.gru_cell), _cell),
