@@ -6,7 +6,8 @@ import tarfile
 import pytest
 import yaml
 
-from dstts.tools.export import export_run
+from dstts.families.kokoro.bases import BASES
+from dstts.families.kokoro.convert.graph import to_onnx
 from tests.support import coqui
 from tests.support.commands import CHECKOUT, command
 from tests.test_docs import FAMILIES
@@ -37,20 +38,22 @@ def project(tmp_path_factory):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_dry_run_check_and_init_import_no_slow_library(project):
-    export_run(project / "kokoro/run", project / "graph", format="onnx")
+    to_onnx(BASES.open(str(project / "kokoro/export"))).contents["model.onnx"](project / "kokoro/base/graph.onnx")
+    (project / "data/one.csv").write_text("audio_file|text\n0.flac|Red red.\n2.flac|Red.\n4.flac|Red red red.\n")
     coqui.write_folder(project / "coqui", coqui.random_weights())
     exports = [f"{family}/export" for family in FAMILIES]
     lines = [f"check --config {family}/run.yaml --screen none" for family in FAMILIES]
-    for index, model in enumerate([*exports, "graph", "kokoro/base", "coqui"]):
-        lines.append(f"init --data data --base {model} --out {index}.yaml")
+    for index, model in enumerate([*exports, "kokoro/base/graph.onnx", "kokoro/base", "coqui"]):
+        lines.append(f"init --data data/one.csv --base {model} --out {index}.yaml")
         if "wavernn" not in model:
             lines.append(f"speak {model} --text 42 --dry-run")
         if "llm" not in model:
             lines.append(f"check --config {index}.yaml --screen none")
     lines.append("init --data data --base llm/base --out llm.yaml")
-    assert run_without(SLOW, lines, project).count("forty") == len(FAMILIES) + 2
+    output = run_without(SLOW, lines, project)
+    assert output.count("clips to train on") == sum(line.startswith("check") for line in lines)
+    assert "forty-two" in output
 
 
 def test_checking_a_new_llm_imports_its_tokenizer_but_no_model_code(project):
