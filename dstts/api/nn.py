@@ -5,6 +5,7 @@ from dstts.audio.spectra import MelSpectrogram
 from dstts.nn.adversarial import AdversarialLosses
 from dstts.nn.aligner import Aligner, AlignerBatch
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
+from dstts.nn.convolution import fold_weight_norm
 from dstts.nn.discriminators import WaveformDiscriminators
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
@@ -36,6 +37,7 @@ __all__ = [
     "check_tensors",
     "choose_code",
     "concat_ranges",
+    "fold_weight_norm",
     "for_inference",
     "layout_of",
     "load_tensors",

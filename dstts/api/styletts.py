@@ -1,6 +1,6 @@
 """Export the building blocks of a StyleTTS2-style model: networks, settings, losses and name tables."""
 
-from dstts.nn.styletts.adain import AdaptiveInstanceNorm, AdaptiveLayerNorm
+from dstts.nn.styletts.adain import AdaptiveInstanceNorm, AdaptiveLayerNorm, Moments, adjusting_moments
 from dstts.nn.styletts.decoder import HARMONICS, Decoder, SourceNoise, Stft, harmonic_excitation
 from dstts.nn.styletts.discriminators import build_discriminators, build_slm
 from dstts.nn.styletts.mels import LogMel, frame_energy
@@ -34,6 +34,7 @@ __all__ = [
     "DecoderSettings",
     "DiscriminatorSettings",
     "LogMel",
+    "Moments",
     "NetworkSettings",
     "PaddedTokens",
     "PlBert",
@@ -43,6 +44,7 @@ __all__ = [
     "SourceNoise",
     "Stft",
     "TextEncoder",
+    "adjusting_moments",
     "build_discriminators",
     "build_slm",
     "duration_losses",

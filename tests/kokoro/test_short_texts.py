@@ -11,6 +11,7 @@ from dstts.families.kokoro.convert.voice_packs import voice_packs
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.short_texts import LONG, normalising_by, phoneme_tokens, sentence_statistics
 from dstts.families.kokoro.speak import KokoroSpeaker
+from dstts.nn.convolution import fold_weight_norm
 from tests.support import kokoro
 
 WORD = "nˈO."
@@ -33,9 +34,9 @@ def test_a_norm_uses_the_sentences_statistics_for_a_short_text_and_its_own_for_a
     standardised = 3 + 2 * torch.randn(1, mean.shape[1], 20)
     x = mean + std * standardised
     plain = norm(x, acoustic)
-    with normalising_by(network, statistics, 4):
+    with normalising_by(statistics, 4):
         torch.testing.assert_close(norm(x, acoustic), standardised * (1 + gain) + shift, rtol=1e-3, atol=1e-3)
-    with normalising_by(network, statistics, LONG):
+    with normalising_by(statistics, LONG):
         torch.testing.assert_close(norm(x, acoustic), plain, rtol=1e-3, atol=1e-3)
     assert norm(x, acoustic).equal(plain)
 
@@ -47,7 +48,7 @@ def test_a_single_style_is_normalised_like_a_sentence_and_a_stock_voice_is_not(t
     torch.save(style.expand(510, 1, -1).clone(), folder / "voices/repeated.pt")  # as ce41aee exported a voice
     published = BASES.open(str(folder))
     speaker = KokoroSpeaker(published, torch.device("cpu"))
-    network = KokoroModel.of(published).network()
+    network = fold_weight_norm(KokoroModel.of(published).network())
 
     @torch.no_grad()
     def expected():
@@ -58,7 +59,7 @@ def test_a_single_style_is_normalised_like_a_sentence_and_a_stock_voice_is_not(t
         return speaker.say(WORD, "en", speaker.voices[voice], None, torch.Generator()).audio
 
     torch.testing.assert_close(said("af_heart"), expected())
-    with normalising_by(network, sentence_statistics(network, style[0], text.VOCABULARY), len(WORD)):
+    with normalising_by(sentence_statistics(network, style[0], text.VOCABULARY), len(WORD)):
         torch.testing.assert_close(said("repeated"), expected())
     assert not torch.allclose(said("repeated"), said("af_heart"), atol=1e-3)
 

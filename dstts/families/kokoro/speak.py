@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dstts.api import AudioFile, Model, UserError, Utterance, styletts
 from dstts.api.audio import MIN_PITCH, estimate_pitch
+from dstts.api.nn import fold_weight_norm
 from dstts.api.text import (
     Readability,
     can_phonemize,
@@ -41,7 +42,7 @@ class KokoroSpeaker:
     def __init__(self, model: Model, device: torch.device) -> None:
         self._model = KokoroModel.of(model)
         self._device = device
-        self._network = self._model.network().to(device)
+        self._network = fold_weight_norm(self._model.network()).to(device)
         self._statistics = lru_cache(_MAX_CACHED_STYLES)(self._measure)
         self._symbols = {token: symbol for symbol, token in self._model.vocabulary.items()}
         self._readability = Readability(model.config["languages"], reads_cjk=True)
@@ -114,7 +115,7 @@ class KokoroSpeaker:
         """
         if len(voice) > 1 or phonemes >= LONG:
             return nullcontext()
-        return normalising_by(self._network, self._statistics(tuple(voice[0].tolist())), phonemes)
+        return normalising_by(self._statistics(tuple(voice[0].tolist())), phonemes)
 
     def _measure(self, style: tuple[float, ...]) -> Statistics:
         return sentence_statistics(self._network, torch.tensor(style, device=self._device), self._model.vocabulary)

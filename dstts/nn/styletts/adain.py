@@ -1,24 +1,47 @@
 """Define the layers that are conditioned on a style vector through adaptive normalisation (AdaIN)."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dstts.nn.convolution import Conv1d, has_fast_path
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 # The backward pass of `group_norm` lays the groups along a CUDA grid's second axis, which has this limit.
 _MAX_GROUPS = 65_535
+_CACHED_VALUES = 1 << 17  # A temporary tensor of this size stays in a CPU's cache.
+
+
+class Moments(NamedTuple):
+    """Hold each channel's mean and standard deviation over time, both with shape (clips, channels, 1)."""
+
+    mean: Tensor
+    std: Tensor
+
+
+MomentsHook = Callable[["AdaptiveInstanceNorm", Moments], Moments]
+_MOMENTS_HOOK = ContextVar[MomentsHook | None]("moments hook", default=None)
+
+
+@contextmanager
+def adjusting_moments(hook: MomentsHook) -> Iterator[None]:
+    """Let a function see and replace the moments by which each AdaIN normalises an unpadded input, in this thread."""
+    token = _MOMENTS_HOOK.set(hook)
+    try:
+        yield
+    finally:
+        _MOMENTS_HOOK.reset(token)
 
 
 def normed_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True) -> nn.Module:
     """Return a weight-normalised 1D convolution that is padded to keep the sequence length."""
-    return weight_norm(
-        nn.Conv1d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=bias)
-    )
+    return weight_norm(Conv1d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=bias))
 
 
 class AdaptiveInstanceNorm(nn.Module):
@@ -32,6 +55,9 @@ class AdaptiveInstanceNorm(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
         """Apply AdaIN. Frames where the (clips, time) `mask` is False are padding: they are ignored and set to zero."""
+        if mask is None and (has_fast_path(x) or _MOMENTS_HOOK.get()):
+            scale, offset = self.affine(x, style)
+            return torch.addcmul(offset, x, scale)
         gain, shift = self.fc(style).to(x.dtype).chunk(2, dim=1)
         if mask is not None:
             return (_masked_standardise(x, mask) * (1 + gain[..., None]) + shift[..., None]) * mask[:, None]
@@ -46,6 +72,34 @@ class AdaptiveInstanceNorm(nn.Module):
         gains = gain.flatten().split(_MAX_GROUPS)
         pieces = map(_instance_norm, channels.split(_MAX_GROUPS, dim=1), gains, shift.flatten().split(_MAX_GROUPS))
         return torch.cat(list(pieces), dim=1).view_as(x)
+
+    def affine(self, x: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the scale and offset, both (clips, width, 1), that apply AdaIN to `x`, which may be channels-last."""
+        mean, variance = _MeanVariance.apply(x) if x.is_cpu else torch.var_mean(x, 2, correction=0, keepdim=True)[::-1]
+        moments = Moments(mean, (variance + self.eps).sqrt())
+        if hook := _MOMENTS_HOOK.get():
+            moments = hook(self, moments)
+        gain, shift = self.fc(style)[..., None].chunk(2, dim=1)
+        scale = (1 + gain) / moments.std
+        return scale, shift - moments.mean * scale
+
+
+class _MeanVariance(torch.autograd.Function):
+    """Compute the mean and variance over time. On a CPU, `torch.var_mean` takes more than ten times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean = x.mean(2, keepdim=True)
+        chunks = x.split(max(1, _CACHED_VALUES // mean.numel()), dim=2)
+        squares = torch.stack([(chunk - mean).square_().sum(2, keepdim=True) for chunk in chunks])
+        ctx.save_for_backward(x, mean)
+        return mean, squares.sum(0) / x.shape[2]
+
+    @staticmethod
+    def backward(ctx: Any, grad_mean: Tensor, grad_variance: Tensor) -> Tensor:
+        x, mean = ctx.saved_tensors
+        slope = grad_variance * (2 / x.shape[2])
+        return torch.addcmul(grad_mean / x.shape[2] - mean * slope, x, slope)
 
 
 def _instance_norm(channels: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
@@ -97,8 +151,14 @@ class _Snake(torch.autograd.Function):
         return grad_x, (grad_x * x).addcmul_(grad_y, y, value=-1).sum((0, 2), keepdim=True) / alpha
 
 
+def snake(x: Tensor, alpha: Tensor) -> Tensor:
+    if torch.onnx.is_in_onnx_export():
+        return x + (x * alpha).sin().square() / alpha
+    return _Snake.apply(x, alpha)
+
+
 class Snakes(nn.Module):
-    """Hold several snake activations, which are selected by index.
+    """Hold the frequencies of several snake activations, and return a copy of one when called with its index.
 
     This is a module rather than a ParameterList because ZeRO-3 gathers only the parameters of modules that are called.
     """
@@ -108,11 +168,8 @@ class Snakes(nn.Module):
         for index, width in enumerate(widths):
             self.register_parameter(str(index), nn.Parameter(torch.ones(1, width, 1)))
 
-    def forward(self, x: Tensor, index: int) -> Tensor:
-        alpha = getattr(self, str(index))
-        if torch.onnx.is_in_onnx_export():
-            return x + (x * alpha).sin().square() / alpha
-        return _Snake.apply(x, alpha)
+    def forward(self, index: int) -> Tensor:
+        return getattr(self, str(index)).clone()
 
 
 class FrameBlock(nn.Module):
@@ -167,6 +224,15 @@ class SnakeBlock(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         for layer in range(len(self.convs1)):
-            dilated = self.convs1[layer](self.alpha1(self.adain1[layer](x, style), layer))
-            x = x + self.convs2[layer](self.alpha2(self.adain2[layer](dilated, style), layer))
+            dilated = _normed_snake_conv(self.adain1[layer], self.alpha1(layer), self.convs1[layer], x, style)
+            x = _normed_snake_conv(self.adain2[layer], self.alpha2(layer), self.convs2[layer], dilated, style, x)
         return x
+
+
+def _normed_snake_conv(
+    norm: Any, alpha: Tensor, conv: nn.Module, x: Tensor, style: Tensor, residual: Tensor | None = None
+) -> Tensor:
+    if not has_fast_path(x):
+        return conv(snake(norm(x, style), alpha), residual=residual)
+    scale, offset = norm.affine(x, style)
+    return conv(x, lambda chunk: snake(torch.addcmul(offset, chunk, scale), alpha), residual)

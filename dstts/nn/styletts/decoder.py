@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dstts.nn.styletts.adain import FrameBlock, SnakeBlock, Snakes, normed_conv
+from dstts.nn.convolution import Conv1d, ConvTranspose1d
+from dstts.nn.styletts.adain import FrameBlock, SnakeBlock, Snakes, normed_conv, snake
 from dstts.nn.styletts.settings import NetworkSettings
 
 HARMONICS = 9  # This count includes the fundamental.
@@ -104,11 +105,11 @@ class Generator(nn.Module):
             rate = sizes.upsample_rates[stage]
             kernel = sizes.upsample_kernels[stage]
             trim, odd = divmod(kernel - rate, 2)
-            self.ups.append(weight_norm(nn.ConvTranspose1d(self.widths[stage], width, kernel, rate, trim + odd, odd)))
+            self.ups.append(weight_norm(ConvTranspose1d(self.widths[stage], width, kernel, rate, trim + odd, odd)))
             later_rates = sizes.upsample_rates[stage + 1 :]
             stride = math.prod(later_rates)
             conv_shape = (2 * stride, stride, (stride + 1) // 2) if later_rates else (1, 1, 0)
-            self.noise_convs.append(nn.Conv1d(signal_width, width, *conv_shape))
+            self.noise_convs.append(Conv1d(signal_width, width, *conv_shape))
             self.noise_res.append(SnakeBlock(width, 7 if later_rates else 11, (1, 3, 5), settings.style_width))
             for size, dilations in zip(sizes.block_kernels, sizes.block_dilations, strict=True):
                 self.resblocks.append(SnakeBlock(width, size, dilations, settings.style_width))
@@ -134,8 +135,8 @@ class HifiGan(Generator):
     def forward(self, x: Tensor, style: Tensor, excitation: Tensor) -> Tensor:
         source = self.mix(excitation)[:, None]
         for stage, up in enumerate(self.ups):
-            x = self.refine(stage, up(self.alphas(x, stage)), source, style)
-        return self.conv_post(self.alphas(x, len(self.ups)))[:, 0].float().tanh()
+            x = self.refine(stage, up(snake(x, self.alphas(stage))), source, style)
+        return self.conv_post(snake(x, self.alphas(len(self.ups))))[:, 0].float().tanh()
 
 
 class IstftNet(Generator):
@@ -151,8 +152,8 @@ class IstftNet(Generator):
         for stage, up in enumerate(self.ups):
             x = up(F.leaky_relu(x, 0.1))
             if stage == len(self.ups) - 1:
-                # A centred STFT has a frame at both ends, so it has one frame more.
-                x = F.pad(x, (1, 0), mode="reflect")
+                # A centred STFT has a frame at both ends, so it has one frame more. Padding in 2D keeps the layout.
+                x = F.pad(x[:, :, None], (1, 0, 0, 0), mode="reflect")[:, :, 0]
             x = self.refine(stage, x, source, style)
         log_magnitudes, angles = self.conv_post(F.leaky_relu(x, 0.01)).float().chunk(2, dim=1)
         return self.spectra.synthesise(log_magnitudes.clamp(max=_MAX_LOG_MAGNITUDE).exp(), angles.sin())

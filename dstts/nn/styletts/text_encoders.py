@@ -10,6 +10,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.rnn import pad_sequence
 
 from dstts.errors import UserError
+from dstts.nn.convolution import Conv1d
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import BiLstm, Lengths, run_bidirectional
 from dstts.nn.styletts.albert import Albert
@@ -49,7 +50,7 @@ class TextEncoder(nn.Module):
         self.dropout = settings.fixed_dropout(0.2)
         self.embedding = nn.Embedding(settings.tokens, width)
         self.cnn = nn.ModuleList(
-            nn.Sequential(weight_norm(nn.Conv1d(width, width, 5, padding=2)), ChannelNorm(width))
+            nn.Sequential(weight_norm(Conv1d(width, width, 5, padding=2)), ChannelNorm(width))
             for _ in range(settings.layers)
         )
         self.lstm = BiLstm(width, width)

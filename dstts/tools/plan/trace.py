@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dstts.api.spec import Batch, Component, Feature, Loss, Recipe
+from dstts.nn.convolution import plain_convolutions
 from dstts.storage.meta_init import build_on_meta
 from dstts.storage.tensors import map_tensors
 from dstts.tools.plan.fake_tensors import FakeTensors, Peak
@@ -95,7 +96,7 @@ class Tracer:
         if feature.blank:
             return feature.blank(loaded)
         module = self.recipe.components[feature.component].build().eval()
-        with self._mode, torch.no_grad(), _fake_weights(module):
+        with self._mode, torch.no_grad(), plain_convolutions(), _fake_weights(module):
             result = feature.compute(module, loaded)
         return torch.zeros(result.shape, dtype=result.dtype)
 
@@ -117,6 +118,7 @@ class Tracer:
                 parts[name] = _FakePart(modules[name], torch.float32 if component.fp32 else dtype, component)
             self._mode.measure([weight for module in modules.values() for weight in module.parameters()])
             stack.enter_context(_TraceableKernels())
+            stack.enter_context(plain_convolutions())
             for update in without_frozen(updates, {name for name, part in parts.items() if part.trained}):
                 for name, part in parts.items():
                     part.use(training=name in update.trains)

@@ -42,6 +42,7 @@ class FlopCounter(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
+        function = getattr(function, "counts_as", function)  # A faster algorithm names the operator that it replaces.
         if function in self._formulas:
             with torch.no_grad() if self._forward_only else nullcontext():
                 flops = self._formulas[function](result, *args, **kwargs)

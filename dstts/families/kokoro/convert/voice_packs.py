@@ -119,7 +119,7 @@ def _prosody_loss(
     It is the L1 error of the durations, pitch and energy under ordinary instance normalisation. The targets are what
     the network predicts when it is normalised with the statistics of a whole sentence.
     """
-    with normalising_by(network, statistics, 0):
+    with normalising_by(statistics, 0):
         targets = [network.prosody(tokens, style) for tokens in probes]
     lengths = Lengths.of([tokens.shape[1] for tokens in probes])
     text = network.bert_encoder(network.bert(pad_sequence([each[0] for each in probes], batch_first=True), lengths))
@@ -149,7 +149,7 @@ def _sound_loss(network: Kokoro, style: Tensor, statistics: Statistics, tokens: 
     """
     prosody = network.prosody(tokens, style)
     noise = SourceNoise.draw(network.settings, prosody.pitch.shape[1], [torch.Generator().manual_seed(0)])
-    with normalising_by(network, statistics, 0):
+    with normalising_by(statistics, 0):
         targets = network.sound(tokens, style, prosody, noise)
     distances = SpectralDistances(network.settings.mel.sample_rate)
 

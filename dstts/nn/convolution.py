@@ -1,0 +1,118 @@
+"""Provide 1D convolution layers that are several times as fast as torch's on a CPU in fp32, and the same elsewhere.
+
+They take and return (clips, channels, time) as usual, but on a CPU the result may be channels-last in memory. Pointwise
+operators keep that layout, so a chain of these layers never transposes its signal.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.overrides import wrap_torch_function
+
+from dstts.nn import toom_cook
+from dstts.nn.toom_cook import Pointwise
+from dstts.storage.mapped import release_pages
+
+_PLAIN = ContextVar("plain convolutions", default=False)
+
+
+@contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """Make the layers run torch's own convolutions on a CPU too, as they do on a GPU."""
+    token = _PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
+
+
+def has_fast_path(x: Tensor) -> bool:
+    """Return whether the layers use their own algorithms for an input. Its shape does not matter."""
+    if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    return not torch.is_autocast_enabled("cpu") and not _PLAIN.get()
+
+
+class Conv1d(nn.Conv1d):
+    """Replace `nn.Conv1d`, with a cheaper algorithm for an odd kernel that is padded to keep the length."""
+
+    def forward(self, x: Tensor, activation: Pointwise | None = None, residual: Tensor | None = None) -> Tensor:
+        """Return `residual + conv(activation(x))`.
+
+        Without autograd, the activation may be called on one stretch of time after another, while that is in the CPU's
+        cache. So it must treat each time step alone, and must neither change its input nor call a module.
+        """
+        taps = self.kernel_size[0]
+        keeps_length = self.stride == (1,) and taps % 2 and self.padding == (self.dilation[0] * (taps // 2),)
+        if keeps_length and self.groups == 1 and self.padding_mode == "zeros" and has_fast_path(x):
+            return _fast_conv1d(x, self.weight, self.bias, self.dilation[0], activation, residual)
+        return _added(super().forward(activation(x) if activation else x), residual)
+
+
+@wrap_torch_function(lambda x, weight, *_: (x, weight))
+def _fast_conv1d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, activation: Pointwise | None, residual: Tensor | None
+) -> Tensor:
+    tiling = toom_cook.cheapest_tiling(x.mT, weight, dilation)
+    if tiling and not torch.is_grad_enabled():
+        chunkwise = (lambda chunk: activation(chunk.mT).mT) if activation else None
+        skip = None if residual is None else residual.mT
+        return toom_cook.convolve(x.mT.contiguous(), weight, bias, dilation, tiling, chunkwise, skip).mT
+    if activation:
+        x = activation(x)
+    if tiling:
+        return _added(toom_cook.Convolution.apply(x.mT.contiguous(), weight, bias, dilation, tiling).mT, residual)
+    return _added(_direct(x, weight, bias, dilation), residual)
+
+
+_fast_conv1d.counts_as = F.conv1d  # The trainer counts FLOPs as those of a direct convolution.
+
+
+def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
+    reach = dilation * (weight.shape[2] // 2)
+    if len(x) * x.shape[2] > len(weight):
+        return F.conv2d(_as_image(x), weight[:, :, None], bias, padding=(0, reach), dilation=(1, dilation))[:, :, 0]
+    # For a short signal, oneDNN would spend most of its time on reordering the weights.
+    windows = F.pad(x, (reach, reach)).unfold(2, 2 * reach + 1, 1)[..., ::dilation]
+    return F.linear(windows.transpose(1, 2).flatten(2), weight.flatten(1), bias).mT
+
+
+class ConvTranspose1d(nn.ConvTranspose1d):
+    """Replace `nn.ConvTranspose1d`, which would return a channels-first result for a channels-last input."""
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        if not has_fast_path(x):
+            return super().forward(x)
+        layer: Any = self
+        sizes = (1, *layer.stride), (0, *layer.padding), (0, *layer.output_padding), self.groups, (1, *layer.dilation)
+        return F.conv_transpose2d(_as_image(x), self.weight[:, :, None], self.bias, *sizes)[:, :, 0]
+
+
+def _as_image(x: Tensor) -> Tensor:
+    """Return a signal as a channels-last image of height 1, since only torch's 2D convolutions keep that layout."""
+    return x.mT.contiguous()[:, None].permute(0, 3, 1, 2)
+
+
+def _added(x: Tensor, residual: Tensor | None) -> Tensor:
+    return x if residual is None else x + residual
+
+
+@torch.no_grad()
+def fold_weight_norm(network: nn.Module) -> nn.Module:
+    """Replace each weight-normalised weight of a network by its value, so that inference does not recompute it."""
+    for layer in list(network.modules()):
+        if parametrize.is_parametrized(layer, "weight"):
+            gain, direction = layer.get_submodule("parametrizations.weight").parameters()
+            scale = gain / torch.norm_except_dim(direction)
+            parametrize.remove_parametrizations(layer, "weight")
+            if (scale == 1).all():  # Weights that were stored folded need no second copy.
+                layer.weight = direction
+            else:
+                release_pages(direction)
+    return network
