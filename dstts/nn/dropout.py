@@ -54,6 +54,10 @@ class Dropout:
         """
         return self if self.places is None else Dropout(self.places[clips], self.channels)
 
+    def at(self, clips: Tensor, steps: Tensor) -> "Dropout":
+        """Return a dropout for one sequence whose time steps are the given steps of the given padded clips."""
+        return self if self.places is None else Dropout(self.places[clips, steps][None], self.channels)
+
     def kept(self, rate: float, length: int, width: int) -> Tensor:
         """Return the boolean mask of the elements that dropout keeps, with shape (clips, length, width)."""
         assert self.places is not None and self.channels is not None

@@ -8,8 +8,10 @@ from dstts.families.styletts2.config import ISTFTNET
 from dstts.families.styletts2.losses import MelDistance
 from dstts.families.styletts2.networks.diffusion import Denoising, RealStyles, Sampling
 from dstts.nn.adversarial import discriminator_loss, feature_matching_loss, generator_loss, relativistic_loss
+from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
 from dstts.nn.styletts.decoder import SourceNoise, harmonic_excitation
+from dstts.trainer.sampler import draw
 from tests.support.seeded import noise, tokens
 from tests.support.seeded_networks import narrow, seeded, settle_angles
 
@@ -135,3 +137,32 @@ def test_the_waveform_losses_are_sums_over_clips():
         return torch.stack([distance(generated, recorded), *adversarial, *features])
 
     torch.testing.assert_close(losses([0, 1, 2]), sum(losses([clip]) for clip in range(3)), rtol=1e-4, atol=0)
+
+
+def gradients(network, results):
+    loss = sum((result * noise("weights", *result.shape[1:])).sum() for result in results)
+    used = [parameter for name, parameter in network.named_parameters() if not name.startswith("ctc_linear")]
+    return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, used)])
+
+
+def test_the_style_encoders_gradient_is_a_sum_over_clips_whatever_their_lengths_and_padding():
+    encoder = seeded("style_encoder", narrow()).double()
+    frames = (81, 96, 95, 113)
+    mels = noise("mels", 4, 80, 113).double().where(Lengths.of(frames).real[:, None], torch.nan)
+    alone = [encoder(mel[None, :, :count]) for mel, count in zip(mels, frames, strict=True)]
+    torch.testing.assert_close(gradients(encoder, [encoder(mels, frames)]), gradients(encoder, [torch.cat(alone)]))
+
+
+def test_the_aligner_drops_the_same_elements_of_a_clip_in_any_batch():
+    aligner = seeded("text_aligner", narrow(dropout=0.2)).train()
+    pairs = (20, 15, 9)
+    draws, _ = draw(range(3), 0, 1)
+
+    def run(clips, dropout=None):
+        frames = Lengths.of([pairs[clip] for clip in clips])
+        text, lengths = cut(TEXTS, clips)
+        dropout = dropout or Dropout.padded([draws[clip] for clip in clips], 20, 256)
+        return [aligner(noise("mels", 3, 80, 40)[clips], frames, text, lengths, text % 5 == 0, dropout).attention]
+
+    assert_alone_as_together(run)
+    assert not torch.allclose(run([0])[0], run([0], NO_DROPOUT)[0])

@@ -10,8 +10,10 @@ from torch.nn import functional
 
 from dstts.api import UserError
 from dstts.families.styletts2.config import MIN_FRAMES, Settings
+from dstts.families.styletts2.networks.timeline import Timeline
 
 DOWNSAMPLINGS = 4
+STRIDE = 2**DOWNSAMPLINGS
 LAST_KERNEL = 5  # This covers all the mel bands that remain after the downsampling.
 SLOPE = 0.2
 INITIAL_POWER_ITERATIONS = 30
@@ -72,12 +74,17 @@ class DownsamplingBlock(nn.Module):
         self.conv2 = SpectralConv(inputs, outputs, 3, padding=1)
         self.conv1x1 = SpectralConv(inputs, outputs, 1, bias=False) if inputs != outputs else None
 
-    def forward(self, x: Tensor, kernels: Kernels) -> Tensor:
-        skip = functional.avg_pool2d(x, 2, ceil_mode=True)
+    def forward(self, x: Tensor, real: Tensor, kernels: Kernels) -> Tensor:
+        """Downsample the clips of a timeline. `real` is 1 at their frames, and 0 in the gaps, where `x` is zero too."""
+        halved = real[::2]
+        # The last frame of an odd number is not averaged with the gap.
+        filled = functional.avg_pool1d(real[None], 2, ceil_mode=True).clamp(min=0.5)
+        skip = functional.avg_pool2d(x, 2, ceil_mode=True).div_(filled)
         if self.conv1x1 is not None:  # This commutes with the pooling, and costs a quarter as much after it.
             skip = self.conv1x1(skip, kernels)
-        x = self.downsample_res["conv"](self.conv1(functional.leaky_relu(x, SLOPE), kernels), kernels)
-        return (skip + self.conv2(functional.leaky_relu(x, SLOPE), kernels)) * math.sqrt(0.5)
+        x = self.conv1(functional.leaky_relu(x, SLOPE), kernels).mul_(real)
+        x = self.downsample_res["conv"](x, kernels).mul_(halved)
+        return (skip + self.conv2(functional.leaky_relu(x, SLOPE), kernels)).mul_(halved * math.sqrt(0.5))
 
 
 class StyleEncoder(nn.Module):
@@ -108,23 +115,32 @@ class StyleEncoder(nn.Module):
             raise UserError(
                 f"a clip has {min(counts)} mel frames, but a style needs at least {MIN_FRAMES}. Use a longer clip."
             )
-        if len(set(counts)) == 1:
-            groups = [mels[..., : counts[0]]]
+        if len(set(counts)) == 1:  # Crops of equal length need no gaps.
+            x = mels[..., : counts[0]]
+            membership = torch.ones(1, counts[0], dtype=torch.bool, device=mels.device)
         else:
-            groups = [mel[None, :, :count] for mel, count in zip(mels, counts, strict=True)]
+            # Each clip starts at a multiple of the stride, and one frame of its gap remains after the downsampling.
+            timeline = Timeline.of(counts, [STRIDE * (math.ceil(count / STRIDE) + 1) for count in counts], mels.device)
+            x = timeline.pack(mels)
+            membership = timeline.membership()
+        real = membership.any(0).to(mels.dtype)
         kernels: Kernels = {conv: conv.kernel() for conv in self._convolutions()}
-        patches = torch.cat([self._mean_patch(group, kernels) for group in groups])
+        x = self.shared["0"](x[:, None], kernels).mul_(real)
+        for level in range(DOWNSAMPLINGS):
+            x = self.shared[str(level + 1)](x, real[:: 2**level], kernels)
+        patches = _mean_patches(functional.leaky_relu(x, SLOPE), membership[:, ::STRIDE])
         return self.unshared(functional.leaky_relu(self.shared["6"](patches, kernels).flatten(1), SLOPE))
-
-    def _mean_patch(self, mels: Tensor, kernels: Kernels) -> Tensor:
-        """Return the last convolution's input patches, averaged over time, as (clips, width, 5, 5).
-
-        That convolution is linear, so its output on the mean patch equals the mean of its outputs over time.
-        """
-        x = mels[:, None]
-        for level in range(DOWNSAMPLINGS + 1):
-            x = self.shared[str(level)](x, kernels)
-        return functional.leaky_relu(x, SLOPE).unfold(3, LAST_KERNEL, 1).mean(3)
 
     def _convolutions(self) -> list[SpectralConv]:
         return [module for module in self.modules() if isinstance(module, SpectralConv)]
+
+
+def _mean_patches(x: Tensor, membership: Tensor) -> Tensor:
+    """Average the last convolution's input patches over each clip, as (clips, width, 5, 5).
+
+    That convolution is linear, so its output on the mean patch equals the mean of its outputs over time. `x` is
+    (timelines, width, 5, time), and `membership` is (clips on each timeline, time).
+    """
+    inside = membership.unfold(1, LAST_KERNEL, 1).all(2).to(x.dtype)
+    sums = torch.einsum("ct,nwbtk->ncwbk", inside, x.unfold(3, LAST_KERNEL, 1))
+    return (sums / inside.sum(1)[:, None, None, None]).flatten(0, 1)

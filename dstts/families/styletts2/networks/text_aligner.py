@@ -1,17 +1,17 @@
 """Define StyleTTS2's text aligner, a teacher-forced speech recogniser whose attention gives the alignment."""
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from torchaudio.functional import create_dct
 
 from dstts.api import UserError, styletts
 from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
 from dstts.families.styletts2.config import Settings
+from dstts.families.styletts2.networks.timeline import Timeline
 
 MASKED_FRACTION = 0.1  # This fraction of the input tokens is masked. The caller draws which ones.
 
@@ -58,6 +58,23 @@ class _Cepstra(nn.Module):
         return self.dct_mat.T @ mels
 
 
+class _ClipNorm:
+    """Apply group norms to clips on a timeline, with each clip's own statistics, and leave zeros in the gaps."""
+
+    def __init__(self, timeline: Timeline, dtype: torch.dtype) -> None:
+        self.real = timeline.real.to(dtype)
+        self._spread = timeline.membership().to(dtype)  # Multiplying by this copies each clip's value to its frames.
+        self._average = (self._spread / self._spread.sum(1, keepdim=True)).T
+
+    def __call__(self, norm: Any, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            groups = x.to(self.real.dtype).view(norm.num_groups, -1, x.shape[2])
+            centred = groups - groups.mean(1, keepdim=True) @ self._average @ self._spread
+            variance = (centred * centred).mean(1, keepdim=True) @ self._average
+            standardised = centred * ((variance + norm.eps).rsqrt() @ self._spread)
+            return torch.addcmul(norm.bias[:, None] * self.real, standardised.view_as(x), norm.weight[:, None])
+
+
 class _Residuals(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
@@ -73,12 +90,33 @@ class _Residuals(nn.Module):
             for dilation in _DILATIONS
         )
 
-    def forward(self, x: Tensor, dropout: Dropout) -> Tensor:
+    def forward(self, x: Tensor, normalise: _ClipNorm, dropout: Dropout) -> Tensor:
         for index, block in enumerate(self.blocks):
             dilated, norm, plain = block.children()
-            inner = dropout[2 * index].channels_first(norm(dilated(x).relu()), self.dropout)
-            x = x + dropout[2 * index + 1].channels_first(plain(inner).relu(), self.dropout)
+            inner = dropout[2 * index].channels_first(normalise(norm, dilated(x).relu()), self.dropout)
+            outer = dropout[2 * index + 1].channels_first(plain(inner).relu(), self.dropout)
+            x = torch.addcmul(x, outer, normalise.real)
         return x
+
+
+class _Memory(NamedTuple):
+    """Hold what every step of the decoder reads, in the layout that needs the fewest operators there."""
+
+    values: Tensor  # (clips, frames, width)
+    keys: Tensor  # (clips, frames, width)
+    padding_bias: Tensor  # (clips, 1, frames)
+    recurrent_weight: Tensor  # (2 * width, 4 * width)
+    query_weight: Tensor  # (width, width)
+    location_filters: Tensor  # (filters, 2, kernel size)
+    location_weight: Tensor  # (clips, filters, width)
+    energy_weight: Tensor  # (clips, 1, width)
+
+
+class _State(NamedTuple):
+    hidden: Tensor  # (clips, 2 * width): the LSTM's output, and the attended audio
+    cell: Tensor  # (clips, width)
+    attention: Tensor  # (clips, 1, frames)
+    cumulative: Tensor  # (clips, 1, frames)
 
 
 class _AttentionDecoder(nn.Module):
@@ -107,36 +145,56 @@ class _AttentionDecoder(nn.Module):
         """Return the token logits and the attention for (clips, frames, width) audio features and their mask."""
         rnn = self.decoder_rnn
         layers = self.attention_layer
-        width = encoded.shape[2]
-        locate, widen = layers["location_layer"].children()
+        clips, _, width = encoded.shape
+        location = layers["location_layer"]
         # Only the recurrence is in the loop. The tokens' contribution to the gates is computed before it, and the
         # logits after it.
         from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
         token_gates = F.linear(
             self.embedding(F.pad(tokens, (1, 0), value=_START)), from_token, rnn.bias_ih + rnn.bias_hh
         )
-        recurrent = torch.cat([rnn.weight_hh, from_context], 1).T
-        keys = layers["memory_layer"](encoded)
-        padding_bias = torch.where(mask, 0.0, -torch.inf)
-
-        state = encoded.new_zeros(len(encoded), 2 * width)
-        cell = encoded.new_zeros(len(encoded), width)
-        attention = cumulative = torch.zeros_like(padding_bias)
+        memory = _Memory(
+            values=encoded,
+            keys=layers["memory_layer"](encoded),
+            padding_bias=torch.where(mask, 0.0, -torch.inf).to(encoded.dtype)[:, None],
+            recurrent_weight=torch.cat([rnn.weight_hh, from_context], 1).T,
+            query_weight=_weight(layers["query_layer"]).T,
+            location_filters=_weight(location[0]),
+            location_weight=_weight(location[1]).T.expand(clips, -1, -1),
+            energy_weight=_weight(layers["v"]).expand(clips, -1, -1),
+        )
+        state = _State(
+            hidden=encoded.new_zeros(clips, 2 * width),
+            cell=encoded.new_zeros(clips, width),
+            attention=torch.zeros_like(memory.padding_bias),
+            cumulative=torch.zeros_like(memory.padding_bias),
+        )
         states = []
-        attentions = []
         for token_gate in token_gates.unbind(1):
-            input_gate, forget_gate, candidate, output_gate = torch.addmm(token_gate, state, recurrent).chunk(4, 1)
-            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
-            output = output_gate.sigmoid() * cell.tanh()
-            location_features = widen(locate(torch.stack([attention, cumulative], 1)).mT)
-            energies = (keys + location_features + layers["query_layer"](output)[:, None]).tanh()
-            attention = (layers["v"](energies).squeeze(2) + padding_bias).softmax(1)
-            cumulative = cumulative + attention
-            state = torch.cat([output, (attention[:, None] @ encoded).squeeze(1)], 1)
+            state = _decoder_step(token_gate, state, memory)
             states.append(state)
-            attentions.append(attention)
-        logits = self.project_to_n_symbols(dropout(self.project_to_hidden(torch.stack(states[:-1], 1)), self.dropout))
-        return Aligned(logits, torch.stack(attentions[1:], 1))
+        hidden = torch.stack([state.hidden for state in states[:-1]], 1)
+        logits = self.project_to_n_symbols(dropout(self.project_to_hidden(hidden), self.dropout))
+        return Aligned(logits, torch.cat([state.attention for state in states[1:]], 1))
+
+
+def _weight(wrapped: Any) -> Tensor:
+    return wrapped[0].weight
+
+
+def _decoder_step(token_gates: Tensor, state: _State, memory: _Memory) -> _State:
+    """Advance the decoder by one token, for all clips at once."""
+    gates = torch.addmm(token_gates, state.hidden, memory.recurrent_weight)
+    input_gate, forget_gate, _, output_gate = gates.sigmoid().chunk(4, 1)
+    cell = torch.addcmul(forget_gate * state.cell, input_gate, gates.chunk(4, 1)[2].tanh())
+    output = output_gate * cell.tanh()
+    history = torch.cat([state.attention, state.cumulative], 1)
+    location = F.conv1d(history, memory.location_filters, padding=_LOCATION_REACH)
+    energies = torch.baddbmm(memory.keys, location.mT, memory.location_weight)
+    energies.add_((output @ memory.query_weight)[:, None]).tanh_()
+    attention = torch.baddbmm(memory.padding_bias, memory.energy_weight, energies.mT).softmax(2)
+    context = torch.bmm(attention, memory.values).squeeze(1)
+    return _State(torch.cat([output, context], 1), cell, attention, state.cumulative + attention)
 
 
 class TextAligner(nn.Module):
@@ -170,21 +228,21 @@ class TextAligner(nn.Module):
         `frames` counts pairs of mel frames. Where `masked_tokens` is True, the decoder reads the unknown token instead.
         """
         dropout = dropout.if_training(self)["aligner"]
-        # Each clip is encoded separately, since the group norms would otherwise include the padding.
-        clips = [
-            self._encode(mel[None, :, : 2 * count], dropout.of_clips(slice(clip, clip + 1)))
-            for clip, (mel, count) in enumerate(zip(mels, frames.counts, strict=True))
-        ]
-        encoded = pad_sequence(clips, batch_first=True).float()
+        encoded = self._encode(mels, frames.counts, dropout).float()
         # The loop's operations are too small to gain from 16 bits, and its cumulative attention would lose precision.
         with torch.autocast(mels.device.type, enabled=False):
             logits, attention = self.asr_s2s(encoded, frames.real, tokens.masked_fill(masked_tokens, _UNKNOWN), dropout)
         return Aligned(logits, attention * lengths.real[:, :, None])
 
-    def _encode(self, mel: Tensor, dropout: Dropout) -> Tensor:
-        """Encode one (1, 80, frames) mel spectrogram as (frame pairs, width) features."""
-        x = self.init_cnn(self.to_mfcc(mel))
+    def _encode(self, mels: Tensor, pairs: tuple[int, ...], dropout: Dropout) -> Tensor:
+        """Encode (clips, 80, frames) mel spectrograms as (clips, frame pairs, width) features."""
+        spans = [count + max(_DILATIONS) for count in pairs]
+        timeline = Timeline.of(pairs, spans, mels.device)
+        mel_timeline = Timeline.of([2 * count for count in pairs], [2 * span for span in spans], mels.device)
+        normalise = _ClipNorm(timeline, mels.dtype)
+        dropout = dropout.at(timeline.clips, timeline.positions)
+        x = self.init_cnn(self.to_mfcc(mel_timeline.pack(mels))) * normalise.real
         for index, stage in enumerate(self.cnns):
             residuals, norm = stage.children()
-            x = norm(residuals(x, dropout[index]))
-        return self.projection(x)[0].T
+            x = normalise(norm, residuals(x, normalise, dropout[index]))
+        return timeline.unpack(self.projection(x))
