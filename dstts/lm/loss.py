@@ -12,6 +12,7 @@ from torch import Tensor
 
 LOGITS_PER_CHUNK = 2**25  # This is 128 MB in fp32.
 _GPU_CHUNK_FACTOR = 4  # With smaller chunks, a GPU would be bound by memory bandwidth.
+_CPU_VOCABULARY_SLICE = 512
 
 
 class LogitSoftcap(NamedTuple):
@@ -122,7 +123,7 @@ def _chunk_losses(
     for start in range(0, len(states), chunk_size):
         chunk = slice(start, start + chunk_size)
         hidden = states[chunk]
-        logits = torch.matmul(hidden, weights[0].T, out=buffer[: len(hidden)])
+        logits = _logits(hidden, weights[0], out=buffer[: len(hidden)])
         for weight in weights[1:]:
             _add_product(logits[:, -len(weight) :], hidden, weight.T)
         fp32 = fp32_buffer[: len(hidden)].copy_(logits)
@@ -136,6 +137,14 @@ def _chunk_losses(
             if grad_weight is not None:
                 _add_product(grad_weight, grad_logits[:, -len(weight) :].T, hidden)
     return losses
+
+
+def _logits(hidden: Tensor, weight: Tensor, out: Tensor) -> Tensor:
+    # A CPU's fp32 matrix product is a third faster on slices of the vocabulary, whose results stay in its cache.
+    size = _CPU_VOCABULARY_SLICE if out.is_cpu and out.dtype == torch.float32 else len(weight)
+    for rows, columns in zip(weight.split(size), out.split(size, dim=1), strict=True):
+        torch.matmul(hidden, rows.T, out=columns)
+    return out
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:

@@ -66,6 +66,7 @@ def assert_close(found, expected, name):
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_the_loss_and_the_gradients_are_transformers_own(kind, monkeypatch):
     monkeypatch.setattr(loss, "LOGITS_PER_CHUNK", 7 * VOCABULARY)
+    monkeypatch.setattr(loss, "_CPU_VOCABULARY_SLICE", 25)
     torch.manual_seed(0)
     reference = causal_lm(architecture(kind), attn_implementation="eager")
     packed = can_pack(architecture(kind), 32)
