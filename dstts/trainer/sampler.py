@@ -19,6 +19,8 @@ from dstts.config.schema import BatchSize
 
 _TICKS_PER_SECOND = 10**6  # Durations are integers, whose sums do not depend on where they begin.
 _SPAN = 4096  # The epochs of a small dataset are shuffled together, up to this many clips.
+_SWAP_PASSES = 3
+_FEW_ITEMS = 8  # Fuller bins are nearly even already, and the search for a swap is quadratic.
 
 Shares = tuple[float, ...] | None  # These are the ranks' relative amounts of work. None means equal amounts.
 
@@ -224,6 +226,26 @@ def _balance(costs: Mapping[int, float], capacities: Sequence[float]) -> dict[fl
         _, capacity = min(((heap[0][0] + costs[item]) / capacity, capacity) for capacity, heap in heaps.items())
         load, number, members = heaps[capacity][0]
         heapq.heapreplace(heaps[capacity], (load + costs[item], number, [*members, item]))
-    return {
-        capacity: [entry[2] for entry in sorted(heap, key=lambda e: (-e[0], e[1]))] for capacity, heap in heaps.items()
-    }
+    return {capacity: _even_out([members for *_, members in heap], costs) for capacity, heap in heaps.items()}
+
+
+def _even_out(bins: list[list[int]], costs: Mapping[int, float]) -> list[list[int]]:
+    """Swap items between heavy and light bins, and return the bins from the heaviest to the lightest.
+
+    Greedy packing leaves gaps of up to one item, which matter when a bin holds only a few.
+    """
+
+    def load(members: list[int]) -> float:
+        return sum(map(costs.__getitem__, members))
+
+    bins.sort(key=load, reverse=True)
+    for _ in range(_SWAP_PASSES if max(map(len, bins)) <= _FEW_ITEMS else 0):
+        for heavy, light in zip(bins[: len(bins) // 2], reversed(bins), strict=False):
+            gap = load(heavy) - load(light)
+            swaps = ((abs(gap - 2 * (costs[out] - costs[back])), out, back) for out in heavy for back in light)
+            new_gap, out, back = min(swaps, default=(gap, 0, 0))
+            if new_gap < gap:
+                heavy[heavy.index(out)] = back
+                light[light.index(back)] = out
+        bins.sort(key=load, reverse=True)
+    return bins

@@ -75,6 +75,12 @@ def test_ranks_get_nearly_equal_work():
     assert max(loads) < 1.03 * sum(loads) / len(loads)
 
 
+def test_ranks_swap_clips_where_greedy_packing_leaves_a_gap():
+    seconds = [3, 3, 2, 2, 2]  # Greedy packing gives 7 and 5 seconds.
+    dealt = assign_micro_batches(seconds, overhead=0, ranks=2, micro_seconds=6)
+    assert sorted(micro.slots for assigned in dealt for micro in assigned) == [(0, 1), (2, 3, 4)]
+
+
 def test_a_rank_with_a_larger_share_gets_more_work_in_larger_micro_batches():
     generator = random.Random(0)
     seconds = [generator.uniform(1, 10) for _ in range(128)]
