@@ -27,6 +27,9 @@ from dstts.trainer.sampler import ClipStream
 
 HERE = Path(__file__).parent
 ON_GPU = torch.cuda.is_available()
+LAYERS = 30
+SECONDS = 640 if ON_GPU else 80
+MICRO_SECONDS = 22
 CASES = {
     "one-rank": (1, []),
     "zero2": (2, []),
@@ -41,7 +44,7 @@ def run_in_coqui_environment(script: Path, *arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
+def write_config(folder: Path, dataset: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
     data = Path(os.environ["DSTTS_TEST_DATA"])
     base = folder / f"base-{layers}"
     if not (base / "vocab.json").exists():
@@ -49,7 +52,7 @@ def write_config(folder: Path, layers: int, steps: int, seconds: float, micro_se
         run_in_coqui_environment(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
     tree = {
         "model": {"base": str(base), "dropout": 0.1, "attention_dropout": 0.1},
-        "data": {"train": str(data / "ljspeech32"), "cache": str(folder / "cache")},
+        "data": {"train": str(dataset), "cache": str(folder / "cache")},
         "run_dir": str(folder / "run"),
         "precision": "bf16" if ON_GPU else "fp32",
         "batch": {"seconds": seconds, "micro_seconds": micro_seconds},
@@ -110,14 +113,15 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("checkpoints/bench"))
     parser.add_argument("--cases", nargs="+", choices=["coqui", *CASES], default=["coqui", *CASES])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--layers", type=int, default=30)
+    parser.add_argument("--layers", type=int, default=LAYERS)
     parser.add_argument("--steps", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=640 if ON_GPU else 80, help="The batch size in seconds.")
-    parser.add_argument("--micro-seconds", type=float, default=22, help="The micro-batch size of dstts.")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="The batch size in seconds.")
+    parser.add_argument("--micro-seconds", type=float, default=MICRO_SECONDS, help="The micro-batch size of dstts.")
     options = parser.parse_args()
     folder = options.folder.absolute()
     steps = options.steps
-    path = write_config(folder, options.layers, steps, options.seconds, options.micro_seconds)
+    dataset = Path(os.environ["DSTTS_TEST_DATA"], "ljspeech32")
+    path = write_config(folder, dataset, options.layers, steps, options.seconds, options.micro_seconds)
     max_ranks = torch.cuda.device_count() or 2
     cases = {
         name: (ranks, [override.format(half=options.micro_seconds / 2) for override in overrides])
