@@ -1,5 +1,8 @@
 """Test a short fine-tune of Kokoro-82M's real weights on a real speaker."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 
@@ -8,7 +11,12 @@ from benchmarks.short_texts import misheard
 from dstts.audio.files import resample
 from dstts.data.listing import read_dataset
 from dstts.evaluation.resemblyzer import RATE, Resemblyzer
+from dstts.families.kokoro.alignment import Aligner, Recording, mel_cepstra
+from dstts.families.kokoro.bases import BASES
+from dstts.families.kokoro.export import KokoroModel
+from dstts.families.kokoro.text import phonemize, tokens_of
 from dstts.nn.whisper import Whisper
+from dstts.storage.meta_init import with_weights
 from dstts.tools.demo.kokoro import BASE
 from dstts.tools.export import export_run
 from tests.support import kokoro
@@ -16,6 +24,18 @@ from tests.support.xtts import train
 
 pytestmark = [pytest.mark.install, pytest.mark.slow]
 SHORT_TEXTS = ("No.", "Yes.", "Sure.", "Thanks.", "Wait.", "Maybe.", "Come in.", "Of course.")
+
+
+@torch.no_grad()
+def test_the_aligner_finds_the_durations_of_another_voice_in_a_language_that_the_base_lacks(test_data):
+    model = KokoroModel.of(BASES.read(BASE))
+    aligner = with_weights(partial(Aligner, vocabulary=model.vocabulary), model.settings, model.weights, BASE)
+    tokens = torch.tensor(tokens_of(phonemize("Am Abend, nach dem Regen, wurde es kalt.", "de"), model.vocabulary))
+    voice = torch.from_numpy(np.fromfile(test_data / "kokoro/voices/bm_george.bin", "<f4")).view(510, -1)
+    audio, prosody = aligner.speak(tokens[None], voice[len(tokens)], torch.Generator().manual_seed(0), speed=0.9)
+    found = aligner.token_of_pair(Recording(tokens, mel_cepstra(model.settings, audio)))
+    errors = found.bincount().cumsum(0) - prosody.token_of_pair.bincount().cumsum(0)
+    assert errors.abs().float().mean() < 0.8  # in pairs of frames
 
 
 def test_tuning_raises_the_similarity_and_keeps_short_texts_intelligible(tmp_path, test_data):

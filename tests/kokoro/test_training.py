@@ -9,7 +9,7 @@ import dstts
 from dstts.api.plain_loop import initial_module, uncached_feature
 from dstts.api.spec import Loss, derive_seed
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
-from dstts.families.kokoro import data, text
+from dstts.families.kokoro import alignment, data, text
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.export import KokoroModel
 from dstts.families.kokoro.networks import BUILDERS
@@ -112,7 +112,7 @@ def test_the_cache_key_follows_the_versions_and_the_settings(tmp_path, dataset, 
 
     keys = [key(), key("model.mel.window=600")]
     assert key("model.dropout=0.1") == keys[0]
-    for module, name in ((data, "TARGETS_VERSION"), (text, "VERSION"), (symbols, "VERSION")):
+    for module, name in ((data, "TARGETS_VERSION"), (alignment, "VERSION"), (text, "VERSION"), (symbols, "VERSION")):
         monkeypatch.setattr(module, name, getattr(module, name) + 1)
         keys.append(key())
     assert len(set(keys)) == len(keys)

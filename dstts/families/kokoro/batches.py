@@ -20,6 +20,7 @@ from dstts.api import Assets, Dataset, Draw, Feature, Features, Plan, Randomness
 from dstts.api.nn import NO_DROPOUT, Dropout, Lengths
 from dstts.api.text import text_key
 from dstts.families.kokoro import data, text
+from dstts.families.kokoro.alignment import Aligner, Recording, mel_cepstra, version_of
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_rows
 
@@ -62,21 +63,22 @@ class Batches:
         self._settings = settings
         self._dataset = dataset
         self._vocabulary = metadata["vocabulary"]
+        self._alignment = version_of(metadata)
         self._rows = style_rows(metadata)
 
     def features(self) -> dict[str, Feature]:
         """Declare the per-clip tensors that are computed once and cached: tokens, pitch and energy, and durations."""
-        settings = f"{data.TARGETS_VERSION} {self._settings.mel!r} {text.version()} {self._vocabulary}"
+        versions = f"{data.TARGETS_VERSION} {self._alignment}"
+        settings = f"{versions} {self._settings.mel!r} {text.version()} {self._vocabulary}"
         feature = partial(Feature, settings, keys=lambda: self._keys)
-        pair = 2 * self._settings.mel.hop
         return {
             "tokens": feature(lambda clip: self._tokens(clip).int()),
-            "contours": feature(lambda clip: data.contours(self._settings, self._recording(clip).audio)),
+            "contours": feature(lambda clip: data.contours(self._settings, self._audio(clip, len(self._tokens(clip))))),
             "durations": feature(
                 self._recording,
                 "aligner",
-                data.token_of_pair,
-                blank=lambda recording: torch.zeros(len(recording.audio) // pair),
+                Aligner.token_of_pair,
+                blank=lambda recording: torch.zeros(recording.cepstra.shape[1] // 2),
             ),
         }
 
@@ -94,9 +96,9 @@ class Batches:
         recording = self._dataset.clips[clip].audio.read(self._settings.mel.sample_rate)
         return data.pad_with_silence(self._settings, recording, tokens)
 
-    def _recording(self, clip: int) -> data.Recording:
+    def _recording(self, clip: int) -> Recording:
         tokens = self._tokens(clip)
-        return data.Recording(tokens, self._audio(clip, len(tokens)))
+        return Recording(tokens, mel_cepstra(self._settings, self._audio(clip, len(tokens))))
 
     def plan(self, draws: Sequence[Draw], shared: Randomness, features: Features) -> Plan:
         return Plan({"clips": len(draws)}, partial(self._load, features))

@@ -6,27 +6,25 @@ Kokoro is published without networks that extract durations, pitch or energy, so
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchaudio.functional import compute_deltas, create_dct
 
 from dstts.api import Assets, Clip, Config, Mel, Preparation, Survey, files, styletts
 from dstts.api.audio import estimate_pitch, trim_silence
-from dstts.api.nn import monotonic_path, with_slm_config
+from dstts.api.nn import with_slm_config
 from dstts.api.text import Readability, TextMemo, short_list, short_symbol_list
-from dstts.families.kokoro import text
+from dstts.families.kokoro import alignment, text
 from dstts.families.kokoro.bases import BASES, NEUTRAL
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import style_rows
-from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.speakers import NO_SPEAKERS, rows_after_renames, with_speakers
 
 MAX_CLIP_SECONDS = 60  # This is in seconds. The memory that alignment takes grows with the square of the length.
-TARGETS_VERSION = 1  # Raise this cache version when `pad_with_silence`, `contours` or `token_of_pair` changes.
+TARGETS_VERSION = 2  # Raise this cache version when `pad_with_silence`, `contours` or alignment.py changes.
 
 _TRIM_DB = 40
 _SILENCE = (0.4, 0.6)  # The published voices have about this many seconds before and after the speech.
@@ -34,9 +32,6 @@ _SILENCE = (0.4, 0.6)  # The published voices have about this many seconds befor
 _ENERGY_SCALE = 0.98
 _ENERGY_SHIFT = 0.32
 _PAUSE_DEPTH = 9  # A frame whose energy is this far (39 dB) below the loud frames is a pause.
-_CEPSTRA = 20
-_LEVEL = 0.05
-_MEL_FLOOR = -1.2
 
 
 def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: bool) -> Preparation:
@@ -54,7 +49,7 @@ def prepare(config: Config, clips: Sequence[Clip], stored: Assets, resuming: boo
         rows = style_rows(metadata)
         metadata["rows"] = rows_after_renames(rows, files.renamed_speakers(rows, clips, config.run_dir))
     else:
-        metadata |= NO_SPEAKERS
+        metadata |= NO_SPEAKERS | {"alignment": alignment.VERSION}
     metadata["languages"] = list(dict.fromkeys([*survey.languages, *metadata.get("languages", ())]))
     metadata["in_ipa"] = styletts.mostly_phonemes(clips, survey)
     assets = with_speakers(settings, {**stored, files.METADATA_ASSET: files.to_json(metadata)}, survey.first_clips())
@@ -147,44 +142,3 @@ def contours(settings: Settings, audio: Tensor) -> Tensor:
         pitch = torch.from_numpy(np.interp(np.arange(frames), voiced, pitch[voiced].log())).float().exp()
     audible = loudness > loudness.quantile(0.95) - _PAUSE_DEPTH
     return torch.stack([pitch * audible, _ENERGY_SCALE * loudness + _ENERGY_SHIFT], dim=1)
-
-
-class Recording(NamedTuple):
-    """Hold one clip's tokens and audio, which are the inputs for finding the tokens' durations."""
-
-    tokens: Tensor
-    audio: Tensor  # This has been through `pad_with_silence`.
-
-    def to(self, device: torch.device) -> Self:
-        """Move only the tokens to the device, since the audio is compared on the CPU."""
-        return self._replace(tokens=self.tokens.to(device))
-
-
-def token_of_pair(base: Kokoro, recording: Recording) -> Tensor:
-    """Align a recording to its text, and return the index of the token that is spoken in each pair of frames.
-
-    The base model synthesises the text, and dynamic time warping transfers its durations to the recording. The
-    durations therefore keep the base model's conventions, such as which token a pause belongs to.
-    """
-    audio, prosody = base.speak(recording.tokens[None], base.neutral_style(), torch.Generator().manual_seed(0))
-    generated = _cepstra(base.settings, audio.cpu())
-    recorded = _cepstra(base.settings, recording.audio)
-    # The search gives every generated frame at least one column. Repeating the columns lets the recording be faster.
-    repeats = max(3, 2 * len(generated) // len(recorded) + 1)
-    closeness = -torch.cdist(generated, recorded).repeat_interleave(repeats, dim=1)
-    warp = monotonic_path(closeness[None], (len(generated),), (repeats * len(recorded),))[0].argmax(0)
-    owners = prosody.token_of_pair.cpu()[warp // 2].view(-1, 2 * repeats)  # (pairs, columns of a pair)
-    votes = torch.zeros(len(owners), len(recording.tokens)).scatter_add(1, owners, torch.ones(owners.shape)).T
-    return monotonic_path(votes[None], (len(votes),), (len(owners),))[0].argmax(0).int()
-
-
-def _cepstra(settings: Settings, audio: Tensor) -> Tensor:
-    """Return mean-normalised mel cepstra and their deltas, (frames, features), for dynamic time warping.
-
-    Subtracting the mean removes what a voice or a microphone adds to all frames alike.
-    """
-    mel = styletts.LogMel(settings)(audio * _LEVEL / audio.std().clamp(min=1e-6))[:, : len(audio) // settings.mel.hop]
-    cepstra = create_dct(_CEPSTRA, styletts.MEL_BANDS, "ortho").T @ mel.clamp(min=_MEL_FLOOR)
-    cepstra = cepstra - cepstra.mean(1, keepdim=True)
-    cepstra = cepstra / cepstra.std(1, keepdim=True).clamp(min=1e-6).sqrt()
-    return torch.cat([cepstra, 2 * compute_deltas(cepstra)]).T

@@ -34,12 +34,13 @@ from dstts.api.nn import (
     slm_weights,
     submodule_tensors,
 )
+from dstts.families.kokoro.alignment import Aligner, version_of
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.batches import Batches
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.export import FIRST_STYLES, KokoroModel
 from dstts.families.kokoro.losses import Objective
-from dstts.families.kokoro.networks import BUILDERS, Kokoro, Styles
+from dstts.families.kokoro.networks import BUILDERS, Styles
 from dstts.families.kokoro.spectral import SpectralDistances
 
 # The decoder's learning rate suits its convolutions, which make it sound natural. These biases only set the levels of
@@ -99,13 +100,19 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
 
     large: dict[str, Any] = {"sharded": True, "recomputed": methodcaller("blocks")}
     first_styles = load(assets[FIRST_STYLES])["weight"]
-    speakers = {"speakers": json.loads(assets[files.METADATA_ASSET])["voices"], "model.voice": settings.voice}
+    metadata = json.loads(assets[files.METADATA_ASSET])
+    speakers = {"speakers": metadata["voices"], "model.voice": settings.voice}
     return {
         "styles": trained("styles", partial(Styles, first_styles), origin | speakers, fp32=True, grows=True),
         **{name: network(name) for name in BUILDERS if name != "decoder"},
         "decoder": network("decoder", **large),
         # The aligner is a frozen copy of the base. Checkpoints hold it, so a run can resume without its base or cache.
-        "aligner": Component(partial(Kokoro, settings), pretrained=pretrained(""), exported=True, identity=origin),
+        "aligner": Component(
+            partial(Aligner, settings, metadata["vocabulary"], version_of(metadata)),
+            pretrained=pretrained(""),
+            exported=True,
+            identity=origin,
+        ),
         "discriminators": trained(
             "discriminators",
             partial(styletts.build_discriminators, settings),
