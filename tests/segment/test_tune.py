@@ -65,12 +65,15 @@ def prepare(whisper, capfd, monkeypatch):
     transcribe = Whisper.transcribe
 
     def counting(self, sounds, language):
+        sounds = list(sounds)
+        run.batches.append(len(sounds))
         for each in transcribe(self, sounds, language):
             run.transcribed += 1
             yield each
 
     def run(*paths, **options):
         run.transcribed = 0
+        run.batches = []
         tune.prepare(list(map(Path, paths)), Path("voice").absolute(), Options(whisper, **options), Console(True))
         run.output = capfd.readouterr().err
         run.clips = list(read_dataset(Path("voice/dataset/metadata.csv").absolute(), "en").clips)
@@ -98,6 +101,7 @@ def test_only_what_needs_it_is_cut_and_transcribed_and_every_minute_is_counted(f
 
     assert [texts.pop(str(number)) for number in range(6)] == SENTENCES[:2] + [HEARD] * 4
     assert [name[:5] for name in texts] == ["talk_"] * 6 and prepare.transcribed == 10
+    assert sorted(filter(None, prepare.batches)) == [4, 6], "the short recordings share a batch"
     assert {(clip.speaker, clip.language) for clip in prepare.clips} == {("voice", "en")}
     assert Path("voice/dataset/wavs/0.flac").read_bytes() == (folder / "clips/0.flac").read_bytes()
     left_out = Path("voice/dataset/left_out.txt").read_text()

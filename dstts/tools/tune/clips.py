@@ -1,7 +1,9 @@
 """Turn one recording into clips with texts, cutting it only if it is long and running Whisper only if needed."""
 
 import shutil
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +23,7 @@ from dstts.tools.segment.pieces import CLIPS, Piece, clips_among, cut, transcrib
 from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 from dstts.tools.tune import csv_list, transcripts
 from dstts.tools.tune.matching import InputRecording
-from dstts.tools.tune.recordings import SLACK_SECONDS, decoding
+from dstts.tools.tune.recordings import SLACK_SECONDS, UnreadableRecording, decoding
 from dstts.tools.tune.state import Cells, Clip, ClipRecipe, Cue, Gap
 
 MAX_UNCUT_SECONDS = 15  # Every model family can train on a clip of this length.
@@ -101,19 +103,47 @@ class ClipMaker:
         return self._whisper.detect_language(sounds)
 
     def __call__(self, recording: InputRecording, recipe: ClipRecipe) -> PendingClips:
-        """Cut and transcribe a recording, or reuse the clips that an interrupted run made with the same settings."""
-        folder = self.work_folder / xxhash.xxh3_128_hexdigest(f"{recording.record.sound}{recipe}".encode())
-        if (folder / _RESULT).exists():
-            pending = PendingClips.model_validate_json((folder / _RESULT).read_bytes())
-            if all((self.work_folder / clip.file).exists() for clip in pending.clips):
-                return pending
-        files.remove(folder)
-        (folder / CLIPS).mkdir(parents=True)
+        """Cut and transcribe a recording, or reuse the clips that were already made with the same settings."""
+        folder = self._folder(recording, recipe)
+        if pending := self._stored(folder):
+            return pending
         if recipe.cues and not is_cut_at_pauses(recording.record.seconds, recipe.cues):
+            _make_empty(folder)
             with decoding():
-                pending = self._from_cues(recording, recipe, folder)
-        else:
-            pending = self._with_whisper(recording, recipe, folder)
+                return self._store(folder, self._from_cues(recording, recipe, folder))
+        code = self._language_code(recipe)
+        pieces = self._cut(recording, folder)
+        is_long = recording.record.seconds > MAX_UNCUT_SECONDS
+        with self.console.progress(f"transcribing {recording.audio.path.name}, clip", len(clips_among(pieces))) as bar:
+            pieces = transcribe(pieces, self._whisper, code, folder, bar.advance if is_long else _ignore_progress)
+        return self._store(folder, self._from_heard(recording, recipe, folder, pieces))
+
+    def transcribe_short(self, recipes: Mapping[InputRecording, ClipRecipe]) -> None:
+        """Make the clips of short recordings without transcripts in advance, so that they share Whisper's batches."""
+        by_language: dict[str, dict[Path, tuple[InputRecording, Piece]]] = defaultdict(dict)
+        for recording, recipe in recipes.items():
+            folder = self._folder(recording, recipe)
+            if not (recipe.cues or recording.record.seconds > MAX_UNCUT_SECONDS or self._stored(folder)):
+                group = by_language[self._language_code(recipe)]
+                with suppress(UnreadableRecording):  # `__call__` reports it.
+                    group[folder] = recording, self._cut(recording, folder)[0]
+        for code, group in by_language.items():
+            pieces = [replace(piece, name=f"{folder.name}/{piece.name}") for folder, (_, piece) in group.items()]
+            pieces = transcribe(pieces, self._whisper, code, self.work_folder, _ignore_progress)
+            for (folder, (recording, piece)), heard in zip(group.items(), pieces, strict=True):
+                pending = self._from_heard(recording, recipes[recording], folder, [replace(heard, name=piece.name)])
+                self._store(folder, pending)
+
+    def _folder(self, recording: InputRecording, recipe: ClipRecipe) -> Path:
+        return self.work_folder / xxhash.xxh3_128_hexdigest(f"{recording.record.sound}{recipe}".encode())
+
+    def _stored(self, folder: Path) -> PendingClips | None:
+        if not (folder / _RESULT).exists():
+            return None
+        pending = PendingClips.model_validate_json((folder / _RESULT).read_bytes())
+        return pending if all((self.work_folder / clip.file).exists() for clip in pending.clips) else None
+
+    def _store(self, folder: Path, pending: PendingClips) -> PendingClips:
         for clip in pending.clips:
             files.sync(self.work_folder / clip.file)
         files.write_bytes(folder / _RESULT, pending.model_dump_json().encode())
@@ -131,20 +161,24 @@ class ClipMaker:
         gaps = [Gap(f": {rest:.1f} s are in none of its timed lines.", rest)] if rest > SLACK_SECONDS else []
         return PendingClips(clips=clips, gaps=gaps)
 
-    def _with_whisper(self, recording: InputRecording, recipe: ClipRecipe, folder: Path) -> PendingClips:
-        """Transcribe a recording's clips with Whisper, and prefer the user's transcript wherever it matches."""
-        path = recording.audio.path
+    def _language_code(self, recipe: ClipRecipe) -> str:
         code = language_code(recipe.language)
         self._whisper.require(code)
-        is_long = recording.record.seconds > MAX_UNCUT_SECONDS
-        with decoding():
-            if is_long:
-                pieces = cut(path, "cut", self._detector, Limits(), folder, self.console)
-            else:
-                pieces = [self._whole_if_speech(recording.audio, folder)]
-        with self.console.progress(f"transcribing {path.name}, clip", len(clips_among(pieces))) as bar:
-            pieces = transcribe(pieces, self._whisper, code, folder, bar.advance if is_long else _ignore_progress)
+        return code
 
+    def _cut(self, recording: InputRecording, folder: Path) -> list[Piece]:
+        """Write a recording's clips into an emptied folder. A short recording gives exactly one piece."""
+        _make_empty(folder)
+        with decoding():
+            if recording.record.seconds > MAX_UNCUT_SECONDS:
+                return cut(recording.audio.path, "cut", self._detector, Limits(), folder, self.console)
+            return [self._whole_if_speech(recording.audio, folder)]
+
+    def _from_heard(
+        self, recording: InputRecording, recipe: ClipRecipe, folder: Path, pieces: Sequence[Piece]
+    ) -> PendingClips:
+        """Make clips of the pieces that Whisper has transcribed, and prefer the user's transcript where it matches."""
+        path = recording.audio.path
         heard = clips_among(pieces)
         transcript = " ".join(cue.text for cue in recipe.cues)
         texts = transcripts.split_transcript(transcript, [piece.text for piece in heard], recipe.language)
@@ -168,6 +202,11 @@ class ClipMaker:
         if has_speech(activity):
             return _copy_audio(audio, True, folder, f"{CLIPS}/0")
         return Piece(audio.path, Span(0, audio.seconds, "no speech was found in it."), "")
+
+
+def _make_empty(folder: Path) -> None:
+    files.remove(folder)
+    (folder / CLIPS).mkdir(parents=True)
 
 
 def _audio_of_cue(audio: AudioFile, cue: Cue) -> AudioFile:

@@ -13,6 +13,7 @@ from dstts import files
 from dstts.config.segmenting import WHISPER
 from dstts.console import Console
 from dstts.errors import UserError, short_list
+from dstts.nn.whisper import BATCH
 from dstts.text.languages import primary_language
 from dstts.tools.screening.problems import recording_problems
 from dstts.tools.segment.pieces import CLIPS, speaker_name
@@ -92,7 +93,9 @@ class TunedDataset:
         outdated = [recording for recording in inputs if self._needs_cutting(recording)]
         pending = {}
         with self._console.progress("preparing recording", len(outdated)) as bar:
-            for recording in outdated:
+            for index, recording in enumerate(outdated):
+                if index % BATCH == 0:
+                    maker.transcribe_short({each: self._recipe(each) for each in outdated[index : index + BATCH]})
                 recipe = self._recipe(recording)
                 try:
                     result = maker(recording, recipe)
