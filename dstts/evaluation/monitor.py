@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,13 +14,14 @@ from dstts.api import Align, Checkpoint, Config, ConfigError, Dataset, Model, Sp
 from dstts.api.registry import family_named
 from dstts.config.evaluation import SIMILARITIES
 from dstts.errors import describe, short_list
-from dstts.evaluation import suspects
+from dstts.evaluation import reuse, suspects
 from dstts.evaluation.curves import History
 from dstts.evaluation.records import (
     BASE,
     FOLDER,
     RECORDINGS,
     SUSPECTS,
+    Evaluation,
     Media,
     ScoredSample,
     evaluated_steps,
@@ -101,7 +102,6 @@ class Evaluator:
         self._export = self._family.quick_export or self._family.export
         self._all_items = ranks.run_on_all_ranks(partial(self._choose_items, dataset))
         self._local_items = self._all_items[ranks.rank :: ranks.size]
-        self._recorded_takes: list[ScoredSample] = []
         self._base_is_due = bool(config.model.get("base") or config.start_from)
 
         languages = list(dict.fromkeys(item.prompt.language for item in self._all_items))
@@ -124,10 +124,8 @@ class Evaluator:
         )
         if self._base_is_due:
             self._base_is_due = False
-            self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
             self._attempt("the evaluation of the base", partial(self._score_base, place))
             gc.collect()  # Free the base model before the checkpoint is loaded.
-        self._context.console.say(f"evaluating step {step} on {len(self._all_items)} texts")
         scores = self._attempt(f"the evaluation at step {step}", partial(self._score_checkpoint, checkpoint, place))
         if any(ranks.gather(place.moved)):
             self._context.console.say(
@@ -142,6 +140,12 @@ class Evaluator:
         return self._family.speaker(model, place.scorer.device)
 
     def _score_base(self, place: Placement) -> None:
+        subject = (self._config.model, self._config.start_from)
+        if evaluation := self._reuse(BASE, subject):
+            self._show(BASE, evaluation)
+            return
+        self._context.console.say(f"evaluating the base on {len(self._all_items)} texts")
+
         def local_work() -> Results:
             if not self._local_items:
                 return {}
@@ -150,7 +154,7 @@ class Evaluator:
 
         by_rank = self._on_all_ranks(partial(place.run, local_work))
         if any(by_rank):
-            self._store(BASE, by_rank)
+            self._show(BASE, self._store(BASE, subject, by_rank))
 
     def _base(self) -> Model:
         """Read the model that the run started from. The run's config gives the paths of parts such as its codec."""
@@ -162,25 +166,47 @@ class Evaluator:
         return replace(model, config=model.config | {"model": model.config["model"] | paths})
 
     def _score_checkpoint(self, checkpoint: Checkpoint, place: Placement) -> Mapping[str, float]:
-        def local_work() -> tuple[Results, Results]:
-            if not self._local_items:
-                return {}, {}
-            speaker = self._speaker(self._export(checkpoint), place)
-            aligner = self._family.aligner(checkpoint)
-            recordings = list(recorded_samples(self._local_items))
-            # The recordings' scores stay the same, but their alignments change as the aligner trains.
-            self._recorded_takes = self._recorded_takes or place.scorer.score(recordings)
-            return self._speak(speaker, place.scorer, aligner), _results(recordings, self._recorded_takes, aligner)
+        step = checkpoint.manifest.position.step
+        name = f"step-{step}"
+        subject = (checkpoint.manifest.config["model"], checkpoint.manifest.digest, checkpoint.assets())
 
-        spoken, recorded = zip(*self._on_all_ranks(partial(place.run, local_work)), strict=True)
-        generated = set().union(*spoken)
+        def local_work() -> Results:
+            if not self._local_items:
+                return {}
+            speaker = self._speaker(self._export(checkpoint), place)
+            return self._speak(speaker, place.scorer, self._family.aligner(checkpoint))
+
+        evaluation = self._reuse(name, subject, among_steps=True)
+        if evaluation is None:
+            self._context.console.say(f"evaluating step {step} on {len(self._all_items)} texts")
+            evaluation = self._store(name, subject, self._on_all_ranks(partial(place.run, local_work)))
+        self._score_recordings(checkpoint, place)
+        generated = {take.prompt.key for take in evaluation.takes}
         unspoken = sorted({item.prompt.language for item in self._all_items if item.prompt.key not in generated})
         if unspoken:
             self._context.console.warn(
                 f"the model does not speak {short_list(unspoken)}, so those sentences are left out."
             )
-        self._store(RECORDINGS, recorded)
-        return self._store(f"step-{checkpoint.manifest.position.step}", spoken)
+        self._show(name, evaluation)
+        return evaluation.flat()
+
+    def _score_recordings(self, checkpoint: Checkpoint, place: Placement) -> None:
+        """Score the real recordings once. Only their pictures are renewed, since they show the aligner's progress."""
+        stored = self._reuse(RECORDINGS, None)
+
+        def local_work() -> Results:
+            aligner = self._family.aligner(checkpoint) if self._local_items else None
+            if stored and not aligner:
+                return {}
+            recordings = list(recorded_samples(self._local_items))
+            if not stored:
+                return _results(recordings, place.scorer.score(recordings), aligner)
+            takes = {take.prompt.key: take for take in stored.takes}
+            return _results(recordings, [takes[each.item.prompt.key] for each in recordings], aligner)
+
+        by_rank = self._on_all_ranks(partial(place.run, local_work))
+        if any(by_rank):
+            self._store(RECORDINGS, None, by_rank)
 
     def _speak(self, speaker: Speaker, scorer: Scorer, aligner: Align | None) -> Results:
         """Generate and score this rank's samples in batches, since on a CPU all of them take minutes."""
@@ -195,18 +221,44 @@ class Evaluator:
                 self._context.console.say(f"  {len(results) / len(self._local_items):.0%} of the samples are scored")
         return results | _results(batch, scorer.score(batch), aligner)
 
-    def _store(self, name: str, by_rank: Iterable[Results]) -> Mapping[str, float]:
-        """Combine all ranks' scored samples into one evaluation, save it, print it and return its metrics."""
+    @cached_property
+    def _task(self) -> str:
+        return reuse.task_digest(self._all_items, self._scorer_settings, self._config.seed)
+
+    def _reuse(self, name: str, subject: object, among_steps: bool = False) -> Evaluation | None:
+        """Return a stored evaluation of the same subject on the same task, if every disk of the run has one.
+
+        `subject` identifies the model that speaks, and is None for the recordings.
+        """
+
+        def find() -> list[Evaluation | None]:
+            if not self._writer:
+                return []
+            candidates = evaluated_steps(self._config.run_dir).values() if among_steps else [self._folder / name]
+            return [reuse.reuse(reuse.digest(self._task, subject), candidates, self._folder / name)]
+
+        found = [evaluation for on_rank in self._on_all_ranks(find) for evaluation in on_rank]
+        return found[0] if all(found) else None
+
+    def _store(self, name: str, subject: object, by_rank: Iterable[Results]) -> Evaluation:
+        """Combine all ranks' scored samples into one evaluation, and save it."""
         found = {key: result for results in by_rank for key, result in results.items()}
         takes = [found[item.prompt.key][0] for item in self._all_items if item.prompt.key in found]
         evaluation = summarise(takes, self._config.evaluate.recogniser)
         media = {key: media for key, (_, media) in found.items()}
-        self._on_all_ranks(lambda: write_record(self._folder / name, evaluation, media) if self._writer else None)
-        if name != RECORDINGS and takes:
+
+        def write() -> None:
+            if self._writer:
+                write_record(self._folder / name, evaluation, media, reuse.digest(self._task, subject))
+
+        self._on_all_ranks(write)
+        return evaluation
+
+    def _show(self, name: str, evaluation: Evaluation) -> None:
+        if evaluation.takes:
             self._context.console.say(f"{name.replace('-', ' ')}: {format_scores(evaluation.scores)}")
-            if evaluation.held_out:
-                self._context.console.say(f"  on the held-out sentences: {format_scores(evaluation.held_out)}")
-        return evaluation.flat()
+        if evaluation.held_out:
+            self._context.console.say(f"  on the held-out sentences: {format_scores(evaluation.held_out)}")
 
     def _rank_clips(self, checkpoint: Checkpoint) -> None:
         def local_work() -> dict[int, float]:
@@ -256,9 +308,13 @@ class Evaluator:
         return items
 
     def _remove_evaluations_after(self, step: int) -> None:
-        """Delete the evaluations of steps after the resumed one, and any that a killed run left half written."""
+        """Delete the evaluations of steps after the resumed one, and any that a killed run left half written.
+
+        A run that starts anew also loses its base's evaluation, since other weights may now have the base's name.
+        """
         if self._writer:
             later = [folder for number, folder in evaluated_steps(self._config.run_dir).items() if number > step]
+            later += [] if step else [self._folder / BASE]
             with files.writing(self._folder):
                 for folder in [*later, *self._folder.glob(f".*{files.PARTIAL}")]:
                     files.remove(folder)

@@ -21,6 +21,7 @@ FORMAT = "dstts-evaluation"
 FORMAT_VERSION = 1
 FOLDER = "evaluations"
 INDEX = "scores.json"
+INPUTS = "inputs.txt"  # This holds a digest of what an evaluation was computed from.
 BASE = "base"
 RECORDINGS = "recordings"
 SUSPECTS = "suspects"
@@ -127,10 +128,12 @@ class Ranking(_Stored):
 Record = TypeVar("Record", Evaluation, Ranking)
 
 
-def write_record(folder: Path, record: Evaluation | Ranking, media: Mapping[str, Media]) -> None:
+def write_record(folder: Path, record: Evaluation | Ranking, media: Mapping[str, Media], inputs: str = "") -> None:
     with files.drafting(folder) as draft:
         draft.mkdir()
         (draft / INDEX).write_bytes(files.to_json(record.model_dump(mode="json")))
+        if inputs:
+            (draft / INPUTS).write_text(inputs, encoding="utf-8")
         for key, (sound, picture) in media.items():
             (draft / f"{key}{SOUND}").write_bytes(sound)
             (draft / f"{key}{PICTURE}").write_bytes(picture)

@@ -92,7 +92,10 @@ def test_a_phase_without_progress_ends_early_and_the_base_is_scored_beside_it(tm
         save={"every": 1, "keep": 1, "best": "similarity"},
     )
     run_dir = tmp_path / "run"
-    assert "the pretrain phase ends at step 2, since similarity has not improved" in xtts.train(path).output
+    output = xtts.train(path).output
+    assert "the pretrain phase ends at step 2, since similarity has not improved" in output
+    assert "evaluating the base" in output and "evaluating step 1" in output
+    assert "evaluating step 2" not in output and "step 2: runaways" in output, "its weights are those of step 1"
     assert saved_steps(run_dir) == [1, 3]
     assert (run_dir / "step-3/gpt/zero_to_fp32.py").is_file()
     base, first = (read_record(Evaluation, run_dir / "evaluations" / name) for name in ("base", "step-1"))
@@ -101,8 +104,11 @@ def test_a_phase_without_progress_ends_early_and_the_base_is_scored_beside_it(tm
     for ours, theirs in zip(base.takes, first.takes, strict=True):
         assert dict(ours) == dict(theirs) | {"similarity": pytest.approx(theirs.similarity, rel=1e-6)}
 
+    recordings_written = (run_dir / "evaluations/recordings/scores.json").stat().st_mtime_ns
     assert "finished at step 3. Raise evaluate.patience" in xtts.train(path).output
-    xtts.train(path, "evaluate.patience=2")
+    output = xtts.train(path, "evaluate.patience=2").output
+    assert "evaluating" not in output and "base: runaways" in output
+    assert (run_dir / "evaluations/recordings/scores.json").stat().st_mtime_ns == recordings_written
     assert newest_checkpoint(run_dir).manifest.position.phase_steps == [("pretrain", 2), ("pretrain", 2)]
 
 
