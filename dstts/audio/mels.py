@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field, NegativeFloat, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
-from torchaudio.functional import griffinlim, lfilter, preemphasis
+from torchaudio.functional import lfilter, preemphasis
 
+from dstts.audio.griffin_lim import griffin_lim
 from dstts.audio.spectra import PowerSpectrogram, mel_filters
 from dstts.config.values import Probability, Section
 
@@ -191,20 +192,9 @@ class GriffinLim:
         magnitudes = (levels.cpu().clamp(max=_MAX_LOG_MEL).exp() @ self._to_bins).clamp(min=1e-10).T
         sharp = magnitudes**self._sharpening
         sharp = F.pad(sharp * magnitudes.norm() / sharp.norm().clamp(min=1e-20), (0, mel.fft // mel.hop + 1))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            audio = griffinlim(
-                sharp,
-                torch.hann_window(mel.window),
-                mel.fft,
-                mel.hop,
-                mel.window,
-                power=1,
-                n_iter=self._iterations,
-                momentum=0.99,
-                length=None,
-                rand_init=True,
-            )
+        margin = mel.fft - mel.window
+        window = F.pad(torch.hann_window(mel.window), (margin // 2, margin - margin // 2))
+        audio = griffin_lim(sharp.T, window, mel.hop, self._iterations, torch.Generator().manual_seed(0))
         if mel.preemphasis:
             audio = lfilter(audio, torch.tensor([1, -mel.preemphasis]), torch.tensor([1.0, 0]), clamp=False)
         return audio[: len(levels) * mel.hop] / audio.abs().max().clamp(min=1)
