@@ -6,7 +6,7 @@ Unicode's locale data (CLDR), through Babel. docs/text.md gives examples.
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 
 from dstts.text import (
@@ -27,6 +27,7 @@ VERSION = 2  # Raise it when this package reads any text differently, or caches 
 _JAPANESE_UNITS = str.maketrans({"$": "ドル", "£": "ポンド", "€": "ユーロ", "%": "パーセント", "°": "度"})
 
 
+@lru_cache(maxsize=16)  # A family normalises one sentence several times in a row.
 def spoken(text: str, language: str, wording: english.Wording = english.PLAIN) -> str:
     """Normalise a text for speech: remove its markup, and write out numbers, abbreviations and symbols as words.
 

@@ -44,10 +44,14 @@ _OPERATOR = re.compile(
         ]
     )
 )
+# Every formula and operator has one of these signs. Most sentences have none, and the full patterns are slow.
+_NEEDED = re.compile(r"[$<>=−÷≤≥≠±^²³]|\+/-")
 
 
 def spell(text: str, language: str) -> str:
     """Replace mathematical operators by words. Digits and the signs for plus, times and equals are read later."""
+    if not _NEEDED.search(text):
+        return text
     text = _TEX.sub(_without_tex, text)
     names = _WORDS.get(primary_language(language))
     if names is None:

@@ -245,7 +245,7 @@ _DOTTED_ORDINALS = ("da", "et", "fi", "hr", "is", "lv", "no", "nb", "sk", "sl", 
 
 def primary_language(code: str) -> str:
     """Return the first part of a language code in lower case, such as `pt` for `pt-BR`."""
-    return re.split("[-_]", code.lower())[0]
+    return code.lower().replace("_", "-").partition("-")[0]
 
 
 def base_language(language: str) -> str:

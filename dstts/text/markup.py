@@ -51,6 +51,8 @@ _INLINE_MARKDOWN = re.compile(
     ),
     re.MULTILINE,
 )
+# Each alternative above that changes a text has one of these. Most sentences have none, and the full pattern is slow.
+_MARKDOWN_SIGN = re.compile(r"[\\`<\[*_~⁰¹²³⁴-⁹†‡]")
 _LINE_MARKS = re.compile(  # a heading, a quotation, a bullet, or the target of a link by reference
     r"^[ \t]*+(?:(?:#{1,6}|>++|[*•])[ \t]+|\[[^\[\]^]{1,40}\]: ++(?:https?://|[./#])\S*+(?: \"[^\"\n]*+\")? *$)",
     re.MULTILINE,
@@ -122,7 +124,7 @@ def without_markdown(text: str) -> str:
             return without_markdown(found[found.lastgroup])
         return found[found.lastgroup] if found.lastgroup else ""
 
-    return _INLINE_MARKDOWN.sub(remainder, text)
+    return _INLINE_MARKDOWN.sub(remainder, text) if _MARKDOWN_SIGN.search(text) else text
 
 
 def without_decoration(text: str) -> str:
@@ -132,7 +134,8 @@ def without_decoration(text: str) -> str:
     text = pauses.TAG.sub(_GAP, text)
     text = _TIMES.sub("\N{MULTIPLICATION SIGN}", text)
     text = _MENU_STEP.sub(", ", text)
-    text = _STRAY_MARKS.sub(lambda found: found[1] or _GAP, text)
+    if _MARKDOWN_SIGN.search(text):
+        text = _STRAY_MARKS.sub(lambda found: found[1] or _GAP, text)
     if not text.isascii():
         text = without_invisible(_EMOJI.sub(_GAP, text))
         text = re.sub(r"[^\D0-9]", lambda digit: str(unicodedata.digit(digit[0])), text)

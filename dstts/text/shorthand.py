@@ -128,10 +128,14 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ),
 ]
 _COMPILED = [(re.compile(pattern), words) for pattern, words in _RULES]
+# No rule changes a text without one of these. Most sentences have none, and trying every rule is slow.
+_NEEDED = re.compile(rf"[\d#/]|sq ft|(?:{_CALENDAR_NAME}|noon){_DASH}")
 
 
 def written_out(text: str) -> str:
     """Replace English shorthand by words. The digits of ordinary quantities stay, and are spelt out later."""
+    if not _NEEDED.search(text):
+        return text
     for pattern, words in _COMPILED:
         text = pattern.sub(words, text)
     return text
