@@ -24,6 +24,7 @@ from dstts.api.text import (
 )
 from dstts.families.kokoro import text
 from dstts.families.kokoro.export import KokoroModel, style_for
+from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.short_texts import LONG, Statistics, normalising_by, sentence_statistics
 from dstts.families.kokoro.stock import LANGUAGE_BY_LETTER, stock_languages
 
@@ -42,7 +43,6 @@ class KokoroSpeaker:
     def __init__(self, model: Model, device: torch.device) -> None:
         self._model = KokoroModel.of(model)
         self._device = device
-        self._network = fold_weight_norm(self._model.network()).to(device)
         self._statistics = lru_cache(_MAX_CACHED_STYLES)(self._measure)
         self._symbols = {token: symbol for symbol, token in self._model.vocabulary.items()}
         self._readability = Readability(model.config["languages"], reads_cjk=True)
@@ -55,8 +55,14 @@ class KokoroSpeaker:
             stock_languages(self.voices) if model.published else model.config.get("voice_languages", {})
         )
 
+    @cached_property
+    def _network(self) -> Kokoro:
+        """Build the network when it is first used, which a dry run never does."""
+        return fold_weight_norm(self._model.network()).to(self._device)
+
     def at_speed(self, speed: float) -> Self:
         paced = copy(self)
+        paced._network = self._network
         paced._speed = speed
         return paced
 
