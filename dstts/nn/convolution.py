@@ -7,7 +7,6 @@ operators keep that layout, so a chain of these layers never transposes its sign
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -77,26 +76,29 @@ _fast_conv1d.counts_as = F.conv1d  # The trainer counts FLOPs as those of a dire
 def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
     reach = dilation * (weight.shape[2] // 2)
     if len(x) * x.shape[2] > len(weight):
-        return F.conv2d(_as_image(x), weight[:, :, None], bias, padding=(0, reach), dilation=(1, dilation))[:, :, 0]
+        image = x.mT.contiguous()[:, None].permute(0, 3, 1, 2)  # Only the 2D convolution keeps channels last.
+        return F.conv2d(image, weight[:, :, None], bias, padding=(0, reach), dilation=(1, dilation))[:, :, 0]
     # For a short signal, oneDNN would spend most of its time on reordering the weights.
     windows = F.pad(x, (reach, reach)).unfold(2, 2 * reach + 1, 1)[..., ::dilation]
     return F.linear(windows.transpose(1, 2).flatten(2), weight.flatten(1), bias).mT
 
 
 class ConvTranspose1d(nn.ConvTranspose1d):
-    """Replace `nn.ConvTranspose1d`, which would return a channels-first result for a channels-last input."""
+    """Replace `nn.ConvTranspose1d`, with one matrix product for a kernel that is twice as long as its stride."""
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        if not has_fast_path(x):
+        (stride,) = self.stride
+        start = int(self.padding[0])
+        stop = (x.shape[2] + 1) * stride - start + self.output_padding[0]
+        is_upsampling = self.kernel_size == (2 * stride,) and self.dilation == (1,) and self.output_padding[0] <= start
+        if not (is_upsampling and self.groups == 1 and has_fast_path(x)):
             return super().forward(x)
-        layer: Any = self
-        sizes = (1, *layer.stride), (0, *layer.padding), (0, *layer.output_padding), self.groups, (1, *layer.dilation)
-        return F.conv_transpose2d(_as_image(x), self.weight[:, :, None], self.bias, *sizes)[:, :, 0]
-
-
-def _as_image(x: Tensor) -> Tensor:
-    """Return a signal as a channels-last image of height 1, since only torch's 2D convolutions keep that layout."""
-    return x.mT.contiguous()[:, None].permute(0, 3, 1, 2)
+        # Each run of `stride` outputs depends on one input through the kernel's first half, and on the one before it.
+        padded = F.pad(x.mT, (0, 0, 1, 1))
+        pairs = torch.cat([padded[:, 1:], padded[:, :-1]], dim=2)
+        matrix = self.weight.unflatten(2, (2, stride)).permute(2, 0, 3, 1).reshape(2 * self.in_channels, -1)
+        bias = None if self.bias is None else self.bias.repeat(stride)
+        return F.linear(pairs, matrix.T, bias).view(len(x), -1, self.out_channels)[:, start:stop].mT
 
 
 def _added(x: Tensor, residual: Tensor | None) -> Tensor:

@@ -95,14 +95,31 @@ def convolve(
     residual: Tensor | None = None,
 ) -> Tensor:
     """Return `residual + conv(activation(signal))` without autograd, working on one cache-sized chunk at a time."""
-    clips, steps, inputs = signal.shape
-    outputs, _, taps = weight.shape
-    kernels = _empty(len(tiling.kernel), outputs, inputs)
-    torch.mm(tiling.kernel, weight.reshape(-1, taps).T, out=kernels.flatten(1))
+    return _convolve(signal, _kernels(weight, tiling.kernel).mT, dilation, tiling, bias, activation, residual)
+
+
+def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
+    """Transform a weight to (products, outputs, inputs). That is no slower than reading a stored copy from memory."""
+    kernels = _empty(len(matrix), *weight.shape[:2])
+    torch.mm(matrix, weight.flatten(0, 1).T, out=kernels.flatten(1))
+    return kernels
+
+
+def _convolve(
+    signal: Tensor,
+    kernels: Tensor,
+    dilation: int,
+    tiling: Tiling,
+    bias: Tensor | None = None,
+    activation: Pointwise | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    clips, steps, _ = signal.shape
+    outputs = kernels.shape[2]
     result = _empty(clips, steps, outputs)
     hop = len(tiling.outputs)
     for start, stop in _chunks(signal, hop, dilation):
-        mixed = torch.bmm(_transformed(signal, start, stop, tiling.inputs, hop, dilation, activation), kernels.mT)
+        mixed = torch.bmm(_transformed(signal, start, stop, tiling.inputs, hop, dilation, activation), kernels)
         tiles = torch.bmm(tiling.outputs.expand(mixed.shape[1], -1, -1), mixed.transpose(0, 1))
         chunk = tiles.view(clips, -1, dilation, hop, outputs).transpose(2, 3).reshape(clips, -1, outputs)
         target = result[:, start:stop]
@@ -130,7 +147,7 @@ class Convolution(torch.autograd.Function):
         grad = grad.contiguous()
         grad_signal = grad_weight = grad_bias = None
         if ctx.needs_input_grad[0]:
-            grad_signal = convolve(grad, weight.transpose(0, 1).flip(2), None, ctx.dilation, ctx.tiling)
+            grad_signal = _convolve(grad, _kernels(weight, ctx.tiling.kernel.flip(1)), ctx.dilation, ctx.tiling)
         if ctx.needs_input_grad[1]:
             grad_weight = _weight_gradient(signal, grad, ctx.dilation, ctx.tiling)
         if ctx.needs_input_grad[2]:
@@ -145,7 +162,7 @@ def _weight_gradient(signal: Tensor, grad: Tensor, dilation: int, tiling: Tiling
         grad_mixed = _transformed(grad, start, stop, tiling.outputs.T, hop, dilation)
         inputs = _transformed(signal, start, stop, tiling.inputs, hop, dilation)
         grad_kernels.baddbmm_(grad_mixed.mT, inputs, beta=1 if start else 0)
-    return (grad_kernels.flatten(1).T @ tiling.kernel).unflatten(0, grad_kernels.shape[1:])
+    return torch.bmm(tiling.kernel.T.expand(grad.shape[2], -1, -1), grad_kernels.transpose(0, 1)).mT.contiguous()
 
 
 def _chunks(signal: Tensor, hop: int, dilation: int) -> Iterator[tuple[int, int]]:

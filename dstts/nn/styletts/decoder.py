@@ -123,8 +123,10 @@ class Generator(nn.Module):
         """Add the harmonic source to a stage's features, and average the outputs of that stage's residual blocks."""
         x = x + self.noise_res[stage](self.noise_convs[stage](source), style)
         count = len(self.resblocks) // len(self.ups)
-        first, *others = (self.resblocks[stage * count + index](x, style) for index in range(count))
-        return sum(others, first) / count
+        mean = self.resblocks[stage * count](x, style) / count
+        for index in range(1, count):
+            mean.add_(self.resblocks[stage * count + index](x, style), alpha=1 / count)
+        return mean
 
 
 class HifiGan(Generator):
@@ -155,7 +157,7 @@ class IstftNet(Generator):
                 # A centred STFT has a frame at both ends, so it has one frame more. Padding in 2D keeps the layout.
                 x = F.pad(x[:, :, None], (1, 0, 0, 0), mode="reflect")[:, :, 0]
             x = self.refine(stage, x, source, style)
-        log_magnitudes, angles = self.conv_post(F.leaky_relu(x, 0.01)).float().chunk(2, dim=1)
+        log_magnitudes, angles = self.conv_post(x, F.leaky_relu).float().chunk(2, dim=1)
         return self.spectra.synthesise(log_magnitudes.clamp(max=_MAX_LOG_MAGNITUDE).exp(), angles.sin())
 
 
