@@ -41,28 +41,41 @@ def has_fast_path(x: Tensor) -> bool:
 class Conv1d(nn.Conv1d):
     """Replace `nn.Conv1d`, with a cheaper algorithm for an odd kernel that is padded to keep the length."""
 
-    def forward(self, x: Tensor, activation: Pointwise | None = None, residual: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        activation: Pointwise | None = None,
+        residual: Tensor | None = None,
+        spare: Tensor | None = None,
+    ) -> Tensor:
         """Return `residual + conv(activation(x))`.
 
         Without autograd, the activation may be called on one stretch of time after another, while that is in the CPU's
-        cache. So it must treat each time step alone, and must neither change its input nor call a module.
+        cache. So it must treat each time step alone, and must neither change its input nor call a module. The result
+        may then also be written into `spare`, a tensor of its shape other than `x`, which saves faulting in new memory.
         """
         taps = self.kernel_size[0]
         keeps_length = self.stride == (1,) and taps % 2 and self.padding == (self.dilation[0] * (taps // 2),)
         if keeps_length and self.groups == 1 and self.padding_mode == "zeros" and has_fast_path(x):
-            return _fast_conv1d(x, self.weight, self.bias, self.dilation[0], activation, residual)
+            return _fast_conv1d(x, self.weight, self.bias, self.dilation[0], activation, residual, spare)
         return _added(super().forward(activation(x) if activation else x), residual)
 
 
 @wrap_torch_function(lambda x, weight, *_: (x, weight))
 def _fast_conv1d(
-    x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, activation: Pointwise | None, residual: Tensor | None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dilation: int,
+    activation: Pointwise | None,
+    residual: Tensor | None,
+    spare: Tensor | None,
 ) -> Tensor:
     tiling = toom_cook.cheapest_tiling(x.mT, weight, dilation)
     if tiling and not torch.is_grad_enabled():
         chunkwise = (lambda chunk: activation(chunk.mT).mT) if activation else None
-        skip = None if residual is None else residual.mT
-        return toom_cook.convolve(x.mT.contiguous(), weight, bias, dilation, tiling, chunkwise, skip).mT
+        skip, out = (None if each is None else each.mT for each in (residual, spare))
+        return toom_cook.convolve(x.mT.contiguous(), weight, bias, dilation, tiling, chunkwise, skip, out).mT
     if activation:
         x = activation(x)
     if tiling:

@@ -24,8 +24,8 @@ Pointwise = Callable[[Tensor], Tensor]
 _TILE_LENGTHS = (8, 12, 16, 20, 24, 32)
 _REAL_POINTS = ((0, 1), (1, 0), (1, 1), (-1, 1), (0.5, 1), (-0.5, 1), (1, 0.5), (1, -0.5))  # numerator, denominator
 # A chunk has enough tiles for an efficient matrix product, and few enough to stay in the CPU's cache.
-_CHUNK_TILES = 160
-_CHUNK_COLUMNS = 20_000  # A chunk of a narrow signal has more tiles: this many, divided by its channels.
+_CHUNK_TILES = 112
+_CHUNK_COLUMNS = 12_000  # A chunk of a narrow signal has more tiles: this many, divided by its channels.
 # Transforming the weights takes as long as multiplying them with this many tiles.
 _WEIGHT_COST = 40
 # A small matrix is applied as slowly as if it had this many more columns.
@@ -93,9 +93,10 @@ def convolve(
     tiling: Tiling,
     activation: Pointwise | None = None,
     residual: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Return `residual + conv(activation(signal))` without autograd, working on one cache-sized chunk at a time."""
-    return _convolve(signal, _kernels(weight, tiling.kernel).mT, dilation, tiling, bias, activation, residual)
+    return _convolve(signal, _kernels(weight, tiling.kernel).mT, dilation, tiling, bias, activation, residual, out)
 
 
 def _kernels(weight: Tensor, matrix: Tensor) -> Tensor:
@@ -113,10 +114,11 @@ def _convolve(
     bias: Tensor | None = None,
     activation: Pointwise | None = None,
     residual: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     clips, steps, _ = signal.shape
     outputs = kernels.shape[2]
-    result = _empty(clips, steps, outputs)
+    result = _empty(clips, steps, outputs) if out is None else out
     hop = len(tiling.outputs)
     for start, stop in _chunks(signal, hop, dilation):
         mixed = torch.bmm(_transformed(signal, start, stop, tiling.inputs, hop, dilation, activation), kernels)

@@ -15,7 +15,7 @@ from dstts.nn.dropout import NO_DROPOUT, Dropout
 
 # The backward pass of `group_norm` lays the groups along a CUDA grid's second axis, which has this limit.
 _MAX_GROUPS = 65_535
-_CACHED_VALUES = 1 << 17  # A temporary tensor of this size stays in a CPU's cache.
+_CHUNK_STEPS = 1024
 
 
 class Moments(NamedTuple):
@@ -89,17 +89,25 @@ class _MeanVariance(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean = x.mean(2, keepdim=True)
-        chunks = x.split(max(1, _CACHED_VALUES // mean.numel()), dim=2)
-        squares = torch.stack([(chunk - mean).square_().sum(2, keepdim=True) for chunk in chunks])
+        mean, variance = (torch.stack(each)[..., None] for each in zip(*map(_mean_variance, x.mT), strict=True))
         ctx.save_for_backward(x, mean)
-        return mean, squares.sum(0) / x.shape[2]
+        return mean, variance
 
     @staticmethod
     def backward(ctx: Any, grad_mean: Tensor, grad_variance: Tensor) -> Tensor:
         x, mean = ctx.saved_tensors
         slope = grad_variance * (2 / x.shape[2])
         return torch.addcmul(grad_mean / x.shape[2] - mean * slope, x, slope)
+
+
+def _mean_variance(clip: Tensor) -> tuple[Tensor, Tensor]:
+    """Reduce (time, width) in chunks, which stay in the cache for both passes and keep the fp32 sums short."""
+    chunks = clip.contiguous().split(_CHUNK_STEPS)
+    moments = (torch.batch_norm_update_stats(chunk, None, None, 0) for chunk in chunks)
+    means, variances = map(torch.stack, zip(*moments, strict=True))
+    weights = clip.new_tensor([len(chunk) / len(clip) for chunk in chunks])[:, None]
+    mean = (weights * means).sum(0)
+    return mean, (weights * (variances + (means - mean).square())).sum(0)
 
 
 def _instance_norm(channels: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
@@ -223,16 +231,18 @@ class SnakeBlock(nn.Module):
         self.convs2 = nn.ModuleList(normed_conv(width, width, kernel) for _ in dilations)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        dilated = None
         for layer in range(len(self.convs1)):
-            dilated = _normed_snake_conv(self.adain1[layer], self.alpha1(layer), self.convs1[layer], x, style)
-            x = _normed_snake_conv(self.adain2[layer], self.alpha2(layer), self.convs2[layer], dilated, style, x)
+            dilated = _apply_layer(self.adain1[layer], self.alpha1(layer), self.convs1[layer], x, style, spare=dilated)
+            spare = x if layer else None  # The block's input belongs to the caller.
+            norm = self.adain2[layer]
+            x = _apply_layer(norm, self.alpha2(layer), self.convs2[layer], dilated, style, residual=x, spare=spare)
         return x
 
 
-def _normed_snake_conv(
-    norm: Any, alpha: Tensor, conv: nn.Module, x: Tensor, style: Tensor, residual: Tensor | None = None
-) -> Tensor:
+def _apply_layer(norm: Any, alpha: Tensor, conv: nn.Module, x: Tensor, style: Tensor, **options: Any) -> Tensor:
+    """Apply AdaIN, a snake activation and a convolution, which gets the options."""
     if not has_fast_path(x):
-        return conv(snake(norm(x, style), alpha), residual=residual)
+        return conv(snake(norm(x, style), alpha), **options)
     scale, offset = norm.affine(x, style)
-    return conv(x, lambda chunk: snake(torch.addcmul(offset, chunk, scale), alpha), residual)
+    return conv(x, lambda chunk: snake(torch.addcmul(offset, chunk, scale), alpha), **options)
