@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dstts.api import Align, Alignment, AudioFile, Checkpoint, Model, UserError, Utterance, reference_audio, styletts
 from dstts.api.audio import resample
-from dstts.api.nn import Lengths
+from dstts.api.nn import Lengths, fold_weight_norm
 from dstts.api.text import Readability, short_symbol_list, split_sentences, spoken
 from dstts.data.clips import DEFAULT_SPEAKER
 from dstts.families.styletts2 import bases, export, text
@@ -40,7 +40,8 @@ class StyleSpeaker:
         self._device = device
         self._tokenizer = text.Tokenizer(model.config["text"])
         self._networks = {
-            name: network.to(device) for name, network in export.load_networks(model, self.settings, SPEAKING).items()
+            name: fold_weight_norm(network).to(device)
+            for name, network in export.load_networks(model, self.settings, SPEAKING).items()
         }
         self.sample_rate: int = self.settings.mel.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
