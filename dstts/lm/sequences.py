@@ -63,7 +63,8 @@ def packed_attention() -> str:
     """
     from transformers import AttentionInterface
 
-    AttentionInterface.register(_PACKED_ATTENTION, _attend)
+    # Compiled code would depend on the lengths of the sequences.
+    AttentionInterface.register(_PACKED_ATTENTION, torch.compiler.disable(_attend))
     return _PACKED_ATTENTION
 
 

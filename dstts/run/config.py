@@ -42,10 +42,7 @@ def resolve_config(path: Path, overrides: Sequence[str] = (), needs_data: bool =
 
         config = complete(config, defaults)
         config = config.model_copy(update={"deepspeed": ds_config.locate(config.deepspeed)})
-        if ds_config.read(config.deepspeed)["zero_optimization"]["stage"] == 3 and config.compile:
-            raise ConfigError(
-                ("compile",), "ZeRO-3 gathers weights inside the modules that would be compiled. Use zero2."
-            )
+        ds_config.read(config.deepspeed)  # This refuses a file that would change the result.
         if config.save.best in SCORES and family_named(config.family).speaker is None:
             problem = f"{config.family} says no sentences, so it has no scores. Use `{defaults.best}`."
             raise ConfigError(("save", "best"), problem)

@@ -18,6 +18,7 @@ from dstts.trainer.engine.optimizer import SteeredOptimizer
 from dstts.trainer.engine.part import Part, Replica
 from dstts.trainer.engine.precision import DTYPES, avoid_wrong_convolutions, round_frozen
 from dstts.trainer.engine.zero import Engine
+from dstts.trainer.internals import configure_compiler
 from dstts.trainer.job import Job
 from dstts.trainer.perf.memory import release_freed_memory
 from dstts.trainer.schedule import PlannedPhase
@@ -137,8 +138,10 @@ def _make_part(
             return state
         return _with_new_rows(state, {key: torch.zeros(layout_of(weights)[key].shape) for key in state})
 
+    compiled_blocks = []
     if job.config.compile:
-        compile_methods(module, component)
+        configure_compiler()
+        compiled_blocks = compile_methods(module, component)
     if job.config.activation_checkpointing:
         recompute_blocks(module, component)
     precision = "fp32" if component.fp32 else job.precision
@@ -149,6 +152,7 @@ def _make_part(
         # DeepSpeed keeps no fp32 master weights for frozen parameters.
         inexact = [key for key, parameter in module.named_parameters() if not parameter.requires_grad]
         part = Engine(module, make_optimizer, stored, job.deepspeed, precision, job.ranks, weights)
+        part.gather_whole(compiled_blocks)
     else:
         inexact = [] if is_trained else round_frozen(module, DTYPES[precision])
         fill(module, weights, job.ranks.device)

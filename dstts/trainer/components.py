@@ -44,9 +44,12 @@ def recompute_blocks(module: nn.Module, component: Component) -> None:
         block.forward = partial(recompute, block.forward, use_reentrant=False, determinism_check="none")
 
 
-def compile_methods(module: nn.Module, component: Component) -> None:
-    for owner, method in component.compiled(module) if component.compiled else ():
+def compile_methods(module: nn.Module, component: Component) -> list[nn.Module]:
+    """Compile the methods that a component lists in `compiled` for inputs of any size, and return their modules."""
+    methods = component.compiled(module) if component.compiled else ()
+    for owner, method in methods:
         setattr(owner, method, torch.compile(getattr(owner, method), dynamic=True))
+    return list(dict.fromkeys(owner for owner, _ in methods))
 
 
 @dataclass(frozen=True)

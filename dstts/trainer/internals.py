@@ -46,6 +46,17 @@ def skip_graph_capture_check(optimizer: torch.optim.Optimizer) -> None:
         setattr(optimizer, name, lambda: None)
 
 
+def configure_compiler() -> None:
+    """Set the options of `torch.compile` that training needs."""
+    import torch._dynamo.config
+    import torch._functorch.config
+
+    # A saved view of a weight would keep it in memory after ZeRO-3 has released it.
+    torch._functorch.config.recompute_views = True
+    # A block is compiled anew for a batch of one, and for each choice of what needs gradients, which varies by phase.
+    torch._dynamo.config.cache_size_limit = 64
+
+
 def collectives_begun() -> int:
     """Count the collectives that this rank has started in all process groups, including DeepSpeed's.
 
@@ -182,6 +193,22 @@ class ZeroOptimizer:
     def partition(self, group: int) -> Tensor:
         """Return this rank's flat fp32 shard of a parameter group's gradients, which is zero after each step."""
         return self._zero._get_compact_grad_partition_buffer(group).flat_partition
+
+    def make_leaf(self, block: nn.Module) -> None:
+        """Make ZeRO-3 gather a block's weights in the block's own hooks, and remove its hooks from the layers inside.
+
+        A block that was marked before the engine existed would also have its gradients reduced in a hook of its own,
+        which fires before they exist if none of the block's inputs needs a gradient.
+        """
+        from deepspeed.utils import set_z3_leaf_module
+
+        set_z3_leaf_module(block, True)
+        layers = [layer for layer in block.modules() if layer is not block]
+        inside = {key for layer in layers for key in (*layer._forward_pre_hooks, *layer._forward_hooks)}
+        offload = self._zero.parameter_offload
+        for hook in offload.forward_hooks + offload.backward_hooks:
+            if hook.id in inside:
+                hook.remove()
 
     def gradient_norm(self) -> Tensor:
         """Return the global gradient norm, for the configurations in which DeepSpeed reduces the gradients itself."""

@@ -15,7 +15,6 @@ from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.checkpoint import newest_checkpoint, saved_steps
 from dstts.tools.export import export_run
-from tests.support import styletts2
 from tests.support.results import metrics, values
 from tests.support.tacotrons import write_config
 from tests.support.xtts import train
@@ -152,5 +151,5 @@ def test_the_report_reads_only_the_metrics_that_are_new(project):
 
 
 def test_a_setting_that_a_family_cannot_use_is_refused(tmp_path, dataset):
-    with pytest.raises(UserError, match="compile: styletts2 has nothing that is compiled"):
-        resolve_config(styletts2.write_config(tmp_path, dataset, compile=True))
+    with pytest.raises(UserError, match="compile: tacotron2 has nothing that is compiled"):
+        resolve_config(write_config(tmp_path, dataset, "tacotron2", compile=True))

@@ -20,9 +20,7 @@ from dstts import run
 from dstts.api.plain_loop import uncached_feature
 from dstts.api.spec import Loss
 from dstts.api.testing import recipe_of
-from dstts.errors import UserError
 from dstts.nn.packed_attention import Packing
-from dstts.run.config import resolve_config
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.bench import Parity, run_bench
 from dstts.trainer.cluster.ranks import Ranks
@@ -179,11 +177,6 @@ def test_compiling_keeps_the_result_and_is_not_repeated_for_each_length_or_layer
     run_ranks(1, train_and_count_compilations, xtts.write_config(tmp_path, dataset, **keys))
     assert values(tmp_path / "run", "loss") == [pytest.approx(step) for step in values(tmp_path / "eager/run", "loss")]
     assert (tmp_path / "compilations").read_text() == "4"  # two methods, for training and for evaluation
-
-
-def test_compiling_is_refused_under_zero3(tmp_path, dataset):
-    with pytest.raises(UserError, match=r"compile: ZeRO-3"):
-        resolve_config(xtts.write_config(tmp_path, dataset, compile=True, deepspeed="zero3"))
 
 
 def test_the_generator_runs_once_and_a_read_only_part_gets_no_weight_gradient(tmp_path, dataset):

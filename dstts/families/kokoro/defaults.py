@@ -38,6 +38,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     warm = "slm_adversarial" in listed and "waveform" in listed[: listed.index("slm_adversarial")]
     return Defaults(
         model=settings,
+        compiles=True,
         batch=BatchSize(clips=_CLIPS, micro_seconds=config.auto_or(30)),
         optimizers=dict.fromkeys(_RATES["slm_adversarial"], adam),
         phases={name: _phase(name, bool(settings.base), warm) for name in _STEPS},

@@ -104,7 +104,8 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
     speakers = {"speakers": metadata["voices"], "model.voice": settings.voice}
     return {
         "styles": trained("styles", partial(Styles, first_styles), origin | speakers, fp32=True, grows=True),
-        **{name: network(name) for name in BUILDERS if name != "decoder"},
+        **{name: network(name) for name in BUILDERS if name not in ("bert", "decoder")},
+        "bert": network("bert", compiled=methodcaller("compilable")),
         "decoder": network("decoder", **large),
         # The aligner is a frozen copy of the base. Checkpoints hold it, so a run can resume without its base or cache.
         "aligner": Component(

@@ -29,6 +29,7 @@ def defaults(config: api.Config, settings: Settings) -> api.Defaults:
         optimizers={"lm": api.OptimizerConfig(betas=(0.9, 0.95))},
         phases={"train": api.PhaseConfig.model_validate(phase | length | {"schedule": schedule})},
         best="tokens",
+        compiles=True,
     )
 
 

@@ -59,6 +59,7 @@ def recipe(config: api.Config, assets: api.Assets, dataset: api.Dataset) -> api.
             api.OptimizerSpec(torch.optim.AdamW, config.optimizers["lm"].model_dump(), (no_decay,)),
             sharded=True,
             recomputed=lm.decoder_layers,
+            compiled=lambda model: [(layer, "forward") for layer in lm.decoder_layers(model)],
             identity={"model": {key: config.model[key] for key in _IDENTITY}},
             pretrained=initial_weights,
         ),

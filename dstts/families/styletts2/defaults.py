@@ -36,6 +36,7 @@ def defaults(config: Config, settings: Settings) -> Defaults:
     first = config.phases[0].name if config.phases else recipe[0]
     return Defaults(
         model=settings,
+        compiles=True,
         batch=BatchSize(clips=_CLIPS if small or fine_tune else 16, micro_seconds=config.auto_or(60 if small else 15)),
         optimizers={name: _optimizer(name, small, first in _FIRST_STAGE) for name in _TRAINABLE},
         phases={name: _phase(name, settings, small) for name in phases.PHASES},

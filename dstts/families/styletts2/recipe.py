@@ -128,11 +128,11 @@ def _components(config: Config, settings: Settings, assets: Assets) -> dict[str,
         "decoder": network("decoder", **large),
         "text_aligner": network("text_aligner", ("aligner",)),
         "pitch_extractor": network("pitch_extractor", fp32=True),
-        "bert": network("bert"),
+        "bert": network("bert", compiled=methodcaller("compilable")),
         "bert_encoder": network("bert_encoder"),
         "predictor": network("predictor"),
         "predictor_encoder": network("predictor_encoder", starts_as="style_encoder"),
-        "diffusion": network("diffusion", **large),
+        "diffusion": network("diffusion", compiled=methodcaller("compilable"), **large),
         "style_spread": network("style_spread", fp32=True, stateful=True),
         "discriminators": component(
             "discriminators", partial(styletts.build_discriminators, settings), ("discriminators",)

@@ -67,11 +67,14 @@ class _Encoder(nn.Module):
         self.embedding_hidden_mapping_in = nn.Linear(size.embedding_width, size.width)
         self.albert_layer_groups = nn.ModuleList([nn.ModuleDict({"albert_layers": nn.ModuleList([_Layer(size)])})])
 
+    @property
+    def layer(self) -> nn.Module:
+        return self.get_submodule("albert_layer_groups.0.albert_layers.0")
+
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        layer = self.get_submodule("albert_layer_groups.0.albert_layers.0")
         x = self.embedding_hidden_mapping_in(x)
         for _ in range(self.repeats):
-            x = layer(x, bias)
+            x = self.layer(x, bias)
         return x
 
 

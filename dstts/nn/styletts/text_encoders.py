@@ -80,6 +80,10 @@ class PlBert(nn.Module):
             raise UserError(f"a text has {length} tokens, but PL-BERT reads at most {self.positions}. Split the text.")
         return self.albert(tokens, lengths.real)
 
+    def compilable(self) -> list[tuple[nn.Module, str]]:
+        """Return the method that `compile` compiles: that of the one layer which ALBERT applies repeatedly."""
+        return [(self.albert.encoder.layer, "forward")]
+
 
 class BertProjection(nn.Linear):
     """Project PL-BERT's hidden states to the width of the prosody predictor."""

@@ -69,7 +69,7 @@ def _candidates(estimator: Estimator) -> Iterator[Setting]:
 
     Activation checkpointing makes a step about a third slower, and offloading to the CPU slows it far more.
     """
-    stages = ["zero2"] if estimator.workload.config.compile else ["zero2", "zero3"]  # `compile` rules out ZeRO-3.
+    stages = ["zero2", "zero3"]
     on_device = stages if estimator.hardware.ranks > 1 else ["zero2"]
     offloaded = [f"{name}_offload" for name in stages] if estimator.hardware.on_gpu else []
     half = max(phase.batch.given_micro_seconds or USEFUL_SECONDS for phase in estimator.workload.phases) / 2

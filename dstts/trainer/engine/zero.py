@@ -47,6 +47,8 @@ def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -
 
 
 def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # A compiled graph saves the weight itself, and not a view of it.
+        return F.linear(x, layer.weight, layer.bias)
     return internals.releasing_linear(x, layer.weight, layer.bias)
 
 
@@ -90,6 +92,12 @@ class Engine:
             self._scatter(weights, None)
         for kind in self.optimizer.kinds:
             self._scatter(stored(kind), kind)
+
+    def gather_whole(self, blocks: Sequence[nn.Module]) -> None:
+        """Make ZeRO-3 gather all the weights of each block at once, so that no hook interrupts its compiled code."""
+        if self.engine.zero_optimization_stage() == 3:
+            for block in blocks:
+                self._zero.make_leaf(block)
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> Any:
         args, kwargs = map_tensors(self._cast, (args, kwargs), in_dataclasses=False)

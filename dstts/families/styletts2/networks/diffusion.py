@@ -93,6 +93,9 @@ class StyleDiffusion(nn.Module):
         """Return the blocks that activation checkpointing recomputes."""
         return list(self.unet.blocks)
 
+    def compilable(self) -> list[tuple[nn.Module, str]]:
+        return [(block, "forward") for block in self.unet.blocks]
+
     def forward(
         self,
         text: Tensor,
