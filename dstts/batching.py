@@ -1,95 +1,114 @@
-"""Group the sentences that callers want spoken into batches for the model, and return their audio in order."""
+"""Keep several sentences in generation at once, and return their audio in order, whole or in chunks."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from dstts.api.speaker import BatchSpeaker, Request, Speaker, Utterance
+from dstts.api.speaker import BATCH_SIZE, BatchSpeaker, Draft, Request, Speaker, Utterance
 from dstts.api.spec import derive_seed
 
-BATCH_SIZE = 16  # sentences
-# A stream's listener may hang up, and a new request waits for the running batch. So a stream looks less far ahead.
-MAX_STREAM_LOOKAHEAD = 4
+# A stream's listener may hang up, and a larger batch slows down the sentence that is playing.
+MAX_STREAM_SENTENCES = 4
+MAX_UNREAD_SENTENCES = 4 * BATCH_SIZE  # These may finish, and take memory, while a long one before them goes on.
+FIRST_CHUNK_SECONDS = 0.3
+# Each chunk decodes its context again, so later chunks are longer by this fraction of the audio before them.
+# Playback has no gaps if the model is faster than real time by the same fraction.
+CHUNK_GROWTH = 0.25
 
 # A text is the requests for its sentences. They all carry the seed of the whole text.
 Text = Iterable[Request]
 
 
-@dataclass(eq=False)
-class _Queue:
-    """Hold one caller's sentences that are still to be generated, and the results that it has not taken yet."""
+class Unfinished(NamedTuple):
+    """Hold the start of a sentence's audio, which will not change while the rest is being generated."""
 
-    speaker: BatchSpeaker
-    waiting: Iterator[Request]
-    lookahead: int  # the most sentences that this queue puts into the next batch
-    max_lookahead: int
-    results: deque[Utterance | Exception] = field(default_factory=deque)
+    audio: Tensor
 
 
-class Batcher:
-    """Combine the sentences of several callers into shared batches for speech generation.
+# None stands for a round of decoding that has produced no new audio.
+Progress = Utterance | Unfinished | None
 
-    Each caller gets an iterator from `utterances`. All those iterators must be read from one thread.
+
+class _Sentence:
+    """Follow the generation of one sentence, and decode its audio piece by piece."""
+
+    def __init__(self, speaker: BatchSpeaker, request: Request) -> None:
+        self.drafts = speaker.say_in_steps(request)
+        self.is_generated = False
+        self._rate = speaker.sample_rate
+        self._draft = Draft(lambda start: Utterance(torch.zeros(0), True))
+        self._audio = torch.zeros(0)
+        self._error: Exception | None = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        try:
+            self._draft = next(self.drafts)
+        except StopIteration:
+            self.is_generated = True
+        except Exception as error:  # noqa: BLE001 (`whole` raises it, after the earlier sentences have been read.)
+            self._error = error
+            self.is_generated = True
+
+    @torch.no_grad()
+    def next_chunk(self) -> Unfinished | None:
+        """Decode the next chunk and return all audio so far, or return None if too little is new."""
+        known = len(self._audio)
+        new = self._draft.final_samples - known
+        if new < FIRST_CHUNK_SECONDS * self._rate + CHUNK_GROWTH * known:
+            return None
+        self._audio = torch.cat([self._audio, self._draft.decode(known).audio[:new]])
+        return Unfinished(self._audio)
+
+    @torch.no_grad()
+    def whole(self) -> Utterance:
+        if self._error:
+            raise self._error
+        return Utterance.joined([Utterance(self._audio, True), self._draft.decode(len(self._audio))])
+
+
+def utterances(speaker: Speaker, texts: Iterable[Text]) -> Iterator[Utterance]:
+    """Generate the audio of all sentences, and yield it in order."""
+    return (result for result in progress(speaker, texts, streaming=False) if isinstance(result, Utterance))
+
+
+def progress(speaker: Speaker, texts: Iterable[Text], streaming: bool) -> Iterator[Progress]:
+    """Yield the audio of all sentences in order.
+
+    When streaming, also yield after each round of decoding, with the start of the sentence if it has grown by a chunk.
+    The first sentence is then generated alone, so that playback starts early.
     """
-
-    def __init__(self) -> None:
-        # This is an ordered set, from which an abandoned iterator's queue disappears by itself.
-        self._queues: WeakKeyDictionary[_Queue, None] = WeakKeyDictionary()
-
-    def utterances(self, speaker: Speaker, texts: Iterable[Text], streaming: bool = False) -> Iterator[Utterance]:
-        """Return an iterator over the audio of all sentences, in order. A batch is generated when it is needed.
-
-        When streaming, the first batch takes one sentence, so that playback starts early. Later batches take more.
-        """
-        if not isinstance(speaker, BatchSpeaker):
-            return chain.from_iterable(_one_by_one(speaker, text) for text in texts)
-        waiting = chain.from_iterable(map(_with_sentence_seeds, texts))
-        lookaheads = (1, MAX_STREAM_LOOKAHEAD) if streaming else (BATCH_SIZE, BATCH_SIZE)
-        queue = _Queue(speaker, waiting, *lookaheads)
-        self._queues[queue] = None
-        return self._read(queue)
-
-    def _read(self, queue: _Queue) -> Iterator[Utterance]:
-        while queue.results or self._generate_batch(queue):
-            result = queue.results.popleft()
-            if isinstance(result, Exception):
-                raise result
-            yield result
-
-    def _generate_batch(self, first: _Queue) -> bool:
-        """Generate one batch from a caller's waiting sentences and those of other callers who have no audio ready.
-
-        Return False if the first caller has no sentences left.
-        """
-        others = [each for each in self._queues if each is not first and each.speaker is first.speaker]
-        queues = [first, *(each for each in others if not each.results)][:BATCH_SIZE]
-        batch = []
-        for queue in queues:
-            count = min(queue.lookahead, BATCH_SIZE // len(queues))
-            batch += [(queue, request) for request in islice(queue.waiting, count)]
-            if not batch:
-                return False
-            queue.lookahead = min(2 * count, queue.max_lookahead)
-        results = _say_batch(first.speaker, [request for _, request in batch])
-        for (queue, _), result in zip(batch, results, strict=True):
-            queue.results.append(result)
-        return True
+    if isinstance(speaker, BatchSpeaker):
+        return _in_batches(speaker, chain.from_iterable(map(_with_sentence_seeds, texts)), streaming)
+    return chain.from_iterable(_one_by_one(speaker, text) for text in texts)
 
 
-@torch.no_grad()
-def _say_batch(speaker: BatchSpeaker, requests: Sequence[Request]) -> list[Utterance | Exception]:
-    """Generate a batch, and retry its halves if it fails, so that it fits into memory or only a bad request fails."""
+def _in_batches(speaker: BatchSpeaker, requests: Iterator[Request], streaming: bool) -> Iterator[Progress]:
+    unread = deque[_Sentence]()
+    max_unread = 1 if streaming else MAX_UNREAD_SENTENCES
     try:
-        return list(speaker.say_batch(requests))
-    except Exception as error:  # noqa: BLE001 (The reader of the failing request raises it.)
-        if len(requests) == 1:
-            return [error]
-    half = len(requests) // 2
-    return _say_batch(speaker, requests[:half]) + _say_batch(speaker, requests[half:])
+        while True:
+            running = [sentence for sentence in unread if not sentence.is_generated]
+            while len(running) < BATCH_SIZE and len(unread) < max_unread and (request := next(requests, None)):
+                unread.append(_Sentence(speaker, request))
+                running.append(unread[-1])
+            if not unread:
+                return
+            if unread[0].is_generated:
+                yield unread.popleft().whole()
+                max_unread = min(2 * max_unread, MAX_STREAM_SENTENCES) if streaming else max_unread
+                continue
+            for sentence in running:
+                sentence.step()
+            if streaming and not unread[0].is_generated:
+                yield unread[0].next_chunk()
+    finally:
+        for sentence in unread:
+            sentence.drafts.close()
 
 
 def _with_sentence_seeds(text: Text) -> Iterator[Request]:

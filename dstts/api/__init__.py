@@ -5,7 +5,7 @@ The modules `audio`, `files`, `generation`, `lm`, `nn`, `styletts`, `testing` an
 
 from dstts.api.bases import Bases, Clue, ModelSettings, Published
 from dstts.api.family import Align, Alignment, Assets, Family, FirstConfig, InitOptions, Preparation
-from dstts.api.speaker import BatchSpeaker, Blends, MakesMels, Paced, Request, Speaker, Timed, Utterance, Vocoder
+from dstts.api.speaker import BatchSpeaker, Blends, Draft, MakesMels, Paced, Request, Speaker, Timed, Utterance, Vocoder
 from dstts.api.spec import (
     Component,
     Draw,
@@ -58,6 +58,7 @@ __all__ = [
     "ConfigError",
     "Dataset",
     "Defaults",
+    "Draft",
     "Draw",
     "Family",
     "Feature",

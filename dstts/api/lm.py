@@ -22,17 +22,20 @@ from dstts.lm.codecs import (
     codes_feature,
     open_codec,
 )
+from dstts.lm.fused_llama import FUSABLE, FusedLlama
 from dstts.lm.lora import Lora, add_lora, is_lora, merge_lora, train_new_embeddings
 from dstts.lm.loss import LogitSoftcap, chunked_cross_entropy, chunked_log_probs, use_chunked_loss
 from dstts.lm.sequences import SequenceBatch, packed_attention
 
 __all__ = [
+    "FUSABLE",
     "MIMI",
     "NEUCODEC",
     "SNAC",
     "XCODEC2",
     "Codec",
     "CodecGeometry",
+    "FusedLlama",
     "LogitSoftcap",
     "Lora",
     "SequenceBatch",

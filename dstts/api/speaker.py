@@ -1,7 +1,8 @@
 """Define how dstts generates speech with a family's model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from dstts.audio.files import AudioFile
 from dstts.audio.mels import Mel
+
+BATCH_SIZE = 16  # At most this many sentences are generated together.
 
 
 class Request(NamedTuple):
@@ -72,12 +75,25 @@ class Speaker(Protocol):
         """Generate the audio for one sentence, and draw all random numbers from the generator."""
 
 
+class Draft(NamedTuple):
+    """Describe the audio of a sentence as far as it has been generated, without decoding it yet."""
+
+    decode: Callable[[int], Utterance]  # This returns the audio from a sample on, which is 0 or a `final_samples`.
+    final_samples: int = 0  # So many samples are the same in every later draft, and can be streamed.
+
+
 class BatchSpeaker(ABC):
     """Serve as the base class of a loaded TTS model that generates the audio of several sentences in one batch."""
 
+    sample_rate: int
+
     @abstractmethod
-    def say_batch(self, requests: Sequence[Request]) -> list[Utterance]:
-        """Generate the audio for each request. A result must not depend on the other requests in the batch."""
+    def say_in_steps(self, request: Request) -> Generator[Draft, None, None]:
+        """Generate one sentence, and yield a draft after each round of decoding. The last draft is the whole sentence.
+
+        dstts reads several of these generators in turn, which `DecodingBatch.generate` decodes as one batch. A result
+        must not depend on the other sentences. Yield nothing if there is nothing to pronounce.
+        """
 
     def say(
         self,
@@ -90,7 +106,9 @@ class BatchSpeaker(ABC):
     ) -> Utterance:
         """Generate the audio for one sentence, as a batch of one whose seed is drawn from the generator."""
         seed = int(torch.randint(2**62, (), generator=generator))
-        return self.say_batch([Request(sentence, language, voice, temperature, seed, most_seconds)])[0]
+        with torch.no_grad():
+            last = deque(self.say_in_steps(Request(sentence, language, voice, temperature, seed, most_seconds)), 1)
+            return last[0].decode(0) if last else Utterance(torch.zeros(0), True)
 
 
 class Vocoder(Protocol):

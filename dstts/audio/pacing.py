@@ -61,3 +61,10 @@ def stretch(audio: Tensor, rate: int, speed: float) -> Tensor:
             start = first + int(similarity.argmax())
         result[grain * hop : grain * hop + size] += fade * padded[start : start + size]
     return result[hop : hop + length]
+
+
+def stretch_unfinished(audio: Tensor, rate: int, speed: float) -> Tensor:
+    """Stretch the start of some audio, and return the samples that do not depend on how it goes on."""
+    unsettled = 0 if speed == 1 else math.ceil(_HOP_SECONDS * rate * (2 + 4 / speed))
+    stretched = stretch(audio, rate, speed)
+    return stretched[: max(0, len(stretched) - unsettled)]

@@ -11,12 +11,12 @@ import numpy as np
 import xxhash
 from torch import Tensor
 
+from dstts import batching
 from dstts.api.family import Align
 from dstts.api.speaker import Request, Speaker
 from dstts.api.spec import derive_seed
 from dstts.audio.files import AudioFile, crop_and_pad
 from dstts.audio.pacing import MAX_SECONDS_PER_LETTER, join_sentences, letters, most_seconds
-from dstts.batching import Batcher
 from dstts.config.evaluation import Evaluate
 from dstts.data.clips import Clip, Clips
 from dstts.errors import ConfigError, UserError, suggest
@@ -207,7 +207,7 @@ def synthesise(speaker: Speaker, items: Sequence[EvalItem], seed: int, stored_vo
             limit = most_seconds(text, prompt.language, item.pace)
             yield Request(text, prompt.language, voice, None, derive_seed(seed, "evaluation", prompt.key), limit)
 
-    all_utterances = Batcher().utterances(speaker, map(requests, items))
+    all_utterances = batching.utterances(speaker, map(requests, items))
     for item in items:
         utterances = list(islice(all_utterances, len(_sentences(item.prompt, speaker))))
         audio = join_sentences([each.audio for each in utterances], speaker.sample_rate)

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dstts.api import Dataset, Feature, UserError
 from dstts.api.files import local, read_json
+from dstts.api.generation import receptive_field
 from dstts.api.nn import loading, masking_padding, whole_model, wide_convolutions
 
 MIMI = "kyutai/mimi"
@@ -37,9 +39,20 @@ class CodecGeometry(NamedTuple):
     def codes_per_second(self) -> float:
         return self.codebooks * self.input_rate / self.hop
 
+    @property
+    def output_hop(self) -> int:
+        return self.hop * self.output_rate // self.input_rate
+
     def max_frames(self, samples: float) -> int:
         """Return the most frames that this many samples can encode to, since some codecs add a frame of padding."""
         return int(samples // self.hop) + 1
+
+
+class Context(NamedTuple):
+    """Say how many frames before and after a frame a codec's decoder needs to produce that frame's audio."""
+
+    before: int
+    after: int
 
 
 class Codec(nn.Module, ABC):
@@ -48,6 +61,7 @@ class Codec(nn.Module, ABC):
     def __init__(self, folder: Path, geometry: CodecGeometry) -> None:
         super().__init__()
         self.geometry = geometry
+        self.context: Context | None = None  # `load` sets this if the codec can decode in chunks.
         self.network = self.load(folder)
 
     def load(self, folder: Path) -> Any:
@@ -71,12 +85,44 @@ class Codec(nn.Module, ABC):
         """Encode the first rows of a zero-padded (rows, samples) batch, giving each the codes that it gets alone."""
         return [self.encode(audio[row, :length]) for row, length in enumerate(lengths)]
 
-    @abstractmethod
-    def decode(self, codes: Tensor) -> Tensor:
-        """Decode (frames, codebooks) codes to a (samples,) waveform at the output rate."""
+    def decode(self, codes: Tensor, start: int = 0, seed: int = 0) -> Tensor:
+        """Decode (frames, codebooks) codes to a (samples,) waveform at the output rate, from the sample `start` on.
+
+        The seed is for a codec that adds noise.
+        """
+        hop = self.geometry.output_hop
+        first = max(0, start // hop - self.context.before) if self.context else 0
+        return self.decode_frames(codes, first, seed)[start - first * hop :]
+
+    def decode_frames(self, codes: Tensor, first: int, seed: int) -> Tensor:
+        """Decode from the frame `first` on. Unless that is 0, the audio is right only after `context.before` frames."""
+        return self.network.decode(audio_codes=codes[first:].T[None]).audio_values.flatten()
+
+    def final_samples(self, frames: int) -> int:
+        """Return how many samples of so many frames' audio stay the same when more frames follow."""
+        return max(0, frames - self.context.after) * self.geometry.output_hop if self.context else 0
+
+
+def _centred_context(decoder: nn.Module, latents_per_frame: int = 1) -> Context:
+    frames = math.ceil(receptive_field(decoder) / 2 / latents_per_frame)
+    return Context(frames, frames)
 
 
 class _Mimi(Codec):
+    def load(self, folder: Path) -> Any:
+        from transformers.models.mimi.modeling_mimi import MimiDecoder
+
+        network = super().load(folder)
+        # Mimi's transformer needs all earlier frames, but its convolutions, which cost far more, need only a few.
+        # So the network stops before the convolutions, and `decode_frames` runs them.
+        (convolutions,) = (module for module in network.modules() if isinstance(module, MimiDecoder))
+        self._to_waveform = convolutions.forward
+        convolutions.forward = lambda latents: latents
+        if network.config.use_causal_conv and network.config.trim_right_ratio == 1:
+            latents_per_frame = self.geometry.hop / math.prod(network.config.upsampling_ratios)
+            self.context = Context(math.ceil(receptive_field(convolutions) / latents_per_frame), 0)
+        return network
+
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
         # These are the defaults of transformers' MimiConfig, which takes as long to import as torch.
@@ -90,7 +136,7 @@ class _Mimi(Codec):
 
     def encode_padded(self, audio: Tensor, lengths: Sequence[int]) -> list[Tensor]:
         config = self.network.config
-        if not (config.model_type == "mimi" and config.use_causal_conv and config.pad_mode == "constant"):
+        if not (config.use_causal_conv and config.pad_mode == "constant"):
             return super().encode_padded(audio, lengths)
         hop = self.geometry.hop
         audio = F.pad(audio, (0, -audio.shape[1] % hop))
@@ -102,11 +148,17 @@ class _Mimi(Codec):
             codes = self.network.encode(audio[:, None], num_quantizers=self.geometry.codebooks).audio_codes
         return [codes[row, :, : math.ceil(length / hop)].T for row, length in enumerate(lengths)]
 
-    def decode(self, codes: Tensor) -> Tensor:
-        return self.network.decode(audio_codes=codes.T[None]).audio_values.flatten()
+    def decode_frames(self, codes: Tensor, first: int, seed: int) -> Tensor:
+        latents = self.network.decode(audio_codes=codes.T[None]).audio_values
+        return self._to_waveform(latents[..., first * latents.shape[2] // len(codes) :]).flatten()
 
 
-class _Dac(_Mimi):
+class _Dac(Codec):
+    def load(self, folder: Path) -> Any:
+        network = super().load(folder)
+        self.context = _centred_context(network.decoder)
+        return network
+
     @staticmethod
     def measure(config: dict[str, Any], codebooks: int) -> CodecGeometry:
         dac = _config_with_defaults(config)
@@ -119,7 +171,7 @@ class _Dac(_Mimi):
         return self.network.encode(audio[None, None], n_quantizers=self.geometry.codebooks).audio_codes[0].T
 
 
-class _Xcodec2(_Mimi):
+class _Xcodec2(Codec):
     """Wrap XCodec2 and NeuCodec, which read filterbank features as well as samples, and have one large codebook."""
 
     def load(self, folder: Path) -> Any:
@@ -162,6 +214,8 @@ class _Snac(Codec):
         starts = torch.cat([torch.arange(0, strides[0], stride) for stride in strides])
         self._order = starts.argsort(stable=True)
         self._counts = [strides[0] // stride for stride in strides]
+        if network.attn_window_size is None:
+            self.context = _centred_context(network.decoder, strides[0])
         return network
 
     @staticmethod
@@ -189,9 +243,24 @@ class _Snac(Codec):
         levels = self.network.encode(audio[:, None])
         return torch.cat([level.view(*levels[0].shape, -1) for level in levels], dim=2)[..., self._order]
 
-    def decode(self, codes: Tensor) -> Tensor:
-        levels = codes[:, self._order.argsort()].split(self._counts, dim=1)
-        return self.network.decode([level.reshape(1, -1) for level in levels]).flatten()
+    def decode_frames(self, codes: Tensor, first: int, seed: int) -> Tensor:
+        from snac.layers import DecoderBlock, NoiseBlock
+
+        levels = codes[first:, self._order.argsort()].split(self._counts, dim=1)
+        x = self.network.quantizer.from_codes([level.reshape(1, -1) for level in levels])
+        for index, part in enumerate(self.network.decoder.model):
+            for layer in part.block if isinstance(part, DecoderBlock) else [part]:
+                if isinstance(layer, NoiseBlock):
+                    skipped = first * x.shape[2] // (len(codes) - first)
+                    x = x + snac_noise(seed, index, skipped + x.shape[2])[skipped:].to(x) * layer.linear(x)
+                else:
+                    x = layer(x)
+        return x.flatten()
+
+
+def snac_noise(seed: int, block: int, length: int) -> Tensor:
+    """Draw the noise of one of SNAC's blocks. A longer draw begins with a shorter one, so all chunks agree on it."""
+    return torch.from_numpy(np.random.default_rng([seed % 2**64, block]).standard_normal(length, np.float32))
 
 
 _KINDS: dict[str, type[Codec]] = {"mimi": _Mimi, "dac": _Dac, "xcodec2": _Xcodec2, "neucodec": _Xcodec2, "snac": _Snac}

@@ -1,10 +1,6 @@
-"""Compute causal attention over key-value (KV) caches, for a batch of sequences that are being generated.
+"""Compute causal attention over a static key-value (KV) cache, which has one row for each sequence of a batch."""
 
-Each sequence has a cache of its own. No sequence is padded, so its attention does not depend on the rest of the batch.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,65 +9,106 @@ from torch import Tensor
 
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 
+PAGE = 256  # The cache grows by this many tokens at a time.
 
-@dataclass
+
 class KVCache:
-    """Hold one sequence's keys and values in every layer. It takes the whole prompt first, then a token at a time."""
+    """Hold the keys and values of every layer in tensors that keep their address until the cache must grow."""
 
-    capacity: int
-    length: int = 0  # The generation loop advances this after each forward pass.
-    _layers: dict[int, tuple[Tensor, ...]] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.rows = 0
+        self.capacity = 0
+        self._layers: dict[int, Tensor] = {}  # Each is (keys or values, rows, heads, capacity, head size).
+
+    def reserve(self, rows: int, tokens: int) -> bool:
+        """Make room for so many sequences of so many tokens, and return whether the tensors had to be replaced."""
+        if rows <= self.rows and tokens <= self.capacity:
+            return False
+        self.rows = max(self.rows, rows)
+        self.capacity = max(self.capacity, whole_pages(tokens))
+        for layer, old in self._layers.items():
+            self._layers[layer] = F.pad(old, (0, 0, 0, self.capacity - old.shape[3], 0, 0, 0, self.rows - old.shape[1]))
+        return True
+
+    def move(self, source: int, target: int) -> None:
+        """Copy one row over another, which closes the gap that a finished sequence leaves."""
+        for stored in self._layers.values():
+            stored[:, target] = stored[:, source]
+
+    def of_layer(self, layer: int, key: Tensor) -> Tensor:
+        """Return a layer's keys and values. The first call allocates them, with the heads and the dtype of `key`."""
+        if layer not in self._layers:
+            self._layers[layer] = key.new_zeros(2, self.rows, key.shape[1], self.capacity, key.shape[3])
+        return self._layers[layer]
+
+
+def whole_pages(tokens: int) -> int:
+    """Round a number of tokens up to a multiple of `PAGE`."""
+    return tokens + -tokens % PAGE
+
+
+class PromptAttention:
+    """Compute attention within one sequence's prompt, and store its keys and values in a row of the cache."""
+
+    def __init__(self, cache: KVCache, row: int, embeddings: Tensor) -> None:
+        self._cache = cache
+        self._row = row
+        self.positions = torch.arange(len(embeddings), device=embeddings.device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Append new keys and values to one layer's cache, and compute causal attention over all the cached ones.
+        """Attend from (1, heads, tokens, head size) inputs, and return (tokens, heads, head size)."""
+        stored = self._cache.of_layer(layer, key)[:, self._row]
+        stored.zero_()  # A mask would not hide a NaN that an earlier sequence has left here.
+        stored[:, :, : len(self.positions)] = torch.cat([key, value])
+        is_grouped = key.shape[1] != query.shape[1]
+        attended = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=is_grouped)
+        return attended[0].transpose(0, 1)
 
-        All tensors have the shape (1, heads, tokens, head size).
-        """
-        _, heads, tokens, size = key.shape
-        is_prompt = self.length == 0
-        if is_prompt:
-            self._layers[layer] = key.new_empty(2, 1, heads, self.capacity, size).unbind()
-        keys, values = (stored.narrow(2, 0, self.length + tokens) for stored in self._layers[layer])
-        keys.narrow(2, self.length, tokens).copy_(key)
-        values.narrow(2, self.length, tokens).copy_(value)
-        is_grouped = heads != query.shape[1]
-        return F.scaled_dot_product_attention(
-            query, keys, values, is_causal=is_prompt, scale=scale, enable_gqa=is_grouped
-        )
+
+class StepAttention:
+    """Compute attention for the newest token of every sequence, over the first `span` positions of the cache.
+
+    The positions are read on the device alone, so that a CUDA graph can replay the step with other positions.
+    """
+
+    def __init__(self, cache: KVCache, positions: Tensor, span: int, dtype: torch.dtype) -> None:
+        self._cache = cache
+        self._rows = torch.arange(len(positions), device=positions.device)
+        is_future = torch.arange(span, device=positions.device) > positions[:, None, None, None]
+        self._mask = torch.zeros_like(is_future, dtype=dtype).masked_fill_(is_future, -torch.inf)
+        self.positions = positions
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Attend from (1, heads, sequences, head size) inputs, and return (sequences, heads, head size)."""
+        _, heads, rows, size = key.shape
+        stored = self._cache.of_layer(layer, key)
+        stored[:, self._rows, :, self.positions] = torch.cat([key, value]).permute(2, 0, 1, 3)
+        keys, values = stored[:, :rows, :, : self._mask.shape[3]].unbind()
+        # The query heads that share a key head act as its queries, so that grouped keys are read only once.
+        queries = query.transpose(0, 2).reshape(rows, heads, -1, size)
+        return F.scaled_dot_product_attention(queries, keys, values, self._mask, scale=scale).flatten(1, 2)
+
+
+CachedAttention = PromptAttention | StepAttention
 
 
 @dataclass(frozen=True)
 class LayerCache:
-    """Compute one layer's attention, either for one sequence's prompt or for the newest token of every sequence."""
+    """Give one layer's cached attention the interface of `Packing`, so that a network can train and generate."""
 
-    caches: Sequence[KVCache]
+    attention: CachedAttention
     layer: int
 
     def attend(self, qkv: Tensor, dropout: Dropout = NO_DROPOUT, rate: float = 0.0) -> Tensor:
-        """Compute causal self-attention with the KV caches, from queries, keys and values stacked in one tensor.
-
-        `qkv` is (tokens, 3, heads, head size), and the result is (tokens, heads, head size). The dropout arguments are
-        ignored: they only match the signature of `Packing.attend`, which training uses.
-        """
+        """Attend from (tokens, 3, heads, head size) inputs without dropout, and return (tokens, heads, head size)."""
         query, key, value = qkv.permute(1, 2, 0, 3)[:, None]
-        return self.attend_by_head(query, key, value)[0]
-
-    def attend_by_head(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
-        """Compute causal self-attention over each sequence's own KV cache, from separate queries, keys and values.
-
-        Each input is (1, heads, tokens, head size), and the result is (1, tokens, heads, head size).
-        """
-        chunks = (tensor.chunk(len(self.caches), dim=2) for tensor in (query, key, value))
-        outputs = [
-            cache.attend(self.layer, q, k, v, scale) for cache, q, k, v in zip(self.caches, *chunks, strict=True)
-        ]
-        return torch.cat(outputs, dim=2).transpose(1, 2)
+        return self.attention.attend(self.layer, query, key, value, None)
 
 
 def cached_attention() -> str:
-    """Register attention over `KVCache`s with transformers, and return the name to give as `attn_implementation`.
+    """Register attention over a `KVCache` with transformers, and return the name to give as `attn_implementation`.
 
-    The model must then be called with `kv_caches=`.
+    The model must then be called with `cached=`, which is a `CachedAttention`.
     """
     from transformers import AttentionInterface
 
@@ -82,4 +119,4 @@ def cached_attention() -> str:
 def _attend(
     layer: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    return LayerCache(options["kv_caches"], layer.layer_idx).attend_by_head(query, key, value, scaling), None
+    return options["cached"].attend(layer.layer_idx, query, key, value, scaling)[None], None

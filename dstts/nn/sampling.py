@@ -1,7 +1,7 @@
 """Sample tokens from a language model's logits, on the device that holds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import torch
@@ -51,17 +51,16 @@ class Sampler:
         temperatures = [[settings.temperature if each.temperature is None else each.temperature] for each in requests]
         return cls(settings, torch.tensor(seeds).to(device), torch.tensor(temperatures).to(device, torch.float32))
 
-    def sample(self, logits: Tensor, penalised: Tensor, step: int) -> Tensor:
-        """Return one token id for each sequence. `penalised` marks the logits that get the repetition penalty."""
+    def sample(self, logits: Tensor, penalised: Tensor, step: int | Tensor) -> Tensor:
+        """Return one token id for each sequence. `penalised` marks the logits that get the repetition penalty.
+
+        `step` is either the same for all sequences or has the shape (sequences, 1).
+        """
         probabilities, tokens = _candidates(logits, penalised, self.temperatures, self.settings)
         uniform = _uniform(self.seeds + (step * logits.shape[1] + tokens) * _INCREMENT)
         # Dividing by exponential noise and taking the largest result samples from the distribution.
         noise = torch.where(self.temperatures > 0, -uniform.log(), 1.0)
         return tokens.gather(1, (probabilities / noise).argmax(1, keepdim=True))[:, 0]
-
-    def select(self, rows: Tensor) -> Self:
-        """Return a sampler that keeps only the seeds and temperatures of the given rows of the batch."""
-        return replace(self, seeds=self.seeds[rows], temperatures=self.temperatures[rows])
 
 
 def choose_code(logits: Tensor, earlier: list[int], decoding: Sampling, generator: torch.Generator) -> int:
@@ -85,7 +84,7 @@ def _candidates(logits: Tensor, penalised: Tensor, temperature: Tensor, settings
     top = logits.topk(min(settings.top_k, logits.shape[-1]))
     probabilities = (top.values / temperature.clamp(MIN_TEMPERATURE, MAX_TEMPERATURE)).softmax(dim=-1)
     in_nucleus = probabilities.cumsum(dim=-1) - probabilities < settings.top_p
-    in_nucleus[..., 0] = True  # The likeliest token stays even if `top_p` rounds to zero.
+    in_nucleus[..., 0].fill_(True)  # The likeliest token stays even if `top_p` rounds to zero.
     return probabilities * in_nucleus, top.indices
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dstts.api.speaker import BatchSpeaker, Paced, Speaker
+from dstts.api.speaker import Paced, Speaker
 from dstts.audio.loudness import require_loudness
-from dstts.batching import Batcher
 from dstts.devices import choose_device
 from dstts.errors import UserError, require_type, suggest
 from dstts.nn.sampling import MAX_TEMPERATURE, MIN_TEMPERATURE
@@ -49,7 +48,6 @@ class Synthesizer:
         self._speaker = speaker
         self._lexicon = Lexicon.of(lexicon)
         self._voices = VoiceChoice(speaker)
-        self._shared_batcher: Batcher | None = None
 
     @property
     def sample_rate(self) -> int:
@@ -126,7 +124,7 @@ class Synthesizer:
         require_speakable(text)
         require_loudness(loudness)
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
-        (pieces,) = narrator.narrate([self._script(text, narrator.language, lexicon, speed)], Batcher())
+        (pieces,) = narrator.narrate([self._script(text, narrator.language, lexicon, speed)])
         return joined(list(pieces), loudness)
 
     def speak_batch(self, texts: Iterable[str], **options: Any) -> list[Speech]:
@@ -158,15 +156,7 @@ class Synthesizer:
             has_pause_tag = any(isinstance(item, Pause) and item.tagged for item in script)
             if not has_pause_tag and not any(self._readings(script, narrator.language)):
                 raise NothingToSay(f"texts[{index}]: {nothing_to_say(script)}")
-        return (joined(list(pieces), loudness) for pieces in narrator.narrate(scripts, Batcher()))
-
-    def share_batches(self) -> bool:
-        """Batch the sentences of concurrent `stream` calls together, and return whether the model supports batching.
-
-        After this call, all streams must be read from one thread.
-        """
-        self._shared_batcher = Batcher()
-        return isinstance(self._speaker, BatchSpeaker)
+        return (joined(list(pieces), loudness) for pieces in narrator.narrate(scripts))
 
     def stream(
         self,
@@ -179,12 +169,18 @@ class Synthesizer:
         seed: int = 0,
         on_sentence: OnSentence | None = None,
         lexicon: Pronunciations | None = None,
+        takes_turns: bool = False,
     ) -> Iterator[Speech]:
-        """Yield the audio that `speak` would return, one sentence at a time, generating only a little ahead."""
+        """Yield the audio that `speak` would return in pieces, generating only a little ahead.
+
+        A piece is a sentence, or a part of one if the model can decode in chunks. With `takes_turns`, an empty piece
+        follows each round of decoding that has no new audio, so that one thread can serve many streams as one batch.
+        """
         require_speakable(text)
         narrator = self._narrator(voice, language, temperature, speed, seed, on_sentence)
         script = self._script(text, narrator.language, lexicon, speed)
-        return narrator.narrate([script], self._shared_batcher or Batcher(), streaming=True)[0]
+        (pieces,) = narrator.narrate([script], streaming=True)
+        return (piece for piece in pieces if takes_turns or len(piece.audio))
 
     def speak_file(
         self,
@@ -212,7 +208,7 @@ class Synthesizer:
         # Normalising every piece first reports a mistake on the last page now, and not after hours.
         if not sum(1 for _ in self._readings(script, narrator.language)):
             raise NothingToSay(f"{source} holds nothing that the model can pronounce.")
-        (pieces,) = narrator.narrate([script], Batcher())
+        (pieces,) = narrator.narrate([script])
         record(pieces, self.sample_rate, recording, subtitle_file, loudness, overwrite)
 
     def _narrator(

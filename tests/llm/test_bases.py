@@ -1,5 +1,6 @@
 """Test which base models and codecs the family `llm` accepts, and how it refuses the others."""
 
+import itertools
 import json
 import shutil
 
@@ -14,6 +15,7 @@ from dstts.api.lm import codec_geometry, open_codec
 from dstts.api.registry import family_of
 from dstts.api.testing import recipe_of
 from dstts.families.llm.bases import BASES
+from dstts.lm.codecs import snac_noise
 from dstts.run.config import resolve_config
 from dstts.run.data import read_data
 from dstts.storage.meta_init import build_on_meta
@@ -174,18 +176,35 @@ def test_a_clip_in_a_padded_batch_gets_the_codes_that_it_gets_alone(tmp_path, wr
         torch.testing.assert_close(padded[:, : expected.shape[1]], expected, rtol=0, atol=1e-4 * expected.abs().max())
 
 
-def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path):
+def test_snac_decodes_the_levels_that_it_has_encoded(tmp_path, monkeypatch):
     name = str(llm.write_snac(tmp_path / "snac"))
     codec = open_codec(name, codec_geometry(name, 8))
     audio = torch.randn(8192)
-    sounds = []
-    for round_trip in (
-        lambda: codec.decode(codec.encode(audio)),
-        lambda: codec.network(audio[None, None])[0].flatten(),
-    ):
-        torch.manual_seed(0)
-        sounds.append(round_trip())
-    torch.testing.assert_close(*sounds)
+    ours = codec.decode(codec.encode(audio), seed=5)
+    assert not torch.allclose(ours, codec.decode(codec.encode(audio), seed=6))
+    blocks = itertools.count(2)
+    monkeypatch.setattr(torch, "randn", lambda shape, **options: snac_noise(5, next(blocks), shape[2]))
+    torch.testing.assert_close(ours, codec.network(audio[None, None])[0].flatten())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("write", [llm.write_mimi, llm.write_dac, llm.write_snac])
+def test_a_codecs_chunks_join_up_to_the_whole(tmp_path, write):
+    name = str(write(tmp_path / "codec"))
+    geometry = codec_geometry(name, codebooks=2)
+    codec = open_codec(name, geometry).double()
+    for weight in codec.parameters():  # Small weights would hide the influence of distant frames.
+        weight.normal_(std=weight[0].numel() ** -0.5)
+    codes = torch.randint(geometry.codebook_size, (50, geometry.codebooks))
+    audio = torch.zeros(0)
+    for frames in range(1, 50, 3):
+        if new := codec.final_samples(frames) - len(audio):
+            audio = torch.cat([audio, codec.decode(codes[:frames], len(audio))[:new]])
+    assert len(audio) > 30 * geometry.output_hop
+    audio = torch.cat([audio, codec.decode(codes, len(audio))])
+    whole = codec.decode(codes)
+    # transformers computes Mimi's rotary embeddings in fp32.
+    torch.testing.assert_close(audio, whole, atol=1e-7 * whole.abs().max(), rtol=0)
 
 
 def test_init_tells_the_family_and_writes_a_config_that_plans(tmp_path, dataset, base, mimi):

@@ -9,8 +9,6 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
-from dstts.api import Request
-from dstts.api.generation import Sampler, generate
 from dstts.api.testing import recipe_of, releasing_zero3
 from dstts.audio.files import AudioFile
 from dstts.families.xtts.bases import BASES
@@ -25,6 +23,7 @@ from dstts.tools.export import export_run
 from dstts.trainer.sampler import draw
 from tests.support import xtts
 from tests.support.coqui import read_folder
+from tests.support.decoding import generate
 
 pytestmark = pytest.mark.peers
 TEXTS = ("Dr. Lee paid $3 for 2 books.", "Printing.")
@@ -112,9 +111,8 @@ def speaking_errors(settings, base, parts, paths, theirs):
     voice = clone([AudioFile.open(path).read(22050) for path in paths])
     tokenizer = TextTokenizer(base.file(TOKENIZER))
     text = [tokenizer.start, *tokenizer.encode(TEXTS[0], "en"), tokenizer.stop]
-    greedy = Sampler.for_requests(settings.decoding, [Request("", "en", voice, 0, seed=0)], voice.latents.device)
     decoder = GptDecoder(parts.gpt)
-    (generated,) = generate(decoder, [decoder.prompt(voice.latents, text)], [20], greedy)
+    (generated,) = generate(decoder, settings.decoding, [decoder.prompt(voice.latents, text)], [20], [0], temperature=0)
     assert generated.tokens == theirs["greedy"].tolist()
     waveform = parts.vocoder(to_vocoder_rate(generated.hidden_states, settings)[None], voice.speaker[None])[0]
     return {

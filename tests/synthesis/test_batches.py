@@ -1,6 +1,5 @@
 """Test that every interface generates in batches, and that a text's audio does not depend on its batch."""
 
-import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +9,12 @@ import torch
 
 import dstts
 from dstts import Synthesizer
-from dstts.api import BatchSpeaker
+from dstts.api import BatchSpeaker, Draft, Utterance
 from dstts.errors import UserError
 from dstts.synthesis import NothingToSay
-from dstts.tools.serve.turns import Turns
+from dstts.synthesis.speech import sentences_in
 from dstts.tools.speak import SpeakRequest
-from tests.support.beeper import Beeper, beeper
+from tests.support.beeper import RATE, Beeper
 from tests.support.serving import as_pcm, post, serving
 
 COLOURS = ("Red", "Green", "Blue", "Gold")
@@ -23,27 +22,34 @@ TEXTS = [f"{first} and {second.lower()}." for first in COLOURS for second in COL
 
 
 class BatchBeeper(BatchSpeaker, Beeper):
-    """Beep in batches, at a volume that follows each request's seed, and record the sentences of each batch."""
+    """Beep a tenth of a second in each step, at a volume that follows the seed, and record how many run at once."""
 
-    def __init__(self, fitting=16):
+    def __init__(self):
         Beeper.__init__(self)
-        self.batches = []
-        self.fitting = fitting
+        self.running = []
+        self.batches = []  # the running sentences whenever one starts
 
-    def say_batch(self, requests):
-        if len(requests) > self.fitting:
-            raise torch.OutOfMemoryError
-        if any("Grey" in each.sentence for each in requests):
+    def say_in_steps(self, request):
+        if "Grey" in request.sentence:
             raise UserError("grey is not a colour.")
-        if any("Black" in each.sentence for each in requests):
-            raise RuntimeError("the model has crashed.")
-        self.batches.append([each.sentence for each in requests])
-        volumes = [each.voice + each.seed % 1000 / 2000 for each in requests]
-        return [Beeper.say(self, *each[:2], volume, None, None) for each, volume in zip(requests, volumes, strict=True)]
+        audio = Beeper.say(self, *request[:2], request.voice + request.seed % 1000 / 2000, None, None).audio
+        audio = audio * torch.linspace(0.3, 1, len(audio)) + 1e-3 * torch.arange(len(audio)).sin()
+        self.running.append(request.sentence)
+        self.batches.append(self.running.copy())
+        try:
+            for end in range(0, len(audio), RATE // 10 + 1):
+                yield Draft(lambda start, end=end: Utterance(audio[start:end], False), end)
+            yield Draft(lambda start: Utterance(audio[start:], True))
+        finally:
+            self.running.remove(request.sentence)
 
     @property
     def sizes(self):
         return list(map(len, self.batches))
+
+
+def joined_audio(pieces):
+    return np.concatenate([each.audio for each in pieces])
 
 
 def assert_same(found, expected):
@@ -86,19 +92,39 @@ def test_a_bad_text_is_refused_before_any_is_generated():
 
 
 def test_a_repeated_sentence_gets_a_new_seed():
-    first, second = Synthesizer(BatchBeeper()).stream("Red. Red.")
-    assert first.audio.max() != second.audio.max()
+    speech = Synthesizer(BatchBeeper()).speak("Red. Red.")
+    first, second = (speech.audio[round(each.start * RATE) : round(each.end * RATE)] for each in speech.sentences)
+    assert first.max() != second.max()
 
 
-def test_a_stream_starts_with_one_sentence_and_gives_the_audio_of_speak():
+def test_a_stream_starts_with_one_sentence_and_looks_four_ahead():
     speaker = BatchBeeper()
-    model = Synthesizer(speaker)
-    stream = model.stream(" ".join(TEXTS))
-    pieces = [next(stream)]
+    stream = Synthesizer(speaker).stream(" ".join(TEXTS))
+    next(stream)
     assert speaker.sizes == [1]
-    pieces += stream
-    assert speaker.sizes == [1, 2, 4, 4, 4, 1]
-    np.testing.assert_array_equal(np.concatenate([each.audio for each in pieces]), model.speak(" ".join(TEXTS)).audio)
+    list(stream)
+    assert max(speaker.sizes) == 4
+
+
+@pytest.mark.parametrize("speed", [1, 0.25, 0.8, 1.7, 4])
+def test_the_chunks_of_a_stream_join_up_to_the_audio_and_the_sentences_of_speak(speed):
+    model = Synthesizer(BatchBeeper())
+    sentence = "The red and green and blue and gold lights went on, one after another, all along the quiet street."
+    text = f"[pause:0.3s] {sentence} ... {sentence} [pause:1s] Red.\n\n{sentence} [pause:0.2s]"
+    pieces = list(model.stream(text, speed=speed))
+    whole = model.speak(text, speed=speed)
+    assert len(pieces) > 12 and all(len(each.audio) for each in pieces)
+    np.testing.assert_array_equal(joined_audio(pieces), whole.audio)
+    for found, expected in zip(sentences_in(pieces), whole.sentences, strict=True):
+        assert found[:3] == pytest.approx(expected[:3])
+
+
+@pytest.mark.filterwarnings("ignore:the model did not stop")
+def test_xtts_streams_within_a_sentence(exported):
+    model = dstts.load(exported)
+    pieces = list(model.stream("Red, green, blue, red, green."))
+    assert len(pieces) > 2
+    np.testing.assert_allclose(joined_audio(pieces), model.speak("Red, green, blue, red, green.").audio, atol=1e-5)
 
 
 @pytest.mark.parametrize("option", ["lines", "file"])
@@ -109,59 +135,51 @@ def test_the_command_generates_lines_and_documents_in_batches(tmp_path, option):
     request = SpeakRequest(**sources, voices=[], language=None, lexicon=None)
     out = tmp_path / {"lines": "out", "file": "out.wav"}[option]
     request.write(lambda: Synthesizer(speaker), out, None, None, False, {"loudness": None, "speed": 1})
-    assert speaker.sizes == [16, 3]
+    assert max(speaker.sizes) == 16 and min(speaker.sizes[16:]) > 1, "new sentences join the running ones"
     assert len(list(tmp_path.rglob("*.wav"))) == {"lines": 18, "file": 1}[option]
 
 
-def test_a_batch_that_runs_out_of_gpu_memory_is_halved():
-    speaker = BatchBeeper(fitting=5)
-    assert_same(Synthesizer(speaker).speak_batch(TEXTS), Synthesizer(BatchBeeper()).speak_batch(TEXTS))
-    assert speaker.sizes == [4] * 4
-    with pytest.raises(torch.OutOfMemoryError):
-        Synthesizer(BatchBeeper(fitting=0)).speak_batch(TEXTS)
-
-
-def test_shared_batches_leave_out_a_closed_stream_and_one_that_is_not_being_read():
+def test_closing_a_stream_ends_its_sentences():
     speaker = BatchBeeper()
-    model = Synthesizer(speaker)
-    assert model.share_batches() and not beeper().share_batches()
-    fast = model.stream("One. Two. Three. Four.")
-    slow = model.stream("Red. Green. Blue.")
-    model.stream("Gold.").close()
-    assert len(list(fast)) == 4
-    assert speaker.batches == [["One.", "Red."], ["Two.", "Three."], ["Four."]]
-    assert len(list(slow)) == 3
+    stream = Synthesizer(speaker).stream(" ".join(TEXTS))
+    while len(speaker.running) < 4:
+        next(stream)
+    stream.close()
+    assert speaker.running == []
 
 
-def test_a_crash_in_a_shared_batch_reaches_only_its_own_stream_and_loses_no_sentence_of_another():
-    model = Synthesizer(BatchBeeper())
-    model.share_batches()
-    crashing = model.stream("Black.")
-    other = model.stream("Red. Green.")
-    with pytest.raises(RuntimeError, match="crashed"):
-        next(crashing)
-    assert_same(list(other), list(Synthesizer(BatchBeeper()).stream("Red. Green.")))
+def test_the_sentences_before_a_failing_one_are_delivered():
+    stream = Synthesizer(BatchBeeper()).stream("Red. Green. Blue. Grey. Gold.")
+    delivered = []
+    with pytest.raises(UserError, match="grey"):
+        delivered.extend(sentence.text for piece in stream for sentence in piece.sentences)
+    assert delivered == ["Red.", "Green.", "Blue."]
 
 
-def test_the_server_batches_concurrent_requests_and_fails_only_the_bad_one(monkeypatch):
+def test_requests_join_the_servers_running_batch_and_only_a_bad_one_fails():
+    endless = "The red and green and blue and gold lights went on."
     texts = ["Red.", "Green and gold.", "Grey.", "Blue."]
-    speaker = BatchBeeper()
-    all_waiting = threading.Event()
-    waiting = set()
-    next_chunk = Turns.next_chunk
+    has_started = threading.Event()
+    others_are_done = threading.Event()
 
-    async def counting(turns, chunks):
-        if not waiting:  # Keep the model's thread busy until every request has arrived.
-            turns._thread.submit(all_waiting.wait, 60)
-        waiting.add(chunks)
-        if len(waiting) == len(texts):
-            asyncio.get_running_loop().call_soon(all_waiting.set)
-        return await next_chunk(turns, chunks)
+    class Stalling(BatchBeeper):
+        def say_in_steps(self, request):
+            for draft in super().say_in_steps(request):
+                yield draft
+                while request.sentence == endless and not others_are_done.wait(0.001):
+                    has_started.set()
+                    yield draft
 
-    monkeypatch.setattr(Turns, "next_chunk", counting)
-    with serving(Synthesizer(speaker)) as url, ThreadPoolExecutor(4) as clients:
-        answers = list(clients.map(lambda text: post(url, text, sample_rate=16000, seed=len(text)), texts))
-    assert [each.status_code for each in answers] == [200, 200, 400, 200]
-    assert max(speaker.sizes) > 1
-    for index in (0, 1, 3):
-        assert answers[index].content == as_pcm(Synthesizer(BatchBeeper()).speak(texts[index], seed=len(texts[index])))
+    with serving(Synthesizer(Stalling())) as url, ThreadPoolExecutor(3) as clients:
+        first = clients.submit(post, url, endless, sample_rate=16000, seed=len(endless))
+        assert has_started.wait(60)
+        try:
+            answers = list(
+                clients.map(lambda text: post(url, text, sample_rate=16000, seed=len(text)), texts, timeout=60)
+            )
+        finally:
+            others_are_done.set()
+        answers.append(first.result())
+    assert [each.status_code for each in answers] == [200, 200, 400, 200, 200]
+    for text, answer in zip([*texts, endless], answers, strict=True):
+        assert text == "Grey." or answer.content == as_pcm(Synthesizer(BatchBeeper()).speak(text, seed=len(text)))

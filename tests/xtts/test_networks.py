@@ -7,8 +7,6 @@ import soundfile
 import torch
 import transformers
 
-from dstts.api import Request
-from dstts.api.generation import Sampler, generate
 from dstts.api.testing import recipe_of
 from dstts.audio.files import resample
 from dstts.families.xtts.config import PRESETS, Decoding, Settings
@@ -25,6 +23,7 @@ from dstts.nn.sampling import choose_code
 from dstts.storage.tensors import named_tensors
 from dstts.trainer.sampler import draw
 from tests.support import xtts
+from tests.support.decoding import generate
 
 TINY = Settings.model_validate(PRESETS["tiny"])
 
@@ -112,8 +111,7 @@ def test_the_key_value_cache_gives_the_latents_of_training():
     eagerness = iter([-99] * 8 + [99] * 2)
     gpt.mel_head.register_forward_hook(lambda _, __, logits: logits + stop * next(eagerness))
     decoder = GptDecoder(gpt)
-    sampler = Sampler.for_requests(Decoding(), [Request("", "en", None, None, seed=0)], mel.device)
-    (generated,) = generate(decoder, [decoder.prompt(gpt.voice(mel)[0], [1, 9, 8, 7, 0])], [20], sampler)
+    (generated,) = generate(decoder, Decoding(), [decoder.prompt(gpt.voice(mel)[0], [1, 9, 8, 7, 0])], [20], [0])
     assert len(generated.tokens) == 9
     assert generated.tokens[-1] == gpt.stop_code
 

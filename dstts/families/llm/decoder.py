@@ -2,23 +2,38 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from dstts.api.generation import KVCache, Sampler, generate
-from dstts.api.lm import can_pack, transformers_config
+from dstts.api.generation import CachedAttention, HalfLinear, Sampler, has_half_linear, use_half_linear
+from dstts.api.lm import FUSABLE, FusedLlama, can_pack, transformers_config
 
 # These scale their rotary embeddings by the longest sequence in the batch.
 _BATCH_DEPENDENT_ROPE = ("dynamic", "longrope")
+
+Layer = Callable[[Tensor], Tensor]
 
 
 def can_batch(architecture: Mapping[str, Any], max_tokens: int) -> bool:
     """Return whether a model can generate several sequences at once without their affecting each other."""
     rope = getattr(transformers_config(architecture), "rope_parameters", None) or {}
     return can_pack(architecture, max_tokens) and rope.get("rope_type") not in _BATCH_DEPENDENT_ROPE
+
+
+class _TransformersLayers(nn.Module):
+    """Run a transformers base model that was built with `cached_attention`."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, embeddings: Tensor, attention: CachedAttention) -> Tensor:
+        inputs = {"inputs_embeds": embeddings[None], "position_ids": attention.positions[None], "cached": attention}
+        return self.model(**inputs, use_cache=False, return_dict=True).last_hidden_state[0]
 
 
 @dataclass
@@ -38,11 +53,25 @@ class CodeDecoder:
     def __post_init__(self) -> None:
         self.stop_token = self.codebook_size
         self.vocab_size = self.codebook_size + 1
+        self.transformer: nn.Module = _TransformersLayers(self.lm.base_model)
+        self._dtype = self.lm.dtype
+        self._linear: Callable[[Tensor], Layer] = lambda weight: partial(F.linear, weight=weight)
 
-    def generate_batch(self, prompts: Sequence[Tensor], max_tokens: Sequence[int], sampler: Sampler) -> list[list[int]]:
-        """Return the sampled codes for each prompt, from a model that was built with `cached_attention`."""
-        embeddings = list(map(self.lm.get_input_embeddings(), prompts))
-        return [result.tokens for result in generate(self, embeddings, max_tokens, sampler)]
+    def use_fastest_layers(self) -> None:
+        """Replace the model's layers by faster ones with the same weights. `generate_alone` no longer works then."""
+        from transformers.pytorch_utils import Conv1D
+
+        if self.lm.config.model_type in FUSABLE:
+            self.transformer = FusedLlama(self.lm.base_model)
+        if not has_half_linear(self.lm.device):
+            return
+        use_half_linear(self.transformer, transposed=Conv1D)
+        token_embeddings = self.lm.get_input_embeddings().weight
+        for weight in self.transformer.parameters():
+            if weight is not token_embeddings:
+                weight.data = weight.float()
+        self._dtype = torch.float32
+        self._linear = HalfLinear
 
     def generate_alone(self, prompt: Tensor, max_tokens: int, sampler: Sampler) -> list[int]:
         """Return the sampled codes for one prompt. Transformers keeps the cache, so any architecture works."""
@@ -50,11 +79,12 @@ class CodeDecoder:
         codes: list[Tensor] = []
 
         def force_sampled_code(tokens: Tensor, logits: Tensor) -> Tensor:
-            step = len(codes)
-            in_codebook = penalised[step % self.codebooks]
-            codes.append(sampler.sample(self._allowed_logits(lambda ids: logits[:, ids], step), in_codebook, step))
-            in_codebook.scatter_(1, codes[-1][:, None], True)
-            return torch.full_like(logits, -torch.inf).scatter_(1, self._token_ids(codes[-1], step)[:, None], 0)
+            codebook = len(codes) % self.codebooks
+            steps = torch.full((1,), len(codes), device=prompt.device)
+            allowed = _with_stop(logits[:, self._ids(codebook)], logits[:, self.stop_id, None], codebook, steps)
+            codes.append(sampler.sample(allowed, penalised[codebook], len(codes)))
+            penalised[codebook].scatter_(1, codes[-1][:, None], True)
+            return torch.full_like(logits, -torch.inf).scatter_(1, self._token_ids(codes[-1], codebook)[:, None], 0)
 
         self.lm.generate(
             prompt[None],
@@ -67,30 +97,37 @@ class CodeDecoder:
         )
         return torch.cat(codes).tolist()
 
-    def hidden_states(self, embeddings: Tensor, caches: Sequence[KVCache]) -> Tensor:
-        tokens = len(embeddings) // len(caches)
-        positions = torch.tensor([[cache.length + offset for cache in caches for offset in range(tokens)]])
-        positions = positions.to(embeddings.device, non_blocking=True)
-        inputs = {"inputs_embeds": embeddings[None], "position_ids": positions, "kv_caches": caches}
-        return self.lm.base_model(**inputs, use_cache=False, return_dict=True).last_hidden_state[0]
+    def embed_ids(self, ids: Tensor) -> Tensor:
+        """Return the input embeddings of ids in the model's whole vocabulary."""
+        return self.lm.get_input_embeddings()(ids).to(self._dtype)
 
-    def logits(self, hidden_states: Tensor, step: int) -> Tensor:
+    def hidden_states(self, embeddings: Tensor, attention: CachedAttention) -> Tensor:
+        return self.transformer(embeddings, attention)
+
+    def logits(self, hidden_states: Tensor, codebook: int, steps: Tensor) -> Tensor:
         """Compute the logits of the current codebook alone, which is a small fraction of the output layer."""
+        *codebook_heads, stop_head = self._heads
+        return _with_stop(codebook_heads[codebook](hidden_states), stop_head(hidden_states), codebook, steps)
+
+    def embed(self, tokens: Tensor, codebook: int, steps: Tensor) -> Tensor:
+        return self.embed_ids(self._token_ids(tokens, codebook))
+
+    @cached_property
+    def _heads(self) -> list[Layer]:
         weight = self.lm.get_output_embeddings().weight
-        return self._allowed_logits(lambda ids: F.linear(hidden_states, weight[ids]), step)
+        parts = [*map(self._ids, range(self.codebooks)), slice(self.stop_id, self.stop_id + 1)]
+        return [self._linear(weight[ids]) for ids in parts]
 
-    def embed(self, tokens: Tensor, step: int) -> Tensor:
-        return self.lm.get_input_embeddings()(self._token_ids(tokens, step))
+    def _token_ids(self, tokens: Tensor, codebook: int) -> Tensor:
+        return torch.where(tokens == self.stop_token, self.stop_id, tokens + self._ids(codebook).start)
 
-    def _allowed_logits(self, logits_of: Callable[[slice], Tensor], step: int) -> Tensor:
-        first = self._first_id(step)
-        codes = logits_of(slice(first, first + self.codebook_size))
-        if step == 0 or step % self.codebooks:  # The model may stop only between two frames.
-            return F.pad(codes, (0, 1), value=-torch.inf)
-        return torch.cat([codes, logits_of(slice(self.stop_id, self.stop_id + 1))], dim=1)
+    def _ids(self, codebook: int) -> slice:
+        first = self.first_code_id + codebook * self.codebook_size
+        return slice(first, first + self.codebook_size)
 
-    def _token_ids(self, tokens: Tensor, step: int) -> Tensor:
-        return torch.where(tokens == self.stop_token, self.stop_id, tokens + self._first_id(step))
 
-    def _first_id(self, step: int) -> int:
-        return self.first_code_id + step % self.codebooks * self.codebook_size
+def _with_stop(codes: Tensor, stop: Tensor, codebook: int, steps: Tensor) -> Tensor:
+    """Append the stop token's logit to those of the codes. The model may stop only after a whole frame."""
+    if codebook:
+        return F.pad(codes, (0, 1), value=-torch.inf)
+    return torch.cat([codes, stop.masked_fill(steps[:, None] == 0, -torch.inf)], dim=1)

@@ -1,8 +1,8 @@
 """Generate speech with a codec language model: it continues a prompt with audio codes, which the codec decodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dstts import api
-from dstts.api.generation import Sampler, cached_attention
+from dstts.api.generation import DecodingBatch, Sampler, cached_attention
 from dstts.api.lm import Codec, causal_lm, open_codec
 from dstts.api.nn import for_inference
 from dstts.api.text import Readability, can_phonemize, transcript_of
@@ -63,11 +63,20 @@ class LlmSpeaker(api.BatchSpeaker):
         }
 
     @cached_property
-    def _lm(self) -> Any:
-        """Load the language model in bf16 on every device, since decoding is bound by memory bandwidth."""
+    def _decoder(self) -> CodeDecoder:
+        """Load the language model's weights in 16 bits on every device, since decoding is bound by memory bandwidth."""
         options = {"attn_implementation": cached_attention()} if self._is_batched else {}
         build = partial(causal_lm, self._architecture, **options)
-        return for_inference(build, self._model.weights, str(self._model.source), self._device, torch.bfloat16)
+        lm = for_inference(build, self._model.weights, str(self._model.source), self._device, torch.bfloat16)
+        special_ids = self._builder.first_code, self._builder.stop_token
+        decoder = CodeDecoder(lm, *special_ids, self._geometry.codebooks, self._geometry.codebook_size)
+        if self._is_batched:
+            decoder.use_fastest_layers()
+        return decoder
+
+    @cached_property
+    def _batch(self) -> DecodingBatch:
+        return DecodingBatch(self._decoder, self._settings.decoding, self._device)
 
     @cached_property
     def _is_batched(self) -> bool:
@@ -109,14 +118,18 @@ class LlmSpeaker(api.BatchSpeaker):
         audio = torch.cat([api.reference_audio(each, self._geometry.input_rate, limit) for each in chosen])
         return Voice("", " ".join(transcript_of(each, self._device) for each in chosen), audio)
 
-    @torch.no_grad()
-    def say_batch(self, requests: Sequence[api.Request]) -> list[api.Utterance]:
-        prompts = {index: prompt for index, prompt in enumerate(map(self._prompt, requests)) if prompt}
-        utterances = [api.Utterance(torch.zeros(0), True)] * len(requests)
-        all_codes = self._generate([requests[index] for index in prompts], list(prompts.values()))
-        for index, codes in zip(prompts, all_codes, strict=True):
-            utterances[index] = self._decode(codes, requests[index].seed)
-        return utterances
+    def say_in_steps(self, request: api.Request) -> Generator[api.Draft, None, None]:
+        prompt = self._prompt(request)
+        if not prompt:
+            return
+        limit = self._max_new_tokens(request, prompt)
+        ids = torch.tensor(prompt).to(self._device)
+        if not self._is_batched:
+            sampler = Sampler.for_requests(self._settings.decoding, [request], self._device)
+            yield self._draft(self._decoder.generate_alone(ids, limit, sampler), request.seed)
+            return
+        for generated in self._batch.generate(self._decoder.embed_ids(ids), limit, request):
+            yield self._draft(generated.tokens, request.seed)
 
     def _prompt(self, request: api.Request) -> list[int]:
         """Return the token ids of a request's prompt, or none if its text holds nothing to pronounce."""
@@ -133,18 +146,6 @@ class LlmSpeaker(api.BatchSpeaker):
         space = "" if text.startswith("<|") else " "  # NeuTTS puts no space before an emotion such as <|SAD|>.
         return self._builder.prompt(f"{transcript}{space}{text}", voice.name) + self._reference_codes[voice.audio]
 
-    def _generate(self, requests: Sequence[api.Request], prompts: Sequence[list[int]]) -> list[list[int]]:
-        if not requests:
-            return []
-        limits = list(map(self._max_new_tokens, requests, prompts))
-        tensors = [torch.tensor(prompt).to(self._device) for prompt in prompts]
-        special_ids = self._builder.first_code, self._builder.stop_token
-        decoder = CodeDecoder(self._lm, *special_ids, self._geometry.codebooks, self._geometry.codebook_size)
-        sampler_for = partial(Sampler.for_requests, self._settings.decoding, device=self._device)
-        if self._is_batched:
-            return decoder.generate_batch(tensors, limits, sampler_for(requests))
-        return list(map(decoder.generate_alone, tensors, limits, (sampler_for([each]) for each in requests)))
-
     def _max_new_tokens(self, request: api.Request, prompt: list[int]) -> int:
         """Return how many tokens a request may generate: a whole number of frames, and then the stop token."""
         frames = (self._max_tokens - len(prompt) - 1) // self._geometry.codebooks
@@ -157,9 +158,13 @@ class LlmSpeaker(api.BatchSpeaker):
             frames = min(frames, self._geometry.max_frames(request.most_seconds * self._geometry.input_rate))
         return frames * self._geometry.codebooks + 1
 
-    def _decode(self, codes: list[int], seed: int) -> api.Utterance:
-        frames = torch.tensor(codes[:-1]).view(-1, self._geometry.codebooks)
-        codec = self._codec  # Loading the codec draws random numbers too, so it must come before the seeding.
-        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
-            torch.manual_seed(seed)  # SNAC adds noise when it decodes.
-            return api.Utterance(codec.decode(frames.to(self._device)).cpu(), codes[-1] == self._geometry.codebook_size)
+    def _draft(self, codes: list[int], seed: int) -> api.Draft:
+        # The last token is left out, since it may be the stop token, or be sampled in its place at the length limit.
+        frames = (len(codes) - 1) // self._geometry.codebooks
+
+        def decode(start: int) -> api.Utterance:
+            by_frame = torch.tensor(codes[: frames * self._geometry.codebooks]).view(frames, -1)
+            audio = self._codec.decode(by_frame.to(self._device), start, seed)
+            return api.Utterance(audio.cpu(), codes[-1] == self._geometry.codebook_size)
+
+        return api.Draft(decode, self._codec.final_samples(frames))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dstts.api.generation import KVCache, LayerCache
+from dstts.api.generation import CachedAttention, LayerCache
 from dstts.families.xtts.networks.gpt import Gpt
 
 
@@ -28,14 +28,14 @@ class GptDecoder:
         """
         device = voice_latents.device
         text_embeddings = self._gpt.embed_text(torch.tensor(text).to(device), torch.arange(len(text), device=device))
-        start = self.embed(torch.tensor([self._gpt.start_code]).to(device), step=-1)
+        start = self._gpt.embed_codes(*torch.tensor([[self._gpt.start_code], [0]]).to(device))
         return torch.cat([voice_latents, text_embeddings, start])
 
-    def hidden_states(self, embeddings: Tensor, caches: Sequence[KVCache]) -> Tensor:
-        return self._gpt.states(embeddings, [LayerCache(caches, layer) for layer in range(self._gpt.size.layers)])
+    def hidden_states(self, embeddings: Tensor, attention: CachedAttention) -> Tensor:
+        return self._gpt.states(embeddings, [LayerCache(attention, layer) for layer in range(self._gpt.size.layers)])
 
-    def logits(self, hidden_states: Tensor, step: int) -> Tensor:
+    def logits(self, hidden_states: Tensor, codebook: int, steps: Tensor) -> Tensor:
         return self._gpt.mel_head(hidden_states)
 
-    def embed(self, tokens: Tensor, step: int) -> Tensor:
-        return self._gpt.embed_codes(tokens, torch.full_like(tokens, step + 1))
+    def embed(self, tokens: Tensor, codebook: int, steps: Tensor) -> Tensor:
+        return self._gpt.embed_codes(tokens, steps + 1)

@@ -2,15 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Generator, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from dstts import api
 from dstts.api.audio import raise_peak, resample
-from dstts.api.generation import Sampler, generate
+from dstts.api.generation import DecodingBatch, Generated
 from dstts.api.nn import submodule_tensors, with_weights
 from dstts.api.text import short_list, split_sentences
 from dstts.families.xtts.bases import BASES
@@ -42,6 +42,8 @@ class XttsSpeaker(api.BatchSpeaker):
             for name in INFERENCE_NETWORKS
         )
         self._decoder = GptDecoder(self._gpt)
+        self._batch = DecodingBatch(self._decoder, settings.decoding, device)
+        self._context: int = self._vocoder.context()
         self._clone = Cloner(settings, Mels(settings.mel, model.weights["mel_stats"]), self._gpt, encoder)
         self.sample_rate: int = settings.vocoder.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
@@ -66,12 +68,15 @@ class XttsSpeaker(api.BatchSpeaker):
         seconds = max(LONGEST_REFERENCE, self._settings.decoding.reference_seconds)
         return self._clone([api.reference_audio(recording, rate, seconds) for recording in recordings])
 
-    @torch.no_grad()
-    def say_batch(self, requests: Sequence[api.Request]) -> list[api.Utterance]:
-        parts = [self._tokenized_parts(request) for request in requests]
-        utterances = iter(self._generate([part for each in parts for part in each]))
-        silence = api.Utterance(torch.zeros(0), True)
-        return [api.Utterance.joined([silence, *islice(utterances, len(each))]) for each in parts]
+    def say_in_steps(self, request: api.Request) -> Generator[api.Draft, None, None]:
+        parts = self._tokenized_parts(request)
+        earlier = list[Generated]()
+        for part, text in parts:
+            prompt = self._decoder.prompt(request.voice.latents.to(self._device), text)
+            for generated in self._batch.generate(prompt, self._max_codes(part), part):
+                final_samples = self._final_samples(generated) if len(parts) == 1 else 0
+                yield api.Draft(partial(self._vocode_parts, [*earlier, generated], request.voice), final_samples)
+            earlier.append(generated)
 
     def _tokenized_parts(self, request: api.Request) -> list[tuple[api.Request, list[int]]]:
         """Tokenize a sentence, and split it if spelling out its numbers makes it too long for the GPT."""
@@ -84,19 +89,21 @@ class XttsSpeaker(api.BatchSpeaker):
             warnings.warn(f"the model has no token for {short_list(unknown)}, so that is left out.", stacklevel=1)
         return [(request, [self._tokenizer.start, *tokens, self._tokenizer.stop])] if tokens else []
 
-    def _generate(self, parts: Sequence[tuple[api.Request, list[int]]]) -> list[api.Utterance]:
-        if not parts:
-            return []
-        requests = [request for request, _ in parts]
-        prompts = [self._decoder.prompt(request.voice.latents.to(self._device), text) for request, text in parts]
-        sampler = Sampler.for_requests(self._settings.decoding, requests, self._device)
-        results = generate(self._decoder, prompts, list(map(self._max_codes, requests)), sampler)
-        utterances = []
-        for request, (codes, latents) in zip(requests, results, strict=True):
-            frames = to_vocoder_rate(latents, self._settings)
-            audio = self._vocoder(frames[None], request.voice.speaker.to(self._device)[None])[0]
-            utterances.append(api.Utterance(audio.cpu(), codes[-1] == self._decoder.stop_token))
-        return utterances
+    def _final_samples(self, generated: Generated) -> int:
+        """Count the samples that later codes cannot change. Interpolation and the vocoder both look ahead."""
+        seconds = (len(generated.tokens) - 1) * self._settings.samples_per_code / self._settings.mel.sample_rate
+        hop = self._settings.vocoder.hop
+        return max(0, int(seconds * self.sample_rate / hop) - 2 - self._context) * hop
+
+    def _vocode_parts(self, parts: Sequence[Generated], voice: Voice, start: int) -> api.Utterance:
+        return api.Utterance.joined([self._vocode(part, voice, start) for part in parts])
+
+    def _vocode(self, generated: Generated, voice: Voice, start: int) -> api.Utterance:
+        hop = self._settings.vocoder.hop
+        first = max(0, start // hop - self._context)
+        frames = to_vocoder_rate(generated.hidden_states, self._settings)[:, first:]
+        audio = self._vocoder(frames[None], voice.speaker.to(self._device)[None])[0]
+        return api.Utterance(audio[start - first * hop :].cpu(), generated.tokens[-1] == self._decoder.stop_token)
 
     def _max_codes(self, request: api.Request) -> int:
         limit = self._settings.gpt.max_codes + 1  # The stop code counts too.

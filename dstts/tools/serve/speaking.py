@@ -32,7 +32,6 @@ class ServedModel:
         self.longest_text = longest_text
         self._synthesizer = synthesizer
         self._lexicon = lexicon
-        self._is_batched = synthesizer.share_batches()
 
     def warm_up(self) -> None:
         """Load the weights and each voice's text front end now, so that the first request need not wait for them."""
@@ -49,7 +48,7 @@ class ServedModel:
                 warnings.warn(f"requests in the language '{language}' will be refused: {error}", stacklevel=1)
 
     def answer(self, request: SpeechRequest) -> Chunks:
-        """Validate a request at once, and return a generator that produces the audio of one sentence in each step."""
+        """Validate a request at once, and return a generator that does a little of the work in each step."""
         if len(request.input) > self.longest_text:
             raise UserError(f"the input has {len(request.input):,} characters, and may have {self.longest_text:,}.")
         voice = self.voices.find(request.voice_name)
@@ -60,10 +59,10 @@ class ServedModel:
         format = FORMATS[request.response_format]
         encoder = None
         with ExitStack() as stack:
-            pieces = self._pieces(request, voice)
-            if self._is_batched:  # Requests that wait for their turn can now register, and join this one's batch.
-                yield Chunk(b"", is_last=False)
-            for piece, is_last in pieces:
+            for piece, is_last in self._pieces(request, voice):
+                if not len(piece.audio):  # This ends the request's turn, so that others can join its batch.
+                    yield Chunk(b"", is_last=False)
+                    continue
                 if encoder is None:
                     whole = is_last or format.needs_length or not request.stream
                     encoder = stack.enter_context(closing(Encoder(format, rate, whole)))
@@ -95,8 +94,9 @@ class ServedModel:
             is_generated = done == total
 
         options = request.model_dump(include={"temperature", "speed", "seed"})
+        options |= {"on_sentence": note_progress, "takes_turns": True}
         stream = self._synthesizer.stream(
-            request.input, voice=voice, language=language, lexicon=self._lexicon, on_sentence=note_progress, **options
+            request.input, voice=voice, language=language, lexicon=self._lexicon, **options
         )
 
         def marked_pieces() -> Iterator[tuple[Speech, bool]]:

@@ -1,5 +1,6 @@
 """Define XTTS's vocoders, which turn the GPT's latents and a speaker embedding into audio."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dstts.api.generation import receptive_field
 from dstts.families.xtts.config import Settings
 
 SLOPE = 0.1
@@ -77,6 +79,12 @@ class HifiGan(nn.Module):
     def blocks(self) -> list[nn.Module]:
         return list(self.resblocks)
 
+    def context(self) -> int:
+        """Return how many frames on each side a frame's audio depends on."""
+        widest = max(self.resblocks, key=receptive_field)  # Every rate has the same kernels and dilations.
+        stages = (layer for upsample in self.ups for layer in (upsample, widest))
+        return math.ceil(receptive_field(self.conv_pre, *stages, self.conv_post) / 2)
+
 
 class ConvNextBlock(nn.Module):
     def __init__(self, width: int, kernel: int) -> None:
@@ -117,3 +125,7 @@ class FourierVocoder(nn.Module):
 
     def blocks(self) -> list[nn.Module]:
         return list(self.body)
+
+    def context(self) -> int:
+        """Return how many frames on each side a frame's audio depends on."""
+        return math.ceil((receptive_field(self.conv_pre, self.body) + OVERLAP) / 2)
