@@ -44,12 +44,18 @@ def run_in_coqui_environment(script: Path, *arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def write_config(folder: Path, dataset: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
-    data = Path(os.environ["DSTTS_TEST_DATA"])
+def make_base(folder: Path, layers: int) -> Path:
+    """Write an XTTS-v2 with random weights, unless it is there already."""
     base = folder / f"base-{layers}"
     if not (base / "vocab.json").exists():
         maker = HERE.parent / "tests/peers/coqui_side/make_model.py"
-        run_in_coqui_environment(maker, base, data / "xtts/vocab.json", layers, 1024, 16, "v2")
+        vocabulary = Path(os.environ["DSTTS_TEST_DATA"], "xtts/vocab.json")
+        run_in_coqui_environment(maker, base, vocabulary, layers, 1024, 16, "v2")
+    return base
+
+
+def write_config(folder: Path, dataset: Path, layers: int, steps: int, seconds: float, micro_seconds: float) -> Path:
+    base = make_base(folder, layers)
     tree = {
         "model": {"base": str(base), "dropout": 0.1, "attention_dropout": 0.1},
         "data": {"train": str(dataset), "cache": str(folder / "cache")},

@@ -11,15 +11,19 @@ import pytest
 import torch
 
 import dstts
+from dstts.api.generation import DecodingBatch
 from dstts.api.plain_loop import uncached_feature
 from dstts.api.testing import assert_matches_plain_loop, recipe_of, releasing_zero3
+from dstts.families.xtts.config import PRESETS, Decoding, Settings
+from dstts.families.xtts.decoder import GptDecoder
+from dstts.families.xtts.networks.gpt import Gpt
 from dstts.nn.packed_attention import Packing
 from dstts.storage.checkpoint import newest_checkpoint
 from dstts.tools.export import export_run
 from dstts.trainer.batches import to_device
 from dstts.trainer.perf.flops import FlopCounter
 from dstts.trainer.sampler import draw
-from tests.support import kokoro, llm, styletts2, tacotrons, xtts
+from tests.support import decoding, kokoro, llm, styletts2, tacotrons, xtts
 from tests.support.commands import CHECKOUT, command
 from tests.support.ranks import free_port
 from tests.support.results import metrics, values
@@ -94,6 +98,29 @@ def test_fused_attention_over_packed_rows_agrees_with_the_cpu(dtype):
     results = [fused, packing.row_by_row(qkv)]
     torch.testing.assert_close(*results, atol=0.05, rtol=0.05)
     torch.testing.assert_close(*(torch.autograd.grad(result.sum(), qkv) for result in results), atol=0.1, rtol=0.05)
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_decode_the_codes_of_the_cpu_and_make_the_host_wait_once_in_a_round():
+    torch.manual_seed(0)
+    gpt = Gpt(Settings.model_validate(PRESETS["tiny"])).eval().requires_grad_(False)
+    gpt.mel_head.bias[gpt.stop_code] = -99
+    prompts = [torch.randn(250 - 40 * n, gpt.size.width) for n in range(5)]  # The longest outgrows the cache.
+    limits = [60 - 9 * n for n in range(5)]
+    expected = decoding.generate(GptDecoder(gpt), Decoding(), prompts, limits, range(5))
+    found = decoding.generate(GptDecoder(gpt.cuda()), Decoding(), [each.cuda() for each in prompts], limits, range(5))
+    assert [each.tokens for each in found] == [each.tokens for each in expected]
+
+    batch = DecodingBatch(GptDecoder(gpt), Decoding(), torch.device("cuda"))
+    sequence = batch.generate(prompts[4].cuda(), 48, decoding.request(0))
+    next(sequence), next(sequence)
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="called a synchronizing") as waits:
+            list(sequence)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 2
 
 
 @pytest.mark.gpu

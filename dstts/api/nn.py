@@ -5,7 +5,7 @@ from dstts.audio.spectra import MelSpectrogram
 from dstts.nn.adversarial import AdversarialLosses
 from dstts.nn.aligner import Aligner, AlignerBatch
 from dstts.nn.batch_norm import BatchNorm, advance_norms, memberships, moments_of
-from dstts.nn.convolution import fold_weight_norm
+from dstts.nn.convolution import Conv1d, ConvTranspose1d, fold_weight_norm, use_fast_convolutions
 from dstts.nn.discriminators import WaveformDiscriminators
 from dstts.nn.dropout import NO_DROPOUT, Dropout
 from dstts.nn.lengths import Lengths
@@ -25,6 +25,8 @@ __all__ = [
     "Aligner",
     "AlignerBatch",
     "BatchNorm",
+    "Conv1d",
+    "ConvTranspose1d",
     "Dropout",
     "LazyTensors",
     "Lengths",
@@ -52,6 +54,7 @@ __all__ = [
     "slm_config",
     "slm_weights",
     "submodule_tensors",
+    "use_fast_convolutions",
     "whole_model",
     "wide_convolutions",
     "with_slm_config",

@@ -131,3 +131,11 @@ def fold_weight_norm(network: nn.Module) -> nn.Module:
             else:
                 release_pages(direction)
     return network
+
+
+def use_fast_convolutions(network: nn.Module) -> None:
+    """Turn the 1D convolutions of another library's network into the layers of this module, for inference."""
+    replacements: dict[type, type] = {nn.Conv1d: Conv1d, nn.ConvTranspose1d: ConvTranspose1d}
+    for layer in fold_weight_norm(network).modules():
+        if type(layer) in replacements:
+            layer.__class__ = replacements[type(layer)]

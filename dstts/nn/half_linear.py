@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor, nn
 
+from dstts.storage.mapped import release_pages
+
 
 def has_half_linear(device: torch.device) -> bool:
     """Return whether a device can run `HalfLinear`, which needs the FBGEMM library in torch."""
@@ -34,6 +36,7 @@ def use_half_linear(network: nn.Module, transposed: type[nn.Module]) -> None:
         weight = layer.get_parameter("weight")
         bias = dict(layer.named_parameters()).get("bias")
         network.set_submodule(name, HalfLinear(weight.T if type(layer) is transposed else weight, bias))
+        release_pages(weight)
 
     names = [name for name, layer in network.named_modules() if type(layer) in (nn.Linear, transposed)]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # FBGEMM rearranges a weight on one thread.

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 import dstts
 from dstts.api import InitOptions, UserError
 from dstts.api.lm import codec_geometry, open_codec
+from dstts.api.nn import ConvTranspose1d, use_fast_convolutions
 from dstts.api.registry import family_of
 from dstts.api.testing import recipe_of
 from dstts.families.llm.bases import BASES
@@ -205,6 +206,18 @@ def test_a_codecs_chunks_join_up_to_the_whole(tmp_path, write):
     whole = codec.decode(codes)
     # transformers computes Mimi's rotary embeddings in fp32.
     torch.testing.assert_close(audio, whole, atol=1e-7 * whole.abs().max(), rtol=0)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("write", [llm.write_mimi, llm.write_dac, llm.write_snac])
+def test_fast_convolutions_do_not_change_a_codecs_audio(tmp_path, write):
+    name = str(write(tmp_path / "codec"))
+    codec = open_codec(name, codec_geometry(name, codebooks=2))
+    codes = torch.randint(16, (9, codec.geometry.codebooks))
+    expected = codec.decode(codes)
+    use_fast_convolutions(codec.network.decoder)
+    assert any(isinstance(layer, ConvTranspose1d) for layer in codec.modules())
+    torch.testing.assert_close(codec.decode(codes), expected, atol=1e-5 * expected.abs().max(), rtol=0)
 
 
 def test_init_tells_the_family_and_writes_a_config_that_plans(tmp_path, dataset, base, mimi):

@@ -1,5 +1,6 @@
 """Test the shared sampler and the decoding loop."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
@@ -14,11 +15,12 @@ from transformers import (
 )
 
 from dstts.api import Request
-from dstts.api.generation import DecodingBatch, Sampler
+from dstts.api.generation import DecodingBatch, Sampler, has_half_linear
 from dstts.api.nn import choose_code
 from dstts.families.llm.config import Decoding
+from dstts.families.xtts import decoder as xtts_decoder
 from dstts.families.xtts.config import PRESETS, Settings
-from dstts.families.xtts.decoder import GptDecoder
+from dstts.families.xtts.decoder import GptDecoder, round_large_gpt
 from dstts.families.xtts.networks.gpt import Gpt
 from dstts.nn import kv_cache
 from tests.support.decoding import Recording, decode_as_on_a_gpu, finish, generate, request
@@ -198,6 +200,23 @@ def test_a_sequence_that_crashes_or_is_not_finite_harms_no_other(decoder):
     next(long)
     list(not_finite)
     assert_same(finish([short]), decoder.alone[:1])
+
+
+@pytest.mark.parametrize("has_kernel", {False, has_half_linear(torch.device("cpu"))})
+def test_a_large_gpt_computes_in_fp32_with_weights_rounded_to_fp16_on_every_device(decoder, monkeypatch, has_kernel):
+    monkeypatch.setattr(xtts_decoder, "has_half_linear", lambda device: has_kernel)
+    round_large_gpt(decoder._gpt)
+    (small,) = finish(start(decoder, [0]))
+    assert torch.equal(small.hidden_states, decoder.alone[0].hidden_states), "a small GPT keeps its weights"
+
+    for bias in (tensor for tensor in decoder._gpt.gpt.parameters() if tensor.ndim == 1):
+        bias += 0.1 * torch.randn_like(bias)
+    reference = copy.deepcopy(decoder)
+    for matrix in (tensor for tensor in reference._gpt.gpt.parameters() if tensor.ndim == 2):
+        matrix.copy_(matrix.half())
+    monkeypatch.setattr(xtts_decoder, "MIN_WEIGHTS_TO_ROUND", 0)
+    round_large_gpt(decoder._gpt)
+    assert_same(finish(start(decoder, range(3))), finish(start(reference, range(3))))
 
 
 def test_threads_that_decode_at_once_get_their_own_codes(decoder):

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from dstts import api
 from dstts.api.generation import DecodingBatch, Sampler, cached_attention
 from dstts.api.lm import Codec, causal_lm, open_codec
-from dstts.api.nn import for_inference
+from dstts.api.nn import for_inference, use_fast_convolutions
 from dstts.api.text import Readability, can_phonemize, transcript_of
 from dstts.families.llm.bases import BASES, TOKENIZER, VOICES
 from dstts.families.llm.data import SHORTEST_CLIP
@@ -84,7 +84,10 @@ class LlmSpeaker(api.BatchSpeaker):
 
     @cached_property
     def _codec(self) -> Codec:
-        return open_codec(str(self._settings.codec), self._geometry).to(self._device)
+        codec = open_codec(str(self._settings.codec), self._geometry)
+        if codec.context:  # Such a codec's decoder is convolutional.
+            use_fast_convolutions(codec.network.decoder)
+        return codec.to(self._device)
 
     def knows(self, language: str) -> bool:
         """Return whether the model accepts a language: it always does, unless it reads phonemes and no phonemizer fits.

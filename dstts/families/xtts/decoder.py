@@ -5,8 +5,26 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dstts.api.generation import CachedAttention, LayerCache
-from dstts.families.xtts.networks.gpt import Gpt
+from dstts.api.generation import CachedAttention, LayerCache, has_half_linear, use_half_linear
+from dstts.families.xtts.networks.gpt import Gpt, Projection
+
+# With fewer weights than this, the GPT fits into a CPU's cache, and gains nothing from 16 bits.
+MIN_WEIGHTS_TO_ROUND = 2**23
+
+
+def round_large_gpt(gpt: Gpt) -> None:
+    """Round the matrices of a large GPT's layers to fp16, which halves the memory traffic of decoding on a CPU.
+
+    The arithmetic stays in fp32. Other devices round the weights too, so that a seed gives the same speech on all.
+    """
+    matrices = [layer.weight for layer in gpt.gpt.modules() if isinstance(layer, Projection)]
+    if sum(matrix.numel() for matrix in matrices) < MIN_WEIGHTS_TO_ROUND:
+        return
+    if has_half_linear(matrices[0].device):
+        use_half_linear(gpt.gpt, transposed=Projection)
+        return
+    for matrix in matrices:
+        matrix.data = matrix.half().float()
 
 
 class GptDecoder:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Generator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -11,13 +11,13 @@ from torch import Tensor
 from dstts import api
 from dstts.api.audio import raise_peak, resample
 from dstts.api.generation import DecodingBatch, Generated
-from dstts.api.nn import submodule_tensors, with_weights
+from dstts.api.nn import fold_weight_norm, submodule_tensors, with_weights
 from dstts.api.text import short_list, split_sentences
 from dstts.families.xtts.bases import BASES
 from dstts.families.xtts.config import Settings
 from dstts.families.xtts.convert import stock_voices
 from dstts.families.xtts.data import Frontend
-from dstts.families.xtts.decoder import GptDecoder
+from dstts.families.xtts.decoder import GptDecoder, round_large_gpt
 from dstts.families.xtts.mels import Mels
 from dstts.families.xtts.networks import BUILDERS, INFERENCE_NETWORKS, PREFIXES, build_aligner
 from dstts.families.xtts.networks.vocoder import to_vocoder_rate
@@ -41,14 +41,19 @@ class XttsSpeaker(api.BatchSpeaker):
             with_weights(BUILDERS[name], settings, weights[name], str(model.source)).to(device)
             for name in INFERENCE_NETWORKS
         )
+        fold_weight_norm(self._vocoder)
         self._decoder = GptDecoder(self._gpt)
-        self._batch = DecodingBatch(self._decoder, settings.decoding, device)
         self._context: int = self._vocoder.context()
         self._clone = Cloner(settings, Mels(settings.mel, model.weights["mel_stats"]), self._gpt, encoder)
         self.sample_rate: int = settings.vocoder.sample_rate
         self.languages: Sequence[str] = model.config["languages"]
         self.longest_sentence: int = model.config["longest_sentence"]
         self.voices: Mapping[str, Voice] = stock_voices(model) if model.published else exported_voices(model)
+
+    @cached_property
+    def _batch(self) -> DecodingBatch:
+        round_large_gpt(self._gpt)
+        return DecodingBatch(self._decoder, self._settings.decoding, self._device)
 
     def knows(self, language: str) -> bool:
         return language_tag(language) in self.languages

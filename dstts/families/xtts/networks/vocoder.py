@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from dstts.api.generation import receptive_field
+from dstts.api.nn import Conv1d, ConvTranspose1d
 from dstts.families.xtts.config import Settings
 
 SLOPE = 0.1
@@ -29,19 +30,23 @@ def to_vocoder_rate(latents: Tensor, model: Settings) -> Tensor:
     return frames[0]
 
 
+def _leaky_relu(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, SLOPE)
+
+
 class ResidualStack(nn.Module):
     def __init__(self, width: int, kernel: int, dilations: Sequence[int]) -> None:
         super().__init__()
 
         def conv(dilation: int) -> nn.Module:
-            return weight_norm(nn.Conv1d(width, width, kernel, dilation=dilation, padding=dilation * (kernel // 2)))
+            return weight_norm(Conv1d(width, width, kernel, dilation=dilation, padding=dilation * (kernel // 2)))
 
         self.convs1 = nn.ModuleList(map(conv, dilations))
         self.convs2 = nn.ModuleList(conv(1) for _ in dilations)
 
     def forward(self, x: Tensor) -> Tensor:
         for dilated, plain in zip(self.convs1, self.convs2, strict=True):
-            x = x + plain(F.leaky_relu(dilated(F.leaky_relu(x, SLOPE)), SLOPE))
+            x = plain(dilated(x, _leaky_relu), _leaky_relu, residual=x)
         return x
 
 
@@ -51,18 +56,18 @@ class HifiGan(nn.Module):
         size = model.vocoder
         speaker_width = model.speaker_encoder.vector_width
         self.stacks_per_rate = len(size.block_kernels)
-        self.conv_pre = nn.Conv1d(model.gpt.width, size.channels, 7, padding=3)
+        self.conv_pre = Conv1d(model.gpt.width, size.channels, 7, padding=3)
         self.cond_layer = nn.Conv1d(speaker_width, size.channels, 1)
         self.ups = nn.ModuleList()
         self.conds = nn.ModuleList()
         self.resblocks = nn.ModuleList()
         width = size.channels
         for rate, kernel in zip(size.upsample_rates, size.upsample_kernels, strict=True):
-            self.ups.append(weight_norm(nn.ConvTranspose1d(width, width // 2, kernel, rate, (kernel - rate) // 2)))
+            self.ups.append(weight_norm(ConvTranspose1d(width, width // 2, kernel, rate, (kernel - rate) // 2)))
             width //= 2
             self.conds.append(nn.Conv1d(speaker_width, width, 1))
             self.resblocks.extend(ResidualStack(width, each, size.block_dilations) for each in size.block_kernels)
-        self.conv_post = nn.Conv1d(width, 1, 7, padding=3, bias=False)
+        self.conv_post = Conv1d(width, 1, 7, padding=3, bias=False)
 
     def forward(self, frames: Tensor, speaker: Tensor) -> Tensor:
         """Generate audio, (clips, samples), from latents of shape (clips, width, frames) and speaker embeddings."""
@@ -70,7 +75,7 @@ class HifiGan(nn.Module):
         x = self.conv_pre(frames) + self.cond_layer(speaker)
         stacks = iter(self.resblocks)
         for upsample, condition in zip(self.ups, self.conds, strict=True):
-            x = upsample(F.leaky_relu(x, SLOPE)) + condition(speaker)
+            x = upsample(_leaky_relu(x)) + condition(speaker)
             outputs = [next(stacks)(x) for _ in range(self.stacks_per_rate)]
             x = outputs[0] if len(outputs) == 1 else sum(outputs[1:], outputs[0]) / len(outputs)
         # This last slope is torch's default, not SLOPE, in the published model.
