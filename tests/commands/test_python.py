@@ -48,9 +48,13 @@ def test_a_stream_makes_each_sentence_when_asked_and_adds_up_to_the_whole(model)
     done = []
     text = "Red. ... Green blue. Grey."
     pieces = model.stream(text, on_sentence=lambda count, total: done.append(count))
-    first = next(pieces)
+    first_sentence = [next(pieces)]
+    while not first_sentence[-1].sentences:
+        assert done == []
+        first_sentence.append(next(pieces))
     assert done == [1]
-    assert np.array_equal(np.concatenate([first.audio, *(each.audio for each in pieces)]), model.speak(text).audio)
+    streamed = np.concatenate([each.audio for each in (*first_sentence, *pieces)])
+    np.testing.assert_allclose(streamed, model.speak(text).audio, atol=1e-6, rtol=0)  # Chunks round differently.
     with pytest.raises(dstts.UserError, match=r"between 0\.25 and 4"):
         model.stream("Red.", speed=float("nan"))
 
