@@ -30,6 +30,8 @@ _CHUNK_COLUMNS = 12_000  # A chunk of a narrow signal has more tiles: this many,
 _WEIGHT_COST = 40
 # A small matrix is applied as slowly as if it had this many more columns.
 _TRANSFORM_COST = 24
+# Copying into and out of the tiles takes as long as this many multiplications for each output.
+_COPY_COST = 50
 
 
 class Tiling(NamedTuple):
@@ -50,7 +52,7 @@ def cheapest_tiling(signal: Tensor, weight: Tensor, dilation: int) -> Tiling | N
             tiles = clips * dilation * math.ceil(steps / (dilation * (length - taps + 1)))
             mixing = (tiles + _WEIGHT_COST) * inputs * outputs
             transforms = tiles * (length + _TRANSFORM_COST) * (inputs + outputs)
-            costs[length] = len(_points(length)) * (mixing + transforms)
+            costs[length] = len(_points(length)) * (mixing + transforms) + _COPY_COST * clips * steps * outputs
     length = min(costs, key=costs.__getitem__)
     return tiling(taps, length) if length else None
 

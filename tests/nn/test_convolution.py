@@ -86,7 +86,9 @@ def test_a_snake_block_on_chunks_equals_the_plain_one():
         nn.init.uniform_(alpha, 0.5, 2)
     x = 3 + torch.randn(2, 1100, 64).mT
     assert toom_cook.cheapest_tiling(x.mT, block.convs1[1].weight, 3)
+    before = x.clone()
     assert_matches_double_precision(block, x, torch.randn(2, 4), tolerance=2e-5)
+    assert x.equal(before)
 
 
 def test_flops_are_counted_as_for_a_direct_convolution():
