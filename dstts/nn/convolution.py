@@ -7,6 +7,7 @@ operators keep that layout, so a chain of these layers never transposes its sign
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,8 @@ from torch.overrides import wrap_torch_function
 from dstts.nn import toom_cook
 from dstts.nn.toom_cook import Pointwise
 from dstts.storage.mapped import release_pages
+
+Network = TypeVar("Network", bound=nn.Module)
 
 _PLAIN = ContextVar("plain convolutions", default=False)
 
@@ -83,7 +86,8 @@ def _fast_conv1d(
     return _added(_direct(x, weight, bias, dilation), residual)
 
 
-_fast_conv1d.counts_as = F.conv1d  # The trainer counts FLOPs as those of a direct convolution.
+# The trainer counts its FLOPs as those of a direct convolution.
+_fast_conv1d.counts_as = F.conv1d  # type: ignore[attr-defined]
 
 
 def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
@@ -119,7 +123,7 @@ def _added(x: Tensor, residual: Tensor | None) -> Tensor:
 
 
 @torch.no_grad()
-def fold_weight_norm(network: nn.Module) -> nn.Module:
+def fold_weight_norm(network: Network) -> Network:
     """Replace each weight-normalised weight of a network by its value, so that inference does not recompute it."""
     for layer in list(network.modules()):
         if parametrize.is_parametrized(layer, "weight"):

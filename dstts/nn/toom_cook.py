@@ -66,7 +66,8 @@ def _points(length: int) -> list[tuple[complex, float, complex]]:
     order = length - len(_REAL_POINTS) + 2  # The roots 1 and -1 are among the real points.
     roots = [cmath.rect(1, math.tau * index / order) for index in range(1, order // 2)]
     rotations = [cmath.rect(1, math.pi * third / 3) for third in range(3)]
-    return [(*point, 1) for point in _REAL_POINTS] + [(root, 1, rotation) for root in roots for rotation in rotations]
+    real = [(complex(top), float(bottom), complex(1)) for top, bottom in _REAL_POINTS]
+    return real + [(root, 1, rotation) for root in roots for rotation in rotations]
 
 
 @cache
