@@ -165,6 +165,13 @@ def test_a_gpu_is_waited_for_once_in_16_steps_and_its_graphs_are_reused(decoder,
     assert len(recordings) == 1
 
 
+def test_graphs_are_captured_again_after_the_cache_has_grown(decoder, monkeypatch):
+    decode_as_on_a_gpu(monkeypatch)
+    batch = DecodingBatch(decoder, SETTINGS, torch.device("cpu"))
+    for numbers in ([0], [1, 2, 3], [1]):
+        assert_same(finish(start(decoder, numbers, batch)), [decoder.alone[n] for n in numbers])
+
+
 def test_a_sequence_at_the_last_position_embedding_stays_there_until_its_round_ends(decoder, monkeypatch):
     decode_as_on_a_gpu(monkeypatch)
     gpt = decoder._gpt
