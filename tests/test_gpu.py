@@ -160,6 +160,7 @@ def test_the_gpt_never_makes_the_host_wait(tmp_path, dataset):
         ("zero3", "bf16", "activation_checkpointing=true", 0.1),
         ("zero3_offload", "bf16", "compile=false", 0.1),
         ("zero2", "bf16", "compile=true", 0.1),
+        ("zero3", "bf16", "compile=true", 0.1),
     ],
 )
 def test_xtts_matches_the_plain_loop_and_speaks(tmp_path, dataset, stage, precision, option, tolerance):
