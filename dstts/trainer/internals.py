@@ -51,7 +51,7 @@ def configure_compiler() -> None:
     import torch._dynamo.config
     import torch._functorch.config
 
-    # A saved view of a weight would keep it in memory after ZeRO-3 has released it.
+    # The compiler must never save a view of a weight, which would keep it in memory after ZeRO-3 has released it.
     torch._functorch.config.recompute_views = True
     # A block is compiled anew for a batch of one, and for each choice of what needs gradients, which varies by phase.
     torch._dynamo.config.cache_size_limit = 64
