@@ -55,7 +55,7 @@ def open_text(
 def _detect(raw: BinaryIO, path: Path, language: str, remedy: str) -> tuple[str, str]:
     """Return a file's encoding and a warning if that is not Unicode, or raise an error if it is ambiguous."""
     sample = _sample(raw)
-    if not sample:  # The file is plain ASCII.
+    if _is_plain_utf8(sample):  # This spares most commands the time that chardet takes to load.
         return "utf-8", ""
     import chardet
 
@@ -82,6 +82,12 @@ def _detect(raw: BinaryIO, path: Path, language: str, remedy: str) -> tuple[str,
     encoding = _break_tie(sample, tied, path, remedy)
     example = _example(sample, encoding)
     return encoding, f"{path} is not UTF-8, and is read as {encoding}. If it does not say '{example}', {remedy}."
+
+
+def _is_plain_utf8(sample: bytes) -> bool:
+    """Tell whether bytes are valid UTF-8 without a byte-order mark. UTF-16 may be valid too, but has NUL bytes."""
+    is_valid = sample.decode(errors="ignore").encode() == sample
+    return is_valid and b"\0" not in sample and not sample.startswith(codecs.BOM_UTF8)
 
 
 def _sample(raw: BinaryIO) -> bytes:

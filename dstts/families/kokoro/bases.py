@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dstts.api import Bases, Clue, ConfigError, Model, Published, UserError, files
-from dstts.api.nn import build_on_meta, check_tensors, with_weights
+from dstts.api.nn import check_tensors, with_weights
 from dstts.api.text import short_list, suggest
 from dstts.families.kokoro.config import PRESETS, SIZES, Settings
 from dstts.families.kokoro.convert import makers
 from dstts.families.kokoro.convert.graph import read_graph
-from dstts.families.kokoro.export import VOICES, KokoroModel
+from dstts.families.kokoro.export import VOICES, KokoroModel, network_on_meta
 from dstts.families.kokoro.networks import Kokoro
 from dstts.families.kokoro.text import VOCABULARY
 
@@ -29,7 +29,7 @@ class KokoroBases(Bases[Settings]):
     def open(self, base: str) -> Model:
         model = super().open(base)
         view = KokoroModel.of(model)
-        check_tensors(build_on_meta(lambda: Kokoro(view.settings)), view.weights, str(model.source))
+        check_tensors(network_on_meta(view.settings), view.weights, str(model.source))
         if not all(isinstance(token, int) and 0 <= token < view.settings.tokens for token in view.vocabulary.values()):
             raise UserError(f"the vocabulary of {model.source} does not fit its {view.settings.tokens} tokens.")
         return model

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from dstts.api import Checkpoint, Model, UserError, files, validate_settings
-from dstts.api.nn import submodule_tensors, with_weights
+from dstts.api.nn import build_on_meta, submodule_tensors, with_weights
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.networks import BUILDERS, Kokoro
 
@@ -75,6 +76,12 @@ class KokoroModel:
 
     def network(self) -> Kokoro:
         return with_weights(Kokoro, self.settings, self.weights, str(self.source))
+
+
+@lru_cache(maxsize=1)  # Opening a published model needs it twice.
+def network_on_meta(settings: Settings) -> Kokoro:
+    """Return a shared Kokoro without weights, which has the names and shapes of its tensors."""
+    return build_on_meta(lambda: Kokoro(settings))
 
 
 def style_for(voice: Tensor, phonemes: int) -> Tensor:

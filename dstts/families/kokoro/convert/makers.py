@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from dstts.api import Folder, Model, UserError, files, merge_settings, styletts, validate_settings
-from dstts.api.nn import build_on_meta, submodule_tensors
+from dstts.api.nn import submodule_tensors
 from dstts.families.kokoro.config import Settings
 from dstts.families.kokoro.convert.voice_packs import voice_packs
-from dstts.families.kokoro.export import KokoroModel
-from dstts.families.kokoro.networks import BUILDERS, Kokoro
+from dstts.families.kokoro.export import KokoroModel, network_on_meta
+from dstts.families.kokoro.networks import BUILDERS
 
 CONFIG = "config.json"
 WEIGHTS = "kokoro-v1_0.pth"
@@ -72,8 +72,7 @@ def with_dstts_names(tensors: Mapping[str, Tensor], settings: Settings, source: 
 
     Unknown tensors keep their names, so that a later error can list them.
     """
-    network = build_on_meta(lambda: Kokoro(settings))
-    dstts_names = {styletts.upstream_tensor_name(name): name for name in network.state_dict()}
+    dstts_names = {styletts.upstream_tensor_name(name): name for name in network_on_meta(settings).state_dict()}
     named = {styletts.upstream_tensor_name(name): tensor for name, tensor in tensors.items()}
     if 2 * len(dstts_names.keys() & named.keys()) < len(dstts_names):
         raise UserError(f"{source} is another model than Kokoro: most of Kokoro's tensors are not in it.")
