@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import yaml
-from benchmarks.comparisons.llm_speech import make_model
 
 from benchmarks.comparisons import Row, Setup
+from benchmarks.comparisons.llm_speech import make_model
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -108,7 +108,9 @@ class Trunk(nn.Module):
 
 
 def _embedding(count: int, width: int) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.randn(count, width) * _init_std(width), freeze=False)
+    embedding = nn.Embedding.from_pretrained(torch.empty(count, width), freeze=False)
+    nn.init.normal_(embedding.weight, std=_init_std(width))  # A build on the meta device skips this.
+    return embedding
 
 
 def _position_embedding(count: int, width: int) -> nn.Module:
