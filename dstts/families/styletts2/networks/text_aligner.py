@@ -146,7 +146,7 @@ class _AttentionDecoder(nn.Module):
         rnn = self.decoder_rnn
         layers = self.attention_layer
         clips, _, width = encoded.shape
-        location = layers["location_layer"]
+        locate, widen = layers["location_layer"].children()
         # Only the recurrence is in the loop. The tokens' contribution to the gates is computed before it, and the
         # logits after it.
         from_token, from_context = rnn.weight_ih.split([self.embedding.embedding_dim, width], 1)
@@ -159,8 +159,8 @@ class _AttentionDecoder(nn.Module):
             padding_bias=torch.where(mask, 0.0, -torch.inf).to(encoded.dtype)[:, None],
             recurrent_weight=torch.cat([rnn.weight_hh, from_context], 1).T,
             query_weight=_weight(layers["query_layer"]).T,
-            location_filters=_weight(location[0]),
-            location_weight=_weight(location[1]).T.expand(clips, -1, -1),
+            location_filters=_weight(locate),
+            location_weight=_weight(widen).T.expand(clips, -1, -1),
             energy_weight=_weight(layers["v"]).expand(clips, -1, -1),
         )
         state = _State(
