@@ -195,6 +195,7 @@ def check_pretrained(settings: Settings, name: str, source: Model, backbone: dic
 
     Return False instead of raising for an SLM head that has another size or was trained for another SLM.
     """
+    module: nn.Module
     if name == "slm":
         module = build_on_meta(lambda: build_slm_head(backbone, settings))
     else:
