@@ -79,7 +79,7 @@ def train_and_count(folder, arguments):
     ("write_config", "stage", "recompute", "graphs"),
     [
         (llm_config, 3, False, 4),
-        (partial(llm_config, lora={"rank": 2}), 3, True, 6),  # The first layer's input needs no gradient.
+        (partial(llm_config, lora={"rank": 2}), 3, True, 4),  # The first layer's input needs no gradient.
         (xtts_config, 3, False, 2),
         (kokoro_config, 2, False, 1),
         (styletts2_config, 3, False, 2),

@@ -48,7 +48,7 @@ def start_deepspeed(user_config: dict[str, Any], precision: str, ranks: Ranks) -
 
 def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
     if torch.compiler.is_compiling():  # A compiled graph saves the weight itself, and not a view of it.
-        return F.linear(x, layer.weight, layer.bias)
+        return torch.ops.aten.linear(x, layer.weight, layer.bias)  # DeepSpeed may have replaced `F.linear`.
     return internals.releasing_linear(x, layer.weight, layer.bias)
 
 
