@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchaudio.functional import compute_deltas, create_dct
 
@@ -30,7 +31,8 @@ _PROBE = (
     "ɪç zˈuːxə ʃˈøːnə ɡɾˈyːnə blˈɛtɜ, ʁˈɔ̃ ɲˈa rˈosa ɕˈɨ ʦˈe."
 )
 _PROBE_SPEED = 1.2
-_RIDGE = 2.0  # This is the regularisation per frame. The probe has hardly more frames than the map has inputs.
+_RIDGE = 1.0  # This is the regularisation per frame. The probe has hardly more frames than the map has inputs.
+_ADAPTATION_RIDGE = 0.2  # This pulls the map onto a speaker towards the identity.
 _SILENT_PAIRS = 16  # At least this many pairs of frames are silent at the end of a recording and of the base's speech.
 
 
@@ -61,7 +63,8 @@ class Aligner(Kokoro):
             return transfer_timing(mel_cepstra(self.settings, audio.cpu()), prosody.token_of_pair.cpu(), recording, 0)
         prosody = self.prosody(tokens, self._style)
         predicted = self._to_cepstra @ self._frame_features(tokens, prosody)
-        return transfer_timing(predicted.cpu(), prosody.token_of_pair.cpu(), recording)
+        adapted = _adapted(predicted.cpu(), recording.cepstra)
+        return transfer_timing(adapted, prosody.token_of_pair.cpu(), recording)
 
     @cached_property
     def _style(self) -> Tensor:
@@ -79,11 +82,11 @@ class Aligner(Kokoro):
         return torch.linalg.solve(covariance, inputs @ targets.T).T
 
     def _frame_features(self, tokens: Tensor, prosody: Prosody) -> Tensor:
-        """Return the waveform generator's input for one sentence, (channels, frames), standardised over time."""
+        """Return the waveform generator's input for one sentence, (channels, frames), activated and standardised."""
         text = self.text_encoder(tokens, Lengths.whole(tokens)).index_select(2, prosody.token_of_pair)
         style = self._style[None, : self.settings.style_width]
         features = self.decoder.frame_features(text, prosody.pitch, prosody.energy, style)[0]
-        return (features - features.mean(1, keepdim=True)) / features.std(1, keepdim=True).clamp(min=1e-5)
+        return _standardised(F.leaky_relu(_standardised(features), 0.1))
 
 
 def version_of(metadata: Mapping[str, Any]) -> int:
@@ -105,18 +108,39 @@ def transfer_timing(
     The durations keep the conventions of that speech, such as which token a pause belongs to. The last `silent`
     pairs are copied from it.
     """
-    generated = _warping_features(cepstra)
-    recorded = _warping_features(recording.cepstra)
-    # The search gives every generated frame at least one column. Repeating the columns lets the recording be faster.
-    repeats = max(3, 2 * len(generated) // len(recorded) + 1)
-    closeness = -torch.cdist(generated, recorded).repeat_interleave(repeats, dim=1)
-    warp = monotonic_path(closeness[None], (len(generated),), (repeats * len(recorded),))[0].argmax(0)
-    owners = token_of_pair[warp // 2].view(-1, 2 * repeats)  # (pairs, columns of a pair)
+    warp = _warp(_warping_features(cepstra), _warping_features(recording.cepstra))
+    owners = token_of_pair[warp // 2].view(len(warp) // 2, -1)  # (pairs, columns of a pair)
     # All silent frames are alike, so the search would give the final silence to any one of the last tokens.
     if silent := min(silent, len(owners), len(token_of_pair)):
         owners[-silent:] = token_of_pair[-silent:, None]
     votes = torch.zeros(len(owners), len(recording.tokens)).scatter_add(1, owners, torch.ones(owners.shape)).T
     return monotonic_path(votes[None], (len(votes),), (len(owners),))[0].argmax(0).int()
+
+
+def _adapted(cepstra: Tensor, recorded_cepstra: Tensor) -> Tensor:
+    """Move generated cepstra towards a recording's voice, by a linear map that is fitted along a first warping path."""
+    generated = _warping_features(cepstra)
+    recorded = _warping_features(recorded_cepstra)
+    warp = _warp(generated, recorded)
+    inputs = generated[warp.flatten(), :_CEPSTRA]
+    targets = recorded[:, :_CEPSTRA].repeat_interleave(warp.shape[1], dim=0)
+    covariance = inputs.T @ inputs
+    prior = _ADAPTATION_RIDGE * covariance.diagonal().mean().clamp(min=1e-6) * torch.eye(_CEPSTRA)
+    moved = generated[:, :_CEPSTRA] @ torch.linalg.solve(covariance + prior, inputs.T @ targets + prior)
+    return _standardised(moved.T) * recorded_cepstra.std(1, keepdim=True)
+
+
+def _warp(generated: Tensor, recorded: Tensor) -> Tensor:
+    """Return the generated frames that DTW matches with each recorded frame, as (recorded frames, repeats) indices."""
+    # The search gives every generated frame at least one column. Repeating the columns lets the recording be faster.
+    repeats = max(3, 2 * len(generated) // len(recorded) + 1)
+    closeness = -torch.cdist(generated, recorded).repeat_interleave(repeats, dim=1)
+    path = monotonic_path(closeness[None], (len(generated),), (repeats * len(recorded),))[0]
+    return path.argmax(0).view(-1, repeats)
+
+
+def _standardised(x: Tensor) -> Tensor:
+    return (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True).clamp(min=1e-5)
 
 
 def _warping_features(cepstra: Tensor) -> Tensor:
