@@ -9,13 +9,14 @@ from pathlib import Path
 
 import xxhash
 
-from dstts import __version__, files
+from dstts import files
 from dstts.audio.files import AudioFile
 from dstts.config.evaluation import Evaluate
 from dstts.errors import UserError
 from dstts.evaluation.records import INPUTS, Evaluation, read_record
 from dstts.evaluation.samples import EvalItem
 
+_VERSION = 1  # Raise this when a change gives the same samples other scores.
 _SCORING_KEYS = {"recogniser", "digits_only", "speaker_model", "naturalness"}
 
 
@@ -31,7 +32,7 @@ def task_digest(items: Sequence[EvalItem], settings: Evaluate, seed: int) -> str
     def checksum(audio: AudioFile) -> str:
         return xxhash.xxh3_128_hexdigest(audio.read(audio.rate).numpy().tobytes())
 
-    parts: list[object] = [__version__, settings.model_dump(include=_SCORING_KEYS), seed]
+    parts: list[object] = [_VERSION, settings.model_dump(include=_SCORING_KEYS), seed]
     for item in items:
         parts += [item.prompt.model_dump(), item.for_model(item.prompt.text), item.pace]
         for audio in filter(None, [item.recording, *item.references]):
