@@ -43,7 +43,8 @@ class _SkipMetaInitialisation(TorchFunctionMode):
         if isinstance(tensor, Tensor) and tensor.is_meta:
             if function in _INITIALISERS:
                 return tensor
-            if function is torch._weight_norm:
+            # This operator is private. If torch renames it, a build only gets slower.
+            if function.__name__ == "_weight_norm":
                 return tensor.new_empty(tensor.shape)
             if function is torch.norm_except_dim and args[2:] == (0,):
                 return tensor.new_empty(len(tensor), *[1] * (tensor.ndim - 1))

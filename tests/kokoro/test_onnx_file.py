@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from dstts.families.kokoro.convert.onnx_file import Node, read_onnx
+from dstts.families.kokoro.convert.onnx_file import read_onnx
 
 SHAPES = {"scalar": (), "empty": (0, 3), "odd": (3,), "größer": (130, 2, 5)}
 WEIGHTS = {name: np.random.default_rng(0).normal(size=shape).astype(np.float32) for name, shape in SHAPES.items()}
@@ -27,9 +27,9 @@ def model_with(raw):
 def test_every_encoding_of_weights_is_read(tmp_path, raw, external):
     onnx.save(model_with(raw), tmp_path / "model.onnx", save_as_external_data=external, location="weights")
     graph = read_onnx(tmp_path / "model.onnx")
-    assert graph.nodes == [
-        Node("/a/Clip", "Clip", ["x", "", "odd"], ["y"]),
-        Node("", "Split", ["y"], ["left", "right"]),
+    assert [(node.name, node.op_type, node.input, node.output) for node in graph.nodes] == [
+        ("/a/Clip", "Clip", ["x", "", "odd"], ["y"]),
+        ("", "Split", ["y"], ["left", "right"]),
     ]
     assert graph.data_types == {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64}
     assert list(graph.weights) == list(WEIGHTS)

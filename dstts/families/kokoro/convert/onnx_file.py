@@ -1,15 +1,15 @@
-"""Read the nodes and the weights of an ONNX file straight from protobuf's wire format.
-
-The `onnx` package takes half as long to import as torch, and copies every weight several times.
-"""
+"""Read the nodes and the weights of an ONNX file with protobuf alone, since `onnx` is slow to import."""
 
 import mmap
-from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from google.protobuf import descriptor_pb2, message_factory, text_format
+from google.protobuf.message import DecodeError
 from torch import Tensor
 
 # These are values of `TensorProto.DataType`.
@@ -19,31 +19,36 @@ INT8 = 3
 FLOAT16 = 10
 BFLOAT16 = 16
 
-# These give the numbers that onnx.proto assigns to the fields that are read here.
-_MODEL = {7: "graph"}
-_GRAPH = {1: "node", 5: "initializer"}
-_NODE = {1: "input", 2: "output", 3: "name", 4: "op_type"}
-_TENSOR = {1: "dims", 2: "data_type", 8: "name", 9: "raw_data"}
-# These are protobuf's wire types.
-_VARINT = 0
-_LENGTH_DELIMITED = 2
-_FIXED_SIZES = {1: 8, 5: 4}
-_ALIGNMENT = 16  # Each weight starts at a multiple of this many values.
-
-
-class Node(NamedTuple):
-    """Describe one operator of a graph, without its attributes."""
-
-    name: str
-    op_type: str
-    input: list[str]
-    output: list[str]
+# This declares the fields of the ONNX format that are read here.
+_SCHEMA = """
+name: "weights.proto" syntax: "proto3"
+message_type { name: "Model" field { name: "graph" number: 7 type_name: "Graph" } }
+message_type {
+  name: "Graph"
+  field { name: "node" number: 1 type_name: "Node" label: LABEL_REPEATED }
+  field { name: "initializer" number: 5 type_name: "Tensor" label: LABEL_REPEATED }
+}
+message_type {
+  name: "Node"
+  field { name: "input" number: 1 type: TYPE_STRING label: LABEL_REPEATED }
+  field { name: "output" number: 2 type: TYPE_STRING label: LABEL_REPEATED }
+  field { name: "name" number: 3 type: TYPE_STRING }
+  field { name: "op_type" number: 4 type: TYPE_STRING }
+}
+message_type {
+  name: "Tensor"
+  field { name: "dims" number: 1 type: TYPE_INT64 label: LABEL_REPEATED }
+  field { name: "data_type" number: 2 type: TYPE_INT32 }
+  field { name: "name" number: 8 type: TYPE_STRING }
+  field { name: "raw_data" number: 9 type: TYPE_BYTES }
+}
+"""
 
 
 class Graph(NamedTuple):
     """Hold a graph's operators, its fp32 weights by name, and the data types of all its weights."""
 
-    nodes: list[Node]
+    nodes: Sequence[Any]  # Each has a `name`, an `op_type`, and the lists `input` and `output`.
     weights: dict[str, Tensor]
     data_types: set[int]
 
@@ -53,83 +58,27 @@ def read_onnx(path: Path) -> Graph:
     with path.open("rb") as file:
         content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     try:
-        (message,) = _fields(content, _MODEL)["graph"]
-        fields = _fields(message, _GRAPH)
-        graph = Graph(list(map(_node, fields["node"])), {}, set())
-        # One large array gets huge pages, which makes filling it several times as fast as filling many small ones.
-        free = np.empty(len(content) // 4 + _ALIGNMENT * len(fields["initializer"]), "<f4")
-        for message in fields["initializer"]:
-            tensor = _fields(message, _TENSOR)
-            graph.data_types.update(tensor["data_type"])
-            if tensor["data_type"] != [FLOAT]:
-                continue
-            if tensor["raw_data"] and all(isinstance(size, int) for size in tensor["dims"]):
-                values = np.frombuffer(tensor["raw_data"][-1], "<f4")  # They are copied, since they are unaligned.
-                free[: len(values)] = values
-                weight = torch.from_numpy(free[: len(values)].reshape(tensor["dims"]))
-                free = free[len(values) + -len(values) % _ALIGNMENT :]
-            else:
-                weight = _decode_with_onnx(message, path.parent)
-            graph.weights[_text(tensor["name"])] = weight
-    except (IndexError, TypeError) as error:
-        raise ValueError("a field is cut short, or has the wrong type") from error
-    return graph
+        graph = _model_class().FromString(content).graph
+    except DecodeError as error:
+        raise ValueError(str(error)) from error
+    if not graph.node:
+        raise ValueError("it has no operators")
+    weights = {each.name: _weight(each, path.parent) for each in graph.initializer if each.data_type == FLOAT}
+    return Graph(graph.node, weights, {each.data_type for each in graph.initializer})
 
 
-def _node(message: memoryview) -> Node:
-    fields = _fields(message, _NODE)
-    inputs = [str(name, "utf-8") for name in fields["input"]]
-    outputs = [str(name, "utf-8") for name in fields["output"]]
-    return Node(_text(fields["name"]), _text(fields["op_type"]), inputs, outputs)
+@cache
+def _model_class() -> Any:
+    return message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])["Model"]
 
 
-def _decode_with_onnx(message: memoryview, folder: Path) -> Tensor:
-    """Decode a tensor in one of the rarer encodings, such as one whose values are stored in another file."""
-    import onnx
-    from google.protobuf.message import DecodeError
+def _weight(tensor: Any, folder: Path) -> Tensor:
+    if content := tensor.raw_data:
+        return torch.from_numpy(np.frombuffer(content, "<f4").reshape(tensor.dims).copy())
+    import onnx  # The rarer encodings, such as values in another file, are left to it.
 
     try:
-        return torch.tensor(onnx.numpy_helper.to_array(onnx.TensorProto.FromString(bytes(message)), str(folder)))
+        whole = onnx.TensorProto.FromString(tensor.SerializeToString())
+        return torch.tensor(onnx.numpy_helper.to_array(whole, str(folder)))
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise ValueError(str(error)) from error
-
-
-def _text(values: list[memoryview]) -> str:
-    return str(values[-1], "utf-8") if values else ""
-
-
-def _fields(message: memoryview, names: dict[int, str]) -> dict[str, list[Any]]:
-    """List the values of each named field of a protobuf message. A value is an integer, or a view of its bytes."""
-    fields = defaultdict(list)
-    position = 0
-    while position < len(message):
-        key, position = _varint(message, position)
-        number, wire_type = divmod(key, 8)
-        value: int | memoryview
-        if wire_type == _VARINT:
-            value, position = _varint(message, position)
-        elif wire_type == _LENGTH_DELIMITED:
-            size, start = _varint(message, position)
-            position = start + size
-            value = message[start:position]
-        elif wire_type in _FIXED_SIZES:
-            position += _FIXED_SIZES[wire_type]
-            continue
-        else:
-            raise ValueError(f"protobuf has no wire type {wire_type}")
-        if number in names:
-            fields[names[number]].append(value)
-    if position > len(message):
-        raise ValueError("a message is cut short")
-    return fields
-
-
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    """Decode an integer of up to ten bytes with seven bits each, and return it with the position after it."""
-    value = 0
-    for index in range(10):
-        byte = message[start + index]
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, start + index + 1
-    raise ValueError("an integer is too long")
