@@ -14,10 +14,10 @@ from dstts.api.spec import derive_seed
 # A stream's listener may hang up, and a larger batch slows down the sentence that is playing.
 MAX_STREAM_SENTENCES = 4
 MAX_UNREAD_SENTENCES = 4 * BATCH_SIZE  # These may finish, and take memory, while a long one before them goes on.
-FIRST_CHUNK_SECONDS = 0.3
+FIRST_CHUNK_SECONDS = 0.2
 # Each chunk decodes its context again, so later chunks are longer by this fraction of the audio before them.
-# Playback has no gaps if the model is faster than real time by the same fraction.
 CHUNK_GROWTH = 0.25
+MAX_CHUNK_SECONDS = 2.0  # A server's other requests wait while a chunk is decoded.
 
 # A text is the requests for its sentences. They all carry the seed of the whole text.
 Text = Iterable[Request]
@@ -59,7 +59,7 @@ class _Sentence:
         """Decode the next chunk and return all audio so far, or return None if too little is new."""
         known = len(self._audio)
         new = self._draft.final_samples - known
-        if new < FIRST_CHUNK_SECONDS * self._rate + CHUNK_GROWTH * known:
+        if new < min(FIRST_CHUNK_SECONDS * self._rate + CHUNK_GROWTH * known, MAX_CHUNK_SECONDS * self._rate):
             return None
         self._audio = torch.cat([self._audio, self._draft.decode(known).audio[:new]])
         return Unfinished(self._audio)

@@ -8,7 +8,7 @@ _FRAME_SECONDS = 0.01
 _DEPTH_DB = 45  # Frames this far below the loudest one are silent. A weak "f" or "th" lies about 38 dB below.
 FADE_SECONDS = 0.005
 # A stream cannot wait for its loudest frame. It takes the loudest up to this long after the first one at this level.
-_ONSET_SECONDS = 0.2
+_ONSET_SECONDS = 0.15
 _ONSET_DBFS = -45
 
 

@@ -131,28 +131,32 @@ class DecodingBatch:
             self._admit_waiting()
             if self._rows:
                 self._decode(self._rows)
-        except BaseException as error:
-            self._restart_after(error)
-            if not isinstance(error, Exception):
-                raise
+        except Exception as error:  # noqa: BLE001 (The reader of the sequence that causes it raises it.)
+            self._recover_from(error)
+        except BaseException:  # An interrupt can leave the cache and the rows out of step.
+            self._restart()
+            raise
         if not self._waiting and all(sequence.is_done for sequence in self._running):
             self._max_running = BATCH_SIZE
             if not self._on_gpu:  # A GPU keeps its cache, because the graphs depend on it.
                 self._reset()
 
-    def _restart_after(self, error: BaseException) -> None:
+    def _recover_from(self, error: Exception) -> None:
         """Start a failed batch again in halves, so that it fits into memory or only a bad sequence fails."""
         unfinished = [sequence for sequence in self._running if not sequence.is_done]
-        self._reset()
-        if len(unfinished) == 1 and isinstance(error, Exception):
+        if len(unfinished) == 1:
             unfinished[0].error = error
             unfinished[0].is_done = True
-            self._max_running = BATCH_SIZE
-            return
-        self._max_running = max(1, len(unfinished) // 2)
-        for sequence in reversed(unfinished):
-            sequence.tokens.clear()  # Its seed gives the same tokens again.
-            self._waiting.appendleft(sequence)
+        self._max_running = len(unfinished) // 2 or BATCH_SIZE
+        self._restart()
+
+    def _restart(self) -> None:
+        """Put the running sequences back at the front of the queue. Their seeds give the same tokens again."""
+        for sequence in reversed(self._running):
+            if not sequence.is_done:
+                sequence.tokens.clear()
+                self._waiting.appendleft(sequence)
+        self._reset()
 
     def _remove_finished(self) -> None:
         finished = [row for row, sequence in enumerate(self._running) if sequence.is_done]

@@ -191,6 +191,20 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_loses_nothing(decoder):
     assert sizes[:4] == [8] * 4 and max(sizes[4:]) == 4
 
 
+def test_an_interrupt_neither_changes_other_sequences_nor_shrinks_the_batch(decoder):
+    def interrupt():
+        if len(sizes) == 3:
+            raise KeyboardInterrupt
+
+    numbers = longest(decoder, 4)
+    sizes = watch(decoder, interrupt)
+    sequences = start(decoder, numbers)
+    with pytest.raises(KeyboardInterrupt):
+        finish(sequences)
+    assert_same(finish(sequences[1:]), [decoder.alone[n] for n in numbers[1:]])
+    assert sizes[:4] == [4, 4, 4, 3]
+
+
 def test_a_sequence_that_crashes_or_is_not_finite_harms_no_other(decoder):
     batch = DecodingBatch(decoder, SETTINGS, torch.device("cpu"))
     crashing = batch.generate(decoder.prompts[0][:, :5], 20, request(0))
