@@ -51,7 +51,7 @@ def compare(setup: Setup) -> list[Row]:
 
     figures = setup.alternate({"dstts": ours, "synthesis": synthesis})
     task = f"Kokoro's preparation of {_seconds(clips) / 60:.0f} minutes"
-    return [Row(task, "s per second of speech", figures["dstts"], "synthesising the texts", figures["synthesis"])]
+    return [Row(task, "s/audio s", figures["dstts"], "synthesising the texts", figures["synthesis"])]
 
 
 def prepare(path: Path) -> float:

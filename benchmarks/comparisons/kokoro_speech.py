@@ -56,8 +56,8 @@ def compare(setup: Setup) -> list[Row]:
                 "onnxruntime": partial(speed, run_graph, readings, seconds),
             }
         )
-        task = f"Kokoro's speech, {name}"
-        rows.append(Row(task, "seconds of audio a second", speeds["dstts"], "onnxruntime", speeds["onnxruntime"]))
+        task = f"Kokoro speaks {name}"
+        rows.append(Row(task, "audio s/s", speeds["dstts"], "onnxruntime", speeds["onnxruntime"]))
     return rows
 
 

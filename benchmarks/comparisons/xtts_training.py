@@ -11,7 +11,7 @@ from benchmarks import speed
 from benchmarks.comparisons import Row, Setup
 
 STEPS = 1
-UNIT = "s of audio/s"
+UNIT = "audio s/s"
 
 
 def compare(setup: Setup) -> list[Row]:

@@ -162,7 +162,7 @@ class Narrator:
     def _checked_and_stretched(self, piece: str, utterance: Utterance) -> Utterance:
         text = shown(piece)
         if not utterance.finished:
-            warnings.warn(f"the model did not stop by itself, so the audio for {text!r} is cut off.", stacklevel=4)
+            warnings.warn(f"the model did not stop by itself, so the audio for {text!r} is cut off.", stacklevel=6)
         _require_finite(piece, utterance.audio)
         audio = stretch(utterance.audio, self.speaker.sample_rate, self.stretch)
         phonemes = [(symbol, min(round(start / self.stretch), len(audio))) for symbol, start in utterance.phonemes]

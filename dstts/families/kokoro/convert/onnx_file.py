@@ -58,11 +58,12 @@ def read_onnx(path: Path) -> Graph:
     with path.open("rb") as file:
         content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     try:
-        graph = _model_class().FromString(content).graph
+        model = _model_class().FromString(content)
     except DecodeError as error:
         raise ValueError(str(error)) from error
-    if not graph.node:
-        raise ValueError("it has no operators")
+    if not model.HasField("graph"):
+        raise ValueError("it has no graph")
+    graph = model.graph
     weights = {each.name: _weight(each, path.parent) for each in graph.initializer if each.data_type == FLOAT}
     return Graph(graph.node, weights, {each.data_type for each in graph.initializer})
 
