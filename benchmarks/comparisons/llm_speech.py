@@ -3,6 +3,7 @@
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -23,7 +24,8 @@ def make_model(setup: Setup) -> Path:
     folder = setup.folder / "smollm2-mimi"
     if not folder.exists():
         listing = setup.folder / "two-clips.csv"
-        clips = sorted(read_dataset(setup.dataset, "en").clips, key=lambda clip: clip.audio.seconds)[:2]
+        # A model splits any sentence that is longer than its training texts.
+        clips = [clip for clip in read_dataset(setup.dataset, "en").clips if len(clip.text) > max(map(len, TEXTS))][:2]
         listing.write_text("".join(f"{clip.audio.path}|{clip.text}\n" for clip in clips))
         config = {
             "family": "llm",
@@ -59,17 +61,23 @@ def response_seconds(url: str, stream: bool) -> float:
         return time.perf_counter() - started
 
 
+def without_stop(codes: torch.Tensor, *others: object) -> torch.Tensor:
+    """Forbid the stop token, as `min_new_tokens` does, so that every text has the same length."""
+    return torch.nn.functional.pad(codes, (0, 1), value=-torch.inf)
+
+
 def compare(setup: Setup) -> list[Row]:
     folder = make_model(setup)
     model = dstts.load(folder, device="cpu")
     with stopping_after(0.5):
         model.speak("Go.")
-    with serving(model) as url:
+    assert all(len(model.read(text)) == 1 for text in TEXTS)
+    with serving(model) as url, patch("dstts.families.llm.decoder._with_stop", without_stop):
         figures = setup.alternate(
             {
                 "fp32": partial(transformers_speed, folder, torch.float32),
                 "bf16": partial(transformers_speed, folder, torch.bfloat16),
-                "one": lambda: TOKENS_PER_SECOND * audio_per_second(lambda: map(model.speak, TEXTS[:2])),
+                "one": lambda: TOKENS_PER_SECOND * audio_per_second(lambda: [model.speak(TEXTS[0])]),
                 "batch": lambda: TOKENS_PER_SECOND * audio_per_second(lambda: model.speak_batch(TEXTS)),
                 "first": partial(response_seconds, url, stream=True),
                 "whole": partial(response_seconds, url, stream=False),
