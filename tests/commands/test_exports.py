@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -24,6 +23,7 @@ from dstts.tools.export import export_run
 from dstts.tools.tune import _conclude
 from tests.support import llm
 from tests.support.commands import CHECKOUT
+from tests.support.released import unpack_all
 from tests.support.xtts import train
 from tests.test_docs import FAMILIES
 
@@ -37,11 +37,7 @@ ANOTHER_RUN = "export of another run.* --overwrite"
 @pytest.fixture(scope="module")
 def archives(tmp_path_factory):
     """Unpack what earlier releases stored, which has a run and an export of every family. Tests only read it."""
-    folder = tmp_path_factory.mktemp("archives")
-    for path in sorted((CHECKOUT / "tests/released").glob("*.tar.xz")):
-        with tarfile.open(path) as archive:
-            archive.extractall(folder, filter="data")
-    return folder
+    return unpack_all(tmp_path_factory.mktemp("archives"))
 
 
 @pytest.fixture

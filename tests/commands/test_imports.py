@@ -1,7 +1,6 @@
 """Pin which slow libraries the quick commands import, since each takes about as long to import as torch does."""
 
 import json
-import tarfile
 
 import pytest
 import yaml
@@ -9,7 +8,8 @@ import yaml
 from dstts.families.kokoro.bases import BASES
 from dstts.families.kokoro.convert.graph import to_onnx
 from tests.support import coqui
-from tests.support.commands import CHECKOUT, command
+from tests.support.commands import command
+from tests.support.released import unpack_all
 from tests.test_docs import FAMILIES
 
 SLOW = ["deepspeed", "matplotlib", "onnx", "pandas", "pyarrow", "scipy", "sympy", "torch._dynamo", "transformers"]
@@ -31,11 +31,7 @@ def run_without(modules, lines, folder):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """Unpack what earlier releases stored, which has a config, a run and an export of every family."""
-    folder = tmp_path_factory.mktemp("project")
-    for path in sorted((CHECKOUT / "tests/released").glob("*.tar.xz")):
-        with tarfile.open(path) as archive:
-            archive.extractall(folder, filter="data")
-    return folder
+    return unpack_all(tmp_path_factory.mktemp("project"))
 
 
 def test_a_dry_run_check_and_init_import_no_slow_library(project):
