@@ -61,9 +61,13 @@ def main(path: Path) -> None:
     examples = [example for step in job["steps"] for example in balanced(step, ranks)]
     clock = Clock()
     tune_allocator(torch.device("cpu"), frugal=False)
-    transformers.Trainer(model, arguments, transformers.default_data_collator, examples, callbacks=[clock]).train()
+    trainer = transformers.Trainer(model, arguments, transformers.default_data_collator, examples, callbacks=[clock])
+    trainer.train()
     if arguments.process_index == 0:
         path.with_name("seconds").write_text(str(clock.step_ends[-1] - clock.step_ends[0]))
+    # A rank that exits while gloo's threads are still running can abort.
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
