@@ -194,10 +194,12 @@ class DecodingBatch:
         penalised = torch.zeros(len(sequences), self._decoder.codebooks, self._decoder.vocab_size, dtype=torch.bool)
         penalised[..., list(self._decoder.penalised_tokens)] = True
         penalised = penalised.to(device)
-        states = torch.cat(
-            [self._transformer.prefill(row, each.prompt) for row, each in enumerate(sequences, first_row)]
-        )
+        states = torch.cat([self._prefill_row(row) for row in range(first_row, len(self._running))])
         return _Rows(states, steps, last_steps, prompt_lengths, sampler.seeds, sampler.temperatures, penalised)
+
+    def _prefill_row(self, row: int) -> Tensor:
+        neighbour = self._running[row - 1].prompt if row else None
+        return self._transformer.prefill(row, self._running[row].prompt, neighbour)
 
     def _decode(self, rows: _Rows) -> None:
         """Run a round's steps without waiting for the device, and then give each sequence its new tokens."""
