@@ -3,6 +3,7 @@
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -12,11 +13,13 @@ import dstts
 from benchmarks.comparisons import Row, Setup
 from benchmarks.comparisons._speech import SECONDS, TEXTS, audio_per_second, stopping_after
 from dstts.data.listing import read_dataset
+from dstts.families.llm.decoder import CodeDecoder
 from dstts.tools.export import export_run
 from tests.support.serving import http, serving
 
 TOKENS_PER_SECOND = 100  # of audio, with eight of Mimi's codebooks
 LONG_SECONDS = 10.0
+REAL_LOGITS = CodeDecoder.logits
 
 
 def make_model(setup: Setup) -> Path:
@@ -61,9 +64,11 @@ def response_seconds(url: str, stream: bool) -> float:
         return time.perf_counter() - started
 
 
-def without_stop(codes: torch.Tensor, *others: object) -> torch.Tensor:
+def logits_without_stop(decoder: CodeDecoder, *arguments: Any) -> torch.Tensor:
     """Forbid the stop token, as `min_new_tokens` does, so that every text has the same length."""
-    return torch.nn.functional.pad(codes, (0, 1), value=-torch.inf)
+    logits = REAL_LOGITS(decoder, *arguments)
+    logits[:, decoder.stop_token] = -torch.inf
+    return logits
 
 
 def compare(setup: Setup) -> list[Row]:
@@ -72,7 +77,7 @@ def compare(setup: Setup) -> list[Row]:
     with stopping_after(0.5):
         model.speak("Go.")
     assert all(len(model.read(text)) == 1 for text in TEXTS)
-    with serving(model) as url, patch("dstts.families.llm.decoder._with_stop", without_stop):
+    with serving(model) as url, patch.object(CodeDecoder, "logits", logits_without_stop):
         figures = setup.alternate(
             {
                 "fp32": partial(transformers_speed, folder, torch.float32),
