@@ -18,7 +18,7 @@ from dstts.run import data
 from dstts.run.config import resolve_config
 from dstts.tools.demo.digits import Espeak
 from dstts.tools.segment.dataset import drafting_dataset
-from dstts.tools.segment.recording import Detector
+from dstts.tools.segment.recording import Detector, Recording, in_16_bits
 from tests.support import xtts
 from tests.support.whisper import write_whisper
 
@@ -118,6 +118,20 @@ def test_a_format_that_needs_ffmpeg_is_cut_alike(tmp_path, segment, talk, senten
 def test_an_english_only_whisper_works(tmp_path, segment, talk):
     segment(talk, "--whisper", write_whisper(tmp_path / "english", "Red.", multilingual=False))
     assert [text for _, text, _ in rows(tmp_path / "ann")] == ["Red."] * 3
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_detector_gives_the_probabilities_of_sileros_frame_by_frame_model_across_blocks(tmp_path, sentences):
+    detector = Detector()  # This imports Silero without changing torch's threads.
+    from silero_vad import load_silero_vad
+
+    samples = in_16_bits(resample(torch.tensor(np.concatenate(sentences * 6)).float(), RATE, 16_000).numpy())
+    samples.tofile(tmp_path / "samples")
+    blocks = []
+    activity = detector(Recording(tmp_path / "samples", 16_000, len(samples), peak=1), blocks.append)
+    expected = load_silero_vad(onnx=True).audio_forward(torch.from_numpy(samples) / 32768, 16_000)[0]
+    assert len(blocks) > 1
+    np.testing.assert_allclose(activity.speech, expected, atol=1e-4)
 
 
 def test_the_detector_leaves_torch_its_threads(monkeypatch):

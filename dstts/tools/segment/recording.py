@@ -24,6 +24,8 @@ SAMPLE_RATE = 16_000
 FRAME = round(FRAME_SECONDS * SAMPLE_RATE)
 BLOCK_SECONDS = 32  # a whole number of frames, and of samples at any rate
 _MAX_GAIN = 100
+_CONTEXT = 64  # The detector reads each frame together with this many samples before it.
+_STATE_SHAPE = (1, 1, 128)
 
 
 def in_16_bits(audio: NDArray[np.float32]) -> NDArray[np.int16]:
@@ -63,13 +65,9 @@ class Recording:
 
 
 @contextmanager
-def _on_one_thread() -> Iterator[None]:
-    """Limit torch to one thread for the voice activity detector, and restore the thread count afterwards.
-
-    More threads only slow down so small a model. Importing Silero also sets one thread, which would slow down Whisper.
-    """
+def _keeping_threads() -> Iterator[None]:
+    """Restore torch's thread count afterwards. Importing Silero sets one thread, which would slow down Whisper."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     try:
         yield
     finally:
@@ -79,32 +77,36 @@ def _on_one_thread() -> Iterator[None]:
 class Detector:
     """Run Silero's voice activity detector over recordings."""
 
-    @_on_one_thread()
+    @_keeping_threads()
     def __init__(self) -> None:
         try:
             from silero_vad import load_silero_vad
 
             with warnings.catch_warnings(action="ignore"):  # Silero makes deprecated calls.
-                self._model = load_silero_vad(onnx=True)  # Its other form is TorchScript, which torch 2.16 cannot load.
+                self._session = load_silero_vad(sequence=True).session
         except ImportError as error:
             raise UserError(
                 f"cutting and transcribing needs the extra 'segment' ({first_line(error)}). "
                 "Install dstts[segment], or run: pip install silero-vad onnxruntime"
             ) from error
 
-    @_on_one_thread()
-    @torch.no_grad()
     def __call__(self, recording: Recording, advance: Callable[[int], None]) -> Activity:
         """Return each frame's speech probability and power, and report progress in seconds to `advance`."""
-        self._model.reset_states()
         gain = 1 / max(recording.peak, 1 / _MAX_GAIN)  # The detector misses quiet speech.
         speech = [np.empty(0, np.float32)]
         power = [np.empty(0, np.float32)]
+        # Silero's own loop would need the whole recording in memory, so its state is carried across the blocks here.
+        context = torch.zeros(_CONTEXT)
+        hidden = cell = np.zeros(_STATE_SHAPE, np.float32)
         for start in range(0, math.ceil(recording.seconds), BLOCK_SECONDS):
             piece = torch.from_numpy(recording.piece(start, start + BLOCK_SECONDS)) * (gain / FULL_SCALE)
             audio = resample(piece, recording.rate, SAMPLE_RATE)
-            frames = crop_and_pad(audio, 0, math.ceil(len(audio) / FRAME) * FRAME).view(-1, FRAME)
-            speech.append(np.array([self._model(frame, SAMPLE_RATE).item() for frame in frames], np.float32))
-            power.append(frames.square().mean(dim=1).numpy())
+            audio = crop_and_pad(audio, 0, math.ceil(len(audio) / FRAME) * FRAME)
+            windows = torch.cat([context, audio]).unfold(0, _CONTEXT + FRAME, FRAME)
+            inputs = {"input": windows.contiguous().numpy(), "h": hidden, "c": cell}
+            probabilities, hidden, cell = self._session.run(["speech_probs", "hn", "cn"], inputs)
+            context = audio[-_CONTEXT:]
+            speech.append(probabilities.ravel())
+            power.append(audio.view(-1, FRAME).square().mean(dim=1).numpy())
             advance(BLOCK_SECONDS)
         return Activity(np.concatenate(speech), np.concatenate(power), recording.seconds)
