@@ -6,7 +6,6 @@ The runs are those of benchmarks/speed.py, which lists what they need.
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from benchmarks import speed
 from benchmarks.comparisons import Row, Setup
