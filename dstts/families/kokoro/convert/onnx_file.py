@@ -1,6 +1,7 @@
 """Read the nodes and the weights of an ONNX file with protobuf alone, since `onnx` is slow to import."""
 
 import mmap
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -75,7 +76,9 @@ def _model_class() -> Any:
 
 def _weight(tensor: Any, folder: Path) -> Tensor:
     if content := tensor.raw_data:
-        return torch.from_numpy(np.frombuffer(content, "<f4").reshape(tensor.dims).copy())
+        # protobuf has made these bytes for this call alone, so the tensor may own them without another copy.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return torch.from_numpy(np.frombuffer(content, "<f4").reshape(tensor.dims))
     import onnx  # The rarer encodings, such as values in another file, are left to it.
 
     try:
