@@ -1,7 +1,6 @@
 """Read the nodes and the weights of an ONNX file with protobuf alone, since `onnx` is slow to import."""
 
 import mmap
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -76,9 +75,7 @@ def _model_class() -> Any:
 
 def _weight(tensor: Any, folder: Path) -> Tensor:
     if content := tensor.raw_data:
-        # protobuf has made these bytes for this call alone, so the tensor may own them without another copy.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return torch.from_numpy(np.frombuffer(content, "<f4").reshape(tensor.dims))
+        return torch.from_numpy(np.frombuffer(content, "<f4").reshape(tensor.dims).copy())
     import onnx  # The rarer encodings, such as values in another file, are left to it.
 
     try:
