@@ -30,8 +30,9 @@ class Decoder(Protocol):
     def hidden_states(self, embeddings: Tensor, attention: CachedAttention) -> Tensor:
         """Run the transformer on (tokens, width) input embeddings, and return its final hidden states.
 
-        The input is either one sequence's prompt or the newest token of every sequence. On a GPU, the latter is
-        captured as a CUDA graph, so this method may neither read a tensor's values nor copy from the host.
+        The input is either the uncached part of one sequence's prompt, or the newest token of every sequence.
+        `attention.positions` holds the tokens' positions. On a GPU, a step is captured as a CUDA graph, so this method
+        may neither read a tensor's values nor copy from the host.
         """
 
     def logits(self, hidden_states: Tensor, codebook: int, steps: Tensor) -> Tensor:
