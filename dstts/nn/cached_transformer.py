@@ -31,15 +31,9 @@ class CachedTransformer:
         if self.cache.reserve(_power_of_two(rows), tokens):
             self._graphs.clear()  # They hold the addresses of the old tensors.
 
-    def prefill(self, row: int, prompt: Tensor, neighbour: Tensor | None) -> Tensor:
-        """Fill a row of the cache from a prompt, and return the prompt's last hidden state, (1, width).
-
-        `neighbour` is the prompt of the row before. A prefix that both share, such as a voice, is not computed again.
-        """
-        # On a GPU, comparing the prompts would cost a wait, and a shorter prefill would launch as many kernels.
-        shared = 0 if neighbour is None or self._uses_graphs else _common_prefix(prompt[:-1], neighbour)
-        embeddings = prompt[shared:]
-        return self._forward(embeddings, PromptAttention(self.cache, row, embeddings, shared))[-1:]
+    def prefill(self, row: int, embeddings: Tensor) -> Tensor:
+        """Fill a row of the cache from a prompt, and return the prompt's last hidden state, (1, width)."""
+        return self._forward(embeddings, PromptAttention(self.cache, row, embeddings))[-1:]
 
     def step(self, embeddings: Tensor, positions: Tensor, span: int) -> Tensor:
         """Append one token to each sequence, and return their hidden states. Every position is below `span`."""
@@ -84,12 +78,6 @@ def capture(function: Callable[[], Tensor], device: torch.device) -> Callable[[]
         return result
 
     return replay
-
-
-def _common_prefix(one: Tensor, other: Tensor) -> int:
-    """Count the leading tokens in which two sequences of embeddings are equal."""
-    is_equal = (one[: len(other)] == other[: len(one)]).all(1)
-    return int(is_equal.cumprod(0).sum())
 
 
 def _power_of_two(count: int) -> int:

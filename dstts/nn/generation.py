@@ -30,9 +30,8 @@ class Decoder(Protocol):
     def hidden_states(self, embeddings: Tensor, attention: CachedAttention) -> Tensor:
         """Run the transformer on (tokens, width) input embeddings, and return its final hidden states.
 
-        The input is either the uncached part of one sequence's prompt, or the newest token of every sequence.
-        `attention.positions` holds the tokens' positions. On a GPU, a step is captured as a CUDA graph, so this method
-        may neither read a tensor's values nor copy from the host.
+        The input is either one sequence's prompt or the newest token of every sequence. On a GPU, the latter is
+        captured as a CUDA graph, so this method may neither read a tensor's values nor copy from the host.
         """
 
     def logits(self, hidden_states: Tensor, codebook: int, steps: Tensor) -> Tensor:
@@ -195,12 +194,10 @@ class DecodingBatch:
         penalised = torch.zeros(len(sequences), self._decoder.codebooks, self._decoder.vocab_size, dtype=torch.bool)
         penalised[..., list(self._decoder.penalised_tokens)] = True
         penalised = penalised.to(device)
-        states = torch.cat([self._prefill_row(row) for row in range(first_row, len(self._running))])
+        states = torch.cat(
+            [self._transformer.prefill(row, each.prompt) for row, each in enumerate(sequences, first_row)]
+        )
         return _Rows(states, steps, last_steps, prompt_lengths, sampler.seeds, sampler.temperatures, penalised)
-
-    def _prefill_row(self, row: int) -> Tensor:
-        neighbour = self._running[row - 1].prompt if row else None
-        return self._transformer.prefill(row, self._running[row].prompt, neighbour)
 
     def _decode(self, rows: _Rows) -> None:
         """Run a round's steps without waiting for the device, and then give each sequence its new tokens."""

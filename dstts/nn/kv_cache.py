@@ -48,32 +48,20 @@ def whole_pages(tokens: int) -> int:
 
 
 class PromptAttention:
-    """Compute attention within one sequence's prompt, and store its keys and values in a row of the cache.
+    """Compute attention within one sequence's prompt, and store its keys and values in a row of the cache."""
 
-    The keys and values of the first `shared` tokens are copied from the row before, and `embeddings` leaves them out.
-    """
-
-    def __init__(self, cache: KVCache, row: int, embeddings: Tensor, shared: int) -> None:
+    def __init__(self, cache: KVCache, row: int, embeddings: Tensor) -> None:
         self._cache = cache
         self._row = row
-        self._shared = shared
-        self._length = shared + len(embeddings)
-        everywhere = torch.arange(self._length, device=embeddings.device)
-        self.positions = everywhere[shared:]
-        self._mask = everywhere <= self.positions[:, None] if shared else None
+        self.positions = torch.arange(len(embeddings), device=embeddings.device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Attend from (1, heads, tokens, head size) inputs, and return (tokens, heads, head size)."""
-        rows = self._cache.of_layer(layer, key)
-        stored = rows[:, self._row]
-        stored[:, :, : self._shared] = rows[:, self._row - 1, :, : self._shared]
-        stored[:, :, self._shared : self._length] = torch.cat([key, value])
-        stored[:, :, self._length :] = 0  # A mask would not hide a NaN that an earlier sequence has left here.
-        keys, values = stored[:, None, :, : self._length]
+        stored = self._cache.of_layer(layer, key)[:, self._row]
+        stored.zero_()  # A mask would not hide a NaN that an earlier sequence has left here.
+        stored[:, :, : len(self.positions)] = torch.cat([key, value])
         is_grouped = key.shape[1] != query.shape[1]
-        attended = F.scaled_dot_product_attention(
-            query, keys, values, self._mask, is_causal=not self._shared, scale=scale, enable_gqa=is_grouped
-        )
+        attended = F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=is_grouped)
         return attended[0].transpose(0, 1)
 
 

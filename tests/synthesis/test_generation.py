@@ -146,25 +146,6 @@ def test_sequences_join_a_running_batch_and_leave_it_when_they_finish_or_are_clo
     assert [size for size, _ in groupby(sizes)][:3] == [1, 3, 2]
 
 
-def test_a_prefix_that_neighbouring_prompts_share_is_computed_once_and_changes_no_code(decoder):
-    first = decoder.prompts[9]
-    other_voice = decoder.prompts[8]
-    other_text = torch.cat([first[:5], -first[5:7], first[7:]])
-    prompts = [first, other_text, other_text, other_text[:8], other_text, other_voice]
-    alone = [generate(decoder, SETTINGS, [prompt], [20], [n])[0] for n, prompt in enumerate(prompts)]
-    starts = []
-    hidden_states = decoder.hidden_states
-
-    def watched(embeddings, attention):
-        if isinstance(attention, kv_cache.PromptAttention):
-            starts.append(int(attention.positions[0]))
-        return hidden_states(embeddings, attention)
-
-    decoder.hidden_states = watched
-    assert_same(generate(decoder, SETTINGS, prompts, [20] * 6, range(6)), alone)
-    assert starts == [0, 5, len(first) - 1, 7, 8, 0]
-
-
 def test_a_gpu_is_waited_for_once_in_16_steps_and_its_graphs_are_reused(decoder, monkeypatch):
     recordings = decode_as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(kv_cache, "PAGE", 256)
